@@ -1,0 +1,51 @@
+//! What goes wrong with data.
+
+use std::fmt;
+
+/// A fault in a tensor, a file or a call. The message names the cause, the offending value and the place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Malformed arrays or file contents, or an index out of range.
+    Data,
+    /// A file could not be opened, read or written.
+    Io,
+    /// The memory that a tensor needs cannot be had.
+    Memory,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn data(message: impl Into<String>) -> Error {
+        Error { kind: ErrorKind::Data, message: message.into() }
+    }
+
+    pub fn memory(message: impl Into<String>) -> Error {
+        Error { kind: ErrorKind::Memory, message: message.into() }
+    }
+
+    /// The same error, with `place` in front of its message.
+    pub fn at(self, place: impl fmt::Display) -> Error {
+        Error { kind: self.kind, message: format!("{place}: {}", self.message) }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Error {
+        Error { kind: ErrorKind::Io, message: error.to_string() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
