@@ -119,7 +119,6 @@ impl Encoding {
                     ..Level::new(d, if d == 0 { Compressed } else { Singleton })
                 }))
             }),
-            "bsr" | "nm" | "dia" | "ell" => Err(format!("the format `{name}` is not supported yet")),
             _ => Err(format!("unknown format `{name}`")),
         }
     }
@@ -145,6 +144,13 @@ impl Encoding {
     /// stores it once, because a tensor never holds the same entry twice.
     pub fn has_runs(&self, level: usize) -> bool {
         !self.levels[level].unique && self.levels.get(level + 1).is_some_and(|next| next.kind == LevelKind::Singleton)
+    }
+
+    /// Whether any sorted entries can be appended: there is a sparse level, and no singleton limits a parent to one
+    /// child.
+    pub fn can_be_appended_to(&self) -> bool {
+        let limits = |level: usize| self.levels[level].kind == LevelKind::Singleton && !self.has_runs(level - 1);
+        !self.is_dense() && !(1..self.rank()).any(limits)
     }
 
     /// The same levels, with the choice of widths left open.

@@ -1,7 +1,23 @@
-//! The IR of sparsec. Internal and unstable: programs use the `sparsec` crate.
+//! The IR of sparsec: storage, types, the operations of each dialect, text form and verifier. It does no I/O.
+//!
+//! Internal and unstable: programs use the `sparsec` crate.
 
+mod diagnostic;
 mod encoding;
+mod ir;
+mod plan;
 mod scalar;
+mod set;
+mod text;
+mod types;
+mod verify;
 
+pub use diagnostic::{Diagnostic, Span, closest, syntax_error};
 pub use encoding::{Encoding, Level, LevelKind, MAX_RANK, MAX_SIZE};
+pub use ir::*;
+pub use plan::{PlannedLoop, Role};
 pub use scalar::{IndexWidth, Scalar};
+pub use set::CoordinateSet;
+pub use text::{Format, parse_format, parse_module};
+pub use types::{Dim, TensorType, Type};
+pub use verify::{MAX_OFFSET, verify};

@@ -1,0 +1,272 @@
+//! Appending operations to a function.
+
+use std::sync::Arc;
+
+use cranelift_entity::PrimaryMap;
+
+use super::{Attribute, Attributes, Function, OpData, Opcode, Region, RegionData, Value, ValueData, Values};
+use crate::{Scalar, Span, Type};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Predicate {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+}
+
+impl Predicate {
+    const NAMES: [(Predicate, &str); 4] =
+        [(Self::Equal, "eq"), (Self::NotEqual, "ne"), (Self::Less, "lt"), (Self::LessOrEqual, "le")];
+
+    /// The predicate of an `arith.compare`.
+    pub fn of(attributes: &Attributes) -> Option<Predicate> {
+        let word = attributes.get("predicate")?.as_word()?;
+        Self::NAMES.iter().find(|(_, name)| *name == word).map(|(predicate, _)| *predicate)
+    }
+
+    pub fn holds<T: PartialOrd>(self, left: T, right: T) -> bool {
+        match self {
+            Predicate::Equal => left == right,
+            Predicate::NotEqual => left != right,
+            Predicate::Less => left < right,
+            Predicate::LessOrEqual => left <= right,
+        }
+    }
+}
+
+/// Builds a function from the inside out: open a region, fill it, close it, and hand it to the operation that owns it.
+pub struct Builder {
+    function: Function,
+    open: Vec<Region>,
+    /// Given to each new operation.
+    pub location: Span,
+}
+
+impl Builder {
+    /// Starts a function with its body open.
+    pub fn new(name: &str) -> Builder {
+        let mut regions = PrimaryMap::new();
+        let body = regions.push(RegionData::default());
+        let (attributes, location) = (Attributes::NONE, Span::default());
+        let (ops, values) = (PrimaryMap::new(), PrimaryMap::new());
+        let function = Function { name: name.into(), attributes, body, location, ops, values, regions };
+        Builder { function, open: vec![body], location }
+    }
+
+    pub fn finish(mut self, results: &[Value]) -> Function {
+        self.close(results);
+        debug_assert!(self.open.is_empty(), "a region was left open");
+        self.function
+    }
+
+    /// What has been built so far.
+    pub fn function(&self) -> &Function {
+        &self.function
+    }
+
+    pub fn ty(&self, value: Value) -> &Type {
+        self.function.ty(value)
+    }
+
+    pub fn set_name(&mut self, value: Value, name: Option<Arc<str>>) {
+        self.function.values[value].name = name;
+    }
+
+    pub fn named(&mut self, value: Value, name: &str) -> Value {
+        self.set_name(value, Some(name.into()));
+        value
+    }
+
+    /// Opens a region inside the current one.
+    pub fn open(&mut self) {
+        self.open.push(self.function.regions.push(RegionData::default()));
+    }
+
+    /// Adds a parameter to the current region.
+    pub fn param(&mut self, ty: Type) -> Value {
+        let value = self.function.values.push(ValueData { ty, definition: None, name: None });
+        self.current().params.push(value);
+        value
+    }
+
+    /// Adds parameters with the types of `values`.
+    pub fn params_like(&mut self, values: &[Value]) -> Values {
+        values.iter().map(|&value| self.param(self.ty(value).clone())).collect()
+    }
+
+    pub fn close(&mut self, yields: &[Value]) -> Region {
+        self.current().yields = yields.into();
+        self.open.pop().expect("a region is open")
+    }
+
+    /// How many regions are open.
+    pub fn depth(&self) -> usize {
+        self.open.len()
+    }
+
+    /// Runs `build` with only the outermost `depth` regions open, so that what it adds lands ahead of the others.
+    pub fn at_depth<T>(&mut self, depth: usize, build: impl FnOnce(&mut Builder) -> T) -> T {
+        let inner = self.open.split_off(depth);
+        let built = build(self);
+        self.open.extend(inner);
+        built
+    }
+
+    fn current(&mut self) -> &mut RegionData {
+        &mut self.function.regions[*self.open.last().expect("a region is open")]
+    }
+
+    pub fn op(&mut self, opcode: Opcode, operands: &[Value], attributes: Attributes, regions: &[Region], types: &[Type]) -> Values {
+        let definition = Some(self.function.ops.next_key());
+        let value = |ty: &Type| self.function.values.push(ValueData { ty: ty.clone(), definition, name: None });
+        let results: Values = types.iter().map(value).collect();
+        let op = self.function.ops.push(OpData {
+            opcode,
+            operands: operands.into(),
+            results: results.clone(),
+            attributes,
+            regions: regions.into(),
+            location: self.location,
+        });
+        self.current().ops.push(op);
+        results
+    }
+
+    /// An operation with one result and no regions.
+    pub fn value(&mut self, opcode: Opcode, operands: &[Value], attributes: Attributes, ty: Type) -> Value {
+        self.op(opcode, operands, attributes, &[], &[ty])[0]
+    }
+
+    /// An operation with no results and no regions.
+    pub fn effect(&mut self, opcode: Opcode, operands: &[Value], attributes: Attributes) {
+        self.op(opcode, operands, attributes, &[], &[]);
+    }
+
+    /// An operation whose result has the type of its last operand.
+    pub fn arith(&mut self, opcode: Opcode, operands: &[Value]) -> Value {
+        let ty = self.ty(operands[operands.len() - 1]).clone();
+        self.value(opcode, operands, Attributes::NONE, ty)
+    }
+
+    /// A whole number, as a constant of any numeric type.
+    pub fn constant(&mut self, value: i64, ty: Type) -> Value {
+        let value = if ty.element().is_float() { Attribute::float(value as f64) } else { Attribute::Integer(value) };
+        self.value(Opcode::Const, &[], Attributes::of("value", value), ty)
+    }
+
+    pub fn float(&mut self, value: f64, scalar: Scalar) -> Value {
+        self.value(Opcode::Const, &[], Attributes::of("value", Attribute::float(value)), scalar.into())
+    }
+
+    pub fn index(&mut self, value: i64) -> Value {
+        self.constant(value, Type::INDEX)
+    }
+
+    pub fn bool(&mut self, value: bool) -> Value {
+        self.constant(value.into(), Type::BOOL)
+    }
+
+    pub fn add(&mut self, left: Value, right: Value) -> Value {
+        self.arith(Opcode::Add, &[left, right])
+    }
+
+    pub fn sub(&mut self, left: Value, right: Value) -> Value {
+        self.arith(Opcode::Sub, &[left, right])
+    }
+
+    pub fn mul(&mut self, left: Value, right: Value) -> Value {
+        self.arith(Opcode::Mul, &[left, right])
+    }
+
+    /// `opcode` of an index and a constant.
+    pub fn by_constant(&mut self, opcode: Opcode, index: Value, constant: i64) -> Value {
+        let constant = self.index(constant);
+        self.arith(opcode, &[index, constant])
+    }
+
+    pub fn offset(&mut self, index: Value, by: i64) -> Value {
+        self.by_constant(Opcode::Add, index, by)
+    }
+
+    pub fn select(&mut self, condition: Value, if_true: Value, if_false: Value) -> Value {
+        self.arith(Opcode::Select, &[condition, if_true, if_false])
+    }
+
+    pub fn compare(&mut self, predicate: Predicate, left: Value, right: Value) -> Value {
+        let name = Predicate::NAMES[predicate as usize].1;
+        self.value(Opcode::Compare, &[left, right], Attributes::of("predicate", Attribute::word(name)), Type::BOOL)
+    }
+
+    pub fn cast(&mut self, value: Value, to: Scalar) -> Value {
+        match self.ty(value).as_scalar() == Some(to) {
+            true => value,
+            false => self.value(Opcode::Cast, &[value], Attributes::NONE, to.into()),
+        }
+    }
+
+    pub fn load(&mut self, buffer: Value, index: Value) -> Value {
+        self.value(Opcode::Load, &[buffer, index], Attributes::NONE, self.ty(buffer).element().into())
+    }
+
+    pub fn store(&mut self, value: Value, buffer: Value, index: Value) {
+        self.effect(Opcode::Store, &[value, buffer, index], Attributes::NONE);
+    }
+
+    /// Fails the call with `message` unless `condition` holds.
+    pub fn require(&mut self, condition: Value, message: &str, values: &[Value]) {
+        let message = Attributes::of("message", Attribute::Text(message.into()));
+        self.effect(Opcode::Require, &[&[condition], values].concat(), message);
+    }
+
+    /// Opens the body of a `loop.for`; returns its index and its copies of `carried`.
+    pub fn open_for(&mut self, carried: &[Value]) -> (Value, Values) {
+        self.open();
+        (self.param(Type::INDEX), self.params_like(carried))
+    }
+
+    /// Closes the current region with `yields`, as the only region of an operation whose last operands are carried.
+    pub fn close_loop(&mut self, opcode: Opcode, operands: &[Value], attributes: Attributes, yields: &[Value]) -> Values {
+        let body = self.close(yields);
+        self.op(opcode, operands, attributes, &[body], &self.function.types(yields))
+    }
+
+    /// A `loop.if` of two closed regions.
+    pub fn branch(&mut self, condition: Value, then: Region, otherwise: Region) -> Values {
+        let types = self.function.types(&self.function[then].yields);
+        self.op(Opcode::If, &[condition], Attributes::NONE, &[then, otherwise], &types)
+    }
+
+    /// Closes the current region with `yields`, to run if `condition` holds. If not, the results are `otherwise`.
+    pub fn close_if(&mut self, condition: Value, yields: &[Value], otherwise: &[Value]) -> Values {
+        let then = self.close(yields);
+        self.open();
+        let otherwise = self.close(otherwise);
+        self.branch(condition, then, otherwise)
+    }
+
+    /// What `build` yields if `condition` holds, else `otherwise`.
+    pub fn when(&mut self, condition: Value, otherwise: &[Value], build: impl FnOnce(&mut Builder) -> Values) -> Values {
+        self.open();
+        let yields = build(self);
+        self.close_if(condition, &yields, otherwise)
+    }
+
+    /// A `loop.while` that repeats `step` on the carried values for as long as `test` holds of them.
+    pub fn repeat(
+        &mut self,
+        carried: &[Value],
+        test: impl FnOnce(&mut Builder, &[Value]) -> Value,
+        step: impl FnOnce(&mut Builder, &[Value]) -> Values,
+    ) -> Values {
+        self.open();
+        let tested = self.params_like(carried);
+        let condition = test(self, &tested);
+        let header = self.close(&[&[condition], &tested[..]].concat());
+        self.open();
+        let current = self.params_like(carried);
+        let next = step(self, &current);
+        let body = self.close(&next);
+        self.op(Opcode::While, carried, Attributes::NONE, &[header, body], &self.function.types(carried))
+    }
+}

@@ -1,0 +1,90 @@
+//! A plan as data: the `loops` attribute of `tensor.compute` and `tensor.sum`.
+//!
+//! Those operations nest, so their lists together make a tree of loops. Every list that [`PlannedLoop::check`]
+//! accepts gives the same result; a plan changes only the cost.
+
+use crate::Attribute;
+
+/// The most lanes, copies or coordinates in a block that one loop may ask for.
+const LARGEST_FACTOR: i64 = 4096;
+
+/// One loop, over the region parameter number `index`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PlannedLoop {
+    pub index: usize,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Splits the coordinates into this many ranges of equal work, for threads. A later loop visits each range.
+    Thread { tasks: u32 },
+    /// Splits the coordinates into blocks of this size. A later loop visits each block.
+    Block { size: u32 },
+    /// Visits the coordinates, `unroll` vectors of `lanes` at a time; with both 1, it is a plain serial loop.
+    Visit { lanes: u32, unroll: u32 },
+}
+
+impl Role {
+    pub const SERIAL: Role = Role::Visit { lanes: 1, unroll: 1 };
+}
+
+impl PlannedLoop {
+    /// Serial loops over `count` indices, in order: the plan of an operation that has none.
+    pub fn serial(count: usize) -> Vec<PlannedLoop> {
+        (0..count).map(|index| PlannedLoop { index, role: Role::SERIAL }).collect()
+    }
+
+    pub fn to_attribute(loops: &[PlannedLoop]) -> Attribute {
+        let call = |planned: &PlannedLoop| {
+            let (name, factors) = match planned.role {
+                Role::Thread { tasks } => ("thread", vec![tasks]),
+                Role::Block { size } => ("block", vec![size]),
+                Role::Visit { lanes: 1, unroll: 1 } => ("serial", vec![]),
+                Role::Visit { lanes: 1, unroll } => ("unroll", vec![unroll]),
+                Role::Visit { lanes, unroll } => ("vector", vec![lanes, unroll]),
+            };
+            let index = Attribute::word(&format!("d{}", planned.index));
+            let factors = factors.into_iter().map(|factor| Attribute::Integer(factor.into()));
+            Attribute::Call(name.into(), [index].into_iter().chain(factors).collect())
+        };
+        Attribute::List(loops.iter().map(call).collect())
+    }
+
+    pub fn from_attribute(attribute: &Attribute) -> Option<Vec<PlannedLoop>> {
+        let parse = |item: &Attribute| {
+            let Attribute::Call(name, arguments) = item else { return None };
+            let (index, factors) = arguments.split_first()?;
+            let index = index.as_word()?.strip_prefix('d')?.parse().ok()?;
+            let factor = |item: &Attribute| Some(item.as_integer().filter(|n| (1..=LARGEST_FACTOR).contains(n))? as u32);
+            let role = match (&**name, factors.iter().map(factor).collect::<Option<Vec<_>>>()?.as_slice()) {
+                ("thread", &[tasks]) => Role::Thread { tasks },
+                ("block", &[size]) => Role::Block { size },
+                ("serial", []) => Role::SERIAL,
+                ("unroll", &[unroll]) => Role::Visit { lanes: 1, unroll },
+                ("vector", &[lanes, unroll]) => Role::Visit { lanes, unroll },
+                _ => return None,
+            };
+            Some(PlannedLoop { index, role })
+        };
+        attribute.as_list()?.iter().map(parse).collect()
+    }
+
+    /// Checks that `loops` visits each of `count` indices once, and splits only those that it has yet to visit.
+    /// Threads may split only the first `independent` indices, and only in the outermost loop.
+    pub fn check(loops: &[PlannedLoop], count: usize, independent: usize) -> Result<(), String> {
+        let mut visited = vec![false; count];
+        for (depth, &PlannedLoop { index, role }) in loops.iter().enumerate() {
+            match (visited.get(index), role) {
+                (None, _) => return Err(format!("there is no index d{index}")),
+                (Some(true), _) => return Err(format!("d{index} has a loop inside the one that visits it")),
+                (_, Role::Thread { .. }) if depth > 0 || index >= independent => {
+                    return Err("threads may split only an index of the result, in the outermost loop".into());
+                }
+                (_, Role::Visit { .. }) => visited[index] = true,
+                _ => {}
+            }
+        }
+        visited.iter().position(|done| !done).map_or(Ok(()), |index| Err(format!("no loop visits d{index}")))
+    }
+}

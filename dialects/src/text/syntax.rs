@@ -1,0 +1,67 @@
+//! Textual IR as parsed, before its names are resolved.
+
+use crate::{Attribute, Diagnostic, Dim, Format, Scalar, Span, TensorType, Type};
+
+#[derive(Clone, Copy)]
+pub struct Name<'s> {
+    pub text: &'s str,
+    pub span: Span,
+}
+
+pub struct Function<'s> {
+    pub keyword: Name<'s>,
+    pub name: Name<'s>,
+    pub attributes: Vec<(Name<'s>, Attribute)>,
+    pub body: Region<'s>,
+}
+
+pub struct Region<'s> {
+    pub params: Vec<(Name<'s>, Type)>,
+    pub ops: Vec<Op<'s>>,
+}
+
+pub struct Op<'s> {
+    pub results: Vec<Name<'s>>,
+    pub name: Name<'s>,
+    pub operands: Vec<Name<'s>>,
+    pub attributes: Vec<(Name<'s>, Attribute)>,
+    pub types: Vec<Type>,
+    pub regions: Vec<Region<'s>>,
+}
+
+/// What stands between a type's angle brackets.
+pub enum TypeArgument<'s> {
+    Size(Dim),
+    Tensor(Name<'s>, Vec<Dim>, Option<Format>),
+}
+
+fn scalar(name: &str, span: Span) -> Result<Scalar, Diagnostic> {
+    Scalar::from_name(name).ok_or_else(|| Diagnostic::new(span, format!("unknown type `{name}`")))
+}
+
+pub fn build_type(name: Name, arguments: &[TypeArgument], span: Span) -> Result<Type, Diagnostic> {
+    use TypeArgument::*;
+    let count = |count: u64| match count {
+        1..=4096 => Ok(count as u32),
+        _ => Err(Diagnostic::new(span, format!("the count {count} is not between 1 and 4096"))),
+    };
+    Ok(match (name.text, arguments) {
+        (_, []) => Type::Scalar(scalar(name.text, span)?),
+        ("vector", [Size(Dim::Named(lane)), Size(Dim::Fixed(lanes))]) => Type::Vector(scalar(lane, span)?, count(*lanes)?),
+        ("workspace", [Size(Dim::Named(value)), Size(Dim::Fixed(rank))]) => Type::Workspace(scalar(value, span)?, count(*rank)?),
+        ("buffer", [Size(Dim::Named(element))]) => Type::Buffer(scalar(element, span)?),
+        ("coord", [Size(size)]) => Type::Coordinate(size.clone()),
+        ("tensor" | "builder", [Tensor(element, shape, format)]) => {
+            let encoding = format.as_ref().unwrap_or(&Format::DENSE).encoding(shape.len());
+            let encoding = encoding.map_err(|message| Diagnostic::new(span, message))?;
+            let tensor = TensorType { element: scalar(element.text, element.span)?, shape: shape.clone(), encoding }.into();
+            if name.text == "tensor" { Type::Tensor(tensor) } else { Type::Builder(tensor) }
+        }
+        _ => return Err(Diagnostic::new(span, format!("malformed type `{}`", name.text))),
+    })
+}
+
+pub fn unescape(quoted: &str) -> String {
+    let mut characters = quoted[1..quoted.len() - 1].chars();
+    std::iter::from_fn(|| characters.next().and_then(|c| if c == '\\' { characters.next() } else { Some(c) })).collect()
+}

@@ -1,0 +1,101 @@
+//! Typing rules of the `sparse` dialect.
+
+use super::{Checked, Rule, Signature, ensure, indices, size_rule};
+use crate::{Attribute, CoordinateSet, Opcode, TensorType, Type};
+
+pub(super) fn rule(checked: &Checked) -> Rule {
+    // The tensor, followed by this many indices.
+    let on_tensor = |count: usize| checked.tensor(0).map(|tensor| [vec![Type::Tensor(tensor)], indices(count)].concat());
+    let on_level = |count: usize, full: bool| {
+        check_level(&*checked.tensor(0)?, &checked.attribute("level", |level| Some(level.clone()))?, full)?;
+        on_tensor(count)
+    };
+    match checked.op.opcode {
+        Opcode::Extent => size_rule(checked),
+        Opcode::Empty => {
+            let result = checked.result()?;
+            let tensor = result.as_tensor().ok_or("must make a tensor")?;
+            let lender = checked.pattern_lender(tensor)?;
+            ensure(tensor.encoding.is_dense() == lender.is_empty(), "needs an operand just where its result is sparse")?;
+            Ok(Signature::new(lender, [result]))
+        }
+        Opcode::Count => Ok(Signature::new(on_tensor(0)?, indices(1))),
+        Opcode::Get => Ok(Signature::new(on_tensor(1)?, [checked.tensor(0)?.element.into()])),
+        Opcode::Set => checked.tensor(1).map(|tensor| Signature::new([tensor.element.into(), Type::Tensor(tensor), Type::INDEX], [])),
+        Opcode::Position => Ok(Signature::new(on_level(2, true)?, indices(1))),
+        Opcode::Children => Ok(Signature::new(on_level(2, false)?, indices(2))),
+        Opcode::Seek => Ok(Signature::new(on_level(3, false)?, indices(1))),
+        Opcode::Locate => Ok(Signature::new(on_level(3, false)?, [Type::BOOL, Type::INDEX, Type::INDEX])),
+        Opcode::Split => {
+            checked.integer_in("tasks", 1..=4096)?;
+            ensure(checked.tensor(0)?.rank() > 0, "needs a tensor with a level")?;
+            Ok(Signature::new(on_tensor(1)?, indices(1)))
+        }
+        Opcode::Iterate => {
+            checked.optional_in("unroll", 1..=4096)?;
+            Ok(carrying(on_level(2, false)?, indices(3), checked.results()))
+        }
+        Opcode::Coiterate => coiterate(checked),
+        Opcode::Begin => {
+            let Type::Builder(tensor) = checked.result()? else { return Err("must make a builder".into()) };
+            ensure(tensor.element.is_float() && tensor.encoding.can_be_appended_to(), "cannot assemble this type")?;
+            Ok(Signature::new([], [Type::Builder(tensor)]))
+        }
+        Opcode::Insert | Opcode::Finish => {
+            let Type::Builder(tensor) = checked.operand(0)? else { return Err("needs a builder".into()) };
+            let builder = Type::Builder(tensor.clone());
+            Ok(match checked.op.opcode {
+                Opcode::Insert => adding_entry(builder, tensor.rank()),
+                _ => Signature::new([builder], [Type::Tensor(tensor)]),
+            })
+        }
+        Opcode::Workspace => {
+            ensure(matches!(checked.result()?, Type::Workspace(..)), "must make a workspace")?;
+            Ok(Signature::new([], [checked.result()?]))
+        }
+        Opcode::Scatter | Opcode::Drain => {
+            let workspace @ Type::Workspace(element, rank) = checked.operand(0)? else { return Err("needs a workspace".into()) };
+            if checked.op.opcode == Opcode::Scatter {
+                return Ok(adding_entry(workspace, rank as usize));
+            }
+            let entry = [vec![element.into()], indices(rank as usize)].concat();
+            let mut signature = carrying(vec![workspace.clone()], entry, checked.operands_from(1));
+            signature.results.insert(0, workspace);
+            Ok(signature)
+        }
+        opcode => unreachable!("{opcode:?} is not a sparse operation"),
+    }
+}
+
+/// The signature of a loop with these leading operands and parameters.
+pub(super) fn carrying(operands: Vec<Type>, params: Vec<Type>, carried: Vec<Type>) -> Signature {
+    Signature::new([operands, carried.clone()].concat(), carried.clone()).region([params, carried.clone()].concat(), carried)
+}
+
+fn adding_entry(container: Type, rank: usize) -> Signature {
+    Signature::new([vec![container.clone(), container.element().into()], indices(rank)].concat(), [container])
+}
+
+fn check_level(tensor: &TensorType, level: &Attribute, full: bool) -> Rule<()> {
+    let found = level.as_integer().and_then(|level| tensor.encoding.levels().get(usize::try_from(level).ok()?));
+    match found.is_some_and(|found| found.is_full() == full) {
+        true => Ok(()),
+        false => Err(format!("needs a {} level, and level {level} of `{tensor}` is not one", if full { "dense" } else { "sparse" })),
+    }
+}
+
+fn coiterate(checked: &Checked) -> Rule {
+    let levels = checked.attribute("levels", |levels| levels.as_list().map(<[_]>::to_vec))?;
+    checked.optional_in("flags", 0..=checked.op.operands.len() as i64)?;
+    let flags = checked.op.attributes.integer("flags").unwrap_or(0) as usize;
+    checked.attribute("set", |set| CoordinateSet::from_attribute(set, levels.len(), flags))?;
+    let (mut operands, mut params) = (indices(2), indices(1));
+    for level in &levels {
+        let tensor = checked.tensor(operands.len())?;
+        check_level(&tensor, level, false)?;
+        operands.extend([Type::Tensor(tensor), Type::INDEX, Type::INDEX]);
+        params.extend([Type::BOOL, Type::INDEX, Type::INDEX]);
+    }
+    operands.extend(vec![Type::BOOL; flags]);
+    Ok(carrying(operands, params, checked.results()))
+}
