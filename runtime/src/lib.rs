@@ -1,5 +1,22 @@
 //! Tensors, file formats and threads for sparsec. Internal and unstable: programs use the `sparsec` crate.
 
+mod convert;
+mod element;
 mod error;
+mod fallible;
+mod indices;
+mod memory;
+mod pack;
+mod random;
+mod sort;
+mod tensor;
+mod transpose;
+mod unpack;
+mod validate;
 
 pub use error::{Error, ErrorKind, Result};
+pub use memory::{Allocation, Buffer, Native};
+pub use pack::Entries;
+pub use random::random;
+pub use sort::sorted_order;
+pub use tensor::{LevelArrays, Tensor};

@@ -1,0 +1,38 @@
+//! Vectors whose size comes from the data, so that running out of memory is an error and not an abort.
+
+use crate::Result;
+use crate::memory::out_of_memory;
+
+pub fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<()> {
+    vector.try_reserve(more).map_err(|_| out_of_memory::<T>(vector.len().saturating_add(more)))
+}
+
+pub fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
+    let mut vector = Vec::new();
+    reserve(&mut vector, capacity)?;
+    Ok(vector)
+}
+
+pub fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut vector = with_capacity(items.len())?;
+    vector.extend(items);
+    Ok(vector)
+}
+
+pub fn zeros<T: Default + Clone>(len: usize) -> Result<Vec<T>> {
+    collect(std::iter::repeat_n(T::default(), len))
+}
+
+/// `items[place]` for each of `places`.
+pub fn gather<T: Copy>(items: &[T], places: &[usize]) -> Result<Vec<T>> {
+    collect(places.iter().map(|&place| items[place]))
+}
+
+#[inline]
+pub fn push<T>(vector: &mut Vec<T>, item: T) -> Result<()> {
+    if vector.len() == vector.capacity() {
+        reserve(vector, 1)?;
+    }
+    vector.push(item);
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! Arrays of positions and coordinates, in any of the stored widths.
+
+use sparsec_dialects::{IndexWidth, Scalar};
+
+use crate::memory::BufferMut;
+use crate::{Buffer, Error, Native, Result};
+
+/// Evaluates `$body` with `$T` as the Rust type of `$scalar`, which is unsigned.
+macro_rules! for_index {
+    ($scalar:expr, $T:ident => $body:expr) => {
+        $crate::element::for_scalar!($scalar, [U8: u8, U16: u16, U32: u32, U64: u64], $T => $body)
+    };
+}
+pub(crate) use for_index;
+
+pub trait StoredIndex: Native + Ord {
+    fn widen(self) -> u64;
+
+    /// Drops the high bits.
+    fn narrow(value: u64) -> Self;
+}
+
+macro_rules! stored_index {
+    ($($type:ty),*) => {$(
+        impl StoredIndex for $type {
+            fn widen(self) -> u64 {
+                self.into()
+            }
+
+            fn narrow(value: u64) -> Self {
+                value as Self
+            }
+        }
+    )*};
+}
+stored_index!(u8, u16, u32, u64);
+
+/// `None` unless the array is unsigned.
+pub fn width_of(array: &Buffer) -> Option<IndexWidth> {
+    match array.scalar() {
+        Scalar::U8 => Some(IndexWidth::U8),
+        Scalar::U16 => Some(IndexWidth::U16),
+        Scalar::U32 => Some(IndexWidth::U32),
+        Scalar::U64 => Some(IndexWidth::U64),
+        _ => None,
+    }
+}
+
+/// The same memory as an unsigned array. `noun` says what one index is.
+pub fn to_unsigned<'a>(array: Buffer<'a>, noun: &str) -> Result<Buffer<'a>> {
+    fn first_negative<T: Copy + Into<i64>>(indices: &[T]) -> Option<(usize, i64)> {
+        indices.iter().map(|&index| index.into()).enumerate().find(|&(_, index)| index < 0)
+    }
+    let negative = match array.scalar() {
+        Scalar::I32 => first_negative(array.typed::<i32>()),
+        Scalar::I64 => first_negative(array.typed::<i64>()),
+        _ if width_of(&array).is_some() => None,
+        other => return Err(Error::data(format!("{noun}s must be integers, not {other}"))),
+    };
+    match negative {
+        Some((place, index)) => Err(Error::data(format!("{noun} {index} at index {place} is negative"))),
+        None => Ok(array.as_unsigned()),
+    }
+}
+
+pub fn largest(array: &Buffer) -> u64 {
+    for_index!(array.scalar(), T => array.typed::<T>().iter().copied().max().map_or(0, T::widen))
+}
+
+/// Stores indices that are known to fit `width`.
+pub fn store(indices: impl ExactSizeIterator<Item = u64>, width: IndexWidth) -> Result<Buffer<'static>> {
+    for_index!(width.scalar(), T => Ok(BufferMut::collect(indices.map(T::narrow))?.freeze()))
+}
+
+/// Converts an array whose indices are known to fit `width`, or shares it.
+pub fn with_width<'a>(array: &Buffer<'a>, width: IndexWidth) -> Result<Buffer<'a>> {
+    if array.scalar() == width.scalar() {
+        return Ok(array.clone());
+    }
+    for_index!(array.scalar(), T => store(array.typed::<T>().iter().map(|index| index.widen()), width))
+}
+
+pub fn check_position_width(count: usize, width: IndexWidth) -> Result<()> {
+    if count as u64 <= width.largest() {
+        return Ok(());
+    }
+    let (bits, limit) = (width.bits(), width.largest());
+    Err(Error::data(format!("{count} stored entries are too many for posWidth = {bits}, which counts up to {limit}")))
+}
+
+pub fn check_coordinate_width(coordinate: u64, dimension: usize, width: IndexWidth) -> Result<()> {
+    if coordinate <= width.largest() {
+        return Ok(());
+    }
+    let (bits, limit) = (width.bits(), width.largest());
+    Err(Error::data(format!(
+        "coordinate {coordinate} in dimension {dimension} does not fit crdWidth = {bits}, which holds up to {limit}"
+    )))
+}

@@ -1,0 +1,248 @@
+//! Raw memory, and typed arrays over it.
+//!
+//! Invariants:
+//! - An [`Allocation`] owns `bytes` bytes from `start`, which is 64-byte aligned. It never reads or writes them.
+//! - A [`Buffer`] points at `len` initialised, aligned values of its scalar type. Nothing writes them while it
+//!   exists, and they outlive it: its owner holds them, or they are borrowed for `'a`.
+//! - A [`BufferMut`] is the only way to its allocation, whose first `len` values are initialised.
+
+use std::alloc::{self, Layout};
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::{fmt, slice};
+
+use sparsec_dialects::Scalar;
+
+use crate::{Error, Result};
+
+/// A cache line, and the widest vector.
+const ALIGNMENT: usize = 64;
+
+/// Owned raw bytes, 64-byte aligned.
+#[derive(Debug)]
+pub struct Allocation {
+    block: *mut u8,
+    layout: Layout,
+    start: *mut u8,
+    bytes: usize,
+}
+
+// SAFETY: the block belongs to no thread, and whoever dereferences `as_ptr` answers for the access.
+unsafe impl Send for Allocation {}
+// SAFETY: no method touches the bytes.
+unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    pub fn uninit(bytes: usize) -> Result<Allocation> {
+        Allocation::new(bytes, alloc::alloc)
+    }
+
+    /// Large blocks come straight from the system, which commits a page only when it is touched.
+    pub fn zeroed(bytes: usize) -> Result<Allocation> {
+        Allocation::new(bytes, alloc::alloc_zeroed)
+    }
+
+    fn new(bytes: usize, allocate: unsafe fn(Layout) -> *mut u8) -> Result<Allocation> {
+        // Aligning by hand keeps this on malloc and calloc. An aligned request is slower, and is zeroed eagerly.
+        let layout = Layout::array::<u8>(bytes.saturating_add(ALIGNMENT)).map_err(|_| out_of_memory::<u8>(bytes))?;
+        // SAFETY: the layout's size is not zero.
+        let block = unsafe { allocate(layout) };
+        if block.is_null() {
+            return Err(out_of_memory::<u8>(bytes));
+        }
+        let start = block.map_addr(|address| address.next_multiple_of(ALIGNMENT));
+        #[cfg(target_os = "linux")]
+        ask_for_huge_pages(start, bytes);
+        Ok(Allocation { block, layout, start, bytes })
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the block came from the global allocator with this layout.
+        unsafe { alloc::dealloc(self.block, self.layout) }
+    }
+}
+
+/// Faulting in small pages can cost more than the kernel that fills them.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(start: *mut u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if bytes >= 2 * HUGE_PAGE {
+        let first = start.map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+        // SAFETY: the range lies in a block that we own, and this advice changes no contents. A refusal is harmless.
+        unsafe { libc::madvise(first.cast(), bytes - (first.addr() - start.addr()), libc::MADV_HUGEPAGE) };
+    }
+}
+
+pub(crate) fn out_of_memory<T>(len: usize) -> Error {
+    Error::memory(format!("cannot allocate {} bytes of memory", len as u128 * size_of::<T>() as u128))
+}
+
+mod sealed {
+    /// A `Buffer` trusts `Native::SCALAR`, so no other crate may implement it.
+    pub trait Sealed {}
+}
+
+/// A Rust type that a [`Buffer`] can hold.
+pub trait Native: bytemuck::Pod + Send + Sync + sealed::Sealed {
+    const SCALAR: Scalar;
+}
+
+macro_rules! native {
+    ($($type:ty => $scalar:ident),*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Native for $type {
+            const SCALAR: Scalar = Scalar::$scalar;
+        }
+    )*};
+}
+native!(u8 => U8, u16 => U16, u32 => U32, u64 => U64, i32 => I32, i64 => I64, f32 => F32, f64 => F64);
+
+/// An immutable typed array, borrowed or reference-counted.
+#[derive(Clone)]
+pub struct Buffer<'a> {
+    start: *const u8,
+    len: usize,
+    scalar: Scalar,
+    owner: Option<Arc<dyn Send + Sync>>,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: a buffer is a shared reference to plain numbers, and its owner is `Send` and `Sync`.
+unsafe impl Send for Buffer<'_> {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Buffer<'_> {}
+
+impl<'a> Buffer<'a> {
+    pub fn borrowed<T: Native>(data: &'a [T]) -> Buffer<'a> {
+        Buffer { start: data.as_ptr().cast(), len: data.len(), scalar: T::SCALAR, owner: None, borrow: PhantomData }
+    }
+
+    pub fn from_vec<T: Native>(data: Vec<T>) -> Buffer<'static> {
+        let data = Arc::new(data);
+        let (start, len) = (data.as_ptr().cast(), data.len());
+        Buffer { start, len, scalar: T::SCALAR, owner: Some(data), borrow: PhantomData }
+    }
+
+    /// # Safety
+    ///
+    /// `memory` must begin with `len` initialised values of type `scalar`, which are never written again.
+    pub unsafe fn from_allocation(memory: Arc<Allocation>, scalar: Scalar, len: usize) -> Buffer<'static> {
+        debug_assert!(len <= memory.bytes() / scalar.bytes());
+        Buffer { start: memory.as_ptr(), len, scalar, owner: Some(memory), borrow: PhantomData }
+    }
+
+    pub fn scalar(&self) -> Scalar {
+        self.scalar
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn as_ptr(&self) -> *const u8 {
+        self.start
+    }
+
+    /// The values, if they are of type `T`.
+    pub fn as_slice<T: Native>(&self) -> Option<&[T]> {
+        // SAFETY: by the invariant these are `len` immutable values of type `T`, which outlive `self`.
+        (self.scalar == T::SCALAR).then(|| unsafe { slice::from_raw_parts(self.start.cast(), self.len) })
+    }
+
+    /// The values, for a caller that has already dispatched on their type.
+    pub(crate) fn typed<T: Native>(&self) -> &[T] {
+        self.as_slice().expect("the caller chose the type by the buffer's scalar")
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        // SAFETY: by the invariant these bytes are initialised and immutable, and outlive `self`.
+        unsafe { slice::from_raw_parts(self.start, self.len * self.scalar.bytes()) }
+    }
+
+    /// The same memory, with signed integers read as unsigned ones.
+    pub fn as_unsigned(self) -> Buffer<'a> {
+        let scalar = match self.scalar {
+            Scalar::I32 => Scalar::U32,
+            Scalar::I64 => Scalar::U64,
+            other => other,
+        };
+        Buffer { scalar, ..self }
+    }
+
+    /// Shares reference-counted values, and copies borrowed ones.
+    pub fn to_static(&self) -> Result<Buffer<'static>> {
+        let Buffer { start, len, scalar, .. } = *self;
+        if self.owner.is_some() {
+            return Ok(Buffer { start, len, scalar, owner: self.owner.clone(), borrow: PhantomData });
+        }
+        let bytes = self.as_bytes();
+        let memory = Allocation::uninit(bytes.len())?;
+        // SAFETY: the new block has room for the bytes, the copy initialises it, and nothing else can reach it.
+        unsafe {
+            memory.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            Ok(Buffer::from_allocation(Arc::new(memory), scalar, len))
+        }
+    }
+}
+
+impl fmt::Debug for Buffer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}; {}]", self.scalar, self.len)
+    }
+}
+
+/// An array in an [`Allocation`] that is being filled, to become a [`Buffer`].
+pub(crate) struct BufferMut<T> {
+    memory: Allocation,
+    len: usize,
+    values: PhantomData<T>,
+}
+
+impl<T: Native> BufferMut<T> {
+    pub fn zeroed(len: usize) -> Result<BufferMut<T>> {
+        let bytes = len.checked_mul(size_of::<T>()).ok_or_else(|| out_of_memory::<T>(len))?;
+        Ok(BufferMut { memory: Allocation::zeroed(bytes)?, len, values: PhantomData })
+    }
+
+    pub fn collect(values: impl ExactSizeIterator<Item = T>) -> Result<BufferMut<T>> {
+        let mut buffer = BufferMut::zeroed(values.len())?;
+        buffer.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+        Ok(buffer)
+    }
+
+    pub fn freeze(self) -> Buffer<'static> {
+        // SAFETY: the values are initialised, and this consumes the only way to write them.
+        unsafe { Buffer::from_allocation(Arc::new(self.memory), T::SCALAR, self.len) }
+    }
+}
+
+impl<T: Native> Deref for BufferMut<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the allocation is aligned and holds `len` values, for which zero bytes are valid.
+        unsafe { slice::from_raw_parts(self.memory.as_ptr().cast(), self.len) }
+    }
+}
+
+impl<T: Native> DerefMut for BufferMut<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `deref`, and `self` is the only way to the allocation.
+        unsafe { slice::from_raw_parts_mut(self.memory.as_ptr().cast(), self.len) }
+    }
+}

@@ -1,0 +1,188 @@
+//! A tensor: a shape, an encoding, and the arrays that the encoding calls for.
+
+use smallvec::SmallVec;
+use sparsec_dialects::{Encoding, IndexWidth, Scalar};
+
+use crate::element::check_element;
+use crate::validate::{check_arrays, check_layout, check_shape, check_value_count, dense_length, first_disorder};
+use crate::{Buffer, Error, Result, indices};
+
+/// The arrays of one level. A dense level has neither, and a singleton level has only coordinates.
+#[derive(Clone, Debug, Default)]
+pub struct LevelArrays<'a> {
+    pub positions: Option<Buffer<'a>>,
+    pub coordinates: Option<Buffer<'a>>,
+}
+
+/// An immutable tensor.
+///
+/// Generated code relies on these invariants without checking them, so the safe API cannot break them:
+/// - The rank is at most `MAX_RANK`. Each size, and the number of positions in each level, is at most `MAX_SIZE`.
+/// - The values are of an element type, and every array has exactly the length that its level calls for.
+/// - Positions start at 0, never decrease, and end at the level's length. Coordinates are in range.
+/// - All positions have one unsigned type, and so do all coordinates. The encoding records both.
+/// - The entries are *canonical*: sorted in level order with none twice, whatever the levels' flags say. Siblings
+///   share a coordinate only where [`Encoding::has_runs`] holds, and then such a run acts as one parent.
+#[derive(Clone, Debug)]
+pub struct Tensor<'a> {
+    shape: SmallVec<[usize; 4]>,
+    encoding: Encoding,
+    levels: Levels<'a>,
+    values: Buffer<'a>,
+}
+
+/// A `SmallVec` would make `Tensor` invariant in its lifetime, so that owned and borrowed operands could not mix.
+#[derive(Clone, Debug)]
+enum Levels<'a> {
+    Inline([LevelArrays<'a>; 2]),
+    Spilled(Vec<LevelArrays<'a>>),
+}
+
+impl<'a> Tensor<'a> {
+    /// A row-major tensor. One of rank 0 is a scalar.
+    pub fn dense(shape: &[usize], values: Buffer<'a>) -> Result<Tensor<'a>> {
+        check_shape(shape)?;
+        check_element(values.scalar())?;
+        check_value_count(values.len(), shape.iter().try_fold(1, |parents, &size| dense_length(parents, size))?)?;
+        Ok(Tensor::assemble_dense(shape, Encoding::dense(shape.len()), values))
+    }
+
+    /// A tensor over the caller's arrays, whose indices may be signed.
+    ///
+    /// The arrays are shared if they are canonical and of the right widths. Otherwise they are copied: entries are
+    /// sorted, duplicates are summed, and widths are made to agree with each other and with `encoding`.
+    pub fn from_parts(
+        shape: &[usize],
+        encoding: &Encoding,
+        mut levels: Vec<LevelArrays<'a>>,
+        values: Buffer<'a>,
+    ) -> Result<Tensor<'a>> {
+        check_layout(shape, encoding, values.scalar())?;
+        for (number, arrays) in levels.iter_mut().enumerate() {
+            for (array, noun) in [(&mut arrays.positions, "position"), (&mut arrays.coordinates, "coordinate")] {
+                let unsigned = array.take().map(|array| indices::to_unsigned(array, noun)).transpose();
+                *array = unsigned.map_err(|error| error.at(format_args!("level {number}")))?;
+            }
+        }
+        check_arrays(shape, encoding, &levels, values.len())?;
+
+        let unchecked = Tensor::assemble(shape, encoding.clone(), levels, values);
+        let uniform = unchecked.with_widths(&unchecked.encoding)?;
+        match first_disorder(&uniform) {
+            None => uniform.with_widths(encoding),
+            Some(_) => uniform.entries()?.pack(encoding),
+        }
+    }
+
+    /// A tensor over the results of generated code. The widths of `encoding` are replaced by those of the arrays.
+    ///
+    /// # Safety
+    ///
+    /// The parts must meet every invariant of [`Tensor`], so that [`Tensor::validate`] would succeed.
+    pub unsafe fn from_parts_unchecked(
+        shape: &[usize],
+        encoding: Encoding,
+        levels: impl IntoIterator<Item = LevelArrays<'a>>,
+        values: Buffer<'a>,
+    ) -> Tensor<'a> {
+        Tensor::assemble(shape, encoding, levels, values)
+    }
+
+    /// Checks nothing: the caller sees to the invariants before the tensor leaves this crate.
+    pub(crate) fn assemble(
+        shape: &[usize],
+        mut encoding: Encoding,
+        levels: impl IntoIterator<Item = LevelArrays<'a>>,
+        values: Buffer<'a>,
+    ) -> Tensor<'a> {
+        let mut given = levels.into_iter().fuse();
+        let mut next = || given.next().unwrap_or_default();
+        let levels = match shape.len() {
+            0..=2 => Levels::Inline([next(), next()]),
+            rank => Levels::Spilled((0..rank).map(|_| next()).collect()),
+        };
+        encoding.position_width = widest(levels.all().iter().map(|arrays| &arrays.positions));
+        encoding.coordinate_width = widest(levels.all().iter().map(|arrays| &arrays.coordinates));
+        Tensor { shape: SmallVec::from_slice(shape), encoding, levels, values }
+    }
+
+    pub(crate) fn assemble_dense(shape: &[usize], encoding: Encoding, values: Buffer<'a>) -> Tensor<'a> {
+        Tensor::assemble(shape, encoding, [], values)
+    }
+
+    /// Checks every invariant.
+    pub fn validate(&self) -> Result<()> {
+        check_layout(&self.shape, &self.encoding, self.element())?;
+        for (number, arrays) in self.levels().iter().enumerate() {
+            for (array, width, noun) in [
+                (&arrays.positions, self.encoding.position_width, "positions"),
+                (&arrays.coordinates, self.encoding.coordinate_width, "coordinates"),
+            ] {
+                if let Some(array) =
+                    array.as_ref().filter(|array| Some(array.scalar()) != width.map(IndexWidth::scalar))
+                {
+                    let scalar = array.scalar();
+                    return Err(Error::data(format!(
+                        "level {number}: {noun} need one unsigned type, but are {scalar}"
+                    )));
+                }
+            }
+        }
+        check_arrays(&self.shape, &self.encoding, self.levels(), self.stored())?;
+        match first_disorder(self) {
+            None => Ok(()),
+            Some((level, position)) => {
+                Err(Error::data(format!("level {level}: the entry at position {position} is repeated or out of order")))
+            }
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn element(&self) -> Scalar {
+        self.values.scalar()
+    }
+
+    /// Each width is that of the tensor's arrays, or `None` where it has no such array.
+    pub fn encoding(&self) -> &Encoding {
+        &self.encoding
+    }
+
+    pub fn levels(&self) -> &[LevelArrays<'a>] {
+        &self.levels.all()[..self.shape.len()]
+    }
+
+    pub fn values(&self) -> &Buffer<'a> {
+        &self.values
+    }
+
+    /// The number of stored entries, zeros included.
+    pub fn stored(&self) -> usize {
+        self.values.len()
+    }
+
+    /// Shares reference-counted arrays, and copies borrowed ones.
+    pub fn to_static(&self) -> Result<Tensor<'static>> {
+        let keep = |array: &Option<Buffer>| array.as_ref().map(Buffer::to_static).transpose();
+        let levels = self.levels().iter().map(|arrays| {
+            Ok(LevelArrays { positions: keep(&arrays.positions)?, coordinates: keep(&arrays.coordinates)? })
+        });
+        let levels = levels.collect::<Result<SmallVec<[_; 2]>>>()?;
+        Ok(Tensor::assemble(&self.shape, self.encoding.clone(), levels, self.values.to_static()?))
+    }
+}
+
+impl<'a> Levels<'a> {
+    fn all(&self) -> &[LevelArrays<'a>] {
+        match self {
+            Levels::Inline(levels) => levels,
+            Levels::Spilled(levels) => levels,
+        }
+    }
+}
+
+fn widest<'a>(arrays: impl Iterator<Item = &'a Option<Buffer<'a>>>) -> Option<IndexWidth> {
+    arrays.flatten().filter_map(indices::width_of).max()
+}

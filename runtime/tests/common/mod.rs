@@ -1,0 +1,54 @@
+#![allow(dead_code, reason = "each test binary uses some of these")]
+
+use std::collections::BTreeMap;
+
+use sparsec_dialects::{Encoding, Level, LevelKind, Scalar};
+use sparsec_runtime::{Buffer, Entries, Result, Tensor};
+
+pub fn named(name: &str, rank: usize) -> Encoding {
+    Encoding::built_in(name, rank).unwrap()
+}
+
+/// Levels by letter: `d`ense, `c`ompressed or `s`ingleton, in capitals where nonunique.
+pub fn spelled(kinds: &str, dimensions: &[usize]) -> Encoding {
+    let levels = kinds.chars().zip(dimensions).map(|(letter, &dimension)| {
+        let kind = match letter.to_ascii_lowercase() {
+            'd' => LevelKind::Dense,
+            'c' => LevelKind::Compressed,
+            _ => LevelKind::Singleton,
+        };
+        Level { unique: letter.is_lowercase(), ..Level::new(dimension, kind) }
+    });
+    Encoding::new(levels).unwrap()
+}
+
+pub fn entries<const RANK: usize>(shape: [usize; RANK], list: &[([u64; RANK], f64)]) -> Entries {
+    Entries {
+        shape: shape.to_vec(),
+        coordinates: (0..RANK).map(|dimension| list.iter().map(|(at, _)| at[dimension]).collect()).collect(),
+        values: Buffer::from_vec(list.iter().map(|&(_, value)| value).collect()),
+    }
+}
+
+/// The stored entries, by coordinates.
+pub fn stored(tensor: &Tensor) -> BTreeMap<Vec<u64>, f64> {
+    tensor.validate().unwrap();
+    let entries = tensor.convert(Scalar::F64, tensor.encoding()).unwrap().entries().unwrap();
+    let at = |entry: usize| entries.coordinates.iter().map(|coordinates| coordinates[entry]).collect();
+    entries.values.as_slice::<f64>().unwrap().iter().enumerate().map(|(entry, &value)| (at(entry), value)).collect()
+}
+
+/// Every value, in row-major order.
+pub fn dense(tensor: &Tensor) -> Vec<f64> {
+    tensor.validate().unwrap();
+    let dense = tensor.convert(Scalar::F64, &Encoding::dense(tensor.shape().len())).unwrap();
+    dense.values().as_slice::<f64>().unwrap().to_vec()
+}
+
+#[track_caller]
+pub fn assert_refused<T>(result: Result<T>, words: &str) {
+    match result {
+        Ok(_) => panic!("expected an error with `{words}`"),
+        Err(error) => assert!(error.message.contains(words), "expected `{words}` in `{error}`"),
+    }
+}
