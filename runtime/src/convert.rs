@@ -7,7 +7,7 @@ use crate::element::{Element, for_element};
 use crate::memory::BufferMut;
 use crate::pack::scatter;
 use crate::transpose::transpose;
-use crate::validate::{check_layout, dense_length};
+use crate::validate::{check_layout, dense_size};
 use crate::{Buffer, Entries, Error, LevelArrays, Result, Tensor, fallible, indices};
 
 impl<'a> Tensor<'a> {
@@ -40,6 +40,14 @@ impl<'a> Tensor<'a> {
         }
         let Entries { mut coordinates, values, .. } = self.entries()?;
         Entries { shape: vec![size], coordinates: vec![coordinates.swap_remove(dimension)], values }.pack_as_coo()
+    }
+
+    /// The non-zeros of a dense tensor, as `coo`. A scalar or a sparse tensor stays as it is.
+    pub(crate) fn to_sparse(&self) -> Result<Tensor<'a>> {
+        match self.encoding().is_dense() && !self.shape().is_empty() {
+            true => for_element!(self.element(), T => self.nonzero_entries::<T>())?.pack_as_coo(),
+            false => Ok(self.clone()),
+        }
     }
 
     fn with_element(&self, element: Scalar) -> Result<Tensor<'a>> {
@@ -83,8 +91,7 @@ impl<'a> Tensor<'a> {
 
     fn densified(&self, encoding: &Encoding) -> Result<Tensor<'a>> {
         let shape = self.shape();
-        let length =
-            encoding.levels().iter().try_fold(1, |parents, level| dense_length(parents, shape[level.dimension]))?;
+        let length = dense_size(shape, encoding)?;
         let values = if self.encoding().is_dense() {
             transpose(self.values(), shape, self.encoding(), encoding)?
         } else {
@@ -96,7 +103,7 @@ impl<'a> Tensor<'a> {
             }
             for_element!(self.element(), T => scatter(self.values().typed::<T>().iter().copied(), &places, length))?
         };
-        Ok(Tensor::assemble_dense(shape, encoding.clone(), values))
+        Tensor::from_dense_parts(shape, encoding.clone(), values)
     }
 
     fn nonzero_entries<T: Element>(&self) -> Result<Entries> {

@@ -4,6 +4,7 @@ mod convert;
 mod element;
 mod error;
 mod fallible;
+pub mod files;
 mod indices;
 mod memory;
 mod pack;

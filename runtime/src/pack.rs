@@ -12,7 +12,7 @@ use crate::indices::{self, StoredIndex, for_index};
 use crate::memory::BufferMut;
 use crate::sort::{compare, sorted_order};
 use crate::validate::{check_coordinates, check_layout, dense_length, last_of_run};
-use crate::{Buffer, Error, LevelArrays, Result, Tensor, fallible};
+use crate::{Buffer, Error, LevelArrays, Native, Result, Tensor, fallible};
 
 /// A tensor as a list of entries, in any order and perhaps with duplicates.
 #[derive(Clone, Debug)]
@@ -182,7 +182,7 @@ fn check_one_child_each(key: &[u64], places: &[usize], parents: usize) -> Result
 }
 
 /// An array of `length` zeros with each item at its place.
-pub(crate) fn scatter<T: crate::Native>(
+pub(crate) fn scatter<T: Native>(
     items: impl Iterator<Item = T>,
     places: &[usize],
     length: usize,

@@ -3,8 +3,7 @@
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, IndexWidth, Scalar};
 
-use crate::element::check_element;
-use crate::validate::{check_arrays, check_layout, check_shape, check_value_count, dense_length, first_disorder};
+use crate::validate::{check_arrays, check_layout, check_shape, check_value_count, dense_size, first_disorder};
 use crate::{Buffer, Error, Result, indices};
 
 /// The arrays of one level. A dense level has neither, and a singleton level has only coordinates.
@@ -42,9 +41,14 @@ impl<'a> Tensor<'a> {
     /// A row-major tensor. One of rank 0 is a scalar.
     pub fn dense(shape: &[usize], values: Buffer<'a>) -> Result<Tensor<'a>> {
         check_shape(shape)?;
-        check_element(values.scalar())?;
-        check_value_count(values.len(), shape.iter().try_fold(1, |parents, &size| dense_length(parents, size))?)?;
-        Ok(Tensor::assemble_dense(shape, Encoding::dense(shape.len()), values))
+        Tensor::from_dense_parts(shape, Encoding::dense(shape.len()), values)
+    }
+
+    /// `encoding` must be all dense.
+    pub(crate) fn from_dense_parts(shape: &[usize], encoding: Encoding, values: Buffer<'a>) -> Result<Tensor<'a>> {
+        check_layout(shape, &encoding, values.scalar())?;
+        check_value_count(values.len(), dense_size(shape, &encoding)?)?;
+        Ok(Tensor::assemble(shape, encoding, [], values))
     }
 
     /// A tensor over the caller's arrays, whose indices may be signed.
@@ -104,10 +108,6 @@ impl<'a> Tensor<'a> {
         encoding.position_width = widest(levels.all().iter().map(|arrays| &arrays.positions));
         encoding.coordinate_width = widest(levels.all().iter().map(|arrays| &arrays.coordinates));
         Tensor { shape: SmallVec::from_slice(shape), encoding, levels, values }
-    }
-
-    pub(crate) fn assemble_dense(shape: &[usize], encoding: Encoding, values: Buffer<'a>) -> Tensor<'a> {
-        Tensor::assemble(shape, encoding, [], values)
     }
 
     /// Checks every invariant.

@@ -1,10 +1,10 @@
 //! Reorders the levels of a dense tensor.
 
-use sparsec_dialects::Encoding;
+use sparsec_dialects::{Encoding, Level, LevelKind};
 
 use crate::element::for_element;
 use crate::memory::BufferMut;
-use crate::{Buffer, Result};
+use crate::{Buffer, Error, Result};
 
 /// The side of a square that is copied at once. Small, because strides that are powers of two share few cache sets.
 const TILE: usize = 16;
@@ -14,6 +14,11 @@ struct Axis {
     size: usize,
     source_stride: usize,
     target_stride: usize,
+}
+
+/// Dense, with the first dimension innermost.
+pub fn column_major(rank: usize) -> Result<Encoding> {
+    Encoding::new((0..rank).rev().map(|dimension| Level::new(dimension, LevelKind::Dense))).map_err(Error::data)
 }
 
 /// The `values` of a dense tensor, moved from the order of `source` to that of `target`.

@@ -35,6 +35,11 @@ pub fn dense_length(parents: usize, size: usize) -> Result<usize> {
     length.ok_or_else(|| Error::memory(format!("{parents} x {size} entries are too many to store densely in memory")))
 }
 
+/// The number of values in an all-dense tensor.
+pub fn dense_size(shape: &[usize], encoding: &Encoding) -> Result<usize> {
+    encoding.levels().iter().try_fold(1, |parents, level| dense_length(parents, shape[level.dimension]))
+}
+
 pub fn check_value_count(found: usize, expected: usize) -> Result<()> {
     match found == expected {
         true => Ok(()),
@@ -125,8 +130,9 @@ pub fn first_disorder(tensor: &Tensor) -> Option<(usize, usize)> {
     tensor.levels().iter().enumerate().find_map(|(level, arrays)| {
         let positions = arrays.positions.as_ref()?;
         let run = &tensor.levels()[level..=last_of_run(encoding, level)];
+        let coordinates = run.iter().flat_map(|arrays| &arrays.coordinates);
         let position = for_index!(positions.scalar(), P => for_index!(encoding.coordinate_width?.scalar(), C => {
-            let keys: SmallVec<[&[C]; 4]> = run.iter().flat_map(|arrays| &arrays.coordinates).map(Buffer::typed).collect();
+            let keys: SmallVec<[&[C]; 4]> = coordinates.map(Buffer::typed).collect();
             first_unsorted_child(positions.typed::<P>(), &keys)
         }))?;
         Some((level, position))

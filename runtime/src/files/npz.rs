@@ -1,0 +1,222 @@
+//! The archives of `scipy.sparse.save_npz`.
+
+use std::fs::File;
+use std::io::{BufReader, Read, Seek, Write};
+use std::path::Path;
+
+use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Scalar};
+use zip::result::ZipError;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use super::npy;
+use super::text::quoted;
+use crate::element::for_element;
+use crate::indices::{self, StoredIndex, for_index};
+use crate::validate::{check_coordinates, check_shape};
+use crate::{Buffer, Entries, Error, LevelArrays, Result, Tensor, fallible};
+
+pub fn read(path: &Path) -> Result<Tensor<'static>> {
+    let mut archive = Archive(ZipArchive::new(BufReader::new(File::open(path)?)).map_err(zip_error)?);
+    if !archive.has("format") {
+        return Err(Error::data("there is no array `format`, so this is not a file from scipy.sparse.save_npz"));
+    }
+    let format = archive.format()?;
+    let shape: Vec<usize> =
+        widened(&archive.indices("shape", "size")?)?.into_iter().map(|size| size as usize).collect();
+    check_shape(&shape)?;
+    match (&format[..], &shape[..]) {
+        (b"coo", [_, ..]) => read_coo(&mut archive, shape),
+        (b"csr", [_]) => read_compressed(&mut archive, &shape, "coo"),
+        (b"csr", [_, _]) => read_compressed(&mut archive, &shape, "csr"),
+        (b"csc", [_, _]) => read_compressed(&mut archive, &shape, "csc"),
+        (b"bsr", &[rows, columns]) => read_blocks(&mut archive, rows, columns),
+        (b"dia", &[rows, columns]) => read_diagonals(&mut archive, rows, columns),
+        _ => Err(Error::data(format!("SciPy has no format {} of shape {shape:?}", quoted(&format)))),
+    }
+}
+
+fn read_compressed(archive: &mut Archive, shape: &[usize], name: &str) -> Result<Tensor<'static>> {
+    let encoding = Encoding::built_in(name, shape.len()).map_err(Error::data)?;
+    let data = archive.array("data", 1)?;
+    archive.with_pattern(shape, &encoding, data.values())
+}
+
+fn read_coo(archive: &mut Archive, shape: Vec<usize>) -> Result<Tensor<'static>> {
+    let values = archive.array("data", 1)?.values().clone();
+    let (rank, count) = (shape.len(), values.len());
+    let (names, coordinates) = if archive.has("coords") {
+        let table = archive.array("coords", 2)?;
+        if table.shape() != [rank, count] {
+            return Err(Error::data(format!(
+                "array `coords`: expected shape {:?}, found {:?}",
+                [rank, count],
+                table.shape()
+            )));
+        }
+        let all = widened(&indices::to_unsigned(table.values().clone(), "coordinate").map_err(in_array("coords"))?)?;
+        let rows = (0..rank).map(|dimension| fallible::collect(all[dimension * count..][..count].iter().copied()));
+        (vec!["coords"; rank], rows.collect::<Result<Vec<_>>>()?)
+    } else {
+        let names = vec!["row", "col"];
+        let arrays = names.iter().map(|name| widened(&archive.indices(name, "coordinate")?)).collect::<Result<_>>()?;
+        (names, arrays)
+    };
+    for (dimension, ((coordinates, &size), name)) in coordinates.iter().zip(&shape).zip(names).enumerate() {
+        check_coordinates(&Buffer::borrowed(coordinates), dimension, size).map_err(in_array(name))?;
+    }
+    Entries { shape, coordinates, values }.pack_as_coo()
+}
+
+/// BSR is a tensor of rank 4: block row, block column, then the row and column inside the block.
+fn read_blocks(archive: &mut Archive, rows: usize, columns: usize) -> Result<Tensor<'static>> {
+    let data = archive.array("data", 3)?;
+    let (height, width) = (data.shape()[1], data.shape()[2]);
+    if rows.checked_rem(height) != Some(0) || columns.checked_rem(width) != Some(0) {
+        return Err(Error::data(format!("array `data`: {height} x {width} blocks do not divide {rows} x {columns}")));
+    }
+    let kind = |dimension| if dimension == 1 { LevelKind::Compressed } else { LevelKind::Dense };
+    let encoding =
+        Encoding::new((0..4).map(|dimension| Level::new(dimension, kind(dimension)))).map_err(Error::data)?;
+    let blocks = archive.with_pattern(&[rows / height, columns / width, height, width], &encoding, data.values())?;
+    let Entries { mut coordinates, values, .. } = blocks.entries()?;
+    let offsets = coordinates.split_off(2);
+    for ((coordinates, offsets), side) in coordinates.iter_mut().zip(offsets).zip([height, width]) {
+        coordinates.iter_mut().zip(offsets).for_each(|(block, offset)| *block = *block * side as u64 + offset);
+    }
+    Entries { shape: vec![rows, columns], coordinates, values }.pack_as_coo()
+}
+
+/// `data[d, column]` lies in row `column - offsets[d]`, and is padding where that is outside the matrix.
+fn read_diagonals(archive: &mut Archive, rows: usize, columns: usize) -> Result<Tensor<'static>> {
+    let (data, offsets) = (archive.array("data", 2)?, archive.array("offsets", 1)?);
+    let offsets = offsets.convert(Scalar::I64, offsets.encoding()).map_err(in_array("offsets"))?;
+    let (diagonals, length) = (data.shape()[0], data.shape()[1]);
+    if offsets.stored() != diagonals {
+        return Err(Error::data(format!("array `offsets`: expected {diagonals} offsets, found {}", offsets.stored())));
+    }
+    let (mut coordinates, mut places) = (vec![Vec::new(); 2], Vec::new());
+    for (diagonal, &offset) in offsets.values().typed::<i64>().iter().enumerate() {
+        for column in offset.max(0)..offset.saturating_add(rows as i64).min(length.min(columns) as i64) {
+            fallible::push(&mut coordinates[0], (column - offset) as u64)?;
+            fallible::push(&mut coordinates[1], column as u64)?;
+            fallible::push(&mut places, diagonal * length + column as usize)?;
+        }
+    }
+    let values =
+        for_element!(data.element(), T => Buffer::from_vec(fallible::gather(data.values().typed::<T>(), &places)?));
+    Entries { shape: vec![rows, columns], coordinates, values }.pack_as_coo()
+}
+
+struct Archive(ZipArchive<BufReader<File>>);
+
+impl Archive {
+    fn has(&self, name: &str) -> bool {
+        self.0.index_for_name(&format!("{name}.npy")).is_some()
+    }
+
+    /// The name of the sparse format. Dropping zero bytes turns NumPy's UTF-32 into the ASCII that newer files hold.
+    fn format(&mut self) -> Result<Vec<u8>> {
+        let mut member = self.0.by_name("format.npy").map_err(zip_error)?;
+        npy::read_header(&mut member).map_err(in_array("format"))?;
+        let mut name = Vec::new();
+        member.take(64).read_to_end(&mut name)?;
+        name.retain(|&byte| byte != 0);
+        Ok(name)
+    }
+
+    /// A row-major array.
+    fn array(&mut self, name: &str, rank: usize) -> Result<Tensor<'static>> {
+        let array = self.0.by_name(&format!("{name}.npy")).map_err(zip_error).and_then(|member| {
+            let bytes = member.size();
+            let array = npy::read_array(member, bytes)?;
+            match array.shape() {
+                shape if shape.len() == rank => array.convert(array.element(), &Encoding::dense(rank)),
+                shape => Err(Error::data(format!("expected rank {rank}, found shape {shape:?}"))),
+            }
+        });
+        array.map_err(in_array(name))
+    }
+
+    fn indices(&mut self, name: &str, noun: &str) -> Result<Buffer<'static>> {
+        indices::to_unsigned(self.array(name, 1)?.values().clone(), noun).map_err(in_array(name))
+    }
+
+    /// A tensor whose one compressed level is the archive's `indptr` and `indices`.
+    fn with_pattern(
+        &mut self,
+        shape: &[usize],
+        encoding: &Encoding,
+        data: &Buffer<'static>,
+    ) -> Result<Tensor<'static>> {
+        let (positions, coordinates) = (self.indices("indptr", "position")?, self.indices("indices", "coordinate")?);
+        let mut levels = vec![LevelArrays::default(); shape.len()];
+        for (arrays, level) in levels.iter_mut().zip(encoding.levels()).filter(|(_, level)| level.has_positions()) {
+            check_coordinates(&coordinates, level.dimension, shape[level.dimension]).map_err(in_array("indices"))?;
+            *arrays = LevelArrays { positions: Some(positions.clone()), coordinates: Some(coordinates.clone()) };
+        }
+        let tensor = Tensor::from_parts(shape, encoding, levels, data.clone());
+        tensor.map_err(|error| error.at("arrays `indptr`, `indices` and `data`"))
+    }
+}
+
+fn widened(array: &Buffer) -> Result<Vec<u64>> {
+    for_index!(array.scalar(), T => fallible::collect(array.typed::<T>().iter().map(|index| index.widen())))
+}
+
+fn in_array(name: &str) -> impl Fn(Error) -> Error {
+    move |error| error.at(format_args!("array `{name}`"))
+}
+
+fn zip_error(error: ZipError) -> Error {
+    match error {
+        ZipError::Io(error) => error.into(),
+        ZipError::FileNotFound => Error::data("missing from the archive"),
+        other => Error::data(other.to_string()),
+    }
+}
+
+/// Writes without compression, which would take longer than most kernels.
+pub fn write(out: &mut (impl Write + Seek), tensor: &Tensor) -> Result<()> {
+    let tensor = tensor.to_sparse()?;
+    let (shape, count) = (tensor.shape(), tensor.stored());
+    let mut archive = ZipWriter::new(out);
+    let mut add = |name: &str, dtype: &str, shape: &[usize], parts: &[Buffer]| {
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+        archive.start_file(format!("{name}.npy"), options).map_err(zip_error)?;
+        npy::write_header(&mut archive, dtype, shape)?;
+        parts.iter().try_for_each(|part| archive.write_all(part.as_bytes())).map_err(Error::from)
+    };
+
+    // SciPy's indices are signed, and all of one type.
+    let fits_i32 = shape.iter().chain([&count]).all(|&size| i32::try_from(size).is_ok());
+    let width = if fits_i32 { IndexWidth::U32 } else { IndexWidth::U64 };
+    let index = npy::dtype_of(width.scalar());
+    let format = match (tensor.encoding().name(), tensor.levels()) {
+        (Some(name @ ("csr" | "csc")), [_, LevelArrays { positions: Some(indptr), coordinates: Some(minor) }]) => {
+            add("indptr", &index, &[indptr.len()], &[indices::with_width(indptr, width)?])?;
+            add("indices", &index, &[count], &[indices::with_width(minor, width)?])?;
+            name
+        }
+        _ => {
+            let coordinates =
+                tensor.stored_coordinates()?.into_iter().map(|all| indices::store(all.into_iter(), width));
+            let coordinates = coordinates.collect::<Result<Vec<_>>>()?;
+            if shape.len() == 2 {
+                add("row", &index, &[count], &coordinates[..1])?;
+                add("col", &index, &[count], &coordinates[1..])?;
+            } else {
+                add("coords", &index, &[shape.len(), count], &coordinates)?;
+            }
+            "coo"
+        }
+    };
+    let sizes = Buffer::from_vec(shape.iter().map(|&size| size as i64).collect());
+    add("shape", &npy::dtype_of(sizes.scalar()), &[shape.len()], &[sizes])?;
+    add("data", &npy::dtype_of(tensor.element()), &[count], &[tensor.values().clone()])?;
+    add("format", "|S3", &[], &[Buffer::borrowed(format.as_bytes())])?;
+    // Without this flag SciPy builds its older matrix classes, which have only rank 2.
+    add("_is_array", "|b1", &[], &[Buffer::borrowed(&[1u8])])?;
+    archive.finish().map_err(zip_error)?;
+    Ok(())
+}
