@@ -1,0 +1,97 @@
+//! Runs the pipelines of one test file.
+
+use std::path::Path;
+use std::{fs, io};
+
+use crate::failure::{Failure, Result};
+use crate::process::{Invocation, Output};
+use crate::run_line::{Checker, Paths};
+use crate::test_file::{self, Run};
+use crate::{diagnostics, filecheck};
+
+/// The world outside the harness, which the harness's own tests replace.
+pub struct Host<'a> {
+    pub sparsec: &'a dyn Fn(&Invocation) -> io::Result<Output>,
+    pub llvm_or_skip: &'a dyn Fn() -> bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Passed,
+    LacksLlvm,
+}
+
+pub fn run(path: &Path, source: &str, host: &Host) -> Result<Verdict> {
+    let file = test_file::parse(source)?;
+    if file.requires_llvm && !(host.llvm_or_skip)() {
+        return Ok(Verdict::LacksLlvm);
+    }
+    let needs_llvm = |run: &Run| run.pipeline.target == Some("llvm");
+    let skips_llvm = file.runs.iter().any(needs_llvm) && !(host.llvm_or_skip)();
+    let temporary = tempfile::tempdir().expect("a temporary folder can be made");
+    let paths = Paths { file: path, folder: path.parent().expect("a file has a folder"), temporary: temporary.path() };
+    for run in file.runs.iter().filter(|run| !(skips_llvm && needs_llvm(run))) {
+        run_pipeline(run, source, paths, host).map_err(|failure| {
+            let target = run.pipeline.target.map(|target| format!(", with %target = {target}")).unwrap_or_default();
+            failure.with_note(&format!("in the RUN at line {}{target}", run.line))
+        })?;
+    }
+    Ok(Verdict::Passed)
+}
+
+fn run_pipeline(run: &Run, source: &str, paths: Paths, host: &Host) -> Result<()> {
+    match &run.pipeline.checker {
+        None => run_stages(run, paths, None, host).map(drop),
+        Some(Checker::FileCheck(options)) => {
+            filecheck::check(source, options, run.line, &run_stages(run, paths, None, host)?.stdout)
+        }
+        Some(Checker::VerifyDiagnostics) => verify_pieces(run, source, paths, host),
+    }
+}
+
+fn verify_pieces(run: &Run, source: &str, paths: Paths, host: &Host) -> Result<()> {
+    let folder = tempfile::tempdir().expect("a temporary folder can be made");
+    let file = &folder.path().join(paths.file.file_name().expect("a file has a name"));
+    for piece in diagnostics::split_into_pieces(source) {
+        fs::write(file, &piece).expect("a temporary file can be written");
+        let expected = diagnostics::expected_in(&piece)?;
+        let status = i32::from(!expected.is_empty());
+        // Both statuses get as far as the comparison, which names the diagnostic that is missing or unexpected.
+        let output = run_stages(run, Paths { file, ..paths }, Some(&[0, 1]), host)?;
+        diagnostics::verify(&expected, &output.stderr, file, run.line)?;
+        if output.status != Some(status) {
+            let line = expected.first().map_or(run.line, |first| first.line);
+            return Err(wrong_status(line, "sparsec", &[status], &output));
+        }
+    }
+    Ok(())
+}
+
+/// The output of the last stage. `last_statuses` overrides what that stage may exit with.
+fn run_stages(run: &Run, paths: Paths, last_statuses: Option<&[i32]>, host: &Host) -> Result<Output> {
+    let mut output = Output::default();
+    for (number, stage) in (1..).zip(&run.pipeline.stages) {
+        let arguments = &stage.arguments(paths);
+        let command = format!("sparsec {}", arguments.join(" "));
+        let invocation = Invocation { arguments, stdin: &output.stdout, stderr_to_stdout: stage.stderr_to_stdout };
+        output = (host.sparsec)(&invocation)
+            .map_err(|error| Failure::at(run.line, format!("cannot run `{command}`: {error}")))?;
+        let statuses = match last_statuses {
+            Some(statuses) if number == run.pipeline.stages.len() => statuses,
+            _ if stage.negated => &[1, 2],
+            _ => &[0],
+        };
+        if !output.status.is_some_and(|status| statuses.contains(&status)) {
+            return Err(wrong_status(run.line, &command, statuses, &output));
+        }
+    }
+    Ok(output)
+}
+
+fn wrong_status(line: usize, command: &str, expected: &[i32], output: &Output) -> Failure {
+    let ending = output.status.map_or("was ended by a signal".into(), |status| format!("exited with status {status}"));
+    let expected = expected.iter().map(i32::to_string).collect::<Vec<_>>().join(" or ");
+    Failure::at(line, format!("`{command}` {ending}, expected status {expected}"))
+        .with_note(&output.stdout)
+        .with_note(&output.stderr)
+}
