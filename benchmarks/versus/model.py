@@ -1,0 +1,55 @@
+"""The types that the other modules share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+Array = np.ndarray
+Csr: TypeAlias = sp.csr_array
+Run = Callable[[], Any]  # One timed call, which returns its result.
+Peer = Callable[[], Run]  # The untimed set-up: conversion, compilation, inspection.
+Peers = dict[str, Peer]  # Keyed by "library/method".
+
+
+@dataclass(frozen=True)
+class Coo3:
+    """A sparse 3-D tensor, sorted and free of duplicates."""
+
+    shape: tuple[int, int, int]
+    coords: tuple[Array, Array, Array]
+    data: Array
+
+
+Operand: TypeAlias = Array | Csr | Coo3
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A job for `sparsec bench`: the text of a kernel with one result, and its operands by name."""
+
+    text: str
+    operands: dict[str, Operand]
+    result: str = "out"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What everybody must compute. A path as the job is a file for sparsec to read."""
+
+    job: Kernel | Path
+    reference: Array | Csr
+    peers: Peers
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Milliseconds. Only sparsec reports the last two."""
+
+    min_ms: float
+    median_ms: float
+    compile_ms: float | None = None
+    prepare_ms: float | None = None
