@@ -1,0 +1,36 @@
+//! A sparse tensor compiler: write the maths, say how each tensor is stored, and get machine code.
+//!
+//! A [`Kernel`] is compiled from `.sparse` text or from a [`KernelBuilder`], and is called with [`Tensor`]s.
+//!
+//! ```
+//! use sparsec::{Kernel, Tensor};
+//!
+//! let spmv = Kernel::compile("kernel spmv(a: f64[M, N] csr, x: f64[N]) -> (y: f64[M]) { y = a @ x }")?;
+//! let a = Tensor::csr([2, 3], &[0u32, 2, 3], &[0u32, 2, 1], &[1.0, 2.0, 3.0])?;
+//! let x = Tensor::dense(&[3], &[10.0, 20.0, 30.0])?;
+//! assert_eq!(spmv.call(&[&a, &x])?.values::<f64>()?, [70.0, 60.0]);
+//! # Ok::<(), sparsec::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod array;
+mod builder;
+mod error;
+mod kernel;
+mod options;
+mod tensor;
+
+pub use array::{Array, Element, Number, Output};
+pub use builder::{Expr, KernelBuilder};
+pub use error::{Error, ErrorKind, Result};
+pub use kernel::{Kernel, Parameter};
+pub use options::{Options, Target};
+pub use tensor::{Level, Tensor};
+
+/// The Rust examples in the manual run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;

@@ -56,7 +56,8 @@ impl PlannedLoop {
             let Attribute::Call(name, arguments) = item else { return None };
             let (index, factors) = arguments.split_first()?;
             let index = index.as_word()?.strip_prefix('d')?.parse().ok()?;
-            let factor = |item: &Attribute| Some(item.as_integer().filter(|n| (1..=LARGEST_FACTOR).contains(n))? as u32);
+            let factor =
+                |item: &Attribute| Some(item.as_integer().filter(|n| (1..=LARGEST_FACTOR).contains(n))? as u32);
             let role = match (&**name, factors.iter().map(factor).collect::<Option<Vec<_>>>()?.as_slice()) {
                 ("thread", &[tasks]) => Role::Thread { tasks },
                 ("block", &[size]) => Role::Block { size },

@@ -50,9 +50,18 @@ impl CoordinateSet {
         }
     }
 
+    pub fn has_intersection(&self) -> bool {
+        match self {
+            Self::Union(parts) => parts.iter().any(Self::has_intersection),
+            _ => matches!(self, Self::Intersection(_)),
+        }
+    }
+
     pub fn to_attribute(&self) -> Attribute {
-        let numbered = |name: &str, number: usize| Attribute::Call(name.into(), vec![Attribute::Integer(number as i64)]);
-        let joined = |name: &str, parts: &[Self]| Attribute::Call(name.into(), parts.iter().map(Self::to_attribute).collect());
+        let numbered =
+            |name: &str, number: usize| Attribute::Call(name.into(), vec![Attribute::Integer(number as i64)]);
+        let joined =
+            |name: &str, parts: &[Self]| Attribute::Call(name.into(), parts.iter().map(Self::to_attribute).collect());
         match self {
             Self::All => Attribute::word("all"),
             Self::Stored(level) => numbered("stored", *level),

@@ -81,7 +81,9 @@ impl Type {
     /// The type of the numbers that a value of this type holds.
     pub fn element(&self) -> Scalar {
         match self {
-            Type::Scalar(scalar) | Type::Vector(scalar, _) | Type::Buffer(scalar) | Type::Workspace(scalar, _) => *scalar,
+            Type::Scalar(scalar) | Type::Vector(scalar, _) | Type::Buffer(scalar) | Type::Workspace(scalar, _) => {
+                *scalar
+            }
             Type::Coordinate(_) => Scalar::Index,
             Type::Tensor(tensor) | Type::Builder(tensor) => tensor.element,
         }

@@ -63,6 +63,13 @@ pub fn to_unsigned<'a>(array: Buffer<'a>, noun: &str) -> Result<Buffer<'a>> {
     }
 }
 
+impl Buffer<'_> {
+    /// The last element of an array of positions or coordinates.
+    pub fn last_index(&self) -> Option<u64> {
+        for_index!(width_of(self)?.scalar(), T => self.typed::<T>().last().map(|index| index.widen()))
+    }
+}
+
 pub fn largest(array: &Buffer) -> u64 {
     for_index!(array.scalar(), T => array.typed::<T>().iter().copied().max().map_or(0, T::widen))
 }

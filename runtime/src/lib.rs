@@ -1,13 +1,16 @@
 //! Tensors, file formats and threads for sparsec. Internal and unstable: programs use the `sparsec` crate.
 
+mod context;
 mod convert;
 mod element;
 mod error;
 mod fallible;
 pub mod files;
+pub mod host;
 mod indices;
 mod memory;
 mod pack;
+mod pool;
 mod random;
 mod sort;
 mod tensor;
@@ -15,8 +18,9 @@ mod transpose;
 mod unpack;
 mod validate;
 
+pub use context::{Context, Entry, Failure, Service};
 pub use error::{Error, ErrorKind, Result};
-pub use memory::{Allocation, Buffer, Native};
+pub use memory::{Allocation, Buffer, BufferMut, Native};
 pub use pack::Entries;
 pub use random::random;
 pub use sort::sorted_order;

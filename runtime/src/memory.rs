@@ -98,6 +98,8 @@ pub trait Native: bytemuck::Pod + Send + Sync + sealed::Sealed {
     const SCALAR: Scalar;
 }
 
+const _: () = assert!(usize::BITS == 64, "sparsec needs a 64-bit host");
+
 macro_rules! native {
     ($($type:ty => $scalar:ident),*) => {$(
         impl sealed::Sealed for $type {}
@@ -106,7 +108,7 @@ macro_rules! native {
         }
     )*};
 }
-native!(u8 => U8, u16 => U16, u32 => U32, u64 => U64, i32 => I32, i64 => I64, f32 => F32, f64 => F64);
+native!(u8 => U8, u16 => U16, u32 => U32, u64 => U64, usize => U64, i32 => I32, i64 => I64, f32 => F32, f64 => F64);
 
 /// An immutable typed array, borrowed or reference-counted.
 #[derive(Clone)]
@@ -207,7 +209,7 @@ impl fmt::Debug for Buffer<'_> {
 }
 
 /// An array in an [`Allocation`] that is being filled, to become a [`Buffer`].
-pub(crate) struct BufferMut<T> {
+pub struct BufferMut<T> {
     memory: Allocation,
     len: usize,
     values: PhantomData<T>,

@@ -99,7 +99,9 @@ impl Subscript {
 
     fn substitute(&self, bindings: &[(Index, Subscript)]) -> Subscript {
         match self {
-            Subscript::Index(index) => bindings.iter().find(|(old, _)| old == index).map_or(self, |(_, new)| new).clone(),
+            Subscript::Index(index) => {
+                bindings.iter().find(|(old, _)| old == index).map_or(self, |(_, new)| new).clone()
+            }
             Subscript::Constant(_) => self.clone(),
             Subscript::Gather(access, size) => Subscript::Gather(access.substitute(bindings).into(), size.clone()),
         }
@@ -108,7 +110,11 @@ impl Subscript {
 
 impl Access {
     pub fn new(tensor: &Tensor, indices: &[Index]) -> Access {
-        Access { tensor: tensor.clone(), subscripts: indices.iter().cloned().map(Subscript::Index).collect(), view: View::Value }
+        Access {
+            tensor: tensor.clone(),
+            subscripts: indices.iter().cloned().map(Subscript::Index).collect(),
+            view: View::Value,
+        }
     }
 
     /// Each level of the tensor, with its subscript.
@@ -143,7 +149,10 @@ impl Expr {
 
     /// The product of `factors`, or 1 if there are none.
     pub fn product(factors: impl IntoIterator<Item = Expr>, element: Scalar) -> Expr {
-        factors.into_iter().reduce(|left, right| Expr::binary(Operator::Mul, left, right)).unwrap_or(Expr::Literal(1.0, element))
+        factors
+            .into_iter()
+            .reduce(|left, right| Expr::binary(Operator::Mul, left, right))
+            .unwrap_or(Expr::Literal(1.0, element))
     }
 
     pub fn sum(indices: &[Index], body: Expr) -> Expr {

@@ -13,7 +13,6 @@ use std::sync::Arc;
 use sparsec_dialects::{Dim, Role, Span, TensorType};
 
 pub use expr::{Access, Expr, Operator, Subscript, View};
-pub use presence::Presence;
 
 /// The deepest expression. Every walk over one recurses, so this bounds the stack.
 pub const MAX_DEPTH: usize = 256;
@@ -147,6 +146,11 @@ impl Statement {
     /// The indices that the statement's own loops sum over.
     pub fn summed(&self) -> Vec<Index> {
         Loop::indices(&self.loops).into_iter().filter(|index| !self.indices.contains(index)).collect()
+    }
+
+    /// The result's element as one expression, whatever the plan.
+    pub fn summed_body(&self) -> Expr {
+        Expr::sum(&self.summed(), self.body.clone())
     }
 
     /// Whether the result's entries have to be put together one by one.

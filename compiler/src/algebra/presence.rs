@@ -69,14 +69,17 @@ impl Expr {
             Expr::Binary(Operator::Add | Operator::Sub, left, right) => {
                 Expr::binary(Operator::Add, left.pattern(element), right.pattern(element))
             }
-            Expr::Binary(Operator::Mul, left, right) => {
-                Expr::product([left, right].into_iter().filter(|side| !side.is_full()).map(|side| side.pattern(element)), element)
-            }
+            Expr::Binary(Operator::Mul, left, right) => Expr::product(
+                [left, right].into_iter().filter(|side| !side.is_full()).map(|side| side.pattern(element)),
+                element,
+            ),
             Expr::Sum(loops, body) => {
                 let body = body.pattern(element);
                 Expr::sum(&Loop::indices(loops).into_iter().filter(|index| body.uses(index)).collect::<Vec<_>>(), body)
             }
-            Expr::Binary(Operator::Div, operand, _) | Expr::Cast(_, operand) | Expr::Neg(operand) => operand.pattern(element),
+            Expr::Binary(Operator::Div, operand, _) | Expr::Cast(_, operand) | Expr::Neg(operand) => {
+                operand.pattern(element)
+            }
             Expr::Literal(..) | Expr::Coordinate(..) | Expr::Size(_) => unreachable!("these are full"),
         }
     }

@@ -7,9 +7,16 @@ use super::*;
 
 impl Program {
     pub fn read(function: &Function) -> Result<Program, Diagnostic> {
-        let mut reader = Reader { function, tensors: FxHashMap::default(), indices: FxHashMap::default(), nodes: 0, location: function.location };
+        let mut reader = Reader {
+            function,
+            tensors: FxHashMap::default(),
+            indices: FxHashMap::default(),
+            nodes: 0,
+            location: function.location,
+        };
         let params = function.params().iter().map(|&param| reader.define_tensor(param)).collect();
-        let steps = function[function.body].ops.iter().map(|&op| reader.step(&function[op])).collect::<Result<_, _>>()?;
+        let steps =
+            function[function.body].ops.iter().map(|&op| reader.step(&function[op])).collect::<Result<_, _>>()?;
         let results = function.results().iter().map(|result| reader.tensors[result].clone()).collect();
         Ok(Program { name: function.name.clone(), params, steps, results, location: function.location })
     }
@@ -44,7 +51,9 @@ impl Reader<'_> {
         let indices: Vec<Index> = region.params.iter().map(index).collect();
         self.indices.extend(region.params.iter().copied().zip(indices.iter().cloned()));
         let loops = match op.attributes.get("loops").and_then(PlannedLoop::from_attribute) {
-            Some(plan) => plan.iter().map(|each| Loop { index: indices[each.index].clone(), role: each.role }).collect(),
+            Some(plan) => {
+                plan.iter().map(|each| Loop { index: indices[each.index].clone(), role: each.role }).collect()
+            }
             None => Loop::serial(&indices),
         };
         (indices, loops, region.yields[0])
@@ -92,7 +101,9 @@ impl Reader<'_> {
             return Ok(Expr::Binary(operator, operand(0)?, operand(1)?));
         }
         Ok(match op.opcode {
-            Opcode::Const => Expr::Literal(op.attributes.get("value").and_then(|value| value.as_float()).expect("verified"), element),
+            Opcode::Const => {
+                Expr::Literal(op.attributes.get("value").and_then(|value| value.as_float()).expect("verified"), element)
+            }
             Opcode::Size => Expr::Size(op.attributes.get("size").and_then(|size| size.as_dim()).expect("verified")),
             Opcode::Cast => Expr::Cast(element, operand(0)?),
             Opcode::Neg => Expr::Neg(operand(0)?),
@@ -107,7 +118,8 @@ impl Reader<'_> {
 
     fn access(&mut self, op: &OpData, depth: usize) -> Result<Access, Diagnostic> {
         let (view, _) = View::OPCODES.into_iter().find(|(_, opcode)| *opcode == op.opcode).expect("verified");
-        let subscripts = op.operands[1..].iter().map(|&value| self.subscript(value, depth + 1)).collect::<Result<_, _>>()?;
+        let subscripts =
+            op.operands[1..].iter().map(|&value| self.subscript(value, depth + 1)).collect::<Result<_, _>>()?;
         Ok(Access { tensor: self.tensors[&op.operands[0]].clone(), subscripts, view })
     }
 

@@ -7,7 +7,8 @@ use super::*;
 
 impl Program {
     pub fn write(&self) -> Function {
-        let mut writer = Writer { builder: Builder::new(&self.name), tensors: FxHashMap::default(), indices: FxHashMap::default() };
+        let mut writer =
+            Writer { builder: Builder::new(&self.name), tensors: FxHashMap::default(), indices: FxHashMap::default() };
         for param in &self.params {
             let value = writer.builder.param(Type::Tensor(param.ty.clone()));
             writer.define(param, value);
@@ -34,8 +35,13 @@ struct Writer {
 /// The `loops` attribute, which is left out where the loops are serial and in the order of `indices`.
 fn plan(indices: &[Index], loops: &[Loop]) -> Attributes {
     let number = |each: &Loop| indices.iter().position(|index| *index == each.index).expect("each loop has an index");
-    let plan: Vec<PlannedLoop> = loops.iter().map(|each| PlannedLoop { index: number(each), role: each.role }).collect();
-    if plan == PlannedLoop::serial(indices.len()) { Attributes::NONE } else { Attributes::of("loops", PlannedLoop::to_attribute(&plan)) }
+    let plan: Vec<PlannedLoop> =
+        loops.iter().map(|each| PlannedLoop { index: number(each), role: each.role }).collect();
+    if plan == PlannedLoop::serial(indices.len()) {
+        Attributes::NONE
+    } else {
+        Attributes::of("loops", PlannedLoop::to_attribute(&plan))
+    }
 }
 
 impl Writer {
@@ -66,7 +72,8 @@ impl Writer {
     fn check(&mut self, check: &Check) {
         self.builder.location = check.location;
         let region = self.region(&check.access.indices(), &Expr::Read(check.access.clone()));
-        let attributes = Attributes::of("size", Attribute::dim(&check.size)).with("place", Attribute::Text(check.place.clone()));
+        let attributes =
+            Attributes::of("size", Attribute::dim(&check.size)).with("place", Attribute::Text(check.place.clone()));
         self.builder.op(Opcode::Check, &[], attributes, &[region], &[]);
     }
 
@@ -75,7 +82,9 @@ impl Writer {
             Expr::Read(access) => self.access(access),
             Expr::Literal(value, element) => self.builder.float(*value, *element),
             Expr::Coordinate(subscript, size) => self.subscript(subscript, size),
-            Expr::Size(size) => self.builder.value(Opcode::Size, &[], Attributes::of("size", Attribute::dim(size)), Type::INDEX),
+            Expr::Size(size) => {
+                self.builder.value(Opcode::Size, &[], Attributes::of("size", Attribute::dim(size)), Type::INDEX)
+            }
             Expr::Cast(to, operand) => {
                 let operand = self.expr(operand);
                 self.builder.cast(operand, *to)
@@ -99,7 +108,8 @@ impl Writer {
     fn access(&mut self, access: &Access) -> Value {
         let ty = &access.tensor.ty;
         let mut operands = vec![self.tensors[&access.tensor]];
-        operands.extend(access.subscripts.iter().zip(&ty.shape).map(|(subscript, size)| self.subscript(subscript, size)));
+        operands
+            .extend(access.subscripts.iter().zip(&ty.shape).map(|(subscript, size)| self.subscript(subscript, size)));
         self.builder.value(View::OPCODES[access.view as usize].1, &operands, Attributes::NONE, ty.element.into())
     }
 

@@ -48,7 +48,8 @@ impl Array {
 
     pub fn elementwise(self, operator: Operator, right: Array, at: Span) -> Result<Array, Diagnostic> {
         let (axes, bindings) = broadcast(&self.axes, &right.axes).map_err(|(first, second)| {
-            self.mismatch(&right, at, format!("the shapes do not match: {first} is not {second}")).help(same_size_help(&first, &second))
+            self.mismatch(&right, at, format!("the shapes do not match: {first} is not {second}"))
+                .help(same_size_help(&first, &second))
         })?;
         let span = self.span.to(right.span);
         Ok(Array { axes, element: Expr::binary(operator, self.element, right.element).substitute(&bindings), span })
@@ -56,7 +57,9 @@ impl Array {
 
     pub fn matmul(self, right: Array, at: Span) -> Result<Array, Diagnostic> {
         let (Some((inner, left_rest)), [_, ..]) = (self.axes.split_last(), right.axes.as_slice()) else {
-            return Err(self.mismatch(&right, at, "`@` needs arrays, not scalars".into()).help("multiply by a scalar with `*`"));
+            return Err(self
+                .mismatch(&right, at, "`@` needs arrays, not scalars".into())
+                .help("multiply by a scalar with `*`"));
         };
         let (left_batch, rows) = left_rest.split_at(left_rest.len().saturating_sub(1));
         let (right_batch, right_matrix) = right.axes.split_at(right.axes.len().saturating_sub(2));
@@ -64,13 +67,16 @@ impl Array {
         if inner.size != right_inner.size {
             let message = format!("the inner sizes of `@` do not match: {} is not {}", inner.size, right_inner.size);
             let help = match columns.first().is_some_and(|column| column.size == inner.size) {
-                true => format!("transpose the right operand with `{}`", if right_batch.is_empty() { ".T" } else { ".mT" }),
+                true => {
+                    format!("transpose the right operand with `{}`", if right_batch.is_empty() { ".T" } else { ".mT" })
+                }
                 false => same_size_help(&inner.size, &right_inner.size),
             };
             return Err(self.mismatch(&right, at, message).help(help));
         }
         let (batch, mut bindings) = broadcast(left_batch, right_batch).map_err(|(first, second)| {
-            self.mismatch(&right, at, format!("the batch sizes of `@` do not match: {first} is not {second}")).help(same_size_help(&first, &second))
+            self.mismatch(&right, at, format!("the batch sizes of `@` do not match: {first} is not {second}"))
+                .help(same_size_help(&first, &second))
         })?;
         bindings.push((right_inner.clone(), Subscript::Index(inner.clone())));
         let (axes, span) = ([&batch, rows, columns].concat(), self.span.to(right.span));
@@ -93,7 +99,9 @@ impl Array {
         let summed = match axis {
             None => std::mem::take(&mut self.axes),
             Some((axis, _)) if (-rank..rank).contains(&axis) => vec![self.axes.remove(axis.rem_euclid(rank) as usize)],
-            Some((axis, at)) => return Err(self.described(Diagnostic::new(at, format!("there is no axis {axis} in {rank} dimensions")))),
+            Some((axis, at)) => {
+                return Err(self.described(Diagnostic::new(at, format!("there is no axis {axis} in {rank} dimensions"))));
+            }
         };
         Ok(self.map(span, |element| Expr::sum(&summed, element)))
     }
@@ -108,7 +116,8 @@ impl Array {
     /// The element to store at `axes` of the result `name`.
     pub fn assigned_to(self, axes: &[Index], name: &str, at: Span) -> Result<Expr, Diagnostic> {
         let mismatch = || {
-            let message = format!("`{name}` has shape {}, but the value has shape {}", shape_text(axes), shape_text(&self.axes));
+            let message =
+                format!("`{name}` has shape {}, but the value has shape {}", shape_text(axes), shape_text(&self.axes));
             self.described(Diagnostic::new(at, message))
         };
         match broadcast(axes, &self.axes) {
@@ -125,7 +134,8 @@ impl Array {
 /// The axes of two shapes aligned at their ends, and what to put for the axes that go. Fails with the sizes that clash.
 fn broadcast(left: &[Index], right: &[Index]) -> Result<(Vec<Index>, Bindings), (Dim, Dim)> {
     let shared = left.len().min(right.len());
-    let ((left_only, left), (right_only, right)) = (left.split_at(left.len() - shared), right.split_at(right.len() - shared));
+    let ((left_only, left), (right_only, right)) =
+        (left.split_at(left.len() - shared), right.split_at(right.len() - shared));
     let (mut axes, mut bindings) = ([left_only, right_only].concat(), Vec::new());
     for (left, right) in left.iter().zip(right) {
         let (kept, dropped, subscript) = match (&left.size, &right.size) {

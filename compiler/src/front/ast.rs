@@ -120,7 +120,10 @@ impl<'s> Expr<'s> {
 pub fn no_repeats<'s>(kind: &str, names: impl IntoIterator<Item = Name<'s>>) -> Result<(), Diagnostic> {
     let mut seen = FxHashMap::default();
     names.into_iter().try_for_each(|name| match seen.insert(name.text, name.span) {
-        Some(first) => Err(Diagnostic::new(name.span, format!("the {kind} `{}` appears twice", name.text)).label(first, "first here")),
+        Some(first) => {
+            Err(Diagnostic::new(name.span, format!("the {kind} `{}` appears twice", name.text))
+                .label(first, "first here"))
+        }
         None => Ok(()),
     })
 }

@@ -30,7 +30,9 @@ pub fn widest_float(expr: &ast::Expr, scope: &Scope) -> Option<Scalar> {
     let own = match &expr.kind {
         ExprKind::Name("inf") if !scope.is_tensor("inf") => Some(Scalar::F32),
         ExprKind::Name(name) | ExprKind::Subscripted(Name { text: name, .. }, _) => return of_tensor(name),
-        ExprKind::Call(function, _) if matches!(function.text, "f32" | "f64") => return Scalar::from_name(function.text),
+        ExprKind::Call(function, _) if matches!(function.text, "f32" | "f64") => {
+            return Scalar::from_name(function.text);
+        }
         ExprKind::Number(digits) if digits.contains(['.', 'e', 'E']) => Some(Scalar::F32),
         ExprKind::Binary(Name { text: "/", .. }, ..) => Some(Scalar::F32),
         _ => None,
@@ -83,7 +85,8 @@ impl<'s> Translator<'_, 's> {
             return Ok(Some((tensor.ty.shape[dimension].clone(), subscripts[dimension].span)));
         }
         if let ExprKind::Subscripted(_, subscripts) = &expr.kind
-            && let Some(affine) = subscripts.iter().find(|own| matches!(own.kind, ExprKind::Binary(..) | ExprKind::Unary(..)))
+            && let Some(affine) =
+                subscripts.iter().find(|own| matches!(own.kind, ExprKind::Binary(..) | ExprKind::Unary(..)))
         {
             return Err(Diagnostic::unsupported(affine.span, "an affine subscript"));
         }
@@ -95,7 +98,9 @@ impl<'s> Translator<'_, 's> {
         let span = expr.span;
         let scalar = |element: Expr| Ok(Array::scalar(element, span));
         match &expr.kind {
-            ExprKind::Number(digits) => scalar(Expr::Literal(digits.parse().expect("the lexer matched a number"), self.element)),
+            ExprKind::Number(digits) => {
+                scalar(Expr::Literal(digits.parse().expect("the lexer matched a number"), self.element))
+            }
             ExprKind::Text => Err(Diagnostic::new(span, "a string is not a value")),
             ExprKind::Name(text) => self.name(Name { text, span }),
             ExprKind::Subscripted(name, subscripts) => {
@@ -103,17 +108,27 @@ impl<'s> Translator<'_, 's> {
                 scalar(self.scope.with_mask(read).cast(self.element))
             }
             ExprKind::Call(function, arguments) => self.call(*function, arguments, summed, span),
-            ExprKind::Reduction(kind, indices, body) => self.reduction(*kind, indices, body, summed).map(|array| Array { span, ..array }),
+            ExprKind::Reduction(kind, indices, body) => {
+                self.reduction(*kind, indices, body, summed).map(|array| Array { span, ..array })
+            }
             ExprKind::Attribute(operand, name) => {
                 let mut array = self.array(operand, summed)?;
                 match name.text {
                     "T" => array.axes.reverse(),
                     "mT" => return array.matrix_transpose(span),
-                    other => return Err(Diagnostic::new(name.span, format!("unknown attribute `{other}`")).suggest(other, "attributes", ["T", "mT"])),
+                    other => {
+                        return Err(Diagnostic::new(name.span, format!("unknown attribute `{other}`")).suggest(
+                            other,
+                            "attributes",
+                            ["T", "mT"],
+                        ));
+                    }
                 }
                 Ok(Array { span, ..array })
             }
-            ExprKind::Unary(Name { text: "-", .. }, operand) => Ok(self.array(operand, summed)?.map(span, |element| Expr::Neg(element.into()))),
+            ExprKind::Unary(Name { text: "-", .. }, operand) => {
+                Ok(self.array(operand, summed)?.map(span, |element| Expr::Neg(element.into())))
+            }
             ExprKind::Binary(symbol, left, right) if matches!(symbol.text, "+" | "-" | "*" | "/" | "@") => {
                 let (left, right) = (self.array(left, summed)?, self.array(right, summed)?);
                 match ["+", "-", "*", "/"].iter().position(|own| *own == symbol.text) {
@@ -121,7 +136,9 @@ impl<'s> Translator<'_, 's> {
                     None => left.matmul(right, symbol.span),
                 }
             }
-            ExprKind::Unary(symbol, _) | ExprKind::Binary(symbol, ..) => Err(Diagnostic::unsupported(symbol.span, format!("the operator `{}`", symbol.text))),
+            ExprKind::Unary(symbol, _) | ExprKind::Binary(symbol, ..) => {
+                Err(Diagnostic::unsupported(symbol.span, format!("the operator `{}`", symbol.text)))
+            }
         }
     }
 
@@ -140,7 +157,9 @@ impl<'s> Translator<'_, 's> {
         };
         let array = match element {
             Some(element) => Array::scalar(element, name.span),
-            None => Array::whole(&self.scope.tensor(name)?, name.span).map(name.span, |read| self.scope.with_mask(read)),
+            None => {
+                Array::whole(&self.scope.tensor(name)?, name.span).map(name.span, |read| self.scope.with_mask(read))
+            }
         };
         Ok(array.map(name.span, |element| element.cast(self.element)))
     }
@@ -152,7 +171,8 @@ impl<'s> Translator<'_, 's> {
 
     fn access(&mut self, name: Name, subscripts: &[ast::Expr], span: Span) -> Result<Access, Diagnostic> {
         let tensor = self.subscripted_tensor(name, subscripts.len(), span)?;
-        let subscripts = subscripts.iter().zip(&tensor.ty.shape).map(|(subscript, size)| self.subscript(subscript, size));
+        let subscripts =
+            subscripts.iter().zip(&tensor.ty.shape).map(|(subscript, size)| self.subscript(subscript, size));
         Ok(Access { subscripts: subscripts.collect::<Result<_, _>>()?, tensor, view: View::Value })
     }
 
@@ -163,36 +183,70 @@ impl<'s> Translator<'_, 's> {
                 if index.size == *size {
                     return Ok(Subscript::Index(index.clone()));
                 }
-                Err(Diagnostic::new(subscript.span, format!("the index `{name}` has two sizes: {} and {size}", index.size))
-                    .label(subscript.span, format!("here it ranges over {size}"))
-                    .label(*origin, format!("here it ranges over {}", index.size))
-                    .help(same_size_help(&index.size, size)))
+                Err(Diagnostic::new(
+                    subscript.span,
+                    format!("the index `{name}` has two sizes: {} and {size}", index.size),
+                )
+                .label(subscript.span, format!("here it ranges over {size}"))
+                .label(*origin, format!("here it ranges over {}", index.size))
+                .help(same_size_help(&index.size, size)))
             }
             (ExprKind::Subscripted(name, inner), ..) => {
                 let access = self.access(*name, inner, subscript.span)?;
                 self.scope.gather(access, size, subscript.span)
             }
-            (_, Some(at), Dim::Fixed(size)) if (0..i128::from(*size)).contains(&at) => Ok(Subscript::Constant(at as u64)),
-            (_, Some(_), _) => Err(Diagnostic::unsupported(subscript.span, "an integer subscript that may be out of range")),
-            (ExprKind::Binary(..) | ExprKind::Unary(..), ..) => Err(Diagnostic::unsupported(subscript.span, "an affine subscript")),
-            _ => Err(Diagnostic::new(subscript.span, "this is not a subscript").help("write an index, or an element of an integer tensor")),
+            (_, Some(at), Dim::Fixed(size)) if (0..i128::from(*size)).contains(&at) => {
+                Ok(Subscript::Constant(at as u64))
+            }
+            (_, Some(_), _) => {
+                Err(Diagnostic::unsupported(subscript.span, "an integer subscript that may be out of range"))
+            }
+            (ExprKind::Binary(..) | ExprKind::Unary(..), ..) => {
+                Err(Diagnostic::unsupported(subscript.span, "an affine subscript"))
+            }
+            _ => Err(Diagnostic::new(subscript.span, "this is not a subscript")
+                .help("write an index, or an element of an integer tensor")),
         }
     }
 
-    fn reduction(&mut self, kind: Name, indices: &[ast::Expr<'s>], body: &ast::Expr<'s>, summed: &[Name<'s>]) -> Result<Array, Diagnostic> {
+    fn reduction(
+        &mut self,
+        kind: Name,
+        indices: &[ast::Expr<'s>],
+        body: &ast::Expr<'s>,
+        summed: &[Name<'s>],
+    ) -> Result<Array, Diagnostic> {
         match kind.text {
             "sum" => {}
-            other if LATER_REDUCTIONS.contains(&other) => return Err(Diagnostic::unsupported(kind.span, format!("the reduction `{other}`"))),
-            other => return Err(Diagnostic::new(kind.span, format!("unknown reduction `{other}`")).suggest(other, "reductions", ["sum"])),
+            other if LATER_REDUCTIONS.contains(&other) => {
+                return Err(Diagnostic::unsupported(kind.span, format!("the reduction `{other}`")));
+            }
+            other => {
+                return Err(Diagnostic::new(kind.span, format!("unknown reduction `{other}`")).suggest(
+                    other,
+                    "reductions",
+                    ["sum"],
+                ));
+            }
         }
-        let name = |index: &ast::Expr<'s>| index.as_name().ok_or_else(|| Diagnostic::new(index.span, "a sum runs over plain indices"));
+        let name = |index: &ast::Expr<'s>| {
+            index.as_name().ok_or_else(|| Diagnostic::new(index.span, "a sum runs over plain indices"))
+        };
         let names: Vec<Name> = indices.iter().map(name).collect::<Result<_, _>>()?;
         no_repeats("index", names.iter().copied())?;
         self.summing(&names, body, |this| this.array(body, summed))
     }
 
-    fn call(&mut self, function: Name, arguments: Arguments<'_, 's>, summed: &[Name<'s>], span: Span) -> Result<Array, Diagnostic> {
-        let usage = |usage: &str| Err(Diagnostic::new(span, format!("wrong arguments to `{}`", function.text)).help(format!("write {usage}")));
+    fn call(
+        &mut self,
+        function: Name,
+        arguments: Arguments<'_, 's>,
+        summed: &[Name<'s>],
+        span: Span,
+    ) -> Result<Array, Diagnostic> {
+        let usage = |usage: &str| {
+            Err(Diagnostic::new(span, format!("wrong arguments to `{}`", function.text)).help(format!("write {usage}")))
+        };
         match (function.text, arguments) {
             ("sum", [(None, operand)]) => self.array(operand, summed)?.sum(None, span),
             ("sum", [(None, operand), (None | Some(Name { text: "axis", .. }), axis)]) => match axis.as_integer() {
@@ -201,7 +255,9 @@ impl<'s> Translator<'_, 's> {
             },
             ("sum", _) => usage("`sum(x)`, `sum(x, axis=1)` or `sum[k](x[k])`"),
             ("take", [(None, table), (None, ids)]) => self.take(table, ids, span),
-            ("take", [_, _, (Some(mode @ Name { text: "mode", .. }), _)]) => Err(Diagnostic::unsupported(mode.span, "`take` with a `mode`")),
+            ("take", [_, _, (Some(mode @ Name { text: "mode", .. }), _)]) => {
+                Err(Diagnostic::unsupported(mode.span, "`take` with a `mode`"))
+            }
             ("take", _) => usage("`take(table, ids)`"),
             ("f32" | "f64", [(None, operand)]) => {
                 let (to, outer) = (signature::element(function)?, self.element);
@@ -223,7 +279,13 @@ impl<'s> Translator<'_, 's> {
         let Array { axes, element, span: ids_span } = self.array(ids, &[])?;
         let access = match element {
             Expr::Read(access) => Some(access),
-            Expr::Cast(_, operand) => if let Expr::Read(access) = *operand { Some(access) } else { None },
+            Expr::Cast(_, operand) => {
+                if let Expr::Read(access) = *operand {
+                    Some(access)
+                } else {
+                    None
+                }
+            }
             _ => None,
         };
         let access = access.ok_or_else(|| Diagnostic::unsupported(ids_span, "computing the indices of `take`"))?;
@@ -235,9 +297,15 @@ impl<'s> Translator<'_, 's> {
 /// Why `name` cannot be called.
 fn unknown_function(name: Name) -> Diagnostic {
     match name.text {
-        later if LATER_FUNCTIONS.contains(&later) => Diagnostic::unsupported(name.span, format!("the function `{later}`")),
-        later if signature::is_element_name(later) => Diagnostic::unsupported(name.span, format!("a cast to `{later}`")),
-        other => Diagnostic::new(name.span, format!("unknown function `{other}`")).suggest(other, "functions", FUNCTIONS),
+        later if LATER_FUNCTIONS.contains(&later) => {
+            Diagnostic::unsupported(name.span, format!("the function `{later}`"))
+        }
+        later if signature::is_element_name(later) => {
+            Diagnostic::unsupported(name.span, format!("a cast to `{later}`"))
+        }
+        other => {
+            Diagnostic::new(name.span, format!("unknown function `{other}`")).suggest(other, "functions", FUNCTIONS)
+        }
     }
 }
 
@@ -247,5 +315,8 @@ pub fn check_subscript_count(tensor: &Tensor, subscripts: usize, span: Span) -> 
         return Ok(());
     }
     let shape = shape_text(&Array::whole(tensor, span).axes);
-    Err(Diagnostic::new(span, format!("`{}` has shape {shape}, so it takes {rank} subscripts, not {subscripts}", tensor.name)))
+    Err(Diagnostic::new(
+        span,
+        format!("`{}` has shape {shape}, so it takes {rank} subscripts, not {subscripts}", tensor.name),
+    ))
 }

@@ -42,11 +42,13 @@ pub fn stops_at(expr: &Expr, name: &str, is_value: bool) -> Result<bool, Diagnos
             .help(format!("say where the sum goes with `sum[{name}](...)`, or add `{name}` on the left"))
     };
     match &expr.kind {
-        ExprKind::Binary(operator, left, right) => match (operator.text, uses(left, name, is_value), uses(right, name, is_value)) {
-            ("*" | "/" | "@", true, true) => Ok(true),
-            ("/", false, true) => Err(blocked(right.span, "a divisor")),
-            _ => Ok(false),
-        },
+        ExprKind::Binary(operator, left, right) => {
+            match (operator.text, uses(left, name, is_value), uses(right, name, is_value)) {
+                ("*" | "/" | "@", true, true) => Ok(true),
+                ("/", false, true) => Err(blocked(right.span, "a divisor")),
+                _ => Ok(false),
+            }
+        }
         ExprKind::Call(function, _) if function.text != "sum" => Err(blocked(expr.span, "the argument of a function")),
         ExprKind::Name(_) | ExprKind::Subscripted(..) => Ok(true),
         _ => Ok(false),

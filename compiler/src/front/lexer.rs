@@ -43,10 +43,13 @@ fn filter<'s>(source: &'s str, mut open: Vec<(&'s str, Span)>) -> Result<Vec<Spa
         let mut token = token.map_err(|()| stray(source, span))?;
         let previous = tokens.last().map(|last| last.1);
         let in_body = matches!(open[..], [("{", _)]);
-        let ends_operand = matches!(previous, Some(Token::Name(_) | Token::Number(_) | Token::Text | Token::Mark(")" | "]")));
+        let ends_operand =
+            matches!(previous, Some(Token::Name(_) | Token::Number(_) | Token::Text | Token::Mark(")" | "]")));
         match token {
             Token::Newline if !(in_body && ends_operand) => continue,
-            Token::Mark("{" | "#") if previous == Some(Token::Mark(if open.is_empty() { "=" } else { "]" })) && !in_body => {
+            Token::Mark("{" | "#")
+                if previous == Some(Token::Mark(if open.is_empty() { "=" } else { "]" })) && !in_body =>
+            {
                 let closer = if token == Token::Mark("#") { ">" } else { "}" };
                 let unclosed = || Diagnostic::new(span, format!("this format is never closed by `{closer}`"));
                 lexer.find(|inner| *inner == Ok(Token::Mark(closer))).ok_or_else(unclosed)?.ok();
@@ -80,7 +83,9 @@ fn filter<'s>(source: &'s str, mut open: Vec<(&'s str, Span)>) -> Result<Vec<Spa
 fn close(opener: Option<(&str, Span)>, closer: &str, span: Span) -> Result<(), Diagnostic> {
     match (opener, closer) {
         (Some(("(", _)), ")") | (Some(("[", _)), "]") | (Some(("{", _)), "}") => Ok(()),
-        (None | Some(("", _)), _) | (Some(("{", _)), _) => Err(Diagnostic::new(span, format!("unexpected `{closer}`")).help("nothing is open for it to close")),
+        (None | Some(("", _)), _) | (Some(("{", _)), _) => {
+            Err(Diagnostic::new(span, format!("unexpected `{closer}`")).help("nothing is open for it to close"))
+        }
         (Some((opener, at)), _) => Err(Diagnostic::new(at, format!("this `{opener}` is never closed"))
             .label(span, format!("`{closer}` comes first"))
             .help(format!("add the missing `{}`", if opener == "(" { ')' } else { ']' }))),

@@ -8,7 +8,11 @@ mod kernel;
 mod lexer;
 mod signature;
 
-lalrpop_util::lalrpop_mod!(#[allow(clippy::all)] grammar, "/front/grammar.rs");
+lalrpop_util::lalrpop_mod!(
+    #[allow(clippy::all)]
+    grammar,
+    "/front/grammar.rs"
+);
 
 use sparsec_dialects::{Diagnostic, Function, Span, syntax_error};
 
@@ -18,9 +22,13 @@ const MAX_SOURCE: usize = 1 << 20;
 /// Parses `source`, and checks and translates the kernel called `name`, or the only one.
 pub fn translate(source: &str, name: Option<&str>) -> Result<Function, Diagnostic> {
     if source.len() > MAX_SOURCE {
-        return Err(Diagnostic::new(Span::default(), format!("the source is longer than the limit of {MAX_SOURCE} bytes")));
+        return Err(Diagnostic::new(
+            Span::default(),
+            format!("the source is longer than the limit of {MAX_SOURCE} bytes"),
+        ));
     }
-    let file = grammar::FileParser::new().parse(source, lexer::tokens(source)?).map_err(|error| explain(error, source))?;
+    let file =
+        grammar::FileParser::new().parse(source, lexer::tokens(source)?).map_err(|error| explain(error, source))?;
     Ok(kernel::translate(&file, choose(&file, name)?, source)?.write())
 }
 
@@ -56,11 +64,14 @@ fn choose<'f, 's>(file: &'f ast::File<'s>, name: Option<&str>) -> Result<&'f ast
     match (name, file.kernels.as_slice()) {
         (_, []) => Err(Diagnostic::new(Span::default(), "the source holds no kernel")),
         (None, [only]) => Ok(only),
-        (None, [_, second, ..]) => Err(Diagnostic::new(second.name.span, "the source holds several kernels")
-            .help(format!("choose one of `{}` with `--kernel NAME` or `Options::kernel`", names().collect::<Vec<_>>().join("`, `")))),
-        (Some(name), kernels) => kernels
-            .iter()
-            .find(|kernel| kernel.name.text == name)
-            .ok_or_else(|| Diagnostic::new(Span::default(), format!("unknown kernel `{name}`")).suggest(name, "kernels", names())),
+        (None, [_, second, ..]) => {
+            Err(Diagnostic::new(second.name.span, "the source holds several kernels").help(format!(
+                "choose one of `{}` with `--kernel NAME` or `Options::kernel`",
+                names().collect::<Vec<_>>().join("`, `")
+            )))
+        }
+        (Some(name), kernels) => kernels.iter().find(|kernel| kernel.name.text == name).ok_or_else(|| {
+            Diagnostic::new(Span::default(), format!("unknown kernel `{name}`")).suggest(name, "kernels", names())
+        }),
     }
 }

@@ -14,8 +14,14 @@ pub fn is_element_name(name: &str) -> bool {
 pub fn element(name: Name) -> Result<Scalar, Diagnostic> {
     match Scalar::from_name(name.text).filter(|scalar| scalar.is_element()) {
         Some(element) => Ok(element),
-        None if is_element_name(name.text) => Err(Diagnostic::unsupported(name.span, format!("the element type `{}`", name.text))),
-        None => Err(Diagnostic::new(name.span, format!("unknown element type `{}`", name.text)).suggest(name.text, "element types", ELEMENTS)),
+        None if is_element_name(name.text) => {
+            Err(Diagnostic::unsupported(name.span, format!("the element type `{}`", name.text)))
+        }
+        None => Err(Diagnostic::new(name.span, format!("unknown element type `{}`", name.text)).suggest(
+            name.text,
+            "element types",
+            ELEMENTS,
+        )),
     }
 }
 
@@ -25,7 +31,8 @@ pub fn tensor_type(ty: &ast::Type, file: &File) -> Result<TensorType, Diagnostic
     let shape: Vec<Dim> = ty.shape.iter().map(dimension).collect::<Result<_, _>>()?;
     let Some(used) = &ty.format else { return Ok(TensorType::dense(element, shape)) };
     let (FormatUse::Named(Name { span, .. }, _) | FormatUse::Written(_, span)) = used;
-    let encoding = format(used, &file.formats)?.encoding(shape.len()).map_err(|message| Diagnostic::new(*span, message))?;
+    let encoding =
+        format(used, &file.formats)?.encoding(shape.len()).map_err(|message| Diagnostic::new(*span, message))?;
     Ok(TensorType { element, shape, encoding })
 }
 
@@ -41,7 +48,9 @@ fn dimension(size: &ast::Expr) -> Result<Dim, Diagnostic> {
         (ExprKind::Name(name), _) => Ok(Dim::Named((*name).into())),
         (_, Some(Ok(size @ ..=MAX_SIZE))) => Ok(Dim::Fixed(size)),
         (ExprKind::Binary(..), _) => Err(Diagnostic::unsupported(size.span, "arithmetic on dimensions")),
-        _ => Err(Diagnostic::new(size.span, "this is not a size").help("write a name, or a whole number from 0 to 2^62")),
+        _ => {
+            Err(Diagnostic::new(size.span, "this is not a size").help("write a name, or a whole number from 0 to 2^62"))
+        }
     }
 }
 
@@ -54,9 +63,15 @@ fn format(used: &FormatUse, declared: &[(Name, FormatUse)]) -> Result<Format, Di
     let format = match declared.iter().find(|(own, _)| own.text == name.text) {
         Some((_, body)) => format(body, &[])?,
         None => Format::built_in(name.text, name.span).map_err(|error| match error.help {
-            Some(_) => error.suggest(name.text, "formats", declared.iter().map(|(own, _)| own.text).chain(Encoding::BUILT_IN)),
+            Some(_) => {
+                error.suggest(name.text, "formats", declared.iter().map(|(own, _)| own.text).chain(Encoding::BUILT_IN))
+            }
             None => error,
         })?,
     };
-    if has_sizes { Err(Diagnostic::new(name.span, format!("the format `{}` takes no sizes", name.text))) } else { Ok(format) }
+    if has_sizes {
+        Err(Diagnostic::new(name.span, format!("the format `{}` takes no sizes", name.text)))
+    } else {
+        Ok(format)
+    }
 }

@@ -84,6 +84,10 @@ impl Attributes {
         attributes
     }
 
+    pub fn and(self, others: Attributes) -> Attributes {
+        others.0.into_iter().fold(self, |attributes, (key, value)| attributes.with(key, value))
+    }
+
     /// Sets an integer, or leaves it out where it equals its `default`.
     pub fn with_integer(self, key: &'static str, value: i64, default: i64) -> Attributes {
         if value == default { self.without(key) } else { self.with(key, Attribute::Integer(value)) }

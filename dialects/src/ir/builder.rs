@@ -117,7 +117,14 @@ impl Builder {
         &mut self.function.regions[*self.open.last().expect("a region is open")]
     }
 
-    pub fn op(&mut self, opcode: Opcode, operands: &[Value], attributes: Attributes, regions: &[Region], types: &[Type]) -> Values {
+    pub fn op(
+        &mut self,
+        opcode: Opcode,
+        operands: &[Value],
+        attributes: Attributes,
+        regions: &[Region],
+        types: &[Type],
+    ) -> Values {
         let definition = Some(self.function.ops.next_key());
         let value = |ty: &Type| self.function.values.push(ValueData { ty: ty.clone(), definition, name: None });
         let results: Values = types.iter().map(value).collect();
@@ -226,7 +233,13 @@ impl Builder {
     }
 
     /// Closes the current region with `yields`, as the only region of an operation whose last operands are carried.
-    pub fn close_loop(&mut self, opcode: Opcode, operands: &[Value], attributes: Attributes, yields: &[Value]) -> Values {
+    pub fn close_loop(
+        &mut self,
+        opcode: Opcode,
+        operands: &[Value],
+        attributes: Attributes,
+        yields: &[Value],
+    ) -> Values {
         let body = self.close(yields);
         self.op(opcode, operands, attributes, &[body], &self.function.types(yields))
     }
@@ -246,10 +259,41 @@ impl Builder {
     }
 
     /// What `build` yields if `condition` holds, else `otherwise`.
-    pub fn when(&mut self, condition: Value, otherwise: &[Value], build: impl FnOnce(&mut Builder) -> Values) -> Values {
+    pub fn when(
+        &mut self,
+        condition: Value,
+        otherwise: &[Value],
+        build: impl FnOnce(&mut Builder) -> Values,
+    ) -> Values {
         self.open();
         let yields = build(self);
         self.close_if(condition, &yields, otherwise)
+    }
+
+    /// Builds the header of a `loop.while` from `test`, which gives the condition and the values to pass on, and
+    /// opens its body. Returns the header, and the body's copies of those values.
+    pub fn open_while(
+        &mut self,
+        carried: &[Value],
+        test: impl FnOnce(&mut Builder, &[Value]) -> (Value, Values),
+    ) -> (Region, Values) {
+        self.open();
+        let tested = self.params_like(carried);
+        let (condition, passed) = test(self, &tested);
+        let header = self.close(&[&[condition], &passed[..]].concat());
+        self.open();
+        (header, self.params_like(&passed))
+    }
+
+    pub fn close_while(&mut self, carried: &[Value], header: Region, next: &[Value]) -> Values {
+        let body = self.close(next);
+        self.op(
+            Opcode::While,
+            carried,
+            Attributes::NONE,
+            &[header, body],
+            &self.function.types(&self.function[body].params),
+        )
     }
 
     /// A `loop.while` that repeats `step` on the carried values for as long as `test` holds of them.
@@ -259,14 +303,8 @@ impl Builder {
         test: impl FnOnce(&mut Builder, &[Value]) -> Value,
         step: impl FnOnce(&mut Builder, &[Value]) -> Values,
     ) -> Values {
-        self.open();
-        let tested = self.params_like(carried);
-        let condition = test(self, &tested);
-        let header = self.close(&[&[condition], &tested[..]].concat());
-        self.open();
-        let current = self.params_like(carried);
+        let (header, current) = self.open_while(carried, |builder, tested| (test(builder, tested), tested.into()));
         let next = step(self, &current);
-        let body = self.close(&next);
-        self.op(Opcode::While, carried, Attributes::NONE, &[header, body], &self.function.types(carried))
+        self.close_while(carried, header, &next)
     }
 }

@@ -2,6 +2,7 @@
 
 mod attribute;
 mod builder;
+mod flow;
 mod opcode;
 mod rewrite;
 
@@ -13,6 +14,7 @@ use smallvec::SmallVec;
 
 pub use attribute::{Attribute, Attributes};
 pub use builder::{Builder, Predicate};
+pub use flow::Channel;
 pub use opcode::{Dialect, Opcode};
 pub use rewrite::{Rewrite, Rewriter};
 
@@ -109,6 +111,11 @@ impl Function {
 
     pub fn integer_constant(&self, value: Value) -> Option<i64> {
         self.defined_by(value, Opcode::Const)?.attributes.integer("value")
+    }
+
+    /// The value, in every lane, of a constant of floats.
+    pub fn float_constant(&self, value: Value) -> Option<f64> {
+        self.defined_by(value, Opcode::Const)?.attributes.get("value")?.as_float()
     }
 
     /// Calls `visit` on each operation in `region`, at any depth, parents first.

@@ -83,7 +83,7 @@ opcodes! {
         Add "arith.add" Pure [];
         Sub "arith.sub" Pure [];
         Mul "arith.mul" Pure [];
-        /// Floats divide as IEEE 754 says. An index divides by a positive constant, towards zero.
+        /// Floats divide as IEEE 754 says. An index that is not negative divides by a positive constant.
         Div "arith.div" Pure [];
         Neg "arith.neg" Pure [];
         /// `a * b + c`, rounded once.
@@ -121,10 +121,8 @@ opcodes! {
     Sparse {
         /// The `size` of a dimension.
         Extent "sparse.size" Pure [size];
-        /// A tensor whose values are yet to be stored: a dense one, or one with its operand's pattern.
-        Empty "sparse.empty" Pinned [];
-        /// `tensor`: how many values it stores.
-        Count "sparse.count" Pinned [];
+        /// A tensor whose values are `zeroed` or yet to be stored: a dense one, or one with its operand's pattern.
+        Empty "sparse.empty" Pinned [zeroed];
         /// `tensor, position`: a stored value.
         Get "sparse.get" Pinned [];
         /// `value, tensor, position`.
@@ -137,7 +135,8 @@ opcodes! {
         Seek "sparse.seek" Pinned [level];
         /// `tensor, begin, end, coordinate`: whether the range holds the coordinate, and its run of positions.
         Locate "sparse.locate" Pinned [level];
-        /// `tensor, task`: the coordinate of its first level at which this of `tasks` equal shares of work begins.
+        /// `work, task`: the coordinate at which this of `tasks` equal shares begins. The work is a size, or a tensor,
+        /// which is split along its first level by coordinates plus entries.
         Split "sparse.split" Pinned [tasks];
         /// `tensor, begin, end, carried...`: visits each coordinate in a range of `level`. The region takes
         /// `coordinate, position, run_end, carried...`.
@@ -187,6 +186,8 @@ opcodes! {
         Allocate "loop.allocate" Pinned [extra zeroed];
         /// `buffer, sizes...`: as `loop.allocate`, keeping the contents of the buffer that it replaces.
         Grow "loop.grow" Pinned [extra zeroed];
+        /// `buffer, count`: sets the first `count` elements to zero.
+        Clear "loop.clear" Writes [];
         /// `count, values, keys...`: sorts the first `count` elements of all the buffers by the keys, stably.
         Sort "loop.sort" Writes [];
         /// `condition, values...`: unless the condition holds, ends the call with `message`, each `{}` a value.

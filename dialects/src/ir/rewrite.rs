@@ -3,7 +3,7 @@
 use cranelift_entity::SecondaryMap;
 use smallvec::smallvec;
 
-use super::{Builder, Function, OpData, Region, Value, Values};
+use super::{Attributes, Builder, Function, OpData, Region, Value, Values};
 use crate::Type;
 
 /// A function being copied, and the new values that stand for each old one: usually one, but maybe none or several.
@@ -83,7 +83,7 @@ pub trait Rewrite<'a> {
     fn body(&mut self) {
         let old = self.rewriter().old;
         self.copy_params(old.params());
-        self.inline(old.body);
+        self.ops(old.body);
     }
 
     /// Adds parameters that stand for `old` to the current region.
@@ -96,22 +96,39 @@ pub trait Rewrite<'a> {
         }
     }
 
-    /// Rewrites the operations of `region`, whose parameters are already mapped, into the current region. Returns
-    /// what it yields.
-    fn inline(&mut self, region: Region) -> Values {
+    /// Rewrites the operations of `region`, whose parameters are already mapped, into the current region.
+    fn ops(&mut self, region: Region) {
         let old = self.rewriter().old;
         for &op in &old[region].ops {
             self.rewriter().new.location = old[op].location;
             self.op(&old[op]);
         }
+    }
+
+    /// Rewrites `region` into the current one, with its parameters standing for `arguments`. Returns what it yields.
+    fn inline(&mut self, region: Region, arguments: &[Value]) -> Values {
+        let (old, location) = (self.rewriter().old, self.rewriter().new.location);
+        self.distribute(&old[region].params, arguments);
+        self.ops(region);
+        self.rewriter().new.location = location;
         self.rewriter().all(&old[region].yields)
     }
 
-    fn region(&mut self, region: Region) -> Region {
+    /// What to hand to `receiver`, a variable of a copied loop or branch, in place of `source`. With no receiver, the
+    /// copied operation itself uses `source`.
+    fn passed(&mut self, source: Value, _receiver: Option<Value>) -> Values {
+        self.rewriter().parts(source).into()
+    }
+
+    fn copy_region(&mut self, op: &'a OpData, number: usize) -> Region {
         let old = self.rewriter().old;
+        let region = &old[op.regions[number]];
         self.rewriter().new.open();
-        self.copy_params(&old[region].params);
-        let yields = self.inline(region);
+        self.copy_params(&region.params);
+        self.ops(op.regions[number]);
+        let yields = region.yields.iter().enumerate();
+        let yields: Values =
+            yields.flat_map(|(at, &value)| self.passed(value, old.yield_receiver(op, number, at))).collect();
         self.rewriter().new.close(&yields)
     }
 
@@ -125,12 +142,19 @@ pub trait Rewrite<'a> {
     }
 
     fn copy(&mut self, op: &'a OpData) {
-        let regions: Vec<Region> = op.regions.iter().map(|&region| self.region(region)).collect();
+        self.copy_with(op, op.attributes.clone());
+    }
+
+    fn copy_with(&mut self, op: &'a OpData, attributes: Attributes) {
+        let old = self.rewriter().old;
+        let operands = op.operands.iter().enumerate();
+        let operands: Values =
+            operands.flat_map(|(at, &value)| self.passed(value, old.operand_receiver(op, at))).collect();
+        let regions: Vec<Region> = (0..op.regions.len()).map(|number| self.copy_region(op, number)).collect();
         let types: Vec<Type> = op.results.iter().flat_map(|&result| self.new_types(result)).collect();
         let rewriter = self.rewriter();
-        let operands = rewriter.all(&op.operands);
         rewriter.new.location = op.location;
-        let results = rewriter.new.op(op.opcode, &operands, op.attributes.clone(), &regions, &types);
+        let results = rewriter.new.op(op.opcode, &operands, attributes, &regions, &types);
         self.distribute(&op.results, &results);
     }
 }

@@ -39,7 +39,11 @@ impl Format {
             None if matches!(name, "bsr" | "nm" | "dia" | "ell") => {
                 Err(Diagnostic::unsupported(span, format!("the format `{name}`")))
             }
-            None => Err(Diagnostic::new(span, format!("unknown format `{name}`")).suggest(name, "built-in formats", Encoding::BUILT_IN)),
+            None => Err(Diagnostic::new(span, format!("unknown format `{name}`")).suggest(
+                name,
+                "built-in formats",
+                Encoding::BUILT_IN,
+            )),
         }
     }
 
@@ -52,7 +56,8 @@ impl Format {
             }
         };
         let levels = encoding.levels();
-        let (positions, coordinates) = (levels.iter().any(Level::has_positions), levels.iter().any(Level::has_coordinates));
+        let (positions, coordinates) =
+            (levels.iter().any(Level::has_positions), levels.iter().any(Level::has_coordinates));
         encoding.position_width = self.position_width.filter(|_| positions);
         encoding.coordinate_width = self.coordinate_width.filter(|_| coordinates);
         Ok(encoding)
@@ -70,19 +75,27 @@ impl Format {
                 ("map", Setting::Value(Attribute::Word(name))) => format.map = Format::built_in(name, *span)?.map,
                 ("posWidth", Setting::Value(bits)) => format.position_width = width(bits, *span)?,
                 ("crdWidth", Setting::Value(bits)) => format.coordinate_width = width(bits, *span)?,
-                ("implicitVal", Setting::Value(value)) if value.as_integer() == Some(0) || value.as_float() == Some(0.0) => {}
-                ("implicitVal", Setting::Value(_)) => return Err(Diagnostic::unsupported(*span, "a non-zero `implicitVal`")),
+                ("implicitVal", Setting::Value(value))
+                    if value.as_integer() == Some(0) || value.as_float() == Some(0.0) => {}
+                ("implicitVal", Setting::Value(_)) => {
+                    return Err(Diagnostic::unsupported(*span, "a non-zero `implicitVal`"));
+                }
                 // A promise about the values, which are stored and read all the same.
                 ("explicitVal", Setting::Value(_)) => {}
-                (known, _) if KEYS.contains(&known) => return Err(Diagnostic::new(*span, format!("malformed `{known}`"))),
+                (known, _) if KEYS.contains(&known) => {
+                    return Err(Diagnostic::new(*span, format!("malformed `{known}`")));
+                }
                 (unknown, _) => {
-                    return Err(Diagnostic::new(key.span, format!("unknown key `{unknown}`")).suggest(unknown, "keys", KEYS));
+                    return Err(
+                        Diagnostic::new(key.span, format!("unknown key `{unknown}`")).suggest(unknown, "keys", KEYS)
+                    );
                 }
             }
         }
         match settings.iter().any(|(key, ..)| key.text == "map") {
             true => Ok(format),
-            false => Err(Diagnostic::new(whole, "the format has no `map`").help("add one, such as `map = (i, j) -> (i : dense, j : compressed)`")),
+            false => Err(Diagnostic::new(whole, "the format has no `map`")
+                .help("add one, such as `map = (i, j) -> (i : dense, j : compressed)`")),
         }
     }
 }
@@ -107,7 +120,11 @@ fn map(dimensions: &[Name], levels: &[LevelSyntax], span: Span) -> Result<Encodi
 
 fn level(dimensions: &[Name], syntax: &LevelSyntax) -> Result<Level, Diagnostic> {
     let unknown = |name: Name, kind: &str, kinds: &str, known: &[&str]| {
-        Diagnostic::new(name.span, format!("unknown {kind} `{}`", name.text)).suggest(name.text, kinds, known.iter().copied())
+        Diagnostic::new(name.span, format!("unknown {kind} `{}`", name.text)).suggest(
+            name.text,
+            kinds,
+            known.iter().copied(),
+        )
     };
     let names: Vec<&str> = dimensions.iter().map(|name| name.text).collect();
     let dimension = names.iter().position(|name| *name == syntax.dimension.text);

@@ -6,7 +6,11 @@ mod print;
 mod resolve;
 mod syntax;
 
-lalrpop_util::lalrpop_mod!(#[allow(clippy::all)] grammar, "/text/grammar.rs");
+lalrpop_util::lalrpop_mod!(
+    #[allow(clippy::all)]
+    grammar,
+    "/text/grammar.rs"
+);
 
 pub use format::Format;
 

@@ -10,13 +10,17 @@ use crate::{Function, Module, OpData, Opcode, Region, Value};
 impl fmt::Display for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separator = |number| if number > 0 { "\n" } else { "" };
-        self.functions.iter().enumerate().try_for_each(|(number, function)| write!(f, "{}{function}", separator(number)))
+        self.functions
+            .iter()
+            .enumerate()
+            .try_for_each(|(number, function)| write!(f, "{}{function}", separator(number)))
     }
 }
 
 impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut printer = Printer { function: self, names: SecondaryMap::new(), taken: FxHashMap::default(), unnamed: 0 };
+        let mut printer =
+            Printer { function: self, names: SecondaryMap::new(), taken: FxHashMap::default(), unnamed: 0 };
         write!(f, "func @{}({}){} ", self.name, printer.params(self.body), self.attributes)?;
         printer.block(f, self.body, 0)?;
         writeln!(f)

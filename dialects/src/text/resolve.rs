@@ -5,12 +5,13 @@ use rustc_hash::FxHashMap;
 use super::syntax::{self, Name};
 use crate::{Attribute, Attributes, Builder, Diagnostic, Function, Opcode, Value, Values};
 
-/// `sizes` and `entries` are estimates for the planner: see `docs/ir.md`.
-const FUNCTION_KEYS: &[&str] = &["sizes", "entries"];
+/// `docs/ir.md` says what these mean.
+const FUNCTION_KEYS: &[&str] = &["sizes", "entries", "destinations"];
 
 pub fn function(syntax: &syntax::Function) -> Result<Function, Diagnostic> {
     if syntax.keyword.text != "func" {
-        return Err(Diagnostic::new(syntax.keyword.span, format!("unexpected `{}`", syntax.keyword.text)).help("expected `func`"));
+        return Err(Diagnostic::new(syntax.keyword.span, format!("unexpected `{}`", syntax.keyword.text))
+            .help("expected `func`"));
     }
     let mut resolver = Resolver { builder: Builder::new(syntax.name.text), visible: FxHashMap::default() };
     let results = resolver.region(&syntax.body)?;
@@ -21,10 +22,18 @@ pub fn function(syntax: &syntax::Function) -> Result<Function, Diagnostic> {
 }
 
 fn attributes(written: &[(Name, Attribute)], keys: &[&'static str]) -> Result<Attributes, Diagnostic> {
-    written.iter().try_fold(Attributes::NONE, |attributes, (name, value)| match keys.iter().find(|key| **key == name.text) {
-        Some(key) if attributes.get(key).is_some() => Err(Diagnostic::new(name.span, format!("`{key}` is given twice"))),
-        Some(key) => Ok(attributes.with(key, value.clone())),
-        None => Err(Diagnostic::new(name.span, format!("unknown attribute `{}`", name.text)).suggest(name.text, "attributes", keys.iter().copied())),
+    written.iter().try_fold(Attributes::NONE, |attributes, (name, value)| {
+        match keys.iter().find(|key| **key == name.text) {
+            Some(key) if attributes.get(key).is_some() => {
+                Err(Diagnostic::new(name.span, format!("`{key}` is given twice")))
+            }
+            Some(key) => Ok(attributes.with(key, value.clone())),
+            None => Err(Diagnostic::new(name.span, format!("unknown attribute `{}`", name.text)).suggest(
+                name.text,
+                "attributes",
+                keys.iter().copied(),
+            )),
+        }
     })
 }
 
@@ -74,7 +83,11 @@ impl<'s> Resolver<'s> {
         let Name { text, span } = op.name;
         let opcode = Opcode::from_name(text).ok_or_else(|| match text {
             "yield" => Diagnostic::new(span, "`yield` takes only operands, and must come last in its region"),
-            _ => Diagnostic::new(span, format!("unknown operation `{text}`")).suggest(text, "operations", Opcode::ALL.iter().map(|opcode| opcode.name())),
+            _ => Diagnostic::new(span, format!("unknown operation `{text}`")).suggest(
+                text,
+                "operations",
+                Opcode::ALL.iter().map(|opcode| opcode.name()),
+            ),
         })?;
         if op.results.len() != op.types.len() {
             return Err(Diagnostic::new(span, format!("{} results have {} types", op.results.len(), op.types.len())));
@@ -87,7 +100,8 @@ impl<'s> Resolver<'s> {
             regions.push(self.builder.close(&yields));
         }
         self.builder.location = span;
-        let results = self.builder.op(opcode, &operands, attributes(&op.attributes, opcode.keys())?, &regions, &op.types);
+        let results =
+            self.builder.op(opcode, &operands, attributes(&op.attributes, opcode.keys())?, &regions, &op.types);
         op.results.iter().zip(results).try_for_each(|(name, value)| self.define(*name, value))
     }
 }

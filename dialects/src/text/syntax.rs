@@ -47,14 +47,19 @@ pub fn build_type(name: Name, arguments: &[TypeArgument], span: Span) -> Result<
     };
     Ok(match (name.text, arguments) {
         (_, []) => Type::Scalar(scalar(name.text, span)?),
-        ("vector", [Size(Dim::Named(lane)), Size(Dim::Fixed(lanes))]) => Type::Vector(scalar(lane, span)?, count(*lanes)?),
-        ("workspace", [Size(Dim::Named(value)), Size(Dim::Fixed(rank))]) => Type::Workspace(scalar(value, span)?, count(*rank)?),
+        ("vector", [Size(Dim::Named(lane)), Size(Dim::Fixed(lanes))]) => {
+            Type::Vector(scalar(lane, span)?, count(*lanes)?)
+        }
+        ("workspace", [Size(Dim::Named(value)), Size(Dim::Fixed(rank))]) => {
+            Type::Workspace(scalar(value, span)?, count(*rank)?)
+        }
         ("buffer", [Size(Dim::Named(element))]) => Type::Buffer(scalar(element, span)?),
         ("coord", [Size(size)]) => Type::Coordinate(size.clone()),
         ("tensor" | "builder", [Tensor(element, shape, format)]) => {
             let encoding = format.as_ref().unwrap_or(&Format::DENSE).encoding(shape.len());
             let encoding = encoding.map_err(|message| Diagnostic::new(span, message))?;
-            let tensor = TensorType { element: scalar(element.text, element.span)?, shape: shape.clone(), encoding }.into();
+            let tensor =
+                TensorType { element: scalar(element.text, element.span)?, shape: shape.clone(), encoding }.into();
             if name.text == "tensor" { Type::Tensor(tensor) } else { Type::Builder(tensor) }
         }
         _ => return Err(Diagnostic::new(span, format!("malformed type `{}`", name.text))),

@@ -25,7 +25,10 @@ pub(super) fn rule(checked: &Checked) -> Rule {
         Opcode::Add | Opcode::Sub | Opcode::Mul => uniform(2, is_float || is_index),
         Opcode::Div => {
             let divisor = checked.op.operands.get(1).and_then(|&divisor| checked.function.integer_constant(divisor));
-            ensure(!is_index || divisor.is_some_and(|divisor| divisor > 0), "needs a positive constant to divide an index by")?;
+            ensure(
+                !is_index || divisor.is_some_and(|divisor| divisor > 0),
+                "needs a positive constant to divide an index by",
+            )?;
             uniform(2, is_float || is_index)
         }
         Opcode::Neg => uniform(1, is_float),
@@ -46,7 +49,8 @@ pub(super) fn rule(checked: &Checked) -> Rule {
         Opcode::Cast => {
             let from = checked.operand(0)?;
             let is_scalar = matches!(from, Type::Scalar(_) | Type::Coordinate(_));
-            let possible = ty.as_scalar().is_some_and(|to| to != Scalar::Bool && (to.is_float() || !from.element().is_float()));
+            let possible =
+                ty.as_scalar().is_some_and(|to| to != Scalar::Bool && (to.is_float() || !from.element().is_float()));
             ensure(is_scalar && possible && from != ty, &format!("cannot turn `{from}` into `{ty}`"))?;
             Ok(Signature::new([from], [ty]))
         }

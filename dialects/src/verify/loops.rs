@@ -18,15 +18,22 @@ pub(super) fn rule(checked: &Checked) -> Rule {
         Opcode::While => {
             let (carried, results) = (checked.operands_from(0), checked.results());
             let tested = [vec![Type::BOOL], results.clone()].concat();
-            Ok(Signature::new(carried.clone(), results.clone()).region(carried.clone(), tested).region(results, carried))
+            Ok(Signature::new(carried.clone(), results.clone())
+                .region(carried.clone(), tested)
+                .region(results, carried))
         }
-        Opcode::If => Ok(Signature::new([Type::BOOL], checked.results()).region([], checked.results()).region([], checked.results())),
+        Opcode::If => Ok(Signature::new([Type::BOOL], checked.results())
+            .region([], checked.results())
+            .region([], checked.results())),
         Opcode::Parallel => checked.integer_in("tasks", 1..=4096).map(|_| Signature::default().region(indices(1), [])),
         Opcode::Launch => {
             checked.integer_in("tasks", 1..=4096)?;
             let callee = checked.attribute("callee", |name| checked.module.function(name.as_word()?))?;
             let params = callee.types(callee.params());
-            ensure(params.first() == Some(&Type::INDEX) && callee.results().is_empty(), "needs a callee that takes a task and returns nothing")?;
+            ensure(
+                params.first() == Some(&Type::INDEX) && callee.results().is_empty(),
+                "needs a callee that takes a task and returns nothing",
+            )?;
             Ok(Signature::new(&params[1..], []))
         }
         Opcode::Load => Ok(Signature::new(access(checked, &checked.result()?, 0)?, [checked.result()?])),
@@ -35,7 +42,9 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             Ok(Signature::new([vec![value.clone()], access(checked, &value, 1)?].concat(), []))
         }
         Opcode::Splat => vector(checked.result()?).map(|ty| Signature::new([ty.element().into()], [ty])),
-        Opcode::Blend => vector(checked.result()?).map(|ty| Signature::new([Type::INDEX, ty.clone(), ty.clone()], [ty])),
+        Opcode::Blend => {
+            vector(checked.result()?).map(|ty| Signature::new([Type::INDEX, ty.clone(), ty.clone()], [ty]))
+        }
         Opcode::SumLanes => vector(checked.operand(0)?).map(|ty| Signature::new([ty.clone()], [ty.element().into()])),
         Opcode::Allocate | Opcode::Grow => {
             checked.optional_in("extra", 0..=MAX_OFFSET)?;
@@ -45,6 +54,7 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             let sizes = indices(checked.operands_from(replaced.len()).len());
             Ok(Signature::new([replaced, sizes].concat(), [buffer]))
         }
+        Opcode::Clear => Ok(Signature::new([Type::Buffer(checked.operand(0)?.element()), Type::INDEX], [])),
         Opcode::Sort => {
             let keys = vec![Type::Buffer(Scalar::Index); checked.operands_from(2).len()];
             let values = Type::Buffer(checked.operand(1)?.element());

@@ -23,7 +23,8 @@ pub fn verify(module: &Module) -> Result<(), Vec<Diagnostic>> {
         if module.functions[..number].iter().any(|earlier| earlier.name == function.name) {
             faults.push(Diagnostic::new(function.location, format!("`@{}` is defined twice", function.name)));
         }
-        let mut verifier = Verifier { module, function, stage: function.stage(), visible: EntitySet::new(), faults: &mut faults };
+        let mut verifier =
+            Verifier { module, function, stage: function.stage(), visible: EntitySet::new(), faults: &mut faults };
         verifier.signature();
         verifier.region(function.body, 0);
     }
@@ -111,7 +112,8 @@ impl Checked<'_> {
             return Ok(Vec::new());
         }
         let lender = self.tensor(0)?;
-        ensure(lender.can_lend_pattern_to(result), "needs an operand with the same levels as its result")?;
+        let lends = !lender.encoding.is_dense() && lender.can_lend_pattern_to(result);
+        ensure(lends, "needs a sparse operand with the same levels as its result")?;
         Ok(vec![Type::Tensor(lender)])
     }
 }
@@ -140,7 +142,9 @@ impl Verifier<'_> {
     fn allows(&self, ty: &Type) -> bool {
         match ty {
             Type::Scalar(_) => true,
-            Type::Vector(lane, lanes) => self.stage == Dialect::Loop && lane.is_float() && *lanes > 1 && lanes.is_power_of_two(),
+            Type::Vector(lane, lanes) => {
+                self.stage == Dialect::Loop && lane.is_float() && *lanes > 1 && lanes.is_power_of_two()
+            }
             Type::Buffer(element) => self.stage == Dialect::Loop && *element != Scalar::Bool,
             Type::Coordinate(size) => self.stage == Dialect::Tensor && self.is_bound(size),
             Type::Tensor(tensor) => self.stage <= Dialect::Sparse && self.allows_tensor(tensor),
@@ -178,7 +182,10 @@ impl Verifier<'_> {
 
     fn op(&self, op: &OpData, depth: usize) -> Rule<()> {
         let function = self.function;
-        ensure(op.operands.iter().all(|&value| self.visible.contains(value)), "uses a value that is not defined there")?;
+        ensure(
+            op.operands.iter().all(|&value| self.visible.contains(value)),
+            "uses a value that is not defined there",
+        )?;
         ensure(op.attributes.keys().all(|key| op.opcode.keys().contains(&key)), "has an unknown attribute")?;
         let defined = op.results.iter().chain(op.regions.iter().flat_map(|&region| &function[region].params));
         if let Some(ty) = defined.map(|&value| function.ty(value)).find(|ty| !self.allows(ty)) {
@@ -214,7 +221,8 @@ impl Verifier<'_> {
 
 /// Whether the caller supplies `size`: names are bound by the tensors of the function's signature.
 fn is_bound(function: &Function, size: &Dim) -> bool {
-    let mut tensors = function.params().iter().chain(function.results()).filter_map(|&value| function.ty(value).as_tensor());
+    let mut tensors =
+        function.params().iter().chain(function.results()).filter_map(|&value| function.ty(value).as_tensor());
     matches!(size, Dim::Fixed(_)) || tensors.any(|tensor| tensor.shape.contains(size))
 }
 

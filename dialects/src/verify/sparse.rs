@@ -5,7 +5,8 @@ use crate::{Attribute, CoordinateSet, Opcode, TensorType, Type};
 
 pub(super) fn rule(checked: &Checked) -> Rule {
     // The tensor, followed by this many indices.
-    let on_tensor = |count: usize| checked.tensor(0).map(|tensor| [vec![Type::Tensor(tensor)], indices(count)].concat());
+    let on_tensor =
+        |count: usize| checked.tensor(0).map(|tensor| [vec![Type::Tensor(tensor)], indices(count)].concat());
     let on_level = |count: usize, full: bool| {
         check_level(&*checked.tensor(0)?, &checked.attribute("level", |level| Some(level.clone()))?, full)?;
         on_tensor(count)
@@ -13,23 +14,28 @@ pub(super) fn rule(checked: &Checked) -> Rule {
     match checked.op.opcode {
         Opcode::Extent => size_rule(checked),
         Opcode::Empty => {
+            checked.optional_in("zeroed", 0..=1)?;
             let result = checked.result()?;
             let tensor = result.as_tensor().ok_or("must make a tensor")?;
             let lender = checked.pattern_lender(tensor)?;
-            ensure(tensor.encoding.is_dense() == lender.is_empty(), "needs an operand just where its result is sparse")?;
+            ensure(
+                tensor.encoding.is_dense() == lender.is_empty(),
+                "needs an operand just where its result is sparse",
+            )?;
             Ok(Signature::new(lender, [result]))
         }
-        Opcode::Count => Ok(Signature::new(on_tensor(0)?, indices(1))),
         Opcode::Get => Ok(Signature::new(on_tensor(1)?, [checked.tensor(0)?.element.into()])),
-        Opcode::Set => checked.tensor(1).map(|tensor| Signature::new([tensor.element.into(), Type::Tensor(tensor), Type::INDEX], [])),
+        Opcode::Set => checked
+            .tensor(1)
+            .map(|tensor| Signature::new([tensor.element.into(), Type::Tensor(tensor), Type::INDEX], [])),
         Opcode::Position => Ok(Signature::new(on_level(2, true)?, indices(1))),
         Opcode::Children => Ok(Signature::new(on_level(2, false)?, indices(2))),
         Opcode::Seek => Ok(Signature::new(on_level(3, false)?, indices(1))),
         Opcode::Locate => Ok(Signature::new(on_level(3, false)?, [Type::BOOL, Type::INDEX, Type::INDEX])),
         Opcode::Split => {
             checked.integer_in("tasks", 1..=4096)?;
-            ensure(checked.tensor(0)?.rank() > 0, "needs a tensor with a level")?;
-            Ok(Signature::new(on_tensor(1)?, indices(1)))
+            let has_a_level = checked.tensor(0).is_ok_and(|tensor| tensor.rank() > 0);
+            Ok(Signature::new(if has_a_level { on_tensor(1)? } else { indices(2) }, indices(1)))
         }
         Opcode::Iterate => {
             checked.optional_in("unroll", 1..=4096)?;
@@ -54,7 +60,9 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             Ok(Signature::new([], [checked.result()?]))
         }
         Opcode::Scatter | Opcode::Drain => {
-            let workspace @ Type::Workspace(element, rank) = checked.operand(0)? else { return Err("needs a workspace".into()) };
+            let workspace @ Type::Workspace(element, rank) = checked.operand(0)? else {
+                return Err("needs a workspace".into());
+            };
             if checked.op.opcode == Opcode::Scatter {
                 return Ok(adding_entry(workspace, rank as usize));
             }
@@ -69,7 +77,8 @@ pub(super) fn rule(checked: &Checked) -> Rule {
 
 /// The signature of a loop with these leading operands and parameters.
 pub(super) fn carrying(operands: Vec<Type>, params: Vec<Type>, carried: Vec<Type>) -> Signature {
-    Signature::new([operands, carried.clone()].concat(), carried.clone()).region([params, carried.clone()].concat(), carried)
+    Signature::new([operands, carried.clone()].concat(), carried.clone())
+        .region([params, carried.clone()].concat(), carried)
 }
 
 fn adding_entry(container: Type, rank: usize) -> Signature {
@@ -80,7 +89,10 @@ fn check_level(tensor: &TensorType, level: &Attribute, full: bool) -> Rule<()> {
     let found = level.as_integer().and_then(|level| tensor.encoding.levels().get(usize::try_from(level).ok()?));
     match found.is_some_and(|found| found.is_full() == full) {
         true => Ok(()),
-        false => Err(format!("needs a {} level, and level {level} of `{tensor}` is not one", if full { "dense" } else { "sparse" })),
+        false => Err(format!(
+            "needs a {} level, and level {level} of `{tensor}` is not one",
+            if full { "dense" } else { "sparse" }
+        )),
     }
 }
 

@@ -26,7 +26,8 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             let summed = coordinates(checked)?.into_iter().skip(tensor.rank());
             let params: Vec<Type> = tensor.shape.iter().cloned().map(Type::Coordinate).chain(summed).collect();
             plan(checked, params.len(), tensor.rank())?;
-            Ok(Signature::new(checked.pattern_lender(tensor)?, [result.clone()]).region(params, [tensor.element.into()]))
+            Ok(Signature::new(checked.pattern_lender(tensor)?, [result.clone()])
+                .region(params, [tensor.element.into()]))
         }
         Opcode::Sum => {
             let (ty, params) = (float_result(checked)?, coordinates(checked)?);

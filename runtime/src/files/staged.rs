@@ -20,7 +20,7 @@ pub struct Staged {
 }
 
 impl Staged {
-    pub(super) fn write(path: &Path, contents: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<Staged> {
+    pub fn write(path: &Path, contents: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<Staged> {
         let target = follow_links(path)?;
         let permissions = existing_permissions(&target)?;
         let (file, temporary) = tempfile::Builder::new()

@@ -1,0 +1,58 @@
+//! How tensors cross into a `loop` function.
+//!
+//! The function takes the size of each named dimension, then the arrays of each argument, then a buffer for the
+//! values of each dense result, which its attribute `destinations` counts. It returns the arrays of each sparse result; their lengths follow from their positions.
+
+use std::sync::Arc;
+
+use sparsec_dialects::{Dim, IndexWidth, Scalar, TensorType};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ArrayKind {
+    Positions(usize),
+    Coordinates(usize),
+    Values,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Array {
+    pub kind: ArrayKind,
+    pub element: Scalar,
+}
+
+impl ArrayKind {
+    /// What to add to a tensor's name to name this array.
+    pub fn suffix(self) -> String {
+        match self {
+            ArrayKind::Positions(level) => format!("_pos{level}"),
+            ArrayKind::Coordinates(level) => format!("_crd{level}"),
+            ArrayKind::Values => String::new(),
+        }
+    }
+}
+
+/// The arrays of a tensor, in order. A width that is still open is 64 bits, which holds anything.
+pub fn arrays(tensor: &TensorType) -> impl Iterator<Item = Array> {
+    let encoding = &tensor.encoding;
+    let array = |kind, width: Option<IndexWidth>| Array { kind, element: width.unwrap_or(IndexWidth::U64).scalar() };
+    let of_levels = encoding.levels().iter().enumerate().flat_map(move |(number, level)| {
+        let positions = level.has_positions().then(|| array(ArrayKind::Positions(number), encoding.position_width));
+        positions
+            .into_iter()
+            .chain(level.has_coordinates().then(|| array(ArrayKind::Coordinates(number), encoding.coordinate_width)))
+    });
+    of_levels.chain([Array { kind: ArrayKind::Values, element: tensor.element }])
+}
+
+/// The named dimensions of a signature's tensors, in order of first appearance.
+pub fn dimensions<'a>(tensors: impl IntoIterator<Item = &'a Arc<TensorType>>) -> Vec<Arc<str>> {
+    let mut names = Vec::new();
+    for size in tensors.into_iter().flat_map(|tensor| &tensor.shape) {
+        if let Dim::Named(name) = size
+            && !names.contains(name)
+        {
+            names.push(name.clone());
+        }
+    }
+    names
+}

@@ -1,0 +1,350 @@
+//! What the native back ends share: structured control flow as blocks, the calling convention, and requests to the
+//! context. An [`Emitter`] supplies the instructions.
+
+use std::sync::Arc;
+
+use cranelift_entity::SecondaryMap;
+use sparsec_dialects::{Function, Module, OpData, Opcode, Predicate, Region, Scalar, Type, Value};
+use sparsec_runtime::Service;
+
+pub const POINTER: Type = Type::Buffer(Scalar::U8);
+
+/// `buffer + index * element bytes + displacement`
+#[derive(Clone, Copy)]
+pub struct Address<V> {
+    pub buffer: V,
+    pub index: Option<V>,
+    pub displacement: i32,
+}
+
+/// One operation with no effect, as an emitter sees it.
+pub struct Arithmetic<'a, V> {
+    pub opcode: Opcode,
+    pub operands: &'a [V],
+    pub predicate: Option<Predicate>,
+    /// The type of the last operand.
+    pub from: &'a Type,
+    pub to: &'a Type,
+    /// The last operand, if it is a constant integer.
+    pub constant: Option<i64>,
+}
+
+/// Builds one function, which has the signature of [`sparsec_runtime::Entry`].
+pub trait Emitter {
+    type Value: Copy;
+    type Block: Copy;
+
+    /// The context, the slots and the word.
+    fn arguments(&mut self) -> [Self::Value; 3];
+    fn block(&mut self, params: &[Type]) -> (Self::Block, Vec<Self::Value>);
+    fn enter(&mut self, block: Self::Block);
+    fn jump(&mut self, to: Self::Block, arguments: &[Self::Value]);
+    /// Ends the current block. Neither target takes parameters.
+    fn branch(&mut self, condition: Self::Value, then: Self::Block, otherwise: Self::Block);
+    /// Marks a block that seldom runs, before anything branches to it.
+    fn make_cold(&mut self, block: Self::Block);
+    fn finish(&mut self, status: Self::Value);
+
+    fn integer(&mut self, value: i64, scalar: Scalar) -> Self::Value;
+    fn float(&mut self, value: f64, ty: &Type) -> Self::Value;
+    fn arithmetic(&mut self, op: Arithmetic<Self::Value>) -> Self::Value;
+    fn load(&mut self, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>) -> Self::Value;
+    fn store(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>);
+
+    /// The address of this many fresh bytes in the function's frame.
+    fn frame(&mut self, bytes: u32) -> Self::Value;
+    /// The address of the module's function with this number.
+    fn function(&mut self, number: usize) -> Self::Value;
+    fn call(&mut self, entry: Self::Value, arguments: [Self::Value; 3]) -> Self::Value;
+}
+
+/// Emits `function`. The messages of its checks are added to `messages`.
+pub fn emit<E: Emitter>(emitter: &mut E, module: &Module, function: &Function, messages: &mut Vec<Arc<str>>) {
+    let [context, slots, word] = emitter.arguments();
+    let (failed, _) = emitter.block(&[]);
+    emitter.make_cold(failed);
+    let mut driver = Driver { emitter, module, function, messages, values: SecondaryMap::new(), context, failed };
+
+    // Every function but the kernel is a task, whose number comes in the word.
+    let is_task = function.name != module.functions[0].name;
+    let (task, params) = function.params().split_at(is_task.into());
+    driver.bind(task, &[word]);
+    for (&param, address) in params.iter().zip(slot_addresses(slots, &function.types(params))) {
+        driver.values[param] = Some(driver.emitter.load(function.ty(param), address, None));
+    }
+    let results = driver.region(function.body);
+    driver.fill_slots(slots, &results, &function.types(function.results()));
+    driver.finish(0);
+    driver.emitter.enter(failed);
+    driver.finish(1);
+}
+
+fn slot_bytes(ty: &Type) -> u32 {
+    (ty.lanes() * ty.element().bytes() as u32).max(8)
+}
+
+fn slot_addresses<V: Copy>(buffer: V, types: &[Type]) -> Vec<Address<V>> {
+    let next = |end: &mut u32, ty: &Type| {
+        Some(Address { buffer, index: None, displacement: std::mem::replace(end, *end + slot_bytes(ty)) as i32 })
+    };
+    types.iter().scan(0, next).collect()
+}
+
+struct Driver<'a, E: Emitter> {
+    emitter: &'a mut E,
+    module: &'a Module,
+    function: &'a Function,
+    messages: &'a mut Vec<Arc<str>>,
+    values: SecondaryMap<Value, Option<E::Value>>,
+    context: E::Value,
+    /// Returns 1.
+    failed: E::Block,
+}
+
+/// What goes in a request's slot.
+#[derive(Clone, Copy)]
+enum Slot {
+    Number(usize),
+    Value(Value),
+    Function(usize),
+}
+
+impl<E: Emitter> Driver<'_, E> {
+    /// A constant is made at each use, which is cheaper than keeping it in a register.
+    fn get(&mut self, value: Value) -> E::Value {
+        let ty = self.function.ty(value);
+        match (self.function.integer_constant(value), self.function.float_constant(value)) {
+            (Some(integer), _) => self.emitter.integer(integer, ty.element()),
+            (_, Some(float)) => self.emitter.float(float, ty),
+            _ => self.values[value].expect("verified"),
+        }
+    }
+
+    fn all(&mut self, values: &[Value]) -> Vec<E::Value> {
+        values.iter().map(|&value| self.get(value)).collect()
+    }
+
+    fn bind(&mut self, values: &[Value], to: &[E::Value]) {
+        values.iter().zip(to).for_each(|(&value, &to)| self.values[value] = Some(to));
+    }
+
+    fn finish(&mut self, status: i64) {
+        let status = self.emitter.integer(status, Scalar::Index);
+        self.emitter.finish(status);
+    }
+
+    fn fill_slots(&mut self, slots: E::Value, values: &[E::Value], types: &[Type]) {
+        for ((&value, ty), address) in values.iter().zip(types).zip(slot_addresses(slots, types)) {
+            self.emitter.store(value, ty, address, None);
+        }
+    }
+
+    /// A block whose parameters stand for `values`.
+    fn block_for(&mut self, values: &[Value]) -> E::Block {
+        let (block, params) = self.emitter.block(&self.function.types(values));
+        self.bind(values, &params);
+        block
+    }
+
+    fn region(&mut self, region: Region) -> Vec<E::Value> {
+        let function = self.function;
+        function[region].ops.iter().for_each(|&op| self.op(&function[op]));
+        self.all(&function[region].yields)
+    }
+
+    fn new_block(&mut self, is_cold: bool) -> E::Block {
+        let (block, _) = self.emitter.block(&[]);
+        if is_cold {
+            self.emitter.make_cold(block);
+        }
+        block
+    }
+
+    /// Branches, and returns the block for each outcome.
+    fn fork(&mut self, condition: E::Value, is_cold: [bool; 2]) -> [E::Block; 2] {
+        let [then, otherwise] = is_cold.map(|is_cold| self.new_block(is_cold));
+        self.emitter.branch(condition, then, otherwise);
+        [then, otherwise]
+    }
+
+    fn jump_either(&mut self, condition: E::Value, targets: [(E::Block, &[E::Value]); 2]) {
+        for (edge, (target, arguments)) in self.fork(condition, [false; 2]).into_iter().zip(targets) {
+            self.emitter.enter(edge);
+            self.emitter.jump(target, arguments);
+        }
+    }
+
+    fn on_indices(&mut self, opcode: Opcode, predicate: Option<Predicate>, operands: [E::Value; 2]) -> E::Value {
+        let to = if predicate.is_some() { &Type::BOOL } else { &Type::INDEX };
+        self.emitter.arithmetic(Arithmetic {
+            opcode,
+            operands: &operands,
+            predicate,
+            from: &Type::INDEX,
+            to,
+            constant: None,
+        })
+    }
+
+    fn op(&mut self, op: &OpData) {
+        let function = self.function;
+        let number = |key: &str| Slot::Number(op.attributes.integer(key).unwrap_or(0) as usize);
+        let bytes = |value: Value| Slot::Number(function.ty(value).element().bytes());
+        let operands = &op.operands[..];
+        match op.opcode {
+            Opcode::Const => {}
+            Opcode::For => self.counted_loop(op),
+            Opcode::While => self.while_loop(op),
+            Opcode::If => self.branch(op),
+            Opcode::Load | Opcode::Store => self.access(op),
+            Opcode::Allocate | Opcode::Grow => {
+                let (old, sizes) = if op.opcode == Opcode::Grow {
+                    (Slot::Value(operands[0]), &operands[1..])
+                } else {
+                    (Slot::Number(0), operands)
+                };
+                let slots = self.request(
+                    Service::Allocate,
+                    &[old, bytes(op.results[0]), number("extra"), number("zeroed")],
+                    sizes,
+                );
+                let buffer = self.emitter.load(&POINTER, Address { buffer: slots, index: None, displacement: 0 }, None);
+                self.bind(&op.results, &[buffer]);
+            }
+            Opcode::Clear => {
+                _ = self.request(Service::Clear, &[Slot::Value(operands[0]), bytes(operands[0])], &operands[1..])
+            }
+            Opcode::Sort => {
+                _ = self.request(Service::Sort, &[Slot::Value(operands[0]), bytes(operands[1])], &operands[1..])
+            }
+            Opcode::Launch => {
+                let callee = op.attributes.get("callee").and_then(|callee| callee.as_word());
+                let callee = self
+                    .module
+                    .functions
+                    .iter()
+                    .position(|function| Some(&*function.name) == callee)
+                    .expect("verified");
+                self.request(Service::Launch, &[Slot::Function(callee), number("tasks")], operands);
+            }
+            Opcode::Require => {
+                let condition = self.get(operands[0]);
+                let [holds, fails] = self.fork(condition, [false, true]);
+                self.emitter.enter(fails);
+                self.messages
+                    .push(op.attributes.get("message").and_then(|message| message.as_text()).expect("verified").into());
+                self.call_context(Service::Fail, &[Slot::Number(self.messages.len() - 1)], &operands[1..]);
+                self.emitter.jump(self.failed, &[]);
+                self.emitter.enter(holds);
+            }
+            opcode => {
+                assert!(opcode.is_pure(), "`{}` must be lowered before a back end sees it", opcode.name());
+                let (last, values) = (operands[operands.len() - 1], self.all(operands));
+                let (from, to, predicate) =
+                    (function.ty(last), function.ty(op.results[0]), Predicate::of(&op.attributes));
+                let result = self.emitter.arithmetic(Arithmetic {
+                    opcode,
+                    operands: &values,
+                    predicate,
+                    from,
+                    to,
+                    constant: function.integer_constant(last),
+                });
+                self.bind(&op.results, &[result]);
+            }
+        }
+    }
+
+    fn access(&mut self, op: &OpData) {
+        let operands = self.all(&op.operands);
+        let (stored, place) = operands.split_at(usize::from(op.opcode == Opcode::Store));
+        let ty = self.function.ty(*op.results.first().unwrap_or(&op.operands[0]));
+        let displacement = (op.attributes.integer("offset").unwrap_or(0) * ty.element().bytes() as i64) as i32;
+        let (address, count) =
+            (Address { buffer: place[0], index: Some(place[1]), displacement }, place.get(2).copied());
+        match stored {
+            [value] => self.emitter.store(*value, ty, address, count),
+            _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, count)),
+        }
+    }
+
+    /// The test comes once before the loop and then at its foot, so that an iteration takes one branch.
+    fn counted_loop(&mut self, op: &OpData) {
+        let region = &self.function[op.regions[0]];
+        let (body, exit, operands) =
+            (self.block_for(&region.params), self.block_for(&op.results), self.all(&op.operands));
+        let test = |this: &mut Self, index: E::Value, carried: &[E::Value]| {
+            let high = this.get(op.operands[1]);
+            let goes_on = this.on_indices(Opcode::Compare, Some(Predicate::Less), [index, high]);
+            this.jump_either(goes_on, [(body, &[&[index], carried].concat()), (exit, carried)]);
+        };
+        test(self, operands[0], &operands[2..]);
+        self.emitter.enter(body);
+        let carried = self.region(op.regions[0]);
+        let terms = [self.get(region.params[0]), self.emitter.integer(op.attributes.factor("step"), Scalar::Index)];
+        let next = self.on_indices(Opcode::Add, None, terms);
+        test(self, next, &carried);
+        self.emitter.enter(exit);
+    }
+
+    fn while_loop(&mut self, op: &OpData) {
+        let function = self.function;
+        let (header, initial) = (self.block_for(&function[op.regions[0]].params), self.all(&op.operands));
+        self.emitter.jump(header, &initial);
+        self.emitter.enter(header);
+        let tested = self.region(op.regions[0]);
+        let [body, exit] = self.fork(tested[0], [false; 2]);
+        self.emitter.enter(body);
+        self.bind(&function[op.regions[1]].params, &tested[1..]);
+        let next = self.region(op.regions[1]);
+        self.emitter.jump(header, &next);
+        self.emitter.enter(exit);
+        self.bind(&op.results, &tested[1..]);
+    }
+
+    fn branch(&mut self, op: &OpData) {
+        let (condition, join) = (self.get(op.operands[0]), self.block_for(&op.results));
+        let grows = [0, 1].map(|number| {
+            self.function[op.regions[number]].ops.iter().any(|&inner| self.function[inner].opcode == Opcode::Grow)
+        });
+        for (block, &region) in self.fork(condition, grows).into_iter().zip(&op.regions) {
+            self.emitter.enter(block);
+            let yields = self.region(region);
+            self.emitter.jump(join, &yields);
+        }
+        self.emitter.enter(join);
+    }
+
+    /// Asks the context for a service, and leaves the function if that fails. Returns the address of the slots.
+    fn request(&mut self, service: Service, leading: &[Slot], values: &[Value]) -> E::Value {
+        let (slots, status) = self.call_context(service, leading, values);
+        let (zero, done) = (self.emitter.integer(0, Scalar::Index), self.new_block(false));
+        let succeeded = self.on_indices(Opcode::Compare, Some(Predicate::Equal), [status, zero]);
+        self.emitter.branch(succeeded, done, self.failed);
+        self.emitter.enter(done);
+        slots
+    }
+
+    fn call_context(&mut self, service: Service, leading: &[Slot], values: &[Value]) -> (E::Value, E::Value) {
+        let contents = |slot| match slot {
+            Slot::Number(number) => (self.emitter.integer(number as i64, Scalar::Index), Type::INDEX),
+            Slot::Value(value) => (self.get(value), self.function.ty(value).clone()),
+            Slot::Function(number) => (self.emitter.function(number), POINTER),
+        };
+        let (contents, types): (Vec<_>, Vec<_>) =
+            leading.iter().copied().chain(values.iter().copied().map(Slot::Value)).map(contents).unzip();
+        let bytes = types.iter().map(slot_bytes).sum();
+        let slots = self.emitter.frame(bytes);
+        // The context sees whole words, so a narrow value must not leave part of one uninitialised.
+        for (ty, address) in types.iter().zip(slot_addresses(slots, &types)) {
+            if ty.is_numeric() && ty.lanes() as usize * ty.element().bytes() < 8 {
+                let zero = self.emitter.integer(0, Scalar::Index);
+                self.emitter.store(zero, &Type::INDEX, address, None);
+            }
+        }
+        self.fill_slots(slots, &contents, &types);
+        let entry = self.emitter.load(&POINTER, Address { buffer: self.context, index: None, displacement: 0 }, None);
+        let word = self.emitter.integer(service.word(bytes as usize / 8) as i64, Scalar::Index);
+        (slots, self.emitter.call(entry, [self.context, slots, word]))
+    }
+}

@@ -1,0 +1,133 @@
+//! The back ends. Each takes a module of the `loop` stage, whose first function is the kernel, and optimises nothing.
+
+mod cranelift;
+mod emit;
+mod host;
+mod interpreter;
+#[cfg(llvm)]
+mod llvm;
+#[cfg(not(llvm))]
+#[path = "llvm/absent.rs"]
+mod llvm;
+
+use std::sync::Arc;
+
+use sparsec_dialects::Module;
+use sparsec_runtime::{Context, Entry, Failure};
+
+pub use llvm::library as llvm_library;
+
+use crate::{Error, Machine};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Interpreter,
+    Cranelift,
+    Llvm,
+}
+
+/// A back end's own view of a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    Ir,
+    Assembly,
+}
+
+impl Backend {
+    /// The back end that is `wanted`, or else the fastest one present.
+    pub fn choose(wanted: Option<Backend>) -> Result<Backend, Error> {
+        match wanted {
+            None => Ok(if llvm_library().is_ok() { Backend::Llvm } else { Backend::Cranelift }),
+            Some(Backend::Llvm) => {
+                llvm_library().map(|_| Backend::Llvm).map_err(|reason| Error::Backend(format!("LLVM was {reason}")))
+            }
+            Some(other) => Ok(other),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Backend::Interpreter => "interp",
+            Backend::Cranelift => "cranelift",
+            Backend::Llvm => "llvm",
+        }
+    }
+
+    /// What the passes may ask of this back end on this host.
+    pub fn machine(self) -> Machine {
+        match self {
+            Backend::Interpreter => Machine::TYPICAL,
+            Backend::Cranelift => Machine {
+                narrowest_vector: 16,
+                widest_vector: 16,
+                has_masks: false,
+                vector_registers: host::BASE_REGISTERS,
+                ..host::machine()
+            },
+            Backend::Llvm => host::machine(),
+        }
+    }
+
+    pub fn compile(self, module: Module) -> Result<Code, Error> {
+        Ok(Code(match self {
+            Backend::Interpreter => Kind::Interpreted(module),
+            Backend::Cranelift => Kind::Native(cranelift::compile(&module).map_err(Error::Backend)?),
+            Backend::Llvm => Kind::Native(llvm::compile(&module).map_err(Error::Backend)?),
+        }))
+    }
+
+    pub fn list(self, module: &Module, listing: Listing) -> Result<String, Error> {
+        match self {
+            Backend::Interpreter => Err("the interpreter makes no code to show".to_string()),
+            Backend::Cranelift => cranelift::list(module, listing),
+            Backend::Llvm => llvm::list(module, listing),
+        }
+        .map_err(Error::Backend)
+    }
+}
+
+/// A kernel that is ready to run. Dropping it frees its code.
+pub struct Code(Kind);
+
+enum Kind {
+    Interpreted(Module),
+    Native(Native),
+}
+
+struct Native {
+    entry: Entry,
+    /// The message of each `loop.require`, by the number that the code reports.
+    messages: Vec<Arc<str>>,
+    /// Keeps `entry` mapped.
+    _memory: Box<dyn Send + Sync>,
+}
+
+impl Code {
+    /// Runs the kernel on the arguments in `slots`, and leaves its results there.
+    ///
+    /// # Safety
+    ///
+    /// `slots` must hold valid arguments for the function as [`crate::abi`] describes, and have room for its results.
+    /// `lengths` gives the number of elements in each slot's buffer. Nothing else may use a result's buffer meanwhile.
+    pub unsafe fn run(&self, context: &Context, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
+        match &self.0 {
+            // SAFETY: the caller vouches for the addresses and their lengths.
+            Kind::Interpreted(module) => unsafe { interpreter::run(module, context, slots, lengths) },
+            // SAFETY: the code is mapped, and the caller vouches for its arguments.
+            Kind::Native(native) if unsafe { (native.entry)(context, slots.as_mut_ptr(), 0) } == 0 => Ok(()),
+            Kind::Native(native) => Err(match context.failure().expect("code that fails says why") {
+                Failure::Check { site, values } => failed_check(&native.messages[site], &values),
+                Failure::Error(error) => error.into(),
+            }),
+        }
+    }
+}
+
+/// The error of a `loop.require`: its message, with a value in each `{}`.
+fn failed_check(message: &str, values: &[i64]) -> Error {
+    let values = values.iter().map(i64::to_string).chain([String::new()]);
+    sparsec_runtime::Error::data(
+        message.split("{}").zip(values).map(|(text, value)| format!("{text}{value}")).collect::<String>(),
+    )
+    .into()
+}

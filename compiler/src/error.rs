@@ -1,0 +1,26 @@
+//! What can go wrong between source text and a result.
+
+use sparsec_dialects::Diagnostic;
+
+#[derive(Clone, Debug)]
+pub enum Error {
+    /// A fault in the kernel's text.
+    Source(Diagnostic),
+    /// The arguments do not fit the kernel's signature.
+    Arguments(String),
+    Runtime(sparsec_runtime::Error),
+    /// A back end is missing or has failed.
+    Backend(String),
+}
+
+impl From<Diagnostic> for Error {
+    fn from(diagnostic: Diagnostic) -> Error {
+        Error::Source(diagnostic)
+    }
+}
+
+impl From<sparsec_runtime::Error> for Error {
+    fn from(error: sparsec_runtime::Error) -> Error {
+        Error::Runtime(error)
+    }
+}

@@ -1,0 +1,46 @@
+//! What the planner and the tuning passes know of a target. Only a back end knows the architecture behind it.
+
+use sparsec_dialects::Scalar;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Machine {
+    /// The narrowest vector, in bytes.
+    pub narrowest_vector: u32,
+    /// The widest vector, in bytes; 0 where there are none.
+    pub widest_vector: u32,
+    pub vector_registers: u32,
+    /// Whether a vector can be loaded and stored in part.
+    pub has_masks: bool,
+    pub has_fma: bool,
+    /// The data caches of one core, in bytes.
+    pub l1_bytes: u64,
+    pub l2_bytes: u64,
+    pub threads: u32,
+    /// Less work than this, in cycles, is over before a second thread has started.
+    pub threads_from: u64,
+}
+
+impl Machine {
+    /// A machine like most, and the same on every host: what the interpreter and the pass tests assume.
+    pub const TYPICAL: Machine = Machine {
+        narrowest_vector: 8,
+        widest_vector: 32,
+        vector_registers: 16,
+        has_masks: true,
+        has_fma: true,
+        l1_bytes: 32 << 10,
+        l2_bytes: 512 << 10,
+        threads: 1,
+        threads_from: 100_000,
+    };
+
+    /// Whether code that was tuned for `other` can run here.
+    pub fn can_run(&self, other: &Machine) -> bool {
+        let has_vectors = self.narrowest_vector <= other.narrowest_vector && other.widest_vector <= self.widest_vector;
+        has_vectors && self.has_masks >= other.has_masks && self.has_fma >= other.has_fma
+    }
+
+    pub fn has_vector(&self, lane: Scalar, lanes: u32) -> bool {
+        lanes > 1 && (self.narrowest_vector..=self.widest_vector).contains(&(lanes * lane.bytes() as u32))
+    }
+}

@@ -1,0 +1,193 @@
+//! Assembling a sparse tensor from entries that arrive in storage order.
+//!
+//! A builder is the tensor's arrays, plus a length and a capacity for each *group*: a compressed level and the
+//! singletons under it, which grow together. Until the end, `positions[p + 1]` is zero for a parent with no children.
+
+use smallvec::smallvec;
+use sparsec_dialects::{
+    Attributes, Builder, Dim, IndexWidth, LevelKind, OpData, Opcode, Predicate, TensorType, Type, Value, Values,
+};
+use std::ops::Range;
+
+use super::storage::Storage;
+use super::{Lowering, load_index, store_index};
+use crate::abi::{self, ArrayKind};
+
+/// How many positions a group starts with, unless each has a dense block under it.
+const FIRST_CAPACITY: i64 = 256;
+
+struct Group {
+    levels: Range<usize>,
+    /// The dense levels between this group and the next, or the values.
+    dense: Range<usize>,
+}
+
+fn groups(tensor: &TensorType) -> Vec<Group> {
+    let levels = tensor.encoding.levels();
+    let span = |from: usize, kind| {
+        from..(from..levels.len()).find(|&level| levels[level].kind != kind).unwrap_or(levels.len())
+    };
+    let group = |first: usize| {
+        let end = span(first + 1, LevelKind::Singleton).end;
+        Group { levels: first..end, dense: span(end, LevelKind::Dense) }
+    };
+    (0..levels.len()).filter(|&level| levels[level].has_positions()).map(group).collect()
+}
+
+/// How many indices a builder has after its arrays.
+pub fn counters(tensor: &TensorType) -> usize {
+    2 * groups(tensor).len()
+}
+
+fn zeroed(extra: i64) -> Attributes {
+    Attributes::NONE.with_integer("extra", extra, 0).with_integer("zeroed", 1, 0)
+}
+
+impl Lowering<'_> {
+    pub(super) fn begin(&mut self, op: &OpData) -> Values {
+        let tensor = self.tensor_type(op.results[0]);
+        let (sizes, first) = (self.level_sizes(tensor), groups(tensor)[0].levels.start);
+        let builder = self.builder();
+        let zero = builder.index(0);
+        let mut allocate = |array: abi::Array| {
+            let (factors, attributes) = match array.kind {
+                ArrayKind::Positions(level) if level == first => (&sizes[..first], zeroed(1)),
+                ArrayKind::Positions(_) => (&[zero][..], zeroed(1)),
+                _ => (&[zero][..], Attributes::NONE),
+            };
+            builder.value(Opcode::Allocate, factors, attributes, Type::Buffer(array.element))
+        };
+        abi::arrays(tensor).map(&mut allocate).chain(vec![zero; counters(tensor)]).collect()
+    }
+
+    pub(super) fn insert(&mut self, op: &OpData) -> Values {
+        let mut storage = self.storage(op.operands[0]);
+        let (value, coordinates) = (self.rewriter.get(op.operands[1]), self.rewriter.all(&op.operands[2..]));
+        let builder = self.builder();
+        let within = |builder: &mut Builder, storage: &Storage, parent: Value, dense: Range<usize>| {
+            dense.fold(parent, |parent, level| {
+                let first = storage.first_child(builder, level, parent);
+                builder.add(first, coordinates[level])
+            })
+        };
+        let (groups, root) = (groups(storage.ty), builder.index(0));
+        let mut position = within(builder, &storage, root, 0..groups[0].levels.start);
+        for (number, group) in groups.iter().enumerate() {
+            let length_slot = abi::arrays(storage.ty).count() + 2 * number;
+            let appender = Appender {
+                storage: &storage,
+                group,
+                length_slot,
+                after_parent: builder.offset(position, 1),
+                coordinates: &coordinates,
+            };
+            storage.parts = match group.levels.end == storage.ty.rank() {
+                true => appender.append(builder),
+                false => {
+                    let is_new = appender.is_new(builder);
+                    builder.when(is_new, &storage.parts, |builder| appender.append(builder))
+                }
+            };
+            let last = builder.offset(storage.parts[length_slot], -1);
+            position = within(builder, &storage, last, group.dense.clone());
+        }
+        builder.store(value, storage.array(ArrayKind::Values), position);
+        storage.parts
+    }
+
+    /// Gives each parent with no children the position at which the one before it ended.
+    pub(super) fn finish(&mut self, op: &OpData) -> Values {
+        let storage = self.storage(op.operands[0]);
+        let builder = self.builder();
+        for level in groups(storage.ty).iter().map(|group| group.levels.start) {
+            let (zero, parents) = (builder.index(0), storage.count(builder, level));
+            let positions = storage.array(ArrayKind::Positions(level));
+            let (parent, begin) = builder.open_for(&[zero]);
+            let after = builder.offset(parent, 1);
+            let recorded = load_index(builder, positions, after);
+            let end = builder.arith(Opcode::Max, &[begin[0], recorded]);
+            store_index(builder, end, positions, after);
+            builder.close_loop(Opcode::For, &[zero, parents, zero], Attributes::NONE, &[end]);
+        }
+        storage.parts[..abi::arrays(storage.ty).count()].into()
+    }
+}
+
+/// Adds one position to a group.
+struct Appender<'a> {
+    storage: &'a Storage<'a>,
+    group: &'a Group,
+    /// Where the group's length is among the builder's parts. Its capacity comes next.
+    length_slot: usize,
+    after_parent: Value,
+    coordinates: &'a [Value],
+}
+
+impl Appender<'_> {
+    /// Whether the entry differs from the one before it in this group or above.
+    fn is_new(&self, builder: &mut Builder) -> Value {
+        let Appender { storage, group, .. } = self;
+        let end = load_index(builder, storage.array(ArrayKind::Positions(group.levels.start)), self.after_parent);
+        let (zero, yes) = (builder.index(0), builder.bool(true));
+        let has_children = builder.compare(Predicate::NotEqual, end, zero);
+        builder.when(has_children, &[yes], |builder| {
+            let (last, no) = (builder.offset(end, -1), builder.bool(false));
+            smallvec![group.levels.clone().fold(no, |differs, level| {
+                let previous = storage.coordinate(builder, level, last);
+                let differs_here = builder.compare(Predicate::NotEqual, previous, self.coordinates[level]);
+                builder.arith(Opcode::Or, &[differs, differs_here])
+            })]
+        })[0]
+    }
+
+    fn append(&self, builder: &mut Builder) -> Values {
+        let mut storage = self.storage.clone();
+        let (length, capacity) = (storage.parts[self.length_slot], storage.parts[self.length_slot + 1]);
+        let is_full = builder.compare(Predicate::Equal, length, capacity);
+        storage.parts = builder.when(is_full, &storage.parts, |builder| self.grow(builder, capacity));
+        let (encoding, longer) = (&storage.ty.encoding, builder.offset(length, 1));
+        for level in self.group.levels.clone() {
+            let always_fits = |width: &IndexWidth| matches!(storage.ty.level_size(level), Dim::Fixed(size) if size.saturating_sub(1) <= width.largest());
+            require_fit(
+                builder,
+                self.coordinates[level],
+                encoding.coordinate_width.filter(|width| !always_fits(width)),
+                "coordinate",
+                "crdWidth",
+            );
+            store_index(builder, self.coordinates[level], storage.array(ArrayKind::Coordinates(level)), length);
+        }
+        require_fit(builder, longer, encoding.position_width, "entry count", "posWidth");
+        store_index(builder, longer, storage.array(ArrayKind::Positions(self.group.levels.start)), self.after_parent);
+        storage.parts[self.length_slot] = longer;
+        storage.parts
+    }
+
+    /// Doubles the group's arrays, and the array under it.
+    fn grow(&self, builder: &mut Builder, capacity: Value) -> Values {
+        let (Group { levels, dense }, storage) = (self.group, self.storage);
+        let doubled = builder.add(capacity, capacity);
+        let capacity = builder.by_constant(Opcode::Max, doubled, if dense.is_empty() { FIRST_CAPACITY } else { 1 });
+        let mut parts = storage.parts.clone();
+        parts[self.length_slot + 1] = capacity;
+        let mut grow = |kind: ArrayKind, sizes: &[Value], attributes: Attributes| {
+            let old = storage.array(kind);
+            parts[storage.slot(kind)] =
+                builder.value(Opcode::Grow, &[&[old, capacity], sizes].concat(), attributes, builder.ty(old).clone());
+        };
+        levels.clone().for_each(|level| grow(ArrayKind::Coordinates(level), &[], Attributes::NONE));
+        match (dense.end < storage.ty.rank(), &storage.sizes[dense.clone()]) {
+            (true, sizes) => grow(ArrayKind::Positions(dense.end), sizes, zeroed(1)),
+            (false, []) => grow(ArrayKind::Values, &[], Attributes::NONE),
+            (false, sizes) => grow(ArrayKind::Values, sizes, zeroed(0)),
+        }
+        parts
+    }
+}
+
+fn require_fit(builder: &mut Builder, index: Value, width: Option<IndexWidth>, what: &str, key: &str) {
+    let Some(width) = width.filter(|&width| width != IndexWidth::U64) else { return };
+    let largest = builder.index(width.largest() as i64);
+    let fits = builder.compare(Predicate::LessOrEqual, index, largest);
+    builder.require(fits, &format!("the {what} {{}} does not fit a result's `{key} = {}`", width.bits()), &[index]);
+}

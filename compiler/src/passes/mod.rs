@@ -1,0 +1,163 @@
+//! The passes, and the manager that runs them. `docs/passes.md` shows how to add one.
+
+mod dependence;
+mod fold;
+mod fuse_multiply_add;
+mod hoist;
+mod lower_levels;
+mod outline;
+mod plan;
+mod prune;
+mod sparsify;
+mod unroll;
+mod vectorize;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sparsec_dialects::{Diagnostic, Dialect, Function, Module, Span, verify};
+
+use crate::Machine;
+
+/// A named step that turns each function of one stage into one or more functions.
+pub struct Pass {
+    pub name: &'static str,
+    pub summary: &'static str,
+    takes: Dialect,
+    run: fn(&Function, &Machine) -> Result<Vec<Function>, Diagnostic>,
+}
+
+pub const PASSES: &[Pass] = &[
+    Pass {
+        name: "plan",
+        summary: "Choose temporaries, conversions and loops",
+        takes: Dialect::Tensor,
+        run: |function, machine| Ok(vec![plan::run(function, machine)?]),
+    },
+    Pass {
+        name: "sparsify",
+        summary: "Turn statements into loops over levels",
+        takes: Dialect::Tensor,
+        run: |function, _| Ok(vec![sparsify::run(function)?]),
+    },
+    Pass {
+        name: "lower-levels",
+        summary: "Turn tensors into buffers, and levels into loads and loops",
+        takes: Dialect::Sparse,
+        run: |function, _| Ok(vec![lower_levels::run(function)?]),
+    },
+    Pass {
+        name: "outline",
+        summary: "Move each parallel region into a function",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(outline::run(function)),
+    },
+    Pass {
+        name: "vectorize",
+        summary: "Widen the loops that ask for lanes",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![vectorize::run(function, machine)]),
+    },
+    Pass {
+        name: "unroll",
+        summary: "Make register tiles: unroll loops and jam their copies",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![unroll::run(function)]),
+    },
+    Pass {
+        name: "fuse-multiply-add",
+        summary: "Round a product and the sum that takes it once",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![fuse_multiply_add::run(function, machine)]),
+    },
+    Pass {
+        name: "fold",
+        summary: "Evaluate constants and simplify",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![fold::run(function)]),
+    },
+    Pass {
+        name: "hoist",
+        summary: "Merge equal operations and move them out of loops",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![hoist::run(function)]),
+    },
+    Pass {
+        name: "prune",
+        summary: "Remove what has no effect",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![prune::run(function)]),
+    },
+];
+
+/// From a planned function of the `tensor` stage to the `sparse` stage.
+pub const TO_SPARSE: &[&str] = &["sparsify"];
+
+/// From the `sparse` stage to what a back end takes.
+pub const TO_LOOP: &[&str] =
+    &["lower-levels", "fold", "prune", "outline", "vectorize", "unroll", "fold", "fuse-multiply-add", "hoist", "prune"];
+
+impl Pass {
+    pub fn named(name: &str) -> Result<&'static Pass, Diagnostic> {
+        let unknown = || {
+            Diagnostic::new(Span::default(), format!("unknown pass `{name}`")).suggest(
+                name,
+                "passes",
+                PASSES.iter().map(|pass| pass.name),
+            )
+        };
+        PASSES.iter().find(|pass| pass.name == name).ok_or_else(unknown)
+    }
+
+    fn run_on(&self, function: &Function, machine: &Machine) -> Result<Vec<Function>, Diagnostic> {
+        let stage = function.stage();
+        // A function with no operations on tensors fits both of the stages that take them.
+        if stage == self.takes
+            || (self.takes, stage, function[function.body].ops.len()) == (Dialect::Tensor, Dialect::Sparse, 0)
+        {
+            return (self.run)(function, machine);
+        }
+        let message = format!(
+            "the pass `{}` takes the `{}` stage, but `@{}` is in the `{stage}` stage",
+            self.name, self.takes, function.name
+        );
+        Err(Diagnostic::new(function.location, message))
+    }
+}
+
+/// Is told of each pass that has run: its name, the module that it made, and how long it took.
+pub type Observer = Arc<dyn Fn(&str, &Module, Duration) + Send + Sync>;
+
+pub struct PassManager<'a> {
+    pub machine: &'a Machine,
+    /// Whether to verify what each pass makes.
+    pub verifies: bool,
+    pub observer: Option<&'a Observer>,
+}
+
+impl PassManager<'_> {
+    pub fn run(&self, mut module: Module, passes: &[impl AsRef<str>]) -> Result<Module, Diagnostic> {
+        for name in passes {
+            let (pass, start) = (Pass::named(name.as_ref())?, Instant::now());
+            let functions: Vec<_> = module
+                .functions
+                .iter()
+                .map(|function| pass.run_on(function, self.machine))
+                .collect::<Result<_, _>>()?;
+            module = Module { functions: functions.into_iter().flatten().collect() };
+            if let Some(observer) = self.observer {
+                observer(pass.name, &module, start.elapsed());
+            }
+            if self.verifies
+                && let Err(mut faults) = verify(&module)
+            {
+                let fault = faults.swap_remove(0);
+                return Err(Diagnostic {
+                    message: format!("the pass `{}` made faulty IR: {}", pass.name, fault.message),
+                    ..fault
+                });
+            }
+        }
+        Ok(module)
+    }
+}

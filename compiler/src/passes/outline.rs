@@ -1,0 +1,68 @@
+//! Moves the body of each `loop.parallel` into a function, which a `loop.launch` hands to the threads.
+
+use cranelift_entity::EntitySet;
+use sparsec_dialects::{Attribute, Function, OpData, Opcode, Region, Rewrite, Rewriter, Value};
+
+/// Returns `function` first, then its tasks.
+pub fn run(function: &Function) -> Vec<Function> {
+    let mut pass = Outliner { rewriter: Rewriter::new(function), tasks: Vec::new(), launches: 0 };
+    pass.body();
+    [vec![pass.rewriter.finish()], pass.tasks].concat()
+}
+
+struct Outliner<'a> {
+    rewriter: Rewriter<'a>,
+    tasks: Vec<Function>,
+    launches: usize,
+}
+
+impl<'a> Rewrite<'a> for Outliner<'a> {
+    fn rewriter(&mut self) -> &mut Rewriter<'a> {
+        &mut self.rewriter
+    }
+
+    fn op(&mut self, op: &'a OpData) {
+        if op.opcode != Opcode::Parallel {
+            return self.copy(op);
+        }
+        let (old, body) = (self.rewriter.old, op.regions[0]);
+        let name = format!("{}.task{}", old.name, self.launches);
+        self.launches += 1;
+
+        // Constants are made again in the task, so that they stay constants.
+        let mut task = Rewriter::new(old);
+        task.copy_params(&old[body].params);
+        let mut arguments = Vec::new();
+        for value in captures(old, body) {
+            match old.defined_by(value, Opcode::Const) {
+                Some(constant) => task.copy(constant),
+                None => arguments.push(value),
+            }
+        }
+        task.copy_params(&arguments);
+        task.ops(body);
+        let mut task = task.finish_with(&[]);
+        task.name = name.clone();
+        self.tasks.extend(run(&task));
+
+        let arguments = self.rewriter.all(&arguments);
+        self.rewriter.new.effect(
+            Opcode::Launch,
+            &arguments,
+            op.attributes.clone().with("callee", Attribute::word(&name)),
+        );
+    }
+}
+
+/// The values that `region` uses and does not define, in order of definition.
+fn captures(function: &Function, region: Region) -> Vec<Value> {
+    let mut own = EntitySet::new();
+    own.extend(function[region].params.iter().copied());
+    function.walk(region, &mut |op| {
+        own.extend(op.regions.iter().flat_map(|&inner| &function[inner].params).chain(&op.results).copied())
+    });
+    let mut captures = Vec::new();
+    function.walk_uses(region, &mut |value| captures.extend(own.insert(value).then_some(value)));
+    captures.sort();
+    captures
+}

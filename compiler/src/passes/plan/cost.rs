@@ -1,0 +1,150 @@
+//! The estimated time of a nest, in cycles. It has to rank nests, not predict them.
+
+use sparsec_dialects::{Role, TensorType};
+
+use super::Planner;
+use super::convert::is_in_order;
+use super::estimate::VAST;
+use super::tune::is_last;
+use crate::algebra::{Access, Expr, Index, Loop, Operator, Statement, Tensor};
+
+/// One load or one arithmetic operation, scalar or vector.
+const OPERATION: f64 = 0.5;
+const ITERATION: f64 = 1.0;
+/// Starting and leaving a loop. The end of a sparse one is seldom predicted.
+const DENSE_LOOP: f64 = 3.0;
+const SPARSE_LOOP: f64 = 10.0;
+/// One step of one level in a merge, or of a search.
+const MERGE_STEP: f64 = 6.0;
+const SUM_OF_LANES: f64 = 6.0;
+/// A step across the rows of an operand that fits L1, that fits L2, and that fits neither.
+const STRIDE: [f64; 3] = [0.25, 2.0, 6.0];
+/// For each entry: appending it, sorting it within a row, sorting it within the whole tensor, and transposing it.
+const APPEND: f64 = 6.0;
+const SORT_IN_ROW: f64 = 30.0;
+const SORT: f64 = 50.0;
+const TRANSPOSE: f64 = 2.5;
+/// Allocating a temporary and starting another nest.
+pub const STATEMENT: f64 = 300.0;
+
+/// The loops around a piece of code.
+#[derive(Clone)]
+struct Place {
+    bound: Vec<Index>,
+    /// How often the code runs.
+    runs: f64,
+    /// How many copies of it a register tile makes.
+    copies: f64,
+    /// How many points a run of one copy covers.
+    lanes: f64,
+}
+
+impl Planner<'_> {
+    /// The cost of a statement's conversions, and that of its nest. A lender that needs converting cannot lend.
+    pub(super) fn cost(&mut self, statement: &mut Statement) -> (f64, f64) {
+        let path = Loop::indices(&statement.loops);
+        if statement.pattern.as_ref().is_some_and(|lender| !is_in_order(&statement.aligned(lender), &path)) {
+            statement.pattern = None;
+            statement.loops.iter_mut().for_each(|each| each.role = Role::SERIAL);
+        }
+        let mut copies: Vec<(Tensor, TensorType, Tensor)> = Vec::new();
+        let body = self.converted(&statement.body, &mut statement.loops.clone(), &mut |this, tensor, ty| {
+            if let Some((.., copy)) = copies.iter().find(|(own, own_type, _)| own == tensor && *own_type == ty) {
+                return copy.clone();
+            }
+            let copy = Tensor::new(&tensor.name, ty.clone());
+            this.estimates.set_entries(&copy, this.estimates.entries(tensor));
+            copies.push((tensor.clone(), ty, copy.clone()));
+            copy
+        });
+        let per_entry = |tensor: &Tensor| if tensor.ty.encoding.is_dense() { TRANSPOSE } else { SORT + APPEND };
+        let conversions =
+            copies.iter().map(|(tensor, ..)| STATEMENT + self.estimates.entries(tensor) * per_entry(tensor)).sum();
+
+        let mut place = Place { bound: Vec::new(), runs: 1.0, copies: 1.0, lanes: 1.0 };
+        let loops = self.loops_cost(&statement.loops, &body, &mut place);
+        (conversions, loops + self.expr_cost(&body, &place) + self.result_cost(statement, &place))
+    }
+
+    fn result_cost(&self, statement: &Statement, place: &Place) -> f64 {
+        let (stores, (_, ordered_levels)) = (place.runs * place.copies, statement.ordered_prefix());
+        if statement.is_assembled() {
+            let sort = if ordered_levels == statement.indices.len() {
+                0.0
+            } else if ordered_levels > 0 {
+                SORT_IN_ROW
+            } else {
+                SORT
+            };
+            return stores * (APPEND + sort);
+        }
+        let per_store = self.access_cost(&statement.target(), place)
+            + if statement.summed().is_empty() { OPERATION } else { 4.0 * OPERATION };
+        let laid_out = self.estimates.entries(statement.pattern.as_ref().unwrap_or(&statement.result));
+        stores * per_store + laid_out * OPERATION / 4.0
+    }
+
+    /// The cost of running `loops` over `body`. Moves `place` inside them.
+    fn loops_cost(&self, loops: &[Loop], body: &Expr, place: &mut Place) -> f64 {
+        let (accesses, mut cost) = (body.accesses(), 0.0);
+        for Loop { index, role } in loops {
+            let Role::Visit { lanes, unroll } = *role else { continue };
+            let (outer, size) = (place.bound.clone(), self.estimates.size(&index.size));
+            place.bound.push(index.clone());
+            let trips = size * self.estimates.density(body, &place.bound) / self.estimates.density(body, &outer);
+            let is_stepped =
+                |access: &&&Access| access.levels().any(|(level, subscript)| !level.is_full() && subscript.uses(index));
+            let length = |access: &&Access| {
+                size * self.estimates.reach(access, &place.bound) / self.estimates.reach(access, &outer)
+            };
+            let lengths: Vec<f64> = accesses.iter().filter(is_stepped).map(length).collect();
+            let shortest = lengths.iter().copied().fold(VAST, f64::min);
+            let steps = (trips / f64::from(lanes)).max(trips.min(1.0));
+            let merge = match lengths.len() {
+                0 => 0.0,
+                1 if trips <= shortest * 1.01 => 0.0,
+                levels => trips.max(shortest) * levels as f64 * MERGE_STEP,
+            };
+            let copies = steps.clamp(1.0, unroll.into());
+            cost += place.runs
+                * (if lengths.is_empty() { DENSE_LOOP } else { SPARSE_LOOP } + merge + steps / copies * ITERATION);
+            (place.runs, place.copies) = ((place.runs * steps / copies).min(VAST), place.copies * copies);
+            place.lanes *= f64::from(lanes);
+        }
+        cost
+    }
+
+    fn expr_cost(&self, expr: &Expr, place: &Place) -> f64 {
+        let operations = place.runs * place.copies;
+        match expr {
+            Expr::Read(access) => operations * self.access_cost(access, place),
+            Expr::Sum(loops, body) => {
+                let mut inner = place.clone();
+                let loops = self.loops_cost(loops, body, &mut inner);
+                let lanes = if inner.lanes > place.lanes { operations * SUM_OF_LANES } else { 0.0 };
+                loops + lanes + self.expr_cost(body, &inner) + inner.runs * inner.copies * OPERATION
+            }
+            // A term is skipped where it is absent, if it holds a sum.
+            Expr::Binary(Operator::Add | Operator::Sub, ..) if expr.has_sum() => {
+                let share = |term: &Expr| {
+                    self.estimates.density(term, &place.bound) / self.estimates.density(expr, &place.bound)
+                };
+                expr.children()
+                    .map(|term| self.expr_cost(term, &Place { runs: place.runs * share(term), ..place.clone() }))
+                    .sum()
+            }
+            _ => operations * OPERATION + expr.children().map(|child| self.expr_cost(child, place)).sum::<f64>(),
+        }
+    }
+
+    fn access_cost(&self, access: &Access, place: &Place) -> f64 {
+        let Some(innermost) = place.bound.last().filter(|index| access.uses(index)) else { return 0.0 };
+        if !access.is_dense() || place.lanes > 1.0 || is_last(access, innermost) {
+            return OPERATION;
+        }
+        let bytes = self.estimates.bytes(&access.tensor);
+        OPERATION
+            + STRIDE
+                [[self.machine.l1_bytes, self.machine.l2_bytes].iter().filter(|&&cache| bytes > cache as f64).count()]
+    }
+}

@@ -1,0 +1,191 @@
+//! Widens each `loop.for` that asks for `lanes`, so that one iteration does the work of several.
+//!
+//! The body may hold loops and branches as long as all lanes take the same path through them. So the loop over the
+//! columns of a sparse-dense product is widened *around* the loop over a row's entries, and the sums stay in
+//! registers. Indices that follow the loop's own keep their value for the first lane. The last few iterations run
+//! with a count of active lanes, or one at a time on a machine with no masks. A loop that does not fit stays scalar.
+
+use smallvec::smallvec;
+use sparsec_dialects::{Attributes, Function, OpData, Opcode, Rewrite, Rewriter, Type, Value, Values};
+
+use super::dependence::{Varying, carries_only_sums};
+use super::unroll::{trip_count, whole_steps_end};
+use crate::Machine;
+
+pub fn run(function: &Function, machine: &Machine) -> Function {
+    let mut pass = Vectorizer { rewriter: Rewriter::new(function), machine };
+    pass.body();
+    pass.rewriter.finish()
+}
+
+struct Vectorizer<'a> {
+    rewriter: Rewriter<'a>,
+    machine: &'a Machine,
+}
+
+impl<'a> Rewrite<'a> for Vectorizer<'a> {
+    fn rewriter(&mut self) -> &mut Rewriter<'a> {
+        &mut self.rewriter
+    }
+
+    fn op(&mut self, op: &'a OpData) {
+        let (old, lanes) = (self.rewriter.old, op.attributes.factor("lanes") as u32);
+        if op.opcode != Opcode::For || lanes == 1 || !lanes.is_power_of_two() || op.attributes.factor("step") != 1 {
+            return self.copy(op);
+        }
+        let varying = Varying::new(old, op.regions[0]);
+        let mut fits = carries_only_sums(old, op);
+        old.walk(op.regions[0], &mut |inner| fits &= can_widen(old, inner, &varying, lanes, self.machine));
+        if !fits {
+            return self.copy(op);
+        }
+        let results = self.widen_loop(op, &varying, lanes);
+        self.rewriter.set_each(&op.results, &results);
+    }
+}
+
+/// Varying floats become vectors. Any other varying value must be the loop's index plus something uniform.
+fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32, machine: &Machine) -> bool {
+    let is_lane = |&value: &Value| {
+        function.ty(value).as_scalar().is_some_and(|scalar| scalar.is_float() && machine.has_vector(scalar, lanes))
+    };
+    let varies = |number: usize| varying.contains(op.operands[number]);
+    match op.opcode {
+        Opcode::For | Opcode::While | Opcode::If => {
+            let mut receivers = function.channels(op).into_iter().flat_map(|channel| channel.receivers);
+            varying.has_uniform_control(op) && receivers.all(|value| !varying.contains(value) || is_lane(&value))
+        }
+        Opcode::Store => varies(2) && is_lane(&op.operands[0]),
+        opcode if opcode.has_side_effect() || !op.regions.is_empty() => false,
+        _ if !varying.any(&op.results) => true,
+        Opcode::Add if function.ty(op.results[0]) == &Type::INDEX => varies(0) != varies(1),
+        Opcode::Select => !varies(0) && is_lane(&op.results[0]),
+        Opcode::Load | Opcode::Add | Opcode::Sub | Opcode::Mul | Opcode::Div | Opcode::Neg | Opcode::Fma => {
+            is_lane(&op.results[0])
+        }
+        _ => false,
+    }
+}
+
+impl<'a> Vectorizer<'a> {
+    fn widen_loop(&mut self, op: &'a OpData, varying: &Varying, lanes: u32) -> Values {
+        let (operands, step) = (self.rewriter.all(&op.operands), i64::from(lanes));
+        let (low, high, initial) = (operands[0], operands[1], &operands[2..]);
+        let builder = &mut self.rewriter.new;
+        let mut sums: Values = initial
+            .iter()
+            .map(|&total| builder.constant(0, Type::Vector(builder.ty(total).element(), lanes)))
+            .collect();
+        let attributes = op.attributes.clone().without("lanes").with_integer("step", step, 1);
+
+        // Where one register tile covers a constant range, its last vector is simply a partial one.
+        let is_one_tile = trip_count(builder.function(), low, high, step)
+            .is_some_and(|trips| trips <= op.attributes.factor("unroll"));
+        let is_always_masked = is_one_tile && self.machine.has_masks;
+        let end = if is_always_masked { high } else { whole_steps_end(builder, low, high, step) };
+        let (first, current) = builder.open_for(&sums);
+        let next = self.widen_body(op, varying, lanes, first, is_always_masked.then_some(high), &current);
+        sums = self.rewriter.new.close_loop(Opcode::For, &[&[low, end], &sums[..]].concat(), attributes, &next);
+
+        if self.machine.has_masks && !is_always_masked {
+            let has_tail = self.rewriter.new.compare(sparsec_dialects::Predicate::Less, end, high);
+            self.rewriter.new.open();
+            let next = self.widen_body(op, varying, lanes, end, Some(high), &sums);
+            sums = self.rewriter.new.close_if(has_tail, &next, &sums);
+        }
+        let builder = &mut self.rewriter.new;
+        let total = |(&sum, &initial): (&Value, &Value)| {
+            let total = builder.value(Opcode::SumLanes, &[sum], Attributes::NONE, builder.ty(initial).clone());
+            if builder.function().float_constant(initial) == Some(0.0) { total } else { builder.add(initial, total) }
+        };
+        let totals: Values = sums.iter().zip(initial).map(total).collect();
+        if self.machine.has_masks {
+            return totals;
+        }
+        let (index, current) = builder.open_for(&totals);
+        let next = self.rewriter.inline(op.regions[0], &[&[index], &current[..]].concat());
+        self.rewriter.new.close_loop(Opcode::For, &[&[end, high], &totals[..]].concat(), Attributes::NONE, &next)
+    }
+
+    /// One wide iteration, from the index `first`. With a `limit`, only the lanes below it are active.
+    fn widen_body(
+        &mut self,
+        op: &'a OpData,
+        varying: &Varying,
+        lanes: u32,
+        first: Value,
+        limit: Option<Value>,
+        sums: &[Value],
+    ) -> Values {
+        let count = limit.map(|limit| self.rewriter.new.sub(limit, first));
+        let mut widener = Widener { rewriter: &mut self.rewriter, varying, lanes, count };
+        let next = widener.inline(op.regions[0], &[&[first], sums].concat());
+        let Some(count) = count else { return next };
+        next.iter()
+            .zip(sums)
+            .map(|(&next, &before)| self.rewriter.new.arith(Opcode::Blend, &[count, next, before]))
+            .collect()
+    }
+}
+
+struct Widener<'r, 'a> {
+    rewriter: &'r mut Rewriter<'a>,
+    varying: &'r Varying<'r>,
+    lanes: u32,
+    count: Option<Value>,
+}
+
+impl Widener<'_, '_> {
+    fn becomes_vector(&self, old: Value) -> bool {
+        self.varying.contains(old) && self.rewriter.old.ty(old).element().is_float()
+    }
+
+    /// What stands for a float, in every lane.
+    fn vector(&mut self, old: Value) -> Value {
+        let (value, ty) = (self.rewriter.get(old), Type::Vector(self.rewriter.old.ty(old).element(), self.lanes));
+        if self.becomes_vector(old) {
+            value
+        } else {
+            self.rewriter.new.value(Opcode::Splat, &[value], Attributes::NONE, ty)
+        }
+    }
+}
+
+impl<'a> Rewrite<'a> for Widener<'_, 'a> {
+    fn rewriter(&mut self) -> &mut Rewriter<'a> {
+        self.rewriter
+    }
+
+    fn new_types(&mut self, old: Value) -> Vec<Type> {
+        let ty = self.rewriter.old.ty(old);
+        vec![if self.becomes_vector(old) { Type::Vector(ty.element(), self.lanes) } else { ty.clone() }]
+    }
+
+    fn passed(&mut self, source: Value, receiver: Option<Value>) -> Values {
+        smallvec![if receiver.is_some_and(|receiver| self.becomes_vector(receiver)) {
+            self.vector(source)
+        } else {
+            self.rewriter.get(source)
+        }]
+    }
+
+    fn op(&mut self, op: &'a OpData) {
+        let is_wide =
+            op.opcode == Opcode::Store || op.results.first().is_some_and(|&result| self.becomes_vector(result));
+        if !is_wide || !op.regions.is_empty() {
+            return self.copy(op);
+        }
+        let is_float = |value: Value| self.rewriter.old.ty(value).as_scalar().is_some_and(|scalar| scalar.is_float());
+        let floats: Vec<bool> = op.operands.iter().map(|&value| is_float(value)).collect();
+        let mut operands: Values = op
+            .operands
+            .iter()
+            .zip(floats)
+            .map(|(&value, is_float)| if is_float { self.vector(value) } else { self.rewriter.get(value) })
+            .collect();
+        operands.extend(self.count.filter(|_| matches!(op.opcode, Opcode::Load | Opcode::Store)));
+        let types: Vec<Type> = op.results.iter().flat_map(|&result| self.new_types(result)).collect();
+        let results = self.rewriter.new.op(op.opcode, &operands, op.attributes.clone(), &[], &types);
+        self.rewriter.set_each(&op.results, &results);
+    }
+}

@@ -1,0 +1,185 @@
+//! A kernel's parameters and results, and the sizes that a call's arguments give their dimensions.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+use sparsec_dialects::{Dim, Function, MAX_SIZE, TensorType, Value};
+use sparsec_runtime::Tensor;
+
+use crate::{Error, abi};
+
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub name: Arc<str>,
+    pub ty: Arc<TensorType>,
+    /// For each named dimension, its number among [`Signature::dimensions`].
+    numbers: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Signature {
+    pub params: Vec<Parameter>,
+    pub results: Vec<Parameter>,
+    pub dimensions: Vec<Arc<str>>,
+}
+
+impl Signature {
+    pub fn of(function: &Function) -> Signature {
+        let ty = |&value: &Value| function.ty(value).as_tensor().expect("a kernel takes and returns tensors");
+        let dimensions = abi::dimensions(function.params().iter().chain(function.results()).map(ty));
+        let parameter = |value: &Value| {
+            let number =
+                |size: &Dim| dimensions.iter().position(|name| *size == Dim::Named(name.clone())).unwrap_or_default();
+            Parameter {
+                name: function[*value].name.clone().unwrap_or_default(),
+                ty: ty(value).clone(),
+                numbers: ty(value).shape.iter().map(number).collect(),
+            }
+        };
+        Signature {
+            params: function.params().iter().map(parameter).collect(),
+            results: function.results().iter().map(parameter).collect(),
+            dimensions,
+        }
+    }
+
+    /// The number of the dimension `name`, with the size that a caller gives it.
+    pub fn set_size(&self, name: &str, size: u64) -> Result<(usize, u64), Error> {
+        match self.dimensions.iter().position(|own| **own == *name) {
+            Some(number) if size <= MAX_SIZE => Ok((number, size)),
+            Some(_) => Err(Error::Arguments(format!("the size {size} of {name} is more than the limit of 2^62"))),
+            None => Err(Error::Arguments(format!(
+                "the kernel has no dimension `{name}`; it has [{}]",
+                self.dimensions.join(", ")
+            ))),
+        }
+    }
+
+    /// The value of `size` where the named dimensions have these sizes.
+    pub fn resolve(&self, size: &Dim, sizes: &[u64]) -> u64 {
+        match size {
+            Dim::Fixed(size) => *size,
+            Dim::Named(name) => {
+                sizes[self.dimensions.iter().position(|own| own == name).expect("the signature binds every name")]
+            }
+        }
+    }
+}
+
+impl Parameter {
+    /// The shape that it has where the named dimensions have these sizes.
+    pub fn shape(&self, sizes: &[u64]) -> SmallVec<[usize; 4]> {
+        let size =
+            |(size, &number): (&Dim, &usize)| if let Dim::Fixed(size) = size { *size } else { sizes[number] } as usize;
+        self.ty.shape.iter().zip(&self.numbers).map(size).collect()
+    }
+
+    /// Checks all but the sizes.
+    pub fn check(&self, tensor: &Tensor) -> Result<(), Error> {
+        let (declared, given) = (&self.ty.encoding, tensor.encoding());
+        let fits = |fixed: Option<_>, actual| fixed.is_none() || fixed == actual;
+        let same_widths = fits(declared.position_width, given.position_width)
+            && fits(declared.coordinate_width, given.coordinate_width);
+        if tensor.element() == self.ty.element && declared.levels() == given.levels() && same_widths {
+            return Ok(());
+        }
+        self.check_rank(tensor.shape())?;
+        let given = TensorType {
+            element: tensor.element(),
+            shape: tensor.shape().iter().map(|&size| Dim::Fixed(size as u64)).collect(),
+            encoding: if same_widths { given.without_widths() } else { given.clone() },
+        };
+        Err(Error::Arguments(format!(
+            "`{}` is declared as `{}`, but the argument is `{given}`; `Parameter::convert` converts it",
+            self.name, self.ty
+        )))
+    }
+
+    /// `tensor` in this element type and format. A matrix with one row or column will do for a vector.
+    pub fn convert<'a>(&self, tensor: &Tensor<'a>) -> Result<Tensor<'a>, Error> {
+        let tensor = match (self.ty.rank(), tensor.shape()) {
+            (1, [_, 1] | [1, _]) => tensor.reshaped_to_vector()?,
+            _ => tensor.clone(),
+        };
+        self.check_rank(tensor.shape())?;
+        Ok(tensor
+            .convert(self.ty.element, &self.ty.encoding)
+            .map_err(|error| error.at(format_args!("as `{}: {}`", self.name, self.ty)))?)
+    }
+
+    fn check_rank(&self, shape: &[usize]) -> Result<(), Error> {
+        match shape.len() == self.ty.rank() {
+            true => Ok(()),
+            false => Err(Error::Arguments(format!(
+                "`{}` is declared as `{}`, but the argument has shape {shape:?}",
+                self.name, self.ty
+            ))),
+        }
+    }
+}
+
+/// What gave a dimension its size.
+#[derive(Clone, Copy)]
+enum Origin<'a> {
+    Caller,
+    Argument(&'a Parameter, usize),
+}
+
+/// The sizes of a signature's named dimensions, as far as they are known.
+pub struct Sizes<'a> {
+    signature: &'a Signature,
+    known: SmallVec<[Option<(u64, Origin<'a>)>; 8]>,
+}
+
+impl<'a> Sizes<'a> {
+    /// Starts from the sizes that the caller has set, by the number of the dimension.
+    pub fn new(signature: &'a Signature, set: &[(usize, u64)]) -> Sizes<'a> {
+        let mut known: SmallVec<_> = smallvec![None; signature.dimensions.len()];
+        set.iter().for_each(|&(number, size)| known[number] = Some((size, Origin::Caller)));
+        Sizes { signature, known }
+    }
+
+    /// Takes the sizes of an argument, which must agree with those known.
+    pub fn bind(&mut self, parameter: &'a Parameter, shape: &[usize]) -> Result<(), Error> {
+        parameter.check_rank(shape)?;
+        for (axis, (declared, &number)) in parameter.ty.shape.iter().zip(&parameter.numbers).enumerate() {
+            let size = shape[axis] as u64;
+            let (expected, origin) = match declared {
+                Dim::Fixed(fixed) => (*fixed, None),
+                Dim::Named(_) => {
+                    let (expected, origin) =
+                        *self.known[number].get_or_insert((size, Origin::Argument(parameter, axis)));
+                    (expected, Some(origin))
+                }
+            };
+            if size != expected {
+                let reason = match origin {
+                    None => format!("it is declared as `{}`", parameter.ty),
+                    Some(Origin::Caller) => format!("{declared} is set to {expected}"),
+                    Some(Origin::Argument(other, axis)) => {
+                        format!("{declared} is {expected}, from axis {axis} of `{}`", other.name)
+                    }
+                };
+                return Err(Error::Arguments(format!(
+                    "shape mismatch: `{}` has shape {shape:?}, with {size} on axis {axis}, but {reason}",
+                    parameter.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// All the sizes, with `default` for those that nothing has fixed.
+    pub fn finish(&self, default: Option<u64>) -> Result<SmallVec<[u64; 8]>, Error> {
+        let unknown = |name| {
+            Error::Arguments(format!(
+                "nothing gives the dimension {name} a size; set it with `--dim {name}=SIZE` or `Options::dim`"
+            ))
+        };
+        self.known
+            .iter()
+            .zip(&self.signature.dimensions)
+            .map(|(known, name)| known.map(|(size, _)| size).or(default).ok_or_else(|| unknown(name)))
+            .collect()
+    }
+}

@@ -1,0 +1,204 @@
+//! The one argument through which generated code reaches memory, sorting, threads and failure.
+//!
+//! Every generated function, and the context's own [`Entry`], has one signature: the context, an array of 64-bit
+//! *slots* that carries arguments in and results out, and one more word. It returns 0, or 1 once a failure is recorded.
+//!
+//! Invariant: the context owns each allocation from the request until the call has ended, or until it is grown.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use smallvec::SmallVec;
+
+use crate::pool::run_tasks;
+use crate::{Allocation, Error, Result, fallible, sorted_order};
+
+pub type Entry = unsafe extern "C" fn(context: *const Context, slots: *mut u64, word: u64) -> u64;
+
+/// What generated code can ask for, with the slots that each request takes.
+#[derive(Clone, Copy, Debug)]
+pub enum Service {
+    /// `old buffer or 0, element bytes, extra, zeroed, sizes...`; the first slot receives the buffer.
+    Allocate,
+    /// `buffer, element bytes, count`
+    Clear,
+    /// `count, element bytes, values, keys...`
+    Sort,
+    /// `entry, tasks, arguments...`
+    Launch,
+    /// `site, values...`
+    Fail,
+}
+
+impl Service {
+    const ALL: [Service; 5] = [Service::Allocate, Service::Clear, Service::Sort, Service::Launch, Service::Fail];
+
+    /// The word that asks for this service with this many slots.
+    pub fn word(self, slots: usize) -> u64 {
+        (slots as u64) << 8 | self as u64
+    }
+}
+
+/// Why a call ended early.
+#[derive(Clone, Debug)]
+pub enum Failure {
+    /// The check with this number did not hold of these values.
+    Check {
+        site: usize,
+        values: Vec<i64>,
+    },
+    Error(Error),
+}
+
+/// The state of one call.
+#[repr(C)]
+pub struct Context {
+    /// First, so that generated code finds it at the context's own address.
+    entry: Entry,
+    threads: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    allocations: SmallVec<[Arc<Allocation>; 4]>,
+    failure: Option<Failure>,
+    /// Scratch space for sorting, which a kernel may do for every row.
+    order: Vec<usize>,
+    sorted: Vec<u64>,
+}
+
+impl Context {
+    pub fn new(threads: usize) -> Context {
+        Context { entry: serve, threads, state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The first failure of the call.
+    pub fn failure(&self) -> Option<Failure> {
+        self.state().failure.clone()
+    }
+
+    /// The allocation that starts at `address`, for a result to keep.
+    pub fn allocation(&self, address: *const u8) -> Option<Arc<Allocation>> {
+        self.state().allocations.iter().find(|allocation| allocation.as_ptr().cast_const() == address).cloned()
+    }
+
+    /// Room for the product of `sizes`, plus `extra`, of elements. It takes over from the allocation at `old`, if any.
+    pub fn allocate(
+        &self,
+        old: *const u8,
+        element_bytes: usize,
+        sizes: &[u64],
+        extra: u64,
+        zeroed: bool,
+    ) -> Result<Arc<Allocation>> {
+        let product = sizes.iter().fold(1u128, |product, &size| product.saturating_mul(size.into()));
+        let bytes = product.saturating_add(extra.into()).saturating_mul(element_bytes as u128);
+        let bytes =
+            usize::try_from(bytes).map_err(|_| Error::memory(format!("cannot allocate {bytes} bytes of memory")))?;
+        let new = Arc::new(if zeroed { Allocation::zeroed(bytes) } else { Allocation::uninit(bytes) }?);
+        let allocations = &mut self.state().allocations;
+        match allocations.iter_mut().rev().find(|allocation| allocation.as_ptr().cast_const() == old) {
+            Some(old) => {
+                // SAFETY: these are two distinct allocations, and each has this many bytes.
+                unsafe { new.as_ptr().copy_from_nonoverlapping(old.as_ptr(), old.bytes().min(bytes)) };
+                *old = new.clone();
+            }
+            None => allocations.push(new.clone()),
+        }
+        Ok(new)
+    }
+
+    /// Sorts `count` entries by their keys, stably.
+    ///
+    /// # Safety
+    ///
+    /// `values` must point at `count` initialised elements of 4 or 8 bytes and each key at `count` initialised words,
+    /// in distinct arrays that nothing else is using.
+    unsafe fn sort(&self, count: usize, element_bytes: usize, values: *mut u8, keys: &[*mut u64]) -> Result<()> {
+        let State { order, sorted, .. } = &mut *self.state();
+        // SAFETY: the caller vouches for the arrays, and these borrows end before any array is written.
+        let borrowed: SmallVec<[&[u64]; 4]> =
+            keys.iter().map(|&key| unsafe { std::slice::from_raw_parts(key, count) }).collect();
+        sorted_order(&borrowed, count, order)?;
+        drop(borrowed);
+        sorted.clear();
+        fallible::reserve(sorted, count)?;
+        sorted.resize(count, 0);
+        // SAFETY: the caller vouches for the arrays, and each is borrowed alone.
+        unsafe {
+            keys.iter().for_each(|&key| permute(std::slice::from_raw_parts_mut(key, count), order, sorted));
+            match element_bytes {
+                4 => permute(
+                    std::slice::from_raw_parts_mut(values.cast::<u32>(), count),
+                    order,
+                    bytemuck::cast_slice_mut(sorted),
+                ),
+                _ => permute(std::slice::from_raw_parts_mut(values.cast::<u64>(), count), order, sorted),
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The slots must hold what the service documents, with valid addresses.
+    unsafe fn request(&self, service: Service, slots: &mut [u64]) -> std::result::Result<(), Failure> {
+        let address = |slot: u64| std::ptr::with_exposed_provenance_mut::<u8>(slot as usize);
+        match (service, &*slots) {
+            (Service::Allocate, [old, bytes, extra, zeroed, sizes @ ..]) => {
+                let allocation = self
+                    .allocate(address(*old), *bytes as usize, sizes, *extra, *zeroed != 0)
+                    .map_err(Failure::Error)?;
+                slots[0] = allocation.as_ptr().expose_provenance() as u64;
+            }
+            // SAFETY: the caller vouches that the buffer has this many elements.
+            (Service::Clear, [buffer, bytes, count]) => unsafe {
+                address(*buffer).write_bytes(0, (bytes * count) as usize)
+            },
+            (Service::Sort, [count, bytes, values, keys @ ..]) => {
+                let keys: SmallVec<[*mut u64; 4]> = keys.iter().map(|&key| address(key).cast()).collect();
+                // SAFETY: the caller vouches for the arrays.
+                unsafe { self.sort(*count as usize, *bytes as usize, address(*values), &keys) }
+                    .map_err(Failure::Error)?;
+            }
+            (Service::Launch, [entry, tasks, arguments @ ..]) => {
+                // SAFETY: the caller vouches that this is the address of a generated function.
+                let entry = unsafe { std::mem::transmute::<*mut u8, Entry>(address(*entry)) };
+                // SAFETY: these are the arguments that it takes. A task returns nothing, so it only reads its slots.
+                run_tasks(self.threads, *tasks as usize, &|task| {
+                    _ = unsafe { entry(self, arguments.as_ptr().cast_mut(), task as u64) }
+                });
+                return self.failure().map_or(Ok(()), Err);
+            }
+            (Service::Fail, [site, values @ ..]) => {
+                return Err(Failure::Check {
+                    site: *site as usize,
+                    values: values.iter().map(|&value| value as i64).collect(),
+                });
+            }
+            _ => unreachable!("generated code gives each service its slots"),
+        }
+        Ok(())
+    }
+}
+
+fn permute<T: Copy>(array: &mut [T], order: &[usize], scratch: &mut [T]) {
+    scratch.iter_mut().zip(order).for_each(|(slot, &entry)| *slot = array[entry]);
+    array.copy_from_slice(&scratch[..array.len()]);
+}
+
+/// # Safety
+///
+/// `context` must be live, and `word` and `slots` must be a request as [`Service`] documents.
+unsafe extern "C" fn serve(context: *const Context, slots: *mut u64, word: u64) -> u64 {
+    // SAFETY: the caller vouches for all three arguments, and does not touch the slots until this returns.
+    let (context, outcome) = unsafe {
+        let slots = std::slice::from_raw_parts_mut(slots, (word >> 8) as usize);
+        (&*context, (*context).request(Service::ALL[word as u8 as usize], slots))
+    };
+    outcome.map_err(|failure| _ = context.state().failure.get_or_insert(failure)).is_err().into()
+}

@@ -1,0 +1,25 @@
+//! The processor that this program runs on.
+
+/// The data caches of one core.
+#[derive(Clone, Copy, Debug)]
+pub struct Caches {
+    pub l1_bytes: Option<u64>,
+    pub l2_bytes: Option<u64>,
+}
+
+/// What the C library knows of the caches.
+pub fn caches() -> Caches {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: `sysconf` takes any name, and touches no memory of ours.
+        let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok().filter(|&bytes| bytes > 0);
+        Caches { l1_bytes: ask(libc::_SC_LEVEL1_DCACHE_SIZE), l2_bytes: ask(libc::_SC_LEVEL2_CACHE_SIZE) }
+    }
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    Caches { l1_bytes: None, l2_bytes: None }
+}
+
+/// How many cores this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -1,0 +1,218 @@
+//! The command line, and its help.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use sparsec_compiler::MAX_THREADS;
+use sparsec_compiler::passes::PASSES;
+
+const SOURCES: &str = "\
+A SOURCE is one of:
+  FILE            .mtx, .tns, .npy or .npz; converted to the parameter's format and element type
+  NUMBER          for a scalar
+  random          uniform values in [-1, 1), or valid gather indices; 1% of a sparse parameter's entries
+  random:DENSITY  the same, with this share of the entries
+
+Examples:
+  sparsec run examples/sddmm.sparse s=graph.mtx a=random b=random --dim K=64 -o out=result.mtx
+  sparsec bench examples/spmm.sparse a=random:0.01 x=random --dim M=4096,K=4096,N=128 --threads 1
+  sparsec compile examples/spmm.sparse --emit loop";
+
+/// A sparse tensor compiler: write the maths, say how each tensor is stored, and get machine code
+#[derive(Parser)]
+#[command(name = "sparsec", arg_required_else_help = true)]
+#[command(after_help = "Exit status: 0 success; 1 an error in the kernel or the data; 2 a wrong command line.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// Print the version and the back ends that were found
+    #[arg(short = 'V', long)]
+    pub version: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Compile a kernel, run it once, and write or summarise its results
+    #[command(after_help = SOURCES)]
+    Run(RunOptions),
+    /// As run, but time repeated calls
+    #[command(after_help = SOURCES)]
+    Bench {
+        #[command(flatten)]
+        options: RunOptions,
+        /// Keep calling for this long, and at least three times
+        #[arg(long, default_value = "0.5", value_parser = seconds)]
+        seconds: Duration,
+    },
+    /// Print a kernel at some stage of its compilation
+    ///
+    /// The plan is made for the arguments given. Without them, sizes are 1024 and densities 1%.
+    #[command(after_help = SOURCES)]
+    Compile(CompileOptions),
+    /// Run passes on textual IR, and verify what each makes
+    Opt(OptOptions),
+    /// Read and validate a tensor file, and describe it
+    Info {
+        /// A .mtx, .tns, .npy or .npz file
+        file: PathBuf,
+    },
+    /// Write a tensor file in another file format, chosen by extension
+    Convert {
+        /// A .mtx, .tns, .npy or .npz file
+        input: PathBuf,
+        /// The file to write
+        output: PathBuf,
+    },
+    #[command(hide = true)]
+    Explain(Ignored),
+    #[command(hide = true)]
+    Spy(Ignored),
+    #[command(hide = true)]
+    Prune(Ignored),
+}
+
+#[derive(Args)]
+pub struct Ignored {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    words: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct KernelOptions {
+    /// A .sparse file, or - for standard input
+    pub file: PathBuf,
+    /// What to pass for each parameter
+    #[arg(value_name = "NAME=SOURCE", value_parser = named::<String>)]
+    pub sources: Vec<(String, String)>,
+    /// The kernel to take from a file that holds several
+    #[arg(long, value_name = "NAME")]
+    pub kernel: Option<String>,
+    /// Sizes that no file fixes; repeat the option or separate them with commas
+    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = named::<u64>, value_delimiter = ',')]
+    pub sizes: Vec<(String, u64)>,
+    /// The seed for `random`
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// What runs the kernel
+    #[arg(long, value_enum, default_value_t = Target::Cpu)]
+    pub target: Target,
+    /// The most threads to use [default: all cores]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_THREADS as i64))]
+    pub threads: Option<u32>,
+    #[arg(long = "machine", aliases = ["set", "report"], hide = true)]
+    pub for_simulators: Vec<String>,
+    #[command(flatten)]
+    pub tracing: Tracing,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Watching the passes")]
+pub struct Tracing {
+    /// Print the IR after these passes, or after `all`, to standard error
+    #[arg(long, value_name = "PASS,...", value_delimiter = ',', hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(pass_names().chain(["all".into()])))]
+    pub print_ir_after: Vec<String>,
+    /// Print how long each pass takes to standard error
+    #[arg(long)]
+    pub time_passes: bool,
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    /// Write a result to a .mtx, .tns, .npy or .npz file; may be repeated
+    #[arg(short = 'o', long = "output", value_name = "NAME=FILE", value_parser = named::<PathBuf>)]
+    pub outputs: Vec<(String, PathBuf)>,
+    /// Print the target and the timings as one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub kernel: KernelOptions,
+}
+
+#[derive(Args)]
+pub struct CompileOptions {
+    /// The stage to print
+    #[arg(long, value_enum, value_name = "STAGE")]
+    pub emit: Emit,
+    /// Write to this file instead of standard output
+    #[arg(short = 'o', long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub kernel: KernelOptions,
+}
+
+#[derive(Args)]
+pub struct OptOptions {
+    /// A .sir file, or - for standard input
+    pub file: PathBuf,
+    /// The passes to run, in order; with none, the IR is only verified and printed
+    #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = PossibleValuesParser::new(pass_names()))]
+    pub passes: Vec<String>,
+    /// The target whose machine the passes tune for; that of `interp` is the same on every host
+    #[arg(long, value_enum, default_value_t = Target::Interp)]
+    pub target: Target,
+    /// The threads to plan for
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_THREADS as i64))]
+    pub threads: u32,
+    /// Write to this file instead of standard output
+    #[arg(short = 'o', long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub tracing: Tracing,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Target {
+    /// llvm where LLVM is found, else cranelift
+    Cpu,
+    /// Machine code with 128-bit vectors; always there
+    Cranelift,
+    /// Machine code at the host's full vector width; needs LLVM 22
+    Llvm,
+    /// A slow interpreter that checks every access
+    Interp,
+    #[value(hide = true, aliases = ["mlir", "cusparse", "ipu", "sparsecore", "flexagon"])]
+    Cuda,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Emit {
+    /// Statements in index notation
+    Tensor,
+    /// The same, with temporaries, conversions and loops chosen
+    Plan,
+    /// Loops over levels
+    Sparse,
+    /// Loops over buffers, as a back end gets them
+    Loop,
+    /// Cranelift's IR
+    Clif,
+    /// LLVM's IR
+    Llvm,
+    /// The target's assembly
+    Asm,
+    #[value(hide = true, aliases = ["ptx", "mlir", "object", "header", "stonne"])]
+    Tile,
+}
+
+fn pass_names() -> impl Iterator<Item = PossibleValue> {
+    PASSES.iter().map(|pass| PossibleValue::new(pass.name).help(pass.summary))
+}
+
+fn named<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, value)| !name.is_empty() && !value.is_empty())
+        .ok_or("expected a name, `=` and a value")?;
+    Ok((name.into(), value.parse().map_err(|error| format!("`{value}`: {error}"))?))
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or_else(|| "expected a number of seconds".into())
+}

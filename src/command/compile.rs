@@ -1,0 +1,64 @@
+//! `compile` and `opt`: the commands that print IR.
+
+use std::io::Write;
+use std::path::Path;
+
+use sparsec_compiler::backend::{Backend, Listing};
+use sparsec_compiler::passes::PassManager;
+use sparsec_compiler::{Machine, Stage};
+use sparsec_dialects::{parse_module, verify};
+use sparsec_runtime::files::Staged;
+
+use crate::arguments::Arguments;
+use crate::cli::{CompileOptions, Emit, OptOptions};
+use crate::failure::{Failure, Outcome};
+use crate::session::Source;
+
+pub fn compile(options: &CompileOptions) -> Outcome<String> {
+    let (stage, implied) = match options.emit {
+        Emit::Tensor => (Stage::Tensor, None),
+        Emit::Plan => (Stage::Plan, None),
+        Emit::Sparse => (Stage::Sparse, None),
+        Emit::Loop => (Stage::Loop, None),
+        Emit::Clif => (Stage::Backend(Listing::Ir), Some(Backend::Cranelift)),
+        Emit::Llvm => (Stage::Backend(Listing::Ir), Some(Backend::Llvm)),
+        Emit::Asm => (Stage::Backend(Listing::Assembly), None),
+        Emit::Tile => return Err(Failure::unsupported("emitting this stage")),
+    };
+    let chosen = options.kernel.target.backend()?;
+    if let Some((implied, chosen)) = implied.zip(chosen).filter(|(implied, chosen)| implied != chosen) {
+        return Err(Failure::usage(format!(
+            "this stage belongs to `--target {}`, not `{}`",
+            implied.name(),
+            chosen.name()
+        )));
+    }
+    let source = Source::read(&options.kernel.file)?;
+    let kernel = source.compile(&options.kernel, implied.or(chosen))?;
+    let key = Arguments::read(&source, &kernel, &options.kernel, true)?.key()?;
+    deliver(kernel.emit(&key, stage).map_err(|error| source.failure(error))?, options.output.as_deref())
+}
+
+pub fn opt(options: &OptOptions) -> Outcome<String> {
+    let source = Source::read(&options.file)?;
+    let module = parse_module(&source.text).map_err(|diagnostic| source.failure(diagnostic.into()))?;
+    verify(&module).map_err(|faults| {
+        Failure::rendered(
+            faults.iter().map(|fault| fault.render(&source.path, &source.text)).collect::<Vec<_>>().join("\n"),
+        )
+    })?;
+    let backend = Backend::choose(options.target.backend()?).map_err(|error| source.failure(error))?;
+    let (machine, observer) = (Machine { threads: options.threads, ..backend.machine() }, options.tracing.observer());
+    let module =
+        PassManager { machine: &machine, verifies: true, observer: observer.as_ref() }.run(module, &options.passes);
+    deliver(module.map_err(|diagnostic| source.failure(diagnostic.into()))?.to_string(), options.output.as_deref())
+}
+
+/// Writes `text` to `output`, or else returns it for standard output.
+fn deliver(text: String, output: Option<&Path>) -> Outcome<String> {
+    let Some(path) = output else { return Ok(text) };
+    Staged::write(path, |out| Ok(out.write_all(text.as_bytes())?))
+        .map_err(|error| error.at(path.display()))?
+        .commit()?;
+    Ok(String::new())
+}

@@ -1,0 +1,57 @@
+//! The `sparsec` command.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod cli;
+mod compile;
+mod failure;
+mod run;
+mod session;
+mod summary;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use sparsec_compiler::backend::llvm_library;
+use sparsec_runtime::files;
+
+use crate::cli::{Cli, Command};
+use crate::failure::{Failure, Outcome};
+
+fn main() -> ExitCode {
+    let printed = execute(Cli::parse()).and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
+        // Whoever closed the pipe has all that they want.
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Failure::fault(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    });
+    printed.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// Returns the text for standard output.
+fn execute(cli: Cli) -> Outcome<String> {
+    match cli.command {
+        _ if cli.version => Ok(format!(
+            "sparsec {}\ncranelift: built in\nllvm: {}\n",
+            env!("CARGO_PKG_VERSION"),
+            llvm_library().unwrap_or_else(|reason| reason)
+        )),
+        None => Err(Failure::usage(format!("a command is needed\n\n{}", Cli::command().render_help()))),
+        Some(Command::Run(options)) => run::run(&options, None),
+        Some(Command::Bench { options, seconds }) => run::run(&options, Some(seconds)),
+        Some(Command::Compile(options)) => compile::compile(&options),
+        Some(Command::Opt(options)) => compile::opt(&options),
+        Some(Command::Info { file }) => Ok(summary::describe_file(&file, &files::read(&file)?)?),
+        Some(Command::Convert { input, output }) => {
+            Ok(files::stage(&output, &files::read(&input)?)?.commit().map(|()| String::new())?)
+        }
+        Some(Command::Explain(_)) => {
+            Err(Failure::fault("`explain` is not supported yet; `compile --emit plan` shows the plan"))
+        }
+        Some(Command::Spy(_)) => Err(Failure::unsupported("`spy`")),
+        Some(Command::Prune(_)) => Err(Failure::unsupported("`prune`")),
+    }
+}

@@ -1,0 +1,148 @@
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use sparsec_compiler as compiler;
+use sparsec_runtime as runtime;
+
+use crate::{Element, Error, ErrorKind, Options, Output, Result, Target, Tensor};
+
+/// A checked kernel, ready to be called with any shapes and data that fit its signature.
+///
+/// Machine code is made on the first call, and again only when arguments of a very different size or density call for
+/// another plan. A kernel can be called from many threads at once. Clones share its code, which is freed with the last.
+#[derive(Clone)]
+pub struct Kernel(Arc<Compiled>);
+
+struct Compiled {
+    kernel: compiler::Kernel,
+    source: String,
+}
+
+impl Kernel {
+    /// Parses and checks the one kernel in `source`, for the fastest target present and all cores.
+    pub fn compile(source: &str) -> Result<Kernel> {
+        Kernel::compile_with(source, &Options::new())
+    }
+
+    /// Parses and checks a kernel in `source`.
+    pub fn compile_with(source: &str, options: &Options) -> Result<Kernel> {
+        let kernel =
+            compiler::Kernel::compile(source, &options.settings()).map_err(|error| Error::compiler(error, source))?;
+        Ok(Kernel(Arc::new(Compiled { kernel, source: source.into() })))
+    }
+
+    /// The kernel's name.
+    pub fn name(&self) -> &str {
+        self.0.kernel.name()
+    }
+
+    /// What runs the kernel: never [`Target::Cpu`], but what that stood for.
+    pub fn target(&self) -> Target {
+        Target::of(self.0.kernel.backend())
+    }
+
+    /// The parameters, in order.
+    pub fn parameters(&self) -> Vec<Parameter> {
+        self.0.kernel.signature().params.iter().cloned().map(Parameter).collect()
+    }
+
+    /// The results, in order.
+    pub fn results(&self) -> Vec<Parameter> {
+        self.0.kernel.signature().results.iter().cloned().map(Parameter).collect()
+    }
+
+    /// Makes the machine code for arguments like these now, so that the first call need not.
+    pub fn prepare(&self, arguments: &[&Tensor]) -> Result<()> {
+        self.0.kernel.prepare(&unwrap(arguments)).map_err(|error| Error::compiler(error, &self.0.source))
+    }
+
+    /// Calls a kernel that has one result. Each argument must have its parameter's element type and format.
+    pub fn call(&self, arguments: &[&Tensor]) -> Result<Tensor<'static>> {
+        let count = self.0.kernel.signature().results.len();
+        if count != 1 {
+            return Err(Error::new(
+                ErrorKind::Arguments,
+                format!("`{}` has {count} results, so it needs `call_all`", self.name()),
+            ));
+        }
+        let mut only = None;
+        self.run(arguments, None, &mut |result| only = Some(Tensor(result)))?;
+        Ok(only.expect("the kernel has a result"))
+    }
+
+    /// Calls a kernel, and returns all its results in order.
+    pub fn call_all(&self, arguments: &[&Tensor]) -> Result<Vec<Tensor<'static>>> {
+        let mut results = Vec::new();
+        self.run(arguments, None, &mut |result| results.push(Tensor(result))).map(|()| results)
+    }
+
+    /// Calls a kernel, writing its dense results into `outputs`, one for each in order. Returns the sparse results.
+    ///
+    /// Wrong arguments, and a gather index out of range, are found before anything is written.
+    pub fn call_into<'o>(
+        &self,
+        arguments: &[&Tensor],
+        outputs: impl IntoIterator<Item = Output<'o>>,
+    ) -> Result<Vec<Tensor<'static>>> {
+        let (mut destinations, mut results): (SmallVec<[_; 4]>, _) =
+            (outputs.into_iter().map(|output| output.0).collect(), Vec::new());
+        self.run(arguments, Some(&mut destinations), &mut |result| results.push(Tensor(result))).map(|()| results)
+    }
+
+    fn run(
+        &self,
+        arguments: &[&Tensor],
+        destinations: Option<&mut [compiler::Destination]>,
+        deliver: &mut dyn FnMut(runtime::Tensor<'static>),
+    ) -> Result<()> {
+        self.0
+            .kernel
+            .call(&unwrap(arguments), destinations, deliver)
+            .map_err(|error| Error::compiler(error, &self.0.source))
+    }
+}
+
+fn unwrap<'t>(arguments: &[&'t Tensor<'t>]) -> SmallVec<[&'t runtime::Tensor<'t>; 8]> {
+    arguments.iter().map(|argument| &argument.0).collect()
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({}, {:?} -> {:?}, {:?})", self.name(), self.parameters(), self.results(), self.target())
+    }
+}
+
+/// A parameter or a result of a [`Kernel`]. It prints as it is declared: `s: f32[M, N] csr`.
+#[derive(Clone)]
+pub struct Parameter(compiler::Parameter);
+
+impl Parameter {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The type of its values.
+    pub fn element(&self) -> Element {
+        Element::of(self.0.ty.element)
+    }
+
+    /// `tensor` in this parameter's element type and format, sharing every array that already fits. An N x 1 or
+    /// 1 x N matrix becomes a vector where one is wanted.
+    pub fn convert<'a>(&self, tensor: &Tensor<'a>) -> Result<Tensor<'a>> {
+        self.0.convert(&tensor.0).map(Tensor).map_err(|error| Error::compiler(error, ""))
+    }
+}
+
+impl fmt::Display for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.0.name, self.0.ty)
+    }
+}
+
+impl fmt::Debug for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,90 @@
+use sparsec_compiler::Settings;
+use sparsec_compiler::backend::Backend;
+
+/// What runs a kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Target {
+    /// [`Target::Llvm`] where LLVM is found, else [`Target::Cranelift`].
+    #[default]
+    Cpu,
+    /// Machine code with 128-bit vectors. It is always there, and the quickest to compile.
+    Cranelift,
+    /// Machine code at the host's full vector width. It needs LLVM 22 at run time.
+    Llvm,
+    /// A slow interpreter that checks every access.
+    Interpreter,
+}
+
+impl Target {
+    pub(crate) fn of(backend: Backend) -> Target {
+        match backend {
+            Backend::Cranelift => Target::Cranelift,
+            Backend::Llvm => Target::Llvm,
+            Backend::Interpreter => Target::Interpreter,
+        }
+    }
+}
+
+/// How to compile a kernel.
+///
+/// ```
+/// use sparsec::{Kernel, Options, Target};
+///
+/// let options = Options::new().target(Target::Cranelift).threads(1).dim("N", 8);
+/// let kernel = Kernel::compile_with("kernel ramp() -> (y: f32[N]) { y[i] = i }", &options)?;
+/// assert_eq!(kernel.call(&[])?.values::<f32>()?[7], 7.0);
+/// # Ok::<(), sparsec::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    target: Target,
+    threads: Option<usize>,
+    kernel: Option<String>,
+    sizes: Vec<(String, u64)>,
+}
+
+impl Options {
+    /// The fastest target present, on all cores.
+    pub fn new() -> Options {
+        Options::default()
+    }
+
+    /// What runs the kernel.
+    pub fn target(self, target: Target) -> Options {
+        Options { target, ..self }
+    }
+
+    /// The most threads that one call uses, from 1 to 512.
+    pub fn threads(self, threads: usize) -> Options {
+        Options { threads: Some(threads), ..self }
+    }
+
+    /// Which kernel to take from a source that holds several.
+    pub fn kernel(self, name: &str) -> Options {
+        Options { kernel: Some(name.into()), ..self }
+    }
+
+    /// The size of a named dimension. One that only results have needs this.
+    pub fn dim(mut self, name: &str, size: usize) -> Options {
+        self.sizes.push((name.into(), size as u64));
+        self
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let backend = match self.target {
+            Target::Cpu => None,
+            Target::Cranelift => Some(Backend::Cranelift),
+            Target::Llvm => Some(Backend::Llvm),
+            Target::Interpreter => Some(Backend::Interpreter),
+        };
+        Settings {
+            kernel: self.kernel.clone(),
+            backend,
+            threads: self.threads,
+            sizes: self.sizes.clone(),
+            ..Settings::default()
+        }
+    }
+}
