@@ -75,12 +75,12 @@ impl Evaluator<'_> {
                 (_, left, right) => left.unwrap_or(0.0) - right.unwrap_or(0.0),
             },
             Expr::Sum(index, body) => {
-                let empty = self.is_full(body).then_some(0.0);
+                let (size, empty) = (self.case.size(*index), self.is_full(body).then_some(0.0));
                 let term = |coordinate| {
                     self.bound.insert(*index, coordinate);
                     self.value(body)
                 };
-                (0..self.case.size(*index)).filter_map(term).reduce(|total, term| total + term).or(empty)?
+                (0..size).filter_map(term).reduce(|total, term| total + term).or(empty)?
             }
         };
         // Past this, `f32` would round.
