@@ -1,7 +1,8 @@
 //! How tensors cross into a `loop` function.
 //!
 //! The function takes the size of each named dimension, then the arrays of each argument, then a buffer for the
-//! values of each dense result, which its attribute `destinations` counts. It returns the arrays of each sparse result; their lengths follow from their positions.
+//! values of each dense result, which its attribute `destinations` counts. It returns the arrays of each sparse result;
+//! their lengths follow from their positions.
 
 use std::sync::Arc;
 

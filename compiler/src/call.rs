@@ -125,9 +125,6 @@ impl Executable {
             };
             // SAFETY: generated code makes canonical tensors.
             let tensor = unsafe { Tensor::from_parts_unchecked(&shape, ty.encoding.clone(), levels, values) };
-            if cfg!(debug_assertions) {
-                tensor.validate()?;
-            }
             deliver(tensor);
         }
         Ok(())

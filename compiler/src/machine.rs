@@ -12,6 +12,8 @@ pub struct Machine {
     /// Whether a vector can be loaded and stored in part.
     pub has_masks: bool,
     pub has_fma: bool,
+    /// Whether a multiply-add can only overwrite a factor, and not the sum.
+    pub fma_overwrites_a_factor: bool,
     /// The data caches of one core, in bytes.
     pub l1_bytes: u64,
     pub l2_bytes: u64,
@@ -28,6 +30,7 @@ impl Machine {
         vector_registers: 16,
         has_masks: true,
         has_fma: true,
+        fma_overwrites_a_factor: false,
         l1_bytes: 32 << 10,
         l2_bytes: 512 << 10,
         threads: 1,

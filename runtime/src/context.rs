@@ -168,8 +168,8 @@ impl Context {
             (Service::Launch, [entry, tasks, arguments @ ..]) => {
                 // SAFETY: the caller vouches that this is the address of a generated function.
                 let entry = unsafe { std::mem::transmute::<*mut u8, Entry>(address(*entry)) };
-                // SAFETY: these are the arguments that it takes. A task returns nothing, so it only reads its slots.
                 run_tasks(self.threads, *tasks as usize, &|task| {
+                    // SAFETY: it takes these arguments. A task returns nothing, so it only reads its slots.
                     _ = unsafe { entry(self, arguments.as_ptr().cast_mut(), task as u64) }
                 });
                 return self.failure().map_or(Ok(()), Err);

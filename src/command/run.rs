@@ -61,6 +61,15 @@ enum Reused {
     F64(BufferMut<f64>),
 }
 
+impl Reused {
+    fn lend(&mut self) -> Destination<'_> {
+        match self {
+            Reused::F32(values) => Destination::new(values),
+            Reused::F64(values) => Destination::new(values),
+        }
+    }
+}
+
 /// The time of each call, shortest first. Sparse results are allocated, assembled and freed in each.
 fn time_calls(
     kernel: &Kernel,
@@ -74,11 +83,7 @@ fn time_calls(
     };
     let mut buffers =
         results.iter().filter(|result| result.encoding().is_dense()).map(reuse).collect::<Result<Vec<_>, _>>()?;
-    let lend = |buffer| match buffer {
-        &mut Reused::F32(ref mut values) => Destination::new(values),
-        &mut Reused::F64(ref mut values) => Destination::new(values),
-    };
-    let mut destinations: Vec<Destination> = buffers.iter_mut().map(lend).collect();
+    let mut destinations: Vec<Destination> = buffers.iter_mut().map(Reused::lend).collect();
     let mut call = || kernel.call(arguments, Some(&mut destinations), &mut drop);
     // This one faults the buffers in.
     call()?;

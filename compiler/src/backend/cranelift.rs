@@ -69,9 +69,8 @@ fn translate(
     let ids: Vec<FuncId> = module
         .functions
         .iter()
-        .map(|_| jit.declare_anonymous_function(&signature))
-        .collect::<Result<_, _>>()
-        .map_err(describe)?;
+        .map(|_| jit.declare_anonymous_function(&signature).map_err(|error| error.to_string()))
+        .collect::<Result<_, _>>()?;
     let (mut context, mut scratch, mut messages) = (jit.make_context(), FunctionBuilderContext::new(), Vec::new());
     for (function, &id) in module.functions.iter().zip(&ids) {
         context.clear();
@@ -92,12 +91,14 @@ fn translate(
     Ok((memory, ids[0], messages))
 }
 
+/// Every integer is held extended to 64 bits, so that a load extends it in the same instruction.
 fn machine_type(ty: &Type) -> ir::Type {
-    let lane = match ty {
-        Type::Buffer(_) => types::I64,
-        _ if ty.element() == Scalar::F32 => types::F32,
-        _ if ty.element() == Scalar::F64 => types::F64,
-        _ => ir::Type::int_with_byte_size(ty.element().bytes() as u16).expect("a machine integer"),
+    let lane = match (ty, ty.element()) {
+        (Type::Buffer(_), _) => types::I64,
+        (_, Scalar::F32) => types::F32,
+        (_, Scalar::F64) => types::F64,
+        (_, Scalar::Bool) => types::I8,
+        _ => types::I64,
     };
     lane.by(ty.lanes()).expect("the machine has this vector")
 }
@@ -119,18 +120,25 @@ impl Clif<'_> {
         self.builder.ins().iadd(address.buffer, bytes)
     }
 
-    fn cast(&mut self, value: ir::Value, from: &Type, to: &Type) -> ir::Value {
-        let (source, target, is_signed) = (machine_type(from), machine_type(to), from.element().is_signed_integer());
+    fn cast(&mut self, value: ir::Value, from: Scalar, to: Scalar) -> ir::Value {
+        let (target, is_signed) = (machine_type(&to.into()), from.is_signed_integer());
         let ins = self.builder.ins();
-        match (source.is_float(), target.is_float()) {
-            (true, _) if target == types::F64 => ins.fpromote(target, value),
-            (true, _) => ins.fdemote(target, value),
+        match (from, to.is_float()) {
+            (Scalar::F32, _) => ins.fpromote(target, value),
+            (Scalar::F64, _) => ins.fdemote(target, value),
             (_, true) if is_signed => ins.fcvt_from_sint(target, value),
             (_, true) => ins.fcvt_from_uint(target, value),
-            _ if source == target => value,
-            _ if source.bits() > target.bits() => ins.ireduce(target, value),
-            _ if is_signed => ins.sextend(target, value),
-            _ => ins.uextend(target, value),
+            (Scalar::Bool, _) => ins.uextend(target, value),
+            _ if to.bytes() == 8 => value,
+            _ => {
+                let narrow =
+                    ins.ireduce(ir::Type::int_with_byte_size(to.bytes() as u16).expect("a machine integer"), value);
+                if to.is_signed_integer() {
+                    self.builder.ins().sextend(target, narrow)
+                } else {
+                    self.builder.ins().uextend(target, narrow)
+                }
+            }
         }
     }
 
@@ -222,7 +230,7 @@ impl Emitter for Clif<'_> {
             (Opcode::Div, &[a, _], Some(shift)) => ins.ushr_imm_u(a, shift),
             (Opcode::Div, &[a, b], _) => ins.udiv(a, b),
             (Opcode::Neg, &[a], _) => ins.fneg(a),
-            (Opcode::Fma, &[a, b, c], _) => ins.fma(a, b, c),
+            (Opcode::Fma, &[a, b, c], _) => ins.fma(b, a, c),
             (Opcode::Min, &[a, b], _) => ins.smin(a, b),
             (Opcode::Max, &[a, b], _) => ins.smax(a, b),
             (Opcode::And, &[a, b], _) => ins.band(a, b),
@@ -238,7 +246,7 @@ impl Emitter for Clif<'_> {
                 };
                 if is_float { ins.fcmp(floats, a, b) } else { ins.icmp(integers, a, b) }
             }
-            (Opcode::Cast, &[a], _) => self.cast(a, op.from, op.to),
+            (Opcode::Cast, &[a], _) => self.cast(a, op.from.element(), op.to.element()),
             (Opcode::SumLanes, &[a], _) => self.sum_lanes(a, op.from),
             (opcode, ..) => unreachable!("`{}` is not for this machine", opcode.name()),
         }
@@ -246,12 +254,25 @@ impl Emitter for Clif<'_> {
 
     fn load(&mut self, ty: &Type, address: Address<ir::Value>, count: Option<ir::Value>) -> ir::Value {
         let pointer = self.pointer(ty, address, count);
-        self.builder.ins().load(machine_type(ty), ACCESS, pointer, address.displacement)
+        let (ins, offset) = (self.builder.ins(), address.displacement);
+        match ty.as_scalar() {
+            Some(Scalar::U8) => ins.uload8(types::I64, ACCESS, pointer, offset),
+            Some(Scalar::U16) => ins.uload16(types::I64, ACCESS, pointer, offset),
+            Some(Scalar::U32) => ins.uload32(ACCESS, pointer, offset),
+            Some(Scalar::I32) => ins.sload32(ACCESS, pointer, offset),
+            _ => ins.load(machine_type(ty), ACCESS, pointer, offset),
+        }
     }
 
     fn store(&mut self, value: ir::Value, ty: &Type, address: Address<ir::Value>, count: Option<ir::Value>) {
         let pointer = self.pointer(ty, address, count);
-        self.builder.ins().store(ACCESS, value, pointer, address.displacement);
+        let (ins, offset) = (self.builder.ins(), address.displacement);
+        match ty.as_scalar() {
+            Some(Scalar::U8) => ins.istore8(ACCESS, value, pointer, offset),
+            Some(Scalar::U16) => ins.istore16(ACCESS, value, pointer, offset),
+            Some(Scalar::U32 | Scalar::I32) => ins.istore32(ACCESS, value, pointer, offset),
+            _ => ins.store(ACCESS, value, pointer, offset),
+        };
     }
 
     fn frame(&mut self, bytes: u32) -> ir::Value {

@@ -167,13 +167,6 @@ impl<E: Emitter> Driver<'_, E> {
         [then, otherwise]
     }
 
-    fn jump_either(&mut self, condition: E::Value, targets: [(E::Block, &[E::Value]); 2]) {
-        for (edge, (target, arguments)) in self.fork(condition, [false; 2]).into_iter().zip(targets) {
-            self.emitter.enter(edge);
-            self.emitter.jump(target, arguments);
-        }
-    }
-
     fn on_indices(&mut self, opcode: Opcode, predicate: Option<Predicate>, operands: [E::Value; 2]) -> E::Value {
         let to = if predicate.is_some() { &Type::BOOL } else { &Type::INDEX };
         self.emitter.arithmetic(Arithmetic {
@@ -268,23 +261,23 @@ impl<E: Emitter> Driver<'_, E> {
         }
     }
 
-    /// The test comes once before the loop and then at its foot, so that an iteration takes one branch.
+    /// The test is at the top, so that each value that the body makes has one use, which lets Cranelift fold loads
+    /// into arithmetic. LLVM rotates the loop itself.
     fn counted_loop(&mut self, op: &OpData) {
-        let region = &self.function[op.regions[0]];
-        let (body, exit, operands) =
-            (self.block_for(&region.params), self.block_for(&op.results), self.all(&op.operands));
-        let test = |this: &mut Self, index: E::Value, carried: &[E::Value]| {
-            let high = this.get(op.operands[1]);
-            let goes_on = this.on_indices(Opcode::Compare, Some(Predicate::Less), [index, high]);
-            this.jump_either(goes_on, [(body, &[&[index], carried].concat()), (exit, carried)]);
-        };
-        test(self, operands[0], &operands[2..]);
+        let params = &self.function[op.regions[0]].params;
+        let (header, initial) = (self.block_for(params), self.all(&[&op.operands[..1], &op.operands[2..]].concat()));
+        self.emitter.jump(header, &initial);
+        self.emitter.enter(header);
+        let (current, high) = (self.all(params), self.get(op.operands[1]));
+        let goes_on = self.on_indices(Opcode::Compare, Some(Predicate::Less), [current[0], high]);
+        let [body, exit] = self.fork(goes_on, [false; 2]);
         self.emitter.enter(body);
-        let carried = self.region(op.regions[0]);
-        let terms = [self.get(region.params[0]), self.emitter.integer(op.attributes.factor("step"), Scalar::Index)];
-        let next = self.on_indices(Opcode::Add, None, terms);
-        test(self, next, &carried);
+        let mut next = self.region(op.regions[0]);
+        let step = self.emitter.integer(op.attributes.factor("step"), Scalar::Index);
+        next.insert(0, self.on_indices(Opcode::Add, None, [current[0], step]));
+        self.emitter.jump(header, &next);
         self.emitter.enter(exit);
+        self.bind(&op.results, &current[1..]);
     }
 
     fn while_loop(&mut self, op: &OpData) {

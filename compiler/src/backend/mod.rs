@@ -61,6 +61,7 @@ impl Backend {
                 narrowest_vector: 16,
                 widest_vector: 16,
                 has_masks: false,
+                fma_overwrites_a_factor: cfg!(target_arch = "x86_64"),
                 vector_registers: host::BASE_REGISTERS,
                 ..host::machine()
             },

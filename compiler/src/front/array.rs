@@ -100,7 +100,9 @@ impl Array {
             None => std::mem::take(&mut self.axes),
             Some((axis, _)) if (-rank..rank).contains(&axis) => vec![self.axes.remove(axis.rem_euclid(rank) as usize)],
             Some((axis, at)) => {
-                return Err(self.described(Diagnostic::new(at, format!("there is no axis {axis} in {rank} dimensions"))));
+                return Err(
+                    self.described(Diagnostic::new(at, format!("there is no axis {axis} in {rank} dimensions")))
+                );
             }
         };
         Ok(self.map(span, |element| Expr::sum(&summed, element)))

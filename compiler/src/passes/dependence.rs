@@ -13,6 +13,14 @@ impl<'a> Varying<'a> {
     pub fn new(function: &'a Function, body: Region) -> Varying<'a> {
         let mut varying = Varying { function, values: EntitySet::new() };
         varying.mark(&function[body].params);
+        // What the body writes may change under a load, wherever that load's index comes from.
+        let mut written = Vec::new();
+        function.walk(body, &mut |op| written.extend((op.opcode == Opcode::Store).then(|| op.operands[1])));
+        function.walk(body, &mut |op| {
+            if op.opcode == Opcode::Load && written.contains(&op.operands[0]) {
+                varying.mark(&op.results);
+            }
+        });
         while varying.spread(body) {}
         varying
     }

@@ -2,6 +2,7 @@
 
 mod dependence;
 mod fold;
+mod forward_stores;
 mod fuse_multiply_add;
 mod hoist;
 mod lower_levels;
@@ -83,6 +84,12 @@ pub const PASSES: &[Pass] = &[
         run: |function, _| Ok(vec![hoist::run(function)]),
     },
     Pass {
+        name: "forward-stores",
+        summary: "Keep in a register what is stored and then loaded or overwritten",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![forward_stores::run(function)]),
+    },
+    Pass {
         name: "prune",
         summary: "Remove what has no effect",
         takes: Dialect::Loop,
@@ -94,8 +101,19 @@ pub const PASSES: &[Pass] = &[
 pub const TO_SPARSE: &[&str] = &["sparsify"];
 
 /// From the `sparse` stage to what a back end takes.
-pub const TO_LOOP: &[&str] =
-    &["lower-levels", "fold", "prune", "outline", "vectorize", "unroll", "fold", "fuse-multiply-add", "hoist", "prune"];
+pub const TO_LOOP: &[&str] = &[
+    "lower-levels",
+    "fold",
+    "prune",
+    "outline",
+    "vectorize",
+    "unroll",
+    "fold",
+    "fuse-multiply-add",
+    "hoist",
+    "forward-stores",
+    "prune",
+];
 
 impl Pass {
     pub fn named(name: &str) -> Result<&'static Pass, Diagnostic> {

@@ -69,16 +69,13 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
         let results = match trip_count(self.rewriter.new.function(), low, high, step) {
             // A short chain needs no more accumulators: the processor overlaps it with the work around it.
             Some(trips) if trips <= copies && (trips == 0 || !initial.is_empty()) => {
-                (0..trips).fold(initial.into(), |carried: Values, trip| {
-                    let index = self.rewriter.new.offset(low, trip * step);
-                    self.rewriter.inline(op.regions[0], &[&[index], &carried[..]].concat())
-                })
+                self.chain(op, low, trips, initial)
             }
             Some(trips) if trips <= copies => self.jam(op, low, trips, &[]),
-            _ if copies > 1 && carries_only_sums(old, op) => {
+            _ if copies > 1 => {
                 let end = whole_steps_end(&mut self.rewriter.new, low, high, step * copies);
-                let totals = self.tiles(op, [low, end], copies, initial);
-                self.plain_loop(op, [end, high], &totals)
+                let carried = self.tiles(op, [low, end], copies, initial);
+                self.plain_loop(op, [end, high], &carried)
             }
             _ => self.plain_loop(op, [low, high], initial),
         };
@@ -98,20 +95,32 @@ impl<'a> Unroller<'a> {
         )
     }
 
-    /// The loop over whole tiles. Returns the totals of its sums.
+    /// The loop over whole tiles. Returns what it carries.
     fn tiles(&mut self, op: &'a OpData, bounds: [Value; 2], copies: i64, initial: &[Value]) -> Values {
-        let builder = &mut self.rewriter.new;
+        // A scalar sum keeps its order, and its one register: if it is widened later, its lanes are the accumulators.
+        let are_vectors = initial.iter().all(|&value| self.rewriter.new.ty(value).lanes() > 1);
+        let is_jammed = are_vectors && carries_only_sums(self.rewriter.old, op);
+        let (builder, parts) = (&mut self.rewriter.new, if is_jammed { copies as usize } else { 1 });
         let mut accumulators = Values::new();
         for &first in initial {
             accumulators.push(first);
-            accumulators.extend(vec![builder.constant(0, builder.ty(first).clone()); copies as usize - 1]);
+            accumulators.extend((1..parts).map(|_| builder.constant(0, builder.ty(first).clone())));
         }
         let (first, current) = builder.open_for(&accumulators);
-        let next = self.jam(op, first, copies, &current);
+        let next =
+            if is_jammed { self.jam(op, first, copies, &current) } else { self.chain(op, first, copies, &current) };
         let step = Attributes::NONE.with_integer("step", op.attributes.factor("step") * copies, 1);
         let builder = &mut self.rewriter.new;
-        let parts = builder.close_loop(Opcode::For, &[&bounds, &accumulators[..]].concat(), step, &next);
-        parts.chunks(copies as usize).map(|parts| add_in_pairs(builder, parts)).collect()
+        let carried = builder.close_loop(Opcode::For, &[&bounds, &accumulators[..]].concat(), step, &next);
+        carried.chunks(parts).map(|parts| add_in_pairs(builder, parts)).collect()
+    }
+
+    /// `copies` iterations from the index `first`, one after another.
+    fn chain(&mut self, op: &'a OpData, first: Value, copies: i64, initial: &[Value]) -> Values {
+        (0..copies).fold(initial.into(), |carried: Values, copy| {
+            let index = self.rewriter.new.offset(first, copy * op.attributes.factor("step"));
+            self.rewriter.inline(op.regions[0], &[&[index], &carried[..]].concat())
+        })
     }
 
     /// One tile: `copies` iterations from the index `first`. Each sum has that many `accumulators` in a row.

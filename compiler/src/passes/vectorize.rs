@@ -60,9 +60,8 @@ fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32, ma
         _ if !varying.any(&op.results) => true,
         Opcode::Add if function.ty(op.results[0]) == &Type::INDEX => varies(0) != varies(1),
         Opcode::Select => !varies(0) && is_lane(&op.results[0]),
-        Opcode::Load | Opcode::Add | Opcode::Sub | Opcode::Mul | Opcode::Div | Opcode::Neg | Opcode::Fma => {
-            is_lane(&op.results[0])
-        }
+        Opcode::Load => varies(1) && is_lane(&op.results[0]),
+        Opcode::Add | Opcode::Sub | Opcode::Mul | Opcode::Div | Opcode::Neg | Opcode::Fma => is_lane(&op.results[0]),
         _ => false,
     }
 }

@@ -160,7 +160,8 @@ opcodes! {
     }
     Loop {
         /// `low, high, carried...`; the region takes `index, carried...`. `lanes` and `unroll` ask the tuning
-        /// passes for that shape, and promise that iterations share nothing but carried sums.
+        /// passes for that shape, and promise that iterations share nothing but sums: carried ones, or a
+        /// load, add and store with no loop between them.
         For "loop.for" Pinned [step lanes unroll];
         /// `carried...`. The first region yields `condition, values...`; the values go to the second region, which
         /// yields what is carried next, or become the results.

@@ -19,6 +19,9 @@ const MERGE_STEP: f64 = 6.0;
 const SUM_OF_LANES: f64 = 6.0;
 /// A step across the rows of an operand that fits L1, that fits L2, and that fits neither.
 const STRIDE: [f64; 3] = [0.25, 2.0, 6.0];
+/// Each visit to a row beyond L2 that is read in this many pieces or more, which defeats the prefetcher.
+const NARROW_PASS: f64 = 30.0;
+const NARROW_PASSES: f64 = 8.0;
 /// For each entry: appending it, sorting it within a row, sorting it within the whole tensor, and transposing it.
 const APPEND: f64 = 6.0;
 const SORT_IN_ROW: f64 = 30.0;
@@ -35,8 +38,8 @@ struct Place {
     runs: f64,
     /// How many copies of it a register tile makes.
     copies: f64,
-    /// How many points a run of one copy covers.
-    lanes: f64,
+    /// The index that has become lanes, and how many of its coordinates a tile covers.
+    vector: Option<(Index, f64)>,
 }
 
 impl Planner<'_> {
@@ -61,7 +64,7 @@ impl Planner<'_> {
         let conversions =
             copies.iter().map(|(tensor, ..)| STATEMENT + self.estimates.entries(tensor) * per_entry(tensor)).sum();
 
-        let mut place = Place { bound: Vec::new(), runs: 1.0, copies: 1.0, lanes: 1.0 };
+        let mut place = Place { bound: Vec::new(), runs: 1.0, copies: 1.0, vector: None };
         let loops = self.loops_cost(&statement.loops, &body, &mut place);
         (conversions, loops + self.expr_cost(&body, &place) + self.result_cost(statement, &place))
     }
@@ -109,7 +112,9 @@ impl Planner<'_> {
             cost += place.runs
                 * (if lengths.is_empty() { DENSE_LOOP } else { SPARSE_LOOP } + merge + steps / copies * ITERATION);
             (place.runs, place.copies) = ((place.runs * steps / copies).min(VAST), place.copies * copies);
-            place.lanes *= f64::from(lanes);
+            if lanes > 1 {
+                place.vector = Some((index.clone(), f64::from(lanes * unroll)));
+            }
         }
         cost
     }
@@ -121,7 +126,7 @@ impl Planner<'_> {
             Expr::Sum(loops, body) => {
                 let mut inner = place.clone();
                 let loops = self.loops_cost(loops, body, &mut inner);
-                let lanes = if inner.lanes > place.lanes { operations * SUM_OF_LANES } else { 0.0 };
+                let lanes = if inner.vector != place.vector { operations * SUM_OF_LANES } else { 0.0 };
                 loops + lanes + self.expr_cost(body, &inner) + inner.runs * inner.copies * OPERATION
             }
             // A term is skipped where it is absent, if it holds a sum.
@@ -139,7 +144,15 @@ impl Planner<'_> {
 
     fn access_cost(&self, access: &Access, place: &Place) -> f64 {
         let Some(innermost) = place.bound.last().filter(|index| access.uses(index)) else { return 0.0 };
-        if !access.is_dense() || place.lanes > 1.0 || is_last(access, innermost) {
+        if let Some((lanes, tile)) = &place.vector
+            && lanes != innermost
+            && access.uses(lanes)
+            && self.estimates.size(&lanes.size) >= NARROW_PASSES * tile
+            && self.estimates.bytes(&access.tensor) > self.machine.l2_bytes as f64
+        {
+            return OPERATION + NARROW_PASS / place.copies;
+        }
+        if !access.is_dense() || place.vector.is_some() || is_last(access, innermost) {
             return OPERATION;
         }
         let bytes = self.estimates.bytes(&access.tensor);

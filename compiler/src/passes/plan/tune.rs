@@ -13,14 +13,24 @@ const ACCUMULATORS: u32 = 8;
 /// How many rows or entries share each load of a common operand.
 const SHARERS: u32 = 4;
 
+/// How many vectors a loop with no sums moves in an iteration.
+const STREAMED_VECTORS: u32 = 4;
+
+/// How many gathered rows are read side by side, where one is too long for the processor to look past it to the next.
+const GATHERED_ROWS: u32 = 8;
+
 /// A larger body gains nothing from unrolling but compile time.
 const MAX_UNROLLED_NODES: usize = 24;
 
 /// More tasks than threads even out what the estimate of work misses, and a core that is busy with something else.
 const TASKS_PER_THREAD: u32 = 8;
 
-/// The side of the squares in which a dense tensor is transposed.
-const TRANSPOSE_BLOCK: u32 = 16;
+/// How many dot products share each load. More would waste the leftovers of short rows.
+const SHARING_SUMS: u32 = 2;
+
+/// The block in which a dense tensor is transposed. Its rows may all fall in one set of a cache that has eight ways.
+const CROSSED_ROWS: u32 = 8;
+const CROSSED_COLUMNS: u32 = 256;
 
 impl Planner<'_> {
     /// The cheapest of: no vectors, vectors over the result's last loop, and vectors over the innermost sums.
@@ -47,7 +57,7 @@ impl Planner<'_> {
         Candidate { statement, cost: conversions + work }
     }
 
-    /// Where the last two loops cross the rows of a large dense operand, walks them in squares.
+    /// Where the last two loops cross the rows of a large dense operand, walks them in blocks.
     pub(super) fn with_blocks(&self, mut statement: Statement) -> Statement {
         let [.., outer, inner] = &Loop::indices(&statement.loops)[..] else { return statement };
         let accesses = statement.body.accesses();
@@ -62,10 +72,8 @@ impl Planner<'_> {
             && accesses.iter().any(is_crossed)
         {
             let at = statement.loops.len() - 2;
-            statement.loops.splice(
-                at..at,
-                [outer, inner].map(|index| Loop { index: index.clone(), role: Role::Block { size: TRANSPOSE_BLOCK } }),
-            );
+            let block = |index: &Index, size| Loop { index: index.clone(), role: Role::Block { size } };
+            statement.loops.splice(at..at, [block(outer, CROSSED_COLUMNS), block(inner, CROSSED_ROWS)]);
         }
         statement
     }
@@ -96,33 +104,29 @@ impl Planner<'_> {
             return None;
         }
         let (lanes, vectors) = self.lanes(index, plain.result.ty.element)?;
-        let is_small = body.nodes() <= MAX_UNROLLED_NODES;
-        let shares = rows.is_some_and(|rows| {
-            is_small
-                && plain.indices.contains(rows)
-                && self.can_share_loads(body, rows)
+        let (is_fixed, depth) = (matches!(index.size, Dim::Fixed(_)), body.loop_depth() as u32);
+        let is_shared = |rows: &Index| {
+            self.can_share_loads(body, rows)
                 && body.accesses().iter().all(|access| access.is_dense() || !access.uses(rows))
-        });
-        let most = match (is_small, body.loop_depth() as u32) {
-            (false, _) => 1,
-            (true, 0) if matches!(index.size, Dim::Fixed(_)) => ACCUMULATORS,
-            (true, 0) => 1,
-            (true, depth) => {
-                (self.machine.vector_registers / 2 / depth / if shares { SHARERS } else { 1 }).clamp(1, ACCUMULATORS)
-            }
+        };
+        let is_gathered = |rows: &Index| {
+            body.accesses().iter().flat_map(|access| &access.subscripts).any(|own| own.uses(rows) && !own.is(rows))
+        };
+        let accumulators = |rows: u32| (self.machine.vector_registers / 2 / depth / rows).clamp(1, ACCUMULATORS);
+        let (tile_rows, most) = match (rows, depth) {
+            _ if body.nodes() > MAX_UNROLLED_NODES => (1, 1),
+            // Several terms are added to a row of the result for each time that it is loaded and stored.
+            (Some(rows), 0) if !plain.indices.contains(rows) => (SHARERS, ACCUMULATORS / SHARERS),
+            (Some(rows), 0) if is_gathered(rows) && vectors > ACCUMULATORS => (GATHERED_ROWS, STREAMED_VECTORS),
+            (_, 0) => (1, if is_fixed { ACCUMULATORS } else { STREAMED_VECTORS }),
+            (Some(rows), _) if plain.indices.contains(rows) && is_shared(rows) => (SHARERS, accumulators(SHARERS)),
+            _ => (1, accumulators(1)),
         };
         // Tiles of equal size leave no narrow one at the end.
-        let unroll = if matches!(index.size, Dim::Fixed(_)) {
-            vectors.div_ceil(vectors.div_ceil(most))
-        } else {
-            most.min(vectors)
-        };
+        let unroll = if is_fixed { vectors.div_ceil(vectors.div_ceil(most)) } else { most.min(vectors) };
         let mut statement = plain.clone();
-        let last = statement.loops.len() - 1;
-        statement.loops[last].role = Role::Visit { lanes, unroll };
-        if shares {
-            statement.loops[last - 1].role = Role::Visit { lanes: 1, unroll: SHARERS };
-        }
+        let roles = [Role::Visit { lanes, unroll }, Role::Visit { lanes: 1, unroll: tile_rows }];
+        statement.loops.iter_mut().rev().zip(roles).for_each(|(each, role)| each.role = role);
         Some(statement)
     }
 
@@ -138,25 +142,24 @@ impl Planner<'_> {
                 && plain.body.nodes() <= MAX_UNROLLED_NODES
                 && self.can_share_loads(&plain.body, last)
         });
-        let body =
-            self.vectorize_sums(&plain.body, &mut path, if shares { ACCUMULATORS / SHARERS } else { ACCUMULATORS / 2 });
+        let body = self.vectorize_sums(&plain.body, &mut path);
         if body == plain.body {
             return None;
         }
         let mut statement = Statement { body, ..plain.clone() };
         if let Some(last) = statement.loops.last_mut().filter(|_| shares) {
-            last.role = Role::Visit { lanes: 1, unroll: SHARERS };
+            last.role = Role::Visit { lanes: 1, unroll: SHARING_SUMS };
         }
         Some(statement)
     }
 
-    fn vectorize_sums(&self, expr: &Expr, path: &mut Vec<Index>, accumulators: u32) -> Expr {
+    fn vectorize_sums(&self, expr: &Expr, path: &mut Vec<Index>) -> Expr {
         let Expr::Sum(loops, body) = expr else {
-            return expr.map_children(|child| self.vectorize_sums(child, path, accumulators));
+            return expr.map_children(|child| self.vectorize_sums(child, path));
         };
         let (depth, index) = (path.len(), &loops[loops.len() - 1].index);
         path.extend(Loop::indices(loops));
-        let mut sum = (loops.clone(), self.vectorize_sums(body, path, accumulators));
+        let mut sum = (loops.clone(), self.vectorize_sums(body, path));
         if let Some((lanes, vectors)) = self.lanes(index, body.element())
             && !body.has_sum()
             && can_be_lanes(body, index, path, body.element())
@@ -165,7 +168,7 @@ impl Planner<'_> {
                 _ if body.nodes() > MAX_UNROLLED_NODES => 1,
                 // Unrolled whole, one operand stays in registers from one result to the next.
                 Dim::Fixed(_) if vectors <= self.machine.vector_registers / 2 => vectors,
-                _ => accumulators.min(vectors),
+                _ => vectors.min(ACCUMULATORS / SHARING_SUMS),
             };
             sum.0[loops.len() - 1].role = Role::Visit { lanes, unroll };
         }

@@ -55,15 +55,13 @@ impl Sparsifier {
         let tensor = self.builder.value(Opcode::Empty, &operands, zeroed, Type::Tensor(result.ty.clone()));
         self.define(result, tensor);
 
-        // Terms of one sum share an address, so their loops must stay serial.
-        let loops = serial_where(&statement.loops, |index| summed.contains(index));
         let place = lender.as_ref().unwrap_or(&target);
         let mut accesses = body.accesses();
         accesses.extend(Some(place).filter(|place| !accesses.contains(place)));
         let mut scope = Scope::new(&mut self.builder, accesses);
         scope.unread = Some(&target);
         self.enter(&domain, scope, &[], &|this, scope, _| {
-            this.nest(&loops, &domain, scope, &[], &|this, scope, _| {
+            this.nest(&statement.loops, &domain, scope, &[], &|this, scope, _| {
                 let (mut value, position) = (this.entry(body, scope).value, scope.cursor(place).position);
                 if !summed.is_empty() {
                     let before = this.builder.value(
@@ -85,13 +83,13 @@ impl Sparsifier {
         let ty = &statement.result.ty;
         let (ordered, levels) = statement.ordered_prefix();
         let (outer, inner) = statement.loops.split_at(ordered);
-        let (outer, order) = (serial_where(outer, |_| true), statement.level_indices());
+        let (outer, order) = (serial(outer), statement.level_indices());
         let (known, unordered) = order.split_at(levels);
         // Where no sparse operand bounds the pattern, the values do.
         let drops_zeros = statement.body.is_full();
         let (body, inner) = match (unordered, inner) {
             ([], [_, ..]) => (Expr::Sum(inner.to_vec(), statement.body.clone().into()), Vec::new()),
-            _ => (statement.body.clone(), serial_where(inner, |_| true)),
+            _ => (statement.body.clone(), serial(inner)),
         };
         let coordinates = |scope: &Scope, indices: &[Index]| -> Values {
             indices.iter().filter_map(|index| scope.coordinate(index)).collect()
@@ -167,12 +165,12 @@ impl Sparsifier {
     }
 }
 
-/// `loops`, with no threads, vectors or unrolling over the indices that `is_serial`.
-fn serial_where(loops: &[Loop], is_serial: impl Fn(&Index) -> bool) -> Vec<Loop> {
+/// `loops`, with no threads, vectors or unrolling: entries are appended one after another.
+fn serial(loops: &[Loop]) -> Vec<Loop> {
     let demote = |each: &Loop| match each.role {
-        Role::Thread { .. } if is_serial(&each.index) => None,
-        Role::Visit { .. } if is_serial(&each.index) => Some(Loop { index: each.index.clone(), role: Role::SERIAL }),
-        _ => Some(each.clone()),
+        Role::Thread { .. } => None,
+        Role::Visit { .. } => Some(Loop { index: each.index.clone(), role: Role::SERIAL }),
+        Role::Block { .. } => Some(each.clone()),
     };
     loops.iter().filter_map(demote).collect()
 }
