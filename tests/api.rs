@@ -1,0 +1,135 @@
+//! The public Rust API, as a program uses it.
+
+use sparsec::{Element, ErrorKind, Expr, Kernel, KernelBuilder, Options, Output, Result, Tensor};
+
+const SPMM: &str = include_str!("../examples/spmm.sparse");
+const SDDMM: &str = include_str!("../examples/sddmm.sparse");
+const GATHER: &str = include_str!("../examples/gather.sparse");
+
+/// Twice the identity.
+fn doubler(size: usize) -> Tensor<'static> {
+    Tensor::from_entries(&[size, size], "csr", (0..size).map(|i| ([i, i], 2f32))).unwrap()
+}
+
+fn ramp(shape: [usize; 2], step: f32) -> Tensor<'static> {
+    Tensor::dense(&shape, (0..shape[0] * shape[1]).map(|at| step * at as f32).collect::<Vec<_>>()).unwrap()
+}
+
+fn assert_doubles(spmm: &Kernel, shape: [usize; 2]) {
+    let product = spmm.call(&[&doubler(shape[0]), &ramp(shape, 1.0)]).unwrap();
+    assert_eq!(product.shape(), shape);
+    assert!(product.values::<f32>().unwrap() == ramp(shape, 2.0).values::<f32>().unwrap(), "shape {shape:?}");
+}
+
+#[track_caller]
+fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, kind: ErrorKind, words: &[&str]) {
+    let error = outcome.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(words.iter().all(|word| error.to_string().contains(word)), "{words:?} are not all in: {error}");
+}
+
+#[test]
+fn one_kernel_takes_any_shapes() {
+    let spmm = Kernel::compile(SPMM).unwrap();
+    for shape in [[3, 5], [0, 4], [4, 0], [1000, 64], [1000, 63], [700, 300], [3, 5]] {
+        assert_doubles(&spmm, shape);
+    }
+}
+
+#[test]
+fn threads_share_a_kernel() {
+    let spmm = Kernel::compile_with(SPMM, &Options::new().threads(3)).unwrap();
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            let spmm = &spmm;
+            scope.spawn(move || (0..20).for_each(|call| assert_doubles(spmm, [2000 + call, 200 + thread])));
+        }
+    });
+}
+
+#[test]
+fn a_tensor_borrows_sorted_arrays_and_copies_unsorted_ones() {
+    let (positions, values) = ([0i32, 2], [1f32, 2.0]);
+    let (sorted, unsorted) = ([0i32, 1], [1i32, 0]);
+    let borrowed = Tensor::csr([1, 2], &positions, &sorted, &values).unwrap();
+    assert_eq!(borrowed.values::<f32>().unwrap().as_ptr(), values.as_ptr());
+    assert_eq!(borrowed.coordinates::<u32>(1).unwrap().as_ptr().cast(), sorted.as_ptr());
+    assert_eq!(Tensor::csr([1, 2], &positions, &unsorted, &values).unwrap().values::<f32>().unwrap(), [2.0, 1.0]);
+}
+
+#[test]
+fn a_result_outlives_the_pattern_that_it_borrowed_and_its_kernel() {
+    let (mut positions, mut columns) = (vec![0u32, 1, 2], vec![1u32, 0]);
+    let s = Tensor::csr([2, 2], &positions, &columns, vec![1f32, 10.0]).unwrap();
+    let out = Kernel::compile(SDDMM).unwrap().call(&[&s, &ramp([2, 2], 1.0), &ramp([2, 2], 1.0)]).unwrap();
+    drop(s);
+    positions.fill(9);
+    columns.fill(9);
+    assert_eq!(out.entries::<f32>().unwrap().collect::<Vec<_>>(), [(vec![0, 1], 3.0), (vec![1, 0], 60.0)]);
+}
+
+#[test]
+fn malformed_arrays_are_errors() {
+    assert_fails(Tensor::csr([1, 2], &[0u32, 1], &[7u32], &[1f32]), ErrorKind::Data, &["7"]);
+    assert_fails(Tensor::csr([1, 2], &[0u32, 5], &[1u32], &[1f32]), ErrorKind::Data, &["5"]);
+    assert_fails(Tensor::csr([1, 2], &[0i32, 1], &[-1i32], &[1f32]), ErrorKind::Data, &["-1"]);
+    assert_fails(Tensor::dense(&[2, 3], &[1f32; 5]), ErrorKind::Data, &["5", "6"]);
+    assert_fails(Tensor::from_entries(&[2, 2], "csr", [([0], 1f32)]), ErrorKind::Data, &["entry 0"]);
+    assert_fails(Tensor::from_entries(&[2, 2], "crs", [([0, 0], 1f32)]), ErrorKind::Source, &["crs"]);
+    assert_fails(Tensor::read("absent.mtx"), ErrorKind::Io, &["absent.mtx"]);
+}
+
+#[test]
+fn arguments_that_do_not_fit_are_errors() {
+    let (spmm, a, x) = (Kernel::compile(SPMM).unwrap(), doubler(2), ramp([2, 3], 1.0));
+    assert_fails(spmm.call(&[&a]), ErrorKind::Arguments, &["2 arguments"]);
+    assert_fails(spmm.call(&[&a, &ramp([3, 3], 1.0)]), ErrorKind::Arguments, &["K is 2", "[3, 3]"]);
+    assert_fails(spmm.call(&[&a.to_format("coo").unwrap(), &x]), ErrorKind::Arguments, &["`a`", "csr", "coo"]);
+    assert_fails(spmm.call(&[&a, &x.to_element(Element::F64).unwrap()]), ErrorKind::Arguments, &["`x`", "f64"]);
+    assert_fails(Kernel::compile_with(SPMM, &Options::new().threads(0)), ErrorKind::Arguments, &["threads"]);
+}
+
+#[test]
+fn a_buffer_is_overwritten_whole_or_not_at_all() {
+    let (gather, table) = (Kernel::compile(GATHER).unwrap(), ramp([3, 2], 1.0));
+    let call = |ids: [i32; 2], rows: Output| gather.call_into(&[&table, &Tensor::dense(&[2], &ids)?], [rows]);
+    let mut rows = [-1f32; 4];
+    assert_fails(call([0, 3], Output::new(&mut rows)), ErrorKind::Data, &["ids[1]", "3"]);
+    assert_fails(call([0, 1], Output::new(&mut rows[..3])), ErrorKind::Arguments, &["`rows`", "4", "3"]);
+    assert_fails(call([0, 1], Output::new(&mut [0f64; 4])), ErrorKind::Arguments, &["f32", "f64"]);
+    assert_eq!(rows, [-1.0; 4]);
+    assert!(call([2, -3], Output::new(&mut rows)).unwrap().is_empty());
+    assert_eq!(rows, [4.0, 5.0, 0.0, 1.0]);
+}
+
+#[test]
+fn a_result_too_large_for_memory_is_an_error() {
+    let options = Options::new().dim("N", 1 << 40);
+    let ones = Kernel::compile_with("kernel ones() -> (y: f64[N, N]) { y[i, j] = 1 }", &options).unwrap();
+    assert_fails(ones.call(&[]), ErrorKind::Memory, &["`y`"]);
+}
+
+#[test]
+fn the_builder_keeps_rusts_grouping() {
+    let mut builder = KernelBuilder::new("mixed");
+    let (a, x) = (builder.input("a", "f32[N, N] csr"), builder.input("x", "f32[N, N]"));
+    let product = builder.define("product", a.matmul(x.t()));
+    builder.output("y", "f32[N]", (1.0 - (-&product - &x) / 2.0).sum_axis(1));
+    let y = builder.compile().unwrap().call(&[&doubler(2), &ramp([2, 2], 2.0)]).unwrap();
+    assert_eq!(y.values::<f32>().unwrap(), [7.0, 15.0]);
+}
+
+#[test]
+fn names_and_types_in_the_builder_never_become_code() {
+    let compile = |name: &str, ty: &str, value: Expr| {
+        let mut builder = KernelBuilder::new("k");
+        builder.input(name, ty);
+        builder.output("y", "f32", value);
+        builder.compile()
+    };
+    assert_eq!(compile("a", "f32 // a comment", "a".into()).unwrap().parameters().len(), 1);
+    assert_fails(compile("b: f32, a", "f32", "a".into()), ErrorKind::Source, &["not a name"]);
+    assert_fails(compile("a", "f32, b: f32", "a".into()), ErrorKind::Source, &[","]);
+    assert_fails(compile("a", "f32", "a + a".into()), ErrorKind::Source, &["not a name"]);
+    assert_fails(compile("a", "f32", (0..64).fold(Expr::from("a"), |a, _| &a + &a)), ErrorKind::Source, &["limit"]);
+}
