@@ -48,10 +48,8 @@ pub fn arrays(tensor: &TensorType) -> impl Iterator<Item = Array> {
 /// The named dimensions of a signature's tensors, in order of first appearance.
 pub fn dimensions<'a>(tensors: impl IntoIterator<Item = &'a Arc<TensorType>>) -> Vec<Arc<str>> {
     let mut names = Vec::new();
-    for size in tensors.into_iter().flat_map(|tensor| &tensor.shape) {
-        if let Dim::Named(name) = size
-            && !names.contains(name)
-        {
+    for name in tensors.into_iter().flat_map(|tensor| &tensor.shape).flat_map(Dim::names) {
+        if !names.contains(name) {
             names.push(name.clone());
         }
     }

@@ -12,33 +12,40 @@ use crate::{Error, abi};
 pub struct Parameter {
     pub name: Arc<str>,
     pub ty: Arc<TensorType>,
-    /// For each named dimension, its number among [`Signature::dimensions`].
+    /// The signature's named dimensions.
+    dimensions: Arc<[Arc<str>]>,
+    /// For each of its dimensions that is a name, the number of that.
     numbers: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Signature {
     pub params: Vec<Parameter>,
+    /// The declared results, and then the new value of each `inout` parameter.
     pub results: Vec<Parameter>,
-    pub dimensions: Vec<Arc<str>>,
+    /// The numbers of the `inout` parameters.
+    pub updated: Vec<usize>,
+    pub dimensions: Arc<[Arc<str>]>,
 }
 
 impl Signature {
     pub fn of(function: &Function) -> Signature {
         let ty = |&value: &Value| function.ty(value).as_tensor().expect("a kernel takes and returns tensors");
-        let dimensions = abi::dimensions(function.params().iter().chain(function.results()).map(ty));
+        let dimensions: Arc<[_]> = abi::dimensions(function.params().iter().chain(function.results()).map(ty)).into();
         let parameter = |value: &Value| {
             let number =
                 |size: &Dim| dimensions.iter().position(|name| *size == Dim::Named(name.clone())).unwrap_or_default();
             Parameter {
                 name: function[*value].name.clone().unwrap_or_default(),
                 ty: ty(value).clone(),
+                dimensions: dimensions.clone(),
                 numbers: ty(value).shape.iter().map(number).collect(),
             }
         };
         Signature {
             params: function.params().iter().map(parameter).collect(),
             results: function.results().iter().map(parameter).collect(),
+            updated: function.updated(),
             dimensions,
         }
     }
@@ -55,23 +62,48 @@ impl Signature {
         }
     }
 
-    /// The value of `size` where the named dimensions have these sizes.
+    /// The value of `size` where the named dimensions have these sizes, which [`Sizes::finish`] has passed.
     pub fn resolve(&self, size: &Dim, sizes: &[u64]) -> u64 {
-        match size {
-            Dim::Fixed(size) => *size,
-            Dim::Named(name) => {
-                sizes[self.dimensions.iter().position(|own| own == name).expect("the signature binds every name")]
-            }
-        }
+        evaluate(size, &self.dimensions, sizes).unwrap_or_default() as u64
+    }
+
+    /// The parameter whose new value is the result with this number.
+    pub fn updated_by(&self, result: usize) -> Option<usize> {
+        (result + self.updated.len()).checked_sub(self.results.len()).map(|number| self.updated[number])
     }
 }
 
+fn evaluate(size: &Dim, names: &[Arc<str>], sizes: &[u64]) -> Option<i64> {
+    size.evaluate(&|name| Some(sizes[names.iter().position(|own| **own == *name)?]))
+}
+
 impl Parameter {
-    /// The shape that it has where the named dimensions have these sizes.
+    /// The shape that it has where the named dimensions have these sizes, which [`Sizes::finish`] has passed.
     pub fn shape(&self, sizes: &[u64]) -> SmallVec<[usize; 4]> {
-        let size =
-            |(size, &number): (&Dim, &usize)| if let Dim::Fixed(size) = size { *size } else { sizes[number] } as usize;
+        let size = |(size, &number): (&Dim, &usize)| match size {
+            Dim::Named(_) => sizes[number] as usize,
+            _ => evaluate(size, &self.dimensions, sizes).unwrap_or_default() as usize,
+        };
         self.ty.shape.iter().zip(&self.numbers).map(size).collect()
+    }
+
+    /// Checks that each formula in its shape and its levels gives a size.
+    fn check_formulas(&self, sizes: &[u64]) -> Result<(), Error> {
+        let encoding = &self.ty.encoding;
+        let of_levels = (0..if encoding.is_plain() { 0 } else { encoding.depth() }).map(|level| self.ty.level_size(level));
+        let formulas = self.ty.shape.iter().filter(|size| matches!(size, Dim::Formula(_))).cloned();
+        for size in formulas.chain(of_levels) {
+            let fault = match evaluate(&size, &self.dimensions, sizes) {
+                Some(0..) => continue,
+                Some(negative) => format!("is {negative}"),
+                None => "divides by zero or passes 2^62".into(),
+            };
+            let named = self.dimensions.iter().zip(sizes).filter(|(name, _)| size.names().contains(name));
+            let values: String = named.map(|(name, size)| format!(", {name} = {size}")).collect();
+            let values = values.replacen(',', " where", 1);
+            return Err(Error::Arguments(format!("the size {size} in `{}` {fault}{values}", self.name)));
+        }
+        Ok(())
     }
 
     /// Checks all but the sizes.
@@ -80,7 +112,8 @@ impl Parameter {
         let fits = |fixed: Option<_>, actual| fixed.is_none() || fixed == actual;
         let same_widths = fits(declared.position_width, given.position_width)
             && fits(declared.coordinate_width, given.coordinate_width);
-        if tensor.element() == self.ty.element && declared.levels() == given.levels() && same_widths {
+        let same_levels = declared.levels() == given.levels() && declared.fill == given.fill;
+        if tensor.element() == self.ty.element && same_levels && same_widths {
             return Ok(());
         }
         self.check_rank(tensor.shape())?;
@@ -146,6 +179,7 @@ impl<'a> Sizes<'a> {
             let size = shape[axis] as u64;
             let (expected, origin) = match declared {
                 Dim::Fixed(fixed) => (*fixed, None),
+                Dim::Formula(_) => unreachable!("only a result has a formula"),
                 Dim::Named(_) => {
                     let (expected, origin) =
                         *self.known[number].get_or_insert((size, Origin::Argument(parameter, axis)));
@@ -176,10 +210,11 @@ impl<'a> Sizes<'a> {
                 "nothing gives the dimension {name} a size; set it with `--dim {name}=SIZE` or `Options::dim`"
             ))
         };
-        self.known
-            .iter()
-            .zip(&self.signature.dimensions)
+        let known = self.known.iter().zip(self.signature.dimensions.iter());
+        let sizes: SmallVec<_> = known
             .map(|(known, name)| known.map(|(size, _)| size).or(default).ok_or_else(|| unknown(name)))
-            .collect()
+            .collect::<Result<_, _>>()?;
+        let Signature { params, results, .. } = self.signature;
+        params.iter().chain(results).try_for_each(|parameter| parameter.check_formulas(&sizes)).map(|()| sizes)
     }
 }

@@ -1,5 +1,7 @@
 //! What a plan may depend on. Code is made for a [`Key`], and is right for every call that has that key.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use sparsec_dialects::{
     Attribute, Attributes, Dim, Function, IndexWidth, OpData, Rewrite, Rewriter, TensorType, Type, Value,
@@ -32,7 +34,7 @@ impl Operand {
     pub fn of(tensor: &Tensor) -> Operand {
         let encoding = tensor.encoding();
         Operand {
-            entries: tensor.stored() as u64,
+            entries: tensor.values().len() as u64,
             position_width: encoding.position_width,
             coordinate_width: encoding.coordinate_width,
         }
@@ -44,13 +46,13 @@ impl Operand {
         if ty.encoding.is_dense() {
             return Operand { entries: points as u64, position_width: None, coordinate_width: None };
         }
-        let (entries, largest) =
-            ((points * density) as u64, shape.iter().max().map_or(0, |&size| size.saturating_sub(1) as u64));
+        let sparse_sizes = ty.encoding.levels().iter().filter(|level| !level.is_full()).map(|level| level.size(shape));
+        let (entries, largest) = ((points * density) as u64, sparse_sizes.max().unwrap_or(0).saturating_sub(1) as u64);
         let has_positions = ty.encoding.levels().iter().any(|level| level.has_positions());
         Operand {
             entries,
             position_width: ty.encoding.position_width.or(has_positions.then(|| IndexWidth::default_for(entries))),
-            coordinate_width: ty.encoding.coordinate_width.or(Some(IndexWidth::default_for(largest))),
+            coordinate_width: ty.encoding.coordinate_width.or(Some(ty.encoding.default_coordinate_width(largest))),
         }
     }
 }
@@ -93,7 +95,7 @@ impl Key {
     pub fn specialize(&self, function: &Function, signature: &Signature) -> Function {
         let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };
         pass.body();
-        let figure = |name: &std::sync::Arc<str>, figure: u64| {
+        let figure = |name: &Arc<str>, figure: u64| {
             Attribute::Call(name.clone(), vec![Attribute::Integer(figure as i64)])
         };
         let sizes =
@@ -116,11 +118,12 @@ impl Key {
 /// Which dimensions are widths: those that only dense tensors have, and that one of rank 2 or more stores last.
 pub fn widths(signature: &Signature) -> Vec<bool> {
     let types = || signature.params.iter().chain(&signature.results).map(|parameter| &parameter.ty);
-    let is_width = |size: Dim| {
-        types().all(|ty| ty.encoding.is_dense() || !ty.shape.contains(&size))
-            && types().any(|ty| ty.rank() > 1 && *ty.level_size(ty.rank() - 1) == size)
+    let is_width = |name: &Arc<str>| {
+        let has_it = |ty: &TensorType| ty.shape.iter().any(|size| size.names().contains(&name));
+        types().all(|ty| ty.encoding.is_dense() || !has_it(ty))
+            && types().any(|ty| ty.rank() > 1 && ty.level_size(ty.encoding.depth() - 1) == Dim::Named(name.clone()))
     };
-    signature.dimensions.iter().map(|name| is_width(Dim::Named(name.clone()))).collect()
+    signature.dimensions.iter().map(is_width).collect()
 }
 
 struct Specializer<'a> {
@@ -131,6 +134,9 @@ struct Specializer<'a> {
 
 impl Specializer<'_> {
     fn dim(&self, size: &Dim) -> Dim {
+        if let Dim::Formula(formula) = size {
+            return Dim::formula(formula.0, self.dim(&formula.1), self.dim(&formula.2));
+        }
         let mut classes = self.signature.dimensions.iter().zip(&self.key.sizes);
         match classes.find(|(name, _)| matches!(size, Dim::Named(own) if own == *name)) {
             Some((_, Size::Exactly(size))) => Dim::Fixed(*size),

@@ -1,58 +1,19 @@
-//! How a tensor is stored: one level for each dimension, in some order.
-//!
-//! The words are MLIR's. A *dimension* is an axis of the tensor and a *level* is a layer of its storage. A
-//! *coordinate* says where an entry lies along a dimension, and a *position* says where it lies in a level's arrays.
+//! How a tensor is stored: a list of levels, from the outside in.
 
 use std::fmt;
 
 use smallvec::SmallVec;
 
-use crate::IndexWidth;
+use crate::{IndexWidth, Level, LevelKind, Number, Part};
 
-/// The most dimensions that a tensor may have.
+/// The most dimensions, and the most levels, that a tensor may have.
 pub const MAX_RANK: usize = 16;
 
 /// The largest size of a dimension. It leaves room to add two coordinates in a signed 64-bit register.
 pub const MAX_SIZE: u64 = 1 << 62;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum LevelKind {
-    /// Every coordinate `c` is stored, under parent `p` at position `p * size + c`.
-    Dense,
-    /// The children of parent `p` are at `positions[p]..positions[p + 1]`, each with a stored coordinate.
-    Compressed,
-    /// Parent `p` has one child, at position `p`, with a stored coordinate.
-    Singleton,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Level {
-    pub dimension: usize,
-    pub kind: LevelKind,
-    /// False where siblings may repeat a coordinate.
-    pub unique: bool,
-    /// False where siblings need not be sorted.
-    pub ordered: bool,
-}
-
-impl Level {
-    pub fn new(dimension: usize, kind: LevelKind) -> Level {
-        Level { dimension, kind, unique: true, ordered: true }
-    }
-
-    /// Whether every coordinate is stored, so that a position follows from arithmetic alone.
-    pub fn is_full(&self) -> bool {
-        self.kind == LevelKind::Dense
-    }
-
-    pub fn has_positions(&self) -> bool {
-        self.kind == LevelKind::Compressed
-    }
-
-    pub fn has_coordinates(&self) -> bool {
-        self.kind != LevelKind::Dense
-    }
-}
+/// The largest side of a block.
+pub const MAX_BLOCK: u32 = 1 << 30;
 
 /// A storage format. A width of `None` leaves the choice to whoever makes the tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,32 +21,58 @@ pub struct Encoding {
     levels: SmallVec<[Level; 2]>,
     pub position_width: Option<IndexWidth>,
     pub coordinate_width: Option<IndexWidth>,
+    /// What an absent entry stands for: the format's `implicitVal`.
+    pub fill: Number,
 }
 
 impl Encoding {
     /// The formats that [`Encoding::built_in`] knows.
-    pub const BUILT_IN: [&str; 7] = ["dense", "csr", "csc", "dcsr", "dcsc", "coo", "csf"];
+    pub const BUILT_IN: [&str; 11] = ["dense", "csr", "csc", "dcsr", "dcsc", "coo", "csf", "bsr", "nm", "dia", "ell"];
 
     pub fn new(levels: impl IntoIterator<Item = Level>) -> Result<Encoding, String> {
         let encoding = Encoding::unchecked(levels);
-        let rank = encoding.rank();
-        if rank > MAX_RANK {
-            return Err(format!("{rank} levels are more than the limit of {MAX_RANK}"));
+        let (levels, depth) = (encoding.levels(), encoding.depth());
+        if depth > MAX_RANK {
+            return Err(format!("{depth} levels are more than the limit of {MAX_RANK}"));
         }
-        if (0..rank).any(|dimension| encoding.levels.iter().all(|level| level.dimension != dimension)) {
-            return Err("each dimension needs exactly one level".into());
-        }
-        if encoding.levels.first().is_some_and(|level| level.kind == LevelKind::Singleton) {
+        (0..encoding.rank()).try_for_each(|dimension| encoding.check_parts(dimension))?;
+        if levels.first().is_some_and(|level| level.kind == LevelKind::Singleton) {
             return Err("the first level cannot be a singleton, which needs a parent".into());
         }
-        if encoding.levels.iter().any(|level| level.is_full() && !(level.unique && level.ordered)) {
+        if levels.iter().any(|level| level.is_full() && !(level.unique && level.ordered)) {
             return Err("a dense level cannot be nonunique or nonordered".into());
+        }
+        for (number, level) in levels.iter().enumerate() {
+            match (level.kind, level.part) {
+                (LevelKind::Structured(_), _) if number + 1 < depth => {
+                    return Err("a structured level must be the last".into());
+                }
+                (LevelKind::Structured(kept), Part::Remainder(group)) if !(1..=group).contains(&kept) => {
+                    return Err(format!("a group of {group} cannot keep {kept} entries"));
+                }
+                _ => {}
+            }
         }
         Ok(encoding)
     }
 
+    /// Checks that the levels tell a coordinate of `dimension` exactly.
+    fn check_parts(&self, dimension: usize) -> Result<(), String> {
+        let parts = |dimension| -> Vec<Part> {
+            self.levels.iter().filter(|level| level.dimension == dimension).map(|level| level.part).collect()
+        };
+        match parts(dimension)[..] {
+            [Part::Whole] => Ok(()),
+            [Part::Diagonal(other)] if parts(other) == [Part::Whole] => Ok(()),
+            [Part::Quotient(block), Part::Remainder(same)] | [Part::Remainder(same), Part::Quotient(block)] if block == same => {
+                (1..=MAX_BLOCK).contains(&block).then_some(()).ok_or(format!("the size of a block must be from 1 to 2^30, not {block}"))
+            }
+            _ => Err("each dimension needs exactly one level, or a `floordiv` and a `mod` of one size".into()),
+        }
+    }
+
     fn unchecked(levels: impl IntoIterator<Item = Level>) -> Encoding {
-        Encoding { levels: levels.into_iter().collect(), position_width: None, coordinate_width: None }
+        Encoding { levels: levels.into_iter().collect(), position_width: None, coordinate_width: None, fill: Number::ZERO }
     }
 
     /// Dense and row-major.
@@ -93,95 +80,131 @@ impl Encoding {
         Encoding::unchecked((0..rank).map(|dimension| Level::new(dimension, LevelKind::Dense)))
     }
 
-    /// The built-in format `name` at this rank. The matrix formats treat leading dimensions as dense batches.
+    /// The built-in format `name`, which takes no sizes, at this rank.
     pub fn built_in(name: &str, rank: usize) -> Result<Encoding, String> {
-        use LevelKind::*;
-        let at_least = |least: usize| match rank >= least {
-            true => Ok(()),
-            false => Err(format!("the format `{name}` needs a tensor of rank {least} or more, not {rank}")),
+        Encoding::sized(name, &[], rank)
+    }
+
+    /// The built-in format `name<sizes>` at this rank. The matrix formats treat leading dimensions as dense batches.
+    pub fn sized(name: &str, sizes: &[u32], rank: usize) -> Result<Encoding, String> {
+        use {LevelKind::*, Part::*};
+        let least = match name {
+            "dense" => 0,
+            "coo" | "csf" | "nm" => 1,
+            _ => 2,
         };
-        let matrix = |outer_kind, by_columns: bool| {
-            at_least(2)?;
-            let (outer, inner) = if by_columns { (rank - 1, rank - 2) } else { (rank - 2, rank - 1) };
-            let batches = (0..rank - 2).map(|dimension| Level::new(dimension, Dense));
-            Encoding::new(batches.chain([Level::new(outer, outer_kind), Level::new(inner, Compressed)]))
-        };
-        match name {
-            "dense" => Encoding::new(Encoding::dense(rank).levels),
-            "csr" => matrix(Dense, false),
-            "csc" => matrix(Dense, true),
-            "dcsr" => matrix(Compressed, false),
-            "dcsc" => matrix(Compressed, true),
-            "csf" => at_least(1).and_then(|()| Encoding::new((0..rank).map(|d| Level::new(d, Compressed)))),
-            "coo" => at_least(1).and_then(|()| {
-                Encoding::new((0..rank).map(|d| Level {
-                    unique: d + 1 == rank,
-                    ..Level::new(d, if d == 0 { Compressed } else { Singleton })
-                }))
-            }),
-            _ => Err(format!("unknown format `{name}`")),
+        if rank < least {
+            return Err(format!("the format `{name}` needs a tensor of rank {least} or more, not {rank}"));
         }
+        let (row, column) = (rank.saturating_sub(2), rank.saturating_sub(1));
+        let own: &[(usize, Part, LevelKind)] = match (name, sizes) {
+            ("dense", []) => &[],
+            ("csr", []) => &[(row, Whole, Dense), (column, Whole, Compressed)],
+            ("csc", []) => &[(column, Whole, Dense), (row, Whole, Compressed)],
+            ("dcsr", []) => &[(row, Whole, Compressed), (column, Whole, Compressed)],
+            ("dcsc", []) => &[(column, Whole, Compressed), (row, Whole, Compressed)],
+            ("dia", []) => &[(row, Diagonal(column), Compressed), (column, Whole, Dense)],
+            ("ell", []) => &[(row, Whole, Dense), (column, Whole, Padded)],
+            ("bsr", &[height, width]) => &[
+                (row, Quotient(height), Dense),
+                (column, Quotient(width), Compressed),
+                (row, Remainder(height), Dense),
+                (column, Remainder(width), Dense),
+            ],
+            ("nm", &[kept, group]) => &[(column, Quotient(group), Dense), (column, Remainder(group), Structured(kept))],
+            ("csf", []) => return Encoding::new((0..rank).map(|dimension| Level::new(dimension, Compressed))),
+            ("coo", []) => {
+                let kind = |dimension| if dimension == 0 { Compressed } else { Singleton };
+                return Encoding::new((0..rank).map(|d| Level { unique: d == column, ..Level::new(d, kind(d)) }));
+            }
+            ("bsr", _) => return Err("the format `bsr` needs the size of a block, as in `bsr<4, 4>`".into()),
+            ("nm", _) => return Err("the format `nm` needs two sizes, as in `nm<2, 4>`".into()),
+            _ if Self::BUILT_IN.contains(&name) => return Err(format!("the format `{name}` takes no sizes")),
+            _ => return Err(format!("unknown format `{name}`")),
+        };
+        let own = own.iter().map(|&(dimension, part, kind)| Level { part, ..Level::new(dimension, kind) });
+        Encoding::new(Encoding::dense(if name == "dense" { rank } else { rank - least }).levels.into_iter().chain(own))
     }
 
     pub fn levels(&self) -> &[Level] {
         &self.levels
     }
 
+    /// The number of dimensions.
     pub fn rank(&self) -> usize {
+        self.levels.iter().map(|level| level.dimension + 1).max().unwrap_or(0)
+    }
+
+    /// The number of levels.
+    pub fn depth(&self) -> usize {
         self.levels.len()
     }
 
-    /// Whether every level is dense, in whatever order.
+    /// Whether every level is dense, in whatever order and blocks.
     pub fn is_dense(&self) -> bool {
         self.levels.iter().all(Level::is_full)
     }
 
+    /// Whether each level stores a whole dimension.
+    pub fn is_plain(&self) -> bool {
+        self.levels.iter().all(|level| level.part == Part::Whole)
+    }
+
     pub fn is_row_major(&self) -> bool {
-        self.levels.iter().enumerate().all(|(number, level)| level.is_full() && level.dimension == number)
+        self.levels.iter().enumerate().all(|(number, level)| *level == Level::new(number, LevelKind::Dense))
+    }
+
+    /// The same arrays, seen as a tensor with a dimension for each level.
+    pub fn level_space(&self) -> Encoding {
+        let own = |(dimension, level): (usize, &Level)| Level { dimension, part: Part::Whole, ..*level };
+        Encoding { levels: self.levels.iter().enumerate().map(own).collect(), ..*self }
     }
 
     /// Whether `level` stores a coordinate once for each of its children, as the rows of COO do. Every other level
     /// stores it once, because a tensor never holds the same entry twice.
     pub fn has_runs(&self, level: usize) -> bool {
-        !self.levels[level].unique && self.levels.get(level + 1).is_some_and(|next| next.kind == LevelKind::Singleton)
+        let is_over_a_singleton = self.levels.get(level + 1).is_some_and(|next| next.kind == LevelKind::Singleton);
+        !self.levels[level].unique && is_over_a_singleton
     }
 
-    /// Whether any sorted entries can be appended: there is a sparse level, and no singleton limits a parent to one
-    /// child.
-    pub fn can_be_appended_to(&self) -> bool {
-        let limits = |level: usize| self.levels[level].kind == LevelKind::Singleton && !self.has_runs(level - 1);
-        !self.is_dense() && !(1..self.rank()).any(limits)
-    }
-
-    /// The same levels, with the choice of widths left open.
-    pub fn without_widths(&self) -> Encoding {
-        Encoding::unchecked(self.levels.iter().copied())
-    }
-
-    /// The built-in name of these levels, whatever the widths.
-    pub fn name(&self) -> Option<&'static str> {
-        let matches = |name| Encoding::built_in(name, self.rank()).is_ok_and(|other| other.levels == self.levels);
-        Self::BUILT_IN.into_iter().find(|&name| matches(name))
-    }
-
-    fn write_map(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dimensions: Vec<String> = (0..self.rank()).map(|dimension| format!("d{dimension}")).collect();
-        write!(f, "map = ({}) -> (", dimensions.join(", "))?;
-        for (number, level) in self.levels.iter().enumerate() {
-            let kind = match level.kind {
-                LevelKind::Dense => "dense",
-                LevelKind::Compressed => "compressed",
-                LevelKind::Singleton => "singleton",
-            };
-            let properties = match (level.unique, level.ordered) {
-                (true, true) => "",
-                (false, true) => "(nonunique)",
-                (true, false) => "(nonordered)",
-                (false, false) => "(nonunique, nonordered)",
-            };
-            write!(f, "{}d{} : {kind}{properties}", if number > 0 { ", " } else { "" }, level.dimension)?;
+    /// The nearest format to which any sorted entries can be appended: each sparse level that limits its children, or
+    /// spaces them out, becomes compressed.
+    pub fn appendable(&self) -> Encoding {
+        let mut encoding = self.clone();
+        for (number, level) in encoding.levels.iter_mut().enumerate() {
+            if !level.is_full() && !(level.kind == LevelKind::Singleton && self.has_runs(number - 1)) {
+                level.kind = LevelKind::Compressed;
+            }
         }
-        f.write_str(")")
+        encoding
+    }
+
+    pub fn can_be_appended_to(&self) -> bool {
+        !self.is_dense() && self.appendable() == *self
+    }
+
+    /// The same format, with the choice of widths left open.
+    pub fn without_widths(&self) -> Encoding {
+        Encoding { position_width: None, coordinate_width: None, ..self.clone() }
+    }
+
+    /// The width that coordinates have where the format fixes none and no level has one above `largest`.
+    pub fn default_coordinate_width(&self, largest: u64) -> IndexWidth {
+        let are_in_groups = self.levels.iter().all(|level| matches!(level.kind, LevelKind::Dense | LevelKind::Structured(_)));
+        if are_in_groups && largest <= IndexWidth::U8.largest() { IndexWidth::U8 } else { IndexWidth::default_for(largest) }
+    }
+
+    /// The built-in name of these levels, with its sizes.
+    pub fn name(&self) -> Option<String> {
+        let size = |level: &Level| match (level.kind, level.part) {
+            (LevelKind::Structured(kept), Part::Remainder(group)) => vec![kept, group],
+            (_, Part::Remainder(block)) => vec![block],
+            _ => Vec::new(),
+        };
+        let sizes: Vec<u32> = self.levels.iter().flat_map(size).collect();
+        let matches = |name| Encoding::sized(name, &sizes, self.rank()).is_ok_and(|other| other.levels == self.levels);
+        let name = Self::BUILT_IN.into_iter().find(|&name| matches(name))?;
+        Some(if let [first, second] = sizes[..] { format!("{name}<{first}, {second}>") } else { name.into() })
     }
 }
 
@@ -189,17 +212,21 @@ impl Encoding {
 impl fmt::Display for Encoding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.name() {
-            Some(name) if self.position_width.or(self.coordinate_width).is_none() => return f.write_str(name),
+            Some(name) if *self == Encoding::unchecked(self.levels.clone()) => return f.write_str(&name),
             Some(name) => write!(f, "{{ map = {name}")?,
             None => {
-                f.write_str("{ ")?;
-                self.write_map(f)?;
+                let dimensions: Vec<String> = (0..self.rank()).map(|dimension| format!("d{dimension}")).collect();
+                let levels: Vec<String> = self.levels.iter().map(Level::to_string).collect();
+                write!(f, "{{ map = ({}) -> ({})", dimensions.join(", "), levels.join(", "))?;
             }
         }
         for (key, width) in [("posWidth", self.position_width), ("crdWidth", self.coordinate_width)] {
             if let Some(width) = width {
                 write!(f, ", {key} = {}", width.bits())?;
             }
+        }
+        if self.fill != Number::ZERO {
+            write!(f, ", implicitVal = {}", self.fill)?;
         }
         f.write_str(" }")
     }

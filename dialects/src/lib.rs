@@ -3,8 +3,11 @@
 //! Internal and unstable: programs use the `sparsec` crate.
 
 mod diagnostic;
+mod dim;
 mod encoding;
 mod ir;
+mod level;
+mod number;
 mod plan;
 mod scalar;
 mod set;
@@ -13,11 +16,14 @@ mod types;
 mod verify;
 
 pub use diagnostic::{Diagnostic, Span, closest, syntax_error};
-pub use encoding::{Encoding, Level, LevelKind, MAX_RANK, MAX_SIZE};
+pub use dim::Dim;
+pub use encoding::{Encoding, MAX_BLOCK, MAX_RANK, MAX_SIZE};
+pub use level::{Level, LevelKind, Part};
+pub use number::{Number, round};
 pub use ir::*;
 pub use plan::{PlannedLoop, Role};
-pub use scalar::{IndexWidth, Scalar};
+pub use scalar::{IndexWidth, Kind, Scalar};
 pub use set::CoordinateSet;
 pub use text::{Format, parse_format, parse_module};
-pub use types::{Dim, TensorType, Type};
+pub use types::{TensorType, Type};
 pub use verify::{MAX_OFFSET, verify};

@@ -2,67 +2,107 @@
 
 use std::fmt;
 
-/// The type of one number: a tensor's element, a stored index or a value in a register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Scalar {
+/// The families of numbers, each of which can stand for those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
     Bool,
+    Integer,
+    Float,
+    Complex,
+}
+
+macro_rules! scalars {
+    ($($(#[$doc:meta])* $scalar:ident $name:literal $kind:ident $bytes:literal;)*) => {
+        /// The type of one number: a tensor's element, a stored index or a value in a register.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum Scalar { $($(#[$doc])* $scalar,)* }
+
+        impl Scalar {
+            pub const ALL: &[Scalar] = &[$(Scalar::$scalar,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Scalar::$scalar => $name,)* }
+            }
+
+            pub fn kind(self) -> Kind {
+                match self { $(Scalar::$scalar => Kind::$kind,)* }
+            }
+
+            pub fn bytes(self) -> usize {
+                match self { $(Scalar::$scalar => $bytes,)* }
+            }
+        }
+    };
+}
+
+scalars! {
+    /// In memory, a byte that is 0 or 1.
+    Bool "bool" Bool 1;
     /// A size, position or coordinate in a register: 64 bits, signed.
-    Index,
-    U8,
-    U16,
-    U32,
-    U64,
-    I32,
-    I64,
-    F32,
-    F64,
+    Index "index" Integer 8;
+    U8 "u8" Integer 1;
+    U16 "u16" Integer 2;
+    U32 "u32" Integer 4;
+    U64 "u64" Integer 8;
+    I8 "i8" Integer 1;
+    I16 "i16" Integer 2;
+    I32 "i32" Integer 4;
+    I64 "i64" Integer 8;
+    F16 "f16" Float 2;
+    BF16 "bf16" Float 2;
+    F32 "f32" Float 4;
+    F64 "f64" Float 8;
+    /// The real part, then the imaginary one.
+    C64 "c64" Complex 8;
+    C128 "c128" Complex 16;
 }
 
 impl Scalar {
-    const ALL: [Scalar; 10] = {
-        use Scalar::*;
-        [Bool, Index, U8, U16, U32, U64, I32, I64, F32, F64]
-    };
-
     pub fn from_name(name: &str) -> Option<Scalar> {
-        Self::ALL.into_iter().find(|scalar| scalar.name() == name)
+        Self::ALL.iter().copied().find(|scalar| scalar.name() == name)
     }
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Scalar::Bool => "bool",
-            Scalar::Index => "index",
-            Scalar::U8 => "u8",
-            Scalar::U16 => "u16",
-            Scalar::U32 => "u32",
-            Scalar::U64 => "u64",
-            Scalar::I32 => "i32",
-            Scalar::I64 => "i64",
-            Scalar::F32 => "f32",
-            Scalar::F64 => "f64",
-        }
-    }
-
-    pub fn bytes(self) -> usize {
-        match self {
-            Scalar::Bool | Scalar::U8 => 1,
-            Scalar::U16 => 2,
-            Scalar::U32 | Scalar::I32 | Scalar::F32 => 4,
-            Scalar::Index | Scalar::U64 | Scalar::I64 | Scalar::F64 => 8,
-        }
-    }
-
+    /// Whether this is a float that machines compute in: `f32` or `f64`.
     pub fn is_float(self) -> bool {
         matches!(self, Scalar::F32 | Scalar::F64)
     }
 
+    pub fn is_half(self) -> bool {
+        matches!(self, Scalar::F16 | Scalar::BF16)
+    }
+
     pub fn is_signed_integer(self) -> bool {
-        matches!(self, Scalar::Index | Scalar::I32 | Scalar::I64)
+        matches!(self, Scalar::Index | Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64)
     }
 
     /// Whether a tensor may hold values of this type.
     pub fn is_element(self) -> bool {
-        matches!(self, Scalar::I32 | Scalar::I64 | Scalar::F32 | Scalar::F64)
+        self != Scalar::Index
+    }
+
+    /// The type in which values of this one are computed with. Those of 8 and 16 bits are only stored.
+    pub fn widened(self) -> Scalar {
+        match (self.kind(), self.bytes()) {
+            (Kind::Integer, ..4) => Scalar::I32,
+            (Kind::Float, ..4) => Scalar::F32,
+            _ => self,
+        }
+    }
+
+    /// The type of each part of a complex number. Any other type is its own.
+    pub fn part(self) -> Scalar {
+        match self {
+            Scalar::C64 => Scalar::F32,
+            Scalar::C128 => Scalar::F64,
+            real => real,
+        }
+    }
+
+    /// The least and the greatest value of a `bool` or an integer.
+    pub fn limits(self) -> [i128; 2] {
+        let bits = if self == Scalar::Bool { 1 } else { 8 * self.bytes().min(8) };
+        let least = if self.is_signed_integer() { -1 << (bits - 1) } else { 0 };
+        [least, least + (1 << bits) - 1]
     }
 }
 

@@ -3,14 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Encoding, Scalar};
-
-/// The size of a dimension. Two sizes are known to be equal only if they are written alike.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Dim {
-    Fixed(u64),
-    Named(Arc<str>),
-}
+use crate::{Dim, Encoding, Number, Scalar};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TensorType {
@@ -28,20 +21,30 @@ impl TensorType {
         self.shape.len()
     }
 
+    /// The value of an absent entry.
+    pub fn fill(&self) -> Number {
+        self.encoding.fill.cast(self.element)
+    }
+
     /// Whether `other` can be made of this tensor's positions and coordinates, whichever dimensions they describe.
     pub fn can_lend_pattern_to(&self, other: &TensorType) -> bool {
         let (ours, theirs) = (&self.encoding, &other.encoding);
         let layout = |tensor: &TensorType, level: usize| {
-            (tensor.encoding.levels()[level].kind, tensor.encoding.has_runs(level), tensor.level_size(level).clone())
+            (tensor.encoding.levels()[level].kind, tensor.encoding.has_runs(level), tensor.level_size(level))
         };
-        ours.rank() == theirs.rank()
+        ours.depth() == theirs.depth()
             && (ours.position_width, ours.coordinate_width) == (theirs.position_width, theirs.coordinate_width)
-            && (0..ours.rank()).all(|level| layout(self, level) == layout(other, level))
+            && (0..ours.depth()).all(|level| layout(self, level) == layout(other, level))
     }
 
-    /// The size of the dimension that `level` stores.
-    pub fn level_size(&self, level: usize) -> &Dim {
-        &self.shape[self.encoding.levels()[level].dimension]
+    pub fn level_size(&self, level: usize) -> Dim {
+        self.encoding.levels()[level].dim(&self.shape)
+    }
+
+    /// The same arrays, seen as a tensor with a dimension for each level.
+    pub fn level_space(&self) -> TensorType {
+        let shape = (0..self.encoding.depth()).map(|level| self.level_size(level)).collect();
+        TensorType { element: self.element, shape, encoding: self.encoding.level_space() }
     }
 }
 
@@ -108,21 +111,12 @@ impl From<Scalar> for Type {
     }
 }
 
-impl fmt::Display for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Dim::Fixed(size) => write!(f, "{size}"),
-            Dim::Named(name) => f.write_str(name),
-        }
-    }
-}
-
 /// Prints as in a kernel's signature: `f32[M, N] csr`.
 impl fmt::Display for TensorType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sizes: Vec<String> = self.shape.iter().map(Dim::to_string).collect();
         write!(f, "{}[{}]", self.element, sizes.join(", "))?;
-        if !self.encoding.is_row_major() {
+        if self.encoding != Encoding::dense(self.rank()) {
             write!(f, " {}", self.encoding)?;
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Vectors whose size comes from the data, so that running out of memory is an error and not an abort.
 
 use crate::Result;
-use crate::memory::out_of_memory;
+use crate::allocation::out_of_memory;
 
 pub fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<()> {
     vector.try_reserve(more).map_err(|_| out_of_memory::<T>(vector.len().saturating_add(more)))

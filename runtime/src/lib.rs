@@ -1,5 +1,6 @@
 //! Tensors, file formats and threads for sparsec. Internal and unstable: programs use the `sparsec` crate.
 
+mod allocation;
 mod context;
 mod convert;
 mod element;
@@ -18,9 +19,10 @@ mod transpose;
 mod unpack;
 mod validate;
 
+pub use allocation::Allocation;
 pub use context::{Context, Entry, Failure, Service};
 pub use error::{Error, ErrorKind, Result};
-pub use memory::{Allocation, Buffer, BufferMut, Native};
+pub use memory::{Buffer, BufferMut, Native};
 pub use pack::Entries;
 pub use random::random;
 pub use sort::sorted_order;

@@ -49,6 +49,7 @@ impl Entries {
                     let (positions, children) = compress(run, &mut places, length, encoding.position_width)?;
                     (arrays.positions, length) = (Some(positions), children);
                 }
+                LevelKind::Loose | LevelKind::Padded | LevelKind::Structured(_) => todo!(),
                 LevelKind::Singleton => check_one_child_each(key, &places, length)
                     .map_err(|error| error.at(format_args!("level {number} of {encoding} is a singleton")))?,
             }

@@ -213,9 +213,9 @@ fn dense_levels_reorder() {
 #[test]
 fn thin_matrices_become_vectors() {
     let row = entries([1, 4], &[([0, 2], 5.0)]).pack(&named("csc", 2)).unwrap().reshaped_to_vector().unwrap();
-    assert_eq!((row.encoding().name(), dense(&row)), (Some("coo"), vec![0.0, 0.0, 5.0, 0.0]));
+    assert_eq!((row.encoding().name().as_deref(), dense(&row)), (Some("coo"), vec![0.0, 0.0, 5.0, 0.0]));
     let column = Tensor::dense(&[2, 1], Buffer::borrowed(&[1.0, 2.0])).unwrap().reshaped_to_vector().unwrap();
-    assert_eq!((column.shape(), column.encoding().name()), (&[2][..], Some("dense")));
+    assert_eq!((column.shape(), column.encoding().name().as_deref()), (&[2][..], Some("dense")));
     assert_refused(entries([2, 2], &[]).pack(&named("coo", 2)).unwrap().reshaped_to_vector(), "[2, 2]");
 }
 

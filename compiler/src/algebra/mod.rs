@@ -71,7 +71,7 @@ impl Index {
     pub fn over(size: &Dim) -> Index {
         match size {
             Dim::Named(name) => Index::new(&name.to_lowercase(), size.clone()),
-            Dim::Fixed(_) => Index::new("i", size.clone()),
+            _ => Index::new("i", size.clone()),
         }
     }
 }

@@ -62,7 +62,7 @@ fn format(used: &FormatUse, declared: &[(Name, FormatUse)]) -> Result<Format, Di
     };
     let format = match declared.iter().find(|(own, _)| own.text == name.text) {
         Some((_, body)) => format(body, &[])?,
-        None => Format::built_in(name.text, name.span).map_err(|error| match error.help {
+        None => Format::built_in(name.text, &[], name.span).map_err(|error| match error.help {
             Some(_) => {
                 error.suggest(name.text, "formats", declared.iter().map(|(own, _)| own.text).chain(Encoding::BUILT_IN))
             }

@@ -30,6 +30,10 @@ impl Attribute {
         match size {
             Dim::Fixed(size) => Attribute::Integer(*size as i64),
             Dim::Named(name) => Attribute::Word(name.clone()),
+            Dim::Formula(formula) => {
+                let (_, name) = Dim::OPERATORS.into_iter().find(|(own, _)| *own == formula.0).expect("an operator");
+                Attribute::Call(name.into(), vec![Attribute::dim(&formula.1), Attribute::dim(&formula.2)])
+            }
         }
     }
 
@@ -62,6 +66,10 @@ impl Attribute {
         match self {
             Attribute::Integer(size) => u64::try_from(*size).ok().map(Dim::Fixed),
             Attribute::Word(name) => Some(Dim::Named(name.clone())),
+            Attribute::Call(name, operands) if operands.len() == 2 => {
+                let (operator, _) = Dim::OPERATORS.into_iter().find(|(_, own)| *own == &**name)?;
+                Some(Dim::formula(operator, operands[0].as_dim()?, operands[1].as_dim()?))
+            }
             _ => None,
         }
     }

@@ -100,6 +100,12 @@ impl Function {
         &self[self.body].yields
     }
 
+    /// The numbers of the parameters that the function updates: its attribute `inout`.
+    pub fn updated(&self) -> Vec<usize> {
+        let numbers = self.attributes.get("inout").and_then(Attribute::as_list).unwrap_or_default();
+        numbers.iter().map(|number| number.as_integer().unwrap_or(-1) as usize).collect()
+    }
+
     pub fn value_count(&self) -> usize {
         self.values.len()
     }

@@ -1,7 +1,7 @@
 //! Formats as users write them: a built-in name, or the body of MLIR's `#sparse_tensor.encoding`.
 
 use super::syntax::Name;
-use crate::{Attribute, Diagnostic, Encoding, IndexWidth, Level, LevelKind, Span};
+use crate::{Attribute, Diagnostic, Encoding, IndexWidth, Level, LevelKind, MAX_BLOCK, Number, Part, Span};
 
 /// An encoding whose rank may still be open, as that of `csr` is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -9,47 +9,51 @@ pub struct Format {
     map: Map,
     position_width: Option<IndexWidth>,
     coordinate_width: Option<IndexWidth>,
+    fill: Number,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Map {
-    BuiltIn(&'static str),
+    BuiltIn(&'static str, Vec<u32>),
     Levels(Encoding),
 }
 
 pub(super) enum Setting<'s> {
     Map(Vec<Name<'s>>, Vec<LevelSyntax<'s>>),
+    Named(Format),
     Value(Attribute),
+}
+
+pub(super) enum Operation<'s> {
+    /// `floordiv` or `mod`, and its divisor.
+    Block(Name<'s>, i64),
+    Minus(Name<'s>),
 }
 
 pub(super) struct LevelSyntax<'s> {
     pub dimension: Name<'s>,
-    /// `floordiv` or `mod`.
-    pub operator: Option<Name<'s>>,
+    pub operation: Option<Operation<'s>>,
     pub kind: Name<'s>,
+    pub sizes: Vec<i64>,
     pub properties: Vec<Name<'s>>,
 }
 
 impl Format {
-    pub const DENSE: Format = Format { map: Map::BuiltIn("dense"), position_width: None, coordinate_width: None };
+    pub const DENSE: Format =
+        Format { map: Map::BuiltIn("dense", Vec::new()), position_width: None, coordinate_width: None, fill: Number::ZERO };
 
-    pub fn built_in(name: &str, span: Span) -> Result<Format, Diagnostic> {
-        match Encoding::BUILT_IN.into_iter().find(|known| *known == name) {
-            Some(name) => Ok(Format { map: Map::BuiltIn(name), ..Format::DENSE }),
-            None if matches!(name, "bsr" | "nm" | "dia" | "ell") => {
-                Err(Diagnostic::unsupported(span, format!("the format `{name}`")))
-            }
-            None => Err(Diagnostic::new(span, format!("unknown format `{name}`")).suggest(
-                name,
-                "built-in formats",
-                Encoding::BUILT_IN,
-            )),
-        }
+    pub fn built_in(name: &str, sizes: &[i64], span: Span) -> Result<Format, Diagnostic> {
+        let name = Encoding::BUILT_IN.into_iter().find(|known| *known == name).ok_or_else(|| {
+            Diagnostic::new(span, format!("unknown format `{name}`")).suggest(name, "built-in formats", Encoding::BUILT_IN)
+        })?;
+        let sizes: Vec<u32> = sizes.iter().map(|&size| block(size, span)).collect::<Result<_, _>>()?;
+        Encoding::sized(name, &sizes, 2).map_err(|message| Diagnostic::new(span, message))?;
+        Ok(Format { map: Map::BuiltIn(name, sizes), ..Format::DENSE })
     }
 
     pub fn encoding(&self, rank: usize) -> Result<Encoding, String> {
         let mut encoding = match &self.map {
-            Map::BuiltIn(name) => Encoding::built_in(name, rank)?,
+            Map::BuiltIn(name, sizes) => Encoding::sized(name, sizes, rank)?,
             Map::Levels(encoding) if encoding.rank() == rank => encoding.clone(),
             Map::Levels(encoding) => {
                 return Err(format!("the format is for tensors of rank {}, not {rank}", encoding.rank()));
@@ -60,6 +64,7 @@ impl Format {
             (levels.iter().any(Level::has_positions), levels.iter().any(Level::has_coordinates));
         encoding.position_width = self.position_width.filter(|_| positions);
         encoding.coordinate_width = self.coordinate_width.filter(|_| coordinates);
+        encoding.fill = self.fill;
         Ok(encoding)
     }
 
@@ -72,14 +77,11 @@ impl Format {
             }
             match (key.text, setting) {
                 ("map", Setting::Map(dimensions, levels)) => format.map = Map::Levels(map(dimensions, levels, *span)?),
-                ("map", Setting::Value(Attribute::Word(name))) => format.map = Format::built_in(name, *span)?.map,
+                ("map", Setting::Value(Attribute::Word(name))) => format.map = Format::built_in(name, &[], *span)?.map,
+                ("map", Setting::Named(named)) => format.map = named.map.clone(),
                 ("posWidth", Setting::Value(bits)) => format.position_width = width(bits, *span)?,
                 ("crdWidth", Setting::Value(bits)) => format.coordinate_width = width(bits, *span)?,
-                ("implicitVal", Setting::Value(value))
-                    if value.as_integer() == Some(0) || value.as_float() == Some(0.0) => {}
-                ("implicitVal", Setting::Value(_)) => {
-                    return Err(Diagnostic::unsupported(*span, "a non-zero `implicitVal`"));
-                }
+                ("implicitVal", Setting::Value(value)) => format.fill = fill(value, *span)?,
                 // A promise about the values, which are stored and read all the same.
                 ("explicitVal", Setting::Value(_)) => {}
                 (known, _) if KEYS.contains(&known) => {
@@ -109,11 +111,20 @@ fn width(bits: &Attribute, span: Span) -> Result<Option<IndexWidth>, Diagnostic>
     }
 }
 
+fn fill(value: &Attribute, span: Span) -> Result<Number, Diagnostic> {
+    let truth = value.as_word().and_then(|word| word.parse::<bool>().ok()).map(|truth| Number::integer(truth.into()));
+    truth.or(Number::from_attribute(value)).ok_or_else(|| Diagnostic::new(span, format!("`{value}` is not a number")))
+}
+
+fn block(size: i64, span: Span) -> Result<u32, Diagnostic> {
+    let fitting = u32::try_from(size).ok().filter(|size| (1..=MAX_BLOCK).contains(size));
+    fitting.ok_or_else(|| Diagnostic::new(span, format!("the size of a block must be from 1 to 2^30, not {size}")))
+}
+
 fn map(dimensions: &[Name], levels: &[LevelSyntax], span: Span) -> Result<Encoding, Diagnostic> {
     let levels: Vec<Level> = levels.iter().map(|syntax| level(dimensions, syntax)).collect::<Result<_, _>>()?;
-    if levels.len() != dimensions.len() {
-        let message = format!("the map has {} dimensions but {} levels", dimensions.len(), levels.len());
-        return Err(Diagnostic::new(span, message).help("give each dimension one level"));
+    if let Some((_, name)) = dimensions.iter().enumerate().find(|&(number, _)| levels.iter().all(|level| level.dimension != number)) {
+        return Err(Diagnostic::new(name.span, format!("the dimension `{}` has no level", name.text)));
     }
     Encoding::new(levels).map_err(|message| Diagnostic::new(span, message))
 }
@@ -127,24 +138,37 @@ fn level(dimensions: &[Name], syntax: &LevelSyntax) -> Result<Level, Diagnostic>
         )
     };
     let names: Vec<&str> = dimensions.iter().map(|name| name.text).collect();
-    let dimension = names.iter().position(|name| *name == syntax.dimension.text);
-    let dimension = dimension.ok_or_else(|| unknown(syntax.dimension, "dimension", "dimensions", &names))?;
-    if let Some(operator) = syntax.operator {
-        return Err(match operator.text {
-            "floordiv" | "mod" => Diagnostic::unsupported(operator.span, "a block map"),
-            _ => unknown(operator, "operator", "operators", &["floordiv", "mod"]),
-        });
-    }
-    let kind = match syntax.kind.text {
-        "dense" | "batch" => LevelKind::Dense,
-        "compressed" => LevelKind::Compressed,
-        "singleton" => LevelKind::Singleton,
-        "loose_compressed" | "structured" => {
-            return Err(Diagnostic::unsupported(syntax.kind.span, format!("the level `{}`", syntax.kind.text)));
-        }
-        _ => return Err(unknown(syntax.kind, "level", "levels", &["dense", "batch", "compressed", "singleton"])),
+    let number = |name: Name| {
+        names.iter().position(|own| *own == name.text).ok_or_else(|| unknown(name, "dimension", "dimensions", &names))
     };
-    let mut level = Level::new(dimension, kind);
+    let first = number(syntax.dimension)?;
+    let (dimension, part) = match syntax.operation {
+        None => (first, Part::Whole),
+        Some(Operation::Minus(second)) => (number(second)?, Part::Diagonal(first)),
+        Some(Operation::Block(operator, size)) => match operator.text {
+            "floordiv" => (first, Part::Quotient(block(size, operator.span)?)),
+            "mod" => (first, Part::Remainder(block(size, operator.span)?)),
+            _ => return Err(unknown(operator, "operator", "operators", &["floordiv", "mod"])),
+        },
+    };
+    const KINDS: [&str; 7] = ["dense", "batch", "compressed", "loose_compressed", "padded", "singleton", "structured"];
+    let Name { text, span } = syntax.kind;
+    let kind = match (text, &syntax.sizes[..], part) {
+        ("dense" | "batch", [], _) => LevelKind::Dense,
+        ("compressed", [], _) => LevelKind::Compressed,
+        ("loose_compressed", [], _) => LevelKind::Loose,
+        ("padded", [], _) => LevelKind::Padded,
+        ("singleton", [], _) => LevelKind::Singleton,
+        ("structured", &[kept], Part::Whole) => LevelKind::Structured(block(kept, span)?),
+        ("structured", &[kept, group], Part::Remainder(size)) if group == size.into() => LevelKind::Structured(block(kept, span)?),
+        ("structured", ..) => {
+            return Err(Diagnostic::new(span, "a structured level keeps some of each group of a dimension")
+                .help("write `j floordiv 4 : dense, j mod 4 : structured[2, 4]`"));
+        }
+        _ if KINDS.contains(&text) => return Err(Diagnostic::new(span, format!("the level `{text}` takes no sizes"))),
+        _ => return Err(unknown(syntax.kind, "level", "levels", &KINDS)),
+    };
+    let mut level = Level { part, ..Level::new(dimension, kind) };
     for &property in &syntax.properties {
         match property.text {
             "nonunique" => level.unique = false,

@@ -23,7 +23,7 @@ pub enum Token<'s> {
     Float(&'s str),
     #[regex(r#""([^"\\\n]|\\["\\])*""#)]
     Text(&'s str),
-    #[regex(r"[(){}\[\]<>,:=#]|->")]
+    #[regex(r"[-+*/(){}\[\]<>,:=#]|->")]
     Mark(&'s str),
     #[token("\n")]
     Newline,
@@ -32,7 +32,7 @@ pub enum Token<'s> {
 /// The tokens in `span`. A line break counts only outside brackets and after a token, and one ends the text.
 pub fn tokens(source: &str, span: Span) -> Result<Vec<(usize, Token<'_>, usize)>, Diagnostic> {
     let mut tokens: Vec<(usize, Token, usize)> = Vec::new();
-    let (mut brackets, mut braces) = (0usize, 0usize);
+    let (mut brackets, mut braces, mut operators) = (0usize, 0usize, 0);
     let ends_line = |tokens: &[(usize, Token, usize)]| tokens.last().is_none_or(|last| last.1 == Token::Newline);
     for (token, range) in Token::lexer(&source[span.start..span.end]).spanned() {
         let at = Span::new(span.start + range.start, span.start + range.end);
@@ -40,12 +40,15 @@ pub fn tokens(source: &str, span: Span) -> Result<Vec<(usize, Token<'_>, usize)>
         match token {
             Token::Mark("(" | "[" | "<") => brackets += 1,
             Token::Mark(")" | "]" | ">") => brackets = brackets.saturating_sub(1),
+            // Each operator in a formula nests it further.
+            Token::Mark("+" | "-" | "*" | "/") => operators += 1,
+            Token::Mark("," | ":" | "=") => operators = 0,
             Token::Mark("{") => braces += 1,
             Token::Mark("}") => braces = braces.saturating_sub(1),
             Token::Newline if brackets > 0 || ends_line(&tokens) => continue,
             _ => {}
         }
-        if brackets + braces > MAX_NESTING {
+        if brackets + braces + operators > MAX_NESTING {
             return Err(Diagnostic::new(at, format!("the nesting is deeper than the limit of {MAX_NESTING}")));
         }
         tokens.push((at.start, token, at.end));

@@ -6,7 +6,7 @@ use super::syntax::{self, Name};
 use crate::{Attribute, Attributes, Builder, Diagnostic, Function, Opcode, Value, Values};
 
 /// `docs/ir.md` says what these mean.
-const FUNCTION_KEYS: &[&str] = &["sizes", "entries", "destinations"];
+const FUNCTION_KEYS: &[&str] = &["sizes", "entries", "inout", "destinations"];
 
 pub fn function(syntax: &syntax::Function) -> Result<Function, Diagnostic> {
     if syntax.keyword.text != "func" {

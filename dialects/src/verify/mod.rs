@@ -221,9 +221,8 @@ impl Verifier<'_> {
 
 /// Whether the caller supplies `size`: names are bound by the tensors of the function's signature.
 fn is_bound(function: &Function, size: &Dim) -> bool {
-    let mut tensors =
-        function.params().iter().chain(function.results()).filter_map(|&value| function.ty(value).as_tensor());
-    matches!(size, Dim::Fixed(_)) || tensors.any(|tensor| tensor.shape.contains(size))
+    let tensors = || function.params().iter().chain(function.results()).filter_map(|&value| function.ty(value).as_tensor());
+    size.names().iter().all(|name| tensors().flat_map(|tensor| &tensor.shape).any(|own| own.names().contains(name)))
 }
 
 /// The rule of `tensor.size` and `sparse.size`, and the check of any other `size` attribute.

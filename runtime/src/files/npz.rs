@@ -192,7 +192,8 @@ pub fn write(out: &mut (impl Write + Seek), tensor: &Tensor) -> Result<()> {
     let fits_i32 = shape.iter().chain([&count]).all(|&size| i32::try_from(size).is_ok());
     let width = if fits_i32 { IndexWidth::U32 } else { IndexWidth::U64 };
     let index = npy::dtype_of(width.scalar());
-    let format = match (tensor.encoding().name(), tensor.levels()) {
+    let name = tensor.encoding().name();
+    let format = match (name.as_deref(), tensor.levels()) {
         (Some(name @ ("csr" | "csc")), [_, LevelArrays { positions: Some(indptr), coordinates: Some(minor) }]) => {
             add("indptr", &index, &[indptr.len()], &[indices::with_width(indptr, width)?])?;
             add("indices", &index, &[count], &[indices::with_width(minor, width)?])?;

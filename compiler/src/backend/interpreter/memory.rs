@@ -142,6 +142,7 @@ impl<'c> Memory<'c> {
                 Scalar::U32 => Datum::Integer(start.cast::<u32>().add(at).read().into()),
                 Scalar::I32 => Datum::Integer(start.cast::<i32>().add(at).read().into()),
                 Scalar::Index | Scalar::U64 | Scalar::I64 => Datum::Integer(start.cast::<i64>().add(at).read()),
+                _ => todo!(),
             }
         })
     }

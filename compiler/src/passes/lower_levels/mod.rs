@@ -108,6 +108,7 @@ impl<'a> Lowering<'a> {
         match size {
             Dim::Fixed(size) => self.builder().index(*size as i64),
             Dim::Named(name) => self.sizes[name],
+            _ => todo!(),
         }
     }
 
@@ -119,7 +120,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn level_sizes(&mut self, tensor: &TensorType) -> Vec<Value> {
-        (0..tensor.rank()).map(|level| self.size(tensor.level_size(level))).collect()
+        (0..tensor.rank()).map(|level| self.size(&tensor.level_size(level))).collect()
     }
 
     /// The arrays that stand for a tensor or a builder.

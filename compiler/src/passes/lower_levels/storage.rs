@@ -57,6 +57,7 @@ impl<'a> Storage<'a> {
             LevelKind::Dense => builder.mul(parent, self.sizes[level]),
             LevelKind::Compressed => load_index(builder, self.array(ArrayKind::Positions(level)), parent),
             LevelKind::Singleton => parent,
+            _ => todo!(),
         }
     }
 

@@ -49,7 +49,7 @@ impl Estimates {
                 .levels()
                 .first()
                 .filter(|level| level.is_full())
-                .map_or(1.0, |_| estimates.size(tensor.ty.level_size(0)))
+                .map_or(1.0, |_| estimates.size(&tensor.ty.level_size(0)))
         };
         estimates.volume = stored.map(|tensor| estimates.entries(tensor).max(leading_size(tensor))).fold(1.0, f64::max);
         Ok(estimates)
@@ -59,6 +59,7 @@ impl Estimates {
         match size {
             Dim::Fixed(size) => (*size).max(1) as f64,
             Dim::Named(name) => self.sizes.get(name).copied().unwrap_or(DEFAULT_SIZE as f64),
+            _ => todo!(),
         }
     }
 

@@ -1,0 +1,126 @@
+//! One layer of a tensor's storage.
+//!
+//! The words are MLIR's. A *dimension* is an axis of the tensor and a *level* is a layer of its storage. A
+//! *coordinate* says where an entry lies along either, and a *position* says where it lies in a level's arrays.
+
+use std::fmt;
+
+use crate::Dim;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LevelKind {
+    /// Every coordinate `c` is stored, under parent `p` at position `p * size + c`.
+    Dense,
+    /// The children of parent `p` are at `positions[p]..positions[p + 1]`, each with a stored coordinate.
+    Compressed,
+    /// Parent `p` has one child, at position `p`, with a stored coordinate.
+    Singleton,
+    /// The children of parent `p` are at `positions[2 * p]..positions[2 * p + 1]`. One more position ends the array,
+    /// and is the level's length. Positions never decrease, and the gaps between the ranges hold padding.
+    Loose,
+    /// A loose level in which the ranges start at equal intervals, as the rows of ELL do.
+    Padded,
+    /// Parent `p` has this many children `n`, from position `p * n`, each with a stored coordinate.
+    Structured(u32),
+}
+
+/// What a level stores of its dimension's coordinate `c`.
+///
+/// Under all but `Whole`, a level has coordinates that stand for none of the tensor's, as past the edge in a ragged
+/// block. What is stored there is *padding*, and is no entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Whole,
+    /// `c floordiv block`
+    Quotient(u32),
+    /// `c mod block`
+    Remainder(u32),
+    /// The coordinate in the dimension with this number, minus `c`, plus the size of the level's own dimension.
+    Diagonal(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Level {
+    pub dimension: usize,
+    pub part: Part,
+    pub kind: LevelKind,
+    /// False where siblings may repeat a coordinate.
+    pub unique: bool,
+    /// False where siblings need not be sorted.
+    pub ordered: bool,
+}
+
+impl Level {
+    pub fn new(dimension: usize, kind: LevelKind) -> Level {
+        Level { dimension, part: Part::Whole, kind, unique: true, ordered: true }
+    }
+
+    /// Whether every coordinate is stored, so that a position follows from arithmetic alone.
+    pub fn is_full(&self) -> bool {
+        self.kind == LevelKind::Dense
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        matches!(self.kind, LevelKind::Loose | LevelKind::Padded)
+    }
+
+    pub fn has_positions(&self) -> bool {
+        self.kind == LevelKind::Compressed || self.has_gaps()
+    }
+
+    pub fn has_coordinates(&self) -> bool {
+        self.kind != LevelKind::Dense
+    }
+
+    /// How many coordinates the level has, in a tensor of this shape.
+    pub fn size(&self, shape: &[usize]) -> usize {
+        let own = shape[self.dimension];
+        match self.part {
+            Part::Whole => own,
+            Part::Quotient(block) => own.div_ceil(block as usize),
+            Part::Remainder(block) => block as usize,
+            Part::Diagonal(other) => own + shape[other],
+        }
+    }
+
+    /// As [`Level::size`], for the shape of a type.
+    pub fn dim(&self, shape: &[Dim]) -> Dim {
+        let own = shape[self.dimension].clone();
+        match self.part {
+            Part::Whole | Part::Quotient(1) => own,
+            Part::Quotient(block) => {
+                Dim::formula('/', Dim::formula('+', own, Dim::Fixed(u64::from(block) - 1)), Dim::Fixed(block.into()))
+            }
+            Part::Remainder(block) => Dim::Fixed(block.into()),
+            Part::Diagonal(other) => Dim::formula('+', own, shape[other].clone()),
+        }
+    }
+}
+
+/// Prints as in a format's map: `d1 floordiv 4 : compressed(nonunique)`.
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dimension = self.dimension;
+        match self.part {
+            Part::Whole => write!(f, "d{dimension} : "),
+            Part::Quotient(block) => write!(f, "d{dimension} floordiv {block} : "),
+            Part::Remainder(block) => write!(f, "d{dimension} mod {block} : "),
+            Part::Diagonal(other) => write!(f, "d{other} - d{dimension} : "),
+        }?;
+        match (self.kind, self.part) {
+            (LevelKind::Dense, _) => f.write_str("dense"),
+            (LevelKind::Compressed, _) => f.write_str("compressed"),
+            (LevelKind::Singleton, _) => f.write_str("singleton"),
+            (LevelKind::Loose, _) => f.write_str("loose_compressed"),
+            (LevelKind::Padded, _) => f.write_str("padded"),
+            (LevelKind::Structured(kept), Part::Remainder(group)) => write!(f, "structured[{kept}, {group}]"),
+            (LevelKind::Structured(kept), _) => write!(f, "structured[{kept}]"),
+        }?;
+        f.write_str(match (self.unique, self.ordered) {
+            (true, true) => "",
+            (false, true) => "(nonunique)",
+            (true, false) => "(nonordered)",
+            (false, false) => "(nonunique, nonordered)",
+        })
+    }
+}
