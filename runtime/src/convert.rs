@@ -1,20 +1,20 @@
 //! Changes a tensor's element type, encoding or shape.
 
 use smallvec::SmallVec;
-use sparsec_dialects::{Encoding, Scalar};
+use sparsec_dialects::{Encoding, IndexWidth, Number, Scalar};
 
-use crate::element::{Element, for_element};
-use crate::memory::BufferMut;
-use crate::pack::scatter;
+use crate::entries::level_keys;
 use crate::transpose::transpose;
+use crate::unpack::Located;
 use crate::validate::{check_layout, dense_size};
-use crate::{Buffer, Entries, Error, LevelArrays, Result, Tensor, fallible, indices};
+use crate::{Entries, Error, LevelArrays, Result, Tensor, fallible, indices};
 
 impl<'a> Tensor<'a> {
     /// The same tensor in another element type and encoding, sharing every array that already fits.
     ///
-    /// An all-dense tensor loses its zeros when it becomes sparse. Any other keeps every stored entry. A value that
-    /// would lose more than rounding is an error.
+    /// An all-dense tensor that becomes sparse loses the values that equal the new fill. Any other keeps every stored
+    /// entry, and its absent ones then stand for the new fill. A sparse tensor that becomes dense has its own fill
+    /// written out, or the new one if its own is 0. A value that would lose more than rounding is an error.
     pub fn convert(&self, element: Scalar, encoding: &Encoding) -> Result<Tensor<'a>> {
         check_layout(self.shape(), encoding, element)?;
         let source = self.with_element(element)?;
@@ -23,8 +23,9 @@ impl<'a> Tensor<'a> {
         }
         match (source.encoding().is_dense(), encoding.is_dense()) {
             (_, true) => source.densified(encoding),
-            (true, false) => for_element!(element, T => source.nonzero_entries::<T>())?.pack(encoding),
-            (false, false) => source.entries()?.pack(encoding),
+            (true, false) => source.entries_other_than(encoding.fill)?.into_tensor(encoding),
+            (false, false) if let Some(compressed) = source.with_rows_compressed(encoding)? => Ok(compressed),
+            (false, false) => source.entries()?.into_tensor(encoding),
         }
     }
 
@@ -36,17 +37,22 @@ impl<'a> Tensor<'a> {
             ref shape => return Err(Error::data(format!("the shape {shape:?} is not N x 1 or 1 x N"))),
         };
         if self.encoding().is_dense() {
-            return Tensor::dense(&[size], self.values().clone());
+            return Tensor::dense(&[size], self.convert(self.element(), &Encoding::dense(2))?.values().clone());
         }
         let Entries { mut coordinates, values, .. } = self.entries()?;
-        Entries { shape: vec![size], coordinates: vec![coordinates.swap_remove(dimension)], values }.pack_as_coo()
+        let mut encoding = Encoding::built_in("coo", 1).map_err(Error::data)?;
+        encoding.fill = self.encoding().fill;
+        Entries { shape: vec![size], coordinates: vec![coordinates.swap_remove(dimension)], values }
+            .into_tensor(&encoding)
     }
 
-    /// The non-zeros of a dense tensor, as `coo`. A scalar or a sparse tensor stays as it is.
-    pub(crate) fn to_sparse(&self) -> Result<Tensor<'a>> {
+    /// What a sparse file lists: the stored entries, or a dense tensor's non-zeros. A scalar is always listed.
+    pub(crate) fn listed_entries(&self) -> Result<Entries> {
         match self.encoding().is_dense() && !self.shape().is_empty() {
-            true => for_element!(self.element(), T => self.nonzero_entries::<T>())?.pack_as_coo(),
-            false => Ok(self.clone()),
+            true => {
+                self.convert(self.element(), &Encoding::dense(self.shape().len()))?.entries_other_than(Number::ZERO)
+            }
+            false => self.entries(),
         }
     }
 
@@ -54,73 +60,89 @@ impl<'a> Tensor<'a> {
         if element == self.element() {
             return Ok(self.clone());
         }
-        let values = for_element!(self.element(), S => for_element!(element, T => self.cast_values::<S, T>()))?;
+        // Padding may hold anything, so it takes a search to tell whether a refused value matters.
+        let (mut refused, may_be_padding) = (Vec::new(), self.may_have_padding());
+        let values = self.values().cast(element, &mut |place| match refused.is_empty() || may_be_padding {
+            true => fallible::push(&mut refused, place),
+            false => Ok(()),
+        })?;
+        if !refused.is_empty() {
+            let Entries { coordinates, values, .. } = self.entries_at(refused)?;
+            if !values.is_empty() {
+                let (value, at): (_, Vec<u64>) = (values.value(0), coordinates.iter().map(|axis| axis[0]).collect());
+                return Err(Error::data(format!("the value {value} at {at:?} cannot be represented as {element}")));
+            }
+        }
         Ok(Tensor::assemble(self.shape(), self.encoding().clone(), self.levels().iter().cloned(), values))
     }
 
-    fn cast_values<S: Element, T: Element>(&self) -> Result<Buffer<'static>> {
-        let mut result = BufferMut::<T>::zeroed(self.stored())?;
-        for (place, (slot, value)) in result.iter_mut().zip(self.values().typed::<S>()).enumerate() {
-            let Some(converted) = value.cast() else {
-                let (at, target) = (self.coordinates_at(vec![place])?.concat(), T::SCALAR);
-                return Err(Error::data(format!("the value {value:?} at {at:?} cannot be represented as {target}")));
-            };
-            *slot = converted;
+    /// `coo` as `csr`, in which only the rows change. Every text file comes this way, so it saves much memory.
+    fn with_rows_compressed(&self, target: &Encoding) -> Result<Option<Tensor<'a>>> {
+        let is =
+            |encoding: &Encoding, name| Encoding::built_in(name, 2).is_ok_and(|own| own.levels() == encoding.levels());
+        let [LevelArrays { coordinates: Some(rows), .. }, columns] = self.levels() else { return Ok(None) };
+        if !(is(self.encoding(), "coo") && is(target, "csr")) {
+            return Ok(None);
         }
-        Ok(result.freeze())
+        let mut end = 0;
+        let positions = (0..self.shape()[0] + 1).map(|row| {
+            end += (end..rows.len()).take_while(|&entry| rows.index(entry) < row as u64).count();
+            end as u64
+        });
+        let positions = Some(indices::store(positions, IndexWidth::default_for(rows.len() as u64))?);
+        let levels = [LevelArrays::default(), LevelArrays { positions, ..columns.clone() }];
+        Tensor::assemble(self.shape(), target.clone(), levels, self.values().clone()).with_widths(target).map(Some)
     }
 
-    /// Gives the index arrays the widths that `widths` fixes, and leaves the others alone.
-    pub(crate) fn with_widths(&self, widths: &Encoding) -> Result<Tensor<'a>> {
+    /// The tensor in `target`, which has its levels. Index arrays change only to take a width that `target` fixes.
+    pub(crate) fn with_widths(&self, target: &Encoding) -> Result<Tensor<'a>> {
         let mut levels: SmallVec<[LevelArrays; 2]> = self.levels().into();
         for (level, arrays) in self.encoding().levels().iter().zip(&mut levels) {
             let Some(coordinates) = &mut arrays.coordinates else { continue };
-            if let (Some(positions), Some(width)) = (&mut arrays.positions, widths.position_width) {
+            if let (Some(positions), Some(width)) = (&mut arrays.positions, target.position_width) {
                 indices::check_position_width(coordinates.len(), width)?;
                 *positions = indices::with_width(positions, width)?;
             }
-            if let Some(width) = widths.coordinate_width {
+            if let Some(width) = target.coordinate_width {
                 if Some(width) < indices::width_of(coordinates) {
-                    indices::check_coordinate_width(indices::largest(coordinates), level.dimension, width)?;
+                    indices::check_coordinate_width(indices::largest(coordinates), level, width)?;
                 }
                 *coordinates = indices::with_width(coordinates, width)?;
             }
         }
-        Ok(Tensor::assemble(self.shape(), self.encoding().clone(), levels, self.values().clone()))
+        Ok(Tensor::assemble(self.shape(), target.clone(), levels, self.values().clone()))
     }
 
     fn densified(&self, encoding: &Encoding) -> Result<Tensor<'a>> {
         let shape = self.shape();
         let length = dense_size(shape, encoding)?;
-        let values = if self.encoding().is_dense() {
-            transpose(self.values(), shape, self.encoding(), encoding)?
+        let source = self.encoding();
+        let values = if source.is_dense() && source.is_plain() && encoding.is_plain() {
+            transpose(self.values(), shape, source, encoding)?
         } else {
-            let coordinates = self.stored_coordinates()?;
-            let mut places = fallible::zeros::<usize>(self.stored())?;
-            for level in encoding.levels() {
-                let (size, coordinates) = (shape[level.dimension], &coordinates[level.dimension]);
-                places.iter_mut().zip(coordinates).for_each(|(place, &at)| *place = *place * size + at as usize);
+            let Entries { coordinates, values, .. } = self.entries()?;
+            let mut places = fallible::zeros::<usize>(values.len())?;
+            for (level, key) in encoding.levels().iter().zip(level_keys(shape, encoding, coordinates)?) {
+                let size = level.size(shape);
+                places.iter_mut().zip(key).for_each(|(place, at)| *place = *place * size + at as usize);
             }
-            for_element!(self.element(), T => scatter(self.values().typed::<T>().iter().copied(), &places, length))?
+            let has_own_fill = source.fill != Number::ZERO && !source.is_dense();
+            values.scatter(&places, length, if has_own_fill { source.fill } else { encoding.fill })?
         };
         Tensor::from_dense_parts(shape, encoding.clone(), values)
     }
 
-    fn nonzero_entries<T: Element>(&self) -> Result<Entries> {
-        let values = self.values().typed::<T>();
-        let mut places = Vec::new();
-        for place in (0..values.len()).filter(|&place| values[place] != T::default()) {
-            fallible::push(&mut places, place)?;
-        }
-        let values = BufferMut::collect(places.iter().map(|&place| values[place]))?.freeze();
-        Ok(Entries { shape: self.shape().to_vec(), coordinates: self.coordinates_at(places)?, values })
+    fn entries_other_than(&self, fill: Number) -> Result<Entries> {
+        self.entries_at(fallible::places_of(&self.values().differs_from(fill)?)?)
     }
-}
 
-impl Entries {
-    /// Packs as `coo`, or as a scalar where the rank is 0.
-    pub(crate) fn pack_as_coo(&self) -> Result<Tensor<'static>> {
-        let rank = self.shape.len();
-        self.pack(&Encoding::built_in(if rank == 0 { "dense" } else { "coo" }, rank).map_err(Error::data)?)
+    /// The values at `places` that are not padding.
+    fn entries_at(&self, places: Vec<usize>) -> Result<Entries> {
+        let mut values = self.values().gather(&places)?;
+        let Located { coordinates, are_entries } = self.locate(places)?;
+        if let Some(are_entries) = are_entries {
+            values = values.gather(&fallible::places_of(&are_entries)?)?;
+        }
+        Ok(Entries { shape: self.shape().to_vec(), coordinates, values })
     }
 }

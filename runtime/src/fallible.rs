@@ -28,6 +28,19 @@ pub fn gather<T: Copy>(items: &[T], places: &[usize]) -> Result<Vec<T>> {
     collect(places.iter().map(|&place| items[place]))
 }
 
+/// The places of the flags that are set.
+pub fn places_of(flags: &[bool]) -> Result<Vec<usize>> {
+    let mut places = with_capacity(flags.iter().filter(|&&flag| flag).count())?;
+    places.extend((0..flags.len()).filter(|&place| flags[place]));
+    Ok(places)
+}
+
+/// Removes the items whose flags are not set.
+pub fn keep<T>(items: &mut Vec<T>, flags: &[bool]) {
+    let mut flags = flags.iter();
+    items.retain(|_| flags.next() == Some(&true));
+}
+
 #[inline]
 pub fn push<T>(vector: &mut Vec<T>, item: T) -> Result<()> {
     if vector.len() == vector.capacity() {

@@ -1,6 +1,6 @@
 //! Arrays of positions and coordinates, in any of the stored widths.
 
-use sparsec_dialects::{IndexWidth, Scalar};
+use sparsec_dialects::{IndexWidth, Level, Part, Scalar};
 
 use crate::memory::BufferMut;
 use crate::{Buffer, Error, Native, Result};
@@ -8,7 +8,7 @@ use crate::{Buffer, Error, Native, Result};
 /// Evaluates `$body` with `$T` as the Rust type of `$scalar`, which is unsigned.
 macro_rules! for_index {
     ($scalar:expr, $T:ident => $body:expr) => {
-        $crate::element::for_scalar!($scalar, [U8: u8, U16: u16, U32: u32, U64: u64], $T => $body)
+        $crate::for_scalar!($scalar, [U8: u8, U16: u16, U32: u32, U64: u64], $T => $body)
     };
 }
 pub(crate) use for_index;
@@ -52,6 +52,8 @@ pub fn to_unsigned<'a>(array: Buffer<'a>, noun: &str) -> Result<Buffer<'a>> {
         indices.iter().map(|&index| index.into()).enumerate().find(|&(_, index)| index < 0)
     }
     let negative = match array.scalar() {
+        Scalar::I8 => first_negative(array.typed::<i8>()),
+        Scalar::I16 => first_negative(array.typed::<i16>()),
         Scalar::I32 => first_negative(array.typed::<i32>()),
         Scalar::I64 => first_negative(array.typed::<i64>()),
         _ if width_of(&array).is_some() => None,
@@ -64,6 +66,11 @@ pub fn to_unsigned<'a>(array: Buffer<'a>, noun: &str) -> Result<Buffer<'a>> {
 }
 
 impl Buffer<'_> {
+    /// The element at `place` of an array of positions or coordinates.
+    pub fn index(&self, place: usize) -> u64 {
+        for_index!(self.scalar(), T => self.typed::<T>()[place].widen())
+    }
+
     /// The last element of an array of positions or coordinates.
     pub fn last_index(&self) -> Option<u64> {
         for_index!(width_of(self)?.scalar(), T => self.typed::<T>().last().map(|index| index.widen()))
@@ -95,12 +102,39 @@ pub fn check_position_width(count: usize, width: IndexWidth) -> Result<()> {
     Err(Error::data(format!("{count} stored entries are too many for posWidth = {bits}, which counts up to {limit}")))
 }
 
-pub fn check_coordinate_width(coordinate: u64, dimension: usize, width: IndexWidth) -> Result<()> {
+pub fn check_coordinate_width(coordinate: u64, level: &Level, width: IndexWidth) -> Result<()> {
     if coordinate <= width.largest() {
         return Ok(());
     }
     let (bits, limit) = (width.bits(), width.largest());
     Err(Error::data(format!(
-        "coordinate {coordinate} in dimension {dimension} does not fit crdWidth = {bits}, which holds up to {limit}"
+        "coordinate {coordinate} in {} does not fit crdWidth = {bits}, which holds up to {limit}",
+        axis_of(level)
     )))
+}
+
+/// What the coordinates of `level` count, for a message.
+pub fn axis_of(level: &Level) -> String {
+    let dimension = level.dimension;
+    match level.part {
+        Part::Whole => format!("dimension {dimension}"),
+        Part::Quotient(block) => format!("dimension {dimension} floordiv {block}"),
+        Part::Remainder(block) => format!("dimension {dimension} mod {block}"),
+        Part::Diagonal(_) => "the diagonals".into(),
+    }
+}
+
+/// Positions that lack the length which ends a loose level's, as MLIR's do, with that added.
+pub fn with_final_length<'a>(positions: Buffer<'a>, length: usize) -> Result<Buffer<'a>> {
+    let count = positions.len();
+    if count % 2 == 1 {
+        return Ok(positions);
+    }
+    let width = IndexWidth::default_for(largest(&positions).max(length as u64));
+    store((0..count + 1).map(|at| if at < count { positions.index(at) } else { length as u64 }), width)
+}
+
+/// The positions of a compressed level with one parent.
+pub fn one_range(length: usize) -> Result<Buffer<'static>> {
+    store([0, length as u64].into_iter(), IndexWidth::default_for(length as u64))
 }

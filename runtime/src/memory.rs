@@ -2,18 +2,18 @@
 //!
 //! Invariants:
 //! - A [`Buffer`] points at `len` initialised, aligned values of its scalar type. Nothing writes them while it
-//!   exists, and they outlive it: its owner holds them, or they are borrowed for `'a`.
+//!   exists, and they outlive it: its owner holds them, or they are borrowed for `'a`. A `bool` is 0 or 1.
 //! - A [`BufferMut`] is the only way to its allocation, whose first `len` values are initialised.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 use std::{fmt, slice};
 
 use sparsec_dialects::Scalar;
 
 use crate::allocation::out_of_memory;
-use crate::{Allocation, Result};
+use crate::{Allocation, Complex, Result, bf16, f16};
 
 mod sealed {
     /// A `Buffer` trusts `Native::SCALAR`, so no other crate may implement it.
@@ -21,7 +21,7 @@ mod sealed {
 }
 
 /// A Rust type that a [`Buffer`] can hold.
-pub trait Native: bytemuck::Pod + Send + Sync + sealed::Sealed {
+pub trait Native: bytemuck::NoUninit + bytemuck::Zeroable + Send + Sync + sealed::Sealed {
     const SCALAR: Scalar;
 }
 
@@ -35,7 +35,9 @@ macro_rules! native {
         }
     )*};
 }
-native!(u8 => U8, u16 => U16, u32 => U32, u64 => U64, usize => U64, i32 => I32, i64 => I64, f32 => F32, f64 => F64);
+native!(bool => Bool, u8 => U8, u16 => U16, u32 => U32, u64 => U64, usize => U64);
+native!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, isize => I64);
+native!(f16 => F16, bf16 => BF16, f32 => F32, f64 => F64, Complex<f32> => C64, Complex<f64> => C128);
 
 /// An immutable typed array, borrowed or reference-counted.
 #[derive(Clone)]
@@ -103,9 +105,18 @@ impl<'a> Buffer<'a> {
         unsafe { slice::from_raw_parts(self.start, self.len * self.scalar.bytes()) }
     }
 
+    /// The values in `range`, which lies inside the buffer, in the same memory.
+    pub fn slice(&self, range: Range<usize>) -> Buffer<'a> {
+        let bytes = self.scalar.bytes();
+        let start = self.as_bytes()[range.start * bytes..range.end * bytes].as_ptr();
+        Buffer { start, len: range.len(), ..self.clone() }
+    }
+
     /// The same memory, with signed integers read as unsigned ones.
     pub fn as_unsigned(self) -> Buffer<'a> {
         let scalar = match self.scalar {
+            Scalar::I8 => Scalar::U8,
+            Scalar::I16 => Scalar::U16,
             Scalar::I32 => Scalar::U32,
             Scalar::I64 => Scalar::U64,
             other => other,
@@ -157,6 +168,18 @@ impl<T: Native> BufferMut<T> {
     pub fn freeze(self) -> Buffer<'static> {
         // SAFETY: the values are initialised, and this consumes the only way to write them.
         unsafe { Buffer::from_allocation(Arc::new(self.memory), T::SCALAR, self.len) }
+    }
+}
+
+impl BufferMut<u8> {
+    /// The bytes as values of type `scalar`. A `bool` is true unless its byte is 0.
+    pub(crate) fn freeze_as(mut self, scalar: Scalar) -> Buffer<'static> {
+        if scalar == Scalar::Bool {
+            self.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        // SAFETY: the bytes are initialised and aligned, any are valid for a type other than `bool`, and this consumes
+        // the only way to write them.
+        unsafe { Buffer::from_allocation(Arc::new(self.memory), scalar, self.len / scalar.bytes()) }
     }
 }
 

@@ -1,194 +1,205 @@
-//! Packs a list of entries into levels.
+//! Packs sorted, distinct entries into levels.
 //!
-//! The entries are sorted once. Then each level in turn, from the top, moves every entry from its position in the
-//! level above to its position in this one.
+//! Each level in turn, from the top, moves every entry from its position in the level above to its position in this one.
 
-use std::borrow::Cow;
+use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind};
 
-use sparsec_dialects::{Encoding, IndexWidth, LevelKind};
-
-use crate::element::{Element, for_element};
 use crate::indices::{self, StoredIndex, for_index};
 use crate::memory::BufferMut;
-use crate::sort::{compare, sorted_order};
-use crate::validate::{check_coordinates, check_layout, dense_length, last_of_run};
-use crate::{Buffer, Error, LevelArrays, Native, Result, Tensor, fallible};
+use crate::sort::compare;
+use crate::unpack::{Located, locate};
+use crate::validate::{check_group_size, dense_length, last_of_run};
+use crate::{Buffer, Error, LevelArrays, Result, Tensor, fallible};
 
-/// A tensor as a list of entries, in any order and perhaps with duplicates.
-#[derive(Clone, Debug)]
-pub struct Entries {
-    pub shape: Vec<usize>,
-    /// One array for each dimension, as long as `values`.
-    pub coordinates: Vec<Vec<u64>>,
-    pub values: Buffer<'static>,
+struct Packer<'a> {
+    shape: &'a [usize],
+    encoding: &'a Encoding,
+    /// The entries' coordinates in each level that is still to be packed.
+    keys: Vec<Vec<u64>>,
+    values: Buffer<'static>,
+    /// The entries' positions in the last level packed.
+    places: Vec<usize>,
+    /// The number of positions in the last level packed.
+    length: usize,
+    levels: Vec<LevelArrays<'static>>,
 }
 
-/// The entries' coordinates in one level.
-type Key<'a> = Cow<'a, [u64]>;
-
-impl Entries {
-    /// Sorts the entries and sums duplicates in their given order. Zeros stay stored.
-    pub fn pack(&self, encoding: &Encoding) -> Result<Tensor<'static>> {
-        self.check(encoding)?;
-        let (keys, values) = self.canonical(encoding)?;
-        let coordinate_width = self.coordinate_width(encoding)?;
-
-        let mut places = fallible::zeros::<usize>(values.len())?;
-        let mut length = 1;
-        let mut levels = Vec::new();
-        for (number, level) in encoding.levels().iter().enumerate() {
-            let (key, size) = (&keys[number], self.shape[level.dimension]);
-            let mut arrays = LevelArrays::default();
-            match level.kind {
-                LevelKind::Dense => {
-                    length = dense_length(length, size)?;
-                    places.iter_mut().zip(key.iter()).for_each(|(place, &at)| *place = *place * size + at as usize);
-                }
-                LevelKind::Compressed => {
-                    let run = &keys[number..=last_of_run(encoding, number)];
-                    let (positions, children) = compress(run, &mut places, length, encoding.position_width)?;
-                    (arrays.positions, length) = (Some(positions), children);
-                }
-                LevelKind::Loose | LevelKind::Padded | LevelKind::Structured(_) => todo!(),
-                LevelKind::Singleton => check_one_child_each(key, &places, length)
-                    .map_err(|error| error.at(format_args!("level {number} of {encoding} is a singleton")))?,
-            }
-            if level.has_coordinates() {
-                let coordinates = for_index!(coordinate_width.scalar(), T => {
-                    scatter(key.iter().map(|&coordinate| T::narrow(coordinate)), &places, length)
-                });
-                arrays.coordinates = Some(coordinates?);
-            }
-            levels.push(arrays);
-        }
-        let values = match values.len() == length {
-            true => values,
-            false => for_element!(values.scalar(), T => scatter(values.typed::<T>().iter().copied(), &places, length))?,
-        };
-        // Each level took the width that its own length needs, and they must all share the widest.
-        let tensor = Tensor::assemble(&self.shape, encoding.clone(), levels, values);
-        tensor.with_widths(tensor.encoding())
+/// `keys` holds the entries' coordinates in each level, which are in range, sorted and distinct.
+pub fn pack(
+    shape: &[usize],
+    encoding: &Encoding,
+    keys: Vec<Vec<u64>>,
+    values: Buffer<'static>,
+) -> Result<Tensor<'static>> {
+    let places = fallible::zeros(values.len())?;
+    let mut packer = Packer { shape, encoding, keys, values, places, length: 1, levels: Vec::new() };
+    encoding.levels().iter().try_for_each(|level| packer.add(level))?;
+    let Packer { mut values, places, length, levels, .. } = packer;
+    if values.len() != length {
+        values = values.scatter(&places, length, encoding.fill)?;
     }
+    // Each level took the width that its own length needs, and they must all share the widest.
+    let tensor = Tensor::assemble(shape, encoding.clone(), levels, values);
+    tensor.with_widths(tensor.encoding())
+}
 
-    fn check(&self, encoding: &Encoding) -> Result<()> {
-        check_layout(&self.shape, encoding, self.values.scalar())?;
-        let (rank, arrays) = (self.shape.len(), self.coordinates.len());
-        if arrays != rank {
-            return Err(Error::data(format!("expected {rank} arrays of coordinates, found {arrays}")));
-        }
-        for (dimension, (coordinates, &size)) in self.coordinates.iter().zip(&self.shape).enumerate() {
-            let (found, values) = (coordinates.len(), self.values.len());
-            if found != values {
-                return Err(Error::data(format!("dimension {dimension} has {found} coordinates for {values} values")));
+impl Packer<'_> {
+    fn add(&mut self, level: &Level) -> Result<()> {
+        let number = self.levels.len();
+        let positions = level.has_positions().then(|| self.compress(level.kind)).transpose()?;
+        let key = std::mem::take(&mut self.keys[number]);
+        let coordinates = match level.kind {
+            LevelKind::Dense => {
+                let size = level.size(self.shape);
+                self.length = dense_length(self.length, size)?;
+                self.places.iter_mut().zip(key).for_each(|(place, at)| *place = *place * size + at as usize);
+                None
             }
-            check_coordinates(&Buffer::borrowed(coordinates), dimension, size)?;
-        }
+            LevelKind::Structured(kept) => Some(self.fill_groups(level, kept as usize, key)?),
+            kind => {
+                if kind == LevelKind::Singleton {
+                    self.check_one_child_each(&key).map_err(|error| {
+                        error.at(format_args!("level {number} of {} is a singleton", self.encoding))
+                    })?;
+                }
+                Some(for_index!(self.coordinate_width(level, &key, 0)?.scalar(), T => {
+                    let mut coordinates = BufferMut::zeroed(self.length)?;
+                    key.iter().zip(&self.places).for_each(|(&at, &place)| coordinates[place] = T::narrow(at));
+                    coordinates.freeze()
+                }))
+            }
+        };
+        self.levels.push(LevelArrays { positions, coordinates });
         Ok(())
     }
 
-    /// The default goes by the shape, so that tensors of one shape share their generated code.
-    fn coordinate_width(&self, encoding: &Encoding) -> Result<IndexWidth> {
-        let stored = encoding.levels().iter().filter(|level| level.has_coordinates()).map(|level| level.dimension);
-        let Some(width) = encoding.coordinate_width else {
-            let size = stored.map(|dimension| self.shape[dimension]).max().unwrap_or(0);
-            return Ok(IndexWidth::default_for(size.saturating_sub(1) as u64));
+    /// The width for the coordinates in `key` and those up to `filler`. The default goes by the shape, so that tensors
+    /// of one shape share their generated code.
+    fn coordinate_width(&self, level: &Level, key: &[u64], filler: u64) -> Result<IndexWidth> {
+        let Some(width) = self.encoding.coordinate_width else {
+            let sparse = self.encoding.levels().iter().filter(|level| level.has_coordinates());
+            let size = sparse.map(|level| level.size(self.shape)).max().unwrap_or(0);
+            return Ok(self.encoding.default_coordinate_width(size.saturating_sub(1) as u64));
         };
-        for dimension in stored {
-            let largest = indices::largest(&Buffer::borrowed(&self.coordinates[dimension]));
-            indices::check_coordinate_width(largest, dimension, width)?;
-        }
-        Ok(width)
+        indices::check_coordinate_width(key.iter().copied().fold(filler, u64::max), level, width).map(|()| width)
     }
 
-    /// Each level's coordinates and the values, sorted and without duplicates.
-    fn canonical(&self, encoding: &Encoding) -> Result<(Vec<Key<'_>>, Buffer<'static>)> {
-        let keys: Vec<&[u64]> = encoding.levels().iter().map(|level| &self.coordinates[level.dimension][..]).collect();
-        let len = self.values.len();
-        if (1..len).all(|entry| compare(&keys, entry - 1, entry).is_lt()) {
-            return Ok((keys.into_iter().map(Cow::Borrowed).collect(), self.values.clone()));
-        }
-        let mut order = Vec::new();
-        sorted_order(&keys, len, &mut order)?;
-        let mut keys = keys.iter().map(|key| fallible::gather(key, &order)).collect::<Result<Vec<_>>>()?;
-        let values = for_element!(self.values.scalar(), T => {
-            sum_duplicates(&mut keys, self.values.typed::<T>(), &order)
-        })?;
-        Ok((keys.into_iter().map(Cow::Owned).collect(), values))
+    /// Gives each parent one child for each distinct key of the level's run, and returns the positions.
+    fn compress(&mut self, kind: LevelKind) -> Result<Buffer<'static>> {
+        let (number, parents, places) = (self.levels.len(), self.length, &mut self.places);
+        let run = &self.keys[number..=last_of_run(self.encoding, number)];
+        let starts_child =
+            |entry: usize| entry == 0 || places[entry - 1] != places[entry] || compare(run, entry - 1, entry).is_ne();
+        let starts = fallible::collect((0..places.len()).map(starts_child))?;
+        let count = |starts: &[bool]| starts.iter().filter(|&&starts| starts).count();
+        let interval = (kind == LevelKind::Padded).then(|| {
+            let mut rest = &starts[..];
+            let families = places.chunk_by(|left, right| left == right);
+            families.map(|family| count(rest.split_off(..family.len()).unwrap_or_default())).max().unwrap_or(0)
+        });
+        self.length = interval.map_or_else(|| Ok(count(&starts)), |interval| dense_length(parents, interval))?;
+        let width = self.encoding.position_width.unwrap_or(IndexWidth::default_for(self.length as u64));
+        indices::check_position_width(self.length, width)?;
+        for_index!(width.scalar(), T => {
+            let has_starts = kind != LevelKind::Compressed;
+            let mut positions = BufferMut::<T>::zeroed((parents << u32::from(has_starts)) + 1)?;
+            let (mut entry, mut end) = (0, 0);
+            for parent in 0..parents {
+                let start = interval.map_or(end, |interval| parent * interval);
+                end = start;
+                while places.get(entry) == Some(&parent) {
+                    end += usize::from(starts[entry]);
+                    places[entry] = end - 1;
+                    entry += 1;
+                }
+                match has_starts {
+                    true => positions[2 * parent..][..2].copy_from_slice(&[start, end].map(|at| T::narrow(at as u64))),
+                    false => positions[parent + 1] = T::narrow(end as u64),
+                }
+            }
+            let last = positions.len() - 1;
+            positions[last] = T::narrow(self.length as u64);
+            Ok(positions.freeze())
+        })
     }
-}
 
-/// Removes the duplicates from sorted `keys`, whose values are `values` taken in `order`.
-fn sum_duplicates<T: Element>(keys: &mut [Vec<u64>], values: &[T], order: &[usize]) -> Result<Buffer<'static>> {
-    let mut sums = BufferMut::collect(order.iter().map(|&entry| values[entry]))?;
-    let Some(first) = (1..sums.len()).find(|&entry| compare(keys, entry - 1, entry).is_eq()) else {
-        return Ok(sums.freeze());
-    };
-    let mut kept = first;
-    for entry in first..sums.len() {
-        if compare(keys, kept - 1, entry).is_eq() {
-            sums[kept - 1] = sums[kept - 1].plus(sums[entry]);
-        } else {
-            keys.iter_mut().for_each(|key| key[kept] = key[entry]);
-            sums[kept] = sums[entry];
-            kept += 1;
-        }
+    /// Gives each parent exactly `kept` children in the last level, and returns their coordinates.
+    fn fill_groups(&mut self, level: &Level, kept: usize, mut key: Vec<u64>) -> Result<Buffer<'static>> {
+        check_group_size(kept, level.size(self.shape), self.length)?;
+        self.drop_spare_zeros(level, kept, &mut key)?;
+        let (parents, length) = (self.length, dense_length(self.length, kept)?);
+        let width = self.coordinate_width(level, &key, kept.saturating_sub(1) as u64)?;
+        self.length = length;
+        for_index!(width.scalar(), T => {
+            let (mut coordinates, mut entry) = (BufferMut::<T>::zeroed(length)?, 0);
+            for parent in 0..if kept == 0 { 0 } else { parents } {
+                let end = entry + self.places[entry..].iter().take_while(|&&place| place == parent).count();
+                let (mut missing, mut free) = (kept - (end - entry), 0);
+                for position in parent * kept..(parent + 1) * kept {
+                    if entry < end && (missing == 0 || key[entry] == free) {
+                        (free, self.places[entry]) = (key[entry], position);
+                        entry += 1;
+                    } else {
+                        missing -= 1;
+                    }
+                    coordinates[position] = T::narrow(free);
+                    free += 1;
+                }
+            }
+            Ok(coordinates.freeze())
+        })
     }
-    keys.iter_mut().for_each(|key| key.truncate(kept));
-    Buffer::borrowed(&sums[..kept]).to_static()
-}
 
-/// Gives each parent one child for each distinct value of `run`. Returns the positions and the number of children.
-fn compress(
-    run: &[Key],
-    places: &mut [usize],
-    parents: usize,
-    width: Option<IndexWidth>,
-) -> Result<(Buffer<'static>, usize)> {
-    let starts_child =
-        |entry: usize| entry == 0 || places[entry - 1] != places[entry] || compare(run, entry - 1, entry).is_ne();
-    let starts = fallible::collect((0..places.len()).map(starts_child))?;
-    let length = starts.iter().filter(|&&starts| starts).count();
-    let width = width.unwrap_or(IndexWidth::default_for(length as u64));
-    indices::check_position_width(length, width)?;
-    for_index!(width.scalar(), T => {
-        let mut positions = BufferMut::<T>::zeroed(parents + 1)?;
-        let (mut children, mut filled) = (0, 1);
-        for (place, starts) in places.iter_mut().zip(starts) {
-            positions[filled..*place + 1].fill(T::narrow(children));
-            filled = *place + 1;
-            children += u64::from(starts);
-            *place = children as usize - 1;
+    /// Leaves each group at most `kept` entries, by dropping those that equal the fill, highest first.
+    fn drop_spare_zeros(&mut self, level: &Level, kept: usize, key: &mut Vec<u64>) -> Result<()> {
+        if !self.places.iter().zip(self.places.iter().skip(kept)).any(|(first, later)| first == later) {
+            return Ok(());
         }
-        positions[filled..].fill(T::narrow(children));
-        Ok((positions.freeze(), length))
-    })
-}
+        let mut stays = self.values.differs_from(self.encoding.fill)?;
+        let mut rest = &mut stays[..];
+        for family in self.places.chunk_by(|left, right| left == right) {
+            let group = rest.split_off_mut(..family.len()).unwrap_or_default();
+            let needed = group.iter().filter(|&&is_needed| is_needed).count();
+            let Some(room) = kept.checked_sub(needed) else {
+                let first = self.locate(vec![family[0]])?.coordinates;
+                let first: Vec<u64> = first.iter().map(|at| at.first().copied().unwrap_or(0)).collect();
+                let size = level.size(self.shape);
+                return Err(Error::data(format!(
+                    "the group that starts at {first:?} has {needed} non-zeros, but {kept}:{size} sparsity allows {kept}"
+                )));
+            };
+            group.iter_mut().filter(|stays| !**stays).take(room).for_each(|stays| *stays = true);
+        }
+        self.values = self.values.gather(&fallible::places_of(&stays)?)?;
+        fallible::keep(key, &stays);
+        fallible::keep(&mut self.places, &stays);
+        Ok(())
+    }
 
-fn check_one_child_each(key: &[u64], places: &[usize], parents: usize) -> Result<()> {
-    let mut next_parent = 0;
-    for (entry, &parent) in places.iter().enumerate() {
-        if parent > next_parent {
-            break;
-        }
-        if parent < next_parent && key[entry - 1] != key[entry] {
-            let (first, second) = (key[entry - 1], key[entry]);
+    /// Finds positions of the last level packed.
+    fn locate(&self, places: Vec<usize>) -> Result<Located> {
+        locate(self.shape, &self.encoding.levels()[..self.levels.len()], &self.levels, places)
+    }
+
+    /// A parent that is padding needs no child, and gets one that is padding too.
+    fn check_one_child_each(&self, key: &[u64]) -> Result<()> {
+        let places = &self.places;
+        if let Some(entry) = (1..key.len()).find(|&at| places[at - 1] == places[at] && key[at - 1] != key[at]) {
+            let (parent, first, second) = (places[entry], key[entry - 1], key[entry]);
             return Err(Error::data(format!("parent {parent} has more than one child, at {first} and {second}")));
         }
-        next_parent = parent + 1;
+        if places.chunk_by(|left, right| left == right).count() == self.length {
+            return Ok(());
+        }
+        let mut is_childless = fallible::collect(std::iter::repeat_n(true, self.length))?;
+        places.iter().for_each(|&parent| is_childless[parent] = false);
+        let mut childless = fallible::places_of(&is_childless)?;
+        // With no entries, the level may have no coordinate to give to padding.
+        if let Some(are_entries) = self.locate(fallible::collect(childless.iter().copied())?)?.are_entries
+            && self.encoding.levels()[self.levels.len()].size(self.shape) > 0
+        {
+            fallible::keep(&mut childless, &are_entries);
+        }
+        childless.first().map_or(Ok(()), |parent| Err(Error::data(format!("parent {parent} has no child"))))
     }
-    match next_parent == parents {
-        true => Ok(()),
-        false => Err(Error::data(format!("parent {next_parent} has no child"))),
-    }
-}
-
-/// An array of `length` zeros with each item at its place.
-pub(crate) fn scatter<T: Native>(
-    items: impl Iterator<Item = T>,
-    places: &[usize],
-    length: usize,
-) -> Result<Buffer<'static>> {
-    let mut array = BufferMut::zeroed(length)?;
-    items.zip(places).for_each(|(item, &place)| array[place] = item);
-    Ok(array.freeze())
 }

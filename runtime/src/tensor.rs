@@ -16,9 +16,12 @@ pub struct LevelArrays<'a> {
 /// An immutable tensor.
 ///
 /// Generated code relies on these invariants without checking them, so the safe API cannot break them:
-/// - The rank is at most `MAX_RANK`. Each size, and the number of positions in each level, is at most `MAX_SIZE`.
+/// - The rank is at most `MAX_RANK`. The size of each dimension and level, and the number of positions in each level,
+///   is at most `MAX_SIZE`.
 /// - The values are of an element type, and every array has exactly the length that its level calls for.
-/// - Positions start at 0, never decrease, and end at the level's length. Coordinates are in range.
+/// - Positions never decrease, and end at the level's length. A compressed level's start at 0, and the ranges of a
+///   padded one start at equal intervals. Coordinates are below their level's size.
+/// - Padding, and the levels under it, meet all of these too. Its values are initialised, and may be any.
 /// - All positions have one unsigned type, and so do all coordinates. The encoding records both.
 /// - The entries are *canonical*: sorted in level order with none twice, whatever the levels' flags say. Siblings
 ///   share a coordinate only where [`Encoding::has_runs`] holds, and then such a run acts as one parent.
@@ -54,7 +57,8 @@ impl<'a> Tensor<'a> {
     /// A tensor over the caller's arrays, whose indices may be signed.
     ///
     /// The arrays are shared if they are canonical and of the right widths. Otherwise they are copied: entries are
-    /// sorted, duplicates are summed, and widths are made to agree with each other and with `encoding`.
+    /// sorted, duplicates are summed, and widths are made to agree with each other and with `encoding`. A loose
+    /// level's ranges may come in any order, and its final position may be left out.
     pub fn from_parts(
         shape: &[usize],
         encoding: &Encoding,
@@ -68,14 +72,30 @@ impl<'a> Tensor<'a> {
                 *array = unsigned.map_err(|error| error.at(format_args!("level {number}")))?;
             }
         }
+        for (_, arrays) in encoding.levels().iter().zip(&mut levels).filter(|(level, _)| level.has_gaps()) {
+            let length = arrays.coordinates.as_ref().map_or(0, Buffer::len);
+            arrays.positions =
+                arrays.positions.take().map(|all| indices::with_final_length(all, length)).transpose()?;
+        }
         check_arrays(shape, encoding, &levels, values.len())?;
 
         let unchecked = Tensor::assemble(shape, encoding.clone(), levels, values);
         let uniform = unchecked.with_widths(&unchecked.encoding)?;
         match first_disorder(&uniform) {
             None => uniform.with_widths(encoding),
-            Some(_) => uniform.entries()?.pack(encoding),
+            Some(_) => uniform.entries()?.into_tensor(encoding),
         }
+    }
+
+    /// A `coo` tensor over one array of coordinates for each dimension. See [`Tensor::from_parts`].
+    pub fn coo(shape: &[usize], coordinates: Vec<Buffer<'a>>, values: Buffer<'a>) -> Result<Tensor<'a>> {
+        let encoding = Encoding::built_in("coo", shape.len()).map_err(Error::data)?;
+        let mut levels: Vec<_> =
+            coordinates.into_iter().map(|all| LevelArrays { positions: None, coordinates: Some(all) }).collect();
+        if let Some(first) = levels.first_mut() {
+            first.positions = Some(indices::one_range(first.coordinates.as_ref().map_or(0, Buffer::len))?);
+        }
+        Tensor::from_parts(shape, &encoding, levels, values)
     }
 
     /// A tensor over the results of generated code. The widths of `encoding` are replaced by those of the arrays.
@@ -101,9 +121,9 @@ impl<'a> Tensor<'a> {
     ) -> Tensor<'a> {
         let mut given = levels.into_iter().fuse();
         let mut next = || given.next().unwrap_or_default();
-        let levels = match shape.len() {
+        let levels = match encoding.depth() {
             0..=2 => Levels::Inline([next(), next()]),
-            rank => Levels::Spilled((0..rank).map(|_| next()).collect()),
+            depth => Levels::Spilled((0..depth).map(|_| next()).collect()),
         };
         encoding.position_width = widest(levels.all().iter().map(|arrays| &arrays.positions));
         encoding.coordinate_width = widest(levels.all().iter().map(|arrays| &arrays.coordinates));
@@ -128,7 +148,7 @@ impl<'a> Tensor<'a> {
                 }
             }
         }
-        check_arrays(&self.shape, &self.encoding, self.levels(), self.stored())?;
+        check_arrays(&self.shape, &self.encoding, self.levels(), self.values.len())?;
         match first_disorder(self) {
             None => Ok(()),
             Some((level, position)) => {
@@ -151,16 +171,12 @@ impl<'a> Tensor<'a> {
     }
 
     pub fn levels(&self) -> &[LevelArrays<'a>] {
-        &self.levels.all()[..self.shape.len()]
+        &self.levels.all()[..self.encoding.depth()]
     }
 
+    /// The whole array, padding included.
     pub fn values(&self) -> &Buffer<'a> {
         &self.values
-    }
-
-    /// The number of stored entries, zeros included.
-    pub fn stored(&self) -> usize {
-        self.values.len()
     }
 
     /// Shares reference-counted arrays, and copies borrowed ones.

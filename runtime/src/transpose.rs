@@ -2,9 +2,8 @@
 
 use sparsec_dialects::{Encoding, Level, LevelKind};
 
-use crate::element::for_element;
 use crate::memory::BufferMut;
-use crate::{Buffer, Error, Result};
+use crate::{Buffer, Error, Result, for_element};
 
 /// The side of a square that is copied at once. Small, because strides that are powers of two share few cache sets.
 const TILE: usize = 16;
@@ -21,7 +20,7 @@ pub fn column_major(rank: usize) -> Result<Encoding> {
     Encoding::new((0..rank).rev().map(|dimension| Level::new(dimension, LevelKind::Dense))).map_err(Error::data)
 }
 
-/// The `values` of a dense tensor, moved from the order of `source` to that of `target`.
+/// The `values` of a dense tensor, moved from the order of `source` to that of `target`. Neither has blocks.
 pub fn transpose<'a>(values: &Buffer<'a>, shape: &[usize], source: &Encoding, target: &Encoding) -> Result<Buffer<'a>> {
     if values.is_empty() {
         return Ok(values.clone());

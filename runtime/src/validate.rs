@@ -1,11 +1,14 @@
 //! The checks behind the invariants of a [`Tensor`].
 
-use smallvec::SmallVec;
-use sparsec_dialects::{Encoding, Level, MAX_RANK, MAX_SIZE, Scalar};
+use std::fmt::Display;
 
-use crate::element::check_element;
+use smallvec::SmallVec;
+use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, MAX_SIZE, Scalar};
+
+use crate::element::{Element, check_element};
 use crate::indices::{self, StoredIndex, for_index};
-use crate::{Buffer, Error, LevelArrays, Result, Tensor};
+use crate::unpack::loose_parents;
+use crate::{Buffer, Error, LevelArrays, Result, Tensor, for_element};
 
 pub fn check_shape(shape: &[usize]) -> Result<()> {
     if shape.len() > MAX_RANK {
@@ -26,7 +29,19 @@ pub fn check_layout(shape: &[usize], encoding: &Encoding, element: Scalar) -> Re
         let rank = encoding.rank();
         return Err(Error::data(format!("the format {encoding} has rank {rank}, but the shape is {shape:?}")));
     }
-    check_element(element)
+    if let Some(level) = encoding.levels().iter().find(|level| level.size(shape) as u64 > MAX_SIZE) {
+        return Err(Error::data(format!("in the shape {shape:?}, `{level}` is larger than the limit of {MAX_SIZE}")));
+    }
+    check_element(element)?;
+    for_element!(element, T => T::from_fill(encoding.fill).map(drop))
+}
+
+/// Checks that a structured level of this size has enough coordinates for each of its parents.
+pub fn check_group_size(kept: usize, size: usize, parents: usize) -> Result<()> {
+    match kept <= size || parents == 0 {
+        true => Ok(()),
+        false => Err(Error::data(format!("a group of {size} cannot keep {kept} entries"))),
+    }
 }
 
 /// The number of positions in a dense level.
@@ -37,7 +52,7 @@ pub fn dense_length(parents: usize, size: usize) -> Result<usize> {
 
 /// The number of values in an all-dense tensor.
 pub fn dense_size(shape: &[usize], encoding: &Encoding) -> Result<usize> {
-    encoding.levels().iter().try_fold(1, |parents, level| dense_length(parents, shape[level.dimension]))
+    encoding.levels().iter().try_fold(1, |parents, level| dense_length(parents, level.size(shape)))
 }
 
 pub fn check_value_count(found: usize, expected: usize) -> Result<()> {
@@ -49,12 +64,12 @@ pub fn check_value_count(found: usize, expected: usize) -> Result<()> {
 
 /// Checks the lengths and ranges of unsigned arrays of any widths, after which they can be walked safely.
 pub fn check_arrays(shape: &[usize], encoding: &Encoding, levels: &[LevelArrays], values: usize) -> Result<()> {
-    if levels.len() != encoding.rank() {
-        return Err(Error::data(format!("expected the arrays of {} levels, found {}", encoding.rank(), levels.len())));
+    if levels.len() != encoding.depth() {
+        return Err(Error::data(format!("expected the arrays of {} levels, found {}", encoding.depth(), levels.len())));
     }
     let mut length = 1;
     for (number, (level, arrays)) in encoding.levels().iter().zip(levels).enumerate() {
-        length = check_level(level, arrays, shape[level.dimension], length)
+        length = check_level(level, arrays, level.size(shape), length)
             .map_err(|error| error.at(format_args!("level {number}")))?;
     }
     check_value_count(values, length)
@@ -73,17 +88,39 @@ fn check_level(level: &Level, arrays: &LevelArrays, size: usize, parents: usize)
     }
     let Some(coordinates) = &arrays.coordinates else { return dense_length(parents, size) };
     let length = coordinates.len();
+    let each = if let LevelKind::Structured(kept) = level.kind { kept as usize } else { 1 };
     match &arrays.positions {
-        Some(positions) => {
-            for_index!(positions.scalar(), T => check_positions(positions.typed::<T>(), parents, length))?
-        }
-        None if length != parents => {
-            return Err(Error::data(format!("expected {parents} coordinates, one for each parent, found {length}")));
+        Some(positions) => for_index!(positions.scalar(), T => match level.has_gaps() {
+            true => check_ranges(positions.typed::<T>(), parents, length)?,
+            false => check_positions(positions.typed::<T>(), parents, length)?,
+        }),
+        None if length != dense_length(parents, each)? => {
+            let expected = parents * each;
+            return Err(Error::data(format!(
+                "expected {expected} coordinates, {each} for each parent, found {length}"
+            )));
         }
         None => {}
     }
-    check_coordinates(coordinates, level.dimension, size)?;
+    check_coordinates(coordinates, indices::axis_of(level), size)?;
     Ok(length)
+}
+
+/// Checks the positions of a loose level, whose ranges may come in any order.
+fn check_ranges<T: StoredIndex>(positions: &[T], parents: usize, length: usize) -> Result<()> {
+    if positions.len() / 2 != parents || positions.len() % 2 == 0 {
+        let found = positions.len() / 2;
+        return Err(Error::data(format!("expected a start and an end for each of {parents} parents, found {found}")));
+    }
+    let last = positions[2 * parents].widen();
+    if last != length as u64 {
+        return Err(Error::data(format!("positions end at {last}, but there are {length} coordinates")));
+    }
+    let mut ranges = positions.chunks_exact(2).map(|range| (range[0].widen(), range[1].widen())).enumerate();
+    if let Some((parent, (start, end))) = ranges.find(|&(_, (start, end))| start > end || end > last) {
+        return Err(Error::data(format!("parent {parent} has {start}..{end}, which is no range within 0..{length}")));
+    }
+    if positions.is_sorted() { Ok(()) } else { loose_parents(positions).map(drop) }
 }
 
 fn check_positions<T: StoredIndex>(positions: &[T], parents: usize, length: usize) -> Result<()> {
@@ -104,7 +141,7 @@ fn check_positions<T: StoredIndex>(positions: &[T], parents: usize, length: usiz
     Ok(())
 }
 
-pub fn check_coordinates(coordinates: &Buffer, dimension: usize, size: usize) -> Result<()> {
+pub fn check_coordinates(coordinates: &Buffer, axis: impl Display, size: usize) -> Result<()> {
     // The maximum vectorises and a search does not, so search only once there is something to find.
     if indices::largest(coordinates) < size as u64 {
         return Ok(());
@@ -113,38 +150,60 @@ pub fn check_coordinates(coordinates: &Buffer, dimension: usize, size: usize) ->
         coordinates.typed::<T>().iter().map(|index| index.widen()).enumerate().find(|&(_, index)| index >= size as u64)
     });
     outside.map_or(Ok(()), |(place, coordinate)| {
-        Err(Error::data(format!(
-            "coordinate {coordinate} at index {place} is out of range for dimension {dimension} of size {size}"
-        )))
+        Err(Error::data(format!("coordinate {coordinate} at index {place} is out of range for {axis} of size {size}")))
     })
 }
 
 /// The last of the levels that together tell apart the children of the compressed level `first`.
 pub fn last_of_run(encoding: &Encoding, first: usize) -> usize {
-    first + (first..encoding.rank()).take_while(|&level| encoding.has_runs(level)).count()
+    first + (first..encoding.depth()).take_while(|&level| encoding.has_runs(level)).count()
 }
 
 /// The first level and position that is not canonical, in a tensor that meets every other invariant.
 pub fn first_disorder(tensor: &Tensor) -> Option<(usize, usize)> {
     let encoding = tensor.encoding();
-    tensor.levels().iter().enumerate().find_map(|(level, arrays)| {
-        let positions = arrays.positions.as_ref()?;
-        let run = &tensor.levels()[level..=last_of_run(encoding, level)];
+    let disorder = |(number, (level, arrays)): (usize, (&Level, &LevelArrays))| {
+        if matches!(level.kind, LevelKind::Dense | LevelKind::Singleton) {
+            return None;
+        }
+        let run = &tensor.levels()[number..=last_of_run(encoding, number)];
         let coordinates = run.iter().flat_map(|arrays| &arrays.coordinates);
-        let position = for_index!(positions.scalar(), P => for_index!(encoding.coordinate_width?.scalar(), C => {
+        let position = for_index!(encoding.coordinate_width?.scalar(), C => {
             let keys: SmallVec<[&[C]; 4]> = coordinates.map(Buffer::typed).collect();
-            first_unsorted_child(positions.typed::<P>(), &keys)
-        }))?;
-        Some((level, position))
-    })
+            match (&arrays.positions, level.kind) {
+                (Some(positions), kind) => {
+                    for_index!(positions.scalar(), P => first_misplaced(positions.typed::<P>(), kind, &keys))
+                }
+                (None, LevelKind::Structured(kept)) => {
+                    (1..keys[0].len()).find(|&child| keys[0][child - 1] >= keys[0][child] && child % kept as usize != 0)
+                }
+                _ => None,
+            }
+        })?;
+        Some((number, position))
+    };
+    encoding.levels().iter().zip(tensor.levels()).enumerate().find_map(disorder)
 }
 
-fn first_unsorted_child<P: StoredIndex, C: StoredIndex>(positions: &[P], keys: &[&[C]]) -> Option<usize> {
-    positions.windows(2).find_map(|bounds| {
-        let mut later_children = bounds[0].widen() as usize + 1..bounds[1].widen() as usize;
+/// The first child that is out of order, or starts a range that is out of place.
+fn first_misplaced<P: StoredIndex, C: StoredIndex>(positions: &[P], kind: LevelKind, keys: &[&[C]]) -> Option<usize> {
+    let at = |place: usize| positions[place].widen() as usize;
+    let (step, parents) =
+        if kind == LevelKind::Compressed { (1, positions.len() - 1) } else { (2, positions.len() / 2) };
+    let interval = keys[0].len().checked_div(parents);
+    if step == 2 && interval.is_none() && !keys[0].is_empty() {
+        // With no parent, even a gap has nothing to lie under.
+        return Some(0);
+    }
+    let padded_interval = interval.filter(|_| kind == LevelKind::Padded);
+    (0..parents).find_map(|parent| {
+        let (start, end, next) = (at(step * parent), at(step * parent + 1), at(step * (parent + 1)));
+        if end > next || padded_interval.is_some_and(|own| (start, next) != (parent * own, (parent + 1) * own)) {
+            return Some(start);
+        }
         match keys {
-            [key] => later_children.find(|&child| key[child - 1] >= key[child]),
-            _ => later_children.find(|&child| crate::sort::compare(keys, child - 1, child).is_ge()),
+            [key] => (start + 1..end).find(|&child| key[child - 1] >= key[child]),
+            _ => (start + 1..end).find(|&child| crate::sort::compare(keys, child - 1, child).is_ge()),
         }
     })
 }

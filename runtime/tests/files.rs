@@ -93,7 +93,6 @@ fn malformed_matrix_market() {
     assert_refused(mtx("array real general", "1000000 1000000\n1"), "ends after 1");
     assert_refused(mtx("array real symmetric", "2 3"), "square");
     assert_refused(mtx("array integer general", "1 1\n2.5"), "`2.5` is not an integer");
-    assert_refused(mtx("coordinate complex general", "1 1 0"), "not supported yet");
     assert_refused(mtx("coordinate reel general", "1 1 0"), "`reel`");
     assert_refused(read("a.mtx", "1 1 0"), "expected a banner");
 }
@@ -127,13 +126,14 @@ fn npy_orders_and_types() {
     assert_holds(array(">f8", "C", "", &1.5f64.to_be_bytes()), &[], &[1.5]);
     assert_holds(array("<f2", "C", "1,", &[0, 0xc1]), &[1], &[-2.5]);
     assert_holds(array("<u4", "C", "1,", &[255; 4]), &[1], &[4294967295.0]);
-    assert_holds(array("|b1", "C", "2,", &[1, 0]), &[2], &[1.0, 0.0]);
-    assert_refused(array("<u8", "C", "1,", &[255; 8]), "18446744073709551615 at index 0");
+    assert_holds(array("|b1", "C", "2,", &[7, 0]), &[2], &[1.0, 0.0]);
+    assert_eq!(array("<u8", "C", "1,", &[255; 8]).unwrap().values().as_slice(), Some(&[u64::MAX][..]));
+    assert_eq!(array(">c8", "C", "", &[63, 128, 0, 0, 64, 0, 0, 0]).unwrap().values().value(0).to_string(), "1.0+2.0j");
     assert_refused(array("<f4", "C", "2,", &[0; 7]), "truncated");
     assert_refused(array("<f4", "C", "1000000000000000,", &[0; 8]), "truncated");
     assert_refused(array("<f4", "C", "4294967296, 4294967296", &[]), "too many");
     assert_refused(array("<f4", "C", "1,", &[0; 8]), "more data");
-    assert_refused(array("<c8", "C", "1,", &[0; 8]), "not supported yet");
+    assert_refused(array("<f16", "C", "1,", &[0; 16]), "`<f16` is not supported");
     assert_refused(array("|O", "C", "1,", &[]), "pickled");
     assert_refused(read("a.npy", "plain text"), "not a valid .npy header");
 }

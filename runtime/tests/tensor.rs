@@ -62,7 +62,6 @@ fn dense_tensors_check_their_shape() {
     assert_refused(Tensor::dense(&[1; 17], one()), "rank 17");
     assert_refused(Tensor::dense(&[usize::MAX, 0], one()), "size 18446744073709551615");
     assert_refused(Tensor::dense(&[1 << 32, 1 << 32], Buffer::from_vec(Vec::<f32>::new())), "too many");
-    assert_refused(Tensor::dense(&[1], Buffer::from_vec(vec![1u8])), "cannot hold u8");
 }
 
 #[test]

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use sparsec_compiler::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, Kernel, Key, Operand, Parameter};
-use sparsec_dialects::closest;
-use sparsec_runtime::{Buffer, Tensor, files, random};
+use sparsec_dialects::{Level, LevelKind, Part, closest};
+use sparsec_runtime::nm::Ratio;
+use sparsec_runtime::{Tensor, files, random};
 
 use crate::cli::KernelOptions;
 use crate::failure::{Failure, Outcome};
@@ -132,9 +133,18 @@ fn read_one(source: &Source, param: &Parameter, text: &str) -> Outcome<Argument>
             })?,
         });
     }
-    let tensor = match (text.parse::<i64>(), text.parse::<f64>()) {
-        (Ok(integer), _) if !param.ty.element.is_float() => Tensor::dense(&[], Buffer::from_vec(vec![integer]))?,
-        (_, Ok(float)) => Tensor::dense(&[], Buffer::from_vec(vec![float]))?,
+    let tensor = match (files::parse_scalar(text), text.split_once(".npy,")) {
+        (Some(scalar), _) => scalar,
+        (_, Some((stem, metadata))) if !Path::new(text).exists() => {
+            let ratio = match param.ty.encoding.levels().last() {
+                Some(&Level { kind: LevelKind::Structured(kept), part: Part::Remainder(group), .. }) => {
+                    Ratio::new(kept as usize, group as usize)?
+                }
+                _ => Ratio::TWO_OF_FOUR,
+            };
+            let (values, metadata) = (files::read(format!("{stem}.npy").as_ref())?, files::read(metadata.as_ref())?);
+            ratio.unpack(&values, &metadata).map_err(|error| error.at(text))?
+        }
         _ => files::read(Path::new(text))?,
     };
     match param.convert(&tensor) {

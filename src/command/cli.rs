@@ -12,7 +12,8 @@ use sparsec_compiler::passes::PASSES;
 const SOURCES: &str = "\
 A SOURCE is one of:
   FILE            .mtx, .tns, .npy or .npz; converted to the parameter's format and element type
-  NUMBER          for a scalar
+  VALUES,META     two .npy files: the kept values of an nm operand, and metadata as JAX's nm_pack makes it
+  NUMBER          for a scalar; also true, false, or a complex number such as 1+2j
   random          uniform values in [-1, 1), or valid gather indices; 1% of a sparse parameter's entries
   random:DENSITY  the same, with this share of the entries
 
@@ -174,8 +175,9 @@ pub enum Target {
     Llvm,
     /// A slow interpreter that checks every access
     Interp,
-    #[value(hide = true, aliases = ["mlir", "cusparse", "ipu", "sparsecore", "flexagon"])]
-    Cuda,
+    /// Any target that has no back end
+    #[value(hide = true, name = "cuda", aliases = ["mlir", "cusparse", "ipu", "sparsecore", "flexagon"])]
+    Unsupported,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -194,8 +196,9 @@ pub enum Emit {
     Llvm,
     /// The target's assembly
     Asm,
-    #[value(hide = true, aliases = ["ptx", "mlir", "object", "header", "stonne"])]
-    Tile,
+    /// Any stage that no back end emits
+    #[value(hide = true, name = "tile", aliases = ["ptx", "mlir", "object", "header", "stonne"])]
+    Unsupported,
 }
 
 fn pass_names() -> impl Iterator<Item = PossibleValue> {

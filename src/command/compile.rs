@@ -23,7 +23,7 @@ pub fn compile(options: &CompileOptions) -> Outcome<String> {
         Emit::Clif => (Stage::Backend(Listing::Ir), Some(Backend::Cranelift)),
         Emit::Llvm => (Stage::Backend(Listing::Ir), Some(Backend::Llvm)),
         Emit::Asm => (Stage::Backend(Listing::Assembly), None),
-        Emit::Tile => return Err(Failure::unsupported("emitting this stage")),
+        Emit::Unsupported => return Err(Failure::unsupported("emitting this stage")),
     };
     let chosen = options.kernel.target.backend()?;
     if let Some((implied, chosen)) = implied.zip(chosen).filter(|(implied, chosen)| implied != chosen) {

@@ -1,15 +1,15 @@
 //! `run` and `bench`.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 use sparsec_compiler::{Destination, Error, Kernel};
-use sparsec_dialects::Scalar;
-use sparsec_runtime::{BufferMut, Tensor, files};
+use sparsec_runtime::{BufferMut, Native, Tensor, files, for_element};
 
 use crate::arguments::{Arguments, find};
 use crate::cli::RunOptions;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::session::Source;
 use crate::summary;
 
@@ -21,10 +21,13 @@ pub fn run(options: &RunOptions, bench: Option<Duration>) -> Outcome<String> {
     let (backend, source) = (options.kernel.target.backend()?, Source::read(&options.kernel.file)?);
     let (kernel, checking) = timed(|| source.compile(&options.kernel, backend))?;
     let declared = &kernel.signature().results;
-    let mut outputs = Vec::new();
+    let mut outputs: Vec<(usize, &PathBuf)> = Vec::new();
     for (name, path) in &options.outputs {
         let number = find(name, "result", declared)?;
         files::check_writable(path, declared[number].ty.rank())?;
+        if outputs.iter().any(|&(other, taken)| other != number && resolved(taken) == resolved(path)) {
+            return Err(Failure::usage(format!("two results cannot both be written to {}", path.display())));
+        }
         outputs.push((number, path));
     }
     let tensors = Arguments::read(&source, &kernel, &options.kernel, false)?.tensors(options.kernel.seed)?;
@@ -50,23 +53,25 @@ pub fn run(options: &RunOptions, bench: Option<Duration>) -> Outcome<String> {
     Ok(summaries.collect::<String>() + &timings.text(&kernel))
 }
 
+/// One spelling of the file at `path`, which need not exist.
+fn resolved(path: &Path) -> PathBuf {
+    let in_folder = || Some(Path::new(".").join(path.parent()?).canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.into())
+}
+
 fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration), E> {
     let start = Instant::now();
     work().map(|done| (done, start.elapsed()))
 }
 
 /// Memory for a dense result, which every timed call reuses.
-enum Reused {
-    F32(BufferMut<f32>),
-    F64(BufferMut<f64>),
+trait Reused {
+    fn lend(&mut self) -> Destination<'_>;
 }
 
-impl Reused {
+impl<T: Native> Reused for BufferMut<T> {
     fn lend(&mut self) -> Destination<'_> {
-        match self {
-            Reused::F32(values) => Destination::new(values),
-            Reused::F64(values) => Destination::new(values),
-        }
+        Destination::new(self)
     }
 }
 
@@ -77,13 +82,12 @@ fn time_calls(
     results: &[Tensor],
     duration: Duration,
 ) -> Result<Vec<Duration>, Error> {
-    let reuse = |result: &Tensor| match result.element() {
-        Scalar::F32 => BufferMut::zeroed(result.stored()).map(Reused::F32),
-        _ => BufferMut::zeroed(result.stored()).map(Reused::F64),
+    let reuse = |result: &Tensor| -> Result<Box<dyn Reused>, Error> {
+        for_element!(result.element(), T => Ok(Box::new(BufferMut::<T>::zeroed(result.values().len())?)))
     };
     let mut buffers =
         results.iter().filter(|result| result.encoding().is_dense()).map(reuse).collect::<Result<Vec<_>, _>>()?;
-    let mut destinations: Vec<Destination> = buffers.iter_mut().map(Reused::lend).collect();
+    let mut destinations: Vec<Destination> = buffers.iter_mut().map(|buffer| buffer.lend()).collect();
     let mut call = || kernel.call(arguments, Some(&mut destinations), &mut drop);
     // This one faults the buffers in.
     call()?;

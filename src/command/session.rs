@@ -70,7 +70,9 @@ impl Target {
             Target::Cranelift => Ok(Some(Backend::Cranelift)),
             Target::Llvm => Ok(Some(Backend::Llvm)),
             Target::Interp => Ok(Some(Backend::Interpreter)),
-            Target::Cuda => Err(Failure::unsupported("a target other than `cpu`, `cranelift`, `llvm` and `interp`")),
+            Target::Unsupported => {
+                Err(Failure::unsupported("a target other than `cpu`, `cranelift`, `llvm` and `interp`"))
+            }
         }
     }
 }

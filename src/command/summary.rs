@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use sparsec_dialects::{Encoding, Scalar};
-use sparsec_runtime::{Result, Tensor};
+use sparsec_dialects::{Encoding, Kind, Scalar};
+use sparsec_runtime::{Complex, Result, Tensor, Value};
 
 /// A result with no more elements than this is printed whole.
 const MAX_PRINTED: usize = 64;
@@ -49,33 +49,48 @@ fn heading(tensor: &Tensor) -> String {
     }
 }
 
-fn values<'t>(tensor: &'t Tensor) -> Box<dyn Iterator<Item = f64> + 't> {
-    let values = tensor.values();
-    match tensor.element() {
-        Scalar::F32 => Box::new(values.as_slice::<f32>().into_iter().flatten().map(|&value| value.into())),
-        Scalar::I32 => Box::new(values.as_slice::<i32>().into_iter().flatten().map(|&value| value.into())),
-        Scalar::I64 => Box::new(values.as_slice::<i64>().into_iter().flatten().map(|&value| value as f64)),
-        _ => Box::new(values.as_slice::<f64>().into_iter().flatten().copied()),
-    }
-}
-
 fn statistics(tensor: &Tensor) -> String {
-    if tensor.stored() == 0 {
-        return String::new();
-    }
-    let (mut min, mut max, mut sum, mut zeros, mut not_finite) = (f64::NAN, f64::NAN, 0.0, 0usize, 0usize);
-    for value in values(tensor) {
-        (min, max, sum) = (min.min(value), max.max(value), sum + value);
-        zeros += usize::from(value == 0.0);
+    let is_complex = tensor.element().kind() == Kind::Complex;
+    let (mut min, mut max, mut sum) = (f64::NAN, f64::NAN, Complex::ZERO);
+    let (mut count, mut zeros, mut not_finite) = (0usize, 0usize, 0usize);
+    tensor.for_each_place(|place| {
+        let value = tensor.values().value(place).to_complex();
+        let ordered = if is_complex { value.norm() } else { value.re };
+        (min, max, sum, count) = (min.min(ordered), max.max(ordered), sum + value, count + 1);
+        zeros += usize::from(ordered == 0.0);
         not_finite += usize::from(!value.is_finite());
+    });
+    if count == 0 {
+        return String::new();
     }
     let counts = [(zeros, "zero"), (not_finite, "not finite")]
         .map(|(count, what)| if count > 0 { format!(", {count} {what}") } else { String::new() });
-    format!("  values: min {}, max {}, sum {}{}\n", rounded(min, 6), rounded(max, 6), rounded(sum, 6), counts.concat())
+    let (abs, sum) = if is_complex { (" abs", Value::Complex(sum)) } else { ("", Value::Real(sum.re)) };
+    format!(
+        "  values: min{abs} {}, max{abs} {}, sum {}{}\n",
+        rounded(min, 6),
+        rounded(max, 6),
+        cell(sum),
+        counts.concat()
+    )
+}
+
+fn cell(value: Value) -> String {
+    match value {
+        Value::Integer(value) => value.to_string(),
+        Value::Real(value) => rounded(value, 6),
+        Value::Complex(Complex { re, im }) => {
+            format!("{}{}{}j", rounded(re, 6), if im < 0.0 { '-' } else { '+' }, rounded(im.abs(), 6))
+        }
+    }
 }
 
 fn rows(dense: &Tensor) -> String {
-    let cells: Vec<String> = values(dense).map(|value| rounded(value, 6)).collect();
+    let text = |place| match dense.values().value(place) {
+        value if dense.element() == Scalar::Bool => (value == Value::Integer(1)).to_string(),
+        value => cell(value),
+    };
+    let cells: Vec<String> = (0..dense.values().len()).map(text).collect();
     let width = cells.iter().map(String::len).max().unwrap_or(0);
     let row = |row: &[String]| row.iter().map(|cell| format!("  {cell:>width$}")).collect::<String>() + "\n";
     cells.chunks(dense.shape().last().copied().unwrap_or(1)).map(row).collect()

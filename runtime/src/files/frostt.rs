@@ -2,19 +2,17 @@
 
 use std::io::Write;
 
-use sparsec_dialects::{MAX_RANK, MAX_SIZE};
+use sparsec_dialects::{MAX_RANK, MAX_SIZE, Scalar};
 
-use super::text::{EntryList, INEXACT_INTEGERS, Line, Lines, Number, write_lines};
+use super::number::{Number, for_number, read_as_spelled};
+use super::text::{EntryList, Line, Lines, write_lines};
 use crate::{Entries, Error, Result, Tensor};
 
-pub fn read(text: &[u8]) -> Result<Tensor<'static>> {
-    let entries = read_entries::<f64>(text)?;
-    // The format has no element type, so integers are told apart only where floats could lose their digits.
-    let has_huge_values = entries.values.typed::<f64>().iter().any(|value| value.abs() >= INEXACT_INTEGERS);
-    match has_huge_values.then(|| read_entries::<i64>(text)) {
-        Some(Ok(integers)) => integers.pack_as_coo(),
-        _ => entries.pack_as_coo(),
-    }
+pub fn read(text: Vec<u8>) -> Result<Tensor<'static>> {
+    let read = |scalar| for_number!(scalar, T => read_entries::<T>(&text));
+    let entries = read_as_spelled(&text, Scalar::F64, read, |entries| &entries.values)?;
+    drop(text);
+    entries.into_coo()
 }
 
 fn read_entries<T: Number>(text: &[u8]) -> Result<Entries> {
@@ -26,14 +24,14 @@ fn read_entries<T: Number>(text: &[u8]) -> Result<Entries> {
         return Err(first.error(format!("rank {rank} is more than the limit of {MAX_RANK}")));
     }
     if header.is_empty() {
-        let list = EntryList::<T>::read(lines, &vec![MAX_SIZE as usize; rank], None, None)?;
+        let list = EntryList::<T>::read(lines, &vec![MAX_SIZE as usize; rank], None, 1)?;
         let size = |coordinates: &Vec<u64>| coordinates.iter().max().map_or(0, |&largest| largest as usize + 1);
         let shape = list.coordinates.iter().map(size).collect();
         return Ok(list.into_entries(shape));
     }
     lines.next();
     let shape = if rank == 0 { Vec::new() } else { read_shape(lines.next(), rank)? };
-    Ok(EntryList::<T>::read(lines, &shape, header.get(1).copied(), None)?.into_entries(shape))
+    Ok(EntryList::<T>::read(lines, &shape, header.get(1).copied(), 1)?.into_entries(shape))
 }
 
 /// The numbers on the header's first line: MLIR's `RANK NNZ`, ParTI's `RANK`, or none where there is no header.
@@ -70,8 +68,8 @@ fn read_shape(line: Option<Line>, rank: usize) -> Result<Vec<usize>> {
 }
 
 pub fn write(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
-    let tensor = tensor.to_sparse()?;
+    let Entries { coordinates, values, .. } = tensor.listed_entries()?;
     let sizes: Vec<String> = tensor.shape().iter().map(usize::to_string).collect();
-    writeln!(out, "# extended FROSTT format\n{} {}\n{}", sizes.len(), tensor.stored(), sizes.join(" "))?;
-    Ok(write_lines(out, &tensor.stored_coordinates()?, tensor.values())?)
+    writeln!(out, "# extended FROSTT format\n{} {}\n{}", sizes.len(), values.len(), sizes.join(" "))?;
+    Ok(write_lines(out, &coordinates, &values, false)?)
 }

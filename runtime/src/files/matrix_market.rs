@@ -2,11 +2,15 @@
 
 use std::io::Write;
 
-use super::text::{EntryList, Line, Lines, Number, for_each_entry, quoted, write_lines};
+use sparsec_dialects::{Kind, Scalar};
+
+use super::number::{Number, for_number, read_as_spelled};
+use super::text::{EntryList, Line, Lines, for_each_entry, quoted, write_lines};
+use crate::element::Value;
 use crate::memory::BufferMut;
 use crate::transpose::column_major;
 use crate::validate::{check_shape, dense_size};
-use crate::{Buffer, Error, Result, Tensor, fallible};
+use crate::{Buffer, Entries, Error, Result, Tensor, fallible};
 
 struct Banner {
     /// `None` for TACO's `tensor` object, whose line of sizes gives the rank.
@@ -20,6 +24,7 @@ struct Banner {
 enum Field {
     Real,
     Integer,
+    Complex,
     Pattern,
 }
 
@@ -28,14 +33,38 @@ enum Symmetry {
     General,
     Symmetric,
     Skew,
+    Hermitian,
 }
 
-pub fn read(text: &[u8]) -> Result<Tensor<'static>> {
-    let mut lines = Lines::new(text);
+/// What follows the banner.
+enum Body {
+    Array(Tensor<'static>),
+    Coordinate(Entries),
+}
+
+pub fn read(text: Vec<u8>) -> Result<Tensor<'static>> {
+    let mut lines = Lines::new(&text);
     let banner = Banner::parse(lines.next().ok_or_else(|| Error::data("the file is empty"))?)?;
-    match banner.field {
-        Field::Integer => read_body::<i64>(lines, &banner),
-        Field::Real | Field::Pattern => read_body::<f64>(lines, &banner),
+    let read = |scalar| for_number!(scalar, T => read_body::<T>(lines.clone(), &banner));
+    let body = match banner.field {
+        Field::Real => read_as_spelled(&text, Scalar::F64, read, Body::values),
+        Field::Integer => read_as_spelled(&text, Scalar::I64, read, Body::values),
+        Field::Complex => read(Scalar::C128),
+        Field::Pattern => read(Scalar::F64),
+    };
+    drop(text);
+    match body? {
+        Body::Array(tensor) => Ok(tensor),
+        Body::Coordinate(entries) => entries.into_coo(),
+    }
+}
+
+impl Body {
+    fn values(&self) -> &Buffer<'static> {
+        match self {
+            Body::Array(tensor) => tensor.values(),
+            Body::Coordinate(entries) => &entries.values,
+        }
     }
 }
 
@@ -64,12 +93,13 @@ impl Banner {
             b"integer" | b"unsigned-integer" => Field::Integer,
             b"pattern" if is_array => return Err(line.error("an array cannot be a pattern")),
             b"pattern" => Field::Pattern,
-            b"complex" => return Err(line.error("complex values are not supported yet")),
-            other => return Err(unknown(other, "real, integer or pattern")),
+            b"complex" => Field::Complex,
+            other => return Err(unknown(other, "real, integer, complex or pattern")),
         };
         let symmetry = match &symmetry[..] {
             b"general" => Symmetry::General,
-            b"symmetric" | b"hermitian" => Symmetry::Symmetric,
+            b"symmetric" => Symmetry::Symmetric,
+            b"hermitian" => Symmetry::Hermitian,
             b"skew-symmetric" => Symmetry::Skew,
             other => return Err(unknown(other, "general, symmetric, skew-symmetric or hermitian")),
         };
@@ -78,12 +108,19 @@ impl Banner {
 }
 
 impl Symmetry {
-    fn mirrored<T: Number>(self, value: T) -> T {
-        if self == Symmetry::Skew { value.negated() } else { value }
+    fn mirrored<T: Number>(self, value: T) -> Result<T> {
+        let image = match (self, value.to_value()) {
+            (Symmetry::Skew, Value::Integer(value)) => Value::Integer(-value),
+            (Symmetry::Skew, Value::Real(value)) => Value::Real(-value),
+            (Symmetry::Skew, Value::Complex(value)) => Value::Complex(-value),
+            (Symmetry::Hermitian, Value::Complex(value)) => Value::Complex(value.conj()),
+            _ => return Ok(value),
+        };
+        T::from_value(image).ok_or_else(|| Error::data(format!("the mirrored value {image} is not {}", T::DESCRIPTION)))
     }
 }
 
-fn read_body<T: Number>(lines: Lines, banner: &Banner) -> Result<Tensor<'static>> {
+fn read_body<T: Number>(lines: Lines, banner: &Banner) -> Result<Body> {
     let mut lines = lines.without_comments();
     let line = lines.next().ok_or_else(|| Error::data("the file ends before its line of sizes"))?;
     let mut shape = line.sizes()?;
@@ -97,13 +134,18 @@ fn read_body<T: Number>(lines: Lines, banner: &Banner) -> Result<Tensor<'static>
         return Err(line.error(format!("only a square matrix can have a symmetry, but the shape is {shape:?}")));
     }
     if banner.is_array {
-        return read_array::<T>(lines, &shape, banner.symmetry);
+        return read_array::<T>(lines, &shape, banner).map(Body::Array);
     }
-    let mut list = EntryList::read(lines, &shape, count, (banner.field == Field::Pattern).then_some(T::ONE))?;
+    let value_fields = match banner.field {
+        Field::Pattern => 0,
+        Field::Real | Field::Integer => 1,
+        Field::Complex => 2,
+    };
+    let mut list = EntryList::<T>::read(lines, &shape, count, value_fields)?;
     if banner.symmetry != Symmetry::General {
         add_mirror_images(&mut list, banner.symmetry)?;
     }
-    list.into_entries(shape).pack_as_coo()
+    Ok(Body::Coordinate(list.into_entries(shape)))
 }
 
 fn add_mirror_images<T: Number>(list: &mut EntryList<T>, symmetry: Symmetry) -> Result<()> {
@@ -112,7 +154,7 @@ fn add_mirror_images<T: Number>(list: &mut EntryList<T>, symmetry: Symmetry) -> 
         if row != column {
             fallible::push(&mut list.coordinates[0], column)?;
             fallible::push(&mut list.coordinates[1], row)?;
-            fallible::push(&mut list.values, symmetry.mirrored(value))?;
+            fallible::push(&mut list.values, symmetry.mirrored(value)?)?;
         }
     }
     Ok(())
@@ -122,21 +164,22 @@ fn add_mirror_images<T: Number>(list: &mut EntryList<T>, symmetry: Symmetry) -> 
 fn read_array<'a, T: Number>(
     lines: impl Iterator<Item = Line<'a>>,
     shape: &[usize],
-    symmetry: Symmetry,
+    banner: &Banner,
 ) -> Result<Tensor<'static>> {
+    let (symmetry, is_complex) = (banner.symmetry, banner.field == Field::Complex);
     let encoding = column_major(shape.len())?;
     let cells = dense_size(shape, &encoding)?;
     let count = match symmetry {
         Symmetry::General => cells,
-        Symmetry::Symmetric => (cells + shape[0]) / 2,
+        Symmetry::Symmetric | Symmetry::Hermitian => (cells + shape[0]) / 2,
         Symmetry::Skew => (cells - shape[0]) / 2,
     };
     let mut listed = Vec::new();
     for_each_entry(lines, Some(count), |line| {
         let mut fields = line.fields();
-        match (fields.next(), fields.next()) {
-            (Some(field), None) => fallible::push(&mut listed, line.value::<T>(field)?),
-            _ => Err(line.expected("one value")),
+        match (line.next_value::<T>(&mut fields, is_complex), fields.next()) {
+            (Some(value), None) => fallible::push(&mut listed, value?),
+            _ => Err(line.expected(if is_complex { "a real and an imaginary part" } else { "one value" })),
         }
     })?;
     if symmetry == Symmetry::General {
@@ -146,7 +189,7 @@ fn read_array<'a, T: Number>(
     let triangle = (0..side).flat_map(|column| (column + below..side).map(move |row| (row, column)));
     let mut values = BufferMut::zeroed(cells)?;
     for ((row, column), value) in triangle.zip(listed) {
-        values[row * side + column] = symmetry.mirrored(value);
+        values[row * side + column] = symmetry.mirrored(value)?;
         values[column * side + row] = value;
     }
     Tensor::from_dense_parts(shape, encoding, values.freeze())
@@ -156,16 +199,21 @@ fn read_array<'a, T: Number>(
 pub fn write(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
     let (shape, element) = (tensor.shape(), tensor.element());
     let (rows, columns) = (shape[0], shape.get(1).copied().unwrap_or(1));
-    let field = if element.is_float() { "real" } else { "integer" };
+    let field = match element.kind() {
+        _ if element == Scalar::U64 => "unsigned-integer",
+        Kind::Bool | Kind::Integer => "integer",
+        Kind::Float => "real",
+        Kind::Complex => "complex",
+    };
     if tensor.encoding().is_dense() {
         let by_columns = tensor.convert(element, &column_major(shape.len())?)?;
         writeln!(out, "%%MatrixMarket matrix array {field} general\n{rows} {columns}")?;
-        return Ok(write_lines(out, &[], by_columns.values())?);
+        return Ok(write_lines(out, &[], by_columns.values(), true)?);
     }
-    let mut coordinates = tensor.stored_coordinates()?;
+    let Entries { mut coordinates, values, .. } = tensor.entries()?;
     if shape.len() == 1 {
-        coordinates.push(fallible::zeros(tensor.stored())?);
+        coordinates.push(fallible::zeros(values.len())?);
     }
-    writeln!(out, "%%MatrixMarket matrix coordinate {field} general\n{rows} {columns} {}", tensor.stored())?;
-    Ok(write_lines(out, &coordinates, tensor.values())?)
+    writeln!(out, "%%MatrixMarket matrix coordinate {field} general\n{rows} {columns} {}", values.len())?;
+    Ok(write_lines(out, &coordinates, &values, true)?)
 }

@@ -4,21 +4,23 @@ mod frostt;
 mod matrix_market;
 mod npy;
 mod npz;
+mod number;
 mod staged;
 mod text;
 
 use std::fs;
 use std::path::Path;
 
+pub use number::parse_scalar;
 pub use staged::Staged;
 
 use crate::{Error, Result, Tensor};
 
-/// Reads a tensor in the file's own layout and element type, widened where a tensor cannot hold that type.
+/// Reads a tensor in the file's own layout and element type.
 pub fn read(path: &Path) -> Result<Tensor<'static>> {
     let tensor = Format::of(path).and_then(|format| match format {
-        Format::MatrixMarket => matrix_market::read(&fs::read(path)?),
-        Format::Frostt => frostt::read(&fs::read(path)?),
+        Format::MatrixMarket => matrix_market::read(fs::read(path)?),
+        Format::Frostt => frostt::read(fs::read(path)?),
         Format::Npy => npy::read(path),
         Format::Npz => npz::read(path),
     });

@@ -4,15 +4,14 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek, Write};
 use std::path::Path;
 
-use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Scalar};
+use sparsec_dialects::{Encoding, IndexWidth, MAX_BLOCK, Scalar};
 use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::npy;
 use super::text::quoted;
-use crate::element::for_element;
-use crate::indices::{self, StoredIndex, for_index};
+use crate::indices::{self, axis_of};
 use crate::validate::{check_coordinates, check_shape};
 use crate::{Buffer, Entries, Error, LevelArrays, Result, Tensor, fallible};
 
@@ -22,11 +21,11 @@ pub fn read(path: &Path) -> Result<Tensor<'static>> {
         return Err(Error::data("there is no array `format`, so this is not a file from scipy.sparse.save_npz"));
     }
     let format = archive.format()?;
-    let shape: Vec<usize> =
-        widened(&archive.indices("shape", "size")?)?.into_iter().map(|size| size as usize).collect();
+    let sizes = archive.indices("shape", "size")?;
+    let shape: Vec<usize> = (0..sizes.len()).map(|dimension| sizes.index(dimension) as usize).collect();
     check_shape(&shape)?;
     match (&format[..], &shape[..]) {
-        (b"coo", [_, ..]) => read_coo(&mut archive, shape),
+        (b"coo", [_, ..]) => read_coo(&mut archive, &shape),
         (b"csr", [_]) => read_compressed(&mut archive, &shape, "coo"),
         (b"csr", [_, _]) => read_compressed(&mut archive, &shape, "csr"),
         (b"csc", [_, _]) => read_compressed(&mut archive, &shape, "csc"),
@@ -42,7 +41,7 @@ fn read_compressed(archive: &mut Archive, shape: &[usize], name: &str) -> Result
     archive.with_pattern(shape, &encoding, data.values())
 }
 
-fn read_coo(archive: &mut Archive, shape: Vec<usize>) -> Result<Tensor<'static>> {
+fn read_coo(archive: &mut Archive, shape: &[usize]) -> Result<Tensor<'static>> {
     let values = archive.array("data", 1)?.values().clone();
     let (rank, count) = (shape.len(), values.len());
     let (names, coordinates) = if archive.has("coords") {
@@ -54,37 +53,30 @@ fn read_coo(archive: &mut Archive, shape: Vec<usize>) -> Result<Tensor<'static>>
                 table.shape()
             )));
         }
-        let all = widened(&indices::to_unsigned(table.values().clone(), "coordinate").map_err(in_array("coords"))?)?;
-        let rows = (0..rank).map(|dimension| fallible::collect(all[dimension * count..][..count].iter().copied()));
-        (vec!["coords"; rank], rows.collect::<Result<Vec<_>>>()?)
+        let all = indices::to_unsigned(table.values().clone(), "coordinate").map_err(in_array("coords"))?;
+        (vec!["coords"; rank], (0..rank).map(|axis| all.slice(axis * count..(axis + 1) * count)).collect())
     } else {
         let names = vec!["row", "col"];
-        let arrays = names.iter().map(|name| widened(&archive.indices(name, "coordinate")?)).collect::<Result<_>>()?;
+        let arrays = names.iter().map(|name| archive.indices(name, "coordinate")).collect::<Result<Vec<_>>>()?;
         (names, arrays)
     };
-    for (dimension, ((coordinates, &size), name)) in coordinates.iter().zip(&shape).zip(names).enumerate() {
-        check_coordinates(&Buffer::borrowed(coordinates), dimension, size).map_err(in_array(name))?;
+    for (dimension, ((coordinates, &size), name)) in coordinates.iter().zip(shape).zip(names).enumerate() {
+        check_coordinates(coordinates, format_args!("dimension {dimension}"), size).map_err(in_array(name))?;
     }
-    Entries { shape, coordinates, values }.pack_as_coo()
+    Tensor::coo(shape, coordinates, values)
 }
 
-/// BSR is a tensor of rank 4: block row, block column, then the row and column inside the block.
 fn read_blocks(archive: &mut Archive, rows: usize, columns: usize) -> Result<Tensor<'static>> {
     let data = archive.array("data", 3)?;
     let (height, width) = (data.shape()[1], data.shape()[2]);
     if rows.checked_rem(height) != Some(0) || columns.checked_rem(width) != Some(0) {
         return Err(Error::data(format!("array `data`: {height} x {width} blocks do not divide {rows} x {columns}")));
     }
-    let kind = |dimension| if dimension == 1 { LevelKind::Compressed } else { LevelKind::Dense };
-    let encoding =
-        Encoding::new((0..4).map(|dimension| Level::new(dimension, kind(dimension)))).map_err(Error::data)?;
-    let blocks = archive.with_pattern(&[rows / height, columns / width, height, width], &encoding, data.values())?;
-    let Entries { mut coordinates, values, .. } = blocks.entries()?;
-    let offsets = coordinates.split_off(2);
-    for ((coordinates, offsets), side) in coordinates.iter_mut().zip(offsets).zip([height, width]) {
-        coordinates.iter_mut().zip(offsets).for_each(|(block, offset)| *block = *block * side as u64 + offset);
+    if height.max(width) > MAX_BLOCK as usize {
+        return Err(Error::data(format!("array `data`: {height} x {width} blocks pass the limit of {MAX_BLOCK}")));
     }
-    Entries { shape: vec![rows, columns], coordinates, values }.pack_as_coo()
+    let encoding = Encoding::sized("bsr", &[height as u32, width as u32], 2).map_err(Error::data)?;
+    archive.with_pattern(&[rows, columns], &encoding, data.values())
 }
 
 /// `data[d, column]` lies in row `column - offsets[d]`, and is padding where that is outside the matrix.
@@ -103,9 +95,9 @@ fn read_diagonals(archive: &mut Archive, rows: usize, columns: usize) -> Result<
             fallible::push(&mut places, diagonal * length + column as usize)?;
         }
     }
-    let values =
-        for_element!(data.element(), T => Buffer::from_vec(fallible::gather(data.values().typed::<T>(), &places)?));
-    Entries { shape: vec![rows, columns], coordinates, values }.pack_as_coo()
+    // Diagonals that stop short of the last column would gain entries as `dia`.
+    let encoding = Encoding::built_in(if length < columns { "coo" } else { "dia" }, 2).map_err(Error::data)?;
+    Entries { shape: vec![rows, columns], coordinates, values: data.values().gather(&places)? }.into_tensor(&encoding)
 }
 
 struct Archive(ZipArchive<BufReader<File>>);
@@ -150,18 +142,14 @@ impl Archive {
         data: &Buffer<'static>,
     ) -> Result<Tensor<'static>> {
         let (positions, coordinates) = (self.indices("indptr", "position")?, self.indices("indices", "coordinate")?);
-        let mut levels = vec![LevelArrays::default(); shape.len()];
+        let mut levels = vec![LevelArrays::default(); encoding.depth()];
         for (arrays, level) in levels.iter_mut().zip(encoding.levels()).filter(|(_, level)| level.has_positions()) {
-            check_coordinates(&coordinates, level.dimension, shape[level.dimension]).map_err(in_array("indices"))?;
+            check_coordinates(&coordinates, axis_of(level), level.size(shape)).map_err(in_array("indices"))?;
             *arrays = LevelArrays { positions: Some(positions.clone()), coordinates: Some(coordinates.clone()) };
         }
         let tensor = Tensor::from_parts(shape, encoding, levels, data.clone());
         tensor.map_err(|error| error.at("arrays `indptr`, `indices` and `data`"))
     }
-}
-
-fn widened(array: &Buffer) -> Result<Vec<u64>> {
-    for_index!(array.scalar(), T => fallible::collect(array.typed::<T>().iter().map(|index| index.widen())))
 }
 
 fn in_array(name: &str) -> impl Fn(Error) -> Error {
@@ -178,8 +166,13 @@ fn zip_error(error: ZipError) -> Error {
 
 /// Writes without compression, which would take longer than most kernels.
 pub fn write(out: &mut (impl Write + Seek), tensor: &Tensor) -> Result<()> {
-    let tensor = tensor.to_sparse()?;
-    let (shape, count) = (tensor.shape(), tensor.stored());
+    let name = tensor.encoding().name().filter(|name| matches!(&name[..], "csr" | "csc") && tensor.shape().len() == 2);
+    let (coordinates, values) = match name {
+        Some(_) => (Vec::new(), tensor.values().clone()),
+        None => tensor.listed_entries().map(|entries| (entries.coordinates, entries.values))?,
+    };
+    let (shape, count) = (tensor.shape(), values.len());
+    let data = Tensor::dense(&[count], values)?.convert(npy::written_as(tensor.element()), &Encoding::dense(1))?;
     let mut archive = ZipWriter::new(out);
     let mut add = |name: &str, dtype: &str, shape: &[usize], parts: &[Buffer]| {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
@@ -191,17 +184,15 @@ pub fn write(out: &mut (impl Write + Seek), tensor: &Tensor) -> Result<()> {
     // SciPy's indices are signed, and all of one type.
     let fits_i32 = shape.iter().chain([&count]).all(|&size| i32::try_from(size).is_ok());
     let width = if fits_i32 { IndexWidth::U32 } else { IndexWidth::U64 };
-    let index = npy::dtype_of(width.scalar());
-    let name = tensor.encoding().name();
+    let index = npy::dtype_of(if fits_i32 { Scalar::I32 } else { Scalar::I64 });
     let format = match (name.as_deref(), tensor.levels()) {
-        (Some(name @ ("csr" | "csc")), [_, LevelArrays { positions: Some(indptr), coordinates: Some(minor) }]) => {
+        (Some(name), [_, LevelArrays { positions: Some(indptr), coordinates: Some(minor) }]) => {
             add("indptr", &index, &[indptr.len()], &[indices::with_width(indptr, width)?])?;
             add("indices", &index, &[count], &[indices::with_width(minor, width)?])?;
             name
         }
         _ => {
-            let coordinates =
-                tensor.stored_coordinates()?.into_iter().map(|all| indices::store(all.into_iter(), width));
+            let coordinates = coordinates.into_iter().map(|all| indices::store(all.into_iter(), width));
             let coordinates = coordinates.collect::<Result<Vec<_>>>()?;
             if shape.len() == 2 {
                 add("row", &index, &[count], &coordinates[..1])?;
@@ -214,7 +205,7 @@ pub fn write(out: &mut (impl Write + Seek), tensor: &Tensor) -> Result<()> {
     };
     let sizes = Buffer::from_vec(shape.iter().map(|&size| size as i64).collect());
     add("shape", &npy::dtype_of(sizes.scalar()), &[shape.len()], &[sizes])?;
-    add("data", &npy::dtype_of(tensor.element()), &[count], &[tensor.values().clone()])?;
+    add("data", &npy::dtype_of(data.element()), &[count], &[data.values().clone()])?;
     add("format", "|S3", &[], &[Buffer::borrowed(format.as_bytes())])?;
     // Without this flag SciPy builds its older matrix classes, which have only rank 2.
     add("_is_array", "|b1", &[], &[Buffer::borrowed(&[1u8])])?;

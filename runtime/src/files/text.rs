@@ -4,14 +4,11 @@
 
 use std::io::{self, Write};
 
-use smallvec::SmallVec;
 use sparsec_dialects::{MAX_SIZE, Scalar};
 
-use crate::element::{Element, for_element};
-use crate::{Buffer, Entries, Error, Result, fallible};
-
-/// From here up, an `f64` no longer tells all integers apart.
-pub const INEXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+use super::number::{Number, write_real};
+use crate::element::Value;
+use crate::{Buffer, Complex, Entries, Error, Result, fallible};
 
 /// The lines that are not blank. Any of LF, CRLF and CR ends one.
 #[derive(Clone)]
@@ -83,8 +80,23 @@ impl<'a> Line<'a> {
         Ok(sizes)
     }
 
-    pub fn value<T: Number>(&self, field: &[u8]) -> Result<T> {
+    fn value<T: Number>(&self, field: &[u8]) -> Result<T> {
         T::parse(field).ok_or_else(|| self.error(format!("{} is not {}", quoted(field), T::DESCRIPTION)))
+    }
+
+    /// The value in the next field, or in the next two if it `is_split` into a real and an imaginary part.
+    pub fn next_value<T: Number>(
+        &self,
+        fields: &mut impl Iterator<Item = &'a [u8]>,
+        is_split: bool,
+    ) -> Option<Result<T>> {
+        let first = fields.next()?;
+        if !is_split {
+            return Some(self.value(first));
+        }
+        let second = fields.next()?;
+        let both = self.value(first).and_then(|re| Ok(Value::Complex(Complex::new(re, self.value(second)?))));
+        both.map(T::from_value).transpose()
     }
 
     /// Turns a 1-based field into a 0-based coordinate.
@@ -110,48 +122,6 @@ fn parse_unsigned(field: &[u8]) -> Option<u64> {
     digits
         .iter()
         .try_fold(0u64, |value, &byte| value.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into()))
-}
-
-/// A type that text is read into.
-pub trait Number: Element {
-    const DESCRIPTION: &str;
-    const ONE: Self;
-
-    fn parse(field: &[u8]) -> Option<Self>;
-
-    fn negated(self) -> Self;
-}
-
-impl Number for f64 {
-    const DESCRIPTION: &str = "a number that fits f64";
-    const ONE: f64 = 1.0;
-
-    fn parse(field: &[u8]) -> Option<f64> {
-        let value: f64 = fast_float2::parse(field).ok().or_else(|| {
-            let from_fortran = |&byte| if matches!(byte, b'd' | b'D') { b'e' } else { byte };
-            fast_float2::parse(field.iter().map(from_fortran).collect::<SmallVec<[u8; 32]>>()).ok()
-        })?;
-        let overflowed = value.is_infinite() && field.iter().any(u8::is_ascii_digit);
-        (!overflowed).then_some(value)
-    }
-
-    fn negated(self) -> f64 {
-        -self
-    }
-}
-
-impl Number for i64 {
-    const DESCRIPTION: &str = "an integer that fits i64";
-    const ONE: i64 = 1;
-
-    fn parse(field: &[u8]) -> Option<i64> {
-        let spelled_as_float = || i64::from_float(f64::parse(field).filter(|value| value.abs() < INEXACT_INTEGERS)?);
-        str::from_utf8(field).ok()?.parse().ok().or_else(spelled_as_float)
-    }
-
-    fn negated(self) -> i64 {
-        self.wrapping_neg()
-    }
 }
 
 /// Calls `visit` on each line, of which there must be `count` where a header gave one.
@@ -183,22 +153,25 @@ pub struct EntryList<T> {
 }
 
 impl<T: Number> EntryList<T> {
-    /// Reads one entry a line: coordinates within `shape`, then a value unless all have the value `implied`.
+    /// Reads one entry a line: coordinates within `shape`, then a value in this many fields. With none it is 1.
     pub fn read<'a>(
         lines: impl Iterator<Item = Line<'a>>,
         shape: &[usize],
         count: Option<usize>,
-        implied: Option<T>,
+        value_fields: usize,
     ) -> Result<EntryList<T>> {
         let mut list = EntryList { coordinates: vec![Vec::new(); shape.len()], values: Vec::new() };
-        let and_value = if implied.is_some() { "no value" } else { "a value" };
+        let and_value = ["no value", "a value", "a real and an imaginary part"][value_fields];
         for_each_entry(lines, count, |line| {
             let malformed = || line.expected(format_args!("{} coordinates and {and_value}", shape.len()));
             let mut fields = line.fields();
             for (dimension, (coordinates, &size)) in list.coordinates.iter_mut().zip(shape).enumerate() {
                 fallible::push(coordinates, line.coordinate(fields.next().ok_or_else(malformed)?, dimension, size)?)?;
             }
-            let value = implied.map_or_else(|| line.value(fields.next().ok_or_else(malformed)?), Ok)?;
+            let value = match value_fields {
+                0 => T::from_value(Value::Integer(1)).unwrap_or_default(),
+                _ => line.next_value(&mut fields, value_fields == 2).ok_or_else(malformed)??,
+            };
             fields.next().map_or_else(|| fallible::push(&mut list.values, value), |_| Err(malformed()))
         })?;
         Ok(list)
@@ -209,25 +182,30 @@ impl<T: Number> EntryList<T> {
     }
 }
 
-/// Writes one line for each value, after its coordinates in 1-based form.
-pub fn write_lines(out: &mut impl Write, coordinates: &[Vec<u64>], values: &Buffer) -> io::Result<()> {
-    for_element!(values.scalar(), T => values.typed::<T>().iter().enumerate().try_for_each(|(entry, &value)| {
+/// Writes one line for each value, after its coordinates in 1-based form. A complex value takes two fields if it
+/// `is_split`, and is otherwise written as `1.0+2.0j`.
+pub fn write_lines(out: &mut impl Write, coordinates: &[Vec<u64>], values: &Buffer, is_split: bool) -> io::Result<()> {
+    let is_double = values.scalar().part() == Scalar::F64;
+    for entry in 0..values.len() {
         coordinates.iter().try_for_each(|coordinates| write!(out, "{} ", coordinates[entry] + 1))?;
-        write_value(out, value)
-    }))
-}
-
-/// Writes the shortest text that reads back exactly.
-fn write_value<T: Element>(out: &mut impl Write, value: T) -> io::Result<()> {
-    let mut text = SmallVec::<[u8; 32]>::new();
-    write!(text, "{value:?}")?;
-    // Most readers parse an `f64` and narrow it, and the shortest text of a rare `f32` then rounds twice.
-    if T::SCALAR == Scalar::F32
-        && f64::parse(&text).and_then(T::from_float) != Some(value)
-        && let Some(wide) = value.cast::<f64>()
-    {
-        return writeln!(out, "{wide:?}");
+        match values.value(entry) {
+            Value::Integer(value) => write!(out, "{value}")?,
+            Value::Real(value) => write_real(out, value, is_double)?,
+            Value::Complex(Complex { re, im }) => {
+                write_real(out, re, is_double)?;
+                let has_sign = im.is_sign_negative() && !im.is_nan();
+                out.write_all(if is_split {
+                    b" "
+                } else if has_sign {
+                    b""
+                } else {
+                    b"+"
+                })?;
+                write_real(out, im, is_double)?;
+                out.write_all(if is_split { b"" } else { b"j" })?;
+            }
+        }
+        out.write_all(b"\n")?;
     }
-    text.push(b'\n');
-    out.write_all(&text)
+    Ok(())
 }

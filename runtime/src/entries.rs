@@ -1,0 +1,102 @@
+//! A list of entries, and its way to sorted coordinates in each level.
+
+use sparsec_dialects::{Encoding, Level, Part};
+
+use crate::sort::{compare, sorted_order};
+use crate::validate::{check_coordinates, check_layout};
+use crate::{Buffer, Error, Result, Tensor, fallible, pack};
+
+/// A tensor as a list of entries, in any order and perhaps with duplicates.
+#[derive(Clone, Debug)]
+pub struct Entries {
+    pub shape: Vec<usize>,
+    /// One array for each dimension, as long as `values`.
+    pub coordinates: Vec<Vec<u64>>,
+    pub values: Buffer<'static>,
+}
+
+impl Entries {
+    /// As [`Entries::into_tensor`], on a copy.
+    pub fn pack(&self, encoding: &Encoding) -> Result<Tensor<'static>> {
+        let copies = self.coordinates.iter().map(|coordinates| fallible::collect(coordinates.iter().copied()));
+        Entries { shape: self.shape.clone(), coordinates: copies.collect::<Result<_>>()?, values: self.values.clone() }
+            .into_tensor(encoding)
+    }
+
+    /// Sorts the entries and sums duplicates in their given order. Zeros stay stored.
+    pub fn into_tensor(self, encoding: &Encoding) -> Result<Tensor<'static>> {
+        self.check(encoding)?;
+        let mut keys = level_keys(&self.shape, encoding, self.coordinates)?;
+        let values = make_canonical(&mut keys, self.values)?;
+        pack::pack(&self.shape, encoding, keys, values)
+    }
+
+    /// Packs as `coo`, or as a scalar where the rank is 0.
+    pub(crate) fn into_coo(self) -> Result<Tensor<'static>> {
+        let rank = self.shape.len();
+        self.into_tensor(&Encoding::built_in(if rank == 0 { "dense" } else { "coo" }, rank).map_err(Error::data)?)
+    }
+
+    fn check(&self, encoding: &Encoding) -> Result<()> {
+        check_layout(&self.shape, encoding, self.values.scalar())?;
+        let (rank, arrays) = (self.shape.len(), self.coordinates.len());
+        if arrays != rank {
+            return Err(Error::data(format!("expected {rank} arrays of coordinates, found {arrays}")));
+        }
+        for (dimension, (coordinates, &size)) in self.coordinates.iter().zip(&self.shape).enumerate() {
+            let (found, values) = (coordinates.len(), self.values.len());
+            if found != values {
+                return Err(Error::data(format!("dimension {dimension} has {found} coordinates for {values} values")));
+            }
+            check_coordinates(&Buffer::borrowed(coordinates), format_args!("dimension {dimension}"), size)?;
+        }
+        Ok(())
+    }
+}
+
+/// Turns the entries' coordinates in each dimension into their *keys*: their coordinates in each level.
+pub(crate) fn level_keys(
+    shape: &[usize],
+    encoding: &Encoding,
+    mut coordinates: Vec<Vec<u64>>,
+) -> Result<Vec<Vec<u64>>> {
+    let derived = |level: &Level| {
+        let own = coordinates[level.dimension].iter();
+        match level.part {
+            Part::Whole => Ok(Vec::new()),
+            Part::Quotient(block) => fallible::collect(own.map(|own| own / u64::from(block))),
+            Part::Remainder(block) => fallible::collect(own.map(|own| own % u64::from(block))),
+            Part::Diagonal(other) => {
+                let size = shape[level.dimension] as u64;
+                fallible::collect(own.zip(&coordinates[other]).map(|(own, other)| other + size - own))
+            }
+        }
+    };
+    let mut keys = encoding.levels().iter().map(derived).collect::<Result<Vec<_>>>()?;
+    for (key, level) in keys.iter_mut().zip(encoding.levels()).filter(|(_, level)| level.part == Part::Whole) {
+        *key = std::mem::take(&mut coordinates[level.dimension]);
+    }
+    Ok(keys)
+}
+
+/// Sorts `keys` and removes their duplicates. Returns the values to match.
+fn make_canonical(keys: &mut [Vec<u64>], mut values: Buffer<'static>) -> Result<Buffer<'static>> {
+    let count = values.len();
+    if (1..count).all(|entry| compare(keys, entry - 1, entry).is_lt()) {
+        return Ok(values);
+    }
+    let mut order = Vec::new();
+    sorted_order(&keys.iter().map(Vec::as_slice).collect::<Vec<_>>(), count, &mut order)?;
+    // One array at a time, so that only one exists twice.
+    for key in keys.iter_mut() {
+        *key = fallible::gather(key, &order)?;
+    }
+    values = values.gather(&order)?;
+    drop(order);
+    let starts = fallible::collect((0..count).map(|entry| entry == 0 || compare(keys, entry - 1, entry).is_ne()))?;
+    if !starts.contains(&false) {
+        return Ok(values);
+    }
+    keys.iter_mut().for_each(|key| fallible::keep(key, &starts));
+    values.sum_runs(&starts)
+}

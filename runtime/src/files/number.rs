@@ -1,0 +1,132 @@
+//! Numbers in text, and the element type that a file's spelling calls for.
+
+use std::io::{self, Write};
+
+use smallvec::SmallVec;
+use sparsec_dialects::Scalar;
+
+use super::text::Lines;
+use crate::element::{Element, Value};
+use crate::{Buffer, Complex, Result, Tensor};
+
+/// From here up, an `f64` no longer tells all integers apart.
+const INEXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+
+/// Evaluates `$body` with `$T` as the Rust type of `$scalar`, which is one that text is read into.
+macro_rules! for_number {
+    ($scalar:expr, $T:ident => $body:expr) => {
+        $crate::for_scalar!($scalar, [Bool: bool, I64: i64, U64: u64, F64: f64, C128: $crate::Complex<f64>], $T => $body)
+    };
+}
+pub(super) use for_number;
+
+/// A type that text is read into.
+pub trait Number: Element {
+    const DESCRIPTION: &str;
+
+    fn parse(field: &[u8]) -> Option<Self>;
+}
+
+impl Number for f64 {
+    const DESCRIPTION: &str = "a number that fits f64";
+
+    fn parse(field: &[u8]) -> Option<f64> {
+        let value: f64 = fast_float2::parse(field).ok().or_else(|| {
+            let from_fortran = |&byte| if matches!(byte, b'd' | b'D') { b'e' } else { byte };
+            fast_float2::parse(field.iter().map(from_fortran).collect::<SmallVec<[u8; 32]>>()).ok()
+        })?;
+        let overflowed = value.is_infinite() && field.iter().any(u8::is_ascii_digit);
+        (!overflowed).then_some(value)
+    }
+}
+
+fn parse_integer<T: Element>(field: &[u8]) -> Option<T> {
+    let spelled_as_float = || f64::parse(field).filter(|value| value.abs() < INEXACT_INTEGERS).map(Value::Real);
+    T::from_value(str::from_utf8(field).ok()?.parse().ok().map(Value::Integer).or_else(spelled_as_float)?)
+}
+
+impl Number for i64 {
+    const DESCRIPTION: &str = "an integer that fits i64";
+
+    fn parse(field: &[u8]) -> Option<i64> {
+        parse_integer(field)
+    }
+}
+
+impl Number for u64 {
+    const DESCRIPTION: &str = "an integer that fits u64";
+
+    fn parse(field: &[u8]) -> Option<u64> {
+        parse_integer(field)
+    }
+}
+
+impl Number for bool {
+    const DESCRIPTION: &str = "true or false";
+
+    fn parse(field: &[u8]) -> Option<bool> {
+        let is = |word: &[u8]| field.eq_ignore_ascii_case(word);
+        if is(b"true") || is(b"false") { Some(is(b"true")) } else { parse_integer(field) }
+    }
+}
+
+impl Number for Complex<f64> {
+    const DESCRIPTION: &str = "a complex number such as 1+2j";
+
+    /// Reads Python's forms: `1`, `2j`, `1+2j` and `(1+2j)`.
+    fn parse(field: &[u8]) -> Option<Self> {
+        let field = if let [b'(', inner @ .., b')'] = field { inner } else { field };
+        let [parts @ .., b'j' | b'J' | b'i'] = field else { return f64::parse(field).map(Complex::from) };
+        let starts_part = |pair: &[u8]| matches!(pair, [before, b'+' | b'-'] if !b"eEdD".contains(before));
+        match parts.windows(2).rposition(starts_part) {
+            Some(last) => Some(Complex::new(f64::parse(&parts[..=last])?, f64::parse(&parts[last + 1..])?)),
+            None => Some(Complex::new(0.0, f64::parse(parts)?)),
+        }
+    }
+}
+
+/// A number, or `true` or `false`, as a tensor of rank 0 that holds it exactly. `None` if it is neither.
+pub fn parse_scalar(text: &str) -> Option<Tensor<'static>> {
+    // `-0` is no integer, which would lose its sign.
+    let is_integer = text.parse::<i128>().is_ok_and(|value| value != 0 || !text.starts_with('-'));
+    let types = [Scalar::I64, Scalar::U64, Scalar::F64, Scalar::Bool, Scalar::C128];
+    let parse =
+        |&scalar| for_number!(scalar, T => T::parse(text.as_bytes()).map(|value| Buffer::from_vec(vec![value])));
+    Tensor::dense(&[], types[if is_integer { 0 } else { 2 }..].iter().find_map(parse)?).ok()
+}
+
+/// Calls `read` with the type `usual`, and then with another if the values that end the lines of `text` call for it:
+/// `bool` or complex ones, or integers that `usual` cannot hold exactly. `values` gives those that were read.
+pub fn read_as_spelled<R>(
+    text: &[u8],
+    usual: Scalar,
+    read: impl Fn(Scalar) -> Result<R>,
+    values: impl Fn(&R) -> &Buffer<'static>,
+) -> Result<R> {
+    let first = read(usual);
+    let others: &[Scalar] = match first.as_ref().map(|read| values(read).as_slice::<f64>()) {
+        Ok(Some(floats)) if floats.iter().any(|value| value.abs() >= INEXACT_INTEGERS) => {
+            return read(Scalar::I64).or_else(|_| read(Scalar::U64)).or(first);
+        }
+        Ok(_) => return first,
+        Err(_) if usual == Scalar::I64 => &[Scalar::U64, Scalar::Bool],
+        Err(_) => &[Scalar::Bool, Scalar::C128],
+    };
+    let parses = |scalar, field| for_number!(scalar, T => T::parse(field).is_some());
+    let mut fields = Lines::new(text).without_comments().filter_map(|line| line.fields().last());
+    let unusual = fields.find(|field| !parses(usual, field));
+    others.iter().find(|&&other| unusual.is_some_and(|field| parses(other, field))).map_or(first, |&other| read(other))
+}
+
+/// Writes the shortest text that reads back exactly: as an `f64` if it `is_double`, and otherwise as an `f32`.
+pub fn write_real(out: &mut impl Write, value: f64, is_double: bool) -> io::Result<()> {
+    if !is_double {
+        let mut text = SmallVec::<[u8; 32]>::new();
+        write!(text, "{:?}", value as f32)?;
+        // Most readers parse an `f64` and narrow it, and the shortest text of a rare `f32` then rounds twice.
+        if f64::parse(&text).is_some_and(|back| back as f32 == value as f32) {
+            return out.write_all(&text);
+        }
+    }
+    write!(out, "{value:?}")
+}

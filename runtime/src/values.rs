@@ -1,0 +1,83 @@
+//! Work on arrays of values, of whatever element type.
+
+use sparsec_dialects::{Number, Scalar};
+
+use crate::element::{Element, Value};
+use crate::memory::BufferMut;
+use crate::{Buffer, Result, fallible, for_element};
+
+/// How many values a cast holds at once in their common form.
+const CHUNK: usize = 256;
+
+impl Buffer<'_> {
+    /// The value at `place`, which is in range.
+    pub fn value(&self, place: usize) -> Value {
+        for_element!(self.scalar(), T => self.typed::<T>()[place].to_value())
+    }
+
+    /// The values at `places`, which are in range.
+    pub(crate) fn gather(&self, places: &[usize]) -> Result<Buffer<'static>> {
+        for_element!(self.scalar(), T => {
+            let values = self.typed::<T>();
+            Ok(BufferMut::collect(places.iter().map(|&place| values[place]))?.freeze())
+        })
+    }
+
+    /// An array of `length` values: each of these at its place, and `fill` elsewhere.
+    pub(crate) fn scatter(&self, places: &[usize], length: usize, fill: Number) -> Result<Buffer<'static>> {
+        for_element!(self.scalar(), T => {
+            let mut array = BufferMut::<T>::zeroed(length)?;
+            if fill != Number::ZERO && places.len() < length {
+                array.fill(T::from_fill(fill)?);
+            }
+            self.typed::<T>().iter().zip(places).for_each(|(&value, &place)| array[place] = value);
+            Ok(array.freeze())
+        })
+    }
+
+    /// For each value, whether it is other than `fill`.
+    pub(crate) fn differs_from(&self, fill: Number) -> Result<Vec<bool>> {
+        for_element!(self.scalar(), T => {
+            let fill = T::from_fill(fill)?;
+            fallible::collect(self.typed::<T>().iter().map(|value| !value.is_same(fill)))
+        })
+    }
+
+    /// Sums each run of values into one. `starts` says which values start a run, as the first does.
+    pub(crate) fn sum_runs(&self, starts: &[bool]) -> Result<Buffer<'static>> {
+        let runs = starts.iter().filter(|&&starts| starts).count();
+        for_element!(self.scalar(), T => {
+            let (mut sums, mut run) = (BufferMut::<T>::zeroed(runs)?, 0);
+            for (&value, &starts) in self.typed::<T>().iter().zip(starts) {
+                run += usize::from(starts);
+                sums[run - 1] = if starts { value } else { sums[run - 1].plus(value) };
+            }
+            Ok(sums.freeze())
+        })
+    }
+
+    /// The values as another type. One that would lose more than rounding becomes 0, and `refuse` gets its place.
+    pub(crate) fn cast(&self, to: Scalar, refuse: &mut dyn FnMut(usize) -> Result<()>) -> Result<Buffer<'static>> {
+        let mut chunk = [Value::Integer(0); CHUNK];
+        for_element!(to, T => {
+            let mut result = BufferMut::<T>::zeroed(self.len())?;
+            for (first, slots) in (0..).step_by(CHUNK).zip(result.chunks_mut(CHUNK)) {
+                self.read_values(first, &mut chunk);
+                for (place, (slot, &value)) in (first..).zip(slots.iter_mut().zip(&chunk)) {
+                    match T::from_value(value) {
+                        Some(converted) => *slot = converted,
+                        None => refuse(place)?,
+                    }
+                }
+            }
+            Ok(result.freeze())
+        })
+    }
+
+    #[inline(never)]
+    fn read_values(&self, first: usize, chunk: &mut [Value]) {
+        for_element!(self.scalar(), T => {
+            chunk.iter_mut().zip(&self.typed::<T>()[first..]).for_each(|(slot, value)| *slot = value.to_value());
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! Every element type: conversion, sums, text and files.
+
+mod common;
+
+use std::fs;
+
+use common::{assert_refused, named};
+use sparsec_dialects::{Encoding, Scalar};
+use sparsec_runtime::{Buffer, Complex, Entries, Native, Result, Tensor, Value, bf16, f16, files, random};
+
+fn cast<S: Native, T: Native>(value: S) -> Result<T> {
+    let tensor = Tensor::dense(&[], Buffer::from_vec(vec![value]))?.convert(T::SCALAR, &Encoding::dense(0))?;
+    Ok(tensor.values().as_slice().unwrap()[0])
+}
+
+fn values(tensor: &Tensor) -> Vec<Value> {
+    let dense = tensor.convert(tensor.element(), &Encoding::dense(tensor.shape().len())).unwrap();
+    (0..dense.values().len()).map(|place| dense.values().value(place)).collect()
+}
+
+fn read(name: &str, text: &str) -> Result<Vec<String>> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join(name), text).unwrap();
+    Ok(values(&files::read(&folder.path().join(name))?).iter().map(Value::to_string).collect())
+}
+
+#[test]
+fn narrow_floats_round_once() {
+    // By way of a wider float, each of these would first land on a tie and then round down.
+    let nudge = 2f64.powi(-40);
+    assert_eq!(cast(1.0 + 2f64.powi(-11) + nudge), Ok(f16::from_bits(0x3c01)));
+    assert_eq!(cast(1.0 + 2f64.powi(-8) + nudge), Ok(bf16::from_bits(0x3f81)));
+    assert_eq!(cast((1u64 << 60) + (1 << 52) + 1), Ok(bf16::from_f32(2f32.powi(60) + 2f32.powi(53))));
+    assert_eq!(cast(-(1i64 << 60) - (1 << 36) - 1), Ok(-2f32.powi(60) - 2f32.powi(37)));
+}
+
+#[test]
+fn only_rounding_may_be_lost() {
+    assert_eq!(cast(Complex::new(3.0, 0.0)), Ok(3u8));
+    assert_eq!(cast(true), Ok(Complex::new(1f32, 0.0)));
+    assert_eq!(cast(2f64.powi(63)), Ok(1u64 << 63));
+    assert_refused(cast::<_, f16>(65520.0), "65520.0 at [] cannot be represented as f16");
+    assert_refused(cast::<_, f64>(Complex::new(1.0, -2.0)), "1.0-2.0j");
+    assert_refused(cast::<_, bool>(2), "2 at [] cannot be represented as bool");
+    assert_refused(cast::<_, u64>(-1i8), "-1");
+    assert_refused(cast::<_, u64>(2f64.powi(64)), "as u64");
+}
+
+#[test]
+fn duplicates_are_summed_in_their_own_type() {
+    let sum = |values| {
+        let list = Entries { shape: vec![1], coordinates: vec![vec![0; 2]], values };
+        list.pack(&named("coo", 1)).unwrap().values().value(0).to_string()
+    };
+    assert_eq!(sum(Buffer::from_vec(vec![true, true])), "1");
+    assert_eq!(sum(Buffer::from_vec(vec![200u8, 100])), "44");
+    assert_eq!(sum(Buffer::from_vec(vec![Complex::new(1f32, 2.0), Complex::new(3.0, 4.0)])), "4.0+6.0j");
+}
+
+#[test]
+fn every_element_survives_every_file() {
+    let folder = tempfile::tempdir().unwrap();
+    for &element in Scalar::ALL.iter().filter(|scalar| scalar.is_element()) {
+        for format in ["dense", "csc", "ell", "dia"] {
+            let tensor = random(&[5, 7], element, &named(format, 2), 0.6, u64::MAX, 1).unwrap();
+            assert!(values(&tensor).iter().any(|value| value.to_complex().norm() > 0.0));
+            for name in ["a.npy", "a.npz", "a.mtx", "a.tns"] {
+                let path = folder.path().join(name);
+                files::stage(&path, &tensor).unwrap().commit().unwrap();
+                let (back, case) = (files::read(&path).unwrap(), format!("{element} {format} {name}"));
+                let own = if element == Scalar::BF16 { Scalar::F32 } else { element };
+                assert!(!name.starts_with("a.np") || back.element() == own, "{case}");
+                assert!(format == "dense" || name == "a.npy" || back.stored() == tensor.stored(), "{case}");
+                assert_eq!(values(&back.convert(element, back.encoding()).unwrap()), values(&tensor), "{case}");
+            }
+        }
+    }
+}
+
+#[test]
+fn text_is_read_as_it_is_spelled() {
+    let mtx = |kind: &str, body: &str| read("a.mtx", &format!("%%MatrixMarket matrix {kind}\n{body}"));
+    let hermitian = ["0.0+0.0j", "1.0-2.0j", "1.0+2.0j", "0.0+0.0j"];
+    assert_eq!(mtx("coordinate complex hermitian", "2 2 1\n2 1 1 2").unwrap(), hermitian);
+    assert_eq!(mtx("array complex hermitian", "2 2\n0 0\n1 2\n0 0").unwrap()[1..3], hermitian[1..3]);
+    assert_eq!(mtx("coordinate real general", "1 2 3\n1 1 True\n1 1 True\n1 2 False").unwrap(), ["1", "0"]);
+    assert_eq!(mtx("array integer general", "1 1\n18446744073709551615").unwrap(), ["18446744073709551615"]);
+    assert_eq!(read("a.tns", "1 3\n2 (1e-2-2j)\n3 4j").unwrap(), ["3.0+0.0j", "0.01-2.0j", "0.0+4.0j"]);
+    assert_refused(mtx("coordinate complex general", "1 1 1\n1 1 5"), "a real and an imaginary part");
+    assert_refused(read("a.tns", "1 1 2j\n0 1 3j"), "line 2: coordinate `0`");
+
+    let scalar = |text| files::parse_scalar(text).map(|tensor| format!("{} {}", tensor.element(), values(&tensor)[0]));
+    let texts = ["True", "-7", "18446744073709551615", "-0", "1e3", "1+2j"];
+    let expected = ["bool 1", "i64 -7", "u64 18446744073709551615", "f64 -0.0", "f64 1000.0", "c128 1.0+2.0j"];
+    assert_eq!(texts.map(|text| scalar(text).unwrap()), expected);
+    assert!(scalar("j").is_none() && scalar("a.npy").is_none() && scalar("").is_none());
+}
