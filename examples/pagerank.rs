@@ -14,7 +14,7 @@ fn pagerank(pages: usize, links: &[(usize, usize)]) -> Result<Vec<f64>> {
     let mut degrees = vec![0.0; pages];
     links.iter().for_each(|&(from, _)| degrees[from] += 1.0);
     let shares = links.iter().map(|&(from, to)| ([to, from], 1.0 / degrees[from]));
-    let (links, damping) = (Tensor::from_entries(&[pages, pages], "csr", shares)?, Tensor::scalar(0.85)?);
+    let (links, damping) = (Tensor::from_entries(&[pages, pages], "csr", shares)?, Tensor::scalar(0.85));
 
     let step = Kernel::compile(SOURCE)?;
     let (mut rank, mut next) = (vec![1.0 / pages as f64; pages], vec![0.0; pages]);

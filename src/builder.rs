@@ -1,152 +1,10 @@
 //! Kernels written with Rust's operators. The builder writes `.sparse` text, so both ways of writing a kernel mean the
 //! same and get the same messages. Each name and type is parsed alone first, so none can turn into other code.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
-
 use sparsec_compiler::front;
 
-use crate::{Error, ErrorKind, Kernel, Options, Result};
-
-/// An expression that is used twice is written twice, so a loop can make one that doubles without end.
-const MAX_TEXT: usize = 1 << 16;
-
-/// An expression in a [`KernelBuilder`]: a whole array, or one element in index notation.
-///
-/// `+ - * /` work on expressions, references to them and `f64`s. A `&str` converts to the index of that name. A
-/// mistake is reported when the kernel is compiled.
-#[derive(Clone, Debug)]
-pub struct Expr(Result<String>);
-
-fn source_error<T>(message: String) -> Result<T> {
-    Err(Error::new(ErrorKind::Source, message))
-}
-
-fn list(items: impl IntoIterator<Item = impl Into<Expr>>) -> Result<String> {
-    Ok(items.into_iter().map(|item| item.into().0).collect::<Result<Vec<_>>>()?.join(", "))
-}
-
-impl Expr {
-    fn write(write: impl FnOnce() -> Result<String>) -> Expr {
-        Expr(write().and_then(|text| match text.len() <= MAX_TEXT {
-            true => Ok(text),
-            false => source_error(format!("an expression is longer than the limit of {MAX_TEXT} bytes; name its parts with `KernelBuilder::define`")),
-        }))
-    }
-
-    fn text(&self) -> Result<&str> {
-        self.0.as_deref().map_err(Error::clone)
-    }
-
-    fn binary(&self, symbol: &str, right: Expr) -> Expr {
-        Expr::write(|| Ok(format!("({} {symbol} {})", self.text()?, right.text()?)))
-    }
-
-    /// `self @ right`
-    pub fn matmul(&self, right: impl Into<Expr>) -> Expr {
-        self.binary("@", right.into())
-    }
-
-    /// `self.T`: the dimensions reversed.
-    pub fn t(&self) -> Expr {
-        Expr::write(|| Ok(format!("({}).T", self.text()?)))
-    }
-
-    /// `self.mT`: the last two dimensions swapped.
-    pub fn mt(&self) -> Expr {
-        Expr::write(|| Ok(format!("({}).mT", self.text()?)))
-    }
-
-    /// `take(self, ids)`: the rows with these numbers.
-    pub fn take(&self, ids: impl Into<Expr>) -> Expr {
-        Expr::write(|| Ok(format!("take({}, {})", self.text()?, ids.into().text()?)))
-    }
-
-    /// `sum(self)`: the sum of all elements.
-    pub fn sum(&self) -> Expr {
-        Expr::write(|| Ok(format!("sum({})", self.text()?)))
-    }
-
-    /// `sum(self, axis=axis)`
-    pub fn sum_axis(&self, axis: isize) -> Expr {
-        Expr::write(|| Ok(format!("sum({}, axis={axis})", self.text()?)))
-    }
-
-    /// `sum[indices](self)`
-    pub fn sum_over(&self, indices: &[&str]) -> Expr {
-        Expr::write(|| Ok(format!("sum[{}]({})", list(indices.iter().copied())?, self.text()?)))
-    }
-
-    /// `self[subscripts]`: an element of a named tensor. A subscript is an index, or an element of an integer tensor.
-    pub fn at(&self, subscripts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
-        Expr::write(|| match self.text()? {
-            name if front::is_name(name) => Ok(format!("{name}[{}]", list(subscripts)?)),
-            other => source_error(format!(
-                "only a named tensor takes subscripts, not `{other}`; name it with `KernelBuilder::define`"
-            )),
-        })
-    }
-}
-
-impl From<&str> for Expr {
-    fn from(name: &str) -> Expr {
-        Expr::write(|| {
-            if front::is_name(name) { Ok(name.into()) } else { source_error(format!("{name:?} is not a name")) }
-        })
-    }
-}
-
-impl From<f64> for Expr {
-    fn from(number: f64) -> Expr {
-        Expr(Ok(match number {
-            _ if number.is_nan() => "(0.0 / 0.0)".into(),
-            _ if number.is_infinite() => format!("({} / 0.0)", number.signum()),
-            _ => format!("{number:?}"),
-        }))
-    }
-}
-
-impl From<&Expr> for Expr {
-    fn from(expr: &Expr) -> Expr {
-        expr.clone()
-    }
-}
-
-macro_rules! operators {
-    ($($trait:ident $method:ident $symbol:literal),*) => {$(
-        operators!(@one $trait $method $symbol Expr);
-        operators!(@one $trait $method $symbol &Expr);
-    )*};
-    (@one $trait:ident $method:ident $symbol:literal $operand:ty) => {
-        impl<Right: Into<Expr>> $trait<Right> for $operand {
-            type Output = Expr;
-            fn $method(self, right: Right) -> Expr {
-                self.binary($symbol, right.into())
-            }
-        }
-
-        impl $trait<$operand> for f64 {
-            type Output = Expr;
-            fn $method(self, right: $operand) -> Expr {
-                Expr::from(self).binary($symbol, right.into())
-            }
-        }
-    };
-}
-operators!(Add add "+", Sub sub "-", Mul mul "*", Div div "/");
-
-impl Neg for &Expr {
-    type Output = Expr;
-    fn neg(self) -> Expr {
-        Expr::write(|| Ok(format!("(-{})", self.text()?)))
-    }
-}
-
-impl Neg for Expr {
-    type Output = Expr;
-    fn neg(self) -> Expr {
-        -&self
-    }
-}
+use crate::expr::list;
+use crate::{Error, Expr, Kernel, Options, Result};
 
 /// Builds a [`Kernel`] from [`Expr`]s. Types are written as in a signature.
 ///
@@ -187,45 +45,75 @@ impl KernelBuilder {
         name.into()
     }
 
+    /// Adds a `static` parameter.
+    pub fn static_input(&mut self, name: &str, ty: &str) -> Expr {
+        self.params.push(Expr::write(|| Ok(format!("static {}", declaration(name, ty).text()?))));
+        name.into()
+    }
+
+    /// Adds an `inout` parameter, which statements can assign to.
+    pub fn inout(&mut self, name: &str, ty: &str) -> Expr {
+        self.params.push(Expr::write(|| Ok(format!("inout {}", declaration(name, ty).text()?))));
+        name.into()
+    }
+
+    /// Adds a result, which later statements assign to.
+    pub fn result(&mut self, name: &str, ty: &str) -> Expr {
+        self.results.push(declaration(name, ty));
+        name.into()
+    }
+
     /// `let name = value`
     pub fn define(&mut self, name: &str, value: impl Into<Expr>) -> Expr {
-        self.assign("let ", name.into(), value.into());
+        self.statement("let ", name.into(), "=", value.into());
         name.into()
     }
 
     /// `let name[indices] = value`
     pub fn define_at(&mut self, name: &str, indices: &[&str], value: impl Into<Expr>) -> Expr {
-        self.assign("let ", Expr::from(name).at(indices.iter().copied()), value.into());
+        self.statement("let ", Expr::from(name).at(indices.iter().copied()), "=", value.into());
         name.into()
     }
 
     /// Adds a result, as `name = value`.
     pub fn output(&mut self, name: &str, ty: &str, value: impl Into<Expr>) -> Expr {
-        self.results.push(declaration(name, ty));
-        self.assign("", name.into(), value.into());
-        name.into()
+        let result = self.result(name, ty);
+        self.assign(&result, value);
+        result
     }
 
     /// Adds a result, as `name[indices] = value`. Any other index in `value` is summed.
     pub fn output_at(&mut self, name: &str, ty: &str, indices: &[&str], value: impl Into<Expr>) -> Expr {
-        self.results.push(declaration(name, ty));
-        self.assign("", Expr::from(name).at(indices.iter().copied()), value.into());
-        name.into()
+        let result = self.result(name, ty);
+        self.assign(result.at(indices.iter().copied()), value);
+        result
     }
 
-    fn assign(&mut self, keyword: &str, target: Expr, value: Expr) {
-        self.statements.push(Expr::write(|| Ok(format!("    {keyword}{} = {}\n", target.text()?, value.text()?))));
+    /// `target = value`, where `target` is a result or an `inout`, whole or [`at`](Expr::at) some subscripts.
+    pub fn assign(&mut self, target: impl Into<Expr>, value: impl Into<Expr>) {
+        self.statement("", target.into(), "=", value.into());
+    }
+
+    /// `target += value`
+    pub fn add_assign(&mut self, target: impl Into<Expr>, value: impl Into<Expr>) {
+        self.statement("", target.into(), "+=", value.into());
+    }
+
+    /// `target -= value`
+    pub fn sub_assign(&mut self, target: impl Into<Expr>, value: impl Into<Expr>) {
+        self.statement("", target.into(), "-=", value.into());
+    }
+
+    fn statement(&mut self, keyword: &str, target: Expr, symbol: &str, value: Expr) {
+        let line = || Ok(format!("    {keyword}{} {symbol} {}\n", target.text()?, value.text()?));
+        self.statements.push(Expr::write(line));
     }
 
     /// The kernel as `.sparse` text.
     pub fn source(&self) -> Result<String> {
         let body: String = self.statements.iter().map(Expr::text).collect::<Result<_>>()?;
-        Ok(format!(
-            "kernel {}({}) -> ({}) {{\n{body}}}\n",
-            self.name.text()?,
-            list(&self.params)?,
-            list(&self.results)?
-        ))
+        let results = if self.results.is_empty() { String::new() } else { format!(" -> ({})", list(&self.results)?) };
+        Ok(format!("kernel {}({}){results} {{\n{body}}}\n", self.name.text()?, list(&self.params)?))
     }
 
     /// Checks the kernel, for the fastest target present and all cores.

@@ -7,7 +7,7 @@ use sparsec_runtime as runtime;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A fault in a kernel, in data or in a call. It prints as a message that names the cause and the place.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
     message: String,

@@ -47,7 +47,7 @@ impl Kernel {
         self.0.kernel.signature().params.iter().cloned().map(Parameter).collect()
     }
 
-    /// The results, in order.
+    /// The declared results in order, and then each `inout` parameter.
     pub fn results(&self) -> Vec<Parameter> {
         self.0.kernel.signature().results.iter().cloned().map(Parameter).collect()
     }
@@ -58,6 +58,8 @@ impl Kernel {
     }
 
     /// Calls a kernel that has one result. Each argument must have its parameter's element type and format.
+    ///
+    /// An `inout` parameter is an ordinary argument, which is left alone. Its new value is a result.
     pub fn call(&self, arguments: &[&Tensor]) -> Result<Tensor<'static>> {
         let count = self.0.kernel.signature().results.len();
         if count != 1 {
@@ -79,7 +81,8 @@ impl Kernel {
 
     /// Calls a kernel, writing its dense results into `outputs`, one for each in order. Returns the sparse results.
     ///
-    /// Wrong arguments, and a gather index out of range, are found before anything is written.
+    /// Wrong arguments, and a gather index out of range, are found before anything is written. A later error, such as a
+    /// sparse result that does not fit its format or memory, may leave `outputs` partly written.
     pub fn call_into<'o>(
         &self,
         arguments: &[&Tensor],

@@ -17,17 +17,28 @@
 
 mod array;
 mod builder;
+mod constructors;
+mod element;
 mod error;
+mod expr;
+#[cfg(any(feature = "faer", feature = "ndarray", feature = "sprs"))]
+mod interop;
 mod kernel;
+mod nm;
 mod options;
 mod tensor;
 
-pub use array::{Array, Element, Number, Output};
-pub use builder::{Expr, KernelBuilder};
+pub use array::{Indices, Output, Values};
+pub use builder::KernelBuilder;
+pub use constructors::Level;
+pub use element::{Element, Index, Number};
 pub use error::{Error, ErrorKind, Result};
+pub use expr::{Expr, TakeMode};
 pub use kernel::{Kernel, Parameter};
+pub use nm::{DimensionNumbers, Side, nm_pack, nm_spmm};
 pub use options::{Options, Target};
-pub use tensor::{Level, Tensor};
+pub use sparsec_runtime::{Complex, bf16, f16};
+pub use tensor::Tensor;
 
 /// The Rust examples in the manual run as tests.
 #[cfg(doctest)]

@@ -1,10 +1,11 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
 
 use sparsec_dialects::{Encoding, Span, parse_format};
-use sparsec_runtime::{self as runtime, Buffer, Entries, LevelArrays, files};
+use sparsec_runtime::{self as runtime, Buffer, Entries, files};
 
-use crate::{Array, Element, Error, ErrorKind, Number, Result};
+use crate::{Element, Error, ErrorKind, Index, Number, Result};
 
 /// An immutable tensor in some format, which may borrow its arrays for `'a`.
 ///
@@ -14,73 +15,17 @@ use crate::{Array, Element, Error, ErrorKind, Number, Result};
 #[derive(Clone)]
 pub struct Tensor<'a>(pub(crate) runtime::Tensor<'a>);
 
-/// The arrays of one level of a format, for [`Tensor::from_levels`].
-#[derive(Clone, Debug)]
-pub struct Level<'a>(LevelArrays<'a>);
-
-impl<'a> Level<'a> {
-    /// A level that stores every coordinate, and so has no arrays.
-    pub fn dense() -> Level<'a> {
-        Level(LevelArrays::default())
-    }
-
-    /// A level in which parent `p` has the `coordinates` from `positions[p]` up to `positions[p + 1]`.
-    pub fn compressed(positions: impl Into<Array<'a>>, coordinates: impl Into<Array<'a>>) -> Level<'a> {
-        Level(LevelArrays { positions: Some(positions.into().0), coordinates: Some(coordinates.into().0) })
-    }
-
-    /// A level with one coordinate for each parent.
-    pub fn singleton(coordinates: impl Into<Array<'a>>) -> Level<'a> {
-        Level(LevelArrays { positions: None, coordinates: Some(coordinates.into().0) })
-    }
-}
-
-fn encoding(format: &str, rank: usize) -> Result<Encoding> {
+pub(crate) fn encoding(format: &str, rank: usize) -> Result<Encoding> {
     let parsed = parse_format(format, Span::new(0, format.len()))
         .map_err(|diagnostic| Error::compiler(diagnostic.into(), format))?;
     parsed.encoding(rank).map_err(|message| Error::new(ErrorKind::Source, message))
 }
 
-fn wrap(tensor: runtime::Result<runtime::Tensor>) -> Result<Tensor> {
+pub(crate) fn wrap(tensor: runtime::Result<runtime::Tensor>) -> Result<Tensor> {
     tensor.map(Tensor).map_err(Error::runtime)
 }
 
 impl<'a> Tensor<'a> {
-    /// A dense tensor with its values in row-major order. A scalar has the shape `&[]`.
-    pub fn dense(shape: &[usize], values: impl Into<Array<'a>>) -> Result<Tensor<'a>> {
-        wrap(runtime::Tensor::dense(shape, values.into().0))
-    }
-
-    /// A matrix in `csr`, from what SciPy calls `indptr`, `indices` and `data`. See [`Tensor::from_levels`].
-    pub fn csr(
-        shape: [usize; 2],
-        positions: impl Into<Array<'a>>,
-        columns: impl Into<Array<'a>>,
-        values: impl Into<Array<'a>>,
-    ) -> Result<Tensor<'a>> {
-        let levels = vec![Level::dense().0, Level::compressed(positions, columns).0];
-        wrap(runtime::Tensor::from_parts(
-            &shape,
-            &Encoding::built_in("csr", 2).expect("a matrix format"),
-            levels,
-            values.into().0,
-        ))
-    }
-
-    /// A tensor in any format, from the arrays of each of its levels.
-    ///
-    /// They are used as they are if the entries are sorted and distinct, and the indices have the widths that the
-    /// format asks for. Otherwise they are copied, with duplicates summed.
-    pub fn from_levels(
-        shape: &[usize],
-        format: &str,
-        levels: impl IntoIterator<Item = Level<'a>>,
-        values: impl Into<Array<'a>>,
-    ) -> Result<Tensor<'a>> {
-        let levels = levels.into_iter().map(|level| level.0).collect();
-        wrap(runtime::Tensor::from_parts(shape, &encoding(format, shape.len())?, levels, values.into().0))
-    }
-
     /// The size of each dimension.
     pub fn shape(&self) -> &[usize] {
         self.0.shape()
@@ -96,42 +41,55 @@ impl<'a> Tensor<'a> {
         self.0.encoding().without_widths().to_string()
     }
 
-    /// How many values are stored, zeros included.
+    /// How many entries are stored, zeros included. Where the format has padding, this walks the whole tensor.
     pub fn stored(&self) -> usize {
         self.0.stored()
     }
 
-    /// The stored values, in storage order. It is an error if they are not of type `T`.
+    /// The array of values, in storage order. It is an error if they are not of type `T`.
+    ///
+    /// It includes any padding, which holds arbitrary values: gaps between ranges, and the parts of blocks, groups and
+    /// diagonals that lie outside the shape.
     pub fn values<T: Number>(&self) -> Result<&[T]> {
-        view(Some(self.0.values()), "values")
+        (T::VALUES.view)(self.0.values()).ok_or_else(|| self.not_of(T::ELEMENT))
     }
 
-    /// The positions of a compressed level. They are unsigned; it is an error if they are not of type `T`.
-    pub fn positions<T: Number>(&self, level: usize) -> Result<&[T]> {
-        view(
-            self.0.levels().get(level).and_then(|arrays| arrays.positions.as_ref()),
-            format_args!("positions in level {level}"),
-        )
+    /// The positions of a level, as any type that holds them. They are borrowed if `T` has [`Tensor::position_bits`].
+    pub fn positions<T: Index>(&self, level: usize) -> Result<Cow<'_, [T]>> {
+        indices(self.0.levels().get(level).and_then(|arrays| arrays.positions.as_ref()), "positions", level)
     }
 
-    /// The coordinates of a sparse level. They are unsigned; it is an error if they are not of type `T`.
-    pub fn coordinates<T: Number>(&self, level: usize) -> Result<&[T]> {
-        view(
-            self.0.levels().get(level).and_then(|arrays| arrays.coordinates.as_ref()),
-            format_args!("coordinates in level {level}"),
-        )
+    /// The coordinates of a level, as any type that holds them. They are borrowed if `T` has
+    /// [`Tensor::coordinate_bits`].
+    pub fn coordinates<T: Index>(&self, level: usize) -> Result<Cow<'_, [T]>> {
+        indices(self.0.levels().get(level).and_then(|arrays| arrays.coordinates.as_ref()), "coordinates", level)
     }
 
-    /// The coordinates and value of each stored entry, in storage order, whatever the format.
+    /// The width of the positions, if there are any. Unless the format fixes it, a result's depends on its size.
+    pub fn position_bits(&self) -> Option<u32> {
+        self.0.encoding().position_width.map(|width| width.bits())
+    }
+
+    /// The width of the coordinates, if there are any. Unless the format fixes it, a result's depends on its size.
+    pub fn coordinate_bits(&self) -> Option<u32> {
+        self.0.encoding().coordinate_width.map(|width| width.bits())
+    }
+
+    /// The coordinates and value of each stored entry, in storage order, whatever the format. Padding is left out.
     pub fn entries<T: Number>(&self) -> Result<impl Iterator<Item = (Vec<usize>, T)>> {
-        let (values, Entries { coordinates, .. }) = (self.values::<T>()?, self.0.entries().map_err(Error::runtime)?);
-        Ok(values
-            .iter()
-            .enumerate()
-            .map(move |(entry, &value)| (coordinates.iter().map(|axis| axis[entry] as usize).collect(), value)))
+        self.values::<T>()?;
+        let Entries { coordinates, values, .. } = self.0.entries().map_err(Error::runtime)?;
+        Ok((0..values.len()).map_while(move |entry| {
+            Some((coordinates.iter().map(|axis| axis[entry] as usize).collect(), (T::VALUES.view)(&values)?[entry]))
+        }))
     }
 
-    /// The same tensor in another format. A dense tensor loses its zeros when it becomes sparse.
+    fn not_of(&self, element: Element) -> Error {
+        Error::new(ErrorKind::Arguments, format!("the values are {}, not {element}", self.element()))
+    }
+
+    /// The same tensor in another format. A dense tensor that becomes sparse loses the values that equal the format's
+    /// `implicitVal`. A sparse one keeps its stored entries, and its absent ones then stand for the new `implicitVal`.
     pub fn to_format(&self, format: &str) -> Result<Tensor<'a>> {
         wrap(self.0.convert(self.0.element(), &encoding(format, self.shape().len())?))
     }
@@ -152,46 +110,10 @@ impl<'a> Tensor<'a> {
     }
 }
 
-impl Tensor<'static> {
-    /// A tensor of rank 0.
-    pub fn scalar<T: Number>(value: T) -> Result<Tensor<'static>> {
-        Tensor::dense(&[], vec![value])
-    }
-
-    /// A tensor in any format, from entries in any order. Duplicates are summed, and zeros stay stored.
-    pub fn from_entries<T: Number, C: AsRef<[usize]>>(
-        shape: &[usize],
-        format: &str,
-        entries: impl IntoIterator<Item = (C, T)>,
-    ) -> Result<Tensor<'static>> {
-        let (mut coordinates, mut values) = (vec![Vec::new(); shape.len()], Vec::new());
-        for (at, value) in entries {
-            if at.as_ref().len() != shape.len() {
-                return Err(Error::new(
-                    ErrorKind::Data,
-                    format!("entry {} is at {:?}, but the shape is {shape:?}", values.len(), at.as_ref()),
-                ));
-            }
-            coordinates.iter_mut().zip(at.as_ref()).for_each(|(axis, &coordinate)| axis.push(coordinate as u64));
-            values.push(value);
-        }
-        wrap(
-            Entries { shape: shape.to_vec(), coordinates, values: Buffer::from_vec(values) }
-                .pack(&encoding(format, shape.len())?),
-        )
-    }
-
-    /// Reads a `.mtx`, `.tns`, `.npy` or `.npz` file, in its own layout and element type.
-    pub fn read(path: impl AsRef<Path>) -> Result<Tensor<'static>> {
-        wrap(files::read(path.as_ref()))
-    }
-}
-
-fn view<'t, T: Number>(array: Option<&'t Buffer>, what: impl fmt::Display) -> Result<&'t [T]> {
-    let array = array.ok_or_else(|| Error::new(ErrorKind::Arguments, format!("the tensor has no {what}")))?;
-    array.as_slice().ok_or_else(|| {
-        Error::new(ErrorKind::Arguments, format!("the {what} are {}, not {}", array.scalar(), T::SCALAR))
-    })
+fn indices<'t, T: Index>(array: Option<&'t Buffer>, noun: &str, level: usize) -> Result<Cow<'t, [T]>> {
+    let missing = || Error::new(ErrorKind::Arguments, format!("the tensor has no {noun} in level {level}"));
+    (T::INDICES.view)(array.ok_or_else(missing)?)
+        .map_err(|error| Error::runtime(error.at(format_args!("the {noun} in level {level}"))))
 }
 
 impl fmt::Debug for Tensor<'_> {

@@ -1,6 +1,9 @@
 //! The public Rust API, as a program uses it.
 
-use sparsec::{Element, ErrorKind, Expr, Kernel, KernelBuilder, Options, Output, Result, Tensor};
+mod common;
+
+use common::assert_fails;
+use sparsec::{Element, ErrorKind, Expr, Kernel, KernelBuilder, Options, Output, TakeMode, Tensor};
 
 const SPMM: &str = include_str!("../examples/spmm.sparse");
 const SDDMM: &str = include_str!("../examples/sddmm.sparse");
@@ -19,13 +22,6 @@ fn assert_doubles(spmm: &Kernel, shape: [usize; 2]) {
     let product = spmm.call(&[&doubler(shape[0]), &ramp(shape, 1.0)]).unwrap();
     assert_eq!(product.shape(), shape);
     assert!(product.values::<f32>().unwrap() == ramp(shape, 2.0).values::<f32>().unwrap(), "shape {shape:?}");
-}
-
-#[track_caller]
-fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, kind: ErrorKind, words: &[&str]) {
-    let error = outcome.unwrap_err();
-    assert_eq!(error.kind(), kind, "{error}");
-    assert!(words.iter().all(|word| error.to_string().contains(word)), "{words:?} are not all in: {error}");
 }
 
 #[test]
@@ -90,7 +86,7 @@ fn arguments_that_do_not_fit_are_errors() {
 }
 
 #[test]
-fn a_buffer_is_overwritten_whole_or_not_at_all() {
+fn wrong_arguments_leave_a_buffer_as_it_was() {
     let (gather, table) = (Kernel::compile(GATHER).unwrap(), ramp([3, 2], 1.0));
     let call = |ids: [i32; 2], rows: Output| gather.call_into(&[&table, &Tensor::dense(&[2], &ids)?], [rows]);
     let mut rows = [-1f32; 4];
@@ -117,6 +113,38 @@ fn the_builder_keeps_rusts_grouping() {
     builder.output("y", "f32[N]", (1.0 - (-&product - &x) / 2.0).sum_axis(1));
     let y = builder.compile().unwrap().call(&[&doubler(2), &ramp([2, 2], 2.0)]).unwrap();
     assert_eq!(y.values::<f32>().unwrap(), [7.0, 15.0]);
+}
+
+#[test]
+fn the_builder_writes_the_whole_language() {
+    let mut builder = KernelBuilder::new("k");
+    let (a, ids) = (builder.static_input("a", "f32[N, N] csr"), builder.input("ids", "i32[N]"));
+    let y = builder.inout("y", "f32[N]");
+    let (entry, i) = (a.at(["i", "j"]), Expr::from("i"));
+    let masked = entry.stored().and(!i.lt("j")).select(entry.exp().min(2), f64::NEG_INFINITY);
+    builder.add_assign(y.at([ids.at(["i"])]), masked.max_over(&["j"]));
+    builder.sub_assign(y.at([2 * &i + 1]), i.cast(Element::F32).pow(0.5));
+    builder.assign(&y, Expr::einsum("ij,j->i", [a, y.take_with(ids, TakeMode::Wrap)]));
+    let expected = [
+        "kernel k(static a: f32[N, N] csr, ids: i32[N], inout y: f32[N]) {",
+        "    y[ids[i]] += max[j](where((stored(a[i, j]) && (!(i < j))), min(exp(a[i, j]), 2), (-inf)))",
+        "    y[((2 * i) + 1)] -= pow(f32(i), 0.5)",
+        "    y = einsum(\"ij,j->i\", a, take(y, ids, mode=wrap))",
+        "}",
+    ];
+    assert_eq!(builder.source().unwrap().lines().collect::<Vec<_>>(), expected);
+    builder.assign(&y, Expr::einsum("i\", y) + (\"", [&y]));
+    assert_fails(builder.source(), ErrorKind::Source, &["einsum"]);
+}
+
+#[test]
+fn an_inout_argument_is_left_alone_and_its_new_value_follows_the_results() {
+    let kernel = Kernel::compile("kernel k(inout y: f32[N], x: f32[N]) -> (s: f32) { y += x\ns = sum(x) }").unwrap();
+    assert_eq!(kernel.results().iter().map(|result| result.name()).collect::<Vec<_>>(), ["s", "y"]);
+    let [y, x] = [&[1f32, 2.0], &[10.0, 20.0]].map(|values| Tensor::dense(&[2], values).unwrap());
+    let results = kernel.call_all(&[&y, &x]).unwrap();
+    let values = [&results[0], &results[1], &y].map(|tensor| tensor.values::<f32>().unwrap());
+    assert_eq!(values, [&[30.0][..], &[11.0, 22.0], &[1.0, 2.0]]);
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn a_wrong_command_line_exits_with_2_and_replaces_nothing() {
     for arguments in [
         "run k.sparse table=table.mtx -o y=y.mtx",
         "run k.sparse table=table.mtx ids=ids.mtx -o y=y.mtx -o w=y.mtx",
+        "run k.sparse table=table.mtx ids=ids.mtx -o y=y.mtx -o z=./y.mtx",
         "run k.sparse table=table.mtx ids=ids.mtx -o y=y.mtx --threads 0",
         "run k.sparse table=table.mtx ids=random:2 -o y=y.mtx",
         "compile k.sparse -o y.mtx",

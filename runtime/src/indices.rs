@@ -1,9 +1,11 @@
 //! Arrays of positions and coordinates, in any of the stored widths.
 
+use std::borrow::Cow;
+
 use sparsec_dialects::{IndexWidth, Level, Part, Scalar};
 
 use crate::memory::BufferMut;
-use crate::{Buffer, Error, Native, Result};
+use crate::{Buffer, Error, Native, Result, fallible};
 
 /// Evaluates `$body` with `$T` as the Rust type of `$scalar`, which is unsigned.
 macro_rules! for_index {
@@ -69,6 +71,19 @@ impl Buffer<'_> {
     /// The element at `place` of an array of positions or coordinates.
     pub fn index(&self, place: usize) -> u64 {
         for_index!(self.scalar(), T => self.typed::<T>()[place].widen())
+    }
+
+    /// An array of positions or coordinates as integers of type `T`, in the same memory if they have its width.
+    pub fn to_indices<T: Native + bytemuck::Pod + TryFrom<u64>>(&self) -> Result<Cow<'_, [T]>> {
+        let fits = |index| T::try_from(index).is_ok();
+        if !width_of(self).is_some_and(|width| fits(width.largest())) && !fits(largest(self)) {
+            return Err(Error::data(format!("{} does not fit {}", largest(self), T::SCALAR)));
+        }
+        if self.scalar().bytes() == size_of::<T>() {
+            return Ok(Cow::Borrowed(bytemuck::cast_slice(self.as_bytes())));
+        }
+        let convert = |place| T::try_from(self.index(place)).unwrap_or(T::zeroed());
+        fallible::collect((0..self.len()).map(convert)).map(Cow::Owned)
     }
 
     /// The last element of an array of positions or coordinates.

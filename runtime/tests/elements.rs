@@ -68,7 +68,8 @@ fn every_element_survives_every_file() {
                 let path = folder.path().join(name);
                 files::stage(&path, &tensor).unwrap().commit().unwrap();
                 let (back, case) = (files::read(&path).unwrap(), format!("{element} {format} {name}"));
-                let own = if element == Scalar::BF16 { Scalar::F32 } else { element };
+                let is_widened = element == Scalar::BF16 || (element, name) == (Scalar::F16, "a.npz");
+                let own = if is_widened { Scalar::F32 } else { element };
                 assert!(!name.starts_with("a.np") || back.element() == own, "{case}");
                 assert!(format == "dense" || name == "a.npy" || back.stored() == tensor.stored(), "{case}");
                 assert_eq!(values(&back.convert(element, back.encoding()).unwrap()), values(&tensor), "{case}");

@@ -81,14 +81,11 @@ impl<R: Read> Data<R> {
 }
 
 pub fn write(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
-    let dense = tensor.convert(written_as(tensor.element()), &Encoding::dense(tensor.shape().len()))?;
+    // NumPy has no `bf16`, and `f32` holds each exactly.
+    let element = if tensor.element() == Scalar::BF16 { Scalar::F32 } else { tensor.element() };
+    let dense = tensor.convert(element, &Encoding::dense(tensor.shape().len()))?;
     write_header(out, &dtype_of(dense.element()), dense.shape())?;
     Ok(out.write_all(dense.values().as_bytes())?)
-}
-
-/// NumPy has no `bf16`, and `f32` holds each exactly.
-pub fn written_as(element: Scalar) -> Scalar {
-    if element == Scalar::BF16 { Scalar::F32 } else { element }
 }
 
 fn type_char(scalar: Scalar) -> TypeChar {

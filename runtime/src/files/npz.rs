@@ -172,7 +172,9 @@ pub fn write(out: &mut (impl Write + Seek), tensor: &Tensor) -> Result<()> {
         None => tensor.listed_entries().map(|entries| (entries.coordinates, entries.values))?,
     };
     let (shape, count) = (tensor.shape(), values.len());
-    let data = Tensor::dense(&[count], values)?.convert(npy::written_as(tensor.element()), &Encoding::dense(1))?;
+    // SciPy refuses to load `float16`, and `f32` holds each exactly.
+    let element = if tensor.element().is_half() { Scalar::F32 } else { tensor.element() };
+    let data = Tensor::dense(&[count], values)?.convert(element, &Encoding::dense(1))?;
     let mut archive = ZipWriter::new(out);
     let mut add = |name: &str, dtype: &str, shape: &[usize], parts: &[Buffer]| {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);

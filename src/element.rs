@@ -1,0 +1,111 @@
+//! The types of values and of indices, in the language and in Rust.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use sparsec_compiler::Destination;
+use sparsec_dialects::Scalar;
+use sparsec_runtime::{self as runtime, Buffer};
+
+use crate::{Complex, bf16, f16};
+
+/// A Rust type that a tensor's values can have: one for each [`Element`].
+pub trait Number: Copy + Send + Sync + 'static + sealed::Number {
+    /// The same type in the language.
+    const ELEMENT: Element;
+}
+
+/// A Rust type that positions and coordinates can have: any integer of up to 64 bits.
+pub trait Index: Copy + Send + Sync + 'static + sealed::Index {}
+
+/// The traits carry tables with private fields, so that no bound of theirs shows a caller anything internal.
+pub(crate) mod sealed {
+    use super::*;
+
+    pub trait Number: Sized {
+        #[doc(hidden)]
+        const VALUES: Values<Self>;
+    }
+
+    pub struct Values<T> {
+        pub(crate) borrow: fn(&[T]) -> Buffer<'_>,
+        pub(crate) own: fn(Vec<T>) -> Buffer<'static>,
+        pub(crate) view: for<'b> fn(&'b Buffer<'b>) -> Option<&'b [T]>,
+        pub(crate) lend: fn(&mut [T]) -> Destination<'_>,
+    }
+
+    pub trait Index: Clone {
+        #[doc(hidden)]
+        const INDICES: Indices<Self>;
+    }
+
+    pub struct Indices<T: Clone> {
+        pub(crate) borrow: fn(&[T]) -> Buffer<'_>,
+        pub(crate) own: fn(Vec<T>) -> Buffer<'static>,
+        pub(crate) view: for<'b> fn(&'b Buffer<'b>) -> runtime::Result<Cow<'b, [T]>>,
+    }
+}
+
+macro_rules! elements {
+    ($($element:ident $type:ty),*) => {
+        /// The type of a tensor's values. It prints as in the language.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Element {
+            $(#[doc = concat!("`", stringify!($type), "`")] $element,)*
+        }
+
+        impl Element {
+            pub(crate) fn of(scalar: Scalar) -> Element {
+                match scalar {
+                    $(Scalar::$element => Element::$element,)*
+                    Scalar::Index => unreachable!("a tensor holds elements"),
+                }
+            }
+
+            pub(crate) fn scalar(self) -> Scalar {
+                match self { $(Element::$element => Scalar::$element,)* }
+            }
+        }
+
+        $(
+            impl Number for $type {
+                const ELEMENT: Element = Element::$element;
+            }
+
+            impl sealed::Number for $type {
+                const VALUES: sealed::Values<Self> = sealed::Values {
+                    borrow: |values| Buffer::borrowed(values),
+                    own: Buffer::from_vec,
+                    view: |buffer| buffer.as_slice(),
+                    lend: |values| Destination::new(values),
+                };
+            }
+        )*
+    };
+}
+elements!(
+    Bool bool, U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64,
+    F16 f16, BF16 bf16, F32 f32, F64 f64, C64 Complex<f32>, C128 Complex<f64>
+);
+
+macro_rules! indices {
+    ($($type:ty),*) => {$(
+        impl Index for $type {}
+
+        impl sealed::Index for $type {
+            const INDICES: sealed::Indices<Self> = sealed::Indices {
+                borrow: |indices| Buffer::borrowed(indices),
+                own: Buffer::from_vec,
+                view: |buffer| buffer.to_indices(),
+            };
+        }
+    )*};
+}
+indices!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.scalar().fmt(f)
+    }
+}

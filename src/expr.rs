@@ -1,0 +1,229 @@
+//! The expressions of a [`KernelBuilder`](crate::KernelBuilder), each held as its text.
+
+use std::ops::{Add, Div, Mul, Neg, Not, Sub};
+
+use sparsec_compiler::front;
+
+use crate::{Element, Error, ErrorKind, Result};
+
+/// An expression that is used twice is written twice, so a loop can make one that doubles without end.
+const MAX_TEXT: usize = 1 << 16;
+
+/// An expression in a [`KernelBuilder`](crate::KernelBuilder): a whole array, or one element in index notation.
+///
+/// `+ - * /` work on expressions, references to them, `f64`s and `i64`s, and `!` is logical. A `&str` converts to the
+/// index or dimension of that name. A mistake is reported when the kernel is compiled.
+#[derive(Clone, Debug)]
+pub struct Expr(Result<String>);
+
+/// What [`Expr::take_with`] does with an index out of range, as in `jax.numpy.take`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TakeMode {
+    /// Takes the nearest row.
+    Clip,
+    /// Takes the index modulo the number of rows.
+    Wrap,
+    /// Gives NaN, the least signed or greatest unsigned integer, or true.
+    Fill,
+}
+
+fn source_error<T>(message: String) -> Result<T> {
+    Err(Error::new(ErrorKind::Source, message))
+}
+
+pub(crate) fn list(items: impl IntoIterator<Item = impl Into<Expr>>) -> Result<String> {
+    Ok(items.into_iter().map(|item| item.into().0).collect::<Result<Vec<_>>>()?.join(", "))
+}
+
+impl Expr {
+    pub(crate) fn write(write: impl FnOnce() -> Result<String>) -> Expr {
+        Expr(write().and_then(|text| match text.len() <= MAX_TEXT {
+            true => Ok(text),
+            false => source_error(format!("an expression is longer than the limit of {MAX_TEXT} bytes; name its parts with `KernelBuilder::define`")),
+        }))
+    }
+
+    pub(crate) fn text(&self) -> Result<&str> {
+        self.0.as_deref().map_err(Error::clone)
+    }
+
+    fn binary(&self, symbol: &str, right: Expr) -> Expr {
+        Expr::write(|| Ok(format!("({} {symbol} {})", self.text()?, right.text()?)))
+    }
+
+    fn call(function: &str, arguments: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
+        Expr::write(|| Ok(format!("{function}({})", list(arguments)?)))
+    }
+
+    /// `self @ right`
+    pub fn matmul(&self, right: impl Into<Expr>) -> Expr {
+        self.binary("@", right.into())
+    }
+
+    /// `self.T`: the dimensions reversed.
+    pub fn t(&self) -> Expr {
+        Expr::write(|| Ok(format!("({}).T", self.text()?)))
+    }
+
+    /// `self.mT`: the last two dimensions swapped.
+    pub fn mt(&self) -> Expr {
+        Expr::write(|| Ok(format!("({}).mT", self.text()?)))
+    }
+
+    /// `take(self, ids)`: the rows with these numbers.
+    pub fn take(&self, ids: impl Into<Expr>) -> Expr {
+        Expr::write(|| Ok(format!("take({}, {})", self.text()?, ids.into().text()?)))
+    }
+
+    /// `take(self, ids, mode=mode)`
+    pub fn take_with(&self, ids: impl Into<Expr>, mode: TakeMode) -> Expr {
+        let mode = format!("{mode:?}").to_lowercase();
+        Expr::write(|| Ok(format!("take({}, {}, mode={mode})", self.text()?, ids.into().text()?)))
+    }
+
+    /// `where(self, then, otherwise)`
+    pub fn select(&self, then: impl Into<Expr>, otherwise: impl Into<Expr>) -> Expr {
+        Expr::call("where", [self.clone(), then.into(), otherwise.into()])
+    }
+
+    /// A cast, such as `f32(self)`.
+    pub fn cast(&self, element: Element) -> Expr {
+        Expr::call(&element.to_string(), [self])
+    }
+
+    /// `einsum("subscripts", operands...)`
+    pub fn einsum(subscripts: &str, operands: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
+        Expr::write(|| match subscripts.chars().all(|letter| letter.is_alphabetic() || ",->. ".contains(letter)) {
+            true => Ok(format!("einsum(\"{subscripts}\", {})", list(operands)?)),
+            false => source_error(format!("{subscripts:?} are not the subscripts of an einsum")),
+        })
+    }
+
+    /// `sum(self)`: the sum of all elements.
+    pub fn sum(&self) -> Expr {
+        Expr::write(|| Ok(format!("sum({})", self.text()?)))
+    }
+
+    /// `sum(self, axis=axis)`
+    pub fn sum_axis(&self, axis: isize) -> Expr {
+        Expr::write(|| Ok(format!("sum({}, axis={axis})", self.text()?)))
+    }
+
+    /// `self[subscripts]`: an element of a named tensor. A subscript is an affine form of indices, or an element of
+    /// an integer tensor.
+    pub fn at(&self, subscripts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
+        Expr::write(|| match self.text()? {
+            name if front::is_name(name) => Ok(format!("{name}[{}]", list(subscripts)?)),
+            other => source_error(format!(
+                "only a named tensor takes subscripts, not `{other}`; name it with `KernelBuilder::define`"
+            )),
+        })
+    }
+}
+
+macro_rules! methods {
+    (
+        functions: $($function:ident)*;
+        pairs: $($pair:ident)*;
+        operators: $($operator:ident $symbol:literal)*;
+        reductions: $($reduction:ident $name:literal)*;
+    ) => {
+        impl Expr {
+            $(#[doc = concat!("`", stringify!($function), "(self)`")]
+            pub fn $function(&self) -> Expr {
+                Expr::call(stringify!($function), [self])
+            })*
+
+            $(#[doc = concat!("`", stringify!($pair), "(self, right)`")]
+            pub fn $pair(&self, right: impl Into<Expr>) -> Expr {
+                Expr::call(stringify!($pair), [self.clone(), right.into()])
+            })*
+
+            $(#[doc = concat!("`self ", $symbol, " right`")]
+            pub fn $operator(&self, right: impl Into<Expr>) -> Expr {
+                self.binary($symbol, right.into())
+            })*
+
+            $(#[doc = concat!("`", $name, "[indices](self)`")]
+            pub fn $reduction(&self, indices: &[&str]) -> Expr {
+                Expr::write(|| Ok(format!("{}[{}]({})", $name, list(indices.iter().copied())?, self.text()?)))
+            })*
+        }
+    };
+}
+methods! {
+    functions: abs sqrt exp log tanh conj stored;
+    pairs: min max pow;
+    operators: lt "<" le "<=" gt ">" ge ">=" eq "==" ne "!=" and "&&" or "||";
+    reductions: sum_over "sum" prod_over "prod" min_over "min" max_over "max" any_over "any" all_over "all";
+}
+
+impl From<&str> for Expr {
+    fn from(name: &str) -> Expr {
+        Expr::write(|| {
+            if front::is_name(name) { Ok(name.into()) } else { source_error(format!("{name:?} is not a name")) }
+        })
+    }
+}
+
+impl From<f64> for Expr {
+    fn from(number: f64) -> Expr {
+        Expr(Ok(match number {
+            _ if number.is_nan() => "(0.0 / 0.0)".into(),
+            _ if number.is_infinite() => if number < 0.0 { "(-inf)" } else { "inf" }.into(),
+            _ => format!("{number:?}"),
+        }))
+    }
+}
+
+impl From<i64> for Expr {
+    fn from(number: i64) -> Expr {
+        Expr(Ok(number.to_string()))
+    }
+}
+
+impl From<&Expr> for Expr {
+    fn from(expr: &Expr) -> Expr {
+        expr.clone()
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $symbol:literal),*) => {$(
+        operators!(@one $trait $method $symbol Expr);
+        operators!(@one $trait $method $symbol &Expr);
+    )*};
+    (@one $trait:ident $method:ident $symbol:literal $operand:ty) => {
+        impl<Right: Into<Expr>> $trait<Right> for $operand {
+            type Output = Expr;
+            fn $method(self, right: Right) -> Expr {
+                self.binary($symbol, right.into())
+            }
+        }
+
+        operators!(@number $trait $method $symbol $operand, f64);
+        operators!(@number $trait $method $symbol $operand, i64);
+    };
+    (@number $trait:ident $method:ident $symbol:literal $operand:ty, $number:ty) => {
+        impl $trait<$operand> for $number {
+            type Output = Expr;
+            fn $method(self, right: $operand) -> Expr {
+                Expr::from(self).binary($symbol, right.into())
+            }
+        }
+    };
+}
+operators!(Add add "+", Sub sub "-", Mul mul "*", Div div "/");
+
+macro_rules! prefixes {
+    ($($trait:ident $method:ident $symbol:literal $operand:ty),*) => {$(
+        impl $trait for $operand {
+            type Output = Expr;
+            fn $method(self) -> Expr {
+                Expr::write(|| Ok(format!("({}{})", $symbol, self.text()?)))
+            }
+        }
+    )*};
+}
+prefixes!(Neg neg "-" Expr, Neg neg "-" &Expr, Not not "!" Expr, Not not "!" &Expr);
