@@ -40,7 +40,10 @@ impl Expr {
     pub(crate) fn write(write: impl FnOnce() -> Result<String>) -> Expr {
         Expr(write().and_then(|text| match text.len() <= MAX_TEXT {
             true => Ok(text),
-            false => source_error(format!("an expression is longer than the limit of {MAX_TEXT} bytes; name its parts with `KernelBuilder::define`")),
+            false => source_error(format!(
+                "an expression is longer than the limit of {MAX_TEXT} bytes; \
+                 name its parts with `KernelBuilder::define`"
+            )),
         }))
     }
 

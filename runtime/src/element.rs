@@ -136,6 +136,7 @@ pub trait Element: Native + PartialEq + Default {
 
 macro_rules! elements {
     ($($($type:ty),+: $plus:expr, $to_value:expr, $from_value:expr;)*) => {$($(
+        #[allow(clippy::useless_conversion, reason = "one body serves the narrow and the wide type")]
         impl Element for $type {
             #[inline]
             fn plus(self, other: Self) -> Self {
@@ -171,7 +172,10 @@ elements! {
     Complex<f32>, Complex<f64>: |left, right| left + right,
         |own| Value::Complex(Complex::new(own.re.into(), own.im.into())),
         |value| {
-            let (re, im) = if let Value::Complex(both) = value { (Value::Real(both.re), both.im) } else { (value, 0.0) };
+            let (re, im) = match value {
+                Value::Complex(Complex { re, im }) => (Value::Real(re), im),
+                real => (real, 0.0),
+            };
             Some(Complex::new(Element::from_value(re)?, Element::from_value(Value::Real(im))?))
         };
 }

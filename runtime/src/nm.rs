@@ -18,11 +18,14 @@ impl Ratio {
 
     pub fn new(kept: usize, group: usize) -> Result<Ratio> {
         let fits = |ratio: Ratio| (1..=group).contains(&kept) && kept <= 16 && kept * ratio.bits() <= 16;
-        Some(Ratio { kept, group }).filter(|&ratio| group > 1 && group.is_power_of_two() && fits(ratio)).ok_or_else(|| {
-            Error::data(format!(
-                "{kept}:{group} has no metadata: M must be a power of two from 2, and N from 1 to M with N log2(M) <= 16"
-            ))
-        })
+        Some(Ratio { kept, group }).filter(|&ratio| group > 1 && group.is_power_of_two() && fits(ratio)).ok_or_else(
+            || {
+                Error::data(format!(
+                    "{kept}:{group} has no metadata: M must be a power of two from 2, \
+                 and N from 1 to M with N log2(M) <= 16"
+                ))
+            },
+        )
     }
 
     fn bits(self) -> usize {
@@ -74,7 +77,8 @@ impl Ratio {
         if let Some(at) = (0..values.values().len()).find(|&at| at % kept != 0 && field(at - 1) >= field(at)) {
             let (word, place) = (words[at / fields], coordinates(metadata.shape(), at / fields)?);
             return Err(Error::data(format!(
-                "the metadata {word:#06x} at {place:?} has the invalid pair ({}, {}) in group {}: positions must ascend",
+                "the metadata {word:#06x} at {place:?} has the invalid pair ({}, {}) in group {}: \
+                 positions must ascend",
                 field(at - 1),
                 field(at),
                 at % fields / kept

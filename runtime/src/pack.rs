@@ -1,6 +1,7 @@
 //! Packs sorted, distinct entries into levels.
 //!
-//! Each level in turn, from the top, moves every entry from its position in the level above to its position in this one.
+//! Each level in turn, from the top, moves every entry from its position in the level above to its position in this
+//! one.
 
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind};
 
@@ -165,7 +166,8 @@ impl Packer<'_> {
                 let first: Vec<u64> = first.iter().map(|at| at.first().copied().unwrap_or(0)).collect();
                 let size = level.size(self.shape);
                 return Err(Error::data(format!(
-                    "the group that starts at {first:?} has {needed} non-zeros, but {kept}:{size} sparsity allows {kept}"
+                    "the group that starts at {first:?} has {needed} non-zeros, \
+                     but {kept}:{size} sparsity allows {kept}"
                 )));
             };
             group.iter_mut().filter(|stays| !**stays).take(room).for_each(|stays| *stays = true);

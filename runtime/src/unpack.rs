@@ -196,8 +196,9 @@ pub(crate) fn loose_parents<T: StoredIndex>(positions: &[T]) -> Result<Vec<usize
     let length = positions[positions.len() - 1].widen() as usize;
     let mut parents = fallible::collect(std::iter::repeat_n(NO_PARENT, length))?;
     for (parent, range) in positions.chunks_exact(2).enumerate() {
-        for position in range[0].widen() as usize..range[1].widen() as usize {
-            let other = std::mem::replace(&mut parents[position], parent);
+        let (start, end) = (range[0].widen() as usize, range[1].widen() as usize);
+        for (position, slot) in (start..).zip(&mut parents[start..end]) {
+            let other = std::mem::replace(slot, parent);
             if other != NO_PARENT {
                 return Err(Error::data(format!("parents {other} and {parent} both have position {position}")));
             }

@@ -108,7 +108,7 @@ fn check_level(level: &Level, arrays: &LevelArrays, size: usize, parents: usize)
 
 /// Checks the positions of a loose level, whose ranges may come in any order.
 fn check_ranges<T: StoredIndex>(positions: &[T], parents: usize, length: usize) -> Result<()> {
-    if positions.len() / 2 != parents || positions.len() % 2 == 0 {
+    if positions.len() / 2 != parents || positions.len().is_multiple_of(2) {
         let found = positions.len() / 2;
         return Err(Error::data(format!("expected a start and an end for each of {parents} parents, found {found}")));
     }

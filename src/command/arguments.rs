@@ -135,6 +135,9 @@ fn read_one(source: &Source, param: &Parameter, text: &str) -> Outcome<Argument>
     }
     let tensor = match (files::parse_scalar(text), text.split_once(".npy,")) {
         (Some(scalar), _) => scalar,
+        _ if text.parse::<f64>().is_ok() => {
+            return Err(Failure::fault(format!("the value {text} of `{}` is too large for f64", param.name)));
+        }
         (_, Some((stem, metadata))) if !Path::new(text).exists() => {
             let ratio = match param.ty.encoding.levels().last() {
                 Some(&Level { kind: LevelKind::Structured(kept), part: Part::Remainder(group), .. }) => {

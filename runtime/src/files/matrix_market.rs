@@ -38,7 +38,7 @@ enum Symmetry {
 
 /// What follows the banner.
 enum Body {
-    Array(Tensor<'static>),
+    Array(Box<Tensor<'static>>),
     Coordinate(Entries),
 }
 
@@ -54,7 +54,7 @@ pub fn read(text: Vec<u8>) -> Result<Tensor<'static>> {
     };
     drop(text);
     match body? {
-        Body::Array(tensor) => Ok(tensor),
+        Body::Array(tensor) => Ok(*tensor),
         Body::Coordinate(entries) => entries.into_coo(),
     }
 }
@@ -134,7 +134,7 @@ fn read_body<T: Number>(lines: Lines, banner: &Banner) -> Result<Body> {
         return Err(line.error(format!("only a square matrix can have a symmetry, but the shape is {shape:?}")));
     }
     if banner.is_array {
-        return read_array::<T>(lines, &shape, banner).map(Body::Array);
+        return read_array::<T>(lines, &shape, banner).map(|tensor| Body::Array(tensor.into()));
     }
     let value_fields = match banner.field {
         Field::Pattern => 0,

@@ -15,7 +15,9 @@ const INEXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 /// Evaluates `$body` with `$T` as the Rust type of `$scalar`, which is one that text is read into.
 macro_rules! for_number {
     ($scalar:expr, $T:ident => $body:expr) => {
-        $crate::for_scalar!($scalar, [Bool: bool, I64: i64, U64: u64, F64: f64, C128: $crate::Complex<f64>], $T => $body)
+        $crate::for_scalar!($scalar, [
+            Bool: bool, I64: i64, U64: u64, F64: f64, C128: $crate::Complex<f64>
+        ], $T => $body)
     };
 }
 pub(super) use for_number;
