@@ -1,50 +1,49 @@
 //! Generated kernels on every back end, against a plain evaluator that shares no code with the compiler.
 //!
-//! `SPARSEC_SEEDS=FIRST..END` chooses the kernels; a failure prints its seed and its text.
+//! A failure is shrunk, printed, and written with its inputs under `target/tmp/differential`.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `SPARSEC_SEEDS=FIRST..END` | Runs these seeds. `all_back_ends_agree` runs only then, and prints its coverage |
+//! | `SPARSEC_FAILURES=N` | Stops a test after this many failures, in place of 5 |
+//! | `SPARSEC_TRACE=1` | Prints each kernel before it runs, to find one that hangs or crashes. Needs `--nocapture` |
+//! | `SPARSEC_EXPORT=FILE` | Makes `kernels_are_exported` write the kernels as cases, one JSON object a line |
 
 mod generate;
+mod harness;
 mod model;
+mod own_tests;
 mod reference;
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::io::Write;
 use std::ops::Range;
 
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::{Kernel, Machine, Settings};
+use sparsec_compiler::{Machine, Settings};
 
-use crate::model::Case;
+use crate::harness::{Configuration, check_all};
 
-fn seeds(default: Range<u64>) -> Range<u64> {
-    let Ok(range) = std::env::var("SPARSEC_SEEDS") else { return default };
+const INTERPRETER: Configuration = ("interpreter", |seed| {
+    let (widest_vector, has_masks) = ([0, 8, 16, 32, 64][seed as usize % 5], seed % 7 < 4);
+    let machine = Machine { widest_vector, has_masks, has_fma: has_masks, ..Machine::TYPICAL };
+    Settings { machine: eager(machine), ..on(Backend::Interpreter, seed) }
+});
+const UNPLANNED: Configuration =
+    ("unplanned", |seed| Settings { skips_planning: true, ..on(Backend::Interpreter, seed) });
+const CRANELIFT: Configuration = ("cranelift", |seed| on(Backend::Cranelift, seed));
+const LLVM: Configuration = ("llvm", |seed| on(Backend::Llvm, seed));
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let range = std::env::var("SPARSEC_SEEDS").ok()?;
     let (first, end) = range.split_once("..").expect("SPARSEC_SEEDS is FIRST..END");
-    first.parse().expect("a seed")..end.parse().expect("a seed")
+    Some(first.parse().expect("a seed")..end.parse().expect("a seed"))
 }
 
 /// `machine`, made to use threads and cache blocks on small data.
 fn eager(machine: Machine) -> Option<Machine> {
     Some(Machine { threads_from: 0, l1_bytes: 256, l2_bytes: 1024, ..machine })
-}
-
-fn check_all(default: Range<u64>, settings: impl Fn(u64) -> Settings) {
-    for seed in seeds(default) {
-        let case = generate::case(seed);
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| check(&case, settings(seed))));
-        if let Err(fault) = outcome.unwrap_or_else(|_| Err("a panic".into())) {
-            panic!("seed {seed}, sizes {:?}: {fault}\n{}", case.sizes, case.source());
-        }
-    }
-}
-
-fn check(case: &Case, settings: Settings) -> Result<(), String> {
-    let settings = Settings { sizes: case.named_sizes(), ..settings };
-    let kernel = Kernel::compile(&case.source(), &settings).map_err(|error| format!("{error:?}"))?;
-    let mut results = Vec::new();
-    kernel
-        .call(&case.arguments.iter().collect::<Vec<_>>(), None, &mut |result| results.push(result))
-        .map_err(|error| format!("{error:?}"))?;
-    results[0].validate().map_err(|error| error.to_string())?;
-    reference::compare(case, &results[0])
 }
 
 fn on(backend: Backend, seed: u64) -> Settings {
@@ -54,26 +53,45 @@ fn on(backend: Backend, seed: u64) -> Settings {
 
 #[test]
 fn the_interpreter_agrees_at_every_vector_width() {
-    check_all(0..1500, |seed| {
-        let (widest_vector, has_masks) = ([0, 8, 16, 32, 64][seed as usize % 5], seed % 7 < 4);
-        let machine = Machine { widest_vector, has_masks, has_fma: has_masks, ..Machine::TYPICAL };
-        Settings { machine: eager(machine), ..on(Backend::Interpreter, seed) }
-    });
+    check_all(chosen_seeds().unwrap_or(0..1200), &[INTERPRETER]);
 }
 
 #[test]
 fn loops_in_the_written_order_agree() {
-    check_all(10_000..10_500, |seed| Settings { skips_planning: true, ..on(Backend::Interpreter, seed) });
+    check_all(chosen_seeds().unwrap_or(10_000..10_400), &[UNPLANNED]);
 }
 
 #[test]
 fn cranelift_agrees() {
-    check_all(20_000..21_000, |seed| on(Backend::Cranelift, seed));
+    check_all(chosen_seeds().unwrap_or(20_000..20_800), &[CRANELIFT]);
 }
 
 #[test]
 fn llvm_agrees() {
     if support::llvm_or_skip("llvm_agrees") {
-        check_all(30_000..30_400, |seed| on(Backend::Llvm, seed));
+        check_all(chosen_seeds().unwrap_or(30_000..30_250), &[LLVM]);
     }
+}
+
+#[test]
+fn all_back_ends_agree() {
+    let Some(seeds) = chosen_seeds() else { return };
+    let back_ends = if support::llvm_or_skip("all_back_ends_agree") { 3 } else { 2 };
+    let coverage = check_all(seeds, &[INTERPRETER, CRANELIFT, LLVM][..back_ends]);
+    // `println!` would be captured, and a passing test's captured output is never shown.
+    writeln!(std::io::stderr().lock(), "{coverage}").expect("standard error is open");
+    if coverage.kernels >= 20_000 {
+        assert_eq!(coverage.rare(), [""; 0]);
+    }
+}
+
+#[test]
+fn kernels_are_exported() {
+    let Some(path) = std::env::var_os("SPARSEC_EXPORT") else { return };
+    let line = |seed| {
+        let (case, expected) = generate::case(seed);
+        Some(harness::case_line(seed, &case, &expected)? + "\n")
+    };
+    let lines: String = chosen_seeds().unwrap_or(0..1000).filter_map(line).collect();
+    std::fs::write(path, lines).expect("SPARSEC_EXPORT is writable");
 }

@@ -1,0 +1,230 @@
+//! Random tensors, their entries, and the subscripts that read them.
+
+use std::collections::BTreeMap;
+
+use rand::seq::SliceRandom;
+
+use super::formats::set_implicit;
+use super::{Generator, Style};
+use crate::model::{
+    Declared, Dimension, Element, Entry, Expr, Format, Id, Kind, Mode, Reduction, Role, Subscript, plain, points,
+};
+use crate::reference::prefix;
+
+impl Generator {
+    pub(super) fn declare(&mut self, role: Role, element: Element, dimensions: Vec<Id>, format: Format) -> Id {
+        self.case.tensors.push(Declared { role, element, dimensions, format, entries: Vec::new() });
+        let tensor = self.case.tensors.len() - 1;
+        if matches!(role, Role::Param | Role::Inout) {
+            self.fill(tensor);
+        }
+        tensor
+    }
+
+    pub(super) fn parameter(&mut self, kind: Kind, dimensions: Vec<Id>) -> Id {
+        let element = self.element_up_to(kind);
+        let format = self.format(dimensions.len(), element, if dimensions.len() == 1 { 0.6 } else { 0.35 });
+        self.declare(Role::Param, element, dimensions, format)
+    }
+
+    pub(super) fn dimensions_of(&self, indices: &[Id]) -> Vec<Id> {
+        indices.iter().map(|&index| self.case.indices[index]).collect()
+    }
+
+    /// A new parameter at exactly these indices.
+    pub(super) fn plain_read(&mut self, kind: Kind, indices: &[Id]) -> Expr {
+        Expr::Read(self.parameter(kind, self.dimensions_of(indices)), plain(indices))
+    }
+
+    /// As [`Generator::plain_read`], with this `implicitVal` if it is sparse.
+    pub(super) fn read_with_implicit(&mut self, kind: Kind, indices: &[Id], implicit: f64) -> Expr {
+        let read = self.plain_read(kind, indices);
+        let tensor = self.case.tensors.last_mut().expect("it was just declared");
+        if tensor.element.kind() == Kind::Float {
+            set_implicit(&mut tensor.format, implicit);
+        }
+        read
+    }
+
+    /// A read at some of `indices`, most likely with the innermost among them.
+    pub(super) fn read(&mut self, kind: Kind, indices: &[Id]) -> Expr {
+        if let Some(known) = self.known_tensor(kind, indices) {
+            return self.read_again(known, indices);
+        }
+        let mut own = self.some_of(indices);
+        if !own.is_empty() && own.len() < 3 && self.chance(0.04) {
+            own.push(self.pick(&own));
+        }
+        let unusual = if self.style == Style::General { 0.12 } else { 0.05 };
+        let (mut subscripts, mut dimensions) = (Vec::new(), Vec::new());
+        for index in own {
+            let mut dimension = self.case.indices[index];
+            subscripts.push(if self.case.is_formula(dimension) || self.chance(unusual) {
+                dimension = self.pick(&self.common.clone());
+                self.computed_subscript(index, dimension, indices)
+            } else {
+                Subscript::Index(index)
+            });
+            dimensions.push(dimension);
+        }
+        let elements: usize = dimensions.iter().map(|&dimension| self.case.size(dimension)).product();
+        if elements > self.budget {
+            Expr::Literal(1.0)
+        } else {
+            Expr::Read(self.parameter(kind, dimensions), subscripts)
+        }
+    }
+
+    pub(super) fn some_of(&mut self, indices: &[Id]) -> Vec<Id> {
+        let mut own = indices.to_vec();
+        own.retain(|index| self.chance(if Some(index) == indices.last() { 0.9 } else { 0.7 }));
+        own.drain(..own.len().saturating_sub(self.weighted(&[(4, 2), (5, 3), (1, 4)])));
+        if self.chance(0.5) {
+            own.shuffle(&mut self.random);
+        }
+        own
+    }
+
+    fn known_tensor(&mut self, kind: Kind, indices: &[Id]) -> Option<Id> {
+        if let Some(unread) = self.unread.filter(|&unread| self.case.tensors[unread].element.kind() <= kind) {
+            self.unread = None;
+            return Some(unread);
+        }
+        let in_scope = self.dimensions_of(indices);
+        let is_usable = |&tensor: &Id| {
+            let Declared { role, element, dimensions, .. } = &self.case.tensors[tensor];
+            let has_value = matches!(role, Role::Param | Role::Inout)
+                || self.case.statements.iter().any(|statement| statement.target == tensor);
+            has_value && element.kind() <= kind && dimensions.iter().all(|dimension| in_scope.contains(dimension))
+        };
+        let usable: Vec<Id> = (0..self.case.tensors.len()).filter(is_usable).collect();
+        (!usable.is_empty() && self.chance(0.2)).then(|| self.pick(&usable))
+    }
+
+    /// Sums over the dimensions that none of `indices` ranges over.
+    fn read_again(&mut self, tensor: Id, indices: &[Id]) -> Expr {
+        let (mut subscripts, mut summed) = (Vec::new(), Vec::new());
+        for dimension in self.case.tensors[tensor].dimensions.clone() {
+            let mut fitting = indices.to_vec();
+            let may_repeat = self.chance(0.15);
+            fitting.retain(|&index| {
+                self.case.indices[index] == dimension && (may_repeat || !subscripts.contains(&Subscript::Index(index)))
+            });
+            subscripts.push(if !indices.is_empty() && self.chance(0.12) {
+                let index = self.pick(indices);
+                self.computed_subscript(index, dimension, indices)
+            } else if fitting.is_empty() {
+                summed.push(self.index_over(dimension));
+                Subscript::Index(summed[summed.len() - 1])
+            } else {
+                Subscript::Index(self.pick(&fitting))
+            });
+        }
+        let read = Expr::Read(tensor, subscripts);
+        if summed.is_empty() { read } else { Reduction::Sum.over(summed, read) }
+    }
+
+    /// A gather or an affine form of `index`, and perhaps of another of `indices`, along `dimension`.
+    pub(super) fn computed_subscript(&mut self, index: Id, dimension: Id, indices: &[Id]) -> Subscript {
+        let other = self.pick(indices);
+        let is_over_a_formula = [index, other].iter().any(|&index| self.case.is_formula(self.case.indices[index]));
+        if !is_over_a_formula && self.chance(0.45) {
+            let at = if other != index && self.chance(0.25) { vec![index, other] } else { vec![index] };
+            if self.chance(0.15) {
+                let middle = self.pick(&self.common.clone());
+                let inner = self.gather(plain(&at), self.dimensions_of(&at), middle, Mode::Strict);
+                return self.gather(vec![inner], vec![middle], dimension, Mode::Strict);
+            }
+            return self.gather(plain(&at), self.dimensions_of(&at), dimension, Mode::Strict);
+        }
+        let (weight, offset) = (self.pick(&[1, 1, 1, 2, 3, -1, -2]), self.pick(&[-2, -1, -1, 0, 0, 1, 1, 3]));
+        let (terms, size, offset) = match self.between(0, 9) {
+            0 | 1 => (Vec::new(), None, offset + 1),
+            2 if !self.case.is_formula(dimension) => (vec![(-1, index)], Some(dimension), -1),
+            3..=6 if other != index => (vec![(weight, index), (self.pick(&[1, 1, 2, -1]), other)], None, offset),
+            _ if weight < 0 => (vec![(weight, index)], None, offset + 3),
+            _ if weight == 1 && offset == 0 && !self.case.is_formula(self.case.indices[index]) => {
+                (vec![(1, index)], None, 1)
+            }
+            _ => (vec![(weight, index)], None, offset),
+        };
+        Subscript::Affine { terms, size, offset }
+    }
+
+    /// New indices for the dimension `into`, in a tensor with these `dimensions`.
+    pub(super) fn gather(&mut self, at: Vec<Subscript>, dimensions: Vec<Id>, into: Id, mode: Mode) -> Subscript {
+        let element = if self.chance(0.4) { Element::I32 } else { self.pick(&Element::INTEGERS) };
+        let (rank, size) = (dimensions.len(), self.case.size(into) as i128);
+        let ids = self.declare(Role::Param, element, dimensions, Format::dense(rank));
+        let reach = if mode == Mode::Strict { size } else { 2 * size + 2 };
+        let (least, greatest) = (element.limits().0.max(-reach), element.limits().1.min(reach - 1));
+        let span = (greatest - least).max(0) as usize;
+        let entry = |at| Entry { at, re: (least + self.between(0, span) as i128) as f64, im: 0.0 };
+        self.case.tensors[ids].entries = points(&self.case.shape(ids)).map(entry).collect();
+        Subscript::Gather { ids, at, mode }
+    }
+
+    /// A formula of the common dimensions.
+    pub(super) fn formula(&mut self) -> Id {
+        let (one, other) = (self.pick(&self.common.clone()), self.pick(&self.common.clone()));
+        let (input, window) = if self.case.size(one) >= self.case.size(other) { (one, other) } else { (other, one) };
+        let (stride, factor) = (self.pick(&[1, 2, 3]), self.pick(&[1, 2]));
+        let formula =
+            self.pick(&[Dimension::Windows { input, window, stride }, Dimension::Spread { base: window, factor }]);
+        self.add_dimension(formula)
+    }
+
+    fn fill(&mut self, tensor: Id) {
+        let Declared { element, format, .. } = self.case.tensors[tensor].clone();
+        let shape = self.case.shape(tensor);
+        let density = if format.is_dense() { 1.0 } else { self.pick(&[0.0, 0.05, 0.2, 0.2, 0.35, 0.5, 0.5, 0.8, 1.0]) };
+        let (has_zeros, has_extremes) = (self.chance(0.5), self.style == Style::General && self.chance(0.04));
+        let mut in_group = BTreeMap::new();
+        let mut entries = Vec::new();
+        for at in points(&shape) {
+            if !self.chance(density) {
+                continue;
+            }
+            if let Some(kept) = format.kept() {
+                let count = in_group.entry(prefix(&format, format.levels.len() - 1, &at, &shape)).or_insert(0);
+                *count += 1;
+                if *count > kept {
+                    continue;
+                }
+            }
+            let is_zero = (has_zeros || element == Element::Bool) && format.kept().is_none() && self.chance(0.2);
+            let re = if has_extremes && self.chance(0.2) { self.extreme(element) } else { self.number(element) };
+            let im = if element.kind() == Kind::Complex { self.pick(&[0.0, 1.0, -1.0, 2.0, 0.5]) } else { 0.0 };
+            if element != Element::Bool && !has_extremes && format.kept().is_none() && self.chance(0.02) {
+                entries.push(Entry { at: at.clone(), re: 1.0, im: 0.0 });
+            }
+            entries.push(if is_zero { Entry { at, re: 0.0, im: 0.0 } } else { Entry { at, re, im } });
+        }
+        if !format.is_dense() && self.chance(0.5) {
+            entries.shuffle(&mut self.random);
+        }
+        self.case.tensors[tensor].entries = entries;
+    }
+
+    fn number(&mut self, element: Element) -> f64 {
+        match element.kind() {
+            Kind::Bool => 1.0,
+            Kind::Integer if element.is_unsigned() => self.pick(&[1.0, 1.0, 2.0, 3.0, 5.0]),
+            Kind::Integer => self.pick(&[1.0, 1.0, 2.0, 3.0, 5.0, -1.0, -2.0, -3.0]),
+            _ => self.pick(&[1.0, 1.0, 2.0, 3.0, 4.0, 0.5, 0.25, 1.5, -1.0, -2.0, -0.5]),
+        }
+    }
+
+    fn extreme(&mut self, element: Element) -> f64 {
+        match element.kind() {
+            Kind::Float => self.pick(&[f64::INFINITY, f64::NEG_INFINITY, f64::NAN]),
+            // The top of a 64-bit range is no `f64`, but three quarters of it is.
+            Kind::Integer => {
+                let (least, greatest) = element.limits();
+                let top = if element.precision() == 64 { (greatest + 1) / 4 * 3 } else { greatest };
+                self.pick(&[top, if least < 0 { least } else { top / 3 * 2 }]) as f64
+            }
+            _ => 1.0,
+        }
+    }
+}

@@ -1,0 +1,347 @@
+//! A generated kernel with its arguments.
+
+mod element;
+mod format;
+mod source;
+mod whole_array;
+
+use std::collections::BTreeSet;
+
+pub use element::{Element, Kind};
+pub use format::{Format, Level, LevelKind, Part};
+
+/// The number of an index, a dimension or a tensor in its [`Case`].
+pub type Id = usize;
+pub type Point = Vec<usize>;
+
+/// The size that every dimension of a hypersparse case has when the compiler sees it.
+pub const HUGE: usize = 1 << 40;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dimension {
+    Named(usize),
+    Literal(usize),
+    /// `(input - window) / stride + 1`
+    Windows {
+        input: Id,
+        window: Id,
+        stride: i64,
+    },
+    /// `factor * base + 1`
+    Spread {
+        base: Id,
+        factor: i64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Strict,
+    Clip,
+    Wrap,
+    Fill,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subscript {
+    Index(Id),
+    /// Weighted indices, plus perhaps the size of a dimension, plus a number.
+    Affine {
+        terms: Vec<(i64, Id)>,
+        size: Option<Id>,
+        offset: i64,
+    },
+    Gather {
+        ids: Id,
+        at: Vec<Subscript>,
+        mode: Mode,
+    },
+    /// A literal size of 1 in a whole-array statement.
+    Broadcast,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Op {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Neg,
+    Less,
+    LessEqual,
+    Greater,
+    GreaterEqual,
+    Equal,
+    NotEqual,
+    And,
+    Or,
+    Not,
+    Where,
+    Min,
+    Max,
+    Abs,
+    Sqrt,
+    Exp,
+    Log,
+    Tanh,
+    Pow,
+    Conj,
+    Stored,
+    Cast(Element),
+}
+
+impl Op {
+    pub const COMPARISONS: [Op; 6] = [Op::Less, Op::LessEqual, Op::Greater, Op::GreaterEqual, Op::Equal, Op::NotEqual];
+
+    pub fn of(self, operands: impl Into<Vec<Expr>>) -> Expr {
+        Expr::Apply(self, operands.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reduction {
+    Sum,
+    Prod,
+    Min,
+    Max,
+    Any,
+    All,
+}
+
+impl Reduction {
+    pub fn over(self, indices: impl Into<Vec<Id>>, body: Expr) -> Expr {
+        Expr::Reduce(self, indices.into(), Box::new(body))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expr {
+    Read(Id, Vec<Subscript>),
+    /// Never negative. A whole number is written as an integer.
+    Literal(f64),
+    Index(Id),
+    Size(Id),
+    Apply(Op, Vec<Expr>),
+    Reduce(Reduction, Vec<Id>, Box<Expr>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Param,
+    Inout,
+    Result,
+    Let,
+}
+
+/// An argument's value. Any `f64` that an integer tensor holds is whole and in range.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub at: Point,
+    pub re: f64,
+    pub im: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declared {
+    pub role: Role,
+    /// For a `let`, only the generator's guess.
+    pub element: Element,
+    pub dimensions: Vec<Id>,
+    pub format: Format,
+    /// In any order, and perhaps with duplicates.
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Notation {
+    Indices,
+    /// Indices, with each literal named by a `let`.
+    NamedConstants,
+    WholeArray,
+    /// Whole arrays, with `einsum` wherever it can stand.
+    Einsum,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Statement {
+    pub target: Id,
+    pub place: Vec<Subscript>,
+    /// `Add` for `+=` and `Sub` for `-=`.
+    pub update: Option<Op>,
+    pub value: Expr,
+    pub notation: Notation,
+}
+
+/// Tensors that no statement mentions are not part of the kernel.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Case {
+    pub dimensions: Vec<Dimension>,
+    /// The dimension that each index ranges over.
+    pub indices: Vec<Id>,
+    pub tensors: Vec<Declared>,
+    pub statements: Vec<Statement>,
+    /// Whether the compiler sees the coordinates spread over dimensions of size [`HUGE`].
+    pub is_hypersparse: bool,
+}
+
+/// Every point of `shape`, in row-major order.
+pub fn points(shape: &[usize]) -> impl Iterator<Item = Point> {
+    (0..shape.iter().product()).map(move |mut flat: usize| {
+        let mut point = vec![0; shape.len()];
+        for (coordinate, size) in point.iter_mut().zip(shape).rev() {
+            (*coordinate, flat) = (flat % size, flat / size);
+        }
+        point
+    })
+}
+
+pub fn flat(point: &[usize], shape: &[usize]) -> usize {
+    point.iter().zip(shape).fold(0, |flat, (coordinate, size)| flat * size + coordinate)
+}
+
+pub fn plain(indices: &[Id]) -> Vec<Subscript> {
+    indices.iter().copied().map(Subscript::Index).collect()
+}
+
+/// The indices, if every subscript is one.
+pub fn as_plain(subscripts: &[Subscript]) -> Option<Vec<Id>> {
+    subscripts
+        .iter()
+        .map(|subscript| if let Subscript::Index(index) = subscript { Some(*index) } else { None })
+        .collect()
+}
+
+/// The subscripts with all those that are nested in them.
+pub fn nested(subscripts: &[Subscript]) -> Vec<&Subscript> {
+    let inner = subscripts.iter().flat_map(|subscript| match subscript {
+        Subscript::Gather { at, .. } => nested(at),
+        _ => Vec::new(),
+    });
+    subscripts.iter().chain(inner).collect()
+}
+
+pub fn indices_in(subscripts: &[Subscript]) -> BTreeSet<Id> {
+    let own = |subscript: &Subscript| match subscript {
+        Subscript::Index(index) => vec![*index],
+        Subscript::Affine { terms, .. } => terms.iter().map(|term| term.1).collect(),
+        _ => Vec::new(),
+    };
+    nested(subscripts).into_iter().flat_map(own).collect()
+}
+
+impl Expr {
+    pub fn operands(&self) -> &[Expr] {
+        match self {
+            Expr::Apply(_, operands) => operands,
+            Expr::Reduce(_, _, body) => std::slice::from_ref(body),
+            _ => &[],
+        }
+    }
+
+    /// The expression and everything in it.
+    pub fn parts(&self) -> Vec<&Expr> {
+        std::iter::once(self).chain(self.operands().iter().flat_map(Expr::parts)).collect()
+    }
+
+    pub fn subscripts(&self) -> Vec<&Subscript> {
+        self.parts()
+            .into_iter()
+            .flat_map(|part| if let Expr::Read(_, at) = part { nested(at) } else { vec![] })
+            .collect()
+    }
+
+    /// Whether `index` is a subscript by itself, which gives it a size.
+    pub fn sizes(&self, index: Id) -> bool {
+        self.subscripts().contains(&&Subscript::Index(index))
+    }
+
+    pub fn free_indices(&self) -> BTreeSet<Id> {
+        match self {
+            Expr::Read(_, subscripts) => indices_in(subscripts),
+            Expr::Index(index) => [*index].into(),
+            Expr::Reduce(_, bound, body) => &body.free_indices() - &bound.iter().copied().collect(),
+            _ => self.operands().iter().flat_map(Expr::free_indices).collect(),
+        }
+    }
+}
+
+impl Statement {
+    pub fn is_whole_array(&self) -> bool {
+        matches!(self.notation, Notation::WholeArray | Notation::Einsum)
+    }
+
+    /// Whether the left side is distinct indices, which visit each element once.
+    pub fn covers_its_target(&self) -> bool {
+        as_plain(&self.place).is_some() && indices_in(&self.place).len() == self.place.len()
+    }
+
+    pub fn subscripts(&self) -> impl Iterator<Item = &Subscript> {
+        nested(&self.place).into_iter().chain(self.value.subscripts())
+    }
+
+    pub fn tensors_read(&self) -> impl Iterator<Item = Id> {
+        let read = |part: &Expr| if let Expr::Read(tensor, _) = part { Some(*tensor) } else { None };
+        let ids = |subscript: &Subscript| if let Subscript::Gather { ids, .. } = subscript { Some(*ids) } else { None };
+        self.value.parts().into_iter().filter_map(read).chain(self.subscripts().filter_map(ids))
+    }
+}
+
+impl Case {
+    /// What a dimension's formula gives, which may be negative.
+    pub fn signed_size(&self, dimension: Id) -> i64 {
+        match self.dimensions[dimension] {
+            Dimension::Named(size) | Dimension::Literal(size) => size as i64,
+            Dimension::Windows { input, window, stride } => {
+                (self.signed_size(input) - self.signed_size(window)).div_euclid(stride) + 1
+            }
+            Dimension::Spread { base, factor } => factor * self.signed_size(base) + 1,
+        }
+    }
+
+    pub fn size(&self, dimension: Id) -> usize {
+        self.signed_size(dimension).max(0) as usize
+    }
+
+    pub fn is_formula(&self, dimension: Id) -> bool {
+        !matches!(self.dimensions[dimension], Dimension::Named(_) | Dimension::Literal(_))
+    }
+
+    pub fn extent(&self, index: Id) -> usize {
+        self.size(self.indices[index])
+    }
+
+    pub fn shape(&self, tensor: Id) -> Vec<usize> {
+        self.tensors[tensor].dimensions.iter().map(|&dimension| self.size(dimension)).collect()
+    }
+
+    /// The kernel's tensors that have one of `roles`.
+    pub fn with_roles(&self, roles: &[Role]) -> Vec<Id> {
+        let mentioned: BTreeSet<Id> =
+            self.statements.iter().flat_map(|statement| statement.tensors_read().chain([statement.target])).collect();
+        mentioned.into_iter().filter(|&tensor| roles.contains(&self.tensors[tensor].role)).collect()
+    }
+
+    pub fn inputs(&self) -> Vec<Id> {
+        self.with_roles(&[Role::Param, Role::Inout])
+    }
+
+    /// In the order that a call delivers them.
+    pub fn outputs(&self) -> Vec<Id> {
+        [self.with_roles(&[Role::Result]), self.with_roles(&[Role::Inout])].concat()
+    }
+
+    pub fn signature(&self) -> Vec<Id> {
+        self.with_roles(&[Role::Param, Role::Inout, Role::Result])
+    }
+
+    pub fn dimensions_of(&self, tensors: &[Id]) -> BTreeSet<Id> {
+        tensors.iter().flat_map(|&tensor| self.tensors[tensor].dimensions.iter().copied()).collect()
+    }
+
+    /// The named dimensions that only results have.
+    pub fn caller_sizes(&self) -> Vec<(String, u64)> {
+        let unbound = &self.dimensions_of(&self.outputs()) - &self.dimensions_of(&self.inputs());
+        let named = unbound.into_iter().filter(|&dimension| matches!(self.dimensions[dimension], Dimension::Named(_)));
+        named.map(|dimension| (self.dimension_text(dimension), self.size(dimension) as u64)).collect()
+    }
+}
