@@ -159,8 +159,9 @@ impl Generator {
         let reach = if mode == Mode::Strict { size } else { 2 * size + 2 };
         let (least, greatest) = (element.limits().0.max(-reach), element.limits().1.min(reach - 1));
         let span = (greatest - least).max(0) as usize;
+        let shape = self.case.shape(ids);
         let entry = |at| Entry { at, re: (least + self.between(0, span) as i128) as f64, im: 0.0 };
-        self.case.tensors[ids].entries = points(&self.case.shape(ids)).map(entry).collect();
+        self.case.tensors[ids].entries = points(&shape).map(entry).collect();
         Subscript::Gather { ids, at, mode }
     }
 
