@@ -63,6 +63,12 @@ impl<'a> Output<'a> {
     pub fn new<T: Number>(values: &'a mut [T]) -> Output<'a> {
         Output((T::VALUES.lend)(values))
     }
+
+    /// Lends the `values` of a dense `inout` parameter, to be updated where they lie. That parameter is then left out of
+    /// the call's arguments.
+    pub fn updating<T: Number>(shape: &[usize], values: &'a mut [T]) -> Output<'a> {
+        Output((T::VALUES.lend)(values).holding(shape))
+    }
 }
 
 impl fmt::Debug for Output<'_> {

@@ -2,11 +2,11 @@
 //!
 //! The function takes the size of each named dimension, then the arrays of each argument, then a buffer for the
 //! values of each dense result, which its attribute `destinations` counts. It returns the arrays of each sparse result;
-//! their lengths follow from their positions.
+//! their lengths follow from their positions. A dense `inout` is written where it is passed, and has no destination.
 
 use std::sync::Arc;
 
-use sparsec_dialects::{Dim, IndexWidth, Scalar, TensorType};
+use sparsec_dialects::{Dim, IndexWidth, Scalar, TensorType, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ArrayKind {
@@ -19,6 +19,17 @@ pub enum ArrayKind {
 pub struct Array {
     pub kind: ArrayKind,
     pub element: Scalar,
+}
+
+impl Array {
+    pub fn buffer(&self) -> Type {
+        buffer(self.element)
+    }
+}
+
+/// The type of an array of `element`s. A `bool` is kept in a byte.
+pub fn buffer(element: Scalar) -> Type {
+    Type::Buffer(if element == Scalar::Bool { Scalar::U8 } else { element })
 }
 
 impl ArrayKind {

@@ -1,42 +1,25 @@
 //! Calling compiled code: tensors in, tensors out, as [`crate::abi`] lays them out.
 //!
 //! Generated code checks no bounds. It is trusted to stay inside valid arguments, to write every element of a dense
-//! result, and to return canonical arrays; the interpreter checks all three in the tests.
+//! result, and to return canonical arrays; under the interpreter, all three are checked.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use sparsec_dialects::{LevelKind, Scalar, TensorType};
-use sparsec_runtime::{Allocation, Buffer, Context, LevelArrays, Native, Tensor};
+use sparsec_dialects::{Encoding, LevelKind, TensorType};
+use sparsec_runtime::{Allocation, Buffer, Context, LevelArrays, Tensor, dense_size};
 
 use crate::backend::Code;
+use crate::destination::Destination;
 use crate::{Error, Parameter, Signature, abi};
-
-/// A caller's memory for the values of a dense result.
-pub struct Destination<'a> {
-    start: *mut u8,
-    length: usize,
-    element: Scalar,
-    borrow: PhantomData<&'a mut [u8]>,
-}
-
-impl<'a> Destination<'a> {
-    pub fn new<T: Native>(values: &'a mut [T]) -> Destination<'a> {
-        Destination { start: values.as_mut_ptr().cast(), length: values.len(), element: T::SCALAR, borrow: PhantomData }
-    }
-}
-
-// SAFETY: it is an exclusive borrow of plain numbers.
-unsafe impl Send for Destination<'_> {}
 
 /// The code for one plan.
 pub struct Executable {
     code: Code,
     /// Which of the kernel's dimensions the code takes. The others are compiled in.
     dimensions: Vec<usize>,
-    /// The results' types, with their index widths settled.
-    results: Vec<Arc<TensorType>>,
+    /// The types in which the code makes the results. One whose levels are not the declared ones has yet to be packed.
+    results: Vec<TensorType>,
     /// How many arrays the code returns.
     returned: usize,
 }
@@ -60,16 +43,26 @@ fn arrays<'t, 'a>(tensor: &'t Tensor<'a>) -> impl Iterator<Item = &'t Buffer<'a>
 }
 
 impl Executable {
-    pub fn new(code: Code, planned: Signature, declared: &Signature) -> Executable {
-        let number = |name| declared.dimensions.iter().position(|own| own == name).expect("planning adds no dimension");
-        let results: Vec<Arc<TensorType>> = planned.results.iter().map(|result| result.ty.clone()).collect();
+    /// `made` is the signature of the function in the `sparse` stage.
+    pub fn new(code: Code, made: Signature, declared: &Signature) -> Executable {
+        let number = |name| declared.dimensions.iter().position(|own| own == name).expect("no pass adds a dimension");
+        let as_made = |(made, declared): (&Parameter, &Parameter)| {
+            let (ours, theirs) = (&made.ty.encoding, &declared.ty.encoding);
+            let is_as_declared =
+                ours.levels().iter().map(|level| level.kind).eq(theirs.levels().iter().map(|level| level.kind));
+            let mut encoding = if is_as_declared { theirs.clone() } else { theirs.appendable() };
+            (encoding.position_width, encoding.coordinate_width) = (ours.position_width, ours.coordinate_width);
+            TensorType { encoding, ..TensorType::clone(&declared.ty) }
+        };
+        let results: Vec<TensorType> = made.results.iter().zip(&declared.results).map(as_made).collect();
         let returned = results.iter().filter(|ty| !ty.encoding.is_dense()).map(|ty| abi::arrays(ty).count()).sum();
-        Executable { code, dimensions: planned.dimensions.iter().map(number).collect(), results, returned }
+        Executable { code, dimensions: made.dimensions.iter().map(number).collect(), results, returned }
     }
 
     /// # Safety
     ///
-    /// The arguments must fit `signature` with these `sizes`, and have the key that the code was made for.
+    /// The arguments must fit `signature` with these `sizes`, and have the key that the code was made for. Nothing may
+    /// read one whose memory is a destination's.
     pub unsafe fn call(
         &self,
         signature: &Signature,
@@ -86,24 +79,42 @@ impl Executable {
             .flat_map(|argument| arrays(argument))
             .for_each(|array| slots.push(array.as_ptr(), array.len()));
 
-        let dense = || signature.results.iter().filter(|result| result.ty.encoding.is_dense());
+        let dense = signature.results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense());
+        let mut places: SmallVec<[(usize, *mut u8, usize); 2]> = SmallVec::new();
         let mut allocated: SmallVec<[Arc<Allocation>; 2]> = SmallVec::new();
-        match &destinations {
-            Some(destinations) => {
-                check_destinations(destinations, &dense().collect::<SmallVec<[_; 2]>>(), sizes)?;
-                destinations.iter().for_each(|destination| slots.push(destination.start, destination.length));
-            }
-            None => {
-                for result in dense() {
-                    let (bytes, shape) = (result.ty.element.bytes(), result.shape(sizes));
-                    let shape: SmallVec<[u64; 4]> = shape.iter().map(|&size| size as u64).collect();
-                    let memory = context
-                        .allocate(std::ptr::null(), bytes, &shape, 0, false)
-                        .map_err(|error| error.at(format_args!("the result `{}` of shape {shape:?}", result.name)))?;
-                    slots.push(memory.as_ptr(), memory.bytes() / bytes);
-                    allocated.push(memory);
+        for (own, (number, result)) in dense.enumerate() {
+            let (shape, element) = (result.shape(sizes), result.ty.element);
+            let at_result = |error: sparsec_runtime::Error| {
+                error.at(format_args!("the result `{}` of shape {shape:?}", result.name))
+            };
+            let length = dense_size(&shape, &result.ty.encoding).map_err(at_result)?;
+            let start = match &destinations {
+                Some(destinations) => destinations[own].start_for(result, &shape, length)?,
+                None => {
+                    allocated.push(
+                        context
+                            .allocate(std::ptr::null(), element.bytes(), &[length as u64], 0, false)
+                            .map_err(at_result)?,
+                    );
+                    allocated[own].as_ptr()
                 }
+            };
+            places.push((number, start, length));
+        }
+        for (number, start, length) in places {
+            let Some(param) = signature.updated_by(number) else {
+                slots.push(start, length);
+                continue;
+            };
+            let (old, slot) = (
+                arguments[param].values(),
+                self.dimensions.len() + arguments[..param].iter().flat_map(|before| arrays(before)).count(),
+            );
+            if old.as_ptr() != start {
+                // SAFETY: the argument has the result's type and length, and the place is another, which is ours to write.
+                unsafe { start.copy_from_nonoverlapping(old.as_ptr(), length * old.scalar().bytes()) };
             }
+            slots.words[slot] = start.expose_provenance() as u64;
         }
         slots.words.resize(slots.words.len().max(self.returned), 0);
         // SAFETY: the slots hold valid tensors of the types that the code expects, and buffers of the results' sizes
@@ -125,31 +136,24 @@ impl Executable {
             };
             // SAFETY: generated code makes canonical tensors.
             let tensor = unsafe { Tensor::from_parts_unchecked(&shape, ty.encoding.clone(), levels, values) };
-            deliver(tensor);
+            deliver(
+                self.finished(tensor, &result.ty.encoding)
+                    .map_err(|error| error.at(format_args!("the result `{}`", result.name)))?,
+            );
         }
         Ok(())
     }
-}
 
-fn check_destinations(destinations: &[Destination], results: &[&Parameter], sizes: &[u64]) -> Result<(), Error> {
-    if destinations.len() != results.len() {
-        return Err(Error::Arguments(format!(
-            "the kernel has {} dense results, but {} buffers were given",
-            results.len(),
-            destinations.len()
-        )));
-    }
-    for (Destination { length, element, .. }, result) in destinations.iter().zip(results) {
-        let shape = result.shape(sizes);
-        let needed = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
-        if (*length, *element) != (needed, result.ty.element) {
-            let (name, wanted) = (&result.name, result.ty.element);
-            return Err(Error::Arguments(format!(
-                "the result `{name}` of shape {shape:?} needs a buffer of {needed} {wanted} values, not {length} {element} values"
-            )));
+    fn finished(&self, tensor: Tensor<'static>, declared: &Encoding) -> sparsec_runtime::Result<Tensor<'static>> {
+        if self.code.is_interpreted() {
+            tensor.validate()?;
+        }
+        if tensor.encoding().levels() == declared.levels() {
+            Ok(tensor)
+        } else {
+            tensor.convert(tensor.element(), declared)
         }
     }
-    Ok(())
 }
 
 /// Takes over the arrays of a sparse result. Each is the call's own, or is an argument's, whose pattern the result has.
@@ -187,10 +191,12 @@ unsafe fn adopt(
     };
     let (mut levels, mut count) = (SmallVec::new(), 1);
     for level in ty.encoding.levels() {
-        let positions = level.has_positions().then(|| next(count + 1)).transpose()?;
+        let positions =
+            level.has_positions().then(|| next(if level.has_gaps() { 2 * count } else { count } + 1)).transpose()?;
         count = match (&positions, level.kind) {
             (Some(positions), _) => positions.last_index().expect("positions are never empty") as usize,
-            (_, LevelKind::Dense) => count.saturating_mul(shape[level.dimension]),
+            (_, LevelKind::Dense) => count.saturating_mul(level.size(shape)),
+            (_, LevelKind::Structured(children)) => count * children as usize,
             _ => count,
         };
         levels.push(LevelArrays { positions, coordinates: level.has_coordinates().then(|| next(count)).transpose()? });

@@ -9,10 +9,10 @@ use sparsec_dialects::{Dim, Function, Module, OpData, Opcode};
 use sparsec_runtime::{Tensor, host};
 
 use crate::backend::{Backend, Listing};
-use crate::call::{Destination, Executable};
-use crate::passes::{Observer, PassManager, TO_LOOP, TO_SPARSE};
+use crate::call::Executable;
+use crate::passes::{Observer, PassManager, TO_LEVELS, TO_LOOP, TO_SPARSE};
 use crate::specialize::{Key, Operand, widths};
-use crate::{Error, Machine, Signature, Sizes, front};
+use crate::{Destination, Error, Machine, Signature, Sizes, front};
 
 /// How many keys a kernel remembers. Past this it forgets them all, and makes again what it needs.
 const MAX_KEYS: usize = 256;
@@ -144,11 +144,39 @@ impl Kernel {
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
-        let (sizes, executable) = self.select(arguments)?;
-        // SAFETY: the arguments fit the signature, with these sizes, and the code was made for their key.
+        let held = destinations
+            .as_deref()
+            .map(|destinations| self.held_arguments(destinations))
+            .transpose()?
+            .unwrap_or_default();
+        let mut arguments: SmallVec<[&Tensor; 8]> = arguments.into();
+        held.iter().for_each(|(param, tensor)| arguments.insert(arguments.len().min(*param), tensor));
+        let (arguments, (sizes, executable)) = (&arguments, self.select(&arguments)?);
+        // SAFETY: the arguments fit the signature, with these sizes, and the code was made for their key. It reaches one
+        // that a destination holds only through that destination.
         unsafe {
             executable.call(&self.signature, &sizes, self.machine.threads as usize, arguments, destinations, deliver)
         }
+    }
+
+    /// Checks that there is a destination for each dense result. Returns the arguments that they hold, by number.
+    fn held_arguments<'d>(&self, destinations: &[Destination<'d>]) -> Result<Vec<(usize, Tensor<'d>)>, Error> {
+        let dense = || self.signature.results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense());
+        if destinations.len() != dense().count() {
+            let (wanted, given) = (dense().count(), destinations.len());
+            return Err(Error::Arguments(format!(
+                "the kernel has {wanted} dense results, but {given} buffers were given"
+            )));
+        }
+        let mut held = Vec::new();
+        for ((number, result), destination) in dense().zip(destinations) {
+            // SAFETY: the tensor serves only to check the call and choose its code.
+            let Some(tensor) = unsafe { destination.argument(result) }? else { continue };
+            let not_updated =
+                || Error::Arguments(format!("`{}` is not `inout`, so its buffer cannot be updated", result.name));
+            held.push((self.signature.updated_by(number).ok_or_else(not_updated)?, tensor));
+        }
+        Ok(held)
     }
 
     /// Checks the arguments; returns the sizes of the named dimensions.
@@ -186,8 +214,9 @@ impl Kernel {
         let executable = match by_plan.get(&text).and_then(Weak::upgrade) {
             Some(executable) => executable,
             None => {
-                let signature = Signature::of(&planned.functions[0]);
-                let lowered = self.passes().run(planned, &[TO_SPARSE, TO_LOOP].concat())?;
+                let sparse = self.passes().run(planned, TO_SPARSE)?;
+                let signature = Signature::of(&sparse.functions[0]);
+                let lowered = self.passes().run(sparse, TO_LOOP)?;
                 let start = Instant::now();
                 let code = self.backend.compile(lowered)?;
                 self.observer
@@ -212,9 +241,10 @@ impl Kernel {
     }
 
     fn plan(&self, key: &Key) -> Result<Module, Error> {
-        Ok(self
-            .passes()
-            .run(Module { functions: vec![key.specialize(&self.function, &self.signature)] }, self.planning)?)
+        Ok(self.passes().run(
+            Module { functions: vec![key.specialize(&self.function, &self.signature)] },
+            &[TO_LEVELS, self.planning].concat(),
+        )?)
     }
 
     /// The kernel at some stage of its compilation for `key`.

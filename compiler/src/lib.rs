@@ -4,6 +4,7 @@ mod abi;
 mod algebra;
 pub mod backend;
 mod call;
+mod destination;
 mod error;
 pub mod front;
 mod kernel;
@@ -12,7 +13,7 @@ pub mod passes;
 mod signature;
 mod specialize;
 
-pub use call::Destination;
+pub use destination::Destination;
 pub use error::Error;
 pub use kernel::{Kernel, MAX_THREADS, Settings, Stage};
 pub use machine::Machine;

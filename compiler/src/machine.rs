@@ -1,6 +1,6 @@
 //! What the planner and the tuning passes know of a target. Only a back end knows the architecture behind it.
 
-use sparsec_dialects::Scalar;
+use sparsec_dialects::{Kind, Scalar};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
@@ -12,6 +12,8 @@ pub struct Machine {
     /// Whether a vector can be loaded and stored in part.
     pub has_masks: bool,
     pub has_fma: bool,
+    /// Whether one instruction converts between `f16` and `f32`.
+    pub has_f16: bool,
     /// Whether a multiply-add can only overwrite a factor, and not the sum.
     pub fma_overwrites_a_factor: bool,
     /// The data caches of one core, in bytes.
@@ -30,6 +32,7 @@ impl Machine {
         vector_registers: 16,
         has_masks: true,
         has_fma: true,
+        has_f16: true,
         fma_overwrites_a_factor: false,
         l1_bytes: 32 << 10,
         l2_bytes: 512 << 10,
@@ -40,10 +43,16 @@ impl Machine {
     /// Whether code that was tuned for `other` can run here.
     pub fn can_run(&self, other: &Machine) -> bool {
         let has_vectors = self.narrowest_vector <= other.narrowest_vector && other.widest_vector <= self.widest_vector;
-        has_vectors && self.has_masks >= other.has_masks && self.has_fma >= other.has_fma
+        has_vectors
+            && self.has_masks >= other.has_masks
+            && self.has_fma >= other.has_fma
+            && self.has_f16 >= other.has_f16
     }
 
+    /// Narrow types are widened as they are loaded, and a `bool` is as wide as what it was computed from.
     pub fn has_vector(&self, lane: Scalar, lanes: u32) -> bool {
-        lanes > 1 && (self.narrowest_vector..=self.widest_vector).contains(&(lanes * lane.bytes() as u32))
+        let fits = |bytes: usize| (self.narrowest_vector..=self.widest_vector).contains(&(lanes * bytes as u32));
+        let is_real = lane.is_element() && lane.kind() != Kind::Complex;
+        lanes > 1 && is_real && (fits(lane.bytes().max(4)) || (lane == Scalar::Bool && fits(8)))
     }
 }

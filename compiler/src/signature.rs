@@ -90,7 +90,8 @@ impl Parameter {
     /// Checks that each formula in its shape and its levels gives a size.
     fn check_formulas(&self, sizes: &[u64]) -> Result<(), Error> {
         let encoding = &self.ty.encoding;
-        let of_levels = (0..if encoding.is_plain() { 0 } else { encoding.depth() }).map(|level| self.ty.level_size(level));
+        let of_levels =
+            (0..if encoding.is_plain() { 0 } else { encoding.depth() }).map(|level| self.ty.level_size(level));
         let formulas = self.ty.shape.iter().filter(|size| matches!(size, Dim::Formula(_))).cloned();
         for size in formulas.chain(of_levels) {
             let fault = match evaluate(&size, &self.dimensions, sizes) {

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use sparsec_dialects::{
-    Attribute, Attributes, Dim, Function, IndexWidth, OpData, Rewrite, Rewriter, TensorType, Type, Value,
-};
+use sparsec_dialects::{Attribute, Dim, Function, IndexWidth, OpData, Rewrite, Rewriter, TensorType, Type, Value};
 use sparsec_runtime::Tensor;
 
 use crate::Signature;
@@ -84,6 +82,8 @@ impl Key {
             };
         }
         let class = |(&size, &is_width): (&u64, &bool)| match size {
+            // An empty range needs no plan, and would make some plans differ in what they store.
+            0 => Size::Exactly(0),
             _ if is_tiny => Size::AtMost(TINY_SIZE),
             1..=MAX_EXACT_WIDTH if is_width && is_large => Size::Exactly(size),
             _ => Size::AtMost(size.next_power_of_two()),
@@ -95,9 +95,8 @@ impl Key {
     pub fn specialize(&self, function: &Function, signature: &Signature) -> Function {
         let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };
         pass.body();
-        let figure = |name: &Arc<str>, figure: u64| {
-            Attribute::Call(name.clone(), vec![Attribute::Integer(figure as i64)])
-        };
+        let figure =
+            |name: &Arc<str>, figure: u64| Attribute::Call(name.clone(), vec![Attribute::Integer(figure as i64)]);
         let sizes =
             signature.dimensions.iter().zip(&self.sizes).filter_map(|(name, size)| {
                 if let Size::AtMost(size) = size { Some(figure(name, *size)) } else { None }
@@ -109,7 +108,10 @@ impl Key {
             .filter(|(_, operand)| operand.entries > 0)
             .map(|(param, operand)| figure(&param.name, operand.entries));
         let mut specialized = pass.rewriter.finish();
-        specialized.attributes = Attributes::of("sizes", Attribute::List(sizes.collect()))
+        specialized.attributes = function
+            .attributes
+            .clone()
+            .with("sizes", Attribute::List(sizes.collect()))
             .with("entries", Attribute::List(entries.collect()));
         specialized
     }

@@ -65,7 +65,8 @@ impl fmt::Display for Dim {
             Dim::Named(name) => f.write_str(name),
             Dim::Formula(formula) => {
                 let (operator, left, right) = &**formula;
-                let operand = |part: &Dim, least| if part.precedence() < least { format!("({part})") } else { part.to_string() };
+                let operand =
+                    |part: &Dim, least| if part.precedence() < least { format!("({part})") } else { part.to_string() };
                 write!(f, "{} {operator} {}", operand(left, self.precedence()), operand(right, self.precedence() + 1))
             }
         }

@@ -64,15 +64,25 @@ impl Encoding {
         match parts(dimension)[..] {
             [Part::Whole] => Ok(()),
             [Part::Diagonal(other)] if parts(other) == [Part::Whole] => Ok(()),
-            [Part::Quotient(block), Part::Remainder(same)] | [Part::Remainder(same), Part::Quotient(block)] if block == same => {
-                (1..=MAX_BLOCK).contains(&block).then_some(()).ok_or(format!("the size of a block must be from 1 to 2^30, not {block}"))
+            [Part::Quotient(block), Part::Remainder(same)] | [Part::Remainder(same), Part::Quotient(block)]
+                if block == same =>
+            {
+                (1..=MAX_BLOCK)
+                    .contains(&block)
+                    .then_some(())
+                    .ok_or(format!("the size of a block must be from 1 to 2^30, not {block}"))
             }
             _ => Err("each dimension needs exactly one level, or a `floordiv` and a `mod` of one size".into()),
         }
     }
 
     fn unchecked(levels: impl IntoIterator<Item = Level>) -> Encoding {
-        Encoding { levels: levels.into_iter().collect(), position_width: None, coordinate_width: None, fill: Number::ZERO }
+        Encoding {
+            levels: levels.into_iter().collect(),
+            position_width: None,
+            coordinate_width: None,
+            fill: Number::ZERO,
+        }
     }
 
     /// Dense and row-major.
@@ -183,6 +193,14 @@ impl Encoding {
         !self.is_dense() && self.appendable() == *self
     }
 
+    /// How many dense levels come first, if all the others have one position for each entry. Such a tensor can be laid
+    /// out from a count of the entries under each parent.
+    pub fn counted_levels(&self) -> Option<usize> {
+        let parents = self.levels.iter().take_while(|level| level.is_full()).count();
+        let are_singletons = self.levels.iter().skip(parents + 1).all(|level| level.kind == LevelKind::Singleton);
+        (self.can_be_appended_to() && are_singletons).then_some(parents)
+    }
+
     /// The same format, with the choice of widths left open.
     pub fn without_widths(&self) -> Encoding {
         Encoding { position_width: None, coordinate_width: None, ..self.clone() }
@@ -190,8 +208,13 @@ impl Encoding {
 
     /// The width that coordinates have where the format fixes none and no level has one above `largest`.
     pub fn default_coordinate_width(&self, largest: u64) -> IndexWidth {
-        let are_in_groups = self.levels.iter().all(|level| matches!(level.kind, LevelKind::Dense | LevelKind::Structured(_)));
-        if are_in_groups && largest <= IndexWidth::U8.largest() { IndexWidth::U8 } else { IndexWidth::default_for(largest) }
+        let are_in_groups =
+            self.levels.iter().all(|level| matches!(level.kind, LevelKind::Dense | LevelKind::Structured(_)));
+        if are_in_groups && largest <= IndexWidth::U8.largest() {
+            IndexWidth::U8
+        } else {
+            IndexWidth::default_for(largest)
+        }
     }
 
     /// The built-in name of these levels, with its sizes.

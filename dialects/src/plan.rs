@@ -1,12 +1,42 @@
-//! A plan as data: the `loops` attribute of `tensor.compute` and `tensor.sum`.
+//! A plan as data: the `loops` attribute of `tensor.compute` and `tensor.reduce`.
 //!
 //! Those operations nest, so their lists together make a tree of loops. Every list that [`PlannedLoop::check`]
 //! accepts gives the same result; a plan changes only the cost.
 
-use crate::Attribute;
+use crate::{Attribute, Attributes, Holding};
 
 /// The most lanes, copies or coordinates in a block that one loop may ask for.
 const LARGEST_FACTOR: i64 = 4096;
+
+/// How a sparse result takes the entries that its loops do not reach in storage order: the `assembly` attribute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Assembly {
+    Workspace(Holding),
+    /// The loops run twice: to count the entries under each parent, and then to put each in its place. It is a
+    /// request, since it takes distinct entries that are in order under each parent.
+    Counted,
+}
+
+impl Assembly {
+    /// It suits any sizes.
+    pub const DEFAULT: Assembly = Assembly::Workspace(Holding::Hashed);
+
+    pub fn of(attributes: &Attributes) -> Option<Assembly> {
+        match attributes.get("assembly").map(Attribute::as_word) {
+            None => Some(Assembly::DEFAULT),
+            Some(Some("counted")) => Some(Assembly::Counted),
+            Some(word) => Holding::from_name(word?).map(Assembly::Workspace),
+        }
+    }
+
+    pub fn to_attributes(self) -> Attributes {
+        match self {
+            Assembly::DEFAULT => Attributes::NONE,
+            Assembly::Counted => Attributes::of("assembly", Attribute::word("counted")),
+            Assembly::Workspace(holding) => Attributes::of("assembly", Attribute::word(&holding.to_string())),
+        }
+    }
+}
 
 /// One loop, over the region parameter number `index`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

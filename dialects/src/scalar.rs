@@ -14,7 +14,7 @@ pub enum Kind {
 macro_rules! scalars {
     ($($(#[$doc:meta])* $scalar:ident $name:literal $kind:ident $bytes:literal;)*) => {
         /// The type of one number: a tensor's element, a stored index or a value in a register.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Scalar { $($(#[$doc])* $scalar,)* }
 
         impl Scalar {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Dim, Encoding, Number, Scalar};
+use crate::{Dim, Encoding, Number, Scalar, WorkspaceType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TensorType {
@@ -59,8 +59,7 @@ pub enum Type {
     Tensor(Arc<TensorType>),
     /// A sparse tensor that is being assembled from entries in storage order.
     Builder(Arc<TensorType>),
-    /// Entries in any order, each a value and this many coordinates.
-    Workspace(Scalar, u32),
+    Workspace(WorkspaceType),
 }
 
 impl Type {
@@ -84,12 +83,16 @@ impl Type {
     /// The type of the numbers that a value of this type holds.
     pub fn element(&self) -> Scalar {
         match self {
-            Type::Scalar(scalar) | Type::Vector(scalar, _) | Type::Buffer(scalar) | Type::Workspace(scalar, _) => {
-                *scalar
-            }
+            Type::Scalar(scalar) | Type::Vector(scalar, _) | Type::Buffer(scalar) => *scalar,
+            Type::Workspace(workspace) => workspace.element,
             Type::Coordinate(_) => Scalar::Index,
             Type::Tensor(tensor) | Type::Builder(tensor) => tensor.element,
         }
+    }
+
+    /// A scalar or a vector with as many lanes as this one.
+    pub fn with_element(&self, element: Scalar) -> Type {
+        if let Type::Vector(_, lanes) = self { Type::Vector(element, *lanes) } else { element.into() }
     }
 
     pub fn lanes(&self) -> u32 {
@@ -132,7 +135,7 @@ impl fmt::Display for Type {
             Type::Coordinate(size) => write!(f, "coord<{size}>"),
             Type::Tensor(tensor) => write!(f, "tensor<{tensor}>"),
             Type::Builder(tensor) => write!(f, "builder<{tensor}>"),
-            Type::Workspace(scalar, rank) => write!(f, "workspace<{scalar}, {rank}>"),
+            Type::Workspace(workspace) => write!(f, "workspace<{workspace}>"),
         }
     }
 }

@@ -1,10 +1,13 @@
 //! Vectors whose size comes from the data, so that running out of memory is an error and not an abort.
 
-use crate::Result;
 use crate::allocation::out_of_memory;
+use crate::{Result, budget};
 
 pub fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<()> {
-    vector.try_reserve(more).map_err(|_| out_of_memory::<T>(vector.len().saturating_add(more)))
+    let wanted = vector.len().saturating_add(more);
+    let is_allowed =
+        wanted <= vector.capacity() || budget::allows(size_of_val(&vector[..]), wanted.saturating_mul(size_of::<T>()));
+    is_allowed.then(|| vector.try_reserve(more).ok()).flatten().ok_or_else(|| out_of_memory::<T>(wanted))
 }
 
 pub fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {

@@ -1,6 +1,7 @@
 //! Tensors, file formats and threads for sparsec. Internal and unstable: programs use the `sparsec` crate.
 
 mod allocation;
+mod budget;
 mod context;
 mod convert;
 mod element;
@@ -24,7 +25,7 @@ mod validate;
 mod values;
 
 pub use allocation::Allocation;
-pub use context::{Context, Entry, Failure, Service};
+pub use context::{Context, Entry, Failure, Service, math};
 pub use element::Value;
 pub use entries::Entries;
 pub use error::{Error, ErrorKind, Result};
@@ -36,3 +37,4 @@ pub use random::random;
 pub use sort::sorted_order;
 pub use tensor::{LevelArrays, Tensor};
 pub use transpose::column_major;
+pub use validate::dense_size;

@@ -25,7 +25,7 @@ pub trait Native: bytemuck::NoUninit + bytemuck::Zeroable + Send + Sync + sealed
     const SCALAR: Scalar;
 }
 
-const _: () = assert!(usize::BITS == 64, "sparsec needs a 64-bit host");
+const _: () = assert!(usize::BITS == 64 && cfg!(target_endian = "little"), "sparsec needs a 64-bit little-endian host");
 
 macro_rules! native {
     ($($type:ty => $scalar:ident),*) => {$(

@@ -27,7 +27,7 @@ use crate::harness::{Configuration, check_all};
 
 const INTERPRETER: Configuration = ("interpreter", |seed| {
     let (widest_vector, has_masks) = ([0, 8, 16, 32, 64][seed as usize % 5], seed % 7 < 4);
-    let machine = Machine { widest_vector, has_masks, has_fma: has_masks, ..Machine::TYPICAL };
+    let machine = Machine { widest_vector, has_masks, has_fma: has_masks, has_f16: has_masks, ..Machine::TYPICAL };
     Settings { machine: eager(machine), ..on(Backend::Interpreter, seed) }
 });
 const UNPLANNED: Configuration =

@@ -3,16 +3,25 @@
 //! A [`Program`] says exactly what its function does: [`Program::read`] and [`Program::write`] lose nothing.
 
 mod expr;
+mod fill;
+mod operator;
 mod presence;
 mod read;
+mod statement;
+mod subscript;
 mod write;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use sparsec_dialects::{Dim, Role, Span, TensorType};
+use sparsec_dialects::{Dim, Role, TensorType};
 
-pub use expr::{Access, Expr, Operator, Subscript, View};
+pub use expr::Expr;
+pub use fill::{Fill, Rule};
+pub use operator::Operator;
+pub use presence::Leaf;
+pub use statement::{Check, Program, Statement, Step};
+pub use subscript::{Access, Affine, Bindings, Constraint, Gather, Indexed, Subscript, Term};
 
 /// The deepest expression. Every walk over one recurses, so this bounds the stack.
 pub const MAX_DEPTH: usize = 256;
@@ -105,91 +114,4 @@ impl Loop {
     pub fn indices(loops: &[Loop]) -> Vec<Index> {
         loops.iter().filter(|each| matches!(each.role, Role::Visit { .. })).map(|each| each.index.clone()).collect()
     }
-}
-
-/// `result[indices] = body`, summed over any other index that `loops` visits.
-#[derive(Clone, Debug)]
-pub struct Statement {
-    pub result: Tensor,
-    pub indices: Vec<Index>,
-    pub loops: Vec<Loop>,
-    /// A tensor whose pattern the result takes.
-    pub pattern: Option<Tensor>,
-    pub body: Expr,
-    pub location: Span,
-}
-
-impl Statement {
-    pub fn new(result: Tensor, indices: Vec<Index>, body: Expr, location: Span) -> Statement {
-        Statement { result, loops: Loop::serial(&indices), indices, pattern: None, body, location }
-    }
-
-    /// The result's element at the statement's indices.
-    pub fn target(&self) -> Access {
-        Access::new(&self.result, &self.indices)
-    }
-
-    /// The result's indices in the order of its levels.
-    pub fn level_indices(&self) -> Vec<Index> {
-        self.result.ty.encoding.levels().iter().map(|level| self.indices[level.dimension].clone()).collect()
-    }
-
-    /// The element of `lender` that lies at the same place in its levels as the result's does.
-    pub fn aligned(&self, lender: &Tensor) -> Access {
-        let mut indices = self.indices.clone();
-        for (level, index) in lender.ty.encoding.levels().iter().zip(self.level_indices()) {
-            indices[level.dimension] = index;
-        }
-        Access::new(lender, &indices)
-    }
-
-    /// The indices that the statement's own loops sum over.
-    pub fn summed(&self) -> Vec<Index> {
-        Loop::indices(&self.loops).into_iter().filter(|index| !self.indices.contains(index)).collect()
-    }
-
-    /// The result's element as one expression, whatever the plan.
-    pub fn summed_body(&self) -> Expr {
-        Expr::sum(&self.summed(), self.body.clone())
-    }
-
-    /// Whether the result's entries have to be put together one by one.
-    pub fn is_assembled(&self) -> bool {
-        !self.result.ty.encoding.is_dense() && self.pattern.is_none()
-    }
-
-    /// How many of the outer loops follow the order of the result's levels, and how many levels they visit.
-    pub fn ordered_prefix(&self) -> (usize, usize) {
-        let (order, mut levels) = (self.level_indices(), 0);
-        let follows = |each: &&Loop| {
-            let follows = order.get(levels) == Some(&each.index);
-            levels += usize::from(follows && matches!(each.role, Role::Visit { .. }));
-            follows
-        };
-        (self.loops.iter().take_while(follows).count(), levels)
-    }
-}
-
-/// Fails unless every integer that `access` reads can be a coordinate of a dimension of this `size`.
-#[derive(Clone, Debug)]
-pub struct Check {
-    pub access: Access,
-    pub size: Dim,
-    pub place: Arc<str>,
-    pub location: Span,
-}
-
-#[derive(Clone, Debug)]
-pub enum Step {
-    Compute(Statement),
-    Check(Check),
-}
-
-#[derive(Clone, Debug)]
-pub struct Program {
-    pub name: String,
-    pub params: Vec<Tensor>,
-    pub steps: Vec<Step>,
-    pub results: Vec<Tensor>,
-    pub location: Span,
 }

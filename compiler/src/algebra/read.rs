@@ -1,7 +1,10 @@
 //! From a verified function of the `tensor` stage to a [`Program`].
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Diagnostic, Dim, Function, OpData, Opcode, PlannedLoop, Span, Type, Value};
+use sparsec_dialects::{
+    Assembly, Diagnostic, Dim, Function, GatherMode, Number, OpData, Opcode, PlannedLoop, Reduction, Scalar, Span,
+    Type, Value,
+};
 
 use super::*;
 
@@ -18,7 +21,14 @@ impl Program {
         let steps =
             function[function.body].ops.iter().map(|&op| reader.step(&function[op])).collect::<Result<_, _>>()?;
         let results = function.results().iter().map(|result| reader.tensors[result].clone()).collect();
-        Ok(Program { name: function.name.clone(), params, steps, results, location: function.location })
+        Ok(Program {
+            name: function.name.clone(),
+            params,
+            steps,
+            results,
+            attributes: function.attributes.clone(),
+            location: function.location,
+        })
     }
 }
 
@@ -63,19 +73,30 @@ impl Reader<'_> {
         (self.nodes, self.location) = (0, op.location);
         let (mut indices, loops, yielded) = self.enter(op);
         let body = self.expr(yielded, 0)?;
-        if loops.len() + body.loop_depth() > 2 * MAX_LOOPS {
+        if loops.len() + body.loop_depth() > 4 * MAX_LOOPS {
             return Err(self.too_large());
         }
         if op.opcode == Opcode::Check {
             let Expr::Read(access) = body else { unreachable!("verified") };
-            let size = op.attributes.get("size").and_then(|size| size.as_dim()).expect("verified");
             let place = op.attributes.get("place").and_then(|place| place.as_text()).expect("verified").into();
-            return Ok(Step::Check(Check { access, size, place, location: op.location }));
+            return Ok(Step::Check(Check { gather: gather(op, access), place, location: op.location }));
         }
         let result = self.define_tensor(op.results[0]);
         indices.truncate(result.ty.rank());
-        let pattern = op.operands.first().map(|lender| self.tensors[lender].clone());
-        Ok(Step::Compute(Statement { result, indices, loops, pattern, body, location: op.location }))
+        let operand = op.operands.first().map(|operand| self.tensors[operand].clone());
+        let (onto, pattern) = if result.ty.encoding.is_dense() { (operand, None) } else { (None, operand) };
+        let (reduction, assembly) = Reduction::of(&op.attributes).zip(Assembly::of(&op.attributes)).expect("verified");
+        Ok(Step::Compute(Statement {
+            result,
+            indices,
+            loops,
+            reduction,
+            pattern,
+            onto,
+            assembly,
+            body,
+            location: op.location,
+        }))
     }
 
     fn too_large(&self) -> Diagnostic {
@@ -85,54 +106,91 @@ impl Reader<'_> {
     /// The limits leave the planner room to grow what the front end accepts.
     fn count(&mut self, depth: usize) -> Result<(), Diagnostic> {
         self.nodes += 1;
-        if self.nodes > 4 * MAX_NODES || depth > 2 * MAX_DEPTH { Err(self.too_large()) } else { Ok(()) }
+        if self.nodes > 16 * MAX_NODES || depth > 3 * MAX_DEPTH { Err(self.too_large()) } else { Ok(()) }
     }
 
     fn expr(&mut self, value: Value, depth: usize) -> Result<Expr, Diagnostic> {
         self.count(depth)?;
         let function = self.function;
-        if let Type::Coordinate(size) = function.ty(value) {
-            return Ok(Expr::Coordinate(self.subscript(value, depth)?, size.clone()));
+        let element = function.ty(value).element();
+        if element == Scalar::Index {
+            return Ok(Expr::Coordinate(self.affine(value, depth)?));
         }
         let op = &function[function[value].definition.expect("only coordinates are parameters")];
-        let element = function.ty(value).element();
-        let mut operand = |number: usize| self.expr(op.operands[number], depth + 1).map(Box::new);
-        if let Some(operator) = Operator::ALL.into_iter().find(|operator| operator.opcode() == op.opcode) {
-            return Ok(Expr::Binary(operator, operand(0)?, operand(1)?));
-        }
         Ok(match op.opcode {
             Opcode::Const => {
-                Expr::Literal(op.attributes.get("value").and_then(|value| value.as_float()).expect("verified"), element)
+                Expr::literal(op.attributes.get("value").and_then(Number::from_attribute).expect("verified"), element)
             }
-            Opcode::Size => Expr::Size(op.attributes.get("size").and_then(|size| size.as_dim()).expect("verified")),
-            Opcode::Cast => Expr::Cast(element, operand(0)?),
-            Opcode::Neg => Expr::Neg(operand(0)?),
-            Opcode::Sum => {
+            Opcode::Read => Expr::Read(self.access(op, depth)?),
+            Opcode::Within => Expr::Within(Constraint {
+                form: self.affine(op.operands[0], depth + 1)?,
+                size: size(op),
+                pads: op.attributes.integer("pads") == Some(1),
+            }),
+            Opcode::Reduce => {
                 let (_, loops, yielded) = self.enter(op);
-                let body = self.expr(yielded, depth + 1)?;
-                if loops.is_empty() { body } else { Expr::Sum(loops, body.into()) }
+                let (body, reduction) =
+                    (self.expr(yielded, depth + 1)?, Reduction::of(&op.attributes).expect("verified"));
+                if loops.is_empty() { body } else { Expr::Reduce(reduction, loops, body.into()) }
             }
-            _ => Expr::Read(self.access(op, depth)?),
+            _ => {
+                let mut operands = Vec::with_capacity(op.operands.len());
+                for &operand in &op.operands {
+                    operands.push(self.expr(operand, depth + 1)?);
+                }
+                Expr::Apply(Operator::of(op, element), operands)
+            }
         })
     }
 
     fn access(&mut self, op: &OpData, depth: usize) -> Result<Access, Diagnostic> {
-        let (view, _) = View::OPCODES.into_iter().find(|(_, opcode)| *opcode == op.opcode).expect("verified");
         let subscripts =
             op.operands[1..].iter().map(|&value| self.subscript(value, depth + 1)).collect::<Result<_, _>>()?;
-        Ok(Access { tensor: self.tensors[&op.operands[0]].clone(), subscripts, view })
+        Ok(Access { tensor: self.tensors[&op.operands[0]].clone(), subscripts })
     }
 
     fn subscript(&mut self, value: Value, depth: usize) -> Result<Subscript, Diagnostic> {
-        let function = self.function;
-        if let Some(gather) = function.defined_by(value, Opcode::Gather) {
-            self.count(depth)?;
-            let read = function.defined_by(gather.operands[0], Opcode::Read).expect("verified");
-            return Ok(Subscript::Gather(self.access(read, depth)?.into(), self.size(value)));
+        let mut form = self.affine(value, depth)?;
+        if self.function.ty(value) == &Type::INDEX {
+            return Ok(Subscript::Affine(form));
         }
-        Ok(match function.integer_constant(value) {
-            Some(constant) => Subscript::Constant(constant as u64),
-            None => Subscript::Index(self.indices[&value].clone()),
+        Ok(match form.terms.pop() {
+            Some((_, Term::Index(index))) => Subscript::Index(index),
+            Some((_, Term::Gather(gather))) => Subscript::Gather(gather),
+            _ => Subscript::Constant(form.offset as u64),
         })
     }
+
+    fn affine(&mut self, value: Value, depth: usize) -> Result<Affine, Diagnostic> {
+        let function = self.function;
+        let Some(op) = function[value].definition.map(|op| &function[op]) else {
+            return Ok((&self.indices[&value]).into());
+        };
+        self.count(depth)?;
+        let integer = |key: &str| op.attributes.integer(key).unwrap_or(0);
+        Ok(match op.opcode {
+            Opcode::Const => Affine::constant(integer("value")),
+            Opcode::Size => Term::Size(size(op)).into(),
+            Opcode::Gather => {
+                let read = function.defined_by(op.operands[0], Opcode::Read).expect("verified");
+                Term::Gather(gather(op, self.access(read, depth)?).into()).into()
+            }
+            _ => {
+                let weights = op.attributes.get("weights").and_then(|weights| weights.as_list()).expect("verified");
+                let mut form = Affine::constant(integer("offset"));
+                for (weight, &operand) in weights.iter().zip(&op.operands) {
+                    form = form.plus(weight.as_integer().expect("verified"), &self.affine(operand, depth + 1)?);
+                }
+                form
+            }
+        })
+    }
+}
+
+fn size(op: &OpData) -> Dim {
+    op.attributes.get("size").and_then(|size| size.as_dim()).expect("verified")
+}
+
+fn gather(op: &OpData, access: Access) -> Gather {
+    Gather { access, size: size(op), mode: GatherMode::of(&op.attributes).expect("verified") }
 }

@@ -1,7 +1,9 @@
 //! From a [`Program`] to a function of the `tensor` stage.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Attribute, Attributes, Builder, Dim, Function, Opcode, PlannedLoop, Region, Type, Value};
+use sparsec_dialects::{
+    Attribute, Attributes, Builder, Dim, Function, GatherMode, Opcode, PlannedLoop, Region, Type, Value,
+};
 
 use super::*;
 
@@ -21,7 +23,7 @@ impl Program {
         }
         let results: Vec<Value> = self.results.iter().map(|result| writer.tensors[result]).collect();
         let mut function = writer.builder.finish(&results);
-        function.location = self.location;
+        (function.attributes, function.location) = (self.attributes.clone(), self.location);
         function
     }
 }
@@ -61,46 +63,53 @@ impl Writer {
 
     fn statement(&mut self, statement: &Statement) {
         self.builder.location = statement.location;
-        let indices = [statement.indices.clone(), statement.summed()].concat();
+        let indices = [statement.indices.clone(), statement.reduced()].concat();
         let region = self.region(&indices, &statement.body);
-        let lender: Vec<Value> = statement.pattern.iter().map(|lender| self.tensors[lender]).collect();
+        let operands: Vec<Value> =
+            statement.pattern.iter().chain(&statement.onto).map(|tensor| self.tensors[tensor]).collect();
+        let by = if statement.accumulates() { statement.reduction.to_attributes() } else { Attributes::NONE };
+        let attributes = by.and(plan(&indices, &statement.loops)).and(statement.assembly.to_attributes());
         let ty = Type::Tensor(statement.result.ty.clone());
-        let result = self.builder.op(Opcode::Compute, &lender, plan(&indices, &statement.loops), &[region], &[ty])[0];
+        let result = self.builder.op(Opcode::Compute, &operands, attributes, &[region], &[ty])[0];
         self.define(&statement.result, result);
     }
 
     fn check(&mut self, check: &Check) {
         self.builder.location = check.location;
-        let region = self.region(&check.access.indices(), &Expr::Read(check.access.clone()));
-        let attributes =
-            Attributes::of("size", Attribute::dim(&check.size)).with("place", Attribute::Text(check.place.clone()));
+        let Gather { access, size, mode } = &check.gather;
+        let region = self.region(&access.indices(), &Expr::Read(access.clone()));
+        let attributes = sized(size).with("place", Attribute::Text(check.place.clone())).and(mode.to_attributes());
         self.builder.op(Opcode::Check, &[], attributes, &[region], &[]);
     }
 
     fn expr(&mut self, expr: &Expr) -> Value {
         match expr {
             Expr::Read(access) => self.access(access),
-            Expr::Literal(value, element) => self.builder.float(*value, *element),
-            Expr::Coordinate(subscript, size) => self.subscript(subscript, size),
-            Expr::Size(size) => {
-                self.builder.value(Opcode::Size, &[], Attributes::of("size", Attribute::dim(size)), Type::INDEX)
+            Expr::Literal(number, element) => self.builder.number(*number, (*element).into()),
+            Expr::Coordinate(form) => match &form.terms[..] {
+                [(1, only)] if form.offset == 0 => self.term(only),
+                _ => self.affine(form),
+            },
+            Expr::Within(Constraint { form, size, pads }) => {
+                let form = self.affine(form);
+                self.builder.value(
+                    Opcode::Within,
+                    &[form],
+                    sized(size).with_integer("pads", (*pads).into(), 0),
+                    Type::BOOL,
+                )
             }
-            Expr::Cast(to, operand) => {
-                let operand = self.expr(operand);
-                self.builder.cast(operand, *to)
+            Expr::Apply(operator, operands) => {
+                let operands: Vec<Value> = operands.iter().map(|operand| self.expr(operand)).collect();
+                let element = operator.element(|| self.builder.ty(operands[operands.len() - 1]).element());
+                let (opcode, attributes) = operator.to_op(element);
+                self.builder.value(opcode, &operands, attributes, element.into())
             }
-            Expr::Neg(operand) => {
-                let operand = self.expr(operand);
-                self.builder.arith(Opcode::Neg, &[operand])
-            }
-            Expr::Binary(operator, left, right) => {
-                let operands = [self.expr(left), self.expr(right)];
-                self.builder.arith(operator.opcode(), &operands)
-            }
-            Expr::Sum(loops, body) => {
+            Expr::Reduce(reduction, loops, body) => {
                 let indices = Loop::indices(loops);
-                let region = self.region(&indices, body);
-                self.builder.op(Opcode::Sum, &[], plan(&indices, loops), &[region], &[body.element().into()])[0]
+                let (region, attributes) =
+                    (self.region(&indices, body), reduction.to_attributes().and(plan(&indices, loops)));
+                self.builder.op(Opcode::Reduce, &[], attributes, &[region], &[body.element().into()])[0]
             }
         }
     }
@@ -108,20 +117,39 @@ impl Writer {
     fn access(&mut self, access: &Access) -> Value {
         let ty = &access.tensor.ty;
         let mut operands = vec![self.tensors[&access.tensor]];
-        operands
-            .extend(access.subscripts.iter().zip(&ty.shape).map(|(subscript, size)| self.subscript(subscript, size)));
-        self.builder.value(View::OPCODES[access.view as usize].1, &operands, Attributes::NONE, ty.element.into())
+        operands.extend(access.subscripts.iter().zip(&ty.shape).map(|(subscript, size)| match subscript {
+            Subscript::Index(index) => self.indices[index],
+            Subscript::Constant(coordinate) => {
+                self.builder.constant(*coordinate as i64, Type::Coordinate(size.clone()))
+            }
+            Subscript::Gather(gather) => self.gather(gather),
+            Subscript::Affine(form) => self.affine(form),
+        }));
+        self.builder.value(Opcode::Read, &operands, Attributes::NONE, ty.element.into())
     }
 
-    fn subscript(&mut self, subscript: &Subscript, size: &Dim) -> Value {
-        let ty = Type::Coordinate(size.clone());
-        match subscript {
-            Subscript::Index(index) => self.indices[index],
-            Subscript::Constant(coordinate) => self.builder.constant(*coordinate as i64, ty),
-            Subscript::Gather(access, _) => {
-                let integer = self.access(access);
-                self.builder.value(Opcode::Gather, &[integer], Attributes::NONE, ty)
-            }
+    fn gather(&mut self, Gather { access, size, mode }: &Gather) -> Value {
+        let (integer, ty) =
+            (self.access(access), if *mode == GatherMode::Fill { Type::INDEX } else { Type::Coordinate(size.clone()) });
+        self.builder.value(Opcode::Gather, &[integer], sized(size).and(mode.to_attributes()), ty)
+    }
+
+    fn term(&mut self, term: &Term) -> Value {
+        match term {
+            Term::Index(index) => self.indices[index],
+            Term::Gather(gather) => self.gather(gather),
+            Term::Size(size) => self.builder.value(Opcode::Size, &[], sized(size), Type::INDEX),
         }
     }
+
+    fn affine(&mut self, form: &Affine) -> Value {
+        let (weights, terms): (_, Vec<Value>) =
+            form.terms.iter().map(|(weight, term)| (Attribute::Integer(*weight), self.term(term))).unzip();
+        let attributes = Attributes::of("weights", Attribute::List(weights)).with_integer("offset", form.offset, 0);
+        self.builder.value(Opcode::Affine, &terms, attributes, Type::INDEX)
+    }
+}
+
+fn sized(size: &Dim) -> Attributes {
+    Attributes::of("size", Attribute::dim(size))
 }

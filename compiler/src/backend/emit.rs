@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
-use sparsec_dialects::{Function, Module, OpData, Opcode, Predicate, Region, Scalar, Type, Value};
+use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Predicate, Region, Scalar, Type, Value};
 use sparsec_runtime::Service;
 
 pub const POINTER: Type = Type::Buffer(Scalar::U8);
@@ -13,7 +13,8 @@ pub const POINTER: Type = Type::Buffer(Scalar::U8);
 #[derive(Clone, Copy)]
 pub struct Address<V> {
     pub buffer: V,
-    pub index: Option<V>,
+    /// With the type of the elements that it counts.
+    pub index: Option<(V, Scalar)>,
     pub displacement: i32,
 }
 
@@ -45,7 +46,7 @@ pub trait Emitter {
     fn make_cold(&mut self, block: Self::Block);
     fn finish(&mut self, status: Self::Value);
 
-    fn integer(&mut self, value: i64, scalar: Scalar) -> Self::Value;
+    fn integer(&mut self, value: i64, ty: &Type) -> Self::Value;
     fn float(&mut self, value: f64, ty: &Type) -> Self::Value;
     fn arithmetic(&mut self, op: Arithmetic<Self::Value>) -> Self::Value;
     fn load(&mut self, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>) -> Self::Value;
@@ -69,9 +70,7 @@ pub fn emit<E: Emitter>(emitter: &mut E, module: &Module, function: &Function, m
     let is_task = function.name != module.functions[0].name;
     let (task, params) = function.params().split_at(is_task.into());
     driver.bind(task, &[word]);
-    for (&param, address) in params.iter().zip(slot_addresses(slots, &function.types(params))) {
-        driver.values[param] = Some(driver.emitter.load(function.ty(param), address, None));
-    }
+    driver.receive(slots, params);
     let results = driver.region(function.body);
     driver.fill_slots(slots, &results, &function.types(function.results()));
     driver.finish(0);
@@ -80,7 +79,7 @@ pub fn emit<E: Emitter>(emitter: &mut E, module: &Module, function: &Function, m
 }
 
 fn slot_bytes(ty: &Type) -> u32 {
-    (ty.lanes() * ty.element().bytes() as u32).max(8)
+    if ty.is_numeric() { (ty.lanes() * ty.element().bytes() as u32).max(8) } else { 8 }
 }
 
 fn slot_addresses<V: Copy>(buffer: V, types: &[Type]) -> Vec<Address<V>> {
@@ -114,7 +113,7 @@ impl<E: Emitter> Driver<'_, E> {
     fn get(&mut self, value: Value) -> E::Value {
         let ty = self.function.ty(value);
         match (self.function.integer_constant(value), self.function.float_constant(value)) {
-            (Some(integer), _) => self.emitter.integer(integer, ty.element()),
+            (Some(integer), _) => self.emitter.integer(integer, ty),
             (_, Some(float)) => self.emitter.float(float, ty),
             _ => self.values[value].expect("verified"),
         }
@@ -129,13 +128,20 @@ impl<E: Emitter> Driver<'_, E> {
     }
 
     fn finish(&mut self, status: i64) {
-        let status = self.emitter.integer(status, Scalar::Index);
+        let status = self.emitter.integer(status, &Type::INDEX);
         self.emitter.finish(status);
     }
 
     fn fill_slots(&mut self, slots: E::Value, values: &[E::Value], types: &[Type]) {
         for ((&value, ty), address) in values.iter().zip(types).zip(slot_addresses(slots, types)) {
             self.emitter.store(value, ty, address, None);
+        }
+    }
+
+    /// Loads `values` from `slots`.
+    fn receive(&mut self, slots: E::Value, values: &[Value]) {
+        for (&value, address) in values.iter().zip(slot_addresses(slots, &self.function.types(values))) {
+            self.values[value] = Some(self.emitter.load(self.function.ty(value), address, None));
         }
     }
 
@@ -201,8 +207,13 @@ impl<E: Emitter> Driver<'_, E> {
                     &[old, bytes(op.results[0]), number("extra"), number("zeroed")],
                     sizes,
                 );
-                let buffer = self.emitter.load(&POINTER, Address { buffer: slots, index: None, displacement: 0 }, None);
-                self.bind(&op.results, &[buffer]);
+                self.receive(slots, &op.results);
+            }
+            Opcode::Free => _ = self.request(Service::Free, &[], operands),
+            Opcode::Math => {
+                let chosen = MathFunction::of(&op.attributes).expect("verified");
+                let slots = self.request(Service::Math, &[Slot::Number(chosen as usize)], operands);
+                self.receive(slots, &op.results);
             }
             Opcode::Clear => {
                 _ = self.request(Service::Clear, &[Slot::Value(operands[0]), bytes(operands[0])], &operands[1..])
@@ -218,7 +229,10 @@ impl<E: Emitter> Driver<'_, E> {
                     .iter()
                     .position(|function| Some(&*function.name) == callee)
                     .expect("verified");
-                self.request(Service::Launch, &[Slot::Function(callee), number("tasks")], operands);
+                let leading = [Slot::Function(callee), number("tasks"), Slot::Number(op.results.len())];
+                let leading: Vec<Slot> = leading.into_iter().chain(op.results.iter().copied().map(bytes)).collect();
+                let slots = self.request(Service::Launch, &leading, operands);
+                self.receive(slots, &op.results);
             }
             Opcode::Require => {
                 let condition = self.get(operands[0]);
@@ -252,9 +266,11 @@ impl<E: Emitter> Driver<'_, E> {
         let operands = self.all(&op.operands);
         let (stored, place) = operands.split_at(usize::from(op.opcode == Opcode::Store));
         let ty = self.function.ty(*op.results.first().unwrap_or(&op.operands[0]));
-        let displacement = (op.attributes.integer("offset").unwrap_or(0) * ty.element().bytes() as i64) as i32;
-        let (address, count) =
-            (Address { buffer: place[0], index: Some(place[1]), displacement }, place.get(2).copied());
+        let (element, number) =
+            (self.function.ty(op.operands[stored.len()]).element(), |key| op.attributes.integer(key).unwrap_or(0));
+        let displacement = number("offset") * element.bytes() as i64 + number("part") * ty.element().bytes() as i64;
+        let address = Address { buffer: place[0], index: Some((place[1], element)), displacement: displacement as i32 };
+        let count = place.get(2).copied();
         match stored {
             [value] => self.emitter.store(*value, ty, address, count),
             _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, count)),
@@ -273,7 +289,7 @@ impl<E: Emitter> Driver<'_, E> {
         let [body, exit] = self.fork(goes_on, [false; 2]);
         self.emitter.enter(body);
         let mut next = self.region(op.regions[0]);
-        let step = self.emitter.integer(op.attributes.factor("step"), Scalar::Index);
+        let step = self.emitter.integer(op.attributes.factor("step"), &Type::INDEX);
         next.insert(0, self.on_indices(Opcode::Add, None, [current[0], step]));
         self.emitter.jump(header, &next);
         self.emitter.enter(exit);
@@ -311,7 +327,7 @@ impl<E: Emitter> Driver<'_, E> {
     /// Asks the context for a service, and leaves the function if that fails. Returns the address of the slots.
     fn request(&mut self, service: Service, leading: &[Slot], values: &[Value]) -> E::Value {
         let (slots, status) = self.call_context(service, leading, values);
-        let (zero, done) = (self.emitter.integer(0, Scalar::Index), self.new_block(false));
+        let (zero, done) = (self.emitter.integer(0, &Type::INDEX), self.new_block(false));
         let succeeded = self.on_indices(Opcode::Compare, Some(Predicate::Equal), [status, zero]);
         self.emitter.branch(succeeded, done, self.failed);
         self.emitter.enter(done);
@@ -320,7 +336,7 @@ impl<E: Emitter> Driver<'_, E> {
 
     fn call_context(&mut self, service: Service, leading: &[Slot], values: &[Value]) -> (E::Value, E::Value) {
         let contents = |slot| match slot {
-            Slot::Number(number) => (self.emitter.integer(number as i64, Scalar::Index), Type::INDEX),
+            Slot::Number(number) => (self.emitter.integer(number as i64, &Type::INDEX), Type::INDEX),
             Slot::Value(value) => (self.get(value), self.function.ty(value).clone()),
             Slot::Function(number) => (self.emitter.function(number), POINTER),
         };
@@ -331,13 +347,13 @@ impl<E: Emitter> Driver<'_, E> {
         // The context sees whole words, so a narrow value must not leave part of one uninitialised.
         for (ty, address) in types.iter().zip(slot_addresses(slots, &types)) {
             if ty.is_numeric() && ty.lanes() as usize * ty.element().bytes() < 8 {
-                let zero = self.emitter.integer(0, Scalar::Index);
+                let zero = self.emitter.integer(0, &Type::INDEX);
                 self.emitter.store(zero, &Type::INDEX, address, None);
             }
         }
         self.fill_slots(slots, &contents, &types);
         let entry = self.emitter.load(&POINTER, Address { buffer: self.context, index: None, displacement: 0 }, None);
-        let word = self.emitter.integer(service.word(bytes as usize / 8) as i64, Scalar::Index);
+        let word = self.emitter.integer(service.word(bytes as usize / 8) as i64, &Type::INDEX);
         (slots, self.emitter.call(entry, [self.context, slots, word]))
     }
 }

@@ -15,15 +15,18 @@ pub fn machine() -> Machine {
         vector_registers: BASE_REGISTERS,
         has_masks: false,
         has_fma: cfg!(target_arch = "aarch64"),
+        has_f16: cfg!(target_arch = "aarch64"),
         ..Machine::TYPICAL
     };
     #[cfg(target_arch = "x86_64")]
-    let base = match (Machine { has_fma: is_x86_feature_detected!("fma"), ..base }) {
-        base if is_x86_feature_detected!("avx512vl") => {
-            Machine { widest_vector: 64, vector_registers: 32, has_masks: true, ..base }
-        }
-        base if is_x86_feature_detected!("avx2") => Machine { widest_vector: 32, has_masks: true, ..base },
-        base => base,
-    };
+    let base =
+        match (Machine { has_fma: is_x86_feature_detected!("fma"), has_f16: is_x86_feature_detected!("f16c"), ..base })
+        {
+            base if is_x86_feature_detected!("avx512vl") => {
+                Machine { widest_vector: 64, vector_registers: 32, has_masks: true, ..base }
+            }
+            base if is_x86_feature_detected!("avx2") => Machine { widest_vector: 32, has_masks: true, ..base },
+            base => base,
+        };
     base
 }

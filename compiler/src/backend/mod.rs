@@ -61,6 +61,7 @@ impl Backend {
                 narrowest_vector: 16,
                 widest_vector: 16,
                 has_masks: false,
+                has_f16: false,
                 fma_overwrites_a_factor: cfg!(target_arch = "x86_64"),
                 vector_registers: host::BASE_REGISTERS,
                 ..host::machine()
@@ -104,6 +105,10 @@ struct Native {
 }
 
 impl Code {
+    pub fn is_interpreted(&self) -> bool {
+        matches!(self.0, Kind::Interpreted(_))
+    }
+
     /// Runs the kernel on the arguments in `slots`, and leaves its results there.
     ///
     /// # Safety

@@ -1,9 +1,12 @@
 //! Whole-array operations by NumPy's rules, each rewritten in index notation.
 
-use sparsec_dialects::{Diagnostic, Dim, Span};
+use sparsec_dialects::{Diagnostic, Dim, Reduction, Span};
 
+use super::ast::Name;
+use super::reduction::reduce;
+use super::scope::Binding;
 use super::signature::check_rank;
-use crate::algebra::{Access, Expr, Index, Operator, Subscript, Tensor};
+use crate::algebra::{Expr, Index, Operator, Subscript};
 
 /// An array whose element at `axes` is `element`.
 pub struct Array {
@@ -29,9 +32,9 @@ impl Array {
         Array { axes: Vec::new(), element, span }
     }
 
-    pub fn whole(tensor: &Tensor, span: Span) -> Array {
-        let axes: Vec<Index> = tensor.ty.shape.iter().map(Index::over).collect();
-        Array { element: Expr::Read(Access::new(tensor, &axes)), axes, span }
+    pub fn whole(binding: &Binding, span: Span) -> Array {
+        let axes: Vec<Index> = binding.shape().iter().map(Index::over).collect();
+        Array { element: binding.read(axes.iter().cloned().map(Subscript::Index).collect()), axes, span }
     }
 
     pub fn map(self, span: Span, map: impl FnOnce(Expr) -> Expr) -> Array {
@@ -46,13 +49,24 @@ impl Array {
         other.described(self.described(Diagnostic::new(at, message)))
     }
 
-    pub fn elementwise(self, operator: Operator, right: Array, at: Span) -> Result<Array, Diagnostic> {
-        let (axes, bindings) = broadcast(&self.axes, &right.axes).map_err(|(first, second)| {
-            self.mismatch(&right, at, format!("the shapes do not match: {first} is not {second}"))
-                .help(same_size_help(&first, &second))
-        })?;
-        let span = self.span.to(right.span);
-        Ok(Array { axes, element: Expr::binary(operator, self.element, right.element).substitute(&bindings), span })
+    /// `operator` on operands that are broadcast to one shape.
+    pub fn elementwise(operator: Operator, operands: Vec<Array>, at: Span) -> Result<Array, Diagnostic> {
+        let (mut axes, mut elements) = (Vec::new(), Vec::new());
+        for operand in &operands {
+            let bindings;
+            (axes, bindings) = broadcast(&axes, &operand.axes).map_err(|(first, second)| {
+                let mismatch = Diagnostic::new(at, format!("the shapes do not match: {first} is not {second}"));
+                operands
+                    .iter()
+                    .fold(mismatch, |mismatch, own| own.described(mismatch))
+                    .help(same_size_help(&first, &second))
+            })?;
+            elements.push(operand.element.clone());
+            if !bindings.is_empty() {
+                elements = elements.iter().map(|element| element.substitute(&bindings)).collect();
+            }
+        }
+        Ok(Array { axes, element: Expr::Apply(operator, elements), span: at })
     }
 
     pub fn matmul(self, right: Array, at: Span) -> Result<Array, Diagnostic> {
@@ -80,21 +94,28 @@ impl Array {
         })?;
         bindings.push((right_inner.clone(), Subscript::Index(inner.clone())));
         let (axes, span) = ([&batch, rows, columns].concat(), self.span.to(right.span));
-        let product = Expr::binary(Operator::Mul, self.element, right.element).substitute(&bindings);
-        Ok(Array { axes, element: Expr::sum(std::slice::from_ref(inner), product), span })
+        let product = Expr::apply(Operator::MUL, [self.element, right.element]).substitute(&bindings);
+        Ok(Array { axes, element: reduce(Reduction::Sum, std::slice::from_ref(inner), product), span })
     }
 
-    /// `.mT`: swaps the last two axes.
-    pub fn matrix_transpose(mut self, span: Span) -> Result<Array, Diagnostic> {
-        let rank = self.axes.len();
-        if rank < 2 {
-            return Err(self.described(Diagnostic::new(span, "`.mT` needs at least two dimensions")));
+    /// `.T` reverses the axes, and `.mT` swaps the last two.
+    pub fn attribute(mut self, name: Name, span: Span) -> Result<Array, Diagnostic> {
+        match (name.text, self.axes.len()) {
+            ("T", _) => self.axes.reverse(),
+            ("mT", rank @ 2..) => self.axes.swap(rank - 2, rank - 1),
+            ("mT", _) => return Err(self.described(Diagnostic::new(span, "`.mT` needs at least two dimensions"))),
+            (other, _) => {
+                return Err(Diagnostic::new(name.span, format!("unknown attribute `{other}`")).suggest(
+                    other,
+                    "attributes",
+                    ["T", "mT"],
+                ));
+            }
         }
-        self.axes.swap(rank - 2, rank - 1);
-        Ok(Array { span, ..self })
+        Ok(self)
     }
 
-    pub fn sum(mut self, axis: Option<(i128, Span)>, span: Span) -> Result<Array, Diagnostic> {
+    pub fn reduce(mut self, reduction: Reduction, axis: Option<(i128, Span)>, span: Span) -> Result<Array, Diagnostic> {
         let rank = self.axes.len() as i128;
         let summed = match axis {
             None => std::mem::take(&mut self.axes),
@@ -105,7 +126,7 @@ impl Array {
                 );
             }
         };
-        Ok(self.map(span, |element| Expr::sum(&summed, element)))
+        Ok(self.map(span, |element| reduce(reduction, &summed, element)))
     }
 
     /// Replaces the first axis by `axes`, over which `subscript` ranges.

@@ -39,11 +39,12 @@ pub struct Type<'s> {
 }
 
 pub enum FormatUse<'s> {
-    /// A name, and whether sizes follow it.
-    Named(Name<'s>, bool),
+    /// A name, and the sizes that follow it.
+    Named(Name<'s>, Vec<Name<'s>>),
     Written(Format, Span),
 }
 
+#[derive(Clone)]
 pub struct Statement<'s> {
     pub is_let: bool,
     pub target: Name<'s>,
@@ -53,6 +54,7 @@ pub struct Statement<'s> {
     pub value: Expr<'s>,
 }
 
+#[derive(Clone)]
 pub struct Expr<'s> {
     pub kind: ExprKind<'s>,
     pub span: Span,
@@ -60,6 +62,7 @@ pub struct Expr<'s> {
     nodes: usize,
 }
 
+#[derive(Clone)]
 pub enum ExprKind<'s> {
     Number(&'s str),
     Text,
@@ -101,6 +104,38 @@ impl<'s> Expr<'s> {
             ExprKind::Attribute(operand, _) | ExprKind::Unary(_, operand) => vec![operand],
             ExprKind::Binary(_, left, right) => vec![left, right],
         }
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.nodes
+    }
+
+    /// Whether it is made of numbers alone, of which `inf` is one unless a tensor has that name.
+    pub fn is_constant(&self, has_inf: bool) -> bool {
+        match self.kind {
+            ExprKind::Name(name) => has_inf && name == "inf",
+            ExprKind::Subscripted(..) => false,
+            _ => self.children().iter().all(|child| child.is_constant(has_inf)),
+        }
+    }
+
+    /// A copy with the values of `constants` in place of their names.
+    pub fn with_constants(&self, constants: &FxHashMap<&str, Expr<'s>>) -> Result<Expr<'s>, Diagnostic> {
+        let boxed = |operand: &Expr<'s>| operand.with_constants(constants).map(Box::new);
+        let kind = match &self.kind {
+            ExprKind::Name(name) if let Some(constant) = constants.get(name) => constant.kind.clone(),
+            ExprKind::Call(function, arguments) => {
+                let argument =
+                    |(keyword, value): &(Option<Name<'s>>, Expr<'s>)| Ok((*keyword, value.with_constants(constants)?));
+                ExprKind::Call(*function, arguments.iter().map(argument).collect::<Result<_, _>>()?)
+            }
+            ExprKind::Reduction(name, indices, body) => ExprKind::Reduction(*name, indices.clone(), boxed(body)?),
+            ExprKind::Attribute(operand, name) => ExprKind::Attribute(boxed(operand)?, *name),
+            ExprKind::Unary(operator, operand) => ExprKind::Unary(*operator, boxed(operand)?),
+            ExprKind::Binary(operator, left, right) => ExprKind::Binary(*operator, boxed(left)?, boxed(right)?),
+            _ => return Ok(self.clone()),
+        };
+        Expr::new(self.span.start, kind, self.span.end)
     }
 
     pub fn as_name(&self) -> Option<Name<'s>> {

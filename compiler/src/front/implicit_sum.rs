@@ -3,22 +3,79 @@
 //! It goes as deep as it can: into each term of `+` or `-` that uses the index, and into a factor or a numerator if
 //! nothing else there uses it. So `a[i, j] * x[j] + b[i]` adds `b` once.
 
-use sparsec_dialects::Diagnostic;
+use rustc_hash::FxHashSet;
+use sparsec_dialects::{Diagnostic, Kind};
 
-use super::ast::{Expr, ExprKind, Name};
+use super::ast::{Expr, ExprKind, Name, Statement};
+use super::scope::Scope;
 
-/// The names that stand alone as subscripts in `expr`, outside any reduction that binds them.
-pub fn free_subscripts<'s>(expr: &Expr<'s>) -> Vec<Name<'s>> {
-    let mut names: Vec<Name> = Vec::new();
-    for child in expr.children() {
-        let own = child.as_name().filter(|_| matches!(expr.kind, ExprKind::Subscripted(..)));
-        for name in own.into_iter().chain(free_subscripts(child)) {
-            if !binds(expr, name.text) && names.iter().all(|seen| seen.text != name.text) {
-                names.push(name);
-            }
+/// The indices in the subscripts of `expr`, outside any reduction that binds them.
+pub fn free_indices<'s>(expr: &Expr<'s>, scope: &Scope) -> Vec<Name<'s>> {
+    match &expr.kind {
+        ExprKind::Subscripted(_, subscripts) => subscript_indices(subscripts, scope),
+        _ => distinct(
+            expr.children()
+                .into_iter()
+                .flat_map(|child| free_indices(child, scope))
+                .filter(|name| !binds(expr, name.text)),
+        ),
+    }
+}
+
+/// The indices in `subscripts`. Inside an affine form, the name of a dimension is its size.
+pub fn subscript_indices<'s>(subscripts: &[Expr<'s>], scope: &Scope) -> Vec<Name<'s>> {
+    fn in_form<'s>(form: &Expr<'s>, scope: &Scope) -> Vec<Name<'s>> {
+        match form.kind {
+            ExprKind::Name(name) if !scope.has_dimension(name) => form.as_name().into_iter().collect(),
+            ExprKind::Subscripted(..) => free_indices(form, scope),
+            _ => form.children().into_iter().flat_map(|child| in_form(child, scope)).collect(),
         }
     }
-    names
+    distinct(
+        subscripts
+            .iter()
+            .flat_map(|subscript| subscript.as_name().map_or_else(|| in_form(subscript, scope), |name| vec![name])),
+    )
+}
+
+fn distinct<'s>(names: impl Iterator<Item = Name<'s>>) -> Vec<Name<'s>> {
+    let mut seen = FxHashSet::default();
+    names.filter(|name| seen.insert(name.text)).collect()
+}
+
+/// Whether `test` holds for any subscript in `expr`.
+fn any_subscript(expr: &Expr, test: &mut impl FnMut(&Expr) -> bool) -> bool {
+    let is_subscripted = matches!(expr.kind, ExprKind::Subscripted(..));
+    expr.children().into_iter().any(|child| (is_subscripted && test(child)) || any_subscript(child, test))
+}
+
+pub fn is_in_an_affine_form(statement: &Statement, name: &str) -> bool {
+    let mut test =
+        |form: &Expr| matches!(form.kind, ExprKind::Binary(..) | ExprKind::Unary(..)) && uses(form, name, true);
+    statement.subscripts.iter().flatten().any(test) || any_subscript(&statement.value, &mut test)
+}
+
+/// Refuses `t[n]` where `n` is an integer scalar and is used nowhere else: to sum `t` is never what that means.
+pub fn check_none_is_a_scalar(summed: &[Name], value: &Expr, scope: &Scope) -> Result<(), Diagnostic> {
+    let is_suspect = |name: &&Name| {
+        let is_scalar = scope
+            .tensors
+            .get(name.text)
+            .is_some_and(|own| own.rank == 0 && own.tensor.ty.element.kind() == Kind::Integer);
+        let mut count = 0;
+        is_scalar
+            && !any_subscript(value, &mut |subscript| {
+                count += usize::from(uses(subscript, name.text, true));
+                count > 1
+            })
+    };
+    summed.iter().find(is_suspect).map_or(Ok(()), |Name { text, span }| {
+        Err(Diagnostic::new(
+            *span,
+            format!("`{text}` here would be a new index, to be summed over, and not the scalar `{text}`"),
+        )
+        .help(format!("write `{text}[]` for the scalar, or `sum[{text}](...)` for the sum")))
+    })
 }
 
 pub fn binds(expr: &Expr, name: &str) -> bool {
@@ -46,10 +103,15 @@ pub fn stops_at(expr: &Expr, name: &str, is_value: bool) -> Result<bool, Diagnos
             match (operator.text, uses(left, name, is_value), uses(right, name, is_value)) {
                 ("*" | "/" | "@", true, true) => Ok(true),
                 ("/", false, true) => Err(blocked(right.span, "a divisor")),
-                _ => Ok(false),
+                ("+" | "-" | "*" | "/" | "@", ..) => Ok(false),
+                ("&&" | "||", ..) => Err(blocked(expr.span, "a condition")),
+                _ => Err(blocked(expr.span, "a comparison")),
             }
         }
-        ExprKind::Call(function, _) if function.text != "sum" => Err(blocked(expr.span, "the argument of a function")),
+        ExprKind::Unary(Name { text: "!", .. }, _) => Err(blocked(expr.span, "a condition")),
+        ExprKind::Call(function, _) | ExprKind::Reduction(function, ..) if function.text != "sum" => {
+            Err(blocked(expr.span, "the argument of a function"))
+        }
         ExprKind::Name(_) | ExprKind::Subscripted(..) => Ok(true),
         _ => Ok(false),
     }

@@ -2,11 +2,19 @@
 
 mod array;
 mod ast;
+mod einsum;
 mod expression;
+mod function;
 mod implicit_sum;
 mod kernel;
 mod lexer;
+mod place;
+mod reduction;
+mod scope;
 mod signature;
+mod statement;
+mod subscript;
+mod typing;
 
 lalrpop_util::lalrpop_mod!(
     #[allow(clippy::all)]

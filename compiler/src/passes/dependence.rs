@@ -69,7 +69,7 @@ impl<'a> Varying<'a> {
     }
 }
 
-/// Whether all that a `loop.for` carries is sums of floats, whose terms may be added in any order.
+/// Whether all that a `loop.for` carries is sums of elements, whose terms may be added in any order.
 pub fn carries_only_sums(function: &Function, op: &OpData) -> bool {
     let body = &function[op.regions[0]];
     body.params[1..].iter().zip(&body.yields).all(|(&total, &next)| {
@@ -78,6 +78,6 @@ pub fn carries_only_sums(function: &Function, op: &OpData) -> bool {
             uses = [uses[0] + usize::from(value == total), uses[1] + usize::from(value == next)]
         });
         let is_added_to = function.defined_by(next, Opcode::Add).is_some_and(|add| add.operands.contains(&total));
-        function.ty(total).element().is_float() && is_added_to && uses == [1, 1]
+        function.ty(total).element().is_element() && is_added_to && uses == [1, 1]
     })
 }

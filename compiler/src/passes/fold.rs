@@ -4,10 +4,10 @@
 //! of an unrolled loop share one address.
 
 use sparsec_dialects::{
-    Builder, Function, MAX_OFFSET, OpData, Opcode, Predicate, Rewrite, Rewriter, Type, Value, Values,
+    Builder, Function, MAX_OFFSET, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type, Value, Values,
 };
 
-use super::unroll::trip_count;
+use super::trips::trip_count;
 
 pub fn run(function: &Function) -> Function {
     let mut pass = Folder(Rewriter::new(function));
@@ -125,7 +125,7 @@ fn index_arithmetic(builder: &mut Builder, opcode: Opcode, left: Value, right: V
         (Opcode::Sub, _, None) => (left_base, left.wrapping_sub(right)),
         (Opcode::Mul, base, None) => (scale(builder, base, right), left.wrapping_mul(right)),
         (Opcode::Mul, None, base) => (scale(builder, base, left), left.wrapping_mul(right)),
-        (Opcode::Div, None, None) => (None, left / right),
+        (Opcode::Div, None, None) => (None, (left as u64).checked_div(right as u64)? as i64),
         (Opcode::Div, _, None) if right == 1 => (left_base, left),
         (Opcode::Min, None, None) => (None, left.min(right)),
         (Opcode::Max, None, None) => (None, left.max(right)),
@@ -145,14 +145,15 @@ fn scale(builder: &mut Builder, base: Option<Value>, factor: i64) -> Option<Valu
 fn pure(builder: &mut Builder, op: &OpData, operands: &[Value], ty: &Type) -> Option<Value> {
     let function = builder.function();
     let integer = |number: usize| function.integer_constant(operands[number]);
-    let is_one = |number: usize| function.float_constant(operands[number]) == Some(1.0);
+    let is_one = |number: usize| function.float_constant(operands[number]) == Some(1.0) || integer(number) == Some(1);
     match (op.opcode, operands) {
         (Opcode::Select, &[condition, then, otherwise]) => choice(function, condition, then, otherwise),
-        (Opcode::Compare, _) => {
+        (Opcode::Compare, &[left, _]) if function.ty(left).element().is_signed_integer() && ty.lanes() == 1 => {
             let holds = Predicate::of(&op.attributes)?.holds(integer(0)?, integer(1)?);
             Some(builder.bool(holds))
         }
-        (Opcode::And | Opcode::Or, &[left, right]) => {
+        (Opcode::Not, _) => integer(0).map(|constant| builder.constant(1 - constant, ty.clone())),
+        (Opcode::And | Opcode::Or, &[left, right]) if ty.element() == Scalar::Bool => {
             let neutral = i64::from(op.opcode == Opcode::And);
             match (integer(0), integer(1)) {
                 (Some(constant), _) => Some(if constant == neutral { right } else { left }),

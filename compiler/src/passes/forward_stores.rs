@@ -17,6 +17,7 @@ struct Place {
     index: Value,
     offset: i64,
     lanes: i64,
+    part: Option<i64>,
     is_partial: bool,
 }
 
@@ -33,6 +34,7 @@ impl Place {
             index: place[1],
             offset,
             lanes: function.ty(moved).lanes().into(),
+            part: op.attributes.integer("part"),
             is_partial: place.len() > 2,
         }
     }

@@ -1,15 +1,20 @@
 //! The passes, and the manager that runs them. `docs/passes.md` shows how to add one.
 
 mod dependence;
+mod drop_empty;
+mod expand_complex;
+mod expand_functions;
 mod fold;
 mod forward_stores;
 mod fuse_multiply_add;
 mod hoist;
+mod level_space;
 mod lower_levels;
 mod outline;
 mod plan;
 mod prune;
 mod sparsify;
+mod trips;
 mod unroll;
 mod vectorize;
 
@@ -30,6 +35,18 @@ pub struct Pass {
 
 pub const PASSES: &[Pass] = &[
     Pass {
+        name: "drop-empty",
+        summary: "Remove what ranges over a size of 0",
+        takes: Dialect::Tensor,
+        run: |function, _| Ok(vec![drop_empty::run(function)?]),
+    },
+    Pass {
+        name: "level-space",
+        summary: "Give each level of a block, a diagonal or a gather an index of its own",
+        takes: Dialect::Tensor,
+        run: |function, _| Ok(vec![level_space::run(function)?]),
+    },
+    Pass {
         name: "plan",
         summary: "Choose temporaries, conversions and loops",
         takes: Dialect::Tensor,
@@ -46,6 +63,18 @@ pub const PASSES: &[Pass] = &[
         summary: "Turn tensors into buffers, and levels into loads and loops",
         takes: Dialect::Sparse,
         run: |function, _| Ok(vec![lower_levels::run(function)?]),
+    },
+    Pass {
+        name: "expand-complex",
+        summary: "Turn complex numbers into their parts",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![expand_complex::run(function)]),
+    },
+    Pass {
+        name: "expand-functions",
+        summary: "Write out the functions and casts that the machine lacks",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![expand_functions::run(function, machine)]),
     },
     Pass {
         name: "outline",
@@ -97,12 +126,17 @@ pub const PASSES: &[Pass] = &[
     },
 ];
 
+/// What the `tensor` stage needs before it can be planned or sparsified.
+pub const TO_LEVELS: &[&str] = &["drop-empty", "level-space"];
+
 /// From a planned function of the `tensor` stage to the `sparse` stage.
 pub const TO_SPARSE: &[&str] = &["sparsify"];
 
 /// From the `sparse` stage to what a back end takes.
 pub const TO_LOOP: &[&str] = &[
     "lower-levels",
+    "expand-complex",
+    "expand-functions",
     "fold",
     "prune",
     "outline",

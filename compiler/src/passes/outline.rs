@@ -1,7 +1,7 @@
 //! Moves the body of each `loop.parallel` into a function, which a `loop.launch` hands to the threads.
 
 use cranelift_entity::EntitySet;
-use sparsec_dialects::{Attribute, Function, OpData, Opcode, Region, Rewrite, Rewriter, Value};
+use sparsec_dialects::{Attribute, Attributes, Function, OpData, Opcode, Region, Rewrite, Rewriter, Value};
 
 /// Returns `function` first, then its tasks.
 pub fn run(function: &Function) -> Vec<Function> {
@@ -41,16 +41,15 @@ impl<'a> Rewrite<'a> for Outliner<'a> {
         }
         task.copy_params(&arguments);
         task.ops(body);
-        let mut task = task.finish_with(&[]);
-        task.name = name.clone();
+        let pieces = task.all(&old[body].yields);
+        let mut task = task.finish_with(&pieces);
+        (task.name, task.attributes) = (name.clone(), Attributes::NONE);
         self.tasks.extend(run(&task));
 
         let arguments = self.rewriter.all(&arguments);
-        self.rewriter.new.effect(
-            Opcode::Launch,
-            &arguments,
-            op.attributes.clone().with("callee", Attribute::word(&name)),
-        );
+        let attributes = op.attributes.clone().with("callee", Attribute::word(&name));
+        let joined = self.rewriter.new.op(Opcode::Launch, &arguments, attributes, &[], &old.types(&op.results));
+        self.rewriter.set_each(&op.results, &joined);
     }
 }
 

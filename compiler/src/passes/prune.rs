@@ -1,7 +1,7 @@
 //! Removes operations, and the variables of loops and branches, on which no effect or result depends.
 
 use cranelift_entity::EntitySet;
-use sparsec_dialects::{Function, OpData, Region, Rewrite, Rewriter, Type, Value, Values};
+use sparsec_dialects::{Function, OpData, Opcode, Region, Rewrite, Rewriter, Type, Value, Values};
 
 pub fn run(function: &Function) -> Function {
     let mut live = Liveness { function, values: EntitySet::new(), changed: true };
@@ -47,6 +47,11 @@ impl Liveness<'_> {
             // A loop's index is no variable, and stays whether or not it is used.
             if op.regions.len() == 1 {
                 self.mark(&function[op.regions[0]].params[..1]);
+            }
+            // The results of these go by their places, and so stay together.
+            if matches!(op.opcode, Opcode::Parallel | Opcode::Launch | Opcode::Math) {
+                self.mark(&op.results);
+                op.regions.iter().for_each(|&inner| self.mark(&function[inner].yields));
             }
             self.follow_channels(op);
             op.regions.iter().rev().for_each(|&inner| self.spread(inner));

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use sparsec_dialects::{Attributes, Builder, Function, OpData, Opcode, Region, Rewrite, Rewriter, Type, Value, Values};
 
 use super::dependence::{Varying, carries_only_sums};
+use super::trips::{trip_count, whole_steps_end};
 
 /// The most operations that the copies of one loop may come to.
 const BUDGET: usize = 4096;
@@ -27,24 +28,6 @@ fn asks_to_unroll(function: &Function, region: Region) -> bool {
     let mut asks = false;
     function.walk(region, &mut |op| asks |= op.attributes.get("unroll").is_some());
     asks
-}
-
-/// How many times a loop runs, if its bounds are constants.
-pub fn trip_count(function: &Function, low: Value, high: Value, step: i64) -> Option<i64> {
-    let length = function.integer_constant(high)?.checked_sub(function.integer_constant(low)?)?;
-    Some((length.max(0) as u64).div_ceil(step as u64) as i64)
-}
-
-/// Where the whole steps from `low` to `high` end.
-pub fn whole_steps_end(builder: &mut Builder, low: Value, high: Value, step: i64) -> Value {
-    if let Some(length) = trip_count(builder.function(), low, high, 1) {
-        let low = builder.function().integer_constant(low).expect("the bounds are constants");
-        return builder.index(low + length / step * step);
-    }
-    let length = builder.sub(high, low);
-    let steps = builder.by_constant(Opcode::Div, length, step);
-    let covered = builder.by_constant(Opcode::Mul, steps, step);
-    builder.add(low, covered)
 }
 
 struct Unroller<'a> {

@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use sparsec_dialects::{Attributes, Function, OpData, Opcode, Rewrite, Rewriter, Type, Value, Values};
 
 use super::dependence::{Varying, carries_only_sums};
-use super::unroll::{trip_count, whole_steps_end};
+use super::trips::{trip_count, whole_steps_end};
 use crate::Machine;
 
 pub fn run(function: &Function, machine: &Machine) -> Function {
@@ -44,25 +44,24 @@ impl<'a> Rewrite<'a> for Vectorizer<'a> {
     }
 }
 
-/// Varying floats become vectors. Any other varying value must be the loop's index plus something uniform.
+/// Varying elements become vectors. A varying index must be the loop's index plus something uniform.
 fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32, machine: &Machine) -> bool {
-    let is_lane = |&value: &Value| {
-        function.ty(value).as_scalar().is_some_and(|scalar| scalar.is_float() && machine.has_vector(scalar, lanes))
-    };
+    let is_lane =
+        |&value: &Value| function.ty(value).as_scalar().is_some_and(|scalar| machine.has_vector(scalar, lanes));
     let varies = |number: usize| varying.contains(op.operands[number]);
     match op.opcode {
         Opcode::For | Opcode::While | Opcode::If => {
             let mut receivers = function.channels(op).into_iter().flat_map(|channel| channel.receivers);
             varying.has_uniform_control(op) && receivers.all(|value| !varying.contains(value) || is_lane(&value))
         }
+        _ if op.attributes.get("part").is_some() && varying.any(&op.operands) => false,
         Opcode::Store => varies(2) && is_lane(&op.operands[0]),
         opcode if opcode.has_side_effect() || !op.regions.is_empty() => false,
         _ if !varying.any(&op.results) => true,
         Opcode::Add if function.ty(op.results[0]) == &Type::INDEX => varies(0) != varies(1),
-        Opcode::Select => !varies(0) && is_lane(&op.results[0]),
         Opcode::Load => varies(1) && is_lane(&op.results[0]),
-        Opcode::Add | Opcode::Sub | Opcode::Mul | Opcode::Div | Opcode::Neg | Opcode::Fma => is_lane(&op.results[0]),
-        _ => false,
+        Opcode::ShiftLeft | Opcode::ShiftRight if function.integer_constant(op.operands[1]).is_none() => false,
+        opcode => opcode.is_pure() && op.operands.iter().chain(&op.results).all(is_lane),
     }
 }
 
@@ -136,16 +135,16 @@ struct Widener<'r, 'a> {
 
 impl Widener<'_, '_> {
     fn becomes_vector(&self, old: Value) -> bool {
-        self.varying.contains(old) && self.rewriter.old.ty(old).element().is_float()
+        self.varying.contains(old) && self.rewriter.old.ty(old).element().is_element()
     }
 
-    /// What stands for a float, in every lane.
+    /// What stands for an element, in every lane.
     fn vector(&mut self, old: Value) -> Value {
         let (value, ty) = (self.rewriter.get(old), Type::Vector(self.rewriter.old.ty(old).element(), self.lanes));
-        if self.becomes_vector(old) {
-            value
-        } else {
-            self.rewriter.new.value(Opcode::Splat, &[value], Attributes::NONE, ty)
+        match self.rewriter.old.defined_by(old, Opcode::Const) {
+            _ if self.becomes_vector(old) => value,
+            Some(constant) => self.rewriter.new.value(Opcode::Const, &[], constant.attributes.clone(), ty),
+            None => self.rewriter.new.value(Opcode::Splat, &[value], Attributes::NONE, ty),
         }
     }
 }
@@ -174,14 +173,13 @@ impl<'a> Rewrite<'a> for Widener<'_, 'a> {
         if !is_wide || !op.regions.is_empty() {
             return self.copy(op);
         }
-        let is_float = |value: Value| self.rewriter.old.ty(value).as_scalar().is_some_and(|scalar| scalar.is_float());
-        let floats: Vec<bool> = op.operands.iter().map(|&value| is_float(value)).collect();
-        let mut operands: Values = op
-            .operands
-            .iter()
-            .zip(floats)
-            .map(|(&value, is_float)| if is_float { self.vector(value) } else { self.rewriter.get(value) })
-            .collect();
+        let old = self.rewriter.old;
+        let operand = |(number, &value): (usize, &Value)| {
+            let is_one_condition = (op.opcode, number) == (Opcode::Select, 0) && !self.varying.contains(value);
+            let is_element = old.ty(value).as_scalar().is_some_and(|scalar| scalar.is_element());
+            if is_element && !is_one_condition { self.vector(value) } else { self.rewriter.get(value) }
+        };
+        let mut operands: Values = op.operands.iter().enumerate().map(operand).collect();
         operands.extend(self.count.filter(|_| matches!(op.opcode, Opcode::Load | Opcode::Store)));
         let types: Vec<Type> = op.results.iter().flat_map(|&result| self.new_types(result)).collect();
         let results = self.rewriter.new.op(op.opcode, &operands, op.attributes.clone(), &[], &types);

@@ -4,36 +4,8 @@ use std::sync::Arc;
 
 use cranelift_entity::PrimaryMap;
 
-use super::{Attribute, Attributes, Function, OpData, Opcode, Region, RegionData, Value, ValueData, Values};
-use crate::{Scalar, Span, Type};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Predicate {
-    Equal,
-    NotEqual,
-    Less,
-    LessOrEqual,
-}
-
-impl Predicate {
-    const NAMES: [(Predicate, &str); 4] =
-        [(Self::Equal, "eq"), (Self::NotEqual, "ne"), (Self::Less, "lt"), (Self::LessOrEqual, "le")];
-
-    /// The predicate of an `arith.compare`.
-    pub fn of(attributes: &Attributes) -> Option<Predicate> {
-        let word = attributes.get("predicate")?.as_word()?;
-        Self::NAMES.iter().find(|(_, name)| *name == word).map(|(predicate, _)| *predicate)
-    }
-
-    pub fn holds<T: PartialOrd>(self, left: T, right: T) -> bool {
-        match self {
-            Predicate::Equal => left == right,
-            Predicate::NotEqual => left != right,
-            Predicate::Less => left < right,
-            Predicate::LessOrEqual => left <= right,
-        }
-    }
-}
+use super::{Attribute, Attributes, Function, OpData, Opcode, Predicate, Region, RegionData, Value, ValueData, Values};
+use crate::{Number, Scalar, Span, Type};
 
 /// Builds a function from the inside out: open a region, fill it, close it, and hand it to the operation that owns it.
 pub struct Builder {
@@ -158,12 +130,17 @@ impl Builder {
 
     /// A whole number, as a constant of any numeric type.
     pub fn constant(&mut self, value: i64, ty: Type) -> Value {
-        let value = if ty.element().is_float() { Attribute::float(value as f64) } else { Attribute::Integer(value) };
+        self.number(Number::integer(value.into()), ty)
+    }
+
+    /// What a cast to `ty` makes of `number`.
+    pub fn number(&mut self, number: Number, ty: Type) -> Value {
+        let value = number.cast(ty.element()).to_attribute(ty.element());
         self.value(Opcode::Const, &[], Attributes::of("value", value), ty)
     }
 
     pub fn float(&mut self, value: f64, scalar: Scalar) -> Value {
-        self.value(Opcode::Const, &[], Attributes::of("value", Attribute::float(value)), scalar.into())
+        self.number(Number::float(value), scalar.into())
     }
 
     pub fn index(&mut self, value: i64) -> Value {
@@ -186,10 +163,14 @@ impl Builder {
         self.arith(Opcode::Mul, &[left, right])
     }
 
-    /// `opcode` of an index and a constant.
-    pub fn by_constant(&mut self, opcode: Opcode, index: Value, constant: i64) -> Value {
-        let constant = self.index(constant);
-        self.arith(opcode, &[index, constant])
+    /// `opcode` of a number and a whole constant of the same type.
+    pub fn by_constant(&mut self, opcode: Opcode, value: Value, constant: i64) -> Value {
+        let constant = self.constant(constant, self.ty(value).clone());
+        self.arith(opcode, &[value, constant])
+    }
+
+    pub fn and(&mut self, left: Value, right: Value) -> Value {
+        self.arith(Opcode::And, &[left, right])
     }
 
     pub fn offset(&mut self, index: Value, by: i64) -> Value {
@@ -201,8 +182,17 @@ impl Builder {
     }
 
     pub fn compare(&mut self, predicate: Predicate, left: Value, right: Value) -> Value {
-        let name = Predicate::NAMES[predicate as usize].1;
-        self.value(Opcode::Compare, &[left, right], Attributes::of("predicate", Attribute::word(name)), Type::BOOL)
+        self.value(Opcode::Compare, &[left, right], predicate.to_attributes(), Type::BOOL)
+    }
+
+    /// Compares a number with a whole constant of the same type.
+    pub fn compare_with(&mut self, predicate: Predicate, value: Value, constant: i64) -> Value {
+        let constant = self.constant(constant, self.ty(value).clone());
+        self.compare(predicate, value, constant)
+    }
+
+    pub fn bitcast(&mut self, value: Value, to: Scalar) -> Value {
+        self.value(Opcode::Bitcast, &[value], Attributes::NONE, to.into())
     }
 
     pub fn cast(&mut self, value: Value, to: Scalar) -> Value {
@@ -230,6 +220,18 @@ impl Builder {
     pub fn open_for(&mut self, carried: &[Value]) -> (Value, Values) {
         self.open();
         (self.param(Type::INDEX), self.params_like(carried))
+    }
+
+    /// A `loop.for` over `range` that runs `step` on the index and the carried values.
+    pub fn for_each(
+        &mut self,
+        range: [Value; 2],
+        carried: &[Value],
+        step: impl FnOnce(&mut Builder, Value, &[Value]) -> Values,
+    ) -> Values {
+        let (index, current) = self.open_for(carried);
+        let next = step(self, index, &current);
+        self.close_loop(Opcode::For, &[&range, carried].concat(), Attributes::NONE, &next)
     }
 
     /// Closes the current region with `yields`, as the only region of an operation whose last operands are carried.

@@ -5,6 +5,7 @@ mod builder;
 mod flow;
 mod opcode;
 mod rewrite;
+mod words;
 
 use std::ops::Index;
 use std::sync::Arc;
@@ -13,10 +14,11 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
 pub use attribute::{Attribute, Attributes};
-pub use builder::{Builder, Predicate};
+pub use builder::Builder;
 pub use flow::Channel;
 pub use opcode::{Dialect, Opcode};
 pub use rewrite::{Rewrite, Rewriter};
+pub use words::{GatherMode, MathFunction, Predicate};
 
 use crate::{Span, Type};
 

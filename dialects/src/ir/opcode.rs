@@ -83,46 +83,76 @@ opcodes! {
         Add "arith.add" Pure [];
         Sub "arith.sub" Pure [];
         Mul "arith.mul" Pure [];
-        /// Floats divide as IEEE 754 says. An index that is not negative divides by a positive constant.
+        /// Floats divide as IEEE 754 says. An index is divided as if it had no sign, by one that is positive.
         Div "arith.div" Pure [];
         Neg "arith.neg" Pure [];
         /// `a * b + c`, rounded once.
         Fma "arith.fma" Pure [];
+        /// NaN if either operand is.
         Min "arith.min" Pure [];
         Max "arith.max" Pure [];
+        /// That of a complex number is real.
+        Abs "arith.abs" Pure [];
+        Sqrt "arith.sqrt" Pure [];
+        Exp "arith.exp" Pure [];
+        Log "arith.log" Pure [];
+        Tanh "arith.tanh" Pure [];
+        Pow "arith.pow" Pure [];
+        Conj "arith.conj" Pure [];
         /// Compares by `predicate`: `eq`, `ne`, `lt` or `le`.
         Compare "arith.compare" Pure [predicate];
+        /// On `bool`s, or on the bits of integers.
         And "arith.and" Pure [];
         Or "arith.or" Pure [];
-        /// `condition, if_true, if_false`; the condition is one `bool` for all lanes.
+        Not "arith.not" Pure [];
+        /// Shifts in zeros, by fewer bits than the type has.
+        ShiftLeft "arith.shift_left" Pure [];
+        ShiftRight "arith.shift_right" Pure [];
+        TrailingZeros "arith.trailing_zeros" Pure [];
+        /// `condition, if_true, if_false`. One `bool` may stand for all lanes.
         Select "arith.select" Pure [];
-        /// Converts a scalar: between integers, from an integer to a float, or between floats.
+        /// Converts a number, as [`crate::Number::cast`] does.
         Cast "arith.cast" Pure [];
+        /// A float as the integer with its bits, or the reverse.
+        Bitcast "arith.bitcast" Pure [];
     }
     Tensor {
-        /// A tensor whose entry at the region's first parameters is what it yields, summed over the other
-        /// parameters. `loops` is its plan. An operand lends its pattern to the result.
-        Compute "tensor.compute" Pinned [loops];
-        /// The sum of what the region yields, over its parameters. `loops` is its plan.
-        Sum "tensor.sum" Pinned [loops];
-        /// `tensor, coordinates...`: an entry, which may be absent.
+        /// A tensor whose entry at the region's first parameters is what it yields, reduced `by` over the other
+        /// parameters. `loops` and `assembly` are its plan. An operand lends a sparse result its pattern, and gives a
+        /// dense one the values that its reduction starts from.
+        Compute "tensor.compute" Pinned [loops by assembly];
+        /// What the region yields, reduced `by` over its parameters. `loops` is its plan.
+        Reduce "tensor.reduce" Pinned [loops by];
+        /// `tensor, subscripts...`: an entry, which may be absent. It is absent at an `index` that is out of range.
         Read "tensor.read" Pinned [];
-        /// An integer that `tensor.check` has passed, as a coordinate. A negative one counts from the end.
-        Gather "tensor.gather" Pinned [];
-        /// Fails, naming the `place`, unless every integer that the region yields is in `-size..size`.
-        Check "tensor.check" Writes [size place];
+        /// An integer as a coordinate in a dimension of this `size`. Unless the `mode` is `fill`, `tensor.check` must
+        /// have passed it.
+        Gather "tensor.gather" Pinned [size mode];
+        /// Fails, naming the `place`, unless every integer that the region yields suits a gather of this `size` and `mode`.
+        Check "tensor.check" Writes [size place mode];
         /// The `size` of a dimension.
         Size "tensor.size" Pure [size];
-        /// `tensor, coordinates...`: 1 where the tensor stores an entry, absent elsewhere.
+        /// `offset`, plus the operands times their `weights`.
+        Affine "tensor.affine" Pure [weights offset];
+        /// True where an index is in `0..size`, and absent elsewhere. If it `pads`, it is absent only in the padding of
+        /// the statement's result.
+        Within "tensor.within" Pinned [size pads];
+        /// True where the operand is present, and absent elsewhere.
         Stored "tensor.stored" Pinned [];
-        /// `tensor, coordinates...`: 1 where a dense tensor is not zero, absent elsewhere.
-        Nonzero "tensor.nonzero" Pinned [];
+        /// The operand, standing for `value` where it is absent.
+        Otherwise "tensor.otherwise" Pinned [value];
+        /// The operand, absent where it equals `value`.
+        Without "tensor.without" Pinned [value];
+        /// The operand, with what its absent entries stand for made present.
+        Everywhere "tensor.everywhere" Pinned [];
     }
     Sparse {
         /// The `size` of a dimension.
         Extent "sparse.size" Pure [size];
-        /// A tensor whose values are `zeroed` or yet to be stored: a dense one, or one with its operand's pattern.
-        Empty "sparse.empty" Pinned [zeroed];
+        /// A tensor whose values are all `fill`, or yet to be stored: a dense one, or one with its operand's pattern.
+        Empty "sparse.empty" Pinned [fill];
+        /// Frees a workspace or the values of a tensor, and its other arrays if the `pattern` is its own.
+        Release "sparse.release" Writes [pattern];
         /// `tensor, position`: a stored value.
         Get "sparse.get" Pinned [];
         /// `value, tensor, position`.
@@ -144,17 +174,26 @@ opcodes! {
         /// `low, high, (tensor, begin, end)..., flags..., carried...`: visits the coordinates of `set` in `low..high`.
         /// The region takes `coordinate, (found, position, run_end)..., carried...`.
         Coiterate "sparse.coiterate" Pinned [levels flags set];
-        /// A builder with no entries.
+        /// A builder with no entries. For a piece in `sparse.assemble`, the operand is how many coordinates it spans.
         Begin "sparse.begin" Pinned [];
         /// `builder, value, coordinates...`, in level order: appends an entry that sorts after all before it.
         Insert "sparse.insert" Pinned [];
+        /// `builder, coordinates...`: counts an entry that is to come under these dense levels.
+        Count "sparse.count" Writes [];
+        /// `builder`: makes room for the entries counted.
+        Reserve "sparse.reserve" Pinned [];
+        /// `builder, value, coordinates...`: puts a counted entry after those that share its dense levels.
+        Place "sparse.place" Writes [];
         /// `builder`: the tensor.
         Finish "sparse.finish" Pinned [];
-        /// A workspace with no entries.
+        /// Runs the region for each task in `0..tasks`, on any thread, and joins the pieces that they yield with their
+        /// spans. In a piece, the coordinates of a dense first level start from 0.
+        Assemble "sparse.assemble" Pinned [tasks];
+        /// `sizes...`: a workspace with no entries.
         Workspace "sparse.workspace" Pinned [];
-        /// `workspace, value, coordinates...`: adds an entry, in any order.
-        Scatter "sparse.scatter" Pinned [];
-        /// `workspace, carried...`: visits the entries in order, equal ones summed. The region takes
+        /// `workspace, value, coordinates...`: adds an entry, in any order. A bitmap is changed in place.
+        Scatter "sparse.scatter" Writes [];
+        /// `workspace, carried...`: visits the entries in order, equal ones combined. The region takes
         /// `value, coordinates..., carried...`. The first result is the workspace, empty again.
         Drain "sparse.drain" Pinned [];
     }
@@ -168,25 +207,29 @@ opcodes! {
         While "loop.while" Pinned [];
         /// `condition`, with a region for each outcome.
         If "loop.if" Pinned [];
-        /// Runs the region for each task in `0..tasks`, in any order and on any thread.
+        /// Runs the region for each task in `0..tasks`, in any order and on any thread. What a task allocates ends with
+        /// it. For each result it yields `buffer, begin, end`, and the result is those ranges, joined in task order.
         Parallel "loop.parallel" Pinned [tasks];
         /// `arguments...`: a parallel loop whose body is the function `callee`, which takes `task, arguments...`.
         Launch "loop.launch" Writes [callee tasks];
         /// `buffer, index`, and for a vector an optional count of lanes to load, the rest being zero. Reads at
-        /// `index + offset`.
-        Load "loop.load" Pinned [offset];
+        /// `index + offset`: the whole element, or one `part` of a complex one.
+        Load "loop.load" Pinned [offset part];
         /// `value, buffer, index`, and for a vector an optional count of lanes to store.
-        Store "loop.store" Writes [offset];
+        Store "loop.store" Writes [offset part];
         /// A scalar in every lane.
         Splat "loop.splat" Pure [];
         /// `count, first, rest`: the first `count` lanes of one vector and the rest of another.
         Blend "loop.blend" Pure [];
         /// Adds the upper half of the lanes to the lower until one is left.
         SumLanes "loop.sum_lanes" Pure [];
-        /// `sizes...`: a buffer for their product, plus `extra`, of elements. It lives until the call ends.
+        /// `sizes...`: a buffer for their product, plus `extra`, of elements. It lives until it is freed or the call ends.
         Allocate "loop.allocate" Pinned [extra zeroed];
         /// `buffer, sizes...`: as `loop.allocate`, keeping the contents of the buffer that it replaces.
         Grow "loop.grow" Pinned [extra zeroed];
+        Free "loop.free" Writes [];
+        /// Has the runtime work out a `function` of `f64`s.
+        Math "loop.math" Pinned [function];
         /// `buffer, count`: sets the first `count` elements to zero.
         Clear "loop.clear" Writes [];
         /// `count, values, keys...`: sorts the first `count` elements of all the buffers by the keys, stably.

@@ -39,12 +39,20 @@ pub(super) struct LevelSyntax<'s> {
 }
 
 impl Format {
-    pub const DENSE: Format =
-        Format { map: Map::BuiltIn("dense", Vec::new()), position_width: None, coordinate_width: None, fill: Number::ZERO };
+    pub const DENSE: Format = Format {
+        map: Map::BuiltIn("dense", Vec::new()),
+        position_width: None,
+        coordinate_width: None,
+        fill: Number::ZERO,
+    };
 
     pub fn built_in(name: &str, sizes: &[i64], span: Span) -> Result<Format, Diagnostic> {
         let name = Encoding::BUILT_IN.into_iter().find(|known| *known == name).ok_or_else(|| {
-            Diagnostic::new(span, format!("unknown format `{name}`")).suggest(name, "built-in formats", Encoding::BUILT_IN)
+            Diagnostic::new(span, format!("unknown format `{name}`")).suggest(
+                name,
+                "built-in formats",
+                Encoding::BUILT_IN,
+            )
         })?;
         let sizes: Vec<u32> = sizes.iter().map(|&size| block(size, span)).collect::<Result<_, _>>()?;
         Encoding::sized(name, &sizes, 2).map_err(|message| Diagnostic::new(span, message))?;
@@ -123,7 +131,9 @@ fn block(size: i64, span: Span) -> Result<u32, Diagnostic> {
 
 fn map(dimensions: &[Name], levels: &[LevelSyntax], span: Span) -> Result<Encoding, Diagnostic> {
     let levels: Vec<Level> = levels.iter().map(|syntax| level(dimensions, syntax)).collect::<Result<_, _>>()?;
-    if let Some((_, name)) = dimensions.iter().enumerate().find(|&(number, _)| levels.iter().all(|level| level.dimension != number)) {
+    if let Some((_, name)) =
+        dimensions.iter().enumerate().find(|&(number, _)| levels.iter().all(|level| level.dimension != number))
+    {
         return Err(Diagnostic::new(name.span, format!("the dimension `{}` has no level", name.text)));
     }
     Encoding::new(levels).map_err(|message| Diagnostic::new(span, message))
@@ -160,7 +170,9 @@ fn level(dimensions: &[Name], syntax: &LevelSyntax) -> Result<Level, Diagnostic>
         ("padded", [], _) => LevelKind::Padded,
         ("singleton", [], _) => LevelKind::Singleton,
         ("structured", &[kept], Part::Whole) => LevelKind::Structured(block(kept, span)?),
-        ("structured", &[kept, group], Part::Remainder(size)) if group == size.into() => LevelKind::Structured(block(kept, span)?),
+        ("structured", &[kept, group], Part::Remainder(size)) if group == size.into() => {
+            LevelKind::Structured(block(kept, span)?)
+        }
         ("structured", ..) => {
             return Err(Diagnostic::new(span, "a structured level keeps some of each group of a dimension")
                 .help("write `j floordiv 4 : dense, j mod 4 : structured[2, 4]`"));

@@ -1,6 +1,6 @@
 //! Textual IR as parsed, before its names are resolved.
 
-use crate::{Attribute, Diagnostic, Dim, Format, Scalar, Span, TensorType, Type};
+use crate::{Attribute, Diagnostic, Dim, Format, Holding, Reduction, Scalar, Span, TensorType, Type, WorkspaceType};
 
 #[derive(Clone, Copy)]
 pub struct Name<'s> {
@@ -45,13 +45,20 @@ pub fn build_type(name: Name, arguments: &[TypeArgument], span: Span) -> Result<
         1..=4096 => Ok(count as u32),
         _ => Err(Diagnostic::new(span, format!("the count {count} is not between 1 and 4096"))),
     };
+    let malformed = || Diagnostic::new(span, format!("malformed type `{}`", name.text));
     Ok(match (name.text, arguments) {
         (_, []) => Type::Scalar(scalar(name.text, span)?),
         ("vector", [Size(Dim::Named(lane)), Size(Dim::Fixed(lanes))]) => {
             Type::Vector(scalar(lane, span)?, count(*lanes)?)
         }
-        ("workspace", [Size(Dim::Named(value)), Size(Dim::Fixed(rank))]) => {
-            Type::Workspace(scalar(value, span)?, count(*rank)?)
+        ("workspace", [Size(Dim::Named(element)), Size(Dim::Fixed(rank)), Size(Dim::Named(holding)), rest @ ..]) => {
+            let reduction = match rest {
+                [] => None,
+                [Size(Dim::Named(name))] => Some(Reduction::from_name(name).ok_or_else(malformed)?),
+                _ => return Err(malformed()),
+            };
+            let holding = Holding::from_name(holding).ok_or_else(malformed)?;
+            Type::Workspace(WorkspaceType { element: scalar(element, span)?, rank: count(*rank)?, holding, reduction })
         }
         ("buffer", [Size(Dim::Named(element))]) => Type::Buffer(scalar(element, span)?),
         ("coord", [Size(size)]) => Type::Coordinate(size.clone()),
@@ -62,7 +69,7 @@ pub fn build_type(name: Name, arguments: &[TypeArgument], span: Span) -> Result<
                 TensorType { element: scalar(element.text, element.span)?, shape: shape.clone(), encoding }.into();
             if name.text == "tensor" { Type::Tensor(tensor) } else { Type::Builder(tensor) }
         }
-        _ => return Err(Diagnostic::new(span, format!("malformed type `{}`", name.text))),
+        _ => return Err(malformed()),
     })
 }
 

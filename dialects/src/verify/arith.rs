@@ -1,59 +1,91 @@
 //! Typing rules of scalar and vector arithmetic.
 
 use super::{Checked, Rule, Signature, ensure};
-use crate::{Dim, Opcode, Predicate, Scalar, Type};
+use crate::{Dim, Kind, Number, Opcode, Predicate, Scalar, Type};
 
 pub(super) fn rule(checked: &Checked) -> Rule {
+    use Kind::*;
     let ty = checked.result()?;
-    let is_float = ty.is_numeric() && ty.element().is_float();
-    let is_index = ty == Type::INDEX;
-    let uniform = |count: usize, allowed: bool| match allowed {
+    let element = ty.element();
+    let is_of = |ty: &Type, kinds: std::ops::RangeInclusive<Kind>| {
+        ty.is_numeric() && ty.element().widened() == ty.element() && kinds.contains(&ty.element().kind())
+    };
+    let uniform = |count: usize, kinds| match is_of(&ty, kinds) {
         true => Ok(Signature::new(vec![ty.clone(); count], [ty.clone()])),
         false => Err(format!("does not work on `{ty}`")),
     };
+    let last_constant = || checked.op.operands.last().and_then(|&last| checked.function.integer_constant(last));
     match checked.op.opcode {
         Opcode::Const => {
             match &ty {
-                _ if is_float => checked.attribute("value", |value| value.as_float().map(drop))?,
-                &Type::BOOL => _ = checked.integer_in("value", 0..=1)?,
-                &Type::INDEX => _ = checked.integer_in("value", i64::MIN..=i64::MAX)?,
                 Type::Coordinate(Dim::Fixed(size)) => _ = checked.integer_in("value", 0..=*size as i64 - 1)?,
-                _ => return uniform(0, false),
+                _ if ty.is_numeric() => _ = checked.number("value", element)?,
+                _ => return Err(format!("does not work on `{ty}`")),
             }
-            uniform(0, true)
+            Ok(Signature::new([], [ty]))
         }
-        Opcode::Add | Opcode::Sub | Opcode::Mul => uniform(2, is_float || is_index),
-        Opcode::Div => {
-            let divisor = checked.op.operands.get(1).and_then(|&divisor| checked.function.integer_constant(divisor));
-            ensure(
-                !is_index || divisor.is_some_and(|divisor| divisor > 0),
-                "needs a positive constant to divide an index by",
-            )?;
-            uniform(2, is_float || is_index)
+        Opcode::Add | Opcode::Sub | Opcode::Mul | Opcode::Pow => uniform(2, Integer..=Complex),
+        Opcode::Div if ty == Type::INDEX => {
+            ensure(last_constant().is_none_or(|divisor| divisor > 0), "needs a positive divisor for an index")?;
+            uniform(2, Integer..=Integer)
         }
-        Opcode::Neg => uniform(1, is_float),
-        Opcode::Fma => uniform(3, is_float),
-        Opcode::Min | Opcode::Max => uniform(2, is_index),
-        Opcode::And | Opcode::Or => uniform(2, ty == Type::BOOL),
+        Opcode::Div => uniform(2, Float..=Complex),
+        Opcode::Neg => uniform(1, Integer..=Complex),
+        Opcode::Abs => {
+            let operand = checked.operand(0)?;
+            ensure(is_of(&operand, Integer..=Complex), &format!("does not work on `{operand}`"))?;
+            Ok(Signature::new([operand.clone()], [operand.with_element(operand.element().part())]))
+        }
+        Opcode::Sqrt | Opcode::Exp | Opcode::Log | Opcode::Tanh => uniform(1, Float..=Complex),
+        Opcode::Conj => uniform(1, Complex..=Complex),
+        Opcode::Fma => uniform(3, Float..=Float),
+        Opcode::Min | Opcode::Max => uniform(2, Integer..=Float),
+        Opcode::And | Opcode::Or => uniform(2, Bool..=Integer),
+        Opcode::Not => uniform(1, Bool..=Bool),
+        Opcode::ShiftLeft | Opcode::ShiftRight => {
+            ensure(ty.lanes() == 1 || last_constant().is_some(), "shifts a vector by a constant")?;
+            uniform(2, Integer..=Integer)
+        }
+        Opcode::TrailingZeros => Ok(Signature::new([Type::INDEX], [Type::INDEX])),
         Opcode::Compare => {
-            ensure(Predicate::of(&checked.op.attributes).is_some(), "needs a `predicate`: eq, ne, lt or le")?;
+            let predicate = Predicate::of(&checked.op.attributes).ok_or("needs a `predicate`: eq, ne, lt or le")?;
+            let widest = if matches!(predicate, Predicate::Equal | Predicate::NotEqual) { Complex } else { Float };
             let compared = checked.operand(0)?;
-            let comparable = compared.as_scalar().is_some_and(|scalar| scalar.is_float() || scalar == Scalar::Index);
-            ensure(comparable, "compares indices or scalar floats")?;
-            Ok(Signature::new([compared.clone(), compared], [Type::BOOL]))
+            ensure(is_of(&compared, Integer..=widest), &format!("cannot compare `{compared}` in this way"))?;
+            Ok(Signature::new([compared.clone(), compared.clone()], [compared.with_element(Scalar::Bool)]))
         }
         Opcode::Select => {
             ensure(ty.is_numeric(), "chooses between scalars or vectors")?;
-            Ok(Signature::new([Type::BOOL, ty.clone(), ty.clone()], [ty]))
+            let condition = if checked.operand(0)?.lanes() > 1 { ty.with_element(Scalar::Bool) } else { Type::BOOL };
+            Ok(Signature::new([condition, ty.clone(), ty.clone()], [ty]))
         }
-        Opcode::Cast => {
+        Opcode::Cast | Opcode::Bitcast => {
             let from = checked.operand(0)?;
-            let is_scalar = matches!(from, Type::Scalar(_) | Type::Coordinate(_));
-            let possible =
-                ty.as_scalar().is_some_and(|to| to != Scalar::Bool && (to.is_float() || !from.element().is_float()));
-            ensure(is_scalar && possible && from != ty, &format!("cannot turn `{from}` into `{ty}`"))?;
+            let possible = match checked.op.opcode {
+                Opcode::Cast => from.is_numeric() || matches!(from, Type::Coordinate(_)),
+                _ => {
+                    let kinds = [from.element().kind(), element.kind()];
+                    from.is_numeric()
+                        && from.element().bytes() == element.bytes()
+                        && kinds.contains(&Integer)
+                        && kinds.contains(&Float)
+                }
+            };
+            let keeps_lanes = ty.is_numeric() && from.lanes() == ty.lanes() && from != ty;
+            ensure(possible && keeps_lanes, &format!("cannot turn `{from}` into `{ty}`"))?;
             Ok(Signature::new([from], [ty]))
         }
         opcode => unreachable!("{opcode:?} is not arithmetic"),
+    }
+}
+
+impl Checked<'_> {
+    /// An attribute that is a constant of type `ty`.
+    pub(super) fn number(&self, key: &str, ty: Scalar) -> Rule<Number> {
+        self.attribute(key, |value| {
+            let number = Number::from_attribute(value)?;
+            let is_written_right = value.as_integer().is_some() == (ty.kind() < Kind::Float);
+            (is_written_right && (ty.kind() >= Kind::Float || ty.bytes() == 8 || number.fits(ty))).then_some(number)
+        })
     }
 }

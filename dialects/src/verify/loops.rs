@@ -2,7 +2,7 @@
 
 use super::sparse::carrying;
 use super::{Checked, Rule, Signature, ensure, indices};
-use crate::{Opcode, Scalar, Type};
+use crate::{Kind, MathFunction, Opcode, Scalar, Type};
 
 /// An `offset` times the size of an element fits in the 32 bits of a machine's displacement.
 pub const MAX_OFFSET: i64 = 1 << 24;
@@ -25,16 +25,25 @@ pub(super) fn rule(checked: &Checked) -> Rule {
         Opcode::If => Ok(Signature::new([Type::BOOL], checked.results())
             .region([], checked.results())
             .region([], checked.results())),
-        Opcode::Parallel => checked.integer_in("tasks", 1..=4096).map(|_| Signature::default().region(indices(1), [])),
+        Opcode::Parallel => {
+            checked.integer_in("tasks", 1..=4096)?;
+            Ok(Signature::new([], checked.results()).region(indices(1), pieces(checked)?))
+        }
         Opcode::Launch => {
             checked.integer_in("tasks", 1..=4096)?;
             let callee = checked.attribute("callee", |name| checked.module.function(name.as_word()?))?;
             let params = callee.types(callee.params());
             ensure(
-                params.first() == Some(&Type::INDEX) && callee.results().is_empty(),
-                "needs a callee that takes a task and returns nothing",
+                params.first() == Some(&Type::INDEX) && callee.types(callee.results()) == pieces(checked)?,
+                "needs a callee that takes a task and returns a piece of each result",
             )?;
-            Ok(Signature::new(&params[1..], []))
+            Ok(Signature::new(&params[1..], checked.results()))
+        }
+        Opcode::Free => Ok(Signature::new([Type::Buffer(checked.operand(0)?.element())], [])),
+        Opcode::Math => {
+            let function = MathFunction::of(&checked.op.attributes).ok_or("needs a known `function`")?;
+            let [operands, results] = function.arity().map(|count| vec![Scalar::F64.into(); count]);
+            Ok(Signature::new(operands, results))
         }
         Opcode::Load => Ok(Signature::new(access(checked, &checked.result()?, 0)?, [checked.result()?])),
         Opcode::Store => {
@@ -58,7 +67,6 @@ pub(super) fn rule(checked: &Checked) -> Rule {
         Opcode::Sort => {
             let keys = vec![Type::Buffer(Scalar::Index); checked.operands_from(2).len()];
             let values = Type::Buffer(checked.operand(1)?.element());
-            ensure(values.element().is_float(), "needs a buffer of floats")?;
             Ok(Signature::new([vec![Type::INDEX, values], keys].concat(), []))
         }
         Opcode::Require => {
@@ -67,6 +75,12 @@ pub(super) fn rule(checked: &Checked) -> Rule {
         }
         opcode => unreachable!("{opcode:?} is not a loop operation"),
     }
+}
+
+/// What each task of a parallel loop yields.
+fn pieces(checked: &Checked) -> Rule<Vec<Type>> {
+    ensure(checked.results().iter().all(|ty| matches!(ty, Type::Buffer(_))), "can only make buffers")?;
+    Ok(checked.results().into_iter().flat_map(|buffer| [buffer, Type::INDEX, Type::INDEX]).collect())
 }
 
 fn vector(ty: Type) -> Rule<Type> {
@@ -78,5 +92,14 @@ fn access(checked: &Checked, ty: &Type, first: usize) -> Rule<Vec<Type>> {
     checked.optional_in("offset", -MAX_OFFSET..=MAX_OFFSET)?;
     ensure(ty.is_numeric(), "moves a scalar or a vector")?;
     let is_partial = ty.lanes() > 1 && checked.op.operands.len() > first + 2;
+    if checked.op.attributes.get("part").is_some() {
+        let whole = checked.operand(first)?.element();
+        checked.integer_in("part", 0..=1)?;
+        ensure(
+            whole.kind() == Kind::Complex && *ty == whole.part().into(),
+            "has a `part`, but not of a complex number",
+        )?;
+        return Ok(vec![Type::Buffer(whole), Type::INDEX]);
+    }
     Ok([vec![Type::Buffer(ty.element())], indices(1 + usize::from(is_partial))].concat())
 }

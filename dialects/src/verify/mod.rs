@@ -14,7 +14,10 @@ use cranelift_entity::EntitySet;
 
 pub use loops::MAX_OFFSET;
 
-use crate::{Attribute, Diagnostic, Dialect, Dim, Function, Module, OpData, Region, Scalar, TensorType, Type, Value};
+use crate::{
+    Attribute, Diagnostic, Dialect, Dim, Function, Kind, Module, OpData, Region, Scalar, TensorType, Type, Value,
+    WorkspaceType,
+};
 
 /// Checks every function; returns all the faults found.
 pub fn verify(module: &Module) -> Result<(), Vec<Diagnostic>> {
@@ -130,6 +133,24 @@ impl Verifier<'_> {
     fn signature(&mut self) {
         let function = self.function;
         let takes_tensors = self.stage <= Dialect::Sparse;
+        let (updated, results) = (function.updated(), function.results());
+        let can_be_updated = |(number, &param): (usize, &usize)| {
+            let result = results.get((results.len() + number).wrapping_sub(updated.len()));
+            let unsettled = |&value: &Value| {
+                function
+                    .ty(value)
+                    .as_tensor()
+                    .map(|ty| (ty.element, ty.shape.clone(), ty.encoding.appendable().without_widths()))
+            };
+            function
+                .params()
+                .get(param)
+                .is_some_and(|param| !takes_tensors || Some(unsettled(param)) == result.map(unsettled))
+        };
+        if !(updated.iter().enumerate().all(can_be_updated) && updated.is_sorted_by(|a, b| a < b)) {
+            let message = "`inout` must list parameters in order, whose new values are the last results";
+            self.faults.push(Diagnostic::new(function.location, message));
+        }
         for &value in function.params().iter().chain(function.results()) {
             let ty = function.ty(value);
             if ty.as_tensor().is_some() != takes_tensors || !self.allows(ty) {
@@ -143,18 +164,25 @@ impl Verifier<'_> {
         match ty {
             Type::Scalar(_) => true,
             Type::Vector(lane, lanes) => {
-                self.stage == Dialect::Loop && lane.is_float() && *lanes > 1 && lanes.is_power_of_two()
+                self.stage == Dialect::Loop
+                    && lane.is_element()
+                    && lane.kind() != Kind::Complex
+                    && *lanes > 1
+                    && lanes.is_power_of_two()
             }
             Type::Buffer(element) => self.stage == Dialect::Loop && *element != Scalar::Bool,
             Type::Coordinate(size) => self.stage == Dialect::Tensor && self.is_bound(size),
             Type::Tensor(tensor) => self.stage <= Dialect::Sparse && self.allows_tensor(tensor),
             Type::Builder(tensor) => self.stage == Dialect::Sparse && self.allows_tensor(tensor),
-            Type::Workspace(element, _) => self.stage == Dialect::Sparse && element.is_float(),
+            Type::Workspace(WorkspaceType { element, reduction, .. }) => {
+                self.stage == Dialect::Sparse && reduction.is_none_or(|reduction| reduction.takes(*element))
+            }
         }
     }
 
     fn allows_tensor(&self, tensor: &TensorType) -> bool {
-        tensor.element.is_element() && tensor.shape.iter().all(|size| self.is_bound(size))
+        let has_levels_for_dimensions = self.stage == Dialect::Tensor || tensor.encoding.is_plain();
+        has_levels_for_dimensions && tensor.element.is_element() && tensor.shape.iter().all(|size| self.is_bound(size))
     }
 
     fn is_bound(&self, size: &Dim) -> bool {
@@ -221,7 +249,8 @@ impl Verifier<'_> {
 
 /// Whether the caller supplies `size`: names are bound by the tensors of the function's signature.
 fn is_bound(function: &Function, size: &Dim) -> bool {
-    let tensors = || function.params().iter().chain(function.results()).filter_map(|&value| function.ty(value).as_tensor());
+    let tensors =
+        || function.params().iter().chain(function.results()).filter_map(|&value| function.ty(value).as_tensor());
     size.names().iter().all(|name| tensors().flat_map(|tensor| &tensor.shape).any(|own| own.names().contains(name)))
 }
 

@@ -1,7 +1,7 @@
 //! Typing rules of the `sparse` dialect.
 
 use super::{Checked, Rule, Signature, ensure, indices, size_rule};
-use crate::{Attribute, CoordinateSet, Opcode, TensorType, Type};
+use crate::{Attribute, CoordinateSet, Opcode, TensorType, Type, WorkspaceType};
 
 pub(super) fn rule(checked: &Checked) -> Rule {
     // The tensor, followed by this many indices.
@@ -14,9 +14,9 @@ pub(super) fn rule(checked: &Checked) -> Rule {
     match checked.op.opcode {
         Opcode::Extent => size_rule(checked),
         Opcode::Empty => {
-            checked.optional_in("zeroed", 0..=1)?;
             let result = checked.result()?;
             let tensor = result.as_tensor().ok_or("must make a tensor")?;
+            checked.op.attributes.get("fill").map(|_| checked.number("fill", tensor.element)).transpose()?;
             let lender = checked.pattern_lender(tensor)?;
             ensure(
                 tensor.encoding.is_dense() == lender.is_empty(),
@@ -42,25 +42,45 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             Ok(carrying(on_level(2, false)?, indices(3), checked.results()))
         }
         Opcode::Coiterate => coiterate(checked),
-        Opcode::Begin => {
-            let Type::Builder(tensor) = checked.result()? else { return Err("must make a builder".into()) };
-            ensure(tensor.element.is_float() && tensor.encoding.can_be_appended_to(), "cannot assemble this type")?;
-            Ok(Signature::new([], [Type::Builder(tensor)]))
+        Opcode::Release => {
+            checked.optional_in("pattern", 0..=1)?;
+            let ty = checked.operand(0)?;
+            ensure(matches!(ty, Type::Tensor(_) | Type::Workspace(_)), "needs a tensor or a workspace")?;
+            Ok(Signature::new([ty], []))
         }
-        Opcode::Insert | Opcode::Finish => {
+        Opcode::Begin | Opcode::Assemble => {
+            let (Type::Builder(tensor) | Type::Tensor(tensor)) = checked.result()? else {
+                return Err("must make a builder or a tensor".into());
+            };
+            ensure(tensor.encoding.can_be_appended_to(), "cannot assemble this type")?;
+            let builder = Type::Builder(tensor.clone());
+            if checked.op.opcode == Opcode::Begin {
+                return Ok(Signature::new(indices(checked.op.operands.len().min(1)), [builder]));
+            }
+            checked.integer_in("tasks", 1..=4096)?;
+            Ok(Signature::new([], [Type::Tensor(tensor)]).region(indices(1), [builder, Type::INDEX]))
+        }
+        Opcode::Insert | Opcode::Finish | Opcode::Count | Opcode::Reserve | Opcode::Place => {
             let Type::Builder(tensor) = checked.operand(0)? else { return Err("needs a builder".into()) };
             let builder = Type::Builder(tensor.clone());
+            let parents =
+                || tensor.encoding.counted_levels().ok_or("needs one compressed level, with only singletons under it");
             Ok(match checked.op.opcode {
                 Opcode::Insert => adding_entry(builder, tensor.rank()),
+                Opcode::Count => Signature::new([vec![builder], indices(parents()?)].concat(), []),
+                Opcode::Reserve => parents().map(|_| Signature::new([builder.clone()], [builder]))?,
+                Opcode::Place => {
+                    parents().map(|_| Signature::new(adding_entry(builder, tensor.rank()).operands, []))?
+                }
                 _ => Signature::new([builder], [Type::Tensor(tensor)]),
             })
         }
         Opcode::Workspace => {
-            ensure(matches!(checked.result()?, Type::Workspace(..)), "must make a workspace")?;
-            Ok(Signature::new([], [checked.result()?]))
+            let Type::Workspace(workspace) = checked.result()? else { return Err("must make a workspace".into()) };
+            Ok(Signature::new(indices(workspace.rank as usize), [checked.result()?]))
         }
         Opcode::Scatter | Opcode::Drain => {
-            let workspace @ Type::Workspace(element, rank) = checked.operand(0)? else {
+            let workspace @ Type::Workspace(WorkspaceType { element, rank, .. }) = checked.operand(0)? else {
                 return Err("needs a workspace".into());
             };
             if checked.op.opcode == Opcode::Scatter {

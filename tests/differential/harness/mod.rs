@@ -110,7 +110,8 @@ pub fn check_all(seeds: Range<u64>, configurations: &[Configuration]) -> Coverag
         let (case, expected) = generate::case(seed);
         coverage.add(&case, &expected);
         let failure = configurations.iter().find_map(|&(name, settings)| {
-            let settings = settings(seed);
+            // Loops in the written order may walk the whole of a huge dimension.
+            let settings = Some(settings(seed)).filter(|settings| !(settings.skips_planning && case.is_hypersparse))?;
             if traces {
                 println!("seed {seed}, {name}\n{}", case.source().unwrap_or_default());
             }

@@ -5,7 +5,7 @@ use super::pattern::{self, Alternatives, Cause, Pattern};
 use super::typing::{Needs, is_condition};
 use super::value::Value;
 use super::{Cell, Presence, Table};
-use crate::model::{Case, Dimension, Element, Expr, Id, Kind, Mode, Op, Reduction, Subscript};
+use crate::model::{Case, Dimension, Element, Expr, Id, Kind, Mode, Op, Reduction, Role, Subscript};
 
 /// An expression with its type and its pattern.
 pub struct Node<'e> {
@@ -100,10 +100,22 @@ impl Scope<'_> {
         let may_miss = subscripts.iter().any(|subscript| matches!(subscript, Subscript::Affine { .. }));
         match table.pattern {
             _ if table.is_unreadable => None,
+            _ if self.pads_with_zeros(tensor, subscripts) => {
+                (!fills).then_some(Pattern::Sparse(domain.admit(Value::ZERO), Cause::Range))
+            }
             Pattern::Sparse(absent, cause) => (!fills).then_some(Pattern::Sparse(domain.admit(absent), cause)),
             _ if may_miss => Some(Pattern::Sparse(domain.admit(Value::ZERO), Cause::Range)),
             _ => Some(Pattern::Full),
         }
+    }
+
+    /// Whether a read may fall outside a `let` whose absent entries stand for something else than 0.
+    fn pads_with_zeros(&self, tensor: Id, subscripts: &[Subscript]) -> bool {
+        let is_not_zero =
+            matches!(self.table(tensor).pattern, Pattern::Sparse(absent, _) if absent.truth() != Some(false));
+        is_not_zero
+            && self.case.tensors[tensor].role == Role::Let
+            && subscripts.iter().any(|own| matches!(own, Subscript::Affine { .. }))
     }
 
     /// Refuses any gather index that is out of range, since a plan decides whether it is ever read.
@@ -156,6 +168,7 @@ impl Scope<'_> {
     fn read(&self, tensor: Id, subscripts: &[Subscript], bound: &[usize]) -> Option<Value> {
         let table = self.table(tensor);
         match self.locate(&table.shape, subscripts, bound) {
+            Place::At(flat) if self.pads_with_zeros(tensor, subscripts) => Some(table.cells[flat].value),
             Place::At(flat) => {
                 Some(table.cells[flat]).filter(|cell| cell.presence != Presence::Absent).map(|cell| cell.value)
             }

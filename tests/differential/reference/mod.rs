@@ -166,10 +166,16 @@ fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
         let Place::At(at) = scope.locate(&table.shape, &statement.place, bound) else { return };
         let (old, new) = (table.cells[at], scope.evaluate(&node, bound));
         terms[at] += 1;
-        table.cells[at] = statement.update.map_or(new, |op| Cell {
-            presence: old.presence.max(new.presence),
-            value: domain.apply(op, domain.admit(old.value), new.value),
-        });
+        let value = statement.update.map_or(new.value, |op| domain.apply(op, domain.admit(old.value), new.value));
+        // An absent infinity that is added may swallow a stored one.
+        let swallows = |cell: Cell| cell.presence == Presence::Absent && cell.value.truth() == Some(true);
+        let value = if statement.update.is_some() && swallows(new) && value.equals(value) == Some(false) {
+            Value::Unknown
+        } else {
+            value
+        };
+        let presence = if is_replaced { new.presence } else { old.presence.max(new.presence) };
+        table.cells[at] = Cell { presence, value };
     });
     if is_let {
         return Some((Table { element: domain.element, pattern: node.pattern, ..table }, Fit::Fits));

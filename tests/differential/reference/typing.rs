@@ -36,6 +36,10 @@ impl Needs {
         match expr {
             Expr::Read(tensor, _) => operand(element_of(*tensor)),
             Expr::Index(_) | Expr::Size(_) => operand(Element::I64),
+            Expr::Literal(value) if *value < 0.0 && value.fract() == 0.0 => operand(Element::I8),
+            Expr::Apply(Op::Neg, negated) if matches!(negated[..], [Expr::Literal(value)] if value > 0.0 && value.fract() == 0.0) => {
+                operand(Element::I8)
+            }
             Expr::Literal(value) => at_least(if value.fract() == 0.0 { Kind::Integer } else { Kind::Float }),
             Expr::Apply(Op::Cast(element), _) => operand(*element),
             Expr::Apply(Op::Abs, _) if inner.operands == Element::C64 => operand(Element::F32),

@@ -3,14 +3,15 @@
 use std::convert::Infallible;
 use std::rc::Rc;
 
-use sparsec_dialects::{OpData, Opcode, Predicate, Scalar, Type};
+use half::f16;
+use sparsec_dialects::{Kind, Number, OpData, Opcode, Predicate, Scalar, Type, round};
 
-/// A value. An `f32` is held as the `f64` that equals it, and a `bool` as 0 or 1.
+/// A value. An `f32` is held as the `f64` that equals it, a `bool` as 0 or 1, and a `u64` or a half as its bits.
 #[derive(Clone, Debug)]
 pub enum Datum {
     Integer(i64),
     Float(f64),
-    Vector(Rc<[f64]>),
+    Vector(Rc<[Datum]>),
     /// A number in [`super::memory::Memory`].
     Buffer(usize),
 }
@@ -22,6 +23,10 @@ impl Default for Datum {
 }
 
 impl Datum {
+    pub fn zero(ty: Scalar) -> Datum {
+        if ty.is_float() { Datum::Float(0.0) } else { Datum::Integer(0) }
+    }
+
     pub fn integer(&self) -> i64 {
         let Datum::Integer(value) = self else { unreachable!("verified") };
         *value
@@ -38,95 +43,145 @@ impl Datum {
     }
 
     /// One lane of a vector, or a scalar itself.
-    pub fn lane(&self, lane: usize) -> Datum {
-        if let Datum::Vector(lanes) = self { Datum::Float(lanes[lane]) } else { self.clone() }
+    pub fn lane(&self, lane: usize) -> &Datum {
+        if let Datum::Vector(lanes) = self { &lanes[lane] } else { self }
     }
 
-    pub fn from_lanes<E>(ty: &Type, mut lane: impl FnMut(i64) -> Result<Datum, E>) -> Result<Datum, E> {
+    pub fn from_lanes<E>(ty: &Type, mut lane: impl FnMut(usize) -> Result<Datum, E>) -> Result<Datum, E> {
         match ty.lanes() {
             1 => lane(0),
-            lanes => (0..lanes.into())
-                .map(|number| lane(number).map(|datum| datum.float()))
-                .collect::<Result<_, _>>()
-                .map(Datum::Vector),
+            lanes => (0..lanes as usize).map(lane).collect::<Result<_, _>>().map(Datum::Vector),
         }
+    }
+
+    /// The low bits of `value`, as an integer of type `to`.
+    pub fn wrapped(value: i64, to: Scalar) -> Datum {
+        let spare = 64 - 8 * to.bytes();
+        Datum::Integer(if to.is_signed_integer() {
+            value << spare >> spare
+        } else {
+            ((value as u64) << spare >> spare) as i64
+        })
+    }
+
+    /// The value of an integer of type `ty`.
+    fn exact(&self, ty: Scalar) -> i128 {
+        if ty == Scalar::U64 { (self.integer() as u64).into() } else { self.integer().into() }
     }
 }
 
-/// Rounding an `f64` sum, product or quotient of two `f32`s again gives the correctly rounded `f32`.
-fn round(value: f64, to: Scalar) -> f64 {
-    if to == Scalar::F32 { (value as f32).into() } else { value }
-}
-
-pub fn evaluate<'a>(op: &OpData, ty: &Type, operand: impl Fn(usize) -> &'a Datum) -> Datum {
-    let element = ty.element();
-    match op.opcode {
-        Opcode::Select => operand(if operand(0).integer() != 0 { 1 } else { 2 }).clone(),
-        Opcode::Compare => {
-            let predicate = Predicate::of(&op.attributes).expect("verified");
-            Datum::Integer(i64::from(match (operand(0), operand(1)) {
-                (Datum::Float(left), right) => predicate.holds(*left, right.float()),
-                (left, right) => predicate.holds(left.integer(), right.integer()),
-            }))
+/// `from` is the element type of the last operand.
+pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize) -> &'a Datum) -> Datum {
+    let to = ty.element();
+    if let (Opcode::SumLanes, Datum::Vector(lanes)) =
+        (op.opcode, op.operands.first().map_or(&Datum::Integer(0), |_| operand(0)))
+    {
+        let mut lanes = lanes.to_vec();
+        while lanes.len() > 1 {
+            let upper = lanes.split_off(lanes.len() / 2);
+            lanes = lanes
+                .iter()
+                .zip(&upper)
+                .map(|(lower, upper)| arithmetic(Opcode::Add, to, |number| [lower, upper][number]))
+                .collect();
         }
-        Opcode::Cast => match (operand(0), element) {
-            (Datum::Float(value), _) => Datum::Float(round(*value, element)),
-            (integer, Scalar::F32) => Datum::Float((integer.integer() as f32).into()),
-            (integer, Scalar::F64) => Datum::Float(integer.integer() as f64),
-            (integer, _) => Datum::Integer(wrap(integer.integer(), element)),
-        },
-        Opcode::SumLanes => {
-            let Datum::Vector(lanes) = operand(0) else { unreachable!("verified") };
-            let mut lanes = lanes.to_vec();
-            while lanes.len() > 1 {
-                let upper = lanes.split_off(lanes.len() / 2);
-                lanes.iter_mut().zip(upper).for_each(|(lower, upper)| *lower = round(*lower + upper, element));
+        return lanes.swap_remove(0);
+    }
+    let lane = |lane: usize| {
+        let x = |number: usize| operand(number).lane(lane);
+        Ok::<_, Infallible>(match op.opcode {
+            Opcode::Const => match op.attributes.get("value").expect("verified") {
+                value if to.is_float() => Datum::Float(round(value.as_float().expect("verified"), to)),
+                value => Datum::Integer(value.as_integer().expect("verified")),
+            },
+            Opcode::Splat => x(0).clone(),
+            Opcode::Select => x(if x(0).integer() != 0 { 1 } else { 2 }).clone(),
+            Opcode::Blend => x(if (lane as i64) < x(0).integer() { 1 } else { 2 }).clone(),
+            Opcode::Compare => {
+                let predicate = Predicate::of(&op.attributes).expect("verified");
+                let holds = if from.is_float() {
+                    predicate.holds(x(0).float(), x(1).float())
+                } else {
+                    predicate.holds(x(0).exact(from), x(1).exact(from))
+                };
+                Datum::Integer(holds.into())
             }
-            Datum::Float(lanes[0])
+            Opcode::Cast => cast(x(0), from, to),
+            Opcode::Bitcast => bitcast(x(0), from, to),
+            opcode => arithmetic(opcode, to, x),
+        })
+    };
+    Datum::from_lanes(ty, lane).unwrap_or_else(|never| match never {})
+}
+
+fn cast(value: &Datum, from: Scalar, to: Scalar) -> Datum {
+    match (from, to) {
+        (Scalar::F16, _) => Datum::Float(f16::from_bits(value.integer() as u16).to_f64()),
+        (_, Scalar::F16) => Datum::Integer(f16::from_f32(value.float() as f32).to_bits().into()),
+        _ if from.is_float() && to.is_float() => Datum::Float(round(value.float(), to)),
+        _ if from.is_float() => {
+            Datum::Integer(Number::truncated(value.float(), to).as_integer().unwrap_or_default() as i64)
         }
-        _ if element.is_float() => {
-            let lane =
-                |lane: i64| Ok::<_, Infallible>(Datum::Float(round(float(op, element, lane, &operand), element)));
-            Datum::from_lanes(ty, lane).unwrap_or_else(|never| match never {})
-        }
-        _ => Datum::Integer(integer(op, |number| operand(number).integer())),
+        _ if to.is_float() => Datum::Float(Number::integer(value.exact(from)).cast(to).to_f64()),
+        _ => Datum::wrapped(value.integer(), to),
     }
 }
 
-/// The low bits of `value`, as an integer of this type.
-fn wrap(value: i64, to: Scalar) -> i64 {
-    let spare = 64 - 8 * to.bytes();
-    if to.is_signed_integer() { value << spare >> spare } else { ((value as u64) << spare >> spare) as i64 }
+pub fn bitcast(value: &Datum, from: Scalar, to: Scalar) -> Datum {
+    let bits = match from {
+        Scalar::F32 => (value.float() as f32).to_bits().into(),
+        Scalar::F64 => value.float().to_bits() as i64,
+        _ => value.integer(),
+    };
+    match to {
+        Scalar::F32 => Datum::Float(f32::from_bits(bits as u32).into()),
+        Scalar::F64 => Datum::Float(f64::from_bits(bits as u64)),
+        _ => Datum::wrapped(bits, to),
+    }
 }
 
-fn float<'a>(op: &OpData, element: Scalar, lane: i64, operand: &impl Fn(usize) -> &'a Datum) -> f64 {
-    let x = |number: usize| operand(number).lane(lane as usize).float();
-    match op.opcode {
-        Opcode::Const => op.attributes.get("value").and_then(|value| value.as_float()).expect("verified"),
+fn arithmetic<'a>(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> &'a Datum) -> Datum {
+    match ty.kind() {
+        // To round an `f64` sum, product, quotient or root of `f32`s again gives the correctly rounded `f32`.
+        Kind::Float => Datum::Float(round(float(opcode, ty, |number| x(number).float()), ty)),
+        _ => Datum::wrapped(integer(opcode, ty, |number| x(number).exact(ty)) as i64, ty),
+    }
+}
+
+fn float(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> f64) -> f64 {
+    match opcode {
         Opcode::Add => x(0) + x(1),
         Opcode::Sub => x(0) - x(1),
         Opcode::Mul => x(0) * x(1),
         Opcode::Div => x(0) / x(1),
         Opcode::Neg => -x(0),
-        Opcode::Fma if element == Scalar::F32 => (x(0) as f32).mul_add(x(1) as f32, x(2) as f32).into(),
+        Opcode::Abs => x(0).abs(),
+        Opcode::Sqrt => x(0).sqrt(),
+        Opcode::Min | Opcode::Max if x(0).is_nan() || x(1).is_nan() => f64::NAN,
+        Opcode::Min => std::cmp::min_by(x(0), x(1), f64::total_cmp),
+        Opcode::Max => std::cmp::max_by(x(0), x(1), f64::total_cmp),
+        Opcode::Fma if ty == Scalar::F32 => (x(0) as f32).mul_add(x(1) as f32, x(2) as f32).into(),
         Opcode::Fma => x(0).mul_add(x(1), x(2)),
-        Opcode::Splat => x(0),
-        Opcode::Blend => x(if lane < operand(0).integer() { 1 } else { 2 }),
-        opcode => unreachable!("`{}` does not make floats", opcode.name()),
+        opcode => unreachable!("`{}` must be expanded first", opcode.name()),
     }
 }
 
-fn integer(op: &OpData, x: impl Fn(usize) -> i64) -> i64 {
-    match op.opcode {
-        Opcode::Const => op.attributes.integer("value").expect("verified"),
-        Opcode::Add => x(0).wrapping_add(x(1)),
-        Opcode::Sub => x(0).wrapping_sub(x(1)),
+fn integer(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> i128) -> i128 {
+    let unsigned = |number: usize| x(number) & ((1 << (8 * ty.bytes())) - 1);
+    match opcode {
+        Opcode::Add => x(0) + x(1),
+        Opcode::Sub => x(0) - x(1),
         Opcode::Mul => x(0).wrapping_mul(x(1)),
-        Opcode::Div => (x(0) as u64 / x(1) as u64) as i64,
+        Opcode::Div => unsigned(0) / unsigned(1),
+        Opcode::Neg => -x(0),
         Opcode::Min => x(0).min(x(1)),
         Opcode::Max => x(0).max(x(1)),
         Opcode::And => x(0) & x(1),
         Opcode::Or => x(0) | x(1),
-        opcode => unreachable!("`{}` does not make integers", opcode.name()),
+        Opcode::Not => 1 - x(0),
+        Opcode::ShiftLeft => x(0) << x(1),
+        Opcode::ShiftRight => unsigned(0) >> x(1),
+        Opcode::TrailingZeros => (x(0) as u64).trailing_zeros().into(),
+        opcode => unreachable!("`{}` must be expanded first", opcode.name()),
     }
 }

@@ -1,25 +1,33 @@
 //! The interpreter's buffers, and the checks on each access.
 //!
 //! Invariant: a buffer that is not `Retired` has `length` elements at `start`. An argument is initialised throughout;
-//! an element of any other buffer is initialised if it was zeroed or has a stamp.
+//! an element of any other buffer is initialised if it was zeroed or has a stamp. Each part of a complex number counts
+//! as an element.
 
 use sparsec_dialects::Scalar;
 use sparsec_runtime::{Allocation, Context};
 
-use super::arithmetic::Datum;
+use super::arithmetic::{Datum, bitcast};
 
 /// When an element was last written: each task has a stamp, and so has each stretch between launches. 0 is never.
 type Stamp = u32;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+pub enum Role {
     Argument,
+    /// An `inout` argument.
+    Updated,
     Destination,
     Allocated {
         zeroed_from: usize,
     },
-    /// Replaced by a larger buffer.
+    /// Freed, or replaced by a larger buffer.
     Retired,
+}
+
+/// How many elements stand for one of type `ty`.
+pub fn parts(ty: Scalar) -> i64 {
+    (ty.bytes() / ty.part().bytes()) as i64
 }
 
 struct Buffer {
@@ -45,19 +53,22 @@ impl<'c> Memory<'c> {
 
     /// # Safety
     ///
-    /// `address` must have `length` elements: initialised and unchanging ones, or if it `is_destination`, ones that
-    /// nothing else uses.
-    pub unsafe fn adopt(&mut self, address: u64, length: usize, element: Scalar, is_destination: bool) -> usize {
-        let (role, stamps) =
-            if is_destination { (Role::Destination, vec![0; length]) } else { (Role::Argument, Vec::new()) };
-        self.buffers.push(Buffer {
-            start: std::ptr::with_exposed_provenance_mut(address as usize),
-            length,
-            element,
-            role,
-            stamps,
-        });
+    /// `address` must have `length` values of type `ty`, initialised unless this is a destination. Nothing else may
+    /// change them, or use them at all unless this is an argument.
+    pub unsafe fn adopt(&mut self, address: u64, length: usize, ty: Scalar, role: Role) -> usize {
+        let (start, length) = (std::ptr::with_exposed_provenance_mut(address as usize), length * parts(ty) as usize);
+        let stamps = if role == Role::Argument { Vec::new() } else { vec![0; length] };
+        self.buffers.push(Buffer { start, length, element: ty.part(), role, stamps });
         self.buffers.len() - 1
+    }
+
+    pub fn free(&mut self, buffer: usize) -> Result<(), String> {
+        let Buffer { start, role: role @ Role::Allocated { .. }, .. } = &mut self.buffers[buffer] else {
+            return Err("frees a buffer that is not its to free".into());
+        };
+        self.context.free(*start);
+        *role = Role::Retired;
+        Ok(())
     }
 
     pub fn allocate(
@@ -76,7 +87,7 @@ impl<'c> Memory<'c> {
             extra,
             zeroed,
         )?;
-        let length = allocation.bytes() / element.bytes();
+        let (element, length) = (element.part(), allocation.bytes() / element.part().bytes());
         let (mut stamps, mut zeroed_from) = (vec![0; length], 0);
         if let Some(old) = old {
             stamps.iter_mut().zip(std::mem::take(&mut old.stamps)).for_each(|(new, old)| *new = old);
@@ -119,7 +130,7 @@ impl<'c> Memory<'c> {
         let buffer = &self.buffers[buffer];
         let at = usize::try_from(index).ok().filter(|&at| at < buffer.length);
         match at.ok_or_else(|| format!("reaches element {index} of a buffer of {}", buffer.length))? {
-            _ if buffer.role == Role::Retired => Err("uses a buffer that has been grown".into()),
+            _ if buffer.role == Role::Retired => Err("uses a buffer that has been grown or freed".into()),
             at if buffer.stamps.get(at).is_some_and(|stamp| (self.concurrent_from..self.now).contains(stamp)) => {
                 Err(format!("reaches element {at}, which another task has written"))
             }
@@ -129,39 +140,23 @@ impl<'c> Memory<'c> {
 
     pub fn load(&self, buffer: usize, index: i64) -> Result<Datum, String> {
         let (Buffer { start, element, role, stamps, .. }, at) = self.locate(buffer, index)?;
-        if stamps.get(at) == Some(&0) && !matches!(role, Role::Allocated { zeroed_from } if at >= *zeroed_from) {
+        let is_set = *role == Role::Updated || matches!(role, Role::Allocated { zeroed_from } if at >= *zeroed_from);
+        if stamps.get(at) == Some(&0) && !is_set {
             return Err(format!("reads element {at} before it is written"));
         }
+        let mut bytes = [0; 8];
         // SAFETY: the element is in range and initialised, by the invariant and the checks above.
-        Ok(unsafe {
-            match element {
-                Scalar::F32 => Datum::Float(start.cast::<f32>().add(at).read().into()),
-                Scalar::F64 => Datum::Float(start.cast::<f64>().add(at).read()),
-                Scalar::Bool | Scalar::U8 => Datum::Integer(start.add(at).read().into()),
-                Scalar::U16 => Datum::Integer(start.cast::<u16>().add(at).read().into()),
-                Scalar::U32 => Datum::Integer(start.cast::<u32>().add(at).read().into()),
-                Scalar::I32 => Datum::Integer(start.cast::<i32>().add(at).read().into()),
-                Scalar::Index | Scalar::U64 | Scalar::I64 => Datum::Integer(start.cast::<i64>().add(at).read()),
-                _ => todo!(),
-            }
-        })
+        unsafe { start.add(at * element.bytes()).copy_to_nonoverlapping(bytes.as_mut_ptr(), element.bytes()) };
+        Ok(bitcast(&Datum::Integer(i64::from_le_bytes(bytes)), Scalar::I64, *element))
     }
 
     pub fn store(&mut self, buffer: usize, index: i64, datum: &Datum) -> Result<(), String> {
         let (_, at) = self.locate(buffer, index)?;
         let Buffer { start, element, stamps, .. } = &mut self.buffers[buffer];
         *stamps.get_mut(at).ok_or("writes to an argument")? = self.now;
+        let bytes = bitcast(datum, *element, Scalar::I64).integer().to_le_bytes();
         // SAFETY: the element is in range, and the buffer is ours to write, as it has stamps.
-        unsafe {
-            match (*element, element.bytes()) {
-                (Scalar::F32, _) => start.cast::<f32>().add(at).write(datum.float() as f32),
-                (Scalar::F64, _) => start.cast::<f64>().add(at).write(datum.float()),
-                (_, 1) => start.add(at).write(datum.integer() as u8),
-                (_, 2) => start.cast::<u16>().add(at).write(datum.integer() as u16),
-                (_, 4) => start.cast::<u32>().add(at).write(datum.integer() as u32),
-                _ => start.cast::<i64>().add(at).write(datum.integer()),
-            }
-        }
+        unsafe { start.add(at * element.bytes()).copy_from_nonoverlapping(bytes.as_ptr(), element.bytes()) };
         Ok(())
     }
 }

@@ -5,11 +5,11 @@ mod arithmetic;
 mod memory;
 
 use cranelift_entity::SecondaryMap;
-use sparsec_dialects::{Function, Module, OpData, Opcode, Region, Type, Value};
-use sparsec_runtime::Context;
+use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Region, Scalar, Type, Value};
+use sparsec_runtime::{Context, math};
 
 use self::arithmetic::Datum;
-use self::memory::Memory;
+use self::memory::{Memory, Role, parts};
 use super::failed_check;
 use crate::Error;
 
@@ -19,11 +19,14 @@ use crate::Error;
 pub unsafe fn run(module: &Module, context: &Context, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
     let (kernel, mut memory) = (&module.functions[0], Memory::new(context));
     let destinations = kernel.attributes.integer("destinations").unwrap_or(0) as usize;
+    let role = |number: usize| match number + destinations >= kernel.params().len() {
+        true => Role::Destination,
+        false if kernel.updated().contains(&number) => Role::Updated,
+        false => Role::Argument,
+    };
     let argument = |(number, &param): (usize, &Value)| match kernel.ty(param) {
-        // SAFETY: the caller vouches for the buffer, and for our sole use of a destination.
-        Type::Buffer(element) => Datum::Buffer(unsafe {
-            memory.adopt(slots[number], lengths[number], *element, number + destinations >= kernel.params().len())
-        }),
+        // SAFETY: the caller vouches for the buffer, and for our sole use of one that is written.
+        Type::Buffer(ty) => Datum::Buffer(unsafe { memory.adopt(slots[number], lengths[number], *ty, role(number)) }),
         _ => Datum::Integer(slots[number] as i64),
     };
     let arguments: Vec<Datum> = kernel.params().iter().enumerate().map(argument).collect();
@@ -59,8 +62,10 @@ impl Frame<'_, '_> {
         self.bind(&function[region].params, arguments);
         for op in function[region].ops.iter().map(|&op| &function[op]) {
             if op.opcode.is_pure() {
+                let (from, ty) =
+                    (function.ty(*op.operands.last().unwrap_or(&op.results[0])).element(), function.ty(op.results[0]));
                 self.values[op.results[0]] =
-                    arithmetic::evaluate(op, function.ty(op.results[0]), |number| &self.values[op.operands[number]]);
+                    arithmetic::evaluate(op, from, ty, |number| &self.values[op.operands[number]]);
             } else {
                 let results = self.op(op, self.all(&op.operands))?;
                 self.bind(&op.results, results);
@@ -93,45 +98,35 @@ impl Frame<'_, '_> {
                 operands = self.region(op.regions[1], passed)?;
             },
             Opcode::If => return self.region(op.regions[usize::from(operands[0].integer() == 0)], Vec::new()),
-            Opcode::Launch => {
-                let callee = op
-                    .attributes
-                    .get("callee")
-                    .and_then(|callee| self.module.function(callee.as_word()?))
-                    .expect("verified");
-                let first = self.memory.next_task();
-                for task in 0..number("tasks") {
-                    self.memory.start_task(first);
-                    let mut frame = Frame {
-                        module: self.module,
-                        function: callee,
-                        memory: self.memory,
-                        values: SecondaryMap::new(),
+            Opcode::Launch => return self.launch(op, &operands),
+            Opcode::Load | Opcode::Store => {
+                let (stored, place) = operands.split_at(usize::from(op.opcode == Opcode::Store));
+                let (buffer, ty) = (place[0].buffer(), function.ty(*op.results.first().unwrap_or(&op.operands[0])));
+                let index = place[1].integer().wrapping_add(number("offset"));
+                let first = index
+                    .saturating_mul(parts(function.ty(op.operands[stored.len()]).element()))
+                    .saturating_add(number("part"));
+                let count = place.get(2).map_or(i64::MAX, Datum::integer).clamp(0, ty.lanes().into()) as usize;
+                let [value] = stored else {
+                    let load = |lane| {
+                        if lane < count {
+                            self.memory.load(buffer, first + lane as i64)
+                        } else {
+                            Ok(Datum::zero(ty.element()))
+                        }
                     };
-                    frame.region(callee.body, [&[Datum::Integer(task)], &operands[..]].concat())?;
-                }
-                self.memory.end_tasks();
-            }
-            Opcode::Load => {
-                let (ty, first) = (function.ty(op.results[0]), operands[1].integer().wrapping_add(number("offset")));
-                let count = operands.get(2).map_or(i64::MAX, Datum::integer);
-                let lane = |lane: i64| {
-                    if lane < count {
-                        self.memory.load(operands[0].buffer(), first + lane)
-                    } else {
-                        Ok(Datum::Float(0.0))
-                    }
+                    return Ok(vec![Datum::from_lanes(ty, load).map_err(fault)?]);
                 };
-                return Ok(vec![Datum::from_lanes(ty, lane).map_err(fault)?]);
+                (0..count)
+                    .try_for_each(|lane| self.memory.store(buffer, first + lane as i64, value.lane(lane)))
+                    .map_err(fault)?;
             }
-            Opcode::Store => {
-                let (lanes, first) =
-                    (function.ty(op.operands[0]).lanes().into(), operands[2].integer().wrapping_add(number("offset")));
-                for lane in 0..operands.get(3).map_or(lanes, |count| count.integer().min(lanes)) {
-                    self.memory
-                        .store(operands[1].buffer(), first + lane, &operands[0].lane(lane as usize))
-                        .map_err(fault)?;
-                }
+            Opcode::Free => self.memory.free(operands[0].buffer()).map_err(fault)?,
+            Opcode::Math => {
+                let operands: Vec<f64> = operands.iter().map(Datum::float).collect();
+                return Ok(math(MathFunction::of(&op.attributes).expect("verified"), &operands)
+                    .map(Datum::Float)
+                    .into());
             }
             Opcode::Allocate | Opcode::Grow => {
                 let old = (op.opcode == Opcode::Grow).then(|| operands.remove(0).buffer());
@@ -146,16 +141,15 @@ impl Frame<'_, '_> {
                 return Ok(vec![Datum::Buffer(buffer)]);
             }
             Opcode::Clear => {
-                let zero = if function.ty(op.operands[0]).element().is_float() {
-                    Datum::Float(0.0)
-                } else {
-                    Datum::Integer(0)
-                };
-                (0..operands[1].integer())
-                    .try_for_each(|index| self.memory.store(operands[0].buffer(), index, &zero))
+                let (buffer, ty) = (operands[0].buffer(), function.ty(op.operands[0]).element());
+                let mut elements = 0..operands[1].integer() * parts(ty);
+                elements
+                    .try_for_each(|index| self.memory.store(buffer, index, &Datum::zero(ty.part())))
                     .map_err(fault)?;
             }
-            Opcode::Sort => self.sort(operands[0].integer(), &operands[1..]).map_err(fault)?,
+            Opcode::Sort => self
+                .sort(operands[0].integer(), function.ty(op.operands[1]).element(), &operands[1..])
+                .map_err(fault)?,
             Opcode::Require if operands[0].integer() != 0 => {}
             Opcode::Require => {
                 let message = op.attributes.get("message").and_then(|message| message.as_text()).expect("verified");
@@ -166,18 +160,51 @@ impl Frame<'_, '_> {
         Ok(Vec::new())
     }
 
-    fn sort(&mut self, count: i64, buffers: &[Datum]) -> Result<(), String> {
-        let entry = |index| {
-            buffers.iter().map(|buffer| self.memory.load(buffer.buffer(), index)).collect::<Result<Vec<_>, _>>()
-        };
-        let mut entries: Vec<Vec<Datum>> = (0..count).map(entry).collect::<Result<_, _>>()?;
-        entries.sort_by(|left, right| left[1..].iter().map(Datum::integer).cmp(right[1..].iter().map(Datum::integer)));
-        for (index, entry) in (0..).zip(entries) {
-            buffers
-                .iter()
-                .zip(entry)
-                .try_for_each(|(buffer, datum)| self.memory.store(buffer.buffer(), index, &datum))?;
+    fn launch(&mut self, op: &OpData, arguments: &[Datum]) -> Result<Vec<Datum>, Error> {
+        let callee =
+            op.attributes.get("callee").and_then(|callee| self.module.function(callee.as_word()?)).expect("verified");
+        let (first, mut pieces) = (self.memory.next_task(), Vec::new());
+        for task in 0..op.attributes.integer("tasks").expect("verified") {
+            self.memory.start_task(first);
+            let mut frame =
+                Frame { module: self.module, function: callee, memory: self.memory, values: SecondaryMap::new() };
+            pieces.push(frame.region(callee.body, [&[Datum::Integer(task)], arguments].concat())?);
         }
-        Ok(())
+        self.memory.end_tasks();
+        let function = self.function;
+        let join = |(number, &result): (usize, &Value)| {
+            let (ty, fault) =
+                (function.ty(result).element(), |fault: String| fault_in(function, "`loop.launch`", &fault));
+            let places = |piece: &Vec<Datum>| {
+                let [buffer, begin, end] = &piece[3 * number..][..3] else { unreachable!("verified") };
+                std::iter::repeat(buffer.buffer()).zip(begin.integer() * parts(ty)..end.integer() * parts(ty))
+            };
+            let data: Vec<Datum> = pieces
+                .iter()
+                .flat_map(places)
+                .map(|(buffer, at)| self.memory.load(buffer, at))
+                .collect::<Result<_, _>>()
+                .map_err(fault)?;
+            let whole = self.memory.allocate(None, ty, &[data.len() as u64 / parts(ty) as u64], 0, false)?;
+            (0..).zip(&data).try_for_each(|(at, datum)| self.memory.store(whole, at, datum)).map_err(fault)?;
+            Ok(Datum::Buffer(whole))
+        };
+        op.results.iter().enumerate().map(join).collect()
+    }
+
+    /// `buffers` are the values, of type `ty`, and then the keys.
+    fn sort(&mut self, count: i64, ty: Scalar, buffers: &[Datum]) -> Result<(), String> {
+        let places = |entry: i64| {
+            let keys = buffers[1..].iter().map(move |keys| (keys.buffer(), entry));
+            keys.chain((0..parts(ty)).map(move |part| (buffers[0].buffer(), entry * parts(ty) + part)))
+        };
+        let read =
+            |entry| places(entry).map(|(buffer, at)| self.memory.load(buffer, at)).collect::<Result<Vec<_>, _>>();
+        let mut entries: Vec<Vec<Datum>> = (0..count).map(read).collect::<Result<_, _>>()?;
+        entries.sort_by_cached_key(|entry| entry[..buffers.len() - 1].iter().map(Datum::integer).collect::<Vec<_>>());
+        (0..count)
+            .flat_map(places)
+            .zip(entries.iter().flatten())
+            .try_for_each(|((buffer, at), datum)| self.memory.store(buffer, at, datum))
     }
 }

@@ -7,8 +7,8 @@ use inkwell::intrinsics::Intrinsic;
 use inkwell::module::Module;
 use inkwell::types::{BasicType, BasicTypeEnum, FunctionType, VectorType};
 use inkwell::values::{
-    BasicMetadataValueEnum, BasicValue, BasicValueEnum, FloatMathValue, FunctionValue, InstructionOpcode, PhiValue,
-    PointerValue, VectorValue,
+    BasicMetadataValueEnum, BasicValue, BasicValueEnum, FunctionValue, InstructionOpcode, PhiValue, PointerValue,
+    VectorValue,
 };
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use sparsec_dialects::{Opcode, Predicate, Scalar, Type};
@@ -62,11 +62,15 @@ impl<'a, 'c> LlvmIr<'a, 'c> {
         }
     }
 
+    /// A half is held as its bits.
     fn ty(&self, ty: &Type) -> BasicTypeEnum<'c> {
         let context = self.context;
         match ty {
             Type::Buffer(_) => context.ptr_type(AddressSpace::default()).into(),
-            Type::Vector(lane, lanes) => self.ty(&Type::Scalar(*lane)).into_float_type().vec_type(*lanes).into(),
+            Type::Vector(lane, lanes) if lane.is_float() => {
+                self.ty(&Type::Scalar(*lane)).into_float_type().vec_type(*lanes).into()
+            }
+            Type::Vector(lane, lanes) => self.ty(&Type::Scalar(*lane)).into_int_type().vec_type(*lanes).into(),
             _ => match (ty.element(), ty.element().bytes()) {
                 (Scalar::Bool, _) => context.bool_type().into(),
                 (Scalar::F32, _) => context.f32_type().into(),
@@ -111,14 +115,15 @@ impl<'a, 'c> LlvmIr<'a, 'c> {
         built(self.builder.build_int_compare(IntPredicate::SLT, self.lane_numbers(0..lanes), counts, "")).into()
     }
 
-    fn pointer(&self, ty: &Type, address: Address<Value<'c>>) -> PointerValue<'c> {
+    fn pointer(&self, address: Address<Value<'c>>) -> PointerValue<'c> {
         let step = |pointer, ty: BasicTypeEnum<'c>, by| {
             // SAFETY: inkwell's only demand is that the indices fit the type, and one index fits any.
             built(unsafe { self.builder.build_gep(ty, pointer, &[by], "") })
         };
         let buffer = address.buffer.into_pointer_value();
-        let element =
-            address.index.map_or(buffer, |index| step(buffer, self.ty(&ty.element().into()), index.into_int_value()));
+        let element = address.index.map_or(buffer, |(index, element)| {
+            step(buffer, self.context.i8_type().array_type(element.bytes() as u32).into(), index.into_int_value())
+        });
         let displacement = self.context.i64_type().const_int(address.displacement as u64, true);
         if address.displacement == 0 {
             element
@@ -127,66 +132,75 @@ impl<'a, 'c> LlvmIr<'a, 'c> {
         }
     }
 
-    fn float_arithmetic<V: FloatMathValue<'c> + Copy>(&self, opcode: Opcode, operands: &[V]) -> Value<'c> {
-        let builder = &self.builder;
-        built(match (opcode, operands) {
-            (Opcode::Add, &[a, b]) => builder.build_float_add(a, b, ""),
-            (Opcode::Sub, &[a, b]) => builder.build_float_sub(a, b, ""),
-            (Opcode::Mul, &[a, b]) => builder.build_float_mul(a, b, ""),
-            (Opcode::Div, &[a, b]) => builder.build_float_div(a, b, ""),
-            _ => builder.build_float_neg(operands[0], ""),
-        })
-        .as_basic_value_enum()
-    }
-
-    fn integer_arithmetic(&self, opcode: Opcode, a: Value<'c>, b: Value<'c>) -> Value<'c> {
-        let (builder, a, b) = (&self.builder, a.into_int_value(), b.into_int_value());
-        built(match opcode {
-            Opcode::Add => builder.build_int_add(a, b, ""),
-            Opcode::Sub => builder.build_int_sub(a, b, ""),
-            Opcode::Mul => builder.build_int_mul(a, b, ""),
-            Opcode::Div => builder.build_int_unsigned_div(a, b, ""),
-            Opcode::And => builder.build_and(a, b, ""),
-            _ => builder.build_or(a, b, ""),
-        })
-        .into()
-    }
-
-    fn compare(&self, predicate: Predicate, a: Value<'c>, b: Value<'c>) -> Value<'c> {
-        let (integers, floats) = match predicate {
-            Predicate::Equal => (IntPredicate::EQ, FloatPredicate::OEQ),
-            Predicate::NotEqual => (IntPredicate::NE, FloatPredicate::UNE),
-            Predicate::Less => (IntPredicate::SLT, FloatPredicate::OLT),
-            Predicate::LessOrEqual => (IntPredicate::SLE, FloatPredicate::OLE),
+    fn binary(&self, opcode: Opcode, a: Value<'c>, b: Value<'c>, element: Scalar) -> Value<'c> {
+        use InstructionOpcode::*;
+        let [integers, floats] = match opcode {
+            Opcode::Add => [Add, FAdd],
+            Opcode::Sub => [Sub, FSub],
+            Opcode::Mul => [Mul, FMul],
+            Opcode::Div => [UDiv, FDiv],
+            Opcode::And => [And; 2],
+            Opcode::Or => [Or; 2],
+            Opcode::Not => [Xor; 2],
+            Opcode::ShiftLeft => [Shl; 2],
+            Opcode::ShiftRight => [LShr; 2],
+            opcode => unreachable!("`{}` is not for this machine", opcode.name()),
         };
-        built(match a.is_float_value() {
-            true => self.builder.build_float_compare(floats, a.into_float_value(), b.into_float_value(), ""),
-            false => self.builder.build_int_compare(integers, a.into_int_value(), b.into_int_value(), ""),
-        })
-        .into()
+        built(self.builder.build_binop(if element.is_float() { floats } else { integers }, a, b, ""))
     }
 
-    fn cast(&self, value: Value<'c>, from: Scalar, to: Scalar) -> Value<'c> {
+    fn compare(&self, predicate: Predicate, a: Value<'c>, b: Value<'c>, element: Scalar) -> Value<'c> {
+        let (signed, unsigned, floats) = match predicate {
+            Predicate::Equal => (IntPredicate::EQ, IntPredicate::EQ, FloatPredicate::OEQ),
+            Predicate::NotEqual => (IntPredicate::NE, IntPredicate::NE, FloatPredicate::UNE),
+            Predicate::Less => (IntPredicate::SLT, IntPredicate::ULT, FloatPredicate::OLT),
+            Predicate::LessOrEqual => (IntPredicate::SLE, IntPredicate::ULE, FloatPredicate::OLE),
+        };
+        let (builder, integers) = (&self.builder, if element.is_signed_integer() { signed } else { unsigned });
+        match (a, element.is_float()) {
+            (Value::VectorValue(a), true) => {
+                built(builder.build_float_compare(floats, a, b.into_vector_value(), "")).into()
+            }
+            (Value::VectorValue(a), false) => {
+                built(builder.build_int_compare(integers, a, b.into_vector_value(), "")).into()
+            }
+            (_, true) => {
+                built(builder.build_float_compare(floats, a.into_float_value(), b.into_float_value(), "")).into()
+            }
+            (_, false) => built(builder.build_int_compare(integers, a.into_int_value(), b.into_int_value(), "")).into(),
+        }
+    }
+
+    fn convert(&self, opcode: InstructionOpcode, value: Value<'c>, to: BasicTypeEnum<'c>) -> Value<'c> {
+        if value.get_type() == to { value } else { built(self.builder.build_cast(opcode, value, to, "")) }
+    }
+
+    fn cast(&self, value: Value<'c>, from: Scalar, ty: &Type) -> Value<'c> {
+        use InstructionOpcode::*;
+        let (to, held, half) = (ty.element(), self.ty(ty), self.context.f16_type());
+        let halves = if ty.lanes() == 1 { half.into() } else { half.vec_type(ty.lanes()).into() };
         let opcode = match (from.is_float(), to.is_float()) {
-            (true, _) if to == Scalar::F64 => InstructionOpcode::FPExt,
-            (true, _) => InstructionOpcode::FPTrunc,
-            (_, true) if from.is_signed_integer() => InstructionOpcode::SIToFP,
-            (_, true) => InstructionOpcode::UIToFP,
-            _ if value.get_type() == self.ty(&to.into()) => return value,
-            _ if from.bytes() > to.bytes() => InstructionOpcode::Trunc,
-            _ if from.is_signed_integer() => InstructionOpcode::SExt,
-            _ => InstructionOpcode::ZExt,
+            _ if from == Scalar::F16 => return self.convert(FPExt, self.convert(BitCast, value, halves), held),
+            _ if to == Scalar::F16 => return self.convert(BitCast, self.convert(FPTrunc, value, halves), held),
+            (true, true) if to == Scalar::F64 => FPExt,
+            (true, true) => FPTrunc,
+            (true, _) => {
+                let name = if to == Scalar::U64 { "llvm.fptoui.sat" } else { "llvm.fptosi.sat" };
+                return self.intrinsic(name, &[held, value.get_type()], &[value]).expect("it has a result");
+            }
+            (_, true) if from.is_signed_integer() => SIToFP,
+            (_, true) => UIToFP,
+            _ if from.bytes() > to.bytes() => Trunc,
+            _ if from.is_signed_integer() => SExt,
+            _ => ZExt,
         };
-        built(self.builder.build_cast(opcode, value, self.ty(&to.into()), ""))
+        self.convert(opcode, value, held)
     }
 
-    fn sum_lanes(&self, mut vector: VectorValue<'c>) -> Value<'c> {
+    fn sum_lanes(&self, mut vector: VectorValue<'c>, element: Scalar) -> Value<'c> {
         while let half @ 1.. = vector.get_type().get_size() / 2 {
-            vector = built(self.builder.build_float_add(
-                self.shuffle(vector, 0..half),
-                self.shuffle(vector, half..2 * half),
-                "",
-            ));
+            let (lower, upper) = (self.shuffle(vector, 0..half), self.shuffle(vector, half..2 * half));
+            vector = self.binary(Opcode::Add, lower.into(), upper.into(), element).into_vector_value();
         }
         built(self.builder.build_extract_element(vector, self.context.i32_type().const_zero(), ""))
     }
@@ -252,8 +266,9 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
         built(self.builder.build_return(Some(&status)));
     }
 
-    fn integer(&mut self, value: i64, scalar: Scalar) -> Value<'c> {
-        self.ty(&scalar.into()).into_int_type().const_int(value as u64, false).into()
+    fn integer(&mut self, value: i64, ty: &Type) -> Value<'c> {
+        let lane = self.ty(&ty.element().into()).into_int_type().const_int(value as u64, false);
+        if ty.lanes() == 1 { lane.into() } else { VectorType::const_vector(&vec![lane; ty.lanes() as usize]).into() }
     }
 
     fn float(&mut self, value: f64, ty: &Type) -> Value<'c> {
@@ -262,34 +277,49 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
     }
 
     fn arithmetic(&mut self, op: Arithmetic<Value<'c>>) -> Value<'c> {
-        let (builder, to) = (&self.builder, self.ty(op.to));
+        let (to, element) = (self.ty(op.to), op.from.element());
         let call = |name| self.intrinsic(name, &[to], op.operands).expect("it has a result");
+        let by_type = |names: [&'static str; 3]| {
+            names[if element.is_float() { 0 } else { 1 + usize::from(!element.is_signed_integer()) }]
+        };
         match (op.opcode, op.operands) {
             (Opcode::Fma, _) => call("llvm.fma"),
-            (Opcode::Min, _) => call("llvm.smin"),
-            (Opcode::Max, _) => call("llvm.smax"),
-            (Opcode::Compare, &[a, b]) => self.compare(op.predicate.expect("verified"), a, b),
-            (Opcode::Select, &[condition, a, b]) => built(builder.build_select(condition.into_int_value(), a, b, "")),
+            (Opcode::Abs, _) => call("llvm.fabs"),
+            (Opcode::Sqrt, _) => call("llvm.sqrt"),
+            (Opcode::Min, _) => call(by_type(["llvm.minimum", "llvm.smin", "llvm.umin"])),
+            (Opcode::Max, _) => call(by_type(["llvm.maximum", "llvm.smax", "llvm.umax"])),
+            (Opcode::TrailingZeros, &[a]) => self
+                .intrinsic("llvm.cttz", &[to], &[a, self.context.bool_type().const_zero().into()])
+                .expect("it has a result"),
+            (Opcode::Neg | Opcode::Not, &[a]) => {
+                // LLVM reads `-0 - a` as a negation.
+                let other = if element.is_float() {
+                    self.float(-0.0, op.to)
+                } else {
+                    self.integer((op.opcode == Opcode::Not).into(), op.to)
+                };
+                self.binary(if op.opcode == Opcode::Neg { Opcode::Sub } else { Opcode::Not }, other, a, element)
+            }
+            (Opcode::Compare, &[a, b]) => self.compare(op.predicate.expect("verified"), a, b, element),
+            (Opcode::Select, &[Value::VectorValue(mask), a, b]) => built(self.builder.build_select(mask, a, b, "")),
+            (Opcode::Select, &[condition, a, b]) => {
+                built(self.builder.build_select(condition.into_int_value(), a, b, ""))
+            }
             (Opcode::Blend, &[count, a, b]) => {
-                built(builder.build_select(self.mask(count, op.to.lanes()).into_vector_value(), a, b, ""))
+                built(self.builder.build_select(self.mask(count, op.to.lanes()).into_vector_value(), a, b, ""))
             }
-            (Opcode::Cast, &[a]) => self.cast(a, op.from.element(), op.to.element()),
+            (Opcode::Cast, &[a]) => self.cast(a, element, op.to),
+            (Opcode::Bitcast, &[a]) => self.convert(InstructionOpcode::BitCast, a, to),
             (Opcode::Splat, &[a]) => self.splat(a, to.into_vector_type()).into(),
-            (Opcode::SumLanes, &[a]) => self.sum_lanes(a.into_vector_value()),
-            (opcode, &[a, b]) if to.is_int_type() => self.integer_arithmetic(opcode, a, b),
-            (opcode, operands) if to.is_float_type() => {
-                self.float_arithmetic(opcode, &operands.iter().map(|a| a.into_float_value()).collect::<Vec<_>>())
-            }
-            (opcode, operands) => {
-                self.float_arithmetic(opcode, &operands.iter().map(|a| a.into_vector_value()).collect::<Vec<_>>())
-            }
+            (Opcode::SumLanes, &[a]) => self.sum_lanes(a.into_vector_value(), element),
+            (opcode, operands) => self.binary(opcode, operands[0], operands[operands.len() - 1], element),
         }
     }
 
     fn load(&mut self, ty: &Type, address: Address<Value<'c>>, count: Option<Value<'c>>) -> Value<'c> {
-        let (pointer, loaded) = (self.pointer(ty, address), self.ty(ty));
+        let (pointer, loaded) = (self.pointer(address), self.ty(ty));
         if let Some(count) = count {
-            let arguments = [pointer.into(), self.mask(count, ty.lanes()), self.float(0.0, ty)];
+            let arguments = [pointer.into(), self.mask(count, ty.lanes()), loaded.const_zero()];
             return self
                 .intrinsic("llvm.masked.load", &[loaded, pointer.get_type().into()], &arguments)
                 .expect("it has a result");
@@ -304,7 +334,7 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
     }
 
     fn store(&mut self, value: Value<'c>, ty: &Type, address: Address<Value<'c>>, count: Option<Value<'c>>) {
-        let pointer = self.pointer(ty, address);
+        let pointer = self.pointer(address);
         match count.map(|count| self.mask(count, ty.lanes())) {
             Some(mask) => {
                 _ = self.intrinsic(

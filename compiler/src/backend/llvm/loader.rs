@@ -79,13 +79,18 @@ fn load(path: PathBuf) -> Result<String, String> {
     Ok(format!("{major}.{minor}.{patch} at {}", path.display()))
 }
 
+/// Only other code in the program can get here, having been given these functions in place of LLVM's own.
+extern "C" fn not_loaded() -> ! {
+    panic!("this program uses LLVM itself, so it must turn off sparsec's feature `llvm`")
+}
+
 macro_rules! forward {
     ($($name:ident)*) => {
         $(#[allow(non_snake_case)]
         mod $name {
-            pub static POINTER: super::AtomicPtr<()> = super::AtomicPtr::new(std::ptr::null_mut());
+            pub static POINTER: super::AtomicPtr<()> = super::AtomicPtr::new(super::not_loaded as *mut ());
 
-            // SAFETY: nothing else defines the name, and by the invariant the pointer is set before any call.
+            // SAFETY: a program that links LLVM too turns this off, as documented, and the pointer is always a function's.
             #[unsafe(no_mangle)]
             #[unsafe(naked)]
             unsafe extern "C" fn $name() {
@@ -127,4 +132,5 @@ forward! {
     LLVMPrintModuleToString LLVMPrintTypeToString LLVMPrintValueToString LLVMSetAlignment LLVMSetDataLayout
     LLVMSetLinkage LLVMSetMetadata LLVMSetTarget LLVMSetValueName2 LLVMTargetMachineEmitToMemoryBuffer LLVMTypeOf
     LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule
+    LLVMBuildBinOp LLVMHalfTypeInContext LLVMCreateStringAttribute
 }

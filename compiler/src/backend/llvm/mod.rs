@@ -68,6 +68,8 @@ fn translate<T>(
             AttributeLoc::Function,
             context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0),
         );
+        // A frame of many spills could otherwise step over the guard page of a stack.
+        declared.add_attribute(AttributeLoc::Function, context.create_string_attribute("probe-stack", "inline-asm"));
         declared
     };
     let (functions, mut messages): (Vec<_>, _) =

@@ -5,12 +5,13 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Attributes, Builder, Dim, IndexWidth, LevelKind, OpData, Opcode, Predicate, TensorType, Type, Value, Values,
+    Attributes, Builder, Dim, IndexWidth, LevelKind, Number, OpData, Opcode, Predicate, TensorType, Value, Values,
 };
 use std::ops::Range;
 
+use super::Lowering;
+use super::memory::{fill_range, load_index, store_value};
 use super::storage::Storage;
-use super::{Lowering, load_index, store_index};
 use crate::abi::{self, ArrayKind};
 
 /// How many positions a group starts with, unless each has a dense block under it.
@@ -46,7 +47,9 @@ fn zeroed(extra: i64) -> Attributes {
 impl Lowering<'_> {
     pub(super) fn begin(&mut self, op: &OpData) -> Values {
         let tensor = self.tensor_type(op.results[0]);
-        let (sizes, first) = (self.level_sizes(tensor), groups(tensor)[0].levels.start);
+        let (mut sizes, first) = (self.level_sizes(tensor), groups(tensor)[0].levels.start);
+        op.operands.iter().for_each(|&span| sizes[0] = self.rewriter.get(span));
+        self.assembled = self.rewriter.old[op.results[0]].name.as_deref().unwrap_or("a result");
         let builder = self.builder();
         let zero = builder.index(0);
         let mut allocate = |array: abi::Array| {
@@ -55,7 +58,7 @@ impl Lowering<'_> {
                 ArrayKind::Positions(_) => (&[zero][..], zeroed(1)),
                 _ => (&[zero][..], Attributes::NONE),
             };
-            builder.value(Opcode::Allocate, factors, attributes, Type::Buffer(array.element))
+            builder.value(Opcode::Allocate, factors, attributes, array.buffer())
         };
         abi::arrays(tensor).map(&mut allocate).chain(vec![zero; counters(tensor)]).collect()
     }
@@ -64,14 +67,8 @@ impl Lowering<'_> {
         let mut storage = self.storage(op.operands[0]);
         let (value, coordinates) = (self.rewriter.get(op.operands[1]), self.rewriter.all(&op.operands[2..]));
         let builder = self.builder();
-        let within = |builder: &mut Builder, storage: &Storage, parent: Value, dense: Range<usize>| {
-            dense.fold(parent, |parent, level| {
-                let first = storage.first_child(builder, level, parent);
-                builder.add(first, coordinates[level])
-            })
-        };
         let (groups, root) = (groups(storage.ty), builder.index(0));
-        let mut position = within(builder, &storage, root, 0..groups[0].levels.start);
+        let mut position = storage.within(builder, root, 0..groups[0].levels.start, &coordinates);
         for (number, group) in groups.iter().enumerate() {
             let length_slot = abi::arrays(storage.ty).count() + 2 * number;
             let appender = Appender {
@@ -89,9 +86,9 @@ impl Lowering<'_> {
                 }
             };
             let last = builder.offset(storage.parts[length_slot], -1);
-            position = within(builder, &storage, last, group.dense.clone());
+            position = storage.within(builder, last, group.dense.clone(), &coordinates);
         }
-        builder.store(value, storage.array(ArrayKind::Values), position);
+        store_value(builder, value, storage.array(ArrayKind::Values), position);
         storage.parts
     }
 
@@ -106,7 +103,7 @@ impl Lowering<'_> {
             let after = builder.offset(parent, 1);
             let recorded = load_index(builder, positions, after);
             let end = builder.arith(Opcode::Max, &[begin[0], recorded]);
-            store_index(builder, end, positions, after);
+            store_value(builder, end, positions, after);
             builder.close_loop(Opcode::For, &[zero, parents, zero], Attributes::NONE, &[end]);
         }
         storage.parts[..abi::arrays(storage.ty).count()].into()
@@ -145,20 +142,15 @@ impl Appender<'_> {
         let (length, capacity) = (storage.parts[self.length_slot], storage.parts[self.length_slot + 1]);
         let is_full = builder.compare(Predicate::Equal, length, capacity);
         storage.parts = builder.when(is_full, &storage.parts, |builder| self.grow(builder, capacity));
-        let (encoding, longer) = (&storage.ty.encoding, builder.offset(length, 1));
-        for level in self.group.levels.clone() {
-            let always_fits = |width: &IndexWidth| matches!(storage.ty.level_size(level), Dim::Fixed(size) if size.saturating_sub(1) <= width.largest());
-            require_fit(
-                builder,
-                self.coordinates[level],
-                encoding.coordinate_width.filter(|width| !always_fits(width)),
-                "coordinate",
-                "crdWidth",
-            );
-            store_index(builder, self.coordinates[level], storage.array(ArrayKind::Coordinates(level)), length);
+        let (Group { levels, dense }, longer) = (self.group, builder.offset(length, 1));
+        levels.clone().for_each(|level| store_coordinate(builder, &storage, level, self.coordinates[level], length));
+        if dense.end == storage.ty.rank() && !dense.is_empty() && storage.ty.fill() != Number::ZERO {
+            let block = [length, longer]
+                .map(|parent| dense.clone().fold(parent, |parent, level| storage.first_child(builder, level, parent)));
+            fill_range(builder, storage.array(ArrayKind::Values), block, storage.ty.element, storage.ty.fill());
         }
-        require_fit(builder, longer, encoding.position_width, "entry count", "posWidth");
-        store_index(builder, longer, storage.array(ArrayKind::Positions(self.group.levels.start)), self.after_parent);
+        require_count_fits(builder, longer, &storage);
+        store_value(builder, longer, storage.array(ArrayKind::Positions(self.group.levels.start)), self.after_parent);
         storage.parts[self.length_slot] = longer;
         storage.parts
     }
@@ -185,9 +177,29 @@ impl Appender<'_> {
     }
 }
 
-fn require_fit(builder: &mut Builder, index: Value, width: Option<IndexWidth>, what: &str, key: &str) {
+pub fn store_coordinate(builder: &mut Builder, storage: &Storage, level: usize, coordinate: Value, position: Value) {
+    let always_fits = |width: &IndexWidth| matches!(storage.ty.level_size(level), Dim::Fixed(size) if size.saturating_sub(1) <= width.largest());
+    let width = storage.ty.encoding.coordinate_width.filter(|width| !always_fits(width));
+    require_fit(
+        builder,
+        coordinate,
+        width,
+        &format!("the coordinate {{}} of `{}` does not fit its `crdWidth", storage.name),
+    );
+    store_value(builder, coordinate, storage.array(ArrayKind::Coordinates(level)), position);
+}
+
+pub fn require_count_fits(builder: &mut Builder, count: Value, storage: &Storage) {
+    require_fit(
+        builder,
+        count,
+        storage.ty.encoding.position_width,
+        &format!("the entry count {{}} of `{}` does not fit its `posWidth", storage.name),
+    );
+}
+
+fn require_fit(builder: &mut Builder, index: Value, width: Option<IndexWidth>, fault: &str) {
     let Some(width) = width.filter(|&width| width != IndexWidth::U64) else { return };
-    let largest = builder.index(width.largest() as i64);
-    let fits = builder.compare(Predicate::LessOrEqual, index, largest);
-    builder.require(fits, &format!("the {what} {{}} does not fit a result's `{key} = {}`", width.bits()), &[index]);
+    let fits = builder.compare_with(Predicate::LessOrEqual, index, width.largest() as i64);
+    builder.require(fits, &format!("{fault} = {}`", width.bits()), &[index]);
 }

@@ -27,8 +27,8 @@ impl<'a> Lowering<'a> {
                 let first = storage.first_child(builder, level, parent);
                 smallvec![builder.add(first, coordinate)]
             }
-            (Opcode::Children, parents) => {
-                parents.iter().map(|&parent| storage.first_child(builder, level, parent)).collect()
+            (Opcode::Children, &[parent, parent_end]) => {
+                storage.children(builder, level, [parent, parent_end])[..].into()
             }
             (Opcode::Seek, &[begin, end, coordinate]) => {
                 smallvec![storage.search(builder, level, [begin, end], coordinate)]

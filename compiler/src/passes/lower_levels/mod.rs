@@ -3,24 +3,33 @@
 //! The function gets the flat signature that [`crate::abi`] describes.
 
 mod assembly;
+mod counting;
 mod iteration;
+mod memory;
+mod pieces;
 mod storage;
 mod workspace;
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 use sparsec_dialects::{
-    Attributes, Builder, Diagnostic, Dim, Function, OpData, Opcode, Rewrite, Rewriter, Scalar, TensorType, Type, Value,
-    Values,
+    Attribute, Attributes, Builder, Diagnostic, Dim, Function, Number, OpData, Opcode, Predicate, Rewrite, Rewriter,
+    TensorType, Type, Value, Values,
 };
 
+use self::memory::{allocate_filled, fill_all, load_value, store_value};
 use self::storage::Storage;
 use crate::abi;
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
-    let mut lowering =
-        Lowering { rewriter: Rewriter::new(function), sizes: FxHashMap::default(), destinations: FxHashMap::default() };
+    let mut lowering = Lowering {
+        rewriter: Rewriter::new(function),
+        sizes: FxHashMap::default(),
+        destinations: FxHashMap::default(),
+        assembled: "",
+    };
     let tensor_type = |&value: &Value| function.ty(value).as_tensor().expect("verified");
     for name in abi::dimensions(function.params().iter().chain(function.results()).map(tensor_type)) {
         let size = lowering.builder().param(Type::INDEX);
@@ -33,8 +42,18 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     }
     let (dense, sparse): (Vec<Value>, Vec<Value>) =
         function.results().iter().partition(|result| tensor_type(result).encoding.is_dense());
-    for result in dense {
-        let destination = lowering.builder().param(Type::Buffer(function.ty(result).element()));
+    let updated: Vec<Value> = function
+        .updated()
+        .into_iter()
+        .map(|number| function.params()[number])
+        .filter(|param| dense.contains(param))
+        .collect();
+    let slot = |&param: &Value| {
+        lowering.rewriter.new.function().params().iter().position(|&own| own == lowering.rewriter.get(param))
+    };
+    let slots: Vec<Attribute> = updated.iter().filter_map(slot).map(|slot| Attribute::Integer(slot as i64)).collect();
+    for result in dense.into_iter().filter(|result| !updated.contains(result)) {
+        let destination = lowering.builder().param(abi::buffer(function.ty(result).element()));
         let is_made_once = function[function.body]
             .ops
             .iter()
@@ -50,6 +69,9 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let results = lowering.rewriter.all(&sparse);
     let mut lowered = lowering.rewriter.finish_with(&results);
     lowered.attributes = Attributes::NONE.with_integer("destinations", lowering.destinations.len() as i64, 0);
+    if !slots.is_empty() {
+        lowered.attributes = lowered.attributes.with("inout", Attribute::List(slots));
+    }
     Ok(lowered)
 }
 
@@ -58,6 +80,8 @@ struct Lowering<'a> {
     sizes: FxHashMap<Arc<str>, Value>,
     /// The caller's buffer for each dense result.
     destinations: FxHashMap<Value, Value>,
+    /// The name of the builder that was begun last.
+    assembled: &'a str,
 }
 
 impl<'a> Rewrite<'a> for Lowering<'a> {
@@ -66,12 +90,11 @@ impl<'a> Rewrite<'a> for Lowering<'a> {
     }
 
     fn new_types(&mut self, old: Value) -> Vec<Type> {
-        let buffers =
-            |tensor: &TensorType| abi::arrays(tensor).map(|array| Type::Buffer(array.element)).collect::<Vec<_>>();
+        let buffers = |tensor: &TensorType| abi::arrays(tensor).map(|array| array.buffer()).collect::<Vec<_>>();
         match self.rewriter.old.ty(old) {
             Type::Tensor(tensor) => buffers(tensor),
             Type::Builder(tensor) => [buffers(tensor), vec![Type::INDEX; assembly::counters(tensor)]].concat(),
-            Type::Workspace(element, rank) => workspace::types(*element, *rank),
+            Type::Workspace(ty) => workspace::types(ty),
             other => vec![other.clone()],
         }
     }
@@ -90,6 +113,11 @@ impl<'a> Rewrite<'a> for Lowering<'a> {
             Opcode::Begin => self.begin(op),
             Opcode::Insert => self.insert(op),
             Opcode::Finish => self.finish(op),
+            Opcode::Count => self.count(op),
+            Opcode::Reserve => self.reserve(op),
+            Opcode::Place => self.place(op),
+            Opcode::Assemble => self.assemble(op),
+            Opcode::Release => self.release(op),
             Opcode::Workspace => self.workspace(op),
             Opcode::Scatter => self.scatter(op),
             Opcode::Drain => self.drain(op),
@@ -108,7 +136,15 @@ impl<'a> Lowering<'a> {
         match size {
             Dim::Fixed(size) => self.builder().index(*size as i64),
             Dim::Named(name) => self.sizes[name],
-            _ => todo!(),
+            Dim::Formula(formula) => {
+                let operands = [self.size(&formula.1), self.size(&formula.2)];
+                match formula.0 {
+                    '+' => self.builder().arith(Opcode::Add, &operands),
+                    '-' => self.builder().arith(Opcode::Sub, &operands),
+                    '*' => self.builder().arith(Opcode::Mul, &operands),
+                    _ => floor_divide(self.builder(), operands),
+                }
+            }
         }
     }
 
@@ -126,7 +162,7 @@ impl<'a> Lowering<'a> {
     /// The arrays that stand for a tensor or a builder.
     fn storage(&mut self, old: Value) -> Storage<'a> {
         let tensor = self.tensor_type(old);
-        Storage::new(tensor, self.level_sizes(tensor), self.rewriter.parts(old))
+        Storage::new(tensor, self.level_sizes(tensor), self.rewriter.parts(old), self.assembled)
     }
 
     fn name_arrays(&mut self, old: Value) {
@@ -144,40 +180,59 @@ impl<'a> Lowering<'a> {
             Some(&lender) => vec![self.storage(lender).count(&mut self.rewriter.new, tensor.rank())],
             None => self.level_sizes(tensor),
         };
-        let builder = &mut self.rewriter.new;
+        let (builder, fill) = (&mut self.rewriter.new, op.attributes.get("fill").and_then(Number::from_attribute));
         arrays.push(match self.destinations.get(&op.results[0]) {
             Some(&destination) => {
-                if op.attributes.integer("zeroed") == Some(1) {
-                    let one = builder.index(1);
-                    let count = factors.into_iter().fold(one, |count, size| builder.mul(count, size));
-                    builder.effect(Opcode::Clear, &[destination, count], Attributes::NONE);
-                }
+                fill.into_iter().for_each(|fill| fill_all(builder, destination, &factors, tensor.element, fill));
                 destination
             }
-            None => builder.value(Opcode::Allocate, &factors, op.attributes.clone(), Type::Buffer(tensor.element)),
+            None => allocate_filled(builder, &factors, tensor.element, fill),
         });
         arrays
+    }
+
+    fn release(&mut self, op: &OpData) -> Values {
+        let parts = self.rewriter.all(&op.operands);
+        let keeps_pattern =
+            self.rewriter.old.ty(op.operands[0]).as_tensor().is_some() && op.attributes.integer("pattern") != Some(1);
+        for &part in &parts[if keeps_pattern { parts.len() - 1 } else { 0 }..] {
+            if matches!(self.builder().ty(part), Type::Buffer(_)) {
+                self.builder().effect(Opcode::Free, &[part], Attributes::NONE);
+            }
+        }
+        Values::new()
     }
 
     /// A tensor's values are the last of its arrays.
     fn move_value(&mut self, op: &OpData) -> Values {
         let operands = self.rewriter.all(&op.operands);
         let [.., values, position] = operands[..] else { unreachable!("verified") };
-        if op.opcode == Opcode::Get {
-            return [self.builder().load(values, position)][..].into();
+        if let [result] = op.results[..] {
+            return smallvec![load_value(
+                &mut self.rewriter.new,
+                values,
+                position,
+                self.rewriter.old.ty(result).element()
+            )];
         }
-        self.builder().store(operands[0], values, position);
+        store_value(self.builder(), operands[0], values, position);
         Values::new()
     }
 }
 
-/// A stored position or coordinate, as an index.
-fn load_index(builder: &mut Builder, buffer: Value, at: Value) -> Value {
-    let stored = builder.load(buffer, at);
-    builder.cast(stored, Scalar::Index)
-}
-
-fn store_index(builder: &mut Builder, index: Value, buffer: Value, at: Value) {
-    let stored = builder.cast(index, builder.ty(buffer).element());
-    builder.store(stored, buffer, at);
+fn floor_divide(builder: &mut Builder, [dividend, divisor]: [Value; 2]) -> Value {
+    let is_flipped = builder.compare_with(Predicate::Less, divisor, 0);
+    let [dividend, divisor] = [dividend, divisor].map(|value| {
+        let negated = builder.by_constant(Opcode::Mul, value, -1);
+        builder.select(is_flipped, negated, value)
+    });
+    // A negative number rounds down as its mirror image about -1/2 does.
+    let (is_negative, minus_one) = (builder.compare_with(Predicate::Less, dividend, 0), builder.index(-1));
+    let mirrored = |builder: &mut Builder, value: Value| {
+        let image = builder.sub(minus_one, value);
+        builder.select(is_negative, image, value)
+    };
+    let operands = [mirrored(builder, dividend), builder.by_constant(Opcode::Max, divisor, 1)];
+    let quotient = builder.arith(Opcode::Div, &operands);
+    mirrored(builder, quotient)
 }

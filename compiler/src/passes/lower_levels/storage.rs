@@ -1,9 +1,11 @@
 //! What each kind of level can do, as code over its arrays.
 
+use std::ops::Range;
+
 use smallvec::smallvec;
 use sparsec_dialects::{Builder, LevelKind, Opcode, Predicate, TensorType, Value, Values};
 
-use super::load_index;
+use super::memory::load_index;
 use crate::abi::{self, ArrayKind};
 
 /// The arrays of one tensor.
@@ -14,11 +16,13 @@ pub struct Storage<'a> {
     pub sizes: Vec<Value>,
     /// In the order of [`abi::arrays`]. A builder's counters follow them.
     pub parts: Values,
+    /// What to call the tensor in a message.
+    pub name: &'a str,
 }
 
 impl<'a> Storage<'a> {
-    pub fn new(ty: &'a TensorType, sizes: Vec<Value>, parts: &[Value]) -> Storage<'a> {
-        Storage { ty, sizes, parts: parts.into() }
+    pub fn new(ty: &'a TensorType, sizes: Vec<Value>, parts: &[Value], name: &'a str) -> Storage<'a> {
+        Storage { ty, sizes, parts: parts.into(), name }
     }
 
     pub fn kind(&self, level: usize) -> LevelKind {
@@ -57,8 +61,31 @@ impl<'a> Storage<'a> {
             LevelKind::Dense => builder.mul(parent, self.sizes[level]),
             LevelKind::Compressed => load_index(builder, self.array(ArrayKind::Positions(level)), parent),
             LevelKind::Singleton => parent,
-            _ => todo!(),
+            LevelKind::Structured(children) => builder.by_constant(Opcode::Mul, parent, children.into()),
+            LevelKind::Loose | LevelKind::Padded => {
+                let pair = builder.by_constant(Opcode::Mul, parent, 2);
+                load_index(builder, self.array(ArrayKind::Positions(level)), pair)
+            }
         }
+    }
+
+    /// The range of positions in `level` under a run of parents.
+    pub fn children(&self, builder: &mut Builder, level: usize, [parent, parent_end]: [Value; 2]) -> [Value; 2] {
+        let begin = self.first_child(builder, level, parent);
+        if !self.ty.encoding.levels()[level].has_gaps() {
+            return [begin, self.first_child(builder, level, parent_end)];
+        }
+        let pair = builder.by_constant(Opcode::Mul, parent, 2);
+        let second = builder.offset(pair, 1);
+        [begin, load_index(builder, self.array(ArrayKind::Positions(level)), second)]
+    }
+
+    /// The position under `parent`, through these `dense` levels, of the entry with these coordinates in every level.
+    pub fn within(&self, builder: &mut Builder, parent: Value, dense: Range<usize>, coordinates: &[Value]) -> Value {
+        dense.fold(parent, |parent, level| {
+            let first = self.first_child(builder, level, parent);
+            builder.add(first, coordinates[level])
+        })
     }
 
     /// How many positions the last of the first `levels` levels has.

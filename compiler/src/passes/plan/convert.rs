@@ -3,8 +3,8 @@
 use sparsec_dialects::{Encoding, Level, LevelKind, Role, TensorType};
 
 use super::Planner;
-use super::tune::is_last;
-use crate::algebra::{Access, Expr, Index, Loop, Statement, Subscript, Tensor};
+use super::lanes::{follows, is_last};
+use crate::algebra::{Access, Expr, Index, Indexed, Loop, Statement, Subscript, Tensor};
 
 /// How many loops of `path` it takes to know `subscript`.
 fn depth(subscript: &Subscript, path: &[Index]) -> usize {
@@ -20,6 +20,13 @@ pub fn is_in_order(access: &Access, path: &[Index]) -> bool {
     })
 }
 
+/// These levels, whose absent entries stand for what those of `ty` do.
+fn encoding_like(ty: &TensorType, levels: impl Iterator<Item = Level>) -> Encoding {
+    let mut encoding = Encoding::new(levels).expect("each dimension comes once");
+    encoding.fill = ty.encoding.fill;
+    encoding
+}
+
 impl Planner<'_> {
     /// Compressed levels in this order of dimensions, which hold any pattern exactly. The first is dense instead where
     /// an array of that size is no burden.
@@ -30,7 +37,7 @@ impl Planner<'_> {
                 && self.estimates.size(&ty.shape[dimension]) <= 4.0 * self.estimates.volume;
             Level::new(dimension, if is_dense { LevelKind::Dense } else { LevelKind::Compressed })
         };
-        Encoding::new(order.into_iter().enumerate().map(level)).expect("each dimension comes once")
+        encoding_like(ty, order.into_iter().enumerate().map(level))
     }
 
     /// The type that the tensor of `access` should have inside `loops`, if not its own.
@@ -42,9 +49,8 @@ impl Planner<'_> {
             if !access.uses(lanes) || is_last(access, lanes) {
                 return None;
             }
-            order.sort_by_key(|&dimension| access.subscripts[dimension].is(lanes));
-            Encoding::new(order.into_iter().map(|dimension| Level::new(dimension, LevelKind::Dense)))
-                .expect("each dimension comes once")
+            order.sort_by_key(|&dimension| follows(&access.subscripts[dimension], lanes));
+            encoding_like(ty, order.into_iter().map(|dimension| Level::new(dimension, LevelKind::Dense)))
         } else {
             let path = Loop::indices(loops);
             if is_in_order(access, &path) {
@@ -70,7 +76,7 @@ impl Planner<'_> {
             },
             _ => {
                 let depth = loops.len();
-                if let Expr::Sum(own, _) = expr {
+                if let Expr::Reduce(_, own, _) = expr {
                     loops.extend(own.iter().cloned());
                 }
                 let converted = expr.map_children(|child| self.converted(child, loops, convert));
@@ -87,13 +93,8 @@ impl Planner<'_> {
             if let Some(known) = this.conversions.get(&key) {
                 return known.clone();
             }
-            let indices: Vec<Index> = key.1.shape.iter().map(Index::over).collect();
-            let (source, copy) =
-                (Access::new(tensor, &indices), Tensor::new(&format!("{}_reordered", tensor.name), key.1.clone()));
-            let mut conversion = Statement::new(copy, indices, Expr::Read(source.clone()), statement.location);
-            // A sparse tensor can only be read in its own order.
-            conversion.loops =
-                Loop::serial(&if source.is_dense() { conversion.level_indices() } else { source.indices() });
+            let copy = Tensor::new(&format!("{}_reordered", tensor.name), key.1.clone());
+            let conversion = Statement::copy(tensor, &copy, statement.location);
             let conversion = this.with_threads(this.with_blocks(conversion)).statement;
             let copy = this.emit(conversion);
             this.conversions.insert(key, copy.clone());

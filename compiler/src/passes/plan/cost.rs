@@ -1,12 +1,13 @@
 //! The estimated time of a nest, in cycles. It has to rank nests, not predict them.
 
-use sparsec_dialects::{Role, TensorType};
+use sparsec_dialects::{Assembly, LevelKind, Opcode, Role, TensorType};
 
-use super::Planner;
 use super::convert::is_in_order;
 use super::estimate::VAST;
-use super::tune::is_last;
-use crate::algebra::{Access, Expr, Index, Loop, Operator, Statement, Tensor};
+use super::lanes::is_last;
+use super::order::is_determined;
+use super::{Planner, assembly};
+use crate::algebra::{Access, Constraint, Expr, Index, Indexed, Loop, Operator, Statement, Tensor};
 
 /// One load or one arithmetic operation, scalar or vector.
 const OPERATION: f64 = 0.5;
@@ -22,10 +23,10 @@ const STRIDE: [f64; 3] = [0.25, 2.0, 6.0];
 /// Each visit to a row beyond L2 that is read in this many pieces or more, which defeats the prefetcher.
 const NARROW_PASS: f64 = 30.0;
 const NARROW_PASSES: f64 = 8.0;
-/// For each entry: appending it, sorting it within a row, sorting it within the whole tensor, and transposing it.
+/// A function such as `exp`.
+const FUNCTION: f64 = 10.0;
+/// For each entry: appending it, and transposing it.
 const APPEND: f64 = 6.0;
-const SORT_IN_ROW: f64 = 30.0;
-const SORT: f64 = 50.0;
 const TRANSPOSE: f64 = 2.5;
 /// Allocating a temporary and starting another nest.
 pub const STATEMENT: f64 = 300.0;
@@ -60,47 +61,71 @@ impl Planner<'_> {
             copies.push((tensor.clone(), ty, copy.clone()));
             copy
         });
-        let per_entry = |tensor: &Tensor| if tensor.ty.encoding.is_dense() { TRANSPOSE } else { SORT + APPEND };
+        let per_entry = |ty: &TensorType| match (ty.encoding.is_dense(), ty.encoding.counted_levels()) {
+            (true, _) => TRANSPOSE,
+            (_, Some(1..)) => APPEND + assembly::cost(Assembly::Counted, true),
+            _ => APPEND + assembly::cost(Assembly::DEFAULT, true),
+        };
         let conversions =
-            copies.iter().map(|(tensor, ..)| STATEMENT + self.estimates.entries(tensor) * per_entry(tensor)).sum();
+            copies.iter().map(|(tensor, ty, _)| STATEMENT + self.estimates.entries(tensor) * per_entry(ty)).sum();
 
         let mut place = Place { bound: Vec::new(), runs: 1.0, copies: 1.0, vector: None };
-        let loops = self.loops_cost(&statement.loops, &body, &mut place);
+        let domain = if statement.accumulates() {
+            body.clone().absent_only_as(statement.reduction.identity(body.element()))
+        } else {
+            body.clone()
+        };
+        let loops = self.loops_cost(&statement.loops, &domain, &mut place);
         (conversions, loops + self.expr_cost(&body, &place) + self.result_cost(statement, &place))
     }
 
-    fn result_cost(&self, statement: &Statement, place: &Place) -> f64 {
+    /// Also chooses how an assembled result takes its entries.
+    fn result_cost(&self, statement: &mut Statement, place: &Place) -> f64 {
         let (stores, (_, ordered_levels)) = (place.runs * place.copies, statement.ordered_prefix());
+        if statement.is_assembled() && ordered_levels < statement.indices.len() {
+            statement.assembly = self.assembly(statement, stores);
+            return stores * (APPEND + assembly::cost(statement.assembly, ordered_levels == 0));
+        }
         if statement.is_assembled() {
-            let sort = if ordered_levels == statement.indices.len() {
-                0.0
-            } else if ordered_levels > 0 {
-                SORT_IN_ROW
-            } else {
-                SORT
-            };
-            return stores * (APPEND + sort);
+            return stores * APPEND;
         }
         let per_store = self.access_cost(&statement.target(), place)
-            + if statement.summed().is_empty() { OPERATION } else { 4.0 * OPERATION };
+            + if statement.accumulates() { 4.0 * OPERATION } else { OPERATION };
         let laid_out = self.estimates.entries(statement.pattern.as_ref().unwrap_or(&statement.result));
-        stores * per_store + laid_out * OPERATION / 4.0
+        stores * per_store + if statement.onto.is_some() { 0.0 } else { laid_out * OPERATION / 4.0 }
     }
 
     /// The cost of running `loops` over `body`. Moves `place` inside them.
     fn loops_cost(&self, loops: &[Loop], body: &Expr, place: &mut Place) -> f64 {
-        let (accesses, mut cost) = (body.accesses(), 0.0);
+        let (accesses, required, mut cost) = (body.accesses(), body.required(), 0.0);
         for Loop { index, role } in loops {
             let Role::Visit { lanes, unroll } = *role else { continue };
             let (outer, size) = (place.bound.clone(), self.estimates.size(&index.size));
             place.bound.push(index.clone());
-            let trips = size * self.estimates.density(body, &place.bound) / self.estimates.density(body, &outer);
+            let (bound, before) = (&place.bound, self.estimates.density(body, &outer));
+            let trips = size * self.estimates.density(body, bound) / before;
+            // A constraint that cannot narrow the loop has to be tested at each point.
+            let narrowed = |own: &Constraint| {
+                self.estimates.leeway(
+                    own,
+                    if own.form.weight(index).is_some() && required.contains(own) { bound } else { &outer },
+                )
+            };
+            let passed_over = size * self.estimates.density_with(body, bound, narrowed) / before - trips;
+            cost += place.runs * passed_over.max(0.0) * 2.0 * ITERATION;
             let is_stepped =
                 |access: &&&Access| access.levels().any(|(level, subscript)| !level.is_full() && subscript.uses(index));
             let length = |access: &&Access| {
                 size * self.estimates.reach(access, &place.bound) / self.estimates.reach(access, &outer)
             };
-            let lengths: Vec<f64> = accesses.iter().filter(is_stepped).map(length).collect();
+            let stepped: Vec<&&Access> = accesses.iter().filter(is_stepped).collect();
+            let lengths: Vec<f64> = stepped.iter().map(|access| length(access)).collect();
+            if is_determined(&required, index, &outer) {
+                cost += place.runs
+                    * (ITERATION + lengths.iter().map(|length| (length + 2.0).log2() * MERGE_STEP).sum::<f64>());
+                place.runs *= trips.min(1.0);
+                continue;
+            }
             let shortest = lengths.iter().copied().fold(VAST, f64::min);
             let steps = (trips / f64::from(lanes)).max(trips.min(1.0));
             let merge = match lengths.len() {
@@ -109,8 +134,11 @@ impl Planner<'_> {
                 levels => trips.max(shortest) * levels as f64 * MERGE_STEP,
             };
             let copies = steps.clamp(1.0, unroll.into());
-            cost += place.runs
-                * (if lengths.is_empty() { DENSE_LOOP } else { SPARSE_LOOP } + merge + steps / copies * ITERATION);
+            let is_regular = stepped.iter().all(|access| {
+                access.levels().any(|(level, own)| own.is(index) && matches!(level.kind, LevelKind::Structured(_)))
+            });
+            cost +=
+                place.runs * (if is_regular { DENSE_LOOP } else { SPARSE_LOOP } + merge + steps / copies * ITERATION);
             (place.runs, place.copies) = ((place.runs * steps / copies).min(VAST), place.copies * copies);
             if lanes > 1 {
                 place.vector = Some((index.clone(), f64::from(lanes * unroll)));
@@ -123,22 +151,37 @@ impl Planner<'_> {
         let operations = place.runs * place.copies;
         match expr {
             Expr::Read(access) => operations * self.access_cost(access, place),
-            Expr::Sum(loops, body) => {
+            Expr::Reduce(reduction, loops, body) => {
                 let mut inner = place.clone();
-                let loops = self.loops_cost(loops, body, &mut inner);
+                let loops = match expr.is_full() && !body.is_full() {
+                    true => self.loops_cost(
+                        loops,
+                        &body.clone().absent_only_as(reduction.identity(body.element())),
+                        &mut inner,
+                    ),
+                    false => self.loops_cost(loops, body, &mut inner),
+                };
                 let lanes = if inner.vector != place.vector { operations * SUM_OF_LANES } else { 0.0 };
                 loops + lanes + self.expr_cost(body, &inner) + inner.runs * inner.copies * OPERATION
             }
-            // A term is skipped where it is absent, if it holds a sum.
-            Expr::Binary(Operator::Add | Operator::Sub, ..) if expr.has_sum() => {
-                let share = |term: &Expr| {
-                    self.estimates.density(term, &place.bound) / self.estimates.density(expr, &place.bound)
+            // An operand is skipped where it is absent, if it holds a reduction.
+            Expr::Apply(_, operands) if operands.len() > 1 && expr.has_reduction() => {
+                let own = self.estimates.density(expr, &place.bound);
+                let share = |operand: &Expr| (self.estimates.density(operand, &place.bound) / own).min(1.0);
+                let cost = |operand: &Expr| {
+                    self.expr_cost(operand, &Place { runs: place.runs * share(operand), ..place.clone() })
                 };
-                expr.children()
-                    .map(|term| self.expr_cost(term, &Place { runs: place.runs * share(term), ..place.clone() }))
-                    .sum()
+                operations * OPERATION + operands.iter().map(cost).sum::<f64>()
             }
-            _ => operations * OPERATION + expr.children().map(|child| self.expr_cost(child, place)).sum::<f64>(),
+            _ => {
+                use Opcode::*;
+                let own = if matches!(expr, Expr::Apply(Operator::Arith(Exp | Log | Tanh | Pow), _)) {
+                    FUNCTION
+                } else {
+                    OPERATION
+                };
+                operations * own + expr.children().iter().map(|child| self.expr_cost(child, place)).sum::<f64>()
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Attribute, Diagnostic, Dim, Function};
 
-use crate::algebra::{Access, Expr, Index, Loop, Program, Statement, Subscript, Tensor};
+use crate::algebra::{Access, Constraint, Expr, Index, Indexed, Leaf, Loop, Program, Statement, Tensor, Term};
 use crate::specialize::{DEFAULT_DENSITY, DEFAULT_SIZE};
 
 /// Products of many sizes stop here, well short of infinity, so that costs still compare.
@@ -59,7 +59,12 @@ impl Estimates {
         match size {
             Dim::Fixed(size) => (*size).max(1) as f64,
             Dim::Named(name) => self.sizes.get(name).copied().unwrap_or(DEFAULT_SIZE as f64),
-            _ => todo!(),
+            Dim::Formula(formula) => match (formula.0, self.size(&formula.1), &formula.2) {
+                ('+', left, right) => left + self.size(right),
+                ('*', left, right) => (left * self.size(right)).min(VAST),
+                ('/', left, &Dim::Fixed(divisor @ 1..)) => (left / divisor as f64).floor().max(1.0),
+                (_, left, _) => left,
+            },
         }
     }
 
@@ -90,37 +95,67 @@ impl Estimates {
     /// The share of the points of `bound` that loops over those indices have to visit for `access`. Its entries are
     /// taken to be spread evenly.
     pub fn reach(&self, access: &Access, bound: &[Index]) -> f64 {
-        let is_bound = |subscript: &Subscript| !subscript.any_index(&mut |index| !bound.contains(index));
-        if !access.levels().any(|(level, subscript)| !level.is_full() && is_bound(subscript)) {
+        let levels: Vec<_> = access.levels().collect();
+        if !levels.iter().any(|(level, subscript)| !level.is_full() && subscript.is_bound(bound)) {
             return 1.0;
         }
-        let sizes = access.subscripts.iter().zip(&access.tensor.ty.shape).filter(|(subscript, _)| is_bound(subscript));
-        (self.entries(&access.tensor) / self.points(sizes.map(|(_, size)| size))).min(1.0)
+        // Dense levels at the end multiply the entries, but spread them over no more points.
+        let blocks_from = levels.iter().rposition(|(level, _)| !level.is_full()).map_or(0, |last| last + 1);
+        let counted = levels
+            .iter()
+            .enumerate()
+            .filter(|(number, (_, subscript))| *number >= blocks_from || subscript.is_bound(bound));
+        let sizes = counted.map(|(_, (level, _))| &access.tensor.ty.shape[level.dimension]);
+        (self.entries(&access.tensor) / self.points(sizes)).min(1.0)
+    }
+
+    /// The share of the points of `bound` at which the other indices can still meet `constraint`.
+    pub fn leeway(&self, constraint: &Constraint, bound: &[Index]) -> f64 {
+        let (mut window, mut span) = (self.size(&constraint.size), 1.0);
+        for (weight, term) in constraint.form.terms.iter().filter(|(_, term)| !matches!(term, Term::Size(_))) {
+            let (weight, size) = (weight.unsigned_abs() as f64, self.size(term.size()));
+            if term.is_bound(bound) { span = f64::max(span, weight * size) } else { window += weight * (size - 1.0) }
+        }
+        // An equation on sizes alone, such as that a range is empty, seldom holds.
+        if constraint.is_equation() && constraint.form.terms.iter().all(|(_, term)| matches!(term, Term::Size(_))) {
+            0.0
+        } else {
+            (window / span).min(1.0)
+        }
     }
 
     /// The same for an expression. It is never zero, so that it can divide.
     pub fn density(&self, expr: &Expr, bound: &[Index]) -> f64 {
-        expr.presence(&mut |access| self.reach(access, bound)).max(1.0 / VAST)
+        self.density_with(expr, bound, |constraint| self.leeway(constraint, bound))
+    }
+
+    pub fn density_with(&self, expr: &Expr, bound: &[Index], leeway: impl Fn(&Constraint) -> f64) -> f64 {
+        let density = expr.presence(&mut |leaf| match leaf {
+            Leaf::Access(access) => self.reach(access, bound),
+            Leaf::Test(Expr::Within(constraint)) => leeway(constraint),
+            Leaf::Test(_) => 1.0,
+        });
+        density.max(1.0 / VAST)
     }
 
     /// How many entries `body` has over `indices`: no more than it has terms.
     pub fn entries_of(&self, body: &Expr, indices: &[Index]) -> f64 {
         let at_most = self.points_of(indices) * self.density(body, indices);
         let terms = match body {
-            Expr::Sum(loops, term) => self.entries_of(term, &[indices, &Loop::indices(loops)].concat()),
-            Expr::Binary(operator, left, right) if body.has_sum() => {
-                let points = self.points_of(indices);
-                points
-                    * operator
-                        .presence(self.entries_of(left, indices) / points, || self.entries_of(right, indices) / points)
+            _ if body.is_full() => at_most,
+            Expr::Reduce(_, loops, term) => self.entries_of(term, &[indices, &Loop::indices(loops)].concat()),
+            Expr::Apply(operator, operands) if body.has_reduction() => {
+                let (points, fills): (_, Vec<_>) = (self.points_of(indices), operands.iter().map(Expr::fill).collect());
+                let shares: Vec<f64> =
+                    operands.iter().map(|operand| self.entries_of(operand, indices) / points).collect();
+                points * operator.rule(&fills, operands[operands.len() - 1].element()).presence(&shares)
             }
-            Expr::Cast(_, operand) | Expr::Neg(operand) => self.entries_of(operand, indices),
             _ => at_most,
         };
         terms.min(at_most)
     }
 
     pub fn result_entries(&self, statement: &Statement) -> f64 {
-        self.entries_of(&statement.summed_body(), &statement.indices).max(1.0)
+        self.entries_of(&statement.whole_body(), &statement.indices).max(1.0)
     }
 }

@@ -1,10 +1,10 @@
 //! The search for the best order of a statement's loops.
 
 use super::Planner;
-use super::product::{Product, nest};
-use crate::algebra::{Access, Expr, Index, Loop, Statement, Subscript};
+use super::product::Product;
+use crate::algebra::{Access, Constraint, Expr, Fill, Index, Indexed, Loop, Statement, Subscript};
 
-/// With more indices than this, only the orders in which the tensors are stored are tried.
+/// With more free indices than this, only the orders in which the tensors are stored are tried.
 const MAX_SEARCHED: usize = 6;
 
 /// How many operands' storage orders are tried.
@@ -19,9 +19,13 @@ pub struct Candidate {
 impl Planner<'_> {
     /// Starts from the orders in which the tensors are stored, and moves one loop at a time while that helps.
     pub(super) fn best_order(&mut self, statement: &Statement) -> Candidate {
-        let mut product = Product::of(&statement.body);
-        product.factors = product.factors.iter().map(|factor| self.nest_inner_sums(factor)).collect();
-        let all = [statement.level_indices(), self.storage_order(&statement.body, &product.summed)].concat();
+        let mut product = match statement.onto {
+            Some(_) => Product::under(statement.reduction, &statement.body),
+            None => Product::of(&statement.body),
+        };
+        product.factors = product.factors.iter().map(|factor| self.nest_inner_reductions(factor)).collect();
+        let all = [statement.level_indices(), self.storage_order(&statement.body, &product.reduced)].concat();
+        let required = Expr::product(product.factors.iter().cloned(), product.element).required();
         let seeds = self
             .largest_first(&statement.body)
             .into_iter()
@@ -31,7 +35,7 @@ impl Planner<'_> {
         let (mut tried, mut best) = (Vec::new(), None::<Candidate>);
         while !untried.is_empty() {
             let mut leader = None;
-            for order in untried.drain(..) {
+            for order in untried.drain(..).map(|order| settled(order, &[], &required)) {
                 if tried.contains(&order) {
                     continue;
                 }
@@ -41,7 +45,11 @@ impl Planner<'_> {
                 }
                 tried.push(order);
             }
-            untried.extend(leader.filter(|order| order.len() <= MAX_SEARCHED).iter().flat_map(|order| moves(order)));
+            let is_short = |order: &Vec<Index>| {
+                (0..order.len()).filter(|&at| !is_determined(&required, &order[at], &order[..at])).count()
+                    <= MAX_SEARCHED
+            };
+            untried.extend(leader.filter(is_short).iter().flat_map(|order| moves(order)));
         }
         best.expect("there is always an order")
     }
@@ -59,18 +67,34 @@ impl Planner<'_> {
         led_by(&self.largest_first(expr).iter().flat_map(|access| access.indices()).collect::<Vec<_>>(), indices)
     }
 
-    /// Nests the sums inside a factor in storage order. Where that is not good enough, they become temporaries.
-    fn nest_inner_sums(&self, expr: &Expr) -> Expr {
-        if !expr.has_sum() {
+    /// Nests the reductions inside a factor in storage order. Where that is not good enough, they become temporaries.
+    fn nest_inner_reductions(&self, expr: &Expr) -> Expr {
+        if !expr.has_reduction() {
             return expr.clone();
         }
         if !Product::is_compound(expr) {
-            return expr.map_children(|child| self.nest_inner_sums(child));
+            return expr.map_children(|child| self.nest_inner_reductions(child));
         }
         let product = Product::of(expr);
-        let factors = product.factors.iter().map(|factor| self.nest_inner_sums(factor)).collect();
-        nest(factors, &self.storage_order(expr, &product.summed), product.element)
+        let factors: Vec<Expr> = product.factors.iter().map(|factor| self.nest_inner_reductions(factor)).collect();
+        let required = Expr::product(factors.iter().cloned(), product.element).required();
+        product.nest(factors, &settled(self.storage_order(expr, &product.reduced), &expr.indices(), &required))
     }
+}
+
+/// Whether, inside loops over `outer`, a constraint leaves `index` at most one value.
+pub fn is_determined(required: &[Constraint], index: &Index, outer: &[Index]) -> bool {
+    required.iter().any(|constraint| constraint.determines(index, outer))
+}
+
+/// `order`, inside loops over `outer`, with each index moved out to where an equation first determines it.
+fn settled(mut order: Vec<Index>, outer: &[Index], required: &[Constraint]) -> Vec<Index> {
+    let mut path = outer.to_vec();
+    while !order.is_empty() {
+        let next = order.iter().position(|index| is_determined(required, index, &path)).unwrap_or(0);
+        path.push(order.remove(next));
+    }
+    path.split_off(outer.len())
 }
 
 /// `indices`, with those among `leaders` first, in that order.
@@ -96,13 +120,13 @@ fn arrange(statement: &Statement, product: &Product, order: &[Index]) -> Stateme
     let (outer, inner) =
         order.split_at(order.iter().rposition(|index| statement.indices.contains(index)).map_or(0, |last| last + 1));
     let mut factors = product.factors.clone();
-    if !product.summed.is_empty() {
+    if !product.reduced.is_empty() {
         // Partial products of outer factors can then leave the inner loops.
         factors.sort_by_key(|factor| order.iter().rposition(|index| factor.uses(index)));
     }
-    let body = nest(factors, inner, product.element);
-    let pattern = lender(statement, &body).map(|access| access.tensor.clone());
-    Statement { loops: Loop::serial(outer), body, pattern, ..statement.clone() }
+    let body = product.nest(factors, inner);
+    let pattern = lender(statement, &statement.body).map(|access| access.tensor.clone());
+    Statement { loops: Loop::serial(outer), reduction: product.reduction, body, pattern, ..statement.clone() }
 }
 
 /// An access that has the result's pattern and stores it in the same way.
@@ -117,5 +141,6 @@ fn lender<'e>(statement: &Statement, body: &'e Expr) -> Option<&'e Access> {
             && subscripts.eq(order.iter().cloned().map(Subscript::Index))
             && body.has_pattern_of(access)
     };
-    body.accesses().into_iter().filter(|access| !access.is_dense()).find(lends)
+    let has_a_pattern = !result.encoding.is_dense() && body.fill() == Fill::Absent(result.fill());
+    has_a_pattern.then(|| body.accesses().into_iter().filter(|access| !access.is_dense()).find(lends)).flatten()
 }

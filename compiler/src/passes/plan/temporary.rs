@@ -3,11 +3,11 @@
 //! However it is held, a temporary keeps its expression's pattern. One that is held densely though it may be absent
 //! gets a *mask*: a dense tensor, over only the indices that its presence depends on, that is zero where it is absent.
 
-use sparsec_dialects::{Span, TensorType};
+use sparsec_dialects::{Number, Scalar, Span, TensorType};
 
 use super::Planner;
 use crate::algebra::{
-    Access, Expr, Index, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Statement, Step, Subscript, Tensor, View,
+    Access, Expr, Fill, Index, Indexed, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Statement, Step, Subscript, Tensor,
 };
 
 /// A `let` that is used more than once is copied into its users only up to this size.
@@ -21,14 +21,23 @@ const SAMPLING_DENSITY: f64 = 0.5;
 pub struct StandIn {
     indices: Vec<Index>,
     value: Expr,
-    mask: Option<Access>,
+    mask: Mask,
     /// Where `value` is the tensor's definition, and not a read of where it is stored: the statement's place.
     inlined_from: Option<Span>,
 }
 
+#[derive(Clone)]
+enum Mask {
+    Needless,
+    /// Nothing has needed it yet. The statement is the temporary's own.
+    Unplanned(Box<Statement>),
+    /// With what the temporary's absent entries stand for.
+    Planned(Access, Number),
+}
+
 impl StandIn {
     pub fn stored(indices: Vec<Index>, tensor: &Tensor) -> StandIn {
-        StandIn { value: Expr::Read(Access::new(tensor, &indices)), indices, mask: None, inlined_from: None }
+        StandIn { value: Expr::Read(Access::new(tensor, &indices)), indices, mask: Mask::Needless, inlined_from: None }
     }
 
     pub fn tensor(&self) -> Option<&Tensor> {
@@ -38,9 +47,12 @@ impl StandIn {
 
 /// Whether a statement's result has just the pattern of its expression, so that any faithful format will do.
 pub fn is_free_to_hold(statement: &Statement) -> bool {
-    let encoding = &statement.result.ty.encoding;
-    let ends_sparse = encoding.levels().last().is_some_and(|level| !level.is_full());
-    if statement.body.is_full() { encoding.is_dense() } else { ends_sparse }
+    let ty = &statement.result.ty;
+    let ends_sparse = ty.encoding.levels().last().is_some_and(|level| !level.is_full());
+    match statement.body.fill() {
+        Fill::Absent(fill) => ends_sparse && fill == ty.fill(),
+        _ => ty.encoding.is_dense(),
+    }
 }
 
 impl Planner<'_> {
@@ -48,18 +60,16 @@ impl Planner<'_> {
     pub(super) fn define(&mut self, statement: Statement, later: &[Step]) {
         let Statement { result, indices, body, location, .. } = statement;
         let (mut uses, mut is_only_sampled) = (0, body.is_full() && indices.len() > 1);
-        for user in later.iter().filter_map(|step| if let Step::Compute(user) = step { Some(user) } else { None }) {
+        for user in later.iter().filter_map(Step::as_statement) {
             let before = uses;
-            user.body.any(&mut |node| {
-                uses += usize::from(matches!(node, Expr::Read(access) if access.tensor == result));
-                false
-            });
+            user.whole_body().walk_accesses(&mut |access, _| uses += usize::from(access.tensor == result));
             is_only_sampled &= uses == before
                 || self.estimates.result_entries(user) < SAMPLING_DENSITY * self.estimates.points_of(&user.indices);
         }
-        let is_inlined = uses <= 1 || (body.nodes() <= MAX_COPIED_NODES && (is_only_sampled || !body.has_sum()));
+        let is_inlined = uses <= 1 || (body.nodes() <= MAX_COPIED_NODES && (is_only_sampled || !body.has_reduction()));
+        let value = if body.is_full() { body.made_full() } else { body };
         self.stand_ins
-            .insert(result.clone(), StandIn { indices, value: body, mask: None, inlined_from: Some(location) });
+            .insert(result.clone(), StandIn { indices, value, mask: Mask::Needless, inlined_from: Some(location) });
         if !is_inlined {
             self.stop_inlining(&result);
         }
@@ -68,8 +78,11 @@ impl Planner<'_> {
     fn stop_inlining(&mut self, tensor: &Tensor) {
         if let Some(StandIn { indices, value, inlined_from: Some(location), .. }) = self.stand_ins.get(tensor).cloned()
         {
-            let held = self.choose_format(&tensor.name, indices.clone(), value, location);
-            let stand_in = StandIn { indices, ..self.materialize(held, false) };
+            let held = match value.is_full() {
+                true => Statement::new(tensor.clone(), indices.clone(), value, location),
+                false => self.choose_format(&tensor.name, indices.clone(), value, location),
+            };
+            let stand_in = StandIn { indices, ..self.materialize(held) };
             self.stand_ins.insert(tensor.clone(), stand_in);
         }
     }
@@ -83,13 +96,17 @@ impl Planner<'_> {
         location: Span,
     ) -> Statement {
         let mut ty = TensorType::dense(body.element(), indices.iter().map(|index| index.size.clone()).collect());
+        let fill = if let Fill::Absent(fill) = body.fill() { fill } else { Number::ZERO };
         let entries = self.estimates.entries_of(&body, &indices).max(1.0);
         let spans = |access: &Access| {
             access.subscripts.len() == indices.len()
                 && indices.iter().all(|index| access.subscripts.iter().any(|own| own.is(index)))
         };
         let lends = |access: &&Access| {
-            access.tensor.ty.encoding.can_be_appended_to() && spans(access) && body.has_pattern_of(access)
+            access.tensor.ty.encoding.can_be_appended_to()
+                && !body.any(&mut |node| matches!(node, Expr::Within(own) if own.pads))
+                && spans(access)
+                && body.has_pattern_of(access)
         };
         if let Some(lender) = body.accesses().into_iter().find(lends) {
             indices.sort_by_key(|index| lender.subscripts.iter().position(|own| own.is(index)));
@@ -97,81 +114,119 @@ impl Planner<'_> {
         } else if !body.is_full() && self.estimates.points_of(&indices) > 4.0 * entries.max(self.estimates.volume) {
             ty.encoding = self.sparse_encoding(&ty, 0..ty.rank());
         }
+        ty.encoding.fill = fill;
         let result = Tensor::new(name, ty);
         self.estimates.set_entries(&result, entries);
         Statement::new(result, indices, body, location)
     }
 
-    /// Plans a temporary, and its mask if it needs one.
-    pub(super) fn materialize(&mut self, statement: Statement, counts: bool) -> StandIn {
-        let Statement { result, indices, body, location, .. } = statement.clone();
-        let mut stand_in = StandIn::stored(indices.clone(), &self.plan(statement, counts));
-        if !counts && result.ty.encoding.is_dense() && !body.is_full() {
-            let pattern = body.pattern(result.ty.element);
-            let indices: Vec<Index> = indices.into_iter().filter(|index| pattern.uses(index)).collect();
-            let ty = TensorType::dense(result.ty.element, indices.iter().map(|index| index.size.clone()).collect());
-            let mask = Tensor::new(&format!("{}_mask", result.name), ty);
-            let mask = self.plan(Statement::new(mask, indices.clone(), pattern, location), true);
-            stand_in.mask = Some(Access { view: View::Nonzero, ..Access::new(&mask, &indices) });
-        }
-        stand_in
+    pub(super) fn materialize(&mut self, statement: Statement) -> StandIn {
+        let needs_a_mask = statement.result.ty.encoding.is_dense() && !statement.body.is_full();
+        let mask = if needs_a_mask { Mask::Unplanned(statement.clone().into()) } else { Mask::Needless };
+        StandIn { mask, ..StandIn::stored(statement.indices.clone(), &self.plan(statement)) }
+    }
+
+    /// The mask of what stands for `tensor`, if it has one, and what its absent entries stand for.
+    fn mask(&mut self, tensor: &Tensor) -> Option<(Access, Number)> {
+        let Statement { result, indices, body, location, .. } = match self.stand_ins[tensor].mask.clone() {
+            Mask::Needless => return None,
+            Mask::Planned(mask, fill) => return Some((mask, fill)),
+            Mask::Unplanned(statement) => *statement,
+        };
+        let pattern = body.pattern();
+        let indices: Vec<Index> = indices.into_iter().filter(|index| pattern.uses(index)).collect();
+        let ty = TensorType::dense(Scalar::Bool, indices.iter().map(|index| index.size.clone()).collect());
+        let mask = self.plan(Statement::new(
+            Tensor::new(&format!("{}_mask", result.name), ty),
+            indices.clone(),
+            pattern,
+            location,
+        ));
+        self.stand_ins.get_mut(tensor)?.mask = Mask::Planned(Access::new(&mask, &indices), result.ty.fill());
+        self.mask(tensor)
     }
 
     /// `statement`, with no plan and with each tensor replaced by what stands for it.
     pub(super) fn with_stand_ins(&mut self, statement: &Statement) -> Statement {
-        let whole = statement.summed_body();
+        let (whole, matters) = (statement.whole_body(), !statement.result.ty.encoding.is_dense());
+        // A definition knows nothing of subscripts that are out of range.
         whole
             .accesses()
             .iter()
-            .filter(|access| access.view != View::Value)
+            .filter(|access| access.constraints().next().is_some())
             .for_each(|access| self.stop_inlining(&access.tensor));
-        let mut body = self.substituted(&whole, !statement.result.ty.encoding.is_dense());
+        let mut body = self.substituted(&whole, matters);
         if body.nodes() > MAX_NODES
             || body.depth() > MAX_DEPTH
             || statement.indices.len() + body.loop_depth() > MAX_LOOPS
         {
             whole.accesses().iter().for_each(|access| self.stop_inlining(&access.tensor));
-            body = self.substituted(&whole, !statement.result.ty.encoding.is_dense());
+            body = self.substituted(&whole, matters);
         }
-        Statement::new(statement.result.clone(), statement.indices.clone(), body, statement.location)
+        statement.with_body(body)
     }
 
-    /// A mask is left out unless absence `matters`: a dense result cannot tell an absent term from a zero one.
-    fn substituted(&self, expr: &Expr, matters: bool) -> Expr {
-        let is_finite = |expr: &Expr| matches!(expr, Expr::Literal(value, _) if (*value as f32).is_finite());
+    /// A mask is left out unless absence `matters`: a dense result cannot tell an absent entry from what it stands for.
+    fn substituted(&mut self, expr: &Expr, matters: bool) -> Expr {
         match expr {
             Expr::Read(access) => {
-                let Some(StandIn { indices, value, mask, .. }) = self.stand_ins.get(&access.tensor) else {
+                let Some(StandIn { indices, value, .. }) = self.stand_ins.get(&access.tensor) else {
                     return expr.clone();
                 };
                 let bindings: Vec<(Index, Subscript)> =
                     indices.iter().cloned().zip(access.subscripts.iter().cloned()).collect();
-                let value = value.substitute(&bindings);
-                let masked = |value: Expr| match mask {
-                    Some(mask) => Expr::binary(Operator::Mul, Expr::Read(mask.substitute(&bindings)), value),
-                    None => value,
-                };
-                match (access.view, value) {
-                    (View::Value, value) => {
-                        if matters {
-                            masked(value)
-                        } else {
-                            value
-                        }
-                    }
-                    (view, Expr::Read(stored)) => masked(Expr::Read(Access { view, ..stored })),
-                    _ => unreachable!("what is read for its pattern is stored"),
+                let (value, element) = (value.substitute(&bindings), expr.element());
+                let Some((mask, fill)) = matters.then(|| self.mask(&access.tensor)).flatten() else { return value };
+                let is_present = Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(mask.substitute(&bindings))]);
+                match fill == Number::ZERO && element.widened() == element {
+                    true => Expr::product([is_present.cast(element), value], element),
+                    false => Expr::apply(Operator::WHERE, [is_present, value, Expr::Literal(fill, element)]),
                 }
             }
-            Expr::Binary(Operator::Mul, left, right) => Expr::binary(
-                Operator::Mul,
-                self.substituted(left, matters || !is_finite(right)),
-                self.substituted(right, matters || !is_finite(left)),
-            ),
-            Expr::Binary(Operator::Div, left, right) => {
-                Expr::binary(Operator::Div, self.substituted(left, true), self.substituted(right, false))
+            Expr::Apply(Operator::Stored, operands) => self.substituted(&operands[0], true).pattern(),
+            Expr::Apply(operator, operands) => {
+                let needs = self.needs_of_presence(*operator, operands, matters);
+                Expr::Apply(
+                    *operator,
+                    operands.iter().zip(needs).map(|(operand, matters)| self.substituted(operand, matters)).collect(),
+                )
             }
             _ => expr.map_children(|child| self.substituted(child, matters)),
+        }
+    }
+
+    /// For each operand, whether it makes a difference that it is absent and not merely what it stands for.
+    fn needs_of_presence(&self, operator: Operator, operands: &[Expr], matters: bool) -> Vec<bool> {
+        let fill = |operand: &Expr| self.with_masks_in_mind(operand).fill();
+        let fills: Vec<Fill> = operands.iter().map(fill).collect();
+        let rule = operator.rule(&fills, operands[operands.len() - 1].element());
+        let others_are_finite = |own: usize| {
+            fills
+                .iter()
+                .enumerate()
+                .all(|(number, fill)| number == own || matches!(fill, Fill::Constant(constant) if constant.is_finite()))
+        };
+        let overrides = |own: usize| match operator {
+            Operator::MUL => rule.overrides && !others_are_finite(own),
+            Operator::ADD | Operator::SUB => false,
+            _ => rule.overrides,
+        };
+        // Were one of two infinities taken to be present, the other would swallow it.
+        let clashes = matches!(operator, Operator::ADD | Operator::SUB)
+            && fills.iter().all(|fill| fill.number().is_some_and(|fill| !fill.is_finite()));
+        (0..operands.len()).map(|own| clashes || (rule.depends_on(own) && (matters || overrides(own)))).collect()
+    }
+
+    /// `expr`, with a sparse read in place of each dense temporary that has a mask. Only its fill is of use.
+    fn with_masks_in_mind(&self, expr: &Expr) -> Expr {
+        match expr {
+            Expr::Read(access)
+                if access.is_dense()
+                    && self.stand_ins.get(&access.tensor).is_some_and(|own| !matches!(own.mask, Mask::Needless)) =>
+            {
+                Expr::apply(Operator::Without(access.tensor.ty.fill()), [expr.clone()])
+            }
+            _ => expr.map_children(|child| self.with_masks_in_mind(child)),
         }
     }
 }

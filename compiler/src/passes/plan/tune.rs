@@ -1,11 +1,11 @@
-//! Roles for the loops of a nest whose order is fixed: vector lanes, register tiles, cache blocks and threads.
+//! Roles for the loops of a nest whose order is fixed: vector lanes, register tiles and cache blocks.
 
-use sparsec_dialects::{Dim, Role, Scalar};
+use sparsec_dialects::{Dim, Reduction, Role};
 
 use super::Planner;
-use super::convert::is_in_order;
-use super::order::Candidate;
-use crate::algebra::{Access, Expr, Index, Loop, Statement, View};
+use super::lanes::is_last;
+use super::order::{Candidate, is_determined};
+use crate::algebra::{Access, Expr, Index, Indexed, Loop, Statement};
 
 /// How many accumulators it takes to hide the latency of a multiply-add.
 const ACCUMULATORS: u32 = 8;
@@ -21,9 +21,6 @@ const GATHERED_ROWS: u32 = 8;
 
 /// A larger body gains nothing from unrolling but compile time.
 const MAX_UNROLLED_NODES: usize = 24;
-
-/// More tasks than threads even out what the estimate of work misses, and a core that is busy with something else.
-const TASKS_PER_THREAD: u32 = 8;
 
 /// How many dot products share each load. More would waste the leftovers of short rows.
 const SHARING_SUMS: u32 = 2;
@@ -41,22 +38,6 @@ impl Planner<'_> {
         candidates.into_iter().min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("the plain nest is a candidate")
     }
 
-    pub(super) fn with_threads(&mut self, mut statement: Statement) -> Candidate {
-        let (conversions, mut work) = self.cost(&mut statement);
-        let first = statement.loops.first().map(|first| first.index.clone());
-        if let Some(index) = first.filter(|index| statement.indices.contains(index) && !statement.is_assembled())
-            && let threads = self.estimates.size(&index.size).min(self.machine.threads.into())
-            && threads > 1.0
-            && work >= self.machine.threads_from as f64
-        {
-            statement
-                .loops
-                .insert(0, Loop { index, role: Role::Thread { tasks: self.machine.threads * TASKS_PER_THREAD } });
-            work /= threads;
-        }
-        Candidate { statement, cost: conversions + work }
-    }
-
     /// Where the last two loops cross the rows of a large dense operand, walks them in blocks.
     pub(super) fn with_blocks(&self, mut statement: Statement) -> Statement {
         let [.., outer, inner] = &Loop::indices(&statement.loops)[..] else { return statement };
@@ -67,7 +48,7 @@ impl Planner<'_> {
                 && self.estimates.bytes(&access.tensor) > self.machine.l1_bytes as f64
         };
         if statement.result.ty.encoding.is_dense()
-            && !statement.body.has_sum()
+            && !statement.body.has_reduction()
             && accesses.iter().all(|access| access.is_dense())
             && accesses.iter().any(is_crossed)
         {
@@ -78,32 +59,17 @@ impl Planner<'_> {
         statement
     }
 
-    /// How many lanes a loop over `index` can use, and how many such vectors it spans.
-    fn lanes(&self, index: &Index, element: Scalar) -> Option<(u32, u32)> {
-        let (size, widest) = (self.estimates.size(&index.size), self.machine.widest_vector / element.bytes() as u32);
-        let mut lanes = widest;
-        if let Dim::Fixed(size) = index.size {
-            lanes = size
-                .next_power_of_two()
-                .clamp((self.machine.narrowest_vector / element.bytes() as u32).min(widest).into(), widest.into())
-                as u32;
-        }
-        (size > 1.0 && self.machine.has_vector(element, lanes))
-            .then(|| (lanes, (size / f64::from(lanes)).ceil() as u32))
-    }
-
-    /// The result's last loop becomes the lanes of a register tile, around any sums.
+    /// The result's last loop becomes the lanes of a register tile, around any reductions.
     fn with_vector_results(&self, plain: &Statement) -> Option<Statement> {
         let (path, body) = (Loop::indices(&plain.loops), &plain.body);
-        let (index, rows) = path.split_last().map(|(index, outer)| (index, outer.last()))?;
+        let (index, outer) = path.split_last()?;
         let target = plain.pattern.as_ref().map_or_else(|| plain.target(), |lender| plain.aligned(lender));
-        if plain.is_assembled()
-            || !is_last(&target, index)
-            || !can_be_lanes(body, index, &path, plain.result.ty.element)
-        {
+        if plain.is_assembled() || !is_last(&target, index) {
             return None;
         }
-        let (lanes, vectors) = self.lanes(index, plain.result.ty.element)?;
+        let ((lanes, vectors), required) = (self.lanes(body, &path)?, body.required());
+        let rows_at = (0..outer.len()).rfind(|&at| !is_determined(&required, &outer[at], &outer[..at]));
+        let rows = rows_at.map(|at| &outer[at]);
         let (is_fixed, depth) = (matches!(index.size, Dim::Fixed(_)), body.loop_depth() as u32);
         let is_shared = |rows: &Index| {
             self.can_share_loads(body, rows)
@@ -125,17 +91,17 @@ impl Planner<'_> {
         // Tiles of equal size leave no narrow one at the end.
         let unroll = if is_fixed { vectors.div_ceil(vectors.div_ceil(most)) } else { most.min(vectors) };
         let mut statement = plain.clone();
-        let roles = [Role::Visit { lanes, unroll }, Role::Visit { lanes: 1, unroll: tile_rows }];
-        statement.loops.iter_mut().rev().zip(roles).for_each(|(each, role)| each.role = role);
+        statement.loops[outer.len()].role = Role::Visit { lanes, unroll };
+        rows_at.into_iter().for_each(|at| statement.loops[at].role = Role::Visit { lanes: 1, unroll: tile_rows });
         Some(statement)
     }
 
     /// Each innermost sum over a dense index becomes lanes. Neighbouring results then share what they both load.
     fn with_vector_sums(&self, plain: &Statement) -> Option<Statement> {
         let mut path = Loop::indices(&plain.loops);
-        let sums_are_dense = !plain
-            .body
-            .any(&mut |node| matches!(node, Expr::Sum(..)) && !node.accesses().iter().all(|access| access.is_dense()));
+        let sums_are_dense = !plain.body.any(&mut |node| {
+            matches!(node, Expr::Reduce(..)) && !node.accesses().iter().all(|access| access.is_dense())
+        });
         let shares = path.last().is_some_and(|last| {
             !plain.is_assembled()
                 && sums_are_dense
@@ -154,15 +120,15 @@ impl Planner<'_> {
     }
 
     fn vectorize_sums(&self, expr: &Expr, path: &mut Vec<Index>) -> Expr {
-        let Expr::Sum(loops, body) = expr else {
+        let Expr::Reduce(reduction, loops, body) = expr else {
             return expr.map_children(|child| self.vectorize_sums(child, path));
         };
         let (depth, index) = (path.len(), &loops[loops.len() - 1].index);
         path.extend(Loop::indices(loops));
         let mut sum = (loops.clone(), self.vectorize_sums(body, path));
-        if let Some((lanes, vectors)) = self.lanes(index, body.element())
-            && !body.has_sum()
-            && can_be_lanes(body, index, path, body.element())
+        if *reduction == Reduction::Sum
+            && !body.has_reduction()
+            && let Some((lanes, vectors)) = self.lanes(body, path)
         {
             let unroll = match index.size {
                 _ if body.nodes() > MAX_UNROLLED_NODES => 1,
@@ -173,37 +139,13 @@ impl Planner<'_> {
             sum.0[loops.len() - 1].role = Role::Visit { lanes, unroll };
         }
         path.truncate(depth);
-        Expr::Sum(sum.0, sum.1.into())
+        Expr::Reduce(*reduction, sum.0, sum.1.into())
     }
 
     /// Whether a sum in `body` loads something that is the same for every `index`.
     fn can_share_loads(&self, body: &Expr, index: &Index) -> bool {
         let has_common_load =
-            |node: &Expr| matches!(node, Expr::Sum(..)) && node.accesses().iter().any(|access| !access.uses(index));
+            |node: &Expr| matches!(node, Expr::Reduce(..)) && node.accesses().iter().any(|access| !access.uses(index));
         self.estimates.size(&index.size) >= SHARERS.into() && body.any(&mut |node| has_common_load(node))
-    }
-}
-
-/// Whether consecutive values of `index` are neighbours in memory.
-pub fn is_last(access: &Access, index: &Index) -> bool {
-    let uses = access.subscripts.iter().filter(|subscript| subscript.uses(index)).count();
-    uses == 1 && access.levels().next_back().is_some_and(|(level, subscript)| level.is_full() && subscript.is(index))
-}
-
-/// Whether all that `index` changes in `expr` is values of type `element` that are neighbours in memory, or would be in
-/// a transposed copy. `path` holds the enclosing indices.
-fn can_be_lanes(expr: &Expr, index: &Index, path: &[Index], element: Scalar) -> bool {
-    match expr {
-        _ if !expr.uses(index) => true,
-        Expr::Read(access) => {
-            let mut uses = access.subscripts.iter().filter(|subscript| subscript.uses(index));
-            let is_plain = uses.next().is_some_and(|subscript| subscript.is(index)) && uses.next().is_none();
-            let can_be_last =
-                if access.is_dense() { is_plain } else { is_last(access, index) && is_in_order(access, path) };
-            can_be_last && access.view == View::Value && access.tensor.ty.element == element
-        }
-        Expr::Coordinate(..) | Expr::Cast(..) => false,
-        Expr::Sum(loops, body) => can_be_lanes(body, index, &[path, &Loop::indices(loops)].concat(), element),
-        _ => expr.children().all(|child| can_be_lanes(child, index, path, element)),
     }
 }

@@ -1,129 +1,47 @@
 //! Walking an access down the levels of its tensor.
 
-use sparsec_dialects::{
-    Attribute, Attributes, Builder, CoordinateSet, Level, Opcode, Predicate, Scalar, Type, Value, Values,
-};
+use sparsec_dialects::{Attributes, Builder, CoordinateSet, Opcode, Type, Value, Values};
 
 use super::Sparsifier;
-use crate::algebra::{Access, Expr, Index, Subscript, View};
-
-/// How far an access has got.
-#[derive(Clone)]
-pub struct Cursor<'a> {
-    pub access: &'a Access,
-    /// The next level. All those above it are resolved.
-    pub level: usize,
-    /// The run of positions in the level above.
-    pub position: Value,
-    pub run_end: Value,
-    /// Whether the levels above hold the entry; `None` where that is certain.
-    pub found: Option<Value>,
-    /// Once every level is resolved: the entry, or zero if it was not found.
-    pub value: Option<Value>,
-}
-
-impl<'a> Cursor<'a> {
-    pub fn next(&self) -> Option<(&'a Level, &'a Subscript)> {
-        self.access.levels().nth(self.level)
-    }
-
-    /// Whether a loop over `index` can step through the next level.
-    pub fn iterates(&self, index: &Index) -> bool {
-        self.next().is_some_and(|(level, subscript)| !level.is_full() && subscript.is(index))
-    }
-
-    pub fn descend(&mut self, position: Value, run_end: Value, found: Option<Value>) {
-        (self.level, self.position, self.run_end, self.found) = (self.level + 1, position, run_end, found);
-    }
-
-    /// Whether nothing that is yet to be resolved can make the access absent.
-    pub fn is_decided(&self) -> bool {
-        self.access.levels().skip(self.level).all(|(level, _)| level.is_full())
-            && (self.access.view != View::Nonzero || self.value.is_some())
-    }
-
-    pub fn level_attribute(&self) -> Attributes {
-        Attributes::of("level", Attribute::Integer(self.level as i64))
-    }
-}
-
-/// What is known at one point of a loop nest.
-#[derive(Clone)]
-pub struct Scope<'a> {
-    pub coordinates: Vec<(Index, Value)>,
-    /// The coordinates that an outer loop has confined an index to. The last for each index holds.
-    pub ranges: Vec<(Index, [Value; 2])>,
-    pub cursors: Vec<Cursor<'a>>,
-    /// An access that is followed only for its position.
-    pub unread: Option<&'a Access>,
-}
-
-impl<'a> Scope<'a> {
-    pub fn new(builder: &mut Builder, accesses: Vec<&'a Access>) -> Scope<'a> {
-        let (position, run_end) = (builder.index(0), builder.index(1));
-        let cursor = |access| Cursor { access, level: 0, position, run_end, found: None, value: None };
-        Scope {
-            coordinates: Vec::new(),
-            ranges: Vec::new(),
-            cursors: accesses.into_iter().map(cursor).collect(),
-            unread: None,
-        }
-    }
-
-    pub fn number(&self, access: &Access) -> usize {
-        self.cursors.iter().position(|cursor| cursor.access == access).expect("every access has a cursor")
-    }
-
-    pub fn cursor(&self, access: &Access) -> &Cursor<'a> {
-        &self.cursors[self.number(access)]
-    }
-
-    pub fn coordinate(&self, index: &Index) -> Option<Value> {
-        self.coordinates.iter().find(|(own, _)| own == index).map(|(_, coordinate)| *coordinate)
-    }
-
-    pub fn range(&self, index: &Index) -> Option<[Value; 2]> {
-        self.ranges.iter().rev().find(|(own, _)| own == index).map(|(_, range)| *range)
-    }
-
-    /// The condition for `expr` to be present anywhere in the loops further in, over the flags of the cursors.
-    pub fn possible(&self, expr: &Expr) -> CoordinateSet {
-        expr.presence(&mut |access| {
-            let number = self.number(access);
-            if self.cursors[number].found.is_some() { CoordinateSet::When(number) } else { CoordinateSet::All }
-        })
-    }
-
-    /// Drops the flags that must be true where `expr` is possible.
-    pub fn assume(&mut self, expr: &Expr) {
-        let condition = self.possible(expr);
-        for (number, cursor) in self.cursors.iter_mut().enumerate() {
-            cursor.found.take_if(|_| condition.is_within(&CoordinateSet::When(number)));
-        }
-    }
-}
+use super::scope::{Cursor, Scope};
+use crate::algebra::{Access, Expr, Indexed};
 
 impl Sparsifier {
-    /// Resolves each level whose subscript is known. Returns whether that made any new flag.
+    /// Resolves each level whose subscript is known, and each test. Returns whether that made any new flag.
     pub fn resolve(&mut self, scope: &mut Scope) -> bool {
-        let mut has_new_flag = false;
+        let (bound, mut has_new_flag) = (scope.bound(), false);
         for number in 0..scope.cursors.len() {
             while let Some((level, subscript)) = scope.cursors[number].next()
-                && !subscript.any_index(&mut |index| scope.coordinate(index).is_none())
+                && subscript.is_bound(&bound)
             {
-                let coordinate = self.coordinate(subscript, scope);
-                self.locate(&mut scope.cursors[number], coordinate);
-                has_new_flag |= !level.is_full();
+                let coordinate = self.affine(&subscript.to_affine(), scope);
+                let in_range =
+                    scope.cursors[number].access.constraint(level.dimension).and_then(|own| self.meets(&own, scope));
+                let cursor = &mut scope.cursors[number];
+                cursor.found = self.both(cursor.found, in_range);
+                self.locate(cursor, coordinate);
+                cursor.found = self.both(cursor.found, in_range.filter(|_| !level.is_full()));
+                has_new_flag |= !level.is_full() || in_range.is_some();
             }
-            let cursor = &mut scope.cursors[number];
-            if cursor.access.view == View::Nonzero && cursor.next().is_none() && cursor.value.is_none() {
-                let (entry, zero) = (self.get(cursor), self.zero(cursor.access.tensor.ty.element));
-                cursor.found = Some(self.builder.compare(Predicate::NotEqual, entry, zero));
-                self.read(cursor);
-                has_new_flag = true;
+        }
+        for number in 0..scope.tests.len() {
+            let expr = scope.tests[number].expr;
+            if !scope.tests[number].is_decided && expr.is_bound(&bound) {
+                let holds = if let Expr::Within(constraint) = expr {
+                    self.meets(constraint, scope)
+                } else {
+                    self.entry(expr, scope).present
+                };
+                (scope.tests[number].is_decided, scope.tests[number].holds) = (true, holds);
+                has_new_flag |= holds.is_some();
             }
         }
         has_new_flag
+    }
+
+    /// Whether both flags are set, where `None` always is.
+    pub fn both(&mut self, first: Option<Value>, second: Option<Value>) -> Option<Value> {
+        first.into_iter().chain(second).reduce(|first, second| self.builder.and(first, second))
     }
 
     fn locate(&mut self, cursor: &mut Cursor, coordinate: Value) {
@@ -164,73 +82,42 @@ impl Sparsifier {
     /// Reads the entries that have just come within reach, so that each is read in the outermost loop that can.
     pub fn read_resolved(&mut self, scope: &mut Scope) {
         for cursor in &mut scope.cursors {
-            if cursor.next().is_none() && cursor.value.is_none() && scope.unread != Some(cursor.access) {
-                self.read(cursor);
+            if cursor.next().is_none() && scope.unread != Some(cursor.access) {
+                cursor.value = Some(self.read(cursor));
             }
         }
     }
 
-    fn read(&mut self, cursor: &mut Cursor) {
-        let element = cursor.access.tensor.ty.element;
-        let zero = self.zero(element);
-        let entry = |this: &mut Self| {
-            if cursor.access.view == View::Value { this.get(cursor) } else { this.builder.float(1.0, element) }
+    pub fn read(&mut self, cursor: &Cursor) -> Value {
+        let (ty, operands) = (&cursor.access.tensor.ty, [self.tensors[&cursor.access.tensor], cursor.position]);
+        let get =
+            |builder: &mut Builder| builder.op(Opcode::Get, &operands, Attributes::NONE, &[], &[ty.element.into()]);
+        match (cursor.value, cursor.found) {
+            (Some(value), _) => value,
+            (_, None) => get(&mut self.builder)[0],
+            (_, Some(found)) => {
+                let fill = self.builder.number(ty.fill(), ty.element.into());
+                self.builder.when(found, &[fill], get)[0]
+            }
+        }
+    }
+
+    /// An element of a tensor that has no cursor, all of whose indices are bound.
+    pub fn element(&mut self, access: &Access, scope: &Scope) -> Value {
+        let mut own = Scope {
+            coordinates: scope.coordinates.clone(),
+            ensured: scope.ensured.clone(),
+            ..Scope::new(&mut self.builder, vec![access])
         };
-        cursor.value = Some(match cursor.found {
-            None => entry(self),
-            Some(found) if cursor.access.view == View::Value => {
-                self.builder.open();
-                let entry = entry(self);
-                self.builder.close_if(found, &[entry], &[zero])[0]
-            }
-            Some(found) => {
-                let one = entry(self);
-                self.builder.select(found, one, zero)
-            }
-        });
-    }
-
-    fn get(&mut self, cursor: &Cursor) -> Value {
-        let tensor = &cursor.access.tensor;
-        self.builder.value(
-            Opcode::Get,
-            &[self.tensors[tensor], cursor.position],
-            Attributes::NONE,
-            tensor.ty.element.into(),
-        )
-    }
-
-    pub fn coordinate(&mut self, subscript: &Subscript, scope: &Scope) -> Value {
-        match subscript {
-            Subscript::Index(index) => scope.coordinate(index).expect("the index is bound"),
-            Subscript::Constant(coordinate) => self.builder.index(*coordinate as i64),
-            Subscript::Gather(access, size) => {
-                let (index, size, zero) = (self.integer(access, scope), self.size(size), self.builder.index(0));
-                let (is_negative, from_the_end) =
-                    (self.builder.compare(Predicate::Less, index, zero), self.builder.add(index, size));
-                self.builder.select(is_negative, from_the_end, index)
-            }
-        }
-    }
-
-    /// An element of a dense tensor of integers, all of whose indices are bound.
-    pub fn integer(&mut self, access: &Access, scope: &Scope) -> Value {
-        let mut own = Scope { coordinates: scope.coordinates.clone(), ..Scope::new(&mut self.builder, vec![access]) };
         self.resolve(&mut own);
-        let integer = self.get(&own.cursors[0]);
-        self.builder.cast(integer, Scalar::Index)
-    }
-
-    /// Zero, as an index where `element` is an integer: integers are only ever read to be converted.
-    pub fn zero(&mut self, element: Scalar) -> Value {
-        self.builder.constant(0, if element.is_float() { element.into() } else { Type::INDEX })
+        self.read(&own.cursors[0])
     }
 
     /// The value of a condition that [`Scope::possible`] made; `None` if it always holds.
-    pub fn flag(&mut self, condition: &CoordinateSet, scope: &Scope) -> Option<Value> {
+    fn flag(&mut self, condition: &CoordinateSet, scope: &Scope) -> Option<Value> {
         let (opcode, parts) = match condition {
             CoordinateSet::All | CoordinateSet::Stored(_) => return None,
-            CoordinateSet::When(number) => return scope.cursors[*number].found,
+            CoordinateSet::When(number) => return scope.flag(*number),
             CoordinateSet::Union(parts) => (Opcode::Or, parts),
             CoordinateSet::Intersection(parts) => (Opcode::And, parts),
         };

@@ -1,42 +1,74 @@
 //! The sparsifier: turns `tensor` statements into loops over levels, obeying their plans.
 //!
-//! Each access has a cursor that walks down its tensor's levels as loops bind indices (`cursor`). A loop steps
+//! Each access has a cursor that walks down its tensor's levels as loops bind indices (`scope`, `cursor`). A loop steps
 //! through the sparse levels that are waiting for its index, and visits the coordinates where the expression can be
-//! present (`nest`). A level whose index was bound earlier is searched. So every loop order is right, and a good one
-//! is fast. Where an operand may be absent, a flag says so at run time (`value`), which keeps the code linear in the
-//! number of operands. `result` stores or assembles what the loops compute.
+//! present (`nest`), within the bounds that each `constraint` leaves it. A level whose index was bound earlier is
+//! searched. So every loop order is right, and a good one is fast. Where an operand may be absent, a flag says so at
+//! run time (`value`), which keeps the code linear in the number of operands. `fill` and `assemble` make the result.
 
+mod assemble;
+mod constraint;
 mod cursor;
+mod fill;
+mod gather;
 mod nest;
-mod result;
+mod reuse;
+mod scope;
 mod value;
 
 use rustc_hash::FxHashMap;
-use smallvec::smallvec;
-use sparsec_dialects::{
-    Attribute, Attributes, Builder, Diagnostic, Dim, Function, Opcode, Predicate, Scalar, Type, Value,
-};
+use sparsec_dialects::{Attribute, Attributes, Builder, Diagnostic, Dim, Function, Opcode, Type, Value};
 
-use self::cursor::Scope;
-use crate::algebra::{Check, Expr, Loop, Program, Step, Tensor};
+use self::reuse::Lifetimes;
+use crate::algebra::{Expr, Fill, Program, Statement, Step, Tensor};
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
-    let program = Program::read(function)?;
+    let program = Program::read(function)?.map_statements(without_mismatched_fills);
+    program.check_is_in_level_space()?;
     let mut sparsifier = Sparsifier { builder: Builder::new(&program.name), tensors: FxHashMap::default() };
     for param in &program.params {
         let value = sparsifier.builder.param(Type::Tensor(param.ty.clone()));
         sparsifier.define(param, value);
     }
-    for step in &program.steps {
+    let lifetimes = Lifetimes::new(function, &program);
+    for (number, step) in program.steps.iter().enumerate() {
         match step {
-            Step::Compute(statement) => sparsifier.statement(statement)?,
+            Step::Compute(statement) => {
+                sparsifier.builder.location = statement.location;
+                sparsifier.check_magnitudes(&statement.body);
+                match statement.is_assembled() {
+                    true => sparsifier.assemble(statement),
+                    false => {
+                        let existing = sparsifier.existing(statement, number, &lifetimes);
+                        sparsifier.fill(statement, existing);
+                    }
+                }
+            }
             Step::Check(check) => sparsifier.check(check),
         }
+        sparsifier.release_spent(number, &lifetimes);
     }
-    let results: Vec<Value> = program.results.iter().map(|result| sparsifier.tensors[result]).collect();
-    let mut function = sparsifier.builder.finish(&results);
-    function.location = program.location;
-    Ok(function)
+    let results: Vec<Value> =
+        program.results.iter().map(|result| sparsifier.deliver(result, lifetimes.homes.get(result).copied())).collect();
+    let mut lowered = sparsifier.builder.finish(&results);
+    (lowered.attributes, lowered.location) =
+        (program.attributes.clone().without("sizes").without("entries"), program.location);
+    Ok(lowered)
+}
+
+/// Loops skip an absent entry, which is right only where it stands for what the result will show in its place.
+fn without_mismatched_fills(statement: Statement) -> Statement {
+    let ty = &statement.result.ty;
+    let whole = statement.whole_body();
+    if !ty.encoding.is_dense() && matches!(whole.fill(), Fill::Absent(fill) if fill != ty.fill()) {
+        return Statement { pattern: statement.pattern.clone(), ..statement.with_body(Expr::made_full(whole)) };
+    }
+    match statement.accumulates() {
+        true => {
+            Statement { body: statement.body.absent_only_as(statement.reduction.identity(ty.element)), ..statement }
+        }
+        false => statement,
+    }
 }
 
 struct Sparsifier {
@@ -53,36 +85,15 @@ impl Sparsifier {
         self.builder.value(Opcode::Extent, &[], Attributes::of("size", Attribute::dim(size)), Type::INDEX)
     }
 
-    /// Indices are checked ahead of the statement that gathers with them, so that its loops need no way out and
-    /// the error does not depend on the plan.
-    fn check(&mut self, check: &Check) {
-        self.builder.location = check.location;
-        let access = &check.access;
-        let holes = if access.subscripts.is_empty() {
-            String::new()
-        } else {
-            format!("[{}]", vec!["{}"; access.subscripts.len()].join(", "))
-        };
-        let place = check.place.replace("{}", "");
-        let message = format!(
-            "{place}: the index {{}} in `{}{holes}` is out of range for a dimension of size {{}}",
-            access.tensor.name
-        );
-        let (everywhere, loops) = (Expr::Literal(1.0, Scalar::F32), Loop::serial(&access.indices()));
-        let scope = Scope::new(&mut self.builder, Vec::new());
-        self.nest(&loops, &everywhere, &scope, &[], &|this, scope, _| {
-            let index = this.integer(access, scope);
-            let (size, zero) = (this.size(&check.size), this.builder.index(0));
-            let lowest = this.builder.sub(zero, size);
-            let bounds = [
-                this.builder.compare(Predicate::LessOrEqual, lowest, index),
-                this.builder.compare(Predicate::Less, index, size),
-            ];
-            let in_range = this.builder.arith(Opcode::And, &bounds);
-            let coordinates: Vec<Value> =
-                access.subscripts.iter().map(|subscript| this.coordinate(subscript, scope)).collect();
-            this.builder.require(in_range, &message, &[&[index], &coordinates[..], &[size]].concat());
-            smallvec![]
-        });
+    /// The value to return for `result`. A dense `inout` is returned in the parameter that is its `home`.
+    fn deliver(&mut self, result: &Tensor, home: Option<&Tensor>) -> Value {
+        let value = self.tensors[home.unwrap_or(result)];
+        if value != self.tensors[result] {
+            self.fill(
+                &Statement::copy(result, &Tensor::new(&result.name, result.ty.clone()), self.builder.location),
+                Some(value),
+            );
+        }
+        value
     }
 }

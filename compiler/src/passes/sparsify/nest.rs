@@ -1,10 +1,13 @@
 //! The loops of a plan.
 
-use sparsec_dialects::{Attribute, Attributes, CoordinateSet, Opcode, Role, Type, Value, Values};
+use sparsec_dialects::{Attribute, Attributes, CoordinateSet, Dim, Opcode, Predicate, Role, Type, Value, Values};
 
 use super::Sparsifier;
-use super::cursor::Scope;
-use crate::algebra::{Access, Expr, Index, Loop};
+use super::scope::Scope;
+use crate::algebra::{Access, Constraint, Expr, Index, Indexed, Loop, Term};
+
+/// A sparse level with no more coordinates than this is quicker to step through than to search.
+const SHORT_LEVEL: u64 = 64;
 
 /// Builds the innermost body: from the values carried in, those carried on.
 pub type Body<'b, 'a> = &'b dyn Fn(&mut Sparsifier, &Scope<'a>, &[Value]) -> Values;
@@ -19,12 +22,25 @@ impl Sparsifier {
         carried: &[Value],
         body: Body<'_, 'a>,
     ) -> Values {
+        if loops.iter().any(|each| each.index.size == Dim::Fixed(0)) {
+            return carried.into();
+        }
         let Some((Loop { index, role }, inner)) = loops.split_first() else { return body(self, scope, carried) };
         let inner: Body = &|this, scope, carried| this.nest(inner, domain, scope, carried, body);
         match *role {
-            Role::Thread { tasks } => self.threads(index, tasks, scope, inner),
+            Role::Thread { tasks } => {
+                let (range, mut scope) = (self.open_task(index, tasks, scope), scope.clone());
+                scope.ranges.push((index.clone(), range));
+                inner(self, &scope, &[]);
+                self.builder.close_loop(
+                    Opcode::Parallel,
+                    &[],
+                    Attributes::of("tasks", Attribute::Integer(tasks.into())),
+                    &[],
+                )
+            }
             Role::Block { size } => self.blocks(index, size, scope, carried, inner),
-            Role::Visit { lanes, unroll } => self.visit(index, [lanes, unroll], domain, scope, carried, inner),
+            Role::Visit { lanes, unroll } => self.visit(index, [lanes, unroll], domain, scope.clone(), carried, inner),
         }
     }
 
@@ -45,7 +61,8 @@ impl Sparsifier {
         scope.range(index).unwrap_or_else(|| [self.builder.index(0), self.size(&index.size)])
     }
 
-    fn threads<'a>(&mut self, index: &Index, tasks: u32, scope: &Scope<'a>, inner: Body<'_, 'a>) -> Values {
+    /// Opens the region of one of `tasks`; returns its share of the coordinates of `index`.
+    pub fn open_task(&mut self, index: &Index, tasks: u32, scope: &Scope) -> [Value; 2] {
         // The work follows a sparse operand that has the index outermost. With none, each coordinate counts the same.
         let leads =
             |access: &&Access| !access.is_dense() && access.levels().next().is_some_and(|(_, first)| first.is(index));
@@ -58,12 +75,7 @@ impl Sparsifier {
         let task = self.builder.param(Type::INDEX);
         self.builder.named(task, "task");
         let next = self.builder.offset(task, 1);
-        let range =
-            [task, next].map(|task| self.builder.value(Opcode::Split, &[work, task], attributes.clone(), Type::INDEX));
-        let mut scope = scope.clone();
-        scope.ranges.push((index.clone(), range));
-        inner(self, &scope, &[]);
-        self.builder.close_loop(Opcode::Parallel, &[], attributes, &[])
+        [task, next].map(|task| self.builder.value(Opcode::Split, &[work, task], attributes.clone(), Type::INDEX))
     }
 
     fn blocks<'a>(
@@ -85,7 +97,58 @@ impl Sparsifier {
         self.builder.close_loop(Opcode::For, &[&[low, high], carried].concat(), step, &next)
     }
 
+    /// Visits the coordinates of `index` that the constraints of `domain` leave.
     fn visit<'a>(
+        &mut self,
+        index: &Index,
+        shape: [u32; 2],
+        domain: &Expr,
+        mut scope: Scope<'a>,
+        carried: &[Value],
+        inner: Body<'_, 'a>,
+    ) -> Values {
+        let (bound, mut constraints) = (scope.bound(), domain.required());
+        constraints.retain(|constraint| constraint.form.weight(index).is_some());
+        let bind = |this: &mut Self, mut scope: Scope<'a>, coordinate: Value| {
+            scope.coordinates.push((index.clone(), coordinate));
+            this.enter(domain, scope, carried, inner)
+        };
+        if let Some(coordinate) = self.solution(index, &constraints, &mut scope) {
+            return bind(self, scope, coordinate);
+        }
+        let is_determined = constraints.iter().any(|constraint| constraint.determines(index, &bound));
+        let is_sparse = !is_determined && scope.cursors.iter().any(|cursor| cursor.iterates(index));
+        // Unless some other term is known or confined, the whole range is likely to be left.
+        let tells = |(_, term): &(i64, Term)| match term {
+            Term::Index(other) => other != index && (bound.contains(other) || scope.range(other).is_some()),
+            Term::Gather(gather) => gather.access.is_bound(&bound),
+            Term::Size(_) => false,
+        };
+        let pays = |constraint: &Constraint| match is_sparse {
+            true => !matches!(index.size, Dim::Fixed(..=SHORT_LEVEL)) && constraint.form.terms.iter().any(tells),
+            false => {
+                is_determined
+                    || constraint.open_terms(index, &bound).count() <= 1
+                    || constraint.form.terms.iter().any(tells)
+            }
+        };
+        constraints.retain(pays);
+        for constraint in &constraints {
+            let range = self.bounds(index, &scope);
+            let range = self.narrow(range, constraint, index, &mut scope);
+            scope.ranges.push((index.clone(), range));
+        }
+        if !is_determined {
+            return self.step_through(index, shape, domain, &scope, carried, inner);
+        }
+        let [low, high] = self.bounds(index, &scope);
+        let exists = self.builder.compare(Predicate::Less, low, high);
+        self.builder.open();
+        let yields = bind(self, scope, low);
+        self.builder.close_if(exists, &yields, carried)
+    }
+
+    fn step_through<'a>(
         &mut self,
         index: &Index,
         [lanes, unroll]: [u32; 2],
@@ -97,9 +160,9 @@ impl Sparsifier {
         let iterated: Vec<usize> =
             (0..scope.cursors.len()).filter(|&number| scope.cursors[number].iterates(index)).collect();
         let mut flags = Vec::new();
-        let set = domain.presence(&mut |access| {
-            let number = scope.number(access);
-            match (iterated.iter().position(|&own| own == number), scope.cursors[number].found) {
+        let set = domain.presence(&mut |leaf| {
+            let Some(number) = scope.number(leaf) else { return CoordinateSet::All };
+            match (iterated.iter().position(|&own| own == number), scope.flag(number)) {
                 (Some(level), _) => CoordinateSet::Stored(level),
                 (None, None) => CoordinateSet::All,
                 (None, Some(found)) => {

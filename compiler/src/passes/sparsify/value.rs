@@ -1,96 +1,128 @@
 //! The value of an expression at one point, and whether it is present there.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Opcode, Value, Values};
+use sparsec_dialects::{CoordinateSet, Number, Opcode, Predicate, Reduction, Scalar, Value, Values};
 
 use super::Sparsifier;
-use super::cursor::Scope;
-use crate::algebra::{Expr, Loop, Operator};
+use super::scope::Scope;
+use crate::algebra::{Expr, Fill, Loop, Operator};
 
 #[derive(Clone, Copy)]
 pub struct Entry {
-    /// Zero where the entry is absent, so that adding needs no flags.
+    /// Where the entry is absent, what it stands for. So most operations need no flags.
     pub value: Value,
     /// `None` where it is certainly present.
     pub present: Option<Value>,
+    fill: Fill,
 }
 
 impl Sparsifier {
     pub fn entry(&mut self, expr: &Expr, scope: &Scope) -> Entry {
-        // A sum is too dear to compute only to find that another factor is absent.
-        let can_skip_a_sum =
-            matches!(expr, Expr::Sum(..) | Expr::Binary(Operator::Mul | Operator::Div, ..)) && expr.has_sum();
-        if !can_skip_a_sum || scope.possible(expr) == sparsec_dialects::CoordinateSet::All {
+        // A reduction is too dear to compute only to find that another operand rules it out.
+        let can_skip = !matches!(expr, Expr::Apply(Operator::ADD | Operator::SUB, _)) && expr.has_reduction();
+        if !can_skip || scope.possible(expr) == CoordinateSet::All {
             return self.operation(expr, scope);
         }
-        let absent = [self.zero(expr.element()), self.builder.bool(false)];
+        let fill = expr.fill();
+        let absent = [
+            self.builder.number(fill.number().expect("it may be absent"), expr.element().into()),
+            self.builder.bool(false),
+        ];
         let entry = self.where_possible(expr, scope.clone(), &absent, |this, scope| {
-            let Entry { value, present } = this.operation(expr, &scope);
-            smallvec![value, present.unwrap_or_else(|| this.builder.bool(true))]
+            let Entry { value, present, .. } = this.operation(expr, &scope);
+            smallvec![value, this.or_true(present)]
         });
-        Entry { value: entry[0], present: Some(entry[1]) }
+        Entry { value: entry[0], present: Some(entry[1]), fill }
+    }
+
+    fn or_true(&mut self, flag: Option<Value>) -> Value {
+        flag.unwrap_or_else(|| self.builder.bool(true))
     }
 
     fn operation(&mut self, expr: &Expr, scope: &Scope) -> Entry {
-        let certain = |value| Entry { value, present: None };
-        match expr {
-            Expr::Read(access) => {
-                let cursor = scope.cursor(access);
-                Entry { value: cursor.value.expect("every index is bound"), present: cursor.found }
+        let (value, present) = match expr {
+            Expr::Within(_) | Expr::Apply(Operator::Without(Number::ZERO), _)
+                if let Some(test) = scope.tests.iter().find(|test| test.is_decided && test.expr == expr)
+                    && expr.element() == Scalar::Bool =>
+            {
+                (self.or_true(test.holds), test.holds)
             }
-            Expr::Literal(value, element) => certain(self.builder.float(*value, *element)),
-            Expr::Coordinate(subscript, _) => certain(self.coordinate(subscript, scope)),
-            Expr::Size(size) => certain(self.size(size)),
-            Expr::Cast(to, operand) => {
-                let operand = self.entry(operand, scope);
-                Entry { value: self.builder.cast(operand.value, *to), ..operand }
+            Expr::Within(_) => unreachable!("every index is bound"),
+            Expr::Read(access) => (self.read(scope.cursor(access)), scope.cursor(access).found),
+            Expr::Literal(number, element) => (self.builder.number(*number, (*element).into()), None),
+            Expr::Coordinate(form) => (self.affine(form, scope), None),
+            Expr::Apply(operator, operands) => {
+                let entries: Vec<Entry> = operands.iter().map(|operand| self.entry(operand, scope)).collect();
+                return self.apply(*operator, &entries);
             }
-            Expr::Neg(operand) => {
-                let operand = self.entry(operand, scope);
-                Entry { value: self.builder.arith(Opcode::Neg, &[operand.value]), ..operand }
+            Expr::Reduce(reduction, loops, body) => self.reduce(*reduction, loops, body, scope),
+        };
+        Entry { value, present, fill: expr.fill() }
+    }
+
+    fn apply(&mut self, operator: Operator, operands: &[Entry]) -> Entry {
+        let (values, fills): (Values, Vec<Fill>) = operands.iter().map(|operand| (operand.value, operand.fill)).unzip();
+        let last = self.builder.ty(values[values.len() - 1]).element();
+        let (rule, element) = (operator.rule(&fills, last), operator.element(|| last));
+        let all_of = |&term: &u8| {
+            let members = operands.iter().enumerate().filter(|(number, _)| term >> number & 1 == 1);
+            members.fold(None, |all, (_, operand)| self.both(all, operand.present))
+        };
+        let terms: Option<Values> = rule.terms.iter().map(all_of).collect();
+        let mut present = terms
+            .and_then(|terms| terms.into_iter().reduce(|left, right| self.builder.arith(Opcode::Or, &[left, right])));
+        let mut value = match operator {
+            Operator::Stored => self.or_true(present),
+            Operator::Otherwise(_) | Operator::Everywhere => values[0],
+            Operator::Without(dropped) => {
+                present = Some(self.differs(values[0], dropped));
+                values[0]
             }
-            Expr::Binary(operator, left, right) => {
-                let (left, right) = (self.entry(left, scope), self.entry(right, scope));
-                self.binary(*operator, left, right)
+            _ => {
+                let (opcode, attributes) = operator.to_op(element);
+                self.builder.value(opcode, &values, attributes, element.into())
             }
-            Expr::Sum(loops, body) => self.sum(loops, body, scope),
+        };
+        if let (true, Some(present), Fill::Absent(fill)) = (rule.overrides, present, rule.fill) {
+            let fill = self.builder.number(fill, element.into());
+            value = self.builder.select(present, value, fill);
+        }
+        Entry { value, present, fill: rule.fill }
+    }
+
+    /// Whether `value` is not `number`, with NaN as a number like any other.
+    fn differs(&mut self, value: Value, number: Number) -> Value {
+        let element = self.builder.ty(value).element();
+        if element == Scalar::Bool {
+            return if number == Number::ZERO { value } else { self.builder.arith(Opcode::Not, &[value]) };
+        }
+        let (value, other) =
+            (self.builder.cast(value, element.widened()), self.builder.number(number, element.widened().into()));
+        if number.to_f64().is_nan() {
+            self.builder.compare(Predicate::Equal, value, value)
+        } else {
+            self.builder.compare(Predicate::NotEqual, value, other)
         }
     }
 
-    fn binary(&mut self, operator: Operator, left: Entry, right: Entry) -> Entry {
-        let value = self.builder.arith(operator.opcode(), &[left.value, right.value]);
-        let present = match (operator, left.present, right.present) {
-            (Operator::Add | Operator::Sub, left, right) => {
-                return Entry {
-                    value,
-                    present: left.zip(right).map(|flags| self.builder.arith(Opcode::Or, &<[_; 2]>::from(flags))),
-                };
-            }
-            (Operator::Mul, Some(left), Some(right)) => Some(self.builder.arith(Opcode::And, &[left, right])),
-            (Operator::Mul, left, right) => left.or(right),
-            (Operator::Div, left, _) => left,
-        };
-        // Zero times infinity is not zero.
-        let zero = self.builder.constant(0, self.builder.ty(value).clone());
-        Entry { value: present.map_or(value, |present| self.builder.select(present, value, zero)), present }
-    }
-
-    /// A sum is present where any term is. If no term can differ from the others in that, it is present as they are,
-    /// even over an empty range: `s * (a @ b)` has the pattern of `s` whatever the inner size.
-    fn sum(&mut self, loops: &[Loop], body: &Expr, scope: &Scope) -> Entry {
-        let mut initial: Values = smallvec![self.zero(body.element())];
-        if !body.is_full() && !body.accesses().iter().all(|access| scope.cursor(access).is_decided()) {
+    /// A reduction that skips absent terms is present where any term is.
+    fn reduce(&mut self, reduction: Reduction, loops: &[Loop], body: &Expr, scope: &Scope) -> (Value, Option<Value>) {
+        let (element, everywhere) = (body.element(), Expr::Literal(Number::ONE, Scalar::Bool));
+        let skips = body.fill().reduced(reduction, element).is_sparse();
+        let mut initial: Values = smallvec![self.builder.number(reduction.identity(element), element.into())];
+        if skips && !scope.decides(body) {
             initial.push(self.builder.bool(false));
         }
-        let total = self.nest(loops, body, scope, &initial, &|this, scope, carried| {
-            let term = this.entry(body, scope);
-            let mut next: Values = smallvec![this.builder.add(carried[0], term.value)];
-            next.extend(carried.get(1).map(|&any| match term.present {
-                Some(present) => this.builder.arith(Opcode::Or, &[any, present]),
-                None => this.builder.bool(true),
-            }));
-            next
-        });
-        Entry { value: total[0], present: total.get(1).copied() }
+        let total =
+            self.nest(loops, if skips { body } else { &everywhere }, scope, &initial, &|this, scope, carried| {
+                let term = this.entry(body, scope);
+                let mut next: Values = smallvec![this.builder.arith(reduction.opcode(), &[carried[0], term.value])];
+                next.extend(carried.get(1).map(|&any| {
+                    let present = this.or_true(term.present);
+                    this.builder.arith(Opcode::Or, &[any, present])
+                }));
+                next
+            });
+        (total[0], total.get(1).copied())
     }
 }

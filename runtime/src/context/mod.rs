@@ -1,15 +1,19 @@
-//! The one argument through which generated code reaches memory, sorting, threads and failure.
+//! The one argument through which generated code reaches memory, sorting, threads, functions and failure.
 //!
 //! Every generated function, and the context's own [`Entry`], has one signature: the context, an array of 64-bit
 //! *slots* that carries arguments in and results out, and one more word. It returns 0, or 1 once a failure is recorded.
 //!
-//! Invariant: the context owns each allocation from the request until the call has ended, or until it is grown.
+//! Invariant: the context owns each allocation from the request until the call has ended, or until it is freed.
+
+mod launch;
+mod math;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
+use sparsec_dialects::MathFunction;
 
-use crate::pool::run_tasks;
+pub use self::math::math;
 use crate::{Allocation, Error, Result, fallible, sorted_order};
 
 pub type Entry = unsafe extern "C" fn(context: *const Context, slots: *mut u64, word: u64) -> u64;
@@ -23,14 +27,26 @@ pub enum Service {
     Clear,
     /// `count, element bytes, values, keys...`
     Sort,
-    /// `entry, tasks, arguments...`
+    /// `entry, tasks, results, element bytes of each..., arguments...`; the first slots receive the results.
     Launch,
+    /// `buffer`
+    Free,
+    /// `function, operands...`; the first slots receive the results.
+    Math,
     /// `site, values...`
     Fail,
 }
 
 impl Service {
-    const ALL: [Service; 5] = [Service::Allocate, Service::Clear, Service::Sort, Service::Launch, Service::Fail];
+    const ALL: [Service; 7] = [
+        Service::Allocate,
+        Service::Clear,
+        Service::Sort,
+        Service::Launch,
+        Service::Free,
+        Service::Math,
+        Service::Fail,
+    ];
 
     /// The word that asks for this service with this many slots.
     pub fn word(self, slots: usize) -> u64 {
@@ -64,7 +80,7 @@ struct State {
     failure: Option<Failure>,
     /// Scratch space for sorting, which a kernel may do for every row.
     order: Vec<usize>,
-    sorted: Vec<u64>,
+    sorted: Vec<u8>,
 }
 
 impl Context {
@@ -86,6 +102,11 @@ impl Context {
         self.state().allocations.iter().find(|allocation| allocation.as_ptr().cast_const() == address).cloned()
     }
 
+    /// Lets go of the allocation that starts at `address`.
+    pub fn free(&self, address: *const u8) {
+        self.state().allocations.retain(|allocation| allocation.as_ptr().cast_const() != address);
+    }
+
     /// Room for the product of `sizes`, plus `extra`, of elements. It takes over from the allocation at `old`, if any.
     pub fn allocate(
         &self,
@@ -99,24 +120,26 @@ impl Context {
         let bytes = product.saturating_add(extra.into()).saturating_mul(element_bytes as u128);
         let bytes =
             usize::try_from(bytes).map_err(|_| Error::memory(format!("cannot allocate {bytes} bytes of memory")))?;
-        let new = Arc::new(if zeroed { Allocation::zeroed(bytes) } else { Allocation::uninit(bytes) }?);
         let allocations = &mut self.state().allocations;
-        match allocations.iter_mut().rev().find(|allocation| allocation.as_ptr().cast_const() == old) {
-            Some(old) => {
-                // SAFETY: these are two distinct allocations, and each has this many bytes.
-                unsafe { new.as_ptr().copy_from_nonoverlapping(old.as_ptr(), old.bytes().min(bytes)) };
-                *old = new.clone();
-            }
-            None => allocations.push(new.clone()),
+        let Some(old) = allocations.iter_mut().rev().find(|allocation| allocation.as_ptr().cast_const() == old) else {
+            let new = Arc::new(if zeroed { Allocation::zeroed(bytes) } else { Allocation::uninit(bytes) }?);
+            allocations.push(new.clone());
+            return Ok(new);
+        };
+        let kept = old.bytes().min(bytes);
+        Arc::get_mut(old).expect("nothing shares what can still grow").resize(bytes)?;
+        if zeroed {
+            // SAFETY: the allocation now has this many bytes, and nothing else is using it.
+            unsafe { old.as_ptr().add(kept).write_bytes(0, bytes - kept) };
         }
-        Ok(new)
+        Ok(old.clone())
     }
 
     /// Sorts `count` entries by their keys, stably.
     ///
     /// # Safety
     ///
-    /// `values` must point at `count` initialised elements of 4 or 8 bytes and each key at `count` initialised words,
+    /// `values` must point at `count` initialised elements of 1, 2, 4, 8 or 16 bytes and each key at `count` initialised words,
     /// in distinct arrays that nothing else is using.
     unsafe fn sort(&self, count: usize, element_bytes: usize, values: *mut u8, keys: &[*mut u64]) -> Result<()> {
         let State { order, sorted, .. } = &mut *self.state();
@@ -125,20 +148,18 @@ impl Context {
             keys.iter().map(|&key| unsafe { std::slice::from_raw_parts(key, count) }).collect();
         sorted_order(&borrowed, count, order)?;
         drop(borrowed);
-        sorted.clear();
-        fallible::reserve(sorted, count)?;
-        sorted.resize(count, 0);
-        // SAFETY: the caller vouches for the arrays, and each is borrowed alone.
-        unsafe {
-            keys.iter().for_each(|&key| permute(std::slice::from_raw_parts_mut(key, count), order, sorted));
-            match element_bytes {
-                4 => permute(
-                    std::slice::from_raw_parts_mut(values.cast::<u32>(), count),
-                    order,
-                    bytemuck::cast_slice_mut(sorted),
-                ),
-                _ => permute(std::slice::from_raw_parts_mut(values.cast::<u64>(), count), order, sorted),
-            }
+        if order.is_sorted() {
+            return Ok(());
+        }
+        let room = count * element_bytes.max(8);
+        fallible::reserve(sorted, room.saturating_sub(sorted.len()))?;
+        sorted.resize(room.max(sorted.len()), 0);
+        for (array, bytes) in keys.iter().map(|key| (key.cast::<u8>(), 8)).chain([(values, element_bytes)]) {
+            // SAFETY: the caller vouches for the arrays, and each is borrowed alone.
+            let array = unsafe { std::slice::from_raw_parts_mut(array, count * bytes) };
+            [permute::<1>, permute::<2>, permute::<4>, permute::<8>, permute::<16>][bytes.ilog2() as usize](
+                array, order, sorted,
+            );
         }
         Ok(())
     }
@@ -147,7 +168,6 @@ impl Context {
     ///
     /// The slots must hold what the service documents, with valid addresses.
     unsafe fn request(&self, service: Service, slots: &mut [u64]) -> std::result::Result<(), Failure> {
-        let address = |slot: u64| std::ptr::with_exposed_provenance_mut::<u8>(slot as usize);
         match (service, &*slots) {
             (Service::Allocate, [old, bytes, extra, zeroed, sizes @ ..]) => {
                 let allocation = self
@@ -165,14 +185,23 @@ impl Context {
                 unsafe { self.sort(*count as usize, *bytes as usize, address(*values), &keys) }
                     .map_err(Failure::Error)?;
             }
-            (Service::Launch, [entry, tasks, arguments @ ..]) => {
-                // SAFETY: the caller vouches that this is the address of a generated function.
-                let entry = unsafe { std::mem::transmute::<*mut u8, Entry>(address(*entry)) };
-                run_tasks(self.threads, *tasks as usize, &|task| {
-                    // SAFETY: it takes these arguments. A task returns nothing, so it only reads its slots.
-                    _ = unsafe { entry(self, arguments.as_ptr().cast_mut(), task as u64) }
-                });
-                return self.failure().map_or(Ok(()), Err);
+            (Service::Launch, [entry, tasks, results, rest @ ..]) => {
+                let (element_bytes, arguments) = rest.split_at(*results as usize);
+                // SAFETY: the caller vouches that this is the address of a generated function, and for its slots.
+                let joined = unsafe {
+                    self.launch(
+                        std::mem::transmute::<*mut u8, Entry>(address(*entry)),
+                        *tasks as usize,
+                        element_bytes,
+                        arguments,
+                    )
+                }?;
+                slots[..joined.len()].copy_from_slice(&joined);
+            }
+            (Service::Free, [buffer]) => self.free(address(*buffer)),
+            (Service::Math, [function, operands @ ..]) => {
+                let results = math(MathFunction::ALL[*function as usize], bytemuck::cast_slice(operands));
+                slots[..2].copy_from_slice(&results.map(f64::to_bits));
             }
             (Service::Fail, [site, values @ ..]) => {
                 return Err(Failure::Check {
@@ -186,8 +215,13 @@ impl Context {
     }
 }
 
-fn permute<T: Copy>(array: &mut [T], order: &[usize], scratch: &mut [T]) {
-    scratch.iter_mut().zip(order).for_each(|(slot, &entry)| *slot = array[entry]);
+fn address(slot: u64) -> *mut u8 {
+    std::ptr::with_exposed_provenance_mut(slot as usize)
+}
+
+fn permute<const BYTES: usize>(array: &mut [u8], order: &[usize], scratch: &mut [u8]) {
+    let elements = array.as_chunks::<BYTES>().0;
+    scratch.as_chunks_mut().0.iter_mut().zip(order).for_each(|(slot, &entry)| *slot = elements[entry]);
     array.copy_from_slice(&scratch[..array.len()]);
 }
 

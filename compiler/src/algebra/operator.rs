@@ -1,0 +1,136 @@
+//! The operations on elements, and what each makes of constants.
+
+use sparsec_dialects::{Attributes, Kind, Number, OpData, Opcode, Predicate, Reduction, Scalar};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operator {
+    /// An operation of the `arith` dialect that has no attributes and no choice of result type.
+    Arith(Opcode),
+    Compare(Predicate),
+    Cast(Scalar),
+    Stored,
+    Otherwise(Number),
+    Without(Number),
+    Everywhere,
+}
+
+impl Operator {
+    pub const ADD: Operator = Operator::Arith(Opcode::Add);
+    pub const SUB: Operator = Operator::Arith(Opcode::Sub);
+    pub const MUL: Operator = Operator::Arith(Opcode::Mul);
+    pub const DIV: Operator = Operator::Arith(Opcode::Div);
+    pub const NEG: Operator = Operator::Arith(Opcode::Neg);
+    pub const AND: Operator = Operator::Arith(Opcode::And);
+    pub const OR: Operator = Operator::Arith(Opcode::Or);
+    pub const WHERE: Operator = Operator::Arith(Opcode::Select);
+
+    /// What combines the terms of a reduction.
+    pub fn combining(reduction: Reduction) -> Operator {
+        Operator::Arith(reduction.opcode())
+    }
+
+    /// The product of `element`s.
+    pub fn times(element: Scalar) -> Operator {
+        if element == Scalar::Bool { Operator::AND } else { Operator::MUL }
+    }
+
+    /// That of a verified operation, whose result is of type `element`.
+    pub fn of(op: &OpData, element: Scalar) -> Operator {
+        let value = || op.attributes.get("value").and_then(Number::from_attribute).expect("verified").cast(element);
+        match op.opcode {
+            Opcode::Compare => Operator::Compare(Predicate::of(&op.attributes).expect("verified")),
+            Opcode::Cast => Operator::Cast(element),
+            Opcode::Stored => Operator::Stored,
+            Opcode::Otherwise => Operator::Otherwise(value()),
+            Opcode::Without => Operator::Without(value()),
+            Opcode::Everywhere => Operator::Everywhere,
+            opcode => Operator::Arith(opcode),
+        }
+    }
+
+    pub fn to_op(self, element: Scalar) -> (Opcode, Attributes) {
+        let value = |number: Number| Attributes::of("value", number.to_attribute(element));
+        match self {
+            Operator::Arith(opcode) => (opcode, Attributes::NONE),
+            Operator::Compare(predicate) => (Opcode::Compare, predicate.to_attributes()),
+            Operator::Cast(_) => (Opcode::Cast, Attributes::NONE),
+            Operator::Stored => (Opcode::Stored, Attributes::NONE),
+            Operator::Otherwise(number) => (Opcode::Otherwise, value(number)),
+            Operator::Without(number) => (Opcode::Without, value(number)),
+            Operator::Everywhere => (Opcode::Everywhere, Attributes::NONE),
+        }
+    }
+
+    /// The type of its result, given that of its last operand.
+    pub fn element(self, last: impl FnOnce() -> Scalar) -> Scalar {
+        match self {
+            Operator::Compare(_) | Operator::Stored => Scalar::Bool,
+            Operator::Cast(to) => to,
+            Operator::Arith(Opcode::Abs) => last().part(),
+            _ => last(),
+        }
+    }
+
+    /// Its result on real operands, the last of which is of type `ty`.
+    pub fn evaluate(self, operands: &[Number], ty: Scalar) -> Number {
+        let (first, last, is_float) = (operands[0], operands[operands.len() - 1], ty.kind() >= Kind::Float);
+        let truth = |holds: bool| Number::integer(holds.into());
+        match self {
+            Operator::Cast(to) if is_float && to.kind() == Kind::Integer => Number::truncated(first.to_f64(), to),
+            Operator::Cast(to) => first.cast(to),
+            Operator::Compare(predicate) if is_float => truth(predicate.holds(first.to_f64(), last.to_f64())),
+            Operator::Compare(predicate) => truth(predicate.holds(first.as_integer(), last.as_integer())),
+            Operator::Stored => Number::ONE,
+            Operator::WHERE => operands[if first == Number::ZERO { 2 } else { 1 }],
+            Operator::Arith(opcode) if is_float => {
+                Number::float(on_floats(opcode, first.to_f64(), last.to_f64())).cast(ty)
+            }
+            Operator::Arith(opcode) => {
+                let [first, last] = [first, last].map(|number| number.as_integer().unwrap_or_default());
+                Number::integer(on_integers(opcode, first, last) & i128::from(u64::MAX)).cast(ty)
+            }
+            Operator::Otherwise(_) | Operator::Without(_) | Operator::Everywhere => first,
+        }
+    }
+}
+
+fn on_floats(opcode: Opcode, x: f64, y: f64) -> f64 {
+    match opcode {
+        Opcode::Add => x + y,
+        Opcode::Sub => x - y,
+        Opcode::Mul => x * y,
+        Opcode::Div => x / y,
+        Opcode::Neg => -x,
+        Opcode::Min | Opcode::Max if x.is_nan() || y.is_nan() => f64::NAN,
+        Opcode::Min => x.min(y),
+        Opcode::Max => x.max(y),
+        Opcode::Abs => x.abs(),
+        Opcode::Sqrt => x.sqrt(),
+        Opcode::Exp => x.exp(),
+        Opcode::Log => x.ln(),
+        Opcode::Tanh => x.tanh(),
+        Opcode::Pow => x.powf(y),
+        _ => x,
+    }
+}
+
+/// Only the low 64 bits of the result count.
+fn on_integers(opcode: Opcode, x: i128, y: i128) -> i128 {
+    match opcode {
+        Opcode::Add => x + y,
+        Opcode::Sub => x - y,
+        Opcode::Mul => x.wrapping_mul(y),
+        Opcode::Neg => -x,
+        Opcode::Min => x.min(y),
+        Opcode::Max => x.max(y),
+        Opcode::Abs => x.abs(),
+        Opcode::Pow if y < 0 && x.abs() != 1 => 0,
+        Opcode::Pow => (0..64)
+            .rev()
+            .fold(1, |power: i128, bit| power.wrapping_mul(power).wrapping_mul(if y >> bit & 1 == 1 { x } else { 1 })),
+        Opcode::And => x & y,
+        Opcode::Or => x | y,
+        Opcode::Not => 1 - x,
+        _ => x,
+    }
+}

@@ -1,0 +1,294 @@
+//! Where an access reads, and linear conditions on indices.
+
+use sparsec_dialects::{Dim, GatherMode, Level};
+
+use super::{Index, Tensor};
+
+/// What to put in place of each of some indices.
+pub type Bindings = [(Index, Subscript)];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subscript {
+    Index(Index),
+    /// A coordinate that is in range.
+    Constant(u64),
+    Gather(Box<Gather>),
+    /// The only kind that may be out of range.
+    Affine(Affine),
+}
+
+/// An element of a dense tensor of integers, as a coordinate of a dimension of this `size`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gather {
+    pub access: Access,
+    pub size: Dim,
+    pub mode: GatherMode,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Term {
+    Index(Index),
+    Gather(Box<Gather>),
+    Size(Dim),
+}
+
+/// `offset`, plus distinct terms times their weights, none of which is 0.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Affine {
+    pub terms: Vec<(i64, Term)>,
+    pub offset: i64,
+}
+
+/// `0 <= form < size`. With a size of 1 it is an equation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Constraint {
+    pub form: Affine,
+    pub size: Dim,
+    /// Whether it fails only in the padding of the statement's result.
+    pub pads: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Access {
+    pub tensor: Tensor,
+    /// One for each dimension.
+    pub subscripts: Vec<Subscript>,
+}
+
+/// Anything that depends on indices.
+pub trait Indexed {
+    /// Whether `test` holds for any index that this depends on.
+    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool;
+
+    fn uses(&self, index: &Index) -> bool {
+        self.any_index(&mut |own| own == index)
+    }
+
+    fn is_bound(&self, bound: &[Index]) -> bool {
+        !self.any_index(&mut |index| !bound.contains(index))
+    }
+
+    /// The distinct indices, in order of first use.
+    fn indices(&self) -> Vec<Index> {
+        let mut indices = Vec::new();
+        self.any_index(&mut |index| {
+            indices.extend((!indices.contains(index)).then(|| index.clone()));
+            false
+        });
+        indices
+    }
+}
+
+impl Indexed for Subscript {
+    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool {
+        match self {
+            Subscript::Index(index) => test(index),
+            Subscript::Constant(_) => false,
+            Subscript::Gather(gather) => gather.access.any_index(test),
+            Subscript::Affine(form) => form.any_index(test),
+        }
+    }
+}
+
+impl Indexed for Term {
+    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool {
+        match self {
+            Term::Index(index) => test(index),
+            Term::Gather(gather) => gather.access.any_index(test),
+            Term::Size(_) => false,
+        }
+    }
+}
+
+impl Indexed for Affine {
+    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool {
+        self.terms.iter().any(|(_, term)| term.any_index(test))
+    }
+}
+
+/// The indices come in the order of the levels.
+impl Indexed for Access {
+    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool {
+        self.levels().any(|(_, subscript)| subscript.any_index(test))
+    }
+}
+
+impl Subscript {
+    pub fn is(&self, index: &Index) -> bool {
+        matches!(self, Subscript::Index(own) if own == index)
+    }
+
+    pub fn to_affine(&self) -> Affine {
+        match self {
+            Subscript::Index(index) => Term::Index(index.clone()).into(),
+            Subscript::Constant(coordinate) => Affine::constant(*coordinate as i64),
+            Subscript::Gather(gather) => Term::Gather(gather.clone()).into(),
+            Subscript::Affine(form) => form.clone(),
+        }
+    }
+
+    fn substitute(&self, bindings: &Bindings) -> Subscript {
+        match self {
+            Subscript::Index(index) => {
+                bindings.iter().find(|(old, _)| old == index).map_or(self, |(_, new)| new).clone()
+            }
+            Subscript::Constant(_) => self.clone(),
+            Subscript::Gather(gather) => Subscript::Gather(gather.substitute(bindings)),
+            Subscript::Affine(form) => Subscript::Affine(form.substitute(bindings)),
+        }
+    }
+}
+
+impl Gather {
+    fn substitute(&self, bindings: &Bindings) -> Box<Gather> {
+        Box::new(Gather { access: self.access.substitute(bindings), size: self.size.clone(), mode: self.mode })
+    }
+}
+
+impl Term {
+    /// The size that bounds it.
+    pub fn size(&self) -> &Dim {
+        match self {
+            Term::Index(index) => &index.size,
+            Term::Gather(gather) => &gather.size,
+            Term::Size(size) => size,
+        }
+    }
+}
+
+impl From<Term> for Affine {
+    fn from(term: Term) -> Affine {
+        Affine { terms: vec![(1, term)], offset: 0 }
+    }
+}
+
+impl From<&Index> for Affine {
+    fn from(index: &Index) -> Affine {
+        Term::Index(index.clone()).into()
+    }
+}
+
+impl Affine {
+    pub fn constant(offset: i64) -> Affine {
+        Affine { terms: Vec::new(), offset }
+    }
+
+    /// `self + weight * other`. What saturates here is far past the limit that a call checks.
+    pub fn plus(mut self, weight: i64, other: &Affine) -> Affine {
+        self.offset = self.offset.saturating_add(weight.saturating_mul(other.offset));
+        for (own, term) in &other.terms {
+            match self.terms.iter_mut().find(|(_, known)| known == term) {
+                Some((known, _)) => *known = known.saturating_add(weight.saturating_mul(*own)),
+                None => self.terms.push((weight.saturating_mul(*own), term.clone())),
+            }
+        }
+        self.terms.retain(|(weight, _)| *weight != 0);
+        self
+    }
+
+    /// Whether no weight or offset is past 2^60.
+    pub fn is_modest(&self) -> bool {
+        self.terms.iter().map(|(weight, _)| weight).chain([&self.offset]).all(|number| number.unsigned_abs() <= 1 << 60)
+    }
+
+    /// The weight of `index`, if it is a term and no gather uses it.
+    pub fn weight(&self, index: &Index) -> Option<i64> {
+        let mut users = self.terms.iter().filter(|(_, term)| term.uses(index));
+        match (users.next(), users.next()) {
+            (Some((weight, Term::Index(_))), None) => Some(*weight),
+            _ => None,
+        }
+    }
+
+    pub fn gathers(&self) -> impl Iterator<Item = &Gather> {
+        self.terms.iter().filter_map(|(_, term)| if let Term::Gather(gather) = term { Some(&**gather) } else { None })
+    }
+
+    pub fn substitute(&self, bindings: &Bindings) -> Affine {
+        self.terms.iter().fold(Affine::constant(self.offset), |form, (weight, term)| {
+            let new = match term {
+                Term::Index(index) => Subscript::Index(index.clone()).substitute(bindings).to_affine(),
+                Term::Gather(gather) => Term::Gather(gather.substitute(bindings)).into(),
+                Term::Size(_) => term.clone().into(),
+            };
+            form.plus(*weight, &new)
+        })
+    }
+}
+
+impl Constraint {
+    pub fn equation(left: Affine, right: &Affine) -> Constraint {
+        Constraint { form: left.plus(-1, right), size: Dim::Fixed(1), pads: false }
+    }
+
+    pub fn is_equation(&self) -> bool {
+        self.size == Dim::Fixed(1)
+    }
+
+    /// The terms, other than `index`, that loops over `bound` leave open.
+    pub fn open_terms<'a>(&'a self, index: &'a Index, bound: &'a [Index]) -> impl Iterator<Item = &'a (i64, Term)> {
+        self.form.terms.iter().filter(|(_, term)| !term.is_bound(bound) && !term.uses(index))
+    }
+
+    /// Whether at most one value of `index` can meet it, inside loops over `bound`.
+    pub fn determines(&self, index: &Index, bound: &[Index]) -> bool {
+        let Some(weight) = self.form.weight(index).filter(|_| self.is_equation()) else { return false };
+        let spread = |(weight, term): &(i64, Term)| match term {
+            Term::Index(open) if let Dim::Fixed(size) = open.size => {
+                weight.unsigned_abs().saturating_mul(size.saturating_sub(1))
+            }
+            _ => u64::MAX,
+        };
+        self.open_terms(index, bound).map(spread).fold(0, u64::saturating_add) < weight.unsigned_abs()
+    }
+}
+
+impl Access {
+    pub fn new(tensor: &Tensor, indices: &[Index]) -> Access {
+        Access { tensor: tensor.clone(), subscripts: indices.iter().cloned().map(Subscript::Index).collect() }
+    }
+
+    /// Each level of the tensor, with the subscript of its dimension.
+    pub fn levels(&self) -> impl DoubleEndedIterator<Item = (&Level, &Subscript)> {
+        self.tensor.ty.encoding.levels().iter().map(|level| (level, &self.subscripts[level.dimension]))
+    }
+
+    pub fn is_dense(&self) -> bool {
+        self.tensor.ty.encoding.is_dense()
+    }
+
+    /// Whether the access has an entry wherever its indices are.
+    pub fn is_full(&self) -> bool {
+        self.is_dense() && !self.subscripts.iter().any(|subscript| matches!(subscript, Subscript::Affine(_)))
+    }
+
+    /// What keeps the subscript of `dimension` in range, if it needs anything.
+    pub fn constraint(&self, dimension: usize) -> Option<Constraint> {
+        let Subscript::Affine(form) = &self.subscripts[dimension] else { return None };
+        Some(Constraint { form: form.clone(), size: self.tensor.ty.shape[dimension].clone(), pads: false })
+    }
+
+    pub fn constraints(&self) -> impl Iterator<Item = Constraint> {
+        (0..self.subscripts.len()).filter_map(|dimension| self.constraint(dimension))
+    }
+
+    /// The gathers directly in its subscripts.
+    pub fn gathers(&self) -> impl Iterator<Item = &Gather> {
+        self.subscripts.iter().flat_map(|subscript| {
+            let own = if let Subscript::Gather(gather) = subscript { Some(&**gather) } else { None };
+            let form = if let Subscript::Affine(form) = subscript { Some(form) } else { None };
+            own.into_iter().chain(form.into_iter().flat_map(Affine::gathers))
+        })
+    }
+
+    /// Calls `visit` on it and on each access in its subscripts, with how deep that lies.
+    pub fn walk<'a>(&'a self, depth: usize, visit: &mut dyn FnMut(&'a Access, usize)) {
+        visit(self, depth);
+        self.gathers().for_each(|gather| gather.access.walk(depth + 1, visit));
+    }
+
+    pub fn substitute(&self, bindings: &Bindings) -> Access {
+        let subscripts = self.subscripts.iter().map(|subscript| subscript.substitute(bindings)).collect();
+        Access { tensor: self.tensor.clone(), subscripts }
+    }
+}

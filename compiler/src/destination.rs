@@ -1,0 +1,64 @@
+//! A caller's memory for a dense result.
+
+use std::marker::PhantomData;
+
+use sparsec_dialects::Scalar;
+use sparsec_runtime::{Buffer, Native, Tensor, for_element};
+
+use crate::{Error, Parameter};
+
+pub struct Destination<'a> {
+    start: *mut u8,
+    length: usize,
+    element: Scalar,
+    /// For an `inout` that is updated where it lies, the shape that the values have.
+    shape: Option<Vec<usize>>,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: it is an exclusive borrow of plain numbers.
+unsafe impl Send for Destination<'_> {}
+
+impl<'a> Destination<'a> {
+    pub fn new<T: Native>(values: &'a mut [T]) -> Destination<'a> {
+        Destination {
+            start: values.as_mut_ptr().cast(),
+            length: values.len(),
+            element: T::SCALAR,
+            shape: None,
+            borrow: PhantomData,
+        }
+    }
+
+    /// Makes its values the argument too, with this shape.
+    pub fn holding(self, shape: &[usize]) -> Destination<'a> {
+        Destination { shape: Some(shape.into()), ..self }
+    }
+
+    /// The argument for `result`, if it holds that.
+    ///
+    /// # Safety
+    ///
+    /// The tensor's values must not be read once anything has been written to the destination.
+    pub(crate) unsafe fn argument(&self, result: &Parameter) -> Result<Option<Tensor<'a>>, Error> {
+        let Some(shape) = &self.shape else { return Ok(None) };
+        // SAFETY: these are the values that were lent, and the caller sees that none is read after it has changed.
+        let values = for_element!(self.element, T => Buffer::borrowed(unsafe { std::slice::from_raw_parts(self.start.cast::<T>(), self.length) }));
+        let levels = vec![Default::default(); result.ty.encoding.depth()];
+        Ok(Some(
+            Tensor::from_parts(shape, &result.ty.encoding, levels, values)
+                .map_err(|error| error.at(format_args!("`{}`", result.name)))?,
+        ))
+    }
+
+    /// Its address, if it has the type and the `length` that `result` needs.
+    pub(crate) fn start_for(&self, result: &Parameter, shape: &[usize], length: usize) -> Result<*mut u8, Error> {
+        if (self.length, self.element) == (length, result.ty.element) {
+            return Ok(self.start);
+        }
+        Err(Error::Arguments(format!(
+            "the result `{}` of shape {shape:?} needs a buffer of {length} {} values, not {} {} values",
+            result.name, result.ty.element, self.length, self.element
+        )))
+    }
+}

@@ -1,0 +1,165 @@
+//! The functions of the language.
+
+use sparsec_dialects::{Diagnostic, GatherMode, Kind, Number, Opcode, Reduction, Scalar, Span};
+
+use super::array::Array;
+use super::ast::{self, ExprKind, Name};
+use super::einsum::einsum;
+use super::expression::{Translated, Translator};
+use super::typing::{self, Precision};
+use crate::algebra::{Affine, Constraint, Expr, Operator, Subscript, Term};
+
+/// Each function but the casts, and how it is called.
+const FUNCTIONS: [(&str, &str); 17] = [
+    ("sum", "`sum(x)`, `sum(x, axis=1)` or `sum[k](x[k])`"),
+    ("prod", "`prod(x)`, `prod(x, axis=1)` or `prod[k](x[k])`"),
+    ("any", "`any(x)`, `any(x, axis=1)` or `any[k](x[k])`"),
+    ("all", "`all(x)`, `all(x, axis=1)` or `all[k](x[k])`"),
+    ("min", "`min(a, b)`, `min(x, axis=1)` or `min[k](x[k])`"),
+    ("max", "`max(a, b)`, `max(x, axis=1)` or `max[k](x[k])`"),
+    ("take", "`take(table, ids)` or `take(table, ids, mode=clip)`"),
+    ("einsum", "`einsum(\"ij,jk->ik\", a, b)`"),
+    ("where", "`where(condition, a, b)`"),
+    ("stored", "`stored(a[i, j])`"),
+    ("abs", "`abs(x)`"),
+    ("sqrt", "`sqrt(x)`"),
+    ("exp", "`exp(x)`"),
+    ("log", "`log(x)`"),
+    ("tanh", "`tanh(x)`"),
+    ("pow", "`pow(x, exponent)`"),
+    ("conj", "`conj(x)`"),
+];
+
+impl<'s> Translator<'_, 's> {
+    pub fn call(
+        &mut self,
+        function: Name,
+        arguments: &[(Option<Name<'s>>, ast::Expr<'s>)],
+        summed: &[Name<'s>],
+        span: Span,
+    ) -> Translated {
+        let Name { text: name, span: at } = function;
+        let (operands, options) =
+            arguments.split_at(arguments.iter().take_while(|(keyword, _)| keyword.is_none()).count());
+        let operands: Vec<&ast::Expr> = operands.iter().map(|(_, operand)| operand).collect();
+        let options: Vec<_> =
+            options.iter().map(|(keyword, value)| (keyword.map_or("", |keyword| keyword.text), value)).collect();
+        let arith = || Operator::Arith(Opcode::from_name(&format!("arith.{name}")).expect("an operation of that name"));
+        match (name, &operands[..], &options[..], Reduction::from_name(name)) {
+            ("min" | "max", [_, _], [], _) => {
+                self.ordered(&operands, self.kind, |this| this.apply(arith(), &operands, &[], at))
+            }
+            (_, [operand], [], Some(reduction)) => {
+                self.terms(reduction, operand, summed)?.reduce(reduction, None, span)
+            }
+            (_, [operand, axis], [], Some(reduction)) | (_, [operand], [("axis", axis)], Some(reduction)) => {
+                let number =
+                    axis.as_integer().ok_or_else(|| Diagnostic::new(axis.span, "the axis must be a whole number"))?;
+                self.terms(reduction, operand, summed)?.reduce(reduction, Some((number, axis.span)), span)
+            }
+            ("sqrt" | "exp" | "log" | "tanh", [_], [], _) | ("pow", [_, _], [], _) => {
+                self.apply(arith(), &operands, &[], at)
+            }
+            ("conj", [operand], [], _) if self.kind != Kind::Complex => self.array(operand, &[]),
+            ("conj", [_], [], _) => self.apply(arith(), &operands, &[], at),
+            ("abs", [operand], [], _) => {
+                let kind = self.kind.min(Kind::Float).max(typing::kind(operand, self.scope));
+                self.in_region(self.precision, kind, |this| this.apply(arith(), &operands, &[], at))
+            }
+            ("where", [condition, first, second], [], _) => Array::elementwise(
+                Operator::WHERE,
+                vec![self.truth(condition)?, self.array(first, &[])?, self.array(second, &[])?],
+                at,
+            ),
+            ("stored", [operand], [], _) => {
+                let array =
+                    self.in_region(self.precision, typing::kind(operand, self.scope), |this| this.array(operand, &[]))?;
+                Ok(array.map(span, |value| value.pattern()))
+            }
+            ("take", [table, ids], [], _) => self.take(table, ids, GatherMode::Checked, span),
+            ("take", [table, ids], [("mode", mode)], _) => self.take(table, ids, self.mode(mode)?, span),
+            ("einsum", [formula, rest @ ..], [], _) if matches!(formula.kind, ExprKind::Text) => {
+                let arrays = rest.iter().map(|operand| self.array(operand, &[])).collect::<Result<_, _>>()?;
+                einsum(self.word(formula), formula.span, arrays, self.element())
+            }
+            (_, [operand], [], _) if let Some(to) = typing::cast(name) => {
+                let (precision, kind) =
+                    (Precision::of(operand, self.scope).with(to), typing::kind(operand, self.scope).max(to.kind()));
+                Ok(self.in_region(precision, kind, |this| this.array(operand, &[]))?.map(span, |value| value.cast(to)))
+            }
+            _ => Err(misuse(function, span)),
+        }
+    }
+
+    /// The text of a name or a string, without its quotes.
+    fn word(&self, expr: &ast::Expr) -> &'s str {
+        self.scope.source[expr.span.start..expr.span.end]
+            .trim_matches(|c: char| c.is_whitespace() || "\"()".contains(c))
+    }
+
+    fn mode(&self, mode: &ast::Expr) -> Result<GatherMode, Diagnostic> {
+        let word = self.word(mode);
+        let unknown = || {
+            Diagnostic::new(mode.span, format!("unknown mode `{word}`")).suggest(
+                word,
+                "modes",
+                ["clip", "wrap", "fill"],
+            )
+        };
+        GatherMode::from_name(word).ok_or_else(unknown)
+    }
+
+    fn take(&mut self, table: &ast::Expr<'s>, ids: &ast::Expr<'s>, mode: GatherMode, span: Span) -> Translated {
+        let (own, table) = (own_element(table, self), self.array(table, &[])?);
+        let Some(size) = table.axes.first().map(|rows| rows.size.clone()) else {
+            return Err(Diagnostic::new(table.span, "`take` needs an array to take rows from, not a scalar"));
+        };
+        let integers = match ids.kind {
+            ExprKind::Name(text) if self.scope.element_of(text).is_some() => {
+                self.check_is_dense(Name { text, span: ids.span })?;
+                Array::whole(&self.scope.tensors[text], ids.span)
+            }
+            _ => self.in_region(Precision::of(ids, self.scope), typing::kind(ids, self.scope), |this| {
+                this.array(ids, &[])
+            })?,
+        };
+        let gather = self.scope.gather(integers.element, &size, mode, ids.span)?;
+        if mode != GatherMode::Fill {
+            return table.take(integers.axes, Subscript::Gather(gather), span);
+        }
+        let form = Affine::from(Term::Gather(gather));
+        let (in_range, fill) = (
+            Expr::Within(Constraint { form: form.clone(), size, pads: false }),
+            Expr::literal(missing(own), self.element()),
+        );
+        let taken = table.take(integers.axes, Subscript::Affine(form), span)?;
+        Ok(taken.map(span, |row| Expr::apply(Operator::WHERE, [in_range, row, fill]).made_full()))
+    }
+}
+
+/// The type that `table` has before the statement widens it.
+fn own_element(table: &ast::Expr, translator: &Translator) -> Scalar {
+    let declared = table.as_name().and_then(|name| translator.scope.element_of(name.text));
+    declared.unwrap_or_else(|| Precision::of(table, translator.scope).element(typing::kind(table, translator.scope)))
+}
+
+/// What JAX takes for an index out of range.
+fn missing(element: Scalar) -> Number {
+    match element.kind() {
+        Kind::Float | Kind::Complex => Number::float(f64::NAN),
+        _ => Number::integer(element.limits()[usize::from(!element.is_signed_integer())]),
+    }
+}
+
+fn misuse(function: Name, span: Span) -> Diagnostic {
+    let name = function.text;
+    let usage = FUNCTIONS.iter().find(|(own, _)| *own == name).map(|(_, usage)| *usage);
+    match usage.or(typing::cast(name).map(|_| "one value in the brackets")) {
+        Some(usage) => Diagnostic::new(span, format!("wrong arguments to `{name}`")).help(format!("write {usage}")),
+        None => Diagnostic::new(function.span, format!("unknown function `{name}`")).suggest(
+            name,
+            "functions",
+            FUNCTIONS.map(|(own, _)| own),
+        ),
+    }
+}

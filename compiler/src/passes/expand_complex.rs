@@ -1,0 +1,123 @@
+//! Turns each complex number into its two parts. Buffers stay complex, and are reached a part at a time.
+
+use smallvec::smallvec;
+use sparsec_dialects::{
+    Attribute, Builder, Function, Kind, MathFunction, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type,
+    Value, Values,
+};
+
+use super::expand_functions::call_math;
+
+pub fn run(function: &Function) -> Function {
+    let mut pass = Expander(Rewriter::new(function));
+    pass.body();
+    pass.0.finish()
+}
+
+struct Expander<'a>(Rewriter<'a>);
+
+fn is_complex(ty: &Type) -> bool {
+    ty.as_scalar().is_some_and(|scalar| scalar.kind() == Kind::Complex)
+}
+
+impl<'a> Rewrite<'a> for Expander<'a> {
+    fn rewriter(&mut self) -> &mut Rewriter<'a> {
+        &mut self.0
+    }
+
+    fn new_types(&mut self, old: Value) -> Vec<Type> {
+        let ty = self.0.old.ty(old);
+        if is_complex(ty) { vec![ty.element().part().into(); 2] } else { vec![ty.clone()] }
+    }
+
+    fn op(&mut self, op: &'a OpData) {
+        let old = self.0.old;
+        let is_plumbing = !op.regions.is_empty() || op.opcode == Opcode::Launch;
+        if is_plumbing || !op.operands.iter().chain(&op.results).any(|&value| is_complex(old.ty(value))) {
+            return self.copy(op);
+        }
+        let (operands, builder) = (self.0.all(&op.operands), &mut self.0.new);
+        let part = |number: usize| op.attributes.clone().with("part", Attribute::Integer(number as i64));
+        if let (Opcode::Store, [parts @ .., buffer, index]) = (op.opcode, &operands[..]) {
+            return (0..2)
+                .for_each(|number| builder.effect(Opcode::Store, &[parts[number], *buffer, *index], part(number)));
+        }
+        let ty = old.ty(op.results[0]).element();
+        let parts = match op.opcode {
+            Opcode::Load => {
+                (0..2).map(|number| builder.value(Opcode::Load, &operands, part(number), ty.part().into())).collect()
+            }
+            Opcode::Const => smallvec![
+                builder.value(Opcode::Const, &[], op.attributes.clone(), ty.part().into()),
+                builder.float(0.0, ty.part())
+            ],
+            Opcode::Cast => cast(builder, &operands, ty),
+            _ => arithmetic(builder, op, &operands),
+        };
+        self.0.set_parts(op.results[0], parts);
+    }
+}
+
+fn cast(builder: &mut Builder, parts: &[Value], to: Scalar) -> Values {
+    let mut parts: Values = parts.iter().map(|&part| builder.cast(part, to.part())).collect();
+    match (to.kind(), &parts[..]) {
+        (Kind::Bool, both) => return smallvec![builder.arith(Opcode::Or, both)],
+        (Kind::Complex, [_]) => parts.push(builder.float(0.0, to.part())),
+        (Kind::Complex, _) => {}
+        _ => parts.truncate(1),
+    }
+    parts
+}
+
+fn arithmetic(builder: &mut Builder, op: &OpData, operands: &[Value]) -> Values {
+    let is_zero = |builder: &Builder, value: Value| builder.function().float_constant(value) == Some(0.0);
+    match (op.opcode, operands) {
+        (Opcode::Add | Opcode::Sub, &[a, b, c, d]) => {
+            smallvec![builder.arith(op.opcode, &[a, c]), builder.arith(op.opcode, &[b, d])]
+        }
+        (Opcode::Neg, &[a, b]) => smallvec![builder.arith(Opcode::Neg, &[a]), builder.arith(Opcode::Neg, &[b])],
+        (Opcode::Conj, &[a, b]) => smallvec![a, builder.arith(Opcode::Neg, &[b])],
+        (Opcode::Select, &[condition, a, b, c, d]) => {
+            smallvec![builder.select(condition, a, c), builder.select(condition, b, d)]
+        }
+        (Opcode::Mul, &[real, zero, a, b] | &[a, b, real, zero]) if is_zero(builder, zero) => {
+            smallvec![builder.mul(real, a), builder.mul(real, b)]
+        }
+        (Opcode::Mul, &[a, b, c, d]) => product(builder, [a, b], [c, d]).into_iter().collect(),
+        (Opcode::Div, &[a, b, c, d]) => quotient(builder, [a, b], [c, d]),
+        (Opcode::Compare, &[a, b, c, d]) => {
+            let predicate = Predicate::of(&op.attributes).expect("verified");
+            let parts = [builder.compare(predicate, a, c), builder.compare(predicate, b, d)];
+            smallvec![builder.arith(if predicate == Predicate::Equal { Opcode::And } else { Opcode::Or }, &parts)]
+        }
+        (Opcode::Abs, _) => call_math(builder, MathFunction::Hypot, operands),
+        (Opcode::Sqrt, _) => call_math(builder, MathFunction::ComplexSqrt, operands),
+        (Opcode::Exp, _) => call_math(builder, MathFunction::ComplexExp, operands),
+        (Opcode::Log, _) => call_math(builder, MathFunction::ComplexLog, operands),
+        (Opcode::Tanh, _) => call_math(builder, MathFunction::ComplexTanh, operands),
+        (Opcode::Pow, _) => call_math(builder, MathFunction::ComplexPow, operands),
+        (opcode, _) => unreachable!("`{}` does not work on complex numbers", opcode.name()),
+    }
+}
+
+fn product(builder: &mut Builder, [a, b]: [Value; 2], [c, d]: [Value; 2]) -> [Value; 2] {
+    let [ac, bd, ad, bc] = [(a, c), (b, d), (a, d), (b, c)].map(|(left, right)| builder.mul(left, right));
+    [builder.sub(ac, bd), builder.add(ad, bc)]
+}
+
+/// Smith's method: the divisor is scaled by its larger part, so that its square cannot overflow.
+fn quotient(builder: &mut Builder, dividend: [Value; 2], [c, d]: [Value; 2]) -> Values {
+    let ty = builder.ty(c).element();
+    let [zero, one] = [0.0, 1.0].map(|constant| builder.float(constant, ty));
+    let sizes = [c, d].map(|part| builder.arith(Opcode::Abs, &[part]));
+    let is_mostly_real = builder.compare(Predicate::LessOrEqual, sizes[1], sizes[0]);
+    let (smaller, larger) = (builder.select(is_mostly_real, d, c), builder.select(is_mostly_real, c, d));
+    let (ratio, is_on_an_axis) =
+        (builder.arith(Opcode::Div, &[smaller, larger]), builder.compare(Predicate::Equal, smaller, zero));
+    let ratio = builder.select(is_on_an_axis, zero, ratio);
+    let imaginary = builder.select(is_mostly_real, ratio, one);
+    let conjugate = [builder.select(is_mostly_real, one, ratio), builder.arith(Opcode::Neg, &[imaginary])];
+    let rest = builder.mul(smaller, ratio);
+    let divisor = builder.add(larger, rest);
+    product(builder, dividend, conjugate).into_iter().map(|part| builder.arith(Opcode::Div, &[part, divisor])).collect()
+}

@@ -1,0 +1,124 @@
+//! A value for every coordinate, with a bit for each that is in use. Its parts are `values, tiers..., sizes...`.
+//!
+//! Each tier has a bit for each word of the one before it that is not zero. A drain follows the bits down, so it meets
+//! the entries in order with no sorting, and resets only what was touched.
+
+use sparsec_dialects::{Attributes, Builder, Opcode, Predicate, Scalar, Type, Value, Values, WorkspaceType};
+
+use super::super::Lowering;
+use super::super::memory::{allocate_filled, load_value, store_value};
+use super::{Visit, combine};
+
+const WORD_BITS: i64 = 6;
+
+/// The values, the tiers and the sizes.
+fn split<'p>(ty: &WorkspaceType, parts: &'p [Value]) -> (Value, &'p [Value], &'p [Value]) {
+    let (tiers, sizes) = parts[1..].split_at(parts.len() - 1 - ty.rank as usize);
+    (parts[0], tiers, sizes)
+}
+
+/// The number of words in the tier with this number.
+fn words(builder: &mut Builder, sizes: &[Value], tier: usize) -> Value {
+    let points = sizes[1..].iter().fold(sizes[0], |points, &size| builder.mul(points, size));
+    let whole = builder.by_constant(Opcode::ShiftRight, points, WORD_BITS * (tier as i64 + 1));
+    builder.offset(whole, 1)
+}
+
+pub fn new(builder: &mut Builder, ty: &WorkspaceType, sizes: &[Value]) -> Values {
+    // This comes first, and fails the call if the product of the sizes overflows.
+    let values =
+        allocate_filled(builder, sizes, ty.element, ty.reduction.map(|reduction| reduction.identity(ty.element)));
+    let tier = |tier: usize| {
+        let words = words(builder, sizes, tier);
+        builder.value(
+            Opcode::Allocate,
+            &[words],
+            Attributes::NONE.with_integer("zeroed", 1, 0),
+            Type::Buffer(Scalar::Index),
+        )
+    };
+    [values]
+        .into_iter()
+        .chain((0..super::types(ty).len() - 1 - sizes.len()).map(tier))
+        .chain(sizes.iter().copied())
+        .collect()
+}
+
+pub fn scatter(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], entry: &[Value]) -> Values {
+    let (values, tiers, sizes) = split(ty, parts);
+    let mut at = entry[2..].iter().zip(&sizes[1..]).fold(entry[1], |outer, (&coordinate, &size)| {
+        let first = builder.mul(outer, size);
+        builder.add(first, coordinate)
+    });
+    let before = if ty.reduction.is_some() { load_value(builder, values, at, ty.element) } else { entry[0] };
+    let combined = combine(builder, ty, before, entry[0]);
+    store_value(builder, combined, values, at);
+    for &tier in tiers {
+        let (one, place) = (builder.index(1), builder.by_constant(Opcode::And, at, (1 << WORD_BITS) - 1));
+        at = builder.by_constant(Opcode::ShiftRight, at, WORD_BITS);
+        let bits = [builder.load(tier, at), builder.arith(Opcode::ShiftLeft, &[one, place])];
+        let word = builder.arith(Opcode::Or, &bits);
+        builder.store(word, tier, at);
+    }
+    parts.into()
+}
+
+pub fn drain<'a>(
+    lowering: &mut Lowering<'a>,
+    ty: &WorkspaceType,
+    parts: &[Value],
+    carried: &[Value],
+    visit: Visit<'_, 'a>,
+) -> Values {
+    let (builder, (_, tiers, sizes)) = (lowering.builder(), split(ty, parts));
+    let range = [builder.index(0), words(builder, sizes, tiers.len() - 1)];
+    let (at, current) = builder.open_for(carried);
+    let next = descend(lowering, ty, parts, tiers, at, &current, visit);
+    lowering.builder().close_loop(Opcode::For, &[&range, carried].concat(), Attributes::NONE, &next)
+}
+
+/// Visits the entries under the word `at` of the last of `tiers`, or with none left, the entry `at`.
+fn descend<'a>(
+    lowering: &mut Lowering<'a>,
+    ty: &WorkspaceType,
+    parts: &[Value],
+    tiers: &[Value],
+    at: Value,
+    carried: &[Value],
+    visit: Visit<'_, 'a>,
+) -> Values {
+    let builder = lowering.builder();
+    let Some((&tier, below)) = tiers.split_last() else {
+        let entry = take(builder, ty, parts, at);
+        return visit(lowering, &entry, carried);
+    };
+    let (initial, zero) = ([&[builder.load(tier, at)], carried].concat(), builder.index(0));
+    builder.store(zero, tier, at);
+    let first = builder.by_constant(Opcode::ShiftLeft, at, WORD_BITS);
+    let (header, current) = builder
+        .open_while(&initial, |builder, state| (builder.compare(Predicate::NotEqual, state[0], zero), state.into()));
+    let (lowest, less_one) = (builder.arith(Opcode::TrailingZeros, &current[..1]), builder.offset(current[0], -1));
+    let (child, rest) = (builder.add(first, lowest), builder.and(current[0], less_one));
+    let next = descend(lowering, ty, parts, below, child, &current[1..], visit);
+    lowering.builder().close_while(&initial, header, &[&[rest], &next[..]].concat())[1..].into()
+}
+
+/// The value and the coordinates of the entry `at`, whose place is made ready for the next.
+fn take(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], mut at: Value) -> Values {
+    let (values, _, sizes) = split(ty, parts);
+    let value = load_value(builder, values, at, ty.element);
+    if let Some(reduction) = ty.reduction {
+        let identity = builder.number(reduction.identity(ty.element), ty.element.into());
+        store_value(builder, identity, values, at);
+    }
+    let mut entry = Values::new();
+    for &size in sizes[1..].iter().rev() {
+        let divisor = builder.by_constant(Opcode::Max, size, 1);
+        let outer = builder.arith(Opcode::Div, &[at, divisor]);
+        let first = builder.mul(outer, divisor);
+        entry.push(builder.sub(std::mem::replace(&mut at, outer), first));
+    }
+    entry.extend([at, value]);
+    entry.reverse();
+    entry
+}

@@ -1,0 +1,78 @@
+//! Workspaces: a `list` that is sorted when it is drained, the same with a hash `table`, or a `bitmap` over dense values.
+
+mod bitmap;
+mod list;
+mod table;
+
+use sparsec_dialects::{Builder, Holding, OpData, Rewrite, Scalar, Type, Value, Values, WorkspaceType};
+
+use super::Lowering;
+use crate::abi;
+
+/// Builds the body of a drain: from an entry's value and coordinates and what is carried in, what is carried on.
+type Visit<'v, 'a> = &'v mut dyn FnMut(&mut Lowering<'a>, &[Value], &[Value]) -> Values;
+
+/// The types of a workspace's parts.
+pub fn types(ty: &WorkspaceType) -> Vec<Type> {
+    let (indices, buffers) = (|count| vec![Type::INDEX; count], |count| vec![Type::Buffer(Scalar::Index); count]);
+    let (values, rank) = (vec![abi::buffer(ty.element)], ty.rank as usize);
+    match ty.holding {
+        Holding::List => [indices(2), values, buffers(rank)].concat(),
+        Holding::Hashed => [indices(2), values, buffers(rank + 1), indices(1)].concat(),
+        Holding::Bitmap(tiers) => [values, buffers(tiers as usize), indices(rank)].concat(),
+    }
+}
+
+/// `before` combined with `term`.
+fn combine(builder: &mut Builder, ty: &WorkspaceType, before: Value, term: Value) -> Value {
+    ty.reduction.map_or(term, |reduction| builder.arith(reduction.opcode(), &[before, term]))
+}
+
+impl<'a> Lowering<'a> {
+    fn workspace_type(&self, old: Value) -> &'a WorkspaceType {
+        let Type::Workspace(ty) = self.rewriter.old.ty(old) else { unreachable!("verified") };
+        ty
+    }
+
+    pub(super) fn workspace(&mut self, op: &OpData) -> Values {
+        let (ty, sizes) = (self.workspace_type(op.results[0]), self.rewriter.all(&op.operands));
+        match ty.holding {
+            Holding::Bitmap(_) => bitmap::new(self.builder(), ty, &sizes),
+            _ => list::new(self.builder(), ty),
+        }
+    }
+
+    pub(super) fn scatter(&mut self, op: &OpData) -> Values {
+        let (ty, parts, entry) = (
+            self.workspace_type(op.operands[0]),
+            self.rewriter.all(&op.operands[..1]),
+            self.rewriter.all(&op.operands[1..]),
+        );
+        match ty.holding {
+            Holding::List => list::scatter(self.builder(), &parts, &entry),
+            Holding::Hashed => table::scatter(self.builder(), ty, &parts, &entry),
+            Holding::Bitmap(_) => bitmap::scatter(self.builder(), ty, &parts, &entry),
+        }
+    }
+
+    pub(super) fn drain(&mut self, op: &'a OpData) -> Values {
+        let (ty, parts, carried) = (
+            self.workspace_type(op.operands[0]),
+            self.rewriter.all(&op.operands[..1]),
+            self.rewriter.all(&op.operands[1..]),
+        );
+        let visit: Visit = &mut |this, entry, carried| this.inline(op.regions[0], &[entry, carried].concat());
+        let (parts, carried) = match ty.holding {
+            Holding::List => (list::emptied(self.builder(), &parts), list::drain(self, ty, &parts, &carried, visit)),
+            Holding::Hashed => {
+                let distinct = WorkspaceType { reduction: None, ..*ty };
+                (
+                    table::emptied(self.builder(), &parts),
+                    list::drain(self, &distinct, table::list(&parts), &carried, visit),
+                )
+            }
+            Holding::Bitmap(_) => (parts.clone(), bitmap::drain(self, ty, &parts, &carried, visit)),
+        };
+        [parts, carried].concat().into()
+    }
+}

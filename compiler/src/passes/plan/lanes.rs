@@ -1,0 +1,73 @@
+//! Whether an index can become the lanes of a vector.
+
+use sparsec_dialects::{Dim, Kind, Opcode, Scalar};
+
+use super::Planner;
+use crate::algebra::{Access, Constraint, Expr, Index, Indexed, Loop, Operator, Subscript};
+
+impl Planner<'_> {
+    /// How many lanes a loop over `index` around `body` can use, and how many such vectors it spans. `path` holds the
+    /// enclosing indices, and ends with `index`.
+    pub(super) fn lanes(&self, body: &Expr, path: &[Index]) -> Option<(u32, u32)> {
+        let index = path.last()?;
+        // A loop's bounds keep a subscript in range only where every other index in it is known.
+        let mut kept = body.required();
+        kept.retain(|constraint| constraint.form.is_bound(path));
+        if kept.iter().any(|constraint| constraint.determines(index, &path[..path.len() - 1]))
+            || !can_be_lanes(body, index, path, &kept)
+        {
+            return None;
+        }
+        let mut elements = body.distinct(|node| node.uses(index).then(|| node.element()));
+        elements.push(body.element());
+        let bytes = elements.iter().map(|element| element.bytes() as u32).fold(4, u32::max);
+        let (size, widest) = (self.estimates.size(&index.size), self.machine.widest_vector / bytes);
+        let mut lanes = widest;
+        if let Dim::Fixed(size) = index.size {
+            lanes = size
+                .next_power_of_two()
+                .clamp((self.machine.narrowest_vector / bytes).min(widest).into(), widest.into())
+                as u32;
+        }
+        let fits = elements.iter().all(|&element: &Scalar| self.machine.has_vector(element, lanes));
+        (size > 1.0 && fits).then(|| (lanes, (size / f64::from(lanes)).ceil() as u32))
+    }
+}
+
+/// Whether consecutive values of `index` are consecutive values of `subscript`.
+pub fn follows(subscript: &Subscript, index: &Index) -> bool {
+    subscript.is(index) || matches!(subscript, Subscript::Affine(form) if form.weight(index) == Some(1))
+}
+
+/// Whether consecutive values of `index` are neighbours in memory.
+pub fn is_last(access: &Access, index: &Index) -> bool {
+    let uses = access.subscripts.iter().filter(|subscript| subscript.uses(index)).count();
+    uses == 1
+        && access.levels().next_back().is_some_and(|(level, subscript)| level.is_full() && follows(subscript, index))
+}
+
+/// Whether all that `index` changes in `expr` is values that are neighbours in memory, or would be in a transposed copy.
+fn can_be_lanes(expr: &Expr, index: &Index, path: &[Index], kept: &[Constraint]) -> bool {
+    match expr {
+        _ if !expr.uses(index) => true,
+        Expr::Read(access) => {
+            let mut uses = access.subscripts.iter().filter(|subscript| subscript.uses(index));
+            let is_plain = uses.next().is_some_and(|subscript| follows(subscript, index)) && uses.next().is_none();
+            let is_in_range = access.constraints().all(|own| !own.form.uses(index) || kept.contains(&own));
+            is_in_range
+                && if access.is_dense() {
+                    is_plain
+                } else {
+                    is_last(access, index) && super::convert::is_in_order(access, path)
+                }
+        }
+        Expr::Reduce(_, loops, body) => can_be_lanes(body, index, &[path, &Loop::indices(loops)].concat(), kept),
+        Expr::Coordinate(_) | Expr::Within(_) | Expr::Apply(Operator::Without(_) | Operator::Arith(Opcode::Pow), _) => {
+            false
+        }
+        _ => {
+            expr.element().kind() != Kind::Complex
+                && expr.children().iter().all(|child| can_be_lanes(child, index, path, kept))
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The ways to combine many terms, and the workspaces that do so for terms that come in any order.
+
+use std::fmt;
+
+use crate::{Attribute, Attributes, Kind, Number, Opcode, Scalar};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    Sum,
+    Prod,
+    Min,
+    Max,
+    Any,
+    All,
+}
+
+impl Reduction {
+    pub const NAMES: [&str; 6] = ["sum", "prod", "min", "max", "any", "all"];
+
+    pub fn from_name(name: &str) -> Option<Reduction> {
+        use Reduction::*;
+        [Sum, Prod, Min, Max, Any, All].into_iter().find(|reduction| reduction.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    /// An operation's attribute `by`, which is left out for a sum.
+    pub fn of(attributes: &Attributes) -> Option<Reduction> {
+        attributes.get("by").map_or(Some(Reduction::Sum), |name| Reduction::from_name(name.as_word()?))
+    }
+
+    pub fn to_attributes(self) -> Attributes {
+        if self == Reduction::Sum { Attributes::NONE } else { Attributes::of("by", Attribute::word(self.name())) }
+    }
+
+    /// What combines two terms.
+    pub fn opcode(self) -> Opcode {
+        [Opcode::Add, Opcode::Mul, Opcode::Min, Opcode::Max, Opcode::Or, Opcode::And][self as usize]
+    }
+
+    pub fn takes(self, ty: Scalar) -> bool {
+        let kinds = match self {
+            Reduction::Sum | Reduction::Prod => Kind::Integer..=Kind::Complex,
+            Reduction::Min | Reduction::Max => Kind::Integer..=Kind::Float,
+            Reduction::Any | Reduction::All => Kind::Bool..=Kind::Bool,
+        };
+        ty.widened() == ty && kinds.contains(&ty.kind())
+    }
+
+    /// The result of no terms.
+    pub fn identity(self, ty: Scalar) -> Number {
+        match self {
+            Reduction::Sum | Reduction::Any => Number::ZERO,
+            Reduction::Prod | Reduction::All => Number::ONE,
+            Reduction::Min if ty.is_float() => Number::float(f64::INFINITY),
+            Reduction::Max if ty.is_float() => Number::float(f64::NEG_INFINITY),
+            Reduction::Min => Number::integer(ty.limits()[1]),
+            Reduction::Max => Number::integer(ty.limits()[0]),
+        }
+    }
+}
+
+/// How a workspace holds its entries until they are drained in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Holding {
+    /// Every term in a list, which is sorted.
+    List,
+    /// A list of distinct entries, which a hash table finds.
+    Hashed,
+    /// A value for every coordinate, under this many tiers of bitmaps that lead to those in use.
+    Bitmap(u32),
+}
+
+impl Holding {
+    pub const MAX_TIERS: u32 = 4;
+
+    pub fn from_name(name: &str) -> Option<Holding> {
+        let all = [Holding::List, Holding::Hashed].into_iter().chain((1..=Self::MAX_TIERS).map(Holding::Bitmap));
+        all.into_iter().find(|holding| holding.to_string() == name)
+    }
+}
+
+impl fmt::Display for Holding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Holding::List => f.write_str("list"),
+            Holding::Hashed => f.write_str("hashed"),
+            Holding::Bitmap(tiers) => write!(f, "bitmap{tiers}"),
+        }
+    }
+}
+
+/// Entries in any order, each a value and `rank` coordinates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct WorkspaceType {
+    pub element: Scalar,
+    pub rank: u32,
+    pub holding: Holding,
+    /// What combines entries with the same coordinates; `None` promises that there are none.
+    pub reduction: Option<Reduction>,
+}
+
+impl fmt::Display for WorkspaceType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {}, {}", self.element, self.rank, self.holding)?;
+        self.reduction.map_or(Ok(()), |reduction| write!(f, ", {}", reduction.name()))
+    }
+}
