@@ -27,6 +27,13 @@ struct Source {
     across: Option<Subscript>,
 }
 
+impl Source {
+    fn of(access: &Access, level: &Level) -> Source {
+        let across = if let Part::Diagonal(other) = level.part { Some(access.subscripts[other].clone()) } else { None };
+        Source { part: level.part, own: access.subscripts[level.dimension].clone(), across }
+    }
+}
+
 #[derive(Default)]
 struct Splitter {
     tensors: FxHashMap<Tensor, Tensor>,
@@ -106,18 +113,21 @@ impl Splitter {
     fn split(&mut self, access: &Access) -> Split {
         let (ty, tensor) = (&access.tensor.ty, self.tensor(&access.tensor));
         let (mut new, mut subscripts) = (Vec::new(), access.subscripts.clone());
+        let is_plain = |subscript: &Subscript| matches!(subscript, Subscript::Index(_) | Subscript::Constant(_));
+        // With one equation, the best order may well be one in which a dense level comes under a sparse one.
+        let needs_equations = access.levels().any(|(level, own)| !level.is_full() && !is_plain(own));
         subscripts.resize(ty.encoding.depth(), Subscript::Constant(0));
+        let keeps_its_own = |level: &Level, own| level.part == Part::Whole && (is_plain(own) || !needs_equations);
+        let shared = |level: &Level| self.shared.iter().find(|(known, _)| *known == Source::of(access, level));
+        // Tied to the result's loops by only some of its levels, an operand could drive none of them.
+        let is_split_alike = access.levels().all(|(level, own)| keeps_its_own(level, own) || shared(level).is_some());
         for ((level, own), twin) in access.levels().zip(tensor.ty.encoding.levels()) {
-            let across =
-                if let Part::Diagonal(other) = level.part { Some(access.subscripts[other].clone()) } else { None };
-            let source = Source { part: level.part, own: own.clone(), across };
-            let is_simple = level.is_full() || matches!(own, Subscript::Index(_) | Subscript::Constant(_));
-            subscripts[twin.dimension] = match self.shared.iter().find(|(known, _)| *known == source) {
-                _ if level.part == Part::Whole && is_simple => own.clone(),
-                Some((_, index)) => Subscript::Index(index.clone()),
+            subscripts[twin.dimension] = match shared(level) {
+                _ if keeps_its_own(level, own) => own.clone(),
+                Some((_, index)) if is_split_alike => Subscript::Index(index.clone()),
                 _ => {
                     let index = Index::new(&level_name(access, level), level.dim(&ty.shape));
-                    new.push((source, index.clone()));
+                    new.push((Source::of(access, level), index.clone()));
                     Subscript::Index(index)
                 }
             };

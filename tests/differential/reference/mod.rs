@@ -168,7 +168,7 @@ fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
         terms[at] += 1;
         let value = statement.update.map_or(new.value, |op| domain.apply(op, domain.admit(old.value), new.value));
         // An absent infinity that is added may swallow a stored one.
-        let swallows = |cell: Cell| cell.presence == Presence::Absent && cell.value.truth() == Some(true);
+        let swallows = |cell: Cell| cell.presence == Presence::Absent && cell.value.infinity().is_some();
         let value = if statement.update.is_some() && swallows(new) && value.equals(value) == Some(false) {
             Value::Unknown
         } else {

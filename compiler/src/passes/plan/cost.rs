@@ -7,7 +7,7 @@ use super::estimate::VAST;
 use super::lanes::is_last;
 use super::order::is_determined;
 use super::{Planner, assembly};
-use crate::algebra::{Access, Constraint, Expr, Index, Indexed, Loop, Operator, Statement, Tensor};
+use crate::algebra::{Access, Expr, Index, Indexed, Leaf, Loop, Operator, Statement, Tensor};
 
 /// One load or one arithmetic operation, scalar or vector.
 const OPERATION: f64 = 0.5;
@@ -104,14 +104,16 @@ impl Planner<'_> {
             place.bound.push(index.clone());
             let (bound, before) = (&place.bound, self.estimates.density(body, &outer));
             let trips = size * self.estimates.density(body, bound) / before;
-            // A constraint that cannot narrow the loop has to be tested at each point.
-            let narrowed = |own: &Constraint| {
-                self.estimates.leeway(
-                    own,
-                    if own.form.weight(index).is_some() && required.contains(own) { bound } else { &outer },
-                )
+            // What can neither drive nor narrow the loop has to be tested at each point.
+            let guides = |leaf: Leaf| match leaf {
+                Leaf::Access(access) => access.subscripts.iter().any(|own| own.is(index)),
+                Leaf::Test(test) => {
+                    matches!(test, Expr::Within(own) if own.form.weight(index).is_some() && required.contains(own))
+                }
             };
-            let passed_over = size * self.estimates.density_with(body, bound, narrowed) / before - trips;
+            let passed_over = size * self.estimates.density_by(body, |leaf| if guides(leaf) { bound } else { &outer })
+                / before
+                - trips;
             cost += place.runs * passed_over.max(0.0) * 2.0 * ITERATION;
             let is_stepped =
                 |access: &&&Access| access.levels().any(|(level, subscript)| !level.is_full() && subscript.uses(index));

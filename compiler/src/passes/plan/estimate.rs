@@ -126,13 +126,14 @@ impl Estimates {
 
     /// The same for an expression. It is never zero, so that it can divide.
     pub fn density(&self, expr: &Expr, bound: &[Index]) -> f64 {
-        self.density_with(expr, bound, |constraint| self.leeway(constraint, bound))
+        self.density_by(expr, |_| bound)
     }
 
-    pub fn density_with(&self, expr: &Expr, bound: &[Index], leeway: impl Fn(&Constraint) -> f64) -> f64 {
+    /// The same, where each leaf is judged inside the loops that `bound` gives for it.
+    pub fn density_by<'b>(&self, expr: &Expr, bound: impl Fn(Leaf) -> &'b [Index]) -> f64 {
         let density = expr.presence(&mut |leaf| match leaf {
-            Leaf::Access(access) => self.reach(access, bound),
-            Leaf::Test(Expr::Within(constraint)) => leeway(constraint),
+            Leaf::Access(access) => self.reach(access, bound(leaf)),
+            Leaf::Test(Expr::Within(constraint)) => self.leeway(constraint, bound(leaf)),
             Leaf::Test(_) => 1.0,
         });
         density.max(1.0 / VAST)

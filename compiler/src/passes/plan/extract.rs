@@ -15,18 +15,25 @@ const MAX_FUSED_LOOPS: usize = 12;
 const MAX_OFFERS: usize = 64;
 const MAX_CANDIDATES: usize = 12;
 
+/// A nest that takes more cycles than this for each value of its largest operand may be visiting what is absent.
+const SUSPECT_CYCLES: f64 = 1000.0;
+const MAX_LOOKAHEAD: usize = 6;
+
+/// The cost of a temporary, its statement, and the rest of the statement that it came from.
+type Extraction = (f64, Statement, Statement);
+
 /// Builds the rest of an expression around what replaces a part of it.
 type Rest<'a> = &'a dyn Fn(Expr) -> Expr;
 
 /// Offers `visit` the sums that can leave `expr`, innermost first, for as long as it asks for more. Each takes along
 /// the factors that use its index, and the sparse ones that mask it.
-fn extractions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest) -> bool) -> bool {
+fn offer_reductions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest) -> bool) -> bool {
     if !expr.has_reduction() {
         return true;
     }
     if !Product::is_compound(expr) {
         return expr.children().iter().all(|child| {
-            extractions(
+            offer_reductions(
                 child,
                 &|new| rest(expr.map_children(|own| if std::ptr::eq(own, child) { new.clone() } else { own.clone() })),
                 visit,
@@ -40,9 +47,11 @@ fn extractions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest) -> boo
             product.factors[number] = new;
             rest(product.to_expr())
         };
-        extractions(&product.factors[number], &with_factor, visit)
+        offer_reductions(&product.factors[number], &with_factor, visit)
     };
     (0..product.factors.len()).all(|number| in_factor(number, visit))
+        // Equations tie indices together, so that no one of them may pay to take out alone.
+        && (!matches!(expr, Expr::Reduce(..)) || visit(expr.clone(), rest))
         && product.reduced.iter().all(|index| {
             let covered =
                 Expr::product(product.factors.iter().filter(|factor| factor.uses(index)).cloned(), product.element)
@@ -62,6 +71,18 @@ fn extractions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest) -> boo
         })
 }
 
+/// The free indices of `expr` as its operands store them. One that an equation ties to a level comes where that does.
+fn in_storage_order(expr: &Expr) -> Vec<Index> {
+    let (required, mut indices) = (expr.required(), expr.indices());
+    let with_ties = |index: Index| {
+        let tied = required.iter().filter(|constraint| constraint.is_equation() && constraint.form.uses(&index));
+        tied.flat_map(|equation| equation.form.indices()).chain([index.clone()]).collect::<Vec<_>>()
+    };
+    let stored: Vec<Index> = expr.accesses().iter().flat_map(|access| access.indices()).flat_map(with_ties).collect();
+    indices.sort_by_key(|index| stored.iter().position(|own| own == index).unwrap_or(usize::MAX));
+    indices
+}
+
 fn count_loops(expr: &Expr) -> usize {
     let own = if let Expr::Reduce(_, loops, _) = expr { loops.len() } else { 0 };
     own + expr.children().iter().map(count_loops).sum::<usize>()
@@ -71,9 +92,39 @@ impl Planner<'_> {
     /// Plans the cheapest temporary that makes `statement` cheaper, and returns the rest of the statement. Where there
     /// is none, the error is the best nest for the whole.
     pub(super) fn split_off_a_reduction(&mut self, statement: &Statement) -> Result<Statement, Box<Candidate>> {
+        let mut options = self.extractions(statement);
+        if count_loops(&statement.body) <= MAX_FUSED_LOOPS || options.is_empty() {
+            let fused = self.best_order(statement);
+            let is_suspect = fused.cost > SUSPECT_CYCLES * self.estimates.volume;
+            let mut pays = |(cost, _, rest): &Extraction, further: usize| {
+                self.can_be_done_in(rest, fused.cost - cost - STATEMENT, further)
+            };
+            let first = options.iter().position(|option| pays(option, 0));
+            let first =
+                first.or_else(|| options.first().filter(|option| is_suspect && pays(option, MAX_LOOKAHEAD)).map(|_| 0));
+            options.swap(0, first.ok_or_else(|| Box::new(fused))?);
+        }
+        let (_, temporary, rest) = options.swap_remove(0);
+        let (placeholder, stand_in) = (temporary.result.clone(), self.materialize(temporary));
+        self.stand_ins.insert(placeholder, stand_in);
+        Ok(Statement { onto: rest.onto.clone(), ..self.with_stand_ins(&Statement { onto: None, ..rest }) })
+    }
+
+    /// Whether `statement` costs less than `budget`, with up to this many `further` of its cheapest temporaries. In a sum
+    /// of several terms that each force a loop over everything, no one temporary pays alone.
+    fn can_be_done_in(&mut self, statement: &Statement, budget: f64, further: usize) -> bool {
+        if budget <= 0.0 || self.best_order(statement).cost < budget {
+            return budget > 0.0;
+        }
+        let next = if further > 0 { self.extractions(statement).into_iter().next() } else { None };
+        next.is_some_and(|(cost, _, rest)| self.can_be_done_in(&rest, budget - cost - STATEMENT, further - 1))
+    }
+
+    /// The temporaries worth comparing, cheapest first.
+    fn extractions(&mut self, statement: &Statement) -> Vec<Extraction> {
         let mut offers: Vec<(Statement, Statement)> = Vec::new();
-        extractions(&statement.body, &|whole| whole, &mut |part, rest| {
-            let indices = part.indices();
+        offer_reductions(&statement.body, &|whole| whole, &mut |part, rest| {
+            let indices = in_storage_order(&part);
             if indices.len() <= MAX_RANK && offers.iter().all(|(known, _)| known.body != part) {
                 let temporary =
                     self.choose_format(&format!("{}_part", statement.result.name), indices, part, statement.location);
@@ -85,20 +136,8 @@ impl Planner<'_> {
         });
         offers.sort_by(|a, b| self.estimates.entries(&a.0.result).total_cmp(&self.estimates.entries(&b.0.result)));
         let costed = |(temporary, rest): (Statement, Statement)| (self.best_order(&temporary).cost, temporary, rest);
-        let mut options: Vec<(f64, Statement, Statement)> =
-            offers.into_iter().take(MAX_CANDIDATES).map(costed).collect();
+        let mut options: Vec<Extraction> = offers.into_iter().take(MAX_CANDIDATES).map(costed).collect();
         options.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (_, temporary, rest) = if count_loops(&statement.body) > MAX_FUSED_LOOPS && !options.is_empty() {
-            options.swap_remove(0)
-        } else {
-            let fused = self.best_order(statement);
-            let pays = |(cost, _, rest): &(f64, Statement, Statement)| {
-                *cost < fused.cost && cost + STATEMENT + self.best_order(rest).cost < fused.cost
-            };
-            options.into_iter().find(pays).ok_or_else(|| Box::new(fused))?
-        };
-        let (placeholder, stand_in) = (temporary.result.clone(), self.materialize(temporary));
-        self.stand_ins.insert(placeholder, stand_in);
-        Ok(Statement { onto: rest.onto.clone(), ..self.with_stand_ins(&Statement { onto: None, ..rest }) })
+        options
     }
 }

@@ -1,0 +1,89 @@
+//! No kernel densifies. This counts the whole process's allocations, so it must be the only test here.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use sparsec::{ErrorKind, Kernel, Options, Tensor};
+
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+fn count(freed: usize, taken: usize) {
+    let change = taken.wrapping_sub(freed);
+    PEAK.fetch_max(LIVE.fetch_add(change, Relaxed).wrapping_add(change), Relaxed);
+}
+
+// SAFETY: every request goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(0, layout.size());
+        // SAFETY: the caller's promises are the ones that this needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        count(layout.size(), 0);
+        // SAFETY: as for `alloc`.
+        unsafe { System.dealloc(block, layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        count(layout.size(), size);
+        // SAFETY: as for `alloc`.
+        unsafe { System.realloc(block, layout, size) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const SIZE: usize = 1_000_000;
+const IN_A_ROW: usize = 5;
+
+/// Each fifth of a row has one entry, at a place that `salt` scrambles.
+fn matrix(salt: usize) -> Tensor<'static> {
+    let positions: Vec<u32> = (0..=SIZE).map(|row| (row * IN_A_ROW) as u32).collect();
+    let band = SIZE / IN_A_ROW;
+    let column = |entry: usize| (entry % IN_A_ROW * band + (entry.wrapping_mul(salt) >> 7) % band) as u32;
+    let columns: Vec<u32> = (0..SIZE * IN_A_ROW).map(column).collect();
+    Tensor::csr([SIZE, SIZE], positions, columns, vec![1f32; SIZE * IN_A_ROW]).unwrap()
+}
+
+/// With the narrowest positions that hold it, whichever it has.
+fn bytes(tensor: &Tensor) -> usize {
+    if tensor.format() == "dense" { 4 * tensor.stored() } else { 8 * tensor.stored() + 4 * SIZE }
+}
+
+#[test]
+fn a_call_takes_at_most_three_times_its_inputs_and_outputs() {
+    let (a, b) = (matrix(2_654_435_761), matrix(40_503_123_457));
+    let x = Tensor::dense(&[SIZE, 4], vec![1f32; 4 * SIZE]).unwrap();
+    let entries = (SIZE * IN_A_ROW) as f64;
+    let softmax = "let top[i] = max[j](where(stored(a[i, j]), a[i, j], -inf))
+        let e[i, j] = where(stored(a[i, j]), exp(a[i, j] - top[i]), 0)
+        y[i, j] = e[i, j] / sum[k](e[i, k])";
+    let cases = [
+        (", b: f32[N, N] csr", "y = a + b", &[&a, &b][..], 2.0 * entries),
+        ("", "y = a.T", &[&a], entries),
+        (", b: f32[N, N] csr", "y = a @ b", &[&a, &b], entries * IN_A_ROW as f64),
+        (", x: f32[N, K]", "y = a * (x @ x.T)", &[&a, &x], 4.0 * entries),
+        ("", softmax, &[&a], SIZE as f64),
+    ];
+    for ((more, body, arguments, sum), threads) in cases.iter().flat_map(|case| [(case, 1), (case, 4)]) {
+        let source = format!("kernel k(a: f32[N, N] csr{more}) -> (y: f32[N, N] csr) {{\n{body}\n}}");
+        let kernel = Kernel::compile_with(&source, &Options::new().threads(threads)).unwrap();
+        let (before, inputs) = (LIVE.load(Relaxed), arguments.iter().map(|argument| bytes(argument)).sum::<usize>());
+        PEAK.store(before, Relaxed);
+        let y = kernel.call(arguments).unwrap();
+        let ratio = (inputs + PEAK.load(Relaxed) - before) as f64 / (inputs + bytes(&y)) as f64;
+        println!("{ratio:.2} times on {threads} threads: {body}");
+        assert!(ratio <= 3.0, "{ratio:.2} times on {threads} threads: {body}");
+        let total: f64 = y.values::<f32>().unwrap().iter().map(|&value| f64::from(value)).sum();
+        assert!((total / sum - 1.0).abs() < 1e-6, "{body} sums to {total}, not {sum}");
+    }
+
+    let filled = Kernel::compile("kernel k(a: f32[N, N] csr) -> (y: f32[N, N]) { y = exp(a) }").unwrap();
+    assert_eq!(filled.call(&[&a]).unwrap_err().kind(), ErrorKind::Memory);
+}
