@@ -148,6 +148,22 @@ fn an_inout_argument_is_left_alone_and_its_new_value_follows_the_results() {
 }
 
 #[test]
+fn an_inout_buffer_is_updated_where_it_lies() {
+    let source = "kernel k(x: f32[N], inout y: f32[N], ids: i32[N]) -> (s: f32) { y[ids[n]] += x[n]\ns = sum(y) }";
+    let kernel = Kernel::compile(source).unwrap();
+    let (x, ids) = (Tensor::dense(&[2], &[10f32, 20.0]).unwrap(), Tensor::dense(&[2], &[1, 1]).unwrap());
+    let (mut s, mut y) = ([0f32], [1f32, 2.0]);
+    kernel.call_into(&[&x, &ids], [Output::new(&mut s), Output::updating(&[2], &mut y)]).unwrap();
+    assert_eq!((s, y), ([33.0], [1.0, 32.0]));
+
+    let not_inout = kernel.call_into(&[&x, &ids], [Output::updating(&[], &mut s), Output::new(&mut y)]);
+    assert_fails(not_inout, ErrorKind::Arguments, &["`s` is not `inout`"]);
+    let too_long = kernel.call_into(&[&x, &ids], [Output::new(&mut s), Output::updating(&[3], &mut y)]);
+    assert!(too_long.is_err());
+    assert_eq!(y, [1.0, 32.0]);
+}
+
+#[test]
 fn names_and_types_in_the_builder_never_become_code() {
     let compile = |name: &str, ty: &str, value: Expr| {
         let mut builder = KernelBuilder::new("k");

@@ -1,7 +1,5 @@
 //! Errors that point into source text.
 
-use std::fmt::Display;
-
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use lalrpop_util::ParseError;
 
@@ -34,10 +32,6 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub fn new(span: Span, message: impl Into<String>) -> Diagnostic {
         Diagnostic { message: message.into(), span, labels: Vec::new(), help: None }
-    }
-
-    pub fn unsupported(span: Span, what: impl Display) -> Diagnostic {
-        Diagnostic::new(span, format!("{what} is not supported yet"))
     }
 
     pub fn label(mut self, span: Span, label: impl Into<String>) -> Diagnostic {

@@ -4,10 +4,10 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `SPARSEC_SEEDS=FIRST..END` | Runs these seeds. `all_back_ends_agree` runs only then, and prints its coverage |
+//! | `SPARSEC_SEEDS=FIRST..END` | Runs these seeds. `all_back_ends_agree` prints their coverage |
 //! | `SPARSEC_FAILURES=N` | Stops a test after this many failures, in place of 5 |
 //! | `SPARSEC_TRACE=1` | Prints each kernel before it runs, to find one that hangs or crashes. Needs `--nocapture` |
-//! | `SPARSEC_EXPORT=FILE` | Makes `kernels_are_exported` write the kernels as cases, one JSON object a line |
+//! | `SPARSEC_EXPORT=FILE` | Where `kernels_are_exported` writes its cases, one JSON object a line |
 
 mod generate;
 mod harness;
@@ -75,11 +75,12 @@ fn llvm_agrees() {
 
 #[test]
 fn all_back_ends_agree() {
-    let Some(seeds) = chosen_seeds() else { return };
     let back_ends = if support::llvm_or_skip("all_back_ends_agree") { 3 } else { 2 };
-    let coverage = check_all(seeds, &[INTERPRETER, CRANELIFT, LLVM][..back_ends]);
-    // `println!` would be captured, and a passing test's captured output is never shown.
-    writeln!(std::io::stderr().lock(), "{coverage}").expect("standard error is open");
+    let coverage = check_all(chosen_seeds().unwrap_or(40_000..40_020), &[INTERPRETER, CRANELIFT, LLVM][..back_ends]);
+    if chosen_seeds().is_some() {
+        // `println!` would be captured, and a passing test's captured output is never shown.
+        writeln!(std::io::stderr().lock(), "{coverage}").expect("standard error is open");
+    }
     if coverage.kernels >= 20_000 {
         assert_eq!(coverage.rare(), [""; 0]);
     }
@@ -87,11 +88,14 @@ fn all_back_ends_agree() {
 
 #[test]
 fn kernels_are_exported() {
-    let Some(path) = std::env::var_os("SPARSEC_EXPORT") else { return };
     let line = |seed| {
         let (case, expected) = generate::case(seed);
         Some(harness::case_line(seed, &case, &expected)? + "\n")
     };
-    let lines: String = chosen_seeds().unwrap_or(0..1000).filter_map(line).collect();
-    std::fs::write(path, lines).expect("SPARSEC_EXPORT is writable");
+    let lines: String = chosen_seeds().unwrap_or(0..50).filter_map(line).collect();
+    let first: serde_json::Value = serde_json::from_str(lines.lines().next().expect("a case")).expect("JSON");
+    assert!(first["kernel"].as_str().is_some_and(|source| source.contains("kernel")), "{first}");
+    if let Some(path) = std::env::var_os("SPARSEC_EXPORT") {
+        std::fs::write(path, lines).expect("SPARSEC_EXPORT is writable");
+    }
 }

@@ -134,7 +134,13 @@ fn map(dimensions: &[Name], levels: &[LevelSyntax], span: Span) -> Result<Encodi
     if let Some((_, name)) =
         dimensions.iter().enumerate().find(|&(number, _)| levels.iter().all(|level| level.dimension != number))
     {
-        return Err(Diagnostic::new(name.span, format!("the dimension `{}` has no level", name.text)));
+        let error = Diagnostic::new(name.span, format!("the dimension `{}` has no level", name.text));
+        let has_diagonals = levels.iter().any(|level| matches!(level.part, Part::Diagonal(_)));
+        return Err(if has_diagonals {
+            error.help("a diagonal `j - i` goes with a level `j`, not `i`")
+        } else {
+            error
+        });
     }
     Encoding::new(levels).map_err(|message| Diagnostic::new(span, message))
 }

@@ -1,0 +1,35 @@
+//! The examples in the language reference. Each ends with `// given` its arguments and `// gives` its results, in JSON.
+
+use serde_json::Value;
+use sparsec::{Element, Kernel, Tensor};
+
+fn shape(array: &Value) -> Vec<usize> {
+    array.as_array().map_or_else(Vec::new, |rows| [vec![rows.len()], shape(&rows[0])].concat())
+}
+
+fn numbers(array: &Value) -> Vec<f64> {
+    array.as_array().map_or_else(|| vec![array.as_f64().unwrap()], |rows| rows.iter().flat_map(numbers).collect())
+}
+
+#[test]
+fn each_example_gives_what_it_says() {
+    let examples: Vec<&str> = include_str!("../docs/language.md").split("```sparse").skip(1).collect();
+    assert!(!examples.is_empty());
+    for source in examples.iter().map(|rest| rest.split_once("```").unwrap().0) {
+        let [given, gives] = ["// given", "// gives"].map(|marker| {
+            serde_json::from_str::<Value>(source.lines().find_map(|line| line.strip_prefix(marker)).unwrap()).unwrap()
+        });
+        let kernel = Kernel::compile(source).unwrap();
+        let argument = |param: &sparsec::Parameter| {
+            let dense = Tensor::dense(&shape(&given[param.name()]), numbers(&given[param.name()])).unwrap();
+            param.convert(&dense).unwrap()
+        };
+        let arguments: Vec<Tensor> = kernel.parameters().iter().map(argument).collect();
+        let results = kernel.call_all(&arguments.iter().collect::<Vec<_>>()).unwrap();
+        for (declared, result) in kernel.results().iter().zip(results) {
+            let (dense, expected) = (result.to_format("dense").unwrap(), &gives[declared.name()]);
+            assert_eq!(dense.shape(), shape(expected), "{source}");
+            assert_eq!(dense.to_element(Element::F64).unwrap().values::<f64>().unwrap(), numbers(expected), "{source}");
+        }
+    }
+}
