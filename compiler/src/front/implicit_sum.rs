@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 use sparsec_dialects::{Diagnostic, Kind};
 
-use super::ast::{Expr, ExprKind, Name, Statement};
+use super::ast::{Expr, ExprKind, Name};
 use super::scope::Scope;
 
 /// The indices in the subscripts of `expr`, outside any reduction that binds them.
@@ -47,12 +47,6 @@ fn distinct<'s>(names: impl Iterator<Item = Name<'s>>) -> Vec<Name<'s>> {
 fn any_subscript(expr: &Expr, test: &mut impl FnMut(&Expr) -> bool) -> bool {
     let is_subscripted = matches!(expr.kind, ExprKind::Subscripted(..));
     expr.children().into_iter().any(|child| (is_subscripted && test(child)) || any_subscript(child, test))
-}
-
-pub fn is_in_an_affine_form(statement: &Statement, name: &str) -> bool {
-    let mut test =
-        |form: &Expr| matches!(form.kind, ExprKind::Binary(..) | ExprKind::Unary(..)) && uses(form, name, true);
-    statement.subscripts.iter().flatten().any(test) || any_subscript(&statement.value, &mut test)
 }
 
 /// Refuses `t[n]` where `n` is an integer scalar and is used nowhere else: to sum `t` is never what that means.

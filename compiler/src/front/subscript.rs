@@ -14,7 +14,7 @@ impl<'s> Translator<'_, 's> {
         self.indices.iter().rev().find(|(index, _)| *index.name == *name)
     }
 
-    /// Brings the index `name` into reach, with the size of the first dimension that it subscripts in `body`, or else
+    /// Brings the index `name` into reach, with the size of the dimensions that it subscripts in `body`, or else
     /// anywhere in the statement.
     pub fn bind(&mut self, name: Name, body: &ast::Expr) -> Result<Index, Diagnostic> {
         let found = self
@@ -22,23 +22,35 @@ impl<'s> Translator<'_, 's> {
             .transpose()
             .or_else(|| self.find_size(name.text, &self.statement.value).transpose());
         let (size, origin) = found.ok_or_else(|| {
-            Diagnostic::new(name.span, format!("the size of the index `{}` is unknown", name.text))
-                .label(body.span, format!("`{}` is no tensor's subscript here", name.text))
+            let text = name.text;
+            Diagnostic::new(name.span, format!("the size of the index `{text}` is unknown"))
+                .label(body.span, format!("`{text}` is no tensor's whole subscript here"))
+                .help(format!("also use it by itself, as in `w[{text}]`, where `w` has the size that it should span"))
         })??;
         let index = Index::new(name.text, size);
         self.indices.push((index.clone(), origin));
         Ok(index)
     }
 
+    /// The one size of all the dimensions in `expr` whose whole subscript is `name`, and the first such subscript.
     pub fn find_size(&self, name: &str, expr: &ast::Expr) -> Result<Option<(Dim, Span)>, Diagnostic> {
-        if let ExprKind::Subscripted(tensor, subscripts) = &expr.kind
-            && let Some(dimension) = subscripts.iter().position(|own| own.as_name().is_some_and(|own| own.text == name))
-        {
-            let binding = self.subscripted(*tensor, subscripts.len(), expr.span)?;
-            return Ok(Some((binding.shape()[dimension].clone(), subscripts[dimension].span)));
-        }
+        let mut found: Option<(Dim, Span)> = None;
         let children = if implicit_sum::binds(expr, name) { Vec::new() } else { expr.children() };
-        children.into_iter().find_map(|child| self.find_size(name, child).transpose()).transpose()
+        for (number, child) in children.into_iter().enumerate() {
+            let own = match &expr.kind {
+                ExprKind::Subscripted(tensor, subscripts) if child.as_name().is_some_and(|own| own.text == name) => {
+                    Some((self.subscripted(*tensor, subscripts.len(), expr.span)?.shape()[number].clone(), child.span))
+                }
+                _ => self.find_size(name, child)?,
+            };
+            if let (Some((first, origin)), Some((size, span))) = (&found, &own)
+                && first != size
+            {
+                return Err(two_sizes(name, (first, *origin), (size, *span)));
+            }
+            found = found.or(own);
+        }
+        Ok(found)
     }
 
     fn subscripted(&self, name: Name, subscripts: usize, span: Span) -> Result<Binding, Diagnostic> {
@@ -86,18 +98,10 @@ impl<'s> Translator<'_, 's> {
 
     fn plain_subscript(&self, name: &str, size: &Dim, span: Span) -> Result<Subscript, Diagnostic> {
         let (index, origin) = self.index(name).expect("every subscript is on the left, bound or summed");
-        if index.size == *size {
-            return Ok(Subscript::Index(index.clone()));
+        match index.size == *size {
+            true => Ok(Subscript::Index(index.clone())),
+            false => Err(two_sizes(name, (&index.size, *origin), (size, span))),
         }
-        // As in `d[i] = x[i + 1] - x[i]`, such an index is not meant to span what it subscripts.
-        let is_formula = [&index.size, size].iter().any(|size| matches!(size, Dim::Formula(_)));
-        if is_formula || implicit_sum::is_in_an_affine_form(self.statement, name) {
-            return Ok(Subscript::Affine(index.into()));
-        }
-        Err(Diagnostic::new(span, format!("the index `{name}` has two sizes: {} and {size}", index.size))
-            .label(span, format!("here it ranges over {size}"))
-            .label(*origin, format!("here it ranges over {}", index.size))
-            .help(same_size_help(&index.size, size)))
     }
 
     fn affine(&self, expr: &ast::Expr) -> Result<Affine, Diagnostic> {
@@ -126,6 +130,13 @@ impl<'s> Translator<'_, 's> {
         let too_large = || Diagnostic::new(expr.span, "a number in this subscript is past the limit of 2^60");
         if form.is_modest() { Ok(form) } else { Err(too_large()) }
     }
+}
+
+fn two_sizes(name: &str, (first, origin): (&Dim, Span), (size, span): (&Dim, Span)) -> Diagnostic {
+    Diagnostic::new(span, format!("the index `{name}` has two sizes: {first} and {size}"))
+        .label(span, format!("here it ranges over {size}"))
+        .label(origin, format!("here it ranges over {first}"))
+        .help(format!("{}; write `{name} + 0` where it need not span the dimension", same_size_help(first, size)))
 }
 
 pub fn check_subscript_count(name: &str, binding: &Binding, subscripts: usize, span: Span) -> Result<(), Diagnostic> {

@@ -143,9 +143,6 @@ impl Generator {
             2 if !self.case.is_formula(dimension) => (vec![(-1, index)], Some(dimension), -1),
             3..=6 if other != index => (vec![(weight, index), (self.pick(&[1, 1, 2, -1]), other)], None, offset),
             _ if weight < 0 => (vec![(weight, index)], None, offset + 3),
-            _ if weight == 1 && offset == 0 && !self.case.is_formula(self.case.indices[index]) => {
-                (vec![(1, index)], None, 1)
-            }
             _ => (vec![(weight, index)], None, offset),
         };
         Subscript::Affine { terms, size, offset }

@@ -76,10 +76,6 @@ impl Generator {
             Some(twin) => Subscript::Index(twin),
             None => self.computed_subscript(fresh[0], dimension, &[&others[..], &fresh].concat()),
         };
-        // Alone, an index over another dimension would be a mismatch rather than an affine form.
-        if let Subscript::Affine { terms, size: None, offset: offset @ 0 } = &mut place[axis] {
-            *offset = i64::from(matches!(terms[..], [(1, _)]));
-        }
         let may_repeat = match &place[axis] {
             Subscript::Affine { terms, .. } => terms.len() > 1,
             subscript => matches!(subscript, Subscript::Gather { .. }),

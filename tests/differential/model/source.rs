@@ -117,7 +117,8 @@ impl Case {
                 };
                 let mut parts: Vec<String> = size.iter().map(|&size| self.dimension_text(size)).collect();
                 parts.extend(terms.iter().map(term));
-                if *offset != 0 || parts.is_empty() {
+                // An index by itself would have to span the dimension.
+                if *offset != 0 || parts.is_empty() || matches!(terms[..], [(1, _)]) {
                     parts.push(offset.to_string());
                 }
                 Some(parts.join(" + ").replace("+ -", "- "))
