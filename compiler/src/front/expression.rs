@@ -1,6 +1,6 @@
 //! Checks an expression and translates it into index notation.
 
-use sparsec_dialects::{Diagnostic, Dim, Kind, Number, Opcode, Predicate, Reduction, Scalar, Span};
+use sparsec_dialects::{Diagnostic, Dim, Kind, Number, Opcode, Reduction, Scalar, Span};
 
 use super::array::Array;
 use super::ast::{self, ExprKind, Name, no_repeats};
@@ -62,8 +62,13 @@ impl<'a, 's> Translator<'a, 's> {
 
     /// Whether `expr` is not zero.
     pub fn truth(&mut self, expr: &ast::Expr<'s>) -> Translated {
-        let array = self.in_region(self.precision, typing::kind(expr, self.scope), |this| this.array(expr, &[]))?;
-        Ok(array.map(expr.span, |value| value.cast(Scalar::Bool)))
+        Ok(self.by_itself(expr)?.map(expr.span, |value| value.cast(Scalar::Bool)))
+    }
+
+    /// `expr` in the type of its own operands.
+    pub fn by_itself(&mut self, expr: &ast::Expr<'s>) -> Translated {
+        let (precision, kind) = (self.precision.inside(&[expr], self.scope), typing::kind(expr, self.scope));
+        self.in_region(precision, kind, |this| this.array(expr, &[]))
     }
 
     /// What `translate` makes of `body`, reduced over the indices `names`.
@@ -153,31 +158,6 @@ impl<'a, 's> Translator<'a, 's> {
             _ => return self.comparison(symbol, left, right),
         };
         self.apply(operator, &[left, right], summed, symbol.span)
-    }
-
-    fn comparison(&mut self, symbol: Name, left: &ast::Expr<'s>, right: &ast::Expr<'s>) -> Translated {
-        let predicate = match symbol.text {
-            "==" => Predicate::Equal,
-            "!=" => Predicate::NotEqual,
-            "<" | ">" => Predicate::Less,
-            _ => Predicate::LessOrEqual,
-        };
-        let operands = if symbol.text.starts_with('>') { [right, left] } else { [left, right] };
-        let kind = operands.iter().map(|operand| typing::kind(operand, self.scope)).fold(Kind::Integer, Kind::max);
-        // In a statement of floats, arithmetic on integers is not expected to wrap.
-        let computes = operands.iter().any(|operand| {
-            !matches!(operand.kind, ExprKind::Number(_) | ExprKind::Name(_) | ExprKind::Subscripted(..))
-        });
-        let widens = computes && self.kind >= Kind::Float && self.precision.element(Kind::Integer).bytes() < 8;
-        let precision = if widens { self.precision.with(Scalar::I64) } else { self.precision };
-        self.in_region(precision, kind, |this| {
-            let compare = |this: &mut Self| this.apply(Operator::Compare(predicate), &operands, &[], symbol.span);
-            if matches!(predicate, Predicate::Equal | Predicate::NotEqual) {
-                compare(this)
-            } else {
-                this.ordered(&operands, kind, compare)
-            }
-        })
     }
 
     /// A bare name is a tensor, else an index, else a dimension.

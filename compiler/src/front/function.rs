@@ -6,7 +6,7 @@ use super::array::Array;
 use super::ast::{self, ExprKind, Name};
 use super::einsum::einsum;
 use super::expression::{Translated, Translator};
-use super::typing::{self, Precision};
+use super::typing;
 use crate::algebra::{Affine, Constraint, Expr, Operator, Subscript, Term};
 
 /// Each function but the casts, and how it is called.
@@ -71,11 +71,7 @@ impl<'s> Translator<'_, 's> {
                 vec![self.truth(condition)?, self.array(first, &[])?, self.array(second, &[])?],
                 at,
             ),
-            ("stored", [operand], [], _) => {
-                let array =
-                    self.in_region(self.precision, typing::kind(operand, self.scope), |this| this.array(operand, &[]))?;
-                Ok(array.map(span, |value| value.pattern()))
-            }
+            ("stored", [operand], [], _) => Ok(self.by_itself(operand)?.map(span, |value| value.pattern())),
             ("take", [table, ids], [], _) => self.take(table, ids, GatherMode::Checked, span),
             ("take", [table, ids], [("mode", mode)], _) => self.take(table, ids, self.mode(mode)?, span),
             ("einsum", [formula, rest @ ..], [], _) if matches!(formula.kind, ExprKind::Text) => {
@@ -83,8 +79,8 @@ impl<'s> Translator<'_, 's> {
                 einsum(self.word(formula), formula.span, arrays, self.element())
             }
             (_, [operand], [], _) if let Some(to) = typing::cast(name) => {
-                let (precision, kind) =
-                    (Precision::of(operand, self.scope).with(to), typing::kind(operand, self.scope).max(to.kind()));
+                let precision = self.precision.inside(&[operand], self.scope).with(to);
+                let kind = typing::kind(operand, self.scope).max(to.kind());
                 Ok(self.in_region(precision, kind, |this| this.array(operand, &[]))?.map(span, |value| value.cast(to)))
             }
             _ => Err(misuse(function, span)),
@@ -110,7 +106,7 @@ impl<'s> Translator<'_, 's> {
     }
 
     fn take(&mut self, table: &ast::Expr<'s>, ids: &ast::Expr<'s>, mode: GatherMode, span: Span) -> Translated {
-        let (own, table) = (own_element(table, self), self.array(table, &[])?);
+        let (own, table) = (typing::unwidened(table, self.scope), self.array(table, &[])?);
         let Some(size) = table.axes.first().map(|rows| rows.size.clone()) else {
             return Err(Diagnostic::new(table.span, "`take` needs an array to take rows from, not a scalar"));
         };
@@ -119,9 +115,7 @@ impl<'s> Translator<'_, 's> {
                 self.check_is_dense(Name { text, span: ids.span })?;
                 Array::whole(&self.scope.tensors[text], ids.span)
             }
-            _ => self.in_region(Precision::of(ids, self.scope), typing::kind(ids, self.scope), |this| {
-                this.array(ids, &[])
-            })?,
+            _ => self.by_itself(ids)?,
         };
         let gather = self.scope.gather(integers.element, &size, mode, ids.span)?;
         if mode != GatherMode::Fill {
@@ -135,12 +129,6 @@ impl<'s> Translator<'_, 's> {
         let taken = table.take(integers.axes, Subscript::Affine(form), span)?;
         Ok(taken.map(span, |row| Expr::apply(Operator::WHERE, [in_range, row, fill]).made_full()))
     }
-}
-
-/// The type that `table` has before the statement widens it.
-fn own_element(table: &ast::Expr, translator: &Translator) -> Scalar {
-    let declared = table.as_name().and_then(|name| translator.scope.element_of(name.text));
-    declared.unwrap_or_else(|| Precision::of(table, translator.scope).element(typing::kind(table, translator.scope)))
 }
 
 /// What JAX takes for an index out of range.

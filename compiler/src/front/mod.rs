@@ -2,6 +2,7 @@
 
 mod array;
 mod ast;
+mod comparison;
 mod einsum;
 mod expression;
 mod function;

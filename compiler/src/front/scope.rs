@@ -43,6 +43,8 @@ pub struct Scope<'s> {
     pub tensors: FxHashMap<&'s str, Binding>,
     /// The `let`s that name constants.
     pub constants: FxHashMap<&'s str, ast::Expr<'s>>,
+    /// What each `let` of integers would hold if narrow ones were not widened.
+    pub unwidened: FxHashMap<&'s str, Scalar>,
     /// The `let`s that are sparse only through subscripts out of range.
     pub unbounded: FxHashSet<Tensor>,
     pub steps: Vec<Step>,
@@ -50,8 +52,8 @@ pub struct Scope<'s> {
 
 impl<'s> Scope<'s> {
     pub fn new(source: &'s str) -> Scope<'s> {
-        let (tensors, constants, unbounded) = Default::default();
-        Scope { source, tensors, constants, unbounded, steps: Vec::new() }
+        let (tensors, constants, unwidened, unbounded) = Default::default();
+        Scope { source, tensors, constants, unwidened, unbounded, steps: Vec::new() }
     }
 
     pub fn element_of(&self, name: &str) -> Option<Scalar> {

@@ -31,6 +31,9 @@ impl<'s> Scope<'s> {
             let message = format!("the statement nests more than the limit of {MAX_LOOPS} indices");
             return Err(Diagnostic::new(name.span, message).help("split it with `let`"));
         }
+        if statement.is_let && typing::kind(&statement.value, self) == Kind::Integer {
+            self.unwidened.insert(name.text, typing::unwidened(&statement.value, self));
+        }
         if statement.is_let && is_constant {
             self.constants.insert(name.text, statement.value.clone());
         }
@@ -63,13 +66,7 @@ impl<'s> Scope<'s> {
         let names: Vec<Name> = statement.subscripts.iter().flatten().map(plain).collect::<Result<_, _>>()?;
         no_repeats("index", names.iter().copied())?;
 
-        let mut precision = Precision::of(value, self);
-        if !precision.has_float() {
-            precision = self
-                .signature()
-                .filter(|ty| ty.element.kind() >= Kind::Float)
-                .fold(precision, |precision, ty| precision.with(ty.element));
-        }
+        let precision = Precision::of_temporary(value, self);
         let kind = typing::kind(value, self).max(if summed.is_empty() { Kind::Bool } else { Kind::Integer });
         let mut translator = Translator::new(self, statement, precision, kind);
         let indices = names.iter().map(|&index| translator.bind(index, value)).collect::<Result<Vec<_>, _>>()?;

@@ -84,7 +84,7 @@ impl Scope<'_> {
                 (around.element.kind() != Kind::Complex).then_some(around)
             }
             Expr::Apply(Op::Cast(to), _) => {
-                (!is_complex || to.kind() >= Kind::Float).then_some(needs.domain(*to, Element::F32))
+                (!is_complex || to.kind() >= Kind::Float).then_some(needs.cast_domain(*to, around.element))
             }
             Expr::Apply(Op::Abs, _) if is_complex => Some(own),
             Expr::Apply(op, _) if is_condition(*op) => Some(own),

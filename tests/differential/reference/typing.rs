@@ -14,34 +14,42 @@ pub struct Needs {
     least: Kind,
     /// Whether a condition in it has a 32- or 64-bit integer, which may or may not widen the integers outside.
     hides_wide_integers: bool,
+    /// Whether a tensor or a cast outside any condition gives integers of 32 bits or more.
+    has_wide_values: bool,
 }
 
 impl Needs {
-    const NOTHING: Needs = Needs { operands: Element::Bool, least: Kind::Bool, hides_wide_integers: false };
+    const NOTHING: Needs =
+        Needs { operands: Element::Bool, least: Kind::Bool, hides_wide_integers: false, has_wide_values: false };
 
     pub fn of_all(exprs: &[Expr], element_of: &dyn Fn(Id) -> Element) -> Needs {
         exprs.iter().map(|expr| Needs::of(expr, element_of)).fold(Needs::NOTHING, |all, one| Needs {
             operands: all.operands.join(one.operands),
             least: all.least.max(one.least),
             hides_wide_integers: all.hides_wide_integers || one.hides_wide_integers,
+            has_wide_values: all.has_wide_values || one.has_wide_values,
         })
     }
 
     pub fn of(expr: &Expr, element_of: &dyn Fn(Id) -> Element) -> Needs {
         let inner = Needs::of_all(expr.operands(), element_of);
         let operand = |element| Needs { operands: Element::Bool.join(element), ..Needs::NOTHING };
+        let value = |element: Element| Needs {
+            has_wide_values: element.kind() == Kind::Integer && element.precision() >= 32,
+            ..operand(element)
+        };
         let at_least = |kind| Needs { least: inner.least.max(kind), ..inner };
         let is_wide = matches!(inner.operands, Element::U32 | Element::U64 | Element::I64);
         let condition = Needs { hides_wide_integers: inner.hides_wide_integers || is_wide, ..Needs::NOTHING };
         match expr {
-            Expr::Read(tensor, _) => operand(element_of(*tensor)),
+            Expr::Read(tensor, _) => value(element_of(*tensor)),
             Expr::Index(_) | Expr::Size(_) => operand(Element::I64),
             Expr::Literal(value) if *value < 0.0 && value.fract() == 0.0 => operand(Element::I8),
             Expr::Apply(Op::Neg, negated) if matches!(negated[..], [Expr::Literal(value)] if value > 0.0 && value.fract() == 0.0) => {
                 operand(Element::I8)
             }
             Expr::Literal(value) => at_least(if value.fract() == 0.0 { Kind::Integer } else { Kind::Float }),
-            Expr::Apply(Op::Cast(element), _) => operand(*element),
+            Expr::Apply(Op::Cast(element), _) => value(*element),
             Expr::Apply(Op::Abs, _) if inner.operands == Element::C64 => operand(Element::F32),
             Expr::Apply(Op::Abs, _) if inner.operands == Element::C128 => operand(Element::F64),
             Expr::Apply(Op::Div | Op::Sqrt | Op::Exp | Op::Log | Op::Tanh, _) => at_least(Kind::Float),
@@ -56,12 +64,23 @@ impl Needs {
         self.operands.kind().max(self.least)
     }
 
+    /// The type of a cast to `to`, in a statement that computes in `around`.
+    pub fn cast_domain(self, to: Element, around: Element) -> Domain {
+        let is_wide = to.kind() == Kind::Integer && to.precision() >= 32;
+        let domain = self.domain(to, if is_wide { Element::F64 } else { Element::F32 });
+        match (domain.element, around) {
+            (Element::F32, Element::F64 | Element::C128) => Domain { element: Element::F64, ..domain },
+            _ => domain,
+        }
+    }
+
     /// `result` is `Bool` where there is none, and `float` serves where one is needed and no operand has it.
     pub fn domain(self, result: Element, float: Element) -> Domain {
         let joined = self.operands.join(result);
         let element = match self.least {
             least if least <= joined.kind() => joined,
             Kind::Integer => Element::I32,
+            _ if self.has_wide_values => Element::F64,
             _ => float,
         };
         Domain { element, is_certain: element == joined && (element == Element::I64 || !self.hides_wide_integers) }
