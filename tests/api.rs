@@ -164,6 +164,20 @@ fn an_inout_buffer_is_updated_where_it_lies() {
 }
 
 #[test]
+fn computed_indices_are_checked_before_anything_is_written() {
+    let (x, p) = (Tensor::dense(&[2], &[10f32, 20.0]).unwrap(), Tensor::dense(&[2], &[0, 1]).unwrap());
+    for gather in ["y = take(x, p + 1)", "let q = p + 1\nlet r = take(p, p) * q\ny[i] = z[r[i]]"] {
+        let source =
+            format!("kernel k(x: f32[N], p: i32[N], inout z: f32[N]) -> (y: f32[N]) {{ z = z + 1\n{gather} }}");
+        let (mut y, mut z) = ([0f32; 2], [1f32, 2.0]);
+        let outputs = [Output::new(&mut y), Output::updating(&[2], &mut z)];
+        let outcome = Kernel::compile(&source).unwrap().call_into(&[&x, &p], outputs);
+        assert_fails(outcome, ErrorKind::Data, &["the index 2"]);
+        assert_eq!((y, z), ([0.0; 2], [1.0, 2.0]));
+    }
+}
+
+#[test]
 fn names_and_types_in_the_builder_never_become_code() {
     let compile = |name: &str, ty: &str, value: Expr| {
         let mut builder = KernelBuilder::new("k");

@@ -1,13 +1,13 @@
 //! The functions of the language.
 
-use sparsec_dialects::{Diagnostic, GatherMode, Kind, Number, Opcode, Reduction, Scalar, Span};
+use sparsec_dialects::{Diagnostic, GatherMode, Kind, Opcode, Reduction, Span};
 
 use super::array::Array;
 use super::ast::{self, ExprKind, Name};
 use super::einsum::einsum;
 use super::expression::{Translated, Translator};
 use super::typing;
-use crate::algebra::{Affine, Constraint, Expr, Operator, Subscript, Term};
+use crate::algebra::Operator;
 
 /// Each function but the casts, and how it is called.
 const FUNCTIONS: [(&str, &str); 17] = [
@@ -103,39 +103,6 @@ impl<'s> Translator<'_, 's> {
             )
         };
         GatherMode::from_name(word).ok_or_else(unknown)
-    }
-
-    fn take(&mut self, table: &ast::Expr<'s>, ids: &ast::Expr<'s>, mode: GatherMode, span: Span) -> Translated {
-        let (own, table) = (typing::unwidened(table, self.scope), self.array(table, &[])?);
-        let Some(size) = table.axes.first().map(|rows| rows.size.clone()) else {
-            return Err(Diagnostic::new(table.span, "`take` needs an array to take rows from, not a scalar"));
-        };
-        let integers = match ids.kind {
-            ExprKind::Name(text) if self.scope.element_of(text).is_some() => {
-                self.check_is_dense(Name { text, span: ids.span })?;
-                Array::whole(&self.scope.tensors[text], ids.span)
-            }
-            _ => self.by_itself(ids)?,
-        };
-        let gather = self.scope.gather(integers.element, &size, mode, ids.span)?;
-        if mode != GatherMode::Fill {
-            return table.take(integers.axes, Subscript::Gather(gather), span);
-        }
-        let form = Affine::from(Term::Gather(gather));
-        let (in_range, fill) = (
-            Expr::Within(Constraint { form: form.clone(), size, pads: false }),
-            Expr::literal(missing(own), self.element()),
-        );
-        let taken = table.take(integers.axes, Subscript::Affine(form), span)?;
-        Ok(taken.map(span, |row| Expr::apply(Operator::WHERE, [in_range, row, fill]).made_full()))
-    }
-}
-
-/// What JAX takes for an index out of range.
-fn missing(element: Scalar) -> Number {
-    match element.kind() {
-        Kind::Float | Kind::Complex => Number::float(f64::NAN),
-        _ => Number::integer(element.limits()[usize::from(!element.is_signed_integer())]),
     }
 }
 

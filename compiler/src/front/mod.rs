@@ -6,6 +6,7 @@ mod comparison;
 mod einsum;
 mod expression;
 mod function;
+mod gather;
 mod implicit_sum;
 mod kernel;
 mod lexer;

@@ -1,11 +1,10 @@
 //! The tensors that a statement can see, and the steps so far.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sparsec_dialects::{Diagnostic, Dim, GatherMode, Kind, Scalar, Span, TensorType};
+use sparsec_dialects::{Diagnostic, Dim, Scalar, Span, TensorType};
 
 use super::ast::{self, Name};
-use super::signature::check_rank;
-use crate::algebra::{Access, Check, Expr, Gather, Indexed, Leaf, Statement, Step, Subscript, Tensor};
+use crate::algebra::{Access, Check, Expr, Indexed, Leaf, Step, Subscript, Tensor};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
@@ -48,12 +47,16 @@ pub struct Scope<'s> {
     /// The `let`s that are sparse only through subscripts out of range.
     pub unbounded: FxHashSet<Tensor>,
     pub steps: Vec<Step>,
+    /// How many of the steps come before any result is written: checks, and the temporaries that those need.
+    early: usize,
+    /// Each version of a result that a statement has made.
+    pub assigned: FxHashSet<Tensor>,
 }
 
 impl<'s> Scope<'s> {
     pub fn new(source: &'s str) -> Scope<'s> {
-        let (tensors, constants, unwidened, unbounded) = Default::default();
-        Scope { source, tensors, constants, unwidened, unbounded, steps: Vec::new() }
+        let (tensors, constants, unwidened, unbounded, assigned) = Default::default();
+        Scope { source, tensors, constants, unwidened, unbounded, steps: Vec::new(), early: 0, assigned }
     }
 
     pub fn element_of(&self, name: &str) -> Option<Scalar> {
@@ -97,45 +100,22 @@ impl<'s> Scope<'s> {
         })
     }
 
-    /// Makes coordinates, for a dimension of this `size`, of the values of `integers`, and has them checked first.
-    pub fn gather(
-        &mut self,
-        integers: Expr,
-        size: &Dim,
-        mode: GatherMode,
-        span: Span,
-    ) -> Result<Box<Gather>, Diagnostic> {
-        let element = integers.element();
-        if element.kind() != Kind::Integer {
-            let what = if let Expr::Read(access) = &integers {
-                format!("`{}` holds", access.tensor.name)
-            } else {
-                "this gives".into()
-            };
-            return Err(Diagnostic::new(span, format!("{what} {element} values, which cannot be indices"))
-                .help("declare it as `i32` or `i64`"));
-        }
-        let access = match integers {
-            Expr::Read(access) if access.is_dense() && access.tensor.ty.encoding.is_plain() => access,
-            computed => {
-                let indices = computed.indices();
-                check_rank(indices.len(), span)?;
-                let tensor = Tensor::new(
-                    "indices",
-                    TensorType::dense(element, indices.iter().map(|index| index.size.clone()).collect()),
-                );
-                let statement = Statement::new(tensor, indices, computed.made_full(), span);
-                self.steps.push(Step::Compute(statement.clone()));
-                statement.target()
+    /// Adds a check, ahead of every write to a result unless it depends on one.
+    pub fn add_check(&mut self, check: Check) {
+        self.steps.push(Step::Check(check));
+        let (late, mut inputs) = (&self.steps[self.early..], FxHashSet::default());
+        let mut needed = Vec::new();
+        for (number, step) in late.iter().enumerate().rev() {
+            if needed.is_empty() || step.as_statement().is_some_and(|statement| inputs.contains(&statement.result)) {
+                inputs.extend(step.inputs().into_iter().map(|(input, _)| input));
+                needed.push(self.early + number);
             }
-        };
-        let gather = Gather { access, size: size.clone(), mode };
-        if mode != GatherMode::Fill {
-            let before = &self.source[..span.start];
-            let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
-            let place = format!("line {}, column {column}", before.matches('\n').count() + 1).into();
-            self.steps.push(Step::Check(Check { gather: gather.clone(), place, location: span }));
         }
-        Ok(gather.into())
+        if inputs.iter().all(|input| !self.assigned.contains(*input)) {
+            for number in needed.into_iter().rev() {
+                self.steps[self.early..=number].rotate_right(1);
+                self.early += 1;
+            }
+        }
     }
 }

@@ -37,6 +37,7 @@ impl<'s> Scope<'s> {
         if statement.is_let && is_constant {
             self.constants.insert(name.text, statement.value.clone());
         }
+        self.assigned.extend((!statement.is_let).then(|| computed.result.clone()));
         let declared_at = self.tensors.get(name.text).map_or(name.span, |binding| binding.declared_at);
         self.tensors.insert(name.text, Binding { tensor: computed.result.clone(), rank, used_as, declared_at });
         self.steps.push(Step::Compute(computed));

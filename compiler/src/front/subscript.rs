@@ -1,6 +1,6 @@
 //! Indices, their sizes, and the subscripts that are made of them.
 
-use sparsec_dialects::{Diagnostic, Dim, GatherMode, Number, Span};
+use sparsec_dialects::{Diagnostic, Dim, Number, Span};
 
 use super::array::{same_size_help, shape_text};
 use super::ast::{self, ExprKind, Name};
@@ -53,16 +53,14 @@ impl<'s> Translator<'_, 's> {
         Ok(found)
     }
 
-    fn subscripted(&self, name: Name, subscripts: usize, span: Span) -> Result<Binding, Diagnostic> {
+    pub fn subscripted(&self, name: Name, subscripts: usize, span: Span) -> Result<Binding, Diagnostic> {
         let binding = self.scope.tensor(name)?;
         check_subscript_count(name.text, &binding, subscripts, span).map(|()| binding)
     }
 
-    pub fn element_at(&mut self, name: Name, subscripts: &[ast::Expr], span: Span) -> Result<Expr, Diagnostic> {
+    pub fn element_at(&mut self, name: Name, subscripts: &[ast::Expr<'s>], span: Span) -> Result<Expr, Diagnostic> {
         let binding = self.subscripted(name, subscripts.len(), span)?;
-        let subscripts =
-            subscripts.iter().zip(binding.shape()).map(|(subscript, size)| self.subscript(subscript, size));
-        let read = binding.read(subscripts.collect::<Result<_, _>>()?);
+        let read = binding.read(self.subscripts(subscripts, binding.shape())?);
         // Outside a temporary there are zeros, whatever its operands' formats make its absent entries stand for.
         let is_padded = binding.used_as == Use::Temporary && binding.tensor.ty.fill() != Number::ZERO;
         let constraints = read.required().into_iter().filter(|_| is_padded);
@@ -71,29 +69,19 @@ impl<'s> Translator<'_, 's> {
             .fold(read, |read, inside| Expr::apply(Operator::WHERE, [Expr::Within(inside), read, zero.clone()])))
     }
 
-    pub fn subscript(&mut self, subscript: &ast::Expr, size: &Dim) -> Result<Subscript, Diagnostic> {
+    pub fn subscripts(&mut self, subscripts: &[ast::Expr<'s>], shape: &[Dim]) -> Result<Vec<Subscript>, Diagnostic> {
+        subscripts.iter().zip(shape).map(|(subscript, size)| self.subscript(subscript, size)).collect()
+    }
+
+    pub fn subscript(&mut self, subscript: &ast::Expr<'s>, size: &Dim) -> Result<Subscript, Diagnostic> {
         match (&subscript.kind, subscript.as_integer(), size) {
             (ExprKind::Name(name), ..) => self.plain_subscript(name, size, subscript.span),
-            (ExprKind::Subscripted(name, inner), ..) => {
-                let integers = self.element_at(*name, inner, subscript.span)?;
-                self.check_is_dense(*name)?;
-                self.scope.gather(integers, size, GatherMode::Checked, subscript.span).map(Subscript::Gather)
-            }
+            (ExprKind::Subscripted(..), ..) => self.gather(subscript, size),
             (_, Some(at), Dim::Fixed(size)) if (0..i128::from(*size)).contains(&at) => {
                 Ok(Subscript::Constant(at as u64))
             }
             _ => self.affine(subscript).map(Subscript::Affine),
         }
-    }
-
-    /// Checks that gather indices do not come from a tensor that was declared sparse.
-    pub fn check_is_dense(&self, name: Name) -> Result<(), Diagnostic> {
-        let binding = self.scope.tensor(name)?;
-        if binding.used_as == Use::Temporary || binding.tensor.ty.encoding.is_dense() {
-            return Ok(());
-        }
-        Err(Diagnostic::new(name.span, format!("`{}` is sparse, but indices must come from a dense tensor", name.text))
-            .label(binding.declared_at, "declared here"))
     }
 
     fn plain_subscript(&self, name: &str, size: &Dim, span: Span) -> Result<Subscript, Diagnostic> {

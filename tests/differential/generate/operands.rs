@@ -135,7 +135,11 @@ impl Generator {
                 let inner = self.gather(plain(&at), self.dimensions_of(&at), middle, Mode::Strict);
                 return self.gather(vec![inner], vec![middle], dimension, Mode::Strict);
             }
-            return self.gather(plain(&at), self.dimensions_of(&at), dimension, Mode::Strict);
+            let mut subscripts = plain(&at);
+            if self.chance(0.2) {
+                subscripts[0] = Subscript::Affine { terms: vec![(1, index)], size: None, offset: self.pick(&[-1, 1]) };
+            }
+            return self.gather(subscripts, self.dimensions_of(&at), dimension, Mode::Strict);
         }
         let (weight, offset) = (self.pick(&[1, 1, 1, 2, 3, -1, -2]), self.pick(&[-2, -1, -1, 0, 0, 1, 1, 3]));
         let (terms, size, offset) = match self.between(0, 9) {

@@ -5,7 +5,7 @@ use super::pattern::{self, Alternatives, Cause, Pattern};
 use super::typing::{Needs, is_condition};
 use super::value::Value;
 use super::{Cell, Presence, Table};
-use crate::model::{Case, Dimension, Element, Expr, Id, Kind, Mode, Op, Reduction, Role, Subscript};
+use crate::model::{Case, Dimension, Element, Expr, Id, Kind, Mode, Op, Reduction, Role, Subscript, nested};
 
 /// An expression with its type and its pattern.
 pub struct Node<'e> {
@@ -97,14 +97,13 @@ impl Scope<'_> {
         self.check_subscripts(tensor, subscripts)?;
         let table = self.table(tensor);
         let fills = matches!(subscripts.first(), Some(Subscript::Gather { mode: Mode::Fill, .. }));
-        let may_miss = subscripts.iter().any(|subscript| matches!(subscript, Subscript::Affine { .. }));
         match table.pattern {
             _ if table.is_unreadable => None,
             _ if self.pads_with_zeros(tensor, subscripts) => {
                 (!fills).then_some(Pattern::Sparse(domain.admit(Value::ZERO), Cause::Range))
             }
             Pattern::Sparse(absent, cause) => (!fills).then_some(Pattern::Sparse(domain.admit(absent), cause)),
-            _ if may_miss => Some(Pattern::Sparse(domain.admit(Value::ZERO), Cause::Range)),
+            _ if may_miss(subscripts) => Some(Pattern::Sparse(domain.admit(Value::ZERO), Cause::Range)),
             _ => Some(Pattern::Full),
         }
     }
@@ -113,9 +112,7 @@ impl Scope<'_> {
     fn pads_with_zeros(&self, tensor: Id, subscripts: &[Subscript]) -> bool {
         let is_not_zero =
             matches!(self.table(tensor).pattern, Pattern::Sparse(absent, _) if absent.truth() != Some(false));
-        is_not_zero
-            && self.case.tensors[tensor].role == Role::Let
-            && subscripts.iter().any(|own| matches!(own, Subscript::Affine { .. }))
+        is_not_zero && self.case.tensors[tensor].role == Role::Let && may_miss(subscripts)
     }
 
     /// Refuses any gather index that is out of range, since a plan decides whether it is ever read.
@@ -149,7 +146,7 @@ impl Scope<'_> {
                     (weighted + size.map_or(0, |size| self.case.signed_size(size)) + offset).into()
                 }
                 Subscript::Gather { ids, at, mode } => {
-                    let Some(Value::Integer(id)) = self.read(*ids, at, bound) else { unreachable!("checked") };
+                    let Some(Value::Integer(id)) = self.read(*ids, at, bound) else { return Place::OutOfRange };
                     match mode {
                         Mode::Clip => id.clamp(0, limit - 1),
                         Mode::Fill if !(-limit..limit).contains(&id) => return Place::Filled,
@@ -235,6 +232,10 @@ impl Scope<'_> {
             self.for_each_point(inner, bound, visit);
         }
     }
+}
+
+fn may_miss(subscripts: &[Subscript]) -> bool {
+    nested(subscripts).iter().any(|subscript| matches!(subscript, Subscript::Affine { .. }))
 }
 
 fn literal(value: f64) -> Value {
