@@ -47,6 +47,22 @@ impl Place {
 }
 
 impl<'s> Translator<'_, 's> {
+    /// Brings the indices `names` of a `let` into reach, with their sizes from `value`. A repeated one makes a diagonal.
+    pub fn new_place(&mut self, names: &[Name<'s>], value: &ast::Expr) -> Result<Place, Diagnostic> {
+        let mut place = Place { indices: Vec::new(), scattered: Vec::new(), equations: Vec::new() };
+        for &name in names {
+            place.indices.push(match self.index(name.text) {
+                None => self.bind(name, value)?,
+                Some((first, _)) => {
+                    let twin = Index::new(name.text, first.size.clone());
+                    place.equations.push(Constraint::equation((&twin).into(), &first.into()));
+                    twin
+                }
+            });
+        }
+        Ok(place)
+    }
+
     /// Brings the indices of `subscripts` into reach.
     pub fn place(
         &mut self,

@@ -3,7 +3,7 @@
 use sparsec_dialects::{Diagnostic, Dim, Encoding, Kind, Number, Scalar, TensorType};
 
 use super::array::{Array, shape_text};
-use super::ast::{self, Name, no_repeats};
+use super::ast::{self, Name};
 use super::expression::Translator;
 use super::place::Place;
 use super::scope::{Binding, Scope, Use};
@@ -62,18 +62,22 @@ impl<'s> Scope<'s> {
             return Err(Diagnostic::new(statement.operator.span, "a `let` takes `=`"));
         }
         let plain = |subscript: &ast::Expr<'s>| {
-            subscript.as_name().ok_or_else(|| Diagnostic::new(subscript.span, "a `let` takes plain indices"))
+            subscript.as_name().ok_or_else(|| {
+                Diagnostic::new(subscript.span, "a `let` takes plain indices, which give it its shape")
+                    .help("assign to a result, whose shape is declared")
+            })
         };
         let names: Vec<Name> = statement.subscripts.iter().flatten().map(plain).collect::<Result<_, _>>()?;
-        no_repeats("index", names.iter().copied())?;
 
         let precision = Precision::of_temporary(value, self);
         let kind = typing::kind(value, self).max(if summed.is_empty() { Kind::Bool } else { Kind::Integer });
         let mut translator = Translator::new(self, statement, precision, kind);
-        let indices = names.iter().map(|&index| translator.bind(index, value)).collect::<Result<Vec<_>, _>>()?;
+        let place = translator.new_place(&names, value)?;
         let array = translator.array(value, summed)?;
-        let (mut indices, body) =
-            if statement.subscripts.is_some() { (indices, one_element(array)?) } else { (array.axes, array.element) };
+        let (mut indices, body) = match statement.subscripts {
+            Some(_) => (place.indices.clone(), place.spread(one_element(array)?)),
+            None => (array.axes, array.element),
+        };
         let rank = indices.len();
         signature::check_rank(rank, name.span)?;
         let mut encoding = Encoding::dense(rank);
