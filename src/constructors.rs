@@ -19,25 +19,17 @@ impl<'a> Level<'a> {
     }
 
     /// A level in which parent `p` has the `coordinates` from `positions[p]` up to `positions[p + 1]`.
+    ///
+    /// Where the format has a `loose_compressed` or `padded` level, they go from `positions[2 * p]` up to
+    /// `positions[2 * p + 1]`. Those ranges may come in any order, and the number of coordinates may follow them. The
+    /// coordinates in the gaps between them must be in range too.
     pub fn compressed(positions: impl Into<Indices<'a>>, coordinates: impl Into<Indices<'a>>) -> Level<'a> {
         Level(LevelArrays { positions: Some(positions.into().0), coordinates: Some(coordinates.into().0) })
     }
 
-    /// A `loose_compressed` or `padded` level, in which parent `p` has the `coordinates` from `positions[2 * p]` up to
-    /// `positions[2 * p + 1]`. The ranges may come in any order, and the number of coordinates may follow them. The
-    /// coordinates in the gaps between them must be in range too.
-    pub fn loose(positions: impl Into<Indices<'a>>, coordinates: impl Into<Indices<'a>>) -> Level<'a> {
-        Level::compressed(positions, coordinates)
-    }
-
-    /// A level with one coordinate for each parent.
+    /// A level with one coordinate for each parent, or N of them where the format has a `structured[N, M]` level.
     pub fn singleton(coordinates: impl Into<Indices<'a>>) -> Level<'a> {
         Level(LevelArrays { positions: None, coordinates: Some(coordinates.into().0) })
-    }
-
-    /// A `structured[N, M]` level, with N coordinates below M for each parent.
-    pub fn structured(coordinates: impl Into<Indices<'a>>) -> Level<'a> {
-        Level::singleton(coordinates)
     }
 }
 

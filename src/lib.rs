@@ -35,7 +35,7 @@ pub use element::{Element, Index, Number};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::{Expr, TakeMode};
 pub use kernel::{Kernel, Parameter};
-pub use nm::{DimensionNumbers, Side, nm_pack, nm_spmm};
+pub use nm::{DimensionNumbers, Side, nm_pack, nm_spmm, nm_spmm_with};
 pub use options::{Options, Target};
 pub use sparsec_runtime::{Complex, bf16, f16};
 pub use tensor::Tensor;

@@ -1,15 +1,15 @@
 //! N:M sparsity, as JAX's `jax.experimental.sparse.nm` has it.
 
-use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use sparsec_runtime::nm::Ratio;
 
 use crate::tensor::wrap;
-use crate::{Element, Error, ErrorKind, Kernel, Result, Tensor};
+use crate::{Element, Error, ErrorKind, Kernel, Options, Result, Tensor};
 
 /// One of the two operands of a product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Side {
     /// `lhs`
     Left,
@@ -20,16 +20,26 @@ pub enum Side {
 /// The dimensions that a product pairs up, each as `[in lhs, in rhs]`. Each operand has exactly one more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DimensionNumbers<'a> {
-    /// The pair that is summed over.
-    pub contracting: [usize; 2],
+    contracting: [usize; 2],
+    batch: &'a [[usize; 2]],
+}
+
+impl<'a> DimensionNumbers<'a> {
+    /// A product that sums over the pair `contracting`, with no batches.
+    pub fn new(contracting: [usize; 2]) -> DimensionNumbers<'a> {
+        DimensionNumbers { contracting, batch: &[] }
+    }
+
     /// The pairs that lead the result, in order.
-    pub batch: &'a [[usize; 2]],
+    pub fn batch(self, batch: &'a [[usize; 2]]) -> DimensionNumbers<'a> {
+        DimensionNumbers { batch, ..self }
+    }
 }
 
 /// Those of `lhs @ rhs` for two matrices.
 impl Default for DimensionNumbers<'_> {
     fn default() -> Self {
-        DimensionNumbers { contracting: [1, 0], batch: &[] }
+        DimensionNumbers::new([1, 0])
     }
 }
 
@@ -52,8 +62,8 @@ pub fn nm_pack(mask: &Tensor, n: usize, m: usize) -> Result<Tensor<'static>> {
 /// The operands are `i8`, `i16`, `f16` or `bf16`. The sums are in `f32`, and `output_type` is `bf16` or `f32`. The
 /// result has the batch dimensions, then the free one of `lhs`, then that of `rhs`.
 ///
-/// The kernel for each signature is compiled once and kept. The metadata is checked and unpacked on every call; to do
-/// that once, pass a [`Tensor::nm`] to a [`Kernel`] of your own.
+/// The kernels of the last 16 signatures and options are kept. The metadata is checked and unpacked on every call; to
+/// do that once, pass a [`Tensor::nm`] to a [`Kernel`] of your own.
 pub fn nm_spmm(
     lhs: &Tensor,
     rhs: &Tensor,
@@ -61,6 +71,19 @@ pub fn nm_spmm(
     dimension_numbers: DimensionNumbers,
     sparse_operand: Side,
     output_type: Element,
+) -> Result<Tensor<'static>> {
+    nm_spmm_with(lhs, rhs, metadata, dimension_numbers, sparse_operand, output_type, &Options::new())
+}
+
+/// [`nm_spmm`], on the target and the threads that `options` give.
+pub fn nm_spmm_with(
+    lhs: &Tensor,
+    rhs: &Tensor,
+    metadata: &Tensor,
+    dimension_numbers: DimensionNumbers,
+    sparse_operand: Side,
+    output_type: Element,
+    options: &Options,
 ) -> Result<Tensor<'static>> {
     if !matches!(output_type, Element::BF16 | Element::F32) {
         return refuse(format!("the output type must be bf16 or f32, not {output_type}"));
@@ -76,15 +99,15 @@ pub fn nm_spmm(
         format!("{}: {}[{}]{format}", NAMES[side], operands[side].element(), indices[side].to_uppercase())
     };
     let free = (0..dimension_numbers.batch.len()).map(|batch| format!("b{batch}, ")).collect::<String>() + "m, n";
-    let kernel = cached_kernel(format!(
+    let source = format!(
         "kernel nm_spmm({}, {}) -> (out: {output_type}[{}]) {{ out[{free}] = lhs[{}] * rhs[{}] }}",
         declare(0),
         declare(1),
         free.to_uppercase(),
         indices[0],
         indices[1]
-    ))?;
-    kernel.call(&if sparse == 0 { [&packed, &dense] } else { [&dense, &packed] })
+    );
+    cached_kernel(&source, options)?.call(&if sparse == 0 { [&packed, &dense] } else { [&dense, &packed] })
 }
 
 const NAMES: [&str; 2] = ["lhs", "rhs"];
@@ -138,13 +161,18 @@ fn check_sizes(operands: [&Tensor; 2], sparse: usize, numbers: DimensionNumbers)
     })
 }
 
-fn cached_kernel(source: String) -> Result<Kernel> {
-    static KERNELS: Mutex<BTreeMap<String, Kernel>> = Mutex::new(BTreeMap::new());
+const MAX_CACHED_KERNELS: usize = 16;
+
+fn cached_kernel(source: &str, options: &Options) -> Result<Kernel> {
+    /// The most recently used comes first.
+    static KERNELS: Mutex<Vec<(String, Kernel)>> = Mutex::new(Vec::new());
+    let key = format!("{source} {options:?}");
     let mut kernels = KERNELS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(kernel) = kernels.get(&source) {
-        return Ok(kernel.clone());
-    }
-    let kernel = Kernel::compile(&source)?;
-    kernels.insert(source, kernel.clone());
+    let kernel = match kernels.iter().position(|(own, _)| *own == key) {
+        Some(number) => kernels.remove(number).1,
+        None => Kernel::compile_with(source, options)?,
+    };
+    kernels.insert(0, (key, kernel.clone()));
+    kernels.truncate(MAX_CACHED_KERNELS);
     Ok(kernel)
 }

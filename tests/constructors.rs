@@ -45,9 +45,9 @@ fn blocks_may_pass_the_edge() {
 
 #[test]
 fn loose_and_structured_levels_come_from_their_arrays() {
-    let rows = Level::loose(&[1, 2, 0, 1], &[0, 1]);
+    let rows = Level::compressed(&[1, 2, 0, 1], &[0, 1]);
     assert_eq!(dense(Tensor::from_levels(&[2, 2], "ell", [Level::dense(), rows], &[5, 6])), [0, 6, 5, 0]);
-    let groups = [Level::dense(), Level::structured(&[3, 1])];
+    let groups = [Level::dense(), Level::singleton(&[3, 1])];
     assert_eq!(dense(Tensor::from_levels(&[4], "nm<2, 4>", groups, &[5, 6])), [0, 6, 0, 5]);
 }
 

@@ -5,7 +5,7 @@ mod common;
 use std::process::Command;
 
 use common::assert_fails;
-use sparsec::{DimensionNumbers, Element, ErrorKind, Side, Tensor, nm_pack, nm_spmm};
+use sparsec::{DimensionNumbers, Element, ErrorKind, Options, Side, Target, Tensor, nm_pack, nm_spmm, nm_spmm_with};
 
 const PAIRS: [[usize; 2]; 6] = [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]];
 
@@ -60,7 +60,7 @@ fn a_wrong_product_is_an_error() {
     let metadata = nm_pack(&mask(&[2, 3, 16]), 2, 4).unwrap();
     let product = |rhs: &[usize], metadata: &Tensor, contracting, batch: &[[usize; 2]]| {
         let (lhs, rhs) = (operand(&[2, 3, 8], Element::F16), operand(rhs, Element::F16));
-        nm_spmm(&lhs, &rhs, metadata, DimensionNumbers { contracting, batch }, Side::Left, Element::F32)
+        nm_spmm(&lhs, &rhs, metadata, DimensionNumbers::new(contracting).batch(batch), Side::Left, Element::F32)
     };
     let (rhs, batch, kind) = ([2, 16, 5], [[0, 0]], ErrorKind::Arguments);
     assert_fails(product(&rhs, &metadata, [1, 1], &batch), kind, &["must be its last, 2, not 1"]);
@@ -98,11 +98,25 @@ fn a_product_takes_the_sparse_side_left_or_right() {
             let expected: Vec<f32> = (0..30).map(expected).collect();
             assert_eq!(product.to_element(F32).unwrap().values::<f32>().unwrap(), expected, "{input} {side:?}");
         };
-        let numbers = DimensionNumbers { contracting: [2, 0], batch: &[[0, 1]] };
+        let numbers = DimensionNumbers::new([2, 0]).batch(&[[0, 1]]);
         check(&sparse, &dense, numbers, Side::Left, [2, 3, 5], &|at| sum(at / 15, at / 5 % 3, at % 5));
-        let numbers = DimensionNumbers { contracting: [0, 2], batch: &[[1, 0]] };
+        let numbers = DimensionNumbers::new([0, 2]).batch(&[[1, 0]]);
         check(&dense, &sparse, numbers, Side::Right, [2, 5, 3], &|at| sum(at / 15, at % 3, at / 3 % 5));
     }
+}
+
+#[test]
+fn a_product_takes_options() {
+    let metadata = nm_pack(&mask(&[3, 16]), 2, 4).unwrap();
+    let (lhs, rhs, numbers) = (operand(&[3, 8], Element::I8), operand(&[16, 5], Element::I8), Default::default());
+    let product = |options: Options| nm_spmm_with(&lhs, &rhs, &metadata, numbers, Side::Left, Element::F32, &options);
+    let usual = product(Options::new()).unwrap();
+    // More options than there are kernels kept.
+    for threads in 1..=20 {
+        let interpreted = product(Options::new().target(Target::Interpreter).threads(threads)).unwrap();
+        assert_eq!(interpreted.values::<f32>().unwrap(), usual.values::<f32>().unwrap());
+    }
+    assert!(product(Options::new().threads(0)).is_err());
 }
 
 #[test]
