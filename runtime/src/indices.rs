@@ -96,6 +96,12 @@ pub fn largest(array: &Buffer) -> u64 {
     for_index!(array.scalar(), T => array.typed::<T>().iter().copied().max().map_or(0, T::widen))
 }
 
+/// Whether two arrays hold the same indices in the same width.
+pub fn are_same(left: &Buffer, right: &Buffer) -> bool {
+    let (own, other) = (left.as_bytes(), right.as_bytes());
+    left.scalar() == right.scalar() && (std::ptr::eq(own, other) || own == other)
+}
+
 /// Stores indices that are known to fit `width`.
 pub fn store(indices: impl ExactSizeIterator<Item = u64>, width: IndexWidth) -> Result<Buffer<'static>> {
     for_index!(width.scalar(), T => Ok(BufferMut::collect(indices.map(T::narrow))?.freeze()))

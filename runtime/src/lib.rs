@@ -17,6 +17,7 @@ pub mod nm;
 mod pack;
 mod pool;
 mod random;
+pub mod repack;
 mod sort;
 mod tensor;
 mod transpose;

@@ -179,6 +179,26 @@ impl<'a> Tensor<'a> {
         &self.values
     }
 
+    /// The same pattern with other values, which must be as many as these and of their type.
+    pub fn with_values(&self, values: Buffer<'a>) -> Result<Tensor<'a>> {
+        values.check_replaces(self.element(), self.values.len())?;
+        Ok(Tensor { values, ..self.clone() })
+    }
+
+    /// Whether the two have the same shape, levels and index arrays, widths included. Shared arrays are not read.
+    pub fn has_pattern_of(&self, other: &Tensor) -> bool {
+        let same = |own: &Option<Buffer>, other: &Option<Buffer>| match (own, other) {
+            (Some(own), Some(other)) => indices::are_same(own, other),
+            _ => own.is_none() && other.is_none(),
+        };
+        let mut levels = self.levels().iter().zip(other.levels());
+        self.shape == other.shape
+            && self.encoding.levels() == other.encoding.levels()
+            && levels.all(|(own, other)| {
+                same(&own.positions, &other.positions) && same(&own.coordinates, &other.coordinates)
+            })
+    }
+
     /// Shares reference-counted arrays, and copies borrowed ones.
     pub fn to_static(&self) -> Result<Tensor<'static>> {
         let keep = |array: &Option<Buffer>| array.as_ref().map(Buffer::to_static).transpose();

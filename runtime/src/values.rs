@@ -4,7 +4,8 @@ use sparsec_dialects::{Number, Scalar};
 
 use crate::element::{Element, Value};
 use crate::memory::BufferMut;
-use crate::{Buffer, Result, fallible, for_element};
+use crate::validate::check_value_count;
+use crate::{Buffer, Error, Result, fallible, for_element};
 
 /// How many values a cast holds at once in their common form.
 const CHUNK: usize = 256;
@@ -13,6 +14,14 @@ impl Buffer<'_> {
     /// The value at `place`, which is in range.
     pub fn value(&self, place: usize) -> Value {
         for_element!(self.scalar(), T => self.typed::<T>()[place].to_value())
+    }
+
+    /// Checks that these can take the place of `count` values of type `element`.
+    pub(crate) fn check_replaces(&self, element: Scalar, count: usize) -> Result<()> {
+        match self.scalar() {
+            found if found == element => check_value_count(self.len(), count),
+            found => Err(Error::data(format!("expected {element} values, found {found}"))),
+        }
     }
 
     /// The values at `places`, which are in range.
