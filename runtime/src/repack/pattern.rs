@@ -7,7 +7,7 @@ use std::ops::Range;
 use sparsec_dialects::{IndexWidth, LevelKind};
 
 use super::narrowest;
-use super::sources::{self, for_place};
+use super::sources::{self, Sources, for_place};
 use crate::indices::{self, StoredIndex, for_index};
 use crate::memory::BufferMut;
 use crate::unpack::Located;
@@ -94,8 +94,7 @@ impl Pattern {
     /// Moves entries that are still column by column into their `rows`.
     fn sorted_by<R: StoredIndex, C: StoredIndex, P: StoredIndex>(self, rows: &[R]) -> Result<Pattern> {
         let mut next = BufferMut::collect(self.starts.iter().map(|&start| P::narrow(start as u64)))?;
-        let (mut columns, mut places) =
-            (BufferMut::<C>::zeroed(rows.len())?, sources::Sources::<P>::new(&self, rows.len())?);
+        let (mut columns, mut places) = (BufferMut::<C>::zeroed(rows.len())?, Sources::<P>::new(&self, rows.len())?);
         for (entry, (row, &column)) in rows.iter().zip(self.columns.typed::<C>()).enumerate() {
             let next = &mut next[row.widen() as usize];
             let slot = next.widen() as usize;
@@ -108,44 +107,60 @@ impl Pattern {
 }
 
 fn list<'a>(tensor: &Tensor<'a>, place_width: IndexWidth) -> Result<Listed<'a>> {
-    use LevelKind::{Compressed, Dense, Singleton};
+    use LevelKind::{Compressed, Dense, Loose, Padded, Singleton};
     let (levels, arrays) = (tensor.encoding().levels(), tensor.levels());
-    let parents = &arrays[0].coordinates;
-    let (outer, inner) = match (levels[0].kind, levels[1].kind, parents, &arrays[1].positions, &arrays[1].coordinates) {
-        (Compressed, Singleton, Some(outer), _, Some(inner)) => (outer.clone(), inner.clone()),
+    let repeat = |positions: &Buffer, step| {
+        let width = narrowest(levels[0].size(tensor.shape()));
+        for_index!(width.scalar(), C => for_index!(positions.scalar(), P => {
+            repeated::<C>(arrays[0].coordinates.as_ref(), ranges(positions.typed::<P>(), step))
+        }))
+    };
+    let LevelArrays { positions, coordinates } = &arrays[1];
+    let (outer, inner, places) = match (levels[0].kind, levels[1].kind, &arrays[0].coordinates, positions, coordinates)
+    {
+        (Compressed, Singleton, Some(outer), _, Some(inner)) => (outer.clone(), inner.clone(), None),
         (Dense | Compressed, Compressed, _, Some(positions), Some(inner)) => {
-            let width = narrowest(levels[0].size(tensor.shape()));
-            let outer = for_index!(width.scalar(), C => for_index!(positions.scalar(), P => {
-                repeated::<C, P>(parents.as_ref(), positions.typed(), inner.len())
-            }))?;
-            (outer, inner.clone())
+            (repeat(positions, 1)?, inner.clone(), None)
+        }
+        (Dense | Compressed, Loose | Padded, _, Some(positions), Some(inner)) => {
+            let outer = repeat(positions, 2)?;
+            let mut places = fallible::with_capacity(outer.len())?;
+            for_index!(positions.scalar(), P => ranges(positions.typed::<P>(), 2).for_each(|range| places.extend(range)));
+            (outer, inner.gather(&places)?, Some(stored_places(places, place_width)?))
         }
         _ => return list_any(tensor, place_width),
     };
     let (rows, columns) = if levels[0].dimension == 0 { (outer, inner) } else { (inner, outer) };
-    Ok(Listed { rows, columns, places: None })
+    Ok(Listed { rows, columns, places })
 }
 
 /// The slower way, for levels of any kind.
 fn list_any(tensor: &Tensor, place_width: IndexWidth) -> Result<Listed<'static>> {
     let Located { mut coordinates, are_entries } = tensor.locate(fallible::collect(0..tensor.values().len())?)?;
-    let places = are_entries.map(|are_entries| {
-        indices::store(fallible::places_of(&are_entries)?.into_iter().map(|place| place as u64), place_width)
-    });
+    let places = are_entries.map(|are_entries| stored_places(fallible::places_of(&are_entries)?, place_width));
     let [rows, columns] = [0, 1].map(|dimension| Buffer::from_vec(std::mem::take(&mut coordinates[dimension])));
     Ok(Listed { rows, columns, places: places.transpose()? })
 }
 
+fn stored_places(places: Vec<usize>, width: IndexWidth) -> Result<Buffer<'static>> {
+    indices::store(places.into_iter().map(|place| place as u64), width)
+}
+
+/// The children of each parent, in a level with `step` positions for each.
+fn ranges<P: StoredIndex>(positions: &[P], step: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    positions.windows(2).step_by(step).map(|range| range[0].widen() as usize..range[1].widen() as usize)
+}
+
 /// Each parent's coordinate, once for each of its children. Dense parents have no `coordinates`.
-fn repeated<C: StoredIndex, P: StoredIndex>(
+fn repeated<C: StoredIndex>(
     coordinates: Option<&Buffer>,
-    positions: &[P],
-    children: usize,
+    children: impl Iterator<Item = Range<usize>> + Clone,
 ) -> Result<Buffer<'static>> {
-    let mut repeated = BufferMut::<C>::zeroed(children)?;
-    for (parent, range) in positions.windows(2).enumerate() {
+    let (mut repeated, mut next) = (BufferMut::<C>::zeroed(children.clone().map(|range| range.len()).sum())?, 0);
+    for (parent, range) in children.enumerate() {
         let coordinate = coordinates.map_or(parent as u64, |all| all.index(parent));
-        repeated[range[0].widen() as usize..range[1].widen() as usize].fill(C::narrow(coordinate));
+        repeated[next..][..range.len()].fill(C::narrow(coordinate));
+        next += range.len();
     }
     Ok(repeated.freeze())
 }
