@@ -16,7 +16,7 @@ def draw(timer: Timer) -> canvas.Figure:
     figure, [axes] = canvas.panels(f"s * (a @ b), {size} × {size} × {size}, f32, one thread")
     for mask, color in MASKS.items():
         times = [timer.sparsec(KERNEL.format(mask), {"s": density, "a": 1, "b": 1}, sizes) for density in DENSITIES]
-        axes.plot(DENSITIES, times, color=color, label=f"sparsec, {mask} mask")
+        axes.plot(DENSITIES, times, color=color, label=f"{mask} mask")
     axes.axhline(timer.numpy(size, size, size), **canvas.NUMPY | {"label": "NumPy, a @ b alone"})
     axes.set(xlabel="density of s", ylabel="ms", ylim=(0, None))
     canvas.legend(figure, columns=4)
