@@ -37,7 +37,7 @@ pub use expr::{Expr, TakeMode};
 pub use kernel::{Kernel, Parameter};
 pub use nm::{DimensionNumbers, Side, nm_pack, nm_spmm, nm_spmm_with};
 pub use options::{Options, Target};
-pub use sparsec_runtime::{Complex, bf16, f16};
+pub use sparsec_runtime::{Complex, bf16, f16, release_spare_memory};
 pub use tensor::Tensor;
 
 /// The Rust examples in the manual run as tests.

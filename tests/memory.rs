@@ -1,9 +1,10 @@
-//! No kernel densifies. This counts the whole process's allocations, so it must be the only test here.
+//! No kernel densifies, and little memory outlives a call.
+//! This counts the whole process's allocations, so it must be the only test here.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use sparsec::{ErrorKind, Kernel, Options, Tensor};
+use sparsec::{ErrorKind, Kernel, Options, Tensor, release_spare_memory};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -74,6 +75,8 @@ fn a_call_takes_at_most_three_times_its_inputs_and_outputs() {
     for ((more, body, arguments, sum), threads) in cases.iter().flat_map(|case| [(case, 1), (case, 4)]) {
         let source = format!("kernel k(a: f32[N, N] csr{more}) -> (y: f32[N, N] csr) {{\n{body}\n}}");
         let kernel = Kernel::compile_with(&source, &Options::new().threads(threads)).unwrap();
+        // Otherwise the blocks of the last case would hide what this one takes.
+        release_spare_memory();
         let (before, inputs) = (LIVE.load(Relaxed), arguments.iter().map(|argument| bytes(argument)).sum::<usize>());
         PEAK.store(before, Relaxed);
         let y = kernel.call(arguments).unwrap();
@@ -82,6 +85,12 @@ fn a_call_takes_at_most_three_times_its_inputs_and_outputs() {
         assert!(ratio <= 3.0, "{ratio:.2} times on {threads} threads: {body}");
         let total: f64 = y.values::<f32>().unwrap().iter().map(|&value| f64::from(value)).sum();
         assert!((total / sum - 1.0).abs() < 1e-6, "{body} sums to {total}, not {sum}");
+
+        drop(y);
+        let kept = || LIVE.load(Relaxed).saturating_sub(before) >> 20;
+        assert!((4..=516).contains(&kept()), "{} MiB are kept on {threads} threads: {body}", kept());
+        release_spare_memory();
+        assert!(kept() < 4, "{} MiB are never freed on {threads} threads: {body}", kept());
     }
 
     let filled = Kernel::compile("kernel k(a: f32[N, N] csr) -> (y: f32[N, N]) { y = exp(a) }").unwrap();

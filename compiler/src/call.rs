@@ -91,11 +91,7 @@ impl Executable {
             let start = match &destinations {
                 Some(destinations) => destinations[own].start_for(result, &shape, length)?,
                 None => {
-                    allocated.push(
-                        context
-                            .allocate(std::ptr::null(), element.bytes(), &[length as u64], 0, false)
-                            .map_err(at_result)?,
-                    );
+                    allocated.push(context.allocate(element.bytes(), &[length as u64], 0, false).map_err(at_result)?);
                     allocated[own].as_ptr()
                 }
             };
@@ -182,7 +178,10 @@ unsafe fn adopt(
             // SAFETY: the code has written the elements that the positions account for, and has ended.
             None => Ok(unsafe {
                 Buffer::from_allocation(
-                    context.allocation(std::ptr::without_provenance(address)).expect("the call made it"),
+                    context
+                        .allocation(std::ptr::without_provenance(address))
+                        .expect("the call made it")
+                        .fitted(length * element.bytes()),
                     element,
                     length,
                 )

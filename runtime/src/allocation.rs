@@ -1,64 +1,91 @@
-//! Raw memory.
+//! The memory of arrays: fresh blocks, and for calls, spare ones.
 //!
-//! Invariant: an [`Allocation`] owns `bytes` bytes from `start`, which is 64-byte aligned.
+//! Invariant: an [`Allocation`] has a block of at least `bytes` until it is dropped.
 
-use std::alloc::{self, Layout};
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
-use crate::{Error, Result, budget};
+use crate::block::Block;
+use crate::spare::{self, Use, release_spare_memory};
+use crate::{Error, Result};
 
-/// A cache line, and the widest vector.
-const ALIGNMENT: usize = 64;
+/// A result may keep a block of this many times its size. Doubling alone can leave it in one of twice its size.
+const MOST_ROOM: usize = 3;
+
+/// Room that is not worth a copy to give back.
+const SLACK: usize = 64 << 10;
 
 /// Owned raw bytes, 64-byte aligned.
 #[derive(Debug)]
 pub struct Allocation {
-    block: *mut u8,
-    layout: Layout,
-    start: *mut u8,
+    block: ManuallyDrop<Block>,
     bytes: usize,
+    /// What the block is kept for afterwards, if it is a call's.
+    used: Option<Use>,
 }
-
-// SAFETY: the block belongs to no thread, and whoever dereferences `as_ptr` answers for the access.
-unsafe impl Send for Allocation {}
-// SAFETY: no method touches the bytes.
-unsafe impl Sync for Allocation {}
 
 impl Allocation {
     pub fn uninit(bytes: usize) -> Result<Allocation> {
-        Allocation::new(bytes, alloc::alloc)
+        Allocation::fresh(bytes, false, None)
     }
 
-    /// Large blocks come straight from the system, which commits a page only when it is touched.
     pub fn zeroed(bytes: usize) -> Result<Allocation> {
-        Allocation::new(bytes, alloc::alloc_zeroed)
+        Allocation::fresh(bytes, true, None)
     }
 
-    fn new(bytes: usize, allocate: unsafe fn(Layout) -> *mut u8) -> Result<Allocation> {
-        let layout = layout(0, bytes)?;
-        // SAFETY: the layout's size is not zero.
-        let block = unsafe { allocate(layout) };
-        let start = aligned(block, bytes)?;
-        budget::record(0, bytes);
-        Ok(Allocation { block, layout, start, bytes })
+    fn fresh(bytes: usize, zeroed: bool, used: Option<Use>) -> Result<Allocation> {
+        let block = insist(bytes, || Block::new(bytes, zeroed))?;
+        Ok(Allocation { block: ManuallyDrop::new(block), bytes, used })
     }
 
-    /// Changes the size, keeping the contents. The system moves a large block without copying it.
-    pub fn resize(&mut self, bytes: usize) -> Result<()> {
-        let (layout, offset) = (layout(self.bytes, bytes)?, self.start.addr() - self.block.addr());
-        // SAFETY: the block came from the global allocator with its layout, and the new size is that of another.
-        let block = unsafe { alloc::realloc(self.block, self.layout, layout.size()) };
-        let start = aligned(block, bytes)?;
-        if start.addr() - block.addr() != offset {
-            // SAFETY: both ranges start within `ALIGNMENT` of the block, which has that many bytes to spare.
-            unsafe { start.copy_from(block.add(offset), self.bytes.min(bytes)) };
+    /// For a call, which is likely to be repeated.
+    pub(crate) fn reused(bytes: usize, zeroed: bool) -> Result<Allocation> {
+        let used = Some(Use::Fixed);
+        let Some(block) = spare::take(Use::Fixed, bytes) else { return Allocation::fresh(bytes, zeroed, used) };
+        if zeroed {
+            // SAFETY: the block has this many bytes, and nothing else can reach it.
+            unsafe { block.as_ptr().write_bytes(0, bytes) };
         }
-        budget::record(self.bytes, bytes);
-        (self.block, self.layout, self.start, self.bytes) = (block, layout, start, bytes);
+        Ok(Allocation { block: ManuallyDrop::new(block), bytes, used })
+    }
+
+    /// Changes the size, keeping the contents. Bytes that are added are `zeroed`, or have any value.
+    pub(crate) fn resize(&mut self, bytes: usize, zeroed: bool) -> Result<()> {
+        if bytes > self.block.capacity() {
+            match spare::take(Use::Growing, bytes) {
+                Some(block) => {
+                    // SAFETY: the blocks are distinct and ours alone, and the new one is the larger.
+                    unsafe { block.as_ptr().copy_from_nonoverlapping(self.as_ptr(), self.bytes) };
+                    let outgrown = std::mem::replace(&mut *self.block, block);
+                    give_back(self.used, outgrown);
+                }
+                None => insist(bytes, || self.block.resize(bytes))?,
+            }
+            self.used = Some(Use::Growing);
+        }
+        if zeroed && bytes > self.bytes {
+            // SAFETY: the block now has `bytes`, and is ours alone.
+            unsafe { self.as_ptr().add(self.bytes).write_bytes(0, bytes - self.bytes) };
+        }
+        self.bytes = bytes;
         Ok(())
     }
 
+    /// The first `bytes`, for a result to keep. They move out of a block that is much larger, if there is the memory.
+    pub fn fitted(self: Arc<Allocation>, bytes: usize) -> Arc<Allocation> {
+        let bytes = bytes.min(self.bytes);
+        if self.block.capacity() <= bytes.saturating_mul(MOST_ROOM).saturating_add(SLACK) {
+            return self;
+        }
+        let Ok(smaller) = Allocation::reused(bytes, false) else { return self };
+        // SAFETY: the blocks are distinct and both have this many bytes. Whoever writes through `as_ptr` answers for
+        // doing so while another thread is here.
+        unsafe { smaller.as_ptr().copy_from_nonoverlapping(self.as_ptr(), bytes) };
+        Arc::new(smaller)
+    }
+
     pub fn as_ptr(&self) -> *mut u8 {
-        self.start
+        self.block.as_ptr()
     }
 
     pub fn bytes(&self) -> usize {
@@ -66,44 +93,26 @@ impl Allocation {
     }
 }
 
-/// For `bytes` in place of `old` ones. Aligning by hand keeps this on malloc, calloc and realloc. An aligned request is
-/// slower, is zeroed eagerly, and grows by copying.
-fn layout(old: usize, bytes: usize) -> Result<Layout> {
-    Layout::array::<u8>(bytes.saturating_add(ALIGNMENT))
-        .ok()
-        .filter(|_| budget::allows(old, bytes))
-        .ok_or_else(|| out_of_memory::<u8>(bytes))
-}
-
-/// Where `bytes` start in a block that the allocator has returned, if it has.
-fn aligned(block: *mut u8, bytes: usize) -> Result<*mut u8> {
-    if block.is_null() {
-        return Err(out_of_memory::<u8>(bytes));
-    }
-    #[cfg(target_os = "linux")]
-    ask_for_huge_pages(block, bytes + ALIGNMENT);
-    Ok(block.map_addr(|address| address.next_multiple_of(ALIGNMENT)))
-}
-
 impl Drop for Allocation {
     fn drop(&mut self) {
-        budget::record(self.bytes, 0);
-        // SAFETY: the block came from the global allocator with this layout.
-        unsafe { alloc::dealloc(self.block, self.layout) }
+        // SAFETY: nothing uses the block after this.
+        give_back(self.used, unsafe { ManuallyDrop::take(&mut self.block) });
     }
 }
 
-/// Faulting in small pages can cost more than the kernel that fills them.
-#[cfg(target_os = "linux")]
-fn ask_for_huge_pages(start: *mut u8, bytes: usize) {
-    const PAGE: usize = 4 << 10;
-    const HUGE_PAGE: usize = 2 << 20;
-    if bytes >= 2 * HUGE_PAGE {
-        // Advice for a part of a mapping would split it, and then it could only grow by being copied.
-        let first = start.map_addr(|address| address / PAGE * PAGE);
-        // SAFETY: this advice changes no contents, even on the pages at each end that may be shared. A refusal is harmless.
-        unsafe { libc::madvise(first.cast(), bytes + (start.addr() - first.addr()), libc::MADV_HUGEPAGE) };
+fn give_back(used: Option<Use>, block: Block) {
+    if let Some(used) = used {
+        spare::keep(used, block);
     }
+}
+
+/// Spare blocks must never be the reason that a request for `bytes` fails.
+fn insist<T>(bytes: usize, mut request: impl FnMut() -> Option<T>) -> Result<T> {
+    let granted = request().or_else(|| {
+        release_spare_memory();
+        request()
+    });
+    granted.ok_or_else(|| out_of_memory::<u8>(bytes))
 }
 
 pub(crate) fn out_of_memory<T>(len: usize) -> Error {

@@ -1,6 +1,7 @@
 //! Tensors, file formats and threads for sparsec. Internal and unstable: programs use the `sparsec` crate.
 
 mod allocation;
+mod block;
 mod budget;
 mod context;
 mod convert;
@@ -19,6 +20,7 @@ mod pool;
 mod random;
 pub mod repack;
 mod sort;
+mod spare;
 mod tensor;
 mod transpose;
 mod unpack;
@@ -36,6 +38,7 @@ pub use memory::{Buffer, BufferMut, Native};
 pub use num_complex::Complex;
 pub use random::random;
 pub use sort::sorted_order;
+pub use spare::release_spare_memory;
 pub use tensor::{LevelArrays, Tensor};
 pub use transpose::column_major;
 pub use validate::dense_size;

@@ -64,7 +64,7 @@ impl Context {
             total - (piece.end - piece.begin)
         };
         let starts: Vec<usize> = pieces.iter().map(&mut place).collect();
-        let whole = self.allocate(std::ptr::null(), 1, &[total as u64], 0, false).map_err(Failure::Error)?;
+        let whole = self.allocate(1, &[total as u64], 0, false).map_err(Failure::Error)?;
         run_tasks(self.threads, pieces.len(), &|number| {
             let Piece { memory, begin, end } = &pieces[number];
             // SAFETY: the range lies in the piece, and goes to a part of the new allocation that no other piece does.

@@ -107,8 +107,15 @@ impl Context {
         self.state().allocations.retain(|allocation| allocation.as_ptr().cast_const() != address);
     }
 
-    /// Room for the product of `sizes`, plus `extra`, of elements. It takes over from the allocation at `old`, if any.
-    pub fn allocate(
+    /// Room for the product of `sizes`, plus `extra`, of elements.
+    pub fn allocate(&self, element_bytes: usize, sizes: &[u64], extra: u64, zeroed: bool) -> Result<Arc<Allocation>> {
+        let new = Arc::new(Allocation::reused(total_bytes(element_bytes, sizes, extra)?, zeroed)?);
+        self.state().allocations.push(new.clone());
+        Ok(new)
+    }
+
+    /// As [`Context::allocate`], taking over from the allocation at `old`. That fails unless only the context holds it.
+    pub fn grow(
         &self,
         old: *const u8,
         element_bytes: usize,
@@ -116,22 +123,10 @@ impl Context {
         extra: u64,
         zeroed: bool,
     ) -> Result<Arc<Allocation>> {
-        let product = sizes.iter().fold(1u128, |product, &size| product.saturating_mul(size.into()));
-        let bytes = product.saturating_add(extra.into()).saturating_mul(element_bytes as u128);
-        let bytes =
-            usize::try_from(bytes).map_err(|_| Error::memory(format!("cannot allocate {bytes} bytes of memory")))?;
-        let allocations = &mut self.state().allocations;
-        let Some(old) = allocations.iter_mut().rev().find(|allocation| allocation.as_ptr().cast_const() == old) else {
-            let new = Arc::new(if zeroed { Allocation::zeroed(bytes) } else { Allocation::uninit(bytes) }?);
-            allocations.push(new.clone());
-            return Ok(new);
-        };
-        let kept = old.bytes().min(bytes);
-        Arc::get_mut(old).expect("nothing shares what can still grow").resize(bytes)?;
-        if zeroed {
-            // SAFETY: the allocation now has this many bytes, and nothing else is using it.
-            unsafe { old.as_ptr().add(kept).write_bytes(0, bytes - kept) };
-        }
+        let (bytes, allocations) = (total_bytes(element_bytes, sizes, extra)?, &mut self.state().allocations);
+        let not_ours = || Error::memory("cannot grow memory that the call does not own alone");
+        let old = allocations.iter_mut().rfind(|own| own.as_ptr().cast_const() == old).ok_or_else(not_ours)?;
+        Arc::get_mut(old).ok_or_else(not_ours)?.resize(bytes, zeroed)?;
         Ok(old.clone())
     }
 
@@ -170,10 +165,11 @@ impl Context {
     unsafe fn request(&self, service: Service, slots: &mut [u64]) -> std::result::Result<(), Failure> {
         match (service, &*slots) {
             (Service::Allocate, [old, bytes, extra, zeroed, sizes @ ..]) => {
-                let allocation = self
-                    .allocate(address(*old), *bytes as usize, sizes, *extra, *zeroed != 0)
-                    .map_err(Failure::Error)?;
-                slots[0] = allocation.as_ptr().expose_provenance() as u64;
+                let allocation = match *old {
+                    0 => self.allocate(*bytes as usize, sizes, *extra, *zeroed != 0),
+                    old => self.grow(address(old), *bytes as usize, sizes, *extra, *zeroed != 0),
+                };
+                slots[0] = allocation.map_err(Failure::Error)?.as_ptr().expose_provenance() as u64;
             }
             // SAFETY: the caller vouches that the buffer has this many elements.
             (Service::Clear, [buffer, bytes, count]) => unsafe {
@@ -213,6 +209,12 @@ impl Context {
         }
         Ok(())
     }
+}
+
+fn total_bytes(element_bytes: usize, sizes: &[u64], extra: u64) -> Result<usize> {
+    let product = sizes.iter().fold(1u128, |product, &size| product.saturating_mul(size.into()));
+    let bytes = product.saturating_add(extra.into()).saturating_mul(element_bytes as u128);
+    usize::try_from(bytes).map_err(|_| Error::memory(format!("cannot allocate {bytes} bytes of memory")))
 }
 
 fn address(slot: u64) -> *mut u8 {

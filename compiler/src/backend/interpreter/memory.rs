@@ -80,13 +80,10 @@ impl<'c> Memory<'c> {
         zeroed: bool,
     ) -> sparsec_runtime::Result<usize> {
         let old = old.map(|old| &mut self.buffers[old]).filter(|old| matches!(old.role, Role::Allocated { .. }));
-        let allocation: &Allocation = &*self.context.allocate(
-            old.as_ref().map_or(std::ptr::null(), |old| old.start),
-            element.bytes(),
-            sizes,
-            extra,
-            zeroed,
-        )?;
+        let allocation: &Allocation = &*match &old {
+            Some(old) => self.context.grow(old.start, element.bytes(), sizes, extra, zeroed),
+            None => self.context.allocate(element.bytes(), sizes, extra, zeroed),
+        }?;
         let (element, length) = (element.part(), allocation.bytes() / element.part().bytes());
         let (mut stamps, mut zeroed_from) = (vec![0; length], 0);
         if let Some(old) = old {
