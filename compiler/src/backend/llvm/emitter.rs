@@ -303,7 +303,13 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
             (Opcode::Compare, &[a, b]) => self.compare(op.predicate.expect("verified"), a, b, element),
             (Opcode::Select, &[Value::VectorValue(mask), a, b]) => built(self.builder.build_select(mask, a, b, "")),
             (Opcode::Select, &[condition, a, b]) => {
-                built(self.builder.build_select(condition.into_int_value(), a, b, ""))
+                let select = built(self.builder.build_select(condition.into_int_value(), a, b, ""));
+                // Otherwise LLVM turns those in loops back into branches.
+                if let Some(instruction) = select.as_instruction_value() {
+                    let (node, kind) = (self.context.metadata_node(&[]), self.context.get_kind_id("unpredictable"));
+                    instruction.set_metadata(node, kind).expect("a node can be attached");
+                }
+                select
             }
             (Opcode::Blend, &[count, a, b]) => {
                 built(self.builder.build_select(self.mask(count, op.to.lanes()).into_vector_value(), a, b, ""))

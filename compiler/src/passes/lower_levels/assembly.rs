@@ -149,7 +149,6 @@ impl Appender<'_> {
                 .map(|parent| dense.clone().fold(parent, |parent, level| storage.first_child(builder, level, parent)));
             fill_range(builder, storage.array(ArrayKind::Values), block, storage.ty.element, storage.ty.fill());
         }
-        require_count_fits(builder, longer, &storage);
         store_value(builder, longer, storage.array(ArrayKind::Positions(self.group.levels.start)), self.after_parent);
         storage.parts[self.length_slot] = longer;
         storage.parts
@@ -159,7 +158,13 @@ impl Appender<'_> {
     fn grow(&self, builder: &mut Builder, capacity: Value) -> Values {
         let (Group { levels, dense }, storage) = (self.group, self.storage);
         let doubled = builder.add(capacity, capacity);
-        let capacity = builder.by_constant(Opcode::Max, doubled, if dense.is_empty() { FIRST_CAPACITY } else { 1 });
+        let needed = builder.offset(capacity, 1);
+        require_count_fits(builder, needed, storage);
+        let mut capacity = builder.by_constant(Opcode::Max, doubled, if dense.is_empty() { FIRST_CAPACITY } else { 1 });
+        // With no room for more entries than the positions can count, only growing has to check the count.
+        if let Some(width) = storage.ty.encoding.position_width.filter(|&width| width != IndexWidth::U64) {
+            capacity = builder.by_constant(Opcode::Min, capacity, width.largest() as i64);
+        }
         let mut parts = storage.parts.clone();
         parts[self.length_slot + 1] = capacity;
         let mut grow = |kind: ArrayKind, sizes: &[Value], attributes: Attributes| {

@@ -115,7 +115,8 @@ impl Sparsifier {
         let add = |builder: &mut Builder| {
             builder.op(opcode, &operands, Attributes::NONE, &[], &types)[..carried.len()].into()
         };
-        match entry.present {
+        // The loops have passed over every point at which the flags rule the entry out.
+        match entry.present.filter(|_| !scope.decides(body)) {
             Some(present) => self.builder.when(present, carried, add),
             None => add(&mut self.builder),
         }

@@ -1,6 +1,6 @@
 //! Walking an access down the levels of its tensor.
 
-use sparsec_dialects::{Attributes, Builder, CoordinateSet, Opcode, Type, Value, Values};
+use sparsec_dialects::{Attributes, Builder, CoordinateSet, Opcode, Scalar, Type, Value, Values};
 
 use super::Sparsifier;
 use super::scope::{Cursor, Scope};
@@ -97,7 +97,8 @@ impl Sparsifier {
             (_, None) => get(&mut self.builder)[0],
             (_, Some(found)) => {
                 let fill = self.builder.number(ty.fill(), ty.element.into());
-                self.builder.when(found, &[fill], get)[0]
+                let stored = self.builder.when(cursor.readable.unwrap_or(found), &[fill], get)[0];
+                cursor.readable.map_or(stored, |_| select_bits(&mut self.builder, found, [stored, fill]))
             }
         }
     }
@@ -139,4 +140,17 @@ impl Sparsifier {
         let yields = build(self, scope);
         self.builder.close_if(condition, &yields, otherwise)
     }
+}
+
+/// Machines branch to choose between floats, but not between integers.
+fn select_bits(builder: &mut Builder, condition: Value, choices: [Value; 2]) -> Value {
+    let element = builder.ty(choices[0]).element();
+    let bits = match element {
+        Scalar::F32 => Scalar::I32,
+        Scalar::F64 => Scalar::I64,
+        _ => return builder.select(condition, choices[0], choices[1]),
+    };
+    let [if_true, if_false] = choices.map(|choice| builder.bitcast(choice, bits));
+    let chosen = builder.select(condition, if_true, if_false);
+    builder.bitcast(chosen, element)
 }

@@ -172,6 +172,7 @@ impl Sparsifier {
             }
         });
         let levels: Vec<Value> = iterated.iter().flat_map(|&number| self.positions(index, scope, number)).collect();
+        let ends: Values = levels.chunks(3).map(|level| level[2]).collect();
         let unrolled = Attributes::NONE.with_integer("unroll", unroll.into(), 1);
         let (opcode, operands, attributes) = match iterated[..] {
             [] => (
@@ -207,6 +208,10 @@ impl Sparsifier {
         }
         scope.assume(domain);
         let current = self.builder.params_like(carried);
+        for (&number, end) in iterated.iter().zip(ends) {
+            let cursor = &mut scope.cursors[number];
+            cursor.readable = cursor.found.map(|_| self.builder.compare(Predicate::Less, cursor.position, end));
+        }
         let next = self.enter(domain, scope, &current, inner);
         self.builder.close_loop(opcode, &[&operands, carried].concat(), attributes, &next)
     }

@@ -15,6 +15,8 @@ pub struct Cursor<'a> {
     pub run_end: Value,
     /// Whether the levels above hold the entry; `None` where that is certain.
     pub found: Option<Value>,
+    /// Whether the position can be read even if it is not the entry's, where that is easier to predict than `found`.
+    pub readable: Option<Value>,
     /// Once every level is resolved: the entry, or what it stands for if it was not found.
     pub value: Option<Value>,
 }
@@ -31,6 +33,7 @@ impl<'a> Cursor<'a> {
 
     pub fn descend(&mut self, position: Value, run_end: Value, found: Option<Value>) {
         (self.level, self.position, self.run_end, self.found) = (self.level + 1, position, run_end, found);
+        self.readable = None;
     }
 
     pub fn level_attribute(&self) -> Attributes {
@@ -72,7 +75,7 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn new(builder: &mut Builder, accesses: Vec<&'a Access>) -> Scope<'a> {
         let (position, run_end) = (builder.index(0), builder.index(1));
-        let cursor = |access| Cursor { access, level: 0, position, run_end, found: None, value: None };
+        let cursor = |access| Cursor { access, level: 0, position, run_end, found: None, readable: None, value: None };
         Scope { cursors: accesses.into_iter().map(cursor).collect(), ..Scope::default() }
     }
 
