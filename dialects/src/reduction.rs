@@ -71,13 +71,16 @@ pub enum Holding {
     Hashed,
     /// A value for every coordinate, under this many tiers of bitmaps that lead to those in use.
     Bitmap(u32),
+    /// The same, with a byte for each bit of the top tier: quicker to set, and slower to look through.
+    Bytemap(u32),
 }
 
 impl Holding {
     pub const MAX_TIERS: u32 = 4;
 
     pub fn from_name(name: &str) -> Option<Holding> {
-        let all = [Holding::List, Holding::Hashed].into_iter().chain((1..=Self::MAX_TIERS).map(Holding::Bitmap));
+        let dense = (1..=Self::MAX_TIERS).flat_map(|tiers| [Holding::Bitmap(tiers), Holding::Bytemap(tiers)]);
+        let all = [Holding::List, Holding::Hashed].into_iter().chain(dense);
         all.into_iter().find(|holding| holding.to_string() == name)
     }
 }
@@ -88,6 +91,7 @@ impl fmt::Display for Holding {
             Holding::List => f.write_str("list"),
             Holding::Hashed => f.write_str("hashed"),
             Holding::Bitmap(tiers) => write!(f, "bitmap{tiers}"),
+            Holding::Bytemap(tiers) => write!(f, "bytemap{tiers}"),
         }
     }
 }

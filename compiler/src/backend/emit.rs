@@ -196,6 +196,11 @@ impl<E: Emitter> Driver<'_, E> {
             Opcode::While => self.while_loop(op),
             Opcode::If => self.branch(op),
             Opcode::Load | Opcode::Store => self.access(op),
+            Opcode::LoadWord => {
+                let (buffer, index) = (self.get(operands[0]), Some((self.get(operands[1]), Scalar::Index)));
+                let word = self.emitter.load(&Type::INDEX, Address { buffer, index, displacement: 0 }, None);
+                self.bind(&op.results, &[word]);
+            }
             Opcode::Allocate | Opcode::Grow => {
                 let (old, sizes) = if op.opcode == Opcode::Grow {
                     (Slot::Value(operands[0]), &operands[1..])

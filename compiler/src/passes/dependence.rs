@@ -17,7 +17,7 @@ impl<'a> Varying<'a> {
         let mut written = Vec::new();
         function.walk(body, &mut |op| written.extend((op.opcode == Opcode::Store).then(|| op.operands[1])));
         function.walk(body, &mut |op| {
-            if op.opcode == Opcode::Load && written.contains(&op.operands[0]) {
+            if matches!(op.opcode, Opcode::Load | Opcode::LoadWord) && written.contains(&op.operands[0]) {
                 varying.mark(&op.results);
             }
         });

@@ -215,6 +215,8 @@ opcodes! {
         /// `buffer, index`, and for a vector an optional count of lanes to load, the rest being zero. Reads at
         /// `index + offset`: the whole element, or one `part` of a complex one.
         Load "loop.load" Pinned [offset part];
+        /// `buffer, index`: the eight bytes of a `buffer<u8>` from `8 * index` on, as an index with the first lowest.
+        LoadWord "loop.load_word" Pinned [];
         /// `value, buffer, index`, and for a vector an optional count of lanes to store.
         Store "loop.store" Writes [offset part];
         /// A scalar in every lane.

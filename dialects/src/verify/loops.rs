@@ -46,6 +46,7 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             Ok(Signature::new(operands, results))
         }
         Opcode::Load => Ok(Signature::new(access(checked, &checked.result()?, 0)?, [checked.result()?])),
+        Opcode::LoadWord => Ok(Signature::new([Type::Buffer(Scalar::U8), Type::INDEX], [Type::INDEX])),
         Opcode::Store => {
             let value = checked.operand(0)?;
             Ok(Signature::new([vec![value.clone()], access(checked, &value, 1)?].concat(), []))

@@ -121,6 +121,13 @@ impl Frame<'_, '_> {
                     .try_for_each(|lane| self.memory.store(buffer, first + lane as i64, value.lane(lane)))
                     .map_err(fault)?;
             }
+            Opcode::LoadWord => {
+                let (buffer, first) = (operands[0].buffer(), operands[1].integer().saturating_mul(8));
+                let word = (0..8).try_fold(0, |word, byte| {
+                    self.memory.load(buffer, first + byte).map(|datum| word | datum.integer() << (8 * byte))
+                });
+                return Ok(vec![Datum::Integer(word.map_err(fault)?)]);
+            }
             Opcode::Free => self.memory.free(operands[0].buffer()).map_err(fault)?,
             Opcode::Math => {
                 let operands: Vec<f64> = operands.iter().map(Datum::float).collect();

@@ -64,7 +64,10 @@ impl Sparsifier {
         let workspace = (!unordered.is_empty()).then(|| self.workspace(statement, unordered));
         // A bitmap stays where it is, so the loops need not carry it.
         let moves = |workspace: &Value| {
-            !matches!(self.builder.ty(*workspace), Type::Workspace(WorkspaceType { holding: Holding::Bitmap(_), .. }))
+            !matches!(
+                self.builder.ty(*workspace),
+                Type::Workspace(WorkspaceType { holding: Holding::Bitmap(_) | Holding::Bytemap(_), .. })
+            )
         };
         initial.extend(workspace.filter(moves));
 

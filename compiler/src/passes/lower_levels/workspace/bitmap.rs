@@ -1,13 +1,13 @@
 //! A value for every coordinate, with a bit for each that is in use. Its parts are `values, tiers..., sizes...`.
 //!
 //! Each tier has a bit for each word of the one before it that is not zero. A drain follows the bits down, so it meets
-//! the entries in order with no sorting, and resets only what was touched.
+//! the entries in order with no sorting, and resets only what was touched. A bytemap's top tier is [`flags`].
 
-use sparsec_dialects::{Attributes, Builder, Opcode, Predicate, Scalar, Type, Value, Values, WorkspaceType};
+use sparsec_dialects::{Attributes, Builder, Opcode, Predicate, Type, Value, Values, WorkspaceType};
 
 use super::super::Lowering;
 use super::super::memory::{allocate_filled, load_value, store_value};
-use super::{Visit, combine};
+use super::{Visit, combine, flags};
 
 const WORD_BITS: i64 = 6;
 
@@ -15,6 +15,10 @@ const WORD_BITS: i64 = 6;
 fn split<'p>(ty: &WorkspaceType, parts: &'p [Value]) -> (Value, &'p [Value], &'p [Value]) {
     let (tiers, sizes) = parts[1..].split_at(parts.len() - 1 - ty.rank as usize);
     (parts[0], tiers, sizes)
+}
+
+fn is_flags(builder: &Builder, tier: Value) -> bool {
+    builder.ty(tier) == &flags::TYPE
 }
 
 /// The number of words in the tier with this number.
@@ -28,20 +32,16 @@ pub fn new(builder: &mut Builder, ty: &WorkspaceType, sizes: &[Value]) -> Values
     // This comes first, and fails the call if the product of the sizes overflows.
     let values =
         allocate_filled(builder, sizes, ty.element, ty.reduction.map(|reduction| reduction.identity(ty.element)));
-    let tier = |tier: usize| {
-        let words = words(builder, sizes, tier);
-        builder.value(
-            Opcode::Allocate,
-            &[words],
-            Attributes::NONE.with_integer("zeroed", 1, 0),
-            Type::Buffer(Scalar::Index),
-        )
+    let types = super::types(ty);
+    let tier = |(number, ty): (usize, &Type)| {
+        let (words, zeroed) = (words(builder, sizes, number), Attributes::NONE.with_integer("zeroed", 1, 0));
+        match *ty == flags::TYPE {
+            true => flags::new(builder, words),
+            false => builder.value(Opcode::Allocate, &[words], zeroed, ty.clone()),
+        }
     };
-    [values]
-        .into_iter()
-        .chain((0..super::types(ty).len() - 1 - sizes.len()).map(tier))
-        .chain(sizes.iter().copied())
-        .collect()
+    let tiers = types[1..types.len() - sizes.len()].iter().enumerate().map(tier);
+    [values].into_iter().chain(tiers).chain(sizes.iter().copied()).collect()
 }
 
 pub fn scatter(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], entry: &[Value]) -> Values {
@@ -54,6 +54,10 @@ pub fn scatter(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], entry
     let combined = combine(builder, ty, before, entry[0]);
     store_value(builder, combined, values, at);
     for &tier in tiers {
+        if is_flags(builder, tier) {
+            flags::set(builder, tier, at, true);
+            break;
+        }
         let (one, place) = (builder.index(1), builder.by_constant(Opcode::And, at, (1 << WORD_BITS) - 1));
         at = builder.by_constant(Opcode::ShiftRight, at, WORD_BITS);
         let bits = [builder.load(tier, at), builder.arith(Opcode::ShiftLeft, &[one, place])];
@@ -92,13 +96,23 @@ fn descend<'a>(
         let entry = take(builder, ty, parts, at);
         return visit(lowering, &entry, carried);
     };
-    let (initial, zero) = ([&[builder.load(tier, at)], carried].concat(), builder.index(0));
-    builder.store(zero, tier, at);
+    let zero = builder.index(0);
+    let word = if is_flags(builder, tier) {
+        flags::word(builder, tier, at)
+    } else {
+        let word = builder.load(tier, at);
+        builder.store(zero, tier, at);
+        word
+    };
+    let initial = [&[word], carried].concat();
     let first = builder.by_constant(Opcode::ShiftLeft, at, WORD_BITS);
     let (header, current) = builder
         .open_while(&initial, |builder, state| (builder.compare(Predicate::NotEqual, state[0], zero), state.into()));
     let (lowest, less_one) = (builder.arith(Opcode::TrailingZeros, &current[..1]), builder.offset(current[0], -1));
     let (child, rest) = (builder.add(first, lowest), builder.and(current[0], less_one));
+    if is_flags(builder, tier) {
+        flags::set(builder, tier, child, false);
+    }
     let next = descend(lowering, ty, parts, below, child, &current[1..], visit);
     lowering.builder().close_while(&initial, header, &[&[rest], &next[..]].concat())[1..].into()
 }

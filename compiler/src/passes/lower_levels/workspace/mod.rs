@@ -1,6 +1,7 @@
 //! Workspaces: a `list` that is sorted when it is drained, the same with a hash `table`, or a `bitmap` over dense values.
 
 mod bitmap;
+mod flags;
 mod list;
 mod table;
 
@@ -19,6 +20,7 @@ pub fn types(ty: &WorkspaceType) -> Vec<Type> {
     match ty.holding {
         Holding::List => [indices(2), values, buffers(rank)].concat(),
         Holding::Hashed => [indices(2), values, buffers(rank + 1), indices(1)].concat(),
+        Holding::Bytemap(tiers) => [values, buffers(tiers as usize - 1), vec![flags::TYPE], indices(rank)].concat(),
         Holding::Bitmap(tiers) => [values, buffers(tiers as usize), indices(rank)].concat(),
     }
 }
@@ -37,7 +39,7 @@ impl<'a> Lowering<'a> {
     pub(super) fn workspace(&mut self, op: &OpData) -> Values {
         let (ty, sizes) = (self.workspace_type(op.results[0]), self.rewriter.all(&op.operands));
         match ty.holding {
-            Holding::Bitmap(_) => bitmap::new(self.builder(), ty, &sizes),
+            Holding::Bitmap(_) | Holding::Bytemap(_) => bitmap::new(self.builder(), ty, &sizes),
             _ => list::new(self.builder(), ty),
         }
     }
@@ -51,7 +53,7 @@ impl<'a> Lowering<'a> {
         match ty.holding {
             Holding::List => list::scatter(self.builder(), &parts, &entry),
             Holding::Hashed => table::scatter(self.builder(), ty, &parts, &entry),
-            Holding::Bitmap(_) => bitmap::scatter(self.builder(), ty, &parts, &entry),
+            Holding::Bitmap(_) | Holding::Bytemap(_) => bitmap::scatter(self.builder(), ty, &parts, &entry),
         }
     }
 
@@ -71,7 +73,9 @@ impl<'a> Lowering<'a> {
                     list::drain(self, &distinct, table::list(&parts), &carried, visit),
                 )
             }
-            Holding::Bitmap(_) => (parts.clone(), bitmap::drain(self, ty, &parts, &carried, visit)),
+            Holding::Bitmap(_) | Holding::Bytemap(_) => {
+                (parts.clone(), bitmap::drain(self, ty, &parts, &carried, visit))
+            }
         };
         [parts, carried].concat().into()
     }
