@@ -5,18 +5,16 @@ use smallvec::SmallVec;
 use sparsec_compiler as compiler;
 use sparsec_runtime as runtime;
 
-use crate::{Element, Error, ErrorKind, Options, Output, Result, Target, Tensor};
+use crate::{Element, Error, ErrorKind, Options, Output, Prepared, Result, Target, Tensor};
 
 /// A checked kernel, ready to be called with any shapes and data that fit its signature.
 ///
 /// Machine code is made on the first call, and again only when arguments of a very different size or density call for
 /// another plan. A kernel can be called from many threads at once. Clones share its code, which is freed with the last.
 #[derive(Clone)]
-pub struct Kernel(Arc<Compiled>);
-
-struct Compiled {
-    kernel: compiler::Kernel,
-    source: String,
+pub struct Kernel {
+    pub(crate) compiled: Arc<compiler::Kernel>,
+    source: Arc<str>,
 }
 
 impl Kernel {
@@ -28,55 +26,47 @@ impl Kernel {
     /// Parses and checks a kernel in `source`.
     pub fn compile_with(source: &str, options: &Options) -> Result<Kernel> {
         let kernel =
-            compiler::Kernel::compile(source, &options.settings()).map_err(|error| Error::compiler(error, source))?;
-        Ok(Kernel(Arc::new(Compiled { kernel, source: source.into() })))
+            compiler::Kernel::compile(source, &options.settings()?).map_err(|error| Error::compiler(error, source))?;
+        Ok(Kernel { compiled: kernel.into(), source: source.into() })
     }
 
     /// The kernel's name.
     pub fn name(&self) -> &str {
-        self.0.kernel.name()
+        self.compiled.name()
     }
 
     /// What runs the kernel: never [`Target::Cpu`], but what that stood for.
     pub fn target(&self) -> Target {
-        Target::of(self.0.kernel.backend())
+        Target::of(self.compiled.backend())
     }
 
     /// The parameters, in order.
     pub fn parameters(&self) -> Vec<Parameter> {
-        self.0.kernel.signature().params.iter().cloned().map(Parameter).collect()
+        self.compiled.signature().params.iter().cloned().map(Parameter).collect()
     }
 
     /// The declared results in order, and then each `inout` parameter.
     pub fn results(&self) -> Vec<Parameter> {
-        self.0.kernel.signature().results.iter().cloned().map(Parameter).collect()
+        self.compiled.signature().results.iter().cloned().map(Parameter).collect()
     }
 
-    /// Makes the machine code for arguments like these now, so that the first call need not.
-    pub fn prepare(&self, arguments: &[&Tensor]) -> Result<()> {
-        self.0.kernel.prepare(&unwrap(arguments)).map_err(|error| Error::compiler(error, &self.0.source))
+    /// Makes the machine code for arguments like these, keeps the `static` ones, and does all the work that depends on
+    /// those alone. Calls of the kernel itself treat `static` operands like any others.
+    pub fn prepare(&self, arguments: &[&Tensor]) -> Result<Prepared> {
+        let prepared = compiler::Prepared::new(self.compiled.clone(), &unwrap(arguments));
+        Ok(Prepared { kernel: self.clone(), prepared: prepared.map_err(|error| self.error(error))? })
     }
 
     /// Calls a kernel that has one result. Each argument must have its parameter's element type and format.
     ///
     /// An `inout` parameter is an ordinary argument, which is left alone. Its new value is a result.
     pub fn call(&self, arguments: &[&Tensor]) -> Result<Tensor<'static>> {
-        let count = self.0.kernel.signature().results.len();
-        if count != 1 {
-            return Err(Error::new(
-                ErrorKind::Arguments,
-                format!("`{}` has {count} results, so it needs `call_all`", self.name()),
-            ));
-        }
-        let mut only = None;
-        self.run(arguments, None, &mut |result| only = Some(Tensor(result)))?;
-        Ok(only.expect("the kernel has a result"))
+        self.caller(None).one(arguments)
     }
 
     /// Calls a kernel, and returns all its results in order.
     pub fn call_all(&self, arguments: &[&Tensor]) -> Result<Vec<Tensor<'static>>> {
-        let mut results = Vec::new();
-        self.run(arguments, None, &mut |result| results.push(Tensor(result))).map(|()| results)
+        self.caller(None).all(arguments, None)
     }
 
     /// Calls a kernel, writing its dense results into `outputs`, one for each in order. Returns the sparse results.
@@ -88,9 +78,53 @@ impl Kernel {
         arguments: &[&Tensor],
         outputs: impl IntoIterator<Item = Output<'o>>,
     ) -> Result<Vec<Tensor<'static>>> {
-        let (mut destinations, mut results): (SmallVec<[_; 4]>, _) =
-            (outputs.into_iter().map(|output| output.0).collect(), Vec::new());
-        self.run(arguments, Some(&mut destinations), &mut |result| results.push(Tensor(result))).map(|()| results)
+        self.caller(None).writing(arguments, outputs)
+    }
+
+    pub(crate) fn error(&self, error: compiler::Error) -> Error {
+        Error::compiler(error, &self.source)
+    }
+
+    pub(crate) fn caller<'k>(&'k self, prepared: Option<&'k compiler::Prepared>) -> Caller<'k> {
+        Caller { kernel: self, prepared }
+    }
+}
+
+/// The ways to call a kernel, prepared or not.
+pub(crate) struct Caller<'k> {
+    kernel: &'k Kernel,
+    prepared: Option<&'k compiler::Prepared>,
+}
+
+impl Caller<'_> {
+    pub fn one(self, arguments: &[&Tensor]) -> Result<Tensor<'static>> {
+        let count = self.kernel.compiled.signature().results.len();
+        if count != 1 {
+            return Err(Error::new(
+                ErrorKind::Arguments,
+                format!("`{}` has {count} results, so it needs `call_all`", self.kernel.name()),
+            ));
+        }
+        let mut only = None;
+        self.run(arguments, None, &mut |result| only = Some(Tensor(result)))?;
+        Ok(only.expect("the kernel has a result"))
+    }
+
+    pub fn all(
+        self,
+        arguments: &[&Tensor],
+        destinations: Option<&mut [compiler::Destination]>,
+    ) -> Result<Vec<Tensor<'static>>> {
+        let mut results = Vec::new();
+        self.run(arguments, destinations, &mut |result| results.push(Tensor(result))).map(|()| results)
+    }
+
+    pub fn writing<'o>(
+        self,
+        arguments: &[&Tensor],
+        outputs: impl IntoIterator<Item = Output<'o>>,
+    ) -> Result<Vec<Tensor<'static>>> {
+        self.all(arguments, Some(&mut outputs.into_iter().map(|output| output.0).collect::<SmallVec<[_; 4]>>()))
     }
 
     fn run(
@@ -99,10 +133,11 @@ impl Kernel {
         destinations: Option<&mut [compiler::Destination]>,
         deliver: &mut dyn FnMut(runtime::Tensor<'static>),
     ) -> Result<()> {
-        self.0
-            .kernel
-            .call(&unwrap(arguments), destinations, deliver)
-            .map_err(|error| Error::compiler(error, &self.0.source))
+        match self.prepared {
+            Some(prepared) => prepared.call(&unwrap(arguments), destinations, deliver),
+            None => self.kernel.compiled.call(&unwrap(arguments), destinations, deliver),
+        }
+        .map_err(|error| self.kernel.error(error))
     }
 }
 

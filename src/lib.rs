@@ -26,6 +26,7 @@ mod interop;
 mod kernel;
 mod nm;
 mod options;
+mod prepared;
 mod tensor;
 
 pub use array::{Indices, Output, Values};
@@ -37,6 +38,7 @@ pub use expr::{Expr, TakeMode};
 pub use kernel::{Kernel, Parameter};
 pub use nm::{DimensionNumbers, Side, nm_pack, nm_spmm, nm_spmm_with};
 pub use options::{Options, Target};
+pub use prepared::Prepared;
 pub use sparsec_runtime::{Complex, bf16, f16, release_spare_memory};
 pub use tensor::Tensor;
 

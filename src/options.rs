@@ -1,5 +1,8 @@
 use sparsec_compiler::Settings;
 use sparsec_compiler::backend::Backend;
+use sparsec_compiler::passes::{Guidance, Optimisation};
+
+use crate::{Error, ErrorKind, Result};
 
 /// What runs a kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -43,6 +46,7 @@ pub struct Options {
     threads: Option<usize>,
     kernel: Option<String>,
     sizes: Vec<(String, u64)>,
+    disabled: Vec<String>,
 }
 
 impl Options {
@@ -72,19 +76,37 @@ impl Options {
         self
     }
 
-    pub(crate) fn settings(&self) -> Settings {
+    /// Switches off the optimisation with this name, as `sparsec explain --help` lists them. It changes only the speed
+    /// and the rounding. An unknown name is an error when a kernel is compiled.
+    pub fn disable(mut self, optimisation: &str) -> Options {
+        self.disabled.push(optimisation.into());
+        self
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let known = |name: &String| {
+            Optimisation::named(name).ok_or_else(|| {
+                let names: Vec<&str> = Optimisation::ALL.iter().map(|own| own.name()).collect();
+                Error::new(
+                    ErrorKind::Arguments,
+                    format!("there is no optimisation `{name}`; there are {}", names.join(", ")),
+                )
+            })
+        };
+        let guidance = Guidance { disabled: self.disabled.iter().map(known).collect::<Result<_>>()?, shuffle: None };
         let backend = match self.target {
             Target::Cpu => None,
             Target::Cranelift => Some(Backend::Cranelift),
             Target::Llvm => Some(Backend::Llvm),
             Target::Interpreter => Some(Backend::Interpreter),
         };
-        Settings {
+        Ok(Settings {
+            guidance,
             kernel: self.kernel.clone(),
             backend,
             threads: self.threads,
             sizes: self.sizes.clone(),
             ..Settings::default()
-        }
+        })
     }
 }

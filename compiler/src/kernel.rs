@@ -1,18 +1,18 @@
 //! A checked kernel, which makes code for each new class of arguments and keeps it.
 
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
-use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use sparsec_dialects::{Dim, Function, Module, OpData, Opcode};
+use sparsec_dialects::{Dim, Function, OpData, Opcode};
 use sparsec_runtime::{Tensor, host};
 
-use crate::backend::{Backend, Listing};
+use crate::backend::Backend;
 use crate::call::Executable;
-use crate::passes::{Observer, PassManager, TO_LEVELS, TO_LOOP, TO_SPARSE};
+use crate::passes::{Guidance, Observer, Optimisation};
+use crate::pipeline::Pipeline;
 use crate::specialize::{Key, Operand, widths};
-use crate::{Destination, Error, Machine, Signature, Sizes, front};
+use crate::{Destination, Error, Machine, Signature, Sizes, Stage, front};
 
 /// How many keys a kernel remembers. Past this it forgets them all, and makes again what it needs.
 const MAX_KEYS: usize = 256;
@@ -33,32 +33,32 @@ pub struct Settings {
     pub machine: Option<Machine>,
     /// Leaves the loops as they are written: slow but right, which tells a planner's fault from a later one.
     pub skips_planning: bool,
+    pub guidance: Guidance,
     pub observer: Option<Observer>,
 }
 
-/// What [`Kernel::emit`] can show.
-#[derive(Clone, Copy, Debug)]
-pub enum Stage {
-    Tensor,
-    Plan,
-    Sparse,
-    Loop,
-    Backend(Listing),
+pub type Arguments<'t> = SmallVec<[&'t Tensor<'t>; 8]>;
+
+/// The code for one plan.
+pub(crate) struct Compiled {
+    pub call: Executable,
+    /// Makes the last arguments of `call` from the `static` operands.
+    pub setup: Option<(Executable, Signature)>,
+    /// The numbers of the arguments that must be finite.
+    finite: Vec<usize>,
 }
 
 pub struct Kernel {
     function: Function,
     signature: Signature,
-    backend: Backend,
-    machine: Machine,
+    pub(crate) pipeline: Pipeline,
+    pub(crate) guidance: Guidance,
     /// The sizes that the caller has set, by the number of the dimension.
     set_sizes: Vec<(usize, u64)>,
-    planning: &'static [&'static str],
-    observer: Option<Observer>,
     is_width: Vec<bool>,
-    by_key: RwLock<FxHashMap<Key, Arc<Executable>>>,
+    by_key: RwLock<FxHashMap<Key, Arc<Compiled>>>,
     /// Many keys lead to one plan, and share its code. The lock also keeps two threads from compiling the same thing.
-    by_plan: Mutex<FxHashMap<String, Weak<Executable>>>,
+    by_plan: Mutex<FxHashMap<String, Weak<Compiled>>>,
 }
 
 impl Kernel {
@@ -83,11 +83,14 @@ impl Kernel {
             function,
             is_width: widths(&signature),
             signature,
-            backend,
-            machine: Machine { threads: threads as u32, ..machine },
+            pipeline: Pipeline {
+                backend,
+                machine: Machine { threads: threads as u32, ..machine },
+                observer: settings.observer.clone(),
+                skips_planning: settings.skips_planning,
+            },
+            guidance: settings.guidance.clone(),
             set_sizes,
-            planning: if settings.skips_planning { &[] } else { &["plan"] },
-            observer: settings.observer.clone(),
             by_key: RwLock::default(),
             by_plan: Mutex::default(),
         })
@@ -102,11 +105,11 @@ impl Kernel {
     }
 
     pub fn backend(&self) -> Backend {
-        self.backend
+        self.pipeline.backend
     }
 
     pub fn machine(&self) -> &Machine {
-        &self.machine
+        &self.pipeline.machine
     }
 
     /// The sizes of the dimensions that the parameter with this number holds gather indices for.
@@ -128,39 +131,36 @@ impl Kernel {
         Sizes::new(&self.signature, &self.set_sizes)
     }
 
-    pub fn key(&self, sizes: &[u64], operands: impl IntoIterator<Item = Operand>) -> Key {
-        Key::new(sizes, &self.is_width, operands)
+    pub fn key(&self, sizes: &[u64], operands: &[Operand], is_prepared: bool) -> Key {
+        Key::new(sizes, &self.is_width, operands, is_prepared && !self.signature.statics.is_empty())
     }
 
-    /// Makes the code for these arguments, unless it exists.
-    pub fn prepare(&self, arguments: &[&Tensor]) -> Result<(), Error> {
-        self.select(arguments).map(drop)
-    }
-
-    /// Runs the kernel. Each result goes to `deliver`, unless it is dense and there are `destinations` for those.
+    /// Runs the kernel, taking `static` operands as they are. Each result goes to `deliver`, unless it is dense and there
+    /// are `destinations` for those.
     pub fn call(
         &self,
         arguments: &[&Tensor],
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
-        let held = destinations
-            .as_deref()
-            .map(|destinations| self.held_arguments(destinations))
-            .transpose()?
-            .unwrap_or_default();
-        let mut arguments: SmallVec<[&Tensor; 8]> = arguments.into();
+        let held = self.held_arguments(destinations.as_deref())?;
+        let mut arguments: Arguments = arguments.into();
         held.iter().for_each(|(param, tensor)| arguments.insert(arguments.len().min(*param), tensor));
-        let (arguments, (sizes, executable)) = (&arguments, self.select(&arguments)?);
+        let sizes = self.check(&arguments)?;
+        let operands: SmallVec<[Operand; 6]> = arguments.iter().map(|argument| Operand::of(argument)).collect();
+        let (code, threads) =
+            (self.code(self.key(&sizes, &operands, false), &arguments)?, self.machine().threads as usize);
         // SAFETY: the arguments fit the signature, with these sizes, and the code was made for their key. It reaches one
         // that a destination holds only through that destination.
-        unsafe {
-            executable.call(&self.signature, &sizes, self.machine.threads as usize, arguments, destinations, deliver)
-        }
+        unsafe { code.call.call(&self.signature, &sizes, threads, &arguments, destinations, deliver) }
     }
 
     /// Checks that there is a destination for each dense result. Returns the arguments that they hold, by number.
-    fn held_arguments<'d>(&self, destinations: &[Destination<'d>]) -> Result<Vec<(usize, Tensor<'d>)>, Error> {
+    pub(crate) fn held_arguments<'d>(
+        &self,
+        destinations: Option<&[Destination<'d>]>,
+    ) -> Result<Vec<(usize, Tensor<'d>)>, Error> {
+        let Some(destinations) = destinations else { return Ok(Vec::new()) };
         let dense = || self.signature.results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense());
         if destinations.len() != dense().count() {
             let (wanted, given) = (dense().count(), destinations.len());
@@ -170,7 +170,7 @@ impl Kernel {
         }
         let mut held = Vec::new();
         for ((number, result), destination) in dense().zip(destinations) {
-            // SAFETY: the tensor serves only to check the call and choose its code.
+            // SAFETY: a call reads only its shape and its address, and never returns it, since it has no pattern to lend.
             let Some(tensor) = unsafe { destination.argument(result) }? else { continue };
             let not_updated =
                 || Error::Arguments(format!("`{}` is not `inout`, so its buffer cannot be updated", result.name));
@@ -200,29 +200,31 @@ impl Kernel {
         sizes.finish(None)
     }
 
-    fn select(&self, arguments: &[&Tensor]) -> Result<(SmallVec<[u64; 8]>, Arc<Executable>), Error> {
-        let sizes = self.check(arguments)?;
-        let key = self.key(&sizes, arguments.iter().map(|argument| Operand::of(argument)));
+    /// The code for `arguments`, which have this `key`. It is made unless it exists.
+    pub(crate) fn code(&self, mut key: Key, arguments: &[&Tensor]) -> Result<Arc<Compiled>, Error> {
         let known = self.by_key.read().unwrap_or_else(PoisonError::into_inner).get(&key).cloned();
-        Ok((sizes, known.map_or_else(|| self.make_code(key), Ok)?))
+        let code = known.map_or_else(|| self.make_code(key.clone()), Ok)?;
+        if code.finite.iter().all(|&number| arguments[number].values().is_finite()) {
+            return Ok(code);
+        }
+        key.has_infinities = true;
+        self.code(key, arguments)
     }
 
-    fn make_code(&self, key: Key) -> Result<Arc<Executable>, Error> {
+    fn make_code(&self, key: Key) -> Result<Arc<Compiled>, Error> {
         let mut by_plan = self.by_plan.lock().unwrap_or_else(PoisonError::into_inner);
-        let planned = self.plan(&key)?;
-        let text = planned.to_string();
-        let executable = match by_plan.get(&text).and_then(Weak::upgrade) {
-            Some(executable) => executable,
+        let mut planned = self.pipeline.planned(self.specialized(&key)?)?;
+        let text: String = planned.iter().map(Function::to_string).collect();
+        let code = match by_plan.get(&text).and_then(Weak::upgrade) {
+            Some(code) => code,
             None => {
-                let sparse = self.passes().run(planned, TO_SPARSE)?;
-                let signature = Signature::of(&sparse.functions[0]);
-                let lowered = self.passes().run(sparse, TO_LOOP)?;
-                let start = Instant::now();
-                let code = self.backend.compile(lowered)?;
-                self.observer
-                    .iter()
-                    .for_each(|observer| observer(self.backend.name(), &Module::default(), start.elapsed()));
-                Arc::new(Executable::new(code, signature, &self.signature))
+                let finite = planned[0].listed("finite");
+                let call = self.pipeline.compile(planned.swap_remove(0), &self.signature)?;
+                let setup = planned.pop().map(|function| {
+                    let signature = Signature::of(&function);
+                    self.pipeline.compile(function, &signature).map(|code| (code, signature))
+                });
+                Arc::new(Compiled { call, setup: setup.transpose()?, finite })
             }
         };
         let mut by_key = self.by_key.write().unwrap_or_else(PoisonError::into_inner);
@@ -230,32 +232,20 @@ impl Kernel {
             by_key.clear();
             by_plan.clear();
         }
-        by_plan.insert(text, Arc::downgrade(&executable));
-        by_key.insert(key, executable.clone());
-        Ok(executable)
+        by_plan.insert(text, Arc::downgrade(&code));
+        by_key.insert(key, code.clone());
+        Ok(code)
     }
 
-    fn passes(&self) -> PassManager<'_> {
-        let verifies = cfg!(debug_assertions) || self.backend == Backend::Interpreter;
-        PassManager { machine: &self.machine, verifies, observer: self.observer.as_ref() }
-    }
-
-    fn plan(&self, key: &Key) -> Result<Module, Error> {
-        Ok(self.passes().run(
-            Module { functions: vec![key.specialize(&self.function, &self.signature)] },
-            &[TO_LEVELS, self.planning].concat(),
-        )?)
+    pub(crate) fn specialized(&self, key: &Key) -> Result<Function, Error> {
+        let (mut function, mut guidance) = (key.specialize(&self.function, &self.signature)?, self.guidance.clone());
+        guidance.disabled.extend(key.has_infinities.then_some(Optimisation::DenseTiles));
+        function.attributes = function.attributes.and(guidance.to_attributes());
+        Ok(function)
     }
 
     /// The kernel at some stage of its compilation for `key`.
     pub fn emit(&self, key: &Key, stage: Stage) -> Result<String, Error> {
-        let after = |passes: &[&[&str]]| Ok::<_, Error>(self.passes().run(self.plan(key)?, &passes.concat())?);
-        Ok(match stage {
-            Stage::Tensor => key.specialize(&self.function, &self.signature).to_string(),
-            Stage::Plan => after(&[])?.to_string(),
-            Stage::Sparse => after(&[TO_SPARSE])?.to_string(),
-            Stage::Loop => after(&[TO_SPARSE, TO_LOOP])?.to_string(),
-            Stage::Backend(listing) => self.backend.list(&after(&[TO_SPARSE, TO_LOOP])?, listing)?,
-        })
+        self.pipeline.emit(self.specialized(key)?, stage)
     }
 }

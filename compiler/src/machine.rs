@@ -16,9 +16,13 @@ pub struct Machine {
     pub has_f16: bool,
     /// Whether a multiply-add can only overwrite a factor, and not the sum.
     pub fma_overwrites_a_factor: bool,
+    /// Whether prefetches and streaming stores do anything.
+    pub has_cache_hints: bool,
     /// The data caches of one core, in bytes.
     pub l1_bytes: u64,
     pub l2_bytes: u64,
+    /// How much of the cache that cores share can be counted on.
+    pub l3_bytes: u64,
     pub threads: u32,
     /// Less work than this, in cycles, is over before a second thread has started.
     pub threads_from: u64,
@@ -34,8 +38,10 @@ impl Machine {
         has_fma: true,
         has_f16: true,
         fma_overwrites_a_factor: false,
+        has_cache_hints: true,
         l1_bytes: 32 << 10,
         l2_bytes: 512 << 10,
+        l3_bytes: 16 << 20,
         threads: 1,
         threads_from: 100_000,
     };

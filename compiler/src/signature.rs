@@ -25,6 +25,8 @@ pub struct Signature {
     pub results: Vec<Parameter>,
     /// The numbers of the `inout` parameters.
     pub updated: Vec<usize>,
+    /// The numbers of the `static` parameters.
+    pub statics: Vec<usize>,
     pub dimensions: Arc<[Arc<str>]>,
 }
 
@@ -46,6 +48,7 @@ impl Signature {
             params: function.params().iter().map(parameter).collect(),
             results: function.results().iter().map(parameter).collect(),
             updated: function.updated(),
+            statics: function.listed("static"),
             dimensions,
         }
     }

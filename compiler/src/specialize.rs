@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use sparsec_dialects::{Attribute, Dim, Function, IndexWidth, OpData, Rewrite, Rewriter, TensorType, Type, Value};
+use sparsec_dialects::{
+    Attribute, Diagnostic, Dim, Encoding, Function, IndexWidth, MAX_SIZE, OpData, Rewrite, Rewriter, TensorType, Type,
+    Value,
+};
 use sparsec_runtime::Tensor;
+use sparsec_runtime::repack::Packing;
 
-use crate::Signature;
+use crate::{Signature, repacked};
 
 /// What is assumed of a dimension and of a sparse operand where there are no arguments to look at.
 pub const DEFAULT_SIZE: u64 = 1024;
@@ -17,32 +21,42 @@ const TINY_SIZE: u64 = 32;
 
 /// A dense width up to this is compiled in, which makes its loops exact register tiles...
 const MAX_EXACT_WIDTH: u64 = 128;
-/// ...but only for a call with this many values, since each new width costs a compilation.
-const EXACT_FROM_VALUES: u64 = 1 << 15;
+/// ...but only in a large call, which has an operand with this many values, since each new width costs a compilation.
+const LARGE_FROM_VALUES: u64 = 1 << 15;
 
 /// What planning needs to know of an argument.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug)]
 pub struct Operand {
     pub entries: u64,
+    pub points: f64,
     pub position_width: Option<IndexWidth>,
     pub coordinate_width: Option<IndexWidth>,
+    /// How inspection has repacked it.
+    pub packing: Option<Packing>,
 }
 
 impl Operand {
     pub fn of(tensor: &Tensor) -> Operand {
-        let encoding = tensor.encoding();
+        Operand::new(tensor.shape(), tensor.values().len() as u64, tensor.encoding(), None)
+    }
+
+    pub fn new(shape: &[usize], entries: u64, encoding: &Encoding, packing: Option<Packing>) -> Operand {
+        let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
         Operand {
-            entries: tensor.values().len() as u64,
-            position_width: encoding.position_width,
-            coordinate_width: encoding.coordinate_width,
+            entries,
+            points: shape.iter().map(|&size| size as f64).product(),
+            position_width,
+            coordinate_width,
+            packing,
         }
     }
 
     /// What a tensor of this type and shape would be with this density.
     pub fn imagined(ty: &TensorType, shape: &[usize], density: f64) -> Operand {
-        let points: f64 = shape.iter().map(|&size| size as f64).product();
+        let dense = Operand::new(shape, 0, &Encoding::dense(0), None);
+        let points = dense.points;
         if ty.encoding.is_dense() {
-            return Operand { entries: points as u64, position_width: None, coordinate_width: None };
+            return Operand { entries: points as u64, ..dense };
         }
         let sparse_sizes = ty.encoding.levels().iter().filter(|level| !level.is_full()).map(|level| level.size(shape));
         let (entries, largest) = ((points * density) as u64, sparse_sizes.max().unwrap_or(0).saturating_sub(1) as u64);
@@ -51,6 +65,7 @@ impl Operand {
             entries,
             position_width: ty.encoding.position_width.or(has_positions.then(|| IndexWidth::default_for(entries))),
             coordinate_width: ty.encoding.coordinate_width.or(Some(ty.encoding.default_coordinate_width(largest))),
+            ..dense
         }
     }
 }
@@ -61,59 +76,100 @@ enum Size {
     AtMost(u64),
 }
 
-/// The classes of a call's sizes and entry counts, which are powers of two, and its index widths.
+/// How many entries an operand has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Count {
+    Dense,
+    AtMost(u64),
+    /// The bits of an `f64`.
+    Density(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Class {
+    count: Count,
+    position_width: Option<IndexWidth>,
+    coordinate_width: Option<IndexWidth>,
+    packing: Option<Packing>,
+}
+
+/// The classes of a call's sizes and densities, and its index widths. They are powers of two in a small call. In a large
+/// one, where caches and density decide the plan, sizes go in four steps from one power to the next and densities in two.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     sizes: SmallVec<[Size; 8]>,
-    operands: SmallVec<[Operand; 6]>,
+    operands: SmallVec<[Class; 6]>,
+    /// Whether work on `static` operands is done ahead of the calls.
+    is_prepared: bool,
+    /// Whether a dense operand has been found to hold an infinity or NaN.
+    pub(crate) has_infinities: bool,
 }
 
 impl Key {
     /// `is_width` says of each dimension whether its size may be compiled in.
-    pub fn new(sizes: &[u64], is_width: &[bool], operands: impl IntoIterator<Item = Operand>) -> Key {
-        let mut operands: SmallVec<[Operand; 6]> = operands.into_iter().collect();
-        let is_large = operands.iter().any(|operand| operand.entries >= EXACT_FROM_VALUES);
+    pub fn new(sizes: &[u64], is_width: &[bool], operands: &[Operand], is_prepared: bool) -> Key {
+        let is_large = operands.iter().any(|operand| operand.entries >= LARGE_FROM_VALUES);
         let is_tiny = !is_large && sizes.iter().all(|&size| size <= TINY_SIZE);
-        for operand in &mut operands {
-            operand.entries = match operand.coordinate_width {
-                None => 0,
-                Some(_) if is_tiny => 4 * TINY_SIZE,
-                Some(_) => operand.entries.min(1 << 62).next_power_of_two(),
+        let class = |&Operand { entries, points, position_width, coordinate_width, packing }: &Operand| {
+            let count = match coordinate_width {
+                None => Count::Dense,
+                Some(_) if is_tiny => Count::AtMost(4 * TINY_SIZE),
+                // To the nearest number with one bit after the point.
+                Some(_) if is_large => {
+                    Count::Density(((entries as f64 / points.max(1.0)).to_bits() + (1 << 50)) >> 51 << 51)
+                }
+                Some(_) => Count::AtMost(entries.next_power_of_two()),
             };
-        }
-        let class = |(&size, &is_width): (&u64, &bool)| match size {
+            Class { count, position_width, coordinate_width, packing }
+        };
+        let size = |(&size, &is_width): (&u64, &bool)| match size {
             // An empty range needs no plan, and would make some plans differ in what they store.
             0 => Size::Exactly(0),
             _ if is_tiny => Size::AtMost(TINY_SIZE),
             1..=MAX_EXACT_WIDTH if is_width && is_large => Size::Exactly(size),
+            _ if is_large => Size::AtMost(size.next_multiple_of((size.next_power_of_two() / 8).max(1))),
             _ => Size::AtMost(size.next_power_of_two()),
         };
-        Key { sizes: sizes.iter().zip(is_width).map(class).collect(), operands }
+        Key {
+            sizes: sizes.iter().zip(is_width).map(size).collect(),
+            operands: operands.iter().map(class).collect(),
+            is_prepared,
+            has_infinities: false,
+        }
+    }
+
+    /// A key for just these `sizes`.
+    pub fn exact(sizes: &[u64], operands: &[Operand]) -> Key {
+        Key { sizes: sizes.iter().copied().map(Size::Exactly).collect(), ..Key::new(sizes, &[], operands, false) }
     }
 
     /// `function` with the key's widths and exact sizes in its types, and its classes as estimates for the planner.
-    pub fn specialize(&self, function: &Function, signature: &Signature) -> Function {
+    pub fn specialize(&self, function: &Function, signature: &Signature) -> Result<Function, Diagnostic> {
         let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };
         pass.body();
-        let figure =
-            |name: &Arc<str>, figure: u64| Attribute::Call(name.clone(), vec![Attribute::Integer(figure as i64)]);
+        let figure = |name: &Arc<str>, figure: u64| {
+            Attribute::Call(name.clone(), vec![Attribute::Integer(figure.min(MAX_SIZE) as i64)])
+        };
         let sizes =
             signature.dimensions.iter().zip(&self.sizes).filter_map(|(name, size)| {
                 if let Size::AtMost(size) = size { Some(figure(name, *size)) } else { None }
             });
-        let entries = signature
-            .params
-            .iter()
-            .zip(&self.operands)
-            .filter(|(_, operand)| operand.entries > 0)
-            .map(|(param, operand)| figure(&param.name, operand.entries));
-        let mut specialized = pass.rewriter.finish();
-        specialized.attributes = function
-            .attributes
-            .clone()
+        let bounds: Vec<u64> = self.sizes.iter().map(|&(Size::Exactly(size) | Size::AtMost(size))| size).collect();
+        let entries = signature.params.iter().zip(&self.operands).filter_map(|(param, operand)| {
+            let points = || param.shape(&bounds).iter().map(|&size| size as f64).product::<f64>();
+            match operand.count {
+                Count::Dense => None,
+                Count::AtMost(entries) => Some(figure(&param.name, entries)),
+                Count::Density(bits) => Some(figure(&param.name, (f64::from_bits(bits) * points()).ceil() as u64)),
+            }
+        });
+        let (mut specialized, own) = (pass.rewriter.finish(), function.attributes.clone());
+        specialized.attributes = if self.is_prepared { own } else { own.without("static") }
             .with("sizes", Attribute::List(sizes.collect()))
             .with("entries", Attribute::List(entries.collect()));
-        specialized
+        let mut packings =
+            self.operands.iter().enumerate().filter_map(|(number, operand)| Some((number, operand.packing?)));
+        packings.try_fold(specialized, |function, (number, packing)| repacked::rewrite(&function, number, packing))
     }
 }
 

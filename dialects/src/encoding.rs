@@ -182,7 +182,7 @@ impl Encoding {
     pub fn appendable(&self) -> Encoding {
         let mut encoding = self.clone();
         for (number, level) in encoding.levels.iter_mut().enumerate() {
-            if !level.is_full() && !(level.kind == LevelKind::Singleton && self.has_runs(number - 1)) {
+            if !(level.is_full() || level.kind == LevelKind::Singleton && self.has_runs(number - 1)) {
                 level.kind = LevelKind::Compressed;
             }
         }

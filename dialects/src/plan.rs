@@ -3,10 +3,10 @@
 //! Those operations nest, so their lists together make a tree of loops. Every list that [`PlannedLoop::check`]
 //! accepts gives the same result; a plan changes only the cost.
 
-use crate::{Attribute, Attributes, Holding};
+use crate::{Attribute, Attributes, Holding, MAX_BLOCK};
 
-/// The most lanes, copies or coordinates in a block that one loop may ask for.
-const LARGEST_FACTOR: i64 = 4096;
+/// The most lanes, copies or tasks that one loop may ask for.
+pub const LARGEST_FACTOR: u32 = 4096;
 
 /// How a sparse result takes the entries that its loops do not reach in storage order: the `assembly` attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,14 +49,23 @@ pub struct PlannedLoop {
 pub enum Role {
     /// Splits the coordinates into this many ranges of equal work, for threads. A later loop visits each range.
     Thread { tasks: u32 },
-    /// Splits the coordinates into blocks of this size. A later loop visits each block.
+    /// Splits the coordinates at each multiple of this size. A later loop visits each block.
     Block { size: u32 },
+    /// Has the loop that visits the index ask for what it will read at scattered places, this many steps ahead.
+    Prefetch { distance: u32 },
+    /// Has it ask for the coordinates and values that it steps through, this many positions ahead.
+    Readahead { distance: u32 },
     /// Visits the coordinates, `unroll` vectors of `lanes` at a time; with both 1, it is a plain serial loop.
     Visit { lanes: u32, unroll: u32 },
 }
 
 impl Role {
     pub const SERIAL: Role = Role::Visit { lanes: 1, unroll: 1 };
+
+    /// Whether it only says something of a later loop, and is no loop itself.
+    pub fn is_a_hint(self) -> bool {
+        matches!(self, Role::Prefetch { .. } | Role::Readahead { .. })
+    }
 }
 
 impl PlannedLoop {
@@ -70,6 +79,8 @@ impl PlannedLoop {
             let (name, factors) = match planned.role {
                 Role::Thread { tasks } => ("thread", vec![tasks]),
                 Role::Block { size } => ("block", vec![size]),
+                Role::Prefetch { distance } => ("prefetch", vec![distance]),
+                Role::Readahead { distance } => ("readahead", vec![distance]),
                 Role::Visit { lanes: 1, unroll: 1 } => ("serial", vec![]),
                 Role::Visit { lanes: 1, unroll } => ("unroll", vec![unroll]),
                 Role::Visit { lanes, unroll } => ("vector", vec![lanes, unroll]),
@@ -86,11 +97,14 @@ impl PlannedLoop {
             let Attribute::Call(name, arguments) = item else { return None };
             let (index, factors) = arguments.split_first()?;
             let index = index.as_word()?.strip_prefix('d')?.parse().ok()?;
+            let largest = if &**name == "block" { MAX_BLOCK } else { LARGEST_FACTOR };
             let factor =
-                |item: &Attribute| Some(item.as_integer().filter(|n| (1..=LARGEST_FACTOR).contains(n))? as u32);
+                |item: &Attribute| u32::try_from(item.as_integer()?).ok().filter(|n| (1..=largest).contains(n));
             let role = match (&**name, factors.iter().map(factor).collect::<Option<Vec<_>>>()?.as_slice()) {
                 ("thread", &[tasks]) => Role::Thread { tasks },
                 ("block", &[size]) => Role::Block { size },
+                ("prefetch", &[distance]) => Role::Prefetch { distance },
+                ("readahead", &[distance]) => Role::Readahead { distance },
                 ("serial", []) => Role::SERIAL,
                 ("unroll", &[unroll]) => Role::Visit { lanes: 1, unroll },
                 ("vector", &[lanes, unroll]) => Role::Visit { lanes, unroll },
@@ -102,15 +116,22 @@ impl PlannedLoop {
     }
 
     /// Checks that `loops` visits each of `count` indices once, and splits only those that it has yet to visit.
-    /// Threads may split only the first `independent` indices, and only in the outermost loop.
+    /// Threads may split only the first `independent` indices, and only in the outermost loops.
     pub fn check(loops: &[PlannedLoop], count: usize, independent: usize) -> Result<(), String> {
-        let mut visited = vec![false; count];
+        let tasks = |each: &PlannedLoop| if let Role::Thread { tasks } = each.role { Some(tasks) } else { None };
+        if loops.iter().filter_map(tasks).fold(1, u32::saturating_mul) > LARGEST_FACTOR {
+            return Err(format!("there are more than {LARGEST_FACTOR} tasks"));
+        }
+        let (mut visited, leading) = (vec![false; count], loops.iter().map_while(tasks).count());
         for (depth, &PlannedLoop { index, role }) in loops.iter().enumerate() {
             match (visited.get(index), role) {
                 (None, _) => return Err(format!("there is no index d{index}")),
                 (Some(true), _) => return Err(format!("d{index} has a loop inside the one that visits it")),
-                (_, Role::Thread { .. }) if depth > 0 || index >= independent => {
-                    return Err("threads may split only an index of the result, in the outermost loop".into());
+                (_, Role::Thread { .. }) if depth >= leading || index >= independent => {
+                    return Err("threads may split only an index of the result, in the outermost loops".into());
+                }
+                (_, Role::Thread { .. }) if loops[..depth].iter().any(|outer| outer.index == index) => {
+                    return Err(format!("threads split d{index} twice"));
                 }
                 (_, Role::Visit { .. }) => visited[index] = true,
                 _ => {}

@@ -112,6 +112,23 @@ impl<'a> Buffer<'a> {
         Buffer { start, len: range.len(), ..self.clone() }
     }
 
+    /// Whether it holds no infinity and no NaN.
+    pub fn is_finite(&self) -> bool {
+        // With no early way out, the loop is vectorised.
+        fn all<T: Native>(buffer: &Buffer, is_finite: impl Fn(T) -> bool) -> bool {
+            buffer.typed().iter().fold(true, |all, &value| all & is_finite(value))
+        }
+        match self.scalar {
+            Scalar::F16 => all(self, f16::is_finite),
+            Scalar::BF16 => all(self, bf16::is_finite),
+            Scalar::F32 => all(self, f32::is_finite),
+            Scalar::F64 => all(self, f64::is_finite),
+            Scalar::C64 => all(self, Complex::<f32>::is_finite),
+            Scalar::C128 => all(self, Complex::<f64>::is_finite),
+            _ => true,
+        }
+    }
+
     /// The same memory, with signed integers read as unsigned ones.
     pub fn as_unsigned(self) -> Buffer<'a> {
         let scalar = match self.scalar {

@@ -199,6 +199,12 @@ impl<'a> Tensor<'a> {
             })
     }
 
+    /// The size of all its arrays.
+    pub fn bytes(&self) -> usize {
+        let indices = self.levels().iter().flat_map(|level| level.positions.iter().chain(&level.coordinates));
+        indices.chain([&self.values]).map(|array| array.as_bytes().len()).sum()
+    }
+
     /// Shares reference-counted arrays, and copies borrowed ones.
     pub fn to_static(&self) -> Result<Tensor<'static>> {
         let keep = |array: &Option<Buffer>| array.as_ref().map(Buffer::to_static).transpose();

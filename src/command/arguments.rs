@@ -82,14 +82,21 @@ impl<'a> Arguments<'a> {
     }
 
     /// What to plan for, with defaults for whatever is not given.
-    pub fn key(&self) -> Outcome<Key> {
+    pub fn key(&self) -> Outcome<(Key, Vec<Operand>)> {
         let sizes = self.sizes(Some(DEFAULT_SIZE))?;
         let operand = |(param, argument): (&Parameter, &Argument)| match argument {
             Argument::Missing => Operand::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY),
             Argument::Random { density } => Operand::imagined(&param.ty, &param.shape(&sizes), *density),
             Argument::Given(tensor) => Operand::of(tensor),
         };
-        Ok(self.kernel.key(&sizes, self.pairs().map(operand)))
+        let mut operands: Vec<Operand> = self.pairs().map(operand).collect();
+        for &number in &self.kernel.signature().statics {
+            if let Argument::Given(tensor) = &self.given[number] {
+                let chosen = self.kernel.choose_packing(number, tensor, &sizes, &mut operands, &mut Default::default());
+                chosen.map_err(|error| self.source.failure(error))?;
+            }
+        }
+        Ok((self.kernel.key(&sizes, &operands, true), operands))
     }
 
     pub fn tensors(&self, seed: u64) -> Outcome<Vec<Tensor<'static>>> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use sparsec_compiler::MAX_THREADS;
-use sparsec_compiler::passes::PASSES;
+use sparsec_compiler::passes::{Optimisation, PASSES};
 
 const SOURCES: &str = "\
 A SOURCE is one of:
@@ -48,6 +48,11 @@ pub enum Command {
         #[arg(long, default_value = "0.5", value_parser = seconds)]
         seconds: Duration,
     },
+    /// Print a kernel's plan, what it should cost, and why it was chosen
+    ///
+    /// The plan is made for the arguments given. Without them, sizes are 1024 and densities 1%.
+    #[command(after_help = SOURCES)]
+    Explain(KernelOptions),
     /// Print a kernel at some stage of its compilation
     ///
     /// The plan is made for the arguments given. Without them, sizes are 1024 and densities 1%.
@@ -67,8 +72,6 @@ pub enum Command {
         /// The file to write
         output: PathBuf,
     },
-    #[command(hide = true)]
-    Explain(Ignored),
     #[command(hide = true)]
     Spy(Ignored),
     #[command(hide = true)]
@@ -103,6 +106,9 @@ pub struct KernelOptions {
     /// The most threads to use [default: all cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_THREADS as i64))]
     pub threads: Option<u32>,
+    /// Switch these optimisations off
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = optimisation_names())]
+    pub disable: Vec<String>,
     #[arg(long = "machine", aliases = ["set", "report"], hide = true)]
     pub for_simulators: Vec<String>,
     #[command(flatten)]
@@ -203,6 +209,10 @@ pub enum Emit {
 
 fn pass_names() -> impl Iterator<Item = PossibleValue> {
     PASSES.iter().map(|pass| PossibleValue::new(pass.name).help(pass.summary))
+}
+
+fn optimisation_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(Optimisation::ALL.iter().map(|own| PossibleValue::new(own.name()).help(own.summary())))
 }
 
 fn named<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {

@@ -1,18 +1,19 @@
-//! `compile` and `opt`: the commands that print IR.
+//! `compile`, `explain` and `opt`: the commands that show what the compiler makes.
 
 use std::io::Write;
 use std::path::Path;
 
 use sparsec_compiler::backend::{Backend, Listing};
 use sparsec_compiler::passes::PassManager;
-use sparsec_compiler::{Machine, Stage};
+use sparsec_compiler::{Machine, Operand, Parameter, Stage};
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::files::Staged;
+use sparsec_runtime::repack::Packing;
 
 use crate::arguments::Arguments;
-use crate::cli::{CompileOptions, Emit, OptOptions};
+use crate::cli::{CompileOptions, Emit, KernelOptions, OptOptions};
 use crate::failure::{Failure, Outcome};
-use crate::session::Source;
+use crate::session::{Source, describe_target};
 
 pub fn compile(options: &CompileOptions) -> Outcome<String> {
     let (stage, implied) = match options.emit {
@@ -35,8 +36,32 @@ pub fn compile(options: &CompileOptions) -> Outcome<String> {
     }
     let source = Source::read(&options.kernel.file)?;
     let kernel = source.compile(&options.kernel, implied.or(chosen))?;
-    let key = Arguments::read(&source, &kernel, &options.kernel, true)?.key()?;
+    let (key, _) = Arguments::read(&source, &kernel, &options.kernel, true)?.key()?;
     deliver(kernel.emit(&key, stage).map_err(|error| source.failure(error))?, options.output.as_deref())
+}
+
+pub fn explain(options: &KernelOptions) -> Outcome<String> {
+    let source = Source::read(&options.file)?;
+    let kernel = source.compile(options, options.target.backend()?)?;
+    let (key, operands) = Arguments::read(&source, &kernel, options, true)?.key()?;
+    let plan = kernel.emit(&key, Stage::Explanation).map_err(|error| source.failure(error))?;
+    let describe = |(param, operand): (&Parameter, &Operand)| {
+        let density = format!(", density {:.2e}", operand.entries as f64 / operand.points.max(1.0));
+        let packing = match operand.packing {
+            None => String::new(),
+            Some(Packing::SortedRows) => "; repacked once, with its rows sorted by length".into(),
+            Some(packing) => format!("; repacked once as {}", packing.encoding()),
+        };
+        format!(
+            "  {}: {}, {} values{}{packing}\n",
+            param.name,
+            param.ty,
+            operand.entries,
+            if param.ty.encoding.is_dense() { "" } else { &density }
+        )
+    };
+    let operands: String = kernel.signature().params.iter().zip(&operands).map(describe).collect();
+    Ok(format!("kernel {}, for {}\n{operands}\n{plan}", kernel.name(), describe_target(&kernel)))
 }
 
 pub fn opt(options: &OptOptions) -> Outcome<String> {

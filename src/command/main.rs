@@ -9,6 +9,7 @@ mod failure;
 mod run;
 mod session;
 mod summary;
+mod timings;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -48,9 +49,7 @@ fn execute(cli: Cli) -> Outcome<String> {
         Some(Command::Convert { input, output }) => {
             Ok(files::stage(&output, &files::read(&input)?)?.commit().map(|()| String::new())?)
         }
-        Some(Command::Explain(_)) => {
-            Err(Failure::fault("`explain` is not supported yet; `compile --emit plan` shows the plan"))
-        }
+        Some(Command::Explain(options)) => compile::explain(&options),
         Some(Command::Spy(_)) => Err(Failure::unsupported("`spy`")),
         Some(Command::Prune(_)) => Err(Failure::unsupported("`prune`")),
     }

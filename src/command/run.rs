@@ -1,10 +1,10 @@
 //! `run` and `bench`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-use sparsec_compiler::{Destination, Error, Kernel};
+use sparsec_compiler::{Destination, Error, Prepared, Work};
 use sparsec_runtime::{BufferMut, Native, Tensor, files, for_element};
 
 use crate::arguments::{Arguments, find};
@@ -12,6 +12,7 @@ use crate::cli::RunOptions;
 use crate::failure::{Failure, Outcome};
 use crate::session::Source;
 use crate::summary;
+use crate::timings::{Bench, Timings};
 
 const MIN_CALLS: usize = 3;
 const MAX_CALLS: usize = 1_000_000;
@@ -19,7 +20,7 @@ const MAX_CALLS: usize = 1_000_000;
 /// Runs a kernel once and, if there is a time to `bench` for, again and again.
 pub fn run(options: &RunOptions, bench: Option<Duration>) -> Outcome<String> {
     let (backend, source) = (options.kernel.target.backend()?, Source::read(&options.kernel.file)?);
-    let (kernel, checking) = timed(|| source.compile(&options.kernel, backend))?;
+    let (kernel, checking) = timed(|| source.compile(&options.kernel, backend).map(Arc::new))?;
     let declared = &kernel.signature().results;
     let mut outputs: Vec<(usize, &PathBuf)> = Vec::new();
     for (name, path) in &options.outputs {
@@ -34,17 +35,31 @@ pub fn run(options: &RunOptions, bench: Option<Duration>) -> Outcome<String> {
     let arguments: Vec<&Tensor> = tensors.iter().collect();
 
     let fail = |error| source.failure(error);
-    let ((), generating) = timed(|| kernel.prepare(&arguments)).map_err(fail)?;
+    let (prepared, preparing) = timed(|| Prepared::new(kernel.clone(), &arguments)).map_err(fail)?;
+    let statics = &kernel.signature().statics;
+    let dynamic: Vec<&Tensor> =
+        (0..arguments.len()).filter(|number| !statics.contains(number)).map(|number| arguments[number]).collect();
     let mut results = Vec::new();
-    let ((), first_call) = timed(|| kernel.call(&arguments, None, &mut |result| results.push(result))).map_err(fail)?;
-    let calls = bench.map(|duration| time_calls(&kernel, &arguments, &results, duration)).transpose().map_err(fail)?;
+    let ((), first_call) = timed(|| prepared.call(&dynamic, None, &mut |result| results.push(result))).map_err(fail)?;
+    let measure = |duration| {
+        let (calls, Work { operations, bytes_read }) =
+            (time_calls(&prepared, &dynamic, &results, duration)?, kernel.work(&arguments)?);
+        let bytes = bytes_read + written(&results, &arguments) as f64;
+        Ok(Bench { calls, operations, bytes })
+    };
+    let bench = bench.map(measure).transpose().map_err(fail)?;
 
     // Nothing is replaced until everything is written.
     let staged =
         outputs.iter().map(|&(number, path)| files::stage(path, &results[number])).collect::<Result<Vec<_>, _>>()?;
     staged.into_iter().try_for_each(files::Staged::commit)?;
 
-    let timings = Timings { compile: checking + generating, first_call, calls };
+    let timings = Timings {
+        compile: checking + if statics.is_empty() { preparing } else { prepared.compiling },
+        prepare: (!statics.is_empty()).then(|| preparing.saturating_sub(prepared.compiling)),
+        first_call,
+        bench,
+    };
     if options.json {
         return Ok(timings.json(&kernel));
     }
@@ -57,6 +72,15 @@ pub fn run(options: &RunOptions, bench: Option<Duration>) -> Outcome<String> {
 fn resolved(path: &Path) -> PathBuf {
     let in_folder = || Some(Path::new(".").join(path.parent()?).canonicalize().ok()?.join(path.file_name()?));
     path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.into())
+}
+
+/// The bytes of the results, but for a pattern that one shares with an argument.
+fn written(results: &[Tensor], arguments: &[&Tensor]) -> usize {
+    let bytes = |result: &Tensor| match arguments.iter().any(|argument| argument.has_pattern_of(result)) {
+        true => result.values().len() * result.element().bytes(),
+        false => result.bytes(),
+    };
+    results.iter().map(bytes).sum()
 }
 
 fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, Duration), E> {
@@ -77,7 +101,7 @@ impl<T: Native> Reused for BufferMut<T> {
 
 /// The time of each call, shortest first. Sparse results are allocated, assembled and freed in each.
 fn time_calls(
-    kernel: &Kernel,
+    kernel: &Prepared,
     arguments: &[&Tensor],
     results: &[Tensor],
     duration: Duration,
@@ -97,49 +121,4 @@ fn time_calls(
     }
     times.sort();
     Ok(times)
-}
-
-struct Timings {
-    compile: Duration,
-    first_call: Duration,
-    calls: Option<Vec<Duration>>,
-}
-
-fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
-}
-
-impl Timings {
-    fn json(&self, kernel: &Kernel) -> String {
-        let mut object = json!({
-            "target": kernel.backend().name(),
-            "threads": kernel.machine().threads,
-            "vector_bits": 8 * kernel.machine().widest_vector,
-            "compile_ms": milliseconds(self.compile),
-            // A `static` operand is used as it is, so there is no work to do ahead of the calls.
-            "prepare_ms": 0.0,
-            "run_ms": milliseconds(self.first_call),
-        });
-        if let Some(calls) = &self.calls {
-            object["calls"] = calls.len().into();
-            object["min_ms"] = milliseconds(calls[0]).into();
-            object["median_ms"] = milliseconds(calls[calls.len() / 2]).into();
-        }
-        format!("{object}\n")
-    }
-
-    fn text(&self, kernel: &Kernel) -> String {
-        let machine = kernel.machine();
-        let threads =
-            if machine.threads == 1 { "1 thread".into() } else { format!("up to {} threads", machine.threads) };
-        let target =
-            format!("target   {}, {}-bit vectors, {threads}", kernel.backend().name(), 8 * machine.widest_vector);
-        let calls = match &self.calls {
-            Some(calls) => {
-                format!("call     {:.2?} at best, {:.2?} median, of {}", calls[0], calls[calls.len() / 2], calls.len())
-            }
-            None => format!("run      {:.2?}", self.first_call),
-        };
-        format!("{target}\ncompile  {:.2?}\n{calls}\n", self.compile)
-    }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::passes::Observer;
+use sparsec_compiler::passes::{Guidance, Observer, Optimisation};
 use sparsec_compiler::{Error, Kernel, Settings};
 
 use crate::cli::{KernelOptions, Target, Tracing};
@@ -52,6 +52,10 @@ impl Source {
             backend,
             threads: options.threads.map(|threads| threads as usize),
             sizes: options.sizes.clone(),
+            guidance: Guidance {
+                disabled: options.disable.iter().filter_map(|name| Optimisation::named(name)).collect(),
+                shuffle: None,
+            },
             observer: options.tracing.observer(),
             ..Settings::default()
         };
@@ -60,6 +64,12 @@ impl Source {
             other => self.failure(other),
         })
     }
+}
+
+pub fn describe_target(kernel: &Kernel) -> String {
+    let machine = kernel.machine();
+    let threads = if machine.threads == 1 { "1 thread".into() } else { format!("up to {} threads", machine.threads) };
+    format!("{}, {}-bit vectors, {threads}", kernel.backend().name(), 8 * machine.widest_vector)
 }
 
 impl Target {

@@ -21,6 +21,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use sparsec_compiler::backend::Backend;
+use sparsec_compiler::passes::{Guidance, Optimisation};
 use sparsec_compiler::{Machine, Settings};
 
 use crate::harness::{Configuration, check_all};
@@ -32,6 +33,16 @@ const INTERPRETER: Configuration = ("interpreter", |seed| {
 });
 const UNPLANNED: Configuration =
     ("unplanned", |seed| Settings { skips_planning: true, ..on(Backend::Interpreter, seed) });
+const RANDOM_PLANS: Configuration = ("random plans", |seed| {
+    let on_host =
+        [Backend::Cranelift, Backend::choose(None).expect("there is always one")].get(seed as usize % 8).copied();
+    let settings = on_host.map_or_else(
+        || INTERPRETER.1(seed),
+        |backend| Settings { machine: eager(backend.machine()), ..on(backend, seed) },
+    );
+    let disabled = Optimisation::ALL.get(seed as usize % (3 * Optimisation::ALL.len())).into_iter().copied().collect();
+    Settings { guidance: Guidance { disabled, shuffle: Some(seed) }, ..settings }
+});
 const CRANELIFT: Configuration = ("cranelift", |seed| on(Backend::Cranelift, seed));
 const LLVM: Configuration = ("llvm", |seed| on(Backend::Llvm, seed));
 
@@ -43,7 +54,7 @@ fn chosen_seeds() -> Option<Range<u64>> {
 
 /// `machine`, made to use threads and cache blocks on small data.
 fn eager(machine: Machine) -> Option<Machine> {
-    Some(Machine { threads_from: 0, l1_bytes: 256, l2_bytes: 1024, ..machine })
+    Some(Machine { threads_from: 0, l1_bytes: 256, l2_bytes: 1024, l3_bytes: 4096, ..machine })
 }
 
 fn on(backend: Backend, seed: u64) -> Settings {
@@ -59,6 +70,11 @@ fn the_interpreter_agrees_at_every_vector_width() {
 #[test]
 fn loops_in_the_written_order_agree() {
     check_all(chosen_seeds().unwrap_or(10_000..10_400), &[UNPLANNED]);
+}
+
+#[test]
+fn plans_chosen_at_random_agree() {
+    check_all(chosen_seeds().unwrap_or(50_000..51_200), &[RANDOM_PLANS]);
 }
 
 #[test]

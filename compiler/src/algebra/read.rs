@@ -94,6 +94,8 @@ impl Reader<'_> {
             pattern,
             onto,
             assembly,
+            local: op.attributes.integer("local").unwrap_or(0) as usize,
+            streams: op.attributes.integer("streams") == Some(1),
             body,
             location: op.location,
         }))

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use sparsec_dialects::{Assembly, Attributes, Diagnostic, Reduction, Role, Span};
+use rustc_hash::FxHashSet;
+use sparsec_dialects::{Assembly, Attributes, Diagnostic, Dim, Part, Reduction, Role, Span};
 
-use super::{Access, Expr, Gather, Index, Indexed, Loop, Operator, Tensor};
+use super::{Access, Affine, Expr, Gather, Index, Indexed, Loop, Operator, Tensor};
 
 /// `result[indices] = body`, reduced over any other index that `loops` visits.
 #[derive(Clone, Debug)]
@@ -18,6 +19,10 @@ pub struct Statement {
     /// A tensor whose values the reduction of a dense result starts from.
     pub onto: Option<Tensor>,
     pub assembly: Assembly,
+    /// Whether the result is written past the caches.
+    pub streams: bool,
+    /// Unless it is 0, a dense temporary is made piece by piece in its reader's loops, wherever they fix this many levels.
+    pub local: usize,
     pub body: Expr,
     pub location: Span,
 }
@@ -25,7 +30,19 @@ pub struct Statement {
 impl Statement {
     pub fn new(result: Tensor, indices: Vec<Index>, body: Expr, location: Span) -> Statement {
         let (loops, reduction, assembly) = (Loop::serial(&indices), Reduction::Sum, Assembly::DEFAULT);
-        Statement { result, indices, loops, reduction, pattern: None, onto: None, assembly, body, location }
+        Statement {
+            result,
+            indices,
+            loops,
+            reduction,
+            pattern: None,
+            onto: None,
+            assembly,
+            streams: false,
+            local: 0,
+            body,
+            location,
+        }
     }
 
     /// A statement with no plan that gives the same result `body`.
@@ -37,11 +54,16 @@ impl Statement {
     pub fn copy(source: &Tensor, result: &Tensor, location: Span) -> Statement {
         let indices: Vec<Index> = result.ty.shape.iter().map(Index::over).collect();
         let source = Access::new(source, &indices);
-        let copy = Statement::new(result.clone(), indices, Expr::Read(source.clone()), location);
-        Statement {
-            loops: Loop::serial(&if source.is_dense() { copy.level_indices() } else { source.indices() }),
-            ..copy
-        }
+        let copy =
+            Statement::new(result.clone(), indices, Expr::Read(source.clone()).cast(result.ty.element), location);
+        let leader = if source.is_dense() { copy.target() } else { source };
+        Statement { loops: Loop::serial(&leader.indices()), ..copy }
+    }
+
+    /// What it copies, with or without a cast, if that is all that it does.
+    pub fn copied(&self) -> Option<&Access> {
+        let operand = if let Expr::Apply(Operator::Cast(_), operands) = &self.body { &operands[0] } else { &self.body };
+        if let (Expr::Read(access), false) = (operand, self.accumulates()) { Some(access) } else { None }
     }
 
     /// The result's element at the statement's indices.
@@ -49,7 +71,7 @@ impl Statement {
         Access::new(&self.result, &self.indices)
     }
 
-    /// The result's indices in the order of its levels.
+    /// The index of each of the result's levels. One that is stored in blocks comes twice.
     pub fn level_indices(&self) -> Vec<Index> {
         self.result.ty.encoding.levels().iter().map(|level| self.indices[level.dimension].clone()).collect()
     }
@@ -92,12 +114,19 @@ impl Statement {
     /// How many of the outer loops follow the order of the result's levels, and how many levels they visit.
     pub fn ordered_prefix(&self) -> (usize, usize) {
         let (order, mut levels) = (self.level_indices(), 0);
+        let whole = self.result.ty.encoding.levels().iter().take_while(|level| level.part == Part::Whole).count();
         let follows = |each: &&Loop| {
-            let follows = order.get(levels) == Some(&each.index);
+            let follows = order[..whole].get(levels) == Some(&each.index);
             levels += usize::from(follows && matches!(each.role, Role::Visit { .. }));
             follows
         };
         (self.loops.iter().take_while(follows).count(), levels)
+    }
+
+    /// Whether entries with different values of `index` have different parents, so that threads can count them.
+    pub fn is_counted_apart(&self, index: &Index) -> bool {
+        let (target, parents) = (self.target(), self.result.ty.encoding.counted_levels().unwrap_or(0));
+        target.levels().take(parents).any(|(level, own)| level.part == Part::Whole && own.is(index))
     }
 
     /// Whether [`Assembly::Counted`] can make the result. Two runs of the loops must meet the very same entries, which
@@ -105,7 +134,7 @@ impl Statement {
     pub fn can_be_counted(&self) -> bool {
         let Some(parents) = self.result.ty.encoding.counted_levels() else { return false };
         let (levels, mut visited) = (self.level_indices(), Loop::indices(&self.loops));
-        visited.retain(|index| !levels[..parents].contains(index));
+        visited.retain(|index| !levels[..parents].contains(index) || levels[parents..].contains(index));
         let is_blocked = self.loops.iter().any(|each| matches!(each.role, Role::Block { .. }));
         let tests_values = self.body.any(&mut |node| matches!(node, Expr::Apply(Operator::Without(_), _)));
         visited == levels[parents..] && !is_blocked && !tests_values
@@ -143,6 +172,39 @@ impl Step {
         }
         inputs
     }
+
+    /// Whether it reads no tensors but these, and ranges over no named dimension that they lack.
+    pub fn depends_only_on(&self, known: &FxHashSet<Tensor>) -> bool {
+        let is_known = |size: &Dim| {
+            size.names()
+                .into_iter()
+                .all(|name| known.iter().flat_map(|own| &own.ty.shape).any(|own| own.names().contains(&name)))
+        };
+        let is_fixed = |form: &Affine| form.terms.iter().all(|(_, term)| is_known(term.size()));
+        let has_fixed_sizes = |node: &Expr| match node {
+            Expr::Reduce(_, loops, _) => loops.iter().all(|each| is_known(&each.index.size)),
+            Expr::Coordinate(form) => is_fixed(form),
+            Expr::Within(constraint) => is_known(&constraint.size) && is_fixed(&constraint.form),
+            _ => true,
+        };
+        self.inputs().iter().all(|(input, _)| known.contains(*input))
+            && match self {
+                Step::Check(check) => {
+                    let mut is_all_fixed = is_known(&check.gather.size);
+                    check.gather.access.walk(0, &mut |access, _| {
+                        is_all_fixed &= access.subscripts.iter().all(|own| is_fixed(&own.to_affine()))
+                    });
+                    is_all_fixed
+                }
+                Step::Compute(Statement { loops, body, .. }) => {
+                    let mut is_all_fixed = loops.iter().all(|each| is_known(&each.index.size));
+                    body.walk_accesses(&mut |access, _| {
+                        is_all_fixed &= access.constraints().all(|own| is_fixed(&own.form))
+                    });
+                    is_all_fixed && !body.any(&mut |node| !has_fixed_sizes(node))
+                }
+            }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -156,15 +218,23 @@ pub struct Program {
 }
 
 impl Program {
+    /// Checks that loops can walk every level as it is. They can walk blocks, but neither lend nor borrow their pattern.
     pub fn check_is_in_level_space(&self) -> Result<(), Diagnostic> {
-        let mut tensors = self
-            .params
-            .iter()
-            .chain(self.steps.iter().filter_map(Step::as_statement).map(|statement| &statement.result));
-        tensors.find(|tensor| !tensor.ty.encoding.is_plain()).map_or(Ok(()), |tensor| {
+        let statements = || self.steps.iter().filter_map(Step::as_statement);
+        let has_diagonals =
+            |tensor: &&Tensor| tensor.ty.encoding.levels().iter().any(|level| matches!(level.part, Part::Diagonal(_)));
+        let sharers = statements().filter_map(|statement| Some([statement.pattern.as_ref()?, &statement.result]));
+        let tensors = self.params.iter().chain(statements().map(|statement| &statement.result));
+        let mut faulty =
+            tensors.filter(has_diagonals).chain(sharers.flatten().filter(|tensor| !tensor.ty.encoding.is_plain()));
+        faulty.next().map_or(Ok(()), |tensor| {
             Err(Diagnostic::new(self.location, format!("`{}` has blocks or diagonals", tensor.name))
                 .help("run the pass `level-space` first"))
         })
+    }
+
+    pub fn reads(&self, tensor: &Tensor) -> bool {
+        self.steps.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor)
     }
 
     /// The same program, with what `map` makes of each statement.

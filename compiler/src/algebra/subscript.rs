@@ -1,6 +1,6 @@
 //! Where an access reads, and linear conditions on indices.
 
-use sparsec_dialects::{Dim, GatherMode, Level};
+use sparsec_dialects::{Dim, GatherMode, Level, Part};
 
 use super::{Index, Tensor};
 
@@ -251,6 +251,14 @@ impl Access {
     /// Each level of the tensor, with the subscript of its dimension.
     pub fn levels(&self) -> impl DoubleEndedIterator<Item = (&Level, &Subscript)> {
         self.tensor.ty.encoding.levels().iter().map(|level| (level, &self.subscripts[level.dimension]))
+    }
+
+    /// The size of the blocks in which the tensor stores `index`, if it does.
+    pub fn block(&self, index: &Index) -> Option<u32> {
+        self.levels().find_map(|(level, subscript)| match level.part {
+            Part::Quotient(size) if subscript.is(index) => Some(size),
+            _ => None,
+        })
     }
 
     pub fn is_dense(&self) -> bool {

@@ -69,6 +69,11 @@ impl Writer {
             statement.pattern.iter().chain(&statement.onto).map(|tensor| self.tensors[tensor]).collect();
         let by = if statement.accumulates() { statement.reduction.to_attributes() } else { Attributes::NONE };
         let attributes = by.and(plan(&indices, &statement.loops)).and(statement.assembly.to_attributes());
+        let attributes = attributes.with_integer("streams", statement.streams.into(), 0).with_integer(
+            "local",
+            statement.local as i64,
+            0,
+        );
         let ty = Type::Tensor(statement.result.ty.clone());
         let result = self.builder.op(Opcode::Compute, &operands, attributes, &[region], &[ty])[0];
         self.define(&statement.result, result);

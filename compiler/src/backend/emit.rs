@@ -30,6 +30,14 @@ pub struct Arithmetic<'a, V> {
     pub constant: Option<i64>,
 }
 
+impl<V> Arithmetic<'_, V> {
+    /// For a zip: where each lane of the result comes from, counting through both operands.
+    pub fn zipped_lanes(&self) -> impl Iterator<Item = u32> {
+        let (lanes, is_high) = (self.to.lanes(), self.opcode == Opcode::ZipHigh);
+        (0..lanes).map(move |lane| lane % 2 * lanes + (u32::from(is_high) * lanes + lane) / 2)
+    }
+}
+
 /// Builds one function, which has the signature of [`sparsec_runtime::Entry`].
 pub trait Emitter {
     type Value: Copy;
@@ -51,6 +59,12 @@ pub trait Emitter {
     fn arithmetic(&mut self, op: Arithmetic<Self::Value>) -> Self::Value;
     fn load(&mut self, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>) -> Self::Value;
     fn store(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>);
+    /// Stores a whole vector past the caches, where the machine can. Other threads see it after a [`Emitter::fence`].
+    fn stream(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>) {
+        self.store(value, ty, address, None);
+    }
+    fn fence(&mut self) {}
+    fn prefetch(&mut self, _address: Address<Self::Value>) {}
 
     /// The address of this many fresh bytes in the function's frame.
     fn frame(&mut self, bytes: u32) -> Self::Value;
@@ -127,7 +141,17 @@ impl<E: Emitter> Driver<'_, E> {
         values.iter().zip(to).for_each(|(&value, &to)| self.values[value] = Some(to));
     }
 
+    /// Makes what the function has streamed visible to other threads.
+    fn fence(&mut self) {
+        let mut streams = false;
+        self.function.walk(self.function.body, &mut |op| streams |= op.attributes.integer("streams") == Some(1));
+        if streams {
+            self.emitter.fence();
+        }
+    }
+
     fn finish(&mut self, status: i64) {
+        self.fence();
         let status = self.emitter.integer(status, &Type::INDEX);
         self.emitter.finish(status);
     }
@@ -195,7 +219,7 @@ impl<E: Emitter> Driver<'_, E> {
             Opcode::For => self.counted_loop(op),
             Opcode::While => self.while_loop(op),
             Opcode::If => self.branch(op),
-            Opcode::Load | Opcode::Store => self.access(op),
+            Opcode::Load | Opcode::Store | Opcode::Prefetch => self.access(op),
             Opcode::LoadWord => {
                 let (buffer, index) = (self.get(operands[0]), Some((self.get(operands[1]), Scalar::Index)));
                 let word = self.emitter.load(&Type::INDEX, Address { buffer, index, displacement: 0 }, None);
@@ -227,6 +251,7 @@ impl<E: Emitter> Driver<'_, E> {
                 _ = self.request(Service::Sort, &[Slot::Value(operands[0]), bytes(operands[1])], &operands[1..])
             }
             Opcode::Launch => {
+                self.fence();
                 let callee = op.attributes.get("callee").and_then(|callee| callee.as_word());
                 let callee = self
                     .module
@@ -277,6 +302,8 @@ impl<E: Emitter> Driver<'_, E> {
         let address = Address { buffer: place[0], index: Some((place[1], element)), displacement: displacement as i32 };
         let count = place.get(2).copied();
         match stored {
+            _ if op.opcode == Opcode::Prefetch => self.emitter.prefetch(address),
+            [value] if number("streams") == 1 && count.is_none() => self.emitter.stream(*value, ty, address),
             [value] => self.emitter.store(*value, ty, address, count),
             _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, count)),
         }

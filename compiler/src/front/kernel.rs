@@ -1,6 +1,6 @@
 //! Checks a kernel's names, and translates its statements into a [`Program`].
 
-use sparsec_dialects::{Attribute, Attributes, Diagnostic};
+use sparsec_dialects::{Attributes, Diagnostic};
 
 use super::ast::{self, File, Kernel, Name, no_repeats};
 use super::scope::{Binding, Scope, Use};
@@ -37,15 +37,16 @@ pub fn translate<'s>(file: &File<'s>, kernel: &Kernel<'s>, source: &'s str) -> R
             scope.steps.push(Step::Compute(Statement::copy(&params[number], &tensor, param.name.span)));
         }
         results.push(tensor);
-        updated.push(Attribute::Integer(number as i64));
+        updated.push(number);
     }
     // What can be checked before anything is written, is.
     let mut steps = scope.steps;
     steps.sort_by_cached_key(|step| {
         step.as_statement().is_some() || step.inputs().iter().any(|(input, _)| !params.contains(input))
     });
+    let statics = kernel.params.iter().enumerate().filter(|(_, param)| param.modifier.is_some() && !is_inout(param));
     let attributes =
-        if updated.is_empty() { Attributes::NONE } else { Attributes::of("inout", Attribute::List(updated)) };
+        Attributes::NONE.with_numbers("static", statics.map(|(number, _)| number)).with_numbers("inout", updated);
     Ok(Program { name: kernel.name.text.into(), params, steps, results, attributes, location: kernel.name.span })
 }
 

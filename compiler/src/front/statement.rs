@@ -162,7 +162,7 @@ impl<'s> Scope<'s> {
             (_, body, _) => body,
         };
         let mut body = body.cast(ty.element);
-        if !ty.encoding.is_dense() && !(body.fill() == Fill::Absent(ty.fill()) && self.is_bounded(&body)) {
+        if !(ty.encoding.is_dense() || body.fill() == Fill::Absent(ty.fill()) && self.is_bounded(&body)) {
             body = Expr::apply(Operator::Without(ty.fill()), [body]);
         }
         Ok((Statement::new(Tensor::new(name.text, ty), place.indices, body, name.span.to(value.span)), old.rank))

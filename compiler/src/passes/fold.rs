@@ -27,7 +27,7 @@ impl<'a> Rewrite<'a> for Folder<'a> {
         let folded = match op.opcode {
             Opcode::If => self.branch(op, operands[0]),
             Opcode::For => self.short_loop(op, &operands),
-            Opcode::Load | Opcode::Store => Some(self.access(op, operands)),
+            Opcode::Load | Opcode::Store | Opcode::Prefetch => Some(self.access(op, operands)),
             Opcode::Require => (self.0.new.function().integer_constant(operands[0]) == Some(1)).then(Values::new),
             opcode if opcode.is_pure() => {
                 pure(&mut self.0.new, op, &operands, self.0.old.ty(op.results[0])).map(|value| [value][..].into())
@@ -66,7 +66,7 @@ impl<'a> Folder<'a> {
 
     fn access(&mut self, op: &OpData, mut operands: Values) -> Values {
         let (old, builder) = (self.0.old, &mut self.0.new);
-        let (at, moved) = if op.opcode == Opcode::Load { (1, op.results[0]) } else { (2, op.operands[0]) };
+        let (at, moved) = (1 + usize::from(op.opcode == Opcode::Store), *op.results.first().unwrap_or(&op.operands[0]));
         let mut offset = op.attributes.integer("offset").unwrap_or(0);
         let (base, constant) = split(builder.function(), operands[at]);
         if let Some(base) = base.filter(|_| offset.saturating_add(constant).unsigned_abs() <= MAX_OFFSET as u64) {
@@ -119,9 +119,14 @@ fn join(builder: &mut Builder, base: Option<Value>, constant: i64) -> Value {
 fn index_arithmetic(builder: &mut Builder, opcode: Opcode, left: Value, right: Value) -> Option<Value> {
     let ((left_base, left), (right_base, right)) = (split(builder.function(), left), split(builder.function(), right));
     let (base, constant) = match (opcode, left_base, right_base) {
+        (Opcode::Add, Some(first), Some(second)) if let Some(rest) = cancelled(builder.function(), first, second) => {
+            (Some(rest), left.wrapping_add(right))
+        }
         (Opcode::Add, Some(first), Some(second)) => (Some(builder.add(first, second)), left.wrapping_add(right)),
         (Opcode::Add, ..) => (left_base.or(right_base), left.wrapping_add(right)),
-        (Opcode::Sub, ..) if left_base == right_base => (None, left.wrapping_sub(right)),
+        (Opcode::Sub, ..) if left_base == right_base || are_one_multiple(builder.function(), left_base, right_base) => {
+            (None, left.wrapping_sub(right))
+        }
         (Opcode::Sub, _, None) => (left_base, left.wrapping_sub(right)),
         (Opcode::Mul, base, None) => (scale(builder, base, right), left.wrapping_mul(right)),
         (Opcode::Mul, None, base) => (scale(builder, base, left), left.wrapping_mul(right)),
@@ -132,6 +137,27 @@ fn index_arithmetic(builder: &mut Builder, opcode: Opcode, left: Value, right: V
         _ => return None,
     };
     Some(join(builder, base, constant))
+}
+
+/// `first + second`, where that is `a + (b - a)` or `(a * n + b) + a * -n`: the `b`.
+fn cancelled(function: &Function, first: Value, second: Value) -> Option<Value> {
+    let operands = |value: Value, opcode| function.defined_by(value, opcode).map(|op| [op.operands[0], op.operands[1]]);
+    if let Some([rest, subtracted]) = operands(second, Opcode::Sub) {
+        return (subtracted == first).then_some(rest);
+    }
+    let ([start, rest], (base, factor)) = (operands(first, Opcode::Add)?, multiple(function, second)?);
+    (multiple(function, start)? == (base, factor.checked_neg()?)).then_some(rest)
+}
+
+/// An index as something times a constant.
+fn multiple(function: &Function, index: Value) -> Option<(Value, i64)> {
+    let product = function.defined_by(index, Opcode::Mul)?;
+    Some((product.operands[0], function.integer_constant(product.operands[1])?))
+}
+
+fn are_one_multiple(function: &Function, left: Option<Value>, right: Option<Value>) -> bool {
+    let [left, right] = [left, right].map(|index| multiple(function, index?));
+    left.is_some() && left == right
 }
 
 fn scale(builder: &mut Builder, base: Option<Value>, factor: i64) -> Option<Value> {

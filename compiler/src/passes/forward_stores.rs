@@ -1,8 +1,11 @@
 //! Keeps in a register what straight-line code stores and then loads or overwrites. Jamming the terms of a sum that
-//! lives in memory makes such code. Buffers that are written are taken not to overlap any other.
+//! lives in memory makes such code. Buffers that are written are taken not to overlap any other. Jamming repeats
+//! prefetches too, and those go as well.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Function, Op, OpData, Opcode, Region, Rewrite, Rewriter, Value};
+
+const LINE_BYTES: u64 = 64;
 
 pub fn run(function: &Function) -> Function {
     let mut pass = Forwarder(Rewriter::new(function));
@@ -23,11 +26,8 @@ struct Place {
 
 impl Place {
     fn of(function: &Function, op: &OpData) -> Place {
-        let (moved, place) = if op.opcode == Opcode::Load {
-            (op.results[0], &op.operands[..])
-        } else {
-            (op.operands[0], &op.operands[1..])
-        };
+        let (moved, place) =
+            (*op.results.first().unwrap_or(&op.operands[0]), &op.operands[usize::from(op.opcode == Opcode::Store)..]);
         let offset = op.attributes.integer("offset").unwrap_or(0);
         Place {
             buffer: place[0],
@@ -47,8 +47,8 @@ impl Place {
 
 /// Why an access can go.
 enum Fate {
-    /// A store that nothing sees before the next one.
-    Overwritten,
+    /// A store that nothing sees before the next one, or a prefetch of a line that has been asked for.
+    Needless,
     /// A load of what has just been stored.
     Known(Value),
 }
@@ -57,8 +57,22 @@ fn fates(function: &Function, region: Region) -> FxHashMap<Op, Fate> {
     let mut fates = FxHashMap::default();
     // The stores whose places nothing else has touched since.
     let mut recent: Vec<(Place, Op)> = Vec::new();
+    let mut prefetched: Vec<Place> = Vec::new();
     for &op in &function[region].ops {
         let data = &function[op];
+        if data.opcode == Opcode::Prefetch {
+            let (place, bytes) = (Place::of(function, data), function.ty(data.operands[0]).element().bytes() as u64);
+            let is_near = |own: &Place| {
+                (own.buffer, own.index) == (place.buffer, place.index)
+                    && own.offset.abs_diff(place.offset) * bytes < LINE_BYTES
+            };
+            if prefetched.iter().any(is_near) {
+                _ = fates.insert(op, Fate::Needless)
+            } else {
+                prefetched.push(place)
+            }
+            continue;
+        }
         if !matches!(data.opcode, Opcode::Load | Opcode::Store) {
             recent.retain(|_| data.opcode.is_pure());
             continue;
@@ -69,7 +83,7 @@ fn fates(function: &Function, region: Region) -> FxHashMap<Op, Fate> {
                 fates.insert(op, Fate::Known(function[store].operands[0]));
                 continue;
             }
-            (Some(&(_, store)), _) => _ = fates.insert(store, Fate::Overwritten),
+            (Some(&(_, store)), _) => _ = fates.insert(store, Fate::Needless),
             (None, _) => {}
         }
         recent.retain(|(own, _)| !own.may_overlap(place));
@@ -90,7 +104,7 @@ impl<'a> Rewrite<'a> for Forwarder<'a> {
         for &op in &old[region].ops {
             match fates.get(&op) {
                 None => self.copy(&old[op]),
-                Some(Fate::Overwritten) => {}
+                Some(Fate::Needless) => {}
                 Some(&Fate::Known(value)) => self.0.set(old[op].results[0], self.0.get(value)),
             }
         }

@@ -1,22 +1,50 @@
-//! Gives every level an index of its own, so that later passes see only plain levels with plain subscripts.
+//! Gives levels indices of their own, so that later passes see plain sparse levels with plain subscripts.
 //!
 //! A read of a blocked `w[i, j]` becomes the sum of `w[I, J, a, b]` over the one place at which `i = 4 * I + a` and
 //! `j = 4 * J + b`. Diagonals, and sparse levels under an affine form or a gather, get equations in the same way. The
 //! planner can then put the levels' loops outside, where they step through what is stored, and solve for `i` and `j`.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Diagnostic, Function, Level, Number, Part, Scalar};
+use sparsec_dialects::{Diagnostic, Function, Level, Number, Part};
 
 use crate::algebra::{
-    Access, Affine, Constraint, Expr, Fill, Index, Operator, Program, Statement, Subscript, Tensor, Term,
+    Access, Affine, Constraint, Expr, Fill, Index, Indexed, Operator, Program, Statement, Step, Subscript, Tensor, Term,
 };
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let mut splitter = Splitter::default();
     let mut program = Program::read(function)?;
+    let walked = program.params.iter().filter(|param| is_walked_in_blocks(param, &program));
+    splitter.tensors.extend(walked.map(|param| (param.clone(), param.clone())));
     program.params = program.params.iter().map(|param| splitter.tensor(param)).collect();
     program.results = program.results.iter().map(|result| splitter.tensor(result)).collect();
     Ok(program.map_statements(|statement| splitter.statement(statement)).write())
+}
+
+/// Whether loops over the dimensions of a sparse operand can simply go block by block, which makes better register tiles
+/// than equations do. Nothing else that is sparse must have a say in those loops.
+fn is_walked_in_blocks(param: &Tensor, program: &Program) -> bool {
+    let levels = param.ty.encoding.levels();
+    let is_in_order = |(number, level): (usize, &Level)| match level.part {
+        Part::Remainder(_) => levels[..number].iter().any(|outer| outer.dimension == level.dimension),
+        part => !matches!(part, Part::Diagonal(_)),
+    };
+    let leaves_it_alone = |statement: &Statement| {
+        let accesses = statement.body.accesses();
+        let is_simple = |access: &&Access| match access.tensor == *param {
+            true => {
+                access.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
+                    && access.indices().len() == param.ty.rank()
+            }
+            false => access.is_dense() || !program.params.contains(&access.tensor),
+        };
+        accesses.iter().all(|access| access.tensor != *param)
+            || (statement.result.ty.encoding.is_plain() && accesses.iter().all(is_simple))
+    };
+    !param.ty.encoding.is_dense()
+        && levels.iter().enumerate().all(is_in_order)
+        && program.results.iter().all(|result| result.ty.encoding.is_dense())
+        && program.steps.iter().filter_map(Step::as_statement).all(leaves_it_alone)
 }
 
 /// What a level's coordinate is a function of.
@@ -88,30 +116,39 @@ impl Splitter {
 
     fn expr(&mut self, expr: &Expr) -> Expr {
         match expr {
-            Expr::Read(access) => self.read(access, expr.element()),
-            // With the cast inside, the sum can join those around it.
+            Expr::Read(access) => self.read(access, &|read| read),
+            // With the cast or the test inside, the sum can join those around it.
             Expr::Apply(Operator::Cast(to), operands)
                 if let [read @ Expr::Read(access)] = &operands[..]
                     && expr.is_full() == read.is_full() =>
             {
-                self.read(access, *to)
+                self.read(access, &|read| read.cast(*to))
+            }
+            Expr::Apply(test @ Operator::Without(Number::ZERO), operands)
+                if let [Expr::Read(access)] = &operands[..]
+                    && operands[0].fill() == Fill::ZERO =>
+            {
+                self.read(access, &|read| Expr::apply(*test, [read]))
             }
             Expr::Apply(Operator::Stored, operands) => self.expr(&operands[0]).pattern(),
             _ => expr.map_children(|child| self.expr(child)),
         }
     }
 
-    fn read(&mut self, access: &Access, to: Scalar) -> Expr {
+    fn read(&mut self, access: &Access, wrap: &dyn Fn(Expr) -> Expr) -> Expr {
         let Split { access: split, new, constraints } = self.split(access);
         if constraints.is_empty() {
-            return Expr::Read(split).cast(to);
+            return wrap(Expr::Read(split));
         }
         let indices: Vec<Index> = new.into_iter().map(|(_, index)| index).collect();
-        only_term(Expr::Read(split).cast(to), &indices, constraints, Expr::Read(access.clone()).cast(to).fill())
+        only_term(wrap(Expr::Read(split)), &indices, constraints, wrap(Expr::Read(access.clone())).fill())
     }
 
     fn split(&mut self, access: &Access) -> Split {
         let (ty, tensor) = (&access.tensor.ty, self.tensor(&access.tensor));
+        if !tensor.ty.encoding.is_plain() {
+            return Split { access: access.clone(), new: Vec::new(), constraints: Vec::new() };
+        }
         let (mut new, mut subscripts) = (Vec::new(), access.subscripts.clone());
         let is_plain = |subscript: &Subscript| matches!(subscript, Subscript::Index(_) | Subscript::Constant(_));
         // With one equation, the best order may well be one in which a dense level comes under a sparse one.
@@ -178,7 +215,7 @@ fn level_name(access: &Access, level: &Level) -> String {
 }
 
 /// `term` at the one value of `indices` that can meet the `constraints`, with this `fill`.
-fn only_term(term: Expr, indices: &[Index], constraints: Vec<Constraint>, fill: Fill) -> Expr {
+pub fn only_term(term: Expr, indices: &[Index], constraints: Vec<Constraint>, fill: Fill) -> Expr {
     let standing_for = |expr: Expr, fill: Number| match expr.fill() {
         Fill::Absent(own) if own != fill => Expr::apply(Operator::Otherwise(fill), [expr]),
         _ => expr,

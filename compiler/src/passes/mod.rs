@@ -11,9 +11,10 @@ mod hoist;
 mod level_space;
 mod lower_levels;
 mod outline;
-mod plan;
+pub(crate) mod plan;
 mod prune;
 mod sparsify;
+mod transpose;
 mod trips;
 mod unroll;
 mod vectorize;
@@ -23,6 +24,8 @@ use std::time::{Duration, Instant};
 
 use sparsec_dialects::{Diagnostic, Dialect, Function, Module, Span, verify};
 
+pub(crate) use self::level_space::only_term;
+pub use self::plan::{Guidance, Optimisation};
 use crate::Machine;
 
 /// A named step that turns each function of one stage into one or more functions.
@@ -50,7 +53,7 @@ pub const PASSES: &[Pass] = &[
         name: "plan",
         summary: "Choose temporaries, conversions and loops",
         takes: Dialect::Tensor,
-        run: |function, machine| Ok(vec![plan::run(function, machine)?]),
+        run: |function, machine| Ok(vec![plan::run(function, machine)?.program.write()]),
     },
     Pass {
         name: "sparsify",
@@ -81,6 +84,12 @@ pub const PASSES: &[Pass] = &[
         summary: "Move each parallel region into a function",
         takes: Dialect::Loop,
         run: |function, _| Ok(outline::run(function)),
+    },
+    Pass {
+        name: "transpose",
+        summary: "Copy across rows by squares of vectors",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![transpose::run(function, machine)]),
     },
     Pass {
         name: "vectorize",
@@ -140,6 +149,7 @@ pub const TO_LOOP: &[&str] = &[
     "fold",
     "prune",
     "outline",
+    "transpose",
     "vectorize",
     "unroll",
     "fold",

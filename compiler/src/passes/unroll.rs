@@ -80,9 +80,7 @@ impl<'a> Unroller<'a> {
 
     /// The loop over whole tiles. Returns what it carries.
     fn tiles(&mut self, op: &'a OpData, bounds: [Value; 2], copies: i64, initial: &[Value]) -> Values {
-        // A scalar sum keeps its order, and its one register: if it is widened later, its lanes are the accumulators.
-        let are_vectors = initial.iter().all(|&value| self.rewriter.new.ty(value).lanes() > 1);
-        let is_jammed = are_vectors && carries_only_sums(self.rewriter.old, op);
+        let is_jammed = carries_only_sums(self.rewriter.old, op);
         let (builder, parts) = (&mut self.rewriter.new, if is_jammed { copies as usize } else { 1 });
         let mut accumulators = Values::new();
         for &first in initial {

@@ -6,7 +6,7 @@
 //! with a count of active lanes, or one at a time on a machine with no masks. A loop that does not fit stays scalar.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attributes, Function, OpData, Opcode, Rewrite, Rewriter, Type, Value, Values};
+use sparsec_dialects::{Attributes, Function, OpData, Opcode, Predicate, Rewrite, Rewriter, Type, Value, Values};
 
 use super::dependence::{Varying, carries_only_sums};
 use super::trips::{trip_count, whole_steps_end};
@@ -56,6 +56,7 @@ fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32, ma
         }
         _ if op.attributes.get("part").is_some() && varying.any(&op.operands) => false,
         Opcode::Store => varies(2) && is_lane(&op.operands[0]),
+        Opcode::Prefetch => true,
         opcode if opcode.has_side_effect() || !op.regions.is_empty() => false,
         _ if !varying.any(&op.results) => true,
         Opcode::Add if function.ty(op.results[0]) == &Type::INDEX => varies(0) != varies(1),
@@ -80,13 +81,27 @@ impl<'a> Vectorizer<'a> {
         let is_one_tile = trip_count(builder.function(), low, high, step)
             .is_some_and(|trips| trips <= op.attributes.factor("unroll"));
         let is_always_masked = is_one_tile && self.machine.has_masks;
+        let mut has_inner_loops = false;
+        self.rewriter
+            .old
+            .walk(op.regions[0], &mut |inner| has_inner_loops |= matches!(inner.opcode, Opcode::For | Opcode::While));
+        if has_inner_loops
+            && initial.is_empty()
+            && self.machine.has_masks
+            && !is_one_tile
+            && op.attributes.factor("unroll") > 1
+        {
+            self.whole_tiles(op, varying, lanes, [low, high], attributes);
+            return Values::new();
+        }
+        let builder = &mut self.rewriter.new;
         let end = if is_always_masked { high } else { whole_steps_end(builder, low, high, step) };
         let (first, current) = builder.open_for(&sums);
         let next = self.widen_body(op, varying, lanes, first, is_always_masked.then_some(high), &current);
         sums = self.rewriter.new.close_loop(Opcode::For, &[&[low, end], &sums[..]].concat(), attributes, &next);
 
         if self.machine.has_masks && !is_always_masked {
-            let has_tail = self.rewriter.new.compare(sparsec_dialects::Predicate::Less, end, high);
+            let has_tail = self.rewriter.new.compare(Predicate::Less, end, high);
             self.rewriter.new.open();
             let next = self.widen_body(op, varying, lanes, end, Some(high), &sums);
             sums = self.rewriter.new.close_if(has_tail, &next, &sums);
@@ -103,6 +118,34 @@ impl<'a> Vectorizer<'a> {
         let (index, current) = builder.open_for(&totals);
         let next = self.rewriter.inline(op.regions[0], &[&[index], &current[..]].concat());
         self.rewriter.new.close_loop(Opcode::For, &[&[end, high], &totals[..]].concat(), Attributes::NONE, &next)
+    }
+
+    /// Runs the last few iterations as one masked tile. A vector at a time, each would repeat the inner loops, and wait
+    /// on a single sum.
+    fn whole_tiles(
+        &mut self,
+        op: &'a OpData,
+        varying: &Varying,
+        lanes: u32,
+        [low, high]: [Value; 2],
+        shape: Attributes,
+    ) {
+        let width = i64::from(lanes) * op.attributes.factor("unroll");
+        let tile = |this: &mut Self, start: Value, limit: Option<Value>| {
+            let bounds = [0, width].map(|bound| this.rewriter.new.index(bound));
+            let (offset, _) = this.rewriter.new.open_for(&[]);
+            let first = this.rewriter.new.add(start, offset);
+            this.widen_body(op, varying, lanes, first, limit, &[]);
+            this.rewriter.new.close_loop(Opcode::For, &bounds, shape.clone(), &[]);
+        };
+        let end = whole_steps_end(&mut self.rewriter.new, low, high, width);
+        let (start, _) = self.rewriter.new.open_for(&[]);
+        tile(self, start, None);
+        self.rewriter.new.close_loop(Opcode::For, &[low, end], Attributes::NONE.with_integer("step", width, 1), &[]);
+        let has_tail = self.rewriter.new.compare(Predicate::Less, end, high);
+        self.rewriter.new.open();
+        tile(self, end, Some(high));
+        self.rewriter.new.close_if(has_tail, &[], &[]);
     }
 
     /// One wide iteration, from the index `first`. With a `limit`, only the lanes below it are active.

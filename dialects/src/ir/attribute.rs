@@ -101,6 +101,12 @@ impl Attributes {
         if value == default { self.without(key) } else { self.with(key, Attribute::Integer(value)) }
     }
 
+    /// With a list of `numbers`, unless there are none.
+    pub fn with_numbers(self, key: &'static str, numbers: impl IntoIterator<Item = usize>) -> Attributes {
+        let numbers: Vec<Attribute> = numbers.into_iter().map(|number| Attribute::Integer(number as i64)).collect();
+        if numbers.is_empty() { self.without(key) } else { self.with(key, Attribute::List(numbers)) }
+    }
+
     pub fn without(mut self, key: &str) -> Attributes {
         self.0.retain(|(name, _)| *name != key);
         self

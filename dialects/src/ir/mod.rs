@@ -104,7 +104,12 @@ impl Function {
 
     /// The numbers of the parameters that the function updates: its attribute `inout`.
     pub fn updated(&self) -> Vec<usize> {
-        let numbers = self.attributes.get("inout").and_then(Attribute::as_list).unwrap_or_default();
+        self.listed("inout")
+    }
+
+    /// The numbers of the parameters that the attribute `key` lists.
+    pub fn listed(&self, key: &str) -> Vec<usize> {
+        let numbers = self.attributes.get(key).and_then(Attribute::as_list).unwrap_or_default();
         numbers.iter().map(|number| number.as_integer().unwrap_or(-1) as usize).collect()
     }
 

@@ -118,9 +118,9 @@ opcodes! {
     }
     Tensor {
         /// A tensor whose entry at the region's first parameters is what it yields, reduced `by` over the other
-        /// parameters. `loops` and `assembly` are its plan. An operand lends a sparse result its pattern, and gives a
+        /// parameters. `loops`, `assembly`, `streams` and `local` are its plan. An operand lends a sparse result its pattern, and gives a
         /// dense one the values that its reduction starts from.
-        Compute "tensor.compute" Pinned [loops by assembly];
+        Compute "tensor.compute" Pinned [loops by assembly streams local];
         /// What the region yields, reduced `by` over its parameters. `loops` is its plan.
         Reduce "tensor.reduce" Pinned [loops by];
         /// `tensor, subscripts...`: an entry, which may be absent. It is absent at an `index` that is out of range.
@@ -149,14 +149,21 @@ opcodes! {
     Sparse {
         /// The `size` of a dimension.
         Extent "sparse.size" Pure [size];
-        /// A tensor whose values are all `fill`, or yet to be stored: a dense one, or one with its operand's pattern.
-        Empty "sparse.empty" Pinned [fill];
+        /// A tensor whose values are all `fill`, or yet to be stored: a dense one, or one with its operand's pattern. A dense one
+        /// may hold only what lies under the first position of its first `local` levels.
+        Empty "sparse.empty" Pinned [fill local];
         /// Frees a workspace or the values of a tensor, and its other arrays if the `pattern` is its own.
         Release "sparse.release" Writes [pattern];
         /// `tensor, position`: a stored value.
         Get "sparse.get" Pinned [];
-        /// `value, tensor, position`.
-        Set "sparse.set" Writes [];
+        /// `value, tensor, position`. `streams` is as for `loop.store`.
+        Set "sparse.set" Writes [streams];
+        /// `tensor, position`: as `loop.prefetch`, for a stored value.
+        Expect "sparse.prefetch" Writes [];
+        /// `tensor`: how many positions a sparse `level` has.
+        Length "sparse.length" Pinned [level];
+        /// `tensor, position`: the coordinate there in a sparse `level`.
+        Coordinate "sparse.coordinate" Pinned [level];
         /// `tensor, parent, coordinate`: a position in a dense `level`.
         Position "sparse.position" Pure [level];
         /// `tensor, parent, parent_end`: the range of positions in a sparse `level` under a run of parents.
@@ -170,7 +177,8 @@ opcodes! {
         Split "sparse.split" Pinned [tasks];
         /// `tensor, begin, end, carried...`: visits each coordinate in a range of `level`. The region takes
         /// `coordinate, position, run_end, carried...`.
-        Iterate "sparse.iterate" Pinned [level unroll];
+        /// It prefetches the level's arrays `readahead` positions on.
+        Iterate "sparse.iterate" Pinned [level unroll readahead];
         /// `low, high, (tensor, begin, end)..., flags..., carried...`: visits the coordinates of `set` in `low..high`.
         /// The region takes `coordinate, (found, position, run_end)..., carried...`.
         Coiterate "sparse.coiterate" Pinned [levels flags set];
@@ -217,12 +225,18 @@ opcodes! {
         Load "loop.load" Pinned [offset part];
         /// `buffer, index`: the eight bytes of a `buffer<u8>` from `8 * index` on, as an index with the first lowest.
         LoadWord "loop.load_word" Pinned [];
-        /// `value, buffer, index`, and for a vector an optional count of lanes to store.
-        Store "loop.store" Writes [offset part];
+        /// `value, buffer, index`, and for a vector an optional count of lanes to store. One that `streams` may go past
+        /// the caches.
+        Store "loop.store" Writes [offset part streams];
+        /// `buffer, index`: a hint that `index + offset` will soon be loaded. It may lie outside the buffer.
+        Prefetch "loop.prefetch" Writes [offset];
         /// A scalar in every lane.
         Splat "loop.splat" Pure [];
         /// `count, first, rest`: the first `count` lanes of one vector and the rest of another.
         Blend "loop.blend" Pure [];
+        /// The lanes of the lower, or the upper, halves of two vectors, taken from each in turn.
+        ZipLow "loop.zip_low" Pure [];
+        ZipHigh "loop.zip_high" Pure [];
         /// Adds the upper half of the lanes to the lower until one is left.
         SumLanes "loop.sum_lanes" Pure [];
         /// `sizes...`: a buffer for their product, plus `extra`, of elements. It lives until it is freed or the call ends.

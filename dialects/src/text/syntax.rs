@@ -30,6 +30,7 @@ pub struct Op<'s> {
 }
 
 /// What stands between a type's angle brackets.
+#[expect(clippy::large_enum_variant, reason = "it lives only while one type is parsed")]
 pub enum TypeArgument<'s> {
     Size(Dim),
     Tensor(Name<'s>, Vec<Dim>, Option<Format>),

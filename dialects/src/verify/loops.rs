@@ -48,12 +48,17 @@ pub(super) fn rule(checked: &Checked) -> Rule {
         Opcode::Load => Ok(Signature::new(access(checked, &checked.result()?, 0)?, [checked.result()?])),
         Opcode::LoadWord => Ok(Signature::new([Type::Buffer(Scalar::U8), Type::INDEX], [Type::INDEX])),
         Opcode::Store => {
+            checked.optional_in("streams", 0..=1)?;
             let value = checked.operand(0)?;
             Ok(Signature::new([vec![value.clone()], access(checked, &value, 1)?].concat(), []))
         }
+        Opcode::Prefetch => Ok(Signature::new(access(checked, &checked.operand(0)?.element().into(), 0)?, [])),
         Opcode::Splat => vector(checked.result()?).map(|ty| Signature::new([ty.element().into()], [ty])),
         Opcode::Blend => {
             vector(checked.result()?).map(|ty| Signature::new([Type::INDEX, ty.clone(), ty.clone()], [ty]))
+        }
+        Opcode::ZipLow | Opcode::ZipHigh => {
+            vector(checked.result()?).map(|ty| Signature::new([ty.clone(), ty.clone()], [ty]))
         }
         Opcode::SumLanes => vector(checked.operand(0)?).map(|ty| Signature::new([ty.clone()], [ty.element().into()])),
         Opcode::Allocate | Opcode::Grow => {

@@ -17,6 +17,7 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             let result = checked.result()?;
             let tensor = result.as_tensor().ok_or("must make a tensor")?;
             checked.op.attributes.get("fill").map(|_| checked.number("fill", tensor.element)).transpose()?;
+            checked.optional_in("local", 0..=tensor.rank() as i64)?;
             let lender = checked.pattern_lender(tensor)?;
             ensure(
                 tensor.encoding.is_dense() == lender.is_empty(),
@@ -25,9 +26,15 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             Ok(Signature::new(lender, [result]))
         }
         Opcode::Get => Ok(Signature::new(on_tensor(1)?, [checked.tensor(0)?.element.into()])),
-        Opcode::Set => checked
-            .tensor(1)
-            .map(|tensor| Signature::new([tensor.element.into(), Type::Tensor(tensor), Type::INDEX], [])),
+        Opcode::Set => {
+            checked.optional_in("streams", 0..=1)?;
+            checked
+                .tensor(1)
+                .map(|tensor| Signature::new([tensor.element.into(), Type::Tensor(tensor), Type::INDEX], []))
+        }
+        Opcode::Expect => Ok(Signature::new(on_tensor(1)?, [])),
+        Opcode::Length => Ok(Signature::new(on_level(0, false)?, indices(1))),
+        Opcode::Coordinate => Ok(Signature::new(on_level(1, false)?, indices(1))),
         Opcode::Position => Ok(Signature::new(on_level(2, true)?, indices(1))),
         Opcode::Children => Ok(Signature::new(on_level(2, false)?, indices(2))),
         Opcode::Seek => Ok(Signature::new(on_level(3, false)?, indices(1))),
@@ -39,6 +46,7 @@ pub(super) fn rule(checked: &Checked) -> Rule {
         }
         Opcode::Iterate => {
             checked.optional_in("unroll", 1..=4096)?;
+            checked.optional_in("readahead", 1..=4096)?;
             Ok(carrying(on_level(2, false)?, indices(3), checked.results()))
         }
         Opcode::Coiterate => coiterate(checked),

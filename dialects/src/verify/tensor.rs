@@ -89,6 +89,8 @@ fn compute(checked: &Checked) -> Rule {
         reduction(checked, tensor.element)?;
     }
     ensure(Assembly::of(&checked.op.attributes).is_some(), "has an unknown `assembly`")?;
+    checked.optional_in("streams", 0..=1)?;
+    checked.optional_in("local", 0..=tensor.encoding.depth() as i64)?;
     plan(checked, params.len(), tensor.rank())?;
     let operands = if is_an_update { vec![result.clone()] } else { checked.pattern_lender(tensor)? };
     Ok(Signature::new(operands, [result.clone()]).region(params, [tensor.element.into()]))

@@ -15,6 +15,8 @@ struct Piece {
     end: usize,
 }
 
+type Outcome = Result<Vec<Piece>, Failure>;
+
 impl Context {
     /// Runs each task with a context of its own, so that its memory ends with it. Returns each result's address.
     ///
@@ -29,8 +31,7 @@ impl Context {
         element_bytes: &[u64],
         arguments: &[u64],
     ) -> Result<SmallVec<[u64; 8]>, Failure> {
-        let outcomes: SmallVec<[OnceLock<Result<Vec<Piece>, Failure>>; 16]> =
-            (0..tasks).map(|_| OnceLock::new()).collect();
+        let outcomes: SmallVec<[OnceLock<Outcome>; 16]> = (0..tasks).map(|_| OnceLock::new()).collect();
         run_tasks(self.threads, tasks, &|task| {
             let (context, mut slots) = (Context::new(1), SmallVec::<[u64; 32]>::from_slice(arguments));
             slots.resize(arguments.len().max(3 * element_bytes.len()), 0);

@@ -14,7 +14,8 @@ use std::sync::Once;
 
 pub use coverage::Coverage;
 pub use export::case_line;
-use sparsec_compiler::{Error, Kernel, Settings};
+use sparsec_compiler::{Error, Kernel, Prepared, Settings};
+use sparsec_runtime::Tensor;
 
 use crate::generate;
 use crate::model::Case;
@@ -64,6 +65,15 @@ fn catching(body: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
     outcome.unwrap_or_else(|_| Err(LAST_PANIC.take().unwrap_or_else(elsewhere)))
 }
 
+fn call(kernel: Kernel, arguments: &[Tensor], deliver: &mut dyn FnMut(Tensor<'static>)) -> Result<(), Error> {
+    let (statics, all) = (kernel.signature().statics.clone(), Vec::from_iter(arguments));
+    if statics.is_empty() {
+        return kernel.call(&all, None, deliver);
+    }
+    let dynamic = Vec::from_iter((0..all.len()).filter(|number| !statics.contains(number)).map(|number| all[number]));
+    Prepared::new(kernel.into(), &all)?.call(&dynamic, None, deliver)
+}
+
 pub fn check(case: &Case, expected: &Expected, settings: &Settings) -> Result<(), Fault> {
     catching(|| {
         let mut arguments = Vec::new();
@@ -78,7 +88,7 @@ pub fn check(case: &Case, expected: &Expected, settings: &Settings) -> Result<()
         let source = case.source().expect("it can be spelled");
         let mut results = Vec::new();
         let outcome = Kernel::compile(&source, &Settings { sizes: case.caller_sizes(), ..settings.clone() })
-            .and_then(|kernel| kernel.call(&Vec::from_iter(&arguments), None, &mut |result| results.push(result)));
+            .and_then(|kernel| call(kernel, &arguments, &mut |result| results.push(result)));
         let tables = match (outcome, &expected.outputs) {
             (Ok(()), Some(tables)) if tables.len() == results.len() => tables,
             (Ok(()), Some(_)) => return Err(Symptom::Difference.saying(format!("{} results", results.len()))),
@@ -110,8 +120,9 @@ pub fn check_all(seeds: Range<u64>, configurations: &[Configuration]) -> Coverag
         let (case, expected) = generate::case(seed);
         coverage.add(&case, &expected);
         let failure = configurations.iter().find_map(|&(name, settings)| {
-            // Loops in the written order may walk the whole of a huge dimension.
-            let settings = Some(settings(seed)).filter(|settings| !(settings.skips_planning && case.is_hypersparse))?;
+            // Loops in the written order, or in a random one, may walk the whole of a huge dimension.
+            let is_careless = |settings: &Settings| settings.skips_planning || settings.guidance.shuffle.is_some();
+            let settings = Some(settings(seed)).filter(|settings| !(is_careless(settings) && case.is_hypersparse))?;
             if traces {
                 println!("seed {seed}, {name}\n{}", case.source().unwrap_or_default());
             }

@@ -69,7 +69,12 @@ impl Case {
 
     fn declaration(&self, number: Id) -> String {
         let tensor = &self.tensors[number];
-        let keyword = if tensor.role == Role::Inout { "inout " } else { "" };
+        // `static` changes no meaning, so any rule that mixes it in will do.
+        let keyword = match tensor.role {
+            Role::Inout => "inout ",
+            Role::Param if (number + self.tensors.len()).is_multiple_of(3) => "static ",
+            _ => "",
+        };
         let sizes = joined(tensor.dimensions.iter().map(|&dimension| self.dimension_text(dimension)));
         let shape = if sizes.is_empty() { sizes } else { format!("[{sizes}]") };
         let format = match tensor.format.short_text() {

@@ -32,6 +32,15 @@ pub struct Scope<'a> {
     pub tables: &'a [Option<Table>],
 }
 
+impl Node<'_> {
+    fn is_sparse_only_along(&self, index: Id) -> bool {
+        match self.expr {
+            Expr::Read(..) => !matches!(self.pattern, Pattern::Sparse(..)) || self.expr.free_indices().contains(&index),
+            _ => self.operands.iter().all(|operand| operand.is_sparse_only_along(index)),
+        }
+    }
+}
+
 impl Scope<'_> {
     fn table(&self, tensor: Id) -> &Table {
         self.tables[tensor].as_ref().expect("checked")
@@ -66,6 +75,10 @@ impl Scope<'_> {
             Expr::Reduce(reduction, indices, body) => {
                 indices.iter().all(|&index| body.sizes(index)).then_some(())?;
                 let extents = || indices.iter().map(|&index| self.case.extent(index));
+                // With no terms, operands that lack the empty index give the pattern, which this evaluator cannot tell.
+                let mut empty = indices.iter().filter(|&&index| self.case.extent(index) == 0);
+                (matches!(patterns[0], Pattern::Full) || empty.all(|&index| node.is_sparse_only_along(index)))
+                    .then_some(())?;
                 node.cost = cost.saturating_mul(extents().map(|extent| extent.max(1)).product());
                 (node.pattern, node.needs_every_term) =
                     pattern::of_reduction(*reduction, patterns[0], extents().product(), domain)?;

@@ -24,7 +24,7 @@ impl Needs {
 
     pub fn of_all(exprs: &[Expr], element_of: &dyn Fn(Id) -> Element) -> Needs {
         exprs.iter().map(|expr| Needs::of(expr, element_of)).fold(Needs::NOTHING, |all, one| Needs {
-            operands: all.operands.join(one.operands),
+            operands: merged(all.operands, one.operands),
             least: all.least.max(one.least),
             hides_wide_integers: all.hides_wide_integers || one.hides_wide_integers,
             has_wide_values: all.has_wide_values || one.has_wide_values,
@@ -33,7 +33,7 @@ impl Needs {
 
     pub fn of(expr: &Expr, element_of: &dyn Fn(Id) -> Element) -> Needs {
         let inner = Needs::of_all(expr.operands(), element_of);
-        let operand = |element| Needs { operands: Element::Bool.join(element), ..Needs::NOTHING };
+        let operand = |element| Needs { operands: merged(Element::Bool, element), ..Needs::NOTHING };
         let value = |element: Element| Needs {
             has_wide_values: element.kind() == Kind::Integer && element.precision() >= 32,
             ..operand(element)
@@ -76,7 +76,7 @@ impl Needs {
 
     /// `result` is `Bool` where there is none, and `float` serves where one is needed and no operand has it.
     pub fn domain(self, result: Element, float: Element) -> Domain {
-        let joined = self.operands.join(result);
+        let joined = merged(self.operands, result).join(Element::Bool);
         let element = match self.least {
             least if least <= joined.kind() => joined,
             Kind::Integer => Element::I32,
@@ -85,6 +85,13 @@ impl Needs {
         };
         Domain { element, is_certain: element == joined && (element == Element::I64 || !self.hides_wide_integers) }
     }
+}
+
+/// The join, in which a narrow unsigned type stays unsigned for as long as it may yet meet a wide one.
+fn merged(left: Element, right: Element) -> Element {
+    let unsigned = [Element::Bool, Element::U8, Element::U16, Element::U32, Element::U64];
+    let ranks = [left, right].map(|element| unsigned.iter().position(|&own| own == element));
+    ranks[0].zip(ranks[1]).map_or_else(|| left.join(right), |(left, right)| unsigned[left.max(right)])
 }
 
 pub fn is_condition(op: Op) -> bool {

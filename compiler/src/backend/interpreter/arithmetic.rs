@@ -97,6 +97,8 @@ pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize
             Opcode::Splat => x(0).clone(),
             Opcode::Select => x(if x(0).integer() != 0 { 1 } else { 2 }).clone(),
             Opcode::Blend => x(if (lane as i64) < x(0).integer() { 1 } else { 2 }).clone(),
+            Opcode::ZipLow => operand(lane % 2).lane(lane / 2).clone(),
+            Opcode::ZipHigh => operand(lane % 2).lane((ty.lanes() as usize + lane) / 2).clone(),
             Opcode::Compare => {
                 let predicate = Predicate::of(&op.attributes).expect("verified");
                 let holds = if from.is_float() {

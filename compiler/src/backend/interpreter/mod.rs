@@ -121,6 +121,7 @@ impl Frame<'_, '_> {
                     .try_for_each(|lane| self.memory.store(buffer, first + lane as i64, value.lane(lane)))
                     .map_err(fault)?;
             }
+            Opcode::Prefetch => {}
             Opcode::LoadWord => {
                 let (buffer, first) = (operands[0].buffer(), operands[1].integer().saturating_mul(8));
                 let word = (0..8).try_fold(0, |word, byte| {

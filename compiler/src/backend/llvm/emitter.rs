@@ -317,6 +317,10 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
             (Opcode::Cast, &[a]) => self.cast(a, element, op.to),
             (Opcode::Bitcast, &[a]) => self.convert(InstructionOpcode::BitCast, a, to),
             (Opcode::Splat, &[a]) => self.splat(a, to.into_vector_type()).into(),
+            (Opcode::ZipLow | Opcode::ZipHigh, &[a, b]) => {
+                let order = self.lane_numbers(op.zipped_lanes());
+                built(self.builder.build_shuffle_vector(a.into_vector_value(), b.into_vector_value(), order, "")).into()
+            }
             (Opcode::SumLanes, &[a]) => self.sum_lanes(a.into_vector_value(), element),
             (opcode, operands) => self.binary(opcode, operands[0], operands[operands.len() - 1], element),
         }
@@ -353,6 +357,49 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
                 .set_alignment(ty.element().bytes() as u32)
                 .expect("a power of two"),
         }
+    }
+
+    /// The instruction faults unless its address is aligned, which a caller's buffer need not be.
+    fn stream(&mut self, value: Value<'c>, ty: &Type, address: Address<Value<'c>>) {
+        const PIECE: u32 = 16;
+        if !cfg!(target_arch = "x86_64") || ty.lanes() * (ty.element().bytes() as u32) < PIECE {
+            return self.store(value, ty, address, None);
+        }
+        let pointer = self.pointer(address);
+        let bits = self.convert(InstructionOpcode::PtrToInt, pointer.into(), self.ty(&Type::INDEX));
+        let [low_bits, zero] = [PIECE - 1, 0].map(|number| self.integer(number.into(), &Type::INDEX));
+        let is_aligned = self.compare(
+            Predicate::Equal,
+            self.binary(Opcode::And, bits, low_bits, Scalar::Index),
+            zero,
+            Scalar::Index,
+        );
+        let [aligned, unaligned, done] = [(); 3].map(|()| self.block(&[]).0);
+        self.make_cold(unaligned);
+        self.branch(is_aligned, aligned, unaligned);
+        self.enter(aligned);
+        let store = built(self.builder.build_store(pointer, value));
+        store.set_alignment(PIECE).expect("a power of two");
+        let hint = self.context.metadata_node(&[self.context.i32_type().const_int(1, false).into()]);
+        store.set_metadata(hint, self.context.get_kind_id("nontemporal")).expect("a node can be attached");
+        self.jump(done, &[]);
+        self.enter(unaligned);
+        self.store(value, ty, address, None);
+        self.jump(done, &[]);
+        self.enter(done);
+    }
+
+    fn fence(&mut self) {
+        if cfg!(target_arch = "x86_64") {
+            self.intrinsic("llvm.x86.sse.sfence", &[], &[]);
+        }
+    }
+
+    /// For reading, into the outer caches, which can wait on more lines at once than the first can.
+    fn prefetch(&mut self, address: Address<Value<'c>>) {
+        let pointer = self.pointer(address);
+        let [read, locality, data] = [0, 1, 1].map(|number| self.integer(number, &Scalar::I32.into()));
+        self.intrinsic("llvm.prefetch", &[pointer.get_type().into()], &[pointer.into(), read, locality, data]);
     }
 
     fn frame(&mut self, bytes: u32) -> Value<'c> {

@@ -1,10 +1,13 @@
 //! Finding and visiting the coordinates of levels.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Builder, CoordinateSet, LevelKind, OpData, Opcode, Predicate, Rewrite, Type, Value, Values};
+use sparsec_dialects::{
+    Attributes, Builder, CoordinateSet, LevelKind, OpData, Opcode, Predicate, Rewrite, Type, Value, Values,
+};
 
 use super::Lowering;
 use super::storage::{Storage, bisect};
+use crate::abi::ArrayKind;
 
 fn level_of(op: &OpData) -> usize {
     op.attributes.integer("level").expect("verified") as usize
@@ -73,7 +76,20 @@ impl<'a> Lowering<'a> {
         let (storage, level, operands) =
             (self.storage(op.operands[0]), level_of(op), self.rewriter.all(&op.operands[1..]));
         let (begin, end, carried) = (operands[0], operands[1], &operands[2..]);
+        let read_ahead = |builder: &mut Builder, position: Value| {
+            let Some(distance) = op.attributes.integer("readahead") else { return };
+            let values = (level + 1 == storage.ty.rank()).then_some(ArrayKind::Values);
+            for kind in [ArrayKind::Coordinates(level)].into_iter().chain(values) {
+                let offset = Attributes::NONE.with_integer("offset", distance, 0);
+                builder.effect(Opcode::Prefetch, &[storage.array(kind), position], offset);
+            }
+        };
+        // Once for each parent is enough where those are short. Only a loop that is unrolled expects them to be long.
+        read_ahead(self.builder(), begin);
         let step = |this: &mut Self, position: Value, carried: &[Value]| {
+            if op.attributes.factor("unroll") > 1 {
+                read_ahead(this.builder(), position);
+            }
             let coordinate = storage.coordinate(this.builder(), level, position);
             let run_end = storage.run_end(this.builder(), level, position, end, coordinate);
             (run_end, this.inline(op.regions[0], &[&[coordinate, position, run_end], carried].concat()))
@@ -81,7 +97,8 @@ impl<'a> Lowering<'a> {
         if !storage.ty.encoding.has_runs(level) {
             let (position, current) = self.builder().open_for(carried);
             let (_, next) = step(self, position, &current);
-            return self.builder().close_loop(Opcode::For, &operands, op.attributes.clone().without("level"), &next);
+            let shape = op.attributes.clone().without("level").without("readahead");
+            return self.builder().close_loop(Opcode::For, &operands, shape, &next);
         }
         let initial = [&[begin], carried].concat();
         let (header, current) = self

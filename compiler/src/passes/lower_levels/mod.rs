@@ -19,7 +19,7 @@ use sparsec_dialects::{
     TensorType, Type, Value, Values,
 };
 
-use self::memory::{allocate_filled, fill_all, load_value, store_value};
+use self::memory::{allocate_filled, fill_all, load_value};
 use self::storage::Storage;
 use crate::abi;
 
@@ -105,7 +105,8 @@ impl<'a> Rewrite<'a> for Lowering<'a> {
                 [self.size(&op.attributes.get("size").and_then(|size| size.as_dim()).expect("verified"))][..].into()
             }
             Opcode::Empty => self.empty(op),
-            Opcode::Get | Opcode::Set => self.move_value(op),
+            Opcode::Get | Opcode::Set | Opcode::Expect => self.move_value(op),
+            Opcode::Length | Opcode::Coordinate => self.peek(op),
             Opcode::Position | Opcode::Children | Opcode::Seek | Opcode::Locate => self.level_query(op),
             Opcode::Split => self.split(op),
             Opcode::Iterate => self.iterate(op),
@@ -178,7 +179,7 @@ impl<'a> Lowering<'a> {
         arrays.pop();
         let factors = match op.operands.first() {
             Some(&lender) => vec![self.storage(lender).count(&mut self.rewriter.new, tensor.rank())],
-            None => self.level_sizes(tensor),
+            None => self.level_sizes(tensor).split_off(op.attributes.integer("local").unwrap_or(0) as usize),
         };
         let (builder, fill) = (&mut self.rewriter.new, op.attributes.get("fill").and_then(Number::from_attribute));
         arrays.push(match self.destinations.get(&op.results[0]) {
@@ -215,8 +216,27 @@ impl<'a> Lowering<'a> {
                 self.rewriter.old.ty(result).element()
             )];
         }
-        store_value(self.builder(), operands[0], values, position);
+        let builder = self.builder();
+        if op.opcode == Opcode::Expect {
+            builder.effect(Opcode::Prefetch, &[values, position], Attributes::NONE);
+        } else {
+            let stored = builder.cast(operands[0], builder.ty(values).element());
+            builder.effect(Opcode::Store, &[stored, values, position], op.attributes.clone());
+        }
         Values::new()
+    }
+
+    fn peek(&mut self, op: &OpData) -> Values {
+        let (storage, level) =
+            (self.storage(op.operands[0]), op.attributes.integer("level").expect("verified") as usize);
+        let builder = &mut self.rewriter.new;
+        smallvec![match op.operands.get(1) {
+            Some(&position) => {
+                let position = self.rewriter.get(position);
+                storage.coordinate(&mut self.rewriter.new, level, position)
+            }
+            None => storage.count(builder, level + 1),
+        }]
     }
 }
 

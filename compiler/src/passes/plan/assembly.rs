@@ -2,7 +2,7 @@
 
 use sparsec_dialects::{Assembly, Holding};
 
-use super::Planner;
+use super::{Optimisation, Planner};
 use crate::algebra::Statement;
 
 /// A bitmap workspace is laid out afresh by each task, which this many terms for each of its values repay.
@@ -41,7 +41,7 @@ impl Planner<'_> {
             words if words.ceil() * TERMS_PER_BYTE_WORD <= each => Some(Holding::Bytemap(tiers)),
             words => (words <= TOP_WORDS + each * TOP_WORDS_PER_TERM).then_some(Holding::Bitmap(tiers)),
         });
-        Assembly::Workspace(match dense.filter(|_| is_affordable) {
+        Assembly::Workspace(match dense.filter(|_| is_affordable && self.guidance.allows(Optimisation::Bitmaps)) {
             Some(dense) => dense,
             None if statement.accumulates() => Holding::Hashed,
             None => Holding::List,

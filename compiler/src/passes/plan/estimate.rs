@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Attribute, Diagnostic, Dim, Function};
+use sparsec_dialects::{Attribute, Diagnostic, Dim, Function, Level, TensorType};
 
 use crate::algebra::{Access, Constraint, Expr, Index, Indexed, Leaf, Loop, Program, Statement, Tensor, Term};
 use crate::specialize::{DEFAULT_DENSITY, DEFAULT_SIZE};
@@ -61,11 +61,21 @@ impl Estimates {
             Dim::Named(name) => self.sizes.get(name).copied().unwrap_or(DEFAULT_SIZE as f64),
             Dim::Formula(formula) => match (formula.0, self.size(&formula.1), &formula.2) {
                 ('+', left, right) => left + self.size(right),
-                ('*', left, right) => (left * self.size(right)).min(VAST),
+                ('*', _, right) => (self.magnitude(&formula.1) * self.magnitude(right)).min(VAST),
                 ('/', left, &Dim::Fixed(divisor @ 1..)) => (left / divisor as f64).floor().max(1.0),
+                // Only a difference can be negative, and so make another larger.
+                ('-', left, right @ Dim::Formula(_)) => left + self.magnitude(right),
+                ('/', _, Dim::Formula(_)) => self.magnitude(&formula.1),
                 (_, left, _) => left,
             },
         }
+    }
+
+    /// A bound on how far a formula can lie from 0, on either side.
+    fn magnitude(&self, size: &Dim) -> f64 {
+        let Dim::Formula(formula) = size else { return self.size(size) };
+        let (left, right) = (self.magnitude(&formula.1), self.magnitude(&formula.2));
+        (if formula.0 == '*' { left * right } else { left + right }).min(VAST)
     }
 
     pub fn points<'a>(&self, shape: impl IntoIterator<Item = &'a Dim>) -> f64 {
@@ -92,6 +102,12 @@ impl Estimates {
         self.entries(tensor) * tensor.ty.element.bytes() as f64
     }
 
+    /// The bytes of coordinates that go with each value.
+    pub fn index_bytes(&self, ty: &TensorType) -> f64 {
+        let width = ty.encoding.coordinate_width.map_or(4, |width| width.scalar().bytes());
+        if ty.encoding.levels().last().is_none_or(Level::is_full) { 0.0 } else { width as f64 }
+    }
+
     /// The share of the points of `bound` that loops over those indices have to visit for `access`. Its entries are
     /// taken to be spread evenly.
     pub fn reach(&self, access: &Access, bound: &[Index]) -> f64 {
@@ -105,8 +121,8 @@ impl Estimates {
             .iter()
             .enumerate()
             .filter(|(number, (_, subscript))| *number >= blocks_from || subscript.is_bound(bound));
-        let sizes = counted.map(|(_, (level, _))| &access.tensor.ty.shape[level.dimension]);
-        (self.entries(&access.tensor) / self.points(sizes)).min(1.0)
+        let points: f64 = counted.map(|(_, (level, _))| self.size(&level.dim(&access.tensor.ty.shape))).product();
+        (self.entries(&access.tensor) / points.min(VAST)).min(1.0)
     }
 
     /// The share of the points of `bound` at which the other indices can still meet `constraint`.

@@ -2,10 +2,10 @@
 
 use sparsec_dialects::MAX_RANK;
 
-use super::Planner;
 use super::cost::STATEMENT;
 use super::order::Candidate;
 use super::product::Product;
+use super::{Optimisation, Planner};
 use crate::algebra::{Expr, Index, Indexed, Statement};
 
 /// A statement that reduces over more indices than this sheds some without a comparison, which would take too long.
@@ -14,6 +14,9 @@ const MAX_FUSED_LOOPS: usize = 12;
 /// How many extractions are looked at, and how many of the smallest are then planned and compared.
 const MAX_OFFERS: usize = 64;
 const MAX_CANDIDATES: usize = 12;
+
+/// A product that is computed densely, to be sampled, has at most this many values for each of the largest operand's.
+const MAX_DENSE_GROWTH: f64 = 8.0;
 
 /// A nest that takes more cycles than this for each value of its largest operand may be visiting what is absent.
 const SUSPECT_CYCLES: f64 = 1000.0;
@@ -26,8 +29,8 @@ type Extraction = (f64, Statement, Statement);
 type Rest<'a> = &'a dyn Fn(Expr) -> Expr;
 
 /// Offers `visit` the sums that can leave `expr`, innermost first, for as long as it asks for more. Each takes along
-/// the factors that use its index, and the sparse ones that mask it.
-fn offer_reductions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest) -> bool) -> bool {
+/// the factors that use its index, and the sparse ones that mask it. It is offered without those too, and says so.
+fn offer_reductions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest, bool) -> bool) -> bool {
     if !expr.has_reduction() {
         return true;
     }
@@ -41,7 +44,7 @@ fn offer_reductions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest) -
         });
     }
     let product = Product::of(expr);
-    let in_factor = |number: usize, visit: &mut dyn FnMut(Expr, Rest) -> bool| {
+    let in_factor = |number: usize, visit: &mut dyn FnMut(Expr, Rest, bool) -> bool| {
         let with_factor = |new| {
             let mut product = product.clone();
             product.factors[number] = new;
@@ -51,14 +54,17 @@ fn offer_reductions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest) -
     };
     (0..product.factors.len()).all(|number| in_factor(number, visit))
         // Equations tie indices together, so that no one of them may pay to take out alone.
-        && (!matches!(expr, Expr::Reduce(..)) || visit(expr.clone(), rest))
-        && product.reduced.iter().all(|index| {
+        && (!matches!(expr, Expr::Reduce(..)) || visit(expr.clone(), rest, false))
+        && product.reduced.iter().flat_map(|index| [(index, false), (index, true)]).all(|(index, is_unmasked)| {
             let covered =
                 Expr::product(product.factors.iter().filter(|factor| factor.uses(index)).cloned(), product.element)
                     .indices();
             let masks = |factor: &Expr| !factor.is_full() && factor.indices().iter().all(|own| covered.contains(own));
             let (taken, left): (Vec<Expr>, Vec<Expr>) =
-                product.factors.iter().cloned().partition(|factor| factor.uses(index) || masks(factor));
+                product.factors.iter().cloned().partition(|factor| factor.uses(index) || (masks(factor) && !is_unmasked));
+            if is_unmasked && !taken.iter().all(Expr::is_full) {
+                return true;
+            }
             let (kept, reduced): (Vec<Index>, Vec<Index>) =
                 product.reduced.iter().cloned().partition(|own| left.iter().any(|factor| factor.uses(own)));
             let with_temporary = |read| {
@@ -67,7 +73,7 @@ fn offer_reductions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest) -
                         .to_expr(),
                 )
             };
-            visit(Product { reduced, factors: taken, ..product }.to_expr(), &with_temporary)
+            visit(Product { reduced, factors: taken, ..product }.to_expr(), &with_temporary, is_unmasked)
         })
 }
 
@@ -92,7 +98,7 @@ impl Planner<'_> {
     /// Plans the cheapest temporary that makes `statement` cheaper, and returns the rest of the statement. Where there
     /// is none, the error is the best nest for the whole.
     pub(super) fn split_off_a_reduction(&mut self, statement: &Statement) -> Result<Statement, Box<Candidate>> {
-        let mut options = self.extractions(statement);
+        let (mut options, mut rival) = (self.extractions(statement), None);
         if count_loops(&statement.body) <= MAX_FUSED_LOOPS || options.is_empty() {
             let fused = self.best_order(statement);
             let is_suspect = fused.cost > SUSPECT_CYCLES * self.estimates.volume;
@@ -102,10 +108,13 @@ impl Planner<'_> {
             let first = options.iter().position(|option| pays(option, 0));
             let first =
                 first.or_else(|| options.first().filter(|option| is_suspect && pays(option, MAX_LOOKAHEAD)).map(|_| 0));
-            options.swap(0, first.ok_or_else(|| Box::new(fused))?);
+            let Some(first) = first else { return Err(fused.into()) };
+            options.swap(0, first);
+            rival = Some(fused);
         }
         let (_, temporary, rest) = options.swap_remove(0);
         let (placeholder, stand_in) = (temporary.result.clone(), self.materialize(temporary));
+        self.unsplit.extend(stand_in.tensor().cloned().zip(rival));
         self.stand_ins.insert(placeholder, stand_in);
         Ok(Statement { onto: rest.onto.clone(), ..self.with_stand_ins(&Statement { onto: None, ..rest }) })
     }
@@ -123,7 +132,16 @@ impl Planner<'_> {
     /// The temporaries worth comparing, cheapest first.
     fn extractions(&mut self, statement: &Statement) -> Vec<Extraction> {
         let mut offers: Vec<(Statement, Statement)> = Vec::new();
-        offer_reductions(&statement.body, &|whole| whole, &mut |part, rest| {
+        if !self.guidance.allows(Optimisation::Temporaries) {
+            return Vec::new();
+        }
+        let size = statement.body.nodes();
+        let densest =
+            self.guidance.allows(Optimisation::DenseTiles).then_some(self.estimates.volume * MAX_DENSE_GROWTH);
+        offer_reductions(&statement.body, &|whole| whole, &mut |part, rest, is_unmasked| {
+            if is_unmasked && densest.is_none_or(|most| self.estimates.points_of(&part.indices()) > most) {
+                return true;
+            }
             let indices = in_storage_order(&part);
             if indices.len() <= MAX_RANK && offers.iter().all(|(known, _)| known.body != part) {
                 let temporary =
@@ -132,11 +150,13 @@ impl Planner<'_> {
                 let is_whole = matches!(body, Expr::Read(_)) && temporary.indices.len() == statement.indices.len();
                 offers.extend((!is_whole).then(|| (temporary, Statement { body, ..statement.clone() })));
             }
-            offers.len() < MAX_OFFERS
+            self.effort += size;
+            offers.len() < if self.is_in_a_hurry() { 1 } else { MAX_OFFERS }
         });
         offers.sort_by(|a, b| self.estimates.entries(&a.0.result).total_cmp(&self.estimates.entries(&b.0.result)));
+        let count = if self.is_in_a_hurry() { 1 } else { MAX_CANDIDATES };
         let costed = |(temporary, rest): (Statement, Statement)| (self.best_order(&temporary).cost, temporary, rest);
-        let mut options: Vec<Extraction> = offers.into_iter().take(MAX_CANDIDATES).map(costed).collect();
+        let mut options: Vec<Extraction> = offers.into_iter().take(count).map(costed).collect();
         options.sort_by(|a, b| a.0.total_cmp(&b.0));
         options
     }

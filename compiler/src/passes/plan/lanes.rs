@@ -2,14 +2,14 @@
 
 use sparsec_dialects::{Dim, Kind, Opcode, Scalar};
 
-use super::Planner;
+use super::{Optimisation, Planner};
 use crate::algebra::{Access, Constraint, Expr, Index, Indexed, Loop, Operator, Subscript};
 
 impl Planner<'_> {
     /// How many lanes a loop over `index` around `body` can use, and how many such vectors it spans. `path` holds the
     /// enclosing indices, and ends with `index`.
     pub(super) fn lanes(&self, body: &Expr, path: &[Index]) -> Option<(u32, u32)> {
-        let index = path.last()?;
+        let index = path.last().filter(|_| self.guidance.allows(Optimisation::Vectors))?;
         // A loop's bounds keep a subscript in range only where every other index in it is known.
         let mut kept = body.required();
         kept.retain(|constraint| constraint.form.is_bound(path));
@@ -21,9 +21,11 @@ impl Planner<'_> {
         let mut elements = body.distinct(|node| node.uses(index).then(|| node.element()));
         elements.push(body.element());
         let bytes = elements.iter().map(|element| element.bytes() as u32).fold(4, u32::max);
-        let (size, widest) = (self.estimates.size(&index.size), self.machine.widest_vector / bytes);
+        let block = body.accesses().iter().filter_map(|access| access.block(index)).min();
+        let extent = block.map_or_else(|| index.size.clone(), |block| Dim::Fixed(block.into()));
+        let (size, widest) = (self.estimates.size(&extent), self.machine.widest_vector / bytes);
         let mut lanes = widest;
-        if let Dim::Fixed(size) = index.size {
+        if let Dim::Fixed(size) = extent {
             lanes = size
                 .next_power_of_two()
                 .clamp((self.machine.narrowest_vector / bytes).min(widest).into(), widest.into())
@@ -62,6 +64,10 @@ fn can_be_lanes(expr: &Expr, index: &Index, path: &[Index], kept: &[Constraint])
                 }
         }
         Expr::Reduce(_, loops, body) => can_be_lanes(body, index, &[path, &Loop::indices(loops)].concat(), kept),
+        // The test of a sparse operand's value is a choice between values, and that of any other a branch.
+        Expr::Apply(Operator::Without(_), operands) if matches!(&operands[0], Expr::Read(own) if !own.is_dense()) => {
+            can_be_lanes(&operands[0], index, path, kept)
+        }
         Expr::Coordinate(_) | Expr::Within(_) | Expr::Apply(Operator::Without(_) | Operator::Arith(Opcode::Pow), _) => {
             false
         }

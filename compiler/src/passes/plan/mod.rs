@@ -1,47 +1,88 @@
 //! The planner. It decides, and writes its decisions into the `tensor` IR for later passes to carry out.
 //!
-//! For each statement it tries the orders of the loops (`order`), each with and without vectors (`tune`, `lanes`) and
-//! `threads`, and takes the one with the least estimated `cost`, counting the conversions that it needs (`convert`) and
-//! the `assembly` of a sparse result. A reduction moves to a `temporary` where that is cheaper (`extract`), and a `let`
-//! moves into its user, to be split off again if need be. An `update` adds to a tensor where it lies.
+//! For each statement it tries the orders of the loops (`order`, `solve`, `pad`), each with and without vectors (`tune`, `lanes`)
+//! and `threads`, and the best of them with cache tiles (`tile`). It takes the one with the least estimated `cost`, counting
+//! the `traffic` through the caches, the conversions that it needs (`convert`) and the `assembly` of a sparse result, and
+//! adds `hints`. A reduction moves to a `temporary` where that is cheaper (`extract`), and a `let` moves into its user, to be
+//! split off again if need be. A result may be computed transposed (`turn`). An `update` adds to a tensor where it lies. `explain` puts it all in words.
 
 mod assembly;
 mod convert;
 mod cost;
 mod estimate;
+mod explain;
 mod extract;
+mod guidance;
+mod hints;
 mod lanes;
 mod order;
+mod pad;
 mod product;
+mod pseudocode;
+mod solve;
 mod temporary;
 mod threads;
+mod tile;
+mod traffic;
 mod tune;
+mod turn;
 mod update;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Diagnostic, Function, IndexWidth, TensorType};
 
 use self::estimate::Estimates;
+pub use self::guidance::{Guidance, Optimisation, without_guidance};
+use self::order::Candidate;
+use self::pad::Padding;
 use self::temporary::StandIn;
 use crate::Machine;
 use crate::algebra::{Program, Statement, Step, Tensor};
 
-pub fn run(function: &Function, machine: &Machine) -> Result<Function, Diagnostic> {
+/// After costing this many operations in loops, the search takes its first guesses. It comes to about 20 ms.
+const MAX_EFFORT: usize = 100_000;
+
+/// A planned program, and what the planner thought of each statement.
+pub struct Plan {
+    pub program: Program,
+    estimates: Estimates,
+    /// By the statement's result.
+    chosen: FxHashMap<Tensor, Candidate>,
+    /// For a temporary that was split off a statement, the best nest for the whole.
+    unsplit: FxHashMap<Tensor, Candidate>,
+    /// The estimated cycles of a call.
+    pub cycles: f64,
+}
+
+pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let program = Program::read(function)?;
     program.check_is_in_level_space()?;
-    let estimates = Estimates::new(function, &program)?;
+    let listed =
+        |key| function.listed(key).into_iter().filter_map(|number| program.params.get(number).cloned()).collect();
     let mut planner = Planner {
         machine,
-        estimates,
+        guidance: Guidance::of(function)?,
+        estimates: Estimates::new(function, &program)?,
+        statics: listed("static"),
+        params: &program.params,
+        paddings: FxHashMap::default(),
+        finite: FxHashSet::default(),
+        regular: listed("regular"),
+        finals: program.results.iter().filter(|result| !program.reads(result)).cloned().collect(),
         steps: Vec::new(),
         stand_ins: FxHashMap::default(),
         conversions: FxHashMap::default(),
+        chosen: FxHashMap::default(),
+        unsplit: FxHashMap::default(),
+        cycles: 0.0,
+        effort: 0,
     };
     for (number, step) in program.steps.iter().enumerate() {
         let Step::Compute(statement) = step else {
             planner.steps.push(step.clone());
             continue;
         };
+        planner.effort = 0;
         let (statement, later) = (planner.with_stand_ins(statement), &program.steps[number + 1..]);
         let gives_coordinates = later.iter().any(|step| step.inputs().contains(&(&statement.result, true)));
         if !program.results.contains(&statement.result) && !gives_coordinates && temporary::is_free_to_hold(&statement)
@@ -67,18 +108,39 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Function, Diagnosti
     }
     let stored = |result: &Tensor| planner.stand_ins.get(result).and_then(StandIn::tensor).unwrap_or(result).clone();
     let results: Vec<Tensor> = program.results.iter().map(stored).collect();
-    let attributes = program.attributes.clone().without("sizes").without("entries");
-    Ok(Program { steps: needed(planner.steps, &results), results, attributes, ..program }.write())
+    let Planner { steps, estimates, chosen, unsplit, cycles, finite, .. } = planner;
+    let is_finite =
+        |&number: &usize| finite.contains(&program.params[number]) || function.listed("finite").contains(&number);
+    let attributes = without_guidance(program.attributes.clone())
+        .with_numbers("finite", (0..program.params.len()).filter(is_finite));
+    let program = Program { steps: needed(steps, &results), results, attributes, ..program };
+    Ok(Plan { program, estimates, chosen, unsplit, cycles })
 }
 
 struct Planner<'a> {
     machine: &'a Machine,
+    guidance: Guidance,
     estimates: Estimates,
+    params: &'a [Tensor],
+    paddings: FxHashMap<Tensor, Padding>,
+    /// The parameters that the plan takes to hold no infinity or NaN.
+    finite: FxHashSet<Tensor>,
+    /// The tensors that are the same in every call.
+    statics: FxHashSet<Tensor>,
+    /// The operands in which a row is usually as long as the one before it.
+    regular: FxHashSet<Tensor>,
+    /// The results that no statement reads.
+    finals: FxHashSet<Tensor>,
     /// The planned steps so far.
     steps: Vec<Step>,
     /// What to read in place of a tensor.
     stand_ins: FxHashMap<Tensor, StandIn>,
     conversions: FxHashMap<(Tensor, TensorType), Tensor>,
+    chosen: FxHashMap<Tensor, Candidate>,
+    unsplit: FxHashMap<Tensor, Candidate>,
+    cycles: f64,
+    /// How much the search for the current statement has costed.
+    effort: usize,
 }
 
 impl Planner<'_> {
@@ -94,14 +156,36 @@ impl Planner<'_> {
         let mut best = loop {
             match self.split_off_a_reduction(&statement) {
                 Ok(rest) => statement = rest,
-                Err(best) => break best,
+                Err(best) => break *best,
             }
         };
-        best.statement.body = self.insert_conversions(&best.statement);
-        self.emit(best.statement)
+        if let Some([turned, copy]) = self.turned(&statement, best.cost) {
+            self.cycles += turned.cost;
+            let name = self.emit_with_conversions(turned);
+            self.unsplit.insert(name, std::mem::replace(&mut best, copy));
+        }
+        self.cycles += best.cost;
+        self.emit_with_conversions(best)
     }
 
-    fn emit(&mut self, mut statement: Statement) -> Tensor {
+    fn is_in_a_hurry(&self) -> bool {
+        self.effort > MAX_EFFORT
+    }
+
+    /// Whether `statement` gives the same in every call.
+    fn is_static(&self, statement: &Statement) -> bool {
+        let step = Step::Compute(statement.clone());
+        !self.statics.is_empty() && !self.finals.contains(&statement.result) && step.depends_only_on(&self.statics)
+    }
+
+    fn emit_with_conversions(&mut self, mut chosen: Candidate) -> Tensor {
+        chosen.statement.body = self.insert_conversions(&chosen.statement);
+        self.emit(chosen)
+    }
+
+    fn emit(&mut self, chosen: Candidate) -> Tensor {
+        let is_static = self.is_static(&chosen.statement);
+        let mut statement = self.with_hints(chosen.statement.clone(), self.finals.contains(&chosen.statement.result));
         let mut ty = TensorType::clone(&statement.result.ty);
         if let Some(lender) = &statement.pattern {
             (ty.encoding.position_width, ty.encoding.coordinate_width) =
@@ -119,6 +203,8 @@ impl Planner<'_> {
             statement.result = Tensor::new(&statement.result.name, ty);
         }
         self.estimates.set_entries(&statement.result, entries);
+        self.statics.extend(is_static.then(|| statement.result.clone()));
+        self.chosen.insert(statement.result.clone(), chosen);
         self.steps.push(Step::Compute(statement.clone()));
         statement.result
     }

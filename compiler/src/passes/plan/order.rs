@@ -1,7 +1,10 @@
 //! The search for the best order of a statement's loops.
 
-use super::Planner;
+use super::cost::Cost;
 use super::product::Product;
+use super::solve::solved;
+use super::threads::without_threads;
+use super::{Optimisation, Planner};
 use crate::algebra::{Access, Constraint, Expr, Fill, Index, Indexed, Loop, Statement, Subscript};
 
 /// With more free indices than this, only the orders in which the tensors are stored are tried.
@@ -10,21 +13,55 @@ const MAX_SEARCHED: usize = 6;
 /// How many operands' storage orders are tried.
 const MAX_SEEDS: usize = 4;
 
-/// A statement with its loops decided, and its estimated cost.
+/// How many of the nests that compute least are tried with cache tiles.
+const MAX_TILED: usize = 3;
+
+/// Cache tiles are tried where waiting for memory comes to this share of the computing.
+const TILED_FROM: f64 = 0.25;
+
+/// A statement with its loops decided.
+#[derive(Clone)]
 pub struct Candidate {
     pub statement: Statement,
+    /// The estimated cycles of a call, on all threads.
     pub cost: f64,
+    pub parts: Cost,
+    pub runner_up: Option<Box<Candidate>>,
 }
 
 impl Planner<'_> {
-    /// Starts from the orders in which the tensors are stored, and moves one loop at a time while that helps.
+    /// The cheapest nest for `statement`, with the next cheapest.
     pub(super) fn best_order(&mut self, statement: &Statement) -> Candidate {
         let mut product = match statement.onto {
             Some(_) => Product::under(statement.reduction, &statement.body),
             None => Product::of(&statement.body),
         };
         product.factors = product.factors.iter().map(|factor| self.nest_inner_reductions(factor)).collect();
-        let all = [statement.level_indices(), self.storage_order(&statement.body, &product.reduced)].concat();
+        let mut candidates = self.orders(statement, &product);
+        for variant in [solved(&product, statement), self.padded(&product, statement)].into_iter().flatten() {
+            candidates.extend(self.orders(statement, &variant));
+        }
+        let cheapest = candidates.iter().min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("there is always an order");
+        let waits = cheapest.parts.memory > TILED_FROM * cheapest.parts.computing;
+        if self.guidance.allows(Optimisation::CacheTiles) && !self.is_in_a_hurry() && self.guidance.dares(waits) {
+            let computing = |own: &Candidate| own.parts.computing + own.parts.conversions;
+            candidates.sort_by(|a, b| computing(a).total_cmp(&computing(b)));
+            let tilings: Vec<Statement> = candidates
+                .iter()
+                .take(MAX_TILED)
+                .flat_map(|own| self.tilings(&without_threads(&own.statement)))
+                .collect();
+            candidates.extend(tilings.into_iter().map(|tiled| self.with_threads(tiled)).collect::<Vec<_>>());
+        }
+        candidates.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+        let mut ranked = candidates.into_iter();
+        let best = ranked.next().expect("there is always an order");
+        Candidate { runner_up: ranked.next().map(Box::new), ..best }
+    }
+
+    /// Starts from the orders in which the tensors are stored, and moves one loop at a time while that helps.
+    fn orders(&mut self, statement: &Statement, product: &Product) -> Vec<Candidate> {
+        let all = [statement.target().indices(), self.storage_order(&statement.body, &product.reduced)].concat();
         let required = Expr::product(product.factors.iter().cloned(), product.element).required();
         let seeds = self
             .largest_first(&statement.body)
@@ -32,16 +69,19 @@ impl Planner<'_> {
             .take(MAX_SEEDS)
             .map(|access| led_by(&access.indices(), &all));
         let mut untried: Vec<Vec<Index>> = [all.clone()].into_iter().chain(seeds).collect();
-        let (mut tried, mut best) = (Vec::new(), None::<Candidate>);
+        let (mut tried, mut candidates, mut least) = (Vec::new(), Vec::new(), f64::INFINITY);
         while !untried.is_empty() {
             let mut leader = None;
             for order in untried.drain(..).map(|order| settled(order, &[], &required)) {
                 if tried.contains(&order) {
                     continue;
                 }
-                let candidate = self.best_tuning(arrange(statement, &product, &order));
-                if best.as_ref().is_none_or(|best| candidate.cost < best.cost) {
-                    (best, leader) = (Some(candidate), Some(order.clone()));
+                for tuned in self.tunings(arrange(statement, product, &order)) {
+                    let candidate = self.with_threads(tuned);
+                    if candidate.cost < least {
+                        (least, leader) = (candidate.cost, Some(order.clone()));
+                    }
+                    candidates.push(candidate);
                 }
                 tried.push(order);
             }
@@ -49,9 +89,10 @@ impl Planner<'_> {
                 (0..order.len()).filter(|&at| !is_determined(&required, &order[at], &order[..at])).count()
                     <= MAX_SEARCHED
             };
-            untried.extend(leader.filter(is_short).iter().flat_map(|order| moves(order)));
+            let goes_on = self.guidance.allows(Optimisation::Reordering) && !self.is_in_a_hurry();
+            untried.extend(leader.filter(|order| goes_on && is_short(order)).iter().flat_map(|order| moves(order)));
         }
-        best.expect("there is always an order")
+        candidates
     }
 
     /// The accesses of `expr`: the sparse ones first, and the large before the small.
@@ -137,7 +178,8 @@ fn lender<'e>(statement: &Statement, body: &'e Expr) -> Option<&'e Access> {
         adopted.encoding.position_width = result.encoding.position_width.or(lent.encoding.position_width);
         adopted.encoding.coordinate_width = result.encoding.coordinate_width.or(lent.encoding.coordinate_width);
         let subscripts = access.levels().map(|(_, subscript)| subscript.clone());
-        lent.can_lend_pattern_to(&adopted)
+        lent.encoding.is_plain()
+            && lent.can_lend_pattern_to(&adopted)
             && subscripts.eq(order.iter().cloned().map(Subscript::Index))
             && body.has_pattern_of(access)
     };

@@ -5,7 +5,7 @@
 
 use sparsec_dialects::{Number, Scalar, Span, TensorType};
 
-use super::Planner;
+use super::{Optimisation, Planner};
 use crate::algebra::{
     Access, Expr, Fill, Index, Indexed, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Statement, Step, Subscript, Tensor,
 };
@@ -55,6 +55,16 @@ pub fn is_free_to_hold(statement: &Statement) -> bool {
     }
 }
 
+/// Whether a definition can stand for `access`, whose subscripts may be out of range, under a test that they are not.
+fn can_be_read_anywhere(definition: &Expr, access: &Access) -> bool {
+    let element = definition.element();
+    access.is_dense()
+        && access.tensor.ty.fill() == Number::ZERO
+        && element.widened() == element
+        && definition.accesses().iter().all(|own| own.is_full() && own.gathers().next().is_none())
+        && !definition.any(&mut |node| matches!(node, Expr::Coordinate(_) | Expr::Within(_)))
+}
+
 impl Planner<'_> {
     /// Takes a `let`, which `later` steps use.
     pub(super) fn define(&mut self, statement: Statement, later: &[Step]) {
@@ -70,7 +80,7 @@ impl Planner<'_> {
         let value = if body.is_full() { body.made_full() } else { body };
         self.stand_ins
             .insert(result.clone(), StandIn { indices, value, mask: Mask::Needless, inlined_from: Some(location) });
-        if !is_inlined {
+        if !is_inlined || !self.guidance.allows(Optimisation::Fusion) {
             self.stop_inlining(&result);
         }
     }
@@ -104,6 +114,7 @@ impl Planner<'_> {
         };
         let lends = |access: &&Access| {
             access.tensor.ty.encoding.can_be_appended_to()
+                && access.tensor.ty.encoding.is_plain()
                 && !body.any(&mut |node| matches!(node, Expr::Within(own) if own.pads))
                 && spans(access)
                 && body.has_pattern_of(access)
@@ -149,12 +160,11 @@ impl Planner<'_> {
     /// `statement`, with no plan and with each tensor replaced by what stands for it.
     pub(super) fn with_stand_ins(&mut self, statement: &Statement) -> Statement {
         let (whole, matters) = (statement.whole_body(), !statement.result.ty.encoding.is_dense());
-        // A definition knows nothing of subscripts that are out of range.
-        whole
-            .accesses()
-            .iter()
-            .filter(|access| access.constraints().next().is_some())
-            .for_each(|access| self.stop_inlining(&access.tensor));
+        for access in whole.accesses().into_iter().filter(|access| access.constraints().next().is_some()) {
+            if self.stand_ins.get(&access.tensor).is_some_and(|own| !can_be_read_anywhere(&own.value, access)) {
+                self.stop_inlining(&access.tensor);
+            }
+        }
         let mut body = self.substituted(&whole, matters);
         if body.nodes() > MAX_NODES
             || body.depth() > MAX_DEPTH
@@ -170,12 +180,16 @@ impl Planner<'_> {
     fn substituted(&mut self, expr: &Expr, matters: bool) -> Expr {
         match expr {
             Expr::Read(access) => {
-                let Some(StandIn { indices, value, .. }) = self.stand_ins.get(&access.tensor) else {
+                let Some(StandIn { indices, value, inlined_from, .. }) = self.stand_ins.get(&access.tensor) else {
                     return expr.clone();
                 };
                 let bindings: Vec<(Index, Subscript)> =
                     indices.iter().cloned().zip(access.subscripts.iter().cloned()).collect();
                 let (value, element) = (value.substitute(&bindings), expr.element());
+                if inlined_from.is_some() && access.constraints().next().is_some() {
+                    let tests = access.constraints().map(|own| Expr::Within(own).cast(element));
+                    return Expr::product(tests.chain([value.made_full()]), element);
+                }
                 let Some((mask, fill)) = matters.then(|| self.mask(&access.tensor)).flatten() else { return value };
                 let is_present = Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(mask.substitute(&bindings))]);
                 match fill == Number::ZERO && element.widened() == element {

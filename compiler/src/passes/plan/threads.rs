@@ -1,9 +1,10 @@
 //! Which index threads split. It is always one of the result's, so no two of them write one element.
 
-use sparsec_dialects::Role;
+use sparsec_dialects::{Assembly, LARGEST_FACTOR, Role};
 
-use super::Planner;
+use super::cost::CALLS;
 use super::order::Candidate;
+use super::{Optimisation, Planner};
 use crate::algebra::{Index, Loop, Statement};
 
 /// More tasks than threads even out what the estimate of work misses, and a core that is busy with something else.
@@ -12,55 +13,84 @@ const TASKS_PER_THREAD: u32 = 8;
 /// Each piece of a sparse result has buffers of its own, which makes its task dearer.
 const PIECES_PER_THREAD: u32 = 4;
 
-/// The cycles to pass over a point that belongs to another thread, and to copy an entry as pieces are joined.
+/// The cycles to pass over a point that belongs to another thread, to search a row for a thread's part of it, and to copy
+/// an entry as pieces are joined.
 const PASS_OVER: f64 = 3.0;
+const SEARCH: f64 = 150.0;
 const JOIN: f64 = 2.0;
 
 struct Split {
-    index: Index,
-    tasks_per_thread: u32,
+    /// Each index, with how many shares it is split into.
+    shares: Vec<(Index, u32)>,
     /// What the threads add to the work of each.
     overhead: f64,
 }
 
+pub fn without_threads(statement: &Statement) -> Statement {
+    let loops = statement.loops.iter().filter(|each| !matches!(each.role, Role::Thread { .. }));
+    Statement { loops: loops.cloned().collect(), ..statement.clone() }
+}
+
 impl Planner<'_> {
     pub(super) fn with_threads(&mut self, mut statement: Statement) -> Candidate {
-        let (conversions, mut work) = self.cost(&mut statement);
+        let parts = self.cost(&mut statement);
+        let mut work = parts.work();
         if work >= self.machine.threads_from as f64
-            && let Some(Split { index, tasks_per_thread, overhead }) = self.split(&statement)
-            && let threads = self.estimates.size(&index.size).min(self.machine.threads.into())
-            && work / threads + overhead < work
+            && self.guidance.allows(Optimisation::Threads)
+            && let Some(Split { shares, overhead }) = self.split(&statement)
+            && let points = self.estimates.points(shares.iter().map(|(index, _)| &index.size))
+            && let threads = points.min(self.machine.threads.into())
+            && threads > 1.0
+            && self.guidance.dares(work / threads + overhead < work)
         {
             statement
                 .loops
-                .insert(0, Loop { index, role: Role::Thread { tasks: self.machine.threads * tasks_per_thread } });
+                .splice(..0, shares.into_iter().map(|(index, tasks)| Loop { index, role: Role::Thread { tasks } }));
             work = work / threads + overhead;
         }
-        Candidate { statement, cost: conversions + work }
+        if self.is_static(&statement) {
+            work /= CALLS;
+        }
+        Candidate { statement, cost: (parts.conversions + work) * self.guidance.noise(), parts, runner_up: None }
     }
 
     fn split(&self, statement: &Statement) -> Option<Split> {
-        let first = statement.loops.first()?.index.clone();
+        let (Loop { index: first, role }, threads) = (statement.loops.first()?, self.machine.threads);
+        let split =
+            |index: &Index, each: u32, overhead| Split { shares: vec![(index.clone(), threads * each)], overhead };
+        if statement.assembly == Assembly::Counted && statement.is_counted_apart(first) {
+            return Some(split(first, PIECES_PER_THREAD, 0.0));
+        }
         if statement.is_assembled() {
-            let overhead = JOIN * self.estimates.result_entries(statement) / f64::from(self.machine.threads);
-            return (statement.ordered_prefix().1 > 0).then_some(Split {
-                index: first,
-                tasks_per_thread: PIECES_PER_THREAD,
-                overhead,
-            });
+            let overhead = JOIN * self.estimates.result_entries(statement) / f64::from(threads);
+            return (statement.ordered_prefix().1 > 0).then(|| split(first, PIECES_PER_THREAD, overhead));
         }
-        if statement.indices.contains(&first) {
-            return Some(Split { index: first, tasks_per_thread: TASKS_PER_THREAD, overhead: 0.0 });
-        }
-        // An index that an equation gives, as in a scatter: each task keeps the points that fall in its range.
         let (path, required) = (Loop::indices(&statement.loops), statement.body.required());
         let depth = path.iter().position(|index| statement.indices.contains(index))?;
-        let (outer, index) = (&path[..depth], path[depth].clone());
-        let equation = required.iter().find(|constraint| constraint.determines(&index, outer))?;
-        if equation.form.weight(&first).is_some() && equation.form.gathers().next().is_none() {
-            return Some(Split { index, tasks_per_thread: TASKS_PER_THREAD, overhead: 0.0 });
+        let (outer, index) = (&path[..depth], &path[depth]);
+        if statement.indices.contains(first) {
+            // A task that keeps to one block keeps it in its own cache. With too few blocks, the rows are split as well.
+            let Role::Block { size } = *role else { return Some(split(first, TASKS_PER_THREAD, 0.0)) };
+            let (blocks, wanted) =
+                ((self.estimates.size(&first.size) / f64::from(size)).ceil(), threads * TASKS_PER_THREAD);
+            let across = blocks.min(wanted.into()) as u32;
+            let rows = (wanted / 2 / across).min(LARGEST_FACTOR / across);
+            let shares = [(first.clone(), across)]
+                .into_iter()
+                .chain((index != first && depth == 0 && rows > 1).then(|| (index.clone(), rows)));
+            return Some(Split { shares: shares.collect(), overhead: 0.0 });
         }
+        if outer.is_empty() {
+            return Some(split(index, TASKS_PER_THREAD, 0.0));
+        }
+        // Each task goes through the outer loops, and keeps what falls in its range.
         let points = self.estimates.points_of(outer) * self.estimates.density(&statement.body, outer);
-        Some(Split { index, tasks_per_thread: 1, overhead: PASS_OVER * points })
+        match required.iter().find(|constraint| constraint.determines(index, outer)) {
+            Some(equation) if equation.form.weight(first).is_some() && equation.form.gathers().next().is_none() => {
+                Some(split(index, TASKS_PER_THREAD, 0.0))
+            }
+            Some(_) => Some(split(index, 1, PASS_OVER * points)),
+            None => Some(split(index, 1, SEARCH * points)),
+        }
     }
 }

@@ -1,14 +1,16 @@
-//! Roles for the loops of a nest whose order is fixed: vector lanes, register tiles and cache blocks.
+//! Roles for the loops of a nest whose order is fixed: vector lanes and register tiles.
 
-use sparsec_dialects::{Dim, Reduction, Role};
+use sparsec_dialects::{Dim, Part, Reduction, Role};
 
-use super::Planner;
 use super::lanes::is_last;
-use super::order::{Candidate, is_determined};
-use crate::algebra::{Access, Expr, Index, Indexed, Loop, Statement};
+use super::order::is_determined;
+use super::{Optimisation, Planner};
+use crate::algebra::{Expr, Index, Indexed, Loop, Statement};
 
 /// How many accumulators it takes to hide the latency of a multiply-add.
 const ACCUMULATORS: u32 = 8;
+/// Loads hold a scalar sum to one term in a cycle.
+const SCALAR_ACCUMULATORS: u32 = 4;
 
 /// How many rows or entries share each load of a common operand.
 const SHARERS: u32 = 4;
@@ -20,47 +22,63 @@ const STREAMED_VECTORS: u32 = 4;
 const GATHERED_ROWS: u32 = 8;
 
 /// A larger body gains nothing from unrolling but compile time.
-const MAX_UNROLLED_NODES: usize = 24;
+pub const MAX_UNROLLED_NODES: usize = 24;
 
 /// How many dot products share each load. More would waste the leftovers of short rows.
 const SHARING_SUMS: u32 = 2;
 
-/// The block in which a dense tensor is transposed. Its rows may all fall in one set of a cache that has eight ways.
-const CROSSED_ROWS: u32 = 8;
-const CROSSED_COLUMNS: u32 = 256;
-
 impl Planner<'_> {
-    /// The cheapest of: no vectors, vectors over the result's last loop, and vectors over the innermost sums.
-    pub(super) fn best_tuning(&mut self, plain: Statement) -> Candidate {
-        let variants = [self.with_vector_results(&plain), self.with_vector_sums(&plain), Some(self.with_blocks(plain))];
-        let candidates =
-            variants.into_iter().flatten().map(|statement| self.with_threads(statement)).collect::<Vec<_>>();
-        candidates.into_iter().min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("the plain nest is a candidate")
+    /// A nest with no vectors, with a split sum, with vectors over the result's last loop, and with vectors over the innermost sums.
+    pub(super) fn tunings(&self, plain: Statement) -> Vec<Statement> {
+        let vectors =
+            [self.with_vector_results(&plain, None), self.with_vector_sums(&plain), self.with_split_sum(&plain)];
+        vectors.into_iter().flatten().chain([self.with_crossings_blocked(self.with_block_rows(plain))]).collect()
     }
 
-    /// Where the last two loops cross the rows of a large dense operand, walks them in blocks.
-    pub(super) fn with_blocks(&self, mut statement: Statement) -> Statement {
-        let [.., outer, inner] = &Loop::indices(&statement.loops)[..] else { return statement };
-        let accesses = statement.body.accesses();
-        let is_crossed = |access: &&Access| {
-            is_last(access, outer)
-                && access.uses(inner)
-                && self.estimates.bytes(&access.tensor) > self.machine.l1_bytes as f64
-        };
-        if statement.result.ty.encoding.is_dense()
-            && !statement.body.has_reduction()
-            && accesses.iter().all(|access| access.is_dense())
-            && accesses.iter().any(is_crossed)
+    /// A role with no more copies than the guidance allows.
+    fn visit(&self, lanes: u32, unroll: u32) -> Role {
+        Role::Visit { lanes, unroll: if self.guidance.allows(Optimisation::RegisterTiles) { unroll } else { 1 } }
+    }
+
+    /// A scalar sum over the entries of a row gets several accumulators, so that no term waits for the one before.
+    fn with_split_sum(&self, plain: &Statement) -> Option<Statement> {
+        let Expr::Reduce(Reduction::Sum, loops, body) = &plain.body else { return None };
+        let [Loop { index, .. }] = &loops[..] else { return None };
+        let accesses = body.accesses();
+        let mut levels =
+            accesses.iter().flat_map(|access| access.levels()).filter(|(level, own)| !level.is_full() && own.is(index));
+        let is_one_row =
+            matches!((levels.next(), levels.next()), (Some((level, _)), None) if level.part == Part::Whole);
+        let loops = vec![Loop { index: index.clone(), role: self.visit(1, SCALAR_ACCUMULATORS) }];
+        (is_one_row && !body.has_reduction() && body.nodes() <= MAX_UNROLLED_NODES && loops[0].role != Role::SERIAL)
+            .then(|| Statement { body: Expr::Reduce(Reduction::Sum, loops, body.clone()), ..plain.clone() })
+    }
+
+    /// The rows of a stored block go through their sums together.
+    fn with_block_rows(&self, mut statement: Statement) -> Statement {
+        let is_small = !statement.is_assembled() && statement.body.nodes() <= MAX_UNROLLED_NODES;
+        if let Some(last) = statement.loops.last_mut().filter(|_| is_small)
+            && let Some(Some(rows)) = self.sharing_rows(&statement.body, &last.index)
         {
-            let at = statement.loops.len() - 2;
-            let block = |index: &Index, size| Loop { index: index.clone(), role: Role::Block { size } };
-            statement.loops.splice(at..at, [block(outer, CROSSED_COLUMNS), block(inner, CROSSED_ROWS)]);
+            last.role = self.visit(1, rows.min(ACCUMULATORS));
         }
         statement
     }
 
-    /// The result's last loop becomes the lanes of a register tile, around any reductions.
-    fn with_vector_results(&self, plain: &Statement) -> Option<Statement> {
+    /// Whether neighbouring values of `index` go through the same sums and share loads, and if only within a block, its size.
+    fn sharing_rows(&self, body: &Expr, index: &Index) -> Option<Option<u32>> {
+        let mut block = None;
+        for access in body.accesses().iter().filter(|access| !access.is_dense() && access.uses(index)) {
+            let mut tail = access.levels().rev().take_while(|(level, _)| level.is_full());
+            block = Some(access.block(index).filter(|_| tail.any(|(_, own)| own.is(index)))?);
+        }
+        let is_tested = body.any(&mut |node| matches!(node, Expr::Within(_)) && node.uses(index));
+        (!is_tested && self.can_share_loads(body, index)).then_some(block)
+    }
+
+    /// The result's last loop becomes the lanes of a register tile, around any reductions. A `panel` fixes its width in
+    /// vectors.
+    pub(super) fn with_vector_results(&self, plain: &Statement, panel: Option<u32>) -> Option<Statement> {
         let (path, body) = (Loop::indices(&plain.loops), &plain.body);
         let (index, outer) = path.split_last()?;
         let target = plain.pattern.as_ref().map_or_else(|| plain.target(), |lender| plain.aligned(lender));
@@ -71,10 +89,6 @@ impl Planner<'_> {
         let rows_at = (0..outer.len()).rfind(|&at| !is_determined(&required, &outer[at], &outer[..at]));
         let rows = rows_at.map(|at| &outer[at]);
         let (is_fixed, depth) = (matches!(index.size, Dim::Fixed(_)), body.loop_depth() as u32);
-        let is_shared = |rows: &Index| {
-            self.can_share_loads(body, rows)
-                && body.accesses().iter().all(|access| access.is_dense() || !access.uses(rows))
-        };
         let is_gathered = |rows: &Index| {
             body.accesses().iter().flat_map(|access| &access.subscripts).any(|own| own.uses(rows) && !own.is(rows))
         };
@@ -85,14 +99,24 @@ impl Planner<'_> {
             (Some(rows), 0) if !plain.indices.contains(rows) => (SHARERS, ACCUMULATORS / SHARERS),
             (Some(rows), 0) if is_gathered(rows) && vectors > ACCUMULATORS => (GATHERED_ROWS, STREAMED_VECTORS),
             (_, 0) => (1, if is_fixed { ACCUMULATORS } else { STREAMED_VECTORS }),
-            (Some(rows), _) if plain.indices.contains(rows) && is_shared(rows) => (SHARERS, accumulators(SHARERS)),
-            _ => (1, accumulators(1)),
+            (Some(rows), _)
+                if plain.indices.contains(rows)
+                    && let Some(block) = self.sharing_rows(body, rows) =>
+            {
+                let most = panel.unwrap_or(accumulators(SHARERS)).min(vectors);
+                let room = (self.machine.vector_registers * 3 / 4 / depth / most).clamp(1, ACCUMULATORS);
+                // Rows that are left over share nothing.
+                let even = block.and_then(|block| (room.div_ceil(2).min(block)..=room).rfind(|rows| block % rows == 0));
+                (even.unwrap_or(room), most)
+            }
+            _ => (1, panel.unwrap_or(accumulators(1))),
         };
         // Tiles of equal size leave no narrow one at the end.
-        let unroll = if is_fixed { vectors.div_ceil(vectors.div_ceil(most)) } else { most.min(vectors) };
+        let unroll =
+            if is_fixed && panel.is_none() { vectors.div_ceil(vectors.div_ceil(most)) } else { most.min(vectors) };
         let mut statement = plain.clone();
-        statement.loops[outer.len()].role = Role::Visit { lanes, unroll };
-        rows_at.into_iter().for_each(|at| statement.loops[at].role = Role::Visit { lanes: 1, unroll: tile_rows });
+        statement.loops[outer.len()].role = self.visit(lanes, unroll);
+        rows_at.into_iter().for_each(|at| statement.loops[at].role = self.visit(1, tile_rows));
         Some(statement)
     }
 
@@ -114,7 +138,7 @@ impl Planner<'_> {
         }
         let mut statement = Statement { body, ..plain.clone() };
         if let Some(last) = statement.loops.last_mut().filter(|_| shares) {
-            last.role = Role::Visit { lanes: 1, unroll: SHARING_SUMS };
+            last.role = self.visit(1, SHARING_SUMS);
         }
         Some(statement)
     }
@@ -136,7 +160,7 @@ impl Planner<'_> {
                 Dim::Fixed(_) if vectors <= self.machine.vector_registers / 2 => vectors,
                 _ => vectors.min(ACCUMULATORS / SHARING_SUMS),
             };
-            sum.0[loops.len() - 1].role = Role::Visit { lanes, unroll };
+            sum.0[loops.len() - 1].role = self.visit(lanes, unroll);
         }
         path.truncate(depth);
         Expr::Reduce(*reduction, sum.0, sum.1.into())

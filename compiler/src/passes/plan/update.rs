@@ -1,7 +1,7 @@
 //! Adding to a dense tensor where it lies, so that a scatter costs what it adds and not what it adds to.
 
-use super::Planner;
 use super::cost::STATEMENT;
+use super::{Optimisation, Planner};
 use crate::algebra::{Expr, Operator, Statement, Tensor};
 
 /// The terms of `expr`, each with whether it is subtracted.
@@ -22,7 +22,7 @@ impl Planner<'_> {
         statement: &Statement,
         is_spent: impl Fn(&Tensor) -> bool,
     ) -> Option<Vec<Statement>> {
-        let mut terms = terms(&statement.body, false);
+        let mut terms = self.guidance.allows(Optimisation::InPlace).then(|| terms(&statement.body, false))?;
         let (number, start) = terms.iter().enumerate().find_map(|(number, term)| match term {
             (Expr::Read(access), false)
                 if access.is_dense()

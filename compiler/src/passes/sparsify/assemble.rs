@@ -1,5 +1,6 @@
 //! A sparse result that is put together entry by entry.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::smallvec;
@@ -7,14 +8,14 @@ use sparsec_dialects::{
     Assembly, Attribute, Attributes, Builder, Holding, Opcode, Role, TensorType, Type, Value, Values, WorkspaceType,
 };
 
-use super::Sparsifier;
 use super::nest::Body;
 use super::scope::Scope;
+use super::{Sparsifier, as_stored};
 use crate::algebra::{Expr, Index, Loop, Statement};
 
 impl Sparsifier {
     pub fn assemble(&mut self, statement: &Statement) {
-        let declared = &statement.result.ty;
+        let declared = &as_stored(&statement.result.ty);
         let ty = Arc::new(TensorType { encoding: declared.encoding.appendable(), ..TensorType::clone(declared) });
         let tensor = match (statement.loops[0].role, statement.ordered_prefix().1) {
             _ if statement.assembly == Assembly::Counted && statement.can_be_counted() => {
@@ -22,7 +23,8 @@ impl Sparsifier {
             }
             (Role::Thread { tasks }, 1..) => {
                 let scope = Scope::over(&mut self.builder, &statement.body, None);
-                let range = self.open_task(&statement.loops[0].index, tasks, &scope);
+                let task = self.open_task();
+                let range = self.share(&statement.loops[0].index, task, tasks, &[], &scope);
                 let span = self.builder.sub(range[1], range[0]);
                 let piece = self.append(statement, &ty, Some((range, span)));
                 let (region, tasks) =
@@ -43,7 +45,7 @@ impl Sparsifier {
         let (ordered, levels) = statement.ordered_prefix();
         let (outer, inner) = statement.loops.split_at(ordered);
         let (outer, order) = (serial(outer), statement.level_indices());
-        let (known, unordered) = order.split_at(levels);
+        let unordered = &order[levels..];
         let (body, inner) = match (unordered, inner) {
             ([], [_, ..]) => {
                 (Expr::Reduce(statement.reduction, inner.to_vec(), statement.body.clone().into()), Vec::new())
@@ -52,7 +54,7 @@ impl Sparsifier {
         };
         let origin = piece.filter(|_| ty.encoding.levels()[0].is_full()).map(|([low, _], _)| low);
         let known = |this: &mut Self, scope: &Scope| {
-            let mut coordinates = coordinates(scope, known);
+            let mut coordinates = this.coordinates(statement, 0..levels, scope);
             origin.into_iter().for_each(|origin| coordinates[0] = this.builder.sub(coordinates[0], origin));
             coordinates
         };
@@ -61,7 +63,7 @@ impl Sparsifier {
         let mut initial: Values =
             smallvec![self.builder.value(Opcode::Begin, &span, Attributes::NONE, Type::Builder(ty.clone()))];
         self.builder.named(initial[0], &statement.result.name);
-        let workspace = (!unordered.is_empty()).then(|| self.workspace(statement, unordered));
+        let workspace = (!unordered.is_empty()).then(|| self.workspace(statement, levels..order.len()));
         // A bitmap stays where it is, so the loops need not carry it.
         let moves = |workspace: &Value| {
             !matches!(
@@ -78,7 +80,8 @@ impl Sparsifier {
             };
             let current = |carried: &[Value]| carried.first().copied().unwrap_or(workspace);
             let filled = this.nest(&inner, &body, scope, &carried[1..], &|this, scope, carried| {
-                this.add_entry(Opcode::Scatter, carried, current(carried), &body, &coordinates(scope, unordered), scope)
+                let coordinates = this.coordinates(statement, levels..order.len(), scope);
+                this.add_entry(Opcode::Scatter, carried, current(carried), &body, &coordinates, scope)
             });
             this.drain(current(&filled), carried[0], known, unordered)[..carried.len()].into()
         };
@@ -92,12 +95,12 @@ impl Sparsifier {
         built[0]
     }
 
-    fn workspace(&mut self, statement: &Statement, indices: &[Index]) -> Value {
+    fn workspace(&mut self, statement: &Statement, levels: Range<usize>) -> Value {
         let holding = if let Assembly::Workspace(holding) = statement.assembly { holding } else { Holding::List };
         let (element, reduction) =
             (statement.result.ty.element, statement.accumulates().then_some(statement.reduction));
-        let ty = Type::Workspace(WorkspaceType { element, rank: indices.len() as u32, holding, reduction });
-        let sizes: Values = indices.iter().map(|index| self.size(&index.size)).collect();
+        let ty = Type::Workspace(WorkspaceType { element, rank: levels.len() as u32, holding, reduction });
+        let sizes: Values = levels.map(|level| self.size(&statement.result.ty.level_size(level))).collect();
         self.builder.value(Opcode::Workspace, &sizes, Attributes::NONE, ty)
     }
 
@@ -148,26 +151,35 @@ impl Sparsifier {
     }
 
     fn count_and_place(&mut self, statement: &Statement, ty: &Arc<TensorType>) -> Value {
-        let (loops, order, body) = (serial(&statement.loops), statement.level_indices(), &statement.body);
-        let visit = |this: &mut Self, opcode: Opcode, builder: Value, indices: &[Index]| {
+        let threads = statement
+            .loops
+            .iter()
+            .filter(|each| matches!(each.role, Role::Thread { .. }) && statement.is_counted_apart(&each.index));
+        let (loops, body): (Vec<Loop>, _) =
+            (threads.cloned().chain(serial(&statement.loops)).collect(), &statement.body);
+        let visit = |this: &mut Self, opcode: Opcode, builder: Value, levels: usize| {
             let scope = Scope::over(&mut this.builder, body, None);
             this.enter(body, scope, &[], &|this, scope, _| {
                 this.nest(&loops, body, scope, &[], &|this, scope, _| {
-                    this.add_entry(opcode, &[], builder, body, &coordinates(scope, indices), scope)
+                    let coordinates = this.coordinates(statement, 0..levels, scope);
+                    this.add_entry(opcode, &[], builder, body, &coordinates, scope)
                 })
             });
         };
         let counts = self.builder.value(Opcode::Begin, &[], Attributes::NONE, Type::Builder(ty.clone()));
         self.builder.named(counts, &statement.result.name);
-        visit(self, Opcode::Count, counts, &order[..ty.encoding.counted_levels().expect("it can be counted")]);
+        visit(self, Opcode::Count, counts, ty.encoding.counted_levels().expect("it can be counted"));
         let reserved = self.builder.arith(Opcode::Reserve, &[counts]);
-        visit(self, Opcode::Place, reserved, &order);
+        visit(self, Opcode::Place, reserved, ty.rank());
         self.builder.value(Opcode::Finish, &[reserved], Attributes::NONE, Type::Tensor(ty.clone()))
     }
-}
 
-fn coordinates(scope: &Scope, indices: &[Index]) -> Values {
-    indices.iter().filter_map(|index| scope.coordinate(index)).collect()
+    /// The current entry's coordinates in these levels of the result.
+    fn coordinates(&mut self, statement: &Statement, levels: Range<usize>, scope: &Scope) -> Values {
+        let (target, bound) = (statement.target(), scope.bound());
+        let own = target.levels().take(levels.end).skip(levels.start);
+        own.filter_map(|(level, subscript)| self.level_coordinate(level.part, subscript, &bound, scope)).collect()
+    }
 }
 
 /// `loops`, with no threads, vectors or unrolling: entries are added one after another.
@@ -175,7 +187,7 @@ fn serial(loops: &[Loop]) -> Vec<Loop> {
     let demote = |each: &Loop| match each.role {
         Role::Thread { .. } => None,
         Role::Visit { .. } => Some(Loop { index: each.index.clone(), role: Role::SERIAL }),
-        Role::Block { .. } => Some(each.clone()),
+        _ => Some(each.clone()),
     };
     loops.iter().filter_map(demote).collect()
 }

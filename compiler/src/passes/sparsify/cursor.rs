@@ -1,20 +1,21 @@
 //! Walking an access down the levels of its tensor.
 
-use sparsec_dialects::{Attributes, Builder, CoordinateSet, Opcode, Scalar, Type, Value, Values};
+use sparsec_dialects::{Attributes, Builder, CoordinateSet, Opcode, Part, Scalar, Type, Value, Values};
 
 use super::Sparsifier;
 use super::scope::{Cursor, Scope};
-use crate::algebra::{Access, Expr, Indexed};
+use crate::algebra::{Access, Expr, Index, Indexed, Subscript};
 
 impl Sparsifier {
     /// Resolves each level whose subscript is known, and each test. Returns whether that made any new flag.
     pub fn resolve(&mut self, scope: &mut Scope) -> bool {
         let (bound, mut has_new_flag) = (scope.bound(), false);
         for number in 0..scope.cursors.len() {
-            while let Some((level, subscript)) = scope.cursors[number].next()
-                && subscript.is_bound(&bound)
+            let Cursor { access, level: reached, .. } = scope.cursors[number];
+            let is_unmade = reached == 0 && self.locals.contains_key(&access.tensor);
+            while let Some((level, subscript)) = scope.cursors[number].next().filter(|_| !is_unmade)
+                && let Some(coordinate) = self.level_coordinate(level.part, subscript, &bound, scope)
             {
-                let coordinate = self.affine(&subscript.to_affine(), scope);
                 let in_range =
                     scope.cursors[number].access.constraint(level.dimension).and_then(|own| self.meets(&own, scope));
                 let cursor = &mut scope.cursors[number];
@@ -37,6 +38,29 @@ impl Sparsifier {
             }
         }
         has_new_flag
+    }
+
+    /// The coordinate of a level that holds this `part` of `subscript`, if the loops over `bound` tell it.
+    pub fn level_coordinate(
+        &mut self,
+        part: Part,
+        subscript: &Subscript,
+        bound: &[Index],
+        scope: &Scope,
+    ) -> Option<Value> {
+        let block = match (part, subscript) {
+            (Part::Quotient(size) | Part::Remainder(size), Subscript::Index(index)) => scope.block(index, size),
+            _ => None,
+        };
+        if block.is_some() && matches!(part, Part::Quotient(_)) {
+            return block;
+        }
+        let whole = subscript.is_bound(bound).then(|| self.affine(&subscript.to_affine(), scope))?;
+        let (Part::Quotient(size) | Part::Remainder(size)) = part else { return Some(whole) };
+        let block = block.unwrap_or_else(|| self.builder.by_constant(Opcode::Div, whole, size.into()));
+        // A vector loop can follow a sum, and not a difference.
+        let back = self.builder.by_constant(Opcode::Mul, block, -i64::from(size));
+        Some(if part == Part::Quotient(size) { block } else { self.builder.add(whole, back) })
     }
 
     /// Whether both flags are set, where `None` always is.
@@ -81,9 +105,11 @@ impl Sparsifier {
 
     /// Reads the entries that have just come within reach, so that each is read in the outermost loop that can.
     pub fn read_resolved(&mut self, scope: &mut Scope) {
-        for cursor in &mut scope.cursors {
-            if cursor.next().is_none() && scope.unread != Some(cursor.access) {
-                cursor.value = Some(self.read(cursor));
+        for number in 0..scope.cursors.len() {
+            let cursor = &scope.cursors[number];
+            if cursor.next().is_none() && cursor.value.is_none() && scope.unread != Some(cursor.access) {
+                self.prefetch(cursor.access, scope);
+                scope.cursors[number].value = Some(self.read(cursor));
             }
         }
     }
@@ -105,13 +131,21 @@ impl Sparsifier {
 
     /// An element of a tensor that has no cursor, all of whose indices are bound.
     pub fn element(&mut self, access: &Access, scope: &Scope) -> Value {
+        let cursor = self.resolved(access, scope);
+        self.read(&cursor)
+    }
+
+    /// A cursor at the bottom of the levels. In a local copy it stays within the current piece.
+    pub fn resolved<'a>(&mut self, access: &'a Access, scope: &Scope) -> Cursor<'a> {
         let mut own = Scope {
             coordinates: scope.coordinates.clone(),
+            blocks: scope.blocks.clone(),
             ensured: scope.ensured.clone(),
             ..Scope::new(&mut self.builder, vec![access])
         };
+        own.cursors[0].level = self.locals.get(&access.tensor).map_or(0, |copy| copy.local);
         self.resolve(&mut own);
-        self.read(&own.cursors[0])
+        own.cursors.swap_remove(0)
     }
 
     /// The value of a condition that [`Scope::possible`] made; `None` if it always holds.

@@ -1,11 +1,11 @@
 //! A result whose entries each have a place already: a dense one, or one with another tensor's pattern.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attributes, Number, Opcode, Scalar, Type, Value, Values};
+use sparsec_dialects::{Attributes, Level, Number, Opcode, Part, Scalar, Type, Value, Values};
 
-use super::Sparsifier;
 use super::scope::Scope;
-use crate::algebra::{Access, Expr, Indexed, Operator, Statement};
+use super::{Sparsifier, as_stored};
+use crate::algebra::{Access, Expr, Indexed, Loop, Operator, Statement};
 
 /// Whether the statement's loops are to visit every place of the result, and set each once. That is no dearer than
 /// visiting the present ones, unless a sparse level or a constraint picks those.
@@ -21,37 +21,72 @@ pub fn writes_all(statement: &Statement) -> bool {
     !statement.accumulates() && (body.is_full() || !(body.accesses().iter().any(picks) || is_narrowed()))
 }
 
+/// The loops of a statement as far as its result's last, and a body that reduces over the rest.
+fn with_sums_in_registers(statement: &Statement) -> (&[Loop], Expr) {
+    let last = statement.loops.iter().rposition(|each| statement.indices.contains(&each.index));
+    match statement.loops.split_at(last.map_or(0, |last| last + 1)) {
+        (outer, []) => (outer, statement.body.clone()),
+        (outer, inner) => (outer, Expr::Reduce(statement.reduction, inner.to_vec(), statement.body.clone().into())),
+    }
+}
+
+/// The `fill` of the result's memory, if the loops do not set it all. They never read padding, so that counts only if the
+/// tensor `is_returned`.
+pub fn initial_values(statement: &Statement, is_returned: bool) -> Attributes {
+    let ty = &statement.result.ty;
+    let has_padding = |level: &Level| level.has_gaps() || (is_returned && level.part != Part::Whole);
+    if writes_all(statement) && !ty.encoding.levels().iter().any(has_padding) {
+        return Attributes::NONE;
+    }
+    let background = match statement.accumulates() {
+        true => statement.reduction.identity(ty.element),
+        false => statement.body.fill().number().unwrap_or(Number::ZERO),
+    };
+    Attributes::of("fill", background.to_attribute(ty.element))
+}
+
 impl Sparsifier {
     /// Writes the result into `existing`, if that is given: the values to start from, or any if it [`writes_all`].
-    pub fn fill(&mut self, statement: &Statement, existing: Option<Value>) {
-        let Statement { result, body, reduction, .. } = statement;
-        let (element, writes_all, accumulates) = (result.ty.element, writes_all(statement), statement.accumulates());
+    pub fn fill(&mut self, statement: &Statement, existing: Option<Value>, is_returned: bool) {
+        let tensor = existing.unwrap_or_else(|| {
+            let operands: Values = statement.pattern.iter().map(|lender| self.tensors[lender]).collect();
+            let ty = Type::Tensor(as_stored(&statement.result.ty));
+            self.builder.value(Opcode::Empty, &operands, initial_values(statement, is_returned), ty)
+        });
+        self.define(&statement.result, tensor);
+        self.fill_from(statement, Scope::default(), 0);
+    }
+
+    /// Runs the loops within the coordinates, ranges and blocks of `start`, where the result's memory begins at `level`.
+    pub fn fill_from(&mut self, statement: &Statement, start: Scope, level: usize) {
+        let (tensor, element) = (self.tensors[&statement.result], statement.result.ty.element);
+        let (loops, body) = &with_sums_in_registers(statement);
         let (target, lender) = (statement.target(), statement.pattern.as_ref().map(|lender| statement.aligned(lender)));
         let stored = |expr: Expr| Expr::apply(Operator::Stored, [expr]);
-        let limits = lender.clone().map(Expr::Read).into_iter().chain((!writes_all).then(|| body.clone()));
+        let limits = lender.clone().map(Expr::Read).into_iter().chain((!writes_all(statement)).then(|| body.clone()));
         let domain = Expr::product(limits.map(stored), Scalar::Bool);
 
-        let tensor = existing.unwrap_or_else(|| {
-            let background =
-                if accumulates { reduction.identity(element) } else { body.fill().number().unwrap_or(Number::ZERO) };
-            let has_unvisited = !writes_all || result.ty.encoding.levels().iter().any(|level| level.has_gaps());
-            let fill =
-                if has_unvisited { Attributes::of("fill", background.to_attribute(element)) } else { Attributes::NONE };
-            let operands: Values = lender.iter().map(|lender| self.tensors[&lender.tensor]).collect();
-            self.builder.value(Opcode::Empty, &operands, fill, Type::Tensor(result.ty.clone()))
-        });
-        self.define(result, tensor);
-
-        let place = lender.as_ref().unwrap_or(&target);
-        let scope = Scope { unread: Some(&target), ..Scope::over(&mut self.builder, body, Some(place)) };
+        let (place, Scope { coordinates, ranges, blocks, .. }) = (lender.as_ref().unwrap_or(&target), start);
+        let mut scope = Scope {
+            coordinates,
+            ranges,
+            blocks,
+            unread: Some(&target),
+            ..Scope::over(&mut self.builder, body, Some(place))
+        };
+        scope.cursors.iter_mut().filter(|cursor| *cursor.access == target).for_each(|cursor| cursor.level = level);
         self.enter(&domain, scope, &[], &|this, scope, _| {
-            this.nest(&statement.loops, &domain, scope, &[], &|this, scope, _| {
-                let (mut value, position) = (this.entry(body, scope).value, scope.cursor(place).position);
-                if accumulates {
-                    let before = this.builder.value(Opcode::Get, &[tensor, position], Attributes::NONE, element.into());
-                    value = this.builder.arith(reduction.opcode(), &[before, value]);
+            this.nest(loops, &domain, scope, &[], &|this, scope, _| {
+                if !statement.streams && level == 0 {
+                    this.prefetch(&target, scope);
                 }
-                this.builder.effect(Opcode::Set, &[value, tensor, position], Attributes::NONE);
+                let (mut value, position) = (this.entry(body, scope).value, scope.cursor(place).position);
+                if statement.accumulates() {
+                    let before = this.builder.value(Opcode::Get, &[tensor, position], Attributes::NONE, element.into());
+                    value = this.builder.arith(statement.reduction.opcode(), &[before, value]);
+                }
+                let streams = Attributes::NONE.with_integer("streams", statement.streams.into(), 0);
+                this.builder.effect(Opcode::Set, &[value, tensor, position], streams);
                 smallvec![]
             })
         });

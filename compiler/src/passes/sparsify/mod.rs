@@ -2,7 +2,7 @@
 //!
 //! Each access has a cursor that walks down its tensor's levels as loops bind indices (`scope`, `cursor`). A loop steps
 //! through the sparse levels that are waiting for its index, and visits the coordinates where the expression can be
-//! present (`nest`), within the bounds that each `constraint` leaves it. A level whose index was bound earlier is
+//! present (`nest`, `step`), within the bounds that each `constraint` leaves it. A level whose index was bound earlier is
 //! searched. So every loop order is right, and a good one is fast. Where an operand may be absent, a flag says so at
 //! run time (`value`), which keeps the code linear in the number of operands. `fill` and `assemble` make the result.
 
@@ -11,13 +11,19 @@ mod constraint;
 mod cursor;
 mod fill;
 mod gather;
+mod local;
 mod nest;
+mod prefetch;
 mod reuse;
 mod scope;
+mod step;
+mod tasks;
 mod value;
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Attribute, Attributes, Builder, Diagnostic, Dim, Function, Opcode, Type, Value};
+use sparsec_dialects::{Attribute, Attributes, Builder, Diagnostic, Dim, Function, Opcode, TensorType, Type, Value};
 
 use self::reuse::Lifetimes;
 use crate::algebra::{Expr, Fill, Program, Statement, Step, Tensor};
@@ -25,14 +31,23 @@ use crate::algebra::{Expr, Fill, Program, Statement, Step, Tensor};
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let program = Program::read(function)?.map_statements(without_mismatched_fills);
     program.check_is_in_level_space()?;
-    let mut sparsifier = Sparsifier { builder: Builder::new(&program.name), tensors: FxHashMap::default() };
+    let mut sparsifier = Sparsifier {
+        builder: Builder::new(&program.name),
+        tensors: FxHashMap::default(),
+        locals: FxHashMap::default(),
+    };
     for param in &program.params {
-        let value = sparsifier.builder.param(Type::Tensor(param.ty.clone()));
+        let value = sparsifier.builder.param(Type::Tensor(as_stored(&param.ty)));
         sparsifier.define(param, value);
     }
     let lifetimes = Lifetimes::new(function, &program);
     for (number, step) in program.steps.iter().enumerate() {
         match step {
+            Step::Compute(statement) if local::reader(statement, &program).is_some() => {
+                sparsifier.check_magnitudes(&statement.body);
+                sparsifier.locals.insert(statement.result.clone(), statement.clone());
+                continue;
+            }
             Step::Compute(statement) => {
                 sparsifier.builder.location = statement.location;
                 sparsifier.check_magnitudes(&statement.body);
@@ -40,7 +55,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
                     true => sparsifier.assemble(statement),
                     false => {
                         let existing = sparsifier.existing(statement, number, &lifetimes);
-                        sparsifier.fill(statement, existing);
+                        sparsifier.fill(statement, existing, program.results.contains(&statement.result));
                     }
                 }
             }
@@ -52,8 +67,13 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
         program.results.iter().map(|result| sparsifier.deliver(result, lifetimes.homes.get(result).copied())).collect();
     let mut lowered = sparsifier.builder.finish(&results);
     (lowered.attributes, lowered.location) =
-        (program.attributes.clone().without("sizes").without("entries"), program.location);
+        (super::plan::without_guidance(program.attributes.clone()), program.location);
     Ok(lowered)
+}
+
+/// The `sparse` stage has a dimension for each level.
+fn as_stored(ty: &Arc<TensorType>) -> Arc<TensorType> {
+    if ty.encoding.is_plain() { ty.clone() } else { ty.level_space().into() }
 }
 
 /// Loops skip an absent entry, which is right only where it stands for what the result will show in its place.
@@ -74,6 +94,8 @@ fn without_mismatched_fills(statement: Statement) -> Statement {
 struct Sparsifier {
     builder: Builder,
     tensors: FxHashMap<Tensor, Value>,
+    /// By their results, which exist only in pieces.
+    locals: FxHashMap<Tensor, Statement>,
 }
 
 impl Sparsifier {
@@ -92,6 +114,7 @@ impl Sparsifier {
             self.fill(
                 &Statement::copy(result, &Tensor::new(&result.name, result.ty.clone()), self.builder.location),
                 Some(value),
+                true,
             );
         }
         value

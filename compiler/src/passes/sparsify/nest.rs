@@ -1,10 +1,11 @@
 //! The loops of a plan.
 
-use sparsec_dialects::{Attribute, Attributes, CoordinateSet, Dim, Opcode, Predicate, Role, Type, Value, Values};
+use sparsec_dialects::{Attributes, Dim, Opcode, Predicate, Role, Value, Values};
 
 use super::Sparsifier;
+use super::prefetch::Lookahead;
 use super::scope::Scope;
-use crate::algebra::{Access, Constraint, Expr, Index, Indexed, Loop, Term};
+use crate::algebra::{Constraint, Expr, Index, Indexed, Loop, Term};
 
 /// A sparse level with no more coordinates than this is quicker to step through than to search.
 const SHORT_LEVEL: u64 = 64;
@@ -26,21 +27,24 @@ impl Sparsifier {
             return carried.into();
         }
         let Some((Loop { index, role }, inner)) = loops.split_first() else { return body(self, scope, carried) };
+        if let Role::Thread { .. } = role {
+            return self.on_threads(loops, domain, scope, body);
+        }
         let inner: Body = &|this, scope, carried| this.nest(inner, domain, scope, carried, body);
         match *role {
-            Role::Thread { tasks } => {
-                let (range, mut scope) = (self.open_task(index, tasks, scope), scope.clone());
-                scope.ranges.push((index.clone(), range));
-                inner(self, &scope, &[]);
-                self.builder.close_loop(
-                    Opcode::Parallel,
-                    &[],
-                    Attributes::of("tasks", Attribute::Integer(tasks.into())),
-                    &[],
-                )
-            }
-            Role::Block { size } => self.blocks(index, size, scope, carried, inner),
+            Role::Block { size } => self.blocks(index, size, domain, scope, carried, inner),
             Role::Visit { lanes, unroll } => self.visit(index, [lanes, unroll], domain, scope.clone(), carried, inner),
+            Role::Prefetch { distance } => {
+                let mut scope = scope.clone();
+                scope.lookaheads.push(Lookahead { index: index.clone(), distance, shift: None });
+                inner(self, &scope, carried)
+            }
+            Role::Readahead { distance } => {
+                let mut scope = scope.clone();
+                scope.readaheads.push((index.clone(), distance));
+                inner(self, &scope, carried)
+            }
+            Role::Thread { .. } => unreachable!("threads are dealt with"),
         }
     }
 
@@ -50,51 +54,18 @@ impl Sparsifier {
             this.read_resolved(&mut scope);
             body(this, &scope, carried)
         };
-        if self.resolve(&mut scope) {
+        let pieces = self.make_pieces(&mut scope);
+        let next = if self.resolve(&mut scope) {
             self.where_possible(domain, scope, carried, proceed)
         } else {
             proceed(self, scope)
-        }
-    }
-
-    fn bounds(&mut self, index: &Index, scope: &Scope) -> [Value; 2] {
-        scope.range(index).unwrap_or_else(|| [self.builder.index(0), self.size(&index.size)])
-    }
-
-    /// Opens the region of one of `tasks`; returns its share of the coordinates of `index`.
-    pub fn open_task(&mut self, index: &Index, tasks: u32, scope: &Scope) -> [Value; 2] {
-        // The work follows a sparse operand that has the index outermost. With none, each coordinate counts the same.
-        let leads =
-            |access: &&Access| !access.is_dense() && access.levels().next().is_some_and(|(_, first)| first.is(index));
-        let work = match scope.cursors.iter().map(|cursor| cursor.access).find(leads) {
-            Some(access) => self.tensors[&access.tensor],
-            None => self.size(&index.size),
         };
-        let attributes = Attributes::of("tasks", Attribute::Integer(tasks.into()));
-        self.builder.open();
-        let task = self.builder.param(Type::INDEX);
-        self.builder.named(task, "task");
-        let next = self.builder.offset(task, 1);
-        [task, next].map(|task| self.builder.value(Opcode::Split, &[work, task], attributes.clone(), Type::INDEX))
+        pieces.into_iter().for_each(|piece| self.builder.effect(Opcode::Release, &[piece], Attributes::NONE));
+        next
     }
 
-    fn blocks<'a>(
-        &mut self,
-        index: &Index,
-        size: u32,
-        scope: &Scope<'a>,
-        carried: &[Value],
-        inner: Body<'_, 'a>,
-    ) -> Values {
-        let [low, high] = self.bounds(index, scope);
-        let (start, current) = self.builder.open_for(carried);
-        self.builder.named(start, &format!("{}_block", index.name));
-        let end = self.builder.offset(start, size.into());
-        let mut scope = scope.clone();
-        scope.ranges.push((index.clone(), [start, self.builder.arith(Opcode::Min, &[end, high])]));
-        let next = inner(self, &scope, &current);
-        let step = Attributes::NONE.with_integer("step", size.into(), 1);
-        self.builder.close_loop(Opcode::For, &[&[low, high], carried].concat(), step, &next)
+    pub fn bounds(&mut self, index: &Index, scope: &Scope) -> [Value; 2] {
+        scope.range(index).unwrap_or_else(|| [self.builder.index(0), self.size(&index.size)])
     }
 
     /// Visits the coordinates of `index` that the constraints of `domain` leave.
@@ -117,7 +88,7 @@ impl Sparsifier {
             return bind(self, scope, coordinate);
         }
         let is_determined = constraints.iter().any(|constraint| constraint.determines(index, &bound));
-        let is_sparse = !is_determined && scope.cursors.iter().any(|cursor| cursor.iterates(index));
+        let is_sparse = !is_determined && scope.cursors.iter().any(|cursor| cursor.iterates(index).is_some());
         // Unless some other term is known or confined, the whole range is likely to be left.
         let tells = |(_, term): &(i64, Term)| match term {
             Term::Index(other) => other != index && (bound.contains(other) || scope.range(other).is_some()),
@@ -146,85 +117,5 @@ impl Sparsifier {
         self.builder.open();
         let yields = bind(self, scope, low);
         self.builder.close_if(exists, &yields, carried)
-    }
-
-    fn step_through<'a>(
-        &mut self,
-        index: &Index,
-        [lanes, unroll]: [u32; 2],
-        domain: &Expr,
-        scope: &Scope<'a>,
-        carried: &[Value],
-        inner: Body<'_, 'a>,
-    ) -> Values {
-        let iterated: Vec<usize> =
-            (0..scope.cursors.len()).filter(|&number| scope.cursors[number].iterates(index)).collect();
-        let mut flags = Vec::new();
-        let set = domain.presence(&mut |leaf| {
-            let Some(number) = scope.number(leaf) else { return CoordinateSet::All };
-            match (iterated.iter().position(|&own| own == number), scope.flag(number)) {
-                (Some(level), _) => CoordinateSet::Stored(level),
-                (None, None) => CoordinateSet::All,
-                (None, Some(found)) => {
-                    flags.push(found);
-                    CoordinateSet::When(flags.len() - 1)
-                }
-            }
-        });
-        let levels: Vec<Value> = iterated.iter().flat_map(|&number| self.positions(index, scope, number)).collect();
-        let ends: Values = levels.chunks(3).map(|level| level[2]).collect();
-        let unrolled = Attributes::NONE.with_integer("unroll", unroll.into(), 1);
-        let (opcode, operands, attributes) = match iterated[..] {
-            [] => (
-                Opcode::For,
-                self.bounds(index, scope).to_vec(),
-                Attributes::NONE.with_integer("lanes", lanes.into(), 1).and(unrolled),
-            ),
-            [only] if set.is_within(&CoordinateSet::Stored(0)) => {
-                (Opcode::Iterate, levels, scope.cursors[only].level_attribute().and(unrolled))
-            }
-            _ => {
-                let numbers = iterated.iter().map(|&number| Attribute::Integer(scope.cursors[number].level as i64));
-                let attributes = Attributes::of("levels", Attribute::List(numbers.collect()))
-                    .with_integer("flags", flags.len() as i64, 0)
-                    .with("set", set.to_attribute());
-                (Opcode::Coiterate, [&self.bounds(index, scope)[..], &levels, &flags].concat(), attributes)
-            }
-        };
-
-        self.builder.open();
-        let mut scope = scope.clone();
-        let coordinate = self.builder.param(Type::INDEX);
-        scope.coordinates.push((index.clone(), self.builder.named(coordinate, &index.name)));
-        for &number in &iterated {
-            let cursor = &mut scope.cursors[number];
-            let mut param = |ty: Type, role: &str| {
-                let param = self.builder.param(ty);
-                self.builder.named(param, &format!("{}_{role}", cursor.access.tensor.name))
-            };
-            let found = (opcode == Opcode::Coiterate).then(|| param(Type::BOOL, "found"));
-            let (position, run_end) = (param(Type::INDEX, "at"), param(Type::INDEX, "end"));
-            cursor.descend(position, run_end, found);
-        }
-        scope.assume(domain);
-        let current = self.builder.params_like(carried);
-        for (&number, end) in iterated.iter().zip(ends) {
-            let cursor = &mut scope.cursors[number];
-            cursor.readable = cursor.found.map(|_| self.builder.compare(Predicate::Less, cursor.position, end));
-        }
-        let next = self.enter(domain, scope, &current, inner);
-        self.builder.close_loop(opcode, &[&operands, carried].concat(), attributes, &next)
-    }
-
-    /// A cursor's tensor, and the positions in its next level that a loop over `index` has to step through.
-    fn positions(&mut self, index: &Index, scope: &Scope, number: usize) -> [Value; 3] {
-        let cursor = &scope.cursors[number];
-        let (tensor, [begin, end]) = (self.tensors[&cursor.access.tensor], self.children(cursor));
-        let Some([low, high]) = scope.range(index) else { return [tensor, begin, end] };
-        let mut seek = |from, coordinate| {
-            self.builder.value(Opcode::Seek, &[tensor, from, end, coordinate], cursor.level_attribute(), Type::INDEX)
-        };
-        let first = seek(begin, low);
-        [tensor, first, seek(first, high)]
     }
 }

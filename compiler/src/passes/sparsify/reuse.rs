@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Attributes, Function, Opcode, Value};
 
-use super::Sparsifier;
 use super::fill::writes_all;
+use super::{Sparsifier, local};
 use crate::algebra::{Program, Statement, Step, Tensor};
 
 pub struct Lifetimes<'p> {
@@ -23,8 +23,18 @@ impl<'p> Lifetimes<'p> {
             .iter()
             .enumerate()
             .flat_map(|(number, step)| step.inputs().into_iter().map(move |(input, _)| (input, number)));
-        let last_use = uses.chain(program.results.iter().map(|result| (result, usize::MAX))).collect();
+        let mut last_use: FxHashMap<_, _> =
+            uses.chain(program.results.iter().map(|result| (result, usize::MAX))).collect();
         let statements = || program.steps.iter().filter_map(Step::as_statement);
+        // What a local temporary is made from is read all through its reader, which therefore must not overwrite it.
+        for step in program.steps.iter().rev() {
+            if let Some(maker) = step.as_statement().filter(|statement| local::reader(statement, program).is_some()) {
+                let after = last_use[&maker.result] + 1;
+                step.inputs()
+                    .into_iter()
+                    .for_each(|(input, _)| _ = last_use.entry(input).and_modify(|last| *last = after.max(*last)));
+            }
+        }
         let updated = function.updated().into_iter().rev().map(|number| &program.params[number]);
         let mut homes: FxHashMap<_, _> =
             program.results.iter().rev().zip(updated).filter(|(_, param)| param.ty.encoding.is_dense()).collect();
@@ -71,7 +81,7 @@ impl Sparsifier {
         {
             return Some(self.tensors[start]);
         }
-        self.fill(&Statement::copy(start, &statement.result, statement.location), None);
+        self.fill(&Statement::copy(start, &statement.result, statement.location), None, true);
         Some(self.tensors[&statement.result])
     }
 
@@ -80,7 +90,10 @@ impl Sparsifier {
         let steps = &lifetimes.program.steps;
         let successor = steps[number].as_statement().map(|statement| self.tensors[&statement.result]);
         for maker in steps[..number].iter().filter_map(Step::as_statement).filter(|_| number + 1 < steps.len()) {
-            let (tensor, value) = (&maker.result, self.tensors[&maker.result]);
+            let tensor = &maker.result;
+            let Some(&value) = self.tensors.get(tensor).filter(|_| !self.locals.contains_key(tensor)) else {
+                continue;
+            };
             let is_a_param = || lifetimes.program.params.iter().any(|param| self.tensors[param] == value);
             if lifetimes.last_use.get(tensor) == Some(&number) && Some(value) != successor && !is_a_param() {
                 let owns_pattern = maker.is_assembled() && !lifetimes.lenders.contains(tensor);

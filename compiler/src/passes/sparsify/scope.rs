@@ -1,7 +1,8 @@
 //! What is known at one point of a loop nest.
 
-use sparsec_dialects::{Attribute, Attributes, Builder, CoordinateSet, Level, Value};
+use sparsec_dialects::{Attribute, Attributes, Builder, CoordinateSet, Level, Part, Value};
 
+use super::prefetch::Lookahead;
 use crate::algebra::{Access, Constraint, Expr, Index, Leaf, Subscript};
 
 /// How far an access has got.
@@ -26,9 +27,9 @@ impl<'a> Cursor<'a> {
         self.access.levels().nth(self.level)
     }
 
-    /// Whether a loop over `index` can step through the next level.
-    pub fn iterates(&self, index: &Index) -> bool {
-        self.next().is_some_and(|(level, subscript)| !level.is_full() && subscript.is(index))
+    /// The part of `index` that the next level holds, if a loop can step through it.
+    pub fn iterates(&self, index: &Index) -> Option<Part> {
+        self.next().filter(|(level, subscript)| !level.is_full() && subscript.is(index)).map(|(level, _)| level.part)
     }
 
     pub fn descend(&mut self, position: Value, run_end: Value, found: Option<Value>) {
@@ -63,6 +64,10 @@ pub struct Scope<'a> {
     pub coordinates: Vec<(Index, Value)>,
     /// The coordinates that an outer loop has confined an index to. The last for each index holds.
     pub ranges: Vec<(Index, [Value; 2])>,
+    /// The block of each size that an outer loop has confined an index to, by its number.
+    pub blocks: Vec<(Index, u32, Value)>,
+    pub lookaheads: Vec<Lookahead>,
+    pub readaheads: Vec<(Index, u32)>,
     pub cursors: Vec<Cursor<'a>>,
     pub tests: Vec<Test<'a>>,
     /// The constraints that the bounds of the loops guarantee.
@@ -117,6 +122,16 @@ impl<'a> Scope<'a> {
 
     pub fn coordinate(&self, index: &Index) -> Option<Value> {
         self.coordinates.iter().find(|(own, _)| own == index).map(|(_, coordinate)| *coordinate)
+    }
+
+    pub fn block(&self, index: &Index, size: u32) -> Option<Value> {
+        self.blocks.iter().find(|(own, own_size, _)| (own, *own_size) == (index, size)).map(|(.., number)| *number)
+    }
+
+    /// The largest blocks that an access stores `index` in, and that no loop has entered.
+    pub fn next_block(&self, index: &Index) -> Option<u32> {
+        let sizes = self.cursors.iter().filter_map(|cursor| cursor.access.block(index));
+        sizes.filter(|&size| self.block(index, size).is_none()).max()
     }
 
     pub fn range(&self, index: &Index) -> Option<[Value; 2]> {

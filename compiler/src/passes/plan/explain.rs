@@ -1,0 +1,127 @@
+//! A plan in words: each step, what it should cost, and what came second.
+
+use rustc_hash::FxHashSet;
+use sparsec_dialects::{Dim, Role};
+
+use super::order::Candidate;
+use super::{Plan, pseudocode};
+use crate::algebra::{Expr, Loop, Statement, Step, Tensor};
+
+/// `value` to about three digits, with a prefix for each power of 1000.
+fn rounded(value: f64, unit: &str) -> String {
+    let power = (value.max(1.0).log10() / 3.0).floor();
+    let Some(prefix) = ["", "k", "M", "G", "T", "P"].get(power as usize) else { return format!("{value:.1e} {unit}") };
+    let scaled = value / 1e3f64.powf(power);
+    let digits = usize::from(scaled < 10.0 && power > 0.0);
+    if unit == "B" { format!("{scaled:.digits$} {prefix}B") } else { format!("{scaled:.digits$}{prefix} {unit}") }
+}
+
+/// The loops of a nest on one line.
+fn outline(statement: &Statement) -> String {
+    let mut loops = statement.loops.clone();
+    statement.body.any(&mut |node| {
+        if let Expr::Reduce(_, own, _) = node {
+            loops.extend(own.iter().cloned());
+        }
+        false
+    });
+    let word = |Loop { index, role }: &Loop| match *role {
+        Role::Thread { .. } => Some(format!("threads over {}", index.name)),
+        Role::Block { size } => Some(format!("blocks of {size} of {}", index.name)),
+        Role::Prefetch { .. } | Role::Readahead { .. } => None,
+        Role::Visit { lanes: 1, unroll: 1 } => Some(index.name.to_string()),
+        Role::Visit { lanes: 1, unroll } => Some(format!("{} by {unroll}", index.name)),
+        Role::Visit { lanes, unroll } => Some(format!("{} by {unroll} x {lanes} lanes", index.name)),
+    };
+    loops.iter().filter_map(word).collect::<Vec<_>>().join(", ")
+}
+
+/// Why `loser` lost: the part of its cost that exceeds the winner's by the most.
+fn verdict(winner: &Candidate, loser: &Candidate) -> String {
+    let (ours, theirs) = (winner.parts, loser.parts);
+    let causes = [
+        (theirs.computing - ours.computing, "it computes more"),
+        (theirs.memory - ours.memory, "it waits longer for memory"),
+        (theirs.conversions - ours.conversions, "its conversions cost more"),
+    ];
+    let cause = match causes.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)) {
+        _ if loser.cost <= winner.cost => "a tie, which goes to the first one tried",
+        Some((excess, cause)) if excess > 0.0 => cause,
+        _ => "it uses threads less well",
+    };
+    format!("{}: {}; {cause}", outline(&loser.statement), rounded(loser.cost, "cycles"))
+}
+
+impl Plan {
+    /// `prepared` holds the results of the steps that run only once.
+    pub fn explain(&self, prepared: &FxHashSet<Tensor>) -> String {
+        let (mut text, mut held) = (String::new(), [0.0; 2]);
+        for step in &self.program.steps {
+            let statement = match step {
+                Step::Check(check) => {
+                    text += &format!("check the indices in {}\n\n", check.gather.access.tensor.name);
+                    continue;
+                }
+                Step::Compute(statement) => statement,
+            };
+            let (result, is_prepared) = (&statement.result, prepared.contains(&statement.result));
+            let pieces: Vec<Dim> = (0..statement.local).map(|level| result.ty.level_size(level)).collect();
+            let entries = self.estimates.entries(result) / self.estimates.points(&pieces);
+            let indices = if statement.pattern.is_some() { 0.0 } else { self.estimates.index_bytes(&result.ty) };
+            let bytes =
+                if statement.onto.is_some() { 0.0 } else { entries * (result.ty.element.bytes() as f64 + indices) };
+            let is_result = self.program.results.contains(result);
+            held[usize::from(is_prepared)] += if is_result { 0.0 } else { bytes };
+            let kind = if is_result { "result" } else { statement.copied().map_or("temporary", |_| "conversion") };
+            let origin = match (&statement.pattern, &statement.onto) {
+                (Some(lender), _) => format!(", with the pattern of {}", lender.name),
+                (_, Some(start)) => format!(", added onto {}", start.name),
+                _ => String::new(),
+            };
+            let when = if is_prepared {
+                ", prepared once"
+            } else if statement.local > 0 {
+                ", a piece at a time in the loops that read it"
+            } else {
+                ""
+            };
+            text += &format!("{kind} {}: {}{origin}{when}\n{}", result.name, result.ty, pseudocode::write(statement));
+            let chosen = &self.chosen[result];
+            text += &format!(
+                "  estimate   {}, {}; {} of computing and {} of waiting for memory\n",
+                rounded(entries, "values"),
+                rounded(bytes, "B"),
+                rounded(chosen.parts.computing, "cycles"),
+                rounded(chosen.parts.memory, "cycles"),
+            );
+            if let Some(second) = &chosen.runner_up {
+                text += &format!(
+                    "  chosen at  {}\n  runner-up  {}\n",
+                    rounded(chosen.cost, "cycles"),
+                    verdict(chosen, second)
+                );
+            }
+            if let Some(whole) = self.unsplit.get(result) {
+                text += &format!(
+                    "  without it {}: {} for the whole statement\n",
+                    outline(&whole.statement),
+                    rounded(whole.cost, "cycles")
+                );
+            }
+            text.push('\n');
+        }
+        for number in self.program.write().listed("finite") {
+            text += &format!(
+                "each call checks that {} is finite, and otherwise takes a plan with no padding\n",
+                self.program.params[number].name
+            );
+        }
+        let kept =
+            if prepared.is_empty() { String::new() } else { format!(", and {} prepared", rounded(held[1], "B")) };
+        text + &format!(
+            "in all: about {} a call, {} of temporaries{kept}\n",
+            rounded(self.cycles, "cycles"),
+            rounded(held[0], "B")
+        )
+    }
+}

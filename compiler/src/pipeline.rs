@@ -1,0 +1,87 @@
+//! From a checked function and a key to a plan, and from a plan to code.
+
+use std::time::Instant;
+
+use sparsec_dialects::{Function, Module};
+
+use crate::algebra::Program;
+use crate::backend::{Backend, Listing};
+use crate::call::Executable;
+use crate::passes::plan::{self, Plan};
+use crate::passes::{Observer, PassManager, TO_LEVELS, TO_LOOP, TO_SPARSE};
+use crate::setup::Split;
+use crate::{Error, Machine, Signature};
+
+/// What [`Pipeline::emit`] can show.
+#[derive(Clone, Copy, Debug)]
+pub enum Stage {
+    Tensor,
+    Plan,
+    Sparse,
+    Loop,
+    Backend(Listing),
+    /// The plan, in words.
+    Explanation,
+}
+
+pub struct Pipeline {
+    pub backend: Backend,
+    pub machine: Machine,
+    pub observer: Option<Observer>,
+    /// Leaves the loops as they are written: slow but right, which tells a planner's fault from a later one.
+    pub skips_planning: bool,
+}
+
+impl Pipeline {
+    fn run(&self, function: Function, passes: &[&str]) -> Result<Module, Error> {
+        let verifies = cfg!(debug_assertions) || self.backend == Backend::Interpreter;
+        let manager = PassManager { machine: &self.machine, verifies, observer: self.observer.as_ref() };
+        Ok(manager.run(Module { functions: vec![function] }, passes)?)
+    }
+
+    /// What the planner makes of a specialised function.
+    pub fn plan(&self, function: Function) -> Result<Plan, Error> {
+        Ok(plan::run(&self.run(function, TO_LEVELS)?.functions[0], &self.machine)?)
+    }
+
+    /// The planned function for a call, and the one that prepares for it, if any does.
+    pub fn planned(&self, function: Function) -> Result<Vec<Function>, Error> {
+        let statics = function.listed("static");
+        let planning: &[&str] = if self.skips_planning { &[] } else { &["plan"] };
+        let module = self.run(function, &[TO_LEVELS, planning].concat())?;
+        if statics.is_empty() {
+            return Ok(module.functions);
+        }
+        Ok(Split::new(&Program::read(&module.functions[0])?, &statics).functions())
+    }
+
+    /// The code of a planned function, for callers that see it with the `declared` signature.
+    pub fn compile(&self, planned: Function, declared: &Signature) -> Result<Executable, Error> {
+        let mut sparse = self.run(planned, TO_SPARSE)?;
+        let signature = Signature::of(&sparse.functions[0]);
+        let lowered = self.run(sparse.functions.swap_remove(0), TO_LOOP)?;
+        let start = Instant::now();
+        let code = self.backend.compile(lowered)?;
+        self.observer.iter().for_each(|observer| observer(self.backend.name(), &Module::default(), start.elapsed()));
+        Ok(Executable::new(code, signature, declared))
+    }
+
+    /// A specialised function at some stage of its compilation.
+    pub fn emit(&self, function: Function, stage: Stage) -> Result<String, Error> {
+        let passes = match stage {
+            Stage::Tensor => return Ok(function.to_string()),
+            Stage::Explanation => {
+                let (statics, plan) = (function.listed("static"), self.plan(function)?);
+                return Ok(plan.explain(&Split::new(&plan.program, &statics).made));
+            }
+            Stage::Plan => Vec::new(),
+            Stage::Sparse => TO_SPARSE.to_vec(),
+            Stage::Loop | Stage::Backend(_) => [TO_SPARSE, TO_LOOP].concat(),
+        };
+        let text = |planned| match (self.run(planned, &passes)?, stage) {
+            (module, Stage::Backend(listing)) => self.backend.list(&module, listing),
+            (module, _) => Ok(module.to_string()),
+        };
+        Ok(self.planned(function)?.into_iter().map(text).collect::<Result<Vec<_>, _>>()?.join("\n"))
+    }
+}

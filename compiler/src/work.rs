@@ -1,0 +1,132 @@
+//! How much useful work a call does, counted by a second kernel that goes over the same entries.
+
+use sparsec_dialects::{Number, Opcode, Reduction, Scalar, TensorType};
+use sparsec_runtime::Tensor;
+
+use crate::algebra::{self, Expr, Index, Loop, Operator, Program, Statement, Step};
+use crate::passes::{Guidance, Optimisation};
+use crate::{Error, Kernel, Key, Operand, Signature};
+
+pub struct Work {
+    /// The arithmetic on entries that are present, with each product taken in the cheapest order.
+    pub operations: f64,
+    /// The bytes of the arguments, each counted once. A dense one counts for no more than is read of it.
+    pub bytes_read: f64,
+}
+
+/// What a node adds to a count each time that it runs.
+type Weight<'w> = &'w dyn Fn(&Expr) -> f64;
+
+fn is_arithmetic(node: &Expr) -> bool {
+    let is_a_test = |operand: &Expr| matches!(operand, Expr::Apply(Operator::Cast(_), inner) if inner[0].is_test());
+    matches!(node, Expr::Apply(Operator::Arith(opcode), operands)
+        if !matches!(opcode, Opcode::Select | Opcode::Neg) && node.element() != Scalar::Bool && !operands.iter().any(is_a_test))
+}
+
+/// Adds to `terms` the count for `expr`, inside loops over `indices` and where the `guards` are present. `own` is what it
+/// takes to add its value to a sum.
+fn count(expr: &Expr, indices: &[Index], guards: &[Expr], own: f64, weight: Weight, terms: &mut Vec<Expr>) {
+    let guards: Vec<Expr> = guards.iter().cloned().chain((!expr.is_full()).then(|| expr.pattern())).collect();
+    let (mut total, mut waiting) = (own, vec![expr]);
+    while let Some(node) = waiting.pop() {
+        let Expr::Reduce(_, loops, body) = node else {
+            total += weight(node);
+            waiting.extend(node.children());
+            continue;
+        };
+        let inner = Loop::indices(loops);
+        let is_a_sum = !inner.iter().all(|index| body.required().iter().any(|own| own.determines(index, indices)));
+        // A sum in a product runs only where the other factors are present, and its own terms are.
+        let outer: Vec<Expr> = guards.iter().flat_map(conjuncts).filter(|guard| !guard.has_reduction()).collect();
+        count(body, &[indices, &inner].concat(), &outer, if is_a_sum { weight(node) } else { 0.0 }, weight, terms);
+    }
+    if total > 0.0 {
+        let factors = guards.into_iter().map(|guard| guard.cast(Scalar::F64));
+        let term =
+            Expr::product(factors.chain([Expr::literal(Number::float(total), Scalar::F64).made_full()]), Scalar::F64);
+        terms.push(Expr::reduce(Reduction::Sum, indices, term).substitute(&[]));
+    }
+}
+
+fn conjuncts(condition: &Expr) -> Vec<Expr> {
+    match condition {
+        Expr::Apply(Operator::AND, operands) => operands.iter().flat_map(conjuncts).collect(),
+        _ => vec![condition.clone()],
+    }
+}
+
+/// A step that gives the total `weight` of all that `program` runs.
+fn total(program: &Program, weight: Weight) -> Statement {
+    let mut terms = vec![Expr::literal(Number::ZERO, Scalar::F64)];
+    for statement in program.steps.iter().filter_map(Step::as_statement) {
+        count(&statement.whole_body(), &statement.indices, &[], 0.0, weight, &mut terms);
+    }
+    while terms.len() > 1 {
+        terms = terms
+            .chunks(2)
+            .map(|pair| {
+                if let [left, right] = pair {
+                    Expr::apply(Operator::ADD, [left.clone(), right.clone()])
+                } else {
+                    pair[0].clone()
+                }
+            })
+            .collect();
+    }
+    Statement::new(
+        algebra::Tensor::new("count", TensorType::dense(Scalar::F64, Vec::new())),
+        Vec::new(),
+        terms.remove(0),
+        program.location,
+    )
+}
+
+impl Kernel {
+    pub fn work(&self, arguments: &[&Tensor]) -> Result<Work, Error> {
+        use Optimisation::*;
+        let operands: Vec<Operand> = arguments.iter().map(|argument| Operand::of(argument)).collect();
+        let mut function = self.specialized(&Key::exact(&self.check(arguments)?, &operands))?;
+        let plain = Guidance {
+            disabled: vec![DenseTiles, InPlace, Vectors, RegisterTiles, CacheTiles, Prefetch, Threads],
+            shuffle: None,
+        };
+        let attributes = function.attributes.clone().without("inout").without("shuffle").and(plain.to_attributes());
+        function.attributes = attributes.clone();
+        let mut program = self.pipeline.plan(function)?.program;
+
+        let operations = total(&program, &|node| f64::from(is_arithmetic(node) || matches!(node, Expr::Reduce(..))));
+        let reads = |param: &algebra::Tensor| {
+            let mut is_plainly_read = !param.ty.encoding.is_dense();
+            for statement in program.steps.iter().filter_map(Step::as_statement) {
+                statement.body.walk_accesses(&mut |access, _| {
+                    is_plainly_read |= access.tensor == *param && access.gathers().next().is_none()
+                });
+            }
+            (!is_plainly_read)
+                .then(|| total(&program, &|node| f64::from(matches!(node, Expr::Read(own) if own.tensor == *param))))
+        };
+        let reads: Vec<Option<Statement>> = program.params.iter().map(reads).collect();
+        let counts: Vec<Statement> = [operations].into_iter().chain(reads.iter().flatten().cloned()).collect();
+        program.results = counts.iter().map(|count| count.result.clone()).collect();
+        program.steps.extend(counts.into_iter().map(Step::Compute));
+        program.attributes = attributes;
+
+        let planned = self.pipeline.planned(program.write())?.swap_remove(0);
+        let (signature, mut counts) = (Signature::of(&planned), Vec::new());
+        let code = self.pipeline.compile(planned, &signature)?;
+        // SAFETY: the arguments have been checked, and the code was made for just their sizes and widths.
+        unsafe {
+            code.call(&signature, &[], 1, arguments, None, &mut |count| {
+                counts.extend(count.values().as_slice::<f64>().into_iter().flatten())
+            })
+        }?;
+        let mut counts = counts.into_iter();
+        let operations = counts.next().unwrap_or_default();
+        let bytes = |(argument, reads): (&&Tensor, &Option<Statement>)| match reads.as_ref().and_then(|_| counts.next())
+        {
+            Some(reads) => f64::min(reads * argument.element().bytes() as f64, argument.bytes() as f64),
+            None => argument.bytes() as f64,
+        };
+        Ok(Work { operations, bytes_read: arguments.iter().zip(&reads).map(bytes).sum() })
+    }
+}

@@ -1,0 +1,76 @@
+//! What `run` and `bench` have measured, as text and as JSON.
+
+use std::time::Duration;
+
+use serde_json::json;
+use sparsec_compiler::Kernel;
+
+use crate::session::describe_target;
+
+pub struct Timings {
+    pub compile: Duration,
+    /// `None` where no operand is `static`.
+    pub prepare: Option<Duration>,
+    pub first_call: Duration,
+    pub bench: Option<Bench>,
+}
+
+pub struct Bench {
+    /// Shortest first.
+    pub calls: Vec<Duration>,
+    pub operations: f64,
+    pub bytes: f64,
+}
+
+impl Bench {
+    /// GFLOP/s and GB/s in the shortest call.
+    fn rates(&self) -> [f64; 2] {
+        [self.operations, self.bytes].map(|amount| amount / self.calls[0].as_nanos().max(1) as f64)
+    }
+
+    fn median(&self) -> Duration {
+        self.calls[self.calls.len() / 2]
+    }
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+impl Timings {
+    pub fn json(&self, kernel: &Kernel) -> String {
+        let mut object = json!({
+            "target": kernel.backend().name(),
+            "threads": kernel.machine().threads,
+            "vector_bits": 8 * kernel.machine().widest_vector,
+            "compile_ms": milliseconds(self.compile),
+            "prepare_ms": milliseconds(self.prepare.unwrap_or_default()),
+            "run_ms": milliseconds(self.first_call),
+        });
+        if let Some(bench) = &self.bench {
+            object["calls"] = bench.calls.len().into();
+            object["min_ms"] = milliseconds(bench.calls[0]).into();
+            object["median_ms"] = milliseconds(bench.median()).into();
+            object["operations"] = bench.operations.into();
+            object["bytes"] = bench.bytes.into();
+            [object["gflops"], object["gb_per_s"]] = bench.rates().map(Into::into);
+        }
+        format!("{object}\n")
+    }
+
+    pub fn text(&self, kernel: &Kernel) -> String {
+        let prepare = self.prepare.map_or(String::new(), |time| format!("prepare  {time:.2?}\n"));
+        let calls = match &self.bench {
+            Some(bench) => {
+                let ([gflops, bandwidth], count) = (bench.rates(), bench.calls.len());
+                format!(
+                    "call     {:.2?} at best, {:.2?} median, of {count}\nrate     {gflops:.2} GFLOP/s, {bandwidth:.2} GB/s",
+                    bench.calls[0],
+                    bench.median()
+                )
+            }
+            None => format!("run      {:.2?}", self.first_call),
+        };
+        format!("target   {}\ncompile  {:.2?}\n{prepare}{calls}\n", describe_target(kernel), self.compile)
+    }
+}
