@@ -166,6 +166,11 @@ impl Parameter {
         Element::of(self.0.ty.element)
     }
 
+    /// Whether it is `static`, and so is left out of the calls of a [`Prepared`].
+    pub fn is_static(&self) -> bool {
+        self.0.is_static
+    }
+
     /// `tensor` in this parameter's element type and format, sharing every array that already fits. An N x 1 or
     /// 1 x N matrix becomes a vector where one is wanted.
     pub fn convert<'a>(&self, tensor: &Tensor<'a>) -> Result<Tensor<'a>> {
@@ -175,7 +180,7 @@ impl Parameter {
 
 impl fmt::Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.0.name, self.0.ty)
+        write!(f, "{}{}: {}", if self.0.is_static { "static " } else { "" }, self.0.name, self.0.ty)
     }
 }
 

@@ -39,8 +39,13 @@ pub use kernel::{Kernel, Parameter};
 pub use nm::{DimensionNumbers, Side, nm_pack, nm_spmm, nm_spmm_with};
 pub use options::{Options, Target};
 pub use prepared::Prepared;
-pub use sparsec_runtime::{Complex, bf16, f16, release_spare_memory};
+pub use sparsec_runtime::{Complex, bf16, f16};
 pub use tensor::Tensor;
+
+/// Gives the system back any memory that is being kept for later calls.
+pub fn release_spare_memory() {
+    sparsec_runtime::release_spare_memory();
+}
 
 /// The Rust examples in the manual run as tests.
 #[cfg(doctest)]

@@ -12,7 +12,7 @@ use crate::call::Executable;
 use crate::passes::{Guidance, Observer, Optimisation};
 use crate::pipeline::Pipeline;
 use crate::specialize::{Key, Operand, widths};
-use crate::{Destination, Error, Machine, Signature, Sizes, Stage, front};
+use crate::{Destination, Error, Machine, Prepared, Signature, Sizes, Stage, front};
 
 /// How many keys a kernel remembers. Past this it forgets them all, and makes again what it needs.
 const MAX_KEYS: usize = 256;
@@ -143,23 +143,54 @@ impl Kernel {
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
-        let held = self.held_arguments(destinations.as_deref())?;
-        let mut arguments: Arguments = arguments.into();
-        held.iter().for_each(|(param, tensor)| arguments.insert(arguments.len().min(*param), tensor));
+        self.run(arguments, None, destinations, deliver)
+    }
+
+    /// The arguments are those that are `given`, and those that `prepared` and the `destinations` hold.
+    pub(crate) fn run(
+        &self,
+        given: &[&Tensor],
+        prepared: Option<&Prepared>,
+        destinations: Option<&mut [Destination]>,
+        deliver: &mut dyn FnMut(Tensor<'static>),
+    ) -> Result<(), Error> {
+        let (updated, statics) =
+            (self.held_arguments(destinations.as_deref())?, prepared.map_or(&[][..], Prepared::statics));
+        let held = |param: usize| -> Option<&Tensor> {
+            let updated = updated.iter().find(|own| own.0 == param).map(|own| &own.1);
+            updated.or_else(|| statics.iter().find(|own| own.param == param).map(|own| -> &Tensor { &own.tensor }))
+        };
+        let (params, mut rest) = (0..self.signature.params.len(), given.iter().copied());
+        self.check_count(given.len(), params.clone().filter(|&param| held(param).is_none()))?;
+        let mut arguments: Arguments = params.filter_map(|param| held(param).or_else(|| rest.next())).collect();
         let sizes = self.check(&arguments)?;
-        let operands: SmallVec<[Operand; 6]> = arguments.iter().map(|argument| Operand::of(argument)).collect();
-        let (code, threads) =
-            (self.code(self.key(&sizes, &operands, false), &arguments)?, self.machine().threads as usize);
-        // SAFETY: the arguments fit the signature, with these sizes, and the code was made for their key. It reaches one
-        // that a destination holds only through that destination.
+        let mut operands: SmallVec<[Operand; 6]> = arguments.iter().map(|argument| Operand::of(argument)).collect();
+        statics.iter().for_each(|own| (arguments[own.param], operands[own.param]) = own.as_read());
+        let code = self.code(self.key(&sizes, &operands, prepared.is_some()), &arguments)?;
+        let made = prepared.map(|prepared| prepared.more_arguments(&code, &sizes)).transpose()?;
+        let (more, threads): (&[Tensor], _) = (made.as_deref().unwrap_or_default(), self.machine().threads as usize);
+        let arguments: Arguments = arguments.iter().copied().chain(more).collect();
+        // SAFETY: the arguments fit the signature, with these sizes, or are repacked from such. The code was made for their
+        // key, and the rest by its own setup. It reaches one that a destination holds only through that destination.
         unsafe { code.call.call(&self.signature, &sizes, threads, &arguments, destinations, deliver) }
     }
 
+    /// Checks that as many arguments are `given` as there are numbers of parameters `wanted`.
+    fn check_count(&self, given: usize, wanted: impl Iterator<Item = usize> + Clone) -> Result<(), Error> {
+        if wanted.clone().count() == given {
+            return Ok(());
+        }
+        let names: Vec<&str> = wanted.map(|param| &*self.signature.params[param].name).collect();
+        Err(Error::Arguments(format!(
+            "`{}` takes {} arguments ({}), not {given}",
+            self.name(),
+            names.len(),
+            names.join(", ")
+        )))
+    }
+
     /// Checks that there is a destination for each dense result. Returns the arguments that they hold, by number.
-    pub(crate) fn held_arguments<'d>(
-        &self,
-        destinations: Option<&[Destination<'d>]>,
-    ) -> Result<Vec<(usize, Tensor<'d>)>, Error> {
+    fn held_arguments<'d>(&self, destinations: Option<&[Destination<'d>]>) -> Result<Vec<(usize, Tensor<'d>)>, Error> {
         let Some(destinations) = destinations else { return Ok(Vec::new()) };
         let dense = || self.signature.results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense());
         if destinations.len() != dense().count() {
@@ -170,7 +201,7 @@ impl Kernel {
         }
         let mut held = Vec::new();
         for ((number, result), destination) in dense().zip(destinations) {
-            // SAFETY: a call reads only its shape and its address, and never returns it, since it has no pattern to lend.
+            // SAFETY: a call looks at the tensor only before its code runs, and never returns it: it has no pattern to lend.
             let Some(tensor) = unsafe { destination.argument(result) }? else { continue };
             let not_updated =
                 || Error::Arguments(format!("`{}` is not `inout`, so its buffer cannot be updated", result.name));
@@ -182,16 +213,7 @@ impl Kernel {
     /// Checks the arguments; returns the sizes of the named dimensions.
     pub fn check(&self, arguments: &[&Tensor]) -> Result<SmallVec<[u64; 8]>, Error> {
         let params = &self.signature.params;
-        if arguments.len() != params.len() {
-            let names: Vec<&str> = params.iter().map(|param| &*param.name).collect();
-            return Err(Error::Arguments(format!(
-                "`{}` takes {} arguments ({}), not {}",
-                self.name(),
-                names.len(),
-                names.join(", "),
-                arguments.len()
-            )));
-        }
+        self.check_count(arguments.len(), 0..params.len())?;
         let mut sizes = self.sizes();
         for (param, argument) in params.iter().zip(arguments) {
             param.check(argument)?;
@@ -239,7 +261,7 @@ impl Kernel {
 
     pub(crate) fn specialized(&self, key: &Key) -> Result<Function, Error> {
         let (mut function, mut guidance) = (key.specialize(&self.function, &self.signature)?, self.guidance.clone());
-        guidance.disabled.extend(key.has_infinities.then_some(Optimisation::DenseTiles));
+        guidance.disabled.extend(key.has_infinities.then_some(Optimisation::Padding));
         function.attributes = function.attributes.and(guidance.to_attributes());
         Ok(function)
     }

@@ -2,6 +2,9 @@
 
 use sparsec_dialects::{Kind, Scalar};
 
+/// The bytes of a cache line, near enough on every machine.
+pub const CACHE_LINE: u64 = 64;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     /// The narrowest vector, in bytes.

@@ -1,10 +1,47 @@
-//! A kernel rewritten to read `static` operands as inspection has repacked them.
+//! Which packing of a `static` operand suits a kernel, and the kernel rewritten to read it.
 
 use sparsec_dialects::{Diagnostic, Function, GatherMode, Number, Scalar, TensorType};
-use sparsec_runtime::repack::Packing;
+use sparsec_runtime::repack::{Inspection, Packing};
 
 use crate::algebra::{Access, Constraint, Expr, Fill, Gather, Index, Operator, Program, Subscript, Tensor, Term};
-use crate::passes::only_term;
+use crate::passes::{Optimisation, only_term};
+use crate::{Error, Kernel, Operand};
+
+/// A packing has to cost no more than this share of what the operand does as it is, since estimates are rough.
+const WORTHWHILE: f64 = 0.97;
+
+impl Kernel {
+    /// `None` where there is nothing to choose from.
+    pub fn inspect(&self, tensor: &sparsec_runtime::Tensor) -> Result<Option<Inspection>, Error> {
+        // A sparse result might share the operand's arrays, and so show how it was packed.
+        let are_all_dense = self.signature().results.iter().all(|result| result.ty.encoding.is_dense());
+        let inspection =
+            (are_all_dense && self.guidance.allows(Optimisation::Inspection)).then(|| Inspection::of(tensor));
+        Ok(inspection.transpose()?.flatten().filter(|found| !found.packings().is_empty()))
+    }
+
+    /// The one among `operands` with this `number`, in the packing that makes the cheapest plan, or as it is.
+    pub fn cheapest_packing(
+        &self,
+        number: usize,
+        found: &Inspection,
+        sizes: &[u64],
+        operands: &[Operand],
+    ) -> Result<Operand, Error> {
+        let (given, mut operands) = (operands[number], operands.to_vec());
+        let mut cycles = |operand| {
+            operands[number] = operand;
+            Ok::<_, Error>(self.pipeline.plan(self.specialized(&self.key(sizes, &operands, true))?)?.cycles)
+        };
+        let mut best = (WORTHWHILE * cycles(given)?, given);
+        for (packing, entries, encoding) in found.packings() {
+            let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
+            let packed = Operand { entries, position_width, coordinate_width, packing: Some(packing), ..given };
+            best = std::cmp::min_by(best, (cycles(packed)?, packed), |a, b| a.0.total_cmp(&b.0));
+        }
+        Ok(best.1)
+    }
+}
 
 /// `function`, with the parameter that has this `number` in `packing`. Sorted rows add a last parameter: where each
 /// came from.

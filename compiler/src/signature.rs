@@ -12,6 +12,7 @@ use crate::{Error, abi};
 pub struct Parameter {
     pub name: Arc<str>,
     pub ty: Arc<TensorType>,
+    pub is_static: bool,
     /// The signature's named dimensions.
     dimensions: Arc<[Arc<str>]>,
     /// For each of its dimensions that is a name, the number of that.
@@ -34,12 +35,14 @@ impl Signature {
     pub fn of(function: &Function) -> Signature {
         let ty = |&value: &Value| function.ty(value).as_tensor().expect("a kernel takes and returns tensors");
         let dimensions: Arc<[_]> = abi::dimensions(function.params().iter().chain(function.results()).map(ty)).into();
+        let statics = function.listed("static");
         let parameter = |value: &Value| {
             let number =
                 |size: &Dim| dimensions.iter().position(|name| *size == Dim::Named(name.clone())).unwrap_or_default();
             Parameter {
                 name: function[*value].name.clone().unwrap_or_default(),
                 ty: ty(value).clone(),
+                is_static: statics.iter().any(|&number| function.params().get(number) == Some(value)),
                 dimensions: dimensions.clone(),
                 numbers: ty(value).shape.iter().map(number).collect(),
             }
@@ -48,7 +51,7 @@ impl Signature {
             params: function.params().iter().map(parameter).collect(),
             results: function.results().iter().map(parameter).collect(),
             updated: function.updated(),
-            statics: function.listed("static"),
+            statics,
             dimensions,
         }
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use sparsec_dialects::{
-    Attribute, Diagnostic, Dim, Encoding, Function, IndexWidth, MAX_SIZE, OpData, Rewrite, Rewriter, TensorType, Type,
-    Value,
+    Attribute, Diagnostic, Dim, Encoding, Function, IndexWidth, Level, LevelKind, MAX_SIZE, OpData, Part, Rewrite,
+    Rewriter, TensorType, Type, Value,
 };
 use sparsec_runtime::Tensor;
 use sparsec_runtime::repack::Packing;
@@ -37,27 +37,33 @@ pub struct Operand {
 
 impl Operand {
     pub fn of(tensor: &Tensor) -> Operand {
-        Operand::new(tensor.shape(), tensor.values().len() as u64, tensor.encoding(), None)
+        Operand::new(tensor.shape(), tensor.occupied() as u64, tensor.encoding())
     }
 
-    pub fn new(shape: &[usize], entries: u64, encoding: &Encoding, packing: Option<Packing>) -> Operand {
+    fn new(shape: &[usize], entries: u64, encoding: &Encoding) -> Operand {
         let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
         Operand {
             entries,
             points: shape.iter().map(|&size| size as f64).product(),
             position_width,
             coordinate_width,
-            packing,
+            packing: None,
         }
     }
 
     /// What a tensor of this type and shape would be with this density.
     pub fn imagined(ty: &TensorType, shape: &[usize], density: f64) -> Operand {
-        let dense = Operand::new(shape, 0, &Encoding::dense(0), None);
+        let dense = Operand::new(shape, 0, &Encoding::dense(0));
         let points = dense.points;
         if ty.encoding.is_dense() {
             return Operand { entries: points as u64, ..dense };
         }
+        let density = match ty.encoding.levels().last() {
+            Some(&Level { kind: LevelKind::Structured(kept), part: Part::Remainder(group), .. }) => {
+                f64::from(kept) / f64::from(group)
+            }
+            _ => density,
+        };
         let sparse_sizes = ty.encoding.levels().iter().filter(|level| !level.is_full()).map(|level| level.size(shape));
         let (entries, largest) = ((points * density) as u64, sparse_sizes.max().unwrap_or(0).saturating_sub(1) as u64);
         let has_positions = ty.encoding.levels().iter().any(|level| level.has_positions());
@@ -140,7 +146,7 @@ impl Key {
 
     /// A key for just these `sizes`.
     pub fn exact(sizes: &[u64], operands: &[Operand]) -> Key {
-        Key { sizes: sizes.iter().copied().map(Size::Exactly).collect(), ..Key::new(sizes, &[], operands, false) }
+        Key { sizes: sizes.iter().copied().map(Size::Exactly).collect(), ..Key::new(sizes, &[], operands, true) }
     }
 
     /// `function` with the key's widths and exact sizes in its types, and its classes as estimates for the planner.

@@ -5,10 +5,12 @@ use sparsec_runtime::Tensor;
 
 use crate::algebra::{self, Expr, Index, Loop, Operator, Program, Statement, Step};
 use crate::passes::{Guidance, Optimisation};
+use crate::setup::Split;
 use crate::{Error, Kernel, Key, Operand, Signature};
 
 pub struct Work {
-    /// The arithmetic on entries that are present, with each product taken in the cheapest order.
+    /// The arithmetic on entries that are present, with each product taken in the cheapest order, but for what
+    /// is prepared.
     pub operations: f64,
     /// The bytes of the arguments, each counted once. A dense one counts for no more than is read of it.
     pub bytes_read: f64,
@@ -59,7 +61,11 @@ fn conjuncts(condition: &Expr) -> Vec<Expr> {
 fn total(program: &Program, weight: Weight) -> Statement {
     let mut terms = vec![Expr::literal(Number::ZERO, Scalar::F64)];
     for statement in program.steps.iter().filter_map(Step::as_statement) {
-        count(&statement.whole_body(), &statement.indices, &[], 0.0, weight, &mut terms);
+        // A sum in place does nothing where it has no terms.
+        let body = Statement { onto: None, ..statement.clone() }.whole_body();
+        let own =
+            statement.onto.iter().map(|_| weight(&Expr::apply(Operator::ADD, [body.clone(), body.clone()]))).sum();
+        count(&body, &statement.indices, &[], if body.has_reduction() { 0.0 } else { own }, weight, &mut terms);
     }
     while terms.len() > 1 {
         terms = terms
@@ -87,14 +93,15 @@ impl Kernel {
         let operands: Vec<Operand> = arguments.iter().map(|argument| Operand::of(argument)).collect();
         let mut function = self.specialized(&Key::exact(&self.check(arguments)?, &operands))?;
         let plain = Guidance {
-            disabled: vec![DenseTiles, InPlace, Vectors, RegisterTiles, CacheTiles, Prefetch, Threads],
+            disabled: vec![DenseTiles, Padding, Vectors, RegisterTiles, CacheTiles, Prefetch, Threads],
             shuffle: None,
         };
         let attributes = function.attributes.clone().without("inout").without("shuffle").and(plain.to_attributes());
         function.attributes = attributes.clone();
-        let mut program = self.pipeline.plan(function)?.program;
+        let (statics, mut program) = (function.listed("static"), self.pipeline.plan(function)?.program);
+        let call = Split::new(&program, &statics).call;
 
-        let operations = total(&program, &|node| f64::from(is_arithmetic(node) || matches!(node, Expr::Reduce(..))));
+        let operations = total(&call, &|node| f64::from(is_arithmetic(node) || matches!(node, Expr::Reduce(..))));
         let reads = |param: &algebra::Tensor| {
             let mut is_plainly_read = !param.ty.encoding.is_dense();
             for statement in program.steps.iter().filter_map(Step::as_statement) {
@@ -103,13 +110,13 @@ impl Kernel {
                 });
             }
             (!is_plainly_read)
-                .then(|| total(&program, &|node| f64::from(matches!(node, Expr::Read(own) if own.tensor == *param))))
+                .then(|| total(&call, &|node| f64::from(matches!(node, Expr::Read(own) if own.tensor == *param))))
         };
         let reads: Vec<Option<Statement>> = program.params.iter().map(reads).collect();
         let counts: Vec<Statement> = [operations].into_iter().chain(reads.iter().flatten().cloned()).collect();
         program.results = counts.iter().map(|count| count.result.clone()).collect();
         program.steps.extend(counts.into_iter().map(Step::Compute));
-        program.attributes = attributes;
+        program.attributes = attributes.without("static");
 
         let planned = self.pipeline.planned(program.write())?.swap_remove(0);
         let (signature, mut counts) = (Signature::of(&planned), Vec::new());

@@ -13,6 +13,16 @@ pub struct LevelArrays<'a> {
     pub coordinates: Option<Buffer<'a>>,
 }
 
+impl LevelArrays<'_> {
+    /// The share of a loose level's positions that its ranges cover.
+    fn occupancy(&self) -> f64 {
+        let Some((positions, coordinates)) = self.positions.as_ref().zip(self.coordinates.as_ref()) else { return 1.0 };
+        let covered = (0..positions.len() / 2)
+            .map(|range| positions.index(2 * range + 1).saturating_sub(positions.index(2 * range)));
+        covered.fold(0, u64::saturating_add) as f64 / coordinates.len().max(1) as f64
+    }
+}
+
 /// An immutable tensor.
 ///
 /// Generated code relies on these invariants without checking them, so the safe API cannot break them:
@@ -31,6 +41,8 @@ pub struct Tensor<'a> {
     encoding: Encoding,
     levels: Levels<'a>,
     values: Buffer<'a>,
+    /// About how many of the values lie outside the gaps of loose and padded levels.
+    occupied: usize,
 }
 
 /// A `SmallVec` would make `Tensor` invariant in its lifetime, so that owned and borrowed operands could not mix.
@@ -127,7 +139,10 @@ impl<'a> Tensor<'a> {
         };
         encoding.position_width = widest(levels.all().iter().map(|arrays| &arrays.positions));
         encoding.coordinate_width = widest(levels.all().iter().map(|arrays| &arrays.coordinates));
-        Tensor { shape: SmallVec::from_slice(shape), encoding, levels, values }
+        let gapped = encoding.levels().iter().zip(levels.all()).filter(|(level, _)| level.has_gaps());
+        let occupied =
+            gapped.fold(values.len() as f64, |count, (_, arrays)| count * arrays.occupancy()).round() as usize;
+        Tensor { shape: SmallVec::from_slice(shape), encoding, levels, values, occupied }
     }
 
     /// Checks every invariant.
@@ -197,6 +212,11 @@ impl<'a> Tensor<'a> {
             && levels.all(|(own, other)| {
                 same(&own.positions, &other.positions) && same(&own.coordinates, &other.coordinates)
             })
+    }
+
+    /// About how many values loops over it meet.
+    pub fn occupied(&self) -> usize {
+        self.occupied
     }
 
     /// The size of all its arrays.

@@ -81,7 +81,7 @@ impl<'a> Arguments<'a> {
         Ok(sizes.finish(default).map_err(|error| self.source.failure(error))?.to_vec())
     }
 
-    /// What to plan for, with defaults for whatever is not given.
+    /// What to plan for, with defaults for whatever is not given. Also each operand as it comes, with its packing.
     pub fn key(&self) -> Outcome<(Key, Vec<Operand>)> {
         let sizes = self.sizes(Some(DEFAULT_SIZE))?;
         let operand = |(param, argument): (&Parameter, &Argument)| match argument {
@@ -90,13 +90,16 @@ impl<'a> Arguments<'a> {
             Argument::Given(tensor) => Operand::of(tensor),
         };
         let mut operands: Vec<Operand> = self.pairs().map(operand).collect();
+        let mut given = operands.clone();
         for &number in &self.kernel.signature().statics {
-            if let Argument::Given(tensor) = &self.given[number] {
-                let chosen = self.kernel.choose_packing(number, tensor, &sizes, &mut operands, &mut Default::default());
-                chosen.map_err(|error| self.source.failure(error))?;
+            let Argument::Given(tensor) = &self.given[number] else { continue };
+            if let Some(found) = self.kernel.inspect(tensor).map_err(|error| self.source.failure(error))? {
+                let cheapest = self.kernel.cheapest_packing(number, &found, &sizes, &operands);
+                operands[number] = cheapest.map_err(|error| self.source.failure(error))?;
+                given[number].packing = operands[number].packing;
             }
         }
-        Ok((self.kernel.key(&sizes, &operands, true), operands))
+        Ok((self.kernel.key(&sizes, &operands, true), given))
     }
 
     pub fn tensors(&self, seed: u64) -> Outcome<Vec<Tensor<'static>>> {

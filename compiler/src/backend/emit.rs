@@ -60,11 +60,9 @@ pub trait Emitter {
     fn load(&mut self, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>) -> Self::Value;
     fn store(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>);
     /// Stores a whole vector past the caches, where the machine can. Other threads see it after a [`Emitter::fence`].
-    fn stream(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>) {
-        self.store(value, ty, address, None);
-    }
-    fn fence(&mut self) {}
-    fn prefetch(&mut self, _address: Address<Self::Value>) {}
+    fn stream(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>);
+    fn fence(&mut self);
+    fn prefetch(&mut self, address: Address<Self::Value>);
 
     /// The address of this many fresh bytes in the function's frame.
     fn frame(&mut self, bytes: u32) -> Self::Value;

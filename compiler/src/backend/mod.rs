@@ -62,7 +62,7 @@ impl Backend {
                 widest_vector: 16,
                 has_masks: false,
                 has_f16: false,
-                has_cache_hints: false,
+                has_cache_hints: cranelift::hints::IS_SUPPORTED,
                 fma_overwrites_a_factor: cfg!(target_arch = "x86_64"),
                 vector_registers: host::BASE_REGISTERS,
                 ..host::machine()

@@ -4,8 +4,8 @@ use logos::Logos;
 use sparsec_dialects::{Diagnostic, Span};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq)]
-#[logos(skip r"[ \t\r\u{feff}\u{a0}]+")]
-#[logos(skip(r"//[^\n]*", allow_greedy = true))]
+#[logos(skip r"[ \t\u{feff}\u{a0}]+")]
+#[logos(skip(r"//[^\r\n]*", allow_greedy = true))]
 pub enum Token<'s> {
     #[regex(r"[\p{XID_Start}_]\p{XID_Continue}*")]
     Name(&'s str),
@@ -15,7 +15,7 @@ pub enum Token<'s> {
     Text,
     #[regex(r"[-+*/@<>=!.,:#(){}\[\]]|->|[-+<>=!]=|&&|\|\|")]
     Mark(&'s str),
-    #[token("\n")]
+    #[regex(r"\r\n?|\n")]
     Newline,
     /// A word that is special only in front of a name, so that a tensor may be called `kernel`.
     Keyword(&'s str),

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Function, Op, OpData, Opcode, Region, Rewrite, Rewriter, Value};
 
-const LINE_BYTES: u64 = 64;
+use crate::machine::CACHE_LINE;
 
 pub fn run(function: &Function) -> Function {
     let mut pass = Forwarder(Rewriter::new(function));
@@ -64,7 +64,7 @@ fn fates(function: &Function, region: Region) -> FxHashMap<Op, Fate> {
             let (place, bytes) = (Place::of(function, data), function.ty(data.operands[0]).element().bytes() as u64);
             let is_near = |own: &Place| {
                 (own.buffer, own.index) == (place.buffer, place.index)
-                    && own.offset.abs_diff(place.offset) * bytes < LINE_BYTES
+                    && own.offset.abs_diff(place.offset) * bytes < CACHE_LINE
             };
             if prefetched.iter().any(is_near) {
                 _ = fates.insert(op, Fate::Needless)

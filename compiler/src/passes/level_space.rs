@@ -35,6 +35,7 @@ fn is_walked_in_blocks(param: &Tensor, program: &Program) -> bool {
             true => {
                 access.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
                     && access.indices().len() == param.ty.rank()
+                    && accesses.iter().all(|other| other.tensor != *param || other == access)
             }
             false => access.is_dense() || !program.params.contains(&access.tensor),
         };

@@ -7,6 +7,7 @@ use cranelift_module::{FuncId, Module as _};
 use sparsec_dialects::{Scalar, Type};
 
 use super::arithmetic::machine_type;
+use super::hints::Hints;
 use crate::backend::emit::{Address, Arithmetic, Emitter};
 
 /// Vectors need not be aligned, and no access can trap.
@@ -16,6 +17,7 @@ pub struct Clif<'a> {
     pub builder: FunctionBuilder<'a>,
     pub jit: &'a mut JITModule,
     pub ids: &'a [FuncId],
+    pub hints: Option<Hints>,
 }
 
 impl Clif<'_> {
@@ -24,6 +26,15 @@ impl Clif<'_> {
         let Some((index, element)) = address.index else { return address.buffer };
         let bytes = self.builder.ins().ishl_imm_u(index, i64::from(element.bytes().ilog2()));
         self.builder.ins().iadd(address.buffer, bytes)
+    }
+
+    fn hint(&mut self, id: FuncId, address: Option<Address<ir::Value>>, value: Option<ir::Value>) {
+        let pointer = address.map(|address| {
+            let start = self.pointer(address, None);
+            self.builder.ins().iadd_imm_s(start, i64::from(address.displacement))
+        });
+        let function = self.jit.declare_func_in_func(id, self.builder.func);
+        self.builder.ins().call(function, &Vec::from_iter(pointer.into_iter().chain(value)));
     }
 
     fn vector(&mut self, lane: &[u8], ty: &Type) -> ir::Value {
@@ -131,6 +142,22 @@ impl Emitter for Clif<'_> {
             4 if !is_whole => ins.istore32(ACCESS, value, pointer, offset),
             _ => ins.store(ACCESS, value, pointer, offset),
         };
+    }
+
+    fn stream(&mut self, value: ir::Value, ty: &Type, address: Address<ir::Value>) {
+        let Some(hints) = self.hints.filter(|_| ty.lanes() as usize * ty.element().bytes() == 16) else {
+            return self.store(value, ty, address, None);
+        };
+        let bytes = self.reinterpret(value, types::I8X16);
+        self.hint(hints.stream, Some(address), Some(bytes));
+    }
+
+    fn fence(&mut self) {
+        self.hints.into_iter().for_each(|hints| self.hint(hints.fence, None, None));
+    }
+
+    fn prefetch(&mut self, address: Address<ir::Value>) {
+        self.hints.into_iter().for_each(|hints| self.hint(hints.prefetch, Some(address), None));
     }
 
     fn frame(&mut self, bytes: u32) -> ir::Value {

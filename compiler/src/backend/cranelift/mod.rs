@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod emitter;
+pub mod hints;
 
 use std::sync::{Arc, LazyLock};
 
@@ -15,6 +16,7 @@ use sparsec_dialects::Module;
 use sparsec_runtime::Entry;
 
 use self::emitter::Clif;
+use self::hints::Hints;
 use super::emit::emit;
 use super::{Listing, Native};
 
@@ -68,6 +70,7 @@ fn translate(
     let describe = |error| format!("Cranelift failed: {error:?}");
     let mut memory = Memory(Some(JITModule::new(JITBuilder::with_isa(HOST.clone()?, default_libcall_names()))));
     let jit = memory.0.as_mut().expect("just made");
+    let hints = Hints::define(jit)?;
     let mut signature = jit.make_signature();
     signature.params = vec![AbiParam::new(types::I64); 3];
     signature.returns = vec![AbiParam::new(types::I64)];
@@ -80,7 +83,8 @@ fn translate(
     for (function, &id) in module.functions.iter().zip(&ids) {
         context.clear();
         context.func.signature = signature.clone();
-        let mut emitter = Clif { builder: FunctionBuilder::new(&mut context.func, &mut scratch), jit, ids: &ids };
+        let mut emitter =
+            Clif { builder: FunctionBuilder::new(&mut context.func, &mut scratch), jit, ids: &ids, hints };
         emit(&mut emitter, module, function, &mut messages);
         emitter.builder.seal_all_blocks();
         emitter.builder.finalize(emitter.jit.target_config());

@@ -19,10 +19,17 @@ const TERMS_PER_BYTE_WORD: f64 = 8.0;
 /// The cycles that each term costs.
 pub fn cost(assembly: Assembly, is_whole: bool) -> f64 {
     match assembly {
-        Assembly::Counted | Assembly::Workspace(Holding::Bitmap(_) | Holding::Bytemap(_)) => 12.0,
+        Assembly::Counted => 12.0,
+        Assembly::Workspace(Holding::Bytemap(_)) => 2.0,
+        Assembly::Workspace(Holding::Bitmap(_)) => 5.0,
         Assembly::Workspace(_) if is_whole => 60.0,
         Assembly::Workspace(_) => 30.0,
     }
+}
+
+/// The further cycles for each entry of the result.
+pub fn drain_cost(assembly: Assembly) -> f64 {
+    if matches!(assembly, Assembly::Workspace(Holding::Bitmap(_) | Holding::Bytemap(_))) { 7.0 } else { 0.0 }
 }
 
 impl Planner<'_> {

@@ -87,7 +87,11 @@ impl Planner<'_> {
             |access: &Access, index: &Index| access.levels().any(|(level, own)| !level.is_full() && own.is(index));
         let is_merged = |index: &Index| {
             steps(access, index)
-                && statement.body.accesses().iter().any(|other| *other != access && steps(other, index))
+                && statement
+                    .body
+                    .accesses()
+                    .iter()
+                    .any(|other| *other != access && !other.is_dense() && other.uses(index))
         };
         // Finding the end of each run is not worth doing more than once.
         let is_scanned = is_repeated

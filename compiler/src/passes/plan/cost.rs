@@ -18,7 +18,7 @@ const LATENCY: f64 = 4.0;
 const DENSE_LOOP: f64 = 3.0;
 const SPARSE_LOOP: f64 = 14.0;
 /// One step of one level in a merge, or of a search.
-const MERGE_STEP: f64 = 6.0;
+const MERGE_STEP: f64 = 8.0;
 const SUM_OF_LANES: f64 = 6.0;
 /// A function such as `exp`.
 const FUNCTION: f64 = 10.0;
@@ -93,7 +93,10 @@ impl Planner<'_> {
             copies.push((tensor.clone(), copy.clone()));
             copy
         });
-        let conversions = copies.iter().map(|(tensor, copy)| self.conversion_cost(tensor, &copy.ty)).sum();
+        let checked = statement.body.accesses().into_iter().filter_map(|access| self.paddings.get(&access.tensor));
+        let checks = checked.map(|padding| COPY * self.estimates.bytes(&padding.other_factor));
+        let conversions =
+            copies.iter().map(|(tensor, copy)| self.conversion_cost(tensor, &copy.ty)).chain(checks).sum();
 
         let (mut place, mut touched) = (Place { runs: 1.0, ..Place::default() }, Touched::new());
         let domain = if statement.accumulates() {
@@ -130,7 +133,9 @@ impl Planner<'_> {
         let (stores, (_, ordered_levels)) = (place.operations(|_| true), statement.ordered_prefix());
         if statement.is_assembled() && ordered_levels < statement.indices.len() {
             statement.assembly = self.assembly(statement, stores);
-            return stores * (APPEND + assembly::cost(statement.assembly, ordered_levels == 0));
+            let (each, entries) =
+                (assembly::cost(statement.assembly, ordered_levels == 0), self.estimates.result_entries(statement));
+            return stores * each + entries.min(stores) * (APPEND + assembly::drain_cost(statement.assembly));
         }
         if statement.is_assembled() {
             return stores * APPEND;

@@ -3,9 +3,11 @@
 use rustc_hash::FxHashSet;
 use sparsec_dialects::{Dim, Role};
 
+use super::Plan;
+use super::cost::CALLS;
 use super::order::Candidate;
-use super::{Plan, pseudocode};
-use crate::algebra::{Expr, Loop, Statement, Step, Tensor};
+use super::pseudocode::{self, Names};
+use crate::algebra::{Loop, Statement, Step, Tensor};
 
 /// `value` to about three digits, with a prefix for each power of 1000.
 fn rounded(value: f64, unit: &str) -> String {
@@ -16,24 +18,18 @@ fn rounded(value: f64, unit: &str) -> String {
     if unit == "B" { format!("{scaled:.digits$} {prefix}B") } else { format!("{scaled:.digits$}{prefix} {unit}") }
 }
 
-/// The loops of a nest on one line.
-fn outline(statement: &Statement) -> String {
-    let mut loops = statement.loops.clone();
-    statement.body.any(&mut |node| {
-        if let Expr::Reduce(_, own, _) = node {
-            loops.extend(own.iter().cloned());
-        }
-        false
-    });
-    let word = |Loop { index, role }: &Loop| match *role {
-        Role::Thread { .. } => Some(format!("threads over {}", index.name)),
-        Role::Block { size } => Some(format!("blocks of {size} of {}", index.name)),
-        Role::Prefetch { .. } | Role::Readahead { .. } => None,
-        Role::Visit { lanes: 1, unroll: 1 } => Some(index.name.to_string()),
-        Role::Visit { lanes: 1, unroll } => Some(format!("{} by {unroll}", index.name)),
-        Role::Visit { lanes, unroll } => Some(format!("{} by {unroll} x {lanes} lanes", index.name)),
+/// The loops of a nest on one line, with the names that they have in another plan for it.
+fn outline(statement: &Statement, named_as: &Statement) -> String {
+    let mut names = Names::of_statement(named_as);
+    let word = |Loop { index, role }: &Loop| match (names.of(index), *role) {
+        (name, Role::Thread { .. }) => Some(format!("threads over {name}")),
+        (name, Role::Block { size }) => Some(format!("blocks of {size} of {name}")),
+        (_, Role::Prefetch { .. } | Role::Readahead { .. }) => None,
+        (name, Role::Visit { lanes: 1, unroll: 1 }) => Some(name),
+        (name, Role::Visit { lanes: 1, unroll }) => Some(format!("{name} by {unroll}")),
+        (name, Role::Visit { lanes, unroll }) => Some(format!("{name} by {unroll} x {lanes} lanes")),
     };
-    loops.iter().filter_map(word).collect::<Vec<_>>().join(", ")
+    pseudocode::all_loops(statement).iter().filter_map(word).collect::<Vec<_>>().join(", ")
 }
 
 /// Why `loser` lost: the part of its cost that exceeds the winner's by the most.
@@ -49,7 +45,7 @@ fn verdict(winner: &Candidate, loser: &Candidate) -> String {
         Some((excess, cause)) if excess > 0.0 => cause,
         _ => "it uses threads less well",
     };
-    format!("{}: {}; {cause}", outline(&loser.statement), rounded(loser.cost, "cycles"))
+    format!("{}: {}; {cause}", outline(&loser.statement, &winner.statement), rounded(loser.cost, "cycles"))
 }
 
 impl Plan {
@@ -104,7 +100,7 @@ impl Plan {
             if let Some(whole) = self.unsplit.get(result) {
                 text += &format!(
                     "  without it {}: {} for the whole statement\n",
-                    outline(&whole.statement),
+                    outline(&whole.statement, &whole.statement),
                     rounded(whole.cost, "cycles")
                 );
             }
@@ -116,8 +112,11 @@ impl Plan {
                 self.program.params[number].name
             );
         }
-        let kept =
-            if prepared.is_empty() { String::new() } else { format!(", and {} prepared", rounded(held[1], "B")) };
+        let kept = if prepared.is_empty() {
+            String::new()
+        } else {
+            format!(", and {} prepared, whose cost is spread over {CALLS} calls", rounded(held[1], "B"))
+        };
         text + &format!(
             "in all: about {} a call, {} of temporaries{kept}\n",
             rounded(self.cycles, "cycles"),

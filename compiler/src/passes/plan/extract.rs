@@ -5,7 +5,7 @@ use sparsec_dialects::MAX_RANK;
 use super::cost::STATEMENT;
 use super::order::Candidate;
 use super::product::Product;
-use super::{Optimisation, Planner};
+use super::{MAX_GROWTH, Optimisation, Planner};
 use crate::algebra::{Expr, Index, Indexed, Statement};
 
 /// A statement that reduces over more indices than this sheds some without a comparison, which would take too long.
@@ -14,9 +14,6 @@ const MAX_FUSED_LOOPS: usize = 12;
 /// How many extractions are looked at, and how many of the smallest are then planned and compared.
 const MAX_OFFERS: usize = 64;
 const MAX_CANDIDATES: usize = 12;
-
-/// A product that is computed densely, to be sampled, has at most this many values for each of the largest operand's.
-const MAX_DENSE_GROWTH: f64 = 8.0;
 
 /// A nest that takes more cycles than this for each value of its largest operand may be visiting what is absent.
 const SUSPECT_CYCLES: f64 = 1000.0;
@@ -135,17 +132,22 @@ impl Planner<'_> {
         if !self.guidance.allows(Optimisation::Temporaries) {
             return Vec::new();
         }
+        let stem = format!("{}_part", statement.result.name);
+        let is_free = |name: &String| self.chosen.keys().all(|known| *known.name != **name);
+        let name = [stem.clone()]
+            .into_iter()
+            .chain((2..).map(|number| format!("{stem}{number}")))
+            .find(is_free)
+            .expect("some name is free");
         let size = statement.body.nodes();
-        let densest =
-            self.guidance.allows(Optimisation::DenseTiles).then_some(self.estimates.volume * MAX_DENSE_GROWTH);
+        let densest = self.guidance.allows(Optimisation::DenseTiles).then_some(self.estimates.volume * MAX_GROWTH);
         offer_reductions(&statement.body, &|whole| whole, &mut |part, rest, is_unmasked| {
             if is_unmasked && densest.is_none_or(|most| self.estimates.points_of(&part.indices()) > most) {
                 return true;
             }
             let indices = in_storage_order(&part);
             if indices.len() <= MAX_RANK && offers.iter().all(|(known, _)| known.body != part) {
-                let temporary =
-                    self.choose_format(&format!("{}_part", statement.result.name), indices, part, statement.location);
+                let temporary = self.choose_format(&name, indices, part, statement.location);
                 let body = rest(Expr::Read(temporary.target()));
                 let is_whole = matches!(body, Expr::Read(_)) && temporary.indices.len() == statement.indices.len();
                 offers.extend((!is_whole).then(|| (temporary, Statement { body, ..statement.clone() })));

@@ -7,7 +7,8 @@ use sparsec_dialects::{Attribute, Attributes, Diagnostic, Function};
 
 macro_rules! optimisations {
     ($($variant:ident $name:literal $summary:literal;)*) => {
-        /// Something that the planner can be told not to do. None changes what a kernel means.
+        /// Something that the planner can be told not to do. None changes what a kernel means. Programs use the names, so one
+        /// stays even if its optimisation goes.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Optimisation { $($variant,)* }
 
@@ -30,7 +31,8 @@ optimisations! {
     Temporaries "temporaries" "Move a sum into a temporary, as in `a @ (b @ x)`";
     Reordering "reordering" "Try other loop orders than those in which the operands are stored";
     InPlace "in-place" "Add to a dense tensor where it lies";
-    DenseTiles "dense-tiles" "Compute a product densely where it is nearly dense";
+    DenseTiles "dense-tiles" "Compute a product densely, and then sample it, where its mask is nearly dense";
+    Padding "padding" "Fill a nearly dense factor with zeros, and use dense tiles";
     Vectors "vectors" "Use vector instructions";
     RegisterTiles "register-tiles" "Unroll loops, so that rows and entries share loads";
     CacheTiles "cache-tiles" "Walk operands in blocks that fit a cache";

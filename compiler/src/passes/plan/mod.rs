@@ -2,12 +2,13 @@
 //!
 //! For each statement it tries the orders of the loops (`order`, `solve`, `pad`), each with and without vectors (`tune`, `lanes`)
 //! and `threads`, and the best of them with cache tiles (`tile`). It takes the one with the least estimated `cost`, counting
-//! the `traffic` through the caches, the conversions that it needs (`convert`) and the `assembly` of a sparse result, and
+//! the `traffic` through the caches, the conversions that it needs (`convert`, `copy`) and the `assembly` of a sparse result, and
 //! adds `hints`. A reduction moves to a `temporary` where that is cheaper (`extract`), and a `let` moves into its user, to be
 //! split off again if need be. A result may be computed transposed (`turn`). An `update` adds to a tensor where it lies. `explain` puts it all in words.
 
 mod assembly;
 mod convert;
+mod copy;
 mod cost;
 mod estimate;
 mod explain;
@@ -42,6 +43,9 @@ use crate::algebra::{Program, Statement, Step, Tensor};
 /// After costing this many operations in loops, the search takes its first guesses. It comes to about 20 ms.
 const MAX_EFFORT: usize = 100_000;
 
+/// A temporary that is only there for speed has at most this many values for each of the largest operand's.
+const MAX_GROWTH: f64 = 8.0;
+
 /// A planned program, and what the planner thought of each statement.
 pub struct Plan {
     pub program: Program,
@@ -65,6 +69,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
         estimates: Estimates::new(function, &program)?,
         statics: listed("static"),
         params: &program.params,
+        results: &program.results,
         paddings: FxHashMap::default(),
         finite: FxHashSet::default(),
         regular: listed("regular"),
@@ -122,6 +127,7 @@ struct Planner<'a> {
     guidance: Guidance,
     estimates: Estimates,
     params: &'a [Tensor],
+    results: &'a [Tensor],
     paddings: FxHashMap<Tensor, Padding>,
     /// The parameters that the plan takes to hold no infinity or NaN.
     finite: FxHashSet<Tensor>,
@@ -175,7 +181,17 @@ impl Planner<'_> {
     /// Whether `statement` gives the same in every call.
     fn is_static(&self, statement: &Statement) -> bool {
         let step = Step::Compute(statement.clone());
-        !self.statics.is_empty() && !self.finals.contains(&statement.result) && step.depends_only_on(&self.statics)
+        !self.statics.is_empty() && !self.results.contains(&statement.result) && step.depends_only_on(&self.statics)
+    }
+
+    /// Whether the cost of `statement` is spread over many calls. Its result is kept, so it has to be of a modest size
+    /// for certain, which a product of sparse operands is not: entries in a few rows can make it far larger than estimated.
+    fn is_amortised(&self, statement: &Statement) -> bool {
+        let is_bounded =
+            || !statement.is_assembled() || statement.body.accesses().iter().filter(|own| !own.is_dense()).count() <= 1;
+        self.is_static(statement)
+            && is_bounded()
+            && self.estimates.entries(&statement.result) <= MAX_GROWTH * self.estimates.volume
     }
 
     fn emit_with_conversions(&mut self, mut chosen: Candidate) -> Tensor {

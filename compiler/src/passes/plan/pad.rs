@@ -44,10 +44,10 @@ impl Planner<'_> {
             && product.element.kind() != Kind::Complex
             && sparse.fill() == Fill::ZERO
             && !access.is_dense()
-            && access.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
-            && other.is_full()
+            && [access, other].iter().flat_map(|own| &own.subscripts).all(|own| matches!(own, Subscript::Index(_)))
+            && other.is_dense()
             && self.params.contains(&other.tensor);
-        if !fits || !self.guidance.allows(Optimisation::DenseTiles) || !self.guidance.dares(density >= PADDED_FROM) {
+        if !fits || !self.guidance.allows(Optimisation::Padding) || !self.guidance.dares(density >= PADDED_FROM) {
             return None;
         }
         let twin = Tensor::new(

@@ -40,12 +40,39 @@ fn update(reduction: Reduction) -> &'static str {
     }
 }
 
+/// The loops of a statement and of its reductions, in the order in which they are written.
+pub fn all_loops(statement: &Statement) -> Vec<Loop> {
+    let inner = statement.body.distinct(|node| if let Expr::Reduce(_, own, _) = node { Some(own) } else { None });
+    [&statement.loops].into_iter().chain(inner).flatten().cloned().collect()
+}
+
+/// Indices may share a name, and then all but the first get a number.
+#[derive(Default)]
+pub struct Names(Vec<Index>);
+
+impl Names {
+    pub fn of_statement(statement: &Statement) -> Names {
+        let mut names = Names::default();
+        all_loops(statement).iter().for_each(|each| _ = names.of(&each.index));
+        names
+    }
+
+    pub fn of(&mut self, index: &Index) -> String {
+        if !self.0.contains(index) {
+            self.0.push(index.clone());
+        }
+        match self.0.iter().take_while(|own| *own != index).filter(|own| own.name == index.name).count() {
+            0 => index.name.to_string(),
+            earlier => format!("{}{}", index.name, earlier + 1),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Writer {
     text: String,
     depth: usize,
-    /// Indices may share a name, and then get a number.
-    named: Vec<Index>,
+    names: Names,
     bound: Vec<Index>,
     sums: usize,
 }
@@ -55,20 +82,10 @@ impl Writer {
         self.text += &format!("{}{line}\n", "  ".repeat(self.depth + 1));
     }
 
-    fn name(&mut self, index: &Index) -> String {
-        if !self.named.contains(index) {
-            self.named.push(index.clone());
-        }
-        match self.named.iter().take_while(|own| *own != index).filter(|own| own.name == index.name).count() {
-            0 => index.name.to_string(),
-            earlier => format!("{}{}", index.name, earlier + 1),
-        }
-    }
-
     fn loops(&mut self, loops: &[Loop], body: &Expr) {
         let mut prefetch = String::new();
         for Loop { index, role } in loops {
-            let name = self.name(index);
+            let name = self.names.of(index);
             let line = match *role {
                 Role::Prefetch { distance } => {
                     prefetch += &format!(", prefetching {distance} ahead");
@@ -152,7 +169,7 @@ impl Writer {
     fn affine(&mut self, form: &Affine) -> String {
         let term = |(weight, term): &(i64, Term)| {
             let term = match term {
-                Term::Index(index) => self.name(index),
+                Term::Index(index) => self.names.of(index),
                 Term::Gather(gather) => self.access(&gather.access),
                 Term::Size(size) => size.to_string(),
             };

@@ -48,7 +48,7 @@ impl Planner<'_> {
                 .splice(..0, shares.into_iter().map(|(index, tasks)| Loop { index, role: Role::Thread { tasks } }));
             work = work / threads + overhead;
         }
-        if self.is_static(&statement) {
+        if self.is_amortised(&statement) {
             work /= CALLS;
         }
         Candidate { statement, cost: (parts.conversions + work) * self.guidance.noise(), parts, runner_up: None }

@@ -1,29 +1,16 @@
 //! Cache tiles: loops over blocks, around the loop that would otherwise read a dense operand again after it has left a
 //! cache. `convert` then packs what the blocks cut into pieces.
 
-use sparsec_dialects::{MAX_BLOCK, Role, Span};
+use sparsec_dialects::{MAX_BLOCK, Role};
 
-use super::lanes::is_last;
-use super::order::Candidate;
+use super::Planner;
 use super::tune::MAX_UNROLLED_NODES;
-use super::{Optimisation, Planner};
-use crate::algebra::{Access, Expr, Index, Indexed, Loop, Statement, Subscript, Tensor};
+use crate::algebra::{Access, Expr, Index, Indexed, Loop, Statement, Subscript};
 
 /// The widths of the panels that are tried, in vectors.
 const PANEL_VECTORS: [u32; 3] = [2, 4, 8];
 
-/// The block in which a dense tensor is transposed. Its rows may all fall in one set of a cache that has eight ways.
-const CROSSED_ROWS: u32 = 8;
-const CROSSED_COLUMNS: u32 = 256;
-
-/// The same, where it goes by squares of vectors, which use each line at once.
-const SQUARE_ROWS: u32 = 64;
-const SQUARE_COLUMNS: u32 = 64;
-
-/// How many rows of a panel are filled before the next panel's.
-const PACKED_ROWS: u32 = 32;
-
-fn block(index: &Index, size: u32) -> Loop {
+pub fn block(index: &Index, size: u32) -> Loop {
     Loop { index: index.clone(), role: Role::Block { size } }
 }
 
@@ -121,68 +108,5 @@ impl Planner<'_> {
         let is_a_panel = base.body.has_reduction()
             && matches!(base.loops.last(), Some(Loop { index: own, role: Role::Visit { lanes: 2.., .. } }) if *own == index);
         (size > tile && !is_a_panel && f64::from(size) < self.estimates.size(&index.size)).then_some(statement)
-    }
-
-    /// Where the last two loops cross the rows of a large dense operand, walks them in blocks.
-    pub(super) fn with_crossings_blocked(&self, mut statement: Statement) -> Statement {
-        let [.., outer, inner] = &Loop::indices(&statement.loops)[..] else { return statement };
-        let accesses = statement.body.accesses();
-        let is_crossed = |access: &&Access| {
-            is_last(access, outer)
-                && access.uses(inner)
-                && self.estimates.bytes(&access.tensor) > self.machine.l1_bytes as f64
-        };
-        if statement.result.ty.encoding.is_dense()
-            && self.guidance.allows(Optimisation::CacheTiles)
-            && !statement.body.has_reduction()
-            && accesses.iter().all(|access| access.is_dense())
-            && accesses.iter().any(is_crossed)
-        {
-            let at = statement.loops.len() - 2;
-            let loops = match self.squares(&statement, inner, outer) {
-                Some(squares) => [[block(inner, SQUARE_ROWS), block(outer, SQUARE_COLUMNS)], squares].concat(),
-                None => [&[block(outer, CROSSED_COLUMNS), block(inner, CROSSED_ROWS)], &statement.loops[at..]].concat(),
-            };
-            statement.loops.splice(at.., loops);
-        }
-        statement
-    }
-
-    /// If `statement` is a copy that is written along `written`: the last two loops that let it go by squares of vectors,
-    /// where it is read along `read`.
-    fn squares(&self, statement: &Statement, written: &Index, read: &Index) -> Option<[Loop; 2]> {
-        let is_a_copy = matches!(statement.body, Expr::Read(_))
-            && !statement.accumulates()
-            && is_last(&statement.target(), written);
-        let (lanes, _) = self.lanes(&statement.body, std::slice::from_ref(written)).filter(|_| is_a_copy)?;
-        Some([
-            Loop { index: written.clone(), role: Role::Visit { lanes, unroll: 1 } },
-            Loop { index: read.clone(), role: Role::SERIAL },
-        ])
-    }
-
-    /// The plan of a conversion, which may need no conversion of its own.
-    pub(super) fn tuned_copy(&mut self, source: &Tensor, result: &Tensor, location: Span) -> Candidate {
-        let mut copy = Statement::copy(source, result, location);
-        let (target, read) = (copy.target(), Access::new(source, &copy.indices));
-        let last = copy.level_indices().pop().filter(|_| target.is_dense());
-        let Some((index, width)) = last.and_then(|index| Some((index.clone(), target.block(&index)?))) else {
-            return self.with_threads(self.with_crossings_blocked(copy));
-        };
-        copy.loops = Loop::serial(&read.indices());
-        let at = copy.loops.len() - 2;
-        let rows = Loop::indices(&copy.loops[at..]).into_iter().rfind(|own| *own != index).expect("a panel has rows");
-        if is_last(&read, &index) {
-            copy = self.with_vector_results(&copy, None).unwrap_or(copy);
-            copy.loops.insert(at, block(&rows, PACKED_ROWS));
-            copy.loops.insert(at + 1, block(&index, width));
-        } else if let Some(squares) = self.squares(&copy, &index, &rows).filter(|_| is_last(&read, &rows)) {
-            copy.loops.retain(|each| each.index != index && each.index != rows);
-            copy.loops.extend([block(&index, width)].into_iter().chain(squares));
-        } else {
-            let first = copy.loops.iter().position(|each| each.index == index).unwrap_or(at);
-            copy.loops.splice(first..first, [block(&index, width), block(&rows, PACKED_ROWS)]);
-        }
-        self.with_threads(copy)
     }
 }

@@ -10,7 +10,7 @@ use super::Planner;
 use super::estimate::VAST;
 use crate::algebra::{Access, Index, Indexed, Subscript, Tensor};
 
-const LINE: f64 = 64.0;
+const LINE: f64 = crate::machine::CACHE_LINE as f64;
 const WAYS: f64 = 8.0;
 
 /// What a miss in each cache adds for each byte.

@@ -104,7 +104,9 @@ impl Planner<'_> {
                     && let Some(block) = self.sharing_rows(body, rows) =>
             {
                 let most = panel.unwrap_or(accumulators(SHARERS)).min(vectors);
-                let room = (self.machine.vector_registers * 3 / 4 / depth / most).clamp(1, ACCUMULATORS);
+                // A row of the shared operand, a factor and a product take registers too.
+                let room =
+                    (self.machine.vector_registers.saturating_sub(most + 2) / depth / most).clamp(1, ACCUMULATORS);
                 // Rows that are left over share nothing.
                 let even = block.and_then(|block| (room.div_ceil(2).min(block)..=room).rfind(|rows| block % rows == 0));
                 (even.unwrap_or(room), most)

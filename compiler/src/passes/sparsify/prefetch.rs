@@ -5,8 +5,7 @@ use sparsec_dialects::{Attributes, Dim, Level, Opcode, Part, Type, Value};
 use super::Sparsifier;
 use super::scope::{Cursor, Scope};
 use crate::algebra::{Access, Index, Indexed, Subscript};
-
-const LINE_BYTES: u64 = 64;
+use crate::machine::CACHE_LINE;
 
 /// The most cache lines of a stored block that are asked for.
 const MAX_LINES: u64 = 32;
@@ -58,7 +57,7 @@ impl Sparsifier {
             (cursor.level..ty.encoding.depth()).try_fold(1u64, |values, level| values.checked_mul(size(level)?));
         if let Some(values @ 2..=0xffff_ffff) = values {
             let (first, per_line) =
-                (builder.by_constant(Opcode::Mul, then, values as i64), LINE_BYTES / ty.element.bytes() as u64);
+                (builder.by_constant(Opcode::Mul, then, values as i64), CACHE_LINE / ty.element.bytes() as u64);
             for line in 0..values.div_ceil(per_line).min(MAX_LINES) {
                 let position = builder.offset(first, (line * per_line) as i64);
                 builder.effect(Opcode::Expect, &[tensor, position], Attributes::NONE);

@@ -1,0 +1,48 @@
+//! Cache hints, for which Cranelift has no instructions. Each is a call of a few bytes of x86-64 code that keeps every
+//! register, and so costs little beside the miss that it saves.
+
+use cranelift_codegen::ir::{AbiParam, Signature, Type, types};
+use cranelift_codegen::isa::CallConv;
+use cranelift_jit::JITModule;
+use cranelift_module::{FuncId, Module as _};
+
+pub const IS_SUPPORTED: bool = cfg!(target_arch = "x86_64");
+
+#[derive(Clone, Copy)]
+pub struct Hints {
+    /// Takes an address.
+    pub prefetch: FuncId,
+    /// Takes an address and 16 bytes.
+    pub stream: FuncId,
+    pub fence: FuncId,
+}
+
+impl Hints {
+    /// Under [`CallConv::PreserveAll`] the address comes in `rdi` and the vector in `xmm0`.
+    pub fn define(jit: &mut JITModule) -> Result<Option<Hints>, String> {
+        if !IS_SUPPORTED {
+            return Ok(None);
+        }
+        let mut define = |params: &[Type], code: &[&[u8]]| {
+            let signature = Signature {
+                params: params.iter().copied().map(AbiParam::new).collect(),
+                ..Signature::new(CallConv::PreserveAll)
+            };
+            let id = jit.declare_anonymous_function(&signature).map_err(|error| error.to_string())?;
+            jit.define_function_bytes(id, 16, &code.concat(), &[]).map(|()| id).map_err(|error| error.to_string())
+        };
+        const RETURN: &[u8] = &[0xc3];
+        const PREFETCH_T2: &[u8] = &[0x0f, 0x18, 0x1f];
+        const TEST_LOW_FOUR_BITS: &[u8] = &[0x40, 0xf6, 0xc7, 0x0f];
+        const SKIP_FOUR_BYTES_UNLESS_ZERO: &[u8] = &[0x75, 0x04];
+        const MOVNTPS: &[u8] = &[0x0f, 0x2b, 0x07];
+        const MOVUPS: &[u8] = &[0x0f, 0x11, 0x07];
+        const SFENCE: &[u8] = &[0x0f, 0xae, 0xf8];
+        let stream = [TEST_LOW_FOUR_BITS, SKIP_FOUR_BYTES_UNLESS_ZERO, MOVNTPS, RETURN, MOVUPS, RETURN];
+        Ok(Some(Hints {
+            prefetch: define(&[types::I64], &[PREFETCH_T2, RETURN])?,
+            stream: define(&[types::I64, types::I8X16], &stream)?,
+            fence: define(&[], &[SFENCE, RETURN])?,
+        }))
+    }
+}
