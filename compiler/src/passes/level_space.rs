@@ -22,29 +22,24 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
 }
 
 /// Whether loops over the dimensions of a sparse operand can simply go block by block, which makes better register tiles
-/// than equations do. Nothing else that is sparse must have a say in those loops.
+/// than equations do. The planner converts it where it meets another sparse operand. A result in blocks may need its pattern.
 fn is_walked_in_blocks(param: &Tensor, program: &Program) -> bool {
     let levels = param.ty.encoding.levels();
     let is_in_order = |(number, level): (usize, &Level)| match level.part {
         Part::Remainder(_) => levels[..number].iter().any(|outer| outer.dimension == level.dimension),
         part => !matches!(part, Part::Diagonal(_)),
     };
+    let is_simple = |access: &&Access| {
+        access.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
+            && access.indices().len() == param.ty.rank()
+    };
     let leaves_it_alone = |statement: &Statement| {
-        let accesses = statement.body.accesses();
-        let is_simple = |access: &&Access| match access.tensor == *param {
-            true => {
-                access.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
-                    && access.indices().len() == param.ty.rank()
-                    && accesses.iter().all(|other| other.tensor != *param || other == access)
-            }
-            false => access.is_dense() || !program.params.contains(&access.tensor),
-        };
-        accesses.iter().all(|access| access.tensor != *param)
-            || (statement.result.ty.encoding.is_plain() && accesses.iter().all(is_simple))
+        let mut reads = statement.body.accesses().into_iter().filter(|access| access.tensor == *param);
+        reads.all(|access| is_simple(&access) && statement.result.ty.encoding.is_plain())
     };
     !param.ty.encoding.is_dense()
         && levels.iter().enumerate().all(is_in_order)
-        && program.results.iter().all(|result| result.ty.encoding.is_dense())
+        && program.results.iter().all(|result| result.ty.encoding.is_plain())
         && program.steps.iter().filter_map(Step::as_statement).all(leaves_it_alone)
 }
 

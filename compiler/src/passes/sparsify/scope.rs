@@ -128,10 +128,12 @@ impl<'a> Scope<'a> {
         self.blocks.iter().find(|(own, own_size, _)| (own, *own_size) == (index, size)).map(|(.., number)| *number)
     }
 
-    /// The largest blocks that an access stores `index` in, and that no loop has entered.
+    /// The size of blocks that an access stores `index` in, and that no loop has entered. Those that a sparse level picks
+    /// come first, and then the largest.
     pub fn next_block(&self, index: &Index) -> Option<u32> {
+        let is_picked = |size| self.cursors.iter().any(|cursor| cursor.iterates(index) == Some(Part::Quotient(size)));
         let sizes = self.cursors.iter().filter_map(|cursor| cursor.access.block(index));
-        sizes.filter(|&size| self.block(index, size).is_none()).max()
+        sizes.filter(|&size| self.block(index, size).is_none()).max_by_key(|&size| (is_picked(size), size))
     }
 
     pub fn range(&self, index: &Index) -> Option<[Value; 2]> {

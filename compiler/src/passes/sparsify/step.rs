@@ -73,7 +73,9 @@ impl Sparsifier {
         carried: &[Value],
         inner: Body<'_, 'a>,
     ) -> Values {
-        if let Some(size) = scope.next_block(index) {
+        // A sparse level of whole coordinates passes over most blocks, which a loop over those would not.
+        let is_led = scope.cursors.iter().any(|cursor| cursor.iterates(index) == Some(Part::Whole));
+        if let Some(size) = scope.next_block(index).filter(|_| !is_led) {
             return self.blocks(index, size, domain, scope, carried, &|this, scope, carried| {
                 this.step_through(index, shape, domain, scope, carried, inner)
             });
