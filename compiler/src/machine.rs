@@ -5,6 +5,15 @@ use sparsec_dialects::{Kind, Scalar};
 /// The bytes of a cache line, near enough on every machine.
 pub const CACHE_LINE: u64 = 64;
 
+/// What prefetches and streaming stores are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheHints {
+    Ignored,
+    /// Dear enough to pay only where an access would go all the way to memory.
+    Calls,
+    Instructions,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     /// The narrowest vector, in bytes.
@@ -19,8 +28,7 @@ pub struct Machine {
     pub has_f16: bool,
     /// Whether a multiply-add can only overwrite a factor, and not the sum.
     pub fma_overwrites_a_factor: bool,
-    /// Whether prefetches and streaming stores do anything.
-    pub has_cache_hints: bool,
+    pub cache_hints: CacheHints,
     /// The data caches of one core, in bytes.
     pub l1_bytes: u64,
     pub l2_bytes: u64,
@@ -41,7 +49,7 @@ impl Machine {
         has_fma: true,
         has_f16: true,
         fma_overwrites_a_factor: false,
-        has_cache_hints: true,
+        cache_hints: CacheHints::Instructions,
         l1_bytes: 32 << 10,
         l2_bytes: 512 << 10,
         l3_bytes: 16 << 20,

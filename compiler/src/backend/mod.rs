@@ -17,6 +17,7 @@ use sparsec_runtime::{Context, Entry, Failure};
 
 pub use llvm::library as llvm_library;
 
+use crate::machine::CacheHints;
 use crate::{Error, Machine};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +63,7 @@ impl Backend {
                 widest_vector: 16,
                 has_masks: false,
                 has_f16: false,
-                has_cache_hints: cranelift::hints::IS_SUPPORTED,
+                cache_hints: if cranelift::hints::IS_SUPPORTED { CacheHints::Calls } else { CacheHints::Ignored },
                 fma_overwrites_a_factor: cfg!(target_arch = "x86_64"),
                 vector_registers: host::BASE_REGISTERS,
                 ..host::machine()

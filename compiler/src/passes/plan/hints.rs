@@ -5,6 +5,7 @@ use sparsec_dialects::{Dim, Level, Part, Role};
 use super::lanes::is_last;
 use super::{Optimisation, Planner};
 use crate::algebra::{Access, Expr, Index, Indexed, Loop, Statement};
+use crate::machine::CacheHints;
 
 /// How many bytes of scattered rows are asked for ahead, and the fewest and the most rows that this may be.
 const BYTES_AHEAD: f64 = 4096.0;
@@ -30,7 +31,7 @@ const LONG_ROW: f64 = 4096.0;
 impl Planner<'_> {
     /// `is_final` says that the kernel does not read the result again.
     pub(super) fn with_hints(&mut self, mut statement: Statement, is_final: bool) -> Statement {
-        if !self.machine.has_cache_hints {
+        if self.machine.cache_hints == CacheHints::Ignored {
             return statement;
         }
         if self.guidance.allows(Optimisation::StreamingStores) && is_final && self.can_stream(&statement) {
@@ -45,6 +46,10 @@ impl Planner<'_> {
             statement.body = self.with_inner_prefetches(&statement.body, &tiled);
         }
         statement
+    }
+
+    fn are_hints_cheap(&self) -> bool {
+        self.machine.cache_hints == CacheHints::Instructions
     }
 
     /// Whether the loops sweep the result in whole vectors. Any other store to a line that is being streamed is very slow.
@@ -83,7 +88,8 @@ impl Planner<'_> {
                 && is_last(access, &lanes.index)
                 && self.estimates.bytes(&access.tensor) > self.machine.l2_bytes as f64
         };
-        let pays = statement.body.accesses().into_iter().chain([&statement.target()]).any(is_in_strips);
+        let pays = self.are_hints_cheap()
+            && statement.body.accesses().into_iter().chain([&statement.target()]).any(is_in_strips);
         let distance = if statement.copied().is_some() { COPIED_STRIPS_AHEAD } else { STRIPS_AHEAD.max(*unroll) };
         let prefetch = Loop { index: rows.clone(), role: Role::Prefetch { distance } };
         if self.guidance.dares(pays)
@@ -108,7 +114,7 @@ impl Planner<'_> {
                 access.levels().next_back().is_some_and(|(level, own)| !level.is_full() && own.is(&each.index))
                     && 2.0 * self.estimates.bytes(&access.tensor) >= self.machine.l3_bytes as f64
             };
-            let pays = body.accesses().iter().any(is_vast);
+            let pays = self.are_hints_cheap() && body.accesses().iter().any(is_vast);
             let reads_ahead = matches!(each.role, Role::Visit { .. }) && self.guidance.dares(pays);
             let distance = matches!(each.role, Role::Visit { lanes: 1, .. })
                 .then(|| self.distance(&each.index, body, tiled))
@@ -140,7 +146,9 @@ impl Planner<'_> {
             let block = |level: &Level| if let Part::Remainder(size) = level.part { f64::from(size) } else { 1.0 };
             let bytes =
                 tensor.ty.encoding.levels().iter().map(block).product::<f64>() * tensor.ty.element.bytes() as f64;
-            let pays = bytes >= LEAST_BLOCK && self.estimates.bytes(tensor) >= self.machine.l2_bytes as f64;
+            let pays = self.are_hints_cheap()
+                && bytes >= LEAST_BLOCK
+                && self.estimates.bytes(tensor) >= self.machine.l2_bytes as f64;
             return self
                 .guidance
                 .dares(pays)
@@ -158,7 +166,11 @@ impl Planner<'_> {
         };
         let (bytes, row) = accesses.iter().filter_map(row_bytes).max_by(|a, b| a.0.total_cmp(&b.0))?;
         // For a single value the prefetch costs as much as the load, and pays only where that would go to memory.
-        let least = if row <= 8.0 { self.machine.l3_bytes } else { 2 * self.machine.l2_bytes };
+        let least = match (row <= 8.0, self.are_hints_cheap()) {
+            (true, _) => self.machine.l3_bytes,
+            (_, true) => 2 * self.machine.l2_bytes,
+            (_, false) => self.machine.l3_bytes / 2,
+        };
         let pays = bytes >= least as f64 && row <= LONGEST_ROW;
         self.guidance.dares(pays).then(|| (BYTES_AHEAD / row).clamp(ROWS_AHEAD[0], ROWS_AHEAD[1]) as u32)
     }
