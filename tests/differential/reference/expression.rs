@@ -91,7 +91,16 @@ impl Scope<'_> {
         let needs = self.needs(expr.operands());
         let own = Domain { is_certain: false, ..needs.domain(Element::Bool, Element::F32) };
         let is_complex = needs.kind() == Kind::Complex;
+        // Against a signed number, arithmetic on a `u64` keeps its own type, where this evaluator has one for both sides.
+        let wraps = |operand: &Expr| {
+            !operand.operands().is_empty() && self.needs(std::slice::from_ref(operand)).operands == Element::U64
+        };
         match expr {
+            Expr::Apply(op, operands)
+                if Op::COMPARISONS.contains(op) && own.element == Element::I64 && operands.iter().any(wraps) =>
+            {
+                None
+            }
             Expr::Apply(Op::Less | Op::LessEqual | Op::Greater | Op::GreaterEqual, _) => (!is_complex).then_some(own),
             Expr::Apply(Op::Min | Op::Max, _) | Expr::Reduce(Reduction::Min | Reduction::Max, ..) => {
                 (around.element.kind() != Kind::Complex).then_some(around)

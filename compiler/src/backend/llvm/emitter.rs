@@ -27,6 +27,11 @@ fn built<T>(result: Result<T, BuilderError>) -> T {
     result.expect("the IR is verified")
 }
 
+/// What the address of a `ty` is a multiple of. A buffer's own address lies in a slot, whatever its elements.
+fn alignment(ty: &Type) -> u32 {
+    if ty.is_numeric() { ty.element().bytes() as u32 } else { 8 }
+}
+
 struct Block<'c> {
     block: BasicBlock<'c>,
     params: Vec<PhiValue<'c>>,
@@ -335,11 +340,7 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
                 .expect("it has a result");
         }
         let value = built(self.builder.build_load(loaded, pointer, ""));
-        value
-            .as_instruction_value()
-            .expect("a load")
-            .set_alignment(ty.element().bytes() as u32)
-            .expect("a power of two");
+        value.as_instruction_value().expect("a load").set_alignment(alignment(ty)).expect("a power of two");
         value
     }
 
@@ -353,9 +354,9 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
                     &[value, pointer.into(), mask],
                 )
             }
-            None => built(self.builder.build_store(pointer, value))
-                .set_alignment(ty.element().bytes() as u32)
-                .expect("a power of two"),
+            None => {
+                built(self.builder.build_store(pointer, value)).set_alignment(alignment(ty)).expect("a power of two")
+            }
         }
     }
 
