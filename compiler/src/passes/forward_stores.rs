@@ -64,7 +64,7 @@ fn fates(function: &Function, region: Region) -> FxHashMap<Op, Fate> {
             let (place, bytes) = (Place::of(function, data), function.ty(data.operands[0]).element().bytes() as u64);
             let is_near = |own: &Place| {
                 (own.buffer, own.index) == (place.buffer, place.index)
-                    && own.offset.abs_diff(place.offset) * bytes < CACHE_LINE
+                    && own.offset.abs_diff(place.offset) * bytes < CACHE_LINE - 8
             };
             if prefetched.iter().any(is_near) {
                 _ = fates.insert(op, Fate::Needless)

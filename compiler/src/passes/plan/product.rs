@@ -53,6 +53,9 @@ impl Product {
                 self.reduced.extend(Loop::indices(loops));
                 self.absorb(body, waiting);
             }
+            // A mask says the same however often it is applied.
+            Expr::Apply(Operator::Cast(_), operands)
+                if operands[0].element() == Scalar::Bool && self.factors.contains(expr) => {}
             _ => self.factors.push(expr.clone()),
         }
     }

@@ -221,8 +221,7 @@ impl Planner<'_> {
                 .all(|(number, fill)| number == own || matches!(fill, Fill::Constant(constant) if constant.is_finite()))
         };
         let overrides = |own: usize| match operator {
-            Operator::MUL => rule.overrides && !others_are_finite(own),
-            Operator::ADD | Operator::SUB => false,
+            Operator::MUL | Operator::ADD | Operator::SUB => rule.overrides && !others_are_finite(own),
             _ => rule.overrides,
         };
         // Were one of two infinities taken to be present, the other would swallow it.

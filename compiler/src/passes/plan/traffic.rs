@@ -41,10 +41,15 @@ struct Footprint {
 }
 
 impl Footprint {
-    /// Pieces of rows crowd into a few of a cache's sets if the stride is a power of two, which it often is.
+    /// Pieces of rows crowd into a few of a cache's sets if the stride is a power of two. Of the classes of size, only
+    /// one that ends at such a power holds one.
     fn occupancy(self, cache: f64) -> f64 {
         let pieces = self.bytes / self.run;
-        if pieces < WAYS { self.bytes } else { pieces * self.stride.min(cache / WAYS).max(self.run) }
+        if pieces < WAYS || self.stride.log2().fract() != 0.0 {
+            self.bytes
+        } else {
+            pieces * self.stride.min(cache / WAYS).max(self.run)
+        }
     }
 }
 

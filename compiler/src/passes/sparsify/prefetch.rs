@@ -91,6 +91,12 @@ impl Sparsifier {
             });
             let operands = [self.tensors[&access.tensor], self.resolved(access, &ahead).position];
             self.builder.effect(Opcode::Expect, &operands, Attributes::NONE);
+            // A strip that does not start on a line ends in one more.
+            if is_in_strips && shift.level.is_none() && !is_gathered {
+                let last =
+                    self.builder.offset(operands[1], (CACHE_LINE / access.tensor.ty.element.bytes() as u64) as i64 - 1);
+                self.builder.effect(Opcode::Expect, &[operands[0], last], Attributes::NONE);
+            }
         }
     }
 }
