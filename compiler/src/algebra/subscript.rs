@@ -261,6 +261,17 @@ impl Access {
         })
     }
 
+    /// Whether a sparse level holds `index`, so that a loop over it can step through that level.
+    pub fn steps_through(&self, index: &Index) -> bool {
+        self.levels().any(|(level, subscript)| !level.is_full() && subscript.is(index))
+    }
+
+    /// Whether each subscript is an index, and no two are the same.
+    pub fn has_distinct_indices(&self) -> bool {
+        self.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
+            && self.indices().len() == self.subscripts.len()
+    }
+
     pub fn is_dense(&self) -> bool {
         self.tensor.ty.encoding.is_dense()
     }

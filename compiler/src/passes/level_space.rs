@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use sparsec_dialects::{Diagnostic, Function, Level, Number, Part};
 
 use crate::algebra::{
-    Access, Affine, Constraint, Expr, Fill, Index, Indexed, Operator, Program, Statement, Step, Subscript, Tensor, Term,
+    Access, Affine, Constraint, Expr, Fill, Index, Operator, Program, Statement, Step, Subscript, Tensor, Term,
 };
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
@@ -29,13 +29,9 @@ fn is_walked_in_blocks(param: &Tensor, program: &Program) -> bool {
         Part::Remainder(_) => levels[..number].iter().any(|outer| outer.dimension == level.dimension),
         part => !matches!(part, Part::Diagonal(_)),
     };
-    let is_simple = |access: &&Access| {
-        access.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
-            && access.indices().len() == param.ty.rank()
-    };
     let leaves_it_alone = |statement: &Statement| {
         let mut reads = statement.body.accesses().into_iter().filter(|access| access.tensor == *param);
-        reads.all(|access| is_simple(&access) && statement.result.ty.encoding.is_plain())
+        reads.all(|access| access.has_distinct_indices() && statement.result.ty.encoding.is_plain())
     };
     !param.ty.encoding.is_dense()
         && levels.iter().enumerate().all(is_in_order)

@@ -83,10 +83,8 @@ impl Planner<'_> {
             return Some(encoding);
         }
         // Blocks cannot be merged with another operand's coordinates.
-        let steps =
-            |access: &Access, index: &Index| access.levels().any(|(level, own)| !level.is_full() && own.is(index));
         let is_merged = |index: &Index| {
-            steps(access, index)
+            access.steps_through(index)
                 && statement
                     .body
                     .accesses()

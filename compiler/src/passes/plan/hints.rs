@@ -154,8 +154,7 @@ impl Planner<'_> {
                 .dares(pays)
                 .then(|| (BYTES_AHEAD / bytes).clamp(BLOCKS_AHEAD[0], BLOCKS_AHEAD[1]) as u32);
         }
-        let is_sparse =
-            accesses.iter().any(|access| access.levels().any(|(level, own)| !level.is_full() && own.is(index)));
+        let is_sparse = accesses.iter().any(|access| access.steps_through(index));
         let row_bytes = |access: &&Access| {
             let mut levels = access.levels().skip_while(|(_, own)| !own.uses(index));
             let is_whole = access.tensor.ty.encoding.is_plain() && !tiled.iter().any(|own| access.uses(own));

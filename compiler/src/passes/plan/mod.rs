@@ -180,8 +180,9 @@ impl Planner<'_> {
 
     /// Whether `statement` gives the same in every call.
     fn is_static(&self, statement: &Statement) -> bool {
-        let step = Step::Compute(statement.clone());
-        !self.statics.is_empty() && !self.results.contains(&statement.result) && step.depends_only_on(&self.statics)
+        !self.statics.is_empty()
+            && !self.results.contains(&statement.result)
+            && Step::Compute(statement.clone()).depends_only_on(&self.statics)
     }
 
     /// Whether the cost of `statement` is spread over many calls. Its result is kept, so it has to be of a modest size

@@ -101,8 +101,7 @@ impl Writer {
                     format!("solve for {name}")
                 }
                 Role::Visit { lanes, unroll } => {
-                    let holds =
-                        |access: &&Access| access.levels().any(|(level, own)| !level.is_full() && own.is(index));
+                    let holds = |access: &&Access| access.steps_through(index);
                     let mut holders: Vec<&str> =
                         body.accesses().into_iter().filter(holds).map(|own| &*own.tensor.name).collect();
                     holders.dedup();

@@ -5,7 +5,7 @@ use sparsec_dialects::{Attribute, Attributes, Opcode, Role, Type, Value};
 use super::fill::initial_values;
 use super::scope::{Cursor, Scope};
 use super::{Sparsifier, as_stored};
-use crate::algebra::{Index, Indexed, Program, Statement, Subscript};
+use crate::algebra::{Index, Program, Statement, Subscript};
 
 /// If `statement` asks to be local and can be: the number of the one step that reads it.
 pub fn reader(statement: &Statement, program: &Program) -> Option<usize> {
@@ -23,9 +23,7 @@ pub fn reader(statement: &Statement, program: &Program) -> Option<usize> {
     let (Some((number, false)), None) = (uses.next(), uses.next()) else { return None };
     let read =
         program.steps[number].as_statement()?.body.accesses().into_iter().find(|access| access.tensor == *result)?;
-    let is_plain = read.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
-        && read.indices().len() == read.subscripts.len();
-    is_plain.then_some(number)
+    read.has_distinct_indices().then_some(number)
 }
 
 impl Sparsifier {
