@@ -43,6 +43,7 @@ impl Error {
 
     pub(crate) fn runtime(error: runtime::Error) -> Error {
         let kind = match error.kind {
+            runtime::ErrorKind::Arguments => ErrorKind::Arguments,
             runtime::ErrorKind::Data => ErrorKind::Data,
             runtime::ErrorKind::Io => ErrorKind::Io,
             runtime::ErrorKind::Memory => ErrorKind::Memory,

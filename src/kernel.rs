@@ -192,7 +192,7 @@ impl Parameter {
     /// `tensor` in this parameter's element type and format, sharing every array that already fits. An N x 1 or
     /// 1 x N matrix becomes a vector where one is wanted.
     pub fn convert<'a>(&self, tensor: &Tensor<'a>) -> Result<Tensor<'a>> {
-        self.0.convert(&tensor.0).map(Tensor).map_err(|error| Error::compiler(error, ""))
+        self.0.convert(&tensor.0).map(Tensor).map_err(Error::runtime)
     }
 }
 

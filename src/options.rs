@@ -155,7 +155,8 @@ impl Options {
                 )
             })
         };
-        let guidance = Guidance { disabled: self.disabled.iter().map(known).collect::<Result<_>>()?, shuffle: None };
+        let guidance =
+            Guidance { disabled: self.disabled.iter().map(known).collect::<Result<_>>()?, ..Guidance::default() };
         let backend = match self.target {
             Target::Cpu | Target::Ipu | Target::SparseCore | Target::Flexagon => None,
             Target::Cranelift => Some(Backend::Cranelift),

@@ -24,7 +24,10 @@ impl From<Diagnostic> for Error {
 
 impl From<sparsec_runtime::Error> for Error {
     fn from(error: sparsec_runtime::Error) -> Error {
-        Error::Runtime(error)
+        match error.kind {
+            sparsec_runtime::ErrorKind::Arguments => Error::Arguments(error.message),
+            _ => Error::Runtime(error),
+        }
     }
 }
 

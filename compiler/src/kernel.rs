@@ -5,23 +5,22 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use sparsec_dialects::{Dim, Function, Module, OpData, Opcode, verify};
+use sparsec_runtime::host::MAX_THREADS;
 use sparsec_runtime::simulator::Description;
 use sparsec_runtime::{Tensor, host};
 
 use crate::backend::Backend;
-use crate::call::Executable;
 use crate::cusparse::LibraryCall;
-use crate::destination::hand_over;
 use crate::mlir::{self, Original};
 use crate::passes::{Guidance, Observer, Optimisation};
+use crate::pipeline::Executable;
 use crate::pipeline::Pipeline;
 use crate::specialize::{Key, MAX_EXACT_WIDTH, Operand, widths};
 use crate::{Destination, Error, Machine, Prepared, Signature, Sizes, Stage, TileProgram, front};
+use sparsec_runtime::call::hand_over;
 
 /// How many keys a kernel remembers. Past this it forgets them all, and makes again what it needs.
 const MAX_KEYS: usize = 256;
-
-pub const MAX_THREADS: usize = 512;
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -225,14 +224,19 @@ impl Kernel {
         let mut arguments: Arguments = params.filter_map(|param| held(param).or_else(|| rest.next())).collect();
         if self.simulator.is_some() {
             let results = self.simulate(&arguments)?.results;
-            return hand_over(results, &self.signature, destinations, deliver);
+            return Ok(hand_over(results, &self.signature, destinations, deliver)?);
         }
         if self.backend() == Backend::Mlir {
-            return hand_over(self.run_upstream(&arguments, None)?.results, &self.signature, destinations, deliver);
+            return Ok(hand_over(
+                self.run_upstream(&arguments, None)?.results,
+                &self.signature,
+                destinations,
+                deliver,
+            )?);
         }
         if self.backend().device().is_some() {
             let results = self.run_from_the_host(&arguments, prepared)?;
-            return hand_over(results, &self.signature, destinations, deliver);
+            return Ok(hand_over(results, &self.signature, destinations, deliver)?);
         }
         let sizes = self.check(&arguments)?;
         let mut operands: SmallVec<[Operand; 6]> = arguments.iter().map(|argument| Operand::of(argument)).collect();
@@ -241,9 +245,10 @@ impl Kernel {
         let made = prepared.map(|prepared| prepared.more_arguments(&code, &sizes)).transpose()?;
         let (more, threads): (&[Tensor], _) = (made.as_deref().unwrap_or_default(), self.machine().threads as usize);
         let arguments: Arguments = arguments.iter().copied().chain(more).collect();
+        let Executable { code, layout } = &code.call;
         // SAFETY: the arguments fit the signature, with these sizes, or are repacked from such. The code was made for their
         // key, and the rest by its own setup. It reaches one that a destination holds only through that destination.
-        unsafe { code.call.call(&self.signature, &sizes, threads, &arguments, destinations, deliver) }
+        unsafe { layout.call(code, (&self.signature, &sizes), threads, &arguments, destinations, deliver) }
     }
 
     /// Checks that as many arguments are `given` as there are numbers of parameters `wanted`.
@@ -290,7 +295,7 @@ impl Kernel {
             param.check(argument)?;
             sizes.bind(param, argument.shape())?;
         }
-        sizes.finish(None)
+        Ok(sizes.finish(None)?)
     }
 
     /// The code for `arguments`, which have this `key`. It is made unless it exists.

@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use sparsec_dialects::{Function, Module};
+use sparsec_runtime::call::Layout;
 
 use crate::algebra::Program;
-use crate::backend::{Backend, Listing};
-use crate::call::Executable;
+use crate::backend::{Backend, Code, Listing};
 use crate::passes::plan::{self, Plan};
 use crate::passes::{Observer, PassManager, TO_KERNELS, TO_LEVELS, TO_LOOP, TO_SPARSE};
 use crate::setup::Split;
@@ -22,6 +22,12 @@ pub enum Stage {
     Backend(Listing),
     /// The plan, in words.
     Explanation,
+}
+
+/// The code of one planned function.
+pub struct Executable {
+    pub code: Code,
+    pub layout: Layout,
 }
 
 pub struct Pipeline {
@@ -68,15 +74,19 @@ impl Pipeline {
         Ok(Split::new(&Program::read(&module.functions[0])?, &statics).functions())
     }
 
-    /// The code of a planned function, for callers that see it with the `declared` signature.
-    pub fn compile(&self, planned: Function, declared: &Signature) -> Result<Executable, Error> {
+    /// A planned function as a back end takes it, and its layout for callers that see it with the `declared` signature.
+    pub fn lower(&self, planned: Function, declared: &Signature) -> Result<(Module, Layout), Error> {
         let mut sparse = self.run(planned, TO_SPARSE)?;
-        let signature = Signature::of(&sparse.functions[0]);
-        let lowered = self.run(sparse.functions.swap_remove(0), self.lowering())?;
+        let layout = Layout::of(&Signature::of(&sparse.functions[0]), declared);
+        Ok((self.run(sparse.functions.swap_remove(0), self.lowering())?, layout))
+    }
+
+    pub fn compile(&self, planned: Function, declared: &Signature) -> Result<Executable, Error> {
+        let (lowered, layout) = self.lower(planned, declared)?;
         let start = Instant::now();
         let code = self.backend.compile(lowered)?;
         self.observer.iter().for_each(|observer| observer(self.backend.name(), &Module::default(), start.elapsed()));
-        Ok(Executable::new(code, signature, declared))
+        Ok(Executable { code, layout })
     }
 
     /// A specialised function at some stage of its compilation.

@@ -9,7 +9,7 @@ use sparsec_runtime::{Buffer, Tensor};
 
 use crate::backend::Backend;
 use crate::kernel::{Arguments, Compiled};
-use crate::{Destination, Error, Kernel, Operand, Signature};
+use crate::{Destination, Error, Kernel, Operand};
 
 /// How many plans' worth of prepared tensors are kept. Each may be as large as the operands.
 const MAX_SETUPS: usize = 4;
@@ -167,7 +167,8 @@ impl Prepared {
             let orders = || self.statics.iter().filter_map(|held| held.packed()?.1.rows.as_ref());
             let mut more: Vec<Tensor<'static>> = orders().cloned().collect();
             if let Some((setup, signature)) = &code.setup {
-                let (sizes, threads) = (self.sizes_of(signature, sizes), self.kernel.machine().threads as usize);
+                let (sizes, threads) =
+                    (self.kernel.signature().sizes_for(signature, sizes), self.kernel.machine().threads as usize);
                 let arguments: Arguments = self
                     .statics
                     .iter()
@@ -175,7 +176,11 @@ impl Prepared {
                     .chain(orders().map(|own| -> &Tensor { own }))
                     .collect();
                 // SAFETY: these are the `static` parameters of the function that the setup was split from, for their key.
-                unsafe { setup.call(signature, &sizes, threads, &arguments, None, &mut |tensor| more.push(tensor)) }?;
+                unsafe {
+                    setup.layout.call(&setup.code, (signature, &sizes), threads, &arguments, None, &mut |tensor| {
+                        more.push(tensor)
+                    })
+                }?;
             }
             Ok(more)
         })
@@ -187,17 +192,7 @@ impl Prepared {
             let Some((setup, signature)) = &code.setup else { return Ok(Vec::new()) };
             let arguments: Vec<&DeviceTensor> = self.statics.iter().flat_map(|held| &held.on_device).collect();
             // SAFETY: as in `more_arguments`, and they are on the kernel's device.
-            unsafe { setup.call_on_device(signature, &self.sizes_of(signature, sizes), &arguments) }
+            unsafe { setup.call_on_device(signature, &self.kernel.signature().sizes_for(signature, sizes), &arguments) }
         })
-    }
-
-    /// Those among the kernel's `sizes` that a `setup` has.
-    fn sizes_of(&self, setup: &Signature, sizes: &[u64]) -> Vec<u64> {
-        let names = &self.kernel.signature().dimensions;
-        setup
-            .dimensions
-            .iter()
-            .map(|name| sizes[names.iter().position(|own| own == name).expect("no pass adds a dimension")])
-            .collect()
     }
 }

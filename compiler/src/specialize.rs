@@ -157,6 +157,19 @@ impl Key {
         Key { sizes, ..Key::exact(&[], &operands) }
     }
 
+    /// The sizes that are compiled in, by the number of the dimension.
+    pub(crate) fn exact_sizes(&self) -> impl Iterator<Item = (usize, u64)> {
+        let exact =
+            |(number, size): (usize, &Size)| if let Size::Exactly(size) = size { Some((number, *size)) } else { None };
+        self.sizes.iter().enumerate().filter_map(exact)
+    }
+
+    /// The nearest key whose code is right for any sizes and values.
+    pub(crate) fn unconditional(self) -> Key {
+        let estimate = |&(Size::Exactly(size) | Size::AtMost(size)): &Size| Size::AtMost(size.max(TINY_SIZE));
+        Key { sizes: self.sizes.iter().map(estimate).collect(), has_infinities: true, ..self }
+    }
+
     /// `function` with the key's widths and exact sizes in its types, and its classes as estimates for the planner.
     pub fn specialize(&self, function: &Function, signature: &Signature) -> Result<Function, Diagnostic> {
         let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };

@@ -5,6 +5,7 @@ use sparsec_runtime::Tensor;
 
 use crate::algebra::{self, Expr, Index, Indexed, Loop, Operator, Program, Statement, Step, Term};
 use crate::passes::{Guidance, Optimisation};
+use crate::pipeline::Executable;
 use crate::setup::Split;
 use crate::{Error, Kernel, Key, Operand, Signature};
 
@@ -99,7 +100,7 @@ impl Kernel {
         let mut function = self.specialized(&Key::exact(&self.check(arguments)?, &operands))?;
         let plain = Guidance {
             disabled: vec![DenseTiles, Padding, Vectors, RegisterTiles, CacheTiles, Prefetch, Threads],
-            shuffle: None,
+            ..Guidance::default()
         };
         let own = if is_prepared { function.attributes.clone() } else { function.attributes.clone().without("static") };
         let attributes = own.without("inout").without("shuffle").and(plain.to_attributes());
@@ -127,10 +128,10 @@ impl Kernel {
 
         let planned = pipeline.planned(program.write())?.swap_remove(0);
         let (signature, mut counts) = (Signature::of(&planned), Vec::new());
-        let code = pipeline.compile(planned, &signature)?;
+        let Executable { code, layout } = pipeline.compile(planned, &signature)?;
         // SAFETY: the arguments have been checked, and the code was made for just their sizes and widths.
         unsafe {
-            code.call(&signature, &[], 1, arguments, None, &mut |count| {
+            layout.call(&code, (&signature, &[]), 1, arguments, None, &mut |count| {
                 counts.extend(count.values().as_slice::<f64>().into_iter().flatten())
             })
         }?;

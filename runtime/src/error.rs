@@ -11,6 +11,8 @@ pub struct Error {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
+    /// Arguments whose number, types or shapes do not fit a kernel.
+    Arguments,
     /// Malformed arrays or file contents, or an index out of range.
     Data,
     /// A file could not be opened, read or written.
@@ -24,6 +26,10 @@ pub enum ErrorKind {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    pub fn arguments(message: impl Into<String>) -> Error {
+        Error { kind: ErrorKind::Arguments, message: message.into() }
+    }
+
     pub fn data(message: impl Into<String>) -> Error {
         Error { kind: ErrorKind::Data, message: message.into() }
     }

@@ -19,6 +19,9 @@ pub fn caches() -> Caches {
     Caches { l1_bytes: None, l2_bytes: None }
 }
 
+/// The most threads that a call may use.
+pub const MAX_THREADS: usize = 512;
+
 /// How many cores this process may use.
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)

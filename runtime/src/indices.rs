@@ -50,7 +50,9 @@ pub fn width_of(array: &Buffer) -> Option<IndexWidth> {
 
 /// The same memory as an unsigned array. `noun` says what one index is.
 pub fn to_unsigned<'a>(array: Buffer<'a>, noun: &str) -> Result<Buffer<'a>> {
-    fn first_negative<T: Copy + Into<i64>>(indices: &[T]) -> Option<(usize, i64)> {
+    fn first_negative<T: Copy + Ord + Into<i64>>(indices: &[T]) -> Option<(usize, i64)> {
+        // The minimum vectorises and a search does not.
+        indices.iter().copied().min().filter(|&least| least.into() < 0)?;
         indices.iter().map(|&index| index.into()).enumerate().find(|&(_, index)| index < 0)
     }
     let negative = match array.scalar() {

@@ -59,6 +59,13 @@ impl<'a> Buffer<'a> {
         Buffer { start: data.as_ptr().cast(), len: data.len(), scalar: T::SCALAR, owner: None, borrow: PhantomData }
     }
 
+    /// # Safety
+    ///
+    /// `start` must be aligned and not null, and have `len` values of type `scalar` that stay as they are during `'a`.
+    pub unsafe fn at(start: *const u8, len: usize, scalar: Scalar) -> Buffer<'a> {
+        Buffer { start, len, scalar, owner: None, borrow: PhantomData }
+    }
+
     pub fn from_vec<T: Native>(data: Vec<T>) -> Buffer<'static> {
         let data = Arc::new(data);
         let (start, len) = (data.as_ptr().cast(), data.len());

@@ -28,6 +28,15 @@ pub struct Arguments<'a> {
     given: Vec<Argument>,
 }
 
+/// The calls to plan for.
+pub struct Expected {
+    pub key: Key,
+    pub sizes: Vec<u64>,
+    /// Each operand as it comes, and as the code reads it once any packing is done.
+    pub given: Vec<Operand>,
+    pub read: Vec<Operand>,
+}
+
 /// The number of the parameter or result called `name`.
 pub fn find(name: &str, kind: &str, among: &[Parameter]) -> Outcome<usize> {
     among.iter().position(|own| *own.name == *name).ok_or_else(|| {
@@ -82,8 +91,8 @@ impl<'a> Arguments<'a> {
         Ok(sizes.finish(default).map_err(|error| self.source.failure(error))?.to_vec())
     }
 
-    /// What to plan for, with defaults for whatever is not given. Also each operand as it comes, with its packing.
-    pub fn key(&self) -> Outcome<(Key, Vec<Operand>)> {
+    /// What to plan for, with defaults for whatever is not given.
+    pub fn expected(&self) -> Outcome<Expected> {
         let sizes = self.sizes(Some(DEFAULT_SIZE))?;
         let operand = |(param, argument): (&Parameter, &Argument)| match argument {
             Argument::Missing => Operand::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY),
@@ -91,16 +100,15 @@ impl<'a> Arguments<'a> {
             Argument::Given(tensor) => Operand::of(tensor),
         };
         let mut operands: Vec<Operand> = self.pairs().map(operand).collect();
-        let mut given = operands.clone();
+        let given = operands.clone();
         for &number in &self.kernel.signature().statics {
             let Argument::Given(tensor) = &self.given[number] else { continue };
             if let Some(found) = self.kernel.inspect(tensor).map_err(|error| self.source.failure(error))? {
                 let cheapest = self.kernel.cheapest_packing(number, &found, &sizes, &operands);
                 operands[number] = cheapest.map_err(|error| self.source.failure(error))?;
-                given[number].packing = operands[number].packing;
             }
         }
-        Ok((self.kernel.key(&sizes, &operands, true), given))
+        Ok(Expected { key: self.kernel.key(&sizes, &operands, true), sizes, given, read: operands })
     }
 
     /// `default` is the size of a dimension that nothing fixes. A missing argument is random.
@@ -166,7 +174,7 @@ fn read_one(source: &Source, param: &Parameter, text: &str, reading: &Reading) -
         }
         _ => reading.read(Path::new(text))?,
     };
-    match param.convert(&tensor) {
+    match param.convert(&tensor).map_err(Error::from) {
         Ok(converted) => Ok(Argument::Given(converted.into())),
         Err(Error::Runtime(error)) => Err(error.at(text).into()),
         Err(Error::Arguments(message)) => Err(Failure::fault(format!("{text}: {message}"))),

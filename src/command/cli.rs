@@ -167,6 +167,12 @@ pub struct CompileOptions {
     /// Write to this file instead of standard output
     #[arg(short = 'o', long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// The processor that an object file is for, such as x86-64-v3 or znver4 [default: native]
+    #[arg(long, value_name = "NAME")]
+    pub cpu: Option<String>,
+    /// What an object file's functions are named after [default: the kernel's name]
+    #[arg(long, value_name = "NAME")]
+    pub symbol: Option<String>,
     #[command(flatten)]
     pub kernel: KernelOptions,
 }
@@ -241,6 +247,10 @@ pub enum Emit {
     Asm,
     /// An MLIR module of linalg and sparse_tensor operations
     Mlir,
+    /// An object file for a C, C++ or Fortran program, tuned for these arguments and right for any
+    Object,
+    /// The C header for that object file
+    Header,
 }
 
 fn pass_names() -> impl Iterator<Item = PossibleValue> {

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::path::Path;
 
-use sparsec_compiler::backend::{Backend, Listing};
+use sparsec_compiler::backend::{Backend, Cpu, Listing};
 use sparsec_compiler::passes::PassManager;
-use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, Machine, Operand, Parameter, Stage};
+use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, Machine, ObjectFile, Operand, Parameter, Stage};
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::files::Staged;
@@ -13,13 +13,17 @@ use sparsec_runtime::files::stonne::{self, Exported};
 use sparsec_runtime::repack::Packing;
 use sparsec_runtime::simulator::Description;
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, Expected};
 use crate::cli::{CompileOptions, Emit, KernelOptions, OptOptions, Target};
 use crate::failure::{Failure, Outcome, note};
 use crate::session::{Source, describe_target, needs_a_simulator};
 
 pub fn compile(options: &CompileOptions) -> Outcome<String> {
+    if (options.cpu.is_some() || options.symbol.is_some()) && !matches!(options.emit, Emit::Object | Emit::Header) {
+        return Err(Failure::usage("`--cpu` and `--symbol` belong to `--emit object` and `--emit header`"));
+    }
     let (stage, implied) = match options.emit {
+        Emit::Object | Emit::Header => return for_c(options),
         Emit::Tensor => (Stage::Tensor, None),
         Emit::Plan => (Stage::Plan, None),
         Emit::Sparse => (Stage::Sparse, None),
@@ -44,7 +48,7 @@ pub fn compile(options: &CompileOptions) -> Outcome<String> {
             if kernel.is_a_tile_program() {
                 return Err(Failure::usage("`--emit mlir` takes a .sparse or .mlir file"));
             }
-            Arguments::read(&source, &kernel, &options.kernel, true)?.key()?;
+            Arguments::read(&source, &kernel, &options.kernel, true)?.expected()?;
             return deliver(kernel.to_mlir().map_err(|error| source.failure(error))?, options.output.as_deref());
         }
     };
@@ -62,8 +66,32 @@ pub fn compile(options: &CompileOptions) -> Outcome<String> {
     if kernel.simulator().is_some() && (kernel.is_a_tile_program() || options.emit != Emit::Tensor) {
         return Err(Failure::usage("a simulator's code is shown by `--emit tile`"));
     }
-    let (key, _) = Arguments::read(&source, &kernel, &options.kernel, true)?.key()?;
+    let key = Arguments::read(&source, &kernel, &options.kernel, true)?.expected()?.key;
     deliver(kernel.emit(&key, stage).map_err(|error| source.failure(error))?, options.output.as_deref())
+}
+
+/// Writes an object file or its header.
+fn for_c(CompileOptions { emit, output, cpu, symbol, kernel: options }: &CompileOptions) -> Outcome<String> {
+    if !matches!(options.target, None | Some(Target::Cpu | Target::Llvm | Target::Cranelift)) {
+        return Err(Failure::usage("an object file is for `--target cpu`, `llvm` or `cranelift`"));
+    }
+    if *emit == Emit::Object && output.is_none() {
+        return Err(Failure::usage("`--emit object` writes a binary file; name it with `-o`"));
+    }
+    let cpu = Cpu::named(cpu.as_deref().unwrap_or("native")).map_err(Failure::usage)?;
+    let source = Source::read(&options.file)?;
+    let kernel = source.compile(options, None)?;
+    if kernel.is_a_tile_program() {
+        return Err(Failure::usage("an object file is made from a .sparse or .mlir file"));
+    }
+    let object = ObjectFile::new(kernel, cpu, symbol.as_deref()).map_err(Failure::usage)?;
+    let Expected { sizes, given, read, .. } = Arguments::read(&source, object.kernel(), options, true)?.expected()?;
+    match (emit, output) {
+        (Emit::Object, Some(path)) => {
+            write(&object.bytes(&sizes, &given, &read).map_err(|error| source.failure(error))?, path)
+        }
+        _ => deliver(object.header(), output.as_deref()),
+    }
 }
 
 /// Writes STONNE's files, and returns the path of each graph.
@@ -98,11 +126,11 @@ pub fn explain(options: &KernelOptions) -> Outcome<String> {
         let splits = partition(&source, &kernel, options, Kernel::explain_partition)?;
         return Ok(format!("kernel {}, for {}\n\n{splits}", kernel.name(), describe_target(&kernel)));
     }
-    let (key, operands) = Arguments::read(&source, &kernel, options, true)?.key()?;
+    let Expected { key, given, read, .. } = Arguments::read(&source, &kernel, options, true)?.expected()?;
     let plan = kernel.emit(&key, Stage::Explanation).map_err(|error| source.failure(error))?;
-    let describe = |(param, operand): (&Parameter, &Operand)| {
+    let describe = |(param, (operand, read)): (&Parameter, (&Operand, &Operand))| {
         let density = format!(", density {:.2e}", operand.entries as f64 / operand.points.max(1.0));
-        let packing = match operand.packing {
+        let packing = match read.packing {
             None => String::new(),
             Some(Packing::SortedRows) => "; repacked once, with its rows sorted by length".into(),
             Some(packing) => format!("; repacked once as {}", packing.encoding()),
@@ -115,7 +143,7 @@ pub fn explain(options: &KernelOptions) -> Outcome<String> {
             if param.ty.encoding.is_dense() { "" } else { &density }
         )
     };
-    let operands: String = kernel.signature().params.iter().zip(&operands).map(describe).collect();
+    let operands: String = kernel.signature().params.iter().zip(given.iter().zip(&read)).map(describe).collect();
     Ok(format!("kernel {}, for {}\n{operands}\n{plan}", kernel.name(), describe_target(&kernel)))
 }
 
@@ -132,7 +160,7 @@ fn partition<T>(
 
 pub fn opt(options: &OptOptions) -> Outcome<String> {
     let source = Source::read(&options.file)?;
-    let module = parse_module(&source.text).map_err(|diagnostic| source.failure(diagnostic.into()))?;
+    let module = parse_module(&source.text).map_err(|diagnostic| source.failure(diagnostic))?;
     verify(&module).map_err(|faults| {
         Failure::rendered(
             faults.iter().map(|fault| fault.render(&source.path, &source.text)).collect::<Vec<_>>().join("\n"),
@@ -145,14 +173,17 @@ pub fn opt(options: &OptOptions) -> Outcome<String> {
     );
     let module =
         PassManager { machine: &machine, verifies: true, observer: observer.as_ref() }.run(module, &options.passes);
-    deliver(module.map_err(|diagnostic| source.failure(diagnostic.into()))?.to_string(), options.output.as_deref())
+    deliver(module.map_err(|diagnostic| source.failure(diagnostic))?.to_string(), options.output.as_deref())
 }
 
 /// Writes `text` to `output`, or else returns it for standard output.
 fn deliver(text: String, output: Option<&Path>) -> Outcome<String> {
     let Some(path) = output else { return Ok(text) };
-    Staged::write(path, |out| Ok(out.write_all(text.as_bytes())?))
-        .map_err(|error| error.at(path.display()))?
-        .commit()?;
+    write(text.as_bytes(), path)
+}
+
+/// Leaves nothing for standard output.
+fn write(bytes: &[u8], path: &Path) -> Outcome<String> {
+    Staged::write(path, |out| Ok(out.write_all(bytes)?)).map_err(|error| error.at(path.display()))?.commit()?;
     Ok(String::new())
 }

@@ -37,7 +37,8 @@ impl Source {
         }
     }
 
-    pub fn failure(&self, error: Error) -> Failure {
+    pub fn failure(&self, error: impl Into<Error>) -> Failure {
+        let error = error.into();
         match error {
             Error::Source(diagnostic) => Failure::rendered(diagnostic.render(&self.path, &self.text)),
             Error::Arguments(message) | Error::Backend(message) => Failure::fault(message),
@@ -52,7 +53,7 @@ impl Source {
         let program = has_extension("sir")
             .then(|| TileProgram::parse(&self.text))
             .transpose()
-            .map_err(|fault| self.failure(fault.into()))?;
+            .map_err(|fault| self.failure(fault))?;
         let (backend, simulator) =
             (options.target.unwrap_or(Target::Cpu).backend().or(implied), self.simulator(options, program.as_ref())?);
         let settings = Settings {
@@ -62,7 +63,7 @@ impl Source {
             sizes: options.sizes.clone(),
             guidance: Guidance {
                 disabled: options.disable.iter().filter_map(|name| Optimisation::named(name)).collect(),
-                shuffle: None,
+                ..Guidance::default()
             },
             observer: options.tracing.observer(),
             simulator,
@@ -83,7 +84,7 @@ impl Source {
     /// The machine that the options name. A `program` runs on its own, with its own changes, unless they name another.
     fn simulator(&self, options: &KernelOptions, program: Option<&TileProgram>) -> Outcome<Option<Description>> {
         let SimulatorOptions { machine, changes, cache } = &options.simulator;
-        let own = program.map(TileProgram::machine).transpose().map_err(|fault| self.failure(fault.into()))?;
+        let own = program.map(TileProgram::machine).transpose().map_err(|fault| self.failure(fault))?;
         let (accelerator, machine, changes) = match (options.target.map(Target::accelerator), own) {
             (Some(chosen), Some((own, ..))) if chosen != Some(own) => {
                 return Err(Failure::usage(format!("{} is a tile program for `--target {}`", self.path, own.name())));

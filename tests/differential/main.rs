@@ -10,6 +10,9 @@
 //! | `SPARSEC_TRACE=1` | Prints each kernel before it runs, to find one that hangs or crashes. Needs `--nocapture` |
 //! | `SPARSEC_EXPORT=FILE` | Where `kernels_are_exported` writes its cases, one JSON object a line |
 
+#[path = "../support/c.rs"]
+mod c;
+mod from_c;
 mod generate;
 mod harness;
 mod model;
@@ -24,6 +27,7 @@ use std::ops::Range;
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::passes::{Guidance, Optimisation};
 use sparsec_compiler::{Error, Kernel, Machine, Settings};
+use sparsec_runtime::Tensor;
 use sparsec_runtime::simulator::{Accelerator, Description};
 
 use crate::harness::{Configuration, Coverage, check_all, check_all_with};
@@ -43,19 +47,24 @@ const RANDOM_PLANS: Configuration = ("random plans", |seed| {
         |backend| Settings { machine: eager(backend.machine()), ..on(backend, seed) },
     );
     let disabled = Optimisation::ALL.get(seed as usize % (3 * Optimisation::ALL.len())).into_iter().copied().collect();
-    Settings { guidance: Guidance { disabled, shuffle: Some(seed) }, ..settings }
+    Settings { guidance: Guidance { disabled, shuffle: Some(seed), ..Guidance::default() }, ..settings }
 });
 const CRANELIFT: Configuration = ("cranelift", |seed| on(Backend::Cranelift, seed));
 const LLVM: Configuration = ("llvm", |seed| on(Backend::Llvm, seed));
 
 const GPU: Configuration = ("gpu", |seed| {
-    let guidance = Guidance { disabled: Vec::new(), shuffle: (seed % 2 == 1).then_some(seed) };
+    let guidance = Guidance { shuffle: (seed % 2 == 1).then_some(seed), ..Guidance::default() };
     // On request the kernels go to a driver, real or not.
     let backend = if std::env::var_os("SPARSEC_CUDA").is_some() { Backend::Cuda } else { Backend::CudaInterpreter };
     Settings { backend: Some(backend), guidance, ..Settings::default() }
 });
 const IPU: Configuration = ("ipu", |seed| simulated(Accelerator::Ipu, seed));
 const SPARSECORE: Configuration = ("sparsecore", |seed| simulated(Accelerator::SparseCore, seed));
+const OBJECT: Configuration = ("object", |seed| Settings {
+    backend: seed.is_multiple_of(2).then_some(Backend::Cranelift),
+    threads: Some(1 + seed as usize % 3),
+    ..Settings::default()
+});
 const UPSTREAM: Configuration = ("mlir", |_| Settings { backend: Some(Backend::Mlir), ..Settings::default() });
 
 /// The whole machine for a few seeds. For most, a few tiles with tiny buffers, so that small data takes many steps.
@@ -129,9 +138,9 @@ fn the_sparsecore_agrees() {
     check_all(chosen_seeds().unwrap_or(70_000..70_400), &[SPARSECORE]);
 }
 
-fn exported_and_imported(source: &str, settings: &Settings) -> Result<Kernel, Error> {
+fn exported_and_imported(source: &str, settings: &Settings, given: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
     let text = Kernel::compile(source, settings)?.to_mlir()?;
-    Kernel::import(&text, &Settings { sizes: Vec::new(), ..settings.clone() })
+    harness::call(Kernel::import(&text, &Settings { sizes: Vec::new(), ..settings.clone() })?, given)
 }
 
 /// Declining is no failure, but a test in which most kernels did would check little.
@@ -155,6 +164,14 @@ fn kernels_come_back_from_mlir() {
 fn upstream_agrees() {
     if support::part_or_skip("upstream_agrees", "sparsec-mlir") {
         assert_few_declined(&check_all(chosen_seeds().unwrap_or(100_000..100_100), &[UPSTREAM]), 0.6);
+    }
+}
+
+#[test]
+fn object_files_agree() {
+    if support::found_or_skip("object_files_agree", "cc", c::has("cc")) {
+        let seeds = chosen_seeds().unwrap_or(110_000..110_200);
+        assert_few_declined(&check_all_with(from_c::run, seeds, &[OBJECT]), 0.1);
     }
 }
 

@@ -38,13 +38,13 @@ impl<V> Arithmetic<'_, V> {
     }
 }
 
-/// Builds one function, which has the signature of [`sparsec_runtime::Entry`].
+/// Builds one function, which takes words and returns one.
 pub trait Emitter {
     type Value: Copy;
     type Block: Copy;
 
-    /// The context, the slots and the word.
-    fn arguments(&mut self) -> [Self::Value; 3];
+    /// Starts the function.
+    fn arguments(&mut self) -> Vec<Self::Value>;
     fn block(&mut self, params: &[Type]) -> (Self::Block, Vec<Self::Value>);
     fn enter(&mut self, block: Self::Block);
     fn jump(&mut self, to: Self::Block, arguments: &[Self::Value]);
@@ -68,12 +68,13 @@ pub trait Emitter {
     fn frame(&mut self, bytes: u32) -> Self::Value;
     /// The address of the module's function with this number.
     fn function(&mut self, number: usize) -> Self::Value;
+    /// Calls a [`sparsec_runtime::Entry`].
     fn call(&mut self, entry: Self::Value, arguments: [Self::Value; 3]) -> Self::Value;
 }
 
-/// Emits `function`. The messages of its checks are added to `messages`.
+/// Emits `function` as a [`sparsec_runtime::Entry`]. The messages of its checks are added to `messages`.
 pub fn emit<E: Emitter>(emitter: &mut E, module: &Module, function: &Function, messages: &mut Vec<Arc<str>>) {
-    let [context, slots, word] = emitter.arguments();
+    let [context, slots, word] = emitter.arguments()[..] else { unreachable!("an entry has three arguments") };
     let (failed, _) = emitter.block(&[]);
     emitter.make_cold(failed);
     let mut driver = Driver { emitter, module, function, messages, values: SecondaryMap::new(), context, failed };

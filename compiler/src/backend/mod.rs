@@ -1,5 +1,6 @@
 //! The back ends. Each takes a module of the `loop` stage, whose first function is the kernel, and optimises nothing.
 
+mod cpu;
 mod cranelift;
 mod emit;
 pub(crate) mod gpu;
@@ -10,14 +11,18 @@ mod llvm;
 #[cfg(not(llvm))]
 #[path = "llvm/absent.rs"]
 mod llvm;
+mod object;
 
 use std::sync::Arc;
 
 use sparsec_dialects::Module;
+use sparsec_runtime::call::{self, MachineCode};
 use sparsec_runtime::gpu::Device;
-use sparsec_runtime::{Context, Entry, Failure};
+use sparsec_runtime::{Context, Entry};
 
+pub use cpu::Cpu;
 pub use llvm::library as llvm_library;
+pub(crate) use object::{Export, Object};
 
 use crate::machine::CacheHints;
 use crate::{Error, Machine};
@@ -78,6 +83,10 @@ impl Backend {
 
     /// What the passes may ask of this back end on this host.
     pub fn machine(self) -> Machine {
+        self.machine_on(host::machine())
+    }
+
+    fn machine_on(self, processor: Machine) -> Machine {
         match self {
             Backend::Interpreter | Backend::Mlir => Machine::TYPICAL,
             Backend::Cranelift => Machine {
@@ -87,10 +96,10 @@ impl Backend {
                 has_f16: false,
                 cache_hints: if cranelift::hints::IS_SUPPORTED { CacheHints::Calls } else { CacheHints::Ignored },
                 fma_overwrites_a_factor: cfg!(target_arch = "x86_64"),
-                vector_registers: host::BASE_REGISTERS,
-                ..host::machine()
+                vector_registers: host::BASE.vector_registers,
+                ..processor
             },
-            Backend::Llvm => host::machine(),
+            Backend::Llvm => processor,
             Backend::Cuda | Backend::CudaInterpreter | Backend::Cusparse => Machine::GPU,
         }
     }
@@ -104,6 +113,16 @@ impl Backend {
             Backend::Cuda | Backend::Cusparse => Kind::Gpu(gpu::Program::compile(module, Device::Cuda)?),
             Backend::CudaInterpreter => Kind::Gpu(gpu::Program::compile(module, Device::Interpreted)?),
         }))
+    }
+
+    /// The bytes of an object file.
+    pub(crate) fn write(self, object: Object) -> Result<Vec<u8>, Error> {
+        match self {
+            Backend::Cranelift => cranelift::write(object),
+            Backend::Llvm => llvm::write(object),
+            other => Err(format!("`{}` makes no object files; use `cpu`, `llvm` or `cranelift`", other.name())),
+        }
+        .map_err(Error::Backend)
     }
 
     pub fn list(self, module: &Module, listing: Listing) -> Result<String, Error> {
@@ -136,40 +155,27 @@ struct Native {
 }
 
 impl Code {
-    pub fn is_interpreted(&self) -> bool {
-        matches!(self.0, Kind::Interpreted(_))
-    }
-
     pub(crate) fn on_a_gpu(&self) -> Option<&gpu::Program> {
         if let Kind::Gpu(program) = &self.0 { Some(program) } else { None }
     }
+}
 
-    /// Runs the kernel on the arguments in `slots`, and leaves its results there.
-    ///
-    /// # Safety
-    ///
-    /// `slots` must hold valid arguments for the function as [`crate::abi`] describes, and have room for its results.
-    /// `lengths` gives the number of elements in each slot's buffer. Nothing else may use a result's buffer meanwhile.
-    pub unsafe fn run(&self, context: &Context, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
+impl call::Code for Code {
+    type Error = Error;
+
+    unsafe fn run(&self, context: &Context, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
         match &self.0 {
             Kind::Gpu(_) => Err(Error::Backend("code for a GPU takes only tensors that are there".into())),
             // SAFETY: the caller vouches for the addresses and their lengths.
             Kind::Interpreted(module) => unsafe { interpreter::run(module, context, slots, lengths) },
-            // SAFETY: the code is mapped, and the caller vouches for its arguments.
-            Kind::Native(native) if unsafe { (native.entry)(context, slots.as_mut_ptr(), 0) } == 0 => Ok(()),
-            Kind::Native(native) => Err(match context.failure().expect("code that fails says why") {
-                Failure::Check { site, values } => failed_check(&native.messages[site], &values),
-                Failure::Error(error) => error.into(),
-            }),
+            Kind::Native(Native { entry, messages, .. }) => {
+                // SAFETY: the code is mapped, and the caller vouches for its arguments.
+                Ok(unsafe { MachineCode { entry: *entry, messages }.run(context, slots, lengths) }?)
+            }
         }
     }
-}
 
-/// The error of a `loop.require`: its message, with a value in each `{}`.
-fn failed_check(message: &str, values: &[i64]) -> Error {
-    let values = values.iter().map(i64::to_string).chain([String::new()]);
-    sparsec_runtime::Error::data(
-        message.split("{}").zip(values).map(|(text, value)| format!("{text}{value}")).collect::<String>(),
-    )
-    .into()
+    fn is_checked(&self) -> bool {
+        matches!(self.0, Kind::Interpreted(_))
+    }
 }

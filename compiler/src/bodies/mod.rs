@@ -11,6 +11,7 @@ mod slots;
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Attribute, Diagnostic, Function, Module, Opcode, Scalar};
+use sparsec_runtime::call::Code as _;
 use sparsec_runtime::simulator::{self, Call, Processor, Ran};
 use sparsec_runtime::{BufferMut, Context};
 

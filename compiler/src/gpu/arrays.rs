@@ -1,12 +1,13 @@
-//! Calling code for a GPU: tensors in, tensors out, as [`crate::abi`] lays them out.
+//! Calling code for a GPU: tensors in, tensors out, as [`sparsec_runtime::call::Layout`] lays them out.
 
+use sparsec_dialects::arrays;
 use sparsec_dialects::{LevelKind, TensorType};
 use sparsec_runtime::dense_size;
 use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
 use crate::backend::gpu::{Input, Outputs};
-use crate::call::Executable;
-use crate::{Error, Signature, abi};
+use crate::pipeline::Executable;
+use crate::{Error, Signature};
 
 impl Executable {
     /// # Safety
@@ -19,7 +20,7 @@ impl Executable {
         arguments: &[&DeviceTensor],
     ) -> Result<Vec<DeviceTensor>, Error> {
         let program = self.code.on_a_gpu().expect("the code is for a GPU");
-        let mut inputs: Vec<Input> = self.dimensions.iter().map(|&number| Input::Size(sizes[number])).collect();
+        let mut inputs: Vec<Input> = self.layout.dimensions.iter().map(|&number| Input::Size(sizes[number])).collect();
         inputs.extend(arguments.iter().flat_map(|argument| argument.arrays()).cloned().map(Input::Array));
         let mut places = Vec::new();
         for (number, result) in signature.results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense())
@@ -36,7 +37,8 @@ impl Executable {
                 ));
                 continue;
             };
-            let place = self.dimensions.len() + arguments[..param].iter().flat_map(|before| before.arrays()).count();
+            let place =
+                self.layout.dimensions.len() + arguments[..param].iter().flat_map(|before| before.arrays()).count();
             inputs[place] = Input::Array(arguments[param].values().resized(length, false).map_err(at_result)?);
             places.push(place);
         }
@@ -44,7 +46,7 @@ impl Executable {
         let Outputs { mut written, returned } = unsafe { program.run(inputs, arguments) }?;
 
         let (mut places, mut returned, mut results) = (places.into_iter(), returned.into_iter(), Vec::new());
-        for (result, ty) in signature.results.iter().zip(&self.results) {
+        for (result, ty) in signature.results.iter().zip(&self.layout.results) {
             let shape = result.shape(sizes);
             let arrays =
                 match ty.encoding.is_dense().then(|| places.next().and_then(|place| written[place].take())).flatten() {
@@ -72,7 +74,7 @@ fn fitted(
     shape: &[usize],
     returned: &mut impl Iterator<Item = DeviceArray>,
 ) -> Result<Vec<DeviceArray>, Error> {
-    let (mut elements, mut arrays, mut count) = (abi::arrays(ty).map(|array| array.element), Vec::new(), 1);
+    let (mut elements, mut arrays, mut count) = (arrays::arrays(ty).map(|array| array.element), Vec::new(), 1);
     let mut next = |length: usize| {
         let (array, element) = returned.next().zip(elements.next()).expect("the code returns every array");
         array.first(length, element).inspect(|array| arrays.push(array.clone()))

@@ -38,7 +38,7 @@ impl Kernel {
             param.check_type(argument.element(), argument.encoding(), argument.shape())?;
             sizes.bind(param, argument.shape())?;
         }
-        sizes.finish(None)
+        Ok(sizes.finish(None)?)
     }
 
     pub(crate) fn code_for_device(

@@ -8,6 +8,7 @@ use sparsec_runtime as runtime;
 
 use crate::algebra::{Program, Step, Tensor};
 use crate::passes::{Guidance, Optimisation};
+use crate::pipeline::Executable;
 use crate::pipeline::Pipeline;
 use crate::{Error, Signature};
 
@@ -71,15 +72,17 @@ pub fn find(program: &Program, arguments: &[&runtime::Tensor], host: &Pipeline) 
     if results.is_empty() {
         return Ok(patterns);
     }
-    let unpadded = Guidance { disabled: vec![Optimisation::Padding], shuffle: None }.to_attributes();
+    let unpadded = Guidance { disabled: vec![Optimisation::Padding], ..Guidance::default() }.to_attributes();
     let attributes =
         unpadded.with("entries", program.attributes.get("entries").cloned().unwrap_or(Attribute::List(Vec::new())));
     let function = Program { results: results.clone(), attributes, ..program.clone() }.write();
     let (signature, mut made) = (Signature::of(&function), Vec::new());
-    let code = host.compile(host.planned(function)?.swap_remove(0), &signature)?;
+    let Executable { code, layout } = host.compile(host.planned(function)?.swap_remove(0), &signature)?;
     // SAFETY: the program was specialised for just the sizes and widths of these arguments, which have been checked.
     unsafe {
-        code.call(&signature, &[], host.machine.threads as usize, arguments, None, &mut |tensor| made.push(tensor))
+        layout.call(&code, (&signature, &[]), host.machine.threads as usize, arguments, None, &mut |tensor| {
+            made.push(tensor)
+        })
     }?;
     for (result, tensor) in results.into_iter().zip(made) {
         patterns.insert(result, Pattern::of(&tensor)?);

@@ -119,6 +119,18 @@ impl Function {
         names.iter().filter_map(|name| if let Attribute::Word(name) = name { Some(name) } else { None })
     }
 
+    /// The named dimensions of its tensors, in order of first appearance, and then its `offsets`.
+    pub fn dimensions(&self) -> Vec<Arc<str>> {
+        let tensors = self.params().iter().chain(self.results()).filter_map(|&own| self.ty(own).as_tensor());
+        let mut names = Vec::new();
+        for name in tensors.flat_map(|tensor| &tensor.shape).flat_map(crate::Dim::names).chain(self.offsets()) {
+            if !names.contains(name) {
+                names.push(name.clone());
+            }
+        }
+        names
+    }
+
     pub fn value_count(&self) -> usize {
         self.values.len()
     }

@@ -12,6 +12,7 @@ const FUNCTION_KEYS: &[&str] = &[
     "regular",
     "disable",
     "shuffle",
+    "wide",
     "static",
     "finite",
     "inout",

@@ -10,6 +10,7 @@ mod pattern;
 mod sorted_rows;
 mod sources;
 
+use serde::{Deserialize, Serialize};
 use sparsec_dialects::{Encoding, IndexWidth, Number, Scalar};
 
 use self::blocks::Blocks;
@@ -18,7 +19,7 @@ use self::pattern::Pattern;
 use crate::{Buffer, Error, LevelArrays, Result, Tensor, indices};
 
 /// A way to store a matrix.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Packing {
     /// `csr` with the narrowest coordinates.
     Rows,

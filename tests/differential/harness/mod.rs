@@ -28,7 +28,7 @@ pub enum Symptom {
     Panic(String),
     Packing,
     Refusal,
-    /// MLIR cannot express or run the kernel, which is no fault of ours.
+    /// MLIR cannot express or run the kernel, or C's indices are too narrow, which is no fault of ours.
     Declined,
     MissingError,
     Difference,
@@ -68,13 +68,15 @@ fn catching(body: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
     outcome.unwrap_or_else(|_| Err(LAST_PANIC.take().unwrap_or_else(elsewhere)))
 }
 
-fn call(kernel: Kernel, arguments: &[Tensor], deliver: &mut dyn FnMut(Tensor<'static>)) -> Result<(), Error> {
+pub fn call(kernel: Kernel, arguments: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
+    let mut results = Vec::new();
+    let deliver = &mut |result| results.push(result);
     let (statics, all) = (kernel.signature().statics.clone(), Vec::from_iter(arguments));
     if statics.is_empty() {
-        return kernel.call(&all, None, deliver);
+        return kernel.call(&all, None, deliver).map(|()| results);
     }
     let dynamic = Vec::from_iter((0..all.len()).filter(|number| !statics.contains(number)).map(|number| all[number]));
-    Prepared::new(kernel.into(), &all)?.call(&dynamic, None, deliver)
+    Prepared::new(kernel.into(), &all)?.call(&dynamic, None, deliver).map(|()| results)
 }
 
 /// Whether a simulator's buffers were made so small that a kernel may fairly not fit.
@@ -82,10 +84,10 @@ fn is_cramped(settings: &Settings) -> bool {
     settings.simulator.as_ref().is_some_and(|machine| machine.planner_share < 0.1)
 }
 
-/// A way from source text to a kernel.
-pub type Compile = fn(&str, &Settings) -> Result<Kernel, Error>;
+/// A way from source text and arguments to results.
+pub type Run = fn(&str, &Settings, &[Tensor]) -> Result<Vec<Tensor<'static>>, Error>;
 
-fn check(case: &Case, expected: &Expected, settings: &Settings, compile: Compile) -> Result<(), Fault> {
+fn check(case: &Case, expected: &Expected, settings: &Settings, run: Run) -> Result<(), Fault> {
     catching(|| {
         let mut arguments = Vec::new();
         for (tensor, table) in case.inputs().into_iter().zip(&expected.inputs) {
@@ -97,13 +99,11 @@ fn check(case: &Case, expected: &Expected, settings: &Settings, compile: Compile
                 .push(packed.map_err(|message| Symptom::Packing.saying(format!("argument t{tensor}: {message}")))?);
         }
         let source = case.source().expect("it can be spelled");
-        let mut results = Vec::new();
-        let outcome = compile(&source, &Settings { sizes: case.caller_sizes(), ..settings.clone() })
-            .and_then(|kernel| call(kernel, &arguments, &mut |result| results.push(result)));
-        let tables = match (outcome, &expected.outputs) {
-            (Ok(()), Some(tables)) if tables.len() == results.len() => tables,
-            (Ok(()), Some(_)) => return Err(Symptom::Difference.saying(format!("{} results", results.len()))),
-            (Ok(()), None) => {
+        let outcome = run(&source, &Settings { sizes: case.caller_sizes(), ..settings.clone() }, &arguments);
+        let (tables, results) = match (outcome, &expected.outputs) {
+            (Ok(results), Some(tables)) if tables.len() == results.len() => (tables, results),
+            (Ok(results), Some(_)) => return Err(Symptom::Difference.saying(format!("{} results", results.len()))),
+            (Ok(_), None) => {
                 return Err(Symptom::MissingError.saying("a result cannot fit its format, yet there is no error"));
             }
             (Err(Error::Runtime(_)), None) => return Ok(()),
@@ -114,9 +114,12 @@ fn check(case: &Case, expected: &Expected, settings: &Settings, compile: Compile
                     machine.planner_share *= 4.0;
                     machine
                 });
-                return check(case, expected, &Settings { simulator: roomier, ..settings.clone() }, compile);
+                return check(case, expected, &Settings { simulator: roomier, ..settings.clone() }, run);
             }
             (Err(error @ Error::Upstream(_)), _) => return Err(Symptom::Declined.saying(error)),
+            (Err(Error::Runtime(error)), _) if error.message.contains("does not fit i32") => {
+                return Err(Symptom::Declined.saying(error));
+            }
             (Err(Error::Source(fault)), _) if fault.message.starts_with("MLIR cannot express") => {
                 return Err(Symptom::Declined.saying(fault.message));
             }
@@ -140,10 +143,14 @@ pub type Configuration = (&'static str, fn(u64) -> Settings);
 
 /// Checks each seed in each configuration, until too many have failed.
 pub fn check_all(seeds: Range<u64>, configurations: &[Configuration]) -> Coverage {
-    check_all_with(Kernel::compile, seeds, configurations)
+    check_all_with(
+        |source, settings, arguments| call(Kernel::compile(source, settings)?, arguments),
+        seeds,
+        configurations,
+    )
 }
 
-pub fn check_all_with(compile: Compile, seeds: Range<u64>, configurations: &[Configuration]) -> Coverage {
+pub fn check_all_with(run: Run, seeds: Range<u64>, configurations: &[Configuration]) -> Coverage {
     let limit =
         std::env::var("SPARSEC_FAILURES").map_or(5, |limit| limit.parse().expect("SPARSEC_FAILURES is a number"));
     let traces = std::env::var_os("SPARSEC_TRACE").is_some();
@@ -158,12 +165,12 @@ pub fn check_all_with(compile: Compile, seeds: Range<u64>, configurations: &[Con
             if traces {
                 println!("seed {seed}, {name}\n{}", case.source().unwrap_or_default());
             }
-            check(&case, &expected, &settings, compile).err().map(|fault| (name, settings, fault))
+            check(&case, &expected, &settings, run).err().map(|fault| (name, settings, fault))
         });
         match failure {
             Some((_, _, Fault { symptom: Symptom::Declined, message })) => coverage.declined.push((seed, message)),
             Some((name, settings, fault)) => {
-                println!("{}", report(seed, name, &settings, compile, case, fault));
+                println!("{}", report(seed, name, &settings, run, case, fault));
                 failed.push(seed);
             }
             None => {}
@@ -176,10 +183,10 @@ pub fn check_all_with(compile: Compile, seeds: Range<u64>, configurations: &[Con
     coverage
 }
 
-fn report(seed: u64, name: &str, settings: &Settings, compile: Compile, case: Case, mut fault: Fault) -> String {
+fn report(seed: u64, name: &str, settings: &Settings, run: Run, case: Case, mut fault: Fault) -> String {
     let symptom = fault.symptom.clone();
     let small = shrink::shrink(case, &mut |case, expected| {
-        let same = check(case, expected, settings, compile).err().filter(|found| found.symptom == symptom);
+        let same = check(case, expected, settings, run).err().filter(|found| found.symptom == symptom);
         same.map(|found| fault = found).is_some()
     });
     let expected = reference::expected(&small).expect("shrinking keeps a case valid");

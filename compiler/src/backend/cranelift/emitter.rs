@@ -1,9 +1,8 @@
 //! Blocks, constants, memory and calls, as Cranelift's instructions.
 
-use cranelift_codegen::ir::{self, BlockArg, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, types};
+use cranelift_codegen::ir::{self, AbiParam, BlockArg, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, types};
 use cranelift_frontend::FunctionBuilder;
-use cranelift_jit::JITModule;
-use cranelift_module::{FuncId, Module as _};
+use cranelift_module::{FuncId, Module};
 use sparsec_dialects::{Scalar, Type};
 
 use super::arithmetic::machine_type;
@@ -13,9 +12,15 @@ use crate::backend::emit::{Address, Arithmetic, Emitter};
 /// Vectors need not be aligned, and no access can trap.
 const ACCESS: MemFlagsData = MemFlagsData::new().with_notrap();
 
+/// The C function that takes this many words, and returns one.
+pub fn words_signature(output: &dyn Module, arguments: usize) -> ir::Signature {
+    let word = AbiParam::new(types::I64);
+    ir::Signature { params: vec![word; arguments], returns: vec![word], ..output.make_signature() }
+}
+
 pub struct Clif<'a> {
     pub builder: FunctionBuilder<'a>,
-    pub jit: &'a mut JITModule,
+    pub output: &'a mut dyn Module,
     pub ids: &'a [FuncId],
     pub hints: Option<Hints>,
 }
@@ -33,7 +38,7 @@ impl Clif<'_> {
             let start = self.pointer(address, None);
             self.builder.ins().iadd_imm_s(start, i64::from(address.displacement))
         });
-        let function = self.jit.declare_func_in_func(id, self.builder.func);
+        let function = self.output.declare_func_in_func(id, self.builder.func);
         self.builder.ins().call(function, &Vec::from_iter(pointer.into_iter().chain(value)));
     }
 
@@ -56,10 +61,10 @@ impl Emitter for Clif<'_> {
     type Value = ir::Value;
     type Block = ir::Block;
 
-    fn arguments(&mut self) -> [ir::Value; 3] {
-        let (entry, arguments) = self.block(&[Type::INDEX; 3]);
+    fn arguments(&mut self) -> Vec<ir::Value> {
+        let (entry, arguments) = self.block(&vec![Type::INDEX; self.builder.func.signature.params.len()]);
         self.enter(entry);
-        [arguments[0], arguments[1], arguments[2]]
+        arguments
     }
 
     fn block(&mut self, params: &[Type]) -> (ir::Block, Vec<ir::Value>) {
@@ -166,12 +171,12 @@ impl Emitter for Clif<'_> {
     }
 
     fn function(&mut self, number: usize) -> ir::Value {
-        let function = self.jit.declare_func_in_func(self.ids[number], self.builder.func);
+        let function = self.output.declare_func_in_func(self.ids[number], self.builder.func);
         self.builder.ins().func_addr(types::I64, function)
     }
 
     fn call(&mut self, entry: ir::Value, arguments: [ir::Value; 3]) -> ir::Value {
-        let signature = self.builder.import_signature(self.builder.func.signature.clone());
+        let signature = self.builder.import_signature(words_signature(self.output, 3));
         let call = self.builder.ins().call_indirect(signature, entry, &arguments);
         self.builder.inst_results(call)[0]
     }

@@ -3,8 +3,7 @@
 
 use cranelift_codegen::ir::{AbiParam, Signature, Type, types};
 use cranelift_codegen::isa::CallConv;
-use cranelift_jit::JITModule;
-use cranelift_module::{FuncId, Module as _};
+use cranelift_module::{FuncId, Module};
 
 pub const IS_SUPPORTED: bool = cfg!(target_arch = "x86_64");
 
@@ -19,7 +18,7 @@ pub struct Hints {
 
 impl Hints {
     /// Under [`CallConv::PreserveAll`] the address comes in `rdi` and the vector in `xmm0`.
-    pub fn define(jit: &mut JITModule) -> Result<Option<Hints>, String> {
+    pub fn define(output: &mut dyn Module) -> Result<Option<Hints>, String> {
         if !IS_SUPPORTED {
             return Ok(None);
         }
@@ -28,8 +27,8 @@ impl Hints {
                 params: params.iter().copied().map(AbiParam::new).collect(),
                 ..Signature::new(CallConv::PreserveAll)
             };
-            let id = jit.declare_anonymous_function(&signature).map_err(|error| error.to_string())?;
-            jit.define_function_bytes(id, 16, &code.concat(), &[]).map(|()| id).map_err(|error| error.to_string())
+            let id = output.declare_anonymous_function(&signature).map_err(|error| error.to_string())?;
+            output.define_function_bytes(id, 16, &code.concat(), &[]).map(|()| id).map_err(|error| error.to_string())
         };
         const RETURN: &[u8] = &[0xc3];
         const PREFETCH_T2: &[u8] = &[0x0f, 0x18, 0x1f];

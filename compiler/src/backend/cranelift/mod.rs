@@ -3,35 +3,44 @@
 mod arithmetic;
 mod emitter;
 pub mod hints;
+mod object;
 
 use std::sync::{Arc, LazyLock};
 
-use cranelift_codegen::ir::{AbiParam, types};
-use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{FuncId, Module as _, default_libcall_names};
+use cranelift_module::{FuncId, default_libcall_names};
 use sparsec_dialects::Module;
 use sparsec_runtime::Entry;
 
-use self::emitter::Clif;
+use self::emitter::{Clif, words_signature};
 use self::hints::Hints;
+pub use self::object::write;
 use super::emit::emit;
 use super::{Listing, Native};
 
-static HOST: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
+static HOST: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| target(cranelift_native::builder()?, &[]));
+
+fn target(processor: isa::Builder, more: &[(&str, &str)]) -> Result<OwnedTargetIsa, String> {
     let mut flags = settings::builder();
     // Our passes have done what Cranelift's optimiser would, and it sinks arithmetic below every load of a register
     // tile, which spills the tile.
     let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
     let chosen = [("opt_level", "none"), ("enable_verifier", verifies), ("unwind_info", "false")];
     // A frame of many spills could otherwise step over the guard page of a stack.
-    for (name, value) in chosen.into_iter().chain([("enable_probestack", "true"), ("probestack_strategy", "inline")]) {
+    for (name, value) in
+        chosen.iter().chain(&[("enable_probestack", "true"), ("probestack_strategy", "inline")]).chain(more)
+    {
         flags.set(name, value).expect("these are Cranelift's settings");
     }
-    cranelift_native::builder()?.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
-});
+    processor.finish(settings::Flags::new(flags)).map_err(describe)
+}
+
+fn describe(error: impl std::fmt::Debug) -> String {
+    format!("Cranelift failed: {error:?}")
+}
 
 /// Dropping a `JITModule` leaks its code.
 struct Memory(Option<JITModule>);
@@ -48,54 +57,92 @@ impl Drop for Memory {
     }
 }
 
+impl Memory {
+    fn new() -> Result<Memory, String> {
+        Ok(Memory(Some(JITModule::new(JITBuilder::with_isa(HOST.clone()?, default_libcall_names())))))
+    }
+
+    fn jit(&mut self) -> &mut JITModule {
+        self.0.as_mut().expect("only a drop takes it")
+    }
+}
+
 pub fn compile(module: &Module) -> Result<Native, String> {
-    let (mut memory, kernel, messages) = translate(module, None, &mut String::new())?;
-    let jit = memory.0.as_mut().expect("only a drop takes it");
-    jit.finalize_definitions().map_err(|error| error.to_string())?;
+    let mut memory = Memory::new()?;
+    let mut translator = Translator::new(memory.jit(), None)?;
+    let (kernel, messages) = (translator.add(module)?, translator.messages);
+    memory.jit().finalize_definitions().map_err(describe)?;
     // SAFETY: every function was declared with the signature of `Entry`, in the host's C convention.
-    let entry = unsafe { std::mem::transmute::<*const u8, Entry>(jit.get_finalized_function(kernel)) };
+    let entry = unsafe { std::mem::transmute::<*const u8, Entry>(memory.jit().get_finalized_function(kernel)) };
     Ok(Native { entry, messages, _memory: Box::new(memory) })
 }
 
 pub fn list(module: &Module, listing: Listing) -> Result<String, String> {
-    let mut text = String::new();
-    translate(module, Some(listing), &mut text).map(|_| text)
+    let mut memory = Memory::new()?;
+    let mut translator = Translator::new(memory.jit(), Some(listing))?;
+    translator.add(module)?;
+    Ok(translator.text)
 }
 
-fn translate(
-    module: &Module,
+/// Defines functions in memory or in an object file.
+struct Translator<'a> {
+    output: &'a mut dyn cranelift_module::Module,
+    context: cranelift_codegen::Context,
+    scratch: FunctionBuilderContext,
+    hints: Option<Hints>,
+    messages: Vec<Arc<str>>,
     listing: Option<Listing>,
-    text: &mut String,
-) -> Result<(Memory, FuncId, Vec<Arc<str>>), String> {
-    let describe = |error| format!("Cranelift failed: {error:?}");
-    let mut memory = Memory(Some(JITModule::new(JITBuilder::with_isa(HOST.clone()?, default_libcall_names()))));
-    let jit = memory.0.as_mut().expect("just made");
-    let hints = Hints::define(jit)?;
-    let mut signature = jit.make_signature();
-    signature.params = vec![AbiParam::new(types::I64); 3];
-    signature.returns = vec![AbiParam::new(types::I64)];
-    let ids: Vec<FuncId> = module
-        .functions
-        .iter()
-        .map(|_| jit.declare_anonymous_function(&signature).map_err(|error| error.to_string()))
-        .collect::<Result<_, _>>()?;
-    let (mut context, mut scratch, mut messages) = (jit.make_context(), FunctionBuilderContext::new(), Vec::new());
-    for (function, &id) in module.functions.iter().zip(&ids) {
-        context.clear();
-        context.func.signature = signature.clone();
-        let mut emitter =
-            Clif { builder: FunctionBuilder::new(&mut context.func, &mut scratch), jit, ids: &ids, hints };
-        emit(&mut emitter, module, function, &mut messages);
-        emitter.builder.seal_all_blocks();
-        emitter.builder.finalize(emitter.jit.target_config());
-        if listing == Some(Listing::Ir) {
-            *text += &format!("; {}\n{}\n", function.name, context.func.display());
-        }
-        context.set_disasm(listing == Some(Listing::Assembly));
-        jit.define_function(id, &mut context).map_err(describe)?;
-        if let Some(assembly) = context.compiled_code().and_then(|code| code.vcode.as_ref()) {
-            *text += &format!("{}:\n{assembly}\n", function.name);
-        }
+    text: String,
+}
+
+impl<'a> Translator<'a> {
+    fn new(output: &'a mut dyn cranelift_module::Module, listing: Option<Listing>) -> Result<Translator<'a>, String> {
+        Ok(Translator {
+            context: output.make_context(),
+            scratch: FunctionBuilderContext::new(),
+            hints: Hints::define(output)?,
+            messages: Vec::new(),
+            listing,
+            text: String::new(),
+            output,
+        })
     }
-    Ok((memory, ids[0], messages))
+
+    /// Returns the module's first function.
+    fn add(&mut self, module: &Module) -> Result<FuncId, String> {
+        let signature = words_signature(self.output, 3);
+        let declare = |_| self.output.declare_anonymous_function(&signature).map_err(describe);
+        let ids: Vec<FuncId> = module.functions.iter().map(declare).collect::<Result<_, _>>()?;
+        for (function, &id) in module.functions.iter().zip(&ids) {
+            self.define(id, &function.name, &ids, |emitter, messages| emit(emitter, module, function, messages))?;
+        }
+        Ok(ids[0])
+    }
+
+    /// `ids` are the functions that `body` can take the address of.
+    fn define(
+        &mut self,
+        id: FuncId,
+        name: &str,
+        ids: &[FuncId],
+        body: impl FnOnce(&mut Clif, &mut Vec<Arc<str>>),
+    ) -> Result<(), String> {
+        let context = &mut self.context;
+        context.clear();
+        context.func.signature = self.output.declarations().get_function_decl(id).signature.clone();
+        let builder = FunctionBuilder::new(&mut context.func, &mut self.scratch);
+        let mut emitter = Clif { builder, output: self.output, ids, hints: self.hints };
+        body(&mut emitter, &mut self.messages);
+        emitter.builder.seal_all_blocks();
+        emitter.builder.finalize(emitter.output.target_config());
+        if self.listing == Some(Listing::Ir) {
+            self.text += &format!("; {name}\n{}\n", context.func.display());
+        }
+        context.set_disasm(self.listing == Some(Listing::Assembly));
+        self.output.define_function(id, context).map_err(describe)?;
+        if let Some(assembly) = context.compiled_code().and_then(|code| code.vcode.as_ref()) {
+            self.text += &format!("{name}:\n{assembly}\n");
+        }
+        Ok(())
+    }
 }

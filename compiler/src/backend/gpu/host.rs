@@ -9,8 +9,8 @@ use super::interpreter::{self, Argument};
 use super::ptx::STATUS_WORDS;
 use super::{Program, kernels};
 use crate::Error;
-use crate::backend::failed_check;
 use crate::backend::interpreter::arithmetic::{Datum, evaluate, parts_of};
+use sparsec_runtime::call::{Code as _, failed_check};
 
 pub enum Input {
     Size(u64),
@@ -28,7 +28,7 @@ impl Program {
     ///
     /// # Safety
     ///
-    /// `inputs` must be valid arguments for the function, as [`crate::abi`] describes. Nothing else may use one that is written.
+    /// `inputs` must be valid arguments for the function, as [`sparsec_runtime::call::Layout`] describes. Nothing else may use one that is written.
     pub unsafe fn run(&self, inputs: Vec<Input>, tensors: &[&DeviceTensor]) -> Result<Outputs, Error> {
         let function = &self.module.functions[0];
         let mut host = Host {
@@ -123,7 +123,7 @@ impl<'p> Host<'p> {
             Opcode::Require if operands[0].integer() != 0 => {}
             Opcode::Require => {
                 let message = op.attributes.get("message").and_then(|message| message.as_text()).expect("verified");
-                return Err(failed_check(message, &operands[1..].iter().map(Datum::integer).collect::<Vec<_>>()));
+                return Err(failed_check(message, &operands[1..].iter().map(Datum::integer).collect::<Vec<_>>()).into());
             }
             Opcode::GpuLaunch => self.launch(op, operands)?,
             _ => return Err(self.fault(op, "must be outlined before the back end sees it")),
@@ -223,7 +223,7 @@ impl<'p> Host<'p> {
         match status.as_ref().and_then(|status| status.as_slice::<i64>()) {
             Some([site, values @ ..]) if *site > 0 => {
                 let message = &loaded.messages[*site as usize - 1];
-                Err(failed_check(message, &values[..message.matches("{}").count()]))
+                Err(failed_check(message, &values[..message.matches("{}").count()]).into())
             }
             _ => Ok(()),
         }

@@ -10,8 +10,8 @@ use sparsec_runtime::{Context, math};
 
 use self::arithmetic::Datum;
 use self::memory::{Memory, Role, parts};
-use super::failed_check;
 use crate::Error;
+use sparsec_runtime::call::failed_check;
 
 /// # Safety
 ///
@@ -163,7 +163,7 @@ impl Frame<'_, '_> {
             Opcode::Require if operands[0].integer() != 0 => {}
             Opcode::Require => {
                 let message = op.attributes.get("message").and_then(|message| message.as_text()).expect("verified");
-                return Err(failed_check(message, &integers(&operands[1..])));
+                return Err(failed_check(message, &integers(&operands[1..])).into());
             }
             _ => return Err(fault("must be lowered before a back end sees it".into())),
         }

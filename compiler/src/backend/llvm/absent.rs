@@ -2,7 +2,7 @@
 
 use sparsec_dialects::Module;
 
-use super::{Listing, Native};
+use super::{Listing, Native, Object};
 
 const REASON: &str =
     "not found: this build has no LLVM back end, which needs Linux on x86-64 or AArch64 and the cargo feature `llvm`";
@@ -16,5 +16,9 @@ pub fn compile(_: &Module) -> Result<Native, String> {
 }
 
 pub fn list(_: &Module, _: Listing) -> Result<String, String> {
+    Err(format!("LLVM was {REASON}"))
+}
+
+pub fn write(_: Object) -> Result<Vec<u8>, String> {
     Err(format!("LLVM was {REASON}"))
 }

@@ -215,13 +215,13 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
     type Value = Value<'c>;
     type Block = usize;
 
-    fn arguments(&mut self) -> [Value<'c>; 3] {
+    fn arguments(&mut self) -> Vec<Value<'c>> {
         // The first block holds the frame, and stays open to additions ahead of its jump.
         let [(frame, _), (start, _)] = [self.block(&[]), self.block(&[])];
         self.enter(frame);
         self.jump(start, &[]);
         self.enter(start);
-        [0, 1, 2].map(|number| self.function.get_nth_param(number).expect("an entry has three"))
+        (0..self.function.count_params()).flat_map(|number| self.function.get_nth_param(number)).collect()
     }
 
     fn block(&mut self, params: &[Type]) -> (usize, Vec<Value<'c>>) {

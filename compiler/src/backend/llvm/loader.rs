@@ -132,5 +132,6 @@ forward! {
     LLVMPrintModuleToString LLVMPrintTypeToString LLVMPrintValueToString LLVMSetAlignment LLVMSetDataLayout
     LLVMSetLinkage LLVMSetMetadata LLVMSetTarget LLVMSetValueName2 LLVMTargetMachineEmitToMemoryBuffer LLVMTypeOf
     LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule
-    LLVMBuildBinOp LLVMHalfTypeInContext LLVMCreateStringAttribute
+    LLVMBuildBinOp LLVMHalfTypeInContext LLVMCreateStringAttribute LLVMAddGlobal LLVMAddGlobalInAddressSpace
+    LLVMConstStringInContext2 LLVMSetInitializer
 }

@@ -4,6 +4,7 @@
 mod emitter;
 mod jit;
 mod loader;
+mod object;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,10 +13,14 @@ use inkwell::OptimizationLevel;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::context::Context;
 use inkwell::module::Linkage;
+use inkwell::support::LLVMString;
 use inkwell::targets::{CodeModel, FileType, RelocMode, Target, TargetMachine};
+use inkwell::types::FunctionType;
+use inkwell::values::FunctionValue;
 use sparsec_dialects::Module;
 
 pub use self::loader::library;
+pub use self::object::write;
 use super::emit::emit;
 use super::{Listing, Native};
 
@@ -23,60 +28,82 @@ pub fn compile(module: &Module) -> Result<Native, String> {
     // All kernels share one symbol table.
     static COMPILED: AtomicU64 = AtomicU64::new(0);
     let symbol = format!("sparsec.kernel{}", COMPILED.fetch_add(1, Ordering::Relaxed));
-    let (object, messages) =
-        translate(module, &symbol, |machine, module| machine.write_to_memory_buffer(module, FileType::Object))?;
-    let (entry, memory) = jit::load(object.as_slice(), &symbol)?;
+    let (object, messages) = translate(None, |unit| {
+        unit.add(module, &symbol, Linkage::External);
+        Ok((unit.finish(FileType::Object)?, std::mem::take(&mut unit.messages)))
+    })?;
+    let (entry, memory) = jit::load(&object, &symbol)?;
     Ok(Native { entry, messages, _memory: Box::new(memory) })
 }
 
 pub fn list(module: &Module, listing: Listing) -> Result<String, String> {
-    let (text, _) = translate(module, &module.functions[0].name, |machine, module| match listing {
-        Listing::Ir => Ok(module.print_to_string().to_string()),
-        Listing::Assembly => {
-            let assembly = machine.write_to_memory_buffer(module, FileType::Assembly)?;
-            Ok(String::from_utf8_lossy(assembly.as_slice()).trim_end_matches('\0').into())
-        }
-    })?;
-    Ok(text)
+    translate(None, |unit| {
+        unit.add(module, &module.functions[0].name, Linkage::External);
+        Ok(match listing {
+            Listing::Ir => unit.module.print_to_string().to_string(),
+            Listing::Assembly => {
+                String::from_utf8_lossy(&unit.finish(FileType::Assembly)?).trim_end_matches('\0').into()
+            }
+        })
+    })
 }
 
-/// Builds LLVM's module, with the kernel as `symbol`, and hands it to `finish`.
-fn translate<T>(
-    module: &Module,
-    symbol: &str,
-    finish: impl FnOnce(&TargetMachine, &inkwell::module::Module) -> Result<T, inkwell::support::LLVMString>,
-) -> Result<(T, Vec<Arc<str>>), String> {
+/// LLVM's module, as it is built.
+struct Unit<'c> {
+    context: &'c Context,
+    module: inkwell::module::Module<'c>,
+    machine: TargetMachine,
+    messages: Vec<Arc<str>>,
+}
+
+/// Hands an empty unit to `build`. It is for the processor called `cpu`, or else for all that the host has.
+fn translate<T>(cpu: Option<&str>, build: impl FnOnce(&mut Unit) -> Result<T, LLVMString>) -> Result<T, String> {
     library().map_err(|reason| format!("LLVM was {reason}"))?;
-    let describe = |error: inkwell::support::LLVMString| format!("LLVM failed: {}", error.to_string());
+    let describe = |error: LLVMString| format!("LLVM failed: {}", error.to_string());
     let triple = TargetMachine::get_default_triple();
-    let (cpu, features) =
-        (TargetMachine::get_host_cpu_name().to_string(), TargetMachine::get_host_cpu_features().to_string());
+    let (cpu, features) = match cpu {
+        Some(cpu) => (cpu.into(), String::new()),
+        None => (TargetMachine::get_host_cpu_name().to_string(), TargetMachine::get_host_cpu_features().to_string()),
+    };
     let machine = Target::from_triple(&triple)
         .map_err(describe)?
         .create_target_machine(&triple, &cpu, &features, OptimizationLevel::Default, RelocMode::PIC, CodeModel::Small)
         .ok_or("LLVM cannot generate code for this processor")?;
-
     let context = Context::create();
-    let llvm_module = context.create_module("sparsec");
-    llvm_module.set_triple(&triple);
-    llvm_module.set_data_layout(&machine.get_target_data().get_data_layout());
-    let declare = |(number, function): (usize, &sparsec_dialects::Function)| {
-        let (name, linkage) =
-            if number == 0 { (symbol, Linkage::External) } else { (&*function.name, Linkage::Internal) };
-        let declared = llvm_module.add_function(name, emitter::entry_type(&context), Some(linkage));
-        declared.add_attribute(
-            AttributeLoc::Function,
-            context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0),
-        );
+    let module = context.create_module("sparsec");
+    module.set_triple(&triple);
+    module.set_data_layout(&machine.get_target_data().get_data_layout());
+    build(&mut Unit { context: &context, module, machine, messages: Vec::new() }).map_err(describe)
+}
+
+impl<'c> Unit<'c> {
+    fn declare(&self, name: &str, ty: FunctionType<'c>, linkage: Linkage) -> FunctionValue<'c> {
+        let function = self.module.add_function(name, ty, Some(linkage));
+        let never_unwinds = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
+        function.add_attribute(AttributeLoc::Function, never_unwinds);
         // A frame of many spills could otherwise step over the guard page of a stack.
-        declared.add_attribute(AttributeLoc::Function, context.create_string_attribute("probe-stack", "inline-asm"));
-        declared
-    };
-    let (functions, mut messages): (Vec<_>, _) =
-        (module.functions.iter().enumerate().map(declare).collect(), Vec::new());
-    for (function, &own) in module.functions.iter().zip(&functions) {
-        emit(&mut emitter::LlvmIr::new(&context, &llvm_module, &functions, own), module, function, &mut messages);
+        self.set(function, "probe-stack", "inline-asm");
+        function
     }
-    llvm_module.verify().map_err(describe)?;
-    Ok((finish(&machine, &llvm_module).map_err(describe)?, messages))
+
+    fn set(&self, function: FunctionValue, key: &str, value: &str) {
+        function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value));
+    }
+
+    /// Adds the functions of `module`, with the first as `symbol`.
+    fn add(&mut self, module: &Module, symbol: &str, linkage: Linkage) -> Vec<FunctionValue<'c>> {
+        let tasks = module.functions[1..].iter().map(|task| (&*task.name, Linkage::Internal));
+        let declare = |(name, linkage)| self.declare(name, emitter::entry_type(self.context), linkage);
+        let functions: Vec<_> = [(symbol, linkage)].into_iter().chain(tasks).map(declare).collect();
+        for (function, &own) in module.functions.iter().zip(&functions) {
+            let mut emitter = emitter::LlvmIr::new(self.context, &self.module, &functions, own);
+            emit(&mut emitter, module, function, &mut self.messages);
+        }
+        functions
+    }
+
+    fn finish(&self, kind: FileType) -> Result<Vec<u8>, LLVMString> {
+        self.module.verify()?;
+        Ok(self.machine.write_to_memory_buffer(&self.module, kind)?.as_slice().into())
+    }
 }

@@ -42,7 +42,7 @@ pub fn export(function: &Function) -> Result<String, Diagnostic> {
             writer.axes.entry(size.clone()).or_insert((param.clone(), axis));
         }
     }
-    for name in crate::abi::dimensions(function) {
+    for name in function.dimensions() {
         if !writer.axes.contains_key(&Dim::Named(name.clone())) {
             _ = writeln!(header, "// arg{} is the size {name}", params.len());
             writer.sizes.insert(name, Ssa::invariant(format!("%arg{}", params.len())));

@@ -4,6 +4,7 @@
 //! singletons under it, which grow together. Until the end, `positions[p + 1]` is zero for a parent with no children.
 
 use smallvec::smallvec;
+use sparsec_dialects::arrays::{Array, ArrayKind, arrays};
 use sparsec_dialects::{
     Attributes, Builder, Dim, IndexWidth, LevelKind, Number, OpData, Opcode, Predicate, TensorType, Value, Values,
 };
@@ -12,7 +13,6 @@ use std::ops::Range;
 use super::Lowering;
 use super::memory::{fill_range, load_index, store_value};
 use super::storage::Storage;
-use crate::abi::{self, ArrayKind};
 
 /// How many positions a group starts with, unless each has a dense block under it.
 const FIRST_CAPACITY: i64 = 256;
@@ -52,7 +52,7 @@ impl Lowering<'_> {
         self.assembled = self.rewriter.old[op.results[0]].name.as_deref().unwrap_or("a result");
         let builder = self.builder();
         let zero = builder.index(0);
-        let mut allocate = |array: abi::Array| {
+        let mut allocate = |array: Array| {
             let (factors, attributes) = match array.kind {
                 ArrayKind::Positions(level) if level == first => (&sizes[..first], zeroed(1)),
                 ArrayKind::Positions(_) => (&[zero][..], zeroed(1)),
@@ -60,7 +60,7 @@ impl Lowering<'_> {
             };
             builder.value(Opcode::Allocate, factors, attributes, array.buffer())
         };
-        abi::arrays(tensor).map(&mut allocate).chain(vec![zero; counters(tensor)]).collect()
+        arrays(tensor).map(&mut allocate).chain(vec![zero; counters(tensor)]).collect()
     }
 
     pub(super) fn insert(&mut self, op: &OpData) -> Values {
@@ -70,7 +70,7 @@ impl Lowering<'_> {
         let (groups, root) = (groups(storage.ty), builder.index(0));
         let mut position = storage.within(builder, root, 0..groups[0].levels.start, &coordinates);
         for (number, group) in groups.iter().enumerate() {
-            let length_slot = abi::arrays(storage.ty).count() + 2 * number;
+            let length_slot = arrays(storage.ty).count() + 2 * number;
             let appender = Appender {
                 storage: &storage,
                 group,
@@ -107,7 +107,7 @@ impl Lowering<'_> {
             store_value(builder, end, positions, after);
             builder.close_loop(Opcode::For, &[zero, parents, zero], Attributes::NONE, &[end]);
         }
-        storage.parts[..abi::arrays(storage.ty).count()].into()
+        storage.parts[..arrays(storage.ty).count()].into()
     }
 }
 

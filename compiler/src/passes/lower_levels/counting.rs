@@ -3,13 +3,13 @@
 //! `positions[p + 1]` is first the count for parent `p`, then where its next entry goes, and so at last where they end.
 
 use smallvec::smallvec;
+use sparsec_dialects::arrays::ArrayKind;
 use sparsec_dialects::{Attributes, Builder, OpData, Opcode, Scalar, Type, Value, Values};
 
 use super::Lowering;
 use super::assembly::{require_count_fits, store_coordinate};
 use super::memory::{load_index, store_value};
 use super::storage::Storage;
-use crate::abi::ArrayKind;
 
 /// How many threads of a GPU add up the counts.
 const PARTS: u32 = 1024;

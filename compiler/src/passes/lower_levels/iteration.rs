@@ -1,13 +1,13 @@
 //! Finding and visiting the coordinates of levels.
 
 use smallvec::smallvec;
+use sparsec_dialects::arrays::ArrayKind;
 use sparsec_dialects::{
     Attributes, Builder, CoordinateSet, LevelKind, OpData, Opcode, Predicate, Rewrite, Type, Value, Values,
 };
 
 use super::Lowering;
 use super::storage::{Storage, bisect};
-use crate::abi::ArrayKind;
 
 fn level_of(op: &OpData) -> usize {
     op.attributes.integer("level").expect("verified") as usize

@@ -1,8 +1,7 @@
 //! Values in buffers.
 
+use sparsec_dialects::arrays::buffer;
 use sparsec_dialects::{Attributes, Builder, Number, Opcode, Scalar, Value};
-
-use crate::abi;
 
 /// A buffer for the product of `sizes` of values, each of which is `fill` if there is one. Here and below, a loop that fills
 /// has these `requests`.
@@ -14,7 +13,7 @@ pub fn allocate_filled(
     requests: Attributes,
 ) -> Value {
     let zeroed = Attributes::NONE.with_integer("zeroed", (fill == Some(Number::ZERO)).into(), 0);
-    let buffer = builder.value(Opcode::Allocate, sizes, zeroed, abi::buffer(element));
+    let buffer = builder.value(Opcode::Allocate, sizes, zeroed, buffer(element));
     if let Some(fill) = fill.filter(|&fill| fill != Number::ZERO) {
         fill_all(builder, buffer, sizes, element, fill, requests);
     }

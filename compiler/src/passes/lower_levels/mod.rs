@@ -1,6 +1,6 @@
 //! Lowers the `sparse` dialect to `loop`: tensors become their arrays, and level operations loads and loops.
 //!
-//! The function gets the flat signature that [`crate::abi`] describes.
+//! The function gets the flat signature that [`sparsec_runtime::call::Layout`] describes.
 
 mod assembly;
 mod counting;
@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
+use sparsec_dialects::arrays::{arrays, buffer};
 use sparsec_dialects::{
     Attribute, Attributes, Builder, Diagnostic, Dim, Function, LARGEST_SPREAD, Number, OpData, Opcode, Predicate,
     Rewrite, Rewriter, TensorType, Type, Value, Values,
@@ -21,7 +22,6 @@ use sparsec_dialects::{
 
 use self::memory::{allocate_filled, fill_all, load_value};
 use self::storage::Storage;
-use crate::abi;
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let mut lowering = Lowering {
@@ -31,7 +31,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
         assembled: "",
     };
     let tensor_type = |&value: &Value| function.ty(value).as_tensor().expect("verified");
-    for name in abi::dimensions(function) {
+    for name in function.dimensions() {
         let size = lowering.builder().param(Type::INDEX);
         let size = lowering.builder().named(size, &name);
         lowering.sizes.insert(name, size);
@@ -53,7 +53,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     };
     let slots: Vec<Attribute> = updated.iter().filter_map(slot).map(|slot| Attribute::Integer(slot as i64)).collect();
     for result in dense.into_iter().filter(|result| !updated.contains(result)) {
-        let destination = lowering.builder().param(abi::buffer(function.ty(result).element()));
+        let destination = lowering.builder().param(buffer(function.ty(result).element()));
         let is_made_once = function[function.body]
             .ops
             .iter()
@@ -90,7 +90,7 @@ impl<'a> Rewrite<'a> for Lowering<'a> {
     }
 
     fn new_types(&mut self, old: Value) -> Vec<Type> {
-        let buffers = |tensor: &TensorType| abi::arrays(tensor).map(|array| array.buffer()).collect::<Vec<_>>();
+        let buffers = |tensor: &TensorType| arrays(tensor).map(|array| array.buffer()).collect::<Vec<_>>();
         match self.rewriter.old.ty(old) {
             Type::Tensor(tensor) => buffers(tensor),
             Type::Builder(tensor) => [buffers(tensor), vec![Type::INDEX; assembly::counters(tensor)]].concat(),
@@ -169,7 +169,7 @@ impl<'a> Lowering<'a> {
 
     fn name_arrays(&mut self, old: Value) {
         let Some(name) = &self.rewriter.old[old].name else { return };
-        for (array, part) in abi::arrays(self.tensor_type(old)).zip(self.rewriter.all(&[old])) {
+        for (array, part) in arrays(self.tensor_type(old)).zip(self.rewriter.all(&[old])) {
             self.builder().named(part, &format!("{name}{}", array.kind.suffix()));
         }
     }

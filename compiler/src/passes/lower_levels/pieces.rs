@@ -3,13 +3,13 @@
 //! A piece's positions become counts of children before it is handed over, since counts can simply be put end to end.
 
 use smallvec::smallvec;
+use sparsec_dialects::arrays::{ArrayKind, arrays};
 use sparsec_dialects::{Builder, OpData, Opcode, Predicate, Rewrite, Type, Value, Values};
 
 use super::Lowering;
 use super::assembly::require_count_fits;
 use super::memory::{load_index, store_value};
 use super::storage::Storage;
-use crate::abi::{self, ArrayKind};
 
 impl<'a> Lowering<'a> {
     pub(super) fn assemble(&mut self, op: &'a OpData) -> Values {
@@ -21,7 +21,7 @@ impl<'a> Lowering<'a> {
         let (name, builder) = (self.assembled, self.builder());
         let ranges = hand_over(builder, &Storage::new(ty, [&[*span], &sizes[1..]].concat(), parts, name), task);
         let region = builder.close(&ranges);
-        let types: Vec<Type> = abi::arrays(ty).map(|array| array.buffer()).collect();
+        let types: Vec<Type> = arrays(ty).map(|array| array.buffer()).collect();
         let joined =
             Storage::new(ty, sizes, &builder.op(Opcode::Parallel, &[], op.attributes.clone(), &[region], &types), name);
 

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use smallvec::smallvec;
+use sparsec_dialects::arrays::{ArrayKind, arrays};
 use sparsec_dialects::{Builder, LevelKind, Opcode, Predicate, TensorType, Value, Values};
 
 use super::memory::load_index;
-use crate::abi::{self, ArrayKind};
 
 /// The arrays of one tensor.
 #[derive(Clone)]
@@ -14,7 +14,7 @@ pub struct Storage<'a> {
     pub ty: &'a TensorType,
     /// The size of each level's dimension.
     pub sizes: Vec<Value>,
-    /// In the order of [`abi::arrays`]. A builder's counters follow them.
+    /// In the order of [`arrays`]. A builder's counters follow them.
     pub parts: Values,
     /// What to call the tensor in a message.
     pub name: &'a str,
@@ -31,7 +31,7 @@ impl<'a> Storage<'a> {
 
     /// Where an array is among the parts.
     pub fn slot(&self, kind: ArrayKind) -> usize {
-        abi::arrays(self.ty).position(|array| array.kind == kind).expect("the level has this array")
+        arrays(self.ty).position(|array| array.kind == kind).expect("the level has this array")
     }
 
     pub fn array(&self, kind: ArrayKind) -> Value {

@@ -58,10 +58,12 @@ pub struct Guidance {
     pub disabled: Vec<Optimisation>,
     /// A seed for noise on every estimate, so that tests meet the plans that would otherwise lose.
     pub shuffle: Option<u64>,
+    /// Whether sizes may be far above their estimates, so that an index of open width needs 64 bits.
+    pub is_wide: bool,
 }
 
 impl Guidance {
-    /// Reads the attributes `disable = ["vectors", ...]` and `shuffle = SEED`.
+    /// Reads the attributes `disable = ["vectors", ...]`, `shuffle = SEED` and `wide = 1`.
     pub fn of(function: &Function) -> Result<Guidance, Diagnostic> {
         let read = |list: &Attribute| list.as_list()?.iter().map(|name| Optimisation::named(name.as_text()?)).collect();
         let disabled = function.attributes.get("disable").map_or(Some(Vec::new()), read);
@@ -70,6 +72,7 @@ impl Guidance {
         Ok(Guidance {
             disabled: disabled.ok_or_else(malformed)?,
             shuffle: function.attributes.integer("shuffle").map(|seed| seed as u64),
+            is_wide: function.attributes.integer("wide") == Some(1),
         })
     }
 
@@ -77,7 +80,9 @@ impl Guidance {
         let names: Vec<Attribute> = self.disabled.iter().map(|own| Attribute::Text(own.name().into())).collect();
         let disabled =
             if names.is_empty() { Attributes::NONE } else { Attributes::of("disable", Attribute::List(names)) };
-        self.shuffle.into_iter().fold(disabled, |all, seed| all.with("shuffle", Attribute::Integer(seed as i64)))
+        let numbers =
+            self.shuffle.map(|seed| ("shuffle", seed as i64)).into_iter().chain(self.is_wide.then_some(("wide", 1)));
+        numbers.fold(disabled, |all, (key, number)| all.with(key, Attribute::Integer(number)))
     }
 
     pub fn allows(&self, optimisation: Optimisation) -> bool {
@@ -99,5 +104,5 @@ impl Guidance {
 
 /// `attributes`, without those that only the planner reads.
 pub fn without_guidance(attributes: Attributes) -> Attributes {
-    ["sizes", "entries", "regular", "disable", "shuffle"].into_iter().fold(attributes, Attributes::without)
+    ["sizes", "entries", "regular", "disable", "shuffle", "wide"].into_iter().fold(attributes, Attributes::without)
 }

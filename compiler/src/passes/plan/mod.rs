@@ -225,8 +225,10 @@ impl Planner<'_> {
             // Estimates of sizes are upper bounds.
             let sizes = || ty.shape.iter().map(|size| self.estimates.size(size));
             let (largest, points) = (sizes().fold(1.0, f64::max) - 1.0, sizes().product::<f64>());
-            ty.encoding.coordinate_width.get_or_insert(IndexWidth::default_for(largest as u64));
-            ty.encoding.position_width.get_or_insert(IndexWidth::default_for(points as u64));
+            let width =
+                |bound: f64| IndexWidth::default_for(if self.guidance.is_wide { u64::MAX } else { bound as u64 });
+            ty.encoding.coordinate_width.get_or_insert(width(largest));
+            ty.encoding.position_width.get_or_insert(width(points));
         }
         let entries = self.estimates.result_entries(&statement);
         if ty != *statement.result.ty {

@@ -6,8 +6,8 @@ use sparsec_dialects::{Function, Op, OpData, Opcode, Reduction, Region, Value};
 use super::fault;
 use super::memory::{Access, Kind, Memory};
 use crate::Error;
-use crate::backend::failed_check;
 use crate::backend::interpreter::arithmetic::{Datum, arithmetic, evaluate, parts_of};
+use sparsec_runtime::call::failed_check;
 
 struct Frame {
     /// `None` for the kernel's body.
@@ -123,7 +123,7 @@ impl<'k> Thread<'k> {
                 Opcode::Require if integer(0) != 0 => {}
                 Opcode::Require => {
                     let message = op.attributes.get("message").and_then(|message| message.as_text()).expect("verified");
-                    return Err(failed_check(message, &(1..op.operands.len()).map(integer).collect::<Vec<_>>()));
+                    return Err(failed_check(message, &(1..op.operands.len()).map(integer).collect::<Vec<_>>()).into());
                 }
                 _ => return Err(fault(kernel, number, id, "cannot run on a GPU")),
             }

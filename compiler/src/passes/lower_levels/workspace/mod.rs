@@ -5,10 +5,10 @@ mod flags;
 mod list;
 mod table;
 
+use sparsec_dialects::arrays::buffer;
 use sparsec_dialects::{Builder, Holding, OpData, Rewrite, Scalar, Type, Value, Values, WorkspaceType};
 
 use super::Lowering;
-use crate::abi;
 
 /// Builds the body of a drain: from an entry's value and coordinates and what is carried in, what is carried on.
 type Visit<'v, 'a> = &'v mut dyn FnMut(&mut Lowering<'a>, &[Value], &[Value]) -> Values;
@@ -16,7 +16,7 @@ type Visit<'v, 'a> = &'v mut dyn FnMut(&mut Lowering<'a>, &[Value], &[Value]) ->
 /// The types of a workspace's parts.
 pub fn types(ty: &WorkspaceType) -> Vec<Type> {
     let (indices, buffers) = (|count| vec![Type::INDEX; count], |count| vec![Type::Buffer(Scalar::Index); count]);
-    let (values, rank) = (vec![abi::buffer(ty.element)], ty.rank as usize);
+    let (values, rank) = (vec![buffer(ty.element)], ty.rank as usize);
     match ty.holding {
         Holding::List => [indices(2), values, buffers(rank)].concat(),
         Holding::Hashed => [indices(2), values, buffers(rank + 1), indices(1)].concat(),

@@ -1,21 +1,27 @@
-//! Calling compiled code: tensors in, tensors out, as [`crate::abi`] lays them out.
+//! How tensors cross into a `loop` function, and out of it.
+//!
+//! The function takes the size of each named dimension, then the arrays of each argument, then a buffer for the
+//! values of each dense result, which its attribute `destinations` counts. It returns the arrays of each sparse result;
+//! their lengths follow from their positions. A dense `inout` is written where it is passed, and has no destination.
 //!
 //! Generated code checks no bounds. It is trusted to stay inside valid arguments, to write every element of a dense
 //! result, and to return canonical arrays; under the interpreter, all three are checked.
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+use sparsec_dialects::arrays::arrays;
 use sparsec_dialects::{Encoding, LevelKind, TensorType};
-use sparsec_runtime::{Allocation, Buffer, Context, LevelArrays, Tensor, dense_size};
 
-use crate::backend::Code;
-use crate::destination::Destination;
-use crate::{Error, Parameter, Signature, abi};
+use super::stored::StoredLayout;
+use super::{Code, Destination, Parameter, Signature};
+use crate::{Allocation, Buffer, Context, Error, LevelArrays, Tensor, dense_size};
 
-/// The code for one plan.
-pub struct Executable {
-    pub code: Code,
+/// What the code of one plan takes and returns.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "StoredLayout", try_from = "StoredLayout")]
+pub struct Layout {
     /// Which of the kernel's dimensions the code takes. The others are compiled in.
     pub dimensions: Vec<usize>,
     /// The types in which the code makes the results. One whose levels are not the declared ones has yet to be packed.
@@ -38,10 +44,9 @@ impl Slots {
     }
 }
 
-impl Executable {
+impl Layout {
     /// `made` is the signature of the function in the `sparse` stage.
-    pub fn new(code: Code, made: Signature, declared: &Signature) -> Executable {
-        let number = |name| declared.dimensions.iter().position(|own| own == name).expect("no pass adds a dimension");
+    pub fn of(made: &Signature, declared: &Signature) -> Layout {
         let as_made = |(made, declared): (&Parameter, &Parameter)| {
             let (ours, theirs) = (&made.ty.encoding, &declared.ty.encoding);
             let is_as_declared =
@@ -50,24 +55,28 @@ impl Executable {
             (encoding.position_width, encoding.coordinate_width) = (ours.position_width, ours.coordinate_width);
             TensorType { encoding, ..TensorType::clone(&declared.ty) }
         };
-        let results: Vec<TensorType> = made.results.iter().zip(&declared.results).map(as_made).collect();
-        let returned = results.iter().filter(|ty| !ty.encoding.is_dense()).map(|ty| abi::arrays(ty).count()).sum();
-        Executable { code, dimensions: made.dimensions.iter().map(number).collect(), results, returned }
+        let results = made.results.iter().zip(&declared.results).map(as_made).collect();
+        Layout::new(made.dimensions.iter().map(|name| declared.number_of(name)).collect(), results)
+    }
+
+    pub(super) fn new(dimensions: Vec<usize>, results: Vec<TensorType>) -> Layout {
+        let returned = results.iter().filter(|ty| !ty.encoding.is_dense()).map(|ty| arrays(ty).count()).sum();
+        Layout { dimensions, results, returned }
     }
 
     /// # Safety
     ///
-    /// The arguments must fit `signature` with these `sizes`, and have the key that the code was made for. Nothing may
-    /// read one whose memory is a destination's.
-    pub unsafe fn call(
+    /// `code` must have this layout. The arguments must fit `signature` with these `sizes`, and be such as the code was
+    /// planned for. Nothing may read one whose memory is a destination's.
+    pub unsafe fn call<C: Code>(
         &self,
-        signature: &Signature,
-        sizes: &[u64],
+        code: &C,
+        (signature, sizes): (&Signature, &[u64]),
         threads: usize,
         arguments: &[&Tensor],
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
-    ) -> Result<(), Error> {
+    ) -> Result<(), C::Error> {
         let (mut slots, context) = (Slots::default(), Context::new(threads));
         self.dimensions.iter().for_each(|&number| slots.push(std::ptr::without_provenance(sizes[number] as usize), 0));
         arguments
@@ -80,9 +89,7 @@ impl Executable {
         let mut allocated: SmallVec<[Arc<Allocation>; 2]> = SmallVec::new();
         for (own, (number, result)) in dense.enumerate() {
             let (shape, element) = (result.shape(sizes), result.ty.element);
-            let at_result = |error: sparsec_runtime::Error| {
-                error.at(format_args!("the result `{}` of shape {shape:?}", result.name))
-            };
+            let at_result = |error: Error| error.at(format_args!("the result `{}` of shape {shape:?}", result.name));
             let length = dense_size(&shape, &result.ty.encoding).map_err(at_result)?;
             let start = match &destinations {
                 Some(destinations) => destinations[own].start_for(result, &shape, length)?,
@@ -111,7 +118,7 @@ impl Executable {
         slots.words.resize(slots.words.len().max(self.returned), 0);
         // SAFETY: the slots hold valid tensors of the types that the code expects, and buffers of the results' sizes
         // that nothing else can reach.
-        unsafe { self.code.run(&context, &mut slots.words, &slots.lengths) }?;
+        unsafe { code.run(&context, &mut slots.words, &slots.lengths) }?;
 
         let (mut allocated, mut returned) = (allocated.into_iter(), slots.words.iter().map(|&word| word as usize));
         for (result, ty) in signature.results.iter().zip(&self.results) {
@@ -129,22 +136,22 @@ impl Executable {
             // SAFETY: generated code makes canonical tensors.
             let tensor = unsafe { Tensor::from_parts_unchecked(&shape, ty.encoding.clone(), levels, values) };
             deliver(
-                self.finished(tensor, &result.ty.encoding)
+                finished(tensor, &result.ty.encoding, code.is_checked())
                     .map_err(|error| error.at(format_args!("the result `{}`", result.name)))?,
             );
         }
         Ok(())
     }
+}
 
-    fn finished(&self, tensor: Tensor<'static>, declared: &Encoding) -> sparsec_runtime::Result<Tensor<'static>> {
-        if self.code.is_interpreted() {
-            tensor.validate()?;
-        }
-        if tensor.encoding().levels() == declared.levels() {
-            Ok(tensor)
-        } else {
-            tensor.convert(tensor.element(), declared)
-        }
+fn finished(tensor: Tensor<'static>, declared: &Encoding, is_checked: bool) -> Result<Tensor<'static>, Error> {
+    if is_checked {
+        tensor.validate()?;
+    }
+    if tensor.encoding().levels() == declared.levels() {
+        Ok(tensor)
+    } else {
+        tensor.convert(tensor.element(), declared)
     }
 }
 
@@ -160,7 +167,7 @@ unsafe fn adopt(
     context: &Context,
     arguments: &[&Tensor],
 ) -> Result<(SmallVec<[LevelArrays<'static>; 2]>, Buffer<'static>), Error> {
-    let mut elements = abi::arrays(ty).map(|array| array.element);
+    let mut elements = arrays(ty).map(|array| array.element);
     let mut next = |length: usize| {
         let (address, element) = addresses.next().zip(elements.next()).expect("the code returns every array");
         let lent = || {

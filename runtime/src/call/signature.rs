@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 use sparsec_dialects::{Dim, Encoding, Function, MAX_SIZE, Scalar, TensorType, Value};
-use sparsec_runtime::Tensor;
 
-use crate::{Error, abi};
+use super::stored::StoredSignature;
+use crate::{Error, Tensor};
 
 #[derive(Clone, Debug)]
 pub struct Parameter {
@@ -19,7 +20,8 @@ pub struct Parameter {
     numbers: Vec<usize>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "StoredSignature", try_from = "StoredSignature")]
 pub struct Signature {
     pub params: Vec<Parameter>,
     /// The declared results, and then the new value of each `inout` parameter.
@@ -33,35 +35,37 @@ pub struct Signature {
 
 impl Signature {
     pub fn of(function: &Function) -> Signature {
-        let ty = |&value: &Value| function.ty(value).as_tensor().expect("a kernel takes and returns tensors");
-        let dimensions: Arc<[_]> = abi::dimensions(function).into();
-        let statics = function.listed("static");
-        let parameter = |value: &Value| {
-            let number =
-                |size: &Dim| dimensions.iter().position(|name| *size == Dim::Named(name.clone())).unwrap_or_default();
-            Parameter {
-                name: function[*value].name.clone().unwrap_or_default(),
-                ty: ty(value).clone(),
-                is_static: statics.iter().any(|&number| function.params().get(number) == Some(value)),
-                dimensions: dimensions.clone(),
-                numbers: ty(value).shape.iter().map(number).collect(),
-            }
+        let declared = |values: &[Value]| {
+            let ty = |value| function.ty(value).as_tensor().expect("a kernel takes and returns tensors").clone();
+            values.iter().map(|&value| (function[value].name.clone().unwrap_or_default(), ty(value))).collect()
         };
-        Signature {
-            params: function.params().iter().map(parameter).collect(),
-            results: function.results().iter().map(parameter).collect(),
-            updated: function.updated(),
-            statics,
-            dimensions,
-        }
+        let tensors = [function.params(), function.results()].map(declared);
+        Signature::new(tensors, function.updated(), function.listed("static"), function.dimensions().into())
+    }
+
+    pub(super) fn new(
+        [params, results]: [Vec<(Arc<str>, Arc<TensorType>)>; 2],
+        updated: Vec<usize>,
+        statics: Vec<usize>,
+        dimensions: Arc<[Arc<str>]>,
+    ) -> Signature {
+        let number =
+            |size: &Dim| dimensions.iter().position(|name| *size == Dim::Named(name.clone())).unwrap_or_default();
+        let parameter = |(name, ty): (_, Arc<TensorType>)| {
+            let numbers = ty.shape.iter().map(number).collect();
+            Parameter { name, ty, is_static: false, dimensions: dimensions.clone(), numbers }
+        };
+        let [mut params, results] = [params, results].map(|own| Vec::from_iter(own.into_iter().map(parameter)));
+        params.iter_mut().enumerate().for_each(|(number, param)| param.is_static = statics.contains(&number));
+        Signature { params, results, updated, statics, dimensions }
     }
 
     /// The number of the dimension `name`, with the size that a caller gives it.
     pub fn set_size(&self, name: &str, size: u64) -> Result<(usize, u64), Error> {
         match self.dimensions.iter().position(|own| **own == *name) {
             Some(number) if size <= MAX_SIZE => Ok((number, size)),
-            Some(_) => Err(Error::Arguments(format!("the size {size} of {name} is more than the limit of 2^62"))),
-            None => Err(Error::Arguments(format!(
+            Some(_) => Err(Error::arguments(format!("the size {size} of {name} is more than the limit of 2^62"))),
+            None => Err(Error::arguments(format!(
                 "the kernel has no dimension `{name}`; it has [{}]",
                 self.dimensions.join(", ")
             ))),
@@ -71,6 +75,15 @@ impl Signature {
     /// The value of `size` where the named dimensions have these sizes, which [`Sizes::finish`] has passed.
     pub fn resolve(&self, size: &Dim, sizes: &[u64]) -> u64 {
         evaluate(size, &self.dimensions, sizes).unwrap_or_default() as u64
+    }
+
+    /// Those among its `sizes` that the dimensions of `part` have, which was split from its function.
+    pub fn sizes_for(&self, part: &Signature, sizes: &[u64]) -> Vec<u64> {
+        part.dimensions.iter().map(|name| sizes[self.number_of(name)]).collect()
+    }
+
+    pub(super) fn number_of(&self, dimension: &str) -> usize {
+        self.dimensions.iter().position(|own| **own == *dimension).expect("no pass adds a dimension")
     }
 
     /// The parameter whose new value is the result with this number.
@@ -108,7 +121,7 @@ impl Parameter {
             let named = self.dimensions.iter().zip(sizes).filter(|(name, _)| size.names().contains(name));
             let values: String = named.map(|(name, size)| format!(", {name} = {size}")).collect();
             let values = values.replacen(',', " where", 1);
-            return Err(Error::Arguments(format!("the size {size} in `{}` {fault}{values}", self.name)));
+            return Err(Error::arguments(format!("the size {size} in `{}` {fault}{values}", self.name)));
         }
         Ok(())
     }
@@ -118,7 +131,7 @@ impl Parameter {
         self.check_type(tensor.element(), tensor.encoding(), tensor.shape())
     }
 
-    pub(crate) fn check_type(&self, element: Scalar, given: &Encoding, shape: &[usize]) -> Result<(), Error> {
+    pub fn check_type(&self, element: Scalar, given: &Encoding, shape: &[usize]) -> Result<(), Error> {
         let declared = &self.ty.encoding;
         let fits = |fixed: Option<_>, actual| fixed.is_none() || fixed == actual;
         let same_widths = fits(declared.position_width, given.position_width)
@@ -133,7 +146,7 @@ impl Parameter {
             shape: shape.iter().map(|&size| Dim::Fixed(size as u64)).collect(),
             encoding: if same_widths { given.without_widths() } else { given.clone() },
         };
-        Err(Error::Arguments(format!(
+        Err(Error::arguments(format!(
             "`{}` is declared as `{}`, but the argument is `{given}`; `Parameter::convert` converts it",
             self.name, self.ty
         )))
@@ -146,15 +159,15 @@ impl Parameter {
             _ => tensor.clone(),
         };
         self.check_rank(tensor.shape())?;
-        Ok(tensor
+        tensor
             .convert(self.ty.element, &self.ty.encoding)
-            .map_err(|error| error.at(format_args!("as `{}: {}`", self.name, self.ty)))?)
+            .map_err(|error| error.at(format_args!("as `{}: {}`", self.name, self.ty)))
     }
 
     fn check_rank(&self, shape: &[usize]) -> Result<(), Error> {
         match shape.len() == self.ty.rank() {
             true => Ok(()),
-            false => Err(Error::Arguments(format!(
+            false => Err(Error::arguments(format!(
                 "`{}` is declared as `{}`, but the argument has shape {shape:?}",
                 self.name, self.ty
             ))),
@@ -205,7 +218,7 @@ impl<'a> Sizes<'a> {
                         format!("{declared} is {expected}, from axis {axis} of `{}`", other.name)
                     }
                 };
-                return Err(Error::Arguments(format!(
+                return Err(Error::arguments(format!(
                     "shape mismatch: `{}` has shape {shape:?}, with {size} on axis {axis}, but {reason}",
                     parameter.name
                 )));
@@ -214,10 +227,15 @@ impl<'a> Sizes<'a> {
         Ok(())
     }
 
+    /// The size of the dimension with this number, if it is known.
+    pub fn get(&self, number: usize) -> Option<u64> {
+        self.known[number].map(|(size, _)| size)
+    }
+
     /// All the sizes, with `default` for those that nothing has fixed.
     pub fn finish(&self, default: Option<u64>) -> Result<SmallVec<[u64; 8]>, Error> {
         let unknown = |name| {
-            Error::Arguments(format!(
+            Error::arguments(format!(
                 "nothing gives the dimension {name} a size; set it with `--dim {name}=SIZE` or `Options::dim`"
             ))
         };

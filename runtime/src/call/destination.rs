@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 
 use sparsec_dialects::Scalar;
-use sparsec_runtime::{Buffer, Native, Tensor, for_element};
 
-use crate::{Error, Parameter, Signature};
+use super::{Parameter, Signature};
+use crate::{Buffer, Error, Native, Tensor, for_element};
 
 pub struct Destination<'a> {
     start: *mut u8,
@@ -21,13 +21,15 @@ unsafe impl Send for Destination<'_> {}
 
 impl<'a> Destination<'a> {
     pub fn new<T: Native>(values: &'a mut [T]) -> Destination<'a> {
-        Destination {
-            start: values.as_mut_ptr().cast(),
-            length: values.len(),
-            element: T::SCALAR,
-            shape: None,
-            borrow: PhantomData,
-        }
+        // SAFETY: the values are borrowed exclusively for as long.
+        unsafe { Destination::at(values.as_mut_ptr().cast(), values.len(), T::SCALAR) }
+    }
+
+    /// # Safety
+    ///
+    /// `start` must be aligned, and have room for `length` elements that nothing else uses during `'a`.
+    pub unsafe fn at(start: *mut u8, length: usize, element: Scalar) -> Destination<'a> {
+        Destination { start, length, element, shape: None, borrow: PhantomData }
     }
 
     /// Makes its values the argument too, with this shape.
@@ -40,7 +42,7 @@ impl<'a> Destination<'a> {
     /// # Safety
     ///
     /// The tensor's values must not be read once anything has been written to the destination.
-    pub(crate) unsafe fn argument(&self, result: &Parameter) -> Result<Option<Tensor<'a>>, Error> {
+    pub unsafe fn argument(&self, result: &Parameter) -> Result<Option<Tensor<'a>>, Error> {
         let Some(shape) = &self.shape else { return Ok(None) };
         // SAFETY: these are the values that were lent, and the caller sees that none is read after it has changed.
         let values = for_element!(self.element, T => Buffer::borrowed(unsafe { std::slice::from_raw_parts(self.start.cast::<T>(), self.length) }));
@@ -52,11 +54,11 @@ impl<'a> Destination<'a> {
     }
 
     /// Its address, if it has the type and the `length` that `result` needs.
-    pub(crate) fn start_for(&self, result: &Parameter, shape: &[usize], length: usize) -> Result<*mut u8, Error> {
+    pub(super) fn start_for(&self, result: &Parameter, shape: &[usize], length: usize) -> Result<*mut u8, Error> {
         if (self.length, self.element) == (length, result.ty.element) {
             return Ok(self.start);
         }
-        Err(Error::Arguments(format!(
+        Err(Error::arguments(format!(
             "the result `{}` of shape {shape:?} needs a buffer of {length} {} values, not {} {} values",
             result.name, result.ty.element, self.length, self.element
         )))
@@ -64,7 +66,7 @@ impl<'a> Destination<'a> {
 }
 
 /// Copies the dense ones among finished `results` to the `destinations`, if there are any, and delivers the rest.
-pub(crate) fn hand_over(
+pub fn hand_over(
     results: Vec<Tensor<'static>>,
     signature: &Signature,
     destinations: Option<&mut [Destination]>,

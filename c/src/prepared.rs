@@ -1,0 +1,135 @@
+//! `NAME_prepare`: keeps the `static` operands, and does the work that depends on them alone.
+
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::sync::OnceLock;
+
+use sparsec_dialects::Scalar;
+use sparsec_runtime::Tensor;
+use sparsec_runtime::call::Sizes;
+use sparsec_runtime::object::{Argument, Packed, Plan, Status};
+use sparsec_runtime::repack::{Inspection, Repacked};
+
+use crate::Owned;
+use crate::failure::{Failure, Result};
+use crate::kernel::Kernel;
+use crate::tensors::extent;
+
+pub struct Prepared {
+    kernel: &'static Kernel,
+    /// With the numbers of their parameters.
+    statics: Vec<(usize, Tensor<'static>)>,
+    /// Of each dimension that they have, which is all that a setup takes. The others are 0.
+    sizes: Vec<u64>,
+    /// `None` for a plan that these operands rule out.
+    plans: Vec<Option<ForPlan>>,
+}
+
+struct ForPlan {
+    packed: Vec<(usize, Repacked)>,
+    /// Made when first needed, since most programs only ever meet one plan.
+    more_arguments: OnceLock<Vec<Tensor<'static>>>,
+}
+
+/// # Safety
+///
+/// The words must keep to the header.
+pub unsafe fn prepare(kernel: &'static Kernel, words: impl Iterator<Item = (Argument, u64)>) -> Result<()> {
+    let signature = &kernel.manifest.signature;
+    let (mut sizes, mut statics, mut place) = (Sizes::new(signature, &[]), Vec::new(), 0);
+    for (argument, word) in words {
+        let Argument::Param(param) = argument else {
+            place = extent(word, 1, Scalar::U64, "the pointer for the prepared kernel")?.start;
+            continue;
+        };
+        let passed = kernel.params[param].at(word)?;
+        // SAFETY: passed on from the caller.
+        let shape = unsafe { passed.shape() }?;
+        sizes.bind(&signature.params[param], &shape)?;
+        // SAFETY: likewise.
+        statics.push((param, unsafe { passed.read(&shape) }?.to_static()?));
+    }
+    let is_possible = |plan: &Plan| plan.sizes.iter().all(|&(own, size)| sizes.get(own).is_none_or(|own| own == size));
+    let for_plan = |plan: &Plan| if is_possible(plan) { ForPlan::new(plan, &statics) } else { Ok(None) };
+    let plans = kernel.manifest.plans.iter().map(for_plan).collect::<Result<Vec<_>>>()?;
+    let known = Vec::from_iter((0..signature.dimensions.len()).map(|number| sizes.get(number).unwrap_or(0)));
+    let is_modest = |plan: &Plan| plan.is_modest(&known, statics.iter().map(|own| -> &Tensor { &own.1 }));
+    let first = kernel.manifest.plans.iter().zip(&plans).position(|(plan, own)| own.is_some() && is_modest(plan));
+    let (first, prepared) =
+        (first.expect("the last has no conditions"), Prepared { kernel, statics, sizes: known, plans });
+    // A setup may check indices against a size that is compiled in, and that no call will have.
+    let is_certain = kernel.manifest.plans[first].sizes.iter().all(|&(number, _)| sizes.get(number).is_some());
+    prepared.more_arguments(first).err().filter(|_| is_certain).map_or(Ok(()), Err)?;
+    // SAFETY: the caller gives this place for a pointer.
+    unsafe { with_exposed_provenance_mut::<u64>(place).write(Owned::Prepared(prepared).into_word()) };
+    Ok(())
+}
+
+impl ForPlan {
+    /// `None` where an operand does not allow the packing that `plan` reads.
+    fn new(plan: &Plan, statics: &[(usize, Tensor)]) -> Result<Option<ForPlan>> {
+        let mut packed = Vec::new();
+        for (param, tensor) in statics {
+            let Some(wanted) = plan.packed.iter().find(|own| own.param() == *param) else { continue };
+            let Some(found) = Inspection::of(tensor)? else { return Ok(None) };
+            let offer = found.packings().into_iter().find(|(packing, _, encoding)| {
+                Packed::new(*param, *packing, [encoding.position_width, encoding.coordinate_width]) == *wanted
+            });
+            let Some((packing, ..)) = offer else { return Ok(None) };
+            packed.push((*param, found.repack(packing)?));
+        }
+        Ok(Some(ForPlan { packed, more_arguments: OnceLock::new() }))
+    }
+}
+
+impl Prepared {
+    /// # Safety
+    ///
+    /// `address` must be null, or have come from this library and not be released during `'a`.
+    pub unsafe fn at<'a>(address: u64, kernel: &Kernel) -> Result<&'a Prepared> {
+        let start = extent(address, 1, Scalar::U64, "the prepared kernel")?.start;
+        // SAFETY: `Owned::into_word` made it.
+        match unsafe { &*with_exposed_provenance::<Owned>(start) } {
+            Owned::Prepared(prepared) if std::ptr::eq(prepared.kernel, kernel) => Ok(prepared),
+            _ => {
+                let message = format!("the first argument did not come from `{}_prepare`", kernel.manifest.symbol);
+                Err(Failure::new(Status::BadArgument, message))
+            }
+        }
+    }
+
+    pub fn statics(&self) -> impl Iterator<Item = (usize, &Tensor<'_>)> {
+        self.statics.iter().map(|(param, tensor)| (*param, tensor))
+    }
+
+    pub fn allows(&self, plan: usize) -> bool {
+        self.plans[plan].is_some()
+    }
+
+    /// The operands that a plan reads in place of the originals.
+    pub fn packed(&self, plan: usize) -> impl Iterator<Item = (usize, &Tensor<'_>)> {
+        self.plans[plan].iter().flat_map(|own| &own.packed).map(|(param, repacked)| (*param, &repacked.tensor))
+    }
+
+    /// What an allowed plan takes after the kernel's parameters: the orders of sorted rows, and what its setup makes.
+    pub fn more_arguments(&self, plan: usize) -> Result<&[Tensor<'static>]> {
+        let ForPlan { packed, more_arguments } = self.plans[plan].as_ref().expect("the plan is allowed");
+        if let Some(kept) = more_arguments.get() {
+            return Ok(kept);
+        }
+        let orders = || packed.iter().filter_map(|(_, repacked)| repacked.rows.as_ref());
+        let mut more: Vec<Tensor<'static>> = orders().cloned().collect();
+        if let Some((setup, code)) = self.kernel.manifest.plans[plan].setup.as_ref().zip(self.kernel.code(plan).1) {
+            let as_read =
+                |(param, own)| self.packed(plan).find(|packed| packed.0 == param).map_or(own, |packed| packed.1);
+            let arguments: Vec<&Tensor> =
+                self.statics().map(as_read).chain(orders().map(|own| -> &Tensor { own })).collect();
+            let (signature, threads) = (&setup.signature, self.kernel.threads());
+            let sizes = self.kernel.manifest.signature.sizes_for(signature, &self.sizes);
+            // SAFETY: these are the setup's parameters, in the packings and with the sizes that its plan is for.
+            unsafe {
+                setup.layout.call(&code, (signature, &sizes), threads, &arguments, None, &mut |own| more.push(own))
+            }?;
+        }
+        Ok(more_arguments.get_or_init(|| more))
+    }
+}

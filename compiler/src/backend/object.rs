@@ -1,0 +1,44 @@
+//! What goes into an object file, as [`sparsec_runtime::object`] describes it.
+
+use sparsec_dialects::{Module, Type};
+use sparsec_runtime::object::{Action, Manifest};
+
+use super::Cpu;
+use super::emit::{Address, Emitter, POINTER};
+
+pub struct Object<'a> {
+    /// The code, in the manifest's order.
+    pub modules: Vec<Module>,
+    /// Its messages are for the back end to add.
+    pub manifest: Manifest,
+    pub exports: Vec<Export>,
+    pub cpu: &'a Cpu,
+}
+
+/// A function that a C program calls. Each argument is a word. So is the status, of which C reads the low half.
+pub struct Export {
+    pub name: String,
+    pub action: Action,
+    pub arguments: usize,
+}
+
+impl Export {
+    /// Emits it, where the emitter's functions are the first of each of the `modules`. `addresses` gives those of the
+    /// manifest and of the library's function.
+    pub(super) fn emit<E: Emitter>(
+        &self,
+        emitter: &mut E,
+        modules: usize,
+        addresses: impl FnOnce(&mut E) -> [E::Value; 2],
+    ) {
+        let arguments = emitter.arguments().into_iter().map(|argument| (argument, &Type::INDEX));
+        let entries: Vec<_> = (0..modules).map(|number| (emitter.function(number), &POINTER)).collect();
+        let words = emitter.frame(8 * (modules + self.arguments) as u32);
+        for (number, (word, ty)) in entries.into_iter().chain(arguments).enumerate() {
+            emitter.store(word, ty, Address { buffer: words, index: None, displacement: 8 * number as i32 }, None);
+        }
+        let ([manifest, enter], action) = (addresses(emitter), emitter.integer(self.action as i64, &Type::INDEX));
+        let status = emitter.call(enter, [manifest, words, action]);
+        emitter.finish(status);
+    }
+}

@@ -1,0 +1,140 @@
+//! A kernel as an object file and a header, for a program that has no JIT.
+//!
+//! The code is planned for one class of arguments, and has to be right for all. So where that plan has conditions, such as
+//! a width that is compiled in, a general plan goes with it. Either may keep an array as long as a dimension, so where that
+//! could be far longer than the operands, the last plan is for such sizes.
+
+mod header;
+
+use sparsec_dialects::{IndexWidth, Module};
+use sparsec_runtime::object::{Action, Manifest, Packed, Plan, Setup, c_encoding};
+
+use crate::backend::{Cpu, Export, Object};
+use crate::{Error, Kernel, Key, Machine, Operand, Parameter, Signature};
+
+/// No plan for a dimension of this size walks all of it.
+const VAST_SIZE: u64 = 1 << 31;
+/// An array as long as this costs little in any call.
+const ALWAYS_MODEST: u64 = 1 << 20;
+
+pub struct ObjectFile {
+    kernel: Kernel,
+    cpu: Cpu,
+    symbol: String,
+}
+
+impl ObjectFile {
+    /// The exported functions are named after `symbol`, or else after the kernel.
+    pub fn new(mut kernel: Kernel, cpu: Cpu, symbol: Option<&str>) -> Result<ObjectFile, Error> {
+        let symbol = symbol.unwrap_or(kernel.name()).to_string();
+        let is_in_a_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
+        if !symbol.starts_with(|first: char| !first.is_ascii_digit()) || !symbol.chars().all(is_in_a_name) {
+            let symbol = symbol.escape_debug();
+            return Err(Error::Arguments(format!(
+                "`{symbol}` cannot name a function in C; give `--symbol` ASCII letters, digits and `_`, with no digit first"
+            )));
+        }
+        kernel.pipeline.machine = Machine { threads: kernel.machine().threads, ..cpu.machine(kernel.backend()) };
+        let declared = kernel.signature().params.iter().chain(&kernel.signature().results).map(|own| &own.ty.encoding);
+        let widest = declared.map(|own| own.position_width.max(own.coordinate_width)).max().flatten();
+        kernel.guidance.is_wide = widest == Some(IndexWidth::U64);
+        Ok(ObjectFile { kernel, cpu, symbol })
+    }
+
+    /// The kernel, which now plans for the object's processor.
+    pub fn kernel(&self) -> &Kernel {
+        &self.kernel
+    }
+
+    pub fn header(&self) -> String {
+        header::write(&self.symbol, self.kernel.signature())
+    }
+
+    /// The object, tuned for these sizes. Each operand is as it is `given`, and as it is `read` once it is repacked.
+    pub fn bytes(&self, sizes: &[u64], given: &[Operand], read: &[Operand]) -> Result<Vec<u8>, Error> {
+        let (signature, mut modules) = (self.kernel.signature(), Vec::new());
+        let from_c = |(param, given): (&Parameter, &Operand)| {
+            let encoding = c_encoding(&param.ty.encoding);
+            let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
+            Operand { position_width, coordinate_width, packing: None, ..*given }
+        };
+        let plain: Vec<Operand> = signature.params.iter().zip(given).map(from_c).collect();
+        let read = Vec::from_iter(read.iter().zip(&plain).map(|(&read, &plain)| read.packing.map_or(plain, |_| read)));
+        let mut plans = vec![self.plan(&self.kernel.key(sizes, &read, true), &read, &mut modules)?];
+        if plans[0].has_conditions() {
+            plans.push(self.plan(&self.kernel.key(sizes, &plain, true).unconditional(), &plain, &mut modules)?);
+        }
+        let modest = modest_sizes(signature, sizes);
+        if !modest.is_empty() {
+            plans.iter_mut().for_each(|plan| plan.modest = modest.clone());
+            let mut sizes = sizes.to_vec();
+            modest.iter().for_each(|&(number, _)| sizes[number] = VAST_SIZE);
+            let spread = |(param, own): (&Parameter, &Operand)| Operand {
+                points: param.shape(&sizes).iter().map(|&size| size as f64).product(),
+                ..*own
+            };
+            let operands = Vec::from_iter(signature.params.iter().zip(&plain).map(spread));
+            plans.push(self.plan(
+                &self.kernel.key(&sizes, &operands, true).unconditional(),
+                &operands,
+                &mut modules,
+            )?);
+        }
+        let export = |&action: &Action| Export {
+            name: action.function_name(&self.symbol),
+            action,
+            arguments: action.arguments(signature).len(),
+        };
+        let manifest = Manifest {
+            symbol: self.symbol.clone(),
+            instructions: self.cpu.instructions,
+            threads: self.kernel.machine().threads as usize,
+            signature: signature.clone(),
+            plans,
+            messages: Vec::new(),
+        };
+        let exports = Action::all(signature).iter().map(export).collect();
+        self.kernel.backend().write(Object { modules, manifest, exports, cpu: &self.cpu })
+    }
+
+    /// The plan for `key`, which was made of these `operands`. Its code is added to `modules`.
+    fn plan(&self, key: &Key, operands: &[Operand], modules: &mut Vec<Module>) -> Result<Plan, Error> {
+        let (pipeline, declared) = (&self.kernel.pipeline, self.kernel.signature());
+        let mut planned = pipeline.planned(self.kernel.specialized(key)?)?;
+        let finite = planned[0].listed("finite");
+        let mut lower = |function, signature: &Signature| {
+            let (module, layout) = pipeline.lower(function, signature)?;
+            modules.push(module);
+            Ok::<_, Error>(layout)
+        };
+        let call = lower(planned.swap_remove(0), declared)?;
+        let setup = planned.pop().map(|function| {
+            let signature = Signature::of(&function);
+            lower(function, &signature).map(|layout| Setup { signature, layout })
+        });
+        let packed = operands.iter().enumerate().filter_map(|(param, own)| {
+            Some(Packed::new(param, own.packing?, [own.position_width, own.coordinate_width]))
+        });
+        Ok(Plan {
+            sizes: key.exact_sizes().collect(),
+            modest: Vec::new(),
+            finite,
+            packed: packed.collect(),
+            call,
+            setup: setup.transpose()?,
+        })
+    }
+}
+
+/// The size up to which a plan for `sizes` suits each dimension that no dense level spans, and so no array bounds.
+fn modest_sizes(signature: &Signature, sizes: &[u64]) -> Vec<(usize, u64)> {
+    let types = signature.params.iter().chain(&signature.results).map(|own| &own.ty);
+    let spanned = Vec::from_iter(types.flat_map(|ty| {
+        let levels = ty.encoding.levels().iter().enumerate().filter(|(_, level)| level.is_full());
+        levels.map(|(number, _)| ty.level_size(number))
+    }));
+    let is_free = |name| !spanned.iter().any(|size| size.names().contains(&name));
+    let free = signature.dimensions.iter().enumerate().filter(|(_, name)| is_free(name));
+    let limits = free.map(|(number, _)| (number, sizes[number].saturating_mul(4).max(ALWAYS_MODEST)));
+    limits.filter(|&(_, limit)| limit < VAST_SIZE).collect()
+}

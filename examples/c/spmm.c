@@ -1,0 +1,59 @@
+// Multiplies a sparse matrix by a dense one, with the kernel in examples/spmm.sparse. docs/c.md says how to build it.
+//
+//     spmm [ROWS WIDTH CALLS]
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "spmm.h"
+
+enum { ENTRIES_PER_ROW = 16 };
+
+static double seconds(void) {
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+int main(int argc, char **argv) {
+    int rows = 1024, width = 32, calls = 10;
+    if (argc == 4) rows = atoi(argv[1]), width = atoi(argv[2]), calls = atoi(argv[3]);
+    if (rows < ENTRIES_PER_ROW || rows > 1 << 24 || width < 1 || calls < 1) {
+        fprintf(stderr, "usage: spmm [ROWS WIDTH CALLS], with 16 to 2^24 rows\n");
+        return 2;
+    }
+    int count = rows * ENTRIES_PER_ROW, stride = rows / ENTRIES_PER_ROW;
+    size_t points = (size_t)rows * (size_t)width;
+    int32_t *positions = calloc(rows + 1, sizeof *positions), *columns = calloc(count, sizeof *columns);
+    float *values = calloc(count, sizeof *values);
+    sparsec_dense_2d_f32 x = {.shape = {rows, width}, .values = calloc(points, sizeof(float))};
+    sparsec_dense_2d_f32 y = {.shape = {rows, width}, .values = calloc(points, sizeof(float))};
+    if (!positions || !columns || !values || !x.values || !y.values) return 1;
+    for (int row = 0; row <= rows; row++) positions[row] = row * ENTRIES_PER_ROW;
+    for (int entry = 0; entry < count; entry++) {
+        columns[entry] = entry % ENTRIES_PER_ROW * stride + (int)(entry * 7919LL % stride);
+        values[entry] = (float)(entry % 5 + 1);
+    }
+    for (size_t point = 0; point < points; point++) x.values[point] = (float)(point % 7);
+    sparsec_csr_f32 a = {
+        .shape = {rows, rows}, .count = count, .positions = positions, .coordinates = columns, .values = values};
+
+    double fastest = 1e9;
+    for (int call = 0; call < calls; call++) {
+        double start = seconds();
+        if (spmm_call(&a, &x, &y) != SPARSEC_OK) {
+            fprintf(stderr, "spmm: %s\n", sparsec_error());
+            return 1;
+        }
+        double time = seconds() - start;
+        if (time < fastest) fastest = time;
+        // Its columns are sorted, and that call has found the arrays sound, so later ones need not look.
+        a.trusted = 1;
+    }
+
+    double checksum = 0;
+    for (size_t point = 0; point < points; point++) checksum += y.values[point] * (double)(point % 1021);
+    printf("checksum %.0f\nmicroseconds %.2f\n", checksum, 1e6 * fastest);
+    free(positions), free(columns), free(values), free(x.values), free(y.values);
+    return 0;
+}

@@ -1,0 +1,49 @@
+//! What runs a `loop` function.
+
+use std::sync::Arc;
+
+use crate::{Context, Entry, Error, Failure};
+
+pub trait Code {
+    type Error: From<Error>;
+
+    /// Runs the function on the arguments in `slots`, and leaves its results there.
+    ///
+    /// # Safety
+    ///
+    /// `slots` must hold valid arguments for the function, and have room for its results. `lengths` gives the number of
+    /// elements in each slot's buffer. Nothing else may use a result's buffer meanwhile.
+    unsafe fn run(&self, context: &Context, slots: &mut [u64], lengths: &[usize]) -> Result<(), Self::Error>;
+
+    /// Whether its results are to be validated.
+    fn is_checked(&self) -> bool {
+        false
+    }
+}
+
+pub struct MachineCode<'a> {
+    pub entry: Entry,
+    /// The message of each `loop.require`, by the number that the code reports.
+    pub messages: &'a [Arc<str>],
+}
+
+impl Code for MachineCode<'_> {
+    type Error = Error;
+
+    unsafe fn run(&self, context: &Context, slots: &mut [u64], _: &[usize]) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the arguments.
+        if unsafe { (self.entry)(context, slots.as_mut_ptr(), 0) } == 0 {
+            return Ok(());
+        }
+        Err(match context.failure().expect("code that fails says why") {
+            Failure::Check { site, values } => failed_check(&self.messages[site], &values),
+            Failure::Error(error) => error,
+        })
+    }
+}
+
+/// The error of a `loop.require`: its message, with a value in each `{}`.
+pub fn failed_check(message: &str, values: &[i64]) -> Error {
+    let values = values.iter().map(i64::to_string).chain([String::new()]);
+    Error::data(message.split("{}").zip(values).map(|(text, value)| format!("{text}{value}")).collect::<String>())
+}

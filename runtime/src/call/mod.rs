@@ -1,0 +1,12 @@
+//! Calling compiled code, whether a JIT has just made it or it came in an object file.
+
+mod code;
+mod destination;
+mod layout;
+mod signature;
+mod stored;
+
+pub use self::code::{Code, MachineCode, failed_check};
+pub use self::destination::{Destination, hand_over};
+pub use self::layout::Layout;
+pub use self::signature::{Parameter, Signature, Sizes};

@@ -1,0 +1,136 @@
+//! Object files and headers, from C, C++ and Fortran. `tests/differential` checks their results on generated kernels.
+
+#[path = "../support/c.rs"]
+mod c;
+mod example;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::path::Path;
+use std::process::Command;
+
+use sparsec::Kernel;
+use sparsec_runtime::object::Instructions;
+
+use crate::c::{link, succeed};
+use crate::example::emit;
+
+const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c");
+
+fn has(test: &str, compiler: &str) -> bool {
+    support::found_or_skip(test, compiler, c::has(compiler))
+}
+
+fn targets(test: &str) -> &'static [&'static str] {
+    if support::part_or_skip(test, "llvm") { &["cranelift", "llvm"] } else { &["cranelift"] }
+}
+
+fn printed(folder: &Path, program: &str) -> String {
+    String::from_utf8(succeed(folder, &mut Command::new(folder.join(program)))).unwrap()
+}
+
+/// Compiles each of these kernels in `kernels.sparse`.
+fn emit_all(folder: &Path, names: &[&str], options: &[&str]) {
+    for name in names {
+        emit(folder, &format!("{HERE}/kernels.sparse"), name, &[&["--kernel", name], options].concat());
+    }
+}
+
+#[test]
+fn the_example_matches_the_jit_at_sizes_that_it_was_not_planned_for() {
+    if !has("the_example_matches_the_jit", "cc") {
+        return;
+    }
+    let (folder, jit) =
+        (tempfile::tempdir().unwrap(), Kernel::compile(include_str!("../../examples/spmm.sparse")).unwrap());
+    for target in targets("the_example_matches_the_jit") {
+        example::build(folder.path(), &["--target", target, "--threads", "3", "--dim", "M=4096,K=4096,N=32"]);
+        for (rows, width) in [(4096, 32), (4096, 33), (16, 32), (17, 1), (20_000, 5)] {
+            let [a, x] = example::operands(rows, width);
+            let expected = example::checksum(jit.call(&[&a, &x]).unwrap().values().unwrap());
+            assert_eq!(example::run(folder.path(), rows, width, 2)[0], expected, "{target}, {rows} x {width}");
+        }
+    }
+}
+
+#[test]
+fn calls_from_c_are_checked() {
+    if !has("calls_from_c_are_checked", "cc") {
+        return;
+    }
+    let (folder, names) =
+        (tempfile::tempdir().unwrap(), ["spmv", "add", "lookup", "scale", "weights", "others", "shift", "wide"]);
+    for target in targets("calls_from_c_are_checked") {
+        emit_all(folder.path(), &names, &["--target", target]);
+        let inputs = Vec::from_iter(names.iter().map(|name| format!("{name}.o")).chain([format!("{HERE}/calls.c")]));
+        link(folder.path(), "cc", &Vec::from_iter(inputs.iter().map(String::as_str)), "calls");
+        assert_eq!(printed(folder.path(), "calls"), "passed\n");
+    }
+}
+
+#[test]
+fn cpp_takes_complex_numbers_and_calls_from_many_threads() {
+    if has("cpp_takes_complex_numbers", "c++") {
+        let folder = tempfile::tempdir().unwrap();
+        emit_all(folder.path(), &["rotate"], &[]);
+        link(folder.path(), "c++", &[&format!("{HERE}/threads.cpp"), "rotate.o"], "threads");
+        assert_eq!(printed(folder.path(), "threads"), "8 of 8 are right\n");
+    }
+}
+
+#[test]
+fn the_fortran_example_runs() {
+    if has("the_fortran_example_runs", "gfortran") {
+        let folder = tempfile::tempdir().unwrap();
+        emit(folder.path(), example::KERNEL, "spmm", &[]);
+        link(folder.path(), "gfortran", &[&format!("{HERE}/../../examples/c/spmm.f90"), "spmm.o"], "spmm");
+        assert_eq!(printed(folder.path(), "spmm"), "  11.0  14.0\n   9.0  12.0\n");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn an_object_runs_on_the_processor_that_it_names_and_is_refused_on_an_older_one() {
+    if !has("an_object_runs_on_the_processor", "cc") {
+        return;
+    }
+    let (folder, [a, x]) = (tempfile::tempdir().unwrap(), example::operands(1024, 32));
+    let product = Kernel::compile(include_str!("../../examples/spmm.sparse")).unwrap().call(&[&a, &x]).unwrap();
+    let expected = format!("checksum {}\n", example::checksum(product.values().unwrap()));
+    for target in targets("an_object_runs_on_the_processor") {
+        for (cpu, needs) in
+            [("x86-64", Instructions::Base), ("haswell", Instructions::V3), ("znver4", Instructions::V4)]
+        {
+            example::build(folder.path(), &["--target", target, "--cpu", cpu]);
+            let output = Command::new(folder.path().join("spmm")).output().unwrap();
+            let (text, wanted) = match needs <= Instructions::of_the_host() {
+                true => (output.stdout, expected.clone()),
+                false => (output.stderr, format!("spmm: `spmm` needs an {} processor", needs.name())),
+            };
+            assert!(text.starts_with(wanted.as_bytes()), "{target}, {cpu}: {}", String::from_utf8_lossy(&text));
+            let calls_for_arithmetic =
+                std::fs::read(folder.path().join("spmm.o")).unwrap().windows(4).any(|own| own == b"fmaf");
+            assert!(!calls_for_arithmetic, "{target}, {cpu}");
+        }
+    }
+}
+
+#[test]
+fn bad_options_are_refused_and_write_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    for (options, message) in [
+        ("--emit object", "name it with `-o`"),
+        ("--emit object -o out --cpu nativ", "there is no CPU `nativ`; did you mean `native`?"),
+        ("--emit object -o out --target ipu", "an object file is for `--target cpu`"),
+        ("--emit header -o out --symbol 2x", "`2x` cannot name a function in C"),
+        ("--emit header -o out --symbol a*/b", "`a*/b` cannot name a function in C"),
+        ("--emit asm -o out --cpu native", "belong to `--emit object`"),
+    ] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sparsec"));
+        let output =
+            command.args(["compile", example::KERNEL]).args(options.split(' ')).current_dir(&folder).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && said.contains(message), "{options}: {said}");
+        assert!(!folder.path().join("out").exists());
+    }
+}
