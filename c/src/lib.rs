@@ -75,3 +75,8 @@ extern "C" fn sparsec_set_threads(threads: c_int) -> c_int {
         Ok(())
     }) as c_int
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn sparsec_release_spare_memory() {
+    sparsec_runtime::release_spare_memory();
+}

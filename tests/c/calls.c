@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "add.h"
+#include "banded.h"
 #include "lookup.h"
+#include "nearest.h"
 #include "others.h"
 #include "scale.h"
 #include "shift.h"
@@ -76,6 +78,16 @@ static void sparse_results(void) {
     sparsec_release(both.owner);
 }
 
+static void other_formats(void) {
+    // The main diagonal, and the one above it.
+    sparsec_dia_f32 band = {{2, 3}, 2, (int32_t[]){2, 3}, (float[]){1, 2, 0, 0, 3, 4}, 0, NULL};
+    CHECK(banded_call(&band, &X, &Y) == SPARSEC_OK);
+    HOLDS(ys, float, 31, 420);
+    sparsec_csr_fill_inf_f32 lengths = {{2, 3}, 3, POSITIONS, COLUMNS, VALUES, 0, NULL};
+    CHECK(nearest_call(&lengths, &X, &Y) == SPARSEC_OK);
+    HOLDS(ys, float, 2, 13);
+}
+
 static void scalars_sizes_and_updates(void) {
     float factor = 2, total, own[] = {1, 2, 3}, grid[4];
     CHECK(scale_call(&factor, &(sparsec_dense_1d_f32){{3}, own}, &total) == SPARSEC_OK && total == 6);
@@ -108,8 +120,10 @@ int main(void) {
     bad_pointers_and_shapes();
     bad_arrays();
     sparse_results();
+    other_formats();
     scalars_sizes_and_updates();
     static_operands();
+    sparsec_release_spare_memory();
     puts("passed");
     return 0;
 }

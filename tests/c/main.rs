@@ -53,18 +53,51 @@ fn the_example_matches_the_jit_at_sizes_that_it_was_not_planned_for() {
     }
 }
 
+const CALLED: [&str; 10] =
+    ["spmv", "add", "lookup", "scale", "weights", "others", "shift", "wide", "banded", "nearest"];
+
+/// Runs `calls.c` with the headers in `folder` and the `objects` in another.
+fn check_calls(folder: &Path, objects: &Path) {
+    let inputs = CALLED.iter().map(|name| format!("{}/{name}.o", objects.display())).chain([format!("{HERE}/calls.c")]);
+    link(folder, "cc", &Vec::from_iter(Vec::from_iter(inputs).iter().map(String::as_str)), "calls");
+    assert_eq!(printed(folder, "calls"), "passed\n");
+}
+
 #[test]
 fn calls_from_c_are_checked() {
     if !has("calls_from_c_are_checked", "cc") {
         return;
     }
-    let (folder, names) =
-        (tempfile::tempdir().unwrap(), ["spmv", "add", "lookup", "scale", "weights", "others", "shift", "wide"]);
+    let folder = tempfile::tempdir().unwrap();
     for target in targets("calls_from_c_are_checked") {
-        emit_all(folder.path(), &names, &["--target", target]);
-        let inputs = Vec::from_iter(names.iter().map(|name| format!("{name}.o")).chain([format!("{HERE}/calls.c")]));
-        link(folder.path(), "cc", &Vec::from_iter(inputs.iter().map(String::as_str)), "calls");
-        assert_eq!(printed(folder.path(), "calls"), "passed\n");
+        emit_all(folder.path(), &CALLED, &["--target", target]);
+        check_calls(folder.path(), folder.path());
+    }
+}
+
+/// `revision-1` was made with `--cpu x86-64 --threads 2`, and is never made again.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn kept_objects_work_with_this_library_and_these_headers() {
+    if has("kept_objects_work", "cc") {
+        let folder = tempfile::tempdir().unwrap();
+        emit_all(folder.path(), &CALLED, &["--target", "cranelift"]);
+        check_calls(folder.path(), &Path::new(HERE).join("revision-1"));
+    }
+}
+
+#[test]
+fn an_object_of_a_later_revision_is_refused() {
+    if has("an_object_of_a_later_revision", "cc") {
+        let folder = tempfile::tempdir().unwrap();
+        emit(folder.path(), example::KERNEL, "spmm", &[]);
+        let (mut object, key) = (std::fs::read(folder.path().join("spmm.o")).unwrap(), b"\"revision\":");
+        let digit = object.windows(key.len()).position(|own| own == key).unwrap() + key.len();
+        object[digit] += 1;
+        std::fs::write(folder.path().join("spmm.o"), object).unwrap();
+        link(folder.path(), "cc", &[&format!("{HERE}/../../examples/c/spmm.c"), "spmm.o"], "spmm");
+        let said = Command::new(folder.path().join("spmm")).output().unwrap().stderr;
+        assert!(String::from_utf8_lossy(&said).contains("link the library of the sparsec that made it"));
     }
 }
 

@@ -122,6 +122,7 @@ fn on_floats(opcode: Opcode, x: f64, y: f64) -> f64 {
         Opcode::Log => x.ln(),
         Opcode::Tanh => x.tanh(),
         Opcode::Pow => x.powf(y),
+        Opcode::TimesI if x != 0.0 => f64::NAN,
         _ => x,
     }
 }

@@ -10,6 +10,7 @@ use crate::{Error, Machine};
 pub struct Cpu {
     pub instructions: Instructions,
     /// LLVM's name for it, which decides how instructions are scheduled. `None` is the host.
+    #[cfg_attr(not(feature = "llvm"), expect(dead_code))]
     pub(super) name: Option<&'static str>,
     l1_bytes: u64,
     l2_bytes: u64,

@@ -2,7 +2,7 @@
 //!
 //! A user's names go only into comments, where none can be taken for a keyword or a macro.
 
-use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Part, Scalar, TensorType};
+use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Number, Part, Scalar, TensorType};
 use sparsec_runtime::object::{Action, Argument, Field, Status, c_encoding, fields};
 
 use crate::{Parameter, Signature};
@@ -14,6 +14,8 @@ const char *sparsec_error(void);
 void sparsec_release(void *owner);
 // Sets how many threads each later call may use. With 0, as many as it was compiled for, up to one for each core.
 int sparsec_set_threads(int threads);
+// Gives the system back the memory, of up to 512 MiB, that is kept for later calls.
+void sparsec_release_spare_memory(void);
 ";
 
 const COMPLEX: &str = "\
@@ -37,7 +39,8 @@ pub fn write(symbol: &str, signature: &Signature) -> String {
         .iter()
         .map(|(status, name, meaning)| format!("    {name} = {}, // {meaning}\n", *status as u8))
         .collect();
-    let common = guarded("SPARSEC_COMMON", &format!("enum {{\n{statuses}}};\n{COMMON}"));
+    // A header of an earlier release may come first, so what a later one adds needs a guard of its own.
+    let common = guarded("SPARSEC_COMMON_1", &format!("enum {{\n{statuses}}};\n{COMMON}"));
     let has_complex = tensors().any(|ty| ty.element.part() != ty.element);
     let complex = if has_complex { guarded("SPARSEC_COMPLEX", COMPLEX) } else { String::new() };
     let prepared = match signature.statics[..] {
@@ -88,7 +91,12 @@ fn type_name(ty: &TensorType) -> String {
         own.filter(|_| own != usual).map(|own| format!("_{noun}{}", own.bits())).unwrap_or_default()
     };
     let positions = width("pos", own.position_width, usual.position_width);
-    format!("sparsec_{format}{positions}{}_{}", width("crd", own.coordinate_width, usual.coordinate_width), ty.element)
+    let coordinates = width("crd", own.coordinate_width, usual.coordinate_width);
+    let fill = match ty.fill() {
+        fill if fill == Number::ZERO || ty.encoding.is_dense() => String::new(),
+        fill => format!("_fill_{}", fill.to_f64()).replace('-', "minus").replace('.', "point").to_lowercase(),
+    };
+    format!("sparsec_{format}{positions}{coordinates}{fill}_{}", ty.element)
 }
 
 fn level_name(level: &Level) -> String {
@@ -126,7 +134,11 @@ fn definition(ty: &TensorType) -> String {
             }
             Field::Coordinates(level) => {
                 let own = Level { ordered: true, ..encoding.levels()[*level] };
-                format!("const {} *coordinates{}; // {own}", index(encoding.coordinate_width), suffix(level))
+                let bias = match own.part {
+                    Part::Diagonal(_) => format!(", with shape[{}] added so that none is negative", own.dimension),
+                    _ => String::new(),
+                };
+                format!("const {} *coordinates{}; // {own}{bias}", index(encoding.coordinate_width), suffix(level))
             }
             Field::Values if encoding.is_dense() => format!("{} *values;", element_type(ty.element)),
             Field::Values => format!("const {} *values;", element_type(ty.element)),

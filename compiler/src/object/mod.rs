@@ -7,7 +7,7 @@
 mod header;
 
 use sparsec_dialects::{IndexWidth, Module};
-use sparsec_runtime::object::{Action, Manifest, Packed, Plan, Setup, c_encoding};
+use sparsec_runtime::object::{Action, Manifest, Packed, Plan, REVISION, Setup, c_encoding};
 
 use crate::backend::{Cpu, Export, Object};
 use crate::{Error, Kernel, Key, Machine, Operand, Parameter, Signature};
@@ -86,6 +86,7 @@ impl ObjectFile {
             arguments: action.arguments(signature).len(),
         };
         let manifest = Manifest {
+            revision: REVISION,
             symbol: self.symbol.clone(),
             instructions: self.cpu.instructions,
             threads: self.kernel.machine().threads as usize,

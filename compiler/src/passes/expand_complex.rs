@@ -77,6 +77,7 @@ fn arithmetic(builder: &mut Builder, op: &OpData, operands: &[Value]) -> Values 
         }
         (Opcode::Neg, &[a, b]) => smallvec![builder.arith(Opcode::Neg, &[a]), builder.arith(Opcode::Neg, &[b])],
         (Opcode::Conj, &[a, b]) => smallvec![a, builder.arith(Opcode::Neg, &[b])],
+        (Opcode::TimesI, &[a, b]) => smallvec![builder.arith(Opcode::Neg, &[b]), a],
         (Opcode::Select, &[condition, a, b, c, d]) => {
             smallvec![builder.select(condition, a, c), builder.select(condition, b, d)]
         }

@@ -102,6 +102,8 @@ opcodes! {
         Tanh "arith.tanh" Pure [];
         Pow "arith.pow" Pure [];
         Conj "arith.conj" Pure [];
+        /// Unlike a product, it keeps an infinity in one part out of the other.
+        TimesI "arith.times_i" Pure [];
         /// A rarer `function` of scalars, which becomes a `loop.math`.
         Call "arith.call" Pure [function];
         /// Compares by `predicate`: `eq`, `ne`, `lt` or `le`.

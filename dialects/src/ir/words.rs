@@ -68,6 +68,8 @@ words! {
 
 words! {
     /// What a `loop.math` has the runtime work out. A complex number is two operands, or two results.
+    ///
+    /// Object files hold these by their places in the list, so a new one goes at the end.
     MathFunction in "function" {
         Pow "pow",
         Hypot "hypot",
@@ -76,7 +78,7 @@ words! {
         ComplexLog "complex_log",
         ComplexTanh "complex_tanh",
         ComplexPow "complex_pow",
-        /// From here on, each is MLIR's operation of that name.
+        /// Each of the rest is MLIR's operation of that name.
         Floor "floor",
         Ceil "ceil",
         Trunc "trunc",
@@ -104,7 +106,7 @@ words! {
         Atan2 "atan2",
         CopySign "copysign",
         Remainder "remf",
-        /// From here on they work on `i64`s. A divisor of 0 gives 0, and a shift counts modulo 64.
+        /// From here to `Xor` they work on `i64`s. A divisor of 0 gives 0, and a shift counts modulo 64.
         Quotient "divsi",
         FloorQuotient "floordivsi",
         CeilQuotient "ceildivsi",
@@ -140,14 +142,18 @@ impl Dataflow {
 }
 
 impl MathFunction {
+    fn is_between(self, first: MathFunction, last: MathFunction) -> bool {
+        (first as usize..=last as usize).contains(&(self as usize))
+    }
+
     /// Whether an `arith.call` may name it.
     pub fn is_callable(self) -> bool {
-        self as usize >= MathFunction::Floor as usize
+        !self.is_between(MathFunction::Pow, MathFunction::ComplexPow)
     }
 
     /// The type of its operands and results.
     pub fn scalar(self) -> Scalar {
-        if self as usize >= MathFunction::Quotient as usize { Scalar::I64 } else { Scalar::F64 }
+        if self.is_between(MathFunction::Quotient, MathFunction::Xor) { Scalar::I64 } else { Scalar::F64 }
     }
 
     /// How many operands and results it has.
@@ -155,7 +161,7 @@ impl MathFunction {
         match self {
             MathFunction::Pow | MathFunction::Hypot => [2, 1],
             MathFunction::ComplexPow => [4, 2],
-            _ if self as usize >= MathFunction::Atan2 as usize => [2, 1],
+            _ if self.is_between(MathFunction::Atan2, MathFunction::Xor) => [2, 1],
             _ if self.is_callable() => [1, 1],
             _ => [2, 2],
         }

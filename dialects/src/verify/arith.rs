@@ -37,7 +37,7 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             Ok(Signature::new([operand.clone()], [operand.with_element(operand.element().part())]))
         }
         Opcode::Sqrt | Opcode::Exp | Opcode::Log | Opcode::Tanh => uniform(1, Float..=Complex),
-        Opcode::Conj => uniform(1, Complex..=Complex),
+        Opcode::Conj | Opcode::TimesI => uniform(1, Complex..=Complex),
         Opcode::Call => {
             let function = MathFunction::of(&checked.op.attributes).filter(|own| own.is_callable());
             let function = function.ok_or("needs a known `function`")?;

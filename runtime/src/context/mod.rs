@@ -18,7 +18,8 @@ use crate::{Allocation, Error, Result, fallible, sorted_order};
 
 pub type Entry = unsafe extern "C" fn(context: *const Context, slots: *mut u64, word: u64) -> u64;
 
-/// What generated code can ask for, with the slots that each request takes.
+/// What generated code can ask for, with the slots that each request takes. Object files hold these by their places, so a
+/// new one goes at the end.
 #[derive(Clone, Copy, Debug)]
 pub enum Service {
     /// `old buffer or 0, element bytes, extra, zeroed, sizes...`; the first slot receives the buffer.

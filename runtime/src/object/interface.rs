@@ -100,14 +100,13 @@ pub fn fields(encoding: &Encoding) -> Vec<Field> {
 /// `declared`, with a width for just those kinds of array that it has. An open one is 32 bits, or 8 within small groups.
 pub fn c_encoding(declared: &Encoding) -> Encoding {
     let (levels, mut encoding) = (declared.levels(), declared.clone());
-    let largest = match levels.last().map(|level| level.part) {
-        Some(Part::Remainder(group)) => group - 1,
-        _ => u32::MAX,
-    };
+    let is_a_small_group =
+        |level: &Level| matches!((level.kind, level.part), (LevelKind::Structured(_), Part::Remainder(..=256)));
+    let has_bytes = levels.iter().all(|level| level.is_full() || is_a_small_group(level));
+    let usual = if has_bytes { IndexWidth::U8 } else { IndexWidth::U32 };
     encoding.position_width =
         levels.iter().any(Level::has_positions).then(|| declared.position_width.unwrap_or(IndexWidth::U32));
-    encoding.coordinate_width = (!declared.is_dense())
-        .then(|| declared.coordinate_width.unwrap_or(declared.default_coordinate_width(largest.into())));
+    encoding.coordinate_width = (!declared.is_dense()).then(|| declared.coordinate_width.unwrap_or(usual));
     encoding
 }
 

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sparsec_dialects::IndexWidth;
 
-use super::Instructions;
+use super::{Instructions, REVISION};
 use crate::Tensor;
 use crate::call::{Layout, Signature};
 use crate::repack::Packing;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
+    pub revision: u32,
     /// What the exported functions' names start with.
     pub symbol: String,
     pub instructions: Instructions,
@@ -83,6 +84,13 @@ impl Manifest {
     }
 
     pub fn from_json(text: &[u8]) -> Result<Manifest, String> {
-        serde_json::from_slice(text).map_err(|error| error.to_string())
+        #[derive(Deserialize)]
+        struct Start {
+            revision: u32,
+        }
+        match serde_json::from_slice(text) {
+            Ok(Start { revision }) if revision > REVISION => Err("link the library of the sparsec that made it".into()),
+            _ => serde_json::from_slice(text).map_err(|error| error.to_string()),
+        }
     }
 }

@@ -31,6 +31,7 @@ pub fn write(Object { modules, mut manifest, exports, cpu }: Object) -> Result<V
 
     let mut translator = Translator::new(&mut output, None)?;
     let entries: Vec<FuncId> = modules.iter().map(|module| translator.add(module)).collect::<Result<_, _>>()?;
+    // These run before the processor is checked. They only move words, which takes no later instruction.
     for export in &exports {
         let signature = words_signature(translator.output, export.arguments);
         let id = translator.output.declare_function(&export.name, Linkage::Export, &signature).map_err(describe)?;

@@ -95,6 +95,11 @@ impl Writer {
             }
             Operator::Arith(Opcode::Pow) => by_kind("", "", "math.powf", "complex.pow"),
             Operator::Arith(Opcode::Conj) => "complex.conj",
+            Operator::Arith(Opcode::TimesI) => {
+                let [real, imaginary] = ["complex.re", "complex.im"].map(|name| self.uniform(name, operands, ty));
+                let negated = self.apply(Operator::NEG, &[&imaginary], ty.part());
+                return self.uniform("complex.create", &[&negated, &real], ty);
+            }
             Operator::Arith(opcode) => &real_or_complex(opcode.name().trim_start_matches("arith.")),
             Operator::Stored | Operator::Otherwise(_) | Operator::Without(_) | Operator::Everywhere => {
                 unreachable!("{operator:?} is about presence")

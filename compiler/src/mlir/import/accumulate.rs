@@ -25,6 +25,7 @@ pub struct Partial {
 /// A comparison of a running total with a term, which a `select` may make a minimum or a maximum of.
 #[derive(Clone)]
 pub struct Comparison {
+    output: u64,
     term: u64,
     /// Whether it holds where the term is the smaller, and where the term is NaN.
     holds_if_less: bool,
@@ -119,10 +120,10 @@ impl Importer<'_> {
         let made = match (&*op.name, &operands[..]) {
             ("arith.extf" | "arith.truncf", [total]) => Some((*total).clone()),
             ("arith.cmpf" | "arith.cmpi", [Known::Partial(total), Known::Scalar(_)]) if total.step.is_none() => {
-                compared(op, 1)
+                compared(op, total, 1)
             }
             ("arith.cmpf" | "arith.cmpi", [Known::Scalar(_), Known::Partial(total)]) if total.step.is_none() => {
-                compared(op, 0)
+                compared(op, total, 0)
             }
             ("arith.select", [condition, then, otherwise]) => {
                 selected(op, condition, then, otherwise).map(Known::Partial)
@@ -189,7 +190,7 @@ fn step(name: &str, term: Expr) -> Option<(Reduction, Expr)> {
 }
 
 /// A comparison whose operand with this number is the `term`.
-fn compared(op: &Operation, term: usize) -> Option<Known> {
+fn compared(op: &Operation, total: &Partial, term: usize) -> Option<Known> {
     let predicate = op.attribute("predicate")?.as_integer()?;
     let (is_less, is_other_kind) = match (op.name == "arith.cmpf", predicate) {
         (true, 2..=5 | 9..=12) => (matches!(predicate, 4 | 5 | 11 | 12), predicate >= 9),
@@ -198,6 +199,7 @@ fn compared(op: &Operation, term: usize) -> Option<Known> {
     };
     let is_float = op.name == "arith.cmpf";
     Some(Known::Comparison(Comparison {
+        output: total.output,
         term: op.operands[term].id,
         holds_if_less: is_less == (term == 0),
         holds_if_nan: is_other_kind && is_float,
@@ -213,8 +215,9 @@ fn selected(op: &Operation, condition: &Known, then: &Known, otherwise: &Known) 
             let reduction = if test.holds_if_less == takes_if_it_holds { Reduction::Min } else { Reduction::Max };
             let term = if test.is_unsigned { unsigned(term.clone()) } else { signed(term.clone()) };
             let term = if test.holds_if_nan == takes_if_it_holds { term } else { without_nan(reduction, term) };
-            let is_the_same =
-                op.operands[if takes_if_it_holds { 1 } else { 2 }].id == test.term && total.step.is_none();
+            let is_the_same = op.operands[if takes_if_it_holds { 1 } else { 2 }].id == test.term
+                && total.output == test.output
+                && total.step.is_none();
             total.with(reduction, term).filter(|_| is_the_same)
         }
         (Known::Scalar(condition), Known::Partial(then), Known::Partial(otherwise))

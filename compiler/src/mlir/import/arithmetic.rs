@@ -105,16 +105,10 @@ fn compare_integers(predicate: i64, operands: [Expr; 2]) -> Expr {
     }
 }
 
-/// Constants are real, so the imaginary unit is a root.
-fn times_i(value: Expr) -> Expr {
-    let unit = arith(Opcode::Sqrt, [number(-1, &value).made_full()]);
-    arith(Opcode::Mul, [value, unit])
-}
-
 fn complex(real: Expr, imaginary: Expr, ty: Scalar) -> Expr {
     match imaginary.fill() {
         Fill::Constant(Number::ZERO) => cast(real, ty),
-        _ => arith(Opcode::Add, [cast(real, ty), times_i(cast(imaginary, ty))]),
+        _ => arith(Opcode::Add, [cast(real, ty), arith(Opcode::TimesI, [cast(imaginary, ty)])]),
     }
 }
 
@@ -168,7 +162,7 @@ fn of_one(name: &str, x: Expr, to: Scalar) -> Option<Expr> {
         "arith.extf" | "arith.truncf" | "arith.trunci" | "complex.re" => x,
         "arith.fptosi" => cast(wide, Scalar::I64),
         "arith.fptoui" => cast(wide, Scalar::U64),
-        "complex.im" => arith(Opcode::Neg, [cast(times_i(x), to)]),
+        "complex.im" => arith(Opcode::Neg, [cast(arith(Opcode::TimesI, [x]), to)]),
         "math.rsqrt" => arith(Opcode::Div, [number(1, &wide), arith(Opcode::Sqrt, [wide])]),
         "math.isnan" => compare(Predicate::NotEqual, &wide, &wide),
         "math.isinf" => compare(Predicate::Equal, &arith(Opcode::Abs, [wide.clone()]), &infinity()),

@@ -90,10 +90,10 @@ impl Importer<'_> {
     }
 
     fn coordinate(&mut self, number: &Expr, size: &Dim, mode: GatherMode) -> Imports<Subscript> {
-        let number = unwrapped(number, size).unwrap_or(number);
         if let Some(form) = affine(number) {
             return self.subscript(form, size);
         }
+        let number = unwrapped(number, size).unwrap_or(number);
         let integer = if let Expr::Apply(Operator::Cast(_), operands) = number { &operands[0] } else { number };
         let is_stored = |own: &Access| {
             own.is_full() && own.tensor.ty.encoding.is_plain() && integer.element().kind() == Kind::Integer

@@ -222,7 +222,7 @@ impl Planner<'_> {
                 (lender.ty.encoding.position_width, lender.ty.encoding.coordinate_width);
         } else if !ty.encoding.is_dense() {
             ty.encoding = ty.encoding.appendable();
-            // Estimates of sizes are upper bounds.
+            // Estimates of sizes are upper bounds, except in an object file. The code checks that its indices fit.
             let sizes = || ty.shape.iter().map(|size| self.estimates.size(size));
             let (largest, points) = (sizes().fold(1.0, f64::max) - 1.0, sizes().product::<f64>());
             let width =
