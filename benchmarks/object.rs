@@ -20,16 +20,18 @@ fn measure((name, target): (&str, Target), threads: usize, rows: usize, width: u
     example::build(folder.path(), &Vec::from_iter(options.split(' ')));
     let source = std::fs::read_to_string(example::KERNEL).unwrap();
     let jit = Kernel::compile_with(&source, &Options::new().target(target).threads(threads))?;
-    let ([a, x], mut product) = (example::operands(rows, width), vec![0f32; rows * width]);
+    let ([a, x], mut room) = (example::operands(rows, width), vec![0f32; rows * width + 15]);
+    let aligned = room.as_ptr().align_offset(64);
+    let product = &mut room[aligned..][..rows * width];
     let (calls, mut fastest) = (((1 << 25) / (rows * width)).max(8), [f64::INFINITY; 2]);
     for _ in 0..ROUNDS {
         for _ in 0..calls {
             let start = Instant::now();
-            jit.call_into(&[&a, &x], [Output::new(&mut product)])?;
+            jit.call_into(&[&a, &x], [Output::new(product)])?;
             fastest[0] = fastest[0].min(start.elapsed().as_secs_f64() * 1e6);
         }
         let [checksum, time] = example::run(folder.path(), rows, width, calls);
-        assert_eq!(checksum, example::checksum(&product));
+        assert_eq!(checksum, example::checksum(product));
         fastest[1] = fastest[1].min(time);
     }
     let [jit, object] = fastest;

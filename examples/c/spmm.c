@@ -9,11 +9,14 @@
 
 enum { ENTRIES_PER_ROW = 16 };
 
-static double seconds(void) {
+static int64_t nanoseconds(void) {
     struct timespec now;
     timespec_get(&now, TIME_UTC);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
+
+// Any memory will do, but a vector is read faster from one cache line than from two.
+static float *aligned_floats(size_t count) { return aligned_alloc(64, (count * sizeof(float) + 63) / 64 * 64); }
 
 int main(int argc, char **argv) {
     int rows = 1024, width = 32, calls = 10;
@@ -26,8 +29,8 @@ int main(int argc, char **argv) {
     size_t points = (size_t)rows * (size_t)width;
     int32_t *positions = calloc(rows + 1, sizeof *positions), *columns = calloc(count, sizeof *columns);
     float *values = calloc(count, sizeof *values);
-    sparsec_dense_2d_f32 x = {.shape = {rows, width}, .values = calloc(points, sizeof(float))};
-    sparsec_dense_2d_f32 y = {.shape = {rows, width}, .values = calloc(points, sizeof(float))};
+    sparsec_dense_2d_f32 x = {.shape = {rows, width}, .values = aligned_floats(points)};
+    sparsec_dense_2d_f32 y = {.shape = {rows, width}, .values = aligned_floats(points)};
     if (!positions || !columns || !values || !x.values || !y.values) return 1;
     for (int row = 0; row <= rows; row++) positions[row] = row * ENTRIES_PER_ROW;
     for (int entry = 0; entry < count; entry++) {
@@ -38,14 +41,14 @@ int main(int argc, char **argv) {
     sparsec_csr_f32 a = {
         .shape = {rows, rows}, .count = count, .positions = positions, .coordinates = columns, .values = values};
 
-    double fastest = 1e9;
+    int64_t fastest = INT64_MAX;
     for (int call = 0; call < calls; call++) {
-        double start = seconds();
+        int64_t start = nanoseconds();
         if (spmm_call(&a, &x, &y) != SPARSEC_OK) {
             fprintf(stderr, "spmm: %s\n", sparsec_error());
             return 1;
         }
-        double time = seconds() - start;
+        int64_t time = nanoseconds() - start;
         if (time < fastest) fastest = time;
         // Its columns are sorted, and that call has found the arrays sound, so later ones need not look.
         a.trusted = 1;
@@ -53,7 +56,7 @@ int main(int argc, char **argv) {
 
     double checksum = 0;
     for (size_t point = 0; point < points; point++) checksum += y.values[point] * (double)(point % 1021);
-    printf("checksum %.0f\nmicroseconds %.2f\n", checksum, 1e6 * fastest);
+    printf("checksum %.0f\nmicroseconds %.2f\n", checksum, 1e-3 * (double)fastest);
     free(positions), free(columns), free(values), free(x.values), free(y.values);
     return 0;
 }

@@ -38,8 +38,9 @@ pub fn operands(rows: usize, width: usize) -> [Tensor<'static>; 2] {
     let entry =
         |at: usize| ([at / ENTRIES_PER_ROW, at % ENTRIES_PER_ROW * stride + at * 7919 % stride], (at % 5 + 1) as f32);
     let a = Tensor::from_entries(&[rows, rows], "csr", (0..rows * ENTRIES_PER_ROW).map(entry));
-    let x = Tensor::dense(&[rows, width], Vec::from_iter((0..rows * width).map(|point| (point % 7) as f32)));
-    [a.unwrap(), x.unwrap()]
+    let values = Vec::from_iter((0..rows * width).map(|point| (point % 7) as f32));
+    // The copy is aligned as the program's arrays are.
+    [a.unwrap(), Tensor::dense(&[rows, width], &values).unwrap().to_static().unwrap()]
 }
 
 pub fn checksum(product: &[f32]) -> f64 {
