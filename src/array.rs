@@ -1,12 +1,12 @@
-//! A caller's memory, on its way into a tensor or a call.
+//! A caller's memory, on its way into a tensor or a call, and out of a tensor.
 
 use std::borrow::Cow;
 use std::fmt;
 
 use sparsec_compiler::Destination;
-use sparsec_runtime::Buffer;
+use sparsec_runtime::{Buffer, UniqueBuffer};
 
-use crate::{Index, Number};
+use crate::{Element, Error, Index, Number, Result, Tensor};
 
 /// The values for a [`Tensor`](crate::Tensor). A slice is borrowed and a `Vec` is taken over; neither is copied.
 #[derive(Clone, Debug)]
@@ -74,5 +74,55 @@ impl<'a> Output<'a> {
 impl fmt::Debug for Output<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Output").finish_non_exhaustive()
+    }
+}
+
+/// An array that a tensor has given up, and that nothing else shares.
+#[derive(Debug)]
+pub struct Array(UniqueBuffer);
+
+impl Array {
+    /// The type of its numbers, which for indices is unsigned.
+    pub fn element(&self) -> Element {
+        Element::of(self.0.scalar())
+    }
+
+    /// The numbers, if they are of type `T`. They stay where they are when the array moves.
+    pub fn as_mut_slice<T: Number>(&mut self) -> Option<&mut [T]> {
+        (T::VALUES.view_mut)(&mut self.0)
+    }
+}
+
+/// What [`Tensor::into_arrays`] gives.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Arrays {
+    /// One for each level, or `None` where it has none.
+    pub positions: Vec<Option<Array>>,
+    /// Likewise.
+    pub coordinates: Vec<Option<Array>>,
+    /// As [`Tensor::values`].
+    pub values: Array,
+}
+
+impl Tensor<'_> {
+    /// Its arrays, to keep or to change. Only one that is borrowed, or is shared with another tensor, is copied.
+    ///
+    /// ```
+    /// let tensor = sparsec::Tensor::dense(&[2], vec![1f32, 2.0])?;
+    /// let mut copy = tensor.clone().into_arrays()?.values;
+    /// copy.as_mut_slice::<f32>().unwrap().fill(0.0);
+    /// assert_eq!(tensor.values::<f32>()?, [1.0, 2.0]);
+    /// # Ok::<(), sparsec::Error>(())
+    /// ```
+    pub fn into_arrays(self) -> Result<Arrays> {
+        let (levels, values) = self.0.into_parts();
+        let unique = |buffer| UniqueBuffer::new(buffer).map(Array).map_err(Error::runtime);
+        let mut arrays = Arrays { positions: Vec::new(), coordinates: Vec::new(), values: unique(values)? };
+        for level in levels {
+            arrays.positions.push(level.positions.map(unique).transpose()?);
+            arrays.coordinates.push(level.coordinates.map(unique).transpose()?);
+        }
+        Ok(arrays)
     }
 }

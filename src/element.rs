@@ -5,9 +5,9 @@ use std::fmt;
 
 use sparsec_compiler::Destination;
 use sparsec_dialects::Scalar;
-use sparsec_runtime::{self as runtime, Buffer};
+use sparsec_runtime::{self as runtime, Buffer, UniqueBuffer};
 
-use crate::{Complex, bf16, f16};
+use crate::{Complex, Error, ErrorKind, bf16, f16};
 
 /// A Rust type that a tensor's values can have: one for each [`Element`].
 pub trait Number: Copy + Send + Sync + 'static + sealed::Number {
@@ -31,6 +31,7 @@ pub(crate) mod sealed {
         pub(crate) borrow: fn(&[T]) -> Buffer<'_>,
         pub(crate) own: fn(Vec<T>) -> Buffer<'static>,
         pub(crate) view: for<'b> fn(&'b Buffer<'b>) -> Option<&'b [T]>,
+        pub(crate) view_mut: fn(&mut UniqueBuffer) -> Option<&mut [T]>,
         pub(crate) lend: fn(&mut [T]) -> Destination<'_>,
     }
 
@@ -78,6 +79,7 @@ macro_rules! elements {
                     borrow: |values| Buffer::borrowed(values),
                     own: Buffer::from_vec,
                     view: |buffer| buffer.as_slice(),
+                    view_mut: UniqueBuffer::as_mut_slice,
                     lend: |values| Destination::new(values),
                 };
             }
@@ -107,5 +109,15 @@ indices!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.scalar().fmt(f)
+    }
+}
+
+/// Reads the name that an element has in the language.
+impl std::str::FromStr for Element {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Element, Error> {
+        let unknown = || Error::new(ErrorKind::Arguments, format!("there is no element type `{name}`"));
+        Scalar::from_name(name).filter(|scalar| scalar.is_element()).map(Element::of).ok_or_else(unknown)
     }
 }

@@ -14,7 +14,7 @@ use crate::{Element, Error, ErrorKind, Options, Output, Prepared, Profile, Resul
 #[derive(Clone)]
 pub struct Kernel {
     pub(crate) compiled: Arc<compiler::Kernel>,
-    source: Arc<str>,
+    pub(crate) source: Arc<str>,
 }
 
 impl Kernel {
@@ -60,6 +60,21 @@ impl Kernel {
     /// The declared results in order, and then each `inout` parameter.
     pub fn results(&self) -> Vec<Parameter> {
         self.compiled.signature().results.iter().cloned().map(Parameter).collect()
+    }
+
+    /// Checks the shapes of the arguments, and returns that of each result.
+    pub fn result_shapes(&self, shapes: &[&[usize]]) -> Result<Vec<Vec<usize>>> {
+        self.compiled.result_shapes(shapes).map_err(|error| self.error(error))
+    }
+
+    /// The plan for these arguments, once prepared, and why it was chosen. The text is for people, and may change.
+    pub fn explain(&self, arguments: &[&Tensor]) -> Result<String> {
+        self.compiled.explain_call(&unwrap(arguments)).map_err(|error| self.error(error))
+    }
+
+    /// The same for the newest plan that a call has needed. Before any call it is for the command's default sizes.
+    pub fn explain_latest(&self) -> Result<String> {
+        self.compiled.explain_latest().map_err(|error| self.error(error))
     }
 
     /// Makes the machine code for arguments like these, keeps the `static` ones, and does all the work that depends on
@@ -182,6 +197,11 @@ impl Parameter {
     /// The type of its values.
     pub fn element(&self) -> Element {
         Element::of(self.0.ty.element)
+    }
+
+    /// Its format, as [`Tensor::format`] gives it.
+    pub fn format(&self) -> String {
+        self.0.ty.encoding.without_widths().to_string()
     }
 
     /// Whether it is `static`, and so is left out of the calls of a [`Prepared`].

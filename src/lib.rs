@@ -17,6 +17,8 @@
 
 mod array;
 mod builder;
+#[doc(hidden)]
+pub mod command;
 mod constructors;
 mod device;
 mod element;
@@ -28,12 +30,14 @@ mod interop;
 mod kernel;
 mod nm;
 mod options;
+mod parts;
 mod prepared;
 mod profile;
 mod prune;
+mod split;
 mod tensor;
 
-pub use array::{Indices, Output, Values};
+pub use array::{Array, Arrays, Indices, Output, Values};
 pub use builder::KernelBuilder;
 pub use constructors::Level;
 pub use device::DeviceTensor;
@@ -48,6 +52,7 @@ pub use prepared::Prepared;
 pub use profile::Profile;
 pub use prune::{Pruned, Pruning};
 pub use sparsec_runtime::{Complex, bf16, f16};
+pub use split::{Combination, Split};
 pub use tensor::Tensor;
 
 /// Gives the system back any memory that is being kept for later calls.

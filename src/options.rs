@@ -1,4 +1,6 @@
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use sparsec_compiler::Settings;
 use sparsec_compiler::backend::Backend;
@@ -34,6 +36,38 @@ pub enum Target {
     Flexagon,
     /// MLIR's own sparsifier, on one thread. It needs the program `sparsec-mlir`, and compiles afresh in each call.
     Mlir,
+}
+
+const NAMES: [(Target, &str); 11] = [
+    (Target::Cpu, "cpu"),
+    (Target::Cranelift, "cranelift"),
+    (Target::Llvm, "llvm"),
+    (Target::Interpreter, "interp"),
+    (Target::Cuda, "cuda"),
+    (Target::CudaInterpreter, "cuda-interp"),
+    (Target::Cusparse, "cusparse"),
+    (Target::Ipu, "ipu"),
+    (Target::SparseCore, "sparsecore"),
+    (Target::Flexagon, "flexagon"),
+    (Target::Mlir, "mlir"),
+];
+
+/// Prints the name that the command's `--target` takes.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(NAMES.iter().find(|own| own.0 == *self).expect("each has a name").1)
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Target> {
+        NAMES.iter().find(|own| own.1 == name).map(|own| own.0).ok_or_else(|| {
+            let names = NAMES.map(|own| own.1).join(", ");
+            Error::new(ErrorKind::Arguments, format!("there is no target `{name}`; there are {names}"))
+        })
+    }
 }
 
 impl Target {

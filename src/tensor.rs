@@ -2,6 +2,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use sparsec_dialects::{Encoding, Span, parse_format};
+use sparsec_runtime::picture::{Picture, Room, Shown};
 use sparsec_runtime::{self as runtime, Buffer, Entries};
 
 use crate::{Element, Error, ErrorKind, Index, Number, Result};
@@ -38,6 +39,27 @@ impl<'a> Tensor<'a> {
     /// The format, without its index widths: a built-in name where there is one.
     pub fn format(&self) -> String {
         self.0.encoding().without_widths().to_string()
+    }
+
+    /// Whether every level is dense, in whichever order.
+    pub fn is_dense(&self) -> bool {
+        self.0.encoding().is_dense()
+    }
+
+    /// The size of all its arrays.
+    pub fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    /// Whether the two have the same shape and format, and arrays of the same types and bits. Shared arrays are not read.
+    pub fn is_identical_to(&self, other: &Tensor) -> bool {
+        self.0.is_identical_to(&other.0)
+    }
+
+    /// A picture of where the entries lie, as `sparsec spy` draws it, at most 256 pixels a side.
+    pub fn to_svg(&self, title: &str) -> Result<String> {
+        let mut picture = Picture::new(Shown::Pattern, Room::Pixels(256));
+        picture.add(title, &self.0).map(|()| picture.svg()).map_err(Error::runtime)
     }
 
     /// How many entries are stored, zeros included. Where the format has padding, this walks the whole tensor.

@@ -54,7 +54,7 @@ pub(crate) struct Compiled {
 }
 
 pub struct Kernel {
-    function: Function,
+    pub(crate) function: Function,
     /// Where `function` is the first of a tile program, the whole.
     pub(crate) program: Option<TileProgram>,
     /// Where `function` was imported, what from.
@@ -71,6 +71,8 @@ pub struct Kernel {
     by_key: RwLock<FxHashMap<Key, Arc<Compiled>>>,
     /// Many keys lead to one plan, and share its code. The lock also keeps two threads from compiling the same thing.
     by_plan: Mutex<FxHashMap<String, Weak<Compiled>>>,
+    /// The newest of the keys.
+    pub(crate) latest: Mutex<Option<Key>>,
 }
 
 impl Kernel {
@@ -133,7 +135,23 @@ impl Kernel {
             set_sizes,
             by_key: RwLock::default(),
             by_plan: Mutex::default(),
+            latest: Mutex::default(),
         })
+    }
+
+    /// A kernel for `function` with this one's settings.
+    pub(crate) fn sibling(&self, function: Function) -> Result<Kernel, Error> {
+        let (dimensions, set) = (function.dimensions(), self.set_sizes.iter());
+        let set = set.map(|&(number, size)| (&self.signature.dimensions[number], size));
+        let settings = Settings {
+            backend: Some(self.backend()),
+            threads: Some(self.machine().threads as usize).filter(|_| !self.machine().is_a_gpu),
+            sizes: set.filter(|own| dimensions.contains(own.0)).map(|(name, size)| (name.to_string(), size)).collect(),
+            guidance: self.guidance.clone(),
+            simulator: self.simulator.clone(),
+            ..Settings::default()
+        };
+        Kernel::new(function, &settings)
     }
 
     pub fn name(&self) -> &str {
@@ -298,6 +316,14 @@ impl Kernel {
         Ok(sizes.finish(None)?)
     }
 
+    pub fn result_shapes(&self, shapes: &[&[usize]]) -> Result<Vec<Vec<usize>>, Error> {
+        let (Signature { params, results, .. }, mut sizes) = (&self.signature, self.sizes());
+        self.check_count(shapes.len(), 0..params.len())?;
+        params.iter().zip(shapes).try_for_each(|(param, shape)| sizes.bind(param, shape))?;
+        let sizes = sizes.finish(None)?;
+        Ok(results.iter().map(|result| result.shape(&sizes).to_vec()).collect())
+    }
+
     /// The code for `arguments`, which have this `key`. It is made unless it exists.
     pub(crate) fn code(&self, mut key: Key, arguments: &[&Tensor]) -> Result<Arc<Compiled>, Error> {
         let known = self.by_key.read().unwrap_or_else(PoisonError::into_inner).get(&key).cloned();
@@ -331,7 +357,8 @@ impl Kernel {
             by_plan.clear();
         }
         by_plan.insert(text, Arc::downgrade(&code));
-        by_key.insert(key, code.clone());
+        by_key.insert(key.clone(), code.clone());
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(key);
         Ok(code)
     }
 

@@ -35,3 +35,14 @@ pub fn survive_large_files() {
         unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     }
 }
+
+/// Has `handler` called in the child of every `fork`.
+pub(crate) fn after_each_fork(handler: extern "C" fn()) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the handler is a safe function, and the C library forgets it if ours is unloaded.
+    unsafe {
+        libc::pthread_atfork(None, None, Some(handler));
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = handler;
+}

@@ -66,10 +66,9 @@ impl<'a> Buffer<'a> {
         Buffer { start, len, scalar, owner: None, borrow: PhantomData }
     }
 
-    pub fn from_vec<T: Native>(data: Vec<T>) -> Buffer<'static> {
-        let data = Arc::new(data);
-        let (start, len) = (data.as_ptr().cast(), data.len());
-        Buffer { start, len, scalar: T::SCALAR, owner: Some(data), borrow: PhantomData }
+    pub fn from_vec<T: Native>(mut data: Vec<T>) -> Buffer<'static> {
+        let (start, len) = (data.as_mut_ptr().cast(), data.len());
+        Buffer { start, len, scalar: T::SCALAR, owner: Some(Arc::new(data)), borrow: PhantomData }
     }
 
     /// # Safety
@@ -161,6 +160,30 @@ impl<'a> Buffer<'a> {
             memory.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
             Ok(Buffer::from_allocation(Arc::new(memory), scalar, len))
         }
+    }
+}
+
+/// A buffer whose memory nothing else can reach.
+#[derive(Debug)]
+pub struct UniqueBuffer(Buffer<'static>);
+
+impl UniqueBuffer {
+    /// Copies the values unless `buffer` is their only owner.
+    pub fn new(mut buffer: Buffer) -> Result<UniqueBuffer> {
+        let is_alone = buffer.owner.as_mut().is_some_and(|owner| Arc::get_mut(owner).is_some());
+        if is_alone { buffer.to_static() } else { Buffer { owner: None, ..buffer.clone() }.to_static() }
+            .map(UniqueBuffer)
+    }
+
+    pub fn scalar(&self) -> Scalar {
+        self.0.scalar
+    }
+
+    /// The values, if they are of type `T`.
+    pub fn as_mut_slice<T: Native>(&mut self) -> Option<&mut [T]> {
+        let Buffer { start, len, scalar, .. } = self.0;
+        // SAFETY: every owner is a vector or an allocation, both writable, and `self` is the only way to it.
+        (scalar == T::SCALAR).then(|| unsafe { slice::from_raw_parts_mut(start.cast_mut().cast(), len) })
     }
 }
 

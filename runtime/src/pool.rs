@@ -6,8 +6,8 @@
 //! Invariant: a worker holds a reference to the job only while it is counted in `STATE`. It can be counted only while
 //! the job is open, and the caller neither returns nor unwinds until the job is closed and the count is zero.
 
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError, TryLockError};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Mutex, Once, PoisonError, TryLockError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,14 @@ static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
 
 /// Whoever holds this lock owns the pool.
 static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
+
+/// Whether this process is a copy, which has none of the workers.
+static HAS_FORKED: AtomicBool = AtomicBool::new(false);
+static WATCH_FOR_FORKS: Once = Once::new();
+
+extern "C" fn note_fork() {
+    HAS_FORKED.store(true, Ordering::Relaxed);
+}
 
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
@@ -53,7 +61,11 @@ pub fn run_tasks(threads: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         Some(Err(TryLockError::Poisoned(poisoned))) => PoisonError::into_inner(poisoned),
         None | Some(Err(TryLockError::WouldBlock)) => return (0..tasks).for_each(task),
     };
+    if HAS_FORKED.swap(false, Ordering::Relaxed) {
+        workers.clear();
+    }
     while workers.len() + 1 < threads {
+        WATCH_FOR_FORKS.call_once(|| crate::host::after_each_fork(note_fork));
         let number = workers.len() + 1;
         // Fewer threads than asked for give the same result.
         let Ok(worker) = thread::Builder::new().name(format!("sparsec-{number}")).spawn(move || serve(number)) else {

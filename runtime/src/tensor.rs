@@ -214,6 +214,13 @@ impl<'a> Tensor<'a> {
             })
     }
 
+    /// Whether the two have the same pattern, fill and bits. Shared arrays are not read.
+    pub fn is_identical_to(&self, other: &Tensor) -> bool {
+        self.has_pattern_of(other)
+            && self.encoding.fill == other.encoding.fill
+            && indices::are_same(&self.values, &other.values)
+    }
+
     /// About how many values loops over it meet.
     pub fn occupied(&self) -> usize {
         self.occupied
@@ -222,6 +229,11 @@ impl<'a> Tensor<'a> {
     /// The positions and coordinates of each level, and then the values.
     pub fn arrays(&self) -> impl Iterator<Item = &Buffer<'a>> {
         self.levels().iter().flat_map(|level| level.positions.iter().chain(&level.coordinates)).chain([&self.values])
+    }
+
+    /// Its arrays, which the tensor no longer shares.
+    pub fn into_parts(self) -> (Vec<LevelArrays<'a>>, Buffer<'a>) {
+        (self.levels().to_vec(), self.values)
     }
 
     /// The size of all its arrays.

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use sparsec_compiler::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, Kernel, Key, Operand, Parameter};
+use sparsec_compiler::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, Expected, Kernel, Operand, Parameter};
 use sparsec_dialects::{Level, LevelKind, Part, closest};
 use sparsec_runtime::nm::Ratio;
 use sparsec_runtime::{Tensor, files, random};
 
-use crate::cli::KernelOptions;
-use crate::failure::{Failure, Outcome};
-use crate::session::Source;
-use crate::tensor_options::Reading;
+use super::cli::KernelOptions;
+use super::failure::{Failure, Outcome};
+use super::session::Source;
+use super::tensor_options::Reading;
 
 /// Random integers that index nothing are below this.
 const INTEGER_BOUND: u64 = 100;
@@ -26,15 +26,6 @@ pub struct Arguments<'a> {
     source: &'a Source,
     kernel: &'a Kernel,
     given: Vec<Argument>,
-}
-
-/// The calls to plan for.
-pub struct Expected {
-    pub key: Key,
-    pub sizes: Vec<u64>,
-    /// Each operand as it comes, and as the code reads it once any packing is done.
-    pub given: Vec<Operand>,
-    pub read: Vec<Operand>,
 }
 
 /// The number of the parameter or result called `name`.
@@ -99,16 +90,10 @@ impl<'a> Arguments<'a> {
             Argument::Random { density } => Operand::imagined(&param.ty, &param.shape(&sizes), *density),
             Argument::Given(tensor) => Operand::of(tensor),
         };
-        let mut operands: Vec<Operand> = self.pairs().map(operand).collect();
-        let given = operands.clone();
-        for &number in &self.kernel.signature().statics {
-            let Argument::Given(tensor) = &self.given[number] else { continue };
-            if let Some(found) = self.kernel.inspect(tensor).map_err(|error| self.source.failure(error))? {
-                let cheapest = self.kernel.cheapest_packing(number, &found, &sizes, &operands);
-                operands[number] = cheapest.map_err(|error| self.source.failure(error))?;
-            }
-        }
-        Ok(Expected { key: self.kernel.key(&sizes, &operands, true), sizes, given, read: operands })
+        let operands = self.pairs().map(operand).collect();
+        let known =
+            |number: usize| if let Argument::Given(tensor) = &self.given[number] { Some(&**tensor) } else { None };
+        self.kernel.expect(sizes, operands, known).map_err(|error| self.source.failure(error))
     }
 
     /// `default` is the size of a dimension that nothing fixes. A missing argument is random.

@@ -10,7 +10,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use sparsec_compiler::MAX_THREADS;
 use sparsec_compiler::passes::{Optimisation, PASSES};
 
-use crate::tensor_options::{ConvertOptions, FILES, InfoOptions, PruneOptions, Reading, SpyOptions};
+use super::tensor_options::{ConvertOptions, FILES, InfoOptions, PruneOptions, Reading, SpyOptions};
 
 const SOURCES: &str = "\
 A SOURCE is one of:

@@ -5,18 +5,17 @@ use std::path::Path;
 
 use sparsec_compiler::backend::{Backend, Cpu, Listing};
 use sparsec_compiler::passes::PassManager;
-use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, Machine, ObjectFile, Operand, Parameter, Stage};
+use sparsec_compiler::{DEFAULT_SIZE, Error, Expected, Kernel, Machine, ObjectFile, Stage};
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::files::Staged;
 use sparsec_runtime::files::stonne::{self, Exported};
-use sparsec_runtime::repack::Packing;
 use sparsec_runtime::simulator::Description;
 
-use crate::arguments::{Arguments, Expected};
-use crate::cli::{CompileOptions, Emit, KernelOptions, OptOptions, Target};
-use crate::failure::{Failure, Outcome, note};
-use crate::session::{Source, describe_target, needs_a_simulator};
+use super::arguments::Arguments;
+use super::cli::{CompileOptions, Emit, KernelOptions, OptOptions, Target};
+use super::failure::{Failure, Outcome, note};
+use super::session::{Source, needs_a_simulator};
 
 pub fn compile(options: &CompileOptions) -> Outcome<String> {
     if (options.cpu.is_some() || options.symbol.is_some()) && !matches!(options.emit, Emit::Object | Emit::Header) {
@@ -123,28 +122,10 @@ pub fn explain(options: &KernelOptions) -> Outcome<String> {
         return Err(Failure::usage("`explain` takes a .sparse file; a tile program has no choices left"));
     }
     if kernel.simulator().is_some() {
-        let splits = partition(&source, &kernel, options, Kernel::explain_partition)?;
-        return Ok(format!("kernel {}, for {}\n\n{splits}", kernel.name(), describe_target(&kernel)));
+        return partition(&source, &kernel, options, Kernel::explain_call);
     }
-    let Expected { key, given, read, .. } = Arguments::read(&source, &kernel, options, true)?.expected()?;
-    let plan = kernel.emit(&key, Stage::Explanation).map_err(|error| source.failure(error))?;
-    let describe = |(param, (operand, read)): (&Parameter, (&Operand, &Operand))| {
-        let density = format!(", density {:.2e}", operand.entries as f64 / operand.points.max(1.0));
-        let packing = match read.packing {
-            None => String::new(),
-            Some(Packing::SortedRows) => "; repacked once, with its rows sorted by length".into(),
-            Some(packing) => format!("; repacked once as {}", packing.encoding()),
-        };
-        format!(
-            "  {}: {}, {} values{}{packing}\n",
-            param.name,
-            param.ty,
-            operand.entries,
-            if param.ty.encoding.is_dense() { "" } else { &density }
-        )
-    };
-    let operands: String = kernel.signature().params.iter().zip(given.iter().zip(&read)).map(describe).collect();
-    Ok(format!("kernel {}, for {}\n{operands}\n{plan}", kernel.name(), describe_target(&kernel)))
+    let expected = Arguments::read(&source, &kernel, options, true)?.expected()?;
+    kernel.explain(&expected).map_err(|error| source.failure(error))
 }
 
 /// A tile program is made for just its arguments, so random ones stand for those that are missing.

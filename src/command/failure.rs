@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::process::ExitCode;
 
 pub type Outcome<T> = Result<T, Failure>;
 
@@ -28,9 +27,9 @@ impl Failure {
         Failure { status: 2, ..Failure::fault(message) }
     }
 
-    pub fn report(self) -> ExitCode {
+    pub fn report(self) -> u8 {
         note(&format!("{}\n", self.text));
-        self.status.into()
+        self.status
     }
 }
 
@@ -42,5 +41,5 @@ impl From<sparsec_runtime::Error> for Failure {
 
 /// Writes to standard error. If even that fails, there is nowhere left to say so.
 pub fn note(text: &str) {
-    crate::progress::above_bars(|| _ = std::io::stderr().write_all(text.as_bytes()));
+    super::progress::above_bars(|| _ = std::io::stderr().write_all(text.as_bytes()));
 }

@@ -7,9 +7,9 @@ use sparsec_dialects::Encoding;
 use sparsec_runtime::survey::{Structure, Survey, Symmetry};
 use sparsec_runtime::{Tensor, files};
 
-use crate::failure::Outcome;
-use crate::summary::{heading, points, rounded, statistics};
-use crate::tensor_options::InfoOptions;
+use super::failure::Outcome;
+use super::summary::{heading, points, rounded, statistics};
+use super::tensor_options::InfoOptions;
 
 pub fn info(InfoOptions { file, reading }: &InfoOptions) -> Outcome<String> {
     if let Some(tensors) = files::contents(file)? {

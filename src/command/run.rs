@@ -11,13 +11,13 @@ use sparsec_runtime::gpu::{Device, DeviceTensor};
 use sparsec_runtime::progress::Job;
 use sparsec_runtime::{BufferMut, Native, Tensor, files, for_element};
 
-use crate::arguments::{Arguments, find};
-use crate::cli::RunOptions;
-use crate::failure::{Failure, Outcome};
-use crate::session::{Source, needs_a_simulator};
-use crate::simulated::{self, Simulated};
-use crate::summary;
-use crate::timings::{Bench, Timings};
+use super::arguments::{Arguments, find};
+use super::cli::RunOptions;
+use super::failure::{Failure, Outcome};
+use super::session::{Source, needs_a_simulator};
+use super::simulated::{self, Simulated};
+use super::summary;
+use super::timings::{Bench, Timings};
 
 const MIN_CALLS: usize = 3;
 const MAX_CALLS: usize = 1_000_000;

@@ -10,8 +10,8 @@ use sparsec_compiler::passes::{Guidance, Observer, Optimisation};
 use sparsec_compiler::{Error, Kernel, Settings, TileProgram};
 use sparsec_runtime::simulator::{Accelerator, Description};
 
-use crate::cli::{KernelOptions, SimulatorOptions, Target, Tracing};
-use crate::failure::{Failure, Outcome, note};
+use super::cli::{KernelOptions, SimulatorOptions, Target, Tracing};
+use super::failure::{Failure, Outcome, note};
 
 /// The longest text that is read, in bytes.
 const MAX_TEXT: u64 = 64 << 20;
@@ -103,18 +103,6 @@ impl Source {
 
 pub fn needs_a_simulator(subject: &str) -> Failure {
     Failure::usage(format!("{subject} a simulator: `--target ipu`, `sparsecore` or `flexagon`"))
-}
-
-pub fn describe_target(kernel: &Kernel) -> String {
-    if let Some(Description { settings, .. }) = kernel.simulator() {
-        return format!("{}, simulating {}", settings.accelerator.name(), settings.name);
-    }
-    let machine = kernel.machine();
-    if machine.is_a_gpu || kernel.backend() == Backend::Mlir {
-        return kernel.backend().name().into();
-    }
-    let threads = if machine.threads == 1 { "1 thread".into() } else { format!("up to {} threads", machine.threads) };
-    format!("{}, {}-bit vectors, {threads}", kernel.backend().name(), 8 * machine.widest_vector)
 }
 
 impl Target {

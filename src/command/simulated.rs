@@ -8,10 +8,9 @@ use sparsec_compiler::{Kernel, Simulation};
 use sparsec_runtime::files::Staged;
 use sparsec_runtime::profile::{Counts, Profile};
 
-use crate::cli::RunOptions;
-use crate::failure::Outcome;
-use crate::session::describe_target;
-use crate::timings::milliseconds;
+use super::cli::RunOptions;
+use super::failure::Outcome;
+use super::timings::milliseconds;
 
 pub struct Simulated<'a> {
     kernel: &'a Kernel,
@@ -63,7 +62,7 @@ impl<'a> Simulated<'a> {
     }
 
     pub fn text(&self) -> String {
-        let (target, Simulated { compile, run, profile, .. }) = (describe_target(self.kernel), self);
+        let (target, Simulated { compile, run, profile, .. }) = (self.kernel.describe_target(), self);
         format!("target   {target}\nhost     {compile:.2?} to compile, {run:.2?} to simulate\n{}", profile.summary())
     }
 }

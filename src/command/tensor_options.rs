@@ -8,7 +8,7 @@ use sparsec_dialects::{Format, Scalar, Span, parse_format};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::files::{self, ReadOptions};
 
-use crate::failure::{Outcome, note};
+use super::failure::{Outcome, note};
 
 pub const FILES: &str = "\
 Files that are read: .mtx, .tns, .smtx and .npy, also with .gz; SciPy's .npz; and FILE:TENSOR for one tensor of a .safetensors

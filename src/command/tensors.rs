@@ -8,9 +8,9 @@ use sparsec_runtime::picture::{Picture, Room, Shown};
 use sparsec_runtime::progress::Job;
 use sparsec_runtime::prune::{Pruned, Pruning, pack_plainly};
 
-use crate::failure::{Failure, Outcome};
-use crate::summary::{points, rounded};
-use crate::tensor_options::{ConvertOptions, PruneOptions, SpyOptions};
+use super::failure::{Failure, Outcome};
+use super::summary::{points, rounded};
+use super::tensor_options::{ConvertOptions, PruneOptions, SpyOptions};
 
 const PIXELS: usize = 512;
 

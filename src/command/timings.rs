@@ -6,8 +6,6 @@ use serde_json::json;
 use sparsec_compiler::Kernel;
 use sparsec_compiler::backend::Backend;
 
-use crate::session::describe_target;
-
 pub struct Timings {
     pub compile: Duration,
     /// `None` where no operand is `static`.
@@ -89,6 +87,6 @@ impl Timings {
         let copies = self
             .transfers
             .map_or(String::new(), |[up, down]| format!("copies   {up:.2?} to the GPU, {down:.2?} back\n"));
-        format!("target   {}\ncompile  {:.2?}\n{prepare}{copies}{calls}\n", describe_target(kernel), self.compile)
+        format!("target   {}\ncompile  {:.2?}\n{prepare}{copies}{calls}\n", kernel.describe_target(), self.compile)
     }
 }

@@ -15,6 +15,7 @@ mod c;
 mod from_c;
 mod generate;
 mod harness;
+mod in_parts;
 mod model;
 mod own_tests;
 mod reference;
@@ -173,6 +174,12 @@ fn object_files_agree() {
         let seeds = chosen_seeds().unwrap_or(110_000..110_200);
         assert_few_declined(&check_all_with(from_c::run, seeds, &[OBJECT]), 0.1);
     }
+}
+
+#[test]
+fn splits_agree() {
+    let seeds = chosen_seeds().unwrap_or(120_000..120_800);
+    assert_few_declined(&check_all_with(in_parts::run, seeds, &[INTERPRETER]), 0.5);
 }
 
 #[test]

@@ -6,11 +6,11 @@ use super::array::Array;
 use super::ast::{self, ExprKind, Name};
 use super::einsum::einsum;
 use super::expression::{Translated, Translator};
-use super::typing;
-use crate::algebra::Operator;
+use super::{rare, typing};
+use crate::algebra::{Expr, Operator};
 
 /// Each function but the casts, and how it is called.
-const FUNCTIONS: [(&str, &str); 17] = [
+const FUNCTIONS: [(&str, &str); 18] = [
     ("sum", "`sum(x)`, `sum(x, axis=1)` or `sum[k](x[k])`"),
     ("prod", "`prod(x)`, `prod(x, axis=1)` or `prod[k](x[k])`"),
     ("any", "`any(x)`, `any(x, axis=1)` or `any[k](x[k])`"),
@@ -28,6 +28,7 @@ const FUNCTIONS: [(&str, &str); 17] = [
     ("tanh", "`tanh(x)`"),
     ("pow", "`pow(x, exponent)`"),
     ("conj", "`conj(x)`"),
+    ("imag", "`imag(x)`"),
 ];
 
 impl<'s> Translator<'_, 's> {
@@ -62,6 +63,15 @@ impl<'s> Translator<'_, 's> {
             }
             ("conj", [operand], [], _) if self.kind != Kind::Complex => self.array(operand, &[]),
             ("conj", [_], [], _) => self.apply(arith(), &operands, &[], at),
+            ("imag", [operand], [], _) => {
+                let turned = self.in_region(self.precision, Kind::Complex, |this| {
+                    this.apply(Operator::Arith(Opcode::TimesI), &[operand], &[], at)
+                })?;
+                Ok(turned.map(span, |value| Expr::apply(Operator::NEG, [value.clone().cast(value.element().part())])))
+            }
+            (_, _, [], _) if let Some(rare) = rare::named(name).filter(|own| own.arity()[0] == operands.len()) => {
+                self.rare(function, rare, &operands)
+            }
             ("abs", [operand], [], _) => {
                 let kind = self.kind.min(Kind::Float).max(typing::kind(operand, self.scope));
                 self.in_region(self.precision, kind, |this| this.apply(arith(), &operands, &[], at))
@@ -109,12 +119,13 @@ impl<'s> Translator<'_, 's> {
 fn misuse(function: Name, span: Span) -> Diagnostic {
     let name = function.text;
     let usage = FUNCTIONS.iter().find(|(own, _)| *own == name).map(|(_, usage)| *usage);
-    match usage.or(typing::cast(name).map(|_| "one value in the brackets")) {
+    let count = rare::named(name).map(|own| own.arity()[0]).or(typing::cast(name).map(|_| 1));
+    match usage.or(count.map(|count| ["one value in the brackets", "two values in the brackets"][count - 1])) {
         Some(usage) => Diagnostic::new(span, format!("wrong arguments to `{name}`")).help(format!("write {usage}")),
         None => Diagnostic::new(function.span, format!("unknown function `{name}`")).suggest(
             name,
             "functions",
-            FUNCTIONS.map(|(own, _)| own),
+            FUNCTIONS.iter().map(|own| own.0).chain(rare::FUNCTIONS.iter().map(|own| own.0)),
         ),
     }
 }

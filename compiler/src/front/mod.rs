@@ -11,6 +11,7 @@ mod implicit_sum;
 mod kernel;
 mod lexer;
 mod place;
+mod rare;
 mod scope;
 mod signature;
 mod statement;

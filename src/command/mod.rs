@@ -1,6 +1,4 @@
-//! The `sparsec` command.
-
-#![forbid(unsafe_code)]
+//! The `sparsec` command. It is in the library only so that the Python package can run it, and is no part of the API.
 
 mod arguments;
 mod cli;
@@ -16,8 +14,8 @@ mod tensor_options;
 mod tensors;
 mod timings;
 
+use std::ffi::OsString;
 use std::io::Write;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use sparsec_compiler::backend::llvm_library;
@@ -25,20 +23,22 @@ use sparsec_compiler::mlir;
 use sparsec_runtime::gpu::cuda::Gpu;
 use sparsec_runtime::{host, set_memory_budget};
 
-use crate::cli::{Cli, Command};
-use crate::failure::{Failure, Outcome};
+use self::cli::{Cli, Command};
+use self::failure::{Failure, Outcome};
 
-fn main() -> ExitCode {
+/// Runs the command line, which starts with the program's name, and returns the exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     host::survive_large_files();
     progress::show_on_a_terminal();
-    let printed = execute(Cli::parse()).and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
-        // Whoever closed the pipe has all that they want.
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Failure::fault(format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(()),
-    });
-    printed.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let printed =
+        execute(Cli::parse_from(arguments)).and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
+            // Whoever closed the pipe has all that they want.
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                Err(Failure::fault(format!("cannot write to standard output: {error}")))
+            }
+            _ => Ok(()),
+        });
+    printed.map_or_else(Failure::report, |()| 0)
 }
 
 /// Returns the text for standard output.

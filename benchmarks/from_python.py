@@ -1,0 +1,108 @@
+"""Times the Python package: a warm call beside the same from Rust, and plain SciPy operands beside SciPy itself.
+
+python benchmarks/from_python.py --threads 1 MATRIX.mtx ...
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+import sparsec
+
+WIDTH = 64
+
+
+def sddmm(s: Any, a: Any, b: Any) -> Any:
+    return s * (a @ b.T)
+
+
+def product(a: Any, b: Any) -> Any:
+    return a @ b
+
+
+def gathered_sddmm(s: Any, a: Any, b: Any) -> Any:
+    """The fastest way in NumPy at these densities: `sddmm` itself would make the whole product."""
+    rows = np.repeat(np.arange(s.shape[0]), np.diff(s.indptr))
+    return scipy.sparse.csr_array((s.data * np.einsum("ek,ek->e", a[rows], b[s.indices]), s.indices, s.indptr), s.shape)
+
+
+def fastest(calls: Sequence[Callable[[], Any]], seconds: float = 0.5) -> list[float]:
+    """The microseconds of each. They take turns, so that all meet the machine's quiet moments."""
+    best = [float("inf")] * len(calls)
+    for _ in range(5):
+        for number, call in enumerate(calls):
+            end = time.perf_counter() + seconds / 5
+            while (start := time.perf_counter()) < end:
+                call()
+                best[number] = min(best[number], 1e6 * (time.perf_counter() - start))
+    return best
+
+
+def from_rust(source: str, operands: dict[str, Any], threads: int) -> float:
+    with tempfile.TemporaryDirectory() as name:
+        folder, sources = Path(name), []
+        (folder / "kernel.sparse").write_text(source)
+        for parameter, array in operands.items():
+            is_sparse = scipy.sparse.issparse(array)
+            path = folder / f"{parameter}.{'npz' if is_sparse else 'npy'}"
+            (scipy.sparse.save_npz if is_sparse else np.save)(path, array)
+            sources.append(f"{parameter}={path}")
+        command = [sys.executable, "-m", "sparsec", "bench", folder / "kernel.sparse", *sources, "--json"]
+        printed = subprocess.run([*map(str, command), f"--threads={threads}"], capture_output=True, check=True).stdout
+    return 1e3 * json.loads(printed)["min_ms"]
+
+
+def overheads(threads: int) -> None:
+    print("| Warm call | Rust, µs | Python, µs |\n|---|--:|--:|")
+    for size in (8, 512):
+        s = scipy.sparse.random_array((size, size), density=0.1, format="csr", dtype="f4", rng=0)
+        x = np.ones((size, 8), "f4")
+        for label, function, operands in [
+            ("SDDMM", sddmm, {"s": s, "a": x, "b": x}),
+            ("SpMM", product, {"a": s, "b": x}),
+        ]:
+            jitted = sparsec.jit(function, threads=threads)
+            tensors = [sparsec.asarray(own, copy=True) for own in operands.values()]
+            [ours], rust = fastest([partial(jitted, *tensors)]), from_rust(jitted.trace(*tensors), operands, threads)
+            print(f"| {label}, {size} x {size} x 8 | {rust:.1f} | {ours:.1f} |")
+
+
+def ratios(path: Path, threads: int) -> list[float]:
+    s, random = scipy.sparse.csr_array(scipy.io.mmread(path), dtype="f4"), np.random.default_rng(0)
+    a, b = (random.random((size, WIDTH), "f4") for size in s.shape)
+    cases = [(sddmm, gathered_sddmm, (s, a, b)), (product, product, (s, b)), (product, product, (s, s.T.tocsr()))]
+    found = []
+    for function, peer, operands in [*cases, (product, product, (s, b[:, 0].copy()))]:
+        calls = [partial(own, *operands) for own in (sparsec.jit(function, threads=threads), peer)]
+        result, expected = (call() for call in calls)
+        if abs(result - expected).max() > 1e-4 * abs(expected).max():
+            sys.exit(f"{path}: `{function.__name__}` differs from SciPy")
+        ours, theirs = fastest(calls)
+        found.append(theirs / ours)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("matrices", nargs="*", type=Path)
+    options = parser.parse_args()
+    overheads(options.threads)
+    print("\n| SciPy's time over ours | SDDMM | SpMM | SpGEMM | SpMV |\n|---|--:|--:|--:|--:|")
+    for path in options.matrices:
+        print(f"| {path.stem} | {' | '.join(f'{own:.2f}' for own in ratios(path, options.threads))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,216 @@
+//! Writes the program for one part. A tensor that is read at the split index is replaced by its part, which is a new
+//! parameter, or is computed from other parts. All else stays whole.
+
+use sparsec_dialects::{Attributes, Dim, Part, TensorType};
+
+use super::{Combination, Division, maker};
+use crate::Signature;
+use crate::algebra::*;
+
+/// For each parameter of a part, the number of the original and the axis that is cut.
+type Operands = Vec<(usize, Option<usize>)>;
+
+struct Cut {
+    whole: Tensor,
+    /// `None` for a partial reduction.
+    axis: Option<usize>,
+    part: Tensor,
+    /// `None` for a parameter.
+    statement: Option<Statement>,
+}
+
+pub struct Cutter<'p> {
+    program: &'p Program,
+    signature: &'p Signature,
+    /// The size of a part.
+    size: Dim,
+    cuts: Vec<Cut>,
+}
+
+impl<'p> Cutter<'p> {
+    pub fn new(program: &'p Program, signature: &'p Signature) -> Cutter<'p> {
+        let mut name = String::from("Part");
+        while signature.dimensions.iter().any(|own| **own == name) {
+            name.push('_');
+        }
+        Cutter { program, signature, size: Dim::Named(name.into()), cuts: Vec::new() }
+    }
+
+    /// The part of a result. `None`, here and below, where something needs to know where a part starts.
+    pub fn divide(&mut self, Division { statement, index, combination }: &Division) -> Option<Tensor> {
+        if let Combination::Concatenate(axis) = combination {
+            return self.tensor(&statement.result, *axis);
+        }
+        let Expr::Reduce(reduction, loops, term) = &statement.body else { return None };
+        let new = self.index(index);
+        let indices =
+            Vec::from_iter(Loop::indices(loops).iter().map(|own| if own == index { &new } else { own }.clone()));
+        let body = Expr::reduce(*reduction, &indices, self.expr(term, index, &new)?);
+        let part = Tensor::new(&statement.result.name, statement.result.ty.clone());
+        let partial = Statement::new(part.clone(), statement.indices.clone(), body, statement.location);
+        self.cuts.push(Cut {
+            whole: statement.result.clone(),
+            axis: None,
+            part: part.clone(),
+            statement: Some(partial),
+        });
+        Some(part)
+    }
+
+    fn index(&self, old: &Index) -> Index {
+        Index::new(&old.name, self.size.clone())
+    }
+
+    fn tensor(&mut self, whole: &Tensor, axis: usize) -> Option<Tensor> {
+        if let Some(known) = self.cuts.iter().find(|own| own.whole == *whole && own.axis == Some(axis)) {
+            return Some(known.part.clone());
+        }
+        let mut ty = TensorType::clone(&whole.ty);
+        ty.shape[axis] = self.size.clone();
+        let (part, mut statement) = (Tensor::new(&whole.name, ty), None);
+        if let Some(old) = maker(self.program, whole) {
+            // A reader sees the zeros that fill a diagonal, which an entry in another part may have begun.
+            let has_diagonals = whole.ty.encoding.levels().iter().any(|level| matches!(level.part, Part::Diagonal(_)));
+            if has_diagonals && self.program.reads(whole) {
+                return None;
+            }
+            let mut indices = old.indices.clone();
+            indices[axis] = self.index(&old.indices[axis]);
+            let body = self.expr(&old.whole_body(), &old.indices[axis], &indices[axis])?;
+            statement = Some(Statement::new(part.clone(), indices, body, old.location));
+        }
+        self.cuts.push(Cut { whole: whole.clone(), axis: Some(axis), part: part.clone(), statement });
+        Some(part)
+    }
+
+    fn expr(&mut self, expr: &Expr, old: &Index, new: &Index) -> Option<Expr> {
+        Some(match expr {
+            Expr::Read(access) => Expr::Read(self.access(access, old, new)?),
+            Expr::Literal(..) => expr.clone(),
+            Expr::Coordinate(form) => Expr::Coordinate(self.affine(form, old, new)?),
+            Expr::Within(own) => Expr::Within(Constraint { form: self.affine(&own.form, old, new)?, ..own.clone() }),
+            Expr::Apply(operator, operands) => {
+                Expr::Apply(*operator, operands.iter().map(|own| self.expr(own, old, new)).collect::<Option<_>>()?)
+            }
+            Expr::Reduce(reduction, loops, term) => {
+                Expr::Reduce(*reduction, loops.clone(), self.expr(term, old, new)?.into())
+            }
+        })
+    }
+
+    fn access(&mut self, access: &Access, old: &Index, new: &Index) -> Option<Access> {
+        let mut axes = (0..access.subscripts.len()).filter(|&axis| access.subscripts[axis].is(old));
+        let tensor = match (axes.next(), axes.next()) {
+            (None, _) => access.tensor.clone(),
+            (Some(axis), None) => self.tensor(&access.tensor, axis)?,
+            _ => return None,
+        };
+        let subscript = |own: &Subscript| match own {
+            Subscript::Gather(gather) => self.gather(gather, old, new).map(|own| Subscript::Gather(own.into())),
+            Subscript::Affine(form) => self.affine(form, old, new).map(Subscript::Affine),
+            _ => Some(if own.is(old) { Subscript::Index(new.clone()) } else { own.clone() }),
+        };
+        Some(Access { tensor, subscripts: access.subscripts.iter().map(subscript).collect::<Option<_>>()? })
+    }
+
+    fn gather(&mut self, gather: &Gather, old: &Index, new: &Index) -> Option<Gather> {
+        Some(Gather { access: self.access(&gather.access, old, new)?, ..gather.clone() })
+    }
+
+    fn affine(&mut self, form: &Affine, old: &Index, new: &Index) -> Option<Affine> {
+        let term = |(weight, term): &(i64, Term)| match term {
+            Term::Gather(gather) => Some((*weight, Term::Gather(self.gather(gather, old, new)?.into()))),
+            _ => (!term.uses(old)).then(|| (*weight, term.clone())),
+        };
+        Some(Affine { terms: form.terms.iter().map(term).collect::<Option<_>>()?, offset: form.offset })
+    }
+
+    /// The parameters that are cut, by number, and the axis of each.
+    pub fn cut_params(&self) -> Vec<(usize, usize)> {
+        let cut = |own: &Cut| self.program.params.iter().position(|param| *param == own.whole).zip(own.axis);
+        self.cuts.iter().filter_map(cut).collect()
+    }
+
+    pub fn step(&self) -> usize {
+        let sides = self.cuts.iter().filter_map(|own| Some(own.whole.ty.encoding.block_side(own.axis?)));
+        sides.fold(1, |step, side| (step / greatest_common_divisor(step, side)).saturating_mul(side))
+    }
+
+    /// The checks of the parts of the integers that `check` reads. They come before any gather by those parts.
+    fn checks(&mut self, check: &Check) -> Option<Vec<Step>> {
+        let Access { tensor, subscripts } = &check.gather.access;
+        let axes = Vec::from_iter(self.cuts.iter().filter(|own| own.whole == *tensor).filter_map(|own| own.axis));
+        let cut = |axis: usize| {
+            let Subscript::Index(old) = &subscripts[axis] else { return None };
+            Some(Step::Check(Check { gather: self.gather(&check.gather, old, &self.index(old))?, ..check.clone() }))
+        };
+        axes.into_iter().map(cut).collect()
+    }
+
+    pub fn finish(mut self, results: Vec<Tensor>) -> Option<(Program, Operands)> {
+        let program = self.program;
+        // Cutting one check can cut the integers of an earlier one.
+        let mut of_parts = Vec::new();
+        for step in program.steps.iter().rev() {
+            of_parts.push(if let Step::Check(check) = step { self.checks(check)? } else { Vec::new() });
+        }
+        let mut steps = Vec::new();
+        for (step, checks) in program.steps.iter().zip(of_parts.into_iter().rev()) {
+            let made = step.as_statement().map(|statement| &statement.result);
+            let parts = self.cuts.iter().filter(|own| Some(&own.whole) == made).flat_map(|own| own.statement.clone());
+            steps.extend([step.clone()].into_iter().chain(checks).chain(parts.map(Step::Compute)));
+        }
+        let steps = self.needed(steps, &results);
+
+        let whole = program.params.iter().enumerate().map(|(number, param)| (param.clone(), (number, None)));
+        let cut = self.cut_params().into_iter().zip(self.cuts.iter().filter(|own| own.statement.is_none()));
+        let cut = cut.map(|((number, axis), own)| (own.part.clone(), (number, Some(axis))));
+        let is_read = |tensor: &Tensor| {
+            results.contains(tensor) || steps.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor)
+        };
+        let (mut params, mut unread): (Vec<_>, Vec<_>) = whole.chain(cut).partition(|own| is_read(&own.0));
+        let build = |params: &[(Tensor, (usize, Option<usize>))]| {
+            let statics = (0..params.len()).filter(|&own| self.signature.params[params[own].1.0].is_static);
+            Program {
+                params: params.iter().map(|own| own.0.clone()).collect(),
+                steps: steps.clone(),
+                results: results.clone(),
+                attributes: Attributes::NONE.with_numbers("static", statics),
+                ..program.clone()
+            }
+        };
+        // A parameter that is not read may still be all that gives a dimension its size.
+        unread.sort_by_key(|(tensor, _)| (!tensor.ty.encoding.is_dense(), tensor.ty.rank()));
+        for name in build(&params).write().dimensions() {
+            let has_it = |own: &(Tensor, _)| own.0.ty.shape.contains(&Dim::Named(name.clone()));
+            if !params.iter().any(has_it) {
+                params.extend(unread.iter().find(|own| has_it(own)).cloned());
+            }
+        }
+        params.sort_by_key(|own| own.1);
+        Some((build(&params), params.iter().map(|own| own.1).collect()))
+    }
+
+    /// Leaves out what no result needs, and the check of a whole tensor of which only parts are read.
+    fn needed(&self, mut steps: Vec<Step>, results: &[Tensor]) -> Vec<Step> {
+        let mut read: Vec<Tensor> = results.to_vec();
+        steps.reverse();
+        steps.retain(|step| {
+            let is_needed = match step {
+                Step::Compute(statement) => read.contains(&statement.result),
+                Step::Check(Check { gather, .. }) => {
+                    read.contains(&gather.access.tensor)
+                        || self.cuts.iter().all(|own| own.whole != gather.access.tensor)
+                }
+            };
+            read.extend(step.inputs().into_iter().filter(|_| is_needed).map(|(input, _)| input.clone()));
+            is_needed
+        });
+        steps.reverse();
+        steps
+    }
+}
+
+fn greatest_common_divisor(first: usize, second: usize) -> usize {
+    if second == 0 { first } else { greatest_common_divisor(second, first % second) }
+}

@@ -1,0 +1,28 @@
+"""The language's element types, as NumPy's."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+DType = np.dtype[Any]
+
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+
+DTYPES: dict[str, DType] = {
+    **{f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "iu" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
+    "bf16": BFLOAT16,
+    "c64": np.dtype(np.complex64),
+    "c128": np.dtype(np.complex128),
+    "bool": np.dtype(bool),
+}
+
+_ELEMENTS = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def element_of(dtype: Any) -> str:
+    try:
+        return _ELEMENTS[np.dtype(dtype)]
+    except KeyError:
+        raise TypeError(f"sparsec has no values of type {np.dtype(dtype)}") from None

@@ -1,0 +1,226 @@
+"""Python functions as kernels, each traced once for a class of arguments."""
+
+import enum
+import functools
+import inspect
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, overload
+
+import cloudpickle
+import numpy as np
+
+from ._kernel import Call, Compiled, Kernel, Options, Reader, options_for, read_argument
+from ._tensor import read
+from ._tracing import Argument, trace
+from ._tracing.traced import Traced
+
+# Past this many traces a function forgets them all, and makes again what it needs.
+_MAX_TRACES = 256
+
+_NUMBERS = (int, float, complex)
+_PLAIN = (bool, str, type(None), type, np.dtype, enum.Enum)
+
+
+class _Trace(NamedTuple):
+    kernel: Kernel
+    # The arrays that the function uses without being given them.
+    captured: list[Any]
+    returns_tuple: bool
+
+
+def _as_key(constant: Any) -> tuple[Any, ...]:
+    """Tells apart values that are equal but act differently, such as 1 and 1.0."""
+    if isinstance(constant, tuple):
+        return type(constant), *map(_as_key, constant)
+    return type(constant), repr(constant) if type(constant) in _NUMBERS else constant
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(type(own) in _NUMBERS or _is_plain(own) for own in value)
+    return isinstance(value, _PLAIN)
+
+
+class Jitted(Compiled):
+    """A function that runs as one kernel. `jit` makes one."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static: Sequence[str | int],
+        formats: str | Sequence[str | None] | None,
+        options: Options,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._formats, self._options = function, formats, options
+        self._signature = inspect.signature(function)
+        parameters = self._signature.parameters
+        self._static = tuple(self._parameter(own) for own in static)
+        is_simple = all(own.kind <= own.POSITIONAL_OR_KEYWORD for own in parameters.values())
+        self._simple_names = tuple(parameters) if is_simple else None
+        # The key of a trace that has read a shape ends in the exact shapes.
+        self._traces: dict[Hashable, _Trace] = {}
+        self._last: Kernel | None = None
+
+    def _parameter(self, wanted: str | int) -> str:
+        names = list(self._signature.parameters)
+        if isinstance(wanted, int) and 0 <= wanted < len(names):
+            return names[wanted]
+        if wanted not in names:
+            raise ValueError(f"`static` names {wanted!r}, but the parameters are ({', '.join(names)})")
+        return str(wanted)
+
+    def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[str, ...], Sequence[Any], int]:
+        """The name and the value of each argument, defaults included, and how many of them go by position."""
+        if not kwargs and self._simple_names is not None and len(args) == len(self._simple_names):
+            return self._simple_names, args, len(args)
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        names: list[str] = []
+        for name, own in self._signature.parameters.items():
+            if own.kind <= own.VAR_POSITIONAL:
+                names += [name] * (len(bound.arguments[name]) if own.kind == own.VAR_POSITIONAL else 1)
+        return (*names, *bound.kwargs), (*bound.args, *bound.kwargs.values()), len(names)
+
+    def _is_constant(self, name: str, value: Any) -> bool:
+        if name in self._static:
+            return not hasattr(value, "shape") and type(value) is not list or isinstance(value, np.generic | type)
+        return _is_plain(value)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], read: Reader) -> Call:
+        names, values, by_position = self._named(args, kwargs)
+        arrays, operands = [], []
+        kinds: list[Any] = []
+        for name, value in zip(names, values):
+            if self._is_constant(name, value):
+                kinds.append(_as_key(value))
+                continue
+            operand = read_argument(name, value, read)
+            kinds.append((operand.kind,) if type(value) in _NUMBERS else operand.kind)
+            arrays.append(value)
+            operands.append(operand)
+        key: Hashable = (names, *kinds)
+        found = self._traces.get(key) or self._traces.get((key, *[own.shape for own in operands]))
+        if found is None:
+            found = self._trace(key, names, values, by_position, operands)
+        self._last = found.kernel
+        for array in found.captured:
+            arrays.append(array)
+            operands.append(read(array))
+        return Call(found.kernel, arrays, operands, found.returns_tuple)
+
+    def _trace(
+        self, key: Hashable, names: Sequence[str], values: Sequence[Any], by_position: int, operands: Sequence[Any]
+    ) -> _Trace:
+        remaining = iter(operands)
+        arguments = [
+            value
+            if self._is_constant(name, value)
+            else Argument(name, next(remaining), name in self._static, type(value) in _NUMBERS)
+            for name, value in zip(names, values)
+        ]
+        keywords = dict(zip(names[by_position:], arguments[by_position:]))
+        traced = trace(self._function, arguments[:by_position], keywords, self._formats)
+        made = _Trace(Kernel(traced.source, self._options), traced.captured, traced.returns_tuple)
+        if len(self._traces) >= _MAX_TRACES:
+            self._traces.clear()
+        self._traces[(key, *[own.shape for own in operands]) if traced.reads_a_shape else key] = made
+        return made
+
+    def _latest(self) -> Kernel:
+        if self._last is None:
+            raise TypeError("the function has not been called yet, so `explain` needs its arguments")
+        return self._last
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if Traced in map(type, args) or kwargs and Traced in map(type, kwargs.values()):
+            return self._function(*args, **kwargs)
+        return Compiled.__call__(self, *args, **kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> str:
+        """The `.sparse` text of the kernel for these arguments."""
+        return self._bind(args, kwargs, read).kernel.source
+
+    def __repr__(self) -> str:
+        return f"sparsec.jit({self._function!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The function's name now stands for this object, so `pickle` could not find the function by it.
+        return _restore, (cloudpickle.dumps((self._function, self._static, self._formats, self._options)),)
+
+
+def _restore(pickled: bytes) -> Jitted:
+    return Jitted(*cloudpickle.loads(pickled))
+
+
+@overload
+def jit(
+    function: Callable[..., Any],
+    /,
+    *,
+    static: str | int | Sequence[str | int] = (),
+    out_format: str | Sequence[str | None] | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    machine: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Jitted: ...
+
+
+@overload
+def jit(
+    *,
+    static: str | int | Sequence[str | int] = (),
+    out_format: str | Sequence[str | None] | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    machine: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    static: str | int | Sequence[str | int] = (),
+    out_format: str | Sequence[str | None] | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    machine: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Any:
+    """Compiles a function of arrays into one kernel.
+
+    Args:
+        static: Parameters, by name or position, that are the same from call to call. An array is inspected and repacked
+            once. Anything else is an ordinary Python value in the function.
+        out_format: The format of the result, or of each. By default it follows the operands.
+        target: What runs the kernel, as the command's `--target` names it.
+        threads: The most threads that a call uses. The default is one for each core.
+        machine: The name or the file of a simulator's machine.
+        settings: Changes to that machine.
+    """
+    statics = (static,) if isinstance(static, str | int) else tuple(static)
+    options = options_for(target, threads, machine, settings)
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        return Jitted(function, statics, out_format, options)
+
+    return decorate if function is None else decorate(function)
+
+
+@functools.lru_cache(maxsize=64)
+def _einsum_with(out_format: str | None, target: str, threads: int | None) -> Jitted:
+    def einsum(subscripts: str, *operand: Any) -> Any:
+        return np.einsum(subscripts, *operand)
+
+    return jit(einsum, out_format=out_format, target=target, threads=threads)
+
+
+def einsum(
+    subscripts: str, /, *operands: Any, out_format: str | None = None, target: str = "cpu", threads: int | None = None
+) -> Any:
+    """NumPy's `einsum` over dense and sparse operands, as one kernel."""
+    return _einsum_with(out_format, target, threads)(subscripts, *operands)

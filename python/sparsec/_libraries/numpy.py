@@ -1,0 +1,82 @@
+"""NumPy arrays, through which all the other libraries' arrays pass too."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+
+Array = NDArray[Any]
+Level = tuple[Array | None, Array | None]
+
+DENSE: Level = (None, None)
+
+
+def plain(array: Any) -> Array:
+    """`array` in row-major order, aligned, and with this machine's byte order. It is copied only if it has to be."""
+    array = np.asarray(array)
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+        return array
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def format_of(rank: int, levels: Iterable[str]) -> str:
+    """The format with these levels, which name the dimensions `d0`, `d1`, ..."""
+    return f"{{ map = ({', '.join(f'd{axis}' for axis in range(rank))}) -> ({', '.join(levels)}) }}"
+
+
+def from_levels(shape: Sequence[int], format: str, levels: Sequence[Level], values: Any, keeps: bool) -> _native.Tensor:
+    def optional(array: Array | None) -> Array | None:
+        return None if array is None else plain(array)
+
+    arrays = [(optional(positions), optional(coordinates)) for positions, coordinates in levels]
+    return _native.Tensor.from_levels(shape, format, arrays, plain(values), keeps)
+
+
+def listed(coordinates: Sequence[Any]) -> list[Level]:
+    """The levels of `coo`."""
+    first, *rest = coordinates
+    return [(np.array([0, len(first)]), first), *((None, own) for own in rest)]
+
+
+def read(array: Any, keeps: bool = False) -> _native.Tensor:
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise TypeError("sparsec would lose the mask of a masked array; pass `array.filled(0)`")
+    array = np.asarray(array)
+    if not array.flags.c_contiguous:
+        order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+        if (stored := array.transpose(order)).flags.c_contiguous:
+            format = format_of(array.ndim, (f"d{axis} : dense" for axis in order))
+            return from_levels(array.shape, format, [DENSE] * array.ndim, stored, keeps)
+    return _native.Tensor.dense(plain(array))
+
+
+def to_array(tensor: _native.Tensor) -> Array:
+    shape = tensor.shape
+    return (tensor if tensor.format == "dense" else tensor.to_format("dense")).take()[1].reshape(shape)
+
+
+def write(tensor: _native.Tensor) -> Any:
+    array = to_array(tensor)
+    return array if array.ndim else array[()]
+
+
+def take_signed(tensor: _native.Tensor, least: int = 32) -> tuple[list[Array], Array]:
+    """The index arrays in the order of the levels, all of one signed type of at `least` these bits, and the values."""
+    extent = sum(tensor.shape)
+    levels, values = tensor.take()
+    arrays = [array for level in levels for array in level if array is not None]
+    is_wide = least == 64 or max(extent, len(values)) >= 2**31 or all(array.itemsize == 8 for array in arrays)
+    dtype = np.dtype(np.int64 if is_wide else np.int32)
+    return [array.view(dtype) if array.itemsize == dtype.itemsize else array.astype(dtype) for array in arrays], values
+
+
+def whole_blocks(tensor: _native.Tensor) -> tuple[int, int] | None:
+    """The blocks of a `bsr` matrix, if they divide its shape."""
+    if not tensor.format.startswith("bsr") or len(tensor.shape) != 2:
+        return None
+    (rows, columns), (height, width) = tensor.shape, tensor.block_shape
+    return None if rows % height or columns % width else (height, width)

@@ -1,0 +1,68 @@
+"""SciPy's sparse arrays and matrices."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .numpy import DENSE, from_levels, listed, take_signed, whole_blocks
+
+
+def read(array: Any, keeps: bool) -> _native.Tensor:
+    match array.format:
+        case "coo":
+            return from_levels(array.shape, "coo", listed(array.coords), array.data, keeps)
+        case "dia":
+            return _read_diagonals(array)
+        case "csr" | "csc" | "bsr":
+            return _read_compressed(array, keeps)
+    return read(array.tocoo(), keeps)
+
+
+def _read_compressed(array: Any, keeps: bool) -> _native.Tensor:
+    positions, coordinates, values = array.indptr, array.indices, array.data
+    # SciPy may leave room after the last entry.
+    if len(positions) and 0 <= (count := int(positions[-1])) < len(coordinates) == len(values):
+        coordinates, values = coordinates[:count], values[:count]
+    level = (positions, coordinates)
+    if array.format == "bsr":
+        format = "bsr<{}, {}>".format(*array.blocksize)
+        return from_levels(array.shape, format, [DENSE, level, DENSE, DENSE], values, keeps)
+    if array.ndim == 1:
+        return from_levels(array.shape, "csf", [level], values, keeps)
+    return from_levels(array.shape, array.format, [DENSE, level], values, keeps)
+
+
+def _read_diagonals(array: Any) -> _native.Tensor:
+    (rows, columns), offsets, values = array.shape, np.asarray(array.offsets), np.asarray(array.data)
+    if offsets.dtype.kind not in "iu" or values.ndim != 2 or offsets.shape != values.shape[:1]:
+        found = f"offsets of {offsets.dtype}{list(offsets.shape)} and data of shape {values.shape}"
+        raise ValueError(f"a DIA array needs an integer offset for each row of its data, but has {found}")
+    if not (is_inside := (offsets > -rows) & (offsets < columns)).all():
+        offsets, values = offsets[is_inside], values[is_inside]
+    if values.shape[1] != columns:
+        values = np.pad(values[:, :columns], ((0, 0), (0, max(columns - values.shape[1], 0))))
+    return from_levels(array.shape, "dia", [*listed([offsets.astype(np.int64) + rows]), DENSE], values, False)
+
+
+def write(tensor: _native.Tensor, family: str = "array") -> Any:
+    import scipy.sparse
+
+    shape, blocks = tensor.shape, whole_blocks(tensor)
+    format = "coo" if len(shape) != 2 else "bsr" if blocks else tensor.format
+    if format not in ("coo", "csr", "csc", "bsr", "dia"):
+        format = "csc" if format == "dcsc" else "csr"
+    if not blocks and format != tensor.format:
+        tensor = tensor.to_format(format)
+    if tensor.element in ("f16", "bf16"):
+        tensor = tensor.to_element("f32")
+    (positions, *coordinates), values = take_signed(tensor)
+    make = getattr(scipy.sparse, f"{format}_{family if len(shape) == 2 else 'array'}")
+    if format == "dia":
+        return make((values.reshape(len(coordinates[0]), shape[1]), coordinates[0] - shape[0]), shape=shape)
+    if format == "coo":
+        array = make((values, tuple(coordinates)), shape=shape)
+    else:
+        array = make((values.reshape(-1, *blocks or ()), coordinates[0], positions), shape=shape)
+    array.has_canonical_format = True
+    return array

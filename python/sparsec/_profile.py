@@ -1,0 +1,42 @@
+"""What a simulated run took."""
+
+import html
+
+from . import _native
+
+
+class Profile:
+    """The report of a simulated run. It prints as a summary, and a notebook shows the whole page."""
+
+    def __init__(self, native: _native.Profile) -> None:
+        self._native = native
+
+    @property
+    def cycles(self) -> int:
+        return self._native.cycles
+
+    @property
+    def seconds(self) -> float:
+        """Those cycles at the machine's clock."""
+        return self._native.seconds
+
+    @property
+    def tflops(self) -> float | None:
+        """The rate of arithmetic on stored entries, if there is any."""
+        return self._native.tflops
+
+    @property
+    def peak_tile_bytes(self) -> int:
+        return self._native.peak_tile_bytes
+
+    def html(self) -> str:
+        """The report as one self-contained page."""
+        return self._native.html()
+
+    def __repr__(self) -> str:
+        return self._native.summary()
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's style apart from the notebook's.
+        style = "width: 100%; height: 40em; border: 0"
+        return f'<iframe title="Simulator report" sandbox style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'

@@ -1,0 +1,134 @@
+"""A checked tensor, and the way from any array to one and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from . import _native
+from ._elements import DTYPES, DType, element_of
+from ._libraries import JAX, NUMPY, SCIPY, TORCH, Library, library_of
+from ._libraries.numpy import Array, Level, from_levels, to_array
+
+
+class Tensor:
+    """An array that has been checked, so that calls need not check it again. `asarray` makes one."""
+
+    __slots__ = ("__weakref__", "_library", "_native")
+    # NumPy's operators would make it dense.
+    __array_ufunc__ = None
+
+    def __init__(self, native: _native.Tensor, library: Library) -> None:
+        self._native, self._library = native, library
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._native.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self._native.element]
+
+    @property
+    def format(self) -> str:
+        """As in a kernel's signature: `"csr"`, `"bsr<4, 4>"`, ..."""
+        return self._native.format
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries, zeros included."""
+        return self._native.stored()
+
+    @property
+    def nbytes(self) -> int:
+        return self._native.bytes
+
+    def toarray(self) -> Array:
+        """A dense copy."""
+        return to_array(self._native.share())
+
+    def to_scipy(self) -> Any:
+        """A copy as a SciPy array, in the nearest format that SciPy has."""
+        return SCIPY.write_sparse(self._native.share())
+
+    def to_torch(self) -> Any:
+        """A copy as a PyTorch tensor, in the nearest layout that PyTorch has."""
+        return TORCH.write(self._native.share())
+
+    def to_jax(self) -> Any:
+        """A copy as a JAX array, a `BCSR` or a `BCOO`."""
+        return JAX.write(self._native.share())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a sparsec.Tensor becomes a NumPy array only by a copy")
+        return self.toarray().astype(dtype or self.dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self._native.element}{list(self.shape)} {self.format}, {self.nnz} stored)"
+
+    def _repr_svg_(self) -> str:
+        return self._native.to_svg(f"{self._native.element} {self.format}")
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.nbytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        levels, values = self._native.share().take()
+        return _restore, (self.shape, self.format, levels, values.view("u1"), self._native.element, self._library)
+
+
+def _restore(
+    shape: Sequence[int], format: str, levels: Sequence[Level], values: Array, element: str, library: Library
+) -> Tensor:
+    return Tensor(from_levels(shape, format, levels, values.view(DTYPES[element]), False).copy(), library)
+
+
+def asarray(array: Any, format: str | None = None, dtype: Any = None, *, copy: bool = False) -> Tensor:
+    """Checks `array` once for any number of calls, and converts it to `format` and `dtype` if those are given.
+
+    The tensor has its own copy of the index arrays. It shares the values where it can, unless `copy` is set.
+    """
+    native = read(array, keeps=True)
+    if dtype is not None:
+        native = native.to_element(element_of(dtype))
+    if format is not None:
+        native = native.to_format(format)
+    return Tensor(native.copy() if copy else native, origin(array))
+
+
+def origin(array: Any) -> Library:
+    """The library that `array` is from."""
+    library = array._library if type(array) is Tensor else library_of(type(array))  # type: ignore[arg-type]
+    if library is None:
+        if type(array).__name__ == "Partitioned":
+            raise TypeError("a partitioned array goes to `sparsec.dask.run(kernel, ...)`")
+        raise TypeError(f"sparsec takes SciPy, NumPy, PyTorch and JAX arrays and numbers, not {type(array).__name__}")
+    return library
+
+
+def read(array: Any, keeps: bool = False) -> _native.Tensor:
+    """Unless it `keeps` the index arrays, the tensor is good only until the caller's code runs again."""
+    return array._native if type(array) is Tensor else origin(array).read(array, keeps)
+
+
+def dense_home(libraries: Sequence[Library]) -> Library:
+    """The library for a dense result of operands from these."""
+    for library in libraries:
+        if library == TORCH or library == JAX:
+            return library
+    return NUMPY
+
+
+def deliver(result: _native.Tensor, arrays: Sequence[Any], operands: Sequence[_native.Tensor]) -> Any:
+    """`result` as the caller holds the `arrays`, which were read as these `operands`."""
+    if not result.is_dense:
+        sparse = [array for array, operand in zip(arrays, operands) if not operand.is_dense]
+        for array in (sparse or arrays)[:1]:
+            if type(array) is Tensor:
+                return Tensor(result, array._library)
+        if sparse:
+            return origin(sparse[0]).write_sparse(result)
+    return dense_home([origin(array) for array in arrays]).write(result)

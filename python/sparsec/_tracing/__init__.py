@@ -1,0 +1,52 @@
+"""Runs a Python function on stand-ins for its arrays, and writes down what it does as `.sparse` text."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .program import Described, Program, TraceError
+from .traced import Traced, value_of
+
+
+class Argument(NamedTuple):
+    """An argument that becomes a parameter of the kernel."""
+
+    name: str
+    operand: Described
+    is_static: bool
+    is_weak: bool
+
+
+class Trace(NamedTuple):
+    source: str
+    captured: list[Any]
+    returns_tuple: bool
+    reads_a_shape: bool
+
+
+def trace(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    formats: str | Sequence[str | None] | None,
+) -> Trace:
+    program = Program(getattr(function, "__name__", ""))
+
+    def stand_in(own: Any) -> Any:
+        return Traced(program, program.parameter(*own)) if isinstance(own, Argument) else own
+
+    # The parameters are made in the order in which a call gives its operands.
+    args = [stand_in(own) for own in args]
+    kwargs = {name: stand_in(own) for name, own in kwargs.items()}
+    try:
+        returned = function(*args, **kwargs)
+        returns_tuple = isinstance(returned, tuple | list)
+        results = returned if returns_tuple else [returned]
+        if not results or any(own is None or isinstance(own, dict | tuple | list) for own in results):
+            raise TraceError(f"a jitted function must return an array or a tuple of arrays, not {returned!r}")
+        values = [value_of(own, program) for own in results]
+    finally:
+        program.is_open = False
+    formats = [formats] * len(values) if formats is None or isinstance(formats, str) else formats
+    if len(formats) != len(values):
+        raise ValueError(f"`out_format` has {len(formats)} formats, but the function returns {len(values)} arrays")
+    return Trace(program.source(values, formats), program.captured, returns_tuple, program.reads_a_shape)

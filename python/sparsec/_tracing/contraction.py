@@ -1,0 +1,116 @@
+"""Operations that remove axes: reductions, `einsum` and matrix products."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .._elements import DType
+from .program import Program, Statement
+from .promotion import common_type
+from .value import Size, Value
+
+Labels = Sequence[Hashable]
+
+_OF_TRUTHS = {"sum": "any", "max": "any", "prod": "all", "min": "all"}
+
+
+def _contract(
+    program: Program, reduction: str, values: Sequence[Value], inputs: Sequence[Labels], output: Labels, dtype: DType
+) -> Value:
+    """Reduces the product of the `values` over each label that the `output` lacks."""
+    met: dict[Hashable, list[Size]] = {label: [] for label in output}
+    for value, labels in zip(values, inputs):
+        for label, size in zip(labels, value.sizes):
+            met.setdefault(label, []).append(size)
+    sizes = {label: common for label, own in met.items() if (common := Size.common(own))}
+    if len(sizes) < len(met):
+        raise ValueError(f"the shapes {' and '.join(str(own.shape) for own in values)} do not fit together")
+    statement, index = Statement(program), dict(zip(sizes, program.indices(len(sizes))))
+
+    def factor(value: Value, labels: Labels) -> str:
+        subscripts = statement.broadcast(value, [index[own] for own in labels], [sizes[own] for own in labels])
+        return statement.read(value, subscripts, dtype)
+
+    expression = (" && " if dtype.kind == "b" else " * ").join(map(factor, values, inputs))
+    if reduced := [index[label] for label in sizes if label not in output and index[label] in statement.used]:
+        reduction = _OF_TRUTHS.get(reduction, reduction) if dtype.kind == "b" else reduction
+        expression = f"{reduction}[{', '.join(reduced)}]({expression})"
+    sparse = [(value, list(labels)) for value, labels in zip(values, inputs) if value.is_sparse]
+    # A reduced vector is seldom sparse.
+    is_sparse = {own for _, labels in sparse for own in labels}.issuperset(output) and len(output) > bool(reduced)
+    samples = [value.suited_format() for value, labels in sparse if labels == list(output)]
+    are_by_columns = len(output) == 2 and all(value.suited_format() == "csc" for value, _ in sparse)
+    format = samples[0] if samples else "csc" if are_by_columns else None
+    fill = dtype.type(0) if is_sparse else None
+    return statement.define(
+        [index[own] for own in output], [sizes[own] for own in output], expression, dtype, fill, format
+    )
+
+
+def reduced_axes(value: Value, axis: Any) -> Sequence[int]:
+    return range(value.ndim) if axis is None else normalize_axis_tuple(axis, value.ndim)
+
+
+def reduce(program: Program, reduction: str, value: Value, axis: Any, dtype: Any, keepdims: bool) -> Value:
+    if reduction in ("any", "all"):
+        dtype = bool
+    elif dtype is None:
+        widens = reduction in ("sum", "prod") and value.dtype.kind in "biu"
+        dtype = value.dtype if not widens else np.uint64 if value.dtype.kind == "u" else np.int64
+    axes = reduced_axes(value, axis)
+    kept = [own for own in range(value.ndim) if own not in axes]
+    result = _contract(program, reduction, [value], [range(value.ndim)], kept, np.dtype(dtype))
+    return result.view([None if own in axes else kept.index(own) for own in range(value.ndim)]) if keepdims else result
+
+
+def product(program: Program, values: Sequence[Value], inputs: Sequence[Labels], output: Labels) -> Value:
+    """A sum of products, in which a summed axis does not broadcast."""
+    summed = {(label, size) for own, labels in zip(values, inputs) for label, size in zip(labels, own.shape)}
+    if any(count > 1 and label not in output for label, count in Counter(label for label, _ in summed).items()):
+        raise ValueError(f"the shapes {' and '.join(str(own.shape) for own in values)} cannot be multiplied")
+    return _contract(program, "sum", values, inputs, output, common_type(values))
+
+
+def matmul(program: Program, left: Value, right: Value) -> Value:
+    if not left.ndim or not right.ndim:
+        raise ValueError("`@` does not take a scalar; use `*`")
+    rows, columns = ["row"] * (left.ndim > 1), ["column"] * (right.ndim > 1)
+    inputs = [[*range(2 - left.ndim, 0), *rows, "inner"], [*range(2 - right.ndim, 0), "inner", *columns]]
+    return product(program, [left, right], inputs, [*range(2 - max(left.ndim, right.ndim), 0), *rows, *columns])
+
+
+def tensordot(program: Program, left: Value, right: Value, axes: Any) -> Value:
+    ours, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    pairs = dict(zip(normalize_axis_tuple(theirs, right.ndim), normalize_axis_tuple(ours, left.ndim), strict=True))
+    inputs = [range(left.ndim), [pairs.get(axis, left.ndim + axis) for axis in range(right.ndim)]]
+    output = [label for labels in inputs for label in labels if label not in pairs.values()]
+    return product(program, [left, right], inputs, output)
+
+
+def einsum(program: Program, subscripts: str, values: Sequence[Value]) -> Value:
+    term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+    parsed = re.fullmatch(rf"({term}(?:,{term})*)(?:->({term}))?", subscripts.replace(" ", ""))
+    if not parsed or parsed[1].count(",") + 1 != len(values):
+        raise ValueError(f"{subscripts!r} are not the subscripts of an einsum of {len(values)} operands")
+
+    def labels(term: str, unnamed: int) -> list[Hashable]:
+        before, dots, after = term.partition("...")
+        return [*before, *range(-unnamed if dots else 0, 0), *after]
+
+    inputs = [labels(term, own.ndim - len(term.replace(".", ""))) for term, own in zip(parsed[1].split(","), values)]
+    for own, value in zip(inputs, values):
+        if len(own) != value.ndim or len(set(zip(own, value.shape))) != len(set(own)):
+            raise ValueError(f"an operand of shape {value.shape} does not fit its subscripts in {subscripts!r}")
+    counts = Counter(label for own in inputs for label in own)
+    unnamed = [label for label in counts if isinstance(label, int)]
+    once = "".join(sorted(label for label, count in counts.items() if isinstance(label, str) and count == 1))
+    output = labels(f"...{once}" if parsed[2] is None else parsed[2], len(unnamed))
+    if len(set(output)) < len(output) or not set(unnamed) <= set(output) <= set(counts):
+        raise ValueError(
+            f"the output of {subscripts!r} must have `...` if an operand needs it, and no new or repeated letter"
+        )
+    return _contract(program, "sum", values, inputs, output, common_type(values))

@@ -1,0 +1,192 @@
+"""Operations on one element at a time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._elements import DType, element_of
+from .program import Program, Statement, TraceError
+from .promotion import common_type, loop_types
+from .value import Size, Value, cast
+
+_BOOL = np.dtype(bool)
+
+_COMPARISONS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
+_OF_REALS = "sin cos tan sinh cosh exp2 expm1 log2 log10 log1p cbrt floor ceil trunc rint"
+
+# For each ufunc: the kinds of type that a form serves, and the form. The first that fits is taken.
+_FORMS: dict[str, dict[str, str]] = {
+    "add": {"b": "{0} || {1}", "iufc": "{0} + {1}"},
+    "subtract": {"iufc": "{0} - {1}"},
+    "multiply": {"b": "{0} && {1}", "iufc": "{0} * {1}"},
+    "divide": {"fc": "{0} / {1}"},
+    "negative": {"iufc": "-{0}"},
+    "positive": {"iufc": "{0}"},
+    "absolute": {"bu": "{0}", "ifc": "abs({0})"},
+    "fabs": {"f": "abs({0})"},
+    "square": {"iufc": "{0} * {0}"},
+    "reciprocal": {"iu": "where(abs({0}) == 1, {0}, 0)", "fc": "1 / {0}"},
+    "power": {"iufc": "pow({0}, {1})"},
+    "float_power": {"fc": "pow({0}, {1})"},
+    "conjugate": {"iuf": "{0}", "c": "conj({0})"},
+    "minimum": {"b": "{0} && {1}", "iuf": "min({0}, {1})"},
+    "maximum": {"b": "{0} || {1}", "iuf": "max({0}, {1})"},
+    "fmin": {"b": "{0} && {1}", "iuf": "where({0} < {1} || {1} != {1}, {0}, {1})"},
+    "fmax": {"b": "{0} || {1}", "iuf": "where({0} > {1} || {1} != {1}, {0}, {1})"},
+    "sign": {"u": "min({0}, 1)", "if": "where({0} > 0, 1, where({0} < 0, -1, {0}))"},
+    "isnan": {"biufc": "{0} != {0}"},
+    "isinf": {"biu": "{0} != {0}", "f": "abs({0}) == inf"},
+    "isfinite": {"biu": "{0} == {0}", "f": "abs({0}) < inf"},
+    "signbit": {"f": "copysign(1, {0}) < 0"},
+    "logical_and": {"biufc": "{0} && {1}"},
+    "logical_or": {"biufc": "{0} || {1}"},
+    "logical_xor": {"biufc": "bool({0}) != bool({1})"},
+    "logical_not": {"biufc": "!{0}"},
+    "bitwise_and": {"b": "{0} && {1}", "iu": "bitand({0}, {1})"},
+    "bitwise_or": {"b": "{0} || {1}", "iu": "bitor({0}, {1})"},
+    "bitwise_xor": {"b": "{0} != {1}", "iu": "bitxor({0}, {1})"},
+    "invert": {"b": "!{0}", "iu": "-{0} - 1"},
+    "floor_divide": {
+        "iu": "floordiv({0}, {1})",
+        "f": "where({1} == 0, {0} / {1}, rint(({0} - fmod({0}, {1})) / {1}) - (fmod({0}, {1}) * copysign(1, {1}) < 0))",
+    },
+    "remainder": {
+        "iu": "where({1} == 0, 0, {0} - floordiv({0}, {1}) * {1})",
+        "f": "fmod({0}, {1}) + where(fmod({0}, {1}) * copysign(1, {1}) < 0, {1}, 0)",
+    },
+    "fmod": {
+        "iu": "where({1} == 0, 0, {0} - {1} * (floordiv({0}, {1}) + (({0} < 0) != ({1} < 0) && {0} != floordiv({0}, {1}) * {1})))",
+        "f": "fmod({0}, {1})",
+    },
+    "copysign": {"f": "copysign({0}, {1})"},
+    "arctan2": {"f": "atan2({0}, {1})"},
+    "heaviside": {"f": "where({0} == 0, {1}, where({0} > 0, 1, max({0}, 0)))"},
+    "logaddexp": {"f": "max({0}, {1}) + log1p(exp(where({0} == {1}, 0, -abs({0} - {1}))))"},
+    "deg2rad": {"f": f"{{0}} * {np.pi / 180}"},
+    "rad2deg": {"f": f"{{0}} * {180 / np.pi}"},
+    "erf": {"f": "erf({0})"},
+    "erfc": {"f": "erfc({0})"},
+    "expit": {"f": "1 / (1 + exp(-{0}))"},
+    **{name: {"fc": f"{name}({{0}})"} for name in ("sqrt", "exp", "log", "tanh")},
+    **{name: {"f": f"{name}({{0}})", "biu": "{0}"} for name in _OF_REALS.split()},
+    **{f"arc{name}": {"f": f"a{name}({{0}})"} for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{
+        name: {"biufc" if sign in ("==", "!=") else "biuf": f"{{0}} {sign} {{1}}"}
+        for name, sign in _COMPARISONS.items()
+    },
+}
+_FORMS.update(radians=_FORMS["deg2rad"], degrees=_FORMS["rad2deg"])
+
+# The operands whose absent zeros decide the result, whatever the other is.
+_DECIDERS = {"multiply": (0, 1), "logical_and": (0, 1), "bitwise_and": (0, 1), "divide": (0,)}
+
+
+def common_sizes(values: Sequence[Value]) -> list[Size]:
+    """The shape that they broadcast to."""
+    rank = max(value.ndim for value in values)
+    sizes = [Size.common([own.sizes[axis] for own in values if own.ndim >= -axis]) for axis in range(-rank, 0)]
+    if None in sizes:
+        raise ValueError(f"the shapes {' and '.join(str(own.shape) for own in values)} cannot be broadcast together")
+    return [size for size in sizes if size]
+
+
+def _apply(
+    program: Program,
+    form: str,
+    values: Sequence[Value],
+    dtypes: Sequence[DType],
+    fill: Any,
+    leaders: Sequence[Value] | None = None,
+) -> Value:
+    """`dtypes` has one for each value and then the result's. The result takes a format that the `leaders` share."""
+    statement, sizes = Statement(program), common_sizes(values)
+    indices = program.indices(len(sizes))
+    texts = [statement.read(own, statement.broadcast(own, indices, sizes), dtype) for own, dtype in zip(values, dtypes)]
+    shape = tuple(size.value for size in sizes)
+    formats = {own.suited_format() for own in leaders or values if own.fill is not None and own.shape == shape}
+    format = formats.pop() if len(formats) == 1 else None
+    return statement.define(indices, sizes, form.format(*texts), dtypes[-1], fill, format)
+
+
+def ufunc(program: Program, function: np.ufunc, values: Sequence[Value]) -> Value:
+    name = function.__name__
+    if name not in _FORMS:
+        raise TraceError(f"sparsec cannot compile the ufunc `{name}`")
+    if name in _COMPARISONS and all(own.dtype.kind in "iu" for own in values):
+        # The language compares any two integers exactly, as NumPy does.
+        dtypes = [*(own.dtype for own in values), _BOOL]
+    else:
+        dtypes = loop_types(function, values)
+        _check_constants(values, dtypes)
+    kind = "f" if dtypes[0].kind == "V" else dtypes[0].kind
+    form = next((form for kinds, form in _FORMS[name].items() if kind in kinds), None)
+    if form is None:
+        raise TraceError(f"sparsec cannot compile the ufunc `{name}` for {dtypes[0]}")
+    if name == "power" and values[1].name is None:
+        form = _power(values[1].fill, kind) or form
+    deciders = [values[own] for own in _DECIDERS.get(name, ()) if values[own].is_sparse]
+    fill = dtypes[-1].type(0) if deciders else _evaluated(function, values, dtypes)
+    return _apply(program, form, values, dtypes, fill, deciders[:1])
+
+
+def _power(exponent: Any, kind: str) -> str | None:
+    """A form that is vectorised, for the exponents that NumPy also treats apart."""
+    if exponent < 0 and kind in "iu":
+        raise ValueError("an integer cannot be raised to a negative integer power")
+    return {1: "{0}", 2: "{0} * {0}", 0.5: "sqrt({0})", -1: "1 / {0}"}.get(exponent)
+
+
+def _check_constants(values: Sequence[Value], dtypes: Sequence[DType]) -> None:
+    for value, dtype in zip(values, dtypes):
+        if value.name is None and dtype.kind in "iu" and not np.iinfo(dtype).min <= value.fill <= np.iinfo(dtype).max:
+            raise OverflowError(f"the integer {value.fill} is out of bounds for {dtype}")
+
+
+def _evaluated(function: np.ufunc, values: Sequence[Value], dtypes: Sequence[DType]) -> Any:
+    """What `function` makes of absent entries, if that is one finite number."""
+    if any(own.fill is None for own in values):
+        return None
+    with np.errstate(all="ignore"):
+        fill = function(*(np.asarray(own.fill).astype(dtype) for own, dtype in zip(values, dtypes)))
+    return fill if np.isfinite(fill) else None
+
+
+def where(program: Program, condition: Value, then: Value, otherwise: Value) -> Value:
+    dtype = common_type([then, otherwise])
+    _check_constants([then, otherwise], [dtype, dtype])
+    if condition.fill is not None:
+        fill = (then if condition.fill else otherwise).fill
+    else:
+        fill = then.fill if then.is_sparse or otherwise.is_sparse else None
+        fill = fill if fill is not None and otherwise.fill is not None and fill == otherwise.fill else None
+    # Two constants would have no type to take.
+    forms = [cast(form, dtype) if own.name is None else form for own, form in ((then, "{1}"), (otherwise, "{2}"))]
+    fill = None if condition.name is None else fill
+    values, dtypes = [condition, then, otherwise], [_BOOL, dtype, dtype, dtype]
+    return _apply(program, f"where({{0}}, {forms[0]}, {forms[1]})", values, dtypes, fill)
+
+
+def astype(program: Program, value: Value, dtype: DType) -> Value:
+    element_of(dtype)
+    if dtype == value.dtype:
+        return replace(value, is_weak=False)
+    return _apply(program, "{0}", [value], [dtype, dtype], dtype.type(0) if value.is_sparse else None)
+
+
+def imaginary(program: Program, value: Value) -> Value:
+    part = np.zeros(0, value.dtype).real.dtype
+    form = "imag({0})" if value.dtype.kind == "c" else cast("{0} && bool(0)", part)
+    return _apply(program, form, [value], [value.dtype, part], part.type(0) if value.is_sparse else None)
+
+
+def stored(program: Program, value: Value) -> Value:
+    return _apply(program, "stored({0})", [value], [value.dtype, _BOOL], None if value.fill is None else np.False_)

@@ -1,0 +1,327 @@
+"""The stand-in for an array, and the NumPy functions that it answers."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from .._elements import DType
+from . import contraction, elementwise, indexing
+from .program import Program, TraceError
+from .value import Value
+
+_REDUCTIONS = {
+    "add": "sum",
+    "multiply": "prod",
+    "minimum": "min",
+    "maximum": "max",
+    "logical_or": "any",
+    "logical_and": "all",
+}
+
+
+def value_of(operand: Any, program: Program) -> Value:
+    if isinstance(operand, Traced):
+        if operand._program is not program or not program.is_open:
+            raise TraceError("a traced array has been used outside the call that made it")
+        return operand._value
+    is_real = type(operand) in (bool, int, float) or isinstance(operand, np.generic) and operand.dtype.kind in "biuf"
+    return Value.constant(operand) if is_real else program.capture(operand)
+
+
+def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., "Traced"]:
+    def method(self: "Traced", *other: Any) -> "Traced":
+        operands = (*other, self) if is_reflected else (self, *other)
+        result = self.__array_ufunc__(ufunc, "__call__", *operands)
+        # Arithmetic on Python numbers gives another.
+        is_weak = result.dtype.kind != "b" and all(value_of(own, self._program).is_weak for own in operands)
+        return Traced(self._program, replace(result._value, is_weak=is_weak))
+
+    return method
+
+
+def _unknown(what: str) -> Callable[..., NoReturn]:
+    def method(self: "Traced", *args: Any, **kwargs: Any) -> NoReturn:
+        raise TraceError(
+            f"a traced value has no contents yet, so it cannot {what}. Choose with `np.where`, or name a number in "
+            "`static=` to have it as a Python value"
+        )
+
+    return method
+
+
+def _refuse_options(function: str, options: dict[str, Any]) -> None:
+    if given := [name for name, own in options.items() if own is not None]:
+        raise TraceError(f"sparsec cannot compile `{function}` with `{given[0]}=`")
+
+
+class Traced:
+    """What a jitted function sees in place of an array. It never changes, so `x += y` makes a new one."""
+
+    # So that SciPy's operators leave the work to ours.
+    __array_priority__ = 100.0
+
+    def __init__(self, program: Program, value: Value) -> None:
+        self._program, self._value = program, value
+
+    def _make(self, operation: Callable[..., Value], *arguments: Any) -> "Traced":
+        value_of(self, self._program)
+        return Traced(self._program, operation(self._program, *arguments))
+
+    def _values(self, operands: Sequence[Any]) -> list[Value]:
+        return [value_of(operand, self._program) for operand in operands]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        self._program.reads_a_shape = True
+        return self._value.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self._value.ndim
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a scalar has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Traced"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Traced({self.dtype}{list(self._value.shape)})"
+
+    def __getitem__(self, key: Any) -> "Traced":
+        def part(own: Any) -> Any:
+            is_an_array = isinstance(own, Traced | list | tuple) or np.ndim(own) > 0
+            return (
+                value_of(np.asarray(own) if isinstance(own, list | tuple) else own, self._program)
+                if is_an_array
+                else own
+            )
+
+        return self._make(indexing.index, self._value, [part(own) for own in (key if type(key) is tuple else [key])])
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TraceError(
+            "a jitted function cannot write to an array; use `np.where`, or a scatter in `sparsec.compile`"
+        )
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TraceError(
+            "a traced value has no contents yet, so it cannot become an array of NumPy, SciPy, PyTorch or JAX. Use NumPy's "
+            "functions on it, and give the function each sparse array as an argument"
+        )
+
+    __bool__ = _unknown("decide an `if` or a `while`")
+    __index__ = __int__ = __float__ = __complex__ = item = _unknown("become a Python number")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"sparsec cannot compile `.{name}` of an array")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> "Traced":
+        if method == "reduce" and ufunc.__name__ in _REDUCTIONS and operands[0] is self:
+            return self._reduce(_REDUCTIONS[ufunc.__name__], **{"axis": 0, **options})
+        if method != "__call__":
+            raise TraceError(f"sparsec cannot compile `{ufunc.__name__}.{method}`")
+        _refuse_options(ufunc.__name__, options)
+        if ufunc is np.matmul:
+            return self._make(contraction.matmul, *self._values(operands))
+        return self._make(elementwise.ufunc, ufunc, self._values(operands))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function not in _FUNCTIONS:
+            raise TraceError(f"sparsec cannot compile `{function.__module__}.{function.__name__}`")
+
+        def traced(operand: Any) -> Traced:
+            return Traced(self._program, value_of(operand, self._program))
+
+        return _FUNCTIONS[function](traced, *args, **kwargs)
+
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
+    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+    __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
+    __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
+    __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
+    __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
+    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
+    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+    conj = conjugate = _operator(np.conjugate)
+    multiply, power = __mul__, __pow__
+    minimum, maximum = _operator(np.minimum), _operator(np.maximum)
+
+    def astype(self, dtype: Any) -> "Traced":
+        return self._make(elementwise.astype, self._value, np.dtype(dtype))
+
+    @property
+    def real(self) -> "Traced":
+        return self.astype(np.zeros(0, self.dtype).real.dtype)
+
+    @property
+    def imag(self) -> "Traced":
+        return self._make(elementwise.imaginary, self._value)
+
+    def clip(self, min: Any = None, max: Any = None) -> "Traced":
+        raised = self if min is None else self.maximum(min)
+        return raised if max is None else raised.minimum(max)
+
+    def _view(self, axes: Sequence[int | None]) -> "Traced":
+        return Traced(self._program, self._value.view(axes))
+
+    def transpose(self, *axes: Any) -> "Traced":
+        order = axes[0] if len(axes) == 1 else axes or None
+        order = normalize_axis_tuple(range(self.ndim)[::-1] if order is None else order, self.ndim)
+        if len(order) != self.ndim:
+            raise ValueError(f"the axes {order} do not match an array of {self.ndim} dimensions")
+        return self._view(order)
+
+    def swapaxes(self, axis1: int, axis2: int) -> "Traced":
+        first, second = (normalize_axis_index(axis, self.ndim) for axis in (axis1, axis2))
+        return self._view([{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)])
+
+    @property
+    def T(self) -> "Traced":
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Traced":
+        return self.swapaxes(-2, -1)
+
+    def take(self, indices: Any, axis: int | None = None, mode: str = "raise") -> "Traced":
+        if axis is None and self.ndim != 1:
+            raise TraceError("`take` needs an `axis` unless the array is a vector")
+        axis = normalize_axis_index(axis or 0, self.ndim)
+        if mode == "clip":
+            indices = np.clip(_widened(indices), 0, self.shape[axis] - 1)
+        elif mode == "wrap":
+            indices = _widened(indices) % self.shape[axis]
+        elif mode != "raise":
+            raise ValueError(f"the mode of `take` must be 'raise', 'clip' or 'wrap', not {mode!r}")
+        return self[(*[slice(None)] * axis, indices)]
+
+    def dot(self, other: Any) -> "Traced":
+        left, right = self._values([self, other])
+        axes = ([-1], [max(right.ndim - 2, 0)]) if left.ndim and right.ndim else 0
+        return self._make(contraction.tensordot, left, right, axes)
+
+    def _reduce(self, name: str, axis: Any = None, dtype: Any = None, keepdims: bool = False, **rest: Any) -> "Traced":
+        _refuse_options(name, rest)
+        return self._make(contraction.reduce, name, self._value, axis, dtype, keepdims)
+
+    def sum(self, axis: Any = None, dtype: Any = None, **options: Any) -> "Traced":
+        return self._reduce("sum", axis, dtype, **options)
+
+    def prod(self, axis: Any = None, dtype: Any = None, **options: Any) -> "Traced":
+        return self._reduce("prod", axis, dtype, **options)
+
+    def min(self, axis: Any = None, **options: Any) -> "Traced":
+        return self._reduce("min", axis, **options)
+
+    def max(self, axis: Any = None, **options: Any) -> "Traced":
+        return self._reduce("max", axis, **options)
+
+    def any(self, axis: Any = None, **options: Any) -> "Traced":
+        return self._reduce("any", axis, **options)
+
+    def all(self, axis: Any = None, **options: Any) -> "Traced":
+        return self._reduce("all", axis, **options)
+
+    def mean(self, axis: Any = None, dtype: Any = None, **options: Any) -> "Traced":
+        dtype = np.float64 if dtype is None and self.dtype.kind in "biu" else dtype
+        total = self.sum(axis, dtype, **options)
+        count = math.prod(self.shape[own] for own in contraction.reduced_axes(self._value, axis))
+        # A count may be past the largest `float16`.
+        return (total / np.float32(count)).astype(total.dtype) if total.dtype.itemsize == 2 else total / count
+
+
+def _widened(indices: Any) -> Any:
+    indices = indices if isinstance(indices, Traced) else np.asarray(indices)
+    return indices.astype(np.int64) if indices.dtype.kind in "iu" else indices
+
+
+def stored(array: Any) -> Any:
+    """In a jitted function: true where `array` has an entry, even a zero."""
+    if not isinstance(array, Traced):
+        raise TraceError("`stored` takes an array of a jitted function")
+    return array._make(elementwise.stored, array._value)
+
+
+Lift = Callable[[Any], Traced]
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda traced, a, *args, **kwargs: getattr(traced(a), name)(*args, **kwargs)
+
+
+def _where(traced: Lift, condition: Any, *choices: Any) -> Traced:
+    if len(choices) != 2:
+        raise TraceError("`np.where` needs both its choices, since the shape of a result cannot depend on values")
+    first = traced(condition)
+    return first._make(elementwise.where, *first._values([first, *choices]))
+
+
+def _einsum(traced: Lift, subscripts: Any, *operands: Any, optimize: Any = False, **options: Any) -> Traced:
+    if not isinstance(subscripts, str):
+        raise TraceError("`np.einsum` needs its subscripts as a string")
+    _refuse_options("einsum", options)
+    first = traced(operands[0])
+    return first._make(contraction.einsum, subscripts, first._values(operands))
+
+
+def _tensordot(traced: Lift, a: Any, b: Any, axes: Any = 2) -> Traced:
+    return traced(a)._make(contraction.tensordot, traced(a)._value, traced(b)._value, axes)
+
+
+def _outer(traced: Lift, a: Any, b: Any) -> Traced:
+    if traced(a).ndim != 1 or traced(b).ndim != 1:
+        raise TraceError("`np.outer` needs two vectors")
+    return _tensordot(traced, a, b, 0)
+
+
+def _expand_dims(traced: Lift, a: Traced, axis: Any) -> Traced:
+    rank = a.ndim + np.size(axis)
+    added, old = normalize_axis_tuple(axis, rank), iter(range(a.ndim))
+    return a._view([None if own in added else next(old) for own in range(rank)])
+
+
+_METHODS = ["sum", "prod", "min", "max", "any", "all", "mean", "take", "swapaxes", "astype"]
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{getattr(np, name): _method(name) for name in _METHODS},
+    np.amin: _method("min"),
+    np.amax: _method("max"),
+    np.where: _where,
+    np.einsum: _einsum,
+    np.tensordot: _tensordot,
+    np.outer: _outer,
+    np.expand_dims: _expand_dims,
+    np.dot: lambda traced, a, b: traced(a).dot(b),
+    np.clip: lambda traced, a, a_min=None, a_max=None, *, min=None, max=None: traced(a).clip(
+        min if a_min is None else a_min, max if a_max is None else a_max
+    ),
+    np.transpose: lambda traced, a, axes=None: a.transpose(axes),
+    np.matrix_transpose: lambda traced, x: x.mT,
+    np.real: lambda traced, val: val.real,
+    np.imag: lambda traced, val: val.imag,
+    np.ndim: lambda traced, a: a.ndim,
+    np.shape: lambda traced, a: a.shape,
+}

@@ -1,0 +1,127 @@
+"""Picks one of a kernel's splits, and runs a task for each part."""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from distributed import Future
+
+from .. import _native
+from .._elements import DTYPES
+from .._kernel import Compiled
+from .._libraries import Library, numpy
+from .._tensor import Tensor, asarray, dense_home, origin, read
+from . import _tasks
+from ._partitioned import Bounds, Partitioned, local_bounds, submit
+from ._tasks import Description
+
+
+def run(kernel: Compiled, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a jitted function or a compiled kernel on the workers, and returns at once with `Partitioned` results.
+
+    At least one argument must be `Partitioned`. Any other array is sent with the call.
+    """
+    if not isinstance(kernel, Compiled):
+        raise TypeError(f"`run` takes what `sparsec.jit` or `sparsec.compile` returns, not {type(kernel).__name__}")
+    call = kernel._bind(args, kwargs, lambda own: own._description if isinstance(own, Partitioned) else read(own))
+    remote = [own for own in call.arrays if isinstance(own, Partitioned)]
+    if not remote:
+        raise TypeError("`run` needs an argument from `sparsec.dask.partition` or `from_parts`")
+    arrays = [own if isinstance(own, Partitioned) else asarray(own) for own in call.arrays]
+    runner, widest = call.kernel._runner, max(remote, key=lambda own: (len(own.parts), own._description.bytes))
+    results = _describe_results(runner.kernel, call.operands)
+    client, homes = widest._client, widest._homes
+
+    number = None
+    bounds: Bounds = ()
+    pieces: Sequence[tuple[int, int | None]] = [(param, None) for param in range(len(arrays))]
+    combinations: Sequence[int | str] = ["same"] * len(results)
+    if len(homes) > 1:
+        number = _cheapest(runner.splits, arrays, call.operands, results, len(homes))
+        pieces, combinations = runner.splits[number].operands, runner.splits[number].results
+        bounds, homes = _bounds(runner.splits[number], arrays, call.operands, homes)
+
+    def shares(array: Partitioned | Tensor, axis: int | None) -> Sequence[Future | Tensor]:
+        if isinstance(array, Partitioned):
+            return [array._as_one()] * len(homes) if axis is None else array._cut(axis, bounds, homes)
+        if axis is None:
+            return [submit(client, _tasks.keep, array)] * len(homes)
+        return [_tasks.cut(axis, start, end, array) for start, end in itertools.pairwise(bounds)]
+
+    task = partial(_tasks.call, call.kernel.source, call.kernel._options, number)
+    operands = zip(*(shares(arrays[param], axis) for param, axis in pieces))
+    made = [submit(client, task, *own, home=home) for own, home in zip(operands, homes)]
+
+    def result(place: int, description: Description, combination: int | str) -> Partitioned:
+        library, parts = _library(description, arrays, call.operands), made[:1] if combination == "same" else made
+        if len(results) > 1:
+            parts = [submit(client, operator.getitem, part, place, home=home) for part, home in zip(parts, homes)]
+        if isinstance(combination, int):
+            return Partitioned(parts, homes, combination, bounds, description, library)
+        whole = parts[0] if len(parts) == 1 else submit(client, partial(_tasks.combine, combination), *parts)
+        return Partitioned([whole], homes[:1], None, (), description, library)
+
+    return call.shaped([result(place, *own) for place, own in enumerate(zip(results, combinations))])
+
+
+def _describe_results(kernel: _native.Kernel, operands: Sequence[Any]) -> list[Description]:
+    """This also checks the shapes, which the parts alone would not."""
+    sparse_bytes = sum(own.bytes for own in operands if not own.is_dense)
+
+    def describe(result: _native.Parameter, shape: Sequence[int]) -> Description:
+        empty = numpy.read(np.zeros([0] * len(shape))).to_format(result.format)
+        size = math.prod(shape) * DTYPES[result.element].itemsize if empty.is_dense else sparse_bytes
+        return Description(tuple(shape), result.element, result.format, empty.is_dense, empty.block_shape, size)
+
+    return list(map(describe, kernel.results, kernel.result_shapes([own.shape for own in operands])))
+
+
+def _cheapest(
+    splits: Sequence[_native.Split],
+    arrays: Sequence[Any],
+    operands: Sequence[Any],
+    results: Sequence[Description],
+    parts: int,
+) -> int:
+    """The number of the split that moves the fewest bytes."""
+
+    def copies(array: Partitioned | Tensor, axis: int | None) -> int:
+        return parts if axis is None else 0 if isinstance(array, Partitioned) and array.axis == axis else 1
+
+    def moved(split: _native.Split) -> int:
+        sent = sum(operands[param].bytes * copies(arrays[param], axis) for param, axis in split.operands)
+        return sent + sum(own.bytes * parts for own, how in zip(results, split.results) if isinstance(how, str))
+
+    if not splits:
+        raise ValueError(
+            "the kernel does not split: no result has an axis to cut, or is a plain reduction. Return the sum or the "
+            "maximum itself, and finish in a second kernel"
+        )
+    return min(range(len(splits)), key=lambda number: moved(splits[number]))
+
+
+def _bounds(
+    split: _native.Split, arrays: Sequence[Any], operands: Sequence[Any], homes: Sequence[str | None]
+) -> tuple[Bounds, Sequence[str | None]]:
+    """Where to cut, and the worker for each part. They follow the largest operand that is cut."""
+    cuts = [(param, axis) for param, axis in split.operands if axis is not None]
+    step = math.lcm(split.step, *(operands[param].block_shape[axis] for param, axis in cuts))
+
+    def weight(cut: tuple[int, int]) -> tuple[bool, int]:
+        return isinstance(arrays[cut[0]], Partitioned), operands[cut[0]].bytes
+
+    param, axis = max(cuts, key=weight)
+    if not isinstance(leader := arrays[param], Partitioned):
+        return local_bounds(leader, axis, step, len(homes)), homes
+    bounds = leader._bounds_along(axis, step, len(homes))
+    return bounds, leader._homes if len(bounds) == len(leader._homes) + 1 else homes
+
+
+def _library(result: Description, arrays: Sequence[Any], operands: Sequence[Any]) -> Library:
+    libraries = [own._library if isinstance(own, Partitioned) else origin(own) for own in arrays]
+    sparse = [library for library, own in zip(libraries, operands) if not own.is_dense]
+    return sparse[0] if sparse and not result.is_dense else dense_home(libraries)

@@ -1,0 +1,80 @@
+"""What runs on a worker."""
+
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+from distributed import get_worker
+
+from .. import _native
+from .._kernel import Options, runner_for
+from .._libraries import Library
+from .._runner import Runner
+from .._tensor import Tensor, asarray
+
+_COMBINATIONS = {"sum": "a + b", "product": "a * b", "min": "min(a, b)", "max": "max(a, b)"}
+
+
+class Description(NamedTuple):
+    """What the client knows of a tensor, under the names that a native one has."""
+
+    shape: tuple[int, ...]
+    element: str
+    format: str
+    is_dense: bool
+    block_shape: Sequence[int]
+    # An estimate, where the tensor is a sparse result.
+    bytes: int
+
+    @property
+    def kind(self) -> str:
+        return f"{self.element} {self.format} {[size == 1 for size in self.shape]}"
+
+
+def describe(tensor: Tensor) -> tuple[Description, Library]:
+    return Description(*(getattr(tensor._native, name) for name in Description._fields)), tensor._library
+
+
+def keep(array: Any) -> Tensor:
+    return asarray(array, copy=True)
+
+
+def count_along(axis: int, width: int, tensor: Tensor) -> list[int]:
+    return tensor._native.count_along(axis, width)
+
+
+def cut(axis: int, start: int, end: int, tensor: Tensor) -> Tensor:
+    return Tensor(tensor._native.slice(axis, start, end), tensor._library)
+
+
+def concatenate(axis: int, *parts: Tensor) -> Tensor:
+    return Tensor(_native.Tensor.concatenate([part._native for part in parts], axis), parts[0]._library)
+
+
+def _on_this_worker(options: Options) -> Options:
+    return options._replace(threads=options.threads or get_worker().state.nthreads)
+
+
+@lru_cache(maxsize=256)
+def _runner(source: str, options: Options, split: int | None) -> Runner:
+    whole = runner_for(source, options)
+    return whole if split is None else Runner(whole.splits[split].kernel)
+
+
+def call(source: str, options: Options, split: int | None, *tensors: Tensor) -> Any:
+    """Runs a kernel, or with the number of a `split`, one part of it."""
+    results = _runner(source, _on_this_worker(options), split).run(tensors, [own._native for own in tensors])
+    wrapped = tuple(Tensor(result, tensors[0]._library) for result in results)
+    return wrapped[0] if len(wrapped) == 1 else wrapped
+
+
+def combine(how: str, *parts: Tensor) -> Tensor:
+    first = parts[0]._native
+    ty = first.element + (
+        f"[{', '.join(f'D{axis}' for axis in range(len(first.shape)))}] {first.format}" * bool(first.shape)
+    )
+    source = f"kernel combine(a: {ty}, b: {ty}) -> (c: {ty}) {{ c = {_COMBINATIONS[how]} }}"
+    kernel = runner_for(source, _on_this_worker(Options())).kernel
+    return Tensor(
+        reduce(lambda total, part: kernel.call([total, part._native])[0], parts[1:], first), parts[0]._library
+    )

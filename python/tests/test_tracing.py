@@ -1,0 +1,219 @@
+"""A jitted function gives what the function itself gives on dense NumPy arrays, types included."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import scipy.special
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import sparsec
+from arrays import assert_same, matrices, random_csr, to_numpy
+from sparsec._tracing.elementwise import _FORMS
+
+DTYPES = ["f8", "f4", "i8", "i4", "i1", "u1", "u4", "?", "c16"]
+SAMPLES = [0, 1, -1, 2, 3, -7, 100, 0.5, -2.5, 1e-9, np.inf, -np.inf, np.nan]
+
+
+def check(function, *arrays, given=None):
+    with np.errstate(all="ignore"):
+        expected = np.asarray(function(*arrays))
+    result = to_numpy(sparsec.jit(function, target="cranelift")(*given or arrays))
+    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+    tolerance = 8 * np.finfo(expected.dtype).eps if expected.dtype.kind in "fc" else 0
+    if tolerance:
+        np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance * 1e-3)
+    else:
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "i8", "i1", "u1", "u4", "u8", "?"])
+@pytest.mark.parametrize("name", _FORMS)
+def test_each_ufunc(name, dtype):
+    ufunc = getattr(np, name, None) or getattr(scipy.special, name)
+    whole = [own for own in SAMPLES if type(own) is int and not (name == "power" and own < 0)]
+    # NumPy leaves the reciprocal of an integer 0 to the processor.
+    whole = whole[name == "reciprocal" :]
+    samples = np.array(SAMPLES if dtype[0] == "f" else whole).astype(dtype)
+    arrays = [samples[:, None], samples][: ufunc.nin]
+    try:
+        ufunc.resolve_dtypes((*[samples.dtype] * ufunc.nin, None))
+    except TypeError:
+        with pytest.raises(TypeError):
+            sparsec.jit(lambda *arrays: ufunc(*arrays))(*arrays)
+    else:
+        check(lambda *arrays: ufunc(*arrays), *arrays)
+
+
+IDS = np.array([[2, -1], [0, 0]])
+
+FUNCTIONS = [
+    lambda a, b: a * b + a,
+    lambda a, b: (a + b).real * 3 > 4,
+    lambda a, b: (a * 0.5 - 1) / 4,
+    lambda a, b: a * np.float64(0.25) + b * 1j,
+    lambda a, b: (a * 50 * b) == b,
+    lambda a, b: a.T @ b,
+    lambda a, b: a @ b.mT @ a,
+    lambda a, b: a @ b[0],
+    lambda a, b: a[:, -1] @ b,
+    lambda a, b: np.dot(a[1], b[2]),
+    lambda a, b: np.outer(a[0], b[:, 0]),
+    lambda a, b: np.tensordot(a, b, ([0], [0])),
+    lambda a, b: a[:, None, :] * b[None],
+    lambda a, b: (a[:, None, :] @ b.T[None]).swapaxes(0, 2),
+    lambda a, b: np.expand_dims(a, (0, -1)).transpose(1, 3, 0, 2),
+    lambda a, b: a.sum() + b.sum(axis=0),
+    lambda a, b: a * b.sum(axis=-1, keepdims=True),
+    lambda a, b: np.prod(a + b, axis=1),
+    lambda a, b: abs(a).max(axis=0) + np.min(b.real),
+    lambda a, b: np.any(a, axis=0) ^ b.all(0),
+    lambda a, b: np.add.reduce(a),
+    lambda a, b: a.mean(axis=1) * 12,
+    lambda a, b: np.where(a, b, 0),
+    lambda a, b: np.where(a != b, 0.1, 2),
+    lambda a, b: np.where(a == 0, a, b),
+    lambda a, b: np.clip(a.real, 0, 2) + a.imag,
+    lambda a, b: a.real.astype(np.int16) ** 2 // 3 % 4,
+    lambda a, b: a.conj() ** 3,
+    lambda a, b: a[IDS],
+    lambda a, b: a[:, IDS],
+    lambda a, b: a[IDS, IDS[0]],
+    lambda a, b: a[[1, 2], 0],
+    lambda a, b: (a[:, None] * b)[IDS, :, 1],
+    lambda a, b: (a[:, None] * b)[..., 1, IDS],
+    lambda a, b: np.take(a, IDS * 5, axis=1, mode="wrap") * np.take(b, IDS * 5, axis=1, mode="clip"),
+    lambda a, b: np.einsum("ij,kj,kl->li", a, b, a),
+    lambda a, b: np.einsum("...j,...j", a, b),
+    lambda a, b: np.einsum("ii->i", a @ b.T),
+    lambda a, b: np.einsum("ji", a) * IDS[0, 0],
+]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS, ids=range(len(FUNCTIONS)))
+@given(data=st.data())
+def test_expressions(function, data):
+    shape = data.draw(st.sampled_from([(3, 4), (4, 3), (1, 3), (3, 1), (1, 1)]))
+    arrays = [data.draw(matrices(shape, data.draw(st.sampled_from(DTYPES)))) for _ in range(2)]
+    forms = [data.draw(st.sampled_from([np.asarray, sp.csr_array, sp.csc_array, sp.coo_array])) for _ in arrays]
+    try:
+        function(*arrays)
+    except (TypeError, IndexError):
+        assume(False)
+    check(function, *arrays, given=[form(array) for form, array in zip(forms, arrays)])
+
+
+@pytest.mark.parametrize(
+    ("function", "format"),
+    [
+        (lambda s, d: s * (d @ d), "csr"),
+        (lambda s, d: s.T * d, "csc"),
+        (lambda s, d: s @ s, "csr"),
+        (lambda s, d: s + s.T, "csr"),
+        (lambda s, d: s / s.sum(axis=1)[:, None], "csr"),
+        (lambda s, d: np.exp(s) - 1, "csr"),
+        (lambda s, d: np.maximum(s, 0) ** 2, "csr"),
+        (lambda s, d: np.where(sparsec.stored(s), d, 0), "csr"),
+        (lambda s, d: np.einsum("ij,ik,kj->ij", s, d, d), "csr"),
+        (lambda s, d: s[[0, 2]], "csr"),
+        (lambda s, d: s @ d, None),
+        (lambda s, d: s + d, None),
+        (lambda s, d: s + 1, None),
+        (lambda s, d: s.sum(axis=0), None),
+    ],
+)
+def test_a_result_is_sparse_where_a_pattern_bounds_it(function, format):
+    assert getattr(sparsec.jit(function)(random_csr(5, 5), np.ones((5, 5))), "format", None) == format
+
+
+def counting(function, **options):
+    traces = []
+    return sparsec.jit(lambda *args: traces.append(1) or function(*args), **options), traces
+
+
+def test_one_trace_serves_other_sizes_and_numbers():
+    scaled, traces = counting(lambda a, by: (1 - by) * a)
+    for size in (2, 3, 50):
+        assert_same(scaled(np.ones(size, "f4"), size / 2), np.full(size, 1 - size / 2, "f4"))
+    assert len(traces) == 1
+    assert_same(scaled(np.ones(2, "f4"), np.float64(3)), np.full(2, -2.0))
+    assert_same(scaled(np.ones(2, "i1"), 3), np.full(2, -2, "i1"))
+
+
+@pytest.mark.parametrize("function", [lambda a: a / a.shape[0], lambda a: a[-1], lambda a: a.mean(), lambda a: sum(a)])
+def test_a_trace_that_reads_a_shape_is_for_that_shape(function):
+    jitted, traces = counting(function)
+    for size in (2, 4, 2):
+        assert_same(jitted(np.arange(size, dtype=float)), function(np.arange(size, dtype=float)))
+    assert len(traces) == 2
+
+
+def test_arguments_of_every_kind():
+    table = np.arange(3.0)
+
+    @sparsec.jit(static="steps")
+    def function(let, /, k, *more, steps=2, negate=False, **named):
+        for _ in range(steps):
+            let = inner(let, k) + table
+        return sum(more, -let if negate else let), named["größe"]
+
+    inner = sparsec.jit(lambda a, b: a * b)
+    for options in ({}, {"steps": 1, "negate": True}):
+        table += 1
+        arguments = dict(größe=np.ones(2), **options)
+        expected = function.__wrapped__(np.ones(3), 2.0, table, table, **arguments)
+        for result, own in zip(function(np.ones(3), 2.0, table, table, **arguments), expected, strict=True):
+            assert_same(result, own)
+
+
+def test_einsum_alone():
+    s, x = random_csr(4, 5), np.ones((5, 2))
+    np.testing.assert_allclose(sparsec.einsum("ij,jk", s, x), s @ x)
+    assert sparsec.einsum("ij->ji", s, out_format="coo").format == "coo"
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda a: a if a.sum() > 0 else -a, sparsec.TraceError, "`if` or a `while`.*np.where"),
+        (lambda a: a * float(a.sum()), sparsec.TraceError, "Python number"),
+        (lambda a: np.asarray(a), sparsec.TraceError, "no contents"),
+        (lambda a: np.sort(a), sparsec.TraceError, "numpy.sort"),
+        (lambda a: np.spacing(a), sparsec.TraceError, "ufunc `spacing`"),
+        (lambda a: np.add(a, a, out=a), sparsec.TraceError, "`out=`"),
+        (lambda a: a.sum(where=True), sparsec.TraceError, "`where=`"),
+        (lambda a: a[1:], sparsec.TraceError, "slice"),
+        (lambda a: a[a > 0], sparsec.TraceError, "mask"),
+        (lambda a: None, sparsec.TraceError, "must return an array"),
+        (lambda a: a.reshape(6), AttributeError, "`.reshape`"),
+        (lambda a: a @ a, ValueError, r"\(2, 3\) and \(2, 3\)"),
+        (lambda a: a @ a[:, 0][None], ValueError, "cannot be multiplied"),
+        (lambda a: a + a.T, ValueError, "broadcast"),
+        (lambda a: a[2], IndexError, "out of bounds"),
+        (lambda a: a[[0, 2]], ValueError, "out of range"),
+        (lambda a: a.astype("u1") + 256, OverflowError, "256"),
+        (lambda a: np.einsum("ij->ik", a), ValueError, "new or repeated"),
+    ],
+)
+def test_what_cannot_be_compiled_says_why(function, error, message):
+    with pytest.raises(error, match=message):
+        sparsec.jit(function)(np.ones((2, 3)))
+
+
+def test_a_later_call_is_checked_too():
+    add = sparsec.jit(lambda a, b: a + b)
+    add(np.ones(2), np.ones(2))
+    with pytest.raises(ValueError, match="shape mismatch: `b` has shape \\[3\\]"):
+        add(np.ones(2), np.ones(3))
+
+
+def test_a_traced_array_does_not_outlive_its_call():
+    kept = []
+    sparsec.jit(lambda a: kept.append(a) or a)(1.0)
+    with pytest.raises(sparsec.TraceError, match="outside the call"):
+        kept[0] + 1
+
+
+def test_a_format_stays_a_format():
+    with pytest.raises(ValueError, match="is not a format"):
+        sparsec.jit(lambda a: a, out_format="csr, more: f32")(np.ones((2, 2)))
