@@ -20,7 +20,10 @@ import scipy.sparse
 
 import sparsec
 
+Function = Callable[..., Any]
+
 WIDTH = 64
+MOST_PRODUCTS = 2e8
 
 
 def sddmm(s: Any, a: Any, b: Any) -> Any:
@@ -68,29 +71,37 @@ def overheads(threads: int) -> None:
     for size in (8, 512):
         s = scipy.sparse.random_array((size, size), density=0.1, format="csr", dtype="f4", rng=0)
         x = np.ones((size, 8), "f4")
-        for label, function, operands in [
+        cases: list[tuple[str, Function, dict[str, Any]]] = [
             ("SDDMM", sddmm, {"s": s, "a": x, "b": x}),
             ("SpMM", product, {"a": s, "b": x}),
-        ]:
+        ]
+        for label, function, operands in cases:
             jitted = sparsec.jit(function, threads=threads)
             tensors = [sparsec.asarray(own, copy=True) for own in operands.values()]
             [ours], rust = fastest([partial(jitted, *tensors)]), from_rust(jitted.trace(*tensors), operands, threads)
             print(f"| {label}, {size} x {size} x 8 | {rust:.1f} | {ours:.1f} |")
 
 
-def ratios(path: Path, threads: int) -> list[float]:
-    s, random = scipy.sparse.csr_array(scipy.io.mmread(path), dtype="f4"), np.random.default_rng(0)
-    a, b = (random.random((size, WIDTH), "f4") for size in s.shape)
-    cases = [(sddmm, gathered_sddmm, (s, a, b)), (product, product, (s, b)), (product, product, (s, s.T.tocsr()))]
-    found = []
-    for function, peer, operands in [*cases, (product, product, (s, b[:, 0].copy()))]:
-        calls = [partial(own, *operands) for own in (sparsec.jit(function, threads=threads), peer)]
-        result, expected = (call() for call in calls)
-        if abs(result - expected).max() > 1e-4 * abs(expected).max():
-            sys.exit(f"{path}: `{function.__name__}` differs from SciPy")
-        ours, theirs = fastest(calls)
-        found.append(theirs / ours)
-    return found
+def ratio(function: Function, peer: Function, threads: int, *operands: Any) -> str:
+    calls = [partial(own, *operands) for own in (sparsec.jit(function, threads=threads), peer)]
+    result, expected = (call() for call in calls)
+    if abs(result - expected).max() > 1e-4 * abs(expected).max():
+        sys.exit(f"`{function.__name__}` differs from SciPy")
+    ours, theirs = fastest(calls)
+    return f"{theirs / ours:.1f}"
+
+
+def ratios(path: Path, threads: int) -> list[str]:
+    s, random = scipy.sparse.csr_array(scipy.io.mmread(path)), np.random.default_rng(0)
+    s = s.astype("c8" if s.dtype.kind == "c" else "f4")
+    a, b = (random.random((size, WIDTH), "f4").astype(s.dtype) for size in s.shape)
+    fits = (np.bincount(s.indices).astype(float) ** 2).sum() < MOST_PRODUCTS
+    return [
+        ratio(sddmm, gathered_sddmm, threads, s, a, b),
+        ratio(product, product, threads, s, b),
+        ratio(product, product, threads, s, s.T.tocsr()) if fits else "too large",
+        ratio(product, product, threads, s, b[:, 0].copy()),
+    ]
 
 
 def main() -> None:
@@ -101,7 +112,7 @@ def main() -> None:
     overheads(options.threads)
     print("\n| SciPy's time over ours | SDDMM | SpMM | SpGEMM | SpMV |\n|---|--:|--:|--:|--:|")
     for path in options.matrices:
-        print(f"| {path.stem} | {' | '.join(f'{own:.2f}' for own in ratios(path, options.threads))} |", flush=True)
+        print(f"| {path.stem} | {' | '.join(ratios(path, options.threads))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -200,3 +200,15 @@ fn names_and_types_in_the_builder_never_become_code() {
     assert_fails(compile("a", "f32", "a + a".into()), ErrorKind::Source, &["not a name"]);
     assert_fails(compile("a", "f32", (0..64).fold(Expr::from("a"), |a, _| &a + &a)), ErrorKind::Source, &["limit"]);
 }
+
+#[test]
+fn an_operand_gives_the_same_wherever_it_lies() -> sparsec::Result<()> {
+    let kernel = Kernel::compile_with(include_str!("../examples/spmm.sparse"), &Options::new().threads(1))?;
+    let a = Tensor::from_entries(&[4096, 256], "csr", (0..1 << 15).map(|at| ([at / 8, at * 37 % 256], 1f32)))?;
+    let room = Vec::from_iter((0..256 * 32 + 16).map(|at| at as f32));
+    for shift in 0..16 {
+        let x = Tensor::dense(&[256, 32], &room[shift..][..256 * 32])?;
+        assert!(kernel.call(&[&a, &x])?.is_identical_to(&kernel.call(&[&a, &x.to_static()?])?));
+    }
+    Ok(())
+}

@@ -51,6 +51,8 @@ pub(crate) struct Compiled {
     pub setup: Option<(Executable, Signature)>,
     /// The numbers of the arguments that must be finite.
     finite: Vec<usize>,
+    /// Those of the arguments that are worth an aligned copy.
+    aligned: Vec<usize>,
 }
 
 pub struct Kernel {
@@ -262,7 +264,10 @@ impl Kernel {
         let code = self.code(self.key(&sizes, &operands, prepared.is_some()), &arguments)?;
         let made = prepared.map(|prepared| prepared.more_arguments(&code, &sizes)).transpose()?;
         let (more, threads): (&[Tensor], _) = (made.as_deref().unwrap_or_default(), self.machine().threads as usize);
-        let arguments: Arguments = arguments.iter().copied().chain(more).collect();
+        let copy = |&number: &usize| arguments[number].aligned_copy().map(|copy| (number, copy));
+        let copies = Vec::from_iter(code.aligned.iter().filter_map(copy));
+        let mut arguments: Arguments = arguments.iter().copied().chain(more).collect();
+        copies.iter().for_each(|(number, copy)| arguments[*number] = copy);
         let Executable { code, layout } = &code.call;
         // SAFETY: the arguments fit the signature, with these sizes, or are repacked from such. The code was made for their
         // key, and the rest by its own setup. It reaches one that a destination holds only through that destination.
@@ -342,13 +347,13 @@ impl Kernel {
         let code = match by_plan.get(&text).and_then(Weak::upgrade) {
             Some(code) => code,
             None => {
-                let finite = planned[0].listed("finite");
+                let [finite, aligned] = ["finite", "aligned"].map(|key| planned[0].listed(key));
                 let call = self.pipeline.compile(planned.swap_remove(0), &self.signature)?;
                 let setup = planned.pop().map(|function| {
                     let signature = Signature::of(&function);
                     self.pipeline.compile(function, &signature).map(|code| (code, signature))
                 });
-                Arc::new(Compiled { call, setup: setup.transpose()?, finite })
+                Arc::new(Compiled { call, setup: setup.transpose()?, finite, aligned })
             }
         };
         let mut by_key = self.by_key.write().unwrap_or_else(PoisonError::into_inner);

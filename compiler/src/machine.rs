@@ -24,6 +24,8 @@ pub struct Machine {
     /// Whether a vector can be loaded and stored in part.
     pub has_masks: bool,
     pub has_fma: bool,
+    /// Whether a vector can be made of one part of neighbouring complex numbers.
+    pub has_complex_vectors: bool,
     /// Whether one instruction converts between `f16` and `f32`.
     pub has_f16: bool,
     /// Whether a multiply-add can only overwrite a factor, and not the sum.
@@ -50,6 +52,7 @@ impl Machine {
         vector_registers: 16,
         has_masks: true,
         has_fma: true,
+        has_complex_vectors: true,
         has_f16: true,
         fma_overwrites_a_factor: false,
         cache_hints: CacheHints::Instructions,
@@ -68,6 +71,7 @@ impl Machine {
         widest_vector: 16,
         vector_registers: 16,
         has_masks: false,
+        has_complex_vectors: false,
         cache_hints: CacheHints::Ignored,
         l1_bytes: 128 << 10,
         l2_bytes: 4 << 20,

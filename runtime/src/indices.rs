@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use sparsec_dialects::{IndexWidth, Level, Part, Scalar};
 
 use crate::memory::BufferMut;
-use crate::{Buffer, Error, Native, Result, fallible};
+use crate::{Buffer, Error, Native, Result, fallible, scan};
 
 /// Evaluates `$body` with `$T` as the Rust type of `$scalar`, which is unsigned.
 macro_rules! for_index {
@@ -15,7 +15,7 @@ macro_rules! for_index {
 }
 pub(crate) use for_index;
 
-pub trait StoredIndex: Native + Ord {
+pub trait StoredIndex: Native + Default + Ord + Into<u64> {
     fn widen(self) -> u64;
 
     /// Drops the high bits.
@@ -50,9 +50,8 @@ pub fn width_of(array: &Buffer) -> Option<IndexWidth> {
 
 /// The same memory as an unsigned array. `noun` says what one index is.
 pub fn to_unsigned<'a>(array: Buffer<'a>, noun: &str) -> Result<Buffer<'a>> {
-    fn first_negative<T: Copy + Ord + Into<i64>>(indices: &[T]) -> Option<(usize, i64)> {
-        // The minimum vectorises and a search does not.
-        indices.iter().copied().min().filter(|&least| least.into() < 0)?;
+    fn first_negative<T: Copy + Default + Ord + Into<i64>>(indices: &[T]) -> Option<(usize, i64)> {
+        Some(scan::least(indices)).filter(|&least| least.into() < 0)?;
         indices.iter().map(|&index| index.into()).enumerate().find(|&(_, index)| index < 0)
     }
     let negative = match array.scalar() {
@@ -101,7 +100,7 @@ impl Buffer<'_> {
 }
 
 pub fn largest(array: &Buffer) -> u64 {
-    for_index!(array.scalar(), T => array.typed::<T>().iter().copied().max().map_or(0, T::widen))
+    for_index!(array.scalar(), T => scan::greatest(array.typed::<T>()).widen())
 }
 
 /// Whether two arrays hold the same indices in the same width.

@@ -29,6 +29,7 @@ pub mod prune;
 mod random;
 pub mod repack;
 mod rows;
+mod scan;
 pub mod simulator;
 mod sort;
 mod spare;

@@ -153,12 +153,21 @@ impl<'a> Buffer<'a> {
         if self.owner.is_some() {
             return Ok(Buffer { start, len, scalar, owner: self.owner.clone(), borrow: PhantomData });
         }
+        self.copy_to(Allocation::uninit)
+    }
+
+    /// An aligned copy, in memory that later calls use again.
+    pub(crate) fn copy_for_a_call(&self) -> Result<Buffer<'static>> {
+        self.copy_to(|bytes| Allocation::reused(bytes, false))
+    }
+
+    fn copy_to(&self, allocate: fn(usize) -> Result<Allocation>) -> Result<Buffer<'static>> {
         let bytes = self.as_bytes();
-        let memory = Allocation::uninit(bytes.len())?;
+        let memory = allocate(bytes.len())?;
         // SAFETY: the new block has room for the bytes, the copy initialises it, and nothing else can reach it.
         unsafe {
             memory.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            Ok(Buffer::from_allocation(Arc::new(memory), scalar, len))
+            Ok(Buffer::from_allocation(Arc::new(memory), self.scalar, self.len))
         }
     }
 }

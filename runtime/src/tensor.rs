@@ -200,6 +200,16 @@ impl<'a> Tensor<'a> {
         Ok(Tensor { values, ..self.clone() })
     }
 
+    /// A dense tensor in memory in which its rows start on cache lines or halves of them, if they could but do not, and if
+    /// there is room.
+    pub fn aligned_copy(&self) -> Option<Tensor<'a>> {
+        let row_bytes = self.encoding.levels().last()?.size(&self.shape) * self.element().bytes();
+        let best = 1 << row_bytes.trailing_zeros().min(6);
+        let gains = best >= 32 && !self.values.as_ptr().addr().is_multiple_of(best);
+        let values = gains.then(|| self.values.copy_for_a_call().ok())??;
+        Some(Tensor { values, ..self.clone() })
+    }
+
     /// Whether the two have the same shape, levels and index arrays, widths included. Shared arrays are not read.
     pub fn has_pattern_of(&self, other: &Tensor) -> bool {
         let same = |own: &Option<Buffer>, other: &Option<Buffer>| match (own, other) {

@@ -8,7 +8,7 @@ use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, MAX_SIZE, Scalar};
 use crate::element::{Element, check_element};
 use crate::indices::{self, StoredIndex, for_index};
 use crate::unpack::loose_parents;
-use crate::{Buffer, Error, LevelArrays, Result, Tensor, for_element};
+use crate::{Buffer, Error, LevelArrays, Result, Tensor, for_element, scan};
 
 pub fn check_shape(shape: &[usize]) -> Result<()> {
     if shape.len() > MAX_RANK {
@@ -131,7 +131,9 @@ fn check_positions<T: StoredIndex>(positions: &[T], parents: usize, length: usiz
     if first != 0 {
         return Err(Error::data(format!("positions must start at 0, not {first}")));
     }
-    if let Some(place) = positions.windows(2).position(|pair| pair[0] > pair[1]) {
+    if !scan::never_falls(positions)
+        && let Some(place) = positions.windows(2).position(|pair| pair[0] > pair[1])
+    {
         let (from, to) = (positions[place].widen(), positions[place + 1].widen());
         return Err(Error::data(format!("positions decrease from {from} to {to} at index {}", place + 1)));
     }
@@ -142,7 +144,6 @@ fn check_positions<T: StoredIndex>(positions: &[T], parents: usize, length: usiz
 }
 
 pub fn check_coordinates(coordinates: &Buffer, axis: impl Display, size: usize) -> Result<()> {
-    // The maximum vectorises and a search does not, so search only once there is something to find.
     if indices::largest(coordinates) < size as u64 {
         return Ok(());
     }
@@ -187,6 +188,11 @@ pub fn first_disorder(tensor: &Tensor) -> Option<(usize, usize)> {
 
 /// The first child that is out of order, or starts a range that is out of place.
 fn first_misplaced<P: StoredIndex, C: StoredIndex>(positions: &[P], kind: LevelKind, keys: &[&[C]]) -> Option<usize> {
+    match (kind, keys, positions.len()) {
+        (LevelKind::Compressed, [key], _) if scan::rises_between(positions, key) => return None,
+        (LevelKind::Compressed, [major, minor], 2) if scan::pairs_rise(major, minor) => return None,
+        _ => {}
+    }
     let at = |place: usize| positions[place].widen() as usize;
     let (step, parents) =
         if kind == LevelKind::Compressed { (1, positions.len() - 1) } else { (2, positions.len() / 2) };

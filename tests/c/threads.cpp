@@ -4,7 +4,9 @@
 #include <thread>
 #include <vector>
 
+extern "C" {
 #include "rotate.h"
+}
 
 int main() {
     const int count = 8;

@@ -61,10 +61,13 @@ impl Cpu {
     pub fn machine(&self, backend: Backend) -> Machine {
         let base = Machine { l1_bytes: self.l1_bytes, l2_bytes: self.l2_bytes, ..host::BASE };
         let avx2 = Machine { widest_vector: 32, has_masks: true, has_fma: true, has_f16: true, ..base };
-        backend.machine_on(match self.instructions {
+        let machine = backend.machine_on(match self.instructions {
             Base | V2 => base,
             V3 => avx2,
             V4 => Machine { widest_vector: 64, vector_registers: 32, ..avx2 },
-        })
+        });
+        // Without SSSE3, Cranelift leaves each shuffle to a function that no library has.
+        let lacks_shuffles = cfg!(target_arch = "x86_64") && (backend, self.instructions) == (Backend::Cranelift, Base);
+        if lacks_shuffles { Machine { widest_vector: 0, ..machine } } else { machine }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::pairs::Pairs;
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Predicate, Region, Scalar, Type, Value};
 use sparsec_runtime::Service;
@@ -30,14 +31,6 @@ pub struct Arithmetic<'a, V> {
     pub constant: Option<i64>,
 }
 
-impl<V> Arithmetic<'_, V> {
-    /// For a zip: where each lane of the result comes from, counting through both operands.
-    pub fn zipped_lanes(&self) -> impl Iterator<Item = u32> {
-        let (lanes, is_high) = (self.to.lanes(), self.opcode == Opcode::ZipHigh);
-        (0..lanes).map(move |lane| lane % 2 * lanes + (u32::from(is_high) * lanes + lane) / 2)
-    }
-}
-
 /// Builds one function, which takes words and returns one.
 pub trait Emitter {
     type Value: Copy;
@@ -57,6 +50,8 @@ pub trait Emitter {
     fn integer(&mut self, value: i64, ty: &Type) -> Self::Value;
     fn float(&mut self, value: f64, ty: &Type) -> Self::Value;
     fn arithmetic(&mut self, op: Arithmetic<Self::Value>) -> Self::Value;
+    /// A vector of the `lanes` with these numbers, which count through two vectors of its type.
+    fn pick(&mut self, vectors: [Self::Value; 2], ty: &Type, lanes: impl Iterator<Item = u32>) -> Self::Value;
     fn load(&mut self, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>) -> Self::Value;
     fn store(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>);
     /// Stores a whole vector past the caches, where the machine can. Other threads see it after a [`Emitter::fence`].
@@ -273,6 +268,12 @@ impl<E: Emitter> Driver<'_, E> {
                 self.emitter.jump(self.failed, &[]);
                 self.emitter.enter(holds);
             }
+            Opcode::ZipLow | Opcode::ZipHigh => {
+                let (ty, vectors) = (function.ty(op.results[0]), self.all(operands));
+                let (lanes, skipped) = (ty.lanes(), u32::from(op.opcode == Opcode::ZipHigh) * ty.lanes());
+                let order = (0..lanes).map(|lane| lane % 2 * lanes + (skipped + lane) / 2);
+                self.values[op.results[0]] = Some(self.emitter.pick([vectors[0], vectors[1]], ty, order));
+            }
             opcode => {
                 assert!(opcode.is_pure(), "`{}` must be lowered before a back end sees it", opcode.name());
                 let (last, values) = (operands[operands.len() - 1], self.all(operands));
@@ -302,6 +303,13 @@ impl<E: Emitter> Driver<'_, E> {
         let count = place.get(2).copied();
         match stored {
             _ if op.opcode == Opcode::Prefetch => self.emitter.prefetch(address),
+            _ if ty.lanes() > 1 && ty.element() != element => {
+                let pairs = Pairs { address, ty, part: number("part") as u32, count };
+                match stored {
+                    [value] => pairs.store(self.emitter, *value),
+                    _ => self.values[op.results[0]] = Some(pairs.load(self.emitter)),
+                }
+            }
             [value] if number("streams") == 1 && count.is_none() => self.emitter.stream(*value, ty, address),
             [value] => self.emitter.store(*value, ty, address, count),
             _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, count)),

@@ -12,6 +12,7 @@ mod llvm;
 #[path = "llvm/absent.rs"]
 mod llvm;
 mod object;
+mod pairs;
 
 use std::sync::Arc;
 

@@ -20,7 +20,9 @@ void sparsec_release_spare_memory(void);
 
 const COMPLEX: &str = "\
 #ifdef __cplusplus
+extern \"C++\" {
 #include <complex>
+}
 typedef std::complex<float> sparsec_c64;
 typedef std::complex<double> sparsec_c128;
 #else

@@ -54,6 +54,7 @@ pub fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
         threads: processor.workers as u32,
         tasks_per_thread: 1,
         threads_from: processor.call_slots,
+        has_complex_vectors: false,
         ..Machine::TYPICAL
     }
 }

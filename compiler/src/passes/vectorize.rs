@@ -62,7 +62,7 @@ fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32, ma
             let mut receivers = function.channels(op).into_iter().flat_map(|channel| channel.receivers);
             varying.has_uniform_control(op) && receivers.all(|value| !varying.contains(value) || is_lane(&value))
         }
-        _ if op.attributes.get("part").is_some() && varying.any(&op.operands) => false,
+        _ if op.attributes.get("part").is_some() && varying.any(&op.operands) && !machine.has_complex_vectors => false,
         Opcode::Store => varies(2) && is_lane(&op.operands[0]),
         Opcode::Prefetch => true,
         opcode if opcode.has_side_effect() || !op.regions.is_empty() => false,

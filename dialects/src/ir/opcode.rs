@@ -234,7 +234,7 @@ opcodes! {
         /// `arguments...`: a parallel loop whose body is the function `callee`, which takes `task, arguments...`.
         Launch "loop.launch" Writes [callee tasks];
         /// `buffer, index`, and for a vector an optional count of lanes to load, the rest being zero. Reads at
-        /// `index + offset`: the whole element, or one `part` of a complex one. An `aligned` vector lies at a multiple of its size.
+        /// `index + offset`: the whole element, or one `part` of each complex one. An `aligned` vector lies at a multiple of its size.
         Load "loop.load" Pinned [offset part aligned];
         /// `buffer, index`: the eight bytes of a `buffer<u8>` from `8 * index` on, as an index with the first lowest.
         LoadWord "loop.load_word" Pinned [];

@@ -15,6 +15,7 @@ const FUNCTION_KEYS: &[&str] = &[
     "wide",
     "static",
     "finite",
+    "aligned",
     "inout",
     "destinations",
     "gpu",

@@ -113,10 +113,10 @@ fn access(checked: &Checked, ty: &Type, first: usize) -> Rule<Vec<Type>> {
         let whole = checked.operand(first)?.element();
         checked.integer_in("part", 0..=1)?;
         ensure(
-            whole.kind() == Kind::Complex && *ty == whole.part().into(),
+            whole.kind() == Kind::Complex && ty.element() == whole.part(),
             "has a `part`, but not of a complex number",
         )?;
-        return Ok(vec![Type::Buffer(whole), Type::INDEX]);
+        return Ok([vec![Type::Buffer(whole)], indices(1 + usize::from(is_partial))].concat());
     }
     Ok([vec![Type::Buffer(ty.element())], indices(1 + usize::from(is_partial))].concat())
 }

@@ -3,6 +3,7 @@
 pub mod compare;
 mod coverage;
 mod export;
+mod gaps;
 mod reproduce;
 pub mod shrink;
 mod tensors;
@@ -91,7 +92,7 @@ fn check(case: &Case, expected: &Expected, settings: &Settings, run: Run) -> Res
     catching(|| {
         let mut arguments = Vec::new();
         for (tensor, table) in case.inputs().into_iter().zip(&expected.inputs) {
-            let packed = tensors::argument(case, tensor).and_then(|argument| {
+            let packed = tensors::argument(case, tensor).map(gaps::with_gaps).and_then(|argument| {
                 compare::compare(table, &tensors::contents(case, tensor, &argument)?)?;
                 Ok(argument)
             });

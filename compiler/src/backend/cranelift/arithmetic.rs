@@ -159,20 +159,6 @@ impl Clif<'_> {
             (Opcode::Compare, &[a, b]) => self.compare(op.predicate.expect("verified"), a, b, op.from.element()),
             (Opcode::Cast, &[a]) => self.cast(a, op.from, op.to),
             (Opcode::Bitcast, &[a]) => self.bitcast(a, op.from, op.to),
-            (Opcode::ZipLow | Opcode::ZipHigh, &[a, b]) => {
-                let width = 16 / op.to.lanes();
-                let order: Vec<u8> = op
-                    .zipped_lanes()
-                    .flat_map(|lane| (lane * width..).take(width as usize))
-                    .map(|byte| byte as u8)
-                    .collect();
-                let (order, [a, b]) = (
-                    self.builder.func.dfg.immediates.push(order.into()),
-                    [a, b].map(|own| self.reinterpret(own, types::I8X16)),
-                );
-                let bytes = self.builder.ins().shuffle(a, b, order);
-                self.reinterpret(bytes, machine_type(op.to))
-            }
             (Opcode::SumLanes, &[a]) => self.sum_lanes(a, op.from),
             _ if op.to.element().is_float() => self.on_floats(op.opcode, op.operands),
             _ => {

@@ -113,6 +113,15 @@ impl Emitter for Clif<'_> {
         self.compute(op)
     }
 
+    fn pick(&mut self, vectors: [ir::Value; 2], ty: &Type, lanes: impl Iterator<Item = u32>) -> ir::Value {
+        let width = 16 / ty.lanes();
+        let order = Vec::from_iter(lanes.flat_map(|lane| lane * width..(lane + 1) * width).map(|byte| byte as u8));
+        let order = self.builder.func.dfg.immediates.push(order.into());
+        let [a, b] = vectors.map(|own| self.reinterpret(own, types::I8X16));
+        let bytes = self.builder.ins().shuffle(a, b, order);
+        self.reinterpret(bytes, machine_type(ty))
+    }
+
     fn load(&mut self, ty: &Type, address: Address<ir::Value>, count: Option<ir::Value>) -> ir::Value {
         let (pointer, held, offset) = (self.pointer(address, count), machine_type(ty), address.displacement);
         let (ins, element) = (self.builder.ins(), ty.element());

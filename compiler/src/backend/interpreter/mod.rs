@@ -103,14 +103,13 @@ impl Frame<'_, '_> {
                 let (stored, place) = operands.split_at(usize::from(op.opcode == Opcode::Store));
                 let (buffer, ty) = (place[0].buffer(), function.ty(*op.results.first().unwrap_or(&op.operands[0])));
                 let index = place[1].integer().wrapping_add(number("offset"));
-                let first = index
-                    .saturating_mul(parts(function.ty(op.operands[stored.len()]).element()))
-                    .saturating_add(number("part"));
+                let stride = parts(function.ty(op.operands[stored.len()]).element());
+                let first = index.saturating_mul(stride).saturating_add(number("part"));
                 let count = place.get(2).map_or(i64::MAX, Datum::integer).clamp(0, ty.lanes().into()) as usize;
                 let [value] = stored else {
                     let load = |lane| {
                         if lane < count {
-                            self.memory.load(buffer, first + lane as i64)
+                            self.memory.load(buffer, first + stride * lane as i64)
                         } else {
                             Ok(Datum::zero(ty.element()))
                         }
@@ -118,7 +117,7 @@ impl Frame<'_, '_> {
                     return Ok(vec![Datum::from_lanes(ty, load).map_err(fault)?]);
                 };
                 (0..count)
-                    .try_for_each(|lane| self.memory.store(buffer, first + lane as i64, value.lane(lane)))
+                    .try_for_each(|lane| self.memory.store(buffer, first + stride * lane as i64, value.lane(lane)))
                     .map_err(fault)?;
             }
             Opcode::Prefetch => {}

@@ -322,13 +322,14 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
             (Opcode::Cast, &[a]) => self.cast(a, element, op.to),
             (Opcode::Bitcast, &[a]) => self.convert(InstructionOpcode::BitCast, a, to),
             (Opcode::Splat, &[a]) => self.splat(a, to.into_vector_type()).into(),
-            (Opcode::ZipLow | Opcode::ZipHigh, &[a, b]) => {
-                let order = self.lane_numbers(op.zipped_lanes());
-                built(self.builder.build_shuffle_vector(a.into_vector_value(), b.into_vector_value(), order, "")).into()
-            }
             (Opcode::SumLanes, &[a]) => self.sum_lanes(a.into_vector_value(), element),
             (opcode, operands) => self.binary(opcode, operands[0], operands[operands.len() - 1], element),
         }
+    }
+
+    fn pick(&mut self, [a, b]: [Value<'c>; 2], _: &Type, lanes: impl Iterator<Item = u32>) -> Value<'c> {
+        let order = self.lane_numbers(lanes);
+        built(self.builder.build_shuffle_vector(a.into_vector_value(), b.into_vector_value(), order, "")).into()
     }
 
     fn load(&mut self, ty: &Type, address: Address<Value<'c>>, count: Option<Value<'c>>) -> Value<'c> {

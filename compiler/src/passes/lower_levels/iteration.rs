@@ -60,14 +60,15 @@ impl<'a> Lowering<'a> {
                 (1..storage.ty.rank()).fold(position, |parent, level| storage.first_child(builder, level, parent));
             builder.add(position, entries)
         };
-        let (zero, count) = (builder.index(0), storage.count(builder, 1));
-        let total = work_before(builder, count);
+        let root @ [zero, _] = [0, 1].map(|position| builder.index(position));
+        let [begin, end] = storage.children(builder, 0, root);
+        let total = work_before(builder, end);
         let wanted = share(builder, total, task, tasks);
-        let position = bisect(builder, [zero, count], wanted, work_before);
+        let position = bisect(builder, [begin, end], wanted, work_before);
         if storage.kind(0) == LevelKind::Dense {
             return smallvec![position];
         }
-        let coordinate = storage.coordinate_or(builder, 0, position, count, storage.sizes[0]);
+        let coordinate = storage.coordinate_or(builder, 0, position, end, storage.sizes[0]);
         let is_first = builder.compare(Predicate::Equal, task, zero);
         smallvec![builder.select(is_first, zero, coordinate)]
     }

@@ -122,6 +122,9 @@ impl Plan {
                 self.program.params[number].name
             );
         }
+        for number in self.program.write().listed("aligned") {
+            text += &format!("each call copies {} if that aligns its rows\n", self.program.params[number].name);
+        }
         let kept = if prepared.is_empty() {
             String::new()
         } else {

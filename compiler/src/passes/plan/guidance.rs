@@ -36,7 +36,7 @@ optimisations! {
     Vectors "vectors" "Use vector instructions";
     RegisterTiles "register-tiles" "Unroll loops, so that rows and entries share loads";
     CacheTiles "cache-tiles" "Walk operands in blocks that fit a cache";
-    Packing "packing" "Copy a dense operand into panels";
+    Packing "packing" "Copy a dense operand into panels, or to aligned memory";
     Retiling "retiling" "Copy a sparse operand into tiles with narrow coordinates";
     Bitmaps "bitmaps" "Use dense workspaces in place of hash tables and sorting";
     Prefetch "prefetch" "Ask early for scattered reads";

@@ -20,6 +20,9 @@ impl Planner<'_> {
         }
         let mut elements = body.distinct(|node| node.uses(index).then(|| node.element()));
         elements.push(body.element());
+        if self.machine.has_complex_vectors {
+            elements.iter_mut().for_each(|element| *element = element.part());
+        }
         let bytes = elements.iter().map(|element| element.bytes() as u32).fold(4, u32::max);
         let block = body.accesses().iter().filter_map(|access| access.block(index)).min();
         let extent = block.map_or_else(|| index.size.clone(), |block| Dim::Fixed(block.into()));
@@ -71,9 +74,11 @@ fn can_be_lanes(expr: &Expr, index: &Index, path: &[Index], kept: &[Constraint])
         Expr::Coordinate(_) | Expr::Within(_) | Expr::Apply(Operator::Without(_) | Operator::Arith(Opcode::Pow), _) => {
             false
         }
-        _ => {
-            expr.element().kind() != Kind::Complex
-                && expr.children().iter().all(|child| can_be_lanes(child, index, path, kept))
-        }
+        Expr::Apply(Operator::Call(_), _) => false,
+        Expr::Apply(
+            Operator::Arith(Opcode::Abs | Opcode::Sqrt | Opcode::Exp | Opcode::Log | Opcode::Tanh),
+            operands,
+        ) if operands[0].element().kind() == Kind::Complex => false,
+        _ => expr.children().iter().all(|child| can_be_lanes(child, index, path, kept)),
     }
 }

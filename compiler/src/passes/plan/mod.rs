@@ -7,6 +7,7 @@
 //! split off again if need be. A result may be computed transposed (`turn`). An `update` adds to a tensor where it
 //! lies. On a GPU, a `grid` takes the place of threads, statements may `join` in one launch, and a 2:4 product goes to the `tensor_cores`. `explain` puts it all in words.
 
+mod alignment;
 mod assembly;
 mod convert;
 mod copy;
@@ -120,8 +121,13 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     }
     let stored = |result: &Tensor| planner.stand_ins.get(result).and_then(StandIn::tensor).unwrap_or(result).clone();
     let results: Vec<Tensor> = program.results.iter().map(stored).collect();
-    let Planner { steps, estimates, chosen, unsplit, cycles, finite, guidance, .. } = planner;
-    let mut steps = needed(steps, &results);
+    let mut steps = needed(std::mem::take(&mut planner.steps), &results);
+    // An `inout` may be updated where it lies.
+    let may_be_copied =
+        |number: &usize| !function.updated().contains(number) && planner.guidance.allows(Optimisation::Packing);
+    let aligned = (0..program.params.len()).filter(may_be_copied);
+    let aligned = Vec::from_iter(aligned.filter(|&number| planner.is_worth_aligning(&program.params[number], &steps)));
+    let Planner { estimates, chosen, unsplit, cycles, finite, guidance, .. } = planner;
     if machine.is_a_gpu && guidance.allows(Optimisation::Fusion) {
         join::run(&mut steps);
     }
@@ -129,6 +135,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
         |&number: &usize| finite.contains(&program.params[number]) || function.listed("finite").contains(&number);
     let attributes = without_guidance(program.attributes.clone())
         .with_numbers("finite", (0..program.params.len()).filter(is_finite))
+        .with_numbers("aligned", aligned)
         .without("gpu")
         .with_integer("gpu", machine.is_a_gpu.into(), 0);
     let program = Program { steps, results, attributes, ..program };

@@ -1,6 +1,6 @@
 //! Roles for the loops of a nest whose order is fixed: vector lanes and register tiles.
 
-use sparsec_dialects::{Dim, Part, Reduction, Role};
+use sparsec_dialects::{Dim, Kind, Part, Reduction, Role};
 
 use super::lanes::is_last;
 use super::order::is_determined;
@@ -33,6 +33,11 @@ impl Planner<'_> {
         let vectors =
             [self.with_vector_results(&plain, None), self.with_vector_sums(&plain), self.with_split_sum(&plain)];
         vectors.into_iter().flatten().chain([self.with_crossings_blocked(self.with_block_rows(plain))]).collect()
+    }
+
+    /// How many vectors of the type of `body` the registers hold.
+    fn registers_for(&self, body: &Expr) -> u32 {
+        self.machine.vector_registers / if body.element().kind() == Kind::Complex { 2 } else { 1 }
     }
 
     /// A role with no more copies than the guidance allows.
@@ -92,7 +97,8 @@ impl Planner<'_> {
         let is_gathered = |rows: &Index| {
             body.accesses().iter().flat_map(|access| &access.subscripts).any(|own| own.uses(rows) && !own.is(rows))
         };
-        let accumulators = |rows: u32| (self.machine.vector_registers / 2 / depth / rows).clamp(1, ACCUMULATORS);
+        let registers = self.registers_for(body);
+        let accumulators = |rows: u32| (registers / 2 / depth / rows).clamp(1, ACCUMULATORS);
         let (tile_rows, most) = match (rows, depth) {
             _ if body.nodes() > MAX_UNROLLED_NODES => (1, 1),
             // Several terms are added to a row of the result for each time that it is loaded and stored.
@@ -105,8 +111,7 @@ impl Planner<'_> {
             {
                 let most = panel.unwrap_or(accumulators(SHARERS)).min(vectors);
                 // A row of the shared operand, a factor and a product take registers too.
-                let room =
-                    (self.machine.vector_registers.saturating_sub(most + 2) / depth / most).clamp(1, ACCUMULATORS);
+                let room = (registers.saturating_sub(most + 2) / depth / most).clamp(1, ACCUMULATORS);
                 // Rows that are left over share nothing.
                 let even = block.and_then(|block| (room.div_ceil(2).min(block)..=room).rfind(|rows| block % rows == 0));
                 (even.unwrap_or(room), most)
@@ -159,7 +164,7 @@ impl Planner<'_> {
             let unroll = match index.size {
                 _ if body.nodes() > MAX_UNROLLED_NODES => 1,
                 // Unrolled whole, one operand stays in registers from one result to the next.
-                Dim::Fixed(_) if vectors <= self.machine.vector_registers / 2 => vectors,
+                Dim::Fixed(_) if vectors <= self.registers_for(body) / 2 => vectors,
                 _ => vectors.min(ACCUMULATORS / SHARING_SUMS),
             };
             sum.0[loops.len() - 1].role = self.visit(lanes, unroll);
