@@ -10,15 +10,13 @@ use sparsec_runtime::Tensor;
 
 use crate::harness::call;
 
-pub const NO_SPLIT: &str = "the kernel does not split";
-
 pub fn run(source: &str, settings: &Settings, arguments: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
     let mut hasher = DefaultHasher::new();
     source.hash(&mut hasher);
     let (random, whole) = (&mut Random::seed_from_u64(hasher.finish()), Kernel::compile(source, settings)?);
     whole.check(&Vec::from_iter(arguments))?;
     let number = match whole.splits()?.len() {
-        0 => return Err(Error::Upstream(NO_SPLIT.into())),
+        0 => return Err(Error::Upstream("the kernel does not split".into())),
         count => random.random_range(..count),
     };
     let Split { operands, results, step, .. } = whole.splits()?.swap_remove(number);

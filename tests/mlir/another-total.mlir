@@ -2,7 +2,7 @@
 // REQUIRES: sparsec-mlir
 // RUN: not sparsec explain %s 2>&1 | FileCheck %s
 
-// CHECK: `arith.select` as part of this reduction
+// CHECK: `arith.select` cannot be imported as part of this reduction
 func.func @two(%x: tensor<4xf32>, %a: tensor<f32>, %b: tensor<f32>) -> (tensor<f32>, tensor<f32>) {
   %totals:2 = linalg.generic {
     indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> ()>, affine_map<(i) -> ()>], iterator_types = ["reduction"]

@@ -5,9 +5,9 @@
 // RUN: sparsec run %t.mlir arg0=1 arg1=inf | FileCheck %s
 
 // CHECK: result0: f32
-// CHECK-SAME: 1{{$}}
+// CHECK-NEXT: {{^}} 1{{$}}
 // CHECK: result1: f32
-// CHECK-SAME: 1{{$}}
+// CHECK-NEXT: {{^}} 1{{$}}
 func.func @parts(%finite: f32, %infinite: f32) -> (f32, f32) {
   %upright = complex.create %finite, %infinite : complex<f32>
   %flat = complex.create %infinite, %finite : complex<f32>

@@ -1,7 +1,9 @@
 //! Writes the program for one part. A tensor that is read at the split index is replaced by its part, which is a new
 //! parameter, or is computed from other parts. All else stays whole.
 
-use sparsec_dialects::{Attributes, Dim, Part, TensorType};
+use std::sync::Arc;
+
+use sparsec_dialects::{Attribute, Attributes, Dim, Function, Part, TensorType};
 
 use super::{Combination, Division, maker};
 use crate::Signature;
@@ -181,7 +183,7 @@ impl<'p> Cutter<'p> {
         };
         // A parameter that is not read may still be all that gives a dimension its size.
         unread.sort_by_key(|(tensor, _)| (!tensor.ty.encoding.is_dense(), tensor.ty.rank()));
-        for name in build(&params).write().dimensions() {
+        for name in sized_by(&build(&params).write()) {
             let has_it = |own: &(Tensor, _)| own.0.ty.shape.contains(&Dim::Named(name.clone()));
             if !params.iter().any(has_it) {
                 params.extend(unread.iter().find(|own| has_it(own)).cloned());
@@ -209,6 +211,16 @@ impl<'p> Cutter<'p> {
         steps.reverse();
         steps
     }
+}
+
+/// The dimensions whose sizes `function` needs.
+fn sized_by(function: &Function) -> Vec<Arc<str>> {
+    let mut names = function.dimensions();
+    function.walk(function.body, &mut |op| {
+        let size = op.attributes.get("size").and_then(Attribute::as_dim);
+        names.extend(size.iter().flat_map(Dim::names).cloned());
+    });
+    names
 }
 
 fn greatest_common_divisor(first: usize, second: usize) -> usize {
