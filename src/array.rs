@@ -87,7 +87,12 @@ impl Array {
         Element::of(self.0.scalar())
     }
 
-    /// The numbers, if they are of type `T`. They stay where they are when the array moves.
+    /// The numbers, if they are of type `T`.
+    pub fn as_slice<T: Number>(&self) -> Option<&[T]> {
+        (T::VALUES.view_unique)(&self.0)
+    }
+
+    /// The same, to change. They stay where they are when the array moves.
     pub fn as_mut_slice<T: Number>(&mut self) -> Option<&mut [T]> {
         (T::VALUES.view_mut)(&mut self.0)
     }
@@ -97,12 +102,20 @@ impl Array {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Arrays {
-    /// One for each level, or `None` where it has none.
-    pub positions: Vec<Option<Array>>,
-    /// Likewise.
-    pub coordinates: Vec<Option<Array>>,
+    /// From the outside in.
+    pub levels: Vec<LevelArrays>,
     /// As [`Tensor::values`].
     pub values: Array,
+}
+
+/// Those among [`Arrays`] that belong to one level.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct LevelArrays {
+    /// As [`Tensor::positions`], if the level has them.
+    pub positions: Option<Array>,
+    /// As [`Tensor::coordinates`], likewise.
+    pub coordinates: Option<Array>,
 }
 
 impl Tensor<'_> {
@@ -118,11 +131,12 @@ impl Tensor<'_> {
     pub fn into_arrays(self) -> Result<Arrays> {
         let (levels, values) = self.0.into_parts();
         let unique = |buffer| UniqueBuffer::new(buffer).map(Array).map_err(Error::runtime);
-        let mut arrays = Arrays { positions: Vec::new(), coordinates: Vec::new(), values: unique(values)? };
-        for level in levels {
-            arrays.positions.push(level.positions.map(unique).transpose()?);
-            arrays.coordinates.push(level.coordinates.map(unique).transpose()?);
-        }
-        Ok(arrays)
+        let level = |sparsec_runtime::LevelArrays { positions, coordinates }| {
+            Ok(LevelArrays {
+                positions: positions.map(unique).transpose()?,
+                coordinates: coordinates.map(unique).transpose()?,
+            })
+        };
+        Ok(Arrays { levels: levels.into_iter().map(level).collect::<Result<_>>()?, values: unique(values)? })
     }
 }

@@ -31,6 +31,7 @@ pub(crate) mod sealed {
         pub(crate) borrow: fn(&[T]) -> Buffer<'_>,
         pub(crate) own: fn(Vec<T>) -> Buffer<'static>,
         pub(crate) view: for<'b> fn(&'b Buffer<'b>) -> Option<&'b [T]>,
+        pub(crate) view_unique: fn(&UniqueBuffer) -> Option<&[T]>,
         pub(crate) view_mut: fn(&mut UniqueBuffer) -> Option<&mut [T]>,
         pub(crate) lend: fn(&mut [T]) -> Destination<'_>,
     }
@@ -79,6 +80,7 @@ macro_rules! elements {
                     borrow: |values| Buffer::borrowed(values),
                     own: Buffer::from_vec,
                     view: |buffer| buffer.as_slice(),
+                    view_unique: UniqueBuffer::as_slice,
                     view_mut: UniqueBuffer::as_mut_slice,
                     lend: |values| Destination::new(values),
                 };

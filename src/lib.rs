@@ -37,7 +37,7 @@ mod prune;
 mod split;
 mod tensor;
 
-pub use array::{Array, Arrays, Indices, Output, Values};
+pub use array::{Array, Arrays, Indices, LevelArrays, Output, Values};
 pub use builder::KernelBuilder;
 pub use constructors::Level;
 pub use device::DeviceTensor;
@@ -52,7 +52,7 @@ pub use prepared::Prepared;
 pub use profile::Profile;
 pub use prune::{Pruned, Pruning};
 pub use sparsec_runtime::{Complex, bf16, f16};
-pub use split::{Combination, Split};
+pub use split::{Combination, Share, Split};
 pub use tensor::Tensor;
 
 /// Gives the system back any memory that is being kept for later calls.

@@ -15,9 +15,9 @@ use crate::{Kernel, Result};
 ///
 /// let spmv = Kernel::compile("kernel spmv(a: f64[M, N] csr, x: f64[N]) -> (y: f64[M]) { y = a @ x }")?;
 /// let [by_rows, by_columns] = &spmv.splits()?[..] else { panic!() };
-/// assert_eq!(by_rows.operands(), [(0, Some(0)), (1, None)]);
+/// assert_eq!(Vec::from_iter(by_rows.operands().iter().map(|own| own.axis)), [Some(0), None]);
 /// assert_eq!(by_rows.results(), [Combination::Concatenate(0)]);
-/// assert_eq!(by_columns.operands(), [(0, Some(1)), (1, Some(0))]);
+/// assert_eq!(Vec::from_iter(by_columns.operands().iter().map(|own| own.axis)), [Some(1), Some(0)]);
 /// assert_eq!(by_columns.results(), [Combination::Sum]);
 ///
 /// let a = Tensor::csr([2, 2], &[0, 1, 2], &[1, 0], &[2.0, 3.0])?;
@@ -31,9 +31,19 @@ use crate::{Kernel, Result};
 pub struct Split {
     kernel: Kernel,
     index: String,
-    operands: Vec<(usize, Option<usize>)>,
+    operands: Vec<Share>,
     results: Vec<Combination>,
     step: usize,
+}
+
+/// What one part of a [`Split`] takes of an argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Share {
+    /// The number of the whole kernel's parameter.
+    pub parameter: usize,
+    /// The axis along which it is cut, unless every part takes all of it.
+    pub axis: Option<usize>,
 }
 
 /// How the parts of a result make the whole.
@@ -75,7 +85,7 @@ impl Kernel {
         let wrap = |compiler::Split { kernel, index, operands, results, step }| Split {
             kernel: Kernel { compiled: kernel.into(), ..self.clone() },
             index: index.to_string(),
-            operands,
+            operands: operands.into_iter().map(|(parameter, axis)| Share { parameter, axis }).collect(),
             results: results.into_iter().map(Combination::of).collect(),
             step,
         };
@@ -94,9 +104,8 @@ impl Split {
         &self.index
     }
 
-    /// For each argument of [`Split::kernel`]: the number of the whole kernel's, and the axis along which it is cut. An
-    /// argument may come twice, or not at all.
-    pub fn operands(&self) -> &[(usize, Option<usize>)] {
+    /// One for each argument of [`Split::kernel`]. A parameter of the whole may come twice, or not at all.
+    pub fn operands(&self) -> &[Share] {
         &self.operands
     }
 

@@ -42,7 +42,10 @@ type Way = (Vec<(usize, Option<usize>)>, Vec<Combination>);
 
 fn ways(source: &str) -> Vec<Way> {
     let splits = Kernel::compile(source).unwrap().splits().unwrap();
-    splits.iter().map(|split| (split.operands().to_vec(), split.results().to_vec())).collect()
+    splits
+        .iter()
+        .map(|split| (split.operands().iter().map(|own| (own.parameter, own.axis)).collect(), split.results().to_vec()))
+        .collect()
 }
 
 #[test]
@@ -68,4 +71,21 @@ fn a_gather_needs_only_its_share_of_the_integers() {
 fn an_index_that_is_a_number_or_is_shifted_does_not_divide() {
     assert_eq!(ways("kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = i * x[i] }"), []);
     assert_eq!(ways("kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] - x[i + 1] }"), []);
+}
+
+#[test]
+fn a_part_checks_every_gather_that_its_integers_lead_to() {
+    let source = "kernel k(t: f32[V], b: i64[B], a: i32[N]) -> (y: f32[N]) { y[n] = t[b[a[n]]] }";
+    assert_eq!(ways(source), [(vec![(0, None), (1, None), (2, Some(0))], vec![Concatenate(0)])]);
+    let (part, t) =
+        (Kernel::compile(source).unwrap().splits().unwrap().remove(0), Tensor::dense(&[1], &[7f32]).unwrap());
+    let b = Tensor::dense(&[2], &[0, 1i64 << 40]).unwrap();
+    let call = |a: i32| part.kernel().call(&[&t, &b, &Tensor::dense(&[1], vec![a]).unwrap()]);
+    assert_eq!(call(0).unwrap().values::<f32>().unwrap(), [7.0]);
+    assert!([1, 2].into_iter().all(|a| call(a).unwrap_err().to_string().contains("out of range")));
+}
+
+#[test]
+fn a_sum_of_narrow_integers_divides() {
+    assert_eq!(ways("kernel k(x: i8[N]) -> (s: i8) { s = sum(x) }"), [(vec![(0, Some(0))], vec![Sum])]);
 }

@@ -26,3 +26,9 @@ def element_of(dtype: Any) -> str:
         return _ELEMENTS[np.dtype(dtype)]
     except KeyError:
         raise TypeError(f"sparsec has no values of type {np.dtype(dtype)}") from None
+
+
+def check_range(number: int, dtype: DType) -> None:
+    bits, is_signed = 8 * dtype.itemsize, dtype.kind == "i"
+    if not 0 <= number + (is_signed << (bits - 1)) < 1 << bits:
+        raise OverflowError(f"the integer {number} is out of bounds for {dtype}")

@@ -4,18 +4,20 @@ import enum
 import functools
 import inspect
 import os
+import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
 import cloudpickle
 import numpy as np
 
+from ._elements import DType, check_range
 from ._kernel import Call, Compiled, Kernel, Options, Reader, options_for, read_argument
 from ._tensor import read
 from ._tracing import Argument, trace
 from ._tracing.traced import Traced
 
-# Past this many traces a function forgets them all, and makes again what it needs.
+# Past this many traces a function forgets the oldest.
 _MAX_TRACES = 256
 
 _NUMBERS = (int, float, complex)
@@ -26,6 +28,8 @@ class _Trace(NamedTuple):
     kernel: Kernel
     # The arrays that the function uses without being given them.
     captured: list[Any]
+    # The Python integers among the operands, by number, that must fit a type.
+    ranges: list[tuple[int, DType]]
     returns_tuple: bool
 
 
@@ -100,11 +104,15 @@ class Jitted(Compiled):
             kinds.append((operand.kind,) if type(value) in _NUMBERS else operand.kind)
             arrays.append(value)
             operands.append(operand)
-        key: Hashable = (names, *kinds)
+        key: Hashable = (names, by_position, *kinds)
         found = self._traces.get(key) or self._traces.get((key, *[own.shape for own in operands]))
         if found is None:
             found = self._trace(key, names, values, by_position, operands)
+            # The function may have written to an array since it was checked.
+            operands = [read(array) for array in arrays]
         self._last = found.kernel
+        for number, dtype in found.ranges:
+            check_range(arrays[number], dtype)
         for array in found.captured:
             arrays.append(array)
             operands.append(read(array))
@@ -122,9 +130,9 @@ class Jitted(Compiled):
         ]
         keywords = dict(zip(names[by_position:], arguments[by_position:]))
         traced = trace(self._function, arguments[:by_position], keywords, self._formats)
-        made = _Trace(Kernel(traced.source, self._options), traced.captured, traced.returns_tuple)
+        made = _Trace(Kernel(traced.source, self._options), traced.captured, traced.ranges, traced.returns_tuple)
         if len(self._traces) >= _MAX_TRACES:
-            self._traces.clear()
+            self._traces.pop(next(iter(self._traces)), None)
         self._traces[(key, *[own.shape for own in operands]) if traced.reads_a_shape else key] = made
         return made
 
@@ -137,6 +145,9 @@ class Jitted(Compiled):
         if Traced in map(type, args) or kwargs and Traced in map(type, kwargs.values()):
             return self._function(*args, **kwargs)
         return Compiled.__call__(self, *args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> str:
         """The `.sparse` text of the kernel for these arguments."""

@@ -115,7 +115,9 @@ class Kernel(Compiled):
     """A kernel from `.sparse` text. `compile` makes one. Its arguments go by position or by name."""
 
     def __init__(self, source: str, options: Options) -> None:
-        self.source, self._options, self._runner = source, options, runner_for(source, options)
+        self.source, self._options = source, options
+        # A machine's file may have changed.
+        self._runner = (runner_for if options.machine is None else runner_for.__wrapped__)(source, options)
         self._names = [parameter.name for parameter in self._runner.kernel.parameters]
         self._returns_tuple = len(self._runner.kernel.results) != 1
 

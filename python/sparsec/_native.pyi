@@ -3,6 +3,19 @@ from typing import Any, final
 
 from numpy.typing import NDArray
 
+__all__ = [
+    "Kernel",
+    "Parameter",
+    "Prepared",
+    "Profile",
+    "SourceError",
+    "Split",
+    "Tensor",
+    "__version__",
+    "release_spare_memory",
+    "run_command",
+]
+
 __version__: str
 
 class SourceError(ValueError): ...

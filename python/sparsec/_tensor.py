@@ -89,14 +89,17 @@ def _restore(
 def asarray(array: Any, format: str | None = None, dtype: Any = None, *, copy: bool = False) -> Tensor:
     """Checks `array` once for any number of calls, and converts it to `format` and `dtype` if those are given.
 
-    The tensor has its own copy of the index arrays. It shares the values where it can, unless `copy` is set.
+    The tensor has its own copy of the index arrays. It shares NumPy's and SciPy's values where it can,
+    unless `copy` is set.
     """
     native = read(array, keeps=True)
     if dtype is not None:
         native = native.to_element(element_of(dtype))
     if format is not None:
         native = native.to_format(format)
-    return Tensor(native.copy() if copy else native, origin(array))
+    # PyTorch may move a tensor's memory, and a later write could leave a `bool` that is neither 0 nor 1.
+    must_copy = copy or origin(array) is TORCH or native.element == "bool"
+    return Tensor(native.copy() if must_copy else native, origin(array))
 
 
 def origin(array: Any) -> Library:
@@ -114,21 +117,18 @@ def read(array: Any, keeps: bool = False) -> _native.Tensor:
     return array._native if type(array) is Tensor else origin(array).read(array, keeps)
 
 
-def dense_home(libraries: Sequence[Library]) -> Library:
-    """The library for a dense result of operands from these."""
-    for library in libraries:
-        if library == TORCH or library == JAX:
+def home(is_dense: bool, libraries: Sequence[Library], operands: Sequence[Any]) -> Library:
+    """The library for a result, given that of each of the `operands`."""
+    for library, operand in zip(libraries, operands if not is_dense else ()):
+        if not operand.is_dense:
             return library
-    return NUMPY
+    return next((library for library in libraries if library is TORCH or library is JAX), NUMPY)
 
 
 def deliver(result: _native.Tensor, arrays: Sequence[Any], operands: Sequence[_native.Tensor]) -> Any:
     """`result` as the caller holds the `arrays`, which were read as these `operands`."""
-    if not result.is_dense:
-        sparse = [array for array, operand in zip(arrays, operands) if not operand.is_dense]
-        for array in (sparse or arrays)[:1]:
-            if type(array) is Tensor:
-                return Tensor(result, array._library)
-        if sparse:
-            return origin(sparse[0]).write_sparse(result)
-    return dense_home([origin(array) for array in arrays]).write(result)
+    library = home(result.is_dense, [origin(array) for array in arrays], operands)
+    if result.is_dense:
+        return library.write_dense(result)
+    leaders = [array for array, operand in zip(arrays, operands) if not operand.is_dense] or arrays
+    return Tensor(result, library) if leaders and type(leaders[0]) is Tensor else library.write_sparse(result)

@@ -1,6 +1,7 @@
 //! Kernels, and what they give. A call converts each argument that does not fit its parameter.
 
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyNotImplementedError;
 use pyo3::prelude::*;
 use sparsec::{Combination, Options};
 
@@ -172,7 +173,7 @@ impl Split {
 
     #[getter]
     fn operands(&self) -> Vec<(usize, Option<usize>)> {
-        self.0.operands().to_vec()
+        self.0.operands().iter().map(|own| (own.parameter, own.axis)).collect()
     }
 
     /// For each, an axis to concatenate along, or the name of another combination.
@@ -180,7 +181,12 @@ impl Split {
     fn results(&self, py: Python) -> PyResult<Vec<Py<PyAny>>> {
         let one = |combination: &Combination| match combination {
             Combination::Concatenate(axis) => axis.into_py_any(py),
-            other => format!("{other:?}").to_lowercase().into_py_any(py),
+            Combination::Sum => "sum".into_py_any(py),
+            Combination::Product => "product".into_py_any(py),
+            Combination::Min => "min".into_py_any(py),
+            Combination::Max => "max".into_py_any(py),
+            Combination::Same => "same".into_py_any(py),
+            other => Err(PyNotImplementedError::new_err(format!("the combination {other:?}"))),
         };
         self.0.results().iter().map(one).collect()
     }

@@ -1,12 +1,13 @@
 //! A tensor that may borrow NumPy's memory.
 //!
 //! Invariant: a [`Tensor`] keeps alive every array that its `inner` borrows. The Python code beside it sees to the rest: a
-//! tensor with borrowed indices is dropped before the caller's code runs again.
+//! tensor with borrowed indices is not used once the caller's code has run again, and a lasting one borrows only values for
+//! which any bits are valid.
 
 use numpy::prelude::*;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use sparsec::Level;
+use sparsec::{Level, LevelArrays};
 
 use crate::array::{self, NumPy, to_numpy};
 use crate::detach::detached;
@@ -171,8 +172,8 @@ impl Tensor {
     fn take<'py>(&mut self, py: Python<'py>) -> PyResult<(Vec<(Optional<'py>, Optional<'py>)>, Bound<'py, PyAny>)> {
         let arrays = std::mem::replace(&mut self.inner, Inner::scalar(false)).into_arrays().map_err(raise)?;
         let optional = |array: Option<_>| array.map(|own| to_numpy(py, own)).transpose();
-        let level = |(positions, coordinates)| Ok((optional(positions)?, optional(coordinates)?));
-        let levels = arrays.positions.into_iter().zip(arrays.coordinates).map(level).collect::<PyResult<_>>()?;
+        let level = |own: LevelArrays| Ok((optional(own.positions)?, optional(own.coordinates)?));
+        let levels = arrays.levels.into_iter().map(level).collect::<PyResult<_>>()?;
         Ok((levels, to_numpy(py, arrays.values)?))
     }
 }

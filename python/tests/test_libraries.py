@@ -160,3 +160,16 @@ def test_what_would_be_lost_raises(need):
         twice(np.array(["a"]))
     with pytest.raises(TypeError, match="not dict"):
         twice({})
+
+
+def test_memory_that_pytorch_moves_is_not_kept(need):
+    tensor = need("torch").ones(1 << 20)
+    kept = sparsec.asarray(tensor)
+    tensor.share_memory_()
+    assert twice(kept).sum() == 1 << 21
+
+
+def test_jax_does_not_cut_an_integer_short(need):
+    jax = need("jax")
+    with jax.enable_x64(False), pytest.raises(OverflowError, match="int32"):
+        sparsec.jit(lambda a: a.sum())(jax.numpy.full(4, 2**30 + 1, "int32"))

@@ -87,6 +87,7 @@ FUNCTIONS = [
     lambda a, b: np.einsum("...j,...j", a, b),
     lambda a, b: np.einsum("ii->i", a @ b.T),
     lambda a, b: np.einsum("ji", a) * IDS[0, 0],
+    lambda a, b: np.dot(a, 100) + np.clip(b.real, -300, 300),
 ]
 
 
@@ -191,6 +192,8 @@ def test_einsum_alone():
         (lambda a: a + a.T, ValueError, "broadcast"),
         (lambda a: a[2], IndexError, "out of bounds"),
         (lambda a: a[[0, 2]], ValueError, "out of range"),
+        (lambda a: a.T.__iadd__(1), sparsec.TraceError, "view"),
+        (lambda a: a.__iadd__(1j), sparsec.TraceError, "cannot be stored"),
         (lambda a: a.astype("u1") + 256, OverflowError, "256"),
         (lambda a: np.einsum("ij->ik", a), ValueError, "new or repeated"),
     ],
@@ -217,3 +220,45 @@ def test_a_traced_array_does_not_outlive_its_call():
 def test_a_format_stays_a_format():
     with pytest.raises(ValueError, match="is not a format"):
         sparsec.jit(lambda a: a, out_format="csr, more: f32")(np.ones((2, 2)))
+
+
+def test_an_update_in_place_is_seen_under_every_name_but_not_by_the_caller():
+    def function(a, b):
+        same = a
+        a += b
+        return same
+
+    a, b = np.full(2, 100, "i1"), np.full(2, 100, "i4")
+    assert_same(sparsec.jit(function)(a, b), function(a.copy(), b))
+    assert_same(a, np.full(2, 100, "i1"))
+
+
+def test_a_python_integer_is_never_quietly_changed():
+    divide, x = sparsec.jit(lambda x, n: x // n), np.full(2, 200, "u1")
+    assert_same(divide(x, 7), x // 7)
+    with pytest.raises(OverflowError, match="257"):
+        divide(x, 257)
+    with pytest.raises(sparsec.TraceError, match="static="):
+        sparsec.jit(lambda x, n: x * 10**-n)(x, 2)
+
+
+def test_a_name_and_a_position_are_told_apart():
+    function = sparsec.jit(lambda *a, **named: a[0] * len(named))
+    assert (function(1.0, 1.0), function(1.0, a=1.0)) == (0, 1)
+
+
+def test_a_method():
+    class Layer:
+        weights = np.arange(2.0)
+
+        @sparsec.jit(static="self")
+        def apply(self, x):
+            return self.weights * x
+
+    assert_same(Layer().apply(3.0), [0.0, 3.0])
+
+
+def test_indices_that_the_function_spoils_are_checked_again():
+    s = random_csr(4, 4, 0.5)
+    with pytest.raises(ValueError, match="out of range"):
+        sparsec.jit(lambda a: s.indices.fill(10**9) or a.sum(axis=0))(s)

@@ -177,15 +177,20 @@ impl<'a> Buffer<'a> {
 pub struct UniqueBuffer(Buffer<'static>);
 
 impl UniqueBuffer {
+    pub fn scalar(&self) -> Scalar {
+        self.0.scalar
+    }
+
+    /// The values, if they are of type `T`.
+    pub fn as_slice<T: Native>(&self) -> Option<&[T]> {
+        self.0.as_slice()
+    }
+
     /// Copies the values unless `buffer` is their only owner.
     pub fn new(mut buffer: Buffer) -> Result<UniqueBuffer> {
         let is_alone = buffer.owner.as_mut().is_some_and(|owner| Arc::get_mut(owner).is_some());
         if is_alone { buffer.to_static() } else { Buffer { owner: None, ..buffer.clone() }.to_static() }
             .map(UniqueBuffer)
-    }
-
-    pub fn scalar(&self) -> Scalar {
-        self.0.scalar
     }
 
     /// The values, if they are of type `T`.

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use sparsec_dialects::{Attribute, Attributes, Dim, Function, Part, TensorType};
+use sparsec_dialects::{Attribute, Attributes, Dim, Function, Part, TensorType, Type};
 
-use super::{Combination, Division, maker};
+use super::{Combination, Division, maker, reduction_of};
 use crate::Signature;
 use crate::algebra::*;
 
@@ -17,8 +17,8 @@ struct Cut {
     /// `None` for a partial reduction.
     axis: Option<usize>,
     part: Tensor,
-    /// `None` for a parameter.
-    statement: Option<Statement>,
+    /// The checks of its gathers, and then its statement. A parameter has none.
+    steps: Vec<Step>,
 }
 
 pub struct Cutter<'p> {
@@ -27,6 +27,8 @@ pub struct Cutter<'p> {
     /// The size of a part.
     size: Dim,
     cuts: Vec<Cut>,
+    /// For the gathers that have been cut in the statement under way.
+    checks: Vec<Step>,
 }
 
 impl<'p> Cutter<'p> {
@@ -35,7 +37,7 @@ impl<'p> Cutter<'p> {
         while signature.dimensions.iter().any(|own| **own == name) {
             name.push('_');
         }
-        Cutter { program, signature, size: Dim::Named(name.into()), cuts: Vec::new() }
+        Cutter { program, signature, size: Dim::Named(name.into()), cuts: Vec::new(), checks: Vec::new() }
     }
 
     /// The part of a result. `None`, here and below, where something needs to know where a part starts.
@@ -43,20 +45,23 @@ impl<'p> Cutter<'p> {
         if let Combination::Concatenate(axis) = combination {
             return self.tensor(&statement.result, *axis);
         }
-        let Expr::Reduce(reduction, loops, term) = &statement.body else { return None };
+        let (reduction, loops, term) = reduction_of(&statement.body)?;
         let new = self.index(index);
         let indices =
             Vec::from_iter(Loop::indices(loops).iter().map(|own| if own == index { &new } else { own }.clone()));
-        let body = Expr::reduce(*reduction, &indices, self.expr(term, index, &new)?);
-        let part = Tensor::new(&statement.result.name, statement.result.ty.clone());
-        let partial = Statement::new(part.clone(), statement.indices.clone(), body, statement.location);
-        self.cuts.push(Cut {
-            whole: statement.result.clone(),
-            axis: None,
-            part: part.clone(),
-            statement: Some(partial),
-        });
+        let (whole, (term, mut steps)) = (statement.result.clone(), self.body(term, index, &new)?);
+        let (part, body) = (Tensor::new(&whole.name, whole.ty.clone()), Expr::reduce(reduction, &indices, term));
+        let body = body.cast(whole.ty.element);
+        steps.push(Step::Compute(Statement::new(part.clone(), statement.indices.clone(), body, statement.location)));
+        self.cuts.push(Cut { whole, axis: None, part: part.clone(), steps });
         Some(part)
+    }
+
+    /// A statement's `body` over the `new` index, and the checks that it needs.
+    fn body(&mut self, body: &Expr, old: &Index, new: &Index) -> Option<(Expr, Vec<Step>)> {
+        let of_the_reader = std::mem::take(&mut self.checks);
+        let body = self.expr(body, old, new)?;
+        Some((body, std::mem::replace(&mut self.checks, of_the_reader)))
     }
 
     fn index(&self, old: &Index) -> Index {
@@ -69,7 +74,7 @@ impl<'p> Cutter<'p> {
         }
         let mut ty = TensorType::clone(&whole.ty);
         ty.shape[axis] = self.size.clone();
-        let (part, mut statement) = (Tensor::new(&whole.name, ty), None);
+        let (part, mut steps) = (Tensor::new(&whole.name, ty), Vec::new());
         if let Some(old) = maker(self.program, whole) {
             // A reader sees the zeros that fill a diagonal, which an entry in another part may have begun.
             let has_diagonals = whole.ty.encoding.levels().iter().any(|level| matches!(level.part, Part::Diagonal(_)));
@@ -78,10 +83,11 @@ impl<'p> Cutter<'p> {
             }
             let mut indices = old.indices.clone();
             indices[axis] = self.index(&old.indices[axis]);
-            let body = self.expr(&old.whole_body(), &old.indices[axis], &indices[axis])?;
-            statement = Some(Statement::new(part.clone(), indices, body, old.location));
+            let body;
+            (body, steps) = self.body(&old.whole_body(), &old.indices[axis], &indices[axis])?;
+            steps.push(Step::Compute(Statement::new(part.clone(), indices, body, old.location)));
         }
-        self.cuts.push(Cut { whole: whole.clone(), axis: Some(axis), part: part.clone(), statement });
+        self.cuts.push(Cut { whole: whole.clone(), axis: Some(axis), part: part.clone(), steps });
         Some(part)
     }
 
@@ -116,7 +122,18 @@ impl<'p> Cutter<'p> {
     }
 
     fn gather(&mut self, gather: &Gather, old: &Index, new: &Index) -> Option<Gather> {
-        Some(Gather { access: self.access(&gather.access, old, new)?, ..gather.clone() })
+        let cut = Gather { access: self.access(&gather.access, old, new)?, ..gather.clone() };
+        // Nothing makes a part's integers the same as the whole's, so they are checked anew.
+        let anew = |step: &Step| match step {
+            Step::Check(check @ Check { gather: own, .. })
+                if (&own.access.tensor, &own.size, own.mode) == (&gather.access.tensor, &gather.size, gather.mode) =>
+            {
+                Some(Step::Check(Check { gather: cut.clone(), ..check.clone() }))
+            }
+            _ => None,
+        };
+        self.checks.extend(self.program.steps.iter().find_map(anew).filter(|_| cut != *gather));
+        Some(cut)
     }
 
     fn affine(&mut self, form: &Affine, old: &Index, new: &Index) -> Option<Affine> {
@@ -138,34 +155,17 @@ impl<'p> Cutter<'p> {
         sides.fold(1, |step, side| (step / greatest_common_divisor(step, side)).saturating_mul(side))
     }
 
-    /// The checks of the parts of the integers that `check` reads. They come before any gather by those parts.
-    fn checks(&mut self, check: &Check) -> Option<Vec<Step>> {
-        let Access { tensor, subscripts } = &check.gather.access;
-        let axes = Vec::from_iter(self.cuts.iter().filter(|own| own.whole == *tensor).filter_map(|own| own.axis));
-        let cut = |axis: usize| {
-            let Subscript::Index(old) = &subscripts[axis] else { return None };
-            Some(Step::Check(Check { gather: self.gather(&check.gather, old, &self.index(old))?, ..check.clone() }))
-        };
-        axes.into_iter().map(cut).collect()
-    }
-
-    pub fn finish(mut self, results: Vec<Tensor>) -> Option<(Program, Operands)> {
-        let program = self.program;
-        // Cutting one check can cut the integers of an earlier one.
-        let mut of_parts = Vec::new();
-        for step in program.steps.iter().rev() {
-            of_parts.push(if let Step::Check(check) = step { self.checks(check)? } else { Vec::new() });
-        }
-        let mut steps = Vec::new();
-        for (step, checks) in program.steps.iter().zip(of_parts.into_iter().rev()) {
+    pub fn finish(self, results: Vec<Tensor>) -> (Program, Operands) {
+        let (program, mut steps) = (self.program, Vec::new());
+        for step in &program.steps {
             let made = step.as_statement().map(|statement| &statement.result);
-            let parts = self.cuts.iter().filter(|own| Some(&own.whole) == made).flat_map(|own| own.statement.clone());
-            steps.extend([step.clone()].into_iter().chain(checks).chain(parts.map(Step::Compute)));
+            let parts = self.cuts.iter().filter(|own| Some(&own.whole) == made).flat_map(|own| &own.steps);
+            steps.extend([step].into_iter().chain(parts).cloned());
         }
         let steps = self.needed(steps, &results);
 
         let whole = program.params.iter().enumerate().map(|(number, param)| (param.clone(), (number, None)));
-        let cut = self.cut_params().into_iter().zip(self.cuts.iter().filter(|own| own.statement.is_none()));
+        let cut = self.cut_params().into_iter().zip(self.cuts.iter().filter(|own| own.steps.is_empty()));
         let cut = cut.map(|((number, axis), own)| (own.part.clone(), (number, Some(axis))));
         let is_read = |tensor: &Tensor| {
             results.contains(tensor) || steps.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor)
@@ -190,7 +190,7 @@ impl<'p> Cutter<'p> {
             }
         }
         params.sort_by_key(|own| own.1);
-        Some((build(&params), params.iter().map(|own| own.1).collect()))
+        (build(&params), params.iter().map(|own| own.1).collect())
     }
 
     /// Leaves out what no result needs, and the check of a whole tensor of which only parts are read.
@@ -200,9 +200,9 @@ impl<'p> Cutter<'p> {
         steps.retain(|step| {
             let is_needed = match step {
                 Step::Compute(statement) => read.contains(&statement.result),
-                Step::Check(Check { gather, .. }) => {
-                    read.contains(&gather.access.tensor)
-                        || self.cuts.iter().all(|own| own.whole != gather.access.tensor)
+                Step::Check(_) => {
+                    let is_cut = |tensor: &Tensor| self.cuts.iter().any(|own| own.whole == *tensor);
+                    step.inputs().into_iter().all(|(input, _)| read.contains(input) || !is_cut(input))
                 }
             };
             read.extend(step.inputs().into_iter().filter(|_| is_needed).map(|(input, _)| input.clone()));
@@ -218,7 +218,13 @@ fn sized_by(function: &Function) -> Vec<Arc<str>> {
     let mut names = function.dimensions();
     function.walk(function.body, &mut |op| {
         let size = op.attributes.get("size").and_then(Attribute::as_dim);
-        names.extend(size.iter().flat_map(Dim::names).cloned());
+        let shapes = op.results.iter().filter_map(|&own| function.ty(own).as_tensor()).flat_map(|own| &own.shape);
+        let ranges =
+            op.regions.iter().flat_map(|&region| &function[region].params).filter_map(|&own| match function.ty(own) {
+                Type::Coordinate(size) => Some(size),
+                _ => None,
+            });
+        names.extend(size.iter().chain(shapes).chain(ranges).flat_map(Dim::names).cloned());
     });
     names
 }

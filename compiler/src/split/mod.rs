@@ -7,10 +7,10 @@ mod cutter;
 
 use std::sync::Arc;
 
-use sparsec_dialects::{Dim, Reduction};
+use sparsec_dialects::{Dim, Kind, Reduction};
 
 use self::cutter::Cutter;
-use crate::algebra::{Expr, Index, Loop, Program, Statement, Step, Tensor};
+use crate::algebra::{Expr, Index, Loop, Operator, Program, Statement, Step, Tensor};
 use crate::{Error, Kernel};
 
 /// How the parts of a result make the whole.
@@ -76,7 +76,7 @@ impl Kernel {
         };
         let results = program.results.iter().zip(divisions).map(part).collect::<Option<Vec<_>>>();
         let step = cutter.step();
-        let Some((part, operands)) = results.and_then(|results| cutter.finish(results)) else { return Ok(None) };
+        let Some((part, operands)) = results.map(|results| cutter.finish(results)) else { return Ok(None) };
         Ok(Some(Split {
             kernel: self.sibling(part.write())?,
             index: divisions.iter().flatten().next().expect("some result cuts the seed").index.name.clone(),
@@ -89,6 +89,18 @@ impl Kernel {
 
 fn maker<'p>(program: &'p Program, tensor: &Tensor) -> Option<&'p Statement> {
     program.steps.iter().filter_map(Step::as_statement).find(|statement| statement.result == *tensor)
+}
+
+/// The reduction that `body` is, apart from a last cast that its parts can take just as well.
+fn reduction_of(body: &Expr) -> Option<(Reduction, &[Loop], &Expr)> {
+    let (to, inner) = (body.element(), if let Expr::Apply(Operator::Cast(_), own) = body { &own[0] } else { body });
+    let Expr::Reduce(reduction, loops, term) = inner else { return None };
+    let kinds = [to.kind(), inner.element().kind()];
+    let commutes = match reduction {
+        Reduction::Sum | Reduction::Prod => kinds == [Kind::Integer; 2],
+        _ => kinds == [Kind::Float; 2],
+    };
+    (to == inner.element() || commutes).then_some((*reduction, loops, term))
 }
 
 fn divisions(program: &Program, result: &Tensor) -> Vec<Division> {
@@ -110,8 +122,8 @@ fn divisions(program: &Program, result: &Tensor) -> Vec<Division> {
         let bindings = Vec::from_iter(copied.indices.iter().cloned().zip(access.subscripts.iter().cloned()));
         body = copied.whole_body().substitute(&bindings);
     }
-    if let Expr::Reduce(reduction, loops, _) = &body {
-        let combination = Combination::Reduce(*reduction);
+    if let Some((reduction, loops, _)) = reduction_of(&body) {
+        let combination = Combination::Reduce(reduction);
         let over = |index| Division { statement: statement.with_body(body.clone()), index, combination };
         all.extend(Loop::indices(loops).into_iter().map(over));
     }

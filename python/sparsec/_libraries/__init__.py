@@ -16,6 +16,7 @@ from . import jax, numpy, scipy, torch
 
 
 class Library(NamedTuple):
+    name: str
     read: Callable[[Any, bool], _native.Tensor]
     write_dense: Callable[[_native.Tensor], Any]
     write_sparse: Callable[[_native.Tensor], Any]
@@ -23,12 +24,15 @@ class Library(NamedTuple):
     def write(self, tensor: _native.Tensor) -> Any:
         return (self.write_dense if tensor.is_dense else self.write_sparse)(tensor)
 
+    def __reduce__(self) -> str:
+        return self.name
 
-NUMPY = Library(numpy.read, numpy.write, scipy.write)
-SCIPY = Library(scipy.read, numpy.write, scipy.write)
-SCIPY_MATRIX = Library(scipy.read, numpy.write, partial(scipy.write, family="matrix"))
-TORCH = Library(torch.read, torch.write_dense, torch.write_sparse)
-JAX = Library(jax.read, jax.write_dense, jax.write_sparse)
+
+NUMPY = Library("NUMPY", numpy.read, numpy.write, scipy.write)
+SCIPY = Library("SCIPY", scipy.read, numpy.write, scipy.write)
+SCIPY_MATRIX = Library("SCIPY_MATRIX", scipy.read, numpy.write, partial(scipy.write, family="matrix"))
+TORCH = Library("TORCH", torch.read, torch.write_dense, torch.write_sparse)
+JAX = Library("JAX", jax.read, jax.write_dense, jax.write_sparse)
 
 _CLASSES = [
     ("scipy.sparse", "sparray", SCIPY),

@@ -26,20 +26,26 @@ def read(array: Any, keeps: bool) -> _native.Tensor:
     return _native.Tensor.from_jax(array.shape, _dense(array.data), _dense(array.indices), indptr)
 
 
-def write_dense(tensor: _native.Tensor) -> Any:
+def _to_jax(array: numpy.Array) -> Any:
     import jax
 
-    return jax.device_put(numpy.to_array(tensor))
+    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+    if narrow != array.dtype and narrow.kind in "iu" and (array.astype(narrow) != array).any():
+        raise OverflowError(f"the result does not fit {narrow}, so it needs JAX's `jax_enable_x64`")
+    return jax.device_put(array)
+
+
+def write_dense(tensor: _native.Tensor) -> Any:
+    return _to_jax(numpy.to_array(tensor))
 
 
 def write_sparse(tensor: _native.Tensor) -> Any:
-    import jax
     from jax.experimental.sparse import BCOO, BCSR
 
     shape, format = tensor.shape, tensor.format
-    if max(shape) >= 2**31 and jax.dtypes.canonicalize_dtype(np.int64) != np.int64:
-        raise OverflowError(f"a result of shape {shape} needs JAX's `jax_enable_x64`")
     is_by_rows = format == "csr" and len(shape) == 2
     (positions, *coordinates), values = take_signed(tensor if is_by_rows else tensor.to_format("coo"))
     arrays = (values, coordinates[0], positions) if is_by_rows else (values, np.stack(coordinates, axis=1))
-    return (BCSR if is_by_rows else BCOO)(jax.device_put(arrays), shape=shape, indices_sorted=True, unique_indices=True)
+    return (BCSR if is_by_rows else BCOO)(
+        tuple(map(_to_jax, arrays)), shape=shape, indices_sorted=True, unique_indices=True
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._elements import DType
 from .program import Described, Program, TraceError
 from .traced import Traced, value_of
 
@@ -19,6 +20,7 @@ class Argument(NamedTuple):
 class Trace(NamedTuple):
     source: str
     captured: list[Any]
+    ranges: list[tuple[int, DType]]
     returns_tuple: bool
     reads_a_shape: bool
 
@@ -49,4 +51,6 @@ def trace(
     formats = [formats] * len(values) if formats is None or isinstance(formats, str) else formats
     if len(formats) != len(values):
         raise ValueError(f"`out_format` has {len(formats)} formats, but the function returns {len(values)} arrays")
-    return Trace(program.source(values, formats), program.captured, returns_tuple, program.reads_a_shape)
+    return Trace(
+        program.source(values, formats), program.captured, program.ranges, returns_tuple, program.reads_a_shape
+    )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,11 @@ def _contract(
     )
 
 
+def _product_type(values: Sequence[Value]) -> DType:
+    """NumPy's products first make an array of each Python number."""
+    return common_type([replace(value, is_weak=False) for value in values])
+
+
 def reduced_axes(value: Value, axis: Any) -> Sequence[int]:
     return range(value.ndim) if axis is None else normalize_axis_tuple(axis, value.ndim)
 
@@ -72,7 +78,7 @@ def product(program: Program, values: Sequence[Value], inputs: Sequence[Labels],
     summed = {(label, size) for own, labels in zip(values, inputs) for label, size in zip(labels, own.shape)}
     if any(count > 1 and label not in output for label, count in Counter(label for label, _ in summed).items()):
         raise ValueError(f"the shapes {' and '.join(str(own.shape) for own in values)} cannot be multiplied")
-    return _contract(program, "sum", values, inputs, output, common_type(values))
+    return _contract(program, "sum", values, inputs, output, _product_type(values))
 
 
 def matmul(program: Program, left: Value, right: Value) -> Value:
@@ -113,4 +119,4 @@ def einsum(program: Program, subscripts: str, values: Sequence[Value]) -> Value:
         raise ValueError(
             f"the output of {subscripts!r} must have `...` if an operand needs it, and no new or repeated letter"
         )
-    return _contract(program, "sum", values, inputs, output, common_type(values))
+    return _contract(program, "sum", values, inputs, output, _product_type(values))

@@ -126,7 +126,8 @@ def ufunc(program: Program, function: np.ufunc, values: Sequence[Value]) -> Valu
         dtypes = [*(own.dtype for own in values), _BOOL]
     else:
         dtypes = loop_types(function, values)
-        _check_constants(values, dtypes)
+        for value, dtype in zip(values, dtypes):
+            program.require_range(value, dtype)
     kind = "f" if dtypes[0].kind == "V" else dtypes[0].kind
     form = next((form for kinds, form in _FORMS[name].items() if kind in kinds), None)
     if form is None:
@@ -145,12 +146,6 @@ def _power(exponent: Any, kind: str) -> str | None:
     return {1: "{0}", 2: "{0} * {0}", 0.5: "sqrt({0})", -1: "1 / {0}"}.get(exponent)
 
 
-def _check_constants(values: Sequence[Value], dtypes: Sequence[DType]) -> None:
-    for value, dtype in zip(values, dtypes):
-        if value.name is None and dtype.kind in "iu" and not np.iinfo(dtype).min <= value.fill <= np.iinfo(dtype).max:
-            raise OverflowError(f"the integer {value.fill} is out of bounds for {dtype}")
-
-
 def _evaluated(function: np.ufunc, values: Sequence[Value], dtypes: Sequence[DType]) -> Any:
     """What `function` makes of absent entries, if that is one finite number."""
     if any(own.fill is None for own in values):
@@ -162,7 +157,8 @@ def _evaluated(function: np.ufunc, values: Sequence[Value], dtypes: Sequence[DTy
 
 def where(program: Program, condition: Value, then: Value, otherwise: Value) -> Value:
     dtype = common_type([then, otherwise])
-    _check_constants([then, otherwise], [dtype, dtype])
+    program.require_range(then, dtype)
+    program.require_range(otherwise, dtype)
     if condition.fill is not None:
         fill = (then if condition.fill else otherwise).fill
     else:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from .._elements import DTYPES, DType, element_of
+from .._elements import DTYPES, DType, check_range, element_of
 from .._tensor import read
 from .value import Size, Value, cast, literal
 
@@ -53,6 +53,7 @@ class Program:
         self._indices: list[str] = []
         self._captures: dict[int, Value] = {}
         self.captured: list[Any] = []
+        self.ranges: list[tuple[int, DType]] = []
         self.reads_a_shape = False
         self.is_open = True
 
@@ -82,6 +83,15 @@ class Program:
             self._captures[id(array)] = self.parameter("captured", read(array), is_weak=type(array) is complex)
             self.captured.append(array)
         return self._captures[id(array)]
+
+    def require_range(self, value: Value, dtype: DType) -> None:
+        """Where `value` is a Python integer that is known now, or is an argument, sees that it fits `dtype`."""
+        if value.is_weak and dtype.kind in "iu":
+            if value.name is None:
+                check_range(value.fill, dtype)
+            self.ranges += [
+                (number, dtype) for number, own in enumerate(self._parameters) if own.value.name == value.name
+            ]
 
     def source(self, results: Sequence[Value], formats: Sequence[str | None]) -> str:
         """The whole kernel. A result that nothing else reads takes the place of its `let`."""

@@ -38,7 +38,26 @@ def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., "Tra
         result = self.__array_ufunc__(ufunc, "__call__", *operands)
         # Arithmetic on Python numbers gives another.
         is_weak = result.dtype.kind != "b" and all(value_of(own, self._program).is_weak for own in operands)
+        if is_weak and ufunc is np.power and result.dtype.kind == "i":
+            raise TraceError("a power of Python integers may need any size or type; name the argument in `static=`")
         return Traced(self._program, replace(result._value, is_weak=is_weak))
+
+    return method
+
+
+def _in_place(operator: Callable[..., "Traced"]) -> Callable[..., "Traced"]:
+    def method(self: "Traced", other: Any) -> "Traced":
+        result = operator(self, other)
+        if not self.ndim:
+            return result
+        if self._has_views:
+            raise TraceError(
+                "sparsec cannot update an array in place that shares memory with a view; write `x = x + y`"
+            )
+        if result._value.shape != self._value.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise TraceError(f"{result!r} cannot be stored in {self!r}; write `x = x + y`")
+        self._value = result.astype(self.dtype)._value
+        return self
 
     return method
 
@@ -59,13 +78,18 @@ def _refuse_options(function: str, options: dict[str, Any]) -> None:
 
 
 class Traced:
-    """What a jitted function sees in place of an array. It never changes, so `x += y` makes a new one."""
+    """What a jitted function sees in place of an array. `x += y` changes only the stand-in."""
 
     # So that SciPy's operators leave the work to ours.
     __array_priority__ = 100.0
 
     def __init__(self, program: Program, value: Value) -> None:
         self._program, self._value = program, value
+        self._has_views = False
+
+    def _sharing(self, view: "Traced") -> "Traced":
+        self._has_views = view._has_views = True
+        return view
 
     def _make(self, operation: Callable[..., Value], *arguments: Any) -> "Traced":
         value_of(self, self._program)
@@ -111,7 +135,8 @@ class Traced:
                 else own
             )
 
-        return self._make(indexing.index, self._value, [part(own) for own in (key if type(key) is tuple else [key])])
+        picked = self._make(indexing.index, self._value, [part(own) for own in (key if type(key) is tuple else [key])])
+        return self._sharing(picked) if picked.ndim and picked._value.name == self._value.name else picked
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise TraceError(
@@ -165,6 +190,9 @@ class Traced:
     __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
     __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, (__add__, __sub__, __mul__, __truediv__))
+    __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(_in_place, (__floordiv__, __mod__, __pow__, __matmul__))
+    __iand__, __ior__, __ixor__ = map(_in_place, (__and__, __or__, __xor__))
     conj = conjugate = _operator(np.conjugate)
     multiply, power = __mul__, __pow__
     minimum, maximum = _operator(np.minimum), _operator(np.maximum)
@@ -174,18 +202,23 @@ class Traced:
 
     @property
     def real(self) -> "Traced":
-        return self.astype(np.zeros(0, self.dtype).real.dtype)
+        return self._sharing(self.astype(np.zeros(0, self.dtype).real.dtype))
 
     @property
     def imag(self) -> "Traced":
-        return self._make(elementwise.imaginary, self._value)
+        return self._sharing(self._make(elementwise.imaginary, self._value))
 
     def clip(self, min: Any = None, max: Any = None) -> "Traced":
-        raised = self if min is None else self.maximum(min)
+        # NumPy ignores a Python integer that is past the end of the type.
+        if self.dtype.kind in "iu":
+            least, greatest = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+            min = None if type(min) is int and min < least else min
+            max = None if type(max) is int and max > greatest else max
+        raised = self.astype(self.dtype) if min is None else self.maximum(min)
         return raised if max is None else raised.minimum(max)
 
     def _view(self, axes: Sequence[int | None]) -> "Traced":
-        return Traced(self._program, self._value.view(axes))
+        return self._sharing(Traced(self._program, self._value.view(axes)))
 
     def transpose(self, *axes: Any) -> "Traced":
         order = axes[0] if len(axes) == 1 else axes or None

@@ -12,20 +12,22 @@ from distributed import Future
 
 from .. import _native
 from .._elements import DTYPES
-from .._kernel import Compiled
-from .._libraries import Library, numpy
-from .._tensor import Tensor, asarray, dense_home, origin, read
+from .._jit import Jitted
+from .._kernel import Kernel
+from .._libraries import numpy
+from .._tensor import Tensor, asarray, read
+from .._tensor import home as home_library
 from . import _tasks
 from ._partitioned import Bounds, Partitioned, local_bounds, submit
 from ._tasks import Description
 
 
-def run(kernel: Compiled, /, *args: Any, **kwargs: Any) -> Any:
+def run(kernel: Jitted | Kernel, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a jitted function or a compiled kernel on the workers, and returns at once with `Partitioned` results.
 
     At least one argument must be `Partitioned`. Any other array is sent with the call.
     """
-    if not isinstance(kernel, Compiled):
+    if not isinstance(kernel, Jitted | Kernel):
         raise TypeError(f"`run` takes what `sparsec.jit` or `sparsec.compile` returns, not {type(kernel).__name__}")
     call = kernel._bind(args, kwargs, lambda own: own._description if isinstance(own, Partitioned) else read(own))
     remote = [own for own in call.arrays if isinstance(own, Partitioned)]
@@ -56,8 +58,13 @@ def run(kernel: Compiled, /, *args: Any, **kwargs: Any) -> Any:
     operands = zip(*(shares(arrays[param], axis) for param, axis in pieces))
     made = [submit(client, task, *own, home=home) for own, home in zip(operands, homes)]
 
+    libraries = [own._library for own in arrays]
+
     def result(place: int, description: Description, combination: int | str) -> Partitioned:
-        library, parts = _library(description, arrays, call.operands), made[:1] if combination == "same" else made
+        library, parts = (
+            home_library(description.is_dense, libraries, call.operands),
+            made[:1] if combination == "same" else made,
+        )
         if len(results) > 1:
             parts = [submit(client, operator.getitem, part, place, home=home) for part, home in zip(parts, homes)]
         if isinstance(combination, int):
@@ -98,8 +105,8 @@ def _cheapest(
 
     if not splits:
         raise ValueError(
-            "the kernel does not split: no result has an axis to cut, or is a plain reduction. Return the sum or the "
-            "maximum itself, and finish in a second kernel"
+            "the kernel does not split: no result has an axis to cut, or is a plain reduction. "
+            "Return the sum or the maximum itself, in 32 bits or more, and finish in a second kernel"
         )
     return min(range(len(splits)), key=lambda number: moved(splits[number]))
 
@@ -119,9 +126,3 @@ def _bounds(
         return local_bounds(leader, axis, step, len(homes)), homes
     bounds = leader._bounds_along(axis, step, len(homes))
     return bounds, leader._homes if len(bounds) == len(leader._homes) + 1 else homes
-
-
-def _library(result: Description, arrays: Sequence[Any], operands: Sequence[Any]) -> Library:
-    libraries = [own._library if isinstance(own, Partitioned) else origin(own) for own in arrays]
-    sparse = [library for library, own in zip(libraries, operands) if not own.is_dense]
-    return sparse[0] if sparse and not result.is_dense else dense_home(libraries)
