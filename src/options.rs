@@ -169,7 +169,7 @@ impl Options {
             _ => {
                 return Err(Error::new(
                     ErrorKind::Arguments,
-                    "`Options::machine` and `Options::set` need a simulator as the target",
+                    "a machine, and changes to it, need a simulator as the target",
                 ));
             }
         };

@@ -15,6 +15,7 @@ from ._elements import DType, check_range
 from ._kernel import Call, Compiled, Kernel, Options, Reader, options_for, read_argument
 from ._tensor import read
 from ._tracing import Argument, trace
+from ._tracing.program import Formula
 from ._tracing.traced import Traced
 
 # Past this many traces a function forgets the oldest.
@@ -26,7 +27,7 @@ _PLAIN = (bool, str, type(None), type, np.dtype, enum.Enum)
 
 class _Trace(NamedTuple):
     kernel: Kernel
-    # The arrays that the function uses without being given them.
+    # The arrays that the function uses without being given them, and its formulas.
     captured: list[Any]
     # The Python integers among the operands, by number, that must fit a type.
     ranges: list[tuple[int, DType]]
@@ -37,12 +38,12 @@ def _as_key(constant: Any) -> tuple[Any, ...]:
     """Tells apart values that are equal but act differently, such as 1 and 1.0."""
     if isinstance(constant, tuple):
         return type(constant), *map(_as_key, constant)
-    return type(constant), repr(constant) if type(constant) in _NUMBERS else constant
+    return type(constant), repr(constant) if isinstance(constant, (*_NUMBERS, np.number)) else constant
 
 
 def _is_plain(value: Any) -> bool:
     if type(value) is tuple:
-        return all(type(own) in _NUMBERS or _is_plain(own) for own in value)
+        return all(isinstance(own, (*_NUMBERS, np.number)) or _is_plain(own) for own in value)
     return isinstance(value, _PLAIN)
 
 
@@ -111,11 +112,11 @@ class Jitted(Compiled):
             # The function may have written to an array since it was checked.
             operands = [read(array) for array in arrays]
         self._last = found.kernel
+        for own in found.captured:
+            arrays.append(own.evaluate(arrays) if type(own) is Formula else own)
+            operands.append(read(arrays[-1]))
         for number, dtype in found.ranges:
             check_range(arrays[number], dtype)
-        for array in found.captured:
-            arrays.append(array)
-            operands.append(read(array))
         return Call(found.kernel, arrays, operands, found.returns_tuple)
 
     def _trace(
@@ -125,7 +126,7 @@ class Jitted(Compiled):
         arguments = [
             value
             if self._is_constant(name, value)
-            else Argument(name, next(remaining), name in self._static, type(value) in _NUMBERS)
+            else Argument(name, next(remaining), name in self._static, value if type(value) in _NUMBERS else None)
             for name, value in zip(names, values)
         ]
         keywords = dict(zip(names[by_position:], arguments[by_position:]))

@@ -64,6 +64,16 @@ def test_ten_steps_of_pagerank(client, dask, kills):
     assert_close(remote, local)
 
 
+def test_parts_outlive_every_worker(client, dask):
+    a = dask.partition(A)
+    a.gather()
+    for process in client.run(os.getpid).values():
+        os.kill(process, signal.SIGKILL)
+    result = dask.run(spmm, a, X)
+    result.parts[0].result(timeout=120)
+    assert_close(result, spmm(A, X))
+
+
 def test_parts_are_balanced_stay_where_they_are_and_compile_once(client, dask):
     def compilations():
         from sparsec._kernel import runner_for

@@ -173,3 +173,10 @@ def test_jax_does_not_cut_an_integer_short(need):
     jax = need("jax")
     with jax.enable_x64(False), pytest.raises(OverflowError, match="int32"):
         sparsec.jit(lambda a: a.sum())(jax.numpy.full(4, 2**30 + 1, "int32"))
+
+
+def test_a_negative_index_of_jax_counts_from_the_end(need):
+    sparse, jnp = need("jax.experimental.sparse"), need("jax.numpy")
+    listed = sparse.BCOO((jnp.ones(2), jnp.array([[-1, 0], [0, -3]])), shape=(2, 4))
+    for array in (listed, sparse.BCSR((jnp.ones(2), jnp.array([-3, 0]), jnp.arange(3)), shape=(2, 4))):
+        assert_same(twice(array), 2 * listed.todense())

@@ -87,6 +87,7 @@ FUNCTIONS = [
     lambda a, b: np.einsum("...j,...j", a, b),
     lambda a, b: np.einsum("ii->i", a @ b.T),
     lambda a, b: np.einsum("ji", a) * IDS[0, 0],
+    lambda a, b: np.round(a.real * 0.375, 1) + b.real.copy().round(),
     lambda a, b: np.dot(a, 100) + np.clip(b.real, -300, 300),
 ]
 
@@ -238,8 +239,20 @@ def test_a_python_integer_is_never_quietly_changed():
     assert_same(divide(x, 7), x // 7)
     with pytest.raises(OverflowError, match="257"):
         divide(x, 257)
-    with pytest.raises(sparsec.TraceError, match="static="):
-        sparsec.jit(lambda x, n: x * 10**-n)(x, 2)
+    with pytest.raises(OverflowError, match="-1"):
+        sparsec.jit(lambda x, n: x * (n - 2))(x, 1)
+
+
+def test_arithmetic_on_python_numbers_is_pythons():
+    function, traces = counting(lambda x, n: x * 10**-n * ((n > 0) + (n > 1)) / (n * n * n))
+    for n in (1, 3):
+        np.testing.assert_allclose(
+            function(np.ones(1, "f4"), n), np.float32([10**-n * min(n, 2) / n**3]), 1e-6, strict=True
+        )
+    assert len(traces) == 1
+    for n in (-1, 3_000_000):
+        with pytest.raises(sparsec.TraceError, match="static="):
+            function(np.ones(1, "f4"), n)
 
 
 def test_a_name_and_a_position_are_told_apart():

@@ -22,8 +22,13 @@ def read(array: Any, keeps: bool) -> _native.Tensor:
         return _dense(array)
     if not hasattr(array, "n_batch"):
         raise TypeError(f"sparsec takes JAX's BCOO and BCSR, but not its {type(array).__name__}")
+    data, indices = _dense(array.data), _dense(array.indices)
     indptr = _dense(array.indptr) if hasattr(array, "indptr") else None
-    return _native.Tensor.from_jax(array.shape, _dense(array.data), _dense(array.indices), indptr)
+    # JAX's own operations count a negative index from the end.
+    if (numbers := np.asarray(array.indices)).min(initial=0) < 0:
+        sizes = array.shape[array.n_batch + bool(indptr) : array.n_batch + array.n_sparse]
+        indices = _dense(np.where(numbers < 0, numbers + np.array(sizes), numbers))
+    return _native.Tensor.from_jax(array.shape, data, indices, indptr)
 
 
 def _to_jax(array: numpy.Array) -> Any:

@@ -14,7 +14,8 @@ class Argument(NamedTuple):
     name: str
     operand: Described
     is_static: bool
-    is_weak: bool
+    # The Python number that it is, if it is one.
+    number: Any
 
 
 class Trace(NamedTuple):

@@ -22,6 +22,8 @@ _COMPARISONS = {
     "not_equal": "!=",
 }
 _OF_REALS = "sin cos tan sinh cosh exp2 expm1 log2 log10 log1p cbrt floor ceil trunc rint"
+# Scaled by the longer side, so that no square overflows.
+_HYPOT = "where(L == 0, 0, L * sqrt({0} / L * ({0} / L) + {1} / L * ({1} / L)))".replace("L", "max(abs({0}), abs({1}))")
 
 # For each ufunc: the kinds of type that a form serves, and the form. The first that fits is taken.
 _FORMS: dict[str, dict[str, str]] = {
@@ -71,6 +73,7 @@ _FORMS: dict[str, dict[str, str]] = {
     "arctan2": {"f": "atan2({0}, {1})"},
     "heaviside": {"f": "where({0} == 0, {1}, where({0} > 0, 1, max({0}, 0)))"},
     "logaddexp": {"f": "max({0}, {1}) + log1p(exp(where({0} == {1}, 0, -abs({0} - {1}))))"},
+    "hypot": {"f": "where(abs({0}) == inf || abs({1}) == inf, inf, " + _HYPOT + ")"},
     "deg2rad": {"f": f"{{0}} * {np.pi / 180}"},
     "rad2deg": {"f": f"{{0}} * {180 / np.pi}"},
     "erf": {"f": "erf({0})"},

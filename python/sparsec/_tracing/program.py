@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from .._elements import DTYPES, DType, check_range, element_of
@@ -32,10 +32,30 @@ class Described(Protocol):
     def is_dense(self) -> bool: ...
 
 
+class Formula(NamedTuple):
+    """Arithmetic on Python numbers alone. Python works it out for each call, so it has Python's range and types."""
+
+    operator: Callable[..., Any]
+    # Each is the number of an earlier parameter, or else a constant.
+    operands: Sequence[tuple[int | None, Any]]
+    traced_type: type | None = None
+
+    def evaluate(self, arguments: Sequence[Any]) -> Any:
+        result = self.operator(*(own if number is None else arguments[number] for number, own in self.operands))
+        if self.traced_type not in (None, type(result)) or type(result) is int and not -(2**63) <= result < 2**63:
+            raise TraceError(
+                f"`{self.operator.__name__}` of Python numbers gives one of more than 64 bits, or of another type than "
+                "in an earlier call; use floats, or name the arguments in `static=`"
+            )
+        return result
+
+
 class _Parameter(NamedTuple):
     value: Value
     format: str
     is_static: bool
+    # The Python number that it is while tracing, if it is one.
+    number: Any
 
 
 class _Let(NamedTuple):
@@ -68,24 +88,34 @@ class Program:
             self._indices.append(self._fresh("ijklmnpqr"[len(self._indices) % 9]))
         return self._indices[:count]
 
-    def parameter(self, name: str, operand: Described, is_static: bool = False, is_weak: bool = False) -> Value:
+    def parameter(self, name: str, operand: Described, is_static: bool = False, number: Any = None) -> Value:
         name = self._fresh(_spelled(name, "operand"))
         sizes = tuple(Size(size, self._fresh(f"{name}_{axis}")) for axis, size in enumerate(operand.shape))
         dtype, is_sparse = DTYPES[operand.element], not operand.is_dense and "implicitVal" not in operand.format
         fill, format = (dtype.type(0), operand.format) if is_sparse else (None, None)
-        value = Value(name, tuple(range(len(sizes))), sizes, dtype, is_weak, fill, format)
-        self._parameters.append(_Parameter(value, operand.format, is_static))
+        value = Value(name, tuple(range(len(sizes))), sizes, dtype, number is not None, fill, format)
+        self._parameters.append(_Parameter(value, operand.format, is_static, number))
         return value
 
     def capture(self, array: Any) -> Value:
         """A further parameter, which each call reads from `array`."""
         if id(array) not in self._captures:
-            self._captures[id(array)] = self.parameter("captured", read(array), is_weak=type(array) is complex)
+            self._captures[id(array)] = self.parameter(
+                "captured", read(array), number=array if type(array) is complex else None
+            )
             self.captured.append(array)
         return self._captures[id(array)]
 
+    def derive(self, operator: Callable[..., Any], values: Sequence[Value]) -> Value:
+        """A further parameter, which is what `operator` makes of these Python numbers."""
+        names = [own.value.name for own in self._parameters]
+        formula = Formula(operator, [(names.index(own.name) if own.name else None, own.fill) for own in values])
+        number = formula.evaluate([own.number for own in self._parameters])
+        self.captured.append(formula._replace(traced_type=type(number)))
+        return self.parameter("derived", read(number), number=number)
+
     def require_range(self, value: Value, dtype: DType) -> None:
-        """Where `value` is a Python integer that is known now, or is an argument, sees that it fits `dtype`."""
+        """Where `value` is a Python integer, sees that it fits `dtype`."""
         if value.is_weak and dtype.kind in "iu":
             if value.name is None:
                 check_range(value.fill, dtype)
@@ -111,7 +141,7 @@ class Program:
             assignments.append(f"    {_element(name, indices)} = {expression}\n")
         parameters = [
             f"{'static ' if is_static else ''}{value.name}: {_type(value, format)}"
-            for value, format, is_static in self._parameters
+            for value, format, is_static, _ in self._parameters
         ]
         body = [f"    let {_element(name, indices)} = {expression}\n" for name, (indices, expression) in lets.items()]
         signature = f"kernel {self._name}({', '.join(parameters)}) -> ({', '.join(declared)})"

@@ -9,7 +9,7 @@ from .._elements import BFLOAT16, DType
 from .value import Value
 
 _HALF = np.dtype(np.float16)
-_PYTHON_TYPES = {"i": int, "u": int, "f": float, "c": complex}
+_PYTHON_TYPES: dict[str, Any] = {"b": np.dtype(bool), "i": int, "u": int, "f": float, "c": complex}
 
 
 def _stand_in(value: Value) -> Any:
@@ -24,7 +24,7 @@ def _restored(dtype: DType, values: Sequence[Value]) -> DType:
 
 
 def common_type(values: Sequence[Value]) -> DType:
-    samples = [_stand_in(value)() if value.is_weak else _stand_in(value) for value in values]
+    samples = [own() if isinstance(own := _stand_in(value), type) else own for value in values]
     return _restored(np.result_type(*samples), values)
 
 

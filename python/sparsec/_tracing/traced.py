@@ -1,8 +1,8 @@
 """The stand-in for an array, and the NumPy functions that it answers."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -32,22 +32,23 @@ def value_of(operand: Any, program: Program) -> Value:
     return Value.constant(operand) if is_real else program.capture(operand)
 
 
-def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., "Traced"]:
+def _operator(ufunc: np.ufunc, on_numbers: Any = None, is_reflected: bool = False) -> Callable[..., "Traced"]:
     def method(self: "Traced", *other: Any) -> "Traced":
-        operands = (*other, self) if is_reflected else (self, *other)
-        result = self.__array_ufunc__(ufunc, "__call__", *operands)
-        # Arithmetic on Python numbers gives another.
-        is_weak = result.dtype.kind != "b" and all(value_of(own, self._program).is_weak for own in operands)
-        if is_weak and ufunc is np.power and result.dtype.kind == "i":
-            raise TraceError("a power of Python integers may need any size or type; name the argument in `static=`")
-        return Traced(self._program, replace(result._value, is_weak=is_weak))
+        values = self._values((*other, self) if is_reflected else (self, *other))
+        if on_numbers and all(own.is_weak for own in values):
+            return Traced(self._program, self._program.derive(on_numbers, values))
+        return self._apply(ufunc, values)
 
     return method
 
 
-def _in_place(operator: Callable[..., "Traced"]) -> Callable[..., "Traced"]:
+def _both_ways(ufunc: np.ufunc, on_numbers: Any) -> list[Callable[..., "Traced"]]:
+    return [_operator(ufunc, on_numbers, is_reflected) for is_reflected in (False, True)]
+
+
+def _in_place(plain: Callable[..., "Traced"]) -> Callable[..., "Traced"]:
     def method(self: "Traced", other: Any) -> "Traced":
-        result = operator(self, other)
+        result = plain(self, other)
         if not self.ndim:
             return result
         if self._has_views:
@@ -146,7 +147,7 @@ class Traced:
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(
             "a traced value has no contents yet, so it cannot become an array of NumPy, SciPy, PyTorch or JAX. Use NumPy's "
-            "functions on it, and give the function each sparse array as an argument"
+            "functions on it, and give the function any array on its left as an argument"
         )
 
     __bool__ = _unknown("decide an `if` or a `while`")
@@ -160,10 +161,19 @@ class Traced:
             return self._reduce(_REDUCTIONS[ufunc.__name__], **{"axis": 0, **options})
         if method != "__call__":
             raise TraceError(f"sparsec cannot compile `{ufunc.__name__}.{method}`")
+        if "out" in options:
+            raise TraceError(
+                "sparsec cannot write to an array by `out=`, or by `+=` unless it is traced; write `x = x + y`"
+            )
         _refuse_options(ufunc.__name__, options)
-        if ufunc is np.matmul:
-            return self._make(contraction.matmul, *self._values(operands))
-        return self._make(elementwise.ufunc, ufunc, self._values(operands))
+        return self._apply(ufunc, self._values(operands))
+
+    def _apply(self, ufunc: np.ufunc, values: Sequence[Value]) -> "Traced":
+        return (
+            self._make(contraction.matmul, *values)
+            if ufunc is np.matmul
+            else self._make(elementwise.ufunc, ufunc, values)
+        )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function not in _FUNCTIONS:
@@ -174,26 +184,25 @@ class Traced:
 
         return _FUNCTIONS[function](traced, *args, **kwargs)
 
-    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
-    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
-    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
-    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
-    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
-    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
-    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
-    __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
-    __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
-    __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
-    __xor__, __rxor__ = _operator(np.bitwise_xor), _operator(np.bitwise_xor, True)
-    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
-    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
-    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
-    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+    __add__, __radd__ = _both_ways(np.add, operator.add)
+    __sub__, __rsub__ = _both_ways(np.subtract, operator.sub)
+    __mul__, __rmul__ = _both_ways(np.multiply, operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(np.divide, operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(np.floor_divide, operator.floordiv)
+    __mod__, __rmod__ = _both_ways(np.remainder, operator.mod)
+    __pow__, __rpow__ = _both_ways(np.power, operator.pow)
+    __matmul__, __rmatmul__ = _both_ways(np.matmul, operator.matmul)
+    __and__, __rand__ = _both_ways(np.bitwise_and, operator.and_)
+    __or__, __ror__ = _both_ways(np.bitwise_or, operator.or_)
+    __xor__, __rxor__ = _both_ways(np.bitwise_xor, operator.xor)
+    __lt__, __le__ = _operator(np.less, operator.lt), _operator(np.less_equal, operator.le)
+    __gt__, __ge__ = _operator(np.greater, operator.gt), _operator(np.greater_equal, operator.ge)
+    __eq__, __ne__ = _operator(np.equal, operator.eq), _operator(np.not_equal, operator.ne)  # type: ignore[assignment]
+    __neg__, __pos__ = _operator(np.negative, operator.neg), _operator(np.positive, operator.pos)
+    __abs__, __invert__ = _operator(np.absolute, operator.abs), _operator(np.invert, operator.invert)
     __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, (__add__, __sub__, __mul__, __truediv__))
     __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(_in_place, (__floordiv__, __mod__, __pow__, __matmul__))
     __iand__, __ior__, __ixor__ = map(_in_place, (__and__, __or__, __xor__))
-    conj = conjugate = _operator(np.conjugate)
     multiply, power = __mul__, __pow__
     minimum, maximum = _operator(np.minimum), _operator(np.maximum)
 
@@ -208,13 +217,27 @@ class Traced:
     def imag(self) -> "Traced":
         return self._sharing(self._make(elementwise.imaginary, self._value))
 
+    def conj(self) -> "Traced":
+        return self._apply(np.conjugate, [self._value]) if self.dtype.kind == "c" else self.copy()
+
+    conjugate = conj
+
+    def copy(self) -> "Traced":
+        return self.astype(self.dtype)
+
+    def round(self, decimals: int = 0) -> "Traced":
+        if self.dtype.kind in "biu" and decimals >= 0:
+            return self.copy()
+        scale, rint = 10.0 ** abs(decimals), _operator(np.rint)
+        return (rint(self * scale) / scale if decimals > 0 else rint(self / scale) * scale).astype(self.dtype)
+
     def clip(self, min: Any = None, max: Any = None) -> "Traced":
         # NumPy ignores a Python integer that is past the end of the type.
         if self.dtype.kind in "iu":
             least, greatest = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
             min = None if type(min) is int and min < least else min
             max = None if type(max) is int and max > greatest else max
-        raised = self.astype(self.dtype) if min is None else self.maximum(min)
+        raised = self.copy() if min is None else self.maximum(min)
         return raised if max is None else raised.minimum(max)
 
     def _view(self, axes: Sequence[int | None]) -> "Traced":
@@ -336,7 +359,7 @@ def _expand_dims(traced: Lift, a: Traced, axis: Any) -> Traced:
     return a._view([None if own in added else next(old) for own in range(rank)])
 
 
-_METHODS = ["sum", "prod", "min", "max", "any", "all", "mean", "take", "swapaxes", "astype"]
+_METHODS = ["sum", "prod", "min", "max", "any", "all", "mean", "take", "swapaxes", "astype", "copy", "round"]
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): _method(name) for name in _METHODS},

@@ -8,7 +8,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from distributed import Client, Future, get_client
@@ -26,13 +26,21 @@ Bounds = tuple[int, ...]
 _STRETCHES = 1 << 16
 
 
-def submit(client: Client, task: Callable[..., Any], *arguments: Any, home: str | None = None) -> Future:
-    """Runs `task` on the worker `home` while that lives."""
-    name = getattr(task, "func", task).__name__
+def submit(client: Client, task: Callable[..., Any], *columns: Sequence[Any]) -> list[Future]:
+    """Runs `task` once for each row of the `columns`.
+
+    Dask puts each where its inputs lie, as long as it is alone in its group, which the first half of a key names. None names a
+    worker, since Dask would not start such a task again after it had lost every worker.
+    """
+    keys = [(f"sparsec_{getattr(task, 'func', task).__name__}-{uuid.uuid4().hex}", 0) for _ in columns[0]]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        place = {"workers": [home], "allow_other_workers": True} if home else {}
-        return client.submit(task, *arguments, key=f"sparsec_{name}-{uuid.uuid4().hex}", **place)
+        return client.map(task, *columns, key=keys)
+
+
+def join(client: Client, task: Callable[..., Any], parts: Sequence[Any]) -> Future:
+    """Runs `task` once, on all the `parts`."""
+    return submit(client, task, *([part] for part in parts))[0]
 
 
 def stretch(size: int, step: int) -> int:
@@ -59,7 +67,6 @@ class Partitioned:
     def __init__(
         self,
         parts: Sequence[Future],
-        homes: Sequence[str | None],
         axis: int | None,
         bounds: Bounds,
         description: Description,
@@ -67,7 +74,7 @@ class Partitioned:
     ) -> None:
         self.parts, self.axis, self.bounds = list(parts), axis, bounds
         self._client: Client = parts[0].client
-        self._homes, self._description, self._library = homes, description, library
+        self._description, self._library = description, library
         self._whole: Future | None = parts[0] if len(parts) == 1 else None
         self._recut: dict[tuple[int | None, Bounds], list[Future]] = {(axis, bounds): self.parts}
         self._balanced: dict[tuple[int, int, int], Bounds] = {}
@@ -93,13 +100,16 @@ class Partitioned:
         )
         return self._library.write(whole._native.share())
 
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a partitioned array comes here only by `.gather()`")
+
     def __repr__(self) -> str:
         where = "one part" if self.axis is None else f"cut at {list(self.bounds)} on axis {self.axis}"
         return f"Partitioned({self._description.element}{list(self.shape)} {self.format}, {where})"
 
     def _as_one(self) -> Future:
         if self._whole is None:
-            self._whole = submit(self._client, partial(_tasks.concatenate, self.axis or 0), *self.parts)
+            self._whole = join(self._client, partial(_tasks.concatenate, self.axis or 0), self.parts)
         return self._whole
 
     def _bounds_along(self, axis: int, step: int, parts: int) -> Bounds:
@@ -109,25 +119,25 @@ class Partitioned:
             return tuple(bound if bound == size else bound - bound % step for bound in self.bounds)
         if (axis, step, parts) not in self._balanced:
             count = partial(_tasks.count_along, axis, width := stretch(size, step))
-            counts = self._client.gather([submit(self._client, count, part) for part in self.parts])
+            counts = self._client.gather(submit(self._client, count, self.parts))
             self._balanced[axis, step, parts] = balanced(np.sum(counts, axis=0).tolist(), width, size, parts)
         return self._balanced[axis, step, parts]
 
-    def _cut(self, axis: int, bounds: Bounds, homes: Sequence[str | None]) -> list[Future]:
+    def _cut(self, axis: int, bounds: Bounds) -> list[Future]:
         """The parts between these `bounds`. They are made once, and kept."""
         if (axis, bounds) not in self._recut:
-            ranges = zip(itertools.pairwise(bounds), homes)
-            self._recut[axis, bounds] = [self._between(axis, start, end, home) for (start, end), home in ranges]
+            self._recut[axis, bounds] = [self._between(axis, start, end) for start, end in itertools.pairwise(bounds)]
         return self._recut[axis, bounds]
 
-    def _between(self, axis: int, start: int, end: int, home: str | None) -> Future:
+    def _between(self, axis: int, start: int, end: int) -> Future:
         wanted = [(part, start, end) for part in self.parts]
         if axis == self.axis:
             spans = zip(self.parts, itertools.pairwise(self.bounds))
             shares = [(part, max(start, first) - first, min(end, last) - first) for part, (first, last) in spans]
             wanted = [own for own in shares if own[1] < own[2]] or [(self.parts[0], 0, 0)]
-        pieces = [submit(self._client, partial(_tasks.cut, axis, first, last), part) for part, first, last in wanted]
-        return submit(self._client, partial(_tasks.concatenate, self.axis or 0), *pieces, home=home)
+        parts, starts, ends = zip(*wanted)
+        pieces = submit(self._client, partial(_tasks.cut, axis), starts, ends, parts)
+        return join(self._client, partial(_tasks.concatenate, self.axis or 0), pieces)
 
 
 def local_bounds(tensor: Tensor, axis: int, step: int, parts: int) -> Bounds:
@@ -141,18 +151,15 @@ def partition(array: Any, parts: int | None = None, axis: int = 0, *, client: Cl
     The scheduler keeps a copy of each part, to send again if a worker is lost.
     """
     client, tensor = client or get_client(), asarray(array)
-    workers = sorted(client.nthreads())
-    count = max(len(workers), 1) if parts is None else parts
+    count = max(len(client.nthreads()), 1) if parts is None else parts
     if count < 1:
         raise ValueError(f"the number of parts must be at least 1, not {count}")
-    homes = [workers[part % len(workers)] if workers else None for part in range(count)]
     if not tensor.ndim:
-        return Partitioned([submit(client, _tasks.keep, tensor)], homes[:1], None, (), *_tasks.describe(tensor))
+        return Partitioned(submit(client, _tasks.keep, [tensor]), None, (), *_tasks.describe(tensor))
     axis = normalize_axis_index(axis, tensor.ndim)
     bounds = local_bounds(tensor, axis, tensor._native.block_shape[axis], count)
-    pieces = (_tasks.cut(axis, start, end, tensor) for start, end in itertools.pairwise(bounds))
-    futures = [submit(client, _tasks.keep, piece, home=home) for piece, home in zip(pieces, homes)]
-    return Partitioned(futures, homes, axis, bounds, *_tasks.describe(tensor))
+    pieces = [_tasks.cut(axis, start, end, tensor) for start, end in itertools.pairwise(bounds)]
+    return Partitioned(submit(client, _tasks.keep, pieces), axis, bounds, *_tasks.describe(tensor))
 
 
 def from_parts(parts: Sequence[Any], axis: int = 0, *, client: Client | None = None) -> Partitioned:
@@ -160,8 +167,8 @@ def from_parts(parts: Sequence[Any], axis: int = 0, *, client: Client | None = N
     if not parts:
         raise ValueError("an array needs at least one part")
     client = client or get_client()
-    futures = [submit(client, _tasks.keep, part) for part in client.compute(list(parts))]
-    described = client.gather([submit(client, _tasks.describe, future) for future in futures])
+    futures = submit(client, _tasks.keep, client.compute(list(parts)))
+    described = client.gather(submit(client, _tasks.describe, futures))
     (first, library), descriptions = described[0], [own for own, _ in described]
     axis = normalize_axis_index(axis, len(first.shape))
 
@@ -175,7 +182,5 @@ def from_parts(parts: Sequence[Any], axis: int = 0, *, client: Client | None = N
     bounds = (0, *itertools.accumulate(own.shape[axis] for own in descriptions))
     if any(bound % first.block_shape[axis] for bound in bounds[:-1]):
         raise ValueError(f"the parts start at {list(bounds[:-1])}, which is inside blocks of {first.format}")
-    holders = client.who_has(futures)
-    homes = [next(iter(holders[future.key]), None) for future in futures]
     whole = resized(first, bounds[-1], sum(own.bytes for own in descriptions))
-    return Partitioned(futures, homes, axis, bounds, whole, library)
+    return Partitioned(futures, axis, bounds, whole, library)

@@ -18,7 +18,7 @@ from .._libraries import numpy
 from .._tensor import Tensor, asarray, read
 from .._tensor import home as home_library
 from . import _tasks
-from ._partitioned import Bounds, Partitioned, local_bounds, submit
+from ._partitioned import Bounds, Partitioned, join, local_bounds, submit
 from ._tasks import Description
 
 
@@ -36,28 +36,27 @@ def run(kernel: Jitted | Kernel, /, *args: Any, **kwargs: Any) -> Any:
     arrays = [own if isinstance(own, Partitioned) else asarray(own) for own in call.arrays]
     runner, widest = call.kernel._runner, max(remote, key=lambda own: (len(own.parts), own._description.bytes))
     results = _describe_results(runner.kernel, call.operands)
-    client, homes = widest._client, widest._homes
+    client, count = widest._client, len(widest.parts)
 
     number = None
     bounds: Bounds = ()
     pieces: Sequence[tuple[int, int | None]] = [(param, None) for param in range(len(arrays))]
     combinations: Sequence[int | str] = ["same"] * len(results)
-    if len(homes) > 1:
-        number = _cheapest(runner.splits, arrays, call.operands, results, len(homes))
+    if count > 1:
+        number = _cheapest(runner.splits, arrays, call.operands, results, count)
         pieces, combinations = runner.splits[number].operands, runner.splits[number].results
-        bounds, homes = _bounds(runner.splits[number], arrays, call.operands, homes)
+        bounds = _bounds(runner.splits[number], arrays, call.operands, count)
+        count = len(bounds) - 1
 
     def shares(array: Partitioned | Tensor, axis: int | None) -> Sequence[Future | Tensor]:
         if isinstance(array, Partitioned):
-            return [array._as_one()] * len(homes) if axis is None else array._cut(axis, bounds, homes)
+            return [array._as_one()] * count if axis is None else array._cut(axis, bounds)
         if axis is None:
-            return [submit(client, _tasks.keep, array)] * len(homes)
+            return submit(client, _tasks.keep, [array]) * count
         return [_tasks.cut(axis, start, end, array) for start, end in itertools.pairwise(bounds)]
 
     task = partial(_tasks.call, call.kernel.source, call.kernel._options, number)
-    operands = zip(*(shares(arrays[param], axis) for param, axis in pieces))
-    made = [submit(client, task, *own, home=home) for own, home in zip(operands, homes)]
-
+    made = submit(client, task, *(shares(arrays[param], axis) for param, axis in pieces))
     libraries = [own._library for own in arrays]
 
     def result(place: int, description: Description, combination: int | str) -> Partitioned:
@@ -66,11 +65,11 @@ def run(kernel: Jitted | Kernel, /, *args: Any, **kwargs: Any) -> Any:
             made[:1] if combination == "same" else made,
         )
         if len(results) > 1:
-            parts = [submit(client, operator.getitem, part, place, home=home) for part, home in zip(parts, homes)]
+            parts = submit(client, operator.getitem, parts, [place] * len(parts))
         if isinstance(combination, int):
-            return Partitioned(parts, homes, combination, bounds, description, library)
-        whole = parts[0] if len(parts) == 1 else submit(client, partial(_tasks.combine, combination), *parts)
-        return Partitioned([whole], homes[:1], None, (), description, library)
+            return Partitioned(parts, combination, bounds, description, library)
+        whole = parts[0] if len(parts) == 1 else join(client, partial(_tasks.combine, combination), parts)
+        return Partitioned([whole], None, (), description, library)
 
     return call.shaped([result(place, *own) for place, own in enumerate(zip(results, combinations))])
 
@@ -111,10 +110,8 @@ def _cheapest(
     return min(range(len(splits)), key=lambda number: moved(splits[number]))
 
 
-def _bounds(
-    split: _native.Split, arrays: Sequence[Any], operands: Sequence[Any], homes: Sequence[str | None]
-) -> tuple[Bounds, Sequence[str | None]]:
-    """Where to cut, and the worker for each part. They follow the largest operand that is cut."""
+def _bounds(split: _native.Split, arrays: Sequence[Any], operands: Sequence[Any], count: int) -> Bounds:
+    """Where to cut. That follows the largest operand that is cut."""
     cuts = [(param, axis) for param, axis in split.operands if axis is not None]
     step = math.lcm(split.step, *(operands[param].block_shape[axis] for param, axis in cuts))
 
@@ -122,7 +119,9 @@ def _bounds(
         return isinstance(arrays[cut[0]], Partitioned), operands[cut[0]].bytes
 
     param, axis = max(cuts, key=weight)
-    if not isinstance(leader := arrays[param], Partitioned):
-        return local_bounds(leader, axis, step, len(homes)), homes
-    bounds = leader._bounds_along(axis, step, len(homes))
-    return bounds, leader._homes if len(bounds) == len(leader._homes) + 1 else homes
+    leader = arrays[param]
+    return (
+        leader._bounds_along(axis, step, count)
+        if isinstance(leader, Partitioned)
+        else local_bounds(leader, axis, step, count)
+    )
