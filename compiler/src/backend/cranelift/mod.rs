@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
-use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
 use cranelift_module::{FuncId, default_libcall_names};
 use sparsec_dialects::Module;
 use sparsec_runtime::Entry;
@@ -20,6 +20,10 @@ use self::hints::Hints;
 pub use self::object::write;
 use super::emit::emit;
 use super::{Listing, Native};
+
+/// Far more bytes than the code of a function, and of each operand in it, takes.
+const LEAST_ROOM: usize = 64 << 10;
+const ROOM_PER_OPERAND: usize = 512;
 
 static HOST: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| target(cranelift_native::builder()?, &[]));
 
@@ -58,8 +62,17 @@ impl Drop for Memory {
 }
 
 impl Memory {
-    fn new() -> Result<Memory, String> {
-        Ok(Memory(Some(JITModule::new(JITBuilder::with_isa(HOST.clone()?, default_libcall_names())))))
+    /// Functions reach one another by offsets of 32 bits, so all go into one range of addresses. Only the part of that
+    /// which they fill takes memory.
+    fn new(module: &Module) -> Result<Memory, String> {
+        let mut operands = 0;
+        for function in &module.functions {
+            function.walk(function.body, &mut |op| operands += 1 + op.operands.len());
+        }
+        let bytes = (LEAST_ROOM * (1 + module.functions.len()) + ROOM_PER_OPERAND * operands).min(1 << 30);
+        let mut builder = JITBuilder::with_isa(HOST.clone()?, default_libcall_names());
+        builder.memory_provider(Box::new(ArenaMemoryProvider::new_with_size(bytes).map_err(describe)?));
+        Ok(Memory(Some(JITModule::new(builder))))
     }
 
     fn jit(&mut self) -> &mut JITModule {
@@ -68,7 +81,7 @@ impl Memory {
 }
 
 pub fn compile(module: &Module) -> Result<Native, String> {
-    let mut memory = Memory::new()?;
+    let mut memory = Memory::new(module)?;
     let mut translator = Translator::new(memory.jit(), None)?;
     let (kernel, messages) = (translator.add(module)?, translator.messages);
     memory.jit().finalize_definitions().map_err(describe)?;
@@ -78,7 +91,7 @@ pub fn compile(module: &Module) -> Result<Native, String> {
 }
 
 pub fn list(module: &Module, listing: Listing) -> Result<String, String> {
-    let mut memory = Memory::new()?;
+    let mut memory = Memory::new(module)?;
     let mut translator = Translator::new(memory.jit(), Some(listing))?;
     translator.add(module)?;
     Ok(translator.text)
