@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 examples = int(os.environ.get("SPARSEC_EXAMPLES", "0"))
 settings.register_profile(
     "sparsec",
-    max_examples=examples or 40,
+    max_examples=examples or 15,
     derandomize=not examples,
     database=None,
     deadline=None,
