@@ -10,7 +10,7 @@ use crate::{Error, Result, Tensor};
 impl<'a> Tensor<'a> {
     /// For each axis, the size of the format's blocks or groups: 1 where it has none.
     pub fn block_shape(&self) -> Vec<usize> {
-        (0..self.shape().len()).map(|axis| self.0.encoding().block_side(axis)).collect()
+        (0..self.shape().len()).map(|axis| self.0.encoding().block(axis) as usize).collect()
     }
 
     /// What lies in `range` along `axis`, in the same format. The range may not cut through a block.

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use sparsec_dialects::Scalar;
 use sparsec_runtime::Tensor;
-use sparsec_runtime::call::Sizes;
+use sparsec_runtime::call::{self, Sizes};
 use sparsec_runtime::object::{Argument, Packed, Plan, Status};
 use sparsec_runtime::repack::{Inspection, Repacked};
 
@@ -116,20 +116,18 @@ impl Prepared {
         if let Some(kept) = more_arguments.get() {
             return Ok(kept);
         }
-        let orders = || packed.iter().filter_map(|(_, repacked)| repacked.rows.as_ref());
-        let mut more: Vec<Tensor<'static>> = orders().cloned().collect();
-        if let Some((setup, code)) = self.kernel.manifest.plans[plan].setup.as_ref().zip(self.kernel.code(plan).1) {
-            let as_read =
-                |(param, own)| self.packed(plan).find(|packed| packed.0 == param).map_or(own, |packed| packed.1);
-            let arguments: Vec<&Tensor> =
-                self.statics().map(as_read).chain(orders().map(|own| -> &Tensor { own })).collect();
-            let (signature, threads) = (&setup.signature, self.kernel.threads());
-            let sizes = self.kernel.manifest.signature.sizes_for(signature, &self.sizes);
-            // SAFETY: these are the setup's parameters, in the packings and with the sizes that its plan is for.
-            unsafe {
-                setup.layout.call(&code, (signature, &sizes), threads, &arguments, None, &mut |own| more.push(own))
-            }?;
-        }
+        let (manifest, code) = (&self.kernel.manifest, self.kernel.code(plan).1);
+        let setup = manifest.plans[plan]
+            .setup
+            .as_ref()
+            .zip(code.as_ref())
+            .map(|(own, code)| (code, &own.layout, &own.signature));
+        let as_read = |(param, own)| self.packed(plan).find(|packed| packed.0 == param).map_or(own, |packed| packed.1);
+        let (statics, orders) = (self.statics().map(as_read), packed.iter().filter_map(|own| own.1.rows.as_ref()));
+        // SAFETY: these are the `static` operands, in the packings and with the sizes that the plan is for.
+        let more = unsafe {
+            call::more_arguments(setup, (&manifest.signature, &self.sizes), self.kernel.threads(), statics, orders)
+        }?;
         Ok(more_arguments.get_or_init(|| more))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use sparsec_dialects::{Dim, Function, Module, OpData, Opcode, verify};
+use sparsec_runtime::call::hand_over;
 use sparsec_runtime::host::MAX_THREADS;
 use sparsec_runtime::simulator::Description;
 use sparsec_runtime::{Tensor, host};
@@ -13,11 +14,9 @@ use crate::backend::Backend;
 use crate::cusparse::LibraryCall;
 use crate::mlir::{self, Original};
 use crate::passes::{Guidance, Observer, Optimisation};
-use crate::pipeline::Executable;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Executable, Pipeline};
 use crate::specialize::{Key, MAX_EXACT_WIDTH, Operand, widths};
 use crate::{Destination, Error, Machine, Prepared, Signature, Sizes, Stage, TileProgram, front};
-use sparsec_runtime::call::hand_over;
 
 /// How many keys a kernel remembers. Past this it forgets them all, and makes again what it needs.
 const MAX_KEYS: usize = 256;

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use sparsec_runtime::gpu::DeviceTensor;
 use sparsec_runtime::repack::{Packing, Repacked};
-use sparsec_runtime::{Buffer, Tensor};
+use sparsec_runtime::{Buffer, Tensor, call};
 
 use crate::backend::Backend;
-use crate::kernel::{Arguments, Compiled};
+use crate::kernel::Compiled;
 use crate::{Destination, Error, Kernel, Operand};
 
 /// How many plans' worth of prepared tensors are kept. Each may be as large as the operands.
@@ -164,25 +164,12 @@ impl Prepared {
     /// What `code` takes after the kernel's parameters: the orders of sorted rows, and what its setup makes.
     pub(crate) fn more_arguments(&self, code: &Arc<Compiled>, sizes: &[u64]) -> Result<Tensors, Error> {
         kept(&self.setups, code, || {
-            let orders = || self.statics.iter().filter_map(|held| held.packed()?.1.rows.as_ref());
-            let mut more: Vec<Tensor<'static>> = orders().cloned().collect();
-            if let Some((setup, signature)) = &code.setup {
-                let (sizes, threads) =
-                    (self.kernel.signature().sizes_for(signature, sizes), self.kernel.machine().threads as usize);
-                let arguments: Arguments = self
-                    .statics
-                    .iter()
-                    .map(|held| held.as_read().0)
-                    .chain(orders().map(|own| -> &Tensor { own }))
-                    .collect();
-                // SAFETY: these are the `static` parameters of the function that the setup was split from, for their key.
-                unsafe {
-                    setup.layout.call(&setup.code, (signature, &sizes), threads, &arguments, None, &mut |tensor| {
-                        more.push(tensor)
-                    })
-                }?;
-            }
-            Ok(more)
+            let setup = code.setup.as_ref().map(|(own, signature)| (&own.code, &own.layout, signature));
+            let statics = self.statics.iter().map(|held| held.as_read().0);
+            let orders = self.statics.iter().filter_map(|held| held.packed()?.1.rows.as_ref());
+            let (kernel, threads) = ((self.kernel.signature(), sizes), self.kernel.machine().threads as usize);
+            // SAFETY: these are the `static` parameters of the function that the setup was split from, for their key.
+            unsafe { call::more_arguments(setup, kernel, threads, statics, orders) }
         })
     }
 

@@ -227,15 +227,6 @@ impl Encoding {
         }
     }
 
-    /// The size of the blocks or groups along a dimension: 1 where it has none.
-    pub fn block_side(&self, dimension: usize) -> usize {
-        let side = |level: &Level| match level.part {
-            Part::Quotient(side) if level.dimension == dimension => Some(side as usize),
-            _ => None,
-        };
-        self.levels.iter().find_map(side).unwrap_or(1)
-    }
-
     /// The built-in name of these levels, with its sizes.
     pub fn name(&self) -> Option<String> {
         let size = |level: &Level| match (level.kind, level.part) {

@@ -189,8 +189,7 @@ impl UniqueBuffer {
     /// Copies the values unless `buffer` is their only owner.
     pub fn new(mut buffer: Buffer) -> Result<UniqueBuffer> {
         let is_alone = buffer.owner.as_mut().is_some_and(|owner| Arc::get_mut(owner).is_some());
-        if is_alone { buffer.to_static() } else { Buffer { owner: None, ..buffer.clone() }.to_static() }
-            .map(UniqueBuffer)
+        if is_alone { buffer.to_static() } else { buffer.copy_to(Allocation::uninit) }.map(UniqueBuffer)
     }
 
     /// The values, if they are of type `T`.

@@ -19,7 +19,7 @@ impl<'a> Tensor<'a> {
 
     pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<Tensor<'a>> {
         let (size, side, open) =
-            (self.size_of_axis(axis)?, self.encoding().block_side(axis), self.encoding().without_widths());
+            (self.size_of_axis(axis)?, self.encoding().block(axis) as usize, self.encoding().without_widths());
         if range.start > range.end || range.end > size {
             return Err(Error::arguments(format!("{range:?} is no range within axis {axis} of size {size}")));
         }

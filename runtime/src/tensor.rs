@@ -241,7 +241,7 @@ impl<'a> Tensor<'a> {
         self.levels().iter().flat_map(|level| level.positions.iter().chain(&level.coordinates)).chain([&self.values])
     }
 
-    /// Its arrays, which the tensor no longer shares.
+    /// The arrays of each level, and the values.
     pub fn into_parts(self) -> (Vec<LevelArrays<'a>>, Buffer<'a>) {
         (self.levels().to_vec(), self.values)
     }

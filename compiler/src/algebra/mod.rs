@@ -24,7 +24,7 @@ pub use fill::{Fill, Rule};
 pub use operator::Operator;
 pub use presence::{Leaf, Presence};
 pub use reduction::reduce;
-pub use statement::{Check, Program, Statement, Step, needed};
+pub use statement::{Check, Program, Statement, Step, needed, needed_with};
 pub use subscript::{Access, Affine, Bindings, Constraint, Gather, Indexed, Subscript, Term};
 
 /// The deepest expression. Every walk over one recurses, so this bounds the stack.

@@ -274,11 +274,20 @@ impl Program {
 }
 
 /// The steps that a result or a check depends on.
-pub fn needed(mut steps: Vec<Step>, results: &[Tensor]) -> Vec<Step> {
+pub fn needed(steps: Vec<Step>, results: &[Tensor]) -> Vec<Step> {
+    needed_with(steps, results, |_, _| true)
+}
+
+/// The same with only the checks that `keeps` accepts, given the tensors that later steps read.
+pub fn needed_with(
+    mut steps: Vec<Step>,
+    results: &[Tensor],
+    keeps: impl Fn(&Step, &FxHashSet<Tensor>) -> bool,
+) -> Vec<Step> {
     let mut read: FxHashSet<Tensor> = results.iter().cloned().collect();
     steps.reverse();
     steps.retain(|step| {
-        let is_needed = step.as_statement().is_none_or(|statement| read.contains(&statement.result));
+        let is_needed = step.as_statement().map_or_else(|| keeps(step, &read), |own| read.contains(&own.result));
         read.extend(step.inputs().into_iter().filter(|_| is_needed).map(|(input, _)| input.clone()));
         is_needed
     });

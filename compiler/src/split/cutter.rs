@@ -151,7 +151,7 @@ impl<'p> Cutter<'p> {
     }
 
     pub fn step(&self) -> usize {
-        let sides = self.cuts.iter().filter_map(|own| Some(own.whole.ty.encoding.block_side(own.axis?)));
+        let sides = self.cuts.iter().filter_map(|own| Some(own.whole.ty.encoding.block(own.axis?) as usize));
         sides.fold(1, |step, side| (step / greatest_common_divisor(step, side)).saturating_mul(side))
     }
 
@@ -162,7 +162,11 @@ impl<'p> Cutter<'p> {
             let parts = self.cuts.iter().filter(|own| Some(&own.whole) == made).flat_map(|own| &own.steps);
             steps.extend([step].into_iter().chain(parts).cloned());
         }
-        let steps = self.needed(steps, &results);
+        // A whole tensor of which only parts are read needs no check.
+        let is_cut = |tensor: &Tensor| self.cuts.iter().any(|own| own.whole == *tensor);
+        let steps = needed_with(steps, &results, |check, read| {
+            check.inputs().into_iter().all(|(input, _)| read.contains(input) || !is_cut(input))
+        });
 
         let whole = program.params.iter().enumerate().map(|(number, param)| (param.clone(), (number, None)));
         let cut = self.cut_params().into_iter().zip(self.cuts.iter().filter(|own| own.steps.is_empty()));
@@ -191,25 +195,6 @@ impl<'p> Cutter<'p> {
         }
         params.sort_by_key(|own| own.1);
         (build(&params), params.iter().map(|own| own.1).collect())
-    }
-
-    /// Leaves out what no result needs, and the check of a whole tensor of which only parts are read.
-    fn needed(&self, mut steps: Vec<Step>, results: &[Tensor]) -> Vec<Step> {
-        let mut read: Vec<Tensor> = results.to_vec();
-        steps.reverse();
-        steps.retain(|step| {
-            let is_needed = match step {
-                Step::Compute(statement) => read.contains(&statement.result),
-                Step::Check(_) => {
-                    let is_cut = |tensor: &Tensor| self.cuts.iter().any(|own| own.whole == *tensor);
-                    step.inputs().into_iter().all(|(input, _)| read.contains(input) || !is_cut(input))
-                }
-            };
-            read.extend(step.inputs().into_iter().filter(|_| is_needed).map(|(input, _)| input.clone()));
-            is_needed
-        });
-        steps.reverse();
-        steps
     }
 }
 

@@ -15,8 +15,7 @@ from .._elements import DTYPES
 from .._jit import Jitted
 from .._kernel import Kernel
 from .._libraries import numpy
-from .._tensor import Tensor, asarray, read
-from .._tensor import home as home_library
+from .._tensor import Tensor, asarray, home, origin
 from . import _tasks
 from ._partitioned import Bounds, Partitioned, join, local_bounds, submit
 from ._tasks import Description
@@ -29,11 +28,14 @@ def run(kernel: Jitted | Kernel, /, *args: Any, **kwargs: Any) -> Any:
     """
     if not isinstance(kernel, Jitted | Kernel):
         raise TypeError(f"`run` takes what `sparsec.jit` or `sparsec.compile` returns, not {type(kernel).__name__}")
-    call = kernel._bind(args, kwargs, lambda own: own._description if isinstance(own, Partitioned) else read(own))
+    call = kernel._bind(args, kwargs, _read)
     remote = [own for own in call.arrays if isinstance(own, Partitioned)]
     if not remote:
         raise TypeError("`run` needs an argument from `sparsec.dask.partition` or `from_parts`")
-    arrays = [own if isinstance(own, Partitioned) else asarray(own) for own in call.arrays]
+    arrays = [
+        own if isinstance(own, Partitioned) else Tensor(native, origin(own))
+        for own, native in zip(call.arrays, call.operands)
+    ]
     runner, widest = call.kernel._runner, max(remote, key=lambda own: (len(own.parts), own._description.bytes))
     results = _describe_results(runner.kernel, call.operands)
     client, count = widest._client, len(widest.parts)
@@ -60,10 +62,8 @@ def run(kernel: Jitted | Kernel, /, *args: Any, **kwargs: Any) -> Any:
     libraries = [own._library for own in arrays]
 
     def result(place: int, description: Description, combination: int | str) -> Partitioned:
-        library, parts = (
-            home_library(description.is_dense, libraries, call.operands),
-            made[:1] if combination == "same" else made,
-        )
+        library = home(description.is_dense, libraries, call.operands)
+        parts = made[:1] if combination == "same" else made
         if len(results) > 1:
             parts = submit(client, operator.getitem, parts, [place] * len(parts))
         if isinstance(combination, int):
@@ -72,6 +72,10 @@ def run(kernel: Jitted | Kernel, /, *args: Any, **kwargs: Any) -> Any:
         return Partitioned([whole], None, (), description, library)
 
     return call.shaped([result(place, *own) for place, own in enumerate(zip(results, combinations))])
+
+
+def _read(array: Any) -> Description | _native.Tensor:
+    return array._description if isinstance(array, Partitioned) else asarray(array)._native
 
 
 def _describe_results(kernel: _native.Kernel, operands: Sequence[Any]) -> list[Description]:

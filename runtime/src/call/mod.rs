@@ -3,10 +3,12 @@
 mod code;
 mod destination;
 mod layout;
+mod setup;
 mod signature;
 mod stored;
 
 pub use self::code::{Code, MachineCode, failed_check};
 pub use self::destination::{Destination, hand_over};
 pub use self::layout::Layout;
+pub use self::setup::more_arguments;
 pub use self::signature::{Parameter, Signature, Sizes};
