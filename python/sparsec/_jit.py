@@ -11,10 +11,8 @@ from typing import Any, NamedTuple, final, overload
 import cloudpickle
 import numpy as np
 
-from ._elements import DType, check_range
-from ._kernel import Call, Compiled, Kernel, Options, Reader, options_for, read_argument
-from ._tracing import Argument, trace
-from ._tracing.program import Formula
+from ._kernel import Call, Compiled, Kernel, Options, Reader, call_of, options_for, read_argument
+from ._tracing import Argument, Trace, trace
 from ._tracing.traced import Traced
 
 # Past this many traces a function forgets the oldest.
@@ -26,11 +24,7 @@ _PLAIN = (bool, str, type(None), type, np.dtype, enum.Enum)
 
 class _Trace(NamedTuple):
     kernel: Kernel
-    # The arrays that the function uses without being given them, and its formulas.
-    captured: list[Any]
-    # The Python integers among the operands, by number, that must fit a type.
-    ranges: list[tuple[int, DType]]
-    returns_tuple: bool
+    traced: Trace
 
 
 def _as_key(constant: Any) -> tuple[Any, ...]:
@@ -112,12 +106,7 @@ class Jitted(Compiled):
             # The function may have written to an array since it was checked.
             operands = [read(array) for array in arrays]
         self._last = found.kernel
-        for own in found.captured:
-            arrays.append(own.evaluate(arrays) if type(own) is Formula else own)
-            operands.append(read(arrays[-1]))
-        for number, dtype in found.ranges:
-            check_range(arrays[number], dtype)
-        return Call(found.kernel, arrays, operands, found.returns_tuple)
+        return call_of(found.kernel, found.traced, arrays, operands, read)
 
     def _trace(
         self, key: Hashable, names: Sequence[str], values: Sequence[Any], by_position: int, operands: Sequence[Any]
@@ -131,7 +120,7 @@ class Jitted(Compiled):
         ]
         keywords = dict(zip(names[by_position:], arguments[by_position:]))
         traced = trace(self._function, arguments[:by_position], keywords, self._formats)
-        made = _Trace(Kernel(traced.source, self._options), traced.captured, traced.ranges, traced.returns_tuple)
+        made = _Trace(Kernel(traced.source, self._options), traced)
         if len(self._traces) >= _MAX_TRACES:
             self._traces.pop(next(iter(self._traces)), None)
         self._traces[(key, *[own.shape for own in operands]) if traced.reads_a_shape else key] = made

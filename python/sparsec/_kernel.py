@@ -7,9 +7,12 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple, final
 
 from . import _native
+from ._elements import check_range
 from ._profile import Profile
 from ._runner import Runner
 from ._tensor import deliver, read
+from ._tracing import Trace
+from ._tracing.program import Formula
 
 Reader = Callable[[Any], Any]
 
@@ -64,6 +67,16 @@ class Call(NamedTuple):
 
     def deliver(self, results: Sequence[_native.Tensor]) -> Any:
         return self.shaped([deliver(result, self.arrays, self.operands) for result in results])
+
+
+def call_of(kernel: "Kernel", traced: Trace, arrays: list[Any], operands: list[Any], read: Reader) -> Call:
+    """The call of a traced kernel, which takes what the trace captured after the caller's own arguments."""
+    for own in traced.captured:
+        arrays.append(own.evaluate(arrays) if type(own) is Formula else own)
+        operands.append(read(arrays[-1]))
+    for number, dtype in traced.ranges:
+        check_range(arrays[number], dtype)
+    return Call(kernel, arrays, operands, traced.returns_tuple)
 
 
 class Simulation(NamedTuple):

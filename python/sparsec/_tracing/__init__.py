@@ -20,7 +20,9 @@ class Argument(NamedTuple):
 
 class Trace(NamedTuple):
     source: str
+    # The arrays that the function uses without being given them, and its formulas.
     captured: list[Any]
+    # The Python integers among the operands, by number, that must fit a type.
     ranges: list[tuple[int, DType]]
     returns_tuple: bool
     reads_a_shape: bool
