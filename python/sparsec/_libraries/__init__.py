@@ -5,7 +5,7 @@ tensor into an array.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -53,3 +53,8 @@ def library_of(kind: type) -> Library | None:
         if module in sys.modules and issubclass(kind, getattr(sys.modules[module], name)):
             return library
     return None
+
+
+def library_key(array: Any) -> Hashable:
+    """All that a trace depends on in `array`, apart from the `kind` of the tensor that is read from it."""
+    return type(array)

@@ -16,6 +16,10 @@ class Argument(NamedTuple):
     is_static: bool
     # The Python number that it is, if it is one.
     number: Any
+    # Whether the function may change it, and the caller's array is then updated.
+    is_inout: bool = False
+    # The caller's own object. A trace does not keep it.
+    array: Any = None
 
 
 class Trace(NamedTuple):
@@ -28,6 +32,11 @@ class Trace(NamedTuple):
     reads_a_shape: bool
 
 
+def is_traced(value: Any) -> bool:
+    """Whether `value` stands in for an array in a function that is being traced."""
+    return issubclass(type(value), Traced)
+
+
 def trace(
     function: Callable[..., Any],
     args: Sequence[Any],
@@ -37,7 +46,9 @@ def trace(
     program = Program(getattr(function, "__name__", ""))
 
     def stand_in(own: Any) -> Any:
-        return Traced(program, program.parameter(*own)) if isinstance(own, Argument) else own
+        if not isinstance(own, Argument):
+            return own
+        return Traced(program, program.parameter(own.name, own.operand, own.is_static, own.number))
 
     # The parameters are made in the order in which a call gives its operands.
     args = [stand_in(own) for own in args]
