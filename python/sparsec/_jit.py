@@ -12,8 +12,8 @@ import cloudpickle
 import numpy as np
 
 from ._kernel import Call, Compiled, Kernel, Options, Reader, call_of, options_for, read_argument
-from ._tracing import Argument, Trace, trace
-from ._tracing.traced import Traced
+from ._libraries import library_key
+from ._tracing import Argument, Trace, is_traced, trace
 
 # Past this many traces a function forgets the oldest.
 _MAX_TRACES = 256
@@ -40,6 +40,10 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, _PLAIN)
 
 
+def _is_an_array(value: Any) -> bool:
+    return hasattr(value, "shape") and not isinstance(value, np.generic | type)
+
+
 @final
 class Jitted(Compiled):
     """A function that runs as one kernel. Only `jit` makes one."""
@@ -48,6 +52,7 @@ class Jitted(Compiled):
         self,
         function: Callable[..., Any],
         static: Sequence[str | int],
+        inout: Sequence[str | int],
         formats: str | Sequence[str | None] | None,
         options: Options,
     ) -> None:
@@ -55,19 +60,23 @@ class Jitted(Compiled):
         self._function, self._formats, self._options = function, formats, options
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters
-        self._static = tuple(self._parameter(own) for own in static)
+        self._static = tuple(self._parameter("static", own) for own in static)
+        self._inout = tuple(self._parameter("inout", own) for own in inout)
+        for name in self._inout:
+            if name in self._static:
+                raise ValueError(f"`{name}` cannot be both `static` and `inout`")
         is_simple = all(own.kind <= own.POSITIONAL_OR_KEYWORD for own in parameters.values())
         self._simple_names = tuple(parameters) if is_simple else None
         # The key of a trace that has read a shape ends in the exact shapes.
         self._traces: dict[Hashable, _Trace] = {}
         self._last: Kernel | None = None
 
-    def _parameter(self, wanted: str | int) -> str:
+    def _parameter(self, option: str, wanted: str | int) -> str:
         names = list(self._signature.parameters)
         if isinstance(wanted, int) and 0 <= wanted < len(names):
             return names[wanted]
         if wanted not in names:
-            raise ValueError(f"`static` names {wanted!r}, but the parameters are ({', '.join(names)})")
+            raise ValueError(f"`{option}` names {wanted!r}, but the parameters are ({', '.join(names)})")
         return str(wanted)
 
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[str, ...], Sequence[Any], int]:
@@ -84,7 +93,7 @@ class Jitted(Compiled):
 
     def _is_constant(self, name: str, value: Any) -> bool:
         if name in self._static:
-            return not hasattr(value, "shape") and type(value) is not list or isinstance(value, np.generic | type)
+            return not _is_an_array(value) and type(value) is not list
         return _is_plain(value)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], read: Reader) -> Call:
@@ -92,11 +101,13 @@ class Jitted(Compiled):
         arrays, operands = [], []
         kinds: list[Any] = []
         for name, value in zip(names, values):
+            if name in self._inout and not _is_an_array(value):
+                raise TypeError(f"`{name}` is `inout`, so it must be an array, not {type(value).__name__}")
             if self._is_constant(name, value):
                 kinds.append(_as_key(value))
                 continue
             operand = read_argument(name, value, read)
-            kinds.append((operand.kind,) if type(value) in _NUMBERS else operand.kind)
+            kinds.append((operand.kind, library_key(value)))
             arrays.append(value)
             operands.append(operand)
         key: Hashable = (names, by_position, *kinds)
@@ -112,11 +123,13 @@ class Jitted(Compiled):
         self, key: Hashable, names: Sequence[str], values: Sequence[Any], by_position: int, operands: Sequence[Any]
     ) -> _Trace:
         remaining = iter(operands)
+
+        def argument(name: str, value: Any) -> Argument:
+            number = value if type(value) in _NUMBERS else None
+            return Argument(name, next(remaining), name in self._static, number, name in self._inout, value)
+
         arguments = [
-            value
-            if self._is_constant(name, value)
-            else Argument(name, next(remaining), name in self._static, value if type(value) in _NUMBERS else None)
-            for name, value in zip(names, values)
+            value if self._is_constant(name, value) else argument(name, value) for name, value in zip(names, values)
         ]
         keywords = dict(zip(names[by_position:], arguments[by_position:]))
         traced = trace(self._function, arguments[:by_position], keywords, self._formats)
@@ -132,7 +145,7 @@ class Jitted(Compiled):
         return self._last
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if Traced in map(type, args) or kwargs and Traced in map(type, kwargs.values()):
+        if any(map(is_traced, args)) or kwargs and any(map(is_traced, kwargs.values())):
             return self._function(*args, **kwargs)
         return Compiled.__call__(self, *args, **kwargs)
 
@@ -144,7 +157,7 @@ class Jitted(Compiled):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The function's name now stands for this object, so `pickle` could not find the function by it.
-        return _restore, (cloudpickle.dumps((self._function, self._static, self._formats, self._options)),)
+        return _restore, (cloudpickle.dumps((self._function, self._static, self._inout, self._formats, self._options)),)
 
 
 def _restore(pickled: bytes) -> Jitted:
@@ -157,6 +170,7 @@ def jit(
     /,
     *,
     static: str | int | Sequence[str | int] = (),
+    inout: str | int | Sequence[str | int] = (),
     out_format: str | Sequence[str | None] | None = None,
     target: str = "cpu",
     threads: int | None = None,
@@ -169,6 +183,7 @@ def jit(
 def jit(
     *,
     static: str | int | Sequence[str | int] = (),
+    inout: str | int | Sequence[str | int] = (),
     out_format: str | Sequence[str | None] | None = None,
     target: str = "cpu",
     threads: int | None = None,
@@ -182,6 +197,7 @@ def jit(
     /,
     *,
     static: str | int | Sequence[str | int] = (),
+    inout: str | int | Sequence[str | int] = (),
     out_format: str | Sequence[str | None] | None = None,
     target: str = "cpu",
     threads: int | None = None,
@@ -193,17 +209,19 @@ def jit(
     Args:
         static: Parameters, by name or position, that are the same from call to call. An array is inspected and repacked
             once. Anything else is an ordinary Python value in the function.
+        inout: Parameters, by name or position, that the function changes in place, as in `w -= g`. The caller's array is
+            updated.
         out_format: The format of the result, or of each. By default it follows the operands.
         target: What runs the kernel, as the command's `--target` names it.
         threads: The most threads that a call uses. The default is one for each core.
         machine: The name or the file of a simulator's machine.
         settings: Changes to that machine.
     """
-    statics = (static,) if isinstance(static, str | int) else tuple(static)
+    statics, inouts = ((own,) if isinstance(own, str | int) else tuple(own) for own in (static, inout))
     options = options_for(target, threads, machine, settings)
 
     def decorate(function: Callable[..., Any]) -> Jitted:
-        return Jitted(function, statics, out_format, options)
+        return Jitted(function, statics, inouts, out_format, options)
 
     return decorate if function is None else decorate(function)
 
