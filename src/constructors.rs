@@ -43,7 +43,8 @@ fn blocks(block: [usize; 2]) -> Result<Encoding> {
 }
 
 /// Each of these uses the arrays as they are if the entries are sorted and distinct, and the indices have the widths
-/// that the format asks for. Otherwise it copies them, and sums duplicates.
+/// that the format asks for. Otherwise it copies them, and sums duplicates. A sum that the element type cannot hold is an
+/// error.
 impl<'a> Tensor<'a> {
     /// A dense tensor with its values in row-major order. A scalar has the shape `&[]`.
     pub fn dense(shape: &[usize], values: impl Into<Values<'a>>) -> Result<Tensor<'a>> {
@@ -165,7 +166,8 @@ impl Tensor<'static> {
         Tensor::dense(&[], vec![value]).expect("one value is a scalar")
     }
 
-    /// A tensor in any format, from entries in any order. Duplicates are summed, and zeros stay stored.
+    /// A tensor in any format, from entries in any order. Zeros stay stored. Duplicates are summed, and a sum that `T`
+    /// cannot hold is an error.
     pub fn from_entries<T: Number, C: AsRef<[usize]>>(
         shape: &[usize],
         format: &str,

@@ -95,3 +95,11 @@ fn values_keep_their_own_type() {
     assert_eq!(complex.values::<Complex<f32>>().unwrap(), [Complex::new(1.5, 0.0)]);
     assert_fails(complex.values::<u64>(), ErrorKind::Arguments, &["c64", "u64"]);
 }
+
+#[test]
+fn duplicates_never_wrap() {
+    let words = ["[0, 1]", "sum to 270", "u8"];
+    assert_fails(Tensor::coo(&[1, 2], [&[0, 0], &[1, 1]], &[200u8, 70]), ErrorKind::Data, &words);
+    assert_fails(Tensor::csc([1, 2], &[0, 0, 2], &[0, 0], &[200u8, 70]), ErrorKind::Data, &words);
+    assert_fails(Tensor::from_entries(&[1, 2], "ell", [([0, 1], 200u8), ([0, 1], 70)]), ErrorKind::Data, &words);
+}

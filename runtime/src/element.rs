@@ -66,7 +66,7 @@ impl Value {
     }
 
     #[inline]
-    fn to_integer(self) -> Option<i128> {
+    pub(crate) fn to_integer(self) -> Option<i128> {
         match self {
             Value::Integer(value) => Some(value),
             // The cast saturates far outside every element type.

@@ -23,11 +23,11 @@ impl Entries {
             .into_tensor(encoding)
     }
 
-    /// Sorts the entries and sums duplicates in their given order. Zeros stay stored.
+    /// Sorts the entries and sums duplicates. Zeros stay stored, and a sum that the element type cannot hold is an error.
     pub fn into_tensor(self, encoding: &Encoding) -> Result<Tensor<'static>> {
         self.check(encoding)?;
         let mut keys = level_keys(&self.shape, encoding, self.coordinates)?;
-        let values = make_canonical(&mut keys, self.values)?;
+        let values = make_canonical(&mut keys, self.values, 1, &|own| coordinates_of(&self.shape, encoding, &own))?;
         pack::pack(&self.shape, encoding, keys, values)
     }
 
@@ -71,4 +71,20 @@ pub(crate) fn level_keys(
         *key = std::mem::take(&mut coordinates[level.dimension]);
     }
     Ok(keys)
+}
+
+/// The inverse of [`level_keys`], for one entry.
+fn coordinates_of(shape: &[usize], encoding: &Encoding, keys: &[u64]) -> Vec<u64> {
+    let (mut coordinates, mut diagonals) = (vec![0; shape.len()], Vec::new());
+    for (level, &key) in encoding.levels().iter().zip(keys) {
+        match level.part {
+            Part::Whole | Part::Remainder(_) => coordinates[level.dimension] += key,
+            Part::Quotient(block) => coordinates[level.dimension] += key * u64::from(block),
+            Part::Diagonal(other) => diagonals.push((level.dimension, other, key)),
+        }
+    }
+    for (dimension, other, key) in diagonals {
+        coordinates[dimension] = coordinates[other] + shape[dimension] as u64 - key;
+    }
+    coordinates
 }

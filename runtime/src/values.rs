@@ -53,19 +53,6 @@ impl Buffer<'_> {
         })
     }
 
-    /// Sums each run of values into one. `starts` says which values start a run, as the first does.
-    pub(crate) fn sum_runs(&self, starts: &[bool]) -> Result<Buffer<'static>> {
-        let runs = starts.iter().filter(|&&starts| starts).count();
-        for_element!(self.scalar(), T => {
-            let (mut sums, mut run) = (BufferMut::<T>::zeroed(runs)?, 0);
-            for (&value, &starts) in self.typed::<T>().iter().zip(starts) {
-                run += usize::from(starts);
-                sums[run - 1] = if starts { value } else { sums[run - 1].plus(value) };
-            }
-            Ok(sums.freeze())
-        })
-    }
-
     /// The values as another type. One that would lose more than rounding becomes 0, and `refuse` gets its place.
     pub(crate) fn cast(&self, to: Scalar, refuse: &mut dyn FnMut(usize) -> Result<()>) -> Result<Buffer<'static>> {
         let mut chunk = [Value::Integer(0); CHUNK];

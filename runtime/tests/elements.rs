@@ -46,15 +46,32 @@ fn only_rounding_may_be_lost() {
     assert_refused(cast::<_, u64>(2f64.powi(64)), "as u64");
 }
 
+fn sum<T: Native>(values: Vec<T>) -> Result<String> {
+    let list = Entries { shape: vec![1], coordinates: vec![vec![0; values.len()]], values: Buffer::from_vec(values) };
+    Ok(list.into_tensor(&named("coo", 1))?.values().value(0).to_string())
+}
+
 #[test]
-fn duplicates_are_summed_in_their_own_type() {
-    let sum = |values| {
-        let list = Entries { shape: vec![1], coordinates: vec![vec![0; 2]], values };
-        list.pack(&named("coo", 1)).unwrap().values().value(0).to_string()
-    };
-    assert_eq!(sum(Buffer::from_vec(vec![true, true])), "1");
-    assert_eq!(sum(Buffer::from_vec(vec![200u8, 100])), "44");
-    assert_eq!(sum(Buffer::from_vec(vec![Complex::new(1f32, 2.0), Complex::new(3.0, 4.0)])), "4.0+6.0j");
+fn duplicates_keep_their_type_or_are_refused() {
+    assert_eq!(sum(vec![true, true]).unwrap(), "1");
+    assert_eq!(sum(vec![100i8, 100, -90]).unwrap(), "110");
+    assert_refused(sum(vec![200u8, 70]), "sum to 270, which does not fit u8");
+    assert_refused(sum(vec![f16::MAX; 2]), "sum to 131008.0, which does not fit f16");
+    assert_eq!(sum(vec![Complex::new(1f32, 2.0), Complex::new(3.0, 4.0)]).unwrap(), "4.0+6.0j");
+    assert_eq!(sum(vec![-0.0, -0.0]).unwrap(), "-0.0");
+    assert_eq!(sum(vec![0.1, f64::INFINITY, 0.2]).unwrap(), "inf");
+}
+
+#[test]
+fn many_duplicates_are_rounded_once() {
+    const MANY: usize = 1 << 15;
+    assert_eq!(sum(vec![f16::ONE; MANY]).unwrap(), "32768.0");
+    assert_eq!(sum(vec![bf16::ONE; MANY]).unwrap(), "32768.0");
+    let (single, double) = (f64::from(0.1f32) * MANY as f64, 0.1 * MANY as f64);
+    assert_eq!(sum(vec![0.1f32; MANY]).unwrap(), format!("{single}"));
+    assert_eq!(sum(vec![0.1f64; MANY]).unwrap(), format!("{double}"));
+    assert_eq!(sum(vec![Complex::new(0.1f32, -0.1); MANY]).unwrap(), format!("{single}-{single}j"));
+    assert_eq!(sum(vec![Complex::new(0.1f64, -0.1); MANY]).unwrap(), format!("{double}-{double}j"));
 }
 
 #[test]

@@ -27,11 +27,13 @@ fn npy(dtype: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
 }
 
-/// A compressed archive of `i8` arrays, each given as its name, its shape and its values.
+/// A compressed archive of `i8` arrays, each given as its name, its shape and its values. An empty `format` is left out.
 fn npz(format: &str, arrays: &[(&str, &str, &[i8])]) -> Result<Tensor<'static>> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     let members = arrays.iter().map(|&(name, shape, data)| (name, npy("|i1", "C", shape, bytemuck::cast_slice(data))));
-    for (name, bytes) in members.chain([("format", npy("|S3", "C", "", format.as_bytes()))]) {
+    let format =
+        (!format.is_empty()).then(|| ("format", npy(&format!("|S{}", format.len()), "C", "", format.as_bytes())));
+    for (name, bytes) in members.chain(format) {
         archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
         archive.write_all(&bytes).unwrap();
     }
@@ -157,6 +159,51 @@ fn npz_formats() {
     assert_refused(compressed("csr", &[0, 3, 2], &[0, 1]), "decrease from 3 to 2");
     assert_refused(compressed("lil", &[0, 1, 2], &[0, 1]), "no format `lil`");
     assert_refused(npz("csr", &[shape, data]), "array `indptr`: missing");
+}
+
+#[test]
+fn npz_room_after_the_last_entry_is_ignored() {
+    let (shape, indices) = (("shape", "2,", &[2, 2][..]), ("indices", "3,", &[1, -9, 9][..]));
+    let arrays = [shape, indices, ("indptr", "3,", &[0, 1, 1]), ("data", "3,", &[5, 9, 9])];
+    assert_holds(npz("csr", &arrays), &[2, 2], &[0.0, 5.0, 0.0, 0.0]);
+    assert_holds(npz("csc", &arrays), &[2, 2], &[0.0, 0.0, 5.0, 0.0]);
+    let blocks = [shape, indices, ("indptr", "2,", &[0, 1]), ("data", "3, 2, 1", &[5, 7, 9, 9, 9, 9])];
+    assert_holds(npz("bsr", &blocks), &[2, 2], &[0.0, 5.0, 0.0, 7.0]);
+}
+
+#[test]
+fn npz_duplicates_widen_only_where_their_sum_needs_it() {
+    let shape = ("shape", "2,", &[1, 1][..]);
+    for (data, element, sum) in [([100, 70], Scalar::I64, 170.0), ([100, 7], Scalar::I8, 107.0)] {
+        let data = ("data", "2,", &data[..]);
+        let listed = npz("coo", &[shape, data, ("row", "2,", &[0, 0]), ("col", "2,", &[0, 0])]);
+        let compressed = npz("csr", &[shape, data, ("indptr", "2,", &[0, 2]), ("indices", "2,", &[0, 0])]);
+        for tensor in [listed, compressed].map(Result::unwrap) {
+            assert_eq!((tensor.element(), dense(&tensor)), (element, vec![sum]));
+        }
+    }
+}
+
+#[test]
+fn npz_of_pydata_keeps_its_fill_value() {
+    let (data, fill) = (("data", "2,", &[0, 5][..]), ("fill_value", "", &[7][..]));
+    for format in ["coo", ""] {
+        let listed = |fill| npz(format, &[("shape", "2,", &[1, 3]), data, ("coords", "2, 2", &[0, 0, 0, 2]), fill]);
+        assert_holds(listed(fill), &[1, 3], &[0.0, 7.0, 5.0]);
+        assert_eq!(listed(("fill_value", "", &[0])).unwrap().stored(), 2);
+    }
+    for format in ["gcxs", ""] {
+        let compressed = |shape, axes, indices| {
+            npz(format, &[shape, axes, data, fill, ("indptr", "3,", &[0, 1, 2]), ("indices", "2,", indices)])
+        };
+        let (matrix, second) = (("shape", "2,", &[3, 2][..]), ("compressed_axes", "1,", &[1][..]));
+        assert_holds(compressed(matrix, second, &[2, 0]), &[3, 2], &[7.0, 5.0, 7.0, 7.0, 0.0, 7.0]);
+        let cube = compressed(("shape", "3,", &[2, 2, 2]), second, &[1, 2]);
+        assert_holds(cube, &[2, 2, 2], &[7.0, 0.0, 7.0, 7.0, 7.0, 7.0, 5.0, 7.0]);
+        assert_refused(compressed(matrix, ("compressed_axes", "1,", &[2]), &[0, 0]), "`compressed_axes`");
+    }
+    let huge = [("shape", "8,", &[127; 8][..]), ("data", "0,", &[]), ("coords", "8, 0", &[]), fill];
+    assert_refused(npz("coo", &huge), "the `fill_value` 7 makes the array dense");
 }
 
 #[test]

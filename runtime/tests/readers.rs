@@ -32,7 +32,8 @@ fn a_long_file_reads_the_same_however_it_is_saved() {
         for entry in 0..MANY {
             // Only late entries are too wide for 32 bits.
             let row = random.random_range(0..if entry < MANY / 2 { rows.min(700) } else { rows });
-            let (column, value) = (random.random_range(0..500), random.random::<f64>());
+            // Sums of so few digits are exact in any order.
+            let (column, value) = (random.random_range(0..500), f64::from(random.random::<f32>()));
             text +=
                 &format!("{} {} {value}\n{}", row + 1, column + 1, if entry % 999 == 0 { "% note\n\n" } else { "" });
             *expected.entry(vec![row, column]).or_insert(0.0) += value;
@@ -142,10 +143,41 @@ fn options_settle_what_is_ambiguous() {
 }
 
 #[test]
+fn a_header_of_sizes_and_count_is_never_taken_for_an_entry() {
+    let with = |text, has_header| read_with("a.tns", text, ReadOptions { has_header, ..Default::default() });
+    for (text, shape, entries) in [
+        ("4 5 6 2\n1 1 1 0.5\n4 2 6 -3", &[4, 5, 6][..], 2),
+        ("% counts\r\n2 3 1\r\n0 2 7\r\n", &[2, 3], 1),
+        ("5 2\n1 0.5\n3 2", &[5], 2),
+        ("2 2\n1 0.5\n2 2", &[2], 2),
+        ("3 4 0", &[3, 4], 0),
+    ] {
+        assert_refused(with(text, None), "ambiguous");
+        let tensor = with(text, Some(true)).unwrap();
+        assert_eq!((tensor.shape(), tensor.stored()), (shape, entries));
+        assert!(with(text, Some(false)).is_ok());
+    }
+    let cut_short = format!("9 9 50\n{}", "1 2 0.5\n".repeat(8));
+    assert_refused(with(&cut_short, None), "ambiguous");
+    assert_refused(with(&cut_short, Some(true)), "declares 50 entries, but the file ends after 8");
+
+    // The first line is no integer, is not the count, or does not bound the rest.
+    assert_holds(with("1 2 1.0\n1 1 5", None), &[1, 2], &[5.0, 1.0]);
+    assert_holds(with("1 2 3\n1 1 5", None), &[1, 2], &[5.0, 3.0]);
+    assert_holds(with("1 1 1\n1 2 5", None), &[1, 2], &[1.0, 5.0]);
+    for other in ["2\n1 2\n1 2 5", "2 1\n1 2\n1 2 5"] {
+        assert_holds(with(other, Some(true)), &[1, 2], &[0.0, 5.0]);
+    }
+}
+
+#[test]
 fn dialects_of_matrix_market() {
     let floats = "%%MatrixMarket matrix array integer general\n%%GraphBLAS type float\n2 1\n-inf\n0.5";
     assert_holds(read("a.mtx", floats), &[2, 1], &[f64::NEG_INFINITY, 0.5]);
-    assert_holds(read("a.ttx", "%%MatrixMarket tensor array real general\n2\n1\n2\n3"), &[2], &[1.0, 2.0]);
+    assert_refused(
+        read("a.ttx", "%%MatrixMarket tensor array real general\n2\n1\n2\n3"),
+        "line 5: there are more entries",
+    );
     assert_refused(read("a.mtx", "%%MatrixMarket matrix array real general\n2 1\n1\n2\n3"), "more entries");
 }
 

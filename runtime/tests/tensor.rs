@@ -124,12 +124,17 @@ fn packing_lays_out_each_kind_of_level() {
 }
 
 #[test]
-fn duplicates_are_summed_in_input_order() {
+fn duplicates_are_summed_without_loss() {
     let list = entries([2], &[([1], 1e16), ([0], 5.0), ([1], 1.0), ([1], -1e16), ([1], 1.0)]);
-    assert_eq!(dense(&list.pack(&named("coo", 1)).unwrap()), [5.0, 1.0]);
+    assert_eq!(dense(&list.pack(&named("coo", 1)).unwrap()), [5.0, 2.0]);
     assert_eq!(dense(&entries([], &[([], 1.0), ([], 2.0)]).pack(&Encoding::dense(0)).unwrap()), [3.0]);
-    let wraps = Entries { shape: vec![1], coordinates: vec![vec![0, 0]], values: Buffer::from_vec(vec![i32::MAX, 1]) };
-    assert_eq!(dense(&wraps.pack(&named("coo", 1)).unwrap()), [f64::from(i32::MIN)]);
+    for encoding in [named("csc", 2), named("dia", 2), Encoding::sized("bsr", &[2, 2], 2).unwrap()] {
+        let (coordinates, values) = (vec![vec![5, 0, 5], vec![3, 0, 3]], Buffer::from_vec(vec![i32::MAX, 1, 1]));
+        assert_refused(
+            Entries { shape: vec![6, 4], coordinates, values }.pack(&encoding),
+            "the entries at [5, 3], counting from 0, sum to 2147483648, which does not fit i32",
+        );
+    }
 }
 
 #[test]

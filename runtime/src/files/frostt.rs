@@ -1,4 +1,4 @@
-//! FROSTT's `.tns` files: one entry a line, after MLIR's header, ParTI's or none.
+//! FROSTT's `.tns` files: one entry a line, after MLIR's header, ParTI's, COMET's or none.
 
 use std::io::Write;
 
@@ -7,23 +7,34 @@ use sparsec_dialects::{MAX_RANK, MAX_SIZE, Scalar};
 use super::ReadOptions;
 use super::listing::{self, Layout, Listing, for_axes};
 use super::stream::Stream;
-use super::text::{Line, Lines, write_lines};
+use super::text::{Line, Lines, parse_unsigned, write_lines};
 use crate::indices::StoredIndex;
 use crate::{Entries, Error, Result, Tensor};
 
+/// What comes before the entries.
+#[derive(Clone, Copy, PartialEq)]
+enum Header {
+    None,
+    /// MLIR's `RANK NNZ` or ParTI's `RANK`, and then a line of sizes.
+    Rank,
+    /// COMET's one line of the sizes and the count, which has the form of an entry.
+    SizesAndCount,
+}
+
 pub fn read(mut stream: Stream, options: ReadOptions, warn: &mut dyn FnMut(String)) -> Result<Tensor<'static>> {
     let head = stream.head()?;
-    let first = Lines::new(&head).next_data().ok_or_else(|| Error::data("the file has no header and no entries"))?;
+    let start: Vec<Line> = Lines::new(&head).without_comments().take(3).collect();
+    if start.is_empty() {
+        return Err(Error::data("the file has no header and no entries"));
+    }
     let header = match options.has_header {
-        None => header_numbers(&head)?,
-        Some(true) if first.fields().count() > 2 => return Err(first.expected("a header: `RANK NNZ` or `RANK`")),
-        Some(true) => first.sizes()?,
-        Some(false) => Vec::new(),
+        None => detect_header(&start, Lines::new(&head).next().is_some_and(|line| line.is_comment()))?,
+        Some(true) => declared_header(&start)?,
+        Some(false) => Header::None,
     };
-    let may_be_a_vector = options.has_header.is_none()
-        && !header.is_empty()
-        && Lines::new(&head).without_comments().take(3).all(|line| line.fields().count() == 2);
-    read_after(&header, &head, stream, options, warn).map_err(|error| match may_be_a_vector {
+    let may_be_a_vector =
+        options.has_header.is_none() && header != Header::None && start.iter().all(|line| line.fields().count() == 2);
+    read_after(header, &head, stream, options, warn).map_err(|error| match may_be_a_vector {
         true => {
             Error { message: format!("{error}; if the file is a vector with no header, give `--header no`"), ..error }
         }
@@ -31,9 +42,8 @@ pub fn read(mut stream: Stream, options: ReadOptions, warn: &mut dyn FnMut(Strin
     })
 }
 
-/// `header` holds the numbers on the first line of the `head`, if that starts a header.
 fn read_after(
-    header: &[usize],
+    header: Header,
     head: &[u8],
     stream: Stream,
     options: ReadOptions,
@@ -41,15 +51,23 @@ fn read_after(
 ) -> Result<Tensor<'static>> {
     let mut lines = Lines::new(head);
     let first = lines.clone().next_data().expect("the caller has seen it");
-    let rank = header.first().copied().unwrap_or(first.fields().count() - 1);
+    let mut numbers = if header == Header::None { Vec::new() } else { lines.next_data().unwrap_or(first).sizes()? };
+    let rank = if header == Header::Rank { numbers[0] } else { first.fields().count() - 1 };
     if rank > MAX_RANK {
         return Err(first.error(format!("rank {rank} is more than the limit of {MAX_RANK}")));
     }
-    let declared = header.first().map(|_| lines.next_data()).map(|_| read_shape(&mut lines, rank)).transpose()?;
+    let (count, declared) = match header {
+        Header::None => (None, None),
+        Header::Rank => (numbers.get(1).copied(), Some(read_shape(&mut lines, rank)?)),
+        Header::SizesAndCount => (numbers.pop(), Some(numbers)),
+    };
     let (base, shape) = (options.is_zero_based.map(|own| u64::from(!own)), vec![MAX_SIZE as usize - 1; rank]);
     let shape = declared.as_ref().unwrap_or(&shape);
-    let layout = Layout { shape, base, value_fields: 1, usual: Scalar::F64, count: header.get(1).copied() };
+    let layout = Layout { shape, base, value_fields: 1, usual: Scalar::F64, count };
     let Listing { mut axes, values } = listing::read(stream, lines, &layout)?;
+    if header == Header::None && options.has_header.is_none() {
+        for_axes!(&axes, axes => check_first_is_an_entry(head, axes, values.len()))?;
+    }
     if base == Some(0) {
         axes.doubt_base_0(warn);
     }
@@ -61,6 +79,27 @@ fn read_after(
         declared.unwrap_or_else(|| axes.iter().map(size).collect())
     });
     axes.into_tensor(&shape, values)
+}
+
+/// Refuses a file that has been read as `count` entries, if the first of them would do as the sizes and the count of the rest.
+fn check_first_is_an_entry<K: StoredIndex>(head: &[u8], axes: &[Vec<K>], count: usize) -> Result<()> {
+    /// An integer before this many values that are not spelled as integers is hardly one of them.
+    const TELLING: usize = 8;
+    let mut lines = Lines::new(head).without_comments();
+    let first = lines.next().expect("the caller has seen it");
+    let (Some(declared), found) = (first.sizes().ok().and_then(|mut numbers| numbers.pop()), count - 1) else {
+        return Ok(());
+    };
+    let has_a_float = |line: &Line| line.fields().last().is_some_and(|value| parse_unsigned(value).is_none());
+    let may_be_cut_short = declared > found && lines.take(TELLING).filter(has_a_float).count() == TELLING;
+    let bounds_the_rest = || axes.iter().all(|axis| axis.iter().all(|own| *own <= axis[0]));
+    match (declared == found || may_be_cut_short) && bounds_the_rest() {
+        true => Err(first.error(
+            "this file is ambiguous: the line is an entry, or a header of the sizes and the count. \
+             `--header no` reads it as the first, and `--header yes` as the second",
+        )),
+        false => Ok(()),
+    }
 }
 
 /// The format counts from 1, so only a coordinate of 0 shows that a file does not.
@@ -83,17 +122,15 @@ fn start_from_zero<K: StoredIndex>(axes: &mut [Vec<K>], shape: &[usize], warn: &
     Ok(())
 }
 
-/// The numbers on the header's first line: MLIR's `RANK NNZ`, ParTI's `RANK`, or none where there is no header.
-fn header_numbers(text: &[u8]) -> Result<Vec<usize>> {
-    let start: Vec<Line> = Lines::new(text).without_comments().take(3).collect();
+/// The header of a file whose lines `start` so, as far as those tell.
+fn detect_header(start: &[Line], after_comment: bool) -> Result<Header> {
     let widths: Vec<usize> = start.iter().map(|line| line.fields().count()).collect();
     let numbers = match widths[..] {
-        [1, ..] => return start[0].sizes(),
+        [1, ..] => return Ok(Header::Rank),
         [2, ..] if let Ok(numbers) = start[0].sizes() => numbers,
-        _ => return Ok(Vec::new()),
+        _ => return Ok(Header::None),
     };
     // `RANK NNZ` looks like an entry of a vector, until a line of another width follows.
-    let after_comment = Lines::new(text).next().is_some_and(|line| line.is_comment());
     let is_header = match (numbers[0], &widths[1..]) {
         (rank, []) => rank == 0 || after_comment,
         (2, [2]) if start[1].sizes().is_ok() => {
@@ -104,7 +141,19 @@ fn header_numbers(text: &[u8]) -> Result<Vec<usize>> {
         (2, [2, third]) => *third != 2,
         (_, [second, ..]) => *second != 2,
     };
-    Ok(if is_header { numbers } else { Vec::new() })
+    Ok(if is_header { Header::Rank } else { Header::None })
+}
+
+/// Which header a file has that is known to have one.
+fn declared_header(start: &[Line]) -> Result<Header> {
+    let is_a_vector = start.iter().all(|line| line.fields().count() == 2);
+    Ok(match start[0].sizes()?[..] {
+        // A scalar and an empty matrix, as MLIR has them.
+        [_] | [0, _] => Header::Rank,
+        [2, 0] if start.len() > 1 => Header::Rank,
+        [_, _] if !is_a_vector => Header::Rank,
+        _ => Header::SizesAndCount,
+    })
 }
 
 fn read_shape(lines: &mut Lines, rank: usize) -> Result<Vec<usize>> {

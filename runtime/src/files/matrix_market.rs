@@ -5,7 +5,7 @@ use std::io::Write;
 use sparsec_dialects::{Kind, Scalar};
 
 use super::ReadOptions;
-use super::listing::{self, Layout, Listing, ends_early, for_axes};
+use super::listing::{self, Layout, Listing, for_axes};
 use super::number::{Number, for_number};
 use super::stream::Stream;
 use super::text::{Line, Lines, quoted, write_lines};
@@ -71,17 +71,10 @@ pub fn read(mut stream: Stream, options: ReadOptions, warn: &mut dyn FnMut(Strin
         }
         return axes.into_tensor(&shape, values);
     }
-    // TACO defines the `tensor` object, and its reader passes over any further values.
-    let layout = Layout { shape: &[], base, value_fields, usual, count: banner.rank.map(|_| count) };
+    let layout = Layout { shape: &[], base, value_fields, usual, count: Some(count) };
     let values = listing::read(stream, lines, &layout)?.values;
-    match values.len().checked_sub(count).ok_or_else(|| ends_early(count, values.len()))? {
-        0 => {}
-        more => {
-            warn(format!("{more} values follow the {count} that the header declares, and are left out, as in TACO"))
-        }
-    }
     let values = match banner.symmetry {
-        Symmetry::General => values.slice(0..count),
+        Symmetry::General => values,
         symmetry => for_number!(values.scalar(), T => from_triangle(values.typed::<T>(), shape[0], symmetry))?,
     };
     Tensor::from_dense_parts(&shape, column_major(shape.len())?, values)

@@ -1,11 +1,11 @@
 //! An array of coordinates for each dimension, in 32 bits for as long as they fit.
 
-use sparsec_dialects::{Encoding, Kind, Scalar};
+use sparsec_dialects::Encoding;
 
-use crate::canonical::{Sorted, sort_entries};
+use crate::canonical::make_canonical;
 use crate::indices::{self, StoredIndex};
 use crate::validate::{check_coordinates, check_layout};
-use crate::{Buffer, Error, LevelArrays, Result, Tensor, Value, fallible, host};
+use crate::{Buffer, Error, LevelArrays, Result, Tensor, fallible, host};
 
 pub enum Axes {
     Narrow(Vec<Vec<u32>>),
@@ -60,9 +60,8 @@ impl Axes {
             Encoding::built_in(if shape.is_empty() { "dense" } else { "coo" }, shape.len()).map_err(Error::data)?;
         check_layout(shape, &encoding, values.scalar())?;
         let (values, axes): (_, Vec<Buffer>) = for_axes!(self, mut axes => {
-            let sorted = sort_entries(&mut axes, values, host::cores())?;
-            check_sums(&sorted, &axes)?;
-            (sorted.sum_duplicates(&mut axes)?, axes.into_iter().map(Buffer::from_vec).collect())
+            let values = make_canonical(&mut axes, values, host::cores(), &std::convert::identity)?;
+            (values, axes.into_iter().map(Buffer::from_vec).collect())
         });
         if shape.is_empty() {
             return Tensor::dense(shape, values.scatter(&[0], 1, encoding.fill)?);
@@ -77,22 +76,4 @@ impl Axes {
         }
         Ok(Tensor::assemble(shape, encoding, levels, values))
     }
-}
-
-/// Text has no width of its own, so a sum of its integers must not wrap.
-fn check_sums<K: StoredIndex>(Sorted { values, starts }: &Sorted, axes: &[Vec<K>]) -> Result<()> {
-    let Some(starts) = starts.as_ref().filter(|_| values.scalar().kind() == Kind::Integer) else { return Ok(()) };
-    let (scalar, mut sum) = (values.scalar(), 0);
-    let range = if scalar == Scalar::U64 { 0..=u64::MAX.into() } else { i128::from(i64::MIN)..=i64::MAX.into() };
-    for entry in 0..starts.len() {
-        let Value::Integer(value) = values.value(entry) else { unreachable!("they are integers") };
-        sum = if starts[entry] { value } else { sum + value };
-        if starts.get(entry + 1) != Some(&false) && !range.contains(&sum) {
-            let at = Vec::from_iter(axes.iter().map(|axis| axis[entry].widen()));
-            return Err(Error::data(format!(
-                "the entries at {at:?}, counting from 0, sum to {sum}, which does not fit {scalar}"
-            )));
-        }
-    }
-    Ok(())
 }

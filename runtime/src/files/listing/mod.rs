@@ -45,13 +45,12 @@ pub fn read(mut stream: Stream, rest: Lines, layout: &Layout) -> Result<Listing>
     stream.put_back(rest.rest);
     let listing = for_number!(layout.usual, T => read_as::<T>(stream, rest.number, layout))?;
     match layout.count.filter(|&count| count != listing.values.len()) {
-        Some(count) => Err(ends_early(count, listing.values.len())),
+        Some(count) => Err(Error::data(format!(
+            "the header declares {count} entries, but the file ends after {}",
+            listing.values.len()
+        ))),
         None => Ok(listing),
     }
-}
-
-pub fn ends_early(count: usize, found: usize) -> Error {
-    Error::data(format!("the header declares {count} entries, but the file ends after {found}"))
 }
 
 /// The pieces so far.

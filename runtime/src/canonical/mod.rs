@@ -3,6 +3,8 @@
 //! Entries are first dealt into buckets by their leading key, an array at a time. There are so few buckets that dealing writes to
 //! cached lines, and each is then small enough to be sorted in a cache.
 
+mod duplicates;
+
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -16,35 +18,18 @@ use crate::{Buffer, Result, fallible, for_element};
 const ENTRIES_FOR_A_BUCKET: usize = 1 << 12;
 const MOST_BUCKETS: usize = 1 << 11;
 
-/// Sorts `keys` and removes their duplicates. Returns the values to match, each summed in its given order.
-pub fn make_canonical<K: StoredIndex>(keys: &mut [Vec<K>], values: Buffer<'static>) -> Result<Buffer<'static>> {
-    sort_entries(keys, values, 1)?.sum_duplicates(keys)
-}
-
-/// The values of sorted entries.
-pub struct Sorted {
-    pub values: Buffer<'static>,
-    /// Which of them are no duplicates of the one before, unless all are.
-    pub starts: Option<Vec<bool>>,
-}
-
-impl Sorted {
-    pub fn sum_duplicates<K: StoredIndex>(self, keys: &mut [Vec<K>]) -> Result<Buffer<'static>> {
-        let Some(starts) = self.starts else { return Ok(self.values) };
-        keys.iter_mut().for_each(|key| fallible::keep(key, &starts));
-        self.values.sum_runs(&starts)
-    }
-}
-
-/// Duplicates keep their order.
-pub fn sort_entries<K: StoredIndex>(
+/// Sorts `keys` and removes their duplicates. Returns the values to match, with those of duplicates summed.
+///
+/// `to_coordinates` turns the keys of one entry into its coordinates, for an error.
+pub fn make_canonical<K: StoredIndex>(
     keys: &mut [Vec<K>],
     mut values: Buffer<'static>,
     threads: usize,
-) -> Result<Sorted> {
+    to_coordinates: &dyn Fn(Vec<u64>) -> Vec<u64>,
+) -> Result<Buffer<'static>> {
     let count = values.len();
     if ascends(keys, count) {
-        return Ok(Sorted { values, starts: None });
+        return Ok(values);
     }
     if let Some((leading, rest)) = keys.split_first_mut() {
         let buckets = Buckets::new(leading);
@@ -60,8 +45,14 @@ pub fn sort_entries<K: StoredIndex>(
             Buffer::from_vec(dealt)
         });
     }
-    let starts = (0..count).map(|entry| entry == 0 || compare(keys, entry - 1, entry).is_ne());
-    Ok(Sorted { values, starts: (!ascends(keys, count)).then(|| fallible::collect(starts)).transpose()? })
+    if ascends(keys, count) {
+        return Ok(values);
+    }
+    let starts = fallible::collect((0..count).map(|entry| entry == 0 || compare(keys, entry - 1, entry).is_ne()))?;
+    let locate = |entry: usize| to_coordinates(keys.iter().map(|key| key[entry].widen()).collect());
+    let sums = duplicates::sum_runs(&values, &starts, &locate)?;
+    keys.iter_mut().for_each(|key| fallible::keep(key, &starts));
+    Ok(sums)
 }
 
 /// Whether the entries are sorted and distinct.
