@@ -140,6 +140,87 @@ fn cycles_follow_the_machine() {
     );
 }
 
+/// The GB/s at which a run wrote at least these many `bytes`.
+fn rate(bytes: usize, profile: &Profile) -> f64 {
+    bytes as f64 / profile.seconds() / 1e9
+}
+
+/// The rate in the summary, to its three digits.
+fn reported_rate(profile: &Profile) -> f64 {
+    let summary = profile.to_string();
+    let before = summary.split_once(" GB/s of results").unwrap().0;
+    before.rsplit(' ').next().unwrap().replace(',', "").parse().unwrap()
+}
+
+fn ids(count: usize, rows: i32) -> Tensor<'static> {
+    Tensor::dense(&[count], (0..count as i32).map(|at| at * 37 % rows).collect::<Vec<_>>()).unwrap()
+}
+
+#[test]
+fn tiles_share_the_bandwidth_of_hbm() {
+    let (table, ids) = (dense(&[2048, 256], |_, _| true), ids(2048, 2048));
+    let scatter = "kernel k(x: f32[N, E], ids: i32[N], inout y: f32[V, E]) { y[ids[n], e] += x[n, e] }";
+    let copy = "kernel k(x: f32[N, E]) -> (y: f32[N, E]) { y = x }";
+    // Each row is read and written, and a scatter also reads the row that it adds to.
+    let cases = [(GATHER, vec![&table, &ids], 2), (scatter, vec![&table, &ids, &table], 3), (copy, vec![&table], 2)];
+    for (source, arguments, passes) in cases {
+        for tiles in [16, 64, 500] {
+            let profile =
+                simulate(source, &on(Target::SparseCore).set("tiles", tiles).set("hbm_gb_per_s", 100), &arguments);
+            let rate = rate(passes * 2048 * 256 * 4, &profile);
+            assert!((80.0..=100.0).contains(&rate), "{source} on {tiles}: {rate}");
+            assert!(profile.to_string().contains("HBM limits this run"), "{profile}");
+        }
+    }
+}
+
+#[test]
+fn hbm_slows_nothing_until_it_is_full() {
+    let (table, ids) = (dense(&[512, 64], |_, _| true), ids(4096, 512));
+    let cycles = |limit: f64| {
+        let options = on(Target::SparseCore).set("tiles", 4).set("hbm_gb_per_s", limit);
+        simulate(GATHER, &options, &[&table, &ids]).cycles()
+    };
+    // Four channels carry 153.6 GB/s.
+    assert!(cycles(154.0) == cycles(1e6) && cycles(100.0) > cycles(154.0));
+}
+
+#[test]
+fn a_scatter_pays_to_fill_its_result_unless_it_is_in_place() {
+    let (x, ids, table) = (dense(&[8, 64], |_, _| true), ids(8, 20_000), dense(&[20_000, 64], |_, _| true));
+    let run = |rest: &str, first: &str, arguments: &[&Tensor]| {
+        let source = format!("kernel k(x: f32[N, 64], ids: i32[N]{rest} {{ {first}\n y[ids[n], e] += x[n, e] }}");
+        simulate(&source, &on(Target::SparseCore).set("hbm_gb_per_s", 100), arguments)
+    };
+    let (bytes, result) = (20_000 * 64 * 4, "-> (y: f32[20000, 64])");
+    assert!(rate(bytes, &run(&format!(") {result}"), "", &[&x, &ids])) <= 100.0);
+    assert!(rate(2 * bytes, &run(&format!(", c: f32[20000, 64]) {result}"), "y = c", &[&x, &ids, &table])) <= 100.0);
+    let in_place = run(", inout y: f32[20000, 64])", "", &[&x, &ids, &table]);
+    assert!(rate(bytes, &in_place) > 1000.0);
+    assert!((reported_rate(&in_place) / rate(8 * 64 * 4, &in_place) - 1.0).abs() < 0.01);
+}
+
+#[test]
+fn a_rate_leaves_out_what_only_the_host_writes() {
+    let a = dense(&[64, 64], |row, column| row == column || (row, column) == (0, 63));
+    // The unit writes just the values of the entries, and the host adds the zeros.
+    let options = on(Target::Flexagon).set("dataflow", "gustavson").set("dram_gb_per_s", 1);
+    let profile = simulate("kernel k(a: f32[N, N] csr) -> (y: f32[N, N]) { y = a @ a }", &options, &[&a]);
+    assert!((0.01..1.0).contains(&reported_rate(&profile)), "{profile}");
+}
+
+#[test]
+fn arithmetic_that_is_done_once_counts_once() {
+    let x = Tensor::dense(&[32], vec![2f32; 32]).unwrap();
+    let operations = |body: &str| {
+        let source = format!("kernel k(x: f32[N]) -> (y: f32[N, N]) {{ y[i, j] = {body} }}");
+        let profile = simulate(&source, &on(Target::Ipu).set("tiles", 2), &[&x]);
+        (profile.tflops().unwrap() * 1e12 * profile.seconds()).round()
+    };
+    assert_eq!(operations("(x[i] * x[i] + 1) * x[i] + x[j]"), 3.0 * 32.0 + 32.0 * 32.0);
+    assert_eq!(operations("(x[i] + x[j]) * (x[i] + x[j])"), 2.0 * 32.0 * 32.0);
+}
+
 #[test]
 fn a_printed_program_takes_the_same_cycles_on_every_back_end() {
     let random = |format, density| sparsec_runtime::random(&[96, 96], Scalar::F16, &format, density, 1, 3).unwrap();

@@ -9,8 +9,8 @@ use crate::setup::Phases;
 use crate::{Error, Kernel};
 
 pub struct Work {
-    /// The arithmetic on entries that are present, with each product taken in the cheapest order, but for what
-    /// is prepared.
+    /// The arithmetic on entries that are present, with each product taken in the cheapest order and each
+    /// value computed once, but for what is prepared.
     pub operations: f64,
     /// The bytes of the arguments, each counted once. A dense one counts for no more than is read of it.
     pub bytes_read: f64,
@@ -27,12 +27,25 @@ fn is_arithmetic(node: &Expr) -> bool {
 
 /// Adds to `terms` the count for `expr`, inside loops over `indices` and where the `guards` are present. `own` is what it
 /// takes to add its value to a sum.
+///
+/// Generated code computes a repeated subexpression once, and moves one out of the loops that it does not depend on. To count
+/// them as written would give rates above a machine's peak.
 fn count(expr: &Expr, indices: &[Index], guards: &[Expr], own: f64, weight: Weight, terms: &mut Vec<Expr>) {
     let guards: Vec<Expr> = guards.iter().cloned().chain((!expr.is_full()).then(|| expr.pattern())).collect();
-    let (mut total, mut waiting) = (own, vec![expr]);
+    // The total weight of the nodes that depend on each set of loops.
+    let mut totals = vec![(indices.to_vec(), own)];
+    let (mut waiting, mut seen) = (vec![expr], Vec::new());
     while let Some(node) = waiting.pop() {
+        if seen.contains(&node) {
+            continue;
+        }
+        seen.push(node);
         let Expr::Reduce(_, loops, body) = node else {
-            total += weight(node);
+            let used = Vec::from_iter(indices.iter().filter(|index| node.uses(index)).cloned());
+            match totals.iter_mut().find(|total| total.0 == used) {
+                Some(total) => total.1 += weight(node),
+                None => totals.push((used, weight(node))),
+            }
             waiting.extend(node.children());
             continue;
         };
@@ -42,16 +55,27 @@ fn count(expr: &Expr, indices: &[Index], guards: &[Expr], own: f64, weight: Weig
         let outer: Vec<Expr> = guards.iter().flat_map(conjuncts).filter(|guard| !guard.has_reduction()).collect();
         count(body, &[indices, &inner].concat(), &outer, if is_a_sum { weight(node) } else { 0.0 }, weight, terms);
     }
-    if total > 0.0 {
-        // A loop that no guard depends on only multiplies the count.
-        let (indices, free): (Vec<Index>, Vec<Index>) =
-            indices.iter().cloned().partition(|index| guards.iter().any(|guard| guard.uses(index)));
-        let sizes = free.into_iter().map(|index| Expr::Coordinate(Term::Size(index.size.clone()).into()));
-        let factors = guards.into_iter().chain(sizes).map(|factor| factor.cast(Scalar::F64));
-        let term =
-            Expr::product(factors.chain([Expr::literal(Number::float(total), Scalar::F64).made_full()]), Scalar::F64);
-        terms.push(Expr::reduce(Reduction::Sum, &indices, term).substitute(&[]));
+    for (used, total) in totals.into_iter().filter(|total| total.1 > 0.0) {
+        let in_place = at_each_point(total, indices, guards.clone());
+        terms.push(if used.len() == indices.len() {
+            in_place
+        } else {
+            let outside = guards.iter().flat_map(conjuncts).filter(|guard| guard.is_bound(&used)).collect();
+            Expr::apply(Operator::Arith(Opcode::Min), [in_place, at_each_point(total, &used, outside)])
+        });
     }
+}
+
+/// The sum of `weight` over the points of `indices` at which the `guards` are present.
+fn at_each_point(weight: f64, indices: &[Index], guards: Vec<Expr>) -> Expr {
+    // A loop that no guard depends on only multiplies the count.
+    let (indices, free): (Vec<Index>, Vec<Index>) =
+        indices.iter().cloned().partition(|index| guards.iter().any(|guard| guard.uses(index)));
+    let sizes = free.into_iter().map(|index| Expr::Coordinate(Term::Size(index.size.clone()).into()));
+    let factors = guards.into_iter().chain(sizes).map(|factor| factor.cast(Scalar::F64));
+    let term =
+        Expr::product(factors.chain([Expr::literal(Number::float(weight), Scalar::F64).made_full()]), Scalar::F64);
+    Expr::reduce(Reduction::Sum, &indices, term).substitute(&[])
 }
 
 fn conjuncts(condition: &Expr) -> Vec<Expr> {

@@ -47,6 +47,9 @@ impl<'a> Simulated<'a> {
             "peak_tile_bytes": profile.peak_memory(),
             "notes": profile.notes,
         });
+        if let Some([rate, _]) = profile.hbm_gb_per_s() {
+            object["hbm_gb_per_s"] = rate.into();
+        }
         if let Some(product) = profile.products.first() {
             let compared =
                 product.compared.iter().map(|(own, counts)| (own.name(), json!(counts.as_ref().ok().map(counts_json))));

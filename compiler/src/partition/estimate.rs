@@ -1,7 +1,8 @@
 //! What a split should cost its busiest tile, in cycles and in bytes. Only the choice of a split rests on this.
 
 use sparsec_dialects::Reduction;
-use sparsec_runtime::simulator::{Description, Exchange, Fabric, Streams, bucket_bytes};
+use sparsec_dialects::tile::Space;
+use sparsec_runtime::simulator::{Description, Exchange, Fabric, Streams, Traffic, bucket_bytes};
 
 use super::patterns::Patterns;
 use super::split::Split;
@@ -318,25 +319,25 @@ impl<'a> Model<'a> {
         cost
     }
 
-    /// The nanoseconds that a window keeps the channel busy. For a stream's rows, the first `listed` dimensions count them.
-    fn transfer_ns(&self, split: &Split, window: &Window, listed: usize, streams: &Streams) -> f64 {
+    /// That of moving a window once. For a stream's rows, the first `listed` dimensions count them.
+    fn traffic(&self, split: &Split, window: &Window, listed: usize, streams: &Streams) -> Traffic {
         let is_cut = |span: &Span| span.axis().is_some_and(|axis| split.extent(*span) < self.task.axes[axis].size);
         let outer = window.spans.iter().rposition(is_cut).unwrap_or(0).max(listed);
         let runs = if window.encoding.is_dense() { split.points(&window.spans[..outer]).max(1.0) } else { 3.0 };
-        streams.busy_ns(runs, self.bytes(split, window) / runs, streams.channel_gb_per_s)
+        streams.traffic(Space::Hbm, runs, self.bytes(split, window) / runs)
     }
 
     fn in_a_pipeline(&self, split: &Split, streams: &Streams) -> Cost {
         let (task, steps, repeats) = (self.task, split.steps() as f64, split.reducers(self.task).1 as f64);
-        let (mut ns, mut bytes, mut compute) = (0.0, 0.0, self.compute(split));
+        let (mut traffic, mut bytes, mut compute) = (Traffic::default(), 0.0, self.compute(split));
         // A single step is given room for two as well, so that one that fills the tile becomes two that overlap.
         let copies = |window: &Window| if split.period(task, window) < split.steps().max(2) { 2.0 } else { 1.0 };
         let rank = |stream: Option<&Stream>| stream.map_or(0, |own| own.offsets.indices.len());
         let (scatter, output) = (task.scatter.as_ref().map(|own| &own.0), &task.last().output);
         let lists = || task.gathers.iter().chain(scatter).map(|stream| &stream.offsets);
         for input in task.main.inputs.iter().chain(task.late_inputs()).chain(lists().flat_map(|list| &list.inputs)) {
-            ns += self.transfer_ns(split, input, rank(task.gather(input)), streams)
-                * if copies(input) > 1.0 { steps } else { 1.0 };
+            let count = if copies(input) > 1.0 { steps } else { 1.0 };
+            traffic = traffic.then(self.traffic(split, input, rank(task.gather(input)), streams).times(count));
             bytes += copies(input) * self.bytes(split, input);
         }
         for list in lists() {
@@ -344,14 +345,15 @@ impl<'a> Model<'a> {
             compute += is_computed * 6.0 * split.points(&list.output.spans);
             bytes += (1.0 + is_computed) * self.bytes(split, &list.output);
         }
-        ns += self.transfer_ns(split, output, rank(scatter), streams) * steps / repeats
-            * if scatter.is_some() { 2.0 } else { 1.0 };
+        let count = steps / repeats * if scatter.is_some() { 2.0 } else { 1.0 };
+        traffic = traffic.then(self.traffic(split, output, rank(scatter), streams).times(count));
         if task.staging.is_some() {
             compute += 2.0 * self.pass(self.output_bytes(split));
             bytes += self.output_bytes(split) + copies(output) * self.bytes(split, output);
         } else if task.main.copied().is_none() {
             bytes += self.output_bytes(split) + (copies(output) - 1.0) * self.bytes(split, output);
         }
+        let ns = traffic.channel_ns.max(split.tiles() as f64 * traffic.hbm_bytes / streams.hbm_gb_per_s);
         let (moving, computing) = (ns * self.machine.clock_ghz, steps * compute);
         Cost {
             cycles: moving.max(computing)

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::tile::Space;
-use sparsec_dialects::{Attribute, Attributes, Builder, Encoding, Opcode, TensorType, Type, Value};
+use sparsec_dialects::{Attributes, Builder, Encoding, Opcode, TensorType, Type, Value};
 
 use super::task::Window;
 use crate::algebra::Tensor;
@@ -68,13 +68,14 @@ impl Host {
         self.let_tiles_write(result, blank)
     }
 
-    /// A dense `result` for tiles to add to, which starts as a copy of `start`, or else as zeros.
+    /// A dense `result` for tiles to add to. An earlier grid has filled it, or else it takes the place of `start`.
     pub fn sums(&mut self, result: &Tensor, start: Option<&Tensor>) -> Value {
+        if let Some(&filled) = self.written.get(result) {
+            return filled;
+        }
+        let start = self.tensor(start.expect("only an update in place is not filled first"));
         let ty = self.placed_type(result, &Encoding::dense(result.ty.rank()));
-        let sums = match start.map(|start| self.tensor(start)) {
-            Some(start) => self.builder.value(Opcode::Put, &[start], Attributes::NONE, ty),
-            None => self.builder.value(Opcode::TileEmpty, &[], Attributes::of("zeroed", Attribute::Integer(1)), ty),
-        };
+        let sums = self.builder.value(Opcode::Put, &[start], Attributes::NONE, ty);
         self.let_tiles_write(result, sums)
     }
 

@@ -126,7 +126,12 @@ pub fn run(
         (Default::default(), notes)
     } else {
         (
-            write_grids(&program, Context::new(function, &program, arguments, machine, pipeline)?, &mut writer)?,
+            write_grids(
+                &program,
+                &function.updated(),
+                Context::new(function, &program, arguments, machine, pipeline)?,
+                &mut writer,
+            )?,
             Vec::new(),
         )
     };
@@ -163,8 +168,13 @@ fn regrouped(function: &Function, arguments: &[&runtime::Tensor]) -> Result<Prog
     Ok(regroup::run(Program::read(function)?, volume))
 }
 
-/// Returns the functions that the grids call, and how each is split.
-fn write_grids(program: &Program, mut context: Context, writer: &mut Host) -> Result<(Vec<Function>, String), Error> {
+/// Returns the functions that the grids call, and how each is split. `updated` numbers the `inout` parameters.
+fn write_grids(
+    program: &Program,
+    updated: &[usize],
+    mut context: Context,
+    writer: &mut Host,
+) -> Result<(Vec<Function>, String), Error> {
     let (machine, mut functions, mut explanation) = (context.machine, Vec::new(), String::new());
     for (number, step) in program.steps.iter().enumerate() {
         let statement = match step {
@@ -175,12 +185,16 @@ fn write_grids(program: &Program, mut context: Context, writer: &mut Host) -> Re
             Step::Compute(statement) => statement,
         };
         writer.builder.location = statement.location;
-        let (tasks, taken) = (variants::all(statement, &mut context)?, held_bytes(program, number, &context)?);
-        let scheme = Scheme::choose(&tasks, taken, &context)?;
-        let model = Model::new(&scheme.task, machine, &context.patterns);
-        (if machine.exchange().is_some() { phases::write } else { pipelined::write })(writer, &model, &scheme);
-        functions.extend(scheme.functions());
-        explanation += &scheme.explain();
+        let taken = held_bytes(program, number, &context)?;
+        let mut choose = |statement| Scheme::choose(&variants::all(statement, &mut context)?, taken, &context);
+        let scheme = choose(statement)?;
+        let fill = streams::initial_fill(&scheme.task, program, number, updated);
+        for scheme in fill.as_ref().map(choose).transpose()?.into_iter().chain([scheme]) {
+            let model = Model::new(&scheme.task, machine, &context.patterns);
+            (if machine.exchange().is_some() { phases::write } else { pipelined::write })(writer, &model, &scheme);
+            functions.extend(scheme.functions());
+            explanation += &scheme.explain();
+        }
     }
     Ok((functions, explanation))
 }

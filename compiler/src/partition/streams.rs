@@ -3,9 +3,9 @@
 use sparsec_dialects::{Dim, Encoding, GatherMode, Number, Opcode, Reduction, Scalar, TensorType};
 
 use super::patterns::{Pattern, Patterns};
-use super::task::{dense_over, fixed};
+use super::task::{Task, dense_over, fixed};
 use crate::algebra::{
-    Access, Affine, Expr, Fill, Gather, Index, Indexed, Loop, Operator, Statement, Subscript, Tensor, Term,
+    Access, Affine, Expr, Fill, Gather, Index, Indexed, Loop, Operator, Program, Statement, Subscript, Tensor, Term,
 };
 use crate::passes::only_term;
 
@@ -104,6 +104,29 @@ pub fn as_scatter(statement: &Statement) -> Option<(Statement, Draft, Option<Ten
     let body = if is_negated { Expr::apply(Operator::NEG, [term]) } else { term };
     let draft = Draft { table: statement.result.clone(), rows: rows.clone(), offsets: offsets(gather, false), indices };
     Some((Statement::new(rows, all, body, statement.location), draft, start))
+}
+
+/// If `task`, the step with this `number`, is a scatter: the statement that first fills its result with zeros, or with a
+/// copy of the tensor added to. There is none where that tensor can be updated in place, because nothing else needs it.
+pub fn initial_fill(task: &Task, program: &Program, number: usize, updated: &[usize]) -> Option<Statement> {
+    let ((scatter, start), ty) = (task.scatter.as_ref()?, &task.result.ty);
+    let is_needed = |start: &Tensor| {
+        let mut later = program.steps[number + 1..].iter().flat_map(|step| step.inputs());
+        let streams = || task.gathers.iter().chain([scatter]);
+        let mut windows = (task.main.inputs.iter().chain(task.late_inputs()))
+            .chain(streams().flat_map(|stream| &stream.offsets.inputs));
+        program.params.iter().position(|param| param == start).is_some_and(|at| !updated.contains(&at))
+            || program.results.contains(start)
+            || later.any(|input| input.0 == start)
+            || windows.any(|window| window.tensor == *start)
+            || streams().any(|stream| stream.table == *start)
+    };
+    let indices = Vec::from_iter(ty.shape.iter().map(Index::over));
+    let body = match start {
+        Some(start) => is_needed(start).then(|| Expr::Read(Access::new(start, &indices)).cast(ty.element))?,
+        None => Expr::literal(Number::ZERO, ty.element).made_full(),
+    };
+    Some(Statement::new(task.result.clone(), indices, body, task.location))
 }
 
 /// A sum over the columns of a sparse matrix, as one over its numbered entries.

@@ -6,7 +6,7 @@ use super::{Activity, Profile};
 
 /// With this share of the tiles or less, using the others would help more than anything that these could do.
 const FEW_TILES: f64 = 0.5;
-/// A channel that is busy for this share of the time gains little from more overlap.
+/// A channel, or HBM, that is busy for this share of the time gains little from more overlap.
 const SATURATED: f64 = 0.8;
 /// Below this balance, one tile's total explains why the others wait.
 const UNEVEN: f64 = 0.8;
@@ -33,6 +33,14 @@ pub(super) fn explain(profile: &Profile, usage: &Usage) -> String {
     let Some(slowest) = usage.slowest().filter(|_| profile.cycles > 0) else {
         return "No tile had any work to do.".to_string();
     };
+    if let Some([rate, peak]) = profile.hbm_gb_per_s().filter(|[rate, peak]| *rate >= SATURATED * peak) {
+        return format!(
+            "HBM limits this run: the tiles together use {} of its {} GB/s, so more tiles would gain little. \
+             Moving fewer bytes, by narrower types or more reuse, would help.",
+            percent(rate / peak),
+            short(peak)
+        );
+    }
     let shares = usage.shares();
     let latency = ratio(fixed_cycles(profile, usage, slowest) as f64, profile.cycles as f64);
     let causes = [

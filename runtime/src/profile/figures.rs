@@ -15,6 +15,11 @@ impl Profile {
         ratio(self.result_bytes as f64, self.seconds()) / 1e9
     }
 
+    /// The rate at which HBM is read and written, and the most that it could be, on a machine that has HBM.
+    pub fn hbm_gb_per_s(&self) -> Option<[f64; 2]> {
+        self.hbm.map(|hbm| [ratio(hbm.bytes, self.seconds()) / 1e9, hbm.peak_gb_per_s])
+    }
+
     /// The mean of the used tiles' busy cycles over the most of any, or 1 if none is busy.
     ///
     /// A tile's busy cycles are those of its compute, or of its transfers where they take longer.

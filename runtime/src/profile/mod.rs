@@ -69,6 +69,14 @@ pub struct GridProfile {
     pub end: u64,
 }
 
+/// What a run asked of HBM, and what that can do.
+#[derive(Clone, Copy, Debug)]
+pub struct HbmUse {
+    /// Read and written, in whole granules.
+    pub bytes: f64,
+    pub peak_gb_per_s: f64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub kernel: String,
@@ -80,10 +88,12 @@ pub struct Profile {
     pub cycles: u64,
     /// The kernel's arithmetic on stored entries, where that is known.
     pub operations: Option<f64>,
-    /// The bytes of the results.
+    /// The bytes of the results that the machine wrote, each counted once.
     pub result_bytes: u64,
     /// The bytes that went into and out of tiles.
     pub moved_bytes: u64,
+    /// On a machine whose tiles share HBM.
+    pub hbm: Option<HbmUse>,
     /// The size of each tile's memory, in bytes.
     pub tile_memory: u64,
     /// Every tile of the machine, used or not.

@@ -15,6 +15,9 @@ impl Profile {
             ("time", format!("{} at {}", time(self.seconds_of(self.cycles)), frequency(self.clock_hz))),
             ("rate", format!("{arithmetic}{} GB/s of results", short(self.gb_per_s()))),
         ];
+        lines.extend(
+            self.hbm_gb_per_s().map(|[rate, peak]| ("hbm", format!("{} of {} GB/s", short(rate), short(peak)))),
+        );
         if self.products.is_empty() {
             lines.extend([
                 ("tiles", format!("{tiles}, balance {}", percent(usage.balance()))),

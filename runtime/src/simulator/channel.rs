@@ -1,7 +1,7 @@
 //! A tile's channel to HBM and to shared memory: copies and indirect streams, and the flags that count them.
 //!
 //! The bytes move as a transfer starts, and its buffers stay locked until a wait has seen it. So a program that could
-//! meet stale bytes on the hardware is refused, whatever the timing. The channel takes its transfers one after another.
+//! meet stale bytes on the hardware is refused, whatever the timing. That timing is left to the `replay`.
 
 use std::ops::Range;
 
@@ -11,10 +11,10 @@ use sparsec_dialects::{Op, Opcode};
 
 use super::grid::World;
 use super::history::Kind;
+use super::replay::Action;
 use super::store::add_to;
 use super::tile::{Root, Tile, View};
-use super::{Streams, Trouble, trouble};
-use crate::profile::{Activity, Interval};
+use super::{Streams, Traffic, Trouble, trouble};
 use crate::window::Bounds;
 use crate::{BufferMut, Tensor};
 
@@ -22,7 +22,8 @@ pub struct Transfer {
     pub op: Op,
     /// Those that no wait has taken off the flag yet.
     granules: u64,
-    done: u64,
+    /// Its number among the tile's transfers, unless it has no bytes to wait for.
+    number: Option<usize>,
     /// Buffers, each with whether it is filled.
     locks: Locks,
     touches: Range<usize>,
@@ -39,25 +40,17 @@ impl<'g> Tile<'g> {
         Ok(bytes.div_ceil(self.streams()?.granule_bytes))
     }
 
-    /// How long it takes to move `bytes` in this many `runs`, to or from `space`.
-    fn busy_ns(&self, space: Space, runs: usize, bytes: u64) -> Trouble<f64> {
-        let streams = self.streams()?;
-        let rate = if space == Space::Shared { streams.shared_gb_per_s } else { streams.channel_gb_per_s };
-        Ok(streams.busy_ns(runs as f64, bytes as f64 / runs.max(1) as f64, rate))
+    /// That of moving `bytes` in this many `runs`, to or from `space`.
+    fn traffic(&self, space: Space, runs: usize, bytes: u64) -> Trouble<Traffic> {
+        Ok(self.streams()?.traffic(space, runs as f64, bytes as f64 / runs.max(1) as f64))
     }
 
-    fn issue(&mut self, op: Op, bytes: u64, busy_ns: f64, locks: Locks, touches: Range<usize>) -> Trouble {
-        let (streams, cycles) = (self.streams()?, |ns: f64| (ns * self.layout.machine.clock_ghz).ceil() as u64);
-        let (busy, latency) = (cycles(busy_ns), cycles(streams.latency_ns));
-        self.spend(Activity::Compute, op, self.clock + streams.issue_cycles);
-        let start = self.channel_free.max(self.clock);
-        self.channel_free = start + busy;
-        let interval =
-            Interval { activity: Activity::Transfer, label: self.layout.labels[op], start, end: start + busy };
-        self.intervals.extend((busy > 0).then_some(interval));
+    fn issue(&mut self, op: Op, bytes: u64, traffic: Traffic, locks: Locks, touches: Range<usize>) -> Trouble {
         locks.iter().for_each(|&(buffer, fills)| self.memory.lock(buffer, fills, 1));
-        let done = if bytes > 0 { self.channel_free + latency } else { self.clock };
-        let transfer = Transfer { op, granules: self.granules(bytes)?, done, locks, touches };
+        let number = (bytes > 0).then_some(self.transfers);
+        let transfer = Transfer { op, granules: self.granules(bytes)?, number, locks, touches };
+        self.transfers += 1;
+        self.record(op, Action::Issue(traffic));
         let flag = self.flag(*self.layout.function[op].operands.last().expect("verified"));
         self.flags[flag].push_back(transfer);
         Ok(())
@@ -75,7 +68,7 @@ impl<'g> Tile<'g> {
             Root::Store(store) => world.read(self, store, &from, encoding)?,
             Root::Across { .. } => return trouble("only an exchange can reach another tile's buffer"),
         };
-        let (bytes, mut busy_ns) = (contents.bytes() as u64, 0.0);
+        let (bytes, mut traffic) = (contents.bytes() as u64, Traffic::default());
         for view in [&from, &to] {
             let Root::Store(store) = view.root else { continue };
             let store = &world.stores[store];
@@ -83,7 +76,9 @@ impl<'g> Tile<'g> {
                 true => world.bounds(view).runs(&store.shape).len(),
                 false => 1 + 2 * contents.levels().iter().filter(|level| level.positions.is_some()).count(),
             };
-            busy_ns = self.busy_ns(store.space, runs, bytes)?.max(busy_ns);
+            // A copy between two stores reads and writes at once.
+            let end = self.traffic(store.space, runs, bytes)?;
+            traffic = Traffic { channel_ns: end.channel_ns.max(traffic.channel_ns), ..traffic.then(end) };
             world.moved_bytes += bytes;
         }
         match to.root {
@@ -92,10 +87,11 @@ impl<'g> Tile<'g> {
                 let buffer = self.buffer(operands[1]);
                 self.memory.write(buffer, contents, bytes)?;
                 locks.push((buffer, true));
-                busy_ns = if busy_ns > 0.0 { busy_ns } else { self.busy_ns(Space::Shared, 1, bytes)? };
+                traffic = if traffic.channel_ns > 0.0 { traffic } else { self.traffic(Space::Shared, 1, bytes)? };
             }
         }
-        self.issue(op, bytes, busy_ns, locks, first..world.touches.len())
+        world.hbm_bytes += traffic.hbm_bytes;
+        self.issue(op, bytes, traffic, locks, first..world.touches.len())
     }
 
     pub fn stream(&mut self, id: Op, world: &mut World) -> Trouble {
@@ -142,14 +138,15 @@ impl<'g> Tile<'g> {
         let moved = (places.len() * row_bytes) as u64;
         world.moved_bytes += moved;
         // An addition reads the row and writes it back.
-        let busy_ns = self.busy_ns(space, runs.len(), moved)? * if kind == Kind::Adds { 2.0 } else { 1.0 };
-        self.issue(id, bytes as u64, busy_ns, smallvec![(list, false), (buffer, is_gather)], first..first + 1)
+        let traffic = self.traffic(space, runs.len(), moved)?.times(if kind == Kind::Adds { 2.0 } else { 1.0 });
+        world.hbm_bytes += traffic.hbm_bytes;
+        self.issue(id, bytes as u64, traffic, smallvec![(list, false), (buffer, is_gather)], first..first + 1)
     }
 
     pub fn wait(&mut self, op: Op, world: &mut World) -> Trouble {
         let operands = &self.layout.function[op].operands;
         let (flag, wanted) = (self.flag(operands[0]), self.number(operands[1]));
-        let (mut left, mut end) = (wanted.max(0) as u64, self.clock);
+        let (mut left, mut last) = (wanted.max(0) as u64, None);
         let coming: u64 = self.flags[flag].iter().map(|transfer| transfer.granules).sum();
         if coming < left {
             let name = &self.layout.flag_names[flag];
@@ -159,13 +156,15 @@ impl<'g> Tile<'g> {
         }
         while let Some(front) = self.flags[flag].front_mut().filter(|front| left > 0 || front.granules == 0) {
             let taken = front.granules.min(left);
-            (front.granules, left, end) = (front.granules - taken, left - taken, end.max(front.done));
+            (front.granules, left, last) = (front.granules - taken, left - taken, last.max(front.number));
             if let Some(Transfer { locks, touches, .. }) = self.flags[flag].pop_front_if(|front| front.granules == 0) {
                 locks.into_iter().for_each(|(buffer, fills)| self.memory.lock(buffer, fills, -1));
                 world.touches[touches].iter_mut().for_each(|touch| touch.ended = Some(self.epoch));
             }
         }
-        self.spend(Activity::Wait, op, end);
+        if let Some(transfer) = last {
+            self.record(op, Action::Wait { transfer });
+        }
         Ok(())
     }
 }

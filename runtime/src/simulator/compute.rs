@@ -5,7 +5,6 @@ use sparsec_dialects::{Attribute, Op, TensorType, Type};
 
 use super::tile::{Root, Tile};
 use super::{Bodies, Call, Ran, Trouble, trouble};
-use crate::profile::Activity;
 use crate::{Buffer, BufferMut, LevelArrays, Tensor};
 
 pub struct Outcome {
@@ -66,7 +65,7 @@ impl Outcome {
         let (output, bytes) =
             (tile.buffer(*tile.layout.function[op].operands.last().expect("verified")), self.contents.bytes());
         tile.memory.note_scratch(self.scratch);
-        tile.spend(Activity::Compute, op, tile.clock + self.cycles);
+        tile.work(op, self.cycles);
         tile.memory.write(output, self.contents, bytes as u64)
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer};
 use sparsec_dialects::Scalar;
+use sparsec_dialects::tile::Space;
 
 use super::flexagon::Unit;
 use super::settings::Settings;
@@ -100,6 +101,8 @@ pub struct Exchange {
 pub struct Streams {
     pub tiles_per_core: u64,
     pub hbm_gb: u64,
+    /// For all the tiles together.
+    pub hbm_gb_per_s: f64,
     pub shared_kib: u64,
     pub channel_gb_per_s: f64,
     pub shared_gb_per_s: f64,
@@ -107,6 +110,15 @@ pub struct Streams {
     pub latency_ns: f64,
     pub row_ns: f64,
     pub issue_cycles: u64,
+}
+
+/// What transfers ask of a machine with streams.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// How long they keep a tile's channel busy, if HBM keeps up.
+    pub channel_ns: f64,
+    /// What they read from HBM and write to it, in whole granules.
+    pub hbm_bytes: f64,
 }
 
 fn one() -> u64 {
@@ -201,9 +213,25 @@ impl Exchange {
 }
 
 impl Streams {
-    /// The nanoseconds for which `runs` stretches of `bytes` each keep a channel busy, at this many GB/s.
-    pub fn busy_ns(&self, runs: f64, bytes: f64, rate: f64) -> f64 {
-        let granule = self.granule_bytes as f64;
-        runs * ((bytes / granule).ceil() * granule / rate + self.row_ns)
+    /// That of moving `runs` stretches of `bytes` each between a tile and `space`.
+    pub fn traffic(&self, space: Space, runs: f64, bytes: f64) -> Traffic {
+        let (granule, is_hbm) = (self.granule_bytes as f64, space == Space::Hbm);
+        let rounded = (bytes / granule).ceil() * granule;
+        let rate = if is_hbm { self.channel_gb_per_s } else { self.shared_gb_per_s };
+        Traffic {
+            channel_ns: runs * (rounded / rate + self.row_ns),
+            hbm_bytes: if is_hbm { runs * rounded } else { 0.0 },
+        }
+    }
+}
+
+impl Traffic {
+    /// This, and then the `next`.
+    pub fn then(self, next: Traffic) -> Traffic {
+        Traffic { channel_ns: self.channel_ns + next.channel_ns, hbm_bytes: self.hbm_bytes + next.hbm_bytes }
+    }
+
+    pub fn times(self, count: f64) -> Traffic {
+        Traffic { channel_ns: self.channel_ns * count, hbm_bytes: self.hbm_bytes * count }
     }
 }

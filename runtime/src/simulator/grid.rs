@@ -8,9 +8,10 @@ use sparsec_dialects::{Encoding, Function, Op, Opcode, Value};
 use super::history::{History, Kind, Touch};
 use super::layout::Layout;
 use super::memory::Memory;
+use super::replay::{self, Action};
 use super::store::Store;
 use super::tile::{Datum, Root, Stop, Tile, View};
-use super::{Bodies, Description, Fabric, Fault, Trouble, compute, exchange, trouble};
+use super::{Bodies, Description, Fault, Trouble, compute, exchange, trouble};
 use crate::Tensor;
 use crate::pool::run_tasks;
 use crate::profile::{Activity, Footprint, GridProfile, ProductProfile, Profile};
@@ -26,8 +27,11 @@ pub struct World {
     pub stores: Vec<Store>,
     pub touches: Vec<Touch>,
     pub moved_bytes: u64,
-    /// What each product on a Flexagon took.
+    /// What channels have read from HBM and written to it.
+    pub hbm_bytes: f64,
+    /// What each product on a Flexagon took, and the bytes that they wrote.
     pub products: Vec<ProductProfile>,
+    pub product_bytes: u64,
     operations: u64,
 }
 
@@ -97,6 +101,12 @@ impl Launch<'_> {
         let mut tiles: Vec<Tile> =
             (0..layout.tiles()).map(|number| Tile::new(number, &layout, values.clone(), memory(), start)).collect();
         self.take_turns(&mut tiles, world)?;
+        if let Some(streams) = self.machine.streams() {
+            let events = Vec::from_iter(tiles.iter_mut().map(|tile| std::mem::take(&mut tile.events)));
+            for (tile, timeline) in tiles.iter_mut().zip(replay::run(&events, start, self.machine, streams)) {
+                (tile.clock, tile.intervals) = (timeline.clock, timeline.intervals);
+            }
+        }
 
         let end = tiles.iter().map(|tile| tile.clock).max().unwrap_or(start);
         profile.grids.push(GridProfile { title: layout.title(), start, end });
@@ -151,14 +161,13 @@ impl Launch<'_> {
     }
 
     fn pass_barrier(&self, op: Op, tiles: &mut [Tile]) {
-        let latency = match &self.machine.fabric {
-            Fabric::Exchange(exchange) => exchange.sync_cycles,
-            Fabric::Streams(streams) => streams.issue_cycles,
-            Fabric::Unit(_) => 0,
-        };
+        let latency = self.machine.exchange().map_or(0, |exchange| exchange.sync_cycles);
         let end = tiles.iter().map(|tile| tile.clock).max().unwrap_or(0) + latency;
         for tile in tiles {
-            tile.spend(Activity::Sync, op, end);
+            match self.machine.streams() {
+                Some(_) => tile.record(op, Action::Barrier),
+                None => tile.spend(Activity::Sync, op, end),
+            }
             tile.epoch += 1;
         }
     }

@@ -2,7 +2,7 @@
 //! None of its own work takes cycles.
 
 use cranelift_entity::SecondaryMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::tile::Space;
 use sparsec_dialects::{Attribute, Function, Module, Op, OpData, Opcode, Scalar, Value};
 
@@ -13,7 +13,7 @@ use super::store::Store;
 use super::tile::{Datum, Root, View, calculate};
 use super::{Bodies, Call, Description, Fault, Trouble, trouble};
 use crate::Tensor;
-use crate::profile::{Footprint, Profile, TileProfile};
+use crate::profile::{Footprint, HbmUse, Profile, TileProfile};
 
 /// Runs the first function of a verified `program`, on arguments of its parameters' types.
 pub fn simulate(
@@ -50,11 +50,9 @@ pub fn simulate(
         host.step(op, |value| last_uses[value] >= at)?;
     }
     let results: Vec<Tensor> = function.results().iter().map(|result| host.tensors[result].clone()).collect();
-    let result_bytes = results.iter().map(|result| result.bytes() as u64).sum();
-    Ok((
-        results,
-        Profile { result_bytes, moved_bytes: host.world.moved_bytes, products: host.world.products, ..host.profile },
-    ))
+    let (result_bytes, World { moved_bytes, hbm_bytes, products, .. }) = (host.result_bytes(), host.world);
+    let hbm = machine.streams().map(|streams| HbmUse { bytes: hbm_bytes, peak_gb_per_s: streams.hbm_gb_per_s });
+    Ok((results, Profile { result_bytes, moved_bytes, hbm, products, ..host.profile }))
 }
 
 /// A note for each element type in the tiles' buffers that the machine lacks.
@@ -98,9 +96,7 @@ impl Host<'_> {
             }
             Opcode::Host => Ok(self.check(op)?),
             Opcode::Fetch => {
-                let Datum::View(View { root: Root::Store(store), .. }) = self.values[op.operands[0]] else {
-                    unreachable!("verified")
-                };
+                let store = self.store(op.operands[0]);
                 let (result, (_, held)) = (op.results[0], function.ty(op.operands[0]).as_placed().expect("verified"));
                 let (tensor, ty) = (
                     self.world.stores[store].fetch(held).map_err(fault)?,
@@ -173,6 +169,24 @@ impl Host<'_> {
         self.values[made] = Datum::View(View { root: Root::Store(self.world.stores.len()), bounds: None });
         self.world.stores.push(store);
         Ok(())
+    }
+
+    /// The bytes of the results that the machine has written. The host's conversions add none.
+    fn result_bytes(&self) -> u64 {
+        // A Flexagon writes values, and no coordinates.
+        if self.launch.machine.unit().is_some() {
+            return self.world.product_bytes;
+        }
+        let function = self.launch.function;
+        let fetches = function.results().iter().filter_map(|&result| function.defined_by(result, Opcode::Fetch));
+        let stores: FxHashSet<usize> = fetches.map(|fetch| self.store(fetch.operands[0])).collect();
+        stores.into_iter().map(|store| self.world.stores[store].made_bytes()).sum()
+    }
+
+    /// The number of the store that `value` is.
+    fn store(&self, value: Value) -> usize {
+        let Datum::View(View { root: Root::Store(store), .. }) = self.values[value] else { unreachable!("verified") };
+        store
     }
 
     /// What each tile holds before a grid starts.

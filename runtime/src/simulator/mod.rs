@@ -3,7 +3,8 @@
 //! A simulator sees only a program, a machine and tensors. The `host` goes through the program's outer operations and starts
 //! each `grid`. There every `tile` follows the grid's region with its own clock and its own `memory`, as far as the next
 //! exchange or barrier. Bytes reach it from a `store`, by an `exchange` or over its `channel`, and the `history` of each store
-//! shows up races. [`Bodies`] runs the compute bodies, and says what each took.
+//! shows up races. [`Bodies`] runs the compute bodies, and says what each took. Where channels share `hbm`, a
+//! `replay` of what the tiles did gives the cycles.
 
 mod buckets;
 mod channel;
@@ -12,11 +13,13 @@ mod description;
 mod exchange;
 pub mod flexagon;
 mod grid;
+mod hbm;
 mod history;
 mod host;
 mod layout;
 mod memory;
 mod product;
+mod replay;
 mod settings;
 mod store;
 mod tile;
@@ -24,7 +27,7 @@ mod tile;
 use sparsec_dialects::{Diagnostic, OpData};
 
 pub use self::buckets::bucket_bytes;
-pub use self::description::{Description, Exchange, Fabric, MatrixMode, Processor, Streams};
+pub use self::description::{Description, Exchange, Fabric, MatrixMode, Processor, Streams, Traffic};
 pub use self::host::simulate;
 pub use self::memory::MORE_ROOM;
 pub use self::settings::{Accelerator, Changes};

@@ -44,6 +44,7 @@ impl Tile<'_> {
         let size =
             |tensor: &Tensor| (tensor.values().len() as u64, tensor.shape().iter().map(|&size| size as f64).product());
         world.moved_bytes += run.counts.values_moved() * element.bytes() as u64;
+        world.product_bytes += run.counts.product_writes * element.bytes() as u64;
         world.products.push(ProductProfile {
             dataflow,
             was_saved,

@@ -77,6 +77,7 @@ fn limits(key: &str) -> RangeInclusive<f64> {
         "tiles" | "tiles_per_core" | "max_slices" | "max_bands" => 1.0..=65536.0,
         "vector_bytes" | "load_bytes" | "store_bytes" | "accumulator_bytes" | "granule_bytes" => 1.0..=4096.0,
         "tile_memory_kib" | "hbm_gb" | "cache_kib" => 1.0..=1048576.0,
+        "hbm_gb_per_s" => 0.001..=1e6,
         _ if ["_ghz", "_bytes", "_per_s", "_slowdown"].iter().any(|unit| key.ends_with(unit)) => 0.001..=1e4,
         _ => 0.0..=1e6,
     }

@@ -33,12 +33,18 @@ pub struct Store {
     pub bucket_bytes: Option<u64>,
     /// Kept while a grid that writes it runs.
     pub history: Option<History>,
+    /// The elements of a dense one that tiles have written or added to.
+    changed: RangeSet<usize>,
 }
 
 impl Store {
+    fn new(name: Arc<str>, space: Space, shape: Vec<usize>, element: Scalar, contents: Contents) -> Store {
+        Store { name, space, shape, element, contents, bucket_bytes: None, history: None, changed: RangeSet::new() }
+    }
+
     pub fn given(name: Arc<str>, space: Space, tensor: Tensor<'static>) -> Store {
         let (shape, element) = (tensor.shape().to_vec(), tensor.element());
-        Store { name, space, shape, element, contents: Contents::Given(tensor), bucket_bytes: None, history: None }
+        Store::new(name, space, shape, element, Contents::Given(tensor))
     }
 
     pub fn blank(name: Arc<str>, space: Space, ty: &TensorType, is_zeroed: bool) -> Trouble<Store> {
@@ -48,7 +54,7 @@ impl Store {
             let written = Some(0..length).filter(|all| is_zeroed && !all.is_empty()).into_iter().collect();
             contents = Contents::Dense(BufferMut::zeroed(length.saturating_mul(ty.element.bytes()))?, written);
         }
-        Ok(Store { name, space, shape, element: ty.element, contents, bucket_bytes: None, history: None })
+        Ok(Store::new(name, space, shape, ty.element, contents))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -57,6 +63,14 @@ impl Store {
             (Contents::Given(tensor), _) => tensor.bytes() as u64,
             (Contents::Dense(bytes, _), _) => bytes.len() as u64,
             (Contents::Pieces(pieces), _) => pieces.iter().map(|piece| piece.1.bytes() as u64).sum(),
+        }
+    }
+
+    /// The bytes of it that tiles have made, each counted once. The rest are as the host left them.
+    pub fn made_bytes(&self) -> u64 {
+        match &self.contents {
+            Contents::Pieces(_) => self.bytes(),
+            _ => self.changed.iter().map(|run| (run.len() * self.element.bytes()) as u64).sum(),
         }
     }
 
@@ -120,6 +134,7 @@ impl Store {
                 place => place.copy_from_slice(own),
             }
             written.insert(run.clone());
+            self.changed.insert(run.clone());
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use super::channel::Transfer;
 use super::grid::World;
 use super::layout::Layout;
 use super::memory::Memory;
+use super::replay::{Action, Event};
 use super::{Fault, Trouble, trouble};
 use crate::Tensor;
 use crate::profile::{Activity, Interval};
@@ -68,9 +69,11 @@ pub struct Tile<'g> {
     pub flags: Vec<VecDeque<Transfer>>,
     /// The copies of the exchange that it is in.
     pub copies: Vec<(Op, View, View)>,
+    /// With streams it leaves out waiting, and only shows progress. The replay of `events` gives the true one.
     pub clock: u64,
-    /// When its channel has moved all that it has been given.
-    pub channel_free: u64,
+    pub events: Vec<Event>,
+    /// How many transfers it has started.
+    pub transfers: usize,
     /// How many barriers and exchanges it has passed.
     pub epoch: u32,
     pub intervals: Vec<Interval>,
@@ -117,7 +120,8 @@ impl<'g> Tile<'g> {
             flags: (0..layout.flag_names.len()).map(|_| VecDeque::new()).collect(),
             copies: Vec::new(),
             clock,
-            channel_free: clock,
+            events: Vec::new(),
+            transfers: 0,
             epoch: 0,
             intervals: Vec::new(),
         };
@@ -160,6 +164,20 @@ impl<'g> Tile<'g> {
         if end > self.clock {
             self.intervals.push(Interval { activity, label: self.layout.labels[op], start: self.clock, end });
             self.clock = end;
+        }
+    }
+
+    pub fn record(&mut self, op: Op, action: Action) {
+        self.events.push(Event { label: self.layout.labels[op], action });
+    }
+
+    /// Keeps its processor busy for this many `cycles`.
+    pub fn work(&mut self, op: Op, cycles: u64) {
+        if self.layout.machine.streams().is_some() {
+            self.record(op, Action::Compute { cycles });
+            self.clock += cycles;
+        } else {
+            self.spend(Activity::Compute, op, self.clock + cycles);
         }
     }
 
