@@ -126,6 +126,31 @@ fn an_edited_graph_may_have_comments_but_must_not_contradict_itself() {
 }
 
 #[test]
+fn a_result_must_fit_the_pattern_of_its_factors() {
+    let product = |stem: &str, result: &str| {
+        let folder = exported();
+        fs::write(folder.path().join(format!("k_{stem}_gemm_result.out")), result).unwrap();
+        read(folder.path(), 'C')
+    };
+    let misfits = [
+        ("bitmapSpMSpM", "8,0,2.5,0,7,0,0,0,-1", "item 5 is 7, but their product has no entry at (1, 1)"),
+        ("bitmapSpMSpM", "8,2.5,-1,0,0,0,0,0,0", "item 2 is 2.5, but their product has no entry at (0, 1)"),
+        // Every point in its place, an entry twice, and one too few.
+        ("outerproduct", "8,0,2.5,0,0,0,0,0,-1", "item 2 is 0, where their product has 2.5 at (0, 2)"),
+        ("gustavsons", "8,2,0.5,-1,0,0,0,0,0", "the non-zeros run to item 4, where it has 3 entries"),
+        ("gustavsons", "8,-1,0,0,0,0,0,0,0", "item 2 is -1"),
+    ];
+    for (stem, result, reason) in misfits {
+        let error = product(stem, result).unwrap_err();
+        assert!(error.contains("result.out does not fit the factors' pattern") && error.contains(reason), "{error}");
+    }
+    // Values that are only wrong are for the user to find.
+    for (stem, result) in STEMS.into_iter().zip(["9,0,2.5,0,-0.0,0,0,0,-1", "9,2.5,-1", "9,2.5,-1,0,0,0,0,0,0"]) {
+        assert_eq!(product(stem, result), Ok(vec![9.0, 0.0, 2.5, 0.0, 0.0, 0.0, 0.0, 0.0, -1.0]));
+    }
+}
+
+#[test]
 fn a_damaged_file_is_named() {
     let damages = [
         ("gustavsons", "mem.ini", "1,2", "has 2 numbers, but needs 7"),

@@ -1,6 +1,7 @@
 //! The files of STONNE, and PyTorchSim's tile operation graph that names them. `docs/flexagon.md` describes them.
 
 mod read;
+mod result;
 mod write;
 
 use sparsec_dialects::{Dataflow, Encoding};

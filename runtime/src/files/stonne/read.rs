@@ -6,8 +6,7 @@ use std::str::FromStr;
 
 use sparsec_dialects::{Dataflow, Scalar};
 
-use super::{HASHES, IMAGE, RESULT, VALUE_BYTES, address_key, arrays, operation, order, structure_key};
-use crate::simulator::flexagon::product_coordinates;
+use super::{HASHES, IMAGE, RESULT, VALUE_BYTES, address_key, arrays, operation, order, result, structure_key};
 use crate::{Buffer, Entries, Error, LevelArrays, Result, Tensor, fallible};
 
 const QUOTES: [char; 2] = ['"', '\''];
@@ -204,29 +203,10 @@ impl Graph {
         self.factor(side)?.convert(Scalar::F32, &order(Dataflow::Gustavson, 0))
     }
 
-    /// The result has no coordinates, so they come from the factors' patterns.
-    ///
-    /// STONNE writes a number for every point. After merging, the entries come first, and the rest is memory that it never set.
     fn product(&self) -> Result<Tensor<'static>> {
-        let (left, right) = (self.by_rows(0)?, self.by_rows(1)?);
-        let ([rows, columns], shape) = (product_coordinates([&left, &right])?, [left.shape()[0], right.shape()[1]]);
-        let points = shape[0] * shape[1];
-        let values: Vec<f32> = if self.dataflow()? == Dataflow::Inner {
-            let dense: Vec<f32> = self.exactly(RESULT, points)?;
-            fallible::collect(
-                rows.iter().zip(&columns).map(|(&row, &column)| dense[row as usize * shape[1] + column as usize]),
-            )?
-        } else {
-            let mut packed = self.list(RESULT)?;
-            if ![points, rows.len()].contains(&packed.len()) {
-                let needed = format!("{points}, or just the product's {} entries", rows.len());
-                return Err(miscounted(&self.file(RESULT)?, packed.len(), needed));
-            }
-            packed.truncate(rows.len());
-            packed
-        };
-        Entries { shape: shape.into(), coordinates: vec![rows, columns], values: Buffer::from_vec(values) }
-            .into_tensor(&order(Dataflow::Gustavson, 0))
+        let (factors, dataflow) = ([self.by_rows(0)?, self.by_rows(1)?], self.dataflow()?);
+        let (numbers, path) = (self.list(RESULT)?, self.file(RESULT)?);
+        result::place(numbers, &factors, dataflow, &path)
     }
 }
 
@@ -239,6 +219,6 @@ fn literal(text: &str) -> Option<&str> {
     Some(&text[1..text.match_indices(quote).map(|own| own.0).find(is_end)?])
 }
 
-fn miscounted(path: &Path, count: usize, needed: impl std::fmt::Display) -> Error {
+pub(super) fn miscounted(path: &Path, count: usize, needed: impl std::fmt::Display) -> Error {
     Error::data(format!("{} has {count} numbers, but needs {needed}", path.display()))
 }
