@@ -109,6 +109,7 @@ fn obstacle(expr: &Expr) -> String {
         Expr::Apply(Operator::Arith(opcode), _) => {
             format!("it has no `{}`", opcode.name().trim_start_matches("arith."))
         }
+        Expr::Apply(Operator::Call(function), _) => format!("it has no `{}`", function.name()),
         Expr::Apply(..) => "it stores only the pattern of a sample, or of a product of two sparse matrices".into(),
         _ => "it takes no index or size as a number".into(),
     }

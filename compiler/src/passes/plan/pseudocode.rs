@@ -1,6 +1,6 @@
 //! A planned statement as indented pseudo-code.
 
-use sparsec_dialects::{Assembly, Holding, LARGEST_SPREAD, Opcode, Predicate, Reduction, Role};
+use sparsec_dialects::{Assembly, Holding, LARGEST_SPREAD, MathFunction, Opcode, Predicate, Reduction, Role};
 
 use super::order::is_determined;
 use crate::algebra::{Access, Affine, Expr, Index, Loop, Operator, Statement, Subscript, Term};
@@ -146,11 +146,12 @@ impl Writer {
             }
             Expr::Apply(operator, operands) => {
                 let mut texts: Vec<String> = operands.iter().map(|operand| self.expr(operand)).collect();
-                let Some(symbol) = symbol(*operator) else {
-                    return format!("{}({})", function(*operator), texts.join(", "));
+                let symbol = match notation(*operator) {
+                    Notation::Infix(symbol) => symbol,
+                    Notation::Function(name) => return format!("{name}({})", texts.join(", ")),
                 };
                 for (number, (text, operand)) in texts.iter_mut().zip(operands).enumerate() {
-                    if matches!(operand, Expr::Apply(own, _) if self::symbol(*own).is_some() && (own != operator || number > 0))
+                    if matches!(operand, Expr::Apply(own, _) if matches!(notation(*own), Notation::Infix(_)) && (own != operator || number > 0))
                     {
                         *text = format!("({text})");
                     }
@@ -188,31 +189,45 @@ impl Writer {
     }
 }
 
-fn symbol(operator: Operator) -> Option<&'static str> {
-    Some(match operator {
-        Operator::ADD => "+",
-        Operator::SUB => "-",
-        Operator::MUL => "*",
-        Operator::DIV => "/",
-        Operator::AND => "&&",
-        Operator::OR => "||",
-        Operator::Compare(Predicate::Equal) => "==",
-        Operator::Compare(Predicate::NotEqual) => "!=",
-        Operator::Compare(Predicate::Less) => "<",
-        Operator::Compare(Predicate::LessOrEqual) => "<=",
-        _ => return None,
-    })
+/// What the language calls it. Those that only MLIR has keep their names from there.
+fn function_name(function: MathFunction) -> &'static str {
+    match function {
+        MathFunction::RoundEven => "rint",
+        MathFunction::Remainder => "fmod",
+        MathFunction::FloorQuotient => "floordiv",
+        MathFunction::And => "bitand",
+        MathFunction::Or => "bitor",
+        MathFunction::Xor => "bitxor",
+        other => other.name(),
+    }
 }
 
-fn function(operator: Operator) -> String {
+enum Notation {
+    Infix(&'static str),
+    Function(String),
+}
+
+fn notation(operator: Operator) -> Notation {
+    use Notation::{Function, Infix};
     match operator {
-        Operator::WHERE => "where".into(),
-        Operator::NEG => "-".into(),
-        Operator::Cast(to) => to.to_string(),
-        Operator::Without(number) => format!("unless_{number}"),
-        Operator::Otherwise(number) => format!("or_else_{number}"),
-        Operator::Arith(opcode) => opcode.name().trim_start_matches("arith.").into(),
-        Operator::Stored => "stored".into(),
-        _ => "everywhere".into(),
+        Operator::ADD => Infix("+"),
+        Operator::SUB => Infix("-"),
+        Operator::MUL => Infix("*"),
+        Operator::DIV => Infix("/"),
+        Operator::AND => Infix("&&"),
+        Operator::OR => Infix("||"),
+        Operator::Compare(Predicate::Equal) => Infix("=="),
+        Operator::Compare(Predicate::NotEqual) => Infix("!="),
+        Operator::Compare(Predicate::Less) => Infix("<"),
+        Operator::Compare(Predicate::LessOrEqual) => Infix("<="),
+        Operator::WHERE => Function("where".into()),
+        Operator::NEG => Function("-".into()),
+        Operator::Arith(opcode) => Function(opcode.name().trim_start_matches("arith.").into()),
+        Operator::Call(function) => Function(function_name(function).into()),
+        Operator::Cast(to) => Function(to.to_string()),
+        Operator::Without(number) => Function(format!("unless_{number}")),
+        Operator::Otherwise(number) => Function(format!("or_else_{number}")),
+        Operator::Stored => Function("stored".into()),
+        Operator::Everywhere => Function("everywhere".into()),
     }
 }
