@@ -34,7 +34,7 @@ fn defined<'c, 'a>(module: &'a Module<'c>) -> impl Iterator<Item = OperationRef<
         .filter(move |own| own.name().as_string_ref().as_str() == Ok("func.func") && has_a_body(own))
 }
 
-fn operations<'c: 'a, 'a>(block: BlockRef<'c, 'a>) -> impl Iterator<Item = OperationRef<'c, 'a>> {
+pub fn operations<'c: 'a, 'a>(block: BlockRef<'c, 'a>) -> impl Iterator<Item = OperationRef<'c, 'a>> {
     std::iter::successors(block.first_operation(), |own| own.next_in_block())
 }
 

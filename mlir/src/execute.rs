@@ -8,9 +8,14 @@ use melior::ExecutionEngine;
 use melior::utility::register_all_llvm_translations;
 use sparsec_mlir_messages::{Array, ENTRY, Job, Ran, Reply};
 
+use crate::libm;
 use crate::session::Session;
 
 const PASSES: &str = "sparsifier{enable-runtime-library=false reassociate-fp-reductions}";
+
+/// How that pipeline begins. It can be run again on what these passes leave.
+const SPARSIFYING: &str =
+    "func.func(linalg-generalize-named-ops,linalg-fuse-elementwise-ops),sparsification-and-bufferization";
 
 /// Holds `memrefCopy`. melior reads a path up to a NUL.
 const RUNNER_LIBRARY: &str = concat!(env!("MLIR_SYS_220_PREFIX"), "/lib/libmlir_c_runner_utils.so\0");
@@ -49,7 +54,12 @@ impl Argument<'_> {
 pub fn run(session: &Session, job: &Job) -> Reply<Ran> {
     let start = Instant::now();
     register_all_llvm_translations(&session.context);
-    let mut module = session.parse(&job.text)?;
+    let declarations = libm::declarations(&job.text);
+    let mut module = session.parse(&format!("{}{declarations}", job.text))?;
+    if !declarations.is_empty() {
+        session.transform(&mut module, SPARSIFYING)?;
+        libm::replace(&session.context, &module);
+    }
     session.transform(&mut module, PASSES)?;
     let engine = ExecutionEngine::new(&module, 3, &[RUNNER_LIBRARY], false, true);
     // melior does not say whether the engine was made, and would follow its null pointer.

@@ -4,6 +4,7 @@
 
 mod describe;
 mod execute;
+mod libm;
 mod session;
 
 use std::io::{Read, Write};

@@ -168,6 +168,15 @@ fn upstream_agrees() {
     }
 }
 
+/// An imported function runs either as it was given or as it is written again, and the values are right both ways.
+#[test]
+fn upstream_agrees_on_imported_functions() {
+    if support::part_or_skip("upstream_agrees_on_imported_functions", "sparsec-mlir") {
+        let seeds = chosen_seeds().unwrap_or(105_000..105_060);
+        assert_few_declined(&check_all_with(exported_and_imported, seeds, &[UPSTREAM]), 0.7);
+    }
+}
+
 #[test]
 fn object_files_agree() {
     if support::found_or_skip("object_files_agree", "cc", c::has("cc")) {

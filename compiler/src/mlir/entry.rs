@@ -9,7 +9,6 @@ use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor};
 
 use super::Original;
 use super::import::encoding_of;
-use super::types::symbol;
 use crate::{Error, Parameter};
 
 /// A function that takes and returns plain arrays, and calls the original.
@@ -22,6 +21,17 @@ pub struct Entry {
     passed: Vec<String>,
     /// Each with its type, its rank and the bytes of an element.
     returned: Vec<(String, String, (usize, usize))>,
+}
+
+/// What the original is called here. Its own name might be that of a function of the C library, such as `sin`, which the
+/// generated code calls.
+const CALLEE: &str = "sparsec.original";
+
+/// The `text` of a function, with that name. MLIR prints a quote inside a name as an escape.
+fn as_callee(text: &str) -> String {
+    let (head, rest) = text.split_once('@').expect("a function has a name");
+    let after_quotes = rest.strip_prefix('"').and_then(|open| open.split_once('"')).map_or(rest, |own| own.1);
+    format!("{head}@{CALLEE}({}", after_quotes.split_once('(').expect("a function has arguments").1)
 }
 
 fn index_text(width: Option<IndexWidth>) -> String {
@@ -136,8 +146,8 @@ impl Entry {
         let arguments = Vec::from_iter(original.arguments.iter().map(|own| own.0.text.as_str())).join(", ");
         let results = Vec::from_iter(original.results.iter().map(|own| own.text.as_str()));
         let named = if results.is_empty() { String::new() } else { format!("%result:{} = ", results.len()) };
-        let (name, passed) = (symbol(&original.name), self.passed.join(", "));
-        _ = writeln!(self.body, "  {named}func.call {name}({passed}) : ({arguments}) -> ({})", results.join(", "));
+        let passed = self.passed.join(", ");
+        _ = writeln!(self.body, "  {named}func.call @{CALLEE}({passed}) : ({arguments}) -> ({})", results.join(", "));
     }
 
     /// Returns the arrays of a result, and gives their format.
@@ -202,7 +212,7 @@ impl Entry {
         let returned = if names.is_empty() { names } else { format!("{names} : {types}") };
         let text = format!(
             "{}\nfunc.func @{ENTRY}({}) -> ({types}) attributes {{llvm.emit_c_interface}} {{\n{}  return {returned}\n}}\n",
-            original.text,
+            as_callee(&original.text),
             self.params.join(", "),
             self.body
         );

@@ -2,10 +2,12 @@
 //!
 //! Writing needs nothing installed. The rest goes through the program `sparsec-mlir`.
 
+mod divergence;
 mod entry;
 mod export;
 mod helper;
 mod import;
+mod long_sums;
 mod types;
 mod upstream;
 

@@ -41,6 +41,12 @@ pub fn function_name(function: MathFunction) -> String {
     format!("{}.{}", if is_arith { "arith" } else { "math" }, function.name())
 }
 
+/// Whether it divides integers.
+pub fn is_a_division(function: MathFunction) -> bool {
+    use MathFunction::*;
+    matches!(function, Quotient | FloorQuotient | CeilQuotient | UnsignedQuotient | SignedRemainder | UnsignedRemainder)
+}
+
 /// A symbol, in quotes unless it is a plain word.
 pub fn symbol(name: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';

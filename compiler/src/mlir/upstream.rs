@@ -2,21 +2,24 @@
 
 use std::time::Duration;
 
-use sparsec_dialects::{Attributes, Encoding};
+use sparsec_dialects::{Attributes, Encoding, Function};
 use sparsec_mlir_messages::{self as messages, Ran, Request};
 use sparsec_runtime::Tensor;
 
 use super::entry::{Entry, read_back};
+use super::export::{export, size_arguments};
 use super::helper::ask;
 use super::import::parse;
+use super::long_sums;
 use crate::algebra::{Program, needed};
 use crate::{Error, Kernel, Parameter, Settings};
 
 /// A function as MLIR has it.
 #[derive(Clone)]
 pub(crate) struct Original {
-    pub name: String,
     pub text: String,
+    /// Why upstream cannot be trusted with this text.
+    pub divergence: Option<String>,
     /// Each with the dimension whose size it is, if it is no parameter of the kernel.
     pub arguments: Vec<(messages::Type, Option<String>)>,
     pub results: Vec<messages::Type>,
@@ -37,17 +40,32 @@ impl Kernel {
         repeats: Option<(usize, Duration)>,
     ) -> Result<UpstreamRun, Error> {
         let (sizes, function) = (self.check(arguments)?, self.specialized_for(arguments)?);
-        check_gathers(Program::read(&function)?, arguments)?;
-        let exported;
-        let original = match &self.original {
-            Some(original) => original,
-            None => {
-                let as_upstreams =
-                    |error| if let Error::Source(fault) = error { refusal(&fault.message) } else { error };
-                exported = Original::of(&parse(&super::export(&function)?, None).map_err(as_upstreams)?, &[]);
-                &exported
-            }
+        let program = Program::read(&function)?;
+        let widened = long_sums::widen(&program, arguments)?.map(|widened| widened.write());
+        check_gathers(program, arguments)?;
+        let run = |original: &Original| self.run_original(original, arguments, &sizes, repeats);
+        let Some(original) = &self.original else { return run(&written(widened.as_ref().unwrap_or(&function))?) };
+        let (function, why) = match (&widened, &original.divergence) {
+            (Some(widened), _) => (widened, "a long sum would lose its digits"),
+            (None, Some(why)) => (&self.function, why.as_str()),
+            (None, None) => return run(original),
         };
+        written(function).and_then(|written| run(&written)).map_err(|error| match error {
+            Error::Upstream(fault) => {
+                Error::Upstream(format!("{fault}; it had the function as sparsec writes it, because as given {why}"))
+            }
+            error => error,
+        })
+    }
+
+    /// `sizes` are those of the signature's dimensions.
+    fn run_original(
+        &self,
+        original: &Original,
+        arguments: &[&Tensor],
+        sizes: &[u64],
+        repeats: Option<(usize, Duration)>,
+    ) -> Result<UpstreamRun, Error> {
         let (mut entry, mut given) = (Entry::default(), self.signature().params.iter().zip(arguments));
         for (ty, dimension) in &original.arguments {
             match dimension {
@@ -57,7 +75,7 @@ impl Kernel {
             }
         }
         entry.call(original);
-        let results = Vec::from_iter(self.signature().results.iter().map(|result| (result, result.shape(&sizes))));
+        let results = Vec::from_iter(self.signature().results.iter().map(|result| (result, result.shape(sizes))));
         let encodings = (results.iter().zip(&original.results).enumerate())
             .map(|(number, ((result, shape), ty))| entry.result(number, result, shape, ty))
             .collect::<Result<Vec<_>, _>>()?;
@@ -74,6 +92,16 @@ impl Kernel {
         let results = results.iter().zip(encodings).map(read).collect::<Result<_, Error>>()?;
         Ok(UpstreamRun { results, compiling: ran.compiling, calls: ran.calls })
     }
+}
+
+/// `function` as it is exported.
+fn written(function: &Function) -> Result<Original, Error> {
+    let as_upstreams = |error| if let Error::Source(fault) = error { refusal(&fault.message) } else { error };
+    let mut original = Original::of(&parse(&export(function)?, None).map_err(as_upstreams)?, &[]);
+    for (argument, name) in original.arguments[function.params().len()..].iter_mut().zip(size_arguments(function)) {
+        argument.1 = Some(name.to_string());
+    }
+    Ok(original)
 }
 
 fn refusal(message: &str) -> Error {

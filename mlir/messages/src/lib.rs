@@ -130,6 +130,14 @@ impl Operation {
     }
 }
 
+impl Linear {
+    /// The number of the dimension that it is, if it is nothing more.
+    pub fn only_dimension(&self) -> Option<usize> {
+        let number = self.weights.iter().position(|&weight| weight == 1)?;
+        (self.offset == 0 && self.weights.iter().filter(|&&weight| weight != 0).count() == 1).then_some(number)
+    }
+}
+
 impl Attribute {
     pub fn as_integer(&self) -> Option<i64> {
         if let Attribute::Integer(value) = self { Some(*value) } else { None }

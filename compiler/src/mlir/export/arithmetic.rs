@@ -1,11 +1,11 @@
 //! Operations on scalars, in the `arith`, `math` and `complex` dialects.
 
 use half::{bf16, f16};
-use sparsec_dialects::{Kind, Number, Opcode, Predicate, Scalar};
+use sparsec_dialects::{Kind, MathFunction, Number, Opcode, Predicate, Scalar};
 
 use super::text::{Ssa, Writer};
 use crate::algebra::Operator;
-use crate::mlir::types::{element_text, function_name, signless};
+use crate::mlir::types::{element_text, function_name, is_a_division, signless};
 
 /// MLIR reads a float only with a point, and one that is not finite only as its bits.
 fn float_text(value: f64, ty: Scalar) -> String {
@@ -57,6 +57,7 @@ impl Writer {
         let real_or_complex = |name| format!("{}.{name}", by_kind("math", "math", "math", "complex"));
         let name = match operator {
             Operator::Cast(to) => return self.cast(operands[0], ty, to),
+            Operator::Call(function) if is_a_division(function) => return self.divide(function, operands, ty),
             Operator::Call(function) => &function_name(function),
             Operator::Compare(Predicate::Equal) => {
                 by_kind("arith.cmpi eq,", "arith.cmpi eq,", "arith.cmpf oeq,", "complex.eq")
@@ -106,6 +107,15 @@ impl Writer {
             }
         };
         self.uniform(name, operands, ty)
+    }
+
+    /// A divisor of 0 gives 0, where MLIR leaves the result undefined.
+    fn divide(&mut self, function: MathFunction, operands: &[&Ssa], ty: Scalar) -> Ssa {
+        let [zero, one] = [Number::ZERO, Number::ONE].map(|number| self.literal(number, ty));
+        let is_zero = self.apply(Operator::Compare(Predicate::Equal), &[operands[1], &zero], ty);
+        let divisor = self.select(&is_zero, &one, operands[1], ty);
+        let result = self.uniform(&function_name(function), &[operands[0], &divisor], ty);
+        self.select(&is_zero, &zero, &result, ty)
     }
 
     /// `math.ipowi` takes its exponent as signed, and divides by zero for a negative power of 0.

@@ -9,7 +9,7 @@ use super::range::is_an_operand;
 use super::text::{Ssa, Writer};
 use super::value::Flag;
 use crate::algebra::*;
-use crate::mlir::types::element_text;
+use crate::mlir::types::{element_text, is_a_division};
 
 pub fn sparse_accesses(expr: &Expr) -> Vec<&Access> {
     Vec::from_iter(expr.accesses().into_iter().filter(|access| !access.is_dense()))
@@ -59,6 +59,7 @@ fn is_plain(expr: &Expr) -> bool {
         Expr::Read(access) => !is_an_operand(access),
         Expr::Apply(Operator::Cast(to), from) => from[0].element().kind() >= Kind::Float && to.kind() == Kind::Integer,
         Expr::Apply(Operator::Arith(Opcode::Pow), _) => node.element().kind() == Kind::Integer,
+        Expr::Apply(Operator::Call(function), _) => is_a_division(*function),
         _ => matches!(node, Expr::Apply(Operator::WHERE, _)),
     };
     !is_tested(expr) && !expr.any(&mut |node| has_a_choice(node))

@@ -11,6 +11,7 @@ mod text;
 mod value;
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use sparsec_dialects::{Diagnostic, Dim, Function, Number, TensorType};
 
@@ -42,12 +43,10 @@ pub fn export(function: &Function) -> Result<String, Diagnostic> {
             writer.axes.entry(size.clone()).or_insert((param.clone(), axis));
         }
     }
-    for name in function.dimensions() {
-        if !writer.axes.contains_key(&Dim::Named(name.clone())) {
-            _ = writeln!(header, "// arg{} is the size {name}", params.len());
-            writer.sizes.insert(name, Ssa::invariant(format!("%arg{}", params.len())));
-            params.push(format!("%arg{}: index", params.len()));
-        }
+    for name in size_arguments(function) {
+        _ = writeln!(header, "// arg{} is the size {name}", params.len());
+        writer.sizes.insert(name, Ssa::invariant(format!("%arg{}", params.len())));
+        params.push(format!("%arg{}: index", params.len()));
     }
     for piece in &lowered.pieces {
         match piece {
@@ -66,6 +65,15 @@ pub fn export(function: &Function) -> Result<String, Diagnostic> {
     let (aliases, body) = writer.finish();
     let (name, params, results) = (symbol(&program.name), params.join(", "), results.join(", "));
     Ok(format!("{header}{aliases}func.func {name}({params}) -> ({results}) {{\n{body}}}\n"))
+}
+
+/// The sizes that no parameter has. They are the last arguments.
+pub fn size_arguments(function: &Function) -> Vec<Arc<str>> {
+    let sizes =
+        || function.params().iter().filter_map(|&param| function.ty(param).as_tensor()).flat_map(|ty| &ty.shape);
+    Vec::from_iter(
+        function.dimensions().into_iter().filter(|name| sizes().all(|size| *size != Dim::Named(name.clone()))),
+    )
 }
 
 /// The attributes that say what MLIR's type leaves out.

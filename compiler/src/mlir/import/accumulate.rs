@@ -1,12 +1,13 @@
 //! Reductions. MLIR writes each as a step from the running total to the next, and this finds which one that is.
 
 use sparsec_dialects::{Diagnostic, Kind, Number, Predicate, Reduction, Scalar};
-use sparsec_mlir_messages::Operation;
+use sparsec_mlir_messages::{Operation, Place};
 
 use super::arithmetic::{cast, choose, signed, unsigned};
-use super::semiring::stored;
-use super::tensors::{Contents, Held};
-use super::{Importer, Imports, Known};
+use super::identity::{self, Outs};
+use super::semiring::{only_where, stored};
+use super::tensors::Contents;
+use super::{Importer, Imports, Known, span};
 use crate::algebra::*;
 
 /// The running total of an output, with what one step has put into it so far.
@@ -18,8 +19,8 @@ pub struct Partial {
     pub start: Expr,
     /// The term is in the type in which the reduction computes.
     step: Option<(Reduction, Expr)>,
-    /// That of a `sparse_tensor.reduce`, which stands in where `outs` has no value.
-    identity: Option<Expr>,
+    /// That of a `sparse_tensor.reduce`, with the operation's place.
+    identity: Option<(Expr, Option<Place>)>,
 }
 
 /// A comparison of a running total with a term, which a `select` may make a minimum or a maximum of.
@@ -72,35 +73,6 @@ impl Partial {
         };
         self.with(reduction, constant.clone())
     }
-
-    /// The element of the result, once the steps over `reduced` have run on `outs`.
-    pub fn total(&self, reduced: &[Index], outs: &Held) -> Expr {
-        let Some((reduction, term)) = self.step.clone() else { return self.start.clone() };
-        let (ty, is_dense) = (term.element(), outs.ty.encoding.is_dense());
-        let neutral = Expr::literal(reduction.identity(ty), ty);
-        let start = match (&outs.contents, &self.identity, is_dense) {
-            (Contents::Empty, Some(identity), _) => identity.clone(),
-            (Contents::Empty, None, true) => neutral.clone(),
-            (Contents::Empty, None, false) => Expr::literal(Number::ZERO, ty),
-            (_, Some(identity), false) => choose(stored(&self.start), self.start.clone(), identity.clone()),
-            _ => self.start.clone(),
-        };
-        let start =
-            if ty.is_signed_integer() || !start.element().is_signed_integer() { start } else { unsigned(start) };
-        // Where only values count, absent terms need not be visited.
-        let term = match term {
-            Expr::Apply(Operator::Everywhere, mut inner) if is_dense => inner.remove(0),
-            term => term,
-        };
-        let (start, mut total) = (cast(start, ty), factored(reduce(reduction, reduced, term)));
-        if start != neutral {
-            total = Expr::apply(Operator::combining(reduction), [start, total]);
-        }
-        if self.identity.is_some() && !is_dense && total.fill().is_sparse() && total.fill() != Fill::ZERO {
-            total = Expr::apply(Operator::Otherwise(Number::ZERO), [total]);
-        }
-        total.cast(outs.ty.element)
-    }
 }
 
 /// Moves out of a sum the factors and the condition that its loops leave alone, as the front end does.
@@ -126,6 +98,48 @@ impl Importer<'_> {
     pub(super) fn unknown_reduction(&self) -> Diagnostic {
         self.refusal(" as part of this reduction")
             .help("a reduction must be a sum, a product, a minimum, a maximum, or an `and` or an `or` of `i1`")
+    }
+
+    /// The element of the result, once the steps over `reduced` have run on `outs`.
+    pub(super) fn total(&self, partial: &Partial, reduced: &[Index], outs: &Outs) -> Imports<Expr> {
+        let Some((reduction, term)) = partial.step.clone() else { return Ok(partial.start.clone()) };
+        let (ty, is_dense) = (term.element(), outs.held.ty.encoding.is_dense());
+        let (neutral, is_empty) =
+            (Expr::literal(reduction.identity(ty), ty), matches!(outs.held.contents, Contents::Empty));
+        let start = match &partial.identity {
+            Some((identity, place)) => {
+                identity::start(identity, &partial.start, outs, reduction, ty).ok_or_else(|| {
+                    let message = "`sparse_tensor.reduce` cannot be imported with this identity: \
+                    MLIR's order of loops would decide whether it starts from that or from `outs`";
+                    Diagnostic::new(span(self.source, *place), message)
+                        .help("fill `outs` with the identity, or use a neutral constant, such as 0 for a sum")
+                })?
+            }
+            None if is_empty && is_dense => neutral.clone(),
+            None if is_empty => Expr::literal(Number::ZERO, ty),
+            None => partial.start.clone(),
+        };
+        let start =
+            if ty.is_signed_integer() || !start.element().is_signed_integer() { start } else { unsigned(start) };
+        // Where only values count, absent terms need not be visited.
+        let term = match term {
+            Expr::Apply(Operator::Everywhere, mut inner) if is_dense => inner.remove(0),
+            term => term,
+        };
+        let (start, terms) = (cast(start, ty), factored(reduce(reduction, reduced, term)));
+        let is_custom_and_sparse = partial.identity.is_some() && !is_dense;
+        let mut total = terms.clone();
+        if *(if is_dense { identity::value_of(&start) } else { &start }) != neutral {
+            total = Expr::apply(Operator::combining(reduction), [start, total]);
+            // The identity alone makes no entry.
+            if is_custom_and_sparse && is_empty && terms.fill().is_sparse() {
+                total = only_where(terms.pattern(), total.made_full());
+            }
+        }
+        if is_custom_and_sparse && total.fill().is_sparse() && total.fill() != Fill::ZERO {
+            total = Expr::apply(Operator::Otherwise(Number::ZERO), [total]);
+        }
+        Ok(total.cast(outs.held.ty.element))
     }
 
     /// An operation that has a running total, or a comparison of one, among its operands.
@@ -181,7 +195,11 @@ impl Importer<'_> {
             _ => term,
         };
         let total = total.with(reduction, term).ok_or_else(|| self.unknown_reduction())?;
-        Ok(Known::Partial(Partial { identity: Some(self.scalar(&op.operands[2])?), ..total }))
+        let identity = self.scalar(&op.operands[2])?;
+        if !identity.indices().is_empty() || total.identity.as_ref().is_some_and(|first| first.0 != identity) {
+            return Err(self.refusal(" unless its identity is one value for the whole reduction"));
+        }
+        Ok(Known::Partial(Partial { identity: Some((identity, self.place)), ..total }))
     }
 }
 
@@ -242,7 +260,11 @@ fn selected(op: &Operation, condition: &Known, then: &Known, otherwise: &Known) 
                 Some((own, term)) => (own == reduction && term.element() == some.element()).then(|| term.clone()),
                 None => Some(Expr::literal(reduction.identity(some.element()), some.element())),
             };
-            Partial { step: None, ..then.clone() }
+            let identity = match (&then.identity, &otherwise.identity) {
+                (Some(first), Some(second)) if first.0 != second.0 => return None,
+                (first, second) => first.as_ref().or(second.as_ref()).cloned(),
+            };
+            Partial { step: None, identity, ..then.clone() }
                 .with(*reduction, choose(condition.clone(), term(then)?, term(otherwise)?))
         }
         _ => None,

@@ -59,6 +59,11 @@ fn narrowed(value: Expr, to: Scalar) -> Expr {
     cast(apply(Operator::Call(MathFunction::And), [wide, one]), to)
 }
 
+/// `value` as an element of a tensor that is converted to the type `to`. An `i1` converts as any signed integer does.
+pub fn converted(value: Expr, to: Scalar) -> Expr {
+    if value.element() == to { value } else { narrowed(signed(value), to) }
+}
+
 pub fn choose(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     let ty = then.element();
     cast(apply(Operator::WHERE, [condition, cast(then, ty.widened()), cast(otherwise, ty.widened())]), ty)

@@ -4,15 +4,10 @@ use sparsec_dialects::{Dim, Scalar, TensorType};
 use sparsec_mlir_messages::{Attribute, Linear, Operation};
 
 use super::accumulate::Partial;
+use super::identity::{Outs, is_reduced_innermost};
 use super::tensors::{Contents, Held};
 use super::{Importer, Imports, Known, yielded};
 use crate::algebra::{Affine, Expr, Index, Indexed, MAX_LOOPS};
-
-/// The loop that `form` is, if it is nothing more.
-fn only_loop(form: &Linear) -> Option<usize> {
-    let number = form.weights.iter().position(|&weight| weight == 1)?;
-    (form.offset == 0 && form.weights.iter().filter(|&&weight| weight != 0).count() == 1).then_some(number)
-}
 
 fn affine(form: &Linear, loops: &[Index]) -> Affine {
     form.weights
@@ -41,10 +36,10 @@ impl Importer<'_> {
         let loops = self.loops_over(count, maps.iter().zip(&operands).rev())?;
 
         let (block, mut targets) = (&op.regions[0][0], Vec::new());
-        for (number, ((argument, operand), map)) in block.arguments.iter().zip(&operands).zip(maps).enumerate() {
+        for (number, ((argument, operand), map)) in block.arguments.iter().zip(&operands).zip(&maps).enumerate() {
             let subscript = |(form, size)| self.subscript(affine(form, &loops), size);
-            let mut known =
-                Known::Scalar(operand.read(map.iter().zip(&operand.ty.shape).map(subscript).collect::<Imports<_>>()?));
+            let element = operand.read(map.iter().zip(&operand.ty.shape).map(subscript).collect::<Imports<_>>()?);
+            let mut known = Known::Scalar(self.with_explicit_value(element, &op.operands[number].ty)?);
             if number >= inputs {
                 let indices = self.written(map, &operand.ty, &loops)?;
                 let reduced = Vec::from_iter(loops.iter().filter(|index| !indices.contains(index)).cloned());
@@ -63,16 +58,20 @@ impl Importer<'_> {
         let mut made = Vec::new();
         for (number, (indices, reduced)) in targets.into_iter().enumerate() {
             let (value, outs) = (&yielded(block)[number], &operands[inputs + number]);
+            let parallel = Vec::from_iter((0..loops.len()).filter(|&at| indices.contains(&loops[at])));
+            let is_reduced_innermost =
+                outs.ty.encoding.is_dense() && is_reduced_innermost(&parallel, maps.iter().copied().zip(&operands));
+            let total = |partial: &Partial| self.total(partial, &reduced, &Outs { held: outs, is_reduced_innermost });
             let body = match self.known.get(&value.id) {
                 Some(Known::Partial(partial)) if partial.output == block.arguments[inputs + number].id => {
-                    partial.total(&reduced, outs)
+                    total(partial)?
                 }
                 _ if reduced.is_empty() => self.scalar(value)?,
                 Some(Known::Scalar(constant))
                     if let Some(Known::Partial(start)) = self.known.get(&block.arguments[inputs + number].id)
                         && let Some(partial) = start.absorbed_by(constant) =>
                 {
-                    partial.total(&reduced, outs)
+                    total(&partial)?
                 }
                 _ => return Err(self.unknown_reduction()),
             };
@@ -97,7 +96,7 @@ impl Importer<'_> {
     ) -> Imports<Vec<Index>> {
         let mut sizes: Vec<Option<Dim>> = vec![None; count];
         for (form, size) in operands.flat_map(|(map, operand)| map.iter().zip(&operand.ty.shape)) {
-            if let Some(number) = only_loop(form) {
+            if let Some(number) = form.only_dimension() {
                 self.sizes.equate(sizes[number].get_or_insert_with(|| size.clone()), size);
             }
         }
@@ -114,7 +113,7 @@ impl Importer<'_> {
     fn written(&self, map: &[Linear], ty: &TensorType, loops: &[Index]) -> Imports<Vec<Index>> {
         let mut indices = Vec::new();
         for (form, size) in map.iter().zip(&ty.shape) {
-            indices.push(match only_loop(form).map(|number| &loops[number]) {
+            indices.push(match form.only_dimension().map(|number| &loops[number]) {
                 Some(index) if !indices.contains(index) => index.clone(),
                 _ if *size == Dim::Fixed(1) && form.weights.iter().all(|&weight| weight == 0) => Index::over(size),
                 _ => return Err(self.refusal(" unless each axis of its result has a loop of its own")),

@@ -6,6 +6,7 @@
 mod accumulate;
 mod arithmetic;
 mod generic;
+mod identity;
 mod semiring;
 mod sizes;
 mod subscripts;
@@ -61,7 +62,8 @@ pub fn import(source: &str, name: Option<&str>) -> Result<(Function, Original), 
     let mut sizes = Sizes::default();
     Importer::new(source, &mut sizes).function(&function.operation)?;
     let program = Importer::new(source, &mut sizes).function(&function.operation)?;
-    Ok((program.write(), Original::of(&function, &sizes.arguments)))
+    let divergence = super::divergence::find(&function.operation);
+    Ok((program.write(), Original { divergence, ..Original::of(&function, &sizes.arguments) }))
 }
 
 impl Original {
@@ -72,8 +74,8 @@ impl Original {
             (own.ty.clone(), sizes.contains(&number).then(|| format!("arg{number}")))
         };
         Original {
-            name: name_of(&function.operation).into(),
             text: function.text.clone(),
+            divergence: None,
             arguments: body.arguments.iter().enumerate().map(argument).collect(),
             results: yielded(body).iter().map(|own| own.ty.clone()).collect(),
         }
@@ -84,7 +86,7 @@ fn name_of(function: &Operation) -> &str {
     function.attribute("sym_name").and_then(|name| name.as_text()).unwrap_or_default()
 }
 
-fn yielded(block: &Block) -> &[messages::Value] {
+pub fn yielded(block: &Block) -> &[messages::Value] {
     block.operations.last().map_or(&[], |last| &last.operands)
 }
 
@@ -304,6 +306,10 @@ impl<'a> Importer<'a> {
     }
 
     fn operation(&mut self, op: &Operation) -> Imports<Vec<Known>> {
+        // Mode 0 rounds to the nearest, as all else does.
+        if op.attribute("roundingmode").is_some_and(|mode| mode.as_integer() != Some(0)) {
+            return Err(self.refusal(" with a rounding mode other than `to_nearest_even`"));
+        }
         let is_on_tensors = op.results.iter().any(|own| own.ty.shape.is_some());
         let made = match &*op.name {
             "linalg.generic" => return self.generic(op),

@@ -30,7 +30,7 @@ fn only_true(test: Expr) -> Expr {
 }
 
 /// `value` where `test` is present, and missing elsewhere.
-fn only_where(test: Expr, value: Expr) -> Expr {
+pub fn only_where(test: Expr, value: Expr) -> Expr {
     let zero = Expr::literal(Number::ZERO, value.element());
     choose(test, value, zero)
 }
@@ -60,6 +60,19 @@ impl Importer<'_> {
             Some(_) => Err(self.unknown_reduction()),
             None => Ok(None),
         }
+    }
+
+    /// Upstream does not read the values of a tensor whose encoding has an `explicitVal`, but takes each to be that.
+    pub(super) fn with_explicit_value(&self, element: Expr, ty: &messages::Type) -> Imports<Expr> {
+        let Some((_, rest)) = ty.encoding.as_ref().and_then(|text| text.split_once("explicitVal = ")) else {
+            return Ok(element);
+        };
+        let word = rest.split([' ', ',', '}']).next().unwrap_or_default();
+        let integer = word.parse().ok().or(word.parse::<bool>().ok().map(i128::from)).map(Number::integer);
+        let number = integer.or(word.parse().ok().map(Number::float));
+        let number =
+            number.ok_or_else(|| self.refusal(&format!(" with an operand whose `explicitVal` is `{word}`")))?;
+        Ok(only_where(stored(&element), Expr::literal(number, element.element()).made_full()))
     }
 
     pub(super) fn semiring(&mut self, op: &Operation) -> Imports<Expr> {

@@ -3,6 +3,7 @@
 use sparsec_dialects::{Dim, Number, Predicate, Scalar, TensorType};
 use sparsec_mlir_messages::{self as messages, Attribute, Operation};
 
+use super::arithmetic::converted;
 use super::{Importer, Imports, Known};
 use crate::algebra::*;
 
@@ -72,7 +73,7 @@ impl Importer<'_> {
     /// The entries of `held` in the type `ty`. A dense tensor's zeros are dropped.
     pub(super) fn copy(&mut self, name: &str, held: &Held, ty: TensorType) -> Imports<Tensor> {
         let indices = Vec::from_iter(held.ty.shape.iter().map(Index::over));
-        let mut body = held.read(indices.iter().cloned().map(Subscript::Index).collect()).cast(ty.element);
+        let mut body = converted(held.read(indices.iter().cloned().map(Subscript::Index).collect()), ty.element);
         if held.ty.encoding.is_dense() && !ty.encoding.is_dense() {
             body = Expr::apply(Operator::Without(Number::ZERO), [body]);
         }
