@@ -120,6 +120,26 @@ impl<'a> Tensor<'a> {
         wrap(self.0.convert(element.scalar(), self.0.encoding()))
     }
 
+    /// The same tensor without its stored zeros. One that has none shares its arrays with the result.
+    ///
+    /// A block, a diagonal or a dense row goes only if it is all zeros. Under an `implicitVal` other than 0, zeros stay.
+    ///
+    /// ```
+    /// let tensor = sparsec::Tensor::csr([2, 2], &[0u32, 2, 3], &[0u32, 1, 0], &[0.0, 5.0, 0.0])?;
+    /// assert_eq!(tensor.eliminate_zeros()?.entries::<f64>()?.collect::<Vec<_>>(), [(vec![0, 1], 5.0)]);
+    /// # Ok::<(), sparsec::Error>(())
+    /// ```
+    pub fn eliminate_zeros(&self) -> Result<Tensor<'a>> {
+        wrap(self.0.eliminate_zeros())
+    }
+
+    /// The entries at which `mask` is not zero. It is an error unless `mask` stores the same entries in the same order.
+    ///
+    /// A block, a diagonal or a dense row stays if any of it stays.
+    pub fn retain(&self, mask: &Tensor) -> Result<Tensor<'a>> {
+        wrap(self.0.retain(&mask.0))
+    }
+
     /// The same tensor, with a copy of whatever it borrows.
     pub fn to_static(&self) -> Result<Tensor<'static>> {
         wrap(self.0.to_static())

@@ -14,8 +14,7 @@ from ._kernel import Kernel, Simulation, compile
 from ._native import SourceError, __version__, release_spare_memory, set_max_memory
 from ._profile import Profile
 from ._tensor import Tensor, asarray
-from ._tracing.program import TraceError
-from ._tracing.traced import stored
+from ._tracing import TraceError, stored
 
 __all__ = [
     "Jitted",

@@ -12,6 +12,7 @@ from ._profile import Profile
 from ._runner import Runner
 from ._tensor import deliver, read
 from ._tracing import Trace
+from ._tracing.outputs import Outputs
 from ._tracing.program import Formula
 
 Reader = Callable[[Any], Any]
@@ -60,12 +61,18 @@ class Call(NamedTuple):
     kernel: "Kernel"
     arrays: Sequence[Any]
     operands: Sequence[Any]
-    returns_tuple: bool
+    # `None` for a kernel from text.
+    outputs: Outputs | None
 
     def shaped(self, results: Sequence[Any]) -> Any:
-        return tuple(results) if self.returns_tuple else results[0]
+        """The `results`, as the function returns them."""
+        if self.outputs:
+            return self.outputs.build(results, self.arrays)
+        return results[0] if len(results) == 1 else tuple(results)
 
-    def deliver(self, results: Sequence[_native.Tensor]) -> Any:
+    def deliver(self, results: list[_native.Tensor]) -> Any:
+        if self.outputs:
+            return self.outputs.deliver(results, self.arrays)
         return self.shaped([deliver(result, self.arrays, self.operands) for result in results])
 
 
@@ -76,7 +83,10 @@ def call_of(kernel: "Kernel", traced: Trace, arrays: list[Any], operands: list[A
         operands.append(read(arrays[-1]))
     for number, dtype in traced.ranges:
         check_range(arrays[number], dtype)
-    return Call(kernel, arrays, operands, traced.returns_tuple)
+    for number, axis in traced.nonempty:
+        if not operands[number].shape[axis]:
+            raise ValueError(f"an array of shape {operands[number].shape} has no `min` or `max` along axis {axis}")
+    return Call(kernel, arrays, operands, traced.outputs)
 
 
 class Simulation(NamedTuple):
@@ -141,7 +151,6 @@ class Kernel(Compiled):
         # A machine's file may have changed.
         self._runner = (runner_for if options.machine is None else runner_for.__wrapped__)(source, options)
         self._names = [parameter.name for parameter in self._runner.kernel.parameters]
-        self._returns_tuple = len(self._runner.kernel.results) != 1
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], read: Reader) -> Call:
         rest = self._names[len(args) :]
@@ -150,7 +159,7 @@ class Kernel(Compiled):
             raise TypeError(f"`{self._runner.kernel.name}` takes ({', '.join(self._names)}), but was given {given}")
         arrays = [*args, *(kwargs[name] for name in rest)]
         operands = [read_argument(name, array, read) for name, array in zip(self._names, arrays)]
-        return Call(self, arrays, operands, self._returns_tuple)
+        return Call(self, arrays, operands, None)
 
     def _latest(self) -> "Kernel":
         return self

@@ -5,7 +5,8 @@ from typing import Any, final
 
 from . import _native
 from ._elements import DTYPES, DType, element_of
-from ._libraries import JAX, NUMPY, SCIPY, TORCH, Library, library_of
+from ._libraries import JAX, NUMPY, SCIPY, TORCH, Kind, Library, library_of
+from ._libraries.layout import Layout
 from ._libraries.numpy import Array, Level, from_levels, to_array
 
 
@@ -13,12 +14,13 @@ from ._libraries.numpy import Array, Level, from_levels, to_array
 class Tensor:
     """An array that has been checked, so that calls need not check it again. Only `asarray` and calls make one."""
 
-    __slots__ = ("__weakref__", "_library", "_native")
+    __slots__ = ("__weakref__", "_layout", "_library", "_native")
     # NumPy's operators would make it dense.
     __array_ufunc__ = None
 
-    def __init__(self, native: _native.Tensor, library: Library) -> None:
-        self._native, self._library = native, library
+    def __init__(self, native: _native.Tensor, library: Library, layout: Layout | None = None) -> None:
+        # The layout is the one that it had in that library, if it is known.
+        self._native, self._library, self._layout = native, library, layout
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,15 +54,15 @@ class Tensor:
 
     def to_scipy(self) -> Any:
         """A copy as a SciPy array, in the nearest format that SciPy has."""
-        return SCIPY.write_sparse(self._native.share())
+        return SCIPY.write_sparse(self._native.share(), None)
 
     def to_torch(self) -> Any:
         """A copy as a PyTorch tensor, in the nearest layout that PyTorch has."""
-        return TORCH.write(self._native.share())
+        return TORCH.write(self._native.share(), self._layout if self._library is TORCH else None)
 
     def to_jax(self) -> Any:
         """A copy as a JAX array, a `BCSR` or a `BCOO`."""
-        return JAX.write(self._native.share())
+        return JAX.write(self._native.share(), self._layout if self._library is JAX else None)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -78,29 +80,53 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         levels, values = self._native.share().take()
-        return _restore, (self.shape, self.format, levels, values.view("u1"), self._native.element, self._library)
+        arrays = (levels, values.view("u1"), self._native.element)
+        return _restore, (self.shape, self.format, *arrays, self._library, self._layout)
 
 
 def _restore(
-    shape: Sequence[int], format: str, levels: Sequence[Level], values: Array, element: str, library: Library
+    shape: Sequence[int],
+    format: str,
+    levels: Sequence[Level],
+    values: Array,
+    element: str,
+    library: Library,
+    layout: Layout | None = None,
 ) -> Tensor:
-    return Tensor(from_levels(shape, format, levels, values.view(DTYPES[element]), False).copy(), library)
+    return Tensor(from_levels(shape, format, levels, values.view(DTYPES[element]), False).copy(), library, layout)
 
 
 def asarray(array: Any, format: str | None = None, dtype: Any = None, *, copy: bool = False) -> Tensor:
     """Checks `array` once for any number of calls, and converts it to `format` and `dtype` if those are given.
 
-    The tensor has its own copy of the index arrays. It shares NumPy's and SciPy's values where it can,
+    The tensor has its own copy of a sparse array. It shares the values of a dense one of NumPy's where it can,
     unless `copy` is set.
     """
-    native = read(array, keeps=True)
+    native, library = read(array, keeps=True), origin(array)
+    layout = array._layout if type(array) is Tensor else library.layout_of(array)
     if dtype is not None:
         native = native.to_element(element_of(dtype))
     if format is not None:
         native = native.to_format(format)
-    # PyTorch may move a tensor's memory, and a later write could leave a `bool` that is neither 0 nor 1.
-    must_copy = copy or origin(array) is TORCH or native.element == "bool"
-    return Tensor(native.copy() if must_copy else native, origin(array))
+    # SciPy moves values about within their array when it sorts or compacts, PyTorch may move a tensor's memory, and a later
+    # write could leave a `bool` that is neither 0 nor 1.
+    must_copy = copy or layout is not None or library is TORCH or native.element == "bool"
+    return Tensor(native.copy() if must_copy else native, library, layout if format is None else None)
+
+
+def kind_of(array: Any, operand: Any) -> Kind:
+    """The kind that a jitted function sees in `array`, which was read as `operand`."""
+    if library := library_of(type(array)):  # type: ignore[arg-type]
+        return Kind.of(array, library)
+    rank, layout = len(operand.shape), getattr(array, "_layout", None)
+    # No library's sparse arrays have an `implicitVal`.
+    is_dense = operand.is_dense or "implicitVal" in operand.format
+    return Kind.in_library(array._library, None if is_dense else layout or Layout.nearest(operand.format, rank), rank)
+
+
+def memory_of(array: Any) -> list[Array]:
+    """The memory in which `array` sees changes."""
+    return array._native.lenders if type(array) is Tensor else origin(array).memory(array)
 
 
 def origin(array: Any) -> Library:
@@ -127,9 +153,14 @@ def home(is_dense: bool, libraries: Sequence[Library], operands: Sequence[Any]) 
 
 
 def deliver(result: _native.Tensor, arrays: Sequence[Any], operands: Sequence[_native.Tensor]) -> Any:
-    """`result` as the caller holds the `arrays`, which were read as these `operands`."""
+    """The `result` of a kernel from text, as the caller holds the `arrays`, which were read as these `operands`."""
     library = home(result.is_dense, [origin(array) for array in arrays], operands)
     if result.is_dense:
         return library.write_dense(result)
+    return Tensor(result, library) if wants_tensors(arrays, operands) else library.write_sparse(result, None)
+
+
+def wants_tensors(arrays: Sequence[Any], operands: Sequence[Any]) -> bool:
+    """Whether the sparse results of a call are `Tensor`s, as they are if its first sparse argument is one."""
     leaders = [array for array, operand in zip(arrays, operands) if not operand.is_dense] or arrays
-    return Tensor(result, library) if leaders and type(leaders[0]) is Tensor else library.write_sparse(result)
+    return bool(leaders) and type(leaders[0]) is Tensor

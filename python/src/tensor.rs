@@ -19,6 +19,8 @@ type Optional<'py> = Option<Bound<'py, PyAny>>;
 #[pyclass(module = "sparsec._native")]
 pub struct Tensor {
     pub inner: Inner,
+    /// The NumPy arrays that it may borrow.
+    #[pyo3(get)]
     lenders: Vec<Py<PyAny>>,
     #[pyo3(get)]
     format: String,
@@ -149,6 +151,10 @@ impl Tensor {
 
     fn to_element(&self, py: Python, element: &str) -> PyResult<Tensor> {
         self.derived(py, |own| own.to_element(element.parse()?))
+    }
+
+    fn retain(&self, py: Python, mask: &Tensor) -> PyResult<Tensor> {
+        self.derived(py, |own| own.retain(&mask.inner))
     }
 
     fn slice(&self, py: Python, axis: usize, start: usize, end: usize) -> PyResult<Tensor> {

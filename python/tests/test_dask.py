@@ -106,6 +106,19 @@ def test_each_way_to_combine(dask, format, axis):
     assert_close(dask.run(step, remote, dask.partition(X, 2)), step(local, X))
 
 
+def test_zeros_are_dropped_and_faults_found_in_every_part(dask):
+    def function(a, x):
+        return {"strong": a > 0.5, "scaled": (a > 0.5) * x[:, 0].round()}
+
+    results = dask.run(sparsec.jit(function), dask.partition(A), X)
+    assert_close(results["strong"], function(A, X)["strong"])
+    assert_close(results["scaled"], function(A, X)["scaled"].tocsr())
+    with pytest.raises(ValueError, match="negative integer power"):
+        dask.run(sparsec.jit(lambda n: 2**n), dask.partition(np.arange(8, -2, -1)))
+    with pytest.raises(TypeError, match="inout"):
+        dask.run(sparsec.jit(lambda a, x: x.__isub__(a @ x), inout="x"), dask.partition(A), X.copy())
+
+
 def test_parts_that_the_workers_load(client, dask, need):
     load = need("dask").delayed(lambda start, end: A[start:end])
     a = dask.from_parts([load(0, 7), client.submit(lambda: A[7:7]), load(7, 240)])

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in b
 
 
 def several(s, other, a, b):
-    return s * (a @ b), s @ b.T, s + other, s.T @ other, 2 * s.T, s.sum(), s.sum(axis=0)
+    return np.multiply(s, a @ b), s @ b.T, s + other, s.T @ other, 2 * s.T, np.sum(s), np.einsum("ij->j", s)
 
 
 jitted = sparsec.jit(several, target="cranelift")
@@ -98,16 +98,26 @@ def test_a_truth_is_any_byte_but_zero():
     assert sparsec.jit(lambda a: a.sum())(np.array([2, 0, 255], np.uint8).view(bool)) == 2
 
 
-def test_asarray_shares_values_but_not_indices():
-    matrix, dense = random_csr(5, 5, 0.5), np.asfortranarray(np.ones((2, 3)))
-    expected = matrix.toarray()
-    tensor, own, view = sparsec.asarray(matrix), sparsec.asarray(matrix, copy=True), sparsec.asarray(dense)
-    matrix.indices[:], matrix.indptr[:] = 10**9, -1
-    matrix.data *= 3
+def test_asarray_shares_only_dense_values():
+    dense = np.asfortranarray(np.ones((2, 3)))
+    view, own = sparsec.asarray(dense), sparsec.asarray(dense, copy=True)
     dense += 1
-    assert_same(twice(tensor), 6 * expected)
-    assert_same(twice(own), 2 * expected)
     assert_same(view, dense)
+    assert_same(own, dense - 1)
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "dia"])
+@pytest.mark.parametrize("converted", [None, "csr"])
+def test_nothing_that_scipy_does_to_its_array_reaches_a_tensor(format, converted):
+    matrix = random_csr(6, 6, 0.5)
+    matrix.data[::3] = 0
+    matrix, expected = matrix.asformat(format), matrix.toarray()
+    tensor = sparsec.asarray(matrix, converted)
+    for change in ("eliminate_zeros", "sort_indices", "sum_duplicates"):
+        getattr(matrix, change, int)()
+    matrix.resize(3, 4)
+    matrix *= 3
+    assert_same(tensor, expected)
 
 
 def test_a_result_shares_nothing():
@@ -156,6 +166,8 @@ def test_what_would_be_lost_raises(need):
         jax.grad(twice)(1.0)
     with pytest.raises(TypeError, match="mask"):
         twice(np.ma.array([1.0], mask=[True]))
+    with pytest.raises(TypeError, match="arithmetic of Metres"):
+        twice(np.ones(2).view(type("Metres", (np.ndarray,), {"__array_ufunc__": None})))
     with pytest.raises(TypeError, match="no values of type <U1"):
         twice(np.array(["a"]))
     with pytest.raises(TypeError, match="not dict"):
@@ -172,7 +184,7 @@ def test_memory_that_pytorch_moves_is_not_kept(need):
 def test_jax_does_not_cut_an_integer_short(need):
     jax = need("jax")
     with jax.enable_x64(False), pytest.raises(OverflowError, match="int32"):
-        sparsec.jit(lambda a: a.sum())(jax.numpy.full(4, 2**30 + 1, "int32"))
+        sparsec.jit(lambda a: np.sum(a))(jax.numpy.full(4, 2**30 + 1, "int32"))
 
 
 def test_a_negative_index_of_jax_counts_from_the_end(need):

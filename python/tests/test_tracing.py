@@ -200,20 +200,19 @@ def test_einsum_alone():
         (lambda a: np.asarray(a), sparsec.TraceError, "no contents"),
         (lambda a: np.sort(a), sparsec.TraceError, "numpy.sort"),
         (lambda a: np.spacing(a), sparsec.TraceError, "ufunc `spacing`"),
-        (lambda a: np.add(a, a, out=a), sparsec.TraceError, "`out=`"),
+        (lambda a: np.add(a, a, out=a), sparsec.TraceError, "`inout=`"),
         (lambda a: a.sum(where=True), sparsec.TraceError, "`where=`"),
         (lambda a: a[1:], sparsec.TraceError, "slice"),
         (lambda a: a[a > 0], sparsec.TraceError, "mask"),
         (lambda a: None, sparsec.TraceError, "must return an array"),
-        (lambda a: a.reshape(6), AttributeError, "`.reshape`"),
+        (lambda a: a.nonsense, AttributeError, "nonsense"),
         (lambda a: a @ a, ValueError, r"\(2, 3\) and \(2, 3\)"),
         (lambda a: a @ a[:, 0][None], ValueError, "cannot be multiplied"),
         (lambda a: a + a.T, ValueError, "broadcast"),
         (lambda a: a[2], IndexError, "out of bounds"),
         (lambda a: a[[0, 2]], ValueError, "out of range"),
         (lambda a: a.reshape(-1), sparsec.TraceError, "reshape"),
-        (lambda a: a.T.__iadd__(1), sparsec.TraceError, "view"),
-        (lambda a: a.__iadd__(1j), sparsec.TraceError, "cannot be stored"),
+        (lambda a: a.copy().__iadd__(1j), sparsec.TraceError, "cannot be stored"),
         (lambda a: a.astype("u1") + 256, OverflowError, "256"),
         (lambda a: np.einsum("ij->ik", a), ValueError, "new or repeated"),
     ],
@@ -240,17 +239,6 @@ def test_a_traced_array_does_not_outlive_its_call():
 def test_a_format_stays_a_format():
     with pytest.raises(ValueError, match="is not a format"):
         sparsec.jit(lambda a: a, out_format="csr, more: f32")(np.ones((2, 2)))
-
-
-def test_an_update_in_place_is_seen_under_every_name_but_not_by_the_caller():
-    def function(a, b):
-        same = a
-        a += b
-        return same
-
-    a, b = np.full(2, 100, "i1"), np.full(2, 100, "i4")
-    assert_same(sparsec.jit(function)(a, b), function(a.copy(), b))
-    assert_same(a, np.full(2, 100, "i1"))
 
 
 def test_a_python_integer_is_never_quietly_changed():

@@ -5,6 +5,7 @@ mod block;
 mod budget;
 pub mod call;
 mod canonical;
+mod compact;
 mod context;
 mod convert;
 mod element;

@@ -1,12 +1,13 @@
 """NumPy arrays, through which all the other libraries' arrays pass too."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
+from .layout import format_of
 
 Array = NDArray[Any]
 Level = tuple[Array | None, Array | None]
@@ -21,11 +22,6 @@ def plain(array: Any) -> Array:
     if flags.c_contiguous and flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
-
-
-def format_of(rank: int, levels: Iterable[str]) -> str:
-    """The format with these levels, which name the dimensions `d0`, `d1`, ..."""
-    return f"{{ map = ({', '.join(f'd{axis}' for axis in range(rank))}) -> ({', '.join(levels)}) }}"
 
 
 def from_levels(shape: Sequence[int], format: str, levels: Sequence[Level], values: Any, keeps: bool) -> _native.Tensor:
@@ -43,8 +39,11 @@ def listed(coordinates: Sequence[Any]) -> list[Level]:
 
 
 def read(array: Any, keeps: bool = False) -> _native.Tensor:
-    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
-        raise TypeError("sparsec would lose the mask of a masked array; pass `array.filled(0)`")
+    if type(array) is not np.ndarray and isinstance(array, np.ndarray):
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError("sparsec would lose the mask of a masked array; pass `array.filled(0)`")
+        if type(array).__array_ufunc__ is not np.ndarray.__array_ufunc__:
+            raise TypeError(f"sparsec would lose the arithmetic of {type(array).__name__}; pass `np.asarray(array)`")
     array = np.asarray(array)
     if not array.flags.c_contiguous:
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
@@ -62,6 +61,21 @@ def to_array(tensor: _native.Tensor) -> Array:
 def write(tensor: _native.Tensor) -> Any:
     array = to_array(tensor)
     return array if array.ndim else array[()]
+
+
+def write_matrix(tensor: _native.Tensor) -> Any:
+    array = write(tensor)
+    return array.view(np.matrix) if array.ndim == 2 else array
+
+
+def memory(array: Any) -> list[Array]:
+    return [array] if isinstance(array, np.ndarray) else []
+
+
+def by_batch(positions: Array, batches: int, rows: int) -> Array:
+    """The `positions` of a level, as a row for each batch that starts at 0."""
+    own = positions[np.arange(batches)[:, None] * rows + np.arange(rows + 1)]
+    return own - own[:, :1]
 
 
 def take_signed(tensor: _native.Tensor, least: int = 32) -> tuple[list[Array], Array]:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .numpy import DENSE, from_levels, listed, take_signed, whole_blocks
+from .layout import Layout
+from .numpy import DENSE, Array, from_levels, listed, take_signed, whole_blocks
 
 
 def read(array: Any, keeps: bool) -> _native.Tensor:
@@ -45,7 +46,34 @@ def _read_diagonals(array: Any) -> _native.Tensor:
     return from_levels(array.shape, "dia", [*listed([offsets.astype(np.int64) + rows]), DENSE], values, False)
 
 
-def write(tensor: _native.Tensor, family: str = "array") -> Any:
+def layout_of(array: Any) -> Layout:
+    return Layout(array.format)
+
+
+def sample(dense: Array, layout: Layout | None, family: str = "array") -> Any:
+    """It stores a zero at every place, so that a result shows whether its operation drops them."""
+    import scipy.sparse
+
+    assert layout
+    array = getattr(scipy.sparse, f"{layout.name}_{family}")(np.ones_like(dense))
+    for values in memory(array)[:1]:
+        values[...] = 0
+    return array
+
+
+def memory(array: Any) -> list[Array]:
+    match array.format:
+        case "coo":
+            return [array.data, *array.coords]
+        case "dia":
+            return [array.data, array.offsets]
+        case "csr" | "csc" | "bsr":
+            return [array.data, array.indices, array.indptr]
+    return []
+
+
+def write(tensor: _native.Tensor, layout: Layout | None = None, family: str = "array") -> Any:
+    """SciPy has no batched or hybrid arrays, so the tensor's format alone decides the `layout`."""
     import scipy.sparse
 
     shape, blocks = tensor.shape, whole_blocks(tensor)

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._elements import BFLOAT16
+from .._elements import BFLOAT16, DType
 from . import numpy
-from .numpy import DENSE, Array, format_of, from_levels, listed, take_signed, whole_blocks
+from .layout import Layout
+from .numpy import DENSE, Array, by_batch, from_levels, listed, take_signed, whole_blocks
+
+_LAYOUTS = {"torch.strided": None, **{f"torch.sparse_{own}": own for own in ("coo", "csr", "csc", "bsr", "bsc")}}
 
 
 def _to_numpy(tensor: Any) -> Array:
@@ -31,43 +34,69 @@ def read(tensor: Any, keeps: bool) -> _native.Tensor:
         raise ValueError("the tensor requires gradients, which sparsec does not compute; pass `tensor.detach()`")
     if not tensor.is_cpu:
         raise ValueError(f"the tensor is on the device {tensor.device}; pass `tensor.cpu()`")
-    match layout := str(tensor.layout).removeprefix("torch."):
-        case "strided":
-            return numpy.read(_to_numpy(tensor))
-        case "sparse_coo":
-            return _read_listed(tensor, keeps)
-        case "sparse_csr" | "sparse_bsr":
-            return _read_compressed(tensor, layout, tensor.crow_indices(), tensor.col_indices(), keeps)
-        case "sparse_csc" | "sparse_bsc":
-            return _read_compressed(tensor, layout, tensor.ccol_indices(), tensor.row_indices(), keeps)
-    raise TypeError(f"sparsec does not take the layout {tensor.layout}")
+    if tensor.is_nested or str(tensor.layout) not in _LAYOUTS:
+        raise TypeError(f"sparsec does not take {'nested tensors' if tensor.is_nested else tensor.layout}")
+    if (layout := layout_of(tensor)) is None:
+        return numpy.read(_to_numpy(tensor.to_dense() if tensor.is_sparse else tensor))
+    values, *indices = map(_to_numpy, _parts(tensor))
+    if layout.name == "coo":
+        levels = [*listed(list(indices[0])), *[DENSE] * layout.dense]
+        return from_levels(tensor.shape, layout.format(tensor.ndim), levels, values, keeps)
+    positions, coordinates = indices
+    block = values.shape[layout.batch + 1 :][: 2 * layout.has_blocks]
+    level = (_joined(positions, coordinates.shape[-1]) if layout.batch else positions, coordinates)
+    levels = [*[DENSE] * (layout.batch + 1), level, *[DENSE] * (len(block) + layout.dense)]
+    return from_levels(tensor.shape, layout.format(tensor.ndim, block), levels, values, keeps)
 
 
-def _read_listed(tensor: Any, keeps: bool) -> _native.Tensor:
-    sparse, dense = tensor.sparse_dim(), tensor.dense_dim()
-    if not sparse:
-        return read(tensor.to_dense(), keeps)
-    kinds = ["compressed(nonunique)", *["singleton(nonunique)"] * (sparse - 1)]
-    kinds[-1:] = [kinds[-1].removesuffix("(nonunique)"), *["dense"] * dense]
-    format = format_of(tensor.ndim, (f"d{axis} : {kind}" for axis, kind in enumerate(kinds))) if dense else "coo"
-    levels = [*listed(tensor._indices().numpy()), *[DENSE] * dense]
-    return from_levels(tensor.shape, format, levels, _to_numpy(tensor._values()), keeps)
+def layout_of(tensor: Any) -> Layout | None:
+    if (name := _LAYOUTS[str(tensor.layout)]) is None or not tensor.sparse_dim():
+        return None
+    return Layout(name, tensor.ndim - tensor.sparse_dim() - tensor.dense_dim(), tensor.dense_dim())
 
 
-def _read_compressed(tensor: Any, layout: str, positions: Any, coordinates: Any, keeps: bool) -> _native.Tensor:
-    positions, coordinates, values = positions.numpy(), coordinates.numpy(), _to_numpy(tensor.values())
-    batch = positions.ndim - 1
-    axes, inner = [f"d{batch}", f"d{batch + 1}"], [f"d{axis}" for axis in range(batch + 2, tensor.ndim)]
-    if layout.startswith("sparse_b"):
-        blocks = list(zip(axes, values.shape[batch + 1 :]))
-        axes = [f"{axis} floordiv {side}" for axis, side in blocks]
-        inner[:0] = [f"{axis} mod {side}" for axis, side in blocks]
-    major, minor = axes if layout.endswith("r") else reversed(axes)
-    outer = [*(f"d{axis}" for axis in range(batch)), major]
-    texts = [*(f"{own} : dense" for own in outer), f"{minor} : compressed", *(f"{own} : dense" for own in inner)]
-    level = (_joined(positions, coordinates.shape[-1]) if batch else positions, coordinates)
-    levels = [*[DENSE] * len(outer), level, *[DENSE] * len(inner)]
-    return from_levels(tensor.shape, format_of(tensor.ndim, texts), levels, values, keeps)
+def _parts(tensor: Any) -> list[Any]:
+    """The values, and then any index arrays."""
+    match _LAYOUTS[str(tensor.layout)]:
+        case "coo":
+            return [tensor._values(), tensor._indices()]
+        case "csr" | "bsr":
+            return [tensor.values(), tensor.crow_indices(), tensor.col_indices()]
+        case "csc" | "bsc":
+            return [tensor.values(), tensor.ccol_indices(), tensor.row_indices()]
+    return [tensor]
+
+
+def memory(tensor: Any) -> list[Array]:
+    # Resolving a lazy conjugate or negation would copy it.
+    parts = (own.conj() if own.is_conj() else own for own in _parts(tensor))
+    return [_to_numpy(own._neg_view() if own.is_neg() else own) for own in parts]
+
+
+def settings() -> Any:
+    import torch
+
+    return torch.get_default_dtype()
+
+
+def numpy_dtype(dtype: Any) -> DType:
+    name = str(dtype).removeprefix("torch.")
+    return BFLOAT16 if name == "bfloat16" else np.dtype(name)
+
+
+def torch_dtype(dtype: DType) -> Any:
+    import torch
+
+    return getattr(torch, dtype.name)
+
+
+def sample(dense: Array, layout: Layout | None) -> Any:
+    """A sparse one stores every place."""
+    if layout is None:
+        return _from_numpy(dense)
+    layout = layout._replace(name="csr") if layout.name == "dia" else layout
+    stored = numpy.read(np.ones_like(dense)).to_format(layout.format(dense.ndim, (1, 1)))
+    return _write_as(stored, layout)
 
 
 def _joined(positions: Array, count: int) -> Array:
@@ -82,15 +111,34 @@ def write_dense(tensor: _native.Tensor) -> Any:
     return _from_numpy(numpy.to_array(tensor))
 
 
-def write_sparse(tensor: _native.Tensor) -> Any:
+def write_sparse(tensor: _native.Tensor, layout: Layout | None = None) -> Any:
+    if layout is None or layout.is_plain and not (layout.name == "bsc" and max(tensor.block_shape) > 1):
+        is_compressed = len(tensor.shape) == 2 and (whole_blocks(tensor) or tensor.format in ("csr", "csc"))
+        layout = Layout(tensor.format[:3] if is_compressed else "coo")
+    return _write_as(tensor, layout)
+
+
+def _write_as(tensor: _native.Tensor, layout: Layout) -> Any:
     import torch
 
-    shape, format, blocks = tensor.shape, tensor.format, whole_blocks(tensor)
-    if len(shape) != 2 or not (blocks or format in ("csr", "csc")):
-        (_, *coordinates), values = take_signed(tensor.to_format("coo") if format != "coo" else tensor, 64)
-        arrays = map(_from_numpy, (np.stack(coordinates), values))
+    shape, rank = tensor.shape, len(tensor.shape)
+    batch, dense = shape[: layout.batch], shape[rank - layout.dense :]
+    block = tensor.block_shape[layout.batch :][: 2 * layout.has_blocks]
+    if (format := layout.format(rank, block)) != tensor.format:
+        tensor = tensor.to_format(format)
+    indices, values = take_signed(tensor.share() if batch else tensor, 64)
+    if layout.name == "coo":
+        arrays = map(_from_numpy, (np.stack(indices[1:]), values.reshape(len(indices[1]), *dense)))
         return torch.sparse_coo_tensor(*arrays, shape, is_coalesced=True, check_invariants=False)
-    indices, values = take_signed(tensor, 64)
-    arrays = map(_from_numpy, (*indices, values.reshape(-1, *blocks or ())))
-    layout = getattr(torch, f"sparse_{format[:3]}")
-    return torch.sparse_compressed_tensor(*arrays, shape, layout=layout, check_invariants=False)
+    positions, coordinates = indices
+    if batch:
+        major = int(layout.name.endswith("c"))
+        rows = shape[layout.batch + major] // (block[major] if block else 1)
+        positions = by_batch(positions, math.prod(batch), rows)
+        # PyTorch needs as many entries in each matrix of a batch.
+        if (positions[:, -1] != (count := positions[:, -1].max(initial=0))).any():
+            return _write_as(tensor, Layout("coo", 0, layout.dense))
+        positions, coordinates = positions.reshape(*batch, rows + 1), coordinates.reshape(*batch, count)
+    arrays = map(_from_numpy, (positions, coordinates, values.reshape(*coordinates.shape, *block, *dense)))
+    own = getattr(torch, f"sparse_{layout.name}")
+    return torch.sparse_compressed_tensor(*arrays, shape, layout=own, check_invariants=False)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._elements import DType
-from .program import Program, Statement
+from .program import Check, Program, Statement
 from .promotion import common_type
 from .value import Size, Value
 
@@ -41,20 +41,25 @@ def _contract(
         reduction = _OF_TRUTHS.get(reduction, reduction) if dtype.kind == "b" else reduction
         expression = f"{reduction}[{', '.join(reduced)}]({expression})"
     sparse = [(value, list(labels)) for value, labels in zip(values, inputs) if value.is_sparse]
-    # A reduced vector is seldom sparse.
-    is_sparse = {own for _, labels in sparse for own in labels}.issuperset(output) and len(output) > bool(reduced)
     samples = [value.suited_format() for value, labels in sparse if labels == list(output)]
+    covered = {own for _, labels in sparse for own in labels}
+    of_dense = {own for value, labels in zip(values, inputs) if not value.is_sparse for own in labels}
+    has_dense_factor = bool(of_dense) or any(value.has_dense_factor for value in values)
+    # A matrix product with a dense operand is dense, unless a sparse operand samples it. A reduced vector is seldom sparse.
+    is_bounded = not (reduced and has_dense_factor) or any(set(labels) == set(output) for _, labels in sparse)
+    is_sparse = covered.issuperset(output) and len(output) > bool(reduced) and is_bounded
     are_by_columns = len(output) == 2 and all(value.suited_format() == "csc" for value, _ in sparse)
     format = samples[0] if samples else "csc" if are_by_columns else None
     fill = dtype.type(0) if is_sparse else None
-    return statement.define(
+    result = statement.define(
         [index[own] for own in output], [sizes[own] for own in output], expression, dtype, fill, format
     )
+    return replace(result, has_dense_factor=has_dense_factor and bool(sparse))
 
 
-def _product_type(values: Sequence[Value]) -> DType:
-    """NumPy's products first make an array of each Python number."""
-    return common_type([replace(value, is_weak=False) for value in values])
+def _product_type(values: Sequence[Value], dtype: DType | None) -> DType:
+    """`dtype`, or else NumPy's choice. Its products first make an array of each Python number."""
+    return common_type([replace(value, is_weak=False) for value in values]) if dtype is None else dtype
 
 
 def reduced_axes(value: Value, axis: Any) -> Sequence[int]:
@@ -68,36 +73,47 @@ def reduce(program: Program, reduction: str, value: Value, axis: Any, dtype: Any
         widens = reduction in ("sum", "prod") and value.dtype.kind in "biu"
         dtype = value.dtype if not widens else np.uint64 if value.dtype.kind == "u" else np.int64
     axes = reduced_axes(value, axis)
+    if reduction in ("min", "max"):
+        for own in axes:
+            program.require_elements(value.sizes[own])
     kept = [own for own in range(value.ndim) if own not in axes]
     result = _contract(program, reduction, [value], [range(value.ndim)], kept, np.dtype(dtype))
     return result.view([None if own in axes else kept.index(own) for own in range(value.ndim)]) if keepdims else result
 
 
-def product(program: Program, values: Sequence[Value], inputs: Sequence[Labels], output: Labels) -> Value:
+def refuse_any(program: Program, faults: Value, error: type[Exception], message: str) -> None:
+    """Has a call raise if any of the `faults` is true."""
+    program.checks.append(Check(reduce(program, "any", faults, None, None, False), error, message))
+
+
+def product(
+    program: Program, values: Sequence[Value], inputs: Sequence[Labels], output: Labels, dtype: DType | None
+) -> Value:
     """A sum of products, in which a summed axis does not broadcast."""
     summed = {(label, size) for own, labels in zip(values, inputs) for label, size in zip(labels, own.shape)}
     if any(count > 1 and label not in output for label, count in Counter(label for label, _ in summed).items()):
         raise ValueError(f"the shapes {' and '.join(str(own.shape) for own in values)} cannot be multiplied")
-    return _contract(program, "sum", values, inputs, output, _product_type(values))
+    return _contract(program, "sum", values, inputs, output, _product_type(values, dtype))
 
 
-def matmul(program: Program, left: Value, right: Value) -> Value:
+def matmul(program: Program, left: Value, right: Value, dtype: DType | None) -> Value:
     if not left.ndim or not right.ndim:
         raise ValueError("`@` does not take a scalar; use `*`")
     rows, columns = ["row"] * (left.ndim > 1), ["column"] * (right.ndim > 1)
     inputs = [[*range(2 - left.ndim, 0), *rows, "inner"], [*range(2 - right.ndim, 0), "inner", *columns]]
-    return product(program, [left, right], inputs, [*range(2 - max(left.ndim, right.ndim), 0), *rows, *columns])
+    output = [*range(2 - max(left.ndim, right.ndim), 0), *rows, *columns]
+    return product(program, [left, right], inputs, output, dtype)
 
 
-def tensordot(program: Program, left: Value, right: Value, axes: Any) -> Value:
+def tensordot(program: Program, left: Value, right: Value, axes: Any, dtype: DType | None) -> Value:
     ours, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     pairs = dict(zip(normalize_axis_tuple(theirs, right.ndim), normalize_axis_tuple(ours, left.ndim), strict=True))
     inputs = [range(left.ndim), [pairs.get(axis, left.ndim + axis) for axis in range(right.ndim)]]
     output = [label for labels in inputs for label in labels if label not in pairs.values()]
-    return product(program, [left, right], inputs, output)
+    return product(program, [left, right], inputs, output, dtype)
 
 
-def einsum(program: Program, subscripts: str, values: Sequence[Value]) -> Value:
+def einsum(program: Program, subscripts: str, values: Sequence[Value], dtype: DType | None) -> Value:
     term = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
     parsed = re.fullmatch(rf"({term}(?:,{term})*)(?:->({term}))?", subscripts.replace(" ", ""))
     if not parsed or parsed[1].count(",") + 1 != len(values):
@@ -119,4 +135,4 @@ def einsum(program: Program, subscripts: str, values: Sequence[Value]) -> Value:
         raise ValueError(
             f"the output of {subscripts!r} must have `...` if an operand needs it, and no new or repeated letter"
         )
-    return _contract(program, "sum", values, inputs, output, _product_type(values))
+    return _contract(program, "sum", values, inputs, output, _product_type(values, dtype))

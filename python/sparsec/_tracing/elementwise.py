@@ -1,5 +1,6 @@
 """Operations on one element at a time."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from .._elements import DType, element_of
-from .program import Program, Statement, TraceError
+from .contraction import refuse_any
+from .errors import TraceError
+from .program import Program, Statement
 from .promotion import common_type, loop_types
 from .value import Size, Value, cast
 
 _BOOL = np.dtype(bool)
+
+_NEGATIVE_POWER = "an integer cannot be raised to a negative integer power"
 
 _COMPARISONS = {
     "less": "<",
@@ -92,6 +97,15 @@ _FORMS.update(radians=_FORMS["deg2rad"], degrees=_FORMS["rad2deg"])
 # The operands whose absent zeros decide the result, whatever the other is.
 _DECIDERS = {"multiply": (0, 1), "logical_and": (0, 1), "bitwise_and": (0, 1), "divide": (0,)}
 
+# Those that take no entry to zero, apart from underflow.
+_KEEP_NONZEROS = {"negative", "positive", "absolute", "fabs", "conjugate", "square", "sqrt", "sign"}
+
+_PREDICATES = {"isnan", "isinf", "isfinite", "signbit", "logical_and", "logical_or", "logical_xor", "logical_not"}
+
+
+def is_comparison(function: np.ufunc) -> bool:
+    return function.__name__ in _COMPARISONS
+
 
 def common_sizes(values: Sequence[Value]) -> list[Size]:
     """The shape that they broadcast to."""
@@ -117,35 +131,80 @@ def _apply(
     shape = tuple(size.value for size in sizes)
     formats = {own.suited_format() for own in leaders or values if own.fill is not None and own.shape == shape}
     format = formats.pop() if len(formats) == 1 else None
-    return statement.define(indices, sizes, form.format(*texts), dtypes[-1], fill, format)
+    result = statement.define(indices, sizes, form.format(*texts), dtypes[-1], fill, format)
+    return replace(result, has_dense_factor=any(own.has_dense_factor for own in values))
 
 
-def ufunc(program: Program, function: np.ufunc, values: Sequence[Value]) -> Value:
+def _inheriting(program: Program, result: Value, source: Value, keeps_nonzeros: bool = False) -> Value:
+    """`result`, which has the pattern of `source`, without the entries that were dropped from that."""
+    if not source.has_dropped:
+        return result
+    if keeps_nonzeros and source.drops_zeros:
+        return replace(result, drops_zeros=True)
+    return replace(result, mask=_masking(program, result, stored(program, source)))
+
+
+def _masking(program: Program, value: Value, is_kept: Value) -> Value:
+    """A mask that has the sizes and the pattern of `value`."""
+    return _apply(program, "stored({0}) && {1}", [value, is_kept], [value.dtype, _BOOL, _BOOL], np.False_, [value])
+
+
+def _types(program: Program, function: np.ufunc, values: Sequence[Value], dtype: DType | None) -> list[DType]:
+    """The types in which `function` takes the `values`, and then that of its result."""
+    name, own_types = function.__name__, [own.dtype for own in values]
+    if dtype is None and name in _COMPARISONS and all(own.kind in "iu" for own in own_types):
+        # The language compares any two integers exactly, as NumPy does.
+        return [*own_types, _BOOL]
+    if dtype is None or name in _PREDICATES or name == "absolute" and own_types[0].kind == "c":
+        dtypes = loop_types(function, values)
+    elif dtype.kind != "c" and any(own.kind == "c" for own in own_types):
+        raise TraceError(f"the library would drop the imaginary part of `{name}`; convert the operands first")
+    else:
+        dtypes = [*[dtype] * len(values), _BOOL if name in _COMPARISONS else dtype]
+    for value, own in zip(values, dtypes):
+        program.require_range(value, own)
+    return dtypes
+
+
+def ufunc(program: Program, function: np.ufunc, values: Sequence[Value], dtype: DType | None = None) -> Value:
+    """It computes in `dtype`, or else as NumPy would."""
     name = function.__name__
     if name not in _FORMS:
         raise TraceError(f"sparsec cannot compile the ufunc `{name}`")
-    if name in _COMPARISONS and all(own.dtype.kind in "iu" for own in values):
-        # The language compares any two integers exactly, as NumPy does.
-        dtypes = [*(own.dtype for own in values), _BOOL]
-    else:
-        dtypes = loop_types(function, values)
-        for value, dtype in zip(values, dtypes):
-            program.require_range(value, dtype)
+    dtypes = _types(program, function, values, dtype)
     kind = "f" if dtypes[0].kind == "V" else dtypes[0].kind
     form = next((form for kinds, form in _FORMS[name].items() if kind in kinds), None)
     if form is None:
         raise TraceError(f"sparsec cannot compile the ufunc `{name}` for {dtypes[0]}")
     if name == "power" and values[1].name is None:
         form = _power(values[1].fill, kind) or form
-    deciders = [values[own] for own in _DECIDERS.get(name, ()) if values[own].is_sparse]
+    elif name == "power" and kind == "i" and values[1].dtype.kind == "i":
+        refuse_any(program, ufunc(program, np.less, [values[1], Value.constant(0)]), ValueError, _NEGATIVE_POWER)
+    candidates = [values[own] for own in _DECIDERS.get(name, ())]
+    deciders = [own for own in candidates if own.is_sparse]
     fill = dtypes[-1].type(0) if deciders else _evaluated(function, values, dtypes)
-    return _apply(program, form, values, dtypes, fill, deciders[:1])
+    result = _apply(program, form, values, dtypes, fill, deciders[:1])
+    if deciders and any(own.ndim and not own.is_sparse for own in values):
+        result = replace(result, has_dense_factor=True)
+    arrays = [own for own in values if own.name is not None]
+    if len(arrays) == 1:
+        scales = name in ("multiply", "divide", "power") and all(_is_ordinary(own) for own in values if not own.name)
+        keeps_nonzeros = name in _KEEP_NONZEROS or scales and dtypes[-1].kind not in "iu"
+        return _inheriting(program, result, arrays[0], keeps_nonzeros and (result.is_sparse or not arrays[0].is_sparse))
+    if (source := next((own for own in candidates if own.has_dropped), None)) is None:
+        return result
+    # A dropped entry is absent, and so stays 0 beside an infinity or a zero divisor.
+    return where(program, stored(program, source), result, Value.constant(result.dtype.type(0).real), result.dtype)
+
+
+def _is_ordinary(constant: Value) -> bool:
+    return bool(constant.fill != 0) and math.isfinite(constant.fill)
 
 
 def _power(exponent: Any, kind: str) -> str | None:
     """A form that is vectorised, for the exponents that NumPy also treats apart."""
     if exponent < 0 and kind in "iu":
-        raise ValueError("an integer cannot be raised to a negative integer power")
+        raise ValueError(_NEGATIVE_POWER)
     return {1: "{0}", 2: "{0} * {0}", 0.5: "sqrt({0})", -1: "1 / {0}"}.get(exponent)
 
 
@@ -158,8 +217,8 @@ def _evaluated(function: np.ufunc, values: Sequence[Value], dtypes: Sequence[DTy
     return fill if np.isfinite(fill) else None
 
 
-def where(program: Program, condition: Value, then: Value, otherwise: Value) -> Value:
-    dtype = common_type([then, otherwise])
+def where(program: Program, condition: Value, then: Value, otherwise: Value, dtype: DType | None = None) -> Value:
+    dtype = common_type([then, otherwise]) if dtype is None else dtype
     program.require_range(then, dtype)
     program.require_range(otherwise, dtype)
     if condition.fill is not None:
@@ -171,21 +230,38 @@ def where(program: Program, condition: Value, then: Value, otherwise: Value) -> 
     forms = [cast(form, dtype) if own.name is None else form for own, form in ((then, "{1}"), (otherwise, "{2}"))]
     fill = None if condition.name is None else fill
     values, dtypes = [condition, then, otherwise], [_BOOL, dtype, dtype, dtype]
-    return _apply(program, f"where({{0}}, {forms[0]}, {forms[1]})", values, dtypes, fill)
+    result = _apply(program, f"where({{0}}, {forms[0]}, {forms[1]})", values, dtypes, fill)
+    if otherwise.name is not None or otherwise.fill != 0:
+        return result
+    return _inheriting(program, result, condition if condition.has_dropped else then)
 
 
 def astype(program: Program, value: Value, dtype: DType) -> Value:
     element_of(dtype)
     if dtype == value.dtype:
         return replace(value, is_weak=False)
-    return _apply(program, "{0}", [value], [dtype, dtype], dtype.type(0) if value.is_sparse else None)
+    result = _apply(program, "{0}", [value], [dtype, dtype], dtype.type(0) if value.is_sparse else None)
+    return _inheriting(program, result, value, dtype.kind == "b" or np.can_cast(value.dtype, dtype))
 
 
 def imaginary(program: Program, value: Value) -> Value:
     part = np.zeros(0, value.dtype).real.dtype
     form = "imag({0})" if value.dtype.kind == "c" else cast("{0} && bool(0)", part)
-    return _apply(program, form, [value], [value.dtype, part], part.type(0) if value.is_sparse else None)
+    result = _apply(program, form, [value], [value.dtype, part], part.type(0) if value.is_sparse else None)
+    return _inheriting(program, result, value)
 
 
 def stored(program: Program, value: Value) -> Value:
-    return _apply(program, "stored({0})", [value], [value.dtype, _BOOL], None if value.fill is None else np.False_)
+    if value.mask is not None:
+        return replace(value.mask, drops_zeros=True)
+    form, fill = "{0} != 0" if value.drops_zeros else "stored({0})", None if value.fill is None else np.False_
+    return replace(_apply(program, form, [value], [value.dtype, _BOOL], fill), drops_zeros=value.drops_zeros)
+
+
+def densified(program: Program, value: Value) -> Value:
+    """With an ordinary zero for each absent entry, which an infinity turns into NaN."""
+    if (axis := next((own for own in value.subscripts if isinstance(own, int)), None)) is None:
+        return value.as_dense()
+    # A choice between two values by a condition that is not sparse is present everywhere.
+    form = f"where({program.indices(value.ndim)[axis]} >= 0, {{0}}, {cast('1', value.dtype)})"
+    return _apply(program, form, [value], [value.dtype] * 2, None).as_dense()

@@ -1,81 +1,136 @@
-"""The functions of NumPy's that a traced array answers, apart from ufuncs."""
+"""The functions of NumPy and PyTorch, as they reach a traced array. Every array here is a `Variable`."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
-from . import contraction, elementwise
-from .program import TraceError
+from . import dispatch, elementwise, updates
+from .dispatch import Spelling
+from .errors import TraceError, unsupported
+from .meanings.numpy import REDUCTIONS
+from .meanings.torch import Torch
+from .probe import Outcome, probe
+from .variable import Variable, value_of
 
-if TYPE_CHECKING:
-    from .traced import Traced
-
-Lift = Callable[[Any], "Traced"]
-
-
-def refuse_options(function: str, options: dict[str, Any]) -> None:
-    if given := [name for name, own in options.items() if own is not None]:
-        raise TraceError(f"sparsec cannot compile `{function}` with `{given[0]}=`")
-
-
-def _method(name: str) -> Callable[..., Any]:
-    return lambda traced, a, *args, **kwargs: getattr(traced(a), name)(*args, **kwargs)
-
-
-def _where(traced: Lift, condition: Any, *choices: Any) -> Traced:
-    if len(choices) != 2:
-        raise TraceError("`np.where` needs both its choices, since the shape of a result cannot depend on values")
-    first = traced(condition)
-    return first._make(elementwise.where, *first._values([first, *choices]))
-
-
-def _einsum(traced: Lift, subscripts: Any, *operands: Any, optimize: Any = False, **options: Any) -> Traced:
-    if not isinstance(subscripts, str):
-        raise TraceError("`np.einsum` needs its subscripts as a string")
-    refuse_options("einsum", options)
-    first = traced(operands[0])
-    return first._make(contraction.einsum, subscripts, first._values(operands))
-
-
-def _tensordot(traced: Lift, a: Any, b: Any, axes: Any = 2) -> Traced:
-    return traced(a)._make(contraction.tensordot, traced(a)._value, traced(b)._value, axes)
-
-
-def _outer(traced: Lift, a: Any, b: Any) -> Traced:
-    if traced(a).ndim != 1 or traced(b).ndim != 1:
-        raise TraceError("`np.outer` needs two vectors")
-    return _tensordot(traced, a, b, 0)
-
-
-def _expand_dims(traced: Lift, a: Traced, axis: Any) -> Traced:
-    rank = a.ndim + np.size(axis)
-    added, old = normalize_axis_tuple(axis, rank), iter(range(a.ndim))
-    return a._view([None if own in added else next(old) for own in range(rank)])
-
-
-_METHODS = ["sum", "prod", "min", "max", "any", "all", "mean", "take", "swapaxes", "astype", "copy", "round"]
-
-FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): _method(name) for name in _METHODS},
-    np.amin: _method("min"),
-    np.amax: _method("max"),
-    np.where: _where,
-    np.einsum: _einsum,
-    np.tensordot: _tensordot,
-    np.outer: _outer,
-    np.expand_dims: _expand_dims,
-    np.dot: lambda traced, a, b: traced(a).dot(b),
-    np.clip: lambda traced, a, a_min=None, a_max=None, *, min=None, max=None: traced(a).clip(
-        min if a_min is None else a_min, max if a_max is None else a_max
-    ),
-    np.transpose: lambda traced, a, axes=None: a.transpose(axes),
-    np.matrix_transpose: lambda traced, x: x.mT,
-    np.real: lambda traced, val: val.real,
-    np.imag: lambda traced, val: val.imag,
-    np.ndim: lambda traced, a: a.ndim,
-    np.shape: lambda traced, a: a.shape,
+_UFUNC_REDUCTIONS = {
+    "add": "sum",
+    "multiply": "prod",
+    "minimum": "min",
+    "maximum": "max",
+    "logical_or": "any",
+    "logical_and": "all",
 }
+
+_SAME_NAMES = "astype clip copy dot einsum expand_dims imag outer real round swapaxes take tensordot transpose where"
+
+# The name of each one's meaning.
+_FUNCTIONS: dict[Any, str] = {
+    **{getattr(np, name): name for name in [*REDUCTIONS, *_SAME_NAMES.split()]},
+    np.amin: "min",
+    np.amax: "max",
+    np.around: "round",
+    np.matrix_transpose: "mT",
+}
+
+_MUTATORS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
+
+
+def with_out(title: str, kwargs: Mapping[str, Any], compute: Callable[[Mapping[str, Any]], Any]) -> Any:
+    """What `compute` gives with the other `kwargs`, stored in the array that `out=` names, if any."""
+    if (target := kwargs.get("out")) is None:
+        return compute(kwargs)
+    if not isinstance(target, Variable):
+        raise unsupported(f"{title} with this `out=`")
+    updates.require_permission(target)
+    result = compute({name: own for name, own in kwargs.items() if name != "out"})
+    if not isinstance(result, Variable):
+        raise unsupported(f"{title} with `out=`")
+    updates.store(target, result, "`out=`")
+    return target
+
+
+def numpy_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    title = f"`{ufunc.__name__}{'' if method == '__call__' else f'.{method}'}`"
+    if method == "at":
+        return _at(ufunc, title, *args)
+    if method == "reduce" and ufunc.__name__ in _UFUNC_REDUCTIONS:
+        spelling, kwargs = Spelling(title, ufunc.reduce, _UFUNC_REDUCTIONS[ufunc.__name__]), {"axis": 0, **kwargs}
+    elif method == "__call__":
+        spelling = Spelling(title, ufunc, "ufunc", (ufunc,))
+    else:
+        raise unsupported(title)
+    return with_out(title, kwargs, lambda rest: dispatch.of_numpy(spelling, args, rest))
+
+
+def _at(ufunc: np.ufunc, title: str, target: Variable, key: Sequence[Any], terms: Any = None) -> None:
+    updates.require_permission(target)
+    if ufunc is not np.add and ufunc is not np.subtract:
+        raise unsupported(f"{title}; it has `add.at` and `subtract.at`")
+    value = value_of(terms)
+    if ufunc is np.subtract:
+        dtype = np.result_type(value.dtype, target.outline.dtype) if not value.is_weak else value.dtype
+        value = elementwise.ufunc(target.program, np.negative, [value], dtype)
+    # A tensor and its NumPy view have one memory, but only a write through PyTorch is seen by its autograd.
+    if not isinstance(target.sample(), np.ndarray) and not target.kind.layout and not target.kind.is_scalar:
+        raise unsupported(f"{title} on this array; PyTorch has `index_add_`")
+    updates.add_at(target, key, value, title, np.add.at)
+
+
+def numpy_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    title = f"`{function.__module__}.{function.__name__}`"
+    if function is np.copyto and len(args) == 2 and not kwargs:
+        return updates.set_item(args[0], [...], args[1])
+    if function in _MUTATORS and args and isinstance(args[0], Variable):
+        updates.require_permission(args[0])
+    if function not in _FUNCTIONS:
+        raise unsupported(title)
+    if function is np.clip:
+        kwargs = {name.removeprefix("a_") if name != "a" else name: own for name, own in kwargs.items()}
+
+    def clip(a: Any, min: Any = None, max: Any = None, **rest: Any) -> Any:
+        return np.clip(a, min, max, **rest)
+
+    spelling = Spelling(
+        title, clip if function is np.clip else function, _FUNCTIONS[function], (), function is not np.take
+    )
+    return with_out(title, kwargs, lambda rest: dispatch.of_numpy(spelling, args, rest))
+
+
+def torch_in_place(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Variable:
+    """A method whose `name` ends in an underscore."""
+    target, title = args[0], f"`.{name}`"
+
+    def plain(tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(tensor, name)(*args, **kwargs)
+
+    updates.require_permission(target)
+    if name in ("zero_", "fill_", "copy_") and not kwargs and len(args) == 1 + (name != "zero_"):
+        updates.set_item(target, [...], 0 if name == "zero_" else args[1])
+    elif name == "index_add_":
+        _index_add(*args, **kwargs)
+    elif name[:-1] in Torch.METHODS and name not in ("t_", "transpose_", "swapaxes_", "unsqueeze_"):
+        updates.in_place(plain, lambda: dispatch.of_attribute(name[:-1], True, args, kwargs), title, args, kwargs)
+    else:
+        raise unsupported(title)
+    return target
+
+
+def _index_add(target: Variable, dim: int, index: Variable, source: Variable, *, alpha: Any = 1) -> None:
+    def plain(tensor: Any, index: Any, source: Any) -> Any:
+        return tensor.index_add_(dim, index, source)
+
+    if not isinstance(outcome := probe(plain, [target, index, source], {}, lambda own: own.sample(0)), Outcome):
+        raise outcome
+    if index.outline.ndim != 1 or not target.outline.ndim:
+        raise TraceError("`index_add_` needs a vector of indices, and a tensor with dimensions")
+    axis = dim % target.outline.ndim
+    terms = Torch(target.program, outcome, lambda: None).scaled(
+        source.value, alpha.value if isinstance(alpha, Variable) else alpha
+    )
+
+    def replay(tensor: Any, key: Sequence[Any], terms: Any) -> None:
+        # Our scatters count a negative index from the end, and PyTorch's takes none.
+        tensor.index_add_(axis, key[-1] % max(tensor.shape[axis], 1), terms)
+
+    updates.add_at(target, [*[slice(None)] * axis, index], terms, "`index_add_`", replay)

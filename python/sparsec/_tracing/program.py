@@ -5,18 +5,17 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from .. import _native
 from .._elements import DTYPES, DType, check_range, element_of
+from .._libraries import NUMBERS
 from .._tensor import read
-from .value import Size, Value, cast, literal
+from .errors import TraceError
+from .value import Size, Value, cast, is_half, literal
 
 _RESERVED = {"kernel", "format", "let", "static", "inout", "inf", "sum", "prod", "min", "max", "any", "all"}
 
 # A format's name, or its body. Anything more would be read as part of the signature.
 _FORMAT = re.compile(r"\w+(<[\d, ]*>)?|\{[^{}/]*\}")
-
-
-class TraceError(TypeError):
-    """A jitted function has done something with an array that cannot be compiled."""
 
 
 class Described(Protocol):
@@ -33,7 +32,7 @@ class Described(Protocol):
 
 
 class Formula(NamedTuple):
-    """Arithmetic on Python numbers alone. Python works it out for each call, so it has Python's range and types."""
+    """A Python number that follows from the arguments. Python works it out for each call, so it has Python's range and types."""
 
     operator: Callable[..., Any]
     # Each is the number of an earlier parameter, or else a constant.
@@ -54,13 +53,30 @@ class _Parameter(NamedTuple):
     value: Value
     format: str
     is_static: bool
-    # The Python number that it is while tracing, if it is one.
-    number: Any
+    # What the caller has in this call.
+    array: Any
 
 
 class _Let(NamedTuple):
     indices: Sequence[str]
     expression: str
+    reads: set[str]
+
+
+class _Scatter(NamedTuple):
+    """A temporary that is a result of the kernel, since the language scatters only into those."""
+
+    value: Value
+    statements: Sequence[str]
+    reads: set[str]
+
+
+class Check(NamedTuple):
+    """A fault in the values that the library would refuse, or would answer in a way of its own."""
+
+    is_found: Value
+    error: type[Exception]
+    message: str
 
 
 class Program:
@@ -68,12 +84,13 @@ class Program:
         self._name = _spelled(name, "traced")
         self._taken = set(_RESERVED)
         self._parameters: list[_Parameter] = []
-        self._lets: dict[str, _Let] = {}
-        self._read: set[str] = set()
+        self._temporaries: dict[str, _Let | _Scatter] = {}
         self._indices: list[str] = []
-        self._captures: dict[int, Value] = {}
+        self._captures: dict[int, tuple[Value, Any, _native.Tensor]] = {}
         self.captured: list[Any] = []
         self.ranges: list[tuple[int, DType]] = []
+        self.nonempty: list[tuple[int, int]] = []
+        self.checks: list[Check] = []
         self.reads_a_shape = False
         self.is_open = True
 
@@ -88,71 +105,110 @@ class Program:
             self._indices.append(self._fresh("ijklmnpqr"[len(self._indices) % 9]))
         return self._indices[:count]
 
-    def parameter(self, name: str, operand: Described, is_static: bool = False, number: Any = None) -> Value:
-        name = self._fresh(_spelled(name, "operand"))
-        sizes = tuple(Size(size, self._fresh(f"{name}_{axis}")) for axis, size in enumerate(operand.shape))
+    def parameter(self, name: str, operand: Described, array: Any, is_static: bool = False) -> Value:
+        name, number = self._fresh(_spelled(name, "operand")), len(self._parameters)
+        sizes = (Size(size, self._fresh(f"{name}_{axis}"), (number, axis)) for axis, size in enumerate(operand.shape))
         dtype, is_sparse = DTYPES[operand.element], not operand.is_dense and "implicitVal" not in operand.format
         fill, format = (dtype.type(0), operand.format) if is_sparse else (None, None)
-        value = Value(name, tuple(range(len(sizes))), sizes, dtype, number is not None, fill, format)
-        self._parameters.append(_Parameter(value, operand.format, is_static, number))
+        value = Value(name, tuple(range(len(operand.shape))), tuple(sizes), dtype, type(array) in NUMBERS, fill, format)
+        self._parameters.append(_Parameter(value, operand.format, is_static, array))
         return value
+
+    def number_of(self, value: Value) -> int | None:
+        """That of the parameter of which `value` is a view, if it is one."""
+        return next((number for number, own in enumerate(self._parameters) if own.value.name == value.name), None)
 
     def capture(self, array: Any) -> Value:
         """A further parameter, which each call reads from `array`."""
         if id(array) not in self._captures:
-            self._captures[id(array)] = self.parameter(
-                "captured", read(array), number=array if type(array) is complex else None
-            )
+            operand = read(array, keeps=True)
+            self._captures[id(array)] = self.parameter("captured", operand, array), array, operand.copy()
             self.captured.append(array)
-        return self._captures[id(array)]
+        return self._unchanged(*self._captures[id(array)])
+
+    @staticmethod
+    def _unchanged(value: Value, array: Any, as_it_was: _native.Tensor) -> Value:
+        if not read(array).is_identical_to(as_it_was):
+            raise TraceError(
+                "the function changes an array that is not traced after it has used it. Change a copy, or make the "
+                "array an argument and name it in `inout=`"
+            )
+        return value
 
     def derive(self, operator: Callable[..., Any], values: Sequence[Value]) -> Value:
-        """A further parameter, which is what `operator` makes of these Python numbers."""
-        names = [own.value.name for own in self._parameters]
-        formula = Formula(operator, [(names.index(own.name) if own.name else None, own.fill) for own in values])
-        number = formula.evaluate([own.number for own in self._parameters])
+        """A further parameter: the Python number that `operator` makes of these parameters and constants."""
+        formula = Formula(operator, [(self.number_of(own), own.fill) for own in values])
+        number = formula.evaluate([own.array for own in self._parameters])
         self.captured.append(formula._replace(traced_type=type(number)))
-        return self.parameter("derived", read(number), number=number)
+        return self.parameter("derived", read(number), number)
 
     def require_range(self, value: Value, dtype: DType) -> None:
         """Where `value` is a Python integer, sees that it fits `dtype`."""
-        if value.is_weak and dtype.kind in "iu":
-            if value.name is None:
-                check_range(value.fill, dtype)
-            self.ranges += [
-                (number, dtype) for number, own in enumerate(self._parameters) if own.value.name == value.name
-            ]
+        if not value.is_weak or dtype.kind not in "iu" or value.dtype.kind not in "iu":
+            return
+        if value.name is None:
+            check_range(value.fill, dtype)
+        elif (number := self.number_of(value)) is not None:
+            self.ranges.append((number, dtype))
+        elif dtype != value.dtype:
+            statement = Statement(self)
+            changes = f"{statement.read(value, [], dtype)} != {statement.read(value, [])}"
+            is_found = statement.define([], [], changes, DTYPES["bool"])
+            self.checks.append(Check(is_found, OverflowError, f"an integer is out of bounds for {dtype}"))
 
-    def source(self, results: Sequence[Value], formats: Sequence[str | None]) -> str:
-        """The whole kernel. A result that nothing else reads takes the place of its `let`."""
-        lets, declared, assignments = dict(self._lets), [], []
-        for value, format in zip(results, formats):
-            if format is not None and not _FORMAT.fullmatch(format.strip()):
+    def require_elements(self, size: Size) -> None:
+        """Sees that an axis which `min` or `max` reduces is not empty."""
+        if size.source and size.value != 1 and size.source not in self.nonempty:
+            self.nonempty.append(size.source)
+
+    def source(self, results: Sequence[Value], formats: Sequence[str]) -> str:
+        """The whole kernel, with only the temporaries that these `results` need. Its scatters are further results."""
+        for capture in self._captures.values():
+            self._unchanged(*capture)
+        names = [own.name for own in results]
+        read: set[str] = set()
+        temporaries: dict[str, _Let | _Scatter] = {}
+        for name, own in reversed(self._temporaries.items()):
+            if name in read or name in names:
+                temporaries[name] = own
+                read |= own.reads
+        declared, assignments = [], []
+        for value, format in zip(results, formats, strict=True):
+            if not _FORMAT.fullmatch(format.strip()):
                 raise ValueError(f"{format!r} is not a format, such as 'csr' or 'bsr<4, 4>'")
-            is_whole = value.subscripts == tuple(range(value.ndim))
-            is_its_own = value.name not in self._read and sum(own.name == value.name for own in results) == 1
-            if value.name in lets and is_whole and is_its_own:
-                indices, expression = lets.pop(value.name)
+            # A result that nothing else reads takes the place of its `let`.
+            is_its_own = value.name not in read and names.count(value.name) == 1
+            let = temporaries.get(value.name or "")
+            if isinstance(let, _Let) and is_its_own and value.subscripts == tuple(range(value.ndim)):
+                indices, expression, _ = let
+                del temporaries[value.name or ""]
             else:
                 indices = self.indices(value.ndim)
                 expression = Statement(self).read(value, indices)
             name = self._fresh("out")
-            declared.append(f"{name}: {_type(value, (value.ndim and format) or value.result_format())}")
-            assignments.append(f"    {_element(name, indices)} = {expression}\n")
+            declared.append(f"{name}: {_type(value, format)}")
+            assignments.append(f"{_element(name, indices)} = {expression}")
+        body: list[str] = []
+        for name, own in reversed(temporaries.items()):
+            if isinstance(own, _Let):
+                body.append(f"let {_element(name, own.indices)} = {own.expression}")
+            else:
+                declared.append(f"{name}: {_type(own.value, 'dense')}")
+                body += own.statements
         parameters = [
             f"{'static ' if is_static else ''}{value.name}: {_type(value, format)}"
             for value, format, is_static, _ in self._parameters
         ]
-        body = [f"    let {_element(name, indices)} = {expression}\n" for name, (indices, expression) in lets.items()]
         signature = f"kernel {self._name}({', '.join(parameters)}) -> ({', '.join(declared)})"
-        return f"{signature} {{\n{''.join(body + assignments)}}}\n"
+        return "\n    ".join([f"{signature} {{", *body, *assignments]) + "\n}\n"
 
 
 class Statement:
-    """One `let` on its way into a program."""
+    """One temporary on its way into a program."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
+        self._reads: set[str] = set()
         self.used: set[str] = set()
 
     def read(self, value: Value, subscripts: Sequence[str], dtype: DType | None = None) -> str:
@@ -162,8 +218,12 @@ class Statement:
             return literal(value.fill, dtype)
         own = [subscripts[axis] if isinstance(axis, int) else axis for axis in value.subscripts]
         self.used.update(own)
-        self._program._read.add(value.name)
-        return _element(value.name, own) if dtype == value.dtype else cast(_element(value.name, own), dtype)
+        self._reads.add(value.name)
+        text = _element(value.name, own)
+        # A `let` of half precision holds `f32`, where the libraries round after each operation.
+        if is_half(value.dtype) and isinstance(self._program._temporaries.get(value.name), _Let):
+            text = cast(text, value.dtype)
+        return text if dtype == value.dtype else cast(text, dtype)
 
     def broadcast(self, value: Value, indices: Sequence[str], sizes: Sequence[Size]) -> list[str]:
         """The subscripts of `value`, whose axes meet the last of these `indices`."""
@@ -183,8 +243,16 @@ class Statement:
         if dtype.kind in "iu" and dtype.itemsize < 4:
             expression = cast(expression, dtype)
         name, axes = self._program._fresh("t"), [axis for axis, index in enumerate(indices) if index in self.used]
-        self._program._lets[name] = _Let([indices[axis] for axis in axes], expression)
+        self._program._temporaries[name] = _Let([indices[axis] for axis in axes], expression, self._reads)
         return Value(name, tuple(axes), tuple(sizes), dtype, False, fill, format)
+
+    def define_scatter(self, start: Value, addition: Callable[[Value], str]) -> Value:
+        """A copy of `start`, and then the statement that `addition` makes for that copy."""
+        name, indices = self._program._fresh("t"), self._program.indices(start.ndim)
+        value = Value(name, tuple(range(start.ndim)), start.sizes, start.dtype)
+        statements = [f"{_element(name, indices)} = {self.read(start, indices)}", addition(value)]
+        self._program._temporaries[name] = _Scatter(value, statements, self._reads)
+        return value
 
 
 def _spelled(name: str, otherwise: str) -> str:

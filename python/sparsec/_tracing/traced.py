@@ -1,148 +1,217 @@
-"""The stand-in for an array."""
+"""The stand-in for an array. It only unwraps operands into variables, and wraps what comes of them."""
 
-import math
+import dis
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from .._elements import DType
-from . import contraction, elementwise, indexing
-from .functions import FUNCTIONS, refuse_options
-from .program import Program, TraceError
-from .value import Value
+from .._libraries import SCIPY, SCIPY_MATRIX, TORCH, library_of
+from .._libraries.torch import torch_dtype
+from .._tensor import Tensor
+from . import dispatch, functions, updates
+from .attributes import Method, attribute, model_of, shape_of
+from .dispatch import Spelling
+from .errors import NoSuchConversion, TraceError, no_contents, unsupported
+from .meanings.numpy import REDUCTIONS
+from .meanings.torch import Torch
+from .program import Program
+from .variable import Variable, is_real_number
 
-_REDUCTIONS = {
-    "add": "sum",
-    "multiply": "prod",
-    "minimum": "min",
-    "maximum": "max",
-    "logical_or": "any",
-    "logical_and": "all",
+_BINARY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+_OTHERS = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+_OPERATORS = {
+    ufunc: Spelling(f"the operator `{name}`", getattr(operator, f"__{name}__"), "operator", (ufunc,))
+    for name, ufunc in (_BINARY | _OTHERS).items()
 }
 
+# To these, a list or a tuple is axes and not an array.
+_TAKE_AXES = {*REDUCTIONS, "amax", "amin", "expand_dims", "permute", "reduce", "tensordot", "transpose"}
 
-def value_of(operand: Any, program: Program) -> Value:
-    if isinstance(operand, Traced):
-        if operand._program is not program or not program.is_open:
+# What `hasattr` is asked about, among the special methods that every stand-in has.
+_PROTOCOLS = {"__getitem__", "__iter__", "__len__", "__matmul__"}
+
+
+def is_traced(value: Any) -> bool:
+    """Whether `value` stands in for an array in a function that is being traced."""
+    return issubclass(type(value), Traced)
+
+
+def stand_in(variable: Variable) -> "Traced":
+    traced = _tensor_class()._make(variable) if variable.kind.library is TORCH else object.__new__(Traced)
+    object.__setattr__(traced, "_variable", variable)
+    return traced
+
+
+def unwrapped(program: Program, operand: Any, lists_are_arrays: bool = True) -> Any:
+    """A variable for an array, traced or not. Anything else stays as it is."""
+    if is_traced(operand):
+        if operand._variable.program is not program or not program.is_open:
             raise TraceError("a traced array has been used outside the call that made it")
-        return operand._value
-    is_real = type(operand) in (bool, int, float) or isinstance(operand, np.generic) and operand.dtype.kind in "biuf"
-    return Value.constant(operand) if is_real else program.capture(operand)
+        return operand._variable
+    if isinstance(operand, list | tuple | range):
+        return Variable.captured(program, operand) if lists_are_arrays else operand
+    is_array = type(operand) is Tensor or library_of(type(operand)) is not None  # type: ignore[arg-type]
+    return Variable.captured(program, operand) if is_array and not is_real_number(operand) else operand
 
 
-def _operator(ufunc: np.ufunc, on_numbers: Any = None, is_reflected: bool = False) -> Callable[..., "Traced"]:
-    def method(self: "Traced", *other: Any) -> "Traced":
-        values = self._values((*other, self) if is_reflected else (self, *other))
-        if on_numbers and all(own.is_weak for own in values):
-            return Traced(self._program, self._program.derive(on_numbers, values))
-        return self._apply(ufunc, values)
-
-    return method
-
-
-def _both_ways(ufunc: np.ufunc, on_numbers: Any) -> list[Callable[..., "Traced"]]:
-    return [_operator(ufunc, on_numbers, is_reflected) for is_reflected in (False, True)]
+def _wrapped(result: Any, operands: Sequence[Any] = ()) -> Any:
+    if isinstance(result, Variable):
+        same = [own for own in operands if is_traced(own) and own._variable is result]
+        return same[0] if same else stand_in(result)
+    if isinstance(result, tuple) and result and isinstance(result[0], Variable):
+        return type(result)(tuple(map(stand_in, result)))
+    return result
 
 
-def _in_place(plain: Callable[..., "Traced"]) -> Callable[..., "Traced"]:
-    def method(self: "Traced", other: Any) -> "Traced":
-        result = plain(self, other)
-        if not self.ndim:
-            return result
-        if self._has_views:
-            raise TraceError(
-                "sparsec cannot update an array in place that shares memory with a view; write `x = x + y`"
-            )
-        if result._value.shape != self._value.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
-            raise TraceError(f"{result!r} cannot be stored in {self!r}; write `x = x + y`")
-        self._value = result.astype(self.dtype)._value
-        return self
+def _call(program: Program, name: str, work: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """What `work` makes of the arguments of the function `name`, unwrapped."""
 
-    return method
+    def operand(place: int | str, own: Any) -> Any:
+        if name == "take" and place in (1, "indices") and not is_traced(own) and np.ndim(own) == 0:
+            return Variable.captured(program, np.asarray(own))
+        return unwrapped(program, own, name not in _TAKE_AXES or name == "tensordot" and place in (0, 1))
+
+    keywords = {key: operand(key, own) for key, own in kwargs.items()}
+    return _wrapped(work([operand(*own) for own in enumerate(args)], keywords), [*args, *kwargs.values()])
 
 
-def _unknown(what: str) -> Callable[..., NoReturn]:
-    def method(self: "Traced", *args: Any, **kwargs: Any) -> NoReturn:
-        raise TraceError(
-            f"a traced value has no contents yet, so it cannot {what}. Choose with `np.where`, or name a number in "
-            "`static=` to have it as a Python value"
+def _key(program: Program, key: Any) -> list[Any]:
+    parts = key if type(key) is tuple else [key]
+    # An integer that is known now picks a view.
+    return [own if not is_traced(own) and _is_integer(own) else unwrapped(program, own) for own in parts]
+
+
+def _is_integer(own: Any) -> bool:
+    return getattr(own, "ndim", 0) == 0 and hasattr(own, "__index__")
+
+
+def _is_doing(frame: FrameType | None, *instructions: str) -> bool:
+    """Whether the code in `frame` is at one of these bytecode instructions."""
+    if frame is None:
+        return False
+    code, place = frame.f_code.co_code, frame.f_lasti
+    while dis.opname[code[place]] == "CACHE":
+        place -= 2
+    return dis.opname[code[place]] in instructions
+
+
+def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:
+    def method(self: "Traced", *other: Any) -> Any:
+        operands = (*other, self) if is_reflected else (self, *other)
+        return _call(
+            self._variable.program, "", lambda args, _: dispatch.of_operator(_OPERATORS[ufunc], *args), operands, {}
         )
 
     return method
 
 
-class _NoSuchAttribute(TraceError, AttributeError):
-    """Both, so that `hasattr` still works."""
+def _in_place(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+    def work(args: Sequence[Any], _: Any) -> Variable:
+        plain, spelling = getattr(operator, f"__i{name}__"), _OPERATORS[ufunc]
+        return updates.in_place(plain, lambda: dispatch.of_operator(spelling, *args), spelling.title, args, {})
+
+    return lambda self, other: _call(self._variable.program, "", work, (self, other), {})
+
+
+def _unknown(what: str, error: type[TraceError] = TraceError) -> Callable[..., NoReturn]:
+    def method(self: "Traced", *args: Any, **kwargs: Any) -> NoReturn:
+        raise error(no_contents(what))
+
+    return method
 
 
 class Traced:
-    """What a jitted function sees in place of an array. `x += y` changes only the stand-in."""
+    """What a jitted function sees in place of an array. It passes for one of that array's class."""
+
+    _variable: Variable
 
     # So that SciPy's operators leave the work to ours.
     __array_priority__ = 100.0
 
-    def __init__(self, program: Program, value: Value) -> None:
-        self._program, self._value = program, value
-        self._has_views = False
+    def __getattribute__(self, name: str) -> Any:
+        if name == "_variable" or name.startswith("__") and name != "__class__" and name not in _PROTOCOLS:
+            return object.__getattribute__(self, name)
+        variable, caller = self._variable, sys._getframe(1)
+        if name == "__class__":
+            return _class_for(variable, caller)
+        if name in _PROTOCOLS:
+            getattr(model_of(variable), name)
+            return object.__getattribute__(self, name)
+        found = attribute(variable, name, lambda: _is_doing(caller, "LOAD_ATTR", "LOAD_METHOD"))
+        if type(found) is Method:
+            return lambda *args, **kwargs: _call(
+                variable.program, name, lambda args, kwargs: found.call(*args, **kwargs), (self, *args), kwargs
+            )
+        return _wrapped(found, [self])
 
-    def _sharing(self, view: "Traced") -> "Traced":
-        self._has_views = view._has_views = True
-        return view
-
-    def _make(self, operation: Callable[..., Value], *arguments: Any) -> "Traced":
-        value_of(self, self._program)
-        return Traced(self._program, operation(self._program, *arguments))
-
-    def _values(self, operands: Sequence[Any]) -> list[Value]:
-        return [value_of(operand, self._program) for operand in operands]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        self._program.reads_a_shape = True
-        return self._value.shape
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def ndim(self) -> int:
-        return self._value.ndim
-
-    @property
-    def dtype(self) -> DType:
-        return self._value.dtype
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        updates.require_permission(self._variable)
+        raise unsupported(f"an assignment to `.{name}` of an array")
 
     def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("a scalar has no length")
-        return self.shape[0]
+        if self._variable.kind.library in (SCIPY, SCIPY_MATRIX):
+            raise NoSuchConversion("the length of one of SciPy's sparse arrays is ambiguous; use `shape[0]` or `nnz`")
+        if not self._variable.outline.ndim:
+            raise NoSuchConversion("a traced scalar has no length, and cannot be an element of a new array")
+        return shape_of(self._variable)[0]
 
-    def __iter__(self) -> Iterator["Traced"]:
-        return map(self.__getitem__, range(len(self)))
+    def __iter__(self) -> Iterator[Any]:
+        if not self._variable.outline.ndim:
+            raise TypeError("a scalar cannot be iterated over")
+        return (self[row] for row in range(shape_of(self._variable)[0]))
 
     def __repr__(self) -> str:
-        return f"Traced({self.dtype}{list(self._value.shape)})"
+        return repr(self._variable)
 
-    def __getitem__(self, key: Any) -> "Traced":
-        def part(own: Any) -> Any:
-            is_an_array = isinstance(own, Traced | list | tuple) or np.ndim(own) > 0
-            return (
-                value_of(np.asarray(own) if isinstance(own, list | tuple) else own, self._program)
-                if is_an_array
-                else own
-            )
+    def __format__(self, specification: str) -> str:
+        return repr(self)
 
-        picked = self._make(indexing.index, self._value, [part(own) for own in (key if type(key) is tuple else [key])])
-        return self._sharing(picked) if picked.ndim and picked._value.name == self._value.name else picked
+    def __getitem__(self, key: Any) -> Any:
+        variable = self._variable
+        parts = _key(variable.program, key)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TraceError(
-            "a jitted function cannot write to an array; use `np.where`, or a scatter in `sparsec.compile`"
-        )
+        def plain(array: Any, *sampled: Any) -> Any:
+            # The samples are too small for the integers.
+            own = [
+                0 if part is given and _is_integer(part) and type(part) is not bool else part
+                for part, given in zip(sampled, parts)
+            ]
+            return array[tuple(own) if type(key) is tuple else own[0]]
+
+        spelling = Spelling("this subscript", plain, "getitem", fill=0)
+        return _wrapped(dispatch.of_operator(spelling, unwrapped(variable.program, self), *parts), [self])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        program = self._variable.program
+        updates.set_item(unwrapped(program, self), _key(program, key), unwrapped(program, value))
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(
@@ -150,172 +219,97 @@ class Traced:
             "functions on it, and give the function any array on its left as an argument"
         )
 
+    def __deepcopy__(self, memo: Any) -> Any:
+        return stand_in(Variable(self._variable.program, self._variable.value, self._variable.kind))
+
     __bool__ = _unknown("decide an `if` or a `while`")
-    __index__ = __int__ = __float__ = __complex__ = item = _unknown("become a Python number")
+    __int__ = __float__ = __complex__ = _unknown("become a Python number")
+    __index__ = _unknown("become a Python number", NoSuchConversion)
+    __contains__ = _unknown("be searched")
+    __reduce_ex__ = _unknown("be pickled, or copied other than by its own method")
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise _NoSuchAttribute(f"sparsec cannot compile `.{name}` of an array")
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> "Traced":
-        if method == "reduce" and ufunc.__name__ in _REDUCTIONS and operands[0] is self:
-            return self._reduce(_REDUCTIONS[ufunc.__name__], **{"axis": 0, **options})
-        if method != "__call__":
-            raise TraceError(f"sparsec cannot compile `{ufunc.__name__}.{method}`")
-        if "out" in options:
-            raise TraceError(
-                "sparsec cannot write to an array by `out=`, or by `+=` unless it is traced; write `x = x + y`"
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        program = self._variable.program
+        if "out" in options and len(options["out"]) == 1:
+            options["out"] = options["out"][0]
+        # The operators of NumPy's own arrays and numbers come this way too.
+        if ufunc in _OPERATORS and not options and _is_doing(sys._getframe(1), "BINARY_OP", "COMPARE_OP"):
+            return (
+                _operator(ufunc, True)(self, operands[0])
+                if operands[1] is self
+                else _operator(ufunc)(self, operands[1])
             )
-        refuse_options(ufunc.__name__, options)
-        return self._apply(ufunc, self._values(operands))
-
-    def _apply(self, ufunc: np.ufunc, values: Sequence[Value]) -> "Traced":
-        return (
-            self._make(contraction.matmul, *values)
-            if ufunc is np.matmul
-            else self._make(elementwise.ufunc, ufunc, values)
-        )
+        if method == "at":
+            target, key, *terms = operands
+            rest = [unwrapped(program, own) for own in terms]
+            return functions.numpy_ufunc(
+                ufunc, method, [unwrapped(program, target), _key(program, key), *rest], options
+            )
+        return _call(program, method, lambda *own: functions.numpy_ufunc(ufunc, method, *own), operands, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function not in FUNCTIONS:
-            raise TraceError(f"sparsec cannot compile `{function.__module__}.{function.__name__}`")
+        if function is np.ndim or function is np.shape:
+            return self._variable.outline.ndim if function is np.ndim else shape_of(self._variable)
+        program, name = self._variable.program, function.__name__
+        return _call(program, name, lambda *own: functions.numpy_function(function, *own), args, kwargs)
 
-        def traced(operand: Any) -> Traced:
-            return Traced(self._program, value_of(operand, self._program))
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        import torch
 
-        return FUNCTIONS[function](traced, *args, **kwargs)
-
-    __add__, __radd__ = _both_ways(np.add, operator.add)
-    __sub__, __rsub__ = _both_ways(np.subtract, operator.sub)
-    __mul__, __rmul__ = _both_ways(np.multiply, operator.mul)
-    __truediv__, __rtruediv__ = _both_ways(np.divide, operator.truediv)
-    __floordiv__, __rfloordiv__ = _both_ways(np.floor_divide, operator.floordiv)
-    __mod__, __rmod__ = _both_ways(np.remainder, operator.mod)
-    __pow__, __rpow__ = _both_ways(np.power, operator.pow)
-    __matmul__, __rmatmul__ = _both_ways(np.matmul, operator.matmul)
-    __and__, __rand__ = _both_ways(np.bitwise_and, operator.and_)
-    __or__, __ror__ = _both_ways(np.bitwise_or, operator.or_)
-    __xor__, __rxor__ = _both_ways(np.bitwise_xor, operator.xor)
-    __lt__, __le__ = _operator(np.less, operator.lt), _operator(np.less_equal, operator.le)
-    __gt__, __ge__ = _operator(np.greater, operator.gt), _operator(np.greater_equal, operator.ge)
-    __eq__, __ne__ = _operator(np.equal, operator.eq), _operator(np.not_equal, operator.ne)  # type: ignore[assignment]
-    __neg__, __pos__ = _operator(np.negative, operator.neg), _operator(np.positive, operator.pos)
-    __abs__, __invert__ = _operator(np.absolute, operator.abs), _operator(np.invert, operator.invert)
-    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, (__add__, __sub__, __mul__, __truediv__))
-    __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(_in_place, (__floordiv__, __mod__, __pow__, __matmul__))
-    __iand__, __ior__, __ixor__ = map(_in_place, (__and__, __or__, __xor__))
-    multiply, power = __mul__, __pow__
-    minimum, maximum = _operator(np.minimum), _operator(np.maximum)
-
-    def astype(self, dtype: Any) -> "Traced":
-        return self._make(elementwise.astype, self._value, np.dtype(dtype))
-
-    @property
-    def real(self) -> "Traced":
-        return self._sharing(self.astype(np.zeros(0, self.dtype).real.dtype))
-
-    @property
-    def imag(self) -> "Traced":
-        return self._sharing(self._make(elementwise.imaginary, self._value))
-
-    def conj(self) -> "Traced":
-        return self._apply(np.conjugate, [self._value]) if self.dtype.kind == "c" else self.copy()
-
-    conjugate = conj
-
-    def copy(self) -> "Traced":
-        return self.astype(self.dtype)
-
-    def round(self, decimals: int = 0) -> "Traced":
-        if self.dtype.kind in "biu" and decimals >= 0:
-            return self.copy()
-        scale, rint = 10.0 ** abs(decimals), _operator(np.rint)
-        return (rint(self * scale) / scale if decimals > 0 else rint(self / scale) * scale).astype(self.dtype)
-
-    def clip(self, min: Any = None, max: Any = None) -> "Traced":
-        # NumPy ignores a Python integer that is past the end of the type.
-        if self.dtype.kind in "iu":
-            least, greatest = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
-            min = None if type(min) is int and min < least else min
-            max = None if type(max) is int and max > greatest else max
-        raised = self.copy() if min is None else self.maximum(min)
-        return raised if max is None else raised.minimum(max)
-
-    def _view(self, axes: Sequence[int | None]) -> "Traced":
-        return self._sharing(Traced(self._program, self._value.view(axes)))
-
-    def transpose(self, *axes: Any) -> "Traced":
-        order = axes[0] if len(axes) == 1 else axes or None
-        order = normalize_axis_tuple(range(self.ndim)[::-1] if order is None else order, self.ndim)
-        if len(order) != self.ndim:
-            raise ValueError(f"the axes {order} do not match an array of {self.ndim} dimensions")
-        return self._view(order)
-
-    def swapaxes(self, axis1: int, axis2: int) -> "Traced":
-        first, second = (normalize_axis_index(axis, self.ndim) for axis in (axis1, axis2))
-        return self._view([{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)])
-
-    @property
-    def T(self) -> "Traced":
-        return self.transpose()
-
-    @property
-    def mT(self) -> "Traced":
-        return self.swapaxes(-2, -1)
-
-    def take(self, indices: Any, axis: int | None = None, mode: str = "raise") -> "Traced":
-        if axis is None and self.ndim != 1:
-            raise TraceError("`take` needs an `axis` unless the array is a vector")
-        axis = normalize_axis_index(axis or 0, self.ndim)
-        if mode == "clip":
-            indices = np.clip(_widened(indices), 0, self.shape[axis] - 1)
-        elif mode == "wrap":
-            indices = _widened(indices) % self.shape[axis]
-        elif mode != "raise":
-            raise ValueError(f"the mode of `take` must be 'raise', 'clip' or 'wrap', not {mode!r}")
-        return self[(*[slice(None)] * axis, indices)]
-
-    def dot(self, other: Any) -> "Traced":
-        left, right = self._values([self, other])
-        axes = ([-1], [max(right.ndim - 2, 0)]) if left.ndim and right.ndim else 0
-        return self._make(contraction.tensordot, left, right, axes)
-
-    def _reduce(self, name: str, axis: Any = None, dtype: Any = None, keepdims: bool = False, **rest: Any) -> "Traced":
-        refuse_options(name, rest)
-        return self._make(contraction.reduce, name, self._value, axis, dtype, keepdims)
-
-    def sum(self, axis: Any = None, dtype: Any = None, **options: Any) -> "Traced":
-        return self._reduce("sum", axis, dtype, **options)
-
-    def prod(self, axis: Any = None, dtype: Any = None, **options: Any) -> "Traced":
-        return self._reduce("prod", axis, dtype, **options)
-
-    def min(self, axis: Any = None, **options: Any) -> "Traced":
-        return self._reduce("min", axis, **options)
-
-    def max(self, axis: Any = None, **options: Any) -> "Traced":
-        return self._reduce("max", axis, **options)
-
-    def any(self, axis: Any = None, **options: Any) -> "Traced":
-        return self._reduce("any", axis, **options)
-
-    def all(self, axis: Any = None, **options: Any) -> "Traced":
-        return self._reduce("all", axis, **options)
-
-    def mean(self, axis: Any = None, dtype: Any = None, **options: Any) -> "Traced":
-        dtype = np.float64 if dtype is None and self.dtype.kind in "biu" else dtype
-        total = self.sum(axis, dtype, **options)
-        count = math.prod(self.shape[own] for own in contraction.reduced_axes(self._value, axis))
-        # A count may be past the largest `float16`.
-        return (total / np.float32(count)).astype(total.dtype) if total.dtype.itemsize == 2 else total / count
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        traced = next((own for own in _flattened([*args, *kwargs.values()]) if is_traced(own)), None)
+        is_method = any(getattr(owner, name, None) == function for owner in (torch, torch.Tensor, torch._C.TensorBase))
+        is_known = name in Torch.METHODS or name.endswith("_") and (name[0] != "_" or name in vars(Traced))
+        if traced is None or not args or not isinstance(args[0], torch.Tensor) or not (is_method and is_known):
+            raise unsupported(f"PyTorch's `{name}`")
+        first = args[0] if is_traced(args[0]) else stand_in(unwrapped(traced._variable.program, args[0]))
+        return getattr(first, name)(*args[1:], **kwargs)
 
 
-def _widened(indices: Any) -> Any:
-    indices = indices if isinstance(indices, Traced) else np.asarray(indices)
-    return indices.astype(np.int64) if indices.dtype.kind in "iu" else indices
+def _flattened(operands: Sequence[Any]) -> Iterator[Any]:
+    for own in operands:
+        yield from _flattened(own) if type(own) in (list, tuple) else [own]
+
+
+def _class_for(variable: Variable, caller: FrameType) -> type:
+    # JAX's operators leave the work to ours only if they do not take the stand-in for an array.
+    if caller.f_globals.get("__name__") == "jax._src.numpy.array_methods":
+        return Traced
+    source = variable.source
+    return type(source if library_of(type(source)) else model_of(variable))  # type: ignore[arg-type]
+
+
+for _name, _ufunc in _BINARY.items():
+    setattr(Traced, f"__r{_name}__", _operator(_ufunc, is_reflected=True))
+    setattr(Traced, f"__i{_name}__", _in_place(_name, _ufunc))
+for _name, _ufunc in (_BINARY | _OTHERS).items():
+    setattr(Traced, f"__{_name}__", _operator(_ufunc))
+Traced.__hash__ = None  # type: ignore[assignment, method-assign]
+
+
+@cache
+def _tensor_class() -> Any:
+    """PyTorch's C++ takes whatever passes `isinstance` for a tensor in memory, so its stand-ins must really be ones."""
+    import torch
+
+    class TracedTensor(Traced, torch.Tensor):
+        __hash__ = object.__hash__
+
+        @classmethod
+        def _make(cls, variable: Variable) -> Any:
+            return torch.Tensor._make_wrapper_subclass(cls, (), dtype=torch_dtype(variable.outline.dtype))
+
+        @classmethod
+        def __torch_dispatch__(cls, function: Any, *args: Any, **kwargs: Any) -> NoReturn:
+            raise unsupported(f"PyTorch's `{function}`")
+
+    return TracedTensor
 
 
 def stored(array: Any) -> Any:
     """In a jitted function: true where `array` has an entry, even a zero."""
-    if not isinstance(array, Traced):
+    if not is_traced(array):
         raise TraceError("`stored` takes an array of a jitted function")
-    return array._make(elementwise.stored, array._value)
+    spelling = Spelling("`stored`", np.isfinite, "stored")
+    return _call(array._variable.program, "stored", lambda *own: dispatch.of_numpy(spelling, *own), [array], {})

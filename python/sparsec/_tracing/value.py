@@ -3,18 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .._elements import DType, element_of
+from .errors import TraceError, no_contents
 
 
 class Size:
     """The size of an axis. A kernel has it as a name, so that it serves any size, unless it is 1 and so may broadcast."""
 
-    def __init__(self, value: int, name: str) -> None:
-        self.value, self._name = value, name
+    def __init__(self, value: int, name: str, source: tuple[int, int] | None = None) -> None:
+        # The source is the number of the parameter that has this size, and of its axis.
+        self.value, self._name, self.source = value, name, source
         self._same: Size | None = None
 
     def _root(self) -> "Size":
@@ -57,11 +59,20 @@ class Value:
     fill: Any = None
     # That of the tensor, where it is sparse and one would suit.
     format: str | None = None
+    # A kernel's temporaries keep the zeros that SciPy drops. So where entries may have been dropped, these say which are
+    # left: those that are not zero, or those at which a mask of the same sizes is true.
+    drops_zeros: bool = False
+    mask: "Value | None" = None
+    # Whether it is a sparse value times a dense array, which a sum would make a matrix product.
+    has_dense_factor: bool = False
 
     @staticmethod
     def constant(number: Any) -> "Value":
         is_weak = type(number) in (int, float, complex)
         return Value(None, (), (), np.dtype(type(number)), is_weak, number)
+
+    def __index__(self) -> NoReturn:
+        raise TraceError(no_contents("be an axis or a count"))
 
     @property
     def ndim(self) -> int:
@@ -76,6 +87,15 @@ class Value:
         """Whether it is 0 outside a pattern."""
         return self.name is not None and self.fill is not None and bool(self.fill == 0)
 
+    @property
+    def has_dropped(self) -> bool:
+        return self.drops_zeros or self.mask is not None
+
+    def as_dense(self) -> "Value":
+        """The same numbers, for a library that holds them all."""
+        fill = self.fill if self.name is None else None
+        return replace(self, fill=fill, format=None, drops_zeros=False, mask=None, has_dense_factor=False)
+
     def view(self, axes: Sequence[int | None], fixed: dict[int, int] | None = None) -> "Value":
         """With these of its `axes` in this order, where `None` is a new one. Each other axis is `fixed`, or else at 0."""
 
@@ -85,7 +105,12 @@ class Value:
             return axes.index(own) if own in axes else str((fixed or {}).get(own, 0))
 
         sizes = tuple(ONE if axis is None else self.sizes[axis] for axis in axes)
-        return replace(self, subscripts=tuple(map(moved, self.subscripts)), sizes=sizes)
+        mask = None if self.mask is None else self.mask.view(axes, fixed)
+        return replace(self, subscripts=tuple(map(moved, self.subscripts)), sizes=sizes, mask=mask)
+
+    def unviewed(self) -> "Value":
+        """A placeholder of these sizes, whose subscripts show what a later view does to it."""
+        return replace(self, name="_", subscripts=tuple(range(self.ndim)))
 
     def suited_format(self) -> str | None:
         """The format that holds the view as its tensor is held, if there is one."""
@@ -95,10 +120,12 @@ class Value:
             return {"csr": "csc", "csc": "csr", "coo": "coo"}.get(self.format or "")
         return None
 
-    def result_format(self) -> str:
-        if not self.is_sparse or not self.ndim:
-            return "dense"
+    def sparse_format(self) -> str:
         return self.suited_format() or ("csr" if self.ndim == 2 else "coo")
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and dtype.kind not in "iu"
 
 
 def literal(number: Any, dtype: DType) -> str:

@@ -122,6 +122,11 @@ class Partitioned:
             self._whole = join(self._client, partial(_tasks.concatenate, self.axis or 0), self.parts)
         return self._whole
 
+    def _retaining(self, mask: "Partitioned") -> "Partitioned":
+        """The entries at which `mask`, which has the same pattern and is cut alike, is not zero."""
+        parts = submit(self._client, _tasks.retain, self.parts, mask.parts)
+        return Partitioned(parts, self.axis, self.bounds, self._description, self._library)
+
     def _bounds_along(self, axis: int, step: int, parts: int) -> Bounds:
         """Multiples of `step`: its own bounds if it is cut along `axis`, and otherwise balanced ones."""
         size = self.shape[axis]

@@ -16,6 +16,7 @@ from .._jit import Jitted
 from .._kernel import Kernel
 from .._libraries import numpy
 from .._tensor import Tensor, asarray, home, origin
+from .._tracing.outputs import Outputs
 from . import _tasks
 from ._partitioned import Bounds, Partitioned, join, local_bounds, submit
 from ._tasks import Description
@@ -32,6 +33,8 @@ def run(kernel: Jitted | Kernel, /, *args: Any, **kwargs: Any) -> Any:
     remote = [own for own in call.arrays if isinstance(own, Partitioned)]
     if not remote:
         raise TypeError("`run` needs an argument from `sparsec.dask.partition` or `from_parts`")
+    if call.outputs and call.outputs.commits:
+        raise TypeError("`run` cannot update an `inout` argument; return the new value")
     arrays = [
         own if isinstance(own, Partitioned) else Tensor(native, origin(own))
         for own, native in zip(call.arrays, call.operands)
@@ -60,9 +63,12 @@ def run(kernel: Jitted | Kernel, /, *args: Any, **kwargs: Any) -> Any:
     task = partial(_tasks.call, call.kernel._source, call.kernel._options, number)
     made = submit(client, task, *(shares(arrays[param], axis) for param, axis in pieces))
     libraries = [own._library for own in arrays]
+    traced = call.outputs.results if call.outputs else ()
 
     def result(place: int, description: Description, combination: int | str) -> Partitioned:
-        library = home(description.is_dense, libraries, call.operands)
+        library = (
+            traced[place].kind.library if place < len(traced) else home(description.is_dense, libraries, call.operands)
+        )
         parts = made[:1] if combination == "same" else made
         if len(results) > 1:
             parts = submit(client, operator.getitem, parts, [place] * len(parts))
@@ -71,7 +77,19 @@ def run(kernel: Jitted | Kernel, /, *args: Any, **kwargs: Any) -> Any:
         whole = parts[0] if len(parts) == 1 else join(client, partial(_tasks.combine, combination), parts)
         return Partitioned([whole], None, (), description, library)
 
-    return call.shaped([result(place, *own) for place, own in enumerate(zip(results, combinations))])
+    partitioned = [result(place, *own) for place, own in enumerate(zip(results, combinations))]
+    return call.shaped(_finished(call.outputs, partitioned) if call.outputs else partitioned)
+
+
+def _finished(outputs: Outputs, results: Sequence[Partitioned]) -> list[Partitioned]:
+    """The results of a traced kernel, once its checks have passed, without the entries that it drops."""
+    for number, error, message in outputs.checks:
+        if results[number].gather():
+            raise error(message)
+    return [
+        array if own.mask is None else array._retaining(results[own.mask])
+        for own, array in zip(outputs.results, results)
+    ]
 
 
 def _read(array: Any) -> Description | _native.Tensor:

@@ -47,6 +47,10 @@ def cut(axis: int, start: int, end: int, tensor: Tensor) -> Tensor:
     return Tensor(tensor._native.slice(axis, start, end), tensor._library)
 
 
+def retain(tensor: Tensor, mask: Tensor) -> Tensor:
+    return Tensor(tensor._native.retain(mask._native), tensor._library)
+
+
 def concatenate(axis: int, *parts: Tensor) -> Tensor:
     return Tensor(_native.Tensor.concatenate([part._native for part in parts], axis), parts[0]._library)
 

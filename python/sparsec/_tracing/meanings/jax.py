@@ -1,0 +1,71 @@
+"""The meanings of JAX's arrays, and of its `BCOO` and `BCSR`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..._elements import DType
+from .. import elementwise, indexing
+from ..value import Value, is_half
+from .numpy import FLOAT32, Numpy
+
+
+class Jax(Numpy):
+    METHODS = Numpy.METHODS | {"todense"}
+    DESCRIPTIONS = frozenset(["itemsize", "n_batch", "n_dense", "n_sparse", "weak_type"])
+    MUTATORS = frozenset()
+
+    todense = Numpy.toarray
+
+    def compared_as(self) -> DType | None:
+        return self._promote()
+
+    def ufunc(self, function: np.ufunc, *operands: Any) -> Value:
+        self._refuse_zero_divisor(function, operands)
+        return super().ufunc(function, *operands)
+
+    def round(self, a: Value, decimals: int = 0) -> Value:
+        return super().round(self._cast(a, FLOAT32) if is_half(a.dtype) else a, decimals)
+
+    def clip(self, a: Value, min: Any = None, max: Any = None) -> Value:
+        for bound in (min, max):
+            if type(bound) is int and self.dtype is not None:
+                self.program.require_range(Value.constant(bound), self.dtype)
+        return super().clip(a, min, max)
+
+    def getitem(self, a: Value, *key: Any) -> Value:
+        selection = self.select(a, key)
+        if not a.is_sparse:
+            # An index out of range takes the nearest end of a dense array.
+            sizes = {axis: self._size(selection.view, axis) for axis in selection.gathers}
+            gathers = selection.gathers.items()
+            clamped = {
+                axis: self._clamped(self._from_the_start(ids, sizes[axis]), sizes[axis]) for axis, ids in gathers
+            }
+            selection = selection._replace(gathers=clamped)
+        return indexing.gather(self.program, selection)
+
+    def _from_the_start(self, indices: Value, size: int) -> Value:
+        indices = self._widened(indices)
+        is_negative, wrapped = self._apply(np.less, indices, 0), self._apply(np.add, indices, size)
+        return elementwise.where(self.program, is_negative, wrapped, indices)
+
+    def take(self, a: Value, indices: Value, axis: int | None = None, *, mode: str | None = None) -> Value:
+        if mode not in (None, "fill"):
+            return super().take(a, indices, axis, mode=str(mode))
+        along = normalize_axis_index(0 if axis is None else axis, a.ndim)
+        indices = self._from_the_start(indices, self._size(a, along))
+        is_inside = self._apply(np.equal, indices, self._clamped(indices, a.shape[along]))
+        axes: Sequence[int | None] = [*range(indices.ndim), *[None] * (a.ndim - along - 1)]
+        taken = super().take(a, indices, axis, mode="clip")
+        return elementwise.where(self.program, is_inside.view(axes), taken, Value.constant(_fill(a.dtype)), a.dtype)
+
+
+def _fill(dtype: DType) -> Any:
+    """What `take` gives for an index out of range."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
+    return True if dtype.kind == "b" else math.nan

@@ -1,0 +1,161 @@
+"""The meanings of PyTorch's methods. Its functions of the same names have them too."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._elements import DType
+from .. import indexing
+from ..errors import TraceError, unsupported
+from ..value import Value, is_half
+from ..variable import value_of
+from .numpy import FLOAT32, REDUCTIONS, Numpy
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "mul": np.multiply,
+    "multiply": np.multiply,
+    "div": np.divide,
+    "true_divide": np.divide,
+    "pow": np.power,
+    "floor_divide": np.floor_divide,
+    "remainder": np.remainder,
+    "matmul": np.matmul,
+    "neg": np.negative,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    **{name: getattr(np, name) for name in ("abs", "exp", "log", "sqrt", "tanh")},
+    **{f"bitwise_{name}": getattr(np, f"bitwise_{name}") for name in ("and", "or", "xor")},
+}
+
+_CONVERSIONS = ["bfloat16", "bool", "double", "float", "half", "int", "long"]
+
+
+def _of_ufunc(function: np.ufunc) -> Callable[..., Value]:
+    if function.nin == 1:
+        return lambda self, a: self.operator(function, a)
+    return lambda self, a, other: self.operator(function, a, other)
+
+
+class Torch(Numpy):
+    METHODS = frozenset(
+        {*REDUCTIONS, *_UFUNCS, *_CONVERSIONS, "add", "sub", "amax", "amin", "clamp", "clip", "clone", "conj", "dot"}
+        | {"permute", "round", "swapaxes", "t", "take", "to", "to_dense", "transpose", "unsqueeze"}
+    )
+    DESCRIPTIONS = frozenset(
+        {"dense_dim", "device", "dim", "is_complex", "is_cpu", "is_cuda", "is_floating_point", "is_sparse"}
+        | {"is_sparse_csr", "itemsize", "layout", "ndimension", "requires_grad", "sparse_dim"}
+    )
+    MUTATORS = frozenset()
+
+    clamp, clone, t, to_dense = Numpy.clip, Numpy.copy, Numpy.T, Numpy.toarray
+
+    def compared_as(self) -> DType | None:
+        return self._promote()
+
+    def ufunc(self, function: np.ufunc, *operands: Any) -> Value:
+        self._refuse_zero_divisor(function, operands)
+        values = list(map(value_of, operands))
+        scales = function in (np.multiply, np.divide) and not all(own.ndim for own in values)
+        if scales and self.dtype is not None and is_half(self.dtype):
+            # A number keeps single precision, so that it may be past the largest `float16`.
+            return self._apply(function, *values, dtype=FLOAT32)
+        return super().ufunc(function, *values)
+
+    def scaled(self, other: Any, alpha: Any) -> Any:
+        return other if type(alpha) is int and alpha == 1 else self.ufunc(np.multiply, other, alpha)
+
+    def add(self, a: Value, other: Any, *, alpha: Any = 1) -> Value:
+        return self.ufunc(np.add, a, self.scaled(other, alpha))
+
+    def sub(self, a: Value, other: Any, *, alpha: Any = 1) -> Value:
+        return self.ufunc(np.subtract, a, self.scaled(other, alpha))
+
+    def to(self, a: Value, dtype: Any) -> Value:
+        if type(dtype).__name__ != "dtype":
+            raise unsupported("`to` with anything but a type")
+        return self.copy(a)
+
+    def round(self, a: Value, decimals: int = 0) -> Value:
+        return super().round(self._cast(a, FLOAT32) if is_half(a.dtype) else a, decimals)
+
+    def transpose(self, a: Value, dim0: int, dim1: int) -> Value:  # type: ignore[override]
+        return self.swapaxes(a, dim0, dim1) if a.ndim else a
+
+    def permute(self, a: Value, *order: Any, dims: Any = None) -> Value:
+        return super().transpose(a, *order, axes=dims)
+
+    def unsqueeze(self, a: Value, dim: int) -> Value:
+        return self.expand_dims(a, dim)
+
+    def select(self, a: Value, key: Sequence[Any]) -> indexing.Selection:
+        """PyTorch takes the integers first, so they have no say in where the axes of a gather go."""
+        arrays = [own for own in key if isinstance(own, Value)]
+        if any(own.dtype == np.uint8 for own in arrays):
+            raise TraceError("PyTorch takes an index of `uint8` for a mask; convert it with `.long()`")
+        selection = super().select(a, key)
+        axes = [axis for axis, ids in selection.gathers.items() if ids.ndim]
+        if not axes:
+            return selection
+        # An array with no dimensions counts as an integer.
+        places = [axis - sum(own < axis for own in selection.gathers if own not in axes) for axis in axes]
+        return selection._replace(place=places[0] if places[-1] - places[0] < len(places) else 0)
+
+    def take(self, a: Value, index: Value) -> Value:  # type: ignore[override]
+        if a.ndim != 1:
+            raise unsupported("PyTorch's `take`, which flattens, unless the tensor is a vector; use a subscript")
+        return super().take(a, index)
+
+    def _reduce(self, name: str, a: Value, dim: Any, keepdim: bool, axis: Any, keepdims: bool) -> Value:
+        """PyTorch takes NumPy's keywords too."""
+        dim = axis if dim is None else dim
+        # An empty list means every axis, except to `any` and `all`.
+        is_all = not a.ndim or isinstance(dim, tuple | list) and not dim and name not in ("any", "all")
+        return self.reduce(name, a, None if is_all else dim, None, keepdim or keepdims)
+
+    def _extreme(self, name: str, a: Value, dim: Any, keepdim: bool, axis: Any, keepdims: bool) -> Any:
+        if isinstance(dim, Value) and not dim.is_weak:
+            return self.ufunc(_UFUNCS[f"{name}imum"], a, dim)
+        values = self._reduce(name, a, dim, keepdim, axis, keepdims)
+        if dim is None and axis is None:
+            return values
+        import torch
+
+        return getattr(torch.return_types, name)((values, unsupported_indices(name)))
+
+
+def unsupported_indices(name: str) -> str:
+    return f"sparsec cannot compile the indices of `{name}`; take its values, as in `x.{name}(dim)[0]`"
+
+
+def _reduction(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    def meaning(
+        self: Torch,
+        a: Value,
+        dim: Any = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        axis: Any = None,
+        keepdims: bool = False,
+    ) -> Any:
+        return method(self, name, a, dim, keepdim, axis, keepdims)
+
+    return meaning
+
+
+_GENERATED = {
+    **{name: _of_ufunc(function) for name, function in _UFUNCS.items()},
+    # The result takes the type that `probe` finds.
+    **dict.fromkeys(_CONVERSIONS, Numpy.copy),
+    **{name: _reduction(name, Torch._extreme if name in ("min", "max") else Torch._reduce) for name in REDUCTIONS},
+    **{f"a{name}": _reduction(name, Torch._reduce) for name in ("min", "max")},
+}
+for _name, _meaning in _GENERATED.items():
+    setattr(Torch, _name, _meaning)
