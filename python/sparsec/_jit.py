@@ -13,10 +13,12 @@ import numpy as np
 
 from ._kernel import Call, Compiled, Kernel, Options, Reader, call_of, options_for, read_argument
 from ._libraries import library_key
+from ._outside import Guarded, Watcher
 from ._tracing import Argument, Trace, is_traced, trace
 
-# Past this many traces a function forgets the oldest.
-_MAX_TRACES = 256
+# Past this many classes of arguments a function forgets the oldest, and likewise among the traces for one class.
+_MAX_KEYS = 256
+_MAX_VARIANTS = 8
 
 _NUMBERS = (int, float, complex)
 _PLAIN = (bool, str, type(None), type, np.dtype, enum.Enum)
@@ -24,7 +26,14 @@ _PLAIN = (bool, str, type(None), type, np.dtype, enum.Enum)
 
 class _Trace(NamedTuple):
     kernel: Kernel
-    traced: Trace
+    guarded: Guarded
+
+
+def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+    if len(cache) >= _MAX_KEYS and key not in cache:
+        cache.pop(next(iter(cache)), None)
+    cache[key] = value
+    return value
 
 
 def _as_key(constant: Any) -> tuple[Any, ...]:
@@ -67,8 +76,9 @@ class Jitted(Compiled):
                 raise ValueError(f"`{name}` cannot be both `static` and `inout`")
         is_simple = all(own.kind <= own.POSITIONAL_OR_KEYWORD for own in parameters.values())
         self._simple_names = tuple(parameters) if is_simple else None
-        # The key of a trace that has read a shape ends in the exact shapes.
-        self._traces: dict[Hashable, _Trace] = {}
+        # The key of a trace that has read a shape ends in the exact shapes. Its traces differ in their outside values.
+        self._traces: dict[Hashable, tuple[_Trace, ...]] = {}
+        self._watchers: dict[Hashable, Watcher] = {}
         self._last: Kernel | None = None
 
     def _parameter(self, option: str, wanted: str | int) -> str:
@@ -111,17 +121,31 @@ class Jitted(Compiled):
             arrays.append(value)
             operands.append(operand)
         key: Hashable = (names, by_position, *kinds)
-        found = self._traces.get(key) or self._traces.get((key, *[own.shape for own in operands]))
+        found = self._find(key, values, read) or self._find((key, *[own.shape for own in operands]), values, read)
         if found is None:
-            found = self._trace(key, names, values, by_position, operands)
+            found = self._trace(key, names, values, by_position, operands, read)
             # The function may have written to an array since it was checked.
             operands = [read(array) for array in arrays]
-        self._last = found.kernel
-        return call_of(found.kernel, found.traced, arrays, operands, read)
+        self._last, traced, read = found
+        return call_of(found[0], traced, arrays, operands, read)
+
+    def _find(self, key: Hashable, values: Sequence[Any], read: Reader) -> tuple[Kernel, Trace, Reader] | None:
+        for kernel, guarded in self._traces.get(key, ()):
+            if not guarded.guards.reads:
+                return kernel, guarded.traced, read
+            if bound := guarded.bind((self._function, *values), read):
+                return kernel, *bound
+        return None
 
     def _trace(
-        self, key: Hashable, names: Sequence[str], values: Sequence[Any], by_position: int, operands: Sequence[Any]
-    ) -> _Trace:
+        self,
+        key: Hashable,
+        names: Sequence[str],
+        values: Sequence[Any],
+        by_position: int,
+        operands: Sequence[Any],
+        read: Reader,
+    ) -> tuple[Kernel, Trace, Reader]:
         remaining = iter(operands)
 
         def argument(name: str, value: Any) -> Argument:
@@ -132,12 +156,21 @@ class Jitted(Compiled):
             value if self._is_constant(name, value) else argument(name, value) for name, value in zip(names, values)
         ]
         keywords = dict(zip(names[by_position:], arguments[by_position:]))
-        traced = trace(self._function, arguments[:by_position], keywords, self._formats)
-        made = _Trace(Kernel(traced.source, self._options), traced)
-        if len(self._traces) >= _MAX_TRACES:
-            self._traces.pop(next(iter(self._traces)), None)
-        self._traces[(key, *[own.shape for own in operands]) if traced.reads_a_shape else key] = made
-        return made
+
+        def tracer(function: Callable[..., Any]) -> Trace:
+            return trace(function, arguments[:by_position], keywords, self._formats)
+
+        watcher, roots = self._watchers.get(key) or _remember(self._watchers, key, Watcher()), (self._function, *values)
+        guarded = watcher.trace(tracer, roots, read)
+        if guarded is None or not (bound := guarded.bind(roots, read)):
+            traced = tracer(self._function)
+            watcher.note_miss()
+            return Kernel(traced.source, self._options), traced, read
+        made = _Trace(Kernel(guarded.traced.source, self._options), guarded)
+        key = (key, *[own.shape for own in operands]) if guarded.traced.reads_a_shape else key
+        older = [own for own in self._traces.get(key, ()) if not own.guarded.is_bulky]
+        _remember(self._traces, key, (made, *older)[:_MAX_VARIANTS])
+        return made.kernel, bound[0], bound[1]
 
     def _latest(self) -> Kernel:
         if self._last is None:

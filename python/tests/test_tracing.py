@@ -1,5 +1,7 @@
 """A jitted function gives what the function itself gives on dense NumPy arrays, types included."""
 
+import queue
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -230,10 +232,10 @@ def test_a_later_call_is_checked_too():
 
 
 def test_a_traced_array_does_not_outlive_its_call():
-    kept = []
-    sparsec.jit(lambda a: kept.append(a) or a)(1.0)
+    kept = queue.SimpleQueue()
+    sparsec.jit(lambda a: kept.put(a) or a)(1.0)
     with pytest.raises(sparsec.TraceError, match="outside the call"):
-        kept[0] + 1
+        kept.get() + 1
 
 
 def test_a_format_stays_a_format():
