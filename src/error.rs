@@ -29,6 +29,10 @@ pub enum ErrorKind {
     Memory,
     /// A target that is missing or has failed.
     Target,
+    /// Work that was stopped: see [`interruptible`](crate::interruptible).
+    Interrupted,
+    /// A fault in sparsec itself.
+    Internal,
 }
 
 impl Error {
@@ -48,6 +52,8 @@ impl Error {
             runtime::ErrorKind::Io => ErrorKind::Io,
             runtime::ErrorKind::Memory => ErrorKind::Memory,
             runtime::ErrorKind::Device => ErrorKind::Target,
+            runtime::ErrorKind::Interrupted => ErrorKind::Interrupted,
+            runtime::ErrorKind::Internal => ErrorKind::Internal,
         };
         Error::new(kind, error.message)
     }

@@ -2,10 +2,9 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use sparsec_runtime::object::Status;
-use sparsec_runtime::{Error, ErrorKind};
+use sparsec_runtime::{Error, ErrorKind, catch_panic};
 
 pub struct Failure {
     status: Status,
@@ -32,7 +31,7 @@ impl From<Error> for Failure {
             ErrorKind::Arguments => Status::BadShape,
             ErrorKind::Data => Status::BadData,
             ErrorKind::Memory => Status::OutOfMemory,
-            ErrorKind::Io | ErrorKind::Device => Status::Internal,
+            ErrorKind::Io | ErrorKind::Device | ErrorKind::Interrupted | ErrorKind::Internal => Status::Internal,
         };
         Failure { status, message: error.message }
     }
@@ -42,8 +41,7 @@ thread_local!(static MESSAGE: RefCell<CString> = RefCell::default());
 
 /// Runs `work`, and keeps the message of its failure. No panic gets out into C.
 pub fn report(work: impl FnOnce() -> Result<()>) -> Status {
-    let panicked = |_| Err(Failure::new(Status::Internal, "a fault in sparsec; standard error has the details"));
-    let Err(Failure { status, message }) = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked) else {
+    let Err(Failure { status, message }) = catch_panic(work).unwrap_or_else(|panic| Err(panic.into())) else {
         return Status::Ok;
     };
     // A thread that is ending, as in an `atexit` handler, has nowhere left to keep it.

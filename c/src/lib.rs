@@ -10,9 +10,9 @@ mod tensors;
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
-use sparsec_runtime::Tensor;
 use sparsec_runtime::host::MAX_THREADS;
 use sparsec_runtime::object::{Action, Status};
+use sparsec_runtime::{Tensor, catch_panic};
 
 use crate::failure::{Failure, report};
 use crate::kernel::Kernel;
@@ -42,9 +42,15 @@ unsafe extern "C" fn sparsec_enter_1(manifest: *const AtomicPtr<Kernel>, words: 
         // SAFETY: the object passes its own manifest, and then the addresses of its code and its arguments.
         unsafe {
             let kernel = Kernel::load(manifest, words)?;
-            match action == Action::Prepare as u64 {
-                true => prepared::prepare(kernel, kernel.arguments(Action::Prepare, words)),
-                false => call::call(kernel, kernel.arguments(Action::Call, words)),
+            match Action::from_word(action) {
+                Some(action @ Action::Prepare) => prepared::prepare(kernel, kernel.arguments(action, words)),
+                Some(action @ Action::Call) => call::call(kernel, kernel.arguments(action, words)),
+                None => {
+                    let symbol = &kernel.manifest.symbol;
+                    let message =
+                        format!("the header of `{symbol}` has another signature than its object; write it again");
+                    Err(Failure::new(Status::BadArgument, message))
+                }
             }
         }
     }) as u64
@@ -62,7 +68,7 @@ extern "C" fn sparsec_error() -> *const c_char {
 unsafe extern "C" fn sparsec_release(owner: *mut c_void) {
     if !owner.is_null() {
         // SAFETY: `Owned::into_word` made it, and the caller gives it up.
-        drop(unsafe { Box::from_raw(owner.cast::<Owned>()) });
+        _ = catch_panic(|| drop(unsafe { Box::from_raw(owner.cast::<Owned>()) }));
     }
 }
 
@@ -78,5 +84,5 @@ extern "C" fn sparsec_set_threads(threads: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn sparsec_release_spare_memory() {
-    sparsec_runtime::release_spare_memory();
+    _ = catch_panic(sparsec_runtime::release_spare_memory);
 }

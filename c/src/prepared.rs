@@ -53,7 +53,9 @@ pub unsafe fn prepare(kernel: &'static Kernel, words: impl Iterator<Item = (Argu
     let plans = kernel.manifest.plans.iter().map(for_plan).collect::<Result<Vec<_>>>()?;
     let known = Vec::from_iter((0..signature.dimensions.len()).map(|number| sizes.get(number).unwrap_or(0)));
     let is_modest = |plan: &Plan| plan.is_modest(&known, statics.iter().map(|own| -> &Tensor { &own.1 }));
-    let first = kernel.manifest.plans.iter().zip(&plans).position(|(plan, own)| own.is_some() && is_modest(plan));
+    let is_likely = |plan: &Plan| plan.sizes.iter().all(|&(number, size)| size > 0 || sizes.get(number).is_some());
+    let suits = |(plan, own): (&Plan, &Option<ForPlan>)| own.is_some() && is_modest(plan) && is_likely(plan);
+    let first = kernel.manifest.plans.iter().zip(&plans).position(suits);
     let (first, prepared) =
         (first.expect("the last has no conditions"), Prepared { kernel, statics, sizes: known, plans });
     // A setup may check indices against a size that is compiled in, and that no call will have.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::block::Block;
 use crate::spare::{self, Use, release_spare_memory};
-use crate::{Error, Result};
+use crate::{Error, Result, budget, interrupt};
 
 /// A result may keep a block of this many times its size. Doubling alone can leave it in one of twice its size.
 const MOST_ROOM: usize = 3;
@@ -34,6 +34,9 @@ impl Allocation {
     }
 
     fn fresh(bytes: usize, zeroed: bool, used: Option<Use>) -> Result<Allocation> {
+        if bytes >= budget::LARGE {
+            interrupt::check()?;
+        }
         let block = insist(bytes, || Block::new(bytes, zeroed))?;
         Ok(Allocation { block: ManuallyDrop::new(block), bytes, used })
     }
@@ -107,7 +110,7 @@ fn give_back(used: Option<Use>, block: Block) {
 }
 
 /// Spare blocks must never be the reason that a request for `bytes` fails.
-fn insist<T>(bytes: usize, mut request: impl FnMut() -> Option<T>) -> Result<T> {
+pub(crate) fn insist<T>(bytes: usize, mut request: impl FnMut() -> Option<T>) -> Result<T> {
     let granted = request().or_else(|| {
         release_spare_memory();
         request()
@@ -116,6 +119,6 @@ fn insist<T>(bytes: usize, mut request: impl FnMut() -> Option<T>) -> Result<T> 
 }
 
 pub(crate) fn out_of_memory<T>(len: usize) -> Error {
-    let limit = crate::budget::budget().map_or(String::new(), |bytes| format!(" within the budget of {bytes}"));
+    let limit = budget::budget().map_or(String::new(), |bytes| format!(" within the budget of {bytes}"));
     Error::memory(format!("cannot allocate {} bytes of memory{limit}", len as u128 * size_of::<T>() as u128))
 }

@@ -1,6 +1,7 @@
 //! What goes wrong with data.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// A fault in a tensor, a file or a call. The message names the cause, the offending value and the place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +22,10 @@ pub enum ErrorKind {
     Memory,
     /// A GPU, its driver or its library is missing, too old, or has failed.
     Device,
+    /// The caller has [stopped](crate::interrupt) the work.
+    Interrupted,
+    /// A fault in sparsec itself.
+    Internal,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -46,6 +51,14 @@ impl Error {
     pub fn at(self, place: impl fmt::Display) -> Error {
         Error { kind: self.kind, message: format!("{place}: {}", self.message) }
     }
+}
+
+/// Runs `work`, with a panic as an error. This is for code that C or generated code calls, since unwinding into those aborts.
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Error { kind: ErrorKind::Internal, message: format!("a fault in sparsec: {}", said.unwrap_or("a panic")) }
+    })
 }
 
 impl From<std::io::Error> for Error {

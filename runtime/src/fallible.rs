@@ -1,7 +1,7 @@
 //! Vectors whose size comes from the data, so that running out of memory is an error and not an abort.
 
 use crate::allocation::out_of_memory;
-use crate::{Result, budget};
+use crate::{Result, budget, interrupt};
 
 pub fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<()> {
     let wanted = vector.len().saturating_add(more);
@@ -12,6 +12,10 @@ pub fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<()> {
     let bytes = |len: usize| len.saturating_mul(size_of::<T>());
     let step = if bytes(vector.capacity()) < budget::LARGE { vector.capacity() } else { vector.capacity() / 4 };
     let capacity = wanted.max(vector.capacity() + step);
+    // This is where a long job of many passes, such as a conversion, can be stopped.
+    if bytes(capacity) >= budget::LARGE {
+        interrupt::check()?;
+    }
     if !budget::allows(bytes(vector.len()), bytes(capacity))
         || vector.try_reserve_exact(capacity - vector.len()).is_err()
     {

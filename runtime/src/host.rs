@@ -27,6 +27,25 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// Each limit that `ulimit` has set on the process's memory, with how many bytes count against it.
+pub(crate) fn memory_limits() -> impl Iterator<Item = (u64, u64)> {
+    #[cfg(target_os = "linux")]
+    {
+        [(libc::RLIMIT_AS, "VmSize:"), (libc::RLIMIT_DATA, "VmData:")].into_iter().filter_map(|(resource, key)| {
+            let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+            // SAFETY: it writes only to `limit`, or leaves it alone if it fails.
+            unsafe { libc::getrlimit(resource, &mut limit) };
+            let kibibytes = || {
+                let status = std::fs::read_to_string("/proc/self/status").ok()?;
+                status.split_once(key)?.1.split_whitespace().next()?.parse::<u64>().ok()
+            };
+            (limit.rlim_cur != libc::RLIM_INFINITY).then(|| (limit.rlim_cur, kibibytes().unwrap_or(0) << 10))
+        })
+    }
+    #[cfg(not(target_os = "linux"))]
+    std::iter::empty()
+}
+
 /// Has a write past the process's limit on file sizes fail with an error, and not end the process.
 pub fn survive_large_files() {
     #[cfg(target_os = "linux")]

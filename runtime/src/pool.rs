@@ -3,15 +3,21 @@
 //! The caller works too, and waits only for workers that have joined its job, so a worker that is slow to wake
 //! delays nobody. One job runs at a time; a caller that finds the pool busy runs its tasks alone.
 //!
+//! A task's panic reaches the caller, whichever thread ran it, and workers share the caller's watch for interrupts.
+//!
 //! Invariant: a worker holds a reference to the job only while it is counted in `STATE`. It can be counted only while
 //! the job is open, and the caller neither returns nor unwinds until the job is closed and the count is zero.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, Once, PoisonError, TryLockError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
+
+use crate::interrupt::{SharedWatch, Steps};
 
 /// How long an idle worker polls before it sleeps. Waking one costs tens of microseconds, as much as a small kernel.
 const POLL_FOR: Duration = Duration::from_micros(300);
@@ -39,6 +45,9 @@ struct Job<'a> {
     tasks: usize,
     /// For each thread, how many of its own tasks have been claimed.
     claimed: SmallVec<[AtomicUsize; 16]>,
+    watch: SharedWatch,
+    /// The first on any worker.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Job<'_> {
@@ -73,24 +82,38 @@ pub fn run_tasks(threads: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         };
         workers.push(worker.thread().clone());
     }
-    let job = Job { task, tasks, claimed: (0..threads).map(|_| AtomicUsize::new(0)).collect() };
+    let claimed = (0..threads).map(|_| AtomicUsize::new(0)).collect();
+    let job = Job { task, tasks, claimed, watch: SharedWatch::of_this_thread(), panic: Mutex::new(None) };
     JOB.store(std::ptr::from_ref(&job).cast_mut().cast(), Ordering::Relaxed);
     STATE.fetch_add(SERIAL | OPEN, Ordering::Release);
-    let _closer = Closer;
+    let closer = Closer;
     workers.iter().take(threads - 1).for_each(Thread::unpark);
     job.work(0);
+    // Only this thread can run the hook that stops the others. The tasks that it stops report that themselves.
+    let mut steps = Steps::default();
+    close(|| _ = steps.check());
+    std::mem::forget(closer);
+    if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        resume_unwind(panic);
+    }
 }
 
-/// Closes the job and waits for its workers, however the caller leaves.
+/// Closes the job and waits for its workers.
+fn close(mut meanwhile: impl FnMut()) {
+    STATE.fetch_and(!OPEN, Ordering::Relaxed);
+    let mut polls = 0;
+    while !STATE.load(Ordering::Acquire).is_multiple_of(OPEN) {
+        pause(&mut polls);
+        meanwhile();
+    }
+}
+
+/// Closes the job if the caller unwinds.
 struct Closer;
 
 impl Drop for Closer {
     fn drop(&mut self) {
-        STATE.fetch_and(!OPEN, Ordering::Relaxed);
-        let mut polls = 0;
-        while !STATE.load(Ordering::Acquire).is_multiple_of(OPEN) {
-            pause(&mut polls);
-        }
+        close(|| ());
     }
 }
 
@@ -100,8 +123,7 @@ fn pause(polls: &mut u32) {
     if polls.is_multiple_of(256) { thread::yield_now() } else { std::hint::spin_loop() }
 }
 
-/// `extern "C"` turns a task's panic into an abort, where unwinding would leave the caller waiting for ever.
-extern "C" fn serve(number: usize) {
+fn serve(number: usize) {
     let (mut last_serial, mut idle_since, mut polls) = (0, Instant::now(), 0);
     loop {
         let state = STATE.load(Ordering::Relaxed);
@@ -116,7 +138,11 @@ extern "C" fn serve(number: usize) {
             // SAFETY: this worker is counted in the open job, so by the invariant the job outlives the reference.
             let job = unsafe { &*JOB.load(Ordering::Relaxed) };
             if number < job.claimed.len() {
-                job.work(number);
+                // SAFETY: the caller's watched work cannot end before the job does.
+                let work = || unsafe { job.watch.during(|| job.work(number)) };
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
+                    job.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(panic);
+                }
                 idle_since = Instant::now();
             }
             last_serial = state / SERIAL;
@@ -145,5 +171,38 @@ mod tests {
                 });
             }
         });
+    }
+
+    /// Runs `on_a_worker` there, while the caller does nothing but wait for it.
+    fn with_a_worker(on_a_worker: impl Fn() + Sync) {
+        let (caller, has_started) = (thread::current().id(), AtomicBool::new(false));
+        // Another test may have the pool, or the worker may be slow to wake.
+        while !has_started.load(Ordering::Relaxed) {
+            run_tasks(2, 2, &|_| match thread::current().id() == caller {
+                true => thread::sleep(Duration::from_millis(1)),
+                false => {
+                    has_started.store(true, Ordering::Relaxed);
+                    on_a_worker();
+                }
+            });
+        }
+    }
+
+    #[test]
+    fn a_workers_panic_reaches_the_caller_and_the_worker_lives_on() {
+        for _ in 0..2 {
+            let error = crate::catch_panic(|| with_a_worker(|| panic!("on a worker"))).unwrap_err();
+            assert_eq!(error.message, "a fault in sparsec: on a worker");
+        }
+    }
+
+    #[test]
+    fn a_caller_that_is_waiting_can_stop_its_workers() {
+        let is_waiting = AtomicBool::new(false);
+        let until_stopped = || {
+            is_waiting.store(true, Ordering::Relaxed);
+            while crate::interrupt::check().is_ok() {}
+        };
+        crate::interrupt::watch(|| is_waiting.load(Ordering::Relaxed), || with_a_worker(until_stopped));
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use crate::indices::StoredIndex;
+use crate::interrupt::Steps;
 use crate::{Error, Result, fallible};
 
 /// Below this many entries, a counting sort does not repay its allocation.
@@ -54,8 +55,9 @@ fn counting_sort<K: StoredIndex>(
         order[cursors[slot]] = entry;
         cursors[slot] += 1;
     }
-    let mut start = 0;
+    let (mut start, mut steps) = (0, Steps::default());
     for end in cursors {
+        steps.check()?;
         sort_ascending_entries(rest, &mut order[start..end]);
         start = end;
     }

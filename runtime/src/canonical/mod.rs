@@ -118,6 +118,7 @@ impl Buckets {
 }
 
 fn sort_bucket<K: StoredIndex>(keys: &mut [&mut [K]], follow: &mut Follower) -> Result<()> {
+    crate::interrupt::check()?;
     let mut order = Vec::new();
     sorted_order(&SmallVec::<[&[K]; 4]>::from_iter(keys.iter().map(|key| &**key)), keys[0].len(), &mut order)?;
     keys.iter_mut().try_for_each(|key| permute(key, &order))?;

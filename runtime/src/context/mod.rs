@@ -9,13 +9,15 @@ mod complex;
 mod launch;
 mod math;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 use sparsec_dialects::MathFunction;
 
 pub use self::math::math;
-use crate::{Allocation, Error, Result, fallible, sorted_order};
+use crate::interrupt::{self, ticker};
+use crate::{Allocation, Error, Result, catch_panic, fallible, sorted_order};
 
 pub type Entry = unsafe extern "C" fn(context: *const Context, slots: *mut u64, word: u64) -> u64;
 
@@ -37,10 +39,12 @@ pub enum Service {
     Math,
     /// `site, values...`
     Fail,
+    /// No slots. Fails if the call has been interrupted. Code asks only when the ticker has moved: see [`Context::TICKS_AT`].
+    Poll,
 }
 
 impl Service {
-    const ALL: [Service; 7] = [
+    const ALL: [Service; 8] = [
         Service::Allocate,
         Service::Clear,
         Service::Sort,
@@ -48,6 +52,7 @@ impl Service {
         Service::Free,
         Service::Math,
         Service::Fail,
+        Service::Poll,
     ];
 
     /// The word that asks for this service with this many slots.
@@ -72,6 +77,8 @@ pub enum Failure {
 pub struct Context {
     /// First, so that generated code finds it at the context's own address.
     entry: Entry,
+    ticks: &'static AtomicU64,
+    ticks_seen: AtomicU64,
     threads: usize,
     state: Mutex<State>,
 }
@@ -86,8 +93,15 @@ struct State {
 }
 
 impl Context {
+    /// Where generated code finds the address of the ticker's count, and the count at its last [`Service::Poll`]. Object
+    /// files do not poll, so these may move.
+    pub const TICKS_AT: usize = std::mem::offset_of!(Context, ticks);
+    pub const TICKS_SEEN_AT: usize = std::mem::offset_of!(Context, ticks_seen);
+
     pub fn new(threads: usize) -> Context {
-        Context { entry: serve, threads, state: Mutex::default() }
+        // No count is this high, so the first poll asks, which starts the ticker.
+        let ticks_seen = AtomicU64::new(u64::MAX);
+        Context { entry: serve, ticks: &ticker::TICKS, ticks_seen, threads, state: Mutex::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -207,6 +221,10 @@ impl Context {
                     values: values.iter().map(|&value| value as i64).collect(),
                 });
             }
+            (Service::Poll, []) => {
+                self.ticks_seen.store(ticker::read(), Ordering::Relaxed);
+                interrupt::check().map_err(Failure::Error)?;
+            }
             _ => unreachable!("generated code gives each service its slots"),
         }
         Ok(())
@@ -234,9 +252,9 @@ fn permute<const BYTES: usize>(array: &mut [u8], order: &[usize], scratch: &mut 
 /// `context` must be live, and `word` and `slots` must be a request as [`Service`] documents.
 unsafe extern "C" fn serve(context: *const Context, slots: *mut u64, word: u64) -> u64 {
     // SAFETY: the caller vouches for all three arguments, and does not touch the slots until this returns.
-    let (context, outcome) = unsafe {
-        let slots = std::slice::from_raw_parts_mut(slots, (word >> 8) as usize);
-        (&*context, (*context).request(Service::ALL[word as u8 as usize], slots))
-    };
+    let (context, slots) = unsafe { (&*context, std::slice::from_raw_parts_mut(slots, (word >> 8) as usize)) };
+    // SAFETY: likewise.
+    let outcome = catch_panic(|| unsafe { context.request(Service::ALL[word as u8 as usize], slots) })
+        .unwrap_or_else(|panic| Err(Failure::Error(panic)));
     outcome.map_err(|failure| _ = context.state().failure.get_or_insert(failure)).is_err().into()
 }

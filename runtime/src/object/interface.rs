@@ -28,6 +28,11 @@ pub enum Argument {
 }
 
 impl Action {
+    /// The one that an object has asked for. `None` if it has found the header of another signature.
+    pub fn from_word(word: u64) -> Option<Action> {
+        [Action::Call, Action::Prepare].into_iter().find(|&action| action as u64 == word)
+    }
+
     /// Those that a kernel has.
     pub fn all(signature: &Signature) -> &'static [Action] {
         if signature.statics.is_empty() { &[Action::Call] } else { &[Action::Prepare, Action::Call] }

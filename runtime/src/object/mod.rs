@@ -2,7 +2,8 @@
 //!
 //! An object holds the code of each plan, a [`Manifest`], and one exported function for each [`Action`]. That function
 //! puts the address of each plan's code, and then its own arguments, into an array of words. It calls [`ENTER`] with the
-//! manifest, the array and the action's number.
+//! manifest, the array and the action's number. To that it adds a multiple of 2 if it finds that the program was
+//! compiled with the header of another signature, which the linker misses across shared libraries.
 //!
 //! Users keep object files. Anything new that an object may use, such as a member of the manifest, a [`crate::Service`] or a
 //! `MathFunction`, raises [`REVISION`]. A change that an old object would not survive needs a new number in [`ENTER`], beside
@@ -20,7 +21,7 @@ pub use self::manifest::{Manifest, Packed, Plan, Setup};
 pub const ENTER: &str = "sparsec_enter_1";
 
 /// A library refuses an object of a later revision than its own.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 
 #[cfg(test)]
 mod tests {

@@ -13,6 +13,7 @@ use super::store::Store;
 use super::tile::{Datum, Root, Stop, Tile, View};
 use super::{Bodies, Description, Fault, Trouble, compute, exchange, trouble};
 use crate::Tensor;
+use crate::interrupt::Steps;
 use crate::pool::run_tasks;
 use crate::profile::{Activity, Footprint, GridProfile, ProductProfile, Profile};
 use crate::progress::Job;
@@ -33,11 +34,13 @@ pub struct World {
     pub products: Vec<ProductProfile>,
     pub product_bytes: u64,
     operations: u64,
+    steps: Steps,
 }
 
 impl World {
     pub fn count_operation(&mut self) -> Trouble {
         self.operations += 1;
+        self.steps.check()?;
         if self.operations > MAX_OPERATIONS { trouble("the tiles pass the limit of 2^27 operations") } else { Ok(()) }
     }
 

@@ -71,6 +71,7 @@ impl<'u> Engine<'u> {
     }
 
     pub fn end_phase(&mut self, phase: Phase, end: u64) -> Trouble {
+        crate::interrupt::check()?;
         let (start, stalled, counts) =
             (self.phases.last().map_or(0, |last| last.1), std::mem::take(&mut self.stalled), &mut self.memory.counts);
         *(if phase == Phase::Merge { &mut counts.merge_cycles } else { &mut counts.multiply_cycles }) +=

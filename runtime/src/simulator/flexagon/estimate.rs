@@ -13,7 +13,7 @@ use super::pattern::Union;
 use super::saved::Entry;
 use super::{Hierarchy, Unit, inner, limits};
 use crate::simulator::{Description, Trouble};
-use crate::{Tensor, fallible};
+use crate::{Tensor, fallible, interrupt};
 
 /// How many columns of an inner product are followed through the cache.
 const MAX_FOLLOWED: usize = 1 << 20;
@@ -71,6 +71,7 @@ fn merged_lengths(left: &Matrix<()>, right: &Matrix<()>, multipliers: usize) -> 
     let (mut union, mut lengths) = (Union::new(right)?, Vec::new());
     for row in left.stored_fibers().map(|own| &left.coordinates[own.1]) {
         for picked in row.chunks(multipliers).chain((row.len() > multipliers).then_some(row)) {
+            interrupt::check()?;
             fallible::push(&mut lengths, union.of(picked).len() as u32)?;
         }
     }
@@ -141,6 +142,7 @@ impl Model<'_> {
 
     /// The cycles to load stationary values and stream these rows of `right` past them.
     fn multiply(&mut self, rows: &[u32], right: &Matrix<()>) -> Trouble<f64> {
+        interrupt::check()?;
         let fibers = rows.iter().map(|&row| right.fiber(row as usize));
         let mut lines = Vec::new();
         fibers.clone().flat_map(|fiber| self.lines(fiber)).try_for_each(|line| fallible::push(&mut lines, line))?;
