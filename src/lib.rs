@@ -61,8 +61,8 @@ pub fn release_spare_memory() {
     sparsec_runtime::release_spare_memory();
 }
 
-/// From now on, a job fails with [`ErrorKind::Memory`] if an array of 32 MiB or more would take the process past this many bytes.
-/// With `None`, as at first, the limit is what the machine has free.
+/// From now on, a job fails with [`ErrorKind::Memory`] if its arrays would take the process past this many bytes. Those
+/// under 32 MiB are checked once for each 32 MiB that they add up to. With `None`, as at first, the limit is what the machine has free.
 ///
 /// ```
 /// sparsec::set_max_memory(Some(64 << 20));
@@ -73,6 +73,25 @@ pub fn release_spare_memory() {
 /// ```
 pub fn set_max_memory(bytes: Option<usize>) {
     sparsec_runtime::set_max_memory(bytes);
+}
+
+/// Runs `work`. While a call in it goes on, this thread calls `should_stop` about ten times a second. Once that has returned
+/// true, the call soon fails with [`ErrorKind::Interrupted`], as does any later long one in `work`.
+///
+/// A short call runs to its end, and pays nothing. Outputs that were being written are left partly written.
+///
+/// ```
+/// use std::time::{Duration, Instant};
+///
+/// let endless = sparsec::Kernel::compile("kernel k(x: f64[N]) -> (y: f64) { y = sum[i, j](tanh(x[i] * x[j])) }")?;
+/// let x = sparsec::Tensor::dense(&[1_000_000], vec![1.0; 1_000_000])?;
+/// let deadline = Instant::now() + Duration::from_millis(200);
+/// let outcome = sparsec::interruptible(|| Instant::now() > deadline, || endless.call(&[&x]));
+/// assert_eq!(outcome.unwrap_err().kind(), sparsec::ErrorKind::Interrupted);
+/// # Ok::<(), sparsec::Error>(())
+/// ```
+pub fn interruptible<T>(should_stop: impl FnMut() -> bool, work: impl FnOnce() -> T) -> T {
+    sparsec_runtime::interrupt::watch(should_stop, work)
 }
 
 /// What sparsec's own programs need. **It may change or go in any release.**

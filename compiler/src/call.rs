@@ -39,6 +39,7 @@ impl Kernel {
         let (params, mut rest) = (0..self.signature().params.len(), given.iter().copied());
         self.check_count(given.len(), params.clone().filter(|&param| held(param).is_none()))?;
         let arguments: Arguments = params.filter_map(|param| held(param).or_else(|| rest.next())).collect();
+        self.check_results_can_fit(&arguments)?;
         let results = match self.route() {
             Route::Host => return self.run_on_the_host(arguments, prepared, destinations, deliver),
             Route::Device => self.run_from_the_host(&arguments, prepared)?,

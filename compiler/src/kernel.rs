@@ -1,5 +1,7 @@
 //! A checked kernel, and what it is compiled for.
 
+use std::sync::OnceLock;
+
 use sparsec_dialects::{Dim, Function, Module, OpData, Opcode, verify};
 use sparsec_runtime::host::MAX_THREADS;
 use sparsec_runtime::simulator::Description;
@@ -63,6 +65,8 @@ pub struct Kernel {
     set_sizes: Vec<(usize, u64)>,
     is_width: Vec<bool>,
     pub(crate) cache: Cache,
+    /// Whether a sparse result may be known to be larger than the operands.
+    pub(crate) outgrows_operands: OnceLock<bool>,
 }
 
 impl Kernel {
@@ -124,6 +128,7 @@ impl Kernel {
             guidance: settings.guidance.clone(),
             set_sizes,
             cache: Cache::default(),
+            outgrows_operands: OnceLock::new(),
         })
     }
 

@@ -20,6 +20,7 @@ pub mod passes;
 mod pipeline;
 mod prepared;
 mod repacked;
+mod result_size;
 mod setup;
 mod simulation;
 mod specialize;

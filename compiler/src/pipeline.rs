@@ -8,6 +8,7 @@ use sparsec_runtime::call::Layout;
 
 use crate::algebra::Program;
 use crate::backend::{Backend, Code, Listing};
+use crate::passes::insert_polls::WorkBound;
 use crate::passes::plan::{self, Plan};
 use crate::passes::{FOR_A_CPU, FOR_A_GPU, Observer, PassManager, TO_LEVELS, TO_SPARSE};
 use crate::setup::Phases;
@@ -74,12 +75,16 @@ impl Pipeline {
     pub fn planned(&self, function: Function) -> Result<Planned, Error> {
         let statics = function.listed("static");
         let planning: &[&str] = if self.skips_planning { &[] } else { &["plan"] };
-        let call = self.run(function, &[TO_LEVELS, planning].concat())?.functions.swap_remove(0);
-        if statics.is_empty() {
-            return Ok(Planned { call, setup: None });
-        }
-        let Phases { call, setup, .. } = Phases::new(&Program::read(&call)?, &statics);
-        Ok(Planned { call: call.write(), setup: setup.as_ref().map(Program::write) })
+        let program = Program::read(&self.run(function.clone(), &[TO_LEVELS, planning].concat())?.functions[0])?;
+        let (Phases { call, setup, .. }, mut work) =
+            (Phases::new(&program, &statics), WorkBound::new(&function, &program)?);
+        let mut write = |mut part: Program| {
+            if !self.machine.is_a_gpu {
+                part.attributes = work.polls_for(&part).and(part.attributes);
+            }
+            part.write()
+        };
+        Ok(Planned { setup: setup.map(&mut write), call: write(call) })
     }
 
     /// A planned function as a back end takes it, and its layout for callers that see it with the `declared` signature.

@@ -77,6 +77,7 @@ impl Kernel {
 
     /// As [`Kernel::simulate`], with the operations counted where the kernel's source or a Flexagon tells them.
     pub fn profile(&self, arguments: &[&Tensor]) -> Result<Simulation, Error> {
+        self.check_results_can_fit(arguments)?;
         let mut simulation = self.simulate(arguments)?;
         simulation.profile.operations = match &simulation.profile.products[..] {
             [] => self.program.is_none().then(|| self.work(arguments, false)).transpose()?.map(|work| work.operations),

@@ -3,7 +3,7 @@ program multiply
     use, intrinsic :: iso_c_binding
     implicit none
 
-    ! These repeat the structs and the prototype in spmm.h.
+    ! These repeat the structs and the prototype in spmm.h. With the full name from there, only an object of this signature links.
     type, bind(c) :: csr_f32
         integer(c_int64_t) :: shape(2), count
         type(c_ptr) :: positions, coordinates, values
@@ -15,7 +15,7 @@ program multiply
         type(c_ptr) :: values
     end type
     interface
-        integer(c_int) function spmm_call(a, x, y) bind(c)
+        integer(c_int) function spmm_call(a, x, y) bind(c, name="spmm_call_78fe1a547838")
             import
             type(csr_f32), intent(in) :: a
             type(dense_2d_f32) :: x, y

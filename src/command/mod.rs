@@ -48,7 +48,7 @@ fn execute(cli: Cli) -> Outcome<String> {
         _ if cli.version => Ok(format!(
             "sparsec {}\ncranelift: built in\nllvm: {}\ncuda: {}\nsparsec-mlir: {}\n",
             env!("CARGO_PKG_VERSION"),
-            llvm_library().unwrap_or_else(|reason| reason),
+            llvm_library().map_or_else(ToString::to_string, String::from),
             Gpu::get().map_or_else(|error| error.message, |gpu| gpu.name.clone()),
             mlir::helper().map_or_else(|reason| reason, |path| path.display().to_string())
         )),

@@ -3,6 +3,7 @@
 #[path = "../support/c.rs"]
 mod c;
 mod example;
+mod signatures;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -78,11 +79,39 @@ fn calls_from_c_are_checked() {
 /// `revision-1` was made with `--cpu x86-64 --threads 2`, and is never made again.
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn kept_objects_work_with_this_library_and_these_headers() {
-    if has("kept_objects_work", "cc") {
-        let folder = tempfile::tempdir().unwrap();
+fn kept_objects_and_headers_work_with_this_library_and_with_new_ones() {
+    if has("kept_objects_and_headers_work", "cc") {
+        let (folder, kept) = (tempfile::tempdir().unwrap(), Path::new(HERE).join("revision-1"));
         emit_all(folder.path(), &CALLED, &["--target", "cranelift"]);
-        check_calls(folder.path(), &Path::new(HERE).join("revision-1"));
+        check_calls(folder.path(), &kept);
+        std::fs::copy(kept.join("weights.h"), folder.path().join("weights.h")).unwrap();
+        check_calls(folder.path(), &kept);
+        check_calls(folder.path(), folder.path());
+    }
+}
+
+#[test]
+fn an_empty_sum_keeps_the_pattern_of_what_it_multiplies() {
+    if has("an_empty_sum_keeps_the_pattern", "cc") {
+        let folder = tempfile::tempdir().unwrap();
+        emit_all(folder.path(), &["sampled"], &["--threads", "1"]);
+        link(folder.path(), "cc", &[&format!("{HERE}/empty_sums.c"), "sampled.o"], "empty_sums");
+        assert_eq!(printed(folder.path(), "empty_sums"), "3 0 3 0\n3 6 3 0\n3 0 3 6\n3 6 3 6\n");
+    }
+}
+
+#[test]
+fn a_panic_in_a_service_is_an_error_on_any_thread() {
+    if has("a_panic_in_a_service", "cc") {
+        let folder = tempfile::tempdir().unwrap();
+        emit_all(folder.path(), &["constant"], &[]);
+        let object = std::fs::read(folder.path().join("constant.o")).unwrap();
+        let manifest = object.split(|&byte| byte == 0).find(|text| text.starts_with(b"{\"revision\"")).unwrap();
+        let text = format!("#define MANIFEST {:?}\n", str::from_utf8(manifest).unwrap());
+        std::fs::write(folder.path().join("manifest.h"), text).unwrap();
+        link(folder.path(), "cc", &[&format!("{HERE}/panics.c")], "panics");
+        let said = printed(folder.path(), "panics");
+        assert_eq!(said.matches("6 a fault in sparsec: ").count(), 3, "{said}");
     }
 }
 

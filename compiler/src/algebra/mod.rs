@@ -22,7 +22,7 @@ pub use self::two_of_four::TwoOfFour;
 pub use expr::Expr;
 pub use fill::{Fill, Rule};
 pub use operator::Operator;
-pub use presence::{Leaf, Presence};
+pub use presence::{AtMost, Leaf, Presence};
 pub use reduction::reduce;
 pub use statement::{Check, Program, Statement, Step, needed, needed_with};
 pub use subscript::{Access, Affine, Bindings, Constraint, Gather, Indexed, Subscript, Term};

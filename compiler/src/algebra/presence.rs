@@ -34,6 +34,10 @@ pub enum Leaf<'a> {
     Test(&'a Expr),
 }
 
+/// A bound on the share of entries that are there, however the operands' patterns lie. A reduction leaves it as it is.
+#[derive(Clone, Copy)]
+pub struct AtMost(pub f64);
+
 impl Rule {
     pub fn presence<P: Presence>(&self, operands: &[P]) -> P {
         let all_of = |&term: &u8| {
@@ -173,6 +177,7 @@ presence!(
     /// The share of entries that are there, taking operands to be independent.
     f64, 1.0, |a, b| a * b, a + b - a * b
 );
+presence!(AtMost, AtMost(1.0), |a, b| AtMost(a.0.min(b.0)), AtMost((a.0 + b.0).min(1.0)));
 presence!(CoordinateSet, CoordinateSet::All, |a, b| a.intersection(b), a.union(b));
 presence!(
     /// What holds at every entry.

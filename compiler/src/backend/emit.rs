@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::pairs::Pairs;
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Predicate, Region, Scalar, Type, Value};
-use sparsec_runtime::Service;
+use sparsec_runtime::{Context, Service};
 
 pub const POINTER: Type = Type::Buffer(Scalar::U8);
 
@@ -17,6 +17,12 @@ pub struct Address<V> {
     /// With the type of the elements that it counts.
     pub index: Option<(V, Scalar)>,
     pub displacement: i32,
+}
+
+impl<V> Address<V> {
+    pub fn at(buffer: V, bytes: usize) -> Address<V> {
+        Address { buffer, index: None, displacement: bytes as i32 }
+    }
 }
 
 /// One operation with no effect, as an emitter sees it.
@@ -73,6 +79,42 @@ pub trait Emitter {
     fn function(&mut self, number: usize) -> Self::Value;
     /// Calls a [`sparsec_runtime::Entry`].
     fn call(&mut self, entry: Self::Value, arguments: [Self::Value; 3]) -> Self::Value;
+    /// Calls the module's function that [`emit_poller`] has made.
+    fn call_poller(&mut self, word: Self::Value);
+}
+
+/// Whether `module` needs a function from [`emit_poller`].
+pub fn polls(module: &Module) -> bool {
+    let mut polls = false;
+    module.functions.iter().for_each(|own| own.walk(own.body, &mut |op| polls |= op.opcode == Opcode::Poll));
+    polls
+}
+
+/// Emits all but the return of a function that asks for [`Service::Poll`]. A back end has it keep the registers, since what
+/// lives across an ordinary call is spilled, also in the hot loops around. Such a function has no result, so it takes the
+/// address of a word that holds the context, and leaves the status there.
+pub fn emit_poller<E: Emitter>(emitter: &mut E) {
+    let word = Address::at(emitter.arguments()[0], 0);
+    let context = emitter.load(&POINTER, word, None);
+    let status = ask(emitter, context, word.buffer, Service::Poll.word(0));
+    emitter.store(status, &Type::INDEX, word, None);
+}
+
+pub fn on_indices<E: Emitter>(
+    emitter: &mut E,
+    opcode: Opcode,
+    predicate: Option<Predicate>,
+    operands: [E::Value; 2],
+) -> E::Value {
+    let to = if predicate.is_some() { &Type::BOOL } else { &Type::INDEX };
+    emitter.arithmetic(Arithmetic { opcode, operands: &operands, predicate, from: &Type::INDEX, to, constant: None })
+}
+
+/// Calls the context's entry. Returns the status.
+fn ask<E: Emitter>(emitter: &mut E, context: E::Value, slots: E::Value, word: u64) -> E::Value {
+    let entry = emitter.load(&POINTER, Address::at(context, 0), None);
+    let word = emitter.integer(word as i64, &Type::INDEX);
+    emitter.call(entry, [context, slots, word])
 }
 
 /// Emits `function` as a [`sparsec_runtime::Entry`]. The messages of its checks are added to `messages`.
@@ -205,18 +247,6 @@ impl<E: Emitter> Driver<'_, E> {
         [body, exit]
     }
 
-    fn on_indices(&mut self, opcode: Opcode, predicate: Option<Predicate>, operands: [E::Value; 2]) -> E::Value {
-        let to = if predicate.is_some() { &Type::BOOL } else { &Type::INDEX };
-        self.emitter.arithmetic(Arithmetic {
-            opcode,
-            operands: &operands,
-            predicate,
-            from: &Type::INDEX,
-            to,
-            constant: None,
-        })
-    }
-
     fn op(&mut self, op: &OpData) {
         let function = self.function;
         let number = |key: &str| Slot::Number(op.attributes.integer(key).unwrap_or(0) as usize);
@@ -286,6 +316,7 @@ impl<E: Emitter> Driver<'_, E> {
                 self.emitter.jump(self.failed, &[]);
                 self.emitter.enter(holds);
             }
+            Opcode::Poll => self.poll(),
             Opcode::ZipLow | Opcode::ZipHigh => {
                 let (ty, vectors) = (function.ty(op.results[0]), self.all(operands));
                 let (lanes, skipped) = (ty.lanes(), u32::from(op.opcode == Opcode::ZipHigh) * ty.lanes());
@@ -361,12 +392,12 @@ impl<E: Emitter> Driver<'_, E> {
         self.emitter.jump(header, &initial);
         self.emitter.enter(header);
         let (current, high) = (self.all(params), self.get(op.operands[1]));
-        let goes_on = self.on_indices(Opcode::Compare, Some(Predicate::Less), [current[0], high]);
+        let goes_on = on_indices(self.emitter, Opcode::Compare, Some(Predicate::Less), [current[0], high]);
         let [body, exit] = self.body_and_exit(goes_on);
         self.emitter.enter(body);
         let mut next = self.region(op.regions[0]);
         let step = self.emitter.integer(op.attributes.factor("step"), &Type::INDEX);
-        next.insert(0, self.on_indices(Opcode::Add, None, [current[0], step]));
+        next.insert(0, on_indices(self.emitter, Opcode::Add, None, [current[0], step]));
         self.emitter.jump(header, &next);
         self.emitter.enter(exit);
         self.bind(&op.results, &current[1..]);
@@ -403,11 +434,33 @@ impl<E: Emitter> Driver<'_, E> {
     /// Asks the context for a service, and leaves the function if that fails. Returns the address of the slots.
     fn request(&mut self, service: Service, leading: &[Slot], values: &[Value]) -> E::Value {
         let (slots, status) = self.call_context(service, leading, values);
-        let (zero, done) = (self.emitter.integer(0, &Type::INDEX), self.new_block(false));
-        let succeeded = self.on_indices(Opcode::Compare, Some(Predicate::Equal), [status, zero]);
-        self.emitter.branch(succeeded, done, self.failed);
-        self.emitter.enter(done);
+        let done = self.new_block(false);
+        self.go_on_unless_failed(status, done);
         slots
+    }
+
+    fn go_on_unless_failed(&mut self, status: E::Value, next: E::Block) {
+        let zero = self.emitter.integer(0, &Type::INDEX);
+        let succeeded = on_indices(self.emitter, Opcode::Compare, Some(Predicate::Equal), [status, zero]);
+        self.emitter.branch(succeeded, next, self.failed);
+        self.emitter.enter(next);
+    }
+
+    /// Asks the context whether to stop, if the ticker has moved. No back end takes a load out of a loop that has a call.
+    fn poll(&mut self) {
+        let ticks = self.emitter.load(&POINTER, Address::at(self.context, Context::TICKS_AT), None);
+        let counts = [Address::at(ticks, 0), Address::at(self.context, Context::TICKS_SEEN_AT)]
+            .map(|address| self.emitter.load(&Type::INDEX, address, None));
+        let is_same = on_indices(self.emitter, Opcode::Compare, Some(Predicate::Equal), counts);
+        let [done, has_moved] = self.fork(is_same, [false, true]);
+        self.emitter.enter(has_moved);
+        let word = Address::at(self.emitter.frame(8), 0);
+        self.emitter.store(self.context, &POINTER, word, None);
+        self.emitter.call_poller(word.buffer);
+        let (status, goes_on) = (self.emitter.load(&Type::INDEX, word, None), self.new_block(true));
+        self.go_on_unless_failed(status, goes_on);
+        self.emitter.jump(done, &[]);
+        self.emitter.enter(done);
     }
 
     fn call_context(&mut self, service: Service, leading: &[Slot], values: &[Value]) -> (E::Value, E::Value) {
@@ -428,8 +481,6 @@ impl<E: Emitter> Driver<'_, E> {
             }
         }
         self.fill_slots(slots, &contents, &types);
-        let entry = self.emitter.load(&POINTER, Address { buffer: self.context, index: None, displacement: 0 }, None);
-        let word = self.emitter.integer(service.word(bytes as usize / 8) as i64, &Type::INDEX);
-        (slots, self.emitter.call(entry, [self.context, slots, word]))
+        (slots, ask(self.emitter, self.context, slots, service.word(bytes as usize / 8)))
     }
 }

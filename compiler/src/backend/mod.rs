@@ -11,6 +11,7 @@ mod llvm;
 #[cfg(not(llvm))]
 #[path = "llvm/absent.rs"]
 mod llvm;
+mod llvm_setting;
 mod object;
 mod pairs;
 
@@ -25,6 +26,7 @@ pub use cpu::Cpu;
 pub use llvm::library as llvm_library;
 pub(crate) use object::{Export, Object};
 
+use self::llvm_setting::NoLlvm;
 use crate::machine::CacheHints;
 use crate::{Error, Machine};
 
@@ -50,11 +52,11 @@ pub enum Listing {
 }
 
 impl Backend {
-    /// The back end that is `wanted`, or else the fastest one present.
+    /// The back end that is `wanted`, or else the fastest one present. An LLVM that the user has named must load.
     pub fn choose(wanted: Option<Backend>) -> Result<Backend, Error> {
         match wanted {
-            None => Ok(if llvm_library().is_ok() { Backend::Llvm } else { Backend::Cranelift }),
-            Some(Backend::Llvm) => {
+            None if matches!(llvm_library(), Err(NoLlvm::NotFound(_))) => Ok(Backend::Cranelift),
+            None | Some(Backend::Llvm) => {
                 llvm_library().map(|_| Backend::Llvm).map_err(|reason| Error::Backend(format!("LLVM was {reason}")))
             }
             Some(other) => Ok(other),

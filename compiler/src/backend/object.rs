@@ -1,10 +1,11 @@
 //! What goes into an object file, as [`sparsec_runtime::object`] describes it.
 
-use sparsec_dialects::{Module, Type};
+use sparsec_dialects::{Module, Opcode, Type};
 use sparsec_runtime::object::{Action, Manifest};
 
 use super::Cpu;
-use super::emit::{Address, Emitter, POINTER};
+use super::emit::{Address, Emitter, POINTER, on_indices};
+use crate::object::Fingerprint;
 
 pub struct Object<'a> {
     /// The code, in the manifest's order.
@@ -12,6 +13,7 @@ pub struct Object<'a> {
     /// Its messages are for the back end to add.
     pub manifest: Manifest,
     pub exports: Vec<Export>,
+    pub fingerprint: &'a Fingerprint,
     pub cpu: &'a Cpu,
 }
 
@@ -24,20 +26,26 @@ pub struct Export {
 
 impl Export {
     /// Emits it, where the emitter's functions are the first of each of the `modules`. `addresses` gives those of the
-    /// manifest and of the library's function.
+    /// manifest, of the library's function, and of the symbol of the `fingerprint`.
     pub(super) fn emit<E: Emitter>(
         &self,
         emitter: &mut E,
         modules: usize,
-        addresses: impl FnOnce(&mut E) -> [E::Value; 2],
+        fingerprint: &Fingerprint,
+        addresses: impl FnOnce(&mut E) -> [E::Value; 3],
     ) {
         let arguments = emitter.arguments().into_iter().map(|argument| (argument, &Type::INDEX));
         let entries: Vec<_> = (0..modules).map(|number| (emitter.function(number), &POINTER)).collect();
         let words = emitter.frame(8 * (modules + self.arguments) as u32);
         for (number, (word, ty)) in entries.into_iter().chain(arguments).enumerate() {
-            emitter.store(word, ty, Address { buffer: words, index: None, displacement: 8 * number as i32 }, None);
+            emitter.store(word, ty, Address::at(words, 8 * number), None);
         }
-        let ([manifest, enter], action) = (addresses(emitter), emitter.integer(self.action as i64, &Type::INDEX));
+        let [manifest, enter, symbol] = addresses(emitter);
+        // The action's number, plus twice the difference between the hash that the program has and our own.
+        let found = emitter.load(&Type::INDEX, Address::at(symbol, 0), None);
+        let rest = emitter.integer(self.action as i64 - 2 * fingerprint.hash as i64, &Type::INDEX);
+        let action =
+            [found, rest].into_iter().fold(found, |sum, term| on_indices(emitter, Opcode::Add, None, [sum, term]));
         let status = emitter.call(enter, [manifest, words, action]);
         emitter.finish(status);
     }

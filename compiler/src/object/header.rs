@@ -5,6 +5,7 @@
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Number, Part, Scalar, TensorType};
 use sparsec_runtime::object::{Action, Argument, Field, Status, c_encoding, fields};
 
+use super::Fingerprint;
 use crate::{Parameter, Signature};
 
 const COMMON: &str = "\
@@ -52,9 +53,10 @@ pub fn write(symbol: &str, signature: &Signature) -> String {
         ),
     };
     let functions: String = Action::all(signature).iter().map(|&action| prototype(symbol, signature, action)).collect();
+    let check = Fingerprint::new(symbol, signature).for_a_header(symbol, Action::all(signature));
     let body = format!(
         "\n#include <stdbool.h>\n#include <stdint.h>\n\n{complex}#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n\
-         {common}{}{prepared}{functions}#ifdef __cplusplus\n}}\n#endif\n",
+         {common}{}{prepared}{check}{functions}#ifdef __cplusplus\n}}\n#endif\n",
         structs.concat()
     );
     let whole = guarded(&format!("SPARSEC_KERNEL_{symbol}"), &body);
@@ -80,7 +82,7 @@ fn element_type(element: Scalar) -> String {
 const NAMED: [&str; 11] = ["dense", "csr", "csc", "dcsr", "dcsc", "coo", "csf", "bsr", "nm", "dia", "ell"];
 
 /// A name that tensors share just where their structs mean the same, in whichever kernel.
-fn type_name(ty: &TensorType) -> String {
+pub fn type_name(ty: &TensorType) -> String {
     if ty.rank() == 0 {
         return element_type(ty.element);
     }

@@ -2,14 +2,20 @@
 //!
 //! The code is planned for one class of arguments, and has to be right for all. So where that plan has conditions, such as
 //! a width that is compiled in, a general plan goes with it. Either may keep an array as long as a dimension, so where that
-//! could be far longer than the operands, the last plan is for such sizes.
+//! could be far longer than the operands, the last plan is for such sizes. Ahead of all come any that `empty_sums` need.
 
+mod empty_sums;
+mod fingerprint;
 mod header;
 
-use sparsec_dialects::{IndexWidth, Module};
+use sparsec_dialects::{Function, IndexWidth, Module};
 use sparsec_runtime::object::{Action, Manifest, Packed, Plan, REVISION, Setup, c_encoding};
 
+pub use self::fingerprint::Fingerprint;
+use crate::algebra::Program;
 use crate::backend::{Cpu, Export, Object};
+use crate::key::Size;
+use crate::passes::insert_polls::LONGEST_LOOP;
 use crate::pipeline::Planned;
 use crate::{Error, Kernel, Key, Machine, Operand, Parameter, Signature};
 
@@ -66,30 +72,31 @@ impl ObjectFile {
         };
         let plain: Vec<Operand> = signature.params.iter().zip(given).map(from_c).collect();
         let read = Vec::from_iter(read.iter().zip(&plain).map(|(&read, &plain)| read.packing.map_or(plain, |_| read)));
-        let mut plans = vec![self.plan(&self.kernel.key(sizes, &read, true), &read, &mut modules)?];
-        if plans[0].has_conditions() {
-            plans.push(self.plan(&self.kernel.key(sizes, &plain, true).unconditional(), &plain, &mut modules)?);
+        let (modest, mut vast) = (modest_sizes(signature, sizes), sizes.to_vec());
+        modest.iter().for_each(|&(number, _)| vast[number] = VAST_SIZE);
+        let spread = |(param, own): (&Parameter, &Operand)| Operand {
+            points: param.shape(&vast).iter().map(|&size| size as f64).product(),
+            ..*own
+        };
+        let spread = Vec::from_iter(signature.params.iter().zip(&plain).map(spread));
+        let (for_any_call, mut plans) = (self.kernel.key(&vast, &spread, true).unconditional(), Vec::new());
+        for empty in empty_sums::combinations(Program::read(&self.kernel.function)?, signature) {
+            let mut key = for_any_call.clone();
+            empty.into_iter().for_each(|number| key.sizes[number] = Size::Exactly(0));
+            plans.push(self.plan(&key, &spread, &mut modules)?);
         }
-        let modest = modest_sizes(signature, sizes);
+        let mut tuned = vec![self.plan(&self.kernel.key(sizes, &read, true), &read, &mut modules)?];
+        if tuned[0].has_conditions() {
+            tuned.push(self.plan(&self.kernel.key(sizes, &plain, true).unconditional(), &plain, &mut modules)?);
+        }
+        plans.extend(tuned.into_iter().map(|plan| Plan { modest: modest.clone(), ..plan }));
         if !modest.is_empty() {
-            plans.iter_mut().for_each(|plan| plan.modest = modest.clone());
-            let mut sizes = sizes.to_vec();
-            modest.iter().for_each(|&(number, _)| sizes[number] = VAST_SIZE);
-            let spread = |(param, own): (&Parameter, &Operand)| Operand {
-                points: param.shape(&sizes).iter().map(|&size| size as f64).product(),
-                ..*own
-            };
-            let operands = Vec::from_iter(signature.params.iter().zip(&plain).map(spread));
-            plans.push(self.plan(
-                &self.kernel.key(&sizes, &operands, true).unconditional(),
-                &operands,
-                &mut modules,
-            )?);
+            plans.push(self.plan(&for_any_call, &spread, &mut modules)?);
         }
-        let export = |&action: &Action| Export {
-            name: action.function_name(&self.symbol),
-            action,
-            arguments: action.arguments(signature).len(),
+        let fingerprint = &Fingerprint::new(&self.symbol, signature);
+        let export = |&action: &Action| {
+            let (name, arguments) = (action.function_name(&self.symbol), action.arguments(signature).len());
+            [fingerprint.full_name(&name), name].map(|name| Export { name, action, arguments })
         };
         let manifest = Manifest {
             revision: REVISION,
@@ -100,8 +107,8 @@ impl ObjectFile {
             plans,
             messages: Vec::new(),
         };
-        let exports = Action::all(signature).iter().map(export).collect();
-        self.kernel.backend().write(Object { modules, manifest, exports, cpu: &self.cpu })
+        let exports = Action::all(signature).iter().flat_map(export).collect();
+        self.kernel.backend().write(Object { modules, manifest, exports, fingerprint, cpu: &self.cpu })
     }
 
     /// The plan for `key`, which was made of these `operands`. Its code is added to `modules`.
@@ -110,7 +117,9 @@ impl ObjectFile {
         let Planned { call, setup } = pipeline.planned(self.kernel.specialized(key)?)?;
         // What the plan would have `aligned` is left to the caller, who has chosen the memory.
         let finite = call.listed("finite");
-        let mut lower = |function, signature: &Signature| {
+        let mut lower = |mut function: Function, signature: &Signature| {
+            // Nothing interrupts a call from C.
+            function.attributes = function.attributes.without(LONGEST_LOOP);
             let (module, layout) = pipeline.lower(function, signature)?;
             modules.push(module);
             Ok::<_, Error>(layout)

@@ -10,6 +10,7 @@ mod forward_stores;
 mod fuse_multiply_add;
 mod gpu;
 mod hoist;
+pub(crate) mod insert_polls;
 mod level_space;
 mod lower_levels;
 mod manager;
@@ -155,6 +156,12 @@ pub const PASSES: &[Pass] = &[
         run: |function, _| Ok(vec![prune::run(function)]),
     },
     Pass {
+        name: "insert-polls",
+        summary: "Let long loops be interrupted, where the function asks",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![insert_polls::run(function)]),
+    },
+    Pass {
         name: "tensor-cores",
         summary: "Write out each 2:4 product with `mma.sp`",
         takes: Dialect::Loop,
@@ -214,7 +221,7 @@ const TUNING: &[&str] = &["vectorize", "unroll", "fold", "fuse-multiply-add", "h
 pub type Order = &'static [&'static [&'static str]];
 
 /// From the `sparse` stage to what a processor's back end takes.
-pub const FOR_A_CPU: Order = &[TO_BUFFERS, &["outline", "transpose"], TUNING];
+pub const FOR_A_CPU: Order = &[TO_BUFFERS, &["outline", "transpose"], TUNING, &["insert-polls"]];
 
 pub const FOR_A_GPU: Order = &[
     &["lower-levels", "expand-complex", "expand-functions", "tensor-cores", "fold", "prune"],

@@ -1,7 +1,9 @@
 //! Moves the body of each `loop.parallel` into a function, which a `loop.launch` hands to the threads.
 
 use cranelift_entity::EntitySet;
-use sparsec_dialects::{Attribute, Attributes, Function, OpData, Opcode, Region, Rewrite, Rewriter, Value};
+use sparsec_dialects::{Attribute, Function, OpData, Opcode, Region, Rewrite, Rewriter, Value};
+
+use super::insert_polls;
 
 /// Returns `function` first, then its tasks.
 pub fn run(function: &Function) -> Vec<Function> {
@@ -43,7 +45,7 @@ impl<'a> Rewrite<'a> for Outliner<'a> {
         task.ops(body);
         let pieces = task.all(&old[body].yields);
         let mut task = task.finish_with(&pieces);
-        (task.name, task.attributes) = (name.clone(), Attributes::NONE);
+        (task.name, task.attributes) = (name.clone(), insert_polls::inherited(old));
         self.tasks.extend(run(&task));
 
         let arguments = self.rewriter.all(&arguments);

@@ -265,6 +265,8 @@ opcodes! {
         Sort "loop.sort" Writes [];
         /// `condition, values...`: unless the condition holds, ends the call with `message`, each `{}` a value.
         Require "loop.require" Writes [message];
+        /// Ends the call if it has been interrupted. It costs a few loads, and may miss what has only just happened.
+        Poll "loop.poll" Writes [];
         /// `rows, columns, depth`, and then `buffer, start, row_stride, column_stride` for each of the matrices a, b and c:
         /// adds a times b to c, in `f32`. A matrix unit does it, whose `side` bounds the rows and the depth.
         Matmul "loop.matmul" Writes [side];

@@ -18,6 +18,7 @@ const FUNCTION_KEYS: &[&str] = &[
     "aligned",
     "inout",
     "destinations",
+    "longest_loop",
     "gpu",
     "block",
     "offsets",

@@ -80,6 +80,7 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             let holes = checked.attribute("message", |message| Some(message.as_text()?.matches("{}").count()))?;
             Ok(Signature::new([vec![Type::BOOL], indices(holes)].concat(), []))
         }
+        Opcode::Poll => Ok(Signature::new([], [])),
         Opcode::Matmul => {
             checked.integer_in("side", 1..=4096)?;
             let matrix = |number: usize| {

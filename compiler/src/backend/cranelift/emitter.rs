@@ -24,6 +24,7 @@ pub struct Clif<'a> {
     pub output: &'a mut dyn Module,
     pub ids: &'a [FuncId],
     pub hints: Option<Hints>,
+    pub poller: Option<FuncId>,
 }
 
 impl Clif<'_> {
@@ -207,5 +208,9 @@ impl Emitter for Clif<'_> {
         let signature = self.builder.import_signature(words_signature(self.output, 3));
         let call = self.builder.ins().call_indirect(signature, entry, &arguments);
         self.builder.inst_results(call)[0]
+    }
+
+    fn call_poller(&mut self, word: ir::Value) {
+        self.hint(self.poller.expect("a module that polls has one"), None, Some(word));
     }
 }

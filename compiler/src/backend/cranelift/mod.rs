@@ -7,7 +7,8 @@ mod object;
 
 use std::sync::{Arc, LazyLock};
 
-use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::ir::{AbiParam, InstBuilder, Signature, types};
+use cranelift_codegen::isa::{self, CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
@@ -18,7 +19,7 @@ use sparsec_runtime::Entry;
 use self::emitter::{Clif, words_signature};
 use self::hints::Hints;
 pub use self::object::write;
-use super::emit::emit;
+use super::emit::{emit, emit_poller, polls};
 use super::{Listing, Native};
 
 /// Far more bytes than the code of a function, and of each operand in it, takes.
@@ -103,6 +104,7 @@ struct Translator<'a> {
     context: cranelift_codegen::Context,
     scratch: FunctionBuilderContext,
     hints: Option<Hints>,
+    poller: Option<FuncId>,
     messages: Vec<Arc<str>>,
     listing: Option<Listing>,
     text: String,
@@ -114,6 +116,7 @@ impl<'a> Translator<'a> {
             context: output.make_context(),
             scratch: FunctionBuilderContext::new(),
             hints: Hints::define(output)?,
+            poller: None,
             messages: Vec::new(),
             listing,
             text: String::new(),
@@ -123,6 +126,16 @@ impl<'a> Translator<'a> {
 
     /// Returns the module's first function.
     fn add(&mut self, module: &Module) -> Result<FuncId, String> {
+        if polls(module) {
+            let signature =
+                Signature { params: vec![AbiParam::new(types::I64)], ..Signature::new(CallConv::PreserveAll) };
+            let id = self.output.declare_anonymous_function(&signature).map_err(describe)?;
+            self.define(id, "poll", &[], |emitter, _| {
+                emit_poller(emitter);
+                emitter.builder.ins().return_(&[]);
+            })?;
+            self.poller = Some(id);
+        }
         let signature = words_signature(self.output, 3);
         let declare = |_| self.output.declare_anonymous_function(&signature).map_err(describe);
         let ids: Vec<FuncId> = module.functions.iter().map(declare).collect::<Result<_, _>>()?;
@@ -144,7 +157,7 @@ impl<'a> Translator<'a> {
         context.clear();
         context.func.signature = self.output.declarations().get_function_decl(id).signature.clone();
         let builder = FunctionBuilder::new(&mut context.func, &mut self.scratch);
-        let mut emitter = Clif { builder, output: self.output, ids, hints: self.hints };
+        let mut emitter = Clif { builder, output: self.output, ids, hints: self.hints, poller: self.poller };
         body(&mut emitter, &mut self.messages);
         emitter.builder.seal_all_blocks();
         emitter.builder.finalize(emitter.output.target_config());

@@ -6,6 +6,7 @@ mod memory;
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Region, Scalar, Type, Value};
+use sparsec_runtime::interrupt::Steps;
 use sparsec_runtime::{Context, math};
 
 use self::arithmetic::Datum;
@@ -30,8 +31,7 @@ pub unsafe fn run(module: &Module, context: &Context, slots: &mut [u64], lengths
         _ => Datum::Integer(slots[number] as i64),
     };
     let arguments: Vec<Datum> = kernel.params().iter().enumerate().map(argument).collect();
-    let results = Frame { module, function: kernel, memory: &mut memory, values: SecondaryMap::new() }
-        .region(kernel.body, arguments)?;
+    let results = Frame::new(module, kernel, &mut memory).region(kernel.body, arguments)?;
     memory.check_destinations().map_err(|fault| fault_in(kernel, "the function", &fault))?;
     slots.iter_mut().zip(results).for_each(|(slot, result)| *slot = memory.address(result.buffer()));
     Ok(())
@@ -46,9 +46,15 @@ struct Frame<'a, 'c> {
     function: &'a Function,
     memory: &'a mut Memory<'c>,
     values: SecondaryMap<Value, Datum>,
+    /// Polls are placed for the speed of machine code, so the interpreter counts regions instead.
+    regions: Steps,
 }
 
-impl Frame<'_, '_> {
+impl<'a, 'c> Frame<'a, 'c> {
+    fn new(module: &'a Module, function: &'a Function, memory: &'a mut Memory<'c>) -> Self {
+        Frame { module, function, memory, values: SecondaryMap::new(), regions: Steps::default() }
+    }
+
     fn all(&self, values: &[Value]) -> Vec<Datum> {
         values.iter().map(|&value| self.values[value].clone()).collect()
     }
@@ -59,6 +65,7 @@ impl Frame<'_, '_> {
 
     fn region(&mut self, region: Region, arguments: Vec<Datum>) -> Result<Vec<Datum>, Error> {
         let function = self.function;
+        self.regions.check()?;
         self.bind(&function[region].params, arguments);
         for op in function[region].ops.iter().map(|&op| &function[op]) {
             if op.opcode.is_pure() {
@@ -120,7 +127,7 @@ impl Frame<'_, '_> {
                     .try_for_each(|lane| self.memory.store(buffer, first + stride * lane as i64, value.lane(lane)))
                     .map_err(fault)?;
             }
-            Opcode::Prefetch => {}
+            Opcode::Prefetch | Opcode::Poll => {}
             Opcode::LoadWord => {
                 let (buffer, first) = (operands[0].buffer(), operands[1].integer().saturating_mul(8));
                 let word = (0..8).try_fold(0, |word, byte| {
@@ -175,8 +182,7 @@ impl Frame<'_, '_> {
         let (first, mut pieces) = (self.memory.next_task(), Vec::new());
         for task in 0..op.attributes.integer("tasks").expect("verified") {
             self.memory.start_task(first);
-            let mut frame =
-                Frame { module: self.module, function: callee, memory: self.memory, values: SecondaryMap::new() };
+            let mut frame = Frame::new(self.module, callee, self.memory);
             pieces.push(frame.region(callee.body, [&[Datum::Integer(task)], arguments].concat())?);
         }
         self.memory.end_tasks();

@@ -14,9 +14,16 @@ use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use sparsec_dialects::{Opcode, Predicate, Scalar, Type};
 
 use super::Cache;
-use crate::backend::emit::{Address, Arithmetic, Emitter};
+use crate::backend::emit::{Address, Arithmetic, Emitter, emit_poller};
 
 type Value<'c> = BasicValueEnum<'c>;
+
+/// The name of the module's function that polls.
+pub const POLLER: &str = "sparsec.poll";
+
+/// The number of the calling convention `preserve_mostcc`, which keeps all but the vector registers. LLVM saves those around a
+/// cold call by itself.
+const PRESERVE_MOST: u32 = 14;
 
 pub fn entry_type(context: &Context) -> FunctionType<'_> {
     let (pointer, word) = (context.ptr_type(AddressSpace::default()), context.i64_type());
@@ -69,6 +76,13 @@ impl<'a, 'c> LlvmIr<'a, 'c> {
             blocks: Vec::new(),
             prefetches_into,
         }
+    }
+
+    /// Makes the function the [`POLLER`].
+    pub fn poller(mut self) {
+        self.function.set_call_conventions(PRESERVE_MOST);
+        emit_poller(&mut self);
+        built(self.builder.build_return(None));
     }
 
     /// A half is held as its bits.
@@ -425,5 +439,10 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
             "",
         );
         built(call).try_as_basic_value().expect_basic("an entry returns a status")
+    }
+
+    fn call_poller(&mut self, word: Value<'c>) {
+        let poller = self.module.get_function(POLLER).expect("a module that polls has one");
+        built(self.builder.build_call(poller, &[word.into()], "")).set_call_convention(PRESERVE_MOST);
     }
 }

@@ -5,34 +5,32 @@
 //!
 //! Invariant: nothing calls LLVM until [`library`] has succeeded, and the library is never unloaded after that.
 
+use std::error::Error;
 use std::ffi::c_uint;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use libloading::Library;
 
+use crate::backend::llvm_setting::{NoLlvm, VARIABLE, follow};
+
 /// The version of the C interface that inkwell was built for.
 const MAJOR_VERSION: c_uint = 22;
 
-/// Names a library to use in place of searching, or is `none`.
-const OVERRIDE: &str = "SPARSEC_LLVM";
-
 const TARGET: &str = if cfg!(target_arch = "x86_64") { "X86" } else { "AArch64" };
 
-/// LLVM's version and path, or why there is none, in words that start with "not found".
-pub fn library() -> Result<&'static str, &'static str> {
-    static FOUND: OnceLock<Result<String, String>> = OnceLock::new();
+/// LLVM's version and path.
+pub fn library() -> Result<&'static str, &'static NoLlvm> {
+    static FOUND: OnceLock<Result<String, NoLlvm>> = OnceLock::new();
     let search = || {
-        match std::env::var_os(OVERRIDE) {
-        Some(path) if path == "none" => Err(format!("not found: {OVERRIDE} is `none`")),
-        Some(path) if !path.is_empty() => load(path.into()).map_err(|fault| format!("not found: {OVERRIDE} names {fault}")),
-        _ => candidates().find_map(|path| load(path).ok()).ok_or_else(|| {
-            format!("not found: install LLVM {MAJOR_VERSION} (Debian's `libllvm{MAJOR_VERSION}`), or name its library in {OVERRIDE}")
-        }),
-    }
+        candidates().find_map(|path| load(&path).ok()).ok_or_else(|| {
+            format!(
+                "install LLVM {MAJOR_VERSION} (Debian's `libllvm{MAJOR_VERSION}`), or name its library in {VARIABLE}"
+            )
+        })
     };
-    FOUND.get_or_init(search).as_deref().map_err(String::as_str)
+    FOUND.get_or_init(|| follow(load, search)).as_deref()
 }
 
 /// The copy in the toolchain that built this program, which is the quickest to load, then the system's.
@@ -46,15 +44,13 @@ fn candidates() -> impl Iterator<Item = PathBuf> {
         .chain(system)
 }
 
-fn load(path: PathBuf) -> Result<String, String> {
-    let fault = |cause: &dyn std::fmt::Display| format!("{}, which {cause}", path.display());
+fn load(path: &Path) -> Result<String, String> {
+    let unloadable = |error: libloading::Error| format!("it cannot be loaded ({})", error.source().unwrap_or(&error));
     // SAFETY: loading runs the library's initialisers, which for LLVM only register its own options.
-    let library = unsafe { Library::new(&path) }.map_err(|_| fault(&"cannot be loaded"))?;
+    let library = unsafe { Library::new(path) }.map_err(unloadable)?;
     let address = |name: &str| {
         // SAFETY: the symbol is only read as an address here.
-        unsafe { library.get::<*mut ()>(name) }
-            .map(|symbol| *symbol)
-            .map_err(|_| fault(&format_args!("has no `{name}`")))
+        unsafe { library.get::<*mut ()>(name) }.map(|symbol| *symbol).map_err(|_| format!("it has no `{name}`"))
     };
     let mut version: [c_uint; 3] = [0; 3];
     let [major, minor, patch] = &mut version;
@@ -65,7 +61,7 @@ fn load(path: PathBuf) -> Result<String, String> {
         )
     };
     if *major != MAJOR_VERSION {
-        return Err(fault(&format_args!("is LLVM {major}, not {MAJOR_VERSION}")));
+        return Err(format!("it is LLVM {major}, not {MAJOR_VERSION}"));
     }
     let initialisers = ["TargetInfo", "Target", "TargetMC", "AsmPrinter"]
         .map(|part| address(&format!("LLVMInitialize{TARGET}{part}")));
@@ -133,5 +129,6 @@ forward! {
     LLVMSetLinkage LLVMSetMetadata LLVMSetTarget LLVMSetValueName2 LLVMTargetMachineEmitToMemoryBuffer LLVMTypeOf
     LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule
     LLVMBuildBinOp LLVMHalfTypeInContext LLVMCreateStringAttribute LLVMAddGlobal LLVMAddGlobalInAddressSpace
-    LLVMConstStringInContext2 LLVMSetInitializer
+    LLVMConstStringInContext2 LLVMSetInitializer LLVMGetOrInsertComdat LLVMSetComdat LLVMGetNamedFunction
+    LLVMSetFunctionCallConv LLVMSetInstructionCallConv LLVMVoidTypeInContext
 }

@@ -9,7 +9,6 @@ mod object;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use inkwell::OptimizationLevel;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::context::Context;
 use inkwell::module::Linkage;
@@ -17,11 +16,12 @@ use inkwell::support::LLVMString;
 use inkwell::targets::{CodeModel, FileType, RelocMode, Target, TargetMachine};
 use inkwell::types::FunctionType;
 use inkwell::values::FunctionValue;
+use inkwell::{AddressSpace, OptimizationLevel};
 use sparsec_dialects::Module;
 
 pub use self::loader::library;
 pub use self::object::write;
-use super::emit::emit;
+use super::emit::{emit, polls};
 use super::{Listing, Native};
 
 pub fn compile(module: &Module) -> Result<Native, String> {
@@ -112,6 +112,11 @@ impl<'c> Unit<'c> {
         let tasks = module.functions[1..].iter().map(|task| (&*task.name, Linkage::Internal));
         let declare = |(name, linkage)| self.declare(name, emitter::entry_type(self.context), linkage);
         let functions: Vec<_> = [(symbol, linkage)].into_iter().chain(tasks).map(declare).collect();
+        if polls(module) {
+            let ty = self.context.void_type().fn_type(&[self.context.ptr_type(AddressSpace::default()).into()], false);
+            let poller = self.declare(emitter::POLLER, ty, Linkage::Internal);
+            emitter::LlvmIr::new(self.context, &self.module, &[], poller, self.prefetches_into).poller();
+        }
         for (function, &own) in module.functions.iter().zip(&functions) {
             let mut emitter = emitter::LlvmIr::new(self.context, &self.module, &functions, own, self.prefetches_into);
             emit(&mut emitter, module, function, &mut self.messages);

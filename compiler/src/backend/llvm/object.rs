@@ -8,12 +8,15 @@ use super::emitter::{LlvmIr, entry_type};
 use super::{Cache, translate};
 use crate::backend::Object;
 
-pub fn write(Object { modules, mut manifest, exports, cpu }: Object) -> Result<Vec<u8>, String> {
+pub fn write(Object { modules, mut manifest, exports, fingerprint, cpu }: Object) -> Result<Vec<u8>, String> {
     // The exported functions run before the processor is checked, so only the plans may use its instructions.
     translate(Some(Instructions::Base.name()), |unit| {
         let word = unit.context.i64_type();
         // These come first, to get their names whatever the kernel's own functions are called.
         let enter = unit.module.add_function(ENTER, entry_type(unit.context), None).as_global_value();
+        let hash = unit.module.add_global(word, None, &fingerprint.symbol);
+        hash.set_initializer(&word.const_int(fingerprint.hash, false));
+        hash.set_comdat(unit.module.get_or_insert_comdat(&fingerprint.group));
         let declared = Vec::from_iter(exports.iter().map(|export| {
             unit.declare(&export.name, word.fn_type(&vec![word.into(); export.arguments], false), Linkage::External)
         }));
@@ -37,7 +40,9 @@ pub fn write(Object { modules, mut manifest, exports, cpu }: Object) -> Result<V
         data.set_alignment(8);
         for (export, function) in exports.iter().zip(declared) {
             let mut emitter = LlvmIr::new(unit.context, &unit.module, &entries, function, unit.prefetches_into);
-            export.emit(&mut emitter, entries.len(), |_| [data, enter].map(|own| own.as_pointer_value().into()));
+            export.emit(&mut emitter, entries.len(), fingerprint, |_| {
+                [data, enter, hash].map(|own| own.as_pointer_value().into())
+            });
         }
         unit.finish(FileType::Object)
     })

@@ -22,6 +22,7 @@ use sparsec_dialects::{
 
 use self::memory::{allocate_filled, fill_all, load_value};
 use self::storage::Storage;
+use super::insert_polls;
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let mut lowering = Lowering {
@@ -68,7 +69,8 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     lowering.ops(function.body);
     let results = lowering.rewriter.all(&sparse);
     let mut lowered = lowering.rewriter.finish_with(&results);
-    lowered.attributes = Attributes::NONE.with_integer("destinations", lowering.destinations.len() as i64, 0);
+    lowered.attributes =
+        insert_polls::inherited(function).with_integer("destinations", lowering.destinations.len() as i64, 0);
     if !slots.is_empty() {
         lowered.attributes = lowered.attributes.with("inout", Attribute::List(slots));
     }

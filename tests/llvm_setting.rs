@@ -1,0 +1,33 @@
+//! The variable `SPARSEC_LLVM`.
+
+use std::process::{Command, Output};
+
+fn run(library: &str, options: &[&str]) -> Output {
+    let kernel = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/spmm.sparse");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sparsec"));
+    command.args(["run", kernel, "a=random", "x=random", "--dim", "M=4,K=4,N=4", "--json"]).args(options);
+    command.env("SPARSEC_LLVM", library).output().unwrap()
+}
+
+#[test]
+#[cfg(all(feature = "llvm", target_os = "linux", target_env = "gnu"))]
+fn a_library_that_cannot_be_used_is_an_error_with_its_cause() {
+    let not_a_library = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
+    for (library, cause) in
+        [("/no/such.so", "No such file"), (not_a_library, "invalid ELF header"), ("libm.so.6", "no `LLVMGetVersion`")]
+    {
+        for target in ["cpu", "llvm", "ipu"] {
+            let output = run(library, &["--target", target]);
+            let said = String::from_utf8_lossy(&output.stderr);
+            assert_eq!(output.status.code(), Some(1), "{said}");
+            assert!(said.contains(&format!("SPARSEC_LLVM names `{library}`")) && said.contains(cause), "{said}");
+        }
+    }
+}
+
+#[test]
+fn cranelift_needs_no_library() {
+    for (library, target) in [("none", "cpu"), ("/no/such.so", "cranelift")] {
+        assert!(String::from_utf8_lossy(&run(library, &["--target", target]).stdout).contains("\"cranelift\""));
+    }
+}
