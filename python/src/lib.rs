@@ -23,7 +23,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
-        crate::detach::make_forks_wait();
+        crate::detach::make_forks_wait(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 
@@ -38,7 +38,7 @@ mod _native {
         sparsec::release_spare_memory();
     }
 
-    /// From now on, an array of 32 MiB or more that would take the process past this many bytes is a `MemoryError`.
+    /// From now on, arrays of 32 MiB or more in all that would take the process past this many bytes are a `MemoryError`.
     /// With `None`, as at first, the limit is what the machine has free.
     #[pyfunction]
     #[pyo3(signature = (bytes, /))]

@@ -165,9 +165,12 @@ os._exit(0)
 
 def test_a_missing_llvm_is_mentioned_once():
     script = "import sparsec; print([float(sparsec.jit(lambda x: x + n)(1.0)) for n in (1, 2)])"
-    done = python("-W", "always", "-c", script, SPARSEC_LLVM="missing.so")
+    # The search is made once, so after this LLVM is missing though the variable is not set.
+    hidden = f"import os, sparsec; sparsec.compile('{SPMV}'); del os.environ['SPARSEC_LLVM']; "
+    done = python("-W", "always", "-c", hidden + script, SPARSEC_LLVM="none")
     assert (done.stdout, done.stderr.count("RuntimeWarning")) == ("[2.0, 3.0]\n", 1)
     assert python("-c", script, SPARSEC_LLVM="none").stderr == ""
+    assert "RuntimeError: LLVM was not loaded: SPARSEC_LLVM" in python("-c", script, SPARSEC_LLVM="missing.so").stderr
 
 
 def test_the_command():
