@@ -245,6 +245,24 @@ fn a_refusal_of_the_rewritten_function_says_why_it_was_rewritten() {
 }
 
 #[test]
+fn a_dense_tensor_loses_its_zeros_as_it_becomes_sparse() {
+    if !has_mlir() {
+        return;
+    }
+    let (a, options) = (Tensor::dense(&[3, 2], &A).unwrap(), Options::new().target(Target::Mlir));
+    let function = "func.func @f(%a: tensor<3x2xf64>) -> tensor<3x2xf64, #csr> {
+          %empty = tensor.empty() : tensor<3x2xf64>
+          %squares = linalg.mul ins(%a, %a : tensor<3x2xf64>, tensor<3x2xf64>) outs(%empty : tensor<3x2xf64>) -> tensor<3x2xf64>
+          %sparse = sparse_tensor.convert %squares : tensor<3x2xf64> to tensor<3x2xf64, #csr>
+          return %sparse : tensor<3x2xf64, #csr>
+        }";
+    let written = Kernel::compile_with("kernel k(a: f64[3, 2]) -> (y: f64[3, 2] csr) { y = a * a }", &options).unwrap();
+    for kernel in [written, imported(function, Target::Mlir).unwrap()] {
+        assert_eq!(kernel.call(&[&a]).unwrap().values::<f64>().unwrap(), [9.0, 16.0, 25.0]);
+    }
+}
+
+#[test]
 fn an_explicit_value_stands_for_each_stored_one() {
     let sums = Generic { input: "tensor<3x2xf64, #threes>", body: "%z = arith.addf %x, %y : f64", ..ROW_SUMS };
     check(&sums.text(), &[MATRIX, STARTS], &[16.0, 20.0, 33.0]);

@@ -99,22 +99,34 @@ impl<'f> Survey<'f> {
         self.definitions.get(&value.id).copied().filter(|op| op.name == name)
     }
 
+    /// The number that `value` is, if it is a constant.
+    fn constant(&self, value: &Value) -> Option<f64> {
+        match self.defined_by(value, "arith.constant")?.attribute("value")? {
+            Attribute::Integer(number) => Some(*number as f64),
+            Attribute::Float(number) => Some(*number),
+            _ => None,
+        }
+    }
+
     fn is_sparsified(&self, generic: &Operation) -> bool {
         generic.operands.iter().any(|own| is_sparse(own) || self.fused.contains(&own.id))
     }
 
     fn check(&self, op: &'f Operation) -> Option<Divergence<'f>> {
-        let is_nonzero = |value: &Value| {
-            let constant = self.defined_by(value, "arith.constant").and_then(|op| op.attribute("value"));
-            constant.and_then(Attribute::as_integer).is_some_and(|number| number != 0)
-        };
         match &*op.name {
             "linalg.generic" => self.check_generic(op),
             "linalg.index" if self.has_sparse_tensors && !self.keeps_loop_order => {
                 Some((op, "is not renumbered when loops are reordered"))
             }
+            "sparse_tensor.convert"
+                if !is_sparse(&op.operands[0]) && self.defined_by(&op.operands[0], "linalg.generic").is_some() =>
+            {
+                Some((op, "would keep the zeros of a computed tensor"))
+            }
             "tensor.extract" if op.operands.len() > 1 => Some((op, "would not count a negative index from the end")),
-            _ if MathFunction::from_name(short_name(op)).is_some_and(is_a_division) && !is_nonzero(&op.operands[1]) => {
+            _ if MathFunction::from_name(short_name(op)).is_some_and(is_a_division)
+                && self.constant(&op.operands[1]).is_none_or(|divisor| divisor == 0.0) =>
+            {
                 Some((op, "is undefined for a divisor of 0"))
             }
             _ => None,
@@ -130,6 +142,13 @@ impl<'f> Survey<'f> {
         };
         if let Some(op) = block.operations.iter().find(|op| self.is_sparsified(generic) && !is_safe(op)) {
             return Some((op, "may be skipped where a sparse operand is absent"));
+        }
+        let adds_zero = |op: &&Operation| {
+            ["addf", "subf", "subi"].contains(&short_name(op))
+                && op.operands.iter().any(|own| self.constant(own) == Some(0.0))
+        };
+        if let Some(op) = block.operations.iter().find(adds_zero).filter(|_| generic.results.iter().any(is_sparse)) {
+            return Some((op, "would store a zero at each absent entry"));
         }
         let mut ops = Vec::new();
         collect(block, &mut ops);

@@ -23,7 +23,7 @@ pub fn compare(expected: &Table, found: &Contents) -> Result<(), String> {
 }
 
 /// Ignores the pattern, and gives what is stored for each element.
-pub fn compare_values(expected: &Table, found: &Contents) -> Result<Vec<Option<Value>>, String> {
+fn compare_values(expected: &Table, found: &Contents) -> Result<Vec<Option<Value>>, String> {
     let mut stored = vec![None; expected.cells.len()];
     for (point, value) in &found.entries {
         if stored[flat(point, &expected.shape)].replace(*value).is_some() {

@@ -15,7 +15,6 @@ use std::sync::Once;
 
 pub use coverage::Coverage;
 pub use export::case_line;
-use sparsec_compiler::backend::Backend;
 use sparsec_compiler::{Error, Kernel, Prepared, Settings};
 use sparsec_runtime::Tensor;
 
@@ -129,11 +128,7 @@ fn check(case: &Case, expected: &Expected, settings: &Settings, run: Run) -> Res
         };
         case.outputs().into_iter().zip(tables).zip(&results).try_for_each(|((tensor, table), result)| {
             tensors::contents(case, tensor, result)
-                .and_then(|found| match settings.backend {
-                    // Upstream does not define which zeros it stores.
-                    Some(Backend::Mlir) => compare::compare_values(table, &found).map(drop),
-                    _ => compare::compare(table, &found),
-                })
+                .and_then(|found| compare::compare(table, &found))
                 .map_err(|message| Symptom::Difference.saying(format!("result t{tensor}: {message}")))
         })
     })

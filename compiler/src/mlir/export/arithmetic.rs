@@ -73,9 +73,10 @@ impl Writer {
             Operator::SUB => by_kind("arith.subi", "arith.subi", "arith.subf", "complex.sub"),
             Operator::MUL => by_kind("arith.muli", "arith.muli", "arith.mulf", "complex.mul"),
             Operator::DIV => by_kind("", "", "arith.divf", "complex.div"),
+            // Upstream would store `0 - x` everywhere.
             Operator::NEG if ty.kind() == Kind::Integer => {
-                let zero = self.literal(Number::ZERO, ty);
-                return self.apply(Operator::SUB, &[&zero, operands[0]], ty);
+                let minus_one = self.literal(Number::integer(-1), ty);
+                return self.apply(Operator::MUL, &[operands[0], &minus_one], ty);
             }
             Operator::NEG => by_kind("", "", "arith.negf", "complex.neg"),
             Operator::AND => "arith.andi",

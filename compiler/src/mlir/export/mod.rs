@@ -90,7 +90,11 @@ fn marks(ty: &TensorType, is_static: bool) -> String {
 impl Writer {
     fn convert(&mut self, from: &Tensor, to: &Tensor) {
         let types = [from, to].map(|tensor| self.tensor_type(&tensor.ty));
-        let source = self.tensors[from].clone();
+        let mut source = self.tensors[from].clone();
+        // Upstream would fold the conversion into the `linalg.generic` that makes the source, and so keep its zeros.
+        if from.ty.encoding.is_dense() && !to.ty.encoding.is_dense() {
+            source = self.copy(&source, &types[0]);
+        }
         let converted = match types[0] == types[1] {
             true => source,
             false => self.op(format!("sparse_tensor.convert {source} : {} to {}", types[0], types[1]), &[]),

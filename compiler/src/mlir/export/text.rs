@@ -174,11 +174,16 @@ impl Writer {
             "linalg.generic {{indexing_maps = [affine_map<(d0) -> (d0)>], iterator_types = [\"parallel\"]}} \
              outs({empty} : {ty}) {{\n^bb0(%out: index):\n  %at = linalg.index 0 : index\n  linalg.yield %at : index\n}} -> {ty}"
         ));
-        let value = self.fresh(format!("bufferization.alloc_tensor() copy({counted}) : {ty}"));
+        let value = self.copy(&counted, &ty);
         self.regions = regions;
         self.tensors.insert(ramp.clone(), value);
         self.ramps.insert(size.clone(), ramp.clone());
         ramp
+    }
+
+    /// A copy of a dense `tensor` of the type `ty`. Upstream fuses nothing across it.
+    pub fn copy(&mut self, tensor: &Ssa, ty: &str) -> Ssa {
+        self.fresh(format!("bufferization.alloc_tensor() copy({tensor}) : {ty}"))
     }
 
     /// A new tensor with no values.
