@@ -18,11 +18,10 @@ def pairs(x):
 
 def keep_pressing_ctrl_c():
     def press():
-        while not is_done.wait(0.3):
+        while True:
+            time.sleep(0.3)
             os.kill(os.getpid(), signal.SIGINT)
-    is_done = threading.Event()
     threading.Thread(target=press, daemon=True).start()
-    return is_done
 
 def interrupt(function, after=None):
     timer = threading.Timer(0.3, lambda: (after and after(), os.kill(os.getpid(), signal.SIGINT)))
@@ -69,12 +68,14 @@ def test_the_handler_decides_and_may_call_and_fork():
     function, seen = sparsec.jit(pairs, threads=2), []
     function(short)
     def handle(*_):
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         seen.append(np.allclose(function(short), pairs(short)))
         if not os.fork():
             os._exit(0)
         os.wait()
-        if len(seen) == 3:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if len(seen) < 3:
+            signal.signal(signal.SIGINT, handle)
+        else:
             signal.alarm(1)
     signal.signal(signal.SIGINT, handle)
     signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
@@ -82,7 +83,7 @@ def test_the_handler_decides_and_may_call_and_fork():
     try:
         function(long)
     except ZeroDivisionError:
-        os._exit(0 if len(seen) >= 3 and all(seen) else 1)
+        os._exit(0 if seen == [True] * 3 else 1)
     os._exit(2)
     """)
 
