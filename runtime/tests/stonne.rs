@@ -84,7 +84,7 @@ fn a_moved_folder_gives_its_factors_and_each_result() {
 }
 
 #[test]
-fn exporting_other_factors_removes_the_old_graphs_and_results() {
+fn exporting_other_factors_sets_the_old_graphs_and_results_aside() {
     let (coordinates, values) =
         (vec![vec![0, 0, 1, 2], vec![0, 1, 0, 0]], Buffer::from_vec(vec![1f32, 2.0, 0.0, -2.0]));
     let stored_zero =
@@ -102,6 +102,11 @@ fn exporting_other_factors_removes_the_old_graphs_and_results() {
         export(folder.path(), prefix, &a, "outer");
         assert_eq!(paths("result.out").map(|path| path.exists()), [is_kept; 3]);
         assert_eq!(paths("graph.py").map(|path| path.exists()), [is_kept, true, is_kept]);
+        let old = folder.path().join(if is_kept { "" } else { "earlier-1" }).join("k_gustavsons_gemm_graph.py");
+        assert_eq!(
+            [read(&old, 'A'), read(&old, 'C').map(|product| product[..3].into())],
+            [Ok(A.into()), Ok(vec![8.0, 0.0, 2.5])]
+        );
     }
 }
 

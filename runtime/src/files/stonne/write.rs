@@ -32,7 +32,7 @@ pub struct Exported {
 }
 
 /// Writes the files for the unit's dataflow, or for all three, into `folder`. Their names start with `prefix`.
-/// The graphs and the results that other factors have left under that prefix are removed.
+/// The graphs that other factors have left under that prefix are removed, or set aside if STONNE has run them.
 pub fn export(folder: &Path, prefix: &str, factors: [&Tensor; 2], unit: &Unit) -> Result<Exported> {
     let (m, k, n) = (factors[0].shape()[0], factors[0].shape()[1], factors[1].shape()[1]);
     let largest = [m.saturating_mul(k), k.saturating_mul(n)].into_iter().max().unwrap_or(0);
@@ -64,13 +64,34 @@ pub fn export(folder: &Path, prefix: &str, factors: [&Tensor; 2], unit: &Unit) -
         let mut files = Files { start: start(dataflow), staged: &mut staged, node: node.clone() };
         graphs.push(files.write_all(dataflow, &by_rows, unit)?);
     }
-    for start in Dataflow::ALL.iter().copied().map(start) {
-        if !is_graph_of(format!("{start}{GRAPH_END}").as_ref(), &by_rows, &hashes) {
-            [RESULT_END, TRACE_END, GRAPH_END].iter().try_for_each(|end| remove(&format!("{start}{end}")))?;
-        }
+    let is_stale = |start: &String| !is_graph_of(format!("{start}{GRAPH_END}").as_ref(), &by_rows, &hashes);
+    let has_run =
+        |start: &String| [RESULT_END, TRACE_END].iter().any(|end| Path::new(&format!("{start}{end}")).exists());
+    let (ran, unused): (Vec<String>, Vec<String>) =
+        Dataflow::ALL.iter().copied().map(start).filter(is_stale).partition(has_run);
+    if !ran.is_empty() {
+        let aside = set_aside(&folder, &ran).map_err(in_folder)?;
+        warnings
+            .push(format!("STONNE's results for other factors, and their inputs, were moved to {}", aside.display()));
     }
+    unused.iter().try_for_each(|start| remove(&format!("{start}{GRAPH_END}")))?;
     staged.into_iter().try_for_each(Staged::commit)?;
     Ok(Exported { graphs, warnings })
+}
+
+/// Moves the files whose paths have one of these `starts` to a new folder inside `folder`, and returns that.
+fn set_aside(folder: &Path, starts: &[String]) -> std::io::Result<PathBuf> {
+    let mut names = (1..).map(|number| folder.join(format!("earlier-{number}")));
+    let aside = names.find(|path| path.symlink_metadata().is_err()).expect("there is no end of numbers");
+    let entries = std::fs::read_dir(folder)?.collect::<std::io::Result<Vec<_>>>()?;
+    std::fs::create_dir(&aside)?;
+    for entry in entries {
+        let path = format!("{}/{}", folder.display(), entry.file_name().display());
+        if starts.iter().any(|start| path.starts_with(start)) {
+            std::fs::rename(entry.path(), aside.join(entry.file_name()))?;
+        }
+    }
+    Ok(aside)
 }
 
 /// Removes the file at `path`, if there is one.
