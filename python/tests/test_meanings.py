@@ -201,6 +201,15 @@ def test_a_refusal_that_the_function_catches_is_raised_all_the_same():
         sparsec.jit(function)(np.array([2.0, 1.0]))
 
 
+def test_the_sum_of_an_empty_row_is_an_ordinary_zero():
+    def function(a, x):
+        degrees = a.sum(axis=1)
+        return (a @ x) / degrees[:, None], (1 / degrees) * (a @ x @ x)[:, 0], a[1].sum() / a[1].nnz
+
+    means, *_ = agrees(function, sp.csr_array(np.array([[1.0, 3], [0, 0]])), np.eye(2))
+    assert np.isnan(means[1]).all()
+
+
 def test_half_precision_is_rounded_after_each_operation():
     x = np.array([300, 2048, 0.1], "f2")
     np.testing.assert_array_equal(agrees(lambda x: x * x / x, x)[:2], [np.inf, np.inf])
@@ -233,6 +242,12 @@ def test_an_integer_over_zero_raises_where_it_is_not_zero(kind, need):
     for function in (lambda n: 7 // n, lambda n: n % n):
         with pytest.raises(ZeroDivisionError):
             sparsec.jit(function)(n)
+
+
+def test_repeated_entries_never_wrap():
+    a = sp.coo_array((np.array([200, 70, 5], "u1"), ([0, 0, 1], [1, 1, 0])), shape=(2, 2))
+    with pytest.raises(ValueError, match="270"):
+        sparsec.jit(lambda a, x: a @ x)(a, np.ones(2))
 
 
 def test_repeated_entries_are_summed_before_they_are_divided(need):

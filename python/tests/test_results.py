@@ -61,6 +61,16 @@ def test_the_entries_are_those_that_scipy_stores(function, data):
     assert_same(is_stored, expected.toarray() != 0)
 
 
+def test_a_threshold_that_is_an_argument():
+    a, d = random_csr(5, 4, 0.6), np.arange(1.0, 5)
+    agrees(lambda a, d, t: ((a > t) * d, a * (a > t), (a > t).nnz, ((a > t) / 0.5).T), a, d, 0.5)
+    assert_same(sparsec.jit(lambda a, d, t: (a > t) * d)(a, d - 1, 0.5), (a.toarray() > 0.5) * (d - 1))
+    assert_same(
+        sparsec.jit(lambda a: np.exp(a - a * (a > 0.5)) > 1, out_format="csc")(a),
+        (0 < a.toarray()) & (a.toarray() <= 0.5),
+    )
+
+
 def test_a_dropped_entry_stays_absent_beside_a_zero_divisor():
     a = sp.csr_array(np.array([[0.9, 0.1], [0.2, 0]]))
     assert agrees(lambda a: (a > 0.5) / (a > 0.5).sum(axis=1)[:, None], a).nnz == 1

@@ -1,6 +1,7 @@
 """PyTorch's dense and sparse tensors."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,12 @@ from . import numpy
 from .layout import Layout
 from .numpy import DENSE, Array, by_batch, from_levels, listed, take_signed, whole_blocks
 
-_LAYOUTS = {"torch.strided": None, **{f"torch.sparse_{own}": own for own in ("coo", "csr", "csc", "bsr", "bsc")}}
+_LAYOUTS = ("strided", "coo", "csr", "csc", "bsr", "bsc")
+
+
+@cache
+def _name_of(layout: Any) -> str:
+    return str(layout).removeprefix("torch.").removeprefix("sparse_")
 
 
 def _to_numpy(tensor: Any) -> Array:
@@ -34,11 +40,12 @@ def read(tensor: Any, keeps: bool) -> _native.Tensor:
         raise ValueError("the tensor requires gradients, which sparsec does not compute; pass `tensor.detach()`")
     if not tensor.is_cpu:
         raise ValueError(f"the tensor is on the device {tensor.device}; pass `tensor.cpu()`")
-    if tensor.is_nested or str(tensor.layout) not in _LAYOUTS:
+    if tensor.is_nested or (name := _name_of(tensor.layout)) not in _LAYOUTS:
         raise TypeError(f"sparsec does not take {'nested tensors' if tensor.is_nested else tensor.layout}")
-    if (layout := layout_of(tensor)) is None:
-        return numpy.read(_to_numpy(tensor.to_dense() if tensor.is_sparse else tensor))
-    values, *indices = map(_to_numpy, _parts(tensor))
+    if name == "strided" or (layout := layout_of(tensor)) is None:
+        return numpy.read(_to_numpy(tensor if name == "strided" else tensor.to_dense()))
+    values, *parts = _parts(tensor)
+    values, indices = _to_numpy(values), [own.numpy() for own in parts]
     if layout.name == "coo":
         levels = [*listed(list(indices[0])), *[DENSE] * layout.dense]
         return from_levels(tensor.shape, layout.format(tensor.ndim), levels, values, keeps)
@@ -50,14 +57,15 @@ def read(tensor: Any, keeps: bool) -> _native.Tensor:
 
 
 def layout_of(tensor: Any) -> Layout | None:
-    if (name := _LAYOUTS[str(tensor.layout)]) is None or not tensor.sparse_dim():
+    if (name := _name_of(tensor.layout)) == "strided" or not (sparse := tensor.sparse_dim()):
         return None
-    return Layout(name, tensor.ndim - tensor.sparse_dim() - tensor.dense_dim(), tensor.dense_dim())
+    dense = tensor.dense_dim()
+    return Layout(name, tensor.ndim - sparse - dense, dense)
 
 
 def _parts(tensor: Any) -> list[Any]:
     """The values, and then any index arrays."""
-    match _LAYOUTS[str(tensor.layout)]:
+    match _name_of(tensor.layout):
         case "coo":
             return [tensor._values(), tensor._indices()]
         case "csr" | "bsr":

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._elements import DType, element_of
+from .._tensor import asarray
 from .contraction import refuse_any
 from .errors import TraceError
 from .program import Program, Statement
@@ -15,6 +16,8 @@ from .promotion import common_type, loop_types
 from .value import Size, Value, cast
 
 _BOOL = np.dtype(bool)
+
+_DENSE_ZERO = asarray(False)
 
 _NEGATIVE_POWER = "an integer cannot be raised to a negative integer power"
 
@@ -139,7 +142,8 @@ def _inheriting(program: Program, result: Value, source: Value, keeps_nonzeros: 
     """`result`, which has the pattern of `source`, without the entries that were dropped from that."""
     if not source.has_dropped:
         return result
-    if keeps_nonzeros and source.drops_zeros:
+    # A result that no pattern bounds loses all its zeros when it is stored, so a mask would not line up with it.
+    if keeps_nonzeros and source.drops_zeros or result.fill is None:
         return replace(result, drops_zeros=True)
     return replace(result, mask=_masking(program, result, stored(program, source)))
 
@@ -187,11 +191,14 @@ def ufunc(program: Program, function: np.ufunc, values: Sequence[Value], dtype: 
     if deciders and any(own.ndim and not own.is_sparse for own in values):
         result = replace(result, has_dense_factor=True)
     arrays = [own for own in values if own.name is not None]
+    if name in ("add", "subtract") and not all(own.may_be_absent for own in arrays):
+        result = replace(result, may_be_absent=False)
     if len(arrays) == 1:
         scales = name in ("multiply", "divide", "power") and all(_is_ordinary(own) for own in values if not own.name)
         keeps_nonzeros = name in _KEEP_NONZEROS or scales and dtypes[-1].kind not in "iu"
         return _inheriting(program, result, arrays[0], keeps_nonzeros and (result.is_sparse or not arrays[0].is_sparse))
-    if (source := next((own for own in candidates if own.has_dropped), None)) is None:
+    source = next((own for own in candidates if own.has_dropped), None)
+    if source is None or any(own is not source for own in deciders):
         return result
     # A dropped entry is absent, and so stays 0 beside an infinity or a zero divisor.
     return where(program, stored(program, source), result, Value.constant(result.dtype.type(0).real), result.dtype)
@@ -259,9 +266,26 @@ def stored(program: Program, value: Value) -> Value:
 
 
 def densified(program: Program, value: Value) -> Value:
-    """With an ordinary zero for each absent entry, which an infinity turns into NaN."""
-    if (axis := next((own for own in value.subscripts if isinstance(own, int)), None)) is None:
+    """With an ordinary zero for each absent entry, which an infinity or a zero divisor turns into NaN."""
+    if not value.may_be_absent:
         return value.as_dense()
-    # A choice between two values by a condition that is not sparse is present everywhere.
-    form = f"where({program.indices(value.ndim)[axis]} >= 0, {{0}}, {cast('1', value.dtype)})"
-    return _apply(program, form, [value], [value.dtype] * 2, None).as_dense()
+    # Only a dense operand makes a sum present everywhere. A constant would not.
+    zero, form = program.capture(_DENSE_ZERO), "{0} || {1}" if value.dtype.kind == "b" else "{0} - {1}"
+    return replace(_apply(program, form, [value, zero], [value.dtype] * 3, None).as_dense(), may_be_absent=False)
+
+
+def with_ordinary_zeros(program: Program, function: np.ufunc, values: Sequence[Value]) -> list[Value]:
+    """The operands of an operation on dense arrays, in which a zero that comes of absent entries decides nothing."""
+    deciders = _DECIDERS[function.__name__] if function in (np.multiply, np.divide) else ()
+    if any(own.name and own.fill is not None or own.has_dropped for own in values):
+        return list(values)
+
+    def is_harmless(other: Value) -> bool:
+        if other.name is None:
+            return _is_ordinary(other) or function is np.multiply and other.fill == 0
+        return function is np.multiply and (other.dtype.kind in "biu" or other.is_weak)
+
+    return [
+        densified(program, own) if place in deciders and not is_harmless(values[1 - place]) else own
+        for place, own in enumerate(values)
+    ]

@@ -172,7 +172,7 @@ class Collector:
         for number, (value, format, result) in enumerate(planned):
             # Under an `implicitVal`, an absent entry is no zero.
             can_drop = format != "dense" and "implicitVal" not in format
-            if can_drop and value.mask is not None:
+            if can_drop and value.mask is not None and value.is_sparse:
                 result = result._replace(mask=len(values))
                 values.append(value.mask)
                 texts.append(format)

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from .. import _native
@@ -111,6 +112,7 @@ class Program:
         dtype, is_sparse = DTYPES[operand.element], not operand.is_dense and "implicitVal" not in operand.format
         fill, format = (dtype.type(0), operand.format) if is_sparse else (None, None)
         value = Value(name, tuple(range(len(operand.shape))), tuple(sizes), dtype, type(array) in NUMBERS, fill, format)
+        value = replace(value, may_be_absent=is_sparse)
         self._parameters.append(_Parameter(value, operand.format, is_static, array))
         return value
 
@@ -209,6 +211,7 @@ class Statement:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._reads: set[str] = set()
+        self._may_be_absent = False
         self.used: set[str] = set()
 
     def read(self, value: Value, subscripts: Sequence[str], dtype: DType | None = None) -> str:
@@ -219,6 +222,7 @@ class Statement:
         own = [subscripts[axis] if isinstance(axis, int) else axis for axis in value.subscripts]
         self.used.update(own)
         self._reads.add(value.name)
+        self._may_be_absent |= value.may_be_absent
         text = _element(value.name, own)
         # A `let` of half precision holds `f32`, where the libraries round after each operation.
         if is_half(value.dtype) and isinstance(self._program._temporaries.get(value.name), _Let):
@@ -244,7 +248,7 @@ class Statement:
             expression = cast(expression, dtype)
         name, axes = self._program._fresh("t"), [axis for axis, index in enumerate(indices) if index in self.used]
         self._program._temporaries[name] = _Let([indices[axis] for axis in axes], expression, self._reads)
-        return Value(name, tuple(axes), tuple(sizes), dtype, False, fill, format)
+        return Value(name, tuple(axes), tuple(sizes), dtype, False, fill, format, may_be_absent=self._may_be_absent)
 
     def define_scatter(self, start: Value, addition: Callable[[Value], str]) -> Value:
         """A copy of `start`, and then the statement that `addition` makes for that copy."""

@@ -65,6 +65,8 @@ class Value:
     mask: "Value | None" = None
     # Whether it is a sparse value times a dense array, which a sum would make a matrix product.
     has_dense_factor: bool = False
+    # Whether the kernel may take some of it as absent, as it does the sum of an empty row.
+    may_be_absent: bool = False
 
     @staticmethod
     def constant(number: Any) -> "Value":

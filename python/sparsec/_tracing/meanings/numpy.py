@@ -51,8 +51,13 @@ class Numpy:
         values = list(map(value_of, operands))
         if function is np.matmul:
             return contraction.matmul(self.program, values[0], values[1], self.dtype)
-        dtype = self.compared_as() if elementwise.is_comparison(function) else self.dtype
+        if not self.is_sparse:
+            values = elementwise.with_ordinary_zeros(self.program, function, values)
+        dtype = self.compared_as() if elementwise.is_comparison(function) else self.computed_as(function, values)
         return elementwise.ufunc(self.program, function, values, dtype)
+
+    def computed_as(self, function: np.ufunc, values: Sequence[Value]) -> DType | None:
+        return self.dtype
 
     def compared_as(self) -> DType | None:
         """`None` for NumPy's choice."""

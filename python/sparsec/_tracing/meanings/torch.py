@@ -9,7 +9,6 @@ from ..._elements import DType
 from .. import indexing
 from ..errors import TraceError, unsupported
 from ..value import Value, is_half
-from ..variable import value_of
 from .numpy import FLOAT32, REDUCTIONS, Numpy
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -61,12 +60,12 @@ class Torch(Numpy):
 
     def ufunc(self, function: np.ufunc, *operands: Any) -> Value:
         self._refuse_zero_divisor(function, operands)
-        values = list(map(value_of, operands))
+        return super().ufunc(function, *operands)
+
+    def computed_as(self, function: np.ufunc, values: Sequence[Value]) -> DType | None:
+        # A number that scales keeps single precision, so that it may be past the largest `float16`.
         scales = function in (np.multiply, np.divide) and not all(own.ndim for own in values)
-        if scales and self.dtype is not None and is_half(self.dtype):
-            # A number keeps single precision, so that it may be past the largest `float16`.
-            return self._apply(function, *values, dtype=FLOAT32)
-        return super().ufunc(function, *values)
+        return FLOAT32 if scales and self.dtype is not None and is_half(self.dtype) else self.dtype
 
     def scaled(self, other: Any, alpha: Any) -> Any:
         return other if type(alpha) is int and alpha == 1 else self.ufunc(np.multiply, other, alpha)
