@@ -119,6 +119,8 @@ def test_pytorchs_own_words(need):
     agrees(lambda x: x > 0.1, torch.tensor([0.1]))
     with pytest.raises(sparsec.TraceError, match="indices of `max`"):
         sparsec.jit(lambda x: x.max(1))(x)
+    with pytest.raises(sparsec.TraceError, match="for a tuple"):
+        sparsec.jit(lambda x: x[[[0, 1], [1, 0]]])(x)
     with pytest.raises(sparsec.TraceError, match="flattens"):
         sparsec.jit(lambda x, i: x.take(i))(x, i)
     with pytest.raises(sparsec.TraceError, match="mask"):
@@ -141,6 +143,7 @@ def test_jaxs_own_words(need):
     jnp = need("jax.numpy")
     x, far = jnp.arange(12.0, dtype="f2").reshape(3, 4), jnp.array([7, -1, -9, 1])
     agrees(lambda x, i: (x[i], x[:, i], x.take(i, axis=1), x.astype("i1").take(i, axis=0), jnp.ones(4) * x), x, far)
+    agrees(lambda x: (x.astype("u1"), x.astype("i4"), x // 0.0), jnp.array([-2.5, 300, 1e10, np.nan]))
     scale = sparsec.jit(lambda x, by: x * by)
     for by in (jnp.asarray(1.5), jnp.asarray(1.5, jnp.asarray(1.5).dtype)):
         assert_agree(scale(x, by), x * by)

@@ -169,6 +169,8 @@ def test_results_keep_their_structure():
 
     agrees(function, random_csr(3, 4, 0.5), np.ones(4), 0.5)
     agrees(lambda x, z: (z, z + 1, np.where(z > 0, z, 0), [x]), np.ones(2), np.array(2.0))
+    with pytest.raises(sparsec.TraceError, match="as text"):
+        sparsec.jit(lambda x: f"{x.sum():.2f}")(np.ones(2))
     with pytest.raises(sparsec.TraceError, match="not a set"):
         sparsec.jit(lambda x: {x.ndim})(np.ones(2))
 

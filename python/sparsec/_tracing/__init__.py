@@ -68,9 +68,11 @@ def _run(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     try:
         returned = function(*args, **kwargs)
     except Exception as error:
-        # JAX has no protocol by which its functions would reach a stand-in, and only names the class that it was given.
-        if not refusals.get() and isinstance(error, TypeError) and str(Traced) in str(error):
-            raise TraceError("sparsec cannot compile this function; use NumPy's, or the array's method") from error
+        # A function with no protocol by which to reach a stand-in, as JAX's have none, only names the class that it was given.
+        if not refusals.get() and isinstance(error, TypeError) and Traced.__name__ in str(error):
+            raise TraceError(
+                "sparsec cannot compile this operation; use NumPy's functions, or the array's methods"
+            ) from error
         if not refusals.get():
             raise
     if caught := refusals.get():

@@ -12,7 +12,7 @@ from .._libraries import JAX, NUMBERS, NUMPY, SCIPY, SCIPY_MATRIX, TORCH, Kind
 from .._libraries.layout import Layout
 from .._libraries.numpy import to_array
 from .._tensor import Tensor, memory_of
-from .errors import TraceError
+from .errors import TraceError, no_contents
 from .program import Program
 from .value import Value, is_half
 from .variable import Variable
@@ -143,6 +143,8 @@ class Collector:
         if issubclass(container, tuple) or container is list:
             make, parts = getattr(container, "_make", container), list(map(self._builder, returned))
             return lambda *call: make([build(*call) for build in parts])
+        if container is str and "Traced(" in returned:
+            raise TraceError(no_contents("be written as text"))
         if issubclass(container, _CONSTANTS):
             return lambda *_: returned
         variable = self._variable_of(returned)

@@ -17,7 +17,7 @@ from . import dispatch, functions, updates
 from .attributes import Method, attribute, model_of, shape_of
 from .dispatch import Spelling
 from .errors import NoSuchConversion, TraceError, no_contents, unsupported
-from .meanings.numpy import REDUCTIONS
+from .meanings.numpy import COMPARISONS, REDUCTIONS
 from .meanings.torch import Torch
 from .program import Program
 from .variable import Variable, is_real_number
@@ -36,12 +36,7 @@ _BINARY = {
     "xor": np.bitwise_xor,
 }
 _OTHERS = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
+    **COMPARISONS,
     "neg": np.negative,
     "pos": np.positive,
     "abs": np.absolute,
@@ -103,8 +98,10 @@ def _call(program: Program, name: str, work: Callable[..., Any], args: Sequence[
     return _wrapped(work([operand(*own) for own in enumerate(args)], keywords), [*args, *kwargs.values()])
 
 
-def _key(program: Program, key: Any) -> list[Any]:
-    parts = key if type(key) is tuple else [key]
+def _key(array: Variable, key: Any) -> list[Any]:
+    if array.kind.library is TORCH and type(key) is list and not all(type(own) is int for own in key):
+        raise TraceError("PyTorch may take a list of subscripts for a tuple; write a tuple, or make it a tensor")
+    program, parts = array.program, key if issubclass(type(key), tuple) else [key]
     # An integer that is known now picks a view.
     return [own if not is_traced(own) and _is_integer(own) else unwrapped(program, own) for own in parts]
 
@@ -196,7 +193,7 @@ class Traced:
 
     def __getitem__(self, key: Any) -> Any:
         variable = self._variable
-        parts = _key(variable.program, key)
+        parts = _key(variable, key)
 
         def plain(array: Any, *sampled: Any) -> Any:
             # The samples are too small for the integers.
@@ -204,14 +201,14 @@ class Traced:
                 0 if part is given and _is_integer(part) and type(part) is not bool else part
                 for part, given in zip(sampled, parts)
             ]
-            return array[tuple(own) if type(key) is tuple else own[0]]
+            return array[tuple(own) if issubclass(type(key), tuple) else own[0]]
 
         spelling = Spelling("this subscript", plain, "getitem", fill=0)
         return _wrapped(dispatch.of_operator(spelling, unwrapped(variable.program, self), *parts), [self])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         program = self._variable.program
-        updates.set_item(unwrapped(program, self), _key(program, key), unwrapped(program, value))
+        updates.set_item(unwrapped(program, self), _key(self._variable, key), unwrapped(program, value))
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(
@@ -241,10 +238,8 @@ class Traced:
             )
         if method == "at":
             target, key, *terms = operands
-            rest = [unwrapped(program, own) for own in terms]
-            return functions.numpy_ufunc(
-                ufunc, method, [unwrapped(program, target), _key(program, key), *rest], options
-            )
+            changed, *rest = (unwrapped(program, own) for own in (target, *terms))
+            return functions.numpy_ufunc(ufunc, method, [changed, _key(changed, key), *rest], options)
         return _call(program, method, lambda *own: functions.numpy_ufunc(ufunc, method, *own), operands, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

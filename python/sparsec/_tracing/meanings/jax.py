@@ -27,6 +27,13 @@ class Jax(Numpy):
         self._refuse_zero_divisor(function, operands)
         return super().ufunc(function, *operands)
 
+    def astype(self, a: Value, dtype: Any, *, copy: bool = True) -> Value:
+        # A float past the end of an integer type becomes that end, where the language would wrap it.
+        if self.dtype is not None and self.dtype.kind in "iu" and a.dtype.kind in "fV":
+            ends, wide = np.iinfo(self.dtype), np.dtype(np.float64)
+            a = self._apply(np.minimum, self._apply(np.maximum, a, ends.min, dtype=wide), ends.max, dtype=wide)
+        return super().astype(a, dtype)
+
     def round(self, a: Value, decimals: int = 0) -> Value:
         return super().round(self._cast(a, FLOAT32) if is_half(a.dtype) else a, decimals)
 

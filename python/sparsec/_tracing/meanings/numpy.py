@@ -18,6 +18,16 @@ from ..variable import value_of
 
 REDUCTIONS = frozenset(["sum", "prod", "min", "max", "any", "all", "mean"])
 
+# By the names that Python's operators and PyTorch's methods have.
+COMPARISONS = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+
 FLOAT32 = np.dtype(np.float32)
 
 

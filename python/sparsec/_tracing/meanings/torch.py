@@ -9,7 +9,7 @@ from ..._elements import DType
 from .. import indexing
 from ..errors import TraceError, unsupported
 from ..value import Value, is_half
-from .numpy import FLOAT32, REDUCTIONS, Numpy
+from .numpy import COMPARISONS, FLOAT32, REDUCTIONS, Numpy
 
 _UFUNCS: dict[str, np.ufunc] = {
     "mul": np.multiply,
@@ -21,12 +21,7 @@ _UFUNCS: dict[str, np.ufunc] = {
     "remainder": np.remainder,
     "matmul": np.matmul,
     "neg": np.negative,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
+    **COMPARISONS,
     "minimum": np.minimum,
     "maximum": np.maximum,
     **{name: getattr(np, name) for name in ("abs", "exp", "log", "sqrt", "tanh")},
@@ -126,11 +121,9 @@ class Torch(Numpy):
             return values
         import torch
 
-        return getattr(torch.return_types, name)((values, unsupported_indices(name)))
-
-
-def unsupported_indices(name: str) -> str:
-    return f"sparsec cannot compile the indices of `{name}`; take its values, as in `x.{name}(dim)[0]`"
+        return getattr(torch.return_types, name)(
+            (values, f"sparsec cannot compile the indices of `{name}`; take its values, as in `x.{name}(dim)[0]`")
+        )
 
 
 def _reduction(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
