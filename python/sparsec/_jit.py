@@ -74,6 +74,8 @@ class Jitted(Compiled):
         for name in self._inout:
             if name in self._static:
                 raise ValueError(f"`{name}` cannot be both `static` and `inout`")
+        # Any other default is an outside value of the function. An option needs its array to be an argument.
+        self._array_defaults = [own for own in (*self._static, *self._inout) if _is_an_array(parameters[own].default)]
         is_simple = all(own.kind <= own.POSITIONAL_OR_KEYWORD for own in parameters.values())
         self._simple_names = tuple(parameters) if is_simple else None
         # The key of a trace that has read a shape ends in the exact shapes. Its traces differ in their outside values.
@@ -90,16 +92,20 @@ class Jitted(Compiled):
         return str(wanted)
 
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[str, ...], Sequence[Any], int]:
-        """The name and the value of each argument, defaults included, and how many of them go by position."""
+        """The name and the value of each argument, and how many of them go by position."""
         if not kwargs and self._simple_names is not None and len(args) == len(self._simple_names):
             return self._simple_names, args, len(args)
         bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
+        if any(name not in bound.arguments for name in self._array_defaults):
+            # The defaults may have been replaced.
+            bound = inspect.signature(self._function).bind(*args, **kwargs)
+            bound.apply_defaults()
+        positional, keywords = bound.args, bound.kwargs
         names: list[str] = []
         for name, own in self._signature.parameters.items():
             if own.kind <= own.VAR_POSITIONAL:
-                names += [name] * (len(bound.arguments[name]) if own.kind == own.VAR_POSITIONAL else 1)
-        return (*names, *bound.kwargs), (*bound.args, *bound.kwargs.values()), len(names)
+                names += [name] * (len(bound.arguments.get(name, ())) if own.kind == own.VAR_POSITIONAL else 1)
+        return (*names[: len(positional)], *keywords), (*positional, *keywords.values()), len(positional)
 
     def _is_constant(self, name: str, value: Any) -> bool:
         if name in self._static:

@@ -6,9 +6,13 @@ import collections
 import copy
 import dataclasses
 import enum
+import fractions
 import functools
 import gc
 import itertools
+import logging
+import operator
+import pathlib
 import pickle
 import sys
 import threading
@@ -20,6 +24,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.sparse.linalg import aslinearoperator
 
 import sparsec
 from arrays import assert_same, random_csr
@@ -29,15 +34,15 @@ SCALE = 2.0
 
 
 def jit(function, **options):
-    """With a count of how often it has run, which is kept by C code and so is no outside state."""
-    runs = itertools.count()
+    """With a count of how often it has run, which is kept in a log and so is no outside state."""
+    runs = []
 
     @functools.wraps(function)
     def counted(*args):
-        next(runs)
+        runs.append(1)
         return function(*args)
 
-    return sparsec.jit(counted, target="cranelift", **options), lambda: int(repr(runs)[6:-1])
+    return sparsec.jit(counted, target="cranelift", **options), runs.__len__
 
 
 def check(function, *changes, args=(X,), **options):
@@ -303,7 +308,7 @@ def test_lists_as_arrays_and_as_subscripts():
 
 
 def test_a_function_that_reads_nothing_has_no_guards():
-    jitted = sparsec.jit(lambda x, axes, name: x.sum(axes))
+    jitted = sparsec.jit(lambda x, axes, name="": x.sum(axes))
     jitted(X, (0,), "total")
     assert [own.guarded.guards.reads for [own] in jitted._traces.values()] == [()]
 
@@ -402,6 +407,11 @@ def test_an_array_that_cannot_be_traced_is_guarded_by_its_contents():
         assert (runs() > before) == (change is m)
 
 
+def test_a_sparse_array_that_cannot_be_traced_is_guarded_by_its_contents():
+    a = sp.csc_array(2 * np.eye(4))
+    check(lambda x: sp.linalg.spsolve(a, np.ones(4)) * x, lambda: a.data.__imul__(2))
+
+
 @pytest.mark.parametrize("use", [lambda key, table, names: table.get(key, 0), lambda key, table, names: len(names[0])])
 def test_what_cannot_be_copied_is_traced_for_each_call(use):
     key = Plain()
@@ -429,6 +439,148 @@ def test_state_is_seen_through_objects_that_have_no_copy(monkeypatch):
             assert_same(function(X), local.scale * X)
 
 
+class Level(float):
+    pass
+
+
+class Gain(np.float64):
+    pass
+
+
+class Fault(Exception):
+    pass
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Level,
+        Gain,
+        Fault,
+        lambda: np.ones(2).view(Tagged),
+        lambda: np.polynomial.Polynomial([1.0]),
+        lambda: aslinearoperator(np.eye(2)),
+        lambda: sp.csr_array(np.eye(2)),
+        lambda: enum.Enum("Mode", "FAST").FAST,
+        lambda: enum.IntFlag("Mode", "FAST SLOW")(3),
+        lambda: enum.Enum("Mode", "FAST"),
+        lambda: type("Local", (Exception,), {}),
+        lambda: type("Meta", (type,), {})("Local", (), {}),
+        lambda: np.zeros(1, [("scale", "f8")]).view(np.recarray)[0],
+    ],
+)
+@pytest.mark.parametrize("reach", [lambda own: own, lambda own: [own]])
+def test_an_attribute_of_any_object_is_seen(make, reach):
+    holder = make()
+    held = reach(holder)
+    jitted = sparsec.jit(lambda x: (held[0] if type(held) is list else held).scale * x, target="cranelift")
+    for holder.scale in (2.0, 3.0, 2.0):
+        assert_same(jitted(X), holder.scale * X)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda state, read: functools.partial(sum, state.values()),
+        lambda state, read: functools.partial(np.vectorize(read), 0),
+        lambda state, read: functools.partial(np.frompyfunc(read, 1, 1), 0),
+        lambda state, read: functools.partial(functools.lru_cache(0)(read), 0),
+        lambda state, read: functools.partial(operator.methodcaller("__call__", 0), read),
+        lambda state, read: functools.partial(read.__call__, 0),
+        lambda state, read: map(read, itertools.repeat(0)).__next__,
+        lambda state, read: (read(0) for _ in itertools.count()).__next__,
+        lambda state, read: functools.partial(lambda own: own.value["scale"], enum.Enum("Mode", {"FAST": state}).FAST),
+        lambda state, read: type("Meta", (type,), {"__call__": read})("Local", (), {}),
+        lambda state, read: functools.partial(lambda own: own.read(0), type("Local", (Fault,), {"read": read})),
+    ],
+)
+def test_state_is_seen_behind_any_object(make):
+    state = {"scale": 1.0}
+    scale = make(state, lambda _: state["scale"])
+    jitted = sparsec.jit(lambda x: float(scale()) * x, target="cranelift")
+    for state["scale"] in (2.0, 3.0, 2.0):
+        assert_same(jitted(X), state["scale"] * X)
+
+
+class Planet(enum.Enum):
+    EARTH = (6.0, 2.0)
+
+    def __init__(self, mass, radius):
+        self.mass, self.radius = mass, radius
+
+    @property
+    def gravity(self):
+        return self.mass / np.square(self.radius)
+
+
+def test_an_enum_needs_a_trace_only_when_it_changes(monkeypatch):
+    table = {Planet.EARTH: 2}
+    for function in (lambda x: Planet.EARTH.gravity * x, lambda x: sum(own.mass * table[own] for own in table) * x):
+        check(function, lambda: monkeypatch.setattr(Planet.EARTH, "mass", Planet.EARTH.mass + 1))
+
+
+def assert_traced_once(*values):
+    jitted, runs = jit(lambda x: len([*values]) * x)
+    for _ in range(2):
+        assert_same(jitted(X), len(values) * X)
+    assert runs() == 1
+
+
+def test_what_does_not_change_needs_one_trace():
+    assert_traced_once(
+        *(np.sum, np.add, np.add.reduce, np.linalg.norm, np.r_, np.s_[1:, ...], np.dtype("f4"), np.finfo("f4")),
+        *(sp.issparse, sp.csr_array, sp.csr_array.sum, sp.linalg.norm, sparsec.stored, operator.itemgetter(0), len),
+        *(logging.getLogger("model"), logging.getLogger("model").info, threading.Lock(), pathlib.Path("a")),
+        *(fractions.Fraction(1, 2), frozenset("ab"), object(), list[int], T, Fault, ValueError, Pair(1, 2)._replace),
+    )
+
+
+def test_torchs_own_objects_need_one_trace(need):
+    torch = need("torch")
+    functional = torch.nn.functional
+    assert_traced_once(torch.relu, torch.sparse.mm, functional.relu, functional.gelu, functional.max_pool1d)
+    assert_traced_once(torch.float32, torch.sparse_csr, torch.device("cpu"), torch.Size([2]), torch.Tensor.sum)
+
+
+def test_jaxs_own_objects_need_one_trace(need):
+    jax = need("jax")
+    assert_traced_once(jax.numpy.sum, jax.numpy.add, jax.numpy.exp, jax.numpy.float32, jax.nn.relu, jax.nn.softmax)
+    assert_traced_once(jax.ops.segment_sum, jax.lax.dot_general, jax.lax.Precision.HIGHEST, jax.numpy.linalg.norm)
+
+
+@pytest.mark.parametrize("wrap", [lambda own: own, functools.partial, np.errstate(all="ignore")])
+def test_the_functions_own_defaults(wrap):
+    def function(x, by=2.0, table={"n": 1}, *, plus=0.0):  # noqa: B006
+        return by * x * table["n"] + plus
+
+    jitted = sparsec.jit(wrap(function), target="cranelift")
+    for change in (
+        lambda: None,
+        lambda: setattr(function, "__defaults__", (5.0, {"n": 2})),
+        lambda: function.__defaults__[1].update(n=3),
+        lambda: function.__kwdefaults__.update(plus=X),
+        lambda: setattr(function, "__kwdefaults__", {"plus": 7}),
+    ):
+        change()
+        assert_same(jitted(X), function(X))
+        assert_same(jitted(X, plus=1.0), function(X, plus=1.0))
+
+
+def test_a_default_array_that_is_updated():
+    def function(x, total=np.zeros(4)):  # noqa: B008
+        total += x
+
+    jitted = sparsec.jit(function, inout="total", target="cranelift")
+    for _ in range(2):
+        jitted(X)
+        assert_same(function.__defaults__[0], X)
+        function.__defaults__ = (np.zeros(4),)
+
+
 def test_a_function_that_counts_its_calls_counts_each():
     class Counter:
         total = 0
@@ -452,11 +604,18 @@ def test_a_function_that_counts_its_calls_counts_each():
         Counter.total += 1
         return Counter.total * x
 
+    class Tally(enum.Enum):
+        CALLS = 1
+
+    def of_a_member(x):
+        Tally.CALLS.total = getattr(Tally.CALLS, "total", 0) + 1
+        return Tally.CALLS.total * x
+
     def in_place(x):
         buffer.__iadd__(1)
         return buffer * x
 
-    for function in map(sparsec.jit, (closure, item, attribute, of_the_class, in_place)):
+    for function in map(sparsec.jit, (closure, item, attribute, of_the_class, of_a_member, in_place)):
         for count in range(1, 6):
             assert_same(function(X), count * X)
     assert (calls, state["n"], counter.own, Counter.total, buffer[0]) == (5, 5, 5, 5, 5)
@@ -549,9 +708,10 @@ def test_the_parameters_of_a_torch_module(need):
         def __init__(self):
             super().__init__()
             self.register_buffer("w", torch.ones(4))
+            self.bias = torch.nn.Parameter(torch.ones(4), requires_grad=False)
 
         def forward(self, x):
-            return self.w * x * (self.scale if self.training else 5)
+            return self.w * x * (self.scale if self.training else 5) + self.bias
 
     net = Net()
-    check(lambda x: net(x), lambda: net.w.mul_(2), net.eval, args=(torch.ones(4),))
+    check(lambda x: net(x), lambda: net.w.mul_(2), lambda: net.bias.add_(1), net.eval, args=(torch.ones(4),))

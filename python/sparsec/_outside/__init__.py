@@ -5,8 +5,8 @@ own are never touched. Each read becomes one of the trace's `guards`, which a ca
 given as a `hidden` argument, and so is a number once it has been seen to change. One that the function needs as a Python value, as
 in `range(n)`, makes that attempt fail, and is fixed in the next.
 
-A function that has written to the mirror, or fails only there, is traced against the real objects instead, for one call. That is
-slower, and gives what the plain function gives.
+A function that has written to the mirror, fails only there, or reaches an object that has no copy and is not `opaque`, is traced
+against the real objects instead, for one call. That is slower, and gives what the plain function gives.
 """
 
 import functools

@@ -9,7 +9,7 @@ import types
 from typing import TYPE_CHECKING, Any
 
 from .guards import MISSING
-from .kinds import CONTAINERS, is_watched_class
+from .kinds import CONTAINERS, is_users, is_watched_class
 from .state import Namespace, elements, fill
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ def copy_class(mirror: "Mirror", place: int) -> type:
     members: dict[str, Any] = {"__module__": cls.__module__}
     ancestors, bases = cls.__mro__, (cls,)
     if is_watched_class(cls):
-        mirror.require("__getattribute__" not in vars(cls))
+        mirror.require("__getattribute__" not in vars(cls) and not is_users(meta.__module__))
         # A new member could hide an inherited one.
         mirror.note(_member_count, place, None)
         ancestors = tuple(

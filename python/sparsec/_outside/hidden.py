@@ -5,7 +5,9 @@ import re
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from .._libraries import library_key
+import numpy as np
+
+from .._libraries import Kind, library_key, library_of
 from .._tensor import read
 from .._tracing import Argument, _parameter
 from .._tracing.traced import Traced, stand_in
@@ -61,6 +63,15 @@ def may_lose_sparsity(source: str) -> bool:
     return False
 
 
+def _has_users_attributes(array: Any) -> bool:
+    """Whether it has any that a new array of its kind lacks. A comparison of contents would not cover those."""
+    names = {name for name in getattr(array, "__dict__", ()) if not name.startswith("_")}
+    if not names or (library := library_of(type(array))) is None:  # type: ignore[arg-type]
+        return False
+    sample = Kind.of(array, library).sample(np.dtype("f4"), array.shape)
+    return not names.issubset(getattr(sample, "__dict__", ()))
+
+
 def fix(mirror: Mirror, array: Any) -> tuple[Any, Check]:
     """A copy of `array`, and the check that another has its contents."""
 
@@ -74,6 +85,7 @@ def fix(mirror: Mirror, array: Any) -> tuple[Any, Check]:
         mirror.require(read(array).bytes <= _MOST_COPIED_BYTES)
     except (TypeError, ValueError):
         raise Unwatchable from None
+    mirror.require(not _has_users_attributes(array))
     kept = copy.deepcopy(array)
     mirror.watchers.append(lambda: () if has_its_contents(array) else [kept])
     return kept, has_its_contents

@@ -1,16 +1,12 @@
-"""Which values a trace looks into. Those of the user's own code it does, and those of libraries and of C code it does not."""
+"""The kinds of outside value, and of which a copy can be made that notes what is read."""
 
 import argparse
-import array
 import collections
-import contextvars
 import dataclasses
 import enum
 import functools
 import sys
-import threading
 import types
-import weakref
 from typing import Any, Generic
 
 import numpy as np
@@ -41,32 +37,28 @@ _HOLDERS = (
     Compiled,
 )
 
-# These do too, but cannot be copied.
-_SEALED = (
-    *(bytearray, array.array, threading.local, contextvars.ContextVar, functools.singledispatchmethod),
-    *(
-        weakref.ref,
-        weakref.ProxyType,
-        weakref.CallableProxyType,
-        weakref.WeakKeyDictionary,
-        weakref.WeakValueDictionary,
-    ),
-)
+BUILT_IN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def is_scalar(value: Any) -> bool:
-    return type(value) in _SCALARS or issubclass(type(value), np.generic | np.dtype)
+    kind = type(value)
+    if kind in _SCALARS:
+        return True
+    # A record is a view of its array, and an instance of a user's subclass has attributes.
+    return issubclass(kind, np.generic | np.dtype) and not issubclass(kind, np.void) and not is_users(kind.__module__)
 
 
 def is_number(value: Any) -> bool:
-    return type(value) in NUMBERS or issubclass(type(value), np.number)
+    return type(value) in NUMBERS or issubclass(type(value), np.number) and is_scalar(value)
 
 
 def is_array(value: Any) -> bool:
     kind: Any = type(value)
-    return kind is Tensor or not issubclass(kind, (*_SCALARS, list)) and library_of(kind) is not None
+    if issubclass(kind, (*_SCALARS, list)) or is_users(kind.__module__):
+        return False
+    return kind is Tensor or library_of(kind) is not None
 
 
 def is_same(left: Any, right: Any) -> bool:
@@ -89,9 +81,9 @@ def _is_written_in_python(cls: type) -> bool:
 
 
 def has_watched_instances(cls: type) -> bool:
-    if issubclass(cls, enum.Enum) or not all(
-        own in _BUILT_IN_BASES or _is_written_in_python(own) for own in cls.__mro__
-    ):
+    if issubclass(cls, enum.Enum) or library_of(cls) and not issubclass(cls, list):  # type: ignore[arg-type]
+        return False
+    if not all(own in _BUILT_IN_BASES or _is_written_in_python(own) for own in cls.__mro__):
         return False
     is_a_module = "torch" in sys.modules and issubclass(cls, sys.modules["torch"].nn.Module)
     return is_users(cls.__module__) or issubclass(cls, _HOLDERS) or dataclasses.is_dataclass(cls) or is_a_module
@@ -99,36 +91,6 @@ def has_watched_instances(cls: type) -> bool:
 
 def is_watched_class(cls: type) -> bool:
     return is_users(cls.__module__) and has_watched_instances(cls)
-
-
-def is_opaque(value: Any) -> bool:
-    """Whether a traced function is given this very object, as against a copy that notes what is read."""
-    kind = type(value)
-    if kind in (tuple, frozenset):
-        return all(map(is_opaque, value))
-    if kind is types.FunctionType:
-        return not is_users(value.__globals__.get("__name__")) and not hasattr(value, "__wrapped__")
-    if kind is types.BuiltinMethodType:
-        return isinstance(value.__self__, types.ModuleType | type) or is_opaque(value.__self__)
-    if issubclass(kind, type):
-        return not is_watched_class(value)
-    if issubclass(kind, types.ModuleType):
-        return not is_users(value.__name__)
-    return is_scalar(value) or not (
-        kind in PARTS or is_array(value) or issubclass(kind, _SEALED) or has_watched_instances(kind)
-    )
-
-
-def is_sealed(value: Any) -> bool:
-    """Whether a function could reach the user's state through `value`, of which no copy can be made."""
-    cls = value if issubclass(type(value), type) else type(value)
-    if not issubclass(cls, enum.Enum):
-        return cls is not value and issubclass(cls, _SEALED)
-    members = [own for base in cls.__mro__ if is_users(base.__module__) for own in vars(base).values()]
-    parts = [getattr(own, "fget", None) or getattr(own, "__func__", own) for own in members]
-    methods = [own for own in parts if type(own) is types.FunctionType and not is_opaque(own)]
-    used = [own.__globals__[name] for own in methods for name in own.__code__.co_names if name in own.__globals__]
-    return any(is_scalar(own) or not is_opaque(own) for own in used)
 
 
 # Immutable holders of other objects, and the attributes from which each is made.

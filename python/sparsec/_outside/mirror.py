@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -10,7 +11,8 @@ from typing import Any
 from .._tracing import is_traced
 from . import classes
 from .guards import MISSING, Check, Getter, Guards, Read, same_as, same_items_as, same_type_as
-from .kinds import PARTS, is_array, is_number, is_opaque, is_sealed, is_users
+from .kinds import BUILT_IN_METHODS, PARTS, has_watched_instances, is_array, is_number, is_users, is_watched_class
+from .opaque import is_opaque, pinned_classes, restorer, state_of
 from .state import LazyDict, LazyList, Namespace, contents_of, fill_cell, item
 
 # The globals to which it goes straight, past the methods of a lazy copy.
@@ -37,10 +39,20 @@ def _imported(_: Any, name: str) -> Any:
     return sys.modules.get(name)
 
 
+def _class_state(_: Any, cls: type) -> list[Any]:
+    return state_of(cls)
+
+
 def _same_function_as(then: types.FunctionType) -> Check:
     """A module that is reloaded in a notebook gives its old functions new code."""
     is_it, code = same_as(then), then.__code__
     return lambda now: is_it(now) and now.__code__ is code
+
+
+def _takes_exactly(code: types.CodeType, count: int) -> bool:
+    """Whether a call with this many arguments can use no default."""
+    is_variadic = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    return not is_variadic and count == code.co_argcount + code.co_kwonlyargcount
 
 
 class _TypeMetaclass(type):
@@ -83,6 +95,7 @@ class Mirror:
         # By the identity of the original.
         self._copies: dict[int, tuple[int, Any]] = {}
         self._shared: dict[int, Any] = {}
+        self._pinned: dict[type, Callable[[], None]] = {}
         self._is_open = True
 
     def require(self, condition: bool) -> None:
@@ -99,7 +112,9 @@ class Mirror:
     def close(self) -> None:
         """Lets go of the user's objects. A copy that outlives this, as in a cache, reads straight from its original."""
         self._is_open = False
-        for own in (self.values, self.watchers, self.logs, self._results, self._copies, self._shared):
+        for restore in reversed(self._pinned.values()):
+            restore()
+        for own in (self.values, self.watchers, self.logs, self._results, self._copies, self._shared, self._pinned):
             own.clear()
 
     def note(self, get: Getter, owner: int, key: Hashable) -> int:
@@ -127,9 +142,24 @@ class Mirror:
         if not self._is_open:
             return tuple(get(real, key))
         place = self.note(get, owner, key)
-        self.require(is_opaque(self.values[place]))
+        self.require(self._passes_as_it_is(self.values[place]))
         self._check(place, same_items_as(self.values[place]))
         return tuple(self.values[place])
+
+    def _passes_as_it_is(self, value: Any) -> bool:
+        """Whether `value` needs no copy. If so, this guards what can change in it."""
+        if not is_opaque(value):
+            return False
+        for cls in pinned_classes(value) - self._pinned.keys():
+            self._pin(cls)
+        return True
+
+    def _pin(self, cls: type) -> None:
+        self._pinned[cls] = restorer(cls)
+        place = self.note(_class_state, 0, cls)
+        is_unchanged = same_items_as(self.values[place])
+        self._check(place, is_unchanged)
+        self.watchers.append(lambda: () if is_unchanged(now := state_of(cls)) else [now])
 
     def remember(self, place: int, copy: Any) -> Any:
         self._copies[id(self.values[place])] = (place, copy)
@@ -148,18 +178,18 @@ class Mirror:
             given, check = self._substitute(place)
             self._check(place, check)
             return given if is_number(value) else self.remember(place, given)
-        self.require(not is_sealed(value))
         # The numbers in a tuple may change, unless it is an argument and so part of the key.
-        if (kind is not tuple or place < self._root_count) and is_opaque(value):
+        if (kind is not tuple or place < self._root_count) and self._passes_as_it_is(value):
             return value
         if issubclass(kind, type):
+            self.require(is_watched_class(value))
             return self.copy_of_class(place)
         if issubclass(kind, types.ModuleType):
             return self.remember(place, _module(self._globals(place, vars(value)), value))
         if kind is types.FunctionType:
             return self._function(place)
         self._check(place, same_type_as(value))
-        if kind not in PARTS and kind not in (tuple, types.BuiltinMethodType):
+        if kind not in PARTS and kind not in (tuple, *BUILT_IN_METHODS):
             self._distinct.append(place)
         return self._container(place, kind)
 
@@ -172,13 +202,13 @@ class Mirror:
             elements = LazyList()
             elements.attach(self, place)
             return self.remember(place, elements)
-        if kind is types.BuiltinMethodType:
+        if kind in BUILT_IN_METHODS:
             return getattr(self.read(getattr, place, "__self__"), self.read(getattr, place, "__name__"))
         if kind in PARTS:
             parts = [self.read(getattr, place, name) for name in PARTS[kind]]
             is_partial = kind in (functools.partial, functools.partialmethod)
             return self.remember(place, kind(parts[0], *parts[1], **parts[2]) if is_partial else kind(*parts))
-        self.require(kind is not frozenset)
+        self.require(has_watched_instances(kind))
         return classes.copy_instance(self, place)
 
     def copy_of_class(self, place: int) -> type:
@@ -206,11 +236,12 @@ class Mirror:
         self._check(place, _same_function_as(real))
         # A dispatcher would not know the copies of the user's classes.
         self.require(not hasattr(real, "registry"))
-        # Of a library's wrapper, only the function that it wraps is watched.
         is_own = is_users(real.__globals__.get("__name__"))
         cells, new = list(real.__closure__ or ()), []
+        # The rest of the closure of a library's wrapper is its settings.
+        wrapped = [own for own in cells if not is_own and contents_of(own) is getattr(real, "__wrapped__", MISSING)]
         for index, cell in enumerate(cells):
-            if is_own or contents_of(cell) is real.__wrapped__:
+            if not wrapped or any(own is cell for own in wrapped):
                 if id(cell) not in self._shared:
                     self._shared[id(cell)] = types.CellType()
                     new.append(index)
@@ -221,11 +252,11 @@ class Mirror:
         del copy.__wrapped__
         for index in new:
             fill_cell(self, place, index, cells[index])
-        # The jitted function itself is always given every argument.
-        if place and real.__defaults__:
-            copy.__defaults__ = self.read(getattr, place, "__defaults__")
-        if place and real.__kwdefaults__:
-            copy.__kwdefaults__ = dict(self.read(getattr, place, "__kwdefaults__"))
+        if place or not _takes_exactly(real.__code__, self._root_count - 1):
+            if real.__defaults__:
+                copy.__defaults__ = self.read(getattr, place, "__defaults__")
+            if real.__kwdefaults__:
+                copy.__kwdefaults__ = dict(self.read(getattr, place, "__kwdefaults__"))
         attributes = classes.attributes(self, place, copy)
         if vars(real):
             attributes.load_all()

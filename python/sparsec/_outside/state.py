@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .guards import MISSING, Getter
-from .kinds import is_number, is_opaque, is_same, is_scalar
+from .kinds import is_number, is_same, is_scalar
+from .opaque import is_opaque
 
 if TYPE_CHECKING:
     from .mirror import Mirror
