@@ -53,7 +53,7 @@ impl Error {
             runtime::ErrorKind::Memory => ErrorKind::Memory,
             runtime::ErrorKind::Device => ErrorKind::Target,
             runtime::ErrorKind::Interrupted => ErrorKind::Interrupted,
-            runtime::ErrorKind::Internal => ErrorKind::Internal,
+            runtime::ErrorKind::Internal | runtime::ErrorKind::Regrouped => ErrorKind::Internal,
         };
         Error::new(kind, error.message)
     }

@@ -40,26 +40,30 @@ pub unsafe fn call(kernel: &'static Kernel, words: impl Iterator<Item = (Argumen
     let mut arguments: SmallVec<[Option<&Tensor>; 8]> = smallvec![None; signature.params.len()];
     let held = given.prepared.into_iter().flat_map(Prepared::statics);
     tensors.iter().map(|(param, own)| (*param, own)).chain(held).for_each(|(param, own)| arguments[param] = Some(own));
-    let mut arguments: SmallVec<[&Tensor; 8]> = arguments.into_iter().flatten().collect();
+    let arguments: SmallVec<[&Tensor; 8]> = arguments.into_iter().flatten().collect();
     let suits = |(number, plan): &(usize, &Plan)| {
         plan.sizes.iter().all(|&(dimension, size)| sizes[dimension] == size)
             && plan.is_modest(&sizes, arguments.iter().copied())
             && given.prepared.is_none_or(|prepared| prepared.allows(*number))
+            && !plan.short.iter().any(|terms| terms.is_long(signature, &sizes, &|param| arguments[param]))
             && plan.finite.iter().all(|&param| arguments[param].values().is_finite())
     };
-    let (number, plan) = kernel.manifest.plans.iter().enumerate().find(suits).expect("the last has no conditions");
-    if let Some(prepared) = given.prepared {
-        prepared.packed(number).for_each(|(param, tensor)| arguments[param] = tensor);
-        arguments.extend(prepared.more_arguments(number)?.iter().map(|own| -> &Tensor { own }));
-    }
-
-    let (code, mut made) = (kernel.code(number).0, SmallVec::<[Tensor<'static>; 1]>::new());
-    // SAFETY: the arguments have the types that every plan is for, and these sizes, and meet this plan's conditions. Only
-    // an `inout` shares memory with a destination, which is its own.
-    unsafe {
-        let deliver = &mut |result| made.push(result);
-        plan.call.call(&code, (signature, &sizes), kernel.threads(), &arguments, Some(&mut destinations), deliver)
-    }?;
+    let mut made = SmallVec::<[Tensor<'static>; 1]>::new();
+    let run = |(number, plan): (usize, &Plan)| {
+        let mut arguments = arguments.clone();
+        if let Some(prepared) = given.prepared {
+            prepared.packed(number).for_each(|(param, tensor)| arguments[param] = tensor);
+            arguments.extend(prepared.more_arguments(number)?.iter().map(|own| -> &Tensor { own }));
+        }
+        let (code, deliver) = (kernel.code(number).0, &mut |result| made.push(result));
+        // SAFETY: the arguments have the types that every plan is for, and these sizes, and meet this plan's conditions.
+        // Only an `inout` shares memory with a destination, which is its own.
+        unsafe {
+            plan.call.call(&code, (signature, &sizes), kernel.threads(), &arguments, Some(&mut destinations), deliver)
+        }
+    };
+    let mut outcomes = kernel.manifest.plans.iter().enumerate().filter(suits).map(run);
+    outcomes.find(|outcome| !Plan::is_refuted_by(outcome)).expect("the last has no conditions")?;
     let sparse = || given.results.iter().map(|own| own.1).filter(|passed| !passed.of.is_dense());
     let fitted: Vec<_> = sparse().zip(&made).map(|(passed, result)| passed.fitted(result)).collect::<Result<_>>()?;
     // SAFETY: as above, and each struct that was an argument too has been read.

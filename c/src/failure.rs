@@ -31,7 +31,9 @@ impl From<Error> for Failure {
             ErrorKind::Arguments => Status::BadShape,
             ErrorKind::Data => Status::BadData,
             ErrorKind::Memory => Status::OutOfMemory,
-            ErrorKind::Io | ErrorKind::Device | ErrorKind::Interrupted | ErrorKind::Internal => Status::Internal,
+            ErrorKind::Io | ErrorKind::Device | ErrorKind::Interrupted | ErrorKind::Regrouped | ErrorKind::Internal => {
+                Status::Internal
+            }
         };
         Failure { status, message: error.message }
     }

@@ -60,7 +60,8 @@ pub unsafe fn prepare(kernel: &'static Kernel, words: impl Iterator<Item = (Argu
         (first.expect("the last has no conditions"), Prepared { kernel, statics, sizes: known, plans });
     // A setup may check indices against a size that is compiled in, and that no call will have.
     let is_certain = kernel.manifest.plans[first].sizes.iter().all(|&(number, _)| sizes.get(number).is_some());
-    prepared.more_arguments(first).err().filter(|_| is_certain).map_or(Ok(()), Err)?;
+    let outcome = prepared.more_arguments(first);
+    outcome.as_ref().err().filter(|_| is_certain && !Plan::is_refuted_by(&outcome)).cloned().map_or(Ok(()), Err)?;
     // SAFETY: the caller gives this place for a pointer.
     unsafe { with_exposed_provenance_mut::<u64>(place).write(Owned::Prepared(prepared).into_word()) };
     Ok(())
@@ -113,7 +114,7 @@ impl Prepared {
     }
 
     /// What an allowed plan takes after the kernel's parameters: the orders of sorted rows, and what its setup makes.
-    pub fn more_arguments(&self, plan: usize) -> Result<&[Tensor<'static>]> {
+    pub fn more_arguments(&self, plan: usize) -> sparsec_runtime::Result<&[Tensor<'static>]> {
         let ForPlan { packed, more_arguments } = self.plans[plan].as_ref().expect("the plan is allowed");
         if let Some(kept) = more_arguments.get() {
             return Ok(kept);

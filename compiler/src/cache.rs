@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::Function;
-use sparsec_runtime::Tensor;
+use sparsec_runtime::{ErrorKind, Tensor};
 
+use crate::key::Order;
 use crate::pipeline::{Executable, Planned};
 use crate::{Error, Kernel, Key, Signature};
 
@@ -45,14 +46,31 @@ impl Kernel {
         known.map_or_else(|| self.make_code(key), Ok)
     }
 
-    /// The code for `arguments`, which have this `key`, whatever their values.
-    pub(crate) fn code_for(&self, mut key: Key, arguments: &[&Tensor]) -> Result<Arc<Compiled>, Error> {
-        let code = self.code(&key)?;
-        if code.finite.iter().all(|&number| arguments[number].values().is_finite()) {
-            return Ok(code);
+    /// Has `run` use the code for `arguments`, which have this `key`, whatever their values. If a regrouped step leaves the
+    /// range of its floats, that is before any `inout` has changed, and `run` then gets the code for the written order.
+    pub(crate) fn with_code_for(
+        &self,
+        mut key: Key,
+        arguments: &[&Tensor],
+        mut run: impl FnMut(&Arc<Compiled>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        loop {
+            let code = self.code(&key)?;
+            if !key.has_infinities && !code.finite.iter().all(|&number| arguments[number].values().is_finite()) {
+                key.has_infinities = true;
+                continue;
+            }
+            key.order = match (run(&code), key.order) {
+                (Err(Error::Runtime(error)), Order::Cheapest) if error.kind == ErrorKind::Regrouped => Order::Written,
+                // A failure may come after an `inout` has changed.
+                (Err(Error::Runtime(error)), Order::Written)
+                    if error.kind == ErrorKind::Memory && self.signature().updated.is_empty() =>
+                {
+                    Order::Unwatched
+                }
+                (outcome, _) => return outcome,
+            };
         }
-        key.has_infinities = true;
-        self.code(&key)
     }
 
     fn make_code(&self, key: &Key) -> Result<Arc<Compiled>, Error> {
@@ -62,6 +80,7 @@ impl Kernel {
             return Ok(code.clone());
         }
         let planned = self.pipeline.planned(self.specialized(key)?)?;
+        let planned = if key.order == Order::Unwatched { planned.unwatched()? } else { planned };
         let text: String = [&planned.call].into_iter().chain(&planned.setup).map(Function::to_string).collect();
         let code = by_plan.get(&text).and_then(Weak::upgrade).map_or_else(|| self.compile_plan(planned), Ok)?;
         let mut by_key = self.cache.by_key.write().unwrap_or_else(PoisonError::into_inner);

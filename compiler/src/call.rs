@@ -1,9 +1,12 @@
 //! A call: checking its arguments, and taking them to the kernel's target.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use sparsec_runtime::Tensor;
 use sparsec_runtime::call::hand_over;
 
+use crate::cache::Compiled;
 use crate::kernel::Route;
 use crate::pipeline::Executable;
 use crate::{Destination, Error, Kernel, Operand, Prepared, Signature};
@@ -53,15 +56,30 @@ impl Kernel {
         &self,
         mut arguments: Arguments<'t>,
         prepared: Option<&'t Prepared>,
-        destinations: Option<&mut [Destination]>,
+        mut destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
         let sizes = self.check(&arguments)?;
         let mut operands: SmallVec<[Operand; 6]> = arguments.iter().map(|argument| Operand::of(argument)).collect();
+        let long_sums = self.long_sums(&sizes, |param| arguments[param]);
         let statics = prepared.map_or(&[][..], Prepared::statics);
         statics.iter().for_each(|own| (arguments[own.param], operands[own.param]) = own.as_read());
-        let code = self.code_for(self.key(&sizes, &operands, prepared.is_some()), &arguments)?;
-        let made = prepared.map(|prepared| prepared.more_arguments(&code, &sizes)).transpose()?;
+        self.with_code_for(self.key(&sizes, &operands, long_sums, prepared.is_some()), &arguments, |code| {
+            self.run_code(code, &sizes, &arguments, prepared, destinations.as_deref_mut(), deliver)
+        })
+    }
+
+    /// `code` must be for the key of these `arguments`, which are as it reads them.
+    fn run_code(
+        &self,
+        code: &Arc<Compiled>,
+        sizes: &[u64],
+        arguments: &[&Tensor],
+        prepared: Option<&Prepared>,
+        destinations: Option<&mut [Destination]>,
+        deliver: &mut dyn FnMut(Tensor<'static>),
+    ) -> Result<(), Error> {
+        let made = prepared.map(|prepared| prepared.more_arguments(code, sizes)).transpose()?;
         let (more, threads): (&[Tensor], _) = (made.as_deref().unwrap_or_default(), self.machine().threads as usize);
         let copy = |&number: &usize| arguments[number].aligned_copy().map(|copy| (number, copy));
         let copies = Vec::from_iter(code.aligned.iter().filter_map(copy));
@@ -70,7 +88,7 @@ impl Kernel {
         let Executable { code, layout } = &code.call;
         // SAFETY: the arguments fit the signature, with these sizes, or are repacked from such. The code was made for their
         // key, and the rest by its own setup. It reaches one that a destination holds only through that destination.
-        unsafe { layout.call(code, (self.signature(), &sizes), threads, &arguments, destinations, deliver) }
+        unsafe { layout.call(code, (self.signature(), sizes), threads, &arguments, destinations, deliver) }
     }
 
     /// Checks that as many arguments are `given` as there are numbers of parameters `wanted`.

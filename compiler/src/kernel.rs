@@ -3,6 +3,8 @@
 use std::sync::OnceLock;
 
 use sparsec_dialects::{Dim, Function, Module, OpData, Opcode, verify};
+use sparsec_runtime::call::Terms;
+use sparsec_runtime::degrees::Degrees;
 use sparsec_runtime::host::MAX_THREADS;
 use sparsec_runtime::simulator::Description;
 use sparsec_runtime::{Tensor, host};
@@ -10,11 +12,11 @@ use sparsec_runtime::{Tensor, host};
 use crate::backend::Backend;
 use crate::cache::Cache;
 use crate::cusparse::LibraryCall;
-use crate::key::{Key, MAX_EXACT_WIDTH, Operand, widths};
+use crate::key::{Key, LongSums, MAX_EXACT_WIDTH, Operand, Order, widths};
 use crate::mlir::{self, Original};
 use crate::passes::{Guidance, Observer, Optimisation};
 use crate::pipeline::Pipeline;
-use crate::{Error, Machine, Signature, Sizes, Stage, TileProgram, front};
+use crate::{Error, Machine, Signature, Sizes, Stage, TileProgram, front, long_sums};
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -64,6 +66,8 @@ pub struct Kernel {
     /// The sizes that the caller has set, by the number of the dimension.
     set_sizes: Vec<(usize, u64)>,
     is_width: Vec<bool>,
+    /// The terms of each sum that may be long. A simulator sums as its machine does, and has none.
+    pub(crate) sums: Vec<Terms>,
     pub(crate) cache: Cache,
     /// Whether a sparse result may be known to be larger than the operands.
     pub(crate) outgrows_operands: OnceLock<bool>,
@@ -113,6 +117,7 @@ impl Kernel {
         let threads = if backend == Backend::Mlir { 1 } else { threads };
         Ok(Kernel {
             library: (backend == Backend::Cusparse).then(|| LibraryCall::find(&function)).transpose()?,
+            sums: if settings.simulator.is_some() { Vec::new() } else { long_sums::bounds(&function)? },
             function,
             program: None,
             original: None,
@@ -208,15 +213,26 @@ impl Kernel {
         Sizes::new(&self.signature, &self.set_sizes)
     }
 
-    pub fn key(&self, sizes: &[u64], operands: &[Operand], is_prepared: bool) -> Key {
+    /// The numbers of the sums that may be long in a call with these `sizes`, whose arguments `argument` gives.
+    pub(crate) fn long_sums<'a>(&self, sizes: &[u64], argument: impl Fn(usize) -> &'a dyn Degrees) -> LongSums {
+        // Half of the plans that tests choose at random take every sum to be long.
+        let are_all_long = self.guidance.shuffle.is_some_and(|seed| seed % 2 == 1);
+        let is_long =
+            |&number: &u32| are_all_long || self.sums[number as usize].is_long(&self.signature, sizes, &argument);
+        (0..self.sums.len() as u32).filter(is_long).collect()
+    }
+
+    pub(crate) fn key(&self, sizes: &[u64], operands: &[Operand], long_sums: LongSums, is_prepared: bool) -> Key {
         // Only with its width compiled in is a row known to be aligned, for a GPU's vectors.
         let widest = if self.machine().is_a_gpu { u64::MAX } else { MAX_EXACT_WIDTH };
-        Key::new(sizes, &self.is_width, widest, operands, is_prepared && !self.signature.statics.is_empty())
+        let is_prepared = is_prepared && !self.signature.statics.is_empty();
+        Key { long_sums, ..Key::new(sizes, &self.is_width, widest, operands, is_prepared) }
     }
 
     pub(crate) fn specialized(&self, key: &Key) -> Result<Function, Error> {
         let (mut function, mut guidance) = (key.specialize(&self.function, &self.signature)?, self.guidance.clone());
         guidance.disabled.extend(key.has_infinities.then_some(Optimisation::Padding));
+        guidance.disabled.extend((key.order == Order::Written).then_some(Optimisation::Regrouping));
         function.attributes = function.attributes.and(guidance.to_attributes());
         Ok(function)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 use sparsec_dialects::{Dim, Encoding, IndexWidth, Level, LevelKind, Part, TensorType};
 use sparsec_runtime::Tensor;
+use sparsec_runtime::degrees::Degrees;
 use sparsec_runtime::repack::Packing;
 
 use crate::Signature;
@@ -73,6 +74,26 @@ impl Operand {
     }
 }
 
+/// An argument that is only imagined, with its entries spread evenly.
+pub(crate) struct Even {
+    pub entries: u64,
+    pub shape: SmallVec<[usize; 4]>,
+}
+
+impl Degrees for Even {
+    fn value_count(&self) -> u64 {
+        self.entries
+    }
+
+    fn degree(&self, axis: usize) -> u64 {
+        self.entries.div_ceil(self.shape[axis].max(1) as u64)
+    }
+
+    fn repeats(&self) -> u64 {
+        1
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Size {
     Exactly(u64),
@@ -96,6 +117,18 @@ pub(crate) struct Class {
     pub packing: Option<Packing>,
 }
 
+/// The order in which products are multiplied. A call takes each in turn until one serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Order {
+    /// It fails if a regrouped step overflows or underflows.
+    Cheapest,
+    Written,
+    /// The cheapest again, come what may, where there is no memory for the written one.
+    Unwatched,
+}
+
+pub(crate) type LongSums = SmallVec<[u32; 4]>;
+
 /// The classes of a call's sizes and densities, and its index widths. They are powers of two in a small call. In a large
 /// one, where caches and density decide the plan, sizes go in four steps from one power to the next and densities in two.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -106,6 +139,9 @@ pub struct Key {
     pub(crate) is_prepared: bool,
     /// Whether a dense operand has been found to hold an infinity or NaN.
     pub(crate) has_infinities: bool,
+    pub(crate) order: Order,
+    /// The numbers of the sums that may be long.
+    pub(crate) long_sums: LongSums,
 }
 
 impl Key {
@@ -138,6 +174,8 @@ impl Key {
             operands: operands.iter().map(class).collect(),
             is_prepared,
             has_infinities: false,
+            order: Order::Cheapest,
+            long_sums: SmallVec::new(),
         }
     }
 
@@ -161,8 +199,8 @@ impl Key {
         self.sizes.iter().enumerate().filter_map(exact)
     }
 
-    /// The nearest key whose code is right for any sizes and values.
-    pub(crate) fn unconditional(self) -> Key {
+    /// The nearest key whose code is right for any sizes, and for values that are not finite.
+    pub(crate) fn for_any_sizes(self) -> Key {
         let estimate = |&(Size::Exactly(size) | Size::AtMost(size)): &Size| Size::AtMost(size.max(TINY_SIZE));
         Key { sizes: self.sizes.iter().map(estimate).collect(), has_infinities: true, ..self }
     }

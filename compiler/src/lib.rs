@@ -12,6 +12,7 @@ pub mod front;
 mod gpu;
 mod kernel;
 mod key;
+mod long_sums;
 mod machine;
 pub mod mlir;
 mod object;

@@ -32,6 +32,8 @@ pub struct Machine {
     pub has_f16: bool,
     /// Whether a multiply-add can only overwrite a factor, and not the sum.
     pub fma_overwrites_a_factor: bool,
+    /// Whether code can ask if a float has overflowed or underflowed.
+    pub has_float_flags: bool,
     pub cache_hints: CacheHints,
     /// The data caches of one core, in bytes.
     pub l1_bytes: u64,
@@ -58,6 +60,7 @@ impl Machine {
         has_complex_vectors: true,
         has_f16: true,
         fma_overwrites_a_factor: false,
+        has_float_flags: sparsec_runtime::float_flags::ARE_READABLE,
         cache_hints: CacheHints::Instructions,
         l1_bytes: 32 << 10,
         l2_bytes: 512 << 10,
@@ -76,6 +79,7 @@ impl Machine {
         overlaps_loads: false,
         has_masks: false,
         has_complex_vectors: false,
+        has_float_flags: false,
         cache_hints: CacheHints::Ignored,
         l1_bytes: 128 << 10,
         l2_bytes: 4 << 20,

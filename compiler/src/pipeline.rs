@@ -6,7 +6,7 @@ use sparsec_dialects::{Function, Module};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::call::Layout;
 
-use crate::algebra::Program;
+use crate::algebra::{Program, Statement};
 use crate::backend::{Backend, Code, Listing};
 use crate::passes::insert_polls::WorkBound;
 use crate::passes::plan::{self, Plan};
@@ -31,6 +31,17 @@ pub struct Planned {
     pub call: Function,
     /// Makes the last arguments of `call` from the `static` operands.
     pub setup: Option<Function>,
+}
+
+impl Planned {
+    /// The same steps, which go on whatever overflows or underflows in them.
+    pub fn unwatched(self) -> Result<Planned, Error> {
+        let unwatched = |function: &Function| {
+            let program = Program::read(function)?.map_statements(|own| Statement { is_watched: false, ..own });
+            Ok::<_, Error>(program.write())
+        };
+        Ok(Planned { call: unwatched(&self.call)?, setup: self.setup.as_ref().map(unwatched).transpose()? })
+    }
 }
 
 /// The code of one planned function.
@@ -114,7 +125,10 @@ impl Pipeline {
         threads: usize,
     ) -> Result<Vec<Tensor<'static>>, Error> {
         let (signature, mut results) = (Signature::of(&function), Vec::new());
-        let Executable { code, layout } = self.compile(self.planned(function)?.call, &signature)?;
+        // There is no second plan to fall back on.
+        let machine = Machine { has_float_flags: false, ..self.machine.clone() };
+        let planner = Pipeline { machine, observer: self.observer.clone(), ..*self };
+        let Executable { code, layout } = self.compile(planner.planned(function)?.call, &signature)?;
         // SAFETY: passed on from the caller.
         unsafe { layout.call(&code, (&signature, &[]), threads, arguments, None, &mut |own| results.push(own)) }?;
         Ok(results)

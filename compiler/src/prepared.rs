@@ -104,14 +104,16 @@ impl Prepared {
             return Ok(prepared);
         }
         let start = Instant::now();
-        let code = kernel.code_for(kernel.key(&sizes, &operands, true), arguments)?;
-        prepared.compiling = compiling + start.elapsed();
-        if is_on_a_gpu {
-            prepared.more_on_device(&code, &sizes).map(drop)
-        } else {
-            prepared.more_arguments(&code, &sizes).map(drop)
-        }
-        .map(|()| prepared)
+        let long_sums = kernel.long_sums(&sizes, |param| arguments[param]);
+        kernel.with_code_for(kernel.key(&sizes, &operands, long_sums, true), arguments, |code| {
+            prepared.compiling = compiling + start.elapsed();
+            if is_on_a_gpu {
+                prepared.more_on_device(code, &sizes).map(drop)
+            } else {
+                prepared.more_arguments(code, &sizes).map(drop)
+            }
+        })?;
+        Ok(prepared)
     }
 
     /// As [`Kernel::call_on_device`], with no arguments for the `static` parameters.

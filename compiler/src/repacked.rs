@@ -1,11 +1,15 @@
 //! Which packing of a `static` operand suits a kernel, and the kernel rewritten to read it.
 
 use sparsec_dialects::{Diagnostic, Function, GatherMode, Number, Scalar, TensorType};
+use sparsec_runtime::degrees::Degrees;
 use sparsec_runtime::repack::{Inspection, Packing};
 
-use crate::algebra::{Access, Constraint, Expr, Fill, Gather, Index, Operator, Program, Subscript, Tensor, Term};
+use crate::algebra::{
+    Access, Constraint, Expr, Fill, Gather, Index, Indexed, Operator, Program, Subscript, Summing, Tensor, Term,
+};
+use crate::key::{Even, LongSums};
 use crate::passes::{Optimisation, only_term};
-use crate::{Error, Kernel, Key, Operand};
+use crate::{Error, Kernel, Key, Operand, Parameter};
 
 /// A packing has to cost no more than this share of what the operand does as it is, since estimates are rough.
 const WORTHWHILE: f64 = 0.97;
@@ -33,7 +37,11 @@ impl Kernel {
                 read[number] = self.cheapest_packing(number, &found, &sizes, &read)?;
             }
         }
-        Ok(Expected { key: self.key(&sizes, &read, true), sizes, given, read })
+        let even = |(param, own): (&Parameter, &Operand)| Even { entries: own.entries, shape: param.shape(&sizes) };
+        let imagined = Vec::from_iter(self.signature().params.iter().zip(&given).map(even));
+        let long_sums =
+            self.long_sums(&sizes, |param| known(param).map_or(&imagined[param] as &dyn Degrees, |own| own));
+        Ok(Expected { key: self.key(&sizes, &read, long_sums, true), sizes, given, read })
     }
 
     /// `None` where there is nothing to choose from.
@@ -56,7 +64,9 @@ impl Kernel {
         let (given, mut operands) = (operands[number], operands.to_vec());
         let mut cycles = |operand| {
             operands[number] = operand;
-            Ok::<_, Error>(self.pipeline.plan(self.specialized(&self.key(sizes, &operands, true))?)?.cycles)
+            Ok::<_, Error>(
+                self.pipeline.plan(self.specialized(&self.key(sizes, &operands, LongSums::new(), true))?)?.cycles,
+            )
         };
         let mut best = (WORTHWHILE * cycles(given)?, given);
         for (packing, entries, encoding) in found.packings() {
@@ -92,7 +102,8 @@ pub fn rewrite(function: &Function, number: usize, packing: Packing) -> Result<F
         match packing {
             Packing::Diagonals { has_holes: true } => Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(own)]),
             Packing::SortedRows => {
-                let place = [Index::new("row", height.clone())];
+                let is_long = own.subscripts[0].any_index(&mut |index| index.summing.is_long);
+                let place = [Index::new("row", height.clone()).summed_as(Summing { is_long, is_single: true })];
                 let wanted = std::mem::replace(&mut own.subscripts[0], Subscript::Index(place[0].clone()));
                 let origin =
                     Gather { access: Access::new(&rows, &place), size: height.clone(), mode: GatherMode::Checked };

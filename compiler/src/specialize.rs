@@ -7,11 +7,13 @@ use sparsec_dialects::{
 };
 
 use crate::key::{Count, Key, Size};
-use crate::{Signature, repacked};
+use crate::{Signature, long_sums, repacked};
 
 impl Key {
     /// `function` with the key's widths and exact sizes in its types, and its classes as estimates for the planner.
     pub fn specialize(&self, function: &Function, signature: &Signature) -> Result<Function, Diagnostic> {
+        let marked = (!self.long_sums.is_empty()).then(|| long_sums::mark(function, &self.long_sums)).transpose()?;
+        let function = marked.as_ref().unwrap_or(function);
         let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };
         pass.body();
         let figure = |name: &Arc<str>, figure: u64| {

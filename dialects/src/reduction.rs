@@ -115,11 +115,14 @@ pub struct WorkspaceType {
     pub holding: Holding,
     /// What combines entries with the same coordinates; `None` promises that there are none.
     pub reduction: Option<Reduction>,
+    /// Whether that is a sum of floats that also keeps what each addition rounds away.
+    pub is_compensated: bool,
 }
 
 impl fmt::Display for WorkspaceType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}, {}, {}", self.element, self.rank, self.holding)?;
-        self.reduction.map_or(Ok(()), |reduction| write!(f, ", {}", reduction.name()))
+        let name = |reduction: Reduction| if self.is_compensated { "compensated" } else { reduction.name() };
+        self.reduction.map_or(Ok(()), |reduction| write!(f, ", {}", name(reduction)))
     }
 }

@@ -14,6 +14,9 @@ pub struct Error {
 pub enum ErrorKind {
     /// Arguments whose number, types or shapes do not fit a kernel.
     Arguments,
+    /// A step that multiplies in another order than it is written has overflowed or underflowed. No user sees this, since
+    /// the call then runs the written order.
+    Regrouped,
     /// Malformed arrays or file contents, or an index out of range.
     Data,
     /// A file could not be opened, read or written.

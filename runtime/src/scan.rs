@@ -16,6 +16,13 @@ pub fn greatest<T: Copy + Default + Ord>(numbers: &[T]) -> T {
     numbers.iter().fold(T::default(), |greatest, &own| greatest.max(own))
 }
 
+/// The greatest step from one to the next, or 0. They must never fall.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn greatest_rise<T: Copy + Default + Ord + std::ops::Sub<Output = T>>(numbers: &[T]) -> T {
+    let pairs = numbers.iter().zip(numbers.get(1..).unwrap_or_default());
+    pairs.fold(T::default(), |greatest, (&own, &next)| greatest.max(next - own))
+}
+
 #[multiversion(targets("x86_64+avx2"))]
 pub fn never_falls<T: Copy + Ord>(numbers: &[T]) -> bool {
     numbers.iter().zip(numbers.get(1..).unwrap_or_default()).fold(true, |all, (own, next)| all & (own <= next))

@@ -1,5 +1,7 @@
 //! A tensor: a shape, an encoding, and the arrays that the encoding calls for.
 
+use std::sync::OnceLock;
+
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, IndexWidth, Scalar};
 
@@ -43,6 +45,8 @@ pub struct Tensor<'a> {
     values: Buffer<'a>,
     /// About how many of the values lie outside the gaps of loose and padded levels.
     occupied: usize,
+    /// Along the first few axes, once a call has asked.
+    degrees: [OnceLock<u64>; 3],
 }
 
 /// A `SmallVec` would make `Tensor` invariant in its lifetime, so that owned and borrowed operands could not mix.
@@ -142,7 +146,7 @@ impl<'a> Tensor<'a> {
         let gapped = encoding.levels().iter().zip(levels.all()).filter(|(level, _)| level.has_gaps());
         let occupied =
             gapped.fold(values.len() as f64, |count, (_, arrays)| count * arrays.occupancy()).round() as usize;
-        Tensor { shape: SmallVec::from_slice(shape), encoding, levels, values, occupied }
+        Tensor { shape: SmallVec::from_slice(shape), encoding, levels, values, occupied, degrees: Default::default() }
     }
 
     /// Checks every invariant.
@@ -234,6 +238,10 @@ impl<'a> Tensor<'a> {
     /// About how many values loops over it meet.
     pub fn occupied(&self) -> usize {
         self.occupied
+    }
+
+    pub(crate) fn known_degree(&self, axis: usize) -> Option<&OnceLock<u64>> {
+        self.degrees.get(axis)
     }
 
     /// The positions and coordinates of each level, and then the values.

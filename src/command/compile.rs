@@ -5,7 +5,7 @@ use std::path::Path;
 
 use sparsec_compiler::backend::{Backend, Cpu, Listing};
 use sparsec_compiler::passes::PassManager;
-use sparsec_compiler::{DEFAULT_SIZE, Error, Expected, Kernel, Machine, ObjectFile, Stage};
+use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, Machine, ObjectFile, Stage};
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::files::Staged;
@@ -88,11 +88,9 @@ fn for_c(CompileOptions { emit, output, cpu, symbol, kernel: options }: &Compile
         return Err(Failure::usage("an object file is made from a .sparse or .mlir file"));
     }
     let object = ObjectFile::new(kernel, cpu, symbol.as_deref()).map_err(Failure::usage)?;
-    let Expected { sizes, given, read, .. } = Arguments::read(&source, object.kernel(), options, true)?.expected()?;
+    let expected = Arguments::read(&source, object.kernel(), options, true)?.expected()?;
     match (emit, output) {
-        (Emit::Object, Some(path)) => {
-            write(&object.bytes(&sizes, &given, &read).map_err(|error| source.failure(error))?, path)
-        }
+        (Emit::Object, Some(path)) => write(&object.bytes(&expected).map_err(|error| source.failure(error))?, path),
         _ => deliver(object.header(), output.as_deref()),
     }
 }

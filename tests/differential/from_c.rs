@@ -11,7 +11,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use sparsec_compiler::backend::Cpu;
-use sparsec_compiler::{Error, Kernel, ObjectFile, Operand, Parameter, Settings};
+use sparsec_compiler::{Error, Expected, Kernel, ObjectFile, Operand, Parameter, Settings};
 use sparsec_dialects::Scalar;
 use sparsec_runtime::object::{Action, Argument, Field, Instructions, Status, c_encoding, fields};
 use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor, dense_size};
@@ -94,7 +94,7 @@ fn planned_at_random(
                 Operand { packing: Some(packing), entries, position_width, coordinate_width, ..given[number] };
         }
     }
-    object.bytes(&sizes, &given, &read)
+    object.bytes(&Expected { read, ..kernel.expect(sizes, given, |_| None)? })
 }
 
 fn literal(array: &Buffer) -> String {

@@ -109,3 +109,10 @@ fn the_oldest_drivers_and_gpus_take_our_ptx() {
     let source = "kernel k(a: bf16[M, K] csr, x: f16[K]) -> (y: bf16[M]) { y[i] = max[j](a[i, j] * x[j]) }";
     Run::new(source, &[("M", 9), ("K", 70)]).assert_agrees(&gpu, "cuda");
 }
+
+#[test]
+fn a_scatter_keeps_subnormal_numbers() {
+    let Some(gpu) = StandIn::new().map(StandIn::with_ptxas) else { return };
+    let source = "kernel k(ids: i32[N], x: f32) -> (y: f32[M]) { y[ids[n]] += x }";
+    Run::new(source, &[("N", 500), ("M", 7)]).given("x=1e-42").exact().assert_agrees(&gpu, "cuda");
+}

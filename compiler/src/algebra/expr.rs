@@ -173,7 +173,7 @@ impl Expr {
             }
             Expr::Reduce(reduction, loops, body) => {
                 let old = Loop::indices(loops);
-                let fresh: Vec<Index> = old.iter().map(|index| Index::new(&index.name, index.size.clone())).collect();
+                let fresh: Vec<Index> = old.iter().map(|index| index.summed_as(index.summing)).collect();
                 let renamed = old.into_iter().zip(fresh.iter().cloned().map(Subscript::Index));
                 Expr::reduce(
                     *reduction,

@@ -3,6 +3,7 @@
 //! A [`Program`] says exactly what its function does: [`Program::read`] and [`Program::write`] lose nothing.
 
 mod expr;
+mod factoring;
 mod fill;
 mod operator;
 mod presence;
@@ -20,6 +21,7 @@ use sparsec_dialects::{Dim, Role, TensorType};
 
 pub use self::two_of_four::TwoOfFour;
 pub use expr::Expr;
+pub use factoring::Factoring;
 pub use fill::{Fill, Rule};
 pub use operator::Operator;
 pub use presence::{AtMost, Leaf, Presence};
@@ -73,11 +75,26 @@ pub type Index = Identity<IndexData>;
 pub struct IndexData {
     pub name: Arc<str>,
     pub size: Dim,
+    pub summing: Summing,
+}
+
+/// What is known of the sum that goes over an index.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Summing {
+    /// Whether it may have so many terms that adding them one after another would lose digits.
+    pub is_long: bool,
+    /// Whether an equation leaves only one value of the index a term, so that the sum adds nothing.
+    pub is_single: bool,
 }
 
 impl Index {
     pub fn new(name: &str, size: Dim) -> Index {
-        Identity(Rc::new(IndexData { name: name.into(), size }))
+        Identity(Rc::new(IndexData { name: name.into(), size, summing: Summing::default() }))
+    }
+
+    /// Another index with its name and size.
+    pub fn summed_as(&self, summing: Summing) -> Index {
+        Identity(Rc::new(IndexData { name: self.name.clone(), size: self.size.clone(), summing }))
     }
 
     /// An index that nobody named takes the name of its dimension.

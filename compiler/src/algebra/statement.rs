@@ -23,6 +23,8 @@ pub struct Statement {
     pub streams: bool,
     /// Unless it is 0, a dense temporary is made piece by piece in its reader's loops, wherever they fix this many levels.
     pub local: usize,
+    /// Whether the call is to fail if a float overflows or underflows in it, because it multiplies in a new order.
+    pub is_watched: bool,
     pub body: Expr,
     pub location: Span,
 }
@@ -40,6 +42,7 @@ impl Statement {
             assembly,
             streams: false,
             local: 0,
+            is_watched: false,
             body,
             location,
         }
@@ -111,6 +114,15 @@ impl Statement {
     /// Whether an element of the result may be combined from more than one value.
     pub fn accumulates(&self) -> bool {
         self.onto.is_some() || !self.reduced().is_empty()
+    }
+
+    /// Whether the result's memory, or a workspace, adds up the terms of a long sum. It then needs compensation.
+    pub fn accumulates_a_long_sum(&self) -> bool {
+        let last = self.loops.iter().rposition(|each| self.indices.contains(&each.index));
+        let is_long = |each: &Loop| each.index.summing.is_long && !self.indices.contains(&each.index);
+        self.reduction == Reduction::Sum
+            && self.result.ty.element.part().is_float()
+            && self.loops[..last.unwrap_or(0)].iter().any(is_long)
     }
 
     /// The result's element as one expression, whatever the plan.
@@ -260,6 +272,10 @@ impl Program {
             Err(Diagnostic::new(self.location, format!("`{}` has blocks or diagonals", tensor.name))
                 .help("run the pass `level-space` first"))
         })
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.steps.iter().filter_map(Step::as_statement).any(|statement| statement.is_watched)
     }
 
     pub fn reads(&self, tensor: &Tensor) -> bool {

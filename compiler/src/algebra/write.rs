@@ -46,6 +46,12 @@ fn plan(indices: &[Index], loops: &[Loop]) -> Attributes {
     }
 }
 
+/// The attributes `long` and `single`, for the `indices` that are summed: those from `first` on.
+fn summing(indices: &[Index], first: usize) -> Attributes {
+    let those = |test: fn(Summing) -> bool| (first..indices.len()).filter(move |&number| test(indices[number].summing));
+    Attributes::NONE.with_numbers("long", those(|own| own.is_long)).with_numbers("single", those(|own| own.is_single))
+}
+
 impl Writer {
     fn define(&mut self, tensor: &Tensor, value: Value) {
         self.tensors.insert(tensor.clone(), self.builder.named(value, &tensor.name));
@@ -69,11 +75,13 @@ impl Writer {
             statement.pattern.iter().chain(&statement.onto).map(|tensor| self.tensors[tensor]).collect();
         let by = if statement.accumulates() { statement.reduction.to_attributes() } else { Attributes::NONE };
         let attributes = by.and(plan(&indices, &statement.loops)).and(statement.assembly.to_attributes());
+        let attributes = attributes.and(summing(&indices, statement.indices.len()));
         let attributes = attributes.with_integer("streams", statement.streams.into(), 0).with_integer(
             "local",
             statement.local as i64,
             0,
         );
+        let attributes = attributes.with_integer("watched", statement.is_watched.into(), 0);
         let ty = Type::Tensor(statement.result.ty.clone());
         let result = self.builder.op(Opcode::Compute, &operands, attributes, &[region], &[ty])[0];
         self.define(&statement.result, result);
@@ -112,8 +120,10 @@ impl Writer {
             }
             Expr::Reduce(reduction, loops, body) => {
                 let indices = Loop::indices(loops);
-                let (region, attributes) =
-                    (self.region(&indices, body), reduction.to_attributes().and(plan(&indices, loops)));
+                let (region, attributes) = (
+                    self.region(&indices, body),
+                    reduction.to_attributes().and(plan(&indices, loops)).and(summing(&indices, 0)),
+                );
                 self.builder.op(Opcode::Reduce, &[], attributes, &[region], &[body.element().into()])[0]
             }
         }

@@ -5,7 +5,8 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Builder, Diagnostic, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Scalar, Type, Value,
+    Attributes, Builder, Diagnostic, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Scalar, Type,
+    Value,
 };
 use sparsec_runtime::simulator::Processor;
 
@@ -123,7 +124,7 @@ impl<'a> Meter<'a> {
         });
         self.charge(count, 2.0 * op.operands.len() as f64 * self.slot_ticks());
         let half = self.rewriter.new.by_constant(Opcode::ShiftRight, left[0], 1);
-        self.rewriter.new.close_while(&[count], header, &[half]);
+        self.rewriter.new.close_while(&[count], header, Attributes::NONE, &[half]);
     }
 
     fn parallel(&mut self, op: &'a OpData) {

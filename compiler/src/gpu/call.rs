@@ -49,8 +49,10 @@ impl Kernel {
             return library.call(arguments);
         }
         let operand = |own: &&DeviceTensor| Operand::new(own.shape(), own.occupied() as u64, own.encoding());
+        let operands = Vec::from_iter(arguments.iter().map(operand));
+        let long_sums = self.long_sums(&sizes, |param| arguments[param]);
         // No plan for a GPU pads an operand, so none needs finite values.
-        let code = self.code(&self.key(&sizes, &Vec::from_iter(arguments.iter().map(operand)), prepared.is_some()))?;
+        let code = self.code(&self.key(&sizes, &operands, long_sums, prepared.is_some()))?;
         let more = prepared.map(|prepared| prepared.more_on_device(&code, &sizes)).transpose()?;
         let arguments: Vec<&DeviceTensor> =
             arguments.iter().copied().chain(more.iter().flat_map(|more| more.iter())).collect();

@@ -1,8 +1,9 @@
 //! A kernel as an object file and a header, for a program that has no JIT.
 //!
 //! The code is planned for one class of arguments, and has to be right for all. So where that plan has conditions, such as
-//! a width that is compiled in, a general plan goes with it. Either may keep an array as long as a dimension, so where that
-//! could be far longer than the operands, the last plan is for such sizes. Ahead of all come any that `empty_sums` need.
+//! a width that is compiled in, a general plan goes with it, and then one that takes every sum to be long and multiplies in
+//! the written order. Each may keep an array as long as a dimension, so where that could be far longer than the operands,
+//! the last plan is for such sizes. Ahead of all come any that `empty_sums` need.
 
 mod empty_sums;
 mod fingerprint;
@@ -14,10 +15,10 @@ use sparsec_runtime::object::{Action, Manifest, Packed, Plan, REVISION, Setup, c
 pub use self::fingerprint::Fingerprint;
 use crate::algebra::Program;
 use crate::backend::{Cpu, Export, Object};
-use crate::key::Size;
+use crate::key::{Order, Size};
 use crate::passes::insert_polls::LONGEST_LOOP;
 use crate::pipeline::Planned;
-use crate::{Error, Kernel, Key, Machine, Operand, Parameter, Signature};
+use crate::{Error, Expected, Kernel, Key, Machine, Operand, Parameter, Signature};
 
 /// No plan for a dimension of this size walks all of it.
 const VAST_SIZE: u64 = 1 << 31;
@@ -62,8 +63,8 @@ impl ObjectFile {
         header::write(&self.symbol, self.kernel.signature())
     }
 
-    /// The object, tuned for these sizes. Each operand is as it is `given`, and as it is `read` once it is repacked.
-    pub fn bytes(&self, sizes: &[u64], given: &[Operand], read: &[Operand]) -> Result<Vec<u8>, Error> {
+    /// The object, tuned for these calls.
+    pub fn bytes(&self, Expected { key, sizes, given, read }: &Expected) -> Result<Vec<u8>, Error> {
         let (signature, mut modules) = (self.kernel.signature(), Vec::new());
         let from_c = |(param, given): (&Parameter, &Operand)| {
             let encoding = c_encoding(&param.ty.encoding);
@@ -79,15 +80,24 @@ impl ObjectFile {
             ..*own
         };
         let spread = Vec::from_iter(signature.params.iter().zip(&plain).map(spread));
-        let (for_any_call, mut plans) = (self.kernel.key(&vast, &spread, true).unconditional(), Vec::new());
+        let usual = |sizes: &[u64], operands: &[Operand]| self.kernel.key(sizes, operands, key.long_sums.clone(), true);
+        let for_any_data = |key: Key| Key {
+            long_sums: (0..self.kernel.sums.len() as u32).collect(),
+            order: Order::Written,
+            ..key.for_any_sizes()
+        };
+        let (for_any_call, mut plans) = (for_any_data(usual(&vast, &spread)), Vec::new());
         for empty in empty_sums::combinations(Program::read(&self.kernel.function)?, signature) {
             let mut key = for_any_call.clone();
             empty.into_iter().for_each(|number| key.sizes[number] = Size::Exactly(0));
             plans.push(self.plan(&key, &spread, &mut modules)?);
         }
-        let mut tuned = vec![self.plan(&self.kernel.key(sizes, &read, true), &read, &mut modules)?];
-        if tuned[0].has_conditions() {
-            tuned.push(self.plan(&self.kernel.key(sizes, &plain, true).unconditional(), &plain, &mut modules)?);
+        let mut tuned = vec![self.plan(&usual(sizes, &read), &read, &mut modules)?];
+        if tuned[0].is_specialized() {
+            tuned.push(self.plan(&usual(sizes, &plain).for_any_sizes(), &plain, &mut modules)?);
+        }
+        if tuned.last().is_some_and(Plan::depends_on_the_data) {
+            tuned.push(self.plan(&for_any_data(usual(sizes, &plain)), &plain, &mut modules)?);
         }
         plans.extend(tuned.into_iter().map(|plan| Plan { modest: modest.clone(), ..plan }));
         if !modest.is_empty() {
@@ -117,6 +127,8 @@ impl ObjectFile {
         let Planned { call, setup } = pipeline.planned(self.kernel.specialized(key)?)?;
         // What the plan would have `aligned` is left to the caller, who has chosen the memory.
         let finite = call.listed("finite");
+        let is_watched =
+            [&call].into_iter().chain(&setup).any(|own| Program::read(own).is_ok_and(|own| own.is_watched()));
         let mut lower = |mut function: Function, signature: &Signature| {
             // Nothing interrupts a call from C.
             function.attributes = function.attributes.without(LONGEST_LOOP);
@@ -132,10 +144,13 @@ impl ObjectFile {
         let packed = operands.iter().enumerate().filter_map(|(param, own)| {
             Some(Packed::new(param, own.packing?, [own.position_width, own.coordinate_width]))
         });
+        let short = (0..).zip(&self.kernel.sums).filter(|(number, _)| !key.long_sums.contains(number));
         Ok(Plan {
             sizes: key.exact_sizes().collect(),
             modest: Vec::new(),
             finite,
+            is_watched,
+            short: short.map(|(_, terms)| terms.clone()).collect(),
             packed: packed.collect(),
             call,
             setup: setup.transpose()?,

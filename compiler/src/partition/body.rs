@@ -43,6 +43,7 @@ fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
         tasks_per_thread: 1,
         threads_from: processor.call_slots,
         has_complex_vectors: false,
+        has_float_flags: false,
         ..Machine::TYPICAL
     }
 }

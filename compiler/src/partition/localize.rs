@@ -8,7 +8,7 @@ use super::buffers::{bucket_type, buffer_type};
 use super::estimate::Model;
 use super::split::Split;
 use super::task::{Job, Span, Window};
-use crate::algebra::{Access, Affine, Constraint, Expr, Gather, Index, Loop, Subscript, Tensor, Term};
+use crate::algebra::{Access, Affine, Constraint, Expr, Factoring, Gather, Index, Loop, Subscript, Tensor, Term};
 
 /// A number that a body takes.
 #[derive(Clone, Copy, PartialEq)]
@@ -189,7 +189,7 @@ impl<'a> Localizer<'a> {
             {
                 let (peer, mut own) = (Index::new("peer", Dim::Fixed(peers)), self.access(access));
                 own.subscripts.insert(0, Subscript::Index(peer.clone()));
-                Expr::reduce(reduction, &[peer], Expr::Read(own).cast(expr.element().widened())).cast(expr.element())
+                Factoring::combination(reduction, peer, Expr::Read(own))
             }
             Expr::Read(access) => Expr::Read(self.access(access)),
             Expr::Coordinate(form) => Expr::Coordinate(self.affine(form)),

@@ -7,7 +7,7 @@ use super::contraction::{Contraction, partials};
 use super::streams::{self, Draft, Numbering};
 use super::task::{Axis, Framer, Span, Staging, Stream, Task, dense_over, fixed};
 use crate::Error;
-use crate::algebra::{Access, Expr, Index, Indexed, Loop, Operator, Statement};
+use crate::algebra::{Access, Expr, Factoring, Index, Indexed, Loop, Operator, Statement};
 
 /// How many of a result's axes tiles may share, since the search grows as a power of that. Any axis may take steps.
 const MAX_SHARED_AXES: usize = 3;
@@ -129,11 +129,9 @@ impl<'a> Builder<'a> {
     }
 
     fn staged(&self, sum: &Expr) -> Result<Task, Error> {
-        let (Expr::Reduce(reduction, loops, _), Statement { result, indices, body, .. }) = (sum, &self.statement)
-        else {
-            unreachable!("found as one")
-        };
-        let mut reduced = Loop::indices(loops);
+        let Statement { result, indices, body, .. } = &self.statement;
+        let factoring = Factoring::at(body, sum).expect("it was found as a reduction");
+        let mut reduced = Loop::indices(factoring.loops);
         reduced.sort_by_key(|index| fixed(&index.size));
         let (axes, contraction) = (self.axes(&reduced), Contraction::find(sum, indices, self.context)?);
         let (axis, partial) = (
@@ -142,13 +140,9 @@ impl<'a> Builder<'a> {
         );
         let (framer, read) =
             (Framer { axes: &axes, patterns: &self.context.patterns }, Expr::Read(Access::new(&partial, indices)));
-        let rest = match body {
-            Expr::Apply(Operator::Cast(to), operands) if operands[0] == *sum && *to == partial.ty.element => read,
-            _ => body.replace(sum, &read.cast(sum.element())),
-        };
-        let finish = framer.job(format!("{}.reduce", result.name), result, indices, rest);
+        let finish = framer.job(format!("{}.reduce", result.name), result, indices, factoring.finish(read));
         let main = framer.job(format!("{}.sum", result.name), &partial, indices, sum.clone());
-        Ok(self.task(axes, main, Some(Staging { axis, reduction: *reduction, finish, contraction })))
+        Ok(self.task(axes, main, Some(Staging { axis, reduction: factoring.reduction, finish, contraction })))
     }
 
     fn task(&self, axes: Vec<Axis>, main: super::task::Job, staging: Option<Staging>) -> Task {

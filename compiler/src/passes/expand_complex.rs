@@ -39,8 +39,11 @@ impl<'a> Rewrite<'a> for Expander<'a> {
         let (operands, builder) = (self.0.all(&op.operands), &mut self.0.new);
         let part = |number: usize| op.attributes.clone().with("part", Attribute::Integer(number as i64));
         if let (Opcode::Store | Opcode::GpuAtomic, [parts @ .., buffer, index]) = (op.opcode, &operands[..]) {
-            return (0..2)
-                .for_each(|number| builder.effect(op.opcode, &[parts[number], *buffer, *index], part(number)));
+            let types = vec![builder.ty(parts[0]).clone(); op.results.len()];
+            let each =
+                |number: usize| builder.op(op.opcode, &[parts[number], *buffer, *index], part(number), &[], &types);
+            let before: Values = (0..2).flat_map(each).collect();
+            return self.distribute(&op.results, &before);
         }
         let ty = old.ty(op.results[0]).element();
         let parts = match op.opcode {

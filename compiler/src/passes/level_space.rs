@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use sparsec_dialects::{Diagnostic, Function, Level, Number, Part};
 
 use crate::algebra::{
-    Access, Affine, Constraint, Expr, Fill, Index, Operator, Program, Statement, Step, Subscript, Tensor, Term,
+    Access, Affine, Constraint, Expr, Fill, Index, Indexed, Operator, Program, Statement, Step, Subscript, Summing,
+    Tensor, Term,
 };
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
@@ -155,8 +156,13 @@ impl Splitter {
                 _ if keeps_its_own(level, own) => own.clone(),
                 Some((_, index)) if is_split_alike => Subscript::Index(index.clone()),
                 _ => {
-                    let index = Index::new(&level_name(access, level), level.dim(&ty.shape));
-                    new.push((Source::of(access, level), index.clone()));
+                    // A plan may visit the levels and solve for the subscripts, and so carry their sum here.
+                    let source = Source::of(access, level);
+                    let is_long =
+                        source.across.iter().chain([own]).any(|own| own.any_index(&mut |index| index.summing.is_long));
+                    let index = Index::new(&level_name(access, level), level.dim(&ty.shape))
+                        .summed_as(Summing { is_long, is_single: true });
+                    new.push((source, index.clone()));
                     Subscript::Index(index)
                 }
             };

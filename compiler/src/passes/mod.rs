@@ -5,6 +5,7 @@ mod drop_empty;
 mod expand_complex;
 mod expand_functions;
 mod expand_matmul;
+mod factor;
 mod fold;
 mod forward_stores;
 mod fuse_multiply_add;
@@ -132,6 +133,12 @@ pub const PASSES: &[Pass] = &[
         run: |function, machine| Ok(vec![fuse_multiply_add::run(function, machine)]),
     },
     Pass {
+        name: "factor-long-sums",
+        summary: "Add up each long sum in short runs, so that it stays accurate",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![factor::long_sums::run(function)]),
+    },
+    Pass {
         name: "fold",
         summary: "Evaluate constants and simplify",
         takes: Dialect::Loop,
@@ -215,26 +222,31 @@ pub const TO_SPARSE: &[&str] = &["sparsify"];
 pub const TO_BUFFERS: &[&str] = &["lower-levels", "expand-complex", "expand-functions", "fold", "prune"];
 
 /// What every target does to its loops.
-const TUNING: &[&str] = &["vectorize", "unroll", "fold", "fuse-multiply-add", "hoist", "forward-stores", "prune"];
+const TILING: &[&str] = &["vectorize", "unroll"];
+
+/// What every target does to the arithmetic in them.
+const TUNING: &[&str] = &["fold", "fuse-multiply-add", "hoist", "forward-stores", "prune"];
 
 /// Lists of passes, one after another.
 pub type Order = &'static [&'static [&'static str]];
 
 /// From the `sparse` stage to what a processor's back end takes.
-pub const FOR_A_CPU: Order = &[TO_BUFFERS, &["outline", "transpose"], TUNING, &["insert-polls"]];
+pub const FOR_A_CPU: Order =
+    &[TO_BUFFERS, &["outline", "transpose"], TILING, &["factor-long-sums"], TUNING, &["insert-polls"]];
 
 pub const FOR_A_GPU: Order = &[
     &["lower-levels", "expand-complex", "expand-functions", "tensor-cores", "fold", "prune"],
+    TILING,
     TUNING,
     &["spread-tasks", "partial-sums", "join-launches", "share-rows", "outline-kernels"],
-    &["fold", "hoist", "prune", "align"],
+    &["factor-long-sums", "fold", "hoist", "prune", "align"],
 ];
 
 /// For a nest that a GPU leaves to the host, which may lack its instructions for `f16`.
 pub const FOR_A_GPUS_HOST: Order = &[&["expand-functions", "fold", "prune", "outline"]];
 
 /// For the body of a tile program, after [`TO_BUFFERS`].
-pub const FOR_A_TILE: Order = &[&["matrix-unit", "round-sums"], TUNING];
+pub const FOR_A_TILE: Order = &[&["matrix-unit", "round-sums"], TILING, TUNING];
 
 /// For that body once it is metered and guarded, so that the host can run it.
 pub const FOR_A_SIMULATOR: Order = &[

@@ -5,7 +5,7 @@
 //! get an accumulator for each copy. Leftover iterations run one at a time.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Builder, Function, OpData, Opcode, Region, Rewrite, Rewriter, Type, Value, Values};
+use sparsec_dialects::{Attributes, Builder, Function, OpData, Opcode, Region, Rewrite, Rewriter, Type, Value, Values};
 
 use super::dependence::{Varying, carries_only_sums};
 use super::trips::{trip_count, whole_steps_end};
@@ -58,24 +58,19 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
             _ if copies > 1 => {
                 let end = whole_steps_end(&mut self.rewriter.new, low, high, step * copies);
                 let carried = self.tiles(op, [low, end], copies, initial);
-                self.plain_loop(op, [end, high], &carried)
+                self.plain_loop(op, [end, high], &carried, op.attributes.clone().without("long"))
             }
-            _ => self.plain_loop(op, [low, high], initial),
+            _ => self.plain_loop(op, [low, high], initial, op.attributes.clone()),
         };
         self.rewriter.set_each(&op.results, &results);
     }
 }
 
 impl<'a> Unroller<'a> {
-    fn plain_loop(&mut self, op: &'a OpData, bounds: [Value; 2], initial: &[Value]) -> Values {
+    fn plain_loop(&mut self, op: &'a OpData, bounds: [Value; 2], initial: &[Value], attributes: Attributes) -> Values {
         let (index, current) = self.rewriter.new.open_for(initial);
         let next = self.rewriter.inline(op.regions[0], &[&[index], &current[..]].concat());
-        self.rewriter.new.close_loop(
-            Opcode::For,
-            &[&bounds, initial].concat(),
-            op.attributes.clone().without("unroll"),
-            &next,
-        )
+        self.rewriter.new.close_loop(Opcode::For, &[&bounds, initial].concat(), attributes.without("unroll"), &next)
     }
 
     /// The loop over whole tiles. Returns what it carries.

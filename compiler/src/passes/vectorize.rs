@@ -46,7 +46,7 @@ impl<'a> Rewrite<'a> for Vectorizer<'a> {
 
 fn requests_of_a_tail(op: &OpData, lanes: i64) -> Attributes {
     let ways = op.attributes.integer("ways").map_or(0, |ways| ways.min(lanes));
-    ["lanes", "unroll", "ways", "shares", "joins"]
+    ["lanes", "unroll", "ways", "shares", "joins", "long"]
         .into_iter()
         .fold(op.attributes.clone(), Attributes::without)
         .with_integer("ways", ways, 0)

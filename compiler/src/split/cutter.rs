@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sparsec_dialects::{Attribute, Attributes, Dim, Function, Part, TensorType, Type};
 
-use super::{Combination, Division, maker, reduction_of};
+use super::{Combination, Division, maker};
 use crate::Signature;
 use crate::algebra::*;
 
@@ -45,13 +45,13 @@ impl<'p> Cutter<'p> {
         if let Combination::Concatenate(axis) = combination {
             return self.tensor(&statement.result, *axis);
         }
-        let (reduction, loops, term) = reduction_of(&statement.body)?;
+        let factoring @ Factoring { reduction, loops, term, .. } = &Factoring::whole(&statement.body)?;
         let new = self.index(index);
         let indices =
             Vec::from_iter(Loop::indices(loops).iter().map(|own| if own == index { &new } else { own }.clone()));
         let (whole, (term, mut steps)) = (statement.result.clone(), self.body(term, index, &new)?);
-        let (part, body) = (Tensor::new(&whole.name, whole.ty.clone()), Expr::reduce(reduction, &indices, term));
-        let body = body.cast(whole.ty.element);
+        let (part, body) =
+            (Tensor::new(&whole.name, whole.ty.clone()), factoring.finish(Expr::reduce(*reduction, &indices, term)));
         steps.push(Step::Compute(Statement::new(part.clone(), statement.indices.clone(), body, statement.location)));
         self.cuts.push(Cut { whole, axis: None, part: part.clone(), steps });
         Some(part)

@@ -7,10 +7,10 @@ mod cutter;
 
 use std::sync::Arc;
 
-use sparsec_dialects::{Dim, Kind, Reduction};
+use sparsec_dialects::{Dim, Reduction};
 
 use self::cutter::Cutter;
-use crate::algebra::{Expr, Index, Loop, Operator, Program, Statement, Step, Tensor};
+use crate::algebra::{Expr, Factoring, Index, Loop, Program, Statement, Step, Tensor};
 use crate::{Error, Kernel};
 
 /// How the parts of a result make the whole.
@@ -91,18 +91,6 @@ fn maker<'p>(program: &'p Program, tensor: &Tensor) -> Option<&'p Statement> {
     program.steps.iter().filter_map(Step::as_statement).find(|statement| statement.result == *tensor)
 }
 
-/// The reduction that `body` is, apart from a last cast that its parts can take just as well.
-fn reduction_of(body: &Expr) -> Option<(Reduction, &[Loop], &Expr)> {
-    let (to, inner) = (body.element(), if let Expr::Apply(Operator::Cast(_), own) = body { &own[0] } else { body });
-    let Expr::Reduce(reduction, loops, term) = inner else { return None };
-    let kinds = [to.kind(), inner.element().kind()];
-    let commutes = match reduction {
-        Reduction::Sum | Reduction::Prod => kinds == [Kind::Integer; 2],
-        _ => kinds == [Kind::Float; 2],
-    };
-    (to == inner.element() || commutes).then_some((*reduction, loops, term))
-}
-
 fn divisions(program: &Program, result: &Tensor) -> Vec<Division> {
     let Some(statement) = maker(program, result) else { return Vec::new() };
     let along = |(axis, index): (usize, &Index)| Division {
@@ -122,7 +110,7 @@ fn divisions(program: &Program, result: &Tensor) -> Vec<Division> {
         let bindings = Vec::from_iter(copied.indices.iter().cloned().zip(access.subscripts.iter().cloned()));
         body = copied.whole_body().substitute(&bindings);
     }
-    if let Some((reduction, loops, _)) = reduction_of(&body) {
+    if let Some(Factoring { reduction, loops, .. }) = Factoring::whole(&body) {
         let combination = Combination::Reduce(reduction);
         let over = |index| Division { statement: statement.with_body(body.clone()), index, combination };
         all.extend(Loop::indices(loops).into_iter().map(over));

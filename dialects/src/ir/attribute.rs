@@ -117,6 +117,12 @@ impl Attributes {
         if numbers.is_empty() { self.without(key) } else { self.with(key, Attribute::List(numbers)) }
     }
 
+    /// The list under `key`, or none. An item that is no natural number comes out too large to number anything.
+    pub fn numbers(&self, key: &str) -> Vec<usize> {
+        let numbers = self.get(key).and_then(Attribute::as_list).unwrap_or_default();
+        numbers.iter().map(|number| number.as_integer().unwrap_or(-1) as usize).collect()
+    }
+
     pub fn without(mut self, key: &str) -> Attributes {
         self.0.retain(|(name, _)| *name != key);
         self

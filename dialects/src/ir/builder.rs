@@ -287,15 +287,9 @@ impl Builder {
         (header, self.params_like(&passed))
     }
 
-    pub fn close_while(&mut self, carried: &[Value], header: Region, next: &[Value]) -> Values {
+    pub fn close_while(&mut self, carried: &[Value], header: Region, attributes: Attributes, next: &[Value]) -> Values {
         let body = self.close(next);
-        self.op(
-            Opcode::While,
-            carried,
-            Attributes::NONE,
-            &[header, body],
-            &self.function.types(&self.function[body].params),
-        )
+        self.op(Opcode::While, carried, attributes, &[header, body], &self.function.types(&self.function[body].params))
     }
 
     /// A `loop.while` that repeats `step` on the carried values for as long as `test` holds of them.
@@ -307,6 +301,6 @@ impl Builder {
     ) -> Values {
         let (header, current) = self.open_while(carried, |builder, tested| (test(builder, tested), tested.into()));
         let next = step(self, &current);
-        self.close_while(carried, header, &next)
+        self.close_while(carried, header, Attributes::NONE, &next)
     }
 }

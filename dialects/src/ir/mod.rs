@@ -109,8 +109,7 @@ impl Function {
 
     /// The numbers of the parameters that the attribute `key` lists.
     pub fn listed(&self, key: &str) -> Vec<usize> {
-        let numbers = self.attributes.get(key).and_then(Attribute::as_list).unwrap_or_default();
-        numbers.iter().map(|number| number.as_integer().unwrap_or(-1) as usize).collect()
+        self.attributes.numbers(key)
     }
 
     /// The names in its attribute `offsets`: numbers that the caller gives, as it does sizes, though no tensor has them.

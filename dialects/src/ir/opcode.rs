@@ -126,10 +126,12 @@ opcodes! {
     Tensor {
         /// A tensor whose entry at the region's first parameters is what it yields, reduced `by` over the other
         /// parameters. `loops`, `assembly`, `streams` and `local` are its plan. An operand lends a sparse result its pattern, and gives a
-        /// dense one the values that its reduction starts from.
-        Compute "tensor.compute" Pinned [loops by assembly streams local];
-        /// What the region yields, reduced `by` over its parameters. `loops` is its plan.
-        Reduce "tensor.reduce" Pinned [loops by];
+        /// dense one the values that its reduction starts from. `long` and `single` are as for `tensor.reduce`. One that is
+        /// `watched` runs under a `loop.watch`.
+        Compute "tensor.compute" Pinned [loops by assembly streams local long single watched];
+        /// What the region yields, reduced `by` over its parameters. `loops` is its plan. `long` lists, by number, those that
+        /// a long sum goes over, and `single` those of which only one value has a term.
+        Reduce "tensor.reduce" Pinned [loops by long single];
         /// `tensor, subscripts...`: an entry, which may be absent. It is absent at an `index` that is out of range.
         Read "tensor.read" Pinned [];
         /// An integer as a coordinate in a dimension of this `size`. Unless the `mode` is `fill`, `tensor.check` must
@@ -189,10 +191,10 @@ opcodes! {
         /// `tensor, begin, end, carried...`: visits each coordinate in a range of `level`. The region takes
         /// `coordinate, position, run_end, carried...`.
         /// It prefetches the level's arrays `readahead` positions on.
-        Iterate "sparse.iterate" Pinned [level unroll readahead ways by shares joins];
+        Iterate "sparse.iterate" Pinned [level unroll readahead ways by shares joins long];
         /// `low, high, (tensor, begin, end)..., flags..., carried...`: visits the coordinates of `set` in `low..high`.
         /// The region takes `coordinate, (found, position, run_end)..., carried...`.
-        Coiterate "sparse.coiterate" Pinned [levels flags set];
+        Coiterate "sparse.coiterate" Pinned [levels flags set long];
         /// A builder with no entries. For a piece in `sparse.assemble`, the operand is how many coordinates it spans.
         Begin "sparse.begin" Pinned [];
         /// `builder, value, coordinates...`, in level order: appends an entry that sorts after all before it.
@@ -221,11 +223,12 @@ opcodes! {
         /// passes for that shape, and promise that iterations share nothing but sums: carried ones, or a
         /// load, add and store with no loop between them.
         /// `ways` asks for that many threads of a GPU, and promises that iterations share nothing but what atomics reach and
-        /// what is carried, which is reduced `by`. `shares` and `joins` are as in a plan.
-        For "loop.for" Pinned [step lanes unroll ways by shares joins];
+        /// what is carried, which is reduced `by`. `shares` and `joins` are as in a plan. `long` says that each float
+        /// that it carries is a sum that must stay accurate however many terms it has.
+        For "loop.for" Pinned [step lanes unroll ways by shares joins long];
         /// `carried...`. The first region yields `condition, values...`; the values go to the second region, which
-        /// yields what is carried next, or become the results.
-        While "loop.while" Pinned [];
+        /// yields what is carried next, or become the results. `long` is as for `loop.for`.
+        While "loop.while" Pinned [long];
         /// `condition`, with a region for each outcome.
         If "loop.if" Pinned [];
         /// Runs the region for each task in `0..tasks`, in any order and on any thread. What a task allocates ends with
@@ -257,6 +260,8 @@ opcodes! {
         /// `buffer, sizes...`: as `loop.allocate`, keeping the contents of the buffer that it replaces.
         Grow "loop.grow" Pinned [extra zeroed];
         Free "loop.free" Writes [];
+        /// With `on = 1`, starts to watch for floats that overflow or underflow. Without, stops, and fails the call if any has.
+        Watch "loop.watch" Writes [on];
         /// Has the runtime work out a `function` of `f64`s or `i64`s.
         Math "loop.math" Pinned [function];
         /// `buffer, count`: sets the first `count` elements to zero.

@@ -55,13 +55,17 @@ pub fn build_type(name: Name, arguments: &[TypeArgument], span: Span) -> Result<
             Type::Vector(scalar(lane, span)?, count(*lanes)?)
         }
         ("workspace", [Size(Dim::Named(element)), Size(Dim::Fixed(rank)), Size(Dim::Named(holding)), rest @ ..]) => {
+            let element = scalar(element, span)?;
+            let is_compensated =
+                element.part().is_float() && matches!(rest, [Size(Dim::Named(name))] if **name == *"compensated");
             let reduction = match rest {
                 [] => None,
+                _ if is_compensated => Some(Reduction::Sum),
                 [Size(Dim::Named(name))] => Some(Reduction::from_name(name).ok_or_else(malformed)?),
                 _ => return Err(malformed()),
             };
             let holding = Holding::from_name(holding).ok_or_else(malformed)?;
-            Type::Workspace(WorkspaceType { element: scalar(element, span)?, rank: count(*rank)?, holding, reduction })
+            Type::Workspace(WorkspaceType { element, rank: count(*rank)?, holding, reduction, is_compensated })
         }
         ("buffer", [Size(Dim::Named(element))]) => Type::Buffer(scalar(element, span)?),
         ("coord", [Size(size)]) => Type::Coordinate(size.clone()),

@@ -41,7 +41,8 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             let element = checked.operand(1)?.element();
             let value = if checked.op.attributes.get("part").is_some() { element.part() } else { element };
             checked.optional_in("part", 0..=i64::from(value != element))?;
-            atomic(checked, element).map(|()| Signature::new([value.into(), Type::Buffer(element), Type::INDEX], []))
+            atomic(checked, element)?;
+            Ok(Signature::new([value.into(), Type::Buffer(element), Type::INDEX], value_before(checked, value)))
         }
         Opcode::GpuProduct => ensure(
             checked.operands_from(0).iter().take(2).all(|ty| matches!(ty, Type::Buffer(_))),
@@ -80,6 +81,12 @@ pub(super) fn atomic(checked: &Checked, element: Scalar) -> Rule<()> {
         Reduction::of(&checked.op.attributes).is_some_and(|by| by.can_be_atomic(element)),
         "combines real numbers of 32 or 64 bits, adds complex ones, or takes `any` of flags",
     )
+}
+
+/// The results of an atomic: a sum of floats may give what was there before.
+pub(super) fn value_before(checked: &Checked, ty: Scalar) -> Vec<Type> {
+    let may_give = ty.part().is_float() && Reduction::of(&checked.op.attributes) == Some(Reduction::Sum);
+    vec![ty.into(); usize::from(may_give && !checked.op.results.is_empty())]
 }
 
 pub(super) fn product(checked: &Checked) -> Rule {

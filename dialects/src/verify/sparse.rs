@@ -35,7 +35,8 @@ pub(super) fn rule(checked: &Checked) -> Rule {
         Opcode::Combine => {
             let tensor = checked.tensor(1)?;
             super::gpu::atomic(checked, tensor.element)?;
-            Ok(Signature::new([tensor.element.into(), Type::Tensor(tensor), Type::INDEX], []))
+            let before = super::gpu::value_before(checked, tensor.element);
+            Ok(Signature::new([tensor.element.into(), Type::Tensor(tensor), Type::INDEX], before))
         }
         Opcode::SparseProduct => checked.tensor(0).and(checked.tensor(1)).and_then(|_| super::gpu::product(checked)),
         Opcode::Expect => Ok(Signature::new(on_tensor(1)?, [])),

@@ -90,6 +90,7 @@ fn compute(checked: &Checked) -> Rule {
     }
     ensure(Assembly::of(&checked.op.attributes).is_some(), "has an unknown `assembly`")?;
     checked.optional_in("streams", 0..=1)?;
+    checked.optional_in("watched", 0..=1)?;
     checked.optional_in("local", 0..=tensor.encoding.depth() as i64)?;
     plan(checked, params.len(), tensor.rank())?;
     let operands = if is_an_update { vec![result.clone()] } else { checked.pattern_lender(tensor)? };
@@ -128,6 +129,10 @@ fn coordinates(checked: &Checked) -> Rule<Vec<Type>> {
 }
 
 fn plan(checked: &Checked, count: usize, independent: usize) -> Rule<()> {
+    for key in ["long", "single"] {
+        let are_in_range = checked.op.attributes.numbers(key).iter().all(|&number| number < count);
+        ensure(are_in_range, &format!("needs numbers of its region's parameters in `{key}`"))?;
+    }
     if checked.op.attributes.get("loops").is_none() {
         return Ok(());
     }

@@ -6,9 +6,11 @@ mod layout;
 mod setup;
 mod signature;
 mod stored;
+mod terms;
 
 pub use self::code::{Code, MachineCode, failed_check};
 pub use self::destination::{Destination, hand_over};
 pub use self::layout::Layout;
 pub use self::setup::more_arguments;
 pub use self::signature::{Parameter, Signature, Sizes};
+pub use self::terms::Terms;

@@ -65,6 +65,21 @@ fn from_postfix(tokens: Vec<Token>) -> Option<Dim> {
     stack.pop()
 }
 
+/// For `#[serde(with)]` on a size.
+pub mod stored_size {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use sparsec_dialects::Dim;
+
+    pub fn serialize<S: Serializer>(size: &Dim, serializer: S) -> Result<S::Ok, S::Error> {
+        super::postfix(size).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dim, D::Error> {
+        super::from_postfix(Vec::deserialize(deserializer)?).ok_or_else(|| D::Error::custom("a size is malformed"))
+    }
+}
+
 impl StoredType {
     fn new(ty: &TensorType) -> StoredType {
         StoredType {

@@ -8,6 +8,7 @@
 mod complex;
 mod launch;
 mod math;
+mod watch;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,6 +17,7 @@ use smallvec::SmallVec;
 use sparsec_dialects::MathFunction;
 
 pub use self::math::math;
+use self::watch::Watch;
 use crate::interrupt::{self, ticker};
 use crate::{Allocation, Error, Result, catch_panic, fallible, sorted_order};
 
@@ -41,10 +43,12 @@ pub enum Service {
     Fail,
     /// No slots. Fails if the call has been interrupted. Code asks only when the ticker has moved: see [`Context::TICKS_AT`].
     Poll,
+    /// `is_on`: starts the [`Watch`], or stops it and fails if a float has overflowed or underflowed.
+    Watch,
 }
 
 impl Service {
-    const ALL: [Service; 8] = [
+    const ALL: [Service; 9] = [
         Service::Allocate,
         Service::Clear,
         Service::Sort,
@@ -53,6 +57,7 @@ impl Service {
         Service::Math,
         Service::Fail,
         Service::Poll,
+        Service::Watch,
     ];
 
     /// The word that asks for this service with this many slots.
@@ -80,6 +85,7 @@ pub struct Context {
     ticks: &'static AtomicU64,
     ticks_seen: AtomicU64,
     threads: usize,
+    watch: Watch,
     state: Mutex<State>,
 }
 
@@ -101,11 +107,27 @@ impl Context {
     pub fn new(threads: usize) -> Context {
         // No count is this high, so the first poll asks, which starts the ticker.
         let ticks_seen = AtomicU64::new(u64::MAX);
-        Context { entry: serve, ticks: &ticker::TICKS, ticks_seen, threads, state: Mutex::default() }
+        Context {
+            entry: serve,
+            ticks: &ticker::TICKS,
+            ticks_seen,
+            threads,
+            watch: Watch::default(),
+            state: Mutex::default(),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// As [`Service::Watch`].
+    pub fn watch(&self, is_on: bool) -> Result<()> {
+        if is_on {
+            self.watch.start();
+            return Ok(());
+        }
+        self.watch.stop()
     }
 
     /// The first failure of the call.
@@ -210,6 +232,7 @@ impl Context {
                 }?;
                 slots[..joined.len()].copy_from_slice(&joined);
             }
+            (Service::Watch, [is_on]) => self.watch(*is_on != 0).map_err(Failure::Error)?,
             (Service::Free, [buffer]) => self.free(address(*buffer)),
             (Service::Math, [function, operands @ ..]) => {
                 let results = math(MathFunction::ALL[*function as usize], operands);

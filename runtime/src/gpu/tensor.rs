@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use sparsec_dialects::{Encoding, Scalar};
+use sparsec_dialects::{Encoding, Kind, Scalar};
 
 use super::{Device, DeviceArray, fragments};
+use crate::degrees::Degrees;
 use crate::{LevelArrays, Result, Tensor};
 
 /// Invariant: its arrays are those of a valid [`Tensor`], in the order of [`Tensor::arrays`], and never change.
@@ -14,7 +15,24 @@ pub struct DeviceTensor {
     encoding: Encoding,
     arrays: Vec<DeviceArray>,
     occupied: usize,
+    /// The degree along each axis, or for dense integers how often one repeats. They are counted before an upload, so a
+    /// result has none.
+    degrees: Vec<u64>,
     fragments: Arc<OnceLock<DeviceArray>>,
+}
+
+impl Degrees for DeviceTensor {
+    fn value_count(&self) -> u64 {
+        self.values().len() as u64
+    }
+
+    fn degree(&self, axis: usize) -> u64 {
+        self.degrees.get(axis).copied().unwrap_or(self.value_count())
+    }
+
+    fn repeats(&self) -> u64 {
+        self.degree(0)
+    }
 }
 
 impl DeviceTensor {
@@ -22,7 +40,12 @@ impl DeviceTensor {
     pub fn upload(device: Device, tensor: &Tensor) -> Result<DeviceTensor> {
         let arrays = tensor.arrays().map(|array| DeviceArray::constant(device, array)).collect::<Result<_>>()?;
         let (shape, encoding) = (tensor.shape().into(), tensor.encoding().clone());
-        let uploaded = DeviceTensor { shape, encoding, arrays, occupied: tensor.occupied(), fragments: Arc::default() };
+        let degrees = match encoding.is_dense() {
+            true => Vec::from_iter((tensor.element().kind() == Kind::Integer).then(|| tensor.repeats())),
+            false => (0..encoding.rank()).map(|axis| tensor.degree(axis)).collect(),
+        };
+        let uploaded =
+            DeviceTensor { shape, encoding, arrays, occupied: tensor.occupied(), degrees, fragments: Arc::default() };
         if fragments::suit(tensor.element(), tensor.encoding()) {
             _ = uploaded.fragments.set(DeviceArray::constant(device, &fragments::of(tensor)?)?);
         }
@@ -35,7 +58,7 @@ impl DeviceTensor {
     pub unsafe fn from_arrays(shape: &[usize], encoding: Encoding, arrays: Vec<DeviceArray>) -> DeviceTensor {
         let occupied = arrays.last().map_or(0, DeviceArray::len);
         let arrays = arrays.into_iter().map(DeviceArray::frozen).collect();
-        DeviceTensor { shape: shape.into(), encoding, arrays, occupied, fragments: Arc::default() }
+        DeviceTensor { shape: shape.into(), encoding, arrays, occupied, degrees: Vec::new(), fragments: Arc::default() }
     }
 
     /// What comes back is validated, so that a fault on the device cannot harm the host.

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use sparsec_dialects::IndexWidth;
 
 use super::{Instructions, REVISION};
-use crate::Tensor;
-use crate::call::{Layout, Signature};
+use crate::call::{Layout, Signature, Terms};
 use crate::repack::Packing;
+use crate::{ErrorKind, Tensor};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -34,6 +34,12 @@ pub struct Plan {
     pub modest: Vec<(usize, u64)>,
     /// A condition: the numbers of the arguments that must be finite.
     pub finite: Vec<usize>,
+    /// A condition: the sums that must not be long.
+    #[serde(default)]
+    pub short: Vec<Terms>,
+    /// A condition that shows only as it runs: that no float overflows or underflows in a regrouped step.
+    #[serde(default)]
+    pub is_watched: bool,
     /// A condition: the packings that `static` operands must allow.
     pub packed: Vec<Packed>,
     pub call: Layout,
@@ -66,8 +72,19 @@ impl Packed {
 }
 
 impl Plan {
-    pub fn has_conditions(&self) -> bool {
-        !(self.sizes.is_empty() && self.modest.is_empty() && self.finite.is_empty() && self.packed.is_empty())
+    /// Whether it is only for some sizes or packings, or for finite values.
+    pub fn is_specialized(&self) -> bool {
+        !(self.sizes.is_empty() && self.finite.is_empty() && self.packed.is_empty())
+    }
+
+    /// Whether it could be inaccurate for some arguments of any size.
+    pub fn depends_on_the_data(&self) -> bool {
+        self.is_watched || !self.short.is_empty()
+    }
+
+    /// Whether a plan that ended so has failed its watch, and has changed no `inout`.
+    pub fn is_refuted_by<T>(outcome: &crate::Result<T>) -> bool {
+        outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Regrouped)
     }
 
     /// Whether these `sizes` are modest for a call with these `arguments`.

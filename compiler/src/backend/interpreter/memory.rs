@@ -39,7 +39,7 @@ struct Buffer {
 }
 
 pub struct Memory<'c> {
-    context: &'c Context,
+    pub context: &'c Context,
     buffers: Vec<Buffer>,
     now: Stamp,
     /// The stamps from this one up to `now` belong to tasks that may run at the same time.

@@ -15,7 +15,7 @@ pub mod tasks;
 pub mod tensor_cores;
 mod threads;
 
-use sparsec_dialects::{Attribute, Attributes, Builder, Function, OpData, Opcode, Reduction, Region, Value};
+use sparsec_dialects::{Attribute, Attributes, Builder, Function, OpData, Opcode, Region, Value};
 
 const WARP: i64 = 32;
 
@@ -79,20 +79,6 @@ fn written(function: &Function, op: &OpData) -> Vec<Value> {
         buffers.extend(matches!(inner.opcode, Opcode::Store | Opcode::GpuAtomic).then(|| inner.operands[1]))
     });
     buffers
-}
-
-/// What combines the totals that a spread loop carries in the type of `total`. A `bool` says that some term was present.
-fn reduction(builder: &Builder, op: &OpData, total: Value) -> Reduction {
-    Reduction::of(&op.attributes).filter(|own| own.takes(builder.ty(total).element())).unwrap_or(Reduction::Any)
-}
-
-fn identity(builder: &mut Builder, op: &OpData, total: Value) -> Value {
-    let ty = builder.ty(total).clone();
-    builder.number(reduction(builder, op, total).identity(ty.element()), ty)
-}
-
-fn combine(builder: &mut Builder, op: &OpData, left: Value, right: Value) -> Value {
-    builder.arith(reduction(builder, op, left).opcode(), &[left, right])
 }
 
 fn with_ways(ways: i64) -> Attributes {

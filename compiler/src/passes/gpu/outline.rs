@@ -172,6 +172,7 @@ impl<'a> Rewrite<'a> for Serial<'a> {
                     other => builder.arith(other.opcode(), &[before, operands[0]]),
                 };
                 builder.effect(Opcode::Store, &[after, operands[1], operands[2]], part);
+                self.0.set_each(&op.results, &[before]);
             }
             // The whole of a buffer is copied to the device, so no part of it may be unset.
             Opcode::Allocate | Opcode::Grow if self.0.new.depth() > 1 => {

@@ -8,7 +8,8 @@ use sparsec_dialects::{
     Attribute, Attributes, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Value, Values,
 };
 
-use super::{combine, digits, holds, identity, op_width, scaled, ways, width};
+use super::{digits, holds, op_width, scaled, ways, width};
+use crate::passes::factor::ReductionLoop;
 
 pub struct Threads<'a> {
     pub rewriter: Rewriter<'a>,
@@ -50,22 +51,18 @@ impl<'a> Threads<'a> {
     pub fn spread(&mut self, op: &'a OpData, ways: i64) {
         let (each, operands, step) =
             (width(self.rewriter.old, op.regions[0]), self.rewriter.all(&op.operands), op.attributes.factor("step"));
+        let sum = ReductionLoop(op);
         let run = |this: &mut Self| {
             let (builder, outer) = (&mut this.rewriter.new, (this.thread, this.width));
             let [mut group, thread] = digits(builder, this.thread, each);
             if !op.results.is_empty() {
                 group = builder.by_constant(Opcode::And, group, ways - 1);
             }
-            let (first, empty) = (
-                scaled(builder, group, step, operands[0]),
-                operands[2..].iter().map(|&total| identity(builder, op, total)).collect::<Values>(),
-            );
-            let (index, current) = builder.open_for(&empty);
+            let first = scaled(builder, group, step, operands[0]);
             (this.thread, this.width) = (thread, each);
-            let next = this.inline(op.regions[0], &[&[index], &current[..]].concat());
+            let totals = sum.partial(this, [first, operands[1]], ways, sum.length());
             (this.thread, this.width) = outer;
-            let stride = Attributes::NONE.with_integer("step", step * ways, 1);
-            this.rewriter.new.close_loop(Opcode::For, &[&[first, operands[1]], &empty[..]].concat(), stride, &next)
+            totals
         };
         let own = self.in_first(if op.results.is_empty() { ways * each } else { i64::MAX }, &[], run);
         for ((&result, mut total), &(mut initial)) in op.results.iter().zip(own).zip(&operands[2..]) {
@@ -79,9 +76,9 @@ impl<'a> Threads<'a> {
                 let attributes = Attributes::of("xor", Attribute::Integer(distance))
                     .with("threads", Attribute::Integer(ways * each));
                 let other = builder.value(Opcode::GpuShuffle, &[total], attributes, builder.ty(total).clone());
-                total = combine(builder, op, total, other);
+                total = sum.combine(builder, total, other);
             }
-            let total = combine(builder, op, initial, total);
+            let total = sum.combine(builder, initial, total);
             self.rewriter.set(result, total);
         }
     }

@@ -8,6 +8,7 @@ use sparsec_dialects::{
 
 use super::Lowering;
 use super::storage::{Storage, bisect};
+use crate::passes::factor::ReductionLoop;
 
 fn level_of(op: &OpData) -> usize {
     op.attributes.integer("level").expect("verified") as usize
@@ -112,7 +113,8 @@ impl<'a> Lowering<'a> {
             .builder()
             .open_while(&initial, |builder, state| (builder.compare(Predicate::Less, state[0], end), state.into()));
         let (run_end, next) = step(self, current[0], &current[1..]);
-        self.builder().close_while(&initial, header, &[&[run_end], &next[..]].concat())[1..].into()
+        self.builder().close_while(&initial, header, ReductionLoop(op).length(), &[&[run_end], &next[..]].concat())[1..]
+            .into()
     }
 
     /// One loop for any set. Each level offers its next coordinate; a union takes the least offer and an
@@ -185,7 +187,7 @@ impl<'a> Lowering<'a> {
         } else {
             next.extend(self.inline(op.regions[0], &arguments));
         }
-        self.builder().close_while(&initial, header, &next)[1 + 2 * count..].into()
+        self.builder().close_while(&initial, header, ReductionLoop(op).length(), &next)[1 + 2 * count..].into()
     }
 }
 

@@ -214,7 +214,7 @@ impl<'a> Lowering<'a> {
     fn move_value(&mut self, op: &OpData) -> Values {
         let operands = self.rewriter.all(&op.operands);
         let [.., values, position] = operands[..] else { unreachable!("verified") };
-        if let [result] = op.results[..] {
+        if let (Opcode::Get, &[result]) = (op.opcode, &op.results[..]) {
             return smallvec![load_value(
                 &mut self.rewriter.new,
                 values,
@@ -222,15 +222,13 @@ impl<'a> Lowering<'a> {
                 self.rewriter.old.ty(result).element()
             )];
         }
-        let builder = self.builder();
+        let (types, builder) = (self.rewriter.old.types(&op.results), self.builder());
         if op.opcode == Opcode::Expect {
-            builder.effect(Opcode::Prefetch, &[values, position], Attributes::NONE);
-        } else {
-            let stored = builder.cast(operands[0], builder.ty(values).element());
-            let opcode = if op.opcode == Opcode::Combine { Opcode::GpuAtomic } else { Opcode::Store };
-            builder.effect(opcode, &[stored, values, position], op.attributes.clone());
+            return builder.op(Opcode::Prefetch, &[values, position], Attributes::NONE, &[], &types);
         }
-        Values::new()
+        let stored = builder.cast(operands[0], builder.ty(values).element());
+        let opcode = if op.opcode == Opcode::Combine { Opcode::GpuAtomic } else { Opcode::Store };
+        builder.op(opcode, &[stored, values, position], op.attributes.clone(), &[], &types)
     }
 
     /// The same operation as `opcode`, on the values of its tensors.

@@ -149,7 +149,11 @@ impl Planner<'_> {
         if statement.is_assembled() {
             return stores * APPEND;
         }
-        let per_store = OPERATION * if statement.accumulates() { 5.0 } else { 2.0 };
+        let per_store = match statement.accumulates() {
+            true if statement.accumulates_a_long_sum() => OPERATION * 14.0,
+            true => OPERATION * 5.0,
+            false => OPERATION * 2.0,
+        };
         let laid_out = self.estimates.entries(statement.pattern.as_ref().unwrap_or(&statement.result));
         let per_value = match (&statement.onto, statement.accumulates()) {
             (Some(_), _) => 0.0,

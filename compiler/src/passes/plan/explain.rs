@@ -33,6 +33,10 @@ fn outline(statement: &Statement, named_as: &Statement) -> String {
     pseudocode::all_loops(statement).iter().filter_map(word).collect::<Vec<_>>().join(", ")
 }
 
+fn is_a_long_sum(each: &Loop, statement: &Statement) -> bool {
+    each.index.summing.is_long && !statement.indices.contains(&each.index)
+}
+
 /// Why `loser` lost: the part of its cost that exceeds the winner's by the most.
 fn verdict(winner: &Candidate, loser: &Candidate) -> String {
     let (ours, theirs) = (winner.parts, loser.parts);
@@ -86,12 +90,18 @@ impl Plan {
             let is_on_the_host =
                 self.program.attributes.get("gpu").is_some() && !pseudocode::all_loops(statement).iter().any(is_spread);
             let place = if is_on_the_host { ", on the host" } else { "" };
+            let order = if statement.is_watched { ", regrouped" } else { "" };
             text += &format!(
-                "{kind} {}: {}{origin}{when}{place}\n{}",
+                "{kind} {}: {}{origin}{when}{place}{order}\n{}",
                 result.name,
                 result.ty,
                 pseudocode::write(statement)
             );
+            if statement.accumulates_a_long_sum() {
+                text += "  long sum   each addition to memory is compensated\n";
+            } else if pseudocode::all_loops(statement).iter().any(|each| is_a_long_sum(each, statement)) {
+                text += "  long sum   added up in short runs\n";
+            }
             let chosen = &self.chosen[result];
             text += &format!(
                 "  estimate   {}, {}; {} of computing and {} of waiting for memory\n",
@@ -124,6 +134,9 @@ impl Plan {
         }
         for number in self.program.write().listed("aligned") {
             text += &format!("each call copies {} if that aligns its rows\n", self.program.params[number].name);
+        }
+        if self.program.is_watched() {
+            text += "if a regrouped step overflows or underflows, the call runs again in the written order\n";
         }
         let kept = if prepared.is_empty() {
             String::new()

@@ -4,7 +4,7 @@ use sparsec_dialects::MAX_RANK;
 
 use super::cost::STATEMENT;
 use super::order::{Candidate, lender};
-use super::product::Product;
+use super::product::{Grouping, Product};
 use super::{MAX_GROWTH, Optimisation, Planner};
 use crate::algebra::{Expr, Index, Indexed, Statement};
 
@@ -27,27 +27,35 @@ type Rest<'a> = &'a dyn Fn(Expr) -> Expr;
 
 /// Offers `visit` the sums that can leave `expr`, innermost first, for as long as it asks for more. Each takes along
 /// the factors that use its index, and the sparse ones that mask it. It is offered without those too, and says so.
-fn offer_reductions(expr: &Expr, rest: Rest, visit: &mut dyn FnMut(Expr, Rest, bool) -> bool) -> bool {
+fn offer_reductions(
+    expr: &Expr,
+    grouping: Grouping,
+    rest: Rest,
+    visit: &mut dyn FnMut(Expr, Rest, bool) -> bool,
+) -> bool {
     if !expr.has_reduction() {
         return true;
     }
-    if !Product::is_compound(expr) {
-        return expr.children().iter().all(|child| {
-            offer_reductions(
-                child,
-                &|new| rest(expr.map_children(|own| if std::ptr::eq(own, child) { new.clone() } else { own.clone() })),
-                visit,
-            )
-        });
-    }
-    let product = Product::of(expr);
+    let Some(product) = Product::taken_apart(expr, grouping) else {
+        // A product that keeps its grouping can only leave whole, and may mask the sums in it.
+        let is_a_product = Product::is_compound(expr);
+        let in_child = |child: &Expr| {
+            let with_child =
+                |new: Expr| rest(expr.map_children(|own| if std::ptr::eq(own, child) { &new } else { own }.clone()));
+            let is_masked = is_a_product && child.is_full() && !expr.is_full();
+            offer_reductions(child, grouping, &with_child, &mut |part, rest, is_unmasked| {
+                visit(part, rest, is_unmasked || is_masked)
+            })
+        };
+        return expr.children().iter().all(in_child) && (!is_a_product || visit(expr.clone(), rest, false));
+    };
     let in_factor = |number: usize, visit: &mut dyn FnMut(Expr, Rest, bool) -> bool| {
         let with_factor = |new| {
             let mut product = product.clone();
             product.factors[number] = new;
             rest(product.to_expr())
         };
-        offer_reductions(&product.factors[number], &with_factor, visit)
+        offer_reductions(&product.factors[number], grouping, &with_factor, visit)
     };
     (0..product.factors.len()).all(|number| in_factor(number, visit))
         // Equations tie indices together, so that no one of them may pay to take out alone.
@@ -146,7 +154,7 @@ impl Planner<'_> {
             .expect("some name is free");
         let size = statement.body.nodes();
         let densest = self.guidance.allows(Optimisation::DenseTiles).then_some(self.estimates.volume * MAX_GROWTH);
-        offer_reductions(&statement.body, &|whole| whole, &mut |part, rest, is_unmasked| {
+        offer_reductions(&statement.body, self.grouping(), &|whole| whole, &mut |part, rest, is_unmasked| {
             if is_unmasked && densest.is_none_or(|most| self.estimates.points_of(&part.indices()) > most) {
                 return true;
             }

@@ -115,23 +115,24 @@ impl Planner<'_> {
     /// Where a result is too small to fill the GPU, has blocks of its sum run side by side, and each add its part by an atomic.
     /// Returns how many there are.
     fn cut_long_sum(&mut self, statement: &mut Statement, as_read: &Expr, threads: f64) -> Option<f64> {
-        let Expr::Reduce(reduction, loops, term) = statement.body.clone() else { return None };
-        let (index, is_spread) = (&loops[0].index, |each: &Loop| matches!(each.role, Role::Spread { .. }));
+        let mut factored = statement.factored_in_place()?;
+        let (index, is_spread) = (&factored.loops[statement.loops.len()].index.clone(), |each: &Loop| {
+            matches!(each.role, Role::Spread { .. })
+        });
         let length = self.estimates.size(&index.size);
         let size = power_of_two(FEWEST_TERMS.max(length / MOST_BLOCKS.min(FULL / threads))).min(MAX_BLOCK.into());
         let is_plain = |access: &&Access| !access.steps_through(index) && access.block(index).is_none();
         let suits = statement.result.ty.encoding.is_dense()
             && statement.loops.iter().any(is_spread)
             && statement.loops.iter().all(|each| !matches!(each.role, Role::Thread { .. } | Role::Block { .. }))
-            && (!statement.accumulates() || statement.reduction == reduction)
-            && reduction.can_be_atomic(statement.result.ty.element)
+            && factored.reduction.can_be_atomic(statement.result.ty.element)
             && as_read.accesses().iter().all(is_plain)
-            && term.required().is_empty();
+            && factored.body.required().is_empty();
         (suits && self.guidance.dares(length >= 16.0 * size)).then_some(())?;
-        let own = statement.loops.iter().filter(|each| each.role != Role::Share).cloned();
+        factored.loops.retain(|each| each.role != Role::Share);
         let outer = [spread(index, length / size), hint(index, Role::Block { size: size as u32 })];
-        statement.loops = outer.into_iter().chain(own).chain(loops.iter().cloned()).collect();
-        (statement.reduction, statement.body) = (reduction, Expr::clone(&term));
+        factored.loops.splice(..0, outer);
+        *statement = factored;
         Some((length / size).max(1.0))
     }
 

@@ -7,8 +7,7 @@ use sparsec_dialects::{Attribute, Attributes, Diagnostic, Function};
 
 macro_rules! optimisations {
     ($($variant:ident $name:literal $summary:literal;)*) => {
-        /// Something that the planner can be told not to do. None changes what a kernel means. Programs use the names, so one
-        /// stays even if its optimisation goes.
+        /// Something that the planner can be told not to do. None changes what a kernel means.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Optimisation { $($variant,)* }
 
@@ -29,6 +28,7 @@ macro_rules! optimisations {
 optimisations! {
     Fusion "fusion" "Compute a `let` where it is used";
     Temporaries "temporaries" "Move a sum into a temporary, as in `a @ (b @ x)`";
+    Regrouping "regrouping" "Multiply in another order than is written, where that saves less than 100 times";
     Reordering "reordering" "Try other loop orders than those in which the operands are stored";
     InPlace "in-place" "Add to a dense tensor where it lies";
     DenseTiles "dense-tiles" "Compute a product densely, and then sample it, where its mask is nearly dense";

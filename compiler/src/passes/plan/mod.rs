@@ -4,7 +4,7 @@
 //! and `threads`, and the best of them with cache tiles (`tile`). It takes the one with the least estimated `cost`, counting
 //! the `traffic` through the caches, the conversions that it needs (`convert`, `copy`) and the `assembly` of a sparse result, and
 //! adds `hints`. A reduction moves to a `temporary` where that is cheaper (`extract`), and a `let` moves into its user, to be
-//! split off again if need be. A result may be computed transposed (`turn`). An `update` adds to a tensor where it
+//! split off again if need be. A product keeps its written order unless it pays to `regroup` it. A result may be computed transposed (`turn`). An `update` adds to a tensor where it
 //! lies. On a GPU, a `grid` takes the place of threads, statements may `join` in one launch, and a 2:4 product goes to the `tensor_cores`. `explain` puts it all in words.
 
 mod alignment;
@@ -24,6 +24,7 @@ mod order;
 mod pad;
 mod product;
 mod pseudocode;
+mod regroup;
 mod solve;
 mod temporary;
 mod tensor_cores;
@@ -41,6 +42,7 @@ pub use self::estimate::Estimates;
 pub use self::guidance::{Guidance, Optimisation, without_guidance};
 use self::order::Candidate;
 use self::pad::Padding;
+use self::product::Grouping;
 use self::temporary::StandIn;
 pub use self::temporary::is_free_to_hold;
 use crate::Machine;
@@ -89,6 +91,8 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
         unsplit: FxHashMap::default(),
         cycles: 0.0,
         effort: 0,
+        trial: None,
+        can_start_again: true,
     };
     for (number, step) in program.steps.iter().enumerate() {
         let Step::Compute(statement) = step else {
@@ -96,7 +100,16 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
             continue;
         };
         planner.effort = 0;
-        let (statement, later) = (planner.with_stand_ins(statement), &program.steps[number + 1..]);
+        let later = &program.steps[number + 1..];
+        let is_read_later = |tensor: &Tensor| later.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor);
+        let may_overwrite = |&param: &usize| {
+            let (old, new) = (&program.params[param], &statement.result.ty);
+            old.ty.encoding.is_dense()
+                && (old.ty.element, &old.ty.shape) == (new.element, &new.shape)
+                && !is_read_later(old)
+        };
+        planner.can_start_again &= !function.updated().iter().any(may_overwrite);
+        let statement = planner.with_stand_ins(statement);
         let gives_coordinates = later.iter().any(|step| step.inputs().contains(&(&statement.result, true)));
         if !program.results.contains(&statement.result) && !gives_coordinates && temporary::is_free_to_hold(&statement)
         {
@@ -109,9 +122,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
                 .iter()
                 .position(|param| param == tensor)
                 .is_none_or(|param| function.updated().contains(&param));
-            is_ours
-                && !program.results.contains(tensor)
-                && later.iter().flat_map(Step::inputs).all(|(input, _)| input != tensor)
+            is_ours && !program.results.contains(tensor) && !is_read_later(tensor)
         };
         planner
             .updates(&statement, is_spent)
@@ -167,6 +178,10 @@ struct Planner<'a> {
     cycles: f64,
     /// How much the search for the current statement has costed.
     effort: usize,
+    /// The grouping that the current statement is being tried with.
+    trial: Option<Grouping>,
+    /// Whether no `inout` can have been overwritten by the end of the current statement.
+    can_start_again: bool,
 }
 
 impl Planner<'_> {
@@ -177,8 +192,8 @@ impl Planner<'_> {
         self.stand_ins.insert(declared, StandIn::stored(indices, &stored));
     }
 
-    /// Plans a statement and the temporaries that it needs. Returns its result, whose index widths are now settled.
-    fn plan(&mut self, mut statement: Statement) -> Tensor {
+    /// As [`Planner::plan`], with the present grouping.
+    fn plan_as_grouped(&mut self, mut statement: Statement) -> Tensor {
         let mut best = loop {
             match self.split_off_a_reduction(&statement) {
                 Ok(rest) => statement = rest,

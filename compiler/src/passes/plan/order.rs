@@ -51,8 +51,8 @@ impl Planner<'_> {
             return candidate;
         }
         let mut product = match statement.onto {
-            Some(_) => Product::under(statement.reduction, &statement.body),
-            None => Product::of(&statement.body),
+            Some(_) => Product::under(statement.reduction, &statement.body, self.grouping()),
+            None => Product::of(&statement.body, self.grouping()),
         };
         product.factors = product.factors.iter().map(|factor| self.nest_inner_reductions(factor)).collect();
         let mut candidates = self.orders(statement, &product);
@@ -132,10 +132,9 @@ impl Planner<'_> {
         if !expr.has_reduction() {
             return expr.clone();
         }
-        if !Product::is_compound(expr) {
+        let Some(product) = Product::taken_apart(expr, self.grouping()) else {
             return expr.map_children(|child| self.nest_inner_reductions(child));
-        }
-        let product = Product::of(expr);
+        };
         let factors: Vec<Expr> = product.factors.iter().map(|factor| self.nest_inner_reductions(factor)).collect();
         let required = Expr::product(factors.iter().cloned(), product.element).required();
         product.nest(factors, &settled(self.storage_order(expr, &product.reduced), &expr.indices(), &required))

@@ -5,7 +5,7 @@ use sparsec_dialects::{MAX_BLOCK, Role};
 
 use super::Planner;
 use super::tune::MAX_UNROLLED_NODES;
-use crate::algebra::{Access, Expr, Index, Indexed, Loop, Statement, Subscript};
+use crate::algebra::{Access, Index, Indexed, Loop, Statement, Subscript};
 
 /// The widths of the panels that are tried, in vectors.
 const PANEL_VECTORS: [u32; 3] = [2, 4, 8];
@@ -61,13 +61,7 @@ impl Planner<'_> {
 
     /// As many of an operand's rows at a time as fit in this many `bytes`.
     fn in_blocks(&self, base: &Statement, bytes: u64) -> Option<Statement> {
-        let mut statement = base.clone();
-        if let Expr::Reduce(reduction, loops, body) = &base.body
-            && (!base.accumulates() || base.reduction == *reduction)
-        {
-            statement.loops.extend(loops.iter().cloned());
-            (statement.reduction, statement.body) = (*reduction, Expr::clone(body));
-        }
+        let mut statement = base.factored_in_place().unwrap_or_else(|| base.clone());
         let panel = |index: &Index| {
             base.loops.iter().find_map(|each| match each.role {
                 Role::Block { size } if each.index == *index => Some(f64::from(size)),

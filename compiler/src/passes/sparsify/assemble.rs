@@ -110,7 +110,13 @@ impl Sparsifier {
         };
         let (element, reduction) =
             (statement.result.ty.element, statement.accumulates().then_some(statement.reduction));
-        let ty = Type::Workspace(WorkspaceType { element, rank: levels.len() as u32, holding, reduction });
+        let ty = Type::Workspace(WorkspaceType {
+            element,
+            rank: levels.len() as u32,
+            holding,
+            reduction,
+            is_compensated: statement.accumulates_a_long_sum(),
+        });
         let sizes: Values = levels.map(|level| self.size(&statement.result.ty.level_size(level))).collect();
         self.builder.value(Opcode::Workspace, &sizes, Attributes::NONE, ty)
     }

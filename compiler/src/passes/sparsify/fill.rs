@@ -35,7 +35,9 @@ fn with_sums_in_registers(statement: &Statement) -> (&[Loop], Expr) {
 fn with_safe_spreads(loops: &[Loop], statement: &Statement) -> (Vec<Loop>, bool) {
     let (own, rest) = loops.split_at(loops.iter().take_while(|each| statement.indices.contains(&each.index)).count());
     let is_spread = |each: &Loop| matches!(each.role, Role::Spread { .. });
-    let is_atomic = rest.iter().any(is_spread) && statement.reduction.can_be_atomic(statement.result.ty.element);
+    let can_settle = statement.pattern.is_none() || !statement.accumulates_a_long_sum();
+    let is_atomic =
+        rest.iter().any(is_spread) && statement.reduction.can_be_atomic(statement.result.ty.element) && can_settle;
     (own.iter().chain(rest.iter().filter(|each| is_atomic || !is_spread(each))).cloned().collect(), is_atomic)
 }
 
@@ -68,9 +70,9 @@ impl Sparsifier {
 
     /// Runs the loops within the coordinates, ranges and blocks of `start`, where the result's memory begins at `level`.
     pub fn fill_from(&mut self, statement: &Statement, start: Scope, level: usize) {
-        let (tensor, element) = (self.tensors[&statement.result], statement.result.ty.element);
         let (loops, body) = &with_sums_in_registers(statement);
         let (loops, is_atomic) = &with_safe_spreads(loops, statement);
+        let accumulator = self.accumulator(statement, level, *is_atomic);
         let (target, lender) = (statement.target(), statement.pattern.as_ref().map(|lender| statement.aligned(lender)));
         let stored = |expr: Expr| Expr::apply(Operator::Stored, [expr]);
         let limits = lender.clone().map(Expr::Read).into_iter().chain((!writes_all(statement)).then(|| body.clone()));
@@ -90,23 +92,11 @@ impl Sparsifier {
                 if !statement.streams && level == 0 {
                     this.prefetch(&target, scope);
                 }
-                let (mut value, position) = (this.entry(body, scope).value, scope.cursor(place).position);
-                if *is_atomic {
-                    this.builder.effect(
-                        Opcode::Combine,
-                        &[value, tensor, position],
-                        statement.reduction.to_attributes(),
-                    );
-                    return smallvec![];
-                }
-                if statement.accumulates() {
-                    let before = this.builder.value(Opcode::Get, &[tensor, position], Attributes::NONE, element.into());
-                    value = this.builder.arith(statement.reduction.opcode(), &[before, value]);
-                }
-                let streams = Attributes::NONE.with_integer("streams", statement.streams.into(), 0);
-                this.builder.effect(Opcode::Set, &[value, tensor, position], streams);
+                let value = this.entry(body, scope).value;
+                accumulator.put(&mut this.builder, value, scope.cursor(place).position);
                 smallvec![]
             })
         });
+        self.settle(accumulator);
     }
 }

@@ -6,6 +6,7 @@
 //! searched. So every loop order is right, and a good one is fast. Where an operand may be absent, a flag says so at
 //! run time (`value`), which keeps the code linear in the number of operands. `fill`, `assemble` and `count` make the result.
 
+mod accumulate;
 mod assemble;
 mod constraint;
 mod count;
@@ -29,7 +30,7 @@ use sparsec_dialects::{
 };
 
 use self::reuse::Lifetimes;
-use crate::algebra::{Expr, Fill, Index, Loop, Program, Statement, Step, Tensor};
+use crate::algebra::{Expr, Fill, Index, Indexed, Loop, Program, Statement, Step, Tensor};
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let program = Program::read(function)?.map_statements(without_mismatched_fills);
@@ -55,6 +56,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
             Step::Compute(statement) => {
                 sparsifier.builder.location = statement.location;
                 sparsifier.check_magnitudes(&statement.body);
+                sparsifier.watch(statement, true);
                 match statement.is_assembled() {
                     true => sparsifier.assemble(statement),
                     false => {
@@ -62,6 +64,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
                         sparsifier.fill(statement, existing, program.results.contains(&statement.result));
                     }
                 }
+                sparsifier.watch(statement, false);
             }
             Step::Check(check) => sparsifier.check(check),
         }
@@ -85,7 +88,8 @@ fn without_mismatched_fills(statement: Statement) -> Statement {
     let ty = &statement.result.ty;
     let whole = statement.whole_body();
     if !ty.encoding.is_dense() && matches!(whole.fill(), Fill::Absent(fill) if fill != ty.fill()) {
-        return Statement { pattern: statement.pattern.clone(), ..statement.with_body(Expr::made_full(whole)) };
+        let (pattern, is_watched) = (statement.pattern.clone(), statement.is_watched);
+        return Statement { pattern, is_watched, ..statement.with_body(Expr::made_full(whole)) };
     }
     match statement.accumulates() {
         true => {
@@ -108,6 +112,13 @@ impl Sparsifier {
         self.tensors.insert(tensor.clone(), self.builder.named(value, &tensor.name));
     }
 
+    /// Turns the watch over `statement` on or off, if it has one.
+    fn watch(&mut self, statement: &Statement, is_on: bool) {
+        if statement.is_watched {
+            self.builder.effect(Opcode::Watch, &[], Attributes::NONE.with_integer("on", is_on.into(), 0));
+        }
+    }
+
     fn size(&mut self, size: &Dim) -> Value {
         self.builder.value(Opcode::Extent, &[], Attributes::of("size", Attribute::dim(size)), Type::INDEX)
     }
@@ -124,8 +135,13 @@ impl Sparsifier {
 
     /// Copies a dense tensor, into `existing` if that is given.
     fn copy(&mut self, source: &Tensor, result: &Tensor, existing: Option<Value>) {
-        let copy = Statement::copy(source, result, self.builder.location);
-        self.fill(&Statement { loops: self.unplanned(&Loop::indices(&copy.loops)), ..copy }, existing, true);
+        self.unplanned_fill(Statement::copy(source, result, self.builder.location), existing);
+    }
+
+    /// Runs a statement that no plan has seen, over dense tensors, in the order of its result.
+    fn unplanned_fill(&mut self, statement: Statement, existing: Option<Value>) {
+        let loops = self.unplanned(&statement.target().indices());
+        self.fill(&Statement { loops, ..statement }, existing, true);
     }
 
     /// The value to return for `result`. A dense `inout` is returned in the parameter that is its `home`.

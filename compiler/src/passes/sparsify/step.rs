@@ -1,7 +1,9 @@
 //! One loop: over the coordinates of an index, over its blocks, or over the coordinates within a block.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attribute, Attributes, Builder, CoordinateSet, Opcode, Part, Predicate, Type, Value, Values};
+use sparsec_dialects::{
+    Attribute, Attributes, Builder, CoordinateSet, Opcode, Part, Predicate, Reduction, Type, Value, Values,
+};
 
 use super::Sparsifier;
 use super::nest::Body;
@@ -144,6 +146,9 @@ impl Sparsifier {
 
         let requests = scope.requests.iter().filter(|own| own.0 == *index && opcode != Opcode::Coiterate);
         let attributes = requests.fold(attributes, |all, own| all.and(own.1.clone()));
+        let sums_floats = scope.reduction == Some(Reduction::Sum)
+            && carried.first().is_some_and(|&total| self.builder.ty(total).element().part().is_float());
+        let attributes = attributes.with_integer("long", (sums_floats && index.summing.is_long).into(), 0);
 
         let can_look_ahead = match part {
             Part::Whole => opcode != Opcode::Coiterate && lanes == 1,

@@ -154,6 +154,7 @@ impl<'k> Thread<'k> {
                     Reduction::of(&op.attributes).expect("verified"),
                 );
                 arithmetic(by.opcode(), ty.element(), |number| &terms[number]).write_bytes(ty, bytes);
+                op.results.iter().for_each(|&before| self.values[before] = terms[0].clone());
             }
         })
     }

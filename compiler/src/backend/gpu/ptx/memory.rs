@@ -68,6 +68,11 @@ impl Writer<'_> {
                 let is_set = self.compute(Class::Predicate, "setp.ne.u32", &[&value, "0"]);
                 put!(self, "@{is_set} st.relaxed.gpu.global.u8 {place}, {value}")
             }
+            (Reduction::Sum, true) if let [before] = op.results[..] => {
+                let class = Class::of(&element.into());
+                self.values[before] = vec![self.compute(class, &format!("atom.global.add.f{bits}"), &[&place, &value])];
+            }
+            (Reduction::Sum, true) if element == Scalar::F32 => self.add_single(&place, &value),
             (Reduction::Sum, true) => put!(self, "red.global.add.f{bits} {place}, {value}"),
             (Reduction::Sum, false) => put!(self, "red.global.add.u{bits} {place}, {value}"),
             (Reduction::Min | Reduction::Max, false) => {
@@ -75,6 +80,22 @@ impl Writer<'_> {
             }
             _ => self.swap_in(by, element, &place, &value),
         }
+    }
+
+    /// The atomic addition of `f32` flushes subnormal numbers to zero. That is less than a rounding, but for a tiny term.
+    fn add_single(&mut self, place: &str, value: &str) {
+        /// 2^-100
+        const TINY: &str = "0f0D800000";
+        let (size, done) = (self.compute(Class::of(&Scalar::F32.into()), "abs.f32", &[value]), self.label());
+        let (is_tiny, slowly) = (self.compute(Class::Predicate, "setp.lt.f32", &[&size, TINY]), self.label());
+        put!(self, "@{is_tiny} bra {slowly}");
+        put!(self, "red.global.add.f32 {place}, {value}");
+        put!(self, "bra {done}");
+        self.place(&slowly);
+        let is_zero = self.compute(Class::Predicate, "setp.eq.f32", &[value, "0f00000000"]);
+        put!(self, "@{is_zero} bra {done}");
+        self.swap_in(Reduction::Sum, Scalar::F32, place, value);
+        self.place(&done);
     }
 
     /// Tries until no other thread has changed the element in the meantime.

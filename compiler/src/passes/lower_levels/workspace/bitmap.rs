@@ -1,4 +1,5 @@
-//! A value for every coordinate, with a bit for each that is in use. Its parts are `values, tiers..., sizes...`.
+//! A value for every coordinate, with a bit for each that is in use. Its parts are `values, tiers..., sizes...`, with
+//! any remainders after the values.
 //!
 //! Each tier has a bit for each word of the one before it that is not zero. A drain follows the bits down, so it meets
 //! the entries in order with no sorting, and resets only what was touched. A bytemap's top tier is [`flags`].
@@ -7,14 +8,15 @@ use sparsec_dialects::{Attributes, Builder, Opcode, Predicate, Type, Value, Valu
 
 use super::super::Lowering;
 use super::super::memory::{allocate_filled, load_value, store_value};
-use super::{Visit, combine, flags};
+use super::{Visit, combine_at, flags};
 
 const WORD_BITS: i64 = 6;
 
-/// The values, the tiers and the sizes.
-fn split<'p>(ty: &WorkspaceType, parts: &'p [Value]) -> (Value, &'p [Value], &'p [Value]) {
-    let (tiers, sizes) = parts[1..].split_at(parts.len() - 1 - ty.rank as usize);
-    (parts[0], tiers, sizes)
+/// The values with any remainders, the tiers, and the sizes.
+fn split<'p, T>(ty: &WorkspaceType, parts: &'p [T]) -> (&'p [T], &'p [T], &'p [T]) {
+    let (values, rest) = parts.split_at(1 + usize::from(ty.is_compensated));
+    let (tiers, sizes) = rest.split_at(rest.len() - ty.rank as usize);
+    (values, tiers, sizes)
 }
 
 fn is_flags(builder: &Builder, tier: Value) -> bool {
@@ -29,15 +31,11 @@ fn words(builder: &mut Builder, sizes: &[Value], tier: usize) -> Value {
 }
 
 pub fn new(builder: &mut Builder, ty: &WorkspaceType, sizes: &[Value]) -> Values {
+    let (types, identity) = (super::types(ty), ty.reduction.map(|reduction| reduction.identity(ty.element)));
+    let (values, tiers, _) = split(ty, &types);
     // This comes first, and fails the call if the product of the sizes overflows.
-    let values = allocate_filled(
-        builder,
-        sizes,
-        ty.element,
-        ty.reduction.map(|reduction| reduction.identity(ty.element)),
-        Attributes::NONE,
-    );
-    let types = super::types(ty);
+    let values: Values =
+        values.iter().map(|_| allocate_filled(builder, sizes, ty.element, identity, Attributes::NONE)).collect();
     let tier = |(number, ty): (usize, &Type)| {
         let (words, zeroed) = (words(builder, sizes, number), Attributes::NONE.with_integer("zeroed", 1, 0));
         match *ty == flags::TYPE {
@@ -45,8 +43,7 @@ pub fn new(builder: &mut Builder, ty: &WorkspaceType, sizes: &[Value]) -> Values
             false => builder.value(Opcode::Allocate, &[words], zeroed, ty.clone()),
         }
     };
-    let tiers = types[1..types.len() - sizes.len()].iter().enumerate().map(tier);
-    [values].into_iter().chain(tiers).chain(sizes.iter().copied()).collect()
+    values.into_iter().chain(tiers.iter().enumerate().map(tier)).chain(sizes.iter().copied()).collect()
 }
 
 pub fn scatter(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], entry: &[Value]) -> Values {
@@ -55,9 +52,7 @@ pub fn scatter(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], entry
         let first = builder.mul(outer, size);
         builder.add(first, coordinate)
     });
-    let before = if ty.reduction.is_some() { load_value(builder, values, at, ty.element) } else { entry[0] };
-    let combined = combine(builder, ty, before, entry[0]);
-    store_value(builder, combined, values, at);
+    combine_at(builder, ty, values, at, entry[0]);
     for &tier in tiers {
         if is_flags(builder, tier) {
             flags::set(builder, tier, at, true);
@@ -119,16 +114,16 @@ fn descend<'a>(
         flags::set(builder, tier, child, false);
     }
     let next = descend(lowering, ty, parts, below, child, &current[1..], visit);
-    lowering.builder().close_while(&initial, header, &[&[rest], &next[..]].concat())[1..].into()
+    lowering.builder().close_while(&initial, header, Attributes::NONE, &[&[rest], &next[..]].concat())[1..].into()
 }
 
 /// The value and the coordinates of the entry `at`, whose place is made ready for the next.
 fn take(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], mut at: Value) -> Values {
     let (values, _, sizes) = split(ty, parts);
-    let value = load_value(builder, values, at, ty.element);
+    let value = load_value(builder, values[0], at, ty.element);
     if let Some(reduction) = ty.reduction {
         let identity = builder.number(reduction.identity(ty.element), ty.element.into());
-        store_value(builder, identity, values, at);
+        values.iter().for_each(|&array| store_value(builder, identity, array, at));
     }
     let mut entry = Values::new();
     for &size in sizes[1..].iter().rev() {

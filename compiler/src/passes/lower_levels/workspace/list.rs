@@ -72,11 +72,12 @@ pub fn drain<'a>(
             let inside = builder.compare(Predicate::Less, run[0], length);
             builder.when(inside, &[no], |builder| smallvec![is_at(builder, parts, run[0], &coordinates)])[0]
         };
+        run.extend(ty.is_compensated.then(|| builder.constant(0, ty.element.into())));
         run = builder.repeat(&run, repeats, |builder, run| {
             let term = load_value(builder, values, run[0], ty.element);
-            smallvec![builder.offset(run[0], 1), combine(builder, ty, run[1], term)]
+            [&[builder.offset(run[0], 1)], &combine(builder, ty, &run[1..], term)[..]].concat().into()
         });
     }
-    let next = visit(lowering, &[&run[1..], &coordinates].concat(), &current[1..]);
-    lowering.builder().close_while(&initial, header, &[&run[..1], &next].concat())[1..].into()
+    let next = visit(lowering, &[&run[1..2], &coordinates].concat(), &current[1..]);
+    lowering.builder().close_while(&initial, header, Attributes::NONE, &[&run[..1], &next].concat())[1..].into()
 }

@@ -5,10 +5,13 @@ mod flags;
 mod list;
 mod table;
 
+use smallvec::smallvec;
 use sparsec_dialects::arrays::buffer;
 use sparsec_dialects::{Builder, Holding, OpData, Rewrite, Scalar, Type, Value, Values, WorkspaceType};
 
 use super::Lowering;
+use super::memory::{load_value, store_value};
+use crate::passes::factor::compensated;
 
 /// Builds the body of a drain: from an entry's value and coordinates and what is carried in, what is carried on.
 type Visit<'v, 'a> = &'v mut dyn FnMut(&mut Lowering<'a>, &[Value], &[Value]) -> Values;
@@ -17,17 +20,32 @@ type Visit<'v, 'a> = &'v mut dyn FnMut(&mut Lowering<'a>, &[Value], &[Value]) ->
 pub fn types(ty: &WorkspaceType) -> Vec<Type> {
     let (indices, buffers) = (|count| vec![Type::INDEX; count], |count| vec![Type::Buffer(Scalar::Index); count]);
     let (values, rank) = (vec![buffer(ty.element)], ty.rank as usize);
+    let remainders = vec![buffer(ty.element); usize::from(ty.is_compensated)];
     match ty.holding {
         Holding::List => [indices(2), values, buffers(rank)].concat(),
-        Holding::Hashed => [indices(2), values, buffers(rank + 1), indices(1)].concat(),
-        Holding::Bytemap(tiers) => [values, buffers(tiers as usize - 1), vec![flags::TYPE], indices(rank)].concat(),
-        Holding::Bitmap(tiers) => [values, buffers(tiers as usize), indices(rank)].concat(),
+        Holding::Hashed => [indices(2), values, buffers(rank), remainders, buffers(1), indices(1)].concat(),
+        Holding::Bytemap(tiers) => {
+            [values, remainders, buffers(tiers as usize - 1), vec![flags::TYPE], indices(rank)].concat()
+        }
+        Holding::Bitmap(tiers) => [values, remainders, buffers(tiers as usize), indices(rank)].concat(),
     }
 }
 
-/// `before` combined with `term`.
-fn combine(builder: &mut Builder, ty: &WorkspaceType, before: Value, term: Value) -> Value {
-    ty.reduction.map_or(term, |reduction| builder.arith(reduction.opcode(), &[before, term]))
+/// `before` combined with `term`. Where the workspace is compensated, each value comes with its remainder: what it has lost.
+fn combine(builder: &mut Builder, ty: &WorkspaceType, before: &[Value], term: Value) -> Values {
+    match (before, ty.reduction) {
+        (&[total, lost], _) => compensated::add(builder, [total, lost], term)[..].into(),
+        (&[total], Some(reduction)) => smallvec![builder.arith(reduction.opcode(), &[total, term])],
+        _ => smallvec![term],
+    }
+}
+
+/// Combines `term` with what lies `at` one place of `arrays`: the values, and any remainders.
+fn combine_at(builder: &mut Builder, ty: &WorkspaceType, arrays: &[Value], at: Value, term: Value) {
+    let read = arrays.iter().filter(|_| ty.reduction.is_some());
+    let before: Values = read.map(|&array| load_value(builder, array, at, ty.element)).collect();
+    let after = combine(builder, ty, &before, term);
+    after.iter().zip(arrays).for_each(|(&value, &array)| store_value(builder, value, array, at));
 }
 
 impl<'a> Lowering<'a> {
@@ -67,10 +85,10 @@ impl<'a> Lowering<'a> {
         let (parts, carried) = match ty.holding {
             Holding::List => (list::emptied(self.builder(), &parts), list::drain(self, ty, &parts, &carried, visit)),
             Holding::Hashed => {
-                let distinct = WorkspaceType { reduction: None, ..*ty };
+                let distinct = WorkspaceType { reduction: None, is_compensated: false, ..*ty };
                 (
                     table::emptied(self.builder(), &parts),
-                    list::drain(self, &distinct, table::list(&parts), &carried, visit),
+                    list::drain(self, &distinct, table::list(ty, &parts), &carried, visit),
                 )
             }
             Holding::Bitmap(_) | Holding::Bytemap(_) => {

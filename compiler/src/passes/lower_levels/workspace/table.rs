@@ -1,4 +1,5 @@
-//! A list of distinct entries, and a hash table that finds them. Its parts are the list's, then `slots, drained`.
+//! A list of distinct entries, and a hash table that finds them. Its parts are the list's, any remainders, and
+//! then `slots, drained`.
 //!
 //! There are two slots for each entry that the list has room for. A slot holds the number of an entry, counted from 1
 //! over the workspace's whole life. One that is at most `drained` is free, so no slot ever has to be cleared.
@@ -6,14 +7,13 @@
 use smallvec::smallvec;
 use sparsec_dialects::{Attributes, Builder, Opcode, Predicate, Value, Values, WorkspaceType};
 
-use super::super::memory::{load_value, store_value};
-use super::{combine, list};
+use super::{combine_at, list};
 
 /// 2^64 over the golden ratio, which spreads neighbours far apart.
 const MULTIPLIER: i64 = 0x9e37_79b9_7f4a_7c15_u64 as i64;
 
-pub fn list(parts: &[Value]) -> &[Value] {
-    &parts[..parts.len() - 2]
+pub fn list<'p>(ty: &WorkspaceType, parts: &'p [Value]) -> &'p [Value] {
+    &parts[..3 + ty.rank as usize]
 }
 
 pub fn emptied(builder: &mut Builder, parts: &[Value]) -> Values {
@@ -39,24 +39,24 @@ fn probe(builder: &mut Builder, parts: &[Value], coordinates: &[Value]) -> [Valu
         let stored = builder.load(slots, slot);
         let (number, is_taken) = (builder.sub(stored, first), builder.compare(Predicate::Less, drained, stored));
         let is_anothers = builder.when(is_taken, &[no], |builder| {
-            let is_ours = list::is_at(builder, list(parts), number, coordinates);
+            let is_ours = list::is_at(builder, parts, number, coordinates);
             smallvec![builder.arith(Opcode::Not, &[is_ours])]
         });
         (is_anothers[0], smallvec![slot, number])
     });
     let next = builder.offset(current[0], 1);
-    let found = builder.close_while(&[hash], header, &[next]);
+    let found = builder.close_while(&[hash], header, Attributes::NONE, &[next]);
     [found[0], found[1]]
 }
 
-fn grown(builder: &mut Builder, parts: &[Value]) -> Values {
-    let (mut grown, old_slots) = (list::grown(builder, list(parts)), parts[parts.len() - 2]);
+fn grown(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value]) -> Values {
+    let (mut grown, old_slots) = (list::grown(builder, &parts[..parts.len() - 2]), parts[parts.len() - 2]);
     builder.effect(Opcode::Free, &[old_slots], Attributes::NONE);
     let (zero, two, zeroed) = (builder.index(0), builder.index(2), Attributes::NONE.with_integer("zeroed", 1, 0));
     let slots = builder.value(Opcode::Allocate, &[grown[1], two], zeroed, builder.ty(old_slots).clone());
     grown.extend([slots, zero]);
     builder.for_each([zero, grown[0]], &[], |builder, number, _| {
-        let coordinates: Values = list(&grown)[3..].iter().map(|&keys| builder.load(keys, number)).collect();
+        let coordinates: Values = list(ty, &grown)[3..].iter().map(|&keys| builder.load(keys, number)).collect();
         let ([slot, _], counted) = (probe(builder, &grown, &coordinates), builder.offset(number, 1));
         builder.store(counted, slots, slot);
         smallvec![]
@@ -66,19 +66,19 @@ fn grown(builder: &mut Builder, parts: &[Value]) -> Values {
 
 pub fn scatter(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], entry: &[Value]) -> Values {
     let is_full = builder.compare(Predicate::Equal, parts[0], parts[1]);
-    let mut parts = builder.when(is_full, parts, |builder| grown(builder, parts));
+    let mut parts = builder.when(is_full, parts, |builder| grown(builder, ty, parts));
     let [length, _, values, .., slots, drained] = parts[..] else { unreachable!("a table has these parts") };
     let [slot, number] = probe(builder, &parts, &entry[1..]);
     let is_new = builder.compare_with(Predicate::Less, number, 0);
     builder.open();
-    let longer = list::push(builder, &parts, entry);
+    let remainders = &parts[list(ty, &parts).len()..parts.len() - 2];
+    let zeros: Values = remainders.iter().map(|_| builder.constant(0, ty.element.into())).collect();
+    let longer = list::push(builder, &parts, &[entry, &zeros].concat());
     let counted = builder.add(drained, longer);
     builder.store(counted, slots, slot);
     let add = builder.close(&[longer]);
     builder.open();
-    let before = load_value(builder, values, number, ty.element);
-    let combined = combine(builder, ty, before, entry[0]);
-    store_value(builder, combined, values, number);
+    combine_at(builder, ty, &[&[values], remainders].concat(), number, entry[0]);
     let update = builder.close(&[length]);
     parts[0] = builder.branch(is_new, add, update)[0];
     parts
