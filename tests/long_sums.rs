@@ -7,7 +7,7 @@ mod support;
 
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::passes::Guidance;
-use sparsec_compiler::{Kernel, Parameter, Settings};
+use sparsec_compiler::{Combination, Kernel, Parameter, Settings};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Tensor};
 
@@ -114,6 +114,16 @@ fn a_sum_keeps_growing_past_the_digits_of_its_type() {
     let ones = Tensor::dense(&[17_000_000], Buffer::from_vec(vec![1f32; 17_000_000])).unwrap();
     let ones = ones.convert(Scalar::F32, &kernel.signature().params[0].ty.encoding).unwrap();
     assert_eq!(call(&kernel, &[ones]), [17e6]);
+}
+
+#[test]
+fn a_part_of_a_long_sum_is_accurate() {
+    let whole =
+        Kernel::compile("kernel k(x: f32[N], ids: i32[N]) -> (y: f32[1]) { y[ids[n]] += x[n] }", &Settings::default());
+    let splits = whole.unwrap().splits().unwrap();
+    let part = &splits.iter().find(|split| matches!(split.results[..], [Combination::Reduce(_)])).unwrap().kernel;
+    let arguments = [Buffer::from_vec(vec![0.1f32; 4000]), Buffer::from_vec(vec![0i32; 4000])];
+    assert_eq!(call(part, &arguments.map(|own| Tensor::dense(&[4000], own).unwrap())), [400.0]);
 }
 
 /// Whether the plan for these arguments takes some sum to be long.

@@ -54,6 +54,12 @@ pub fn mark(function: &Function, long: &[u32]) -> Result<Function, Diagnostic> {
     Ok(program.map_statements(|statement| statement.with_body(map_sums(&statement.whole_body(), &mut is_long))).write())
 }
 
+/// `sum`, a reduction over one part of a range. The part cannot tell how many terms the whole has, so a sum of floats is long.
+pub fn as_a_part(sum: &Expr) -> Expr {
+    let mut is_outermost = matches!(sum, Expr::Reduce(Reduction::Sum, ..)) && sum.element().part().is_float();
+    map_sums(sum, &mut |_, _| std::mem::take(&mut is_outermost))
+}
+
 /// `expr`, with long indices for each sum of floats whose indices and term `is_long` accepts. A sum of sums is one.
 fn map_sums(expr: &Expr, is_long: &mut dyn FnMut(&[Index], &Expr) -> bool) -> Expr {
     let (mut indices, mut term) = (Vec::new(), expr);

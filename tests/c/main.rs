@@ -101,6 +101,16 @@ fn an_empty_sum_keeps_the_pattern_of_what_it_multiplies() {
 }
 
 #[test]
+fn an_object_keeps_long_sums_accurate_and_products_in_range() {
+    if has("an_object_keeps_long_sums_accurate", "cc") {
+        let folder = tempfile::tempdir().unwrap();
+        emit_all(folder.path(), &["bins", "squares"], &[]);
+        link(folder.path(), "cc", &[&format!("{HERE}/accuracy.c"), "bins.o", "squares.o"], "accuracy");
+        assert_eq!(printed(folder.path(), "accuracy"), "5000.00 5000.00 100.00\n");
+    }
+}
+
+#[test]
 fn a_panic_in_a_service_is_an_error_on_any_thread() {
     if has("a_panic_in_a_service", "cc") {
         let folder = tempfile::tempdir().unwrap();

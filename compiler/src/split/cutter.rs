@@ -6,8 +6,8 @@ use std::sync::Arc;
 use sparsec_dialects::{Attribute, Attributes, Dim, Function, Part, TensorType, Type};
 
 use super::{Combination, Division, maker};
-use crate::Signature;
 use crate::algebra::*;
+use crate::{Kernel, Signature, long_sums};
 
 /// For each parameter of a part, the number of the original and the axis that is cut.
 type Operands = Vec<(usize, Option<usize>)>;
@@ -24,6 +24,8 @@ struct Cut {
 pub struct Cutter<'p> {
     program: &'p Program,
     signature: &'p Signature,
+    /// A simulator sums as its machine does.
+    is_simulated: bool,
     /// The size of a part.
     size: Dim,
     cuts: Vec<Cut>,
@@ -32,12 +34,13 @@ pub struct Cutter<'p> {
 }
 
 impl<'p> Cutter<'p> {
-    pub fn new(program: &'p Program, signature: &'p Signature) -> Cutter<'p> {
-        let mut name = String::from("Part");
+    pub fn new(program: &'p Program, kernel: &'p Kernel) -> Cutter<'p> {
+        let (signature, is_simulated, mut name) =
+            (kernel.signature(), kernel.simulator().is_some(), String::from("Part"));
         while signature.dimensions.iter().any(|own| **own == name) {
             name.push('_');
         }
-        Cutter { program, signature, size: Dim::Named(name.into()), cuts: Vec::new(), checks: Vec::new() }
+        Cutter { program, signature, is_simulated, size: Dim::Named(name.into()), cuts: Vec::new(), checks: Vec::new() }
     }
 
     /// The part of a result. `None`, here and below, where something needs to know where a part starts.
@@ -50,8 +53,8 @@ impl<'p> Cutter<'p> {
         let indices =
             Vec::from_iter(Loop::indices(loops).iter().map(|own| if own == index { &new } else { own }.clone()));
         let (whole, (term, mut steps)) = (statement.result.clone(), self.body(term, index, &new)?);
-        let (part, body) =
-            (Tensor::new(&whole.name, whole.ty.clone()), factoring.finish(Expr::reduce(*reduction, &indices, term)));
+        let (part, sum) = (Tensor::new(&whole.name, whole.ty.clone()), Expr::reduce(*reduction, &indices, term));
+        let body = factoring.finish(if self.is_simulated { sum } else { long_sums::as_a_part(&sum) });
         steps.push(Step::Compute(Statement::new(part.clone(), statement.indices.clone(), body, statement.location)));
         self.cuts.push(Cut { whole, axis: None, part: part.clone(), steps });
         Some(part)

@@ -47,7 +47,7 @@ impl Kernel {
         }
         let program = Program::read(&self.function)?;
         let with_cuts = |division: Division| {
-            let mut cutter = Cutter::new(&program, self.signature());
+            let mut cutter = Cutter::new(&program, self);
             cutter.divide(&division).map(|_| (division, cutter.cut_params()))
         };
         let ways = Vec::from_iter(
@@ -69,7 +69,7 @@ impl Kernel {
     }
 
     fn split(&self, program: &Program, divisions: &[Option<&Division>]) -> Result<Option<Split>, Error> {
-        let mut cutter = Cutter::new(program, self.signature());
+        let mut cutter = Cutter::new(program, self);
         let part = |(result, division): (&Tensor, &Option<&Division>)| match division {
             Some(division) => cutter.divide(division),
             None => Some(result.clone()),

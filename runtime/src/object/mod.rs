@@ -36,7 +36,8 @@ mod tests {
             roundeven sin cos tan asin acos atan sinh cosh asinh acosh atanh erf erfc exp2 expm1 log2 log10 log1p cbrt atan2 \
             copysign remf divsi floordivsi ceildivsi divui remsi remui shli shrsi shrui andi ori xori";
         functions.split(' ').enumerate().for_each(|(place, name)| assert_eq!(MathFunction::ALL[place].name(), name));
-        assert_eq!([Allocate, Clear, Sort, Launch, Free, Math, Fail].map(|own| own.word(0)), [0, 1, 2, 3, 4, 5, 6]);
+        let services = [Allocate, Clear, Sort, Launch, Free, Math, Fail, Poll, Watch];
+        assert_eq!(services.map(|own| own.word(0)), [0, 1, 2, 3, 4, 5, 6, 7, 8]);
 
         let text =
             r#"["Rows", "SortedRows", {"Blocks": {"height": 2, "width": 4}}, {"Diagonals": {"has_holes": true}}]"#;

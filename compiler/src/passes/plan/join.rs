@@ -35,6 +35,8 @@ pub fn run(steps: &mut [Step]) {
         });
         if !reads.is_empty()
             && reads.iter().all(|&is_own_row| is_own_row)
+            // A long sum may not be whole until a launch of its own has settled it.
+            && !before.accumulates_a_long_sum()
             && after.onto.as_ref() != Some(&before.result)
         {
             after.loops.insert(0, Loop { index: read.clone(), role: Role::Join });
