@@ -256,3 +256,11 @@ fn a_parameter_tells_how_it_was_declared() {
         expected.map(|(text, rank, is_static, is_inout)| (text.to_string(), rank, is_static, is_inout))
     );
 }
+
+#[test]
+fn a_conversion_never_changes_what_absent_entries_stand_for() {
+    let far = "format far = { map = csr, implicitVal = inf }\nkernel k(a: f32[M, M]) -> (y: f32[M, M] far) { y = a }";
+    let distances = Kernel::compile(far).unwrap().call(&[&Tensor::dense(&[1, 1], &[f32::INFINITY]).unwrap()]).unwrap();
+    let converted = Kernel::compile(SPMM).unwrap().parameters()[0].convert(&distances);
+    assert_fails(converted, ErrorKind::Arguments, &["stand for 0", "stand for inf"]);
+}

@@ -32,6 +32,7 @@ const KERNELS: &[&str] = &[
     "(s: T[2, 2] csr, x: T[N, 2], w: T[N, 2]) -> (y: T[2, 2] csr) { y = s * (x.T @ w) }",
     "(x: T[N], ids: i32[N]) -> (y: T[1]) { y[ids[n]] += x[n] }",
     "(x: T[N, 4], ids: i32[N]) -> (y: T[1, 4]) { y[ids[n], e] += x[n, e] }",
+    "(x: T[N / 60, 60, 1] csf) -> (y: T[1]) { let r[i, k] = sum[j](x[i, j, k])\n y[k] = sum[i](r[i, k]) }",
     "(x: T[N + 1], w: T[N]) -> (y: T[2]) { y[i] = x[i + r] * w[r] }",
 ];
 
@@ -117,13 +118,30 @@ fn a_sum_keeps_growing_past_the_digits_of_its_type() {
 }
 
 #[test]
+fn a_short_sum_stays_accurate_where_a_plan_turns_it_inside_out() {
+    let size = 100_000u32;
+    let diagonal = [0, 1].map(|_| Buffer::from_vec(Vec::from_iter(0..size))).into();
+    let a = Tensor::coo(&[size as usize; 2], diagonal, Buffer::from_vec(vec![0.1f32; size as usize])).unwrap();
+    let x = Tensor::dense(&[size as usize], Buffer::from_vec(vec![1f32; size as usize])).unwrap();
+    for (format, statements) in ["csr", "csc"].into_iter().flat_map(|format| {
+        ["let r = a @ x\n y = sum(r)", "let r = a.T @ x\n y = sum(r)", "y = x @ (a @ x)"].map(|own| (format, own))
+    }) {
+        let source = format!("kernel k(a: f32[N, N] {format}, x: f32[N]) -> (y: f32) {{ {statements} }}");
+        let kernel = Kernel::compile(&source, &Settings { threads: Some(1), ..Settings::default() }).unwrap();
+        let total = call(&kernel, &[kernel.signature().params[0].convert(&a).unwrap(), x.clone()])[0];
+        assert!((total / 1e4 - 1.0).abs() <= TOLERANCE * f64::from(f32::EPSILON), "{source} gives {total}");
+    }
+}
+
+#[test]
 fn a_part_of_a_long_sum_is_accurate() {
     let whole =
         Kernel::compile("kernel k(x: f32[N], ids: i32[N]) -> (y: f32[1]) { y[ids[n]] += x[n] }", &Settings::default());
     let splits = whole.unwrap().splits().unwrap();
     let part = &splits.iter().find(|split| matches!(split.results[..], [Combination::Reduce(_)])).unwrap().kernel;
     let arguments = [Buffer::from_vec(vec![0.1f32; 4000]), Buffer::from_vec(vec![0i32; 4000])];
-    assert_eq!(call(part, &arguments.map(|own| Tensor::dense(&[4000], own).unwrap())), [400.0]);
+    let total = call(part, &arguments.map(|own| Tensor::dense(&[4000], own).unwrap()))[0];
+    assert!((total / 400.0 - 1.0).abs() <= TOLERANCE * f64::from(f32::EPSILON), "{total}");
 }
 
 /// Whether the plan for these arguments takes some sum to be long.

@@ -24,6 +24,11 @@ const CHAIN: Case = Case {
 };
 
 const CASES: &[Case] = &[
+    Case {
+        declaration: "(x: f32[N]) -> (y: f32) { y = sum((x * 1e-25) * (x * 1e-25)) }",
+        operands: &[(&[2000], 1e17)],
+        result: 2e-13,
+    },
     SQUARES,
     CHAIN,
     Case { operands: &[(&[1000], 1e-25), (&[], 1e25)], ..SQUARES },
@@ -104,6 +109,17 @@ fn the_written_order_is_kept_unless_another_is_cheaper() {
     let plan = |source: &str| Kernel::compile(source).unwrap().explain(&operands.each_ref()).unwrap();
     assert!(!plan(CHEAP_CHAIN).contains("regrouped"));
     assert!(plan(&CHEAP_CHAIN.replace("a @ (b @ x)", "(a @ b) @ x")).contains("regrouped"));
+}
+
+#[test]
+fn a_product_that_is_added_to_an_inout_is_still_regrouped() {
+    let source = "kernel k(a: f32[N, N], b: f32[N, N], x: f32[N], inout y: f32[N]) { y += (a @ b) @ x }";
+    let (kernel, operands) = (Kernel::compile(source).unwrap(), Vec::from_iter(CHAIN.operands.iter().map(filled)));
+    let plan = kernel.explain(&[&operands[0], &operands[1], &operands[2], &operands[2]]).unwrap();
+    assert!(plan.contains("regrouped"), "{plan}");
+    let mut y = [1024e25f32; 32];
+    kernel.call_into(&Vec::from_iter(&operands), [Output::updating(&[32], &mut y)]).unwrap();
+    assert_all_near(&y, 2.0 * CHAIN.result, source);
 }
 
 #[test]

@@ -26,8 +26,9 @@ pub struct Prepared {
 
 struct ForPlan {
     packed: Vec<(usize, Repacked)>,
-    /// Made when first needed, since most programs only ever meet one plan.
-    more_arguments: OnceLock<Vec<Tensor<'static>>>,
+    /// Made when first needed, since most programs only ever meet one plan. A setup that refutes its plan is not run
+    /// again.
+    more_arguments: OnceLock<sparsec_runtime::Result<Vec<Tensor<'static>>>>,
 }
 
 /// # Safety
@@ -117,7 +118,7 @@ impl Prepared {
     pub fn more_arguments(&self, plan: usize) -> sparsec_runtime::Result<&[Tensor<'static>]> {
         let ForPlan { packed, more_arguments } = self.plans[plan].as_ref().expect("the plan is allowed");
         if let Some(kept) = more_arguments.get() {
-            return Ok(kept);
+            return kept.as_deref().map_err(Clone::clone);
         }
         let (manifest, code) = (&self.kernel.manifest, self.kernel.code(plan).1);
         let setup = manifest.plans[plan]
@@ -130,7 +131,8 @@ impl Prepared {
         // SAFETY: these are the `static` operands, in the packings and with the sizes that the plan is for.
         let more = unsafe {
             call::more_arguments(setup, (&manifest.signature, &self.sizes), self.kernel.threads(), statics, orders)
-        }?;
-        Ok(more_arguments.get_or_init(|| more))
+        };
+        let lasting = if Plan::is_refuted_by(&more) { more } else { Ok(more?) };
+        more_arguments.get_or_init(|| lasting).as_deref().map_err(Clone::clone)
     }
 }

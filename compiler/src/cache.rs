@@ -66,7 +66,7 @@ impl Kernel {
                 (Err(Error::Runtime(error)), Order::Written)
                     if error.kind == ErrorKind::Memory && self.signature().updated.is_empty() =>
                 {
-                    Order::Unwatched
+                    Order::Unchecked
                 }
                 (outcome, _) => return outcome,
             };
@@ -80,7 +80,7 @@ impl Kernel {
             return Ok(code.clone());
         }
         let planned = self.pipeline.planned(self.specialized(key)?)?;
-        let planned = if key.order == Order::Unwatched { planned.unwatched()? } else { planned };
+        let planned = if key.order == Order::Unchecked { planned.without_range_checks()? } else { planned };
         let text: String = [&planned.call].into_iter().chain(&planned.setup).map(Function::to_string).collect();
         let code = by_plan.get(&text).and_then(Weak::upgrade).map_or_else(|| self.compile_plan(planned), Ok)?;
         let mut by_key = self.cache.by_key.write().unwrap_or_else(PoisonError::into_inner);

@@ -240,7 +240,11 @@ impl Kernel {
     /// Checks the arguments, and gives the function for just their sizes.
     pub(crate) fn specialized_for(&self, arguments: &[&Tensor]) -> Result<Function, Error> {
         let operands: Vec<Operand> = arguments.iter().map(|argument| Operand::of(argument)).collect();
-        self.specialized(&Key::exact(&self.check(arguments)?, &operands))
+        let sizes = self.check(arguments)?;
+        self.specialized(&Key {
+            long_sums: self.long_sums(&sizes, |param| arguments[param]),
+            ..Key::exact(&sizes, &operands)
+        })
     }
 
     /// The kernel at some stage of its compilation for `key`.

@@ -124,7 +124,7 @@ pub(crate) enum Order {
     Cheapest,
     Written,
     /// The cheapest again, come what may, where there is no memory for the written one.
-    Unwatched,
+    Unchecked,
 }
 
 pub(crate) type LongSums = SmallVec<[u32; 4]>;

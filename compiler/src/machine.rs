@@ -46,6 +46,8 @@ pub struct Machine {
     /// Less work than this, in cycles, is over before a second thread has started.
     pub threads_from: u64,
     pub is_a_gpu: bool,
+    /// Whether it is a simulator's tile, which sums as its machine does.
+    pub is_simulated: bool,
 }
 
 impl Machine {
@@ -69,6 +71,7 @@ impl Machine {
         tasks_per_thread: 8,
         threads_from: 100_000,
         is_a_gpu: false,
+        is_simulated: false,
     };
 
     /// Any GPU. A vector is what one thread loads at once, and `threads` is about how many cores it is as fast as.

@@ -35,12 +35,15 @@ pub struct Planned {
 
 impl Planned {
     /// The same steps, which go on whatever overflows or underflows in them.
-    pub fn unwatched(self) -> Result<Planned, Error> {
-        let unwatched = |function: &Function| {
-            let program = Program::read(function)?.map_statements(|own| Statement { is_watched: false, ..own });
+    pub fn without_range_checks(self) -> Result<Planned, Error> {
+        let without_range_checks = |function: &Function| {
+            let program = Program::read(function)?.map_statements(|own| Statement { is_range_checked: false, ..own });
             Ok::<_, Error>(program.write())
         };
-        Ok(Planned { call: unwatched(&self.call)?, setup: self.setup.as_ref().map(unwatched).transpose()? })
+        Ok(Planned {
+            call: without_range_checks(&self.call)?,
+            setup: self.setup.as_ref().map(without_range_checks).transpose()?,
+        })
     }
 }
 

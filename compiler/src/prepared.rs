@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use sparsec_runtime::gpu::DeviceTensor;
 use sparsec_runtime::repack::{Packing, Repacked};
-use sparsec_runtime::{Buffer, Tensor, call};
+use sparsec_runtime::{Buffer, ErrorKind, Tensor, call};
 
 use crate::cache::Compiled;
 use crate::kernel::Route;
@@ -42,8 +42,9 @@ impl Static {
 
 type Tensors = Arc<[Tensor<'static>]>;
 
-/// The further arguments of each plan in use, the latest last.
-type Setups<T> = Mutex<Vec<(Arc<Compiled>, Arc<[T]>)>>;
+/// The further arguments of each plan in use, the latest last. A setup that has left the range of its floats would do so
+/// again, so that outcome is kept too.
+type Setups<T> = Mutex<Vec<(Arc<Compiled>, Result<Arc<[T]>, Error>)>>;
 
 /// Those for `code`, which `make` gives unless they are kept.
 fn kept<T>(
@@ -51,16 +52,22 @@ fn kept<T>(
     code: &Arc<Compiled>,
     make: impl FnOnce() -> Result<Vec<T>, Error>,
 ) -> Result<Arc<[T]>, Error> {
-    let mut setups = setups.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, more)) = setups.iter().find(|(own, _)| Arc::ptr_eq(own, code)) {
-        return Ok(more.clone());
+    let lock = || setups.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, more)) = lock().iter().find(|(own, _)| Arc::ptr_eq(own, code)) {
+        return more.clone();
     }
-    let more: Arc<[T]> = make()?.into();
+    // A signal's handler may run meanwhile, and call this kernel, so the lock is not held.
+    let more = match make() {
+        Err(Error::Runtime(error)) if error.kind == ErrorKind::Regrouped => Err(Error::Runtime(error)),
+        made => Ok(made?.into()),
+    };
+    let mut setups = lock();
+    setups.retain(|(own, _)| !Arc::ptr_eq(own, code));
     if setups.len() == MAX_SETUPS {
         setups.remove(0);
     }
     setups.push((code.clone(), more.clone()));
-    Ok(more)
+    more
 }
 
 pub struct Prepared {

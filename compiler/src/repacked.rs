@@ -103,7 +103,11 @@ pub fn rewrite(function: &Function, number: usize, packing: Packing) -> Result<F
             Packing::Diagonals { has_holes: true } => Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(own)]),
             Packing::SortedRows => {
                 let is_long = own.subscripts[0].any_index(&mut |index| index.summing.is_long);
-                let place = [Index::new("row", height.clone()).summed_as(Summing { is_long, is_single: true })];
+                let place = [Index::new("row", height.clone()).summed_as(Summing {
+                    is_long,
+                    is_single: true,
+                    is_merged: false,
+                })];
                 let wanted = std::mem::replace(&mut own.subscripts[0], Subscript::Index(place[0].clone()));
                 let origin =
                     Gather { access: Access::new(&rows, &place), size: height.clone(), mode: GatherMode::Checked };

@@ -3,6 +3,16 @@
 /// Whether this processor's flags can be read.
 pub const ARE_READABLE: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 
+/// Runs `work`, which may be a caller's own code, and leaves the flags raised only if they were before.
+pub(crate) fn preserved<T>(work: impl FnOnce() -> T) -> T {
+    let (were_raised, outcome) = (take(), work());
+    take();
+    if were_raised {
+        std::hint::black_box(std::hint::black_box(f32::MAX) * 2.0);
+    }
+    outcome
+}
+
 /// Whether either flag has been raised since the last call, which lowers them.
 #[cfg(target_arch = "x86_64")]
 pub fn take() -> bool {

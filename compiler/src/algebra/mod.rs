@@ -85,6 +85,9 @@ pub struct Summing {
     pub is_long: bool,
     /// Whether an equation leaves only one value of the index a term, so that the sum adds nothing.
     pub is_single: bool,
+    /// Whether its sum was written apart from others that a plan may join it with. Each is short, but two in one total
+    /// need not be.
+    pub is_merged: bool,
 }
 
 impl Index {

@@ -57,9 +57,10 @@ impl Reader<'_> {
     /// Binds the indices of the region of `op`; returns them, the loops over them, and the value that it yields.
     fn enter(&mut self, op: &OpData) -> (Vec<Index>, Vec<Loop>, Value) {
         let region = &self.function[op.regions[0]];
-        let [long, single] = ["long", "single"].map(|key| op.attributes.numbers(key));
+        let [long, single, merged] = ["long", "single", "merged"].map(|key| op.attributes.numbers(key));
         let index = |(number, &param): (usize, &Value)| {
-            let summing = Summing { is_long: long.contains(&number), is_single: single.contains(&number) };
+            let [is_long, is_single, is_merged] = [&long, &single, &merged].map(|own| own.contains(&number));
+            let summing = Summing { is_long, is_single, is_merged };
             Index::new(self.function[param].name.as_deref().unwrap_or("i"), self.size(param)).summed_as(summing)
         };
         let indices: Vec<Index> = region.params.iter().enumerate().map(index).collect();
@@ -100,7 +101,7 @@ impl Reader<'_> {
             assembly,
             local: op.attributes.integer("local").unwrap_or(0) as usize,
             streams: op.attributes.integer("streams") == Some(1),
-            is_watched: op.attributes.integer("watched") == Some(1),
+            is_range_checked: op.attributes.integer("range_checked") == Some(1),
             body,
             location: op.location,
         }))

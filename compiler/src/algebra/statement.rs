@@ -24,7 +24,7 @@ pub struct Statement {
     /// Unless it is 0, a dense temporary is made piece by piece in its reader's loops, wherever they fix this many levels.
     pub local: usize,
     /// Whether the call is to fail if a float overflows or underflows in it, because it multiplies in a new order.
-    pub is_watched: bool,
+    pub is_range_checked: bool,
     pub body: Expr,
     pub location: Span,
 }
@@ -42,7 +42,7 @@ impl Statement {
             assembly,
             streams: false,
             local: 0,
-            is_watched: false,
+            is_range_checked: false,
             body,
             location,
         }
@@ -119,10 +119,13 @@ impl Statement {
     /// Whether the result's memory, or a workspace, adds up the terms of a long sum. It then needs compensation.
     pub fn accumulates_a_long_sum(&self) -> bool {
         let last = self.loops.iter().rposition(|each| self.indices.contains(&each.index));
-        let is_long = |each: &Loop| each.index.summing.is_long && !self.indices.contains(&each.index);
+        let summed =
+            self.loops[..last.unwrap_or(0)].iter().map(|each| &each.index).filter(|own| !self.indices.contains(own));
+        let mut merged = summed.clone().filter(|index| index.summing.is_merged);
+        let joins_sums = merged.next().is_some_and(|first| merged.any(|other| other != first));
         self.reduction == Reduction::Sum
             && self.result.ty.element.part().is_float()
-            && self.loops[..last.unwrap_or(0)].iter().any(is_long)
+            && (joins_sums || summed.into_iter().any(|index| index.summing.is_long))
     }
 
     /// The result's element as one expression, whatever the plan.
@@ -274,8 +277,8 @@ impl Program {
         })
     }
 
-    pub fn is_watched(&self) -> bool {
-        self.steps.iter().filter_map(Step::as_statement).any(|statement| statement.is_watched)
+    pub fn is_range_checked(&self) -> bool {
+        self.steps.iter().filter_map(Step::as_statement).any(|statement| statement.is_range_checked)
     }
 
     pub fn reads(&self, tensor: &Tensor) -> bool {

@@ -46,10 +46,13 @@ fn plan(indices: &[Index], loops: &[Loop]) -> Attributes {
     }
 }
 
-/// The attributes `long` and `single`, for the `indices` that are summed: those from `first` on.
+/// The attributes `long`, `single` and `merged`, for the `indices` that are summed: those from `first` on.
 fn summing(indices: &[Index], first: usize) -> Attributes {
     let those = |test: fn(Summing) -> bool| (first..indices.len()).filter(move |&number| test(indices[number].summing));
-    Attributes::NONE.with_numbers("long", those(|own| own.is_long)).with_numbers("single", those(|own| own.is_single))
+    Attributes::NONE
+        .with_numbers("long", those(|own| own.is_long))
+        .with_numbers("single", those(|own| own.is_single))
+        .with_numbers("merged", those(|own| own.is_merged))
 }
 
 impl Writer {
@@ -81,7 +84,7 @@ impl Writer {
             statement.local as i64,
             0,
         );
-        let attributes = attributes.with_integer("watched", statement.is_watched.into(), 0);
+        let attributes = attributes.with_integer("range_checked", statement.is_range_checked.into(), 0);
         let ty = Type::Tensor(statement.result.ty.clone());
         let result = self.builder.op(Opcode::Compute, &operands, attributes, &[region], &[ty])[0];
         self.define(&statement.result, result);

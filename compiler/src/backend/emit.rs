@@ -281,7 +281,7 @@ impl<E: Emitter> Driver<'_, E> {
                 self.receive(slots, &op.results);
             }
             Opcode::Free => _ = self.request(Service::Free, &[], operands),
-            Opcode::Watch => _ = self.request(Service::Watch, &[number("on")], &[]),
+            Opcode::RangeCheck => _ = self.request(Service::RangeCheck, &[number("on")], &[]),
             Opcode::Math => {
                 let chosen = MathFunction::of(&op.attributes).expect("verified");
                 let slots = self.request(Service::Math, &[Slot::Number(chosen as usize)], operands);

@@ -41,7 +41,7 @@ impl Kernel {
     ) -> Result<UpstreamRun, Error> {
         let (sizes, function) = (self.check(arguments)?, self.specialized_for(arguments)?);
         let program = Program::read(&function)?;
-        let widened = long_sums::widen(&program, arguments)?.map(|widened| widened.write());
+        let widened = long_sums::widen(&program).map(|widened| widened.write());
         check_gathers(program, arguments)?;
         let run = |original: &Original| self.run_original(original, arguments, &sizes, repeats);
         let Some(original) = &self.original else { return run(&written(widened.as_ref().unwrap_or(&function))?) };

@@ -127,8 +127,8 @@ impl ObjectFile {
         let Planned { call, setup } = pipeline.planned(self.kernel.specialized(key)?)?;
         // What the plan would have `aligned` is left to the caller, who has chosen the memory.
         let finite = call.listed("finite");
-        let is_watched =
-            [&call].into_iter().chain(&setup).any(|own| Program::read(own).is_ok_and(|own| own.is_watched()));
+        let is_range_checked =
+            [&call].into_iter().chain(&setup).any(|own| Program::read(own).is_ok_and(|own| own.is_range_checked()));
         let mut lower = |mut function: Function, signature: &Signature| {
             // Nothing interrupts a call from C.
             function.attributes = function.attributes.without(LONGEST_LOOP);
@@ -149,7 +149,7 @@ impl ObjectFile {
             sizes: key.exact_sizes().collect(),
             modest: Vec::new(),
             finite,
-            is_watched,
+            is_range_checked,
             short: short.map(|(_, terms)| terms.clone()).collect(),
             packed: packed.collect(),
             call,

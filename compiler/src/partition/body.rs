@@ -44,6 +44,7 @@ fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
         threads_from: processor.call_slots,
         has_complex_vectors: false,
         has_float_flags: false,
+        is_simulated: true,
         ..Machine::TYPICAL
     }
 }

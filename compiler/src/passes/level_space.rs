@@ -160,8 +160,11 @@ impl Splitter {
                     let source = Source::of(access, level);
                     let is_long =
                         source.across.iter().chain([own]).any(|own| own.any_index(&mut |index| index.summing.is_long));
-                    let index = Index::new(&level_name(access, level), level.dim(&ty.shape))
-                        .summed_as(Summing { is_long, is_single: true });
+                    let index = Index::new(&level_name(access, level), level.dim(&ty.shape)).summed_as(Summing {
+                        is_long,
+                        is_single: true,
+                        is_merged: false,
+                    });
                     new.push((source, index.clone()));
                     Subscript::Index(index)
                 }

@@ -126,12 +126,13 @@ opcodes! {
     Tensor {
         /// A tensor whose entry at the region's first parameters is what it yields, reduced `by` over the other
         /// parameters. `loops`, `assembly`, `streams` and `local` are its plan. An operand lends a sparse result its pattern, and gives a
-        /// dense one the values that its reduction starts from. `long` and `single` are as for `tensor.reduce`. One that is
-        /// `watched` runs under a `loop.watch`.
-        Compute "tensor.compute" Pinned [loops by assembly streams local long single watched];
+        /// dense one the values that its reduction starts from. `long`, `single` and `merged` are as for `tensor.reduce`. One that is
+        /// `range_checked` runs under a `loop.range_check`.
+        Compute "tensor.compute" Pinned [loops by assembly streams local long single merged range_checked];
         /// What the region yields, reduced `by` over its parameters. `loops` is its plan. `long` lists, by number, those that
-        /// a long sum goes over, and `single` those of which only one value has a term.
-        Reduce "tensor.reduce" Pinned [loops by long single];
+        /// a long sum goes over, `single` those of which only one value has a term, and `merged` those whose sums were
+        /// written apart.
+        Reduce "tensor.reduce" Pinned [loops by long single merged];
         /// `tensor, subscripts...`: an entry, which may be absent. It is absent at an `index` that is out of range.
         Read "tensor.read" Pinned [];
         /// An integer as a coordinate in a dimension of this `size`. Unless the `mode` is `fill`, `tensor.check` must
@@ -260,8 +261,8 @@ opcodes! {
         /// `buffer, sizes...`: as `loop.allocate`, keeping the contents of the buffer that it replaces.
         Grow "loop.grow" Pinned [extra zeroed];
         Free "loop.free" Writes [];
-        /// With `on = 1`, starts to watch for floats that overflow or underflow. Without, stops, and fails the call if any has.
-        Watch "loop.watch" Writes [on];
+        /// With `on = 1`, starts to check for floats that overflow or underflow. Without, stops, and fails the call if any has.
+        RangeCheck "loop.range_check" Writes [on];
         /// Has the runtime work out a `function` of `f64`s or `i64`s.
         Math "loop.math" Pinned [function];
         /// `buffer, count`: sets the first `count` elements to zero.

@@ -41,7 +41,7 @@ pub(super) fn rule(checked: &Checked) -> Rule {
             Ok(Signature::new(&params[1..], checked.results()))
         }
         Opcode::Free => Ok(Signature::new([Type::Buffer(checked.operand(0)?.element())], [])),
-        Opcode::Watch => checked.optional_in("on", 0..=1).map(|_| Signature::default()),
+        Opcode::RangeCheck => checked.optional_in("on", 0..=1).map(|_| Signature::default()),
         Opcode::Math => {
             let function = MathFunction::of(&checked.op.attributes).ok_or("needs a known `function`")?;
             let [operands, results] = function.arity().map(|count| vec![function.scalar().into(); count]);

@@ -90,7 +90,7 @@ fn compute(checked: &Checked) -> Rule {
     }
     ensure(Assembly::of(&checked.op.attributes).is_some(), "has an unknown `assembly`")?;
     checked.optional_in("streams", 0..=1)?;
-    checked.optional_in("watched", 0..=1)?;
+    checked.optional_in("range_checked", 0..=1)?;
     checked.optional_in("local", 0..=tensor.encoding.depth() as i64)?;
     plan(checked, params.len(), tensor.rank())?;
     let operands = if is_an_update { vec![result.clone()] } else { checked.pattern_lender(tensor)? };
@@ -129,7 +129,7 @@ fn coordinates(checked: &Checked) -> Rule<Vec<Type>> {
 }
 
 fn plan(checked: &Checked, count: usize, independent: usize) -> Rule<()> {
-    for key in ["long", "single"] {
+    for key in ["long", "single", "merged"] {
         let are_in_range = checked.op.attributes.numbers(key).iter().all(|&number| number < count);
         ensure(are_in_range, &format!("needs numbers of its region's parameters in `{key}`"))?;
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
-use sparsec_dialects::{Dim, Encoding, Function, MAX_SIZE, Scalar, TensorType, Value};
+use sparsec_dialects::{Dim, Encoding, Function, MAX_SIZE, Number, Scalar, TensorType, Value};
 
 use super::stored::StoredSignature;
 use crate::{Error, Tensor};
@@ -159,6 +159,14 @@ impl Parameter {
             _ => tensor.clone(),
         };
         self.check_rank(tensor.shape())?;
+        // Absent zeros take on the parameter's fill, as those of a file do. Any other would change its value.
+        let (given, declared) = (tensor.encoding(), &self.ty.encoding);
+        if !given.is_dense() && !declared.is_dense() && ![Number::ZERO, declared.fill].contains(&given.fill) {
+            return Err(Error::arguments(format!(
+                "the absent entries of `{}` stand for {}, but those of the argument stand for {}; make it dense first",
+                self.name, declared.fill, given.fill
+            )));
+        }
         tensor
             .convert(self.ty.element, &self.ty.encoding)
             .map_err(|error| error.at(format_args!("as `{}: {}`", self.name, self.ty)))

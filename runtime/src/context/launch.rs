@@ -32,12 +32,12 @@ impl Context {
         arguments: &[u64],
     ) -> Result<SmallVec<[u64; 8]>, Failure> {
         let outcomes: SmallVec<[OnceLock<Outcome>; 16]> = (0..tasks).map(|_| OnceLock::new()).collect();
-        self.watch.collect();
+        self.range_check.collect();
         run_tasks(self.threads, tasks, &|task| {
             let (context, mut slots) = (Context::new(1), SmallVec::<[u64; 32]>::from_slice(arguments));
             slots.resize(arguments.len().max(3 * element_bytes.len()), 0);
             // SAFETY: the slots hold the function's arguments, and have room for its results.
-            self.watch.over(|| _ = unsafe { entry(&context, slots.as_mut_ptr(), task as u64) });
+            self.range_check.over(|| _ = unsafe { entry(&context, slots.as_mut_ptr(), task as u64) });
             let piece = |(returned, &bytes): (&[u64], &u64)| Piece {
                 memory: context.allocation(address(returned[0])).expect("the task made it"),
                 begin: (returned[1] * bytes) as usize,

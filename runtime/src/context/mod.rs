@@ -8,7 +8,7 @@
 mod complex;
 mod launch;
 mod math;
-mod watch;
+mod range_check;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use sparsec_dialects::MathFunction;
 
 pub use self::math::math;
-use self::watch::Watch;
+use self::range_check::RangeCheck;
 use crate::interrupt::{self, ticker};
 use crate::{Allocation, Error, Result, catch_panic, fallible, sorted_order};
 
@@ -43,8 +43,8 @@ pub enum Service {
     Fail,
     /// No slots. Fails if the call has been interrupted. Code asks only when the ticker has moved: see [`Context::TICKS_AT`].
     Poll,
-    /// `is_on`: starts the [`Watch`], or stops it and fails if a float has overflowed or underflowed.
-    Watch,
+    /// `is_on`: starts the [`RangeCheck`], or stops it and fails if a float has overflowed or underflowed.
+    RangeCheck,
 }
 
 impl Service {
@@ -57,7 +57,7 @@ impl Service {
         Service::Math,
         Service::Fail,
         Service::Poll,
-        Service::Watch,
+        Service::RangeCheck,
     ];
 
     /// The word that asks for this service with this many slots.
@@ -85,7 +85,7 @@ pub struct Context {
     ticks: &'static AtomicU64,
     ticks_seen: AtomicU64,
     threads: usize,
-    watch: Watch,
+    range_check: RangeCheck,
     state: Mutex<State>,
 }
 
@@ -112,7 +112,7 @@ impl Context {
             ticks: &ticker::TICKS,
             ticks_seen,
             threads,
-            watch: Watch::default(),
+            range_check: RangeCheck::default(),
             state: Mutex::default(),
         }
     }
@@ -121,13 +121,13 @@ impl Context {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// As [`Service::Watch`].
-    pub fn watch(&self, is_on: bool) -> Result<()> {
+    /// As [`Service::RangeCheck`].
+    pub fn check_range(&self, is_on: bool) -> Result<()> {
         if is_on {
-            self.watch.start();
+            self.range_check.start();
             return Ok(());
         }
-        self.watch.stop()
+        self.range_check.stop()
     }
 
     /// The first failure of the call.
@@ -232,7 +232,7 @@ impl Context {
                 }?;
                 slots[..joined.len()].copy_from_slice(&joined);
             }
-            (Service::Watch, [is_on]) => self.watch(*is_on != 0).map_err(Failure::Error)?,
+            (Service::RangeCheck, [is_on]) => self.check_range(*is_on != 0).map_err(Failure::Error)?,
             (Service::Free, [buffer]) => self.free(address(*buffer)),
             (Service::Math, [function, operands @ ..]) => {
                 let results = math(MathFunction::ALL[*function as usize], operands);

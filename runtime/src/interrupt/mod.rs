@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, float_flags};
 
 /// How long work runs before each call of its hook, which may be as slow as taking Python's lock.
 const PERIOD: Duration = Duration::from_millis(100);
@@ -71,8 +71,9 @@ impl Hook<'_> {
         if due.is_some_and(|due| now < due) {
             return false;
         }
+        let ask = || float_flags::preserved(|| self.should_stop.borrow_mut()());
         // SAFETY: there is no watch to outlive. The hook runs under none, since it may start work of its own.
-        let stops = due.is_some() && unsafe { Watch::during(None, || self.should_stop.borrow_mut()()) };
+        let stops = due.is_some() && unsafe { Watch::during(None, ask) };
         self.due.set(Some(Instant::now() + PERIOD));
         stops
     }

@@ -39,7 +39,7 @@ pub struct Plan {
     pub short: Vec<Terms>,
     /// A condition that shows only as it runs: that no float overflows or underflows in a regrouped step.
     #[serde(default)]
-    pub is_watched: bool,
+    pub is_range_checked: bool,
     /// A condition: the packings that `static` operands must allow.
     pub packed: Vec<Packed>,
     pub call: Layout,
@@ -79,10 +79,10 @@ impl Plan {
 
     /// Whether it could be inaccurate for some arguments of any size.
     pub fn depends_on_the_data(&self) -> bool {
-        self.is_watched || !self.short.is_empty()
+        self.is_range_checked || !self.short.is_empty()
     }
 
-    /// Whether a plan that ended so has failed its watch, and has changed no `inout`.
+    /// Whether a plan that ended so has failed its range check, and has changed no `inout`.
     pub fn is_refuted_by<T>(outcome: &crate::Result<T>) -> bool {
         outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Regrouped)
     }

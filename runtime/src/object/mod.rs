@@ -36,7 +36,7 @@ mod tests {
             roundeven sin cos tan asin acos atan sinh cosh asinh acosh atanh erf erfc exp2 expm1 log2 log10 log1p cbrt atan2 \
             copysign remf divsi floordivsi ceildivsi divui remsi remui shli shrsi shrui andi ori xori";
         functions.split(' ').enumerate().for_each(|(place, name)| assert_eq!(MathFunction::ALL[place].name(), name));
-        let services = [Allocate, Clear, Sort, Launch, Free, Math, Fail, Poll, Watch];
+        let services = [Allocate, Clear, Sort, Launch, Free, Math, Fail, Poll, RangeCheck];
         assert_eq!(services.map(|own| own.word(0)), [0, 1, 2, 3, 4, 5, 6, 7, 8]);
 
         let text =

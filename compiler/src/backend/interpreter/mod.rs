@@ -136,7 +136,7 @@ impl<'a, 'c> Frame<'a, 'c> {
                 return Ok(vec![Datum::Integer(word.map_err(fault)?)]);
             }
             Opcode::Free => self.memory.free(operands[0].buffer()).map_err(fault)?,
-            Opcode::Watch => self.memory.context.watch(op.attributes.integer("on") == Some(1))?,
+            Opcode::RangeCheck => self.memory.context.check_range(op.attributes.integer("on") == Some(1))?,
             Opcode::Math => {
                 let chosen = MathFunction::of(&op.attributes).expect("verified");
                 let is_float = chosen.scalar().is_float();

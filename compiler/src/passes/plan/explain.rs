@@ -90,7 +90,7 @@ impl Plan {
             let is_on_the_host =
                 self.program.attributes.get("gpu").is_some() && !pseudocode::all_loops(statement).iter().any(is_spread);
             let place = if is_on_the_host { ", on the host" } else { "" };
-            let order = if statement.is_watched { ", regrouped" } else { "" };
+            let order = if statement.is_range_checked { ", regrouped" } else { "" };
             text += &format!(
                 "{kind} {}: {}{origin}{when}{place}{order}\n{}",
                 result.name,
@@ -135,7 +135,7 @@ impl Plan {
         for number in self.program.write().listed("aligned") {
             text += &format!("each call copies {} if that aligns its rows\n", self.program.params[number].name);
         }
-        if self.program.is_watched() {
+        if self.program.is_range_checked() {
             text += "if a regrouped step overflows or underflows, the call runs again in the written order\n";
         }
         let kept = if prepared.is_empty() {

@@ -20,6 +20,7 @@ mod guidance;
 mod hints;
 mod join;
 mod lanes;
+mod merged_sums;
 mod order;
 mod pad;
 mod product;
@@ -108,11 +109,13 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
                 && (old.ty.element, &old.ty.shape) == (new.element, &new.shape)
                 && !is_read_later(old)
         };
-        planner.can_start_again &= !function.updated().iter().any(may_overwrite);
+        let overwrites = function.updated().iter().any(may_overwrite);
         let statement = planner.with_stand_ins(statement);
+        let is_dense = statement.result.ty.encoding.is_dense();
         let gives_coordinates = later.iter().any(|step| step.inputs().contains(&(&statement.result, true)));
         if !program.results.contains(&statement.result) && !gives_coordinates && temporary::is_free_to_hold(&statement)
         {
+            planner.can_start_again &= !overwrites;
             planner.define(statement, later);
             continue;
         }
@@ -128,7 +131,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
             .updates(&statement, is_spent)
             .unwrap_or_else(|| vec![statement])
             .into_iter()
-            .for_each(|part| planner.keep(part));
+            .for_each(|part| planner.keep(part, overwrites && is_dense));
     }
     let stored = |result: &Tensor| planner.stand_ins.get(result).and_then(StandIn::tensor).unwrap_or(result).clone();
     let results: Vec<Tensor> = program.results.iter().map(stored).collect();
@@ -180,20 +183,22 @@ struct Planner<'a> {
     effort: usize,
     /// The grouping that the current statement is being tried with.
     trial: Option<Grouping>,
-    /// Whether no `inout` can have been overwritten by the end of the current statement.
+    /// Whether no `inout` can have been overwritten so far.
     can_start_again: bool,
 }
 
 impl Planner<'_> {
-    /// Plans a statement whose format is not ours to choose.
-    fn keep(&mut self, statement: Statement) {
+    /// Plans a statement whose format is not ours to choose, and which `overwrites` an `inout` or not.
+    fn keep(&mut self, statement: Statement, overwrites: bool) {
         let (declared, indices) = (statement.result.clone(), statement.indices.clone());
-        let stored = self.plan(statement);
+        let stored = self.plan_writing(statement, overwrites);
+        self.can_start_again &= !overwrites;
         self.stand_ins.insert(declared, StandIn::stored(indices, &stored));
     }
 
     /// As [`Planner::plan`], with the present grouping.
     fn plan_as_grouped(&mut self, mut statement: Statement) -> Tensor {
+        statement.body = self.with_merged_sums_marked(&statement.body);
         let mut best = loop {
             match self.split_off_a_reduction(&statement) {
                 Ok(rest) => statement = rest,

@@ -16,6 +16,8 @@ pub struct Product {
     pub reduced: Vec<Index>,
     pub factors: Vec<Expr>,
     pub element: Scalar,
+    /// How many reductions of more than a single term it has joined.
+    pub joined: usize,
 }
 
 /// The reduction over which products of `element`s distribute.
@@ -38,7 +40,7 @@ impl Product {
     }
 
     pub fn under(reduction: Reduction, expr: &Expr, grouping: Grouping) -> Product {
-        let empty = Product { reduction, reduced: Vec::new(), factors: Vec::new(), element: expr.element() };
+        let empty = Product { reduction, reduced: Vec::new(), factors: Vec::new(), element: expr.element(), joined: 0 };
         let (mut free, mut written) = (empty.clone(), empty);
         free.absorb(expr, 0);
         if grouping == Grouping::Free || !free.can_regroup() {
@@ -90,7 +92,7 @@ impl Product {
             Expr::Reduce(_, loops, body)
                 if self.can_absorb(expr) && (is_alone || loops.iter().all(|each| each.index.summing.is_single)) =>
             {
-                self.reduced.extend(Loop::indices(loops));
+                self.join(loops);
                 self.absorb_exactly(body, is_alone)
             }
             _ if is_exact(expr) => {
@@ -99,6 +101,11 @@ impl Product {
             }
             _ => Some(expr.clone()),
         }
+    }
+
+    fn join(&mut self, loops: &[Loop]) {
+        self.reduced.extend(Loop::indices(loops));
+        self.joined += usize::from(loops.iter().any(|each| !each.index.summing.is_single));
     }
 
     fn can_absorb(&self, reduction: &Expr) -> bool {
@@ -125,7 +132,7 @@ impl Product {
                 self.absorb(&operands[0], waiting);
             }
             Expr::Reduce(_, loops, body) if self.can_absorb(expr) => {
-                self.reduced.extend(Loop::indices(loops));
+                self.join(loops);
                 self.absorb(body, waiting);
             }
             _ if self.repeats_a_mask(expr) => {}

@@ -56,7 +56,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
             Step::Compute(statement) => {
                 sparsifier.builder.location = statement.location;
                 sparsifier.check_magnitudes(&statement.body);
-                sparsifier.watch(statement, true);
+                sparsifier.check_range(statement, true);
                 match statement.is_assembled() {
                     true => sparsifier.assemble(statement),
                     false => {
@@ -64,7 +64,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
                         sparsifier.fill(statement, existing, program.results.contains(&statement.result));
                     }
                 }
-                sparsifier.watch(statement, false);
+                sparsifier.check_range(statement, false);
             }
             Step::Check(check) => sparsifier.check(check),
         }
@@ -88,8 +88,8 @@ fn without_mismatched_fills(statement: Statement) -> Statement {
     let ty = &statement.result.ty;
     let whole = statement.whole_body();
     if !ty.encoding.is_dense() && matches!(whole.fill(), Fill::Absent(fill) if fill != ty.fill()) {
-        let (pattern, is_watched) = (statement.pattern.clone(), statement.is_watched);
-        return Statement { pattern, is_watched, ..statement.with_body(Expr::made_full(whole)) };
+        let (pattern, is_range_checked) = (statement.pattern.clone(), statement.is_range_checked);
+        return Statement { pattern, is_range_checked, ..statement.with_body(Expr::made_full(whole)) };
     }
     match statement.accumulates() {
         true => {
@@ -112,10 +112,10 @@ impl Sparsifier {
         self.tensors.insert(tensor.clone(), self.builder.named(value, &tensor.name));
     }
 
-    /// Turns the watch over `statement` on or off, if it has one.
-    fn watch(&mut self, statement: &Statement, is_on: bool) {
-        if statement.is_watched {
-            self.builder.effect(Opcode::Watch, &[], Attributes::NONE.with_integer("on", is_on.into(), 0));
+    /// Turns the range check of `statement` on or off, if it has one.
+    fn check_range(&mut self, statement: &Statement, is_on: bool) {
+        if statement.is_range_checked {
+            self.builder.effect(Opcode::RangeCheck, &[], Attributes::NONE.with_integer("on", is_on.into(), 0));
         }
     }
 

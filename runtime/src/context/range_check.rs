@@ -1,16 +1,16 @@
-//! Watching a regrouped step for floats that overflow or underflow, on every thread that runs it.
+//! Checking a regrouped step for floats that overflow or underflow, on every thread that runs it.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::{Error, ErrorKind, Result, float_flags};
 
 #[derive(Default)]
-pub struct Watch {
+pub struct RangeCheck {
     is_on: AtomicBool,
     has_left_the_range: AtomicBool,
 }
 
-impl Watch {
+impl RangeCheck {
     pub fn start(&self) {
         float_flags::take();
         self.is_on.store(true, Relaxed);
