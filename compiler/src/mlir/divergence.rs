@@ -178,6 +178,9 @@ impl<'f> Survey<'f> {
             let is_safe = is_plain && has_one_run && self.starts_at(outs, &reduce.operands[2]);
             return (!is_safe).then_some((reduce, "may drop the starting value of `outs`, or an outer loop's total"));
         }
+        if is_sparse(outs) && self.is_empty(outs) && reduced_loops(generic) > Some(1) {
+            return Some((generic, "would store a zero where its inner loop finds nothing"));
+        }
         let adds = match short_name(first) {
             "addf" | "addi" | "add" | "ori" | "xori" => first.operands[0].id != first.operands[1].id,
             "subf" | "subi" | "sub" => first.operands[1].id != element.id,

@@ -148,8 +148,11 @@ impl Lowering {
         let needs = Needs { presence: !is_dense, dense: is_dense.then_some(indices) };
         let body = self.flat(&statement.body.clone().absent_only_as(fill), needs)?.absent_only_as(fill);
         statement.body = self.narrow(&body)?;
-        // Upstream restarts a `sparse_tensor.reduce` in each run of its innermost loop, so each gets only one loop.
-        if statement.loops.len() > indices.len() + 1 && is_a_custom_reduction(statement.reduction, &statement.body) {
+        // Upstream restarts a `sparse_tensor.reduce` in each run of its innermost loop. It also stores an entry of a sparse
+        // result once an outer loop has run, though the inner one found nothing. So those get only one reduced loop.
+        let is_fragile = is_a_custom_reduction(statement.reduction, &statement.body)
+            || !(is_dense || sparse_accesses(&statement.body).is_empty());
+        if statement.loops.len() > indices.len() + 1 && is_fragile {
             let inner = statement.loops.split_off(indices.len() + 1);
             let partial = self.spill(&Expr::Reduce(statement.reduction, inner, statement.body.into()), needs)?;
             statement.body = self.narrow(&partial.absent_only_as(fill))?;
