@@ -155,8 +155,7 @@ class Jitted(Compiled):
         remaining = iter(operands)
 
         def argument(name: str, value: Any) -> Argument:
-            number = value if type(value) in _NUMBERS else None
-            return Argument(name, next(remaining), name in self._static, number, name in self._inout, value)
+            return Argument(name, next(remaining), name in self._static, name in self._inout, value)
 
         arguments = [
             value if self._is_constant(name, value) else argument(name, value) for name, value in zip(names, values)

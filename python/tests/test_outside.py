@@ -395,6 +395,24 @@ def test_a_changing_number_keeps_a_result_sparse(use):
         np.testing.assert_allclose(jitted(a).toarray(), use(a, t).toarray())
 
 
+@pytest.mark.parametrize("use", [lambda a, t: (a > 2 * t).sum(1), lambda a, t: (a * (a > t)) @ X])
+def test_a_changing_number_keeps_a_temporary_sparse(use):
+    a = random_csr(4, 4, 0.5)
+    jitted = sparsec.jit(lambda a: use(a, t), target="cranelift")
+    for t in (1.0, 2.0, 3.0):
+        np.testing.assert_allclose(jitted(a), use(a, t))
+    assert not any(own.guarded.traced.wants_a_scalar for traces in jitted._traces.values() for own in traces)
+
+
+def test_an_attribute_that_has_been_set_on_an_array():
+    a = random_csr(4, 4, 0.5)
+    outside = sparsec.jit(lambda x: getattr(a, "scale", 7.0) * x, target="cranelift")
+    a.scale = 2.0
+    assert_same(outside(X), 2 * X)
+    with pytest.raises(sparsec.TraceError, match="`.scale` has been set"):
+        sparsec.jit(lambda a: getattr(a, "scale", 7.0) * a)(a)
+
+
 def test_an_array_that_cannot_be_traced_is_guarded_by_its_contents():
     w, m = np.arange(4.0), np.eye(4) + 1
     function = lambda x: np.linalg.inv(m) @ x + 2 * w

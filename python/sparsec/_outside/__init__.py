@@ -19,7 +19,7 @@ from .._kernel import Reader
 from .._tracing import Trace, TraceError, is_traced
 from .classes import ClassCopy
 from .guards import Check, Guards, same_as, same_type_as
-from .hidden import Hidden, fix, hide, may_lose_sparsity
+from .hidden import Hidden, fix, hide
 from .kinds import PARTS, has_watched_instances, is_array, is_same
 from .mirror import Mirror, Unwatchable
 from .state import LazyDict, LazyList
@@ -99,7 +99,8 @@ class _Attempt:
             traced = tracer(functools.update_wrapper(functools.partial(self._call), mirror.values[0], updated=()))
             changes = mirror.changes()
             self.has_written, self.has_leaked = bool(changes), _holds_a_stand_in(changes, {})
-            if not self.has_leaked and not (self._hides_a_number and may_lose_sparsity(traced.source)):
+            # A dense value would be no fair price for a kernel saved.
+            if not self.has_leaked and not (self._hides_a_number and traced.wants_a_scalar):
                 self.guarded, self.logs = Guarded(traced, mirror.guards(), self._is_bulky), list(mirror.logs)
         except Unwatchable:
             self.hidden.clear()

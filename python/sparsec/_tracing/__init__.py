@@ -19,7 +19,7 @@ from .program import Described, Program
 from .traced import Traced, is_traced, stand_in, stored, unwrapped
 from .variable import Variable
 
-__all__ = ["Argument", "Trace", "TraceError", "is_traced", "stored", "trace"]
+__all__ = ["Argument", "Trace", "TraceError", "is_traced", "parameter", "stored", "trace"]
 
 
 class Argument(NamedTuple):
@@ -28,8 +28,6 @@ class Argument(NamedTuple):
     name: str
     operand: Described
     is_static: bool
-    # The Python number that it is, if it is one.
-    number: Any
     # Whether the function may change it, and the caller's array is then updated.
     is_inout: bool = False
     # The caller's own object. A trace does not keep it.
@@ -46,9 +44,10 @@ class Trace(NamedTuple):
     nonempty: list[tuple[int, int]]
     outputs: Outputs
     reads_a_shape: bool
+    wants_a_scalar: bool
 
 
-def _parameter(program: Program, argument: Argument) -> Variable:
+def parameter(program: Program, argument: Argument) -> Variable:
     name, array = argument.name, argument.array
     value = program.parameter(name, argument.operand, array, argument.is_static)
     variable = Variable(program, value, kind_of(array, argument.operand))
@@ -92,7 +91,7 @@ def trace(
     def given(own: Any) -> Any:
         if not isinstance(own, Argument):
             return own
-        parameters.append((own, _parameter(program, own)))
+        parameters.append((own, parameter(program, own)))
         return stand_in(parameters[-1][1])
 
     def variable_of(result: Any) -> Variable:
@@ -120,4 +119,12 @@ def trace(
     finally:
         program.is_open = False
         refusals.reset(token)
-    return Trace(source, program.captured, program.ranges, program.nonempty, outputs, program.reads_a_shape)
+    return Trace(
+        source,
+        program.captured,
+        program.ranges,
+        program.nonempty,
+        outputs,
+        program.reads_a_shape,
+        program.wants_a_scalar,
+    )

@@ -65,6 +65,8 @@ def attribute(variable: Variable, name: str, is_spelled_out: Callable[[], bool])
     """`is_spelled_out` says whether the function has `x.name`, and not a question such as `hasattr`."""
     model, meanings = model_of(variable), meanings_for([variable.kind])
     is_own = hasattr(type(model), name) or name in getattr(model, "__dict__", ())
+    if not is_own and not name.startswith("_") and name in getattr(variable.source, "__dict__", ()):
+        raise TraceError(f"`.{name}` has been set on an array, and sparsec cannot see it; pass it as an argument")
     if not is_own and not (name in _NUMPYS and is_spelled_out()):
         raise AttributeError(f"{type(model).__name__!r} object has no attribute {name!r}")
     meanings = meanings if is_own else Numpy

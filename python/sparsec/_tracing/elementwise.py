@@ -187,6 +187,9 @@ def ufunc(program: Program, function: np.ufunc, values: Sequence[Value], dtype: 
     candidates = [values[own] for own in _DECIDERS.get(name, ())]
     deciders = [own for own in candidates if own.is_sparse]
     fill = dtypes[-1].type(0) if deciders else _evaluated(function, values, dtypes)
+    unknown = [own for own in values if own.fill is None]
+    if fill is None and unknown and name not in ("add", "subtract") and any(own.is_sparse for own in values):
+        program.wants_a_scalar |= not any(own.ndim for own in unknown)
     result = _apply(program, form, values, dtypes, fill, deciders[:1])
     if deciders and any(own.ndim and not own.is_sparse for own in values):
         result = replace(result, has_dense_factor=True)

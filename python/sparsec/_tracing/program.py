@@ -93,6 +93,8 @@ class Program:
         self.nonempty: list[tuple[int, int]] = []
         self.checks: list[Check] = []
         self.reads_a_shape = False
+        # Whether a sparse value is taken to become dense only because a scalar is not known, as in `a > t` or `a ** p`.
+        self.wants_a_scalar = False
         self.is_open = True
 
     def _fresh(self, stem: str) -> str:
