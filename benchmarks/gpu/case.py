@@ -61,6 +61,34 @@ def uneven(random: Random, element: str, rows: int, columns: int) -> sp.csr_arra
     return sparse(random, element, rows, columns, random.random((rows, 1)) ** random.choice([1, 4, 16]))
 
 
+def with_values(random: Random, size: int, rows: Array, columns: Array) -> sp.csr_array:
+    """A square `f32` matrix with an entry at each distinct place."""
+    matrix = sp.csr_array(
+        (np.ones(len(rows), np.float32), (rows.astype(np.int32), columns.astype(np.int32))), (size,) * 2
+    )
+    matrix.data = dense(random, "f32", matrix.nnz)
+    return matrix
+
+
+def uniform_graph(random: Random, scale: int, degree: int) -> sp.csr_array:
+    return with_values(random, 1 << scale, *random.integers(1 << scale, size=(2, degree << scale)))
+
+
+def rmat(random: Random, scale: int, degree: int) -> sp.csr_array:
+    """A graph of 2^scale nodes whose degrees follow a power law, with the Graph500 parameters and shuffled nodes."""
+    ends = np.zeros((2, degree << scale), np.int32)
+    for _ in range(scale):
+        quadrant = np.searchsorted([0.57, 0.76, 0.95], random.random(ends.shape[1], np.float32)).astype(np.int32)
+        ends = 2 * ends + np.stack([quadrant >> 1, quadrant & 1])
+    return with_values(random, 1 << scale, *random.permutation(1 << scale)[ends])
+
+
+def stencil(random: Random, side: int) -> sp.csr_array:
+    """The 27 neighbours of each point in a cube, as finite elements give."""
+    line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
+    return with_values(random, side**3, *sp.kron(sp.kron(line, line, "coo"), line, "coo").coords)
+
+
 def two_of_four(random: Random, element: str, rows: int, columns: int) -> Array:
     """Each group keeps two places of its own, since a uniform pattern would hide metadata in the wrong lane."""
     groups = -(-columns // 4)

@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from . import pytorch
-from .case import TOLERANCES, Case, Operand, Random, dense, sparse, two_of_four
+import scipy.sparse as sp
 
-# These two are each just one call of cuSPARSE, on the layouts that suit it best.
+from . import pytorch
+from .case import TOLERANCES, Case, Operand, Random, dense, rmat, sparse, stencil, two_of_four, uniform_graph
+
+# These are each just one call of cuSPARSE, on the layouts that suit it best.
 SDDMM = "kernel k(s: f32[M, N] csr, a: f32[M, K], b: f32[N, K]) -> (out: f32[M, N] csr) { out = stored(s) * (a @ b.T) }"
 SPMM = "kernel k(s: f32[M, N] csr, c: f32[N, L]) -> (out: f32[M, L]) { out = s @ c }"
+SPMV = "kernel k(s: f32[M, N] csr, c: f32[N]) -> (out: f32[M]) { out = s @ c }"
+SPGEMM = "kernel k(s: f32[M, K] csr, c: f32[K, N] csr) -> (out: f32[M, N] csr) { out = s @ c }"
 CHAIN = """kernel k(s: f32[M, N] csr, a: f32[M, K], b: f32[N, K], c: f32[N, L]) -> (out: f32[M, L]) {
     out = (s * (a @ b.T)) @ c
 }"""
@@ -29,23 +33,47 @@ class Workload:
 
 
 def in_f32(source: str, **operands: Operand) -> Case:
-    return Case(source, operands, TOLERANCES["f32"], is_sparse=source == SDDMM)
+    return Case(source, operands, TOLERANCES["f32"], is_sparse=source in (SDDMM, SPGEMM))
+
+
+def sddmm(random: Random, name: str, s: sp.csr_array, width: int) -> Workload:
+    a, b = dense(random, "f32", 2, s.shape[0], width)
+    case = in_f32(SDDMM, s=s, a=a, b=b)
+    return Workload(f"SDDMM, {name}, width {width}", case, 1.5, pytorch.sddmm, [case])
+
+
+def spmm(random: Random, name: str, s: sp.csr_array, width: int) -> Workload:
+    case = in_f32(SPMM, s=s, c=dense(random, "f32", s.shape[0], width))
+    return Workload(f"SpMM, {name}, width {width}", case, 1.5, pytorch.spmm, [case])
+
+
+def chain(random: Random, name: str, s: sp.csr_array, width: int) -> Workload:
+    a, b, c = dense(random, "f32", 3, s.shape[0], width)
+    case, calls = in_f32(CHAIN, s=s, a=a, b=b, c=c), [in_f32(SDDMM, s=s, a=a, b=b), in_f32(SPMM, s=s, c=c)]
+    return Workload(f"Fused chain, {name}, width {width}", case, 2, pytorch.chain, calls)
 
 
 def workloads(random: Random, shrink: int) -> Iterator[Workload]:
     """Every size is divided by `shrink`."""
     narrow, wide, small, large = (max(size // shrink, 1) for size in (128, 512, 1024, 4096))
-    for density in (0.1, 0.3, 0.5, 0.7, 0.9):
-        a, b = (dense(random, "f32", small, small) for _ in range(2))
-        case = in_f32(SDDMM, s=sparse(random, "f32", small, small, density), a=a, b=b)
-        yield Workload(f"SDDMM {small}^3, density {density}", case, 1, pytorch.sddmm, [case])
-    for density in (0.01, 0.1):
-        case = in_f32(SPMM, s=sparse(random, "f32", large, large, density), c=dense(random, "f32", large, wide))
-        yield Workload(f"SpMM {large}^2 x {wide}, density {density}", case, 1, pytorch.spmm, [case])
-    for density in (0.01, 0.1):
-        s, (a, b, c) = sparse(random, "f32", large, large, density), dense(random, "f32", 3, large, narrow)
-        case, calls = in_f32(CHAIN, s=s, a=a, b=b, c=c), [in_f32(SDDMM, s=s, a=a, b=b), in_f32(SPMM, s=s, c=c)]
-        yield Workload(f"Fused chain {large}^2 x {narrow}, density {density}", case, 1.3, pytorch.chain, calls)
+    scale = max(19 - shrink.bit_length(), 1)
+    graphs = {
+        "uniform graph": uniform_graph(random, scale, 32),
+        "R-MAT": rmat(random, scale, 32),
+        "stencil": stencil(random, max(64 // shrink, 2)),
+    }
+    pruned = {f"{large}^2 at {density}": sparse(random, "f32", large, large, density) for density in (0.01, 0.1)}
+    for name, s in graphs.items():
+        case = in_f32(SPMV, s=s, c=dense(random, "f32", s.shape[0]))
+        yield Workload(f"SpMV, {name}", case, 1, pytorch.spmm, [case])
+    for kind, width in ((spmm, wide), (sddmm, narrow), (chain, narrow)):
+        yield from (kind(random, name, s, 64) for name, s in graphs.items())
+        yield from (kind(random, name, s, width) for name, s in pruned.items())
+    for density in (0.1, 0.5, 0.9):
+        yield sddmm(random, f"{small}^2 at {density}", sparse(random, "f32", small, small, density), small)
+    for name, s in {"uniform graph": uniform_graph(random, scale, 8), "stencil": graphs["stencil"]}.items():
+        case = in_f32(SPGEMM, s=s, c=s)
+        yield Workload(f"SpGEMM, {name}", case, 1, pytorch.spmm, [case])
     a, (b, c) = two_of_four(random, "f16", large, large), dense(random, "f16", 2, large, large)
     case = Case(TWO_OF_FOUR, {"a": a, "b": b, "c": c}, TOLERANCES["f16"])
-    yield Workload(f"2:4 in f16, {large}^3", case, 0.7, pytorch.dense_product)
+    yield Workload(f"2:4 in f16, {large}^3", case, 1, pytorch.dense_product)
