@@ -64,7 +64,7 @@ fn kept<T>(
     let mut setups = lock();
     setups.retain(|(own, _)| !Arc::ptr_eq(own, code));
     if setups.len() == MAX_SETUPS {
-        setups.remove(0);
+        drop(setups.remove(0));
     }
     setups.push((code.clone(), more.clone()));
     more

@@ -3,10 +3,12 @@
 //! A poll costs a few loads, so it goes as far out as it can. A loop of cheap iterations is strip-mined, and itself stays
 //! as it was:
 //!
-//!     loop.for %low, %high (%i: index) { ... }     loop.for %low, %high [step = 4096] (%first: index) {
-//!                                                    loop.poll
-//!                                                    loop.for %first, min(%first + 4096, %high) (%i: index) { ... }
-//!                                                  }
+//! ```text
+//! loop.for %low, %high (%i: index) { ... }     loop.for %low, %high [step = 4096] (%first: index) {
+//!                                                loop.poll
+//!                                                loop.for %first, min(%first + 4096, %high) (%i: index) { ... }
+//!                                              }
+//! ```
 //!
 //! Only a function with the attribute `longest_loop` gets any. [`WorkBound`] leaves that off one that is sure to end soon.
 
