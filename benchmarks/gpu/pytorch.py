@@ -21,6 +21,7 @@ def load() -> Any | None:
     except ImportError:
         return None
     warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+    warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")
     return torch if torch.cuda.is_available() else None
 
 

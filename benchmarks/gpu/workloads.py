@@ -54,9 +54,9 @@ def chain(random: Random, name: str, s: sp.csr_array, width: int) -> Workload:
 
 
 def workloads(random: Random, shrink: int) -> Iterator[Workload]:
-    """Every size is divided by `shrink`."""
+    """The side of every matrix and grid is divided by `shrink`."""
     narrow, wide, small, large = (max(size // shrink, 1) for size in (128, 512, 1024, 4096))
-    scale = max(19 - shrink.bit_length(), 1)
+    scale = max(20 - 2 * shrink.bit_length(), 1)
     graphs = {
         "uniform graph": uniform_graph(random, scale, 32),
         "R-MAT": rmat(random, scale, 32),

@@ -34,7 +34,7 @@ pub fn bounds(function: &Function) -> Result<Vec<Terms>, Diagnostic> {
         let (body, indices) = (statement.whole_body(), &statement.indices);
         map_sums(&body, &mut |summed, term| {
             bounds.push(counter.terms(term, summed));
-            false
+            None
         });
         if !statement.result.ty.encoding.is_dense() {
             let without =
@@ -49,35 +49,42 @@ pub fn bounds(function: &Function) -> Result<Vec<Terms>, Diagnostic> {
 /// `function`, in which the sums with these numbers are `long`.
 pub fn mark(function: &Function, long: &[u32]) -> Result<Function, Diagnostic> {
     let mut numbers = 0..;
-    let mut is_long = |_: &[Index], _: &Expr| numbers.next().is_some_and(|number| long.contains(&number));
+    let mut summing = |indices: &[Index], _: &Expr| {
+        let own = Summing { is_long: true, is_sole: indices.len() == 1, ..Summing::default() };
+        numbers.next().filter(|number| long.contains(number)).map(|_| own)
+    };
     let program = Program::read(function)?;
-    Ok(program.map_statements(|statement| statement.with_body(map_sums(&statement.whole_body(), &mut is_long))).write())
+    Ok(program.map_statements(|statement| statement.with_body(map_sums(&statement.whole_body(), &mut summing))).write())
 }
 
 /// `sum`, a reduction over one part of a range. The part cannot tell how many terms the whole has, so a sum of floats is long.
 pub fn as_a_part(sum: &Expr) -> Expr {
     let mut is_outermost = matches!(sum, Expr::Reduce(Reduction::Sum, ..)) && sum.element().part().is_float();
-    map_sums(sum, &mut |_, _| std::mem::take(&mut is_outermost))
+    map_sums(sum, &mut |_, _| {
+        std::mem::take(&mut is_outermost).then(|| Summing { is_long: true, ..Summing::default() })
+    })
 }
 
-/// `expr`, with long indices for each sum of floats whose indices and term `is_long` accepts. A sum of sums is one.
-fn map_sums(expr: &Expr, is_long: &mut dyn FnMut(&[Index], &Expr) -> bool) -> Expr {
+/// `expr`, with new indices for each sum of floats that `summing` marks, given its indices and its term. A sum of sums is one.
+fn map_sums(expr: &Expr, summing: &mut dyn FnMut(&[Index], &Expr) -> Option<Summing>) -> Expr {
     let (mut indices, mut term) = (Vec::new(), expr);
     while let Expr::Reduce(Reduction::Sum, loops, body) = term {
         indices.extend(Loop::indices(loops));
         term = body;
     }
     if indices.is_empty() {
-        return expr.map_children(|child| map_sums(child, is_long));
+        return expr.map_children(|child| map_sums(child, summing));
     }
     let fixed_size = |index: &Index| if let Dim::Fixed(size) = index.size { size } else { u64::MAX };
     let may_be_long = indices.iter().map(fixed_size).fold(1, u64::saturating_mul) > LONG_SUM;
-    if !(may_be_long && expr.element().part().is_float() && is_long(&indices, term)) {
-        return expr.replace(term, &map_sums(term, is_long));
-    }
-    let long = Vec::from_iter(indices.iter().map(|index| index.summed_as(Summing { is_long: true, ..index.summing })));
+    let marks = (may_be_long && expr.element().part().is_float()).then(|| summing(&indices, term)).flatten();
+    // A part of a split sum has its marks already, and more terms than it can tell.
+    let Some(marks) = marks.filter(|_| !indices[0].summing.is_long) else {
+        return expr.replace(term, &map_sums(term, summing));
+    };
+    let long = Vec::from_iter(indices.iter().map(|index| index.summed_as(marks)));
     let bindings = Vec::from_iter(indices.into_iter().zip(long.iter().cloned().map(Subscript::Index)));
-    Expr::reduce(Reduction::Sum, &long, map_sums(term, is_long).substitute(&bindings))
+    Expr::reduce(Reduction::Sum, &long, map_sums(term, summing).substitute(&bindings))
 }
 
 /// The bounds on a sparse tensor that a statement makes.

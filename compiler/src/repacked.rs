@@ -106,7 +106,7 @@ pub fn rewrite(function: &Function, number: usize, packing: Packing) -> Result<F
                 let place = [Index::new("row", height.clone()).summed_as(Summing {
                     is_long,
                     is_single: true,
-                    is_merged: false,
+                    ..Summing::default()
                 })];
                 let wanted = std::mem::replace(&mut own.subscripts[0], Subscript::Index(place[0].clone()));
                 let origin =

@@ -13,11 +13,11 @@ use crate::{Buffer, Tensor, scan};
 /// A sum with more terms than this is long, and must be as accurate as a pairwise one.
 pub const LONG_SUM: u64 = 4096;
 
-/// A sample takes one number from each run of this many.
-const SAMPLING_STRIDE: usize = 64;
+/// Samples take one number from each run of this many, the sparsest first.
+const SAMPLING_STRIDES: [usize; 2] = [64, 8];
 
 /// Numbers that agree in this many low bits share a counter, which can only raise a count.
-const MAX_COUNTER_BITS: u32 = 20;
+const MAX_COUNTER_BITS: u32 = 18;
 
 /// What bounds the terms of the sums that read an argument.
 pub trait Degrees {
@@ -44,7 +44,7 @@ impl Degrees for Tensor<'_> {
         let (ids, bits) = (self.values().clone().as_unsigned(), 8 * self.element().bytes());
         // A negative index is a second name for a place. One that the sample misses is too rare to matter.
         let is_negative = |at| self.element().is_signed_integer() && ids.index(at) >> (bits - 1) == 1;
-        let names = if sample(ids.len(), SAMPLING_STRIDE).any(is_negative) { 2 } else { 1 };
+        let names = if sample(ids.len(), SAMPLING_STRIDES[0]).any(is_negative) { 2 } else { 1 };
         names * most_repeated(&ids, LONG_SUM / names)
     }
 }
@@ -75,34 +75,35 @@ fn longest_range(positions: &Buffer) -> u64 {
     for_index!(positions.scalar(), T => scan::greatest_rise(positions.typed::<T>()).widen())
 }
 
-/// How often the commonest of `numbers` comes. Counting them all would cost as much as a scatter by them, so a sample
-/// settles the cases that are far from `limit`.
+/// How often the commonest of `numbers` comes. Counting them all would cost as much as a scatter by them, so samples
+/// settle the cases that are far from `limit`.
 fn most_repeated(numbers: &Buffer, limit: u64) -> u64 {
-    let (count, stride) = (numbers.len() as u64, SAMPLING_STRIDE as u64);
-    if count <= limit {
-        return count;
-    }
-    let most = |stride| for_index!(numbers.scalar(), T => most_in_sample(numbers.typed::<T>(), stride));
-    // The chance that a count is above this bound is under 10^-9.
-    match most(SAMPLING_STRIDE) {
-        sampled if 2 * stride * (sampled + 12) <= limit => 2 * stride * (sampled + 12),
-        sampled if stride * sampled > 2 * limit => count,
-        _ => most(1),
-    }
+    for_index!(numbers.scalar(), T => {
+        let numbers = numbers.typed::<T>();
+        let by_sample = |stride: usize| {
+            let sampled = most_among(sample(numbers.len(), stride).map(|at| numbers[at]));
+            // The chance that a count is above this bound is under 10^-9.
+            let bound = (stride as f64 * ((sampled as f64 + 1.0).sqrt() + 3.6).powi(2)) as u64;
+            (bound <= limit || sampled * stride as u64 > 2 * limit).then_some(bound)
+        };
+        let too_few = Some(numbers.len() as u64).filter(|&count| count <= limit);
+        let sampled = || SAMPLING_STRIDES.into_iter().find_map(by_sample);
+        too_few.or_else(sampled).unwrap_or_else(|| most_among(numbers.iter().copied()))
+    })
 }
 
-fn most_in_sample<T: StoredIndex>(numbers: &[T], stride: usize) -> u64 {
-    let mask = (numbers.len() / stride).next_power_of_two().min(1 << MAX_COUNTER_BITS) - 1;
-    let mut counts = vec![0u32; mask + 1];
-    for at in sample(numbers.len(), stride) {
-        let count = &mut counts[numbers[at].widen() as usize & mask];
+fn most_among<T: StoredIndex>(numbers: impl ExactSizeIterator<Item = T>) -> u64 {
+    let mut counts = vec![0u32; numbers.len().next_power_of_two().min(1 << MAX_COUNTER_BITS)];
+    let mask = counts.len() - 1;
+    for number in numbers {
+        let count = &mut counts[number.widen() as usize & mask];
         *count = count.saturating_add(1);
     }
     scan::greatest(&counts).into()
 }
 
 /// One place in each whole run of `stride`, a power of two. It is scrambled, so that no period in the data hides from it.
-fn sample(count: usize, stride: usize) -> impl Iterator<Item = usize> {
+fn sample(count: usize, stride: usize) -> impl ExactSizeIterator<Item = usize> {
     let scrambled = |run: usize| FxBuildHasher.hash_one(FxBuildHasher.hash_one(run)) as usize;
     (0..count / stride).map(move |run| run * stride + (scrambled(run) & (stride - 1)))
 }

@@ -83,6 +83,8 @@ pub struct IndexData {
 pub struct Summing {
     /// Whether it may have so many terms that adding them one after another would lose digits.
     pub is_long: bool,
+    /// Whether a long sum has no other index, so that it is short wherever this one takes few values.
+    pub is_sole: bool,
     /// Whether an equation leaves only one value of the index a term, so that the sum adds nothing.
     pub is_single: bool,
     /// Whether its sum was written apart from others that a plan may join it with. Each is short, but two in one total

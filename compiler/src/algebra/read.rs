@@ -57,10 +57,10 @@ impl Reader<'_> {
     /// Binds the indices of the region of `op`; returns them, the loops over them, and the value that it yields.
     fn enter(&mut self, op: &OpData) -> (Vec<Index>, Vec<Loop>, Value) {
         let region = &self.function[op.regions[0]];
-        let [long, single, merged] = ["long", "single", "merged"].map(|key| op.attributes.numbers(key));
+        let lists = ["long", "sole", "single", "merged"].map(|key| op.attributes.numbers(key));
         let index = |(number, &param): (usize, &Value)| {
-            let [is_long, is_single, is_merged] = [&long, &single, &merged].map(|own| own.contains(&number));
-            let summing = Summing { is_long, is_single, is_merged };
+            let [is_long, is_sole, is_single, is_merged] = lists.each_ref().map(|own| own.contains(&number));
+            let summing = Summing { is_long, is_sole, is_single, is_merged };
             Index::new(self.function[param].name.as_deref().unwrap_or("i"), self.size(param)).summed_as(summing)
         };
         let indices: Vec<Index> = region.params.iter().enumerate().map(index).collect();

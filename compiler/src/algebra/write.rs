@@ -46,11 +46,12 @@ fn plan(indices: &[Index], loops: &[Loop]) -> Attributes {
     }
 }
 
-/// The attributes `long`, `single` and `merged`, for the `indices` that are summed: those from `first` on.
+/// The attributes that hold the [`Summing`] of the `indices` that are summed: those from `first` on.
 fn summing(indices: &[Index], first: usize) -> Attributes {
     let those = |test: fn(Summing) -> bool| (first..indices.len()).filter(move |&number| test(indices[number].summing));
     Attributes::NONE
         .with_numbers("long", those(|own| own.is_long))
+        .with_numbers("sole", those(|own| own.is_sole))
         .with_numbers("single", those(|own| own.is_single))
         .with_numbers("merged", those(|own| own.is_merged))
 }

@@ -424,7 +424,8 @@ impl<E: Emitter> Driver<'_, E> {
         let grows = [0, 1].map(|number| {
             self.function[op.regions[number]].ops.iter().any(|&inner| self.function[inner].opcode == Opcode::Grow)
         });
-        for (block, &region) in self.fork(condition, grows).into_iter().zip(&op.regions) {
+        let is_cold = [grows[0], grows[1] || op.attributes.get("likely").is_some()];
+        for (block, &region) in self.fork(condition, is_cold).into_iter().zip(&op.regions) {
             self.emitter.enter(block);
             let yields = self.region(region);
             self.emitter.jump(join, &yields);

@@ -163,7 +163,7 @@ impl Splitter {
                     let index = Index::new(&level_name(access, level), level.dim(&ty.shape)).summed_as(Summing {
                         is_long,
                         is_single: true,
-                        is_merged: false,
+                        ..Summing::default()
                     });
                     new.push((source, index.clone()));
                     Subscript::Index(index)

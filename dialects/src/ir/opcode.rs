@@ -126,13 +126,13 @@ opcodes! {
     Tensor {
         /// A tensor whose entry at the region's first parameters is what it yields, reduced `by` over the other
         /// parameters. `loops`, `assembly`, `streams` and `local` are its plan. An operand lends a sparse result its pattern, and gives a
-        /// dense one the values that its reduction starts from. `long`, `single` and `merged` are as for `tensor.reduce`. One that is
+        /// dense one the values that its reduction starts from. `long`, `sole`, `single` and `merged` are as for `tensor.reduce`. One that is
         /// `range_checked` runs under a `loop.range_check`.
-        Compute "tensor.compute" Pinned [loops by assembly streams local long single merged range_checked];
+        Compute "tensor.compute" Pinned [loops by assembly streams local long sole single merged range_checked];
         /// What the region yields, reduced `by` over its parameters. `loops` is its plan. `long` lists, by number, those that
-        /// a long sum goes over, `single` those of which only one value has a term, and `merged` those whose sums were
+        /// a long sum goes over, `sole` any that is its only one, `single` those of which only one value has a term, and `merged` those whose sums were
         /// written apart.
-        Reduce "tensor.reduce" Pinned [loops by long single merged];
+        Reduce "tensor.reduce" Pinned [loops by long sole single merged];
         /// `tensor, subscripts...`: an entry, which may be absent. It is absent at an `index` that is out of range.
         Read "tensor.read" Pinned [];
         /// An integer as a coordinate in a dimension of this `size`. Unless the `mode` is `fill`, `tensor.check` must
@@ -225,13 +225,14 @@ opcodes! {
         /// load, add and store with no loop between them.
         /// `ways` asks for that many threads of a GPU, and promises that iterations share nothing but what atomics reach and
         /// what is carried, which is reduced `by`. `shares` and `joins` are as in a plan. `long` says that each float
-        /// that it carries is a sum that must stay accurate however many terms it has.
+        /// that it carries is a sum that must stay accurate however many terms it has, unless the loop's range is no longer
+        /// than that number.
         For "loop.for" Pinned [step lanes unroll ways by shares joins long];
         /// `carried...`. The first region yields `condition, values...`; the values go to the second region, which
         /// yields what is carried next, or become the results. `long` is as for `loop.for`.
         While "loop.while" Pinned [long];
-        /// `condition`, with a region for each outcome.
-        If "loop.if" Pinned [];
+        /// `condition`, with a region for each outcome. If it is `likely`, the code is laid out for the first.
+        If "loop.if" Pinned [likely];
         /// Runs the region for each task in `0..tasks`, in any order and on any thread. What a task allocates ends with
         /// it. For each result it yields `buffer, begin, end`, and the result is those ranges, joined in task order.
         Parallel "loop.parallel" Pinned [tasks];

@@ -129,7 +129,7 @@ fn coordinates(checked: &Checked) -> Rule<Vec<Type>> {
 }
 
 fn plan(checked: &Checked, count: usize, independent: usize) -> Rule<()> {
-    for key in ["long", "single", "merged"] {
+    for key in ["long", "sole", "single", "merged"] {
         let are_in_range = checked.op.attributes.numbers(key).iter().all(|&number| number < count);
         ensure(are_in_range, &format!("needs numbers of its region's parameters in `{key}`"))?;
     }

@@ -1,18 +1,21 @@
 //! Factors each `long` sum that a loop carries, so that its error does not grow with its length.
 //!
 //! ```text
-//! for k in 0..n { total += x[k] }      total = the sum of the first run
-//!                                      for each later group of runs {
-//!                                          for each run of the group { group += the sum of the run }
-//!                                          total += group, compensated
+//! for k in 0..n { total += x[k] }      if the range is short { the loop as it was } else {
+//!                                          for each group of runs {
+//!                                              for each run of the group { group += the sum of the run }
+//!                                              total += group, compensated
+//!                                          }
 //!                                      }
 //! ```
 //!
-//! The loop over a run is the loop as it was tuned, and a row that fits in one run takes no other. No accumulator is added
-//! to more than [`RUN`] times without compensation.
+//! The loop over a run is the loop as it was tuned. No accumulator of a long sum is added to more than [`RUN`] times without
+//! compensation.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Attributes, Builder, Function, OpData, Opcode, Region, Rewrite, Rewriter, Value, Values};
+use sparsec_dialects::{
+    Attributes, Builder, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Value, Values,
+};
 
 use super::{ReductionLoop, compensated};
 use crate::passes::trips::trip_count;
@@ -54,7 +57,7 @@ impl<'a> Rewrite<'a> for Factorer<'a> {
                 if trips(old, op).is_some_and(|trips| trips <= steps) {
                     return self.copy_with(op, op.attributes.clone().without("long"));
                 }
-                self.in_runs(ReductionLoop(op), steps * op.attributes.factor("step"))
+                self.factor(ReductionLoop(op), steps * op.attributes.factor("step"))
             }
         };
         self.0.set_each(&op.results, &results);
@@ -63,27 +66,52 @@ impl<'a> Rewrite<'a> for Factorer<'a> {
 
 impl<'a> Factorer<'a> {
     /// Each run covers `span` values of the loop's index.
-    fn in_runs(&mut self, sum: ReductionLoop<'a>, span: i64) -> Values {
+    fn factor(&mut self, sum: ReductionLoop<'a>, span: i64) -> Values {
         let operands = self.0.all(&sum.0.operands);
-        let (low, high, initial) = (operands[0], operands[1], &operands[2..]);
+        let (bounds, initial) = ([operands[0], operands[1]], &operands[2..]);
+        // Only an innermost sum gets a loop of its own for short rows, or the code would double at each depth.
+        let mut has_long_loops = false;
+        self.0.old.walk(sum.0.regions[0], &mut |inner| has_long_loops |= is_long(inner));
+        let totals = if has_long_loops {
+            self.in_runs(sum, bounds, initial, span)
+        } else {
+            // A tail has been cut off the range, and is less than a step. So the range is measured with one step more.
+            let short = span.max(sum.0.attributes.factor("long") - sum.0.attributes.factor("step") + 1);
+            let length = self.0.new.sub(bounds[1], bounds[0]);
+            let is_short = self.0.new.compare_with(Predicate::LessOrEqual, length, short);
+            let [plain, factored] = [true, false].map(|is_plain| {
+                self.0.new.open();
+                let totals = if is_plain {
+                    sum.partial(self, bounds, 1, Attributes::NONE)
+                } else {
+                    self.in_runs(sum, bounds, initial, span)
+                };
+                self.0.new.close(&totals)
+            });
+            // A range that starts anywhere is a sparse row, and few of those are long.
+            let is_a_row =
+                sum.0.attributes.factor("long") > 1 && self.0.old.integer_constant(sum.0.operands[0]).is_none();
+            let (likely, types) =
+                (Attributes::NONE.with_integer("likely", is_a_row.into(), 0), self.0.old.types(&sum.0.results));
+            self.0.new.op(Opcode::If, &[is_short], likely, &[plain, factored], &types)
+        };
+        let builder = &mut self.0.new;
+        let onto_initial = |(&initial, &total): (&Value, &Value)| match builder.function().float_constant(initial) {
+            Some(0.0) => total,
+            _ => sum.combine(builder, initial, total),
+        };
+        initial.iter().zip(&totals).map(onto_initial).collect()
+    }
+
+    /// The totals of the range alone, which have the types of those that are `initial`.
+    fn in_runs(&mut self, sum: ReductionLoop<'a>, [low, high]: [Value; 2], initial: &[Value], span: i64) -> Values {
         let until = |builder: &mut Builder, start: Value, length: i64| {
             let end = builder.offset(start, length);
             [start, builder.arith(Opcode::Min, &[end, high])]
         };
         let stepping = |step| Attributes::NONE.with_integer("step", step, 1);
-
-        // Only an innermost sum gets a loop of its own for short rows, or the code would double at each depth.
-        let mut has_long_loops = false;
-        self.0.old.walk(sum.0.regions[0], &mut |inner| has_long_loops |= is_long(inner));
         let empty = sum.identities(&mut self.0.new, initial);
-        let (first, rest) = if has_long_loops {
-            (empty.clone(), low)
-        } else {
-            let bounds = until(&mut self.0.new, low, span);
-            (sum.partial(self, bounds, 1, Attributes::NONE), bounds[1])
-        };
-
-        let carried = [&first[..], &empty].concat();
+        let carried = [&empty[..], &empty].concat();
         let (group, current) = self.0.new.open_for(&carried);
         let runs = until(&mut self.0.new, group, span * GROUP);
         let (start, before) = self.0.new.open_for(&empty);
@@ -101,13 +129,9 @@ impl<'a> Factorer<'a> {
                 false => [sum.combine(builder, current[at], term), current[lost_at]],
             };
         }
-        let totals =
-            builder.close_loop(Opcode::For, &[&[rest, high], &carried[..]].concat(), stepping(span * GROUP), &next);
-        let onto_initial = |(&initial, &total): (&Value, &Value)| match builder.function().float_constant(initial) {
-            Some(0.0) => total,
-            _ => sum.combine(builder, initial, total),
-        };
-        initial.iter().zip(&totals).map(onto_initial).collect()
+        builder.close_loop(Opcode::For, &[&[low, high], &carried[..]].concat(), stepping(span * GROUP), &next)
+            [..empty.len()]
+            .into()
     }
 
     /// The steps of a `loop.while` cannot be counted out in runs, and are slow enough to hide a compensated addition.

@@ -38,7 +38,9 @@ fn split<'a>(rewriter: &mut Rewriter<'a>, op: &'a OpData, parts: i64) {
     let (part, current) = builder.open_for(&operands[2..]);
     let own: Values = types.iter().zip(&buffers).map(|(ty, &buffer)| cells::load(builder, ty, buffer, part)).collect();
     let next = sum.combine_each(builder, &current, &own);
-    let attributes = op.attributes.clone().without("step").without("ways").and(with_ways(WARP));
+    // However few the parts are, their terms were many.
+    let long = op.attributes.integer("long").map_or(0, |_| 1);
+    let attributes = op.attributes.clone().without("step").with_integer("long", long, 0).and(with_ways(WARP));
     let totals = builder.close_loop(Opcode::For, &[&range, &operands[2..]].concat(), attributes, &next);
     rewriter.set_each(&op.results, &totals);
 }

@@ -15,7 +15,9 @@
 mod bound;
 mod span;
 
-use sparsec_dialects::{Attributes, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Type};
+use sparsec_dialects::{
+    Attributes, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Type, Value, Values,
+};
 
 pub use self::bound::WorkBound;
 use self::span::span;
@@ -34,6 +36,9 @@ const SHORT_LOOP: f64 = 64.0;
 
 /// Strips of fewer iterations cost more than the polls that they save.
 const SHORTEST_STRIP: i64 = 4;
+
+/// A loop of more operations hides the cost of its strips, and a second copy of it would be slow to compile.
+const MAX_COPIED: usize = 80;
 
 pub fn run(function: &Function) -> Function {
     let Some(longest) = function.attributes.integer(LONGEST_LOOP) else { return function.clone() };
@@ -114,19 +119,41 @@ impl<'a> Inserter<'a> {
     fn strip_mine(&mut self, op: &'a OpData, iterations: i64) {
         let (operands, step) = (self.rewriter.all(&op.operands), op.attributes.factor("step"));
         let width = step * iterations.min((1 << 32) / step);
+        let mut size = 0;
+        self.rewriter.old.walk(op.regions[0], &mut |_| size += 1);
+        let results = if self.depth == 1 || size > MAX_COPIED {
+            self.in_strips(op, width)
+        } else {
+            // An inner loop is entered often, and mostly ends within one strip. It then pays only for finding that out.
+            let length = self.rewriter.new.sub(operands[1], operands[0]);
+            let is_one_strip = self.rewriter.new.compare_with(Predicate::LessOrEqual, length, width);
+            let branches = [true, false].map(|is_whole| {
+                self.rewriter.new.open();
+                let results = if is_whole { self.copy_over(op, &operands) } else { self.in_strips(op, width) };
+                self.rewriter.new.close(&results)
+            });
+            let (likely, types) = (Attributes::NONE.with_integer("likely", 1, 0), self.rewriter.old.types(&op.results));
+            self.rewriter.new.op(Opcode::If, &[is_one_strip], likely, &branches, &types)
+        };
+        self.rewriter.set_each(&op.results, &results);
+    }
+
+    /// The loop `op`, with other bounds and carried values as its `operands`.
+    fn copy_over(&mut self, op: &'a OpData, operands: &[Value]) -> Values {
+        let (index, current) = self.rewriter.new.open_for(&operands[2..]);
+        let next = self.inline(op.regions[0], &[&[index], &current[..]].concat());
+        self.rewriter.new.close_loop(Opcode::For, operands, op.attributes.clone(), &next)
+    }
+
+    fn in_strips(&mut self, op: &'a OpData, width: i64) -> Values {
+        let operands = self.rewriter.all(&op.operands);
         let (first, carried) = self.rewriter.new.open_for(&operands[2..]);
         self.poll();
         let builder = &mut self.rewriter.new;
         let whole = builder.offset(first, width);
         let end = builder.arith(Opcode::Min, &[whole, operands[1]]);
-        let (index, current) = builder.open_for(&carried);
-        let next = self.inline(op.regions[0], &[&[index], &current[..]].concat());
-        let builder = &mut self.rewriter.new;
-        let next =
-            builder.close_loop(Opcode::For, &[&[first, end], &carried[..]].concat(), op.attributes.clone(), &next);
-        let results =
-            builder.close_loop(Opcode::For, &operands, Attributes::NONE.with_integer("step", width, 1), &next);
-        self.rewriter.set_each(&op.results, &results);
+        let next = self.copy_over(op, &[&[first, end], &carried[..]].concat());
+        self.rewriter.new.close_loop(Opcode::For, &operands, Attributes::NONE.with_integer("step", width, 1), &next)
     }
 
     fn poll_in_each_iteration(&mut self, op: &'a OpData) {

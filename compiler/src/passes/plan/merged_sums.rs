@@ -33,7 +33,7 @@ impl Planner<'_> {
         let is_any_long = product.reduced.iter().any(|index| index.summing.is_long);
         let marked = |index: &Index| {
             let is_long = is_any_long || self.estimates.size(&index.size) > LONG_SUM as f64;
-            index.summed_as(Summing { is_long, is_merged: true, ..index.summing })
+            index.summed_as(Summing { is_long, is_sole: false, is_merged: true, ..index.summing })
         };
         let reduced = Vec::from_iter(product.reduced.iter().map(marked));
         let bindings =

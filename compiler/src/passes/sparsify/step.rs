@@ -4,6 +4,7 @@ use smallvec::smallvec;
 use sparsec_dialects::{
     Attribute, Attributes, Builder, CoordinateSet, Opcode, Part, Predicate, Reduction, Type, Value, Values,
 };
+use sparsec_runtime::degrees::LONG_SUM;
 
 use super::Sparsifier;
 use super::nest::Body;
@@ -148,7 +149,10 @@ impl Sparsifier {
         let attributes = requests.fold(attributes, |all, own| all.and(own.1.clone()));
         let sums_floats = scope.reduction == Some(Reduction::Sum)
             && carried.first().is_some_and(|&total| self.builder.ty(total).element().part().is_float());
-        let attributes = attributes.with_integer("long", (sums_floats && index.summing.is_long).into(), 0);
+        let is_the_whole_sum = index.summing.is_sole && part == Part::Whole && !stepping.is_confined;
+        let short_up_to = if is_the_whole_sum { LONG_SUM as i64 } else { 1 };
+        let attributes =
+            attributes.with_integer("long", if sums_floats && index.summing.is_long { short_up_to } else { 0 }, 0);
 
         let can_look_ahead = match part {
             Part::Whole => opcode != Opcode::Coiterate && lanes == 1,
