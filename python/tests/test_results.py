@@ -38,6 +38,7 @@ PATTERNS = [
     lambda a, b, d: ((a > 1) * d).T,
     lambda a, b, d: ((a - b) * 0)[[2, 0]],
     lambda a, b, d: (a - b) ** -1.0,
+    lambda a, b, d: (a - b) * float("inf"),
     lambda a, b, d: a.max(axis=1),
     lambda a, b, d: compacted(a),
 ]
@@ -71,8 +72,28 @@ def test_a_threshold_that_is_an_argument():
     )
 
 
-def test_a_dropped_entry_stays_absent_beside_a_zero_divisor():
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, d, t: (a > t) * d,
+        lambda a, d, t: -((a > t) * d).T,
+        lambda a, d, t: (a > t) * 0.0,
+        lambda a, d, t: ((a > t) * 0.3).astype(int),
+    ],
+)
+def test_zeros_that_are_computed_after_such_a_threshold_stay_stored(function, format):
+    a, d = random_csr(5, 4, 0.8).asformat(format), np.arange(4.0) % 2
+    result, count = sparsec.jit(lambda *own: (function(*own), function(*own).nnz))(a, d, 0.3)
+    expected = function(a, d, 0.3)
+    assert not expected.data.all()
+    assert_agree((result, count), (expected, expected.nnz))
+
+
+def test_a_dropped_entry_stays_absent_beside_a_zero_divisor_or_an_infinity():
     a = sp.csr_array(np.array([[0.9, 0.1], [0.2, 0]]))
+    assert agrees(lambda a: ((a > 0.5) * float("inf")).sum(), a) == np.inf
+    assert agrees(lambda a: ((a - a) * float("nan")).sum(), a) == 0
     assert agrees(lambda a: (a > 0.5) / (a > 0.5).sum(axis=1)[:, None], a).nnz == 1
 
 

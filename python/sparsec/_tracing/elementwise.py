@@ -142,15 +142,22 @@ def _inheriting(program: Program, result: Value, source: Value, keeps_nonzeros: 
     """`result`, which has the pattern of `source`, without the entries that were dropped from that."""
     if not source.has_dropped:
         return result
-    # A result that no pattern bounds loses all its zeros when it is stored, so a mask would not line up with it.
-    if keeps_nonzeros and source.drops_zeros or result.fill is None:
+    if keeps_nonzeros and source.drops_zeros:
         return replace(result, drops_zeros=True)
     return replace(result, mask=_masking(program, result, stored(program, source)))
 
 
 def _masking(program: Program, value: Value, is_kept: Value) -> Value:
     """A mask that has the sizes and the pattern of `value`."""
-    return _apply(program, "stored({0}) && {1}", [value, is_kept], [value.dtype, _BOOL, _BOOL], np.False_, [value])
+    fill = None if value.fill is None else np.False_
+    return _apply(program, "stored({0}) && {1}", [value, is_kept], [value.dtype, _BOOL, _BOOL], fill, [value])
+
+
+def on_its_mask(program: Program, value: Value, format: str) -> Value:
+    """A `value` that no pattern bounds would lose all its zeros when stored. Its mask, stored first, bounds it."""
+    assert value.mask
+    pattern = Statement(program).define_stored(value.mask, format)
+    return where(program, pattern, value.as_dense(), Value.constant(value.dtype.type(0).real), value.dtype)
 
 
 def _types(program: Program, function: np.ufunc, values: Sequence[Value], dtype: DType | None) -> list[DType]:
@@ -196,11 +203,12 @@ def ufunc(program: Program, function: np.ufunc, values: Sequence[Value], dtype: 
     arrays = [own for own in values if own.name is not None]
     if name in ("add", "subtract") and not all(own.may_be_absent for own in arrays):
         result = replace(result, may_be_absent=False)
-    if len(arrays) == 1:
-        scales = name in ("multiply", "divide", "power") and all(_is_ordinary(own) for own in values if not own.name)
+    source = next((own for own in candidates if own.has_dropped), None)
+    is_ordinary = all(_is_ordinary(own) for own in values if not own.name)
+    if len(arrays) == 1 and (is_ordinary or source is None):
+        scales = name in ("multiply", "divide", "power") and is_ordinary
         keeps_nonzeros = name in _KEEP_NONZEROS or scales and dtypes[-1].kind not in "iu"
         return _inheriting(program, result, arrays[0], keeps_nonzeros and (result.is_sparse or not arrays[0].is_sparse))
-    source = next((own for own in candidates if own.has_dropped), None)
     if source is None or any(own is not source for own in deciders):
         return result
     # A dropped entry is absent, and so stays 0 beside an infinity or a zero divisor.

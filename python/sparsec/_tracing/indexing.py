@@ -140,4 +140,4 @@ def scattered(program: Program, old: Value, key: Sequence[Any], terms: Value) ->
         term = statement.read(terms, statement.broadcast(terms, indices, sizes))
         return f"{selection.read(statement, indices)} += {term}"
 
-    return statement.define_scatter(old, addition)
+    return statement.define_stored(old, "dense", addition)

@@ -12,6 +12,7 @@ from .._libraries import JAX, NUMBERS, NUMPY, SCIPY, SCIPY_MATRIX, TORCH, Kind
 from .._libraries.layout import Layout
 from .._libraries.numpy import to_array
 from .._tensor import Tensor, memory_of
+from .elementwise import on_its_mask
 from .errors import TraceError, no_contents
 from .program import Program
 from .value import Value, is_half
@@ -178,6 +179,8 @@ class Collector:
                 result = result._replace(mask=len(values))
                 values.append(value.mask)
                 texts.append(format)
+            elif can_drop and value.mask is not None and value.fill is None:
+                values[number] = on_its_mask(self._program, value, format)
             results.append(result._replace(mask=number) if can_drop and value.drops_zeros else result)
         checks = [(len(values) + place, *own[1:]) for place, own in enumerate(self._program.checks)]
         # A kernel needs a result.

@@ -64,10 +64,11 @@ class _Let(NamedTuple):
     reads: set[str]
 
 
-class _Scatter(NamedTuple):
-    """A temporary that is a result of the kernel, since the language scatters only into those."""
+class _Stored(NamedTuple):
+    """A temporary that is a result of the kernel. Only those can be scattered into, or have a pattern of their own."""
 
     value: Value
+    format: str
     statements: Sequence[str]
     reads: set[str]
 
@@ -85,7 +86,7 @@ class Program:
         self._name = _spelled(name, "traced")
         self._taken = set(_RESERVED)
         self._parameters: list[_Parameter] = []
-        self._temporaries: dict[str, _Let | _Scatter] = {}
+        self._temporaries: dict[str, _Let | _Stored] = {}
         self._indices: list[str] = []
         self._captures: dict[int, tuple[Value, Any, _native.Tensor]] = {}
         self.captured: list[Any] = []
@@ -166,12 +167,12 @@ class Program:
             self.nonempty.append(size.source)
 
     def source(self, results: Sequence[Value], formats: Sequence[str]) -> str:
-        """The whole kernel, with only the temporaries that these `results` need. Its scatters are further results."""
+        """The whole kernel, with only the temporaries that these `results` need. Those that are stored are further results."""
         for capture in self._captures.values():
             self._unchanged(*capture)
         names = [own.name for own in results]
         read: set[str] = set()
-        temporaries: dict[str, _Let | _Scatter] = {}
+        temporaries: dict[str, _Let | _Stored] = {}
         for name, own in reversed(self._temporaries.items()):
             if name in read or name in names:
                 temporaries[name] = own
@@ -197,7 +198,7 @@ class Program:
             if isinstance(own, _Let):
                 body.append(f"let {_element(name, own.indices)} = {own.expression}")
             else:
-                declared.append(f"{name}: {_type(own.value, 'dense')}")
+                declared.append(f"{name}: {_type(own.value, own.format)}")
                 body += own.statements
         parameters = [
             f"{'static ' if is_static else ''}{value.name}: {_type(value, format)}"
@@ -252,12 +253,12 @@ class Statement:
         self._program._temporaries[name] = _Let([indices[axis] for axis in axes], expression, self._reads)
         return Value(name, tuple(axes), tuple(sizes), dtype, False, fill, format, may_be_absent=self._may_be_absent)
 
-    def define_scatter(self, start: Value, addition: Callable[[Value], str]) -> Value:
-        """A copy of `start`, and then the statement that `addition` makes for that copy."""
+    def define_stored(self, start: Value, format: str, *additions: Callable[[Value], str]) -> Value:
+        """A copy of `start` in `format`, and then the statements that the `additions` make for that copy."""
         name, indices = self._program._fresh("t"), self._program.indices(start.ndim)
         value = Value(name, tuple(range(start.ndim)), start.sizes, start.dtype)
-        statements = [f"{_element(name, indices)} = {self.read(start, indices)}", addition(value)]
-        self._program._temporaries[name] = _Scatter(value, statements, self._reads)
+        statements = [f"{_element(name, indices)} = {self.read(start, indices)}", *(own(value) for own in additions)]
+        self._program._temporaries[name] = _Stored(value, format, statements, self._reads)
         return value
 
 
