@@ -120,6 +120,11 @@ class Jitted(Compiled):
             if name in self._inout and not _is_an_array(value):
                 raise TypeError(f"`{name}` is `inout`, so it must be an array, not {type(value).__name__}")
             if self._is_constant(name, value):
+                if type(value).__hash__ is None:
+                    raise TypeError(
+                        f"`{name}` is `static`, so it must be hashable, and a {type(value).__name__} is not; "
+                        "use a frozen dataclass, or let the function read it from outside"
+                    )
                 kinds.append(_as_key(value))
                 continue
             operand = read_argument(name, value, read)

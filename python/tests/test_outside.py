@@ -12,6 +12,7 @@ import gc
 import itertools
 import logging
 import operator
+import os
 import pathlib
 import pickle
 import sys
@@ -733,3 +734,22 @@ def test_the_parameters_of_a_torch_module(need):
 
     net = Net()
     check(lambda x: net(x), lambda: net.w.mul_(2), lambda: net.bias.add_(1), net.eval, args=(torch.ones(4),))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * float(os.environ["RATE"]),
+        lambda x: x * float(os.getenv("RATE")),
+        lambda x, environment=os.environ: x * float(environment.get("RATE", "0")),
+        lambda x: x * ("OTHER_RATE" in os.environ) * len(os.path.join("a", "b")),
+    ],
+)
+def test_a_changed_environment_is_seen(function, monkeypatch):
+    monkeypatch.setenv("RATE", "1")
+    check(function, lambda: monkeypatch.setenv("RATE", "2"), lambda: monkeypatch.setenv("OTHER_RATE", "3"))
+
+
+def test_a_static_argument_that_has_no_hash_is_named():
+    with pytest.raises(TypeError, match="`options` is `static`, so it must be hashable, and a dict is not"):
+        sparsec.jit(lambda x, options: x * options["scale"], static="options")(X, {"scale": 2})

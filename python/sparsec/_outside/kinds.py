@@ -16,6 +16,8 @@ from .._libraries import library_of
 from .._tensor import Tensor
 
 _LIBRARIES = sys.stdlib_module_names | {"jax", "jaxlib", "ml_dtypes", "numpy", "scipy", "sparse", "sparsec", "torch"}
+# It holds the environment's variables, which are the user's state.
+_LIBRARIES -= {"os"}
 
 NUMBERS = (int, float, complex)
 _SCALARS = (*NUMBERS, bool, str, bytes, type(None), range, np.dtype, np.generic)

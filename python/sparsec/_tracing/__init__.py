@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._elements import DType
 from .._libraries import library_of
 from .._tensor import kind_of, wants_tensors
-from .errors import TraceError, refusals
+from .errors import TraceError, refusals, unsupported
 from .outputs import Collector, Outputs
 from .program import Described, Program
 from .traced import Traced, is_traced, stand_in, stored, unwrapped
@@ -69,9 +69,8 @@ def _run(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     except Exception as error:
         # A function with no protocol by which to reach a stand-in, as JAX's have none, only names the class that it was given.
         if not refusals.get() and isinstance(error, TypeError) and Traced.__name__ in str(error):
-            raise TraceError(
-                "sparsec cannot compile this operation; use NumPy's functions, or the array's methods"
-            ) from error
+            reason = str(error).splitlines()[0]
+            raise unsupported(f"this operation ({reason}); use NumPy's functions, or the array's methods") from error
         if not refusals.get():
             raise
     if caught := refusals.get():

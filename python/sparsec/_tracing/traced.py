@@ -212,8 +212,8 @@ class Traced:
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(
-            "a traced value has no contents yet, so it cannot become an array of NumPy, SciPy, PyTorch or JAX. Use NumPy's "
-            "functions on it, and give the function any array on its left as an argument"
+            "a traced value has no contents yet, so it cannot become an array of NumPy, SciPy, PyTorch or JAX. Leave out "
+            "`np.asarray` and its kin. If an array that the function makes or reads is on its left, pass that as an argument"
         )
 
     def __deepcopy__(self, memo: Any) -> Any:
