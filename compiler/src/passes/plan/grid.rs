@@ -190,19 +190,15 @@ impl Planner<'_> {
                     && node.accesses().iter().any(|own| own.is_dense() && is_last(own, last))
             })
         };
-        let coalesces = path.last().is_some_and(|last| is_last(&target, last) && is_read_along(last))
-            && steps.last().is_some_and(Option::is_some);
-        let (mapped, mut width) = self.map_sums(
-            &body,
-            &mut path.clone(),
-            if path.is_empty() {
-                PARTS
-            } else if coalesces {
-                1.0
-            } else {
-                WARP
-            },
-        );
+        let coalesces = path.last().is_some_and(|last| is_last(&target, last) && is_read_along(last));
+        let most = match steps.last() {
+            None => PARTS,
+            Some(Some(_)) if coalesces && is_tiled => 1.0,
+            // The sum takes the rest of the warp, or rows of different lengths would share it and wait for each other.
+            Some(&Some(steps)) if coalesces => (WARP / power_of_two(steps)).max(1.0),
+            Some(_) => WARP,
+        };
+        let (mapped, mut width) = self.map_sums(&body, &mut path.clone(), most);
 
         let room = BLOCK.max(power_of_two(FULL / groups));
         for (_, ways) in steps.iter_mut().enumerate().rev().filter(|own| Some(own.0) != first) {
