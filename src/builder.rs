@@ -1,7 +1,7 @@
 //! Kernels written with Rust's operators. The builder writes `.sparse` text, so both ways of writing a kernel mean the
 //! same and get the same messages. Each name and type is parsed alone first, so none can turn into other code.
 
-use sparsec_compiler::front;
+use sparsec_compiler::frontend;
 
 use crate::expr::{list, names};
 use crate::{Error, Expr, Kernel, Options, Result};
@@ -27,7 +27,7 @@ pub struct KernelBuilder {
 
 fn declaration(name: &str, ty: &str) -> Expr {
     Expr::write(|| {
-        front::check_type_syntax(ty).map_err(|diagnostic| Error::compiler(diagnostic.into(), ty))?;
+        frontend::check_type_syntax(ty).map_err(|diagnostic| Error::compiler(diagnostic.into(), ty))?;
         // A comment in the type must not swallow what follows it.
         Ok(format!("{}: {ty}{}", Expr::from(name).text()?, if ty.contains("//") { "\n" } else { "" }))
     })

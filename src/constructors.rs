@@ -1,7 +1,10 @@
 //! Tensors from data as other programs hold it.
 
-use sparsec_dialects::{self as dialects, Encoding, LevelKind};
-use sparsec_runtime::{self as runtime, Entries, LevelArrays, jax, nm};
+use sparsec_dialects as dialects;
+use sparsec_dialects::{Encoding, LevelKind};
+use sparsec_runtime as runtime;
+use sparsec_runtime::tensor::{jax, nm};
+use sparsec_runtime::{Entries, LevelArrays};
 
 use crate::tensor::{encoding, wrap};
 use crate::{Error, ErrorKind, Indices, Number, Result, Tensor, Values};

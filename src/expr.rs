@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Neg, Not, Sub};
 
-use sparsec_compiler::front;
+use sparsec_compiler::frontend;
 
 use crate::{Element, Error, ErrorKind, Result};
 
@@ -122,7 +122,7 @@ impl Expr {
     /// an integer tensor.
     pub fn at(&self, subscripts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
         Expr::write(|| match self.text()? {
-            name if front::is_name(name) => Ok(format!("{name}[{}]", list(subscripts)?)),
+            name if frontend::is_name(name) => Ok(format!("{name}[{}]", list(subscripts)?)),
             other => source_error(format!(
                 "only a named tensor takes subscripts, not `{other}`; name it with `KernelBuilder::define`"
             )),
@@ -170,7 +170,7 @@ methods! {
 impl From<&str> for Expr {
     fn from(name: &str) -> Expr {
         Expr::write(|| {
-            if front::is_name(name) { Ok(name.into()) } else { source_error(format!("{name:?} is not a name")) }
+            if frontend::is_name(name) { Ok(name.into()) } else { source_error(format!("{name:?} is not a name")) }
         })
     }
 }

@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use sparsec_runtime::files;
+use sparsec_runtime::io::files;
 
 use crate::tensor::wrap;
 use crate::{Error, Result, Tensor};

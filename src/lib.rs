@@ -91,7 +91,7 @@ pub fn set_max_memory(bytes: Option<usize>) {
 /// # Ok::<(), sparsec::Error>(())
 /// ```
 pub fn interruptible<T>(should_stop: impl FnMut() -> bool, work: impl FnOnce() -> T) -> T {
-    sparsec_runtime::interrupt::watch(should_stop, work)
+    sparsec_runtime::system::interrupt::watch(should_stop, work)
 }
 
 /// What sparsec's own programs need. **It may change or go in any release.**

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use sparsec_runtime::nm::Ratio;
+use sparsec_runtime::tensor::nm::Ratio;
 
 use crate::tensor::wrap;
 use crate::{Element, Error, ErrorKind, Kernel, Options, Result, Tensor};

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use sparsec_compiler::Settings;
-use sparsec_compiler::passes::{Guidance, Optimisation};
+use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_runtime::simulator::Description;
 
 use crate::{Error, ErrorKind, Result, Target};

@@ -1,4 +1,4 @@
-use sparsec_runtime::prune;
+use sparsec_runtime::tensor::prune;
 
 use crate::{Error, ErrorKind, Result, Tensor};
 

@@ -2,8 +2,9 @@ use std::borrow::Cow;
 use std::fmt;
 
 use sparsec_dialects::{Encoding, Span, parse_format};
-use sparsec_runtime::picture::{Picture, Room, Shown};
-use sparsec_runtime::{self as runtime, Buffer, Entries};
+use sparsec_runtime as runtime;
+use sparsec_runtime::io::picture::{Picture, Room, Shown};
+use sparsec_runtime::{Buffer, Entries};
 
 use crate::{Element, Error, ErrorKind, Index, Number, Result};
 

@@ -6,7 +6,7 @@
 mod support;
 
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::passes::Guidance;
+use sparsec_compiler::planner::Guidance;
 use sparsec_compiler::{Combination, Kernel, Parameter, Settings};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Tensor};

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::passes::Guidance;
-use sparsec_compiler::{Kernel, Machine, Parameter, Prepared, Settings};
+use sparsec_compiler::planner::Guidance;
+use sparsec_compiler::target::Machine;
+use sparsec_compiler::{Kernel, Parameter, Prepared, Settings};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Tensor};
 

@@ -4,8 +4,8 @@ use std::ptr::with_exposed_provenance_mut;
 
 use smallvec::{SmallVec, smallvec};
 use sparsec_runtime::Tensor;
-use sparsec_runtime::call::{Destination, Sizes};
-use sparsec_runtime::object::{Argument, Plan, Status};
+use sparsec_runtime::exec::call::{Destination, Sizes};
+use sparsec_runtime::exec::object::{Argument, Plan, Status};
 
 use crate::failure::{Failure, Result};
 use crate::kernel::Kernel;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
-use sparsec_runtime::object::Status;
+use sparsec_runtime::exec::object::Status;
 use sparsec_runtime::{Error, ErrorKind, catch_panic};
 
 pub struct Failure {

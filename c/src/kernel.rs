@@ -3,9 +3,10 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use sparsec_runtime::call::{MachineCode, Parameter};
-use sparsec_runtime::object::{Action, Argument, Instructions, Manifest, Status};
-use sparsec_runtime::{Entry, host};
+use sparsec_runtime::Entry;
+use sparsec_runtime::exec::call::{MachineCode, Parameter};
+use sparsec_runtime::exec::object::{Action, Argument, Instructions, Manifest, Status};
+use sparsec_runtime::system::host;
 
 use crate::THREADS;
 use crate::failure::{Failure, Result};

@@ -1,5 +1,5 @@
 //! The library that sparsec's object files are linked with. It checks a call's arguments, picks a plan, and gives the code
-//! memory and threads. `docs/c.md` describes the interface, and [`sparsec_runtime::object`] the object's side.
+//! memory and threads. `docs/c.md` describes the interface, and [`sparsec_runtime::exec::object`] the object's side.
 
 mod call;
 mod failure;
@@ -10,8 +10,8 @@ mod tensors;
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
-use sparsec_runtime::host::MAX_THREADS;
-use sparsec_runtime::object::{Action, Status};
+use sparsec_runtime::exec::object::{Action, Status};
+use sparsec_runtime::system::host::MAX_THREADS;
 use sparsec_runtime::{Tensor, catch_panic};
 
 use crate::failure::{Failure, report};

@@ -5,9 +5,9 @@ use std::sync::OnceLock;
 
 use sparsec_dialects::Scalar;
 use sparsec_runtime::Tensor;
-use sparsec_runtime::call::{self, Sizes};
-use sparsec_runtime::object::{Argument, Packed, Plan, Status};
-use sparsec_runtime::repack::{Inspection, Repacked};
+use sparsec_runtime::analysis::repack::{Inspection, Repacked};
+use sparsec_runtime::exec::call::{self, Sizes};
+use sparsec_runtime::exec::object::{Argument, Packed, Plan, Status};
 
 use crate::Owned;
 use crate::failure::{Failure, Result};

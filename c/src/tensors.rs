@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, IndexWidth, MAX_SIZE, Scalar};
-use sparsec_runtime::call::Parameter;
-use sparsec_runtime::object::{Field, Status, c_encoding, fields};
+use sparsec_runtime::exec::call::Parameter;
+use sparsec_runtime::exec::object::{Field, Status, c_encoding, fields};
 use sparsec_runtime::{Buffer, LevelArrays, Tensor, dense_length, dense_size, with_width};
 
 use crate::Owned;

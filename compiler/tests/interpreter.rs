@@ -3,7 +3,7 @@
 use sparsec_compiler::backend::Backend;
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::Context;
-use sparsec_runtime::call::Code;
+use sparsec_runtime::exec::call::Code;
 
 /// Runs `body` with an argument `%x` and a result `%y`, each of two elements. Returns the result, or the fault.
 fn interpret(body: &str) -> Result<[f32; 2], String> {

@@ -3,10 +3,11 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use sparsec_runtime::picture::{Picture, Room, Shown};
-use sparsec_runtime::prune::Pruning;
-use sparsec_runtime::survey::Survey;
-use sparsec_runtime::{Result, Tensor, files, set_max_memory};
+use sparsec_runtime::analysis::Survey;
+use sparsec_runtime::io::files;
+use sparsec_runtime::io::picture::{Picture, Room, Shown};
+use sparsec_runtime::tensor::prune::Pruning;
+use sparsec_runtime::{Result, Tensor, set_max_memory};
 use tempfile::TempDir;
 
 /// Past it, a request must be refused and not made.

@@ -25,7 +25,7 @@ pub enum ErrorKind {
     Memory,
     /// A GPU, its driver or its library is missing, too old, or has failed.
     Device,
-    /// The caller has [stopped](crate::interrupt) the work.
+    /// The caller has [stopped](crate::system::interrupt) the work.
     Interrupted,
     /// A fault in sparsec itself.
     Internal,

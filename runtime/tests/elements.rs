@@ -6,7 +6,8 @@ use std::fs;
 
 use common::{assert_refused, named};
 use sparsec_dialects::{Encoding, Scalar};
-use sparsec_runtime::{Buffer, Complex, Entries, Native, Result, Tensor, Value, bf16, f16, files, random};
+use sparsec_runtime::io::files;
+use sparsec_runtime::{Buffer, Complex, Entries, Native, Result, Tensor, Value, bf16, f16, random};
 
 fn cast<S: Native, T: Native>(value: S) -> Result<T> {
     let tensor = Tensor::dense(&[], Buffer::from_vec(vec![value]))?.convert(T::SCALAR, &Encoding::dense(0))?;

@@ -9,7 +9,8 @@ use common::{assert_holds, assert_refused, dense, entries, named, read, spelled,
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use sparsec_dialects::{Encoding, Scalar};
-use sparsec_runtime::{Buffer, ErrorKind, Result, Tensor, files, random};
+use sparsec_runtime::io::files;
+use sparsec_runtime::{Buffer, ErrorKind, Result, Tensor, random};
 
 fn written(name: &str, tensor: &Tensor) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();

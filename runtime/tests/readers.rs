@@ -11,7 +11,7 @@ use flate2::write::GzEncoder;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use sparsec_dialects::Scalar;
-use sparsec_runtime::files::{self, ReadOptions};
+use sparsec_runtime::io::files::{self, ReadOptions};
 
 const BANNER: &str = "%%MatrixMarket matrix coordinate real general";
 

@@ -8,7 +8,7 @@ use common::{assert_refused, entries, named, spelled, stored};
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Generator;
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Number, Scalar};
-use sparsec_runtime::repack::{Inspection, Packing, Repacked};
+use sparsec_runtime::analysis::repack::{Inspection, Packing, Repacked};
 use sparsec_runtime::{Buffer, Tensor};
 
 type Cells = BTreeSet<[u64; 2]>;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use sha2::{Digest, Sha512};
 use sparsec_dialects::{Encoding, Scalar};
-use sparsec_runtime::files::{self, stonne};
+use sparsec_runtime::io::files::{self, stonne};
 use sparsec_runtime::simulator::{Accelerator, Description};
 use sparsec_runtime::{Buffer, Entries, Tensor};
 

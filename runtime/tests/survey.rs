@@ -4,8 +4,8 @@ mod common;
 
 use common::{entries, named};
 use sparsec_dialects::{Encoding, Scalar};
-use sparsec_runtime::picture::{Picture, Room, Shown};
-use sparsec_runtime::survey::{Survey, Symmetry};
+use sparsec_runtime::analysis::{Survey, Symmetry};
+use sparsec_runtime::io::picture::{Picture, Room, Shown};
 use sparsec_runtime::{Buffer, Complex, Native, Tensor, random};
 
 fn survey(tensor: &Tensor) -> Survey {

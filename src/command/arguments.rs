@@ -4,8 +4,9 @@ use std::path::Path;
 
 use sparsec_compiler::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, Expected, Kernel, Operand, Parameter};
 use sparsec_dialects::{Level, LevelKind, Part, closest};
-use sparsec_runtime::nm::Ratio;
-use sparsec_runtime::{Tensor, files, random};
+use sparsec_runtime::io::files;
+use sparsec_runtime::tensor::nm::Ratio;
+use sparsec_runtime::{Tensor, random};
 
 use super::cli::KernelOptions;
 use super::failure::{Failure, Outcome};

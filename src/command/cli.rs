@@ -8,7 +8,8 @@ use bytesize::ByteSize;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use sparsec_compiler::MAX_THREADS;
-use sparsec_compiler::passes::{Optimisation, PASSES};
+use sparsec_compiler::driver::passes::PASSES;
+use sparsec_compiler::planner::Optimisation;
 
 use super::tensor_options::{ConvertOptions, FILES, InfoOptions, PruneOptions, Reading, SpyOptions};
 use crate::target::{TARGETS, Target};

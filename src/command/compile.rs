@@ -4,12 +4,13 @@ use std::io::Write;
 use std::path::Path;
 
 use sparsec_compiler::backend::{Backend, Cpu, Listing};
-use sparsec_compiler::passes::PassManager;
-use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, Machine, ObjectFile, Stage};
+use sparsec_compiler::driver::passes::PassManager;
+use sparsec_compiler::target::Machine;
+use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, ObjectFile, Stage};
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::Tensor;
-use sparsec_runtime::files::Staged;
-use sparsec_runtime::files::stonne::{self, Exported};
+use sparsec_runtime::io::files::Staged;
+use sparsec_runtime::io::files::stonne::{self, Exported};
 use sparsec_runtime::simulator::Description;
 
 use super::arguments::Arguments;

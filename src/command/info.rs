@@ -4,8 +4,9 @@ use std::thread;
 
 use bytesize::ByteSize;
 use sparsec_dialects::Encoding;
-use sparsec_runtime::survey::{Structure, Survey, Symmetry};
-use sparsec_runtime::{Tensor, files};
+use sparsec_runtime::Tensor;
+use sparsec_runtime::analysis::{Structure, Survey, Symmetry};
+use sparsec_runtime::io::files;
 
 use super::failure::Outcome;
 use super::summary::{heading, points, rounded, statistics};

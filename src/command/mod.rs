@@ -19,9 +19,10 @@ use std::io::Write;
 
 use clap::{CommandFactory, Parser};
 use sparsec_compiler::backend::llvm_library;
-use sparsec_compiler::mlir;
+use sparsec_compiler::interop::mlir;
 use sparsec_runtime::gpu::cuda::Gpu;
-use sparsec_runtime::{host, set_max_memory};
+use sparsec_runtime::set_max_memory;
+use sparsec_runtime::system::host;
 
 use self::cli::{Cli, Command};
 use self::failure::{Failure, Outcome};

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use sparsec_runtime::progress::{self, Gauge};
+use sparsec_runtime::system::progress::{self, Gauge};
 
 /// A job that is over sooner is never shown.
 const DELAY: Duration = Duration::from_millis(400);

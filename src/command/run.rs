@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::mlir::UpstreamRun;
+use sparsec_compiler::interop::mlir::UpstreamRun;
 use sparsec_compiler::{Destination, Error, Kernel, Prepared, Work};
 use sparsec_runtime::gpu::{Device, DeviceTensor};
-use sparsec_runtime::progress::Job;
-use sparsec_runtime::{BufferMut, Native, Tensor, files, for_element};
+use sparsec_runtime::io::files;
+use sparsec_runtime::system::progress::Job;
+use sparsec_runtime::{BufferMut, Native, Tensor, for_element};
 
 use super::arguments::{Arguments, find};
 use super::cli::RunOptions;

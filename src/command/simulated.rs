@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use sparsec_compiler::{Kernel, Simulation};
-use sparsec_runtime::files::Staged;
+use sparsec_runtime::io::files::Staged;
 use sparsec_runtime::profile::{Counts, Profile};
 
 use super::cli::RunOptions;

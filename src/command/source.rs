@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytes;
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::passes::{Guidance, Observer, Optimisation};
+use sparsec_compiler::driver::passes::Observer;
+use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_compiler::{Error, Kernel, Settings, TileProgram};
 use sparsec_runtime::simulator::Description;
 

@@ -6,7 +6,7 @@ use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
 use sparsec_dialects::{Format, Scalar, Span, parse_format};
 use sparsec_runtime::Tensor;
-use sparsec_runtime::files::{self, ReadOptions};
+use sparsec_runtime::io::files::{self, ReadOptions};
 
 use super::failure::{Outcome, note};
 

@@ -3,10 +3,10 @@
 use std::io::Write;
 
 use sparsec_runtime::Tensor;
-use sparsec_runtime::files::{self, Staged};
-use sparsec_runtime::picture::{Picture, Room, Shown};
-use sparsec_runtime::progress::Job;
-use sparsec_runtime::prune::{Pruned, Pruning, pack_plainly};
+use sparsec_runtime::io::files::{self, Staged};
+use sparsec_runtime::io::picture::{Picture, Room, Shown};
+use sparsec_runtime::system::progress::Job;
+use sparsec_runtime::tensor::prune::{Pruned, Pruning, pack_plainly};
 
 use super::failure::{Failure, Outcome};
 use super::summary::{points, rounded};

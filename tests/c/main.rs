@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::Command;
 
 use sparsec::Kernel;
-use sparsec_runtime::object::Instructions;
+use sparsec_runtime::exec::object::Instructions;
 
 use crate::c::{link, succeed};
 use crate::example::emit;

@@ -13,7 +13,7 @@ use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use sparsec_compiler::backend::Cpu;
 use sparsec_compiler::{Error, Expected, Kernel, ObjectFile, Operand, Parameter, Settings};
 use sparsec_dialects::Scalar;
-use sparsec_runtime::object::{Action, Argument, Field, Instructions, Status, c_encoding, fields};
+use sparsec_runtime::exec::object::{Action, Argument, Field, Instructions, Status, c_encoding, fields};
 use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor, dense_size};
 
 use crate::c::{link, succeed};

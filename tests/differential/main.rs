@@ -26,8 +26,9 @@ use std::io::Write;
 use std::ops::Range;
 
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::passes::{Guidance, Optimisation};
-use sparsec_compiler::{Error, Kernel, Machine, Settings};
+use sparsec_compiler::planner::{Guidance, Optimisation};
+use sparsec_compiler::target::Machine;
+use sparsec_compiler::{Error, Kernel, Settings};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::simulator::{Accelerator, Description};
 

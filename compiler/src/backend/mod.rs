@@ -1,10 +1,8 @@
 //! The back ends. Each takes a module of the `loop` stage, whose first function is the kernel, and optimises nothing.
 
-mod cpu;
 mod cranelift;
 mod emit;
-pub(crate) mod gpu;
-mod host;
+pub mod gpu;
 mod interpreter;
 #[cfg(llvm)]
 mod llvm;
@@ -14,21 +12,21 @@ mod llvm;
 mod llvm_setting;
 mod object;
 mod pairs;
+mod target_cpu;
 
 use std::sync::Arc;
 
 use sparsec_dialects::Module;
-use sparsec_runtime::call::{self, MachineCode};
+use sparsec_runtime::exec::call::{self, MachineCode};
 use sparsec_runtime::gpu::Device;
 use sparsec_runtime::{Context, Entry};
 
-pub use cpu::Cpu;
-pub use llvm::library as llvm_library;
-pub(crate) use object::{Export, Object};
-
+pub use self::llvm::library as llvm_library;
 use self::llvm_setting::NoLlvm;
-use crate::machine::CacheHints;
-use crate::{Error, Machine};
+pub(crate) use self::object::{Export, Object};
+pub use self::target_cpu::Cpu;
+use crate::Error;
+use crate::target::{CacheHints, Machine, host};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {

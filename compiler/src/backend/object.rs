@@ -1,11 +1,11 @@
-//! What goes into an object file, as [`sparsec_runtime::object`] describes it.
+//! What goes into an object file, as [`sparsec_runtime::exec::object`] describes it.
 
 use sparsec_dialects::{Module, Opcode, Type};
-use sparsec_runtime::object::{Action, Manifest};
+use sparsec_runtime::exec::object::{Action, Manifest};
 
 use super::Cpu;
 use super::emit::{Address, Emitter, POINTER, on_indices};
-use crate::object::Fingerprint;
+use crate::interop::object::Fingerprint;
 
 pub struct Object<'a> {
     /// The code, in the manifest's order.

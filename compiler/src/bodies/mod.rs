@@ -11,14 +11,15 @@ mod slots;
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Attribute, Diagnostic, Function, Module, Opcode, Scalar};
-use sparsec_runtime::call::Code as _;
+use sparsec_runtime::exec::call::Code as _;
 use sparsec_runtime::simulator::{self, Call, Processor, Ran};
 use sparsec_runtime::{BufferMut, Context};
 
 use self::counters::{Counter, TICKS_PER_CYCLE};
+use crate::Error;
 use crate::backend::{Backend, Code};
-use crate::passes::{FOR_A_SIMULATOR, PassManager};
-use crate::{Error, Machine};
+use crate::driver::passes::{FOR_A_SIMULATOR, PassManager};
+use crate::target::Machine;
 
 /// How long a body may run, on a tile and on the host.
 const MAX_SLOTS: [f64; 2] = [(1u64 << 31) as f64, (1u64 << 36) as f64];

@@ -7,11 +7,12 @@ use sparsec_dialects::{Attribute, Attributes, Dim, Encoding, Function, Opcode, S
 use sparsec_runtime::simulator::{Processor, evaluate};
 
 use super::localize::{Argument, Localizer};
-use crate::algebra::{Access, Expr, Index, Operator, Program, Statement, Step, Tensor};
-use crate::machine::CacheHints;
-use crate::passes::{FOR_A_TILE, Guidance, Optimisation, TO_BUFFERS, TO_LEVELS, TO_SPARSE};
-use crate::pipeline::Pipeline;
-use crate::{Error, Machine, Signature};
+use crate::driver::passes::{FOR_A_TILE, TO_BUFFERS, TO_LEVELS, TO_SPARSE};
+use crate::driver::pipeline::Pipeline;
+use crate::planner::{Guidance, Optimisation};
+use crate::target::{CacheHints, Machine};
+use crate::tensor::{Access, Expr, Index, Operator, Program, Statement, Step, Tensor};
+use crate::{Error, Signature};
 
 /// Bodies use vectors that every host has. A wider machine takes several in a slot, and a narrower one several slots for each.
 pub const VECTOR_BYTES: u32 = 16;

@@ -8,7 +8,7 @@ use super::body::VECTOR_BYTES;
 use super::localize::Localizer;
 use super::task::fixed;
 use crate::Error;
-use crate::algebra::{Access, Expr, Fill, Index, Indexed, Loop, Operator};
+use crate::tensor::{Access, Expr, Fill, Index, Indexed, Loop, Operator};
 
 /// `sum[depth](left[rows, depth] * right[depth, columns])`, in which `right` is dense.
 #[derive(Clone)]

@@ -7,8 +7,8 @@ use sparsec_runtime::simulator::{Description, Exchange, Fabric, Streams, Traffic
 use super::patterns::Patterns;
 use super::split::Split;
 use super::task::{Job, Span, Stream, Task, Window};
-use crate::algebra::{Access, Expr, Index, Indexed, Loop};
-use crate::passes::plan::Estimates;
+use crate::planner::Estimates;
+use crate::tensor::{Access, Expr, Index, Indexed, Loop};
 
 /// A sparse result that is appended to is held in pieces with room to grow, then joined, then kept.
 const ASSEMBLY_COPIES: f64 = 4.0;
@@ -68,7 +68,7 @@ impl<'a> Model<'a> {
                     self.add_level(term, &[bound, &Loop::indices(loops)].concat(), estimates);
                 }
                 _ => {
-                    operations += f64::from(matches!(node, Expr::Apply(crate::algebra::Operator::Arith(_), _)));
+                    operations += f64::from(matches!(node, Expr::Apply(crate::tensor::Operator::Arith(_), _)));
                     waiting.extend(node.children());
                 }
             }

@@ -4,13 +4,13 @@ use sparsec_dialects::tile::GridDimension;
 use sparsec_dialects::{
     Attribute, Dataflow, Diagnostic, Encoding, Level, LevelKind, Number, Opcode, Reduction, Scalar,
 };
-use sparsec_runtime as runtime;
 use sparsec_runtime::simulator::Description;
 use sparsec_runtime::simulator::flexagon::{Estimate, Unit, check_sides, estimate};
 
 use super::host::Host;
 use crate::Error;
-use crate::algebra::{Access, Expr, Index, Indexed, Operator, Program, Statement, Step};
+use crate::tensor::{Access, Expr, Index, Indexed, Operator, Program, Statement, Step};
+use sparsec_runtime as runtime;
 
 pub struct Product<'p> {
     program: &'p Program,

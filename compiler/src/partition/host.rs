@@ -5,7 +5,7 @@ use sparsec_dialects::tile::Space;
 use sparsec_dialects::{Attributes, Builder, Encoding, Opcode, TensorType, Type, Value};
 
 use super::task::Window;
-use crate::algebra::Tensor;
+use crate::tensor::Tensor;
 
 pub struct Host {
     pub builder: Builder,

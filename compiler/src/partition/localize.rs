@@ -8,7 +8,7 @@ use super::buffers::{bucket_type, buffer_type};
 use super::estimate::Model;
 use super::split::Split;
 use super::task::{Job, Span, Window};
-use crate::algebra::{Access, Affine, Constraint, Expr, Factoring, Gather, Index, Loop, Subscript, Tensor, Term};
+use crate::tensor::{Access, Affine, Constraint, Expr, Factoring, Gather, Index, Loop, Subscript, Tensor, Term};
 
 /// A number that a body takes.
 #[derive(Clone, Copy, PartialEq)]

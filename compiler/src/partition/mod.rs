@@ -31,7 +31,6 @@ use std::cell::RefCell;
 use rustc_hash::FxHashSet;
 use sparsec_dialects::tile::Space;
 use sparsec_dialects::{Attribute, Attributes, Diagnostic, Function, Module, Opcode, TensorType, Type, Value};
-use sparsec_runtime as runtime;
 use sparsec_runtime::simulator::Description;
 
 use self::estimate::Model;
@@ -40,9 +39,12 @@ use self::host::Host;
 use self::patterns::Patterns;
 use self::scheme::Scheme;
 use crate::Error;
-use crate::algebra::{Check, Program, Step, Tensor};
-use crate::passes::{self, Guidance, TO_BUFFERS, TO_LEVELS, TO_SPARSE};
-use crate::pipeline::Pipeline;
+use crate::driver::passes::{self, TO_BUFFERS, TO_LEVELS, TO_SPARSE};
+use crate::driver::pipeline::Pipeline;
+use crate::planner::Guidance;
+use crate::tensor::{Check, Program, Step, Tensor};
+
+use sparsec_runtime as runtime;
 
 pub struct Context<'a> {
     machine: &'a Description,
@@ -93,7 +95,7 @@ impl<'a> Context<'a> {
         };
         self.patterns
             .get(tensor)
-            .map_or_else(|| passes::plan::Estimates::default().points(&tensor.ty.shape) * each, sparse)
+            .map_or_else(|| crate::planner::Estimates::default().points(&tensor.ty.shape) * each, sparse)
     }
 }
 

@@ -4,12 +4,13 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::Attribute;
-use sparsec_runtime as runtime;
 
 use crate::Error;
-use crate::algebra::{Program, Step, Tensor};
-use crate::passes::{Guidance, Optimisation};
-use crate::pipeline::Pipeline;
+use crate::driver::pipeline::Pipeline;
+use crate::planner::{Guidance, Optimisation};
+use crate::tensor::{Program, Step, Tensor};
+
+use sparsec_runtime as runtime;
 
 /// The stored blocks of a tensor, or its entries.
 #[derive(Default)]

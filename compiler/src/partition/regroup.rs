@@ -3,11 +3,11 @@
 
 use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, Span, TensorType};
 
-use crate::algebra::{
+use crate::planner::{Estimates, MAX_GROWTH, is_free_to_hold};
+use crate::tensor::{
     Access, Expr, Fill, Index, Indexed, Loop, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Program, Statement, Step,
     Subscript, Tensor,
 };
-use crate::passes::plan::{Estimates, MAX_GROWTH, is_free_to_hold};
 
 /// `volume` is how many values the largest operand has.
 pub fn run(mut program: Program, volume: f64) -> Program {

@@ -9,7 +9,7 @@ use super::split::Split;
 use super::task::{Job, Span, Task};
 use super::{Context, search};
 use crate::Error;
-use crate::algebra::Expr;
+use crate::tensor::Expr;
 
 /// How often the buffers are made smaller, to leave room for what the bodies turn out to allocate.
 const ATTEMPTS: usize = 4;

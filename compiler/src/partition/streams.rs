@@ -4,10 +4,10 @@ use sparsec_dialects::{Dim, Encoding, GatherMode, Number, Opcode, Reduction, Sca
 
 use super::patterns::{Pattern, Patterns};
 use super::task::{Task, dense_over, fixed};
-use crate::algebra::{
+use crate::tensor::transforms::level_space::only_term;
+use crate::tensor::{
     Access, Affine, Expr, Fill, Gather, Index, Indexed, Loop, Operator, Program, Statement, Subscript, Tensor, Term,
 };
-use crate::passes::only_term;
 
 /// A stream, before its axes are known.
 pub struct Draft {

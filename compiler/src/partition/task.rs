@@ -4,7 +4,7 @@ use sparsec_dialects::{Dim, Encoding, Level, LevelKind, Part, Reduction, Scalar,
 
 use super::contraction::Contraction;
 use super::patterns::Patterns;
-use crate::algebra::{Access, Affine, Expr, Index, Subscript, Tensor, Term};
+use crate::tensor::{Access, Affine, Expr, Index, Subscript, Tensor, Term};
 
 /// A sparse window starts with a dense level unless that has more coordinates than this, and than this many for each entry.
 const DENSE_LEVEL: (f64, f64) = (1024.0, 4.0);

@@ -7,7 +7,7 @@ use super::contraction::{Contraction, partials};
 use super::streams::{self, Draft, Numbering};
 use super::task::{Axis, Framer, Span, Staging, Stream, Task, dense_over, fixed};
 use crate::Error;
-use crate::algebra::{Access, Expr, Factoring, Index, Indexed, Loop, Operator, Statement};
+use crate::tensor::{Access, Expr, Factoring, Index, Indexed, Loop, Operator, Statement};
 
 /// How many of a result's axes tiles may share, since the search grows as a power of that. Any axis may take steps.
 const MAX_SHARED_AXES: usize = 3;
@@ -40,7 +40,7 @@ struct Builder<'a> {
     statement: Statement,
     numbering: Option<&'a Numbering>,
     gathers: Vec<Draft>,
-    scatter: Option<(Draft, Option<crate::algebra::Tensor>)>,
+    scatter: Option<(Draft, Option<crate::tensor::Tensor>)>,
 }
 
 impl<'a> Builder<'a> {

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use sparsec_dialects::Scalar;
 
 use super::{Device, cuda};
-use crate::{Buffer, BufferMut, Error, Result, fallible};
+use crate::memory::fallible;
+use crate::{Buffer, BufferMut, Error, Result};
 
 /// The memory of an interpreted device.
 pub struct Cells {

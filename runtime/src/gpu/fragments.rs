@@ -7,7 +7,8 @@
 
 use sparsec_dialects::{Encoding, LevelKind, Number, Part, Scalar};
 
-use crate::{Buffer, Result, Tensor, fallible};
+use crate::memory::fallible;
+use crate::{Buffer, Result, Tensor};
 
 /// What one warp multiplies at a time.
 pub const ROWS: usize = 64;

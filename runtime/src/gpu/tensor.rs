@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use sparsec_dialects::{Encoding, Kind, Scalar};
 
 use super::{Device, DeviceArray, fragments};
-use crate::degrees::Degrees;
+use crate::tensor::degrees::Degrees;
 use crate::{LevelArrays, Result, Tensor};
 
 /// Invariant: its arrays are those of a valid [`Tensor`], in the order of [`Tensor::arrays`], and never change.

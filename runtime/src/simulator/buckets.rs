@@ -3,7 +3,8 @@
 use sparsec_dialects::{Encoding, Scalar, TensorType};
 
 use super::{Trouble, trouble};
-use crate::{Buffer, Entries, Tensor, fallible};
+use crate::memory::fallible;
+use crate::{Buffer, Entries, Tensor};
 
 /// The 16-bit words that head a bucket: 9 and 5 for each of 6 workers where blocks are single entries, and else 7.
 const HEADER_WORDS: [u64; 2] = [7, 39];

@@ -15,7 +15,7 @@ use super::replay::Action;
 use super::store::add_to;
 use super::tile::{Root, Tile, View};
 use super::{Streams, Traffic, Trouble, trouble};
-use crate::window::Bounds;
+use crate::tensor::window::Bounds;
 use crate::{BufferMut, Tensor};
 
 pub struct Transfer {
@@ -133,7 +133,7 @@ impl<'g> Tile<'g> {
             self.memory.write(buffer, Tensor::dense(&shape, rows.freeze_as(element))?, bytes as u64)?;
         } else {
             let kept: Vec<Range<usize>> = places.iter().map(|&place| place..place + 1).collect();
-            store.write_runs(&runs, &crate::window::join_runs(held()?, row_bytes, &kept)?, adds, touches)?;
+            store.write_runs(&runs, &crate::tensor::window::join_runs(held()?, row_bytes, &kept)?, adds, touches)?;
         }
         let moved = (places.len() * row_bytes) as u64;
         world.moved_bytes += moved;

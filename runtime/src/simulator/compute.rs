@@ -14,7 +14,7 @@ pub struct Outcome {
 }
 
 pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Trouble<Outcome> {
-    crate::interrupt::check()?;
+    crate::system::interrupt::check()?;
     let (function, op) = (tile.layout.function, &tile.layout.function[id]);
     let (numbers, views) =
         op.operands.split_at(op.operands.iter().take_while(|&&own| *function.ty(own) == Type::INDEX).count());

@@ -9,7 +9,7 @@ use super::grid::World;
 use super::tile::{Root, Tile, View};
 use super::{Fault, Trouble, trouble};
 use crate::profile::Activity;
-use crate::window::Bounds;
+use crate::tensor::window::Bounds;
 use crate::{BufferMut, Tensor};
 
 /// The bytes that one tile moves.

@@ -13,11 +13,11 @@ use super::store::Store;
 use super::tile::{Datum, Root, Stop, Tile, View};
 use super::{Bodies, Description, Fault, Trouble, compute, exchange, trouble};
 use crate::Tensor;
-use crate::interrupt::Steps;
-use crate::pool::run_tasks;
 use crate::profile::{Activity, Footprint, GridProfile, ProductProfile, Profile};
-use crate::progress::Job;
-use crate::window::Bounds;
+use crate::system::interrupt::Steps;
+use crate::system::pool::run_tasks;
+use crate::system::progress::Job;
+use crate::tensor::window::Bounds;
 
 /// The most operations that the tiles of a program may go through, outside their compute bodies.
 pub const MAX_OPERATIONS: u64 = 1 << 27;

@@ -6,8 +6,9 @@ use super::flexagon::{Phase, Problem};
 use super::grid::World;
 use super::tile::{Root, Tile};
 use super::{Trouble, trouble};
+use crate::Tensor;
+use crate::memory::fallible;
 use crate::profile::{Activity, Interval, ProductProfile};
-use crate::{Tensor, fallible};
 
 impl Tile<'_> {
     pub fn multiply(&mut self, id: Op, world: &mut World) -> Trouble {

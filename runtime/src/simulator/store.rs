@@ -9,9 +9,10 @@ use sparsec_dialects::{Encoding, Scalar, TensorType};
 
 use super::history::{History, Touch};
 use super::{Trouble, trouble};
-use crate::element::Element;
-use crate::window::{Bounds, join_runs};
-use crate::{BufferMut, Entries, Tensor, dense_size, fallible, for_element};
+use crate::memory::fallible;
+use crate::tensor::element::Element;
+use crate::tensor::window::{Bounds, join_runs};
+use crate::{BufferMut, Entries, Tensor, dense_size, for_element};
 
 #[expect(clippy::large_enum_variant, reason = "a program has few stores")]
 enum Contents {

@@ -14,7 +14,7 @@ use super::replay::{Action, Event};
 use super::{Fault, Trouble, trouble};
 use crate::Tensor;
 use crate::profile::{Activity, Interval};
-use crate::window::Bounds;
+use crate::tensor::window::Bounds;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Root {

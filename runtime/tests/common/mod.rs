@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sparsec_dialects::{Encoding, Level, LevelKind, Scalar};
-use sparsec_runtime::files::{self, ReadOptions};
+use sparsec_runtime::io::files::{self, ReadOptions};
 use sparsec_runtime::{Buffer, Entries, Result, Tensor};
 
 pub fn named(name: &str, rank: usize) -> Encoding {

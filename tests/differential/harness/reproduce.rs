@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use sparsec_compiler::Settings;
 use sparsec_compiler::backend::Backend;
-use sparsec_runtime::files;
+use sparsec_runtime::io::files;
 
 use super::{Symptom, catching, tensors};
 use crate::model::{Case, Id, Kind, points};

@@ -6,13 +6,13 @@ use cranelift_module::{DataDescription, FuncId, Linkage, Module, default_libcall
 use cranelift_object::object::write::{self, Comdat, StandardSection, Symbol, SymbolId, SymbolSection};
 use cranelift_object::object::{BinaryFormat, ComdatKind, SectionFlags, SymbolFlags, SymbolKind, SymbolScope, elf};
 use cranelift_object::{ObjectBuilder, ObjectModule};
-use sparsec_runtime::object::ENTER;
-use sparsec_runtime::object::Instructions::{V2, V3, V4};
+use sparsec_runtime::exec::object::ENTER;
+use sparsec_runtime::exec::object::Instructions::{V2, V3, V4};
 
 use super::emitter::{Clif, words_signature};
 use super::{Translator, describe, target};
 use crate::backend::Object;
-use crate::object::Fingerprint;
+use crate::interop::object::Fingerprint;
 
 pub fn write(Object { modules, mut manifest, exports, fingerprint, cpu }: Object) -> Result<Vec<u8>, String> {
     let mut processor = cranelift_native::builder_with_options(false)?;

@@ -2,6 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{Function, OpData, Opcode, Scalar, Type, Value};
+use sparsec_runtime::exec::call::{Code as _, failed_check};
 use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
 use super::buffers::Buffers;
@@ -10,7 +11,6 @@ use super::ptx::STATUS_WORDS;
 use super::{Program, kernels};
 use crate::Error;
 use crate::backend::interpreter::arithmetic::{Datum, evaluate, parts_of};
-use sparsec_runtime::call::{Code as _, failed_check};
 
 pub enum Input {
     Size(u64),
@@ -28,7 +28,7 @@ impl Program {
     ///
     /// # Safety
     ///
-    /// `inputs` must be valid arguments for the function, as [`sparsec_runtime::call::Layout`] describes. Nothing else may use one that is written.
+    /// `inputs` must be valid arguments for the function, as [`sparsec_runtime::exec::call::Layout`] describes. Nothing else may use one that is written.
     pub unsafe fn run(&self, inputs: Vec<Input>, tensors: &[&DeviceTensor]) -> Result<Outputs, Error> {
         let function = &self.module.functions[0];
         let mut host = Host {

@@ -17,7 +17,7 @@ use sparsec_runtime::gpu::{Device, cuda};
 pub use self::host::{Input, Outputs};
 use super::{Backend, Code};
 use crate::Error;
-use crate::passes::{FOR_A_GPUS_HOST, PassManager};
+use crate::driver::passes::{FOR_A_GPUS_HOST, PassManager};
 
 pub struct Program {
     module: Module,

@@ -1,18 +1,18 @@
 //! The reference back end. It runs `loop` one operation at a time and checks every access: range, reads of what was
 //! never written, writes to an argument, use after growing, races between tasks, and results left unwritten.
 
-pub(super) mod arithmetic;
+pub mod arithmetic;
 mod memory;
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Region, Scalar, Type, Value};
-use sparsec_runtime::interrupt::Steps;
+use sparsec_runtime::exec::call::failed_check;
+use sparsec_runtime::system::interrupt::Steps;
 use sparsec_runtime::{Context, math};
 
 use self::arithmetic::Datum;
 use self::memory::{Memory, Role, parts};
 use crate::Error;
-use sparsec_runtime::call::failed_check;
 
 /// # Safety
 ///

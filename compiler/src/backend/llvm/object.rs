@@ -2,7 +2,7 @@
 
 use inkwell::module::Linkage;
 use inkwell::targets::{FileType, TargetMachine};
-use sparsec_runtime::object::{ENTER, Instructions};
+use sparsec_runtime::exec::object::{ENTER, Instructions};
 
 use super::emitter::{LlvmIr, entry_type};
 use super::{Cache, translate};

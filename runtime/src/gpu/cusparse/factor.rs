@@ -5,7 +5,8 @@ use std::ffi::c_void;
 use sparsec_dialects::{Number, Scalar};
 
 use crate::gpu::DeviceArray;
-use crate::{Buffer, Complex, Error, Result, Value, fallible};
+use crate::memory::fallible;
+use crate::{Buffer, Complex, Error, Result, Value};
 
 /// A product of numbers that is yet to be rounded, or wrapped, to the type of a routine's sums.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,10 +11,10 @@ mod factor;
 mod layout;
 mod library;
 mod matrix;
-mod multiply;
+pub mod multiply;
 mod routine;
-mod sddmm;
-mod spgemm;
+pub mod sddmm;
+pub mod spgemm;
 
 pub use self::factor::Factor;
 pub use self::layout::{Format, Layout};

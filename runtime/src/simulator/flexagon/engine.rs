@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::Unit;
 use super::matrix::{Factor, Matrix};
 use super::memory::Memory;
-use crate::fallible;
+use crate::memory::fallible;
 use crate::profile::Counts;
-use crate::progress::Job;
 use crate::simulator::Trouble;
+use crate::system::progress::Job;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
@@ -71,7 +71,7 @@ impl<'u> Engine<'u> {
     }
 
     pub fn end_phase(&mut self, phase: Phase, end: u64) -> Trouble {
-        crate::interrupt::check()?;
+        crate::system::interrupt::check()?;
         let (start, stalled, counts) =
             (self.phases.last().map_or(0, |last| last.1), std::mem::take(&mut self.stalled), &mut self.memory.counts);
         *(if phase == Phase::Merge { &mut counts.merge_cycles } else { &mut counts.multiply_cycles }) +=

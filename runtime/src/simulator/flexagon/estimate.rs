@@ -12,8 +12,10 @@ use super::matrix::Matrix;
 use super::pattern::Union;
 use super::saved::Entry;
 use super::{Hierarchy, Unit, inner, limits};
+use crate::Tensor;
+use crate::memory::fallible;
 use crate::simulator::{Description, Trouble};
-use crate::{Tensor, fallible, interrupt};
+use crate::system::interrupt;
 
 /// How many columns of an inner product are followed through the cache.
 const MAX_FOLLOWED: usize = 1 << 20;

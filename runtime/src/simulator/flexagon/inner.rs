@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::Unit;
 use super::engine::{Engine, Phase};
 use super::matrix::{Factor, Matrix};
-use crate::fallible;
+use crate::memory::fallible;
 use crate::simulator::Trouble;
 
 /// The cycles that the controller takes to see that a batch is over.

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::element::Element;
+use crate::memory::fallible;
 use crate::simulator::{Trouble, trouble};
-use crate::{Complex, Tensor, fallible};
+use crate::tensor::element::Element;
+use crate::{Complex, Tensor};
 
 /// A type that the unit can compute in.
 pub trait Factor: Element {

@@ -2,7 +2,7 @@
 
 use super::engine::{Engine, Phase, Token};
 use super::matrix::{Factor, Matrix};
-use crate::fallible;
+use crate::memory::fallible;
 use crate::simulator::Trouble;
 
 /// The cycles that Gustavson's controller takes to see that the products have ended, and to let them into the tree.

@@ -6,7 +6,7 @@
 
 mod dram;
 mod engine;
-mod estimate;
+pub mod estimate;
 mod inner;
 mod limits;
 mod matrix;
@@ -26,8 +26,9 @@ use self::matrix::{Factor, Matrix};
 pub(crate) use self::pattern::product_coordinates;
 use self::saved::Entry;
 use super::{Description, Trouble, trouble};
+use crate::memory::fallible;
 use crate::profile::Counts;
-use crate::{Complex, Tensor, fallible};
+use crate::{Complex, Tensor};
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Unit {

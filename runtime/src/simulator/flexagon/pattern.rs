@@ -1,8 +1,9 @@
 //! Where a product has entries, found without computing it.
 
 use super::matrix::Matrix;
+use crate::Tensor;
+use crate::memory::fallible;
 use crate::simulator::Trouble;
-use crate::{Tensor, fallible};
 
 /// Unites rows of a matrix.
 pub struct Union<'m, T> {

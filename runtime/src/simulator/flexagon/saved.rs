@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 use super::matrix::Matrix;
-use crate::fallible;
-use crate::files::{Staged, hexadecimal};
+use crate::io::files::{Staged, hexadecimal};
+use crate::memory::fallible;
 use crate::simulator::Description;
 
 /// Past this, the entries that were used longest ago are removed.

@@ -2,12 +2,12 @@
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{Function, Op, OpData, Opcode, Reduction, Region, Value};
+use sparsec_runtime::exec::call::failed_check;
 
 use super::fault;
 use super::memory::{Access, Kind, Memory};
 use crate::Error;
 use crate::backend::interpreter::arithmetic::{Datum, arithmetic, evaluate, parts_of};
-use sparsec_runtime::call::failed_check;
 
 struct Frame {
     /// `None` for the kernel's body.

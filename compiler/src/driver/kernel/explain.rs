@@ -1,0 +1,67 @@
+//! What a kernel would do with some arguments, in words.
+
+use sparsec_runtime::Tensor;
+use sparsec_runtime::analysis::repack::Packing;
+use sparsec_runtime::simulator::Description;
+
+use super::Route;
+use crate::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, Expected, Kernel, Operand, Parameter, Stage};
+
+impl Kernel {
+    pub fn describe_target(&self) -> String {
+        if let Some(Description { settings, .. }) = self.simulator() {
+            return format!("{}, simulating {}", settings.accelerator.name(), settings.name);
+        }
+        let machine = self.machine();
+        if machine.is_a_gpu || self.route() == Route::Upstream {
+            return self.backend().name().into();
+        }
+        let threads =
+            if machine.threads == 1 { "1 thread".into() } else { format!("up to {} threads", machine.threads) };
+        format!("{}, {}-bit vectors, {threads}", self.backend().name(), 8 * machine.widest_vector)
+    }
+
+    fn explanation(&self, operands: &str, plan: &str) -> String {
+        format!("kernel {}, for {}\n{operands}\n{plan}", self.name(), self.describe_target())
+    }
+
+    pub fn explain(&self, Expected { key, given, read, .. }: &Expected) -> Result<String, Error> {
+        let operands = self.signature().params.iter().zip(given).zip(read);
+        let operands: String = operands.map(|((param, given), read)| describe(param, given, read)).collect();
+        Ok(self.explanation(&operands, &self.emit(key, Stage::Explanation)?))
+    }
+
+    pub fn explain_call(&self, arguments: &[&Tensor]) -> Result<String, Error> {
+        if self.simulator().is_some() {
+            return Ok(self.explanation("", &self.explain_partition(arguments)?));
+        }
+        let operands = arguments.iter().map(|argument| Operand::of(argument)).collect();
+        self.explain(&self.expect(self.check(arguments)?.to_vec(), operands, |number| Some(arguments[number]))?)
+    }
+
+    /// The newest plan that a call has needed, or before any call, one for the default sizes.
+    pub fn explain_latest(&self) -> Result<String, Error> {
+        if self.simulator().is_some() {
+            return Err(Error::Arguments("a simulator's plan is for one call, so it needs the arguments".into()));
+        }
+        if let Some(key) = self.cache.latest() {
+            return Ok(self.explanation("", &self.emit(&key, Stage::Explanation)?));
+        }
+        let sizes = self.sizes().finish(Some(DEFAULT_SIZE))?;
+        let imagined = |param: &Parameter| Operand::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY);
+        self.explain(&self.expect(sizes.to_vec(), self.signature().params.iter().map(imagined).collect(), |_| None)?)
+    }
+}
+
+fn describe(param: &Parameter, given: &Operand, read: &Operand) -> String {
+    let density = match param.ty.encoding.is_dense() {
+        true => String::new(),
+        false => format!(", density {:.2e}", given.entries as f64 / given.points.max(1.0)),
+    };
+    let packing = match read.packing {
+        None => String::new(),
+        Some(Packing::SortedRows) => "; repacked once, with its rows sorted by length".into(),
+        Some(packing) => format!("; repacked once as {}", packing.encoding()),
+    };
+    format!("  {}: {}, {} values{density}{packing}\n", param.name, param.ty, given.entries)
+}

@@ -1,0 +1,131 @@
+//! Which packing of a `static` operand suits a kernel, and the kernel rewritten to read it.
+
+use sparsec_dialects::{Diagnostic, Function, GatherMode, Number, Scalar, TensorType};
+use sparsec_runtime::analysis::repack::{Inspection, Packing};
+use sparsec_runtime::tensor::degrees::Degrees;
+
+use crate::driver::key::{Even, LongSums};
+use crate::planner::Optimisation;
+use crate::tensor::transforms::level_space::only_term;
+use crate::tensor::{
+    Access, Constraint, Expr, Fill, Gather, Index, Indexed, Operator, Program, Subscript, Summing, Tensor, Term,
+};
+use crate::{Error, Kernel, Key, Operand, Parameter};
+
+/// A packing has to cost no more than this share of what the operand does as it is, since estimates are rough.
+const WORTHWHILE: f64 = 0.97;
+
+/// The calls to plan for.
+pub struct Expected {
+    pub key: Key,
+    pub sizes: Vec<u64>,
+    /// Each operand as it comes, and as the code reads it once any packing is done.
+    pub given: Vec<Operand>,
+    pub read: Vec<Operand>,
+}
+
+impl Kernel {
+    /// Prepared calls with these sizes and operands. A `static` one is inspected where it is `known`, by its number.
+    pub fn expect<'t>(
+        &self,
+        sizes: Vec<u64>,
+        given: Vec<Operand>,
+        known: impl Fn(usize) -> Option<&'t sparsec_runtime::Tensor<'t>>,
+    ) -> Result<Expected, Error> {
+        let mut read = given.clone();
+        for &number in &self.signature().statics {
+            if let Some(found) = known(number).map(|tensor| self.inspect(tensor)).transpose()?.flatten() {
+                read[number] = self.cheapest_packing(number, &found, &sizes, &read)?;
+            }
+        }
+        let even = |(param, own): (&Parameter, &Operand)| Even { entries: own.entries, shape: param.shape(&sizes) };
+        let imagined = Vec::from_iter(self.signature().params.iter().zip(&given).map(even));
+        let long_sums =
+            self.long_sums(&sizes, |param| known(param).map_or(&imagined[param] as &dyn Degrees, |own| own));
+        Ok(Expected { key: self.key(&sizes, &read, long_sums, true), sizes, given, read })
+    }
+
+    /// `None` where there is nothing to choose from.
+    pub fn inspect(&self, tensor: &sparsec_runtime::Tensor) -> Result<Option<Inspection>, Error> {
+        // A sparse result might share the operand's arrays, and so show how it was packed.
+        let are_all_dense = self.signature().results.iter().all(|result| result.ty.encoding.is_dense());
+        let inspection = (are_all_dense && !self.machine().is_a_gpu && self.guidance.allows(Optimisation::Inspection))
+            .then(|| Inspection::of(tensor));
+        Ok(inspection.transpose()?.flatten().filter(|found| !found.packings().is_empty()))
+    }
+
+    /// The one among `operands` with this `number`, in the packing that makes the cheapest plan, or as it is.
+    pub(crate) fn cheapest_packing(
+        &self,
+        number: usize,
+        found: &Inspection,
+        sizes: &[u64],
+        operands: &[Operand],
+    ) -> Result<Operand, Error> {
+        let (given, mut operands) = (operands[number], operands.to_vec());
+        let mut cycles = |operand| {
+            operands[number] = operand;
+            Ok::<_, Error>(
+                self.pipeline.plan(self.specialized(&self.key(sizes, &operands, LongSums::new(), true))?)?.cycles,
+            )
+        };
+        let mut best = (WORTHWHILE * cycles(given)?, given);
+        for (packing, entries, encoding) in found.packings() {
+            let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
+            let packed = Operand { entries, position_width, coordinate_width, packing: Some(packing), ..given };
+            best = std::cmp::min_by(best, (cycles(packed)?, packed), |a, b| a.0.total_cmp(&b.0));
+        }
+        Ok(best.1)
+    }
+}
+
+/// `function`, with the parameter that has this `number` in `packing`. Sorted rows add a last parameter: where each
+/// came from.
+pub fn rewrite(function: &Function, number: usize, packing: Packing) -> Result<Function, Diagnostic> {
+    let mut program = Program::read(function)?;
+    let declared = program.params[number].clone();
+    let (position_width, coordinate_width) =
+        (declared.ty.encoding.position_width, declared.ty.encoding.coordinate_width);
+    let mut encoding = packing.encoding();
+    (encoding.position_width, encoding.coordinate_width) = (position_width, coordinate_width);
+    let repacked = Tensor::new(&declared.name, TensorType { encoding, ..TensorType::clone(&declared.ty) });
+    let height = &declared.ty.shape[0];
+    let rows = Tensor::new(&format!("{}_rows", declared.name), TensorType::dense(Scalar::U32, vec![height.clone()]));
+    program.params[number] = repacked.clone();
+    if packing == Packing::SortedRows {
+        for (key, added) in [("static", program.params.len()), ("regular", number)] {
+            program.attributes = program.attributes.with_numbers(key, function.listed(key).into_iter().chain([added]));
+        }
+        program.params.push(rows.clone());
+    }
+    let read = |access: &Access| {
+        let mut own = Access { tensor: repacked.clone(), ..access.clone() };
+        match packing {
+            Packing::Diagonals { has_holes: true } => Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(own)]),
+            Packing::SortedRows => {
+                let is_long = own.subscripts[0].any_index(&mut |index| index.summing.is_long);
+                let place = [Index::new("row", height.clone()).summed_as(Summing {
+                    is_long,
+                    is_single: true,
+                    ..Summing::default()
+                })];
+                let wanted = std::mem::replace(&mut own.subscripts[0], Subscript::Index(place[0].clone()));
+                let origin =
+                    Gather { access: Access::new(&rows, &place), size: height.clone(), mode: GatherMode::Checked };
+                let equation = Constraint::equation(wanted.to_affine(), &Term::Gather(origin.into()).into());
+                only_term(Expr::Read(own), &place, vec![equation], Fill::ZERO)
+            }
+            _ => Expr::Read(own),
+        }
+    };
+    Ok(program
+        .map_statements(|statement| statement.with_body(replaced(&statement.whole_body(), &declared, &read)))
+        .write())
+}
+
+fn replaced(expr: &Expr, tensor: &Tensor, read: &impl Fn(&Access) -> Expr) -> Expr {
+    match expr {
+        Expr::Read(access) if access.tensor == *tensor => read(access),
+        _ => expr.map_children(|child| replaced(child, tensor, read)),
+    }
+}

@@ -1,0 +1,74 @@
+//! Runs passes by name, and verifies what each makes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sparsec_dialects::{Diagnostic, Dialect, Function, Module, Span, verify};
+
+use super::{PASSES, Pass};
+use crate::target::Machine;
+
+impl Pass {
+    pub fn named(name: &str) -> Result<&'static Pass, Diagnostic> {
+        let unknown = || {
+            Diagnostic::new(Span::default(), format!("unknown pass `{name}`")).suggest(
+                name,
+                "passes",
+                PASSES.iter().map(|pass| pass.name),
+            )
+        };
+        PASSES.iter().find(|pass| pass.name == name).ok_or_else(unknown)
+    }
+
+    fn run_on(&self, function: &Function, machine: &Machine) -> Result<Vec<Function>, Diagnostic> {
+        let stage = function.stage();
+        // A function with no operations on tensors fits both of the stages that take them.
+        if stage == self.takes
+            || (self.takes, stage, function[function.body].ops.len()) == (Dialect::Tensor, Dialect::Sparse, 0)
+        {
+            return (self.run)(function, machine);
+        }
+        let message = format!(
+            "the pass `{}` takes the `{}` stage, but `@{}` is in the `{stage}` stage",
+            self.name, self.takes, function.name
+        );
+        Err(Diagnostic::new(function.location, message))
+    }
+}
+
+/// Is told of each pass that has run: its name, the module that it made, and how long it took.
+pub type Observer = Arc<dyn Fn(&str, &Module, Duration) + Send + Sync>;
+
+pub struct PassManager<'a> {
+    pub machine: &'a Machine,
+    /// Whether to verify what each pass makes.
+    pub verifies: bool,
+    pub observer: Option<&'a Observer>,
+}
+
+impl PassManager<'_> {
+    pub fn run(&self, mut module: Module, passes: &[impl AsRef<str>]) -> Result<Module, Diagnostic> {
+        for name in passes {
+            let (pass, start) = (Pass::named(name.as_ref())?, Instant::now());
+            let functions: Vec<_> = module
+                .functions
+                .iter()
+                .map(|function| pass.run_on(function, self.machine))
+                .collect::<Result<_, _>>()?;
+            module = Module { functions: functions.into_iter().flatten().collect() };
+            if let Some(observer) = self.observer {
+                observer(pass.name, &module, start.elapsed());
+            }
+            if self.verifies
+                && let Err(mut faults) = verify(&module)
+            {
+                let fault = faults.swap_remove(0);
+                return Err(Diagnostic {
+                    message: format!("the pass `{}` made faulty IR: {}", pass.name, fault.message),
+                    ..fault
+                });
+            }
+        }
+        Ok(module)
+    }
+}

@@ -1,0 +1,239 @@
+//! The passes, and the order in which each kind of target runs them. `docs/passes.md` shows how to add one.
+
+mod manager;
+
+use sparsec_dialects::{Diagnostic, Dialect, Function};
+
+pub use self::manager::{Observer, PassManager};
+use crate::lower::tile::{expand_matmul, matrix_unit, round_sums};
+use crate::lower::{expand_complex, expand_functions, gpu, insert_polls, levels, outline, sparsify};
+use crate::opt::{dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, transpose, unroll, vectorize};
+use crate::planner;
+use crate::target::Machine;
+use crate::tensor::transforms::{drop_empty, level_space};
+
+/// A named step that turns each function of one stage into one or more functions.
+pub struct Pass {
+    pub name: &'static str,
+    pub summary: &'static str,
+    takes: Dialect,
+    run: fn(&Function, &Machine) -> Result<Vec<Function>, Diagnostic>,
+}
+
+pub const PASSES: &[Pass] = &[
+    Pass {
+        name: "drop-empty",
+        summary: "Remove what ranges over a size of 0",
+        takes: Dialect::Tensor,
+        run: |function, _| Ok(vec![drop_empty::run(function)?]),
+    },
+    Pass {
+        name: "level-space",
+        summary: "Give each level of a block, a diagonal or a gather an index of its own",
+        takes: Dialect::Tensor,
+        run: |function, _| Ok(vec![level_space::run(function)?]),
+    },
+    Pass {
+        name: "plan",
+        summary: "Choose temporaries, conversions and loops",
+        takes: Dialect::Tensor,
+        run: |function, machine| Ok(vec![planner::run(function, machine)?.program.write()]),
+    },
+    Pass {
+        name: "sparsify",
+        summary: "Turn statements into loops over levels",
+        takes: Dialect::Tensor,
+        run: |function, _| Ok(vec![sparsify::run(function)?]),
+    },
+    Pass {
+        name: "lower-levels",
+        summary: "Turn tensors into buffers, and levels into loads and loops",
+        takes: Dialect::Sparse,
+        run: |function, _| Ok(vec![levels::run(function)?]),
+    },
+    Pass {
+        name: "matrix-unit",
+        summary: "Hand products of blocks to a matrix unit, where the function asks",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![matrix_unit::run(function)]),
+    },
+    Pass {
+        name: "round-sums",
+        summary: "Keep partial sums in f16, where the function asks",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![round_sums::run(function)]),
+    },
+    Pass {
+        name: "expand-matmul",
+        summary: "Write out what a matrix unit does, as loops",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![expand_matmul::run(function, machine)]),
+    },
+    Pass {
+        name: "expand-complex",
+        summary: "Turn complex numbers into their parts",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![expand_complex::run(function)]),
+    },
+    Pass {
+        name: "expand-functions",
+        summary: "Write out the functions and casts that the machine lacks",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![expand_functions::run(function, machine)]),
+    },
+    Pass {
+        name: "outline",
+        summary: "Move each parallel region into a function",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(outline::run(function)),
+    },
+    Pass {
+        name: "transpose",
+        summary: "Copy across rows by squares of vectors",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![transpose::run(function, machine)]),
+    },
+    Pass {
+        name: "vectorize",
+        summary: "Widen the loops that ask for lanes",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![vectorize::run(function, machine)]),
+    },
+    Pass {
+        name: "unroll",
+        summary: "Make register tiles: unroll loops and jam their copies",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![unroll::run(function)]),
+    },
+    Pass {
+        name: "fuse-multiply-add",
+        summary: "Round a product and the sum that takes it once",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![fuse_multiply_add::run(function, machine)]),
+    },
+    Pass {
+        name: "factor-long-sums",
+        summary: "Add up each long sum in short runs, so that it stays accurate",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![factor_long_sums::run(function)]),
+    },
+    Pass {
+        name: "fold",
+        summary: "Evaluate constants and simplify",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![fold::run(function)]),
+    },
+    Pass {
+        name: "hoist",
+        summary: "Merge equal operations and move them out of loops",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![licm::run(function)]),
+    },
+    Pass {
+        name: "forward-stores",
+        summary: "Keep in a register what is stored and then loaded or overwritten",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![forward_stores::run(function)]),
+    },
+    Pass {
+        name: "prune",
+        summary: "Remove what has no effect",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![dce::run(function)]),
+    },
+    Pass {
+        name: "insert-polls",
+        summary: "Let long loops be interrupted, where the function asks",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![insert_polls::run(function)]),
+    },
+    Pass {
+        name: "tensor-cores",
+        summary: "Write out each 2:4 product with `mma.sp`",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![gpu::tensor_cores::run(function)]),
+    },
+    Pass {
+        name: "spread-tasks",
+        summary: "Turn parallel regions into spread loops",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![gpu::tasks::run(function)]),
+    },
+    Pass {
+        name: "partial-sums",
+        summary: "Split a reduction over a whole GPU into two launches",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![gpu::partial_sums::run(function)]),
+    },
+    Pass {
+        name: "join-launches",
+        summary: "Run two spread loops in one launch, where they ask",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![gpu::join::run(function)]),
+    },
+    Pass {
+        name: "share-rows",
+        summary: "Keep the rows that a block reads in shared memory, where it asks",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![gpu::share::run(function)]),
+    },
+    Pass {
+        name: "outline-kernels",
+        summary: "Move each nest into a kernel, or a function for the host",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(gpu::outline::run(function)),
+    },
+    Pass {
+        name: "align",
+        summary: "Mark the vectors that can be loaded and stored as one",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![gpu::align::run(function)]),
+    },
+];
+
+/// What the `tensor` stage needs before it can be planned or sparsified.
+pub const TO_LEVELS: &[&str] = &["drop-empty", "level-space"];
+
+/// From a planned function of the `tensor` stage to the `sparse` stage.
+pub const TO_SPARSE: &[&str] = &["sparsify"];
+
+/// From the `sparse` stage to scalar loops.
+pub const TO_BUFFERS: &[&str] = &["lower-levels", "expand-complex", "expand-functions", "fold", "prune"];
+
+/// What every target does to its loops.
+const TILING: &[&str] = &["vectorize", "unroll"];
+
+/// What every target does to the arithmetic in them.
+const TUNING: &[&str] = &["fold", "fuse-multiply-add", "hoist", "forward-stores", "prune"];
+
+/// Lists of passes, one after another.
+pub type Order = &'static [&'static [&'static str]];
+
+/// From the `sparse` stage to what a processor's back end takes.
+pub const FOR_A_CPU: Order =
+    &[TO_BUFFERS, &["outline", "transpose"], TILING, &["factor-long-sums"], TUNING, &["insert-polls"]];
+
+pub const FOR_A_GPU: Order = &[
+    &["lower-levels", "expand-complex", "expand-functions", "tensor-cores", "fold", "prune"],
+    TILING,
+    TUNING,
+    &["spread-tasks", "partial-sums", "join-launches", "share-rows", "outline-kernels"],
+    &["factor-long-sums", "fold", "hoist", "prune", "align"],
+];
+
+/// For a nest that a GPU leaves to the host, which may lack its instructions for `f16`.
+pub const FOR_A_GPUS_HOST: Order = &[&["expand-functions", "fold", "prune", "outline"]];
+
+/// For the body of a tile program, after [`TO_BUFFERS`].
+pub const FOR_A_TILE: Order = &[&["matrix-unit", "round-sums"], TILING, TUNING];
+
+/// For that body once it is metered and guarded, so that the host can run it.
+pub const FOR_A_SIMULATOR: Order = &[
+    &["expand-matmul", "expand-complex", "expand-functions", "fold", "prune"],
+    &["vectorize", "unroll", "fold", "fuse-multiply-add", "hoist", "prune"],
+];
+
+/// A function of any stage with its arithmetic simplified and merged, and with nothing unused.
+pub(crate) fn tidied(function: &Function) -> Function {
+    dce::run(&licm::run(&fold::run(function)))
+}

@@ -1,0 +1,99 @@
+//! A kernel's function, rewritten for one key.
+
+use std::sync::Arc;
+
+use sparsec_dialects::{
+    Attribute, Diagnostic, Dim, Function, MAX_SIZE, OpData, Rewrite, Rewriter, TensorType, Type, Value,
+};
+
+use super::kernel::inspect;
+use super::key::{Count, Key, Size};
+use crate::Signature;
+use crate::tensor::long_sums;
+
+impl Key {
+    /// `function` with the key's widths and exact sizes in its types, and its classes as estimates for the planner.
+    pub fn specialize(&self, function: &Function, signature: &Signature) -> Result<Function, Diagnostic> {
+        let marked = (!self.long_sums.is_empty()).then(|| long_sums::mark(function, &self.long_sums)).transpose()?;
+        let function = marked.as_ref().unwrap_or(function);
+        let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };
+        pass.body();
+        let figure = |name: &Arc<str>, figure: u64| {
+            Attribute::Call(name.clone(), vec![Attribute::Integer(figure.min(MAX_SIZE) as i64)])
+        };
+        let sizes =
+            signature.dimensions.iter().zip(&self.sizes).filter_map(|(name, size)| {
+                if let Size::AtMost(size) = size { Some(figure(name, *size)) } else { None }
+            });
+        let bounds: Vec<u64> = self.sizes.iter().map(|&(Size::Exactly(size) | Size::AtMost(size))| size).collect();
+        let entries = signature.params.iter().zip(&self.operands).filter_map(|(param, operand)| {
+            let points = || param.shape(&bounds).iter().map(|&size| size as f64).product::<f64>();
+            match operand.count {
+                Count::Dense => None,
+                Count::AtMost(entries) => Some(figure(&param.name, entries)),
+                Count::Density(bits) => Some(figure(&param.name, (f64::from_bits(bits) * points()).ceil() as u64)),
+            }
+        });
+        let (mut specialized, own) = (pass.rewriter.finish(), function.attributes.clone());
+        specialized.attributes = if self.is_prepared { own } else { own.without("static") }
+            .with("sizes", Attribute::List(sizes.collect()))
+            .with("entries", Attribute::List(entries.collect()));
+        let mut packings =
+            self.operands.iter().enumerate().filter_map(|(number, operand)| Some((number, operand.packing?)));
+        packings.try_fold(specialized, |function, (number, packing)| inspect::rewrite(&function, number, packing))
+    }
+}
+
+struct Specializer<'a> {
+    rewriter: Rewriter<'a>,
+    key: &'a Key,
+    signature: &'a Signature,
+}
+
+impl Specializer<'_> {
+    fn dim(&self, size: &Dim) -> Dim {
+        if let Dim::Formula(formula) = size {
+            return Dim::formula(formula.0, self.dim(&formula.1), self.dim(&formula.2));
+        }
+        let mut classes = self.signature.dimensions.iter().zip(&self.key.sizes);
+        match classes.find(|(name, _)| matches!(size, Dim::Named(own) if own == *name)) {
+            Some((_, Size::Exactly(size))) => Dim::Fixed(*size),
+            _ => size.clone(),
+        }
+    }
+}
+
+impl<'a> Rewrite<'a> for Specializer<'a> {
+    fn rewriter(&mut self) -> &mut Rewriter<'a> {
+        &mut self.rewriter
+    }
+
+    fn new_types(&mut self, old: Value) -> Vec<Type> {
+        let function = self.rewriter.old;
+        vec![match function.ty(old) {
+            Type::Coordinate(size) => Type::Coordinate(self.dim(size)),
+            Type::Tensor(declared) => {
+                let mut ty = TensorType {
+                    shape: declared.shape.iter().map(|size| self.dim(size)).collect(),
+                    ..TensorType::clone(declared)
+                };
+                if let Some(number) = function.params().iter().position(|&param| param == old) {
+                    let operand = self.key.operands[number];
+                    (ty.encoding.position_width, ty.encoding.coordinate_width) =
+                        (operand.position_width, operand.coordinate_width);
+                }
+                Type::Tensor(ty.into())
+            }
+            other => other.clone(),
+        }]
+    }
+
+    fn op(&mut self, op: &'a OpData) {
+        let size = op.attributes.get("size").and_then(Attribute::as_dim);
+        let attributes = size.map_or_else(
+            || op.attributes.clone(),
+            |size| op.attributes.clone().with("size", Attribute::dim(&self.dim(&size))),
+        );
+        self.copy_with(op, attributes);
+    }
+}

@@ -1,0 +1,112 @@
+//! The functions that work on one element at a time, with all their operands in one type.
+//!
+//! One that is written with existing operations needs only its row here: it is then sparse where they are, and has vectors
+//! on every target.
+
+use std::ops::RangeInclusive;
+
+use sparsec_dialects::MathFunction::*;
+use sparsec_dialects::{Diagnostic, Kind, MathFunction, Opcode, Scalar};
+
+use super::array::Array;
+use super::ast::{self, Name};
+use super::expression::{Translated, Translator};
+use super::typing;
+use crate::tensor::{Expr, Operator};
+
+pub struct Function {
+    pub name: &'static str,
+    pub operands: usize,
+    /// What it computes in. A lesser operand is widened, and a greater one refused.
+    pub kinds: RangeInclusive<Kind>,
+    build: fn(Vec<Expr>) -> Expr,
+}
+
+const INTEGERS: RangeInclusive<Kind> = Kind::Integer..=Kind::Integer;
+const REALS: RangeInclusive<Kind> = Kind::Float..=Kind::Float;
+const FLOATS: RangeInclusive<Kind> = Kind::Float..=Kind::Complex;
+const NUMBERS: RangeInclusive<Kind> = Kind::Integer..=Kind::Complex;
+
+pub const FUNCTIONS: &[Function] = &[
+    function("sqrt", 1, FLOATS, |x| arith(Opcode::Sqrt, x)),
+    function("exp", 1, FLOATS, |x| arith(Opcode::Exp, x)),
+    function("log", 1, FLOATS, |x| arith(Opcode::Log, x)),
+    function("tanh", 1, FLOATS, |x| arith(Opcode::Tanh, x)),
+    function("pow", 2, NUMBERS, |x| arith(Opcode::Pow, x)),
+    function("floor", 1, REALS, |x| call(Floor, x)),
+    function("ceil", 1, REALS, |x| call(Ceil, x)),
+    function("trunc", 1, REALS, |x| call(Trunc, x)),
+    function("rint", 1, REALS, |x| call(RoundEven, x)),
+    function("sin", 1, REALS, |x| call(Sin, x)),
+    function("cos", 1, REALS, |x| call(Cos, x)),
+    function("tan", 1, REALS, |x| call(Tan, x)),
+    function("asin", 1, REALS, |x| call(Asin, x)),
+    function("acos", 1, REALS, |x| call(Acos, x)),
+    function("atan", 1, REALS, |x| call(Atan, x)),
+    function("atan2", 2, REALS, |x| call(Atan2, x)),
+    function("sinh", 1, REALS, |x| call(Sinh, x)),
+    function("cosh", 1, REALS, |x| call(Cosh, x)),
+    function("asinh", 1, REALS, |x| call(Asinh, x)),
+    function("acosh", 1, REALS, |x| call(Acosh, x)),
+    function("atanh", 1, REALS, |x| call(Atanh, x)),
+    function("exp2", 1, REALS, |x| call(Exp2, x)),
+    function("expm1", 1, REALS, |x| call(Expm1, x)),
+    function("log2", 1, REALS, |x| call(Log2, x)),
+    function("log10", 1, REALS, |x| call(Log10, x)),
+    function("log1p", 1, REALS, |x| call(Log1p, x)),
+    function("erf", 1, REALS, |x| call(Erf, x)),
+    function("erfc", 1, REALS, |x| call(Erfc, x)),
+    function("cbrt", 1, REALS, |x| call(Cbrt, x)),
+    function("copysign", 2, REALS, |x| call(CopySign, x)),
+    function("fmod", 2, REALS, |x| call(Remainder, x)),
+    function("floordiv", 2, INTEGERS, |x| call(FloorQuotient, x)),
+    function("bitand", 2, INTEGERS, |x| call(And, x)),
+    function("bitor", 2, INTEGERS, |x| call(Or, x)),
+    function("bitxor", 2, INTEGERS, |x| call(Xor, x)),
+];
+
+const fn function(
+    name: &'static str,
+    operands: usize,
+    kinds: RangeInclusive<Kind>,
+    build: fn(Vec<Expr>) -> Expr,
+) -> Function {
+    Function { name, operands, kinds, build }
+}
+
+fn arith(opcode: Opcode, operands: Vec<Expr>) -> Expr {
+    Expr::Apply(Operator::Arith(opcode), operands)
+}
+
+/// Leaves it to the runtime, whose integers have 64 bits.
+fn call(function: MathFunction, operands: Vec<Expr>) -> Expr {
+    let element = operands[0].element();
+    let wide = if element.kind() == Kind::Integer { Scalar::I64 } else { element };
+    let function = if (function, element) == (FloorQuotient, Scalar::U64) { UnsignedQuotient } else { function };
+    Expr::Apply(Operator::Call(function), operands.into_iter().map(|own| own.cast(wide)).collect()).cast(element)
+}
+
+pub fn named(name: &str) -> Option<&'static Function> {
+    FUNCTIONS.iter().find(|own| own.name == name)
+}
+
+impl Function {
+    /// The one among its kinds that is nearest to `kind`.
+    pub fn kind_for(&self, kind: Kind) -> Kind {
+        kind.clamp(*self.kinds.start(), *self.kinds.end())
+    }
+}
+
+impl<'s> Translator<'_, 's> {
+    pub fn elementwise(&mut self, name: Name, function: &Function, operands: &[&ast::Expr<'s>]) -> Translated {
+        let greatest = *function.kinds.end();
+        if let Some(operand) = operands.iter().find(|operand| typing::kind(operand, self.scope) > greatest) {
+            let wanted = if greatest == Kind::Integer { "integers" } else { "real numbers" };
+            return Err(Diagnostic::new(operand.span, format!("`{}` takes only {wanted}", name.text)));
+        }
+        self.in_region(self.precision, function.kind_for(self.kind), |this| {
+            let operands = operands.iter().map(|own| this.array(own, &[])).collect::<Result<_, _>>()?;
+            Array::combined(operands, name.span, function.build)
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! Writes out, in plain arithmetic, the functions and casts that machines lack. That gives every back end the same
+//! results, and lets the vectoriser widen them like any other code.
+
+mod casts;
+mod library;
+mod transcendental;
+
+use smallvec::smallvec;
+use sparsec_dialects::{
+    Builder, Function, MathFunction, Number, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type, Value, Values,
+};
+
+use crate::target::Machine;
+
+pub fn run(function: &Function, machine: &Machine) -> Function {
+    let mut pass = Expander { rewriter: Rewriter::new(function), machine };
+    pass.body();
+    pass.rewriter.finish()
+}
+
+struct Expander<'a> {
+    rewriter: Rewriter<'a>,
+    machine: &'a Machine,
+}
+
+impl<'a> Rewrite<'a> for Expander<'a> {
+    fn rewriter(&mut self) -> &mut Rewriter<'a> {
+        &mut self.rewriter
+    }
+
+    fn op(&mut self, op: &'a OpData) {
+        if op.opcode == Opcode::Math
+            && self.machine.is_a_gpu
+            && MathFunction::of(&op.attributes) == Some(MathFunction::Hypot)
+        {
+            let parts = self.rewriter.all(&op.operands);
+            let length = library::hypot(&mut self.rewriter.new, parts[0], parts[1]);
+            return self.rewriter.set(op.results[0], length);
+        }
+        let result = op.results.first().map(|&result| self.rewriter.old.ty(result)).filter(|_| op.opcode.is_pure());
+        let Some(whole) = result.filter(|ty| ty.element().part() == ty.element()) else { return self.copy(op) };
+        let ty = whole.element();
+        let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.new);
+        let value = match (op.opcode, &operands[..]) {
+            (Opcode::Const, _) if ty.is_half() => casts::half_constant(
+                builder,
+                op.attributes.get("value").and_then(Number::from_attribute).expect("verified"),
+                whole,
+            ),
+            (Opcode::Cast, &[x]) => casts::cast(builder, x, ty, self.machine),
+            (Opcode::Exp | Opcode::Log | Opcode::Tanh | Opcode::Pow, _) if whole.lanes() > 1 => return self.copy(op),
+            (Opcode::Exp, &[x]) => transcendental::exp(builder, x),
+            (Opcode::Log, &[x]) => transcendental::log(builder, x),
+            (Opcode::Tanh, &[x]) => transcendental::tanh(builder, x),
+            (Opcode::Pow, &[base, exponent]) => power(builder, base, exponent, self.machine),
+            (Opcode::Call, _) => call_math(builder, MathFunction::of(&op.attributes).expect("verified"), &operands)[0],
+            (Opcode::Abs, &[x]) if ty.is_signed_integer() => {
+                let negated = builder.arith(Opcode::Neg, &[x]);
+                builder.arith(Opcode::Max, &[x, negated])
+            }
+            (Opcode::Abs, &[x]) if !ty.is_float() => x,
+            _ => return self.copy(op),
+        };
+        self.rewriter.set(op.results[0], value);
+    }
+}
+
+/// Has the runtime work out `function` in 64 bits. The results are of the operands' type.
+pub fn call_math(builder: &mut Builder, function: MathFunction, operands: &[Value]) -> Values {
+    let ty = builder.ty(operands[0]).element();
+    let wide: Values = operands.iter().map(|&operand| builder.cast(operand, function.scalar())).collect();
+    let results = builder.op(
+        Opcode::Math,
+        &wide,
+        function.to_attributes(),
+        &[],
+        &vec![Type::from(function.scalar()); function.arity()[1]],
+    );
+    results.into_iter().map(|result| builder.cast(result, ty)).collect()
+}
+
+fn power(builder: &mut Builder, base: Value, exponent: Value, machine: &Machine) -> Value {
+    let (function, ty) = (builder.function(), builder.ty(base).clone());
+    if function.float_constant(exponent) == Some(2.0) || function.integer_constant(exponent) == Some(2) {
+        return builder.mul(base, base);
+    }
+    if ty.element().is_float() && machine.is_a_gpu {
+        let [base, exponent] = [base, exponent].map(|own| builder.cast(own, Scalar::F64));
+        let power = library::pow(builder, base, exponent);
+        return builder.cast(power, ty.element());
+    }
+    if ty.element().is_float() {
+        return call_math(builder, MathFunction::Pow, &[base, exponent])[0];
+    }
+    // By squaring, on the exponent's bits. Those of a negative one give the right sign to a power of 1 or -1.
+    let [zero, one] = [0, 1].map(|constant| builder.constant(constant, ty.clone()));
+    let has_bits = |builder: &mut Builder, state: &[Value]| builder.compare(Predicate::NotEqual, state[2], zero);
+    let power = builder.repeat(&[one, base, exponent], has_bits, |builder, state| {
+        let bit = builder.and(state[2], one);
+        let (is_set, product) = (builder.compare(Predicate::Equal, bit, one), builder.mul(state[0], state[1]));
+        smallvec![
+            builder.select(is_set, product, state[0]),
+            builder.mul(state[1], state[1]),
+            builder.arith(Opcode::ShiftRight, &[state[2], one])
+        ]
+    })[0];
+    let negated = builder.arith(Opcode::Neg, &[base]);
+    let size = builder.arith(Opcode::Max, &[base, negated]);
+    let tests = [builder.compare(Predicate::Less, exponent, zero), builder.compare(Predicate::NotEqual, size, one)];
+    let is_a_fraction = builder.and(tests[0], tests[1]);
+    builder.select(is_a_fraction, zero, power)
+}

@@ -1,0 +1,92 @@
+//! How a value reaches its place in a result: it is stored, combined with what is there, or added to a long sum.
+//!
+//! A long sum that lives in memory has a second tensor beside it, for what its additions round away. One thread feeds that
+//! back into the next addition. A GPU's atomics cannot, so there it has double precision, and is added once the loops end.
+
+use sparsec_dialects::{Attribute, Attributes, Builder, Kind, Number, Opcode, Scalar, TensorType, Type, Value, Values};
+
+use super::{Sparsifier, as_stored};
+use crate::lower::reduction::compensated;
+use crate::tensor::{Access, Expr, Index, Operator, Statement, Tensor};
+
+pub struct Accumulator<'s> {
+    statement: &'s Statement,
+    tensor: Value,
+    is_atomic: bool,
+    /// What a long sum has lost.
+    remainder: Option<(Tensor, Value)>,
+}
+
+impl Accumulator<'_> {
+    pub fn put(&self, builder: &mut Builder, value: Value, position: Value) {
+        let (Statement { reduction, streams, .. }, tensor) = (self.statement, self.tensor);
+        let ty = builder.ty(value).clone();
+        let get = |builder: &mut Builder, tensor| {
+            builder.value(Opcode::Get, &[tensor, position], Attributes::NONE, ty.clone())
+        };
+        let value = match (&self.remainder, self.is_atomic) {
+            (None, true) => {
+                return builder.effect(Opcode::Combine, &[value, tensor, position], reduction.to_attributes());
+            }
+            (Some((declared, remainder)), true) => {
+                // A wider type can simply take the whole term.
+                let lost = if declared.ty.element == ty.element() {
+                    let before = builder.value(Opcode::Combine, &[value, tensor, position], Attributes::NONE, ty);
+                    compensated::rounding_error(builder, before, value)
+                } else {
+                    builder.cast(value, declared.ty.element)
+                };
+                return builder.effect(Opcode::Combine, &[lost, *remainder, position], Attributes::NONE);
+            }
+            (Some((_, remainder)), false) => {
+                let before = [get(builder, tensor), get(builder, *remainder)];
+                let [total, lost] = compensated::add(builder, before, value);
+                builder.effect(Opcode::Set, &[lost, *remainder, position], Attributes::NONE);
+                total
+            }
+            (None, false) if self.statement.accumulates() => {
+                let before = get(builder, tensor);
+                builder.arith(reduction.opcode(), &[before, value])
+            }
+            (None, false) => value,
+        };
+        let streams = Attributes::NONE.with_integer("streams", (*streams).into(), 0);
+        builder.effect(Opcode::Set, &[value, tensor, position], streams);
+    }
+}
+
+impl Sparsifier {
+    /// For the result of `statement`, whose memory begins at `level`.
+    pub fn accumulator<'s>(&mut self, statement: &'s Statement, level: usize, is_atomic: bool) -> Accumulator<'s> {
+        let ty = &statement.result.ty;
+        let remainder = statement.accumulates_a_long_sum().then(|| {
+            let widest = if ty.element.kind() == Kind::Complex { Scalar::C128 } else { Scalar::F64 };
+            let element = if is_atomic { widest } else { ty.element };
+            let name = format!("{}_remainder", statement.result.name);
+            let declared = Tensor::new(&name, TensorType { element, ..TensorType::clone(ty) });
+            let lender: Values = statement.pattern.iter().map(|lender| self.tensors[lender]).collect();
+            let zeroed = Attributes::of("fill", Number::ZERO.to_attribute(element));
+            let attributes = if level > 0 { zeroed.with("local", Attribute::Integer(level as i64)) } else { zeroed };
+            let value = self.builder.value(Opcode::Empty, &lender, attributes, Type::Tensor(as_stored(&declared.ty)));
+            (declared, self.builder.named(value, &name))
+        });
+        Accumulator { statement, tensor: self.tensors[&statement.result], is_atomic, remainder }
+    }
+
+    /// Ends a long sum, once its loops have run.
+    pub fn settle(&mut self, Accumulator { statement, is_atomic, remainder, .. }: Accumulator) {
+        let Some((declared, remainder)) = remainder else { return };
+        if is_atomic {
+            let (result, indices) = (&statement.result, Vec::from_iter(declared.ty.shape.iter().map(Index::over)));
+            let [sum, lost] = [result, &declared].map(|tensor| Expr::Read(Access::new(tensor, &indices)));
+            let total = Expr::apply(Operator::ADD, [sum.cast(declared.ty.element), lost]).cast(result.ty.element);
+            let settled =
+                Statement::new(Tensor::new(&result.name, result.ty.clone()), indices, total, statement.location);
+            let alias = settled.result.clone();
+            self.tensors.insert(declared, remainder);
+            self.unplanned_fill(settled, Some(self.tensors[result]));
+            self.tensors.remove(&alias);
+        }
+        self.builder.effect(Opcode::Release, &[remainder], Attributes::NONE);
+    }
+}

@@ -1,0 +1,42 @@
+//! Turns `a * b + c` into one operation, on a machine that has it.
+
+use sparsec_dialects::{Function, OpData, Opcode, Rewrite, Rewriter};
+
+use crate::target::Machine;
+
+pub fn run(function: &Function, machine: &Machine) -> Function {
+    let mut pass = Fuser { rewriter: Rewriter::new(function), machine };
+    pass.body();
+    pass.rewriter.finish()
+}
+
+struct Fuser<'a> {
+    rewriter: Rewriter<'a>,
+    machine: &'a Machine,
+}
+
+impl<'a> Rewrite<'a> for Fuser<'a> {
+    fn rewriter(&mut self) -> &mut Rewriter<'a> {
+        &mut self.rewriter
+    }
+
+    fn op(&mut self, op: &'a OpData) {
+        let old = self.rewriter.old;
+        if !self.machine.has_fma || op.opcode != Opcode::Add || !old.ty(op.results[0]).element().is_float() {
+            return self.copy(op);
+        }
+        // A splat serves a whole register tile. To overwrite it takes one move to save it, and one to put the sum back.
+        let needs_moves = |product: &OpData| {
+            self.machine.fma_overwrites_a_factor
+                && product.operands.iter().any(|&factor| old.defined_by(factor, Opcode::Splat).is_some())
+        };
+        let fusable = |(product, addend): (usize, usize)| {
+            let product = old.defined_by(op.operands[product], Opcode::Mul).filter(|product| !needs_moves(product))?;
+            Some([product.operands[0], product.operands[1], op.operands[addend]])
+        };
+        let Some(operands) = [(1, 0), (0, 1)].into_iter().find_map(fusable) else { return self.copy(op) };
+        let operands = self.rewriter.all(&operands);
+        let fused = self.rewriter.new.arith(Opcode::Fma, &operands);
+        self.rewriter.set(op.results[0], fused);
+    }
+}

@@ -1,0 +1,179 @@
+//! How large things are, as far as the planner can tell.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use sparsec_dialects::{Attribute, Diagnostic, Dim, Function, Level, TensorType};
+
+use crate::driver::key::{DEFAULT_DENSITY, DEFAULT_SIZE};
+use crate::tensor::{Access, Constraint, Expr, Index, Indexed, Leaf, Loop, Program, Statement, Tensor, Term};
+
+/// Products of many sizes stop here, well short of infinity, so that costs still compare.
+pub const VAST: f64 = 1e200;
+
+#[derive(Default)]
+pub struct Estimates {
+    sizes: FxHashMap<Arc<str>, f64>,
+    entries: FxHashMap<Tensor, f64>,
+    /// How many values the largest operand or dense result stores: a measure of the memory that the caller has.
+    pub volume: f64,
+}
+
+impl Estimates {
+    /// Reads the function's attributes `sizes = [M(4096), ...]` and `entries = [s(50000), ...]`.
+    pub fn new(function: &Function, program: &Program) -> Result<Estimates, Diagnostic> {
+        let figures = |key: &str| {
+            let figure = |item: &Attribute| match item {
+                Attribute::Call(name, arguments) if arguments.len() == 1 => {
+                    Some((name.clone(), arguments[0].as_integer()?.max(1) as f64))
+                }
+                _ => None,
+            };
+            let read = |list: &Attribute| list.as_list()?.iter().map(figure).collect::<Option<FxHashMap<_, _>>>();
+            let malformed = || {
+                Diagnostic::new(function.location, format!("malformed `{key}`"))
+                    .help(format!("write `{key} = [NAME(NUMBER), ...]`"))
+            };
+            function.attributes.get(key).map_or(Some(FxHashMap::default()), read).ok_or_else(malformed)
+        };
+        let (mut estimates, entries) =
+            (Estimates { sizes: figures("sizes")?, entries: FxHashMap::default(), volume: 1.0 }, figures("entries")?);
+        for param in &program.params {
+            let default = (estimates.points(&param.ty.shape) * DEFAULT_DENSITY).max(1.0);
+            estimates.set_entries(param, entries.get(&param.name).copied().unwrap_or(default));
+        }
+        let stored = program.params.iter().chain(program.results.iter().filter(|result| result.ty.encoding.is_dense()));
+        let leading_size = |tensor: &Tensor| {
+            tensor
+                .ty
+                .encoding
+                .levels()
+                .first()
+                .filter(|level| level.is_full())
+                .map_or(1.0, |_| estimates.size(&tensor.ty.level_size(0)))
+        };
+        estimates.volume = stored.map(|tensor| estimates.entries(tensor).max(leading_size(tensor))).fold(1.0, f64::max);
+        Ok(estimates)
+    }
+
+    pub fn size(&self, size: &Dim) -> f64 {
+        match size {
+            Dim::Fixed(size) => (*size).max(1) as f64,
+            Dim::Named(name) => self.sizes.get(name).copied().unwrap_or(DEFAULT_SIZE as f64),
+            Dim::Formula(formula) => match (formula.0, self.size(&formula.1), &formula.2) {
+                ('+', left, right) => left + self.size(right),
+                ('*', _, right) => (self.magnitude(&formula.1) * self.magnitude(right)).min(VAST),
+                ('/', left, &Dim::Fixed(divisor @ 1..)) => (left / divisor as f64).floor().max(1.0),
+                // Only a difference can be negative, and so make another larger.
+                ('-', left, right @ Dim::Formula(_)) => left + self.magnitude(right),
+                ('/', _, Dim::Formula(_)) => self.magnitude(&formula.1),
+                (_, left, _) => left,
+            },
+        }
+    }
+
+    /// A bound on how far a formula can lie from 0, on either side.
+    fn magnitude(&self, size: &Dim) -> f64 {
+        let Dim::Formula(formula) = size else { return self.size(size) };
+        let (left, right) = (self.magnitude(&formula.1), self.magnitude(&formula.2));
+        (if formula.0 == '*' { left * right } else { left + right }).min(VAST)
+    }
+
+    pub fn points<'a>(&self, shape: impl IntoIterator<Item = &'a Dim>) -> f64 {
+        shape.into_iter().fold(1.0, |points, size| (points * self.size(size)).min(VAST))
+    }
+
+    pub fn points_of(&self, indices: &[Index]) -> f64 {
+        self.points(indices.iter().map(|index| &index.size))
+    }
+
+    pub fn entries(&self, tensor: &Tensor) -> f64 {
+        let points = self.points(&tensor.ty.shape);
+        self.entries
+            .get(tensor)
+            .filter(|_| !tensor.ty.encoding.is_dense())
+            .map_or(points, |entries| entries.min(points))
+    }
+
+    pub fn set_entries(&mut self, tensor: &Tensor, entries: f64) {
+        self.entries.insert(tensor.clone(), entries);
+    }
+
+    pub fn bytes(&self, tensor: &Tensor) -> f64 {
+        self.entries(tensor) * tensor.ty.element.bytes() as f64
+    }
+
+    /// The bytes of coordinates that go with each value.
+    pub fn index_bytes(&self, ty: &TensorType) -> f64 {
+        let width = ty.encoding.coordinate_width.map_or(4, |width| width.scalar().bytes());
+        if ty.encoding.levels().last().is_none_or(Level::is_full) { 0.0 } else { width as f64 }
+    }
+
+    /// The share of the points of `bound` that loops over those indices have to visit for `access`. Its entries are
+    /// taken to be spread evenly.
+    pub fn reach(&self, access: &Access, bound: &[Index]) -> f64 {
+        let levels: Vec<_> = access.levels().collect();
+        if !levels.iter().any(|(level, subscript)| !level.is_full() && subscript.is_bound(bound)) {
+            return 1.0;
+        }
+        // Dense levels at the end multiply the entries, but spread them over no more points.
+        let blocks_from = levels.iter().rposition(|(level, _)| !level.is_full()).map_or(0, |last| last + 1);
+        let counted = levels
+            .iter()
+            .enumerate()
+            .filter(|(number, (_, subscript))| *number >= blocks_from || subscript.is_bound(bound));
+        let points: f64 = counted.map(|(_, (level, _))| self.size(&level.dim(&access.tensor.ty.shape))).product();
+        (self.entries(&access.tensor) / points.min(VAST)).min(1.0)
+    }
+
+    /// The share of the points of `bound` at which the other indices can still meet `constraint`.
+    fn leeway(&self, constraint: &Constraint, bound: &[Index]) -> f64 {
+        let (mut window, mut span) = (self.size(&constraint.size), 1.0);
+        for (weight, term) in constraint.form.terms.iter().filter(|(_, term)| !matches!(term, Term::Size(_))) {
+            let (weight, size) = (weight.unsigned_abs() as f64, self.size(term.size()));
+            if term.is_bound(bound) { span = f64::max(span, weight * size) } else { window += weight * (size - 1.0) }
+        }
+        // An equation on sizes alone, such as that a range is empty, seldom holds.
+        if constraint.is_equation() && constraint.form.terms.iter().all(|(_, term)| matches!(term, Term::Size(_))) {
+            0.0
+        } else {
+            (window / span).min(1.0)
+        }
+    }
+
+    /// The same for an expression. It is never zero, so that it can divide.
+    pub fn density(&self, expr: &Expr, bound: &[Index]) -> f64 {
+        self.density_by(expr, |_| bound)
+    }
+
+    /// The same, where each leaf is judged inside the loops that `bound` gives for it.
+    pub fn density_by<'b>(&self, expr: &Expr, bound: impl Fn(Leaf) -> &'b [Index]) -> f64 {
+        let density = expr.presence(&mut |leaf| match leaf {
+            Leaf::Access(access) => self.reach(access, bound(leaf)),
+            Leaf::Test(Expr::Within(constraint)) => self.leeway(constraint, bound(leaf)),
+            Leaf::Test(_) => 1.0,
+        });
+        density.max(1.0 / VAST)
+    }
+
+    /// How many entries `body` has over `indices`: no more than it has terms.
+    pub fn entries_of(&self, body: &Expr, indices: &[Index]) -> f64 {
+        let at_most = self.points_of(indices) * self.density(body, indices);
+        let terms = match body {
+            _ if body.is_full() => at_most,
+            Expr::Reduce(_, loops, term) => self.entries_of(term, &[indices, &Loop::indices(loops)].concat()),
+            Expr::Apply(operator, operands) if body.has_reduction() => {
+                let (points, fills): (_, Vec<_>) = (self.points_of(indices), operands.iter().map(Expr::fill).collect());
+                let shares: Vec<f64> =
+                    operands.iter().map(|operand| self.entries_of(operand, indices) / points).collect();
+                points * operator.rule(&fills, operands[operands.len() - 1].element()).presence(&shares)
+            }
+            _ => at_most,
+        };
+        terms.min(at_most)
+    }
+
+    pub fn result_entries(&self, statement: &Statement) -> f64 {
+        self.entries_of(&statement.whole_body(), &statement.indices).max(1.0)
+    }
+}

@@ -1,0 +1,233 @@
+//! A planned statement as indented pseudo-code.
+
+use sparsec_dialects::{Assembly, Holding, LARGEST_SPREAD, MathFunction, Opcode, Predicate, Reduction, Role};
+
+use crate::planner::search::loop_order::is_determined;
+use crate::tensor::{Access, Affine, Expr, Index, Loop, Operator, Statement, Subscript, Term};
+
+pub fn write(statement: &Statement) -> String {
+    let mut writer = Writer::default();
+    let (ordered, levels) = statement.ordered_prefix();
+    let has_workspace = statement.is_assembled() && levels < statement.result.ty.encoding.depth();
+    writer.loops(&statement.loops, &statement.body);
+    let (value, target) = (writer.expr(&statement.body), writer.access(&statement.target()));
+    let operator = if statement.accumulates() { update(statement.reduction) } else { "=" };
+    let place = match statement.assembly {
+        _ if statement.streams => "  // past the caches",
+        _ if !statement.is_assembled() => "",
+        _ if !has_workspace => "  // appended",
+        Assembly::CountedIn(_) => "  // in a dense workspace; counted on a first run, and placed on a second",
+        Assembly::Counted => "  // counted on a first run of these loops, and placed on a second",
+        Assembly::Workspace(Holding::Bitmap(_) | Holding::Bytemap(_)) => "  // in a dense workspace with a bitmap",
+        Assembly::Workspace(Holding::Hashed) => "  // in a hash table",
+        Assembly::Workspace(Holding::List) => "  // in a list",
+    };
+    writer.line(&format!("{target} {operator} {value}{place}"));
+    if has_workspace && statement.assembly != Assembly::Counted {
+        writer.depth = statement.loops[..ordered].iter().filter(|each| !each.role.is_a_hint()).count();
+        writer.line("append the workspace's entries in order");
+    }
+    writer.text
+}
+
+fn update(reduction: Reduction) -> &'static str {
+    match reduction.opcode() {
+        Opcode::Add => "+=",
+        Opcode::Mul => "*=",
+        Opcode::Min => "min=",
+        Opcode::Max => "max=",
+        Opcode::And => "&=",
+        _ => "|=",
+    }
+}
+
+/// The loops of a statement and of its reductions, in the order in which they are written.
+pub fn all_loops(statement: &Statement) -> Vec<Loop> {
+    let inner = statement.body.distinct(|node| if let Expr::Reduce(_, own, _) = node { Some(own) } else { None });
+    [&statement.loops].into_iter().chain(inner).flatten().cloned().collect()
+}
+
+/// Indices may share a name, and then all but the first get a number.
+#[derive(Default)]
+pub struct Names(Vec<Index>);
+
+impl Names {
+    pub fn of_statement(statement: &Statement) -> Names {
+        let mut names = Names::default();
+        all_loops(statement).iter().for_each(|each| _ = names.of(&each.index));
+        names
+    }
+
+    pub fn of(&mut self, index: &Index) -> String {
+        if !self.0.contains(index) {
+            self.0.push(index.clone());
+        }
+        match self.0.iter().take_while(|own| *own != index).filter(|own| own.name == index.name).count() {
+            0 => index.name.to_string(),
+            earlier => format!("{}{}", index.name, earlier + 1),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Writer {
+    text: String,
+    depth: usize,
+    names: Names,
+    bound: Vec<Index>,
+    sums: usize,
+}
+
+impl Writer {
+    fn line(&mut self, line: &str) {
+        self.text += &format!("{}{line}\n", "  ".repeat(self.depth + 1));
+    }
+
+    fn loops(&mut self, loops: &[Loop], body: &Expr) {
+        let mut remarks = String::new();
+        for Loop { index, role } in loops {
+            let name = self.names.of(index);
+            let remark = match *role {
+                Role::Prefetch { distance } => format!(", prefetching {distance} ahead"),
+                Role::Readahead { distance } => format!(", reading {distance} entries ahead"),
+                Role::Spread { ways: LARGEST_SPREAD } => ", spread over the GPU".into(),
+                Role::Spread { ways } => format!(", spread {ways} ways"),
+                Role::Share => ", with common rows in shared memory".into(),
+                Role::Join => ", in the same launch as the step before".into(),
+                Role::Mma => ", on the tensor cores".into(),
+                _ => String::new(),
+            };
+            remarks += &remark;
+            let line = match *role {
+                Role::Thread { tasks } => format!("for each of {tasks} shares of {name}, on threads"),
+                Role::Block { size } => format!("for each block of {size} of {name}{}", std::mem::take(&mut remarks)),
+                Role::Visit { .. } if is_determined(&body.required(), index, &self.bound) => {
+                    format!("solve for {name}")
+                }
+                Role::Visit { lanes, unroll } => {
+                    let holds = |access: &&Access| access.steps_through(index);
+                    let mut holders: Vec<&str> =
+                        body.accesses().into_iter().filter(holds).map(|own| &*own.tensor.name).collect();
+                    holders.dedup();
+                    let range = if holders.is_empty() { format!("0..{}", index.size) } else { holders.join(", ") };
+                    let shape = match (lanes, unroll) {
+                        (1, 1) => String::new(),
+                        (1, _) => format!(", {unroll} at a time"),
+                        _ => format!(", {unroll} x {lanes} lanes at a time"),
+                    };
+                    format!("for {name} in {range}{shape}{}", std::mem::take(&mut remarks))
+                }
+                _ => continue,
+            };
+            self.bound.extend(matches!(role, Role::Visit { .. }).then(|| index.clone()));
+            self.line(&line);
+            self.depth += 1;
+        }
+    }
+
+    /// Writes the loops of its reductions, and returns the rest.
+    fn expr(&mut self, expr: &Expr) -> String {
+        match expr {
+            Expr::Read(access) => self.access(access),
+            Expr::Literal(number, _) => number.to_string(),
+            Expr::Coordinate(form) => self.affine(form),
+            Expr::Within(own) if own.is_equation() => format!("({} == 0)", self.affine(&own.form)),
+            Expr::Within(own) => format!("({} in 0..{})", self.affine(&own.form), own.size),
+            Expr::Reduce(reduction, loops, body) => {
+                self.sums += 1;
+                let (total, depth, bound) = (format!("t{}", self.sums), self.depth, self.bound.len());
+                self.line(&format!("{total} = {}", reduction.identity(body.element())));
+                self.loops(loops, body);
+                let term = self.expr(body);
+                self.line(&format!("{total} {} {term}", update(*reduction)));
+                self.depth = depth;
+                self.bound.truncate(bound);
+                total
+            }
+            Expr::Apply(operator, operands) => {
+                let mut texts: Vec<String> = operands.iter().map(|operand| self.expr(operand)).collect();
+                let symbol = match notation(*operator) {
+                    Notation::Infix(symbol) => symbol,
+                    Notation::Function(name) => return format!("{name}({})", texts.join(", ")),
+                };
+                for (number, (text, operand)) in texts.iter_mut().zip(operands).enumerate() {
+                    if matches!(operand, Expr::Apply(own, _) if matches!(notation(*own), Notation::Infix(_)) && (own != operator || number > 0))
+                    {
+                        *text = format!("({text})");
+                    }
+                }
+                texts.join(&format!(" {symbol} "))
+            }
+        }
+    }
+
+    fn access(&mut self, access: &Access) -> String {
+        let subscripts: Vec<String> =
+            access.subscripts.iter().map(|own: &Subscript| self.affine(&own.to_affine())).collect();
+        if subscripts.is_empty() {
+            access.tensor.name.to_string()
+        } else {
+            format!("{}[{}]", access.tensor.name, subscripts.join(", "))
+        }
+    }
+
+    fn affine(&mut self, form: &Affine) -> String {
+        let term = |(weight, term): &(i64, Term)| {
+            let term = match term {
+                Term::Index(index) => self.names.of(index),
+                Term::Gather(gather) => self.access(&gather.access),
+                Term::Size(size) => size.to_string(),
+            };
+            match weight {
+                1 => term,
+                -1 => format!("-{term}"),
+                _ => format!("{weight} * {term}"),
+            }
+        };
+        let offset = (form.offset != 0 || form.terms.is_empty()).then(|| form.offset.to_string());
+        form.terms.iter().map(term).chain(offset).collect::<Vec<_>>().join(" + ").replace("+ -", "- ")
+    }
+}
+
+/// What the language calls it. Those that only MLIR has keep their names from there.
+fn function_name(function: MathFunction) -> &'static str {
+    match function {
+        MathFunction::RoundEven => "rint",
+        MathFunction::Remainder => "fmod",
+        MathFunction::FloorQuotient => "floordiv",
+        MathFunction::And => "bitand",
+        MathFunction::Or => "bitor",
+        MathFunction::Xor => "bitxor",
+        other => other.name(),
+    }
+}
+
+enum Notation {
+    Infix(&'static str),
+    Function(String),
+}
+
+fn notation(operator: Operator) -> Notation {
+    use Notation::{Function, Infix};
+    match operator {
+        Operator::ADD => Infix("+"),
+        Operator::SUB => Infix("-"),
+        Operator::MUL => Infix("*"),
+        Operator::DIV => Infix("/"),
+        Operator::AND => Infix("&&"),
+        Operator::OR => Infix("||"),
+        Operator::Compare(Predicate::Equal) => Infix("=="),
+        Operator::Compare(Predicate::NotEqual) => Infix("!="),
+        Operator::Compare(Predicate::Less) => Infix("<"),
+        Operator::Compare(Predicate::LessOrEqual) => Infix("<="),
+        Operator::WHERE => Function("where".into()),
+        Operator::NEG => Function("-".into()),
+        Operator::Arith(opcode) => Function(opcode.name().trim_start_matches("arith.").into()),
+        Operator::Call(function) => Function(function_name(function).into()),
+        Operator::Cast(to) => Function(to.to_string()),
+        Operator::Without(number) => Function(format!("unless_{number}")),
+        Operator::Otherwise(number) => Function(format!("or_else_{number}")),
+        Operator::Stored => Function("stored".into()),
+        Operator::Everywhere => Function("everywhere".into()),
+    }
+}

@@ -1,0 +1,243 @@
+//! Whether a temporary exists, and in what format.
+//!
+//! However it is held, a temporary keeps its expression's pattern. One that is held densely though it may be absent
+//! gets a *mask*: a dense tensor, over only the indices that its presence depends on, that is zero where it is absent.
+
+use sparsec_dialects::{Number, Scalar, Span, TensorType};
+
+use crate::planner::{Optimisation, Planner};
+use crate::tensor::{
+    Access, Expr, Fill, Index, Indexed, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Statement, Step, Subscript, Tensor,
+};
+
+/// A `let` that is used more than once is copied into its users only up to this size.
+const MAX_COPIED_NODES: usize = 16;
+
+/// A user that is sparser than this needs only a sample of a dense `let`.
+const SAMPLING_DENSITY: f64 = 0.5;
+
+/// What to read in place of a tensor's element at `indices`.
+#[derive(Clone)]
+pub struct StandIn {
+    indices: Vec<Index>,
+    value: Expr,
+    mask: Mask,
+    /// Where `value` is the tensor's definition, and not a read of where it is stored: the statement's place.
+    inlined_from: Option<Span>,
+}
+
+#[derive(Clone)]
+enum Mask {
+    Needless,
+    /// Nothing has needed it yet. The statement is the temporary's own.
+    Unplanned(Box<Statement>),
+    /// With what the temporary's absent entries stand for.
+    Planned(Access, Number),
+}
+
+impl StandIn {
+    pub fn stored(indices: Vec<Index>, tensor: &Tensor) -> StandIn {
+        StandIn { value: Expr::Read(Access::new(tensor, &indices)), indices, mask: Mask::Needless, inlined_from: None }
+    }
+
+    pub fn unmasked(self) -> StandIn {
+        StandIn { mask: Mask::Needless, ..self }
+    }
+
+    pub fn tensor(&self) -> Option<&Tensor> {
+        if let Expr::Read(access) = &self.value { Some(&access.tensor) } else { None }
+    }
+}
+
+/// Whether a statement's result has just the pattern of its expression, so that any faithful format will do.
+pub fn is_free_to_hold(statement: &Statement) -> bool {
+    let ty = &statement.result.ty;
+    let ends_sparse = ty.encoding.levels().last().is_some_and(|level| !level.is_full());
+    match statement.body.fill() {
+        Fill::Absent(fill) => ends_sparse && fill == ty.fill(),
+        _ => ty.encoding.is_dense(),
+    }
+}
+
+/// Whether a definition can stand for `access`, whose subscripts may be out of range, under a test that they are not.
+fn can_be_read_anywhere(definition: &Expr, access: &Access) -> bool {
+    let element = definition.element();
+    access.is_dense()
+        && access.tensor.ty.fill() == Number::ZERO
+        && element.widened() == element
+        && definition.accesses().iter().all(|own| own.is_full() && own.gathers().next().is_none())
+        && !definition.any(&mut |node| matches!(node, Expr::Coordinate(_) | Expr::Within(_)))
+}
+
+impl Planner<'_> {
+    /// Takes a `let`, which `later` steps use.
+    pub fn define(&mut self, statement: Statement, later: &[Step]) {
+        let Statement { result, indices, body, location, .. } = statement;
+        let (mut uses, mut is_only_sampled) = (0, body.is_full() && indices.len() > 1);
+        for user in later.iter().filter_map(Step::as_statement) {
+            let before = uses;
+            user.whole_body().walk_accesses(&mut |access, _| uses += usize::from(access.tensor == result));
+            is_only_sampled &= uses == before
+                || self.estimates.result_entries(user) < SAMPLING_DENSITY * self.estimates.points_of(&user.indices);
+        }
+        let is_inlined = uses <= 1 || (body.nodes() <= MAX_COPIED_NODES && (is_only_sampled || !body.has_reduction()));
+        let value = if body.is_full() { body.made_full() } else { body };
+        self.stand_ins
+            .insert(result.clone(), StandIn { indices, value, mask: Mask::Needless, inlined_from: Some(location) });
+        if !is_inlined || !self.guidance.allows(Optimisation::Fusion) {
+            self.stop_inlining(&result);
+        }
+    }
+
+    fn stop_inlining(&mut self, tensor: &Tensor) {
+        if let Some(StandIn { indices, value, inlined_from: Some(location), .. }) = self.stand_ins.get(tensor).cloned()
+        {
+            let held = match value.is_full() {
+                true => Statement::new(tensor.clone(), indices.clone(), value, location),
+                false => self.choose_format(&tensor.name, indices.clone(), value, location),
+            };
+            let stand_in = StandIn { indices, ..self.materialize(held) };
+            self.stand_ins.insert(tensor.clone(), stand_in);
+        }
+    }
+
+    /// A statement that computes `body` into a temporary. Its dimensions may be in another order than `indices`.
+    pub fn choose_format(&mut self, name: &str, mut indices: Vec<Index>, body: Expr, location: Span) -> Statement {
+        let mut ty = TensorType::dense(body.element(), indices.iter().map(|index| index.size.clone()).collect());
+        let fill = if let Fill::Absent(fill) = body.fill() { fill } else { Number::ZERO };
+        let entries = self.estimates.entries_of(&body, &indices).max(1.0);
+        let spans = |access: &Access| {
+            access.subscripts.len() == indices.len()
+                && indices.iter().all(|index| access.subscripts.iter().any(|own| own.is(index)))
+        };
+        let lends = |access: &&Access| {
+            access.tensor.ty.encoding.can_be_appended_to()
+                && access.tensor.ty.encoding.is_plain()
+                && !body.any(&mut |node| matches!(node, Expr::Within(own) if own.pads))
+                && spans(access)
+                && body.has_pattern_of(access)
+        };
+        if let Some(lender) = body.accesses().into_iter().find(lends) {
+            indices.sort_by_key(|index| lender.subscripts.iter().position(|own| own.is(index)));
+            ty = TensorType { element: ty.element, ..TensorType::clone(&lender.tensor.ty) };
+        } else if !body.is_full() && self.estimates.points_of(&indices) > 4.0 * entries.max(self.estimates.volume) {
+            ty.encoding = self.sparse_encoding(&ty, 0..ty.rank());
+        }
+        ty.encoding.fill = fill;
+        let result = Tensor::new(name, ty);
+        self.estimates.set_entries(&result, entries);
+        Statement::new(result, indices, body, location)
+    }
+
+    pub fn materialize(&mut self, statement: Statement) -> StandIn {
+        let needs_a_mask = statement.result.ty.encoding.is_dense() && !statement.body.is_full();
+        let mask = if needs_a_mask { Mask::Unplanned(statement.clone().into()) } else { Mask::Needless };
+        StandIn { mask, ..StandIn::stored(statement.indices.clone(), &self.plan(statement)) }
+    }
+
+    /// The mask of what stands for `tensor`, if it has one, and what its absent entries stand for.
+    fn mask(&mut self, tensor: &Tensor) -> Option<(Access, Number)> {
+        let Statement { result, indices, body, location, .. } = match self.stand_ins[tensor].mask.clone() {
+            Mask::Needless => return None,
+            Mask::Planned(mask, fill) => return Some((mask, fill)),
+            Mask::Unplanned(statement) => *statement,
+        };
+        let pattern = body.pattern();
+        let indices: Vec<Index> = indices.into_iter().filter(|index| pattern.uses(index)).collect();
+        let ty = TensorType::dense(Scalar::Bool, indices.iter().map(|index| index.size.clone()).collect());
+        let mask = self.plan(Statement::new(
+            Tensor::new(&format!("{}_mask", result.name), ty),
+            indices.clone(),
+            pattern,
+            location,
+        ));
+        self.stand_ins.get_mut(tensor)?.mask = Mask::Planned(Access::new(&mask, &indices), result.ty.fill());
+        self.mask(tensor)
+    }
+
+    /// `statement`, with no plan and with each tensor replaced by what stands for it.
+    pub fn with_stand_ins(&mut self, statement: &Statement) -> Statement {
+        let (whole, matters) = (statement.whole_body(), !statement.result.ty.encoding.is_dense());
+        for access in whole.accesses().into_iter().filter(|access| access.constraints().next().is_some()) {
+            if self.stand_ins.get(&access.tensor).is_some_and(|own| !can_be_read_anywhere(&own.value, access)) {
+                self.stop_inlining(&access.tensor);
+            }
+        }
+        let mut body = self.substituted(&whole, matters);
+        if body.nodes() > MAX_NODES
+            || body.depth() > MAX_DEPTH
+            || statement.indices.len() + body.loop_depth() > MAX_LOOPS
+        {
+            whole.accesses().iter().for_each(|access| self.stop_inlining(&access.tensor));
+            body = self.substituted(&whole, matters);
+        }
+        statement.with_body(body)
+    }
+
+    /// A mask is left out unless absence `matters`: a dense result cannot tell an absent entry from what it stands for.
+    fn substituted(&mut self, expr: &Expr, matters: bool) -> Expr {
+        match expr {
+            Expr::Read(access) => {
+                let Some(StandIn { indices, value, inlined_from, .. }) = self.stand_ins.get(&access.tensor) else {
+                    return expr.clone();
+                };
+                let bindings: Vec<(Index, Subscript)> =
+                    indices.iter().cloned().zip(access.subscripts.iter().cloned()).collect();
+                let (value, element) = (value.substitute(&bindings), expr.element());
+                if inlined_from.is_some() && access.constraints().next().is_some() {
+                    let tests = access.constraints().map(|own| Expr::Within(own).cast(element));
+                    return Expr::product(tests.chain([value.made_full()]), element);
+                }
+                let Some((mask, fill)) = matters.then(|| self.mask(&access.tensor)).flatten() else { return value };
+                let is_present = Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(mask.substitute(&bindings))]);
+                match fill == Number::ZERO && element.widened() == element {
+                    true => Expr::product([is_present.cast(element), value], element),
+                    false => Expr::apply(Operator::WHERE, [is_present, value, Expr::Literal(fill, element)]),
+                }
+            }
+            Expr::Apply(Operator::Stored, operands) => self.substituted(&operands[0], true).pattern(),
+            Expr::Apply(operator, operands) => {
+                let needs = self.needs_of_presence(*operator, operands, matters);
+                Expr::Apply(
+                    *operator,
+                    operands.iter().zip(needs).map(|(operand, matters)| self.substituted(operand, matters)).collect(),
+                )
+            }
+            _ => expr.map_children(|child| self.substituted(child, matters)),
+        }
+    }
+
+    /// For each operand, whether it makes a difference that it is absent and not merely what it stands for.
+    fn needs_of_presence(&self, operator: Operator, operands: &[Expr], matters: bool) -> Vec<bool> {
+        let fill = |operand: &Expr| self.with_masks_in_mind(operand).fill();
+        let fills: Vec<Fill> = operands.iter().map(fill).collect();
+        let rule = operator.rule(&fills, operands[operands.len() - 1].element());
+        let others_are_finite = |own: usize| {
+            fills
+                .iter()
+                .enumerate()
+                .all(|(number, fill)| number == own || matches!(fill, Fill::Constant(constant) if constant.is_finite()))
+        };
+        let overrides = |own: usize| match operator {
+            Operator::MUL | Operator::ADD | Operator::SUB => rule.overrides && !others_are_finite(own),
+            _ => rule.overrides,
+        };
+        // Were one of two infinities taken to be present, the other would swallow it.
+        let clashes = matches!(operator, Operator::ADD | Operator::SUB)
+            && fills.iter().all(|fill| fill.number().is_some_and(|fill| !fill.is_finite()));
+        (0..operands.len()).map(|own| clashes || (rule.depends_on(own) && (matters || overrides(own)))).collect()
+    }
+
+    /// `expr`, with a sparse read in place of each dense temporary that has a mask. Only its fill is of use.
+    fn with_masks_in_mind(&self, expr: &Expr) -> Expr {
+        match expr {
+            Expr::Read(access)
+                if access.is_dense()
+                    && self.stand_ins.get(&access.tensor).is_some_and(|own| !matches!(own.mask, Mask::Needless)) =>
+            {
+                Expr::apply(Operator::Without(access.tensor.ty.fill()), [expr.clone()])
+            }
+            _ => expr.map_children(|child| self.with_masks_in_mind(child)),
+        }
+    }
+}

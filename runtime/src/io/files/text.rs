@@ -1,0 +1,160 @@
+//! What the text formats share: lines, and the fields in them.
+//!
+//! Files are scanned as bytes, because only comments can hold anything but ASCII.
+
+use std::io::{self, Write};
+
+use sparsec_dialects::{MAX_SIZE, Scalar};
+
+use super::number::{Number, write_real};
+use crate::memory::fallible;
+use crate::system::progress::Job;
+use crate::tensor::element::Value;
+use crate::{Buffer, Complex, Error, Result};
+
+/// The lines that are not blank. Any of LF, CRLF and CR ends one.
+#[derive(Clone)]
+pub struct Lines<'a> {
+    pub rest: &'a [u8],
+    /// How many lines have gone by.
+    pub number: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    text: &'a [u8],
+    number: usize,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(text: &'a [u8]) -> Lines<'a> {
+        Lines { rest: text, number: 0 }
+    }
+
+    /// The next line that is no comment.
+    pub fn next_data(&mut self) -> Option<Line<'a>> {
+        self.find(|line| !line.is_comment())
+    }
+
+    pub fn without_comments(self) -> impl Iterator<Item = Line<'a>> + Clone {
+        self.filter(|line| !line.is_comment())
+    }
+}
+
+impl<'a> Iterator for Lines<'a> {
+    type Item = Line<'a>;
+
+    fn next(&mut self) -> Option<Line<'a>> {
+        while !self.rest.is_empty() {
+            let end = self.rest.iter().position(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(self.rest.len());
+            let text = self.rest[..end].trim_ascii();
+            self.rest = match &self.rest[end..] {
+                [b'\r', b'\n', rest @ ..] | [_, rest @ ..] | rest @ [] => rest,
+            };
+            self.number += 1;
+            if !text.is_empty() {
+                return Some(Line { text, number: self.number });
+            }
+        }
+        None
+    }
+}
+
+impl<'a> Line<'a> {
+    pub fn is_comment(&self) -> bool {
+        matches!(self.text, [b'%' | b'#', ..])
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.text.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty())
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Error {
+        Error::data(message).at(format_args!("line {}", self.number))
+    }
+
+    pub fn expected(&self, what: impl std::fmt::Display) -> Error {
+        self.error(format!("expected {what}, found {}", quoted(self.text)))
+    }
+
+    /// The whole line as sizes or counts.
+    pub fn sizes(&self) -> Result<Vec<usize>> {
+        let mut sizes = Vec::new();
+        self.fields().try_for_each(|field| fallible::push(&mut sizes, self.size(field)?)).map(|()| sizes)
+    }
+
+    pub fn size(&self, field: &[u8]) -> Result<usize> {
+        let size = parse_unsigned(field).filter(|&size| size <= MAX_SIZE).map(|size| size as usize);
+        size.ok_or_else(|| self.error(format!("{} is not a size from 0 to {MAX_SIZE}", quoted(field))))
+    }
+
+    fn value<T: Number>(&self, field: &[u8]) -> Result<T> {
+        T::parse(field).ok_or_else(|| match fast_float2::parse::<f64, _>(field) {
+            Ok(value) if value.is_infinite() && T::SCALAR == Scalar::F64 => {
+                self.error(format!("{} is too large for f64, and long doubles are not supported", quoted(field)))
+            }
+            _ => self.error(format!("{} is not {}", quoted(field), T::DESCRIPTION)),
+        })
+    }
+
+    /// The value in the next field, or in the next two if it `is_split` into a real and an imaginary part.
+    pub fn next_value<T: Number>(
+        &self,
+        fields: &mut impl Iterator<Item = &'a [u8]>,
+        is_split: bool,
+    ) -> Option<Result<T>> {
+        let first = fields.next()?;
+        if !is_split {
+            return Some(self.value(first));
+        }
+        let second = fields.next()?;
+        let both = self.value(first).and_then(|re| Ok(Value::Complex(Complex::new(re, self.value(second)?))));
+        both.map(T::from_value).transpose()
+    }
+}
+
+/// The start of some text, fit for a message whatever bytes it holds.
+pub fn quoted(text: &[u8]) -> String {
+    const LONGEST: usize = 60;
+    let shown = String::from_utf8_lossy(&text[..text.len().min(LONGEST)]);
+    format!("`{}{}`", shown.escape_debug(), if text.len() > LONGEST { "..." } else { "" })
+}
+
+pub fn parse_unsigned(field: &[u8]) -> Option<u64> {
+    let digits = field.strip_prefix(b"+").filter(|digits| !digits.is_empty()).unwrap_or(field);
+    digits
+        .iter()
+        .try_fold(0u64, |value, &byte| value.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into()))
+}
+
+/// Writes one line for each value, after its coordinates in 1-based form. A complex value takes two fields if it
+/// `is_split`, and is otherwise written as `1.0+2.0j`.
+pub fn write_lines(out: &mut impl Write, coordinates: &[Vec<u64>], values: &Buffer, is_split: bool) -> io::Result<()> {
+    let is_double = values.scalar().part() == Scalar::F64;
+    let job = Job::start("writing", Some(values.len() as u64));
+    for entry in 0..values.len() {
+        if entry.is_multiple_of(1 << 14) {
+            job.reach(entry as u64);
+        }
+        coordinates.iter().try_for_each(|coordinates| write!(out, "{} ", coordinates[entry] + 1))?;
+        match values.value(entry) {
+            Value::Integer(value) => write!(out, "{value}")?,
+            Value::Real(value) => write_real(out, value, is_double)?,
+            Value::Complex(Complex { re, im }) => {
+                write_real(out, re, is_double)?;
+                let has_sign = im.is_sign_negative() && !im.is_nan();
+                out.write_all(if is_split {
+                    b" "
+                } else if has_sign {
+                    b""
+                } else {
+                    b"+"
+                })?;
+                write_real(out, im, is_double)?;
+                out.write_all(if is_split { b"" } else { b"j" })?;
+            }
+        }
+        out.write_all(b"\n")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! Tensor files, and pictures of patterns.
+
+pub mod files;
+pub mod picture;

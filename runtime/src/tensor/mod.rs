@@ -1,0 +1,306 @@
+//! A tensor: a shape, an encoding, and the arrays that the encoding calls for.
+
+pub mod canonical;
+mod compact;
+mod convert;
+pub mod degrees;
+pub mod element;
+pub mod entries;
+pub mod indices;
+pub mod jax;
+pub mod nm;
+mod pack;
+mod parts;
+pub mod prune;
+pub mod random;
+pub mod rows;
+mod scan;
+pub mod sort;
+pub mod transpose;
+pub mod unpack;
+pub mod validate;
+mod values;
+pub mod window;
+
+use std::sync::OnceLock;
+
+use smallvec::SmallVec;
+use sparsec_dialects::{Encoding, IndexWidth, Scalar};
+
+use self::validate::{check_arrays, check_layout, check_shape, check_value_count, dense_size, first_disorder};
+use crate::{Buffer, Error, Result};
+
+/// The arrays of one level. A dense level has neither, and a singleton level has only coordinates.
+#[derive(Clone, Debug, Default)]
+pub struct LevelArrays<'a> {
+    pub positions: Option<Buffer<'a>>,
+    pub coordinates: Option<Buffer<'a>>,
+}
+
+impl LevelArrays<'_> {
+    /// The share of a loose level's positions that its ranges cover.
+    fn occupancy(&self) -> f64 {
+        let Some((positions, coordinates)) = self.positions.as_ref().zip(self.coordinates.as_ref()) else { return 1.0 };
+        let covered = (0..positions.len() / 2)
+            .map(|range| positions.index(2 * range + 1).saturating_sub(positions.index(2 * range)));
+        covered.fold(0, u64::saturating_add) as f64 / coordinates.len().max(1) as f64
+    }
+}
+
+/// An immutable tensor.
+///
+/// Generated code relies on these invariants without checking them, so the safe API cannot break them:
+/// - The rank is at most `MAX_RANK`. The size of each dimension and level, and the number of positions in each level,
+///   is at most `MAX_SIZE`.
+/// - The values are of an element type, and every array has exactly the length that its level calls for.
+/// - Positions never decrease, and end at the level's length. A compressed level's start at 0, and the ranges of a
+///   padded one start at equal intervals. Coordinates are below their level's size.
+/// - Padding, and the levels under it, meet all of these too. Its values are initialised, and may be any.
+/// - All positions have one unsigned type, and so do all coordinates. The encoding records both.
+/// - The entries are *canonical*: sorted in level order with none twice, whatever the levels' flags say. Siblings
+///   share a coordinate only where [`Encoding::has_runs`] holds, and then such a run acts as one parent.
+#[derive(Clone, Debug)]
+pub struct Tensor<'a> {
+    shape: SmallVec<[usize; 4]>,
+    encoding: Encoding,
+    levels: Levels<'a>,
+    values: Buffer<'a>,
+    /// About how many of the values lie outside the gaps of loose and padded levels.
+    occupied: usize,
+    /// Along the first few axes, once a call has asked.
+    degrees: [OnceLock<u64>; 3],
+}
+
+/// A `SmallVec` would make `Tensor` invariant in its lifetime, so that owned and borrowed operands could not mix.
+#[derive(Clone, Debug)]
+enum Levels<'a> {
+    Inline([LevelArrays<'a>; 2]),
+    Spilled(Vec<LevelArrays<'a>>),
+}
+
+impl<'a> Tensor<'a> {
+    /// A row-major tensor. One of rank 0 is a scalar.
+    pub fn dense(shape: &[usize], values: Buffer<'a>) -> Result<Tensor<'a>> {
+        check_shape(shape)?;
+        Tensor::from_dense_parts(shape, Encoding::dense(shape.len()), values)
+    }
+
+    /// `encoding` must be all dense.
+    pub(crate) fn from_dense_parts(shape: &[usize], encoding: Encoding, values: Buffer<'a>) -> Result<Tensor<'a>> {
+        check_layout(shape, &encoding, values.scalar())?;
+        check_value_count(values.len(), dense_size(shape, &encoding)?)?;
+        Ok(Tensor::assemble(shape, encoding, [], values))
+    }
+
+    /// A tensor over the caller's arrays, whose indices may be signed.
+    ///
+    /// The arrays are shared if they are canonical and of the right widths. Otherwise they are copied: entries are
+    /// sorted, duplicates are summed, and widths are made to agree with each other and with `encoding`. A loose
+    /// level's ranges may come in any order, and its final position may be left out.
+    pub fn from_parts(
+        shape: &[usize],
+        encoding: &Encoding,
+        mut levels: Vec<LevelArrays<'a>>,
+        values: Buffer<'a>,
+    ) -> Result<Tensor<'a>> {
+        check_layout(shape, encoding, values.scalar())?;
+        for (number, arrays) in levels.iter_mut().enumerate() {
+            for (array, noun) in [(&mut arrays.positions, "position"), (&mut arrays.coordinates, "coordinate")] {
+                let unsigned = array.take().map(|array| indices::to_unsigned(array, noun)).transpose();
+                *array = unsigned.map_err(|error| error.at(format_args!("level {number}")))?;
+            }
+        }
+        for (_, arrays) in encoding.levels().iter().zip(&mut levels).filter(|(level, _)| level.has_gaps()) {
+            let length = arrays.coordinates.as_ref().map_or(0, Buffer::len);
+            arrays.positions =
+                arrays.positions.take().map(|all| indices::with_final_length(all, length)).transpose()?;
+        }
+        check_arrays(shape, encoding, &levels, values.len())?;
+
+        let unchecked = Tensor::assemble(shape, encoding.clone(), levels, values);
+        let uniform = unchecked.with_widths(&unchecked.encoding)?;
+        match first_disorder(&uniform) {
+            None => uniform.with_widths(encoding),
+            Some(_) => uniform.entries()?.into_tensor(encoding),
+        }
+    }
+
+    /// A `coo` tensor over one array of coordinates for each dimension. See [`Tensor::from_parts`].
+    pub fn coo(shape: &[usize], coordinates: Vec<Buffer<'a>>, values: Buffer<'a>) -> Result<Tensor<'a>> {
+        let encoding = Encoding::built_in("coo", shape.len()).map_err(Error::data)?;
+        let mut levels: Vec<_> =
+            coordinates.into_iter().map(|all| LevelArrays { positions: None, coordinates: Some(all) }).collect();
+        if let Some(first) = levels.first_mut() {
+            first.positions = Some(indices::one_range(first.coordinates.as_ref().map_or(0, Buffer::len))?);
+        }
+        Tensor::from_parts(shape, &encoding, levels, values)
+    }
+
+    /// A tensor over the results of generated code. The widths of `encoding` are replaced by those of the arrays.
+    ///
+    /// # Safety
+    ///
+    /// The parts must meet every invariant of [`Tensor`], so that [`Tensor::validate`] would succeed.
+    pub unsafe fn from_parts_unchecked(
+        shape: &[usize],
+        encoding: Encoding,
+        levels: impl IntoIterator<Item = LevelArrays<'a>>,
+        values: Buffer<'a>,
+    ) -> Tensor<'a> {
+        Tensor::assemble(shape, encoding, levels, values)
+    }
+
+    /// Checks nothing: the caller sees to the invariants before the tensor leaves this crate.
+    pub(crate) fn assemble(
+        shape: &[usize],
+        mut encoding: Encoding,
+        levels: impl IntoIterator<Item = LevelArrays<'a>>,
+        values: Buffer<'a>,
+    ) -> Tensor<'a> {
+        let mut given = levels.into_iter().fuse();
+        let mut next = || given.next().unwrap_or_default();
+        let levels = match encoding.depth() {
+            0..=2 => Levels::Inline([next(), next()]),
+            depth => Levels::Spilled((0..depth).map(|_| next()).collect()),
+        };
+        encoding.position_width = widest(levels.all().iter().map(|arrays| &arrays.positions));
+        encoding.coordinate_width = widest(levels.all().iter().map(|arrays| &arrays.coordinates));
+        let gapped = encoding.levels().iter().zip(levels.all()).filter(|(level, _)| level.has_gaps());
+        let occupied =
+            gapped.fold(values.len() as f64, |count, (_, arrays)| count * arrays.occupancy()).round() as usize;
+        Tensor { shape: SmallVec::from_slice(shape), encoding, levels, values, occupied, degrees: Default::default() }
+    }
+
+    /// Checks every invariant.
+    pub fn validate(&self) -> Result<()> {
+        check_layout(&self.shape, &self.encoding, self.element())?;
+        for (number, arrays) in self.levels().iter().enumerate() {
+            for (array, width, noun) in [
+                (&arrays.positions, self.encoding.position_width, "positions"),
+                (&arrays.coordinates, self.encoding.coordinate_width, "coordinates"),
+            ] {
+                if let Some(array) =
+                    array.as_ref().filter(|array| Some(array.scalar()) != width.map(IndexWidth::scalar))
+                {
+                    let scalar = array.scalar();
+                    return Err(Error::data(format!(
+                        "level {number}: {noun} need one unsigned type, but are {scalar}"
+                    )));
+                }
+            }
+        }
+        check_arrays(&self.shape, &self.encoding, self.levels(), self.values.len())?;
+        match first_disorder(self) {
+            None => Ok(()),
+            Some((level, position)) => {
+                Err(Error::data(format!("level {level}: the entry at position {position} is repeated or out of order")))
+            }
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn element(&self) -> Scalar {
+        self.values.scalar()
+    }
+
+    /// Each width is that of the tensor's arrays, or `None` where it has no such array.
+    pub fn encoding(&self) -> &Encoding {
+        &self.encoding
+    }
+
+    pub fn levels(&self) -> &[LevelArrays<'a>] {
+        &self.levels.all()[..self.encoding.depth()]
+    }
+
+    /// The whole array, padding included.
+    pub fn values(&self) -> &Buffer<'a> {
+        &self.values
+    }
+
+    /// The same pattern with other values, which must be as many as these and of their type.
+    pub fn with_values(&self, values: Buffer<'a>) -> Result<Tensor<'a>> {
+        values.check_replaces(self.element(), self.values.len())?;
+        Ok(Tensor { values, ..self.clone() })
+    }
+
+    /// A dense tensor in memory in which its rows start on cache lines or halves of them, if they could but do not, and if
+    /// there is room.
+    pub fn aligned_copy(&self) -> Option<Tensor<'a>> {
+        let row_bytes = self.encoding.levels().last()?.size(&self.shape) * self.element().bytes();
+        let best = 1 << row_bytes.trailing_zeros().min(6);
+        let gains = best >= 32 && !self.values.as_ptr().addr().is_multiple_of(best);
+        let values = gains.then(|| self.values.copy_for_a_call().ok())??;
+        Some(Tensor { values, ..self.clone() })
+    }
+
+    /// Whether the two have the same shape, levels and index arrays, widths included. Shared arrays are not read.
+    pub fn has_pattern_of(&self, other: &Tensor) -> bool {
+        let same = |own: &Option<Buffer>, other: &Option<Buffer>| match (own, other) {
+            (Some(own), Some(other)) => indices::are_same(own, other),
+            _ => own.is_none() && other.is_none(),
+        };
+        let mut levels = self.levels().iter().zip(other.levels());
+        self.shape == other.shape
+            && self.encoding.levels() == other.encoding.levels()
+            && levels.all(|(own, other)| {
+                same(&own.positions, &other.positions) && same(&own.coordinates, &other.coordinates)
+            })
+    }
+
+    /// Whether the two have the same pattern, fill and bits. Shared arrays are not read.
+    pub fn is_identical_to(&self, other: &Tensor) -> bool {
+        self.has_pattern_of(other)
+            && self.encoding.fill == other.encoding.fill
+            && indices::are_same(&self.values, &other.values)
+    }
+
+    /// About how many values loops over it meet.
+    pub fn occupied(&self) -> usize {
+        self.occupied
+    }
+
+    pub(crate) fn known_degree(&self, axis: usize) -> Option<&OnceLock<u64>> {
+        self.degrees.get(axis)
+    }
+
+    /// The positions and coordinates of each level, and then the values.
+    pub fn arrays(&self) -> impl Iterator<Item = &Buffer<'a>> {
+        self.levels().iter().flat_map(|level| level.positions.iter().chain(&level.coordinates)).chain([&self.values])
+    }
+
+    /// The arrays of each level, and the values.
+    pub fn into_parts(self) -> (Vec<LevelArrays<'a>>, Buffer<'a>) {
+        (self.levels().to_vec(), self.values)
+    }
+
+    /// The size of all its arrays.
+    pub fn bytes(&self) -> usize {
+        self.arrays().map(|array| array.as_bytes().len()).sum()
+    }
+
+    /// Shares reference-counted arrays, and copies borrowed ones.
+    pub fn to_static(&self) -> Result<Tensor<'static>> {
+        let keep = |array: &Option<Buffer>| array.as_ref().map(Buffer::to_static).transpose();
+        let levels = self.levels().iter().map(|arrays| {
+            Ok(LevelArrays { positions: keep(&arrays.positions)?, coordinates: keep(&arrays.coordinates)? })
+        });
+        let levels = levels.collect::<Result<SmallVec<[_; 2]>>>()?;
+        Ok(Tensor::assemble(&self.shape, self.encoding.clone(), levels, self.values.to_static()?))
+    }
+}
+
+impl<'a> Levels<'a> {
+    fn all(&self) -> &[LevelArrays<'a>] {
+        match self {
+            Levels::Inline(levels) => levels,
+            Levels::Spilled(levels) => levels,
+        }
+    }
+}
+
+fn widest<'a>(arrays: impl Iterator<Item = &'a Option<Buffer<'a>>>) -> Option<IndexWidth> {
+    arrays.flatten().filter_map(indices::width_of).max()
+}
