@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use sparsec_compiler::Settings;
 use sparsec_compiler::planner::{Guidance, Optimisation};
@@ -114,7 +115,7 @@ impl Options {
             backend: self.target.backend(),
             threads: self.threads,
             sizes: self.sizes.clone(),
-            simulator: self.simulator()?,
+            simulator: self.simulator()?.map(|machine| Arc::new(machine) as _),
             ..Settings::default()
         })
     }

@@ -81,7 +81,7 @@ impl Kernel {
     ///
     /// It does not divide along an index that is used as a number, in an affine subscript, or twice in one access.
     pub fn splits(&self) -> Result<Vec<Split>> {
-        let wrap = |compiler::Split { kernel, index, operands, results, step }| Split {
+        let wrap = |compiler::ClusterSplit::<compiler::Kernel> { kernel, index, operands, results, step }| Split {
             kernel: Kernel { compiled: kernel.into(), ..self.clone() },
             index: index.to_string(),
             operands: operands.into_iter().map(|(parameter, axis)| Share { parameter, axis }).collect(),

@@ -5,6 +5,7 @@ use sparsec_compiler::backend::Backend;
 use sparsec_runtime::simulator::Accelerator;
 
 use crate::{Error, ErrorKind, Result};
+use sparsec_compiler::simulated_machine;
 
 /// What runs a kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -70,7 +71,7 @@ impl FromStr for Target {
 
 impl Target {
     pub(crate) fn of(kernel: &sparsec_compiler::Kernel) -> Target {
-        let accelerator = kernel.simulator().map(|machine| machine.settings.accelerator);
+        let accelerator = simulated_machine(kernel.simulator()).map(|machine| machine.settings.accelerator);
         let backend = Some(kernel.backend()).filter(|_| accelerator.is_none());
         let is_it = |own: &Target| (own.accelerator(), own.backend()) == (accelerator, backend);
         TARGETS.map(|own| own.0).into_iter().find(is_it).expect("each back end and simulator is a target")

@@ -5,7 +5,7 @@ mod common;
 use common::assert_fails;
 use sparsec::{ErrorKind, Kernel, Options, Output, Profile, Target, Tensor, f16};
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::{Settings, TileProgram};
+use sparsec_compiler::{Settings, TileProgram, partition, simulate};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::simulator::{Accelerator, Description};
 
@@ -228,17 +228,16 @@ fn a_printed_program_takes_the_same_cycles_on_every_back_end() {
     let source =
         "kernel k(s: f16[M, M] csr, a: f16[M, M]) -> (y: f16[M, M], z: f16[M, M] csr) { y = s @ a\n z = s @ s }";
     for accelerator in [Accelerator::Ipu, Accelerator::SparseCore] {
-        let simulator = Some(Description::load(accelerator, None, &[("tiles".into(), "6".into())]).unwrap());
-        let settings = Settings { simulator, ..Settings::default() };
+        let machine = Description::load(accelerator, None, &[("tiles".into(), "6".into())]).unwrap();
+        let settings = Settings { simulator: Some(std::sync::Arc::new(machine)), ..Settings::default() };
         let kernel = sparsec_compiler::Kernel::compile(source, &settings).unwrap();
         let (text, expected) =
-            (kernel.partition(&[&s, &a]).unwrap().program.to_string(), kernel.simulate(&[&s, &a]).unwrap());
+            (partition(&kernel, &[&s, &a]).unwrap().program.to_string(), simulate(&kernel, &[&s, &a]).unwrap());
         for backend in [Backend::Interpreter, Backend::Cranelift] {
-            let loaded = sparsec_compiler::Kernel::load(
-                TileProgram::parse(&text).unwrap(),
-                &Settings { backend: Some(backend), ..settings.clone() },
-            );
-            let found = loaded.unwrap().simulate(&[&s, &a]).unwrap();
+            let loaded = TileProgram::parse(&text)
+                .unwrap()
+                .into_kernel(&Settings { backend: Some(backend), ..settings.clone() });
+            let found = simulate(&loaded.unwrap(), &[&s, &a]).unwrap();
             assert_eq!(found.profile.cycles, expected.profile.cycles);
             assert!(
                 found

@@ -1,7 +1,6 @@
 //! What can go wrong between source text and a result.
 
 use sparsec_dialects::Diagnostic;
-use sparsec_runtime::simulator::Fault;
 
 #[derive(Clone, Debug)]
 pub enum Error {
@@ -27,15 +26,6 @@ impl From<sparsec_runtime::Error> for Error {
         match error.kind {
             sparsec_runtime::ErrorKind::Arguments => Error::Arguments(error.message),
             _ => Error::Runtime(error),
-        }
-    }
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Error {
-        match fault {
-            Fault::Program(diagnostic) => Error::Source(diagnostic),
-            Fault::Data(error) => Error::Runtime(error),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use sparsec_compiler::backend::{Backend, Cpu, Listing};
 use sparsec_compiler::driver::passes::PassManager;
 use sparsec_compiler::target::Machine;
-use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, ObjectFile, Stage};
+use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, ObjectFile, Stage, simulated_machine};
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::io::files::Staged;
@@ -42,7 +42,7 @@ pub fn compile(options: &CompileOptions) -> Outcome<String> {
             let kernel = source.compile(&options.kernel, None)?;
             kernel.simulator().ok_or_else(|| needs_a_simulator("`--emit tile` needs"))?;
             return deliver(
-                partition(&source, &kernel, &options.kernel, Kernel::partition)?.program.to_string(),
+                partition(&source, &kernel, &options.kernel, sparsec_compiler::partition)?.program.to_string(),
                 options.output.as_deref(),
             );
         }
@@ -111,8 +111,9 @@ fn export(CompileOptions { output, kernel: options, .. }: &CompileOptions) -> Ou
         return Err(Failure::usage("`--emit stonne` takes a .sparse file"));
     }
     let tensors = Arguments::read(&source, &kernel, &options, false)?.tensors(options.seed, None)?;
-    let factors = kernel.factors(&tensors.iter().collect::<Vec<_>>()).map_err(|error| source.failure(error))?;
-    let unit = kernel.simulator().and_then(Description::unit).expect("the target is a Flexagon");
+    let factors = sparsec_compiler::factors(&kernel, &tensors.iter().collect::<Vec<_>>())
+        .map_err(|error| source.failure(error))?;
+    let unit = simulated_machine(kernel.simulator()).and_then(Description::unit).expect("the target is a Flexagon");
     let Exported { graphs, warnings } = stonne::export(folder, kernel.name(), factors.each_ref(), unit)?;
     warnings.iter().for_each(|warning| note(&format!("warning: {warning}\n")));
     Ok(graphs.iter().map(|graph| format!("{}\n", graph.display())).collect())

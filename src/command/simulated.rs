@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sparsec_compiler::{Kernel, Simulation};
+use sparsec_compiler::{Kernel, Simulation, simulated_machine};
 use sparsec_runtime::io::files::Staged;
 use sparsec_runtime::profile::{Counts, Profile};
 
@@ -31,7 +31,7 @@ impl<'a> Simulated<'a> {
     pub fn json(&self, is_bench: bool) -> String {
         let profile = self.profile;
         let mut object = json!({
-            "target": self.kernel.simulator().map(|machine| machine.settings.accelerator.name()),
+            "target": simulated_machine(self.kernel.simulator()).map(|machine| machine.settings.accelerator.name()),
             "machine": profile.machine,
             "compile_ms": milliseconds(self.compile),
             "prepare_ms": 0.0,

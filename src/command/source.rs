@@ -68,11 +68,11 @@ impl Source {
                 ..Guidance::default()
             },
             observer: options.tracing.observer(),
-            simulator,
+            simulator: simulator.map(|machine| Arc::new(machine) as _),
             ..Settings::default()
         };
         let kernel = match program {
-            Some(program) => Kernel::load(program, &settings),
+            Some(program) => program.into_kernel(&settings),
             None if has_extension("mlir") => Kernel::import(&self.text, &settings)
                 .and_then(|kernel| options.sources.iter().try_fold(kernel, with_size_argument)),
             None => Kernel::compile(&self.text, &settings),

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
-use sparsec_compiler::{Combination, Error, Kernel, Settings, Split};
+use sparsec_compiler::{ClusterSplit, Combination, Error, Kernel, Settings};
 use sparsec_dialects::Reduction;
 use sparsec_runtime::Tensor;
 
@@ -19,7 +19,7 @@ pub fn run(source: &str, settings: &Settings, arguments: &[Tensor]) -> Result<Ve
         0 => return Err(Error::Upstream("the kernel does not split".into())),
         count => random.random_range(..count),
     };
-    let Split { operands, results, step, .. } = whole.splits()?.swap_remove(number);
+    let ClusterSplit { operands, results, step, .. } = whole.splits()?.swap_remove(number);
     let size = operands.iter().find_map(|&(param, axis)| Some(arguments[param].shape()[axis?])).expect("one is cut");
     let mut bounds = [0, random.random_range(..=size) / step * step, random.random_range(..=size) / step * step, size];
     bounds.sort();

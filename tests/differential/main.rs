@@ -78,8 +78,13 @@ fn simulated(accelerator: Accelerator, seed: u64) -> Settings {
     let changes: Vec<_> =
         small.into_iter().filter(|_| !seed.is_multiple_of(11)).map(|(key, value)| (key.into(), value)).collect();
     let backend = if seed.is_multiple_of(5) { Backend::Cranelift } else { Backend::Interpreter };
-    let simulator = Some(Description::load(accelerator, None, &changes).expect("the settings are valid"));
-    Settings { backend: Some(backend), threads: Some(1), simulator, ..Settings::default() }
+    let machine = Description::load(accelerator, None, &changes).expect("the settings are valid");
+    Settings {
+        backend: Some(backend),
+        threads: Some(1),
+        simulator: Some(std::sync::Arc::new(machine)),
+        ..Settings::default()
+    }
 }
 
 fn chosen_seeds() -> Option<Range<u64>> {

@@ -23,7 +23,7 @@ use sparsec_runtime::{Context, Entry};
 
 pub use self::llvm::library as llvm_library;
 use self::llvm_setting::NoLlvm;
-pub(crate) use self::object::{Export, Object};
+pub(crate) use self::object::{Export, Fingerprint, Object};
 pub use self::target_cpu::Cpu;
 use crate::Error;
 use crate::target::{CacheHints, Machine, host};
@@ -106,14 +106,13 @@ impl Backend {
         }
     }
 
+    /// Code for the host's processor.
     pub fn compile(self, module: Module) -> Result<Code, Error> {
         Ok(Code(match self {
             Backend::Interpreter => Kind::Interpreted(module),
-            Backend::Mlir => return Err(Error::Backend("`mlir` takes no loops".into())),
             Backend::Cranelift => Kind::Native(cranelift::compile(&module).map_err(Error::Backend)?),
             Backend::Llvm => Kind::Native(llvm::compile(&module).map_err(Error::Backend)?),
-            Backend::Cuda | Backend::Cusparse => Kind::Gpu(gpu::Program::compile(module, Device::Cuda)?),
-            Backend::CudaInterpreter => Kind::Gpu(gpu::Program::compile(module, Device::Interpreted)?),
+            other => return Err(Error::Backend(format!("`{}` makes no code for a CPU", other.name()))),
         }))
     }
 
@@ -154,6 +153,12 @@ struct Native {
     messages: Vec<Arc<str>>,
     /// Keeps `entry` mapped.
     _memory: Box<dyn Send + Sync>,
+}
+
+impl From<gpu::Program> for Code {
+    fn from(program: gpu::Program) -> Code {
+        Code(Kind::Gpu(program))
+    }
 }
 
 impl Code {

@@ -5,7 +5,6 @@ use sparsec_runtime::exec::object::{Action, Manifest};
 
 use super::Cpu;
 use super::emit::{Address, Emitter, POINTER, on_indices};
-use crate::interop::object::Fingerprint;
 
 pub struct Object<'a> {
     /// The code, in the manifest's order.
@@ -48,5 +47,18 @@ impl Export {
             [found, rest].into_iter().fold(found, |sum, term| on_indices(emitter, Opcode::Add, None, [sum, term]));
         let status = emitter.call(enter, [manifest, words, action]);
         emitter.finish(status);
+    }
+}
+
+/// A hash of a kernel's signature, and the symbol and COMDAT group through which the linker checks it.
+pub struct Fingerprint {
+    pub symbol: String,
+    pub group: String,
+    pub hash: u64,
+}
+
+impl Fingerprint {
+    pub fn full_name(&self, function: &str) -> String {
+        format!("{function}_{:012x}", self.hash)
     }
 }

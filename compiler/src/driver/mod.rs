@@ -1,12 +1,13 @@
 //! A kernel's life: it is checked once, each call derives a key, and each new key is planned, compiled and cached.
 
 mod cache;
-mod device_layout;
+mod executable;
 pub mod kernel;
 pub mod key;
+pub mod object_file;
 pub mod passes;
 pub mod pipeline;
 pub mod prepared;
 pub mod simulation;
-mod specialize;
+mod statics;
 pub mod tile_program;

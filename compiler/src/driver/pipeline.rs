@@ -6,14 +6,16 @@ use sparsec_dialects::{Function, Module};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::exec::call::Layout;
 
-use super::passes::{FOR_A_CPU, FOR_A_GPU, Observer, PassManager, TO_LEVELS, TO_SPARSE};
-use crate::backend::{Backend, Code, Listing};
+use super::executable::Executable;
+use super::passes::{FOR_A_CPU, FOR_A_GPU, FOR_A_GPUS_HOST, Observer, PassManager, TO_LEVELS, TO_SPARSE};
+use crate::backend::{Backend, Code, Listing, gpu};
 use crate::lower::insert_polls::WorkBound;
 use crate::planner::{self, Plan};
 use crate::target::Machine;
 use crate::tensor::transforms::split_setup::Phases;
 use crate::tensor::{Program, Statement};
 use crate::{Error, Signature};
+use sparsec_runtime::gpu::Device;
 
 /// What [`Pipeline::emit`] can show.
 #[derive(Clone, Copy, Debug)]
@@ -46,12 +48,6 @@ impl Planned {
             setup: self.setup.as_ref().map(without_range_checks).transpose()?,
         })
     }
-}
-
-/// The code of one planned function.
-pub struct Executable {
-    pub code: Code,
-    pub layout: Layout,
 }
 
 pub struct Pipeline {
@@ -112,7 +108,10 @@ impl Pipeline {
     pub fn compile(&self, planned: Function, declared: &Signature) -> Result<Executable, Error> {
         let (lowered, layout) = self.lower(planned, declared)?;
         let start = Instant::now();
-        let code = self.backend.compile(lowered)?;
+        let code = match self.backend.device() {
+            Some(device) => compile_for_a_gpu(lowered, device)?,
+            None => self.backend.compile(lowered)?,
+        };
         self.observer.iter().for_each(|observer| observer(self.backend.name(), &Module::default(), start.elapsed()));
         Ok(Executable { code, layout })
     }
@@ -157,4 +156,15 @@ impl Pipeline {
         let Planned { call, setup } = self.planned(function)?;
         Ok([call].into_iter().chain(setup).map(text).collect::<Result<Vec<_>, _>>()?.join("\n"))
     }
+}
+
+fn compile_for_a_gpu(module: Module, device: Device) -> Result<Code, Error> {
+    let backend = if device == Device::Cuda { Backend::choose(None)? } else { Backend::Cranelift };
+    let manager = PassManager { machine: &backend.machine(), verifies: cfg!(debug_assertions), observer: None };
+    let compile = |function: &Function| {
+        let lowered = manager.run(Module { functions: vec![function.clone()] }, &FOR_A_GPUS_HOST.concat())?;
+        Ok((function.name.clone(), backend.compile(lowered)?))
+    };
+    let on_the_host = gpu::host_functions(&module).map(compile).collect::<Result<_, Error>>()?;
+    Ok(gpu::Program::compile(module, device, on_the_host)?.into())
 }

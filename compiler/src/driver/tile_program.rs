@@ -1,11 +1,12 @@
 //! A tile program that comes as text, and not from a kernel.
 
+use crate::{Error, Kernel, Settings};
 use sparsec_dialects::{Attribute, Diagnostic, Dialect, Module, Span, parse_module, verify};
 use sparsec_runtime::simulator::{Accelerator, Changes};
 
 /// A verified tile program, as it was read from text.
 #[derive(Clone)]
-pub struct TileProgram(pub(crate) Module);
+pub struct TileProgram(Module);
 
 impl TileProgram {
     pub fn parse(text: &str) -> Result<TileProgram, Diagnostic> {
@@ -24,6 +25,11 @@ impl TileProgram {
             )
             .help("`sparsec compile --target ipu --emit tile` makes one")),
         }
+    }
+
+    /// A kernel that runs it on the settings' simulator, which there must be.
+    pub fn into_kernel(self, settings: &Settings) -> Result<Kernel, Error> {
+        Kernel::load(self.0, settings)
     }
 
     /// The machine that it was made for: the kind, the name and the changes to it.

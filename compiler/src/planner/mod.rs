@@ -16,7 +16,7 @@ mod search;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Diagnostic, Function, IndexWidth, TensorType};
 
-pub use self::cost::sizes::Estimates;
+pub use self::cost::sizes::{DEFAULT_DENSITY, DEFAULT_SIZE, Estimates};
 pub use self::guidance::{Guidance, Optimisation, without_guidance};
 use self::search::loop_order::Candidate;
 use self::search::pad::Padding;

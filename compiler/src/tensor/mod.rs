@@ -10,7 +10,7 @@ mod operator;
 mod presence;
 mod read;
 mod reduction;
-mod result_size;
+pub mod result_size;
 mod statement;
 mod subscript;
 pub mod transforms;

@@ -5,54 +5,50 @@
 //! patterns. The bound reads only shapes, counts of entries and scalar arguments.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Dim, Kind, Level, LevelKind, Number, TensorType};
+use sparsec_dialects::{Dim, Function, Kind, Level, LevelKind, Number, TensorType};
 use sparsec_runtime::{Tensor, Value, check_room_for};
 
 use super::{AtMost, Expr, Fill, Index, Indexed, Leaf, Loop, Operator, Presence, Program, Step};
 use crate::{Error, Kernel, tensor};
+use sparsec_runtime::exec::call::Signature;
 
-impl Kernel {
-    pub(crate) fn check_results_can_fit(&self, arguments: &[&Tensor]) -> Result<(), Error> {
-        let read = || (!self.is_a_tile_program()).then(|| Program::read(&self.function).ok()).flatten();
-        let has_sparse_results = || self.signature().results.iter().any(|result| !result.ty.encoding.is_dense());
-        if !self.outgrows_operands.get_or_init(|| has_sparse_results() && read().is_some_and(outgrows_operands)) {
-            return Ok(());
-        }
-        let sizes = self.check(arguments)?;
-        let size = |size: &Dim| self.signature().resolve(size, &sizes) as f64;
-        let points = |ty: &TensorType| ty.shape.iter().map(size).product::<f64>();
-        let is_small = self.signature().results.iter().all(|result| points(&result.ty) < SMALL);
-        let Some(program) = (!is_small).then(read).flatten() else { return Ok(()) };
+/// Fails if the sparse results of `function` are sure not to fit in memory. `sizes` are those of the signature's dimensions.
+pub fn check(
+    function: &Function,
+    signature: &Signature,
+    sizes: &[u64],
+    arguments: &[&Tensor],
+) -> sparsec_runtime::Result<()> {
+    let size = |size: &Dim| signature.resolve(size, sizes) as f64;
+    let points = |ty: &TensorType| ty.shape.iter().map(size).product::<f64>();
+    let is_small = signature.results.iter().all(|result| points(&result.ty) < SMALL);
+    let Some(program) = (!is_small).then(|| Program::read(function).ok()).flatten() else { return Ok(()) };
 
-        let known = program.params.iter().cloned().zip(arguments.iter().map(|argument| Facts::of(argument))).collect();
-        let mut analysis = Analysis { known, size: &size };
-        for statement in program.steps.iter().filter_map(Step::as_statement) {
-            analysis.known.insert(statement.result.clone(), analysis.facts(&statement.whole_body()));
-        }
-        let (largest_operand, mut bytes) = (arguments.iter().map(|own| own.values().len()).max().unwrap_or(0), 0.0);
-        for (made, result) in program.results.iter().zip(&self.signature().results) {
-            // A smaller one may share an operand's arrays.
-            let entries = (analysis.known[made].at_least.share * points(&result.ty)).round();
-            if !result.ty.encoding.is_dense() && entries > largest_operand as f64 {
-                let shape = result.shape(&sizes);
-                bytes += entries * entry_bytes(&result.ty, &shape) as f64;
-                check_room_for(bytes as usize).map_err(|error| {
-                    error.at(format_args!(
-                        "the result `{}` of shape {shape:?} has at least {entries} entries",
-                        result.name
-                    ))
-                })?;
-            }
-        }
-        Ok(())
+    let known = program.params.iter().cloned().zip(arguments.iter().map(|argument| Facts::of(argument))).collect();
+    let mut analysis = Analysis { known, size: &size };
+    for statement in program.steps.iter().filter_map(Step::as_statement) {
+        analysis.known.insert(statement.result.clone(), analysis.facts(&statement.whole_body()));
     }
+    let (largest_operand, mut bytes) = (arguments.iter().map(|own| own.values().len()).max().unwrap_or(0), 0.0);
+    for (made, result) in program.results.iter().zip(&signature.results) {
+        // A smaller one may share an operand's arrays.
+        let entries = (analysis.known[made].at_least.share * points(&result.ty)).round();
+        if !result.ty.encoding.is_dense() && entries > largest_operand as f64 {
+            let shape = result.shape(sizes);
+            bytes += entries * entry_bytes(&result.ty, &shape) as f64;
+            check_room_for(bytes as usize).map_err(|error| {
+                error.at(format_args!("the result `{}` of shape {shape:?} has at least {entries} entries", result.name))
+            })?;
+        }
+    }
+    Ok(())
 }
 
 /// A result of fewer points is made in less time than it would be worth predicting.
 const SMALL: f64 = (1 << 20) as f64;
 
 /// Whether a sparse result may be known to have more entries than its operands. Other kernels never pay for the bound.
-fn outgrows_operands(program: Program) -> bool {
+pub fn outgrows_operands(program: Program) -> bool {
     let mut outgrowing = Vec::new();
     for statement in program.steps.iter().filter_map(Step::as_statement) {
         let is_broadcast = |access: &tensor::Access| {

@@ -15,7 +15,7 @@ use std::sync::Once;
 
 pub use coverage::Coverage;
 pub use export::case_line;
-use sparsec_compiler::{Error, Kernel, Prepared, Settings};
+use sparsec_compiler::{Error, Kernel, Prepared, Settings, simulated_machine};
 use sparsec_runtime::Tensor;
 
 use crate::generate;
@@ -81,7 +81,7 @@ pub fn call(kernel: Kernel, arguments: &[Tensor]) -> Result<Vec<Tensor<'static>>
 
 /// Whether a simulator's buffers were made so small that a kernel may fairly not fit.
 fn is_cramped(settings: &Settings) -> bool {
-    settings.simulator.as_ref().is_some_and(|machine| machine.planner_share < 1.0)
+    simulated_machine(settings.simulator.as_deref()).is_some_and(|machine| machine.planner_share < 1.0)
 }
 
 /// A way from source text and arguments to results.
@@ -110,11 +110,19 @@ fn check(case: &Case, expected: &Expected, settings: &Settings, run: Run) -> Res
             (Err(Error::Source(fault)), _)
                 if fault.message.contains("does not fit the tiles") && is_cramped(settings) =>
             {
-                let roomier = settings.simulator.clone().map(|mut machine| {
+                let roomier = simulated_machine(settings.simulator.as_deref()).cloned().map(|mut machine| {
                     machine.planner_share = (4.0 * machine.planner_share).min(1.0);
                     machine
                 });
-                return check(case, expected, &Settings { simulator: roomier, ..settings.clone() }, run);
+                return check(
+                    case,
+                    expected,
+                    &Settings {
+                        simulator: roomier.map(|machine| std::sync::Arc::new(machine) as _),
+                        ..settings.clone()
+                    },
+                    run,
+                );
             }
             (Err(error @ Error::Upstream(_)), _) => return Err(Symptom::Declined.saying(error)),
             (Err(Error::Runtime(error)), _) if error.message.contains("does not fit i32") => {

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use sparsec_compiler::Settings;
 use sparsec_compiler::backend::Backend;
+use sparsec_compiler::{Settings, simulated_machine};
 use sparsec_runtime::io::files;
 
 use super::{Symptom, catching, tensors};
@@ -29,7 +29,7 @@ pub fn write(
     };
     let mut command =
         format!("sparsec run kernel.sparse --target {target} --threads {}", settings.threads.unwrap_or(1));
-    if let Some(machine) = &settings.simulator {
+    if let Some(machine) = simulated_machine(settings.simulator.as_deref()) {
         let changes: String = machine.settings.changes().map(|(key, value)| format!(" --set {key}={value}")).collect();
         command = format!("sparsec run kernel.sparse --target {}{changes}", machine.settings.accelerator.name());
     }

@@ -11,8 +11,7 @@ use sparsec_runtime::exec::object::Instructions::{V2, V3, V4};
 
 use super::emitter::{Clif, words_signature};
 use super::{Translator, describe, target};
-use crate::backend::Object;
-use crate::interop::object::Fingerprint;
+use crate::backend::{Fingerprint, Object};
 
 pub fn write(Object { modules, mut manifest, exports, fingerprint, cpu }: Object) -> Result<Vec<u8>, String> {
     let mut processor = cranelift_native::builder_with_options(false)?;

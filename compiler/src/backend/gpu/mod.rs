@@ -15,9 +15,8 @@ use sparsec_dialects::{Function, Module};
 use sparsec_runtime::gpu::{Device, cuda};
 
 pub use self::host::{Input, Outputs};
-use super::{Backend, Code};
+use super::Code;
 use crate::Error;
-use crate::driver::passes::{FOR_A_GPUS_HOST, PassManager};
 
 pub struct Program {
     module: Module,
@@ -40,20 +39,19 @@ fn kernels(module: &Module) -> impl Iterator<Item = &Function> {
     module.functions.iter().filter(|function| is_a_kernel(function))
 }
 
+/// The loop nests that a GPU cannot run, and leaves to the host's processor.
+pub fn host_functions(module: &Module) -> impl Iterator<Item = &Function> {
+    module.functions[1..].iter().filter(|function| !is_a_kernel(function))
+}
+
 /// The kernels as PTX that any driver takes.
 pub fn list(module: &Module) -> String {
     ptx::emit(module, false).text
 }
 
 impl Program {
-    pub fn compile(module: Module, device: Device) -> Result<Program, Error> {
-        let backend = if device == Device::Cuda { Backend::choose(None)? } else { Backend::Cranelift };
-        let (machine, mut on_the_host) = (backend.machine(), FxHashMap::default());
-        for function in module.functions[1..].iter().filter(|function| !is_a_kernel(function)) {
-            let manager = PassManager { machine: &machine, verifies: cfg!(debug_assertions), observer: None };
-            let lowered = manager.run(Module { functions: vec![function.clone()] }, &FOR_A_GPUS_HOST.concat())?;
-            on_the_host.insert(function.name.clone(), backend.compile(lowered)?);
-        }
+    /// `on_the_host` has the code for each of the module's [`host_functions`], by its name.
+    pub fn compile(module: Module, device: Device, on_the_host: FxHashMap<String, Code>) -> Result<Program, Error> {
         let load = || -> Result<Loaded, Error> {
             let gpu = cuda::Gpu::get()?;
             let ptx::Emitted { text, names, messages, capability } =

@@ -8,8 +8,10 @@ use sparsec_runtime::exec::call::hand_over;
 
 use super::Route;
 use crate::driver::cache::Compiled;
-use crate::driver::pipeline::Executable;
-use crate::{Destination, Error, Kernel, Operand, Prepared, Signature};
+use crate::driver::executable::Executable;
+use crate::driver::statics::Statics;
+use crate::tensor::{Program, result_size};
+use crate::{Destination, Error, Kernel, Operand, Signature};
 
 type Arguments<'t> = SmallVec<[&'t Tensor<'t>; 8]>;
 
@@ -29,12 +31,12 @@ impl Kernel {
     pub(crate) fn run(
         &self,
         given: &[&Tensor],
-        prepared: Option<&Prepared>,
+        prepared: Option<&Statics>,
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
         let (updated, statics) =
-            (self.held_arguments(destinations.as_deref())?, prepared.map_or(&[][..], Prepared::statics));
+            (self.held_arguments(destinations.as_deref())?, prepared.map_or(&[][..], |statics| &statics.operands));
         let held = |param: usize| -> Option<&Tensor> {
             let updated = updated.iter().find(|own| own.0 == param).map(|own| &own.1);
             updated.or_else(|| statics.iter().find(|own| own.param == param).map(|own| -> &Tensor { &own.tensor }))
@@ -46,7 +48,7 @@ impl Kernel {
         let results = match self.route() {
             Route::Host => return self.run_on_the_host(arguments, prepared, destinations, deliver),
             Route::Device => self.run_from_the_host(&arguments, prepared)?,
-            Route::Simulator => self.simulate(&arguments)?.results,
+            Route::Simulator => self.simulator().expect("the route has one").run(self, &arguments)?,
             Route::Upstream => self.run_upstream(&arguments, None)?.results,
         };
         Ok(hand_over(results, self.signature(), destinations, deliver)?)
@@ -55,14 +57,14 @@ impl Kernel {
     fn run_on_the_host<'t>(
         &self,
         mut arguments: Arguments<'t>,
-        prepared: Option<&'t Prepared>,
+        prepared: Option<&'t Statics>,
         mut destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
         let sizes = self.check(&arguments)?;
         let mut operands: SmallVec<[Operand; 6]> = arguments.iter().map(|argument| Operand::of(argument)).collect();
         let long_sums = self.long_sums(&sizes, |param| arguments[param]);
-        let statics = prepared.map_or(&[][..], Prepared::statics);
+        let statics = prepared.map_or(&[][..], |statics| &statics.operands);
         statics.iter().for_each(|own| (arguments[own.param], operands[own.param]) = own.as_read());
         self.with_code_for(self.key(&sizes, &operands, long_sums, prepared.is_some()), &arguments, |code| {
             self.run_code(code, &sizes, &arguments, prepared, destinations.as_deref_mut(), deliver)
@@ -75,12 +77,14 @@ impl Kernel {
         code: &Arc<Compiled>,
         sizes: &[u64],
         arguments: &[&Tensor],
-        prepared: Option<&Prepared>,
+        prepared: Option<&Statics>,
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
-        let made = prepared.map(|prepared| prepared.more_arguments(code, sizes)).transpose()?;
-        let (more, threads): (&[Tensor], _) = (made.as_deref().unwrap_or_default(), self.machine().threads as usize);
+        let threads = self.machine().threads as usize;
+        let made =
+            prepared.map(|statics| statics.more_arguments(code, self.signature(), sizes, threads)).transpose()?;
+        let more: &[Tensor] = made.as_deref().unwrap_or_default();
         let copy = |&number: &usize| arguments[number].aligned_copy().map(|copy| (number, copy));
         let copies = Vec::from_iter(code.aligned.iter().filter_map(copy));
         let mut arguments: Arguments = arguments.iter().copied().chain(more).collect();
@@ -89,6 +93,18 @@ impl Kernel {
         // SAFETY: the arguments fit the signature, with these sizes, or are repacked from such. The code was made for their
         // key, and the rest by its own setup. It reaches one that a destination holds only through that destination.
         unsafe { layout.call(code, (self.signature(), sizes), threads, &arguments, destinations, deliver) }
+    }
+
+    pub fn check_results_can_fit(&self, arguments: &[&Tensor]) -> Result<(), Error> {
+        let may_outgrow = || {
+            !self.is_a_tile_program()
+                && self.signature().results.iter().any(|result| !result.ty.encoding.is_dense())
+                && Program::read(&self.function).is_ok_and(result_size::outgrows_operands)
+        };
+        if *self.outgrows_operands.get_or_init(may_outgrow) {
+            result_size::check(&self.function, self.signature(), &self.check(arguments)?, arguments)?;
+        }
+        Ok(())
     }
 
     /// Checks that as many arguments are `given` as there are numbers of parameters `wanted`.

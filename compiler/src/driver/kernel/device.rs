@@ -4,7 +4,9 @@ use smallvec::SmallVec;
 use sparsec_runtime::Tensor;
 use sparsec_runtime::gpu::{Device, DeviceTensor};
 
-use crate::{Error, Kernel, Operand, Prepared};
+use crate::backend::Backend;
+use crate::driver::statics::Statics;
+use crate::{Error, Kernel, Operand, Settings};
 
 impl Kernel {
     fn device(&self) -> Result<Device, Error> {
@@ -42,18 +44,18 @@ impl Kernel {
     pub(crate) fn run_on_device(
         &self,
         arguments: &[&DeviceTensor],
-        prepared: Option<&Prepared>,
+        prepared: Option<&Statics>,
     ) -> Result<Vec<DeviceTensor>, Error> {
         let sizes = self.check_on_device(arguments)?;
         if let Some(library) = &self.library {
-            return library.call(arguments);
+            return library.call(arguments, &|source, arguments| self.run_epilogue(source, arguments));
         }
         let operand = |own: &&DeviceTensor| Operand::new(own.shape(), own.occupied() as u64, own.encoding());
         let operands = Vec::from_iter(arguments.iter().map(operand));
         let long_sums = self.long_sums(&sizes, |param| arguments[param]);
         // No plan for a GPU pads an operand, so none needs finite values.
         let code = self.code(&self.key(&sizes, &operands, long_sums, prepared.is_some()))?;
-        let more = prepared.map(|prepared| prepared.more_on_device(&code, &sizes)).transpose()?;
+        let more = prepared.map(|prepared| prepared.more_on_device(&code, self.signature(), &sizes)).transpose()?;
         let arguments: Vec<&DeviceTensor> =
             arguments.iter().copied().chain(more.iter().flat_map(|more| more.iter())).collect();
         // SAFETY: the arguments are on the device and fit the signature, with these sizes. The code was made for their key, and
@@ -61,11 +63,18 @@ impl Kernel {
         unsafe { code.call.call_on_device(self.signature(), &sizes, &arguments) }
     }
 
+    /// Runs the kernel in `source`, which finishes what cuSPARSE began. It is the same in every call, and so is compiled once.
+    fn run_epilogue(&self, source: &str, arguments: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error> {
+        let settings = || Settings { backend: Some(Backend::Cuda), ..Settings::default() };
+        let kernel = self.library_epilogue.get_or_init(|| Kernel::compile(source, &settings()).map(Box::new));
+        kernel.as_ref().map_err(Error::clone)?.call_on_device(arguments)
+    }
+
     /// Copies `arguments` to the device, but for those that `prepared` holds there, and the results back.
     pub(crate) fn run_from_the_host(
         &self,
         arguments: &[&Tensor],
-        prepared: Option<&Prepared>,
+        prepared: Option<&Statics>,
     ) -> Result<Vec<Tensor<'static>>, Error> {
         self.check(arguments)?;
         let upload = |(number, argument): (usize, &&Tensor)| {

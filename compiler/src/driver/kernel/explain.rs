@@ -2,15 +2,14 @@
 
 use sparsec_runtime::Tensor;
 use sparsec_runtime::analysis::repack::Packing;
-use sparsec_runtime::simulator::Description;
 
 use super::Route;
 use crate::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, Expected, Kernel, Operand, Parameter, Stage};
 
 impl Kernel {
     pub fn describe_target(&self) -> String {
-        if let Some(Description { settings, .. }) = self.simulator() {
-            return format!("{}, simulating {}", settings.accelerator.name(), settings.name);
+        if let Some(simulator) = self.simulator() {
+            return simulator.describe();
         }
         let machine = self.machine();
         if machine.is_a_gpu || self.route() == Route::Upstream {
@@ -32,8 +31,8 @@ impl Kernel {
     }
 
     pub fn explain_call(&self, arguments: &[&Tensor]) -> Result<String, Error> {
-        if self.simulator().is_some() {
-            return Ok(self.explanation("", &self.explain_partition(arguments)?));
+        if let Some(simulator) = self.simulator() {
+            return Ok(self.explanation("", &simulator.explain(self, arguments)?));
         }
         let operands = arguments.iter().map(|argument| Operand::of(argument)).collect();
         self.explain(&self.expect(self.check(arguments)?.to_vec(), operands, |number| Some(arguments[number]))?)

@@ -1,20 +1,24 @@
 //! A checked kernel, and what it is compiled for.
 
 mod call;
+mod code;
 mod device;
 mod explain;
 pub mod inspect;
+mod simulator;
+mod split;
+mod upstream;
 pub mod work;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use sparsec_dialects::{Dim, Function, Module, OpData, Opcode, verify};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::exec::call::Terms;
-use sparsec_runtime::simulator::Description;
 use sparsec_runtime::system::host::{self, MAX_THREADS};
 use sparsec_runtime::tensor::degrees::Degrees;
 
+pub use self::simulator::Simulator;
 use super::cache::Cache;
 use super::key::{Key, LongSums, MAX_EXACT_WIDTH, Operand, Order, widths};
 use super::passes::Observer;
@@ -25,7 +29,7 @@ use crate::interop::mlir::{self, Original};
 use crate::planner::{Guidance, Optimisation};
 use crate::target::Machine;
 use crate::tensor::long_sums;
-use crate::{Error, Signature, Sizes, Stage, TileProgram, frontend};
+use crate::{Error, Signature, Sizes, Stage, frontend};
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -44,7 +48,7 @@ pub struct Settings {
     pub guidance: Guidance,
     pub observer: Option<Observer>,
     /// A machine to simulate. The back end then runs its compute bodies.
-    pub simulator: Option<Description>,
+    pub simulator: Option<Arc<dyn Simulator>>,
 }
 
 /// The way that a call takes.
@@ -63,12 +67,14 @@ pub(crate) enum Route {
 pub struct Kernel {
     pub(crate) function: Function,
     /// Where `function` is the first of a tile program, the whole.
-    pub(crate) program: Option<TileProgram>,
+    pub(crate) program: Option<Module>,
     /// Where `function` was imported, what from.
     pub(crate) original: Option<Original>,
-    simulator: Option<Description>,
+    simulator: Option<Arc<dyn Simulator>>,
     /// Where the target is cuSPARSE, which then takes the place of any code.
     pub(crate) library: Option<LibraryCall>,
+    /// The kernel that finishes a product of cuSPARSE's, once a call has needed it.
+    library_epilogue: OnceLock<Result<Box<Kernel>, Error>>,
     signature: Signature,
     pub(crate) pipeline: Pipeline,
     pub(crate) guidance: Guidance,
@@ -102,10 +108,10 @@ impl Kernel {
         Ok(mlir::export(&key.specialize(&self.function, &self.signature)?)?)
     }
 
-    /// A kernel that runs `program` on the settings' simulator, which there must be.
-    pub fn load(program: TileProgram, settings: &Settings) -> Result<Kernel, Error> {
+    /// A kernel that runs the verified tile `program` on the settings' simulator, which there must be.
+    pub fn load(program: Module, settings: &Settings) -> Result<Kernel, Error> {
         assert!(settings.simulator.is_some(), "only a simulator runs a tile program");
-        Ok(Kernel { program: Some(program.clone()), ..Kernel::new(program.0.functions[0].clone(), settings)? })
+        Ok(Kernel { program: Some(program.clone()), ..Kernel::new(program.functions[0].clone(), settings)? })
     }
 
     pub(crate) fn new(function: Function, settings: &Settings) -> Result<Kernel, Error> {
@@ -127,6 +133,7 @@ impl Kernel {
         Ok(Kernel {
             library: (backend == Backend::Cusparse).then(|| LibraryCall::find(&function)).transpose()?,
             sums: if settings.simulator.is_some() { Vec::new() } else { long_sums::bounds(&function)? },
+            library_epilogue: OnceLock::new(),
             function,
             program: None,
             original: None,
@@ -177,8 +184,21 @@ impl Kernel {
         &self.pipeline.machine
     }
 
-    pub fn simulator(&self) -> Option<&Description> {
-        self.simulator.as_ref()
+    pub fn simulator(&self) -> Option<&dyn Simulator> {
+        self.simulator.as_deref()
+    }
+
+    /// The tile program that it was read from, if it was not compiled from a kernel's source.
+    pub fn tile_program(&self) -> Option<&Module> {
+        self.program.as_ref()
+    }
+
+    pub fn is_a_tile_program(&self) -> bool {
+        self.program.is_some()
+    }
+
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.pipeline
     }
 
     pub(crate) fn route(&self) -> Route {
@@ -247,7 +267,7 @@ impl Kernel {
     }
 
     /// Checks the arguments, and gives the function for just their sizes.
-    pub(crate) fn specialized_for(&self, arguments: &[&Tensor]) -> Result<Function, Error> {
+    pub fn specialized_for(&self, arguments: &[&Tensor]) -> Result<Function, Error> {
         let operands: Vec<Operand> = arguments.iter().map(|argument| Operand::of(argument)).collect();
         let sizes = self.check(arguments)?;
         self.specialized(&Key {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use sparsec_dialects::{Attribute, Attributes, Dim, Function, Part, TensorType, Type};
 
 use super::{Combination, Division, maker};
+use crate::Signature;
 use crate::tensor::{long_sums, *};
-use crate::{Kernel, Signature};
 
 /// For each parameter of a part, the number of the original and the axis that is cut.
 type Operands = Vec<(usize, Option<usize>)>;
@@ -34,9 +34,8 @@ pub struct Cutter<'p> {
 }
 
 impl<'p> Cutter<'p> {
-    pub fn new(program: &'p Program, kernel: &'p Kernel) -> Cutter<'p> {
-        let (signature, is_simulated, mut name) =
-            (kernel.signature(), kernel.simulator().is_some(), String::from("Part"));
+    pub fn new(program: &'p Program, signature: &'p Signature, is_simulated: bool) -> Cutter<'p> {
+        let mut name = String::from("Part");
         while signature.dimensions.iter().any(|own| **own == name) {
             name.push('_');
         }

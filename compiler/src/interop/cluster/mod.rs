@@ -7,11 +7,11 @@ mod cutter;
 
 use std::sync::Arc;
 
-use sparsec_dialects::{Dim, Reduction};
+use sparsec_dialects::{Dim, Function, Reduction};
 
 use self::cutter::Cutter;
+use crate::Signature;
 use crate::tensor::{Expr, Factoring, Index, Loop, Program, Statement, Step, Tensor};
-use crate::{Error, Kernel};
 
 /// How the parts of a result make the whole.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,9 +21,10 @@ pub enum Combination {
     Same,
 }
 
-pub struct Split {
+/// `K` is a function until the driver has made a kernel of it.
+pub struct ClusterSplit<K> {
     /// Computes one part.
-    pub kernel: Kernel,
+    pub kernel: K,
     pub index: Arc<str>,
     /// For each parameter of that kernel, the number of the whole kernel's, and the axis along which it is cut.
     pub operands: Vec<(usize, Option<usize>)>,
@@ -40,51 +41,43 @@ struct Division {
     combination: Combination,
 }
 
-impl Kernel {
-    pub fn splits(&self) -> Result<Vec<Split>, Error> {
-        if self.is_a_tile_program() {
-            return Ok(Vec::new());
+/// Each way to split `program`. The sums of a kernel that `is_simulated` are left as its machine does them.
+pub fn splits(program: &Program, signature: &Signature, is_simulated: bool) -> Vec<ClusterSplit<Function>> {
+    let new_cutter = || Cutter::new(program, signature, is_simulated);
+    let with_cuts = |division: Division| {
+        let mut cutter = new_cutter();
+        cutter.divide(&division).map(|_| (division, cutter.cut_params()))
+    };
+    let ways = Vec::from_iter(
+        program.results.iter().map(|own| Vec::from_iter(divisions(program, own).into_iter().filter_map(with_cuts))),
+    );
+    let (mut tried, mut splits) = (Vec::new(), Vec::new());
+    for seed in ways.iter().flatten().flat_map(|(_, cuts)| cuts) {
+        let choice = Vec::from_iter(ways.iter().map(|own| own.iter().position(|(_, cuts)| cuts.contains(seed))));
+        if !tried.contains(&choice) {
+            let chosen = Vec::from_iter(choice.iter().zip(&ways).map(|(way, own)| way.map(|way| &own[way].0)));
+            splits.extend(split(new_cutter(), program, &chosen));
+            tried.push(choice);
         }
-        let program = Program::read(&self.function)?;
-        let with_cuts = |division: Division| {
-            let mut cutter = Cutter::new(&program, self);
-            cutter.divide(&division).map(|_| (division, cutter.cut_params()))
-        };
-        let ways = Vec::from_iter(
-            program
-                .results
-                .iter()
-                .map(|own| Vec::from_iter(divisions(&program, own).into_iter().filter_map(with_cuts))),
-        );
-        let (mut tried, mut splits) = (Vec::new(), Vec::new());
-        for seed in ways.iter().flatten().flat_map(|(_, cuts)| cuts) {
-            let choice = Vec::from_iter(ways.iter().map(|own| own.iter().position(|(_, cuts)| cuts.contains(seed))));
-            if !tried.contains(&choice) {
-                let chosen = Vec::from_iter(choice.iter().zip(&ways).map(|(way, own)| way.map(|way| &own[way].0)));
-                splits.extend(self.split(&program, &chosen)?);
-                tried.push(choice);
-            }
-        }
-        Ok(splits)
     }
+    splits
+}
 
-    fn split(&self, program: &Program, divisions: &[Option<&Division>]) -> Result<Option<Split>, Error> {
-        let mut cutter = Cutter::new(program, self);
-        let part = |(result, division): (&Tensor, &Option<&Division>)| match division {
-            Some(division) => cutter.divide(division),
-            None => Some(result.clone()),
-        };
-        let results = program.results.iter().zip(divisions).map(part).collect::<Option<Vec<_>>>();
-        let step = cutter.step();
-        let Some((part, operands)) = results.map(|results| cutter.finish(results)) else { return Ok(None) };
-        Ok(Some(Split {
-            kernel: self.sibling(part.write())?,
-            index: divisions.iter().flatten().next().expect("some result cuts the seed").index.name.clone(),
-            operands,
-            results: divisions.iter().map(|own| own.map_or(Combination::Same, |own| own.combination)).collect(),
-            step,
-        }))
-    }
+fn split(mut cutter: Cutter, program: &Program, divisions: &[Option<&Division>]) -> Option<ClusterSplit<Function>> {
+    let part = |(result, division): (&Tensor, &Option<&Division>)| match division {
+        Some(division) => cutter.divide(division),
+        None => Some(result.clone()),
+    };
+    let results = program.results.iter().zip(divisions).map(part).collect::<Option<Vec<_>>>()?;
+    let step = cutter.step();
+    let (part, operands) = cutter.finish(results);
+    Some(ClusterSplit {
+        kernel: part.write(),
+        index: divisions.iter().flatten().next().expect("some result cuts the seed").index.name.clone(),
+        operands,
+        results: divisions.iter().map(|own| own.map_or(Combination::Same, |own| own.combination)).collect(),
+        step,
+    })
 }
 
 fn maker<'p>(program: &'p Program, tensor: &Tensor) -> Option<&'p Statement> {

@@ -11,7 +11,7 @@ use sparsec_runtime::ErrorKind;
 use sparsec_runtime::gpu::DeviceTensor;
 use sparsec_runtime::gpu::cusparse::{self, Factor, Matrix, Output, Routine};
 
-use self::sample::Weighting;
+use self::sample::{RunKernel, Weighting};
 use crate::Error;
 use crate::tensor::{Program, Step};
 
@@ -71,13 +71,15 @@ impl LibraryCall {
     }
 
     /// The `arguments` fit the kernel's signature. The work has been started when it returns.
-    pub fn call(&self, arguments: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error> {
+    pub fn call(&self, arguments: &[&DeviceTensor], run: RunKernel) -> Result<Vec<DeviceTensor>, Error> {
         let made = self.product(arguments).map_err(|error| match error.kind {
             ErrorKind::Data => refusal(self.location, &error.message),
             _ => error.into(),
         })?;
         let made = match &self.operation {
-            Operation::Sddmm(sample, Some(weighting)) => weighting.apply(&made, argument(arguments, sample.param)?)?,
+            Operation::Sddmm(sample, Some(weighting)) => {
+                weighting.apply(&made, argument(arguments, sample.param)?, run)?
+            }
             _ => made,
         };
         Ok(vec![cusparse::with_widths(made, &self.result.encoding)?])

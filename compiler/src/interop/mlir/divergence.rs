@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{MathFunction, Part};
 use sparsec_mlir_messages::{Attribute, Block, Linear, Operation, Place, Value};
 
-use super::import::{encoding_of, yielded};
+use super::import::encoding_of;
+use super::original::yielded;
 use super::types::is_a_division;
 
 /// The operations that upstream sparsifies rightly, beside those of `sparse_tensor`. It refuses the ones among them that

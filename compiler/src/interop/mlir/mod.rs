@@ -8,11 +8,12 @@ pub mod export;
 pub mod helper;
 pub mod import;
 mod long_sums;
+mod original;
 mod types;
 mod upstream;
 
 pub(crate) use self::export::export;
 pub use self::helper::find as helper;
 pub(crate) use self::import::import;
-pub(crate) use self::upstream::Original;
-pub use self::upstream::UpstreamRun;
+pub(crate) use self::original::Original;
+pub use self::upstream::{UpstreamCall, UpstreamRun};

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use sparsec_dialects::{Attributes, Encoding, Function};
-use sparsec_mlir_messages as messages;
+use sparsec_dialects::{Encoding, Function};
 use sparsec_mlir_messages::{Ran, Request};
 use sparsec_runtime::Tensor;
 
@@ -12,19 +11,9 @@ use super::export::{export, size_arguments};
 use super::helper::ask;
 use super::import::parse;
 use super::long_sums;
-use crate::tensor::{Program, needed};
-use crate::{Error, Kernel, Parameter, Settings};
-
-/// A function as MLIR has it.
-#[derive(Clone)]
-pub struct Original {
-    pub text: String,
-    /// Why upstream cannot be trusted with this text.
-    pub divergence: Option<String>,
-    /// Each with the dimension whose size it is, if it is no parameter of the kernel.
-    pub arguments: Vec<(messages::Type, Option<String>)>,
-    pub results: Vec<messages::Type>,
-}
+use super::original::Original;
+use crate::tensor::Program;
+use crate::{Error, Parameter, Signature};
 
 pub struct UpstreamRun {
     pub results: Vec<Tensor<'static>>,
@@ -33,22 +22,30 @@ pub struct UpstreamRun {
     pub calls: Vec<Duration>,
 }
 
-impl Kernel {
-    /// Compiles for just these arguments and calls once, then for at least the number and the time of `repeats`.
-    pub fn run_upstream(
+/// One call, whose arguments and gather indices have been checked.
+pub struct UpstreamCall<'a> {
+    pub signature: &'a Signature,
+    /// The size of each of the signature's dimensions.
+    pub sizes: &'a [u64],
+    pub arguments: &'a [&'a Tensor<'a>],
+    /// The least number of further calls to time, and the least time to spend on them.
+    pub repeats: Option<(usize, Duration)>,
+}
+
+impl UpstreamCall<'_> {
+    /// `specialized` is the `declared` function for just these arguments. `original` is what that was imported from.
+    pub fn run(
         &self,
-        arguments: &[&Tensor],
-        repeats: Option<(usize, Duration)>,
+        declared: &Function,
+        specialized: &Function,
+        original: Option<&Original>,
     ) -> Result<UpstreamRun, Error> {
-        let (sizes, function) = (self.check(arguments)?, self.specialized_for(arguments)?);
-        let program = Program::read(&function)?;
-        let widened = long_sums::widen(&program).map(|widened| widened.write());
-        check_gathers(program, arguments)?;
-        let run = |original: &Original| self.run_original(original, arguments, &sizes, repeats);
-        let Some(original) = &self.original else { return run(&written(widened.as_ref().unwrap_or(&function))?) };
+        let widened = long_sums::widen(&Program::read(specialized)?).map(|widened| widened.write());
+        let run = |original: &Original| self.run_original(original);
+        let Some(original) = original else { return run(&written(widened.as_ref().unwrap_or(specialized))?) };
         let (function, why) = match (&widened, &original.divergence) {
             (Some(widened), _) => (widened, "a long sum would lose its digits"),
-            (None, Some(why)) => (&self.function, why.as_str()),
+            (None, Some(why)) => (declared, why.as_str()),
             (None, None) => return run(original),
         };
         written(function).and_then(|written| run(&written)).map_err(|error| match error {
@@ -59,24 +56,19 @@ impl Kernel {
         })
     }
 
-    /// `sizes` are those of the signature's dimensions.
-    fn run_original(
-        &self,
-        original: &Original,
-        arguments: &[&Tensor],
-        sizes: &[u64],
-        repeats: Option<(usize, Duration)>,
-    ) -> Result<UpstreamRun, Error> {
-        let (mut entry, mut given) = (Entry::default(), self.signature().params.iter().zip(arguments));
+    fn run_original(&self, original: &Original) -> Result<UpstreamRun, Error> {
+        let &UpstreamCall { signature, sizes, arguments, repeats } = self;
+        let (mut entry, mut given) = (Entry::default(), signature.params.iter().zip(arguments));
         for (ty, dimension) in &original.arguments {
             match dimension {
-                Some(name) => entry
-                    .size(self.signature().dimensions.iter().position(|own| **own == **name).map_or(0, |at| sizes[at])),
+                Some(name) => {
+                    entry.size(signature.dimensions.iter().position(|own| **own == **name).map_or(0, |at| sizes[at]))
+                }
                 None => given.next().map_or(Ok(()), |(param, tensor)| entry.argument(param, tensor, ty))?,
             }
         }
         entry.call(original);
-        let results = Vec::from_iter(self.signature().results.iter().map(|result| (result, result.shape(sizes))));
+        let results = Vec::from_iter(signature.results.iter().map(|result| (result, result.shape(sizes))));
         let encodings = (results.iter().zip(&original.results).enumerate())
             .map(|(number, ((result, shape), ty))| entry.result(number, result, shape, ty))
             .collect::<Result<Vec<_>, _>>()?;
@@ -107,14 +99,4 @@ fn written(function: &Function) -> Result<Original, Error> {
 
 fn refusal(message: &str) -> Error {
     Error::Upstream(format!("refused the kernel: {}", message.lines().next().unwrap_or_default()))
-}
-
-/// Upstream checks no index, so our own code does that first.
-fn check_gathers(program: Program, arguments: &[&Tensor]) -> Result<(), Error> {
-    let checks =
-        Program { steps: needed(program.steps, &[]), results: Vec::new(), attributes: Attributes::NONE, ..program };
-    if checks.steps.is_empty() {
-        return Ok(());
-    }
-    Kernel::new(checks.write(), &Settings::default())?.call(arguments, None, &mut drop)
 }

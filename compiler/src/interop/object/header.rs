@@ -5,7 +5,9 @@
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Number, Part, Scalar, TensorType};
 use sparsec_runtime::exec::object::{Action, Argument, Field, Status, c_encoding, fields};
 
-use super::Fingerprint;
+use super::fingerprint;
+use super::type_names::{element_type, type_name};
+use crate::backend::Fingerprint;
 use crate::{Parameter, Signature};
 
 const COMMON: &str = "\
@@ -53,7 +55,7 @@ pub fn write(symbol: &str, signature: &Signature) -> String {
         ),
     };
     let functions: String = Action::all(signature).iter().map(|&action| prototype(symbol, signature, action)).collect();
-    let check = Fingerprint::new(symbol, signature).for_a_header(symbol, Action::all(signature));
+    let check = signature_check(&fingerprint::of(symbol, signature), symbol, Action::all(signature));
     let body = format!(
         "\n#include <stdbool.h>\n#include <stdint.h>\n\n{complex}#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n\
          {common}{}{prepared}{check}{functions}#ifdef __cplusplus\n}}\n#endif\n",
@@ -65,64 +67,6 @@ pub fn write(symbol: &str, signature: &Signature) -> String {
 
 fn guarded(name: &str, text: &str) -> String {
     format!("#ifndef {name}\n#define {name}\n{text}#endif\n\n")
-}
-
-fn element_type(element: Scalar) -> String {
-    match element {
-        Scalar::Bool => "bool".into(),
-        Scalar::F16 | Scalar::BF16 => "uint16_t".into(),
-        Scalar::F32 => "float".into(),
-        Scalar::F64 => "double".into(),
-        Scalar::C64 | Scalar::C128 => format!("sparsec_{element}"),
-        _ => format!("{}int{}_t", if element.is_signed_integer() { "" } else { "u" }, 8 * element.bytes()),
-    }
-}
-
-/// The formats that a struct is named after. Adding one would rename the structs of programs that spell it out today.
-const NAMED: [&str; 11] = ["dense", "csr", "csc", "dcsr", "dcsc", "coo", "csf", "bsr", "nm", "dia", "ell"];
-
-/// A name that tensors share just where their structs mean the same, in whichever kernel.
-pub fn type_name(ty: &TensorType) -> String {
-    if ty.rank() == 0 {
-        return element_type(ty.element);
-    }
-    let format =
-        match ty.encoding.name().filter(|name| name.split('<').next().is_some_and(|name| NAMED.contains(&name))) {
-            Some(name) => {
-                let name = name.replace(", ", "x").replace(['<', '>'], "");
-                if ty.rank() == 2 && !ty.encoding.is_dense() { name } else { format!("{name}_{}d", ty.rank()) }
-            }
-            None => Vec::from_iter(ty.encoding.levels().iter().map(level_name)).join("_"),
-        };
-    let (own, usual) = (c_encoding(&ty.encoding), c_encoding(&ty.encoding.without_widths()));
-    let width = |noun, own: Option<IndexWidth>, usual| {
-        own.filter(|_| own != usual).map(|own| format!("_{noun}{}", own.bits())).unwrap_or_default()
-    };
-    let positions = width("pos", own.position_width, usual.position_width);
-    let coordinates = width("crd", own.coordinate_width, usual.coordinate_width);
-    let fill = match ty.fill() {
-        fill if fill == Number::ZERO || ty.encoding.is_dense() => String::new(),
-        fill => format!("_fill_{}", fill.to_f64()).replace('-', "minus").replace('.', "point").to_lowercase(),
-    };
-    format!("sparsec_{format}{positions}{coordinates}{fill}_{}", ty.element)
-}
-
-fn level_name(level: &Level) -> String {
-    let kind = match level.kind {
-        LevelKind::Dense => "dense".into(),
-        LevelKind::Compressed => "compressed".into(),
-        LevelKind::Singleton => "singleton".into(),
-        LevelKind::Loose => "loose".into(),
-        LevelKind::Padded => "padded".into(),
-        LevelKind::Structured(kept) => format!("keep{kept}of"),
-    };
-    let part = match level.part {
-        Part::Whole => String::new(),
-        Part::Quotient(block) => format!("div{block}"),
-        Part::Remainder(block) => format!("mod{block}"),
-        Part::Diagonal(other) => format!("from{other}"),
-    };
-    format!("{kind}{}{part}{}", level.dimension, if level.unique { "" } else { "n" })
 }
 
 fn definition(ty: &TensorType) -> String {
@@ -192,5 +136,29 @@ fn prototype(symbol: &str, signature: &Signature, action: Action) -> String {
         "int {}(\n{});\n\n",
         action.function_name(symbol),
         String::from_iter(arguments.iter().enumerate().map(line))
+    )
+}
+
+/// The header's side of a fingerprint, which comes before the prototypes.
+fn signature_check(fingerprint: &Fingerprint, kernel: &str, actions: &[Action]) -> String {
+    let Fingerprint { symbol, group, hash } = fingerprint;
+    // Link-time optimisation may put the text of several headers into one file.
+    let lines = [
+        format!(".ifndef {group}"),
+        format!(".pushsection .rodata.{symbol},\\\"aG\\\",%progbits,{group},comdat"),
+        format!(".globl {symbol}; .type {symbol},%object; .size {symbol},8; .balign 8"),
+        format!("{group}: {symbol}: .quad {hash:#x}"),
+        ".popsection; .endif".into(),
+    ];
+    let assembly = lines.map(|line| format!("    \"{line}\\n\"")).join("\n");
+    let rename = |action: &Action| {
+        let name = action.function_name(kernel);
+        format!("#define {name} {}\n", fingerprint.full_name(&name))
+    };
+    format!(
+        "// If {symbol} is defined twice, or a name below is undefined, the object has another signature.\n\
+             #if defined(__GNUC__) && defined(__ELF__) && !defined(SPARSEC_FULL_NAMES)\n__asm__(\n{assembly});\n\
+             #else\n{}#endif\n\n",
+        String::from_iter(actions.iter().map(rename))
     )
 }

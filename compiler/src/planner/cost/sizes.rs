@@ -5,8 +5,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Attribute, Diagnostic, Dim, Function, Level, TensorType};
 
-use crate::driver::key::{DEFAULT_DENSITY, DEFAULT_SIZE};
 use crate::tensor::{Access, Constraint, Expr, Index, Indexed, Leaf, Loop, Program, Statement, Tensor, Term};
+
+/// What is assumed of a dimension and of a sparse operand where there are no arguments to look at.
+pub const DEFAULT_SIZE: u64 = 1024;
+pub const DEFAULT_DENSITY: f64 = 0.01;
 
 /// Products of many sizes stop here, well short of infinity, so that costs still compare.
 pub const VAST: f64 = 1e200;

@@ -2,4 +2,5 @@
 
 pub mod drop_empty;
 pub mod level_space;
+pub mod repack;
 pub mod split_setup;

@@ -26,8 +26,8 @@ use self::accumulate::{Comparison, Partial};
 use self::sizes::Sizes;
 use self::tensors::{Contents, Held};
 use super::helper::ask;
+use super::original::{Original, yielded};
 use super::types::{ELEMENT, FORMAT, STATIC, element_named, signless};
-use super::upstream::Original;
 use crate::Error;
 use crate::tensor::{Expr, Index, Indexed, MAX_DEPTH, MAX_NODES, Program, Statement, Step, Tensor, Term, needed};
 
@@ -67,28 +67,8 @@ pub fn import(source: &str, name: Option<&str>) -> Result<(Function, Original), 
     Ok((program.write(), Original { divergence, ..Original::of(&function, &sizes.arguments) }))
 }
 
-impl Original {
-    /// `sizes` are the numbers of the arguments that are sizes.
-    pub(super) fn of(function: &messages::Function, sizes: &[usize]) -> Original {
-        let body = &function.operation.regions[0][0];
-        let argument = |(number, own): (usize, &messages::Value)| {
-            (own.ty.clone(), sizes.contains(&number).then(|| format!("arg{number}")))
-        };
-        Original {
-            text: function.text.clone(),
-            divergence: None,
-            arguments: body.arguments.iter().enumerate().map(argument).collect(),
-            results: yielded(body).iter().map(|own| own.ty.clone()).collect(),
-        }
-    }
-}
-
 fn name_of(function: &Operation) -> &str {
     function.attribute("sym_name").and_then(|name| name.as_text()).unwrap_or_default()
-}
-
-pub fn yielded(block: &Block) -> &[messages::Value] {
-    block.operations.last().map_or(&[], |last| &last.operands)
 }
 
 /// The word at `place`.

@@ -1,12 +1,19 @@
-//! Calling code for a GPU: tensors in, tensors out, as [`sparsec_runtime::exec::call::Layout`] lays them out.
+//! The code of one planned function, and how tensors on a GPU go in and out of it.
 
 use sparsec_dialects::{TensorType, arrays};
 use sparsec_runtime::dense_size;
 use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
-use super::pipeline::Executable;
+use crate::backend::Code;
 use crate::backend::gpu::{Input, Outputs};
 use crate::{Error, Signature};
+use sparsec_runtime::exec::call::Layout;
+
+/// The code of one planned function.
+pub struct Executable {
+    pub code: Code,
+    pub layout: Layout,
+}
 
 impl Executable {
     /// # Safety

@@ -1,5 +1,7 @@
 //! What a plan may depend on. Code is made for a [`Key`], and is right for every call that has that key.
 
+mod specialize;
+
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -9,10 +11,7 @@ use sparsec_runtime::analysis::repack::Packing;
 use sparsec_runtime::tensor::degrees::Degrees;
 
 use crate::Signature;
-
-/// What is assumed of a dimension and of a sparse operand where there are no arguments to look at.
-pub const DEFAULT_SIZE: u64 = 1024;
-pub const DEFAULT_DENSITY: f64 = 0.01;
+use crate::planner::DEFAULT_SIZE;
 
 /// Calls in which no size is larger all count as one class, so that small inputs of any shape share their code.
 const TINY_SIZE: u64 = 32;

@@ -6,10 +6,10 @@ use sparsec_dialects::{
     Attribute, Diagnostic, Dim, Function, MAX_SIZE, OpData, Rewrite, Rewriter, TensorType, Type, Value,
 };
 
-use super::kernel::inspect;
-use super::key::{Count, Key, Size};
+use super::{Count, Key, Size};
 use crate::Signature;
 use crate::tensor::long_sums;
+use crate::tensor::transforms::repack;
 
 impl Key {
     /// `function` with the key's widths and exact sizes in its types, and its classes as estimates for the planner.
@@ -40,7 +40,7 @@ impl Key {
             .with("entries", Attribute::List(entries.collect()));
         let mut packings =
             self.operands.iter().enumerate().filter_map(|(number, operand)| Some((number, operand.packing?)));
-        packings.try_fold(specialized, |function, (number, packing)| inspect::rewrite(&function, number, packing))
+        packings.try_fold(specialized, |function, (number, packing)| repack::run(&function, number, packing))
     }
 }
 
