@@ -2,6 +2,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use sparsec_accelerators::stonne;
 use sparsec_runtime::io::files;
 
 use crate::tensor::wrap;
@@ -61,6 +62,15 @@ impl ReadOptions {
     }
 }
 
+/// Reads a tensor file, or one matrix of a folder of STONNE's files.
+pub(crate) fn read_any(
+    path: &Path,
+    options: files::ReadOptions,
+    warn: &mut dyn FnMut(String),
+) -> sparsec_runtime::Result<sparsec_runtime::Tensor<'static>> {
+    stonne::read(path).unwrap_or_else(|| files::read_with(path, options, warn))
+}
+
 impl Tensor<'_> {
     /// Reads a `.mtx`, `.tns`, `.smtx`, `.npy` or `.npz` file, or `FILE.safetensors:TENSOR`, in its own layout and element type.
     pub fn read(path: impl AsRef<Path>) -> Result<Tensor<'static>> {
@@ -69,7 +79,7 @@ impl Tensor<'_> {
 
     /// As [`Tensor::read`], with options.
     pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Tensor<'static>> {
-        wrap(files::read_with(path.as_ref(), options.choices, &mut |warning| {
+        wrap(read_any(path.as_ref(), options.choices, &mut |warning| {
             options.listener.iter().for_each(|own| own(&warning))
         }))
     }

@@ -121,7 +121,7 @@ impl Kernel {
     /// As [`Kernel::call_all`] for a simulator's target, with what the run took. Each call makes its tile program afresh.
     pub fn simulate(&self, arguments: &[&Tensor]) -> Result<(Vec<Tensor<'static>>, Profile)> {
         let simulation =
-            sparsec_compiler::profile(&self.compiled, &unwrap(arguments)).map_err(|error| self.error(error))?;
+            sparsec_accelerators::profile(&self.compiled, &unwrap(arguments)).map_err(|error| self.error(error))?;
         Ok((simulation.results.into_iter().map(Tensor).collect(), Profile(simulation.profile)))
     }
 

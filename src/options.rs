@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use sparsec_accelerators::simulator::Description;
 use sparsec_compiler::Settings;
 use sparsec_compiler::planner::{Guidance, Optimisation};
-use sparsec_runtime::simulator::Description;
 
 use crate::{Error, ErrorKind, Result, Target};
 

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use sparsec_runtime::profile;
+use sparsec_accelerators::profile;
 
 /// What a simulated run took, from [`Kernel::simulate`](crate::Kernel::simulate). It prints as the command's summary.
 #[derive(Clone)]

@@ -1,11 +1,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use sparsec_accelerators::simulated_machine;
+use sparsec_accelerators::simulator::Accelerator;
 use sparsec_compiler::backend::Backend;
-use sparsec_runtime::simulator::Accelerator;
 
 use crate::{Error, ErrorKind, Result};
-use sparsec_compiler::simulated_machine;
 
 /// What runs a kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

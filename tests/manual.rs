@@ -38,12 +38,15 @@ fn each_example_gives_what_it_says() {
 fn the_tile_program_in_the_manual_runs() {
     let page = include_str!("../docs/tiles.md");
     let text = page.split("```sir\n").nth(1).and_then(|rest| rest.split("```").next()).expect("the page has a program");
-    let program = sparsec_compiler::TileProgram::parse(text).unwrap();
+    let program = sparsec_accelerators::TileProgram::parse(text).unwrap();
     let (kind, name, changes) = program.machine().unwrap();
-    let machine = sparsec_runtime::simulator::Description::load(kind, Some(name), &changes).unwrap();
+    let machine = sparsec_accelerators::simulator::Description::load(kind, Some(name), &changes).unwrap();
     let settings = sparsec_compiler::Settings { simulator: Some(std::sync::Arc::new(machine)), ..Default::default() };
     let kernel = program.into_kernel(&settings).unwrap();
     let values: Vec<f32> = (0..16u8).map(f32::from).collect();
     let x = sparsec_runtime::Tensor::dense(&[2, 8], sparsec_runtime::Buffer::borrowed(&values)).unwrap();
-    assert_eq!(sparsec_compiler::simulate(&kernel, &[&x]).unwrap().results[0].values().as_slice(), Some(&values[..]));
+    assert_eq!(
+        sparsec_accelerators::simulate(&kernel, &[&x]).unwrap().results[0].values().as_slice(),
+        Some(&values[..])
+    );
 }

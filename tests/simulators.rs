@@ -4,10 +4,11 @@ mod common;
 
 use common::assert_fails;
 use sparsec::{ErrorKind, Kernel, Options, Output, Profile, Target, Tensor, f16};
+use sparsec_accelerators::simulator::{Accelerator, Description};
+use sparsec_accelerators::{TileProgram, partition};
+use sparsec_compiler::Settings;
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::{Settings, TileProgram, partition, simulate};
 use sparsec_dialects::{Encoding, Scalar};
-use sparsec_runtime::simulator::{Accelerator, Description};
 
 const GATHER: &str = "kernel k(table: f32[V, E], ids: i32[N]) -> (rows: f32[N, E]) { rows = take(table, ids) }";
 
@@ -231,13 +232,15 @@ fn a_printed_program_takes_the_same_cycles_on_every_back_end() {
         let machine = Description::load(accelerator, None, &[("tiles".into(), "6".into())]).unwrap();
         let settings = Settings { simulator: Some(std::sync::Arc::new(machine)), ..Settings::default() };
         let kernel = sparsec_compiler::Kernel::compile(source, &settings).unwrap();
-        let (text, expected) =
-            (partition(&kernel, &[&s, &a]).unwrap().program.to_string(), simulate(&kernel, &[&s, &a]).unwrap());
+        let (text, expected) = (
+            partition(&kernel, &[&s, &a]).unwrap().program.to_string(),
+            sparsec_accelerators::simulate(&kernel, &[&s, &a]).unwrap(),
+        );
         for backend in [Backend::Interpreter, Backend::Cranelift] {
             let loaded = TileProgram::parse(&text)
                 .unwrap()
                 .into_kernel(&Settings { backend: Some(backend), ..settings.clone() });
-            let found = simulate(&loaded.unwrap(), &[&s, &a]).unwrap();
+            let found = sparsec_accelerators::simulate(&loaded.unwrap(), &[&s, &a]).unwrap();
             assert_eq!(found.profile.cycles, expected.profile.cycles);
             assert!(
                 found

@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 from .published import POINTS, Product
 from .simulate import Simulator
 
-MACHINE = Path(__file__).parents[2] / "runtime" / "machines" / "bow.toml"
+MACHINE = Path(__file__).parents[2] / "accelerators" / "machines" / "bow.toml"
 
 # The least that each may be, and a step that shows its effect.
 CONSTANTS = {

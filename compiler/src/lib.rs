@@ -1,17 +1,15 @@
 //! The front end, passes and back ends of sparsec. Internal and unstable: programs use the `sparsec` crate.
 
 pub mod backend;
-mod bodies;
 pub mod driver;
 mod error;
 pub mod frontend;
 pub mod interop;
 mod lower;
 mod opt;
-pub mod partition;
 pub mod planner;
 pub mod target;
-mod tensor;
+pub mod tensor;
 
 pub use driver::kernel::inspect::Expected;
 pub use driver::kernel::work::Work;
@@ -20,11 +18,8 @@ pub use driver::key::{Key, Operand};
 pub use driver::object_file::ObjectFile;
 pub use driver::pipeline::Stage;
 pub use driver::prepared::Prepared;
-pub use driver::simulation::{Simulation, factors, partition, profile, simulate, simulated_machine};
-pub use driver::tile_program::TileProgram;
 pub use error::Error;
 pub use interop::cluster::{ClusterSplit, Combination};
-pub use partition::Partitioned;
 pub use planner::{DEFAULT_DENSITY, DEFAULT_SIZE};
 pub use sparsec_runtime::exec::call::{Destination, Parameter, Signature, Sizes};
 pub use sparsec_runtime::system::host::MAX_THREADS;

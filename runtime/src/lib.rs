@@ -5,9 +5,7 @@ mod error;
 pub mod exec;
 pub mod gpu;
 pub mod io;
-mod memory;
-pub mod profile;
-pub mod simulator;
+pub mod memory;
 pub mod system;
 pub mod tensor;
 

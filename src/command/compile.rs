@@ -3,15 +3,16 @@
 use std::io::Write;
 use std::path::Path;
 
+use sparsec_accelerators::simulated_machine;
+use sparsec_accelerators::simulator::Description;
+use sparsec_accelerators::stonne::{self, Exported};
 use sparsec_compiler::backend::{Backend, Cpu, Listing};
 use sparsec_compiler::driver::passes::PassManager;
 use sparsec_compiler::target::Machine;
-use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, ObjectFile, Stage, simulated_machine};
+use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, ObjectFile, Stage};
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::io::files::Staged;
-use sparsec_runtime::io::files::stonne::{self, Exported};
-use sparsec_runtime::simulator::Description;
 
 use super::arguments::Arguments;
 use super::cli::{CompileOptions, Emit, KernelOptions, OptOptions};
@@ -42,7 +43,7 @@ pub fn compile(options: &CompileOptions) -> Outcome<String> {
             let kernel = source.compile(&options.kernel, None)?;
             kernel.simulator().ok_or_else(|| needs_a_simulator("`--emit tile` needs"))?;
             return deliver(
-                partition(&source, &kernel, &options.kernel, sparsec_compiler::partition)?.program.to_string(),
+                partition(&source, &kernel, &options.kernel, sparsec_accelerators::partition)?.program.to_string(),
                 options.output.as_deref(),
             );
         }
@@ -111,7 +112,7 @@ fn export(CompileOptions { output, kernel: options, .. }: &CompileOptions) -> Ou
         return Err(Failure::usage("`--emit stonne` takes a .sparse file"));
     }
     let tensors = Arguments::read(&source, &kernel, &options, false)?.tensors(options.seed, None)?;
-    let factors = sparsec_compiler::factors(&kernel, &tensors.iter().collect::<Vec<_>>())
+    let factors = sparsec_accelerators::factors(&kernel, &tensors.iter().collect::<Vec<_>>())
         .map_err(|error| source.failure(error))?;
     let unit = simulated_machine(kernel.simulator()).and_then(Description::unit).expect("the target is a Flexagon");
     let Exported { graphs, warnings } = stonne::export(folder, kernel.name(), factors.each_ref(), unit)?;

@@ -52,7 +52,7 @@ pub fn run(options: &RunOptions, bench: Option<Duration>) -> Outcome<String> {
     let fail = |error| source.failure(error);
     let (results, mut staged, measured) = if kernel.simulator().is_some() {
         let _job = Job::start("simulating", None);
-        let (simulation, elapsed) = timed(|| sparsec_compiler::profile(&kernel, &arguments)).map_err(fail)?;
+        let (simulation, elapsed) = timed(|| sparsec_accelerators::profile(&kernel, &arguments)).map_err(fail)?;
         let (staged, measured) =
             (simulated::stage(&simulation.profile, options)?, Simulated::new(&kernel, &simulation, checking, elapsed));
         let measured = if options.json { measured.json(bench.is_some()) } else { measured.text() };

@@ -4,9 +4,10 @@ use std::io::Write;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sparsec_compiler::{Kernel, Simulation, simulated_machine};
+use sparsec_accelerators::profile::{Counts, Profile};
+use sparsec_accelerators::{Simulation, simulated_machine};
+use sparsec_compiler::Kernel;
 use sparsec_runtime::io::files::Staged;
-use sparsec_runtime::profile::{Counts, Profile};
 
 use super::cli::RunOptions;
 use super::failure::Outcome;

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytes;
+use sparsec_accelerators::TileProgram;
+use sparsec_accelerators::simulator::Description;
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::driver::passes::Observer;
 use sparsec_compiler::planner::{Guidance, Optimisation};
-use sparsec_compiler::{Error, Kernel, Settings, TileProgram};
-use sparsec_runtime::simulator::Description;
+use sparsec_compiler::{Error, Kernel, Settings};
 
 use super::cli::{KernelOptions, SimulatorOptions, Tracing};
 use super::failure::{Failure, Outcome, note};

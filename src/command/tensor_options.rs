@@ -6,7 +6,7 @@ use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
 use sparsec_dialects::{Format, Scalar, Span, parse_format};
 use sparsec_runtime::Tensor;
-use sparsec_runtime::io::files::{self, ReadOptions};
+use sparsec_runtime::io::files::ReadOptions;
 
 use super::failure::{Outcome, note};
 
@@ -31,7 +31,7 @@ pub struct Reading {
 impl Reading {
     pub fn read(&self, path: &Path) -> Outcome<Tensor<'static>> {
         let options = ReadOptions { is_zero_based: self.index_base, has_header: self.header, mirrors: self.mirror };
-        Ok(files::read_with(path, options, &mut |warning| note(&format!("warning: {warning}\n")))?)
+        Ok(crate::files::read_any(path, options, &mut |warning| note(&format!("warning: {warning}\n")))?)
     }
 }
 

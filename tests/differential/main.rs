@@ -25,12 +25,12 @@ mod support;
 use std::io::Write;
 use std::ops::Range;
 
+use sparsec_accelerators::simulator::{Accelerator, Description};
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_compiler::target::Machine;
 use sparsec_compiler::{Error, Kernel, Settings};
 use sparsec_runtime::Tensor;
-use sparsec_runtime::simulator::{Accelerator, Description};
 
 use crate::harness::{Configuration, Coverage, check_all, check_all_with};
 

@@ -8,6 +8,4 @@ pub mod object_file;
 pub mod passes;
 pub mod pipeline;
 pub mod prepared;
-pub mod simulation;
 mod statics;
-pub mod tile_program;

@@ -9,7 +9,7 @@ use sparsec_dialects::{Dim, Function, Kind, Level, LevelKind, Number, TensorType
 use sparsec_runtime::{Tensor, Value, check_room_for};
 
 use super::{AtMost, Expr, Fill, Index, Indexed, Leaf, Loop, Operator, Presence, Program, Step};
-use crate::{Error, Kernel, tensor};
+use crate::tensor;
 use sparsec_runtime::exec::call::Signature;
 
 /// Fails if the sparse results of `function` are sure not to fit in memory. `sizes` are those of the signature's dimensions.

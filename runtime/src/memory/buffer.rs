@@ -102,7 +102,7 @@ impl<'a> Buffer<'a> {
     }
 
     /// The values, for a caller that has already dispatched on their type.
-    pub(crate) fn typed<T: Native>(&self) -> &[T] {
+    pub fn typed<T: Native>(&self) -> &[T] {
         self.as_slice().expect("the caller chose the type by the buffer's scalar")
     }
 

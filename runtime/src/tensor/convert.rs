@@ -119,7 +119,7 @@ impl<'a> Tensor<'a> {
     }
 
     /// The tensor in `target`, which has its levels. Index arrays change only to take a width that `target` fixes.
-    pub(crate) fn with_widths(&self, target: &Encoding) -> Result<Tensor<'a>> {
+    pub fn with_widths(&self, target: &Encoding) -> Result<Tensor<'a>> {
         let mut levels: SmallVec<[LevelArrays; 2]> = self.levels().into();
         for (level, arrays) in self.encoding().levels().iter().zip(&mut levels) {
             let Some(coordinates) = &mut arrays.coordinates else { continue };

@@ -73,7 +73,7 @@ impl Buffer<'_> {
     }
 
     /// The values as a type of the same kind or a wider one, as a kernel casts them: integers wrap, and floats overflow.
-    pub(crate) fn wrapped(&self, to: Scalar) -> Result<Buffer<'static>> {
+    pub fn wrapped(&self, to: Scalar) -> Result<Buffer<'static>> {
         let wrap = |value| match value {
             Value::Integer(whole) if to.kind() == Kind::Integer => Number::integer(whole).cast(to).into(),
             Value::Real(real) => Value::Real(round(real, to.part())),

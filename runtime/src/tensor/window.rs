@@ -76,7 +76,7 @@ pub fn join_runs(bytes: &[u8], width: usize, runs: &[Range<usize>]) -> Result<Bu
 impl<'a> Tensor<'a> {
     /// What lies in `bounds`, with coordinates that start from 0 and the index widths of `target`. The format must have
     /// windows, and the bounds must lie inside the tensor.
-    pub(crate) fn window(&self, bounds: &Bounds, target: &Encoding) -> Result<Tensor<'a>> {
+    pub fn window(&self, bounds: &Bounds, target: &Encoding) -> Result<Tensor<'a>> {
         let encoding = self.encoding();
         if encoding.is_dense() {
             return Tensor::dense(&bounds.shape(), self.values_in(&bounds.runs(self.shape()))?);

@@ -15,7 +15,8 @@ use std::sync::Once;
 
 pub use coverage::Coverage;
 pub use export::case_line;
-use sparsec_compiler::{Error, Kernel, Prepared, Settings, simulated_machine};
+use sparsec_accelerators::simulated_machine;
+use sparsec_compiler::{Error, Kernel, Prepared, Settings};
 use sparsec_runtime::Tensor;
 
 use crate::generate;

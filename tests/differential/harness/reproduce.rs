@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use sparsec_accelerators::simulated_machine;
+use sparsec_compiler::Settings;
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::{Settings, simulated_machine};
 use sparsec_runtime::io::files;
 
 use super::{Symptom, catching, tensors};

@@ -1,6 +1,6 @@
 //! Which packing of a `static` operand suits a kernel.
 
-use sparsec_runtime::analysis::repack::{Inspection, Packing};
+use sparsec_runtime::analysis::repack::Inspection;
 use sparsec_runtime::tensor::degrees::Degrees;
 
 use crate::driver::key::{Even, LongSums};

@@ -234,6 +234,6 @@ pub const FOR_A_SIMULATOR: Order = &[
 ];
 
 /// A function of any stage with its arithmetic simplified and merged, and with nothing unused.
-pub(crate) fn tidied(function: &Function) -> Function {
+pub fn tidied(function: &Function) -> Function {
     dce::run(&licm::run(&fold::run(function)))
 }

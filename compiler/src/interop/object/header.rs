@@ -2,7 +2,7 @@
 //!
 //! A user's names go only into comments, where none can be taken for a keyword or a macro.
 
-use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Number, Part, Scalar, TensorType};
+use sparsec_dialects::{Encoding, Level, Part, TensorType};
 use sparsec_runtime::exec::object::{Action, Argument, Field, Status, c_encoding, fields};
 
 use super::fingerprint;

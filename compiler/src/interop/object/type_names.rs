@@ -1,6 +1,6 @@
 //! The name of the C struct for each tensor type. A fingerprint hashes these names, so none may ever change.
 
-use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Number, Part, Scalar, TensorType};
+use sparsec_dialects::{IndexWidth, Level, LevelKind, Number, Part, Scalar, TensorType};
 use sparsec_runtime::exec::object::c_encoding;
 
 /// The formats that a struct is named after. Adding one would rename the structs of programs that spell it out today.

@@ -13,7 +13,6 @@ mod npz;
 mod number;
 mod safetensors;
 mod staged;
-pub mod stonne;
 mod stream;
 mod text;
 
@@ -47,12 +46,8 @@ pub fn read(path: &Path) -> Result<Tensor<'static>> {
 
 /// `warn` hears of anything doubtful that was let pass.
 pub fn read_with(path: &Path, options: ReadOptions, warn: &mut dyn FnMut(String)) -> Result<Tensor<'static>> {
-    let name = Name::parse(path);
-    if let Some(matrix) = name.is_err().then(|| stonne::read(path)).flatten() {
-        return matrix;
-    }
     let warn = &mut |warning: String| warn(format!("{}: {warning}", path.display()));
-    let tensor = name.and_then(|name| match name.format {
+    let tensor = Name::parse(path).and_then(|name| match name.format {
         Format::MatrixMarket => matrix_market::read(Stream::open(&name)?, options, warn),
         Format::Frostt => frostt::read(Stream::open(&name)?, options, warn),
         Format::Dlmc => dlmc::read(Stream::open(&name)?),
@@ -61,6 +56,11 @@ pub fn read_with(path: &Path, options: ReadOptions, warn: &mut dyn FnMut(String)
         Format::Safetensors => safetensors::read(name.file, name.member),
     });
     tensor.map_err(|error| error.at(path.display()))
+}
+
+/// Whether the extension of `path` is that of a format that [`read`] knows.
+pub fn has_known_format(path: &Path) -> bool {
+    Name::parse(path).is_ok()
 }
 
 /// The name and the type of each tensor, if `path` names a file of several and none of them.
@@ -108,10 +108,6 @@ pub fn stage(path: &Path, tensor: &Tensor) -> Result<Staged> {
 /// Checks that the extension of `path` names a format that can hold a tensor of this rank.
 pub fn check_writable(path: &Path, rank: usize) -> Result<()> {
     output(path, rank).map(drop).map_err(|error| error.at(path.display()))
-}
-
-pub(crate) fn hexadecimal(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The one of a file's tensors that is `wanted`, or else its only one.

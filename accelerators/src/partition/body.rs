@@ -1,0 +1,166 @@
+//! Compute bodies: a localized job, taken through the planner and the sparsifier.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use sparsec_compiler::driver::passes::{FOR_A_TILE, TO_BUFFERS, TO_LEVELS, TO_SPARSE};
+use sparsec_compiler::driver::pipeline::Pipeline;
+use sparsec_compiler::planner::{Guidance, Optimisation};
+use sparsec_compiler::target::{CacheHints, Machine};
+use sparsec_compiler::tensor::{Access, Expr, Index, Operator, Program, Statement, Step, Tensor};
+use sparsec_compiler::{Error, Signature};
+use sparsec_dialects::{Attribute, Attributes, Dim, Encoding, Function, Opcode, Scalar, TensorType, Type, Value};
+
+use super::localize::{Argument, Localizer};
+use crate::simulator::{Processor, evaluate};
+
+/// Bodies use vectors that every host has. A wider machine takes several in a slot, and a narrower one several slots for each.
+pub const VECTOR_BYTES: u32 = 16;
+
+pub struct Body {
+    pub function: Function,
+    pub arguments: Vec<Argument>,
+    /// The output's shape in those numbers, unless the output is updated.
+    pub shape: Option<Attribute>,
+    /// The format in which it makes the output.
+    pub encoding: Encoding,
+    /// About the most bytes that it allocates for temporaries.
+    pub scratch: f64,
+}
+
+/// What the planner and the tuning passes should take a tile for. It has no caches.
+fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
+    Machine {
+        narrowest_vector: VECTOR_BYTES,
+        widest_vector: VECTOR_BYTES,
+        vector_registers: 2 * (lanes as u32 / 4).max(1),
+        overlaps_loads: false,
+        has_masks: false,
+        cache_hints: CacheHints::Ignored,
+        l1_bytes: 1 << 40,
+        l2_bytes: 1 << 40,
+        l3_bytes: 1 << 40,
+        threads: processor.workers as u32,
+        tasks_per_thread: 1,
+        threads_from: processor.call_slots,
+        has_complex_vectors: false,
+        has_float_flags: false,
+        is_simulated: true,
+        ..Machine::TYPICAL
+    }
+}
+
+impl Localizer<'_> {
+    pub fn compile(mut self, name: &str, host: &Pipeline, guidance: &Guidance) -> Result<Body, Error> {
+        let (job, location, lanes) = (self.job, self.model.task.location, self.model.lanes(self.job));
+        let (body, indices): (_, Vec<Index>) =
+            (self.expr(&job.body), job.indices.iter().map(|index| self.index(index)).collect());
+        let ty = TensorType { element: body.element(), ..self.ty(&job.output) };
+        let (output, old) = (
+            Tensor::new(&job.output.tensor.name, ty.clone()),
+            self.manner.onto.map(|_| Tensor::new(&job.output.tensor.name, ty)),
+        );
+        let mut statement = Statement::new(output.clone(), indices.clone(), body.clone(), location);
+        let contraction = self.model.task.contraction().filter(|own| own.uses_fixed_units() && self.manner.is_main);
+        let fixed_loops = contraction.map(|own| own.loops(&self, &indices, lanes));
+        let is_planned = fixed_loops.is_some();
+        match (fixed_loops, self.manner.onto.zip(old.as_ref())) {
+            (Some(loops), _) => {
+                statement = Statement { loops, onto: old.clone(), body: body.children()[0].clone(), ..statement }
+            }
+            (_, Some((reduction, old))) => {
+                statement.body =
+                    Expr::apply(Operator::combining(reduction), [Expr::Read(Access::new(old, &indices)), body])
+            }
+            _ => {}
+        }
+
+        let figure =
+            |name: &Arc<str>, figure: u64| Attribute::Call(name.clone(), vec![Attribute::Integer(figure as i64)]);
+        let loads = job
+            .inputs
+            .iter()
+            .zip(self.split.loads.iter().flatten())
+            .filter(|own| self.manner.is_main && !own.0.encoding.is_dense());
+        let entries = loads.clone().map(|(input, &load)| figure(&input.tensor.name, load as u64));
+        let mut guidance = guidance.clone();
+        guidance.disabled.extend([
+            Optimisation::CacheTiles,
+            Optimisation::Padding,
+            Optimisation::DenseTiles,
+            Optimisation::Prefetch,
+            Optimisation::StreamingStores,
+        ]);
+        let attributes = Attributes::of(
+            "offsets",
+            Attribute::List(self.numbers.iter().map(|own| Attribute::Word(own.1.clone())).collect()),
+        )
+        .with("sizes", Attribute::List(self.numbers.iter().map(|own| figure(&own.1, own.2)).collect()))
+        .with("entries", Attribute::List(entries.collect()))
+        .with_numbers("inout", old.iter().map(|_| self.inputs.len()))
+        .and(guidance.to_attributes());
+        let (params, steps) = (self.inputs.iter().chain(&old).cloned().collect(), vec![Step::Compute(statement)]);
+        let program = Program { name: name.into(), params, steps, results: vec![output.clone()], attributes, location };
+
+        let pipeline = Pipeline {
+            machine: tile_machine(&self.model.machine.processor, lanes),
+            observer: host.observer.clone(),
+            ..*host
+        };
+        let planning = if is_planned { &["drop-empty"][..] } else { &[TO_LEVELS, &["plan"]].concat() };
+        let sparse = pipeline.run(program.write(), &[planning, TO_SPARSE].concat())?.functions.swap_remove(0);
+        let signature = Signature::of(&sparse);
+        let mut function = pipeline.run(sparse, TO_BUFFERS)?.functions.swap_remove(0);
+        let unit = contraction.and_then(|own| own.unit);
+        function.attributes = Attributes::NONE.with_integer("matrix_unit", unit.map_or(0, |mode| mode.side.into()), 0);
+        if output.ty.element != job.output.tensor.ty.element {
+            function.attributes = function.attributes.with("partials", Attribute::word(Scalar::F16.name()));
+        }
+        let function = pipeline.run(function, &FOR_A_TILE.concat())?.functions.swap_remove(0);
+
+        let numbers: Vec<_> = signature
+            .dimensions
+            .iter()
+            .map(|name| self.numbers.iter().find(|own| own.1 == *name).expect("no pass adds a dimension"))
+            .collect();
+        let size = |size: &Dim| match signature.dimensions.iter().position(|name| *size == Dim::Named(name.clone())) {
+            Some(number) => Attribute::word(&format!("d{number}")),
+            None => Attribute::dim(size),
+        };
+        let bounds: Vec<u64> = numbers.iter().map(|own| own.2).collect();
+        Ok(Body {
+            scratch: scratch(&function, &bounds, loads.map(|own| *own.1).fold(0.0, f64::max)),
+            arguments: numbers.iter().map(|own| own.0).collect(),
+            shape: old.is_none().then(|| Attribute::List(output.ty.shape.iter().map(size).collect())),
+            encoding: signature.results[0].ty.encoding.clone(),
+            function,
+        })
+    }
+}
+
+/// The bytes that `function` allocates where its numbers reach their `bounds`. A size that is loaded is taken for `entries`.
+fn scratch(function: &Function, bounds: &[u64], entries: f64) -> f64 {
+    let mut known: FxHashMap<Value, i64> =
+        function.params().iter().zip(bounds).map(|(&param, &bound)| (param, bound as i64)).collect();
+    let mut in_tasks: FxHashMap<Value, f64> = FxHashMap::default();
+    let mut bytes = 0.0;
+    function.walk(function.body, &mut |op| match (op.opcode, op.results.first()) {
+        (Opcode::Parallel, _) => function.walk(op.regions[0], &mut |inner| {
+            in_tasks.extend(inner.results.iter().map(|&own| (own, op.attributes.factor("tasks") as f64)))
+        }),
+        (Opcode::Allocate, Some(result)) => {
+            let each = in_tasks.get(result).copied();
+            let size =
+                |operand| known.get(operand).map_or(if each.is_some() { 1.0 } else { entries }, |&size| size as f64);
+            bytes += op.operands.iter().map(size).product::<f64>()
+                * function.ty(*result).element().bytes() as f64
+                * each.unwrap_or(1.0);
+        }
+        (_, Some(&result)) if *function.ty(result) == Type::INDEX => {
+            let operands: Option<Vec<i64>> = op.operands.iter().map(|operand| known.get(operand).copied()).collect();
+            known.extend(operands.and_then(|operands| evaluate(op, &operands)).map(|value| (result, value)));
+        }
+        _ => {}
+    });
+    bytes
+}

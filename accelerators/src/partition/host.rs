@@ -1,0 +1,86 @@
+//! Writing the host's side of a program: each tensor goes where tiles can reach it once, and comes back when it is needed.
+
+use rustc_hash::FxHashMap;
+use sparsec_compiler::tensor::Tensor;
+use sparsec_dialects::tile::Space;
+use sparsec_dialects::{Attributes, Builder, Encoding, Opcode, TensorType, Type, Value};
+
+use super::task::Window;
+
+pub struct Host {
+    pub builder: Builder,
+    pub space: Space,
+    on_host: FxHashMap<Tensor, Value>,
+    /// What tiles have written.
+    written: FxHashMap<Tensor, Value>,
+    placed: FxHashMap<(Tensor, Encoding), Value>,
+}
+
+impl Host {
+    pub fn new(name: &str, space: Space) -> Host {
+        Host {
+            builder: Builder::new(name),
+            space,
+            on_host: FxHashMap::default(),
+            written: FxHashMap::default(),
+            placed: FxHashMap::default(),
+        }
+    }
+
+    pub fn define(&mut self, tensor: &Tensor, value: Value) {
+        self.on_host.insert(tensor.clone(), self.builder.named(value, &tensor.name));
+    }
+
+    pub fn tensor(&mut self, tensor: &Tensor) -> Value {
+        if !self.on_host.contains_key(tensor) {
+            let fetched = self.builder.value(
+                Opcode::Fetch,
+                &[self.written[tensor]],
+                Attributes::NONE,
+                Type::Tensor(tensor.ty.clone()),
+            );
+            self.define(tensor, fetched);
+        }
+        self.on_host[tensor]
+    }
+
+    fn placed_type(&self, tensor: &Tensor, encoding: &Encoding) -> Type {
+        Type::Placed(self.space, TensorType { encoding: encoding.clone(), ..TensorType::clone(&tensor.ty) }.into())
+    }
+
+    pub fn place(&mut self, tensor: &Tensor, encoding: &Encoding) -> Value {
+        let key = (tensor.clone(), encoding.clone());
+        if let Some(&known) = self.written.get(tensor).filter(|_| encoding.is_dense()).or(self.placed.get(&key)) {
+            return known;
+        }
+        let (value, ty) = (self.tensor(tensor), self.placed_type(tensor, encoding));
+        let placed = self.builder.value(Opcode::Put, &[value], Attributes::NONE, ty);
+        *self.placed.entry(key).or_insert(self.builder.named(placed, &tensor.name))
+    }
+
+    pub fn source(&mut self, window: &Window) -> Value {
+        self.place(&window.tensor, &window.encoding)
+    }
+
+    /// Room for tiles to write `result`.
+    pub fn blank(&mut self, result: &Tensor, encoding: &Encoding) -> Value {
+        let blank = self.builder.value(Opcode::TileEmpty, &[], Attributes::NONE, self.placed_type(result, encoding));
+        self.let_tiles_write(result, blank)
+    }
+
+    /// A dense `result` for tiles to add to. An earlier grid has filled it, or else it takes the place of `start`.
+    pub fn sums(&mut self, result: &Tensor, start: Option<&Tensor>) -> Value {
+        if let Some(&filled) = self.written.get(result) {
+            return filled;
+        }
+        let start = self.tensor(start.expect("only an update in place is not filled first"));
+        let ty = self.placed_type(result, &Encoding::dense(result.ty.rank()));
+        let sums = self.builder.value(Opcode::Put, &[start], Attributes::NONE, ty);
+        self.let_tiles_write(result, sums)
+    }
+
+    fn let_tiles_write(&mut self, result: &Tensor, value: Value) -> Value {
+        self.written.insert(result.clone(), self.builder.named(value, &result.name));
+        value
+    }
+}

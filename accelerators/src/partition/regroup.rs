@@ -1,0 +1,106 @@
+//! Which statements get grids of their own. A `let` with one use moves into it, and then a sum that every tile along some
+//! index would repeat moves out.
+
+use sparsec_compiler::planner::{Estimates, MAX_GROWTH, is_free_to_hold};
+use sparsec_compiler::tensor::{
+    Access, Expr, Fill, Index, Indexed, Loop, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Program, Statement, Step,
+    Subscript, Tensor,
+};
+use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, Span, TensorType};
+
+/// `volume` is how many values the largest operand has.
+pub fn run(mut program: Program, volume: f64) -> Program {
+    let mut number = 0;
+    while number < program.steps.len() {
+        match inlined(&program, number) {
+            Some((user, statement)) => {
+                program.steps[user] = Step::Compute(statement);
+                program.steps.remove(number);
+            }
+            None => number += 1,
+        }
+    }
+    let mut extractor = Extractor { steps: Vec::new(), most_points: MAX_GROWTH * volume.max(1024.0) };
+    for step in std::mem::take(&mut program.steps) {
+        match step {
+            Step::Compute(statement) => extractor.add(statement),
+            check => extractor.steps.push(check),
+        }
+    }
+    Program { steps: extractor.steps, ..program }
+}
+
+/// If the step with this `number` is a `let` that can move, the number of its user and what that becomes.
+fn inlined(program: &Program, number: usize) -> Option<(usize, Statement)> {
+    let definition = program.steps[number]
+        .as_statement()
+        .filter(|own| !program.results.contains(&own.result) && is_free_to_hold(own))?;
+    let uses = |(at, step): (usize, &Step)| {
+        step.inputs()
+            .into_iter()
+            .filter(|input| *input.0 == definition.result)
+            .map(|input| (at, input.1))
+            .collect::<Vec<_>>()
+    };
+    let [(at, false)] = program.steps.iter().enumerate().flat_map(uses).collect::<Vec<_>>()[..] else { return None };
+    let user = program.steps[at].as_statement()?;
+    let access = user.body.accesses().into_iter().find(|access| access.tensor == definition.result)?;
+    let is_tested = |node: &Expr| matches!(node, Expr::Apply(Operator::Stored, _)) && node.accesses().contains(&access);
+    if !access.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
+        || user.body.any(&mut |node| is_tested(node))
+    {
+        return None;
+    }
+    let value = if definition.body.is_full() { definition.body.clone().made_full() } else { definition.body.clone() };
+    let bindings: Vec<_> = definition.indices.iter().cloned().zip(access.subscripts.iter().cloned()).collect();
+    let body = user.body.replace(&Expr::Read(access.clone()), &value.substitute(&bindings));
+    let fits =
+        body.nodes() <= MAX_NODES && body.depth() <= MAX_DEPTH && user.indices.len() + body.loop_depth() <= MAX_LOOPS;
+    fits.then(|| (at, user.with_body(body)))
+}
+
+struct Extractor {
+    steps: Vec<Step>,
+    most_points: f64,
+}
+
+impl Extractor {
+    fn add(&mut self, statement: Statement) {
+        let body = self.extract(&statement.body, &statement.indices, &statement.result.name, statement.location);
+        self.steps.push(Step::Compute(statement.with_body(body)));
+    }
+
+    fn extract(&mut self, expr: &Expr, enclosing: &[Index], name: &str, location: Span) -> Expr {
+        if !expr.has_reduction() || matches!(expr, Expr::Apply(Operator::Stored, _)) {
+            return expr.clone();
+        }
+        let (used, unused): (Vec<Index>, Vec<Index>) = enclosing.iter().cloned().partition(|index| expr.uses(index));
+        let sizes = Estimates::default();
+        if sizes.points_of(&unused) > 1.0
+            && used.len() <= MAX_RANK
+            && let Some(ty) =
+                holding(expr, &used).filter(|ty| !ty.encoding.is_dense() || sizes.points_of(&used) <= self.most_points)
+        {
+            let own: Vec<Index> = used.iter().map(|index| Index::new(&index.name, index.size.clone())).collect();
+            let bindings: Vec<_> = used.iter().cloned().zip(own.iter().cloned().map(Subscript::Index)).collect();
+            let temporary = Tensor::new(&format!("{name}_part"), ty);
+            self.add(Statement::new(temporary.clone(), own, expr.substitute(&bindings), location));
+            return Expr::Read(Access::new(&temporary, &used));
+        }
+        let own = if let Expr::Reduce(_, loops, _) = expr { Loop::indices(loops) } else { Vec::new() };
+        expr.map_children(|child| self.extract(child, &[enclosing, &own].concat(), name, location))
+    }
+}
+
+/// A type that holds just the pattern of `expr` over `indices`, with dense levels for the last that it does not depend on.
+fn holding(expr: &Expr, indices: &[Index]) -> Option<TensorType> {
+    let mut ty = TensorType::dense(expr.element(), indices.iter().map(|index| index.size.clone()).collect());
+    if let Fill::Absent(fill) = expr.fill() {
+        let pattern = expr.pattern();
+        let sparse = indices.iter().rposition(|index| pattern.uses(index))?;
+        let level = |at| Level::new(at, if at <= sparse { LevelKind::Compressed } else { LevelKind::Dense });
+        ty.encoding = Encoding::new((0..indices.len()).map(level)).ok()?;
+        ty.encoding.fill = fill;
+    }
+    Some(ty)
+}

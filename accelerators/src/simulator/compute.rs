@@ -1,0 +1,90 @@
+//! `tile.compute`: from a tile's buffers to the arrays of a body, and back.
+
+use sparsec_dialects::tile::AffineForm;
+use sparsec_dialects::{Attribute, Op, TensorType, Type};
+use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor};
+
+use super::tile::{Root, Tile};
+use super::{Bodies, Call, Ran, Trouble, trouble};
+
+pub struct Outcome {
+    contents: Tensor<'static>,
+    cycles: u64,
+    scratch: u64,
+}
+
+pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Trouble<Outcome> {
+    sparsec_runtime::system::interrupt::check()?;
+    let (function, op) = (tile.layout.function, &tile.layout.function[id]);
+    let (numbers, views) =
+        op.operands.split_at(op.operands.iter().take_while(|&&own| *function.ty(own) == Type::INDEX).count());
+    let (numbers, (&output, views)) = (tile.numbers(numbers), views.split_last().expect("verified"));
+    let (mut inputs, mut lookups) = (Vec::new(), 0);
+    for view in views.iter().map(|&value| tile.view(value)) {
+        let Root::Buffer(buffer) = view.root else {
+            return trouble("only an exchange can reach another tile's buffer");
+        };
+        let contents = tile.contents(buffer, view.bounds.as_ref())?;
+        lookups += if tile.memory.holds_buckets(buffer) { contents.shape()[0] as u64 } else { 0 };
+        let open = &tile.layout.buffers[buffer].ty.encoding;
+        inputs.extend(contents.with_widths(&open.with_settled_widths())?.arrays().cloned());
+    }
+    let (output, callee) =
+        (tile.buffer(output), op.attributes.get("callee").and_then(Attribute::as_word).expect("verified"));
+    let (ty, map) = (&tile.layout.buffers[output].ty, AffineForm::map(&op.attributes, "shape"));
+    let old = map.is_none().then(|| tile.memory.read(output)).transpose()?;
+    let shape: Vec<usize> = match old {
+        Some(old) => old.shape().into(),
+        None => map.iter().flatten().map(|form| form.evaluate(&numbers).max(0) as usize).collect(),
+    };
+    tile.memory.check_writable(output, &shape)?;
+    let fresh = || BufferMut::zeroed(shape.iter().fold(ty.element.bytes(), |bytes, &size| bytes.saturating_mul(size)));
+    let mut bytes = ty
+        .encoding
+        .is_dense()
+        .then(|| old.map_or_else(fresh, |old| BufferMut::copy_of(old.values().as_bytes())))
+        .transpose()?;
+    let call = Call {
+        callee,
+        numbers: &numbers,
+        inputs: &inputs,
+        output: bytes.as_deref_mut(),
+        room: Some(tile.memory.free_bytes()),
+    };
+    let in_body = |error: sparsec_runtime::Error| error.at(format_args!("in `@{callee}`"));
+    let Ran { arrays, cycles, scratch } = bodies.run(call).map_err(in_body)?;
+    let contents = match bytes {
+        Some(bytes) => Tensor::dense(&shape, bytes.freeze_as(ty.element))?,
+        None => assemble(ty, &shape, arrays).map_err(|error| in_body(error.at("the result")))?,
+    };
+    let finding = lookups.saturating_mul(tile.layout.machine.exchange().map_or(0, |exchange| exchange.lookup_cycles));
+    Ok(Outcome { contents, cycles: cycles.saturating_add(finding.min(u32::MAX.into())), scratch })
+}
+
+impl Outcome {
+    pub fn apply(self, tile: &mut Tile, op: Op) -> Trouble {
+        let (output, bytes) =
+            (tile.buffer(*tile.layout.function[op].operands.last().expect("verified")), self.contents.bytes());
+        tile.memory.note_scratch(self.scratch);
+        tile.work(op, self.cycles);
+        tile.memory.write(output, self.contents, bytes as u64)
+    }
+}
+
+/// The tensor in the `arrays` that a body yields, each of which may have room to spare.
+fn assemble(ty: &TensorType, shape: &[usize], arrays: Vec<Buffer<'static>>) -> Trouble<Tensor<'static>> {
+    let (mut arrays, mut count, mut levels) = (arrays.into_iter(), 1usize, Vec::new());
+    let mut next = |length: usize| match arrays.next().expect("verified") {
+        array if array.len() >= length => Ok(array.slice(0..length)),
+        array => trouble(format!("an array of {} elements needs {length}", array.len())),
+    };
+    for level in ty.encoding.levels() {
+        let positions = level.has_positions().then(|| next(count.saturating_add(1))).transpose()?;
+        count = positions
+            .as_ref()
+            .and_then(Buffer::last_index)
+            .map_or(count.saturating_mul(level.size(shape)), |last| last as usize);
+        levels.push(LevelArrays { positions, coordinates: level.has_coordinates().then(|| next(count)).transpose()? });
+    }
+    Tensor::from_parts(shape, &ty.encoding, levels, BufferMut::copy_of(next(count)?.as_bytes())?.freeze_as(ty.element))
+}

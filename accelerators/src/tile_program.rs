@@ -1,0 +1,52 @@
+//! A tile program that comes as text, and not from a kernel.
+
+use sparsec_compiler::{Error, Kernel, Settings};
+use sparsec_dialects::{Attribute, Diagnostic, Dialect, Module, Span, parse_module, verify};
+
+use crate::simulator::{Accelerator, Changes};
+
+/// A verified tile program, as it was read from text.
+#[derive(Clone)]
+pub struct TileProgram(Module);
+
+impl TileProgram {
+    pub fn parse(text: &str) -> Result<TileProgram, Diagnostic> {
+        let module = parse_module(text)?;
+        verify(&module).map_err(|mut faults| faults.swap_remove(0))?;
+        match module.functions.first() {
+            Some(main)
+                if main.stage() == Dialect::Tile
+                    && main.params().iter().chain(main.results()).all(|&own| main[own].name.is_some()) =>
+            {
+                Ok(TileProgram(module))
+            }
+            main => Err(Diagnostic::new(
+                main.map_or(Span::default(), |main| main.location),
+                "the first function must be a tile program, whose parameters and results have names",
+            )
+            .help("`sparsec compile --target ipu --emit tile` makes one")),
+        }
+    }
+
+    /// A kernel that runs it on the settings' simulator, which there must be.
+    pub fn into_kernel(self, settings: &Settings) -> Result<Kernel, Error> {
+        Kernel::load(self.0, settings)
+    }
+
+    /// The machine that it was made for: the kind, the name and the changes to it.
+    pub fn machine(&self) -> Result<(Accelerator, &str, Changes), Diagnostic> {
+        let (main, change) = (&self.0.functions[0], |item: &Attribute| {
+            item.as_text()?.split_once('=').map(|(key, value)| (key.into(), value.into()))
+        });
+        let name = main.attributes.get("machine").and_then(|name| name.as_text().or(name.as_word()));
+        let changes =
+            main.attributes.get("set").map_or(Some(Vec::new()), |list| list.as_list()?.iter().map(change).collect());
+        let all = name.and_then(|name| Some((Accelerator::of_machine(name)?, name, changes?)));
+        all.ok_or_else(|| {
+            Diagnostic::new(
+                main.location,
+                "it needs a bundled `machine`, as in `[machine = \"bow\", set = [\"tiles=64\"]]`",
+            )
+        })
+    }
+}
