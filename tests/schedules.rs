@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::Guidance;
-use sparsec_compiler::target::Machine;
+use sparsec_compiler::target::{Caches, Cpu, VectorUnit};
 use sparsec_compiler::{Kernel, Parameter, Prepared, Settings};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Tensor};
@@ -85,18 +85,16 @@ fn every_schedule_gives_the_same_numbers() {
             signature.params.iter().map(|param| argument(param, &sizes, &mut random)).collect();
 
         let (own, seen) = (backend.machine(), plans.clone());
-        let widest_vector = if backend == Backend::Interpreter { 16 } else { own.widest_vector };
+        let widest_bytes = if backend == Backend::Interpreter { 16 } else { own.vectors().widest_bytes };
         let settings = Settings {
             backend: Some(backend),
             threads: Some(1 + round as usize / 3 % 3),
-            machine: Some(Machine {
-                widest_vector,
-                l1_bytes: 1024,
-                l2_bytes: 4096,
-                l3_bytes: 8192,
-                threads_from: 0,
-                ..own
-            }),
+            machine: Some(own.map_cpu(|cpu| Cpu {
+                vectors: VectorUnit { widest_bytes, ..cpu.vectors },
+                caches: Caches { l1_bytes: 1024, l2_bytes: 4096, l3_bytes: 8192 },
+                min_parallel_cycles: 0,
+                ..cpu
+            })),
             guidance: Guidance { shuffle: (round % 4 > 0).then_some(seed), ..Guidance::default() },
             observer: Some(Arc::new(move |pass, module, _| {
                 seen.lock().unwrap().extend((pass == "plan").then(|| module.to_string()))

@@ -75,7 +75,7 @@ pub fn simulate(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Simulation, Er
     let Partitioned { program, notes, .. } = partition(kernel, arguments)?;
     let may_race = kernel.is_a_tile_program() || cfg!(debug_assertions);
     let bodies = Bodies::compile(&program, &machine.processor, kernel.backend(), may_race)?;
-    let (compiling, threads) = (start.elapsed(), kernel.machine().threads as usize);
+    let (compiling, threads) = (start.elapsed(), kernel.machine().parallelism() as usize);
     let (results, mut profile) = simulator::simulate(&program, machine, &bodies, arguments, threads)?;
     profile.notes.extend(notes);
     Ok(Simulation { results, profile, compiling })

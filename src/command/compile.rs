@@ -6,9 +6,9 @@ use std::path::Path;
 use sparsec_accelerators::simulated_machine;
 use sparsec_accelerators::simulator::Description;
 use sparsec_accelerators::stonne::{self, Exported};
-use sparsec_compiler::backend::{Backend, Cpu, Listing};
+use sparsec_compiler::backend::{Backend, Listing, TargetCpu};
 use sparsec_compiler::driver::passes::PassManager;
-use sparsec_compiler::target::Machine;
+use sparsec_compiler::target::{Cpu, Machine};
 use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, ObjectFile, Stage};
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::Tensor;
@@ -83,7 +83,7 @@ fn for_c(CompileOptions { emit, output, cpu, symbol, kernel: options }: &Compile
     if *emit == Emit::Object && output.is_none() {
         return Err(Failure::usage("`--emit object` writes a binary file; name it with `-o`"));
     }
-    let cpu = Cpu::named(cpu.as_deref().unwrap_or("native")).map_err(Failure::usage)?;
+    let cpu = TargetCpu::named(cpu.as_deref().unwrap_or("native")).map_err(Failure::usage)?;
     let source = Source::read(&options.file)?;
     let kernel = source.compile(options, None)?;
     if kernel.is_a_tile_program() {
@@ -153,10 +153,8 @@ pub fn opt(options: &OptOptions) -> Outcome<String> {
         )
     })?;
     let backend = Backend::choose(options.target.backend()).map_err(|error| source.failure(error))?;
-    let (machine, observer) = (
-        backend.device().map_or(Machine { threads: options.threads, ..backend.machine() }, |_| Machine::GPU),
-        options.tracing.observer(),
-    );
+    let (machine, observer) =
+        (backend.machine().map_cpu(|cpu| Cpu { threads: options.threads, ..cpu }), options.tracing.observer());
     let module =
         PassManager { machine: &machine, verifies: true, observer: observer.as_ref() }.run(module, &options.passes);
     deliver(module.map_err(|diagnostic| source.failure(diagnostic))?.to_string(), options.output.as_deref())

@@ -42,8 +42,8 @@ impl Timings {
     pub fn json(&self, kernel: &Kernel) -> String {
         let mut object = json!({
             "target": kernel.backend().name(),
-            "threads": kernel.machine().threads,
-            "vector_bits": 8 * kernel.machine().widest_vector,
+            "threads": kernel.machine().parallelism(),
+            "vector_bits": 8 * kernel.machine().vectors().widest_bytes,
             "compile_ms": milliseconds(self.compile),
             "prepare_ms": milliseconds(self.prepare.unwrap_or_default()),
             "run_ms": milliseconds(self.first_call),

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
-use sparsec_compiler::backend::Cpu;
+use sparsec_compiler::backend::TargetCpu;
 use sparsec_compiler::{Error, Expected, Kernel, ObjectFile, Operand, Parameter, Settings};
 use sparsec_dialects::Scalar;
 use sparsec_runtime::exec::object::{Action, Argument, Field, Instructions, Status, c_encoding, fields};
@@ -40,7 +40,7 @@ pub fn run(source: &str, settings: &Settings, arguments: &[Tensor]) -> Result<Ve
     source.hash(&mut hasher);
     let random = &mut Random::seed_from_u64(hasher.finish());
     let levels = [Instructions::Base, Instructions::V2, Instructions::V3, Instructions::V4];
-    let cpu = Cpu::named(levels.choose(random).unwrap().min(&Instructions::of_the_host()).name())?;
+    let cpu = TargetCpu::named(levels.choose(random).unwrap().min(&Instructions::of_the_host()).name())?;
     let object = ObjectFile::new(Kernel::compile(source, settings)?, cpu, Some("k"))?;
     let (signature, sizes) = (object.kernel().signature(), object.kernel().check(&Vec::from_iter(arguments))?);
     let as_in_c = |(param, own): (&Parameter, &Tensor)| {

@@ -28,15 +28,16 @@ use std::ops::Range;
 use sparsec_accelerators::simulator::{Accelerator, Description};
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::{Guidance, Optimisation};
-use sparsec_compiler::target::Machine;
+use sparsec_compiler::target::{Caches, Cpu, Machine, VectorUnit};
 use sparsec_compiler::{Error, Kernel, Settings};
 use sparsec_runtime::Tensor;
 
 use crate::harness::{Configuration, Coverage, check_all, check_all_with};
 
 const INTERPRETER: Configuration = ("interpreter", |seed| {
-    let (widest_vector, has_masks) = ([0, 8, 16, 32, 64][seed as usize % 5], seed % 7 < 4);
-    let machine = Machine { widest_vector, has_masks, has_fma: has_masks, has_f16: has_masks, ..Machine::TYPICAL };
+    let (widest_bytes, has_masks) = ([0, 8, 16, 32, 64][seed as usize % 5], seed % 7 < 4);
+    let vectors = VectorUnit { widest_bytes, has_masks, has_fma: has_masks, has_f16: has_masks, ..VectorUnit::TYPICAL };
+    let machine = Machine::Cpu(Cpu { vectors, ..Cpu::TYPICAL });
     Settings { machine: eager(machine), ..on(Backend::Interpreter, seed) }
 });
 const UNPLANNED: Configuration =
@@ -95,7 +96,8 @@ fn chosen_seeds() -> Option<Range<u64>> {
 
 /// `machine`, made to use threads and cache blocks on small data.
 fn eager(machine: Machine) -> Option<Machine> {
-    Some(Machine { threads_from: 0, l1_bytes: 256, l2_bytes: 1024, l3_bytes: 4096, ..machine })
+    let caches = Caches { l1_bytes: 256, l2_bytes: 1024, l3_bytes: 4096 };
+    Some(machine.map_cpu(|cpu| Cpu { min_parallel_cycles: 0, caches, ..cpu }))
 }
 
 fn on(backend: Backend, seed: u64) -> Settings {

@@ -44,8 +44,8 @@ fn suits(function: &Function, machine: &Machine) -> bool {
         let mut types = op.operands.iter().chain(&op.results).map(|&value| function.ty(value));
         let is_masked =
             matches!((op.opcode, op.operands.len()), (Opcode::Blend, _) | (Opcode::Load, 3) | (Opcode::Store, 4));
-        suits &= types.all(|ty| ty.lanes() == 1 || machine.has_vector(ty.element(), ty.lanes()))
-            && (machine.has_masks || !is_masked);
+        suits &= types.all(|ty| ty.lanes() == 1 || machine.vectors().has_vector(ty.element(), ty.lanes()))
+            && (machine.vectors().has_masks || !is_masked);
     });
     suits
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use sparsec_compiler::driver::passes::{FOR_A_TILE, TO_BUFFERS, TO_LEVELS, TO_SPARSE};
 use sparsec_compiler::driver::pipeline::Pipeline;
 use sparsec_compiler::planner::{Guidance, Optimisation};
-use sparsec_compiler::target::{CacheHints, Machine};
+use sparsec_compiler::target::{CacheHints, Caches, Cpu, Machine, VectorUnit};
 use sparsec_compiler::tensor::{Access, Expr, Index, Operator, Program, Statement, Step, Tensor};
 use sparsec_compiler::{Error, Signature};
 use sparsec_dialects::{Attribute, Attributes, Dim, Encoding, Function, Opcode, Scalar, TensorType, Type, Value};
@@ -30,24 +30,24 @@ pub struct Body {
 
 /// What the planner and the tuning passes should take a tile for. It has no caches.
 fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
-    Machine {
-        narrowest_vector: VECTOR_BYTES,
-        widest_vector: VECTOR_BYTES,
-        vector_registers: 2 * (lanes as u32 / 4).max(1),
-        overlaps_loads: false,
-        has_masks: false,
+    Machine::Cpu(Cpu {
+        vectors: VectorUnit {
+            narrowest_bytes: VECTOR_BYTES,
+            widest_bytes: VECTOR_BYTES,
+            registers: 2 * (lanes as u32 / 4).max(1),
+            overlaps_loads: false,
+            has_masks: false,
+            has_complex_vectors: false,
+            ..VectorUnit::TYPICAL
+        },
+        caches: Caches { l1_bytes: 1 << 40, l2_bytes: 1 << 40, l3_bytes: 1 << 40 },
         cache_hints: CacheHints::Ignored,
-        l1_bytes: 1 << 40,
-        l2_bytes: 1 << 40,
-        l3_bytes: 1 << 40,
+        has_float_flags: false,
         threads: processor.workers as u32,
         tasks_per_thread: 1,
-        threads_from: processor.call_slots,
-        has_complex_vectors: false,
-        has_float_flags: false,
+        min_parallel_cycles: processor.call_slots,
         is_simulated: true,
-        ..Machine::TYPICAL
-    }
+    })
 }
 
 impl Localizer<'_> {

@@ -76,7 +76,7 @@ pub fn find(program: &Program, arguments: &[&runtime::Tensor], host: &Pipeline) 
         unpadded.with("entries", program.attributes.get("entries").cloned().unwrap_or(Attribute::List(Vec::new())));
     let function = Program { results: results.clone(), attributes, ..program.clone() }.write();
     // SAFETY: the program was specialised for just the sizes and widths of these arguments, which have been checked.
-    let made = unsafe { host.run_once(function, arguments, host.machine.threads as usize) }?;
+    let made = unsafe { host.run_once(function, arguments, host.machine.parallelism() as usize) }?;
     for (result, tensor) in results.into_iter().zip(made) {
         patterns.insert(result, Pattern::of(&tensor)?);
     }

@@ -24,9 +24,9 @@ use sparsec_runtime::{Context, Entry};
 pub use self::llvm::library as llvm_library;
 use self::llvm_setting::NoLlvm;
 pub(crate) use self::object::{Export, Fingerprint, Object};
-pub use self::target_cpu::Cpu;
+pub use self::target_cpu::TargetCpu;
 use crate::Error;
-use crate::target::{CacheHints, Machine, host};
+use crate::target::{CacheHints, Cpu, Gpu, Machine, VectorUnit, host};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -84,25 +84,28 @@ impl Backend {
 
     /// What the passes may ask of this back end on this host.
     pub fn machine(self) -> Machine {
-        self.machine_on(host::machine())
+        self.machine_on(host::cpu())
     }
 
-    fn machine_on(self, processor: Machine) -> Machine {
+    fn machine_on(self, processor: Cpu) -> Machine {
         match self {
-            Backend::Interpreter | Backend::Mlir => Machine::TYPICAL,
-            Backend::Cranelift => Machine {
-                narrowest_vector: 16,
-                widest_vector: 16,
-                has_masks: false,
-                has_f16: false,
+            Backend::Interpreter | Backend::Mlir => Machine::Cpu(Cpu::TYPICAL),
+            Backend::Cranelift => Machine::Cpu(Cpu {
+                vectors: VectorUnit {
+                    narrowest_bytes: 16,
+                    widest_bytes: 16,
+                    has_masks: false,
+                    has_f16: false,
+                    fma_overwrites_a_factor: cfg!(target_arch = "x86_64"),
+                    registers: host::BASELINE.registers,
+                    overlaps_loads: host::BASELINE.overlaps_loads,
+                    ..processor.vectors
+                },
                 cache_hints: if cranelift::hints::IS_SUPPORTED { CacheHints::Calls } else { CacheHints::Ignored },
-                fma_overwrites_a_factor: cfg!(target_arch = "x86_64"),
-                vector_registers: host::BASE.vector_registers,
-                overlaps_loads: host::BASE.overlaps_loads,
                 ..processor
-            },
-            Backend::Llvm => processor,
-            Backend::Cuda | Backend::CudaInterpreter | Backend::Cusparse => Machine::GPU,
+            }),
+            Backend::Llvm => Machine::Cpu(processor),
+            Backend::Cuda | Backend::CudaInterpreter | Backend::Cusparse => Machine::Gpu(Gpu::TYPICAL),
         }
     }
 

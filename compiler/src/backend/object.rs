@@ -3,7 +3,7 @@
 use sparsec_dialects::{Module, Opcode, Type};
 use sparsec_runtime::exec::object::{Action, Manifest};
 
-use super::Cpu;
+use super::TargetCpu;
 use super::emit::{Address, Emitter, POINTER, on_indices};
 
 pub struct Object<'a> {
@@ -13,7 +13,7 @@ pub struct Object<'a> {
     pub manifest: Manifest,
     pub exports: Vec<Export>,
     pub fingerprint: &'a Fingerprint,
-    pub cpu: &'a Cpu,
+    pub cpu: &'a TargetCpu,
 }
 
 /// A function that a C program calls. Each argument is a word. So is the status, of which C reads the low half.

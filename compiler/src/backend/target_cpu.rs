@@ -6,10 +6,10 @@ use sparsec_runtime::exec::object::Instructions::{Base, V2, V3, V4};
 
 use super::Backend;
 use crate::Error;
-use crate::target::{Machine, host};
+use crate::target::{Caches, Cpu, Machine, VectorUnit, host};
 
 #[derive(Clone, Debug)]
-pub struct Cpu {
+pub struct TargetCpu {
     pub instructions: Instructions,
     /// LLVM's name for it, which decides how instructions are scheduled. `None` is the host.
     #[cfg_attr(not(feature = "llvm"), expect(dead_code))]
@@ -44,11 +44,11 @@ const X86_64: &[(&str, Instructions, u64, u64)] = &[
 const NAMED: &[(&str, Instructions, u64, u64)] =
     if cfg!(target_arch = "x86_64") { X86_64 } else { &[("generic", Base, 64, 1024)] };
 
-impl Cpu {
-    pub fn named(name: &str) -> Result<Cpu, Error> {
+impl TargetCpu {
+    pub fn named(name: &str) -> Result<TargetCpu, Error> {
         if name == "native" {
-            let Machine { l1_bytes, l2_bytes, .. } = host::machine();
-            return Ok(Cpu { instructions: Instructions::of_the_host(), name: None, l1_bytes, l2_bytes });
+            let Caches { l1_bytes, l2_bytes, .. } = host::cpu().caches;
+            return Ok(TargetCpu { instructions: Instructions::of_the_host(), name: None, l1_bytes, l2_bytes });
         }
         let Some(&(name, instructions, l1, l2)) = NAMED.iter().find(|own| own.0 == name) else {
             let names = || ["native"].into_iter().chain(NAMED.iter().map(|own| own.0));
@@ -56,20 +56,23 @@ impl Cpu {
             let all = Vec::from_iter(names()).join(", ");
             return Err(Error::Arguments(format!("there is no CPU `{name}`; {near}`--cpu` takes {all}")));
         };
-        Ok(Cpu { instructions, name: Some(name), l1_bytes: l1 << 10, l2_bytes: l2 << 10 })
+        Ok(TargetCpu { instructions, name: Some(name), l1_bytes: l1 << 10, l2_bytes: l2 << 10 })
     }
 
-    /// What the passes may ask of `backend` on it.
-    pub fn machine(&self, backend: Backend) -> Machine {
-        let base = Machine { l1_bytes: self.l1_bytes, l2_bytes: self.l2_bytes, ..host::BASE };
-        let avx2 = Machine { widest_vector: 32, has_masks: true, has_fma: true, has_f16: true, ..base };
-        let machine = backend.machine_on(match self.instructions {
-            Base | V2 => base,
+    /// What the passes may ask of `backend` on this processor, with up to `threads` threads.
+    pub fn machine(&self, backend: Backend, threads: u32) -> Machine {
+        let caches = Caches { l1_bytes: self.l1_bytes, l2_bytes: self.l2_bytes, ..Cpu::TYPICAL.caches };
+        let avx2 = VectorUnit { has_fma: true, has_f16: true, ..host::with_avx2(host::BASELINE) };
+        let vectors = match self.instructions {
+            Base | V2 => host::BASELINE,
             V3 => avx2,
-            V4 => host::with_avx512(avx2),
-        });
+            V4 => host::with_avx512(avx2, &caches),
+        };
         // Without SSSE3, Cranelift leaves each shuffle to a function that no library has.
         let lacks_shuffles = cfg!(target_arch = "x86_64") && (backend, self.instructions) == (Backend::Cranelift, Base);
-        if lacks_shuffles { Machine { widest_vector: 0, ..machine } } else { machine }
+        backend.machine_on(Cpu { vectors, caches, ..Cpu::TYPICAL }).map_cpu(|cpu| {
+            let widest_bytes = if lacks_shuffles { 0 } else { cpu.vectors.widest_bytes };
+            Cpu { vectors: VectorUnit { widest_bytes, ..cpu.vectors }, threads, ..cpu }
+        })
     }
 }

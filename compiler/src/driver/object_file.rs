@@ -10,7 +10,7 @@ use sparsec_runtime::exec::object::{Action, Manifest, Packed, Plan, REVISION, Se
 
 use super::key::{Order, Size};
 use super::pipeline::Planned;
-use crate::backend::{Cpu, Export, Object};
+use crate::backend::{Export, Object, TargetCpu};
 use crate::interop::object::{empty_sums, fingerprint, header};
 use crate::lower::insert_polls::LONGEST_LOOP;
 use crate::target::Machine;
@@ -24,13 +24,13 @@ const ALWAYS_MODEST: u64 = 1 << 20;
 
 pub struct ObjectFile {
     kernel: Kernel,
-    cpu: Cpu,
+    cpu: TargetCpu,
     symbol: String,
 }
 
 impl ObjectFile {
     /// The exported functions are named after `symbol`, or else after the kernel.
-    pub fn new(mut kernel: Kernel, cpu: Cpu, symbol: Option<&str>) -> Result<ObjectFile, Error> {
+    pub fn new(mut kernel: Kernel, cpu: TargetCpu, symbol: Option<&str>) -> Result<ObjectFile, Error> {
         let symbol = symbol.unwrap_or(kernel.name()).to_string();
         let is_in_a_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
         if !symbol.starts_with(|first: char| !first.is_ascii_digit()) || !symbol.chars().all(is_in_a_name) {
@@ -44,7 +44,7 @@ impl ObjectFile {
                 "`{symbol}` is reserved for the library; give `--symbol` another name"
             )));
         }
-        kernel.pipeline.machine = Machine { threads: kernel.machine().threads, ..cpu.machine(kernel.backend()) };
+        kernel.pipeline.machine = cpu.machine(kernel.backend(), kernel.machine().parallelism());
         let declared = kernel.signature().params.iter().chain(&kernel.signature().results).map(|own| &own.ty.encoding);
         let widest = declared.map(|own| own.position_width.max(own.coordinate_width)).max().flatten();
         kernel.guidance.is_wide = widest == Some(IndexWidth::U64);
@@ -109,7 +109,7 @@ impl ObjectFile {
             revision: REVISION,
             symbol: self.symbol.clone(),
             instructions: self.cpu.instructions,
-            threads: self.kernel.machine().threads as usize,
+            threads: self.kernel.machine().parallelism() as usize,
             signature: signature.clone(),
             plans,
             messages: Vec::new(),

@@ -5,17 +5,17 @@ use std::time::Instant;
 use sparsec_dialects::{Function, Module};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::exec::call::Layout;
+use sparsec_runtime::gpu::Device;
 
 use super::executable::Executable;
 use super::passes::{FOR_A_CPU, FOR_A_GPU, FOR_A_GPUS_HOST, Observer, PassManager, TO_LEVELS, TO_SPARSE};
 use crate::backend::{Backend, Code, Listing, gpu};
 use crate::lower::insert_polls::WorkBound;
 use crate::planner::{self, Plan};
-use crate::target::Machine;
+use crate::target::{Cpu, Machine};
 use crate::tensor::transforms::split_setup::Phases;
 use crate::tensor::{Program, Statement};
 use crate::{Error, Signature};
-use sparsec_runtime::gpu::Device;
 
 /// What [`Pipeline::emit`] can show.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +67,10 @@ impl Pipeline {
     }
 
     fn lowering(&self) -> Vec<&'static str> {
-        if self.machine.is_a_gpu { FOR_A_GPU } else { FOR_A_CPU }.concat()
+        match self.machine {
+            Machine::Cpu(_) => FOR_A_CPU.concat(),
+            Machine::Gpu(_) => FOR_A_GPU.concat(),
+        }
     }
 
     /// The same for the host's processor.
@@ -90,7 +93,7 @@ impl Pipeline {
         let (Phases { call, setup, .. }, mut work) =
             (Phases::new(&program, &statics), WorkBound::new(&function, &program)?);
         let mut write = |mut part: Program| {
-            if !self.machine.is_a_gpu {
+            if let Machine::Cpu(_) = self.machine {
                 part.attributes = work.polls_for(&part).and(part.attributes);
             }
             part.write()
@@ -129,7 +132,7 @@ impl Pipeline {
     ) -> Result<Vec<Tensor<'static>>, Error> {
         let (signature, mut results) = (Signature::of(&function), Vec::new());
         // There is no second plan to fall back on.
-        let machine = Machine { has_float_flags: false, ..self.machine.clone() };
+        let machine = self.machine.clone().map_cpu(|cpu| Cpu { has_float_flags: false, ..cpu });
         let planner = Pipeline { machine, observer: self.observer.clone(), ..*self };
         let Executable { code, layout } = self.compile(planner.planned(function)?.call, &signature)?;
         // SAFETY: passed on from the caller.

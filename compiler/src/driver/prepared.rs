@@ -51,7 +51,7 @@ impl Prepared {
             } else {
                 prepared
                     .statics
-                    .more_arguments(code, kernel.signature(), &sizes, kernel.machine().threads as usize)
+                    .more_arguments(code, kernel.signature(), &sizes, kernel.machine().parallelism() as usize)
                     .map(drop)
             }
         })?;

@@ -22,12 +22,12 @@ impl<'a> Rewrite<'a> for Fuser<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         let old = self.rewriter.old;
-        if !self.machine.has_fma || op.opcode != Opcode::Add || !old.ty(op.results[0]).element().is_float() {
+        if !self.machine.vectors().has_fma || op.opcode != Opcode::Add || !old.ty(op.results[0]).element().is_float() {
             return self.copy(op);
         }
         // A splat serves a whole register tile. To overwrite it takes one move to save it, and one to put the sum back.
         let needs_moves = |product: &OpData| {
-            self.machine.fma_overwrites_a_factor
+            self.machine.vectors().fma_overwrites_a_factor
                 && product.operands.iter().any(|&factor| old.defined_by(factor, Opcode::Splat).is_some())
         };
         let fusable = |(product, addend): (usize, usize)| {

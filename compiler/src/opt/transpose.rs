@@ -58,7 +58,7 @@ impl<'a> Crossing<'a> {
             && store.operands[0] == load.results[0]
             && store.operands[1] != load.operands[0]
             && load.attributes.get("part").or(store.attributes.get("part")).is_none()
-            && function.ty(load.results[0]).as_scalar().is_some_and(|lane| machine.has_vector(lane, lanes))
+            && function.ty(load.results[0]).as_scalar().is_some_and(|lane| machine.vectors().has_vector(lane, lanes))
             && across.has_uniform_control(inner)
             && follows(function, inner, &along, load.operands[1])
             && follows(function, outer, &across, store.operands[2]);

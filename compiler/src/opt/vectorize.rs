@@ -54,15 +54,21 @@ fn requests_of_a_tail(op: &OpData, lanes: i64) -> Attributes {
 
 /// Varying elements become vectors. A varying index must be the loop's index plus something uniform.
 fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32, machine: &Machine) -> bool {
-    let is_lane =
-        |&value: &Value| function.ty(value).as_scalar().is_some_and(|scalar| machine.has_vector(scalar, lanes));
+    let is_lane = |&value: &Value| {
+        function.ty(value).as_scalar().is_some_and(|scalar| machine.vectors().has_vector(scalar, lanes))
+    };
     let varies = |number: usize| varying.contains(op.operands[number]);
     match op.opcode {
         Opcode::For | Opcode::While | Opcode::If => {
             let mut receivers = function.channels(op).into_iter().flat_map(|channel| channel.receivers);
             varying.has_uniform_control(op) && receivers.all(|value| !varying.contains(value) || is_lane(&value))
         }
-        _ if op.attributes.get("part").is_some() && varying.any(&op.operands) && !machine.has_complex_vectors => false,
+        _ if op.attributes.get("part").is_some()
+            && varying.any(&op.operands)
+            && !machine.vectors().has_complex_vectors =>
+        {
+            false
+        }
         Opcode::Store => varies(2) && is_lane(&op.operands[0]),
         Opcode::Prefetch => true,
         opcode if opcode.has_side_effect() || !op.regions.is_empty() => false,
@@ -88,14 +94,14 @@ impl<'a> Vectorizer<'a> {
         // Where one register tile covers a constant range, its last vector is simply a partial one.
         let is_one_tile = trip_count(builder.function(), low, high, step)
             .is_some_and(|trips| trips <= op.attributes.factor("unroll"));
-        let is_always_masked = is_one_tile && self.machine.has_masks;
+        let is_always_masked = is_one_tile && self.machine.vectors().has_masks;
         let mut has_inner_loops = false;
         self.rewriter
             .old
             .walk(op.regions[0], &mut |inner| has_inner_loops |= matches!(inner.opcode, Opcode::For | Opcode::While));
         if has_inner_loops
             && initial.is_empty()
-            && self.machine.has_masks
+            && self.machine.vectors().has_masks
             && !is_one_tile
             && op.attributes.factor("unroll") > 1
         {
@@ -108,7 +114,7 @@ impl<'a> Vectorizer<'a> {
         let next = self.widen_body(op, varying, lanes, first, is_always_masked.then_some(high), &current);
         sums = self.rewriter.new.close_loop(Opcode::For, &[&[low, end], &sums[..]].concat(), attributes, &next);
 
-        if self.machine.has_masks && !is_always_masked {
+        if self.machine.vectors().has_masks && !is_always_masked {
             let has_tail = self.rewriter.new.compare(Predicate::Less, end, high);
             self.rewriter.new.open();
             let next = self.widen_body(op, varying, lanes, end, Some(high), &sums);
@@ -120,7 +126,7 @@ impl<'a> Vectorizer<'a> {
             if builder.function().float_constant(initial) == Some(0.0) { total } else { builder.add(initial, total) }
         };
         let totals: Values = sums.iter().zip(initial).map(total).collect();
-        if self.machine.has_masks {
+        if self.machine.vectors().has_masks {
             return totals;
         }
         let (index, current) = builder.open_for(&totals);

@@ -50,7 +50,9 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let listed =
         |key| function.listed(key).into_iter().filter_map(|number| program.params.get(number).cloned()).collect();
     let mut guidance = Guidance::of(function)?;
-    guidance.disabled.extend(search::gpu_grid::FOR_CACHES.iter().filter(|_| machine.is_a_gpu));
+    if let Machine::Gpu(_) = machine {
+        guidance.disabled.extend(search::gpu_grid::FOR_CACHES);
+    }
     let mut planner = Planner {
         machine,
         guidance,
@@ -118,7 +120,9 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let aligned = (0..program.params.len()).filter(may_be_copied);
     let aligned = Vec::from_iter(aligned.filter(|&number| planner.is_worth_aligning(&program.params[number], &steps)));
     let Planner { estimates, chosen, unsplit, cycles, finite, guidance, .. } = planner;
-    if machine.is_a_gpu && guidance.allows(Optimisation::Fusion) {
+    if let Machine::Gpu(_) = machine
+        && guidance.allows(Optimisation::Fusion)
+    {
         search::join_launches::run(&mut steps);
     }
     let is_finite =
@@ -127,7 +131,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
         .with_numbers("finite", (0..program.params.len()).filter(is_finite))
         .with_numbers("aligned", aligned)
         .without("gpu")
-        .with_integer("gpu", machine.is_a_gpu.into(), 0);
+        .with_integer("gpu", matches!(machine, Machine::Gpu(_)).into(), 0);
     let program = Program { steps, results, attributes, ..program };
     Ok(Plan { program, estimates, chosen, unsplit, cycles })
 }

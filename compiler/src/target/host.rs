@@ -1,39 +1,45 @@
-//! The vector unit of the processor that this program runs on.
+//! The description of the CPU that this program runs on, from its feature flags and cache sizes.
 
-use super::Machine;
+use super::{Caches, Cpu, VectorUnit};
 
-/// What every processor of the architecture has.
-pub const BASE: Machine = Machine {
-    narrowest_vector: 16,
-    widest_vector: if cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) { 16 } else { 0 },
-    vector_registers: if cfg!(target_arch = "aarch64") { 32 } else { 16 },
+/// What every processor of the host's architecture has.
+pub const BASELINE: VectorUnit = VectorUnit {
+    narrowest_bytes: 16,
+    widest_bytes: if cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) { 16 } else { 0 },
+    registers: if cfg!(target_arch = "aarch64") { 32 } else { 16 },
     has_masks: false,
     has_fma: cfg!(target_arch = "aarch64"),
     has_f16: cfg!(target_arch = "aarch64"),
-    ..Machine::TYPICAL
+    ..VectorUnit::TYPICAL
 };
 
-/// The cores that have a first cache of 48 KiB, from Ice Lake and Zen 5 on, load two whole vectors in a cycle. Earlier ones
-/// run such a vector as two halves, or lower their clock for it.
-pub fn with_avx512(base: Machine) -> Machine {
-    let overlaps_loads = base.l1_bytes >= 48 << 10;
-    Machine { widest_vector: 64, vector_registers: 32, overlaps_loads, has_masks: true, ..base }
+pub fn with_avx2(base: VectorUnit) -> VectorUnit {
+    VectorUnit { widest_bytes: 32, has_masks: true, ..base }
 }
 
-pub fn machine() -> Machine {
-    let caches = sparsec_runtime::system::host::caches();
-    let base = Machine {
-        l1_bytes: caches.l1_bytes.unwrap_or(BASE.l1_bytes),
-        l2_bytes: caches.l2_bytes.unwrap_or(BASE.l2_bytes),
-        ..BASE
+/// Cores with a 48 KiB first cache, from Ice Lake and Zen 5 on, load two 512-bit vectors in a cycle. Earlier ones run such a
+/// vector as two halves, or lower their clock for it.
+pub fn with_avx512(base: VectorUnit, caches: &Caches) -> VectorUnit {
+    let overlaps_loads = caches.l1_bytes >= 48 << 10;
+    VectorUnit { widest_bytes: 64, registers: 32, overlaps_loads, has_masks: true, ..base }
+}
+
+pub fn cpu() -> Cpu {
+    let (found, typical) = (sparsec_runtime::system::host::caches(), Cpu::TYPICAL.caches);
+    let caches = Caches {
+        l1_bytes: found.l1_bytes.unwrap_or(typical.l1_bytes),
+        l2_bytes: found.l2_bytes.unwrap_or(typical.l2_bytes),
+        ..typical
     };
+    let vectors = BASELINE;
     #[cfg(target_arch = "x86_64")]
-    let base =
-        match (Machine { has_fma: is_x86_feature_detected!("fma"), has_f16: is_x86_feature_detected!("f16c"), ..base })
-        {
-            base if is_x86_feature_detected!("avx512vl") => with_avx512(base),
-            base if is_x86_feature_detected!("avx2") => Machine { widest_vector: 32, has_masks: true, ..base },
+    let vectors = {
+        let (has_fma, has_f16) = (is_x86_feature_detected!("fma"), is_x86_feature_detected!("f16c"));
+        match (VectorUnit { has_fma, has_f16, ..vectors }) {
+            base if is_x86_feature_detected!("avx512vl") => with_avx512(base, &caches),
+            base if is_x86_feature_detected!("avx2") => with_avx2(base),
             base => base,
-        };
-    base
+        }
+    };
+    Cpu { vectors, caches, ..Cpu::TYPICAL }
 }

@@ -81,7 +81,7 @@ impl Kernel {
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
-        let threads = self.machine().threads as usize;
+        let threads = self.machine().parallelism() as usize;
         let made =
             prepared.map(|statics| statics.more_arguments(code, self.signature(), sizes, threads)).transpose()?;
         let more: &[Tensor] = made.as_deref().unwrap_or_default();

@@ -11,13 +11,11 @@ impl Kernel {
         if let Some(simulator) = self.simulator() {
             return simulator.describe();
         }
-        let machine = self.machine();
-        if machine.is_a_gpu || self.route() == Route::Upstream {
+        let Some(cpu) = self.machine().as_cpu().filter(|_| self.route() != Route::Upstream) else {
             return self.backend().name().into();
-        }
-        let threads =
-            if machine.threads == 1 { "1 thread".into() } else { format!("up to {} threads", machine.threads) };
-        format!("{}, {}-bit vectors, {threads}", self.backend().name(), 8 * machine.widest_vector)
+        };
+        let threads = if cpu.threads == 1 { "1 thread".into() } else { format!("up to {} threads", cpu.threads) };
+        format!("{}, {}-bit vectors, {threads}", self.backend().name(), 8 * cpu.vectors.widest_bytes)
     }
 
     fn explanation(&self, operands: &str, plan: &str) -> String {

@@ -3,6 +3,7 @@
 use sparsec_runtime::analysis::repack::Inspection;
 use sparsec_runtime::tensor::degrees::Degrees;
 
+use super::Route;
 use crate::driver::key::{Even, LongSums};
 use crate::planner::Optimisation;
 use crate::{Error, Kernel, Key, Operand, Parameter};
@@ -44,8 +45,9 @@ impl Kernel {
     pub fn inspect(&self, tensor: &sparsec_runtime::Tensor) -> Result<Option<Inspection>, Error> {
         // A sparse result might share the operand's arrays, and so show how it was packed.
         let are_all_dense = self.signature().results.iter().all(|result| result.ty.encoding.is_dense());
-        let inspection = (are_all_dense && !self.machine().is_a_gpu && self.guidance.allows(Optimisation::Inspection))
-            .then(|| Inspection::of(tensor));
+        let inspection =
+            (are_all_dense && self.route() != Route::Device && self.guidance.allows(Optimisation::Inspection))
+                .then(|| Inspection::of(tensor));
         Ok(inspection.transpose()?.flatten().filter(|found| !found.packings().is_empty()))
     }
 

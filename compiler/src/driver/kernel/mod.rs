@@ -27,7 +27,7 @@ use crate::backend::Backend;
 use crate::interop::cusparse::LibraryCall;
 use crate::interop::mlir::{self, Original};
 use crate::planner::{Guidance, Optimisation};
-use crate::target::Machine;
+use crate::target::{Cpu, Machine};
 use crate::tensor::long_sums;
 use crate::{Error, Signature, Sizes, Stage, frontend};
 
@@ -142,7 +142,7 @@ impl Kernel {
             signature,
             pipeline: Pipeline {
                 backend,
-                machine: if machine.is_a_gpu { machine } else { Machine { threads: threads as u32, ..machine } },
+                machine: machine.map_cpu(|cpu| Cpu { threads: threads as u32, ..cpu }),
                 observer: settings.observer.clone(),
                 skips_planning: settings.skips_planning,
             },
@@ -159,7 +159,7 @@ impl Kernel {
         let set = set.map(|&(number, size)| (&self.signature.dimensions[number], size));
         let settings = Settings {
             backend: Some(self.backend()),
-            threads: Some(self.machine().threads as usize).filter(|_| !self.machine().is_a_gpu),
+            threads: self.machine().as_cpu().map(|cpu| cpu.threads as usize),
             sizes: set.filter(|own| dimensions.contains(own.0)).map(|(name, size)| (name.to_string(), size)).collect(),
             guidance: self.guidance.clone(),
             simulator: self.simulator.clone(),
@@ -253,7 +253,10 @@ impl Kernel {
 
     pub(crate) fn key(&self, sizes: &[u64], operands: &[Operand], long_sums: LongSums, is_prepared: bool) -> Key {
         // Only with its width compiled in is a row known to be aligned, for a GPU's vectors.
-        let widest = if self.machine().is_a_gpu { u64::MAX } else { MAX_EXACT_WIDTH };
+        let widest = match self.machine() {
+            Machine::Cpu(_) => MAX_EXACT_WIDTH,
+            Machine::Gpu(_) => u64::MAX,
+        };
         let is_prepared = is_prepared && !self.signature.statics.is_empty();
         Key { long_sums, ..Key::new(sizes, &self.is_width, widest, operands, is_prepared) }
     }

@@ -27,7 +27,7 @@ pub fn cast(builder: &mut Builder, value: Value, to: Scalar, machine: &Machine) 
     };
     match (from, to) {
         _ if from == to => value,
-        (Scalar::F16, Scalar::F32) | (Scalar::F32, Scalar::F16) if machine.has_f16 => builder.cast(value, to),
+        (Scalar::F16, Scalar::F32) | (Scalar::F32, Scalar::F16) if machine.vectors().has_f16 => builder.cast(value, to),
         (Scalar::F16 | Scalar::BF16, Scalar::F32) => widen(builder, value),
         (Scalar::F32, _) if to.is_half() => narrow(builder, value, to),
         (Scalar::F64, _) if to.is_half() => {

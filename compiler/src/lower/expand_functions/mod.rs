@@ -30,7 +30,7 @@ impl<'a> Rewrite<'a> for Expander<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         if op.opcode == Opcode::Math
-            && self.machine.is_a_gpu
+            && let Machine::Gpu(_) = self.machine
             && MathFunction::of(&op.attributes) == Some(MathFunction::Hypot)
         {
             let parts = self.rewriter.all(&op.operands);
@@ -84,7 +84,9 @@ fn power(builder: &mut Builder, base: Value, exponent: Value, machine: &Machine)
     if function.float_constant(exponent) == Some(2.0) || function.integer_constant(exponent) == Some(2) {
         return builder.mul(base, base);
     }
-    if ty.element().is_float() && machine.is_a_gpu {
+    if ty.element().is_float()
+        && let Machine::Gpu(_) = machine
+    {
         let [base, exponent] = [base, exponent].map(|own| builder.cast(own, Scalar::F64));
         let power = library::pow(builder, base, exponent);
         return builder.cast(power, ty.element());

@@ -9,7 +9,8 @@ const TILE_ROWS: i64 = 4;
 const TILE_VECTORS: i64 = 2;
 
 pub fn run(function: &Function, machine: &Machine) -> Function {
-    let mut pass = Expander { rewriter: Rewriter::new(function), lanes: (machine.widest_vector / 4).max(1).into() };
+    let mut pass =
+        Expander { rewriter: Rewriter::new(function), lanes: (machine.vectors().widest_bytes / 4).max(1).into() };
     pass.body();
     pass.rewriter.finish()
 }

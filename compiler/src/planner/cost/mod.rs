@@ -129,7 +129,8 @@ impl Planner<'_> {
 
     fn conversion_cost(&self, tensor: &Tensor, to: &TensorType) -> f64 {
         let last = |ty: &TensorType| ty.encoding.levels().last().map(|level| level.dimension);
-        let threads = if to.encoding.is_dense() || !to.encoding.is_plain() { self.machine.threads.into() } else { 1.0 };
+        let threads =
+            if to.encoding.is_dense() || !to.encoding.is_plain() { self.machine.parallelism().into() } else { 1.0 };
         let per_entry = match (to.encoding.is_dense(), to.encoding.counted_levels()) {
             (true, _) if !tensor.ty.encoding.is_dense() => APPEND,
             (true, _) if last(to) == last(&tensor.ty) => COPY * to.element.bytes() as f64,
@@ -295,7 +296,7 @@ impl Planner<'_> {
                 let terms = inner.operations(|_| true);
                 let waits = if body.has_reduction() { 0.0 } else { (inner.runs - place.runs) * (LATENCY - ITERATION) };
                 let mut issuing = self.expr_cost(body, &inner, touched) + terms * OPERATION;
-                if self.machine.overlaps_loads && inner.vector.is_some() && !body.has_reduction() {
+                if self.machine.vectors().overlaps_loads && inner.vector.is_some() && !body.has_reduction() {
                     // The loads hide behind the arithmetic, which then has two units to itself, or the other way round.
                     let loads: f64 = body.accesses().into_iter().map(|access| inner.load_cost(access)).sum();
                     issuing = loads.max((issuing - loads) / 2.0);

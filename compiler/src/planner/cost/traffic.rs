@@ -65,7 +65,8 @@ impl Planner<'_> {
     pub fn traffic(&self, accesses: &[(Access, Vec<Span>)], written: &Tensor) -> f64 {
         let footprints: Vec<Vec<Footprint>> =
             accesses.iter().map(|(access, spans)| self.footprints(access, spans)).collect();
-        let caches = [self.machine.l1_bytes, self.machine.l2_bytes, self.machine.l3_bytes].map(|bytes| bytes as f64);
+        let caches = [self.machine.caches().l1_bytes, self.machine.caches().l2_bytes, self.machine.caches().l3_bytes]
+            .map(|bytes| bytes as f64);
         // The cycles for each byte that comes round again after this many `trips` of the loop at `depth`.
         let price = |depth: usize, trips: f64, misses: [f64; 3]| {
             let miss = |(cache, cycles): (f64, f64)| {
@@ -101,7 +102,7 @@ impl Planner<'_> {
     fn misses(&self, access: &Access, spans: &[Span], footprints: &[Footprint]) -> [f64; 3] {
         let ([outer @ .., innermost], [.., whole, trip]) = (spans, footprints) else { return MISS };
         // A GPU has other threads to run meanwhile.
-        let last = access.levels().next_back().filter(|(level, _)| level.is_full() && !self.machine.is_a_gpu);
+        let last = access.levels().next_back().filter(|(level, _)| level.is_full() && self.machine.as_cpu().is_some());
         let Some((level, own)) = last else { return MISS };
         let row = self.estimates.size(&level.dim(&access.tensor.ty.shape)) * access.tensor.ty.element.bytes() as f64;
         let is_cut = level.part == Part::Whole && outer.iter().any(|span| span.index == innermost.index);

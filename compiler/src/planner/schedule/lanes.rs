@@ -20,21 +20,21 @@ impl Planner<'_> {
         }
         let mut elements = body.distinct(|node| node.uses(index).then(|| node.element()));
         elements.push(body.element());
-        if self.machine.has_complex_vectors {
+        if self.machine.vectors().has_complex_vectors {
             elements.iter_mut().for_each(|element| *element = element.part());
         }
         let bytes = elements.iter().map(|element| element.bytes() as u32).fold(4, u32::max);
         let block = body.accesses().iter().filter_map(|access| access.block(index)).min();
         let extent = block.map_or_else(|| index.size.clone(), |block| Dim::Fixed(block.into()));
-        let (size, widest) = (self.estimates.size(&extent), self.machine.widest_vector / bytes);
+        let (size, widest) = (self.estimates.size(&extent), self.machine.vectors().widest_bytes / bytes);
         let mut lanes = widest;
         if let Dim::Fixed(size) = extent {
             lanes = size
                 .next_power_of_two()
-                .clamp((self.machine.narrowest_vector / bytes).min(widest).into(), widest.into())
+                .clamp((self.machine.vectors().narrowest_bytes / bytes).min(widest).into(), widest.into())
                 as u32;
         }
-        let fits = elements.iter().all(|&element: &Scalar| self.machine.has_vector(element, lanes));
+        let fits = elements.iter().all(|&element: &Scalar| self.machine.vectors().has_vector(element, lanes));
         (size > 1.0 && fits).then(|| (lanes, (size / f64::from(lanes)).ceil() as u32))
     }
 }

@@ -18,9 +18,8 @@ impl Planner<'_> {
     pub fn is_worth_aligning(&self, param: &Tensor, steps: &[Step]) -> bool {
         let statements = steps.iter().filter_map(Step::as_statement);
         let reads: f64 = statements.map(|own| self.vector_reads(param, &own.body, &[], &own.loops, 1.0)).sum();
-        !self.machine.is_a_gpu
-            && param.ty.encoding.is_dense()
-            && reads >= READS_PER_COPY * f64::from(self.machine.threads) * self.estimates.entries(param)
+        let Some(cpu) = self.machine.as_cpu() else { return false };
+        param.ty.encoding.is_dense() && reads >= READS_PER_COPY * f64::from(cpu.threads) * self.estimates.entries(param)
     }
 
     /// How many values of `param` are read in vectors by `body`, inside its `own` loops, which are started this many `times`

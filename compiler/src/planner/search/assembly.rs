@@ -40,7 +40,7 @@ impl Planner<'_> {
             return Assembly::Counted;
         }
         let points = self.estimates.points_of(&statement.level_indices()[ordered..]);
-        let values = points * if ordered > 0 { self.machine.threads.into() } else { 1.0 };
+        let values = points * if ordered > 0 { self.machine.parallelism().into() } else { 1.0 };
         let is_affordable = values <= 4.0 * self.estimates.volume && values * TERMS_PER_VALUE <= terms;
         let outer = &statement.level_indices()[..ordered];
         let each = terms / (self.estimates.points_of(outer) * self.estimates.density(&statement.body, outer)).max(1.0);

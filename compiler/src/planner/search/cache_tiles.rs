@@ -28,7 +28,8 @@ impl Planner<'_> {
         let panels: Vec<Statement> =
             PANEL_VECTORS.into_iter().filter_map(|vectors| self.in_panels(tuned, vectors)).collect();
         // A block that overflows the first cache a little halves the passes over the other operands, which can pay.
-        let budgets = [self.machine.l1_bytes, 2 * self.machine.l1_bytes, self.machine.l2_bytes / 2];
+        let budgets =
+            [self.machine.caches().l1_bytes, 2 * self.machine.caches().l1_bytes, self.machine.caches().l2_bytes / 2];
         let blocked = panels.iter().chain([tuned]).flat_map(|base| budgets.map(|bytes| self.in_blocks(base, bytes)));
         let blocked: Vec<Statement> = blocked.flatten().collect();
         [panels, blocked].concat()
@@ -50,7 +51,7 @@ impl Planner<'_> {
         let Loop { index, role: Role::Visit { lanes: lanes @ 2.., .. } } = tuned.loops.last()? else { return None };
         let (_, at) = self.most_repeated(tuned, |access, _| access.uses(index) && access.indices().len() > 1)?;
         let width = lanes * vectors;
-        let fits = tuned.body.loop_depth() as u32 * vectors <= self.machine.vector_registers / 2;
+        let fits = tuned.body.loop_depth() as u32 * vectors <= self.machine.vectors().registers / 2;
         if !tuned.body.has_reduction() || !fits || self.estimates.size(&index.size) <= width.into() {
             return None;
         }
@@ -89,7 +90,7 @@ impl Planner<'_> {
             .bytes() as f64
             * access.subscripts.iter().zip(&ty.shape).map(extent).product::<f64>();
         // A single column leaves no room for the operands that stream past it.
-        let share = if access.subscripts.len() == 1 && bytes == self.machine.l1_bytes { 0.25 } else { 1.0 };
+        let share = if access.subscripts.len() == 1 && bytes == self.machine.caches().l1_bytes { 0.25 } else { 1.0 };
         let size = 1u32 << ((share * bytes as f64 / row_bytes) as u32).min(MAX_BLOCK).checked_ilog2()?;
         if base.loops.iter().any(|each| each.index == index) {
             statement = base.clone();

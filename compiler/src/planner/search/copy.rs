@@ -27,7 +27,7 @@ impl Planner<'_> {
         let is_crossed = |access: &&Access| {
             is_last(access, outer)
                 && access.uses(inner)
-                && self.estimates.bytes(&access.tensor) > self.machine.l1_bytes as f64
+                && self.estimates.bytes(&access.tensor) > self.machine.caches().l1_bytes as f64
         };
         if statement.result.ty.encoding.is_dense()
             && self.guidance.allows(Optimisation::CacheTiles)

@@ -109,7 +109,7 @@ impl Planner<'_> {
             terms / self.estimates.entries(&statement.result).max(1.0)
         };
         let threads = threads * self.cut_long_sum(statement, &as_read, threads).unwrap_or(1.0);
-        (work / (threads / THREADS_PER_CORE).clamp(2.0, self.machine.threads.into())).max(CONTENDED * queue)
+        (work / (threads / THREADS_PER_CORE).clamp(2.0, self.machine.parallelism().into())).max(CONTENDED * queue)
     }
 
     /// Where a result is too small to fill the GPU, has blocks of its sum run side by side, and each add its part by an atomic.

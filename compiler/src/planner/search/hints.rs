@@ -31,12 +31,13 @@ const LONG_ROW: f64 = 4096.0;
 impl Planner<'_> {
     /// `is_final` says that the kernel does not read the result again.
     pub fn with_hints(&mut self, mut statement: Statement, is_final: bool) -> Statement {
-        if self.machine.cache_hints == CacheHints::Ignored {
+        if self.machine.as_cpu().is_none_or(|cpu| cpu.cache_hints == CacheHints::Ignored) {
             return statement;
         }
         if self.guidance.allows(Optimisation::StreamingStores) && is_final && self.can_stream(&statement) {
-            statement.streams =
-                self.guidance.dares(2.0 * self.estimates.bytes(&statement.result) >= self.machine.l3_bytes as f64);
+            statement.streams = self
+                .guidance
+                .dares(2.0 * self.estimates.bytes(&statement.result) >= self.machine.caches().l3_bytes as f64);
         }
         if self.guidance.allows(Optimisation::Prefetch) {
             let blocks = statement.loops.iter().filter(|each| matches!(each.role, Role::Block { .. }));
@@ -49,7 +50,7 @@ impl Planner<'_> {
     }
 
     fn are_hints_cheap(&self) -> bool {
-        self.machine.cache_hints == CacheHints::Instructions
+        self.machine.as_cpu().is_some_and(|cpu| cpu.cache_hints == CacheHints::Instructions)
     }
 
     /// Whether the loops sweep the result in whole vectors. Any other store to a line that is being streamed is very slow.
@@ -86,7 +87,7 @@ impl Planner<'_> {
                 && access.is_dense()
                 && access.uses(rows)
                 && is_last(access, &lanes.index)
-                && self.estimates.bytes(&access.tensor) > self.machine.l2_bytes as f64
+                && self.estimates.bytes(&access.tensor) > self.machine.caches().l2_bytes as f64
         };
         let pays = self.are_hints_cheap()
             && statement.body.accesses().into_iter().chain([&statement.target()]).any(is_in_strips);
@@ -112,7 +113,7 @@ impl Planner<'_> {
         let with_prefetch = |each: &Loop| {
             let is_vast = |access: &&Access| {
                 access.levels().next_back().is_some_and(|(level, own)| !level.is_full() && own.is(&each.index))
-                    && 2.0 * self.estimates.bytes(&access.tensor) >= self.machine.l3_bytes as f64
+                    && 2.0 * self.estimates.bytes(&access.tensor) >= self.machine.caches().l3_bytes as f64
             };
             let pays = self.are_hints_cheap() && body.accesses().iter().any(is_vast);
             let reads_ahead = matches!(each.role, Role::Visit { .. }) && self.guidance.dares(pays);
@@ -148,7 +149,7 @@ impl Planner<'_> {
                 tensor.ty.encoding.levels().iter().map(block).product::<f64>() * tensor.ty.element.bytes() as f64;
             let pays = self.are_hints_cheap()
                 && bytes >= LEAST_BLOCK
-                && self.estimates.bytes(tensor) >= self.machine.l2_bytes as f64;
+                && self.estimates.bytes(tensor) >= self.machine.caches().l2_bytes as f64;
             return self
                 .guidance
                 .dares(pays)
@@ -166,9 +167,9 @@ impl Planner<'_> {
         let (bytes, row) = accesses.iter().filter_map(row_bytes).max_by(|a, b| a.0.total_cmp(&b.0))?;
         // For a single value the prefetch costs as much as the load, and pays only where that would go to memory.
         let least = match (row <= 8.0, self.are_hints_cheap()) {
-            (true, _) => self.machine.l3_bytes,
-            (_, true) => 2 * self.machine.l2_bytes,
-            (_, false) => self.machine.l3_bytes / 2,
+            (true, _) => self.machine.caches().l3_bytes,
+            (_, true) => 2 * self.machine.caches().l2_bytes,
+            (_, false) => self.machine.caches().l3_bytes / 2,
         };
         let pays = bytes >= least as f64 && row <= LONGEST_ROW;
         self.guidance.dares(pays).then(|| (BYTES_AHEAD / row).clamp(ROWS_AHEAD[0], ROWS_AHEAD[1]) as u32)

@@ -37,7 +37,7 @@ impl Planner<'_> {
 
     /// How many vectors of the type of `body` the registers hold.
     fn registers_for(&self, body: &Expr) -> u32 {
-        self.machine.vector_registers / if body.element().kind() == Kind::Complex { 2 } else { 1 }
+        self.machine.vectors().registers / if body.element().kind() == Kind::Complex { 2 } else { 1 }
     }
 
     /// A role with no more copies than the guidance allows.

@@ -5,6 +5,7 @@ use sparsec_dialects::{LARGEST_SPREAD, Reduction, Role};
 use super::loop_order::Candidate;
 use crate::planner::cost::Cost;
 use crate::planner::{Optimisation, Planner};
+use crate::target::Machine;
 use crate::tensor::{Expr, Index, Loop, Statement, TwoOfFour};
 
 /// About how many terms they do in one cycle of the host.
@@ -19,7 +20,7 @@ fn marked(expr: &Expr) -> Expr {
 
 impl Planner<'_> {
     pub fn on_tensor_cores(&mut self, statement: &Statement) -> Option<Candidate> {
-        let is_allowed = self.machine.is_a_gpu && self.guidance.allows(Optimisation::TensorCores);
+        let is_allowed = matches!(self.machine, Machine::Gpu(_)) && self.guidance.allows(Optimisation::TensorCores);
         let sums =
             is_allowed.then(|| statement.body.distinct(|node| matches!(node, Expr::Reduce(..)).then_some(node)))?;
         let [Expr::Reduce(Reduction::Sum, loops, term)] = sums[..] else { return None };

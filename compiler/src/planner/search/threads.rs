@@ -5,6 +5,7 @@ use sparsec_dialects::{Assembly, LARGEST_FACTOR, Role};
 use super::loop_order::Candidate;
 use crate::planner::cost::CALLS;
 use crate::planner::{Optimisation, Planner};
+use crate::target::{Cpu, Machine};
 use crate::tensor::{Index, Loop, Statement};
 
 /// Each piece of a sparse result has buffers of its own, which makes its task dearer.
@@ -31,31 +32,36 @@ pub fn without_threads(statement: &Statement) -> Statement {
 impl Planner<'_> {
     pub fn with_threads(&mut self, mut statement: Statement) -> Candidate {
         let (parts, as_read) = self.cost(&mut statement);
-        let mut work = parts.work();
-        if self.machine.is_a_gpu {
-            work = self.map_to_grid(&mut statement, as_read, work);
-        } else if work >= self.machine.threads_from as f64
-            && self.guidance.allows(Optimisation::Threads)
-            && let Some(Split { shares, overhead }) = self.split(&statement)
-            && let points = self.estimates.points(shares.iter().map(|(index, _)| &index.size))
-            && let threads = points.min(self.machine.threads.into())
-            && threads > 1.0
-            && self.guidance.dares(work / threads + overhead < work)
-        {
-            statement
-                .loops
-                .splice(..0, shares.into_iter().map(|(index, tasks)| Loop { index, role: Role::Thread { tasks } }));
-            work = work / threads + overhead;
-        }
+        let mut work = match self.machine {
+            Machine::Cpu(cpu) => self.map_to_threads(cpu, &mut statement, parts.work()),
+            Machine::Gpu(_) => self.map_to_grid(&mut statement, as_read, parts.work()),
+        };
         if self.is_amortised(&statement) {
             work /= CALLS;
         }
         Candidate { statement, cost: (parts.conversions + work) * self.guidance.noise(), parts, runner_up: None }
     }
 
-    fn split(&self, statement: &Statement) -> Option<Split> {
-        let (Loop { index: first, role }, threads) = (statement.loops.first()?, self.machine.threads);
-        let (tasks, pieces) = (self.machine.tasks_per_thread, self.machine.tasks_per_thread.min(PIECES_PER_THREAD));
+    /// Adds thread loops to `statement`, whose serial `work` is given, if they pay. Returns the cycles that it then takes.
+    fn map_to_threads(&mut self, cpu: &Cpu, statement: &mut Statement, work: f64) -> f64 {
+        if work >= cpu.min_parallel_cycles as f64
+            && self.guidance.allows(Optimisation::Threads)
+            && let Some(Split { shares, overhead }) = self.split(cpu, statement)
+            && let points = self.estimates.points(shares.iter().map(|(index, _)| &index.size))
+            && let threads = points.min(cpu.threads.into())
+            && threads > 1.0
+            && self.guidance.dares(work / threads + overhead < work)
+        {
+            let loops = shares.into_iter().map(|(index, tasks)| Loop { index, role: Role::Thread { tasks } });
+            statement.loops.splice(..0, loops);
+            return work / threads + overhead;
+        }
+        work
+    }
+
+    fn split(&self, cpu: &Cpu, statement: &Statement) -> Option<Split> {
+        let (Loop { index: first, role }, threads) = (statement.loops.first()?, cpu.threads);
+        let (tasks, pieces) = (cpu.tasks_per_thread, cpu.tasks_per_thread.min(PIECES_PER_THREAD));
         let split =
             |index: &Index, each: u32, overhead| Split { shares: vec![(index.clone(), threads * each)], overhead };
         if statement.assembly == Assembly::Counted && statement.is_counted_apart(first) {

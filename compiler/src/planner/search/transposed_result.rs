@@ -33,7 +33,7 @@ impl Planner<'_> {
         if let Some(Loop { index, role: role @ Role::Block { size } }) = alone.loops.first()
             && *index == order[lanes]
             && levels.len() < MAX_RANK
-            && self.guidance.dares(self.estimates.size(&index.size) >= f64::from(size * self.machine.threads))
+            && self.guidance.dares(self.estimates.size(&index.size) >= f64::from(size * self.machine.parallelism()))
         {
             let last = levels.pop().expect("it has two");
             let part = |part| Level { part, ..Level::new(last.dimension, LevelKind::Dense) };

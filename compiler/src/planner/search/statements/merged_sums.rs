@@ -16,7 +16,7 @@ use crate::tensor::{Expr, Index, Subscript, Summing};
 impl Planner<'_> {
     /// `expr`, with each index of a joined sum marked as it must be in any order.
     pub fn with_merged_sums_marked(&self, expr: &Expr) -> Expr {
-        if self.machine.is_simulated || !expr.has_reduction() {
+        if self.machine.as_cpu().is_some_and(|cpu| cpu.is_simulated) || !expr.has_reduction() {
             return expr.clone();
         }
         let Some(product) = Product::taken_apart(expr, self.grouping()) else {

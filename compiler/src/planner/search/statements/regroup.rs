@@ -70,7 +70,7 @@ impl Planner<'_> {
         }
         let [written, mut free] = [Grouping::Written, Grouping::Free]
             .map(|grouping| self.try_as(grouping, |this| this.plan_as_grouped(statement.clone())));
-        let can_check = self.machine.has_float_flags
+        let can_check = self.machine.as_cpu().is_some_and(|cpu| cpu.has_float_flags)
             && self.can_start_again
             && self.guidance.allows(Optimisation::Regrouping)
             && !any_product(&statement.body, constants_may_leave_the_range);
