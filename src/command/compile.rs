@@ -8,7 +8,7 @@ use sparsec_accelerators::simulator::Description;
 use sparsec_accelerators::stonne::{self, Exported};
 use sparsec_compiler::backend::{Backend, Listing, TargetCpu};
 use sparsec_compiler::driver::passes::PassManager;
-use sparsec_compiler::target::{Cpu, Machine};
+use sparsec_compiler::target::Cpu;
 use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, ObjectFile, Stage};
 use sparsec_dialects::{parse_module, verify};
 use sparsec_runtime::Tensor;

@@ -147,7 +147,7 @@ pub fn run(
     main.attributes =
         if changes.is_empty() { main.attributes } else { main.attributes.with("set", Attribute::List(changes)) };
     main.location = function.location;
-    functions.insert(0, passes::tidied(&main));
+    functions.insert(0, passes::simplify(&main));
     Ok(Partitioned { program: Module { functions }, explanation, notes })
 }
 
@@ -244,7 +244,7 @@ fn write_check(check: &Check, writer: &mut Host, context: &Context) -> Result<Fu
         Program { name, params, steps: vec![step], results: Vec::new(), attributes: Attributes::NONE, location };
     Ok(context
         .pipeline
-        .run(program.write(), &[TO_LEVELS, TO_SPARSE, TO_BUFFERS, &["hoist"]].concat())?
+        .run(program.write(), &[TO_LEVELS, TO_SPARSE, TO_BUFFERS, &["licm", "cse"]].concat())?
         .functions
         .swap_remove(0))
 }

@@ -1,25 +1,16 @@
 //! Which statements get grids of their own. A `let` with one use moves into it, and then a sum that every tile along some
 //! index would repeat moves out.
 
-use sparsec_compiler::planner::{Estimates, MAX_GROWTH, is_free_to_hold};
+use sparsec_compiler::planner::{Estimates, MAX_GROWTH};
+use sparsec_compiler::tensor::transforms::inline;
 use sparsec_compiler::tensor::{
-    Access, Expr, Fill, Index, Indexed, Loop, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Program, Statement, Step,
-    Subscript, Tensor,
+    Access, Expr, Fill, Index, Indexed, Loop, Operator, Program, Statement, Step, Subscript, Tensor,
 };
 use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, Span, TensorType};
 
 /// `volume` is how many values the largest operand has.
-pub fn run(mut program: Program, volume: f64) -> Program {
-    let mut number = 0;
-    while number < program.steps.len() {
-        match inlined(&program, number) {
-            Some((user, statement)) => {
-                program.steps[user] = Step::Compute(statement);
-                program.steps.remove(number);
-            }
-            None => number += 1,
-        }
-    }
+pub fn run(program: Program, volume: f64) -> Program {
+    let mut program = inline::single_use_lets(program);
     let mut extractor = Extractor { steps: Vec::new(), most_points: MAX_GROWTH * volume.max(1024.0) };
     for step in std::mem::take(&mut program.steps) {
         match step {
@@ -28,35 +19,6 @@ pub fn run(mut program: Program, volume: f64) -> Program {
         }
     }
     Program { steps: extractor.steps, ..program }
-}
-
-/// If the step with this `number` is a `let` that can move, the number of its user and what that becomes.
-fn inlined(program: &Program, number: usize) -> Option<(usize, Statement)> {
-    let definition = program.steps[number]
-        .as_statement()
-        .filter(|own| !program.results.contains(&own.result) && is_free_to_hold(own))?;
-    let uses = |(at, step): (usize, &Step)| {
-        step.inputs()
-            .into_iter()
-            .filter(|input| *input.0 == definition.result)
-            .map(|input| (at, input.1))
-            .collect::<Vec<_>>()
-    };
-    let [(at, false)] = program.steps.iter().enumerate().flat_map(uses).collect::<Vec<_>>()[..] else { return None };
-    let user = program.steps[at].as_statement()?;
-    let access = user.body.accesses().into_iter().find(|access| access.tensor == definition.result)?;
-    let is_tested = |node: &Expr| matches!(node, Expr::Apply(Operator::Stored, _)) && node.accesses().contains(&access);
-    if !access.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
-        || user.body.any(&mut |node| is_tested(node))
-    {
-        return None;
-    }
-    let value = if definition.body.is_full() { definition.body.clone().made_full() } else { definition.body.clone() };
-    let bindings: Vec<_> = definition.indices.iter().cloned().zip(access.subscripts.iter().cloned()).collect();
-    let body = user.body.replace(&Expr::Read(access.clone()), &value.substitute(&bindings));
-    let fits =
-        body.nodes() <= MAX_NODES && body.depth() <= MAX_DEPTH && user.indices.len() + body.loop_depth() <= MAX_LOOPS;
-    fits.then(|| (at, user.with_body(body)))
 }
 
 struct Extractor {

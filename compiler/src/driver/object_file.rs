@@ -13,7 +13,6 @@ use super::pipeline::Planned;
 use crate::backend::{Export, Object, TargetCpu};
 use crate::interop::object::{empty_sums, fingerprint, header};
 use crate::lower::insert_polls::LONGEST_LOOP;
-use crate::target::Machine;
 use crate::tensor::Program;
 use crate::{Error, Expected, Kernel, Key, Operand, Parameter, Signature};
 

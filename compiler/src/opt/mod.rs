@@ -1,5 +1,6 @@
 //! Optimisations of the `loop` stage. The back ends do none of their own, which keeps compilation short.
 
+pub mod cse;
 pub mod dce;
 mod dependence;
 pub mod factor_long_sums;

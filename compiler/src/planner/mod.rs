@@ -21,9 +21,9 @@ pub use self::guidance::{Guidance, Optimisation, without_guidance};
 use self::search::loop_order::Candidate;
 use self::search::pad::Padding;
 use self::search::statements::product::Grouping;
-use self::search::statements::temporary::StandIn;
-pub use self::search::statements::temporary::is_free_to_hold;
+use self::search::statements::temporary::{Replacement, StoredTemporary};
 use crate::target::Machine;
+use crate::tensor::transforms::inline;
 use crate::tensor::{Program, Statement, Step, Tensor, needed};
 
 /// After costing this many operations in loops, the search takes its first guesses. It comes to about 20 ms.
@@ -65,7 +65,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
         regular: listed("regular"),
         finals: program.results.iter().filter(|result| !program.reads(result)).cloned().collect(),
         steps: Vec::new(),
-        stand_ins: FxHashMap::default(),
+        replacements: FxHashMap::default(),
         conversions: FxHashMap::default(),
         chosen: FxHashMap::default(),
         unsplit: FxHashMap::default(),
@@ -89,10 +89,9 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
                 && !is_read_later(old)
         };
         let overwrites = function.updated().iter().any(may_overwrite);
-        let statement = planner.with_stand_ins(statement);
+        let statement = planner.with_replacements(statement);
         let is_dense = statement.result.ty.encoding.is_dense();
-        let gives_coordinates = later.iter().any(|step| step.inputs().contains(&(&statement.result, true)));
-        if !program.results.contains(&statement.result) && !gives_coordinates && is_free_to_hold(&statement) {
+        if inline::is_inlinable(&program, &statement, later) {
             planner.can_start_again &= !overwrites;
             planner.define(statement, later);
             continue;
@@ -111,7 +110,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
             .into_iter()
             .for_each(|part| planner.keep(part, overwrites && is_dense));
     }
-    let stored = |result: &Tensor| planner.stand_ins.get(result).and_then(StandIn::tensor).unwrap_or(result).clone();
+    let stored = |result: &Tensor| planner.stored(result).map_or(result, StoredTemporary::tensor).clone();
     let results: Vec<Tensor> = program.results.iter().map(stored).collect();
     let mut steps = needed(std::mem::take(&mut planner.steps), &results);
     // An `inout` may be updated where it lies.
@@ -154,7 +153,7 @@ struct Planner<'a> {
     /// The planned steps so far.
     steps: Vec<Step>,
     /// What to read in place of a tensor.
-    stand_ins: FxHashMap<Tensor, StandIn>,
+    replacements: FxHashMap<Tensor, Replacement>,
     conversions: FxHashMap<(Tensor, TensorType), Tensor>,
     chosen: FxHashMap<Tensor, Candidate>,
     unsplit: FxHashMap<Tensor, Candidate>,
@@ -173,7 +172,7 @@ impl Planner<'_> {
         let (declared, indices) = (statement.result.clone(), statement.indices.clone());
         let stored = self.plan_writing(statement, overwrites);
         self.can_start_again &= !overwrites;
-        self.stand_ins.insert(declared, StandIn::stored(indices, &stored));
+        self.replacements.insert(declared, Replacement::Stored(StoredTemporary::new(indices, &stored)));
     }
 
     /// As [`Planner::plan`], with the present grouping.

@@ -248,6 +248,11 @@ impl Access {
         Access { tensor: tensor.clone(), subscripts: indices.iter().cloned().map(Subscript::Index).collect() }
     }
 
+    /// Pairs `indices`, one for each dimension, with the subscripts that take their place here.
+    pub fn bindings(&self, indices: &[Index]) -> Vec<(Index, Subscript)> {
+        indices.iter().cloned().zip(self.subscripts.iter().cloned()).collect()
+    }
+
     /// Each level of the tensor, with the subscript of its dimension.
     pub fn levels(&self) -> impl DoubleEndedIterator<Item = (&Level, &Subscript)> {
         self.tensor.ty.encoding.levels().iter().map(|level| (level, &self.subscripts[level.dimension]))

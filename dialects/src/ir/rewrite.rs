@@ -120,7 +120,13 @@ pub trait Rewrite<'a> {
         self.rewriter().parts(source).into()
     }
 
+    /// Copies the region of `op` with this `number`. A pass overrides it to act on entering and leaving regions.
     fn copy_region(&mut self, op: &'a OpData, number: usize) -> Region {
+        self.default_copy_region(op, number)
+    }
+
+    /// The plain copy of a region, for an override of [`Rewrite::copy_region`] to call.
+    fn default_copy_region(&mut self, op: &'a OpData, number: usize) -> Region {
         let old = self.rewriter().old;
         let region = &old[op.regions[number]];
         self.rewriter().new.open();

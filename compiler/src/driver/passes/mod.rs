@@ -7,10 +7,13 @@ use sparsec_dialects::{Diagnostic, Dialect, Function};
 pub use self::manager::{Observer, PassManager};
 use crate::lower::tile::{expand_matmul, matrix_unit, round_sums};
 use crate::lower::{expand_complex, expand_functions, gpu, insert_polls, levels, outline, sparsify};
-use crate::opt::{dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, transpose, unroll, vectorize};
+use crate::opt::{
+    cse, dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, transpose, unroll, vectorize,
+};
 use crate::planner;
 use crate::target::Machine;
-use crate::tensor::transforms::{drop_empty, level_space};
+use crate::tensor::Program;
+use crate::tensor::transforms::{drop_empty, inline, level_space};
 
 /// A named step that turns each function of one stage into one or more functions.
 pub struct Pass {
@@ -26,6 +29,12 @@ pub const PASSES: &[Pass] = &[
         summary: "Remove what ranges over a size of 0",
         takes: Dialect::Tensor,
         run: |function, _| Ok(vec![drop_empty::run(function)?]),
+    },
+    Pass {
+        name: "inline",
+        summary: "Move each `let` that has one use into that use",
+        takes: Dialect::Tensor,
+        run: |function, _| Ok(vec![inline::single_use_lets(Program::read(function)?).write()]),
     },
     Pass {
         name: "level-space",
@@ -124,10 +133,16 @@ pub const PASSES: &[Pass] = &[
         run: |function, _| Ok(vec![fold::run(function)]),
     },
     Pass {
-        name: "hoist",
-        summary: "Merge equal operations and move them out of loops",
+        name: "licm",
+        summary: "Move pure operations out of the loops that they do not depend on",
         takes: Dialect::Loop,
         run: |function, _| Ok(vec![licm::run(function)]),
+    },
+    Pass {
+        name: "cse",
+        summary: "Merge equal pure operations",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![cse::run(function)]),
     },
     Pass {
         name: "forward-stores",
@@ -136,7 +151,7 @@ pub const PASSES: &[Pass] = &[
         run: |function, _| Ok(vec![forward_stores::run(function)]),
     },
     Pass {
-        name: "prune",
+        name: "dce",
         summary: "Remove what has no effect",
         takes: Dialect::Loop,
         run: |function, _| Ok(vec![dce::run(function)]),
@@ -198,13 +213,13 @@ pub const TO_LEVELS: &[&str] = &["drop-empty", "level-space"];
 pub const TO_SPARSE: &[&str] = &["sparsify"];
 
 /// From the `sparse` stage to scalar loops.
-pub const TO_BUFFERS: &[&str] = &["lower-levels", "expand-complex", "expand-functions", "fold", "prune"];
+pub const TO_BUFFERS: &[&str] = &["lower-levels", "expand-complex", "expand-functions", "fold", "dce"];
 
 /// What every target does to its loops.
 const TILING: &[&str] = &["vectorize", "unroll"];
 
 /// What every target does to the arithmetic in them.
-const TUNING: &[&str] = &["fold", "fuse-multiply-add", "hoist", "forward-stores", "prune"];
+const TUNING: &[&str] = &["fold", "fuse-multiply-add", "licm", "cse", "forward-stores", "dce"];
 
 /// Lists of passes, one after another.
 pub type Order = &'static [&'static [&'static str]];
@@ -214,26 +229,26 @@ pub const FOR_A_CPU: Order =
     &[TO_BUFFERS, &["outline", "transpose"], TILING, &["factor-long-sums"], TUNING, &["insert-polls"]];
 
 pub const FOR_A_GPU: Order = &[
-    &["lower-levels", "expand-complex", "expand-functions", "tensor-cores", "fold", "prune"],
+    &["lower-levels", "expand-complex", "expand-functions", "tensor-cores", "fold", "dce"],
     TILING,
     TUNING,
     &["spread-tasks", "partial-sums", "join-launches", "share-rows", "outline-kernels"],
-    &["factor-long-sums", "fold", "hoist", "prune", "align"],
+    &["factor-long-sums", "fold", "licm", "cse", "dce", "align"],
 ];
 
 /// For a nest that a GPU leaves to the host, which may lack its instructions for `f16`.
-pub const FOR_A_GPUS_HOST: Order = &[&["expand-functions", "fold", "prune", "outline"]];
+pub const FOR_A_GPUS_HOST: Order = &[&["expand-functions", "fold", "dce", "outline"]];
 
 /// For the body of a tile program, after [`TO_BUFFERS`].
 pub const FOR_A_TILE: Order = &[&["matrix-unit", "round-sums"], TILING, TUNING];
 
 /// For that body once it is metered and guarded, so that the host can run it.
 pub const FOR_A_SIMULATOR: Order = &[
-    &["expand-matmul", "expand-complex", "expand-functions", "fold", "prune"],
-    &["vectorize", "unroll", "fold", "fuse-multiply-add", "hoist", "prune"],
+    &["expand-matmul", "expand-complex", "expand-functions", "fold", "dce"],
+    &["vectorize", "unroll", "fold", "fuse-multiply-add", "licm", "cse", "dce"],
 ];
 
 /// A function of any stage with its arithmetic simplified and merged, and with nothing unused.
-pub fn tidied(function: &Function) -> Function {
-    dce::run(&licm::run(&fold::run(function)))
+pub fn simplify(function: &Function) -> Function {
+    dce::run(&cse::run(&licm::run(&fold::run(function))))
 }

@@ -100,8 +100,7 @@ fn divisions(program: &Program, result: &Tensor) -> Vec<Division> {
         && access.constraints().next().is_none()
         && (access.is_dense() || !copied.result.ty.encoding.levels().iter().any(|level| level.is_full()))
     {
-        let bindings = Vec::from_iter(copied.indices.iter().cloned().zip(access.subscripts.iter().cloned()));
-        body = copied.whole_body().substitute(&bindings);
+        body = copied.whole_body().substitute(&access.bindings(&copied.indices));
     }
     if let Some(Factoring { reduction, loops, .. }) = Factoring::whole(&body) {
         let combination = Combination::Reduce(reduction);

@@ -3,6 +3,7 @@
 use sparsec_dialects::MAX_RANK;
 
 use super::product::{Grouping, Product};
+use super::temporary::Replacement;
 use crate::planner::cost::STATEMENT;
 use crate::planner::search::loop_order::{Candidate, lender};
 use crate::planner::{MAX_GROWTH, Optimisation, Planner};
@@ -122,11 +123,11 @@ impl Planner<'_> {
         let needs_no_mask = lender(statement, &statement.body).is_some()
             && temporary.body.is_full_but_for_padding()
             && temporary.body.pattern().indices().iter().all(|index| statement.indices.contains(index));
-        let (placeholder, stand_in) = (temporary.result.clone(), self.materialize(temporary));
-        let stand_in = if needs_no_mask { stand_in.unmasked() } else { stand_in };
-        self.unsplit.extend(stand_in.tensor().cloned().zip(rival));
-        self.stand_ins.insert(placeholder, stand_in);
-        Ok(Statement { onto: rest.onto.clone(), ..self.with_stand_ins(&Statement { onto: None, ..rest }) })
+        let (placeholder, stored) = (temporary.result.clone(), self.materialize(temporary));
+        let stored = if needs_no_mask { stored.unmasked() } else { stored };
+        self.unsplit.extend(rival.map(|rival| (stored.tensor().clone(), rival)));
+        self.replacements.insert(placeholder, Replacement::Stored(stored));
+        Ok(Statement { onto: rest.onto.clone(), ..self.with_replacements(&Statement { onto: None, ..rest }) })
     }
 
     /// Whether `statement` costs less than `budget`, with up to this many `further` of its cheapest temporaries. In a sum

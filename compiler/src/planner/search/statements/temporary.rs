@@ -6,9 +6,8 @@
 use sparsec_dialects::{Number, Scalar, Span, TensorType};
 
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{
-    Access, Expr, Fill, Index, Indexed, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Statement, Step, Subscript, Tensor,
-};
+use crate::tensor::transforms::inline::{self, LetDefinition};
+use crate::tensor::{Access, Expr, Fill, Index, Indexed, Operator, Statement, Step, Tensor};
 
 /// A `let` that is used more than once is copied into its users only up to this size.
 const MAX_COPIED_NODES: usize = 16;
@@ -16,14 +15,22 @@ const MAX_COPIED_NODES: usize = 16;
 /// A user that is sparser than this needs only a sample of a dense `let`.
 const SAMPLING_DENSITY: f64 = 0.5;
 
-/// What to read in place of a tensor's element at `indices`.
+/// What later statements read in place of a tensor that the program names.
 #[derive(Clone)]
-pub struct StandIn {
+pub enum Replacement {
+    /// Its definition, which was written at this place in the source.
+    Inlined(LetDefinition, Span),
+    Stored(StoredTemporary),
+}
+
+/// The tensor that the plan stores for one that the program names. Its format and the order of its dimensions may differ.
+#[derive(Clone)]
+pub struct StoredTemporary {
+    /// The indices of the named tensor's dimensions, in order.
     indices: Vec<Index>,
-    value: Expr,
+    /// A read of the stored tensor at those indices.
+    read: Access,
     mask: Mask,
-    /// Where `value` is the tensor's definition, and not a read of where it is stored: the statement's place.
-    inlined_from: Option<Span>,
 }
 
 #[derive(Clone)]
@@ -35,69 +42,48 @@ enum Mask {
     Planned(Access, Number),
 }
 
-impl StandIn {
-    pub fn stored(indices: Vec<Index>, tensor: &Tensor) -> StandIn {
-        StandIn { value: Expr::Read(Access::new(tensor, &indices)), indices, mask: Mask::Needless, inlined_from: None }
+impl StoredTemporary {
+    pub fn new(indices: Vec<Index>, tensor: &Tensor) -> StoredTemporary {
+        StoredTemporary { read: Access::new(tensor, &indices), indices, mask: Mask::Needless }
     }
 
-    pub fn unmasked(self) -> StandIn {
-        StandIn { mask: Mask::Needless, ..self }
+    pub fn unmasked(self) -> StoredTemporary {
+        StoredTemporary { mask: Mask::Needless, ..self }
     }
 
-    pub fn tensor(&self) -> Option<&Tensor> {
-        if let Expr::Read(access) = &self.value { Some(&access.tensor) } else { None }
+    pub fn tensor(&self) -> &Tensor {
+        &self.read.tensor
     }
-}
-
-/// Whether a statement's result has just the pattern of its expression, so that any faithful format will do.
-pub fn is_free_to_hold(statement: &Statement) -> bool {
-    let ty = &statement.result.ty;
-    let ends_sparse = ty.encoding.levels().last().is_some_and(|level| !level.is_full());
-    match statement.body.fill() {
-        Fill::Absent(fill) => ends_sparse && fill == ty.fill(),
-        _ => ty.encoding.is_dense(),
-    }
-}
-
-/// Whether a definition can stand for `access`, whose subscripts may be out of range, under a test that they are not.
-fn can_be_read_anywhere(definition: &Expr, access: &Access) -> bool {
-    let element = definition.element();
-    access.is_dense()
-        && access.tensor.ty.fill() == Number::ZERO
-        && element.widened() == element
-        && definition.accesses().iter().all(|own| own.is_full() && own.gathers().next().is_none())
-        && !definition.any(&mut |node| matches!(node, Expr::Coordinate(_) | Expr::Within(_)))
 }
 
 impl Planner<'_> {
     /// Takes a `let`, which `later` steps use.
     pub fn define(&mut self, statement: Statement, later: &[Step]) {
-        let Statement { result, indices, body, location, .. } = statement;
+        let Statement { result, indices, body, location, .. } = &statement;
         let (mut uses, mut is_only_sampled) = (0, body.is_full() && indices.len() > 1);
         for user in later.iter().filter_map(Step::as_statement) {
             let before = uses;
-            user.whole_body().walk_accesses(&mut |access, _| uses += usize::from(access.tensor == result));
+            user.whole_body().walk_accesses(&mut |access, _| uses += usize::from(access.tensor == *result));
             is_only_sampled &= uses == before
                 || self.estimates.result_entries(user) < SAMPLING_DENSITY * self.estimates.points_of(&user.indices);
         }
         let is_inlined = uses <= 1 || (body.nodes() <= MAX_COPIED_NODES && (is_only_sampled || !body.has_reduction()));
-        let value = if body.is_full() { body.made_full() } else { body };
-        self.stand_ins
-            .insert(result.clone(), StandIn { indices, value, mask: Mask::Needless, inlined_from: Some(location) });
+        self.replacements.insert(result.clone(), Replacement::Inlined(LetDefinition::of(&statement), *location));
         if !is_inlined || !self.guidance.allows(Optimisation::Fusion) {
-            self.stop_inlining(&result);
+            self.stop_inlining(result);
         }
     }
 
     fn stop_inlining(&mut self, tensor: &Tensor) {
-        if let Some(StandIn { indices, value, inlined_from: Some(location), .. }) = self.stand_ins.get(tensor).cloned()
+        if let Some(Replacement::Inlined(LetDefinition { indices, value }, location)) =
+            self.replacements.get(tensor).cloned()
         {
             let held = match value.is_full() {
                 true => Statement::new(tensor.clone(), indices.clone(), value, location),
                 false => self.choose_format(&tensor.name, indices.clone(), value, location),
             };
-            let stand_in = StandIn { indices, ..self.materialize(held) };
-            self.stand_ins.insert(tensor.clone(), stand_in);
+            let stored = StoredTemporary { indices, ..self.materialize(held) };
+            self.replacements.insert(tensor.clone(), Replacement::Stored(stored));
         }
     }
 
@@ -129,15 +115,20 @@ impl Planner<'_> {
         Statement::new(result, indices, body, location)
     }
 
-    pub fn materialize(&mut self, statement: Statement) -> StandIn {
+    pub fn materialize(&mut self, statement: Statement) -> StoredTemporary {
         let needs_a_mask = statement.result.ty.encoding.is_dense() && !statement.body.is_full();
         let mask = if needs_a_mask { Mask::Unplanned(statement.clone().into()) } else { Mask::Needless };
-        StandIn { mask, ..StandIn::stored(statement.indices.clone(), &self.plan(statement)) }
+        StoredTemporary { mask, ..StoredTemporary::new(statement.indices.clone(), &self.plan(statement)) }
+    }
+
+    /// What the plan stores for `tensor`. `None` for a parameter or an inlined `let`.
+    pub fn stored(&self, tensor: &Tensor) -> Option<&StoredTemporary> {
+        if let Replacement::Stored(stored) = self.replacements.get(tensor)? { Some(stored) } else { None }
     }
 
     /// The mask of what stands for `tensor`, if it has one, and what its absent entries stand for.
     fn mask(&mut self, tensor: &Tensor) -> Option<(Access, Number)> {
-        let Statement { result, indices, body, location, .. } = match self.stand_ins[tensor].mask.clone() {
+        let Statement { result, indices, body, location, .. } = match self.stored(tensor)?.mask.clone() {
             Mask::Needless => return None,
             Mask::Planned(mask, fill) => return Some((mask, fill)),
             Mask::Unplanned(statement) => *statement,
@@ -151,23 +142,24 @@ impl Planner<'_> {
             pattern,
             location,
         ));
-        self.stand_ins.get_mut(tensor)?.mask = Mask::Planned(Access::new(&mask, &indices), result.ty.fill());
+        if let Some(Replacement::Stored(stored)) = self.replacements.get_mut(tensor) {
+            stored.mask = Mask::Planned(Access::new(&mask, &indices), result.ty.fill());
+        }
         self.mask(tensor)
     }
 
     /// `statement`, with no plan and with each tensor replaced by what stands for it.
-    pub fn with_stand_ins(&mut self, statement: &Statement) -> Statement {
+    pub fn with_replacements(&mut self, statement: &Statement) -> Statement {
         let (whole, matters) = (statement.whole_body(), !statement.result.ty.encoding.is_dense());
-        for access in whole.accesses().into_iter().filter(|access| access.constraints().next().is_some()) {
-            if self.stand_ins.get(&access.tensor).is_some_and(|own| !can_be_read_anywhere(&own.value, access)) {
+        for access in whole.accesses() {
+            if let Some(Replacement::Inlined(definition, _)) = self.replacements.get(&access.tensor)
+                && !definition.can_replace(access)
+            {
                 self.stop_inlining(&access.tensor);
             }
         }
         let mut body = self.substituted(&whole, matters);
-        if body.nodes() > MAX_NODES
-            || body.depth() > MAX_DEPTH
-            || statement.indices.len() + body.loop_depth() > MAX_LOOPS
-        {
+        if !inline::is_within_limits(statement, &body) {
             whole.accesses().iter().for_each(|access| self.stop_inlining(&access.tensor));
             body = self.substituted(&whole, matters);
         }
@@ -178,16 +170,13 @@ impl Planner<'_> {
     fn substituted(&mut self, expr: &Expr, matters: bool) -> Expr {
         match expr {
             Expr::Read(access) => {
-                let Some(StandIn { indices, value, inlined_from, .. }) = self.stand_ins.get(&access.tensor) else {
-                    return expr.clone();
+                let StoredTemporary { indices, read, .. } = match self.replacements.get(&access.tensor) {
+                    None => return expr.clone(),
+                    Some(Replacement::Inlined(definition, _)) => return definition.at(access),
+                    Some(Replacement::Stored(stored)) => stored,
                 };
-                let bindings: Vec<(Index, Subscript)> =
-                    indices.iter().cloned().zip(access.subscripts.iter().cloned()).collect();
-                let (value, element) = (value.substitute(&bindings), expr.element());
-                if inlined_from.is_some() && access.constraints().next().is_some() {
-                    let tests = access.constraints().map(|own| Expr::Within(own).cast(element));
-                    return Expr::product(tests.chain([value.made_full()]), element);
-                }
+                let bindings = access.bindings(indices);
+                let (value, element) = (Expr::Read(read.substitute(&bindings)), expr.element());
                 let Some((mask, fill)) = matters.then(|| self.mask(&access.tensor)).flatten() else { return value };
                 let is_present = Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(mask.substitute(&bindings))]);
                 match fill == Number::ZERO && element.widened() == element {
@@ -233,7 +222,7 @@ impl Planner<'_> {
         match expr {
             Expr::Read(access)
                 if access.is_dense()
-                    && self.stand_ins.get(&access.tensor).is_some_and(|own| !matches!(own.mask, Mask::Needless)) =>
+                    && self.stored(&access.tensor).is_some_and(|stored| !matches!(stored.mask, Mask::Needless)) =>
             {
                 Expr::apply(Operator::Without(access.tensor.ty.fill()), [expr.clone()])
             }

@@ -1,0 +1,120 @@
+//! Inlining: puts the definition of a `let` in place of each read of it, so that the temporary is never stored.
+//!
+//! ```text
+//! let t[i, j] = sum[k](a[i, k] * b[k, j])
+//! y[i, j] = s[i, j] * t[i, j]                   y[i, j] = s[i, j] * sum[k](a[i, k] * b[k, j])
+//! ```
+//!
+//! The product is then computed only where `s` has an entry. This module says when inlining keeps a program's meaning, and
+//! does the substitution. Whether it pays is for its two callers to judge. The planner weighs each `let` by its estimates, in
+//! `planner/search/statements/temporary.rs`. The accelerators' partitioner takes [`single_use_lets`].
+
+use sparsec_dialects::Number;
+
+use crate::tensor::{
+    Access, Expr, Fill, Index, Indexed, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Program, Statement, Step, Subscript,
+    Tensor,
+};
+
+/// The value of a `let` as a function of its indices.
+#[derive(Clone)]
+pub struct LetDefinition {
+    pub indices: Vec<Index>,
+    pub value: Expr,
+}
+
+impl LetDefinition {
+    pub fn of(statement: &Statement) -> LetDefinition {
+        let body = statement.body.clone();
+        // A read of a dense temporary is always present, and so must be what replaces it.
+        let value = if body.is_full() { body.made_full() } else { body };
+        LetDefinition { indices: statement.indices.clone(), value }
+    }
+
+    /// Whether [`LetDefinition::at`] can replace `access`.
+    ///
+    /// A subscript such as `i + 1` may be out of range, where the read is absent. The definition is then evaluated out of range
+    /// too, under a test, which is safe only if it reads nothing but dense tensors at plain subscripts.
+    pub fn can_replace(&self, access: &Access) -> bool {
+        let element = self.value.element();
+        access.constraints().next().is_none()
+            || (access.is_dense()
+                && access.tensor.ty.fill() == Number::ZERO
+                && element.widened() == element
+                && self.value.accesses().iter().all(|inner| inner.is_full() && inner.gathers().next().is_none())
+                && !self.value.any(&mut |node| matches!(node, Expr::Coordinate(_) | Expr::Within(_))))
+    }
+
+    /// The expression that replaces `access`.
+    pub fn at(&self, access: &Access) -> Expr {
+        let value = self.value.substitute(&access.bindings(&self.indices));
+        if access.constraints().next().is_none() {
+            return value;
+        }
+        let element = access.tensor.ty.element;
+        let is_in_range = access.constraints().map(|constraint| Expr::Within(constraint).cast(element));
+        Expr::product(is_in_range.chain([value.made_full()]), element)
+    }
+}
+
+/// Whether `statement` makes a temporary that may be inlined, or stored in another format, without the `later` steps noticing.
+///
+/// It must not be a result of the kernel, nor the integers of a gather. Its declared format must store just the entries that its
+/// expression has, since one that adds entries or changes the fill value is part of the program's meaning.
+pub fn is_inlinable(program: &Program, statement: &Statement, later: &[Step]) -> bool {
+    let ty = &statement.result.ty;
+    let ends_sparse = ty.encoding.levels().last().is_some_and(|level| !level.is_full());
+    let stores_just_its_pattern = match statement.body.fill() {
+        Fill::Absent(fill) => ends_sparse && fill == ty.fill(),
+        _ => ty.encoding.is_dense(),
+    };
+    stores_just_its_pattern
+        && !program.results.contains(&statement.result)
+        && !later.iter().any(|step| step.inputs().contains(&(&statement.result, true)))
+}
+
+/// Whether `user` would stay within the limits on a statement's size and depth with this new `body`.
+pub fn is_within_limits(user: &Statement, body: &Expr) -> bool {
+    body.nodes() <= MAX_NODES && body.depth() <= MAX_DEPTH && user.indices.len() + body.loop_depth() <= MAX_LOOPS
+}
+
+/// Inlines each `let` that is read just once, at plain indices. That never adds to the size of the program.
+pub fn single_use_lets(mut program: Program) -> Program {
+    let mut position = 0;
+    while position < program.steps.len() {
+        match inline_into_only_user(&program, position) {
+            Some((user_position, user)) => {
+                program.steps[user_position] = Step::Compute(user);
+                program.steps.remove(position);
+            }
+            None => position += 1,
+        }
+    }
+    program
+}
+
+/// If the step at `position` is a `let` that can move into its only user, that user's position and its new form.
+fn inline_into_only_user(program: &Program, position: usize) -> Option<(usize, Statement)> {
+    let later = &program.steps[position + 1..];
+    let definition =
+        program.steps[position].as_statement().filter(|&statement| is_inlinable(program, statement, later))?;
+    let offset = only_reader(later, &definition.result)?;
+    let user = later[offset].as_statement()?;
+    let access = user.body.accesses().into_iter().find(|access| access.tensor == definition.result)?;
+    let tests_presence =
+        |node: &Expr| matches!(node, Expr::Apply(Operator::Stored, _)) && node.accesses().contains(&access);
+    let has_plain_indices = access.subscripts.iter().all(|subscript| matches!(subscript, Subscript::Index(_)));
+    if !has_plain_indices || user.body.any(&mut |node| tests_presence(node)) {
+        return None;
+    }
+    let body = user.body.replace(&Expr::Read(access.clone()), &LetDefinition::of(definition).at(access));
+    is_within_limits(user, &body).then(|| (position + 1 + offset, user.with_body(body)))
+}
+
+/// The position of the step that reads `tensor`, if `steps` read it exactly once.
+fn only_reader(steps: &[Step], tensor: &Tensor) -> Option<usize> {
+    let mut readers = steps.iter().enumerate().flat_map(|(position, step)| {
+        step.inputs().into_iter().filter(|(input, _)| *input == tensor).map(move |_| position)
+    });
+    readers.next().filter(|_| readers.next().is_none())
+}
