@@ -19,8 +19,8 @@ READERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def sample(dtype: str) -> np.ndarray:
-    """A matrix of random bits, with zeros in place of half of them and of any that are not finite."""
+def random_matrix(dtype: str) -> np.ndarray:
+    """A matrix of random bit patterns. About half the values, and all that are not finite, are replaced by 0."""
     random = np.random.default_rng(0)
     bits = np.frombuffer(random.bytes(48 * np.dtype(dtype).itemsize), dtype).reshape(6, 8)
     return np.where(
@@ -29,16 +29,16 @@ def sample(dtype: str) -> np.ndarray:
 
 
 def check(folder: Path, dtype: str) -> None:
-    """Converts a sample to each format in each kind of file."""
-    matrix, source = sample(dtype), folder / "source.npy"
+    """Has sparsec write a sample in each format and kind of file, and asserts that each reads back unchanged."""
+    matrix, source = random_matrix(dtype), folder / "source.npy"
     np.save(source, matrix)
     for extension, read in READERS.items():
         for layout in ("dense", "coo", "csr", "csc", "bsr<2, 4>"):
             written = folder / f"written.{extension}"
             subprocess.run(["sparsec", "convert", source, written, "--format", layout], check=True)
-            back = read(written)
-            back = back.toarray() if scipy.sparse.issparse(back) else back
-            np.testing.assert_array_equal(back.astype(dtype), matrix, f"{dtype} {layout} {extension}", strict=True)
+            read_back = read(written)
+            read_back = read_back.toarray() if scipy.sparse.issparse(read_back) else read_back
+            np.testing.assert_array_equal(read_back.astype(dtype), matrix, f"{dtype} {layout} {extension}", strict=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times the Python package: a warm call beside the same from Rust, and plain SciPy operands beside SciPy itself.
+"""Times the Python package: its overhead on a warm call, compared with Rust, and its speed compared with SciPy.
 
 python benchmarks/from_python.py --threads 1 MATRIX.mtx ...
 """
@@ -22,8 +22,10 @@ import sparsec
 
 Function = Callable[..., Any]
 
+# The columns of the dense operands.
 WIDTH = 64
-MOST_PRODUCTS = 2e8
+# SpGEMM is left out for a matrix that needs this many multiplications or more.
+MAX_PRODUCTS = 2e8
 
 
 def sddmm(s: Any, a: Any, b: Any) -> Any:
@@ -35,24 +37,25 @@ def product(a: Any, b: Any) -> Any:
 
 
 def gathered_sddmm(s: Any, a: Any, b: Any) -> Any:
-    """The fastest way in NumPy at these densities: `sddmm` itself would make the whole product."""
+    """NumPy's fastest SDDMM at these densities. Run without sparsec, `sddmm` would compute the whole dense product."""
     rows = np.repeat(np.arange(s.shape[0]), np.diff(s.indptr))
     return scipy.sparse.csr_array((s.data * np.einsum("ek,ek->e", a[rows], b[s.indices]), s.indices, s.indptr), s.shape)
 
 
-def fastest(calls: Sequence[Callable[[], Any]], seconds: float = 0.5) -> list[float]:
-    """The microseconds of each. They take turns, so that all meet the machine's quiet moments."""
+def fastest_microseconds(calls: Sequence[Callable[[], Any]], seconds: float = 0.5) -> list[float]:
+    """The shortest time of each call, in microseconds. The calls take turns, so that noise affects them alike."""
     best = [float("inf")] * len(calls)
     for _ in range(5):
-        for number, call in enumerate(calls):
+        for call_index, call in enumerate(calls):
             end = time.perf_counter() + seconds / 5
             while (start := time.perf_counter()) < end:
                 call()
-                best[number] = min(best[number], 1e6 * (time.perf_counter() - start))
+                best[call_index] = min(best[call_index], 1e6 * (time.perf_counter() - start))
     return best
 
 
-def from_rust(source: str, operands: dict[str, Any], threads: int) -> float:
+def rust_microseconds(source: str, operands: dict[str, Any], threads: int) -> float:
+    """The shortest time of a call in microseconds, as `sparsec bench` measures it with no Python in between."""
     with tempfile.TemporaryDirectory() as name:
         folder, sources = Path(name), []
         (folder / "kernel.sparse").write_text(source)
@@ -66,7 +69,7 @@ def from_rust(source: str, operands: dict[str, Any], threads: int) -> float:
     return 1e3 * json.loads(printed)["min_ms"]
 
 
-def overheads(threads: int) -> None:
+def print_overheads(threads: int) -> None:
     print("| Warm call | Rust, µs | Python, µs |\n|---|--:|--:|")
     for size in (8, 512):
         s = scipy.sparse.random_array((size, size), density=0.1, format="csr", dtype="f4", rng=0)
@@ -77,25 +80,30 @@ def overheads(threads: int) -> None:
         ]
         for label, function, operands in cases:
             jitted = sparsec.jit(function, threads=threads)
-            tensors = [sparsec.asarray(own, copy=True) for own in operands.values()]
-            [ours], rust = fastest([partial(jitted, *tensors)]), from_rust(jitted.source(*tensors), operands, threads)
+            tensors = [sparsec.asarray(operand, copy=True) for operand in operands.values()]
+            [ours], rust = (
+                fastest_microseconds([partial(jitted, *tensors)]),
+                rust_microseconds(jitted.source(*tensors), operands, threads),
+            )
             print(f"| {label}, {size} x {size} x 8 | {rust:.1f} | {ours:.1f} |")
 
 
 def ratio(function: Function, peer: Function, threads: int, *operands: Any) -> str:
-    calls = [partial(own, *operands) for own in (sparsec.jit(function, threads=threads), peer)]
+    """The time of `peer` over that of the compiled `function`, as a table cell. Exits if their results differ."""
+    calls = [partial(contestant, *operands) for contestant in (sparsec.jit(function, threads=threads), peer)]
     result, expected = (call() for call in calls)
     if abs(result - expected).max() > 1e-4 * abs(expected).max():
         sys.exit(f"`{function.__name__}` differs from SciPy")
-    ours, theirs = fastest(calls)
+    ours, theirs = fastest_microseconds(calls)
     return f"{theirs / ours:.1f}"
 
 
 def ratios(path: Path, threads: int) -> list[str]:
+    """The cells for SDDMM, SpMM, SpGEMM and SpMV on the matrix in this file."""
     s, random = scipy.sparse.csr_array(scipy.io.mmread(path)), np.random.default_rng(0)
     s = s.astype("c8" if s.dtype.kind == "c" else "f4")
     a, b = (random.random((size, WIDTH), "f4").astype(s.dtype) for size in s.shape)
-    fits = (np.bincount(s.indices).astype(float) ** 2).sum() < MOST_PRODUCTS
+    fits = (np.bincount(s.indices).astype(float) ** 2).sum() < MAX_PRODUCTS
     return [
         ratio(sddmm, gathered_sddmm, threads, s, a, b),
         ratio(product, product, threads, s, b),
@@ -109,7 +117,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("matrices", nargs="*", type=Path)
     options = parser.parse_args()
-    overheads(options.threads)
+    print_overheads(options.threads)
     print("\n| SciPy's time over ours | SDDMM | SpMM | SpGEMM | SpMV |\n|---|--:|--:|--:|--:|")
     for path in options.matrices:
         print(f"| {path.stem} | {' | '.join(ratios(path, options.threads))} |", flush=True)

@@ -1,10 +1,10 @@
-//! Solves `a x = b` by conjugate gradients: one kernel makes a whole iteration, and updates our vectors where they lie.
+//! Solves `a x = b` by conjugate gradients: one kernel runs a whole iteration, and updates the vectors in place.
 //!
 //!     cargo run --example conjugate_gradient
 
 use sparsec::{Kernel, Output, Result, Tensor};
 
-/// `r` is the residual, `p` the direction of search, and `rr` the squared norm of `r`.
+/// `r` is the residual, `p` the search direction, and `rr` the squared norm of `r`.
 const SOURCE: &str = "
 kernel step(a: f64[N, N] csr, inout x: f64[N], inout r: f64[N], inout p: f64[N], inout rr: f64) {
     let ap = a @ p
@@ -16,7 +16,8 @@ kernel step(a: f64[N, N] csr, inout x: f64[N], inout r: f64[N], inout p: f64[N],
     rr = next
 }";
 
-/// `a` must be symmetric and positive definite. Gives `None` if the residual does not fall to `tolerance` times `b`.
+/// `a` must be symmetric and positive definite. Returns `None` if the residual's norm does not fall to `tolerance`
+/// times that of `b`.
 fn solve(a: &Tensor, b: &[f64], tolerance: f64) -> Result<Option<Vec<f64>>> {
     let step = Kernel::compile(SOURCE)?;
     let shape = [b.len()];
@@ -27,14 +28,14 @@ fn solve(a: &Tensor, b: &[f64], tolerance: f64) -> Result<Option<Vec<f64>>> {
         if rr[0] <= goal {
             return Ok(Some(x));
         }
-        // A parameter that is lent as an output is left out of the arguments.
+        // An `inout` parameter that is passed as an `Output::updating` is left out of the arguments.
         let [x, r, p] = [&mut x, &mut r, &mut p].map(|vector| Output::updating(&shape, vector));
         step.call_into(&[a], [x, r, p, Output::updating(&[], &mut rr)])?;
     }
     Ok(None)
 }
 
-/// The second difference on `size` points: 2 on the diagonal and -1 beside it.
+/// The 1-D Laplacian (second difference matrix) on `size` points: 2 on the diagonal and -1 beside it.
 fn laplacian(size: usize) -> Result<Tensor<'static>> {
     let diagonal = (0..size).map(|i| ([i, i], 2.0));
     let beside = (1..size).flat_map(|i| [([i, i - 1], -1.0), ([i - 1, i], -1.0)]);

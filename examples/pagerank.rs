@@ -1,4 +1,4 @@
-//! PageRank by power iteration: one kernel, called again and again into two buffers of our own.
+//! PageRank by power iteration: one kernel, called repeatedly, writes into two of the caller's buffers in turn.
 //!
 //!     cargo run --example pagerank
 
@@ -9,7 +9,7 @@ kernel step(links: f64[N, N] csr, rank: f64[N], damping: f64) -> (next: f64[N]) 
     next[i] = (1 - damping) / N + damping * links[i, j] * rank[j]
 }";
 
-/// Each page must link to at least one other.
+/// Returns the rank of each page, given links as `(from, to)` pairs. Each page must link to at least one other.
 fn pagerank(pages: usize, links: &[(usize, usize)]) -> Result<Vec<f64>> {
     let mut degrees = vec![0.0; pages];
     links.iter().for_each(|&(from, _)| degrees[from] += 1.0);

@@ -1,1 +1,1 @@
-"""The simulators beside the published measurements of their machines."""
+"""Compares the IPU and SparseCore simulators with published measurements of the real machines."""

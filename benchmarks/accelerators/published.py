@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 
-SWEEP = (256, 1024, 4096)
+# The numbers of columns of `x` that are tried where a published figure is the best over several.
+WIDTHS = (256, 1024, 4096)
 
 
 @dataclass(frozen=True)
 class Product:
-    """A square `w` times a dense `x`. `mode` is static, dynamic or dense; the density is 1 / `sparsity`."""
+    """A `side` x `side` matrix `w` of density 1 / `sparsity`, in `block` x `block` blocks, times a dense `x`.
+
+    `mode` is "static" if the pattern of `w` is known when compiling, "dynamic" if it is not, or "dense".
+    """
 
     mode: str
     element: str
@@ -22,29 +26,34 @@ class Product:
 
 @dataclass(frozen=True)
 class Point:
-    """A figure for the best of these `widths` of `x`: TFLOP/s, or the speed-up over dense if it `is_relative`."""
+    """A published figure, the best over these `widths` of `x`: TFLOP/s, or if `is_relative` a speed-up over dense."""
 
     product: Product
     figure: float
-    widths: tuple[int, ...] = SWEEP
+    widths: tuple[int, ...] = WIDTHS
     is_relative: bool = False
 
     @property
     def tolerance(self) -> float:
+        """The largest relative error that the simulator may have at this point."""
         return 0.25 if self.product.block == 1 else 0.35
 
 
 def _by_density(
-    mode: str, block: int, figures: tuple[float, ...], first: int, widths: tuple[int, ...] = SWEEP
+    mode: str, block: int, figures: tuple[float, ...], first_sparsity: int, widths: tuple[int, ...] = WIDTHS
 ) -> list[Point]:
-    return [Point(Product(mode, "f16", block, first << at), figure, widths) for at, figure in enumerate(figures)]
+    """A point for each figure in f16. The density starts at 1 / `first_sparsity`, and halves each time."""
+    return [
+        Point(Product(mode, "f16", block, first_sparsity << index), figure, widths)
+        for index, figure in enumerate(figures)
+    ]
 
 
 def _speed_up(mode: str, element: str, block: int, figure: float) -> Point:
     return Point(Product(mode, element, block, 16), figure, is_relative=True)
 
 
-# The constants are fitted to the first, third, fifth and so on.
+# The model's constants are fitted to the points at even indices. Those at odd indices are predictions.
 POINTS = [
     Point(Product("dense", "f16"), 227),
     Point(Product("dense", "f32"), 0.82 * 64, (512,)),
@@ -65,6 +74,6 @@ POINTS = [
     _speed_up("dynamic", "f32", 16, 3.8),
 ]
 
-# TFLOP/s in f16 at b = 16 and d = 1/16, by the side of `w`. Nothing is fitted to these, and they have no goal.
+# TFLOP/s in f16 with 16 x 16 blocks at density 1/16, for each side of `w`. These are not fitted, and have no goal.
 SIDES = (256, 512, 1024, 2048)
 BY_SIDE = {"static": (8.9, 20, 30, 31), "dynamic": (5.3, 6.5, 11.2, 21.5)}

@@ -1,1 +1,1 @@
-"""The Flexagon simulator beside measured runs of STONNE, and its choice of dataflow beside the best."""
+"""Checks the Flexagon simulator: its cycles against runs of the STONNE simulator, and its choice of dataflow."""

@@ -14,7 +14,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("flexagon", description=__doc__)
     parser.add_argument("--sparsec", default="sparsec", metavar="PATH", help="the executable")
     parser.add_argument("--runs", type=Path, metavar="FOLDER", help="holds cycles.csv, and CASE/A.mtx and B.mtx")
-    parser.add_argument("--problems", type=int, default=200, metavar="N", help="how many random ones to draw")
+    parser.add_argument("--problems", type=int, default=200, metavar="N", help="how many random problems to draw")
     options = parser.parse_args()
     agrees = options.runs is None or reference.compare(options.sparsec, options.runs)
     print()

@@ -1,1 +1,1 @@
-"""The GPU targets on real hardware: their results beside the CPU's, and their times beside NVIDIA's libraries."""
+"""Runs the GPU targets on real hardware, to compare their results with the CPU's and their times with NVIDIA's."""

@@ -12,7 +12,7 @@ from .case import dense, sparse
 from .checks import Checks
 from .command import RunError, stage
 from .timings import Timings
-from .workloads import SPMM, in_f32
+from .workloads import SPMM, f32_case
 
 
 def positive(text: str) -> int:
@@ -21,10 +21,10 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def probe(sparsec: str) -> None:
-    """Raises if the GPU cannot be used at all, which is better said once than for every case."""
+def require_gpu(sparsec: str) -> None:
+    """Runs one tiny kernel, so that an unusable GPU raises one error instead of failing every case."""
     random = np.random.default_rng(0)
-    with stage(sparsec, in_f32(SPMM, s=sparse(random, "f32", 8, 8, 0.5), c=dense(random, "f32", 8, 8))) as staged:
+    with stage(sparsec, f32_case(SPMM, s=sparse(random, "f32", 8, 8, 0.5), c=dense(random, "f32", 8, 8))) as staged:
         staged.run("cuda")
 
 
@@ -34,14 +34,14 @@ def main() -> int:
     parser.add_argument("--only", choices=["checks", "timings"], help="leave the other part out")
     parser.add_argument("--seed", type=positive, default=1, metavar="N", help="for kernels and operands")
     parser.add_argument("--cases", type=positive, default=60, metavar="N", help="kernels to check in each family")
-    parser.add_argument("--sanitized", type=positive, default=5, metavar="N", help="the same for compute-sanitizer")
+    parser.add_argument("--sanitized", type=positive, default=5, metavar="N", help="kernels to sanitize in each family")
     parser.add_argument("--largest", type=positive, default=300, metavar="N", help="the largest size in a check")
     parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each workload for")
     parser.add_argument("--shrink", type=positive, default=1, metavar="N", help="divide the workloads' sizes by this")
     options = parser.parse_args()
     passed = True
     try:
-        probe(options.sparsec)
+        require_gpu(options.sparsec)
         if options.only != "timings":
             passed &= Checks(options.sparsec, options.seed, options.largest).run(options.cases, options.sanitized)
             print()

@@ -23,13 +23,14 @@ DTYPES = {
     "c128": "complex128",
 }
 
-# Relative to the largest value in the result. That of a half is one rounding, which may go either way.
+# The error allowed, relative to the largest value in the result. For f16 and bf16 it is one unit in the last place,
+# because the final rounding may go either way.
 TOLERANCES = {"f16": 2**-10, "bf16": 2**-7, "f32": 1e-4, "c64": 1e-4, "f64": 1e-11, "c128": 1e-11, "i32": 0.0}
 
 
 @dataclass(frozen=True)
 class Case:
-    """The kernel has one result, `out`."""
+    """A kernel's source text and operands. The kernel has one result, `out`, and `is_sparse` describes that result."""
 
     source: str
     operands: dict[str, Operand]
@@ -37,11 +38,11 @@ class Case:
     is_sparse: bool = False
 
     def __str__(self) -> str:
-        return f"{self.source}, on {', '.join(f'{name} {own.shape}' for name, own in self.operands.items())}"
+        return f"{self.source}, on {', '.join(f'{name} {operand.shape}' for name, operand in self.operands.items())}"
 
 
 def dense(random: Random, element: str, *shape: int) -> Array:
-    """Narrow types get small whole numbers, whose sums are exact in any order. None is 0."""
+    """A random dense array. Integers, f16 and bf16 get small non-zero whole numbers, whose sums are exact."""
     if element in ("f16", "bf16", "i8", "i32"):
         return np.asarray(random.choice(np.array([-4, -3, -2, -1, 1, 2, 3, 4], DTYPES[element]), shape))
     real, imaginary = random.uniform(-1, 1, (2, *shape))
@@ -49,20 +50,20 @@ def dense(random: Random, element: str, *shape: int) -> Array:
 
 
 def sparse(random: Random, element: str, rows: int, columns: int, density: float | Array) -> sp.csr_array:
-    """`density` may be a column, with one for each row."""
+    """A random CSR matrix. `density` is one number, or a column vector with a density for each row."""
     matrix = sp.csr_array(random.random((rows, columns), np.float32) < density)
     # SciPy has no float16.
     values = dense(random, "bf16" if element == "f16" else element, matrix.nnz)
     return sp.csr_array((values, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)), matrix.shape)
 
 
-def uneven(random: Random, element: str, rows: int, columns: int) -> sp.csr_array:
-    """Its rows range from empty to nearly full."""
+def uneven_rows(random: Random, element: str, rows: int, columns: int) -> sp.csr_array:
+    """A random CSR matrix whose rows range from empty to nearly full."""
     return sparse(random, element, rows, columns, random.random((rows, 1)) ** random.choice([1, 4, 16]))
 
 
-def with_values(random: Random, size: int, rows: Array, columns: Array) -> sp.csr_array:
-    """A square `f32` matrix with an entry at each distinct place."""
+def from_coordinates(random: Random, size: int, rows: Array, columns: Array) -> sp.csr_array:
+    """A square `f32` matrix with a random value at each distinct (row, column) pair."""
     matrix = sp.csr_array(
         (np.ones(len(rows), np.float32), (rows.astype(np.int32), columns.astype(np.int32))), (size,) * 2
     )
@@ -71,7 +72,8 @@ def with_values(random: Random, size: int, rows: Array, columns: Array) -> sp.cs
 
 
 def uniform_graph(random: Random, scale: int, degree: int) -> sp.csr_array:
-    return with_values(random, 1 << scale, *random.integers(1 << scale, size=(2, degree << scale)))
+    """A graph of 2^scale nodes, with `degree` uniformly drawn edges for each node on average."""
+    return from_coordinates(random, 1 << scale, *random.integers(1 << scale, size=(2, degree << scale)))
 
 
 def rmat(random: Random, scale: int, degree: int) -> sp.csr_array:
@@ -80,17 +82,21 @@ def rmat(random: Random, scale: int, degree: int) -> sp.csr_array:
     for _ in range(scale):
         quadrant = np.searchsorted([0.57, 0.76, 0.95], random.random(ends.shape[1], np.float32)).astype(np.int32)
         ends = 2 * ends + np.stack([quadrant >> 1, quadrant & 1])
-    return with_values(random, 1 << scale, *random.permutation(1 << scale)[ends])
+    return from_coordinates(random, 1 << scale, *random.permutation(1 << scale)[ends])
 
 
 def stencil(random: Random, side: int) -> sp.csr_array:
-    """The 27 neighbours of each point in a cube, as finite elements give."""
+    """The matrix of a 27-point stencil on a cubic grid, as in finite element methods."""
     line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
-    return with_values(random, side**3, *sp.kron(sp.kron(line, line, "coo"), line, "coo").coords)
+    return from_coordinates(random, side**3, *sp.kron(sp.kron(line, line, "coo"), line, "coo").coords)
 
 
 def two_of_four(random: Random, element: str, rows: int, columns: int) -> Array:
-    """Each group keeps two places of its own, since a uniform pattern would hide metadata in the wrong lane."""
+    """A dense array with two non-zeros in each group of four along a row.
+
+    Each group's pattern is drawn separately. If all were alike, loading the 2:4 metadata into the wrong lane of a warp
+    would still give the right result.
+    """
     groups = -(-columns // 4)
-    kept = random.permuted(np.tile([True, True, False, False], (rows, groups, 1)), axis=2).reshape(rows, -1)
-    return np.asarray(dense(random, element, rows, columns) * kept[:, :columns], DTYPES[element])
+    is_stored = random.permuted(np.tile([True, True, False, False], (rows, groups, 1)), axis=2).reshape(rows, -1)
+    return np.asarray(dense(random, element, rows, columns) * is_stored[:, :columns], DTYPES[element])

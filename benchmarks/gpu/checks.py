@@ -10,16 +10,17 @@ import numpy as np
 
 from . import generate
 from .case import Case, Random
-from .command import LackingError, RunError, Staged, compare, stage
+from .command import RunError, StagedCase, UnsupportedError, compare, stage
 
+# Each family of random kernels: its name, its generator, and the targets that run it.
 FAMILIES: list[tuple[str, Callable[[Random, int], Case], list[str]]] = [
     ("generated kernels", generate.any_kernel, ["cuda"]),
     ("library products", generate.library_product, ["cuda", "cusparse"]),
     ("2:4 products", generate.two_of_four_product, ["cuda"]),
 ]
 
-# NVIDIA's reference warns of false reports of races in cuSPARSE.
-TOOLS = {"cuda": ["memcheck", "racecheck", "synccheck"], "cusparse": ["memcheck"]}
+# The tools of compute-sanitizer for each target. NVIDIA's reference warns of false reports of races in cuSPARSE.
+SANITIZER_TOOLS = {"cuda": ["memcheck", "racecheck", "synccheck"], "cusparse": ["memcheck"]}
 
 
 @dataclass(frozen=True)
@@ -29,42 +30,43 @@ class Checks:
     largest: int
 
     def run(self, cases: int, sanitized: int) -> bool:
-        """Whether nothing failed. Of the `cases` in each family, the first few are also `sanitized`."""
-        passed = self.each(cases, "agree with the CPU", agree)
+        """Checks `cases` kernels of each family, and sanitizes the first `sanitized`. Returns whether none failed."""
+        passed = self.check_families(cases, "agree with the CPU", compare_with_cpu)
         sanitizer = find_sanitizer()
         if sanitizer is None:
             print("compute-sanitizer was not found, and is left out")
             return passed
 
-        def sanitize(staged: Staged, target: str) -> None:
-            for tool in TOOLS[target]:
-                staged.call("run", f"--target={target}", under=[sanitizer, "--tool", tool, "--error-exitcode", "1"])
+        def sanitize(staged: StagedCase, target: str) -> None:
+            for tool in SANITIZER_TOOLS[target]:
+                staged.call("run", f"--target={target}", wrapper=[sanitizer, "--tool", tool, "--error-exitcode", "1"])
 
-        return self.each(sanitized, "pass compute-sanitizer", sanitize) and passed
+        return self.check_families(sanitized, "pass compute-sanitizer", sanitize) and passed
 
-    def each(self, count: int, claim: str, check: Callable[[Staged, str], None]) -> bool:
+    def check_families(self, count: int, claim: str, check: Callable[[StagedCase, str], None]) -> bool:
+        """Runs `check` on `count` kernels of each family, and prints how many passed. Returns whether none failed."""
         failures = 0
-        for family, (name, draw, targets) in enumerate(FAMILIES):
+        for family_index, (name, draw, targets) in enumerate(FAMILIES):
             for target in targets:
-                passed, lacking = 0, []
-                for number in range(count):
-                    case = draw(np.random.default_rng([self.seed, family, number]), self.largest)
+                passed, skip_reasons = 0, []
+                for case_index in range(count):
+                    case = draw(np.random.default_rng([self.seed, family_index, case_index]), self.largest)
                     try:
                         with stage(self.sparsec, case) as staged:
                             check(staged, target)
                         passed += 1
-                    except LackingError as error:
-                        lacking.append(str(error))
+                    except UnsupportedError as error:
+                        skip_reasons.append(str(error))
                     except RunError as error:
                         failures += 1
-                        print(f"FAILED on {target}, number {number} of the {name}: {case}\n  {error}", flush=True)
+                        print(f"FAILED on {target}, number {case_index} of the {name}: {case}\n  {error}", flush=True)
                 print(f"{passed} of {count} {name} on {target} {claim}", flush=True)
-                for reason in sorted(set(lacking)):
-                    print(f"  {lacking.count(reason)} skipped, with {reason}")
+                for reason in sorted(set(skip_reasons)):
+                    print(f"  {skip_reasons.count(reason)} skipped, with {reason}")
         return failures == 0
 
 
-def agree(staged: Staged, target: str) -> None:
+def compare_with_cpu(staged: StagedCase, target: str) -> None:
     compare(staged.run(target)[0], staged.run("cpu")[0], staged.case.tolerance)
 
 

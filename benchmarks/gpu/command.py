@@ -18,20 +18,20 @@ from .case import Case, Operand
 
 TIMEOUT_S = 300
 
-# How sparsec says that this GPU, or this version of the library, lacks one feature.
-LACKING = re.compile(r"(has compute capability|cuSPARSE has version) [\d.]+, but (?!sparsec )")
+# Matches sparsec's error when the GPU or cuSPARSE is too old for one kernel, but not when it is too old for all.
+UNSUPPORTED = re.compile(r"(has compute capability|cuSPARSE has version) [\d.]+, but (?!sparsec )")
 
 
 class RunError(Exception):
     """A run that failed, or whose result is wrong."""
 
 
-class LackingError(RunError):
-    """A run that this machine is too old for."""
+class UnsupportedError(RunError):
+    """A run that needs a newer GPU or a newer cuSPARSE."""
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedCase:
     """A case whose operands are in files."""
 
     sparsec: str
@@ -39,21 +39,22 @@ class Staged:
     arguments: list[str]
     result: Path
 
-    def call(self, *words: str, under: Sequence[str] = ()) -> str:
-        command = [*under, self.sparsec, words[0], *self.arguments, *words[1:]]
+    def call(self, *words: str, wrapper: Sequence[str] = ()) -> str:
+        """Runs the subcommand `words[0]` on this case, inside the `wrapper` command if any. Returns its output."""
+        command = [*wrapper, self.sparsec, words[0], *self.arguments, *words[1:]]
         try:
-            done = subprocess.run(
+            process = subprocess.run(
                 command, capture_output=True, text=True, timeout=TIMEOUT_S, env=libraries.environment(), check=False
             )
         except subprocess.TimeoutExpired:
             raise RunError(f"it took over {TIMEOUT_S} s") from None
-        if done.returncode:
-            kind = LackingError if LACKING.search(done.stderr) else RunError
-            raise kind(f"exit status {done.returncode}: {(done.stderr + done.stdout).strip()}")
-        return done.stdout
+        if process.returncode:
+            kind = UnsupportedError if UNSUPPORTED.search(process.stderr) else RunError
+            raise kind(f"exit status {process.returncode}: {(process.stderr + process.stdout).strip()}")
+        return process.stdout
 
     def run(self, target: str, seconds: float | None = None) -> tuple[Operand, dict[str, Any]]:
-        """The result and the timings, which are of repeated calls if there are `seconds` for them."""
+        """Returns the result and the timings: of one call, or of calls repeated for `seconds` if that is given."""
         words = ["run"] if seconds is None else ["bench", f"--seconds={seconds}"]
         timings = json.loads(self.call(*words, "--json", f"--target={target}", "-o", f"out={self.result}"))
         result = sp.csr_array(sp.load_npz(self.result)) if self.case.is_sparse else np.load(self.result)
@@ -62,13 +63,14 @@ class Staged:
 
 
 @contextmanager
-def stage(sparsec: str, case: Case) -> Iterator[Staged]:
+def stage(sparsec: str, case: Case) -> Iterator[StagedCase]:
+    """Writes the kernel and its operands to a temporary folder, which lasts as long as the `with` block."""
     with TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "k.sparse").write_text(case.source)
         sources = [f"{name}={write(folder / name, operand)}" for name, operand in case.operands.items()]
         result = folder / ("out.npz" if case.is_sparse else "out.npy")
-        yield Staged(sparsec, case, [str(folder / "k.sparse"), *sources], result)
+        yield StagedCase(sparsec, case, [str(folder / "k.sparse"), *sources], result)
 
 
 def write(stem: Path, operand: Operand) -> Path:
@@ -79,16 +81,16 @@ def write(stem: Path, operand: Operand) -> Path:
     return stem.with_suffix(".npy")
 
 
-def compare(found: Any, expected: Any, tolerance: float) -> None:
-    """Raises unless they have the same shape and pattern, and values that are close."""
-    if found.shape != expected.shape:
-        raise RunError(f"the shape is {found.shape}, not {expected.shape}")
+def compare(actual: Any, expected: Any, tolerance: float) -> None:
+    """Raises `RunError` unless the two results have the same shape and pattern, and values within `tolerance`."""
+    if actual.shape != expected.shape:
+        raise RunError(f"the shape is {actual.shape}, not {expected.shape}")
     if sp.issparse(expected):
-        if not (np.array_equal(found.indptr, expected.indptr) and np.array_equal(found.indices, expected.indices)):
-            raise RunError(f"the pattern differs: {found.nnz} entries, where the CPU has {expected.nnz}")
-        found, expected = found.data, expected.data
+        if not (np.array_equal(actual.indptr, expected.indptr) and np.array_equal(actual.indices, expected.indices)):
+            raise RunError(f"the pattern differs: {actual.nnz} entries, where the CPU has {expected.nnz}")
+        actual, expected = actual.data, expected.data
     wide = np.result_type(expected, np.float64)
-    errors, largest = np.abs(found.astype(wide) - expected), np.abs(expected.astype(wide)).max(initial=0)
+    errors, largest = np.abs(actual.astype(wide) - expected), np.abs(expected.astype(wide)).max(initial=0)
     # Written so that NaN fails.
     if wrong := np.count_nonzero(~(errors <= tolerance * largest)):
         raise RunError(f"{wrong} of {errors.size} values differ, by up to {errors.max():.3g} in {largest:.3g}")

@@ -20,35 +20,35 @@ def call(library: CDLL, function: str, *arguments: object) -> None:
 
 
 def time_ms(a: Array, b: Array, c: Array, expected: Array, seconds: float) -> float:
-    """Raises `OSError` if there is no cuBLAS."""
+    """Checks cuBLAS's result, and returns the time of its fastest call. Raises `OSError` if there is no cuBLAS."""
     cuda, cublas = libraries.load("cuda", [1]), libraries.load("cublas", [13, 12, 11])
     device, context, handle = c_int(), c_void_p(), c_void_p()
     call(cuda, "cuInit", 0)
     call(cuda, "cuDeviceGet", byref(device), 0)
     call(cuda, "cuDevicePrimaryCtxRetain", byref(context), device)
     call(cuda, "cuCtxSetCurrent", context)
-    with ExitStack() as held:
+    with ExitStack() as cleanup:
 
         def upload(array: Array) -> c_uint64:
             address, host = c_uint64(), np.ascontiguousarray(array, np.float16)
             call(cuda, "cuMemAllocAsync", byref(address), c_size_t(host.nbytes), None)
-            held.callback(cuda.cuMemFreeAsync, address, None)
+            cleanup.callback(cuda.cuMemFreeAsync, address, None)
             call(cuda, "cuMemcpyHtoD_v2", address, c_void_p(host.ctypes.data), c_size_t(host.nbytes))
             return address
 
         call(cublas, "cublasCreate_v2", byref(handle))
-        held.callback(cublas.cublasDestroy_v2, handle)
+        cleanup.callback(cublas.cublasDestroy_v2, handle)
         (m, k), n, one = a.shape, b.shape[1], c_float(1)
         left, right, sums = upload(a), upload(b), upload(c)
-        # cuBLAS goes by columns, so to it this is the product of the transposes, in the other order.
+        # cuBLAS is column-major, so the row-major a @ b is passed as b.T @ a.T.
         factors = (byref(one), right, R_16F, n, left, R_16F, k)
         arguments = (handle, OP_N, OP_N, n, m, k, *factors, byref(one), sums, R_16F, n, COMPUTE_32F, GEMM_DEFAULT)
 
         call(cublas, "cublasGemmEx", *arguments)
-        found = np.empty((m, n), np.float16)
-        call(cuda, "cuMemcpyDtoH_v2", c_void_p(found.ctypes.data), sums, c_size_t(found.nbytes))
-        # It may round partial sums to f16.
-        compare(found, expected, 8 * TOLERANCES["f16"])
+        actual = np.empty((m, n), np.float16)
+        call(cuda, "cuMemcpyDtoH_v2", c_void_p(actual.ctypes.data), sums, c_size_t(actual.nbytes))
+        # The tolerance is wider because cuBLAS may round partial sums to f16.
+        compare(actual, expected, 8 * TOLERANCES["f16"])
         return fastest_ms(
             lambda: call(cublas, "cublasGemmEx", *arguments), lambda: call(cuda, "cuCtxSynchronize"), seconds
         )

@@ -1,66 +1,73 @@
-"""Random kernels: any for `cuda`, products for `cusparse`, and 2:4 products for the tensor cores."""
+"""Generates random kernels: any expression for `cuda`, products for `cusparse`, and 2:4 products for tensor cores."""
 
 from collections.abc import Sequence
 from typing import TypeVar
 
-from .case import TOLERANCES, Case, Operand, Random, dense, two_of_four, uneven
+from .case import TOLERANCES, Case, Operand, Random, dense, two_of_four, uneven_rows
 
 T = TypeVar("T")
 
+# In these lists and those passed to `pick`, an item is repeated to make it more likely.
 FORMATS = ["dense", "csr", "csr", "csr", "csc", "dcsr", "coo", "bsr<2, 2>", "bsr<4, 8>", "ell"]
-UNIFORM = ["f32", "f32", "f64", "c64", "c128"]
+# The element types that every cuSPARSE routine takes for all of its operands.
+ELEMENTS = ["f32", "f32", "f64", "c64", "c128"]
 
 
 def pick(random: Random, choices: Sequence[T]) -> T:
     return choices[int(random.integers(len(choices)))]
 
 
-def size(random: Random, largest: int) -> int:
-    """Often a multiple of a warp, for which there is other code than for a ragged size."""
+def random_size(random: Random, largest: int) -> int:
+    """A random size. It is often a multiple of the 32 threads of a warp, since such sizes get different code."""
     return int(random.integers(1, largest + 1)) if random.random() < 0.7 else min(largest, pick(random, [32, 64, 128]))
 
 
 class Signature:
-    """The parameters of a kernel over the indices `i`, `j` and `k`, which are declared as they are read."""
+    """Collects the parameters and operands of a kernel over the indices `i`, `j` and `k`, as its body is generated."""
 
     def __init__(self, random: Random, largest: int, multiple: int = 1) -> None:
         self.random = random
-        self.sizes = {index: -(-size(random, largest) // multiple) * multiple for index in "ijk"}
+        self.sizes = {index: -(-random_size(random, largest) // multiple) * multiple for index in "ijk"}
         self.parameters: list[str] = []
         self.operands: dict[str, Operand] = {}
 
     def read(self, element: str, indices: str, layout: str = "dense") -> str:
+        """Declares a parameter with a random operand, and returns an access to it, such as `t0[i, k]`."""
         shape = [self.sizes[index] for index in indices]
-        make = dense if layout == "dense" else two_of_four if layout.startswith("nm") else uneven
+        make = dense if layout == "dense" else two_of_four if layout.startswith("nm") else uneven_rows
         return self.declare(element, indices, layout, make(self.random, element, *shape))
 
     def declare(self, element: str, indices: str, layout: str, operand: Operand) -> str:
+        """Declares a parameter for `operand`, and returns an access to it."""
         name = f"t{len(self.operands)}"
-        self.parameters.append(f"{name}: {typed(element, indices, layout)}")
+        self.parameters.append(f"{name}: {type_text(element, indices, layout)}")
         self.operands[name] = operand
-        return subscripted(name, indices)
+        return access_text(name, indices)
 
     def case(self, element: str, indices: str, layout: str, statement: str, tolerance: float | None = None) -> Case:
-        source = f"kernel k({', '.join(self.parameters)}) -> (out: {typed(element, indices, layout)}) {{ {statement} }}"
+        """The finished kernel, whose result `out` has this element type, these indices and this format."""
+        source = (
+            f"kernel k({', '.join(self.parameters)}) -> (out: {type_text(element, indices, layout)}) {{ {statement} }}"
+        )
         return Case(source, self.operands, TOLERANCES[element] if tolerance is None else tolerance, layout != "dense")
 
 
-def typed(element: str, indices: str, layout: str) -> str:
+def type_text(element: str, indices: str, layout: str) -> str:
     return f"{element}[{', '.join(indices.upper())}] {layout}" if indices else element
 
 
-def subscripted(name: str, indices: str) -> str:
+def access_text(name: str, indices: str) -> str:
     return f"{name}[{', '.join(indices)}]" if indices else name
 
 
 def expression(signature: Signature, element: str, depth: int) -> str:
-    """A value for each `i` and `j`."""
+    """A random expression with the free indices `i` and `j`, nested up to `depth` deep."""
     random = signature.random
 
     def matrix(indices: str) -> str:
         return signature.read(element, pick(random, [indices, indices, indices[::-1]]), pick(random, FORMATS))
 
-    def deeper() -> str:
+    def subexpression() -> str:
         return expression(signature, element, depth - 1)
 
     match pick(random, ["read", "product"] + ["binary", "binary", "function", "scaled"] * (depth > 0)):
@@ -69,16 +76,17 @@ def expression(signature: Signature, element: str, depth: int) -> str:
         case "product":
             return f"sum[k]({matrix('ik')} * {matrix('kj')})"
         case "binary":
-            return f"({deeper()} {pick(random, '+-**')} {deeper()})"
+            return f"({subexpression()} {pick(random, '+-**')} {subexpression()})"
         case "function":
             real = ["abs({})", "max({}, 0)"] + ["tanh({})"] * element.startswith("f")
-            return pick(random, ["conj({})"] if element.startswith("c") else real).format(deeper())
+            return pick(random, ["conj({})"] if element.startswith("c") else real).format(subexpression())
         case _:
-            return f"({deeper()} * {signature.read(element, pick(random, 'ij'))})"
+            return f"({subexpression()} * {signature.read(element, pick(random, 'ij'))})"
 
 
 def any_kernel(random: Random, largest: int) -> Case:
-    signature, element = Signature(random, largest), pick(random, [*UNIFORM, "f32", "i32"])
+    """A random expression that is stored as a matrix, reduced to a vector, multiplied further, or scattered."""
+    signature, element = Signature(random, largest), pick(random, [*ELEMENTS, "f32", "i32"])
     value = expression(signature, element, 2)
     match pick(random, ["matrix", "matrix", "vector", "chain", "scatter"]):
         case "matrix":
@@ -97,10 +105,11 @@ def any_kernel(random: Random, largest: int) -> Case:
 
 
 def library_product(random: Random, largest: int) -> Case:
+    """A random SpMV, SpMM, SDDMM or SpGEMM, in types and formats that cuSPARSE takes."""
     routine, side = pick(random, ["spmv", "spmm", "spmm", "sddmm", "spgemm"]), pick(random, [2, 4, 16])
     layout = pick(random, ["csr", "csr", "csc", *["coo"] * routine.startswith("spm"), f"bsr<{side}, {side}>"])
     layout = "csr" if routine == "spgemm" and layout.startswith("bsr") else layout
-    signature, element = Signature(random, largest, side if layout.startswith("bsr") else 1), pick(random, UNIFORM)
+    signature, element = Signature(random, largest, side if layout.startswith("bsr") else 1), pick(random, ELEMENTS)
     read, scale = signature.read, pick(random, ["", "2 * ", "-"])
     if routine == "spgemm":
         product = f"{scale}{read(element, 'ik', layout)} * {read(element, 'kj', layout)}"
@@ -115,7 +124,7 @@ def library_product(random: Random, largest: int) -> Case:
     indices, right = ("i", "k") if routine == "spmv" else (pick(random, ["ij", "ji"]), pick(random, ["kj", "jk"]))
     value = f"{scale}{read(element, 'ik', layout)} * {read(element, right)}"
     value += f" + 3 * {read(result, indices)}" if random.random() < 0.5 else ""
-    return signature.case(result, indices, "dense", f"{subscripted('out', indices)} = {value}")
+    return signature.case(result, indices, "dense", f"{access_text('out', indices)} = {value}")
 
 
 def two_of_four_product(random: Random, largest: int) -> Case:

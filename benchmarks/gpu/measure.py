@@ -1,9 +1,9 @@
-"""Times a peer as `sparsec bench` times a kernel: from the call until the GPU is idle, with no transfers."""
+"""Times a library call as `sparsec bench` times a kernel: from the call until the GPU is idle, with no transfers."""
 
 import time
 from collections.abc import Callable
 
-LEAST_CALLS = 3
+MIN_CALLS = 3
 
 
 def fastest_ms(call: Callable[[], object], wait: Callable[[], object], seconds: float) -> float:
@@ -11,7 +11,7 @@ def fastest_ms(call: Callable[[], object], wait: Callable[[], object], seconds: 
     call()
     wait()
     end = time.perf_counter() + seconds
-    while len(times) < LEAST_CALLS or time.perf_counter() < end:
+    while len(times) < MIN_CALLS or time.perf_counter() < end:
         start = time.perf_counter()
         call()
         wait()

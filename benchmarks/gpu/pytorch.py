@@ -11,11 +11,12 @@ from .case import Case
 from .command import compare
 from .measure import fastest_ms
 
-# Takes the module, and then the operands by name.
+# A workload in PyTorch. Its arguments are the `torch` module, and then the operands by name.
 Function = Callable[..., Any]
 
 
 def load() -> Any | None:
+    """The `torch` module, or `None` if it is not installed or cannot use a GPU."""
     try:
         torch = importlib.import_module("torch")
     except ImportError:
@@ -44,6 +45,8 @@ def dense_product(torch: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def time_ms(torch: Any, function: Function, case: Case, expected: Any, seconds: float) -> float:
+    """Checks PyTorch's result against `expected`, and returns the time of its fastest call."""
+
     def upload(operand: Any) -> Any:
         if not sp.issparse(operand):
             return torch.from_numpy(operand).cuda()
@@ -51,8 +54,8 @@ def time_ms(torch: Any, function: Function, case: Case, expected: Any, seconds: 
         return torch.sparse_csr_tensor(*arrays, operand.shape)
 
     operands = {name: upload(operand) for name, operand in case.operands.items()}
-    found = function(torch, **operands)
-    found, expected = (found.values(), expected.data) if case.is_sparse else (found, expected)
-    # It may round partial sums to the operands' type.
-    compare(found.cpu().numpy(), expected, 8 * case.tolerance)
+    actual = function(torch, **operands)
+    actual, expected = (actual.values(), expected.data) if case.is_sparse else (actual, expected)
+    # The tolerance is wider because PyTorch may round partial sums to the operands' type.
+    compare(actual.cpu().numpy(), expected, 8 * case.tolerance)
     return fastest_ms(lambda: function(torch, **operands), torch.cuda.synchronize, seconds)

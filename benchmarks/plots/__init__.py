@@ -1,1 +1,1 @@
-"""The pictures in the docs. This file keeps these modules apart from those of `versus` for mypy."""
+"""Draws the pictures in the docs. This is a package so that mypy tells its modules from those of `versus`."""

@@ -1,6 +1,6 @@
 """Time sparsec on one thread, and draw the pictures for the docs.
 
-    python benchmarks/plots --sparsec target/release/sparsec --out docs/pictures            all that need no file
+    python benchmarks/plots --sparsec target/release/sparsec --out docs/pictures            all but `peers`
     python benchmarks/plots --sparsec target/release/sparsec --out docs/pictures spmm       one of them
     python benchmarks/plots --out docs/pictures --versus versus.json peers                  from `versus --json`
 
@@ -16,8 +16,8 @@ from pathlib import Path
 NAMES = ("sddmm", "spmm", "two-of-four", "peers")
 
 
-def parse() -> argparse.Namespace:
-    """The command line. An argument that cannot work exits with status 2."""
+def parse_arguments() -> argparse.Namespace:
+    """Parse the command line. An argument that cannot work exits with status 2."""
     parser = argparse.ArgumentParser("plots", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)} (default: all; peers only with --versus)")
@@ -42,7 +42,7 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     """Draw each chosen picture, and print its path."""
-    args = parse()
+    args = parse_arguments()
     os.environ |= {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS")}
     sys.path[0] = str(Path(__file__).resolve().parent.parent)  # Running a folder does not make it a package.
 

@@ -1,6 +1,6 @@
-# Only drawing needs matplotlib, so checking the types does not.
+# Lets mypy run where matplotlib is not installed.
 # mypy: disable-error-code="import-not-found"
-"""The look that the pictures share."""
+"""The colours, fonts and layout that all the pictures share."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +14,7 @@ __all__ = ["BLUE", "DENSE", "GREEN", "NUMPY", "ORANGE", "Axes", "Figure", "legen
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 BLUE, ORANGE, GREEN = "#0072b2", "#d55e00", "#009e73"
+# The line styles of the two dense baselines.
 NUMPY: dict[str, Any] = {"label": "NumPy dense, f32", "color": "black", "linestyle": ":", "marker": ""}
 DENSE: dict[str, Any] = {"label": "sparsec dense", "color": "grey", "marker": ""}
 
@@ -31,8 +32,8 @@ matplotlib.rcParams.update(
         "lines.marker": "o",
         "lines.markersize": 3,
         "lines.linewidth": 1.3,
-        "svg.fonttype": "none",  # Text is far smaller than its outlines.
-        "svg.hashsalt": "sparsec",  # The same data then give the same file.
+        "svg.fonttype": "none",  # Store text as text, which takes far less space than outlines.
+        "svg.hashsalt": "sparsec",  # Fixes the ids, so that the same data give the same file.
     }
 )
 

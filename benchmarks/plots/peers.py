@@ -1,4 +1,4 @@
-"""The ratio to the best peer in every case of `versus`, beside its goal."""
+"""Draws the best peer's time over sparsec's for every case of `versus`, beside the case's goal."""
 
 import json
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from plots import canvas
 
 
 class ReportError(Exception):
-    """A file that `versus --json` did not print."""
+    """The file is not the output of `versus --json`."""
 
 
 @dataclass(frozen=True)
@@ -18,22 +18,22 @@ class Bar:
 
     ratio: float | None
     goal: float
-    is_short: bool
+    misses_goal: bool
 
 
 @dataclass(frozen=True)
 class Run:
-    """One target on one number of threads."""
+    """The results of one target at one thread count, by the name of the case."""
 
     title: str
     bars: dict[str, Bar]
 
 
 def parse_run(report: dict[str, Any], target: str) -> Run:
-    """One target's part of a line of JSON."""
+    """Extract one target's results from a line of `versus --json`."""
     threads, mean = report["threads"], report["targets"][target]["geomean"]
     outcomes = ((case, case["targets"][target]) for case in report["cases"])
-    bars = {case["name"]: Bar(own["ratio"], case["goal"], own["short"]) for case, own in outcomes}
+    bars = {case["name"]: Bar(outcome["ratio"], case["goal"], outcome["short"]) for case, outcome in outcomes}
     title = f"{target}, {threads} thread{'s' if threads > 1 else ''}: geomean {mean:.2f}"
     return Run(title + (f"\nwithout {', '.join(report['missing'])}" if report["missing"] else ""), bars)
 
@@ -51,10 +51,10 @@ def read(path: Path) -> list[Run]:
 
 
 def draw_run(axes: canvas.Axes, run: Run, names: list[str]) -> None:
-    """Bars that start from a ratio of 1, each with its figure in the margin."""
+    """Draw a bar for each case, starting from a ratio of 1, and write the ratio in the margin."""
     rows = {names.index(name): bar for name, bar in run.bars.items()}
     for row, bar in rows.items():
-        color = canvas.ORANGE if bar.is_short else canvas.BLUE
+        color = canvas.ORANGE if bar.misses_goal else canvas.BLUE
         if bar.ratio:
             axes.barh(row, bar.ratio - 1, left=1, height=0.7, color=color)
         text = f"{bar.ratio:.2f}" if bar.ratio else "failed"
@@ -69,7 +69,7 @@ def draw_run(axes: canvas.Axes, run: Run, names: list[str]) -> None:
 
 
 def draw(path: Path) -> canvas.Figure:
-    """A panel for each run."""
+    """Draw a panel for each target and thread count in the file."""
     runs = read(path)
     names = list(dict.fromkeys(name for run in runs for name in run.bars))
     figure, panels = canvas.panels("sparsec against the best peer", len(runs), height=1.4 + 0.15 * len(names))

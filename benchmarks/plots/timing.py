@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-LEAST_CALLS = 3
+MIN_CALLS = 3
 
 
 class BenchError(Exception):
@@ -18,32 +18,32 @@ class BenchError(Exception):
 
 @dataclass(frozen=True)
 class Timer:
-    """The executable, how long each point is timed, and what every size is divided by."""
+    """Times each point for `seconds`, with the executable at `path`. Pictures divide their sizes by `shrink`."""
 
     path: str
     seconds: float
     shrink: int = 1
 
     def sparsec(self, kernel: str, operands: dict[str, float], sizes: dict[str, int]) -> float:
-        """The milliseconds of one call on random operands, each of the given density."""
+        """The milliseconds of the fastest call on random operands. `operands` maps each name to a density."""
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "kernel.sparse")
             source.write_text(kernel + "\n")
             command = [self.path, "bench", str(source), "--json", "--threads", "1", "--seconds", str(self.seconds)]
             command += [f"{name}=random:{density}" for name, density in operands.items()]
             command += ["--dim", ",".join(f"{name}={size}" for name, size in sizes.items())]
-            done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise BenchError(f"sparsec exited with {done.returncode} on `{kernel}`: {done.stderr.strip()}")
-        return float(json.loads(done.stdout)["min_ms"])
+            process = subprocess.run(command, capture_output=True, text=True, check=False)
+        if process.returncode:
+            raise BenchError(f"sparsec exited with {process.returncode} on `{kernel}`: {process.stderr.strip()}")
+        return float(json.loads(process.stdout)["min_ms"])
 
     def numpy(self, m: int, k: int, n: int) -> float:
-        """The milliseconds of one product, in f32 because NumPy has no fast one in f16. The result is reused."""
+        """The milliseconds of the fastest dense product into a reused buffer. It is in f32, as NumPy's f16 is slow."""
         rng = np.random.default_rng(0)
         a, b, out = (rng.random(shape, np.float32) for shape in ((m, k), (k, n), (m, n)))
         times: list[float] = []
         end = time.perf_counter() + self.seconds
-        while len(times) < LEAST_CALLS or time.perf_counter() < end:
+        while len(times) < MIN_CALLS or time.perf_counter() < end:
             start = time.perf_counter()
             np.matmul(a, b, out=out)
             times.append(time.perf_counter() - start)

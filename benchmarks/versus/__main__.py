@@ -1,4 +1,4 @@
-"""Time sparsec side by side with established libraries, and hold it to a goal ratio in each case.
+"""Time sparsec side by side with established libraries (its peers), and check a goal in each case.
 
     python benchmarks/versus --sparsec target/release/sparsec            every case: a few minutes
     python benchmarks/versus --sparsec target/release/sparsec '^spmm'    the cases whose name matches
@@ -28,14 +28,14 @@ def thread_counts(text: str) -> list[int]:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """The command line."""
+    """Declare the command-line options."""
     parser = argparse.ArgumentParser("versus", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME_REGEX", help="run the cases whose name contains a match (default: all)")
     add("--sparsec", metavar="PATH", help="the executable; without it, only the peers are timed")
     add("--target", action="append", help="passed on to sparsec; repeat it to time several (default: cpu)")
     add("--threads", type=thread_counts, action="extend", metavar="N,...", help="one run for each (default: 1)")
-    add("--only-threads", type=int, help=argparse.SUPPRESS)  # How a child process learns which count is its own.
+    add("--only-threads", type=int, help=argparse.SUPPRESS)  # Tells a child process which thread count to run.
     add("--goal", type=float, metavar="RATIO", help="replace the goal of every case")
     add("--peers", default="", metavar="PREFIX,...", help="use only these peers, such as scipy,torch/csr")
     add("--vary", type=int, default=0, metavar="SEED", help="unless 0: other values, and sizes moved by up to 25%%")
@@ -43,7 +43,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--matrix", type=Path, action="append", default=[], metavar="FILE", help="add the real-* cases for a .mtx")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--json", action="store_true", help="print a line of JSON for each run; progress goes to standard error")
-    add("--markdown", action="store_true", help="print a table for the docs; progress goes to standard error")
+    add("--markdown", action="store_true", help="print a Markdown table of the cases; progress goes to standard error")
     add("--list", action="store_true", help="print the cases and their goals")
     return parser
 
@@ -127,7 +127,7 @@ def run(parser: argparse.ArgumentParser, args: argparse.Namespace, threads: int)
         print(json.dumps(report.as_json(outcomes, options, versions, missing)))
     if args.markdown:
         print(report.as_markdown(outcomes, options, versions))
-    return int(any(outcome.error or any(map(outcome.short, options.targets)) for outcome in outcomes))
+    return int(any(outcome.error or any(map(outcome.misses_goal, options.targets)) for outcome in outcomes))
 
 
 def main() -> int:

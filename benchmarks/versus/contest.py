@@ -1,4 +1,8 @@
-"""Run one case: check and screen every peer, then alternate the leaders with sparsec."""
+"""Run one case.
+
+Every peer is checked and timed briefly. The fastest few, the leaders, are then timed at length in rounds that
+alternate with sparsec, so that a noisy spell on the machine does not favour either side.
+"""
 
 import tempfile
 import time
@@ -14,19 +18,19 @@ from product import Sparsec
 from workloads import Case
 
 ROUNDS = 2
-LEADERS = 3  # How many peers go on to the rounds.
+LEADERS = 3  # How many of the fastest peers are timed against sparsec.
 NOISE = 2.5  # A noisy spell can double a time, so a peer within this factor of the best gets a second chance.
 
 
 @dataclass(frozen=True)
 class Options:
-    """What all cases of a run have in common."""
+    """The settings that all cases of a run share. `sparsec` is `None` if only the peers are timed."""
 
     sparsec: Sparsec | None
     threads: int
-    vary: int
-    libraries: frozenset[str]
-    prefixes: tuple[str, ...]
+    vary: int  # The seed of --vary, or 0 for the nominal sizes.
+    libraries: frozenset[str]  # The peer libraries that were loaded.
+    prefixes: tuple[str, ...]  # Only peers whose names start with one of these are run.
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -53,16 +57,16 @@ class Outcome:
 
     @property
     def contenders(self) -> list[str]:
-        """The peers that might be the best, fastest first."""
+        """The peers within a factor of `NOISE` of the best, fastest first."""
         return [name for name in self.ranking if self.peers[name].min_ms <= NOISE * self.peers[self.ranking[0]].min_ms]
 
     def ratio(self, target: str) -> float | None:
-        """The best peer's time over this target's."""
+        """The best peer's time over this target's, or `None` if the target failed."""
         timing = self.targets.get(target)
         return self.peers[self.ranking[0]].min_ms / timing.min_ms if timing else None
 
-    def short(self, target: str) -> bool:
-        """Whether this target missed the goal."""
+    def misses_goal(self, target: str) -> bool:
+        """Whether this target failed, or has a ratio below the case's goal."""
         ratio = self.ratio(target)
         return ratio is None or ratio < self.case.goal
 
@@ -77,8 +81,8 @@ def faster(old: Timing | None, new: Timing) -> Timing:
     return old if old and old.min_ms <= new.min_ms else new
 
 
-def settle(options: Options) -> None:
-    """Let the previous contestant's worker threads stop spinning."""
+def wait_for_idle_threads(options: Options) -> None:
+    """Sleep until the worker threads of whatever was timed last have stopped spinning."""
     if options.threads > 1:
         time.sleep(0.04)
 
@@ -86,25 +90,25 @@ def settle(options: Options) -> None:
 def time_peers(calls: dict[str, Run], seconds: float, count: int, options: Options, outcome: Outcome) -> None:
     """Time these peers, keeping each one's best timing so far."""
     for name, call in calls.items():
-        settle(options)
+        wait_for_idle_threads(options)
         outcome.peers[name] = faster(outcome.peers.get(name), measure(call, seconds, count))
 
 
-def time_targets(trial: Callable[[str], Timing], options: Options, outcome: Outcome) -> None:
+def time_targets(time_target: Callable[[str], Timing], options: Options, outcome: Outcome) -> None:
     """Time the targets that have not failed yet, keeping each one's best timing so far."""
     for target in options.targets:
         if target in outcome.target_errors:
             continue
-        settle(options)
+        wait_for_idle_threads(options)
         try:
-            outcome.targets[target] = faster(outcome.targets.get(target), trial(target))
+            outcome.targets[target] = faster(outcome.targets.get(target), time_target(target))
         except Exception as error:  # noqa: BLE001  One broken target must not hide the others.
             outcome.targets.pop(target, None)
             outcome.target_errors[target] = describe(error)
 
 
-def screen(problem: Problem, options: Options, outcome: Outcome) -> dict[str, Run]:
-    """Set up, check and briefly time each peer; return the leaders."""
+def screen_peers(problem: Problem, options: Options, outcome: Outcome) -> dict[str, Run]:
+    """Set up, check and briefly time each peer; return the calls of the `LEADERS` fastest contenders."""
     calls: dict[str, Run] = {}
     for name, peer in problem.peers.items():
         if name.split("/")[0] not in options.libraries or not name.startswith(options.prefixes):
@@ -121,14 +125,14 @@ def screen(problem: Problem, options: Options, outcome: Outcome) -> dict[str, Ru
 
 def compete(problem: Problem, folder: Path, options: Options, outcome: Outcome) -> None:
     """Fill in `outcome`, keeping each contestant's best round."""
-    leaders = screen(problem, options, outcome)
+    leaders = screen_peers(problem, options, outcome)
     if not leaders:
         raise RuntimeError("no peer ran")
-    trial = options.sparsec.prepare(problem, folder) if options.sparsec else None
+    time_target = options.sparsec.prepare(problem, folder) if options.sparsec else None
     for _ in range(ROUNDS):
         time_peers(leaders, 0.25, 3, options, outcome)
-        if trial:
-            time_targets(trial, options, outcome)
+        if time_target:
+            time_targets(time_target, options, outcome)
 
 
 def run(case: Case, options: Options) -> Outcome:

@@ -38,7 +38,7 @@ def smtx_header(path: Path) -> tuple[int, int, int]:
 
 
 class Inputs:
-    """One case's source of operands. They depend only on its name and on --vary."""
+    """Generates the operands of one case. They depend only on the case's name and on --vary."""
 
     def __init__(self, name: str, vary: int, folder: Path) -> None:
         self.rng = np.random.default_rng([vary, zlib.crc32(name.encode())])
@@ -46,7 +46,7 @@ class Inputs:
         self.folder = folder  # For files that last as long as the case.
 
     def size(self, nominal: int, multiple: int = 1) -> int:
-        """`nominal`; under --vary, another multiple within 25% of it that is no power of two."""
+        """Return `nominal`, or with --vary another multiple of `multiple` within 25% of it, but no power of two."""
         if not self.vary:
             return nominal
         low, high = math.ceil(0.75 * nominal / multiple), math.floor(1.25 * nominal / multiple)
@@ -56,7 +56,7 @@ class Inputs:
                 return size
 
     def dense(self, *shape: int, dtype: Any = np.float32) -> Array:
-        """Values of either sign and magnitude 0.5 to 1, so that no lost term hides in the tolerance."""
+        """Random values of magnitude 0.5 to 1, so that a missing term gives an error above the tolerance."""
         out = zeros(*shape, dtype=dtype)
         for part in np.array_split(out.reshape(-1), out.size // 65536 + 1):
             self.rng.random(dtype=dtype, out=part)
@@ -114,12 +114,12 @@ class Inputs:
         return Coo3(shape, (i, j, k), self.dense(count))
 
     def mtx(self, path: Path, dtype: Any) -> Csr:
-        """The pattern of a Matrix Market file."""
+        """The pattern of a Matrix Market file, with random values."""
         a = sp.coo_array(scipy.io.mmread(path))
         return self.from_pairs(a.shape, a.row, a.col, dtype)
 
     def smtx(self, path: Path) -> Csr:
-        """The pattern of a .smtx file, in f32."""
+        """The pattern of a .smtx file, with random f32 values."""
         m, n, _ = smtx_header(path)
         offsets, columns = (np.array(line.split(), int) for line in path.read_text().splitlines()[1:3])
         return self.from_pairs((m, n), np.repeat(np.arange(m), np.diff(offsets)), columns, np.float32)

@@ -16,7 +16,7 @@ from inputs import zeros
 from model import Array, Csr, Run
 
 ZERO_BASED, NO_TRANSPOSE, ROW_MAJOR, CBLAS_NO_TRANSPOSE, CBLAS_TRANSPOSE = 0, 10, 101, 111, 112
-EXPECTED_CALLS = 100_000
+EXPECTED_CALLS = 100_000  # The hint that tells MKL's inspector how much preparation will pay.
 
 
 class Description(ctypes.Structure):
@@ -25,6 +25,7 @@ class Description(ctypes.Structure):
     _fields_ = (("type", ctypes.c_int), ("mode", ctypes.c_int), ("diag", ctypes.c_int))
 
 
+# A general matrix: neither symmetric nor triangular.
 GENERAL = Description(20, 42, 50)
 
 
@@ -63,14 +64,14 @@ class Matrix:
         weakref.finalize(self, runtime().mkl_sparse_destroy, self.handle)
         if a is None:
             return
-        self.letter = "s" if a.dtype == np.float32 else "d"
+        self.type_prefix = "s" if a.dtype == np.float32 else "d"
         self.real = ctypes.c_float if a.dtype == np.float32 else ctypes.c_double
         shape = a.shape
         if a.format == "bsr":
             block = a.blocksize[0]
             shape = (ROW_MAJOR, shape[0] // block, shape[1] // block, block)
         arrays = by_address(a.indptr, a.indptr[1:], a.indices, a.data)
-        call(f"{self.letter}_create_{a.format}", ctypes.byref(self.handle), ZERO_BASED, *shape, *arrays)
+        call(f"{self.type_prefix}_create_{a.format}", ctypes.byref(self.handle), ZERO_BASED, *shape, *arrays)
 
     def export(self) -> Csr:
         """A copy of an f64 CSR result."""
@@ -84,26 +85,28 @@ class Matrix:
 
 
 def product(a: Csr | sp.bsr_array, b: Array, *, inspect: bool) -> Run:
-    """Sparse a times a dense vector or matrix."""
+    """Sparse a times a dense vector or matrix. With `inspect`, MKL first optimises a, outside the timed call."""
     matrix, out, n = Matrix(a), zeros(a.shape[0], *b.shape[1:], dtype=b.dtype), b.shape[-1]
     hint: tuple[int, ...]
     if b.ndim == 1:
-        operation, hint, rest = "mv", (), by_address(b, matrix.real(0), out)
+        operation, hint, dense_arguments = "mv", (), by_address(b, matrix.real(0), out)
     else:
-        operation, hint, rest = "mm", (ROW_MAJOR, n), by_address(ROW_MAJOR, b, n, n, matrix.real(0), out, n)
+        operation, hint, dense_arguments = "mm", (ROW_MAJOR, n), by_address(ROW_MAJOR, b, n, n, matrix.real(0), out, n)
     if inspect:
         call(f"set_{operation}_hint", matrix.handle, NO_TRANSPOSE, GENERAL, *hint, EXPECTED_CALLS)
         call("optimize", matrix.handle)
 
     def run() -> Array:
-        call(f"{matrix.letter}_{operation}", NO_TRANSPOSE, matrix.real(1), matrix.handle, GENERAL, *rest)
+        call(
+            f"{matrix.type_prefix}_{operation}", NO_TRANSPOSE, matrix.real(1), matrix.handle, GENERAL, *dense_arguments
+        )
         return out
 
     return run
 
 
 def spgemm(a: Csr, b: Csr) -> Run:
-    """Sparse a @ b, sorted."""
+    """Sparse a @ b, with each row of the result sorted."""
     left, right = Matrix(a), Matrix(b)
 
     def run() -> Matrix:

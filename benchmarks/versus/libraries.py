@@ -109,7 +109,7 @@ def with_graphblas(function: Callable[..., Any], *operands: Any) -> Peer:
 
 
 def to_host(x: Any, reference: Array | Csr) -> Array | Csr:
-    """A peer's result in the form of the reference. A sparse one may come as its values, or densified."""
+    """Convert a peer's result to the reference's type. A peer may give a sparse result as its values, or as dense."""
     library = type(x).__module__.split(".")[0]
     if isinstance(x, intel_mkl.Matrix | mlir.SparseResult):
         return x.export()

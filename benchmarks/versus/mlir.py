@@ -21,17 +21,17 @@ VERSION = 22
 FREE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 
 
-def parallel() -> bool:
+def is_parallel() -> bool:
     """Whether OpenMP may use several threads."""
     return os.environ.get("OMP_NUM_THREADS") != "1"
 
 
 def execute(*command: str | Path, text: str = "") -> str:
     """Pipe `text` through a command."""
-    done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise RuntimeError(f"{Path(command[0]).name}: {done.stderr}")
-    return done.stdout
+    process = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
+    if process.returncode:
+        raise RuntimeError(f"{Path(command[0]).name}: {process.stderr}")
+    return process.stdout
 
 
 @functools.cache
@@ -48,11 +48,11 @@ def load() -> str:
     """Find the tools and, for several threads, an OpenMP runtime; return LLVM's version."""
     for name in ("mlir-opt", "mlir-translate", "clang"):
         tool(name)
-    if parallel():
+    if is_parallel():
         # libgomp lacks the entry points that MLIR calls, and a second libomp in one process aborts it.
-        # So share the one that MKL and PyTorch use, if any.
-        own = (Path(sys.prefix, "lib", name) for name in ("libomp.so", "libiomp5.so"))
-        ctypes.CDLL(next((str(path) for path in own if path.exists()), "libomp.so.5"), os.RTLD_GLOBAL)
+        # So share the runtime that MKL and PyTorch use, if any.
+        runtimes = (Path(sys.prefix, "lib", name) for name in ("libomp.so", "libiomp5.so"))
+        ctypes.CDLL(next((str(path) for path in runtimes if path.exists()), "libomp.so.5"), os.RTLD_GLOBAL)
     return execute(tool("clang"), "-dumpversion").strip()
 
 
@@ -60,12 +60,12 @@ def load() -> str:
 def build(text: str, lanes: int) -> Any:
     """Compile a module with this vector length (0: leave it to LLVM); return its function."""
     passes = []
-    if parallel():  # The stock pipeline would lower parallel loops to serial ones.
+    if is_parallel():  # The stock pipeline would lower parallel loops to serial ones.
         options = f"vl={lanes} enable-simd-index32 parallelization-strategy=dense-outer-loop"
         passes += [f"--sparsification-and-bufferization={options}", "--canonicalize"]
         passes += ["--convert-scf-to-openmp", "--canonicalize", "--cse"]
     options = "enable-runtime-library=false reassociate-fp-reductions enable-index-optimizations"
-    passes.append(f"--sparsifier={options} vl={0 if parallel() else lanes}")
+    passes.append(f"--sparsifier={options} vl={0 if is_parallel() else lanes}")
     llvm = execute(tool("mlir-translate"), "--mlir-to-llvmir", text=execute(tool("mlir-opt"), *passes, text=text))
     with tempfile.TemporaryDirectory(prefix="versus-") as folder:
         path = Path(folder, "kernel.so")
@@ -87,7 +87,7 @@ class SparseResult:
         weakref.finalize(self, lambda memrefs: [FREE(memref[0]) for memref in memrefs], self.memrefs)
 
     def export(self) -> Csr:
-        """A copy."""
+        """A copy of the result, as a SciPy matrix."""
         dtypes = (np.dtype(np.int32), np.dtype(np.int32), self.generic.dtype)
         positions, coordinates, values = (
             np.frombuffer(ctypes.string_at(data, size * dtype.itemsize), dtype)

@@ -14,7 +14,7 @@ CSR = "(i, j) -> (i : dense, j : compressed)"
 
 @dataclass(frozen=True)
 class Generic:
-    """The product (or, with "addf", the sum) of operands, subscripted as for einsum. The first is sparse.
+    """The product (or, with "addf", the sum) of operands, subscripted as for einsum. The first operand is sparse.
 
     An "uncleared" output is dense and zeroed only once, outside the timed call. That is generous to MLIR,
     and the only way it vectorises SDDMM.
@@ -27,7 +27,7 @@ class Generic:
 
     @property
     def maps(self) -> list[str]:
-        """The indices of each operand, and last of the result."""
+        """The indices of each operand, followed by those of the result."""
         return self.subscripts.replace("->", ",").split(",")
 
     @property
@@ -38,7 +38,7 @@ class Generic:
 
     @property
     def dtype(self) -> np.dtype:
-        """Everybody's element type."""
+        """The element type of all operands and of the result."""
         return np.asarray(self.operands[0].data).dtype
 
 
@@ -54,7 +54,7 @@ def buffers(x: Operand | sp.bsr_array) -> list[Array]:
 
 
 def level_map(x: Operand | sp.bsr_array) -> str | None:
-    """The storage of a sparse operand, in the syntax of #sparse_tensor.encoding."""
+    """The storage of a sparse operand, in the syntax of #sparse_tensor.encoding; `None` for a dense one."""
     if isinstance(x, Coo3):
         return "(i, j, k) -> (i : dense, j : compressed, k : compressed)"
     if isinstance(x, sp.bsr_array):
@@ -63,7 +63,7 @@ def level_map(x: Operand | sp.bsr_array) -> str | None:
     return CSR if sp.issparse(x) else None
 
 
-def shaped(kind: str, shape: tuple[int, ...], dtype: np.dtype, levels: str | None = None) -> str:
+def shaped_type(kind: str, shape: tuple[int, ...], dtype: np.dtype, levels: str | None = None) -> str:
     """A tensor or memref type."""
     encoding = f", #sparse_tensor.encoding<{{map = {levels}, posWidth = 32, crdWidth = 32}}>" if levels else ""
     return f"{kind}<{'x'.join(map(str, shape))}x{ELEMENTS[dtype.name]}{encoding}>"
@@ -73,18 +73,18 @@ def bind(name: str, x: Operand | sp.bsr_array, dtype: np.dtype) -> tuple[list[st
     """The parameters that carry an operand, the lines that make a tensor `name` of them, and its type."""
     parameters, lines, parts, types = [], [], [], []
     levels = level_map(x)
-    for number, array in enumerate(buffers(x)):
-        part = f"{name}_{number}" if levels else name
-        memref, tensor = (shaped(kind, array.shape, array.dtype) for kind in ("memref", "tensor"))
+    for buffer_index, array in enumerate(buffers(x)):
+        part = f"{name}_{buffer_index}" if levels else name
+        memref, tensor = (shaped_type(kind, array.shape, array.dtype) for kind in ("memref", "tensor"))
         parameters.append(f"{part}_buffer: {memref}")
         lines.append(f"{part} = bufferization.to_tensor {part}_buffer restrict : {memref} to {tensor}")
         parts.append(part)
         types.append(tensor)
-    whole = shaped("tensor", x.shape, dtype, levels)
+    tensor_type = shaped_type("tensor", x.shape, dtype, levels)
     if levels:
-        signature = f"({', '.join(types[:-1])}), {types[-1]} to {whole}"
+        signature = f"({', '.join(types[:-1])}), {types[-1]} to {tensor_type}"
         lines.append(f"{name} = sparse_tensor.assemble ({', '.join(parts[:-1])}), {parts[-1]} : {signature}")
-    return parameters, lines, whole
+    return parameters, lines, tensor_type
 
 
 def operation(generic: Generic, operand_types: list[str], result: str) -> list[str]:
@@ -109,13 +109,16 @@ def operation(generic: Generic, operand_types: list[str], result: str) -> list[s
 
 
 def module(generic: Generic) -> str:
-    """A function `kernel` of the operands' buffers, which fills one more buffer or returns three."""
+    """A module whose function `kernel` takes the operands' buffers.
+
+    A dense result is written to one more buffer. A CSR result is returned as positions, coordinates and values.
+    """
     bound = [bind(f"%t{n}", x, generic.dtype) for n, x in enumerate(generic.operands)]
-    parameters = [parameter for some, _, _ in bound for parameter in some]
-    lines = [line for _, some, _ in bound for line in some]
-    types, element = [whole for _, _, whole in bound], ELEMENTS[generic.dtype.name]
+    parameters = [parameter for operand_parameters, _, _ in bound for parameter in operand_parameters]
+    lines = [line for _, operand_lines, _ in bound for line in operand_lines]
+    types, element = [tensor_type for _, _, tensor_type in bound], ELEMENTS[generic.dtype.name]
     if generic.output == "csr":
-        result = shaped("tensor", generic.shape, generic.dtype, CSR)
+        result = shaped_type("tensor", generic.shape, generic.dtype, CSR)
         returned = f"memref<?xi32>, memref<?xi32>, memref<?x{element}>"
         lines += [
             f"%out = tensor.empty() : {result}",
@@ -126,7 +129,7 @@ def module(generic: Generic) -> str:
             f"return %positions, %coordinates, %values : {returned}",
         ]
     else:
-        memref, result = (shaped(kind, generic.shape, generic.dtype) for kind in ("memref", "tensor"))
+        memref, result = (shaped_type(kind, generic.shape, generic.dtype) for kind in ("memref", "tensor"))
         returned = ""
         parameters.append(f"%buffer: {memref}")
         if generic.output == "dense":

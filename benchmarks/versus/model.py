@@ -11,7 +11,7 @@ import scipy.sparse as sp
 Array = np.ndarray
 Csr: TypeAlias = sp.csr_array
 Run = Callable[[], Any]  # One timed call, which returns its result.
-Peer = Callable[[], Run]  # The untimed set-up: conversion, compilation, inspection.
+Peer = Callable[[], Run]  # A competing implementation. Calling it does the untimed set-up, and returns the call.
 Peers = dict[str, Peer]  # Keyed by "library/method".
 
 
@@ -38,7 +38,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Problem:
-    """What everybody must compute. A path as the job is a file for sparsec to read."""
+    """What sparsec and the peers must compute. If `job` is a path, the task is to read that file."""
 
     job: Kernel | Path
     reference: Array | Csr
@@ -47,7 +47,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Timing:
-    """Milliseconds. Only sparsec reports the last two."""
+    """Times in milliseconds. Only sparsec reports `compile_ms` and `prepare_ms`."""
 
     min_ms: float
     median_ms: float

@@ -1,4 +1,4 @@
-"""The established ways to compute each operation.
+"""The peers: the established ways to compute each operation, which sparsec is timed against.
 
 Peers may reuse a dense output and prepare a static operand, as sparsec may. Methods that were measured at over
 8 times the best peer's time are left out, except NumPy's and SciPy's, which are always there.
@@ -19,7 +19,7 @@ from libraries import jax, plain, torch, with_graphblas, with_jax, with_torch
 from mlir_text import Generic
 from model import Array, Coo3, Csr, Peer, Peers, Run
 
-DENSE_FROM = 0.05  # The density from which a dense product is a contender.
+MIN_DENSITY_FOR_DENSE = 0.05  # The density from which a dense product is a contender.
 MAX_ELEMENTS = 2**26  # The largest scratch array that a peer may ask for.
 
 
@@ -74,7 +74,7 @@ def masked_gemm(s: Csr, a: Array, b: Array, *, transposed: bool) -> Peers:
 def sampled_dots(s: Csr, a: Array, bt: Array) -> Peers:
     """SDDMM as one dot product for each entry."""
     peers = {"torch/sampled_addmm": with_torch(lambda s, a, bt: torch_sddmm(s, a, bt.T), s, a, bt)}
-    if density(s) < DENSE_FROM:
+    if density(s) < MIN_DENSITY_FOR_DENSE:
         peers["numpy/take+einsum"] = plain(numpy_sddmm, s, entry_rows(s), a, bt)
     if s.shape[0] * s.shape[1] <= MAX_ELEMENTS:
         return peers | mlir.peers(Generic("ij,ik,jk->ij", (s, a, bt), "uncleared"), lanes=(8, 32))
@@ -83,7 +83,7 @@ def sampled_dots(s: Csr, a: Array, bt: Array) -> Peers:
 
 def sddmm(s: Csr, a: Array, bt: Array) -> Peers:
     """s * (a @ bt.T)."""
-    dense = masked_gemm(s, a, bt, transposed=True) if density(s) >= DENSE_FROM else {}
+    dense = masked_gemm(s, a, bt, transposed=True) if density(s) >= MIN_DENSITY_FOR_DENSE else {}
     return sampled_dots(s, a, bt) | dense
 
 
@@ -93,10 +93,10 @@ def sddmm_jax(s: Csr, a: Array, bt: Array) -> Peers:
 
 
 def sddmm_row_major(s: Csr, a: Array, b: Array) -> Peers:
-    """s * (a @ b). Whoever wants b.T pays for it on each call."""
+    """s * (a @ b). A peer that needs b.T transposes b inside the timed call."""
     bt = zeros(*b.T.shape)
 
-    def transposing(peer: Peer) -> Run:
+    def with_transpose(peer: Peer) -> Run:
         run = peer()
 
         def transpose_and_run() -> Any:
@@ -106,7 +106,7 @@ def sddmm_row_major(s: Csr, a: Array, b: Array) -> Peers:
 
         return transpose_and_run
 
-    peers = {f"{name}+transpose": partial(transposing, peer) for name, peer in sampled_dots(s, a, bt).items()}
+    peers = {f"{name}+transpose": partial(with_transpose, peer) for name, peer in sampled_dots(s, a, bt).items()}
     return peers | masked_gemm(s, a, b, transposed=False) | {"torch/sampled_addmm": with_torch(torch_sddmm, s, a, b)}
 
 
@@ -122,7 +122,7 @@ def gemm(a: Array, b: Array) -> Peers:
 
 
 def sparse_times_dense(a: Csr | sp.bsr_array, b: Array, *, static: bool) -> Peers:
-    """The libraries' own a @ b, for a vector or a matrix b."""
+    """Each library's built-in sparse a @ b, for a vector or a matrix b."""
 
     def torch_product(a: Any, b: Any, out: Any) -> Any:
         return (torch().addmv if b.ndim == 1 else torch().addmm)(out, a, b, beta=0, out=out)
@@ -143,25 +143,25 @@ def spmm(a: Csr | sp.bsr_array, b: Array, *, static: bool) -> Peers:
     peers = sparse_times_dense(a, b, static=static) | sparse_times_dense(csr, b, static=static)
     peers["torch/embedding_bag"] = with_torch(torch_bag, csr.indptr, csr.indices, csr.data, b)
     peers["jax/bcsr"] = with_jax(lambda a, b: a @ b, csr, b, layout="BCSR")
-    if density(a) >= DENSE_FROM:
+    if density(a) >= MIN_DENSITY_FOR_DENSE:
         peers |= gemm(a.toarray(), b)
     return peers | mlir.peers(Generic("ik,kj->ij", (a, b)))
 
 
 def spmm_plus(a: Csr, b: Array, c: Array) -> Peers:
-    """c + a @ b with a static."""
+    """c + a @ b, where `a` is static, so that peers may prepare it."""
 
-    def adding(peer: Peer) -> Run:
+    def with_addition(peer: Peer) -> Run:
         run, out = peer(), zeros(*c.shape)
         return lambda: np.add(np.asarray(run()), c, out=out)
 
-    peers = {f"{name}+add": partial(adding, peer) for name, peer in spmm(a, b, static=True).items()}
+    peers = {f"{name}+add": partial(with_addition, peer) for name, peer in spmm(a, b, static=True).items()}
     fused = with_torch(lambda c, a, b, out: torch().addmm(c, a, b, out=out), c, a.toarray(), b, zeros(*c.shape))
     return peers | {"torch/dense-addmm": fused}
 
 
 def spmv(a: Csr, x: Array) -> Peers:
-    """a @ x with a static."""
+    """a @ x, where `a` is static, so that peers may prepare it."""
     peers = sparse_times_dense(a, x, static=True) | {"graphblas/csr": with_graphblas(lambda a, x: a.mxv(x), a, x)}
     return peers | mlir.peers(Generic("ij,j->i", (a, x)), lanes=(0, 8))
 

@@ -34,7 +34,7 @@ def write_operand(stem: Path, operand: Operand) -> Path:
 
 
 def check_file(path: Path, reference: Array | Csr) -> None:
-    """Check a written result and remove it, so that a later run cannot pass on its strength."""
+    """Check a written result and remove it, so that a later run that writes nothing cannot pass."""
     result = sp.load_npz(path).tocsr() if sp.issparse(reference) else np.load(path)
     path.unlink()
     check(result, reference)
@@ -52,12 +52,12 @@ class Sparsec:
         """Run a subcommand; return its standard output."""
         command = [self.path, *arguments]
         try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S, check=False)
+            process = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S, check=False)
         except subprocess.TimeoutExpired:
             raise TimeoutError(f"sparsec {arguments[0]} took over {TIMEOUT_S} s") from None
-        if done.returncode:
-            raise RuntimeError(f"sparsec {arguments[0]} exited with {done.returncode}: {done.stderr}")
-        return done.stdout
+        if process.returncode:
+            raise RuntimeError(f"sparsec {arguments[0]} exited with {process.returncode}: {process.stderr}")
+        return process.stdout
 
     def prepare(self, problem: Problem, folder: Path) -> Callable[[str], Timing]:
         """Write the problem's files; return a function that times one target once and checks its result."""
@@ -82,7 +82,7 @@ class Sparsec:
         return timing
 
     def read(self, source: Path, result: Path, reference: Array | Csr) -> Timing:
-        """The wall time of `sparsec info`. Its output is free-form, so `convert` vouches for the reader."""
+        """The wall time of `sparsec info`. That prints only a summary, so the reader is checked through `convert`."""
         self.call("convert", source, result)
         check_file(result, reference)
         return measure(partial(self.call, "info", source), seconds=0.25, calls=3)

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 from contest import Options, Outcome
 
-FAILED_RATIO = 0.01  # What a failed case counts as, so that breaking a slow case cannot raise the geomean.
+FAILED_RATIO = 0.01  # The ratio of a failed case, so that breaking a slow case cannot raise the geomean.
 PEER_COLUMNS = "{:30} {:28} {:>9}"
 TARGET_COLUMNS = " {:>13} {:>10} {:>6}"
 
@@ -16,9 +16,9 @@ def geomean(outcomes: list[Outcome], target: str) -> float:
     return statistics.geometric_mean(outcome.ratio(target) or FAILED_RATIO for outcome in outcomes)
 
 
-def count_short(outcomes: list[Outcome], target: str) -> int:
+def count_missed_goals(outcomes: list[Outcome], target: str) -> int:
     """In how many cases a target missed the goal."""
-    return sum(outcome.short(target) for outcome in outcomes)
+    return sum(outcome.misses_goal(target) for outcome in outcomes)
 
 
 def ms(value: float | None) -> str:
@@ -55,7 +55,7 @@ class Table:
         print(line.rstrip(), file=self.stream, flush=True)
 
     def begin(self, versions: dict[str, str], missing: list[str]) -> None:
-        """Say who competes, and who does not."""
+        """Print the conditions of the run, the missing peers, and the table's header."""
         self.write(conditions(self.options, versions))
         if missing:
             self.write(f"MISSING peers: {', '.join(missing)}. A ratio against fewer peers flatters sparsec.")
@@ -63,12 +63,12 @@ class Table:
         self.write(PEER_COLUMNS.format("case", "best peer", "peer ms") + (f"{ours}  goal" if ours else "  the others"))
 
     def row(self, outcome: Outcome) -> None:
-        """One case, followed by whatever failed in it."""
+        """Print one case, followed by whatever failed in it."""
         best, *others = peer_cells(outcome)
         line = PEER_COLUMNS.format(outcome.case.name, *best)
         if targets := self.options.targets:
             line += "".join(TARGET_COLUMNS.format(*target_cells(outcome, target)) for target in targets)
-            short = ", ".join(filter(outcome.short, targets))
+            short = ", ".join(filter(outcome.misses_goal, targets))
             self.write(f"{line} {outcome.case.goal:5.2f}  {f'SHORT {short}' if short else 'ok'}")
         else:
             self.write(f"{line}  {', '.join(map(' '.join, others))}")
@@ -79,16 +79,16 @@ class Table:
                 self.write(f"  FAILED {kind} {name}: {error}")
 
     def end(self, outcomes: list[Outcome]) -> None:
-        """A summary for each target."""
+        """Print a summary for each target."""
         if not self.options.targets:
             self.write(f"peers only, {len(outcomes)} cases")
         for target in self.options.targets:
-            mean, short = geomean(outcomes, target), count_short(outcomes, target)
+            mean, short = geomean(outcomes, target), count_missed_goals(outcomes, target)
             self.write(f"{target}: geomean {mean:.2f} over {len(outcomes)} cases, {short} short of goal")
 
 
 def as_markdown(outcomes: list[Outcome], options: Options, versions: dict[str, str]) -> str:
-    """A table for the docs, and the conditions under which it was measured."""
+    """A Markdown table with a row for each case, and the conditions under which it was measured."""
     header = ["Case", "Best peer", "Peer ms"]
     rows = [[f"`{outcome.case.name}`", *peer_cells(outcome)[0]] for outcome in outcomes]
     summary = ["Geometric mean", "", ""]
@@ -109,7 +109,7 @@ def target_json(outcome: Outcome, target: str) -> dict[str, Any]:
     return {
         "timing": asdict(timing) if timing else None,
         "ratio": outcome.ratio(target),
-        "short": outcome.short(target),
+        "short": outcome.misses_goal(target),
         "error": outcome.target_errors.get(target),
     }
 
@@ -137,7 +137,7 @@ def as_json(outcomes: list[Outcome], options: Options, versions: dict[str, str],
         "missing": missing,
         "cases": [case_json(outcome, options) for outcome in outcomes],
         "targets": {
-            target: {"geomean": geomean(outcomes, target), "short": count_short(outcomes, target)}
+            target: {"geomean": geomean(outcomes, target), "short": count_missed_goals(outcomes, target)}
             for target in options.targets
         },
     }

@@ -1,6 +1,6 @@
 """The cases: for each a kernel, operands, a reference result, peers and a goal.
 
-A builder takes every size through `Inputs.size`, so that --vary reaches it.
+A function that builds a case takes every size through `Inputs.size`, so that --vary can change it.
 """
 
 from collections.abc import Callable
@@ -55,30 +55,30 @@ kernel mttkrp(t: f32[I, J, K] slices, b: f32[J, R], c: f32[K, R]) -> (out: f32[I
 
 @dataclass(frozen=True)
 class Case:
-    """`goal` is the least acceptable ratio of the best peer's time to sparsec's."""
+    """A named benchmark. `goal` is the lowest acceptable ratio of the best peer's time to sparsec's."""
 
     name: str
     goal: float
     build: Callable[[Inputs], Problem]
 
 
-def sampled(s: Csr, a: Array, bt: Array) -> Csr:
+def sddmm_reference(s: Csr, a: Array, bt: Array) -> Csr:
     """The reference for s * (a @ bt.T)."""
-    if peers.density(s) < peers.DENSE_FROM:
+    if peers.density(s) < peers.MIN_DENSITY_FOR_DENSE:
         return peers.numpy_sddmm(s, entry_rows(s), a, bt)
     return with_values(s, s.data * (a @ bt.T)[entry_rows(s), s.indices])
 
 
-def sddmm_problem(make: Inputs, s: Csr, k: int, *, with_jax: bool = False) -> Problem:
+def sddmm_problem(inputs: Inputs, s: Csr, k: int, *, with_jax: bool = False) -> Problem:
     """s * (a @ bt.T) with dot products of length k."""
-    a, bt = make.dense(s.shape[0], k), make.dense(s.shape[1], k)
+    a, bt = inputs.dense(s.shape[0], k), inputs.dense(s.shape[1], k)
     rivals = peers.sddmm(s, a, bt) | (peers.sddmm_jax(s, a, bt) if with_jax else {})
-    return Problem(Kernel(SDDMM, {"s": s, "a": a, "bt": bt}), sampled(s, a, bt), rivals)
+    return Problem(Kernel(SDDMM, {"s": s, "a": a, "bt": bt}), sddmm_reference(s, a, bt), rivals)
 
 
-def spmm_problem(make: Inputs, a: Csr | sp.bsr_array, n: int, *, static: bool) -> Problem:
+def spmm_problem(inputs: Inputs, a: Csr | sp.bsr_array, n: int, *, static: bool) -> Problem:
     """a times a dense matrix of n columns."""
-    b, csr = make.dense(a.shape[1], n), a.tocsr()
+    b, csr = inputs.dense(a.shape[1], n), a.tocsr()
     layout = "bsr<{}, {}>".format(*a.blocksize) if a.format == "bsr" else "csr"
     text = SPMM % f"{'static ' if static else ''}a: f32[M, K] {layout}"
     return Problem(Kernel(text, {"a": csr, "b": b}), csr @ b, peers.spmm(a, b, static=static))
@@ -89,112 +89,119 @@ def spgemm_problem(a: Csr, b: Csr) -> Problem:
     return Problem(Kernel(SPGEMM, {"a": a, "b": b}), peers.scipy_spgemm(a, b), peers.spgemm(a, b))
 
 
-def sddmm(density: float, make: Inputs) -> Problem:
-    """1024 x 1024 x 1024."""
-    s = make.uniform(make.size(1024), make.size(1024), density)
-    return sddmm_problem(make, s, make.size(1024), with_jax=density <= 0.01)
+def sddmm(density: float, inputs: Inputs) -> Problem:
+    """SDDMM with a 1024 x 1024 mask of this density, and dot products of length 1024."""
+    s = inputs.uniform(inputs.size(1024), inputs.size(1024), density)
+    return sddmm_problem(inputs, s, inputs.size(1024), with_jax=density <= 0.01)
 
 
-def sddmm_row_major(density: float, make: Inputs) -> Problem:
-    """The same, with b in the layout that does not suit dot products."""
-    m, n, k = (make.size(1024) for _ in range(3))
-    s, a, b = make.uniform(m, n, density), make.dense(m, k), make.dense(k, n)
+def sddmm_row_major(density: float, inputs: Inputs) -> Problem:
+    """SDDMM at 1024 x 1024 x 1024 with a row-major b, whose columns are not contiguous for the dot products."""
+    m, n, k = (inputs.size(1024) for _ in range(3))
+    s, a, b = inputs.uniform(m, n, density), inputs.dense(m, k), inputs.dense(k, n)
     kernel = Kernel(SDDMM_ROW_MAJOR, {"s": s, "a": a, "b": b})
-    return Problem(kernel, sampled(s, a, b.T), peers.sddmm_row_major(s, a, b))
+    return Problem(kernel, sddmm_reference(s, a, b.T), peers.sddmm_row_major(s, a, b))
 
 
-def spmm(density: float, make: Inputs, *, static: bool) -> Problem:
-    """4096 x 4096 times 4096 x 512."""
-    return spmm_problem(make, make.uniform(make.size(4096), make.size(4096), density), make.size(512), static=static)
+def spmm(density: float, inputs: Inputs, *, static: bool) -> Problem:
+    """A 4096 x 4096 CSR matrix times a dense 4096 x 512 matrix."""
+    return spmm_problem(
+        inputs, inputs.uniform(inputs.size(4096), inputs.size(4096), density), inputs.size(512), static=static
+    )
 
 
-def block_spmm(block: int, density: float, make: Inputs) -> Problem:
-    """The same, with the entries in square blocks."""
-    a = make.blocked(make.size(4096, block), make.size(4096, block), block, density)
-    return spmm_problem(make, a, make.size(512), static=True)
+def block_spmm(block: int, density: float, inputs: Inputs) -> Problem:
+    """A static 4096 x 4096 matrix of `block` x `block` blocks times a dense 4096 x 512 matrix."""
+    a = inputs.blocked(inputs.size(4096, block), inputs.size(4096, block), block, density)
+    return spmm_problem(inputs, a, inputs.size(512), static=True)
 
 
-def two_of_four(make: Inputs) -> Problem:
-    """1024 x 1024 x 1024."""
-    m, k, n = make.size(1024), make.size(1024, 4), make.size(1024)
-    a, b, c = make.two_of_four(m, k), make.dense(k, n), make.dense(m, n)
+def two_of_four(inputs: Inputs) -> Problem:
+    """c + a @ b with a 2:4 sparse `a`, where all matrices are 1024 x 1024."""
+    m, k, n = inputs.size(1024), inputs.size(1024, 4), inputs.size(1024)
+    a, b, c = inputs.two_of_four(m, k), inputs.dense(k, n), inputs.dense(m, n)
     kernel = Kernel(TWO_OF_FOUR, {"a": a, "b": b, "c": c}, result="y")
     return Problem(kernel, c + a.toarray() @ b, peers.spmm_plus(a, b, c))
 
 
-def gather(width: int, make: Inputs) -> Problem:
-    """2^19 random rows of a table of 2^21."""
-    table = make.dense(make.size(2**21), make.size(width))
-    ids = make.rng.integers(0, len(table), make.size(2**19), np.int32)
+def gather(width: int, inputs: Inputs) -> Problem:
+    """Gather 2^19 random rows of this width from a table of 2^21 rows."""
+    table = inputs.dense(inputs.size(2**21), inputs.size(width))
+    ids = inputs.rng.integers(0, len(table), inputs.size(2**19), np.int32)
     return Problem(Kernel(GATHER, {"table": table, "ids": ids}), table[ids], peers.gather(table, ids))
 
 
-def spmv(matrix: Callable[[Inputs], Csr], make: Inputs) -> Problem:
+def spmv(matrix: Callable[[Inputs], Csr], inputs: Inputs) -> Problem:
     """A static matrix times a vector."""
-    a = matrix(make)
-    x = make.dense(a.shape[1], dtype=np.float64)
+    a = matrix(inputs)
+    x = inputs.dense(a.shape[1], dtype=np.float64)
     return Problem(Kernel(SPMV, {"a": a, "x": x}), a @ x, peers.spmv(a, x))
 
 
-def spgemm_laplacian(make: Inputs) -> Problem:
-    """A regular square: 13 entries a row."""
-    a = make.laplacian()
+def spgemm_laplacian(inputs: Inputs) -> Problem:
+    """The square of a 5-point Laplacian. The result is regular, with 13 entries in a row."""
+    a = inputs.laplacian()
     return spgemm_problem(a, a)
 
 
-def spgemm_uniform(make: Inputs) -> Problem:
-    """A scattered square, where sorting the rows dominates."""
-    a = make.per_row(make.size(20_000), make.size(16))
+def spgemm_uniform(inputs: Inputs) -> Problem:
+    """The square of a matrix with random columns. Sorting the rows of the result takes most of the time."""
+    a = inputs.per_row(inputs.size(20_000), inputs.size(16))
     return spgemm_problem(a, a)
 
 
-def add(make: Inputs) -> Problem:
-    """Two matrices with 100000 rows of 20 entries."""
-    n = make.size(100_000)
-    a, b = make.per_row(n, make.size(20)), make.per_row(n, make.size(20))
+def add(inputs: Inputs) -> Problem:
+    """The sum of two matrices with 100000 rows of 20 entries."""
+    n = inputs.size(100_000)
+    a, b = inputs.per_row(n, inputs.size(20)), inputs.per_row(n, inputs.size(20))
     return Problem(Kernel(ADD, {"a": a, "b": b}), a + b, peers.add(a, b))
 
 
-def chain(make: Inputs) -> Problem:
+def chain(inputs: Inputs) -> Problem:
     """SDDMM into SpMM, as in graph attention: 8192 x 8192 at density 0.005, widths 64."""
-    m, n, k = make.size(8192), make.size(8192), make.size(64)
-    s, a, bt, c = make.uniform(m, n, 0.005), make.dense(m, k), make.dense(n, k), make.dense(n, make.size(64))
-    return Problem(Kernel(CHAIN, {"s": s, "a": a, "bt": bt, "c": c}), sampled(s, a, bt) @ c, peers.chain(s, a, bt, c))
+    m, n, k = inputs.size(8192), inputs.size(8192), inputs.size(64)
+    s, a, bt, c = inputs.uniform(m, n, 0.005), inputs.dense(m, k), inputs.dense(n, k), inputs.dense(n, inputs.size(64))
+    return Problem(
+        Kernel(CHAIN, {"s": s, "a": a, "bt": bt, "c": c}), sddmm_reference(s, a, bt) @ c, peers.chain(s, a, bt, c)
+    )
 
 
-def mttkrp(make: Inputs) -> Problem:
-    """2000 x 2000 x 2000 with two million entries, at rank 32."""
-    t, rank = make.coo3((make.size(2000), make.size(2000), make.size(2000)), make.size(2_000_000)), make.size(32)
-    b, c = make.dense(t.shape[1], rank), make.dense(t.shape[2], rank)
+def mttkrp(inputs: Inputs) -> Problem:
+    """MTTKRP at rank 32 on a 2000 x 2000 x 2000 tensor with two million entries."""
+    t, rank = (
+        inputs.coo3((inputs.size(2000), inputs.size(2000), inputs.size(2000)), inputs.size(2_000_000)),
+        inputs.size(32),
+    )
+    b, c = inputs.dense(t.shape[1], rank), inputs.dense(t.shape[2], rank)
     return Problem(Kernel(MTTKRP, {"t": t, "b": b, "c": c}), peers.scipy_mttkrp(t, b, c)(), peers.mttkrp(t, b, c))
 
 
-def read_mtx(make: Inputs) -> Problem:
-    """About 100 MB of Matrix Market text, from the page cache."""
-    a, path = make.per_row(make.size(100_000), make.size(32)), make.folder / "a.mtx"
+def read_mtx(inputs: Inputs) -> Problem:
+    """Read about 100 MB of Matrix Market text, from the page cache."""
+    a, path = inputs.per_row(inputs.size(100_000), inputs.size(32)), inputs.folder / "a.mtx"
     scipy.io.mmwrite(path, a, symmetry="general")
     return Problem(path, a, peers.read_mtx(path))
 
 
-def real_spmm(path: Path, make: Inputs) -> Problem:
-    """A real pattern times 64 columns."""
-    return spmm_problem(make, make.mtx(path, np.float32), make.size(64), static=False)
+def real_spmm(path: Path, inputs: Inputs) -> Problem:
+    """SpMM of a real-world matrix's pattern and a dense matrix of 64 columns."""
+    return spmm_problem(inputs, inputs.mtx(path, np.float32), inputs.size(64), static=False)
 
 
-def real_sddmm(path: Path, make: Inputs) -> Problem:
-    """Dot products of length 64 on a real pattern."""
-    return sddmm_problem(make, make.mtx(path, np.float32), make.size(64))
+def real_sddmm(path: Path, inputs: Inputs) -> Problem:
+    """SDDMM with dot products of length 64 on a real-world matrix's pattern."""
+    return sddmm_problem(inputs, inputs.mtx(path, np.float32), inputs.size(64))
 
 
-def real_spgemm(path: Path, make: Inputs) -> Problem:
-    """a @ a.T, with the transpose given."""
-    a = make.mtx(path, np.float64)
+def real_spgemm(path: Path, inputs: Inputs) -> Problem:
+    """a @ a.T on a real-world matrix's pattern. The transpose is made beforehand, and is not timed."""
+    a = inputs.mtx(path, np.float64)
     return spgemm_problem(a, a.T.tocsr())
 
 
-def real_pruned(path: Path, make: Inputs) -> Problem:
+def real_pruned(path: Path, inputs: Inputs) -> Problem:
     """A pruned layer's static weights times 256 columns."""
-    return spmm_problem(make, make.smtx(path), make.size(256), static=True)
+    return spmm_problem(inputs, inputs.smtx(path), inputs.size(256), static=True)
 
 
 SYNTHETIC = (
@@ -226,6 +233,7 @@ SYNTHETIC = (
     Case("mttkrp", 1.2, mttkrp),
     Case("read-mtx", 1.0, read_mtx),
 )
+# The cases that each real-world matrix gets: a name, a goal, and the function that builds the problem.
 ON_EACH_MATRIX = (("spmm", 1.0, real_spmm), ("sddmm", 1.0, real_sddmm), ("spgemm", 1.2, real_spgemm))
 PRUNED_GOAL = 1.2
 

@@ -15,7 +15,7 @@ static int64_t nanoseconds(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-// Any memory will do, but a vector is read faster from one cache line than from two.
+// Alignment is optional, but a SIMD load is faster when it does not straddle two cache lines.
 static float *aligned_floats(size_t count) { return aligned_alloc(64, (count * sizeof(float) + 63) / 64 * 64); }
 
 int main(int argc, char **argv) {
@@ -50,7 +50,7 @@ int main(int argc, char **argv) {
         }
         int64_t time = nanoseconds() - start;
         if (time < fastest) fastest = time;
-        // Its columns are sorted, and that call has found the arrays sound, so later ones need not look.
+        // The columns of `a` are sorted and the first call has validated its arrays, so later calls can skip the check.
         a.trusted = 1;
     }
 

@@ -3,7 +3,8 @@ program multiply
     use, intrinsic :: iso_c_binding
     implicit none
 
-    ! These repeat the structs and the prototype in spmm.h. With the full name from there, only an object of this signature links.
+    ! These repeat the structs and the prototype in spmm.h. The function's full name ends in a hash of its signature,
+    ! so an object with another signature fails to link.
     type, bind(c) :: csr_f32
         integer(c_int64_t) :: shape(2), count
         type(c_ptr) :: positions, coordinates, values

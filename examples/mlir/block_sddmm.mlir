@@ -1,4 +1,4 @@
-// A B, in the blocks that S stores.
+// Block SDDMM: the dense product A B, computed only in the blocks that S stores.
 
 #BSR = #sparse_tensor.encoding<{ map = (i, j) -> (i floordiv 2 : dense, j floordiv 2 : compressed, i mod 2 : dense, j mod 2 : dense) }>
 

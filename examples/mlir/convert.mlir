@@ -1,4 +1,4 @@
-// The same entries by columns, and as a dense matrix.
+// Converts a CSR matrix to CSC, and to a dense matrix.
 
 #CSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>
 #CSC = #sparse_tensor.encoding<{ map = (i, j) -> (j : dense, i : compressed) }>

@@ -1,4 +1,4 @@
-// A sparse image under a dense filter.
+// A 2-D convolution of a sparse image with a dense filter.
 
 #DCSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : compressed, j : compressed) }>
 

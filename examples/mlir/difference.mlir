@@ -1,4 +1,4 @@
-// The smaller where both are stored, A where only it is, and -B where only that is.
+// A `sparse_tensor.binary`: min(A, B) where both have an entry, A where only A has one, and -B where only B has one.
 
 #CSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>
 #DCSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : compressed, j : compressed) }>

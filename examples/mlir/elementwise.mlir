@@ -1,4 +1,4 @@
-// |A + B|, as named operations.
+// |A + B|, written with linalg's named operations.
 
 #CSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>
 

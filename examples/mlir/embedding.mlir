@@ -1,4 +1,4 @@
-// Rows of a table, gathered.
+// An embedding look-up: gathers rows of a table by their indices.
 
 
 #trait = {

@@ -1,4 +1,4 @@
-// A product over the tropical semiring: a custom reduction.
+// The min-plus (tropical) matrix product, written with a custom `sparse_tensor.reduce`.
 
 #CSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>
 #CSC = #sparse_tensor.encoding<{ map = (i, j) -> (j : dense, i : compressed) }>

@@ -1,4 +1,4 @@
-// A[i, j] += B[i, k, l] C[k, j] D[l, j].
+// MTTKRP: A[i, j] += B[i, k, l] C[k, j] D[l, j].
 
 #CSF = #sparse_tensor.encoding<{ map = (i, j, k) -> (i : compressed, j : compressed, k : compressed) }>
 

@@ -1,4 +1,4 @@
-// A product of 8-bit integers in 32 bits, with zero points.
+// A quantised matrix product: 8-bit factors with zero points, summed in 32 bits.
 
 #DCSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : compressed, j : compressed) }>
 

@@ -1,4 +1,4 @@
-// X += S * (A B), where X is dense.
+// SDDMM: X += S * (A B), where X is dense.
 
 #DCSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : compressed, j : compressed) }>
 

@@ -1,4 +1,4 @@
-// S += A B, only where S is stored.
+// SDDMM in place: S += A B, only at the entries that S stores.
 
 #CSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>
 

@@ -1,4 +1,4 @@
-// A B, with all three sparse.
+// SpGEMM: the product A B, where both factors and the result are sparse.
 
 #CSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>
 

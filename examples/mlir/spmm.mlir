@@ -1,4 +1,4 @@
-// A B, for a list of coordinates, into a result that the function makes.
+// SpMM: a COO matrix times a dense one. The function allocates the result and fills it with zeros.
 
 #COO = #sparse_tensor.encoding<{ map = (i, j) -> (i : compressed(nonunique), j : singleton) }>
 

@@ -1,4 +1,4 @@
-// y += A x, as a named operation.
+// SpMV: y += A x, written with a named operation of linalg.
 
 #CSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>
 

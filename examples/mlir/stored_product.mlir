@@ -1,4 +1,4 @@
-// The product of the stored entries of a vector, and a starting value.
+// Multiplies a starting value by all the stored entries of a sparse vector.
 
 #SV = #sparse_tensor.encoding<{ map = (i) -> (i : compressed) }>
 

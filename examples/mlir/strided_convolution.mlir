@@ -1,4 +1,4 @@
-// Channels, and a stride of 2.
+// A dense 2-D convolution with several channels and a stride of 2.
 
 
 func.func @strided(%image: tensor<2x9x9x3xf32>, %filter: tensor<3x3x3x4xf32>, %out: tensor<2x4x4x4xf32>)

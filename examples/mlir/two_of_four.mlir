@@ -1,4 +1,4 @@
-// C += A B, where A keeps two of every four.
+// C += A B, where A is 2:4 sparse: it stores two of every four entries along a row.
 
 #NV24 = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j floordiv 4 : dense, j mod 4 : structured[2, 4]), crdWidth = 8 }>
 

@@ -1,4 +1,4 @@
-// The entries above the diagonal.
+// Selects the entries of a sparse matrix that lie above the diagonal.
 
 #CSR = #sparse_tensor.encoding<{ map = (i, j) -> (i : dense, j : compressed) }>
 
