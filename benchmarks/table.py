@@ -1,57 +1,111 @@
-"""Print one Markdown table from the lines of `versus --json`, with columns for each thread count."""
+"""Summarise the output of `versus --json` as the Markdown table in docs/performance.md.
+
+    python3 benchmarks/table.py < versus.json
+
+Single ratios are noisy, so the table has one row for each family of cases, and rounds to two digits. It describes the
+first target of the run. `versus --markdown` prints every case instead.
+"""
 
 import json
 import statistics
 import sys
+from collections import Counter
 from typing import Any
 
 Case = dict[str, Any]
+Run = dict[str, Any]  # One line of the input: every case at one thread count.
+
+# The families, with their labels. A case belongs to the first family that its name starts with, and a case that
+# matches none gets a row to itself.
+FAMILIES = {
+    "sddmm": "SDDMM, densities 0.001 to 0.9",
+    "spmm-static": "SpMM, `static`",
+    "spmm": "SpMM",
+    "block": "SpMM, 4 x 4 and 16 x 16 blocks",
+    "two-of-four": "SpMM, 2:4",
+    "gather": "Gather of rows",
+    "spmv": "SpMV",
+    "spgemm": "SpGEMM",
+    "add": "Sparse plus sparse",
+    "chain": "SDDMM, then SpMM",
+    "mttkrp": "MTTKRP",
+    "read-mtx": "Reading a Matrix Market file",
+    "real-spmm": "SpMM, real-world matrices",
+    "real-sddmm": "SDDMM, real-world matrices",
+    "real-spgemm": "SpGEMM, real-world matrices",
+    "real-pruned": "SpMM, pruned layers",
+}
 
 
-def cells(case: Case) -> list[str]:
-    """The best peer, the time of the first target, and its ratio, in bold if that is short of the goal."""
-    target = next(iter(case["targets"].values()))
-    if not target["timing"]:
-        return ["-", "-", "failed"]
-    ratio = f"{target['ratio']:.2f}"
-    return [
-        case["best_peer"].split("/")[0],
-        f"{target['timing']['min_ms']:.3g}",
-        f"**{ratio}**" if target["short"] else ratio,
-    ]
+def family_of(case: Case) -> str:
+    name: str = case["name"]
+    return next((family for family in FAMILIES if name.startswith(family)), name)
 
 
-def cranelift_over_scipy(case: Case) -> float | None:
-    """SciPy's best time over Cranelift's, where both ran."""
-    timing = case["targets"]["cranelift"]["timing"]
-    times: list[float] = [peer["min_ms"] for name, peer in case["peers"].items() if name.startswith("scipy/")]
-    return min(times) / timing["min_ms"] if times and timing else None
+def two_digits(ratio: float) -> str:
+    """Rounds to two significant digits, as in 0.98, 1.0 and 14."""
+    rounded = float(f"{ratio:.2g}")
+    return f"{rounded:.0f}" if rounded >= 10 else f"{rounded:#.2g}"
 
 
-def cranelift_column(cases: list[Case]) -> list[str]:
-    """What a user gets who has neither LLVM nor any peer but SciPy, from the header to the geometric mean."""
-    ratios = [cranelift_over_scipy(case) for case in cases]
-    known = [ratio for ratio in ratios if ratio]
-    shown = [*ratios, statistics.geometric_mean(known) if known else None]
-    return ["Cranelift over SciPy", "--:", *(f"{ratio:.2f}" if ratio else "-" for ratio in shown)]
+def summarise(ratios: list[float | None]) -> str:
+    """The geometric mean and the range. `None` is a failed case, and then the cell only counts the failures."""
+    measured = [ratio for ratio in ratios if ratio is not None]
+    if len(measured) < len(ratios):
+        return f"{len(ratios) - len(measured)} failed"
+    if not measured:
+        return "-"
+    mean, lowest, highest = map(two_digits, (statistics.geometric_mean(measured), min(measured), max(measured)))
+    return mean if lowest == highest else f"{mean} ({lowest} to {highest})"
 
 
-def table(runs: list[dict[str, Any]]) -> list[list[str]]:
-    """The rows, from the header to the geometric mean."""
-    header, mean = ["Case", "Goal"], ["Geometric mean", ""]
-    for run in runs:
-        header += [f"Best peer, {run['threads']} thread{'s' * (run['threads'] > 1)}", "Our ms", "Ratio"]
-        mean += ["", "", f"{next(iter(run['targets'].values()))['geomean']:.2f}"]
-    body = [
-        [f"`{cases[0]['name']}`", f"{cases[0]['goal']:g}", *(cell for case in cases for cell in cells(case))]
-        for cases in zip(*(run["cases"] for run in runs), strict=True)
-    ]
-    rows = [header, ["---", "--:", *["---", "--:", "--:"] * len(runs)], *body, mean]
-    if "cranelift" not in runs[0]["targets"]:
-        return rows
-    return [[*row, cell] for row, cell in zip(rows, cranelift_column(runs[0]["cases"]), strict=True)]
+def first_target(case: Case) -> dict[str, Any]:
+    """The results of the target that came first on the command line."""
+    return next(iter(case["targets"].values()))
+
+
+def usual_best_peer(cases: list[Case]) -> str:
+    """The library that is the best peer in most of these cases, or all that tie for that."""
+    wins = Counter(case["best_peer"].split("/")[0] for case in cases if case["best_peer"])
+    return ", ".join(sorted(library for library, count in wins.items() if count == max(wins.values()))) or "-"
+
+
+def cranelift_ratios(cases: list[Case]) -> list[float | None]:
+    """SciPy's best time over Cranelift's, in each case that SciPy ran. `None` means that Cranelift failed.
+
+    This is the speed-up for a user who has neither LLVM nor any library but SciPy.
+    """
+    ratios = []
+    for case in cases:
+        timing = case["targets"]["cranelift"]["timing"]
+        if scipy_times := [peer["min_ms"] for name, peer in case["peers"].items() if name.startswith("scipy/")]:
+            ratios.append(min(scipy_times) / timing["min_ms"] if timing else None)
+    return ratios
+
+
+def row(label: str, cases_by_run: list[list[Case]], *, has_cranelift: bool) -> list[str]:
+    """The cells for one group of cases. The best peer and the Cranelift column come from the first run."""
+    first_run = cases_by_run[0]
+    cells = [label, str(len(first_run)), usual_best_peer(first_run)]
+    cells += [summarise([first_target(case)["ratio"] for case in cases]) for cases in cases_by_run]
+    cells.append(", ".join(str(sum(first_target(case)["short"] for case in cases)) for cases in cases_by_run))
+    return [*cells, summarise(cranelift_ratios(first_run))] if has_cranelift else cells
+
+
+def table(runs: list[Run]) -> list[list[str]]:
+    """The header, a row for each family, and a last row for all the cases."""
+    has_cranelift = "cranelift" in runs[0]["targets"]
+    thread_columns = [f"Ratio, {run['threads']} thread{'s' * (run['threads'] > 1)}" for run in runs]
+    header = ["Family", "Cases", "Usual best peer", *thread_columns, "Below goal"]
+    if has_cranelift:
+        header.append("Cranelift against SciPy")
+    rows = [header, ["---", "--:", *["---"] * (len(header) - 2)]]
+    for family in dict.fromkeys(map(family_of, runs[0]["cases"])):
+        members = [[case for case in run["cases"] if family_of(case) == family] for run in runs]
+        rows.append(row(FAMILIES.get(family, f"`{family}`"), members, has_cranelift=has_cranelift))
+    return [*rows, row("All", [run["cases"] for run in runs], has_cranelift=has_cranelift)]
 
 
 if __name__ == "__main__":
-    for row in table([json.loads(line) for line in sys.stdin]):
-        print(f"| {' | '.join(row)} |")
+    for cells in table([json.loads(line) for line in sys.stdin]):
+        print(f"| {' | '.join(cells)} |")
