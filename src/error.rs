@@ -1,6 +1,7 @@
 use std::fmt;
 
 use sparsec_compiler as compiler;
+use sparsec_dialects::Reason;
 use sparsec_runtime as runtime;
 
 /// The result of anything that can fail.
@@ -10,6 +11,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
+    reason: Reason,
     message: String,
 }
 
@@ -41,8 +43,22 @@ impl Error {
         self.kind
     }
 
+    /// Why it happened: whether the input is wrong, too large or unsupported, a target is missing, or sparsec has a bug.
+    ///
+    /// ```
+    /// use sparsec::{ErrorKind, Kernel, Reason};
+    ///
+    /// let deep = format!("kernel k(x: f32) -> (y: f32) {{ y = {}x{} }}", "(".repeat(999), ")".repeat(999));
+    /// let error = Kernel::compile(&deep).unwrap_err();
+    /// assert_eq!((error.kind(), error.reason()), (ErrorKind::Source, Reason::Limit));
+    /// ```
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// An error in what the caller gave.
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error { kind, message: message.into() }
+        Error { kind, reason: Reason::Invalid, message: message.into() }
     }
 
     pub(crate) fn runtime(error: runtime::Error) -> Error {
@@ -55,19 +71,20 @@ impl Error {
             runtime::ErrorKind::Interrupted => ErrorKind::Interrupted,
             runtime::ErrorKind::Internal | runtime::ErrorKind::Regrouped => ErrorKind::Internal,
         };
-        Error::new(kind, error.message)
+        Error { kind, reason: error.reason, message: error.message }
     }
 
     pub(crate) fn compiler(error: compiler::Error, source: &str) -> Error {
-        match error {
+        let reason = error.reason();
+        let (kind, message) = match error {
+            compiler::Error::Runtime(error) => return Error::runtime(error),
             compiler::Error::Source(diagnostic) => {
-                Error::new(ErrorKind::Source, diagnostic.render("source", source).trim_start_matches("error: "))
+                (ErrorKind::Source, diagnostic.render("source", source).trim_start_matches("error: ").into())
             }
-            compiler::Error::Arguments(message) => Error::new(ErrorKind::Arguments, message),
-            compiler::Error::Runtime(error) => Error::runtime(error),
-            compiler::Error::Backend(message) => Error::new(ErrorKind::Target, message),
-            compiler::Error::Upstream(_) => Error::new(ErrorKind::Target, error.to_string()),
-        }
+            compiler::Error::Arguments(message) => (ErrorKind::Arguments, message),
+            other => (ErrorKind::Target, other.to_string()),
+        };
+        Error { kind: if reason == Reason::Bug { ErrorKind::Internal } else { kind }, reason, message }
     }
 }
 

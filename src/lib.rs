@@ -51,6 +51,7 @@ pub use options::Options;
 pub use prepared::Prepared;
 pub use profile::Profile;
 pub use prune::{Pruned, Pruning};
+pub use sparsec_dialects::Reason;
 pub use sparsec_runtime::{Complex, bf16, f16};
 pub use split::{Combination, Share, Split};
 pub use target::Target;

@@ -65,7 +65,7 @@ pub fn partition(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Partitioned, 
     }
     let made = partition::run(&kernel.specialized_for(arguments)?, arguments, machine, kernel.pipeline())?;
     verify(&made.program)
-        .map_err(|faults| Error::Backend(format!("the partitioner made faulty IR: {}", faults[0].message)))?;
+        .map_err(|faults| Error::Bug(format!("the partitioner made faulty IR: {}", faults[0].message)))?;
     Ok(made)
 }
 

@@ -3,6 +3,8 @@
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use lalrpop_util::ParseError;
 
+use crate::Reason;
+
 /// A range of bytes in the source text. The empty range at 0 means "nowhere".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
@@ -22,6 +24,7 @@ impl Span {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
+    pub reason: Reason,
     pub message: String,
     pub span: Span,
     /// Remarks on this span and on others.
@@ -30,8 +33,23 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
+    /// A mistake in the text at `span`.
     pub fn new(span: Span, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { message: message.into(), span, labels: Vec::new(), help: None }
+        Diagnostic { reason: Reason::Invalid, message: message.into(), span, labels: Vec::new(), help: None }
+    }
+
+    /// The text at `span` is past a limit on size or nesting.
+    pub fn limit(span: Span, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(span, message).because(Reason::Limit)
+    }
+
+    /// The text at `span` is valid, but the target cannot do it.
+    pub fn unsupported(span: Span, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(span, message).because(Reason::Unsupported)
+    }
+
+    pub fn because(self, reason: Reason) -> Diagnostic {
+        Diagnostic { reason, ..self }
     }
 
     pub fn label(mut self, span: Span, label: impl Into<String>) -> Diagnostic {

@@ -3,10 +3,13 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use sparsec_dialects::Reason;
+
 /// A fault in a tensor, a file or a call. The message names the cause, the offending value and the place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub kind: ErrorKind,
+    pub reason: Reason,
     pub message: String,
 }
 
@@ -34,25 +37,55 @@ pub enum ErrorKind {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// An error with the usual reason for its kind. [`Error::because`] gives it another.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+        let reason = match kind {
+            ErrorKind::Arguments | ErrorKind::Data => Reason::Invalid,
+            ErrorKind::Memory => Reason::Limit,
+            ErrorKind::Io | ErrorKind::Device | ErrorKind::Interrupted => Reason::External,
+            ErrorKind::Regrouped | ErrorKind::Internal => Reason::Bug,
+        };
+        Error { kind, reason, message: message.into() }
+    }
+
+    pub fn because(self, reason: Reason) -> Error {
+        Error { reason, ..self }
+    }
+
     pub fn arguments(message: impl Into<String>) -> Error {
-        Error { kind: ErrorKind::Arguments, message: message.into() }
+        Error::new(ErrorKind::Arguments, message)
     }
 
     pub fn data(message: impl Into<String>) -> Error {
-        Error { kind: ErrorKind::Data, message: message.into() }
+        Error::new(ErrorKind::Data, message)
     }
 
     pub fn memory(message: impl Into<String>) -> Error {
-        Error { kind: ErrorKind::Memory, message: message.into() }
+        Error::new(ErrorKind::Memory, message)
     }
 
     pub fn device(message: impl Into<String>) -> Error {
-        Error { kind: ErrorKind::Device, message: message.into() }
+        Error::new(ErrorKind::Device, message)
+    }
+
+    /// Data that is past a limit on its size.
+    pub fn limit(message: impl Into<String>) -> Error {
+        Error::data(message).because(Reason::Limit)
+    }
+
+    /// Valid data that a target or a file format cannot take.
+    pub fn unsupported(message: impl Into<String>) -> Error {
+        Error::data(message).because(Reason::Unsupported)
+    }
+
+    /// A GPU, a driver or a library that is not there, or is too old.
+    pub fn missing_device(message: impl Into<String>) -> Error {
+        Error::device(message).because(Reason::MissingTarget)
     }
 
     /// The same error, with `place` in front of its message.
     pub fn at(self, place: impl fmt::Display) -> Error {
-        Error { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Error { message: format!("{place}: {}", self.message), ..self }
     }
 }
 
@@ -60,13 +93,13 @@ impl Error {
 pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
         let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Error { kind: ErrorKind::Internal, message: format!("a fault in sparsec: {}", said.unwrap_or("a panic")) }
+        Error::new(ErrorKind::Internal, format!("a fault in sparsec: {}", said.unwrap_or("a panic")))
     })
 }
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Error {
-        Error { kind: ErrorKind::Io, message: error.to_string() }
+        Error::new(ErrorKind::Io, error.to_string())
     }
 }
 

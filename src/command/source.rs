@@ -44,9 +44,7 @@ impl Source {
         let error = error.into();
         match error {
             Error::Source(diagnostic) => Failure::rendered(diagnostic.render(&self.path, &self.text)),
-            Error::Arguments(message) | Error::Backend(message) => Failure::fault(message),
-            Error::Runtime(error) => error.into(),
-            Error::Upstream(_) => Failure::fault(error),
+            other => Failure::fault(other),
         }
     }
 

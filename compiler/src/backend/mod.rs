@@ -54,9 +54,9 @@ impl Backend {
     pub fn choose(wanted: Option<Backend>) -> Result<Backend, Error> {
         match wanted {
             None if matches!(llvm_library(), Err(NoLlvm::NotFound(_))) => Ok(Backend::Cranelift),
-            None | Some(Backend::Llvm) => {
-                llvm_library().map(|_| Backend::Llvm).map_err(|reason| Error::Backend(format!("LLVM was {reason}")))
-            }
+            None | Some(Backend::Llvm) => llvm_library()
+                .map(|_| Backend::Llvm)
+                .map_err(|reason| Error::MissingTarget(format!("LLVM was {reason}"))),
             Some(other) => Ok(other),
         }
     }
@@ -113,31 +113,32 @@ impl Backend {
     pub fn compile(self, module: Module) -> Result<Code, Error> {
         Ok(Code(match self {
             Backend::Interpreter => Kind::Interpreted(module),
-            Backend::Cranelift => Kind::Native(cranelift::compile(&module).map_err(Error::Backend)?),
-            Backend::Llvm => Kind::Native(llvm::compile(&module).map_err(Error::Backend)?),
-            other => return Err(Error::Backend(format!("`{}` makes no code for a CPU", other.name()))),
+            Backend::Cranelift => Kind::Native(cranelift::compile(&module).map_err(Error::Bug)?),
+            Backend::Llvm => Kind::Native(llvm::compile(&module).map_err(Error::Bug)?),
+            other => return Err(Error::Unsupported(format!("`{}` makes no code for a CPU", other.name()))),
         }))
     }
 
     /// The bytes of an object file.
     pub(crate) fn write(self, object: Object) -> Result<Vec<u8>, Error> {
         match self {
-            Backend::Cranelift => cranelift::write(object),
-            Backend::Llvm => llvm::write(object),
-            other => Err(format!("`{}` makes no object files; use `cpu`, `llvm` or `cranelift`", other.name())),
+            Backend::Cranelift => cranelift::write(object).map_err(Error::Bug),
+            Backend::Llvm => llvm::write(object).map_err(Error::Bug),
+            other => Err(Error::Unsupported(format!(
+                "`{}` makes no object files; use `cpu`, `llvm` or `cranelift`",
+                other.name()
+            ))),
         }
-        .map_err(Error::Backend)
     }
 
     pub fn list(self, module: &Module, listing: Listing) -> Result<String, Error> {
         match self {
-            Backend::Interpreter => Err("the interpreter makes no code to show".to_string()),
-            Backend::Mlir => Err("`mlir` takes no loops".to_string()),
-            Backend::Cranelift => cranelift::list(module, listing),
-            Backend::Llvm => llvm::list(module, listing),
+            Backend::Interpreter => Err(Error::Unsupported("the interpreter makes no code to show".into())),
+            Backend::Mlir => Err(Error::Unsupported("`mlir` takes no loops".into())),
+            Backend::Cranelift => cranelift::list(module, listing).map_err(Error::Bug),
+            Backend::Llvm => llvm::list(module, listing).map_err(Error::Bug),
             Backend::Cuda | Backend::CudaInterpreter | Backend::Cusparse => Ok(gpu::list(module)),
         }
-        .map_err(Error::Backend)
     }
 }
 
@@ -175,7 +176,7 @@ impl call::Code for Code {
 
     unsafe fn run(&self, context: &Context, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
         match &self.0 {
-            Kind::Gpu(_) => Err(Error::Backend("code for a GPU takes only tensors that are there".into())),
+            Kind::Gpu(_) => Err(Error::Bug("code for a GPU takes only tensors that are there".into())),
             // SAFETY: the caller vouches for the addresses and their lengths.
             Kind::Interpreted(module) => unsafe { interpreter::run(module, context, slots, lengths) },
             Kind::Native(Native { entry, messages, .. }) => {

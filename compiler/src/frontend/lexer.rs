@@ -58,7 +58,7 @@ fn filter<'s>(source: &'s str, mut open: Vec<(&'s str, Span)>) -> Result<Vec<Spa
                 token = Token::Encoding;
             }
             Token::Mark("(" | "[" | "{") if open.len() == MAX_BRACKETS => {
-                return Err(Diagnostic::new(
+                return Err(Diagnostic::limit(
                     span,
                     format!("brackets are nested deeper than the limit of {MAX_BRACKETS}"),
                 ));

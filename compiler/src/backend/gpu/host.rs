@@ -132,7 +132,7 @@ impl<'p> Host<'p> {
     }
 
     fn fault(&self, op: &OpData, fault: &str) -> Error {
-        Error::Backend(format!("a fault in `@{}`: `{}` {fault}", self.function.name, op.opcode.name()))
+        Error::Bug(format!("a fault in `@{}`: `{}` {fault}", self.function.name, op.opcode.name()))
     }
 
     fn access(&mut self, op: &OpData, operands: &[Datum]) -> Result<Vec<Datum>, Error> {

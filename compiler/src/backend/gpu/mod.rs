@@ -57,7 +57,7 @@ impl Program {
             let ptx::Emitted { text, names, messages, capability } =
                 ptx::emit(&module, gpu.driver >= ptx::ORDERED_METADATA_FROM);
             let too_old = |error: sparsec_runtime::Error| {
-                Error::Backend(format!("{error}; `--disable tensor-cores` does without them"))
+                Error::MissingTarget(format!("{error}; `--disable tensor-cores` does without them"))
             };
             gpu.needs(capability, "a 2:4 product on the tensor cores").map_err(too_old)?;
             Ok(Loaded { code: gpu.load(&text, &names)?, messages })

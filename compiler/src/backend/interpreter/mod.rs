@@ -38,7 +38,7 @@ pub unsafe fn run(module: &Module, context: &Context, slots: &mut [u64], lengths
 }
 
 fn fault_in(function: &Function, what: &str, fault: &str) -> Error {
-    Error::Backend(format!("the interpreter found a fault in `@{}`: {what} {fault}", function.name))
+    Error::Bug(format!("the interpreter found a fault in `@{}`: {what} {fault}", function.name))
 }
 
 struct Frame<'a, 'c> {

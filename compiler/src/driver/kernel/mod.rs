@@ -127,7 +127,7 @@ impl Kernel {
         let backend = Backend::choose(settings.backend)?;
         let machine = settings.machine.clone().unwrap_or_else(|| backend.machine());
         if backend != Backend::Interpreter && !backend.machine().can_run(&machine) {
-            return Err(Error::Backend(format!("`{}` cannot run code for {machine:?}", backend.name())));
+            return Err(Error::Unsupported(format!("`{}` cannot run code for {machine:?}", backend.name())));
         }
         let threads = if backend == Backend::Mlir { 1 } else { threads };
         Ok(Kernel {
@@ -282,12 +282,14 @@ impl Kernel {
     /// The kernel at some stage of its compilation for `key`.
     pub fn emit(&self, key: &Key, stage: Stage) -> Result<String, Error> {
         match (&self.library, stage) {
-            _ if self.route() == Route::Upstream && !matches!(stage, Stage::Tensor) => {
-                Err(Error::Backend("`mlir` leaves the plan to upstream; `--emit mlir` shows what that is given".into()))
-            }
+            _ if self.route() == Route::Upstream && !matches!(stage, Stage::Tensor) => Err(Error::Unsupported(
+                "`mlir` leaves the plan to upstream; `--emit mlir` shows what that is given".into(),
+            )),
             (None, _) | (_, Stage::Tensor) => self.pipeline.emit(self.specialized(key)?, stage),
             (Some(call), Stage::Explanation) => Ok(format!("{call}\n")),
-            (Some(_), _) => Err(Error::Backend("`cusparse` makes no code to show; `explain` names its call".into())),
+            (Some(_), _) => {
+                Err(Error::Unsupported("`cusparse` makes no code to show; `explain` names its call".into()))
+            }
         }
     }
 }

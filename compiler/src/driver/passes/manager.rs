@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sparsec_dialects::{Diagnostic, Dialect, Function, Module, Span, verify};
+use sparsec_dialects::{Diagnostic, Dialect, Function, Module, Reason, Span, verify};
 
 use super::{PASSES, Pass};
 use crate::target::Machine;
@@ -65,6 +65,7 @@ impl PassManager<'_> {
                 let fault = faults.swap_remove(0);
                 return Err(Diagnostic {
                     message: format!("the pass `{}` made faulty IR: {}", pass.name, fault.message),
+                    reason: Reason::Bug,
                     ..fault
                 });
             }

@@ -30,7 +30,7 @@ impl Weighting {
     pub fn apply(&self, products: &DeviceTensor, sample: &DeviceTensor, run: RunKernel) -> Result<DeviceTensor, Error> {
         let arguments = [&flat_values(products), &flat_values(sample)];
         let results = run(&self.source, &arguments[..1 + usize::from(self.reads_sample)])?;
-        let values = results.first().ok_or_else(|| Error::Backend("an element-wise kernel gave no result".into()))?;
+        let values = results.first().ok_or_else(|| Error::Bug("an element-wise kernel gave no result".into()))?;
         Ok(with_values(products, values)?)
     }
 }

@@ -56,7 +56,7 @@ fn interleaved_from(ty: &messages::Type, encoding: &Encoding) -> usize {
 
 /// The format in which `parameter` crosses: the declared one, unless that is dense.
 fn crossing(parameter: &Parameter, shape: &[usize], ty: &messages::Type) -> Result<Encoding, Error> {
-    let encoding = encoding_of(ty).map_err(Error::Backend)?;
+    let encoding = encoding_of(ty).map_err(Error::Unsupported)?;
     let is_ragged = |level: &Level| matches!(level.part, Part::Remainder(size) if !shape[level.dimension].is_multiple_of(size as usize));
     if encoding.levels().iter().any(is_ragged) {
         let name = &parameter.name;

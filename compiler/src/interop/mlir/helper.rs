@@ -23,8 +23,8 @@ pub fn find() -> Result<PathBuf, String> {
 }
 
 pub fn ask<T: DeserializeOwned>(request: &Request) -> Result<Reply<T>, Error> {
-    let path = find().map_err(|reason| Error::Backend(format!("this needs `{NAME}`, which was {reason}")))?;
-    let fault = |cause: &dyn std::fmt::Display| Error::Backend(format!("{}: {cause}", path.display()));
+    let path = find().map_err(|reason| Error::MissingTarget(format!("this needs `{NAME}`, which was {reason}")))?;
+    let fault = |cause: &dyn std::fmt::Display| Error::MissingTarget(format!("{}: {cause}", path.display()));
     let request = encode(request).map_err(|error| fault(&error))?;
     let mut command = Command::new(&path);
     command.arg(VERSION).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

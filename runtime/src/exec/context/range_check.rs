@@ -24,7 +24,7 @@ impl RangeCheck {
         self.is_on.store(false, Relaxed);
         let message = "a regrouped product has overflowed or underflowed";
         match self.has_left_the_range.load(Relaxed) {
-            true => Err(Error { kind: ErrorKind::Regrouped, message: message.into() }),
+            true => Err(Error::new(ErrorKind::Regrouped, message)),
             false => Ok(()),
         }
     }

@@ -92,7 +92,7 @@ pub fn watch<T>(mut should_stop: impl FnMut() -> bool, work: impl FnOnce() -> T)
 /// Fails if the work that this thread is doing has been stopped. It may run the hook, so hold no shared lock.
 pub fn check() -> Result<()> {
     match WATCH.get().is_some_and(Watch::is_stopped) {
-        true => Err(Error { kind: ErrorKind::Interrupted, message: "the call was interrupted".into() }),
+        true => Err(Error::new(ErrorKind::Interrupted, "the call was interrupted")),
         false => Ok(()),
     }
 }

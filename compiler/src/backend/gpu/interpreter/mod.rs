@@ -23,7 +23,7 @@ pub enum Argument {
 }
 
 fn fault(kernel: &Function, thread: u64, op: Op, fault: &str) -> Error {
-    Error::Backend(format!(
+    Error::Bug(format!(
         "the interpreter found a fault in `@{}`: thread {thread}, `{}` {fault}",
         kernel.name,
         kernel[op].opcode.name()
