@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sparsec_accelerators::simulator::Description;
-use sparsec_compiler::Settings;
+use sparsec_accelerators::simulator::MachineDescription;
+use sparsec_compiler::CompileSettings;
 use sparsec_compiler::planner::{Guidance, Optimisation};
 
 use crate::{Error, ErrorKind, Result, Target};
@@ -80,7 +80,7 @@ impl Options {
         Options { cache: Some(folder.into()), ..self }
     }
 
-    fn simulator(&self) -> Result<Option<Description>> {
+    fn simulator(&self) -> Result<Option<MachineDescription>> {
         let accelerator = match self.target.accelerator() {
             Some(accelerator) => accelerator,
             None if self.machine.is_none() && self.changes.is_empty() => return Ok(None),
@@ -92,12 +92,12 @@ impl Options {
             }
         };
         let mut machine =
-            Description::load(accelerator, self.machine.as_deref(), &self.changes).map_err(Error::runtime)?;
+            MachineDescription::load(accelerator, self.machine.as_deref(), &self.changes).map_err(Error::runtime)?;
         machine.cache.clone_from(&self.cache);
         Ok(Some(machine))
     }
 
-    pub(crate) fn settings(&self) -> Result<Settings> {
+    pub(crate) fn settings(&self) -> Result<CompileSettings> {
         let known = |name: &String| {
             Optimisation::named(name).ok_or_else(|| {
                 let names: Vec<&str> = Optimisation::ALL.iter().map(|own| own.name()).collect();
@@ -109,14 +109,14 @@ impl Options {
         };
         let guidance =
             Guidance { disabled: self.disabled.iter().map(known).collect::<Result<_>>()?, ..Guidance::default() };
-        Ok(Settings {
+        Ok(CompileSettings {
             guidance,
             kernel: self.kernel.clone(),
             backend: self.target.backend(),
             threads: self.threads,
             sizes: self.sizes.clone(),
             simulator: self.simulator()?.map(|machine| Arc::new(machine) as _),
-            ..Settings::default()
+            ..CompileSettings::default()
         })
     }
 }

@@ -7,7 +7,7 @@ mod support;
 
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::Guidance;
-use sparsec_compiler::{Combination, Kernel, Parameter, Settings};
+use sparsec_compiler::{Combination, CompileSettings, Kernel, Parameter};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Tensor};
 
@@ -42,7 +42,7 @@ fn filled(param: &Parameter, value: f64) -> Tensor<'static> {
     Tensor::dense(&shape, values).unwrap().convert(param.ty.element, &param.ty.encoding).unwrap()
 }
 
-fn compile(declaration: &str, settings: &Settings) -> Kernel {
+fn compile(declaration: &str, settings: &CompileSettings) -> Kernel {
     let sized = declaration.replace("N / 60", &(TERMS / 60).to_string()).replace("N + 1", &(TERMS + 1).to_string());
     Kernel::compile(&format!("kernel k{}", sized.replace('N', &TERMS.to_string())), settings).unwrap()
 }
@@ -67,7 +67,7 @@ fn sums_of(kernel: &Kernel, term: f64) -> Vec<f64> {
     call(kernel, &Vec::from_iter(kernel.signature().params.iter().map(|param| filled(param, value(param)))))
 }
 
-fn check(elements: &[&str], settings: &Settings) {
+fn check(elements: &[&str], settings: &CompileSettings) {
     for (declaration, element) in KERNELS.iter().flat_map(|own| elements.iter().map(move |element| (own, *element))) {
         let declaration = declaration.replace("T[", &format!("{element}[")).replace(": T)", &format!(": {element})"));
         let is_single = matches!(element, "f32" | "c64");
@@ -86,9 +86,9 @@ fn check(elements: &[&str], settings: &Settings) {
     }
 }
 
-fn on(backend: Backend, shuffle: Option<u64>) -> Settings {
+fn on(backend: Backend, shuffle: Option<u64>) -> CompileSettings {
     let guidance = Guidance { shuffle, ..Guidance::default() };
-    Settings { backend: Some(backend), threads: Some(2), guidance, ..Settings::default() }
+    CompileSettings { backend: Some(backend), threads: Some(2), guidance, ..CompileSettings::default() }
 }
 
 #[test]
@@ -111,7 +111,8 @@ fn long_sums_are_accurate_on_a_gpu() {
 
 #[test]
 fn a_sum_keeps_growing_past_the_digits_of_its_type() {
-    let kernel = Kernel::compile("kernel k(a: f32[N] csf) -> (y: f32) { y = sum(a) }", &Settings::default()).unwrap();
+    let kernel =
+        Kernel::compile("kernel k(a: f32[N] csf) -> (y: f32) { y = sum(a) }", &CompileSettings::default()).unwrap();
     let ones = Tensor::dense(&[17_000_000], Buffer::from_vec(vec![1f32; 17_000_000])).unwrap();
     let ones = ones.convert(Scalar::F32, &kernel.signature().params[0].ty.encoding).unwrap();
     assert_eq!(call(&kernel, &[ones]), [17e6]);
@@ -127,7 +128,8 @@ fn a_short_sum_stays_accurate_where_a_plan_turns_it_inside_out() {
         ["let r = a @ x\n y = sum(r)", "let r = a.T @ x\n y = sum(r)", "y = x @ (a @ x)"].map(|own| (format, own))
     }) {
         let source = format!("kernel k(a: f32[N, N] {format}, x: f32[N]) -> (y: f32) {{ {statements} }}");
-        let kernel = Kernel::compile(&source, &Settings { threads: Some(1), ..Settings::default() }).unwrap();
+        let kernel =
+            Kernel::compile(&source, &CompileSettings { threads: Some(1), ..CompileSettings::default() }).unwrap();
         let total = call(&kernel, &[kernel.signature().params[0].convert(&a).unwrap(), x.clone()])[0];
         assert!((total / 1e4 - 1.0).abs() <= TOLERANCE * f64::from(f32::EPSILON), "{source} gives {total}");
     }
@@ -135,8 +137,10 @@ fn a_short_sum_stays_accurate_where_a_plan_turns_it_inside_out() {
 
 #[test]
 fn a_part_of_a_long_sum_is_accurate() {
-    let whole =
-        Kernel::compile("kernel k(x: f32[N], ids: i32[N]) -> (y: f32[1]) { y[ids[n]] += x[n] }", &Settings::default());
+    let whole = Kernel::compile(
+        "kernel k(x: f32[N], ids: i32[N]) -> (y: f32[1]) { y[ids[n]] += x[n] }",
+        &CompileSettings::default(),
+    );
     let splits = whole.unwrap().splits().unwrap();
     let part = &splits.iter().find(|split| matches!(split.results[..], [Combination::Reduce(_)])).unwrap().kernel;
     let arguments = [Buffer::from_vec(vec![0.1f32; 4000]), Buffer::from_vec(vec![0i32; 4000])];
@@ -146,7 +150,7 @@ fn a_part_of_a_long_sum_is_accurate() {
 
 /// Whether the plan for these arguments takes some sum to be long.
 fn is_long(declaration: &str, arguments: &[&Tensor]) -> bool {
-    let kernel = Kernel::compile(&format!("kernel k{declaration}"), &Settings::default()).unwrap();
+    let kernel = Kernel::compile(&format!("kernel k{declaration}"), &CompileSettings::default()).unwrap();
     kernel.explain_call(arguments).unwrap().contains("long sum")
 }
 

@@ -40,8 +40,9 @@ fn the_tile_program_in_the_manual_runs() {
     let text = page.split("```sir\n").nth(1).and_then(|rest| rest.split("```").next()).expect("the page has a program");
     let program = sparsec_accelerators::TileProgram::parse(text).unwrap();
     let (kind, name, changes) = program.machine().unwrap();
-    let machine = sparsec_accelerators::simulator::Description::load(kind, Some(name), &changes).unwrap();
-    let settings = sparsec_compiler::Settings { simulator: Some(std::sync::Arc::new(machine)), ..Default::default() };
+    let machine = sparsec_accelerators::simulator::MachineDescription::load(kind, Some(name), &changes).unwrap();
+    let settings =
+        sparsec_compiler::CompileSettings { simulator: Some(std::sync::Arc::new(machine)), ..Default::default() };
     let kernel = program.into_kernel(&settings).unwrap();
     let values: Vec<f32> = (0..16u8).map(f32::from).collect();
     let x = sparsec_runtime::Tensor::dense(&[2, 8], sparsec_runtime::Buffer::borrowed(&values)).unwrap();

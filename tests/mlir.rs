@@ -5,7 +5,7 @@ mod support;
 use std::fs;
 
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::{Error, Kernel, Parameter, Settings};
+use sparsec_compiler::{CompileSettings, Error, Kernel, Parameter};
 use sparsec_dialects::Scalar;
 use sparsec_runtime::{Entries, Tensor, random};
 
@@ -17,7 +17,7 @@ type Stored = (Vec<Vec<u64>>, Vec<f64>);
 
 /// The results for random arguments.
 fn results(source: &str, backend: Backend) -> Result<Vec<Stored>, Error> {
-    let kernel = Kernel::import(source, &Settings { backend: Some(backend), ..Settings::default() })?;
+    let kernel = Kernel::import(source, &CompileSettings { backend: Some(backend), ..CompileSettings::default() })?;
     let sizes = kernel.sizes().finish(Some(OPEN_SIZE))?;
     let argument = |(seed, param): (u64, &Parameter)| {
         let density = if param.ty.encoding.is_dense() { 1.0 } else { 0.3 };
@@ -70,7 +70,7 @@ fn written_kernels_survive_upstreams_order_of_loops() {
         "kernel k(a: f64[N, N] csc) -> (r: f64[N, N]) { r[i, j] = i * a[i, j] }",
         "kernel k(a: f64[N, N] csc, x: f64[N, N]) -> (r: f64[N]) { r[i] = min[j, k](a[i, j] + x[j, k]) }",
     ] {
-        let written = Kernel::compile(source, &Settings::default()).unwrap().to_mlir().unwrap();
+        let written = Kernel::compile(source, &CompileSettings::default()).unwrap().to_mlir().unwrap();
         assert_eq!(compare(&written), Ok(()), "{source}");
     }
 }

@@ -136,7 +136,7 @@ fn a_nearly_dense_operand_still_annihilates_infinity() {
 fn a_new_pattern_of_about_the_same_density_is_not_planned_again() {
     let plans = Arc::new(AtomicUsize::new(0));
     let counter = plans.clone();
-    let settings = sparsec_compiler::Settings {
+    let settings = sparsec_compiler::CompileSettings {
         observer: Some(Arc::new(move |pass, _, _| _ = counter.fetch_add((pass == "plan").into(), Relaxed))),
         ..Default::default()
     };

@@ -8,7 +8,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::Guidance;
 use sparsec_compiler::target::{Caches, Cpu, VectorUnit};
-use sparsec_compiler::{Kernel, Parameter, Prepared, Settings};
+use sparsec_compiler::{CompileSettings, Kernel, Parameter, Prepared};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Tensor};
 
@@ -54,7 +54,7 @@ fn argument(param: &Parameter, sizes: &[u64], random: &mut Xoshiro256PlusPlus) -
     pattern.with_values(Buffer::from_vec(values)).unwrap().convert(param.ty.element, encoding).unwrap()
 }
 
-fn run(source: &str, settings: &Settings, arguments: &[Tensor]) -> Vec<f64> {
+fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Vec<f64> {
     let (kernel, all) = (Arc::new(Kernel::compile(source, settings).unwrap()), Vec::from_iter(arguments));
     let dynamic =
         (0..all.len()).filter(|number| !kernel.signature().statics.contains(number)).map(|number| all[number]);
@@ -77,7 +77,8 @@ fn every_schedule_gives_the_same_numbers() {
         let (source, seed) = (format!("kernel k{text}"), round << 8 | number as u64);
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let backend = [Backend::Interpreter, Backend::Cranelift, Backend::choose(None).unwrap()][round as usize % 3];
-        let written = Settings { backend: Some(Backend::Cranelift), skips_planning: true, ..Settings::default() };
+        let written =
+            CompileSettings { backend: Some(Backend::Cranelift), skips_planning: true, ..CompileSettings::default() };
         let signature = Kernel::compile(&source, &written).unwrap().signature().clone();
         let largest = if backend == Backend::Interpreter { 44 } else { 150 };
         let sizes: Vec<u64> = signature.dimensions.iter().map(|_| random.random_range(17..largest)).collect();
@@ -86,7 +87,7 @@ fn every_schedule_gives_the_same_numbers() {
 
         let (own, seen) = (backend.machine(), plans.clone());
         let widest_bytes = if backend == Backend::Interpreter { 16 } else { own.vectors().widest_bytes };
-        let settings = Settings {
+        let settings = CompileSettings {
             backend: Some(backend),
             threads: Some(1 + round as usize / 3 % 3),
             machine: Some(own.map_cpu(|cpu| Cpu {
@@ -99,7 +100,7 @@ fn every_schedule_gives_the_same_numbers() {
             observer: Some(Arc::new(move |pass, module, _| {
                 seen.lock().unwrap().extend((pass == "plan").then(|| module.to_string()))
             })),
-            ..Settings::default()
+            ..CompileSettings::default()
         };
         let (found, expected) = (run(&source, &settings, &arguments), run(&source, &written, &arguments));
         assert!(found == expected, "round {round}, sizes {sizes:?}: {source}");

@@ -4,9 +4,9 @@ mod common;
 
 use common::assert_fails;
 use sparsec::{ErrorKind, Kernel, Options, Output, Profile, Target, Tensor, f16};
-use sparsec_accelerators::simulator::{Accelerator, Description};
+use sparsec_accelerators::simulator::{Accelerator, MachineDescription};
 use sparsec_accelerators::{TileProgram, partition};
-use sparsec_compiler::Settings;
+use sparsec_compiler::CompileSettings;
 use sparsec_compiler::backend::Backend;
 use sparsec_dialects::{Encoding, Scalar};
 
@@ -229,8 +229,8 @@ fn a_printed_program_takes_the_same_cycles_on_every_back_end() {
     let source =
         "kernel k(s: f16[M, M] csr, a: f16[M, M]) -> (y: f16[M, M], z: f16[M, M] csr) { y = s @ a\n z = s @ s }";
     for accelerator in [Accelerator::Ipu, Accelerator::SparseCore] {
-        let machine = Description::load(accelerator, None, &[("tiles".into(), "6".into())]).unwrap();
-        let settings = Settings { simulator: Some(std::sync::Arc::new(machine)), ..Settings::default() };
+        let machine = MachineDescription::load(accelerator, None, &[("tiles".into(), "6".into())]).unwrap();
+        let settings = CompileSettings { simulator: Some(std::sync::Arc::new(machine)), ..CompileSettings::default() };
         let kernel = sparsec_compiler::Kernel::compile(source, &settings).unwrap();
         let (text, expected) = (
             partition(&kernel, &[&s, &a]).unwrap().program.to_string(),
@@ -239,7 +239,7 @@ fn a_printed_program_takes_the_same_cycles_on_every_back_end() {
         for backend in [Backend::Interpreter, Backend::Cranelift] {
             let loaded = TileProgram::parse(&text)
                 .unwrap()
-                .into_kernel(&Settings { backend: Some(backend), ..settings.clone() });
+                .into_kernel(&CompileSettings { backend: Some(backend), ..settings.clone() });
             let found = sparsec_accelerators::simulate(&loaded.unwrap(), &[&s, &a]).unwrap();
             assert_eq!(found.profile.cycles, expected.profile.cycles);
             assert!(

@@ -11,7 +11,7 @@ use crate::bodies::Bodies;
 use crate::partition::{self, Partitioned};
 use crate::profile::Profile;
 use crate::simulator::flexagon::check_sides;
-use crate::simulator::{self, Description, Fault};
+use crate::simulator::{self, Fault, MachineDescription};
 
 pub struct Simulation {
     pub results: Vec<Tensor<'static>>,
@@ -20,7 +20,7 @@ pub struct Simulation {
     pub compiling: Duration,
 }
 
-impl Simulator for Description {
+impl Simulator for MachineDescription {
     fn describe(&self) -> String {
         format!("{}, simulating {}", self.settings.accelerator.name(), self.settings.name)
     }
@@ -38,11 +38,11 @@ impl Simulator for Description {
 }
 
 /// The machine behind a kernel's simulator, or its settings'. `None` where there is no simulator.
-pub fn simulated_machine(simulator: Option<&dyn Simulator>) -> Option<&Description> {
+pub fn simulated_machine(simulator: Option<&dyn Simulator>) -> Option<&MachineDescription> {
     (simulator? as &dyn Any).downcast_ref()
 }
 
-fn required_machine(kernel: &Kernel) -> Result<&Description, Error> {
+fn required_machine(kernel: &Kernel) -> Result<&MachineDescription, Error> {
     simulated_machine(kernel.simulator())
         .ok_or_else(|| Error::Arguments("the kernel's target is not a simulator".into()))
 }

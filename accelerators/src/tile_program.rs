@@ -1,6 +1,6 @@
 //! A tile program that comes as text, and not from a kernel.
 
-use sparsec_compiler::{Error, Kernel, Settings};
+use sparsec_compiler::{CompileSettings, Error, Kernel};
 use sparsec_dialects::{Attribute, Diagnostic, Dialect, Module, Span, parse_module, verify};
 
 use crate::simulator::{Accelerator, Changes};
@@ -29,7 +29,7 @@ impl TileProgram {
     }
 
     /// A kernel that runs it on the settings' simulator, which there must be.
-    pub fn into_kernel(self, settings: &Settings) -> Result<Kernel, Error> {
+    pub fn into_kernel(self, settings: &CompileSettings) -> Result<Kernel, Error> {
         Kernel::load(self.0, settings)
     }
 

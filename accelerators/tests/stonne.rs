@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use sha2::{Digest, Sha512};
-use sparsec_accelerators::simulator::{Accelerator, Description};
+use sparsec_accelerators::simulator::{Accelerator, MachineDescription};
 use sparsec_accelerators::stonne;
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Entries, Tensor};
@@ -21,7 +21,7 @@ fn csr(shape: [usize; 2], values: [f32; 6]) -> Tensor<'static> {
 /// Exports `a` times `B`.
 fn export(folder: &Path, prefix: &str, a: &Tensor, dataflow: &str) {
     let changes = [("dataflow".into(), dataflow.into())];
-    let machine = Description::load(Accelerator::Flexagon, Some("reference"), &changes).unwrap();
+    let machine = MachineDescription::load(Accelerator::Flexagon, Some("reference"), &changes).unwrap();
     stonne::export(folder, prefix, [a, &csr([2, 3], B)], machine.unit().unwrap()).unwrap();
 }
 

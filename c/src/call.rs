@@ -5,7 +5,7 @@ use std::ptr::with_exposed_provenance_mut;
 use smallvec::{SmallVec, smallvec};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::exec::call::{Destination, Sizes};
-use sparsec_runtime::exec::object::{Argument, Plan, Status};
+use sparsec_runtime::exec::object::{Argument, ObjectPlan, Status};
 
 use crate::failure::{Failure, Result};
 use crate::kernel::Kernel;
@@ -41,7 +41,7 @@ pub unsafe fn call(kernel: &'static Kernel, words: impl Iterator<Item = (Argumen
     let held = given.prepared.into_iter().flat_map(Prepared::statics);
     tensors.iter().map(|(param, own)| (*param, own)).chain(held).for_each(|(param, own)| arguments[param] = Some(own));
     let arguments: SmallVec<[&Tensor; 8]> = arguments.into_iter().flatten().collect();
-    let suits = |(number, plan): &(usize, &Plan)| {
+    let suits = |(number, plan): &(usize, &ObjectPlan)| {
         plan.sizes.iter().all(|&(dimension, size)| sizes[dimension] == size)
             && plan.is_modest(&sizes, arguments.iter().copied())
             && given.prepared.is_none_or(|prepared| prepared.allows(*number))
@@ -49,7 +49,7 @@ pub unsafe fn call(kernel: &'static Kernel, words: impl Iterator<Item = (Argumen
             && plan.finite.iter().all(|&param| arguments[param].values().is_finite())
     };
     let mut made = SmallVec::<[Tensor<'static>; 1]>::new();
-    let run = |(number, plan): (usize, &Plan)| {
+    let run = |(number, plan): (usize, &ObjectPlan)| {
         let mut arguments = arguments.clone();
         if let Some(prepared) = given.prepared {
             prepared.packed(number).for_each(|(param, tensor)| arguments[param] = tensor);
@@ -63,7 +63,7 @@ pub unsafe fn call(kernel: &'static Kernel, words: impl Iterator<Item = (Argumen
         }
     };
     let mut outcomes = kernel.manifest.plans.iter().enumerate().filter(suits).map(run);
-    outcomes.find(|outcome| !Plan::is_refuted_by(outcome)).expect("the last has no conditions")?;
+    outcomes.find(|outcome| !ObjectPlan::is_refuted_by(outcome)).expect("the last has no conditions")?;
     let sparse = || given.results.iter().map(|own| own.1).filter(|passed| !passed.of.is_dense());
     let fitted: Vec<_> = sparse().zip(&made).map(|(passed, result)| passed.fitted(result)).collect::<Result<_>>()?;
     // SAFETY: as above, and each struct that was an argument too has been read.

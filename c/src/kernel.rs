@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use sparsec_runtime::Entry;
+use sparsec_runtime::EntryPoint;
 use sparsec_runtime::exec::call::{MachineCode, Parameter};
 use sparsec_runtime::exec::object::{Action, Argument, Instructions, Manifest, Status};
 use sparsec_runtime::system::host;
@@ -17,7 +17,7 @@ pub struct Kernel {
     pub params: Vec<Struct>,
     pub results: Vec<Struct>,
     /// The code of each plan, and of its setup.
-    entries: Vec<(Entry, Option<Entry>)>,
+    entries: Vec<(EntryPoint, Option<EntryPoint>)>,
     /// How many words those take, ahead of the arguments.
     entry_words: usize,
     /// By the number of the action.
@@ -60,7 +60,7 @@ impl Kernel {
         let mut next = || {
             entry_words += 1;
             // SAFETY: there is such an address for each call and each setup.
-            unsafe { words.cast::<Entry>().add(entry_words - 1).read() }
+            unsafe { words.cast::<EntryPoint>().add(entry_words - 1).read() }
         };
         let entries = manifest.plans.iter().map(|plan| (next(), plan.setup.as_ref().map(|_| next()))).collect();
         let structs = |all: &[Parameter]| all.iter().map(Struct::new).collect();

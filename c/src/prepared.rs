@@ -7,7 +7,7 @@ use sparsec_dialects::Scalar;
 use sparsec_runtime::Tensor;
 use sparsec_runtime::analysis::repack::{Inspection, Repacked};
 use sparsec_runtime::exec::call::{self, Sizes};
-use sparsec_runtime::exec::object::{Argument, Packed, Plan, Status};
+use sparsec_runtime::exec::object::{Argument, ObjectPlan, Packed, Status};
 
 use crate::Owned;
 use crate::failure::{Failure, Result};
@@ -49,20 +49,27 @@ pub unsafe fn prepare(kernel: &'static Kernel, words: impl Iterator<Item = (Argu
         // SAFETY: likewise.
         statics.push((param, unsafe { passed.read(&shape) }?.to_static()?));
     }
-    let is_possible = |plan: &Plan| plan.sizes.iter().all(|&(own, size)| sizes.get(own).is_none_or(|own| own == size));
-    let for_plan = |plan: &Plan| if is_possible(plan) { ForPlan::new(plan, &statics) } else { Ok(None) };
+    let is_possible =
+        |plan: &ObjectPlan| plan.sizes.iter().all(|&(own, size)| sizes.get(own).is_none_or(|own| own == size));
+    let for_plan = |plan: &ObjectPlan| if is_possible(plan) { ForPlan::new(plan, &statics) } else { Ok(None) };
     let plans = kernel.manifest.plans.iter().map(for_plan).collect::<Result<Vec<_>>>()?;
     let known = Vec::from_iter((0..signature.dimensions.len()).map(|number| sizes.get(number).unwrap_or(0)));
-    let is_modest = |plan: &Plan| plan.is_modest(&known, statics.iter().map(|own| -> &Tensor { &own.1 }));
-    let is_likely = |plan: &Plan| plan.sizes.iter().all(|&(number, size)| size > 0 || sizes.get(number).is_some());
-    let suits = |(plan, own): (&Plan, &Option<ForPlan>)| own.is_some() && is_modest(plan) && is_likely(plan);
+    let is_modest = |plan: &ObjectPlan| plan.is_modest(&known, statics.iter().map(|own| -> &Tensor { &own.1 }));
+    let is_likely =
+        |plan: &ObjectPlan| plan.sizes.iter().all(|&(number, size)| size > 0 || sizes.get(number).is_some());
+    let suits = |(plan, own): (&ObjectPlan, &Option<ForPlan>)| own.is_some() && is_modest(plan) && is_likely(plan);
     let first = kernel.manifest.plans.iter().zip(&plans).position(suits);
     let (first, prepared) =
         (first.expect("the last has no conditions"), Prepared { kernel, statics, sizes: known, plans });
     // A setup may check indices against a size that is compiled in, and that no call will have.
     let is_certain = kernel.manifest.plans[first].sizes.iter().all(|&(number, _)| sizes.get(number).is_some());
     let outcome = prepared.more_arguments(first);
-    outcome.as_ref().err().filter(|_| is_certain && !Plan::is_refuted_by(&outcome)).cloned().map_or(Ok(()), Err)?;
+    outcome
+        .as_ref()
+        .err()
+        .filter(|_| is_certain && !ObjectPlan::is_refuted_by(&outcome))
+        .cloned()
+        .map_or(Ok(()), Err)?;
     // SAFETY: the caller gives this place for a pointer.
     unsafe { with_exposed_provenance_mut::<u64>(place).write(Owned::Prepared(prepared).into_word()) };
     Ok(())
@@ -70,7 +77,7 @@ pub unsafe fn prepare(kernel: &'static Kernel, words: impl Iterator<Item = (Argu
 
 impl ForPlan {
     /// `None` where an operand does not allow the packing that `plan` reads.
-    fn new(plan: &Plan, statics: &[(usize, Tensor)]) -> Result<Option<ForPlan>> {
+    fn new(plan: &ObjectPlan, statics: &[(usize, Tensor)]) -> Result<Option<ForPlan>> {
         let mut packed = Vec::new();
         for (param, tensor) in statics {
             let Some(wanted) = plan.packed.iter().find(|own| own.param() == *param) else { continue };
@@ -132,7 +139,7 @@ impl Prepared {
         let more = unsafe {
             call::more_arguments(setup, (&manifest.signature, &self.sizes), self.kernel.threads(), statics, orders)
         };
-        let lasting = if Plan::is_refuted_by(&more) { more } else { Ok(more?) };
+        let lasting = if ObjectPlan::is_refuted_by(&more) { more } else { Ok(more?) };
         more_arguments.get_or_init(|| lasting).as_deref().map_err(Clone::clone)
     }
 }

@@ -11,10 +11,10 @@ pub mod planner;
 pub mod target;
 pub mod tensor;
 
-pub use driver::kernel::inspect::Expected;
+pub use driver::kernel::inspect::ExpectedCall;
 pub use driver::kernel::work::Work;
-pub use driver::kernel::{Kernel, Settings, Simulator};
-pub use driver::key::{Key, Operand};
+pub use driver::kernel::{CompileSettings, Kernel, Simulator};
+pub use driver::key::{Key, OperandSummary};
 pub use driver::object_file::ObjectFile;
 pub use driver::pipeline::Stage;
 pub use driver::prepared::Prepared;

@@ -2,7 +2,7 @@
 
 use sparsec_compiler::backend::Backend;
 use sparsec_dialects::{parse_module, verify};
-use sparsec_runtime::Context;
+use sparsec_runtime::CallContext;
 use sparsec_runtime::exec::call::Code;
 
 /// Runs `body` with an argument `%x` and a result `%y`, each of two elements. Returns the result, or the fault.
@@ -27,7 +27,7 @@ fn interpret(body: &str) -> Result<[f32; 2], String> {
     let (code, x, mut y) = (Backend::Interpreter.compile(module).unwrap(), [3f32, 4.0], [0f32; 2]);
     let mut slots = [x.as_ptr().expose_provenance() as u64, y.as_mut_ptr().expose_provenance() as u64];
     // SAFETY: the slots hold two buffers of the stated lengths, and nothing else uses `y` meanwhile.
-    unsafe { code.run(&Context::new(1), &mut slots, &[2, 2]) }.map_err(|error| format!("{error:?}"))?;
+    unsafe { code.run(&CallContext::new(1), &mut slots, &[2, 2]) }.map_err(|error| format!("{error:?}"))?;
     Ok(y)
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Attribute, Kind, Scalar};
+use crate::{Attribute, NumberKind, Scalar};
 
 /// A real number, an infinity or NaN. Each has one form, so `2` equals `2.0`, `-0.0` is `0`, and NaN equals itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,12 +50,12 @@ impl Number {
     /// truncated and clamped to 64 bits.
     pub fn cast(self, to: Scalar) -> Number {
         match (to.kind(), self.0) {
-            (Kind::Bool, _) => Number::integer((self != Number::ZERO).into()),
-            (Kind::Integer, Form::Integer(value)) => {
+            (NumberKind::Bool, _) => Number::integer((self != Number::ZERO).into()),
+            (NumberKind::Integer, Form::Integer(value)) => {
                 let [least, greatest] = to.limits();
                 Number::integer(value.wrapping_sub(least).rem_euclid(greatest - least + 1) + least)
             }
-            (Kind::Integer, _) => Number::truncated(self.to_f64(), to),
+            (NumberKind::Integer, _) => Number::truncated(self.to_f64(), to),
             (_, Form::Integer(value)) if to.part() == Scalar::F32 => Number::float((value as f32).into()),
             _ => Number::float(round(self.to_f64(), to.part())),
         }
@@ -68,13 +68,17 @@ impl Number {
 
     /// Whether type `to` holds it, but for rounding.
     pub fn fits(self, to: Scalar) -> bool {
-        if to.kind() >= Kind::Float { self.cast(to).is_finite() == self.is_finite() } else { self.cast(to) == self }
+        if to.kind() >= NumberKind::Float {
+            self.cast(to).is_finite() == self.is_finite()
+        } else {
+            self.cast(to) == self
+        }
     }
 
     /// As the attribute of a constant of type `ty`. A `u64` is written as the `i64` with its bits.
     pub fn to_attribute(self, ty: Scalar) -> Attribute {
         match self.as_integer() {
-            Some(value) if ty.kind() < Kind::Float => Attribute::Integer(value as i64),
+            Some(value) if ty.kind() < NumberKind::Float => Attribute::Integer(value as i64),
             _ => Attribute::float(self.to_f64()),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Attribute, Attributes, Kind, Number, Opcode, Scalar};
+use crate::{Attribute, Attributes, Number, NumberKind, Opcode, Scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reduction {
@@ -42,9 +42,9 @@ impl Reduction {
 
     pub fn takes(self, ty: Scalar) -> bool {
         let kinds = match self {
-            Reduction::Sum | Reduction::Prod => Kind::Integer..=Kind::Complex,
-            Reduction::Min | Reduction::Max => Kind::Integer..=Kind::Float,
-            Reduction::Any | Reduction::All => Kind::Bool..=Kind::Bool,
+            Reduction::Sum | Reduction::Prod => NumberKind::Integer..=NumberKind::Complex,
+            Reduction::Min | Reduction::Max => NumberKind::Integer..=NumberKind::Float,
+            Reduction::Any | Reduction::All => NumberKind::Bool..=NumberKind::Bool,
         };
         ty.widened() == ty && kinds.contains(&ty.kind())
     }
@@ -57,7 +57,7 @@ impl Reduction {
     /// Whether threads can each reduce a share of a loop. They combine each part of a complex number, and the flag that some
     /// term was present, as they do the total.
     pub fn can_be_spread(self, ty: Scalar) -> bool {
-        self != Reduction::All && (self == Reduction::Sum || ty.kind() != Kind::Complex)
+        self != Reduction::All && (self == Reduction::Sum || ty.kind() != NumberKind::Complex)
     }
 
     /// The result of no terms.
@@ -75,7 +75,7 @@ impl Reduction {
 
 /// How a workspace holds its entries until they are drained in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Holding {
+pub enum WorkspaceKind {
     /// Every term in a list, which is sorted.
     List,
     /// A list of distinct entries, which a hash table finds.
@@ -86,23 +86,24 @@ pub enum Holding {
     Bytemap(u32),
 }
 
-impl Holding {
+impl WorkspaceKind {
     pub const MAX_TIERS: u32 = 4;
 
-    pub fn from_name(name: &str) -> Option<Holding> {
-        let dense = (1..=Self::MAX_TIERS).flat_map(|tiers| [Holding::Bitmap(tiers), Holding::Bytemap(tiers)]);
-        let all = [Holding::List, Holding::Hashed].into_iter().chain(dense);
+    pub fn from_name(name: &str) -> Option<WorkspaceKind> {
+        let dense =
+            (1..=Self::MAX_TIERS).flat_map(|tiers| [WorkspaceKind::Bitmap(tiers), WorkspaceKind::Bytemap(tiers)]);
+        let all = [WorkspaceKind::List, WorkspaceKind::Hashed].into_iter().chain(dense);
         all.into_iter().find(|holding| holding.to_string() == name)
     }
 }
 
-impl fmt::Display for Holding {
+impl fmt::Display for WorkspaceKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Holding::List => f.write_str("list"),
-            Holding::Hashed => f.write_str("hashed"),
-            Holding::Bitmap(tiers) => write!(f, "bitmap{tiers}"),
-            Holding::Bytemap(tiers) => write!(f, "bytemap{tiers}"),
+            WorkspaceKind::List => f.write_str("list"),
+            WorkspaceKind::Hashed => f.write_str("hashed"),
+            WorkspaceKind::Bitmap(tiers) => write!(f, "bitmap{tiers}"),
+            WorkspaceKind::Bytemap(tiers) => write!(f, "bytemap{tiers}"),
         }
     }
 }
@@ -112,7 +113,7 @@ impl fmt::Display for Holding {
 pub struct WorkspaceType {
     pub element: Scalar,
     pub rank: u32,
-    pub holding: Holding,
+    pub kind: WorkspaceKind,
     /// What combines entries with the same coordinates; `None` promises that there are none.
     pub reduction: Option<Reduction>,
     /// Whether that is a sum of floats that also keeps what each addition rounds away.
@@ -121,7 +122,7 @@ pub struct WorkspaceType {
 
 impl fmt::Display for WorkspaceType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {}, {}", self.element, self.rank, self.holding)?;
+        write!(f, "{}, {}, {}", self.element, self.rank, self.kind)?;
         let name = |reduction: Reduction| if self.is_compensated { "compensated" } else { reduction.name() };
         self.reduction.map_or(Ok(()), |reduction| write!(f, ", {}", name(reduction)))
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 /// The families of numbers, each of which can stand for those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum NumberKind {
     Bool,
     Integer,
     Float,
@@ -24,8 +24,8 @@ macro_rules! scalars {
                 match self { $(Scalar::$scalar => $name,)* }
             }
 
-            pub fn kind(self) -> Kind {
-                match self { $(Scalar::$scalar => Kind::$kind,)* }
+            pub fn kind(self) -> NumberKind {
+                match self { $(Scalar::$scalar => NumberKind::$kind,)* }
             }
 
             pub fn bytes(self) -> usize {
@@ -83,8 +83,8 @@ impl Scalar {
     /// The type in which values of this one are computed with. Those of 8 and 16 bits are only stored.
     pub fn widened(self) -> Scalar {
         match (self.kind(), self.bytes()) {
-            (Kind::Integer, ..4) => Scalar::I32,
-            (Kind::Float, ..4) => Scalar::F32,
+            (NumberKind::Integer, ..4) => Scalar::I32,
+            (NumberKind::Float, ..4) => Scalar::F32,
             _ => self,
         }
     }

@@ -10,14 +10,14 @@ pub mod system;
 pub mod tensor;
 
 pub use error::{Error, ErrorKind, Result, catch_panic};
-pub use exec::context::{Context, Entry, Failure, Service, math};
+pub use exec::context::{CallContext, CallFailure, EntryPoint, Service, math};
 pub use half::{bf16, f16};
 pub use memory::allocation::Allocation;
 pub use memory::budget::{check_room_for, set_max_memory};
 pub use memory::buffer::{Buffer, BufferMut, Native, UniqueBuffer};
 pub use memory::spare::release_spare_memory;
 pub use num_complex::Complex;
-pub use tensor::element::Value;
+pub use tensor::element::ElementValue;
 pub use tensor::entries::Entries;
 pub use tensor::indices::{one_range, with_width};
 pub use tensor::random::random;

@@ -7,14 +7,14 @@ use std::fs;
 use common::{assert_refused, named};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::io::files;
-use sparsec_runtime::{Buffer, Complex, Entries, Native, Result, Tensor, Value, bf16, f16, random};
+use sparsec_runtime::{Buffer, Complex, ElementValue, Entries, Native, Result, Tensor, bf16, f16, random};
 
 fn cast<S: Native, T: Native>(value: S) -> Result<T> {
     let tensor = Tensor::dense(&[], Buffer::from_vec(vec![value]))?.convert(T::SCALAR, &Encoding::dense(0))?;
     Ok(tensor.values().as_slice().unwrap()[0])
 }
 
-fn values(tensor: &Tensor) -> Vec<Value> {
+fn values(tensor: &Tensor) -> Vec<ElementValue> {
     let dense = tensor.convert(tensor.element(), &Encoding::dense(tensor.shape().len())).unwrap();
     (0..dense.values().len()).map(|place| dense.values().value(place)).collect()
 }
@@ -22,7 +22,7 @@ fn values(tensor: &Tensor) -> Vec<Value> {
 fn read(name: &str, text: &str) -> Result<Vec<String>> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(name), text).unwrap();
-    Ok(values(&files::read(&folder.path().join(name))?).iter().map(Value::to_string).collect())
+    Ok(values(&files::read(&folder.path().join(name))?).iter().map(ElementValue::to_string).collect())
 }
 
 #[test]

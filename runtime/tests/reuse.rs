@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use sparsec_runtime::{Allocation, Context, ErrorKind};
+use sparsec_runtime::{Allocation, CallContext, ErrorKind};
 
 const MIB: u64 = 1 << 20;
 
@@ -20,13 +20,13 @@ fn contents(allocation: &Allocation) -> Vec<u8> {
 
 #[test]
 fn a_freed_block_serves_the_next_call_and_shows_nothing_of_the_last() {
-    let context = Context::new(1);
+    let context = CallContext::new(1);
     let fixed = fill(&context.allocate(1, &[MIB], 0, false).unwrap(), 7);
     let short = context.allocate(1, &[0], 0, false).unwrap().as_ptr();
     let grown = fill(&context.grow(short, 1, &[8 * MIB], 0, false).unwrap(), 7);
     drop(context);
 
-    let context = Context::new(1);
+    let context = CallContext::new(1);
     let zeroed = context.allocate(1, &[MIB - 8], 0, true).unwrap();
     assert_eq!(zeroed.as_ptr().cast_const(), fixed);
     assert!(contents(&zeroed).iter().all(|&byte| byte == 0));

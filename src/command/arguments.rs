@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sparsec_compiler::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, Expected, Kernel, Operand, Parameter};
+use sparsec_compiler::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, ExpectedCall, Kernel, OperandSummary, Parameter};
 use sparsec_dialects::{Level, LevelKind, Part, closest};
 use sparsec_runtime::io::files;
 use sparsec_runtime::tensor::nm::Ratio;
@@ -84,12 +84,12 @@ impl<'a> Arguments<'a> {
     }
 
     /// What to plan for, with defaults for whatever is not given.
-    pub fn expected(&self) -> Outcome<Expected> {
+    pub fn expected(&self) -> Outcome<ExpectedCall> {
         let sizes = self.sizes(Some(DEFAULT_SIZE))?;
         let operand = |(param, argument): (&Parameter, &Argument)| match argument {
-            Argument::Missing => Operand::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY),
-            Argument::Random { density } => Operand::imagined(&param.ty, &param.shape(&sizes), *density),
-            Argument::Given(tensor) => Operand::of(tensor),
+            Argument::Missing => OperandSummary::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY),
+            Argument::Random { density } => OperandSummary::imagined(&param.ty, &param.shape(&sizes), *density),
+            Argument::Given(tensor) => OperandSummary::of(tensor),
         };
         let operands = self.pairs().map(operand).collect();
         let known =

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use sparsec_accelerators::simulated_machine;
-use sparsec_accelerators::simulator::Description;
+use sparsec_accelerators::simulator::MachineDescription;
 use sparsec_accelerators::stonne::{self, Exported};
 use sparsec_compiler::backend::{Backend, Listing, TargetCpu};
 use sparsec_compiler::driver::passes::PassManager;
@@ -114,7 +114,8 @@ fn export(CompileOptions { output, kernel: options, .. }: &CompileOptions) -> Ou
     let tensors = Arguments::read(&source, &kernel, &options, false)?.tensors(options.seed, None)?;
     let factors = sparsec_accelerators::factors(&kernel, &tensors.iter().collect::<Vec<_>>())
         .map_err(|error| source.failure(error))?;
-    let unit = simulated_machine(kernel.simulator()).and_then(Description::unit).expect("the target is a Flexagon");
+    let unit =
+        simulated_machine(kernel.simulator()).and_then(MachineDescription::unit).expect("the target is a Flexagon");
     let Exported { graphs, warnings } = stonne::export(folder, kernel.name(), factors.each_ref(), unit)?;
     warnings.iter().for_each(|warning| note(&format!("warning: {warning}\n")));
     Ok(graphs.iter().map(|graph| format!("{}\n", graph.display())).collect())

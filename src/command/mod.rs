@@ -20,7 +20,7 @@ use std::io::Write;
 use clap::{CommandFactory, Parser};
 use sparsec_compiler::backend::llvm_library;
 use sparsec_compiler::interop::mlir;
-use sparsec_runtime::gpu::cuda::Gpu;
+use sparsec_runtime::gpu::cuda::CudaDevice;
 use sparsec_runtime::set_max_memory;
 use sparsec_runtime::system::host;
 
@@ -50,7 +50,7 @@ fn execute(cli: Cli) -> Outcome<String> {
             "sparsec {}\ncranelift: built in\nllvm: {}\ncuda: {}\nsparsec-mlir: {}\n",
             env!("CARGO_PKG_VERSION"),
             llvm_library().map_or_else(ToString::to_string, String::from),
-            Gpu::get().map_or_else(|error| error.message, |gpu| gpu.name.clone()),
+            CudaDevice::get().map_or_else(|error| error.message, |gpu| gpu.name.clone()),
             mlir::helper().map_or_else(|reason| reason, |path| path.display().to_string())
         )),
         None => Err(Failure::usage(format!("a command is needed\n\n{}", Cli::command().render_help()))),

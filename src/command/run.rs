@@ -9,7 +9,7 @@ use sparsec_compiler::interop::mlir::UpstreamRun;
 use sparsec_compiler::{Destination, Error, Kernel, Prepared, Work};
 use sparsec_runtime::gpu::{Device, DeviceTensor};
 use sparsec_runtime::io::files;
-use sparsec_runtime::system::progress::Job;
+use sparsec_runtime::system::progress::ProgressJob;
 use sparsec_runtime::{BufferMut, Native, Tensor, for_element};
 
 use super::arguments::{Arguments, find};
@@ -51,7 +51,7 @@ pub fn run(options: &RunOptions, bench: Option<Duration>) -> Outcome<String> {
 
     let fail = |error| source.failure(error);
     let (results, mut staged, measured) = if kernel.simulator().is_some() {
-        let _job = Job::start("simulating", None);
+        let _job = ProgressJob::start("simulating", None);
         let (simulation, elapsed) = timed(|| sparsec_accelerators::profile(&kernel, &arguments)).map_err(fail)?;
         let (staged, measured) =
             (simulated::stage(&simulation.profile, options)?, Simulated::new(&kernel, &simulation, checking, elapsed));

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytes;
 use sparsec_accelerators::TileProgram;
-use sparsec_accelerators::simulator::Description;
+use sparsec_accelerators::simulator::MachineDescription;
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::driver::passes::Observer;
 use sparsec_compiler::planner::{Guidance, Optimisation};
-use sparsec_compiler::{Error, Kernel, Settings};
+use sparsec_compiler::{CompileSettings, Error, Kernel};
 
 use super::cli::{KernelOptions, SimulatorOptions, Tracing};
 use super::failure::{Failure, Outcome, note};
@@ -57,7 +57,7 @@ impl Source {
             .map_err(|fault| self.failure(fault))?;
         let (backend, simulator) =
             (options.target.unwrap_or(Target::Cpu).backend().or(implied), self.simulator(options, program.as_ref())?);
-        let settings = Settings {
+        let settings = CompileSettings {
             kernel: options.kernel.clone(),
             backend,
             threads: options.threads.map(|threads| threads as usize),
@@ -68,7 +68,7 @@ impl Source {
             },
             observer: options.tracing.observer(),
             simulator: simulator.map(|machine| Arc::new(machine) as _),
-            ..Settings::default()
+            ..CompileSettings::default()
         };
         let kernel = match program {
             Some(program) => program.into_kernel(&settings),
@@ -83,7 +83,7 @@ impl Source {
     }
 
     /// The machine that the options name. A `program` runs on its own, with its own changes, unless they name another.
-    fn simulator(&self, options: &KernelOptions, program: Option<&TileProgram>) -> Outcome<Option<Description>> {
+    fn simulator(&self, options: &KernelOptions, program: Option<&TileProgram>) -> Outcome<Option<MachineDescription>> {
         let SimulatorOptions { machine, changes, cache } = &options.simulator;
         let own = program.map(TileProgram::machine).transpose().map_err(|fault| self.failure(fault))?;
         let (accelerator, machine, changes) = match (options.target.map(Target::accelerator), own) {
@@ -95,7 +95,7 @@ impl Source {
             _ if machine.is_none() && changes.is_empty() => return Ok(None),
             _ => return Err(needs_a_simulator("`--machine` and `--set` need")),
         };
-        let mut description = Description::load(accelerator, machine, &changes)?;
+        let mut description = MachineDescription::load(accelerator, machine, &changes)?;
         let usual = || Some(dirs::cache_dir()?.join("sparsec"));
         description.cache = cache.clone().or_else(usual).filter(|folder| folder != "none");
         Ok(Some(description))

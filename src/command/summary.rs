@@ -1,7 +1,7 @@
 //! Tensors, described for people.
 
-use sparsec_dialects::{Encoding, Kind, Scalar};
-use sparsec_runtime::{Complex, Tensor, Value};
+use sparsec_dialects::{Encoding, NumberKind, Scalar};
+use sparsec_runtime::{Complex, ElementValue, Tensor};
 
 /// A result with no more elements than this is printed whole.
 const MAX_PRINTED: usize = 64;
@@ -32,7 +32,7 @@ pub fn heading(tensor: &Tensor) -> String {
 }
 
 pub fn statistics(tensor: &Tensor) -> String {
-    let is_complex = tensor.element().kind() == Kind::Complex;
+    let is_complex = tensor.element().kind() == NumberKind::Complex;
     let (mut min, mut max, mut sum) = (f64::INFINITY, f64::NEG_INFINITY, Complex::ZERO);
     let (mut count, mut zeros, mut not_finite) = (0usize, 0usize, 0usize);
     tensor.for_each_value(|value| {
@@ -49,7 +49,7 @@ pub fn statistics(tensor: &Tensor) -> String {
     let [min, max] = if min > max { [f64::NAN; 2] } else { [min, max] };
     let counts = [(zeros, "zero"), (not_finite, "not finite")]
         .map(|(count, what)| if count > 0 { format!(", {count} {what}") } else { String::new() });
-    let (abs, sum) = if is_complex { (" abs", Value::Complex(sum)) } else { ("", Value::Real(sum.re)) };
+    let (abs, sum) = if is_complex { (" abs", ElementValue::Complex(sum)) } else { ("", ElementValue::Real(sum.re)) };
     format!(
         "  values: min{abs} {}, max{abs} {}, sum {}{}\n",
         rounded(min, 6),
@@ -59,11 +59,11 @@ pub fn statistics(tensor: &Tensor) -> String {
     )
 }
 
-fn cell(value: Value) -> String {
+fn cell(value: ElementValue) -> String {
     match value {
-        Value::Integer(value) => value.to_string(),
-        Value::Real(value) => rounded(value, 6),
-        Value::Complex(Complex { re, im }) => {
+        ElementValue::Integer(value) => value.to_string(),
+        ElementValue::Real(value) => rounded(value, 6),
+        ElementValue::Complex(Complex { re, im }) => {
             format!("{}{}{}j", rounded(re, 6), if im < 0.0 { '-' } else { '+' }, rounded(im.abs(), 6))
         }
     }
@@ -71,7 +71,7 @@ fn cell(value: Value) -> String {
 
 fn rows(dense: &Tensor) -> String {
     let text = |place| match dense.values().value(place) {
-        value if dense.element() == Scalar::Bool => (value == Value::Integer(1)).to_string(),
+        value if dense.element() == Scalar::Bool => (value == ElementValue::Integer(1)).to_string(),
         value => cell(value),
     };
     let cells: Vec<String> = (0..dense.values().len()).map(text).collect();

@@ -5,7 +5,7 @@ use std::io::Write;
 use sparsec_runtime::Tensor;
 use sparsec_runtime::io::files::{self, Staged};
 use sparsec_runtime::io::picture::{Picture, Room, Shown};
-use sparsec_runtime::system::progress::Job;
+use sparsec_runtime::system::progress::ProgressJob;
 use sparsec_runtime::tensor::prune::{Pruned, Pruning, pack_plainly};
 
 use super::failure::{Failure, Outcome};
@@ -48,7 +48,7 @@ pub fn prune(PruneOptions { density, block, nm, files }: &PruneOptions) -> Outco
         None => Pruning::Density { density: density.expect("one of the two is required"), block: *block },
     };
     pruning.check().map_err(Failure::usage)?;
-    let (tensor, job) = (files.read()?, Job::start("pruning", None));
+    let (tensor, job) = (files.read()?, ProgressJob::start("pruning", None));
     let Pruned { entries, norm_kept } = pruning.apply(&tensor).map_err(|error| error.at(files.input.display()))?;
     let (kept, all) = (entries.values.len(), points(&tensor));
     drop(tensor);

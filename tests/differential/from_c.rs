@@ -11,7 +11,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use sparsec_compiler::backend::TargetCpu;
-use sparsec_compiler::{Error, Expected, Kernel, ObjectFile, Operand, Parameter, Settings};
+use sparsec_compiler::{CompileSettings, Error, ExpectedCall, Kernel, ObjectFile, OperandSummary, Parameter};
 use sparsec_dialects::Scalar;
 use sparsec_runtime::exec::object::{Action, Argument, Field, Instructions, Status, c_encoding, fields};
 use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor, dense_size};
@@ -35,7 +35,7 @@ static void check(int status) { if (status) fputs(sparsec_error(), stderr), exit
 static void put(const void *start, int64_t bytes) { fwrite(&bytes, 8, 1, stdout), fwrite(start, 1, bytes, stdout); }
 "#;
 
-pub fn run(source: &str, settings: &Settings, arguments: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
+pub fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
     let mut hasher = DefaultHasher::new();
     source.hash(&mut hasher);
     let random = &mut Random::seed_from_u64(hasher.finish());
@@ -80,7 +80,7 @@ fn planned_at_random(
     let sizes = Vec::from_iter(
         sizes.iter().map(|&size| if size < 1 << 20 { size * scale + more } else { size >> (10 * more) }),
     );
-    let mut given = Vec::from_iter(arguments.iter().map(Operand::of));
+    let mut given = Vec::from_iter(arguments.iter().map(OperandSummary::of));
     // A large call has its widths compiled in.
     if let Some(dense) = given.iter_mut().find(|own| own.coordinate_width.is_none()).filter(|_| random.random()) {
         dense.entries = 1 << 20;
@@ -91,10 +91,10 @@ fn planned_at_random(
         if let Some((packing, entries, encoding)) = offers.choose(random).cloned() {
             let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
             read[number] =
-                Operand { packing: Some(packing), entries, position_width, coordinate_width, ..given[number] };
+                OperandSummary { packing: Some(packing), entries, position_width, coordinate_width, ..given[number] };
         }
     }
-    object.bytes(&Expected { read, ..kernel.expect(sizes, given, |_| None)? })
+    object.bytes(&ExpectedCall { read, ..kernel.expect(sizes, given, |_| None)? })
 }
 
 fn literal(array: &Buffer) -> String {

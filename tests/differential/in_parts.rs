@@ -4,13 +4,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
-use sparsec_compiler::{ClusterSplit, Combination, Error, Kernel, Settings};
+use sparsec_compiler::{ClusterSplit, Combination, CompileSettings, Error, Kernel};
 use sparsec_dialects::Reduction;
 use sparsec_runtime::Tensor;
 
 use crate::harness::call;
 
-pub fn run(source: &str, settings: &Settings, arguments: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
+pub fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
     let mut hasher = DefaultHasher::new();
     source.hash(&mut hasher);
     let (random, whole) = (&mut Random::seed_from_u64(hasher.finish()), Kernel::compile(source, settings)?);
@@ -46,7 +46,11 @@ pub fn run(source: &str, settings: &Settings, arguments: &[Tensor]) -> Result<Ve
     results.into_iter().enumerate().map(combined).collect()
 }
 
-fn reduce(reduction: Reduction, parts: &[&Tensor<'static>], settings: &Settings) -> Result<Tensor<'static>, Error> {
+fn reduce(
+    reduction: Reduction,
+    parts: &[&Tensor<'static>],
+    settings: &CompileSettings,
+) -> Result<Tensor<'static>, Error> {
     let (element, shape, format) = (parts[0].element(), parts[0].shape(), parts[0].encoding().without_widths());
     let ty = if shape.is_empty() { element.to_string() } else { format!("{element}{shape:?} {format}") };
     let value = match reduction {
@@ -56,6 +60,6 @@ fn reduce(reduction: Reduction, parts: &[&Tensor<'static>], settings: &Settings)
         Reduction::Max | Reduction::Any => "max(max(a, b), c)",
     };
     let source = format!("kernel k(a: {ty}, b: {ty}, c: {ty}) -> (all: {ty}) {{ all = {value} }}");
-    let kernel = Kernel::compile(&source, &Settings { sizes: Vec::new(), ..settings.clone() })?;
+    let kernel = Kernel::compile(&source, &CompileSettings { sizes: Vec::new(), ..settings.clone() })?;
     Ok(call(kernel, &Vec::from_iter(parts.iter().copied().cloned()))?.remove(0))
 }

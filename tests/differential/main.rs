@@ -25,11 +25,11 @@ mod support;
 use std::io::Write;
 use std::ops::Range;
 
-use sparsec_accelerators::simulator::{Accelerator, Description};
+use sparsec_accelerators::simulator::{Accelerator, MachineDescription};
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_compiler::target::{Caches, Cpu, Machine, VectorUnit};
-use sparsec_compiler::{Error, Kernel, Settings};
+use sparsec_compiler::{CompileSettings, Error, Kernel};
 use sparsec_runtime::Tensor;
 
 use crate::harness::{Configuration, Coverage, check_all, check_all_with};
@@ -38,19 +38,19 @@ const INTERPRETER: Configuration = ("interpreter", |seed| {
     let (widest_bytes, has_masks) = ([0, 8, 16, 32, 64][seed as usize % 5], seed % 7 < 4);
     let vectors = VectorUnit { widest_bytes, has_masks, has_fma: has_masks, has_f16: has_masks, ..VectorUnit::TYPICAL };
     let machine = Machine::Cpu(Cpu { vectors, ..Cpu::TYPICAL });
-    Settings { machine: eager(machine), ..on(Backend::Interpreter, seed) }
+    CompileSettings { machine: eager(machine), ..on(Backend::Interpreter, seed) }
 });
 const UNPLANNED: Configuration =
-    ("unplanned", |seed| Settings { skips_planning: true, ..on(Backend::Interpreter, seed) });
+    ("unplanned", |seed| CompileSettings { skips_planning: true, ..on(Backend::Interpreter, seed) });
 const RANDOM_PLANS: Configuration = ("random plans", |seed| {
     let on_host =
         [Backend::Cranelift, Backend::choose(None).expect("there is always one")].get(seed as usize % 8).copied();
     let settings = on_host.map_or_else(
         || INTERPRETER.1(seed),
-        |backend| Settings { machine: eager(backend.machine()), ..on(backend, seed) },
+        |backend| CompileSettings { machine: eager(backend.machine()), ..on(backend, seed) },
     );
     let disabled = Optimisation::ALL.get(seed as usize % (3 * Optimisation::ALL.len())).into_iter().copied().collect();
-    Settings { guidance: Guidance { disabled, shuffle: Some(seed), ..Guidance::default() }, ..settings }
+    CompileSettings { guidance: Guidance { disabled, shuffle: Some(seed), ..Guidance::default() }, ..settings }
 });
 const CRANELIFT: Configuration = ("cranelift", |seed| on(Backend::Cranelift, seed));
 const LLVM: Configuration = ("llvm", |seed| on(Backend::Llvm, seed));
@@ -59,19 +59,20 @@ const GPU: Configuration = ("gpu", |seed| {
     let guidance = Guidance { shuffle: (seed % 2 == 1).then_some(seed), ..Guidance::default() };
     // On request the kernels go to a driver, real or not.
     let backend = if std::env::var_os("SPARSEC_CUDA").is_some() { Backend::Cuda } else { Backend::CudaInterpreter };
-    Settings { backend: Some(backend), guidance, ..Settings::default() }
+    CompileSettings { backend: Some(backend), guidance, ..CompileSettings::default() }
 });
 const IPU: Configuration = ("ipu", |seed| simulated(Accelerator::Ipu, seed));
 const SPARSECORE: Configuration = ("sparsecore", |seed| simulated(Accelerator::SparseCore, seed));
-const OBJECT: Configuration = ("object", |seed| Settings {
+const OBJECT: Configuration = ("object", |seed| CompileSettings {
     backend: seed.is_multiple_of(2).then_some(Backend::Cranelift),
     threads: Some(1 + seed as usize % 3),
-    ..Settings::default()
+    ..CompileSettings::default()
 });
-const UPSTREAM: Configuration = ("mlir", |_| Settings { backend: Some(Backend::Mlir), ..Settings::default() });
+const UPSTREAM: Configuration =
+    ("mlir", |_| CompileSettings { backend: Some(Backend::Mlir), ..CompileSettings::default() });
 
 /// The whole machine for a few seeds. For most, a few tiles with tiny buffers, so that small data takes many steps.
-fn simulated(accelerator: Accelerator, seed: u64) -> Settings {
+fn simulated(accelerator: Accelerator, seed: u64) -> CompileSettings {
     let small = [
         ("tiles", [1, 2, 6, 12][seed as usize % 4].to_string()),
         ("planner_share", [0.0005, 0.002, 1.0][seed as usize % 3].to_string()),
@@ -79,12 +80,12 @@ fn simulated(accelerator: Accelerator, seed: u64) -> Settings {
     let changes: Vec<_> =
         small.into_iter().filter(|_| !seed.is_multiple_of(11)).map(|(key, value)| (key.into(), value)).collect();
     let backend = if seed.is_multiple_of(5) { Backend::Cranelift } else { Backend::Interpreter };
-    let machine = Description::load(accelerator, None, &changes).expect("the settings are valid");
-    Settings {
+    let machine = MachineDescription::load(accelerator, None, &changes).expect("the settings are valid");
+    CompileSettings {
         backend: Some(backend),
         threads: Some(1),
         simulator: Some(std::sync::Arc::new(machine)),
-        ..Settings::default()
+        ..CompileSettings::default()
     }
 }
 
@@ -100,9 +101,14 @@ fn eager(machine: Machine) -> Option<Machine> {
     Some(machine.map_cpu(|cpu| Cpu { min_parallel_cycles: 0, caches, ..cpu }))
 }
 
-fn on(backend: Backend, seed: u64) -> Settings {
+fn on(backend: Backend, seed: u64) -> CompileSettings {
     let machine = seed.is_multiple_of(2).then(|| eager(backend.machine())).flatten();
-    Settings { backend: Some(backend), threads: Some(1 + seed as usize % 3), machine, ..Settings::default() }
+    CompileSettings {
+        backend: Some(backend),
+        threads: Some(1 + seed as usize % 3),
+        machine,
+        ..CompileSettings::default()
+    }
 }
 
 #[test]
@@ -147,9 +153,13 @@ fn the_sparsecore_agrees() {
     check_all(chosen_seeds().unwrap_or(70_000..70_400), &[SPARSECORE]);
 }
 
-fn exported_and_imported(source: &str, settings: &Settings, given: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
+fn exported_and_imported(
+    source: &str,
+    settings: &CompileSettings,
+    given: &[Tensor],
+) -> Result<Vec<Tensor<'static>>, Error> {
     let text = Kernel::compile(source, settings)?.to_mlir()?;
-    harness::call(Kernel::import(&text, &Settings { sizes: Vec::new(), ..settings.clone() })?, given)
+    harness::call(Kernel::import(&text, &CompileSettings { sizes: Vec::new(), ..settings.clone() })?, given)
 }
 
 /// Declining is no failure, but a test in which most kernels did would check little.

@@ -11,12 +11,12 @@ mod slots;
 
 use rustc_hash::FxHashMap;
 use sparsec_compiler::Error;
-use sparsec_compiler::backend::{Backend, Code};
+use sparsec_compiler::backend::{Backend, CompiledCode};
 use sparsec_compiler::driver::passes::{FOR_A_SIMULATOR, PassManager};
 use sparsec_compiler::target::Machine;
 use sparsec_dialects::{Attribute, Diagnostic, Function, Module, Opcode, Scalar};
 use sparsec_runtime::exec::call::Code as _;
-use sparsec_runtime::{BufferMut, Context};
+use sparsec_runtime::{BufferMut, CallContext};
 
 use self::counters::{Counter, TICKS_PER_CYCLE};
 use crate::simulator::{self, Call, Processor, Ran};
@@ -25,7 +25,7 @@ use crate::simulator::{self, Call, Processor, Ran};
 const MAX_SLOTS: [f64; 2] = [(1u64 << 31) as f64, (1u64 << 36) as f64];
 
 struct Body {
-    code: Code,
+    code: CompiledCode,
     /// The element type of each buffer that it takes, and that it yields.
     takes: Vec<Scalar>,
     yields: Vec<Scalar>,
@@ -108,7 +108,7 @@ impl simulator::Bodies for Bodies {
         words.push((counters.as_mut_ptr().expose_provenance() as u64, counters.len()));
         words.resize(words.len().max(body.yields.len()), (0, 0));
         let (mut slots, lengths): (Vec<u64>, Vec<usize>) = words.into_iter().unzip();
-        let context = Context::new(1);
+        let context = CallContext::new(1);
         // SAFETY: each buffer comes with its true length, and may be written only if it is ours alone. The guard keeps the
         // code inside those lengths, and the meter inside the counters.
         unsafe { body.code.run(&context, &mut slots, &lengths) }.map_err(|error| match error {

@@ -3,7 +3,7 @@
 //! A slot issues one instruction to each of two pipelines: one for memory and scalar integers, and one for floats and
 //! vectors. The busier sets the time. Casts and constants are part of the instructions that use them.
 
-use sparsec_dialects::{Function, Kind, OpData, Opcode, Region, Scalar, Type};
+use sparsec_dialects::{Function, NumberKind, OpData, Opcode, Region, Scalar, Type};
 
 use crate::simulator::Processor;
 
@@ -12,7 +12,7 @@ pub fn slots(function: &Function, region: Region, processor: &Processor) -> f64 
     // Such a loop steps its addresses as it loads, and branches for nothing.
     let is_innermost = ops().all(|op| op.regions.is_empty() && op.opcode != Opcode::Matmul);
     let loaded = ops().filter(|op| op.opcode == Opcode::Load).map(|op| function.ty(op.results[0]).element());
-    let floats = loaded.filter(|element| element.kind() == Kind::Float);
+    let floats = loaded.filter(|element| element.kind() == NumberKind::Float);
     let float_bytes = floats.map(|element| if processor.has(element) { element.bytes() } else { 4 }).max().unwrap_or(4);
     let (mut main, mut arithmetic) = (f64::from(!is_innermost), 0.0);
     for op in ops() {
@@ -31,7 +31,7 @@ pub fn slots(function: &Function, region: Region, processor: &Processor) -> f64 
             _ if !processor.has(element) && element.bytes() > 4 => {
                 arithmetic += lanes * processor.emulated_slots as f64
             }
-            _ if element.kind() == Kind::Float => arithmetic += share(float_bytes.min(4), processor.vector_bytes),
+            _ if element.kind() == NumberKind::Float => arithmetic += share(float_bytes.min(4), processor.vector_bytes),
             _ if lanes > 1.0 => arithmetic += share(4, processor.vector_bytes),
             _ => main += 1.0,
         }

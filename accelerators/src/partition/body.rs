@@ -7,7 +7,7 @@ use sparsec_compiler::driver::passes::{FOR_A_TILE, TO_BUFFERS, TO_LEVELS, TO_SPA
 use sparsec_compiler::driver::pipeline::Pipeline;
 use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_compiler::target::{CacheHints, Caches, Cpu, Machine, VectorUnit};
-use sparsec_compiler::tensor::{Access, Expr, Index, Operator, Program, Statement, Step, Tensor};
+use sparsec_compiler::tensor::{Access, Expr, IndexVar, Operator, Program, Statement, Step, TensorVar};
 use sparsec_compiler::{Error, Signature};
 use sparsec_dialects::{Attribute, Attributes, Dim, Encoding, Function, Opcode, Scalar, TensorType, Type, Value};
 
@@ -53,12 +53,12 @@ fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
 impl Localizer<'_> {
     pub fn compile(mut self, name: &str, host: &Pipeline, guidance: &Guidance) -> Result<Body, Error> {
         let (job, location, lanes) = (self.job, self.model.task.location, self.model.lanes(self.job));
-        let (body, indices): (_, Vec<Index>) =
+        let (body, indices): (_, Vec<IndexVar>) =
             (self.expr(&job.body), job.indices.iter().map(|index| self.index(index)).collect());
         let ty = TensorType { element: body.element(), ..self.ty(&job.output) };
         let (output, old) = (
-            Tensor::new(&job.output.tensor.name, ty.clone()),
-            self.manner.onto.map(|_| Tensor::new(&job.output.tensor.name, ty)),
+            TensorVar::new(&job.output.tensor.name, ty.clone()),
+            self.manner.onto.map(|_| TensorVar::new(&job.output.tensor.name, ty)),
         );
         let mut statement = Statement::new(output.clone(), indices.clone(), body.clone(), location);
         let contraction = self.model.task.contraction().filter(|own| own.uses_fixed_units() && self.manner.is_main);

@@ -1,22 +1,22 @@
 //! Sums of products that an IPU has fixed machinery for: its matrix unit, and buckets for a pattern that may change.
 
 use sparsec_compiler::Error;
-use sparsec_compiler::tensor::{Access, Expr, Fill, Index, Indexed, Loop, Operator};
-use sparsec_dialects::{Number, Reduction, Role, Scalar};
+use sparsec_compiler::tensor::{Access, Expr, Fill, IndexVar, Indexed, Loop, Operator};
+use sparsec_dialects::{LoopRole, Number, Reduction, Scalar};
 
 use super::Context;
 use super::body::VECTOR_BYTES;
 use super::localize::Localizer;
 use super::task::fixed;
-use crate::simulator::{Description, MatrixMode};
+use crate::simulator::{MachineDescription, MatrixMode};
 
 /// `sum[depth](left[rows, depth] * right[depth, columns])`, in which `right` is dense.
 #[derive(Clone)]
 pub struct Contraction {
     pub left: Access,
-    pub rows: Index,
-    pub columns: Index,
-    pub depth: Index,
+    pub rows: IndexVar,
+    pub columns: IndexVar,
+    pub depth: IndexVar,
     /// Those of a block of `left`.
     pub sides: [u64; 2],
     pub unit: Option<MatrixMode>,
@@ -33,7 +33,7 @@ fn read(factor: &Expr) -> Option<&Access> {
 }
 
 /// The type of the partial results of `sum`.
-pub fn partials(sum: &Expr, machine: &Description) -> Scalar {
+pub fn partials(sum: &Expr, machine: &MachineDescription) -> Scalar {
     let is_of_halves = || sum.accesses().iter().all(|access| access.tensor.ty.element == Scalar::F16);
     match (sum, machine.exchange()) {
         (Expr::Reduce(Reduction::Sum, ..), Some(exchange)) if sum.element() == Scalar::F32 && is_of_halves() => {
@@ -45,7 +45,7 @@ pub fn partials(sum: &Expr, machine: &Description) -> Scalar {
 
 impl Contraction {
     /// `sum` as one, if it is. It runs over `indices`.
-    pub fn find(sum: &Expr, indices: &[Index], context: &Context) -> Result<Option<Contraction>, Error> {
+    pub fn find(sum: &Expr, indices: &[IndexVar], context: &Context) -> Result<Option<Contraction>, Error> {
         let (Expr::Reduce(Reduction::Sum, loops, term), Some(exchange)) = (sum, context.machine.exchange()) else {
             return Ok(None);
         };
@@ -74,7 +74,7 @@ impl Contraction {
             .filter(|mode| (mode.element, mode.partials) == (element, partials))
             .map(|mode| mode.side)
             .max();
-        let side = |index: &Index| match left.is_dense() {
+        let side = |index: &IndexVar| match left.is_dense() {
             true => fixed(&index.size).clamp(1, largest.unwrap_or(1).into()),
             false => left.block(index).filter(|_| left.tensor.ty.encoding.has_windows()).unwrap_or(1).into(),
         };
@@ -109,10 +109,10 @@ impl Contraction {
     }
 
     /// The loops of a body over these `indices`. The planner knows nothing of the fixed units.
-    pub fn loops(&self, local: &Localizer, indices: &[Index], lanes: u64) -> Vec<Loop> {
+    pub fn loops(&self, local: &Localizer, indices: &[IndexVar], lanes: u64) -> Vec<Loop> {
         let [rows, columns, depth] = [&self.rows, &self.columns, &self.depth].map(|index| local.index(index));
-        let with = |index: &Index, role| Loop { index: index.clone(), role };
-        let outer: Vec<Index> =
+        let with = |index: &IndexVar, role| Loop { index: index.clone(), role };
+        let outer: Vec<IndexVar> =
             indices.iter().filter(|own| **own != rows && **own != columns).chain(&local.bucket).cloned().collect();
         let (mut loops, mut inner) = (Loop::serial(&outer), Loop::serial(&[rows.clone(), columns, depth.clone()]));
         if self.unit.is_some() {
@@ -120,12 +120,12 @@ impl Contraction {
                 [&rows, &depth]
                     .into_iter()
                     .zip(self.sides)
-                    .map(|(index, side)| with(index, Role::Block { size: side as u32 })),
+                    .map(|(index, side)| with(index, LoopRole::Block { size: side as u32 })),
             );
         } else {
-            loops.insert(0, with(&rows, Role::Thread { tasks: local.model.machine.processor.workers as u32 }));
+            loops.insert(0, with(&rows, LoopRole::Thread { tasks: local.model.machine.processor.workers as u32 }));
             let own = VECTOR_BYTES / local.job.body.element().bytes() as u32;
-            inner[1].role = Role::Visit { lanes: own.max(1), unroll: (lanes as u32 / own.max(1)).max(1) };
+            inner[1].role = LoopRole::Visit { lanes: own.max(1), unroll: (lanes as u32 / own.max(1)).max(1) };
         }
         [loops, inner].concat()
     }

@@ -1,14 +1,14 @@
 //! What a split should cost its busiest tile, in cycles and in bytes. Only the choice of a split rests on this.
 
 use sparsec_compiler::planner::Estimates;
-use sparsec_compiler::tensor::{Access, Expr, Index, Indexed, Loop};
+use sparsec_compiler::tensor::{Access, Expr, IndexVar, Indexed, Loop};
 use sparsec_dialects::Reduction;
 use sparsec_dialects::tile::Space;
 
 use super::patterns::Patterns;
 use super::split::Split;
 use super::task::{Job, Span, Stream, Task, Window};
-use crate::simulator::{Description, Exchange, Fabric, Streams, Traffic, bucket_bytes};
+use crate::simulator::{Exchange, Fabric, MachineDescription, Streams, Traffic, bucket_bytes};
 
 /// A sparse result that is appended to is held in pieces with room to grow, then joined, then kept.
 const ASSEMBLY_COPIES: f64 = 4.0;
@@ -34,13 +34,13 @@ struct Level {
 
 pub struct Model<'a> {
     pub task: &'a Task,
-    pub machine: &'a Description,
+    pub machine: &'a MachineDescription,
     pub patterns: &'a Patterns,
     levels: Vec<Level>,
 }
 
 impl<'a> Model<'a> {
-    pub fn new(task: &'a Task, machine: &'a Description, patterns: &'a Patterns) -> Model<'a> {
+    pub fn new(task: &'a Task, machine: &'a MachineDescription, patterns: &'a Patterns) -> Model<'a> {
         let (mut model, mut estimates) = (Model { task, machine, patterns, levels: Vec::new() }, Estimates::default());
         patterns.iter().for_each(|(tensor, pattern)| estimates.set_entries(tensor, pattern.entries()));
         if task.main.copied().is_none() {
@@ -55,7 +55,7 @@ impl<'a> Model<'a> {
         (self.machine.processor.accumulator_bytes / widest as u64).max(1)
     }
 
-    fn add_level(&mut self, expr: &Expr, bound: &[Index], estimates: &Estimates) {
+    fn add_level(&mut self, expr: &Expr, bound: &[IndexVar], estimates: &Estimates) {
         let (main, processor) = (&self.task.main, &self.machine.processor);
         let (is_outermost, mut waiting, mut reads, mut operations) =
             (bound.len() == main.indices.len(), vec![expr], Vec::<&Access>::new(), 0.0);
@@ -75,7 +75,7 @@ impl<'a> Model<'a> {
             }
         }
         let (is_dense, width) = (main.output.encoding.is_dense(), self.lanes(main));
-        let runs_along = |index: &Index, reads: &[&Access]| {
+        let runs_along = |index: &IndexVar, reads: &[&Access]| {
             reads.iter().all(|own| {
                 !own.uses(index) || own.is_dense() && own.subscripts.last().is_some_and(|last| last.is(index))
             })
@@ -97,7 +97,7 @@ impl<'a> Model<'a> {
         } else {
             estimates.density(&main.body, bound).min(estimates.density(expr, bound))
         };
-        let axis = |index: &Index| self.task.axes.iter().position(|axis| axis.index == *index);
+        let axis = |index: &IndexVar| self.task.axes.iter().position(|axis| axis.index == *index);
         let uncut = estimates.points(bound.iter().filter(|index| axis(index).is_none()).map(|index| &index.size));
         let slots =
             slots * uncut * density / if lanes.is_some_and(|last| axis(last).is_none()) { width as f64 } else { 1.0 };
@@ -207,7 +207,7 @@ impl<'a> Model<'a> {
         if let Some((contraction, mode)) = self.task.contraction().and_then(|own| Some((own, own.unit?))) {
             let left =
                 &main.inputs[main.accesses.iter().find(|own| own.0 == contraction.left).expect("it is a factor").1];
-            let extent = |index: &Index| {
+            let extent = |index: &IndexVar| {
                 self.task
                     .axes
                     .iter()

@@ -1,14 +1,14 @@
 //! A product of two sparse matrices, as the one operation that a Flexagon has.
 
 use sparsec_compiler::Error;
-use sparsec_compiler::tensor::{Access, Expr, Index, Indexed, Operator, Program, Statement, Step};
+use sparsec_compiler::tensor::{Access, Expr, IndexVar, Indexed, Operator, Program, Statement, Step};
 use sparsec_dialects::tile::GridDimension;
 use sparsec_dialects::{
     Attribute, Dataflow, Diagnostic, Encoding, Level, LevelKind, Number, Opcode, Reduction, Scalar,
 };
 
 use super::host::Host;
-use crate::simulator::Description;
+use crate::simulator::MachineDescription;
 use crate::simulator::flexagon::{Estimate, Unit, check_sides, estimate};
 
 use sparsec_runtime as runtime;
@@ -18,7 +18,7 @@ pub struct Product<'p> {
     statement: &'p Statement,
     factors: [&'p Access; 2],
     /// The rows, the summed index and the columns.
-    indices: [&'p Index; 3],
+    indices: [&'p IndexVar; 3],
     element: Scalar,
 }
 
@@ -67,7 +67,7 @@ impl<'p> Product<'p> {
         let (Expr::Apply(Operator::MUL | Operator::AND, operands), [summed]) = (&**term, &loops[..]) else {
             return Err(other());
         };
-        let factor = |own: &Index| {
+        let factor = |own: &IndexVar| {
             let accesses = operands
                 .iter()
                 .filter_map(|operand| if let Expr::Read(access) = uncast(operand) { Some(access) } else { None });
@@ -101,7 +101,7 @@ impl<'p> Product<'p> {
     }
 
     /// The format of a matrix whose fibers run across `outer`.
-    fn fibers(access: &Access, outer: &Index) -> Encoding {
+    fn fibers(access: &Access, outer: &IndexVar) -> Encoding {
         let first = usize::from(!access.subscripts[0].is(outer));
         Encoding::new([Level::new(first, LevelKind::Dense), Level::new(1 - first, LevelKind::Compressed)])
             .expect("it is a matrix")
@@ -128,7 +128,7 @@ impl<'p> Product<'p> {
     fn estimates(
         &self,
         arguments: &[&runtime::Tensor],
-        machine: &Description,
+        machine: &MachineDescription,
     ) -> Result<Vec<(Dataflow, Estimate)>, Error> {
         let [left, right] = self.factors(arguments)?;
         Ok(Dataflow::ALL.iter().copied().zip(estimate([&left, &right], self.element, machine)?).collect())
@@ -138,7 +138,7 @@ impl<'p> Product<'p> {
     pub fn choose(
         &self,
         arguments: &[&runtime::Tensor],
-        machine: &Description,
+        machine: &MachineDescription,
     ) -> Result<(Dataflow, Vec<String>), Error> {
         if let Some(dataflow) = machine.unit().and_then(Unit::dataflow) {
             return Ok((dataflow, Vec::new()));
@@ -152,7 +152,7 @@ impl<'p> Product<'p> {
     }
 
     /// That choice and every estimate, in words.
-    pub fn explain(&self, arguments: &[&runtime::Tensor], machine: &Description) -> Result<String, Error> {
+    pub fn explain(&self, arguments: &[&runtime::Tensor], machine: &MachineDescription) -> Result<String, Error> {
         let estimates = self.estimates(arguments, machine)?;
         let chosen = machine.unit().and_then(Unit::dataflow).unwrap_or_else(|| quickest(&estimates));
         let lines = estimates.iter().map(|(own, estimate)| match estimate {

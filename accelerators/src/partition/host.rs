@@ -1,7 +1,7 @@
 //! Writing the host's side of a program: each tensor goes where tiles can reach it once, and comes back when it is needed.
 
 use rustc_hash::FxHashMap;
-use sparsec_compiler::tensor::Tensor;
+use sparsec_compiler::tensor::TensorVar;
 use sparsec_dialects::tile::Space;
 use sparsec_dialects::{Attributes, Builder, Encoding, Opcode, TensorType, Type, Value};
 
@@ -10,10 +10,10 @@ use super::task::Window;
 pub struct Host {
     pub builder: Builder,
     pub space: Space,
-    on_host: FxHashMap<Tensor, Value>,
+    on_host: FxHashMap<TensorVar, Value>,
     /// What tiles have written.
-    written: FxHashMap<Tensor, Value>,
-    placed: FxHashMap<(Tensor, Encoding), Value>,
+    written: FxHashMap<TensorVar, Value>,
+    placed: FxHashMap<(TensorVar, Encoding), Value>,
 }
 
 impl Host {
@@ -27,11 +27,11 @@ impl Host {
         }
     }
 
-    pub fn define(&mut self, tensor: &Tensor, value: Value) {
+    pub fn define(&mut self, tensor: &TensorVar, value: Value) {
         self.on_host.insert(tensor.clone(), self.builder.named(value, &tensor.name));
     }
 
-    pub fn tensor(&mut self, tensor: &Tensor) -> Value {
+    pub fn tensor(&mut self, tensor: &TensorVar) -> Value {
         if !self.on_host.contains_key(tensor) {
             let fetched = self.builder.value(
                 Opcode::Fetch,
@@ -44,11 +44,11 @@ impl Host {
         self.on_host[tensor]
     }
 
-    fn placed_type(&self, tensor: &Tensor, encoding: &Encoding) -> Type {
+    fn placed_type(&self, tensor: &TensorVar, encoding: &Encoding) -> Type {
         Type::Placed(self.space, TensorType { encoding: encoding.clone(), ..TensorType::clone(&tensor.ty) }.into())
     }
 
-    pub fn place(&mut self, tensor: &Tensor, encoding: &Encoding) -> Value {
+    pub fn place(&mut self, tensor: &TensorVar, encoding: &Encoding) -> Value {
         let key = (tensor.clone(), encoding.clone());
         if let Some(&known) = self.written.get(tensor).filter(|_| encoding.is_dense()).or(self.placed.get(&key)) {
             return known;
@@ -63,13 +63,13 @@ impl Host {
     }
 
     /// Room for tiles to write `result`.
-    pub fn blank(&mut self, result: &Tensor, encoding: &Encoding) -> Value {
+    pub fn blank(&mut self, result: &TensorVar, encoding: &Encoding) -> Value {
         let blank = self.builder.value(Opcode::TileEmpty, &[], Attributes::NONE, self.placed_type(result, encoding));
         self.let_tiles_write(result, blank)
     }
 
     /// A dense `result` for tiles to add to. An earlier grid has filled it, or else it takes the place of `start`.
-    pub fn sums(&mut self, result: &Tensor, start: Option<&Tensor>) -> Value {
+    pub fn sums(&mut self, result: &TensorVar, start: Option<&TensorVar>) -> Value {
         if let Some(&filled) = self.written.get(result) {
             return filled;
         }
@@ -79,7 +79,7 @@ impl Host {
         self.let_tiles_write(result, sums)
     }
 
-    fn let_tiles_write(&mut self, result: &Tensor, value: Value) -> Value {
+    fn let_tiles_write(&mut self, result: &TensorVar, value: Value) -> Value {
         self.written.insert(result.clone(), self.builder.named(value, &result.name));
         value
     }

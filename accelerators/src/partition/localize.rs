@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sparsec_compiler::tensor::{
-    Access, Affine, Constraint, Expr, Factoring, Gather, Index, Loop, Subscript, Tensor, Term,
+    Access, Affine, Constraint, Expr, Factoring, Gather, IndexVar, Loop, Subscript, TensorVar, Term,
 };
 use sparsec_dialects::{Dim, Reduction, TensorType};
 
@@ -39,9 +39,9 @@ pub struct Localizer<'a> {
     pub manner: Manner,
     /// Each number that has been used, with its name and a bound.
     pub numbers: Vec<(Argument, Arc<str>, u64)>,
-    indices: Vec<Index>,
-    pub inputs: Vec<Tensor>,
-    pub bucket: Option<Index>,
+    indices: Vec<IndexVar>,
+    pub inputs: Vec<TensorVar>,
+    pub bucket: Option<IndexVar>,
 }
 
 impl<'a> Localizer<'a> {
@@ -61,7 +61,7 @@ impl<'a> Localizer<'a> {
             .axes
             .iter()
             .enumerate()
-            .map(|(number, axis)| Index::new(&axis.index.name, own.size(Span::Axis(number))))
+            .map(|(number, axis)| IndexVar::new(&axis.index.name, own.size(Span::Axis(number))))
             .collect();
         own.inputs = job.inputs.iter().map(|input| own.input(input)).collect();
         own
@@ -115,21 +115,21 @@ impl<'a> Localizer<'a> {
         }
     }
 
-    fn input(&mut self, window: &Window) -> Tensor {
+    fn input(&mut self, window: &Window) -> TensorVar {
         let mut ty = self.ty(window);
         if self.model.task.is_bucketed(window) {
             let count = self.number(Argument::Buckets, self.model.buckets(self.split, window).0);
-            self.bucket = Some(Index::new("bucket", count.clone()));
+            self.bucket = Some(IndexVar::new("bucket", count.clone()));
             ty = TensorType { shape: [vec![count], ty.shape].concat(), ..bucket_type(window, 0) };
         } else if let Some((peers, _)) =
             self.manner.peers.filter(|_| window.tensor == self.model.task.main.output.tensor)
         {
             ty = TensorType::dense(ty.element, [vec![Dim::Fixed(peers)], ty.shape].concat());
         }
-        Tensor::new(&window.tensor.name, ty)
+        TensorVar::new(&window.tensor.name, ty)
     }
 
-    pub fn index(&self, index: &Index) -> Index {
+    pub fn index(&self, index: &IndexVar) -> IndexVar {
         self.model
             .task
             .axes
@@ -189,7 +189,7 @@ impl<'a> Localizer<'a> {
                 if let Some((peers, reduction)) = self.manner.peers
                     && access.tensor == self.model.task.main.output.tensor =>
             {
-                let (peer, mut own) = (Index::new("peer", Dim::Fixed(peers)), self.access(access));
+                let (peer, mut own) = (IndexVar::new("peer", Dim::Fixed(peers)), self.access(access));
                 own.subscripts.insert(0, Subscript::Index(peer.clone()));
                 Factoring::combination(reduction, peer, Expr::Read(own))
             }
@@ -199,7 +199,7 @@ impl<'a> Localizer<'a> {
                 Expr::Within(Constraint { form: self.affine(&constraint.form), ..constraint.clone() })
             }
             Expr::Reduce(reduction, loops, term) => {
-                let indices: Vec<Index> = Loop::indices(loops).iter().map(|index| self.index(index)).collect();
+                let indices: Vec<IndexVar> = Loop::indices(loops).iter().map(|index| self.index(index)).collect();
                 Expr::reduce(*reduction, &indices, self.expr(term))
             }
             _ => expr.map_children(|child| self.expr(child)),

@@ -33,7 +33,7 @@ use sparsec_compiler::Error;
 use sparsec_compiler::driver::passes::{self, TO_BUFFERS, TO_LEVELS, TO_SPARSE};
 use sparsec_compiler::driver::pipeline::Pipeline;
 use sparsec_compiler::planner::Guidance;
-use sparsec_compiler::tensor::{Check, Program, Step, Tensor};
+use sparsec_compiler::tensor::{Check, Program, Step, TensorVar};
 use sparsec_dialects::tile::Space;
 use sparsec_dialects::{Attribute, Attributes, Diagnostic, Function, Module, Opcode, TensorType, Type, Value};
 
@@ -42,18 +42,18 @@ use self::flexagon::Product;
 use self::host::Host;
 use self::patterns::Patterns;
 use self::scheme::Scheme;
-use crate::simulator::Description;
+use crate::simulator::MachineDescription;
 
 use sparsec_runtime as runtime;
 
 pub struct Context<'a> {
-    machine: &'a Description,
+    machine: &'a MachineDescription,
     /// What compiles for the host, and tells its observer of each pass.
     pipeline: &'a Pipeline,
     guidance: Guidance,
     patterns: Patterns,
     /// The parameters whose pattern may differ from one run to the next.
-    changing: FxHashSet<Tensor>,
+    changing: FxHashSet<TensorVar>,
     names: RefCell<FxHashSet<String>>,
 }
 
@@ -62,11 +62,12 @@ impl<'a> Context<'a> {
         function: &Function,
         program: &Program,
         arguments: &[&runtime::Tensor],
-        machine: &'a Description,
+        machine: &'a MachineDescription,
         pipeline: &'a Pipeline,
     ) -> Result<Context<'a>, Error> {
         let statics = function.listed("static");
-        let changes = |(number, param): &(usize, &Tensor)| !statics.contains(number) && !param.ty.encoding.is_dense();
+        let changes =
+            |(number, param): &(usize, &TensorVar)| !statics.contains(number) && !param.ty.encoding.is_dense();
         Ok(Context {
             machine,
             pipeline,
@@ -88,7 +89,7 @@ impl<'a> Context<'a> {
     }
 
     /// The bytes of a tensor that is spread over the tiles.
-    fn bytes(&self, tensor: &Tensor) -> f64 {
+    fn bytes(&self, tensor: &TensorVar) -> f64 {
         let each = tensor.ty.element.bytes() as f64;
         let sparse = |pattern: &patterns::Pattern| {
             pattern.entries() * each + 4.0 * pattern.blocks() as f64 * tensor.ty.rank() as f64
@@ -111,7 +112,7 @@ pub struct Partitioned {
 pub fn run(
     function: &Function,
     arguments: &[&runtime::Tensor],
-    machine: &Description,
+    machine: &MachineDescription,
     pipeline: &Pipeline,
 ) -> Result<Partitioned, Error> {
     let program = regrouped(function, arguments)?;
@@ -160,7 +161,7 @@ pub fn factors(function: &Function, arguments: &[&runtime::Tensor]) -> Result<[r
 pub fn explain_product(
     function: &Function,
     arguments: &[&runtime::Tensor],
-    machine: &Description,
+    machine: &MachineDescription,
 ) -> Result<String, Error> {
     Product::find(&regrouped(function, arguments)?)?.explain(arguments, machine)
 }
@@ -203,7 +204,7 @@ fn write_grids(
 
 /// What each tile holds of the tensors that are in use at the step with this `number`. Fails if the machine is too small.
 fn held_bytes(program: &Program, number: usize, context: &Context) -> Result<f64, Error> {
-    let touched = |steps: &[Step]| -> FxHashSet<Tensor> {
+    let touched = |steps: &[Step]| -> FxHashSet<TensorVar> {
         let own = |step: &Step| {
             step.inputs()
                 .into_iter()
@@ -215,7 +216,7 @@ fn held_bytes(program: &Program, number: usize, context: &Context) -> Result<f64
         steps.iter().flat_map(own).collect()
     };
     let (machine, later) = (context.machine, touched(&program.steps[number..]));
-    let is_live = |tensor: &&Tensor| later.contains(tensor) || program.results.contains(tensor);
+    let is_live = |tensor: &&TensorVar| later.contains(tensor) || program.results.contains(tensor);
     let bytes: f64 =
         touched(&program.steps[..=number]).iter().filter(is_live).map(|tensor| context.bytes(tensor)).sum();
     let size = machine.capacity();

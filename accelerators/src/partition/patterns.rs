@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use sparsec_compiler::Error;
 use sparsec_compiler::driver::pipeline::Pipeline;
 use sparsec_compiler::planner::{Guidance, Optimisation};
-use sparsec_compiler::tensor::{Program, Step, Tensor};
+use sparsec_compiler::tensor::{Program, Step, TensorVar};
 use sparsec_dialects::Attribute;
 
 use sparsec_runtime as runtime;
@@ -58,15 +58,15 @@ impl Pattern {
     }
 }
 
-pub type Patterns = FxHashMap<Tensor, Pattern>;
+pub type Patterns = FxHashMap<TensorVar, Pattern>;
 
 /// The pattern of each sparse argument and of each sparse tensor that `program` makes. For those it runs on the `host`.
 pub fn find(program: &Program, arguments: &[&runtime::Tensor], host: &Pipeline) -> Result<Patterns, Error> {
-    let is_sparse = |tensor: &&Tensor| !tensor.ty.encoding.is_dense();
+    let is_sparse = |tensor: &&TensorVar| !tensor.ty.encoding.is_dense();
     let given = program.params.iter().zip(arguments).filter(|(param, _)| is_sparse(param));
     let mut patterns: Patterns =
         given.map(|(param, tensor)| Ok((param.clone(), Pattern::of(tensor)?))).collect::<Result<_, Error>>()?;
-    let results: Vec<Tensor> =
+    let results: Vec<TensorVar> =
         program.steps.iter().filter_map(Step::as_statement).map(|own| &own.result).filter(is_sparse).cloned().collect();
     if results.is_empty() {
         return Ok(patterns);

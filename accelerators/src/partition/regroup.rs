@@ -4,7 +4,7 @@
 use sparsec_compiler::planner::{Estimates, MAX_GROWTH};
 use sparsec_compiler::tensor::transforms::inline;
 use sparsec_compiler::tensor::{
-    Access, Expr, Fill, Index, Indexed, Loop, Operator, Program, Statement, Step, Subscript, Tensor,
+    Access, Expr, Fill, IndexVar, Indexed, Loop, Operator, Program, Statement, Step, Subscript, TensorVar,
 };
 use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, Span, TensorType};
 
@@ -32,20 +32,21 @@ impl Extractor {
         self.steps.push(Step::Compute(statement.with_body(body)));
     }
 
-    fn extract(&mut self, expr: &Expr, enclosing: &[Index], name: &str, location: Span) -> Expr {
+    fn extract(&mut self, expr: &Expr, enclosing: &[IndexVar], name: &str, location: Span) -> Expr {
         if !expr.has_reduction() || matches!(expr, Expr::Apply(Operator::Stored, _)) {
             return expr.clone();
         }
-        let (used, unused): (Vec<Index>, Vec<Index>) = enclosing.iter().cloned().partition(|index| expr.uses(index));
+        let (used, unused): (Vec<IndexVar>, Vec<IndexVar>) =
+            enclosing.iter().cloned().partition(|index| expr.uses(index));
         let sizes = Estimates::default();
         if sizes.points_of(&unused) > 1.0
             && used.len() <= MAX_RANK
             && let Some(ty) =
                 holding(expr, &used).filter(|ty| !ty.encoding.is_dense() || sizes.points_of(&used) <= self.most_points)
         {
-            let own: Vec<Index> = used.iter().map(|index| Index::new(&index.name, index.size.clone())).collect();
+            let own: Vec<IndexVar> = used.iter().map(|index| IndexVar::new(&index.name, index.size.clone())).collect();
             let bindings: Vec<_> = used.iter().cloned().zip(own.iter().cloned().map(Subscript::Index)).collect();
-            let temporary = Tensor::new(&format!("{name}_part"), ty);
+            let temporary = TensorVar::new(&format!("{name}_part"), ty);
             self.add(Statement::new(temporary.clone(), own, expr.substitute(&bindings), location));
             return Expr::Read(Access::new(&temporary, &used));
         }
@@ -55,7 +56,7 @@ impl Extractor {
 }
 
 /// A type that holds just the pattern of `expr` over `indices`, with dense levels for the last that it does not depend on.
-fn holding(expr: &Expr, indices: &[Index]) -> Option<TensorType> {
+fn holding(expr: &Expr, indices: &[IndexVar]) -> Option<TensorType> {
     let mut ty = TensorType::dense(expr.element(), indices.iter().map(|index| index.size.clone()).collect());
     if let Fill::Absent(fill) = expr.fill() {
         let pattern = expr.pattern();

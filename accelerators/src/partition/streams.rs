@@ -2,7 +2,8 @@
 
 use sparsec_compiler::tensor::transforms::level_space::only_term;
 use sparsec_compiler::tensor::{
-    Access, Affine, Expr, Fill, Gather, Index, Indexed, Loop, Operator, Program, Statement, Subscript, Tensor, Term,
+    Access, Affine, Expr, Fill, Gather, IndexVar, Indexed, Loop, Operator, Program, Statement, Subscript, TensorVar,
+    Term,
 };
 use sparsec_dialects::{Dim, Encoding, GatherMode, Number, Opcode, Reduction, Scalar, TensorType};
 
@@ -11,11 +12,11 @@ use super::task::{Task, dense_over, fixed};
 
 /// A stream, before its axes are known.
 pub struct Draft {
-    pub table: Tensor,
-    pub rows: Tensor,
+    pub table: TensorVar,
+    pub rows: TensorVar,
     /// The offsets, and what they run over.
     pub offsets: Expr,
-    pub indices: Vec<Index>,
+    pub indices: Vec<IndexVar>,
 }
 
 fn has_offsets(size: &Dim) -> bool {
@@ -36,7 +37,7 @@ fn offsets(gather: &Gather, are_in_range: bool) -> Expr {
 }
 
 /// `expr`, with the rows of each gather from a dense table read as a tensor. `columns` holds only rows that exist.
-pub fn with_gathers(expr: &Expr, columns: Option<&Tensor>, drafts: &mut Vec<Draft>) -> Expr {
+pub fn with_gathers(expr: &Expr, columns: Option<&TensorVar>, drafts: &mut Vec<Draft>) -> Expr {
     let Expr::Read(access) = expr else { return expr.map_children(|child| with_gathers(child, columns, drafts)) };
     let gather = match access.subscripts.first() {
         Some(Subscript::Gather(gather)) => gather,
@@ -48,7 +49,7 @@ pub fn with_gathers(expr: &Expr, columns: Option<&Tensor>, drafts: &mut Vec<Draf
             gather.access.indices(),
             |own: &Subscript| if let Subscript::Index(index) = own { Some(index.clone()) } else { None },
         );
-    let all: Vec<Index> = indices.iter().cloned().chain(access.subscripts[1..].iter().map_while(plain)).collect();
+    let all: Vec<IndexVar> = indices.iter().cloned().chain(access.subscripts[1..].iter().map_while(plain)).collect();
     let (ty, distinct) = (&access.tensor.ty, (0..all.len()).filter(|&at| !all[..at].contains(&all[at])).count());
     if !access.is_dense()
         || !has_offsets(&gather.size)
@@ -70,7 +71,7 @@ pub fn with_gathers(expr: &Expr, columns: Option<&Tensor>, drafts: &mut Vec<Draf
 }
 
 /// If `statement` adds rows to a table at gathered places: a statement for those rows, the stream, and the tensor added to.
-pub fn as_scatter(statement: &Statement) -> Option<(Statement, Draft, Option<Tensor>)> {
+pub fn as_scatter(statement: &Statement) -> Option<(Statement, Draft, Option<TensorVar>)> {
     let (start, sum, is_negated) = match &statement.body {
         Expr::Apply(sign @ (Operator::ADD | Operator::SUB), terms) if let Expr::Read(start) = &terms[0] => {
             let is_alike = start.is_dense() && start.subscripts == statement.target().subscripts;
@@ -98,7 +99,7 @@ pub fn as_scatter(statement: &Statement) -> Option<(Statement, Draft, Option<Ten
     {
         return None;
     }
-    let others: Vec<Index> = summed.into_iter().filter(|index| !indices.contains(index)).collect();
+    let others: Vec<IndexVar> = summed.into_iter().filter(|index| !indices.contains(index)).collect();
     let (term, all) = (Expr::reduce(Reduction::Sum, &others, term.clone()), [&indices[..], rest].concat());
     let rows = dense_over(&format!("{}_terms", statement.result.name), term.element(), &all);
     let body = if is_negated { Expr::apply(Operator::NEG, [term]) } else { term };
@@ -110,7 +111,7 @@ pub fn as_scatter(statement: &Statement) -> Option<(Statement, Draft, Option<Ten
 /// copy of the tensor added to. There is none where that tensor can be updated in place, because nothing else needs it.
 pub fn initial_fill(task: &Task, program: &Program, number: usize, updated: &[usize]) -> Option<Statement> {
     let ((scatter, start), ty) = (task.scatter.as_ref()?, &task.result.ty);
-    let is_needed = |start: &Tensor| {
+    let is_needed = |start: &TensorVar| {
         let mut later = program.steps[number + 1..].iter().flat_map(|step| step.inputs());
         let streams = || task.gathers.iter().chain([scatter]);
         let mut windows = (task.main.inputs.iter().chain(task.late_inputs()))
@@ -121,7 +122,7 @@ pub fn initial_fill(task: &Task, program: &Program, number: usize, updated: &[us
             || windows.any(|window| window.tensor == *start)
             || streams().any(|stream| stream.table == *start)
     };
-    let indices = Vec::from_iter(ty.shape.iter().map(Index::over));
+    let indices = Vec::from_iter(ty.shape.iter().map(IndexVar::over));
     let body = match start {
         Some(start) => is_needed(start).then(|| Expr::Read(Access::new(start, &indices)).cast(ty.element))?,
         None => Expr::literal(Number::ZERO, ty.element).made_full(),
@@ -132,10 +133,10 @@ pub fn initial_fill(task: &Task, program: &Program, number: usize, updated: &[us
 /// A sum over the columns of a sparse matrix, as one over its numbered entries.
 pub struct Numbering {
     pub statement: Statement,
-    pub rows: Index,
-    pub entries: Index,
+    pub rows: IndexVar,
+    pub entries: IndexVar,
     /// The matrix, the same with its entries numbered, and their columns.
-    pub tensors: [Tensor; 3],
+    pub tensors: [TensorVar; 3],
 }
 
 /// `statement` with a sparse matrix's columns turned into gather indices, if they only pick rows of dense tensors.
@@ -164,10 +165,10 @@ pub fn numbered(statement: &Statement, patterns: &mut Patterns) -> Option<Number
     {
         return None;
     }
-    let entries = Index::new("entry", Dim::Fixed(pattern.blocks()));
+    let entries = IndexVar::new("entry", Dim::Fixed(pattern.blocks()));
     let mut encoding = Encoding::built_in("csr", 2).ok()?;
     encoding.fill = ty.encoding.fill;
-    let own = Tensor::new(
+    let own = TensorVar::new(
         &matrix.tensor.name,
         TensorType { element: ty.element, shape: vec![rows.size.clone(), entries.size.clone()], encoding },
     );

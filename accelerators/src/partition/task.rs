@@ -1,6 +1,6 @@
 //! A statement as tiles see it: the indices that may be cut, and the window of each tensor that goes with a cut.
 
-use sparsec_compiler::tensor::{Access, Affine, Expr, Index, Subscript, Tensor, Term};
+use sparsec_compiler::tensor::{Access, Affine, Expr, IndexVar, Subscript, TensorVar, Term};
 use sparsec_dialects::{Dim, Encoding, Level, LevelKind, Part, Reduction, Scalar, Span as Location};
 
 use super::contraction::Contraction;
@@ -16,7 +16,7 @@ pub fn fixed(size: &Dim) -> u64 {
 /// An index that may be cut into *chunks*: for each of some tiles, one for each of some steps.
 #[derive(Clone)]
 pub struct Axis {
-    pub index: Index,
+    pub index: IndexVar,
     pub size: u64,
     /// Chunks start at multiples of this.
     pub granule: u64,
@@ -52,7 +52,7 @@ impl Span {
 
 #[derive(Clone, PartialEq)]
 pub struct Window {
-    pub tensor: Tensor,
+    pub tensor: TensorVar,
     pub spans: Vec<Span>,
     /// The format in which the tiles hold it.
     pub encoding: Encoding,
@@ -68,7 +68,7 @@ impl Window {
 #[derive(Clone)]
 pub struct Job {
     pub name: String,
-    pub indices: Vec<Index>,
+    pub indices: Vec<IndexVar>,
     pub body: Expr,
     pub output: Window,
     pub inputs: Vec<Window>,
@@ -90,8 +90,8 @@ impl Job {
 /// Rows of a table that an indirect stream moves, as a tensor with the offsets' dimensions first.
 #[derive(Clone)]
 pub struct Stream {
-    pub table: Tensor,
-    pub rows: Tensor,
+    pub table: TensorVar,
+    pub rows: TensorVar,
     pub offsets: Job,
 }
 
@@ -108,16 +108,16 @@ pub struct Staging {
 
 #[derive(Clone)]
 pub struct Task {
-    pub result: Tensor,
+    pub result: TensorVar,
     pub location: Location,
     pub axes: Vec<Axis>,
     pub main: Job,
     pub staging: Option<Staging>,
     pub gathers: Vec<Stream>,
     /// A stream that adds the output to its table, and the tensor that the table starts as, if not zero.
-    pub scatter: Option<(Stream, Option<Tensor>)>,
+    pub scatter: Option<(Stream, Option<TensorVar>)>,
     /// A matrix, the same with its entries numbered, and their columns.
-    pub numbered: Option<[Tensor; 3]>,
+    pub numbered: Option<[TensorVar; 3]>,
 }
 
 impl Task {
@@ -168,7 +168,7 @@ pub struct Framer<'a> {
 }
 
 impl Framer<'_> {
-    pub fn job(&self, name: String, output: &Tensor, indices: &[Index], body: Expr) -> Job {
+    pub fn job(&self, name: String, output: &TensorVar, indices: &[IndexVar], body: Expr) -> Job {
         let (mut inputs, mut accesses) = (Vec::new(), Vec::new());
         body.walk_accesses(&mut |access, _| {
             let window = self.window(access, true);
@@ -180,7 +180,7 @@ impl Framer<'_> {
         Job { name, indices: indices.into(), body, output, inputs, accesses }
     }
 
-    fn axis(&self, index: &Index) -> Option<usize> {
+    fn axis(&self, index: &IndexVar) -> Option<usize> {
         self.axes.iter().position(|axis| axis.index == *index)
     }
 
@@ -259,8 +259,8 @@ impl Framer<'_> {
     }
 }
 
-pub fn dense_over(name: &str, element: Scalar, indices: &[Index]) -> Tensor {
-    Tensor::new(
+pub fn dense_over(name: &str, element: Scalar, indices: &[IndexVar]) -> TensorVar {
+    TensorVar::new(
         name,
         sparsec_dialects::TensorType::dense(element, indices.iter().map(|index| index.size.clone()).collect()),
     )

@@ -1,7 +1,7 @@
 //! The ways to see a statement as a task: whole, with a reduction cut too, or with streams.
 
 use sparsec_compiler::Error;
-use sparsec_compiler::tensor::{Access, Expr, Factoring, Index, Indexed, Loop, Operator, Statement};
+use sparsec_compiler::tensor::{Access, Expr, Factoring, IndexVar, Indexed, Loop, Operator, Statement};
 use sparsec_dialects::{Opcode, Scalar};
 
 use super::Context;
@@ -40,7 +40,7 @@ struct Builder<'a> {
     statement: Statement,
     numbering: Option<&'a Numbering>,
     gathers: Vec<Draft>,
-    scatter: Option<(Draft, Option<sparsec_compiler::tensor::Tensor>)>,
+    scatter: Option<(Draft, Option<sparsec_compiler::tensor::TensorVar>)>,
 }
 
 impl<'a> Builder<'a> {
@@ -91,14 +91,14 @@ impl<'a> Builder<'a> {
     }
 
     /// An axis for each of the result's indices, and then for each of these that are `reduced`, the last of which tiles may share.
-    fn axes(&self, reduced: &[Index]) -> Vec<Axis> {
+    fn axes(&self, reduced: &[IndexVar]) -> Vec<Axis> {
         let mut shared = self.statement.indices.clone();
         shared.sort_by_key(|index| {
             (self.numbering.is_none_or(|own| own.rows != *index), std::cmp::Reverse(fixed(&index.size)))
         });
         shared.truncate(MAX_SHARED_AXES);
         shared.extend(reduced.last().filter(|_| self.context.machine.exchange().is_some()).cloned());
-        let axis = |index: &Index| Axis {
+        let axis = |index: &IndexVar| Axis {
             index: index.clone(),
             size: fixed(&index.size),
             granule: 1,

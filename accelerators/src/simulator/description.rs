@@ -10,7 +10,7 @@ use super::flexagon::Unit;
 use super::settings::Settings;
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct Description {
+pub struct MachineDescription {
     #[serde(skip)]
     pub settings: Settings,
     /// Where a Flexagon's results are kept for later runs.
@@ -137,7 +137,7 @@ fn scalars<'d, D: Deserializer<'d>>(from: D) -> Result<Vec<Scalar>, D::Error> {
     Vec::deserialize(from)?.into_iter().map(named).collect()
 }
 
-impl Description {
+impl MachineDescription {
     pub fn tile_memory(&self) -> u64 {
         self.tile_memory_kib << 10
     }

@@ -7,7 +7,7 @@ use sparsec_dialects::{Encoding, Function, Op, Opcode, Value};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::system::interrupt::Steps;
 use sparsec_runtime::system::pool::run_tasks;
-use sparsec_runtime::system::progress::Job;
+use sparsec_runtime::system::progress::ProgressJob;
 use sparsec_runtime::tensor::window::Bounds;
 
 use super::history::{History, Kind, Touch};
@@ -16,7 +16,7 @@ use super::memory::Memory;
 use super::replay::{self, Action};
 use super::store::Store;
 use super::tile::{Datum, Root, Stop, Tile, View};
-use super::{Bodies, Description, Fault, Trouble, compute, exchange, trouble};
+use super::{Bodies, Fault, MachineDescription, Trouble, compute, exchange, trouble};
 use crate::profile::{Activity, Footprint, GridProfile, ProductProfile, Profile};
 
 /// The most operations that the tiles of a program may go through, outside their compute bodies.
@@ -76,7 +76,7 @@ impl World {
 /// What a grid needs of the program that it is in.
 pub struct Launch<'p> {
     pub function: &'p Function,
-    pub machine: &'p Description,
+    pub machine: &'p MachineDescription,
     pub bodies: &'p dyn Bodies,
     pub threads: usize,
 }
@@ -132,7 +132,7 @@ impl Launch<'_> {
         let mut stops: Vec<Option<Stop>> = vec![None; tiles.len()];
         let is_at =
             |stop: Option<Stop>, opcode| matches!(stop, Some(Stop::At(op)) if self.function[op].opcode == opcode);
-        let job = Job::start("counting cycles", None);
+        let job = ProgressJob::start("counting cycles", None);
         loop {
             job.reach(tiles.first().map_or(0, |tile| tile.clock));
             for (tile, stop) in tiles.iter_mut().zip(&mut stops).filter(|(_, stop)| stop.is_none()) {

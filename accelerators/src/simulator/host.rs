@@ -12,13 +12,13 @@ use super::grid::{Launch, World};
 use super::layout::name;
 use super::store::Store;
 use super::tile::{Datum, Root, View, calculate};
-use super::{Bodies, Call, Description, Fault, Trouble, trouble};
+use super::{Bodies, Call, Fault, MachineDescription, Trouble, trouble};
 use crate::profile::{Footprint, HbmUse, Profile, TileProfile};
 
 /// Runs the first function of a verified `program`, on arguments of its parameters' types.
 pub fn simulate(
     program: &Module,
-    machine: &Description,
+    machine: &MachineDescription,
     bodies: &dyn Bodies,
     arguments: &[&Tensor],
     threads: usize,
@@ -56,7 +56,7 @@ pub fn simulate(
 }
 
 /// A note for each element type in the tiles' buffers that the machine lacks.
-fn missing_types(function: &Function, machine: &Description) -> Vec<String> {
+fn missing_types(function: &Function, machine: &MachineDescription) -> Vec<String> {
     let mut held = Vec::new();
     function.walk(function.body, &mut |op| {
         let values = match op.opcode {

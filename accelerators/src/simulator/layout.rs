@@ -11,12 +11,12 @@ use super::grid::{MAX_OPERATIONS, World};
 use super::history::History;
 use super::memory::BufferType;
 use super::store::Store;
-use super::{Description, Trouble, trouble};
+use super::{MachineDescription, Trouble, trouble};
 use crate::profile::Profile;
 
 pub struct Layout<'p> {
     pub function: &'p Function,
-    pub machine: &'p Description,
+    pub machine: &'p MachineDescription,
     pub grid: Op,
     pub dimensions: Vec<GridDimension>,
     pub steps: i64,
@@ -81,7 +81,7 @@ impl<'p> Layout<'p> {
     pub fn new(
         function: &'p Function,
         grid: Op,
-        machine: &'p Description,
+        machine: &'p MachineDescription,
         world: &mut World,
         profile: &mut Profile,
     ) -> Trouble<Layout<'p>> {

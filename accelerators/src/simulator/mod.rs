@@ -28,7 +28,7 @@ use sparsec_dialects::{Diagnostic, OpData};
 use sparsec_runtime::{Buffer, Error};
 
 pub use self::buckets::bucket_bytes;
-pub use self::description::{Description, Exchange, Fabric, MatrixMode, Processor, Streams, Traffic};
+pub use self::description::{Exchange, Fabric, MachineDescription, MatrixMode, Processor, Streams, Traffic};
 pub use self::host::simulate;
 pub use self::memory::MORE_ROOM;
 pub use self::settings::{Accelerator, Changes};

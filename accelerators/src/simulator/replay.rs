@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::hbm::Hbm;
-use super::{Description, Streams, Traffic};
+use super::{MachineDescription, Streams, Traffic};
 use crate::profile::{Activity, Interval};
 
 /// One thing that a tile's processor does. `label` is what the profile calls it.
@@ -74,7 +74,7 @@ struct Replay<'a> {
 }
 
 /// The timeline of each tile, given its `events`, from the cycle `start`. The recording has ruled out a deadlock.
-pub fn run(events: &[Vec<Event>], start: u64, machine: &Description, streams: &Streams) -> Vec<Timeline> {
+pub fn run(events: &[Vec<Event>], start: u64, machine: &MachineDescription, streams: &Streams) -> Vec<Timeline> {
     let mut replay = Replay {
         streams,
         clock_ghz: machine.clock_ghz,

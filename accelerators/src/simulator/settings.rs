@@ -7,7 +7,7 @@ use sparsec_dialects::{Dataflow, Scalar, closest};
 use sparsec_runtime::{Error, Result};
 use toml::{Table, Value};
 
-use super::Description;
+use super::MachineDescription;
 use super::flexagon::Unit;
 
 /// A kind of machine.
@@ -160,9 +160,13 @@ fn shown(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
-impl Description {
+impl MachineDescription {
     /// `machine` is a bundled one or the path of a `.toml` file. A value in `changes` is TOML, or else a bare string.
-    pub fn load(accelerator: Accelerator, machine: Option<&str>, changes: &[(String, String)]) -> Result<Description> {
+    pub fn load(
+        accelerator: Accelerator,
+        machine: Option<&str>,
+        changes: &[(String, String)],
+    ) -> Result<MachineDescription> {
         let (default, _) = accelerator.machines().next().expect("each kind has a machine");
         let mut settings = match Path::new(machine.unwrap_or(default)) {
             path if path.extension().is_some_and(|own| own.eq_ignore_ascii_case("toml")) => {
@@ -175,11 +179,11 @@ impl Description {
         }
         let malformed =
             |error: toml::de::Error| Error::data(format!("the machine `{}`: {}", settings.name, error.message()));
-        let description: Description = settings.values.clone().try_into().map_err(malformed)?;
+        let description: MachineDescription = settings.values.clone().try_into().map_err(malformed)?;
         if description.unit().is_none() && description.code_bytes() >= description.tile_memory() {
             return Err(Error::data("`code_kib` must be less than `tile_memory_kib`"));
         }
         description.unit().map_or(Ok(()), Unit::check)?;
-        Ok(Description { settings, ..description })
+        Ok(MachineDescription { settings, ..description })
     }
 }

@@ -7,7 +7,7 @@ use rangemap::RangeSet;
 use sparsec_dialects::tile::Space;
 use sparsec_dialects::{Encoding, Scalar, TensorType};
 use sparsec_runtime::memory::fallible;
-use sparsec_runtime::tensor::element::Element;
+use sparsec_runtime::tensor::element::NumericElement;
 use sparsec_runtime::tensor::window::{Bounds, join_runs};
 use sparsec_runtime::{BufferMut, Entries, Tensor, dense_size, for_element};
 
@@ -193,7 +193,7 @@ impl Store {
 
 /// Adds the `element`s in `terms` to those in `sums`.
 pub fn add_to(sums: &mut [u8], terms: &[u8], element: Scalar) {
-    fn add<T: Element + bytemuck::CheckedBitPattern>(sums: &mut [u8], terms: &[u8]) {
+    fn add<T: NumericElement + bytemuck::CheckedBitPattern>(sums: &mut [u8], terms: &[u8]) {
         for (sum, term) in sums.chunks_exact_mut(size_of::<T>()).zip(terms.chunks_exact(size_of::<T>())) {
             let total =
                 bytemuck::checked::pod_read_unaligned::<T>(sum).plus(bytemuck::checked::pod_read_unaligned(term));

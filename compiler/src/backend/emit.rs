@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::pairs::Pairs;
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Predicate, Region, Scalar, Type, Value};
-use sparsec_runtime::{Context, Service};
+use sparsec_runtime::{CallContext, Service};
 
 pub const POINTER: Type = Type::Buffer(Scalar::U8);
 
@@ -450,8 +450,8 @@ impl<E: Emitter> Driver<'_, E> {
 
     /// Asks the context whether to stop, if the ticker has moved. No back end takes a load out of a loop that has a call.
     fn poll(&mut self) {
-        let ticks = self.emitter.load(&POINTER, Address::at(self.context, Context::TICKS_AT), None);
-        let counts = [Address::at(ticks, 0), Address::at(self.context, Context::TICKS_SEEN_AT)]
+        let ticks = self.emitter.load(&POINTER, Address::at(self.context, CallContext::TICKS_AT), None);
+        let counts = [Address::at(ticks, 0), Address::at(self.context, CallContext::TICKS_SEEN_AT)]
             .map(|address| self.emitter.load(&Type::INDEX, address, None));
         let is_same = on_indices(self.emitter, Opcode::Compare, Some(Predicate::Equal), counts);
         let [done, has_moved] = self.fork(is_same, [false, true]);

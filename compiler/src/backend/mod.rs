@@ -19,7 +19,7 @@ use std::sync::Arc;
 use sparsec_dialects::Module;
 use sparsec_runtime::exec::call::{self, MachineCode};
 use sparsec_runtime::gpu::Device;
-use sparsec_runtime::{Context, Entry};
+use sparsec_runtime::{CallContext, EntryPoint};
 
 pub use self::llvm::library as llvm_library;
 use self::llvm_setting::NoLlvm;
@@ -110,8 +110,8 @@ impl Backend {
     }
 
     /// Code for the host's processor.
-    pub fn compile(self, module: Module) -> Result<Code, Error> {
-        Ok(Code(match self {
+    pub fn compile(self, module: Module) -> Result<CompiledCode, Error> {
+        Ok(CompiledCode(match self {
             Backend::Interpreter => Kind::Interpreted(module),
             Backend::Cranelift => Kind::Native(cranelift::compile(&module).map_err(Error::Bug)?),
             Backend::Llvm => Kind::Native(llvm::compile(&module).map_err(Error::Bug)?),
@@ -143,7 +143,7 @@ impl Backend {
 }
 
 /// A kernel that is ready to run. Dropping it frees its code.
-pub struct Code(Kind);
+pub struct CompiledCode(Kind);
 
 enum Kind {
     Interpreted(Module),
@@ -152,29 +152,29 @@ enum Kind {
 }
 
 struct Native {
-    entry: Entry,
+    entry: EntryPoint,
     /// The message of each `loop.require`, by the number that the code reports.
     messages: Vec<Arc<str>>,
     /// Keeps `entry` mapped.
     _memory: Box<dyn Send + Sync>,
 }
 
-impl From<gpu::Program> for Code {
-    fn from(program: gpu::Program) -> Code {
-        Code(Kind::Gpu(program))
+impl From<gpu::Program> for CompiledCode {
+    fn from(program: gpu::Program) -> CompiledCode {
+        CompiledCode(Kind::Gpu(program))
     }
 }
 
-impl Code {
+impl CompiledCode {
     pub(crate) fn on_a_gpu(&self) -> Option<&gpu::Program> {
         if let Kind::Gpu(program) = &self.0 { Some(program) } else { None }
     }
 }
 
-impl call::Code for Code {
+impl call::Code for CompiledCode {
     type Error = Error;
 
-    unsafe fn run(&self, context: &Context, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
+    unsafe fn run(&self, context: &CallContext, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
         match &self.0 {
             Kind::Gpu(_) => Err(Error::Bug("code for a GPU takes only tensors that are there".into())),
             // SAFETY: the caller vouches for the addresses and their lengths.

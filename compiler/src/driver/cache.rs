@@ -6,14 +6,14 @@ use rustc_hash::FxHashMap;
 use sparsec_dialects::Function;
 
 use super::executable::Executable;
-use super::pipeline::Planned;
+use super::pipeline::PlannedFunctions;
 use crate::{Error, Key, Signature};
 
 /// How many keys a kernel remembers. Past this it forgets them all, and makes again what it needs.
 const MAX_KEYS: usize = 256;
 
 /// The code for one plan.
-pub(crate) struct Compiled {
+pub(crate) struct CompiledPlan {
     pub call: Executable,
     /// Makes the last arguments of `call` from the `static` operands.
     pub setup: Option<(Executable, Signature)>,
@@ -24,20 +24,20 @@ pub(crate) struct Compiled {
 }
 
 #[derive(Default)]
-pub(crate) struct Cache {
-    by_key: RwLock<FxHashMap<Key, Arc<Compiled>>>,
+pub(crate) struct CodeCache {
+    by_key: RwLock<FxHashMap<Key, Arc<CompiledPlan>>>,
     /// Many keys lead to one plan, and share its code. The lock also keeps two threads from compiling the same thing.
-    by_plan: Mutex<FxHashMap<String, Weak<Compiled>>>,
+    by_plan: Mutex<FxHashMap<String, Weak<CompiledPlan>>>,
     latest: Mutex<Option<Key>>,
 }
 
-impl Cache {
+impl CodeCache {
     /// The newest of the keys.
     pub fn latest(&self) -> Option<Key> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub fn get(&self, key: &Key) -> Option<Arc<Compiled>> {
+    pub fn get(&self, key: &Key) -> Option<Arc<CompiledPlan>> {
         self.by_key.read().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
     }
 
@@ -45,9 +45,9 @@ impl Cache {
     pub fn insert(
         &self,
         key: &Key,
-        plan: impl FnOnce() -> Result<Planned, Error>,
-        compile: impl FnOnce(Planned) -> Result<Compiled, Error>,
-    ) -> Result<Arc<Compiled>, Error> {
+        plan: impl FnOnce() -> Result<PlannedFunctions, Error>,
+        compile: impl FnOnce(PlannedFunctions) -> Result<CompiledPlan, Error>,
+    ) -> Result<Arc<CompiledPlan>, Error> {
         let mut by_plan = self.by_plan.lock().unwrap_or_else(PoisonError::into_inner);
         // Each thread that waited for the lock would otherwise plan again.
         if let Some(code) = self.get(key) {

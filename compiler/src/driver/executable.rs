@@ -4,15 +4,15 @@ use sparsec_dialects::{TensorType, arrays};
 use sparsec_runtime::dense_size;
 use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
-use crate::backend::Code;
+use crate::backend::CompiledCode;
 use crate::backend::gpu::{Input, Outputs};
 use crate::{Error, Signature};
-use sparsec_runtime::exec::call::Layout;
+use sparsec_runtime::exec::call::CallLayout;
 
 /// The code of one planned function.
 pub struct Executable {
-    pub code: Code,
-    pub layout: Layout,
+    pub code: CompiledCode,
+    pub layout: CallLayout,
 }
 
 impl Executable {

@@ -6,15 +6,15 @@
 //! the last plan is for such sizes. Ahead of all come any that `empty_sums` need.
 
 use sparsec_dialects::{Function, IndexWidth, Module};
-use sparsec_runtime::exec::object::{Action, Manifest, Packed, Plan, REVISION, Setup, c_encoding};
+use sparsec_runtime::exec::object::{Action, Manifest, ObjectPlan, Packed, REVISION, Setup, c_encoding};
 
-use super::key::{Order, Size};
-use super::pipeline::Planned;
+use super::key::{ProductOrder, SizeClass};
+use super::pipeline::PlannedFunctions;
 use crate::backend::{Export, Object, TargetCpu};
 use crate::interop::object::{empty_sums, fingerprint, header};
 use crate::lower::insert_polls::LONGEST_LOOP;
 use crate::tensor::Program;
-use crate::{Error, Expected, Kernel, Key, Operand, Parameter, Signature};
+use crate::{Error, ExpectedCall, Kernel, Key, OperandSummary, Parameter, Signature};
 
 /// No plan for a dimension of this size walks all of it.
 const VAST_SIZE: u64 = 1 << 31;
@@ -60,42 +60,43 @@ impl ObjectFile {
     }
 
     /// The object, tuned for these calls.
-    pub fn bytes(&self, Expected { key, sizes, given, read }: &Expected) -> Result<Vec<u8>, Error> {
+    pub fn bytes(&self, ExpectedCall { key, sizes, given, read }: &ExpectedCall) -> Result<Vec<u8>, Error> {
         let (signature, mut modules) = (self.kernel.signature(), Vec::new());
-        let from_c = |(param, given): (&Parameter, &Operand)| {
+        let from_c = |(param, given): (&Parameter, &OperandSummary)| {
             let encoding = c_encoding(&param.ty.encoding);
             let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
-            Operand { position_width, coordinate_width, packing: None, ..*given }
+            OperandSummary { position_width, coordinate_width, packing: None, ..*given }
         };
-        let plain: Vec<Operand> = signature.params.iter().zip(given).map(from_c).collect();
+        let plain: Vec<OperandSummary> = signature.params.iter().zip(given).map(from_c).collect();
         let read = Vec::from_iter(read.iter().zip(&plain).map(|(&read, &plain)| read.packing.map_or(plain, |_| read)));
         let (modest, mut vast) = (modest_sizes(signature, sizes), sizes.to_vec());
         modest.iter().for_each(|&(number, _)| vast[number] = VAST_SIZE);
-        let spread = |(param, own): (&Parameter, &Operand)| Operand {
+        let spread = |(param, own): (&Parameter, &OperandSummary)| OperandSummary {
             points: param.shape(&vast).iter().map(|&size| size as f64).product(),
             ..*own
         };
         let spread = Vec::from_iter(signature.params.iter().zip(&plain).map(spread));
-        let usual = |sizes: &[u64], operands: &[Operand]| self.kernel.key(sizes, operands, key.long_sums.clone(), true);
+        let usual =
+            |sizes: &[u64], operands: &[OperandSummary]| self.kernel.key(sizes, operands, key.long_sums.clone(), true);
         let for_any_data = |key: Key| Key {
             long_sums: (0..self.kernel.sums.len() as u32).collect(),
-            order: Order::Written,
+            order: ProductOrder::Written,
             ..key.for_any_sizes()
         };
         let (for_any_call, mut plans) = (for_any_data(usual(&vast, &spread)), Vec::new());
         for empty in empty_sums::combinations(Program::read(&self.kernel.function)?, signature) {
             let mut key = for_any_call.clone();
-            empty.into_iter().for_each(|number| key.sizes[number] = Size::Exactly(0));
+            empty.into_iter().for_each(|number| key.sizes[number] = SizeClass::Exactly(0));
             plans.push(self.plan(&key, &spread, &mut modules)?);
         }
         let mut tuned = vec![self.plan(&usual(sizes, &read), &read, &mut modules)?];
         if tuned[0].is_specialized() {
             tuned.push(self.plan(&usual(sizes, &plain).for_any_sizes(), &plain, &mut modules)?);
         }
-        if tuned.last().is_some_and(Plan::depends_on_the_data) {
+        if tuned.last().is_some_and(ObjectPlan::depends_on_the_data) {
             tuned.push(self.plan(&for_any_data(usual(sizes, &plain)), &plain, &mut modules)?);
         }
-        plans.extend(tuned.into_iter().map(|plan| Plan { modest: modest.clone(), ..plan }));
+        plans.extend(tuned.into_iter().map(|plan| ObjectPlan { modest: modest.clone(), ..plan }));
         if !modest.is_empty() {
             plans.push(self.plan(&for_any_call, &spread, &mut modules)?);
         }
@@ -118,9 +119,9 @@ impl ObjectFile {
     }
 
     /// The plan for `key`, which was made of these `operands`. Its code is added to `modules`.
-    fn plan(&self, key: &Key, operands: &[Operand], modules: &mut Vec<Module>) -> Result<Plan, Error> {
+    fn plan(&self, key: &Key, operands: &[OperandSummary], modules: &mut Vec<Module>) -> Result<ObjectPlan, Error> {
         let (pipeline, declared) = (&self.kernel.pipeline, self.kernel.signature());
-        let Planned { call, setup } = pipeline.planned(self.kernel.specialized(key)?)?;
+        let PlannedFunctions { call, setup } = pipeline.planned(self.kernel.specialized(key)?)?;
         // What the plan would have `aligned` is left to the caller, who has chosen the memory.
         let finite = call.listed("finite");
         let is_range_checked =
@@ -141,7 +142,7 @@ impl ObjectFile {
             Some(Packed::new(param, own.packing?, [own.position_width, own.coordinate_width]))
         });
         let short = (0..).zip(&self.kernel.sums).filter(|(number, _)| !key.long_sums.contains(number));
-        Ok(Plan {
+        Ok(ObjectPlan {
             sizes: key.exact_sizes().collect(),
             modest: Vec::new(),
             finite,

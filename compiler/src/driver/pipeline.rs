@@ -4,16 +4,16 @@ use std::time::Instant;
 
 use sparsec_dialects::{Function, Module};
 use sparsec_runtime::Tensor;
-use sparsec_runtime::exec::call::Layout;
+use sparsec_runtime::exec::call::CallLayout;
 use sparsec_runtime::gpu::Device;
 
 use super::executable::Executable;
 use super::passes::{FOR_A_CPU, FOR_A_GPU, FOR_A_GPUS_HOST, Observer, PassManager, TO_LEVELS, TO_SPARSE};
-use crate::backend::{Backend, Code, Listing, gpu};
+use crate::backend::{Backend, CompiledCode, Listing, gpu};
 use crate::lower::insert_polls::WorkBound;
 use crate::planner::{self, Plan};
 use crate::target::{Cpu, Machine};
-use crate::tensor::transforms::split_setup::Phases;
+use crate::tensor::transforms::split_setup::SetupSplit;
 use crate::tensor::{Program, Statement};
 use crate::{Error, Signature};
 
@@ -30,20 +30,20 @@ pub enum Stage {
 }
 
 /// The functions of one plan.
-pub struct Planned {
+pub struct PlannedFunctions {
     pub call: Function,
     /// Makes the last arguments of `call` from the `static` operands.
     pub setup: Option<Function>,
 }
 
-impl Planned {
+impl PlannedFunctions {
     /// The same steps, which go on whatever overflows or underflows in them.
-    pub fn without_range_checks(self) -> Result<Planned, Error> {
+    pub fn without_range_checks(self) -> Result<PlannedFunctions, Error> {
         let without_range_checks = |function: &Function| {
             let program = Program::read(function)?.map_statements(|own| Statement { is_range_checked: false, ..own });
             Ok::<_, Error>(program.write())
         };
-        Ok(Planned {
+        Ok(PlannedFunctions {
             call: without_range_checks(&self.call)?,
             setup: self.setup.as_ref().map(without_range_checks).transpose()?,
         })
@@ -86,25 +86,25 @@ impl Pipeline {
         Ok(planner::run(&self.run(function, TO_LEVELS)?.functions[0], &self.machine)?)
     }
 
-    pub fn planned(&self, function: Function) -> Result<Planned, Error> {
+    pub fn planned(&self, function: Function) -> Result<PlannedFunctions, Error> {
         let statics = function.listed("static");
         let planning: &[&str] = if self.skips_planning { &[] } else { &["plan"] };
         let program = Program::read(&self.run(function.clone(), &[TO_LEVELS, planning].concat())?.functions[0])?;
-        let (Phases { call, setup, .. }, mut work) =
-            (Phases::new(&program, &statics), WorkBound::new(&function, &program)?);
+        let (SetupSplit { call, setup, .. }, mut work) =
+            (SetupSplit::new(&program, &statics), WorkBound::new(&function, &program)?);
         let mut write = |mut part: Program| {
             if let Machine::Cpu(_) = self.machine {
                 part.attributes = work.polls_for(&part).and(part.attributes);
             }
             part.write()
         };
-        Ok(Planned { setup: setup.map(&mut write), call: write(call) })
+        Ok(PlannedFunctions { setup: setup.map(&mut write), call: write(call) })
     }
 
     /// A planned function as a back end takes it, and its layout for callers that see it with the `declared` signature.
-    pub fn lower(&self, planned: Function, declared: &Signature) -> Result<(Module, Layout), Error> {
+    pub fn lower(&self, planned: Function, declared: &Signature) -> Result<(Module, CallLayout), Error> {
         let mut sparse = self.run(planned, TO_SPARSE)?;
-        let layout = Layout::of(&Signature::of(&sparse.functions[0]), declared);
+        let layout = CallLayout::of(&Signature::of(&sparse.functions[0]), declared);
         Ok((self.run(sparse.functions.swap_remove(0), &self.lowering())?, layout))
     }
 
@@ -146,7 +146,7 @@ impl Pipeline {
             Stage::Tensor => return Ok(function.to_string()),
             Stage::Explanation => {
                 let (statics, plan) = (function.listed("static"), self.plan(function)?);
-                return Ok(plan.explain(&Phases::new(&plan.program, &statics).made));
+                return Ok(plan.explain(&SetupSplit::new(&plan.program, &statics).made));
             }
             Stage::Plan => Vec::new(),
             Stage::Sparse => TO_SPARSE.to_vec(),
@@ -156,12 +156,12 @@ impl Pipeline {
             (module, Stage::Backend(listing)) => self.backend.list(&module, listing),
             (module, _) => Ok(module.to_string()),
         };
-        let Planned { call, setup } = self.planned(function)?;
+        let PlannedFunctions { call, setup } = self.planned(function)?;
         Ok([call].into_iter().chain(setup).map(text).collect::<Result<Vec<_>, _>>()?.join("\n"))
     }
 }
 
-fn compile_for_a_gpu(module: Module, device: Device) -> Result<Code, Error> {
+fn compile_for_a_gpu(module: Module, device: Device) -> Result<CompiledCode, Error> {
     let backend = if device == Device::Cuda { Backend::choose(None)? } else { Backend::Cranelift };
     let manager = PassManager { machine: &backend.machine(), verifies: cfg!(debug_assertions), observer: None };
     let compile = |function: &Function| {

@@ -8,7 +8,7 @@ use sparsec_runtime::{Buffer, Tensor};
 
 use super::kernel::Route;
 use super::statics::{Static, Statics};
-use crate::{Destination, Error, Kernel, Operand};
+use crate::{Destination, Error, Kernel, OperandSummary};
 
 pub struct Prepared {
     kernel: Arc<Kernel>,
@@ -21,7 +21,7 @@ impl Prepared {
     /// Keeps the `static` ones among `arguments`, and makes ready for calls in which the others are like these.
     pub fn new(kernel: Arc<Kernel>, arguments: &[&Tensor]) -> Result<Prepared, Error> {
         let (sizes, mut compiling) = (kernel.check(arguments)?, Duration::ZERO);
-        let mut operands: Vec<Operand> = arguments.iter().map(|argument| Operand::of(argument)).collect();
+        let mut operands: Vec<OperandSummary> = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let keep = |&param: &usize| Static::new(param, arguments[param]);
         let statics = kernel.signature().statics.iter().map(keep).collect::<Result<_, _>>()?;
         let mut prepared = Prepared { kernel: kernel.clone(), statics: Statics::new(statics), compiling };

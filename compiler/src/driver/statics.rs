@@ -7,8 +7,8 @@ use sparsec_runtime::exec::call;
 use sparsec_runtime::gpu::DeviceTensor;
 use sparsec_runtime::{ErrorKind, Tensor};
 
-use super::cache::Compiled;
-use crate::{Error, Operand, Signature};
+use super::cache::CompiledPlan;
+use crate::{Error, OperandSummary, Signature};
 
 /// How many plans' worth of prepared tensors are kept. Each may be as large as the operands.
 const MAX_SETUPS: usize = 4;
@@ -33,9 +33,9 @@ impl Static {
     }
 
     /// What the code reads.
-    pub fn as_read(&self) -> (&Tensor<'_>, Operand) {
+    pub fn as_read(&self) -> (&Tensor<'_>, OperandSummary) {
         let tensor = self.packed().map_or(&self.tensor, |(_, repacked)| &repacked.tensor);
-        (tensor, Operand { packing: self.packed().map(|(packing, _)| *packing), ..Operand::of(tensor) })
+        (tensor, OperandSummary { packing: self.packed().map(|(packing, _)| *packing), ..OperandSummary::of(tensor) })
     }
 }
 
@@ -43,12 +43,12 @@ type Tensors = Arc<[Tensor<'static>]>;
 
 /// The further arguments of each plan in use, the latest last. A setup that has left the range of its floats would do so
 /// again, so that outcome is kept too.
-type Setups<T> = Mutex<Vec<(Arc<Compiled>, Result<Arc<[T]>, Error>)>>;
+type Setups<T> = Mutex<Vec<(Arc<CompiledPlan>, Result<Arc<[T]>, Error>)>>;
 
 /// Those for `code`, which `make` gives unless they are kept.
 fn kept<T>(
     setups: &Setups<T>,
-    code: &Arc<Compiled>,
+    code: &Arc<CompiledPlan>,
     make: impl FnOnce() -> Result<Vec<T>, Error>,
 ) -> Result<Arc<[T]>, Error> {
     let lock = || setups.lock().unwrap_or_else(PoisonError::into_inner);
@@ -92,7 +92,7 @@ impl Statics {
     /// What `code` takes after the kernel's parameters: the orders of sorted rows, and what its setup makes.
     pub fn more_arguments(
         &self,
-        code: &Arc<Compiled>,
+        code: &Arc<CompiledPlan>,
         declared: &Signature,
         sizes: &[u64],
         threads: usize,
@@ -109,7 +109,7 @@ impl Statics {
     /// The same on a GPU.
     pub fn more_on_device(
         &self,
-        code: &Arc<Compiled>,
+        code: &Arc<CompiledPlan>,
         declared: &Signature,
         sizes: &[u64],
     ) -> Result<Arc<[DeviceTensor]>, Error> {

@@ -5,19 +5,19 @@ use sparsec_dialects::{Diagnostic, Dim, Reduction, Span};
 use super::ast::Name;
 use super::scope::Binding;
 use super::signature::check_rank;
-use crate::tensor::{Expr, Index, Operator, Subscript, reduce};
+use crate::tensor::{Expr, IndexVar, Operator, Subscript, reduce};
 
 /// An array whose element at `axes` is `element`.
 pub struct Array {
-    pub axes: Vec<Index>,
+    pub axes: Vec<IndexVar>,
     pub element: Expr,
     /// The text that it came from.
     pub span: Span,
 }
 
-type Bindings = Vec<(Index, Subscript)>;
+type Bindings = Vec<(IndexVar, Subscript)>;
 
-pub fn shape_text(axes: &[Index]) -> String {
+pub fn shape_text(axes: &[IndexVar]) -> String {
     format!("[{}]", axes.iter().map(|axis| axis.size.to_string()).collect::<Vec<_>>().join(", "))
 }
 
@@ -32,7 +32,7 @@ impl Array {
     }
 
     pub fn whole(binding: &Binding, span: Span) -> Array {
-        let axes: Vec<Index> = binding.shape().iter().map(Index::over).collect();
+        let axes: Vec<IndexVar> = binding.shape().iter().map(IndexVar::over).collect();
         Array { element: binding.read(axes.iter().cloned().map(Subscript::Index).collect()), axes, span }
     }
 
@@ -138,14 +138,14 @@ impl Array {
     }
 
     /// Replaces the first axis by `axes`, over which `subscript` ranges.
-    pub fn take(self, axes: Vec<Index>, subscript: Subscript, span: Span) -> Result<Array, Diagnostic> {
+    pub fn take(self, axes: Vec<IndexVar>, subscript: Subscript, span: Span) -> Result<Array, Diagnostic> {
         let axes = [&axes, &self.axes[1..]].concat();
         check_rank(axes.len(), span)?;
         Ok(Array { axes, element: self.element.substitute(&[(self.axes[0].clone(), subscript)]), span })
     }
 
     /// The element to store at `axes` of the result `name`.
-    pub fn assigned_to(self, axes: &[Index], name: &str, at: Span) -> Result<Expr, Diagnostic> {
+    pub fn assigned_to(self, axes: &[IndexVar], name: &str, at: Span) -> Result<Expr, Diagnostic> {
         let mismatch = || {
             let message =
                 format!("`{name}` has shape {}, but the value has shape {}", shape_text(axes), shape_text(&self.axes));
@@ -163,7 +163,7 @@ impl Array {
 }
 
 /// The axes of two shapes aligned at their ends, and what to put for the axes that go. Fails with the sizes that clash.
-fn broadcast(left: &[Index], right: &[Index]) -> Result<(Vec<Index>, Bindings), (Dim, Dim)> {
+fn broadcast(left: &[IndexVar], right: &[IndexVar]) -> Result<(Vec<IndexVar>, Bindings), (Dim, Dim)> {
     let shared = left.len().min(right.len());
     let ((left_only, left), (right_only, right)) =
         (left.split_at(left.len() - shared), right.split_at(right.len() - shared));

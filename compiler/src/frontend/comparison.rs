@@ -1,6 +1,6 @@
 //! Comparisons, which are exact between any two integers.
 
-use sparsec_dialects::{Diagnostic, Kind, Number, Predicate, Scalar, Span};
+use sparsec_dialects::{Diagnostic, Number, NumberKind, Predicate, Scalar, Span};
 
 use super::array::Array;
 use super::ast::{self, ExprKind, Name};
@@ -17,15 +17,17 @@ impl<'s> Translator<'_, 's> {
             _ => Predicate::LessOrEqual,
         };
         let operands = if symbol.text.starts_with('>') { [right, left] } else { [left, right] };
-        let kind = operands.iter().map(|operand| typing::kind(operand, self.scope)).fold(Kind::Integer, Kind::max);
-        if kind == Kind::Integer
+        let kind =
+            operands.iter().map(|operand| typing::kind(operand, self.scope)).fold(NumberKind::Integer, NumberKind::max);
+        if kind == NumberKind::Integer
             && let Some(signed) = self.signed_against_u64(operands)
         {
             return self.mixed_comparison(predicate, operands, signed, symbol.span);
         }
         let mut precision = self.precision.inside(&operands, self.scope);
         // In a statement of floats, arithmetic on integers is not expected to wrap.
-        let widens = kind == Kind::Integer && self.kind >= Kind::Float && operands.into_iter().any(computes);
+        let widens =
+            kind == NumberKind::Integer && self.kind >= NumberKind::Float && operands.into_iter().any(computes);
         if widens && precision.element(kind).bytes() < 8 {
             precision = precision.with(Scalar::I64);
         }
@@ -42,7 +44,7 @@ impl<'s> Translator<'_, 's> {
     /// Which of two integers may be negative, if the other is a `u64`, so that no type holds both.
     fn signed_against_u64(&self, operands: [&ast::Expr; 2]) -> Option<usize> {
         let precisions = operands.map(|operand| Precision::of(operand, self.scope));
-        let elements = precisions.map(|precision| precision.element(Kind::Integer));
+        let elements = precisions.map(|precision| precision.element(NumberKind::Integer));
         (0..2).find(|&side| {
             let may_be_negative = precisions[side].has_signed() || computes(operands[side]);
             elements[1 - side] == Scalar::U64 && elements[side].is_signed_integer() && may_be_negative
@@ -61,7 +63,7 @@ impl<'s> Translator<'_, 's> {
         for (side, operand) in operands.into_iter().enumerate() {
             let precision = self.precision.inside(&[operand], self.scope);
             let precision = if side == signed { precision.with(Scalar::I64) } else { precision };
-            sides.push(self.in_region(precision, Kind::Integer, |this| this.array(operand, &[]))?);
+            sides.push(self.in_region(precision, NumberKind::Integer, |this| this.array(operand, &[]))?);
         }
         let pair = Array::elementwise(Operator::Compare(predicate), sides, at)?;
         // It is written twice, so nested comparisons could double it without end.

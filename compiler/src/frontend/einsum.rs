@@ -4,7 +4,7 @@ use sparsec_dialects::{Diagnostic, Dim, Reduction, Scalar, Span};
 
 use super::array::{Array, same_size_help, shape_text};
 use super::signature::check_rank;
-use crate::tensor::{Expr, Index, Subscript, reduce};
+use crate::tensor::{Expr, IndexVar, Subscript, reduce};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {
@@ -31,7 +31,7 @@ pub fn einsum(formula: &str, at: Span, operands: Vec<Array>, element: Scalar) ->
     if terms.len() != operands.len() {
         return Err(fault(format!("the formula has {} operands, but {} are given", terms.len(), operands.len())));
     }
-    let mut labelled: Vec<(Label, &Index)> = Vec::new();
+    let mut labelled: Vec<(Label, &IndexVar)> = Vec::new();
     for (term, Array { axes, span, .. }) in terms.iter().zip(&operands) {
         let own = labels(term, |letters| axes.len().saturating_sub(letters)).map_err(fault)?;
         if own.len() != axes.len() {

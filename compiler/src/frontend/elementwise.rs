@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use sparsec_dialects::MathFunction::*;
-use sparsec_dialects::{Diagnostic, Kind, MathFunction, Opcode, Scalar};
+use sparsec_dialects::{Diagnostic, MathFunction, NumberKind, Opcode, Scalar};
 
 use super::array::Array;
 use super::ast::{self, Name};
@@ -18,14 +18,14 @@ pub struct Function {
     pub name: &'static str,
     pub operands: usize,
     /// What it computes in. A lesser operand is widened, and a greater one refused.
-    pub kinds: RangeInclusive<Kind>,
+    pub kinds: RangeInclusive<NumberKind>,
     build: fn(Vec<Expr>) -> Expr,
 }
 
-const INTEGERS: RangeInclusive<Kind> = Kind::Integer..=Kind::Integer;
-const REALS: RangeInclusive<Kind> = Kind::Float..=Kind::Float;
-const FLOATS: RangeInclusive<Kind> = Kind::Float..=Kind::Complex;
-const NUMBERS: RangeInclusive<Kind> = Kind::Integer..=Kind::Complex;
+const INTEGERS: RangeInclusive<NumberKind> = NumberKind::Integer..=NumberKind::Integer;
+const REALS: RangeInclusive<NumberKind> = NumberKind::Float..=NumberKind::Float;
+const FLOATS: RangeInclusive<NumberKind> = NumberKind::Float..=NumberKind::Complex;
+const NUMBERS: RangeInclusive<NumberKind> = NumberKind::Integer..=NumberKind::Complex;
 
 pub const FUNCTIONS: &[Function] = &[
     function("sqrt", 1, FLOATS, |x| arith(Opcode::Sqrt, x)),
@@ -68,7 +68,7 @@ pub const FUNCTIONS: &[Function] = &[
 const fn function(
     name: &'static str,
     operands: usize,
-    kinds: RangeInclusive<Kind>,
+    kinds: RangeInclusive<NumberKind>,
     build: fn(Vec<Expr>) -> Expr,
 ) -> Function {
     Function { name, operands, kinds, build }
@@ -81,7 +81,7 @@ fn arith(opcode: Opcode, operands: Vec<Expr>) -> Expr {
 /// Leaves it to the runtime, whose integers have 64 bits.
 fn call(function: MathFunction, operands: Vec<Expr>) -> Expr {
     let element = operands[0].element();
-    let wide = if element.kind() == Kind::Integer { Scalar::I64 } else { element };
+    let wide = if element.kind() == NumberKind::Integer { Scalar::I64 } else { element };
     let function = if (function, element) == (FloorQuotient, Scalar::U64) { UnsignedQuotient } else { function };
     Expr::Apply(Operator::Call(function), operands.into_iter().map(|own| own.cast(wide)).collect()).cast(element)
 }
@@ -92,7 +92,7 @@ pub fn named(name: &str) -> Option<&'static Function> {
 
 impl Function {
     /// The one among its kinds that is nearest to `kind`.
-    pub fn kind_for(&self, kind: Kind) -> Kind {
+    pub fn kind_for(&self, kind: NumberKind) -> NumberKind {
         kind.clamp(*self.kinds.start(), *self.kinds.end())
     }
 }
@@ -101,7 +101,7 @@ impl<'s> Translator<'_, 's> {
     pub fn elementwise(&mut self, name: Name, function: &Function, operands: &[&ast::Expr<'s>]) -> Translated {
         let greatest = *function.kinds.end();
         if let Some(operand) = operands.iter().find(|operand| typing::kind(operand, self.scope) > greatest) {
-            let wanted = if greatest == Kind::Integer { "integers" } else { "real numbers" };
+            let wanted = if greatest == NumberKind::Integer { "integers" } else { "real numbers" };
             return Err(Diagnostic::new(operand.span, format!("`{}` takes only {wanted}", name.text)));
         }
         self.in_region(self.precision, function.kind_for(self.kind), |this| {

@@ -1,29 +1,34 @@
 //! Checks an expression and translates it into index notation.
 
-use sparsec_dialects::{Diagnostic, Dim, Kind, Number, Opcode, Reduction, Scalar, Span};
+use sparsec_dialects::{Diagnostic, Dim, Number, NumberKind, Opcode, Reduction, Scalar, Span};
 
 use super::array::Array;
 use super::ast::{self, ExprKind, Name, no_repeats};
 use super::implicit_sum;
 use super::scope::Scope;
 use super::typing::{self, Precision};
-use crate::tensor::{Expr, Index, Operator, Term, reduce};
+use crate::tensor::{Expr, IndexVar, Operator, Term, reduce};
 
 /// The translation of one statement.
 pub struct Translator<'a, 's> {
     pub scope: &'a mut Scope<'s>,
     pub statement: &'a ast::Statement<'s>,
     /// The indices in reach, innermost last, each with the text that gave it its size.
-    pub indices: Vec<(Index, Span)>,
+    pub indices: Vec<(IndexVar, Span)>,
     pub precision: Precision,
     /// That of the current region.
-    pub kind: Kind,
+    pub kind: NumberKind,
 }
 
 pub type Translated = Result<Array, Diagnostic>;
 
 impl<'a, 's> Translator<'a, 's> {
-    pub fn new(scope: &'a mut Scope<'s>, statement: &'a ast::Statement<'s>, precision: Precision, kind: Kind) -> Self {
+    pub fn new(
+        scope: &'a mut Scope<'s>,
+        statement: &'a ast::Statement<'s>,
+        precision: Precision,
+        kind: NumberKind,
+    ) -> Self {
         Translator { scope, statement, indices: Vec::new(), precision, kind }
     }
 
@@ -35,7 +40,7 @@ impl<'a, 's> Translator<'a, 's> {
     pub fn in_region(
         &mut self,
         precision: Precision,
-        kind: Kind,
+        kind: NumberKind,
         translate: impl FnOnce(&mut Self) -> Translated,
     ) -> Translated {
         let outer = (std::mem::replace(&mut self.precision, precision), std::mem::replace(&mut self.kind, kind));
@@ -78,7 +83,7 @@ impl<'a, 's> Translator<'a, 's> {
         body: &ast::Expr<'s>,
         translate: impl FnOnce(&mut Self) -> Translated,
     ) -> Translated {
-        let indices: Vec<Index> = names.iter().map(|&name| self.bind(name, body)).collect::<Result<_, _>>()?;
+        let indices: Vec<IndexVar> = names.iter().map(|&name| self.bind(name, body)).collect::<Result<_, _>>()?;
         let array = translate(self)?;
         self.indices.truncate(self.indices.len() - indices.len());
         Ok(array.map(body.span, |element| reduce(reduction, &indices, element)))
@@ -97,14 +102,15 @@ impl<'a, 's> Translator<'a, 's> {
     pub fn ordered(
         &mut self,
         operands: &[&ast::Expr],
-        kind: Kind,
+        kind: NumberKind,
         translate: impl FnOnce(&mut Self) -> Translated,
     ) -> Translated {
-        if let Some(complex) = operands.iter().find(|operand| typing::kind(operand, self.scope) == Kind::Complex) {
+        if let Some(complex) = operands.iter().find(|operand| typing::kind(operand, self.scope) == NumberKind::Complex)
+        {
             return Err(Diagnostic::new(complex.span, "complex numbers have no order")
                 .help("take `abs(...)`, or the real part with `f64(...)`"));
         }
-        self.in_region(self.precision, kind.min(Kind::Float), translate)
+        self.in_region(self.precision, kind.min(NumberKind::Float), translate)
     }
 
     pub fn apply(

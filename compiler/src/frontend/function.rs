@@ -1,6 +1,6 @@
 //! The functions of the language.
 
-use sparsec_dialects::{Diagnostic, GatherMode, Kind, Opcode, Reduction, Span};
+use sparsec_dialects::{Diagnostic, GatherMode, NumberKind, Opcode, Reduction, Span};
 
 use super::array::Array;
 use super::ast::{self, ExprKind, Name};
@@ -53,10 +53,10 @@ impl<'s> Translator<'_, 's> {
                     axis.as_integer().ok_or_else(|| Diagnostic::new(axis.span, "the axis must be a whole number"))?;
                 self.terms(reduction, operand, summed)?.reduce(reduction, Some((number, axis.span)), span)
             }
-            ("conj", [operand], [], _) if self.kind != Kind::Complex => self.array(operand, &[]),
+            ("conj", [operand], [], _) if self.kind != NumberKind::Complex => self.array(operand, &[]),
             ("conj", [_], [], _) => self.apply(arith(), &operands, &[], at),
             ("imag", [operand], [], _) => {
-                let turned = self.in_region(self.precision, Kind::Complex, |this| {
+                let turned = self.in_region(self.precision, NumberKind::Complex, |this| {
                     this.apply(Operator::Arith(Opcode::TimesI), &[operand], &[], at)
                 })?;
                 Ok(turned.map(span, |value| Expr::apply(Operator::NEG, [value.clone().cast(value.element().part())])))
@@ -65,7 +65,7 @@ impl<'s> Translator<'_, 's> {
                 self.elementwise(function, own, &operands)
             }
             ("abs", [operand], [], _) => {
-                let kind = self.kind.min(Kind::Float).max(typing::kind(operand, self.scope));
+                let kind = self.kind.min(NumberKind::Float).max(typing::kind(operand, self.scope));
                 self.in_region(self.precision, kind, |this| this.apply(arith(), &operands, &[], at))
             }
             ("where", [condition, first, second], [], _) => Array::elementwise(

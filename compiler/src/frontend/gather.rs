@@ -1,6 +1,6 @@
 //! Integers as subscripts: `table[ids[n]]` and `take`.
 
-use sparsec_dialects::{Diagnostic, Dim, GatherMode, Kind, Number, Scalar, Span, TensorType};
+use sparsec_dialects::{Diagnostic, Dim, GatherMode, Number, NumberKind, Scalar, Span, TensorType};
 
 use super::array::Array;
 use super::ast::{self, ExprKind, Name};
@@ -9,7 +9,8 @@ use super::scope::{Binding, Use};
 use super::signature::check_rank;
 use super::typing;
 use crate::tensor::{
-    Access, Affine, Check, Constraint, Expr, Gather, Index, Indexed, Operator, Statement, Step, Subscript, Tensor, Term,
+    Access, Affine, Check, Constraint, Expr, Gather, IndexVar, Indexed, Operator, Statement, Step, Subscript,
+    TensorVar, Term,
 };
 
 /// The most characters of an expression that an error quotes.
@@ -18,7 +19,7 @@ const MAX_QUOTED: usize = 60;
 /// Where a gather reads its integers.
 struct Integers {
     access: Access,
-    axes: Vec<Index>,
+    axes: Vec<IndexVar>,
     /// Whether the user has no name for the tensor.
     is_unnamed: bool,
 }
@@ -79,7 +80,7 @@ impl<'s> Translator<'_, 's> {
     fn stored_densely(&mut self, array: Array, name: Option<&str>, span: Span) -> Result<Integers, Diagnostic> {
         let Array { axes, element: value, .. } = array;
         let element = value.element();
-        if element.kind() != Kind::Integer {
+        if element.kind() != NumberKind::Integer {
             let what = name.map_or("this gives".into(), |name| format!("`{name}` holds"));
             return Err(Diagnostic::new(span, format!("{what} {element} values, which cannot be indices"))
                 .help("declare it as `i32` or `i64`"));
@@ -95,7 +96,7 @@ impl<'s> Translator<'_, 's> {
         indices.extend(axes.iter().cloned());
         check_rank(indices.len(), span)?;
         let ty = TensorType::dense(element, indices.iter().map(|index| index.size.clone()).collect());
-        let statement = Statement::new(Tensor::new(name.unwrap_or("indices"), ty), indices, value.made_full(), span);
+        let statement = Statement::new(TensorVar::new(name.unwrap_or("indices"), ty), indices, value.made_full(), span);
         let access = statement.target();
         self.scope.steps.push(Step::Compute(statement));
         Ok(Integers { access, axes, is_unnamed: name.is_none() })
@@ -131,7 +132,7 @@ fn describe_place(source: &str, span: Span, is_quoted: bool) -> String {
 /// What JAX takes for an index out of range.
 fn missing(element: Scalar) -> Number {
     match element.kind() {
-        Kind::Float | Kind::Complex => Number::float(f64::NAN),
+        NumberKind::Float | NumberKind::Complex => Number::float(f64::NAN),
         _ => Number::integer(element.limits()[usize::from(!element.is_signed_integer())]),
     }
 }

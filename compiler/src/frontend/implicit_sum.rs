@@ -4,7 +4,7 @@
 //! nothing else there uses it. So `a[i, j] * x[j] + b[i]` adds `b` once.
 
 use rustc_hash::FxHashSet;
-use sparsec_dialects::{Diagnostic, Kind};
+use sparsec_dialects::{Diagnostic, NumberKind};
 
 use super::ast::{Expr, ExprKind, Name};
 use super::scope::Scope;
@@ -55,7 +55,7 @@ pub fn check_none_is_a_scalar(summed: &[Name], value: &Expr, scope: &Scope) -> R
         let is_scalar = scope
             .tensors
             .get(name.text)
-            .is_some_and(|own| own.rank == 0 && own.tensor.ty.element.kind() == Kind::Integer);
+            .is_some_and(|own| own.rank == 0 && own.tensor.ty.element.kind() == NumberKind::Integer);
         let mut count = 0;
         is_scalar
             && !any_subscript(value, &mut |subscript| {

@@ -5,7 +5,7 @@ use sparsec_dialects::{Attributes, Diagnostic};
 use super::ast::{self, File, Kernel, Name, no_repeats};
 use super::scope::{Binding, Scope, Use};
 use super::signature;
-use crate::tensor::{Program, Statement, Step, Tensor};
+use crate::tensor::{Program, Statement, Step, TensorVar};
 
 /// The most parameters and results, together, and the most statements, of one kernel.
 const MAX_ITEMS: usize = 1024;
@@ -18,7 +18,7 @@ pub fn translate<'s>(file: &File<'s>, kernel: &Kernel<'s>, source: &'s str) -> R
     no_repeats("format", file.formats.iter().map(|(name, _)| *name))?;
     no_repeats("tensor", kernel.params.iter().chain(&kernel.results).map(|param| param.name))?;
     let mut scope = Scope::new(source);
-    let params: Vec<Tensor> =
+    let params: Vec<TensorVar> =
         kernel.params.iter().map(|param| declare(&mut scope, param, false, file)).collect::<Result<_, _>>()?;
     kernel.results.iter().try_for_each(|result| declare(&mut scope, result, true, file).map(drop))?;
     kernel.statements.iter().try_for_each(|statement| scope.statement(statement))?;
@@ -28,12 +28,12 @@ pub fn translate<'s>(file: &File<'s>, kernel: &Kernel<'s>, source: &'s str) -> R
         _ => Err(Diagnostic::new(result.name.span, format!("the result `{}` is never assigned", result.name.text))
             .help(format!("add a statement `{} = ...`", result.name.text))),
     };
-    let mut results: Vec<Tensor> = kernel.results.iter().map(latest).collect::<Result<_, _>>()?;
+    let mut results: Vec<TensorVar> = kernel.results.iter().map(latest).collect::<Result<_, _>>()?;
     let mut updated = Vec::new();
     for (number, param) in kernel.params.iter().enumerate().filter(|(_, param)| is_inout(param)) {
         let mut tensor = scope.tensors[param.name.text].tensor.clone();
         if tensor == params[number] {
-            tensor = Tensor::new(&tensor.name, tensor.ty.clone());
+            tensor = TensorVar::new(&tensor.name, tensor.ty.clone());
             scope.steps.push(Step::Compute(Statement::copy(&params[number], &tensor, param.name.span)));
         }
         results.push(tensor);
@@ -59,8 +59,8 @@ fn declare<'s>(
     param: &ast::Param<'s>,
     is_result: bool,
     file: &File,
-) -> Result<Tensor, Diagnostic> {
-    let tensor = Tensor::new(param.name.text, signature::tensor_type(&param.ty, is_result, file)?);
+) -> Result<TensorVar, Diagnostic> {
+    let tensor = TensorVar::new(param.name.text, signature::tensor_type(&param.ty, is_result, file)?);
     let used_as = match (param.modifier, is_result) {
         (Some(Name { text, span }), true) => return Err(Diagnostic::new(span, format!("a result cannot be `{text}`"))),
         (_, true) => Use::UnsetResult,

@@ -10,19 +10,19 @@ use super::expression::Translator;
 use super::implicit_sum;
 use super::scope::Binding;
 use super::subscript::check_subscript_count;
-use crate::tensor::{Constraint, Expr, Index};
+use crate::tensor::{Constraint, Expr, IndexVar};
 
 pub struct Place {
     /// One for each dimension of the result.
-    pub indices: Vec<Index>,
+    pub indices: Vec<IndexVar>,
     /// The other indices on the left.
-    scattered: Vec<Index>,
+    scattered: Vec<IndexVar>,
     equations: Vec<Constraint>,
 }
 
 impl Place {
     pub fn whole(ty: &TensorType) -> Place {
-        Place { indices: ty.shape.iter().map(Index::over).collect(), scattered: Vec::new(), equations: Vec::new() }
+        Place { indices: ty.shape.iter().map(IndexVar::over).collect(), scattered: Vec::new(), equations: Vec::new() }
     }
 
     pub fn is_whole(&self) -> bool {
@@ -54,7 +54,7 @@ impl<'s> Translator<'_, 's> {
             place.indices.push(match self.index(name.text) {
                 None => self.bind(name, value)?,
                 Some((first, _)) => {
-                    let twin = Index::new(name.text, first.size.clone());
+                    let twin = IndexVar::new(name.text, first.size.clone());
                     place.equations.push(Constraint::equation((&twin).into(), &first.into()));
                     twin
                 }
@@ -76,7 +76,7 @@ impl<'s> Translator<'_, 's> {
             |name: Name| subscripts.iter().filter(|own| own.as_name().is_some_and(|own| own.text == name.text)).count();
         for (subscript, own) in subscripts.iter().zip(&mut place.indices) {
             let Some(name) = subscript.as_name().filter(|name| self.index(name.text).is_none()) else { continue };
-            let index = Index::new(name.text, own.size.clone());
+            let index = IndexVar::new(name.text, own.size.clone());
             self.indices.push((index.clone(), name.span));
             if uses(name) == 1 { *own = index } else { place.scattered.push(index) }
         }

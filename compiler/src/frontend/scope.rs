@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Diagnostic, Dim, Scalar, Span, TensorType};
 
 use super::ast::{self, Name};
-use crate::tensor::{Access, Check, Expr, Indexed, Leaf, Step, Subscript, Tensor};
+use crate::tensor::{Access, Check, Expr, Indexed, Leaf, Step, Subscript, TensorVar};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Use {
@@ -19,7 +19,7 @@ pub enum Use {
 #[derive(Clone)]
 pub struct Binding {
     /// Each assignment makes a new tensor; this is the latest.
-    pub tensor: Tensor,
+    pub tensor: TensorVar,
     /// Less than the tensor's for a scalar that may be absent, which is held as a sparse vector of size 1.
     pub rank: usize,
     pub used_as: Use,
@@ -45,12 +45,12 @@ pub struct Scope<'s> {
     /// What each `let` of integers would hold if narrow ones were not widened.
     pub unwidened: FxHashMap<&'s str, Scalar>,
     /// The `let`s that are sparse only through subscripts out of range.
-    pub unbounded: FxHashSet<Tensor>,
+    pub unbounded: FxHashSet<TensorVar>,
     pub steps: Vec<Step>,
     /// How many of the steps come before any result is written: checks, and the temporaries that those need.
     early: usize,
     /// Each version of a result that a statement has made.
-    pub assigned: FxHashSet<Tensor>,
+    pub assigned: FxHashSet<TensorVar>,
 }
 
 impl<'s> Scope<'s> {

@@ -1,6 +1,6 @@
 //! `let`s and assignments.
 
-use sparsec_dialects::{Diagnostic, Kind, Number, Scalar};
+use sparsec_dialects::{Diagnostic, Number, NumberKind, Scalar};
 
 use super::array::{Array, shape_text};
 use super::ast::{self, Name};
@@ -9,7 +9,7 @@ use super::place::Place;
 use super::scope::{Binding, Scope, Use};
 use super::typing::{self, Precision};
 use super::{implicit_sum, signature};
-use crate::tensor::{Access, Expr, Fill, MAX_LOOPS, Operator, Statement, Step, Tensor};
+use crate::tensor::{Access, Expr, Fill, MAX_LOOPS, Operator, Statement, Step, TensorVar};
 
 /// A larger constant stays a temporary, or a few lines could double it without end.
 const MAX_CONSTANT_NODES: usize = 64;
@@ -31,7 +31,7 @@ impl<'s> Scope<'s> {
             let message = format!("the statement nests more than the limit of {MAX_LOOPS} indices");
             return Err(Diagnostic::new(name.span, message).help("split it with `let`"));
         }
-        if statement.is_let && typing::kind(&statement.value, self) == Kind::Integer {
+        if statement.is_let && typing::kind(&statement.value, self) == NumberKind::Integer {
             self.unwidened.insert(name.text, typing::unwidened(&statement.value, self));
         }
         if statement.is_let && is_constant {
@@ -70,7 +70,8 @@ impl<'s> Scope<'s> {
         let names: Vec<Name> = statement.subscripts.iter().flatten().map(plain).collect::<Result<_, _>>()?;
 
         let precision = Precision::of_temporary(value, self);
-        let kind = typing::kind(value, self).max(if summed.is_empty() { Kind::Bool } else { Kind::Integer });
+        let kind =
+            typing::kind(value, self).max(if summed.is_empty() { NumberKind::Bool } else { NumberKind::Integer });
         let mut translator = Translator::new(self, statement, precision, kind);
         let place = translator.new_place(&names, value)?;
         let array = translator.array(value, summed)?;
@@ -122,8 +123,11 @@ impl<'s> Scope<'s> {
         let old = self.assignable(name)?;
         let ty = old.tensor.ty.clone();
         let is_arithmetic = operator != "=" || !summed.is_empty();
-        let kind =
-            storable_kind(value, name, ty.element, self)?.max(if is_arithmetic { Kind::Integer } else { Kind::Bool });
+        let kind = storable_kind(value, name, ty.element, self)?.max(if is_arithmetic {
+            NumberKind::Integer
+        } else {
+            NumberKind::Bool
+        });
         let precision = Precision::of(value, self).with(ty.element);
         let mut translator = Translator::new(self, statement, precision, kind);
         let (place, body) = match &statement.subscripts {
@@ -158,18 +162,18 @@ impl<'s> Scope<'s> {
         if !(ty.encoding.is_dense() || body.fill() == Fill::Absent(ty.fill()) && self.is_bounded(&body)) {
             body = Expr::apply(Operator::Without(ty.fill()), [body]);
         }
-        Ok((Statement::new(Tensor::new(name.text, ty), place.indices, body, name.span.to(value.span)), old.rank))
+        Ok((Statement::new(TensorVar::new(name.text, ty), place.indices, body, name.span.to(value.span)), old.rank))
     }
 }
 
 /// The kind in which to compute `value` for the result `name` of type `to`.
-fn storable_kind(value: &ast::Expr, name: Name, to: Scalar, scope: &Scope) -> Result<Kind, Diagnostic> {
+fn storable_kind(value: &ast::Expr, name: Name, to: Scalar, scope: &Scope) -> Result<NumberKind, Diagnostic> {
     let kind = typing::kind(value, scope);
     if kind <= to.kind() || to == Scalar::Bool {
         return Ok(kind.max(to.kind()));
     }
     let (what, effect) =
-        if kind == Kind::Complex { ("complex", "keep the real part") } else { ("a float", "truncate it") };
+        if kind == NumberKind::Complex { ("complex", "keep the real part") } else { ("a float", "truncate it") };
     Err(Diagnostic::new(value.span, format!("this is {what}, but `{}` holds {to} values", name.text))
         .help(format!("cast it with `{to}(...)` to {effect}")))
 }

@@ -7,16 +7,16 @@ use super::ast::{self, ExprKind, Name};
 use super::expression::Translator;
 use super::implicit_sum;
 use super::scope::{Binding, Use};
-use crate::tensor::{Affine, Expr, Index, Operator, Subscript, Term};
+use crate::tensor::{Affine, Expr, IndexVar, Operator, Subscript, Term};
 
 impl<'s> Translator<'_, 's> {
-    pub fn index(&self, name: &str) -> Option<&(Index, Span)> {
+    pub fn index(&self, name: &str) -> Option<&(IndexVar, Span)> {
         self.indices.iter().rev().find(|(index, _)| *index.name == *name)
     }
 
     /// Brings the index `name` into reach, with the size of the dimensions that it subscripts in `body`, or else
     /// anywhere in the statement.
-    pub fn bind(&mut self, name: Name, body: &ast::Expr) -> Result<Index, Diagnostic> {
+    pub fn bind(&mut self, name: Name, body: &ast::Expr) -> Result<IndexVar, Diagnostic> {
         let found = self
             .find_size(name.text, body)
             .transpose()
@@ -27,7 +27,7 @@ impl<'s> Translator<'_, 's> {
                 .label(body.span, format!("`{text}` is no tensor's whole subscript here"))
                 .help(format!("also use it by itself, as in `w[{text}]`, where `w` has the size that it should span"))
         })??;
-        let index = Index::new(name.text, size);
+        let index = IndexVar::new(name.text, size);
         self.indices.push((index.clone(), origin));
         Ok(index)
     }
@@ -131,7 +131,7 @@ pub fn check_subscript_count(name: &str, binding: &Binding, subscripts: usize, s
     if binding.rank == subscripts {
         return Ok(());
     }
-    let shape = shape_text(&binding.shape().iter().map(Index::over).collect::<Vec<_>>());
+    let shape = shape_text(&binding.shape().iter().map(IndexVar::over).collect::<Vec<_>>());
     Err(Diagnostic::new(
         span,
         format!("`{name}` has shape {shape}, so it takes {} subscripts, not {subscripts}", binding.rank),

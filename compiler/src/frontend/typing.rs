@@ -4,7 +4,7 @@
 //! `where(x > 0.5, m, n)` compares floats and chooses between integers. A comparison and a cast also have a precision
 //! of their own, which shares only the width of floats with the statement.
 
-use sparsec_dialects::{Kind, Scalar};
+use sparsec_dialects::{NumberKind, Scalar};
 
 use super::ast::{Expr, ExprKind, Name};
 use super::elementwise;
@@ -35,7 +35,7 @@ impl Precision {
     /// That of a `let`, which has no result to take a float from.
     pub fn of_temporary(value: &Expr, scope: &Scope) -> Precision {
         let own = Precision::of(value, scope);
-        let floats = scope.signature().map(|ty| ty.element).filter(|element| element.kind() >= Kind::Float);
+        let floats = scope.signature().map(|ty| ty.element).filter(|element| element.kind() >= NumberKind::Float);
         match floats.map(|element| element.part().bytes()).max() {
             Some(8) => Precision { defaults_to_double: true, ..own },
             // A scale such as `1 / sqrt(D)` must not turn a whole kernel of `f32` into one of `f64`.
@@ -53,13 +53,13 @@ impl Precision {
 
     pub fn with(mut self, ty: Scalar) -> Precision {
         match ty.kind() {
-            Kind::Bool => {}
-            Kind::Integer => {
+            NumberKind::Bool => {}
+            NumberKind::Integer => {
                 self.has_signed |= ty.is_signed_integer();
                 self.integer = self.integer.max(ty.bytes());
                 self.unsigned = self.unsigned.max(if ty.is_signed_integer() { 0 } else { ty.bytes() });
             }
-            Kind::Float | Kind::Complex => self.float = self.float.max(ty.part().bytes()),
+            NumberKind::Float | NumberKind::Complex => self.float = self.float.max(ty.part().bytes()),
         }
         self
     }
@@ -96,16 +96,16 @@ impl Precision {
         self.float.max(self.nearby_float) == 8 || (self.float == 0 && (has_wide_integers || self.defaults_to_double))
     }
 
-    pub fn element(self, kind: Kind) -> Scalar {
+    pub fn element(self, kind: NumberKind) -> Scalar {
         match kind {
-            Kind::Bool => Scalar::Bool,
-            Kind::Integer if self.unsigned >= 4 && self.has_signed => Scalar::I64,
-            Kind::Integer if self.unsigned == 8 || self.literal > i64::MAX as u64 => Scalar::U64,
-            Kind::Integer if self.unsigned == 4 && self.literal <= u32::MAX.into() => Scalar::U32,
-            Kind::Integer if self.integer == 8 || self.literal > i32::MAX as u64 => Scalar::I64,
-            Kind::Integer => Scalar::I32,
-            Kind::Float => [Scalar::F32, Scalar::F64][usize::from(self.is_double())],
-            Kind::Complex => [Scalar::C64, Scalar::C128][usize::from(self.is_double())],
+            NumberKind::Bool => Scalar::Bool,
+            NumberKind::Integer if self.unsigned >= 4 && self.has_signed => Scalar::I64,
+            NumberKind::Integer if self.unsigned == 8 || self.literal > i64::MAX as u64 => Scalar::U64,
+            NumberKind::Integer if self.unsigned == 4 && self.literal <= u32::MAX.into() => Scalar::U32,
+            NumberKind::Integer if self.integer == 8 || self.literal > i32::MAX as u64 => Scalar::I64,
+            NumberKind::Integer => Scalar::I32,
+            NumberKind::Float => [Scalar::F32, Scalar::F64][usize::from(self.is_double())],
+            NumberKind::Complex => [Scalar::C64, Scalar::C128][usize::from(self.is_double())],
         }
     }
 }
@@ -163,7 +163,7 @@ fn sources(expr: &Expr, scope: &Scope) -> Vec<Scalar> {
 }
 
 fn reads_wide_integers(expr: &Expr, scope: &Scope) -> bool {
-    sources(expr, scope).iter().any(|ty| ty.kind() == Kind::Integer && ty.bytes() >= 4)
+    sources(expr, scope).iter().any(|ty| ty.kind() == NumberKind::Integer && ty.bytes() >= 4)
 }
 
 /// The type that `expr` would have if narrow integers were not widened to 32 bits.
@@ -171,7 +171,7 @@ pub fn unwidened(expr: &Expr, scope: &Scope) -> Scalar {
     use Scalar::{I8, I16, U8, U16};
     let (precision, sources) = (Precision::of(expr, scope), sources(expr, scope));
     let widened = precision.element(kind(expr, scope));
-    if widened.kind() != Kind::Integer || sources.iter().all(|&ty| ty == Scalar::Bool) {
+    if widened.kind() != NumberKind::Integer || sources.iter().all(|&ty| ty == Scalar::Bool) {
         return widened;
     }
     let holds_all = |ty: &Scalar| {
@@ -183,30 +183,34 @@ pub fn unwidened(expr: &Expr, scope: &Scope) -> Scalar {
 }
 
 /// The least kind that the region around `expr` can have.
-pub fn kind(expr: &Expr, scope: &Scope) -> Kind {
+pub fn kind(expr: &Expr, scope: &Scope) -> NumberKind {
     let widest = |skipped: usize| {
-        operands(expr).iter().skip(skipped).map(|operand| kind(operand, scope)).max().unwrap_or(Kind::Bool)
+        operands(expr).iter().skip(skipped).map(|operand| kind(operand, scope)).max().unwrap_or(NumberKind::Bool)
     };
     let name = match &expr.kind {
-        ExprKind::Number(digits) => return if digits.parse::<u64>().is_ok() { Kind::Integer } else { Kind::Float },
-        ExprKind::Unary(..) if expr.as_integer().is_some_and(|value| value < i64::MIN.into()) => return Kind::Float,
+        ExprKind::Number(digits) => {
+            return if digits.parse::<u64>().is_ok() { NumberKind::Integer } else { NumberKind::Float };
+        }
+        ExprKind::Unary(..) if expr.as_integer().is_some_and(|value| value < i64::MIN.into()) => {
+            return NumberKind::Float;
+        }
         ExprKind::Name(name) | ExprKind::Subscripted(Name { text: name, .. }, _) => {
             return scope
                 .element_of(name)
-                .map_or(if *name == "inf" { Kind::Float } else { Kind::Integer }, Scalar::kind);
+                .map_or(if *name == "inf" { NumberKind::Float } else { NumberKind::Integer }, Scalar::kind);
         }
         _ => operator(expr),
     };
     let Some(name) = name else { return widest(0) };
     match name {
         _ if let Some(to) = cast(name) => to.kind(),
-        _ if is_condition(name) => Kind::Bool,
+        _ if is_condition(name) => NumberKind::Bool,
         "where" => widest(1),
         "min" | "max" | "take" if operands(expr).len() == 1 => widest(0),
-        "imag" => Kind::Float,
+        "imag" => NumberKind::Float,
         _ if let Some(function) = elementwise::named(name) => function.kind_for(widest(0)),
-        "abs" => widest(0).clamp(Kind::Integer, Kind::Float),
-        "/" => widest(0).max(Kind::Float),
-        _ => widest(0).max(Kind::Integer),
+        "abs" => widest(0).clamp(NumberKind::Integer, NumberKind::Float),
+        "/" => widest(0).max(NumberKind::Float),
+        _ => widest(0).max(NumberKind::Integer),
     }
 }

@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Attribute, Builder, Function, Kind, MathFunction, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type,
+    Attribute, Builder, Function, MathFunction, NumberKind, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type,
     Value, Values,
 };
 
@@ -17,7 +17,7 @@ pub fn run(function: &Function) -> Function {
 struct Expander<'a>(Rewriter<'a>);
 
 fn is_complex(ty: &Type) -> bool {
-    ty.as_scalar().is_some_and(|scalar| scalar.kind() == Kind::Complex)
+    ty.as_scalar().is_some_and(|scalar| scalar.kind() == NumberKind::Complex)
 }
 
 impl<'a> Rewrite<'a> for Expander<'a> {
@@ -64,9 +64,9 @@ impl<'a> Rewrite<'a> for Expander<'a> {
 fn cast(builder: &mut Builder, parts: &[Value], to: Scalar) -> Values {
     let mut parts: Values = parts.iter().map(|&part| builder.cast(part, to.part())).collect();
     match (to.kind(), &parts[..]) {
-        (Kind::Bool, both) => return smallvec![builder.arith(Opcode::Or, both)],
-        (Kind::Complex, [_]) => parts.push(builder.float(0.0, to.part())),
-        (Kind::Complex, _) => {}
+        (NumberKind::Bool, both) => return smallvec![builder.arith(Opcode::Or, both)],
+        (NumberKind::Complex, [_]) => parts.push(builder.float(0.0, to.part())),
+        (NumberKind::Complex, _) => {}
         _ => parts.truncate(1),
     }
     parts

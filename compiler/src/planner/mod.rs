@@ -24,7 +24,7 @@ use self::search::statements::product::Grouping;
 use self::search::statements::temporary::{Replacement, StoredTemporary};
 use crate::target::Machine;
 use crate::tensor::transforms::inline;
-use crate::tensor::{Program, Statement, Step, Tensor, needed};
+use crate::tensor::{Program, Statement, Step, TensorVar, needed};
 
 /// After costing this many operations in loops, the search takes its first guesses. It comes to about 20 ms.
 const MAX_EFFORT: usize = 100_000;
@@ -37,9 +37,9 @@ pub struct Plan {
     pub program: Program,
     estimates: Estimates,
     /// By the statement's result.
-    chosen: FxHashMap<Tensor, Candidate>,
+    chosen: FxHashMap<TensorVar, Candidate>,
     /// For a temporary that was split off a statement, the best nest for the whole.
-    unsplit: FxHashMap<Tensor, Candidate>,
+    unsplit: FxHashMap<TensorVar, Candidate>,
     /// The estimated cycles of a call.
     pub cycles: f64,
 }
@@ -81,7 +81,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
         };
         planner.effort = 0;
         let later = &program.steps[number + 1..];
-        let is_read_later = |tensor: &Tensor| later.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor);
+        let is_read_later = |tensor: &TensorVar| later.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor);
         let may_overwrite = |&param: &usize| {
             let (old, new) = (&program.params[param], &statement.result.ty);
             old.ty.encoding.is_dense()
@@ -96,7 +96,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
             planner.define(statement, later);
             continue;
         }
-        let is_spent = |tensor: &Tensor| {
+        let is_spent = |tensor: &TensorVar| {
             let is_ours = program
                 .params
                 .iter()
@@ -110,8 +110,8 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
             .into_iter()
             .for_each(|part| planner.keep(part, overwrites && is_dense));
     }
-    let stored = |result: &Tensor| planner.stored(result).map_or(result, StoredTemporary::tensor).clone();
-    let results: Vec<Tensor> = program.results.iter().map(stored).collect();
+    let stored = |result: &TensorVar| planner.stored(result).map_or(result, StoredTemporary::tensor).clone();
+    let results: Vec<TensorVar> = program.results.iter().map(stored).collect();
     let mut steps = needed(std::mem::take(&mut planner.steps), &results);
     // An `inout` may be updated where it lies.
     let may_be_copied =
@@ -139,24 +139,24 @@ struct Planner<'a> {
     machine: &'a Machine,
     guidance: Guidance,
     estimates: Estimates,
-    params: &'a [Tensor],
-    results: &'a [Tensor],
-    paddings: FxHashMap<Tensor, Padding>,
+    params: &'a [TensorVar],
+    results: &'a [TensorVar],
+    paddings: FxHashMap<TensorVar, Padding>,
     /// The parameters that the plan takes to hold no infinity or NaN.
-    finite: FxHashSet<Tensor>,
+    finite: FxHashSet<TensorVar>,
     /// The tensors that are the same in every call.
-    statics: FxHashSet<Tensor>,
+    statics: FxHashSet<TensorVar>,
     /// The operands in which a row is usually as long as the one before it.
-    regular: FxHashSet<Tensor>,
+    regular: FxHashSet<TensorVar>,
     /// The results that no statement reads.
-    finals: FxHashSet<Tensor>,
+    finals: FxHashSet<TensorVar>,
     /// The planned steps so far.
     steps: Vec<Step>,
     /// What to read in place of a tensor.
-    replacements: FxHashMap<Tensor, Replacement>,
-    conversions: FxHashMap<(Tensor, TensorType), Tensor>,
-    chosen: FxHashMap<Tensor, Candidate>,
-    unsplit: FxHashMap<Tensor, Candidate>,
+    replacements: FxHashMap<TensorVar, Replacement>,
+    conversions: FxHashMap<(TensorVar, TensorType), TensorVar>,
+    chosen: FxHashMap<TensorVar, Candidate>,
+    unsplit: FxHashMap<TensorVar, Candidate>,
     cycles: f64,
     /// How much the search for the current statement has costed.
     effort: usize,
@@ -176,7 +176,7 @@ impl Planner<'_> {
     }
 
     /// As [`Planner::plan`], with the present grouping.
-    fn plan_as_grouped(&mut self, mut statement: Statement) -> Tensor {
+    fn plan_as_grouped(&mut self, mut statement: Statement) -> TensorVar {
         statement.body = self.with_merged_sums_marked(&statement.body);
         let mut best = loop {
             match self.split_off_a_reduction(&statement) {
@@ -214,12 +214,12 @@ impl Planner<'_> {
             && self.estimates.entries(&statement.result) <= MAX_GROWTH * self.estimates.volume
     }
 
-    fn emit_with_conversions(&mut self, mut chosen: Candidate) -> Tensor {
+    fn emit_with_conversions(&mut self, mut chosen: Candidate) -> TensorVar {
         chosen.statement.body = self.insert_conversions(&chosen.statement);
         self.emit(chosen)
     }
 
-    fn emit(&mut self, chosen: Candidate) -> Tensor {
+    fn emit(&mut self, chosen: Candidate) -> TensorVar {
         let is_static = self.is_static(&chosen.statement);
         let mut statement = self.with_hints(chosen.statement.clone(), self.finals.contains(&chosen.statement.result));
         let mut ty = TensorType::clone(&statement.result.ty);
@@ -238,7 +238,7 @@ impl Planner<'_> {
         }
         let entries = self.estimates.result_entries(&statement);
         if ty != *statement.result.ty {
-            statement.result = Tensor::new(&statement.result.name, ty);
+            statement.result = TensorVar::new(&statement.result.name, ty);
         }
         self.estimates.set_entries(&statement.result, entries);
         self.statics.extend(is_static.then(|| statement.result.clone()));

@@ -1,6 +1,6 @@
 //! The SIMD instructions and registers that code may use. On a GPU, a vector is what one thread loads at once.
 
-use sparsec_dialects::{Kind, Scalar};
+use sparsec_dialects::{NumberKind, Scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VectorUnit {
@@ -48,7 +48,7 @@ impl VectorUnit {
     /// loaded, and a `bool` takes the four or eight bytes of the values that were compared.
     pub fn has_vector(&self, lane: Scalar, lanes: u32) -> bool {
         let fits = |bytes: usize| (self.narrowest_bytes..=self.widest_bytes).contains(&(lanes * bytes as u32));
-        let is_real = lane.is_element() && lane.kind() != Kind::Complex;
+        let is_real = lane.is_element() && lane.kind() != NumberKind::Complex;
         lanes > 1 && is_real && (fits(lane.bytes().max(4)) || (lane == Scalar::Bool && fits(8)))
     }
 }

@@ -2,7 +2,7 @@
 
 use sparsec_dialects::{Number, Reduction, Scalar};
 
-use super::{Access, Affine, Bindings, Constraint, Index, Indexed, Loop, Operator, Subscript};
+use super::{Access, Affine, Bindings, Constraint, IndexVar, Indexed, Loop, Operator, Subscript};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Expr {
@@ -18,7 +18,7 @@ pub enum Expr {
 
 /// The indices are those that it uses and does not reduce over.
 impl Indexed for Expr {
-    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool {
+    fn any_index(&self, test: &mut dyn FnMut(&IndexVar) -> bool) -> bool {
         match self {
             Expr::Read(access) => access.any_index(test),
             Expr::Coordinate(form) | Expr::Within(Constraint { form, .. }) => form.any_index(test),
@@ -54,12 +54,12 @@ impl Expr {
         }
     }
 
-    pub fn reduce(reduction: Reduction, indices: &[Index], body: Expr) -> Expr {
+    pub fn reduce(reduction: Reduction, indices: &[IndexVar], body: Expr) -> Expr {
         if indices.is_empty() { body } else { Expr::Reduce(reduction, Loop::serial(indices), body.into()) }
     }
 
     /// The sum over `indices` of `self`, taken only where the `constraints` hold. For `bool`s it is whether any is true.
-    pub fn sum_where(self, indices: &[Index], constraints: impl IntoIterator<Item = Constraint>) -> Expr {
+    pub fn sum_where(self, indices: &[IndexVar], constraints: impl IntoIterator<Item = Constraint>) -> Expr {
         let element = self.element();
         let factors = constraints.into_iter().map(|constraint| Expr::Within(constraint).cast(element)).chain([self]);
         let reduction = if element == Scalar::Bool { Reduction::Any } else { Reduction::Sum };
@@ -173,7 +173,7 @@ impl Expr {
             }
             Expr::Reduce(reduction, loops, body) => {
                 let old = Loop::indices(loops);
-                let fresh: Vec<Index> = old.iter().map(|index| index.summed_as(index.summing)).collect();
+                let fresh: Vec<IndexVar> = old.iter().map(|index| index.summed_as(index.sum_facts)).collect();
                 let renamed = old.into_iter().zip(fresh.iter().cloned().map(Subscript::Index));
                 Expr::reduce(
                     *reduction,

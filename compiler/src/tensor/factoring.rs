@@ -7,9 +7,9 @@
 //!
 //! The parts are a simulator's tiles, a cluster's workers, or blocks of a loop. `passes::factor` does the same to one loop.
 
-use sparsec_dialects::{Kind, Reduction};
+use sparsec_dialects::{NumberKind, Reduction};
 
-use super::{Expr, Index, Loop, Operator, Statement};
+use super::{Expr, IndexVar, Loop, Operator, Statement};
 
 pub struct Factoring<'e> {
     body: &'e Expr,
@@ -32,8 +32,8 @@ impl<'e> Factoring<'e> {
         let sum = if let Expr::Apply(Operator::Cast(_), operands) = body { &operands[0] } else { body };
         let (factoring, kinds) = (Factoring::at(body, sum)?, [body.element().kind(), sum.element().kind()]);
         let commutes = match factoring.reduction {
-            Reduction::Sum | Reduction::Prod => kinds == [Kind::Integer; 2],
-            _ => kinds == [Kind::Float; 2],
+            Reduction::Sum | Reduction::Prod => kinds == [NumberKind::Integer; 2],
+            _ => kinds == [NumberKind::Float; 2],
         };
         (body.element() == sum.element() || commutes).then_some(factoring)
     }
@@ -47,7 +47,7 @@ impl<'e> Factoring<'e> {
     }
 
     /// The total of the `partial` results for each `part`, in their own type.
-    pub fn combination(reduction: Reduction, part: Index, partial: Expr) -> Expr {
+    pub fn combination(reduction: Reduction, part: IndexVar, partial: Expr) -> Expr {
         let element = partial.element();
         Expr::reduce(reduction, &[part], partial.cast(element.widened())).cast(element)
     }

@@ -4,7 +4,7 @@
 //! result is present only where that operand is. Otherwise it is present where any operand is.
 
 use smallvec::{SmallVec, smallvec};
-use sparsec_dialects::{Kind, MathFunction, Number, Opcode, Reduction, Scalar};
+use sparsec_dialects::{MathFunction, Number, NumberKind, Opcode, Reduction, Scalar};
 
 use super::Operator;
 
@@ -93,7 +93,7 @@ impl Operator {
         };
         let result = self.evaluate(&numbers, ty);
         // A fill is real, and where that is not finite the true value may have an imaginary part.
-        let is_unknown = ty.kind() == Kind::Complex && !result.is_finite();
+        let is_unknown = ty.kind() == NumberKind::Complex && !result.is_finite();
         // An infinity that nobody wrote must not swallow its opposite, and a zero must not depend on how factors group.
         let is_new_infinity = result.to_f64().is_infinite() && numbers.iter().all(|number| number.is_finite());
         match sparse {
@@ -125,7 +125,7 @@ impl Operator {
         decides.then(|| Rule {
             fill: Fill::Absent(fill),
             terms: smallvec![deciders],
-            overrides: ty.kind() >= Kind::Float,
+            overrides: ty.kind() >= NumberKind::Float,
         })
     }
 }

@@ -7,7 +7,7 @@
 //! y[i] = sum[j](a[i, j] * x[j])        least(N, entries(a), degree(a, 0))
 //! ```
 //!
-//! A call evaluates the formulas, and the sums that are long join its key. [`mark`] then sets [`Summing::is_long`] on their
+//! A call evaluates the formulas, and the sums that are long join its key. [`mark`] then sets [`SumFacts::is_long`] on their
 //! indices, which keep it however the planner moves them.
 
 use rustc_hash::FxHashMap;
@@ -16,8 +16,8 @@ use sparsec_runtime::exec::call::Terms;
 use sparsec_runtime::tensor::degrees::LONG_SUM;
 
 use super::{
-    Access, Constraint, Expr, Fill, Index, Indexed, Leaf, Loop, Presence, Program, Step, Subscript, Summing, Tensor,
-    Term,
+    Access, Constraint, Expr, Fill, IndexVar, Indexed, Leaf, Loop, Presence, Program, Step, Subscript, SumFacts,
+    TensorVar, Term,
 };
 
 /// A larger formula is dropped for the sizes alone, so that none grows with the length of a program.
@@ -38,7 +38,7 @@ pub fn bounds(function: &Function) -> Result<Vec<Terms>, Diagnostic> {
         });
         if !statement.result.ty.encoding.is_dense() {
             let without =
-                |fixed: Option<&Index>| Vec::from_iter(indices.iter().filter(|own| Some(*own) != fixed).cloned());
+                |fixed: Option<&IndexVar>| Vec::from_iter(indices.iter().filter(|own| Some(*own) != fixed).cloned());
             let degrees = indices.iter().map(|index| counter.terms(&body, &without(Some(index)))).collect();
             counter.made.insert(statement.result.clone(), Made { entries: counter.terms(&body, indices), degrees });
         }
@@ -49,8 +49,8 @@ pub fn bounds(function: &Function) -> Result<Vec<Terms>, Diagnostic> {
 /// `function`, in which the sums with these numbers are `long`.
 pub fn mark(function: &Function, long: &[u32]) -> Result<Function, Diagnostic> {
     let mut numbers = 0..;
-    let mut summing = |indices: &[Index], _: &Expr| {
-        let own = Summing { is_long: true, is_sole: indices.len() == 1, ..Summing::default() };
+    let mut summing = |indices: &[IndexVar], _: &Expr| {
+        let own = SumFacts { is_long: true, is_sole: indices.len() == 1, ..SumFacts::default() };
         numbers.next().filter(|number| long.contains(number)).map(|_| own)
     };
     let program = Program::read(function)?;
@@ -61,12 +61,12 @@ pub fn mark(function: &Function, long: &[u32]) -> Result<Function, Diagnostic> {
 pub fn as_a_part(sum: &Expr) -> Expr {
     let mut is_outermost = matches!(sum, Expr::Reduce(Reduction::Sum, ..)) && sum.element().part().is_float();
     map_sums(sum, &mut |_, _| {
-        std::mem::take(&mut is_outermost).then(|| Summing { is_long: true, ..Summing::default() })
+        std::mem::take(&mut is_outermost).then(|| SumFacts { is_long: true, ..SumFacts::default() })
     })
 }
 
 /// `expr`, with new indices for each sum of floats that `summing` marks, given its indices and its term. A sum of sums is one.
-fn map_sums(expr: &Expr, summing: &mut dyn FnMut(&[Index], &Expr) -> Option<Summing>) -> Expr {
+fn map_sums(expr: &Expr, summing: &mut dyn FnMut(&[IndexVar], &Expr) -> Option<SumFacts>) -> Expr {
     let (mut indices, mut term) = (Vec::new(), expr);
     while let Expr::Reduce(Reduction::Sum, loops, body) = term {
         indices.extend(Loop::indices(loops));
@@ -75,11 +75,11 @@ fn map_sums(expr: &Expr, summing: &mut dyn FnMut(&[Index], &Expr) -> Option<Summ
     if indices.is_empty() {
         return expr.map_children(|child| map_sums(child, summing));
     }
-    let fixed_size = |index: &Index| if let Dim::Fixed(size) = index.size { size } else { u64::MAX };
+    let fixed_size = |index: &IndexVar| if let Dim::Fixed(size) = index.size { size } else { u64::MAX };
     let may_be_long = indices.iter().map(fixed_size).fold(1, u64::saturating_mul) > LONG_SUM;
     let marks = (may_be_long && expr.element().part().is_float()).then(|| summing(&indices, term)).flatten();
     // A part of a split sum has its marks already, and more terms than it can tell.
-    let Some(marks) = marks.filter(|_| !indices[0].summing.is_long) else {
+    let Some(marks) = marks.filter(|_| !indices[0].sum_facts.is_long) else {
         return expr.replace(term, &map_sums(term, summing));
     };
     let long = Vec::from_iter(indices.iter().map(|index| index.summed_as(marks)));
@@ -94,8 +94,8 @@ struct Made {
 }
 
 struct Counter<'p> {
-    params: &'p [Tensor],
-    made: FxHashMap<Tensor, Made>,
+    params: &'p [TensorVar],
+    made: FxHashMap<TensorVar, Made>,
 }
 
 /// Where a term is present: where all of some leaves are, or where either of two such patterns is.
@@ -130,7 +130,7 @@ impl Pattern<'_> {
     }
 }
 
-fn points(indices: &[Index]) -> Terms {
+fn points(indices: &[IndexVar]) -> Terms {
     all_of(Terms::Product, indices.iter().map(|index| Terms::Size(index.size.clone())))
 }
 
@@ -141,7 +141,7 @@ fn all_of(join: fn(Vec<Terms>) -> Terms, parts: impl IntoIterator<Item = Terms>)
 
 impl Counter<'_> {
     /// At how many points of the `summed` indices `term` is present, whatever its other indices are.
-    fn terms(&self, term: &Expr, summed: &[Index]) -> Terms {
+    fn terms(&self, term: &Expr, summed: &[IndexVar]) -> Terms {
         let fixed = Vec::from_iter(term.indices().into_iter().filter(|index| !summed.contains(index)));
         let pattern = match term.fill() {
             Fill::ZERO => term.presence(&mut |leaf| Pattern { leaves: vec![leaf], unions: Vec::new() }),
@@ -153,7 +153,7 @@ impl Counter<'_> {
     }
 
     /// The least of the bounds that come of starting from each leaf, and from each union.
-    fn present(&self, pattern: &Pattern, fixed: &[Index], summed: &[Index]) -> Terms {
+    fn present(&self, pattern: &Pattern, fixed: &[IndexVar], summed: &[IndexVar]) -> Terms {
         let starting_from = |first: &Leaf| {
             let (mut fixed, mut open, mut factors) = (fixed.to_vec(), summed.to_vec(), Vec::new());
             for &leaf in [first].into_iter().chain(&pattern.leaves) {
@@ -176,7 +176,7 @@ impl Counter<'_> {
     }
 
     /// Some of the `open` indices, and at how many of their points `leaf` is present once the `fixed` ones are.
-    fn covered(&self, leaf: Leaf, fixed: &[Index], open: &[Index]) -> Option<(Vec<Index>, Terms)> {
+    fn covered(&self, leaf: Leaf, fixed: &[IndexVar], open: &[IndexVar]) -> Option<(Vec<IndexVar>, Terms)> {
         match leaf {
             Leaf::Access(access) if !access.is_dense() => self.stored(access, fixed, open),
             Leaf::Test(Expr::Within(equation)) if equation.is_equation() => self.solutions(equation, fixed, open),
@@ -184,7 +184,7 @@ impl Counter<'_> {
         }
     }
 
-    fn stored(&self, access: &Access, fixed: &[Index], open: &[Index]) -> Option<(Vec<Index>, Terms)> {
+    fn stored(&self, access: &Access, fixed: &[IndexVar], open: &[IndexVar]) -> Option<(Vec<IndexVar>, Terms)> {
         let axes = (0..access.subscripts.len()).filter(|&axis| access.subscripts[axis].is_bound(fixed));
         let bounds: Vec<Terms> = match self.params.iter().position(|param| *param == access.tensor) {
             Some(param) => {
@@ -199,7 +199,12 @@ impl Counter<'_> {
     }
 
     /// The same for an equation: that of a scatter, or one that gives an index from the others.
-    fn solutions(&self, equation: &Constraint, fixed: &[Index], open: &[Index]) -> Option<(Vec<Index>, Terms)> {
+    fn solutions(
+        &self,
+        equation: &Constraint,
+        fixed: &[IndexVar],
+        open: &[IndexVar],
+    ) -> Option<(Vec<IndexVar>, Terms)> {
         let unknowns =
             Vec::from_iter(equation.form.terms.iter().map(|own| &own.1).filter(|term| !term.is_bound(fixed)));
         if let [Term::Gather(gather)] = unknowns[..] {
@@ -207,8 +212,8 @@ impl Counter<'_> {
             return Some((subscripts_among(&gather.access, open)?, Terms::Repeats(param)));
         }
         let index = |term: &&Term| if let Term::Index(index) = term { Some(index.clone()) } else { None };
-        let indices: Vec<Index> = unknowns.iter().map(index).collect::<Option<_>>()?;
-        let but = |solved: &Index| points(&Vec::from_iter(indices.iter().filter(|own| *own != solved).cloned()));
+        let indices: Vec<IndexVar> = unknowns.iter().map(index).collect::<Option<_>>()?;
+        let but = |solved: &IndexVar| points(&Vec::from_iter(indices.iter().filter(|own| *own != solved).cloned()));
         let count = if indices.len() == 1 {
             Terms::Size(Dim::Fixed(1))
         } else {
@@ -219,7 +224,7 @@ impl Counter<'_> {
 }
 
 /// Those of `indices` that are whole subscripts of `access`, unless there are none.
-fn subscripts_among(access: &Access, indices: &[Index]) -> Option<Vec<Index>> {
+fn subscripts_among(access: &Access, indices: &[IndexVar]) -> Option<Vec<IndexVar>> {
     let own = indices.iter().filter(|index| access.subscripts.iter().any(|subscript| subscript.is(index)));
     Some(Vec::from_iter(own.cloned())).filter(|own| !own.is_empty())
 }

@@ -20,7 +20,7 @@ mod write;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use sparsec_dialects::{Dim, Role, TensorType};
+use sparsec_dialects::{Dim, LoopRole, TensorType};
 
 pub use self::expr::Expr;
 pub use self::factoring::Factoring;
@@ -72,18 +72,18 @@ impl<T> std::ops::Deref for Identity<T> {
     }
 }
 
-pub type Index = Identity<IndexData>;
+pub type IndexVar = Identity<IndexVarData>;
 
 #[derive(Debug)]
-pub struct IndexData {
+pub struct IndexVarData {
     pub name: Arc<str>,
     pub size: Dim,
-    pub summing: Summing,
+    pub sum_facts: SumFacts,
 }
 
 /// What is known of the sum that goes over an index.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Summing {
+pub struct SumFacts {
     /// Whether it may have so many terms that adding them one after another would lose digits.
     pub is_long: bool,
     /// Whether a long sum has no other index, so that it is short wherever this one takes few values.
@@ -95,52 +95,52 @@ pub struct Summing {
     pub is_merged: bool,
 }
 
-impl Index {
-    pub fn new(name: &str, size: Dim) -> Index {
-        Identity(Rc::new(IndexData { name: name.into(), size, summing: Summing::default() }))
+impl IndexVar {
+    pub fn new(name: &str, size: Dim) -> IndexVar {
+        Identity(Rc::new(IndexVarData { name: name.into(), size, sum_facts: SumFacts::default() }))
     }
 
     /// Another index with its name and size.
-    pub fn summed_as(&self, summing: Summing) -> Index {
-        Identity(Rc::new(IndexData { name: self.name.clone(), size: self.size.clone(), summing }))
+    pub fn summed_as(&self, summing: SumFacts) -> IndexVar {
+        Identity(Rc::new(IndexVarData { name: self.name.clone(), size: self.size.clone(), sum_facts: summing }))
     }
 
     /// An index that nobody named takes the name of its dimension.
-    pub fn over(size: &Dim) -> Index {
+    pub fn over(size: &Dim) -> IndexVar {
         match size {
-            Dim::Named(name) => Index::new(&name.to_lowercase(), size.clone()),
-            _ => Index::new("i", size.clone()),
+            Dim::Named(name) => IndexVar::new(&name.to_lowercase(), size.clone()),
+            _ => IndexVar::new("i", size.clone()),
         }
     }
 }
 
-pub type Tensor = Identity<TensorData>;
+pub type TensorVar = Identity<TensorVarData>;
 
 #[derive(Debug)]
-pub struct TensorData {
+pub struct TensorVarData {
     pub name: Arc<str>,
     pub ty: Arc<TensorType>,
 }
 
-impl Tensor {
-    pub fn new(name: &str, ty: impl Into<Arc<TensorType>>) -> Tensor {
-        Identity(Rc::new(TensorData { name: name.into(), ty: ty.into() }))
+impl TensorVar {
+    pub fn new(name: &str, ty: impl Into<Arc<TensorType>>) -> TensorVar {
+        Identity(Rc::new(TensorVarData { name: name.into(), ty: ty.into() }))
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Loop {
-    pub index: Index,
-    pub role: Role,
+    pub index: IndexVar,
+    pub role: LoopRole,
 }
 
 impl Loop {
-    pub fn serial(indices: &[Index]) -> Vec<Loop> {
-        indices.iter().map(|index| Loop { index: index.clone(), role: Role::SERIAL }).collect()
+    pub fn serial(indices: &[IndexVar]) -> Vec<Loop> {
+        indices.iter().map(|index| Loop { index: index.clone(), role: LoopRole::SERIAL }).collect()
     }
 
     /// The indices of `loops`, in the order in which they are visited.
-    pub fn indices(loops: &[Loop]) -> Vec<Index> {
-        loops.iter().filter(|each| matches!(each.role, Role::Visit { .. })).map(|each| each.index.clone()).collect()
+    pub fn indices(loops: &[Loop]) -> Vec<IndexVar> {
+        loops.iter().filter(|each| matches!(each.role, LoopRole::Visit { .. })).map(|each| each.index.clone()).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! The operations on elements, and what each makes of constants.
 
-use sparsec_dialects::{Attributes, Kind, MathFunction, Number, OpData, Opcode, Predicate, Reduction, Scalar};
+use sparsec_dialects::{Attributes, MathFunction, Number, NumberKind, OpData, Opcode, Predicate, Reduction, Scalar};
 use sparsec_runtime::math;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,10 +77,10 @@ impl Operator {
 
     /// Its result on real operands, the last of which is of type `ty`.
     pub fn evaluate(self, operands: &[Number], ty: Scalar) -> Number {
-        let (first, last, is_float) = (operands[0], operands[operands.len() - 1], ty.kind() >= Kind::Float);
+        let (first, last, is_float) = (operands[0], operands[operands.len() - 1], ty.kind() >= NumberKind::Float);
         let truth = |holds: bool| Number::integer(holds.into());
         match self {
-            Operator::Cast(to) if is_float && to.kind() == Kind::Integer => Number::truncated(first.to_f64(), to),
+            Operator::Cast(to) if is_float && to.kind() == NumberKind::Integer => Number::truncated(first.to_f64(), to),
             Operator::Cast(to) => first.cast(to),
             Operator::Compare(predicate) if is_float => truth(predicate.holds(first.to_f64(), last.to_f64())),
             Operator::Compare(predicate) => truth(predicate.holds(first.as_integer(), last.as_integer())),

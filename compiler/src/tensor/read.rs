@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Assembly, Diagnostic, Dim, Function, GatherMode, Number, OpData, Opcode, PlannedLoop, Reduction, Scalar, Span,
+    Assembly, Diagnostic, Dim, Function, GatherMode, Number, OpData, Opcode, Reduction, Scalar, ScheduledLoop, Span,
     Type, Value,
 };
 
@@ -34,17 +34,18 @@ impl Program {
 
 struct Reader<'a> {
     function: &'a Function,
-    tensors: FxHashMap<Value, Tensor>,
-    indices: FxHashMap<Value, Index>,
+    tensors: FxHashMap<Value, TensorVar>,
+    indices: FxHashMap<Value, IndexVar>,
     /// The size of the current statement. A value counts once for each use, so a short text can make a huge tree.
     nodes: usize,
     location: Span,
 }
 
 impl Reader<'_> {
-    fn define_tensor(&mut self, value: Value) -> Tensor {
+    fn define_tensor(&mut self, value: Value) -> TensorVar {
         let data = &self.function[value];
-        let tensor = Tensor::new(data.name.as_deref().unwrap_or("t"), data.ty.as_tensor().expect("verified").clone());
+        let tensor =
+            TensorVar::new(data.name.as_deref().unwrap_or("t"), data.ty.as_tensor().expect("verified").clone());
         self.tensors.insert(value, tensor.clone());
         tensor
     }
@@ -55,17 +56,17 @@ impl Reader<'_> {
     }
 
     /// Binds the indices of the region of `op`; returns them, the loops over them, and the value that it yields.
-    fn enter(&mut self, op: &OpData) -> (Vec<Index>, Vec<Loop>, Value) {
+    fn enter(&mut self, op: &OpData) -> (Vec<IndexVar>, Vec<Loop>, Value) {
         let region = &self.function[op.regions[0]];
         let lists = ["long", "sole", "single", "merged"].map(|key| op.attributes.numbers(key));
         let index = |(number, &param): (usize, &Value)| {
             let [is_long, is_sole, is_single, is_merged] = lists.each_ref().map(|own| own.contains(&number));
-            let summing = Summing { is_long, is_sole, is_single, is_merged };
-            Index::new(self.function[param].name.as_deref().unwrap_or("i"), self.size(param)).summed_as(summing)
+            let summing = SumFacts { is_long, is_sole, is_single, is_merged };
+            IndexVar::new(self.function[param].name.as_deref().unwrap_or("i"), self.size(param)).summed_as(summing)
         };
-        let indices: Vec<Index> = region.params.iter().enumerate().map(index).collect();
+        let indices: Vec<IndexVar> = region.params.iter().enumerate().map(index).collect();
         self.indices.extend(region.params.iter().copied().zip(indices.iter().cloned()));
-        let loops = match op.attributes.get("loops").and_then(PlannedLoop::from_attribute) {
+        let loops = match op.attributes.get("loops").and_then(ScheduledLoop::from_attribute) {
             Some(plan) => {
                 plan.iter().map(|each| Loop { index: indices[each.index].clone(), role: each.role }).collect()
             }

@@ -3,11 +3,11 @@
 //! A reduction skips absent terms only where they are its identity. Any other, such as a maximum over absent zeros, is
 //! rewritten as one over the present terms, and a correction that depends on how many those are.
 
-use sparsec_dialects::{Dim, Kind, Number, Opcode, Predicate, Reduction, Scalar};
+use sparsec_dialects::{Dim, Number, NumberKind, Opcode, Predicate, Reduction, Scalar};
 
-use super::{Constraint, Expr, Fill, Index, Operator, Term};
+use super::{Constraint, Expr, Fill, IndexVar, Operator, Term};
 
-pub fn reduce(reduction: Reduction, indices: &[Index], term: Expr) -> Expr {
+pub fn reduce(reduction: Reduction, indices: &[IndexVar], term: Expr) -> Expr {
     if indices.is_empty() {
         return term;
     }
@@ -24,7 +24,7 @@ pub fn reduce(reduction: Reduction, indices: &[Index], term: Expr) -> Expr {
     };
     let constant = |number| Expr::Literal(number, element);
     let count = |ty: Scalar| Expr::reduce(Reduction::Sum, indices, term.pattern().cast(ty)).substitute(&[]);
-    let size = |index: &Index| Term::Size(index.size.clone()).into();
+    let size = |index: &IndexVar| Term::Size(index.size.clone()).into();
     let range = |ty: Scalar| Expr::product(indices.iter().map(|index| Expr::Coordinate(size(index)).cast(ty)), ty);
     // A quotient is absent where its numerator is, so this is as sparse as the terms.
     let share = Expr::apply(Operator::DIV, [count(Scalar::F64), range(Scalar::F64)]);
@@ -33,7 +33,7 @@ pub fn reduce(reduction: Reduction, indices: &[Index], term: Expr) -> Expr {
 
     let unless_empty = match reduction {
         Reduction::Sum => {
-            let ty = if element.kind() >= Kind::Float { Scalar::F64 } else { Scalar::I64 };
+            let ty = if element.kind() >= NumberKind::Float { Scalar::F64 } else { Scalar::I64 };
             let absent = Expr::apply(Operator::SUB, [range(ty), count(ty)]).cast(element);
             // Zero times an infinite fill would be NaN.
             let is_any =

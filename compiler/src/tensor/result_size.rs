@@ -5,10 +5,10 @@
 //! patterns. The bound reads only shapes, counts of entries and scalar arguments.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Dim, Function, Kind, Level, LevelKind, Number, TensorType};
-use sparsec_runtime::{Tensor, Value, check_room_for};
+use sparsec_dialects::{Dim, Function, Level, LevelKind, Number, NumberKind, TensorType};
+use sparsec_runtime::{ElementValue, Tensor, check_room_for};
 
-use super::{AtMost, Expr, Fill, Index, Indexed, Leaf, Loop, Operator, Presence, Program, Step};
+use super::{AtMost, Expr, Fill, IndexVar, Indexed, Leaf, Loop, Operator, Presence, Program, Step};
 use crate::tensor;
 use sparsec_runtime::exec::call::Signature;
 
@@ -78,7 +78,7 @@ fn entry_bytes(ty: &TensorType, shape: &[usize]) -> usize {
 #[derive(Clone)]
 struct AtLeast {
     share: f64,
-    indices: Vec<Index>,
+    indices: Vec<IndexVar>,
 }
 
 impl Presence for AtLeast {
@@ -129,16 +129,16 @@ impl Facts {
     }
 }
 
-fn real(value: Value) -> Option<Number> {
+fn real(value: ElementValue) -> Option<Number> {
     match value {
-        Value::Integer(value) => Some(Number::integer(value)),
-        Value::Real(value) => Some(Number::float(value)),
-        Value::Complex(value) => (value.im == 0.0).then(|| Number::float(value.re)),
+        ElementValue::Integer(value) => Some(Number::integer(value)),
+        ElementValue::Real(value) => Some(Number::float(value)),
+        ElementValue::Complex(value) => (value.im == 0.0).then(|| Number::float(value.re)),
     }
 }
 
 struct Analysis<'a> {
-    known: FxHashMap<tensor::Tensor, Facts>,
+    known: FxHashMap<tensor::TensorVar, Facts>,
     size: &'a dyn Fn(&Dim) -> f64,
 }
 
@@ -180,7 +180,7 @@ impl Analysis<'_> {
                 facts.iter().map(|own| own.usual).collect::<Option<_>>()?;
             let result = operator.evaluate(&numbers, ty);
             // It is evaluated on real numbers, whose NaN may stand for any complex one.
-            (ty.kind() != Kind::Complex || result.is_finite()).then(|| (result, others.iter().sum()))
+            (ty.kind() != NumberKind::Complex || result.is_finite()).then(|| (result, others.iter().sum()))
         };
         let usual = if let Fill::Absent(fill) = rule.fill { Some((fill, at_most.0)) } else { computed() };
         Facts { usual, at_least: rule.presence(&Vec::from_iter(facts.iter().map(|own| own.at_least.clone()))), at_most }

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use sparsec_dialects::{Assembly, Attributes, Diagnostic, Dim, Encoding, Part, Reduction, Role, Span, TensorType};
+use sparsec_dialects::{Assembly, Attributes, Diagnostic, Dim, Encoding, LoopRole, Part, Reduction, Span, TensorType};
 
-use super::{Access, Affine, Expr, Fill, Gather, Index, Indexed, Loop, Operator, Subscript, Tensor};
+use super::{Access, Affine, Expr, Fill, Gather, IndexVar, Indexed, Loop, Operator, Subscript, TensorVar};
 
 /// `result[indices] = body`, reduced over any other index that `loops` visits.
 #[derive(Clone, Debug)]
 pub struct Statement {
-    pub result: Tensor,
-    pub indices: Vec<Index>,
+    pub result: TensorVar,
+    pub indices: Vec<IndexVar>,
     pub loops: Vec<Loop>,
     pub reduction: Reduction,
     /// A tensor whose pattern a sparse result takes.
-    pub pattern: Option<Tensor>,
+    pub pattern: Option<TensorVar>,
     /// A tensor whose values the reduction of a dense result starts from.
-    pub onto: Option<Tensor>,
+    pub onto: Option<TensorVar>,
     pub assembly: Assembly,
     /// Whether the result is written past the caches.
     pub streams: bool,
@@ -30,7 +30,7 @@ pub struct Statement {
 }
 
 impl Statement {
-    pub fn new(result: Tensor, indices: Vec<Index>, body: Expr, location: Span) -> Statement {
+    pub fn new(result: TensorVar, indices: Vec<IndexVar>, body: Expr, location: Span) -> Statement {
         let (loops, reduction, assembly) = (Loop::serial(&indices), Reduction::Sum, Assembly::DEFAULT);
         Statement {
             result,
@@ -50,19 +50,19 @@ impl Statement {
 
     /// A statement that keeps `body` in a temporary with exactly its pattern, and how to read that. A scalar that may be
     /// absent is held as a vector of one.
-    pub fn temporary(name: &str, mut indices: Vec<Index>, body: Expr, location: Span) -> (Statement, Expr) {
+    pub fn temporary(name: &str, mut indices: Vec<IndexVar>, body: Expr, location: Span) -> (Statement, Expr) {
         let mut subscripts: Vec<Subscript> = indices.iter().cloned().map(Subscript::Index).collect();
         let mut encoding = Encoding::dense(indices.len());
         if let Fill::Absent(fill) = body.fill() {
             if indices.is_empty() {
-                indices.push(Index::over(&Dim::Fixed(1)));
+                indices.push(IndexVar::over(&Dim::Fixed(1)));
                 subscripts.push(Subscript::Constant(0));
             }
             encoding = Encoding::built_in("csf", indices.len()).expect("the rank is in range");
             encoding.fill = fill;
         }
         let shape = indices.iter().map(|index| index.size.clone()).collect();
-        let tensor = Tensor::new(name, TensorType { element: body.element(), shape, encoding });
+        let tensor = TensorVar::new(name, TensorType { element: body.element(), shape, encoding });
         (Statement::new(tensor.clone(), indices, body, location), Expr::Read(Access { tensor, subscripts }))
     }
 
@@ -72,8 +72,8 @@ impl Statement {
     }
 
     /// Copies `source` to `result`, reading it in its own order unless it is dense.
-    pub fn copy(source: &Tensor, result: &Tensor, location: Span) -> Statement {
-        let indices: Vec<Index> = result.ty.shape.iter().map(Index::over).collect();
+    pub fn copy(source: &TensorVar, result: &TensorVar, location: Span) -> Statement {
+        let indices: Vec<IndexVar> = result.ty.shape.iter().map(IndexVar::over).collect();
         let source = Access::new(source, &indices);
         let copy =
             Statement::new(result.clone(), indices, Expr::Read(source.clone()).cast(result.ty.element), location);
@@ -93,12 +93,12 @@ impl Statement {
     }
 
     /// The index of each of the result's levels. One that is stored in blocks comes twice.
-    pub fn level_indices(&self) -> Vec<Index> {
+    pub fn level_indices(&self) -> Vec<IndexVar> {
         self.result.ty.encoding.levels().iter().map(|level| self.indices[level.dimension].clone()).collect()
     }
 
     /// The element of `lender` that lies at the same place in its levels as the result's does.
-    pub fn aligned(&self, lender: &Tensor) -> Access {
+    pub fn aligned(&self, lender: &TensorVar) -> Access {
         let mut indices = self.indices.clone();
         for (level, index) in lender.ty.encoding.levels().iter().zip(self.level_indices()) {
             indices[level.dimension] = index;
@@ -107,7 +107,7 @@ impl Statement {
     }
 
     /// The indices that the statement's own loops reduce over.
-    pub fn reduced(&self) -> Vec<Index> {
+    pub fn reduced(&self) -> Vec<IndexVar> {
         Loop::indices(&self.loops).into_iter().filter(|index| !self.indices.contains(index)).collect()
     }
 
@@ -121,11 +121,11 @@ impl Statement {
         let last = self.loops.iter().rposition(|each| self.indices.contains(&each.index));
         let summed =
             self.loops[..last.unwrap_or(0)].iter().map(|each| &each.index).filter(|own| !self.indices.contains(own));
-        let mut merged = summed.clone().filter(|index| index.summing.is_merged);
+        let mut merged = summed.clone().filter(|index| index.sum_facts.is_merged);
         let joins_sums = merged.next().is_some_and(|first| merged.any(|other| other != first));
         self.reduction == Reduction::Sum
             && self.result.ty.element.part().is_float()
-            && (joins_sums || summed.into_iter().any(|index| index.summing.is_long))
+            && (joins_sums || summed.into_iter().any(|index| index.sum_facts.is_long))
     }
 
     /// The result's element as one expression, whatever the plan.
@@ -150,14 +150,14 @@ impl Statement {
         let whole = self.result.ty.encoding.levels().iter().take_while(|level| level.part == Part::Whole).count();
         let follows = |each: &&Loop| {
             let follows = order[..whole].get(levels) == Some(&each.index);
-            levels += usize::from(follows && matches!(each.role, Role::Visit { .. }));
+            levels += usize::from(follows && matches!(each.role, LoopRole::Visit { .. }));
             follows
         };
         (self.loops.iter().take_while(follows).count(), levels)
     }
 
     /// Whether entries with different values of `index` have different parents, so that threads can count them.
-    pub fn is_counted_apart(&self, index: &Index) -> bool {
+    pub fn is_counted_apart(&self, index: &IndexVar) -> bool {
         let (target, parents) = (self.target(), self.result.ty.encoding.counted_levels().unwrap_or(0));
         target.levels().take(parents).any(|(level, own)| level.part == Part::Whole && own.is(index))
     }
@@ -172,7 +172,7 @@ impl Statement {
         let Some(parents) = self.result.ty.encoding.counted_levels() else { return false };
         let (levels, mut visited) = (self.level_indices(), Loop::indices(&self.loops));
         visited.retain(|index| !levels[..parents].contains(index) || levels[parents..].contains(index));
-        let is_blocked = self.loops.iter().any(|each| matches!(each.role, Role::Block { .. }));
+        let is_blocked = self.loops.iter().any(|each| matches!(each.role, LoopRole::Block { .. }));
         visited == levels[parents..] && !is_blocked && self.is_repeatable()
     }
 
@@ -205,7 +205,7 @@ impl Step {
     }
 
     /// The tensors that it needs, each with whether it takes coordinates from it.
-    pub fn inputs(&self) -> Vec<(&Tensor, bool)> {
+    pub fn inputs(&self) -> Vec<(&TensorVar, bool)> {
         let mut inputs = Vec::new();
         match self {
             Step::Check(check) => check.gather.access.walk(1, &mut |access, _| inputs.push((&access.tensor, true))),
@@ -218,7 +218,7 @@ impl Step {
     }
 
     /// Whether it reads no tensors but these, and ranges over no named dimension that they lack.
-    pub fn depends_only_on(&self, known: &FxHashSet<Tensor>) -> bool {
+    pub fn depends_only_on(&self, known: &FxHashSet<TensorVar>) -> bool {
         let is_known = |size: &Dim| {
             size.names()
                 .into_iter()
@@ -254,9 +254,9 @@ impl Step {
 #[derive(Clone, Debug)]
 pub struct Program {
     pub name: String,
-    pub params: Vec<Tensor>,
+    pub params: Vec<TensorVar>,
     pub steps: Vec<Step>,
-    pub results: Vec<Tensor>,
+    pub results: Vec<TensorVar>,
     pub attributes: Attributes,
     pub location: Span,
 }
@@ -265,8 +265,9 @@ impl Program {
     /// Checks that loops can walk every level as it is. They can walk blocks, but neither lend nor borrow their pattern.
     pub fn check_is_in_level_space(&self) -> Result<(), Diagnostic> {
         let statements = || self.steps.iter().filter_map(Step::as_statement);
-        let has_diagonals =
-            |tensor: &&Tensor| tensor.ty.encoding.levels().iter().any(|level| matches!(level.part, Part::Diagonal(_)));
+        let has_diagonals = |tensor: &&TensorVar| {
+            tensor.ty.encoding.levels().iter().any(|level| matches!(level.part, Part::Diagonal(_)))
+        };
         let sharers = statements().filter_map(|statement| Some([statement.pattern.as_ref()?, &statement.result]));
         let tensors = self.params.iter().chain(statements().map(|statement| &statement.result));
         let mut faulty =
@@ -281,7 +282,7 @@ impl Program {
         self.steps.iter().filter_map(Step::as_statement).any(|statement| statement.is_range_checked)
     }
 
-    pub fn reads(&self, tensor: &Tensor) -> bool {
+    pub fn reads(&self, tensor: &TensorVar) -> bool {
         self.steps.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor)
     }
 
@@ -293,17 +294,17 @@ impl Program {
 }
 
 /// The steps that a result or a check depends on.
-pub fn needed(steps: Vec<Step>, results: &[Tensor]) -> Vec<Step> {
+pub fn needed(steps: Vec<Step>, results: &[TensorVar]) -> Vec<Step> {
     needed_with(steps, results, |_, _| true)
 }
 
 /// The same with only the checks that `keeps` accepts, given the tensors that later steps read.
 pub fn needed_with(
     mut steps: Vec<Step>,
-    results: &[Tensor],
-    keeps: impl Fn(&Step, &FxHashSet<Tensor>) -> bool,
+    results: &[TensorVar],
+    keeps: impl Fn(&Step, &FxHashSet<TensorVar>) -> bool,
 ) -> Vec<Step> {
-    let mut read: FxHashSet<Tensor> = results.iter().cloned().collect();
+    let mut read: FxHashSet<TensorVar> = results.iter().cloned().collect();
     steps.reverse();
     steps.retain(|step| {
         let is_needed = step.as_statement().map_or_else(|| keeps(step, &read), |own| read.contains(&own.result));

@@ -2,14 +2,14 @@
 
 use sparsec_dialects::{Dim, GatherMode, Level, Part};
 
-use super::{Index, Tensor};
+use super::{IndexVar, TensorVar};
 
 /// What to put in place of each of some indices.
-pub type Bindings = [(Index, Subscript)];
+pub type Bindings = [(IndexVar, Subscript)];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subscript {
-    Index(Index),
+    Index(IndexVar),
     /// A coordinate that is in range.
     Constant(u64),
     Gather(Box<Gather>),
@@ -27,7 +27,7 @@ pub struct Gather {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Term {
-    Index(Index),
+    Index(IndexVar),
     Gather(Box<Gather>),
     Size(Dim),
 }
@@ -50,7 +50,7 @@ pub struct Constraint {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Access {
-    pub tensor: Tensor,
+    pub tensor: TensorVar,
     /// One for each dimension.
     pub subscripts: Vec<Subscript>,
 }
@@ -58,18 +58,18 @@ pub struct Access {
 /// Anything that depends on indices.
 pub trait Indexed {
     /// Whether `test` holds for any index that this depends on.
-    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool;
+    fn any_index(&self, test: &mut dyn FnMut(&IndexVar) -> bool) -> bool;
 
-    fn uses(&self, index: &Index) -> bool {
+    fn uses(&self, index: &IndexVar) -> bool {
         self.any_index(&mut |own| own == index)
     }
 
-    fn is_bound(&self, bound: &[Index]) -> bool {
+    fn is_bound(&self, bound: &[IndexVar]) -> bool {
         !self.any_index(&mut |index| !bound.contains(index))
     }
 
     /// The distinct indices, in order of first use.
-    fn indices(&self) -> Vec<Index> {
+    fn indices(&self) -> Vec<IndexVar> {
         let mut indices = Vec::new();
         self.any_index(&mut |index| {
             indices.extend((!indices.contains(index)).then(|| index.clone()));
@@ -80,7 +80,7 @@ pub trait Indexed {
 }
 
 impl Indexed for Subscript {
-    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool {
+    fn any_index(&self, test: &mut dyn FnMut(&IndexVar) -> bool) -> bool {
         match self {
             Subscript::Index(index) => test(index),
             Subscript::Constant(_) => false,
@@ -91,7 +91,7 @@ impl Indexed for Subscript {
 }
 
 impl Indexed for Term {
-    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool {
+    fn any_index(&self, test: &mut dyn FnMut(&IndexVar) -> bool) -> bool {
         match self {
             Term::Index(index) => test(index),
             Term::Gather(gather) => gather.access.any_index(test),
@@ -101,20 +101,20 @@ impl Indexed for Term {
 }
 
 impl Indexed for Affine {
-    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool {
+    fn any_index(&self, test: &mut dyn FnMut(&IndexVar) -> bool) -> bool {
         self.terms.iter().any(|(_, term)| term.any_index(test))
     }
 }
 
 /// The indices come in the order of the levels.
 impl Indexed for Access {
-    fn any_index(&self, test: &mut dyn FnMut(&Index) -> bool) -> bool {
+    fn any_index(&self, test: &mut dyn FnMut(&IndexVar) -> bool) -> bool {
         self.levels().any(|(_, subscript)| subscript.any_index(test))
     }
 }
 
 impl Subscript {
-    pub fn is(&self, index: &Index) -> bool {
+    pub fn is(&self, index: &IndexVar) -> bool {
         matches!(self, Subscript::Index(own) if own == index)
     }
 
@@ -162,8 +162,8 @@ impl From<Term> for Affine {
     }
 }
 
-impl From<&Index> for Affine {
-    fn from(index: &Index) -> Affine {
+impl From<&IndexVar> for Affine {
+    fn from(index: &IndexVar) -> Affine {
         Term::Index(index.clone()).into()
     }
 }
@@ -192,7 +192,7 @@ impl Affine {
     }
 
     /// The weight of `index`, if it is a term and no gather uses it.
-    pub fn weight(&self, index: &Index) -> Option<i64> {
+    pub fn weight(&self, index: &IndexVar) -> Option<i64> {
         let mut users = self.terms.iter().filter(|(_, term)| term.uses(index));
         match (users.next(), users.next()) {
             (Some((weight, Term::Index(_))), None) => Some(*weight),
@@ -226,12 +226,16 @@ impl Constraint {
     }
 
     /// The terms, other than `index`, that loops over `bound` leave open.
-    pub fn open_terms<'a>(&'a self, index: &'a Index, bound: &'a [Index]) -> impl Iterator<Item = &'a (i64, Term)> {
+    pub fn open_terms<'a>(
+        &'a self,
+        index: &'a IndexVar,
+        bound: &'a [IndexVar],
+    ) -> impl Iterator<Item = &'a (i64, Term)> {
         self.form.terms.iter().filter(|(_, term)| !term.is_bound(bound) && !term.uses(index))
     }
 
     /// Whether at most one value of `index` can meet it, inside loops over `bound`.
-    pub fn determines(&self, index: &Index, bound: &[Index]) -> bool {
+    pub fn determines(&self, index: &IndexVar, bound: &[IndexVar]) -> bool {
         let Some(weight) = self.form.weight(index).filter(|_| self.is_equation()) else { return false };
         let spread = |(weight, term): &(i64, Term)| match term {
             Term::Index(open) if let Dim::Fixed(size) = open.size => {
@@ -244,12 +248,12 @@ impl Constraint {
 }
 
 impl Access {
-    pub fn new(tensor: &Tensor, indices: &[Index]) -> Access {
+    pub fn new(tensor: &TensorVar, indices: &[IndexVar]) -> Access {
         Access { tensor: tensor.clone(), subscripts: indices.iter().cloned().map(Subscript::Index).collect() }
     }
 
     /// Pairs `indices`, one for each dimension, with the subscripts that take their place here.
-    pub fn bindings(&self, indices: &[Index]) -> Vec<(Index, Subscript)> {
+    pub fn bindings(&self, indices: &[IndexVar]) -> Vec<(IndexVar, Subscript)> {
         indices.iter().cloned().zip(self.subscripts.iter().cloned()).collect()
     }
 
@@ -259,7 +263,7 @@ impl Access {
     }
 
     /// The size of the blocks in which the tensor stores `index`, if it does.
-    pub fn block(&self, index: &Index) -> Option<u32> {
+    pub fn block(&self, index: &IndexVar) -> Option<u32> {
         self.levels().find_map(|(level, subscript)| match level.part {
             Part::Quotient(size) if subscript.is(index) => Some(size),
             _ => None,
@@ -267,7 +271,7 @@ impl Access {
     }
 
     /// Whether a sparse level holds `index`, so that a loop over it can step through that level.
-    pub fn steps_through(&self, index: &Index) -> bool {
+    pub fn steps_through(&self, index: &IndexVar) -> bool {
         self.levels().any(|(level, subscript)| !level.is_full() && subscript.is(index))
     }
 

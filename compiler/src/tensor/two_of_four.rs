@@ -2,15 +2,15 @@
 
 use sparsec_runtime::gpu::fragments;
 
-use super::{Access, Expr, Index, Loop, Operator, Subscript};
+use super::{Access, Expr, IndexVar, Loop, Operator, Subscript};
 
 /// `sum[depth](left[rows, depth] * right[depth, columns])`, where `left` is 2:4 and `right` is dense.
 pub struct TwoOfFour<'e> {
     pub left: &'e Access,
     pub right: &'e Access,
-    pub rows: &'e Index,
-    pub depth: &'e Index,
-    pub columns: &'e Index,
+    pub rows: &'e IndexVar,
+    pub depth: &'e IndexVar,
+    pub columns: &'e IndexVar,
 }
 
 impl<'e> TwoOfFour<'e> {

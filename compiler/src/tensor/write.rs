@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Attribute, Attributes, Builder, Dim, Function, GatherMode, Opcode, PlannedLoop, Region, Type, Value,
+    Attribute, Attributes, Builder, Dim, Function, GatherMode, Opcode, Region, ScheduledLoop, Type, Value,
 };
 
 use super::*;
@@ -30,25 +30,26 @@ impl Program {
 
 struct Writer {
     builder: Builder,
-    tensors: FxHashMap<Tensor, Value>,
-    indices: FxHashMap<Index, Value>,
+    tensors: FxHashMap<TensorVar, Value>,
+    indices: FxHashMap<IndexVar, Value>,
 }
 
 /// The `loops` attribute, which is left out where the loops are serial and in the order of `indices`.
-fn plan(indices: &[Index], loops: &[Loop]) -> Attributes {
+fn plan(indices: &[IndexVar], loops: &[Loop]) -> Attributes {
     let number = |each: &Loop| indices.iter().position(|index| *index == each.index).expect("each loop has an index");
-    let plan: Vec<PlannedLoop> =
-        loops.iter().map(|each| PlannedLoop { index: number(each), role: each.role }).collect();
-    if plan == PlannedLoop::serial(indices.len()) {
+    let plan: Vec<ScheduledLoop> =
+        loops.iter().map(|each| ScheduledLoop { index: number(each), role: each.role }).collect();
+    if plan == ScheduledLoop::serial(indices.len()) {
         Attributes::NONE
     } else {
-        Attributes::of("loops", PlannedLoop::to_attribute(&plan))
+        Attributes::of("loops", ScheduledLoop::to_attribute(&plan))
     }
 }
 
-/// The attributes that hold the [`Summing`] of the `indices` that are summed: those from `first` on.
-fn summing(indices: &[Index], first: usize) -> Attributes {
-    let those = |test: fn(Summing) -> bool| (first..indices.len()).filter(move |&number| test(indices[number].summing));
+/// The attributes that hold the [`SumFacts`] of the `indices` that are summed: those from `first` on.
+fn summing(indices: &[IndexVar], first: usize) -> Attributes {
+    let those =
+        |test: fn(SumFacts) -> bool| (first..indices.len()).filter(move |&number| test(indices[number].sum_facts));
     Attributes::NONE
         .with_numbers("long", those(|own| own.is_long))
         .with_numbers("sole", those(|own| own.is_sole))
@@ -57,11 +58,11 @@ fn summing(indices: &[Index], first: usize) -> Attributes {
 }
 
 impl Writer {
-    fn define(&mut self, tensor: &Tensor, value: Value) {
+    fn define(&mut self, tensor: &TensorVar, value: Value) {
         self.tensors.insert(tensor.clone(), self.builder.named(value, &tensor.name));
     }
 
-    fn region(&mut self, indices: &[Index], body: &Expr) -> Region {
+    fn region(&mut self, indices: &[IndexVar], body: &Expr) -> Region {
         self.builder.open();
         for index in indices {
             let param = self.builder.param(Type::Coordinate(index.size.clone()));

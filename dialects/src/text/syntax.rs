@@ -1,7 +1,9 @@
 //! Textual IR as parsed, before its names are resolved.
 
 use crate::tile::Space;
-use crate::{Attribute, Diagnostic, Dim, Format, Holding, Reduction, Scalar, Span, TensorType, Type, WorkspaceType};
+use crate::{
+    Attribute, Diagnostic, Dim, Format, Reduction, Scalar, Span, TensorType, Type, WorkspaceKind, WorkspaceType,
+};
 
 #[derive(Clone, Copy)]
 pub struct Name<'s> {
@@ -64,8 +66,8 @@ pub fn build_type(name: Name, arguments: &[TypeArgument], span: Span) -> Result<
                 [Size(Dim::Named(name))] => Some(Reduction::from_name(name).ok_or_else(malformed)?),
                 _ => return Err(malformed()),
             };
-            let holding = Holding::from_name(holding).ok_or_else(malformed)?;
-            Type::Workspace(WorkspaceType { element, rank: count(*rank)?, holding, reduction, is_compensated })
+            let holding = WorkspaceKind::from_name(holding).ok_or_else(malformed)?;
+            Type::Workspace(WorkspaceType { element, rank: count(*rank)?, kind: holding, reduction, is_compensated })
         }
         ("buffer", [Size(Dim::Named(element))]) => Type::Buffer(scalar(element, span)?),
         ("coord", [Size(size)]) => Type::Coordinate(size.clone()),

@@ -1,13 +1,13 @@
 //! Typing rules of scalar and vector arithmetic.
 
 use super::{Checked, Rule, Signature, ensure};
-use crate::{Dim, Kind, MathFunction, Number, Opcode, Predicate, Scalar, Type};
+use crate::{Dim, MathFunction, Number, NumberKind, Opcode, Predicate, Scalar, Type};
 
 pub(super) fn rule(checked: &Checked) -> Rule {
-    use Kind::*;
+    use NumberKind::*;
     let ty = checked.result()?;
     let element = ty.element();
-    let is_of = |ty: &Type, kinds: std::ops::RangeInclusive<Kind>| {
+    let is_of = |ty: &Type, kinds: std::ops::RangeInclusive<NumberKind>| {
         ty.is_numeric() && ty.element().widened() == ty.element() && kinds.contains(&ty.element().kind())
     };
     let uniform = |count: usize, kinds| match is_of(&ty, kinds) {
@@ -91,8 +91,9 @@ impl Checked<'_> {
     pub(super) fn number(&self, key: &str, ty: Scalar) -> Rule<Number> {
         self.attribute(key, |value| {
             let number = Number::from_attribute(value)?;
-            let is_written_right = value.as_integer().is_some() == (ty.kind() < Kind::Float);
-            (is_written_right && (ty.kind() >= Kind::Float || ty.bytes() == 8 || number.fits(ty))).then_some(number)
+            let is_written_right = value.as_integer().is_some() == (ty.kind() < NumberKind::Float);
+            (is_written_right && (ty.kind() >= NumberKind::Float || ty.bytes() == 8 || number.fits(ty)))
+                .then_some(number)
         })
     }
 }

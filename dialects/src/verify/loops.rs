@@ -2,7 +2,7 @@
 
 use super::sparse::carrying;
 use super::{Checked, Rule, Signature, ensure, indices};
-use crate::{Kind, MathFunction, Opcode, Scalar, Type};
+use crate::{MathFunction, NumberKind, Opcode, Scalar, Type};
 
 /// An `offset` times the size of an element fits in the 32 bits of a machine's displacement.
 pub const MAX_OFFSET: i64 = 1 << 24;
@@ -115,7 +115,7 @@ fn access(checked: &Checked, ty: &Type, first: usize) -> Rule<Vec<Type>> {
         let whole = checked.operand(first)?.element();
         checked.integer_in("part", 0..=1)?;
         ensure(
-            whole.kind() == Kind::Complex && ty.element() == whole.part(),
+            whole.kind() == NumberKind::Complex && ty.element() == whole.part(),
             "has a `part`, but not of a complex number",
         )?;
         return Ok([vec![Type::Buffer(whole)], indices(1 + usize::from(is_partial))].concat());

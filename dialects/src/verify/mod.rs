@@ -17,7 +17,7 @@ use cranelift_entity::EntitySet;
 pub use loops::MAX_OFFSET;
 
 use crate::{
-    Attribute, Diagnostic, Dialect, Dim, Function, Kind, Module, OpData, Region, Scalar, TensorType, Type, Value,
+    Attribute, Diagnostic, Dialect, Dim, Function, Module, NumberKind, OpData, Region, Scalar, TensorType, Type, Value,
     WorkspaceType,
 };
 
@@ -173,7 +173,7 @@ impl Verifier<'_> {
             Type::Vector(lane, lanes) => {
                 self.stage == Dialect::Loop
                     && lane.is_element()
-                    && lane.kind() != Kind::Complex
+                    && lane.kind() != NumberKind::Complex
                     && *lanes > 1
                     && lanes.is_power_of_two()
             }

@@ -1,7 +1,7 @@
 //! Typing rules of the `tensor` dialect. A `coord` names its dimension, so a read at one is in range.
 
 use super::{Checked, Rule, Signature, ensure, size_rule};
-use crate::{Assembly, GatherMode, Kind, Opcode, PlannedLoop, Reduction, Scalar, Type, Value};
+use crate::{Assembly, GatherMode, NumberKind, Opcode, Reduction, Scalar, ScheduledLoop, Type, Value};
 
 pub(super) fn allows_arith(checked: &Checked) -> Rule<()> {
     use Opcode::*;
@@ -116,7 +116,7 @@ fn dense_integer(checked: &Checked, value: Option<&Value>) -> Rule<Type> {
     let read = value.and_then(|&value| function.defined_by(value, Opcode::Read));
     let tensor = read.and_then(|read| function.ty(*read.operands.first()?).as_tensor());
     let tensor = tensor.filter(|tensor| tensor.encoding.is_dense() && tensor.encoding.is_plain());
-    let tensor = tensor.filter(|tensor| tensor.element.kind() == Kind::Integer);
+    let tensor = tensor.filter(|tensor| tensor.element.kind() == NumberKind::Integer);
     Ok(tensor.ok_or("needs an element of a dense tensor of integers")?.element.into())
 }
 
@@ -136,6 +136,6 @@ fn plan(checked: &Checked, count: usize, independent: usize) -> Rule<()> {
     if checked.op.attributes.get("loops").is_none() {
         return Ok(());
     }
-    let loops = checked.attribute("loops", PlannedLoop::from_attribute)?;
-    PlannedLoop::check(&loops, count, independent).map_err(|fault| format!("has a faulty plan: {fault}"))
+    let loops = checked.attribute("loops", ScheduledLoop::from_attribute)?;
+    ScheduledLoop::check(&loops, count, independent).map_err(|fault| format!("has a faulty plan: {fault}"))
 }

@@ -7,7 +7,7 @@ use crate::system::host;
 use crate::system::pool::run_tasks;
 use crate::tensor::indices::{StoredIndex, for_index};
 use crate::tensor::rows::Rows;
-use crate::{Result, Value};
+use crate::{ElementValue, Result};
 
 /// The sides of the square blocks that are tried.
 const SIDES: [u32; 5] = [2, 3, 4, 8, 16];
@@ -149,9 +149,11 @@ fn symmetry<K: StoredIndex>(rows: &Rows, columns: &[K]) -> Result<Option<Symmetr
 }
 
 /// Whether two values are equal, conjugate and opposite.
-fn relations(value: Value, image: Value) -> [bool; 3] {
+fn relations(value: ElementValue, image: ElementValue) -> [bool; 3] {
     match (value, image, value.to_complex(), image.to_complex()) {
-        (Value::Integer(value), Value::Integer(image), ..) => [value == image, value == image, value == -image],
+        (ElementValue::Integer(value), ElementValue::Integer(image), ..) => {
+            [value == image, value == image, value == -image]
+        }
         (.., value, image) if value.is_nan() && image.is_nan() => [true; 3],
         (.., value, image) => [value == image, value == image.conj(), value == -image],
     }

@@ -19,7 +19,7 @@ pub const OLDEST: u32 = 75;
 /// CUDA 11.2 brought the pools that memory comes from.
 const OLDEST_DRIVER: i32 = 11020;
 
-pub struct Gpu {
+pub struct CudaDevice {
     context: sys::CUcontext,
     pub name: String,
     pub capability: u32,
@@ -28,9 +28,9 @@ pub struct Gpu {
 }
 
 // SAFETY: the driver's handles may be used from any thread, and the context is never released.
-unsafe impl Send for Gpu {}
+unsafe impl Send for CudaDevice {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Gpu {}
+unsafe impl Sync for CudaDevice {}
 
 /// The error of a call that was to do this `task`.
 fn failed(task: &str) -> impl Fn(DriverError) -> Error {
@@ -45,14 +45,14 @@ fn failed(task: &str) -> impl Fn(DriverError) -> Error {
 
 /// The GPU, ready for calls from this thread. Dropping it gives the thread back the context that it had.
 pub struct Current {
-    gpu: &'static Gpu,
+    gpu: &'static CudaDevice,
     before: sys::CUcontext,
 }
 
 impl Deref for Current {
-    type Target = Gpu;
+    type Target = CudaDevice;
 
-    fn deref(&self) -> &Gpu {
+    fn deref(&self) -> &CudaDevice {
         self.gpu
     }
 }
@@ -64,16 +64,16 @@ impl Drop for Current {
     }
 }
 
-impl Gpu {
+impl CudaDevice {
     pub fn get() -> Result<Current> {
-        static GPU: OnceLock<Result<Gpu>> = OnceLock::new();
-        let gpu = GPU.get_or_init(Gpu::open).as_ref().map_err(Error::clone)?;
+        static GPU: OnceLock<Result<CudaDevice>> = OnceLock::new();
+        let gpu = GPU.get_or_init(CudaDevice::open).as_ref().map_err(Error::clone)?;
         let before = result::ctx::get_current().map_err(failed("start"))?.unwrap_or(null_mut());
         // SAFETY: the context is retained for good.
         unsafe { result::ctx::set_current(gpu.context) }.map_err(failed("start")).map(|()| Current { gpu, before })
     }
 
-    fn open() -> Result<Gpu> {
+    fn open() -> Result<CudaDevice> {
         let (mut driver, starting) = (0, failed("start"));
         // SAFETY: the driver is looked for before it is called, and each call gets a handle that an earlier one gave, or a
         // place of the type that it writes.
@@ -95,7 +95,7 @@ impl Gpu {
             let capability = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
             let name = result::device::get_name(device).map_err(&starting)?;
-            let mut gpu = Gpu { context: null_mut(), name, capability: capability as u32, driver };
+            let mut gpu = CudaDevice { context: null_mut(), name, capability: capability as u32, driver };
             gpu.needs(OLDEST, "sparsec")?;
             if attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
                 return Err(Error::device(format!("the {} has no memory pools in this mode of its driver", gpu.name)));
@@ -126,9 +126,10 @@ impl Gpu {
     }
 
     /// Compiles `ptx`, and finds the kernels with these `names` in it.
-    pub fn load(&self, ptx: &str, names: &[String]) -> Result<Module> {
+    pub fn load(&self, ptx: &str, names: &[String]) -> Result<CudaModule> {
         let text = |text: &str| CString::new(text).map_err(|_| Error::device("the code for the GPU holds a NUL"));
-        let (ptx, mut log, mut module) = (text(ptx)?, [0u8; 2048], Module { handle: null_mut(), kernels: Vec::new() });
+        let (ptx, mut log, mut module) =
+            (text(ptx)?, [0u8; 2048], CudaModule { handle: null_mut(), kernels: Vec::new() });
         let mut keys = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len())];
         // SAFETY: the text ends in a NUL, and each option has its value: a buffer, and its size in place of a pointer.
@@ -147,17 +148,17 @@ impl Gpu {
     }
 }
 
-pub struct Module {
+pub struct CudaModule {
     handle: sys::CUmodule,
     kernels: Vec<sys::CUfunction>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Module {}
+unsafe impl Send for CudaModule {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Module {}
+unsafe impl Sync for CudaModule {}
 
-impl Module {
+impl CudaModule {
     /// Starts the kernel with this `number`, on `blocks` of `threads`.
     ///
     /// # Safety
@@ -165,7 +166,7 @@ impl Module {
     /// It must take one 64-bit parameter for each of `arguments`, and stay inside the memory that they give it.
     pub unsafe fn launch(&self, number: usize, [blocks, threads]: [u32; 2], arguments: &mut [u64]) -> Result<()> {
         let mut places: Vec<*mut c_void> = arguments.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
-        let _current = Gpu::get()?;
+        let _current = CudaDevice::get()?;
         // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
         unsafe {
             result::launch_kernel(self.kernels[number], (blocks, 1, 1), (threads, 1, 1), 0, null_mut(), &mut places)
@@ -174,10 +175,10 @@ impl Module {
     }
 }
 
-impl Drop for Module {
+impl Drop for CudaModule {
     fn drop(&mut self) {
         if !self.handle.is_null()
-            && let Ok(gpu) = Gpu::get()
+            && let Ok(gpu) = CudaDevice::get()
             && gpu.synchronize().is_ok()
         {
             // SAFETY: it is loaded, and none of its kernels is running.
@@ -194,7 +195,7 @@ pub(super) struct Memory {
 
 impl Memory {
     pub fn new(bytes: usize) -> Result<Memory> {
-        let _current = Gpu::get()?;
+        let _current = CudaDevice::get()?;
         // SAFETY: a context is current. The driver gives no address for no bytes.
         let address = unsafe { result::malloc_async(null_mut(), bytes.max(1)) }
             .map_err(failed(&format!("allocate {bytes} bytes")))?;
@@ -210,7 +211,7 @@ impl Memory {
         call: impl FnOnce(u64) -> std::result::Result<(), DriverError>,
     ) -> Result<()> {
         assert!(start.checked_add(count).is_some_and(|end| end <= self.bytes), "the bytes are out of range");
-        let _current = Gpu::get()?;
+        let _current = CudaDevice::get()?;
         if count == 0 { Ok(()) } else { call(self.address + start as u64).map_err(failed(task)) }
     }
 
@@ -244,6 +245,6 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: it is ours, and is freed after all the work that has been started.
-        _ = Gpu::get().map(|_current| unsafe { result::free_async(self.address, null_mut()) });
+        _ = CudaDevice::get().map(|_current| unsafe { result::free_async(self.address, null_mut()) });
     }
 }

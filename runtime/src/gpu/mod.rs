@@ -21,7 +21,7 @@ impl Device {
     /// Waits for all that has been started on it.
     pub fn synchronize(self) -> Result<()> {
         match self {
-            Device::Cuda => cuda::Gpu::get()?.synchronize(),
+            Device::Cuda => cuda::CudaDevice::get()?.synchronize(),
             Device::Interpreted => Ok(()),
         }
     }

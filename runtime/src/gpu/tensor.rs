@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use sparsec_dialects::{Encoding, Kind, Scalar};
+use sparsec_dialects::{Encoding, NumberKind, Scalar};
 
 use super::{Device, DeviceArray, fragments};
 use crate::tensor::degrees::Degrees;
@@ -41,7 +41,7 @@ impl DeviceTensor {
         let arrays = tensor.arrays().map(|array| DeviceArray::constant(device, array)).collect::<Result<_>>()?;
         let (shape, encoding) = (tensor.shape().into(), tensor.encoding().clone());
         let degrees = match encoding.is_dense() {
-            true => Vec::from_iter((tensor.element().kind() == Kind::Integer).then(|| tensor.repeats())),
+            true => Vec::from_iter((tensor.element().kind() == NumberKind::Integer).then(|| tensor.repeats())),
             false => (0..encoding.rank()).map(|axis| tensor.degree(axis)).collect(),
         };
         let uploaded =

@@ -2,18 +2,18 @@
 
 /// The data caches of one core.
 #[derive(Clone, Copy, Debug)]
-pub struct Caches {
+pub struct HostCaches {
     pub l1_bytes: Option<u64>,
     pub l2_bytes: Option<u64>,
 }
 
 /// What the C library knows of the caches.
-pub fn caches() -> Caches {
+pub fn caches() -> HostCaches {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
         // SAFETY: `sysconf` takes any name, and touches no memory of ours.
         let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok().filter(|&bytes| bytes > 0);
-        Caches { l1_bytes: ask(libc::_SC_LEVEL1_DCACHE_SIZE), l2_bytes: ask(libc::_SC_LEVEL2_CACHE_SIZE) }
+        HostCaches { l1_bytes: ask(libc::_SC_LEVEL1_DCACHE_SIZE), l2_bytes: ask(libc::_SC_LEVEL2_CACHE_SIZE) }
     }
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
     Caches { l1_bytes: None, l2_bytes: None }

@@ -15,11 +15,11 @@ pub fn watch(watcher: Watcher) {
     _ = WATCHER.set(watcher);
 }
 
-pub struct Job(Option<Gauge>);
+pub struct ProgressJob(Option<Gauge>);
 
-impl Job {
-    pub fn start(label: &str, size: Option<u64>) -> Job {
-        Job(WATCHER.get().map(|watcher| watcher(label, size)))
+impl ProgressJob {
+    pub fn start(label: &str, size: Option<u64>) -> ProgressJob {
+        ProgressJob(WATCHER.get().map(|watcher| watcher(label, size)))
     }
 
     pub fn reach(&self, done: u64) {

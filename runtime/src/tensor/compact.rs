@@ -4,7 +4,7 @@
 
 use sparsec_dialects::{LevelKind, Number};
 
-use super::element::Element;
+use super::element::NumericElement;
 use super::indices::{self, StoredIndex, for_index};
 use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
@@ -88,7 +88,7 @@ impl<'a> Tensor<'a> {
 
 fn has_a_zero(values: &Buffer) -> bool {
     // With no early way out of a chunk, its loop is vectorised.
-    fn scan<T: Element>(values: &[T]) -> bool {
+    fn scan<T: NumericElement>(values: &[T]) -> bool {
         values.chunks(1024).any(|chunk| chunk.iter().fold(false, |found, value| found | (*value == T::default())))
     }
     for_element!(values.scalar(), T => scan(values.typed::<T>()))

@@ -43,20 +43,20 @@ pub fn check_element(scalar: Scalar) -> Result<()> {
 
 /// Any element, exactly. Conversions go through it, so that each type needs two functions and not one for each other.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value {
+pub enum ElementValue {
     /// Also a `bool`.
     Integer(i128),
     Real(f64),
     Complex(Complex<f64>),
 }
 
-impl Value {
+impl ElementValue {
     #[inline]
     pub fn to_complex(self) -> Complex<f64> {
         match self {
-            Value::Integer(value) => (value as f64).into(),
-            Value::Real(value) => value.into(),
-            Value::Complex(value) => value,
+            ElementValue::Integer(value) => (value as f64).into(),
+            ElementValue::Real(value) => value.into(),
+            ElementValue::Complex(value) => value,
         }
     }
 
@@ -68,7 +68,7 @@ impl Value {
     #[inline]
     pub(crate) fn to_integer(self) -> Option<i128> {
         match self {
-            Value::Integer(value) => Some(value),
+            ElementValue::Integer(value) => Some(value),
             // The cast saturates far outside every element type.
             _ => self.to_real().filter(|value| value.fract() == 0.0).map(|value| value as i128),
         }
@@ -79,7 +79,7 @@ impl Value {
     fn rounded(self, to: Scalar) -> Option<f64> {
         let value = match self {
             // Folding the bits that an `f64` drops into its last one keeps this from being a first rounding.
-            Value::Integer(value) if to != Scalar::F64 && value.unsigned_abs() >> f64::MANTISSA_DIGITS != 0 => {
+            ElementValue::Integer(value) if to != Scalar::F64 && value.unsigned_abs() >> f64::MANTISSA_DIGITS != 0 => {
                 (value & !0x7ff | i128::from(value & 0x7ff != 0) << 11) as f64
             }
             _ => self.to_real()?,
@@ -93,33 +93,33 @@ impl Value {
     }
 }
 
-impl From<Number> for Value {
-    fn from(number: Number) -> Value {
-        number.as_integer().map_or(Value::Real(number.to_f64()), Value::Integer)
+impl From<Number> for ElementValue {
+    fn from(number: Number) -> ElementValue {
+        number.as_integer().map_or(ElementValue::Real(number.to_f64()), ElementValue::Integer)
     }
 }
 
 /// Prints as Python would read it.
-impl fmt::Display for Value {
+impl fmt::Display for ElementValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Value::Integer(value) => write!(f, "{value}"),
-            Value::Real(value) => write!(f, "{value:?}"),
-            Value::Complex(Complex { re, im }) => {
+            ElementValue::Integer(value) => write!(f, "{value}"),
+            ElementValue::Real(value) => write!(f, "{value:?}"),
+            ElementValue::Complex(Complex { re, im }) => {
                 write!(f, "{re:?}{}{:?}j", if im.is_sign_negative() { '-' } else { '+' }, im.abs())
             }
         }
     }
 }
 
-pub trait Element: Native + PartialEq + Default {
+pub trait NumericElement: Native + PartialEq + Default {
     /// Integers wrap, and `bool`s are joined by `or`.
     fn plus(self, other: Self) -> Self;
 
-    fn to_value(self) -> Value;
+    fn to_value(self) -> ElementValue;
 
     /// `None` where more than rounding would be lost.
-    fn from_value(value: Value) -> Option<Self>;
+    fn from_value(value: ElementValue) -> Option<Self>;
 
     /// As `==`, but NaN is the same as NaN.
     #[inline]
@@ -138,20 +138,20 @@ pub trait Element: Native + PartialEq + Default {
 macro_rules! elements {
     ($($($type:ty),+: $plus:expr, $to_value:expr, $from_value:expr;)*) => {$($(
         #[allow(clippy::useless_conversion, reason = "one body serves the narrow and the wide type")]
-        impl Element for $type {
+        impl NumericElement for $type {
             #[inline]
             fn plus(self, other: Self) -> Self {
                 ($plus as fn(Self, Self) -> Self)(self, other)
             }
 
             #[inline]
-            fn to_value(self) -> Value {
-                ($to_value as fn(Self) -> Value)(self)
+            fn to_value(self) -> ElementValue {
+                ($to_value as fn(Self) -> ElementValue)(self)
             }
 
             #[inline]
-            fn from_value(value: Value) -> Option<Self> {
-                ($from_value as fn(Value) -> Option<Self>)(value)
+            fn from_value(value: ElementValue) -> Option<Self> {
+                ($from_value as fn(ElementValue) -> Option<Self>)(value)
             }
         }
     )+)*};
@@ -159,24 +159,24 @@ macro_rules! elements {
 
 elements! {
     bool: |left, right| left || right,
-        |own| Value::Integer(own.into()),
+        |own| ElementValue::Integer(own.into()),
         |value| value.to_integer().filter(|value| matches!(value, 0 | 1)).map(|value| value == 1);
     u8, u16, u32, u64, i8, i16, i32, i64: Self::wrapping_add,
-        |own| Value::Integer(own.into()),
+        |own| ElementValue::Integer(own.into()),
         |value| value.to_integer()?.try_into().ok();
     f16, bf16: |left, right| left + right,
-        |own| Value::Real(own.into()),
+        |own| ElementValue::Real(own.into()),
         |value| value.rounded(Self::SCALAR).map(|exact| Self::from_f32(exact as f32));
     f32, f64: |left, right| left + right,
-        |own| Value::Real(own.into()),
+        |own| ElementValue::Real(own.into()),
         |value| value.rounded(Self::SCALAR).map(|exact| exact as Self);
     Complex<f32>, Complex<f64>: |left, right| left + right,
-        |own| Value::Complex(Complex::new(own.re.into(), own.im.into())),
+        |own| ElementValue::Complex(Complex::new(own.re.into(), own.im.into())),
         |value| {
             let (re, im) = match value {
-                Value::Complex(Complex { re, im }) => (Value::Real(re), im),
+                ElementValue::Complex(Complex { re, im }) => (ElementValue::Real(re), im),
                 real => (real, 0.0),
             };
-            Some(Complex::new(Element::from_value(re)?, Element::from_value(Value::Real(im))?))
+            Some(Complex::new(NumericElement::from_value(re)?, NumericElement::from_value(ElementValue::Real(im))?))
         };
 }

@@ -2,12 +2,12 @@
 //!
 //! Each batch has the same number of *slots*, and those that it does not need hold coordinates out of range.
 
-use sparsec_dialects::{Encoding, IndexWidth, Kind, Level, LevelKind};
+use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, NumberKind};
 
 use super::indices;
 use super::validate::{check_shape, dense_size};
 use crate::memory::fallible;
-use crate::{Buffer, Error, LevelArrays, Result, Tensor, Value};
+use crate::{Buffer, ElementValue, Error, LevelArrays, Result, Tensor};
 
 /// A tensor from `data` of shape `[batch.., slots, dense..]` and `indices` of shape `[batch.., slots, sparse]`.
 pub fn bcoo<'a>(shape: &[usize], data: &Tensor<'a>, indices: &Tensor) -> Result<Tensor<'a>> {
@@ -77,7 +77,7 @@ impl<'a> Batched<'a> {
 
     fn of_integers(name: &str, array: &Tensor<'a>, batch: &[usize], rest: &[usize]) -> Result<Batched<'a>> {
         match array.element().kind() {
-            Kind::Integer => Batched::new(name, array, batch, rest),
+            NumberKind::Integer => Batched::new(name, array, batch, rest),
             _ => Err(Error::data(format!("`{name}` must hold integers, not {}", array.element()))),
         }
     }
@@ -87,7 +87,7 @@ impl<'a> Batched<'a> {
     }
 
     fn integer(&self, batch: usize, place: usize) -> i128 {
-        let Value::Integer(value) = self.values.value(self.start_of(batch) + place) else {
+        let ElementValue::Integer(value) = self.values.value(self.start_of(batch) + place) else {
             unreachable!("the array was checked to hold integers")
         };
         value

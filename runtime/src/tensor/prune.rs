@@ -4,7 +4,7 @@ use sparsec_dialects::{Encoding, MAX_BLOCK, Number};
 
 use super::rows::Rows;
 use crate::memory::fallible;
-use crate::{Entries, Error, Result, Tensor, Value};
+use crate::{ElementValue, Entries, Error, Result, Tensor};
 
 /// With fewer entries than one for this many rows, a result is `dcsr`.
 const ROWS_FOR_AN_ENTRY: usize = 64;
@@ -115,7 +115,7 @@ pub fn pack_plainly(entries: Entries) -> Result<Tensor<'static>> {
 #[inline]
 fn key(rows: &Rows, place: usize) -> u64 {
     match rows.values.value(place) {
-        Value::Integer(value) => value.unsigned_abs() as u64,
+        ElementValue::Integer(value) => value.unsigned_abs() as u64,
         _ => rows.magnitude(place).to_bits(),
     }
 }

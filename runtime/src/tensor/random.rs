@@ -2,9 +2,9 @@
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Generator;
-use sparsec_dialects::{Encoding, Kind, Level, LevelKind, Number, Scalar};
+use sparsec_dialects::{Encoding, Level, LevelKind, Number, NumberKind, Scalar};
 
-use super::element::{Element, Value};
+use super::element::{ElementValue, NumericElement};
 use super::indices;
 use super::sort::{compare, sorted_order};
 use super::unpack::leave_dense_level;
@@ -115,7 +115,7 @@ fn random_values(
     density: f64,
     generator: &mut Generator,
 ) -> Result<Buffer<'static>> {
-    if element.kind() == Kind::Integer && bound == 0 && count > 0 {
+    if element.kind() == NumberKind::Integer && bound == 0 && count > 0 {
         return Err(Error::data("there is no integer to draw in 0..0"));
     }
     let bound = (element.limits()[1] + 1).min(bound.into()) as u64;
@@ -127,10 +127,10 @@ fn random_values(
         _ => 2.0 * generator.random::<f64>() - 1.0,
     };
     let mut draw = || match element.kind() {
-        Kind::Bool => Value::Integer((density < 1.0 || generator.random()).into()),
-        Kind::Integer => Value::Integer(generator.random_range(0..bound).into()),
-        Kind::Float => Value::Real(real(generator)),
-        Kind::Complex => Value::Complex(Complex::new(real(generator), real(generator))),
+        NumberKind::Bool => ElementValue::Integer((density < 1.0 || generator.random()).into()),
+        NumberKind::Integer => ElementValue::Integer(generator.random_range(0..bound).into()),
+        NumberKind::Float => ElementValue::Real(real(generator)),
+        NumberKind::Complex => ElementValue::Complex(Complex::new(real(generator), real(generator))),
     };
     for_element!(element, T => {
         Ok(BufferMut::collect((0..count).map(|_| T::from_value(draw()).unwrap_or_default()))?.freeze())

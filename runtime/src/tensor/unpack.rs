@@ -7,7 +7,7 @@ use sparsec_dialects::{Level, LevelKind, MAX_RANK, Part};
 use super::indices::{StoredIndex, for_index};
 use super::values::CHUNK;
 use crate::memory::fallible;
-use crate::{Entries, Error, LevelArrays, Result, Tensor, Value};
+use crate::{ElementValue, Entries, Error, LevelArrays, Result, Tensor};
 
 /// The parent of a position that lies in a gap.
 const NO_PARENT: usize = usize::MAX;
@@ -56,13 +56,13 @@ impl Tensor<'_> {
 
     /// The same for their values.
     #[inline]
-    pub fn for_each_value(&self, mut visit: impl FnMut(Value)) {
+    pub fn for_each_value(&self, mut visit: impl FnMut(ElementValue)) {
         let values = self.values();
         if self.may_have_padding() {
             return self.for_each_place(|place| visit(values.value(place)));
         }
         // A chunk at a time, so that `visit` is inlined into one loop.
-        let mut chunk = [Value::Integer(0); CHUNK];
+        let mut chunk = [ElementValue::Integer(0); CHUNK];
         for first in (0..values.len()).step_by(CHUNK) {
             values.read_values(first, &mut chunk);
             chunk[..CHUNK.min(values.len() - first)].iter().copied().for_each(&mut visit);

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, MAX_SIZE, Scalar};
 
-use super::element::{Element, check_element};
+use super::element::{NumericElement, check_element};
 use super::indices::{self, StoredIndex, for_index};
 use super::scan;
 use super::unpack::loose_parents;

@@ -1,8 +1,8 @@
 //! Work on arrays of values, of whatever element type.
 
-use sparsec_dialects::{Kind, Number, Scalar, round};
+use sparsec_dialects::{Number, NumberKind, Scalar, round};
 
-use super::element::{Element, Value};
+use super::element::{ElementValue, NumericElement};
 use super::validate::check_value_count;
 use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
@@ -14,7 +14,7 @@ pub(crate) const CHUNK: usize = 256;
 impl Buffer<'_> {
     /// The value at `place`, which is in range.
     #[inline]
-    pub fn value(&self, place: usize) -> Value {
+    pub fn value(&self, place: usize) -> ElementValue {
         for_element!(self.scalar(), T => self.typed::<T>()[place].to_value())
     }
 
@@ -56,7 +56,7 @@ impl Buffer<'_> {
 
     /// The values as another type. One that would lose more than rounding becomes 0, and `refuse` gets its place.
     pub(crate) fn cast(&self, to: Scalar, refuse: &mut dyn FnMut(usize) -> Result<()>) -> Result<Buffer<'static>> {
-        let mut chunk = [Value::Integer(0); CHUNK];
+        let mut chunk = [ElementValue::Integer(0); CHUNK];
         for_element!(to, T => {
             let mut result = BufferMut::<T>::zeroed(self.len())?;
             for (first, slots) in (0..).step_by(CHUNK).zip(result.chunks_mut(CHUNK)) {
@@ -75,21 +75,21 @@ impl Buffer<'_> {
     /// The values as a type of the same kind or a wider one, as a kernel casts them: integers wrap, and floats overflow.
     pub fn wrapped(&self, to: Scalar) -> Result<Buffer<'static>> {
         let wrap = |value| match value {
-            Value::Integer(whole) if to.kind() == Kind::Integer => Number::integer(whole).cast(to).into(),
-            Value::Real(real) => Value::Real(round(real, to.part())),
-            Value::Complex(Complex { re, im }) => {
-                Value::Complex(Complex::new(round(re, to.part()), round(im, to.part())))
+            ElementValue::Integer(whole) if to.kind() == NumberKind::Integer => Number::integer(whole).cast(to).into(),
+            ElementValue::Real(real) => ElementValue::Real(round(real, to.part())),
+            ElementValue::Complex(Complex { re, im }) => {
+                ElementValue::Complex(Complex::new(round(re, to.part()), round(im, to.part())))
             }
             whole => whole,
         };
         for_element!(to, T => {
-            let cast = |place| T::from_value(wrap(self.value(place))).or_else(|| T::from_value(wrap(Value::Real(self.value(place).to_complex().re))));
+            let cast = |place| T::from_value(wrap(self.value(place))).or_else(|| T::from_value(wrap(ElementValue::Real(self.value(place).to_complex().re))));
             Ok(BufferMut::collect((0..self.len()).map(|place| cast(place).unwrap_or_default()))?.freeze())
         })
     }
 
     #[inline(never)]
-    pub(crate) fn read_values(&self, first: usize, chunk: &mut [Value]) {
+    pub(crate) fn read_values(&self, first: usize, chunk: &mut [ElementValue]) {
         for_element!(self.scalar(), T => {
             chunk.iter_mut().zip(&self.typed::<T>()[first..]).for_each(|(slot, value)| *slot = value.to_value());
         })

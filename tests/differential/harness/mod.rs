@@ -16,7 +16,7 @@ use std::sync::Once;
 pub use coverage::Coverage;
 pub use export::case_line;
 use sparsec_accelerators::simulated_machine;
-use sparsec_compiler::{Error, Kernel, Prepared, Settings};
+use sparsec_compiler::{CompileSettings, Error, Kernel, Prepared};
 use sparsec_runtime::Tensor;
 
 use crate::generate;
@@ -81,14 +81,14 @@ pub fn call(kernel: Kernel, arguments: &[Tensor]) -> Result<Vec<Tensor<'static>>
 }
 
 /// Whether a simulator's buffers were made so small that a kernel may fairly not fit.
-fn is_cramped(settings: &Settings) -> bool {
+fn is_cramped(settings: &CompileSettings) -> bool {
     simulated_machine(settings.simulator.as_deref()).is_some_and(|machine| machine.planner_share < 1.0)
 }
 
 /// A way from source text and arguments to results.
-pub type Run = fn(&str, &Settings, &[Tensor]) -> Result<Vec<Tensor<'static>>, Error>;
+pub type Run = fn(&str, &CompileSettings, &[Tensor]) -> Result<Vec<Tensor<'static>>, Error>;
 
-fn check(case: &Case, expected: &Expected, settings: &Settings, run: Run) -> Result<(), Fault> {
+fn check(case: &Case, expected: &Expected, settings: &CompileSettings, run: Run) -> Result<(), Fault> {
     catching(|| {
         let mut arguments = Vec::new();
         for (tensor, table) in case.inputs().into_iter().zip(&expected.inputs) {
@@ -100,7 +100,7 @@ fn check(case: &Case, expected: &Expected, settings: &Settings, run: Run) -> Res
                 .push(packed.map_err(|message| Symptom::Packing.saying(format!("argument t{tensor}: {message}")))?);
         }
         let source = case.source().expect("it can be spelled");
-        let outcome = run(&source, &Settings { sizes: case.caller_sizes(), ..settings.clone() }, &arguments);
+        let outcome = run(&source, &CompileSettings { sizes: case.caller_sizes(), ..settings.clone() }, &arguments);
         let (tables, results) = match (outcome, &expected.outputs) {
             (Ok(results), Some(tables)) if tables.len() == results.len() => (tables, results),
             (Ok(results), Some(_)) => return Err(Symptom::Difference.saying(format!("{} results", results.len()))),
@@ -118,7 +118,7 @@ fn check(case: &Case, expected: &Expected, settings: &Settings, run: Run) -> Res
                 return check(
                     case,
                     expected,
-                    &Settings {
+                    &CompileSettings {
                         simulator: roomier.map(|machine| std::sync::Arc::new(machine) as _),
                         ..settings.clone()
                     },
@@ -144,7 +144,7 @@ fn check(case: &Case, expected: &Expected, settings: &Settings, run: Run) -> Res
 }
 
 /// A name, and the settings for each seed.
-pub type Configuration = (&'static str, fn(u64) -> Settings);
+pub type Configuration = (&'static str, fn(u64) -> CompileSettings);
 
 /// Checks each seed in each configuration, until too many have failed.
 pub fn check_all(seeds: Range<u64>, configurations: &[Configuration]) -> Coverage {
@@ -165,7 +165,8 @@ pub fn check_all_with(run: Run, seeds: Range<u64>, configurations: &[Configurati
         coverage.add(&case, &expected);
         let failure = configurations.iter().find_map(|&(name, settings)| {
             // Loops in the written order, or in a random one, may walk the whole of a huge dimension.
-            let is_careless = |settings: &Settings| settings.skips_planning || settings.guidance.shuffle.is_some();
+            let is_careless =
+                |settings: &CompileSettings| settings.skips_planning || settings.guidance.shuffle.is_some();
             let settings = Some(settings(seed)).filter(|settings| !(is_careless(settings) && case.is_hypersparse))?;
             if traces {
                 println!("seed {seed}, {name}\n{}", case.source().unwrap_or_default());
@@ -188,7 +189,7 @@ pub fn check_all_with(run: Run, seeds: Range<u64>, configurations: &[Configurati
     coverage
 }
 
-fn report(seed: u64, name: &str, settings: &Settings, run: Run, case: Case, mut fault: Fault) -> String {
+fn report(seed: u64, name: &str, settings: &CompileSettings, run: Run, case: Case, mut fault: Fault) -> String {
     let symptom = fault.symptom.clone();
     let small = shrink::shrink(case, &mut |case, expected| {
         let same = check(case, expected, settings, run).err().filter(|found| found.symptom == symptom);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use sparsec_accelerators::simulated_machine;
-use sparsec_compiler::Settings;
+use sparsec_compiler::CompileSettings;
 use sparsec_compiler::backend::Backend;
 use sparsec_runtime::io::files;
 
@@ -16,7 +16,7 @@ use crate::reference::{Expected, Presence, Table};
 pub fn write(
     seed: u64,
     name: &str,
-    settings: &Settings,
+    settings: &CompileSettings,
     case: &Case,
     expected: &Expected,
     fault: &str,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use sparsec_runtime::memory::fallible;
-use sparsec_runtime::system::progress::Job;
+use sparsec_runtime::system::progress::ProgressJob;
 
 use super::Unit;
 use super::matrix::{Factor, Matrix};
@@ -46,7 +46,7 @@ pub struct Engine<'u> {
     /// In the present phase.
     stalled: u64,
     /// It counts the stationary values.
-    job: Option<Job>,
+    job: Option<ProgressJob>,
 }
 
 impl<'u> Engine<'u> {
@@ -105,7 +105,9 @@ impl<'u> Engine<'u> {
 
     /// Configures the networks, and puts the stationary values at these `positions`, of `all`, in the multipliers from `first` on.
     pub fn hold(&mut self, positions: &Range<usize>, all: usize, first: usize) {
-        self.job.get_or_insert_with(|| Job::start("multiplying", Some(all as u64))).reach(positions.start as u64);
+        self.job
+            .get_or_insert_with(|| ProgressJob::start("multiplying", Some(all as u64)))
+            .reach(positions.start as u64);
         self.clock += 1;
         let arrival = self.memory.stationary(self.clock, positions.len() as u64, (all - positions.end) as u64);
         self.wait(self.memory.soonest(self.clock), arrival);

@@ -15,7 +15,7 @@ use super::matrix::Matrix;
 use super::pattern::Union;
 use super::saved::Entry;
 use super::{Hierarchy, Unit, inner, limits};
-use crate::simulator::{Description, Trouble};
+use crate::simulator::{MachineDescription, Trouble};
 
 /// How many columns of an inner product are followed through the cache.
 const MAX_FOLLOWED: usize = 1 << 20;
@@ -45,7 +45,7 @@ struct Model<'a> {
 pub fn estimate(
     factors: [&Tensor; 2],
     element: Scalar,
-    machine: &Description,
+    machine: &MachineDescription,
 ) -> sparsec_runtime::Result<Vec<Estimate>> {
     let (left, right) = (Matrix::pattern(factors[0])?, Matrix::pattern(factors[1])?);
     // Estimating takes a step for each product, which is too long for a run that is then found in the cache.

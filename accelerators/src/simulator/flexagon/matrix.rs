@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use sparsec_runtime::memory::fallible;
-use sparsec_runtime::tensor::element::Element;
+use sparsec_runtime::tensor::element::NumericElement;
 use sparsec_runtime::{Complex, Tensor};
 
 use crate::simulator::{Trouble, trouble};
 
 /// A type that the unit can compute in.
-pub trait Factor: Element {
+pub trait Factor: NumericElement {
     fn times(self, other: Self) -> Self;
 }
 

@@ -27,7 +27,7 @@ pub use self::limits::check_sides;
 use self::matrix::{Factor, Matrix};
 pub(crate) use self::pattern::product_coordinates;
 use self::saved::Entry;
-use super::{Description, Trouble, trouble};
+use super::{MachineDescription, Trouble, trouble};
 use crate::profile::Counts;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -92,7 +92,7 @@ pub(super) struct Problem<'a> {
     pub factors: [&'a Tensor<'a>; 2],
     pub dataflow: Dataflow,
     pub element: Scalar,
-    pub machine: &'a Description,
+    pub machine: &'a MachineDescription,
 }
 
 impl Problem<'_> {

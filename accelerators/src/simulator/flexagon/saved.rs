@@ -16,7 +16,7 @@ use sparsec_runtime::io::files::Staged;
 use sparsec_runtime::memory::fallible;
 
 use super::matrix::Matrix;
-use crate::simulator::Description;
+use crate::simulator::MachineDescription;
 
 /// Past this, the entries that were used longest ago are removed.
 const MAX_BYTES: u64 = 1 << 30;
@@ -54,7 +54,7 @@ pub struct Entry {
 impl Entry {
     /// The entry for this `subject` of two factors by rows, with the bytes of their `values`. `None` if there is no cache.
     pub fn new<T: Copy + Default>(
-        machine: &Description,
+        machine: &MachineDescription,
         subject: &str,
         factors: [&Matrix<T>; 2],
         values: [&[u8]; 2],

@@ -14,7 +14,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
 use cranelift_module::{FuncId, default_libcall_names};
 use sparsec_dialects::Module;
-use sparsec_runtime::Entry;
+use sparsec_runtime::EntryPoint;
 
 use self::emitter::{Clif, words_signature};
 use self::hints::Hints;
@@ -87,7 +87,7 @@ pub fn compile(module: &Module) -> Result<Native, String> {
     let (kernel, messages) = (translator.add(module)?, translator.messages);
     memory.jit().finalize_definitions().map_err(describe)?;
     // SAFETY: every function was declared with the signature of `Entry`, in the host's C convention.
-    let entry = unsafe { std::mem::transmute::<*const u8, Entry>(memory.jit().get_finalized_function(kernel)) };
+    let entry = unsafe { std::mem::transmute::<*const u8, EntryPoint>(memory.jit().get_finalized_function(kernel)) };
     Ok(Native { entry, messages, _memory: Box::new(memory) })
 }
 

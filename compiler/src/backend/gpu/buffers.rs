@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use sparsec_dialects::Scalar;
 use sparsec_runtime::gpu::{Device, DeviceArray};
-use sparsec_runtime::{Buffer, BufferMut, Context, Result};
+use sparsec_runtime::{Buffer, BufferMut, CallContext, Result};
 
 /// With neither copy it is new: all zeros, or not set.
 struct Held {
@@ -19,13 +19,13 @@ struct Held {
 
 pub struct Buffers {
     device: Device,
-    pub context: Context,
+    pub context: CallContext,
     all: Vec<Held>,
 }
 
 impl Buffers {
     pub fn new(device: Device) -> Buffers {
-        Buffers { device, context: Context::new(1), all: Vec::new() }
+        Buffers { device, context: CallContext::new(1), all: Vec::new() }
     }
 
     fn add(&mut self, held: Held) -> usize {

@@ -15,18 +15,18 @@ use sparsec_dialects::{Function, Module};
 use sparsec_runtime::gpu::{Device, cuda};
 
 pub use self::host::{Input, Outputs};
-use super::Code;
+use super::CompiledCode;
 use crate::Error;
 
 pub struct Program {
     module: Module,
-    on_the_host: FxHashMap<String, Code>,
+    on_the_host: FxHashMap<String, CompiledCode>,
     /// `None` in the interpreter.
     loaded: Option<Loaded>,
 }
 
 struct Loaded {
-    code: cuda::Module,
+    code: cuda::CudaModule,
     /// The message of each `loop.require`, by the number that a kernel reports.
     messages: Vec<Arc<str>>,
 }
@@ -51,9 +51,13 @@ pub fn list(module: &Module) -> String {
 
 impl Program {
     /// `on_the_host` has the code for each of the module's [`host_functions`], by its name.
-    pub fn compile(module: Module, device: Device, on_the_host: FxHashMap<String, Code>) -> Result<Program, Error> {
+    pub fn compile(
+        module: Module,
+        device: Device,
+        on_the_host: FxHashMap<String, CompiledCode>,
+    ) -> Result<Program, Error> {
         let load = || -> Result<Loaded, Error> {
-            let gpu = cuda::Gpu::get()?;
+            let gpu = cuda::CudaDevice::get()?;
             let ptx::Emitted { text, names, messages, capability } =
                 ptx::emit(&module, gpu.driver >= ptx::ORDERED_METADATA_FROM);
             let too_old = |error: sparsec_runtime::Error| {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use half::f16;
-use sparsec_dialects::{Kind, Number, OpData, Opcode, Predicate, Scalar, Type, round};
+use sparsec_dialects::{Number, NumberKind, OpData, Opcode, Predicate, Scalar, Type, round};
 
 /// A value. An `f32` is held as the `f64` that equals it, a `bool` as 0 or 1, and a `u64` or a half as its bits.
 #[derive(Clone, Debug)]
@@ -182,7 +182,7 @@ pub fn bitcast(value: &Datum, from: Scalar, to: Scalar) -> Datum {
 pub fn arithmetic<'a>(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> &'a Datum) -> Datum {
     match ty.kind() {
         // To round an `f64` sum, product, quotient or root of `f32`s again gives the correctly rounded `f32`.
-        Kind::Float => Datum::Float(round(float(opcode, ty, |number| x(number).float()), ty)),
+        NumberKind::Float => Datum::Float(round(float(opcode, ty, |number| x(number).float()), ty)),
         _ => Datum::wrapped(integer(opcode, ty, |number| x(number).exact(ty)) as i64, ty),
     }
 }

@@ -5,7 +5,7 @@
 //! as an element.
 
 use sparsec_dialects::Scalar;
-use sparsec_runtime::{Allocation, Context};
+use sparsec_runtime::{Allocation, CallContext};
 
 use super::arithmetic::{Datum, bitcast};
 
@@ -39,7 +39,7 @@ struct Buffer {
 }
 
 pub struct Memory<'c> {
-    pub context: &'c Context,
+    pub context: &'c CallContext,
     buffers: Vec<Buffer>,
     now: Stamp,
     /// The stamps from this one up to `now` belong to tasks that may run at the same time.
@@ -47,7 +47,7 @@ pub struct Memory<'c> {
 }
 
 impl<'c> Memory<'c> {
-    pub fn new(context: &'c Context) -> Memory<'c> {
+    pub fn new(context: &'c CallContext) -> Memory<'c> {
         Memory { context, buffers: Vec::new(), now: 1, concurrent_from: 1 }
     }
 

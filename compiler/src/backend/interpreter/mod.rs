@@ -8,7 +8,7 @@ use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Region, Scalar, Type, Value};
 use sparsec_runtime::exec::call::failed_check;
 use sparsec_runtime::system::interrupt::Steps;
-use sparsec_runtime::{Context, math};
+use sparsec_runtime::{CallContext, math};
 
 use self::arithmetic::Datum;
 use self::memory::{Memory, Role, parts};
@@ -17,7 +17,7 @@ use crate::Error;
 /// # Safety
 ///
 /// As for [`super::Code::run`].
-pub unsafe fn run(module: &Module, context: &Context, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
+pub unsafe fn run(module: &Module, context: &CallContext, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
     let (kernel, mut memory) = (&module.functions[0], Memory::new(context));
     let destinations = kernel.attributes.integer("destinations").unwrap_or(0) as usize;
     let role = |number: usize| match number + destinations >= kernel.params().len() {

@@ -8,7 +8,7 @@ use inkwell::llvm_sys::core::LLVMCreateMemoryBufferWithMemoryRangeCopy;
 use inkwell::llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
 use inkwell::llvm_sys::orc2::lljit::*;
 use inkwell::llvm_sys::orc2::*;
-use sparsec_runtime::Entry;
+use sparsec_runtime::EntryPoint;
 
 /// The process's one linker, which lives until it exits.
 struct Linker(LLVMOrcLLJITRef);
@@ -47,8 +47,8 @@ impl Drop for Memory {
     }
 }
 
-/// Links `object`, and finds `symbol` in it, which must be a function with the signature of [`Entry`].
-pub fn load(object: &[u8], symbol: &str) -> Result<(Entry, Memory), String> {
+/// Links `object`, and finds `symbol` in it, which must be a function with the signature of [`EntryPoint`].
+pub fn load(object: &[u8], symbol: &str) -> Result<(EntryPoint, Memory), String> {
     let symbol = CString::new(symbol).map_err(|error| error.to_string())?;
     let linker = LINKER.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
     let mut address = 0;
@@ -61,7 +61,7 @@ pub fn load(object: &[u8], symbol: &str) -> Result<(Entry, Memory), String> {
     };
     drop(linker);
     // SAFETY: the lookup succeeded, so this is the address of the function.
-    linked.map(|()| (unsafe { std::mem::transmute::<usize, Entry>(address as usize) }, memory))
+    linked.map(|()| (unsafe { std::mem::transmute::<usize, EntryPoint>(address as usize) }, memory))
 }
 
 /// # Safety

@@ -7,11 +7,11 @@ use sparsec_runtime::Tensor;
 use sparsec_runtime::exec::call::hand_over;
 
 use super::Route;
-use crate::driver::cache::Compiled;
+use crate::driver::cache::CompiledPlan;
 use crate::driver::executable::Executable;
 use crate::driver::statics::Statics;
 use crate::tensor::{Program, result_size};
-use crate::{Destination, Error, Kernel, Operand, Signature};
+use crate::{Destination, Error, Kernel, OperandSummary, Signature};
 
 type Arguments<'t> = SmallVec<[&'t Tensor<'t>; 8]>;
 
@@ -62,7 +62,8 @@ impl Kernel {
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
         let sizes = self.check(&arguments)?;
-        let mut operands: SmallVec<[Operand; 6]> = arguments.iter().map(|argument| Operand::of(argument)).collect();
+        let mut operands: SmallVec<[OperandSummary; 6]> =
+            arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let long_sums = self.long_sums(&sizes, |param| arguments[param]);
         let statics = prepared.map_or(&[][..], |statics| &statics.operands);
         statics.iter().for_each(|own| (arguments[own.param], operands[own.param]) = own.as_read());
@@ -74,7 +75,7 @@ impl Kernel {
     /// `code` must be for the key of these `arguments`, which are as it reads them.
     fn run_code(
         &self,
-        code: &Arc<Compiled>,
+        code: &Arc<CompiledPlan>,
         sizes: &[u64],
         arguments: &[&Tensor],
         prepared: Option<&Statics>,

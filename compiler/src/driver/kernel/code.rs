@@ -5,17 +5,17 @@ use std::sync::Arc;
 use sparsec_runtime::{ErrorKind, Tensor};
 
 use super::Kernel;
-use crate::driver::cache::Compiled;
-use crate::driver::key::Order;
-use crate::driver::pipeline::Planned;
+use crate::driver::cache::CompiledPlan;
+use crate::driver::key::ProductOrder;
+use crate::driver::pipeline::PlannedFunctions;
 use crate::{Error, Key, Signature};
 
 impl Kernel {
     /// The code for `key`, which is made unless it exists. It may need some arguments to be finite.
-    pub(crate) fn code(&self, key: &Key) -> Result<Arc<Compiled>, Error> {
+    pub(crate) fn code(&self, key: &Key) -> Result<Arc<CompiledPlan>, Error> {
         let plan = || {
             let planned = self.pipeline.planned(self.specialized(key)?)?;
-            if key.order == Order::Unchecked { planned.without_range_checks() } else { Ok(planned) }
+            if key.order == ProductOrder::Unchecked { planned.without_range_checks() } else { Ok(planned) }
         };
         self.cache.get(key).map_or_else(|| self.cache.insert(key, plan, |planned| self.compile_plan(planned)), Ok)
     }
@@ -26,7 +26,7 @@ impl Kernel {
         &self,
         mut key: Key,
         arguments: &[&Tensor],
-        mut run: impl FnMut(&Arc<Compiled>) -> Result<(), Error>,
+        mut run: impl FnMut(&Arc<CompiledPlan>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         loop {
             let code = self.code(&key)?;
@@ -35,25 +35,27 @@ impl Kernel {
                 continue;
             }
             key.order = match (run(&code), key.order) {
-                (Err(Error::Runtime(error)), Order::Cheapest) if error.kind == ErrorKind::Regrouped => Order::Written,
+                (Err(Error::Runtime(error)), ProductOrder::Cheapest) if error.kind == ErrorKind::Regrouped => {
+                    ProductOrder::Written
+                }
                 // A failure may come after an `inout` has changed.
-                (Err(Error::Runtime(error)), Order::Written)
+                (Err(Error::Runtime(error)), ProductOrder::Written)
                     if error.kind == ErrorKind::Memory && self.signature().updated.is_empty() =>
                 {
-                    Order::Unchecked
+                    ProductOrder::Unchecked
                 }
                 (outcome, _) => return outcome,
             };
         }
     }
 
-    fn compile_plan(&self, Planned { call, setup }: Planned) -> Result<Compiled, Error> {
+    fn compile_plan(&self, PlannedFunctions { call, setup }: PlannedFunctions) -> Result<CompiledPlan, Error> {
         let [finite, aligned] = ["finite", "aligned"].map(|key| call.listed(key));
         let call = self.pipeline.compile(call, self.signature())?;
         let setup = setup.map(|function| {
             let signature = Signature::of(&function);
             self.pipeline.compile(function, &signature).map(|code| (code, signature))
         });
-        Ok(Compiled { call, setup: setup.transpose()?, finite, aligned })
+        Ok(CompiledPlan { call, setup: setup.transpose()?, finite, aligned })
     }
 }

@@ -6,7 +6,7 @@ use sparsec_runtime::gpu::{Device, DeviceTensor};
 
 use crate::backend::Backend;
 use crate::driver::statics::Statics;
-use crate::{Error, Kernel, Operand, Settings};
+use crate::{CompileSettings, Error, Kernel, OperandSummary};
 
 impl Kernel {
     fn device(&self) -> Result<Device, Error> {
@@ -50,7 +50,7 @@ impl Kernel {
         if let Some(library) = &self.library {
             return library.call(arguments, &|source, arguments| self.run_epilogue(source, arguments));
         }
-        let operand = |own: &&DeviceTensor| Operand::new(own.shape(), own.occupied() as u64, own.encoding());
+        let operand = |own: &&DeviceTensor| OperandSummary::new(own.shape(), own.occupied() as u64, own.encoding());
         let operands = Vec::from_iter(arguments.iter().map(operand));
         let long_sums = self.long_sums(&sizes, |param| arguments[param]);
         // No plan for a GPU pads an operand, so none needs finite values.
@@ -65,7 +65,7 @@ impl Kernel {
 
     /// Runs the kernel in `source`, which finishes what cuSPARSE began. It is the same in every call, and so is compiled once.
     fn run_epilogue(&self, source: &str, arguments: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error> {
-        let settings = || Settings { backend: Some(Backend::Cuda), ..Settings::default() };
+        let settings = || CompileSettings { backend: Some(Backend::Cuda), ..CompileSettings::default() };
         let kernel = self.library_epilogue.get_or_init(|| Kernel::compile(source, &settings()).map(Box::new));
         kernel.as_ref().map_err(Error::clone)?.call_on_device(arguments)
     }

@@ -4,7 +4,7 @@ use sparsec_runtime::Tensor;
 use sparsec_runtime::analysis::repack::Packing;
 
 use super::Route;
-use crate::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, Expected, Kernel, Operand, Parameter, Stage};
+use crate::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, ExpectedCall, Kernel, OperandSummary, Parameter, Stage};
 
 impl Kernel {
     pub fn describe_target(&self) -> String {
@@ -22,7 +22,7 @@ impl Kernel {
         format!("kernel {}, for {}\n{operands}\n{plan}", self.name(), self.describe_target())
     }
 
-    pub fn explain(&self, Expected { key, given, read, .. }: &Expected) -> Result<String, Error> {
+    pub fn explain(&self, ExpectedCall { key, given, read, .. }: &ExpectedCall) -> Result<String, Error> {
         let operands = self.signature().params.iter().zip(given).zip(read);
         let operands: String = operands.map(|((param, given), read)| describe(param, given, read)).collect();
         Ok(self.explanation(&operands, &self.emit(key, Stage::Explanation)?))
@@ -32,7 +32,7 @@ impl Kernel {
         if let Some(simulator) = self.simulator() {
             return Ok(self.explanation("", &simulator.explain(self, arguments)?));
         }
-        let operands = arguments.iter().map(|argument| Operand::of(argument)).collect();
+        let operands = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         self.explain(&self.expect(self.check(arguments)?.to_vec(), operands, |number| Some(arguments[number]))?)
     }
 
@@ -45,12 +45,12 @@ impl Kernel {
             return Ok(self.explanation("", &self.emit(&key, Stage::Explanation)?));
         }
         let sizes = self.sizes().finish(Some(DEFAULT_SIZE))?;
-        let imagined = |param: &Parameter| Operand::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY);
+        let imagined = |param: &Parameter| OperandSummary::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY);
         self.explain(&self.expect(sizes.to_vec(), self.signature().params.iter().map(imagined).collect(), |_| None)?)
     }
 }
 
-fn describe(param: &Parameter, given: &Operand, read: &Operand) -> String {
+fn describe(param: &Parameter, given: &OperandSummary, read: &OperandSummary) -> String {
     let density = match param.ty.encoding.is_dense() {
         true => String::new(),
         false => format!(", density {:.2e}", given.entries as f64 / given.points.max(1.0)),

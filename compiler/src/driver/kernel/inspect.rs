@@ -4,20 +4,20 @@ use sparsec_runtime::analysis::repack::Inspection;
 use sparsec_runtime::tensor::degrees::Degrees;
 
 use super::Route;
-use crate::driver::key::{Even, LongSums};
+use crate::driver::key::{EvenlySpread, LongSums};
 use crate::planner::Optimisation;
-use crate::{Error, Kernel, Key, Operand, Parameter};
+use crate::{Error, Kernel, Key, OperandSummary, Parameter};
 
 /// A packing has to cost no more than this share of what the operand does as it is, since estimates are rough.
 const WORTHWHILE: f64 = 0.97;
 
 /// The calls to plan for.
-pub struct Expected {
+pub struct ExpectedCall {
     pub key: Key,
     pub sizes: Vec<u64>,
     /// Each operand as it comes, and as the code reads it once any packing is done.
-    pub given: Vec<Operand>,
-    pub read: Vec<Operand>,
+    pub given: Vec<OperandSummary>,
+    pub read: Vec<OperandSummary>,
 }
 
 impl Kernel {
@@ -25,20 +25,23 @@ impl Kernel {
     pub fn expect<'t>(
         &self,
         sizes: Vec<u64>,
-        given: Vec<Operand>,
+        given: Vec<OperandSummary>,
         known: impl Fn(usize) -> Option<&'t sparsec_runtime::Tensor<'t>>,
-    ) -> Result<Expected, Error> {
+    ) -> Result<ExpectedCall, Error> {
         let mut read = given.clone();
         for &number in &self.signature().statics {
             if let Some(found) = known(number).map(|tensor| self.inspect(tensor)).transpose()?.flatten() {
                 read[number] = self.cheapest_packing(number, &found, &sizes, &read)?;
             }
         }
-        let even = |(param, own): (&Parameter, &Operand)| Even { entries: own.entries, shape: param.shape(&sizes) };
+        let even = |(param, own): (&Parameter, &OperandSummary)| EvenlySpread {
+            entries: own.entries,
+            shape: param.shape(&sizes),
+        };
         let imagined = Vec::from_iter(self.signature().params.iter().zip(&given).map(even));
         let long_sums =
             self.long_sums(&sizes, |param| known(param).map_or(&imagined[param] as &dyn Degrees, |own| own));
-        Ok(Expected { key: self.key(&sizes, &read, long_sums, true), sizes, given, read })
+        Ok(ExpectedCall { key: self.key(&sizes, &read, long_sums, true), sizes, given, read })
     }
 
     /// `None` where there is nothing to choose from.
@@ -57,8 +60,8 @@ impl Kernel {
         number: usize,
         found: &Inspection,
         sizes: &[u64],
-        operands: &[Operand],
-    ) -> Result<Operand, Error> {
+        operands: &[OperandSummary],
+    ) -> Result<OperandSummary, Error> {
         let (given, mut operands) = (operands[number], operands.to_vec());
         let mut cycles = |operand| {
             operands[number] = operand;
@@ -69,7 +72,7 @@ impl Kernel {
         let mut best = (WORTHWHILE * cycles(given)?, given);
         for (packing, entries, encoding) in found.packings() {
             let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
-            let packed = Operand { entries, position_width, coordinate_width, packing: Some(packing), ..given };
+            let packed = OperandSummary { entries, position_width, coordinate_width, packing: Some(packing), ..given };
             best = std::cmp::min_by(best, (cycles(packed)?, packed), |a, b| a.0.total_cmp(&b.0));
         }
         Ok(best.1)

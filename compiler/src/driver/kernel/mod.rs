@@ -19,8 +19,8 @@ use sparsec_runtime::system::host::{self, MAX_THREADS};
 use sparsec_runtime::tensor::degrees::Degrees;
 
 pub use self::simulator::Simulator;
-use super::cache::Cache;
-use super::key::{Key, LongSums, MAX_EXACT_WIDTH, Operand, Order, widths};
+use super::cache::CodeCache;
+use super::key::{Key, LongSums, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, widths};
 use super::passes::Observer;
 use super::pipeline::Pipeline;
 use crate::backend::Backend;
@@ -32,7 +32,7 @@ use crate::tensor::long_sums;
 use crate::{Error, Signature, Sizes, Stage, frontend};
 
 #[derive(Clone, Default)]
-pub struct Settings {
+pub struct CompileSettings {
     /// Which kernel of the source, where it holds several.
     pub kernel: Option<String>,
     /// `None` is the fastest one present.
@@ -83,19 +83,19 @@ pub struct Kernel {
     is_width: Vec<bool>,
     /// The terms of each sum that may be long. A simulator sums as its machine does, and has none.
     pub(crate) sums: Vec<Terms>,
-    pub(crate) cache: Cache,
+    pub(crate) cache: CodeCache,
     /// Whether a sparse result may be known to be larger than the operands.
     pub(crate) outgrows_operands: OnceLock<bool>,
 }
 
 impl Kernel {
     /// Parses and checks. Code is made later, for the arguments of a call.
-    pub fn compile(source: &str, settings: &Settings) -> Result<Kernel, Error> {
+    pub fn compile(source: &str, settings: &CompileSettings) -> Result<Kernel, Error> {
         Kernel::new(frontend::translate(source, settings.kernel.as_deref())?, settings)
     }
 
     /// The same for a function of an MLIR module.
-    pub fn import(source: &str, settings: &Settings) -> Result<Kernel, Error> {
+    pub fn import(source: &str, settings: &CompileSettings) -> Result<Kernel, Error> {
         let (function, original) = mlir::import(source, settings.kernel.as_deref())?;
         let module = Module { functions: vec![function] };
         verify(&module).map_err(|mut faults| faults.swap_remove(0))?;
@@ -109,12 +109,12 @@ impl Kernel {
     }
 
     /// A kernel that runs the verified tile `program` on the settings' simulator, which there must be.
-    pub fn load(program: Module, settings: &Settings) -> Result<Kernel, Error> {
+    pub fn load(program: Module, settings: &CompileSettings) -> Result<Kernel, Error> {
         assert!(settings.simulator.is_some(), "only a simulator runs a tile program");
         Ok(Kernel { program: Some(program.clone()), ..Kernel::new(program.functions[0].clone(), settings)? })
     }
 
-    pub(crate) fn new(function: Function, settings: &Settings) -> Result<Kernel, Error> {
+    pub(crate) fn new(function: Function, settings: &CompileSettings) -> Result<Kernel, Error> {
         let signature = Signature::of(&function);
         let set_sizes =
             settings.sizes.iter().map(|(name, size)| signature.set_size(name, *size)).collect::<Result<_, _>>()?;
@@ -148,7 +148,7 @@ impl Kernel {
             },
             guidance: settings.guidance.clone(),
             set_sizes,
-            cache: Cache::default(),
+            cache: CodeCache::default(),
             outgrows_operands: OnceLock::new(),
         })
     }
@@ -157,13 +157,13 @@ impl Kernel {
     pub(crate) fn sibling(&self, function: Function) -> Result<Kernel, Error> {
         let (dimensions, set) = (function.dimensions(), self.set_sizes.iter());
         let set = set.map(|&(number, size)| (&self.signature.dimensions[number], size));
-        let settings = Settings {
+        let settings = CompileSettings {
             backend: Some(self.backend()),
             threads: self.machine().as_cpu().map(|cpu| cpu.threads as usize),
             sizes: set.filter(|own| dimensions.contains(own.0)).map(|(name, size)| (name.to_string(), size)).collect(),
             guidance: self.guidance.clone(),
             simulator: self.simulator.clone(),
-            ..Settings::default()
+            ..CompileSettings::default()
         };
         Kernel::new(function, &settings)
     }
@@ -251,7 +251,13 @@ impl Kernel {
         (0..self.sums.len() as u32).filter(is_long).collect()
     }
 
-    pub(crate) fn key(&self, sizes: &[u64], operands: &[Operand], long_sums: LongSums, is_prepared: bool) -> Key {
+    pub(crate) fn key(
+        &self,
+        sizes: &[u64],
+        operands: &[OperandSummary],
+        long_sums: LongSums,
+        is_prepared: bool,
+    ) -> Key {
         // Only with its width compiled in is a row known to be aligned, for a GPU's vectors.
         let widest = match self.machine() {
             Machine::Cpu(_) => MAX_EXACT_WIDTH,
@@ -264,14 +270,14 @@ impl Kernel {
     pub(crate) fn specialized(&self, key: &Key) -> Result<Function, Error> {
         let (mut function, mut guidance) = (key.specialize(&self.function, &self.signature)?, self.guidance.clone());
         guidance.disabled.extend(key.has_infinities.then_some(Optimisation::Padding));
-        guidance.disabled.extend((key.order == Order::Written).then_some(Optimisation::Regrouping));
+        guidance.disabled.extend((key.order == ProductOrder::Written).then_some(Optimisation::Regrouping));
         function.attributes = function.attributes.and(guidance.to_attributes());
         Ok(function)
     }
 
     /// Checks the arguments, and gives the function for just their sizes.
     pub fn specialized_for(&self, arguments: &[&Tensor]) -> Result<Function, Error> {
-        let operands: Vec<Operand> = arguments.iter().map(|argument| Operand::of(argument)).collect();
+        let operands: Vec<OperandSummary> = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let sizes = self.check(arguments)?;
         self.specialized(&Key {
             long_sums: self.long_sums(&sizes, |param| arguments[param]),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sparsec_dialects::Attributes;
 use sparsec_runtime::Tensor;
 
-use super::{Kernel, Settings};
+use super::{CompileSettings, Kernel};
 use crate::Error;
 use crate::interop::mlir::{UpstreamCall, UpstreamRun};
 use crate::tensor::{Program, needed};
@@ -31,5 +31,5 @@ fn check_gathers(program: Program, arguments: &[&Tensor]) -> Result<(), Error> {
     if checks.steps.is_empty() {
         return Ok(());
     }
-    Kernel::new(checks.write(), &Settings::default())?.call(arguments, None, &mut drop)
+    Kernel::new(checks.write(), &CompileSettings::default())?.call(arguments, None, &mut drop)
 }

@@ -4,8 +4,8 @@ use sparsec_dialects::{Number, Opcode, Reduction, Scalar, TensorType};
 use sparsec_runtime::Tensor;
 
 use crate::planner::{Guidance, Optimisation};
-use crate::tensor::transforms::split_setup::Phases;
-use crate::tensor::{self, Expr, Index, Indexed, Loop, Operator, Program, Statement, Step, Term};
+use crate::tensor::transforms::split_setup::SetupSplit;
+use crate::tensor::{self, Expr, IndexVar, Indexed, Loop, Operator, Program, Statement, Step, Term};
 use crate::{Error, Kernel};
 
 pub struct Work {
@@ -30,7 +30,7 @@ fn is_arithmetic(node: &Expr) -> bool {
 ///
 /// Generated code computes a repeated subexpression once, and moves one out of the loops that it does not depend on. To count
 /// them as written would give rates above a machine's peak.
-fn count(expr: &Expr, indices: &[Index], guards: &[Expr], own: f64, weight: Weight, terms: &mut Vec<Expr>) {
+fn count(expr: &Expr, indices: &[IndexVar], guards: &[Expr], own: f64, weight: Weight, terms: &mut Vec<Expr>) {
     let guards: Vec<Expr> = guards.iter().cloned().chain((!expr.is_full()).then(|| expr.pattern())).collect();
     // The total weight of the nodes that depend on each set of loops.
     let mut totals = vec![(indices.to_vec(), own)];
@@ -67,9 +67,9 @@ fn count(expr: &Expr, indices: &[Index], guards: &[Expr], own: f64, weight: Weig
 }
 
 /// The sum of `weight` over the points of `indices` at which the `guards` are present.
-fn at_each_point(weight: f64, indices: &[Index], guards: Vec<Expr>) -> Expr {
+fn at_each_point(weight: f64, indices: &[IndexVar], guards: Vec<Expr>) -> Expr {
     // A loop that no guard depends on only multiplies the count.
-    let (indices, free): (Vec<Index>, Vec<Index>) =
+    let (indices, free): (Vec<IndexVar>, Vec<IndexVar>) =
         indices.iter().cloned().partition(|index| guards.iter().any(|guard| guard.uses(index)));
     let sizes = free.into_iter().map(|index| Expr::Coordinate(Term::Size(index.size.clone()).into()));
     let factors = guards.into_iter().chain(sizes).map(|factor| factor.cast(Scalar::F64));
@@ -108,7 +108,7 @@ fn total(program: &Program, weight: Weight) -> Statement {
             .collect();
     }
     Statement::new(
-        tensor::Tensor::new("count", TensorType::dense(Scalar::F64, Vec::new())),
+        tensor::TensorVar::new("count", TensorType::dense(Scalar::F64, Vec::new())),
         Vec::new(),
         terms.remove(0),
         program.location,
@@ -129,10 +129,10 @@ impl Kernel {
         function.attributes = attributes.clone();
         let pipeline = self.pipeline.on_the_host()?;
         let (statics, mut program) = (function.listed("static"), pipeline.plan(function)?.program);
-        let call = Phases::new(&program, &statics).call;
+        let call = SetupSplit::new(&program, &statics).call;
 
         let operations = total(&call, &|node| f64::from(is_arithmetic(node) || matches!(node, Expr::Reduce(..))));
-        let reads = |param: &tensor::Tensor| {
+        let reads = |param: &tensor::TensorVar| {
             let mut is_plainly_read = !param.ty.encoding.is_dense();
             for statement in program.steps.iter().filter_map(Step::as_statement) {
                 statement.body.walk_accesses(&mut |access, _| {

@@ -23,7 +23,7 @@ const LARGE_FROM_VALUES: u64 = 1 << 15;
 
 /// What planning needs to know of an argument.
 #[derive(Clone, Copy, Debug)]
-pub struct Operand {
+pub struct OperandSummary {
     pub entries: u64,
     pub points: f64,
     pub position_width: Option<IndexWidth>,
@@ -32,14 +32,14 @@ pub struct Operand {
     pub packing: Option<Packing>,
 }
 
-impl Operand {
-    pub fn of(tensor: &Tensor) -> Operand {
-        Operand::new(tensor.shape(), tensor.occupied() as u64, tensor.encoding())
+impl OperandSummary {
+    pub fn of(tensor: &Tensor) -> OperandSummary {
+        OperandSummary::new(tensor.shape(), tensor.occupied() as u64, tensor.encoding())
     }
 
-    pub(crate) fn new(shape: &[usize], entries: u64, encoding: &Encoding) -> Operand {
+    pub(crate) fn new(shape: &[usize], entries: u64, encoding: &Encoding) -> OperandSummary {
         let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
-        Operand {
+        OperandSummary {
             entries,
             points: shape.iter().map(|&size| size as f64).product(),
             position_width,
@@ -49,11 +49,11 @@ impl Operand {
     }
 
     /// What a tensor of this type and shape would be with this density.
-    pub fn imagined(ty: &TensorType, shape: &[usize], density: f64) -> Operand {
-        let dense = Operand::new(shape, 0, &Encoding::dense(0));
+    pub fn imagined(ty: &TensorType, shape: &[usize], density: f64) -> OperandSummary {
+        let dense = OperandSummary::new(shape, 0, &Encoding::dense(0));
         let points = dense.points;
         if ty.encoding.is_dense() {
-            return Operand { entries: points as u64, ..dense };
+            return OperandSummary { entries: points as u64, ..dense };
         }
         let density = match ty.encoding.levels().last() {
             Some(&Level { kind: LevelKind::Structured(kept), part: Part::Remainder(group), .. }) => {
@@ -64,7 +64,7 @@ impl Operand {
         let sparse_sizes = ty.encoding.levels().iter().filter(|level| !level.is_full()).map(|level| level.size(shape));
         let (entries, largest) = ((points * density) as u64, sparse_sizes.max().unwrap_or(0).saturating_sub(1) as u64);
         let has_positions = ty.encoding.levels().iter().any(|level| level.has_positions());
-        Operand {
+        OperandSummary {
             entries,
             position_width: ty.encoding.position_width.or(has_positions.then(|| IndexWidth::default_for(entries))),
             coordinate_width: ty.encoding.coordinate_width.or(Some(ty.encoding.default_coordinate_width(largest))),
@@ -74,12 +74,12 @@ impl Operand {
 }
 
 /// An argument that is only imagined, with its entries spread evenly.
-pub(crate) struct Even {
+pub(crate) struct EvenlySpread {
     pub entries: u64,
     pub shape: SmallVec<[usize; 4]>,
 }
 
-impl Degrees for Even {
+impl Degrees for EvenlySpread {
     fn value_count(&self) -> u64 {
         self.entries
     }
@@ -94,14 +94,14 @@ impl Degrees for Even {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Size {
+pub(crate) enum SizeClass {
     Exactly(u64),
     AtMost(u64),
 }
 
 /// How many entries an operand has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Count {
+pub(crate) enum EntryClass {
     Dense,
     AtMost(u64),
     /// The bits of an `f64`.
@@ -109,8 +109,8 @@ pub(crate) enum Count {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Class {
-    pub count: Count,
+pub(crate) struct OperandClass {
+    pub count: EntryClass,
     pub position_width: Option<IndexWidth>,
     pub coordinate_width: Option<IndexWidth>,
     pub packing: Option<Packing>,
@@ -118,7 +118,7 @@ pub(crate) struct Class {
 
 /// The order in which products are multiplied. A call takes each in turn until one serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Order {
+pub(crate) enum ProductOrder {
     /// It fails if a regrouped step overflows or underflows.
     Cheapest,
     Written,
@@ -132,75 +132,82 @@ pub(crate) type LongSums = SmallVec<[u32; 4]>;
 /// one, where caches and density decide the plan, sizes go in four steps from one power to the next and densities in two.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
-    pub(crate) sizes: SmallVec<[Size; 8]>,
-    pub(crate) operands: SmallVec<[Class; 6]>,
+    pub(crate) sizes: SmallVec<[SizeClass; 8]>,
+    pub(crate) operands: SmallVec<[OperandClass; 6]>,
     /// Whether work on `static` operands is done ahead of the calls.
     pub(crate) is_prepared: bool,
     /// Whether a dense operand has been found to hold an infinity or NaN.
     pub(crate) has_infinities: bool,
-    pub(crate) order: Order,
+    pub(crate) order: ProductOrder,
     /// The numbers of the sums that may be long.
     pub(crate) long_sums: LongSums,
 }
 
 impl Key {
     /// `is_width` says of each dimension whether its size may be compiled in, up to the `widest`.
-    pub fn new(sizes: &[u64], is_width: &[bool], widest: u64, operands: &[Operand], is_prepared: bool) -> Key {
+    pub fn new(sizes: &[u64], is_width: &[bool], widest: u64, operands: &[OperandSummary], is_prepared: bool) -> Key {
         let is_large = operands.iter().any(|operand| operand.entries >= LARGE_FROM_VALUES);
         let is_tiny = !is_large && sizes.iter().all(|&size| size <= TINY_SIZE);
-        let class = |&Operand { entries, points, position_width, coordinate_width, packing }: &Operand| {
-            let count = match coordinate_width {
-                None => Count::Dense,
-                Some(_) if is_tiny => Count::AtMost(4 * TINY_SIZE),
-                // To the nearest number with one bit after the point.
-                Some(_) if is_large => {
-                    Count::Density(((entries as f64 / points.max(1.0)).to_bits() + (1 << 50)) >> 51 << 51)
-                }
-                Some(_) => Count::AtMost(entries.next_power_of_two()),
+        let class =
+            |&OperandSummary { entries, points, position_width, coordinate_width, packing }: &OperandSummary| {
+                let count = match coordinate_width {
+                    None => EntryClass::Dense,
+                    Some(_) if is_tiny => EntryClass::AtMost(4 * TINY_SIZE),
+                    // To the nearest number with one bit after the point.
+                    Some(_) if is_large => {
+                        EntryClass::Density(((entries as f64 / points.max(1.0)).to_bits() + (1 << 50)) >> 51 << 51)
+                    }
+                    Some(_) => EntryClass::AtMost(entries.next_power_of_two()),
+                };
+                OperandClass { count, position_width, coordinate_width, packing }
             };
-            Class { count, position_width, coordinate_width, packing }
-        };
         let size = |(&size, &is_width): (&u64, &bool)| match size {
             // An empty range needs no plan, and would make some plans differ in what they store.
-            0 => Size::Exactly(0),
-            _ if is_tiny => Size::AtMost(TINY_SIZE),
-            _ if is_width && is_large && size <= widest => Size::Exactly(size),
-            _ if is_large => Size::AtMost(size.next_multiple_of((size.next_power_of_two() / 8).max(1))),
-            _ => Size::AtMost(size.next_power_of_two()),
+            0 => SizeClass::Exactly(0),
+            _ if is_tiny => SizeClass::AtMost(TINY_SIZE),
+            _ if is_width && is_large && size <= widest => SizeClass::Exactly(size),
+            _ if is_large => SizeClass::AtMost(size.next_multiple_of((size.next_power_of_two() / 8).max(1))),
+            _ => SizeClass::AtMost(size.next_power_of_two()),
         };
         Key {
             sizes: sizes.iter().zip(is_width).map(size).collect(),
             operands: operands.iter().map(class).collect(),
             is_prepared,
             has_infinities: false,
-            order: Order::Cheapest,
+            order: ProductOrder::Cheapest,
             long_sums: SmallVec::new(),
         }
     }
 
     /// A key for just these `sizes`.
-    pub fn exact(sizes: &[u64], operands: &[Operand]) -> Key {
-        Key { sizes: sizes.iter().copied().map(Size::Exactly).collect(), ..Key::new(sizes, &[], 0, operands, true) }
+    pub fn exact(sizes: &[u64], operands: &[OperandSummary]) -> Key {
+        Key {
+            sizes: sizes.iter().copied().map(SizeClass::Exactly).collect(),
+            ..Key::new(sizes, &[], 0, operands, true)
+        }
     }
 
     /// A key that leaves `signature` as it is declared, but for the sizes that are `set`, by the number of the dimension.
     pub fn declared(signature: &Signature, set: &[(usize, u64)]) -> Key {
-        let mut sizes = smallvec![Size::AtMost(DEFAULT_SIZE); signature.dimensions.len()];
-        set.iter().for_each(|&(number, size)| sizes[number] = Size::Exactly(size));
-        let operands = Vec::from_iter(signature.params.iter().map(|param| Operand::new(&[], 0, &param.ty.encoding)));
+        let mut sizes = smallvec![SizeClass::AtMost(DEFAULT_SIZE); signature.dimensions.len()];
+        set.iter().for_each(|&(number, size)| sizes[number] = SizeClass::Exactly(size));
+        let operands =
+            Vec::from_iter(signature.params.iter().map(|param| OperandSummary::new(&[], 0, &param.ty.encoding)));
         Key { sizes, ..Key::exact(&[], &operands) }
     }
 
     /// The sizes that are compiled in, by the number of the dimension.
     pub(crate) fn exact_sizes(&self) -> impl Iterator<Item = (usize, u64)> {
-        let exact =
-            |(number, size): (usize, &Size)| if let Size::Exactly(size) = size { Some((number, *size)) } else { None };
+        let exact = |(number, size): (usize, &SizeClass)| {
+            if let SizeClass::Exactly(size) = size { Some((number, *size)) } else { None }
+        };
         self.sizes.iter().enumerate().filter_map(exact)
     }
 
     /// The nearest key whose code is right for any sizes, and for values that are not finite.
     pub(crate) fn for_any_sizes(self) -> Key {
-        let estimate = |&(Size::Exactly(size) | Size::AtMost(size)): &Size| Size::AtMost(size.max(TINY_SIZE));
+        let estimate =
+            |&(SizeClass::Exactly(size) | SizeClass::AtMost(size)): &SizeClass| SizeClass::AtMost(size.max(TINY_SIZE));
         Key { sizes: self.sizes.iter().map(estimate).collect(), has_infinities: true, ..self }
     }
 }

@@ -6,7 +6,7 @@ use sparsec_dialects::{
     Attribute, Diagnostic, Dim, Function, MAX_SIZE, OpData, Rewrite, Rewriter, TensorType, Type, Value,
 };
 
-use super::{Count, Key, Size};
+use super::{EntryClass, Key, SizeClass};
 use crate::Signature;
 use crate::tensor::long_sums;
 use crate::tensor::transforms::repack;
@@ -21,17 +21,17 @@ impl Key {
         let figure = |name: &Arc<str>, figure: u64| {
             Attribute::Call(name.clone(), vec![Attribute::Integer(figure.min(MAX_SIZE) as i64)])
         };
-        let sizes =
-            signature.dimensions.iter().zip(&self.sizes).filter_map(|(name, size)| {
-                if let Size::AtMost(size) = size { Some(figure(name, *size)) } else { None }
-            });
-        let bounds: Vec<u64> = self.sizes.iter().map(|&(Size::Exactly(size) | Size::AtMost(size))| size).collect();
+        let sizes = signature.dimensions.iter().zip(&self.sizes).filter_map(|(name, size)| {
+            if let SizeClass::AtMost(size) = size { Some(figure(name, *size)) } else { None }
+        });
+        let bounds: Vec<u64> =
+            self.sizes.iter().map(|&(SizeClass::Exactly(size) | SizeClass::AtMost(size))| size).collect();
         let entries = signature.params.iter().zip(&self.operands).filter_map(|(param, operand)| {
             let points = || param.shape(&bounds).iter().map(|&size| size as f64).product::<f64>();
             match operand.count {
-                Count::Dense => None,
-                Count::AtMost(entries) => Some(figure(&param.name, entries)),
-                Count::Density(bits) => Some(figure(&param.name, (f64::from_bits(bits) * points()).ceil() as u64)),
+                EntryClass::Dense => None,
+                EntryClass::AtMost(entries) => Some(figure(&param.name, entries)),
+                EntryClass::Density(bits) => Some(figure(&param.name, (f64::from_bits(bits) * points()).ceil() as u64)),
             }
         });
         let (mut specialized, own) = (pass.rewriter.finish(), function.attributes.clone());
@@ -57,7 +57,7 @@ impl Specializer<'_> {
         }
         let mut classes = self.signature.dimensions.iter().zip(&self.key.sizes);
         match classes.find(|(name, _)| matches!(size, Dim::Named(own) if own == *name)) {
-            Some((_, Size::Exactly(size))) => Dim::Fixed(*size),
+            Some((_, SizeClass::Exactly(size))) => Dim::Fixed(*size),
             _ => size.clone(),
         }
     }

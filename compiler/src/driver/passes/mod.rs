@@ -222,13 +222,13 @@ const TILING: &[&str] = &["vectorize", "unroll"];
 const TUNING: &[&str] = &["fold", "fuse-multiply-add", "licm", "cse", "forward-stores", "dce"];
 
 /// Lists of passes, one after another.
-pub type Order = &'static [&'static [&'static str]];
+pub type PassOrder = &'static [&'static [&'static str]];
 
 /// From the `sparse` stage to what a processor's back end takes.
-pub const FOR_A_CPU: Order =
+pub const FOR_A_CPU: PassOrder =
     &[TO_BUFFERS, &["outline", "transpose"], TILING, &["factor-long-sums"], TUNING, &["insert-polls"]];
 
-pub const FOR_A_GPU: Order = &[
+pub const FOR_A_GPU: PassOrder = &[
     &["lower-levels", "expand-complex", "expand-functions", "tensor-cores", "fold", "dce"],
     TILING,
     TUNING,
@@ -237,13 +237,13 @@ pub const FOR_A_GPU: Order = &[
 ];
 
 /// For a nest that a GPU leaves to the host, which may lack its instructions for `f16`.
-pub const FOR_A_GPUS_HOST: Order = &[&["expand-functions", "fold", "dce", "outline"]];
+pub const FOR_A_GPUS_HOST: PassOrder = &[&["expand-functions", "fold", "dce", "outline"]];
 
 /// For the body of a tile program, after [`TO_BUFFERS`].
-pub const FOR_A_TILE: Order = &[&["matrix-unit", "round-sums"], TILING, TUNING];
+pub const FOR_A_TILE: PassOrder = &[&["matrix-unit", "round-sums"], TILING, TUNING];
 
 /// For that body once it is metered and guarded, so that the host can run it.
-pub const FOR_A_SIMULATOR: Order = &[
+pub const FOR_A_SIMULATOR: PassOrder = &[
     &["expand-matmul", "expand-complex", "expand-functions", "fold", "dce"],
     &["vectorize", "unroll", "fold", "fuse-multiply-add", "licm", "cse", "dce"],
 ];

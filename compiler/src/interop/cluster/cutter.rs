@@ -13,10 +13,10 @@ use crate::tensor::{long_sums, *};
 type Operands = Vec<(usize, Option<usize>)>;
 
 struct Cut {
-    whole: Tensor,
+    whole: TensorVar,
     /// `None` for a partial reduction.
     axis: Option<usize>,
-    part: Tensor,
+    part: TensorVar,
     /// The checks of its gathers, and then its statement. A parameter has none.
     steps: Vec<Step>,
 }
@@ -43,7 +43,7 @@ impl<'p> Cutter<'p> {
     }
 
     /// The part of a result. `None`, here and below, where something needs to know where a part starts.
-    pub fn divide(&mut self, Division { statement, index, combination }: &Division) -> Option<Tensor> {
+    pub fn divide(&mut self, Division { statement, index, combination }: &Division) -> Option<TensorVar> {
         if let Combination::Concatenate(axis) = combination {
             return self.tensor(&statement.result, *axis);
         }
@@ -52,7 +52,7 @@ impl<'p> Cutter<'p> {
         let indices =
             Vec::from_iter(Loop::indices(loops).iter().map(|own| if own == index { &new } else { own }.clone()));
         let (whole, (term, mut steps)) = (statement.result.clone(), self.body(term, index, &new)?);
-        let (part, sum) = (Tensor::new(&whole.name, whole.ty.clone()), Expr::reduce(*reduction, &indices, term));
+        let (part, sum) = (TensorVar::new(&whole.name, whole.ty.clone()), Expr::reduce(*reduction, &indices, term));
         let body = factoring.finish(if self.is_simulated { sum } else { long_sums::as_a_part(&sum) });
         steps.push(Step::Compute(Statement::new(part.clone(), statement.indices.clone(), body, statement.location)));
         self.cuts.push(Cut { whole, axis: None, part: part.clone(), steps });
@@ -60,23 +60,23 @@ impl<'p> Cutter<'p> {
     }
 
     /// A statement's `body` over the `new` index, and the checks that it needs.
-    fn body(&mut self, body: &Expr, old: &Index, new: &Index) -> Option<(Expr, Vec<Step>)> {
+    fn body(&mut self, body: &Expr, old: &IndexVar, new: &IndexVar) -> Option<(Expr, Vec<Step>)> {
         let of_the_reader = std::mem::take(&mut self.checks);
         let body = self.expr(body, old, new)?;
         Some((body, std::mem::replace(&mut self.checks, of_the_reader)))
     }
 
-    fn index(&self, old: &Index) -> Index {
-        Index::new(&old.name, self.size.clone())
+    fn index(&self, old: &IndexVar) -> IndexVar {
+        IndexVar::new(&old.name, self.size.clone())
     }
 
-    fn tensor(&mut self, whole: &Tensor, axis: usize) -> Option<Tensor> {
+    fn tensor(&mut self, whole: &TensorVar, axis: usize) -> Option<TensorVar> {
         if let Some(known) = self.cuts.iter().find(|own| own.whole == *whole && own.axis == Some(axis)) {
             return Some(known.part.clone());
         }
         let mut ty = TensorType::clone(&whole.ty);
         ty.shape[axis] = self.size.clone();
-        let (part, mut steps) = (Tensor::new(&whole.name, ty), Vec::new());
+        let (part, mut steps) = (TensorVar::new(&whole.name, ty), Vec::new());
         if let Some(old) = maker(self.program, whole) {
             // A reader sees the zeros that fill a diagonal, which an entry in another part may have begun.
             let has_diagonals = whole.ty.encoding.levels().iter().any(|level| matches!(level.part, Part::Diagonal(_)));
@@ -93,7 +93,7 @@ impl<'p> Cutter<'p> {
         Some(part)
     }
 
-    fn expr(&mut self, expr: &Expr, old: &Index, new: &Index) -> Option<Expr> {
+    fn expr(&mut self, expr: &Expr, old: &IndexVar, new: &IndexVar) -> Option<Expr> {
         Some(match expr {
             Expr::Read(access) => Expr::Read(self.access(access, old, new)?),
             Expr::Literal(..) => expr.clone(),
@@ -108,7 +108,7 @@ impl<'p> Cutter<'p> {
         })
     }
 
-    fn access(&mut self, access: &Access, old: &Index, new: &Index) -> Option<Access> {
+    fn access(&mut self, access: &Access, old: &IndexVar, new: &IndexVar) -> Option<Access> {
         let mut axes = (0..access.subscripts.len()).filter(|&axis| access.subscripts[axis].is(old));
         let tensor = match (axes.next(), axes.next()) {
             (None, _) => access.tensor.clone(),
@@ -123,7 +123,7 @@ impl<'p> Cutter<'p> {
         Some(Access { tensor, subscripts: access.subscripts.iter().map(subscript).collect::<Option<_>>()? })
     }
 
-    fn gather(&mut self, gather: &Gather, old: &Index, new: &Index) -> Option<Gather> {
+    fn gather(&mut self, gather: &Gather, old: &IndexVar, new: &IndexVar) -> Option<Gather> {
         let cut = Gather { access: self.access(&gather.access, old, new)?, ..gather.clone() };
         // Nothing makes a part's integers the same as the whole's, so they are checked anew.
         let anew = |step: &Step| match step {
@@ -138,7 +138,7 @@ impl<'p> Cutter<'p> {
         Some(cut)
     }
 
-    fn affine(&mut self, form: &Affine, old: &Index, new: &Index) -> Option<Affine> {
+    fn affine(&mut self, form: &Affine, old: &IndexVar, new: &IndexVar) -> Option<Affine> {
         let term = |(weight, term): &(i64, Term)| match term {
             Term::Gather(gather) => Some((*weight, Term::Gather(self.gather(gather, old, new)?.into()))),
             _ => (!term.uses(old)).then(|| (*weight, term.clone())),
@@ -157,7 +157,7 @@ impl<'p> Cutter<'p> {
         sides.fold(1, |step, side| (step / greatest_common_divisor(step, side)).saturating_mul(side))
     }
 
-    pub fn finish(self, results: Vec<Tensor>) -> (Program, Operands) {
+    pub fn finish(self, results: Vec<TensorVar>) -> (Program, Operands) {
         let (program, mut steps) = (self.program, Vec::new());
         for step in &program.steps {
             let made = step.as_statement().map(|statement| &statement.result);
@@ -165,7 +165,7 @@ impl<'p> Cutter<'p> {
             steps.extend([step].into_iter().chain(parts).cloned());
         }
         // A whole tensor of which only parts are read needs no check.
-        let is_cut = |tensor: &Tensor| self.cuts.iter().any(|own| own.whole == *tensor);
+        let is_cut = |tensor: &TensorVar| self.cuts.iter().any(|own| own.whole == *tensor);
         let steps = needed_with(steps, &results, |check, read| {
             check.inputs().into_iter().all(|(input, _)| read.contains(input) || !is_cut(input))
         });
@@ -173,11 +173,11 @@ impl<'p> Cutter<'p> {
         let whole = program.params.iter().enumerate().map(|(number, param)| (param.clone(), (number, None)));
         let cut = self.cut_params().into_iter().zip(self.cuts.iter().filter(|own| own.steps.is_empty()));
         let cut = cut.map(|((number, axis), own)| (own.part.clone(), (number, Some(axis))));
-        let is_read = |tensor: &Tensor| {
+        let is_read = |tensor: &TensorVar| {
             results.contains(tensor) || steps.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor)
         };
         let (mut params, mut unread): (Vec<_>, Vec<_>) = whole.chain(cut).partition(|own| is_read(&own.0));
-        let build = |params: &[(Tensor, (usize, Option<usize>))]| {
+        let build = |params: &[(TensorVar, (usize, Option<usize>))]| {
             let statics = (0..params.len()).filter(|&own| self.signature.params[params[own].1.0].is_static);
             Program {
                 params: params.iter().map(|own| own.0.clone()).collect(),
@@ -190,7 +190,7 @@ impl<'p> Cutter<'p> {
         // A parameter that is not read may still be all that gives a dimension its size.
         unread.sort_by_key(|(tensor, _)| (!tensor.ty.encoding.is_dense(), tensor.ty.rank()));
         for name in sized_by(&build(&params).write()) {
-            let has_it = |own: &(Tensor, _)| own.0.ty.shape.contains(&Dim::Named(name.clone()));
+            let has_it = |own: &(TensorVar, _)| own.0.ty.shape.contains(&Dim::Named(name.clone()));
             if !params.iter().any(has_it) {
                 params.extend(unread.iter().find(|own| has_it(own)).cloned());
             }

@@ -11,7 +11,7 @@ use sparsec_dialects::{Dim, Function, Reduction};
 
 use self::cutter::Cutter;
 use crate::Signature;
-use crate::tensor::{Expr, Factoring, Index, Loop, Program, Statement, Step, Tensor};
+use crate::tensor::{Expr, Factoring, IndexVar, Loop, Program, Statement, Step, TensorVar};
 
 /// How the parts of a result make the whole.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +37,7 @@ pub struct ClusterSplit<K> {
 struct Division {
     /// Makes the result.
     statement: Statement,
-    index: Index,
+    index: IndexVar,
     combination: Combination,
 }
 
@@ -64,7 +64,7 @@ pub fn splits(program: &Program, signature: &Signature, is_simulated: bool) -> V
 }
 
 fn split(mut cutter: Cutter, program: &Program, divisions: &[Option<&Division>]) -> Option<ClusterSplit<Function>> {
-    let part = |(result, division): (&Tensor, &Option<&Division>)| match division {
+    let part = |(result, division): (&TensorVar, &Option<&Division>)| match division {
         Some(division) => cutter.divide(division),
         None => Some(result.clone()),
     };
@@ -80,13 +80,13 @@ fn split(mut cutter: Cutter, program: &Program, divisions: &[Option<&Division>])
     })
 }
 
-fn maker<'p>(program: &'p Program, tensor: &Tensor) -> Option<&'p Statement> {
+fn maker<'p>(program: &'p Program, tensor: &TensorVar) -> Option<&'p Statement> {
     program.steps.iter().filter_map(Step::as_statement).find(|statement| statement.result == *tensor)
 }
 
-fn divisions(program: &Program, result: &Tensor) -> Vec<Division> {
+fn divisions(program: &Program, result: &TensorVar) -> Vec<Division> {
     let Some(statement) = maker(program, result) else { return Vec::new() };
-    let along = |(axis, index): (usize, &Index)| Division {
+    let along = |(axis, index): (usize, &IndexVar)| Division {
         statement: statement.clone(),
         index: index.clone(),
         combination: Combination::Concatenate(axis),

@@ -5,7 +5,7 @@ use sparsec_runtime::gpu::cusparse::{Layout, Routine};
 use super::sample::Weighting;
 use super::term::{self, Read, Term};
 use super::{LibraryCall, Operand, Operation, Scale};
-use crate::tensor::{Access, Expr, Index, Indexed, Operator, Program, Statement};
+use crate::tensor::{Access, Expr, IndexVar, Indexed, Operator, Program, Statement};
 
 /// The error is what stands in the way.
 pub fn find(program: &Program, statement: &Statement) -> Result<LibraryCall, String> {
@@ -31,7 +31,7 @@ pub fn find(program: &Program, statement: &Statement) -> Result<LibraryCall, Str
     }
     let outer = |read: Read| read.access.indices().into_iter().find(|index| index != depth);
     let (Some(rows), columns) = (outer(left), outer(right)) else { return Err(other()) };
-    let spanned: Vec<&Index> = [&rows].into_iter().chain(&columns).collect();
+    let spanned: Vec<&IndexVar> = [&rows].into_iter().chain(&columns).collect();
     let spans =
         |access: &Access| access.subscripts.len() == spanned.len() && spanned.iter().all(|own| access.uses(own));
     if columns.as_ref() == Some(&rows) || !spans(&target) {
@@ -39,8 +39,8 @@ pub fn find(program: &Program, statement: &Statement) -> Result<LibraryCall, Str
     }
 
     let operand =
-        |read: Read, rows: &Index| Operand { param: read.param, is_transposed: !read.access.subscripts[0].is(rows) };
-    let layout_of = |read: Read, rows: &Index| layout(read.access, operand(read, rows).is_transposed);
+        |read: Read, rows: &IndexVar| Operand { param: read.param, is_transposed: !read.access.subscripts[0].is(rows) };
+    let layout_of = |read: Read, rows: &IndexVar| layout(read.access, operand(read, rows).is_transposed);
     let is_transposed = !target.subscripts[0].is(&rows);
     let (a, b, c) = (layout_of(left, &rows)?, layout_of(right, depth)?, layout(&target, is_transposed)?);
     let (routine, operation) = match (&samples[..], a.is_dense(), b.is_dense()) {

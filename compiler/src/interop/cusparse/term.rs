@@ -3,14 +3,14 @@
 use sparsec_dialects::{Number, Opcode, Reduction, Scalar};
 
 use super::Scale;
-use crate::tensor::{Access, Expr, Index, Loop, Operator, Program};
+use crate::tensor::{Access, Expr, IndexVar, Loop, Operator, Program};
 
 /// Where each sum stands in the product makes no difference, since its index is used nowhere else.
 #[derive(Default)]
 pub struct Term<'p> {
     pub scale: Scale,
     pub tensors: Vec<Read<'p>>,
-    pub summed: Vec<Index>,
+    pub summed: Vec<IndexVar>,
 }
 
 #[derive(Clone, Copy)]

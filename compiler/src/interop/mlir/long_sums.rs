@@ -26,7 +26,7 @@ fn widened(expr: &Expr) -> Expr {
         _ => None,
     };
     match (expr, wide) {
-        (Expr::Reduce(Reduction::Sum, loops, term), Some(wide)) if loops[0].index.summing.is_long => {
+        (Expr::Reduce(Reduction::Sum, loops, term), Some(wide)) if loops[0].index.sum_facts.is_long => {
             Expr::Reduce(Reduction::Sum, loops.clone(), widened(term).cast(wide).into()).cast(expr.element())
         }
         _ => expr.map_children(widened),

@@ -6,7 +6,7 @@
 use sparsec_dialects::Dim;
 
 use crate::Signature;
-use crate::tensor::{Expr, Index, Indexed, Leaf, Loop, Program, Step, needed};
+use crate::tensor::{Expr, IndexVar, Indexed, Leaf, Loop, Program, Step, needed};
 
 /// Enough for every combination of six sizes. Of more, the smallest combinations are taken.
 const MOST_PLANS: usize = 63;
@@ -33,7 +33,7 @@ pub fn combinations(program: Program, signature: &Signature) -> Vec<Vec<usize>> 
 /// Whether `expr` is a reduction over `size` that can have entries where that is 0.
 fn is_present_when_empty(expr: &Expr, size: &Dim) -> bool {
     let Expr::Reduce(_, loops, _) = expr else { return false };
-    let survives = |index: &Index| {
+    let survives = |index: &IndexVar| {
         expr.presence(&mut |leaf| match leaf {
             Leaf::Access(access) => !access.uses(index),
             Leaf::Test(test) => !test.uses(index),

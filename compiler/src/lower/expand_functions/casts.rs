@@ -2,7 +2,7 @@
 //! a float, and from a float to a 64-bit integer.
 
 use half::{bf16, f16};
-use sparsec_dialects::{Builder, Kind, Number, Opcode, Predicate, Scalar, Type, Value};
+use sparsec_dialects::{Builder, Number, NumberKind, Opcode, Predicate, Scalar, Type, Value};
 
 use crate::target::Machine;
 
@@ -40,9 +40,9 @@ pub fn cast(builder: &mut Builder, value: Value, to: Scalar, machine: &Machine) 
             let [zero, one] = [0, 1].map(|constant| builder.constant(constant, builder.ty(value).with_element(to)));
             builder.select(value, one, zero)
         }
-        _ if from.widened() != from && to.kind() != Kind::Integer => through(builder, from.widened()),
+        _ if from.widened() != from && to.kind() != NumberKind::Integer => through(builder, from.widened()),
         (_, Scalar::Bool) => builder.compare_with(Predicate::NotEqual, value, 0),
-        _ if from.is_float() && to.kind() == Kind::Integer && to.bytes() < 8 => through(builder, Scalar::I64),
+        _ if from.is_float() && to.kind() == NumberKind::Integer && to.bytes() < 8 => through(builder, Scalar::I64),
         _ => builder.cast(value, to),
     }
 }

@@ -3,11 +3,11 @@
 //! The planner's costs take entries to be spread evenly, so a graph with a hub can take far longer than they say. This
 //! assumes nothing of a pattern but its number of entries.
 
-use sparsec_dialects::{Attributes, Diagnostic, Function, MAX_SIZE, Opcode, Part, Role};
+use sparsec_dialects::{Attributes, Diagnostic, Function, LoopRole, MAX_SIZE, Opcode, Part};
 
 use super::LONGEST_LOOP;
 use crate::planner::Estimates;
-use crate::tensor::{Access, AtMost, Expr, Index, Leaf, Loop, Operator, Program, Statement, Step, Subscript};
+use crate::tensor::{Access, AtMost, Expr, IndexVar, Leaf, Loop, Operator, Program, Statement, Step, Subscript};
 
 /// No more operations than this are over before anyone could want to interrupt them.
 const BRIEF: f64 = (1 << 27) as f64;
@@ -28,7 +28,7 @@ pub struct WorkBound {
 /// An index that a loop has entered.
 #[derive(Clone)]
 struct Entered {
-    index: Index,
+    index: IndexVar,
     /// The size of the blocks that the loop visits, unless it visits coordinates.
     block: Option<u32>,
     count: f64,
@@ -94,10 +94,11 @@ impl WorkBound {
         let constraints = body.required();
         for Loop { index, role } in loops {
             let size = self.estimates.size(&index.size);
-            nest.entered.retain(|own| own.index != *index || !matches!(role, Role::Block { .. } | Role::Visit { .. }));
+            nest.entered
+                .retain(|own| own.index != *index || !matches!(role, LoopRole::Block { .. } | LoopRole::Visit { .. }));
             let (block, count) = match *role {
-                Role::Block { size: block } => (Some(block), (size / f64::from(block)).ceil()),
-                Role::Visit { lanes, unroll } => {
+                LoopRole::Block { size: block } => (Some(block), (size / f64::from(block)).ceil()),
+                LoopRole::Visit { lanes, unroll } => {
                     let visited = nest.entered.iter().filter(|own| own.block.is_none());
                     let bound = Vec::from_iter(visited.map(|own| own.index.clone()));
                     nest.lanes *= size.min(lanes.into());

@@ -1,6 +1,6 @@
 //! Additions that keep what they round away.
 
-use sparsec_dialects::{Builder, Kind, Opcode, Predicate, Value};
+use sparsec_dialects::{Builder, NumberKind, Opcode, Predicate, Value};
 
 /// Kahan's step. From a total and what it has lost so far, the same two with `term` added. However many steps there
 /// are, the total is off by about two roundings.
@@ -25,7 +25,7 @@ pub fn rounding_error(builder: &mut Builder, left: Value, right: Value) -> Value
 /// The error of an infinite total counts as 0, or it would turn that total into NaN.
 fn if_finite(builder: &mut Builder, error: Value) -> Value {
     let (zero, difference) = (builder.constant(0, builder.ty(error).clone()), builder.sub(error, error));
-    debug_assert!(builder.ty(error).element().kind() >= Kind::Float);
+    debug_assert!(builder.ty(error).element().kind() >= NumberKind::Float);
     let is_finite = builder.compare(Predicate::Equal, difference, zero);
     builder.select(is_finite, error, zero)
 }

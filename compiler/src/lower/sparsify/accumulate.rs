@@ -3,18 +3,20 @@
 //! A long sum that lives in memory has a second tensor beside it, for what its additions round away. One thread feeds that
 //! back into the next addition. A GPU's atomics cannot, so there it has double precision, and is added once the loops end.
 
-use sparsec_dialects::{Attribute, Attributes, Builder, Kind, Number, Opcode, Scalar, TensorType, Type, Value, Values};
+use sparsec_dialects::{
+    Attribute, Attributes, Builder, Number, NumberKind, Opcode, Scalar, TensorType, Type, Value, Values,
+};
 
 use super::{Sparsifier, as_stored};
 use crate::lower::reduction::compensated;
-use crate::tensor::{Access, Expr, Index, Operator, Statement, Tensor};
+use crate::tensor::{Access, Expr, IndexVar, Operator, Statement, TensorVar};
 
 pub struct Accumulator<'s> {
     statement: &'s Statement,
     tensor: Value,
     is_atomic: bool,
     /// What a long sum has lost.
-    remainder: Option<(Tensor, Value)>,
+    remainder: Option<(TensorVar, Value)>,
 }
 
 impl Accumulator<'_> {
@@ -60,10 +62,10 @@ impl Sparsifier {
     pub fn accumulator<'s>(&mut self, statement: &'s Statement, level: usize, is_atomic: bool) -> Accumulator<'s> {
         let ty = &statement.result.ty;
         let remainder = statement.accumulates_a_long_sum().then(|| {
-            let widest = if ty.element.kind() == Kind::Complex { Scalar::C128 } else { Scalar::F64 };
+            let widest = if ty.element.kind() == NumberKind::Complex { Scalar::C128 } else { Scalar::F64 };
             let element = if is_atomic { widest } else { ty.element };
             let name = format!("{}_remainder", statement.result.name);
-            let declared = Tensor::new(&name, TensorType { element, ..TensorType::clone(ty) });
+            let declared = TensorVar::new(&name, TensorType { element, ..TensorType::clone(ty) });
             let lender: Values = statement.pattern.iter().map(|lender| self.tensors[lender]).collect();
             let zeroed = Attributes::of("fill", Number::ZERO.to_attribute(element));
             let attributes = if level > 0 { zeroed.with("local", Attribute::Integer(level as i64)) } else { zeroed };
@@ -77,11 +79,11 @@ impl Sparsifier {
     pub fn settle(&mut self, Accumulator { statement, is_atomic, remainder, .. }: Accumulator) {
         let Some((declared, remainder)) = remainder else { return };
         if is_atomic {
-            let (result, indices) = (&statement.result, Vec::from_iter(declared.ty.shape.iter().map(Index::over)));
+            let (result, indices) = (&statement.result, Vec::from_iter(declared.ty.shape.iter().map(IndexVar::over)));
             let [sum, lost] = [result, &declared].map(|tensor| Expr::Read(Access::new(tensor, &indices)));
             let total = Expr::apply(Operator::ADD, [sum.cast(declared.ty.element), lost]).cast(result.ty.element);
             let settled =
-                Statement::new(Tensor::new(&result.name, result.ty.clone()), indices, total, statement.location);
+                Statement::new(TensorVar::new(&result.name, result.ty.clone()), indices, total, statement.location);
             let alias = settled.result.clone();
             self.tensors.insert(declared, remainder);
             self.unplanned_fill(settled, Some(self.tensors[result]));

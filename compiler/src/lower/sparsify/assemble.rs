@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Assembly, Attribute, Attributes, Builder, Holding, Opcode, Role, TensorType, Type, Value, Values, WorkspaceType,
+    Assembly, Attribute, Attributes, Builder, LoopRole, Opcode, TensorType, Type, Value, Values, WorkspaceKind,
+    WorkspaceType,
 };
 
 use super::nest::Body;
 use super::scope::Scope;
 use super::{Sparsifier, as_stored};
-use crate::tensor::{Expr, Index, Loop, Statement};
+use crate::tensor::{Expr, IndexVar, Loop, Statement};
 
 impl Sparsifier {
     pub fn assemble(&mut self, statement: &Statement) {
@@ -21,14 +22,14 @@ impl Sparsifier {
             _ if statement.assembly == Assembly::Counted && statement.can_be_counted() => {
                 self.count_and_place(statement, &ty, &|this, run| this.entry_by_entry(statement, run))
             }
-            (Role::Thread { tasks }, ordered)
-                if let Assembly::CountedIn(Holding::Bitmap(_)) = statement.assembly
+            (LoopRole::Thread { tasks }, ordered)
+                if let Assembly::CountedIn(WorkspaceKind::Bitmap(_)) = statement.assembly
                     && statement.can_be_counted_by_parents()
                     && ordered < ty.rank() =>
             {
                 self.count_and_place(statement, &ty, &|this, run| this.through_a_workspace(statement, tasks, run))
             }
-            (Role::Thread { tasks }, 1..) => {
+            (LoopRole::Thread { tasks }, 1..) => {
                 let scope = Scope::over(&mut self.builder, &statement.body, None);
                 let task = self.open_task();
                 let range = self.share(&statement.loops[0].index, task, tasks, &[], &scope);
@@ -75,7 +76,7 @@ impl Sparsifier {
         let moves = |workspace: &Value| {
             !matches!(
                 self.builder.ty(*workspace),
-                Type::Workspace(WorkspaceType { holding: Holding::Bitmap(_) | Holding::Bytemap(_), .. })
+                Type::Workspace(WorkspaceType { kind: WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_), .. })
             )
         };
         initial.extend(workspace.filter(moves));
@@ -106,14 +107,14 @@ impl Sparsifier {
         let holding = if let Assembly::Workspace(holding) | Assembly::CountedIn(holding) = statement.assembly {
             holding
         } else {
-            Holding::List
+            WorkspaceKind::List
         };
         let (element, reduction) =
             (statement.result.ty.element, statement.accumulates().then_some(statement.reduction));
         let ty = Type::Workspace(WorkspaceType {
             element,
             rank: levels.len() as u32,
-            holding,
+            kind: holding,
             reduction,
             is_compensated: statement.accumulates_a_long_sum(),
         });
@@ -146,7 +147,7 @@ impl Sparsifier {
     }
 
     /// Moves a workspace's entries to the builder, under the coordinates `known`. Returns the builder and the workspace.
-    fn drain(&mut self, workspace: Value, builder: Value, mut known: Values, unordered: &[Index]) -> [Value; 2] {
+    fn drain(&mut self, workspace: Value, builder: Value, mut known: Values, unordered: &[IndexVar]) -> [Value; 2] {
         self.builder.open();
         let value = self.builder.param(self.builder.ty(workspace).element().into());
         for index in unordered {
@@ -178,8 +179,8 @@ impl Sparsifier {
 /// `loops`, with no threads, vectors or unrolling: entries are added one after another.
 pub(super) fn serial(loops: &[Loop]) -> Vec<Loop> {
     let demote = |each: &Loop| match each.role {
-        Role::Thread { .. } | Role::Spread { .. } => None,
-        Role::Visit { .. } => Some(Loop { index: each.index.clone(), role: Role::SERIAL }),
+        LoopRole::Thread { .. } | LoopRole::Spread { .. } => None,
+        LoopRole::Visit { .. } => Some(Loop { index: each.index.clone(), role: LoopRole::SERIAL }),
         _ => Some(each.clone()),
     };
     loops.iter().filter_map(demote).collect()

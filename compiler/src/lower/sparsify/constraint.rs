@@ -4,7 +4,7 @@ use sparsec_dialects::{GatherMode, MAX_SIZE, Opcode, Predicate, Value};
 
 use super::Sparsifier;
 use super::scope::{Scope, Solved};
-use crate::tensor::{Affine, Constraint, Expr, Index, Indexed, Term};
+use crate::tensor::{Affine, Constraint, Expr, IndexVar, Indexed, Term};
 
 impl Sparsifier {
     fn term(&mut self, term: &Term, scope: &Scope) -> Value {
@@ -45,7 +45,7 @@ impl Sparsifier {
     }
 
     /// The least and the greatest value that the form of `constraint` can still take, apart from its term in `index`.
-    fn interval(&mut self, constraint: &Constraint, index: &Index, scope: &Scope) -> [Value; 2] {
+    fn interval(&mut self, constraint: &Constraint, index: &IndexVar, scope: &Scope) -> [Value; 2] {
         let (bound, offset) = (scope.bound(), self.builder.index(constraint.form.offset));
         constraint.form.terms.iter().filter(|(_, term)| !term.uses(index)).fold(
             [offset; 2],
@@ -74,7 +74,7 @@ impl Sparsifier {
         &mut self,
         [low, high]: [Value; 2],
         constraint: &Constraint,
-        index: &Index,
+        index: &IndexVar,
         scope: &mut Scope,
     ) -> [Value; 2] {
         let weight = constraint.form.weight(index).expect("the index is a term");
@@ -107,7 +107,7 @@ impl Sparsifier {
     }
 
     /// The one value of `index`, if an outer loop has made sure that there is one.
-    pub fn solution(&mut self, index: &Index, constraints: &[Constraint], scope: &mut Scope) -> Option<Value> {
+    pub fn solution(&mut self, index: &IndexVar, constraints: &[Constraint], scope: &mut Scope) -> Option<Value> {
         let is_ours = |own: &&Solved| {
             own.index == *index && own.range == scope.range(index) && constraints.contains(&own.equation)
         };

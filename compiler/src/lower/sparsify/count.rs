@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attribute, Attributes, Opcode, Role, TensorType, Type, Value};
+use sparsec_dialects::{Attribute, Attributes, LoopRole, Opcode, TensorType, Type, Value};
 
 use super::Sparsifier;
 use super::assemble::serial;
@@ -44,7 +44,8 @@ impl Sparsifier {
     /// Where the loops meet each entry once.
     pub fn entry_by_entry(&mut self, statement: &Statement, run: Run) {
         let is_apart = |each: &&Loop| {
-            matches!(each.role, Role::Thread { .. } | Role::Spread { .. }) && statement.is_counted_apart(&each.index)
+            matches!(each.role, LoopRole::Thread { .. } | LoopRole::Spread { .. })
+                && statement.is_counted_apart(&each.index)
         };
         let (loops, body): (Vec<Loop>, _) = (
             statement.loops.iter().take_while(is_apart).cloned().chain(serial(&statement.loops)).collect(),

@@ -4,7 +4,7 @@ use sparsec_dialects::{Attributes, Builder, CoordinateSet, Opcode, Part, Scalar,
 
 use super::Sparsifier;
 use super::scope::{Cursor, Scope};
-use crate::tensor::{Access, Expr, Index, Indexed, Subscript};
+use crate::tensor::{Access, Expr, IndexVar, Indexed, Subscript};
 
 impl Sparsifier {
     /// Resolves each level whose subscript is known, and each test. Returns whether that made any new flag.
@@ -45,7 +45,7 @@ impl Sparsifier {
         &mut self,
         part: Part,
         subscript: &Subscript,
-        bound: &[Index],
+        bound: &[IndexVar],
         scope: &Scope,
     ) -> Option<Value> {
         let block = match (part, subscript) {

@@ -1,7 +1,7 @@
 //! A result whose entries each have a place already: a dense one, or one with another tensor's pattern.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attributes, Level, Number, Opcode, Part, Role, Scalar, Type, Value, Values};
+use sparsec_dialects::{Attributes, Level, LoopRole, Number, Opcode, Part, Scalar, Type, Value, Values};
 
 use super::scope::Scope;
 use super::{Sparsifier, as_stored};
@@ -34,7 +34,7 @@ fn with_sums_in_registers(statement: &Statement) -> (&[Loop], Expr) {
 /// there is no atomic for the result, and those loops are not spread.
 fn with_safe_spreads(loops: &[Loop], statement: &Statement) -> (Vec<Loop>, bool) {
     let (own, rest) = loops.split_at(loops.iter().take_while(|each| statement.indices.contains(&each.index)).count());
-    let is_spread = |each: &Loop| matches!(each.role, Role::Spread { .. });
+    let is_spread = |each: &Loop| matches!(each.role, LoopRole::Spread { .. });
     let can_settle = statement.pattern.is_none() || !statement.accumulates_a_long_sum();
     let is_atomic =
         rest.iter().any(is_spread) && statement.reduction.can_be_atomic(statement.result.ty.element) && can_settle;

@@ -1,11 +1,11 @@
 //! Temporaries that are made a piece at a time, inside the loops that read them, and so never leave the cache.
 
-use sparsec_dialects::{Attribute, Attributes, Opcode, Role, Type, Value};
+use sparsec_dialects::{Attribute, Attributes, LoopRole, Opcode, Type, Value};
 
 use super::fill::initial_values;
 use super::scope::{Cursor, Scope};
 use super::{Sparsifier, as_stored};
-use crate::tensor::{Index, Program, Statement, Subscript};
+use crate::tensor::{IndexVar, Program, Statement, Subscript};
 
 /// If `statement` asks to be local and can be: the number of the one step that reads it.
 pub fn reader(statement: &Statement, program: &Program) -> Option<usize> {
@@ -50,8 +50,9 @@ impl Sparsifier {
 
     /// Computes all that a reader with these `subscripts` can reach from `outer`.
     fn make_piece(&mut self, mut maker: Statement, subscripts: &[Subscript], outer: &Scope) {
-        let own =
-            |index: &Index| Some(maker.indices[subscripts.iter().position(|subscript| subscript.is(index))?].clone());
+        let own = |index: &IndexVar| {
+            Some(maker.indices[subscripts.iter().position(|subscript| subscript.is(index))?].clone())
+        };
         let start = Scope {
             coordinates: outer.coordinates.iter().filter_map(|(index, value)| Some((own(index)?, *value))).collect(),
             ranges: outer.ranges.iter().filter_map(|(index, range)| Some((own(index)?, *range))).collect(),
@@ -62,7 +63,9 @@ impl Sparsifier {
                 .collect(),
             ..Scope::default()
         };
-        maker.loops.retain(|each| start.coordinate(&each.index).is_none() && !matches!(each.role, Role::Thread { .. }));
+        maker
+            .loops
+            .retain(|each| start.coordinate(&each.index).is_none() && !matches!(each.role, LoopRole::Thread { .. }));
         self.fill_from(&maker, start, maker.local);
     }
 }

@@ -26,11 +26,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Attribute, Attributes, Builder, Diagnostic, Dim, Function, LARGEST_SPREAD, Opcode, Role, TensorType, Type, Value,
+    Attribute, Attributes, Builder, Diagnostic, Dim, Function, LARGEST_SPREAD, LoopRole, Opcode, TensorType, Type,
+    Value,
 };
 
 use self::reuse::Lifetimes;
-use crate::tensor::{Expr, Fill, Index, Indexed, Loop, Program, Statement, Step, Tensor};
+use crate::tensor::{Expr, Fill, IndexVar, Indexed, Loop, Program, Statement, Step, TensorVar};
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let program = Program::read(function)?.map_statements(without_mismatched_fills);
@@ -101,14 +102,14 @@ fn without_mismatched_fills(statement: Statement) -> Statement {
 
 struct Sparsifier {
     builder: Builder,
-    tensors: FxHashMap<Tensor, Value>,
+    tensors: FxHashMap<TensorVar, Value>,
     /// By their results, which exist only in pieces.
-    locals: FxHashMap<Tensor, Statement>,
+    locals: FxHashMap<TensorVar, Statement>,
     is_for_a_gpu: bool,
 }
 
 impl Sparsifier {
-    fn define(&mut self, tensor: &Tensor, value: Value) {
+    fn define(&mut self, tensor: &TensorVar, value: Value) {
         self.tensors.insert(tensor.clone(), self.builder.named(value, &tensor.name));
     }
 
@@ -124,9 +125,9 @@ impl Sparsifier {
     }
 
     /// Loops that no plan has seen, over independent points. A GPU spreads the first and the last.
-    fn unplanned(&self, indices: &[Index]) -> Vec<Loop> {
+    fn unplanned(&self, indices: &[IndexVar]) -> Vec<Loop> {
         let mut loops = Loop::serial(indices);
-        let spread = |at: usize, ways| Loop { index: indices[at].clone(), role: Role::Spread { ways } };
+        let spread = |at: usize, ways| Loop { index: indices[at].clone(), role: LoopRole::Spread { ways } };
         if self.is_for_a_gpu && indices.len() > 1 {
             loops.insert(indices.len() - 1, spread(indices.len() - 1, 32));
         }
@@ -134,7 +135,7 @@ impl Sparsifier {
     }
 
     /// Copies a dense tensor, into `existing` if that is given.
-    fn copy(&mut self, source: &Tensor, result: &Tensor, existing: Option<Value>) {
+    fn copy(&mut self, source: &TensorVar, result: &TensorVar, existing: Option<Value>) {
         self.unplanned_fill(Statement::copy(source, result, self.builder.location), existing);
     }
 
@@ -145,10 +146,10 @@ impl Sparsifier {
     }
 
     /// The value to return for `result`. A dense `inout` is returned in the parameter that is its `home`.
-    fn deliver(&mut self, result: &Tensor, home: Option<&Tensor>) -> Value {
+    fn deliver(&mut self, result: &TensorVar, home: Option<&TensorVar>) -> Value {
         let value = self.tensors[home.unwrap_or(result)];
         if value != self.tensors[result] {
-            self.copy(result, &Tensor::new(&result.name, result.ty.clone()), Some(value));
+            self.copy(result, &TensorVar::new(&result.name, result.ty.clone()), Some(value));
         }
         value
     }

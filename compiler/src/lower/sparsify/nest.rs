@@ -1,11 +1,11 @@
 //! The loops of a plan.
 
-use sparsec_dialects::{Attributes, Dim, Opcode, Predicate, Reduction, Role, Value, Values};
+use sparsec_dialects::{Attributes, Dim, LoopRole, Opcode, Predicate, Reduction, Value, Values};
 
 use super::Sparsifier;
 use super::prefetch::Lookahead;
 use super::scope::Scope;
-use crate::tensor::{Constraint, Expr, Index, Indexed, Loop, Term};
+use crate::tensor::{Constraint, Expr, IndexVar, Indexed, Loop, Term};
 
 /// A sparse level with no more coordinates than this is quicker to step through than to search.
 const SHORT_LEVEL: u64 = 64;
@@ -27,37 +27,39 @@ impl Sparsifier {
             return carried.into();
         }
         let Some((Loop { index, role }, inner)) = loops.split_first() else { return body(self, scope, carried) };
-        if let Role::Thread { .. } = role {
+        if let LoopRole::Thread { .. } = role {
             return self.on_threads(loops, domain, scope, body);
         }
         let inner: Body = &|this, scope, carried| this.nest(inner, domain, scope, carried, body);
         match *role {
-            Role::Block { size } => self.blocks(index, size, domain, scope, carried, inner),
-            Role::Visit { lanes, unroll } => self.visit(index, [lanes, unroll], domain, scope.clone(), carried, inner),
-            Role::Prefetch { distance } => {
+            LoopRole::Block { size } => self.blocks(index, size, domain, scope, carried, inner),
+            LoopRole::Visit { lanes, unroll } => {
+                self.visit(index, [lanes, unroll], domain, scope.clone(), carried, inner)
+            }
+            LoopRole::Prefetch { distance } => {
                 let mut scope = scope.clone();
                 scope.lookaheads.push(Lookahead { index: index.clone(), distance, shift: None });
                 inner(self, &scope, carried)
             }
-            Role::Readahead { distance } => {
+            LoopRole::Readahead { distance } => {
                 let mut scope = scope.clone();
                 scope.readaheads.push((index.clone(), distance));
                 inner(self, &scope, carried)
             }
-            Role::Spread { .. } | Role::Share | Role::Join | Role::Mma => {
+            LoopRole::Spread { .. } | LoopRole::Share | LoopRole::Join | LoopRole::Mma => {
                 let mut scope = scope.clone();
                 let (key, value) = match *role {
                     // A builder that is carried is added to entry by entry.
-                    Role::Spread { ways } if carried.is_empty() || scope.reduction.is_some() => ("ways", ways),
-                    Role::Share => ("shares", 1),
-                    Role::Join => ("joins", 1),
+                    LoopRole::Spread { ways } if carried.is_empty() || scope.reduction.is_some() => ("ways", ways),
+                    LoopRole::Share => ("shares", 1),
+                    LoopRole::Join => ("joins", 1),
                     _ => return inner(self, &scope, carried),
                 };
                 let by = scope.reduction.map_or(Attributes::NONE, Reduction::to_attributes);
                 scope.requests.push((index.clone(), by.with_integer(key, value.into(), 0)));
                 inner(self, &scope, carried)
             }
-            Role::Thread { .. } => unreachable!("threads are dealt with"),
+            LoopRole::Thread { .. } => unreachable!("threads are dealt with"),
         }
     }
 
@@ -77,14 +79,14 @@ impl Sparsifier {
         next
     }
 
-    pub fn bounds(&mut self, index: &Index, scope: &Scope) -> [Value; 2] {
+    pub fn bounds(&mut self, index: &IndexVar, scope: &Scope) -> [Value; 2] {
         scope.range(index).unwrap_or_else(|| [self.builder.index(0), self.size(&index.size)])
     }
 
     /// Visits the coordinates of `index` that the constraints of `domain` leave.
     fn visit<'a>(
         &mut self,
-        index: &Index,
+        index: &IndexVar,
         shape: [u32; 2],
         domain: &Expr,
         mut scope: Scope<'a>,

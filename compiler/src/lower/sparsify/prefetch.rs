@@ -5,7 +5,7 @@ use sparsec_dialects::{Attributes, Dim, Level, Opcode, Part, Type, Value};
 use super::Sparsifier;
 use super::scope::{Cursor, Scope};
 use crate::target::CACHE_LINE;
-use crate::tensor::{Access, Index, Indexed, Subscript};
+use crate::tensor::{Access, IndexVar, Indexed, Subscript};
 
 /// The most cache lines of a stored block that are asked for.
 const MAX_LINES: u64 = 32;
@@ -13,7 +13,7 @@ const MAX_LINES: u64 = 32;
 /// An index whose loop prefetches.
 #[derive(Clone)]
 pub struct Lookahead {
-    pub index: Index,
+    pub index: IndexVar,
     pub distance: u32,
     /// Inside the loop: how much greater the coordinate will be.
     pub shift: Option<Shift>,

@@ -5,15 +5,15 @@ use sparsec_dialects::{Attributes, Function, Opcode, Value};
 
 use super::fill::writes_all;
 use super::{Sparsifier, local};
-use crate::tensor::{Program, Statement, Step, Tensor};
+use crate::tensor::{Program, Statement, Step, TensorVar};
 
 pub struct Lifetimes<'p> {
     program: &'p Program,
     /// The number of the last step that needs each tensor. A result is needed after them all.
-    last_use: FxHashMap<&'p Tensor, usize>,
+    last_use: FxHashMap<&'p TensorVar, usize>,
     /// The dense `inout` parameter that each of its later versions should end up in.
-    pub homes: FxHashMap<&'p Tensor, &'p Tensor>,
-    lenders: FxHashSet<&'p Tensor>,
+    pub homes: FxHashMap<&'p TensorVar, &'p TensorVar>,
+    lenders: FxHashSet<&'p TensorVar>,
 }
 
 impl<'p> Lifetimes<'p> {
@@ -49,7 +49,7 @@ impl<'p> Lifetimes<'p> {
         }
     }
 
-    fn is_spent_by(&self, tensor: &Tensor, step: usize) -> bool {
+    fn is_spent_by(&self, tensor: &TensorVar, step: usize) -> bool {
         self.last_use.get(tensor).is_none_or(|&last| last <= step)
     }
 }
@@ -58,7 +58,7 @@ impl Sparsifier {
     /// The memory that the statement with this number is to write into, if not new memory.
     pub fn existing(&mut self, statement: &Statement, number: usize, lifetimes: &Lifetimes) -> Option<Value> {
         let home = lifetimes.homes.get(&statement.result).copied();
-        let is_read = |tensor: &Tensor, but_in_place: bool| {
+        let is_read = |tensor: &TensorVar, but_in_place: bool| {
             let mut is_read = false;
             statement.body.walk_accesses(&mut |access, depth| {
                 is_read |= access.tensor == *tensor
@@ -69,7 +69,7 @@ impl Sparsifier {
         let Some(start) = &statement.onto else {
             // The lanes that share a sum would still be reading the element as the first of them wrote it.
             let can_overwrite = !(self.is_for_a_gpu && statement.body.has_reduction());
-            let is_free = |home: &&Tensor| {
+            let is_free = |home: &&TensorVar| {
                 let mut tenants = self.tensors.iter().filter(|(_, value)| **value == self.tensors[*home]);
                 writes_all(statement)
                     && tenants

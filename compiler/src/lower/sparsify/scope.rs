@@ -3,7 +3,7 @@
 use sparsec_dialects::{Attribute, Attributes, Builder, CoordinateSet, Level, Part, Reduction, Value};
 
 use super::prefetch::Lookahead;
-use crate::tensor::{Access, Constraint, Expr, Index, Leaf, Subscript};
+use crate::tensor::{Access, Constraint, Expr, IndexVar, Leaf, Subscript};
 
 /// How far an access has got.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The part of `index` that the next level holds, if a loop can step through it.
-    pub fn iterates(&self, index: &Index) -> Option<Part> {
+    pub fn iterates(&self, index: &IndexVar) -> Option<Part> {
         self.next().filter(|(level, subscript)| !level.is_full() && subscript.is(index)).map(|(level, _)| level.part)
     }
 
@@ -55,21 +55,21 @@ pub struct Test<'a> {
 #[derive(Clone, PartialEq)]
 pub struct Solved {
     pub equation: Constraint,
-    pub index: Index,
+    pub index: IndexVar,
     pub range: Option<[Value; 2]>,
 }
 
 #[derive(Clone, Default)]
 pub struct Scope<'a> {
-    pub coordinates: Vec<(Index, Value)>,
+    pub coordinates: Vec<(IndexVar, Value)>,
     /// The coordinates that an outer loop has confined an index to. The last for each index holds.
-    pub ranges: Vec<(Index, [Value; 2])>,
+    pub ranges: Vec<(IndexVar, [Value; 2])>,
     /// The block of each size that an outer loop has confined an index to, by its number.
-    pub blocks: Vec<(Index, u32, Value)>,
+    pub blocks: Vec<(IndexVar, u32, Value)>,
     pub lookaheads: Vec<Lookahead>,
-    pub readaheads: Vec<(Index, u32)>,
+    pub readaheads: Vec<(IndexVar, u32)>,
     /// What the first loop over each index is to ask of a GPU.
-    pub requests: Vec<(Index, Attributes)>,
+    pub requests: Vec<(IndexVar, Attributes)>,
     /// That of the loops inside, if they carry a total.
     pub reduction: Option<Reduction>,
     pub cursors: Vec<Cursor<'a>>,
@@ -120,27 +120,27 @@ impl<'a> Scope<'a> {
         self.cursors.get(number).map_or_else(|| self.tests[number - self.cursors.len()].holds, |cursor| cursor.found)
     }
 
-    pub fn bound(&self) -> Vec<Index> {
+    pub fn bound(&self) -> Vec<IndexVar> {
         self.coordinates.iter().map(|(index, _)| index.clone()).collect()
     }
 
-    pub fn coordinate(&self, index: &Index) -> Option<Value> {
+    pub fn coordinate(&self, index: &IndexVar) -> Option<Value> {
         self.coordinates.iter().find(|(own, _)| own == index).map(|(_, coordinate)| *coordinate)
     }
 
-    pub fn block(&self, index: &Index, size: u32) -> Option<Value> {
+    pub fn block(&self, index: &IndexVar, size: u32) -> Option<Value> {
         self.blocks.iter().find(|(own, own_size, _)| (own, *own_size) == (index, size)).map(|(.., number)| *number)
     }
 
     /// The size of blocks that an access stores `index` in, and that no loop has entered. Those that a sparse level picks
     /// come first, and then the largest.
-    pub fn next_block(&self, index: &Index) -> Option<u32> {
+    pub fn next_block(&self, index: &IndexVar) -> Option<u32> {
         let is_picked = |size| self.cursors.iter().any(|cursor| cursor.iterates(index) == Some(Part::Quotient(size)));
         let sizes = self.cursors.iter().filter_map(|cursor| cursor.access.block(index));
         sizes.filter(|&size| self.block(index, size).is_none()).max_by_key(|&size| (is_picked(size), size))
     }
 
-    pub fn range(&self, index: &Index) -> Option<[Value; 2]> {
+    pub fn range(&self, index: &IndexVar) -> Option<[Value; 2]> {
         self.ranges.iter().rev().find(|(own, _)| own == index).map(|(_, range)| *range)
     }
 

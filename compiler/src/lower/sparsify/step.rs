@@ -10,11 +10,11 @@ use super::Sparsifier;
 use super::nest::Body;
 use super::prefetch::Progress;
 use super::scope::Scope;
-use crate::tensor::{Expr, Index};
+use crate::tensor::{Expr, IndexVar};
 
 /// What a loop steps through.
 struct Stepping<'i> {
-    index: &'i Index,
+    index: &'i IndexVar,
     part: Part,
     bounds: [Value; 2],
     /// Whether a sparse level may hold coordinates outside the bounds.
@@ -36,7 +36,7 @@ impl Sparsifier {
     /// Visits the blocks of `index` in which `domain` may be present.
     pub fn blocks<'a>(
         &mut self,
-        index: &Index,
+        index: &IndexVar,
         size: u32,
         domain: &Expr,
         scope: &Scope<'a>,
@@ -69,7 +69,7 @@ impl Sparsifier {
     /// Visits the coordinates of `index` at which `domain` may be present, block by block if an access stores it so.
     pub fn step_through<'a>(
         &mut self,
-        index: &Index,
+        index: &IndexVar,
         shape: [u32; 2],
         domain: &Expr,
         scope: &Scope<'a>,
@@ -149,10 +149,10 @@ impl Sparsifier {
         let attributes = requests.fold(attributes, |all, own| all.and(own.1.clone()));
         let sums_floats = scope.reduction == Some(Reduction::Sum)
             && carried.first().is_some_and(|&total| self.builder.ty(total).element().part().is_float());
-        let is_the_whole_sum = index.summing.is_sole && part == Part::Whole && !stepping.is_confined;
+        let is_the_whole_sum = index.sum_facts.is_sole && part == Part::Whole && !stepping.is_confined;
         let short_up_to = if is_the_whole_sum { LONG_SUM as i64 } else { 1 };
         let attributes =
-            attributes.with_integer("long", if sums_floats && index.summing.is_long { short_up_to } else { 0 }, 0);
+            attributes.with_integer("long", if sums_floats && index.sum_facts.is_long { short_up_to } else { 0 }, 0);
 
         let can_look_ahead = match part {
             Part::Whole => opcode != Opcode::Coiterate && lanes == 1,

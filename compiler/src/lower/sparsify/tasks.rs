@@ -1,16 +1,16 @@
 //! Sharing coordinates out among threads.
 
-use sparsec_dialects::{Attribute, Attributes, Opcode, Part, Role, Type, Value, Values};
+use sparsec_dialects::{Attribute, Attributes, LoopRole, Opcode, Part, Type, Value, Values};
 
 use super::Sparsifier;
 use super::nest::Body;
 use super::scope::Scope;
-use crate::tensor::{Access, Expr, Index, Loop};
+use crate::tensor::{Access, Expr, IndexVar, Loop};
 
 impl Sparsifier {
     /// Runs `loops`, which begin with threads. There is a task for each combination of the shares of those.
     pub fn on_threads<'a>(&mut self, loops: &[Loop], domain: &Expr, scope: &Scope<'a>, body: Body<'_, 'a>) -> Values {
-        let tasks = |each: &Loop| if let Role::Thread { tasks } = each.role { Some(tasks) } else { None };
+        let tasks = |each: &Loop| if let LoopRole::Thread { tasks } = each.role { Some(tasks) } else { None };
         let counts: Vec<u32> = loops.iter().map_while(tasks).collect();
         let (mut scope, mut task, inner) = (scope.clone(), self.open_task(), &loops[counts.len()..]);
         for (number, (Loop { index, .. }, &count)) in loops.iter().zip(&counts).enumerate() {
@@ -36,7 +36,7 @@ impl Sparsifier {
     }
 
     /// The coordinates of `index` that fall to this one of `tasks`, which runs the `inner` loops.
-    pub fn share(&mut self, index: &Index, task: Value, tasks: u32, inner: &[Loop], scope: &Scope) -> [Value; 2] {
+    pub fn share(&mut self, index: &IndexVar, task: Value, tasks: u32, inner: &[Loop], scope: &Scope) -> [Value; 2] {
         // The work follows a sparse operand that has the index outermost. With none, each block counts the same.
         let leader = |access: &Access| match access.levels().next() {
             Some((level, first)) if first.is(index) && !access.is_dense() => match level.part {
@@ -48,7 +48,7 @@ impl Sparsifier {
         };
         let (work, block) = scope.cursors.iter().find_map(|cursor| leader(cursor.access)).unwrap_or_else(|| {
             let planned = inner.iter().find_map(|each| match each.role {
-                Role::Block { size } if each.index == *index => Some(size),
+                LoopRole::Block { size } if each.index == *index => Some(size),
                 _ => None,
             });
             let (block, size) = (planned.or(scope.next_block(index)).unwrap_or(1), self.size(&index.size));

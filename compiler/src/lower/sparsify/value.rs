@@ -1,7 +1,9 @@
 //! The value of an expression at one point, and whether it is present there.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attributes, CoordinateSet, Number, Opcode, Predicate, Reduction, Role, Scalar, Value, Values};
+use sparsec_dialects::{
+    Attributes, CoordinateSet, LoopRole, Number, Opcode, Predicate, Reduction, Scalar, Value, Values,
+};
 
 use super::Sparsifier;
 use super::scope::Scope;
@@ -107,7 +109,7 @@ impl Sparsifier {
 
     fn on_tensor_cores(&mut self, reduction: Reduction, loops: &[Loop], term: &Expr, scope: &Scope) -> Option<Value> {
         let product =
-            (reduction == Reduction::Sum && loops[0].role == Role::Mma).then(|| TwoOfFour::of(loops, term))??;
+            (reduction == Reduction::Sum && loops[0].role == LoopRole::Mma).then(|| TwoOfFour::of(loops, term))??;
         let (factors, place) = (
             [product.left, product.right].map(|own| self.tensors[&own.tensor]),
             [scope.coordinate(product.rows)?, scope.coordinate(product.columns)?],

@@ -3,7 +3,7 @@
 pub mod sizes;
 mod traffic;
 
-use sparsec_dialects::{Assembly, LevelKind, Opcode, Role, TensorType};
+use sparsec_dialects::{Assembly, LevelKind, LoopRole, Opcode, TensorType};
 
 use self::sizes::VAST;
 use self::traffic::Span;
@@ -11,7 +11,7 @@ use super::Planner;
 use super::search::assembly;
 use super::search::convert::is_in_order;
 use super::search::loop_order::is_determined;
-use crate::tensor::{Access, Expr, Index, Indexed, Leaf, Loop, Operator, Statement, Tensor};
+use crate::tensor::{Access, Expr, IndexVar, Indexed, Leaf, Loop, Operator, Statement, TensorVar};
 
 /// One load or one arithmetic operation, scalar or vector.
 const OPERATION: f64 = 0.5;
@@ -58,19 +58,19 @@ impl Cost {
 /// The loops around a piece of code.
 #[derive(Clone, Default)]
 struct Place {
-    bound: Vec<Index>,
+    bound: Vec<IndexVar>,
     spans: Vec<Span>,
     /// How often the code runs.
     runs: f64,
     /// The indices of a register tile, with how many copies each makes of what depends on it.
-    tile: Vec<(Index, f64)>,
+    tile: Vec<(IndexVar, f64)>,
     /// The index that has become lanes.
-    vector: Option<Index>,
+    vector: Option<IndexVar>,
 }
 
 impl Place {
     /// How often code runs that is copied for the indices that it `uses`.
-    fn operations(&self, uses: impl Fn(&Index) -> bool) -> f64 {
+    fn operations(&self, uses: impl Fn(&IndexVar) -> bool) -> f64 {
         self.tile.iter().filter(|(index, _)| uses(index)).fold(self.runs, |all, (_, copies)| all * copies)
     }
 
@@ -93,12 +93,12 @@ impl Planner<'_> {
             statement.loops = Loop::serial(&path);
         }
         self.effort += statement.body.nodes() * (path.len() + statement.body.loop_depth());
-        let mut copies: Vec<(Tensor, Tensor)> = Vec::new();
+        let mut copies: Vec<(TensorVar, TensorVar)> = Vec::new();
         let body = self.converted(statement, &mut |this, tensor, ty, _| {
             if let Some((_, copy)) = copies.iter().find(|(own, copy)| own == tensor && *copy.ty == ty) {
                 return copy.clone();
             }
-            let copy = Tensor::new(&tensor.name, ty);
+            let copy = TensorVar::new(&tensor.name, ty);
             this.estimates.set_entries(&copy, this.estimates.entries(tensor));
             copies.push((tensor.clone(), copy.clone()));
             copy
@@ -127,7 +127,7 @@ impl Planner<'_> {
         (Cost { conversions, computing, memory: self.traffic(&touched, &statement.result) }, body)
     }
 
-    fn conversion_cost(&self, tensor: &Tensor, to: &TensorType) -> f64 {
+    fn conversion_cost(&self, tensor: &TensorVar, to: &TensorType) -> f64 {
         let last = |ty: &TensorType| ty.encoding.levels().last().map(|level| level.dimension);
         let threads =
             if to.encoding.is_dense() || !to.encoding.is_plain() { self.machine.parallelism().into() } else { 1.0 };
@@ -175,13 +175,13 @@ impl Planner<'_> {
             let (whole, block) =
                 (self.estimates.size(&index.size), place.spans.iter().rev().find(|span| span.index == *index));
             let size = block.map_or(whole, |block| block.covers);
-            if let Role::Block { size: covers } = *role {
+            if let LoopRole::Block { size: covers } = *role {
                 let (covers, trips) = (size.min(covers.into()), (size / f64::from(covers)).max(1.0));
                 place.spans.push(Span { index: index.clone(), trips, covers });
                 place.runs = (place.runs * trips).min(VAST);
                 cost += place.runs * DENSE_LOOP;
             }
-            let Role::Visit { lanes, unroll } = *role else { continue };
+            let LoopRole::Visit { lanes, unroll } = *role else { continue };
             let outer = place.bound.clone();
             place.bound.push(index.clone());
             let (bound, before) = (&place.bound, self.estimates.density(body, &outer));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Attribute, Diagnostic, Dim, Function, Level, TensorType};
 
-use crate::tensor::{Access, Constraint, Expr, Index, Indexed, Leaf, Loop, Program, Statement, Tensor, Term};
+use crate::tensor::{Access, Constraint, Expr, IndexVar, Indexed, Leaf, Loop, Program, Statement, TensorVar, Term};
 
 /// What is assumed of a dimension and of a sparse operand where there are no arguments to look at.
 pub const DEFAULT_SIZE: u64 = 1024;
@@ -17,7 +17,7 @@ pub const VAST: f64 = 1e200;
 #[derive(Default)]
 pub struct Estimates {
     sizes: FxHashMap<Arc<str>, f64>,
-    entries: FxHashMap<Tensor, f64>,
+    entries: FxHashMap<TensorVar, f64>,
     /// How many values the largest operand or dense result stores: a measure of the memory that the caller has.
     pub volume: f64,
 }
@@ -46,7 +46,7 @@ impl Estimates {
             estimates.set_entries(param, entries.get(&param.name).copied().unwrap_or(default));
         }
         let stored = program.params.iter().chain(program.results.iter().filter(|result| result.ty.encoding.is_dense()));
-        let leading_size = |tensor: &Tensor| {
+        let leading_size = |tensor: &TensorVar| {
             tensor
                 .ty
                 .encoding
@@ -86,11 +86,11 @@ impl Estimates {
         shape.into_iter().fold(1.0, |points, size| (points * self.size(size)).min(VAST))
     }
 
-    pub fn points_of(&self, indices: &[Index]) -> f64 {
+    pub fn points_of(&self, indices: &[IndexVar]) -> f64 {
         self.points(indices.iter().map(|index| &index.size))
     }
 
-    pub fn entries(&self, tensor: &Tensor) -> f64 {
+    pub fn entries(&self, tensor: &TensorVar) -> f64 {
         let points = self.points(&tensor.ty.shape);
         self.entries
             .get(tensor)
@@ -98,11 +98,11 @@ impl Estimates {
             .map_or(points, |entries| entries.min(points))
     }
 
-    pub fn set_entries(&mut self, tensor: &Tensor, entries: f64) {
+    pub fn set_entries(&mut self, tensor: &TensorVar, entries: f64) {
         self.entries.insert(tensor.clone(), entries);
     }
 
-    pub fn bytes(&self, tensor: &Tensor) -> f64 {
+    pub fn bytes(&self, tensor: &TensorVar) -> f64 {
         self.entries(tensor) * tensor.ty.element.bytes() as f64
     }
 
@@ -114,7 +114,7 @@ impl Estimates {
 
     /// The share of the points of `bound` that loops over those indices have to visit for `access`. Its entries are
     /// taken to be spread evenly.
-    pub fn reach(&self, access: &Access, bound: &[Index]) -> f64 {
+    pub fn reach(&self, access: &Access, bound: &[IndexVar]) -> f64 {
         let levels: Vec<_> = access.levels().collect();
         if !levels.iter().any(|(level, subscript)| !level.is_full() && subscript.is_bound(bound)) {
             return 1.0;
@@ -130,7 +130,7 @@ impl Estimates {
     }
 
     /// The share of the points of `bound` at which the other indices can still meet `constraint`.
-    fn leeway(&self, constraint: &Constraint, bound: &[Index]) -> f64 {
+    fn leeway(&self, constraint: &Constraint, bound: &[IndexVar]) -> f64 {
         let (mut window, mut span) = (self.size(&constraint.size), 1.0);
         for (weight, term) in constraint.form.terms.iter().filter(|(_, term)| !matches!(term, Term::Size(_))) {
             let (weight, size) = (weight.unsigned_abs() as f64, self.size(term.size()));
@@ -145,12 +145,12 @@ impl Estimates {
     }
 
     /// The same for an expression. It is never zero, so that it can divide.
-    pub fn density(&self, expr: &Expr, bound: &[Index]) -> f64 {
+    pub fn density(&self, expr: &Expr, bound: &[IndexVar]) -> f64 {
         self.density_by(expr, |_| bound)
     }
 
     /// The same, where each leaf is judged inside the loops that `bound` gives for it.
-    pub fn density_by<'b>(&self, expr: &Expr, bound: impl Fn(Leaf) -> &'b [Index]) -> f64 {
+    pub fn density_by<'b>(&self, expr: &Expr, bound: impl Fn(Leaf) -> &'b [IndexVar]) -> f64 {
         let density = expr.presence(&mut |leaf| match leaf {
             Leaf::Access(access) => self.reach(access, bound(leaf)),
             Leaf::Test(Expr::Within(constraint)) => self.leeway(constraint, bound(leaf)),
@@ -160,7 +160,7 @@ impl Estimates {
     }
 
     /// How many entries `body` has over `indices`: no more than it has terms.
-    pub fn entries_of(&self, body: &Expr, indices: &[Index]) -> f64 {
+    pub fn entries_of(&self, body: &Expr, indices: &[IndexVar]) -> f64 {
         let at_most = self.points_of(indices) * self.density(body, indices);
         let terms = match body {
             _ if body.is_full() => at_most,

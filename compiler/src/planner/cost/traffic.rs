@@ -8,7 +8,7 @@ use sparsec_dialects::{Level, Part};
 
 use super::sizes::VAST;
 use crate::planner::Planner;
-use crate::tensor::{Access, Index, Indexed, Subscript, Tensor};
+use crate::tensor::{Access, IndexVar, Indexed, Subscript, TensorVar};
 
 const LINE: f64 = crate::target::CACHE_LINE as f64;
 const WAYS: f64 = 8.0;
@@ -32,7 +32,7 @@ const USABLE: f64 = 0.8;
 /// One of the loops around an access.
 #[derive(Clone)]
 pub struct Span {
-    pub index: Index,
+    pub index: IndexVar,
     pub trips: f64,
     /// How many coordinates each trip covers.
     pub covers: f64,
@@ -62,7 +62,7 @@ impl Footprint {
 
 impl Planner<'_> {
     /// For accesses with the loops around each.
-    pub fn traffic(&self, accesses: &[(Access, Vec<Span>)], written: &Tensor) -> f64 {
+    pub fn traffic(&self, accesses: &[(Access, Vec<Span>)], written: &TensorVar) -> f64 {
         let footprints: Vec<Vec<Footprint>> =
             accesses.iter().map(|(access, spans)| self.footprints(access, spans)).collect();
         let caches = [self.machine.caches().l1_bytes, self.machine.caches().l2_bytes, self.machine.caches().l3_bytes]
@@ -130,7 +130,7 @@ impl Planner<'_> {
     /// All that `access` could touch in one trip of each of the `outer` loops.
     fn within_reach(&self, access: &Access, outer: &[Span]) -> Footprint {
         let ty = &access.tensor.ty;
-        let covered = |index: &Index| {
+        let covered = |index: &IndexVar| {
             let span = outer.iter().rev().find(|span| span.index == *index);
             span.map_or_else(|| self.estimates.size(&index.size), |span| span.covers)
         };

@@ -3,13 +3,13 @@
 mod pseudocode;
 
 use rustc_hash::FxHashSet;
-use sparsec_dialects::{Dim, Role};
+use sparsec_dialects::{Dim, LoopRole};
 
 use self::pseudocode::Names;
 use super::Plan;
 use super::cost::CALLS;
 use super::search::loop_order::Candidate;
-use crate::tensor::{Loop, Statement, Step, Tensor};
+use crate::tensor::{Loop, Statement, Step, TensorVar};
 
 /// `value` to about three digits, with a prefix for each power of 1000.
 fn rounded(value: f64, unit: &str) -> String {
@@ -24,19 +24,22 @@ fn rounded(value: f64, unit: &str) -> String {
 fn outline(statement: &Statement, named_as: &Statement) -> String {
     let mut names = Names::of_statement(named_as);
     let word = |Loop { index, role }: &Loop| match (names.of(index), *role) {
-        (name, Role::Thread { .. }) => Some(format!("threads over {name}")),
-        (name, Role::Block { size }) => Some(format!("blocks of {size} of {name}")),
-        (name, Role::Spread { ways }) => Some(format!("{ways} ways over {name}")),
-        (_, Role::Prefetch { .. } | Role::Readahead { .. } | Role::Share | Role::Join | Role::Mma) => None,
-        (name, Role::Visit { lanes: 1, unroll: 1 }) => Some(name),
-        (name, Role::Visit { lanes: 1, unroll }) => Some(format!("{name} by {unroll}")),
-        (name, Role::Visit { lanes, unroll }) => Some(format!("{name} by {unroll} x {lanes} lanes")),
+        (name, LoopRole::Thread { .. }) => Some(format!("threads over {name}")),
+        (name, LoopRole::Block { size }) => Some(format!("blocks of {size} of {name}")),
+        (name, LoopRole::Spread { ways }) => Some(format!("{ways} ways over {name}")),
+        (
+            _,
+            LoopRole::Prefetch { .. } | LoopRole::Readahead { .. } | LoopRole::Share | LoopRole::Join | LoopRole::Mma,
+        ) => None,
+        (name, LoopRole::Visit { lanes: 1, unroll: 1 }) => Some(name),
+        (name, LoopRole::Visit { lanes: 1, unroll }) => Some(format!("{name} by {unroll}")),
+        (name, LoopRole::Visit { lanes, unroll }) => Some(format!("{name} by {unroll} x {lanes} lanes")),
     };
     pseudocode::all_loops(statement).iter().filter_map(word).collect::<Vec<_>>().join(", ")
 }
 
 fn is_a_long_sum(each: &Loop, statement: &Statement) -> bool {
-    each.index.summing.is_long && !statement.indices.contains(&each.index)
+    each.index.sum_facts.is_long && !statement.indices.contains(&each.index)
 }
 
 /// Why `loser` lost: the part of its cost that exceeds the winner's by the most.
@@ -57,7 +60,7 @@ fn verdict(winner: &Candidate, loser: &Candidate) -> String {
 
 impl Plan {
     /// `prepared` holds the results of the steps that run only once.
-    pub fn explain(&self, prepared: &FxHashSet<Tensor>) -> String {
+    pub fn explain(&self, prepared: &FxHashSet<TensorVar>) -> String {
         let (mut text, mut held) = (String::new(), [0.0; 2]);
         for step in &self.program.steps {
             let statement = match step {
@@ -88,7 +91,7 @@ impl Plan {
             } else {
                 ""
             };
-            let is_spread = |each: &Loop| matches!(each.role, Role::Spread { .. } | Role::Thread { .. });
+            let is_spread = |each: &Loop| matches!(each.role, LoopRole::Spread { .. } | LoopRole::Thread { .. });
             let is_on_the_host =
                 self.program.attributes.get("gpu").is_some() && !pseudocode::all_loops(statement).iter().any(is_spread);
             let place = if is_on_the_host { ", on the host" } else { "" };

@@ -1,9 +1,9 @@
 //! A planned statement as indented pseudo-code.
 
-use sparsec_dialects::{Assembly, Holding, LARGEST_SPREAD, MathFunction, Opcode, Predicate, Reduction, Role};
+use sparsec_dialects::{Assembly, LARGEST_SPREAD, LoopRole, MathFunction, Opcode, Predicate, Reduction, WorkspaceKind};
 
 use crate::planner::search::loop_order::is_determined;
-use crate::tensor::{Access, Affine, Expr, Index, Loop, Operator, Statement, Subscript, Term};
+use crate::tensor::{Access, Affine, Expr, IndexVar, Loop, Operator, Statement, Subscript, Term};
 
 pub fn write(statement: &Statement) -> String {
     let mut writer = Writer::default();
@@ -18,9 +18,11 @@ pub fn write(statement: &Statement) -> String {
         _ if !has_workspace => "  // appended",
         Assembly::CountedIn(_) => "  // in a dense workspace; counted on a first run, and placed on a second",
         Assembly::Counted => "  // counted on a first run of these loops, and placed on a second",
-        Assembly::Workspace(Holding::Bitmap(_) | Holding::Bytemap(_)) => "  // in a dense workspace with a bitmap",
-        Assembly::Workspace(Holding::Hashed) => "  // in a hash table",
-        Assembly::Workspace(Holding::List) => "  // in a list",
+        Assembly::Workspace(WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_)) => {
+            "  // in a dense workspace with a bitmap"
+        }
+        Assembly::Workspace(WorkspaceKind::Hashed) => "  // in a hash table",
+        Assembly::Workspace(WorkspaceKind::List) => "  // in a list",
     };
     writer.line(&format!("{target} {operator} {value}{place}"));
     if has_workspace && statement.assembly != Assembly::Counted {
@@ -49,7 +51,7 @@ pub fn all_loops(statement: &Statement) -> Vec<Loop> {
 
 /// Indices may share a name, and then all but the first get a number.
 #[derive(Default)]
-pub struct Names(Vec<Index>);
+pub struct Names(Vec<IndexVar>);
 
 impl Names {
     pub fn of_statement(statement: &Statement) -> Names {
@@ -58,7 +60,7 @@ impl Names {
         names
     }
 
-    pub fn of(&mut self, index: &Index) -> String {
+    pub fn of(&mut self, index: &IndexVar) -> String {
         if !self.0.contains(index) {
             self.0.push(index.clone());
         }
@@ -74,7 +76,7 @@ struct Writer {
     text: String,
     depth: usize,
     names: Names,
-    bound: Vec<Index>,
+    bound: Vec<IndexVar>,
     sums: usize,
 }
 
@@ -88,23 +90,25 @@ impl Writer {
         for Loop { index, role } in loops {
             let name = self.names.of(index);
             let remark = match *role {
-                Role::Prefetch { distance } => format!(", prefetching {distance} ahead"),
-                Role::Readahead { distance } => format!(", reading {distance} entries ahead"),
-                Role::Spread { ways: LARGEST_SPREAD } => ", spread over the GPU".into(),
-                Role::Spread { ways } => format!(", spread {ways} ways"),
-                Role::Share => ", with common rows in shared memory".into(),
-                Role::Join => ", in the same launch as the step before".into(),
-                Role::Mma => ", on the tensor cores".into(),
+                LoopRole::Prefetch { distance } => format!(", prefetching {distance} ahead"),
+                LoopRole::Readahead { distance } => format!(", reading {distance} entries ahead"),
+                LoopRole::Spread { ways: LARGEST_SPREAD } => ", spread over the GPU".into(),
+                LoopRole::Spread { ways } => format!(", spread {ways} ways"),
+                LoopRole::Share => ", with common rows in shared memory".into(),
+                LoopRole::Join => ", in the same launch as the step before".into(),
+                LoopRole::Mma => ", on the tensor cores".into(),
                 _ => String::new(),
             };
             remarks += &remark;
             let line = match *role {
-                Role::Thread { tasks } => format!("for each of {tasks} shares of {name}, on threads"),
-                Role::Block { size } => format!("for each block of {size} of {name}{}", std::mem::take(&mut remarks)),
-                Role::Visit { .. } if is_determined(&body.required(), index, &self.bound) => {
+                LoopRole::Thread { tasks } => format!("for each of {tasks} shares of {name}, on threads"),
+                LoopRole::Block { size } => {
+                    format!("for each block of {size} of {name}{}", std::mem::take(&mut remarks))
+                }
+                LoopRole::Visit { .. } if is_determined(&body.required(), index, &self.bound) => {
                     format!("solve for {name}")
                 }
-                Role::Visit { lanes, unroll } => {
+                LoopRole::Visit { lanes, unroll } => {
                     let holds = |access: &&Access| access.steps_through(index);
                     let mut holders: Vec<&str> =
                         body.accesses().into_iter().filter(holds).map(|own| &*own.tensor.name).collect();
@@ -119,7 +123,7 @@ impl Writer {
                 }
                 _ => continue,
             };
-            self.bound.extend(matches!(role, Role::Visit { .. }).then(|| index.clone()));
+            self.bound.extend(matches!(role, LoopRole::Visit { .. }).then(|| index.clone()));
             self.line(&line);
             self.depth += 1;
         }

@@ -1,14 +1,14 @@
 //! Whether an index can become the lanes of a vector.
 
-use sparsec_dialects::{Dim, Kind, Opcode, Scalar};
+use sparsec_dialects::{Dim, NumberKind, Opcode, Scalar};
 
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Constraint, Expr, Index, Indexed, Loop, Operator, Subscript};
+use crate::tensor::{Access, Constraint, Expr, IndexVar, Indexed, Loop, Operator, Subscript};
 
 impl Planner<'_> {
     /// How many lanes a loop over `index` around `body` can use, and how many such vectors it spans. `path` holds the
     /// enclosing indices, and ends with `index`.
-    pub fn lanes(&self, body: &Expr, path: &[Index]) -> Option<(u32, u32)> {
+    pub fn lanes(&self, body: &Expr, path: &[IndexVar]) -> Option<(u32, u32)> {
         let index = path.last().filter(|_| self.guidance.allows(Optimisation::Vectors))?;
         // A loop's bounds keep a subscript in range only where every other index in it is known.
         let mut kept = body.required();
@@ -40,19 +40,19 @@ impl Planner<'_> {
 }
 
 /// Whether consecutive values of `index` are consecutive values of `subscript`.
-pub fn follows(subscript: &Subscript, index: &Index) -> bool {
+pub fn follows(subscript: &Subscript, index: &IndexVar) -> bool {
     subscript.is(index) || matches!(subscript, Subscript::Affine(form) if form.weight(index) == Some(1))
 }
 
 /// Whether consecutive values of `index` are neighbours in memory.
-pub fn is_last(access: &Access, index: &Index) -> bool {
+pub fn is_last(access: &Access, index: &IndexVar) -> bool {
     let uses = access.subscripts.iter().filter(|subscript| subscript.uses(index)).count();
     uses == 1
         && access.levels().next_back().is_some_and(|(level, subscript)| level.is_full() && follows(subscript, index))
 }
 
 /// Whether all that `index` changes in `expr` is values that are neighbours in memory, or would be in a transposed copy.
-fn can_be_lanes(expr: &Expr, index: &Index, path: &[Index], kept: &[Constraint]) -> bool {
+fn can_be_lanes(expr: &Expr, index: &IndexVar, path: &[IndexVar], kept: &[Constraint]) -> bool {
     match expr {
         _ if !expr.uses(index) => true,
         Expr::Read(access) => {
@@ -78,7 +78,7 @@ fn can_be_lanes(expr: &Expr, index: &Index, path: &[Index], kept: &[Constraint])
         Expr::Apply(
             Operator::Arith(Opcode::Abs | Opcode::Sqrt | Opcode::Exp | Opcode::Log | Opcode::Tanh),
             operands,
-        ) if operands[0].element().kind() == Kind::Complex => false,
+        ) if operands[0].element().kind() == NumberKind::Complex => false,
         _ => expr.children().iter().all(|child| can_be_lanes(child, index, path, kept)),
     }
 }

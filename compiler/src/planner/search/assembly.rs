@@ -1,6 +1,6 @@
 //! How a sparse result takes entries that come out of order.
 
-use sparsec_dialects::{Assembly, Holding};
+use sparsec_dialects::{Assembly, WorkspaceKind};
 
 use crate::planner::{Optimisation, Planner};
 use crate::tensor::Statement;
@@ -20,8 +20,8 @@ const TERMS_PER_BYTE_WORD: f64 = 8.0;
 pub fn cost(assembly: Assembly, is_whole: bool) -> f64 {
     match assembly {
         Assembly::Counted | Assembly::CountedIn(_) => 12.0,
-        Assembly::Workspace(Holding::Bytemap(_)) => 2.0,
-        Assembly::Workspace(Holding::Bitmap(_)) => 5.0,
+        Assembly::Workspace(WorkspaceKind::Bytemap(_)) => 2.0,
+        Assembly::Workspace(WorkspaceKind::Bitmap(_)) => 5.0,
         Assembly::Workspace(_) if is_whole => 60.0,
         Assembly::Workspace(_) => 30.0,
     }
@@ -29,7 +29,11 @@ pub fn cost(assembly: Assembly, is_whole: bool) -> f64 {
 
 /// The further cycles for each entry of the result.
 pub fn drain_cost(assembly: Assembly) -> f64 {
-    if matches!(assembly, Assembly::Workspace(Holding::Bitmap(_) | Holding::Bytemap(_))) { 7.0 } else { 0.0 }
+    if matches!(assembly, Assembly::Workspace(WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_))) {
+        7.0
+    } else {
+        0.0
+    }
 }
 
 impl Planner<'_> {
@@ -44,14 +48,14 @@ impl Planner<'_> {
         let is_affordable = values <= 4.0 * self.estimates.volume && values * TERMS_PER_VALUE <= terms;
         let outer = &statement.level_indices()[..ordered];
         let each = terms / (self.estimates.points_of(outer) * self.estimates.density(&statement.body, outer)).max(1.0);
-        let dense = (1..=Holding::MAX_TIERS).find_map(|tiers| match points / 64f64.powi(tiers as i32) {
-            words if words.ceil() * TERMS_PER_BYTE_WORD <= each => Some(Holding::Bytemap(tiers)),
-            words => (words <= TOP_WORDS + each * TOP_WORDS_PER_TERM).then_some(Holding::Bitmap(tiers)),
+        let dense = (1..=WorkspaceKind::MAX_TIERS).find_map(|tiers| match points / 64f64.powi(tiers as i32) {
+            words if words.ceil() * TERMS_PER_BYTE_WORD <= each => Some(WorkspaceKind::Bytemap(tiers)),
+            words => (words <= TOP_WORDS + each * TOP_WORDS_PER_TERM).then_some(WorkspaceKind::Bitmap(tiers)),
         });
         Assembly::Workspace(match dense.filter(|_| is_affordable && self.guidance.allows(Optimisation::Bitmaps)) {
             Some(dense) => dense,
-            None if statement.accumulates() => Holding::Hashed,
-            None => Holding::List,
+            None if statement.accumulates() => WorkspaceKind::Hashed,
+            None => WorkspaceKind::List,
         })
     }
 }

@@ -1,22 +1,22 @@
 //! Cache tiles: loops over blocks, around the loop that would otherwise read a dense operand again after it has left a
 //! cache. `convert` then packs what the blocks cut into pieces.
 
-use sparsec_dialects::{MAX_BLOCK, Role};
+use sparsec_dialects::{LoopRole, MAX_BLOCK};
 
 use super::register_tiles::MAX_UNROLLED_NODES;
 use crate::planner::Planner;
-use crate::tensor::{Access, Index, Indexed, Loop, Statement, Subscript};
+use crate::tensor::{Access, IndexVar, Indexed, Loop, Statement, Subscript};
 
 /// The widths of the panels that are tried, in vectors.
 const PANEL_VECTORS: [u32; 3] = [2, 4, 8];
 
-pub fn block(index: &Index, size: u32) -> Loop {
-    Loop { index: index.clone(), role: Role::Block { size } }
+pub fn block(index: &IndexVar, size: u32) -> Loop {
+    Loop { index: index.clone(), role: LoopRole::Block { size } }
 }
 
 /// The place of the outermost loop that reads `access` again on each trip.
 fn repeater(statement: &Statement, access: &Access) -> Option<usize> {
-    statement.loops.iter().position(|each| matches!(each.role, Role::Visit { .. }) && !access.uses(&each.index))
+    statement.loops.iter().position(|each| matches!(each.role, LoopRole::Visit { .. }) && !access.uses(&each.index))
 }
 
 impl Planner<'_> {
@@ -48,7 +48,7 @@ impl Planner<'_> {
 
     /// One register tile's worth of the lanes at a time, for all the rows.
     fn in_panels(&self, tuned: &Statement, vectors: u32) -> Option<Statement> {
-        let Loop { index, role: Role::Visit { lanes: lanes @ 2.., .. } } = tuned.loops.last()? else { return None };
+        let Loop { index, role: LoopRole::Visit { lanes: lanes @ 2.., .. } } = tuned.loops.last()? else { return None };
         let (_, at) = self.most_repeated(tuned, |access, _| access.uses(index) && access.indices().len() > 1)?;
         let width = lanes * vectors;
         let fits = tuned.body.loop_depth() as u32 * vectors <= self.machine.vectors().registers / 2;
@@ -63,9 +63,9 @@ impl Planner<'_> {
     /// As many of an operand's rows at a time as fit in this many `bytes`.
     fn in_blocks(&self, base: &Statement, bytes: u64) -> Option<Statement> {
         let mut statement = base.factored_in_place().unwrap_or_else(|| base.clone());
-        let panel = |index: &Index| {
+        let panel = |index: &IndexVar| {
             base.loops.iter().find_map(|each| match each.role {
-                Role::Block { size } if each.index == *index => Some(f64::from(size)),
+                LoopRole::Block { size } if each.index == *index => Some(f64::from(size)),
                 _ => None,
             })
         };
@@ -74,7 +74,7 @@ impl Planner<'_> {
             inner.into_iter().find(|index| panel(index).is_none() && access.subscripts.iter().any(|own| own.is(index)))
         };
         let (access, at) = self.most_repeated(&statement, |access, at| rows(access, at).is_some())?;
-        let is_scattered = |index: &Index| {
+        let is_scattered = |index: &IndexVar| {
             base.body.required().iter().any(|own| own.form.uses(index) && own.form.gathers().next().is_some())
         };
         let (index, outer) =
@@ -96,13 +96,13 @@ impl Planner<'_> {
             statement = base.clone();
         }
         let tile = |each: &Loop| match each.role {
-            Role::Visit { lanes, unroll } if each.index == index => lanes * unroll,
+            LoopRole::Visit { lanes, unroll } if each.index == index => lanes * unroll,
             _ => 1,
         };
         let tile = statement.loops.iter().map(tile).max()?;
         statement.loops.insert(at, block(&index, size));
         let is_a_panel = base.body.has_reduction()
-            && matches!(base.loops.last(), Some(Loop { index: own, role: Role::Visit { lanes: 2.., .. } }) if *own == index);
+            && matches!(base.loops.last(), Some(Loop { index: own, role: LoopRole::Visit { lanes: 2.., .. } }) if *own == index);
         (size > tile && !is_a_panel && f64::from(size) < self.estimates.size(&index.size)).then_some(statement)
     }
 }

@@ -1,19 +1,19 @@
 //! Copies of operands in the layout that a nest needs.
 
-use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, MAX_RANK, Part, Role, TensorType};
+use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, LoopRole, MAX_RANK, Part, TensorType};
 
 use super::threads::without_threads;
 use crate::planner::schedule::lanes::{follows, is_last};
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Expr, Index, Indexed, Loop, Operator, Statement, Subscript, Tensor};
+use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Operator, Statement, Subscript, TensorVar};
 
 /// How many loops of `path` it takes to know `subscript`.
-fn depth(subscript: &Subscript, path: &[Index]) -> usize {
+fn depth(subscript: &Subscript, path: &[IndexVar]) -> usize {
     path.iter().rposition(|index| subscript.uses(index)).map_or(0, |last| last + 1)
 }
 
 /// Whether loops over `path` reach each sparse level of `access` after the levels above it, and so need not search it.
-pub fn is_in_order(access: &Access, path: &[Index]) -> bool {
+pub fn is_in_order(access: &Access, path: &[IndexVar]) -> bool {
     let mut deepest = 0;
     access.levels().all(|(level, subscript)| {
         deepest = deepest.max(depth(subscript, path));
@@ -48,7 +48,7 @@ impl Planner<'_> {
     /// A dense operand has the index of the lanes last. Inside blocks of that index that read it again and again, it is
     /// packed into panels, so that each is contiguous.
     fn dense_layout(&self, access: &Access, loops: &[Loop]) -> Option<Encoding> {
-        let lanes = &loops.iter().find(|each| matches!(each.role, Role::Visit { lanes: 2.., .. }))?.index;
+        let lanes = &loops.iter().find(|each| matches!(each.role, LoopRole::Visit { lanes: 2.., .. }))?.index;
         let (ty, own) = (&access.tensor.ty, access.subscripts.iter().position(|own| follows(own, lanes))?);
         if let Some((_, levels)) = tiled(access, lanes, loops, LevelKind::Dense)
             && self.guidance.allows(Optimisation::Packing)
@@ -68,7 +68,7 @@ impl Planner<'_> {
     fn sparse_layout(&self, access: &Access, loops: &[Loop], statement: &Statement) -> Option<Encoding> {
         let (ty, path) = (&access.tensor.ty, Loop::indices(loops));
         let is_repeated = self.statics.contains(&access.tensor)
-            || loops.iter().any(|each| matches!(each.role, Role::Block { .. }) && !access.uses(&each.index));
+            || loops.iter().any(|each| matches!(each.role, LoopRole::Block { .. }) && !access.uses(&each.index));
         if let Some(last) = path.iter().rfind(|index| access.uses(index))
             && let Some((size, levels)) = tiled(access, last, loops, LevelKind::Compressed)
             && is_repeated
@@ -83,7 +83,7 @@ impl Planner<'_> {
             return Some(encoding);
         }
         // Blocks cannot be merged with another operand's coordinates.
-        let is_merged = |index: &Index| {
+        let is_merged = |index: &IndexVar| {
             access.steps_through(index)
                 && statement
                     .body
@@ -145,7 +145,7 @@ impl Planner<'_> {
             let is_a_copy = *expr == statement.body
                 && widened.is_none()
                 && !statement.accumulates()
-                && loops.last().is_some_and(|last| last.role == Role::SERIAL);
+                && loops.last().is_some_and(|last| last.role == LoopRole::SERIAL);
             let layout = match access.is_dense() {
                 true => self.dense_layout(access, loops).filter(|_| !is_a_copy),
                 false => self.sparse_layout(access, loops, statement),
@@ -185,7 +185,7 @@ impl Planner<'_> {
                 _ if key.1.encoding.levels().last().is_some_and(Level::is_full) => "reordered",
                 _ => "tiled",
             };
-            let copy = Tensor::new(&format!("{}_{purpose}", tensor.name), key.1.clone());
+            let copy = TensorVar::new(&format!("{}_{purpose}", tensor.name), key.1.clone());
             let mut conversion = this.tuned_copy(tensor, &copy, statement.location);
             if local > 0 {
                 conversion.statement = Statement { local, ..without_threads(&conversion.statement) };
@@ -198,19 +198,19 @@ impl Planner<'_> {
 }
 
 /// Gives the tensor to read in place of one that should have this type, as a copy with this [`Statement::local`].
-type Convert<'c, P> = &'c mut dyn FnMut(&mut P, &Tensor, TensorType, usize) -> Tensor;
+type Convert<'c, P> = &'c mut dyn FnMut(&mut P, &TensorVar, TensorType, usize) -> TensorVar;
 
 /// The place and the size of the innermost block of `subscript` among `loops`.
 fn block_of(subscript: &Subscript, loops: &[Loop]) -> Option<(usize, u32)> {
     loops.iter().enumerate().rev().find_map(|(at, each)| match each.role {
-        Role::Block { size } if subscript.is(&each.index) => Some((at, size)),
+        LoopRole::Block { size } if subscript.is(&each.index) => Some((at, size)),
         _ => None,
     })
 }
 
 /// If `loops` go through `index` in blocks, inside which they also visit another index of `access`: the size of a block,
 /// and levels in the order of the loops. They are dense, but for the last, which is of this `kind` and holds `index`.
-fn tiled(access: &Access, index: &Index, loops: &[Loop], kind: LevelKind) -> Option<(u32, Vec<Level>)> {
+fn tiled(access: &Access, index: &IndexVar, loops: &[Loop], kind: LevelKind) -> Option<(u32, Vec<Level>)> {
     let (mut levels, mut last) = (Vec::new(), None);
     for (dimension, own) in access.subscripts.iter().enumerate() {
         let level = |part, kind| Level { part, ..Level::new(dimension, kind) };
@@ -231,8 +231,8 @@ fn tiled(access: &Access, index: &Index, loops: &[Loop], kind: LevelKind) -> Opt
 
 /// How many of the first `levels` the loops have fixed when they come to one that reads `access` again and again.
 fn fixed_levels(access: &Access, levels: &[Level], loops: &[Loop]) -> Option<usize> {
-    let outer =
-        &loops[..loops.iter().position(|each| matches!(each.role, Role::Visit { .. }) && !access.uses(&each.index))?];
+    let outer = &loops
+        [..loops.iter().position(|each| matches!(each.role, LoopRole::Visit { .. }) && !access.uses(&each.index))?];
     let is_fixed = |level: &&Level| {
         let own = &access.subscripts[level.dimension];
         if let Part::Quotient(_) = level.part {

@@ -1,12 +1,12 @@
 //! The loops of statements that mostly move values: conversions, and whatever crosses the rows of a dense operand.
 
-use sparsec_dialects::{Role, Span};
+use sparsec_dialects::{LoopRole, Span};
 
 use super::cache_tiles::block;
 use super::loop_order::Candidate;
 use crate::planner::schedule::lanes::is_last;
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Expr, Index, Indexed, Loop, Statement, Tensor};
+use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Statement, TensorVar};
 
 /// The block in which a dense tensor is transposed. Its rows may all fall in one set of a cache that has eight ways.
 const CROSSED_ROWS: u32 = 8;
@@ -47,19 +47,19 @@ impl Planner<'_> {
 
     /// If `statement` is a copy that is written along `written`: the last two loops that let it go by squares of vectors,
     /// where it is read along `read`.
-    fn squares(&self, statement: &Statement, written: &Index, read: &Index) -> Option<[Loop; 2]> {
+    fn squares(&self, statement: &Statement, written: &IndexVar, read: &IndexVar) -> Option<[Loop; 2]> {
         let is_a_copy = matches!(statement.body, Expr::Read(_))
             && !statement.accumulates()
             && is_last(&statement.target(), written);
         let (lanes, _) = self.lanes(&statement.body, std::slice::from_ref(written)).filter(|_| is_a_copy)?;
         Some([
-            Loop { index: written.clone(), role: Role::Visit { lanes, unroll: 1 } },
-            Loop { index: read.clone(), role: Role::SERIAL },
+            Loop { index: written.clone(), role: LoopRole::Visit { lanes, unroll: 1 } },
+            Loop { index: read.clone(), role: LoopRole::SERIAL },
         ])
     }
 
     /// The plan of a conversion, which may need no conversion of its own.
-    pub fn tuned_copy(&mut self, source: &Tensor, result: &Tensor, location: Span) -> Candidate {
+    pub fn tuned_copy(&mut self, source: &TensorVar, result: &TensorVar, location: Span) -> Candidate {
         let mut copy = Statement::copy(source, result, location);
         let (target, read) = (copy.target(), Access::new(source, &copy.indices));
         let last = copy.level_indices().pop().filter(|_| target.is_dense());

@@ -3,13 +3,13 @@
 //! Each loop that is spread takes a digit of the thread's number, the innermost the lowest. So neighbouring threads go along the
 //! last index, and their loads coalesce. Sums are spread only within a warp, whose lanes then combine them by shuffles.
 
-use sparsec_dialects::{Assembly, Holding, LARGEST_FACTOR, LARGEST_SPREAD, MAX_BLOCK, Role};
+use sparsec_dialects::{Assembly, LARGEST_FACTOR, LARGEST_SPREAD, LoopRole, MAX_BLOCK, WorkspaceKind};
 
 use super::loop_order::is_determined;
 use super::register_tiles::MAX_UNROLLED_NODES;
 use crate::planner::schedule::lanes::is_last;
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Expr, Index, Indexed, Loop, Statement};
+use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Statement};
 
 /// These serve a CPU's caches.
 pub const FOR_CACHES: [Optimisation; 5] = [
@@ -50,25 +50,25 @@ fn power_of_two(count: f64) -> f64 {
     count.max(1.0).log2().ceil().exp2()
 }
 
-fn hint(index: &Index, role: Role) -> Loop {
+fn hint(index: &IndexVar, role: LoopRole) -> Loop {
     Loop { index: index.clone(), role }
 }
 
-fn spread(index: &Index, ways: f64) -> Loop {
-    hint(index, Role::Spread { ways: ways.ceil().clamp(1.0, LARGEST_SPREAD.into()) as u32 })
+fn spread(index: &IndexVar, ways: f64) -> Loop {
+    hint(index, LoopRole::Spread { ways: ways.ceil().clamp(1.0, LARGEST_SPREAD.into()) as u32 })
 }
 
 /// The same loop, one step at a time, unless it goes through blocks. Then the blocks are what is spread.
 fn rolled(each: &Loop, body: &Expr) -> Loop {
     match each.role {
-        Role::Visit { lanes, .. } if lanes > 1 || block(body, &each.index).is_none() => {
-            hint(&each.index, Role::Visit { lanes, unroll: 1 })
+        LoopRole::Visit { lanes, .. } if lanes > 1 || block(body, &each.index).is_none() => {
+            hint(&each.index, LoopRole::Visit { lanes, unroll: 1 })
         }
         _ => each.clone(),
     }
 }
 
-fn block(body: &Expr, index: &Index) -> Option<u32> {
+fn block(body: &Expr, index: &IndexVar) -> Option<u32> {
     body.accesses().iter().find_map(|access| access.block(index))
 }
 
@@ -117,28 +117,31 @@ impl Planner<'_> {
     fn cut_long_sum(&mut self, statement: &mut Statement, as_read: &Expr, threads: f64) -> Option<f64> {
         let mut factored = statement.factored_in_place()?;
         let (index, is_spread) = (&factored.loops[statement.loops.len()].index.clone(), |each: &Loop| {
-            matches!(each.role, Role::Spread { .. })
+            matches!(each.role, LoopRole::Spread { .. })
         });
         let length = self.estimates.size(&index.size);
         let size = power_of_two(FEWEST_TERMS.max(length / MOST_BLOCKS.min(FULL / threads))).min(MAX_BLOCK.into());
         let is_plain = |access: &&Access| !access.steps_through(index) && access.block(index).is_none();
         let suits = statement.result.ty.encoding.is_dense()
             && statement.loops.iter().any(is_spread)
-            && statement.loops.iter().all(|each| !matches!(each.role, Role::Thread { .. } | Role::Block { .. }))
+            && statement
+                .loops
+                .iter()
+                .all(|each| !matches!(each.role, LoopRole::Thread { .. } | LoopRole::Block { .. }))
             && factored.reduction.can_be_atomic(statement.result.ty.element)
             && as_read.accesses().iter().all(is_plain)
             && factored.body.required().is_empty();
         (suits && self.guidance.dares(length >= 16.0 * size)).then_some(())?;
-        factored.loops.retain(|each| each.role != Role::Share);
-        let outer = [spread(index, length / size), hint(index, Role::Block { size: size as u32 })];
+        factored.loops.retain(|each| each.role != LoopRole::Share);
+        let outer = [spread(index, length / size), hint(index, LoopRole::Block { size: size as u32 })];
         factored.loops.splice(..0, outer);
         *statement = factored;
         Some((length / size).max(1.0))
     }
 
     /// How many steps a loop over `body` takes inside those over `outer`, if each can be found from its number.
-    fn steps(&self, each: &Loop, outer: &[Index], body: &Expr) -> Option<f64> {
-        let (index, Role::Visit { lanes, .. }) = (&each.index, each.role) else { return None };
+    fn steps(&self, each: &Loop, outer: &[IndexVar], body: &Expr) -> Option<f64> {
+        let (index, LoopRole::Visit { lanes, .. }) = (&each.index, each.role) else { return None };
         let accesses = body.accesses();
         let stepped: Vec<&&Access> = accesses.iter().filter(|access| access.steps_through(index)).collect();
         let has_runs = |access: &Access| {
@@ -168,7 +171,7 @@ impl Planner<'_> {
         let is_tiled = body.has_reduction()
             && body.accesses().iter().all(|own| own.is_dense() && own.tensor.ty.encoding.is_plain());
         let tile = |at: usize| match old[at].role {
-            Role::Visit { lanes: 1, unroll } if is_tiled && at + 1 < own => unroll.min(TILE_ROWS),
+            LoopRole::Visit { lanes: 1, unroll } if is_tiled && at + 1 < own => unroll.min(TILE_ROWS),
             _ => 1,
         };
         let steps = |(at, each): (usize, &Loop)| {
@@ -184,7 +187,7 @@ impl Planner<'_> {
         let first = steps.iter().position(Option::is_some).filter(|_| tasks.is_none());
         let groups = tasks.or(first.and_then(|first| steps[first])).unwrap_or(1.0);
         let target = statement.pattern.as_ref().map_or_else(|| statement.target(), |lender| statement.aligned(lender));
-        let is_read_along = |last: &Index| {
+        let is_read_along = |last: &IndexVar| {
             body.any(&mut |node| {
                 matches!(node, Expr::Reduce(..))
                     && node.accesses().iter().any(|own| own.is_dense() && is_last(own, last))
@@ -212,11 +215,11 @@ impl Planner<'_> {
             && body.accesses().iter().all(|access| access.has_distinct_indices());
         statement.body = mapped;
         statement.loops = shares_of_first.unwrap_or_default();
-        statement.loops.extend(shares.then(|| hint(&path[0], Role::Share)));
+        statement.loops.extend(shares.then(|| hint(&path[0], LoopRole::Share)));
         for (at, (each, ways)) in old.iter().zip(&steps).enumerate() {
             let visit = match tile(at) {
                 1 => rolled(each, &body),
-                unroll => hint(&each.index, Role::Visit { lanes: 1, unroll }),
+                unroll => hint(&each.index, LoopRole::Visit { lanes: 1, unroll }),
             };
             statement.loops.extend(ways.map(|ways| spread(&each.index, ways)).into_iter().chain([visit]));
         }
@@ -226,21 +229,21 @@ impl Planner<'_> {
 
     /// Loops that share out an `index` whose steps cannot be counted, and how many shares they make. Those of the result's own
     /// have equal numbers of entries. Any other is cut into blocks, whose terms must then combine.
-    fn share_out(&self, index: &Index, is_own: bool, can_combine: bool, body: &Expr) -> Option<(Vec<Loop>, f64)> {
+    fn share_out(&self, index: &IndexVar, is_own: bool, can_combine: bool, body: &Expr) -> Option<(Vec<Loop>, f64)> {
         let length = self.estimates.size(&index.size);
         if is_own {
             let tasks = length.min(LARGEST_FACTOR.into());
-            return Some((vec![hint(index, Role::Thread { tasks: tasks as u32 })], tasks));
+            return Some((vec![hint(index, LoopRole::Thread { tasks: tasks as u32 })], tasks));
         }
         let size = power_of_two(length / (FULL / WARP)).max(2.0);
         let is_plain = block(body, index).is_none() && body.required().iter().all(|own| !own.form.uses(index));
-        let loops = vec![spread(index, length / size), hint(index, Role::Block { size: size as u32 })];
+        let loops = vec![spread(index, length / size), hint(index, LoopRole::Block { size: size as u32 })];
         (can_combine && is_plain && size <= MAX_BLOCK.into()).then_some((loops, (length / size).max(1.0)))
     }
 
     /// `expr` with each of its reductions spread over up to `most` threads, and the most that any takes. A vector sum always gets a
     /// warp.
-    fn map_sums(&self, expr: &Expr, path: &mut Vec<Index>, most: f64) -> (Expr, f64) {
+    fn map_sums(&self, expr: &Expr, path: &mut Vec<IndexVar>, most: f64) -> (Expr, f64) {
         let mut width = 1f64;
         let Expr::Reduce(reduction, loops, body) = expr else {
             let mut map = |child: &Expr| {
@@ -255,7 +258,7 @@ impl Planner<'_> {
         let (inner, mut width) = self.map_sums(body, path, most.min(WARP));
         let terms = body.clone().absent_only_as(reduction.identity(body.element()));
         for (at, each) in loops.iter().enumerate().rev() {
-            let is_a_vector = matches!(each.role, Role::Visit { lanes: 2.., .. });
+            let is_a_vector = matches!(each.role, LoopRole::Visit { lanes: 2.., .. });
             let room = if at == 0 && most > WARP {
                 most
             } else if is_a_vector {
@@ -269,7 +272,7 @@ impl Planner<'_> {
             let is_small = at + 1 == loops.len() && !body.has_reduction() && body.nodes() <= MAX_UNROLLED_NODES;
             mapped.push(match ways {
                 None if is_small && !is_a_vector && self.guidance.allows(Optimisation::RegisterTiles) => {
-                    hint(&each.index, Role::Visit { lanes: 1, unroll: UNROLLED_TERMS })
+                    hint(&each.index, LoopRole::Visit { lanes: 1, unroll: UNROLLED_TERMS })
                 }
                 _ => rolled(each, body),
             });
@@ -296,13 +299,13 @@ impl Planner<'_> {
         } else {
             let points = self.estimates.points_of(&statement.level_indices()[ordered..]);
             let room = (WORKSPACE_BYTES / points / statement.result.ty.element.bytes() as f64).floor();
-            let tiers = (1..=Holding::MAX_TIERS).find(|&tiers| points <= 4.0 * 64f64.powi(tiers as i32))?;
+            let tiers = (1..=WorkspaceKind::MAX_TIERS).find(|&tiers| points <= 4.0 * 64f64.powi(tiers as i32))?;
             if room < FEWEST_TASKS {
                 return None;
             }
-            (statement.assembly, tasks) = (Assembly::CountedIn(Holding::Bitmap(tiers)), tasks.min(room));
+            (statement.assembly, tasks) = (Assembly::CountedIn(WorkspaceKind::Bitmap(tiers)), tasks.min(room));
         }
-        statement.loops.insert(0, hint(&first.index, Role::Thread { tasks: tasks as u32 }));
+        statement.loops.insert(0, hint(&first.index, LoopRole::Thread { tasks: tasks as u32 }));
         Some(tasks)
     }
 }

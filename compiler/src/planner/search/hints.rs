@@ -1,11 +1,11 @@
 //! Hints for the caches, which are added once a statement's loops are settled: prefetches and streaming stores.
 
-use sparsec_dialects::{Dim, Level, Part, Role};
+use sparsec_dialects::{Dim, Level, LoopRole, Part};
 
 use crate::planner::schedule::lanes::is_last;
 use crate::planner::{Optimisation, Planner};
 use crate::target::CacheHints;
-use crate::tensor::{Access, Expr, Index, Indexed, Loop, Statement};
+use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Statement};
 
 /// How many bytes of scattered rows are asked for ahead, and the fewest and the most rows that this may be.
 const BYTES_AHEAD: f64 = 4096.0;
@@ -40,8 +40,8 @@ impl Planner<'_> {
                 .dares(2.0 * self.estimates.bytes(&statement.result) >= self.machine.caches().l3_bytes as f64);
         }
         if self.guidance.allows(Optimisation::Prefetch) {
-            let blocks = statement.loops.iter().filter(|each| matches!(each.role, Role::Block { .. }));
-            let tiled: Vec<Index> = blocks.map(|each| each.index.clone()).collect();
+            let blocks = statement.loops.iter().filter(|each| matches!(each.role, LoopRole::Block { .. }));
+            let tiled: Vec<IndexVar> = blocks.map(|each| each.index.clone()).collect();
             statement.loops = self.with_prefetches(&statement.loops, &statement.body, &tiled);
             self.prefetch_strips(&mut statement, &tiled);
             statement.body = self.with_inner_prefetches(&statement.body, &tiled);
@@ -55,22 +55,22 @@ impl Planner<'_> {
 
     /// Whether the loops sweep the result in whole vectors. Any other store to a line that is being streamed is very slow.
     fn can_stream(&self, statement: &Statement) -> bool {
-        let Some(Loop { index, role: Role::Visit { lanes: lanes @ 2.., .. } }) = statement.loops.last() else {
+        let Some(Loop { index, role: LoopRole::Visit { lanes: lanes @ 2.., .. } }) = statement.loops.last() else {
             return false;
         };
         let row_bytes = self.estimates.size(&index.size) * statement.result.ty.element.bytes() as f64;
         statement.result.ty.encoding.is_dense()
             && !statement.accumulates()
             && !statement.body.has_reduction()
-            && statement.loops.iter().all(|each| !matches!(each.role, Role::Block { .. }))
+            && statement.loops.iter().all(|each| !matches!(each.role, LoopRole::Block { .. }))
             && Loop::indices(&statement.loops) == statement.level_indices()
             && (row_bytes >= LONG_ROW || matches!(index.size, Dim::Fixed(size) if size % u64::from(*lanes) == 0))
     }
 
     /// The processor does not follow a loop down a narrow strip of a large tensor, since each row is on another page,
     /// nor one whose stores come between long sums.
-    fn prefetch_strips(&mut self, statement: &mut Statement, tiled: &[Index]) {
-        let lanes = statement.loops.iter().position(|each| matches!(each.role, Role::Visit { lanes: 2.., .. }));
+    fn prefetch_strips(&mut self, statement: &mut Statement, tiled: &[IndexVar]) {
+        let lanes = statement.loops.iter().position(|each| matches!(each.role, LoopRole::Visit { lanes: 2.., .. }));
         let Some(at) = lanes
             .filter(|&at| {
                 tiled.contains(&statement.loops[at].index) || (statement.body.has_reduction() && !statement.streams)
@@ -79,7 +79,7 @@ impl Planner<'_> {
         else {
             return;
         };
-        let [Loop { index: rows, role: Role::Visit { unroll, .. } }, lanes, ..] = &statement.loops[at..] else {
+        let [Loop { index: rows, role: LoopRole::Visit { unroll, .. } }, lanes, ..] = &statement.loops[at..] else {
             return;
         };
         let is_in_strips = |access: &Access| {
@@ -92,15 +92,15 @@ impl Planner<'_> {
         let pays = self.are_hints_cheap()
             && statement.body.accesses().into_iter().chain([&statement.target()]).any(is_in_strips);
         let distance = if statement.copied().is_some() { COPIED_STRIPS_AHEAD } else { STRIPS_AHEAD.max(*unroll) };
-        let prefetch = Loop { index: rows.clone(), role: Role::Prefetch { distance } };
+        let prefetch = Loop { index: rows.clone(), role: LoopRole::Prefetch { distance } };
         if self.guidance.dares(pays)
-            && !statement.loops.iter().any(|each| each.index == *rows && matches!(each.role, Role::Prefetch { .. }))
+            && !statement.loops.iter().any(|each| each.index == *rows && matches!(each.role, LoopRole::Prefetch { .. }))
         {
             statement.loops.insert(at, prefetch);
         }
     }
 
-    fn with_inner_prefetches(&mut self, expr: &Expr, tiled: &[Index]) -> Expr {
+    fn with_inner_prefetches(&mut self, expr: &Expr, tiled: &[IndexVar]) -> Expr {
         match expr.map_children(|child| self.with_inner_prefetches(child, tiled)) {
             Expr::Reduce(reduction, loops, body) => {
                 Expr::Reduce(reduction, self.with_prefetches(&loops, &body, tiled), body)
@@ -109,20 +109,20 @@ impl Planner<'_> {
         }
     }
 
-    fn with_prefetches(&mut self, loops: &[Loop], body: &Expr, tiled: &[Index]) -> Vec<Loop> {
+    fn with_prefetches(&mut self, loops: &[Loop], body: &Expr, tiled: &[IndexVar]) -> Vec<Loop> {
         let with_prefetch = |each: &Loop| {
             let is_vast = |access: &&Access| {
                 access.levels().next_back().is_some_and(|(level, own)| !level.is_full() && own.is(&each.index))
                     && 2.0 * self.estimates.bytes(&access.tensor) >= self.machine.caches().l3_bytes as f64
             };
             let pays = self.are_hints_cheap() && body.accesses().iter().any(is_vast);
-            let reads_ahead = matches!(each.role, Role::Visit { .. }) && self.guidance.dares(pays);
-            let distance = matches!(each.role, Role::Visit { lanes: 1, .. })
+            let reads_ahead = matches!(each.role, LoopRole::Visit { .. }) && self.guidance.dares(pays);
+            let distance = matches!(each.role, LoopRole::Visit { lanes: 1, .. })
                 .then(|| self.distance(&each.index, body, tiled))
                 .flatten();
             let hints = [
-                distance.map(|distance| Role::Prefetch { distance }),
-                reads_ahead.then_some(Role::Readahead { distance: POSITIONS_AHEAD }),
+                distance.map(|distance| LoopRole::Prefetch { distance }),
+                reads_ahead.then_some(LoopRole::Readahead { distance: POSITIONS_AHEAD }),
             ];
             hints
                 .into_iter()
@@ -136,7 +136,7 @@ impl Planner<'_> {
 
     /// How far a loop over `index` should look ahead, if it goes through stored blocks, or picks short rows of an operand
     /// that no inner cache holds. One that is walked in blocks of an index among `tiled` is in a cache already.
-    fn distance(&mut self, index: &Index, body: &Expr, tiled: &[Index]) -> Option<u32> {
+    fn distance(&mut self, index: &IndexVar, body: &Expr, tiled: &[IndexVar]) -> Option<u32> {
         let accesses = body.accesses();
         let holds_blocks = |access: &&&Access| {
             access

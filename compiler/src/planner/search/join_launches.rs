@@ -1,18 +1,18 @@
 //! Which statements share a launch on a GPU.
 
-use sparsec_dialects::Role;
+use sparsec_dialects::LoopRole;
 
 use super::gpu_grid::{FULL, WARP};
-use crate::tensor::{Access, Expr, Index, Loop, Statement, Step, Subscript};
+use crate::tensor::{Access, Expr, IndexVar, Loop, Statement, Step, Subscript};
 
 /// The index of the result that the outermost loop spreads, where that visits every coordinate, one in each step.
-fn rows(statement: &Statement) -> Option<&Index> {
+fn rows(statement: &Statement) -> Option<&IndexVar> {
     let at = statement.loops.iter().position(|each| !each.role.is_a_hint())?;
-    let Loop { index, role: Role::SERIAL } = &statement.loops[at] else { return None };
+    let Loop { index, role: LoopRole::SERIAL } = &statement.loops[at] else { return None };
     let is_plain = |access: &Access| !access.steps_through(index) && access.block(index).is_none();
     let is_narrowed =
         statement.body.any(&mut |node| matches!(node, Expr::Within(_))) || !statement.body.required().is_empty();
-    let is_spread = statement.loops[..at].iter().any(|each| matches!(each.role, Role::Spread { .. }));
+    let is_spread = statement.loops[..at].iter().any(|each| matches!(each.role, LoopRole::Spread { .. }));
     let is_whole = statement.body.accesses().into_iter().chain([&statement.target()]).all(is_plain) && !is_narrowed;
     (is_spread && is_whole && !statement.is_assembled() && statement.indices.contains(index)).then_some(index)
 }
@@ -39,14 +39,14 @@ pub fn run(steps: &mut [Step]) {
             && !before.accumulates_a_long_sum()
             && after.onto.as_ref() != Some(&before.result)
         {
-            after.loops.insert(0, Loop { index: read.clone(), role: Role::Join });
+            after.loops.insert(0, Loop { index: read.clone(), role: LoopRole::Join });
             narrow(before, width(after).max(WARP));
         }
     }
 }
 
 fn spreads(loops: &[Loop]) -> impl Iterator<Item = f64> {
-    loops.iter().filter_map(|each| if let Role::Spread { ways } = each.role { Some(ways.into()) } else { None })
+    loops.iter().filter_map(|each| if let LoopRole::Spread { ways } = each.role { Some(ways.into()) } else { None })
 }
 
 /// The threads for one row.
@@ -64,7 +64,7 @@ fn narrow(statement: &mut Statement, wanted: f64) {
     let rows = spreads(&statement.loops).next().unwrap_or(1.0);
     while width(statement) > wanted && rows * width(statement) >= FULL {
         let all = statement.loops.iter_mut().filter_map(|each| match &mut each.role {
-            Role::Spread { ways } => Some(ways),
+            LoopRole::Spread { ways } => Some(ways),
             _ => None,
         });
         let Some(ways) = all.skip(1).find(|ways| **ways > 1) else { return };

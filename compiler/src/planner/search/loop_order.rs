@@ -5,7 +5,7 @@ use super::statements::product::Product;
 use super::threads::without_threads;
 use crate::planner::cost::Cost;
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Constraint, Expr, Fill, Index, Indexed, Loop, Statement, Subscript};
+use crate::tensor::{Access, Constraint, Expr, Fill, IndexVar, Indexed, Loop, Statement, Subscript};
 
 /// With more free indices than this, only the orders in which the tensors are stored are tried.
 const MAX_SEARCHED: usize = 6;
@@ -87,7 +87,7 @@ impl Planner<'_> {
             .into_iter()
             .take(MAX_SEEDS)
             .map(|access| led_by(&access.indices(), &all));
-        let mut untried: Vec<Vec<Index>> = [all.clone()].into_iter().chain(seeds).collect();
+        let mut untried: Vec<Vec<IndexVar>> = [all.clone()].into_iter().chain(seeds).collect();
         let (mut tried, mut candidates, mut least) = (Vec::new(), Vec::new(), f64::INFINITY);
         while !untried.is_empty() {
             let mut leader = None;
@@ -104,7 +104,7 @@ impl Planner<'_> {
                 }
                 tried.push(order);
             }
-            let is_short = |order: &Vec<Index>| {
+            let is_short = |order: &Vec<IndexVar>| {
                 (0..order.len()).filter(|&at| !is_determined(&required, &order[at], &order[..at])).count()
                     <= MAX_SEARCHED
             };
@@ -123,7 +123,7 @@ impl Planner<'_> {
     }
 
     /// `indices`, in the order in which the accesses of `expr` store them.
-    fn storage_order(&self, expr: &Expr, indices: &[Index]) -> Vec<Index> {
+    fn storage_order(&self, expr: &Expr, indices: &[IndexVar]) -> Vec<IndexVar> {
         led_by(&self.largest_first(expr).iter().flat_map(|access| access.indices()).collect::<Vec<_>>(), indices)
     }
 
@@ -142,12 +142,12 @@ impl Planner<'_> {
 }
 
 /// Whether, inside loops over `outer`, a constraint leaves `index` at most one value.
-pub fn is_determined(required: &[Constraint], index: &Index, outer: &[Index]) -> bool {
+pub fn is_determined(required: &[Constraint], index: &IndexVar, outer: &[IndexVar]) -> bool {
     required.iter().any(|constraint| constraint.determines(index, outer))
 }
 
 /// `order`, inside loops over `outer`, with each index moved out to where an equation first determines it.
-fn settled(mut order: Vec<Index>, outer: &[Index], required: &[Constraint]) -> Vec<Index> {
+fn settled(mut order: Vec<IndexVar>, outer: &[IndexVar], required: &[Constraint]) -> Vec<IndexVar> {
     let mut path = outer.to_vec();
     while !order.is_empty() {
         let next = order.iter().position(|index| is_determined(required, index, &path)).unwrap_or(0);
@@ -157,14 +157,14 @@ fn settled(mut order: Vec<Index>, outer: &[Index], required: &[Constraint]) -> V
 }
 
 /// `indices`, with those among `leaders` first, in that order.
-fn led_by(leaders: &[Index], indices: &[Index]) -> Vec<Index> {
+fn led_by(leaders: &[IndexVar], indices: &[IndexVar]) -> Vec<IndexVar> {
     let mut order = indices.to_vec();
     order.sort_by_key(|index| leaders.iter().position(|leader| leader == index).unwrap_or(usize::MAX));
     order
 }
 
 /// The orders that differ from `order` in the place of one index.
-fn moves(order: &[Index]) -> Vec<Vec<Index>> {
+fn moves(order: &[IndexVar]) -> Vec<Vec<IndexVar>> {
     let moved = |(from, to)| {
         let mut order = order.to_vec();
         let index = order.remove(from);
@@ -175,7 +175,7 @@ fn moves(order: &[Index]) -> Vec<Vec<Index>> {
 }
 
 /// The statement with its loops in this order. The sums inside the result's last index accumulate in registers.
-fn arrange(statement: &Statement, product: &Product, order: &[Index]) -> Statement {
+fn arrange(statement: &Statement, product: &Product, order: &[IndexVar]) -> Statement {
     let (outer, inner) =
         order.split_at(order.iter().rposition(|index| statement.indices.contains(index)).map_or(0, |last| last + 1));
     let mut factors = product.factors.clone();

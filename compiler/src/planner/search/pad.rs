@@ -3,19 +3,19 @@
 //! Absent times infinity is absent, where zero times infinity is not. So such a plan lists the other factor as `finite`,
 //! and a call in which it is not takes another plan.
 
-use sparsec_dialects::{Encoding, Kind, Reduction, TensorType};
+use sparsec_dialects::{Encoding, NumberKind, Reduction, TensorType};
 
 use super::statements::product::Product;
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Expr, Fill, Operator, Statement, Subscript, Tensor};
+use crate::tensor::{Access, Expr, Fill, Operator, Statement, Subscript, TensorVar};
 
 /// Below this density the dense product is not even tried.
 const PADDED_FROM: f64 = 0.4;
 
 /// What a dense tensor that has yet to be made stands for.
 pub struct Padding {
-    pub source: Tensor,
-    pub other_factor: Tensor,
+    pub source: TensorVar,
+    pub other_factor: TensorVar,
 }
 
 /// The access that `factor` is, unless a cast could make an infinity of it.
@@ -41,7 +41,7 @@ impl Planner<'_> {
         let density = self.estimates.entries(&access.tensor) / self.estimates.points(&ty.shape);
         let fits = is_a_sum
             && statement.result.ty.encoding.is_dense()
-            && product.element.kind() != Kind::Complex
+            && product.element.kind() != NumberKind::Complex
             && sparse.fill() == Fill::ZERO
             && !access.is_dense()
             && [access, other].iter().flat_map(|own| &own.subscripts).all(|own| matches!(own, Subscript::Index(_)))
@@ -50,7 +50,7 @@ impl Planner<'_> {
         if !fits || !self.guidance.allows(Optimisation::Padding) || !self.guidance.dares(density >= PADDED_FROM) {
             return None;
         }
-        let twin = Tensor::new(
+        let twin = TensorVar::new(
             &access.tensor.name,
             TensorType { encoding: Encoding::dense(ty.rank()), ..TensorType::clone(ty) },
         );

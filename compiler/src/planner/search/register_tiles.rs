@@ -1,11 +1,11 @@
 //! Roles for the loops of a nest whose order is fixed: vector lanes and register tiles.
 
-use sparsec_dialects::{Dim, Kind, Part, Reduction, Role};
+use sparsec_dialects::{Dim, LoopRole, NumberKind, Part, Reduction};
 
 use super::loop_order::is_determined;
 use crate::planner::schedule::lanes::is_last;
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Expr, Index, Indexed, Loop, Statement};
+use crate::tensor::{Expr, IndexVar, Indexed, Loop, Statement};
 
 /// How many accumulators it takes to hide the latency of a multiply-add.
 const ACCUMULATORS: u32 = 8;
@@ -37,12 +37,12 @@ impl Planner<'_> {
 
     /// How many vectors of the type of `body` the registers hold.
     fn registers_for(&self, body: &Expr) -> u32 {
-        self.machine.vectors().registers / if body.element().kind() == Kind::Complex { 2 } else { 1 }
+        self.machine.vectors().registers / if body.element().kind() == NumberKind::Complex { 2 } else { 1 }
     }
 
     /// A role with no more copies than the guidance allows.
-    fn visit(&self, lanes: u32, unroll: u32) -> Role {
-        Role::Visit { lanes, unroll: if self.guidance.allows(Optimisation::RegisterTiles) { unroll } else { 1 } }
+    fn visit(&self, lanes: u32, unroll: u32) -> LoopRole {
+        LoopRole::Visit { lanes, unroll: if self.guidance.allows(Optimisation::RegisterTiles) { unroll } else { 1 } }
     }
 
     /// A scalar sum over the entries of a row gets several accumulators, so that no term waits for the one before.
@@ -55,7 +55,7 @@ impl Planner<'_> {
         let is_one_row =
             matches!((levels.next(), levels.next()), (Some((level, _)), None) if level.part == Part::Whole);
         let loops = vec![Loop { index: index.clone(), role: self.visit(1, SCALAR_ACCUMULATORS) }];
-        (is_one_row && !body.has_reduction() && body.nodes() <= MAX_UNROLLED_NODES && loops[0].role != Role::SERIAL)
+        (is_one_row && !body.has_reduction() && body.nodes() <= MAX_UNROLLED_NODES && loops[0].role != LoopRole::SERIAL)
             .then(|| Statement { body: Expr::Reduce(Reduction::Sum, loops, body.clone()), ..plain.clone() })
     }
 
@@ -71,7 +71,7 @@ impl Planner<'_> {
     }
 
     /// Whether neighbouring values of `index` go through the same sums and share loads, and if only within a block, its size.
-    fn sharing_rows(&self, body: &Expr, index: &Index) -> Option<Option<u32>> {
+    fn sharing_rows(&self, body: &Expr, index: &IndexVar) -> Option<Option<u32>> {
         let mut block = None;
         for access in body.accesses().iter().filter(|access| !access.is_dense() && access.uses(index)) {
             let mut tail = access.levels().rev().take_while(|(level, _)| level.is_full());
@@ -94,7 +94,7 @@ impl Planner<'_> {
         let rows_at = (0..outer.len()).rfind(|&at| !is_determined(&required, &outer[at], &outer[..at]));
         let rows = rows_at.map(|at| &outer[at]);
         let (is_fixed, depth) = (matches!(index.size, Dim::Fixed(_)), body.loop_depth() as u32);
-        let is_gathered = |rows: &Index| {
+        let is_gathered = |rows: &IndexVar| {
             body.accesses().iter().flat_map(|access| &access.subscripts).any(|own| own.uses(rows) && !own.is(rows))
         };
         let registers = self.registers_for(body);
@@ -150,7 +150,7 @@ impl Planner<'_> {
         Some(statement)
     }
 
-    fn vectorize_sums(&self, expr: &Expr, path: &mut Vec<Index>) -> Expr {
+    fn vectorize_sums(&self, expr: &Expr, path: &mut Vec<IndexVar>) -> Expr {
         let Expr::Reduce(reduction, loops, body) = expr else {
             return expr.map_children(|child| self.vectorize_sums(child, path));
         };
@@ -174,7 +174,7 @@ impl Planner<'_> {
     }
 
     /// Whether a sum in `body` loads something that is the same for every `index`.
-    fn can_share_loads(&self, body: &Expr, index: &Index) -> bool {
+    fn can_share_loads(&self, body: &Expr, index: &IndexVar) -> bool {
         let has_common_load =
             |node: &Expr| matches!(node, Expr::Reduce(..)) && node.accesses().iter().any(|access| !access.uses(index));
         self.estimates.size(&index.size) >= SHARERS.into() && body.any(&mut |node| has_common_load(node))

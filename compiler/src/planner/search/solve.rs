@@ -3,7 +3,7 @@
 use sparsec_dialects::Number;
 
 use super::statements::product::Product;
-use crate::tensor::{Affine, Constraint, Expr, Index, Indexed, Operator, Statement, Subscript};
+use crate::tensor::{Affine, Constraint, Expr, IndexVar, Indexed, Operator, Statement, Subscript};
 
 /// The equation that `factor` is, if it is one on plain indices.
 fn equation(factor: &Expr) -> Option<&Constraint> {
@@ -17,7 +17,7 @@ fn equation(factor: &Expr) -> Option<&Constraint> {
 }
 
 /// Whether `factor` is absent wherever a subscript that took the place of `index` would be out of range.
-fn can_take_a_solution(factor: &Expr, index: &Index) -> bool {
+fn can_take_a_solution(factor: &Expr, index: &IndexVar) -> bool {
     match factor {
         Expr::Read(access) => {
             access.tensor.ty.encoding.is_plain()
@@ -36,7 +36,7 @@ pub fn solved(product: &Product, statement: &Statement) -> Option<Product> {
     let solve = |(number, factor): (usize, &Expr)| {
         let (form, mut factors) = (&equation(factor)?.form, product.factors.clone());
         factors.remove(number);
-        let is_solvable = |index: &&Index| {
+        let is_solvable = |index: &&IndexVar| {
             matches!(form.weight(index), Some(1 | -1))
                 && factors.iter().any(|factor| factor.uses(index))
                 && factors.iter().all(|factor| can_take_a_solution(factor, index))

@@ -1,12 +1,12 @@
 //! A 2:4 matrix times a dense one, for a GPU's sparse tensor cores. What else the statement does is done as the sums leave them.
 
-use sparsec_dialects::{LARGEST_SPREAD, Reduction, Role};
+use sparsec_dialects::{LARGEST_SPREAD, LoopRole, Reduction};
 
 use super::loop_order::Candidate;
 use crate::planner::cost::Cost;
 use crate::planner::{Optimisation, Planner};
 use crate::target::Machine;
-use crate::tensor::{Expr, Index, Loop, Statement, TwoOfFour};
+use crate::tensor::{Expr, IndexVar, Loop, Statement, TwoOfFour};
 
 /// About how many terms they do in one cycle of the host.
 const TERMS_PER_CYCLE: f64 = 32768.0;
@@ -14,7 +14,7 @@ const TERMS_PER_CYCLE: f64 = 32768.0;
 /// `expr`, with its sum on the tensor cores.
 fn marked(expr: &Expr) -> Expr {
     let Expr::Reduce(_, loops, term) = expr else { return expr.map_children(marked) };
-    let roles = [Role::Mma, Role::SERIAL].map(|role| Loop { index: loops[0].index.clone(), role });
+    let roles = [LoopRole::Mma, LoopRole::SERIAL].map(|role| Loop { index: loops[0].index.clone(), role });
     Expr::Reduce(Reduction::Sum, roles.into(), term.clone())
 }
 
@@ -25,7 +25,7 @@ impl Planner<'_> {
             is_allowed.then(|| statement.body.distinct(|node| matches!(node, Expr::Reduce(..)).then_some(node)))?;
         let [Expr::Reduce(Reduction::Sum, loops, term)] = sums[..] else { return None };
         let product = TwoOfFour::of(loops, term).filter(|own| self.params.contains(&own.left.tensor))?;
-        let order: [Index; 2] = [product.rows.clone(), product.columns.clone()];
+        let order: [IndexVar; 2] = [product.rows.clone(), product.columns.clone()];
         let is_plain = |node: &Expr| match node {
             Expr::Read(access) => {
                 access == product.left
@@ -42,7 +42,7 @@ impl Planner<'_> {
         if !suits || uses > 1 || statement.body.any(&mut |node| !is_plain(node)) {
             return None;
         }
-        let spread = Loop { index: order[0].clone(), role: Role::Spread { ways: LARGEST_SPREAD } };
+        let spread = Loop { index: order[0].clone(), role: LoopRole::Spread { ways: LARGEST_SPREAD } };
         let computing =
             self.estimates.entries(&product.left.tensor) * self.estimates.size(&order[1].size) / TERMS_PER_CYCLE;
         let statement = Statement {

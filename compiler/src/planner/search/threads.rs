@@ -1,12 +1,12 @@
 //! Which index threads split. It is always one of the result's, so no two of them write one element.
 
-use sparsec_dialects::{Assembly, LARGEST_FACTOR, Role};
+use sparsec_dialects::{Assembly, LARGEST_FACTOR, LoopRole};
 
 use super::loop_order::Candidate;
 use crate::planner::cost::CALLS;
 use crate::planner::{Optimisation, Planner};
 use crate::target::{Cpu, Machine};
-use crate::tensor::{Index, Loop, Statement};
+use crate::tensor::{IndexVar, Loop, Statement};
 
 /// Each piece of a sparse result has buffers of its own, which makes its task dearer.
 const PIECES_PER_THREAD: u32 = 4;
@@ -19,13 +19,13 @@ const JOIN: f64 = 2.0;
 
 struct Split {
     /// Each index, with how many shares it is split into.
-    shares: Vec<(Index, u32)>,
+    shares: Vec<(IndexVar, u32)>,
     /// What the threads add to the work of each.
     overhead: f64,
 }
 
 pub fn without_threads(statement: &Statement) -> Statement {
-    let loops = statement.loops.iter().filter(|each| !matches!(each.role, Role::Thread { .. }));
+    let loops = statement.loops.iter().filter(|each| !matches!(each.role, LoopRole::Thread { .. }));
     Statement { loops: loops.cloned().collect(), ..statement.clone() }
 }
 
@@ -52,7 +52,7 @@ impl Planner<'_> {
             && threads > 1.0
             && self.guidance.dares(work / threads + overhead < work)
         {
-            let loops = shares.into_iter().map(|(index, tasks)| Loop { index, role: Role::Thread { tasks } });
+            let loops = shares.into_iter().map(|(index, tasks)| Loop { index, role: LoopRole::Thread { tasks } });
             statement.loops.splice(..0, loops);
             return work / threads + overhead;
         }
@@ -63,7 +63,7 @@ impl Planner<'_> {
         let (Loop { index: first, role }, threads) = (statement.loops.first()?, cpu.threads);
         let (tasks, pieces) = (cpu.tasks_per_thread, cpu.tasks_per_thread.min(PIECES_PER_THREAD));
         let split =
-            |index: &Index, each: u32, overhead| Split { shares: vec![(index.clone(), threads * each)], overhead };
+            |index: &IndexVar, each: u32, overhead| Split { shares: vec![(index.clone(), threads * each)], overhead };
         if statement.assembly == Assembly::Counted && statement.is_counted_apart(first) {
             return Some(split(first, pieces, 0.0));
         }
@@ -76,7 +76,7 @@ impl Planner<'_> {
         let (outer, index) = (&path[..depth], &path[depth]);
         if statement.indices.contains(first) {
             // A task that keeps to one block keeps it in its own cache. With too few blocks, the rows are split as well.
-            let Role::Block { size } = *role else { return Some(split(first, tasks, 0.0)) };
+            let LoopRole::Block { size } = *role else { return Some(split(first, tasks, 0.0)) };
             let (blocks, wanted) = ((self.estimates.size(&first.size) / f64::from(size)).ceil(), threads * tasks);
             let across = blocks.min(wanted.into()) as u32;
             let rows = (wanted / 2 / across).min(LARGEST_FACTOR / across);

@@ -1,12 +1,12 @@
 //! Computing a dense result with another index last, and transposing it, as vectors need for dense times sparse.
 
-use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, Part, Role, TensorType};
+use sparsec_dialects::{Encoding, Level, LevelKind, LoopRole, MAX_RANK, Part, TensorType};
 
 use super::loop_order::Candidate;
 use super::threads::without_threads;
 use crate::planner::cost::STATEMENT;
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Indexed, Loop, Statement, Tensor};
+use crate::tensor::{Indexed, Loop, Statement, TensorVar};
 
 impl Planner<'_> {
     /// The nest and the copy, if they cost less than `budget`.
@@ -18,7 +18,7 @@ impl Planner<'_> {
         self.guidance.allows(Optimisation::Reordering).then_some(())?;
         let temporary = |levels: Vec<Level>| {
             let ty = TensorType { encoding: Encoding::new(levels).ok()?, ..TensorType::clone(&result.ty) };
-            Some(Tensor::new(&format!("{}_turned", result.name), ty))
+            Some(TensorVar::new(&format!("{}_turned", result.name), ty))
         };
         let mut levels = result.ty.encoding.levels().to_vec();
         levels[lanes..].rotate_left(1);
@@ -30,7 +30,7 @@ impl Planner<'_> {
 
         // Each panel is transposed as soon as it is done, if there are panels enough for the threads.
         let alone = without_threads(&nest.statement);
-        if let Some(Loop { index, role: role @ Role::Block { size } }) = alone.loops.first()
+        if let Some(Loop { index, role: role @ LoopRole::Block { size } }) = alone.loops.first()
             && *index == order[lanes]
             && levels.len() < MAX_RANK
             && self.guidance.dares(self.estimates.size(&index.size) >= f64::from(size * self.machine.parallelism()))

@@ -2,7 +2,7 @@
 
 use sparsec_dialects::{Diagnostic, Dim, Function};
 
-use crate::tensor::{Expr, Index, Loop, Operator, Program};
+use crate::tensor::{Expr, IndexVar, Loop, Operator, Program};
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let simplified = Program::read(function)?.map_statements(|statement| {
@@ -13,7 +13,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     Ok(simplified.write())
 }
 
-fn is_empty(indices: &[Index]) -> bool {
+fn is_empty(indices: &[IndexVar]) -> bool {
     indices.iter().any(|index| index.size == Dim::Fixed(0))
 }
 

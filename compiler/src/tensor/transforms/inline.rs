@@ -12,14 +12,14 @@
 use sparsec_dialects::Number;
 
 use crate::tensor::{
-    Access, Expr, Fill, Index, Indexed, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Program, Statement, Step, Subscript,
-    Tensor,
+    Access, Expr, Fill, IndexVar, Indexed, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Program, Statement, Step,
+    Subscript, TensorVar,
 };
 
 /// The value of a `let` as a function of its indices.
 #[derive(Clone)]
 pub struct LetDefinition {
-    pub indices: Vec<Index>,
+    pub indices: Vec<IndexVar>,
     pub value: Expr,
 }
 
@@ -112,7 +112,7 @@ fn inline_into_only_user(program: &Program, position: usize) -> Option<(usize, S
 }
 
 /// The position of the step that reads `tensor`, if `steps` read it exactly once.
-fn only_reader(steps: &[Step], tensor: &Tensor) -> Option<usize> {
+fn only_reader(steps: &[Step], tensor: &TensorVar) -> Option<usize> {
     let mut readers = steps.iter().enumerate().flat_map(|(position, step)| {
         step.inputs().into_iter().filter(|(input, _)| *input == tensor).map(move |_| position)
     });

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use sparsec_dialects::{Diagnostic, Function, Level, Number, Part};
 
 use crate::tensor::{
-    Access, Affine, Constraint, Expr, Fill, Index, Indexed, Operator, Program, Statement, Step, Subscript, Summing,
-    Tensor, Term,
+    Access, Affine, Constraint, Expr, Fill, IndexVar, Indexed, Operator, Program, Statement, Step, Subscript, SumFacts,
+    TensorVar, Term,
 };
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
@@ -24,7 +24,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
 
 /// Whether loops over the dimensions of a sparse operand can simply go block by block, which makes better register tiles
 /// than equations do. The planner converts it where it meets another sparse operand. A result in blocks may need its pattern.
-fn is_walked_in_blocks(param: &Tensor, program: &Program) -> bool {
+fn is_walked_in_blocks(param: &TensorVar, program: &Program) -> bool {
     let levels = param.ty.encoding.levels();
     let is_in_order = |(number, level): (usize, &Level)| match level.part {
         Part::Remainder(_) => levels[..number].iter().any(|outer| outer.dimension == level.dimension),
@@ -57,25 +57,25 @@ impl Source {
 
 #[derive(Default)]
 struct Splitter {
-    tensors: FxHashMap<Tensor, Tensor>,
+    tensors: FxHashMap<TensorVar, TensorVar>,
     /// The indices of the result's levels. An operand that is split alike shares them, and so can lend its pattern.
-    shared: Vec<(Source, Index)>,
+    shared: Vec<(Source, IndexVar)>,
 }
 
 /// An access in level space, which is right where its constraints hold.
 struct Split {
     access: Access,
-    new: Vec<(Source, Index)>,
+    new: Vec<(Source, IndexVar)>,
     constraints: Vec<Constraint>,
 }
 
 impl Splitter {
-    fn tensor(&mut self, tensor: &Tensor) -> Tensor {
+    fn tensor(&mut self, tensor: &TensorVar) -> TensorVar {
         let twin = || {
             if tensor.ty.encoding.is_plain() {
                 tensor.clone()
             } else {
-                Tensor::new(&tensor.name, tensor.ty.level_space())
+                TensorVar::new(&tensor.name, tensor.ty.level_space())
             }
         };
         self.tensors.entry(tensor.clone()).or_insert_with(twin).clone()
@@ -94,8 +94,8 @@ impl Splitter {
         }
         let index =
             |subscript: &Subscript| if let Subscript::Index(index) = subscript { Some(index.clone()) } else { None };
-        let indices: Vec<Index> = target.subscripts.iter().filter_map(index).collect();
-        let solved: Vec<Index> = statement.indices.iter().filter(|own| !indices.contains(own)).cloned().collect();
+        let indices: Vec<IndexVar> = target.subscripts.iter().filter_map(index).collect();
+        let solved: Vec<IndexVar> = statement.indices.iter().filter(|own| !indices.contains(own)).cloned().collect();
         constraints.iter_mut().for_each(|constraint| constraint.pads = true);
         let body = if ty.encoding.is_dense() { body } else { body.absent_only_as(ty.fill()) };
         let fill = if let Fill::Absent(fill) = body.fill() { fill } else { ty.fill() };
@@ -133,7 +133,7 @@ impl Splitter {
         if constraints.is_empty() {
             return wrap(Expr::Read(split));
         }
-        let indices: Vec<Index> = new.into_iter().map(|(_, index)| index).collect();
+        let indices: Vec<IndexVar> = new.into_iter().map(|(_, index)| index).collect();
         only_term(wrap(Expr::Read(split)), &indices, constraints, wrap(Expr::Read(access.clone())).fill())
     }
 
@@ -152,23 +152,24 @@ impl Splitter {
         // Tied to the result's loops by only some of its levels, an operand could drive none of them.
         let is_split_alike = access.levels().all(|(level, own)| keeps_its_own(level, own) || shared(level).is_some());
         for ((level, own), twin) in access.levels().zip(tensor.ty.encoding.levels()) {
-            subscripts[twin.dimension] = match shared(level) {
-                _ if keeps_its_own(level, own) => own.clone(),
-                Some((_, index)) if is_split_alike => Subscript::Index(index.clone()),
-                _ => {
-                    // A plan may visit the levels and solve for the subscripts, and so carry their sum here.
-                    let source = Source::of(access, level);
-                    let is_long =
-                        source.across.iter().chain([own]).any(|own| own.any_index(&mut |index| index.summing.is_long));
-                    let index = Index::new(&level_name(access, level), level.dim(&ty.shape)).summed_as(Summing {
-                        is_long,
-                        is_single: true,
-                        ..Summing::default()
-                    });
-                    new.push((source, index.clone()));
-                    Subscript::Index(index)
-                }
-            };
+            subscripts[twin.dimension] =
+                match shared(level) {
+                    _ if keeps_its_own(level, own) => own.clone(),
+                    Some((_, index)) if is_split_alike => Subscript::Index(index.clone()),
+                    _ => {
+                        // A plan may visit the levels and solve for the subscripts, and so carry their sum here.
+                        let source = Source::of(access, level);
+                        let is_long = source
+                            .across
+                            .iter()
+                            .chain([own])
+                            .any(|own| own.any_index(&mut |index| index.sum_facts.is_long));
+                        let index = IndexVar::new(&level_name(access, level), level.dim(&ty.shape))
+                            .summed_as(SumFacts { is_long, is_single: true, ..SumFacts::default() });
+                        new.push((source, index.clone()));
+                        Subscript::Index(index)
+                    }
+                };
         }
         let split = Access { tensor, subscripts };
         let coordinate = |dimension: usize, part: Part| {
@@ -216,7 +217,7 @@ fn level_name(access: &Access, level: &Level) -> String {
 }
 
 /// `term` at the one value of `indices` that can meet the `constraints`, with this `fill`.
-pub fn only_term(term: Expr, indices: &[Index], constraints: Vec<Constraint>, fill: Fill) -> Expr {
+pub fn only_term(term: Expr, indices: &[IndexVar], constraints: Vec<Constraint>, fill: Fill) -> Expr {
     let standing_for = |expr: Expr, fill: Number| match expr.fill() {
         Fill::Absent(own) if own != fill => Expr::apply(Operator::Otherwise(fill), [expr]),
         _ => expr,

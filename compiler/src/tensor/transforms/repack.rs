@@ -5,7 +5,7 @@ use sparsec_runtime::analysis::repack::Packing;
 
 use super::level_space::only_term;
 use crate::tensor::{
-    Access, Constraint, Expr, Fill, Gather, Index, Indexed, Operator, Program, Subscript, Summing, Tensor, Term,
+    Access, Constraint, Expr, Fill, Gather, IndexVar, Indexed, Operator, Program, Subscript, SumFacts, TensorVar, Term,
 };
 
 /// `function`, with the parameter that has this `number` in `packing`. Sorted rows add a last parameter: where each
@@ -17,9 +17,9 @@ pub fn run(function: &Function, number: usize, packing: Packing) -> Result<Funct
         (declared.ty.encoding.position_width, declared.ty.encoding.coordinate_width);
     let mut encoding = packing.encoding();
     (encoding.position_width, encoding.coordinate_width) = (position_width, coordinate_width);
-    let repacked = Tensor::new(&declared.name, TensorType { encoding, ..TensorType::clone(&declared.ty) });
+    let repacked = TensorVar::new(&declared.name, TensorType { encoding, ..TensorType::clone(&declared.ty) });
     let height = &declared.ty.shape[0];
-    let rows = Tensor::new(&format!("{}_rows", declared.name), TensorType::dense(Scalar::U32, vec![height.clone()]));
+    let rows = TensorVar::new(&format!("{}_rows", declared.name), TensorType::dense(Scalar::U32, vec![height.clone()]));
     program.params[number] = repacked.clone();
     if packing == Packing::SortedRows {
         for (key, added) in [("static", program.params.len()), ("regular", number)] {
@@ -32,11 +32,11 @@ pub fn run(function: &Function, number: usize, packing: Packing) -> Result<Funct
         match packing {
             Packing::Diagonals { has_holes: true } => Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(own)]),
             Packing::SortedRows => {
-                let is_long = own.subscripts[0].any_index(&mut |index| index.summing.is_long);
-                let place = [Index::new("row", height.clone()).summed_as(Summing {
+                let is_long = own.subscripts[0].any_index(&mut |index| index.sum_facts.is_long);
+                let place = [IndexVar::new("row", height.clone()).summed_as(SumFacts {
                     is_long,
                     is_single: true,
-                    ..Summing::default()
+                    ..SumFacts::default()
                 })];
                 let wanted = std::mem::replace(&mut own.subscripts[0], Subscript::Index(place[0].clone()));
                 let origin =
@@ -52,7 +52,7 @@ pub fn run(function: &Function, number: usize, packing: Packing) -> Result<Funct
         .write())
 }
 
-fn replaced(expr: &Expr, tensor: &Tensor, read: &impl Fn(&Access) -> Expr) -> Expr {
+fn replaced(expr: &Expr, tensor: &TensorVar, read: &impl Fn(&Access) -> Expr) -> Expr {
     match expr {
         Expr::Read(access) if access.tensor == *tensor => read(access),
         _ => expr.map_children(|child| replaced(child, tensor, read)),

@@ -3,23 +3,23 @@
 use rustc_hash::FxHashSet;
 use sparsec_dialects::Attributes;
 
-use crate::tensor::{Program, Step, Tensor};
+use crate::tensor::{Program, Step, TensorVar};
 
 /// A plan in two parts.
-pub struct Phases {
+pub struct SetupSplit {
     /// Takes the kernel's parameters, and then the results of `setup`.
     pub call: Program,
     /// Takes the `static` parameters.
     pub setup: Option<Program>,
     /// Every tensor that `setup` makes.
-    pub made: FxHashSet<Tensor>,
+    pub made: FxHashSet<TensorVar>,
 }
 
-impl Phases {
+impl SetupSplit {
     /// `statics` holds the numbers of the `static` parameters.
-    pub fn new(program: &Program, statics: &[usize]) -> Phases {
-        let params: Vec<Tensor> = statics.iter().map(|&number| program.params[number].clone()).collect();
-        let mut known: FxHashSet<Tensor> = params.iter().cloned().collect();
+    pub fn new(program: &Program, statics: &[usize]) -> SetupSplit {
+        let params: Vec<TensorVar> = statics.iter().map(|&number| program.params[number].clone()).collect();
+        let mut known: FxHashSet<TensorVar> = params.iter().cloned().collect();
         let (once, each_call): (Vec<Step>, Vec<Step>) = program.steps.iter().cloned().partition(|step| {
             let result = step.as_statement().map(|statement| &statement.result);
             let is_static = !params.is_empty()
@@ -29,9 +29,9 @@ impl Phases {
             is_static
         });
         let mut call = Program { steps: each_call, ..program.clone() };
-        let made: Vec<Tensor> =
+        let made: Vec<TensorVar> =
             once.iter().filter_map(Step::as_statement).map(|statement| statement.result.clone()).collect();
-        let results: Vec<Tensor> = made.iter().filter(|tensor| call.reads(tensor)).cloned().collect();
+        let results: Vec<TensorVar> = made.iter().filter(|tensor| call.reads(tensor)).cloned().collect();
         call.params.extend(results.iter().cloned());
         let (name, attributes) = (format!("{}.prepare", program.name), Attributes::NONE);
         let setup = (!once.is_empty()).then_some(Program {
@@ -42,6 +42,6 @@ impl Phases {
             attributes,
             location: program.location,
         });
-        Phases { call, setup, made: made.into_iter().collect() }
+        SetupSplit { call, setup, made: made.into_iter().collect() }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Context, Entry, Error, Failure};
+use crate::{CallContext, CallFailure, EntryPoint, Error};
 
 pub trait Code {
     type Error: From<Error>;
@@ -13,7 +13,7 @@ pub trait Code {
     ///
     /// `slots` must hold valid arguments for the function, and have room for its results. `lengths` gives the number of
     /// elements in each slot's buffer. Nothing else may use a result's buffer meanwhile.
-    unsafe fn run(&self, context: &Context, slots: &mut [u64], lengths: &[usize]) -> Result<(), Self::Error>;
+    unsafe fn run(&self, context: &CallContext, slots: &mut [u64], lengths: &[usize]) -> Result<(), Self::Error>;
 
     /// Whether its results are to be validated.
     fn is_checked(&self) -> bool {
@@ -22,7 +22,7 @@ pub trait Code {
 }
 
 pub struct MachineCode<'a> {
-    pub entry: Entry,
+    pub entry: EntryPoint,
     /// The message of each `loop.require`, by the number that the code reports.
     pub messages: &'a [Arc<str>],
 }
@@ -30,14 +30,14 @@ pub struct MachineCode<'a> {
 impl Code for MachineCode<'_> {
     type Error = Error;
 
-    unsafe fn run(&self, context: &Context, slots: &mut [u64], _: &[usize]) -> Result<(), Error> {
+    unsafe fn run(&self, context: &CallContext, slots: &mut [u64], _: &[usize]) -> Result<(), Error> {
         // SAFETY: the caller vouches for the arguments.
         if unsafe { (self.entry)(context, slots.as_mut_ptr(), 0) } == 0 {
             return Ok(());
         }
         Err(match context.failure().expect("code that fails says why") {
-            Failure::Check { site, values } => failed_check(&self.messages[site], &values),
-            Failure::Error(error) => error,
+            CallFailure::Check { site, values } => failed_check(&self.messages[site], &values),
+            CallFailure::Error(error) => error,
         })
     }
 }

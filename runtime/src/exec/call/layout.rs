@@ -16,12 +16,12 @@ use sparsec_dialects::{Encoding, TensorType};
 
 use super::stored::StoredLayout;
 use super::{Code, Destination, Parameter, Signature};
-use crate::{Allocation, Buffer, Context, Error, LevelArrays, Tensor, dense_size};
+use crate::{Allocation, Buffer, CallContext, Error, LevelArrays, Tensor, dense_size};
 
 /// What the code of one plan takes and returns.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "StoredLayout", try_from = "StoredLayout")]
-pub struct Layout {
+pub struct CallLayout {
     /// Which of the kernel's dimensions the code takes. The others are compiled in.
     pub dimensions: Vec<usize>,
     /// The types in which the code makes the results. One whose levels are not the declared ones has yet to be packed.
@@ -44,9 +44,9 @@ impl Slots {
     }
 }
 
-impl Layout {
+impl CallLayout {
     /// `made` is the signature of the function in the `sparse` stage.
-    pub fn of(made: &Signature, declared: &Signature) -> Layout {
+    pub fn of(made: &Signature, declared: &Signature) -> CallLayout {
         let as_made = |(made, declared): (&Parameter, &Parameter)| {
             let (ours, theirs) = (&made.ty.encoding, &declared.ty.encoding);
             let is_as_declared =
@@ -56,12 +56,12 @@ impl Layout {
             TensorType { encoding, ..TensorType::clone(&declared.ty) }
         };
         let results = made.results.iter().zip(&declared.results).map(as_made).collect();
-        Layout::new(made.dimensions.iter().map(|name| declared.number_of(name)).collect(), results)
+        CallLayout::new(made.dimensions.iter().map(|name| declared.number_of(name)).collect(), results)
     }
 
-    pub(super) fn new(dimensions: Vec<usize>, results: Vec<TensorType>) -> Layout {
+    pub(super) fn new(dimensions: Vec<usize>, results: Vec<TensorType>) -> CallLayout {
         let returned = results.iter().filter(|ty| !ty.encoding.is_dense()).map(|ty| arrays(ty).count()).sum();
-        Layout { dimensions, results, returned }
+        CallLayout { dimensions, results, returned }
     }
 
     /// # Safety
@@ -77,7 +77,7 @@ impl Layout {
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), C::Error> {
-        let (mut slots, context) = (Slots::default(), Context::new(threads));
+        let (mut slots, context) = (Slots::default(), CallContext::new(threads));
         self.dimensions.iter().for_each(|&number| slots.push(std::ptr::without_provenance(sizes[number] as usize), 0));
         arguments
             .iter()
@@ -164,7 +164,7 @@ unsafe fn adopt(
     ty: &TensorType,
     shape: &[usize],
     addresses: &mut impl Iterator<Item = usize>,
-    context: &Context,
+    context: &CallContext,
     arguments: &[&Tensor],
 ) -> Result<(SmallVec<[LevelArrays<'static>; 2]>, Buffer<'static>), Error> {
     let mut elements = arrays(ty).map(|array| array.element);

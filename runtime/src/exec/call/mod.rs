@@ -10,7 +10,7 @@ mod terms;
 
 pub use self::code::{Code, MachineCode, failed_check};
 pub use self::destination::{Destination, hand_over};
-pub use self::layout::Layout;
+pub use self::layout::CallLayout;
 pub use self::setup::more_arguments;
 pub use self::signature::{Parameter, Signature, Sizes};
 pub use self::terms::Terms;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Code, Layout, Signature};
+use super::{CallLayout, Code, Signature};
 use crate::Tensor;
 
 /// The `orders` of sorted rows, and then what the `setup` makes of the `statics` and those. The `sizes` are the `kernel`'s.
@@ -11,7 +11,7 @@ use crate::Tensor;
 ///
 /// The `statics` must be the kernel's `static` operands, in the packings and with the sizes that the setup was planned for.
 pub unsafe fn more_arguments<'t, C: Code>(
-    setup: Option<(&C, &Layout, &Signature)>,
+    setup: Option<(&C, &CallLayout, &Signature)>,
     (kernel, sizes): (&Signature, &[u64]),
     threads: usize,
     statics: impl Iterator<Item = &'t Tensor<'t>>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sparsec_dialects::{Dim, Scalar, Span, TensorType, parse_format};
 
-use super::{Layout, Parameter, Signature};
+use super::{CallLayout, Parameter, Signature};
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredSignature {
@@ -119,16 +119,19 @@ impl TryFrom<StoredSignature> for Signature {
     }
 }
 
-impl From<Layout> for StoredLayout {
-    fn from(layout: Layout) -> StoredLayout {
+impl From<CallLayout> for StoredLayout {
+    fn from(layout: CallLayout) -> StoredLayout {
         StoredLayout { dimensions: layout.dimensions, results: layout.results.iter().map(StoredType::new).collect() }
     }
 }
 
-impl TryFrom<StoredLayout> for Layout {
+impl TryFrom<StoredLayout> for CallLayout {
     type Error = String;
 
-    fn try_from(stored: StoredLayout) -> Result<Layout, String> {
-        Ok(Layout::new(stored.dimensions, stored.results.into_iter().map(StoredType::read).collect::<Result<_, _>>()?))
+    fn try_from(stored: StoredLayout) -> Result<CallLayout, String> {
+        Ok(CallLayout::new(
+            stored.dimensions,
+            stored.results.into_iter().map(StoredType::read).collect::<Result<_, _>>()?,
+        ))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
-use super::{Context, Entry, Failure, address};
+use super::{CallContext, CallFailure, EntryPoint, address};
 use crate::Allocation;
 use crate::system::pool::run_tasks;
 
@@ -15,9 +15,9 @@ struct Piece {
     end: usize,
 }
 
-type Outcome = Result<Vec<Piece>, Failure>;
+type Outcome = Result<Vec<Piece>, CallFailure>;
 
-impl Context {
+impl CallContext {
     /// Runs each task with a context of its own, so that its memory ends with it. Returns each result's address.
     ///
     /// # Safety
@@ -26,15 +26,15 @@ impl Context {
     /// that it allocated, of elements of that size, and a range of them that it has written.
     pub(super) unsafe fn launch(
         &self,
-        entry: Entry,
+        entry: EntryPoint,
         tasks: usize,
         element_bytes: &[u64],
         arguments: &[u64],
-    ) -> Result<SmallVec<[u64; 8]>, Failure> {
+    ) -> Result<SmallVec<[u64; 8]>, CallFailure> {
         let outcomes: SmallVec<[OnceLock<Outcome>; 16]> = (0..tasks).map(|_| OnceLock::new()).collect();
         self.range_check.collect();
         run_tasks(self.threads, tasks, &|task| {
-            let (context, mut slots) = (Context::new(1), SmallVec::<[u64; 32]>::from_slice(arguments));
+            let (context, mut slots) = (CallContext::new(1), SmallVec::<[u64; 32]>::from_slice(arguments));
             slots.resize(arguments.len().max(3 * element_bytes.len()), 0);
             // SAFETY: the slots hold the function's arguments, and have room for its results.
             self.range_check.over(|| _ = unsafe { entry(&context, slots.as_mut_ptr(), task as u64) });
@@ -59,14 +59,14 @@ impl Context {
         Ok(joined)
     }
 
-    fn join(&self, pieces: Vec<Piece>) -> Result<u64, Failure> {
+    fn join(&self, pieces: Vec<Piece>) -> Result<u64, CallFailure> {
         let mut total = 0;
         let mut place = |piece: &Piece| {
             total += piece.end - piece.begin;
             total - (piece.end - piece.begin)
         };
         let starts: Vec<usize> = pieces.iter().map(&mut place).collect();
-        let whole = self.allocate(1, &[total as u64], 0, false).map_err(Failure::Error)?;
+        let whole = self.allocate(1, &[total as u64], 0, false).map_err(CallFailure::Error)?;
         run_tasks(self.threads, pieces.len(), &|number| {
             let Piece { memory, begin, end } = &pieces[number];
             // SAFETY: the range lies in the piece, and goes to a part of the new allocation that no other piece does.

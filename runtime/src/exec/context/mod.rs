@@ -1,6 +1,6 @@
 //! The one argument through which generated code reaches memory, sorting, threads, functions and failure.
 //!
-//! Every generated function, and the context's own [`Entry`], has one signature: the context, an array of 64-bit
+//! Every generated function, and the context's own [`EntryPoint`], has one signature: the context, an array of 64-bit
 //! *slots* that carries arguments in and results out, and one more word. It returns 0, or 1 once a failure is recorded.
 //!
 //! Invariant: the context owns each allocation from the request until the call has ended, or until it is freed.
@@ -22,7 +22,7 @@ use crate::memory::fallible;
 use crate::system::interrupt::{self, ticker};
 use crate::{Allocation, Error, Result, catch_panic, sorted_order};
 
-pub type Entry = unsafe extern "C" fn(context: *const Context, slots: *mut u64, word: u64) -> u64;
+pub type EntryPoint = unsafe extern "C" fn(context: *const CallContext, slots: *mut u64, word: u64) -> u64;
 
 /// What generated code can ask for, with the slots that each request takes. Object files hold these by their places, so a
 /// new one goes at the end.
@@ -42,7 +42,7 @@ pub enum Service {
     Math,
     /// `site, values...`
     Fail,
-    /// No slots. Fails if the call has been interrupted. Code asks only when the ticker has moved: see [`Context::TICKS_AT`].
+    /// No slots. Fails if the call has been interrupted. Code asks only when the ticker has moved: see [`CallContext::TICKS_AT`].
     Poll,
     /// `is_on`: starts the [`RangeCheck`], or stops it and fails if a float has overflowed or underflowed.
     RangeCheck,
@@ -69,7 +69,7 @@ impl Service {
 
 /// Why a call ended early.
 #[derive(Clone, Debug)]
-pub enum Failure {
+pub enum CallFailure {
     /// The check with this number did not hold of these values.
     Check {
         site: usize,
@@ -80,9 +80,9 @@ pub enum Failure {
 
 /// The state of one call.
 #[repr(C)]
-pub struct Context {
+pub struct CallContext {
     /// First, so that generated code finds it at the context's own address.
-    entry: Entry,
+    entry: EntryPoint,
     ticks: &'static AtomicU64,
     ticks_seen: AtomicU64,
     threads: usize,
@@ -93,22 +93,22 @@ pub struct Context {
 #[derive(Default)]
 struct State {
     allocations: SmallVec<[Arc<Allocation>; 4]>,
-    failure: Option<Failure>,
+    failure: Option<CallFailure>,
     /// Scratch space for sorting, which a kernel may do for every row.
     order: Vec<usize>,
     sorted: Vec<u8>,
 }
 
-impl Context {
+impl CallContext {
     /// Where generated code finds the address of the ticker's count, and the count at its last [`Service::Poll`]. Object
     /// files do not poll, so these may move.
-    pub const TICKS_AT: usize = std::mem::offset_of!(Context, ticks);
-    pub const TICKS_SEEN_AT: usize = std::mem::offset_of!(Context, ticks_seen);
+    pub const TICKS_AT: usize = std::mem::offset_of!(CallContext, ticks);
+    pub const TICKS_SEEN_AT: usize = std::mem::offset_of!(CallContext, ticks_seen);
 
-    pub fn new(threads: usize) -> Context {
+    pub fn new(threads: usize) -> CallContext {
         // No count is this high, so the first poll asks, which starts the ticker.
         let ticks_seen = AtomicU64::new(u64::MAX);
-        Context {
+        CallContext {
             entry: serve,
             ticks: &ticker::TICKS,
             ticks_seen,
@@ -132,7 +132,7 @@ impl Context {
     }
 
     /// The first failure of the call.
-    pub fn failure(&self) -> Option<Failure> {
+    pub fn failure(&self) -> Option<CallFailure> {
         self.state().failure.clone()
     }
 
@@ -153,7 +153,7 @@ impl Context {
         Ok(new)
     }
 
-    /// As [`Context::allocate`], taking over from the allocation at `old`. That fails unless only the context holds it.
+    /// As [`CallContext::allocate`], taking over from the allocation at `old`. That fails unless only the context holds it.
     pub fn grow(
         &self,
         old: *const u8,
@@ -201,14 +201,14 @@ impl Context {
     /// # Safety
     ///
     /// The slots must hold what the service documents, with valid addresses.
-    unsafe fn request(&self, service: Service, slots: &mut [u64]) -> std::result::Result<(), Failure> {
+    unsafe fn request(&self, service: Service, slots: &mut [u64]) -> std::result::Result<(), CallFailure> {
         match (service, &*slots) {
             (Service::Allocate, [old, bytes, extra, zeroed, sizes @ ..]) => {
                 let allocation = match *old {
                     0 => self.allocate(*bytes as usize, sizes, *extra, *zeroed != 0),
                     old => self.grow(address(old), *bytes as usize, sizes, *extra, *zeroed != 0),
                 };
-                slots[0] = allocation.map_err(Failure::Error)?.as_ptr().expose_provenance() as u64;
+                slots[0] = allocation.map_err(CallFailure::Error)?.as_ptr().expose_provenance() as u64;
             }
             // SAFETY: the caller vouches that the buffer has this many elements.
             (Service::Clear, [buffer, bytes, count]) => unsafe {
@@ -218,14 +218,14 @@ impl Context {
                 let keys: SmallVec<[*mut u64; 4]> = keys.iter().map(|&key| address(key).cast()).collect();
                 // SAFETY: the caller vouches for the arrays.
                 unsafe { self.sort(*count as usize, *bytes as usize, address(*values), &keys) }
-                    .map_err(Failure::Error)?;
+                    .map_err(CallFailure::Error)?;
             }
             (Service::Launch, [entry, tasks, results, rest @ ..]) => {
                 let (element_bytes, arguments) = rest.split_at(*results as usize);
                 // SAFETY: the caller vouches that this is the address of a generated function, and for its slots.
                 let joined = unsafe {
                     self.launch(
-                        std::mem::transmute::<*mut u8, Entry>(address(*entry)),
+                        std::mem::transmute::<*mut u8, EntryPoint>(address(*entry)),
                         *tasks as usize,
                         element_bytes,
                         arguments,
@@ -233,21 +233,21 @@ impl Context {
                 }?;
                 slots[..joined.len()].copy_from_slice(&joined);
             }
-            (Service::RangeCheck, [is_on]) => self.check_range(*is_on != 0).map_err(Failure::Error)?,
+            (Service::RangeCheck, [is_on]) => self.check_range(*is_on != 0).map_err(CallFailure::Error)?,
             (Service::Free, [buffer]) => self.free(address(*buffer)),
             (Service::Math, [function, operands @ ..]) => {
                 let results = math(MathFunction::ALL[*function as usize], operands);
                 slots[..2].copy_from_slice(&results);
             }
             (Service::Fail, [site, values @ ..]) => {
-                return Err(Failure::Check {
+                return Err(CallFailure::Check {
                     site: *site as usize,
                     values: values.iter().map(|&value| value as i64).collect(),
                 });
             }
             (Service::Poll, []) => {
                 self.ticks_seen.store(ticker::read(), Ordering::Relaxed);
-                interrupt::check().map_err(Failure::Error)?;
+                interrupt::check().map_err(CallFailure::Error)?;
             }
             _ => unreachable!("generated code gives each service its slots"),
         }
@@ -274,11 +274,11 @@ fn permute<const BYTES: usize>(array: &mut [u8], order: &[usize], scratch: &mut 
 /// # Safety
 ///
 /// `context` must be live, and `word` and `slots` must be a request as [`Service`] documents.
-unsafe extern "C" fn serve(context: *const Context, slots: *mut u64, word: u64) -> u64 {
+unsafe extern "C" fn serve(context: *const CallContext, slots: *mut u64, word: u64) -> u64 {
     // SAFETY: the caller vouches for all three arguments, and does not touch the slots until this returns.
     let (context, slots) = unsafe { (&*context, std::slice::from_raw_parts_mut(slots, (word >> 8) as usize)) };
     // SAFETY: likewise.
     let outcome = catch_panic(|| unsafe { context.request(Service::ALL[word as u8 as usize], slots) })
-        .unwrap_or_else(|panic| Err(Failure::Error(panic)));
+        .unwrap_or_else(|panic| Err(CallFailure::Error(panic)));
     outcome.map_err(|failure| _ = context.state().failure.get_or_insert(failure)).is_err().into()
 }

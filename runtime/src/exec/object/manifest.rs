@@ -7,7 +7,7 @@ use sparsec_dialects::IndexWidth;
 
 use super::{Instructions, REVISION};
 use crate::analysis::repack::Packing;
-use crate::exec::call::{Layout, Signature, Terms};
+use crate::exec::call::{CallLayout, Signature, Terms};
 use crate::{ErrorKind, Tensor};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,14 +20,14 @@ pub struct Manifest {
     pub threads: usize,
     pub signature: Signature,
     /// A call takes the first whose conditions it meets. The last has none.
-    pub plans: Vec<Plan>,
+    pub plans: Vec<ObjectPlan>,
     /// The message of each check, by the number that the code reports.
     pub messages: Vec<Arc<str>>,
 }
 
 /// The addresses of its code come in this order: the call's, then the setup's.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct ObjectPlan {
     /// A condition: the sizes that are compiled in, by the number of the dimension.
     pub sizes: Vec<(usize, u64)>,
     /// A condition: the most that these sizes may be, unless the arguments have about as many values.
@@ -42,7 +42,7 @@ pub struct Plan {
     pub is_range_checked: bool,
     /// A condition: the packings that `static` operands must allow.
     pub packed: Vec<Packed>,
-    pub call: Layout,
+    pub call: CallLayout,
     pub setup: Option<Setup>,
 }
 
@@ -50,7 +50,7 @@ pub struct Plan {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub signature: Signature,
-    pub layout: Layout,
+    pub layout: CallLayout,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +71,7 @@ impl Packed {
     }
 }
 
-impl Plan {
+impl ObjectPlan {
     /// Whether it is only for some sizes or packings, or for finite values.
     pub fn is_specialized(&self) -> bool {
         !(self.sizes.is_empty() && self.finite.is_empty() && self.packed.is_empty())

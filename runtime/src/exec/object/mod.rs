@@ -15,7 +15,7 @@ mod manifest;
 
 pub use self::instructions::Instructions;
 pub use self::interface::{Action, Argument, Field, Status, c_encoding, fields};
-pub use self::manifest::{Manifest, Packed, Plan, Setup};
+pub use self::manifest::{Manifest, ObjectPlan, Packed, Setup};
 
 /// The library's function that every object calls.
 pub const ENTER: &str = "sparsec_enter_1";

@@ -6,30 +6,30 @@ use sparsec_dialects::{Number, Scalar};
 
 use crate::gpu::DeviceArray;
 use crate::memory::fallible;
-use crate::{Buffer, Complex, Error, Result, Value};
+use crate::{Buffer, Complex, ElementValue, Error, Result};
 
 /// A product of numbers that is yet to be rounded, or wrapped, to the type of a routine's sums.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Factor(Value);
+pub struct Factor(ElementValue);
 
 /// A factor in that type, aligned as a `cuDoubleComplex` is.
 #[repr(C, align(16))]
 pub(super) struct Rounded([u8; 16]);
 
 impl Factor {
-    pub const ZERO: Factor = Factor(Value::Integer(0));
-    pub const ONE: Factor = Factor(Value::Integer(1));
+    pub const ZERO: Factor = Factor(ElementValue::Integer(0));
+    pub const ONE: Factor = Factor(ElementValue::Integer(1));
 
     /// `value` first takes the type `compute`, whose kind is at least its own.
-    pub fn times(self, value: Value, compute: Scalar) -> Factor {
+    pub fn times(self, value: ElementValue, compute: Scalar) -> Factor {
         Factor(match (self.0, cast(value, compute)) {
-            (Value::Integer(own), Value::Integer(other)) if compute == Scalar::I32 => {
-                cast(Value::Integer(own.wrapping_mul(other)), compute)
+            (ElementValue::Integer(own), ElementValue::Integer(other)) if compute == Scalar::I32 => {
+                cast(ElementValue::Integer(own.wrapping_mul(other)), compute)
             }
-            (own @ Value::Complex(_), other) | (own, other @ Value::Complex(_)) => {
-                Value::Complex(own.to_complex() * other.to_complex())
+            (own @ ElementValue::Complex(_), other) | (own, other @ ElementValue::Complex(_)) => {
+                ElementValue::Complex(own.to_complex() * other.to_complex())
             }
-            (own, other) => Value::Real(own.to_complex().re * other.to_complex().re),
+            (own, other) => ElementValue::Real(own.to_complex().re * other.to_complex().re),
         })
     }
 
@@ -69,12 +69,12 @@ impl Factor {
     }
 }
 
-fn cast(value: Value, to: Scalar) -> Value {
+fn cast(value: ElementValue, to: Scalar) -> ElementValue {
     let real = |real| sparsec_dialects::round(real, to.part());
     match value {
-        Value::Integer(whole) => Number::integer(whole).cast(to).into(),
-        Value::Real(own) => Value::Real(real(own)),
-        Value::Complex(Complex { re, im }) => Value::Complex(Complex::new(real(re), real(im))),
+        ElementValue::Integer(whole) => Number::integer(whole).cast(to).into(),
+        ElementValue::Real(own) => ElementValue::Real(real(own)),
+        ElementValue::Complex(Complex { re, im }) => ElementValue::Complex(Complex::new(real(re), real(im))),
     }
 }
 

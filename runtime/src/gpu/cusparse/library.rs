@@ -9,7 +9,7 @@ use cudarc::cusparse::sys::{self, cusparseStatus_t as Status, libraryPropertyTyp
 use sparsec_dialects::Scalar;
 
 use super::Routine;
-use crate::gpu::cuda::{Current, Gpu};
+use crate::gpu::cuda::{CudaDevice, Current};
 use crate::{Error, Result};
 
 /// The library's own major, minor and patch numbers, which are not those of the CUDA toolkit.
@@ -59,7 +59,7 @@ impl Deref for Session {
 /// The handle, ready for this thread to run `routine` on factors of type `element`.
 pub fn handle(routine: &Routine, element: Scalar) -> Result<Session> {
     static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
-    let gpu = Gpu::get()?;
+    let gpu = CudaDevice::get()?;
     let library = LIBRARY.get_or_init(open).as_ref().map_err(Error::clone)?;
     if library.version < routine.since() {
         return Err(too_old(library.version, routine, routine.since()));

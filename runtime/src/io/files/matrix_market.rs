@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use sparsec_dialects::{Kind, Scalar};
+use sparsec_dialects::{NumberKind, Scalar};
 
 use super::ReadOptions;
 use super::listing::{self, Layout, Listing, for_axes};
@@ -11,7 +11,7 @@ use super::stream::Stream;
 use super::text::{Line, Lines, quoted, write_lines};
 use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
-use crate::tensor::element::Value;
+use crate::tensor::element::ElementValue;
 use crate::tensor::indices::StoredIndex;
 use crate::tensor::transpose::column_major;
 use crate::tensor::validate::{check_shape, dense_size};
@@ -150,10 +150,10 @@ impl Banner {
 impl Symmetry {
     fn mirrored<T: Number>(self, value: T) -> Result<T> {
         let image = match (self, value.to_value()) {
-            (Symmetry::Skew, Value::Integer(value)) => Value::Integer(-value),
-            (Symmetry::Skew, Value::Real(value)) => Value::Real(-value),
-            (Symmetry::Skew, Value::Complex(value)) => Value::Complex(-value),
-            (Symmetry::Hermitian, Value::Complex(value)) => Value::Complex(value.conj()),
+            (Symmetry::Skew, ElementValue::Integer(value)) => ElementValue::Integer(-value),
+            (Symmetry::Skew, ElementValue::Real(value)) => ElementValue::Real(-value),
+            (Symmetry::Skew, ElementValue::Complex(value)) => ElementValue::Complex(-value),
+            (Symmetry::Hermitian, ElementValue::Complex(value)) => ElementValue::Complex(value.conj()),
             _ => return Ok(value),
         };
         T::from_value(image).ok_or_else(|| Error::data(format!("the mirrored value {image} is not {}", T::DESCRIPTION)))
@@ -218,9 +218,9 @@ pub fn write(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
     let (rows, columns) = (shape[0], shape.get(1).copied().unwrap_or(1));
     let field = match element.kind() {
         _ if element == Scalar::U64 => "unsigned-integer",
-        Kind::Bool | Kind::Integer => "integer",
-        Kind::Float => "real",
-        Kind::Complex => "complex",
+        NumberKind::Bool | NumberKind::Integer => "integer",
+        NumberKind::Float => "real",
+        NumberKind::Complex => "complex",
     };
     if tensor.encoding().is_dense() {
         let by_columns = tensor.convert(element, &column_major(shape.len())?)?;

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
-use sparsec_dialects::{Encoding, Kind, Scalar};
+use sparsec_dialects::{Encoding, NumberKind, Scalar};
 
 use crate::memory::buffer::BufferMut;
 use crate::tensor::transpose::column_major;
@@ -118,11 +118,11 @@ pub fn write(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
 
 fn type_char(scalar: Scalar) -> TypeChar {
     match scalar.kind() {
-        Kind::Bool => TypeChar::Bool,
-        Kind::Integer if scalar.is_signed_integer() => TypeChar::Int,
-        Kind::Integer => TypeChar::Uint,
-        Kind::Float => TypeChar::Float,
-        Kind::Complex => TypeChar::Complex,
+        NumberKind::Bool => TypeChar::Bool,
+        NumberKind::Integer if scalar.is_signed_integer() => TypeChar::Int,
+        NumberKind::Integer => TypeChar::Uint,
+        NumberKind::Float => TypeChar::Float,
+        NumberKind::Complex => TypeChar::Complex,
     }
 }
 

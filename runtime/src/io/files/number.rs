@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use sparsec_dialects::Scalar;
 
 use super::text::Lines;
-use crate::tensor::element::{Element, Value};
+use crate::tensor::element::{ElementValue, NumericElement};
 use crate::{Buffer, Complex, Tensor};
 
 /// From here up, an `f64` no longer tells all integers apart.
@@ -23,7 +23,7 @@ macro_rules! for_number {
 pub(super) use for_number;
 
 /// A type that text is read into.
-pub trait Number: Element {
+pub trait Number: NumericElement {
     const DESCRIPTION: &str;
 
     fn parse(field: &[u8]) -> Option<Self>;
@@ -79,9 +79,9 @@ fn few_digits(text: &[u8; 8]) -> Option<(u64, usize)> {
     })
 }
 
-fn parse_integer<T: Element>(field: &[u8]) -> Option<T> {
-    let spelled_as_float = || f64::parse(field).filter(|value| value.abs() < INEXACT_INTEGERS).map(Value::Real);
-    T::from_value(str::from_utf8(field).ok()?.parse().ok().map(Value::Integer).or_else(spelled_as_float)?)
+fn parse_integer<T: NumericElement>(field: &[u8]) -> Option<T> {
+    let spelled_as_float = || f64::parse(field).filter(|value| value.abs() < INEXACT_INTEGERS).map(ElementValue::Real);
+    T::from_value(str::from_utf8(field).ok()?.parse().ok().map(ElementValue::Integer).or_else(spelled_as_float)?)
 }
 
 impl Number for i64 {
@@ -159,10 +159,10 @@ pub fn exact_integers(text: &[u8], floats: &[f64]) -> Option<Buffer<'static>> {
     floats.iter().find(|value| value.abs() >= INEXACT_INTEGERS)?;
     let exact = |(field, &float): (&[u8], &f64)| {
         let integer = str::from_utf8(field).ok().and_then(|field| field.parse().ok());
-        integer.filter(|&own: &i128| own != float as i128).map_or(Value::Real(float), Value::Integer)
+        integer.filter(|&own: &i128| own != float as i128).map_or(ElementValue::Real(float), ElementValue::Integer)
     };
     let values = Vec::from_iter(last_fields(text).zip(floats).map(exact));
-    values.iter().find(|value| matches!(value, Value::Integer(_)))?;
+    values.iter().find(|value| matches!(value, ElementValue::Integer(_)))?;
     [Scalar::I64, Scalar::U64].into_iter().find_map(|scalar| {
         for_number!(scalar, T => values.iter().map(|&value| T::from_value(value)).collect::<Option<_>>().map(Buffer::from_vec))
     })

@@ -9,7 +9,7 @@ use flate2::bufread::MultiGzDecoder;
 use super::format::Name;
 use super::text::Lines;
 use crate::memory::fallible;
-use crate::system::progress::Job;
+use crate::system::progress::ProgressJob;
 use crate::{Error, Result};
 
 /// A block and what is parsed from it stay in the cache. A fuzzer's inputs are short, and should have several.
@@ -35,7 +35,7 @@ type Bytes = Box<dyn Read + Send>;
 struct Watched {
     file: File,
     done: u64,
-    job: Job,
+    job: ProgressJob,
 }
 
 impl Read for Watched {
@@ -63,7 +63,7 @@ impl Read for Unpacked {
 pub fn open(name: &Name) -> Result<(Bytes, u64)> {
     let file = File::open(name.file)?;
     let size = Some(file.metadata()?).filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
-    let file = Watched { file, done: 0, job: Job::start(&format!("reading {}", name.file.display()), size) };
+    let file = Watched { file, done: 0, job: ProgressJob::start(&format!("reading {}", name.file.display()), size) };
     let file = BufReader::with_capacity(if name.is_gzipped { 64 << 10 } else { 512 }, file);
     if !name.is_gzipped {
         return Ok((Box::new(file), size.unwrap_or(u64::MAX)));

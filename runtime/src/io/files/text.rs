@@ -8,8 +8,8 @@ use sparsec_dialects::{MAX_SIZE, Scalar};
 
 use super::number::{Number, write_real};
 use crate::memory::fallible;
-use crate::system::progress::Job;
-use crate::tensor::element::Value;
+use crate::system::progress::ProgressJob;
+use crate::tensor::element::ElementValue;
 use crate::{Buffer, Complex, Error, Result};
 
 /// The lines that are not blank. Any of LF, CRLF and CR ends one.
@@ -108,7 +108,7 @@ impl<'a> Line<'a> {
             return Some(self.value(first));
         }
         let second = fields.next()?;
-        let both = self.value(first).and_then(|re| Ok(Value::Complex(Complex::new(re, self.value(second)?))));
+        let both = self.value(first).and_then(|re| Ok(ElementValue::Complex(Complex::new(re, self.value(second)?))));
         both.map(T::from_value).transpose()
     }
 }
@@ -131,16 +131,16 @@ pub fn parse_unsigned(field: &[u8]) -> Option<u64> {
 /// `is_split`, and is otherwise written as `1.0+2.0j`.
 pub fn write_lines(out: &mut impl Write, coordinates: &[Vec<u64>], values: &Buffer, is_split: bool) -> io::Result<()> {
     let is_double = values.scalar().part() == Scalar::F64;
-    let job = Job::start("writing", Some(values.len() as u64));
+    let job = ProgressJob::start("writing", Some(values.len() as u64));
     for entry in 0..values.len() {
         if entry.is_multiple_of(1 << 14) {
             job.reach(entry as u64);
         }
         coordinates.iter().try_for_each(|coordinates| write!(out, "{} ", coordinates[entry] + 1))?;
         match values.value(entry) {
-            Value::Integer(value) => write!(out, "{value}")?,
-            Value::Real(value) => write_real(out, value, is_double)?,
-            Value::Complex(Complex { re, im }) => {
+            ElementValue::Integer(value) => write!(out, "{value}")?,
+            ElementValue::Real(value) => write_real(out, value, is_double)?,
+            ElementValue::Complex(Complex { re, im }) => {
                 write_real(out, re, is_double)?;
                 let has_sign = im.is_sign_negative() && !im.is_nan();
                 out.write_all(if is_split {

@@ -3,10 +3,10 @@
 //! Integers are summed exactly, and floats in `f64` with the rounding error of each addition carried along. So a sum is rounded
 //! about once, however many terms it has and however narrow its type is.
 
-use sparsec_dialects::Kind;
+use sparsec_dialects::NumberKind;
 
 use crate::memory::buffer::BufferMut;
-use crate::tensor::element::{Element, Value};
+use crate::tensor::element::{ElementValue, NumericElement};
 use crate::{Buffer, Complex, Error, Result, for_element};
 
 /// Sums each run of `values` into one. `starts` says which values start a run, as the first does.
@@ -14,7 +14,7 @@ use crate::{Buffer, Complex, Error, Result, for_element};
 /// A sum that the type cannot hold is an error, for which `locate` gives the coordinates of the value at a place.
 pub fn sum_runs(values: &Buffer, starts: &[bool], locate: &dyn Fn(usize) -> Vec<u64>) -> Result<Buffer<'static>> {
     let (element, runs) = (values.scalar(), || starts.chunk_by(|_, &starts| !starts).map(<[bool]>::len));
-    let too_large = |place: usize, sum: Value| {
+    let too_large = |place: usize, sum: ElementValue| {
         let at = locate(place);
         Error::data(format!(
             "the entries at {at:?}, counting from 0, sum to {sum}, which does not fit {element}; give the values a wider type"
@@ -37,14 +37,14 @@ pub fn sum_runs(values: &Buffer, starts: &[bool], locate: &dyn Fn(usize) -> Vec<
 }
 
 /// `bool`s are joined by `or`, as in NumPy.
-fn sum<T: Element>(run: &[T]) -> Value {
+fn sum<T: NumericElement>(run: &[T]) -> ElementValue {
     let terms = || run.iter().map(|term| term.to_value());
     let part = |of: fn(Complex<f64>) -> f64| compensated_sum(terms().map(|term| of(term.to_complex())));
     match T::SCALAR.kind() {
-        Kind::Bool => Value::Integer(run.iter().any(|&term| term != T::default()).into()),
-        Kind::Integer => Value::Integer(terms().filter_map(Value::to_integer).sum()),
-        Kind::Float => Value::Real(part(|term| term.re)),
-        Kind::Complex => Value::Complex(Complex::new(part(|term| term.re), part(|term| term.im))),
+        NumberKind::Bool => ElementValue::Integer(run.iter().any(|&term| term != T::default()).into()),
+        NumberKind::Integer => ElementValue::Integer(terms().filter_map(ElementValue::to_integer).sum()),
+        NumberKind::Float => ElementValue::Real(part(|term| term.re)),
+        NumberKind::Complex => ElementValue::Complex(Complex::new(part(|term| term.re), part(|term| term.im))),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The pure operations. Floats name their rounding, which keeps the driver from fusing what the passes have not.
 
-use sparsec_dialects::{Kind, OpData, Opcode, Predicate, Scalar};
+use sparsec_dialects::{NumberKind, OpData, Opcode, Predicate, Scalar};
 
 use super::{Class, Writer, put};
 use crate::backend::interpreter::arithmetic::evaluate;
@@ -84,7 +84,7 @@ impl Writer<'_> {
         let verb = opcode.name().trim_start_matches("arith.");
         let instruction = match (opcode, ty.kind()) {
             (Opcode::And | Opcode::Or | Opcode::Not, _) => format!("{verb}.{}", class.name()),
-            (Opcode::Min | Opcode::Max, Kind::Float) => {
+            (Opcode::Min | Opcode::Max, NumberKind::Float) => {
                 let (plain, has_nan) = (
                     self.compute(class, &format!("{verb}.{typed}"), x),
                     self.compute(Class::Predicate, &format!("setp.nan.{typed}"), x),
@@ -95,8 +95,10 @@ impl Writer<'_> {
                     &[if bits == 32 { "0f7FC00000" } else { "0d7FF8000000000000" }, &plain, &has_nan],
                 );
             }
-            (Opcode::Min | Opcode::Max, _) | (Opcode::Neg | Opcode::Abs, Kind::Float) => format!("{verb}.{typed}"),
-            (_, Kind::Float) => format!("{verb}.rn.{typed}"),
+            (Opcode::Min | Opcode::Max, _) | (Opcode::Neg | Opcode::Abs, NumberKind::Float) => {
+                format!("{verb}.{typed}")
+            }
+            (_, NumberKind::Float) => format!("{verb}.rn.{typed}"),
             (Opcode::Add | Opcode::Sub | Opcode::Neg, _) => format!("{verb}.s{bits}"),
             (Opcode::Mul, _) => format!("mul.lo.s{bits}"),
             (Opcode::Div, _) => format!("div.u{bits}"),

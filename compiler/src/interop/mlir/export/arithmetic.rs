@@ -1,7 +1,7 @@
 //! Operations on scalars, in the `arith`, `math` and `complex` dialects.
 
 use half::{bf16, f16};
-use sparsec_dialects::{Kind, MathFunction, Number, Opcode, Predicate, Scalar};
+use sparsec_dialects::{MathFunction, Number, NumberKind, Opcode, Predicate, Scalar};
 
 use super::text::{Ssa, Writer};
 use crate::interop::mlir::types::{element_text, function_name, is_a_division, signless};
@@ -26,10 +26,10 @@ impl Writer {
     pub fn literal(&mut self, number: Number, ty: Scalar) -> Ssa {
         let (name, part) = (element_text(ty), ty.part());
         let text = match ty.kind() {
-            Kind::Bool => format!("arith.constant {}", number != Number::ZERO),
-            Kind::Integer => format!("arith.constant {} : {name}", number.cast(signless(ty))),
-            Kind::Float => format!("arith.constant {} : {name}", float_text(number.to_f64(), ty)),
-            Kind::Complex => {
+            NumberKind::Bool => format!("arith.constant {}", number != Number::ZERO),
+            NumberKind::Integer => format!("arith.constant {} : {name}", number.cast(signless(ty))),
+            NumberKind::Float => format!("arith.constant {} : {name}", float_text(number.to_f64(), ty)),
+            NumberKind::Complex => {
                 format!("complex.constant [{} : {part}, 0.0 : {part}] : {name}", float_text(number.to_f64(), part))
             }
         };
@@ -49,8 +49,8 @@ impl Writer {
     /// `ty` is the type of the last operand.
     pub fn apply(&mut self, operator: Operator, operands: &[&Ssa], ty: Scalar) -> Ssa {
         let by_kind = |signed, unsigned, float, complex| match ty.kind() {
-            Kind::Complex => complex,
-            Kind::Float => float,
+            NumberKind::Complex => complex,
+            NumberKind::Float => float,
             _ if ty.is_signed_integer() => signed,
             _ => unsigned,
         };
@@ -74,7 +74,7 @@ impl Writer {
             Operator::MUL => by_kind("arith.muli", "arith.muli", "arith.mulf", "complex.mul"),
             Operator::DIV => by_kind("", "", "arith.divf", "complex.div"),
             // Upstream would store `0 - x` everywhere.
-            Operator::NEG if ty.kind() == Kind::Integer => {
+            Operator::NEG if ty.kind() == NumberKind::Integer => {
                 let minus_one = self.literal(Number::integer(-1), ty);
                 return self.apply(Operator::MUL, &[operands[0], &minus_one], ty);
             }
@@ -88,11 +88,11 @@ impl Writer {
             }
             Operator::Arith(Opcode::Min) => by_kind("arith.minsi", "arith.minui", "arith.minimumf", ""),
             Operator::Arith(Opcode::Max) => by_kind("arith.maxsi", "arith.maxui", "arith.maximumf", ""),
-            Operator::Arith(Opcode::Abs) if ty.kind() == Kind::Integer && !ty.is_signed_integer() => {
+            Operator::Arith(Opcode::Abs) if ty.kind() == NumberKind::Integer && !ty.is_signed_integer() => {
                 return operands[0].clone();
             }
             Operator::Arith(Opcode::Abs) => by_kind("math.absi", "", "math.absf", "complex.abs"),
-            Operator::Arith(Opcode::Pow) if ty.kind() == Kind::Integer => {
+            Operator::Arith(Opcode::Pow) if ty.kind() == NumberKind::Integer => {
                 return self.integer_power(operands[0], operands[1], ty);
             }
             Operator::Arith(Opcode::Pow) => by_kind("", "", "math.powf", "complex.pow"),
@@ -142,12 +142,12 @@ impl Writer {
         let (is_signed, widens) = (from.is_signed_integer(), from.bytes() < to.bytes() || from == Scalar::Bool);
         let name = match (from.kind(), to.kind()) {
             _ if element_text(from) == element_text(to) => return value.clone(),
-            (_, Kind::Bool) => {
+            (_, NumberKind::Bool) => {
                 let zero = self.literal(Number::ZERO, from);
                 return self.apply(Operator::Compare(Predicate::NotEqual), &[value, &zero], from);
             }
-            (Kind::Complex, _) | (_, Kind::Complex) => return self.cast_by_parts(value, from, to),
-            (_, Kind::Integer) if from == Scalar::Index || to == Scalar::Index => {
+            (NumberKind::Complex, _) | (_, NumberKind::Complex) => return self.cast_by_parts(value, from, to),
+            (_, NumberKind::Integer) if from == Scalar::Index || to == Scalar::Index => {
                 if is_signed {
                     "arith.index_cast"
                 } else {
@@ -155,20 +155,20 @@ impl Writer {
                 }
             }
             _ if from == Scalar::Index => return self.cast_through(value, [from, Scalar::I64, to]),
-            (Kind::Float, Kind::Float) if from.bytes() == to.bytes() => {
+            (NumberKind::Float, NumberKind::Float) if from.bytes() == to.bytes() => {
                 return self.cast_through(value, [from, Scalar::F32, to]);
             }
-            (Kind::Float, Kind::Float) => {
+            (NumberKind::Float, NumberKind::Float) => {
                 if widens {
                     "arith.extf"
                 } else {
                     "arith.truncf"
                 }
             }
-            (Kind::Float, _) if from.is_half() => return self.cast_through(value, [from, Scalar::F32, to]),
-            (Kind::Float, _) if to.bytes() < 8 => return self.cast_through(value, [from, Scalar::I64, to]),
-            (Kind::Float, _) => return self.saturated(value, from, to),
-            (_, Kind::Float) => {
+            (NumberKind::Float, _) if from.is_half() => return self.cast_through(value, [from, Scalar::F32, to]),
+            (NumberKind::Float, _) if to.bytes() < 8 => return self.cast_through(value, [from, Scalar::I64, to]),
+            (NumberKind::Float, _) => return self.saturated(value, from, to),
+            (_, NumberKind::Float) => {
                 if is_signed {
                     "arith.sitofp"
                 } else {
@@ -198,15 +198,16 @@ impl Writer {
 
     fn cast_by_parts(&mut self, value: &Ssa, from: Scalar, to: Scalar) -> Ssa {
         let mut part = |name| {
-            let part = if from.kind() == Kind::Complex { self.uniform(name, &[value], from) } else { value.clone() };
+            let part =
+                if from.kind() == NumberKind::Complex { self.uniform(name, &[value], from) } else { value.clone() };
             self.cast(&part, from.part(), to.part())
         };
         let real = part("complex.re");
-        if to.kind() != Kind::Complex {
+        if to.kind() != NumberKind::Complex {
             return real;
         }
         let imaginary =
-            if from.kind() == Kind::Complex { part("complex.im") } else { self.literal(Number::ZERO, to.part()) };
+            if from.kind() == NumberKind::Complex { part("complex.im") } else { self.literal(Number::ZERO, to.part()) };
         self.uniform("complex.create", &[&real, &imaginary], to)
     }
 

@@ -3,7 +3,7 @@
 //! Sums and products of sparse operands are plain arithmetic, which upstream's sparsifier reads as we do. Anything else
 //! that has one becomes a `sparse_tensor.unary` or `binary`, with a region for each way in which it can be present.
 
-use sparsec_dialects::{Kind, Number, Opcode, Reduction, Scalar, TensorType};
+use sparsec_dialects::{Number, NumberKind, Opcode, Reduction, Scalar, TensorType};
 
 use super::range::is_an_operand;
 use super::text::{Ssa, Writer};
@@ -42,8 +42,8 @@ pub fn is_a_custom_reduction(reduction: Reduction, body: &Expr) -> bool {
 /// Whether one operation makes this cast, and keeps 0.
 fn is_one_step(from: Scalar, to: Scalar) -> bool {
     match (from.kind(), to.kind()) {
-        (Kind::Bool | Kind::Integer, Kind::Integer | Kind::Float) => true,
-        (Kind::Float, Kind::Float) => from.bytes() != to.bytes(),
+        (NumberKind::Bool | NumberKind::Integer, NumberKind::Integer | NumberKind::Float) => true,
+        (NumberKind::Float, NumberKind::Float) => from.bytes() != to.bytes(),
         _ => false,
     }
 }
@@ -57,8 +57,10 @@ fn is_tested(expr: &Expr) -> bool {
 fn is_plain(expr: &Expr) -> bool {
     let has_a_choice = |node: &Expr| match node {
         Expr::Read(access) => !is_an_operand(access),
-        Expr::Apply(Operator::Cast(to), from) => from[0].element().kind() >= Kind::Float && to.kind() == Kind::Integer,
-        Expr::Apply(Operator::Arith(Opcode::Pow), _) => node.element().kind() == Kind::Integer,
+        Expr::Apply(Operator::Cast(to), from) => {
+            from[0].element().kind() >= NumberKind::Float && to.kind() == NumberKind::Integer
+        }
+        Expr::Apply(Operator::Arith(Opcode::Pow), _) => node.element().kind() == NumberKind::Integer,
         Expr::Apply(Operator::Call(function), _) => is_a_division(*function),
         _ => matches!(node, Expr::Apply(Operator::WHERE, _)),
     };
@@ -92,7 +94,7 @@ impl Writer {
         // A loop takes its size from an operand.
         for index in statement.reduced() {
             if !accesses.iter().any(|access| access.subscripts.iter().any(|own| own.is(&index))) {
-                let range = Tensor::new("range", TensorType::dense(Scalar::Bool, vec![index.size.clone()]));
+                let range = TensorVar::new("range", TensorType::dense(Scalar::Bool, vec![index.size.clone()]));
                 inputs.push(self.empty(&range.ty).name);
                 accesses.push(Access::new(&range, &[index]));
             }

@@ -5,7 +5,7 @@
 //! does any other test that a sparse result's pattern depends on.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Diagnostic, Encoding, Kind, LevelKind, MAX_RANK, Number, Reduction, Span, TensorType};
+use sparsec_dialects::{Diagnostic, Encoding, LevelKind, MAX_RANK, Number, NumberKind, Reduction, Span, TensorType};
 
 use super::generic::{is_a_custom_reduction, is_native, sparse_accesses};
 use super::range::{is_an_operand, is_in_a_map};
@@ -19,18 +19,18 @@ pub enum Piece {
     /// Its body has no reduction.
     Generic(Statement),
     /// From a dense tensor, it drops the zeros.
-    Convert { from: Tensor, to: Tensor },
+    Convert { from: TensorVar, to: TensorVar },
 }
 
 pub struct Lowered {
-    pub params: Vec<Tensor>,
+    pub params: Vec<TensorVar>,
     pub pieces: Vec<Piece>,
-    pub results: Vec<Tensor>,
+    pub results: Vec<TensorVar>,
 }
 
 pub fn lower(program: &Program) -> Result<Lowered, Diagnostic> {
     let mut lowering = Lowering { pieces: Vec::new(), held: FxHashMap::default(), location: program.location };
-    let params: Vec<Tensor> =
+    let params: Vec<TensorVar> =
         program.params.iter().map(|param| reformatted(param, stand_in(&param.ty.encoding))).collect();
     for (declared, param) in program.params.iter().zip(&params) {
         let plain =
@@ -50,7 +50,7 @@ pub fn lower(program: &Program) -> Result<Lowered, Diagnostic> {
         let held = lowering.store(result, indices, &statement.whole_body())?;
         lowering.held.insert(result.clone(), held);
     }
-    let result = |result: &Tensor| {
+    let result = |result: &TensorVar| {
         let held = lowering.held[result].clone();
         lowering.converted(&held, stand_in(&result.ty.encoding))
     };
@@ -63,15 +63,15 @@ fn fills_in(encoding: &Encoding) -> bool {
     encoding.levels().iter().skip_while(|level| level.is_full()).any(|level| level.is_full())
 }
 
-fn reformatted(tensor: &Tensor, mut encoding: Encoding) -> Tensor {
+fn reformatted(tensor: &TensorVar, mut encoding: Encoding) -> TensorVar {
     encoding.fill = tensor.ty.encoding.fill;
-    Tensor::new(&tensor.name, TensorType { encoding, ..TensorType::clone(&tensor.ty) })
+    TensorVar::new(&tensor.name, TensorType { encoding, ..TensorType::clone(&tensor.ty) })
 }
 
 struct Lowering {
     pieces: Vec<Piece>,
     /// What each of the program's tensors is read from.
-    held: FxHashMap<Tensor, Tensor>,
+    held: FxHashMap<TensorVar, TensorVar>,
     location: Span,
 }
 
@@ -81,20 +81,20 @@ struct Needs<'a> {
     /// Whether it matters where the expression is absent, or only what it stands for there.
     presence: bool,
     /// The indices of the result, if that is dense.
-    dense: Option<&'a [Index]>,
+    dense: Option<&'a [IndexVar]>,
 }
 
 type Lowers<T> = Result<T, Diagnostic>;
 
 impl Lowering {
-    fn converted(&mut self, from: &Tensor, encoding: Encoding) -> Tensor {
+    fn converted(&mut self, from: &TensorVar, encoding: Encoding) -> TensorVar {
         let to = reformatted(from, encoding);
         self.pieces.push(Piece::Convert { from: from.clone(), to: to.clone() });
         to
     }
 
     /// A tensor with the entries of `result[indices] = body`.
-    fn store(&mut self, result: &Tensor, indices: &[Index], body: &Expr) -> Lowers<Tensor> {
+    fn store(&mut self, result: &TensorVar, indices: &[IndexVar], body: &Expr) -> Lowers<TensorVar> {
         let (declared, rank) = (stand_in(&result.ty.encoding), indices.len());
         if declared.is_dense() {
             return self.generic(reformatted(result, Encoding::dense(rank)), indices, body);
@@ -118,7 +118,7 @@ impl Lowering {
     }
 
     /// `result`, or an existing tensor with the same entries.
-    fn generic(&mut self, result: Tensor, indices: &[Index], body: &Expr) -> Lowers<Tensor> {
+    fn generic(&mut self, result: TensorVar, indices: &[IndexVar], body: &Expr) -> Lowers<TensorVar> {
         let (is_dense, element) = (result.ty.encoding.is_dense(), result.ty.element);
         let mut statement = Statement::new(result.clone(), indices.into(), sampled_inside(body), self.location);
         if let Expr::Apply(Operator::ADD, terms) = &statement.body
@@ -232,7 +232,7 @@ impl Lowering {
         for (subscript, size) in
             swept.subscripts.iter_mut().zip(&ty.shape).filter(|(own, size)| !is_in_a_map(own, size))
         {
-            let index = Index::over(size);
+            let index = IndexVar::over(size);
             equations.push(Expr::Within(Constraint::equation((&index).into(), &subscript.to_affine())));
             *subscript = Subscript::Index(index.clone());
             indices.push(index);
@@ -242,7 +242,7 @@ impl Lowering {
             equations.into_iter().fold(absent_as(Number::ZERO, Expr::Read(swept).cast(wide)), |term, equation| {
                 Expr::apply(Operator::WHERE, [equation, term, Expr::literal(Number::ZERO, wide)])
             });
-        let reduction = if wide.kind() == Kind::Bool { Reduction::Any } else { Reduction::Sum };
+        let reduction = if wide.kind() == NumberKind::Bool { Reduction::Any } else { Reduction::Sum };
         self.flat(&absent_as(ty.fill(), Expr::reduce(reduction, &indices, term).cast(ty.element)), needs)
     }
 

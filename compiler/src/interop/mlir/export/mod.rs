@@ -18,7 +18,7 @@ use sparsec_dialects::{Diagnostic, Dim, Function, Number, TensorType};
 use self::lower::{Piece, lower};
 use self::text::{Ssa, Writer};
 use super::types::{ELEMENT, FORMAT, STATIC, signless, stand_in, symbol};
-use crate::tensor::{Program, Tensor};
+use crate::tensor::{Program, TensorVar};
 
 pub fn export(function: &Function) -> Result<String, Diagnostic> {
     let program = Program::read(function)?;
@@ -88,7 +88,7 @@ fn marks(ty: &TensorType, is_static: bool) -> String {
 }
 
 impl Writer {
-    fn convert(&mut self, from: &Tensor, to: &Tensor) {
+    fn convert(&mut self, from: &TensorVar, to: &TensorVar) {
         let types = [from, to].map(|tensor| self.tensor_type(&tensor.ty));
         let mut source = self.tensors[from].clone();
         // Upstream would fold the conversion into the `linalg.generic` that makes the source, and so keep its zeros.

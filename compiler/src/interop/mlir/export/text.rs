@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use sparsec_dialects::{Dim, Encoding, Number, Scalar, TensorType};
 
 use crate::interop::mlir::types::{element_text, encoding_text};
-use crate::tensor::{Access, Index, Tensor};
+use crate::tensor::{Access, IndexVar, TensorVar};
 
 #[derive(Clone)]
 pub struct Ssa {
@@ -46,16 +46,16 @@ pub struct Writer {
     count: usize,
     /// The alias of each encoding, with its text.
     aliases: Vec<(String, String)>,
-    pub tensors: FxHashMap<Tensor, Ssa>,
+    pub tensors: FxHashMap<TensorVar, Ssa>,
     /// The sizes that are arguments, and where the others can be asked for.
     pub sizes: FxHashMap<Arc<str>, Ssa>,
-    pub axes: FxHashMap<Dim, (Tensor, usize)>,
+    pub axes: FxHashMap<Dim, (TensorVar, usize)>,
     /// The loops and the operands of the `linalg.generic` that is open.
-    pub loops: Vec<Index>,
+    pub loops: Vec<IndexVar>,
     pub operands: Vec<Access>,
     /// Whether any tensor of the function is sparse.
     pub has_sparse_tensors: bool,
-    ramps: FxHashMap<Dim, Tensor>,
+    ramps: FxHashMap<Dim, TensorVar>,
     /// In a region of `sparse_tensor`, the value of each sparse operand that is present.
     pub present: Vec<(Access, Ssa)>,
 }
@@ -132,7 +132,7 @@ impl Writer {
         name
     }
 
-    pub fn loop_number(&self, index: &Index) -> usize {
+    pub fn loop_number(&self, index: &IndexVar) -> usize {
         self.loops.iter().position(|own| own == index).expect("a loop has it")
     }
 
@@ -163,11 +163,11 @@ impl Writer {
     }
 
     /// The tensor 0, 1, 2, ... of this size. It is a copy, or upstream would fuse it into its reader as a `linalg.index`.
-    pub fn ramp(&mut self, size: &Dim) -> Tensor {
+    pub fn ramp(&mut self, size: &Dim) -> TensorVar {
         if let Some(ramp) = self.ramps.get(size) {
             return ramp.clone();
         }
-        let ramp = Tensor::new("ramp", TensorType::dense(Scalar::Index, vec![size.clone()]));
+        let ramp = TensorVar::new("ramp", TensorType::dense(Scalar::Index, vec![size.clone()]));
         let regions = std::mem::take(&mut self.regions);
         let (empty, ty) = (self.empty(&ramp.ty), self.tensor_type(&ramp.ty));
         let counted = self.fresh(format!(

@@ -135,7 +135,7 @@ impl Writer {
 
     /// Upstream reorders the loops over sparse tensors and leaves `linalg.index` behind, and it may first fuse a dense
     /// statement into such loops. So wherever the function has a sparse tensor, an index is read from a ramp.
-    fn coordinate(&mut self, index: &Index) -> Ssa {
+    fn coordinate(&mut self, index: &IndexVar) -> Ssa {
         if !self.has_sparse_tensors {
             return self.pinned(format!("linalg.index {} : index", self.loop_number(index)));
         }

@@ -1,6 +1,6 @@
 //! Reductions. MLIR writes each as a step from the running total to the next, and this finds which one that is.
 
-use sparsec_dialects::{Diagnostic, Kind, Number, Predicate, Reduction, Scalar};
+use sparsec_dialects::{Diagnostic, Number, NumberKind, Predicate, Reduction, Scalar};
 use sparsec_mlir_messages::{Operation, Place};
 
 use super::arithmetic::{cast, choose, signed, unsigned};
@@ -64,11 +64,11 @@ impl Partial {
     pub fn absorbed_by(&self, constant: &Expr) -> Option<Partial> {
         let Expr::Literal(number, ty) = *constant else { return None };
         let reduction = match ty.kind() {
-            Kind::Bool if number == Number::ZERO => Reduction::All,
-            Kind::Bool => Reduction::Any,
-            Kind::Integer if number == Number::ZERO => Reduction::Prod,
-            Kind::Integer if number == Reduction::Min.identity(ty) => Reduction::Max,
-            Kind::Integer if number == Reduction::Max.identity(ty) => Reduction::Min,
+            NumberKind::Bool if number == Number::ZERO => Reduction::All,
+            NumberKind::Bool => Reduction::Any,
+            NumberKind::Integer if number == Number::ZERO => Reduction::Prod,
+            NumberKind::Integer if number == Reduction::Min.identity(ty) => Reduction::Max,
+            NumberKind::Integer if number == Reduction::Max.identity(ty) => Reduction::Min,
             _ => return None,
         };
         self.with(reduction, constant.clone())
@@ -101,7 +101,7 @@ impl Importer<'_> {
     }
 
     /// The element of the result, once the steps over `reduced` have run on `outs`.
-    pub(super) fn total(&self, partial: &Partial, reduced: &[Index], outs: &Outs) -> Imports<Expr> {
+    pub(super) fn total(&self, partial: &Partial, reduced: &[IndexVar], outs: &Outs) -> Imports<Expr> {
         let Some((reduction, term)) = partial.step.clone() else { return Ok(partial.start.clone()) };
         let (ty, is_dense) = (term.element(), outs.held.ty.encoding.is_dense());
         let (neutral, is_empty) =

@@ -2,7 +2,7 @@
 //!
 //! A value has the type that MLIR gives it. One of 8 or 16 bits is widened for each operation, and narrowed again.
 
-use sparsec_dialects::{Kind, MathFunction, Number, Opcode, Predicate, Scalar};
+use sparsec_dialects::{MathFunction, Number, NumberKind, Opcode, Predicate, Scalar};
 use sparsec_mlir_messages::{Attribute, Operation};
 
 use super::{Importer, Imports};
@@ -11,7 +11,8 @@ use crate::tensor::{Expr, Fill, Operator};
 
 /// An operation, worked out if its operands are real constants.
 fn apply<const N: usize>(operator: Operator, operands: [Expr; N]) -> Expr {
-    let are_real = operands.iter().all(|own| matches!(own, Expr::Literal(..)) && own.element().kind() != Kind::Complex);
+    let are_real =
+        operands.iter().all(|own| matches!(own, Expr::Literal(..)) && own.element().kind() != NumberKind::Complex);
     let expr = Expr::apply(operator, operands);
     match expr.fill() {
         Fill::Constant(number) if are_real => Expr::Literal(number, expr.element()),

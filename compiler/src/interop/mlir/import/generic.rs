@@ -7,9 +7,9 @@ use super::accumulate::Partial;
 use super::identity::{Outs, is_reduced_innermost};
 use super::tensors::{Contents, Held};
 use super::{Importer, Imports, Known, yielded};
-use crate::tensor::{Affine, Expr, Index, Indexed, MAX_LOOPS};
+use crate::tensor::{Affine, Expr, IndexVar, Indexed, MAX_LOOPS};
 
-fn affine(form: &Linear, loops: &[Index]) -> Affine {
+fn affine(form: &Linear, loops: &[IndexVar]) -> Affine {
     form.weights
         .iter()
         .zip(loops)
@@ -93,14 +93,14 @@ impl Importer<'_> {
         &mut self,
         count: usize,
         operands: impl Iterator<Item = (&'o &'o [Linear], &'o Held)>,
-    ) -> Imports<Vec<Index>> {
+    ) -> Imports<Vec<IndexVar>> {
         let mut sizes: Vec<Option<Dim>> = vec![None; count];
         for (form, size) in operands.flat_map(|(map, operand)| map.iter().zip(&operand.ty.shape)) {
             if let Some(number) = form.only_dimension() {
                 self.sizes.equate(sizes[number].get_or_insert_with(|| size.clone()), size);
             }
         }
-        let index = |(number, size): (usize, Option<Dim>)| Some(Index::new(&format!("d{number}"), size?));
+        let index = |(number, size): (usize, Option<Dim>)| Some(IndexVar::new(&format!("d{number}"), size?));
         sizes
             .into_iter()
             .enumerate()
@@ -110,12 +110,12 @@ impl Importer<'_> {
     }
 
     /// The index of each axis of a result.
-    fn written(&self, map: &[Linear], ty: &TensorType, loops: &[Index]) -> Imports<Vec<Index>> {
+    fn written(&self, map: &[Linear], ty: &TensorType, loops: &[IndexVar]) -> Imports<Vec<IndexVar>> {
         let mut indices = Vec::new();
         for (form, size) in map.iter().zip(&ty.shape) {
             indices.push(match form.only_dimension().map(|number| &loops[number]) {
                 Some(index) if !indices.contains(index) => index.clone(),
-                _ if *size == Dim::Fixed(1) && form.weights.iter().all(|&weight| weight == 0) => Index::over(size),
+                _ if *size == Dim::Fixed(1) && form.weights.iter().all(|&weight| weight == 0) => IndexVar::over(size),
                 _ => return Err(self.refusal(" unless each axis of its result has a loop of its own")),
             });
         }

@@ -6,7 +6,7 @@
 //! An identity that is neutral, as 0 is in a sum, says nothing, and `outs` counts as in any `linalg.generic`. Any other means
 //! what it does upstream, and is refused where that hangs on the order of loops.
 
-use sparsec_dialects::{Kind, Level, Part, Predicate, Reduction, Scalar};
+use sparsec_dialects::{Level, NumberKind, Part, Predicate, Reduction, Scalar};
 use sparsec_mlir_messages::Linear;
 
 use super::arithmetic::{choose, signed};
@@ -27,7 +27,7 @@ pub fn start(identity: &Expr, element: &Expr, outs: &Outs, reduction: Reduction,
         return Some(identity.clone());
     }
     let own = identity.element();
-    let is_unsigned = ty.kind() == Kind::Integer && !ty.is_signed_integer();
+    let is_unsigned = ty.kind() == NumberKind::Integer && !ty.is_signed_integer();
     let neutral = Expr::literal(reduction.identity(if is_unsigned { ty } else { own }), own);
     if *value_of(identity) == neutral || value_of(identity) == value_of(element) {
         let is_dense = outs.held.ty.encoding.is_dense();

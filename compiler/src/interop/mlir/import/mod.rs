@@ -29,7 +29,7 @@ use super::helper::ask;
 use super::original::{Original, yielded};
 use super::types::{ELEMENT, FORMAT, STATIC, element_named, signless};
 use crate::Error;
-use crate::tensor::{Expr, Index, Indexed, MAX_DEPTH, MAX_NODES, Program, Statement, Step, Tensor, Term, needed};
+use crate::tensor::{Expr, IndexVar, Indexed, MAX_DEPTH, MAX_NODES, Program, Statement, Step, TensorVar, Term, needed};
 
 /// The most arguments and results, together, and the most statements, of one function.
 const MAX_ITEMS: usize = 1024;
@@ -112,10 +112,10 @@ struct Importer<'a> {
     /// The name of each value that the function returns.
     returned: FxHashMap<u64, String>,
     /// Each argument of type `index` that is still taken for a number, with its own number.
-    indices: Vec<(Tensor, usize)>,
+    indices: Vec<(TensorVar, usize)>,
     steps: Vec<Step>,
     /// The loops of the `linalg.generic` that is being read.
-    loops: Vec<Index>,
+    loops: Vec<IndexVar>,
     /// The operation that is being read.
     name: String,
     place: Option<Place>,
@@ -195,7 +195,7 @@ impl<'a> Importer<'a> {
         number: usize,
         argument: &messages::Value,
         marks: Option<&messages::Attribute>,
-    ) -> Imports<Option<Tensor>> {
+    ) -> Imports<Option<TensorVar>> {
         let name = format!("arg{number}");
         if self.sizes.arguments.contains(&number) {
             let size = Expr::Coordinate(Term::Size(self.sizes.resolve(&name)).into());
@@ -204,7 +204,7 @@ impl<'a> Importer<'a> {
         }
         let ty =
             self.tensor_type(&argument.ty, |importer, axis| Ok(importer.sizes.resolve(&format!("{name}_{axis}"))))?;
-        let param = Tensor::new(&name, self.marked(&ty, marks)?);
+        let param = TensorVar::new(&name, self.marked(&ty, marks)?);
         self.indices.extend((argument.ty.text == "index").then(|| (param.clone(), number)));
         let held = Held { ty, contents: Contents::Stored(param.clone()) };
         let known =
@@ -218,7 +218,7 @@ impl<'a> Importer<'a> {
         number: usize,
         value: &messages::Value,
         marks: Option<&messages::Attribute>,
-    ) -> Imports<Tensor> {
+    ) -> Imports<TensorVar> {
         let (name, held) = (format!("result{number}"), self.held(value)?);
         let ty = self.marked(&held.ty, marks)?;
         match &held.contents {

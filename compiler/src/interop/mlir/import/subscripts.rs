@@ -1,6 +1,6 @@
 //! `tensor.extract`: from numbers back to affine forms and gathers.
 
-use sparsec_dialects::{Dim, GatherMode, Kind, Number, Predicate, Scalar};
+use sparsec_dialects::{Dim, GatherMode, Number, NumberKind, Predicate, Scalar};
 use sparsec_mlir_messages::{Operation, Place};
 
 use super::arithmetic::choose;
@@ -96,7 +96,7 @@ impl Importer<'_> {
         let number = unwrapped(number, size).unwrap_or(number);
         let integer = if let Expr::Apply(Operator::Cast(_), operands) = number { &operands[0] } else { number };
         let is_stored = |own: &Access| {
-            own.is_full() && own.tensor.ty.encoding.is_plain() && integer.element().kind() == Kind::Integer
+            own.is_full() && own.tensor.ty.encoding.is_plain() && integer.element().kind() == NumberKind::Integer
         };
         let access = match integer {
             Expr::Read(access) if is_stored(access) => access.clone(),

@@ -26,7 +26,7 @@ pub enum Contents {
     Uniform(Expr),
     /// The dense vector 0, 1, 2, ...
     Ramp,
-    Stored(Tensor),
+    Stored(TensorVar),
 }
 
 /// A value that is absent everywhere.
@@ -61,19 +61,25 @@ impl Importer<'_> {
         self.returned.get(&value.id).cloned().unwrap_or_else(|| "t".into())
     }
 
-    pub(super) fn compute(&mut self, name: &str, ty: TensorType, indices: Vec<Index>, body: Expr) -> Imports<Tensor> {
+    pub(super) fn compute(
+        &mut self,
+        name: &str,
+        ty: TensorType,
+        indices: Vec<IndexVar>,
+        body: Expr,
+    ) -> Imports<TensorVar> {
         let body = match body.fill() {
             Fill::Constant(_) if !ty.encoding.is_dense() => body.made_full(),
             _ if ty.encoding.is_dense() => body,
             _ => body.absent_only_as(Number::ZERO),
         };
-        let result = Tensor::new(name, ty);
+        let result = TensorVar::new(name, ty);
         self.push(Step::Compute(Statement::new(result.clone(), indices, body, self.location()))).map(|()| result)
     }
 
     /// The entries of `held` in the type `ty`. A dense tensor's zeros are dropped.
-    pub(super) fn copy(&mut self, name: &str, held: &Held, ty: TensorType) -> Imports<Tensor> {
-        let indices = Vec::from_iter(held.ty.shape.iter().map(Index::over));
+    pub(super) fn copy(&mut self, name: &str, held: &Held, ty: TensorType) -> Imports<TensorVar> {
+        let indices = Vec::from_iter(held.ty.shape.iter().map(IndexVar::over));
         let mut body = converted(held.read(indices.iter().cloned().map(Subscript::Index).collect()), ty.element);
         if held.ty.encoding.is_dense() && !ty.encoding.is_dense() {
             body = Expr::apply(Operator::Without(Number::ZERO), [body]);
@@ -145,7 +151,7 @@ impl Importer<'_> {
             0 => Contents::Empty,
             1 => Contents::Uniform(values.remove(0)),
             2..=MAX_ELEMENTS => {
-                let indices = Vec::from_iter(ty.shape.iter().map(Index::over));
+                let indices = Vec::from_iter(ty.shape.iter().map(IndexVar::over));
                 let place = indices.iter().fold(Affine::default(), |outer, index| {
                     let Dim::Fixed(size) = index.size else { unreachable!("a list has a shape") };
                     Affine::from(index).plus(size as i64, &outer)

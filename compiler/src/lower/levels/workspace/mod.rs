@@ -7,7 +7,7 @@ mod table;
 
 use smallvec::smallvec;
 use sparsec_dialects::arrays::buffer;
-use sparsec_dialects::{Builder, Holding, OpData, Rewrite, Scalar, Type, Value, Values, WorkspaceType};
+use sparsec_dialects::{Builder, OpData, Rewrite, Scalar, Type, Value, Values, WorkspaceKind, WorkspaceType};
 
 use super::Lowering;
 use super::memory::{load_value, store_value};
@@ -21,13 +21,13 @@ pub fn types(ty: &WorkspaceType) -> Vec<Type> {
     let (indices, buffers) = (|count| vec![Type::INDEX; count], |count| vec![Type::Buffer(Scalar::Index); count]);
     let (values, rank) = (vec![buffer(ty.element)], ty.rank as usize);
     let remainders = vec![buffer(ty.element); usize::from(ty.is_compensated)];
-    match ty.holding {
-        Holding::List => [indices(2), values, buffers(rank)].concat(),
-        Holding::Hashed => [indices(2), values, buffers(rank), remainders, buffers(1), indices(1)].concat(),
-        Holding::Bytemap(tiers) => {
+    match ty.kind {
+        WorkspaceKind::List => [indices(2), values, buffers(rank)].concat(),
+        WorkspaceKind::Hashed => [indices(2), values, buffers(rank), remainders, buffers(1), indices(1)].concat(),
+        WorkspaceKind::Bytemap(tiers) => {
             [values, remainders, buffers(tiers as usize - 1), vec![flags::TYPE], indices(rank)].concat()
         }
-        Holding::Bitmap(tiers) => [values, remainders, buffers(tiers as usize), indices(rank)].concat(),
+        WorkspaceKind::Bitmap(tiers) => [values, remainders, buffers(tiers as usize), indices(rank)].concat(),
     }
 }
 
@@ -56,8 +56,8 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn workspace(&mut self, op: &OpData) -> Values {
         let (ty, sizes) = (self.workspace_type(op.results[0]), self.rewriter.all(&op.operands));
-        match ty.holding {
-            Holding::Bitmap(_) | Holding::Bytemap(_) => bitmap::new(self.builder(), ty, &sizes),
+        match ty.kind {
+            WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_) => bitmap::new(self.builder(), ty, &sizes),
             _ => list::new(self.builder(), ty),
         }
     }
@@ -68,10 +68,10 @@ impl<'a> Lowering<'a> {
             self.rewriter.all(&op.operands[..1]),
             self.rewriter.all(&op.operands[1..]),
         );
-        match ty.holding {
-            Holding::List => list::scatter(self.builder(), &parts, &entry),
-            Holding::Hashed => table::scatter(self.builder(), ty, &parts, &entry),
-            Holding::Bitmap(_) | Holding::Bytemap(_) => bitmap::scatter(self.builder(), ty, &parts, &entry),
+        match ty.kind {
+            WorkspaceKind::List => list::scatter(self.builder(), &parts, &entry),
+            WorkspaceKind::Hashed => table::scatter(self.builder(), ty, &parts, &entry),
+            WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_) => bitmap::scatter(self.builder(), ty, &parts, &entry),
         }
     }
 
@@ -82,16 +82,18 @@ impl<'a> Lowering<'a> {
             self.rewriter.all(&op.operands[1..]),
         );
         let visit: Visit = &mut |this, entry, carried| this.inline(op.regions[0], &[entry, carried].concat());
-        let (parts, carried) = match ty.holding {
-            Holding::List => (list::emptied(self.builder(), &parts), list::drain(self, ty, &parts, &carried, visit)),
-            Holding::Hashed => {
+        let (parts, carried) = match ty.kind {
+            WorkspaceKind::List => {
+                (list::emptied(self.builder(), &parts), list::drain(self, ty, &parts, &carried, visit))
+            }
+            WorkspaceKind::Hashed => {
                 let distinct = WorkspaceType { reduction: None, is_compensated: false, ..*ty };
                 (
                     table::emptied(self.builder(), &parts),
                     list::drain(self, &distinct, table::list(ty, &parts), &carried, visit),
                 )
             }
-            Holding::Bitmap(_) | Holding::Bytemap(_) => {
+            WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_) => {
                 (parts.clone(), bitmap::drain(self, ty, &parts, &carried, visit))
             }
         };

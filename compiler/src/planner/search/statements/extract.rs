@@ -7,7 +7,7 @@ use super::temporary::Replacement;
 use crate::planner::cost::STATEMENT;
 use crate::planner::search::loop_order::{Candidate, lender};
 use crate::planner::{MAX_GROWTH, Optimisation, Planner};
-use crate::tensor::{Expr, Index, Indexed, Statement};
+use crate::tensor::{Expr, IndexVar, Indexed, Statement};
 
 /// A statement that reduces over more indices than this sheds some without a comparison, which would take too long.
 const MAX_FUSED_LOOPS: usize = 12;
@@ -71,7 +71,7 @@ fn offer_reductions(
             if is_unmasked && !taken.iter().all(Expr::is_full) {
                 return true;
             }
-            let (kept, reduced): (Vec<Index>, Vec<Index>) =
+            let (kept, reduced): (Vec<IndexVar>, Vec<IndexVar>) =
                 product.reduced.iter().cloned().partition(|own| left.iter().any(|factor| factor.uses(own)));
             let with_temporary = |read| {
                 rest(
@@ -84,13 +84,14 @@ fn offer_reductions(
 }
 
 /// The free indices of `expr` as its operands store them. One that an equation ties to a level comes where that does.
-fn in_storage_order(expr: &Expr) -> Vec<Index> {
+fn in_storage_order(expr: &Expr) -> Vec<IndexVar> {
     let (required, mut indices) = (expr.required(), expr.indices());
-    let with_ties = |index: Index| {
+    let with_ties = |index: IndexVar| {
         let tied = required.iter().filter(|constraint| constraint.is_equation() && constraint.form.uses(&index));
         tied.flat_map(|equation| equation.form.indices()).chain([index.clone()]).collect::<Vec<_>>()
     };
-    let stored: Vec<Index> = expr.accesses().iter().flat_map(|access| access.indices()).flat_map(with_ties).collect();
+    let stored: Vec<IndexVar> =
+        expr.accesses().iter().flat_map(|access| access.indices()).flat_map(with_ties).collect();
     indices.sort_by_key(|index| stored.iter().position(|own| own == index).unwrap_or(usize::MAX));
     indices
 }

@@ -11,7 +11,7 @@ use sparsec_runtime::tensor::degrees::LONG_SUM;
 
 use super::product::Product;
 use crate::planner::Planner;
-use crate::tensor::{Expr, Index, Subscript, Summing};
+use crate::tensor::{Expr, IndexVar, Subscript, SumFacts};
 
 impl Planner<'_> {
     /// `expr`, with each index of a joined sum marked as it must be in any order.
@@ -30,10 +30,10 @@ impl Planner<'_> {
         if !may_grow_long {
             return if factors == product.factors { expr.clone() } else { Product { factors, ..product }.to_expr() };
         }
-        let is_any_long = product.reduced.iter().any(|index| index.summing.is_long);
-        let marked = |index: &Index| {
+        let is_any_long = product.reduced.iter().any(|index| index.sum_facts.is_long);
+        let marked = |index: &IndexVar| {
             let is_long = is_any_long || self.estimates.size(&index.size) > LONG_SUM as f64;
-            index.summed_as(Summing { is_long, is_sole: false, is_merged: true, ..index.summing })
+            index.summed_as(SumFacts { is_long, is_sole: false, is_merged: true, ..index.sum_facts })
         };
         let reduced = Vec::from_iter(product.reduced.iter().map(marked));
         let bindings =

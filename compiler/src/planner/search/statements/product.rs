@@ -1,8 +1,8 @@
 //! A reduction of products in a form that can be nested in any order.
 
-use sparsec_dialects::{Kind, Number, Reduction, Scalar};
+use sparsec_dialects::{Number, NumberKind, Reduction, Scalar};
 
-use crate::tensor::{Expr, Fill, Index, Indexed, Loop, Operator};
+use crate::tensor::{Expr, Fill, IndexVar, Indexed, Loop, Operator};
 
 /// Past these, a reduction or a product stays nested as it was written, which keeps the search for an order short.
 const MAX_REDUCED: usize = 10;
@@ -13,7 +13,7 @@ const MAX_FACTORS: usize = 32;
 #[derive(Clone)]
 pub struct Product {
     pub reduction: Reduction,
-    pub reduced: Vec<Index>,
+    pub reduced: Vec<IndexVar>,
     pub factors: Vec<Expr>,
     pub element: Scalar,
     /// How many reductions of more than a single term it has joined.
@@ -60,13 +60,13 @@ impl Product {
     /// Whether some nest of it would multiply other values than another nest.
     pub fn can_regroup(&self) -> bool {
         // An equation ties an index to the one that stands for it in the levels of an operand.
-        let spans = |factor: &Expr, index: &Index| {
+        let spans = |factor: &Expr, index: &IndexVar| {
             let ties = |other: &Expr| {
                 is_exact(other)
                     && other.uses(index)
-                    && other.any_index(&mut |own| own.summing.is_single && factor.uses(own))
+                    && other.any_index(&mut |own| own.sum_facts.is_single && factor.uses(own))
             };
-            index.summing.is_single || factor.uses(index) || self.factors.iter().any(ties)
+            index.sum_facts.is_single || factor.uses(index) || self.factors.iter().any(ties)
         };
         self.element.part().is_float()
             && match Vec::from_iter(self.factors.iter().filter(|factor| !is_exact(factor)))[..] {
@@ -90,7 +90,7 @@ impl Product {
                 self.absorb_exactly(&operands[0], is_alone)
             }
             Expr::Reduce(_, loops, body)
-                if self.can_absorb(expr) && (is_alone || loops.iter().all(|each| each.index.summing.is_single)) =>
+                if self.can_absorb(expr) && (is_alone || loops.iter().all(|each| each.index.sum_facts.is_single)) =>
             {
                 self.join(loops);
                 self.absorb_exactly(body, is_alone)
@@ -105,7 +105,7 @@ impl Product {
 
     fn join(&mut self, loops: &[Loop]) {
         self.reduced.extend(Loop::indices(loops));
-        self.joined += usize::from(loops.iter().any(|each| !each.index.summing.is_single));
+        self.joined += usize::from(loops.iter().any(|each| !each.index.sum_facts.is_single));
     }
 
     fn can_absorb(&self, reduction: &Expr) -> bool {
@@ -154,7 +154,7 @@ impl Product {
 
     /// The product of `factors` reduced over `order`, outermost first, with each factor outside the loops that it can
     /// leave.
-    pub fn nest(&self, factors: Vec<Expr>, order: &[Index]) -> Expr {
+    pub fn nest(&self, factors: Vec<Expr>, order: &[IndexVar]) -> Expr {
         let Some((first, rest)) = order.split_first() else { return Expr::product(factors, self.element) };
         let stays =
             |factor: &Expr| self.reduction != addition(self.element) || order.iter().any(|index| factor.uses(index));
@@ -176,7 +176,7 @@ fn is_exact(factor: &Expr) -> bool {
         Expr::Within(_) | Expr::Apply(Operator::Stored, _) => true,
         Expr::Apply(Operator::Without(Number::ZERO), _) => factor.element() == Scalar::Bool,
         Expr::Apply(Operator::Cast(_) | Operator::MUL | Operator::AND, operands) => {
-            factor.element().kind() != Kind::Integer && operands.iter().all(is_exact)
+            factor.element().kind() != NumberKind::Integer && operands.iter().all(is_exact)
         }
         _ => false,
     }

@@ -14,7 +14,7 @@ use sparsec_dialects::{Scalar, TensorType};
 use super::product::{Grouping, Product};
 use crate::planner::search::loop_order::Candidate;
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Expr, Fill, Indexed, Statement, Step, Tensor};
+use crate::tensor::{Access, Expr, Fill, Indexed, Statement, Step, TensorVar};
 
 /// A written order that costs more than this many times another is never run.
 const PROHIBITIVE: f64 = 100.0;
@@ -27,11 +27,11 @@ const CHECKING: f64 = 60.0;
 struct Trial {
     first_step: usize,
     last: Step,
-    result: Tensor,
+    result: TensorVar,
     cycles: f64,
-    chosen: Vec<(Tensor, Candidate)>,
-    conversions: FxHashMap<(Tensor, TensorType), Tensor>,
-    finite: FxHashSet<Tensor>,
+    chosen: Vec<(TensorVar, Candidate)>,
+    conversions: FxHashMap<(TensorVar, TensorType), TensorVar>,
+    finite: FxHashSet<TensorVar>,
 }
 
 fn any_product(body: &Expr, test: fn(&Product) -> bool) -> bool {
@@ -59,12 +59,12 @@ impl Planner<'_> {
     }
 
     /// Plans a statement and the temporaries that it needs. Returns its result, whose index widths are now settled.
-    pub fn plan(&mut self, statement: Statement) -> Tensor {
+    pub fn plan(&mut self, statement: Statement) -> TensorVar {
         self.plan_writing(statement, false)
     }
 
     /// The same for a statement that `overwrites` an `inout`, or not.
-    pub fn plan_writing(&mut self, statement: Statement, overwrites: bool) -> Tensor {
+    pub fn plan_writing(&mut self, statement: Statement, overwrites: bool) -> TensorVar {
         if self.trial.is_some() || !any_product(&statement.body, Product::can_regroup) {
             return self.plan_as_grouped(statement);
         }
@@ -94,10 +94,10 @@ impl Planner<'_> {
     }
 
     /// Has the last step only move what the others have computed, so that those can be range-checked before anything is overwritten.
-    fn plan_through_a_temporary(&mut self, statement: &Statement) -> Tensor {
+    fn plan_through_a_temporary(&mut self, statement: &Statement) -> TensorVar {
         let ty = &statement.result.ty;
         let term =
-            Tensor::new(&format!("{}_term", statement.result.name), TensorType::dense(ty.element, ty.shape.clone()));
+            TensorVar::new(&format!("{}_term", statement.result.name), TensorType::dense(ty.element, ty.shape.clone()));
         let term = self.plan_as_grouped(Statement { result: term, ..statement.with_body(statement.body.clone()) });
         self.plan_as_grouped(Statement {
             body: Expr::Read(Access::new(&term, &statement.indices)),
@@ -106,7 +106,7 @@ impl Planner<'_> {
     }
 
     /// Runs `plan` with this `grouping`, and takes back all that would sway another trial.
-    fn try_as(&mut self, grouping: Grouping, plan: impl FnOnce(&mut Self) -> Tensor) -> Trial {
+    fn try_as(&mut self, grouping: Grouping, plan: impl FnOnce(&mut Self) -> TensorVar) -> Trial {
         let (first_step, cycles, effort) = (self.steps.len(), std::mem::take(&mut self.cycles), self.effort);
         let (conversions, finite) = (self.conversions.clone(), self.finite.clone());
         self.trial = Some(grouping);

@@ -7,7 +7,7 @@ use sparsec_dialects::{Number, Scalar, Span, TensorType};
 
 use crate::planner::{Optimisation, Planner};
 use crate::tensor::transforms::inline::{self, LetDefinition};
-use crate::tensor::{Access, Expr, Fill, Index, Indexed, Operator, Statement, Step, Tensor};
+use crate::tensor::{Access, Expr, Fill, IndexVar, Indexed, Operator, Statement, Step, TensorVar};
 
 /// A `let` that is used more than once is copied into its users only up to this size.
 const MAX_COPIED_NODES: usize = 16;
@@ -27,7 +27,7 @@ pub enum Replacement {
 #[derive(Clone)]
 pub struct StoredTemporary {
     /// The indices of the named tensor's dimensions, in order.
-    indices: Vec<Index>,
+    indices: Vec<IndexVar>,
     /// A read of the stored tensor at those indices.
     read: Access,
     mask: Mask,
@@ -43,7 +43,7 @@ enum Mask {
 }
 
 impl StoredTemporary {
-    pub fn new(indices: Vec<Index>, tensor: &Tensor) -> StoredTemporary {
+    pub fn new(indices: Vec<IndexVar>, tensor: &TensorVar) -> StoredTemporary {
         StoredTemporary { read: Access::new(tensor, &indices), indices, mask: Mask::Needless }
     }
 
@@ -51,7 +51,7 @@ impl StoredTemporary {
         StoredTemporary { mask: Mask::Needless, ..self }
     }
 
-    pub fn tensor(&self) -> &Tensor {
+    pub fn tensor(&self) -> &TensorVar {
         &self.read.tensor
     }
 }
@@ -74,7 +74,7 @@ impl Planner<'_> {
         }
     }
 
-    fn stop_inlining(&mut self, tensor: &Tensor) {
+    fn stop_inlining(&mut self, tensor: &TensorVar) {
         if let Some(Replacement::Inlined(LetDefinition { indices, value }, location)) =
             self.replacements.get(tensor).cloned()
         {
@@ -88,7 +88,7 @@ impl Planner<'_> {
     }
 
     /// A statement that computes `body` into a temporary. Its dimensions may be in another order than `indices`.
-    pub fn choose_format(&mut self, name: &str, mut indices: Vec<Index>, body: Expr, location: Span) -> Statement {
+    pub fn choose_format(&mut self, name: &str, mut indices: Vec<IndexVar>, body: Expr, location: Span) -> Statement {
         let mut ty = TensorType::dense(body.element(), indices.iter().map(|index| index.size.clone()).collect());
         let fill = if let Fill::Absent(fill) = body.fill() { fill } else { Number::ZERO };
         let entries = self.estimates.entries_of(&body, &indices).max(1.0);
@@ -110,7 +110,7 @@ impl Planner<'_> {
             ty.encoding = self.sparse_encoding(&ty, 0..ty.rank());
         }
         ty.encoding.fill = fill;
-        let result = Tensor::new(name, ty);
+        let result = TensorVar::new(name, ty);
         self.estimates.set_entries(&result, entries);
         Statement::new(result, indices, body, location)
     }
@@ -122,22 +122,22 @@ impl Planner<'_> {
     }
 
     /// What the plan stores for `tensor`. `None` for a parameter or an inlined `let`.
-    pub fn stored(&self, tensor: &Tensor) -> Option<&StoredTemporary> {
+    pub fn stored(&self, tensor: &TensorVar) -> Option<&StoredTemporary> {
         if let Replacement::Stored(stored) = self.replacements.get(tensor)? { Some(stored) } else { None }
     }
 
     /// The mask of what stands for `tensor`, if it has one, and what its absent entries stand for.
-    fn mask(&mut self, tensor: &Tensor) -> Option<(Access, Number)> {
+    fn mask(&mut self, tensor: &TensorVar) -> Option<(Access, Number)> {
         let Statement { result, indices, body, location, .. } = match self.stored(tensor)?.mask.clone() {
             Mask::Needless => return None,
             Mask::Planned(mask, fill) => return Some((mask, fill)),
             Mask::Unplanned(statement) => *statement,
         };
         let pattern = body.pattern();
-        let indices: Vec<Index> = indices.into_iter().filter(|index| pattern.uses(index)).collect();
+        let indices: Vec<IndexVar> = indices.into_iter().filter(|index| pattern.uses(index)).collect();
         let ty = TensorType::dense(Scalar::Bool, indices.iter().map(|index| index.size.clone()).collect());
         let mask = self.plan(Statement::new(
-            Tensor::new(&format!("{}_mask", result.name), ty),
+            TensorVar::new(&format!("{}_mask", result.name), ty),
             indices.clone(),
             pattern,
             location,

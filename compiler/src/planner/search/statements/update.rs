@@ -2,7 +2,7 @@
 
 use crate::planner::cost::STATEMENT;
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Expr, Operator, Statement, Tensor};
+use crate::tensor::{Expr, Operator, Statement, TensorVar};
 
 /// The terms of `expr`, each with whether it is subtracted.
 fn terms(expr: &Expr, is_negated: bool) -> Vec<(&Expr, bool)> {
@@ -17,7 +17,7 @@ fn terms(expr: &Expr, is_negated: bool) -> Vec<(&Expr, bool)> {
 impl Planner<'_> {
     /// If `statement` is best done as additions to one of its operands, a statement for each. `is_spent` says of a
     /// tensor whether it may be overwritten.
-    pub fn updates(&mut self, statement: &Statement, is_spent: impl Fn(&Tensor) -> bool) -> Option<Vec<Statement>> {
+    pub fn updates(&mut self, statement: &Statement, is_spent: impl Fn(&TensorVar) -> bool) -> Option<Vec<Statement>> {
         let mut terms = self.guidance.allows(Optimisation::InPlace).then(|| terms(&statement.body, false))?;
         let (number, start) = terms.iter().enumerate().find_map(|(number, term)| match term {
             (Expr::Read(access), false)
@@ -40,7 +40,7 @@ impl Planner<'_> {
         }
         parts.extend(plain.into_iter().reduce(|left, right| Expr::apply(Operator::ADD, [left, right])));
 
-        let (version, is_spent) = (|| Tensor::new(&statement.result.name, start.ty.clone()), is_spent(&start));
+        let (version, is_spent) = (|| TensorVar::new(&statement.result.name, start.ty.clone()), is_spent(&start));
         let mut steps: Vec<Statement> =
             (!is_spent).then(|| Statement::copy(&start, &version(), statement.location)).into_iter().collect();
         let count = parts.len();

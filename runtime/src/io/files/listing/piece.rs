@@ -3,7 +3,7 @@
 use super::Layout;
 use crate::io::files::number::{Number, digits, exact_integers, for_number, type_as_spelled};
 use crate::io::files::text::{Line, Lines, parse_unsigned, quoted};
-use crate::tensor::element::Value;
+use crate::tensor::element::ElementValue;
 use crate::{Buffer, Complex, Result};
 
 pub struct Piece {
@@ -83,8 +83,8 @@ impl Layout<'_> {
         }
         let value = match self.value_fields {
             1 => field(&mut text, T::parse_start)?,
-            0 => T::from_value(Value::Integer(1)).filter(|_| !self.shape.is_empty())?,
-            _ => T::from_value(Value::Complex(Complex::new(
+            0 => T::from_value(ElementValue::Integer(1)).filter(|_| !self.shape.is_empty())?,
+            _ => T::from_value(ElementValue::Complex(Complex::new(
                 field(&mut text, f64::parse_start)?,
                 field(&mut text, f64::parse_start)?,
             )))?,
@@ -103,7 +103,7 @@ impl Layout<'_> {
             coordinates.push(self.coordinate(line, fields.next().ok_or_else(malformed)?, dimension, size)?);
         }
         let value = match self.value_fields {
-            0 => T::from_value(Value::Integer(1)).unwrap_or_default(),
+            0 => T::from_value(ElementValue::Integer(1)).unwrap_or_default(),
             count => line.next_value(&mut fields, count == 2).ok_or_else(malformed)??,
         };
         fields.next().map_or(Ok(value), |_| Err(malformed()))

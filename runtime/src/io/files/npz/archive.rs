@@ -11,7 +11,7 @@ use zip::result::ZipError;
 use crate::io::files::npy;
 use crate::io::files::stream::{most_unpacked, too_large_unpacked};
 use crate::io::files::text::quoted;
-use crate::system::progress::Job;
+use crate::system::progress::ProgressJob;
 use crate::tensor::indices;
 use crate::{Buffer, Error, Result, Tensor};
 
@@ -50,7 +50,7 @@ impl Archive {
     }
 
     pub fn member(&mut self, name: &str) -> Result<Tensor<'static>> {
-        let _job = Job::start(&format!("reading the array {}", quoted(name.as_bytes())), None);
+        let _job = ProgressJob::start(&format!("reading the array {}", quoted(name.as_bytes())), None);
         let array = self.0.by_name(&format!("{name}.npy")).map_err(zip_error).and_then(|member| match member.size() {
             bytes if bytes > self.1 => Err(Error::data(too_large_unpacked(self.1))),
             bytes => npy::read_array(member, bytes),

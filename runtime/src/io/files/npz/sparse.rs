@@ -1,13 +1,13 @@
 //! The arrays that SciPy and pydata/sparse save for one sparse array.
 
-use sparsec_dialects::{Encoding, Kind, MAX_BLOCK, Number, Scalar};
+use sparsec_dialects::{Encoding, MAX_BLOCK, Number, NumberKind, Scalar};
 
 use super::archive::{Archive, in_array};
 use crate::io::files::text::quoted;
 use crate::memory::fallible;
 use crate::tensor::indices::{self, axis_of};
 use crate::tensor::validate::{check_coordinates, check_shape, dense_length};
-use crate::{Buffer, Entries, Error, ErrorKind, LevelArrays, Result, Tensor, Value};
+use crate::{Buffer, ElementValue, Entries, Error, ErrorKind, LevelArrays, Result, Tensor};
 
 /// Older versions of pydata/sparse save no `format`.
 pub fn is_sparse(archive: &Archive) -> bool {
@@ -53,9 +53,9 @@ pub fn read(archive: &mut Archive) -> Result<Tensor<'static>> {
 
 fn widest_like(element: Scalar) -> Scalar {
     match element.kind() {
-        Kind::Integer if element != Scalar::U64 => Scalar::I64,
-        Kind::Float => Scalar::F64,
-        Kind::Complex => Scalar::C128,
+        NumberKind::Integer if element != Scalar::U64 => Scalar::I64,
+        NumberKind::Float => Scalar::F64,
+        NumberKind::Complex => Scalar::C128,
         _ => element,
     }
 }
@@ -70,10 +70,10 @@ fn sizes(archive: &mut Archive, name: &str) -> Result<Vec<usize>> {
 }
 
 /// Writes out a `fill` other than 0, which a sparse tensor would lose to the first sparse format that it is given.
-fn filled(tensor: Tensor<'static>, fill: Value) -> Result<Tensor<'static>> {
+fn filled(tensor: Tensor<'static>, fill: ElementValue) -> Result<Tensor<'static>> {
     let mut encoding = tensor.encoding().clone();
     encoding.fill = match fill {
-        Value::Integer(whole) => Number::integer(whole),
+        ElementValue::Integer(whole) => Number::integer(whole),
         _ if fill.to_complex().im == 0.0 => Number::float(fill.to_complex().re),
         _ => return Err(Error::data(format!("the `fill_value` {fill} is not supported, since it is not real"))),
     };
