@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 from .._kernel import Reader
 from .._tracing import Trace, TraceError, is_traced
 from .classes import ClassCopy
+from .classify import PARTS, has_watched_instances, is_array, is_same
+from .containers import LazyDict, LazyList
 from .guards import Check, Guards, same_as, same_type_as
 from .hidden import Hidden, fix, hide
-from .kinds import PARTS, has_watched_instances, is_array, is_same
 from .mirror import Mirror, Unwatchable
-from .state import LazyDict, LazyList
 
 # Traces its argument, which stands for the function.
 Tracer = Callable[[Callable[..., Any]], Trace]

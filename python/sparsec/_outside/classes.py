@@ -8,9 +8,9 @@ import functools
 import types
 from typing import TYPE_CHECKING, Any
 
+from .classify import CONTAINERS, is_users, is_watched_class
+from .containers import Namespace, elements, fill
 from .guards import MISSING
-from .kinds import CONTAINERS, is_users, is_watched_class
-from .state import Namespace, elements, fill
 
 if TYPE_CHECKING:
     from .mirror import Mirror

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from .kinds import is_same, is_scalar
+from .classify import is_same, is_scalar
 
 Getter = Callable[[Any, Any], Any]
 Check = Callable[[Any], bool]

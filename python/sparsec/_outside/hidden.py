@@ -10,8 +10,8 @@ from .._libraries import Kind, library_key, library_of
 from .._tensor import read
 from .._tracing import Argument, parameter
 from .._tracing.traced import Traced, stand_in
+from .classify import is_array
 from .guards import Check
-from .kinds import is_array
 from .mirror import Mirror, Unwatchable
 
 # Past this size, to trace again costs less than to keep a copy of an array and compare it.

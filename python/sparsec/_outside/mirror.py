@@ -10,10 +10,10 @@ from typing import Any
 
 from .._tracing import is_traced
 from . import classes
+from .classify import BUILT_IN_METHODS, PARTS, has_watched_instances, is_array, is_number, is_users, is_watched_class
+from .containers import LazyDict, LazyList, Namespace, contents_of, fill_cell, item
 from .guards import MISSING, Check, Getter, Guards, Read, same_as, same_items_as, same_type_as
-from .kinds import BUILT_IN_METHODS, PARTS, has_watched_instances, is_array, is_number, is_users, is_watched_class
 from .opaque import is_opaque, pinned_classes, restorer, state_of
-from .state import LazyDict, LazyList, Namespace, contents_of, fill_cell, item
 
 # The globals to which it goes straight, past the methods of a lazy copy.
 _READ_BY_THE_INTERPRETER = {"__name__", "__package__", "__spec__", "__loader__", "__file__", "__warningregistry__"}

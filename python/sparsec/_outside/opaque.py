@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from .kinds import BUILT_IN_METHODS, PARTS, is_array, is_scalar, is_users, is_watched_class
+from .classify import BUILT_IN_METHODS, PARTS, is_array, is_scalar, is_users, is_watched_class
 
 # Immutable, and made only of what the collector lists.
 _COMPOSITES = (tuple, frozenset, slice, operator.attrgetter, operator.itemgetter, operator.methodcaller)

@@ -5,8 +5,8 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from .classify import is_number, is_same, is_scalar
 from .guards import MISSING, Getter
-from .kinds import is_number, is_same, is_scalar
 from .opaque import is_opaque
 
 if TYPE_CHECKING:
