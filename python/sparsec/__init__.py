@@ -7,6 +7,18 @@
 >>> sddmm(scipy.sparse.eye_array(2, format="csr"), np.ones((2, 3)), np.ones((3, 2))).toarray()
 array([[3., 0.],
        [0., 3.]])
+
+A guide to the modules, for those who work on the package:
+
+    _jit         `jit`: finds or makes the trace for a call's arguments
+    _tracing     turns a Python function into `.sparse` text
+    _outside     notices when a global, closure variable or attribute that a trace read has changed
+    _kernel      `compile`, and the steps that every call shares
+    _runner      calls the native kernel, and caches its `static` operands
+    _tensor      `Tensor`, and conversion between any array and a native tensor
+    _libraries   that conversion for each array library
+    _native      the compiler and its runtime, written in Rust
+    dask         runs a kernel on a Dask cluster
 """
 
 from ._jit import Jitted, einsum, jit

@@ -1,4 +1,4 @@
-"""The `sparsec` command."""
+"""The `sparsec` command. It runs the Rust command line in this process, so the wheel needs no second binary."""
 
 import signal
 import sys
@@ -7,7 +7,7 @@ from ._native import run_command
 
 
 def main() -> int:
-    # Python's own handler would act only once the command had ended.
+    # Let Ctrl-C kill the process. Python's handler would not run until the Rust code had returned.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     return run_command(["sparsec", *sys.argv[1:]])
 

@@ -1,4 +1,8 @@
-"""The language's element types, as NumPy's."""
+"""Maps the element types of the `.sparse` language (`f32`, `i64`, ...) to NumPy's dtypes and back.
+
+The package uses NumPy's dtypes for the arrays of every library, with `ml_dtypes` supplying `bfloat16`. Note that
+`bfloat16.kind` is "V", not "f".
+"""
 
 from typing import Any
 
@@ -22,6 +26,7 @@ _ELEMENTS = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def element_of(dtype: Any) -> str:
+    """The language's name for `dtype`, such as "f32"."""
     try:
         return _ELEMENTS[np.dtype(dtype)]
     except KeyError:
@@ -29,6 +34,7 @@ def element_of(dtype: Any) -> str:
 
 
 def check_range(number: int, dtype: DType) -> None:
+    """Raises `OverflowError` unless the integer type `dtype` can hold `number`."""
     bits, is_signed = 8 * dtype.itemsize, dtype.kind == "i"
     if not 0 <= number + (is_signed << (bits - 1)) < 1 << bits:
         raise OverflowError(f"the integer {number} is out of bounds for {dtype}")

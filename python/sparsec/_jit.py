@@ -1,4 +1,14 @@
-"""Python functions as kernels, each traced once for a class of arguments."""
+"""`jit`, which runs a Python function as one compiled kernel.
+
+Tracing and compiling cost far more than a call, so a `Jitted` caches its traces. A call finds one in two steps:
+
+    1. It builds a key from the arguments: the value of each constant, and for each array the library, the element
+       type, the format and which sizes are 1. Other sizes are left out, so one trace serves arrays of any size.
+    2. Among the traces under that key, it takes the first whose guards pass. The guards check that the globals,
+       closure variables and attributes that the function read are unchanged (see `_outside`).
+
+A trace that read an array's shape holds only for that shape, and is cached under the key plus the exact shapes.
+"""
 
 import enum
 import functools
@@ -11,25 +21,27 @@ from typing import Any, NamedTuple, final, overload
 import cloudpickle
 import numpy as np
 
-from ._kernel import Call, Compiled, Kernel, Options, Reader, call_of, options_for, read_argument
+from ._kernel import Call, Compiled, Kernel, Options, Reader, bind_traced, options_for, read_argument
 from ._libraries import library_key
 from ._outside import Guarded, Watcher
 from ._tracing import Argument, Trace, is_traced, trace
 
-# Past this many classes of arguments a function forgets the oldest, and likewise among the traces for one class.
+# The most keys that a function caches, and the most traces under one key. Beyond these, the oldest is dropped.
 _MAX_KEYS = 256
 _MAX_VARIANTS = 8
 
 _NUMBERS = (int, float, complex)
-_PLAIN = (bool, str, type(None), type, np.dtype, enum.Enum)
+# Arguments of these types are constants of the trace even when `static=` does not name them.
+_CONSTANT_TYPES = (bool, str, type(None), type, np.dtype, enum.Enum)
 
 
-class _Trace(NamedTuple):
+class _CachedTrace(NamedTuple):
     kernel: Kernel
     guarded: Guarded
 
 
-def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+def _cache_put(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+    """Stores `value` in `cache`, evicting the oldest key if the cache is full. Returns `value`."""
     if len(cache) >= _MAX_KEYS and key not in cache:
         cache.pop(next(iter(cache)), None)
     cache[key] = value
@@ -37,16 +49,17 @@ def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
 
 
 def _as_key(constant: Any) -> tuple[Any, ...]:
-    """Tells apart values that are equal but act differently, such as 1 and 1.0."""
+    """The cache key for a constant argument. It tells apart values that are equal but act differently: 1 and 1.0."""
     if isinstance(constant, tuple):
         return type(constant), *map(_as_key, constant)
     return type(constant), repr(constant) if isinstance(constant, (*_NUMBERS, np.number)) else constant
 
 
-def _is_plain(value: Any) -> bool:
+def _is_constant_by_type(value: Any) -> bool:
+    """Whether `value` is a constant by its type alone. A number is one only inside a tuple, such as a tuple of axes."""
     if type(value) is tuple:
-        return all(isinstance(own, (*_NUMBERS, np.number)) or _is_plain(own) for own in value)
-    return isinstance(value, _PLAIN)
+        return all(isinstance(item, (*_NUMBERS, np.number)) or _is_constant_by_type(item) for item in value)
+    return isinstance(value, _CONSTANT_TYPES)
 
 
 def _is_an_array(value: Any) -> bool:
@@ -69,21 +82,26 @@ class Jitted(Compiled):
         self._function, self._formats, self._options = function, formats, options
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters
-        self._static = tuple(self._parameter("static", own) for own in static)
-        self._inout = tuple(self._parameter("inout", own) for own in inout)
+        self._static = tuple(self._parameter_name("static", param) for param in static)
+        self._inout = tuple(self._parameter_name("inout", param) for param in inout)
         for name in self._inout:
             if name in self._static:
                 raise ValueError(f"`{name}` cannot be both `static` and `inout`")
-        # Any other default is an outside value of the function. An option needs its array to be an argument.
-        self._array_defaults = [own for own in (*self._static, *self._inout) if _is_an_array(parameters[own].default)]
-        is_simple = all(own.kind <= own.POSITIONAL_OR_KEYWORD for own in parameters.values())
+        # `static` and `inout` apply only to arguments, so where such a parameter defaults to an array, the call passes
+        # that default explicitly. Every other default is guarded like a global.
+        self._array_defaults = [
+            name for name in (*self._static, *self._inout) if _is_an_array(parameters[name].default)
+        ]
+        is_simple = all(param.kind <= param.POSITIONAL_OR_KEYWORD for param in parameters.values())
+        # The parameters' names if all can be passed by position, which lets most calls skip `Signature.bind`.
         self._simple_names = tuple(parameters) if is_simple else None
-        # The key of a trace that has read a shape ends in the exact shapes. Its traces differ in their outside values.
-        self._traces: dict[Hashable, tuple[_Trace, ...]] = {}
+        # The traces under one key, newest first, differ in the outside values for which they hold.
+        self._traces: dict[Hashable, tuple[_CachedTrace, ...]] = {}
         self._watchers: dict[Hashable, Watcher] = {}
         self._last: Kernel | None = None
 
-    def _parameter(self, option: str, wanted: str | int) -> str:
+    def _parameter_name(self, option: str, wanted: str | int) -> str:
+        """The name of the parameter that `static=` or `inout=` gave by name or by position."""
         names = list(self._signature.parameters)
         if isinstance(wanted, int) and 0 <= wanted < len(names):
             return names[wanted]
@@ -91,56 +109,69 @@ class Jitted(Compiled):
             raise ValueError(f"`{option}` names {wanted!r}, but the parameters are ({', '.join(names)})")
         return str(wanted)
 
-    def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[str, ...], Sequence[Any], int]:
-        """The name and the value of each argument, and how many of them go by position."""
+    def _name_arguments(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[str, ...], Sequence[Any], int]:
+        """Returns the parameter name and the value of each argument, and how many of the arguments are positional."""
         if not kwargs and self._simple_names is not None and len(args) == len(self._simple_names):
             return self._simple_names, args, len(args)
         bound = self._signature.bind(*args, **kwargs)
         if any(name not in bound.arguments for name in self._array_defaults):
-            # The defaults may have been replaced.
+            # Take the signature afresh, since the user may have replaced the function's defaults.
             bound = inspect.signature(self._function).bind(*args, **kwargs)
             bound.apply_defaults()
         positional, keywords = bound.args, bound.kwargs
         names: list[str] = []
-        for name, own in self._signature.parameters.items():
-            if own.kind <= own.VAR_POSITIONAL:
-                names += [name] * (len(bound.arguments.get(name, ())) if own.kind == own.VAR_POSITIONAL else 1)
+        for name, param in self._signature.parameters.items():
+            if param.kind <= param.VAR_POSITIONAL:
+                names += [name] * (len(bound.arguments.get(name, ())) if param.kind == param.VAR_POSITIONAL else 1)
         return (*names[: len(positional)], *keywords), (*positional, *keywords.values()), len(positional)
 
     def _is_constant(self, name: str, value: Any) -> bool:
+        """Whether the function sees this argument as a Python value, and not as an operand of the kernel."""
         if name in self._static:
             return not _is_an_array(value) and type(value) is not list
-        return _is_plain(value)
+        return _is_constant_by_type(value)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], read: Reader) -> Call:
-        names, values, by_position = self._named(args, kwargs)
+        names, values, positional_count = self._name_arguments(args, kwargs)
         arrays, operands = [], []
-        kinds: list[Any] = []
+        key_parts: list[Any] = []
         for name, value in zip(names, values):
             if name in self._inout and not _is_an_array(value):
                 raise TypeError(f"`{name}` is `inout`, so it must be an array, not {type(value).__name__}")
             if self._is_constant(name, value):
-                if type(value).__hash__ is None:
-                    raise TypeError(
-                        f"`{name}` is `static`, so it must be hashable, and a {type(value).__name__} is not; "
-                        "use a frozen dataclass, or let the function read it from outside"
-                    )
-                kinds.append(_as_key(value))
+                key_parts.append(_as_key(value))
                 continue
             operand = read_argument(name, value, read)
-            kinds.append((operand.kind, library_key(value)))
+            key_parts.append((operand.kind, library_key(value)))
             arrays.append(value)
             operands.append(operand)
-        key: Hashable = (names, by_position, *kinds)
-        found = self._find(key, values, read) or self._find((key, *[own.shape for own in operands]), values, read)
+        key: Hashable = (names, positional_count, *key_parts)
+        try:
+            found = self._find(key, values, read)
+            found = found or self._find((key, *[operand.shape for operand in operands]), values, read)
+        except TypeError:
+            # The key may be unhashable. Looking for the cause only here keeps the check out of every other call.
+            self._require_hashable(names, values)
+            raise
         if found is None:
-            found = self._trace(key, names, values, by_position, operands, read)
-            # The function may have written to an array since it was checked.
+            found = self._trace(key, names, values, positional_count, operands, read)
+            # Tracing ran the user's code, which may have written to an array, so validate the arrays again.
             operands = [read(array) for array in arrays]
         self._last, traced, read = found
-        return call_of(found[0], traced, arrays, operands, read)
+        return bind_traced(found[0], traced, arrays, operands, read)
+
+    def _require_hashable(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        for name, value in zip(names, values):
+            if self._is_constant(name, value) and type(value).__hash__ is None:
+                raise TypeError(
+                    f"`{name}` is `static`, so it must be hashable, and a {type(value).__name__} is not; "
+                    "use a frozen dataclass, or let the function read it from outside"
+                ) from None
 
     def _find(self, key: Hashable, values: Sequence[Any], read: Reader) -> tuple[Kernel, Trace, Reader] | None:
+        """The first trace under `key` whose guards pass, with its kernel and the reader for its operands."""
         for kernel, guarded in self._traces.get(key, ()):
             if not guarded.guards.reads:
                 return kernel, guarded.traced, read
@@ -153,10 +184,11 @@ class Jitted(Compiled):
         key: Hashable,
         names: Sequence[str],
         values: Sequence[Any],
-        by_position: int,
+        positional_count: int,
         operands: Sequence[Any],
         read: Reader,
     ) -> tuple[Kernel, Trace, Reader]:
+        """Traces the function, and caches the trace if it can be guarded. Returns the same triple as `_find`."""
         remaining = iter(operands)
 
         def argument(name: str, value: Any) -> Argument:
@@ -165,22 +197,25 @@ class Jitted(Compiled):
         arguments = [
             value if self._is_constant(name, value) else argument(name, value) for name, value in zip(names, values)
         ]
-        keywords = dict(zip(names[by_position:], arguments[by_position:]))
+        keywords = dict(zip(names[positional_count:], arguments[positional_count:]))
 
         def tracer(function: Callable[..., Any]) -> Trace:
-            return trace(function, arguments[:by_position], keywords, self._formats)
+            return trace(function, arguments[:positional_count], keywords, self._formats)
 
-        watcher, roots = self._watchers.get(key) or _remember(self._watchers, key, Watcher()), (self._function, *values)
+        watcher = self._watchers.get(key) or _cache_put(self._watchers, key, Watcher())
+        roots = (self._function, *values)
         guarded = watcher.trace(tracer, roots, read)
         if guarded is None or not (bound := guarded.bind(roots, read)):
+            # No trace can be guarded, so trace against the real objects, for this call only.
             traced = tracer(self._function)
             watcher.note_miss()
             return Kernel(traced.source, self._options), traced, read
-        made = _Trace(Kernel(guarded.traced.source, self._options), guarded)
-        key = (key, *[own.shape for own in operands]) if guarded.traced.reads_a_shape else key
-        older = [own for own in self._traces.get(key, ()) if not own.guarded.is_bulky]
-        _remember(self._traces, key, (made, *older)[:_MAX_VARIANTS])
-        return made.kernel, bound[0], bound[1]
+        new_entry = _CachedTrace(Kernel(guarded.traced.source, self._options), guarded)
+        key = (key, *[operand.shape for operand in operands]) if guarded.traced.reads_a_shape else key
+        # Drop older traces that hold a copy of an outside array, so that such copies do not pile up.
+        older = [entry for entry in self._traces.get(key, ()) if not entry.guarded.holds_array_copy]
+        _cache_put(self._traces, key, (new_entry, *older)[:_MAX_VARIANTS])
+        return new_entry.kernel, bound[0], bound[1]
 
     def _latest(self) -> Kernel:
         if self._last is None:
@@ -188,6 +223,7 @@ class Jitted(Compiled):
         return self._last
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # When called from a function that is being traced, become part of that function's kernel.
         if any(map(is_traced, args)) or kwargs and any(map(is_traced, kwargs.values())):
             return self._function(*args, **kwargs)
         return Compiled.__call__(self, *args, **kwargs)
@@ -199,7 +235,8 @@ class Jitted(Compiled):
         return f"sparsec.jit({self._function!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The function's name now stands for this object, so `pickle` could not find the function by it.
+        # `pickle` finds a function by its name, but after `@jit` that name refers to this object. `cloudpickle` stores
+        # the function's code instead.
         return _restore, (cloudpickle.dumps((self._function, self._static, self._inout, self._formats, self._options)),)
 
 
@@ -252,15 +289,15 @@ def jit(
     Args:
         static: Parameters, by name or position, that are the same from call to call. An array is inspected and repacked
             once. Anything else is an ordinary Python value in the function.
-        inout: Parameters, by name or position, that the function changes in place, as in `w -= g`. The caller's array is
-            updated.
-        out_format: The format of the result, or of each. By default it follows the operands.
+        inout: Parameters, by name or position, that the function changes in place, as in `w -= g`. The caller's array
+            is updated.
+        out_format: The format of the result, or one format for each result. By default it follows the operands.
         target: What runs the kernel, as the command's `--target` names it.
         threads: The most threads that a call uses. The default is one for each core.
         machine: The name or the file of a simulator's machine.
-        settings: Changes to that machine.
+        settings: Values that override keys of that machine's description.
     """
-    statics, inouts = ((own,) if isinstance(own, str | int) else tuple(own) for own in (static, inout))
+    statics, inouts = ((option,) if isinstance(option, str | int) else tuple(option) for option in (static, inout))
     options = options_for(target, threads, machine, settings)
 
     def decorate(function: Callable[..., Any]) -> Jitted:

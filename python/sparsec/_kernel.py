@@ -1,4 +1,11 @@
-"""Kernels from `.sparse` text, and what they have in common with traced functions."""
+"""`compile`, which makes a `Kernel` from `.sparse` text, and the steps of a call that it shares with `jit`.
+
+A call has three steps. `_bind` matches the arguments to a kernel and reads each array as a native tensor. The kernel's
+`Runner` runs it. `Call.deliver` converts the results to the caller's library. Only the first step differs between a
+`Kernel` and a `Jitted`, so the others are in their base class, `Compiled`.
+
+Throughout the package, `arrays` are the caller's objects, and `operands` are the native tensors read from them.
+"""
 
 import os
 import warnings
@@ -15,11 +22,12 @@ from ._tracing import Trace
 from ._tracing.outputs import Outputs
 from ._tracing.program import Formula
 
+# Reads an array as an operand. It gives a native tensor, or under Dask, a description of a remote one.
 Reader = Callable[[Any], Any]
 
 
 class Options(NamedTuple):
-    """In the order in which the native kernel takes them."""
+    """The options of a kernel, in the order in which `_native.Kernel` takes them."""
 
     name: str | None = None
     dims: tuple[tuple[str, int], ...] = ()
@@ -32,21 +40,24 @@ class Options(NamedTuple):
 def options_for(target: str, threads: int | None, machine: Any, settings: Mapping[str, Any] | None) -> Options:
     if threads is not None and threads < 0:
         raise ValueError(f"`threads` cannot be {threads}")
-    changes = tuple((key, str(own).lower() if type(own) is bool else str(own)) for key, own in (settings or {}).items())
+    changes = tuple(
+        (key, str(value).lower() if type(value) is bool else str(value)) for key, value in (settings or {}).items()
+    )
     return Options(None, (), target, threads, None if machine is None else os.fspath(machine), changes)
 
 
 @lru_cache(maxsize=256)
 def runner_for(source: str, options: Options) -> Runner:
-    """A process keeps these, so that a kernel that is unpickled again and again is compiled once."""
+    """Compiles `source`. The cache lets a process that unpickles the same kernel many times compile it once."""
     kernel = _native.Kernel(source, *options)
     if options.target == "cpu" and kernel.target != "llvm" and os.environ.get("SPARSEC_LLVM") != "none":
-        _advise_llvm()
+        _warn_of_missing_llvm()
     return Runner(kernel)
 
 
 @cache
-def _advise_llvm() -> None:
+def _warn_of_missing_llvm() -> None:
+    """Warns that LLVM is missing. The cache limits this to once in a process."""
     warnings.warn(
         "sparsec has not found LLVM 22, so its kernels use only 128-bit vectors. For full speed, run "
         "`apt-get install libllvm22` or `conda install -c conda-forge libllvm22`, or name the library in SPARSEC_LLVM. "
@@ -56,41 +67,45 @@ def _advise_llvm() -> None:
 
 
 class Call(NamedTuple):
-    """A kernel with its arguments: each as the caller has it, and as it was read."""
+    """A kernel bound to its arguments: `arrays` as the caller passed them, and `operands` as they were read."""
 
     kernel: "Kernel"
     arrays: Sequence[Any]
     operands: Sequence[Any]
-    # `None` for a kernel from text.
+    # How to build a traced function's return value. `None` for a kernel from `compile`.
     outputs: Outputs | None
 
-    def shaped(self, results: Sequence[Any]) -> Any:
-        """The `results`, as the function returns them."""
+    def restructure(self, results: Sequence[Any]) -> Any:
+        """Arranges the flat list `results` in the structure that the function returns."""
         if self.outputs:
             return self.outputs.build(results, self.arrays)
         return results[0] if len(results) == 1 else tuple(results)
 
     def deliver(self, results: list[_native.Tensor]) -> Any:
+        """Converts the kernel's `results` to the caller's library, and returns the value of the call."""
         if self.outputs:
             return self.outputs.deliver(results, self.arrays)
-        return self.shaped([deliver(result, self.arrays, self.operands) for result in results])
+        return self.restructure([deliver(result, self.arrays, self.operands) for result in results])
 
 
-def call_of(kernel: "Kernel", traced: Trace, arrays: list[Any], operands: list[Any], read: Reader) -> Call:
-    """The call of a traced kernel, which takes what the trace captured after the caller's own arguments."""
-    for own in traced.captured:
-        arrays.append(own.evaluate(arrays) if type(own) is Formula else own)
+def bind_traced(kernel: "Kernel", traced: Trace, arrays: list[Any], operands: list[Any], read: Reader) -> Call:
+    """Binds a traced kernel, and makes the checks that depend on this call's arguments.
+
+    The kernel's last parameters are what the trace captured, so this appends those to `arrays` and `operands`.
+    """
+    for captured in traced.captured:
+        arrays.append(captured.evaluate(arrays) if type(captured) is Formula else captured)
         operands.append(read(arrays[-1]))
-    for number, dtype in traced.ranges:
-        check_range(arrays[number], dtype)
-    for number, axis in traced.nonempty:
-        if not operands[number].shape[axis]:
-            raise ValueError(f"an array of shape {operands[number].shape} has no `min` or `max` along axis {axis}")
+    for param_index, dtype in traced.ranges:
+        check_range(arrays[param_index], dtype)
+    for param_index, axis in traced.nonempty:
+        if not operands[param_index].shape[axis]:
+            raise ValueError(f"an array of shape {operands[param_index].shape} has no `min` or `max` along axis {axis}")
     return Call(kernel, arrays, operands, traced.outputs)
 
 
 class Simulation(NamedTuple):
-    """What `simulate` gives: always a pair."""
+    """What `simulate` returns: the value of the call, and the simulator's report."""
 
     result: Any
     profile: Profile
@@ -100,10 +115,13 @@ class Simulation(NamedTuple):
 
 
 class Compiled:
+    """The base of `Kernel` and `Jitted`: everything that can be done once arguments are bound to a kernel."""
+
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], read: Reader) -> Call:
         raise NotImplementedError
 
     def _latest(self) -> "Kernel":
+        """The kernel to which `explain` and `source` refer when they are given no arguments."""
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -111,31 +129,32 @@ class Compiled:
         return call.deliver(call.kernel._runner.run(call.arrays, call.operands))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        """The plan for these arguments and why it was chosen, or with none, the newest plan."""
+        """The plan for these arguments, and why it was chosen. With no arguments, the most recent plan."""
         if not args and not kwargs:
-            return _Text(self._latest()._runner.kernel.explain(None))
+            return _PlainText(self._latest()._runner.kernel.explain(None))
         call = self._bind(args, kwargs, read)
-        return _Text(call.kernel._runner.kernel.explain(call.operands))
+        return _PlainText(call.kernel._runner.kernel.explain(call.operands))
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
-        """The `.sparse` text of the kernel for these arguments, or with none, of the newest."""
+        """The `.sparse` text of the kernel for these arguments. With no arguments, that of the most recent kernel."""
         return (self._bind(args, kwargs, read).kernel if args or kwargs else self._latest())._source
 
     def simulate(self, /, *args: Any, **kwargs: Any) -> Simulation:
-        """A call on a simulator's target, with what the run took."""
+        """Calls the kernel on its simulator target, and returns the result with a profile of the run."""
         call = self._bind(args, kwargs, read)
         results, profile = call.kernel._runner.kernel.simulate(call.operands)
         return Simulation(call.deliver(results), Profile(profile))
 
 
-class _Text(str):
-    """Lines that a prompt or a notebook shows as they are."""
+class _PlainText(str):
+    """A string that a prompt or a notebook shows without quotes or escapes."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
 def read_argument(name: str, array: Any, read: Reader) -> Any:
+    """Calls `read`, and adds the parameter's name to any error."""
     try:
         return read(array)
     except (TypeError, ValueError) as error:
@@ -148,16 +167,16 @@ class Kernel(Compiled):
 
     def __init__(self, source: str, options: Options) -> None:
         self._source, self._options = source, options
-        # A machine's file may have changed.
+        # Bypass the cache if a machine is named, since its file may have changed.
         self._runner = (runner_for if options.machine is None else runner_for.__wrapped__)(source, options)
         self._names = [parameter.name for parameter in self._runner.kernel.parameters]
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], read: Reader) -> Call:
-        rest = self._names[len(args) :]
-        if len(args) + len(kwargs) != len(self._names) or not all(name in kwargs for name in rest):
-            given = f"{len(args)} by position" + "".join(f", `{name}`" for name in kwargs)
-            raise TypeError(f"`{self._runner.kernel.name}` takes ({', '.join(self._names)}), but was given {given}")
-        arrays = [*args, *(kwargs[name] for name in rest)]
+        keyword_names = self._names[len(args) :]
+        if len(args) + len(kwargs) != len(self._names) or not all(name in kwargs for name in keyword_names):
+            received = f"{len(args)} by position" + "".join(f", `{name}`" for name in kwargs)
+            raise TypeError(f"`{self._runner.kernel.name}` takes ({', '.join(self._names)}), but was given {received}")
+        arrays = [*args, *(kwargs[name] for name in keyword_names)]
         operands = [read_argument(name, array, read) for name, array in zip(self._names, arrays)]
         return Call(self, arrays, operands, None)
 
@@ -166,7 +185,7 @@ class Kernel(Compiled):
 
     def __repr__(self) -> str:
         kernel = self._runner.kernel
-        params, results = (", ".join(map(str, own)) for own in (kernel.parameters, kernel.results))
+        params, results = (", ".join(map(str, declared)) for declared in (kernel.parameters, kernel.results))
         return f"kernel {kernel.name}({params}) -> ({results})"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -185,7 +204,8 @@ def compile(
 ) -> Kernel:
     """Checks the `.sparse` text. Machine code is made at the first call.
 
-    `kernel` names one of several, and `dims` sizes the dimensions that only results have. The rest are as for `jit`.
+    `kernel` picks a kernel by name if the text has several. `dims` gives the sizes of dimensions that appear only in
+    results. The other options are those of `jit`.
     """
     options, sizes = options_for(target, threads, machine, settings), tuple((dims or {}).items())
     for name, size in sizes:

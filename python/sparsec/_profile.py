@@ -1,4 +1,4 @@
-"""What a simulated run took."""
+"""`Profile`, the report of a simulated run. It wraps the native report to add docstrings and a notebook display."""
 
 import html
 from typing import final
@@ -19,12 +19,12 @@ class Profile:
 
     @property
     def seconds(self) -> float:
-        """Those cycles at the machine's clock."""
+        """The simulated time: `cycles` at the machine's clock rate."""
         return self._native.seconds
 
     @property
     def tflops(self) -> float | None:
-        """The rate of arithmetic on stored entries, if there is any."""
+        """The rate of arithmetic on stored entries, in TFLOP/s. `None` if the kernel does no arithmetic."""
         return self._native.tflops
 
     @property
@@ -44,6 +44,6 @@ class Profile:
         return self._native.summary()
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's style apart from the notebook's.
+        # An iframe keeps the report's style sheet from affecting the notebook.
         style = "width: 100%; height: 40em; border: 0"
         return f'<iframe title="Simulator report" sandbox style="{style}" srcdoc="{html.escape(self.html())}"></iframe>'

@@ -1,11 +1,15 @@
-"""A checked tensor, and the way from any array to one and back."""
+"""`Tensor` and `asarray`, and the conversion of any supported array to a native tensor and back.
+
+Generated code does no bounds checks on stored coordinates, so a library's sparse array is validated in every call. A
+`Tensor` is validated once, and owns its index arrays so that nothing can make it invalid afterwards.
+"""
 
 from collections.abc import Sequence
 from typing import Any, final
 
 from . import _native
 from ._elements import DTYPES, DType, element_of
-from ._libraries import JAX, NUMPY, SCIPY, TORCH, Kind, Library, library_of
+from ._libraries import JAX, NUMPY, SCIPY, TORCH, ArrayKind, Library, library_of
 from ._libraries.layout import Layout
 from ._libraries.numpy import Array, Level, from_levels, to_array
 
@@ -15,11 +19,11 @@ class Tensor:
     """An array that has been checked, so that calls need not check it again. Only `asarray` and calls make one."""
 
     __slots__ = ("__weakref__", "_layout", "_library", "_native")
-    # NumPy's operators would make it dense.
+    # Opt out of NumPy's operators, which would silently make the tensor dense through `__array__`.
     __array_ufunc__ = None
 
     def __init__(self, native: _native.Tensor, library: Library, layout: Layout | None = None) -> None:
-        # The layout is the one that it had in that library, if it is known.
+        # `library` is where the array came from, and `layout` is how that library stored it, if that is known.
         self._native, self._library, self._layout = native, library, layout
 
     @property
@@ -99,38 +103,41 @@ def _restore(
 def asarray(array: Any, format: str | None = None, dtype: Any = None, *, copy: bool = False) -> Tensor:
     """Checks `array` once for any number of calls, and converts it to `format` and `dtype` if those are given.
 
-    The tensor has its own copy of a sparse array. It shares the values of a dense one of NumPy's where it can,
+    The tensor has its own copy of a sparse array. It shares the values of a dense NumPy array where it can,
     unless `copy` is set.
     """
-    native, library = read(array, keeps=True), origin(array)
+    native, library = read(array, copies_indices=True), library_of_array(array)
     layout = array._layout if type(array) is Tensor else library.layout_of(array)
     if dtype is not None:
         native = native.to_element(element_of(dtype))
     if format is not None:
         native = native.to_format(format)
-    # SciPy moves values about within their array when it sorts or compacts, PyTorch may move a tensor's memory, and a later
-    # write could leave a `bool` that is neither 0 nor 1.
+    # Sharing the values is unsafe in three cases: SciPy reorders a sparse array's values when it sorts or compacts,
+    # PyTorch may move a tensor's memory, and a later write could leave a `bool` that is neither 0 nor 1.
     must_copy = copy or layout is not None or library is TORCH or native.element == "bool"
     return Tensor(native.copy() if must_copy else native, library, layout if format is None else None)
 
 
-def kind_of(array: Any, operand: Any) -> Kind:
-    """The kind that a jitted function sees in `array`, which was read as `operand`."""
+def kind_of(array: Any, operand: Any) -> ArrayKind:
+    """The `ArrayKind` that a jitted function sees for `array`, which was read as `operand`."""
     if library := library_of(type(array)):  # type: ignore[arg-type]
-        return Kind.of(array, library)
+        return ArrayKind.of(array, library)
     rank, layout = len(operand.shape), getattr(array, "_layout", None)
-    # No library's sparse arrays have an `implicitVal`.
+    # A format with an `implicitVal` has a fill value other than 0. No library's sparse arrays can express that, so such
+    # a tensor counts as dense.
     is_dense = operand.is_dense or "implicitVal" in operand.format
-    return Kind.in_library(array._library, None if is_dense else layout or Layout.nearest(operand.format, rank), rank)
+    return ArrayKind.in_library(
+        array._library, None if is_dense else layout or Layout.nearest(operand.format, rank), rank
+    )
 
 
 def memory_of(array: Any) -> list[Array]:
-    """The memory in which `array` sees changes."""
-    return array._native.lenders if type(array) is Tensor else origin(array).memory(array)
+    """Views of the memory through which a write would change `array`. A `Tensor` has only what it borrows."""
+    return array._native.lenders if type(array) is Tensor else library_of_array(array).memory(array)
 
 
-def origin(array: Any) -> Library:
-    """The library that `array` is from."""
+def library_of_array(array: Any) -> Library:
+    """The library that `array` is from. Raises `TypeError` if `array` is not a supported array or number."""
     library = array._library if type(array) is Tensor else library_of(type(array))  # type: ignore[arg-type]
     if library is None:
         if type(array).__name__ == "Partitioned":
@@ -139,13 +146,21 @@ def origin(array: Any) -> Library:
     return library
 
 
-def read(array: Any, keeps: bool = False) -> _native.Tensor:
-    """Unless it `keeps` the index arrays, the tensor is good only until the caller's code runs again."""
-    return array._native if type(array) is Tensor else origin(array).read(array, keeps)
+def read(array: Any, copies_indices: bool = False) -> _native.Tensor:
+    """Validates `array` and returns a native tensor over its memory.
+
+    Unless `copies_indices` is set, the tensor borrows the index arrays, and is valid only until the user's code runs
+    again.
+    """
+    return array._native if type(array) is Tensor else library_of_array(array).read(array, copies_indices)
 
 
-def home(is_dense: bool, libraries: Sequence[Library], operands: Sequence[Any]) -> Library:
-    """The library for a result, given that of each of the `operands`."""
+def result_library(is_dense: bool, libraries: Sequence[Library], operands: Sequence[Any]) -> Library:
+    """The library for a result, given the library of each operand.
+
+    A sparse result goes to the library of the first sparse operand. Any other goes to PyTorch or JAX if an operand is
+    theirs, and otherwise to NumPy.
+    """
     for library, operand in zip(libraries, operands if not is_dense else ()):
         if not operand.is_dense:
             return library
@@ -153,14 +168,17 @@ def home(is_dense: bool, libraries: Sequence[Library], operands: Sequence[Any]) 
 
 
 def deliver(result: _native.Tensor, arrays: Sequence[Any], operands: Sequence[_native.Tensor]) -> Any:
-    """The `result` of a kernel from text, as the caller holds the `arrays`, which were read as these `operands`."""
-    library = home(result.is_dense, [origin(array) for array in arrays], operands)
+    """Converts one result of a kernel from `compile` to the library of the caller's `arrays`."""
+    library = result_library(result.is_dense, [library_of_array(array) for array in arrays], operands)
     if result.is_dense:
         return library.write_dense(result)
     return Tensor(result, library) if wants_tensors(arrays, operands) else library.write_sparse(result, None)
 
 
 def wants_tensors(arrays: Sequence[Any], operands: Sequence[Any]) -> bool:
-    """Whether the sparse results of a call are `Tensor`s, as they are if its first sparse argument is one."""
-    leaders = [array for array, operand in zip(arrays, operands) if not operand.is_dense] or arrays
-    return bool(leaders) and type(leaders[0]) is Tensor
+    """Whether a call returns its sparse results as `Tensor`s.
+
+    It does if its first sparse argument is a `Tensor`, or, where no argument is sparse, if its first argument is.
+    """
+    candidates = [array for array, operand in zip(arrays, operands) if not operand.is_dense] or arrays
+    return bool(candidates) and type(candidates[0]) is Tensor

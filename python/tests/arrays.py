@@ -1,4 +1,4 @@
-"""One dense matrix as each kind of array that sparsec takes, and back."""
+"""Makes one dense matrix into each kind of array that sparsec takes, and back, so that a test can run on them all."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 @st.composite
 def matrices(draw, shape, dtype):
-    """Small whole numbers, so that every order of summing gives the same."""
+    """Draws an array of small whole numbers, so that every order of summation gives exactly the same result."""
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
     density = draw(st.sampled_from([0.3, 0.0, 1.0]))
     values = random.integers(0 if np.dtype(dtype).kind == "u" else -4, 5, shape) * (random.random(shape) < density)
@@ -15,12 +15,13 @@ def matrices(draw, shape, dtype):
 
 
 def blocks(dense):
+    """A block shape that divides the shape of `dense`."""
     return tuple(next(side for side in (3, 2, 1) if size % side == 0) for size in dense.shape)
 
 
 def with_indices(array, dtype):
     if array.format == "coo":
-        array.coords = tuple(own.astype(dtype) for own in array.coords)
+        array.coords = tuple(coordinates.astype(dtype) for coordinates in array.coords)
     elif array.format == "dia":
         array.offsets = array.offsets.astype(dtype)
     else:
@@ -29,13 +30,13 @@ def with_indices(array, dtype):
 
 
 def disordered(array):
-    """The same matrix, with its entries backwards, and each followed by a repeat that holds 0."""
+    """The same matrix in non-canonical form: its entries are reversed, and each has a duplicate that holds 0."""
     if array.format == "dia":
         return type(array)((array.data[::-1], array.offsets[::-1]), shape=array.shape)
     if array.format == "coo":
         data, coords = (
             np.r_[array.data[::-1], 0 * array.data].astype(array.dtype),
-            [np.r_[own[::-1], own] for own in array.coords],
+            [np.r_[coordinates[::-1], coordinates] for coordinates in array.coords],
         )
         return type(array)((data, tuple(coords)), shape=array.shape)
     spans = [np.arange(start, end) for start, end in zip(array.indptr, array.indptr[1:])]
@@ -93,6 +94,7 @@ def jax_kind(name, padding=0, **options):
     return make
 
 
+# For each kind of array, the function that makes one from a dense NumPy matrix.
 KINDS = {
     "numpy-c": np.copy,
     "numpy-fortran": np.asfortranarray,

@@ -1,4 +1,4 @@
-"""Holds a jitted function to the plain one."""
+"""Compares a jitted function with the plain one, which is its specification."""
 
 import copy
 import warnings
@@ -25,14 +25,14 @@ def as_numpy(array):
 
 
 def family(array):
-    """Its class, apart from the format of a sparse one."""
+    """The class of `array`, except that SciPy's formats count as one, since sparsec may choose another format."""
     if sp.issparse(array):
         return sp.spmatrix if sp.isspmatrix(array) else sp.sparray
     return type(array)
 
 
 def assert_agree(result, expected):
-    """In structure, class, type, shape and values, and for SciPy in which entries are stored."""
+    """Asserts the same structure, class, dtype, shape and values, and for SciPy the same number of stored entries."""
     if isinstance(expected, dict | tuple | list) and not sp.issparse(expected):
         assert type(result) is type(expected) and len(result) == len(expected)
         for key in expected if isinstance(expected, dict) else range(len(expected)):
@@ -61,12 +61,14 @@ def copied(array):
 
 
 def plainly(function, *arguments):
+    """Calls the plain function on copies of the arguments, with warnings silenced."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         return function(*map(copied, arguments))
 
 
 def agrees(function, *arguments, **options):
+    """Asserts that the jitted function gives what the plain one does, and returns the jitted result."""
     expected = plainly(function, *arguments)
     result = sparsec.jit(function, target="cranelift", **options)(*arguments)
     assert_agree(result, expected)

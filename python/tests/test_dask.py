@@ -1,4 +1,4 @@
-"""Kernels on a cluster of two worker processes, against one process."""
+"""Kernels on a cluster of two worker processes give the same results as in one process."""
 
 import os
 import signal
@@ -38,6 +38,7 @@ def assert_close(remote, local):
 
 
 def kill_the_holder(client, array):
+    """Kills the worker that holds the first part of `array`."""
     array.parts[0].result()
     holder = client.who_has(array.parts[:1])[array.parts[0].key][0]
     os.kill(client.run(os.getpid, workers=[holder])[holder], signal.SIGKILL)
@@ -86,7 +87,9 @@ def test_parts_are_balanced_stay_where_they_are_and_compile_once(client, dask):
     holders, before = client.who_has(a.parts), client.run(compilations)
     for _ in range(5):
         dask.run(function, a, X).gather()
-    assert client.who_has(a.parts) == holders and len({own for all in holders.values() for own in all}) == 2
+    assert (
+        client.who_has(a.parts) == holders and len({worker for workers in holders.values() for worker in workers}) == 2
+    )
     assert client.run(compilations) == {worker: count + 1 for worker, count in before.items()}
 
 

@@ -62,15 +62,15 @@ def test_a_static_operand_is_prepared_once_until_it_changes_or_is_freed():
     layer, x = sparsec.jit(lambda w, x: w @ x, static="w"), np.ones((40, 3))
     first, second = random_csr(40, 40), random_csr(40, 40, seed=1)
     layer(first, x), layer(second, x)
-    held = layer._last._runner._held
-    prepared = [own.prepared for own in held.values()]
+    cache = layer._last._runner._prepared
+    prepared = [entry.prepared for entry in cache.values()]
     np.testing.assert_allclose(layer(first, x), first @ x)
-    assert len(held) == 2 and [own.prepared for own in held.values()] == prepared
+    assert len(cache) == 2 and [entry.prepared for entry in cache.values()] == prepared
     first.data[0] = 50
     np.testing.assert_allclose(layer(first, x), first @ x)
     del first, second
     gc.collect()
-    assert not held
+    assert not cache
 
 
 def test_explain_shows_the_plan_and_source_the_text():
@@ -165,7 +165,7 @@ os._exit(0)
 
 def test_a_missing_llvm_is_mentioned_once():
     script = "import sparsec; print([float(sparsec.jit(lambda x: x + n)(1.0)) for n in (1, 2)])"
-    # The search is made once, so after this LLVM is missing though the variable is not set.
+    # sparsec looks for LLVM only once, so after this prelude LLVM stays missing although the variable is unset.
     hidden = f"import os, sparsec; sparsec.compile('{SPMV}'); del os.environ['SPARSEC_LLVM']; "
     done = python("-W", "always", "-c", hidden + script, SPARSEC_LLVM="none")
     assert (done.stdout, done.stderr.count("RuntimeWarning")) == ("[2.0, 3.0]\n", 1)

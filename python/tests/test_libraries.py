@@ -53,9 +53,9 @@ def test_every_kind_agrees_with_numpy(kind, need, data):
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "dia"])
 def test_a_sparse_result_has_the_format_and_the_pattern_that_scipy_gives(format):
     matrix = random_csr(6, 8, 0.5)
-    given = matrix.tobsr((2, 4)) if format == "bsr" else matrix.asformat(format)
-    result = twice(given)
-    assert (type(result), result.nnz) == (type(given), given.nnz)
+    operand = matrix.tobsr((2, 4)) if format == "bsr" else matrix.asformat(format)
+    result = twice(operand)
+    assert (type(result), result.nnz) == (type(operand), operand.nnz)
     assert type(twice(sp.csr_matrix(matrix))) is sp.csr_matrix
     if format in ("csr", "csc", "bsr"):
         result.check_format(full_check=True)
@@ -100,10 +100,10 @@ def test_a_truth_is_any_byte_but_zero():
 
 def test_asarray_shares_only_dense_values():
     dense = np.asfortranarray(np.ones((2, 3)))
-    view, own = sparsec.asarray(dense), sparsec.asarray(dense, copy=True)
+    view, copied = sparsec.asarray(dense), sparsec.asarray(dense, copy=True)
     dense += 1
     assert_same(view, dense)
-    assert_same(own, dense - 1)
+    assert_same(copied, dense - 1)
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "dia"])

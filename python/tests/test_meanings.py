@@ -1,4 +1,4 @@
-"""A spelling means in a jitted function what it means in the library of its operands."""
+"""An operator or a method means the same in a jitted function as it does in the library of its operands."""
 
 import inspect
 
@@ -14,8 +14,9 @@ from oracle import agrees, as_numpy, assert_agree, plainly
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta")
 
-# `a` and `b` are matrices of one kind. The rest are dense, in the same library: a matrix `d`, a vector `v`, an array `z`
-# with no dimensions, none of which holds a zero, and indices `i`. `t` is a Python number.
+# A parameter's name says what it is given. `a` and `b` are matrices of the kind under test, and `t` is a Python number.
+# The others are dense arrays of the same library: indices `i`, and, with no zeros in them, a matrix `d`, a vector `v`
+# and a zero-dimensional array `z`.
 SPELLINGS = [
     lambda a, b: a + b,
     lambda a, b: a - b,
@@ -88,9 +89,10 @@ def test_a_spelling_gives_what_its_library_gives(function, family, need, data):
     arguments = list(map(operand, inspect.signature(function).parameters))
     try:
         expected = plainly(function, *arguments)
-    except Exception:  # noqa: BLE001  Where the library refuses, other tests hold the function to NumPy.
+    except Exception:  # noqa: BLE001  Where the library refuses, other tests compare with NumPy.
         return
-    # An absent zero over zero is absent, and the language does not subtract truth values.
+    # Skip two known differences: an absent entry divided by zero stays absent, and the language cannot subtract
+    # booleans.
     if not np.isnan(as_numpy(expected)).any() and not (function is SPELLINGS[1] and expected.dtype == bool):
         assert_agree(sparsec.jit(function, target="cranelift")(*arguments), expected)
 
@@ -102,10 +104,10 @@ def test_what_a_library_refuses_has_numpys_meaning(need):
     a, x = random_csr(3, 4, 0.5).toarray(), np.arange(8.0).reshape(4, 2)
     for kind in ("scipy-csr-int32-sorted", "jax-bcsr"):
         need(kind.split("-")[0])
-        given = KINDS[kind](a)
-        for result, expected in zip(sparsec.jit(function)(given, x), function(a, x), strict=True):
+        operand = KINDS[kind](a)
+        for result, expected in zip(sparsec.jit(function)(operand, x), function(a, x), strict=True):
             np.testing.assert_allclose(as_numpy(result), expected, rtol=1e-6, strict=True)
-            assert (library(result) == "jax") == (library(given) == "jax")
+            assert (library(result) == "jax") == (library(operand) == "jax")
     result = sparsec.jit(lambda a: np.where(a > 0.5, a, 2).astype("f4").copy())(KINDS["torch-csr"](a))
     assert_agree(result, need("torch").tensor(np.where(a > 0.5, a, 2)).float())
 
@@ -184,10 +186,10 @@ def test_questions_about_an_argument_get_its_answers(kind, need):
 
     def questions(x):
         answers = [sp.issparse(x), torch.is_tensor(x), np.isscalar(x), str(getattr(x, "dtype", None))]
-        return answers + [isinstance(x, own) for own in classes] + [hasattr(x, own) for own in names]
+        return answers + [isinstance(x, cls) for cls in classes] + [hasattr(x, name) for name in names]
 
     def function(a, t):
-        return [questions(own) for own in (a, 2 * a, t, t + 1)]
+        return [questions(value) for value in (a, 2 * a, t, t + 1)]
 
     arguments = maker(kind)(np.eye(3)), 0.5
     assert sparsec.jit(function)(*arguments) == function(*arguments)

@@ -402,7 +402,7 @@ def test_a_changing_number_keeps_a_temporary_sparse(use):
     jitted = sparsec.jit(lambda a: use(a, t), target="cranelift")
     for t in (1.0, 2.0, 3.0):
         np.testing.assert_allclose(jitted(a), use(a, t))
-    assert not any(own.guarded.traced.wants_a_scalar for traces in jitted._traces.values() for own in traces)
+    assert not any(own.guarded.traced.needs_scalar_value for traces in jitted._traces.values() for own in traces)
 
 
 def test_an_attribute_that_has_been_set_on_an_array():

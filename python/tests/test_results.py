@@ -1,4 +1,4 @@
-"""What a result stores, how it is laid out, and how several are put together."""
+"""The form of a jitted function's results: their stored entries, their layouts, and the containers around them."""
 
 import pickle
 from collections import namedtuple
@@ -48,7 +48,7 @@ PATTERNS = [
 @given(data=st.data())
 def test_the_entries_are_those_that_scipy_stores(function, data):
     a, b, d = (data.draw(matrices((3, 4), "f8")) for _ in range(3))
-    a, b = (data.draw(st.sampled_from([sp.csr_array, sp.coo_array]))(own) for own in (a, b))
+    a, b = (data.draw(st.sampled_from([sp.csr_array, sp.coo_array]))(dense) for dense in (a, b))
     a.data[::3] = 0
     expected = plainly(function, a, b, d)
 
@@ -84,7 +84,7 @@ def test_a_threshold_that_is_an_argument():
 )
 def test_zeros_that_are_computed_after_such_a_threshold_stay_stored(function, format):
     a, d = random_csr(5, 4, 0.8).asformat(format), np.arange(4.0) % 2
-    result, count = sparsec.jit(lambda *own: (function(*own), function(*own).nnz))(a, d, 0.3)
+    result, count = sparsec.jit(lambda *args: (function(*args), function(*args).nnz))(a, d, 0.3)
     expected = function(a, d, 0.3)
     assert not expected.data.all()
     assert_agree((result, count), (expected, expected.nnz))

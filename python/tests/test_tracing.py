@@ -17,10 +17,11 @@ DTYPES = ["f8", "f4", "i8", "i4", "i1", "u1", "u4", "?", "c16"]
 SAMPLES = [0, 1, -1, 2, 3, -7, 100, 0.5, -2.5, 1e-9, np.inf, -np.inf, np.nan]
 
 
-def check(function, *arrays, given=None):
+def check(function, *arrays, jit_arguments=None):
+    """Compares the plain function on `arrays` with the jitted one on `jit_arguments`, by default the same arrays."""
     with np.errstate(all="ignore"):
         expected = np.asarray(function(*arrays))
-    result = to_numpy(sparsec.jit(function, target="cranelift")(*given or arrays))
+    result = to_numpy(sparsec.jit(function, target="cranelift")(*jit_arguments or arrays))
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
     tolerance = 8 * np.finfo(expected.dtype).eps if expected.dtype.kind in "fc" else 0
     if tolerance:
@@ -33,7 +34,7 @@ def check(function, *arrays, given=None):
 @pytest.mark.parametrize("name", _FORMS)
 def test_each_ufunc(name, dtype):
     ufunc = getattr(np, name, None) or getattr(scipy.special, name)
-    whole = [own for own in SAMPLES if type(own) is int and not (name == "power" and own < 0)]
+    whole = [sample for sample in SAMPLES if type(sample) is int and not (name == "power" and sample < 0)]
     # NumPy leaves the reciprocal of an integer 0 to the processor.
     whole = whole[name == "reciprocal" :]
     samples = np.array(SAMPLES if dtype[0] == "f" else whole).astype(dtype)
@@ -122,7 +123,7 @@ def test_expressions(function, data):
         function(*arrays)
     except (TypeError, IndexError):
         assume(False)
-    check(function, *arrays, given=[form(array) for form, array in zip(forms, arrays)])
+    check(function, *arrays, jit_arguments=[form(array) for form, array in zip(forms, arrays)])
 
 
 @pytest.mark.parametrize(
@@ -149,6 +150,7 @@ def test_a_result_is_sparse_where_a_pattern_bounds_it(function, format):
 
 
 def counting(function, **options):
+    """Returns the jitted function, and a list that grows by one each time it is traced."""
     traces = []
     return sparsec.jit(lambda *args: traces.append(1) or function(*args), **options), traces
 
@@ -184,8 +186,8 @@ def test_arguments_of_every_kind():
         table += 1
         arguments = dict(größe=np.ones(2), **options)
         expected = function.__wrapped__(np.ones(3), 2.0, table, table, **arguments)
-        for result, own in zip(function(np.ones(3), 2.0, table, table, **arguments), expected, strict=True):
-            assert_same(result, own)
+        for result, expected_result in zip(function(np.ones(3), 2.0, table, table, **arguments), expected, strict=True):
+            assert_same(result, expected_result)
 
 
 def test_einsum_alone():

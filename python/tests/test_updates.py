@@ -76,26 +76,34 @@ def index_added(w, g, ids):
     w.index_add_(0, abs(ids), g, alpha=-2)
 
 
+# The functions that work with both NumPy and PyTorch.
 BOTH = [descend, through_views, assigned, rows_by_index, one_row_by_a_traced_index]
 CASES = [
     *(
-        (own, kind)
-        for own in [*BOTH, by_out, scattered, filled]
+        (function, kind)
+        for function in [*BOTH, by_out, scattered, filled]
         for kind in ("numpy-c", "numpy-fortran", "numpy-strided")
     ),
-    *((own, kind) for own in [*BOTH, by_methods, index_added] for kind in ("torch-dense", "torch-transposed")),
+    *(
+        (function, kind)
+        for function in [*BOTH, by_methods, index_added]
+        for kind in ("torch-dense", "torch-transposed")
+    ),
 ]
 
 
 def check(function, *arguments):
-    first, *rest = arguments
+    """Checks that `function`, which changes its first argument, raises without `inout=` and acts as the plain one with
+    it.
+    """
+    first, *others = arguments
     before, expected = copied(first), copied(first)
     with pytest.raises(sparsec.TraceError, match="`inout=`"):
         sparsec.jit(function)(*arguments)
     assert_agree(first, before)
     jitted = sparsec.jit(function, inout=0, target="cranelift")
     for _ in range(2):
-        assert_agree(jitted(*arguments), function(expected, *rest))
+        assert_agree(jitted(*arguments), function(expected, *others))
         assert_agree(first, expected)
 
 

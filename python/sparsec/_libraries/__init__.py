@@ -1,4 +1,8 @@
-"""The array libraries. None is imported until the caller has given or asked for one of its arrays."""
+"""One interface, `Library`, to the arrays of NumPy, SciPy, PyTorch and JAX. A module beside this one serves each.
+
+PyTorch and JAX are optional and slow to import, so no library but NumPy is imported until the caller has passed or
+asked for one of its arrays.
+"""
 
 import sys
 from collections.abc import Callable, Hashable
@@ -17,17 +21,21 @@ NUMBERS = (bool, int, float, complex)
 
 
 class Library(NamedTuple):
+    """The functions that read, write and imitate one library's arrays."""
+
+    # The name of the global in this module that holds the library, by which it is pickled.
     name: str
-    # A native tensor over an array's memory, with its own index arrays if the flag is set.
+    # Makes a native tensor over an array's memory. The flag says whether to copy the index arrays.
     read: Callable[[Any, bool], _native.Tensor]
-    # These empty a native tensor into an array. With no layout, it is the nearest to the tensor's format.
+    # These two move a native tensor's storage into an array, and leave the tensor empty. If the layout is `None`,
+    # `write_sparse` picks the one nearest to the tensor's format.
     write_dense: Callable[[_native.Tensor], Any]
     write_sparse: Callable[[_native.Tensor, Layout | None], Any]
-    # `None` for a dense array.
+    # Gives an array's layout, or `None` if the array is dense.
     layout_of: Callable[[Any], Layout | None]
-    # One of the library's arrays with the shape and the type of a small one of NumPy's.
+    # Makes an array of this library with the shape and dtype of a small NumPy array, for `_tracing.probe`.
     sample: Callable[[Array, Layout | None], Any]
-    # The memory that an array's owner can change: its values, and then any index arrays.
+    # Gives NumPy views of the memory that an array's owner can write to: the values, then any index arrays.
     memory: Callable[[Any], list[Array]]
 
     def write(self, tensor: _native.Tensor, layout: Layout | None = None) -> Any:
@@ -37,9 +45,9 @@ class Library(NamedTuple):
         return self.name
 
 
-NUMPY = Library("NUMPY", numpy.read, numpy.write, scipy.write, lambda _: None, lambda own, _: own, numpy.memory)
+NUMPY = Library("NUMPY", numpy.read, numpy.write, scipy.write, lambda _: None, lambda dense, _: dense, numpy.memory)
 NUMPY_MATRIX = NUMPY._replace(
-    name="NUMPY_MATRIX", write_dense=numpy.write_matrix, sample=lambda own, _: own.view(np.matrix)
+    name="NUMPY_MATRIX", write_dense=numpy.write_matrix, sample=lambda dense, _: dense.view(np.matrix)
 )
 SCIPY = Library("SCIPY", scipy.read, numpy.write, scipy.write, scipy.layout_of, scipy.sample, scipy.memory)
 SCIPY_MATRIX = SCIPY._replace(
@@ -50,6 +58,7 @@ SCIPY_MATRIX = SCIPY._replace(
 TORCH = Library("TORCH", torch.read, torch.write_dense, torch.write_sparse, torch.layout_of, torch.sample, torch.memory)
 JAX = Library("JAX", jax.read, jax.write_dense, jax.write_sparse, jax.layout_of, jax.sample, lambda _: [])
 
+# The module and name of each base class of arrays, and its library.
 _CLASSES = [
     ("scipy.sparse", "sparray", SCIPY),
     ("scipy.sparse", "spmatrix", SCIPY_MATRIX),
@@ -61,70 +70,79 @@ _CLASSES = [
 
 
 @lru_cache(maxsize=256)
-def library_of(kind: type) -> Library | None:
-    """The library whose arrays are of this type."""
-    if issubclass(kind, np.ndarray | np.generic | int | float | complex | list):
-        return NUMPY_MATRIX if issubclass(kind, np.matrix) else NUMPY
+def library_of(cls: type) -> Library | None:
+    """The library whose arrays are of type `cls`, or `None`. Numbers and lists count as NumPy's."""
+    if issubclass(cls, np.ndarray | np.generic | int | float | complex | list):
+        return NUMPY_MATRIX if issubclass(cls, np.matrix) else NUMPY
     for module, name, library in _CLASSES:
-        if module in sys.modules and issubclass(kind, getattr(sys.modules[module], name)):
+        if module in sys.modules and issubclass(cls, getattr(sys.modules[module], name)):
             return library
     return None
 
 
 def library_key(array: Any) -> Hashable:
-    """All that a trace depends on in `array`, apart from the `kind` of the tensor that is read from it."""
-    own: Any = type(array)
-    library = library_of(own)
+    """The part of a trace's cache key that depends on the library of `array`.
+
+    The other part (the element type, the format, and which sizes are 1) is the `kind` of the native tensor.
+    """
+    array_type: Any = type(array)
+    library = library_of(array_type)
     if library is NUMPY or library is SCIPY:
-        return own
+        return array_type
     if library is None:
-        # A `Tensor`, or an array in parts, remembers where it came from.
+        # A `Tensor` or a Dask `Partitioned` records the library that it came from.
         library, layout = getattr(array, "_library", NUMPY), getattr(array, "_layout", None)
-        return own, library.name, layout, _settings(library)
-    return own, _settings(library), library is JAX and jax.is_weak(array)
+        return array_type, library.name, layout, _settings(library)
+    return array_type, _settings(library), library is JAX and jax.is_weak(array)
 
 
 def _settings(library: Library) -> Hashable:
-    """The switches that change the types of a library's results."""
+    """The library's global settings that affect the dtypes of its results."""
     return torch.settings() if library is TORCH else jax.settings() if library is JAX else None
 
 
-class Kind(NamedTuple):
-    """The class of an array: all that decides what an operation means for it, apart from its type and its shape."""
+class ArrayKind(NamedTuple):
+    """What decides how operations behave on an array, apart from its dtype and its shape."""
 
     library: Library
-    # `None` where it is dense.
+    # `None` for a dense array.
     layout: Layout | None = None
-    # Whether it gives way to the type of an array that it meets, as a Python number and some of JAX's arrays do.
+    # Whether it is weakly typed: it adopts the other operand's dtype, as Python's numbers and some JAX arrays do.
     is_weak: bool = False
-    # Whether it is a number, Python's or NumPy's, and not an array with no dimensions.
+    # Whether it is a Python or NumPy scalar, as opposed to an array with no dimensions.
     is_scalar: bool = False
 
     @staticmethod
-    def of(array: Any, library: Library) -> "Kind":
+    def of(array: Any, library: Library) -> "ArrayKind":
         if library is NUMPY:
             is_numpys = isinstance(array, np.generic)
             is_pythons = isinstance(array, NUMBERS) and not is_numpys
-            return Kind(NUMPY, None, is_pythons, is_pythons or is_numpys)
-        return Kind(library, library.layout_of(array), library is JAX and jax.is_weak(array))
+            return ArrayKind(NUMPY, None, is_pythons, is_pythons or is_numpys)
+        return ArrayKind(library, library.layout_of(array), library is JAX and jax.is_weak(array))
 
     @staticmethod
-    def in_library(library: Library, layout: Layout | None, rank: int) -> "Kind":
-        """The kind with this `layout` in `library`, or in its companion if only that has one."""
+    def in_library(library: Library, layout: Layout | None, rank: int) -> "ArrayKind":
+        """The kind of an array with this `layout` in `library`.
+
+        NumPy and SciPy act as one library here: a dense array is NumPy's, and a sparse one is SciPy's.
+        """
         if library is TORCH or library is JAX:
-            return Kind(library, layout)
+            return ArrayKind(library, layout)
         if layout is None:
-            return Kind(library if library is NUMPY_MATRIX and rank == 2 else NUMPY)
-        return Kind(SCIPY_MATRIX if library is SCIPY_MATRIX and rank == 2 else SCIPY, layout)
+            return ArrayKind(library if library is NUMPY_MATRIX and rank == 2 else NUMPY)
+        return ArrayKind(SCIPY_MATRIX if library is SCIPY_MATRIX and rank == 2 else SCIPY, layout)
 
     @property
     def is_number(self) -> bool:
-        """Whether it is one of Python's own."""
+        """Whether it is a Python `bool`, `int`, `float` or `complex`."""
         return self.is_scalar and self.is_weak
 
-    def sample(self, dtype: DType, shape: tuple[int, ...], fill: int = 1) -> Any:
-        """A small array of this kind, whose sizes are 1 where those of `shape` are, and otherwise 2."""
-        dense = np.full([1 if size == 1 else 2 for size in shape], fill, dtype)
+    def sample(self, dtype: DType, shape: tuple[int, ...], sample_value: int = 1) -> Any:
+        """A small array of this kind. Its sizes are 1 where those of `shape` are, and otherwise 2.
+
+        A dense sample holds `sample_value` throughout. Each library chooses the values of its sparse samples.
+        """
+        dense = np.full([1 if size == 1 else 2 for size in shape], sample_value, dtype)
         if self.is_scalar:
             return dense.item() if self.is_weak else dense[()]
         return jax.weak_sample(dense, self.layout) if self.is_weak else self.library.sample(dense, self.layout)

@@ -1,4 +1,8 @@
-"""JAX's arrays, and its `BCOO` and `BCSR`."""
+"""Converts JAX's dense arrays, and its sparse `BCOO` and `BCSR`, to native tensors and back.
+
+The sparse classes are recognised by their attributes, so that `jax.experimental.sparse` need not be imported: both have
+`nse`, the number of stored entries, and only `BCSR` has `indptr`.
+"""
 
 import math
 from typing import Any
@@ -8,28 +12,28 @@ import numpy as np
 from .. import _native
 from . import numpy
 from .layout import Layout
-from .numpy import Array, by_batch, plain, take_signed
+from .numpy import Array, split_positions, take_arrays, to_row_major
 
 
-def _dense(array: Any) -> _native.Tensor:
+def _read_dense(array: Any) -> _native.Tensor:
     import jax
 
     if isinstance(array, jax.core.Tracer):
         raise TypeError("a sparsec kernel cannot run inside `jax.jit`, `jax.grad` or `jax.vmap`; call it outside")
-    return _native.Tensor.dense(plain(array))
+    return _native.Tensor.dense(to_row_major(array))
 
 
-def read(array: Any, keeps: bool) -> _native.Tensor:
+def read(array: Any, copies_indices: bool) -> _native.Tensor:
     if not hasattr(array, "nse"):
-        return _dense(array)
+        return _read_dense(array)
     if not hasattr(array, "n_batch"):
         raise TypeError(f"sparsec takes JAX's BCOO and BCSR, but not its {type(array).__name__}")
-    data, indices = _dense(array.data), _dense(array.indices)
-    indptr = _dense(array.indptr) if hasattr(array, "indptr") else None
-    # JAX's own operations count a negative index from the end.
-    if (numbers := np.asarray(array.indices)).min(initial=0) < 0:
+    data, indices = _read_dense(array.data), _read_dense(array.indices)
+    indptr = _read_dense(array.indptr) if hasattr(array, "indptr") else None
+    # JAX counts a negative index from the end of its dimension, and a native tensor takes none.
+    if (raw_indices := np.asarray(array.indices)).min(initial=0) < 0:
         sizes = array.shape[array.n_batch + bool(indptr) : array.n_batch + array.n_sparse]
-        indices = _dense(np.where(numbers < 0, numbers + np.array(sizes), numbers))
+        indices = _read_dense(np.where(raw_indices < 0, raw_indices + np.array(sizes), raw_indices))
     return _native.Tensor.from_jax(array.shape, data, indices, indptr)
 
 
@@ -56,15 +60,16 @@ def sample(dense: Array, layout: Layout | None) -> Any:
 
 
 def weak_sample(dense: Array, layout: Layout | None) -> Any:
+    """Like `sample`, but weakly typed, as an array that JAX makes from a Python number is."""
     import jax
 
-    def weakened(own: Any) -> Any:
-        return jax.numpy.broadcast_to(dense.flat[0].item(), own.shape)
+    def weaken(values: Any) -> Any:
+        return jax.numpy.broadcast_to(dense.flat[0].item(), values.shape)
 
     array = sample(dense, layout)
     if layout is None:
-        return weakened(array)
-    array.data = weakened(array.data)
+        return weaken(array)
+    array.data = weaken(array.data)
     return array
 
 
@@ -86,26 +91,27 @@ def write_sparse(tensor: _native.Tensor, layout: Layout | None = None) -> Any:
 
     shape, rank = tensor.shape, len(tensor.shape)
     layout = layout or Layout("csr" if tensor.format == "csr" and rank == 2 else "coo")
-    is_by_rows = layout.name == "csr"
-    format = (layout if is_by_rows else layout._replace(name="coo")).format(rank)
-    (positions, *coordinates), values = take_signed(tensor if format == tensor.format else tensor.to_format(format))
+    is_bcsr = layout.name == "csr"
+    format = (layout if is_bcsr else layout._replace(name="coo")).format(rank)
+    (positions, *coordinates), values = take_arrays(tensor if format == tensor.format else tensor.to_format(format))
     batch, dense = shape[: layout.batch], shape[rank - layout.dense :]
-    indices = coordinates[0] if is_by_rows else np.stack(coordinates, axis=1)
+    indices = coordinates[0] if is_bcsr else np.stack(coordinates, axis=1)
     values = values.reshape(len(indices), *dense)
+    # JAX gives every batch as many slots, and marks an unused slot with an index that is out of range.
     if batch:
-        rows, end = shape[layout.batch] if is_by_rows else 1, rank - layout.dense
-        positions = by_batch(positions, math.prod(batch), rows)
+        rows, end = shape[layout.batch] if is_bcsr else 1, rank - layout.dense
+        positions = split_positions(positions, math.prod(batch), rows)
         counts, positions = positions[:, -1].reshape(batch), positions.reshape(*batch, rows + 1)
-        out_of_range = shape[end - 1] if is_by_rows else shape[layout.batch : end]
-        values, indices = _padded(values, counts, 0), _padded(indices, counts, out_of_range)
-    arrays = (values, indices, positions) if is_by_rows else (values, indices)
-    return (BCSR if is_by_rows else BCOO)(
+        out_of_range = shape[end - 1] if is_bcsr else shape[layout.batch : end]
+        values, indices = _pad_batches(values, counts, 0), _pad_batches(indices, counts, out_of_range)
+    arrays = (values, indices, positions) if is_bcsr else (values, indices)
+    return (BCSR if is_bcsr else BCOO)(
         tuple(map(_to_jax, arrays)), shape=shape, indices_sorted=True, unique_indices=True
     )
 
 
-def _padded(entries: Array, counts: Array, padding: Any) -> Array:
-    """The `entries` of batches that have these `counts`, with as many slots for each as the fullest needs."""
+def _pad_batches(entries: Array, counts: Array, padding: Any) -> Array:
+    """Lays out `entries` as one row for each batch, padded to the longest. `counts` has each batch's length."""
     is_entry = np.arange(counts.max(initial=0)) < counts[..., None]
     slots = np.full((*is_entry.shape, *entries.shape[1:]), padding, entries.dtype)
     slots[is_entry] = entries

@@ -1,4 +1,7 @@
-"""NumPy arrays, through which all the other libraries' arrays pass too."""
+"""Converts NumPy's arrays to native tensors and back.
+
+The native module exchanges only NumPy arrays, so the other libraries' modules build on the helpers here.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +13,13 @@ from .. import _native
 from .layout import format_of
 
 Array = NDArray[Any]
+# The positions and the coordinates of one level. Each is `None` if the level does not store it.
 Level = tuple[Array | None, Array | None]
 
 DENSE: Level = (None, None)
 
 
-def plain(array: Any) -> Array:
+def to_row_major(array: Any) -> Array:
     """`array` in row-major order, aligned, and with this machine's byte order. It is copied only if it has to be."""
     array = np.asarray(array)
     flags = array.flags
@@ -24,21 +28,23 @@ def plain(array: Any) -> Array:
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def from_levels(shape: Sequence[int], format: str, levels: Sequence[Level], values: Any, keeps: bool) -> _native.Tensor:
+def from_levels(
+    shape: Sequence[int], format: str, levels: Sequence[Level], values: Any, copies_indices: bool
+) -> _native.Tensor:
     def optional(array: Array | None) -> Array | None:
-        return None if array is None else plain(array)
+        return None if array is None else to_row_major(array)
 
     arrays = [(optional(positions), optional(coordinates)) for positions, coordinates in levels]
-    return _native.Tensor.from_levels(shape, format, arrays, plain(values), keeps)
+    return _native.Tensor.from_levels(shape, format, arrays, to_row_major(values), copies_indices)
 
 
-def listed(coordinates: Sequence[Any]) -> list[Level]:
-    """The levels of `coo`."""
-    first, *rest = coordinates
-    return [(np.array([0, len(first)]), first), *((None, own) for own in rest)]
+def coo_levels(coordinates: Sequence[Any]) -> list[Level]:
+    """The levels of a `coo` tensor, given its array of coordinates for each dimension."""
+    first, *others = coordinates
+    return [(np.array([0, len(first)]), first), *((None, array) for array in others)]
 
 
-def read(array: Any, keeps: bool = False) -> _native.Tensor:
+def read(array: Any, copies_indices: bool = False) -> _native.Tensor:
     if type(array) is not np.ndarray and isinstance(array, np.ndarray):
         if isinstance(array, np.ma.MaskedArray):
             raise TypeError("sparsec would lose the mask of a masked array; pass `array.filled(0)`")
@@ -46,14 +52,16 @@ def read(array: Any, keeps: bool = False) -> _native.Tensor:
             raise TypeError(f"sparsec would lose the arithmetic of {type(array).__name__}; pass `np.asarray(array)`")
     array = np.asarray(array)
     if not array.flags.c_contiguous:
+        # A transposed array needs no copy: it is dense, with its levels in another order.
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
         if (stored := array.transpose(order)).flags.c_contiguous:
             format = format_of(array.ndim, (f"d{axis} : dense" for axis in order))
-            return from_levels(array.shape, format, [DENSE] * array.ndim, stored, keeps)
-    return _native.Tensor.dense(plain(array))
+            return from_levels(array.shape, format, [DENSE] * array.ndim, stored, copies_indices)
+    return _native.Tensor.dense(to_row_major(array))
 
 
 def to_array(tensor: _native.Tensor) -> Array:
+    """Moves `tensor` into a dense array."""
     shape = tensor.shape
     return (tensor if tensor.format == "dense" else tensor.to_format("dense")).take()[1].reshape(shape)
 
@@ -72,24 +80,27 @@ def memory(array: Any) -> list[Array]:
     return [array] if isinstance(array, np.ndarray) else []
 
 
-def by_batch(positions: Array, batches: int, rows: int) -> Array:
-    """The `positions` of a level, as a row for each batch that starts at 0."""
-    own = positions[np.arange(batches)[:, None] * rows + np.arange(rows + 1)]
-    return own - own[:, :1]
+def split_positions(positions: Array, batches: int, rows: int) -> Array:
+    """Splits a level's `positions` into one row for each batch, with each row rebased to start at 0."""
+    per_batch = positions[np.arange(batches)[:, None] * rows + np.arange(rows + 1)]
+    return per_batch - per_batch[:, :1]
 
 
-def take_signed(tensor: _native.Tensor, least: int = 32) -> tuple[list[Array], Array]:
-    """The index arrays in the order of the levels, all of one signed type of at `least` these bits, and the values."""
+def take_arrays(tensor: _native.Tensor, min_bits: int = 32) -> tuple[list[Array], Array]:
+    """Moves the index arrays, in level order, and the values out of `tensor`.
+
+    The libraries want one signed type for all index arrays. It is `int32` or `int64`, and has at least `min_bits` bits.
+    """
     extent = sum(tensor.shape)
     levels, values = tensor.take()
     arrays = [array for level in levels for array in level if array is not None]
-    is_wide = least == 64 or max(extent, len(values)) >= 2**31 or all(array.itemsize == 8 for array in arrays)
+    is_wide = min_bits == 64 or max(extent, len(values)) >= 2**31 or all(array.itemsize == 8 for array in arrays)
     dtype = np.dtype(np.int64 if is_wide else np.int32)
     return [array.view(dtype) if array.itemsize == dtype.itemsize else array.astype(dtype) for array in arrays], values
 
 
 def whole_blocks(tensor: _native.Tensor) -> tuple[int, int] | None:
-    """The blocks of a `bsr` matrix, if they divide its shape."""
+    """The block shape of a `bsr` matrix. `None` for any other tensor, or if the blocks do not divide the shape."""
     if not tensor.format.startswith("bsr") or len(tensor.shape) != 2:
         return None
     (rows, columns), (height, width) = tensor.shape, tensor.block_shape

@@ -1,4 +1,8 @@
-"""SciPy's sparse arrays and matrices."""
+"""Converts SciPy's sparse arrays and matrices to native tensors and back.
+
+CSR, CSC, BSR, COO and DIA map to native formats, and any other is read through COO. The parameter `family` is "array"
+or "matrix", as in `csr_array` and `csr_matrix`.
+"""
 
 from typing import Any
 
@@ -6,21 +10,21 @@ import numpy as np
 
 from .. import _native
 from .layout import Layout
-from .numpy import DENSE, Array, from_levels, listed, take_signed, whole_blocks
+from .numpy import DENSE, Array, coo_levels, from_levels, take_arrays, whole_blocks
 
 
-def read(array: Any, keeps: bool) -> _native.Tensor:
+def read(array: Any, copies_indices: bool) -> _native.Tensor:
     match array.format:
         case "coo":
-            return from_levels(array.shape, "coo", listed(array.coords), array.data, keeps)
+            return from_levels(array.shape, "coo", coo_levels(array.coords), array.data, copies_indices)
         case "dia":
             return _read_diagonals(array)
         case "csr" | "csc" | "bsr":
-            return _read_compressed(array, keeps)
-    return read(array.tocoo(), keeps)
+            return _read_compressed(array, copies_indices)
+    return read(array.tocoo(), copies_indices)
 
 
-def _read_compressed(array: Any, keeps: bool) -> _native.Tensor:
+def _read_compressed(array: Any, copies_indices: bool) -> _native.Tensor:
     positions, coordinates, values = array.indptr, array.indices, array.data
     # SciPy may leave room after the last entry.
     if len(positions) and 0 <= (count := int(positions[-1])) < len(coordinates) == len(values):
@@ -28,10 +32,10 @@ def _read_compressed(array: Any, keeps: bool) -> _native.Tensor:
     level = (positions, coordinates)
     if array.format == "bsr":
         format = "bsr<{}, {}>".format(*array.blocksize)
-        return from_levels(array.shape, format, [DENSE, level, DENSE, DENSE], values, keeps)
+        return from_levels(array.shape, format, [DENSE, level, DENSE, DENSE], values, copies_indices)
     if array.ndim == 1:
-        return from_levels(array.shape, "csf", [level], values, keeps)
-    return from_levels(array.shape, array.format, [DENSE, level], values, keeps)
+        return from_levels(array.shape, "csf", [level], values, copies_indices)
+    return from_levels(array.shape, array.format, [DENSE, level], values, copies_indices)
 
 
 def _read_diagonals(array: Any) -> _native.Tensor:
@@ -43,7 +47,8 @@ def _read_diagonals(array: Any) -> _native.Tensor:
         offsets, values = offsets[is_inside], values[is_inside]
     if values.shape[1] != columns:
         values = np.pad(values[:, :columns], ((0, 0), (0, max(columns - values.shape[1], 0))))
-    return from_levels(array.shape, "dia", [*listed([offsets.astype(np.int64) + rows]), DENSE], values, False)
+    # Coordinates cannot be negative, so a diagonal's coordinate is its offset plus the number of rows.
+    return from_levels(array.shape, "dia", [*coo_levels([offsets.astype(np.int64) + rows]), DENSE], values, False)
 
 
 def layout_of(array: Any) -> Layout:
@@ -51,7 +56,7 @@ def layout_of(array: Any) -> Layout:
 
 
 def sample(dense: Array, layout: Layout | None, family: str = "array") -> Any:
-    """It stores a zero at every place, so that a result shows whether its operation drops them."""
+    """A sample that stores an explicit zero everywhere, so that a result shows whether its operation drops zeros."""
     import scipy.sparse
 
     assert layout
@@ -73,7 +78,7 @@ def memory(array: Any) -> list[Array]:
 
 
 def write(tensor: _native.Tensor, layout: Layout | None = None, family: str = "array") -> Any:
-    """SciPy has no batched or hybrid arrays, so the tensor's format alone decides the `layout`."""
+    """Moves `tensor` into a SciPy array. `layout` is ignored, since SciPy has no batched or hybrid arrays."""
     import scipy.sparse
 
     shape, blocks = tensor.shape, whole_blocks(tensor)
@@ -84,7 +89,7 @@ def write(tensor: _native.Tensor, layout: Layout | None = None, family: str = "a
         tensor = tensor.to_format(format)
     if tensor.element in ("f16", "bf16"):
         tensor = tensor.to_element("f32")
-    (positions, *coordinates), values = take_signed(tensor)
+    (positions, *coordinates), values = take_arrays(tensor)
     make = getattr(scipy.sparse, f"{format}_{family if len(shape) == 2 else 'array'}")
     if format == "dia":
         return make((values.reshape(len(coordinates[0]), shape[1]), coordinates[0] - shape[0]), shape=shape)

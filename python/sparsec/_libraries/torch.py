@@ -1,4 +1,8 @@
-"""PyTorch's dense and sparse tensors."""
+"""Converts PyTorch's dense and sparse tensors to native tensors and back, through NumPy views of their memory.
+
+A sparse tensor may be *batched*, with dense dimensions before the sparse ones, or *hybrid*, with dense dimensions after
+them.
+"""
 
 import math
 from functools import cache
@@ -10,13 +14,14 @@ from .. import _native
 from .._elements import BFLOAT16, DType
 from . import numpy
 from .layout import Layout
-from .numpy import DENSE, Array, by_batch, from_levels, listed, take_signed, whole_blocks
+from .numpy import DENSE, Array, coo_levels, from_levels, split_positions, take_arrays, whole_blocks
 
 _LAYOUTS = ("strided", "coo", "csr", "csc", "bsr", "bsc")
 
 
 @cache
 def _name_of(layout: Any) -> str:
+    """The short name of a `torch.layout`: "csr" for `torch.sparse_csr`."""
     return str(layout).removeprefix("torch.").removeprefix("sparse_")
 
 
@@ -35,7 +40,7 @@ def _from_numpy(array: Array) -> Any:
     return torch.from_numpy(array)
 
 
-def read(tensor: Any, keeps: bool) -> _native.Tensor:
+def read(tensor: Any, copies_indices: bool) -> _native.Tensor:
     if tensor.requires_grad:
         raise ValueError("the tensor requires gradients, which sparsec does not compute; pass `tensor.detach()`")
     if not tensor.is_cpu:
@@ -45,15 +50,15 @@ def read(tensor: Any, keeps: bool) -> _native.Tensor:
     if name == "strided" or (layout := layout_of(tensor)) is None:
         return numpy.read(_to_numpy(tensor if name == "strided" else tensor.to_dense()))
     values, *parts = _parts(tensor)
-    values, indices = _to_numpy(values), [own.numpy() for own in parts]
+    values, indices = _to_numpy(values), [part.numpy() for part in parts]
     if layout.name == "coo":
-        levels = [*listed(list(indices[0])), *[DENSE] * layout.dense]
-        return from_levels(tensor.shape, layout.format(tensor.ndim), levels, values, keeps)
+        levels = [*coo_levels(list(indices[0])), *[DENSE] * layout.dense]
+        return from_levels(tensor.shape, layout.format(tensor.ndim), levels, values, copies_indices)
     positions, coordinates = indices
     block = values.shape[layout.batch + 1 :][: 2 * layout.has_blocks]
-    level = (_joined(positions, coordinates.shape[-1]) if layout.batch else positions, coordinates)
+    level = (_join_positions(positions, coordinates.shape[-1]) if layout.batch else positions, coordinates)
     levels = [*[DENSE] * (layout.batch + 1), level, *[DENSE] * (len(block) + layout.dense)]
-    return from_levels(tensor.shape, layout.format(tensor.ndim, block), levels, values, keeps)
+    return from_levels(tensor.shape, layout.format(tensor.ndim, block), levels, values, copies_indices)
 
 
 def layout_of(tensor: Any) -> Layout | None:
@@ -64,7 +69,7 @@ def layout_of(tensor: Any) -> Layout | None:
 
 
 def _parts(tensor: Any) -> list[Any]:
-    """The values, and then any index arrays."""
+    """The tensors that make up `tensor`: its values, and then any index arrays."""
     match _name_of(tensor.layout):
         case "coo":
             return [tensor._values(), tensor._indices()]
@@ -76,9 +81,9 @@ def _parts(tensor: Any) -> list[Any]:
 
 
 def memory(tensor: Any) -> list[Array]:
-    # Resolving a lazy conjugate or negation would copy it.
-    parts = (own.conj() if own.is_conj() else own for own in _parts(tensor))
-    return [_to_numpy(own._neg_view() if own.is_neg() else own) for own in parts]
+    # Undo a lazy conjugate or negation. `_to_numpy` would resolve it, which makes a copy.
+    parts = (part.conj() if part.is_conj() else part for part in _parts(tensor))
+    return [_to_numpy(part._neg_view() if part.is_neg() else part) for part in parts]
 
 
 def settings() -> Any:
@@ -99,7 +104,7 @@ def torch_dtype(dtype: DType) -> Any:
 
 
 def sample(dense: Array, layout: Layout | None) -> Any:
-    """A sparse one stores every place."""
+    """A sample with the shape and dtype of `dense`. A sparse sample stores a 1 at every coordinate."""
     if layout is None:
         return _from_numpy(dense)
     layout = layout._replace(name="csr") if layout.name == "dia" else layout
@@ -107,8 +112,8 @@ def sample(dense: Array, layout: Layout | None) -> Any:
     return _write_as(stored, layout)
 
 
-def _joined(positions: Array, count: int) -> Array:
-    """The positions of a batch of matrices, each with `count` entries, as one array."""
+def _join_positions(positions: Array, count: int) -> Array:
+    """Concatenates the positions of a batch of matrices, each with `count` entries, into those of one level."""
     if (positions[..., :1] != 0).any() or (positions[..., -1:] != count).any():
         raise ValueError(f"the positions of each matrix in the batch must go from 0 to {count}")
     starts = np.arange(math.prod(positions.shape[:-1])).reshape(*positions.shape[:-1], 1) * count
@@ -134,7 +139,7 @@ def _write_as(tensor: _native.Tensor, layout: Layout) -> Any:
     block = tensor.block_shape[layout.batch :][: 2 * layout.has_blocks]
     if (format := layout.format(rank, block)) != tensor.format:
         tensor = tensor.to_format(format)
-    indices, values = take_signed(tensor.share() if batch else tensor, 64)
+    indices, values = take_arrays(tensor.share() if batch else tensor, 64)
     if layout.name == "coo":
         arrays = map(_from_numpy, (np.stack(indices[1:]), values.reshape(len(indices[1]), *dense)))
         return torch.sparse_coo_tensor(*arrays, shape, is_coalesced=True, check_invariants=False)
@@ -142,11 +147,11 @@ def _write_as(tensor: _native.Tensor, layout: Layout) -> Any:
     if batch:
         major = int(layout.name.endswith("c"))
         rows = shape[layout.batch + major] // (block[major] if block else 1)
-        positions = by_batch(positions, math.prod(batch), rows)
-        # PyTorch needs as many entries in each matrix of a batch.
+        positions = split_positions(positions, math.prod(batch), rows)
+        # PyTorch needs every matrix of a compressed batch to have the same number of entries. Otherwise use COO.
         if (positions[:, -1] != (count := positions[:, -1].max(initial=0))).any():
             return _write_as(tensor, Layout("coo", 0, layout.dense))
         positions, coordinates = positions.reshape(*batch, rows + 1), coordinates.reshape(*batch, count)
     arrays = map(_from_numpy, (positions, coordinates, values.reshape(*coordinates.shape, *block, *dense)))
-    own = getattr(torch, f"sparse_{layout.name}")
-    return torch.sparse_compressed_tensor(*arrays, shape, layout=own, check_invariants=False)
+    torch_layout = getattr(torch, f"sparse_{layout.name}")
+    return torch.sparse_compressed_tensor(*arrays, shape, layout=torch_layout, check_invariants=False)

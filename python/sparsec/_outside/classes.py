@@ -1,29 +1,35 @@
-"""Copies of the user's classes, and of their instances.
+"""Copies of the user's classes and of their instances, which record the attributes that a traced function reads.
 
-A copy of a class has the user's classes among its bases replaced by their copies, and reads each member when it is first used. So
-methods, operators, properties and `super()` work as they always do, also on instances that the function makes itself.
+The copy of a class is a real class. Its user-defined bases are replaced by their copies, and each member is read from
+the original when it is first used. So methods, operators, properties and `super()` work as usual, even on instances
+that the function creates itself.
 """
 
 import functools
 import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .classify import CONTAINERS, is_users, is_watched_class
-from .containers import Namespace, elements, fill
+from .classify import CONTAINERS, is_user_module, is_watched_class
+from .containers import Namespace, load_container, read_elements
 from .guards import MISSING
+from .recorder import Recorder
 
-if TYPE_CHECKING:
-    from .mirror import Mirror
+# The lazily read attributes of each copy of an instance, by the copy's `id`.
+Instances = dict[int, Namespace]
 
-# A copy has its own layout, and must not run what the user has written for the making and the end of the original.
-_LEFT_OUT = {"__dict__", "__weakref__", "__slots__", "__del__", "__init_subclass__", "__abstractmethods__"}
+# Members that a class's copy omits. It has its own memory layout, and must not run the user's hooks for subclassing and
+# finalisation.
+_OMITTED_MEMBERS = {"__dict__", "__weakref__", "__slots__", "__del__", "__init_subclass__", "__abstractmethods__"}
 
-# Through these, C code goes straight to all the attributes.
+# Through these attributes, C code reads an instance's whole dictionary directly, so all of it is loaded first.
 _WHOLE_STATE = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
 
 
-def _is_special(name: str) -> bool:
+def _is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
+
+
+# A function here that takes an object and a key is a `Getter`: it runs while tracing, and again in each call's guards.
 
 
 def _member(cls: type, name: str) -> Any:
@@ -44,8 +50,14 @@ def _type(instance: Any, _: None) -> type:
 
 @functools.lru_cache(maxsize=256)
 def _slots(cls: type) -> dict[str, Any]:
-    users = filter(is_watched_class, cls.__mro__)
-    return {name: own for base in users for name, own in vars(base).items() if type(own) is types.MemberDescriptorType}
+    """The descriptors of the `__slots__` that `cls` and its user-defined bases declare, by name."""
+    user_classes = filter(is_watched_class, cls.__mro__)
+    return {
+        name: member
+        for base in user_classes
+        for name, member in vars(base).items()
+        if type(member) is types.MemberDescriptorType
+    }
 
 
 def _dictionary(instance: Any) -> Any:
@@ -53,7 +65,7 @@ def _dictionary(instance: Any) -> Any:
 
 
 def _attribute(instance: Any, name: str) -> Any:
-    """One that the instance itself holds."""
+    """The attribute in the instance's `__dict__`, or `MISSING`. The class is not searched."""
     return _dictionary(instance).get(name, MISSING)
 
 
@@ -67,17 +79,20 @@ def _slot_or_attribute(instance: Any, name: str) -> Any:
 
 
 def _names(instance: Any, _: None) -> tuple[str, ...]:
+    """The names of the attributes and slots that are set on `instance`."""
     slots = _slots(type(instance))  # type: ignore[arg-type]
     return (*_dictionary(instance), *(name for name in slots if _slot_or_attribute(instance, name) is not MISSING))
 
 
-def attributes(mirror: "Mirror", owner: int, copy: Any) -> Namespace:
-    """Has `copy` hold the attributes of an instance or a function."""
-    get = _slot_or_attribute if _slots(type(mirror.values[owner])) else _attribute  # type: ignore[arg-type]
-    return Namespace(mirror, owner, get, _names, _dictionary(copy))
+def link_attributes(recorder: Recorder, owner: int, copy: Any) -> Namespace:
+    """Links the `__dict__` of `copy` to the attributes of the instance or function `owner`, to be read lazily."""
+    get = _slot_or_attribute if _slots(type(recorder.values[owner])) else _attribute  # type: ignore[arg-type]
+    return Namespace(recorder, owner, get, _names, _dictionary(copy))
 
 
 class _Member:
+    """A descriptor in a class's copy. It reads the original's member when used, and then acts as that member."""
+
     def __init__(self, read: Any) -> None:
         self._read = read
 
@@ -87,6 +102,8 @@ class _Member:
 
 
 class _DataMember(_Member):
+    """A `_Member` for a data descriptor, such as a property, which takes precedence over the instance's `__dict__`."""
+
     def __set__(self, instance: Any, value: Any) -> None:
         self._read().__set__(instance, value)
 
@@ -94,8 +111,8 @@ class _DataMember(_Member):
         self._read().__delete__(instance)
 
 
-class _Unannounced:
-    """Keeps a library's base class from hearing of a copy."""
+class _SkipInitSubclass:
+    """Comes first among a copy's ancestors, so that no library's `__init_subclass__` runs for the copy."""
 
     __slots__ = ()
 
@@ -104,12 +121,14 @@ class _Unannounced:
 
 
 class ClassCopy(type):
+    """The metaclass of a class's copy. `isinstance` accepts the original's instances, and writes are recorded."""
+
     __original__: type
     __ancestors__: tuple[type, ...]
     __writes__: list[Any]
 
     def mro(cls) -> list[type]:
-        return [cls, _Unannounced, *cls.__dict__["__ancestors__"]]
+        return [cls, _SkipInitSubclass, *cls.__dict__["__ancestors__"]]
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return type.__subclasscheck__(cls, type(instance)) or isinstance(instance, cls.__original__)
@@ -118,7 +137,7 @@ class ClassCopy(type):
         return type.__subclasscheck__(cls, other) or cls.__original__ in other.__mro__
 
     def __setattr__(cls, name: str, value: Any) -> None:
-        if not _is_special(name):
+        if not _is_dunder(name):
             cls.__writes__.append(value)
         type.__setattr__(cls, name, value)
 
@@ -132,38 +151,47 @@ def _metaclass(original: Any) -> type:
     return ClassCopy if original is type else type("ClassCopy", (ClassCopy, original), {})
 
 
-def copy_class(mirror: "Mirror", place: int) -> type:
-    """The copy of one of the user's classes, or else a subclass of a library's, whose instances note what is read."""
-    cls = mirror.values[place]
+def copy_class(recorder: Recorder, value_id: int, instances: Instances) -> type:
+    """The copy of a class, which is made once for each trace."""
+    found = recorder.copies.get(id(recorder.values[value_id]))
+    copy: type = found[1] if found else recorder.remember(value_id, _make_class_copy(recorder, value_id, instances))
+    return copy
+
+
+def _make_class_copy(recorder: Recorder, value_id: int, instances: Instances) -> type:
+    """Makes the copy of a user's class. For a library's class, it makes a subclass that records attribute reads."""
+    cls = recorder.values[value_id]
     meta: Any = type(cls)
     members: dict[str, Any] = {"__module__": cls.__module__}
     ancestors, bases = cls.__mro__, (cls,)
     if is_watched_class(cls):
-        mirror.require("__getattribute__" not in vars(cls) and not is_users(meta.__module__))
-        # A new member could hide an inherited one.
-        mirror.note(_member_count, place, None)
+        recorder.require("__getattribute__" not in vars(cls) and not is_user_module(meta.__module__))
+        # Guard the number of members, since one that is added later could hide an inherited one.
+        recorder.record(_member_count, value_id, None)
         ancestors = tuple(
-            mirror.read(_base, place, index) if is_watched_class(own) else own
-            for index, own in enumerate(cls.__mro__)
+            recorder.read(_base, value_id, index) if is_watched_class(base) else base
+            for index, base in enumerate(cls.__mro__)
             if index
         )
-        bases = tuple(copy for own, copy in zip(cls.__mro__[1:], ancestors) if own in cls.__bases__)
-        for name, own in vars(cls).items():
-            if name not in _LEFT_OUT and name not in _slots(cls):
-                is_data = hasattr(type(own), "__set__") or hasattr(type(own), "__delete__")
-                lazy = (_DataMember if is_data else _Member)(functools.partial(mirror.read, _member, place, name, cls))
-                members[name] = own if _is_special(name) and not hasattr(type(own), "__get__") else lazy
+        bases = tuple(copy for base, copy in zip(cls.__mro__[1:], ancestors) if base in cls.__bases__)
+        for name, member in vars(cls).items():
+            if name not in _OMITTED_MEMBERS and name not in _slots(cls):
+                is_data = hasattr(type(member), "__set__") or hasattr(type(member), "__delete__")
+                lazy = (_DataMember if is_data else _Member)(
+                    functools.partial(recorder.read, _member, value_id, name, cls)
+                )
+                members[name] = member if _is_dunder(name) and not hasattr(type(member), "__get__") else lazy
 
     def get_attribute(self: Any, name: str) -> Any:
-        if (namespace := mirror.instances.get(id(self))) is not None:
+        if (namespace := instances.get(id(self))) is not None:
             if name in _WHOLE_STATE:
                 namespace.load_all()
-            elif not _is_special(name):
+            elif not _is_dunder(name):
                 namespace.load(name)
         return object.__getattribute__(self, name)
 
     writes: list[Any] = []
-    mirror.watchers.append(lambda: writes)
+    recorder.write_detectors.append(lambda: writes)
     members |= {
         "__getattribute__": get_attribute,
         "__original__": cls,
@@ -173,16 +201,19 @@ def copy_class(mirror: "Mirror", place: int) -> type:
     return type.__new__(_metaclass(meta), cls.__name__, bases, {**members, "__qualname__": cls.__qualname__})
 
 
-def copy_instance(mirror: "Mirror", place: int) -> Any:
-    real = mirror.values[place]
-    kind: Any = type(real)
-    base: Any = next((own for own in (*CONTAINERS, types.SimpleNamespace) if own in kind.__mro__), object)
-    if kind not in CONTAINERS:
-        kind = mirror.copy_of_class(mirror.note(_type, place, None))
-    copy = tuple.__new__(kind, elements(mirror, place, real, tuple)) if base is tuple else base.__new__(kind)
-    mirror.remember(place, copy)
+def copy_instance(recorder: Recorder, value_id: int, instances: Instances) -> Any:
+    """Copies an instance. A container's elements are read at once, and attributes when they are used."""
+    original = recorder.values[value_id]
+    cls: Any = type(original)
+    base: Any = next((builtin for builtin in (*CONTAINERS, types.SimpleNamespace) if builtin in cls.__mro__), object)
+    if cls not in CONTAINERS:
+        cls = copy_class(recorder, recorder.record(_type, value_id, None), instances)
+    copy = (
+        tuple.__new__(cls, read_elements(recorder, value_id, original, tuple)) if base is tuple else base.__new__(cls)
+    )
+    recorder.remember(value_id, copy)
     if base in CONTAINERS and base is not tuple:
-        fill(mirror, place, real, copy, base)
-    if kind not in CONTAINERS:
-        mirror.instances[id(copy)] = attributes(mirror, place, copy)
+        load_container(recorder, value_id, original, copy, base)
+    if cls not in CONTAINERS:
+        instances[id(copy)] = link_attributes(recorder, value_id, copy)
     return copy

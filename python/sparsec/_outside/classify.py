@@ -1,4 +1,9 @@
-"""The kinds of outside value, and of which a copy can be made that notes what is read."""
+"""Sorts outside values into the categories that decide how they are guarded.
+
+Scalars are compared by value. Arrays and numbers can become hidden arguments. Instances of *watched* classes are
+copied, so that the reads from them can be recorded. The code of the standard library and of the array libraries is
+assumed not to change; every other module counts as the user's.
+"""
 
 import argparse
 import collections
@@ -16,7 +21,7 @@ from .._libraries import library_of
 from .._tensor import Tensor
 
 _LIBRARIES = sys.stdlib_module_names | {"jax", "jaxlib", "ml_dtypes", "numpy", "scipy", "sparse", "sparsec", "torch"}
-# It holds the environment's variables, which are the user's state.
+# `os` is watched like a user's module, because it holds the environment variables.
 _LIBRARIES -= {"os"}
 
 NUMBERS = (int, float, complex)
@@ -25,11 +30,11 @@ _SCALARS = (*NUMBERS, bool, str, bytes, type(None), range, np.dtype, np.generic)
 # Subclasses come before their bases.
 CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, tuple, set, collections.deque)
 
-# The classes written in C of whose instances a whole copy can be made.
+# The classes written in C whose instances can be copied completely.
 _BUILT_IN_BASES = (*CONTAINERS, types.SimpleNamespace, Generic, object)
 
-# The classes of libraries that exist to hold the user's state.
-_HOLDERS = (
+# Library classes whose purpose is to hold the user's state, and whose instances are therefore watched.
+_STATE_HOLDERS = (
     *CONTAINERS,
     types.SimpleNamespace,
     argparse.Namespace,
@@ -41,15 +46,19 @@ _HOLDERS = (
 
 BUILT_IN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 
+# CPython's `Py_TPFLAGS_HEAPTYPE` and `Py_TPFLAGS_IMMUTABLETYPE`.
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def is_scalar(value: Any) -> bool:
-    kind = type(value)
-    if kind in _SCALARS:
+    """Whether `value` is immutable and holds no other object, so that it can be compared by value."""
+    cls = type(value)
+    if cls in _SCALARS:
         return True
-    # A record is a view of its array, and an instance of a user's subclass has attributes.
-    return issubclass(kind, np.generic | np.dtype) and not issubclass(kind, np.void) and not is_users(kind.__module__)
+    # A NumPy record (`np.void`) is a view of its array, and an instance of a user's subclass can have attributes.
+    return (
+        issubclass(cls, np.generic | np.dtype) and not issubclass(cls, np.void) and not is_user_module(cls.__module__)
+    )
 
 
 def is_number(value: Any) -> bool:
@@ -57,10 +66,10 @@ def is_number(value: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    kind: Any = type(value)
-    if issubclass(kind, (*_SCALARS, list)) or is_users(kind.__module__):
+    cls: Any = type(value)
+    if issubclass(cls, (*_SCALARS, list)) or is_user_module(cls.__module__):
         return False
-    return kind is Tensor or library_of(kind) is not None
+    return cls is Tensor or library_of(cls) is not None
 
 
 def is_same(left: Any, right: Any) -> bool:
@@ -72,8 +81,8 @@ def is_same(left: Any, right: Any) -> bool:
     return repr(left) == repr(right) if type(left) in (float, complex) else bool(left == right)
 
 
-def is_users(module: Any) -> bool:
-    """Whether the module of this name is no library that is taken not to change."""
+def is_user_module(module: Any) -> bool:
+    """Whether the module with this name is the user's, as opposed to a library that is assumed not to change."""
     return not isinstance(module, str) or module.partition(".")[0] not in _LIBRARIES
 
 
@@ -83,20 +92,27 @@ def _is_written_in_python(cls: type) -> bool:
 
 
 def has_watched_instances(cls: type) -> bool:
+    """Whether instances of `cls` may hold the user's state, and can be copied so that reads are recorded."""
     if issubclass(cls, enum.Enum) or library_of(cls) and not issubclass(cls, list):  # type: ignore[arg-type]
         return False
-    if not all(own in _BUILT_IN_BASES or _is_written_in_python(own) for own in cls.__mro__):
+    if not all(base in _BUILT_IN_BASES or _is_written_in_python(base) for base in cls.__mro__):
         return False
-    is_a_module = "torch" in sys.modules and issubclass(cls, sys.modules["torch"].nn.Module)
-    return is_users(cls.__module__) or issubclass(cls, _HOLDERS) or dataclasses.is_dataclass(cls) or is_a_module
+    is_torch_module = "torch" in sys.modules and issubclass(cls, sys.modules["torch"].nn.Module)
+    return (
+        is_user_module(cls.__module__)
+        or issubclass(cls, _STATE_HOLDERS)
+        or dataclasses.is_dataclass(cls)
+        or is_torch_module
+    )
 
 
 def is_watched_class(cls: type) -> bool:
-    return is_users(cls.__module__) and has_watched_instances(cls)
+    """Whether the class itself is copied too, so that reads of its members are recorded."""
+    return is_user_module(cls.__module__) and has_watched_instances(cls)
 
 
-# Immutable holders of other objects, and the attributes from which each is made.
-PARTS: dict[type, tuple[str, ...]] = {
+# Immutable wrappers of other objects, each with the attributes from which a copy of it is constructed.
+WRAPPER_PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     property: ("fget", "fset", "fdel"),
     staticmethod: ("__func__",),

@@ -1,29 +1,37 @@
-"""Copies of the mutable things that a function can reach, which fill as it reads them and take its writes."""
+"""Copies of dictionaries, lists, other containers and closure cells, for a traced function to use.
+
+A copy absorbs the function's writes, so that they can be detected without reaching the user's object. Dictionaries and
+lists are lazy: they fetch an item when it is read, so a function that reads `config["scale"]` gets a guard for that
+item alone, and the others may change freely.
+
+A parameter named `base` is the built-in container class from which an object derives. Its methods are called directly,
+to bypass any overrides in the user's subclass.
+"""
 
 import collections
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .classify import is_number, is_same, is_scalar
 from .guards import MISSING, Getter
 from .opaque import is_opaque
+from .recorder import Recorder
 
-if TYPE_CHECKING:
-    from .mirror import Mirror
-
-# What a copy holds in place of a value that has not been read. C code that goes straight to it fails.
+# The placeholder for a value that has not been read yet. C code that bypasses the copy's methods gets this useless
+# object and fails, rather than using a value that has no guard.
 _UNREAD: Any = object()
 
-# A longer sequence of numbers is a table, which is guarded as a whole.
-_MOST_SEPARATE_NUMBERS = 32
+# Up to this length, each number in a sequence has its own guard, and can become a hidden argument. A longer sequence is
+# guarded as a whole.
+_MAX_SEPARATE_NUMBERS = 32
 
 
-def item(mapping: Any, key: Any) -> Any:
+def get_item(mapping: Any, key: Any) -> Any:
     return dict.get(mapping, key, MISSING) if isinstance(mapping, dict) else mapping.get(key, MISSING)
 
 
-def _listed(container: Any, base: Any) -> tuple[Any, ...]:
+def _all_elements(container: Any, base: Any) -> tuple[Any, ...]:
     return tuple(base.__iter__(container))
 
 
@@ -37,53 +45,64 @@ def _element(container: Any, key: tuple[Any, int]) -> Any:
 
 
 class Namespace:
-    """The globals of a module, the attributes of an object or the items of a `dict`, in the dictionary `store`."""
+    """Lazily copies a module's globals, an object's attributes or a `dict`'s items into the dictionary `store`.
 
-    def __init__(self, mirror: "Mirror", owner: int, get: Getter, names: Getter, store: dict[Any, Any]) -> None:
-        self._mirror, self._owner, self._get, self._names, self.store = mirror, owner, get, names, store
-        self._real = mirror.values[owner]
-        self._first_names = names(self._real, None)
-        self._given: dict[Any, Any] = {}
-        self._is_whole = False
-        dict.update(store, dict.fromkeys(self._first_names, _UNREAD))
-        mirror.watchers.append(self.changes)
+    `get` reads one value from the original, whose id is `owner`, and `names` lists the original's keys.
+    """
 
-    def give(self, key: Any, value: Any) -> None:
+    def __init__(self, recorder: Recorder, owner: int, get: Getter, names: Getter, store: dict[Any, Any]) -> None:
+        self._recorder, self._owner, self._get, self._names, self.store = recorder, owner, get, names, store
+        self._original = recorder.values[owner]
+        self._initial_names = names(self._original, None)
+        # The value that each loaded key had before the function could write to it.
+        self._loaded: dict[Any, Any] = {}
+        self._is_fully_loaded = False
+        dict.update(store, dict.fromkeys(self._initial_names, _UNREAD))
+        recorder.write_detectors.append(self.changes)
+
+    def set_unguarded(self, key: Any, value: Any) -> None:
         """Sets a value that needs no guard."""
-        self._given[key] = value
+        self._loaded[key] = value
         dict.__setitem__(self.store, key, value)
 
     def load(self, key: Any) -> None:
-        if key not in self._given:
-            self._mirror.require(is_opaque(key))
-            value = self._given[key] = self._mirror.read(self._get, self._owner, key, self._real)
+        if key not in self._loaded:
+            self._recorder.require(is_opaque(key))
+            value = self._loaded[key] = self._recorder.read(self._get, self._owner, key, self._original)
             if dict.get(self.store, key) is _UNREAD:
                 dict.__setitem__(self.store, key, value)
 
     def load_all(self) -> None:
-        if not self._is_whole:
-            self._is_whole = True
-            for key in self._mirror.read_whole(self._names, self._owner, None, self._real):
+        if not self._is_fully_loaded:
+            self._is_fully_loaded = True
+            for key in self._recorder.read_whole(self._names, self._owner, None, self._original):
                 self.load(key)
 
     def changes(self) -> Iterator[Any]:
-        # `warnings` keeps its registry among the globals of whichever function it blames.
-        for key in {*self._first_names, *dict.keys(self.store)} - {"__warningregistry__"}:
-            if (now := dict.get(self.store, key, MISSING)) is not _UNREAD:
-                # A write that changes nothing is as good as a read: the trace serves while the value stays.
+        """Yields each value that the function has written and that differs from the original's. A deletion is
+        `MISSING`.
+        """
+        # Ignore the registry that `warnings` writes into the globals of the function that it blames.
+        for key in {*self._initial_names, *dict.keys(self.store)} - {"__warningregistry__"}:
+            if (current := dict.get(self.store, key, MISSING)) is not _UNREAD:
+                # Treat a write of an unchanged value as a read: the trace holds for as long as the original keeps that
+                # value.
                 self.load(key)
-                if not is_same(now, self._given[key]):
-                    yield now
+                if not is_same(current, self._loaded[key]):
+                    yield current
 
 
 def _loading_first(base: type, names: str) -> Callable[[type], type]:
-    """Has these methods of a lazy copy fill it, and any other that they are given, before they work as those of `base`."""
+    """A class decorator for a lazy copy. It adds the methods of `base` in `names`, and those common to dicts and lists.
+
+    Each added method first loads every lazy copy among its arguments in full, including `self`.
+    """
 
     def method(name: str) -> Callable[..., Any]:
         def loading(*args: Any, **kwargs: Any) -> Any:
-            for own in args:
-                if type(own) in (LazyDict, LazyList):
-                    own._load_all()
+            for argument in args:
+                if type(argument) in (LazyDict, LazyList):
+                    argument._load_all()
             return getattr(base, name)(*args, **kwargs) if hasattr(base, name) else NotImplemented
 
         return loading
@@ -99,6 +118,8 @@ def _loading_first(base: type, names: str) -> Callable[[type], type]:
 
 @_loading_first(dict, "__len__ __or__ __ror__ __ior__ items keys popitem setdefault update values")
 class LazyDict(dict[Any, Any]):
+    """The copy of a `dict`. Looking up a key loads that item, and any other operation loads all the items."""
+
     namespace: Namespace
 
     def _load_all(self) -> None:
@@ -123,82 +144,91 @@ class LazyDict(dict[Any, Any]):
     "count extend index insert remove reverse sort",
 )
 class LazyList(list[Any]):
-    _mirror: "Mirror"
+    """The copy of a `list`. An integer subscript loads that element, and most other operations load all of them."""
+
+    _recorder: Recorder
     _owner: int
-    _real: list[Any]
-    _is_whole: bool
-    # The scalars that were appended before anything was read.
+    _original: list[Any]
+    _is_fully_loaded: bool
+    # The scalars that were appended while nothing had been read. See `append`.
     _logged: list[Any]
     _is_read: bool
 
-    def attach(self, mirror: "Mirror", owner: int) -> None:
-        self._mirror, self._owner, self._real = mirror, owner, mirror.values[owner]
-        self._is_whole, self._is_read, self._logged = False, False, []
-        list.extend(self, [_UNREAD] * len(self._real))
+    def attach(self, recorder: Recorder, owner: int) -> None:
+        self._recorder, self._owner, self._original = recorder, owner, recorder.values[owner]
+        self._is_fully_loaded, self._is_read, self._logged = False, False, []
+        list.extend(self, [_UNREAD] * len(self._original))
 
     def _load_all(self) -> None:
-        if not self._is_whole:
-            self._is_whole = True
+        if not self._is_fully_loaded:
+            self._is_fully_loaded = True
             list.clear(self)
-            fill(self._mirror, self._owner, self._real, self, list)
+            load_container(self._recorder, self._owner, self._original, self, list)
             list.extend(self, self._logged)
             self._logged.clear()
 
     def __len__(self) -> int:
-        if self._is_whole or self._logged:
+        if self._is_fully_loaded or self._logged:
             self._load_all()
             return super().__len__()
         self._is_read = True
-        return len(self._mirror.read(_indices, self._owner, list, self._real))
+        return len(self._recorder.read(_indices, self._owner, list, self._original))
 
     def __getitem__(self, index: Any) -> Any:
-        if self._is_whole or self._logged or type(index) is not int:
+        if self._is_fully_loaded or self._logged or type(index) is not int:
             self._load_all()
             return super().__getitem__(index)
         self._is_read = True
-        if (value := self._mirror.read(_element, self._owner, (list, index), self._real)) is MISSING:
+        if (value := self._recorder.read(_element, self._owner, (list, index), self._original)) is MISSING:
             raise IndexError("list index out of range")
         return value
 
     def append(self, value: Any) -> None:
-        """A list that only takes scalars is a log. Like output, it records the trace, and no result depends on it."""
-        if self._is_whole or self._is_read or not is_scalar(value):
+        """Appends `value`. A list that is never read, and only has scalars appended, is treated as a log.
+
+        No result depends on a log, so it does not stop the trace from being cached. Like `print`, the append takes
+        effect only in the calls that trace.
+        """
+        if self._is_fully_loaded or self._is_read or not is_scalar(value):
             self._load_all()
             return super().append(value)
         if not self._logged:
-            self._mirror.logs.append((self._real, self._logged))
+            self._recorder.logs.append((self._original, self._logged))
         self._logged.append(value)
 
 
-def elements(mirror: "Mirror", owner: int, real: Any, base: Any) -> Iterable[Any]:
-    """What the function gets for each element of a sequence or a set."""
-    whole = _listed(real, base)
-    is_a_table = len(whole) > _MOST_SEPARATE_NUMBERS or not any(map(is_number, whole))
+def read_elements(recorder: Recorder, owner: int, original: Any, base: Any) -> Iterable[Any]:
+    """Reads all the elements of a sequence or a set, and returns what the function gets for each."""
+    whole = _all_elements(original, base)
+    is_a_table = len(whole) > _MAX_SEPARATE_NUMBERS or not any(map(is_number, whole))
     if base is set or is_a_table and all(map(is_scalar, whole)):
-        return mirror.read_whole(_listed, owner, base, real)
-    return [mirror.read(_element, owner, (base, index), real) for index in mirror.read(_indices, owner, base, real)]
+        return recorder.read_whole(_all_elements, owner, base, original)
+    return [
+        recorder.read(_element, owner, (base, index), original)
+        for index in recorder.read(_indices, owner, base, original)
+    ]
 
 
-def fill(mirror: "Mirror", owner: int, real: Any, copy: Any, base: Any) -> None:
-    """Reads all of `real` into the empty `copy`. Both derive from the built-in container `base`."""
+def load_container(recorder: Recorder, owner: int, original: Any, copy: Any, base: Any) -> None:
+    """Reads all of `original` into the empty `copy`, and watches the copy for writes."""
 
     def contents() -> list[Any]:
-        return [own for pair in base.items(copy) for own in pair] if is_a_dict else list(base.__iter__(copy))
+        return [part for pair in base.items(copy) for part in pair] if is_a_dict else list(base.__iter__(copy))
 
     def changes() -> Iterable[Any]:
-        now = contents()
-        return () if len(now) == len(then) and all(map(is_same, now, then)) else [now]
+        current = contents()
+        return () if len(current) == len(initial) and all(map(is_same, current, initial)) else [current]
 
     if is_a_dict := issubclass(base, dict):
-        for key in mirror.read_whole(_listed, owner, base, real):
-            base.__setitem__(copy, key, mirror.read(item, owner, key, real))
+        for key in recorder.read_whole(_all_elements, owner, base, original):
+            base.__setitem__(copy, key, recorder.read(get_item, owner, key, original))
         if base is collections.defaultdict:
-            copy.default_factory = mirror.read(getattr, owner, "default_factory", real)
+            copy.default_factory = recorder.read(getattr, owner, "default_factory", original)
     else:
-        limit = [real.maxlen] if base is collections.deque else []
-        base.__init__(copy, elements(mirror, owner, real, base), *limit)
-    then = contents()
-    mirror.watchers.append(changes)
+        limit = [original.maxlen] if base is collections.deque else []
+        base.__init__(copy, read_elements(recorder, owner, original, base), *limit)
+    initial = contents()
+    recorder.write_detectors.append(changes)
 
 
 def contents_of(cell: types.CellType) -> Any:
@@ -212,9 +242,9 @@ def _free_variable(function: Any, index: int) -> Any:
     return contents_of(function.__closure__[index])
 
 
-def fill_cell(mirror: "Mirror", function: int, index: int, copy: types.CellType) -> None:
-    """Reads a variable of the closure of `function` into the empty `copy`."""
-    then = mirror.read(_free_variable, function, index)
-    if then is not MISSING:
-        copy.cell_contents = then
-    mirror.watchers.append(lambda: () if is_same(contents_of(copy), then) else [contents_of(copy)])
+def load_cell(recorder: Recorder, function: int, index: int, copy: types.CellType) -> None:
+    """Reads closure variable `index` of the function with id `function` into the empty cell `copy`."""
+    initial = recorder.read(_free_variable, function, index)
+    if initial is not MISSING:
+        copy.cell_contents = initial
+    recorder.write_detectors.append(lambda: () if is_same(contents_of(copy), initial) else [contents_of(copy)])

@@ -1,4 +1,9 @@
-"""The attributes of a traced array: those of its library's arrays, and where they are spelled out, NumPy's too."""
+"""Looks up an attribute of a traced array.
+
+A proxy has the attributes that its library's arrays have, so that `hasattr(a, "toarray")` answers as it would for the
+real argument. It also accepts NumPy's methods that the library lacks, but only when the code is written as `a.name`:
+`hasattr` and `getattr` do not see those.
+"""
 
 import math
 import operator
@@ -10,7 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._elements import DType
-from .._libraries import NUMPY, SCIPY, SCIPY_MATRIX, TORCH, Kind
+from .._libraries import NUMPY, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind
 from .._libraries.torch import torch_dtype
 from . import contraction, dispatch, elementwise, functions, updates
 from .errors import TraceError, no_contents, unsupported
@@ -19,11 +24,11 @@ from .meanings.numpy import Numpy
 from .probe import quietly
 from .variable import Variable
 
-_NUMPYS = Numpy.METHODS | Numpy.PROPERTIES | {"dtype", "ndim", "shape", "size"}
+_NUMPY_ATTRIBUTES = Numpy.METHODS | Numpy.PROPERTIES | {"dtype", "ndim", "shape", "size"}
 
 
 class Method:
-    """One that takes and gives variables, and so needs its arguments unwrapped."""
+    """A method that takes and returns `Variable`s. The proxy unwraps its arguments and wraps its result."""
 
     def __init__(self, call: Callable[..., Any]) -> None:
         self.call = call
@@ -42,14 +47,14 @@ class Unsupported:
 
 
 @lru_cache(maxsize=256)
-def _model(kind: Kind, dtype: DType, shape: tuple[int, ...]) -> Any:
+def _model(kind: ArrayKind, dtype: DType, shape: tuple[int, ...]) -> Any:
     return quietly(lambda: kind.sample(dtype, shape))
 
 
 def model_of(variable: Variable) -> Any:
-    """A real array to put questions to. It must not be changed."""
-    value, kind = variable.outline, variable.kind
-    # SciPy has no half precision, but a `Tensor` that follows it may.
+    """A small real array of the variable's kind, on which to look up attributes. It is cached, so do not change it."""
+    value, kind = variable.last_value, variable.kind
+    # SciPy has no half precision, but a `Tensor` that behaves as a SciPy array may. So use `float64` for any float.
     is_too_narrow = kind.library in (SCIPY, SCIPY_MATRIX) and value.dtype.kind in "fV"
     return _model(
         kind, np.dtype(float) if is_too_narrow else value.dtype, tuple(min(size, 2) or 2 for size in value.shape)
@@ -57,27 +62,31 @@ def model_of(variable: Variable) -> Any:
 
 
 def shape_of(variable: Variable) -> tuple[int, ...]:
+    """The variable's shape. Once the function has seen a shape, the trace holds only for these exact shapes."""
     variable.program.reads_a_shape = True
-    return variable.outline.shape
+    return variable.last_value.shape
 
 
-def attribute(variable: Variable, name: str, is_spelled_out: Callable[[], bool]) -> Any:
-    """`is_spelled_out` says whether the function has `x.name`, and not a question such as `hasattr`."""
+def attribute(variable: Variable, name: str, is_direct_access: Callable[[], bool]) -> Any:
+    """The attribute `name` of a traced array.
+
+    `is_direct_access` says whether the user's code is `x.name`, as opposed to a call of `hasattr` or `getattr`.
+    """
     model, meanings = model_of(variable), meanings_for([variable.kind])
-    is_own = hasattr(type(model), name) or name in getattr(model, "__dict__", ())
-    if not is_own and not name.startswith("_") and name in getattr(variable.source, "__dict__", ()):
+    is_in_library = hasattr(type(model), name) or name in getattr(model, "__dict__", ())
+    if not is_in_library and not name.startswith("_") and name in getattr(variable.source, "__dict__", ()):
         raise TraceError(f"`.{name}` has been set on an array, and sparsec cannot see it; pass it as an argument")
-    if not is_own and not (name in _NUMPYS and is_spelled_out()):
+    if not is_in_library and not (name in _NUMPY_ATTRIBUTES and is_direct_access()):
         raise AttributeError(f"{type(model).__name__!r} object has no attribute {name!r}")
-    meanings = meanings if is_own else Numpy
-    if (described := _description(variable, name, model)) is not None:
-        return described
-    if name in meanings.DESCRIPTIONS:
+    meanings = meanings if is_in_library else Numpy
+    if (metadata := _metadata(variable, name, model)) is not None:
+        return metadata
+    if name in meanings.SAMPLE_ATTRIBUTES:
         return getattr(model, name)
     if name in meanings.PROPERTIES:
-        return dispatch.of_attribute(name, is_own, [variable], {})
+        return dispatch.trace_attribute(name, is_in_library, [variable], {})
     if name in meanings.METHODS:
-        return Method(partial(_method, name, is_own))
+        return Method(partial(_call_method, name, is_in_library))
     if name == "eliminate_zeros":
         return Method(updates.eliminate_zeros)
     if name == "fill":
@@ -92,30 +101,32 @@ def attribute(variable: Variable, name: str, is_spelled_out: Callable[[], bool])
             raise TraceError(no_contents("become a Python number"))
         raise unsupported(f"`.{name}` of an array")
 
-    # `is None` cannot be caught.
-    if is_spelled_out() or name in ("base", "grad", "grad_fn"):
+    # These attributes are usually tested with `is None`, which `Unsupported` cannot intercept, so refuse them now.
+    if is_direct_access() or name in ("base", "grad", "grad_fn"):
         refuse()
     return Unsupported(refuse)
 
 
-def _method(name: str, is_own: bool, /, *args: Any, **kwargs: Any) -> Any:
-    return functions.with_out(f"`.{name}`", kwargs, lambda rest: dispatch.of_attribute(name, is_own, args, rest))
+def _call_method(name: str, is_in_library: bool, /, *args: Any, **kwargs: Any) -> Any:
+    return functions.with_out(
+        f"`.{name}`", kwargs, lambda other_kwargs: dispatch.trace_attribute(name, is_in_library, args, other_kwargs)
+    )
 
 
-def _description(variable: Variable, name: str, model: Any) -> Any:
-    """What follows from the type, the shape or the pattern. `None` for any other `name`."""
+def _metadata(variable: Variable, name: str, model: Any) -> Any:
+    """The attribute `name` if it follows from the dtype, the shape or the pattern, and otherwise `None`."""
     library = variable.kind.library
     match name:
         case "ndim":
-            return variable.outline.ndim
+            return variable.last_value.ndim
         case "dtype":
-            return torch_dtype(variable.outline.dtype) if library is TORCH else variable.outline.dtype
+            return torch_dtype(variable.last_value.dtype) if library is TORCH else variable.last_value.dtype
         case "shape":
             return type(model.shape)(shape_of(variable)) if library is TORCH else shape_of(variable)
         case "nnz" | "size" if library is SCIPY or library is SCIPY_MATRIX:
-            return _count(variable)
+            return _count_entries(variable)
         case "size" if library is TORCH:
-            return lambda dim=None: _description(variable, "shape", model)[slice(None) if dim is None else dim]
+            return lambda dim=None: _metadata(variable, "shape", model)[slice(None) if dim is None else dim]
         case "size":
             return math.prod(shape_of(variable))
         case "numel":
@@ -123,12 +134,13 @@ def _description(variable: Variable, name: str, model: Any) -> Any:
     return None
 
 
-def _count(variable: Variable) -> Variable:
-    """The number of stored entries, as a Python integer."""
-    program, value, kind = variable.program, variable.value, Kind(NUMPY, None, True, True)
+def _count_entries(variable: Variable) -> Variable:
+    """The number of stored entries, as a variable that acts as a Python integer."""
+    program, value, kind = variable.program, variable.value, ArrayKind(NUMPY, None, True, True)
+    # For an unchanged argument, Python reads `nnz` before each call and passes it in.
     if hasattr(variable.source, "nnz") and not variable.updates:
         return Variable(program, program.derive(operator.attrgetter("nnz"), [value]), kind)
-    # Blocks and diagonals store more than their entries.
+    # SciPy's `nnz` for BSR and DIA includes padding, which the kernel's count might not match.
     is_exact = variable.kind.layout and variable.kind.layout.name not in ("bsr", "dia")
     if not is_exact or not (value.is_sparse or value.has_dropped):
         raise unsupported("the count of this array's entries; count its non-zeros with `(x != 0).sum()`")

@@ -1,4 +1,12 @@
-"""Operations that remove axes: reductions, `einsum` and matrix products."""
+"""Writes the operations that remove axes: reductions, `einsum` and matrix products.
+
+Each gives a label to every axis of its operands, as `einsum` does, and then shares one implementation, `_contract`.
+
+```text
+a @ x            ->   let t[i] = sum[j](a[i, j] * x[j])
+a.sum(axis=0)    ->   let t[i] = sum[j](a[j, i])
+```
+"""
 
 import re
 from collections import Counter
@@ -16,49 +24,52 @@ from .value import Size, Value
 
 Labels = Sequence[Hashable]
 
-_OF_TRUTHS = {"sum": "any", "max": "any", "prod": "all", "min": "all"}
+# The language's reduction for each of NumPy's when the result is `bool`.
+_BOOLEAN_REDUCTIONS = {"sum": "any", "max": "any", "prod": "all", "min": "all"}
 
 
 def _contract(
     program: Program, reduction: str, values: Sequence[Value], inputs: Sequence[Labels], output: Labels, dtype: DType
 ) -> Value:
     """Reduces the product of the `values` over each label that the `output` lacks."""
-    met: dict[Hashable, list[Size]] = {label: [] for label in output}
+    sizes_by_label: dict[Hashable, list[Size]] = {label: [] for label in output}
     for value, labels in zip(values, inputs):
         for label, size in zip(labels, value.sizes):
-            met.setdefault(label, []).append(size)
-    sizes = {label: common for label, own in met.items() if (common := Size.common(own))}
-    if len(sizes) < len(met):
-        raise ValueError(f"the shapes {' and '.join(str(own.shape) for own in values)} do not fit together")
+            sizes_by_label.setdefault(label, []).append(size)
+    sizes = {label: common for label, label_sizes in sizes_by_label.items() if (common := Size.common(label_sizes))}
+    if len(sizes) < len(sizes_by_label):
+        raise ValueError(f"the shapes {' and '.join(str(value.shape) for value in values)} do not fit together")
     statement, index = Statement(program), dict(zip(sizes, program.indices(len(sizes))))
 
     def factor(value: Value, labels: Labels) -> str:
-        subscripts = statement.broadcast(value, [index[own] for own in labels], [sizes[own] for own in labels])
+        subscripts = statement.broadcast(value, [index[label] for label in labels], [sizes[label] for label in labels])
         return statement.read(value, subscripts, dtype)
 
     expression = (" && " if dtype.kind == "b" else " * ").join(map(factor, values, inputs))
     if reduced := [index[label] for label in sizes if label not in output and index[label] in statement.used]:
-        reduction = _OF_TRUTHS.get(reduction, reduction) if dtype.kind == "b" else reduction
+        reduction = _BOOLEAN_REDUCTIONS.get(reduction, reduction) if dtype.kind == "b" else reduction
         expression = f"{reduction}[{', '.join(reduced)}]({expression})"
+    # The rest decides whether the result is sparse, and in which format.
     sparse = [(value, list(labels)) for value, labels in zip(values, inputs) if value.is_sparse]
-    samples = [value.suited_format() for value, labels in sparse if labels == list(output)]
-    covered = {own for _, labels in sparse for own in labels}
-    of_dense = {own for value, labels in zip(values, inputs) if not value.is_sparse for own in labels}
-    has_dense_factor = bool(of_dense) or any(value.has_dense_factor for value in values)
-    # A matrix product with a dense operand is dense, unless a sparse operand samples it. A reduced vector is seldom sparse.
+    mask_formats = [value.matching_format() for value, labels in sparse if labels == list(output)]
+    sparse_labels = {label for _, labels in sparse for label in labels}
+    dense_labels = {label for value, labels in zip(values, inputs) if not value.is_sparse for label in labels}
+    has_dense_factor = bool(dense_labels) or any(value.has_dense_factor for value in values)
+    # A matrix product with a dense operand is dense, unless a sparse operand with the result's labels masks it, as in
+    # SDDMM. A reduction to a vector is taken to be dense, since few of its elements are absent.
     is_bounded = not (reduced and has_dense_factor) or any(set(labels) == set(output) for _, labels in sparse)
-    is_sparse = covered.issuperset(output) and len(output) > bool(reduced) and is_bounded
-    are_by_columns = len(output) == 2 and all(value.suited_format() == "csc" for value, _ in sparse)
-    format = samples[0] if samples else "csc" if are_by_columns else None
-    fill = dtype.type(0) if is_sparse else None
+    is_sparse = sparse_labels.issuperset(output) and len(output) > bool(reduced) and is_bounded
+    are_all_csc = len(output) == 2 and all(value.matching_format() == "csc" for value, _ in sparse)
+    format = mask_formats[0] if mask_formats else "csc" if are_all_csc else None
+    fill_value = dtype.type(0) if is_sparse else None
     result = statement.define(
-        [index[own] for own in output], [sizes[own] for own in output], expression, dtype, fill, format
+        [index[label] for label in output], [sizes[label] for label in output], expression, dtype, fill_value, format
     )
     return replace(result, has_dense_factor=has_dense_factor and bool(sparse))
 
 
 def _product_type(values: Sequence[Value], dtype: DType | None) -> DType:
-    """`dtype`, or else NumPy's choice. Its products first make an array of each Python number."""
+    """`dtype`, or else the type that NumPy's products give. They treat a Python number as an array, not as weak."""
     return common_type([replace(value, is_weak=False) for value in values]) if dtype is None else dtype
 
 
@@ -74,25 +85,25 @@ def reduce(program: Program, reduction: str, value: Value, axis: Any, dtype: Any
         dtype = value.dtype if not widens else np.uint64 if value.dtype.kind == "u" else np.int64
     axes = reduced_axes(value, axis)
     if reduction in ("min", "max"):
-        for own in axes:
-            program.require_elements(value.sizes[own])
-    kept = [own for own in range(value.ndim) if own not in axes]
+        for reduced_axis in axes:
+            program.require_elements(value.sizes[reduced_axis])
+    kept = [dim for dim in range(value.ndim) if dim not in axes]
     result = _contract(program, reduction, [value], [range(value.ndim)], kept, np.dtype(dtype))
-    return result.view([None if own in axes else kept.index(own) for own in range(value.ndim)]) if keepdims else result
+    return result.view([None if dim in axes else kept.index(dim) for dim in range(value.ndim)]) if keepdims else result
 
 
-def refuse_any(program: Program, faults: Value, error: type[Exception], message: str) -> None:
-    """Has a call raise if any of the `faults` is true."""
+def raise_if_any(program: Program, faults: Value, error: type[Exception], message: str) -> None:
+    """Adds a run-time check: a call raises `error(message)` if any element of `faults` is true."""
     program.checks.append(Check(reduce(program, "any", faults, None, None, False), error, message))
 
 
 def product(
     program: Program, values: Sequence[Value], inputs: Sequence[Labels], output: Labels, dtype: DType | None
 ) -> Value:
-    """A sum of products, in which a summed axis does not broadcast."""
-    summed = {(label, size) for own, labels in zip(values, inputs) for label, size in zip(labels, own.shape)}
+    """A sum of products. Unlike in `einsum`, a summed axis of size 1 does not broadcast."""
+    summed = {(label, size) for value, labels in zip(values, inputs) for label, size in zip(labels, value.shape)}
     if any(count > 1 and label not in output for label, count in Counter(label for label, _ in summed).items()):
-        raise ValueError(f"the shapes {' and '.join(str(own.shape) for own in values)} cannot be multiplied")
+        raise ValueError(f"the shapes {' and '.join(str(value.shape) for value in values)} cannot be multiplied")
     return _contract(program, "sum", values, inputs, output, _product_type(values, dtype))
 
 
@@ -106,8 +117,10 @@ def matmul(program: Program, left: Value, right: Value, dtype: DType | None) -> 
 
 
 def tensordot(program: Program, left: Value, right: Value, axes: Any, dtype: DType | None) -> Value:
-    ours, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
-    pairs = dict(zip(normalize_axis_tuple(theirs, right.ndim), normalize_axis_tuple(ours, left.ndim), strict=True))
+    left_axes, right_axes = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    pairs = dict(
+        zip(normalize_axis_tuple(right_axes, right.ndim), normalize_axis_tuple(left_axes, left.ndim), strict=True)
+    )
     inputs = [range(left.ndim), [pairs.get(axis, left.ndim + axis) for axis in range(right.ndim)]]
     output = [label for labels in inputs for label in labels if label not in pairs.values()]
     return product(program, [left, right], inputs, output, dtype)
@@ -123,11 +136,13 @@ def einsum(program: Program, subscripts: str, values: Sequence[Value], dtype: DT
         before, dots, after = term.partition("...")
         return [*before, *range(-unnamed if dots else 0, 0), *after]
 
-    inputs = [labels(term, own.ndim - len(term.replace(".", ""))) for term, own in zip(parsed[1].split(","), values)]
-    for own, value in zip(inputs, values):
-        if len(own) != value.ndim or len(set(zip(own, value.shape))) != len(set(own)):
+    inputs = [
+        labels(term, value.ndim - len(term.replace(".", ""))) for term, value in zip(parsed[1].split(","), values)
+    ]
+    for input_labels, value in zip(inputs, values):
+        if len(input_labels) != value.ndim or len(set(zip(input_labels, value.shape))) != len(set(input_labels)):
             raise ValueError(f"an operand of shape {value.shape} does not fit its subscripts in {subscripts!r}")
-    counts = Counter(label for own in inputs for label in own)
+    counts = Counter(label for input_labels in inputs for label in input_labels)
     unnamed = [label for label in counts if isinstance(label, int)]
     once = "".join(sorted(label for label, count in counts.items() if isinstance(label, str) and count == 1))
     output = labels(f"...{once}" if parsed[2] is None else parsed[2], len(unnamed))

@@ -1,7 +1,11 @@
-"""One operation on traced arrays: whose meaning it has, and what kind of array comes of it.
+"""Traces one operation: decides which library's rules apply, and what kind of array results.
 
-The operands' library is asked first. Where it would refuse, the operation has NumPy's meaning on dense operands, and the
-result goes to the operands' library.
+A jitted function must give what the plain function gives, and the libraries disagree on types, shapes and sparsity. So
+each operation is first *probed*: run on small real samples of its operands. That gives the result's class, dtype and
+layout, and shows whether it is a view. A method in `meanings` then writes the values into the kernel.
+
+If the library refuses, as SciPy does `a + 1`, the probe is repeated on dense NumPy samples. The operation then has
+NumPy's meaning, and its result is converted to the operands' library.
 """
 
 import inspect
@@ -14,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._elements import BFLOAT16, DType
-from .._libraries import JAX, NUMPY, NUMPY_MATRIX, SCIPY, SCIPY_MATRIX, TORCH, Kind
+from .._libraries import JAX, NUMPY, NUMPY_MATRIX, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind
 from .._libraries.layout import Layout
 from .._libraries.torch import numpy_dtype
 from . import elementwise
@@ -27,56 +31,65 @@ from .variable import Alias, Variable, value_of
 
 
 class Spelling(NamedTuple):
-    # As the user wrote it, for messages.
+    """An operation as the user wrote it: a particular operator, method or function."""
+
+    # The operation's name in error messages.
     title: str
-    # The same on real arrays.
+    # Performs the operation on real arrays.
     plain: Callable[..., Any]
-    # The name of the method in `meanings`, and any arguments that come before the operands.
+    # The name of the method in `meanings` that traces it, and any arguments that go before the operands.
     meaning: str
     bound: tuple[Any, ...] = ()
-    # What samples hold. An index must be in range, and a divisor must not be zero.
-    fill: int = 1
+    # The value in the samples: 1 so that no divisor is zero, or 0 so that an index is in range.
+    sample_value: int = 1
 
 
-class _Attempt(NamedTuple):
+class _Interpretation(NamedTuple):
+    """One way to read an operation: whose rules apply, and on which samples it is probed."""
+
     meanings: type[Numpy]
-    # The kind of the sample for each operand.
-    kind: Callable[[Variable], Kind]
-    # Whether the samples are the operands' own, and not dense ones that stand for them.
+    # Gives the kind of sample to make for an operand.
+    kind: Callable[[Variable], ArrayKind]
+    # Whether each sample is of its operand's real kind, and not a dense replacement.
     is_exact: bool = False
 
 
-def _exact(meanings: type[Numpy]) -> _Attempt:
-    return _Attempt(meanings, lambda own: own.kind, True)
+def _exact(meanings: type[Numpy]) -> _Interpretation:
+    return _Interpretation(meanings, lambda variable: variable.kind, True)
 
 
-def _as_numpys(variable: Variable, keeps_matrices: bool = False) -> Kind:
+def _numpy_kind(variable: Variable, keeps_matrices: bool = False) -> ArrayKind:
+    """The dense NumPy kind that replaces `variable`. With `keeps_matrices`, a SciPy matrix becomes an `np.matrix`."""
     library = variable.kind.library
     if library is NUMPY or library is NUMPY_MATRIX:
         return variable.kind
-    return Kind(NUMPY_MATRIX if keeps_matrices and library is SCIPY_MATRIX else NUMPY)
+    return ArrayKind(NUMPY_MATRIX if keeps_matrices and library is SCIPY_MATRIX else NUMPY)
 
 
-_AS_NUMPY = _Attempt(Numpy, _as_numpys)
+_AS_NUMPY = _Interpretation(Numpy, _numpy_kind)
 
 
-def of_operator(spelling: Spelling, *operands: Any) -> Variable:
-    """An operator or a subscript."""
+def trace_operator(spelling: Spelling, *operands: Any) -> Variable:
+    """Traces an operator or a subscript."""
     variables, function = variables_in(operands, {}), spelling.bound[0] if spelling.bound else None
     program = variables[0].program
-    if function is not None and all(own.kind.is_number for own in variables):
+    if function is not None and all(variable.kind.is_number for variable in variables):
         values = list(map(value_of, operands))
-        # Python itself computes with the numbers that it knows before the kernel runs.
-        are_known = all(own.name is None or program.number_of(own) is not None for own in values)
-        if are_known and not any(isinstance(own, np.generic) for own in operands):
+        # Arithmetic on Python numbers that are known before the kernel runs is left to Python (see `Formula`).
+        are_known = all(value.name is None or program.parameter_index(value) is not None for value in values)
+        if are_known and not any(isinstance(operand, np.generic) for operand in operands):
             return Variable(program, program.derive(spelling.plain, values), variables[0].kind)
     _refuse_matrix_product(function, operands)
-    return _run(spelling, operands, {}, [_exact(meanings_for([own.kind for own in variables])), _AS_NUMPY])
+    return _run(spelling, operands, {}, [_exact(meanings_for([variable.kind for variable in variables])), _AS_NUMPY])
 
 
 def _refuse_matrix_product(function: np.ufunc | None, operands: Sequence[Any]) -> None:
-    libraries = [own.kind.library if isinstance(own, Variable) and own.outline.ndim else None for own in operands]
-    are_matrices = [own is NUMPY_MATRIX or own is SCIPY_MATRIX for own in libraries]
+    """Raises where `*` or `**` would be a matrix product, as they are for `np.matrix` and `csr_matrix`."""
+    libraries = [
+        operand.kind.library if isinstance(operand, Variable) and operand.last_value.ndim else None
+        for operand in operands
+    ]
+    are_matrices = [library is NUMPY_MATRIX or library is SCIPY_MATRIX for library in libraries]
     multiplies = function is np.multiply and any(are_matrices) and None not in libraries and libraries[0] is not SCIPY
     if multiplies or function is np.power and are_matrices[0]:
         raise TraceError(
@@ -85,59 +98,66 @@ def _refuse_matrix_product(function: np.ufunc | None, operands: Sequence[Any]) -
         )
 
 
-def of_attribute(name: str, is_own: bool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """A method or a property of the first of the `args`, whose library has it if it `is_own`."""
+def trace_attribute(name: str, is_in_library: bool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Traces a method or a property of `args[0]`. `is_in_library` says whether that array's library has it."""
     owner: Variable = args[0]
-    meanings, attempts = meanings_for([owner.kind]), []
-    is_property = name in (meanings if is_own else Numpy).PROPERTIES
+    meanings, interpretations = meanings_for([owner.kind]), []
+    is_property = name in (meanings if is_in_library else Numpy).PROPERTIES
 
     def plain(array: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(array, name) if is_property else getattr(array, name)(*args, **kwargs)
 
-    if is_own:
-        attempts.append(_exact(meanings))
-        # What PyTorch has not built for sparse tensors means what it does for dense ones, unless it is in NumPy's words.
+    if is_in_library:
+        interpretations.append(_exact(meanings))
+        # A method that PyTorch lacks for sparse tensors means what it does for dense ones. A call with `axis=` is
+        # written for NumPy, and so falls through to NumPy's meaning.
         if owner.kind.layout and owner.kind.library is TORCH and "axis" not in kwargs:
-            attempts.append(_Attempt(meanings, lambda own: own.kind._replace(layout=None)))
+            interpretations.append(_Interpretation(meanings, lambda variable: variable.kind._replace(layout=None)))
     if name in Numpy.METHODS | Numpy.PROPERTIES:
-        attempts.append(_AS_NUMPY)
-    return _run(Spelling(f"`.{name}`", plain, name, fill=int(name != "take")), args, kwargs, attempts)
+        interpretations.append(_AS_NUMPY)
+    return _run(Spelling(f"`.{name}`", plain, name, sample_value=int(name != "take")), args, kwargs, interpretations)
 
 
-def of_numpy(spelling: Spelling, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Variable:
-    """One of NumPy's functions, which has NumPy's meaning for any library's arrays."""
-    are_numpys = all(own.kind == _as_numpys(own) for own in variables_in(args, kwargs))
-    # NumPy leaves a reduction to the array's method, so that of a `csr_matrix` is a row or a column.
-    fallback = _Attempt(Numpy, partial(_as_numpys, keeps_matrices=spelling.meaning in REDUCTIONS))
-    return _run(spelling, args, kwargs, [*[_exact(Numpy)] * are_numpys, fallback])
+def trace_numpy_function(spelling: Spelling, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Variable:
+    """Traces one of NumPy's functions, which has NumPy's meaning whichever library the operands are from."""
+    are_all_numpy = all(variable.kind == _numpy_kind(variable) for variable in variables_in(args, kwargs))
+    # NumPy delegates a reduction to the array's method, so reducing a `csr_matrix` gives a row or a column matrix.
+    fallback = _Interpretation(Numpy, partial(_numpy_kind, keeps_matrices=spelling.meaning in REDUCTIONS))
+    return _run(spelling, args, kwargs, [*[_exact(Numpy)] * are_all_numpy, fallback])
 
 
-def _sampler(attempt: _Attempt, fill: int) -> Callable[[Variable], Any]:
+def _sampler(interpretation: _Interpretation, sample_value: int) -> Callable[[Variable], Any]:
     def sample(variable: Variable) -> Any:
-        dtype = variable.outline.dtype
-        # NumPy's meaning takes `bfloat16` as it does `float16`.
-        stands_in = dtype == BFLOAT16 and attempt.meanings is Numpy and not attempt.is_exact
-        return attempt.kind(variable).sample(np.dtype("f2") if stands_in else dtype, variable.outline.shape, fill)
+        dtype = variable.last_value.dtype
+        # Under NumPy's meaning, `bfloat16` follows the rules of `float16`.
+        uses_float16 = dtype == BFLOAT16 and interpretation.meanings is Numpy and not interpretation.is_exact
+        return interpretation.kind(variable).sample(
+            np.dtype("f2") if uses_float16 else dtype, variable.last_value.shape, sample_value
+        )
 
     return sample
 
 
-def _with_numpy_types(own: Any) -> Any:
-    return numpy_dtype(own) if type(own).__module__ == "torch" and type(own).__name__ == "dtype" else own
+def _with_numpy_types(arg: Any) -> Any:
+    """Converts a `torch.dtype` to NumPy's, and leaves any other argument as it is."""
+    return numpy_dtype(arg) if type(arg).__module__ == "torch" and type(arg).__name__ == "dtype" else arg
 
 
-def _run(spelling: Spelling, args: Sequence[Any], kwargs: Mapping[str, Any], attempts: Sequence[_Attempt]) -> Any:
+def _run(
+    spelling: Spelling, args: Sequence[Any], kwargs: Mapping[str, Any], interpretations: Sequence[_Interpretation]
+) -> Any:
+    """Traces the operation under the first of the `interpretations` whose probe succeeds."""
     errors = []
-    for attempt in attempts:
-        if attempt.meanings is Numpy:
+    for interpretation in interpretations:
+        if interpretation.meanings is Numpy:
             args = list(map(_with_numpy_types, args))
-            kwargs = {name: _with_numpy_types(own) for name, own in kwargs.items()}
-        outcome = probe(spelling.plain, args, kwargs, _sampler(attempt, spelling.fill))
+            kwargs = {name: _with_numpy_types(arg) for name, arg in kwargs.items()}
+        outcome = probe(spelling.plain, args, kwargs, _sampler(interpretation, spelling.sample_value))
         if isinstance(outcome, Outcome):
-            return _Operation(spelling, args, kwargs, attempt, outcome).result()
+            return _Operation(spelling, args, kwargs, interpretation, outcome).result()
         errors.append(outcome)
-    # Our own error, if there is one, has the real shapes in it.
-    _Operation(spelling, args, kwargs, attempts[0], None).evaluate()
+    # Every probe failed. Prefer the error from `meanings`, if it raises one: it has the real shapes, not the samples'.
+    _Operation(spelling, args, kwargs, interpretations[0], None).evaluate()
     raise errors[0]
 
 
@@ -145,37 +165,43 @@ _signature = cache(inspect.signature)
 
 
 class _Operation:
+    """One operation under one interpretation. `outcome` is what the probe found, or `None` if the probe failed."""
+
     def __init__(
         self,
         spelling: Spelling,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        attempt: _Attempt,
+        interpretation: _Interpretation,
         outcome: Outcome | None,
     ) -> None:
-        self._spelling, self._attempt, self._outcome = spelling, attempt, outcome
+        self._spelling, self._interpretation, self._outcome = spelling, interpretation, outcome
         self._args, self._kwargs = args, kwargs
         self._variables = variables_in(args, kwargs)
         self._program = self._variables[0].program
-        # Dense samples of NumPy's give a shape, but the type follows from our own rules, which know `bfloat16`.
-        self._has_type = attempt.is_exact or attempt.meanings is not Numpy
-        # Where no library says whether the result is sparse, it is if the operands' patterns bound it.
-        is_filled = any(own.pattern_kind and not own.kind.layout for own in self._variables)
-        self._follows_pattern = is_filled or not attempt.is_exact
-        # The operands as they are now, so that a view can be worked out again once its base has changed.
-        self._values = {own: own.value for own in self._variables}
+        # Whether the probe's dtype is used. Replacement NumPy samples give only the shape; the dtype then comes from
+        # `promotion`, which knows `bfloat16`.
+        self._uses_probed_type = interpretation.is_exact or interpretation.meanings is not Numpy
+        # Where the library cannot say whether the result is sparse, it is sparse if it is 0 outside the operands'
+        # patterns.
+        has_fill_value = any(variable.pattern_kind and not variable.kind.layout for variable in self._variables)
+        self._follows_pattern = has_fill_value or not interpretation.is_exact
+        # The operands' present values, kept so that a view can be recomputed after its base has changed.
+        self._values = {variable: variable.value for variable in self._variables}
 
     def evaluate(self) -> Any:
-        def valued(own: Any) -> Any:
-            return self._values[own] if isinstance(own, Variable) else own
+        """Calls the method in `meanings`, which adds the operation to the program, and returns its value."""
 
-        spelling, meanings = self._spelling, self._attempt.meanings
-        step = meanings(self._program, self._outcome if self._has_type else None, self._promoted)
-        args = [step, *spelling.bound, *map(valued, self._args)]
-        kwargs = {name: valued(own) for name, own in self._kwargs.items()}
+        def to_value(arg: Any) -> Any:
+            return self._values[arg] if isinstance(arg, Variable) else arg
+
+        spelling, meanings = self._spelling, self._interpretation.meanings
+        instance = meanings(self._program, self._outcome if self._uses_probed_type else None, self._promoted_type)
+        args = [instance, *spelling.bound, *map(to_value, self._args)]
+        kwargs = {name: to_value(arg) for name, arg in self._kwargs.items()}
         meaning = getattr(meanings, spelling.meaning)
         signature = _signature(meaning)
-        kwargs = {name: own for name, own in kwargs.items() if own is not None or name in signature.parameters}
+        kwargs = {name: arg for name, arg in kwargs.items() if arg is not None or name in signature.parameters}
         try:
             signature.bind(*args, **kwargs)
         except TypeError:
@@ -183,71 +209,88 @@ class _Operation:
             raise unsupported(f"{spelling.title} with {unknown[0] if unknown else 'these arguments'}") from None
         return meaning(*args, **kwargs)
 
-    def _promoted(self) -> DType | None:
-        dense = _Attempt(self._attempt.meanings, lambda own: self._attempt.kind(own)._replace(layout=None), True)
+    def _promoted_type(self) -> DType | None:
+        """The type to which the library promotes the two operands, found by probing their product."""
+        dense = _Interpretation(
+            self._interpretation.meanings,
+            lambda variable: self._interpretation.kind(variable)._replace(layout=None),
+            True,
+        )
         outcome = probe(operator.mul, self._args, {}, _sampler(dense, 1))
         return outcome.dtype if isinstance(outcome, Outcome) else None
 
     def result(self) -> Any:
+        """Traces the operation, and returns its variable or its tuple of variables."""
         outcome = self._outcome
         assert outcome
-        if outcome.kind is None or outcome.kind.is_number and not all(own.kind.is_scalar for own in self._variables):
+        if (
+            outcome.kind is None
+            or outcome.kind.is_number
+            and not all(variable.kind.is_scalar for variable in self._variables)
+        ):
             self.evaluate()
             raise TraceError(f"{self._spelling.title} of these operands gives no array in their library")
         computed = self.evaluate()
         if isinstance(computed, tuple):
-            return self._several(computed)
-        if outcome.is_base and self._attempt.is_exact:
+            return self._wrap_tuple(computed)
+        if outcome.is_base and self._interpretation.is_exact:
             return outcome.base
-        value, kind = self._finished(computed)
+        value, kind = self._conform(computed)
         is_view = outcome.base is not None and kind.library is not JAX
         variable = Variable(self._program, value, kind, self._alias() if is_view else None)
-        if kind.layout is None and value.name and value.fill is not None:
+        if kind.layout is None and value.name and value.fill_value is not None:
             variable.pattern_kind = self._sparse_kind(value)
         return variable
 
-    def _several(self, computed: tuple[Any, ...]) -> Any:
-        """All but the first are the reasons why they cannot be read."""
-        value, kind = self._finished(computed[0])
-        rest = [Variable(self._program, replace(value, dtype=np.dtype(np.int64)), kind) for _ in computed[1:]]
-        for variable, fault in zip(rest, computed[1:]):
-            variable.fault = fault
-        return type(computed)((Variable(self._program, value, kind), *rest))
+    def _wrap_tuple(self, computed: tuple[Any, ...]) -> Any:
+        """Wraps a tuple such as PyTorch's `(values, indices)`.
+
+        Only the first item is a value. Each other item is the error message to raise if the function uses that result.
+        """
+        value, kind = self._conform(computed[0])
+        unreadable = [Variable(self._program, replace(value, dtype=np.dtype(np.int64)), kind) for _ in computed[1:]]
+        for variable, read_error in zip(unreadable, computed[1:]):
+            variable.read_error = read_error
+        return type(computed)((Variable(self._program, value, kind), *unreadable))
 
     def _alias(self) -> Alias:
+        """Describes the result as a view, which repeats this operation whenever its base has a new value."""
         assert self._outcome and self._outcome.base
         base = self._outcome.base
 
         def read(value: Value) -> Value:
             self._values[base] = value
-            return self._finished(self.evaluate())[0]
+            return self._conform(self.evaluate())[0]
 
-        key = [self._values[own] if isinstance(own, Variable) else own for own in self._args[1:]]
+        key = [self._values[arg] if isinstance(arg, Variable) else arg for arg in self._args[1:]]
         return Alias(base, read, key if self._spelling.meaning == "getitem" else None)
 
-    def _finished(self, value: Value) -> tuple[Value, Kind]:
-        """`value` with the shape and the type that the library gives it, and its kind."""
+    def _conform(self, value: Value) -> tuple[Value, ArrayKind]:
+        """Gives `value` the rank, dtype and sparsity that the library's result has, and returns it with its kind."""
         outcome = self._outcome
         assert outcome and outcome.kind and outcome.dtype is not None
         if outcome.kind.library is NUMPY_MATRIX and value.ndim > 2:
             raise unsupported("an `np.matrix` of more than two dimensions; use an array")
         value = self._with_rank_of(value, outcome.shape)
-        if self._has_type:
+        if self._uses_probed_type:
             value = elementwise.astype(self._program, value, outcome.dtype)
-        if self._attempt.is_exact and outcome.kind.layout and value.ndim:
+        if self._interpretation.is_exact and outcome.kind.layout and value.ndim:
             kind, drops = outcome.kind, outcome.drops_zeros
         elif self._follows_pattern and value.is_sparse and value.ndim:
             kind = self._sparse_kind(value)
             if (drops := self._scipy_would_drop(value, kind)) and kind.layout and kind.layout.name in ("bsr", "dia"):
                 kind = kind._replace(layout=Layout("csr"))
         else:
-            is_filled = self._follows_pattern and value.fill is not None and value.ndim
-            value = value if is_filled else value.as_dense()
+            has_fill_value = self._follows_pattern and value.fill_value is not None and value.ndim
+            value = value if has_fill_value else value.as_dense()
             return replace(value, is_weak=outcome.kind.is_number), self._dense_kind(value)
         return (replace(value, drops_zeros=True, mask=None) if drops else value), kind
 
     def _with_rank_of(self, value: Value, shape: Sequence[int]) -> Value:
-        """A matrix class keeps axes of size 1 where NumPy has none."""
+        """Adds axes of size 1 to match the probe's `shape`.
+
+        The matrix classes keep such axes where NumPy drops them.
+        """
         if [size == 1 for size in value.shape] == [size == 1 for size in shape]:
             return value
         axes = [axis for axis, size in enumerate(value.shape) if size != 1]
@@ -255,31 +298,38 @@ class _Operation:
             raise unsupported(f"{self._spelling.title} here, where its library gives another shape than NumPy does")
         return value.view([None if size == 1 else axes[0] for size in shape])
 
-    def _dense_kind(self, value: Value) -> Kind:
+    def _dense_kind(self, value: Value) -> ArrayKind:
         assert self._outcome and self._outcome.kind
         kind = self._outcome.kind
         if kind.library is TORCH or kind.library is JAX:
             return kind._replace(layout=None)
-        winners = (own.kind.library for own in self._variables if own.kind.library in (TORCH, JAX))
+        winners = (variable.kind.library for variable in self._variables if variable.kind.library in (TORCH, JAX))
         if winner := next(winners, None):
-            return Kind(winner)
-        return Kind.in_library(kind.library, None, value.ndim) if kind.layout else kind
+            return ArrayKind(winner)
+        return ArrayKind.in_library(kind.library, None, value.ndim) if kind.layout else kind
 
-    def _sparse_kind(self, value: Value) -> Kind:
-        """In the library of the first sparse operand, and with its batches or dense dimensions."""
-        leader = next((own for own in self._variables if own.pattern_kind), self._variables[0])
-        library, layout, *_ = leader.pattern_kind or leader.kind
-        if not layout or leader.outline.ndim != value.ndim or layout.is_plain and library is not JAX:
-            is_same = layout and value.suited_format() and value.suited_format() == leader.outline.suited_format()
+    def _sparse_kind(self, value: Value) -> ArrayKind:
+        """The kind of a sparse result: in the first sparse operand's library, with its batch and dense dimensions."""
+        first_sparse = next((variable for variable in self._variables if variable.pattern_kind), self._variables[0])
+        library, layout, *_ = first_sparse.pattern_kind or first_sparse.kind
+        if not layout or first_sparse.last_value.ndim != value.ndim or layout.is_plain and library is not JAX:
+            is_same = (
+                layout
+                and value.matching_format()
+                and value.matching_format() == first_sparse.last_value.matching_format()
+            )
             layout = layout if is_same else Layout.nearest(value.sparse_format(), value.ndim)
-        return Kind.in_library(library, layout, value.ndim)
+        return ArrayKind.in_library(library, layout, value.ndim)
 
-    def _scipy_would_drop(self, value: Value, kind: Kind) -> bool:
-        """It drops the zeros of a comparison, a minimum, a maximum, and an operation on two sparse arrays."""
+    def _scipy_would_drop(self, value: Value, kind: ArrayKind) -> bool:
+        """Whether SciPy would remove the result's zeros.
+
+        It does so after a comparison, a minimum, a maximum, and an operation on two sparse arrays.
+        """
         name = self._spelling.meaning
         if kind.library is not SCIPY and kind.library is not SCIPY_MATRIX or name == "where":
             return False
         function = self._spelling.bound[0] if name in ("operator", "ufunc") else None
         if function and (value.dtype.kind == "b" or function in (np.minimum, np.maximum)):
             return True
-        return sum(isinstance(own, Variable) and own.kind.layout is not None for own in self._args) > 1
+        return sum(isinstance(arg, Variable) and arg.kind.layout is not None for arg in self._args) > 1

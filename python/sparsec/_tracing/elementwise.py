@@ -1,4 +1,14 @@
-"""Operations on one element at a time."""
+"""Writes the operations that work on one element at a time: ufuncs, `where` and casts.
+
+Each becomes one `let`, from a template in `_FORMS`, with broadcasting made explicit in the subscripts:
+
+```text
+np.maximum(a, x)   ->   let t[i, j] = max(a[i, j], x[j])
+```
+
+Each operation also works out its result's fill value, which decides whether the result is sparse, and carries forward
+which entries SciPy would have dropped (see `Value.drops_zeros`).
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +19,7 @@ import numpy as np
 
 from .._elements import DType, element_of
 from .._tensor import asarray
-from .contraction import refuse_any
+from .contraction import raise_if_any
 from .errors import TraceError
 from .program import Program, Statement
 from .promotion import common_type, loop_types
@@ -29,11 +39,12 @@ _COMPARISONS = {
     "equal": "==",
     "not_equal": "!=",
 }
-_OF_REALS = "sin cos tan sinh cosh exp2 expm1 log2 log10 log1p cbrt floor ceil trunc rint"
-# Scaled by the longer side, so that no square overflows.
+_REAL_FUNCTIONS = "sin cos tan sinh cosh exp2 expm1 log2 log10 log1p cbrt floor ceil trunc rint"
+# Both operands are divided by the larger magnitude, `L`, so that neither square overflows.
 _HYPOT = "where(L == 0, 0, L * sqrt({0} / L * ({0} / L) + {1} / L * ({1} / L)))".replace("L", "max(abs({0}), abs({1}))")
 
-# For each ufunc: the kinds of type that a form serves, and the form. The first that fits is taken.
+# For each ufunc, its templates in the `.sparse` language, where `{0}` and `{1}` are the operands. Each key lists the
+# `dtype.kind` letters that a template serves, and the first that fits is used.
 _FORMS: dict[str, dict[str, str]] = {
     "add": {"b": "{0} || {1}", "iufc": "{0} + {1}"},
     "subtract": {"iufc": "{0} - {1}"},
@@ -88,7 +99,7 @@ _FORMS: dict[str, dict[str, str]] = {
     "erfc": {"f": "erfc({0})"},
     "expit": {"f": "1 / (1 + exp(-{0}))"},
     **{name: {"fc": f"{name}({{0}})"} for name in ("sqrt", "exp", "log", "tanh")},
-    **{name: {"f": f"{name}({{0}})", "biu": "{0}"} for name in _OF_REALS.split()},
+    **{name: {"f": f"{name}({{0}})", "biu": "{0}"} for name in _REAL_FUNCTIONS.split()},
     **{f"arc{name}": {"f": f"a{name}({{0}})"} for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{
         name: {"biufc" if sign in ("==", "!=") else "biuf": f"{{0}} {sign} {{1}}"}
@@ -97,10 +108,10 @@ _FORMS: dict[str, dict[str, str]] = {
 }
 _FORMS.update(radians=_FORMS["deg2rad"], degrees=_FORMS["rad2deg"])
 
-# The operands whose absent zeros decide the result, whatever the other is.
-_DECIDERS = {"multiply": (0, 1), "logical_and": (0, 1), "bitwise_and": (0, 1), "divide": (0,)}
+# For each of these ufuncs, the operands that annihilate: where one is absent the result is 0, whatever the other is.
+_ANNIHILATORS = {"multiply": (0, 1), "logical_and": (0, 1), "bitwise_and": (0, 1), "divide": (0,)}
 
-# Those that take no entry to zero, apart from underflow.
+# The ufuncs that never map a non-zero to zero, apart from underflow.
 _KEEP_NONZEROS = {"negative", "positive", "absolute", "fabs", "conjugate", "square", "sqrt", "sign"}
 
 _PREDICATES = {"isnan", "isinf", "isfinite", "signbit", "logical_and", "logical_or", "logical_xor", "logical_not"}
@@ -111,11 +122,13 @@ def is_comparison(function: np.ufunc) -> bool:
 
 
 def common_sizes(values: Sequence[Value]) -> list[Size]:
-    """The shape that they broadcast to."""
+    """The sizes to which `values` broadcast."""
     rank = max(value.ndim for value in values)
-    sizes = [Size.common([own.sizes[axis] for own in values if own.ndim >= -axis]) for axis in range(-rank, 0)]
+    sizes = [Size.common([value.sizes[axis] for value in values if value.ndim >= -axis]) for axis in range(-rank, 0)]
     if None in sizes:
-        raise ValueError(f"the shapes {' and '.join(str(own.shape) for own in values)} cannot be broadcast together")
+        raise ValueError(
+            f"the shapes {' and '.join(str(value.shape) for value in values)} cannot be broadcast together"
+        )
     return [size for size in sizes if size]
 
 
@@ -124,134 +137,161 @@ def _apply(
     form: str,
     values: Sequence[Value],
     dtypes: Sequence[DType],
-    fill: Any,
-    leaders: Sequence[Value] | None = None,
+    fill_value: Any,
+    format_sources: Sequence[Value] | None = None,
 ) -> Value:
-    """`dtypes` has one for each value and then the result's. The result takes a format that the `leaders` share."""
+    """Defines a temporary as the template `form` applied to the broadcast `values`.
+
+    `dtypes` has the type in which to read each value, and then the result's type. If the sparse ones among
+    `format_sources` (by default, all the values) agree on a format, the result takes it.
+    """
     statement, sizes = Statement(program), common_sizes(values)
     indices = program.indices(len(sizes))
-    texts = [statement.read(own, statement.broadcast(own, indices, sizes), dtype) for own, dtype in zip(values, dtypes)]
+    texts = [
+        statement.read(value, statement.broadcast(value, indices, sizes), dtype) for value, dtype in zip(values, dtypes)
+    ]
     shape = tuple(size.value for size in sizes)
-    formats = {own.suited_format() for own in leaders or values if own.fill is not None and own.shape == shape}
+    formats = {
+        value.matching_format()
+        for value in format_sources or values
+        if value.fill_value is not None and value.shape == shape
+    }
     format = formats.pop() if len(formats) == 1 else None
-    result = statement.define(indices, sizes, form.format(*texts), dtypes[-1], fill, format)
-    return replace(result, has_dense_factor=any(own.has_dense_factor for own in values))
+    result = statement.define(indices, sizes, form.format(*texts), dtypes[-1], fill_value, format)
+    return replace(result, has_dense_factor=any(value.has_dense_factor for value in values))
 
 
-def _inheriting(program: Program, result: Value, source: Value, keeps_nonzeros: bool = False) -> Value:
-    """`result`, which has the pattern of `source`, without the entries that were dropped from that."""
+def _inherit_dropped(program: Program, result: Value, source: Value, keeps_nonzeros: bool = False) -> Value:
+    """Marks the entries that were dropped from `source` as dropped from `result`, which has the same pattern.
+
+    `keeps_nonzeros` says that the operation maps no non-zero to zero, in which case no mask is needed.
+    """
     if not source.has_dropped:
         return result
     if keeps_nonzeros and source.drops_zeros:
         return replace(result, drops_zeros=True)
-    return replace(result, mask=_masking(program, result, stored(program, source)))
+    return replace(result, mask=_make_mask(program, result, stored(program, source)))
 
 
-def _masking(program: Program, value: Value, is_kept: Value) -> Value:
-    """A mask that has the sizes and the pattern of `value`."""
-    fill = None if value.fill is None else np.False_
-    return _apply(program, "stored({0}) && {1}", [value, is_kept], [value.dtype, _BOOL, _BOOL], fill, [value])
+def _make_mask(program: Program, value: Value, is_kept: Value) -> Value:
+    """A mask with the sizes and the pattern of `value`, which is true where `is_kept` is."""
+    fill_value = None if value.fill_value is None else np.False_
+    return _apply(program, "stored({0}) && {1}", [value, is_kept], [value.dtype, _BOOL, _BOOL], fill_value, [value])
 
 
-def on_its_mask(program: Program, value: Value, format: str) -> Value:
-    """A `value` that no pattern bounds would lose all its zeros when stored. Its mask, stored first, bounds it."""
+def restrict_to_mask(program: Program, value: Value, format: str) -> Value:
+    """Restricts `value` to the pattern of its mask, so that it can be stored in `format`.
+
+    Storing a value that has no known pattern would drop all its zeros, including those that SciPy keeps. So the mask is
+    stored first, and supplies the pattern.
+    """
     assert value.mask
     pattern = Statement(program).define_stored(value.mask, format)
     return where(program, pattern, value.as_dense(), Value.constant(value.dtype.type(0).real), value.dtype)
 
 
-def _types(program: Program, function: np.ufunc, values: Sequence[Value], dtype: DType | None) -> list[DType]:
-    """The types in which `function` takes the `values`, and then that of its result."""
-    name, own_types = function.__name__, [own.dtype for own in values]
-    if dtype is None and name in _COMPARISONS and all(own.kind in "iu" for own in own_types):
+def _operand_types(program: Program, function: np.ufunc, values: Sequence[Value], dtype: DType | None) -> list[DType]:
+    """The types in which `function` takes the `values`, followed by the type of its result."""
+    name, input_types = function.__name__, [value.dtype for value in values]
+    if dtype is None and name in _COMPARISONS and all(input_type.kind in "iu" for input_type in input_types):
         # The language compares any two integers exactly, as NumPy does.
-        return [*own_types, _BOOL]
-    if dtype is None or name in _PREDICATES or name == "absolute" and own_types[0].kind == "c":
+        return [*input_types, _BOOL]
+    if dtype is None or name in _PREDICATES or name == "absolute" and input_types[0].kind == "c":
         dtypes = loop_types(function, values)
-    elif dtype.kind != "c" and any(own.kind == "c" for own in own_types):
+    elif dtype.kind != "c" and any(input_type.kind == "c" for input_type in input_types):
         raise TraceError(f"the library would drop the imaginary part of `{name}`; convert the operands first")
     else:
         dtypes = [*[dtype] * len(values), _BOOL if name in _COMPARISONS else dtype]
-    for value, own in zip(values, dtypes):
-        program.require_range(value, own)
+    for value, loop_type in zip(values, dtypes):
+        program.require_range(value, loop_type)
     return dtypes
 
 
 def ufunc(program: Program, function: np.ufunc, values: Sequence[Value], dtype: DType | None = None) -> Value:
-    """It computes in `dtype`, or else as NumPy would."""
+    """Applies the ufunc `function`.
+
+    It computes in `dtype`, or if that is `None`, in the type that NumPy would choose.
+    """
     name = function.__name__
     if name not in _FORMS:
         raise TraceError(f"sparsec cannot compile the ufunc `{name}`")
-    dtypes = _types(program, function, values, dtype)
+    dtypes = _operand_types(program, function, values, dtype)
     kind = "f" if dtypes[0].kind == "V" else dtypes[0].kind
     form = next((form for kinds, form in _FORMS[name].items() if kind in kinds), None)
     if form is None:
         raise TraceError(f"sparsec cannot compile the ufunc `{name}` for {dtypes[0]}")
     if name == "power" and values[1].name is None:
-        form = _power(values[1].fill, kind) or form
+        form = _power_form(values[1].fill_value, kind) or form
     elif name == "power" and kind == "i" and values[1].dtype.kind == "i":
-        refuse_any(program, ufunc(program, np.less, [values[1], Value.constant(0)]), ValueError, _NEGATIVE_POWER)
-    candidates = [values[own] for own in _DECIDERS.get(name, ())]
-    deciders = [own for own in candidates if own.is_sparse]
-    fill = dtypes[-1].type(0) if deciders else _evaluated(function, values, dtypes)
-    unknown = [own for own in values if own.fill is None]
-    if fill is None and unknown and name not in ("add", "subtract") and any(own.is_sparse for own in values):
-        program.wants_a_scalar |= not any(own.ndim for own in unknown)
-    result = _apply(program, form, values, dtypes, fill, deciders[:1])
-    if deciders and any(own.ndim and not own.is_sparse for own in values):
+        raise_if_any(program, ufunc(program, np.less, [values[1], Value.constant(0)]), ValueError, _NEGATIVE_POWER)
+    candidates = [values[index] for index in _ANNIHILATORS.get(name, ())]
+    annihilators = [value for value in candidates if value.is_sparse]
+    fill_value = dtypes[-1].type(0) if annihilators else _result_fill_value(function, values, dtypes)
+    unknown = [value for value in values if value.fill_value is None]
+    if fill_value is None and unknown and name not in ("add", "subtract") and any(value.is_sparse for value in values):
+        program.needs_scalar_value |= not any(value.ndim for value in unknown)
+    result = _apply(program, form, values, dtypes, fill_value, annihilators[:1])
+    if annihilators and any(value.ndim and not value.is_sparse for value in values):
         result = replace(result, has_dense_factor=True)
-    arrays = [own for own in values if own.name is not None]
-    if name in ("add", "subtract") and not all(own.may_be_absent for own in arrays):
+    arrays = [value for value in values if value.name is not None]
+    if name in ("add", "subtract") and not all(value.may_be_absent for value in arrays):
         result = replace(result, may_be_absent=False)
-    source = next((own for own in candidates if own.has_dropped), None)
-    is_ordinary = all(_is_ordinary(own) for own in values if not own.name)
-    if len(arrays) == 1 and (is_ordinary or source is None):
-        scales = name in ("multiply", "divide", "power") and is_ordinary
+    # The rest carries over the entries that SciPy would have dropped from an operand.
+    source = next((value for value in candidates if value.has_dropped), None)
+    are_constants_finite_nonzero = all(_is_finite_nonzero(value) for value in values if not value.name)
+    if len(arrays) == 1 and (are_constants_finite_nonzero or source is None):
+        scales = name in ("multiply", "divide", "power") and are_constants_finite_nonzero
         keeps_nonzeros = name in _KEEP_NONZEROS or scales and dtypes[-1].kind not in "iu"
-        return _inheriting(program, result, arrays[0], keeps_nonzeros and (result.is_sparse or not arrays[0].is_sparse))
-    if source is None or any(own is not source for own in deciders):
+        return _inherit_dropped(
+            program, result, arrays[0], keeps_nonzeros and (result.is_sparse or not arrays[0].is_sparse)
+        )
+    if source is None or any(value is not source for value in annihilators):
         return result
-    # A dropped entry is absent, and so stays 0 beside an infinity or a zero divisor.
+    # A dropped entry counts as absent, so it must stay 0 even when multiplied by infinity or divided by zero.
     return where(program, stored(program, source), result, Value.constant(result.dtype.type(0).real), result.dtype)
 
 
-def _is_ordinary(constant: Value) -> bool:
-    return bool(constant.fill != 0) and math.isfinite(constant.fill)
+def _is_finite_nonzero(constant: Value) -> bool:
+    return bool(constant.fill_value != 0) and math.isfinite(constant.fill_value)
 
 
-def _power(exponent: Any, kind: str) -> str | None:
-    """A form that is vectorised, for the exponents that NumPy also treats apart."""
+def _power_form(exponent: Any, kind: str) -> str | None:
+    """A template that avoids `pow`, and so can be vectorised, for the exponents that NumPy also special-cases."""
     if exponent < 0 and kind in "iu":
         raise ValueError(_NEGATIVE_POWER)
     return {1: "{0}", 2: "{0} * {0}", 0.5: "sqrt({0})", -1: "1 / {0}"}.get(exponent)
 
 
-def _evaluated(function: np.ufunc, values: Sequence[Value], dtypes: Sequence[DType]) -> Any:
-    """What `function` makes of absent entries, if that is one finite number."""
-    if any(own.fill is None for own in values):
+def _result_fill_value(function: np.ufunc, values: Sequence[Value], dtypes: Sequence[DType]) -> Any:
+    """The result's fill value: `function` of the operands' fill values.
+
+    `None` if one is unknown or it is not finite.
+    """
+    if any(value.fill_value is None for value in values):
         return None
     with np.errstate(all="ignore"):
-        fill = function(*(np.asarray(own.fill).astype(dtype) for own, dtype in zip(values, dtypes)))
-    return fill if np.isfinite(fill) else None
+        fill_value = function(*(np.asarray(value.fill_value).astype(dtype) for value, dtype in zip(values, dtypes)))
+    return fill_value if np.isfinite(fill_value) else None
 
 
 def where(program: Program, condition: Value, then: Value, otherwise: Value, dtype: DType | None = None) -> Value:
     dtype = common_type([then, otherwise]) if dtype is None else dtype
     program.require_range(then, dtype)
     program.require_range(otherwise, dtype)
-    if condition.fill is not None:
-        fill = (then if condition.fill else otherwise).fill
+    if condition.fill_value is not None:
+        fill_value = (then if condition.fill_value else otherwise).fill_value
     else:
-        fill = then.fill if then.is_sparse or otherwise.is_sparse else None
-        fill = fill if fill is not None and otherwise.fill is not None and fill == otherwise.fill else None
-    # Two constants would have no type to take.
-    forms = [cast(form, dtype) if own.name is None else form for own, form in ((then, "{1}"), (otherwise, "{2}"))]
-    fill = None if condition.name is None else fill
+        fill_value = then.fill_value if then.is_sparse or otherwise.is_sparse else None
+        if fill_value is None or otherwise.fill_value is None or fill_value != otherwise.fill_value:
+            fill_value = None
+    # Cast each constant, since a literal takes its type from the other branch, which may be a literal too.
+    forms = [cast(form, dtype) if choice.name is None else form for choice, form in ((then, "{1}"), (otherwise, "{2}"))]
+    fill_value = None if condition.name is None else fill_value
     values, dtypes = [condition, then, otherwise], [_BOOL, dtype, dtype, dtype]
-    result = _apply(program, f"where({{0}}, {forms[0]}, {forms[1]})", values, dtypes, fill)
-    if otherwise.name is not None or otherwise.fill != 0:
+    result = _apply(program, f"where({{0}}, {forms[0]}, {forms[1]})", values, dtypes, fill_value)
+    if otherwise.name is not None or otherwise.fill_value != 0:
         return result
-    return _inheriting(program, result, condition if condition.has_dropped else then)
+    return _inherit_dropped(program, result, condition if condition.has_dropped else then)
 
 
 def astype(program: Program, value: Value, dtype: DType) -> Value:
@@ -259,44 +299,53 @@ def astype(program: Program, value: Value, dtype: DType) -> Value:
     if dtype == value.dtype:
         return replace(value, is_weak=False)
     result = _apply(program, "{0}", [value], [dtype, dtype], dtype.type(0) if value.is_sparse else None)
-    return _inheriting(program, result, value, dtype.kind == "b" or np.can_cast(value.dtype, dtype))
+    return _inherit_dropped(program, result, value, dtype.kind == "b" or np.can_cast(value.dtype, dtype))
 
 
 def imaginary(program: Program, value: Value) -> Value:
     part = np.zeros(0, value.dtype).real.dtype
     form = "imag({0})" if value.dtype.kind == "c" else cast("{0} && bool(0)", part)
     result = _apply(program, form, [value], [value.dtype, part], part.type(0) if value.is_sparse else None)
-    return _inheriting(program, result, value)
+    return _inherit_dropped(program, result, value)
 
 
 def stored(program: Program, value: Value) -> Value:
+    """A boolean value that is true where `value` has an entry that has not been dropped."""
     if value.mask is not None:
         return replace(value.mask, drops_zeros=True)
-    form, fill = "{0} != 0" if value.drops_zeros else "stored({0})", None if value.fill is None else np.False_
-    return replace(_apply(program, form, [value], [value.dtype, _BOOL], fill), drops_zeros=value.drops_zeros)
+    form = "{0} != 0" if value.drops_zeros else "stored({0})"
+    fill_value = None if value.fill_value is None else np.False_
+    return replace(_apply(program, form, [value], [value.dtype, _BOOL], fill_value), drops_zeros=value.drops_zeros)
 
 
-def densified(program: Program, value: Value) -> Value:
-    """With an ordinary zero for each absent entry, which an infinity or a zero divisor turns into NaN."""
+def densify(program: Program, value: Value) -> Value:
+    """`value` with a real zero for each absent entry.
+
+    The difference is that a real zero gives NaN when multiplied by infinity or divided by zero, as in a dense array.
+    """
     if not value.may_be_absent:
         return value.as_dense()
-    # Only a dense operand makes a sum present everywhere. A constant would not.
+    # Subtracting a dense operand makes the result present everywhere. Subtracting a literal 0 would not.
     zero, form = program.capture(_DENSE_ZERO), "{0} || {1}" if value.dtype.kind == "b" else "{0} - {1}"
     return replace(_apply(program, form, [value, zero], [value.dtype] * 3, None).as_dense(), may_be_absent=False)
 
 
 def with_ordinary_zeros(program: Program, function: np.ufunc, values: Sequence[Value]) -> list[Value]:
-    """The operands of an operation on dense arrays, in which a zero that comes of absent entries decides nothing."""
-    deciders = _DECIDERS[function.__name__] if function in (np.multiply, np.divide) else ()
-    if any(own.name and own.fill is not None or own.has_dropped for own in values):
+    """Prepares the operands of a product or a quotient that the library computes on dense arrays.
+
+    The kernel may treat a zero such as the sum of an empty row as absent, and then `0 / 0` would be 0, not NaN. This
+    densifies each operand for which the difference could show.
+    """
+    annihilators = _ANNIHILATORS[function.__name__] if function in (np.multiply, np.divide) else ()
+    if any(value.name and value.fill_value is not None or value.has_dropped for value in values):
         return list(values)
 
     def is_harmless(other: Value) -> bool:
         if other.name is None:
-            return _is_ordinary(other) or function is np.multiply and other.fill == 0
+            return _is_finite_nonzero(other) or function is np.multiply and other.fill_value == 0
         return function is np.multiply and (other.dtype.kind in "biu" or other.is_weak)
 
     return [
-        densified(program, own) if place in deciders and not is_harmless(values[1 - place]) else own
-        for place, own in enumerate(values)
+        densify(program, value) if index in annihilators and not is_harmless(values[1 - index]) else value
+        for index, value in enumerate(values)
     ]

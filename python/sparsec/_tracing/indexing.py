@@ -1,4 +1,12 @@
-"""Subscripts: views, gathers by arrays of integers, and the values that an array has once some of it is written."""
+"""Writes subscripts: reads of part of an array, and the new value of an array after part of it is written.
+
+An integer, `:` or `None` only makes a view, and adds nothing to the kernel. An array of integers makes a gather:
+
+```text
+a[:, 2]   ->   no statement; later reads are of a[i, 2]
+a[ids]    ->   let t[i, j] = a[ids[i], j]
+```
+"""
 
 import operator
 from collections.abc import Sequence
@@ -12,24 +20,24 @@ from .value import Size, Value, cast
 
 
 class Selection(NamedTuple):
-    """What a subscript picks."""
+    """A parsed subscript: a view, and the gathers to apply to that view."""
 
-    # All of it but the arrays.
+    # The array with the subscript's integers, `:` and `None` applied, but not its index arrays.
     view: Value
-    # The array for each of the view's axes that has one.
+    # The index array for each axis of `view` that has one.
     gathers: dict[int, Value]
-    # Where their axes stand in the result.
-    place: int
+    # The axis of the result at which the index arrays' broadcast axes start.
+    gather_axis: int
 
     def sizes(self) -> list[Size]:
         sizes = [size for axis, size in enumerate(self.view.sizes) if axis not in self.gathers]
-        sizes[self.place : self.place] = common_sizes(list(self.gathers.values())) if self.gathers else []
+        sizes[self.gather_axis : self.gather_axis] = common_sizes(list(self.gathers.values())) if self.gathers else []
         return sizes
 
     def read(self, statement: Statement, indices: Sequence[str]) -> str:
-        """The element of the result at these `indices`."""
+        """The text that reads the result's element at `indices`."""
         kept = [axis for axis in range(self.view.ndim) if axis not in self.gathers]
-        picked = slice(self.place, self.place + len(indices) - len(kept))
+        picked = slice(self.gather_axis, self.gather_axis + len(indices) - len(kept))
         subscripts = dict(zip(kept, [*indices[: picked.start], *indices[picked.stop :]]))
         for axis, ids in self.gathers.items():
             text = statement.read(ids, statement.broadcast(ids, indices[picked], self.sizes()[picked]))
@@ -38,49 +46,59 @@ class Selection(NamedTuple):
 
 
 def select(program: Program, value: Value, key: Sequence[Any]) -> Selection:
-    """Each array in the `key` is a `Value`."""
-    taken = sum(own is not None and own is not Ellipsis for own in key)
-    dots = [place for place, own in enumerate(key) if own is Ellipsis]
-    if taken > value.ndim or len(dots) > 1:
+    """Parses the subscript `value[key]` by NumPy's rules. Each index array in `key` is a `Value`."""
+    indexed_count = sum(item is not None and item is not Ellipsis for item in key)
+    ellipses = [position for position, item in enumerate(key) if item is Ellipsis]
+    if indexed_count > value.ndim or len(ellipses) > 1:
         raise IndexError(f"too many indices for an array of {value.ndim} dimensions")
-    picks = [place for place, own in enumerate(key) if not (own is None or own is Ellipsis or isinstance(own, slice))]
-    are_adjacent = not picks or picks[-1] - picks[0] < len(picks)
-    at = dots[0] if dots else len(key)
+    # The positions in `key` of the integers and index arrays, which NumPy calls advanced indices.
+    advanced = [
+        position
+        for position, item in enumerate(key)
+        if not (item is None or item is Ellipsis or isinstance(item, slice))
+    ]
+    are_adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
+    ellipsis_position = ellipses[0] if ellipses else len(key)
 
     axes: list[int | None] = []
     fixed: dict[int, int] = {}
     gathers: dict[int, Value] = {}
-    remaining, first_pick = iter(range(value.ndim)), None
-    for own in [*key[:at], *[slice(None)] * (value.ndim - taken), *key[at + 1 :]]:
-        if own is None:
+    remaining, first_advanced = iter(range(value.ndim)), None
+    for item in [
+        *key[:ellipsis_position],
+        *[slice(None)] * (value.ndim - indexed_count),
+        *key[ellipsis_position + 1 :],
+    ]:
+        if item is None:
             axes.append(None)
-        elif isinstance(own, slice):
-            if any(part is not None for part in (own.start, own.stop, own.step)):
+        elif isinstance(item, slice):
+            if any(part is not None for part in (item.start, item.stop, item.step)):
                 raise TraceError(
                     "sparsec cannot compile a slice other than `:`; slice before the call, or index by an array"
                 )
             axes.append(next(remaining))
         else:
-            first_pick = len(axes) if first_pick is None else first_pick
-            if isinstance(own, Value):
-                gathers[len(axes)] = own
+            first_advanced = len(axes) if first_advanced is None else first_advanced
+            if isinstance(item, Value):
+                gathers[len(axes)] = item
                 axes.append(next(remaining))
             else:
                 axis = next(remaining)
-                fixed[axis] = _coordinate(program, own, axis, value.shape[axis])
+                fixed[axis] = _coordinate(program, item, axis, value.shape[axis])
     view = value.view(axes, fixed)
     for axis, ids in gathers.items():
         if ids.dtype.kind == "b":
             raise TraceError("sparsec cannot index by a mask, since the shape would depend on it; use `np.where`")
-        if ids.dtype.kind not in "iu" or ids.fill is not None:
+        if ids.dtype.kind not in "iu" or ids.fill_value is not None:
             raise IndexError("an array that is an index must be dense and hold integers")
         if axis not in view.subscripts:
             raise TraceError("sparsec cannot gather along an axis that `None` or `keepdims` has added")
-    # As in NumPy, the axes of the integers come first unless their subscripts stand together.
-    return Selection(view, gathers, (first_pick or 0) if are_adjacent and gathers else 0)
+    # As in NumPy, the gathered axes go first in the result, unless all the integers and index arrays are adjacent.
+    return Selection(view, gathers, (first_advanced or 0) if are_adjacent and gathers else 0)
 
 
 def _coordinate(program: Program, number: Any, axis: int, size: int) -> int:
+    """Checks a constant subscript against `size`, and makes it non-negative. The trace then depends on the shape."""
     if isinstance(number, bool):
         raise TraceError("sparsec cannot index by a truth value")
     program.reads_a_shape = True
@@ -94,33 +112,38 @@ def gather(program: Program, selection: Selection) -> Value:
     if not selection.gathers:
         return table
     statement, indices = Statement(program), program.indices(len(sizes))
-    format = table.suited_format() if table.suited_format() in ("csr", "csc") and len(sizes) == table.ndim else None
-    fill = table.fill if len(selection.gathers) < table.ndim else None
-    result = statement.define(indices, sizes, selection.read(statement, indices), table.dtype, fill, format)
+    format = table.matching_format() if table.matching_format() in ("csr", "csc") and len(sizes) == table.ndim else None
+    fill_value = table.fill_value if len(selection.gathers) < table.ndim else None
+    result = statement.define(indices, sizes, selection.read(statement, indices), table.dtype, fill_value, format)
     mask = None if table.mask is None else gather(program, selection._replace(view=table.mask))
     return replace(result, drops_zeros=table.drops_zeros, mask=mask, has_dense_factor=table.has_dense_factor)
 
 
-def fitted(new: Value, sizes: Sequence[Size]) -> Value:
-    """`new`, once it is known to broadcast to these `sizes`."""
+def fit_to_sizes(new: Value, sizes: Sequence[Size]) -> Value:
+    """Checks that `new` broadcasts to `sizes`, and returns it without any surplus leading axes of size 1."""
     spare = max(new.ndim - len(sizes), 0)
     pairs = zip(reversed(new.sizes), reversed(sizes))
-    fits = all(own.value == 1 or own.value == size.value and Size.common([size, own]) for own, size in pairs)
+    fits = all(
+        new_size.value == 1 or new_size.value == size.value and Size.common([size, new_size])
+        for new_size, size in pairs
+    )
     if not fits or any(size != 1 for size in new.shape[:spare]):
         shape = tuple(size.value for size in sizes)
         raise ValueError(f"values of shape {new.shape} cannot be written to a place of shape {shape}")
     return new.view(range(spare, new.ndim))
 
 
-def overwritten(program: Program, old: Value, view: Value, new: Value) -> Value:
-    """`old`, with `new` in the part that `view`, a view of `old.unviewed()`, covers."""
+def overwrite(program: Program, old: Value, view: Value, new: Value) -> Value:
+    """The value of `old` after `new` is written to the part that `view` covers. `view` is of `old.placeholder()`."""
     if view.subscripts == tuple(range(view.ndim)) and new.shape == old.shape and new.name is not None:
         return new
     statement, indices = Statement(program), program.indices(old.ndim)
     along = [indices[view.subscripts.index(axis)] if axis in view.subscripts else "0" for axis in range(view.ndim)]
     fixed = zip(indices, view.subscripts, old.shape)
-    is_inside = [f"{index} == {own}" for index, own, size in fixed if isinstance(own, str) and size != 1]
-    # Where all of it is covered, `old` is read only for its sizes.
+    is_inside = [
+        f"{index} == {subscript}" for index, subscript, size in fixed if isinstance(subscript, str) and size != 1
+    ]
+    # If the view covers everything, the condition is constant, and `old` is read only to supply the sizes.
     choices = (
         cast(statement.read(new, statement.broadcast(new, along, view.sizes)), old.dtype),
         statement.read(old, indices),
@@ -129,8 +152,8 @@ def overwritten(program: Program, old: Value, view: Value, new: Value) -> Value:
     return statement.define(indices, old.sizes, expression, old.dtype)
 
 
-def scattered(program: Program, old: Value, key: Sequence[Any], terms: Value) -> Value:
-    """`old`, with each of the `terms` added at its place in `old[key]`."""
+def scatter_add(program: Program, old: Value, key: Sequence[Any], terms: Value) -> Value:
+    """The value of `old` after each of the `terms` is added to its element of `old[key]`, as by `np.add.at`."""
     statement = Statement(program)
 
     def addition(target: Value) -> str:

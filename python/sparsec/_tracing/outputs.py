@@ -1,4 +1,13 @@
-"""What a traced kernel's results are for: the function's own results, its updates, and its checks."""
+"""Maps between what a traced function returns and the flat list of results that its kernel has.
+
+`Collector` runs once, at the end of a trace, and lists the kernel's results. `Outputs` runs after each call, and
+converts them back. The results come in this order:
+
+    1. the arrays that the function returns, taken out of their tuples, lists and dicts
+    2. the operands of updates to `inout` arguments (see `updates`)
+    3. masks that say which entries SciPy would have dropped
+    4. one boolean for each run-time check
+"""
 
 import enum
 from collections import OrderedDict
@@ -8,30 +17,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
-from .._libraries import JAX, NUMBERS, NUMPY, SCIPY, SCIPY_MATRIX, TORCH, Kind
+from .._libraries import JAX, NUMBERS, NUMPY, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind
 from .._libraries.layout import Layout
 from .._libraries.numpy import to_array
 from .._tensor import Tensor, memory_of
-from .elementwise import on_its_mask
+from .elementwise import restrict_to_mask
 from .errors import TraceError, no_contents
 from .program import Program
 from .value import Value, is_half
 from .variable import Variable
 
-# Given the results and the caller's arrays.
+# Builds part of the function's return value, given the converted results and the caller's arrays.
 Builder = Callable[[Sequence[Any], Sequence[Any]], Any]
 
 _CONSTANTS = (*NUMBERS, str, bytes, type(None), type, np.dtype, np.generic, enum.Enum)
 
 
 class Result(NamedTuple):
-    """An array that a call makes, from the kernel's result of the same number."""
+    """How to convert the kernel's result with the same index into an array of the caller's library."""
 
-    kind: Kind
-    # The layout that it must have, where its format does not decide that.
+    kind: ArrayKind
+    # The layout that the array must have, or `None` to choose it from the result's format.
     layout: Layout | None = None
     is_tensor: bool = False
-    # The number of the kernel's result whose zeros say which entries are dropped: its own, or a mask's.
+    # Entries are dropped where the kernel's result with this index is zero. That is this result itself, or a mask.
     mask: int | None = None
 
     def write(self, tensor: _native.Tensor) -> Any:
@@ -47,7 +56,7 @@ class Result(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """An `Update`, whose operands are results."""
+    """An `Update` of the `inout` parameter `name`, with each operand given as the index of a result of the kernel."""
 
     name: str
     parameter: int
@@ -60,52 +69,57 @@ class Outputs(NamedTuple):
     results: Sequence[Result]
     build: Builder
     commits: Sequence[Commit]
-    # The number of a result of the kernel, and what to raise if it is true.
+    # For each run-time check, the index of a boolean result, and the error and message to raise if it is true.
     checks: Sequence[tuple[int, type[Exception], str]]
 
     def deliver(self, tensors: list[_native.Tensor], arrays: Sequence[Any]) -> Any:
-        """What the function returns, once its updates have been made."""
-        for number, error, message in self.checks:
-            if to_array(tensors[number]):
+        """Raises if a run-time check failed, applies the updates, and returns the function's value."""
+        for index, error, message in self.checks:
+            if to_array(tensors[index]):
                 raise error(message)
         results = []
-        for number, own in enumerate(self.results):
-            if own.mask is not None:
-                # No other handle may stay, or the arrays that the two share would be copied on their way out.
-                tensors[number] = tensors[number].retain(tensors[own.mask])
-            results.append(own.write(tensors[number]))
+        for index, result in enumerate(self.results):
+            if result.mask is not None:
+                # Replace the list's item. If the old tensor stayed alive, `write` would have to copy the arrays that
+                # the two share.
+                tensors[index] = tensors[index].retain(tensors[result.mask])
+            results.append(result.write(tensors[index]))
         if self.commits:
             self._commit(results, arrays)
         return self.build(results, arrays)
 
     def _commit(self, results: Sequence[Any], arrays: Sequence[Any]) -> None:
-        """All that could stop an update is found before the first is made."""
-        for number, name in {own.parameter: own.name for own in self.commits}.items():
-            _require_writable(name, arrays[number], [*arrays[:number], *arrays[number + 1 :]])
+        """Applies the updates to the caller's arrays. All are validated first, so that a failure changes nothing."""
+        for param_index, name in {commit.parameter: commit.name for commit in self.commits}.items():
+            _require_writable(name, arrays[param_index], [*arrays[:param_index], *arrays[param_index + 1 :]])
         for name, parameter, _, operands, indices in self.commits:
-            for place, axis in indices:
-                ids, size = np.asarray(results[operands[place]]), arrays[parameter].shape[axis]
+            for operand_index, axis in indices:
+                ids, size = np.asarray(results[operands[operand_index]]), arrays[parameter].shape[axis]
                 if len(outside := ids[(ids < -size) | (ids >= size)]):
                     raise ValueError(
                         f"the index {outside[0]} is out of range for axis {axis} of `{name}`, of size {size}"
                     )
         for _, parameter, replay, operands, _ in self.commits:
-            replay(arrays[parameter], *(results[own] for own in operands))
+            replay(arrays[parameter], *(results[index] for index in operands))
 
 
 def _require_writable(name: str, array: Any, others: Sequence[Any]) -> None:
+    """Raises unless the `inout` argument `array` can be written, and overlaps none of the `others`."""
     memory = memory_of(array)
-    is_repeated = any(size > 1 and not step for own in memory if own.size for size, step in zip(own.shape, own.strides))
-    if is_repeated or not all(own.flags.writeable for own in memory) or _is_frozen(array):
+    is_repeated = any(
+        size > 1 and not step for view in memory if view.size for size, step in zip(view.shape, view.strides)
+    )
+    if is_repeated or not all(view.flags.writeable for view in memory) or _is_inference_tensor(array):
         raise ValueError(f"`{name}` is named in `inout=`, but it is read-only, or is a broadcast of a smaller array")
     for other in others:
-        if other is array or any(_overlap(own, theirs) for own in memory for theirs in memory_of(other)):
+        if other is array or any(_overlap(view, other_view) for view in memory for other_view in memory_of(other)):
             raise ValueError(
                 f"`{name}` is named in `inout=`, but shares memory with another operand; pass a copy of that"
             )
 
 
-def _is_frozen(array: Any) -> bool:
+def _is_inference_tensor(array: Any) -> bool:
+    """Whether `array` is a PyTorch inference tensor, which cannot be changed outside inference mode."""
     if not hasattr(array, "is_inference"):
         return False
     import torch
@@ -121,7 +135,7 @@ def _overlap(first: Any, second: Any) -> bool:
 
 
 class Collector:
-    """Lists the kernel's results."""
+    """Lists the kernel's results at the end of a trace, and chooses a format for each."""
 
     def __init__(
         self,
@@ -130,16 +144,16 @@ class Collector:
         changed: Sequence[tuple[int, str, Variable]],
         wants_tensors: bool,
     ) -> None:
-        """`changed` has the number, the name and the variable of each parameter that the function has changed."""
+        """`changed` has the index, the name and the variable of each parameter that the function has changed."""
         self._program, self._variable_of = program, variable_of
         self._changed, self._wants_tensors = changed, wants_tensors
         self._returned: list[Variable] = []
 
     def _builder(self, returned: Any) -> Builder:
-        """What puts the results of a call together as `returned` is."""
+        """Collects the arrays in `returned`, and returns a function that rebuilds it from a call's results."""
         container = type(returned)
         if container in (dict, OrderedDict):
-            items = [(key, self._builder(own)) for key, own in returned.items()]
+            items = [(key, self._builder(item)) for key, item in returned.items()]
             return lambda *call: container((key, build(*call)) for key, build in items)
         if issubclass(container, tuple) or container is list:
             make, parts = getattr(container, "_make", container), list(map(self._builder, returned))
@@ -149,58 +163,65 @@ class Collector:
         if issubclass(container, _CONSTANTS):
             return lambda *_: returned
         variable = self._variable_of(returned)
-        if numbers := [number for number, _, own in self._changed if own is variable]:
+        # A changed argument that is returned is copied from the caller's array after the update.
+        if param_indices := [param_index for param_index, _, changed in self._changed if changed is variable]:
             copy = "clone" if variable.kind.library is TORCH else "copy"
-            return lambda _, arrays: getattr(arrays[numbers[0]], copy)()
-        place = len(self._returned)
+            return lambda _, arrays: getattr(arrays[param_indices[0]], copy)()
+        result_index = len(self._returned)
         self._returned.append(variable)
-        return lambda results, _: results[place]
+        return lambda results, _: results[result_index]
 
     def finish(self, returned: Any, formats: str | Sequence[str | None] | None) -> tuple[str, Outputs]:
-        """The kernel's text, and what becomes of its results."""
+        """Returns the kernel's text, and the `Outputs` that convert its results."""
         build = self._builder(returned)
         count = len(self._returned)
         formats = [formats] * count if formats is None or isinstance(formats, str) else formats
         if len(formats) != count:
             raise ValueError(f"`out_format` has {len(formats)} formats, but the function returns {count} arrays")
-        planned = [self._plan(own.value, own.kind, format) for own, format in zip(self._returned, formats)]
+        entries = [
+            self._choose_format(variable.value, variable.kind, format)
+            for variable, format in zip(self._returned, formats)
+        ]
         commits = []
-        for number, name, variable in self._changed:
+        for index, name, variable in self._changed:
             for update in variable.updates:
-                places = range(len(planned), len(planned) + len(update.operands))
-                commits.append(Commit(name, number, update.replay, places, update.indices))
-                planned += [_operand(*own) for own in update.operands]
-        values, texts = [own[0] for own in planned], [own[1] for own in planned]
+                result_indices = range(len(entries), len(entries) + len(update.operands))
+                commits.append(Commit(name, index, update.replay, result_indices, update.indices))
+                entries += [_update_operand(*operand) for operand in update.operands]
+        values, result_formats = [entry[0] for entry in entries], [entry[1] for entry in entries]
         results = []
-        for number, (value, format, result) in enumerate(planned):
-            # Under an `implicitVal`, an absent entry is no zero.
+        for index, (value, format, result) in enumerate(entries):
+            # A format with an `implicitVal` has another fill value, so dropping a zero would change the array.
             can_drop = format != "dense" and "implicitVal" not in format
             if can_drop and value.mask is not None and value.is_sparse:
                 result = result._replace(mask=len(values))
                 values.append(value.mask)
-                texts.append(format)
-            elif can_drop and value.mask is not None and value.fill is None:
-                values[number] = on_its_mask(self._program, value, format)
-            results.append(result._replace(mask=number) if can_drop and value.drops_zeros else result)
-        checks = [(len(values) + place, *own[1:]) for place, own in enumerate(self._program.checks)]
-        # A kernel needs a result.
-        values += [own.is_found for own in self._program.checks] or [Value.constant(False)] * (not values)
-        texts += ["dense"] * (len(values) - len(texts))
-        return self._program.source(values, texts), Outputs(results, build, commits, checks)
+                result_formats.append(format)
+            elif can_drop and value.mask is not None and value.fill_value is None:
+                values[index] = restrict_to_mask(self._program, value, format)
+            results.append(result._replace(mask=index) if can_drop and value.drops_zeros else result)
+        checks = [(len(values) + offset, *check[1:]) for offset, check in enumerate(self._program.checks)]
+        # A kernel must have at least one result, so add a dummy if there is none.
+        values += [check.has_failed for check in self._program.checks] or [Value.constant(False)] * (not values)
+        result_formats += ["dense"] * (len(values) - len(result_formats))
+        return self._program.source(values, result_formats), Outputs(results, build, commits, checks)
 
-    def _plan(self, value: Value, kind: Kind, asked: str | None) -> tuple[Value, str, Result]:
-        is_scipys = kind.library is not TORCH and kind.library is not JAX
-        # PyTorch and JAX hold a product with a dense operand as a sparse array if it is spelled as a sum.
-        is_product = not is_scipys and value.has_dense_factor and not value.is_sparse
-        if not value.ndim or asked is None and (kind.layout is None or is_product):
+    def _choose_format(self, value: Value, kind: ArrayKind, requested: str | None) -> tuple[Value, str, Result]:
+        """Chooses the format of a returned array, and how to convert it. `requested` is its `out_format`, if any."""
+        is_numpy_or_scipy = kind.library is not TORCH and kind.library is not JAX
+        # A matrix product with a dense operand is always dense, though PyTorch and JAX keep it sparse when it is
+        # written as a sum of products.
+        is_product = not is_numpy_or_scipy and value.has_dense_factor and not value.is_sparse
+        if not value.ndim or requested is None and (kind.layout is None or is_product):
             return value, "dense", Result(kind)
-        format = asked or _format_for(value, kind)
-        if is_scipys and is_half(value.dtype) and format != "dense" and not self._wants_tensors:
+        format = requested or _format_for(value, kind)
+        if is_numpy_or_scipy and is_half(value.dtype) and format != "dense" and not self._wants_tensors:
             raise TraceError(f"SciPy has no sparse arrays of {value.dtype}; convert the result by `astype(np.float32)`")
-        return value, format, Result(kind, None if asked else kind.layout, self._wants_tensors)
+        return value, format, Result(kind, None if requested else kind.layout, self._wants_tensors)
 
 
-def _format_for(value: Value, kind: Kind) -> str:
+def _format_for(value: Value, kind: ArrayKind) -> str:
+    """The format of a sparse result for which the user has not asked for one."""
     format, layout = value.sparse_format(), kind.layout
     assert layout
     if (
@@ -208,10 +229,10 @@ def _format_for(value: Value, kind: Kind) -> str:
         and value.has_dropped
         and format not in ("csr", "csc", "coo", "dcsr", "dcsc")
     ):
-        # Blocks, diagonals and groups would keep some of the zeros that SciPy drops.
+        # Blocked, diagonal and N:M formats store padding, and so would keep some of the zeros that SciPy drops.
         return format if layout.name == format[:3] == "bsr" else "csr" if value.ndim == 2 else "coo"
     if (
-        value.suited_format()
+        value.matching_format()
         or layout.has_blocks
         or layout.is_plain
         and (kind.library is not JAX or layout.name != "coo")
@@ -220,6 +241,6 @@ def _format_for(value: Value, kind: Kind) -> str:
     return layout.format(value.ndim)
 
 
-def _operand(value: Value, kind: Kind) -> tuple[Value, str, Result]:
-    """A sparse one has the very layout that the library was found to take."""
+def _update_operand(value: Value, kind: ArrayKind) -> tuple[Value, str, Result]:
+    """Like `Collector._choose_format`, for an update's operand. It keeps the exact layout that the probe accepted."""
     return value, kind.layout.format(value.ndim) if kind.layout else "dense", Result(kind, kind.layout)

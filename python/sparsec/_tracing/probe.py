@@ -1,6 +1,7 @@
-"""Asks a library what an operation gives, by running it on small samples of its operands.
+"""Finds out what a library's operation returns, by running it on small samples of its operands.
 
-So the type, the class and the layout of a result, and whether it is a view, are the library's own and need no table.
+The dtype, the class and the layout of a result, and whether it is a view, follow rules that differ between libraries
+and between their versions. Asking the library itself is always right, and needs no table of those rules.
 """
 
 import os
@@ -12,84 +13,99 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._elements import DType
-from .._libraries import JAX, SCIPY, SCIPY_MATRIX, TORCH, Kind, library_of
+from .._libraries import JAX, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind, library_of
 from .._libraries.torch import numpy_dtype
 from .variable import Variable
 
 Sampler = Callable[[Variable], Any]
 
-# The filters of `warnings` belong to the whole process.
-_QUIET = threading.RLock()
+# The filters of `warnings` are global, so only one thread may change them at a time. The lock is held across a fork, so
+# that the child does not inherit it from a thread that it lacks.
+_WARNINGS_LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_QUIET.acquire, after_in_parent=_QUIET.release, after_in_child=_QUIET.release)
+    os.register_at_fork(
+        before=_WARNINGS_LOCK.acquire, after_in_parent=_WARNINGS_LOCK.release, after_in_child=_WARNINGS_LOCK.release
+    )
 
 
 class Outcome(NamedTuple):
-    # `None` where the result is no array.
-    kind: Kind | None
+    """What a probe learnt about an operation's result."""
+
+    # `None` if the result is not an array or a number.
+    kind: ArrayKind | None
     dtype: DType | None = None
     shape: tuple[int, ...] = ()
-    # The operand whose memory it has, and whether it is that very object.
+    # The operand with which the result shares memory, if any, and whether the result is that very object.
     base: Variable | None = None
     is_base: bool = False
+    # Whether SciPy removed the explicit zeros from the result.
     drops_zeros: bool = False
 
 
 def quietly(work: Callable[[], Any]) -> Any:
-    with _QUIET, warnings.catch_warnings(), np.errstate(all="ignore"):
+    """Calls `work` with warnings and NumPy's floating-point errors silenced."""
+    with _WARNINGS_LOCK, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         return work()
 
 
 def variables_in(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Variable]:
-    return [own for own in (*args, *kwargs.values()) if isinstance(own, Variable)]
+    return [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Variable)]
 
 
 def probe(
     plain: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], sampler: Sampler
 ) -> Outcome | Exception:
-    """What `plain` gives with a sample for each variable, or what it raises. Of several results it takes the first."""
+    """Runs `plain` with a sample in place of each variable. Returns the outcome, or the exception that was raised.
+
+    If the operation returns a tuple, the outcome describes its first item.
+    """
     variables, outcomes = variables_in(args, kwargs), []
 
     def run() -> None:
-        samples = {own: sampler(own) for own in variables}
+        samples = {variable: sampler(variable) for variable in variables}
 
-        def sampled(own: Any) -> Any:
-            return samples[own] if isinstance(own, Variable) else own
+        def to_sample(arg: Any) -> Any:
+            return samples[arg] if isinstance(arg, Variable) else arg
 
-        result = plain(*map(sampled, args), **{name: sampled(own) for name, own in kwargs.items()})
-        outcomes.append(_described(result[0] if isinstance(result, tuple) else result, samples))
+        result = plain(*map(to_sample, args), **{name: to_sample(arg) for name, arg in kwargs.items()})
+        outcomes.append(_describe(result[0] if isinstance(result, tuple) else result, samples))
 
-    def abstractly() -> None:
+    def run_abstractly() -> None:
         import jax
 
-        # JAX would compile each operation in order to run it.
+        # Evaluate shapes and types only, since JAX would compile each operation in order to run it.
         jax.eval_shape(run)
 
     try:
-        quietly(abstractly if any(own.kind.library is JAX for own in variables) else run)
+        quietly(run_abstractly if any(variable.kind.library is JAX for variable in variables) else run)
     except Exception as error:  # noqa: BLE001  The libraries refuse with errors of every class.
         return error
     return outcomes[0]
 
 
-def _described(result: Any, samples: Mapping[Variable, Any]) -> Outcome:
+def _describe(result: Any, samples: Mapping[Variable, Any]) -> Outcome:
     if (library := library_of(type(result))) is None:  # type: ignore[arg-type]
         return Outcome(None)
-    kind = Kind.of(result, library)
+    kind = ArrayKind.of(result, library)
     if kind.is_number:
         return Outcome(kind, np.dtype(type(result)))
     dtype = numpy_dtype(result.dtype) if library is TORCH else np.dtype(result.dtype)
-    # NumPy wraps what it does not know, and PyTorch adds blocks as though they were numbers.
+    # Two cases count as refusals: NumPy wraps an unknown operand in an object array, and PyTorch can make a malformed
+    # tensor by adding blocks as though they were numbers.
     if dtype.kind == "O" or kind.layout and kind.layout.dense < 0:
         raise TypeError("the library would not make a valid array")
     values = library.memory(result)[:1]
 
     def is_shared(sample: Any) -> bool:
-        own = library_of(type(sample))  # type: ignore[arg-type]
-        return sample is result or any(map(np.may_share_memory, values, own.memory(sample) if own else []))
+        sample_library = library_of(type(sample))  # type: ignore[arg-type]
+        return sample is result or any(
+            map(np.may_share_memory, values, sample_library.memory(sample) if sample_library else [])
+        )
 
-    base = None if kind.is_scalar else next((own for own, sample in samples.items() if is_shared(sample)), None)
-    # SciPy's samples store only zeros.
-    drops_zeros = (library is SCIPY or library is SCIPY_MATRIX) and all(own.all() for own in values)
+    base = (
+        None if kind.is_scalar else next((variable for variable, sample in samples.items() if is_shared(sample)), None)
+    )
+    # SciPy's samples store only zeros, so a result that stores no zero has dropped them.
+    drops_zeros = (library is SCIPY or library is SCIPY_MATRIX) and all(array.all() for array in values)
     return Outcome(kind, dtype, tuple(result.shape), base, base is not None and samples[base] is result, drops_zeros)

@@ -1,4 +1,14 @@
-"""The kernel that a trace is writing. Each operation is a `let`, which the compiler merges into its users."""
+"""Builds the `.sparse` text of the kernel while a function is traced.
+
+Each operation becomes one `let`. That costs nothing, since the compiler inlines a `let` into its users where it can. At
+the end, `Program.source` drops the unused ones, and turns a `let` that is only returned into an assignment:
+
+```text
+let t[i] = sum[j](a[i, j] * x[j])           let t[i] = sum[j](a[i, j] * x[j])
+let t1[i] = -x[i]                     ->    out[i] = 2.0 * t[i]
+let t2[i] = 2.0 * t[i]   (returned)
+```
+"""
 
 import itertools
 import re
@@ -15,11 +25,12 @@ from .value import Size, Value, cast, is_half, literal
 
 _RESERVED = {"kernel", "format", "let", "static", "inout", "inf", "sum", "prod", "min", "max", "any", "all"}
 
-# A format's name, or its body. Anything more would be read as part of the signature.
+# Matches a format's name or its `{ ... }` body. Any other text from `out_format` would be parsed as part of the
+# signature.
 _FORMAT = re.compile(r"\w+(<[\d, ]*>)?|\{[^{}/]*\}")
 
 
-class Described(Protocol):
+class OperandInfo(Protocol):
     """What tracing needs to know of an operand."""
 
     @property
@@ -33,15 +44,19 @@ class Described(Protocol):
 
 
 class Formula(NamedTuple):
-    """A Python number that follows from the arguments. Python works it out for each call, so it has Python's range and types."""
+    """A Python number that is computed from the arguments, such as `1 - damping`.
+
+    Python evaluates it before each call and passes it as a parameter, so it follows Python's rules for range and type.
+    """
 
     operator: Callable[..., Any]
-    # Each is the number of an earlier parameter, or else a constant.
+    # Each operand is `(index, _)` for the earlier parameter with that index, or `(None, constant)`.
     operands: Sequence[tuple[int | None, Any]]
+    # The type that the result had when it was traced, which the kernel's parameter assumes.
     traced_type: type | None = None
 
     def evaluate(self, arguments: Sequence[Any]) -> Any:
-        result = self.operator(*(own if number is None else arguments[number] for number, own in self.operands))
+        result = self.operator(*(constant if index is None else arguments[index] for index, constant in self.operands))
         if self.traced_type not in (None, type(result)) or type(result) is int and not -(2**63) <= result < 2**63:
             raise TraceError(
                 f"`{self.operator.__name__}` of Python numbers gives one of more than 64 bits, or of another type than "
@@ -54,7 +69,7 @@ class _Parameter(NamedTuple):
     value: Value
     format: str
     is_static: bool
-    # What the caller has in this call.
+    # The caller's object in the call that is being traced.
     array: Any
 
 
@@ -65,7 +80,10 @@ class _Let(NamedTuple):
 
 
 class _Stored(NamedTuple):
-    """A temporary that is a result of the kernel. Only those can be scattered into, or have a pattern of their own."""
+    """A temporary that is declared as an extra result of the kernel.
+
+    Unlike a `let`, a result can be the target of a scatter, and can be given a format.
+    """
 
     value: Value
     format: str
@@ -74,66 +92,81 @@ class _Stored(NamedTuple):
 
 
 class Check(NamedTuple):
-    """A fault in the values that the library would refuse, or would answer in a way of its own."""
+    """A run-time check for values that the library would reject, or would treat differently from the kernel."""
 
-    is_found: Value
+    # A boolean scalar. The call raises if it is true.
+    has_failed: Value
     error: type[Exception]
     message: str
 
 
 class Program:
+    """The kernel under construction: its parameters, its temporaries, and the checks that a call must make."""
+
     def __init__(self, name: str) -> None:
-        self._name = _spelled(name, "traced")
+        self._name = _identifier(name, "traced")
         self._taken = set(_RESERVED)
         self._parameters: list[_Parameter] = []
         self._temporaries: dict[str, _Let | _Stored] = {}
         self._indices: list[str] = []
+        # By the `id` of a captured array: its parameter, the array, and a copy with which to detect changes.
         self._captures: dict[int, tuple[Value, Any, _native.Tensor]] = {}
+        # These three become the fields of `Trace` with the same names.
         self.captured: list[Any] = []
         self.ranges: list[tuple[int, DType]] = []
         self.nonempty: list[tuple[int, int]] = []
         self.checks: list[Check] = []
+        # Whether the function has seen an array's size, so that the trace holds only for these exact shapes.
         self.reads_a_shape = False
-        # Whether a sparse value is taken to become dense only because a scalar is not known, as in `a > t` or `a ** p`.
-        self.wants_a_scalar = False
+        # Whether a sparse value is assumed to become dense only because a scalar's value is unknown, as in `a > t` or
+        # `a ** p`. Tracing with that scalar as a constant may keep it sparse.
+        self.needs_scalar_value = False
+        # False once the trace has ended, after which its proxies must not be used.
         self.is_open = True
 
-    def _fresh(self, stem: str) -> str:
-        numbered = (f"{stem}{number}" for number in itertools.count(1))
-        name = next(own for own in itertools.chain([stem], numbered) if own not in self._taken)
+    def _fresh_name(self, stem: str) -> str:
+        numbered = (f"{stem}{suffix}" for suffix in itertools.count(1))
+        name = next(candidate for candidate in itertools.chain([stem], numbered) if candidate not in self._taken)
         self._taken.add(name)
         return name
 
     def indices(self, count: int) -> list[str]:
+        """The names of the first `count` index variables. All statements use the same names."""
         while len(self._indices) < count:
-            self._indices.append(self._fresh("ijklmnpqr"[len(self._indices) % 9]))
+            self._indices.append(self._fresh_name("ijklmnpqr"[len(self._indices) % 9]))
         return self._indices[:count]
 
-    def parameter(self, name: str, operand: Described, array: Any, is_static: bool = False) -> Value:
-        name, number = self._fresh(_spelled(name, "operand")), len(self._parameters)
-        sizes = (Size(size, self._fresh(f"{name}_{axis}"), (number, axis)) for axis, size in enumerate(operand.shape))
+    def parameter(self, name: str, operand: OperandInfo, array: Any, is_static: bool = False) -> Value:
+        name, param_index = self._fresh_name(_identifier(name, "operand")), len(self._parameters)
+        sizes = (
+            Size(size, self._fresh_name(f"{name}_{axis}"), (param_index, axis))
+            for axis, size in enumerate(operand.shape)
+        )
         dtype, is_sparse = DTYPES[operand.element], not operand.is_dense and "implicitVal" not in operand.format
-        fill, format = (dtype.type(0), operand.format) if is_sparse else (None, None)
-        value = Value(name, tuple(range(len(operand.shape))), tuple(sizes), dtype, type(array) in NUMBERS, fill, format)
+        fill_value, format = (dtype.type(0), operand.format) if is_sparse else (None, None)
+        value = Value(
+            name, tuple(range(len(operand.shape))), tuple(sizes), dtype, type(array) in NUMBERS, fill_value, format
+        )
         value = replace(value, may_be_absent=is_sparse)
         self._parameters.append(_Parameter(value, operand.format, is_static, array))
         return value
 
-    def number_of(self, value: Value) -> int | None:
-        """That of the parameter of which `value` is a view, if it is one."""
-        return next((number for number, own in enumerate(self._parameters) if own.value.name == value.name), None)
+    def parameter_index(self, value: Value) -> int | None:
+        """The index of the parameter of which `value` is a view, or `None` if it is not a view of a parameter."""
+        return next((index for index, param in enumerate(self._parameters) if param.value.name == value.name), None)
 
     def capture(self, array: Any) -> Value:
-        """A further parameter, which each call reads from `array`."""
+        """Adds a parameter for an array that is not traced, such as one that the function made. Each call passes it."""
         if id(array) not in self._captures:
-            operand = read(array, keeps=True)
+            operand = read(array, copies_indices=True)
             self._captures[id(array)] = self.parameter("captured", operand, array), array, operand.copy()
             self.captured.append(array)
-        return self._unchanged(*self._captures[id(array)])
+        return self._require_unchanged(*self._captures[id(array)])
 
     @staticmethod
-    def _unchanged(value: Value, array: Any, as_it_was: _native.Tensor) -> Value:
-        if not read(array).is_identical_to(as_it_was):
+    def _require_unchanged(value: Value, array: Any, snapshot: _native.Tensor) -> Value:
+        """Returns `value`, after checking that the captured `array` still equals its `snapshot`."""
+        if not read(array).is_identical_to(snapshot):
             raise TraceError(
                 "the function changes an array that is not traced after it has used it. Change a copy, or make the "
                 "array an argument and name it in `inout=`"
@@ -141,65 +174,71 @@ class Program:
         return value
 
     def derive(self, operator: Callable[..., Any], values: Sequence[Value]) -> Value:
-        """A further parameter: the Python number that `operator` makes of these parameters and constants."""
-        formula = Formula(operator, [(self.number_of(own), own.fill) for own in values])
-        number = formula.evaluate([own.array for own in self._parameters])
+        """Adds a parameter for the Python number `operator(*values)`. Each value is a parameter or a constant."""
+        formula = Formula(operator, [(self.parameter_index(value), value.fill_value) for value in values])
+        number = formula.evaluate([param.array for param in self._parameters])
         self.captured.append(formula._replace(traced_type=type(number)))
         return self.parameter("derived", read(number), number)
 
     def require_range(self, value: Value, dtype: DType) -> None:
-        """Where `value` is a Python integer, sees that it fits `dtype`."""
+        """If `value` is a Python integer, ensures that it fits `dtype`, as NumPy does.
+
+        A constant is checked now, a parameter before each call, and a computed value by the kernel.
+        """
         if not value.is_weak or dtype.kind not in "iu" or value.dtype.kind not in "iu":
             return
         if value.name is None:
-            check_range(value.fill, dtype)
-        elif (number := self.number_of(value)) is not None:
-            self.ranges.append((number, dtype))
+            check_range(value.fill_value, dtype)
+        elif (param_index := self.parameter_index(value)) is not None:
+            self.ranges.append((param_index, dtype))
         elif dtype != value.dtype:
             statement = Statement(self)
             changes = f"{statement.read(value, [], dtype)} != {statement.read(value, [])}"
-            is_found = statement.define([], [], changes, DTYPES["bool"])
-            self.checks.append(Check(is_found, OverflowError, f"an integer is out of bounds for {dtype}"))
+            has_failed = statement.define([], [], changes, DTYPES["bool"])
+            self.checks.append(Check(has_failed, OverflowError, f"an integer is out of bounds for {dtype}"))
 
     def require_elements(self, size: Size) -> None:
-        """Sees that an axis which `min` or `max` reduces is not empty."""
+        """Has each call check that an axis of this `size`, which `min` or `max` reduces, is not empty."""
         if size.source and size.value != 1 and size.source not in self.nonempty:
             self.nonempty.append(size.source)
 
     def source(self, results: Sequence[Value], formats: Sequence[str]) -> str:
-        """The whole kernel, with only the temporaries that these `results` need. Those that are stored are further results."""
+        """The kernel's text, with only the temporaries that `results` need.
+
+        Stored temporaries follow as extra results.
+        """
         for capture in self._captures.values():
-            self._unchanged(*capture)
-        names = [own.name for own in results]
+            self._require_unchanged(*capture)
+        names = [result.name for result in results]
         read: set[str] = set()
         temporaries: dict[str, _Let | _Stored] = {}
-        for name, own in reversed(self._temporaries.items()):
+        for name, temporary in reversed(self._temporaries.items()):
             if name in read or name in names:
-                temporaries[name] = own
-                read |= own.reads
+                temporaries[name] = temporary
+                read |= temporary.reads
         declared, assignments = [], []
         for value, format in zip(results, formats, strict=True):
             if not _FORMAT.fullmatch(format.strip()):
                 raise ValueError(f"{format!r} is not a format, such as 'csr' or 'bsr<4, 4>'")
-            # A result that nothing else reads takes the place of its `let`.
-            is_its_own = value.name not in read and names.count(value.name) == 1
+            # If nothing else reads a result's `let`, assign its expression to the result directly.
+            is_only_returned = value.name not in read and names.count(value.name) == 1
             let = temporaries.get(value.name or "")
-            if isinstance(let, _Let) and is_its_own and value.subscripts == tuple(range(value.ndim)):
+            if isinstance(let, _Let) and is_only_returned and value.subscripts == tuple(range(value.ndim)):
                 indices, expression, _ = let
                 del temporaries[value.name or ""]
             else:
                 indices = self.indices(value.ndim)
                 expression = Statement(self).read(value, indices)
-            name = self._fresh("out")
+            name = self._fresh_name("out")
             declared.append(f"{name}: {_type(value, format)}")
             assignments.append(f"{_element(name, indices)} = {expression}")
         body: list[str] = []
-        for name, own in reversed(temporaries.items()):
-            if isinstance(own, _Let):
-                body.append(f"let {_element(name, own.indices)} = {own.expression}")
+        for name, temporary in reversed(temporaries.items()):
+            if isinstance(temporary, _Let):
+                body.append(f"let {_element(name, temporary.indices)} = {temporary.expression}")
             else:
-                declared.append(f"{name}: {_type(own.value, own.format)}")
-                body += own.statements
+                declared.append(f"{name}: {_type(temporary.value, temporary.format)}")
+                body += temporary.statements
         parameters = [
             f"{'static ' if is_static else ''}{value.name}: {_type(value, format)}"
             for value, format, is_static, _ in self._parameters
@@ -209,33 +248,36 @@ class Program:
 
 
 class Statement:
-    """One temporary on its way into a program."""
+    """Builds the definition of one temporary: `read` gives the text of each operand, and `define` adds the statement."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
         self._reads: set[str] = set()
         self._may_be_absent = False
+        # The subscripts that the reads have used.
         self.used: set[str] = set()
 
     def read(self, value: Value, subscripts: Sequence[str], dtype: DType | None = None) -> str:
-        """The element of `value` with one of the `subscripts` for each axis, as a number of type `dtype`."""
+        """The text that reads `value` at `subscripts`, one for each axis, and casts it to `dtype`."""
         dtype = value.dtype if dtype is None else dtype
         if value.name is None:
-            return literal(value.fill, dtype)
-        own = [subscripts[axis] if isinstance(axis, int) else axis for axis in value.subscripts]
-        self.used.update(own)
+            return literal(value.fill_value, dtype)
+        tensor_subscripts = [subscripts[axis] if isinstance(axis, int) else axis for axis in value.subscripts]
+        self.used.update(tensor_subscripts)
         self._reads.add(value.name)
         self._may_be_absent |= value.may_be_absent
-        text = _element(value.name, own)
-        # A `let` of half precision holds `f32`, where the libraries round after each operation.
+        text = _element(value.name, tensor_subscripts)
+        # The language keeps a half-precision `let` in `f32`, whereas the libraries round after each operation.
         if is_half(value.dtype) and isinstance(self._program._temporaries.get(value.name), _Let):
             text = cast(text, value.dtype)
         return text if dtype == value.dtype else cast(text, dtype)
 
     def broadcast(self, value: Value, indices: Sequence[str], sizes: Sequence[Size]) -> list[str]:
-        """The subscripts of `value`, whose axes meet the last of these `indices`."""
+        """The subscripts with which to read `value` when it is broadcast to `sizes`, aligned at the last axis."""
         pairs = list(zip(indices, sizes))[len(sizes) - value.ndim :]
-        return [index if own.value == size.value else "0" for own, (index, size) in zip(value.sizes, pairs)]
+        return [
+            index if value_size.value == size.value else "0" for value_size, (index, size) in zip(value.sizes, pairs)
+        ]
 
     def define(
         self,
@@ -243,26 +285,36 @@ class Statement:
         sizes: Sequence[Size],
         expression: str,
         dtype: DType,
-        fill: Any = None,
+        fill_value: Any = None,
         format: str | None = None,
     ) -> Value:
-        # The language computes with narrower integers in 32 bits, where NumPy wraps them.
+        """Adds `let t[indices] = expression`, and returns its value. Indices that no read used are left out."""
+        # The language computes with 8- and 16-bit integers in 32 bits, whereas NumPy wraps after each operation.
         if dtype.kind in "iu" and dtype.itemsize < 4:
             expression = cast(expression, dtype)
-        name, axes = self._program._fresh("t"), [axis for axis, index in enumerate(indices) if index in self.used]
+        name, axes = self._program._fresh_name("t"), [axis for axis, index in enumerate(indices) if index in self.used]
         self._program._temporaries[name] = _Let([indices[axis] for axis in axes], expression, self._reads)
-        return Value(name, tuple(axes), tuple(sizes), dtype, False, fill, format, may_be_absent=self._may_be_absent)
+        return Value(
+            name, tuple(axes), tuple(sizes), dtype, False, fill_value, format, may_be_absent=self._may_be_absent
+        )
 
     def define_stored(self, start: Value, format: str, *additions: Callable[[Value], str]) -> Value:
-        """A copy of `start` in `format`, and then the statements that the `additions` make for that copy."""
-        name, indices = self._program._fresh("t"), self._program.indices(start.ndim)
+        """Adds a stored temporary in `format`, initialised from `start`.
+
+        Each of the `additions` takes the temporary, and returns the text of a further statement that updates it.
+        """
+        name, indices = self._program._fresh_name("t"), self._program.indices(start.ndim)
         value = Value(name, tuple(range(start.ndim)), start.sizes, start.dtype)
-        statements = [f"{_element(name, indices)} = {self.read(start, indices)}", *(own(value) for own in additions)]
+        statements = [
+            f"{_element(name, indices)} = {self.read(start, indices)}",
+            *(addition(value) for addition in additions),
+        ]
         self._program._temporaries[name] = _Stored(value, format, statements, self._reads)
         return value
 
 
-def _spelled(name: str, otherwise: str) -> str:
+def _identifier(name: str, otherwise: str) -> str:
+    """`name` if it is a valid identifier in the language, and `otherwise` if not."""
     return name if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and name not in _RESERVED else otherwise
 
 

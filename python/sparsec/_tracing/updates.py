@@ -1,8 +1,15 @@
-"""Changes in place.
+"""Traces changes in place: `+=`, assignment to a subscript, `out=`, `np.add.at` and PyTorch's methods such as `add_`.
 
-A kernel never writes to an argument. A change gives a variable a new value, which the rest of the function reads. For an
-argument it also notes an `Update`, whose operands the kernel computes, and which the library itself then makes. So an update
-costs what it touches, works with any strides, and is not made at all if the call fails.
+A kernel never writes to an argument. A change gives the variable a new value, which the rest of the function reads. For
+an `inout` argument it also records an `Update`: the kernel computes the update's operands, and afterwards the library
+itself applies it to the caller's array.
+
+```text
+np.add.at(w, ids, 2 * g)   ->   the kernel returns ids and 2 * g; then Python runs np.add.at(w, ...) with those
+```
+
+So an update costs only as much as the entries that it touches, works with any strides, and is not made at all if the
+call fails.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from .._libraries import JAX, NUMPY, NUMPY_MATRIX, TORCH, Kind
+from .._libraries import JAX, NUMPY, NUMPY_MATRIX, TORCH, ArrayKind
 from . import elementwise, indexing
 from .errors import TraceError, unsupported
 from .meanings import meanings_for
@@ -24,8 +31,9 @@ _INT64 = np.dtype(np.int64)
 
 
 def require_permission(target: Variable) -> None:
-    if target.root.protection:
-        raise TraceError(target.root.protection)
+    """Raises if `target` is, or is a view of, an array that the function may not change."""
+    if target.root.write_error:
+        raise TraceError(target.root.write_error)
 
 
 def _require_dense(target: Variable, title: str) -> None:
@@ -40,18 +48,21 @@ def _meanings(target: Variable) -> Numpy:
     return meanings_for([target.kind])(target.program, None, lambda: None)
 
 
-def _converted(target: Variable, value: Value) -> Value:
-    target.program.require_range(value, target.outline.dtype)
-    return elementwise.astype(target.program, value, target.outline.dtype).as_dense()
+def _cast_for_target(target: Variable, value: Value) -> Value:
+    """`value` as a dense value of the target's dtype."""
+    target.program.require_range(value, target.last_value.dtype)
+    return elementwise.astype(target.program, value, target.last_value.dtype).as_dense()
 
 
-def _dense_kind(target: Variable) -> Kind:
-    return Kind(TORCH if target.kind.library is TORCH else NUMPY)
+def _dense_kind(target: Variable) -> ArrayKind:
+    return ArrayKind(TORCH if target.kind.library is TORCH else NUMPY)
 
 
 def _require_same_kind(target: Variable, new: Value) -> None:
+    """Raises unless `new` can be cast to the target's dtype without going down the order bool, int, float, complex."""
     kinds = [
-        "f" if own.kind == "V" else "i" if own.kind == "u" else own.kind for own in (new.dtype, target.outline.dtype)
+        "f" if dtype.kind == "V" else "i" if dtype.kind == "u" else dtype.kind
+        for dtype in (new.dtype, target.last_value.dtype)
     ]
     if "bifc".index(kinds[0]) > "bifc".index(kinds[1]):
         raise TraceError(f"values of {new.dtype} cannot be stored in {target!r}; write `x = x + y`")
@@ -61,8 +72,8 @@ def store(target: Variable, result: Variable, title: str) -> None:
     """Makes `result` the contents of a dense array, as `out=` does."""
     _require_dense(target, title)
     _require_same_kind(target, result.value)
-    # PyTorch would resize the target.
-    if target.kind.library is TORCH and result.value.shape != target.outline.shape:
+    # If the shapes differ, PyTorch resizes the target, which a trace cannot do.
+    if target.kind.library is TORCH and result.value.shape != target.last_value.shape:
         raise TraceError(f"{result!r} cannot be stored in {target!r}; write `x = x + y`")
     _write(target, [...], result.value)
 
@@ -70,8 +81,8 @@ def store(target: Variable, result: Variable, title: str) -> None:
 def set_item(target: Variable, key: Sequence[Any], new: Any) -> None:
     """`target[key] = new`"""
     _require_dense(target, "an assignment to a subscript")
-    key = [own.value if isinstance(own, Variable) else own for own in key]
-    # `x[i] += y` has changed the view `x[i]`, and now assigns it to itself.
+    key = [item.value if isinstance(item, Variable) else item for item in key]
+    # Python ends `x[i] += y` by assigning the view `x[i]`, which is already updated, to itself. That is a no-op.
     view = new.alias if isinstance(new, Variable) else None
     if (
         view
@@ -83,34 +94,42 @@ def set_item(target: Variable, key: Sequence[Any], new: Any) -> None:
     if isinstance(new, Variable) and new.kind.layout:
         raise unsupported("the assignment of a sparse array to a dense one; make it dense first")
     value, mask = value_of(new), key[0] if len(key) == 1 else None
-    if isinstance(mask, Value) and mask.dtype.kind == "b" and not value.ndim and 0 < mask.ndim <= target.outline.ndim:
-        if mask.shape != target.outline.shape[: mask.ndim]:
-            raise IndexError(f"a mask of shape {mask.shape} does not fit an array of shape {target.outline.shape}")
-        mask = mask.view([*range(mask.ndim), *[None] * (target.outline.ndim - mask.ndim)])
-        key, value = [...], elementwise.where(target.program, mask, _converted(target, value), target.value)
+    if (
+        isinstance(mask, Value)
+        and mask.dtype.kind == "b"
+        and not value.ndim
+        and 0 < mask.ndim <= target.last_value.ndim
+    ):
+        if mask.shape != target.last_value.shape[: mask.ndim]:
+            raise IndexError(f"a mask of shape {mask.shape} does not fit an array of shape {target.last_value.shape}")
+        mask = mask.view([*range(mask.ndim), *[None] * (target.last_value.ndim - mask.ndim)])
+        key, value = [...], elementwise.where(target.program, mask, _cast_for_target(target, value), target.value)
     _write(target, key, value)
 
 
-def _identity(own: Any) -> Any:
-    return id(own) if isinstance(own, Value) else own
+def _identity(item: Any) -> Any:
+    return id(item) if isinstance(item, Value) else item
 
 
 def _write(target: Variable, key: Sequence[Any], new: Value) -> None:
-    program, selection = target.program, _meanings(target).select(target.outline.unviewed(), key)
+    """Writes `new` to `target[key]`, where `key` has no boolean mask."""
+    program, selection = target.program, _meanings(target).select(target.last_value.placeholder(), key)
     if target.kind.library is NUMPY_MATRIX and len(selection.sizes()) != 2:
         raise unsupported("a write to a row or a column of an `np.matrix`; use an array")
-    new = indexing.fitted(_converted(target, new), selection.sizes())
+    new = indexing.fit_to_sizes(_cast_for_target(target, new), selection.sizes())
     if selection.gathers:
-        fault = "sparsec cannot read an array after an assignment through an array of indices; add with `np.add.at`"
-        return _change(target, fault, _indexed_update(target, key, selection, new, _set))
-    is_whole = not any(isinstance(own, str) for own in selection.view.subscripts)
+        read_error = (
+            "sparsec cannot read an array after an assignment through an array of indices; add with `np.add.at`"
+        )
+        return _change(target, read_error, _indexed_update(target, key, selection, new, _set))
+    is_whole = not any(isinstance(subscript, str) for subscript in selection.view.subscripts)
     if is_whole:
-        # What was there does not matter, so it need not be readable.
-        return _change(target, indexing.overwritten(program, target.outline, selection.view, new), None)
+        # Everything is overwritten, so the old value need not be readable.
+        return _change(target, indexing.overwrite(program, target.last_value, selection.view, new), None)
     update = _indexed_update(target, key, selection, new, _set)
-    if target.fault:
-        return _change(target, target.fault, update)
-    _change(target, indexing.overwritten(program, target.value, selection.view, new), update)
+    if target.read_error:
+        return _change(target, target.read_error, update)
+    _change(target, indexing.overwrite(program, target.value, selection.view, new), update)
 
 
 def _set(array: Any, key: tuple[Any, ...], values: Any) -> None:
@@ -118,48 +137,53 @@ def _set(array: Any, key: tuple[Any, ...], values: Any) -> None:
 
 
 def add_at(target: Variable, key: Sequence[Any], terms: Value, title: str, replay: Callable[..., Any]) -> None:
-    """Adds each of the `terms` at its place in `target[key]`, as `replay` does given an array, a key and terms."""
+    """Adds each of the `terms` to its element of `target[key]`. `replay(array, key, terms)` does so on a real array."""
     _require_dense(target, title)
     _require_same_kind(target, terms)
-    if target.outline.dtype.kind == "b":
+    if target.last_value.dtype.kind == "b":
         raise unsupported(f"{title} on truth values; count in integers")
-    key = [own.value if isinstance(own, Variable) else own for own in key]
-    selection = indexing.select(target.program, target.outline.unviewed(), key)
-    terms = indexing.fitted(_converted(target, terms), selection.sizes())
-    new = target.fault or indexing.scattered(target.program, target.value, key, terms)
+    key = [item.value if isinstance(item, Variable) else item for item in key]
+    selection = indexing.select(target.program, target.last_value.placeholder(), key)
+    terms = indexing.fit_to_sizes(_cast_for_target(target, terms), selection.sizes())
+    new = target.read_error or indexing.scatter_add(target.program, target.value, key, terms)
     _change(target, new, _indexed_update(target, key, selection, terms, replay))
 
 
 def _indexed_update(
     target: Variable, key: Sequence[Any], selection: indexing.Selection, values: Value, replay: Callable[..., Any]
 ) -> Update:
-    arrays = [elementwise.astype(target.program, own, _INT64) for own in selection.gathers.values()]
+    """An update that calls `replay(array, key, values)`, with the key's index arrays and `values` from the kernel."""
+    arrays = [elementwise.astype(target.program, ids, _INT64) for ids in selection.gathers.values()]
     axes = [selection.view.subscripts.index(axis) for axis in selection.gathers]
-    constants = [(isinstance(own, Value), None if isinstance(own, Value) else own) for own in key]
+    constants = [(isinstance(item, Value), None if isinstance(item, Value) else item) for item in key]
 
     def with_key(array: Any, *operands: Any) -> None:
         indices = iter(operands)
-        replay(array, tuple(next(indices) if is_array else own for is_array, own in constants), operands[-1])
+        replay(array, tuple(next(indices) if is_array else item for is_array, item in constants), operands[-1])
 
-    return Update(with_key, [(own, _dense_kind(target)) for own in (*arrays, values)], list(enumerate(axes)))
+    return Update(with_key, [(operand, _dense_kind(target)) for operand in (*arrays, values)], list(enumerate(axes)))
 
 
 def _change(target: Variable, new: Value | str, update: Update | None) -> None:
-    """Gives `target` a `new` value, or the reason why it has none. With no `update`, all of it is overwritten."""
+    """Gives `target` the value `new`, and records `update`. A change to a view is passed on to its base.
+
+    If `new` is a string, the value cannot be expressed, and the string is the error for a later read. If `update` is
+    `None`, the whole array is overwritten, which supersedes the earlier updates.
+    """
     if alias := target.alias:
         if isinstance(new, str):
             raise unsupported("an assignment to a view through an array of indices; subscript the array itself")
         if alias.key is not None:
             return _write(alias.base, alias.key, new)
-        view = alias.read(alias.base.outline.unviewed())
-        axes = [own for own in view.subscripts if isinstance(own, int)]
-        if view.name != "_" or len(axes) != alias.base.outline.ndim:
+        view = alias.read(alias.base.last_value.placeholder())
+        axes = [subscript for subscript in view.subscripts if isinstance(subscript, int)]
+        if view.name != "_" or len(axes) != alias.base.last_value.ndim:
             raise unsupported("a write through this view; change the array itself")
         return _write(alias.base, [...], new.view(axes))
     if isinstance(new, str):
-        target.fault = new
+        target.read_error = new
     else:
-        target.outline, target.fault = replace(new, sizes=target.outline.sizes), None
+        target.last_value, target.read_error = replace(new, sizes=target.last_value.sizes), None
         target.pattern_kind = target.kind if target.kind.layout else None
     if update is None:
         target.updates = [
@@ -176,30 +200,33 @@ def in_place(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
 ) -> Variable:
-    """`+=` or `add_` and their kin, which are `plain` on real arrays. `compute` gives the result out of place."""
+    """Traces an operation such as `+=` or `add_` on `args[0]`, and returns the variable that it evaluates to.
+
+    `plain` performs the operation on real arrays, and `compute` traces its out-of-place form.
+    """
     target: Variable = args[0]
     if target.kind.library is JAX or target.kind.is_scalar:
         return compute()
     outcome = probe(plain, args, kwargs, Variable.sample)
     is_refused = not isinstance(outcome, Outcome)
     if isinstance(outcome, Outcome) and not outcome.is_base:
-        # The library makes a new array, and the name is bound to that.
+        # The library does not work in place here: it makes a new array, and Python rebinds the name.
         return compute()
     if is_refused and target.kind.layout and target.kind.library is not TORCH:
         _require_same_kind(target, (result := compute()).value)
         return result
     require_permission(target)
     result = compute()
-    operands = [own for own in (*args[1:], *kwargs.values()) if isinstance(own, Variable)]
-    layouts = [own.kind.layout for own in operands if own.kind.layout]
-    can_replay = not is_refused and not target.alias and all(own.name in ("coo", "csr", "csc") for own in layouts)
+    operands = [arg for arg in (*args[1:], *kwargs.values()) if isinstance(arg, Variable)]
+    layouts = [operand.kind.layout for operand in operands if operand.kind.layout]
+    can_replay = not is_refused and not target.alias and all(layout.name in ("coo", "csr", "csc") for layout in layouts)
     if not target.kind.layout and not (layouts and can_replay):
         store(target, result, title)
         return target
-    if not can_replay or result.value.shape != target.outline.shape:
+    if not can_replay or result.value.shape != target.last_value.shape:
         raise unsupported(f"{title} in place on these sparse operands; write `x = x + y`")
-    new = elementwise.astype(target.program, result.value, target.outline.dtype)
-    update = Update(_with_operands(plain, args[1:], kwargs), [(own.value, own.kind) for own in operands])
+    new = elementwise.astype(target.program, result.value, target.last_value.dtype)
+    update = Update(_with_operands(plain, args[1:], kwargs), [(operand.value, operand.kind) for operand in operands])
     if target.kind.layout:
         _change_sparse(target, new, update)
     else:
@@ -208,20 +235,23 @@ def in_place(
 
 
 def _with_operands(plain: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[..., Any]:
-    """`plain` as a function of the target, and of what the variables among its other arguments stand for."""
+    """Makes an update's `replay` from `plain`.
+
+    The result takes the target, and then a real array for each variable among `args` and `kwargs`.
+    """
     names, count = list(kwargs), len(args)
-    constants = [... if isinstance(own, Variable) else own for own in (*args, *kwargs.values())]
+    constants = [... if isinstance(arg, Variable) else arg for arg in (*args, *kwargs.values())]
 
     def replay(array: Any, *operands: Any) -> None:
-        given = iter(operands)
-        arguments = [next(given) if own is ... else own for own in constants]
+        remaining = iter(operands)
+        arguments = [next(remaining) if constant is ... else constant for constant in constants]
         plain(array, *arguments[:count], **dict(zip(names, arguments[count:])))
 
     return replay
 
 
 def _change_sparse(target: Variable, new: Value, update: Update) -> None:
-    # A sparse view shares some arrays and not others, so a change may reach it in part.
+    # A sparse view shares only some of its base's arrays, so a change to one could reach the other in part.
     if target.alias or len(target.views):
         raise unsupported("a change to a sparse array that shares its values with a view; take the view afterwards")
     _change(target, new, update)

@@ -1,4 +1,14 @@
-"""What is known of an array while a function is traced."""
+"""`Value`: what is known about an array's contents at one point in a trace.
+
+A value names a tensor of the kernel and says how to subscript it, so transposes, new axes and constant subscripts need
+no statement. For a matrix `a`:
+
+```text
+a          Value("a", subscripts=(0, 1))      read at [i, j] as a[i, j]
+a.T        Value("a", subscripts=(1, 0))      read at [i, j] as a[j, i]
+a[:, 2]    Value("a", subscripts=(0, "2"))    read at [i] as a[i, 2]
+```
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,17 +22,21 @@ from .errors import TraceError, no_contents
 
 
 class Size:
-    """The size of an axis. A kernel has it as a name, so that it serves any size, unless it is 1 and so may broadcast."""
+    """The size of an axis.
+
+    The kernel refers to a size by name, so that it serves any size, except that 1 is a constant because it broadcasts.
+    Sizes that an operation requires to be equal are merged, by union-find, and then share one name.
+    """
 
     def __init__(self, value: int, name: str, source: tuple[int, int] | None = None) -> None:
-        # The source is the number of the parameter that has this size, and of its axis.
+        # `source` is the index of the parameter that this size comes from, and the axis of that parameter.
         self.value, self._name, self.source = value, name, source
-        self._same: Size | None = None
+        self._parent: Size | None = None
 
     def _root(self) -> "Size":
         size = self
-        while size._same:
-            size = size._same
+        while size._parent:
+            size = size._parent
         return size
 
     def __str__(self) -> str:
@@ -30,13 +44,13 @@ class Size:
 
     @staticmethod
     def common(sizes: Sequence["Size"]) -> "Size | None":
-        """Ties together the sizes that are not 1. `None` if they differ."""
-        first, *rest = [size for size in sizes if size.value != 1] or [ONE]
-        if any(size.value != first.value for size in rest):
+        """The size to which `sizes` broadcast, or `None` if they conflict. It merges those that are not 1."""
+        first, *others = [size for size in sizes if size.value != 1] or [ONE]
+        if any(size.value != first.value for size in others):
             return None
-        for size in rest:
+        for size in others:
             if size._root() is not first._root():
-                size._root()._same = first._root()
+                size._root()._parent = first._root()
         return first
 
 
@@ -45,27 +59,31 @@ ONE = Size(1, "1")
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A view of a named tensor, or a constant."""
+    """A view of one of the kernel's tensors, or a constant."""
 
-    # `None` for a constant.
+    # The name of the parameter or the temporary. `None` for a constant.
     name: str | None
-    # For each axis of that tensor, one of the view's or a fixed subscript. An axis that is not among them has size 1.
+    # For each axis of that tensor, either the axis of the view that indexes it, or the text of a constant subscript. An
+    # axis of the view that does not appear here has size 1.
     subscripts: tuple[int | str, ...]
     sizes: tuple[Size, ...]
     dtype: DType
-    # Whether it is a Python number, which takes the type of an array that it meets.
+    # Whether it is weakly typed: a Python number, which adopts the dtype of the other operand.
     is_weak: bool = False
-    # The constant, or what the absent entries of a sparse value stand for. It only chooses the format of a result.
-    fill: Any = None
-    # That of the tensor, where it is sparse and one would suit.
+    # For a constant, its value. For an array, the value of the elements outside its pattern, or `None` if it is dense
+    # or that value is unknown. An array's fill value guides the choice of a result's format; it is not written into the
+    # kernel.
+    fill_value: Any = None
+    # The format of the underlying tensor, if it is sparse and a format suits it.
     format: str | None = None
-    # A kernel's temporaries keep the zeros that SciPy drops. So where entries may have been dropped, these say which are
-    # left: those that are not zero, or those at which a mask of the same sizes is true.
+    # SciPy drops the zeros of some results, but a kernel's temporaries keep them. These two fields say which entries
+    # SciPy would still have: the non-zeros if `drops_zeros` is set, or those at which `mask` is true.
     drops_zeros: bool = False
     mask: "Value | None" = None
-    # Whether it is a sparse value times a dense array, which a sum would make a matrix product.
+    # Whether it is a sparse value times a dense array. Summing such a value makes a matrix product, which is dense.
     has_dense_factor: bool = False
-    # Whether the kernel may take some of it as absent, as it does the sum of an empty row.
+    # Whether the kernel may treat some elements as absent, even if the library holds them: the sum of an empty row,
+    # say.
     may_be_absent: bool = False
 
     @staticmethod
@@ -87,35 +105,42 @@ class Value:
     @property
     def is_sparse(self) -> bool:
         """Whether it is 0 outside a pattern."""
-        return self.name is not None and self.fill is not None and bool(self.fill == 0)
+        return self.name is not None and self.fill_value is not None and bool(self.fill_value == 0)
 
     @property
     def has_dropped(self) -> bool:
+        """Whether SciPy may have dropped some entries that the kernel still has."""
         return self.drops_zeros or self.mask is not None
 
     def as_dense(self) -> "Value":
-        """The same numbers, for a library that holds them all."""
-        fill = self.fill if self.name is None else None
-        return replace(self, fill=fill, format=None, drops_zeros=False, mask=None, has_dense_factor=False)
+        """The same numbers with all knowledge of sparsity removed, for a result that the library holds densely."""
+        fill_value = self.fill_value if self.name is None else None
+        return replace(self, fill_value=fill_value, format=None, drops_zeros=False, mask=None, has_dense_factor=False)
 
     def view(self, axes: Sequence[int | None], fixed: dict[int, int] | None = None) -> "Value":
-        """With these of its `axes` in this order, where `None` is a new one. Each other axis is `fixed`, or else at 0."""
+        """A view whose axes are these `axes` of this value, in order. `None` adds an axis of size 1.
 
-        def moved(own: int | str) -> int | str:
-            if isinstance(own, str):
-                return own
-            return axes.index(own) if own in axes else str((fixed or {}).get(own, 0))
+        An axis that is left out is subscripted by its coordinate in `fixed`, or by 0.
+        """
+
+        def remap(subscript: int | str) -> int | str:
+            if isinstance(subscript, str):
+                return subscript
+            return axes.index(subscript) if subscript in axes else str((fixed or {}).get(subscript, 0))
 
         sizes = tuple(ONE if axis is None else self.sizes[axis] for axis in axes)
         mask = None if self.mask is None else self.mask.view(axes, fixed)
-        return replace(self, subscripts=tuple(map(moved, self.subscripts)), sizes=sizes, mask=mask)
+        return replace(self, subscripts=tuple(map(remap, self.subscripts)), sizes=sizes, mask=mask)
 
-    def unviewed(self) -> "Value":
-        """A placeholder of these sizes, whose subscripts show what a later view does to it."""
+    def placeholder(self) -> "Value":
+        """A dummy value of the same sizes with plain subscripts. Taking a view of it reveals what that view does."""
         return replace(self, name="_", subscripts=tuple(range(self.ndim)))
 
-    def suited_format(self) -> str | None:
-        """The format that holds the view as its tensor is held, if there is one."""
+    def matching_format(self) -> str | None:
+        """The format that stores this view in the same order as its tensor, such as "csc" for a transposed "csr".
+
+        `None` if there is no such format.
+        """
         if self.subscripts == tuple(range(self.ndim)):
             return self.format
         if self.subscripts == (1, 0) and self.ndim == 2:
@@ -123,7 +148,7 @@ class Value:
         return None
 
     def sparse_format(self) -> str:
-        return self.suited_format() or ("csr" if self.ndim == 2 else "coo")
+        return self.matching_format() or ("csr" if self.ndim == 2 else "coo")
 
 
 def is_half(dtype: DType) -> bool:
@@ -131,7 +156,7 @@ def is_half(dtype: DType) -> bool:
 
 
 def literal(number: Any, dtype: DType) -> str:
-    """The real `number`, rounded to `dtype`."""
+    """The text of the real `number`, rounded to `dtype`."""
     if dtype.kind in "iu":
         return f"({whole})" if (whole := int(number)) < 0 else str(whole)
     if dtype.kind == "b":

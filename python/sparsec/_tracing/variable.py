@@ -1,4 +1,8 @@
-"""An array of a traced function: its kind, its value so far, and what shares its memory."""
+"""`Variable`: a mutable array in a traced function.
+
+A `Value` never changes, but Python's arrays do, and a change to one shows through its views. So a variable holds the
+array's current value, and a view recomputes its own value whenever that of its base has been replaced.
+"""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -6,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._libraries import NUMBERS, Kind
+from .._libraries import NUMBERS, ArrayKind
 from .._tensor import kind_of, read
 from .errors import TraceError
 from .program import Program
@@ -14,48 +18,55 @@ from .value import Value
 
 
 class Alias(NamedTuple):
-    """How a view follows the array whose memory it has."""
+    """Links a view to `base`, the array whose memory it shares."""
 
     base: "Variable"
+    # Computes the view's value from the base's.
     read: Callable[[Value], Value]
-    # The subscript that made it, if one did.
+    # The subscript that made the view, or `None` if another operation made it.
     key: Sequence[Any] | None = None
 
 
 class Update(NamedTuple):
-    """A change to an argument. After the kernel has run, `replay` makes it, given the caller's array and the `operands`."""
+    """A change to an argument.
+
+    After the kernel has run, `replay(array, *operands)` applies it to the caller's array.
+    """
 
     replay: Callable[..., Any]
-    operands: Sequence[tuple[Value, Kind]]
-    # For each operand that is an index: its place among them, and the axis of the caller's array that it is for.
+    operands: Sequence[tuple[Value, ArrayKind]]
+    # For each operand that is an index array: its position in `operands`, and the axis of the array that it indexes.
     indices: Sequence[tuple[int, int]] = ()
 
 
 class Variable:
-    def __init__(self, program: Program, value: Value, kind: Kind, alias: Alias | None = None) -> None:
+    def __init__(self, program: Program, value: Value, kind: ArrayKind, alias: Alias | None = None) -> None:
         self.program, self.kind, self.alias = program, kind, alias
-        # It has the right sizes and type even while it cannot be read.
-        self.outline = value
-        # For a dense one that has one value outside a pattern, as `exp(a)` has: its kind, should that value become 0.
+        # The last value that was computed. Its sizes and dtype are always right, but its contents may be stale or
+        # unreadable, so use `value` for those.
+        self.last_value = value
+        # The sparse kind that belongs to the array's pattern. A dense array with a fill value, such as `exp(a)`, keeps
+        # it too, so that `exp(a) - 1` can be sparse again.
         self.pattern_kind = kind if kind.layout else None
-        # Why its value cannot be read, if it cannot.
-        self.fault: str | None = None
-        # For an array that the function did not make: the caller's object, and why it cannot be changed, if it cannot.
+        # If the value cannot be read, the message of the error to raise.
+        self.read_error: str | None = None
+        # For an array that the function was given or captured: the real object, and if it must not be changed, the
+        # message of the error to raise.
         self.source: Any = None
-        self.protection: str | None = None
+        self.write_error: str | None = None
         self.updates: list[Update] = []
         self.views: weakref.WeakSet[Variable] = weakref.WeakSet()
         if alias:
             alias.base.views.add(self)
-            self._made_from = alias.base.outline
+            self._base_value = alias.base.last_value
 
     @staticmethod
     def captured(program: Program, array: Any) -> "Variable":
-        """An array that is not traced, as an operand beside one that is."""
+        """The variable for a real array that is used as an operand together with a traced one."""
         array = np.asarray(array) if isinstance(array, list | tuple | range) else array
         variable = Variable(program, program.capture(array), kind_of(array, read(array)))
         variable.source = array
-        variable.protection = (
+        variable.write_error = (
             "the function writes traced values to an array that is not traced. Write `x = x + y`, or make the array an "
             "argument and name it in `inout=`"
         )
@@ -65,25 +76,26 @@ class Variable:
     def value(self) -> Value:
         if not self.program.is_open:
             raise TraceError("a traced array has been used outside the call that made it")
-        if self.fault:
-            raise TraceError(self.fault)
-        if self.alias and (current := self.alias.base.value) is not self._made_from:
-            self.outline, self._made_from = self.alias.read(current), current
-        return self.outline
+        if self.read_error:
+            raise TraceError(self.read_error)
+        if self.alias and (current := self.alias.base.value) is not self._base_value:
+            self.last_value, self._base_value = self.alias.read(current), current
+        return self.last_value
 
     @property
     def root(self) -> "Variable":
+        """The variable that owns the memory: this one, unless it is a view."""
         return self.alias.base.root if self.alias else self
 
-    def sample(self, fill: int = 1) -> Any:
-        return self.kind.sample(self.outline.dtype, self.outline.shape, fill)
+    def sample(self, sample_value: int = 1) -> Any:
+        return self.kind.sample(self.last_value.dtype, self.last_value.shape, sample_value)
 
     def __repr__(self) -> str:
-        return f"Traced({self.outline.dtype}{list(self.outline.shape)})"
+        return f"Traced({self.last_value.dtype}{list(self.last_value.shape)})"
 
 
 def is_real_number(operand: Any) -> bool:
-    """Such a one goes into the kernel's text."""
+    """Whether `operand` is a real scalar, which is written into the kernel's text as a literal."""
     return type(operand) in NUMBERS[:3] or isinstance(operand, np.generic) and operand.dtype.kind in "biuf"
 
 

@@ -1,6 +1,6 @@
-"""An array in parts, and the ways to cut it anew.
+"""`Partitioned`, an array that is cut along one axis into parts on Dask's workers, and how to cut it differently.
 
-Every part is the result of a task, never scattered data, so Dask can make it again when a worker is lost.
+Every part is the result of a task, never scattered data, so Dask can compute it again when a worker is lost.
 """
 
 import itertools
@@ -20,17 +20,19 @@ from .._tensor import Tensor, asarray
 from . import _tasks
 from ._tasks import Description
 
+# The coordinate at which each part starts along an axis, followed by the size of that axis.
 Bounds = tuple[int, ...]
 
-# Entries are counted in at most this many stretches of an axis.
-_STRETCHES = 1 << 16
+# Cuts are chosen from a histogram of the entries along an axis, which has at most this many bins.
+_MAX_BINS = 1 << 16
 
 
 def submit(client: Client, task: Callable[..., Any], *columns: Sequence[Any]) -> list[Future]:
-    """Runs `task` once for each row of the `columns`.
+    """Runs `task` once for each row of the `columns`, like `map`.
 
-    Dask puts each where its inputs lie, as long as it is alone in its group, which the first half of a key names. None names a
-    worker, since Dask would not start such a task again after it had lost every worker.
+    Dask places a task near its inputs only if the task's group is small, so each task gets a group to itself: the first
+    half of its key is unique. No task is tied to a worker, since Dask would not restart such a task after losing every
+    worker.
     """
     keys = [(f"sparsec_{getattr(task, 'func', task).__name__}-{uuid.uuid4().hex}", 0) for _ in columns[0]]
     with warnings.catch_warnings():
@@ -43,13 +45,13 @@ def join(client: Client, task: Callable[..., Any], parts: Sequence[Any]) -> Futu
     return submit(client, task, *([part] for part in parts))[0]
 
 
-def stretch(size: int, step: int) -> int:
-    """The width, a multiple of `step`, in which to count the entries along an axis of this size."""
-    return step * max(1, -(-size // (step * _STRETCHES)))
+def bin_width(size: int, step: int) -> int:
+    """The width of a histogram bin for an axis of this `size`. It is a multiple of `step`."""
+    return step * max(1, -(-size // (step * _MAX_BINS)))
 
 
-def balanced(counts: Sequence[int], width: int, size: int, parts: int) -> Bounds:
-    """Cuts between stretches of this `width`, which leave each part about as many entries."""
+def balanced_bounds(counts: Sequence[int], width: int, size: int, parts: int) -> Bounds:
+    """Bounds that give each part about as many entries. `counts` is a histogram with bins of this `width`."""
     totals = np.cumsum([0, *(counts if any(counts) else [1] * len(counts))])
     cuts = [int(np.abs(totals - totals[-1] * part / parts).argmin()) * width for part in range(1, parts)]
     return 0, *(min(cut, size) for cut in cuts), size
@@ -57,7 +59,10 @@ def balanced(counts: Sequence[int], width: int, size: int, parts: int) -> Bounds
 
 @final
 class Partitioned:
-    """An array whose parts stay on the workers for as long as it lives. Only `partition`, `from_parts` and `run` make one."""
+    """An array whose parts stay on the workers for as long as it lives.
+
+    Only `partition`, `from_parts` and `run` make one.
+    """
 
     def __init__(
         self,
@@ -70,9 +75,10 @@ class Partitioned:
         self._parts, self._axis, self._bounds = list(parts), axis, bounds
         self._client: Client = parts[0].client
         self._description, self._library = description, library
+        # Caches: the array in one piece, its parts for each way that it has been cut, and balanced bounds.
         self._whole: Future | None = parts[0] if len(parts) == 1 else None
-        self._recut: dict[tuple[int | None, Bounds], list[Future]] = {(axis, bounds): self.parts}
-        self._balanced: dict[tuple[int, int, int], Bounds] = {}
+        self._parts_by_cut: dict[tuple[int | None, Bounds], list[Future]] = {(axis, bounds): self.parts}
+        self._balanced_bounds: dict[tuple[int, int, int], Bounds] = {}
 
     @property
     def parts(self) -> list[Future]:
@@ -86,7 +92,7 @@ class Partitioned:
 
     @property
     def bounds(self) -> Bounds:
-        """Where each part starts on that axis, and then its size."""
+        """The coordinate at which each part starts along `axis`, followed by the size of that axis."""
         return self._bounds
 
     @property
@@ -122,42 +128,52 @@ class Partitioned:
             self._whole = join(self._client, partial(_tasks.concatenate, self.axis or 0), self.parts)
         return self._whole
 
-    def _retaining(self, mask: "Partitioned") -> "Partitioned":
-        """The entries at which `mask`, which has the same pattern and is cut alike, is not zero."""
+    def _retain(self, mask: "Partitioned") -> "Partitioned":
+        """Keeps only the entries at which `mask` is not zero. `mask` has the same pattern and the same bounds."""
         parts = submit(self._client, _tasks.retain, self.parts, mask.parts)
         return Partitioned(parts, self.axis, self.bounds, self._description, self._library)
 
     def _bounds_along(self, axis: int, step: int, parts: int) -> Bounds:
-        """Multiples of `step`: its own bounds if it is cut along `axis`, and otherwise balanced ones."""
+        """Where to cut along `axis`, at multiples of `step`.
+
+        If the array is already cut along `axis`, these are its present bounds rounded down, so that little data moves.
+        Otherwise they balance the entries among this many `parts`.
+        """
         size = self.shape[axis]
         if axis == self.axis and len(self.parts) > 1:
             return tuple(bound if bound == size else bound - bound % step for bound in self.bounds)
-        if (axis, step, parts) not in self._balanced:
-            count = partial(_tasks.count_along, axis, width := stretch(size, step))
+        if (axis, step, parts) not in self._balanced_bounds:
+            count = partial(_tasks.count_along, axis, width := bin_width(size, step))
             counts = self._client.gather(submit(self._client, count, self.parts))
-            self._balanced[axis, step, parts] = balanced(np.sum(counts, axis=0).tolist(), width, size, parts)
-        return self._balanced[axis, step, parts]
+            self._balanced_bounds[axis, step, parts] = balanced_bounds(
+                np.sum(counts, axis=0).tolist(), width, size, parts
+            )
+        return self._balanced_bounds[axis, step, parts]
 
     def _cut(self, axis: int, bounds: Bounds) -> list[Future]:
-        """The parts between these `bounds`. They are made once, and kept."""
-        if (axis, bounds) not in self._recut:
-            self._recut[axis, bounds] = [self._between(axis, start, end) for start, end in itertools.pairwise(bounds)]
-        return self._recut[axis, bounds]
+        """The parts of the array when it is cut at `bounds` along `axis`. They are computed once, and cached."""
+        if (axis, bounds) not in self._parts_by_cut:
+            self._parts_by_cut[axis, bounds] = [
+                self._slice(axis, start, end) for start, end in itertools.pairwise(bounds)
+            ]
+        return self._parts_by_cut[axis, bounds]
 
-    def _between(self, axis: int, start: int, end: int) -> Future:
+    def _slice(self, axis: int, start: int, end: int) -> Future:
+        """The slice `start:end` along `axis`, assembled from the parts that overlap it."""
         wanted = [(part, start, end) for part in self.parts]
         if axis == self.axis:
             spans = zip(self.parts, itertools.pairwise(self.bounds))
-            shares = [(part, max(start, first) - first, min(end, last) - first) for part, (first, last) in spans]
-            wanted = [own for own in shares if own[1] < own[2]] or [(self.parts[0], 0, 0)]
+            overlaps = [(part, max(start, first) - first, min(end, last) - first) for part, (first, last) in spans]
+            wanted = [overlap for overlap in overlaps if overlap[1] < overlap[2]] or [(self.parts[0], 0, 0)]
         parts, starts, ends = zip(*wanted)
         pieces = submit(self._client, partial(_tasks.cut, axis), starts, ends, parts)
         return join(self._client, partial(_tasks.concatenate, self.axis or 0), pieces)
 
 
 def local_bounds(tensor: Tensor, axis: int, step: int, parts: int) -> Bounds:
-    width = stretch(tensor.shape[axis], step)
-    return balanced(_tasks.count_along(axis, width, tensor), width, tensor.shape[axis], parts)
+    """Balanced bounds, at multiples of `step`, for a tensor that is in this process."""
+    width = bin_width(tensor.shape[axis], step)
+    return balanced_bounds(_tasks.count_along(axis, width, tensor), width, tensor.shape[axis], parts)
 
 
 def partition(array: Any, parts: int | None = None, axis: int = 0, *, client: Client | None = None) -> Partitioned:
@@ -178,24 +194,27 @@ def partition(array: Any, parts: int | None = None, axis: int = 0, *, client: Cl
 
 
 def from_parts(parts: Sequence[Any], axis: int = 0, *, client: Client | None = None) -> Partitioned:
-    """The array whose parts along `axis` are made by these futures or `dask.delayed` calls. None passes through here."""
+    """The array whose parts along `axis` are the results of these futures or `dask.delayed` calls.
+
+    The parts stay on the workers: no data passes through the client.
+    """
     if not parts:
         raise ValueError("an array needs at least one part")
     client = client or get_client()
     futures = submit(client, _tasks.keep, client.compute(list(parts)))
     described = client.gather(submit(client, _tasks.describe, futures))
-    (first, library), descriptions = described[0], [own for own, _ in described]
+    (first, library), descriptions = described[0], [part for part, _ in described]
     axis = normalize_axis_index(axis, len(first.shape))
 
-    def resized(own: Description, size: int, bytes: int) -> Description:
-        return own._replace(shape=(*own.shape[:axis], size, *own.shape[axis + 1 :]), bytes=bytes)
+    def resize(part: Description, size: int, bytes: int) -> Description:
+        return part._replace(shape=(*part.shape[:axis], size, *part.shape[axis + 1 :]), bytes=bytes)
 
-    for number, own in enumerate(descriptions):
-        if len(own.shape) != len(first.shape) or resized(own, 0, 0) != resized(first, 0, 0):
-            found, wanted = (f"{each.element}{list(each.shape)} {each.format}" for each in (own, first))
-            raise ValueError(f"part {number} is {found}, which cannot follow {wanted} along axis {axis}")
-    bounds = (0, *itertools.accumulate(own.shape[axis] for own in descriptions))
+    for index, description in enumerate(descriptions):
+        if len(description.shape) != len(first.shape) or resize(description, 0, 0) != resize(first, 0, 0):
+            found, wanted = (f"{part.element}{list(part.shape)} {part.format}" for part in (description, first))
+            raise ValueError(f"part {index} is {found}, which cannot follow {wanted} along axis {axis}")
+    bounds = (0, *itertools.accumulate(part.shape[axis] for part in descriptions))
     if any(bound % first.block_shape[axis] for bound in bounds[:-1]):
         raise ValueError(f"the parts start at {list(bounds[:-1])}, which is inside blocks of {first.format}")
-    whole = resized(first, bounds[-1], sum(own.bytes for own in descriptions))
+    whole = resize(first, bounds[-1], sum(part.bytes for part in descriptions))
     return Partitioned(futures, axis, bounds, whole, library)

@@ -1,4 +1,8 @@
-"""What runs on a worker."""
+"""The functions that run as tasks on Dask's workers.
+
+They are at the top level of a module so that a task is pickled by name. A kernel travels as its source text, and each
+worker compiles it once.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache, reduce
@@ -16,14 +20,14 @@ _COMBINATIONS = {"sum": "a + b", "product": "a * b", "min": "min(a, b)", "max": 
 
 
 class Description(NamedTuple):
-    """What the client knows of a tensor, under the names that a native one has."""
+    """What the client knows of a remote tensor. The fields mirror `_native.Tensor`, so tracing accepts either."""
 
     shape: tuple[int, ...]
     element: str
     format: str
     is_dense: bool
     block_shape: Sequence[int]
-    # An estimate, where the tensor is a sparse result.
+    # For a sparse result this is an estimate, since its entries have not been counted.
     bytes: int
 
     @property
@@ -36,6 +40,7 @@ def describe(tensor: Tensor) -> tuple[Description, Library]:
 
 
 def keep(array: Any) -> Tensor:
+    """Makes `array` into a `Tensor` that owns its memory, to be stored on the worker."""
     return asarray(array, copy=True)
 
 
@@ -56,6 +61,7 @@ def concatenate(axis: int, *parts: Tensor) -> Tensor:
 
 
 def _on_this_worker(options: Options) -> Options:
+    """`options`, with the worker's thread count as the default for `threads`."""
     return options._replace(threads=options.threads or get_worker().state.nthreads)
 
 
@@ -66,13 +72,14 @@ def _runner(source: str, options: Options, split: int | None) -> Runner:
 
 
 def call(source: str, options: Options, split: int | None, *tensors: Tensor) -> Any:
-    """Runs a kernel, or with the number of a `split`, one part of it."""
-    results = _runner(source, _on_this_worker(options), split).run(tensors, [own._native for own in tensors])
+    """Runs the whole kernel if `split` is `None`, and otherwise one part of the cluster split with that index."""
+    results = _runner(source, _on_this_worker(options), split).run(tensors, [tensor._native for tensor in tensors])
     wrapped = tuple(Tensor(result, tensors[0]._library) for result in results)
     return wrapped[0] if len(wrapped) == 1 else wrapped
 
 
 def combine(how: str, *parts: Tensor) -> Tensor:
+    """Reduces the partial results `parts` element by element. `how` is a key of `_COMBINATIONS`."""
     first = parts[0]._native
     ty = first.element + (
         f"[{', '.join(f'D{axis}' for axis in range(len(first.shape)))}] {first.format}" * bool(first.shape)

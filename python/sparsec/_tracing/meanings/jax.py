@@ -1,4 +1,4 @@
-"""The meanings of JAX's arrays, and of its `BCOO` and `BCSR`."""
+"""Where JAX's arrays, `BCOO` and `BCSR` differ from NumPy's: chiefly, casts saturate and no index is out of range."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from .numpy import FLOAT32, Numpy
 
 class Jax(Numpy):
     METHODS = Numpy.METHODS | {"todense"}
-    DESCRIPTIONS = frozenset(["itemsize", "n_batch", "n_dense", "n_sparse", "weak_type"])
+    SAMPLE_ATTRIBUTES = frozenset(["itemsize", "n_batch", "n_dense", "n_sparse", "weak_type"])
     MUTATORS = frozenset()
 
     todense = Numpy.toarray
@@ -28,7 +28,7 @@ class Jax(Numpy):
         return super().ufunc(function, *operands)
 
     def astype(self, a: Value, dtype: Any, *, copy: bool = True) -> Value:
-        # A float past the end of an integer type becomes that end, where the language would wrap it.
+        # JAX saturates a float that is outside the integer type's range, whereas the language would wrap it.
         if self.dtype is not None and self.dtype.kind in "iu" and a.dtype.kind in "fV":
             ends, wide = np.iinfo(self.dtype), np.dtype(np.float64)
             a = self._apply(np.minimum, self._apply(np.maximum, a, ends.min, dtype=wide), ends.max, dtype=wide)
@@ -46,17 +46,16 @@ class Jax(Numpy):
     def getitem(self, a: Value, *key: Any) -> Value:
         selection = self.select(a, key)
         if not a.is_sparse:
-            # An index out of range takes the nearest end of a dense array.
+            # For a dense array, JAX clamps an index that is out of range.
             sizes = {axis: self._size(selection.view, axis) for axis in selection.gathers}
             gathers = selection.gathers.items()
-            clamped = {
-                axis: self._clamped(self._from_the_start(ids, sizes[axis]), sizes[axis]) for axis, ids in gathers
-            }
+            clamped = {axis: self._clamp(self._wrap_negative(ids, sizes[axis]), sizes[axis]) for axis, ids in gathers}
             selection = selection._replace(gathers=clamped)
         return indexing.gather(self.program, selection)
 
-    def _from_the_start(self, indices: Value, size: int) -> Value:
-        indices = self._widened(indices)
+    def _wrap_negative(self, indices: Value, size: int) -> Value:
+        """Adds `size` to each negative index."""
+        indices = self._widen(indices)
         is_negative, wrapped = self._apply(np.less, indices, 0), self._apply(np.add, indices, size)
         return elementwise.where(self.program, is_negative, wrapped, indices)
 
@@ -64,15 +63,17 @@ class Jax(Numpy):
         if mode not in (None, "fill"):
             return super().take(a, indices, axis, mode=str(mode))
         along = normalize_axis_index(0 if axis is None else axis, a.ndim)
-        indices = self._from_the_start(indices, self._size(a, along))
-        is_inside = self._apply(np.equal, indices, self._clamped(indices, a.shape[along]))
+        indices = self._wrap_negative(indices, self._size(a, along))
+        is_inside = self._apply(np.equal, indices, self._clamp(indices, a.shape[along]))
         axes: Sequence[int | None] = [*range(indices.ndim), *[None] * (a.ndim - along - 1)]
         taken = super().take(a, indices, axis, mode="clip")
-        return elementwise.where(self.program, is_inside.view(axes), taken, Value.constant(_fill(a.dtype)), a.dtype)
+        return elementwise.where(
+            self.program, is_inside.view(axes), taken, Value.constant(_out_of_range_value(a.dtype)), a.dtype
+        )
 
 
-def _fill(dtype: DType) -> Any:
-    """What `take` gives for an index out of range."""
+def _out_of_range_value(dtype: DType) -> Any:
+    """The value that JAX's `take` gives for an index that is out of range."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
     return True if dtype.kind == "b" else math.nan

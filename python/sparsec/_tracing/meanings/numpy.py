@@ -1,4 +1,7 @@
-"""NumPy's meanings, which the other libraries share except where they say otherwise."""
+"""What NumPy's operations compute. The other libraries inherit these meanings, and override those that differ.
+
+`dispatch` calls a method by name with the user's arguments, so the parameters must keep NumPy's names.
+"""
 
 import math
 import operator
@@ -18,7 +21,7 @@ from ..variable import value_of
 
 REDUCTIONS = frozenset(["sum", "prod", "min", "max", "any", "all", "mean"])
 
-# By the names that Python's operators and PyTorch's methods have.
+# Keyed by the names that both Python's `operator` module and PyTorch's methods use.
 COMPARISONS = {
     "lt": np.less,
     "le": np.less_equal,
@@ -32,19 +35,23 @@ FLOAT32 = np.dtype(np.float32)
 
 
 class Numpy:
-    """One operation of a trace. Its methods take a `Value` for each array, and constants as they are."""
+    """Traces one operation by NumPy's rules. The methods take a `Value` for each array, and constants as they are."""
 
     METHODS: ClassVar[frozenset[str]] = REDUCTIONS | frozenset(
         ["astype", "clip", "conj", "conjugate", "copy", "dot", "round", "swapaxes", "take", "transpose"]
     )
     PROPERTIES: ClassVar[frozenset[str]] = frozenset(["T", "mT", "real", "imag"])
-    # The attributes that a sample has in common with the array.
-    DESCRIPTIONS: ClassVar[frozenset[str]] = frozenset(["itemsize", "device"])
+    # Attributes that do not depend on the shape or the contents, and so can be read from a sample.
+    SAMPLE_ATTRIBUTES: ClassVar[frozenset[str]] = frozenset(["itemsize", "device"])
     # The methods that change an array and cannot be compiled.
     MUTATORS: ClassVar[frozenset[str]] = frozenset(["partition", "put", "resize", "sort"])
 
     def __init__(self, program: Program, outcome: Outcome | None, promote: Callable[[], DType | None]) -> None:
-        """With no `outcome`, types follow NumPy's rules. `promote` gives the type in which the library compares."""
+        """`outcome` is what the probe found. If it is `None`, types follow NumPy's rules.
+
+        `promote` gives the type to which the library promotes the operands, which a comparison's result does not
+        reveal.
+        """
         self.program, self._promote = program, promote
         self.dtype = outcome.dtype if outcome else None
         self.is_sparse = bool(outcome and outcome.kind and outcome.kind.layout)
@@ -67,36 +74,37 @@ class Numpy:
         return elementwise.ufunc(self.program, function, values, dtype)
 
     def computed_as(self, function: np.ufunc, values: Sequence[Value]) -> DType | None:
+        """The type in which to compute a ufunc other than a comparison, or `None` for NumPy's choice."""
         return self.dtype
 
     def compared_as(self) -> DType | None:
-        """`None` for NumPy's choice."""
+        """The type in which to compare the operands, or `None` for NumPy's choice."""
         return None
 
     def _apply(self, function: np.ufunc, *operands: Any, dtype: DType | None = None) -> Value:
-        """A step on the way to the result, which need not have its type."""
+        """Applies a ufunc as an intermediate step, whose type need not be that of the final result."""
         return elementwise.ufunc(self.program, function, list(map(value_of, operands)), dtype)
 
     def _cast(self, a: Value, dtype: DType) -> Value:
         return elementwise.astype(self.program, a, dtype)
 
     def _power_of_entries(self, base: Value, exponent: Value) -> Value:
-        """A library whose power is sparse raises only the stored entries to it."""
-        if exponent.name is None and exponent.fill > 0:
+        """Raises only the stored entries to a power, as the libraries do when the result is sparse."""
+        if exponent.name is None and exponent.fill_value > 0:
             return self.ufunc(np.power, base, exponent)
         if exponent.name is not None:
             message = "a sparse array to the power 0 is dense; name the exponent in `static=`"
-            contraction.refuse_any(self.program, self._apply(np.equal, exponent, 0), ValueError, message)
+            contraction.raise_if_any(self.program, self._apply(np.equal, exponent, 0), ValueError, message)
         power, is_stored = self.ufunc(np.power, base, exponent), elementwise.stored(self.program, base)
         return elementwise.where(self.program, is_stored, power, Value.constant(0), power.dtype)
 
     def _refuse_zero_divisor(self, function: np.ufunc, operands: Sequence[Any]) -> None:
-        """For the libraries in which an integer divided by zero is not 0."""
+        """Makes integer division by zero raise. This is for the libraries that, unlike NumPy, do not give 0."""
         if function in (np.floor_divide, np.remainder) and self.dtype is not None and self.dtype.kind in "biu":
             message = "an integer is divided by zero"
             if (divisor := value_of(operands[1])).name is not None:
-                contraction.refuse_any(self.program, self._apply(np.equal, divisor, 0), ZeroDivisionError, message)
-            elif not divisor.fill:
+                contraction.raise_if_any(self.program, self._apply(np.equal, divisor, 0), ZeroDivisionError, message)
+            elif not divisor.fill_value:
                 raise ZeroDivisionError(message)
 
     # Element by element
@@ -121,16 +129,18 @@ class Numpy:
     def round(self, a: Value, decimals: int = 0) -> Value:
         if (decimals := operator.index(decimals)) >= 0 and a.dtype.kind in "biu":
             return self.copy(a)
-        scale, (there, back) = 10.0 ** abs(decimals), (np.multiply, np.divide)[:: 1 if decimals > 0 else -1]
+        scale, (scale_up, scale_back) = 10.0 ** abs(decimals), (np.multiply, np.divide)[:: 1 if decimals > 0 else -1]
         if not decimals:
             return self._apply(np.rint, a)
-        return self._cast(self._apply(back, self._apply(np.rint, self._apply(there, a, scale)), scale), a.dtype)
+        return self._cast(
+            self._apply(scale_back, self._apply(np.rint, self._apply(scale_up, a, scale)), scale), a.dtype
+        )
 
     def clip(self, a: Value, min: Any = None, max: Any = None) -> Value:
         result, least, greatest = self.copy(a), -math.inf, math.inf
         if a.dtype.kind in "iu":
             least, greatest = np.iinfo(a.dtype).min, np.iinfo(a.dtype).max
-        # NumPy ignores a Python integer that is past the end of the type.
+        # NumPy ignores a bound that is a Python integer outside the range of the dtype.
         if min is not None and not (type(min) is int and min < least):
             result = self._apply(np.maximum, result, min, dtype=self.dtype)
         if max is not None and not (type(max) is int and max > greatest):
@@ -147,13 +157,13 @@ class Numpy:
         return elementwise.stored(self.program, a)
 
     def toarray(self, a: Value) -> Value:
-        return elementwise.densified(self.program, a)
+        return elementwise.densify(self.program, a)
 
     # Views and gathers
 
     def transpose(self, a: Value, *order: Any, axes: Any = None) -> Value:
-        given = axes if not order else order[0] if len(order) == 1 else order
-        order = normalize_axis_tuple(range(a.ndim)[::-1] if given is None else given, a.ndim)
+        requested = axes if not order else order[0] if len(order) == 1 else order
+        order = normalize_axis_tuple(range(a.ndim)[::-1] if requested is None else requested, a.ndim)
         if len(order) != a.ndim:
             raise ValueError(f"the axes {order} do not match an array of {a.ndim} dimensions")
         return a.view(order)
@@ -171,7 +181,7 @@ class Numpy:
     def expand_dims(self, a: Value, axis: Any) -> Value:
         rank = a.ndim + np.size(axis)
         added, old = normalize_axis_tuple(axis, rank), iter(range(a.ndim))
-        return a.view([None if own in added else next(old) for own in range(rank)])
+        return a.view([None if new_axis in added else next(old) for new_axis in range(rank)])
 
     def select(self, a: Value, key: Sequence[Any]) -> indexing.Selection:
         return indexing.select(self.program, a, key)
@@ -184,22 +194,23 @@ class Numpy:
             raise TraceError("`take` needs an `axis` unless the array is a vector")
         axis = normalize_axis_index(0 if axis is None else axis, a.ndim)
         if mode == "clip":
-            indices = self._clamped(indices, self._size(a, axis))
+            indices = self._clamp(indices, self._size(a, axis))
         elif mode == "wrap":
-            indices = self._apply(np.remainder, self._widened(indices), self._size(a, axis))
+            indices = self._apply(np.remainder, self._widen(indices), self._size(a, axis))
         elif mode != "raise":
             raise ValueError(f"the mode of `take` must be 'raise', 'clip' or 'wrap', not {mode!r}")
         return indexing.gather(self.program, indexing.select(self.program, a, [*[slice(None)] * axis, indices]))
 
     def _size(self, a: Value, axis: int) -> int:
+        """The size of an axis as a constant, which makes the trace hold only for these exact shapes."""
         self.program.reads_a_shape = True
         return a.shape[axis]
 
-    def _widened(self, indices: Value) -> Value:
+    def _widen(self, indices: Value) -> Value:
         return self._cast(indices, np.dtype(np.int64)) if indices.dtype.kind in "iu" else indices
 
-    def _clamped(self, indices: Value, size: int) -> Value:
-        return self._apply(np.minimum, self._apply(np.maximum, self._widened(indices), 0), size - 1)
+    def _clamp(self, indices: Value, size: int) -> Value:
+        return self._apply(np.minimum, self._apply(np.maximum, self._widen(indices), 0), size - 1)
 
     # Products
 
@@ -227,9 +238,9 @@ class Numpy:
         if name != "mean":
             return contraction.reduce(self.program, name, a, axis, dtype, keepdims)
         dtype = np.dtype(dtype if dtype is not None else np.float64 if a.dtype.kind in "biu" else a.dtype)
-        # The sum and the count may be past the largest `float16`.
+        # Sum half precision in `float32`, since the total and the count may exceed the largest `float16`.
         total = contraction.reduce(self.program, "sum", a, axis, FLOAT32 if is_half(dtype) else dtype, keepdims)
-        count = math.prod(self._size(a, own) for own in contraction.reduced_axes(a, axis))
+        count = math.prod(self._size(a, reduced_axis) for reduced_axis in contraction.reduced_axes(a, axis))
         return self._cast(
             self._apply(np.divide, total, count) if count else self._apply(np.add, total, math.nan), dtype
         )
@@ -257,7 +268,7 @@ class Numpy:
 
 
 class Matrix(Numpy):
-    """`np.matrix`, whose results `probe` finds to be rows and columns."""
+    """`np.matrix`. Its results are always two-dimensional, which `probe` discovers without help from this class."""
 
     PROPERTIES = Numpy.PROPERTIES | {"A"}
 

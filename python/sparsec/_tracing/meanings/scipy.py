@@ -1,4 +1,4 @@
-"""The meanings of SciPy's sparse arrays and matrices."""
+"""Where SciPy's sparse arrays and matrices differ from NumPy's: they lack many methods, and add a few."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ class Scipy(Numpy):
         | {"maximum", "minimum", "multiply", "power", "toarray", "todense"}
     )
     PROPERTIES = frozenset(["T", "real", "imag"])
-    DESCRIPTIONS = frozenset(["format"])
+    SAMPLE_ATTRIBUTES = frozenset(["format"])
     MUTATORS = frozenset(["prune", "resize", "setdiag", "sort_indices", "sum_duplicates"])
 
     todense = Numpy.toarray
@@ -34,7 +34,8 @@ class Scipy(Numpy):
         return self._power_of_entries(a, value_of(n))
 
     def reduce(self, name: str, a: Value, axis: Any, dtype: Any, keepdims: bool) -> Value:
-        # Whether SciPy converts the terms or the total depends on the axis and the format.
+        # SciPy casts either the terms or the total, depending on the axis and the format. Refuse the casts for which
+        # the two differ.
         if dtype is not None and not np.can_cast(a.dtype, dtype, "same_kind"):
             raise unsupported(f"the `{name}` of {a.dtype} as {np.dtype(dtype)}; call `astype` before or after it")
         if name == "mean" and dtype is not None and np.dtype(dtype).kind in "biu":
@@ -43,4 +44,4 @@ class Scipy(Numpy):
 
 
 class ScipyMatrix(Scipy):
-    """`csr_matrix` and its kin, whose results `probe` finds to be rows and columns."""
+    """`csr_matrix` and the other matrix classes. `probe` discovers that their results are two-dimensional."""

@@ -1,4 +1,7 @@
-"""The meanings of PyTorch's methods. Its functions of the same names have them too."""
+"""What PyTorch's methods compute. A function such as `torch.sum(x)` is traced as the method of the same name.
+
+Most methods are a NumPy ufunc or reduction under another name, and are generated from tables at the end of the module.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -42,7 +45,7 @@ class Torch(Numpy):
         {*REDUCTIONS, *_UFUNCS, *_CONVERSIONS, "add", "sub", "amax", "amin", "clamp", "clip", "clone", "conj", "dot"}
         | {"permute", "round", "swapaxes", "t", "take", "to", "to_dense", "transpose", "unsqueeze"}
     )
-    DESCRIPTIONS = frozenset(
+    SAMPLE_ATTRIBUTES = frozenset(
         {"dense_dim", "device", "dim", "is_complex", "is_cpu", "is_cuda", "is_floating_point", "is_sparse"}
         | {"is_sparse_csr", "itemsize", "layout", "ndimension", "requires_grad", "sparse_dim"}
     )
@@ -58,18 +61,20 @@ class Torch(Numpy):
         return super().ufunc(function, *operands)
 
     def computed_as(self, function: np.ufunc, values: Sequence[Value]) -> DType | None:
-        # A number that scales keeps single precision, so that it may be past the largest `float16`.
-        scales = function in (np.multiply, np.divide) and not all(own.ndim for own in values)
+        # PyTorch multiplies or divides half precision by a scalar in `float32`, so the scalar may exceed the largest
+        # `float16`.
+        scales = function in (np.multiply, np.divide) and not all(value.ndim for value in values)
         return FLOAT32 if scales and self.dtype is not None and is_half(self.dtype) else self.dtype
 
-    def scaled(self, other: Any, alpha: Any) -> Any:
+    def scale(self, other: Any, alpha: Any) -> Any:
+        """`other * alpha`, for the `alpha=` of `add`, `sub` and `index_add_`."""
         return other if type(alpha) is int and alpha == 1 else self.ufunc(np.multiply, other, alpha)
 
     def add(self, a: Value, other: Any, *, alpha: Any = 1) -> Value:
-        return self.ufunc(np.add, a, self.scaled(other, alpha))
+        return self.ufunc(np.add, a, self.scale(other, alpha))
 
     def sub(self, a: Value, other: Any, *, alpha: Any = 1) -> Value:
-        return self.ufunc(np.subtract, a, self.scaled(other, alpha))
+        return self.ufunc(np.subtract, a, self.scale(other, alpha))
 
     def to(self, a: Value, dtype: Any) -> Value:
         if type(dtype).__name__ != "dtype":
@@ -89,17 +94,21 @@ class Torch(Numpy):
         return self.expand_dims(a, dim)
 
     def select(self, a: Value, key: Sequence[Any]) -> indexing.Selection:
-        """PyTorch takes the integers first, so they have no say in where the axes of a gather go."""
-        arrays = [own for own in key if isinstance(own, Value)]
-        if any(own.dtype == np.uint8 for own in arrays):
+        """PyTorch applies integer subscripts first, so they do not affect where the gathered axes go."""
+        arrays = [item for item in key if isinstance(item, Value)]
+        if any(array.dtype == np.uint8 for array in arrays):
             raise TraceError("PyTorch takes an index of `uint8` for a mask; convert it with `.long()`")
         selection = super().select(a, key)
         axes = [axis for axis, ids in selection.gathers.items() if ids.ndim]
         if not axes:
             return selection
         # An array with no dimensions counts as an integer.
-        places = [axis - sum(own < axis for own in selection.gathers if own not in axes) for axis in axes]
-        return selection._replace(place=places[0] if places[-1] - places[0] < len(places) else 0)
+        result_axes = [
+            axis - sum(other_axis < axis for other_axis in selection.gathers if other_axis not in axes) for axis in axes
+        ]
+        return selection._replace(
+            gather_axis=result_axes[0] if result_axes[-1] - result_axes[0] < len(result_axes) else 0
+        )
 
     def take(self, a: Value, index: Value) -> Value:  # type: ignore[override]
         if a.ndim != 1:
@@ -107,13 +116,14 @@ class Torch(Numpy):
         return super().take(a, index)
 
     def _reduce(self, name: str, a: Value, dim: Any, keepdim: bool, axis: Any, keepdims: bool) -> Value:
-        """PyTorch takes NumPy's keywords too."""
+        """A reduction. PyTorch accepts NumPy's `axis` and `keepdims` as well as `dim` and `keepdim`."""
         dim = axis if dim is None else dim
         # An empty list means every axis, except to `any` and `all`.
         is_all = not a.ndim or isinstance(dim, tuple | list) and not dim and name not in ("any", "all")
         return self.reduce(name, a, None if is_all else dim, None, keepdim or keepdims)
 
-    def _extreme(self, name: str, a: Value, dim: Any, keepdim: bool, axis: Any, keepdims: bool) -> Any:
+    def _min_or_max(self, name: str, a: Value, dim: Any, keepdim: bool, axis: Any, keepdims: bool) -> Any:
+        """`min` or `max`: of two tensors, of all elements, or along `dim`, which gives the pair `(values, indices)`."""
         if isinstance(dim, Value) and not dim.is_weak:
             return self.ufunc(_UFUNCS[f"{name}imum"], a, dim)
         values = self._reduce(name, a, dim, keepdim, axis, keepdims)
@@ -144,9 +154,9 @@ def _reduction(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 _GENERATED = {
     **{name: _of_ufunc(function) for name, function in _UFUNCS.items()},
-    # The result takes the type that `probe` finds.
+    # A conversion is only a copy here, since `dispatch` casts the result to the type that `probe` finds.
     **dict.fromkeys(_CONVERSIONS, Numpy.copy),
-    **{name: _reduction(name, Torch._extreme if name in ("min", "max") else Torch._reduce) for name in REDUCTIONS},
+    **{name: _reduction(name, Torch._min_or_max if name in ("min", "max") else Torch._reduce) for name in REDUCTIONS},
     **{f"a{name}": _reduction(name, Torch._reduce) for name in ("min", "max")},
 }
 for _name, _meaning in _GENERATED.items():
