@@ -1,5 +1,12 @@
+"""Settings for all the tests.
+
+`SPARSEC_EXAMPLES=N` runs N random examples of each property, in place of 15 fixed ones.
+"""
+
 import importlib
 import os
+import sys
+import types
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,5 +25,20 @@ settings.load_profile("sparsec")
 
 @pytest.fixture(scope="session")
 def need():
-    """Imports an optional library, or skips the test."""
+    """A function that imports an optional library. If that is missing, it skips the test, or under
+    `SPARSEC_FORBID_SKIP` fails it.
+    """
     return importlib.import_module if os.environ.get("SPARSEC_FORBID_SKIP") else pytest.importorskip
+
+
+@pytest.fixture
+def module(monkeypatch):
+    """A function that makes a user's module from source text."""
+
+    def make(text, name="settings"):
+        new_module = types.ModuleType(name)
+        monkeypatch.setitem(sys.modules, name, new_module)
+        exec(text, vars(new_module))  # noqa: S102
+        return new_module
+
+    return make

@@ -30,3 +30,8 @@ def test_only_an_array_can_be_inout(value):
     function = pickle.loads(pickle.dumps(sparsec.jit(add, inout=0)))
     with pytest.raises(TypeError, match="`w` is `inout`, so it must be an array"):
         function(value, np.ones(2))
+
+
+def test_a_static_argument_that_has_no_hash_is_named():
+    with pytest.raises(TypeError, match="`options` is `static`, so it must be hashable, and a dict is not"):
+        sparsec.jit(lambda x, options: x * options["scale"], static="options")(np.ones(4), {"scale": 2})
