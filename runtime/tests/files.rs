@@ -1,4 +1,5 @@
-//! Reading and writing files.
+//! Tests reading and writing each file format: valid files, malformed ones, round trips, and how outputs replace
+//! existing files.
 
 mod common;
 
@@ -12,6 +13,7 @@ use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::io::files;
 use sparsec_runtime::{Buffer, ErrorKind, Result, Tensor, random};
 
+/// The bytes of `tensor` when it is written to a file with this `name`.
 fn written(name: &str, tensor: &Tensor) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     files::stage(&folder.path().join(name), tensor).unwrap().commit().unwrap();
@@ -28,7 +30,8 @@ fn npy(dtype: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
 }
 
-/// A compressed archive of `i8` arrays, each given as its name, its shape and its values. An empty `format` is left out.
+/// Builds and reads a compressed `.npz` archive of `i8` arrays, each given as its name, its shape and its values. If
+/// `format` is empty, the archive has no such member.
 fn npz(format: &str, arrays: &[(&str, &str, &[i8])]) -> Result<Tensor<'static>> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     let members = arrays.iter().map(|&(name, shape, data)| (name, npy("|i1", "C", shape, bytemuck::cast_slice(data))));
@@ -248,7 +251,7 @@ fn every_format_round_trips() {
 
 #[test]
 fn awkward_values_and_sizes_survive() {
-    // The shortest text of the first rounds to its neighbour by way of f64.
+    // The first value's shortest text rounds to a neighbouring `f32` if it is parsed as an `f64` and then narrowed.
     let values = [7.038531e-26f32, f32::MAX, f32::MIN_POSITIVE / 8.0, -0.0, f32::INFINITY];
     let tensor = Tensor::dense(&[5, 1], Buffer::borrowed(&values)).unwrap();
     let back = read("a.mtx", written("a.mtx", &tensor)).unwrap().convert(Scalar::F32, &Encoding::dense(2)).unwrap();
@@ -269,11 +272,11 @@ fn damaged_files_give_an_error_or_a_valid_tensor() {
         let whole = written(name, &tensor);
         for _ in 0..500 {
             let mut bytes = whole.clone();
-            let at = generator.random_range(0..bytes.len());
+            let position = generator.random_range(0..bytes.len());
             match generator.random_range(0..3) {
-                0 => bytes.truncate(at),
-                1 => bytes[at] = generator.random(),
-                _ => bytes[at] = b"09 -\n"[generator.random_range(0..5)],
+                0 => bytes.truncate(position),
+                1 => bytes[position] = generator.random(),
+                _ => bytes[position] = b"09 -\n"[generator.random_range(0..5)],
             }
             match read(name, bytes) {
                 Ok(tensor) => tensor.validate().unwrap(),

@@ -1,4 +1,4 @@
-//! Files as other programs write them: long, packed, ambiguous, or with several tensors.
+//! Tests the readers on files as other programs write them: long, compressed, ambiguous, or with several tensors.
 
 mod common;
 
@@ -15,7 +15,7 @@ use sparsec_runtime::io::files::{self, ReadOptions};
 
 const BANNER: &str = "%%MatrixMarket matrix coordinate real general";
 
-/// Enough for several blocks.
+/// Enough entries that a file spans several of the blocks that are parsed in parallel.
 const MANY: usize = 100_000;
 
 fn gzipped(bytes: &[u8]) -> Vec<u8> {
@@ -66,7 +66,7 @@ fn a_late_fault_has_its_line() {
 
 #[test]
 fn one_late_value_decides_the_type_of_all() {
-    let lines = String::from_iter((2..MANY).map(|at| format!("{at} 1\n")));
+    let lines = String::from_iter((2..MANY).map(|coordinate| format!("{coordinate} 1\n")));
     let file = |first: &str, last: &str| read("a.tns", format!("1 {first}\n{lines}{MANY} {last}\n"));
     for (first, last, scalar, value) in [
         ("1", "9007199254740993", Scalar::I64, "9007199254740993"),
@@ -98,13 +98,14 @@ fn large_integers_neither_round_nor_wrap() {
 
 #[test]
 fn coordinates_of_every_length() {
-    let all = Vec::from_iter((1..=18).map(|length| "987654321098765432"[..length].parse::<u64>().unwrap()));
-    let tensor = read("a.tns", String::from_iter(all.iter().map(|own| format!("{own} 1 0.5\n")))).unwrap();
-    assert_eq!(Vec::from_iter(stored(&tensor).keys().map(|at| at[0] + 1)), all);
+    let coordinates = Vec::from_iter((1..=18).map(|length| "987654321098765432"[..length].parse::<u64>().unwrap()));
+    let tensor =
+        read("a.tns", String::from_iter(coordinates.iter().map(|coordinate| format!("{coordinate} 1 0.5\n")))).unwrap();
+    assert_eq!(Vec::from_iter(stored(&tensor).keys().map(|entry| entry[0] + 1)), coordinates);
 }
 
 #[test]
-fn a_base_of_0_with_no_0_is_doubted() {
+fn a_zero_based_file_with_no_0_gives_a_warning() {
     let (folder, mut warnings) = (tempfile::tempdir().unwrap(), Vec::new());
     for (name, text) in
         [("a.mtx", format!("{BANNER}\n3 3 1\n1 1 5")), ("b.tns", "1 1 5".into()), ("c.tns", "1 0 5".into())]
@@ -161,7 +162,8 @@ fn a_header_of_sizes_and_count_is_never_taken_for_an_entry() {
     assert_refused(with(&cut_short, None), "ambiguous");
     assert_refused(with(&cut_short, Some(true)), "declares 50 entries, but the file ends after 8");
 
-    // The first line is no integer, is not the count, or does not bound the rest.
+    // These first lines cannot be headers: the last field is not an integer, or is not the entry count, or the other
+    // fields do not bound the later coordinates.
     assert_holds(with("1 2 1.0\n1 1 5", None), &[1, 2], &[5.0, 1.0]);
     assert_holds(with("1 2 3\n1 1 5", None), &[1, 2], &[5.0, 3.0]);
     assert_holds(with("1 1 1\n1 2 5", None), &[1, 2], &[1.0, 5.0]);

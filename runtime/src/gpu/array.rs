@@ -1,46 +1,48 @@
-//! One array on a device.
+//! An array in device memory. It hides whether the device is a real GPU or the interpreter's, so that the host code
+//! which launches kernels is the same for both.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sparsec_dialects::Scalar;
+use sparsec_dialects::{Reason, Scalar};
 
 use super::{Device, cuda};
 use crate::memory::fallible;
 use crate::{Buffer, BufferMut, Error, Result};
 
-/// The memory of an interpreted device.
-pub struct Cells {
+/// The memory of an array on the interpreted device.
+pub struct TrackedBytes {
     pub bytes: Vec<u8>,
-    /// Whether anything has written each byte.
+    /// Whether each byte has been written, so that the interpreter can report a read of uninitialised memory.
     pub is_set: Vec<bool>,
 }
 
-enum Storage {
-    Cuda(cuda::Memory),
-    Interpreted(Mutex<Cells>),
+enum DeviceStorage {
+    Cuda(cuda::CudaAllocation),
+    Interpreted(Mutex<TrackedBytes>),
 }
 
-/// It starts at a multiple of 256 bytes. Clones share the memory.
+/// A one-dimensional array on a device, aligned to 256 bytes. Clones share the memory.
 #[derive(Clone)]
 pub struct DeviceArray {
-    storage: Arc<Storage>,
+    storage: Arc<DeviceStorage>,
     scalar: Scalar,
     len: usize,
-    /// A copy of the last element of one that will not change. That is a scalar, or a count of entries, which the host needs.
+    /// For a constant array, a host copy of the last element. That is a scalar's value, or the entry count at the end
+    /// of a positions array, and the host can read it without waiting for the device.
     last: Option<Buffer<'static>>,
-    /// Whether it is a tensor's, and so may not be written.
+    /// Whether the array belongs to a tensor, and so must not be written.
     is_frozen: bool,
 }
 
 impl DeviceArray {
-    /// Its elements are not set.
+    /// Allocates an uninitialised array.
     pub fn new(device: Device, scalar: Scalar, len: usize) -> Result<DeviceArray> {
         let too_large = || Error::memory(format!("cannot allocate {len} {scalar} values on the GPU"));
         let bytes = len.checked_mul(scalar.bytes()).filter(|&bytes| bytes < 1 << 62).ok_or_else(too_large)?;
         let storage = match device {
-            Device::Cuda => Storage::Cuda(cuda::Memory::new(bytes)?),
-            Device::Interpreted => Storage::Interpreted(Mutex::new(Cells {
+            Device::Cuda => DeviceStorage::Cuda(cuda::CudaAllocation::new(bytes)?),
+            Device::Interpreted => DeviceStorage::Interpreted(Mutex::new(TrackedBytes {
                 bytes: fallible::zeros(bytes)?,
                 is_set: fallible::zeros(bytes)?,
             })),
@@ -48,7 +50,7 @@ impl DeviceArray {
         Ok(DeviceArray { storage: storage.into(), scalar, len, last: None, is_frozen: false })
     }
 
-    /// A copy of `array` that nothing is to write to.
+    /// Copies `array` to the device, as a read-only array.
     pub fn constant(device: Device, array: &Buffer) -> Result<DeviceArray> {
         let copy = DeviceArray::new(device, array.scalar(), array.len())?;
         copy.write(0, array.as_bytes())?;
@@ -57,19 +59,23 @@ impl DeviceArray {
             .checked_sub(1)
             .map(|last| BufferMut::copy_of(array.slice(last..last + 1).as_bytes()))
             .transpose()?;
-        Ok(DeviceArray { last: last.map(|bytes| bytes.freeze_as(array.scalar())), ..copy.frozen() })
+        Ok(DeviceArray { last: last.map(|bytes| bytes.freeze_as(array.scalar())), ..copy.freeze() })
     }
 
-    pub(super) fn frozen(self) -> DeviceArray {
+    pub(super) fn freeze(self) -> DeviceArray {
         DeviceArray { is_frozen: true, ..self }
     }
 
     fn check_writable(&self) -> Result<()> {
-        if self.is_frozen { Err(Error::device("an array of a tensor cannot be written")) } else { Ok(()) }
+        if self.is_frozen {
+            Err(Error::device("an array of a tensor cannot be written").because(Reason::Bug))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn device(&self) -> Device {
-        if let Storage::Cuda(_) = *self.storage { Device::Cuda } else { Device::Interpreted }
+        if let DeviceStorage::Cuda(_) = *self.storage { Device::Cuda } else { Device::Interpreted }
     }
 
     pub fn scalar(&self) -> Scalar {
@@ -84,38 +90,41 @@ impl DeviceArray {
         self.len == 0
     }
 
-    /// Its address on a real GPU, or else one that only tells it from others.
+    /// The array's address on a real GPU. On the interpreted device, a number that only identifies the array.
     pub fn address(&self) -> u64 {
-        if let Storage::Cuda(memory) = &*self.storage {
+        if let DeviceStorage::Cuda(memory) = &*self.storage {
             memory.address
         } else {
             Arc::as_ptr(&self.storage).addr() as u64
         }
     }
 
-    /// The memory of an array on an interpreted device.
-    pub fn cells(&self) -> MutexGuard<'_, Cells> {
-        let Storage::Interpreted(cells) = &*self.storage else { panic!("a GPU's memory cannot be reached") };
+    /// Locks the memory of an array on the interpreted device. Panics if the array is on a real GPU.
+    pub fn cells(&self) -> MutexGuard<'_, TrackedBytes> {
+        let DeviceStorage::Interpreted(cells) = &*self.storage else { panic!("a GPU's memory cannot be reached") };
         cells.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Its first `len` elements, taken as a `scalar` of the same size.
+    /// A view of the first `len` elements, reinterpreted as `scalar`, which must have the same size as the array's
+    /// type.
+    // RENAME first -> prefix_as
     pub fn first(&self, len: usize, scalar: Scalar) -> Result<DeviceArray> {
         if len > self.len || scalar.bytes() != self.scalar.bytes() {
             return Err(Error::device(format!(
                 "the GPU made {} {} values, where {len} {scalar} were due",
                 self.len, self.scalar
-            )));
+            ))
+            .because(Reason::Bug));
         }
         let last = self.last.clone().filter(|_| (len, scalar) == (self.len, self.scalar));
         Ok(DeviceArray { storage: self.storage.clone(), scalar, len, last, is_frozen: self.is_frozen })
     }
 
-    /// Sets the elements from the one with the number `first` on.
+    /// Copies `bytes` into the array, starting at the element with index `first`.
     pub fn write(&self, first: usize, bytes: &[u8]) -> Result<()> {
         self.check_writable()?;
         let start = first * self.scalar.bytes();
-        if let Storage::Cuda(memory) = &*self.storage {
+        if let DeviceStorage::Cuda(memory) = &*self.storage {
             return memory.write(start, bytes);
         }
         let mut cells = self.cells();
@@ -131,8 +140,8 @@ impl DeviceArray {
         let (start, mut bytes) =
             (range.start * self.scalar.bytes(), BufferMut::<u8>::zeroed(range.len() * self.scalar.bytes())?);
         match &*self.storage {
-            Storage::Cuda(memory) => memory.read(start, &mut bytes)?,
-            Storage::Interpreted(_) => {
+            DeviceStorage::Cuda(memory) => memory.read(start, &mut bytes)?,
+            DeviceStorage::Interpreted(_) => {
                 bytes.copy_from_slice(&self.cells().bytes[start..range.end * self.scalar.bytes()])
             }
         }
@@ -143,23 +152,24 @@ impl DeviceArray {
     pub fn clear(&self, count: usize) -> Result<()> {
         self.check_writable()?;
         match &*self.storage {
-            Storage::Cuda(memory) => memory.clear(count * self.scalar.bytes()),
-            Storage::Interpreted(_) => self.write(0, &fallible::zeros(count * self.scalar.bytes())?),
+            DeviceStorage::Cuda(memory) => memory.clear(count * self.scalar.bytes()),
+            DeviceStorage::Interpreted(_) => self.write(0, &fallible::zeros(count * self.scalar.bytes())?),
         }
     }
 
-    /// A new array of `len` elements that starts with as many of these as fit. Any others are `zeroed`, or not set.
+    /// Allocates an array of `len` elements, and copies into it as many of this array's elements as fit. Any further
+    /// elements are zero if `zeroed`, and otherwise uninitialised.
     pub fn resized(&self, len: usize, zeroed: bool) -> Result<DeviceArray> {
-        let (new, bytes) =
+        let (resized, bytes) =
             (DeviceArray::new(self.device(), self.scalar, len)?, len.min(self.len) * self.scalar.bytes());
-        new.clear(if zeroed { len } else { 0 })?;
-        if let (Storage::Cuda(to), Storage::Cuda(from)) = (&*new.storage, &*self.storage) {
+        resized.clear(if zeroed { len } else { 0 })?;
+        if let (DeviceStorage::Cuda(to), DeviceStorage::Cuda(from)) = (&*resized.storage, &*self.storage) {
             to.copy_from(from, bytes)?;
         } else {
-            let (mut to, from) = (new.cells(), self.cells());
+            let (mut to, from) = (resized.cells(), self.cells());
             to.bytes[..bytes].copy_from_slice(&from.bytes[..bytes]);
             to.is_set[..bytes].copy_from_slice(&from.is_set[..bytes]);
         }
-        Ok(new)
+        Ok(resized)
     }
 }

@@ -1,28 +1,33 @@
-//! A 2:4 matrix as the lanes of a warp hand it to `mma.sp`.
+//! Rearranges a 2:4 matrix into *fragments*: the words that each lane of a warp passes to the tensor cores' `mma.sp`
+//! instruction. With this done once on the host, a kernel fetches its operands with plain contiguous loads.
 //!
-//! It is cut into tiles of 16 rows and [`depth`] columns, and padded with zeros to [`ROWS`] rows. The tiles come in the order
-//! of their rows and then their columns. Each has [`TILE_WORDS`] words: four of values for each lane, and then one of metadata
-//! for each lane. With lane = 4g + t, word q of a lane's values is word `4 * (q / 2) + t` of the kept values of row
-//! `g + 8 * (q % 2)`. A group of four columns has a nibble of metadata, with the places of its two values.
+//! The matrix is padded with zeros to a multiple of [`ROWS`] rows, and cut into tiles of 16 rows and [`depth`] columns,
+//! which are stored in row-major order. A tile has [`TILE_WORDS`] 32-bit words: four words of values for each of the 32
+//! lanes, and then one word of metadata for each lane.
+//!
+//! Write a lane's index as `4 * g + t`, as the PTX ISA does. Then word `q` of its values is word `4 * (q / 2) + t` of
+//! the stored values of the tile's row `g + 8 * (q % 2)`. Each group of four columns has four bits of metadata, which
+//! give the columns of its two stored values within the group.
 
 use sparsec_dialects::{Encoding, LevelKind, Number, Part, Scalar};
 
 use crate::memory::fallible;
 use crate::{Buffer, Result, Tensor};
 
-/// What one warp multiplies at a time.
+/// How many rows one warp multiplies at a time.
 pub const ROWS: usize = 64;
 pub const TILE_WORDS: usize = 5 * 32;
 
-/// The places 0 and 1 in every group, as padding has.
+/// The metadata for padding: it selects columns 0 and 1 in every group.
 const FIRST_TWO: u32 = 0x4444_4444;
 
-/// The columns of a tile, which hold 32 bytes of kept values in each row.
+/// How many columns a tile has: enough that each row holds 32 bytes of stored values.
 pub fn depth(element: Scalar) -> usize {
     64 / element.bytes()
 }
 
-/// Whether the tensor cores take a matrix of this type.
+/// Whether the tensor cores can multiply by a sparse matrix with this element type and encoding.
+// RENAME suit -> is_supported
 pub fn suit(element: Scalar, encoding: &Encoding) -> bool {
     let wanted = [
         (0, Part::Whole, LevelKind::Dense),
@@ -34,30 +39,39 @@ pub fn suit(element: Scalar, encoding: &Encoding) -> bool {
         && encoding.fill == Number::ZERO
 }
 
-pub(super) fn of(matrix: &Tensor) -> Result<Buffer<'static>> {
+/// Builds the fragments of a matrix that [`suit`] accepts.
+pub(super) fn rearrange(matrix: &Tensor) -> Result<Buffer<'static>> {
     let (&[rows, columns], bytes) = (matrix.shape().try_into().expect("it is a matrix"), matrix.element().bytes());
-    let (places, values) = (matrix.levels()[2].coordinates.as_ref().expect("it is 2:4"), matrix.values().as_bytes());
-    let (groups, per_tile) = (columns.div_ceil(4), depth(matrix.element()) / 4);
-    let across = groups.div_ceil(per_tile);
-    let mut words = fallible::zeros::<u32>(rows.next_multiple_of(ROWS) / 16 * across * TILE_WORDS)?;
+    let (coordinates, values) =
+        (matrix.levels()[2].coordinates.as_ref().expect("it is 2:4"), matrix.values().as_bytes());
+    let (groups, groups_per_tile) = (columns.div_ceil(4), depth(matrix.element()) / 4);
+    let tiles_across = groups.div_ceil(groups_per_tile);
+    let mut words = fallible::zeros::<u32>(rows.next_multiple_of(ROWS) / 16 * tiles_across * TILE_WORDS)?;
     words.chunks_mut(TILE_WORDS).for_each(|tile| tile[128..].fill(FIRST_TWO));
     for (row, group) in (0..rows).flat_map(|row| (0..groups).map(move |group| (row, group))) {
-        let tile = &mut words[(row / 16 * across + group / per_tile) * TILE_WORDS..][..TILE_WORDS];
-        let (first, own, g, half) = (2 * (row * groups + group), group % per_tile, row % 8, row % 16 / 8);
-        let (word, shift) = (own * bytes / 2, 16 * (own * bytes % 2));
+        let tile = &mut words[(row / 16 * tiles_across + group / groups_per_tile) * TILE_WORDS..][..TILE_WORDS];
+        let (first, group_in_tile, g, half) =
+            (2 * (row * groups + group), group % groups_per_tile, row % 8, row % 16 / 8);
+        let (word, shift) = (group_in_tile * bytes / 2, 16 * (group_in_tile * bytes % 2));
         // What is stored past the last column is padding, and may be anything.
-        for entry in (0..2).filter(|entry| 4 * group + (places.index(first + entry) as usize) < columns) {
+        for entry in (0..2).filter(|entry| 4 * group + (coordinates.index(first + entry) as usize) < columns) {
             let value = values[(first + entry) * bytes..][..bytes]
                 .iter()
                 .rev()
-                .fold(0, |all, &byte| all << 8 | u32::from(byte));
+                .fold(0, |bits, &byte| bits << 8 | u32::from(byte));
             tile[4 * (4 * g + word % 4) + 2 * (word / 4) + half] |= value << (shift + 8 * bytes * entry);
         }
 
-        // For 16-bit values the lanes t = 0 and 1 each have four groups of both rows. For bytes, each lane has eight of one.
-        let (t, nibble) = if bytes == 2 { (own / 4, 4 * half + own % 4) } else { (2 * (own / 8) + half, own % 8) };
-        let (metadata, own) = (&mut tile[128 + 4 * g + t], places.index(first) + 4 * places.index(first + 1));
-        *metadata = *metadata & !(0xf << (4 * nibble)) | (own as u32) << (4 * nibble);
+        // For 16-bit values, lanes `t` = 0 and 1 each hold the metadata of four groups in both of the rows `g` and `g +
+        // 8`. For 8-bit values, each lane holds that of eight groups in one row.
+        let (t, nibble) = if bytes == 2 {
+            (group_in_tile / 4, 4 * half + group_in_tile % 4)
+        } else {
+            (2 * (group_in_tile / 8) + half, group_in_tile % 8)
+        };
+        let (metadata, selectors) =
+            (&mut tile[128 + 4 * g + t], coordinates.index(first) + 4 * coordinates.index(first + 1));
+        *metadata = *metadata & !(0xf << (4 * nibble)) | (selectors as u32) << (4 * nibble);
     }
     Ok(Buffer::from_vec(words))
 }

@@ -1,4 +1,7 @@
-//! Memory and tensors on a GPU: a real one, through the `cuda` driver, or one that the interpreter stands in for.
+//! Memory and tensors on a GPU, and the drivers that reach one.
+//!
+//! A [`Device`] is either a real GPU, used through NVIDIA's driver ([`cuda`]), or host memory on which the GPU
+//! interpreter runs kernels, so that GPU code can be checked on any machine.
 
 mod array;
 pub mod cuda;
@@ -6,7 +9,7 @@ pub mod cusparse;
 pub mod fragments;
 mod tensor;
 
-pub use self::array::{Cells, DeviceArray};
+pub use self::array::{DeviceArray, TrackedBytes};
 pub use self::tensor::DeviceTensor;
 use crate::Result;
 
@@ -14,11 +17,12 @@ use crate::Result;
 pub enum Device {
     /// The first GPU that the driver shows.
     Cuda,
+    /// Host memory, for the GPU interpreter.
     Interpreted,
 }
 
 impl Device {
-    /// Waits for all that has been started on it.
+    /// Waits for all the work that has been started on the device.
     pub fn synchronize(self) -> Result<()> {
         match self {
             Device::Cuda => cuda::CudaDevice::get()?.synchronize(),

@@ -1,13 +1,16 @@
-//! A tensor whose arrays are on a device.
+//! A tensor whose arrays are on a device, so that calls can pass results to each other without copying them to the
+//! host.
 
 use std::sync::{Arc, OnceLock};
 
-use sparsec_dialects::{Encoding, NumberKind, Scalar};
+use sparsec_dialects::{Encoding, NumberKind, Reason, Scalar};
 
 use super::{Device, DeviceArray, fragments};
 use crate::tensor::degrees::Degrees;
-use crate::{LevelArrays, Result, Tensor};
+use crate::{Error, ErrorKind, LevelArrays, Result, Tensor};
 
+/// A tensor on a device.
+///
 /// Invariant: its arrays are those of a valid [`Tensor`], in the order of [`Tensor::arrays`], and never change.
 #[derive(Clone)]
 pub struct DeviceTensor {
@@ -15,9 +18,10 @@ pub struct DeviceTensor {
     encoding: Encoding,
     arrays: Vec<DeviceArray>,
     occupied: usize,
-    /// The degree along each axis, or for dense integers how often one repeats. They are counted before an upload, so a
-    /// result has none.
+    /// For a sparse tensor, [`Degrees::degree`] for each dimension; for dense integers, [`Degrees::repeats`]. They are
+    /// counted on the host before an upload, so this is empty for a kernel's result.
     degrees: Vec<u64>,
+    /// A 2:4 matrix rearranged for the tensor cores, once that has been done.
     fragments: Arc<OnceLock<DeviceArray>>,
 }
 
@@ -36,7 +40,7 @@ impl Degrees for DeviceTensor {
 }
 
 impl DeviceTensor {
-    /// A 2:4 matrix is also rearranged for the tensor cores.
+    /// Copies a tensor to the device. A 2:4 matrix is also rearranged for the tensor cores.
     pub fn upload(device: Device, tensor: &Tensor) -> Result<DeviceTensor> {
         let arrays = tensor.arrays().map(|array| DeviceArray::constant(device, array)).collect::<Result<_>>()?;
         let (shape, encoding) = (tensor.shape().into(), tensor.encoding().clone());
@@ -47,21 +51,24 @@ impl DeviceTensor {
         let uploaded =
             DeviceTensor { shape, encoding, arrays, occupied: tensor.occupied(), degrees, fragments: Arc::default() };
         if fragments::suit(tensor.element(), tensor.encoding()) {
-            _ = uploaded.fragments.set(DeviceArray::constant(device, &fragments::of(tensor)?)?);
+            _ = uploaded.fragments.set(DeviceArray::constant(device, &fragments::rearrange(tensor)?)?);
         }
         Ok(uploaded)
     }
 
+    /// Wraps arrays that are already on a device, without checking them.
+    ///
     /// # Safety
     ///
-    /// Once the work that has been started on their device is done, `arrays` must meet the invariant.
+    /// Once the work that has been started on their device is done, `arrays` must meet this type's invariant.
     pub unsafe fn from_arrays(shape: &[usize], encoding: Encoding, arrays: Vec<DeviceArray>) -> DeviceTensor {
         let occupied = arrays.last().map_or(0, DeviceArray::len);
-        let arrays = arrays.into_iter().map(DeviceArray::frozen).collect();
+        let arrays = arrays.into_iter().map(DeviceArray::freeze).collect();
         DeviceTensor { shape: shape.into(), encoding, arrays, occupied, degrees: Vec::new(), fragments: Arc::default() }
     }
 
-    /// What comes back is validated, so that a fault on the device cannot harm the host.
+    /// Copies the tensor to the host, and validates it, so that a fault on the device cannot cause an out-of-bounds
+    /// access on the host.
     pub fn download(&self) -> Result<Tensor<'static>> {
         let mut arrays = self.arrays.iter().map(|array| array.read(0..array.len()));
         let mut next = |is_there: bool| is_there.then(|| arrays.next().expect("it has every array")).transpose();
@@ -70,13 +77,19 @@ impl DeviceTensor {
         };
         let levels = self.encoding.levels().iter().map(level).collect::<Result<Vec<_>>>()?;
         let tensor = Tensor::assemble(&self.shape, self.encoding.clone(), levels, next(true)?.expect("it is there"));
-        tensor.validate().map(|()| tensor).map_err(|error| error.at("a tensor from the GPU"))
+        // A device tensor that breaks its invariant was produced by a faulty kernel, and not by the user.
+        let blame = |error: Error| match error.kind {
+            ErrorKind::Data => error.because(Reason::Bug),
+            _ => error,
+        };
+        tensor.validate().map(|()| tensor).map_err(|error| blame(error).at("a tensor from the GPU"))
     }
 
-    /// The array that [`fragments`] describes, of a matrix that suits it.
+    /// The matrix in the layout that the [`fragments`] module describes, built on first use. The matrix must be of a
+    /// type that the tensor cores support.
     pub fn fragments(&self) -> Result<&DeviceArray> {
         if self.fragments.get().is_none() {
-            _ = self.fragments.set(DeviceArray::constant(self.device(), &fragments::of(&self.download()?)?)?);
+            _ = self.fragments.set(DeviceArray::constant(self.device(), &fragments::rearrange(&self.download()?)?)?);
         }
         Ok(self.fragments.get().expect("it has been set"))
     }
@@ -105,7 +118,7 @@ impl DeviceTensor {
         self.arrays.last().expect("it has values")
     }
 
-    /// As [`Tensor::occupied`].
+    /// Roughly how many values a loop over the tensor visits. See [`Tensor::occupied`].
     pub fn occupied(&self) -> usize {
         self.occupied
     }

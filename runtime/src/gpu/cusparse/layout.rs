@@ -1,30 +1,31 @@
-//! Our formats, in the library's terms.
+//! Maps sparsec's encodings to the few storage formats that cuSPARSE has.
 
 use sparsec_dialects::{Encoding, LevelKind, Number, Part, Scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    /// Dense and of rank 1. It counts as one column.
+pub enum CusparseFormat {
+    /// A dense vector, which is treated as a matrix with one column.
     Vector,
     Dense,
     Csr,
     Coo,
-    /// With the side of its square blocks.
+    /// Block CSR, with the side length of its square blocks.
     Bsr(u32),
 }
 
 /// How a matrix is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME Layout -> CusparseLayout
 pub struct Layout {
     pub element: Scalar,
-    pub format: Format,
-    /// Whether the arrays are those of its transpose in that format, as in `csc` and column-major matrices.
+    pub format: CusparseFormat,
+    /// Whether the arrays hold the matrix's transpose in `format`, as for `csc` and for column-major dense matrices.
     pub by_columns: bool,
 }
 
 impl Layout {
-    /// A level's flags do not count, since every tensor is sorted and free of duplicates. The error says what the format has
-    /// that the library lacks.
+    /// Classifies an encoding. The error names the feature of it that cuSPARSE lacks. Level properties such as
+    /// `nonunique` are ignored, since every tensor is sorted and free of duplicates.
     pub fn of(element: Scalar, encoding: &Encoding) -> Result<Layout, &'static str> {
         use {LevelKind::*, Part::*};
         let levels = encoding.levels();
@@ -32,10 +33,10 @@ impl Layout {
         let format = match kinds[..] {
             _ if encoding.fill != Number::ZERO => return Err("absent entries that are not zeros"),
             _ if encoding.rank() > 2 => return Err("more than two dimensions"),
-            [(Whole, Dense)] => Format::Vector,
-            [(Whole, Dense), (Whole, Dense)] => Format::Dense,
-            [(Whole, Dense), (Whole, Compressed)] => Format::Csr,
-            [(Whole, Compressed), (Whole, Singleton)] => Format::Coo,
+            [(Whole, Dense)] => CusparseFormat::Vector,
+            [(Whole, Dense), (Whole, Dense)] => CusparseFormat::Dense,
+            [(Whole, Dense), (Whole, Compressed)] => CusparseFormat::Csr,
+            [(Whole, Compressed), (Whole, Singleton)] => CusparseFormat::Coo,
             [
                 (Quotient(height), Dense),
                 (Quotient(width), Compressed),
@@ -43,28 +44,28 @@ impl Layout {
                 (Remainder(_), Dense),
             ] => match height {
                 _ if height != width => return Err("blocks that are not square"),
-                1 => Format::Csr,
+                1 => CusparseFormat::Csr,
                 _ if levels[0].dimension != levels[2].dimension => return Err("column-major blocks"),
-                side => Format::Bsr(side),
+                side => CusparseFormat::Bsr(side),
             },
             _ => return Err("a format other than dense, `csr`, `csc`, `coo` and `bsr`"),
         };
         Ok(Layout { element, format, by_columns: levels[0].dimension == 1 })
     }
 
-    /// That of the transpose, in the same arrays.
+    /// The layout under which the same arrays hold the transpose.
     pub fn transposed(self) -> Layout {
         Layout { by_columns: !self.by_columns, ..self }
     }
 
     pub fn is_dense(self) -> bool {
-        matches!(self.format, Format::Vector | Format::Dense)
+        matches!(self.format, CusparseFormat::Vector | CusparseFormat::Dense)
     }
 }
 
-impl Format {
-    /// The side of a block, which is one entry where there are none.
+impl CusparseFormat {
+    /// The side length of a block, or 1 for a format without blocks.
     pub(super) fn side(self) -> usize {
-        if let Format::Bsr(side) = self { side as usize } else { 1 }
+        if let CusparseFormat::Bsr(side) = self { side as usize } else { 1 }
     }
 }

@@ -1,35 +1,40 @@
-//! Tensors as the library's operands and results.
+//! Views device tensors as cuSPARSE's operands and results, and converts their indices to the widths that it needs.
 
 use std::borrow::Cow;
 
-use sparsec_dialects::{Encoding, IndexWidth, Scalar};
+use sparsec_dialects::{Encoding, IndexWidth, Reason, Scalar};
 
-use super::{Format, Layout};
+use super::{CusparseFormat, Layout};
 use crate::gpu::{Device, DeviceArray, DeviceTensor};
 use crate::{Error, Result};
 
-/// A tensor on the GPU or its transpose, in a format that the library has.
+/// An operand of cuSPARSE: a tensor on the GPU or its transpose, in a format that the library has.
 #[derive(Clone)]
+// RENAME Matrix -> CusparseMatrix
 pub struct Matrix<'t> {
     pub(super) tensor: Cow<'t, DeviceTensor>,
     pub(super) layout: Layout,
-    /// Its rows and columns, which are whole blocks.
+    /// The numbers of rows and columns, after any transposition. Both are multiples of the block size.
     pub(super) shape: [usize; 2],
 }
 
-/// The type of a result, which holds a product or else its transpose.
+/// The type of the tensor that a routine is to return.
 #[derive(Clone, Copy)]
+// RENAME Output -> CusparseOutput
 pub struct Output<'e> {
     pub element: Scalar,
     pub encoding: &'e Encoding,
+    /// Whether the tensor holds the transpose of the product.
     pub is_transposed: bool,
 }
 
 fn layout(element: Scalar, encoding: &Encoding, is_transposed: bool) -> Result<Layout> {
     match Layout::of(element, encoding) {
-        Ok(layout) if is_transposed && layout.format == Format::Vector => Err(Error::data("a vector has no transpose")),
+        Ok(layout) if is_transposed && layout.format == CusparseFormat::Vector => {
+            Err(Error::unsupported("a vector has no transpose"))
+        }
         Ok(layout) => Ok(if is_transposed { layout.transposed() } else { layout }),
-        Err(lacking) => Err(Error::data(format!("it takes no tensor with {lacking}"))),
+        Err(lacking) => Err(Error::unsupported(format!("it takes no tensor with {lacking}"))),
     }
 }
 
@@ -40,10 +45,12 @@ impl<'t> Matrix<'t> {
         }
         let layout = layout(tensor.element(), tensor.encoding(), is_transposed)?;
         let (size, side) = (|axis| tensor.shape().get(axis).copied().unwrap_or(1), layout.format.side());
-        // The padding in a ragged block may hold anything, and the library would multiply it.
+        // The padding in a partial block may hold anything, and cuSPARSE would multiply by it.
         if tensor.shape().iter().any(|size| size % side != 0) {
             let shape = tensor.shape();
-            return Err(Error::data(format!("it needs whole blocks, and {side} does not divide the shape {shape:?}")));
+            return Err(Error::unsupported(format!(
+                "it needs whole blocks, and {side} does not divide the shape {shape:?}"
+            )));
         }
         let shape = if is_transposed { [size(1), size(0)] } else { [size(0), size(1)] };
         Ok(Matrix { tensor: Cow::Borrowed(tensor), layout, shape })
@@ -53,10 +60,10 @@ impl<'t> Matrix<'t> {
         Matrix { layout: self.layout.transposed(), shape: [self.shape[1], self.shape[0]], ..self }
     }
 
-    /// The shape of its product with `right`.
-    pub(super) fn times(&self, right: &Matrix) -> Result<[usize; 2]> {
+    /// The shape of `self @ right`.
+    pub(super) fn product_shape(&self, right: &Matrix) -> Result<[usize; 2]> {
         match (self.shape, right.shape) {
-            ([rows, depth], [same, columns]) if depth == same => Ok([rows, columns]),
+            ([rows, depth], [right_rows, columns]) if depth == right_rows => Ok([rows, columns]),
             (left, right) => Err(Error::data(format!("the shapes {left:?} and {right:?} have no product"))),
         }
     }
@@ -65,23 +72,23 @@ impl<'t> Matrix<'t> {
         self.tensor.values().is_empty()
     }
 
-    /// A sparse matrix's two arrays of indices: the offsets or, in COO, the outer coordinates; and the inner coordinates.
+    /// A sparse matrix's two index arrays: the row offsets (in COO, the outer coordinates), and the inner coordinates.
     pub(super) fn indices(&self) -> Result<[&DeviceArray; 2]> {
         match self.tensor.arrays() {
             [.., outer, inner, _] => Ok([outer, inner]),
-            _ => Err(Error::data("a dense matrix has no indices")),
+            _ => Err(Error::data("a dense matrix has no indices").because(Reason::Bug)),
         }
     }
 
-    /// Whether the library's signed 32-bit integers hold its sizes, and so all its indices.
-    pub(super) fn is_small(&self) -> bool {
+    /// Whether the sizes and the number of values fit `i32`, so that cuSPARSE's 32-bit indices can hold every index.
+    pub(super) fn fits_i32(&self) -> bool {
         self.shape.into_iter().chain([self.tensor.values().len()]).all(|size| i32::try_from(size).is_ok())
     }
 
-    /// The same, with both arrays of indices in one of the library's widths: their own if it will do.
+    /// Converts both index arrays to one width that cuSPARSE takes: 32 bits, unless they are already 64-bit or must be.
     pub(super) fn with_library_widths(self) -> Result<Matrix<'t>> {
         let is_wide = self.indices()?.iter().all(|array| array.scalar() == Scalar::U64);
-        let width = if self.is_small() && !is_wide { IndexWidth::U32 } else { IndexWidth::U64 };
+        let width = if self.fits_i32() && !is_wide { IndexWidth::U32 } else { IndexWidth::U64 };
         self.with_width(width)
     }
 
@@ -96,28 +103,29 @@ impl<'t> Matrix<'t> {
 }
 
 impl Output<'_> {
-    /// That of the product.
+    /// The layout in which the product, before any transposition, is stored.
     pub(super) fn layout(&self) -> Result<Layout> {
         layout(self.element, self.encoding, self.is_transposed)
     }
 
-    /// The tensor's shape, where the product has these `rows` and `columns`.
+    /// The shape of the result tensor, for a product with these `rows` and `columns`.
     pub(super) fn shape(&self, [rows, columns]: [usize; 2]) -> Vec<usize> {
         let shape = if self.is_transposed { [columns, rows] } else { [rows, columns] };
         shape.into_iter().take(self.encoding.rank()).collect()
     }
 }
 
-/// The indices pass through the host, which checks that they fit.
+/// Converts a tensor by way of the host, which checks that its indices fit the new widths.
 fn convert(tensor: &DeviceTensor, encoding: &Encoding) -> Result<DeviceTensor> {
     DeviceTensor::upload(tensor.device(), &tensor.download()?.convert(tensor.element(), encoding)?)
 }
 
-/// `tensor`, with any widths that its declared `encoding` fixes.
+/// Converts `tensor` to the index widths that the declared `encoding` fixes, if its own widths differ.
 pub fn with_widths(tensor: DeviceTensor, encoding: &Encoding) -> Result<DeviceTensor> {
-    let own = tensor.encoding();
-    let widths = [(encoding.position_width, own.position_width), (encoding.coordinate_width, own.coordinate_width)];
-    match widths.iter().all(|(fixed, own)| fixed.is_none() || own.is_none() || fixed == own) {
+    let actual = tensor.encoding();
+    let widths =
+        [(encoding.position_width, actual.position_width), (encoding.coordinate_width, actual.coordinate_width)];
+    match widths.iter().all(|(fixed, actual)| fixed.is_none() || actual.is_none() || fixed == actual) {
         true => Ok(tensor),
         false => convert(&tensor, encoding),
     }
@@ -126,17 +134,23 @@ pub fn with_widths(tensor: DeviceTensor, encoding: &Encoding) -> Result<DeviceTe
 /// The values of `tensor` as a dense vector, in the same memory.
 pub fn flat_values(tensor: &DeviceTensor) -> DeviceTensor {
     let values = tensor.values();
-    // SAFETY: a valid tensor's values are all set, and they are the one array of a dense vector that is as long.
+    // SAFETY: a valid tensor's values are all initialised, and a dense vector of that length has no other array.
     unsafe { DeviceTensor::from_arrays(&[values.len()], Encoding::dense(1), vec![values.clone()]) }
 }
 
-/// The pattern of `tensor` with the values of `donor`, which has as many.
+/// A tensor that shares the index arrays of `tensor` and the values of `donor`. Both must have the same number of
+/// values.
 pub fn with_values(tensor: &DeviceTensor, donor: &DeviceTensor) -> Result<DeviceTensor> {
-    let (own, values) = (tensor.values(), donor.values());
-    if (own.len(), own.device()) != (values.len(), values.device()) {
-        return Err(Error::device(format!("{} values cannot take the place of {} on a GPU", values.len(), own.len())));
+    let (old_values, values) = (tensor.values(), donor.values());
+    if (old_values.len(), old_values.device()) != (values.len(), values.device()) {
+        return Err(Error::device(format!(
+            "{} values cannot take the place of {} on a GPU",
+            values.len(),
+            old_values.len()
+        ))
+        .because(Reason::Bug));
     }
     let arrays = tensor.arrays().iter().take(tensor.arrays().len() - 1).chain([values]).cloned().collect();
-    // SAFETY: the indices are those of a valid tensor, and the values are another's, in the number that these call for.
+    // SAFETY: the indices and the values each come from a valid tensor, and the number of values was checked above.
     Ok(unsafe { DeviceTensor::from_arrays(tensor.shape(), tensor.encoding().clone(), arrays) })
 }

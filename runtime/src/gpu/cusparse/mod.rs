@@ -1,10 +1,12 @@
-//! Products through NVIDIA's cuSPARSE, which is loaded on first use.
+//! Computes sparse products with NVIDIA's cuSPARSE, for `--target cusparse`. The library is loaded on first use.
 //!
-//! A [`Routine`] says what the library offers for some formats and types, and needs no GPU. Each product checks its operands
-//! against one, so no argument makes the library reach outside an array. An operand that it cannot take is an
-//! [`ErrorKind::Data`](crate::ErrorKind::Data), whose message is a reason as those of [`Routine`] are.
+//! A [`Routine`] says what the library offers for given formats and types. Choosing one needs no GPU, so the compiler
+//! can refuse a kernel early. Each product checks its operands against a routine, so no argument makes the library
+//! access memory outside an array. An operand that the library cannot take gives an
+//! [`ErrorKind::Data`](crate::ErrorKind::Data), whose message is a clause in which "it" means cuSPARSE.
 //!
-//! Descriptors are small records on the host, and workspaces come from the driver's pool, so both are made for each call.
+//! Descriptors are small records on the host, and scratch memory comes from the driver's pool. Both are cheap, so they
+//! are created for each call.
 
 mod descriptor;
 mod factor;
@@ -15,9 +17,10 @@ pub mod multiply;
 mod routine;
 pub mod sddmm;
 pub mod spgemm;
+mod version;
 
 pub use self::factor::Factor;
-pub use self::layout::{Format, Layout};
+pub use self::layout::{CusparseFormat, Layout};
 pub use self::matrix::{Matrix, Output, flat_values, with_values, with_widths};
 pub use self::multiply::multiply;
 pub use self::routine::Routine;

@@ -1,21 +1,22 @@
-//! SpMV and SpMM.
+//! A sparse matrix times a dense vector (SpMV) or a dense matrix (SpMM), through cuSPARSE.
 
 use std::ops::Range;
 
 use cudarc::cusparse::sys;
 
-use super::descriptor::{self, Panel, data_type, operation, pointer, workspace};
+use super::descriptor::{self, ColumnPanel, data_type, operation, pointer, workspace};
 use super::library::{self, check};
-use super::routine::Algorithm;
+use super::routine::RoutineAlgorithm;
 use super::{Factor, Matrix, Output, Routine};
 use crate::gpu::{Device, DeviceArray, DeviceTensor};
 use crate::{Error, Result};
 
-/// Some versions lay the columns along an axis of the grid that holds 65535 blocks, and silently give zeros past that. So one
-/// call takes fewer than twice this many.
-const PANEL: usize = 1 << 15;
+/// SpMM is run on panels of about this many columns, and always fewer than twice as many. Some versions of cuSPARSE map
+/// columns to a grid axis that holds only 65535 blocks, and silently give zeros beyond that.
+const PANEL_COLUMNS: usize = 1 << 15;
 
-/// `alpha * a @ b`, plus any multiple of a matrix that is stored as the output is. `a` is sparse, and the rest are dense.
+/// Computes `alpha * a @ b`, plus `beta * c` if `addend` is `(beta, c)`. `a` is sparse, and the other operands are
+/// dense. `c` must have the layout of the output.
 pub fn multiply(
     alpha: Factor,
     a: Matrix,
@@ -23,20 +24,20 @@ pub fn multiply(
     addend: Option<(Factor, Matrix)>,
     output: Output,
 ) -> Result<DeviceTensor> {
-    let (layout, shape) = (output.layout()?, a.times(&b)?);
-    let routine = Routine::multiply(a.layout, b.layout, layout).map_err(Error::data)?;
-    let alpha = alpha.alpha(routine.compute)?;
+    let (layout, shape) = (output.layout()?, a.product_shape(&b)?);
+    let routine = Routine::multiply(a.layout, b.layout, layout).map_err(Error::unsupported)?;
+    let alpha = alpha.round_finite(routine.compute)?;
     let handle = library::handle(&routine, a.layout.element)?;
     let (beta, values) = match addend {
         Some((_, c)) if (c.layout, c.shape) != (layout, shape) => {
-            return Err(Error::data("it adds only a tensor of the result's type"));
+            return Err(Error::unsupported("it adds only a tensor of the result's type"));
         }
-        // The library is given no empty product, of which the reference says nothing.
-        Some((beta, c)) if a.is_empty() && !beta.is(Factor::ONE, routine.compute) => {
+        // cuSPARSE's reference does not say what an empty product does, so the call is skipped, and `c` is scaled here.
+        Some((beta, c)) if a.is_empty() && !beta.equals(Factor::ONE, routine.compute) => {
             (beta, beta.scale(c.tensor.values(), routine.compute)?)
         }
         Some((beta, c)) => (beta, c.tensor.values().resized(c.tensor.values().len(), false)?),
-        // The reference does not promise that a `beta` of 0 leaves the result unread.
+        // cuSPARSE's reference does not promise to leave the result unread when `beta` is 0, so it is cleared.
         None => {
             let values = DeviceArray::new(Device::Cuda, layout.element, shape[0].saturating_mul(shape[1]))?;
             values.clear(values.len())?;
@@ -45,41 +46,43 @@ pub fn multiply(
     };
 
     if !a.is_empty() && !values.is_empty() {
-        let (a, beta) = (a.with_library_widths()?, beta.rounded(routine.compute));
+        let (a, beta) = (a.with_library_widths()?, beta.round(routine.compute));
         let (sparse, op_a) = (descriptor::sparse(&handle, &a, a.tensor.values())?, operation(a.layout.by_columns));
         let (alpha, beta, compute, mut bytes) = (alpha.as_ptr(), beta.as_ptr(), data_type(routine.compute)?, 0);
-        if let Algorithm::Spmv(algorithm) = routine.algorithm {
+        if let RoutineAlgorithm::Spmv(algorithm) = routine.algorithm {
             let (x, y) = (descriptor::vector(&handle, b.tensor.values())?, descriptor::vector(&handle, &values)?);
-            // SAFETY: the descriptors are live and their shapes agree, the factors have the compute type, and the workspace
-            // has the size that was asked for. Only `values` is written, which nothing else holds yet.
+            // SAFETY: the descriptors are live and their shapes agree, `alpha` and `beta` have the compute type, and
+            // the scratch memory has the size that the library asked for. Only `values` is written, and nothing else
+            // refers to it yet.
             unsafe {
                 let (h, a, x, y) = (handle.0, sparse.raw, x.raw, y.raw);
                 let status =
                     sys::cusparseSpMV_bufferSize(h, op_a, alpha, a, x, beta, y, compute, algorithm, &mut bytes);
                 check("cusparseSpMV_bufferSize", status)?;
-                let space = workspace(bytes)?;
+                let scratch = workspace(bytes)?;
                 check(
                     "cusparseSpMV",
-                    sys::cusparseSpMV(h, op_a, alpha, a, x, beta, y, compute, algorithm, pointer(&space)),
+                    sys::cusparseSpMV(h, op_a, alpha, a, x, beta, y, compute, algorithm, pointer(&scratch)),
                 )?;
             }
-        } else if let Algorithm::Spmm(algorithm) = routine.algorithm {
+        } else if let RoutineAlgorithm::Spmm(algorithm) = routine.algorithm {
             // Both dense matrices are described in the result's order, which the algorithm was chosen for.
             let transposes = b.layout.by_columns != layout.by_columns;
             for columns in panels(shape[1]) {
-                let right = Panel::of(&b, columns.clone()).describe(&handle, transposes)?;
-                let result = Panel { values: &values, shape, by_columns: layout.by_columns, columns };
+                let right = ColumnPanel::of(&b, columns.clone()).describe(&handle, transposes)?;
+                let result = ColumnPanel { values: &values, shape, by_columns: layout.by_columns, columns };
                 let result = result.describe(&handle, false)?;
-                // SAFETY: as for SpMV.
+                // SAFETY: the descriptors are live and their shapes agree, `alpha` and `beta` have the compute type,
+                // and the scratch memory has the size that the library asked for. Only `values` is written.
                 unsafe {
                     let (h, op_b, a, b, c) = (handle.0, operation(transposes), sparse.raw, right.raw, result.raw);
                     let status = sys::cusparseSpMM_bufferSize(
                         h, op_a, op_b, alpha, a, b, beta, c, compute, algorithm, &mut bytes,
                     );
                     check("cusparseSpMM_bufferSize", status)?;
-                    let space = workspace(bytes)?;
+                    let scratch = workspace(bytes)?;
                     let status =
-                        sys::cusparseSpMM(h, op_a, op_b, alpha, a, b, beta, c, compute, algorithm, pointer(&space));
+                        sys::cusparseSpMM(h, op_a, op_b, alpha, a, b, beta, c, compute, algorithm, pointer(&scratch));
                     check("cusparseSpMM", status)?;
                 }
             }
@@ -89,8 +92,10 @@ pub fn multiply(
     Ok(unsafe { DeviceTensor::from_arrays(&output.shape(shape), output.encoding.without_widths(), vec![values]) })
 }
 
-/// The last takes what is left over. One column alone might go to SpMV, which has no leading dimension.
+/// Divides the columns into panels. The last panel also takes the remainder, because cuSPARSE might treat a panel of
+/// one column as SpMV, which ignores the leading dimension.
 fn panels(columns: usize) -> impl Iterator<Item = Range<usize>> {
-    let count = (columns / PANEL).max(1);
-    (0..count).map(move |number| number * PANEL..if number + 1 == count { columns } else { (number + 1) * PANEL })
+    let count = (columns / PANEL_COLUMNS).max(1);
+    (0..count)
+        .map(move |panel| panel * PANEL_COLUMNS..if panel + 1 == count { columns } else { (panel + 1) * PANEL_COLUMNS })
 }

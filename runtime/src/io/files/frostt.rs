@@ -1,40 +1,45 @@
-//! FROSTT's `.tns` files: one entry a line, after MLIR's header, ParTI's, COMET's or none.
+//! Reads and writes FROSTT's `.tns` files, which list a sparse tensor of any rank with one entry on each line.
+//!
+//! FROSTT's files have no header, but MLIR, ParTI and COMET each add a different one, and a header can look like an
+//! entry. The reader detects the header where it can. Where both readings are plausible it refuses the file, since a
+//! wrong guess would silently change the tensor.
 
 use std::io::Write;
 
-use sparsec_dialects::{MAX_RANK, MAX_SIZE, Scalar};
+use sparsec_dialects::{MAX_RANK, MAX_SIZE, Reason, Scalar};
 
 use super::ReadOptions;
-use super::listing::{self, Layout, Listing, for_axes};
-use super::stream::Stream;
-use super::text::{Line, Lines, parse_unsigned, write_lines};
+use super::listing::{self, EntryList, EntrySyntax, for_coordinate_arrays};
+use super::stream::TextStream;
+use super::text::{ComplexSpelling, Line, Lines, parse_unsigned, write_lines};
 use crate::tensor::indices::StoredIndex;
 use crate::{Entries, Error, Result, Tensor};
 
 /// What comes before the entries.
 #[derive(Clone, Copy, PartialEq)]
-enum Header {
+enum TnsHeader {
     None,
     /// MLIR's `RANK NNZ` or ParTI's `RANK`, and then a line of sizes.
     Rank,
-    /// COMET's one line of the sizes and the count, which has the form of an entry.
+    /// COMET's single line with the sizes and then the entry count. It has as many fields as an entry.
     SizesAndCount,
 }
 
-pub fn read(mut stream: Stream, options: ReadOptions, warn: &mut dyn FnMut(String)) -> Result<Tensor<'static>> {
+pub fn read(mut stream: TextStream, options: ReadOptions, warn: &mut dyn FnMut(String)) -> Result<Tensor<'static>> {
     let head = stream.head()?;
-    let start: Vec<Line> = Lines::new(&head).without_comments().take(3).collect();
-    if start.is_empty() {
+    let first_lines: Vec<Line> = Lines::new(&head).without_comments().take(3).collect();
+    if first_lines.is_empty() {
         return Err(Error::data("the file has no header and no entries"));
     }
     let header = match options.has_header {
-        None => detect_header(&start, Lines::new(&head).next().is_some_and(|line| line.is_comment()))?,
-        Some(true) => declared_header(&start)?,
-        Some(false) => Header::None,
+        None => detect_header(&first_lines, Lines::new(&head).next().is_some_and(|line| line.is_comment()))?,
+        Some(true) => declared_header(&first_lines)?,
+        Some(false) => TnsHeader::None,
     };
-    let may_be_a_vector =
-        options.has_header.is_none() && header != Header::None && start.iter().all(|line| line.fields().count() == 2);
-    read_after(header, &head, stream, options, warn).map_err(|error| match may_be_a_vector {
+    let may_be_a_vector = options.has_header.is_none()
+        && header != TnsHeader::None
+        && first_lines.iter().all(|line| line.fields().count() == 2);
+    read_with_header(header, &head, stream, options, warn).map_err(|error| match may_be_a_vector {
         true => {
             Error { message: format!("{error}; if the file is a vector with no header, give `--header no`"), ..error }
         }
@@ -42,58 +47,64 @@ pub fn read(mut stream: Stream, options: ReadOptions, warn: &mut dyn FnMut(Strin
     })
 }
 
-fn read_after(
-    header: Header,
+/// Reads the file, given which `header` it has. `head` is the text that has already been taken from `stream`.
+fn read_with_header(
+    header: TnsHeader,
     head: &[u8],
-    stream: Stream,
+    stream: TextStream,
     options: ReadOptions,
     warn: &mut dyn FnMut(String),
 ) -> Result<Tensor<'static>> {
     let mut lines = Lines::new(head);
-    let first = lines.clone().next_data().expect("the caller has seen it");
-    let mut numbers = if header == Header::None { Vec::new() } else { lines.next_data().unwrap_or(first).sizes()? };
-    let rank = if header == Header::Rank { numbers[0] } else { first.fields().count() - 1 };
+    let first = lines.clone().next_data().expect("the file has a line of data");
+    let mut numbers =
+        if header == TnsHeader::None { Vec::new() } else { lines.next_data().unwrap_or(first).sizes()? };
+    let rank = if header == TnsHeader::Rank { numbers[0] } else { first.fields().count() - 1 };
     if rank > MAX_RANK {
-        return Err(first.error(format!("rank {rank} is more than the limit of {MAX_RANK}")));
+        return Err(first.error(format!("rank {rank} is more than the limit of {MAX_RANK}")).because(Reason::Limit));
     }
-    let (count, declared) = match header {
-        Header::None => (None, None),
-        Header::Rank => (numbers.get(1).copied(), Some(read_shape(&mut lines, rank)?)),
-        Header::SizesAndCount => (numbers.pop(), Some(numbers)),
+    let (count, declared_shape) = match header {
+        TnsHeader::None => (None, None),
+        TnsHeader::Rank => (numbers.get(1).copied(), Some(read_shape(&mut lines, rank)?)),
+        TnsHeader::SizesAndCount => (numbers.pop(), Some(numbers)),
     };
-    let (base, shape) = (options.is_zero_based.map(|own| u64::from(!own)), vec![MAX_SIZE as usize - 1; rank]);
-    let shape = declared.as_ref().unwrap_or(&shape);
-    let layout = Layout { shape, base, value_fields: 1, usual: Scalar::F64, count };
-    let Listing { mut axes, values } = listing::read(stream, lines, &layout)?;
-    if header == Header::None && options.has_header.is_none() {
-        for_axes!(&axes, axes => check_first_is_an_entry(head, axes, values.len()))?;
+    let base = options.is_zero_based.map(|is_zero_based| u64::from(!is_zero_based));
+    let largest_shape = vec![MAX_SIZE as usize - 1; rank];
+    let shape = declared_shape.as_ref().unwrap_or(&largest_shape);
+    let layout = EntrySyntax { shape, base, value_fields: 1, default_type: Scalar::F64, count };
+    let EntryList { mut axes, values } = listing::read(stream, lines, &layout)?;
+    if header == TnsHeader::None && options.has_header.is_none() {
+        for_coordinate_arrays!(&axes, axes => check_first_is_an_entry(head, axes, values.len()))?;
     }
     if base == Some(0) {
-        axes.doubt_base_0(warn);
+        axes.warn_if_no_coordinate_is_0(warn);
     }
-    let shape = for_axes!(&mut axes, axes => {
+    let shape = for_coordinate_arrays!(&mut axes, axes => {
         if base.is_none() {
-            start_from_zero(axes, shape, warn)?;
+            make_zero_based(axes, shape, warn)?;
         }
         let size = |axis: &Vec<_>| axis.iter().copied().max().map_or(0, |largest| StoredIndex::widen(largest) as usize + 1);
-        declared.unwrap_or_else(|| axes.iter().map(size).collect())
+        declared_shape.unwrap_or_else(|| axes.iter().map(size).collect())
     });
     axes.into_tensor(&shape, values)
 }
 
-/// Refuses a file that has been read as `count` entries, if the first of them would do as the sizes and the count of the rest.
+/// Refuses a file that was read as `count` entries with no header, if its first line could instead be COMET's header.
+/// That is so if the line's coordinates bound all the others, and its value is a plausible entry count.
 fn check_first_is_an_entry<K: StoredIndex>(head: &[u8], axes: &[Vec<K>], count: usize) -> Result<()> {
-    /// An integer before this many values that are not spelled as integers is hardly one of them.
-    const TELLING: usize = 8;
+    /// If this many non-integer values follow an integer, that integer is probably a count in a header, even if it is
+    /// larger than the number of entries: the file may be truncated.
+    const CONVINCING_FLOATS: usize = 8;
     let mut lines = Lines::new(head).without_comments();
-    let first = lines.next().expect("the caller has seen it");
+    let first = lines.next().expect("the file has a line of data");
     let (Some(declared), found) = (first.sizes().ok().and_then(|mut numbers| numbers.pop()), count - 1) else {
         return Ok(());
     };
     let has_a_float = |line: &Line| line.fields().last().is_some_and(|value| parse_unsigned(value).is_none());
-    let may_be_cut_short = declared > found && lines.take(TELLING).filter(has_a_float).count() == TELLING;
-    let bounds_the_rest = || axes.iter().all(|axis| axis.iter().all(|own| *own <= axis[0]));
-    match (declared == found || may_be_cut_short) && bounds_the_rest() {
+    let may_be_truncated =
+        declared > found && lines.take(CONVINCING_FLOATS).filter(has_a_float).count() == CONVINCING_FLOATS;
+    let bounds_the_rest = || axes.iter().all(|axis| axis.iter().all(|coordinate| *coordinate <= axis[0]));
+    match (declared == found || may_be_truncated) && bounds_the_rest() {
         true => Err(first.error(
             "this file is ambiguous: the line is an entry, or a header of the sizes and the count. \
              `--header no` reads it as the first, and `--header yes` as the second",
@@ -102,57 +113,62 @@ fn check_first_is_an_entry<K: StoredIndex>(head: &[u8], axes: &[Vec<K>], count: 
     }
 }
 
-/// The format counts from 1, so only a coordinate of 0 shows that a file does not.
-fn start_from_zero<K: StoredIndex>(axes: &mut [Vec<K>], shape: &[usize], warn: &mut dyn FnMut(String)) -> Result<()> {
-    let entry_with =
-        |axis: &[K], coordinate: u64| axis.iter().position(|own| own.widen() == coordinate).map(|at| at + 1);
-    let Some(zero) = axes.iter().filter_map(|axis| entry_with(axis, 0)).min() else {
-        axes.iter_mut().for_each(|axis| axis.iter_mut().for_each(|own| *own = K::narrow(own.widen() - 1)));
+/// Converts coordinates of unknown base to 0-based. The format is 1-based, so 1 is subtracted from every coordinate
+/// unless one of them is 0, which shows that the file is already 0-based.
+fn make_zero_based<K: StoredIndex>(axes: &mut [Vec<K>], shape: &[usize], warn: &mut dyn FnMut(String)) -> Result<()> {
+    let first_entry_with = |axis: &[K], coordinate: u64| {
+        axis.iter().position(|stored| stored.widen() == coordinate).map(|position| position + 1)
+    };
+    let Some(entry_with_zero) = axes.iter().filter_map(|axis| first_entry_with(axis, 0)).min() else {
+        axes.iter_mut().for_each(|axis| axis.iter_mut().for_each(|stored| *stored = K::narrow(stored.widen() - 1)));
         return Ok(());
     };
     for (dimension, (axis, &size)) in axes.iter().zip(shape).enumerate() {
-        if let Some(entry) = entry_with(axis, size as u64) {
+        if let Some(entry) = first_entry_with(axis, size as u64) {
             return Err(Error::data(format!(
-                "a coordinate is out of range: entry {zero} has 0, so the file is not 1-based, and entry {entry} has {size} in \
+                "a coordinate is out of range: entry {entry_with_zero} has 0, so the file is not 1-based, and entry {entry} has {size} in \
                  dimension {dimension} of that size, so it is not 0-based; `--index-base` finds the line"
             )));
         }
     }
-    warn(format!("entry {zero} has a coordinate of 0, so all are read as 0-based; `--index-base 0` says so"));
+    warn(format!(
+        "entry {entry_with_zero} has a coordinate of 0, so all are read as 0-based; `--index-base 0` says so"
+    ));
     Ok(())
 }
 
-/// The header of a file whose lines `start` so, as far as those tell.
-fn detect_header(start: &[Line], after_comment: bool) -> Result<Header> {
-    let widths: Vec<usize> = start.iter().map(|line| line.fields().count()).collect();
-    let numbers = match widths[..] {
-        [1, ..] => return Ok(Header::Rank),
-        [2, ..] if let Ok(numbers) = start[0].sizes() => numbers,
-        _ => return Ok(Header::None),
+/// Guesses the header from the first three lines of data. `after_comment` says that the file starts with a comment, as
+/// MLIR's files do. COMET's header cannot be told from these lines: see [`check_first_is_an_entry`].
+fn detect_header(first_lines: &[Line], after_comment: bool) -> Result<TnsHeader> {
+    let field_counts: Vec<usize> = first_lines.iter().map(|line| line.fields().count()).collect();
+    let numbers = match field_counts[..] {
+        [1, ..] => return Ok(TnsHeader::Rank),
+        [2, ..] if let Ok(numbers) = first_lines[0].sizes() => numbers,
+        _ => return Ok(TnsHeader::None),
     };
-    // `RANK NNZ` looks like an entry of a vector, until a line of another width follows.
-    let is_header = match (numbers[0], &widths[1..]) {
+    // `RANK NNZ` looks like an entry of a vector, unless a line with a different number of fields follows.
+    let is_header = match (numbers[0], &field_counts[1..]) {
         (rank, []) => rank == 0 || after_comment,
-        (2, [2]) if start[1].sizes().is_ok() => {
+        (2, [2]) if first_lines[1].sizes().is_ok() => {
             let advice = "this file is ambiguous: it is a vector with two entries, or a matrix header with none. \
                           `--header no` reads it as the first, and `--header yes` as the second";
-            after_comment.then_some(true).ok_or_else(|| start[0].error(advice))?
+            after_comment.then_some(true).ok_or_else(|| first_lines[0].error(advice))?
         }
         (2, [2, third]) => *third != 2,
         (_, [second, ..]) => *second != 2,
     };
-    Ok(if is_header { Header::Rank } else { Header::None })
+    Ok(if is_header { TnsHeader::Rank } else { TnsHeader::None })
 }
 
-/// Which header a file has that is known to have one.
-fn declared_header(start: &[Line]) -> Result<Header> {
-    let is_a_vector = start.iter().all(|line| line.fields().count() == 2);
-    Ok(match start[0].sizes()?[..] {
-        // A scalar and an empty matrix, as MLIR has them.
-        [_] | [0, _] => Header::Rank,
-        [2, 0] if start.len() > 1 => Header::Rank,
-        [_, _] if !is_a_vector => Header::Rank,
-        _ => Header::SizesAndCount,
+/// Decides which kind of header a file has, when the user has said that it has one.
+fn declared_header(first_lines: &[Line]) -> Result<TnsHeader> {
+    let is_a_vector = first_lines.iter().all(|line| line.fields().count() == 2);
+    Ok(match first_lines[0].sizes()?[..] {
+        // ParTI's `RANK`, or MLIR's header for a scalar or (in the next arm) for an empty matrix.
+        [_] | [0, _] => TnsHeader::Rank,
+        [2, 0] if first_lines.len() > 1 => TnsHeader::Rank,
+        [_, _] if !is_a_vector => TnsHeader::Rank,
+        _ => TnsHeader::SizesAndCount,
     })
 }
 
@@ -169,9 +185,10 @@ fn read_shape(lines: &mut Lines, rank: usize) -> Result<Vec<usize>> {
     }
 }
 
+/// Writes the tensor with MLIR's header, which keeps the shape when the last rows are empty.
 pub fn write(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
     let Entries { coordinates, values, .. } = tensor.listed_entries()?;
     let sizes: Vec<String> = tensor.shape().iter().map(usize::to_string).collect();
     writeln!(out, "# extended FROSTT format\n{} {}\n{}", sizes.len(), values.len(), sizes.join(" "))?;
-    Ok(write_lines(out, &coordinates, &values, false)?)
+    Ok(write_lines(out, &coordinates, &values, ComplexSpelling::OneField)?)
 }

@@ -1,14 +1,18 @@
-//! Matrix Market files.
+//! Reads and writes Matrix Market files (`.mtx`), the format of the SuiteSparse collection.
+//!
+//! A file has a banner line, a line of sizes, and then either entries with their coordinates or a dense array in
+//! column-major order. A symmetric matrix lists only one triangle. The reader also accepts the dialects of TACO and
+//! LAGraph.
 
 use std::io::Write;
 
 use sparsec_dialects::{NumberKind, Scalar};
 
 use super::ReadOptions;
-use super::listing::{self, Layout, Listing, for_axes};
-use super::number::{Number, for_number};
-use super::stream::Stream;
-use super::text::{Line, Lines, quoted, write_lines};
+use super::listing::{self, EntryList, EntrySyntax, for_coordinate_arrays};
+use super::number::{TextNumber, for_number};
+use super::stream::TextStream;
+use super::text::{ComplexSpelling, Line, Lines, quoted, write_lines};
 use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
 use crate::tensor::element::ElementValue;
@@ -17,16 +21,19 @@ use crate::tensor::transpose::column_major;
 use crate::tensor::validate::{check_shape, dense_size};
 use crate::{Buffer, Entries, Error, Result, Tensor};
 
+/// The first line of a file, such as `%%MatrixMarket matrix coordinate real general`.
 struct Banner {
     /// `None` for TACO's `tensor` object, whose line of sizes gives the rank.
     rank: Option<usize>,
+    /// Whether the file lists a dense array's values, and not entries with coordinates.
     is_array: bool,
-    field: Field,
-    symmetry: Symmetry,
+    field: BannerField,
+    symmetry: BannerSymmetry,
 }
 
+/// The kind of the values, which the format calls their field.
 #[derive(Clone, Copy, PartialEq)]
-enum Field {
+enum BannerField {
     Real,
     Integer,
     Complex,
@@ -34,54 +41,55 @@ enum Field {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Symmetry {
+enum BannerSymmetry {
     General,
     Symmetric,
     Skew,
     Hermitian,
 }
 
-pub fn read(mut stream: Stream, options: ReadOptions, warn: &mut dyn FnMut(String)) -> Result<Tensor<'static>> {
+pub fn read(mut stream: TextStream, options: ReadOptions, warn: &mut dyn FnMut(String)) -> Result<Tensor<'static>> {
     let head = stream.head()?;
     let mut lines = Lines::new(&head);
     let mut banner = Banner::parse(lines.next().ok_or_else(|| Error::data("the file is empty"))?)?;
-    if banner.field == Field::Integer && lines.clone().next().is_some_and(declares_floats) {
-        banner.field = Field::Real;
+    if banner.field == BannerField::Integer && lines.clone().next().is_some_and(declares_floats) {
+        banner.field = BannerField::Real;
     }
     let (shape, count) =
-        banner.sizes(lines.next_data().ok_or_else(|| Error::data("the file ends before its line of sizes"))?)?;
-    let (usual, value_fields) = match banner.field {
-        Field::Real => (Scalar::F64, 1),
-        Field::Integer => (Scalar::I64, 1),
-        Field::Complex => (Scalar::C128, 2),
-        Field::Pattern => (Scalar::F64, 0),
+        banner.parse_sizes(lines.next_data().ok_or_else(|| Error::data("the file ends before its line of sizes"))?)?;
+    let (default_type, value_fields) = match banner.field {
+        BannerField::Real => (Scalar::F64, 1),
+        BannerField::Integer => (Scalar::I64, 1),
+        BannerField::Complex => (Scalar::C128, 2),
+        BannerField::Pattern => (Scalar::F64, 0),
     };
-    let first = u64::from(options.is_zero_based != Some(true));
-    let base = Some(first);
+    let index_base = u64::from(options.is_zero_based != Some(true));
+    let base = Some(index_base);
     if !banner.is_array {
-        let layout = Layout { shape: &shape, base, value_fields, usual, count: Some(count) };
-        let Listing { mut axes, mut values } = listing::read(stream, lines, &layout)?;
-        if first == 0 {
-            axes.doubt_base_0(warn);
+        let layout = EntrySyntax { shape: &shape, base, value_fields, default_type, count: Some(count) };
+        let EntryList { mut axes, mut values } = listing::read(stream, lines, &layout)?;
+        if index_base == 0 {
+            axes.warn_if_no_coordinate_is_0(warn);
         }
-        if banner.symmetry != Symmetry::General && options.mirrors != Some(false) {
-            for_axes!(&mut axes, axes => {
-                options.mirrors.map_or_else(|| check_one_triangle(axes, first), |_| Ok(()))?;
+        if banner.symmetry != BannerSymmetry::General && options.mirrors != Some(false) {
+            for_coordinate_arrays!(&mut axes, axes => {
+                options.mirrors.map_or_else(|| check_one_triangle(axes, index_base), |_| Ok(()))?;
                 values = for_number!(values.scalar(), T => add_mirror_images(axes, values.typed::<T>(), banner.symmetry))?;
             });
         }
         return axes.into_tensor(&shape, values);
     }
-    let layout = Layout { shape: &[], base, value_fields, usual, count: Some(count) };
+    let layout = EntrySyntax { shape: &[], base, value_fields, default_type, count: Some(count) };
     let values = listing::read(stream, lines, &layout)?.values;
     let values = match banner.symmetry {
-        Symmetry::General => values,
+        BannerSymmetry::General => values,
         symmetry => for_number!(values.scalar(), T => from_triangle(values.typed::<T>(), shape[0], symmetry))?,
     };
     Tensor::from_dense_parts(&shape, column_major(shape.len())?, values)
 }
 
-/// In LAGraph's files, such a second line overrides the banner.
+/// Whether `line` is `%%GraphBLAS type float` or `double`. As the second line of one of LAGraph's files, that overrides
+/// an `integer` banner.
 fn declares_floats(line: Line) -> bool {
     matches!(line.fields().take(4).collect::<Vec<_>>()[..], [b"%%GraphBLAS", b"type", b"float" | b"double"])
 }
@@ -107,60 +115,62 @@ impl Banner {
             other => return Err(unknown(other, "coordinate or array")),
         };
         let field = match &field[..] {
-            b"real" | b"double" => Field::Real,
-            b"integer" | b"unsigned-integer" => Field::Integer,
+            b"real" | b"double" => BannerField::Real,
+            b"integer" | b"unsigned-integer" => BannerField::Integer,
             b"pattern" if is_array => return Err(line.error("an array cannot be a pattern")),
-            b"pattern" => Field::Pattern,
-            b"complex" => Field::Complex,
+            b"pattern" => BannerField::Pattern,
+            b"complex" => BannerField::Complex,
             other => return Err(unknown(other, "real, integer, complex or pattern")),
         };
         let symmetry = match &symmetry[..] {
-            b"general" => Symmetry::General,
-            b"symmetric" => Symmetry::Symmetric,
-            b"hermitian" => Symmetry::Hermitian,
-            b"skew-symmetric" => Symmetry::Skew,
+            b"general" => BannerSymmetry::General,
+            b"symmetric" => BannerSymmetry::Symmetric,
+            b"hermitian" => BannerSymmetry::Hermitian,
+            b"skew-symmetric" => BannerSymmetry::Skew,
             other => return Err(unknown(other, "general, symmetric, skew-symmetric or hermitian")),
         };
         Ok(Banner { rank, is_array, field, symmetry })
     }
 
-    /// The shape, and how many lines follow.
-    fn sizes(&self, line: Line) -> Result<(Vec<usize>, usize)> {
+    /// Parses the line of sizes. Returns the shape, and how many entries or values follow.
+    fn parse_sizes(&self, line: Line) -> Result<(Vec<usize>, usize)> {
         let mut shape = line.sizes()?;
         let count = if self.is_array { None } else { shape.pop() };
         let rank = self.rank.unwrap_or(shape.len());
         if shape.len() != rank {
             return Err(line.expected(format_args!("{rank} sizes{}", if self.is_array { "" } else { " and a count" })));
         }
-        check_shape(&shape).map_err(|error| line.error(error.message))?;
-        if self.symmetry != Symmetry::General && !matches!(shape[..], [rows, columns] if rows == columns) {
+        check_shape(&shape).map_err(|error| line.error(error.message).because(error.reason))?;
+        if self.symmetry != BannerSymmetry::General && !matches!(shape[..], [rows, columns] if rows == columns) {
             return Err(line.error(format!("only a square matrix can have a symmetry, but the shape is {shape:?}")));
         }
         let cells = || dense_size(&shape, &column_major(rank)?);
         let count = match (count, self.symmetry) {
             (Some(count), _) => count,
-            (_, Symmetry::General) => cells()?,
-            (_, Symmetry::Symmetric | Symmetry::Hermitian) => (cells()? + shape[0]) / 2,
-            (_, Symmetry::Skew) => (cells()? - shape[0]) / 2,
+            (_, BannerSymmetry::General) => cells()?,
+            (_, BannerSymmetry::Symmetric | BannerSymmetry::Hermitian) => (cells()? + shape[0]) / 2,
+            (_, BannerSymmetry::Skew) => (cells()? - shape[0]) / 2,
         };
         Ok((shape, count))
     }
 }
 
-impl Symmetry {
-    fn mirrored<T: Number>(self, value: T) -> Result<T> {
+impl BannerSymmetry {
+    /// The value at `(column, row)` of a matrix that has `value` at `(row, column)`.
+    fn mirror_value<T: TextNumber>(self, value: T) -> Result<T> {
         let image = match (self, value.to_value()) {
-            (Symmetry::Skew, ElementValue::Integer(value)) => ElementValue::Integer(-value),
-            (Symmetry::Skew, ElementValue::Real(value)) => ElementValue::Real(-value),
-            (Symmetry::Skew, ElementValue::Complex(value)) => ElementValue::Complex(-value),
-            (Symmetry::Hermitian, ElementValue::Complex(value)) => ElementValue::Complex(value.conj()),
+            (BannerSymmetry::Skew, ElementValue::Integer(value)) => ElementValue::Integer(-value),
+            (BannerSymmetry::Skew, ElementValue::Real(value)) => ElementValue::Real(-value),
+            (BannerSymmetry::Skew, ElementValue::Complex(value)) => ElementValue::Complex(-value),
+            (BannerSymmetry::Hermitian, ElementValue::Complex(value)) => ElementValue::Complex(value.conj()),
             _ => return Ok(value),
         };
         T::from_value(image).ok_or_else(|| Error::data(format!("the mirrored value {image} is not {}", T::DESCRIPTION)))
     }
 }
 
-/// An entry that is listed on both sides of the diagonal would count twice, which its writer may not have meant.
+/// Refuses a symmetric file that lists both `(i, j)` and `(j, i)`. Mirroring would count each twice, which the file's
+/// writer may not have meant. `base` is the index base, for the message.
 fn check_one_triangle<K: StoredIndex>(axes: &[Vec<K>], base: u64) -> Result<()> {
     let pairs = || axes[0].iter().copied().zip(axes[1].iter().copied());
     let upper = || pairs().filter(|(row, column)| row < column);
@@ -171,18 +181,19 @@ fn check_one_triangle<K: StoredIndex>(axes: &[Vec<K>], base: u64) -> Result<()> 
     images.extend(upper().map(|(row, column)| (column, row)));
     images.sort_unstable();
     let Some((row, column)) = pairs().find(|pair| images.binary_search(pair).is_ok()) else { return Ok(()) };
-    let [row, column] = [row, column].map(|own| own.widen() + base);
+    let [row, column] = [row, column].map(|coordinate| coordinate.widen() + base);
     Err(Error::data(format!(
         "this file is ambiguous: it has a symmetry, yet lists both ({row}, {column}) and ({column}, {row}). \
          `--mirror no` takes the entries as they are listed, and `--mirror yes` adds the mirror image of each"
     )))
 }
 
-/// Returns the values, with those of the images after them.
-fn add_mirror_images<K: StoredIndex, T: Number>(
+/// Appends to `axes` the mirror image of each entry off the diagonal. Returns the `listed` values followed by those of
+/// the images.
+fn add_mirror_images<K: StoredIndex, T: TextNumber>(
     axes: &mut [Vec<K>],
     listed: &[T],
-    symmetry: Symmetry,
+    symmetry: BannerSymmetry,
 ) -> Result<Buffer<'static>> {
     let [rows, columns] = axes else { unreachable!("only a matrix has a symmetry") };
     let images = rows.iter().zip(&*columns).filter(|(row, column)| row != column).count();
@@ -194,19 +205,20 @@ fn add_mirror_images<K: StoredIndex, T: Number>(
         if row != column {
             rows.push(column);
             columns.push(row);
-            values.push(symmetry.mirrored(value)?);
+            values.push(symmetry.mirror_value(value)?);
         }
     }
     Ok(Buffer::from_vec(values))
 }
 
-/// A whole matrix by columns, from its lower triangle.
-fn from_triangle<T: Number>(listed: &[T], side: usize, symmetry: Symmetry) -> Result<Buffer<'static>> {
-    let below = usize::from(symmetry == Symmetry::Skew);
-    let triangle = (0..side).flat_map(|column| (column + below..side).map(move |row| (row, column)));
+/// Expands the lower triangle of a dense matrix into the whole matrix. Both are column-major. A skew-symmetric file
+/// omits the diagonal.
+fn from_triangle<T: TextNumber>(listed: &[T], side: usize, symmetry: BannerSymmetry) -> Result<Buffer<'static>> {
+    let skipped_diagonals = usize::from(symmetry == BannerSymmetry::Skew);
+    let triangle = (0..side).flat_map(|column| (column + skipped_diagonals..side).map(move |row| (row, column)));
     let mut values = BufferMut::zeroed(side * side)?;
     for ((row, column), &value) in triangle.zip(listed) {
-        values[row * side + column] = symmetry.mirrored(value)?;
+        values[row * side + column] = symmetry.mirror_value(value)?;
         values[column * side + row] = value;
     }
     Ok(values.freeze())
@@ -225,12 +237,12 @@ pub fn write(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
     if tensor.encoding().is_dense() {
         let by_columns = tensor.convert(element, &column_major(shape.len())?)?;
         writeln!(out, "%%MatrixMarket matrix array {field} general\n{rows} {columns}")?;
-        return Ok(write_lines(out, &[], by_columns.values(), true)?);
+        return Ok(write_lines(out, &[], by_columns.values(), ComplexSpelling::TwoFields)?);
     }
     let Entries { mut coordinates, values, .. } = tensor.entries()?;
     if shape.len() == 1 {
         coordinates.push(fallible::zeros(values.len())?);
     }
     writeln!(out, "%%MatrixMarket matrix coordinate {field} general\n{rows} {columns} {}", values.len())?;
-    Ok(write_lines(out, &coordinates, &values, true)?)
+    Ok(write_lines(out, &coordinates, &values, ComplexSpelling::TwoFields)?)
 }

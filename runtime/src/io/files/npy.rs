@@ -1,103 +1,117 @@
-//! NumPy's `.npy` files, alone or inside an archive.
+//! Reads and writes NumPy's `.npy` format: one dense array, in a file of its own or inside an `.npz` archive.
 
 use std::io::{self, Read, Write};
 
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
-use sparsec_dialects::{Encoding, NumberKind, Scalar};
+use sparsec_dialects::{Encoding, NumberKind, Reason, Scalar};
 
+use super::stream::read_error;
 use crate::memory::buffer::BufferMut;
 use crate::tensor::transpose::column_major;
 use crate::tensor::validate::{check_shape, dense_size};
 use crate::{Buffer, Error, Result, Tensor};
 
-/// NumPy's own limit.
-const MAX_HEADER: u32 = 10_000;
+/// The longest header, in bytes. NumPy has the same limit.
+const MAX_HEADER_BYTES: u32 = 10_000;
 
-/// A plain array's header has two.
-const MOST_BRACKETS: usize = 6;
+/// The most opening brackets in a header. A plain array's header has two.
+const MAX_BRACKETS: usize = 6;
 
-/// Reads a whole array from a source that holds at most `most_bytes`.
-pub fn read_array(mut source: impl Read, most_bytes: u64) -> Result<Tensor<'static>> {
+/// Reads a whole array from `source`, which holds at most `max_bytes`. That bound keeps a false header from causing a
+/// large allocation.
+pub fn read_array(mut source: impl Read, max_bytes: u64) -> Result<Tensor<'static>> {
     let header = read_header(&mut source)?;
     let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
     check_shape(&shape)?;
-    let DType::Plain(dtype) = header.dtype() else { return Err(Error::data("arrays of records are not supported")) };
+    let DType::Plain(dtype) = header.dtype() else {
+        return Err(Error::unsupported("arrays of records are not supported"));
+    };
     let encoding = match header.order() {
         Order::C => Encoding::dense(shape.len()),
         Order::Fortran => column_major(shape.len())?,
     };
-    let values = Data { source, most_bytes, dtype, len: dense_size(&shape, &encoding)? }.read()?;
+    let values = ArrayData { source, max_bytes, dtype, len: dense_size(&shape, &encoding)? }.read()?;
     Tensor::from_dense_parts(&shape, encoding, values)
 }
 
 pub fn read_header(source: impl Read) -> Result<NpyHeader> {
-    header_bytes(source).and_then(|bytes| NpyHeader::from_reader(&bytes[..])).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => Error::data("the file is truncated in its header"),
-        io::ErrorKind::InvalidData => {
-            Error::data(format!("not a valid .npy header: {}", error.to_string().lines().next().unwrap_or_default()))
-        }
-        _ => error.into(),
-    })
+    NpyHeader::from_reader(&read_header_bytes(source)?[..]).map_err(header_error)
 }
 
-/// The parser allocates whatever length a header claims, and its time doubles with each nested bracket.
-fn header_bytes(mut source: impl Read) -> io::Result<Vec<u8>> {
-    let invalid = |reason: String| Err(io::Error::new(io::ErrorKind::InvalidData, reason));
-    let (mut start, mut length) = ([0; 8], [0; 4]);
-    source.read_exact(&mut start)?;
-    let Some(&[version, _]) = start.strip_prefix(b"\x93NUMPY") else { return invalid("it lacks NumPy's mark".into()) };
-    let width = if version == 1 { 2 } else { 4 };
-    source.read_exact(&mut length[..width])?;
-    if u32::from_le_bytes(length) > MAX_HEADER {
-        return invalid(format!("it is longer than the limit of {MAX_HEADER} bytes"));
+fn header_error(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => Error::data("the file is truncated in its header"),
+        io::ErrorKind::InvalidData => invalid_header(error.to_string().lines().next().unwrap_or_default()),
+        _ => error.into(),
+    }
+}
+
+fn invalid_header(cause: &str) -> Error {
+    Error::data(format!("not a valid .npy header: {cause}"))
+}
+
+/// Reads the header's bytes, and checks that they are safe to give to `npyz`. That parser allocates whatever length a
+/// header claims, and its time doubles with each nested bracket.
+fn read_header_bytes(mut source: impl Read) -> Result<Vec<u8>> {
+    let (mut magic, mut length) = ([0; 8], [0; 4]);
+    source.read_exact(&mut magic).map_err(header_error)?;
+    let Some(&[version, _]) = magic.strip_prefix(b"\x93NUMPY") else {
+        return Err(invalid_header("it lacks NumPy's mark"));
+    };
+    let length_bytes = if version == 1 { 2 } else { 4 };
+    source.read_exact(&mut length[..length_bytes]).map_err(header_error)?;
+    if u32::from_le_bytes(length) > MAX_HEADER_BYTES {
+        let cause = format!("it is longer than the limit of {MAX_HEADER_BYTES} bytes");
+        return Err(invalid_header(&cause).because(Reason::Limit));
     }
     let mut text = vec![0; u32::from_le_bytes(length) as usize];
-    source.read_exact(&mut text)?;
-    if text.iter().filter(|byte| b"([{".contains(byte)).count() > MOST_BRACKETS {
-        return invalid("it describes records or other nested data, which are not supported".into());
+    source.read_exact(&mut text).map_err(header_error)?;
+    if text.iter().filter(|byte| b"([{".contains(byte)).count() > MAX_BRACKETS {
+        let cause = "it describes records or other nested data, which are not supported";
+        return Err(invalid_header(cause).because(Reason::Unsupported));
     }
-    Ok([&start, &length[..width], &text].concat())
+    Ok([&magic, &length[..length_bytes], &text].concat())
 }
 
 /// The type that a header declares, such as `f32[3, 4]`.
 pub fn describe(header: &NpyHeader) -> String {
     let DType::Plain(dtype) = header.dtype() else { return "records".into() };
-    format!("{}{:?}", element(&dtype).map_or_else(|_| dtype.to_string(), |own| own.to_string()), header.shape())
+    format!("{}{:?}", element(&dtype).map_or_else(|_| dtype.to_string(), |scalar| scalar.to_string()), header.shape())
 }
 
 fn element(dtype: &TypeStr) -> Result<Scalar> {
     let (kind, bytes) = (dtype.type_char(), dtype.size_field());
     let mut elements = Scalar::ALL.iter().copied().filter(|&scalar| scalar.is_element() && scalar != Scalar::BF16);
     elements.find(|&scalar| (type_char(scalar), scalar.bytes() as u64) == (kind, bytes)).ok_or_else(|| match kind {
-        TypeChar::Object => Error::data("the array holds pickled Python objects, which are never loaded"),
-        _ => Error::data(format!("the dtype `{dtype}` is not supported")),
+        TypeChar::Object => Error::unsupported("the array holds pickled Python objects, which are never loaded"),
+        _ => Error::unsupported(format!("the dtype `{dtype}` is not supported")),
     })
 }
 
-/// What follows a header.
-struct Data<R> {
+/// The unread values that follow a header.
+struct ArrayData<R> {
     source: R,
-    most_bytes: u64,
+    max_bytes: u64,
     dtype: TypeStr,
     len: usize,
 }
 
-impl<R: Read> Data<R> {
+impl<R: Read> ArrayData<R> {
     fn read(mut self) -> Result<Buffer<'static>> {
         let (len, element) = (self.len, element(&self.dtype)?);
         let truncated = || Error::data(format!("the file is truncated: its header declares {len} values"));
-        if len as u64 > self.most_bytes / element.bytes() as u64 {
+        if len as u64 > self.max_bytes / element.bytes() as u64 {
             return Err(truncated());
         }
         let mut bytes = BufferMut::<u8>::zeroed(len * element.bytes())?;
-        // In steps, so that progress shows.
+        // Reading in chunks of 16 MiB lets the progress display advance.
         bytes.chunks_mut(16 << 20).try_for_each(|chunk| self.source.read_exact(chunk)).map_err(|error| match error
             .kind()
         {
             io::ErrorKind::UnexpectedEof => truncated(),
-            _ => error.into(),
+            _ => read_error(error),
         })?;
-        // Reaching the end is also what makes an archive compare its checksum.
+        // Reading to the end is also what makes a zip or gzip reader verify its checksum.
         if self.source.read(&mut [0])? > 0 {
             return Err(Error::data(format!("there is more data than the {len} values that the header declares")));
         }
@@ -109,7 +123,7 @@ impl<R: Read> Data<R> {
 }
 
 pub fn write(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
-    // NumPy has no `bf16`, and `f32` holds each exactly.
+    // NumPy has no `bf16`, so it is written as `f32`, which holds every `bf16` exactly.
     let element = if tensor.element() == Scalar::BF16 { Scalar::F32 } else { tensor.element() };
     let dense = tensor.convert(element, &Encoding::dense(tensor.shape().len()))?;
     write_header(out, &dtype_of(dense.element()), dense.shape())?;
@@ -126,6 +140,7 @@ fn type_char(scalar: Scalar) -> TypeChar {
     }
 }
 
+/// NumPy's name for an element type in this machine's byte order, such as `<f4`.
 pub fn dtype_of(scalar: Scalar) -> String {
     let order = if scalar.bytes() == 1 { Endianness::Irrelevant } else { Endianness::of_machine() };
     format!("{}{}{}", order.to_str(), type_char(scalar).to_str(), scalar.bytes())

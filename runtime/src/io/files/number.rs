@@ -1,18 +1,18 @@
-//! Numbers in text, and the element type that a file's spelling calls for.
+//! Parses and prints the numbers in text files. Parsing dominates the time to read a large file, so the common
+//! spellings have fast paths.
 
 use std::io::{self, Write};
 
 use smallvec::SmallVec;
 use sparsec_dialects::Scalar;
 
-use super::text::Lines;
 use crate::tensor::element::{ElementValue, NumericElement};
 use crate::{Buffer, Complex, Tensor};
 
-/// From here up, an `f64` no longer tells all integers apart.
-const INEXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+/// 2^53. From this magnitude up, an `f64` cannot represent every integer.
+pub const INEXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
-/// Evaluates `$body` with `$T` as the Rust type of `$scalar`, which is one that text is read into.
+/// Evaluates `$body` with `$T` as the Rust type of `$scalar`, which must be one of the [`TextNumber`] types.
 macro_rules! for_number {
     ($scalar:expr, $T:ident => $body:expr) => {
         $crate::for_scalar!($scalar, [
@@ -22,19 +22,22 @@ macro_rules! for_number {
 }
 pub(super) use for_number;
 
-/// A type that text is read into.
-pub trait Number: NumericElement {
+/// An element type that text is parsed into: the widest of each kind.
+pub trait TextNumber: NumericElement {
+    /// What an error says that a field should have been.
     const DESCRIPTION: &str;
 
+    /// Parses a whole field, in any accepted spelling.
     fn parse(field: &[u8]) -> Option<Self>;
 
-    /// The number that `text` starts with and its length, if it has the usual spelling. [`Number::parse`] gives the same.
-    fn parse_start(_text: &[u8]) -> Option<(Self, usize)> {
+    /// The fast path: the number at the start of `text` and its length in bytes, or `None` if it has an uncommon
+    /// spelling. Where this gives a number, [`TextNumber::parse`] gives the same one.
+    fn parse_prefix(_text: &[u8]) -> Option<(Self, usize)> {
         None
     }
 }
 
-impl Number for f64 {
+impl TextNumber for f64 {
     const DESCRIPTION: &str = "a number that fits f64";
 
     fn parse(field: &[u8]) -> Option<f64> {
@@ -47,15 +50,16 @@ impl Number for f64 {
     }
 
     #[inline(always)]
-    fn parse_start(text: &[u8]) -> Option<(f64, usize)> {
+    fn parse_prefix(text: &[u8]) -> Option<(f64, usize)> {
         fast_float2::parse_partial(text).ok().filter(|(value, _): &(f64, _)| value.is_finite())
     }
 }
 
-/// The digits that `text` starts with and how many they are, unless they could overflow.
+/// Parses the decimal digits at the start of `text`. Returns their value and their count, or `None` if there are none,
+/// or more than 18, which could overflow.
 #[inline(always)]
-pub fn digits(text: &[u8]) -> Option<(u64, usize)> {
-    if let Some(found) = text.first_chunk().and_then(few_digits) {
+pub fn parse_digits(text: &[u8]) -> Option<(u64, usize)> {
+    if let Some(found) = text.first_chunk().and_then(parse_few_digits) {
         return Some(found);
     }
     let (mut value, mut length) = (0u64, 0);
@@ -65,26 +69,29 @@ pub fn digits(text: &[u8]) -> Option<(u64, usize)> {
     (1..=18).contains(&length).then_some((value, length))
 }
 
-/// The same for one to seven digits, with no branch on their count.
+/// Parses one to seven leading digits at once, as bytes of a 64-bit word, with no branch on their count. Returns their
+/// value and their count.
 #[inline(always)]
-fn few_digits(text: &[u8; 8]) -> Option<(u64, usize)> {
-    const EACH: u64 = u64::MAX / 255;
-    let word = u64::from_le_bytes(*text) ^ (0x30 * EACH);
-    let length = ((word | word.wrapping_add(6 * EACH)) & (0xf0 * EACH)).trailing_zeros() as usize / 8;
+fn parse_few_digits(text: &[u8; 8]) -> Option<(u64, usize)> {
+    const EACH_BYTE: u64 = u64::MAX / 255;
+    // After the XOR a digit's byte is 0 to 9. Any other byte has a bit in its high nibble, at once or after adding 6.
+    let word = u64::from_le_bytes(*text) ^ (0x30 * EACH_BYTE);
+    let length = ((word | word.wrapping_add(6 * EACH_BYTE)) & (0xf0 * EACH_BYTE)).trailing_zeros() as usize / 8;
     (1..8).contains(&length).then(|| {
-        // Neighbours are joined into pairs, fours and an eight.
+        // Each multiplication joins neighbours: digits into pairs, pairs into fours, and fours into the result.
         let pairs = ((word << (64 - 8 * length)).wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
         let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
         (fours.wrapping_mul(10_000 << 32 | 1) >> 32, length)
     })
 }
 
+/// Parses an integer that fits `T`. A float such as `4.0` is accepted if it is small enough to be exact.
 fn parse_integer<T: NumericElement>(field: &[u8]) -> Option<T> {
     let spelled_as_float = || f64::parse(field).filter(|value| value.abs() < INEXACT_INTEGERS).map(ElementValue::Real);
     T::from_value(str::from_utf8(field).ok()?.parse().ok().map(ElementValue::Integer).or_else(spelled_as_float)?)
 }
 
-impl Number for i64 {
+impl TextNumber for i64 {
     const DESCRIPTION: &str = "an integer that fits i64";
 
     fn parse(field: &[u8]) -> Option<i64> {
@@ -92,14 +99,14 @@ impl Number for i64 {
     }
 
     #[inline(always)]
-    fn parse_start(text: &[u8]) -> Option<(i64, usize)> {
+    fn parse_prefix(text: &[u8]) -> Option<(i64, usize)> {
         let sign = usize::from(text.first() == Some(&b'-'));
-        let (size, length) = digits(&text[sign..])?;
-        Some((if sign == 1 { -(size as i64) } else { size as i64 }, sign + length))
+        let (magnitude, length) = parse_digits(&text[sign..])?;
+        Some((if sign == 1 { -(magnitude as i64) } else { magnitude as i64 }, sign + length))
     }
 }
 
-impl Number for u64 {
+impl TextNumber for u64 {
     const DESCRIPTION: &str = "an integer that fits u64";
 
     fn parse(field: &[u8]) -> Option<u64> {
@@ -107,7 +114,7 @@ impl Number for u64 {
     }
 }
 
-impl Number for bool {
+impl TextNumber for bool {
     const DESCRIPTION: &str = "true or false";
 
     fn parse(field: &[u8]) -> Option<bool> {
@@ -116,7 +123,7 @@ impl Number for bool {
     }
 }
 
-impl Number for Complex<f64> {
+impl TextNumber for Complex<f64> {
     const DESCRIPTION: &str = "a complex number such as 1+2j";
 
     /// Reads Python's forms: `1`, `2j`, `1+2j` and `(1+2j)`.
@@ -131,9 +138,10 @@ impl Number for Complex<f64> {
     }
 }
 
-/// A number, or `true` or `false`, as a tensor of rank 0 that holds it exactly. `None` if it is neither.
+/// Parses a number, `true` or `false` into a tensor of rank 0 whose element type holds it exactly. Returns `None` for
+/// any other text.
 pub fn parse_scalar(text: &str) -> Option<Tensor<'static>> {
-    // `-0` is no integer, which would lose its sign.
+    // `-0` is read as a float, since an integer would lose its sign.
     let is_integer = text.parse::<i128>().is_ok_and(|value| value != 0 || !text.starts_with('-'));
     let types = [Scalar::I64, Scalar::U64, Scalar::F64, Scalar::Bool, Scalar::C128];
     let parse =
@@ -141,39 +149,13 @@ pub fn parse_scalar(text: &str) -> Option<Tensor<'static>> {
     Tensor::dense(&[], types[if is_integer { 0 } else { 2 }..].iter().find_map(parse)?).ok()
 }
 
-/// The values that end the lines of `text`.
-fn last_fields(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    Lines::new(text).without_comments().filter_map(|line| line.fields().last())
-}
-
-/// The type that the first value of `text` that is not `usual` calls for, if any does.
-pub fn type_as_spelled(text: &[u8], usual: Scalar) -> Option<Scalar> {
-    let parses = |scalar, field| for_number!(scalar, T => T::parse(field).is_some());
-    let unusual = last_fields(text).find(|field| !parses(usual, field))?;
-    let others = if usual == Scalar::I64 { [Scalar::U64, Scalar::Bool] } else { [Scalar::Bool, Scalar::C128] };
-    others.into_iter().find(|&other| parses(other, unusual))
-}
-
-/// The values of `text` as integers, if they all are, and one of them has lost a digit among the `floats`.
-pub fn exact_integers(text: &[u8], floats: &[f64]) -> Option<Buffer<'static>> {
-    floats.iter().find(|value| value.abs() >= INEXACT_INTEGERS)?;
-    let exact = |(field, &float): (&[u8], &f64)| {
-        let integer = str::from_utf8(field).ok().and_then(|field| field.parse().ok());
-        integer.filter(|&own: &i128| own != float as i128).map_or(ElementValue::Real(float), ElementValue::Integer)
-    };
-    let values = Vec::from_iter(last_fields(text).zip(floats).map(exact));
-    values.iter().find(|value| matches!(value, ElementValue::Integer(_)))?;
-    [Scalar::I64, Scalar::U64].into_iter().find_map(|scalar| {
-        for_number!(scalar, T => values.iter().map(|&value| T::from_value(value)).collect::<Option<_>>().map(Buffer::from_vec))
-    })
-}
-
 /// Writes the shortest text that reads back exactly: as an `f64` if it `is_double`, and otherwise as an `f32`.
 pub fn write_real(out: &mut impl Write, value: f64, is_double: bool) -> io::Result<()> {
     if !is_double {
         let mut text = SmallVec::<[u8; 32]>::new();
         write!(text, "{:?}", value as f32)?;
-        // Most readers parse an `f64` and narrow it, and the shortest text of a rare `f32` then rounds twice.
+        // Most readers parse an `f64` and then narrow it. That rounds twice, and changes a few `f32` values, which are
+        // therefore written with all the digits of an `f64`.
         if f64::parse(&text).is_some_and(|back| back as f32 == value as f32) {
             return out.write_all(&text);
         }

@@ -1,4 +1,5 @@
-//! Replaces a file only once its new contents are complete.
+//! Writes a file in two steps, so that it is replaced only once its new contents are complete. A command with several
+//! outputs stages them all before it commits any.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -8,11 +9,11 @@ use atomic_write_file::AtomicWriteFile;
 
 use crate::{Error, Result};
 
-/// As many as Linux follows.
-const MOST_LINKS: usize = 40;
+/// The longest chain of symbolic links that is followed. Linux has the same limit.
+const MAX_LINKS: usize = 40;
 
-/// A finished file that has yet to take its place. Dropping it leaves the target as it was. On Linux it has no name until then,
-/// so a process that is killed leaves nothing behind.
+/// A complete temporary file that has not yet replaced its target. Dropping it leaves the target as it was. On Linux
+/// the file has no name until [`Staged::commit`], so a process that is killed leaves nothing behind.
 #[derive(Debug)]
 #[must_use = "the target is written only by `commit`"]
 pub struct Staged {
@@ -28,7 +29,7 @@ impl Staged {
         let mut out = BufWriter::with_capacity(1 << 16, temporary.as_file().try_clone()?);
         contents(&mut out)?;
         out.flush()?;
-        // A full disk may show only now, and must do so before any other output is replaced.
+        // A full disk may be reported only on a sync, and that must happen before any output is committed.
         temporary.sync_data()?;
         Ok(Staged { temporary, target })
     }
@@ -39,10 +40,11 @@ impl Staged {
     }
 }
 
-/// Unlike `fs::canonicalize`, this also follows a link to a file that does not exist yet.
+/// Follows symbolic links to the file that they name. Unlike `fs::canonicalize`, this works if that file does not exist
+/// yet.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path.to_path_buf();
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let Ok(link) = fs::read_link(&path) else { return Ok(path) };
         path.pop();
         path.push(link);

@@ -4,22 +4,23 @@
 
 use std::io::{self, Write};
 
-use sparsec_dialects::{MAX_SIZE, Scalar};
+use sparsec_dialects::{MAX_SIZE, Reason, Scalar};
 
-use super::number::{Number, write_real};
+use super::number::{TextNumber, write_real};
 use crate::memory::fallible;
 use crate::system::progress::ProgressJob;
 use crate::tensor::element::ElementValue;
 use crate::{Buffer, Complex, Error, Result};
 
-/// The lines that are not blank. Any of LF, CRLF and CR ends one.
+/// An iterator over the lines that are not blank. A line ends with LF, CRLF or CR.
 #[derive(Clone)]
 pub struct Lines<'a> {
     pub rest: &'a [u8],
-    /// How many lines have gone by.
+    /// How many lines have been consumed, including blank ones.
     pub number: usize,
 }
 
+/// A trimmed line with its 1-based number, for errors.
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
     text: &'a [u8],
@@ -31,7 +32,7 @@ impl<'a> Lines<'a> {
         Lines { rest: text, number: 0 }
     }
 
-    /// The next line that is no comment.
+    /// The next line that is not a comment.
     pub fn next_data(&mut self) -> Option<Line<'a>> {
         self.find(|line| !line.is_comment())
     }
@@ -88,23 +89,24 @@ impl<'a> Line<'a> {
         size.ok_or_else(|| self.error(format!("{} is not a size from 0 to {MAX_SIZE}", quoted(field))))
     }
 
-    fn value<T: Number>(&self, field: &[u8]) -> Result<T> {
+    fn value<T: TextNumber>(&self, field: &[u8]) -> Result<T> {
         T::parse(field).ok_or_else(|| match fast_float2::parse::<f64, _>(field) {
-            Ok(value) if value.is_infinite() && T::SCALAR == Scalar::F64 => {
-                self.error(format!("{} is too large for f64, and long doubles are not supported", quoted(field)))
-            }
+            Ok(value) if value.is_infinite() && T::SCALAR == Scalar::F64 => self
+                .error(format!("{} is too large for f64, and long doubles are not supported", quoted(field)))
+                .because(Reason::Unsupported),
             _ => self.error(format!("{} is not {}", quoted(field), T::DESCRIPTION)),
         })
     }
 
-    /// The value in the next field, or in the next two if it `is_split` into a real and an imaginary part.
-    pub fn next_value<T: Number>(
+    /// Parses the value in the next field or, if `has_two_fields`, the real and imaginary parts in the next two.
+    /// Returns `None` if the line has too few fields.
+    pub fn next_value<T: TextNumber>(
         &self,
         fields: &mut impl Iterator<Item = &'a [u8]>,
-        is_split: bool,
+        has_two_fields: bool,
     ) -> Option<Result<T>> {
         let first = fields.next()?;
-        if !is_split {
+        if !has_two_fields {
             return Some(self.value(first));
         }
         let second = fields.next()?;
@@ -113,7 +115,7 @@ impl<'a> Line<'a> {
     }
 }
 
-/// The start of some text, fit for a message whatever bytes it holds.
+/// Quotes the start of `text` for a message, with unprintable bytes escaped.
 pub fn quoted(text: &[u8]) -> String {
     const LONGEST: usize = 60;
     let shown = String::from_utf8_lossy(&text[..text.len().min(LONGEST)]);
@@ -127,9 +129,23 @@ pub fn parse_unsigned(field: &[u8]) -> Option<u64> {
         .try_fold(0u64, |value, &byte| value.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into()))
 }
 
-/// Writes one line for each value, after its coordinates in 1-based form. A complex value takes two fields if it
-/// `is_split`, and is otherwise written as `1.0+2.0j`.
-pub fn write_lines(out: &mut impl Write, coordinates: &[Vec<u64>], values: &Buffer, is_split: bool) -> io::Result<()> {
+/// How a complex value is written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ComplexSpelling {
+    /// `1.0+2.0j`
+    OneField,
+    /// `1.0 2.0`
+    TwoFields,
+}
+
+/// Writes one line for each entry: its 1-based coordinates, and then its value.
+pub fn write_lines(
+    out: &mut impl Write,
+    coordinates: &[Vec<u64>],
+    values: &Buffer,
+    spelling: ComplexSpelling,
+) -> io::Result<()> {
+    let is_split = spelling == ComplexSpelling::TwoFields;
     let is_double = values.scalar().part() == Scalar::F64;
     let job = ProgressJob::start("writing", Some(values.len() as u64));
     for entry in 0..values.len() {

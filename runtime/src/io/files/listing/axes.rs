@@ -1,4 +1,5 @@
-//! An array of coordinates for each dimension, in 32 bits for as long as they fit.
+//! Collects the coordinates of a file's entries, in one array for each dimension. The arrays are 32-bit until a
+//! coordinate needs more, which halves their memory for nearly all files.
 
 use sparsec_dialects::Encoding;
 
@@ -9,36 +10,37 @@ use crate::tensor::indices::{self, StoredIndex};
 use crate::tensor::validate::{check_coordinates, check_layout};
 use crate::{Buffer, Error, LevelArrays, Result, Tensor};
 
-pub enum Axes {
+pub enum CoordinateArrays {
     Narrow(Vec<Vec<u32>>),
     Wide(Vec<Vec<u64>>),
 }
 
-/// Evaluates `$body` with `$axes` as the arrays, of whichever type.
-macro_rules! for_axes {
-    ($all:expr, $axes:pat => $body:expr) => {
-        match $all {
-            $crate::io::files::listing::Axes::Narrow($axes) => $body,
-            $crate::io::files::listing::Axes::Wide($axes) => $body,
+/// Evaluates `$body` with `$axes` bound to the vector of arrays, whether their type is `u32` or `u64`.
+macro_rules! for_coordinate_arrays {
+    ($arrays:expr, $axes:pat => $body:expr) => {
+        match $arrays {
+            $crate::io::files::listing::CoordinateArrays::Narrow($axes) => $body,
+            $crate::io::files::listing::CoordinateArrays::Wide($axes) => $body,
         }
     };
 }
-pub(in crate::io::files) use for_axes;
+pub(in crate::io::files) use for_coordinate_arrays;
 
-impl Axes {
-    pub(super) fn new(rank: usize) -> Axes {
-        Axes::Narrow(vec![Vec::new(); rank])
+impl CoordinateArrays {
+    pub(super) fn new(rank: usize) -> CoordinateArrays {
+        CoordinateArrays::Narrow(vec![Vec::new(); rank])
     }
 
-    /// `coordinates` are those of each entry in turn.
+    /// Appends entries. `coordinates` holds all the coordinates of the first entry, then those of the second, and so
+    /// on.
     pub(super) fn append(&mut self, coordinates: &[u64]) -> Result<()> {
-        if let Axes::Narrow(axes) = self
-            && coordinates.iter().fold(0, |bits, own| bits | own) > u32::MAX.into()
+        if let CoordinateArrays::Narrow(axes) = self
+            && coordinates.iter().fold(0, |bits, coordinate| bits | coordinate) > u32::MAX.into()
         {
             let widen = |axis: Vec<u32>| fallible::collect(axis.into_iter().map(u64::from));
-            *self = Axes::Wide(axes.drain(..).map(widen).collect::<Result<_>>()?);
+            *self = CoordinateArrays::Wide(axes.drain(..).map(widen).collect::<Result<_>>()?);
         }
-        for_axes!(self, axes => {
+        for_coordinate_arrays!(self, axes => {
             let rank = axes.len();
             axes.iter_mut().enumerate().try_for_each(|(dimension, axis)| {
                 fallible::extend(axis, coordinates.chunks_exact(rank).map(|entry| StoredIndex::narrow(entry[dimension])))
@@ -46,9 +48,10 @@ impl Axes {
         })
     }
 
-    /// An option applies to every file of a command, and may not have been meant for this one.
-    pub fn doubt_base_0(&self, warn: &mut dyn FnMut(String)) {
-        if for_axes!(self, axes => axes.iter().any(|axis| !axis.is_empty()) && !axes.iter().any(|axis| axis.contains(&0)))
+    /// Warns about a file that was read as 0-based but has no coordinate of 0. `--index-base` applies to every file of
+    /// a command, and may not have been meant for this one.
+    pub fn warn_if_no_coordinate_is_0(&self, warn: &mut dyn FnMut(String)) {
+        if for_coordinate_arrays!(self, axes => axes.iter().any(|axis| !axis.is_empty()) && !axes.iter().any(|axis| axis.contains(&0)))
         {
             warn(
                 "it has no coordinate of 0, yet is read as 0-based, since `--index-base` applies to every file".into(),
@@ -56,12 +59,12 @@ impl Axes {
         }
     }
 
-    /// The entries as `coo`, or as a scalar where the rank is 0.
+    /// Builds a `coo` tensor, or a scalar if the rank is 0. The entries are sorted, and duplicates are summed.
     pub fn into_tensor(self, shape: &[usize], values: Buffer<'static>) -> Result<Tensor<'static>> {
         let encoding =
             Encoding::built_in(if shape.is_empty() { "dense" } else { "coo" }, shape.len()).map_err(Error::data)?;
         check_layout(shape, &encoding, values.scalar())?;
-        let (values, axes): (_, Vec<Buffer>) = for_axes!(self, mut axes => {
+        let (values, axes): (_, Vec<Buffer>) = for_coordinate_arrays!(self, mut axes => {
             let values = make_canonical(&mut axes, values, host::cores(), &std::convert::identity)?;
             (values, axes.into_iter().map(Buffer::from_vec).collect())
         });

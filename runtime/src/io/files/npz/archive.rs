@@ -1,4 +1,4 @@
-//! A zip file of `.npy` arrays.
+//! Reads the members of an `.npz` file, which is a zip archive of `.npy` arrays. Names here omit the `.npy`.
 
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -9,39 +9,43 @@ use zip::ZipArchive;
 use zip::result::ZipError;
 
 use crate::io::files::npy;
-use crate::io::files::stream::{most_unpacked, too_large_unpacked};
+use crate::io::files::stream::{max_unpacked_bytes, unpack_limit_message};
 use crate::io::files::text::quoted;
 use crate::system::progress::ProgressJob;
 use crate::tensor::indices;
 use crate::{Buffer, Error, Result, Tensor};
 
-/// With the most bytes that a member may unpack to.
-pub struct Archive(ZipArchive<BufReader<File>>, u64);
+pub struct NpzArchive {
+    zip: ZipArchive<BufReader<File>>,
+    /// The most bytes that a member may unpack to.
+    max_member_bytes: u64,
+}
 
-impl Archive {
-    pub fn open(path: &Path) -> Result<Archive> {
+impl NpzArchive {
+    pub fn open(path: &Path) -> Result<NpzArchive> {
         let file = File::open(path)?;
-        let most = most_unpacked(file.metadata()?.len());
-        Ok(Archive(ZipArchive::new(BufReader::new(file)).map_err(zip_error)?, most))
+        let max_member_bytes = max_unpacked_bytes(file.metadata()?.len());
+        Ok(NpzArchive { zip: ZipArchive::new(BufReader::new(file)).map_err(zip_error)?, max_member_bytes })
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.0.file_names().filter_map(|name| Some(name.ok()?.strip_suffix(".npy")?.to_string())).collect()
+        self.zip.file_names().filter_map(|name| Some(name.ok()?.strip_suffix(".npy")?.to_string())).collect()
     }
 
     /// The element type and the shape of an array, or else why it cannot be read.
     pub fn describe(&mut self, name: &str) -> String {
-        let header = self.0.by_name(&format!("{name}.npy")).map_err(zip_error).and_then(npy::read_header);
+        let header = self.zip.by_name(&format!("{name}.npy")).map_err(zip_error).and_then(npy::read_header);
         header.map_or_else(|error| error.message, |header| npy::describe(&header))
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.index_for_name(&format!("{name}.npy")).is_some()
+        self.zip.index_for_name(&format!("{name}.npy")).is_some()
     }
 
-    /// The name of the sparse format. Dropping zero bytes turns NumPy's UTF-32 into the ASCII that newer files hold.
+    /// Reads the name of the sparse format, such as `csr`. Older files store it as UTF-32 and newer ones as ASCII;
+    /// dropping the zero bytes gives ASCII for both.
     pub fn format(&mut self) -> Result<Vec<u8>> {
-        let mut member = self.0.by_name("format.npy").map_err(zip_error)?;
+        let mut member = self.zip.by_name("format.npy").map_err(zip_error)?;
         npy::read_header(&mut member).map_err(in_array("format"))?;
         let mut name = Vec::new();
         member.take(64).read_to_end(&mut name)?;
@@ -51,14 +55,17 @@ impl Archive {
 
     pub fn member(&mut self, name: &str) -> Result<Tensor<'static>> {
         let _job = ProgressJob::start(&format!("reading the array {}", quoted(name.as_bytes())), None);
-        let array = self.0.by_name(&format!("{name}.npy")).map_err(zip_error).and_then(|member| match member.size() {
-            bytes if bytes > self.1 => Err(Error::data(too_large_unpacked(self.1))),
-            bytes => npy::read_array(member, bytes),
-        });
+        let array =
+            self.zip.by_name(&format!("{name}.npy")).map_err(zip_error).and_then(|member| match member.size() {
+                bytes if bytes > self.max_member_bytes => {
+                    Err(Error::limit(unpack_limit_message(self.max_member_bytes)))
+                }
+                bytes => npy::read_array(member, bytes),
+            });
         array.map_err(in_array(name))
     }
 
-    /// A row-major array.
+    /// Reads an array that must have this `rank`, and converts it to row-major order.
     pub fn array(&mut self, name: &str, rank: usize) -> Result<Tensor<'static>> {
         let array = self.member(name)?;
         match array.shape() {
@@ -67,11 +74,13 @@ impl Archive {
         }
     }
 
+    /// Reads a vector of non-negative integers. Errors call one of them a `noun`.
     pub fn indices(&mut self, name: &str, noun: &str) -> Result<Buffer<'static>> {
         indices::to_unsigned(self.array(name, 1)?.values().clone(), noun).map_err(in_array(name))
     }
 }
 
+/// Returns a function that puts the array's name in front of an error's message.
 pub fn in_array(name: &str) -> impl Fn(Error) -> Error {
     move |error| error.at(format_args!("array `{name}`"))
 }

@@ -1,4 +1,5 @@
-//! The archives of `numpy.savez`, and those in which SciPy and pydata/sparse save one sparse array.
+//! Reads and writes `.npz` archives. One holds either named dense arrays (`numpy.savez`), or the parts of a single
+//! sparse array (SciPy and pydata/sparse).
 
 mod archive;
 mod sparse;
@@ -6,14 +7,14 @@ pub mod write;
 
 use std::path::Path;
 
-use self::archive::Archive;
+use self::archive::NpzArchive;
 pub use self::write::write;
-use super::choose;
+use super::choose_tensor;
 use crate::{Result, Tensor};
 
-/// The name and the type of each array, unless together they are a sparse one.
+/// The name and the type of each array, or `None` if the arrays are the parts of one sparse array.
 pub fn contents(path: &Path) -> Result<Option<Vec<[String; 2]>>> {
-    let mut archive = Archive::open(path)?;
+    let mut archive = NpzArchive::open(path)?;
     if sparse::is_sparse(&archive) {
         return Ok(None);
     }
@@ -21,10 +22,10 @@ pub fn contents(path: &Path) -> Result<Option<Vec<[String; 2]>>> {
 }
 
 pub fn read(path: &Path, member: Option<&str>) -> Result<Tensor<'static>> {
-    let mut archive = Archive::open(path)?;
+    let mut archive = NpzArchive::open(path)?;
     if member.is_none() && sparse::is_sparse(&archive) {
         return sparse::read(&mut archive);
     }
     let names = archive.names();
-    archive.member(choose(&names, member)?)
+    archive.member(choose_tensor(&names, member)?)
 }

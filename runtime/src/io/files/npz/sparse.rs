@@ -1,35 +1,36 @@
-//! The arrays that SciPy and pydata/sparse save for one sparse array.
+//! Assembles a sparse tensor from the arrays that SciPy or pydata/sparse saves for it in an `.npz` archive.
 
 use sparsec_dialects::{Encoding, MAX_BLOCK, Number, NumberKind, Scalar};
 
-use super::archive::{Archive, in_array};
+use super::archive::{NpzArchive, in_array};
 use crate::io::files::text::quoted;
 use crate::memory::fallible;
 use crate::tensor::indices::{self, axis_of};
 use crate::tensor::validate::{check_coordinates, check_shape, dense_length};
 use crate::{Buffer, ElementValue, Entries, Error, ErrorKind, LevelArrays, Result, Tensor};
 
-/// Older versions of pydata/sparse save no `format`.
-pub fn is_sparse(archive: &Archive) -> bool {
+/// Whether the archive holds one sparse array. Older versions of pydata/sparse save no `format` member, so their
+/// archives are recognised by the other members.
+pub fn is_sparse(archive: &NpzArchive) -> bool {
     let has_all = |names: &[&str]| names.iter().all(|name| archive.has(name));
     archive.has("format")
         || has_all(&["data", "shape", "fill_value"]) && (archive.has("coords") || archive.has("compressed_axes"))
 }
 
-pub fn read(archive: &mut Archive) -> Result<Tensor<'static>> {
+pub fn read(archive: &mut NpzArchive) -> Result<Tensor<'static>> {
     let format = match (archive.has("compressed_axes"), archive.has("format")) {
         (true, _) => b"gcxs".to_vec(),
         (_, true) => archive.format()?,
         _ => b"coo".to_vec(),
     };
-    let shape = sizes(archive, "shape")?;
+    let shape = read_sizes(archive, "shape")?;
     check_shape(&shape)?;
-    let rank = match &format[..] {
+    let data_rank = match &format[..] {
         b"bsr" => 3,
         b"dia" => 2,
         _ => 1,
     };
-    let data = archive.array("data", rank)?;
+    let data = archive.array("data", data_rank)?;
     let mut read = |data: &Tensor<'static>| match (&format[..], &shape[..]) {
         (b"coo", [_, ..]) => read_coo(archive, &shape, data.values().clone()),
         (b"csr", [_]) => read_compressed(archive, &shape, &built_in("coo", 1)?, data),
@@ -40,18 +41,19 @@ pub fn read(archive: &mut Archive) -> Result<Tensor<'static>> {
         (b"gcxs", [_, ..]) => read_gcxs(archive, &shape, data),
         _ => Err(Error::data(format!("there is no format {} of shape {shape:?}", quoted(&format)))),
     };
-    // The sums of duplicates may need a wider type. Any other fault comes up again.
-    let tensor = read(&data).or_else(|error| match widest_like(data.element()) {
+    // Summing duplicate entries may overflow the element type, so retry in the widest type of its kind. An error with
+    // any other cause simply occurs again.
+    let tensor = read(&data).or_else(|error| match widest_of_same_kind(data.element()) {
         wide if wide != data.element() && error.kind == ErrorKind::Data => read(&data.convert(wide, data.encoding())?),
         _ => Err(error),
     })?;
     match archive.has("fill_value") {
-        true => filled(tensor, archive.array("fill_value", 0)?.values().value(0)),
+        true => apply_fill_value(tensor, archive.array("fill_value", 0)?.values().value(0)),
         false => Ok(tensor),
     }
 }
 
-fn widest_like(element: Scalar) -> Scalar {
+fn widest_of_same_kind(element: Scalar) -> Scalar {
     match element.kind() {
         NumberKind::Integer if element != Scalar::U64 => Scalar::I64,
         NumberKind::Float => Scalar::F64,
@@ -64,41 +66,44 @@ fn built_in(name: &str, rank: usize) -> Result<Encoding> {
     Encoding::built_in(name, rank).map_err(Error::data)
 }
 
-fn sizes(archive: &mut Archive, name: &str) -> Result<Vec<usize>> {
-    let all = archive.indices(name, "number")?;
-    fallible::collect((0..all.len()).map(|place| all.index(place) as usize))
+fn read_sizes(archive: &mut NpzArchive, name: &str) -> Result<Vec<usize>> {
+    let sizes = archive.indices(name, "number")?;
+    fallible::collect((0..sizes.len()).map(|position| sizes.index(position) as usize))
 }
 
-/// Writes out a `fill` other than 0, which a sparse tensor would lose to the first sparse format that it is given.
-fn filled(tensor: Tensor<'static>, fill: ElementValue) -> Result<Tensor<'static>> {
+/// Makes the tensor dense if its fill value is not 0. If it stayed sparse, converting it to the sparse format of a
+/// kernel's parameter would lose the fill value.
+fn apply_fill_value(tensor: Tensor<'static>, fill: ElementValue) -> Result<Tensor<'static>> {
     let mut encoding = tensor.encoding().clone();
     encoding.fill = match fill {
-        ElementValue::Integer(whole) => Number::integer(whole),
+        ElementValue::Integer(integer) => Number::integer(integer),
         _ if fill.to_complex().im == 0.0 => Number::float(fill.to_complex().re),
-        _ => return Err(Error::data(format!("the `fill_value` {fill} is not supported, since it is not real"))),
+        _ => return Err(Error::unsupported(format!("the `fill_value` {fill} is not supported, since it is not real"))),
     };
     if encoding.fill == Number::ZERO {
         return Ok(tensor);
     }
     let (element, dense) = (tensor.element(), Encoding::dense(tensor.shape().len()));
-    let whole = tensor.convert(element, &encoding).and_then(|tensor| tensor.convert(element, &dense));
-    whole.map_err(|error| error.at(format_args!("the `fill_value` {fill} makes the array dense")))
+    let dense_tensor = tensor.convert(element, &encoding).and_then(|tensor| tensor.convert(element, &dense));
+    dense_tensor.map_err(|error| error.at(format_args!("the `fill_value` {fill} makes the array dense")))
 }
 
-/// A tensor whose one compressed level is the archive's `indptr` and `indices`.
+/// Reads a tensor with one compressed level, whose positions are the archive's `indptr` and whose coordinates are its
+/// `indices`.
 fn read_compressed(
-    archive: &mut Archive,
+    archive: &mut NpzArchive,
     shape: &[usize],
     encoding: &Encoding,
     data: &Tensor<'static>,
 ) -> Result<Tensor<'static>> {
     let positions = archive.indices("indptr", "position")?;
     let (mut coordinates, mut values) = (archive.array("indices", 1)?.values().clone(), data.values().clone());
-    // SciPy may leave room after the last entry, with anything in it.
-    let room = coordinates.len();
-    if let Some(count) = positions.last_index().filter(|&count| count < room as u64 && data.shape()[0] == room) {
+    // SciPy may save unused capacity after the last entry, and that can hold anything.
+    let capacity = coordinates.len();
+    if let Some(count) = positions.last_index().filter(|&count| count < capacity as u64 && data.shape()[0] == capacity)
+    {
         coordinates = coordinates.slice(0..count as usize);
-        values = values.slice(0..values.len() / room * count as usize);
+        values = values.slice(0..values.len() / capacity * count as usize);
     }
     let coordinates = indices::to_unsigned(coordinates, "coordinate").map_err(in_array("indices"))?;
     let mut levels = vec![LevelArrays::default(); encoding.depth()];
@@ -110,13 +115,14 @@ fn read_compressed(
     tensor.map_err(|error| error.at("arrays `indptr`, `indices` and `data`"))
 }
 
-/// pydata/sparse's GCXS is a `csr` matrix whose rows run over the `compressed_axes`, and whose columns over the other axes.
-fn read_gcxs(archive: &mut Archive, shape: &[usize], data: &Tensor<'static>) -> Result<Tensor<'static>> {
+/// Reads pydata/sparse's GCXS format: a `csr` matrix whose rows are the flattened `compressed_axes`, and whose columns
+/// are the other axes, flattened.
+fn read_gcxs(archive: &mut NpzArchive, shape: &[usize], data: &Tensor<'static>) -> Result<Tensor<'static>> {
     let rank = shape.len();
     if rank == 1 {
         return Tensor::coo(shape, vec![archive.indices("indices", "coordinate")?], data.values().clone());
     }
-    let outer = sizes(archive, "compressed_axes")?;
+    let outer = read_sizes(archive, "compressed_axes")?;
     let inner = Vec::from_iter((0..rank).filter(|axis| !outer.contains(axis)));
     if outer.len() + inner.len() != rank {
         return Err(in_array("compressed_axes")(Error::data(format!("they are not distinct axes of rank {rank}"))));
@@ -124,19 +130,19 @@ fn read_gcxs(archive: &mut Archive, shape: &[usize], data: &Tensor<'static>) -> 
     if let (&[axis], 2) = (&outer[..], rank) {
         return read_compressed(archive, shape, &built_in(["csr", "csc"][axis], 2)?, data);
     }
-    let size = |axes: &[usize]| axes.iter().try_fold(1, |all, &axis| dense_length(all, shape[axis]));
+    let size = |axes: &[usize]| axes.iter().try_fold(1, |product, &axis| dense_length(product, shape[axis]));
     let matrix = read_compressed(archive, &[size(&outer)?, size(&inner)?], &built_in("csr", 2)?, data)?.entries()?;
     let mut coordinates = vec![Vec::new(); rank];
     for (axes, mut flat) in [outer, inner].into_iter().zip(matrix.coordinates) {
         for axis in axes.into_iter().rev() {
-            coordinates[axis] = fallible::collect(flat.iter().map(|at| at % shape[axis] as u64))?;
-            flat.iter_mut().for_each(|at| *at /= shape[axis] as u64);
+            coordinates[axis] = fallible::collect(flat.iter().map(|index| index % shape[axis] as u64))?;
+            flat.iter_mut().for_each(|index| *index /= shape[axis] as u64);
         }
     }
     Entries { shape: shape.to_vec(), coordinates, values: matrix.values }.into_tensor(&built_in("coo", rank)?)
 }
 
-fn read_coo(archive: &mut Archive, shape: &[usize], values: Buffer<'static>) -> Result<Tensor<'static>> {
+fn read_coo(archive: &mut NpzArchive, shape: &[usize], values: Buffer<'static>) -> Result<Tensor<'static>> {
     let (rank, count) = (shape.len(), values.len());
     let (names, coordinates) = if archive.has("coords") {
         let table = archive.array("coords", 2)?;
@@ -147,8 +153,8 @@ fn read_coo(archive: &mut Archive, shape: &[usize], values: Buffer<'static>) -> 
                 table.shape()
             )));
         }
-        let all = indices::to_unsigned(table.values().clone(), "coordinate").map_err(in_array("coords"))?;
-        (vec!["coords"; rank], (0..rank).map(|axis| all.slice(axis * count..(axis + 1) * count)).collect())
+        let flat = indices::to_unsigned(table.values().clone(), "coordinate").map_err(in_array("coords"))?;
+        (vec!["coords"; rank], (0..rank).map(|axis| flat.slice(axis * count..(axis + 1) * count)).collect())
     } else {
         let names = vec!["row", "col"];
         let arrays = names.iter().map(|name| archive.indices(name, "coordinate")).collect::<Result<Vec<_>>>()?;
@@ -160,21 +166,27 @@ fn read_coo(archive: &mut Archive, shape: &[usize], values: Buffer<'static>) -> 
     Tensor::coo(shape, coordinates, values)
 }
 
-fn read_blocks(archive: &mut Archive, rows: usize, columns: usize, data: &Tensor<'static>) -> Result<Tensor<'static>> {
+fn read_blocks(
+    archive: &mut NpzArchive,
+    rows: usize,
+    columns: usize,
+    data: &Tensor<'static>,
+) -> Result<Tensor<'static>> {
     let (height, width) = (data.shape()[1], data.shape()[2]);
     if rows.checked_rem(height) != Some(0) || columns.checked_rem(width) != Some(0) {
         return Err(Error::data(format!("array `data`: {height} x {width} blocks do not divide {rows} x {columns}")));
     }
     if height.max(width) > MAX_BLOCK as usize {
-        return Err(Error::data(format!("array `data`: {height} x {width} blocks pass the limit of {MAX_BLOCK}")));
+        return Err(Error::limit(format!("array `data`: {height} x {width} blocks pass the limit of {MAX_BLOCK}")));
     }
     let encoding = Encoding::sized("bsr", &[height as u32, width as u32], 2).map_err(Error::data)?;
     read_compressed(archive, &[rows, columns], &encoding, data)
 }
 
-/// `data[d, column]` lies in row `column - offsets[d]`, and is padding where that is outside the matrix.
+/// Reads SciPy's `dia` format. `data[d, column]` lies in row `column - offsets[d]`, and is padding if that row is
+/// outside the matrix.
 fn read_diagonals(
-    archive: &mut Archive,
+    archive: &mut NpzArchive,
     rows: usize,
     columns: usize,
     data: &Tensor<'static>,
@@ -185,15 +197,17 @@ fn read_diagonals(
     if offsets.stored() != diagonals {
         return Err(Error::data(format!("array `offsets`: expected {diagonals} offsets, found {}", offsets.stored())));
     }
-    let (mut coordinates, mut places) = (vec![Vec::new(); 2], Vec::new());
+    let (mut coordinates, mut value_positions) = (vec![Vec::new(); 2], Vec::new());
     for (diagonal, &offset) in offsets.values().typed::<i64>().iter().enumerate() {
         for column in offset.max(0)..offset.saturating_add(rows as i64).min(length.min(columns) as i64) {
             fallible::push(&mut coordinates[0], (column - offset) as u64)?;
             fallible::push(&mut coordinates[1], column as u64)?;
-            fallible::push(&mut places, diagonal * length + column as usize)?;
+            fallible::push(&mut value_positions, diagonal * length + column as usize)?;
         }
     }
-    // Diagonals that stop short of the last column would gain entries as `dia`.
+    // If the saved diagonals stop short of the last column, `dia` would store entries that the file lacks, so use
+    // `coo`.
     let encoding = built_in(if length < columns { "coo" } else { "dia" }, 2)?;
-    Entries { shape: vec![rows, columns], coordinates, values: data.values().gather(&places)? }.into_tensor(&encoding)
+    Entries { shape: vec![rows, columns], coordinates, values: data.values().gather(&value_positions)? }
+        .into_tensor(&encoding)
 }
