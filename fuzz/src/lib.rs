@@ -1,4 +1,4 @@
-//! What the fuzz targets check of any tensor, and of any text file.
+//! The checks that the fuzz targets share: any file must give either an error or a valid tensor, and never a panic.
 
 use std::fs;
 use std::sync::LazyLock;
@@ -10,11 +10,12 @@ use sparsec_runtime::tensor::prune::Pruning;
 use sparsec_runtime::{Result, Tensor, set_max_memory};
 use tempfile::TempDir;
 
-/// Past it, a request must be refused and not made.
+/// The memory budget, in bytes. A request for more must give an error, and not be allocated.
 pub const BUDGET: usize = 256 << 20;
 
-/// Some jobs rightly take time for each row, even an empty one.
-const MOST_ROWS: usize = 1 << 12;
+/// Pruning is checked only on tensors with at most this many elements, since it rightly takes time for every row, even
+/// an empty one.
+const MAX_PRUNED_ELEMENTS: usize = 1 << 12;
 
 fn read(extension: &str, bytes: &[u8]) -> Result<Tensor<'static>> {
     static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().expect("there is a temporary folder"));
@@ -23,16 +24,17 @@ fn read(extension: &str, bytes: &[u8]) -> Result<Tensor<'static>> {
     files::read(&path)
 }
 
-/// The file gives an error or a valid tensor, which every command then takes.
+/// Checks that reading the file gives an error or a valid tensor, and that the tensor can be analysed, drawn and
+/// pruned.
 pub fn check_file(extension: &str, bytes: &[u8]) {
     set_max_memory(Some(BUDGET));
     let found = read(extension, bytes);
-    // Lines that end in CR miss the readers' quick path, which must make no difference.
+    // Lines that end in CR bypass the readers' fast path, and must give the same result.
     if bytes.is_ascii() && !bytes.contains(&b'\r') {
         let other =
             read(extension, &Vec::from_iter(bytes.iter().map(|&byte| if byte == b'\n' { b'\r' } else { byte })));
         let parts = |tensor: &Tensor| {
-            (tensor.shape().to_vec(), Vec::from_iter(tensor.arrays().map(|own| own.as_bytes().to_vec())))
+            (tensor.shape().to_vec(), Vec::from_iter(tensor.arrays().map(|array| array.as_bytes().to_vec())))
         };
         assert_eq!(found.as_ref().map(parts), other.as_ref().map(parts));
     }
@@ -41,11 +43,11 @@ pub fn check_file(extension: &str, bytes: &[u8]) {
     _ = Survey::of(&tensor);
     let mut picture = Picture::new(Shown::Magnitudes, Room::Characters(8));
     picture.add("", &tensor).into_iter().for_each(|()| drop(picture.text()));
-    if tensor.shape().iter().map(|&size| size.max(1) as f64).product::<f64>() <= MOST_ROWS as f64 {
+    if tensor.shape().iter().map(|&size| size.max(1) as f64).product::<f64>() <= MAX_PRUNED_ELEMENTS as f64 {
         let share = |block| Pruning::Density { density: 0.4, block };
         for pruning in [share(None), share(Some([2, 3])), Pruning::Groups { kept: 2, group: 4 }] {
-            let pruned = pruning.apply(&tensor).and_then(|own| pruning.pack(own.entries));
-            pruned.iter().for_each(|own| own.validate().expect("a pruned tensor is valid"));
+            let pruned = pruning.apply(&tensor).and_then(|pruned| pruning.pack(pruned.entries));
+            pruned.iter().for_each(|tensor| tensor.validate().expect("a pruned tensor is valid"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Any text is a kernel, or gives an error that can be shown.
+//! Checks that any text either compiles as a kernel or gives an error that can be printed.
 
 #![no_main]
 

@@ -1,13 +1,14 @@
-//! Tensors that stay on the device: in the Rust API, and in `bench`.
+//! Tests tensors that stay on the device between calls, in the Rust API and in `sparsec bench`.
 
 use std::env;
 
 use sparsec::{ErrorKind, Kernel, Options, Target, Tensor};
 
-use crate::compare::Run;
+use crate::compare::KernelRun;
 use crate::stand_in::{StandIn, test_name};
 
-/// Runs `body` in a second process, since the library path is read when one starts.
+/// Runs `body` with the stand-in driver. The test runs itself again in a child process, since the library path is read
+/// only when a process starts.
 fn with_the_stand_in(body: fn()) {
     const IS_INSIDE: &str = "SPARSEC_HAS_STAND_IN";
     if env::var_os(IS_INSIDE).is_some() {
@@ -52,7 +53,7 @@ fn a_kernel_that_the_library_lacks_is_refused_when_it_is_compiled() {
     assert!(error.kind() == ErrorKind::Source && error.to_string().contains("`--target cuda`"), "{error}");
 }
 
-/// There is room for the operands and a few results, so memory that a call kept would run out.
+/// The device has memory for the operands and only a few results, so a leak in each call would exhaust it.
 #[test]
 fn bench_times_transfers_apart_and_calls_keep_no_memory() {
     let Some(mut gpu) = StandIn::new() else { return };
@@ -62,11 +63,13 @@ fn bench_times_transfers_apart_and_calls_keep_no_memory() {
         "kernel k(a: f32[M, M] csr, x: f32[M, M]) -> (y: f32[M, M] csr) { y = a * (x @ x) }",
     ] {
         for target in ["cuda", "cusparse"] {
-            let words = Run::new(source, &[("M", 8)]).words("bench", target) + " --json --seconds 0.2";
-            let timings: serde_json::Value = serde_json::from_str(&gpu.sparsec(source, &words).unwrap()).unwrap();
+            let command_line =
+                KernelRun::new(source, &[("M", 8)]).command_line("bench", target) + " --json --seconds 0.2";
+            let timings: serde_json::Value =
+                serde_json::from_str(&gpu.sparsec(source, &command_line).unwrap()).unwrap();
             assert_eq!(timings["target"], target);
             for key in ["upload_ms", "download_ms", "min_ms", "operations"] {
-                assert!(timings[key].as_f64().is_some_and(|own| own > 0.0), "no {key} in {timings}");
+                assert!(timings[key].as_f64().is_some_and(|value| value > 0.0), "no {key} in {timings}");
             }
         }
     }

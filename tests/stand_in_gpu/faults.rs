@@ -1,20 +1,22 @@
-//! A machine that cannot run a kernel says why.
+//! Tests that the error says why, when a machine's GPU, driver or library cannot run a kernel.
 
 use std::path::Path;
 use std::process::Command;
 
-use crate::compare::Run;
+use crate::compare::KernelRun;
 use crate::stand_in::StandIn;
 
 const SPMM: &str = "kernel k(a: f32[M, K] csr, x: f32[K, N]) -> (y: f32[M, N]) { y = a @ x }";
 const SIZES: &[(&str, usize)] = &[("M", 64), ("K", 8), ("N", 32)];
 
+/// Checks that the kernel runs on each target, but fails with the `expected` phrases once the environment `setting`
+/// applies.
 fn check(source: &str, targets: &[&str], setting: (&'static str, &'static str), expected: &[&str]) {
     let Some(mut gpu) = StandIn::new() else { return };
     for target in targets {
-        let words = Run::new(source, SIZES).words("run", target);
-        gpu.set(&[]).assert_prints(source, &words, target);
-        gpu.set(&[setting]).assert_fails(source, &words, expected);
+        let command_line = KernelRun::new(source, SIZES).command_line("run", target);
+        gpu.set(&[]).assert_prints(source, &command_line, target);
+        gpu.set(&[setting]).assert_fails(source, &command_line, expected);
     }
 }
 

@@ -1,4 +1,5 @@
-//! `--target cuda`: our PTX, as an interpreter that knows only NVIDIA's ISA runs it.
+//! Tests `--target cuda`: the stand-in driver, which knows only NVIDIA's ISA, runs the generated PTX, and the results
+//! must agree with the CPU's.
 
 use std::fs;
 
@@ -7,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use sparsec::Tensor;
 
-use crate::compare::Run;
+use crate::compare::KernelRun;
 use crate::stand_in::StandIn;
 
 #[test]
@@ -18,11 +19,13 @@ fn every_example_agrees() {
     let whole = [32, 64, 128, 64, 32, 64, 8, 16, 8, 16, 64, 8, 4, 11, 4, 4];
     let mut count = 0;
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap() {
-        let path = Some(entry.unwrap().path()).filter(|path| path.extension().is_some_and(|own| own == "sparse"));
+        let path =
+            Some(entry.unwrap().path()).filter(|path| path.extension().is_some_and(|extension| extension == "sparse"));
         let source = path.map(|path| fs::read_to_string(path).unwrap()).unwrap_or_default();
         for (name, _) in source.lines().filter_map(|line| line.strip_prefix("kernel ")?.split_once('(')) {
             for sizes in [ragged, whole] {
-                Run::named(&source, name, &Vec::from_iter(names.into_iter().zip(sizes))).assert_agrees(&gpu, "cuda");
+                KernelRun::named(&source, name, &Vec::from_iter(names.into_iter().zip(sizes)))
+                    .assert_agrees(&gpu, "cuda");
             }
             count += 1;
         }
@@ -39,11 +42,12 @@ fn long_sums_dense_tiles_and_tails_agree() {
         ("kernel k(a: f32[M, K], b: f32[K, N]) -> (y: f32[M, N]) { y = a @ b }", [203, 61, 197]),
         ("kernel k(inout y: f16[M, 37]) { y[i, j] += 1 }", [1, 1, 1]),
     ] {
-        Run::new(source, &Vec::from_iter(["M", "K", "N"].into_iter().zip(sizes))).assert_agrees(&gpu, "cuda");
+        KernelRun::new(source, &Vec::from_iter(["M", "K", "N"].into_iter().zip(sizes))).assert_agrees(&gpu, "cuda");
     }
 }
 
-/// Writes small whole numbers of both signs. Each group of four along a row keeps as many as `kept` says.
+/// Writes `NAME.npy`, a matrix of small integers of both signs. In each group of four along a row, `kept` says how many
+/// are drawn at random; the others are 0.
 fn write(gpu: &StandIn, name: &str, shape: [usize; 2], random: &mut Random, kept: fn(&mut Random) -> usize) {
     let mut values = Vec::new();
     for _ in 0..shape[0] {
@@ -59,7 +63,8 @@ fn write(gpu: &StandIn, name: &str, shape: [usize; 2], random: &mut Random, kept
     Tensor::dense(&shape, values).unwrap().write(gpu.path(&format!("{name}.npy"))).unwrap();
 }
 
-/// Every group has a pattern of its own, since a uniform one would hide metadata in the wrong lane.
+/// Checks a 2:4 product for each `[m, k, n]` in `shapes`. Every group has a random pattern, since a uniform one would
+/// hide metadata in the wrong lane.
 fn check_two_of_four(gpu: &StandIn, element: &str, result: &str, shapes: &[[usize; 3]]) {
     let mut random = Random::seed_from_u64(24);
     for (&[m, k, n], is_transposed) in shapes.iter().flat_map(|shape| [(shape, false), (shape, true)]) {
@@ -72,8 +77,8 @@ fn check_two_of_four(gpu: &StandIn, element: &str, result: &str, shapes: &[[usiz
         write(gpu, "a", [m, k], &mut random, |random| random.random_range(0..10).min(2));
         write(gpu, "b", shape, &mut random, |_| 4);
         write(gpu, "c", [m, n], &mut random, |_| 4);
-        let run = Run::new(&source, &[]).given("a=a.npy b=b.npy c=c.npy").exact();
-        gpu.assert_prints(&source, &(run.words("compile", "cuda") + " --emit ptx"), "mma.sp");
+        let run = KernelRun::new(&source, &[]).with_arguments("a=a.npy b=b.npy c=c.npy").exact();
+        gpu.assert_prints(&source, &(run.command_line("compile", "cuda") + " --emit ptx"), "mma.sp");
         run.assert_agrees(gpu, "cuda");
     }
 }
@@ -107,12 +112,12 @@ fn the_oldest_drivers_and_gpus_take_our_ptx() {
     }
     gpu.set(&[("FAKE_CUDA_DRIVER", "11020"), ("FAKE_CUDA_CAPABILITY", "75")]);
     let source = "kernel k(a: bf16[M, K] csr, x: f16[K]) -> (y: bf16[M]) { y[i] = max[j](a[i, j] * x[j]) }";
-    Run::new(source, &[("M", 9), ("K", 70)]).assert_agrees(&gpu, "cuda");
+    KernelRun::new(source, &[("M", 9), ("K", 70)]).assert_agrees(&gpu, "cuda");
 }
 
 #[test]
 fn a_scatter_keeps_subnormal_numbers() {
     let Some(gpu) = StandIn::new().map(StandIn::with_ptxas) else { return };
     let source = "kernel k(ids: i32[N], x: f32) -> (y: f32[M]) { y[ids[n]] += x }";
-    Run::new(source, &[("N", 500), ("M", 7)]).given("x=1e-42").exact().assert_agrees(&gpu, "cuda");
+    KernelRun::new(source, &[("N", 500), ("M", 7)]).with_arguments("x=1e-42").exact().assert_agrees(&gpu, "cuda");
 }

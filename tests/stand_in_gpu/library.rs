@@ -1,9 +1,9 @@
-//! `--target cusparse`: each way that a kernel can reach the library.
+//! Tests `--target cusparse`, with a kernel for each way of calling the library.
 
-use crate::compare::Run;
+use crate::compare::KernelRun;
 use crate::stand_in::StandIn;
 
-/// They differ, so that no transposing goes unseen, and hold whole blocks.
+/// The sizes differ from each other, so that a wrong transposition is noticed, and are multiples of the block sizes.
 const SIZES: &[(&str, usize)] = &[("M", 20), ("K", 12), ("N", 28)];
 
 fn kernel(params: &str, result: &str, body: &str) -> String {
@@ -15,13 +15,14 @@ fn kernel(params: &str, result: &str, body: &str) -> String {
     )
 }
 
-/// Each route has its parameters, its result, its statement and some of what `explain` says of it.
-fn check(routes: &[[&str; 4]]) {
+/// Checks each case, which is a kernel's parameters, its result type, its statement, and a phrase that `explain` must
+/// print.
+fn check(cases: &[[&str; 4]]) {
     let Some(gpu) = StandIn::new() else { return };
-    for [params, result, body, call] in routes {
+    for [params, result, body, call] in cases {
         let source = kernel(params, result, body);
         gpu.assert_prints(&source, "explain --target cusparse", call);
-        Run::new(&source, SIZES).assert_agrees(&gpu, "cusparse");
+        KernelRun::new(&source, SIZES).assert_agrees(&gpu, "cusparse");
     }
 }
 
@@ -102,7 +103,7 @@ fn spgemm() {
 fn an_updated_parameter_is_added_to() {
     let Some(gpu) = StandIn::new() else { return };
     let source = "kernel k(a: f32[M, K] csr, x: f32[K, N], inout y: f32[M, N]) { y -= a @ x }";
-    Run::new(source, SIZES).assert_agrees(&gpu, "cusparse");
+    KernelRun::new(source, SIZES).assert_agrees(&gpu, "cusparse");
 }
 
 /// The stand-in's default algorithm gives up at 20,000 products, and its next at 100,000.
@@ -111,7 +112,7 @@ fn spgemm_falls_back_on_algorithms_that_need_less_memory() {
     let Some(gpu) = StandIn::new() else { return };
     let source = kernel("a: f32[M, M] csr, b: f32[M, M] csr", "f32[M, M] csr", "y = a @ b");
     for size in [80, 130] {
-        Run::new(&source, &[("M", size)]).assert_agrees(&gpu, "cusparse");
+        KernelRun::new(&source, &[("M", size)]).assert_agrees(&gpu, "cusparse");
     }
 }
 
@@ -121,7 +122,9 @@ fn a_wide_matrix_is_multiplied_in_panels() {
     for (right, result) in [("", ""), ("columns", ""), ("", "columns")] {
         let params = format!("a: f32[M, K] csr, x: f32[K, N] {right}");
         let source = kernel(&params, &format!("f32[M, N] {result}"), "y = a @ x");
-        Run::new(&source, &[("M", 3), ("K", 2), ("N", 65537)]).given("a=random:1").assert_agrees(&gpu, "cusparse");
+        KernelRun::new(&source, &[("M", 3), ("K", 2), ("N", 65537)])
+            .with_arguments("a=random:1")
+            .assert_agrees(&gpu, "cusparse");
     }
 }
 
@@ -134,9 +137,9 @@ fn operands_may_be_empty() {
         kernel("a: f32[M, N] csr, p: f32[M, K], q: f32[K, N]", "f32[M, N] csr", "y = a * (p @ q)"),
         kernel("a: f32[M, K] csr, b: f32[K, N] csr", "f32[M, N] csr", "y = a @ b"),
     ] {
-        Run::new(&source, SIZES).given("a=random:0").assert_agrees(&gpu, "cusparse");
+        KernelRun::new(&source, SIZES).with_arguments("a=random:0").assert_agrees(&gpu, "cusparse");
         for [m, k, n] in [[0, 5, 6], [4, 0, 6], [4, 5, 0]] {
-            Run::new(&source, &[("M", m), ("K", k), ("N", n)]).assert_agrees(&gpu, "cusparse");
+            KernelRun::new(&source, &[("M", m), ("K", k), ("N", n)]).assert_agrees(&gpu, "cusparse");
         }
     }
 }
@@ -146,12 +149,12 @@ fn arguments_that_the_library_cannot_take_are_refused() {
     let Some(gpu) = StandIn::new() else { return };
     let blocks = kernel("a: f32[M, K] bsr<8, 8>, x: f32[K, N]", "f32[M, N]", "y = a @ x");
     let scaled = kernel("a: f32[M, K] csr, b: f32[K, N] csr, p: f32", "f32[M, N] csr", "y = p * (a @ b)");
-    for (source, given, reason) in [
+    for (source, arguments, reason) in [
         (&blocks, "", "8 does not divide the shape [20, 12]"),
         (&scaled, "p=0", "a factor other than 0"),
         (&scaled, "p=inf", "a finite factor"),
     ] {
-        let words = Run::new(source, SIZES).given(given).words("run", "cusparse");
-        gpu.assert_fails(source, &words, &[reason, "`--target cuda`"]);
+        let command_line = KernelRun::new(source, SIZES).with_arguments(arguments).command_line("run", "cusparse");
+        gpu.assert_fails(source, &command_line, &[reason, "`--target cuda`"]);
     }
 }

@@ -1,4 +1,4 @@
-//! The GPU targets on `tests/fake_cuda`, which stands in for NVIDIA's driver and for cuSPARSE, beside the CPU.
+//! Tests the GPU targets against the CPU, with `tests/fake_cuda` standing in for NVIDIA's driver and for cuSPARSE.
 
 mod api;
 mod compare;

@@ -1,4 +1,4 @@
-//! A GPU has no library to call for `pow`.
+//! Tests the accuracy of `pow` on a GPU, where it is generated inline because there is no maths library to call.
 
 use sparsec::{Kernel, Options, Target, Tensor};
 
@@ -8,7 +8,7 @@ fn large_powers_keep_their_last_digits() {
         vec![[10.0, 300.0], [2.0, 1023.0], [0.5, 710.0], [-3.0, 601.0], [1e-310, 0.75], [1.0 + 1e-12, 5e14]];
     pairs.extend((1..400).map(|step| f64::from(step).sqrt() / 9.7).map(|base| [base, 700.0 / base.ln()]));
     let [bases, exponents] =
-        [0, 1].map(|at| Tensor::dense(&[pairs.len()], Vec::from_iter(pairs.iter().map(|own| own[at]))));
+        [0, 1].map(|column| Tensor::dense(&[pairs.len()], Vec::from_iter(pairs.iter().map(|pair| pair[column]))));
     let source = "kernel k(x: f64[N], p: f64[N]) -> (y: f64[N]) { y = pow(x, p) }";
     let kernel = Kernel::compile_with(source, &Options::new().target(Target::CudaInterpreter)).unwrap();
     let powers = kernel.call(&[&bases.unwrap(), &exponents.unwrap()]).unwrap();

@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
-/// A folder with the libraries, and with the files of one test.
+/// A temporary folder that holds the stand-in libraries and the files of one test.
 pub struct StandIn {
     folder: TempDir,
     settings: Vec<(&'static str, &'static str)>,
@@ -18,27 +18,27 @@ pub fn test_name() -> String {
 }
 
 impl StandIn {
-    /// `None` where the test is skipped.
+    /// Sets up the folder. Returns `None` if the test must be skipped, because the system is not Linux.
     pub fn new() -> Option<StandIn> {
         if !crate::support::found_or_skip(&test_name(), "Linux", cfg!(target_os = "linux")) {
             return None;
         }
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let built = env::current_exe().unwrap().with_file_name("libfake_cuda.so");
-        // One file under both names is loaded once, so the library sees the driver's memory.
+        // Both names are links to one file, which is loaded once, so that cuSPARSE sees the driver's memory.
         let [driver, library] = ["libcuda.so", "libcusparse.so"].map(|name| folder.path().join(name));
         fs::copy(&built, &driver).unwrap_or_else(|error| panic!("{}: {error}", built.display()));
         fs::hard_link(driver, library).unwrap();
         Some(StandIn { folder, settings: Vec::new() })
     }
 
-    /// Replaces the variables that say what machine it is.
+    /// Replaces the environment variables that describe the simulated machine.
     pub fn set(&mut self, settings: &[(&'static str, &'static str)]) -> &StandIn {
         self.settings = settings.into();
         self
     }
 
-    /// Has NVIDIA's assembler check all PTX too, where it is on the `PATH`.
+    /// Makes the stand-in also check all PTX with NVIDIA's assembler, if that is on the `PATH`.
     pub fn with_ptxas(mut self) -> StandIn {
         let is_found = Command::new("ptxas").arg("--version").output().is_ok();
         if crate::support::found_or_skip(&test_name(), "ptxas", is_found) {
@@ -59,12 +59,13 @@ impl StandIn {
         command
     }
 
-    /// The output of a subcommand on `source`, or its error. `words` start with the subcommand.
-    pub fn sparsec(&self, source: &str, words: &str) -> Result<String, String> {
+    /// Runs `sparsec` on a file that holds `source`, and returns its output or its error. `command_line` starts with
+    /// the subcommand.
+    pub fn sparsec(&self, source: &str, command_line: &str) -> Result<String, String> {
         fs::write(self.path("k.sparse"), source).unwrap();
-        let mut words = words.split_whitespace();
+        let mut command_line = command_line.split_whitespace();
         let mut command = self.command(env!("CARGO_BIN_EXE_sparsec"));
-        let output = command.args(words.next()).arg("k.sparse").args(words).output().unwrap();
+        let output = command.args(command_line.next()).arg("k.sparse").args(command_line).output().unwrap();
         let [text, error] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         // The stand-in prints each misuse, even one whose error code is dropped.
         match output.status.code() {
@@ -75,14 +76,18 @@ impl StandIn {
     }
 
     #[track_caller]
-    pub fn assert_prints(&self, source: &str, words: &str, expected: &str) {
-        let text = self.sparsec(source, words).unwrap_or_else(|error| panic!("{source}\n{words}\n{error}"));
+    pub fn assert_prints(&self, source: &str, command_line: &str, expected: &str) {
+        let text =
+            self.sparsec(source, command_line).unwrap_or_else(|error| panic!("{source}\n{command_line}\n{error}"));
         assert!(text.contains(expected), "{source}\n`{expected}` is not in:\n{text}");
     }
 
     #[track_caller]
-    pub fn assert_fails(&self, source: &str, words: &str, expected: &[&str]) {
-        let error = self.sparsec(source, words).expect_err(source);
-        assert!(expected.iter().all(|own| error.contains(own)), "{source}\n{expected:?} are not all in:\n{error}");
+    pub fn assert_fails(&self, source: &str, command_line: &str, expected: &[&str]) {
+        let error = self.sparsec(source, command_line).expect_err(source);
+        assert!(
+            expected.iter().all(|phrase| error.contains(phrase)),
+            "{source}\n{expected:?} are not all in:\n{error}"
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! The driver's error codes, each with the reason that a real driver would keep to itself.
+//! The driver's error codes. An error here also carries an explanation, which a real driver would not give.
 
 use std::ffi::CStr;
 
@@ -6,14 +6,14 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Error {
-    pub code: Code,
+    pub code: CuResultCode,
     pub reason: String,
 }
 
 macro_rules! codes {
     ($($variant:ident = $number:literal, $name:literal, $text:literal;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum Code { $($variant = $number),* }
+        pub(crate) enum CuResultCode { $($variant = $number),* }
 
         /// The name and the description of a `CUresult`.
         pub(crate) fn describe(number: u32) -> Option<[&'static CStr; 2]> {
@@ -44,11 +44,12 @@ codes! {
     LaunchFailed = 719, c"CUDA_ERROR_LAUNCH_FAILED", c"unspecified launch failure";
 }
 
-impl Code {
+impl CuResultCode {
     pub fn because(self, reason: impl Into<String>) -> Error {
         Error { code: self, reason: reason.into() }
     }
 
+    /// Fails with this code unless the condition `holds`.
     pub fn unless(self, holds: bool, reason: &str) -> Result<()> {
         if holds { Ok(()) } else { Err(self.because(reason)) }
     }

@@ -1,43 +1,51 @@
-//! Device memory.
+//! The simulated GPU's global memory, in which every access is bounds-checked.
 //!
-//! Addresses are made up, far apart and never reused, so an overrun or a use after a free cannot land in another allocation.
+//! Addresses are synthetic, far apart and never reused, so an overrun or a use after free cannot land in another
+//! allocation.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::error::{Code, Result};
+use crate::error::{CuResultCode, Result};
 
-/// An address is an allocation's number, and then this many bits.
+/// Each allocation has its own span of addresses. The low `SPAN_BITS` bits of an address lie within the span, and the
+/// higher bits are the allocation's id.
 const SPAN_BITS: u32 = 40;
 
-/// Where an allocation starts in its span: aligned to 256 bytes and no more, and with a low word that soon carries.
+/// Where an allocation starts in its span. It is aligned to 256 bytes and no more, and its low 32 bits are about to
+/// overflow, which exposes code that computes addresses in 32 bits.
 const START: u64 = (1 << (SPAN_BITS - 1)) - 256;
 
-/// Large as an integer of any width, and so large as a float that it spoils any sum.
+/// The byte that fills uninitialised memory. Repeated, it is large as an integer of any width, and so large as a float
+/// that it spoils any sum.
 pub(crate) const GARBAGE: u8 = 0x7b;
 
-pub(crate) struct Memory {
+pub(crate) struct FakeDeviceMemory {
     allocations: BTreeMap<u64, Box<[u8]>>,
+    /// How many allocations have ever been made, which is also the id of the latest.
     allocated: u64,
+    /// The bytes that are still available.
     free: usize,
 }
 
-/// The number of the allocation that `address` may lie in, and the bytes of it that are meant.
+/// The id of the allocation whose span holds `address`, and the range of `length` bytes there as offsets into it.
 pub(crate) fn locate(address: u64, length: usize) -> (u64, Range<usize>) {
     let start = (address % (1 << SPAN_BITS)).wrapping_sub(START) as usize;
     (address >> SPAN_BITS, start..start.saturating_add(length))
 }
 
-impl Memory {
-    pub fn new(capacity: usize) -> Memory {
-        Memory { allocations: BTreeMap::new(), allocated: 0, free: capacity }
+impl FakeDeviceMemory {
+    pub fn new(capacity: usize) -> FakeDeviceMemory {
+        FakeDeviceMemory { allocations: BTreeMap::new(), allocated: 0, free: capacity }
     }
 
     pub fn allocate(&mut self, length: usize) -> Result<u64> {
-        Code::InvalidValue.unless(length > 0, "an allocation of no bytes")?;
+        CuResultCode::InvalidValue.unless(length > 0, "an allocation of no bytes")?;
         let mut bytes = Vec::new();
         if length > self.free || bytes.try_reserve_exact(length).is_err() {
-            return Err(Code::OutOfMemory.because(format!("{length} bytes are wanted, and {} are free", self.free)));
+            return Err(
+                CuResultCode::OutOfMemory.because(format!("{length} bytes are wanted, and {} are free", self.free))
+            );
         }
         bytes.resize(length, GARBAGE);
         self.free -= length;
@@ -47,29 +55,30 @@ impl Memory {
     }
 
     pub fn release(&mut self, address: u64) -> Result<()> {
-        let (number, range) = locate(address, 0);
-        Code::InvalidValue.unless(range.start == 0, "the address is not the start of an allocation")?;
-        let bytes = self.allocations.remove(&number);
-        self.free += bytes.ok_or_else(|| Code::InvalidValue.because("the allocation is not live"))?.len();
+        let (id, range) = locate(address, 0);
+        CuResultCode::InvalidValue.unless(range.start == 0, "the address is not the start of an allocation")?;
+        let bytes = self.allocations.remove(&id);
+        self.free += bytes.ok_or_else(|| CuResultCode::InvalidValue.because("the allocation is not live"))?.len();
         Ok(())
     }
 
     /// Fails unless the bytes lie in one live allocation.
     pub fn slice(&self, address: u64, length: usize) -> Result<&[u8]> {
-        let (number, range) = locate(address, length);
-        let Some(bytes) = self.allocations.get(&number) else {
-            return Err(Code::InvalidValue.because(format!("{address:#x} is in no live allocation")));
+        let (id, range) = locate(address, length);
+        let Some(bytes) = self.allocations.get(&id) else {
+            return Err(CuResultCode::InvalidValue.because(format!("{address:#x} is in no live allocation")));
         };
         bytes.get(range.clone()).ok_or_else(|| {
             let (start, size) = (range.start as isize, bytes.len());
-            Code::InvalidValue.because(format!("{length} bytes at offset {start} lie outside an allocation of {size}"))
+            CuResultCode::InvalidValue
+                .because(format!("{length} bytes at offset {start} lie outside an allocation of {size}"))
         })
     }
 
     pub fn slice_mut(&mut self, address: u64, length: usize) -> Result<&mut [u8]> {
         self.slice(address, length)?;
-        let (number, range) = locate(address, length);
-        Ok(&mut self.allocations.get_mut(&number).expect("it was just found")[range])
+        let (id, range) = locate(address, length);
+        Ok(&mut self.allocations.get_mut(&id).expect("it was just found")[range])
     }
 }
 
@@ -79,12 +88,12 @@ mod tests {
 
     #[test]
     fn only_live_bytes_can_be_reached() {
-        let mut memory = Memory::new(100);
+        let mut memory = FakeDeviceMemory::new(100);
         let address = memory.allocate(60).unwrap();
         assert_eq!(address % 512, 256);
         assert_eq!(memory.slice(address + 58, 2).unwrap(), [GARBAGE; 2]);
         assert!(memory.slice(address + 59, 2).is_err() && memory.slice(address - 1, 1).is_err());
-        assert_eq!(memory.allocate(41).unwrap_err().code, Code::OutOfMemory);
+        assert_eq!(memory.allocate(41).unwrap_err().code, CuResultCode::OutOfMemory);
         assert!(memory.release(address + 1).is_err());
         memory.release(address).unwrap();
         memory.allocate(100).unwrap();

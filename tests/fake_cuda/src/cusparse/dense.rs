@@ -1,53 +1,59 @@
-//! Descriptors of dense vectors and matrices.
+//! Creates and destroys the descriptors of dense vectors and matrices.
 
-use super::number::Array;
-use super::{Out, Result, Status, descriptors, status};
+use super::number::DeviceValues;
+use super::{CusparseOut, CusparseStatus, Result, descriptors, status};
 
 #[derive(Clone, Copy)]
-pub(super) struct Dense {
+pub(super) struct DenseMatDescr {
     pub shape: [usize; 2],
-    steps: [usize; 2],
-    pub values: Array,
+    /// The distance, in elements, from one row to the next and from one column to the next.
+    strides: [usize; 2],
+    pub values: DeviceValues,
 }
 
-/// It is held as one column.
+/// A dense vector, held as a matrix with one column.
 #[derive(Clone, Copy)]
-pub(super) struct Vector(pub Dense);
+pub(super) struct DenseVecDescr(pub DenseMatDescr);
 
-impl Dense {
-    pub fn transposed_if(self, transposes: bool) -> Dense {
-        let turn = |[first, second]: [usize; 2]| if transposes { [second, first] } else { [first, second] };
-        Dense { shape: turn(self.shape), steps: turn(self.steps), ..self }
+impl DenseMatDescr {
+    pub fn transposed_if(self, transposes: bool) -> DenseMatDescr {
+        let transpose = |[first, second]: [usize; 2]| if transposes { [second, first] } else { [first, second] };
+        DenseMatDescr { shape: transpose(self.shape), strides: transpose(self.strides), ..self }
     }
 
-    pub fn place(&self, row: usize, column: usize) -> usize {
-        row * self.steps[0] + column * self.steps[1]
+    /// The position in `values` of an element.
+    pub fn position(&self, row: usize, column: usize) -> usize {
+        row * self.strides[0] + column * self.strides[1]
     }
 }
 
 pub(super) fn size(size: i64) -> Result<usize> {
-    usize::try_from(size).map_err(|_| Status::InvalidValue.because("a size is negative"))
+    usize::try_from(size).map_err(|_| CusparseStatus::InvalidValue.because("a size is negative"))
 }
 
 /// Whether a `cusparseOrder_t` is `CUSPARSE_ORDER_ROW`.
 pub(super) fn is_row_major(order: u32) -> Result<bool> {
-    Status::InvalidValue.unless(matches!(order, 1 | 2), "no such order")?;
+    CusparseStatus::InvalidValue.unless(matches!(order, 1 | 2), "no such order")?;
     Ok(order == 2)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cusparseCreateDnVec(handle: Out<usize>, length: i64, values: u64, ty: u32) -> u32 {
+extern "C" fn cusparseCreateDnVec(handle: CusparseOut<usize>, length: i64, values: u64, ty: u32) -> u32 {
     status("cusparseCreateDnVec", || {
         descriptors::create(
             handle,
-            Vector(Dense { shape: [size(length)?, 1], steps: [1, 0], values: Array::new(values, ty)? }),
+            DenseVecDescr(DenseMatDescr {
+                shape: [size(length)?, 1],
+                strides: [1, 0],
+                values: DeviceValues::new(values, ty)?,
+            }),
         )
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cusparseCreateDnMat(
-    handle: Out<usize>,
+    handle: CusparseOut<usize>,
     rows: i64,
     columns: i64,
     leading: i64,
@@ -56,22 +62,22 @@ extern "C" fn cusparseCreateDnMat(
     order: u32,
 ) -> u32 {
     status("cusparseCreateDnMat", || {
-        let (least, steps) =
+        let (min_leading, strides) =
             if is_row_major(order)? { (columns, [size(leading)?, 1]) } else { (rows, [1, size(leading)?]) };
-        Status::InvalidValue.unless(leading >= least, "the leading dimension is too small")?;
+        CusparseStatus::InvalidValue.unless(leading >= min_leading, "the leading dimension is too small")?;
         descriptors::create(
             handle,
-            Dense { shape: [size(rows)?, size(columns)?], steps, values: Array::new(values, ty)? },
+            DenseMatDescr { shape: [size(rows)?, size(columns)?], strides, values: DeviceValues::new(values, ty)? },
         )
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cusparseDestroyDnVec(handle: usize) -> u32 {
-    status("cusparseDestroyDnVec", || descriptors::destroy::<Vector>(handle))
+    status("cusparseDestroyDnVec", || descriptors::destroy::<DenseVecDescr>(handle))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cusparseDestroyDnMat(handle: usize) -> u32 {
-    status("cusparseDestroyDnMat", || descriptors::destroy::<Dense>(handle))
+    status("cusparseDestroyDnMat", || descriptors::destroy::<DenseMatDescr>(handle))
 }

@@ -1,11 +1,11 @@
-//! Starting the driver, and asking about the device.
+//! The driver's functions for initialisation, contexts, and queries about the device.
 
 use std::ffi::c_char;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use super::{Out, put, status};
+use super::{DriverOut, put, status};
 use crate::device::{HAS_CONTEXT, with_device};
-use crate::error::{Code, Result, describe};
+use crate::error::{CuResultCode, Result, describe};
 use crate::settings::SETTINGS;
 
 const CONTEXT: usize = 0xc0;
@@ -15,46 +15,47 @@ static STARTED: AtomicBool = AtomicBool::new(false);
 static RETAINED: AtomicBool = AtomicBool::new(false);
 
 fn check_device(device: i32) -> Result<()> {
-    Code::NotInitialized.unless(STARTED.load(SeqCst), "cuInit has not succeeded")?;
-    Code::InvalidDevice.unless(device == 0, "there is one device")
+    CuResultCode::NotInitialized.unless(STARTED.load(SeqCst), "cuInit has not succeeded")?;
+    CuResultCode::InvalidDevice.unless(device == 0, "there is one device")
 }
 
-fn put_description(place: Out<*const c_char>, code: u32, part: usize) -> Result<()> {
-    put(place, describe(code).ok_or_else(|| Code::InvalidValue.because("no such code"))?[part].as_ptr())
+/// Writes the name (`part` 0) or the description (`part` 1) of an error code.
+fn put_description(place: DriverOut<*const c_char>, code: u32, part: usize) -> Result<()> {
+    put(place, describe(code).ok_or_else(|| CuResultCode::InvalidValue.because("no such code"))?[part].as_ptr())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuGetErrorName(code: u32, name: Out<*const c_char>) -> u32 {
+extern "C" fn cuGetErrorName(code: u32, name: DriverOut<*const c_char>) -> u32 {
     status("cuGetErrorName", || put_description(name, code, 0))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuGetErrorString(code: u32, text: Out<*const c_char>) -> u32 {
+extern "C" fn cuGetErrorString(code: u32, text: DriverOut<*const c_char>) -> u32 {
     status("cuGetErrorString", || put_description(text, code, 1))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDriverGetVersion(version: Out<u32>) -> u32 {
+extern "C" fn cuDriverGetVersion(version: DriverOut<u32>) -> u32 {
     status("cuDriverGetVersion", || put(version, SETTINGS.driver))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(flags: u32) -> u32 {
     status("cuInit", || {
-        Code::InvalidValue.unless(flags == 0, "the flags must be 0")?;
-        Code::NoDevice.unless(SETTINGS.has_device, "FAKE_CUDA_NO_DEVICE is set")?;
+        CuResultCode::InvalidValue.unless(flags == 0, "the flags must be 0")?;
+        CuResultCode::NoDevice.unless(SETTINGS.has_device, "FAKE_CUDA_NO_DEVICE is set")?;
         STARTED.store(true, SeqCst);
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGet(device: Out<i32>, ordinal: i32) -> u32 {
+extern "C" fn cuDeviceGet(device: DriverOut<i32>, ordinal: i32) -> u32 {
     status("cuDeviceGet", || check_device(ordinal).and_then(|()| put(device, ordinal)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: i32) -> u32 {
+extern "C" fn cuDeviceGetAttribute(value: DriverOut<u32>, attribute: u32, device: i32) -> u32 {
     const MULTIPROCESSOR_COUNT: u32 = 16;
     const CAPABILITY_MAJOR: u32 = 75;
     const CAPABILITY_MINOR: u32 = 76;
@@ -65,7 +66,7 @@ extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: i32)
             MULTIPROCESSOR_COUNT | MEMORY_POOLS_SUPPORTED => put(value, 1),
             CAPABILITY_MAJOR => put(value, SETTINGS.capability / 10),
             CAPABILITY_MINOR => put(value, SETTINGS.capability % 10),
-            _ => Err(Code::InvalidValue.because(format!("the stand-in lacks attribute {attribute}"))),
+            _ => Err(CuResultCode::InvalidValue.because(format!("the stand-in lacks attribute {attribute}"))),
         }
     })
 }
@@ -74,7 +75,7 @@ extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: i32)
 unsafe extern "C" fn cuDeviceGetName(name: *mut u8, length: i32, device: i32) -> u32 {
     status("cuDeviceGetName", || {
         check_device(device)?;
-        Code::InvalidValue.unless(!name.is_null() && length > 0, "there is no room for the name")?;
+        CuResultCode::InvalidValue.unless(!name.is_null() && length > 0, "there is no room for the name")?;
         // SAFETY: the caller gives `length` bytes.
         unsafe { super::put_text(name, length as usize, "stand-in GPU") };
         Ok(())
@@ -82,7 +83,7 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut u8, length: i32, device: i32) ->
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDevicePrimaryCtxRetain(context: Out<usize>, device: i32) -> u32 {
+extern "C" fn cuDevicePrimaryCtxRetain(context: DriverOut<usize>, device: i32) -> u32 {
     status("cuDevicePrimaryCtxRetain", || {
         check_device(device)?;
         RETAINED.store(true, SeqCst);
@@ -94,7 +95,7 @@ extern "C" fn cuDevicePrimaryCtxRetain(context: Out<usize>, device: i32) -> u32 
 extern "C" fn cuCtxSetCurrent(context: usize) -> u32 {
     status("cuCtxSetCurrent", || {
         check_device(0)?;
-        Code::InvalidContext
+        CuResultCode::InvalidContext
             .unless(context == 0 || (context == CONTEXT && RETAINED.load(SeqCst)), "no such context")?;
         HAS_CONTEXT.set(context != 0);
         Ok(())
@@ -102,7 +103,7 @@ extern "C" fn cuCtxSetCurrent(context: usize) -> u32 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuCtxGetCurrent(context: Out<usize>) -> u32 {
+extern "C" fn cuCtxGetCurrent(context: DriverOut<usize>) -> u32 {
     status("cuCtxGetCurrent", || {
         check_device(0).and_then(|()| put(context, if HAS_CONTEXT.get() { CONTEXT } else { 0 }))
     })
@@ -114,7 +115,7 @@ extern "C" fn cuCtxSynchronize() -> u32 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetDefaultMemPool(pool: Out<usize>, device: i32) -> u32 {
+extern "C" fn cuDeviceGetDefaultMemPool(pool: DriverOut<usize>, device: i32) -> u32 {
     status("cuDeviceGetDefaultMemPool", || check_device(device).and_then(|()| put(pool, POOL)))
 }
 
@@ -122,7 +123,8 @@ extern "C" fn cuDeviceGetDefaultMemPool(pool: Out<usize>, device: i32) -> u32 {
 extern "C" fn cuMemPoolSetAttribute(pool: usize, attribute: u32, value: Option<&u64>) -> u32 {
     const RELEASE_THRESHOLD: u32 = 4;
     status("cuMemPoolSetAttribute", || {
-        Code::InvalidValue.unless(pool == POOL, "no such pool")?;
-        Code::InvalidValue.unless(attribute == RELEASE_THRESHOLD && value.is_some(), "only a threshold can be set")
+        CuResultCode::InvalidValue.unless(pool == POOL, "no such pool")?;
+        CuResultCode::InvalidValue
+            .unless(attribute == RELEASE_THRESHOLD && value.is_some(), "only a threshold can be set")
     })
 }

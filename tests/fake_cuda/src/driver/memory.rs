@@ -1,11 +1,11 @@
-//! Allocating, filling and copying. Work on a stream is done at once.
+//! The driver's functions that allocate, fill and copy memory. The asynchronous ones finish before they return.
 
-use super::{Out, check_stream, put, status};
+use super::{DriverOut, check_stream, put, status};
 use crate::device::with_device;
-use crate::error::Code;
+use crate::error::CuResultCode;
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemAllocAsync(address: Out<u64>, length: usize, stream: usize) -> u32 {
+extern "C" fn cuMemAllocAsync(address: DriverOut<u64>, length: usize, stream: usize) -> u32 {
     status("cuMemAllocAsync", || {
         check_stream(stream)?;
         put(address, with_device(|device| device.memory.allocate(length))?)
@@ -31,7 +31,7 @@ extern "C" fn cuMemsetD8Async(address: u64, byte: u8, length: usize, stream: usi
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuMemcpyHtoD_v2(to: u64, from: *const u8, length: usize) -> u32 {
     status("cuMemcpyHtoD", || {
-        Code::InvalidValue.unless(!from.is_null(), "the source is null")?;
+        CuResultCode::InvalidValue.unless(!from.is_null(), "the source is null")?;
         with_device(|device| {
             let to = device.memory.slice_mut(to, length)?;
             // SAFETY: the caller gives `length` bytes, and the slice has as many.
@@ -44,7 +44,7 @@ unsafe extern "C" fn cuMemcpyHtoD_v2(to: u64, from: *const u8, length: usize) ->
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuMemcpyDtoH_v2(to: *mut u8, from: u64, length: usize) -> u32 {
     status("cuMemcpyDtoH", || {
-        Code::InvalidValue.unless(!to.is_null(), "the destination is null")?;
+        CuResultCode::InvalidValue.unless(!to.is_null(), "the destination is null")?;
         with_device(|device| {
             let from = device.memory.slice(from, length)?;
             // SAFETY: the caller gives room for `length` bytes, and the slice has as many.
@@ -58,7 +58,7 @@ unsafe extern "C" fn cuMemcpyDtoH_v2(to: *mut u8, from: u64, length: usize) -> u
 extern "C" fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, length: usize, stream: usize) -> u32 {
     status("cuMemcpyDtoDAsync", || {
         check_stream(stream)?;
-        Code::InvalidValue.unless(to.abs_diff(from) >= length as u64, "the ranges overlap")?;
+        CuResultCode::InvalidValue.unless(to.abs_diff(from) >= length as u64, "the ranges overlap")?;
         with_device(|device| {
             let bytes = device.memory.slice(from, length)?.to_vec();
             device.memory.slice_mut(to, length).map(|to| to.copy_from_slice(&bytes))

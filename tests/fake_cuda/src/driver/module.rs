@@ -1,39 +1,40 @@
-//! Loading PTX, and launching its kernels.
+//! The driver's functions that load PTX and launch its kernels.
 
 use std::ffi::{CStr, c_char};
 use std::slice;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Out, check_stream, put, put_text, status};
+use super::{DriverOut, check_stream, put, put_text, status};
 use crate::device::with_device;
-use crate::error::{Code, Result};
-use crate::ptx::{self, Kernel};
+use crate::error::{CuResultCode, Result};
+use crate::ptx::{self, DecodedKernel};
 use crate::settings::SETTINGS;
 use crate::simt;
 
-/// `None` once it is unloaded.
-type Module = Option<Arc<[Kernel]>>;
+/// A module's kernels, or `None` once it has been unloaded.
+type LoadedModule = Option<Arc<[DecodedKernel]>>;
 
-/// A module's handle is its number from 1, shifted by this. A kernel's adds its own number from 1.
+/// A module's handle is its 1-based index, shifted left by this many bits. A kernel's handle is that plus the kernel's
+/// 1-based index.
 const KERNEL_BITS: u32 = 32;
 
-fn modules() -> MutexGuard<'static, Vec<Module>> {
-    static MODULES: Mutex<Vec<Module>> = Mutex::new(Vec::new());
+fn modules() -> MutexGuard<'static, Vec<LoadedModule>> {
+    static MODULES: Mutex<Vec<LoadedModule>> = Mutex::new(Vec::new());
     MODULES.lock().expect("a panic in a call from C aborts")
 }
 
-fn module_number(handle: u64) -> usize {
+fn module_index(handle: u64) -> usize {
     ((handle >> KERNEL_BITS) as usize).wrapping_sub(1)
 }
 
-fn kernels(handle: u64) -> Result<Arc<[Kernel]>> {
-    let module = modules().get(module_number(handle)).cloned().flatten();
-    module.ok_or_else(|| Code::InvalidHandle.because("the module is not loaded"))
+fn kernels(handle: u64) -> Result<Arc<[DecodedKernel]>> {
+    let module = modules().get(module_index(handle)).cloned().flatten();
+    module.ok_or_else(|| CuResultCode::InvalidHandle.because("the module is not loaded"))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuModuleLoadDataEx(
-    module: Out<u64>,
+    module: DriverOut<u64>,
     text: *const c_char,
     count: u32,
     keys: *const u32,
@@ -42,23 +43,23 @@ unsafe extern "C" fn cuModuleLoadDataEx(
     const ERROR_LOG: u32 = 5;
     const ERROR_LOG_SIZE: u32 = 6;
     status("cuModuleLoadDataEx", || {
-        with_device(|_| Code::InvalidValue.unless(!text.is_null(), "the text is null"))?;
-        let (mut log, mut room) = (std::ptr::null_mut(), 0);
+        with_device(|_| CuResultCode::InvalidValue.unless(!text.is_null(), "the text is null"))?;
+        let (mut log, mut log_capacity) = (std::ptr::null_mut(), 0);
         for option in 0..count as usize {
             // SAFETY: the caller gives `count` keys and as many values.
             match unsafe { (*keys.add(option), *values.add(option)) } {
                 (ERROR_LOG, value) => log = value,
-                (ERROR_LOG_SIZE, value) => room = value.addr() as u32 as usize,
-                (key, _) => return Err(Code::InvalidValue.because(format!("the stand-in lacks option {key}"))),
+                (ERROR_LOG_SIZE, value) => log_capacity = value.addr() as u32 as usize,
+                (key, _) => return Err(CuResultCode::InvalidValue.because(format!("the stand-in lacks option {key}"))),
             }
         }
         // SAFETY: PTX ends in a NUL.
         let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
         let assembled = SETTINGS.ptxas.iter().try_for_each(|ptxas| ptx::assemble(ptxas, &text));
         let kernels = assembled.and_then(|()| ptx::parse(&text, &SETTINGS)).inspect_err(|error| {
-            if !log.is_null() && room > 0 {
-                // SAFETY: the caller says that the log has this much room.
-                unsafe { put_text(log, room, &error.reason) };
+            if !log.is_null() && log_capacity > 0 {
+                // SAFETY: the caller gave `log_capacity` as the size of the log.
+                unsafe { put_text(log, log_capacity, &error.reason) };
             }
         })?;
         let mut modules = modules();
@@ -69,21 +70,21 @@ unsafe extern "C" fn cuModuleLoadDataEx(
 
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleUnload(module: u64) -> u32 {
-    status("cuModuleUnload", || with_device(|_| kernels(module)).map(|_| modules()[module_number(module)] = None))
+    status("cuModuleUnload", || with_device(|_| kernels(module)).map(|_| modules()[module_index(module)] = None))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuModuleGetFunction(function: Out<u64>, module: u64, name: *const c_char) -> u32 {
+unsafe extern "C" fn cuModuleGetFunction(function: DriverOut<u64>, module: u64, name: *const c_char) -> u32 {
     status("cuModuleGetFunction", || {
-        with_device(|_| Code::InvalidValue.unless(!name.is_null(), "the name is null"))?;
+        with_device(|_| CuResultCode::InvalidValue.unless(!name.is_null(), "the name is null"))?;
         // SAFETY: the name ends in a NUL.
         let name = unsafe { CStr::from_ptr(name) };
-        let number = kernels(module)?.iter().position(|kernel| kernel.name.as_bytes() == name.to_bytes());
-        put(function, module + 1 + number.ok_or_else(|| Code::NotFound.because("no such kernel"))? as u64)
+        let kernel_index = kernels(module)?.iter().position(|kernel| kernel.name.as_bytes() == name.to_bytes());
+        put(function, module + 1 + kernel_index.ok_or_else(|| CuResultCode::NotFound.because("no such kernel"))? as u64)
     })
 }
 
-/// Like the real driver, it reads as many arguments as the kernel declares, and cannot know how many it was given.
+/// Like the real driver, this reads as many arguments as the kernel declares, and cannot know how many the caller gave.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuLaunchKernel(
     function: u64,
@@ -95,28 +96,28 @@ unsafe extern "C" fn cuLaunchKernel(
     threads_z: u32,
     dynamic_shared_bytes: u32,
     stream: usize,
-    places: *const *const u8,
+    pointers: *const *const u8,
     extra: *const u8,
 ) -> u32 {
     status("cuLaunchKernel", || {
         check_stream(stream)?;
         let kernels = kernels(function)?;
         let kernel = kernels.get((function as u32 as usize).wrapping_sub(1));
-        let kernel = kernel.ok_or_else(|| Code::InvalidHandle.because("no such kernel"))?;
+        let kernel = kernel.ok_or_else(|| CuResultCode::InvalidHandle.because("no such kernel"))?;
         let is_plain = [blocks_y, blocks_z, threads_y, threads_z] == [1; 4] && dynamic_shared_bytes == 0;
-        let require = |holds, reason| Code::InvalidValue.unless(holds, reason);
+        let require = |holds, reason| CuResultCode::InvalidValue.unless(holds, reason);
         require(is_plain && extra.is_null(), "the stand-in lacks y and z, dynamic shared memory and `extra`")?;
         require((1..1 << 31).contains(&blocks), "a grid has 1 to 2^31 - 1 blocks")?;
         require((1..=1024).contains(&threads), "a block has 1 to 1024 threads")?;
-        require(u64::from(threads) <= kernel.most_threads, "the block is larger than `.maxntid`")?;
-        require(kernel.parameters.is_empty() || !places.is_null(), "the kernel has parameters, but no arguments")?;
+        require(u64::from(threads) <= kernel.max_threads, "the block is larger than `.maxntid`")?;
+        require(kernel.parameters.is_empty() || !pointers.is_null(), "the kernel has parameters, but no arguments")?;
         let mut arguments = Vec::new();
-        for (number, ty) in kernel.parameters.iter().enumerate() {
+        for (param_index, ty) in kernel.parameters.iter().enumerate() {
             // SAFETY: the caller gives a pointer for each parameter.
-            let place = unsafe { *places.add(number) };
-            require(!place.is_null(), "an argument is null")?;
-            // SAFETY: it points to a value of the parameter's size.
-            let bytes = unsafe { slice::from_raw_parts(place, ty.bits as usize / 8) };
+            let pointer = unsafe { *pointers.add(param_index) };
+            require(!pointer.is_null(), "an argument is null")?;
+            // SAFETY: the pointer is to a value of the parameter's size.
+            let bytes = unsafe { slice::from_raw_parts(pointer, ty.bits as usize / 8) };
             arguments.push(bytes.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte)));
         }
         with_device(|device| {

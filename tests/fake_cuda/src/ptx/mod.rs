@@ -1,4 +1,5 @@
-//! Reads a subset of PTX. Whatever it does not know is an error, so nothing is run on a guess.
+//! Parses the subset of PTX that sparsec generates, into a form that `simt` can run. Anything unknown is an error, so
+//! nothing is run on a guess.
 
 mod assemble;
 mod decode;
@@ -12,8 +13,8 @@ pub(crate) use self::assemble::assemble;
 pub(crate) use module::parse;
 pub(crate) use program::*;
 
-use crate::error::{Code, Result};
+use crate::error::{CuResultCode, Result};
 
 fn invalid<T>(reason: impl Into<String>) -> Result<T> {
-    Err(Code::InvalidPtx.because(reason))
+    Err(CuResultCode::InvalidPtx.because(reason))
 }

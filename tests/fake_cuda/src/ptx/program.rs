@@ -1,23 +1,25 @@
-//! A kernel, ready to run.
+//! The decoded form of a kernel, which the parser produces and the simulator runs.
 
-/// A place in a thread's registers. Constants, parameters and special registers have one too, so all operands are alike.
-pub(crate) type Slot = usize;
+/// An index into a thread's register file. Constants, parameters and special registers have slots too, so that all
+/// operands are read alike.
+pub(crate) type RegisterSlot = usize;
 
-/// These take the first slots, and the parameters follow.
+/// The special registers, which take the first slots. The parameters follow them.
 pub(crate) const SPECIAL_REGISTERS: [&str; 5] = ["%tid.x", "%laneid", "%ntid.x", "%ctaid.x", "%nctaid.x"];
 
-/// Shared variables lie this far apart, so that an overrun cannot land in the next.
+/// Shared variables lie this many bytes apart, so that an overrun of one cannot land in the next.
 pub(crate) const SHARED_SPAN: usize = 1 << 20;
 
-pub(crate) struct Kernel {
+pub(crate) struct DecodedKernel {
     pub name: String,
-    pub parameters: Vec<Type>,
-    pub most_threads: u64,
+    pub parameters: Vec<IsaType>,
+    /// The limit on a block's size that `.maxntid` sets.
+    pub max_threads: u64,
     pub shared: Vec<SharedVariable>,
     /// What each slot holds when a thread starts. A value never has bits above its register's width.
     pub slots: Vec<u64>,
-    pub code: Vec<Instruction>,
-    /// Where in `code` each label is.
+    pub code: Vec<DecodedInstruction>,
+    /// For each label, the index in `code` of the instruction that it marks.
     pub labels: Vec<usize>,
 }
 
@@ -27,7 +29,7 @@ pub(crate) struct SharedVariable {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum IsaTypeKind {
     Predicate,
     Bits,
     Unsigned,
@@ -37,33 +39,33 @@ pub(crate) enum Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Type {
-    pub kind: Kind,
+pub(crate) struct IsaType {
+    pub kind: IsaTypeKind,
     pub bits: u32,
 }
 
-impl Type {
-    pub const PREDICATE: Type = Type { kind: Kind::Predicate, bits: 1 };
-    pub const B32: Type = Type { kind: Kind::Bits, bits: 32 };
-    pub const U32: Type = Type { kind: Kind::Unsigned, bits: 32 };
-    pub const U64: Type = Type { kind: Kind::Unsigned, bits: 64 };
+impl IsaType {
+    pub const PREDICATE: IsaType = IsaType { kind: IsaTypeKind::Predicate, bits: 1 };
+    pub const B32: IsaType = IsaType { kind: IsaTypeKind::Bits, bits: 32 };
+    pub const U32: IsaType = IsaType { kind: IsaTypeKind::Unsigned, bits: 32 };
+    pub const U64: IsaType = IsaType { kind: IsaTypeKind::Unsigned, bits: 64 };
 
-    pub fn named(name: &str) -> Option<Type> {
+    pub fn named(name: &str) -> Option<IsaType> {
         let (kind, bits) = match name {
-            "pred" => (Kind::Predicate, "1"),
-            "bf16" => (Kind::BrainFloat, "16"),
-            "b8" | "b16" | "b32" | "b64" => (Kind::Bits, &name[1..]),
-            "u8" | "u16" | "u32" | "u64" => (Kind::Unsigned, &name[1..]),
-            "s8" | "s16" | "s32" | "s64" => (Kind::Signed, &name[1..]),
-            "f16" | "f32" | "f64" => (Kind::Float, &name[1..]),
+            "pred" => (IsaTypeKind::Predicate, "1"),
+            "bf16" => (IsaTypeKind::BrainFloat, "16"),
+            "b8" | "b16" | "b32" | "b64" => (IsaTypeKind::Bits, &name[1..]),
+            "u8" | "u16" | "u32" | "u64" => (IsaTypeKind::Unsigned, &name[1..]),
+            "s8" | "s16" | "s32" | "s64" => (IsaTypeKind::Signed, &name[1..]),
+            "f16" | "f32" | "f64" => (IsaTypeKind::Float, &name[1..]),
             _ => return None,
         };
-        Some(Type { kind, bits: bits.parse().ok()? })
+        Some(IsaType { kind, bits: bits.parse().ok()? })
     }
 
     #[inline]
     pub fn is_float(self) -> bool {
-        matches!(self.kind, Kind::Float | Kind::BrainFloat)
+        matches!(self.kind, IsaTypeKind::Float | IsaTypeKind::BrainFloat)
     }
 
     #[inline]
@@ -76,73 +78,119 @@ impl Type {
     pub fn integer(self, value: u64) -> i128 {
         let spare = 64 - self.bits;
         match self.kind {
-            Kind::Signed => ((value << spare) as i64 >> spare).into(),
+            IsaTypeKind::Signed => ((value << spare) as i64 >> spare).into(),
             _ => (value & self.mask()).into(),
         }
     }
 }
 
-pub(crate) struct Instruction {
-    /// A predicate, and the value with which the instruction runs.
-    pub guard: Option<(Slot, bool)>,
-    pub action: Action,
+pub(crate) struct DecodedInstruction {
+    /// The slot of a predicate, and the value that it must have for the instruction to run.
+    pub guard: Option<(RegisterSlot, bool)>,
+    pub action: DecodedAction,
     pub line: usize,
 }
 
-pub(crate) enum Action {
-    Compute { operation: Operation, ty: Type, to: Slot, from: [Slot; 3] },
-    Convert { conversion: Conversion, to: Register, from: Slot },
-    Pack { bits: u32, to: Slot, from: Vec<Slot> },
-    Unpack { part: Type, to: Vec<Slot>, from: Slot },
-    Load { address: Address, ty: Type, non_coherent: bool, to: Vec<Register> },
-    Store { address: Address, ty: Type, from: Vec<Slot> },
-    Atomic { address: Address, operation: Operation, ty: Type, old: Option<Slot>, from: [Slot; 2] },
-    Branch { label: usize },
+pub(crate) enum DecodedAction {
+    Compute {
+        operation: AluOperation,
+        ty: IsaType,
+        to: RegisterSlot,
+        from: [RegisterSlot; 3],
+    },
+    Convert {
+        conversion: CvtTypes,
+        to: TypedRegister,
+        from: RegisterSlot,
+    },
+    Pack {
+        bits: u32,
+        to: RegisterSlot,
+        from: Vec<RegisterSlot>,
+    },
+    Unpack {
+        part: IsaType,
+        to: Vec<RegisterSlot>,
+        from: RegisterSlot,
+    },
+    Load {
+        address: AddressOperand,
+        ty: IsaType,
+        non_coherent: bool,
+        to: Vec<TypedRegister>,
+    },
+    Store {
+        address: AddressOperand,
+        ty: IsaType,
+        from: Vec<RegisterSlot>,
+    },
+    Atomic {
+        address: AddressOperand,
+        operation: AluOperation,
+        ty: IsaType,
+        old: Option<RegisterSlot>,
+        from: [RegisterSlot; 2],
+    },
+    Branch {
+        label: usize,
+    },
     Return,
-    Together(Collective),
+    Collective(Collective),
 }
 
-/// An instruction at which a thread waits for others.
+/// An instruction at which a thread waits for other threads.
 pub(crate) enum Collective {
-    BlockBarrier { number: u64 },
-    WarpBarrier { members: Slot },
-    Butterfly { to: Slot, from: Slot, flip: Slot, limits: Slot, members: Slot },
+    BlockBarrier {
+        number: u64,
+    },
+    WarpBarrier {
+        members: RegisterSlot,
+    },
+    /// `shfl.sync.bfly`: each lane reads `from` in the lane whose index is its own XOR `flip`.
+    Butterfly {
+        to: RegisterSlot,
+        from: RegisterSlot,
+        flip: RegisterSlot,
+        limits: RegisterSlot,
+        members: RegisterSlot,
+    },
     SparseProduct(Box<SparseProduct>),
 }
 
-/// `mma.sp`, with selector 0.
+/// The operands of `mma.sp`, which computes `d = a * b + c` with a 2:4 matrix `a`. The sparsity selector is always 0.
 pub(crate) struct SparseProduct {
-    pub element: Type,
+    pub element: IsaType,
+    /// Whether the instruction is `mma.sp::ordered_metadata`, which requires each group's two indices to increase.
     pub ordered: bool,
-    pub d: Vec<Slot>,
-    pub a: Vec<Slot>,
-    pub b: Vec<Slot>,
-    pub c: Vec<Slot>,
-    pub metadata: Slot,
+    pub d: Vec<RegisterSlot>,
+    pub a: Vec<RegisterSlot>,
+    pub b: Vec<RegisterSlot>,
+    pub c: Vec<RegisterSlot>,
+    pub metadata: RegisterSlot,
 }
 
 /// A register that may be wider than the instruction's type.
 #[derive(Clone, Copy)]
-pub(crate) struct Register {
-    pub slot: Slot,
-    pub ty: Type,
+pub(crate) struct TypedRegister {
+    pub slot: RegisterSlot,
+    pub ty: IsaType,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Space {
+pub(crate) enum StateSpace {
     Global,
     Shared,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Address {
-    pub space: Space,
-    pub base: Register,
+pub(crate) struct AddressOperand {
+    pub space: StateSpace,
+    pub base: TypedRegister,
     pub offset: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operation {
+pub(crate) enum AluOperation {
     Move,
     Select,
     Add,
@@ -156,10 +204,10 @@ pub(crate) enum Operation {
     Negate,
     Absolute,
     SquareRoot,
-    Least {
+    Min {
         keeps_nan: bool,
     },
-    Greatest {
+    Max {
         keeps_nan: bool,
     },
     And,
@@ -170,16 +218,17 @@ pub(crate) enum Operation {
     ShiftRight,
     ReverseBits,
     LeadingZeros,
-    /// The answer where the first operand is less, equal, greater, and where either is NaN.
+    /// `setp`, as its results when the first operand is less, equal and greater, and when either operand is NaN.
     Compare([bool; 4]),
     CompareAndSwap,
     Exchange,
 }
 
-/// A float is rounded to the nearest float, or towards zero to an integer.
+/// The types of a `cvt`. A float is rounded to nearest if it becomes a float, and towards zero if it becomes an
+/// integer.
 #[derive(Clone, Copy)]
-pub(crate) struct Conversion {
-    pub to: Type,
-    pub from: Type,
+pub(crate) struct CvtTypes {
+    pub to: IsaType,
+    pub from: IsaType,
     pub saturates: bool,
 }

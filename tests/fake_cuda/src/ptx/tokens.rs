@@ -3,15 +3,15 @@
 use super::invalid;
 use crate::error::Result;
 
-pub(super) struct Tokens<'a> {
+pub(super) struct PtxTokens<'a> {
     rest: &'a str,
     /// The line of the token that was last taken.
     pub line: usize,
 }
 
-impl<'a> Tokens<'a> {
-    pub fn new(text: &'a str) -> Tokens<'a> {
-        Tokens { rest: text, line: 1 }
+impl<'a> PtxTokens<'a> {
+    pub fn new(text: &'a str) -> PtxTokens<'a> {
+        PtxTokens { rest: text, line: 1 }
     }
 
     /// The next token, which is empty at the end, and the text after it.
@@ -59,7 +59,7 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// A negative one is in two's complement.
+    /// Reads an integer literal. A negative one is returned in two's complement.
     pub fn integer(&mut self) -> Result<u64> {
         let (negative, word) = (self.eat("-"), self.take());
         let digits = word.strip_suffix('U').unwrap_or(word);

@@ -1,20 +1,21 @@
-//! What `cvt` gives.
+//! Evaluates `cvt`, with the ISA's rules for rounding, saturation and NaN.
 
 use half::{bf16, f16};
 
-use crate::ptx::{Conversion, Kind, Type};
+use crate::ptx::{CvtTypes, IsaType, IsaTypeKind};
 
 /// The float that the low bits stand for.
-pub(super) fn float(ty: Type, bits: u64) -> f64 {
+pub(super) fn float(ty: IsaType, bits: u64) -> f64 {
     match (ty.kind, ty.bits) {
-        (Kind::BrainFloat, _) => bf16::from_bits(bits as u16).to_f64(),
+        (IsaTypeKind::BrainFloat, _) => bf16::from_bits(bits as u16).to_f64(),
         (_, 16) => f16::from_bits(bits as u16).to_f64(),
         (_, 32) => f32::from_bits(bits as u32).into(),
         _ => f64::from_bits(bits),
     }
 }
 
-/// Rounds an inexact value to an odd significand, after which rounding to 16 bits is as good as rounding once.
+/// Narrows to `f32`, and makes the significand odd if that is inexact. Rounding the result to 16 bits then gives the
+/// same as rounding `value` directly.
 fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
     if f64::from(nearest) == value {
@@ -23,23 +24,23 @@ fn round_to_odd(value: f64) -> f32 {
     f32::from_bits((nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs())) | 1)
 }
 
-fn round(ty: Type, value: f64) -> u64 {
+fn round(ty: IsaType, value: f64) -> u64 {
     match (ty.kind, ty.bits) {
         _ if value.is_nan() => ty.mask() >> 1,
-        (Kind::BrainFloat, _) => bf16::from_f32(round_to_odd(value)).to_bits().into(),
+        (IsaTypeKind::BrainFloat, _) => bf16::from_f32(round_to_odd(value)).to_bits().into(),
         (_, 16) => f16::from_f32(round_to_odd(value)).to_bits().into(),
         (_, 32) => (value as f32).to_bits().into(),
         _ => value.to_bits(),
     }
 }
 
-fn saturate(ty: Type, value: i128) -> u64 {
-    let least = if ty.kind == Kind::Signed { -1 << (ty.bits - 1) } else { 0 };
+fn saturate(ty: IsaType, value: i128) -> u64 {
+    let least = if ty.kind == IsaTypeKind::Signed { -1 << (ty.bits - 1) } else { 0 };
     value.clamp(least, least + i128::from(ty.mask())) as u64
 }
 
-/// The result is in the low bits.
-pub(super) fn convert(Conversion { to, from, saturates }: Conversion, bits: u64) -> u64 {
+/// Converts `bits` from one type to the other. The result is in the low bits.
+pub(super) fn convert(CvtTypes { to, from, saturates }: CvtTypes, bits: u64) -> u64 {
     match (to.is_float(), from.is_float()) {
         (false, false) if saturates => saturate(to, from.integer(bits)),
         (false, false) => from.integer(bits) as u64,

@@ -1,47 +1,52 @@
-//! Finds accesses to one byte that nothing orders. Threads run one at a time, so results alone would hide most races.
+//! Detects data races: accesses to one byte by two threads that no barrier orders. Threads run one at a time here, so
+//! results alone would hide most races.
 //!
-//! It lets pass what is harmless on a GPU: a store that changes nothing, a load beside atomics, as starts a loop of
-//! `atom.cas`, and a store after loads from which only a shuffle parts it. It remembers two loads of a byte, so it can miss a
-//! race.
+//! Three patterns are allowed because they are harmless on a GPU: a store that does not change the value; a load that
+//! races with atomics, such as the one before an `atom.cas` loop; and a store that only a shuffle separates from
+//! earlier loads. Only two loads of each byte are remembered, so a race can be missed.
 
 use super::WARP;
-use crate::error::{Code, Result};
+use crate::error::{CuResultCode, Result};
 use crate::settings::SETTINGS;
 
-/// A multiple of the widest access, so that none straddles two pages.
+/// Histories are allocated in pages of this many bytes. It is a multiple of the widest access, so that none straddles
+/// two pages.
 const PAGE: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Use {
+pub(super) enum MemoryUse {
     Load,
     NonCoherentLoad,
     Store { changes: bool },
     Atomic,
 }
 
+/// Which thread accessed a byte, and when.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Access {
+struct AccessStamp {
     block: u32,
     thread: u32,
-    /// 0 stands for no access.
+    /// The value of [`BarrierOrder`]'s clock at the access. 0 means that there has been no access.
     time: u32,
 }
 
-/// What the barriers that the running block has passed put in order. Its clock ticks at each of them.
-pub(super) struct Order {
+/// Records the barriers that the running block has passed, to decide whether two accesses are ordered. Its clock,
+/// `time`, ticks at each barrier or other collective instruction.
+pub(super) struct BarrierOrder {
     block: u32,
     time: u32,
+    /// The time of the latest barrier of the whole block.
     block_barrier: u32,
     /// For each thread, when it last passed a barrier with each lane of its warp.
     fenced: Vec<[u32; WARP]>,
-    /// Likewise for any instruction at which they wait for each other.
+    /// For each thread, when it last ran any collective instruction, such as a shuffle, with each lane of its warp.
     met: Vec<[u32; WARP]>,
 }
 
-impl Order {
-    pub fn new(threads: usize) -> Order {
+impl BarrierOrder {
+    pub fn new(threads: usize) -> BarrierOrder {
         let never = vec![[0; WARP]; threads];
-        Order { block: 0, time: 1, block_barrier: 1, fenced: never.clone(), met: never }
+        BarrierOrder { block: 0, time: 1, block_barrier: 1, fenced: never.clone(), met: never }
     }
 
     pub fn start_block(&mut self, block: u32) {
@@ -54,7 +59,7 @@ impl Order {
         self.block_barrier = self.time;
     }
 
-    /// These `lanes` of the warp that starts at thread `first` have waited for each other.
+    /// Records that these `lanes` of the warp that starts at thread `first` have run a collective instruction together.
     pub fn meet(&mut self, first: usize, lanes: u32, is_barrier: bool) {
         self.time += 1;
         let times: [u32; WARP] = std::array::from_fn(|lane| self.time * (lanes >> lane & 1));
@@ -67,54 +72,62 @@ impl Order {
         }
     }
 
-    /// Fails unless `earlier`, which was a `kind` of access, comes before what `thread` does now.
+    /// Fails unless the `earlier` access is ordered before the current access of `thread`. `meetings` is `fenced` or
+    /// `met`, and `kind` describes the earlier access for the message.
     #[inline]
-    fn check(&self, earlier: Access, kind: &str, thread: usize, meetings: &[[u32; WARP]]) -> Result<()> {
+    fn check(&self, earlier: AccessStamp, kind: &str, thread: usize, meetings: &[[u32; WARP]]) -> Result<()> {
         let other = earlier.thread as usize;
         let in_warp = || other / WARP == thread / WARP && earlier.time < meetings[thread][other % WARP];
         let in_block = || other == thread || earlier.time < self.block_barrier || in_warp();
         if earlier.time == 0 || (earlier.block == self.block && in_block()) || SETTINGS.allows_races {
             return Ok(());
         }
-        Err(Code::LaunchFailed.because(format!("race with {kind} by block {}, thread {other}", earlier.block)))
+        Err(CuResultCode::LaunchFailed.because(format!("race with {kind} by block {}, thread {other}", earlier.block)))
     }
 }
 
 #[derive(Clone, Copy, Default)]
-struct Byte {
-    store: Access,
-    atomic: Access,
-    /// The latest, and one before it by a thread as far away as can be.
-    loads: [Access; 2],
+struct ByteHistory {
+    store: AccessStamp,
+    atomic: AccessStamp,
+    /// The latest load, and the earlier load that is most likely to race: the one whose thread is furthest away.
+    loads: [AccessStamp; 2],
     non_coherent: bool,
 }
 
-/// What this launch has done to the bytes of an allocation or a shared variable.
+/// The accesses that this launch has made to the bytes of one allocation or shared variable.
 #[derive(Default)]
-pub(super) struct History {
-    pages: Vec<Option<Box<[Byte; PAGE]>>>,
+pub(super) struct RaceHistory {
+    pages: Vec<Option<Box<[ByteHistory; PAGE]>>>,
 }
 
-impl History {
-    pub fn record(&mut self, offset: usize, length: usize, usage: Use, thread: usize, order: &Order) -> Result<()> {
+impl RaceHistory {
+    pub fn record(
+        &mut self,
+        offset: usize,
+        length: usize,
+        usage: MemoryUse,
+        thread: usize,
+        order: &BarrierOrder,
+    ) -> Result<()> {
         if self.pages.len() <= offset / PAGE {
             self.pages.resize(offset / PAGE + 1, None);
         }
-        let page = self.pages[offset / PAGE].get_or_insert_with(|| Box::new([Byte::default(); PAGE]));
-        let now = Access { block: order.block, thread: thread as u32, time: order.time };
+        let page = self.pages[offset / PAGE].get_or_insert_with(|| Box::new([ByteHistory::default(); PAGE]));
+        let now = AccessStamp { block: order.block, thread: thread as u32, time: order.time };
         for byte in &mut page[offset % PAGE..][..length] {
             match usage {
-                Use::NonCoherentLoad => byte.non_coherent = true,
-                Use::Load => {
+                MemoryUse::NonCoherentLoad => byte.non_coherent = true,
+                MemoryUse::Load => {
                     order.check(byte.store, "a store", thread, &order.fenced)?;
-                    let distance = |load: Access| {
+                    let distance = |load: AccessStamp| {
                         let is_recent = load.time >= order.block_barrier;
                         (load.time != 0, load.block != now.block, is_recent, load.thread ^ now.thread)
                     };
                     let [latest, other] = byte.loads;
                     byte.loads = [now, if distance(latest) >= distance(other) { latest } else { other }];
                 }
-                Use::Store { changes } => {
+                MemoryUse::Store { changes } => {
                     order.check(byte.atomic, "an atomic", thread, &order.fenced)?;
                     if changes {
                         order.check(byte.store, "a store", thread, &order.fenced)?;
@@ -122,13 +135,13 @@ impl History {
                     }
                     byte.store = now;
                 }
-                Use::Atomic => {
+                MemoryUse::Atomic => {
                     order.check(byte.store, "a store", thread, &order.fenced)?;
                     byte.atomic = now;
                 }
             }
             if byte.non_coherent && (byte.store.time != 0 || byte.atomic.time != 0) {
-                return Err(Code::IllegalAddress.because("`ld.global.nc` reads memory that this launch writes"));
+                return Err(CuResultCode::IllegalAddress.because("`ld.global.nc` reads memory that this launch writes"));
             }
         }
         Ok(())

@@ -1,13 +1,16 @@
+//! Tests the stand-in itself, on hand-written PTX.
+
 use super::launch;
-use crate::error::{Code, Result};
-use crate::memory::Memory;
+use crate::error::{CuResultCode, Result};
+use crate::memory::FakeDeviceMemory;
 use crate::ptx::parse;
-use crate::settings::Settings;
+use crate::settings::FakeSettings;
 
-const SETTINGS: Settings =
-    Settings { capability: 86, driver: 12080, memory: 0, has_device: true, allows_races: false, ptxas: None };
+const SETTINGS: FakeSettings =
+    FakeSettings { capability: 86, driver: 12080, memory: 0, has_device: true, allows_races: false, ptxas: None };
 
-/// `%rd0` is the address of the words, `%r0` the thread's number, and `%rd1` the address of its word.
+/// The start of every test kernel. It sets `%rd0` to the address of the array of words, `%r0` to the thread's index,
+/// and `%rd1` to the address of that thread's word.
 const START: &str = "
     .visible .entry k(.param .u64 p0) .maxntid 64, 1, 1 {
     .reg .pred %p<2>; .reg .b16 %h<2>; .reg .b32 %r<16>; .reg .b64 %rd<4>; .reg .f32 %f<2>; .reg .f64 %fd<2>;
@@ -16,7 +19,7 @@ const START: &str = "
 
 fn run(body: &str, shape: [u32; 2], words: &[u32]) -> Result<Vec<u32>> {
     let kernels = parse(&format!(".version 8.5 .target sm_80 .address_size 64 {START} {body} }}"), &SETTINGS)?;
-    let (mut memory, length) = (Memory::new(1 << 20), 4 * words.len());
+    let (mut memory, length) = (FakeDeviceMemory::new(1 << 20), 4 * words.len());
     let address = memory.allocate(length)?;
     memory
         .slice_mut(address, length)?
@@ -38,7 +41,7 @@ fn instructions_follow_the_isa_at_the_edges() {
         ("cvt.rzi.s32.f32 %r1, 0f7f800000;", 0x7fff_ffff),
         ("cvt.rzi.s32.f32 %r1, 0f7fc00000;", 0),
         ("cvt.rzi.s32.f64 %r1, 0d7ff8000000000000;", 0x8000_0000),
-        // Just above a tie, which a detour through `f32` would lose.
+        // The input is just above a tie, and rounding it to `f32` first would make it an exact tie.
         ("cvt.rn.f16.f64 %h0, 0d3ff0020000000001; cvt.u32.u16 %r1, %h0;", 0x3c01),
         ("min.f32 %r1, 0f7fc00000, 0f3f800000;", 0x3f80_0000),
         ("min.NaN.f32 %r1, 0f7fc00000, 0f3f800000;", 0x7fff_ffff),
@@ -64,7 +67,7 @@ fn threads_wait_for_each_other() {
     assert_eq!(run(body, [1, 64], &[0; 64]).unwrap(), Vec::from_iter((0..64).map(|thread| 63 - (thread ^ 5))));
     assert_eq!(
         run(&body.replace("bar.sync 0", "bar.warp.sync -1"), [1, 64], &[0; 64]).unwrap_err().code,
-        Code::LaunchFailed
+        CuResultCode::LaunchFailed
     );
     assert_eq!(run("red.global.add.u32 [%rd0], 1;", [3, 64], &[0]).unwrap(), [192]);
 }
@@ -72,19 +75,23 @@ fn threads_wait_for_each_other() {
 #[test]
 fn mistakes_are_found() {
     for (body, code, reason) in [
-        ("add.sat.u32 %r1, %r0, 1;", Code::InvalidPtx, "`.sat`"),
-        ("add.u32 %r1, %rd0, 1;", Code::InvalidPtx, "wrong type"),
-        ("min.NaN.f64 %fd0, %fd0, %fd1;", Code::InvalidPtx, "`.f64`"),
-        ("cvt.f32.s32 %f0, %r0;", Code::InvalidPtx, "rounding"),
-        ("bra nowhere;", Code::InvalidPtx, "nowhere"),
-        ("ld.global.u32 %r1, [%rd1+4];", Code::IllegalAddress, "thread 31"),
-        ("ld.shared.u32 %r1, [tile+256];", Code::IllegalAddress, "shared"),
-        ("ld.global.v2.u32 {%r1, %r2}, [%rd1];", Code::MisalignedAddress, "thread 1,"),
-        ("ld.global.nc.u32 %r1, [%rd1]; st.global.u32 [%rd1], 0;", Code::IllegalAddress, "ld.global.nc"),
-        ("ld.global.u32 %r1, [%rd1]; add.u32 %r1, %r1, 1; st.global.u32 [%rd1], %r1;", Code::LaunchFailed, "block 1"),
-        ("bar.warp.sync 0xffff;", Code::IllegalInstruction, "lacks the caller"),
-        ("setp.eq.u32 %p0, %r0, 3; @%p0 bar.sync 0; @!%p0 bar.sync 0;", Code::IllegalInstruction, "diverged"),
-        ("setp.eq.u32 %p0, %r0, 3; @%p0 bar.warp.sync -1; bar.sync 0;", Code::LaunchTimeout, "deadlock"),
+        ("add.sat.u32 %r1, %r0, 1;", CuResultCode::InvalidPtx, "`.sat`"),
+        ("add.u32 %r1, %rd0, 1;", CuResultCode::InvalidPtx, "wrong type"),
+        ("min.NaN.f64 %fd0, %fd0, %fd1;", CuResultCode::InvalidPtx, "`.f64`"),
+        ("cvt.f32.s32 %f0, %r0;", CuResultCode::InvalidPtx, "rounding"),
+        ("bra nowhere;", CuResultCode::InvalidPtx, "nowhere"),
+        ("ld.global.u32 %r1, [%rd1+4];", CuResultCode::IllegalAddress, "thread 31"),
+        ("ld.shared.u32 %r1, [tile+256];", CuResultCode::IllegalAddress, "shared"),
+        ("ld.global.v2.u32 {%r1, %r2}, [%rd1];", CuResultCode::MisalignedAddress, "thread 1,"),
+        ("ld.global.nc.u32 %r1, [%rd1]; st.global.u32 [%rd1], 0;", CuResultCode::IllegalAddress, "ld.global.nc"),
+        (
+            "ld.global.u32 %r1, [%rd1]; add.u32 %r1, %r1, 1; st.global.u32 [%rd1], %r1;",
+            CuResultCode::LaunchFailed,
+            "block 1",
+        ),
+        ("bar.warp.sync 0xffff;", CuResultCode::IllegalInstruction, "lacks the caller"),
+        ("setp.eq.u32 %p0, %r0, 3; @%p0 bar.sync 0; @!%p0 bar.sync 0;", CuResultCode::IllegalInstruction, "diverged"),
+        ("setp.eq.u32 %p0, %r0, 3; @%p0 bar.warp.sync -1; bar.sync 0;", CuResultCode::LaunchTimeout, "deadlock"),
     ] {
         let error = run(body, [2, 32], &[0; 32]).unwrap_err();
         assert!(error.code == code && error.reason.contains(reason), "{body}: {error:?}");
@@ -95,12 +102,13 @@ fn mistakes_are_found() {
 fn headers_must_suit_the_driver_and_the_gpu() {
     let load = |header| parse(&format!("{header} .address_size 64"), &SETTINGS).err().map(|error| error.code);
     assert_eq!(load(".version 8.7 .target sm_86"), None);
-    assert_eq!(load(".version 8.8 .target sm_86"), Some(Code::UnsupportedPtxVersion));
-    assert_eq!(load(".version 7.0 .target sm_86"), Some(Code::InvalidPtx));
-    assert_eq!(load(".version 8.7 .target sm_90"), Some(Code::InvalidPtx));
+    assert_eq!(load(".version 8.8 .target sm_86"), Some(CuResultCode::UnsupportedPtxVersion));
+    assert_eq!(load(".version 7.0 .target sm_86"), Some(CuResultCode::InvalidPtx));
+    assert_eq!(load(".version 8.7 .target sm_90"), Some(CuResultCode::InvalidPtx));
 }
 
-/// The places are worked out by hand: a lane's word of A, B or metadata, with the value that it gets.
+/// Each case sets one element of A, one of B and their metadata, and checks where the product lands. Inputs and outputs
+/// are `(lane, word, value)`, worked out from the layouts independently of the simulator.
 #[test]
 fn one_product_reaches_its_place() {
     let product = |form: &str, words: [(usize, usize, u32); 3]| {
@@ -114,7 +122,11 @@ fn one_product_reaches_its_place() {
             st.global.v4.u32 [%rd1], {{%r1, %r2, %r3, %r4}};"
         );
         let words = run(&body, [1, 32], lanes.as_flattened())?.into_iter().enumerate();
-        Ok(Vec::from_iter(words.map(|(at, value)| (at / 12, at % 12, value)).filter(|own| own.1 < 4 && own.2 != 0)))
+        Ok(Vec::from_iter(
+            words
+                .map(|(index, value)| (index / 12, index % 12, value))
+                .filter(|&(_, word, value)| word < 4 && value != 0),
+        ))
     };
     let (half, byte) = ("m16n8k32.row.col.f32.f16.f16.f32", "m16n8k64.row.col.s32.s8.s8.s32");
     // A[9][27] = 2 and B[27][5] = 3 make D[9][5].
@@ -123,5 +135,5 @@ fn one_product_reaches_its_place() {
     // A[1][46] = -2 and B[46][2] = 3 make D[1][2].
     let found = product(byte, [(5, 2, 0x00fe_0000), (11, 6, 0x0003_0000), (6, 8, 0x4444_e444)]);
     assert_eq!(found.unwrap(), [(5, 0, -6i32 as u32)]);
-    assert_eq!(product(byte, [(7, 8, 0x4444_4441); 3]).unwrap_err().code, Code::IllegalInstruction);
+    assert_eq!(product(byte, [(7, 8, 0x4444_4441); 3]).unwrap_err().code, CuResultCode::IllegalInstruction);
 }
