@@ -1,11 +1,11 @@
-//! What goes wrong with data.
+//! The runtime's error type. An error has a kind, which says what failed, and a [`Reason`], which says why.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use sparsec_dialects::Reason;
 
-/// A fault in a tensor, a file or a call. The message names the cause, the offending value and the place.
+/// A failure in a tensor, a file or a call. The message names the cause, the offending value and where it was found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub kind: ErrorKind,
@@ -17,27 +17,27 @@ pub struct Error {
 pub enum ErrorKind {
     /// Arguments whose number, types or shapes do not fit a kernel.
     Arguments,
-    /// A step that multiplies in another order than it is written has overflowed or underflowed. No user sees this, since
-    /// the call then runs the written order.
+    /// A product that the planner reassociated (regrouped) has overflowed or underflowed. No user sees this error,
+    /// because the call is then repeated in the order that was written.
     Regrouped,
     /// Malformed arrays or file contents, or an index out of range.
     Data,
     /// A file could not be opened, read or written.
     Io,
-    /// The memory that a tensor needs cannot be had.
+    /// There is not enough memory, on the machine or within the budget.
     Memory,
     /// A GPU, its driver or its library is missing, too old, or has failed.
     Device,
     /// The caller has [stopped](crate::system::interrupt) the work.
     Interrupted,
-    /// A fault in sparsec itself.
+    /// A bug in sparsec itself.
     Internal,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    /// An error with the usual reason for its kind. [`Error::because`] gives it another.
+    /// An error with the usual reason for its kind. [`Error::because`] overrides the reason.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
         let reason = match kind {
             ErrorKind::Arguments | ErrorKind::Data => Reason::Invalid,
@@ -68,32 +68,33 @@ impl Error {
         Error::new(ErrorKind::Device, message)
     }
 
-    /// Data that is past a limit on its size.
+    /// An error for data that is past a limit on its size.
     pub fn limit(message: impl Into<String>) -> Error {
         Error::data(message).because(Reason::Limit)
     }
 
-    /// Valid data that a target or a file format cannot take.
+    /// An error for valid data that a target or a file format cannot take.
     pub fn unsupported(message: impl Into<String>) -> Error {
         Error::data(message).because(Reason::Unsupported)
     }
 
-    /// A GPU, a driver or a library that is not there, or is too old.
+    /// An error for a GPU, a driver or a library that is not there, or is too old.
     pub fn missing_device(message: impl Into<String>) -> Error {
         Error::device(message).because(Reason::MissingTarget)
     }
 
-    /// The same error, with `place` in front of its message.
-    pub fn at(self, place: impl fmt::Display) -> Error {
-        Error { message: format!("{place}: {}", self.message), ..self }
+    /// The same error, with `location` and a colon in front of its message.
+    pub fn at(self, location: impl fmt::Display) -> Error {
+        Error { message: format!("{location}: {}", self.message), ..self }
     }
 }
 
-/// Runs `work`, with a panic as an error. This is for code that C or generated code calls, since unwinding into those aborts.
+/// Runs `work`, and turns a panic into an error. Functions that are called from C or from generated code use this,
+/// because unwinding into such a caller aborts the process.
 pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
-        let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Error::new(ErrorKind::Internal, format!("a fault in sparsec: {}", said.unwrap_or("a panic")))
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Error::new(ErrorKind::Internal, format!("a fault in sparsec: {}", message.unwrap_or("a panic")))
     })
 }
 

@@ -1,4 +1,15 @@
-//! Tensors, file formats and threads for sparsec. Internal and unstable: programs use the `sparsec` crate.
+//! Everything that sparsec needs at run time, apart from the compiler. Internal and unstable: programs use the
+//! `sparsec` crate.
+//!
+//! Each module imports only from those below it in this list:
+//!
+//! - [`gpu`]: drivers and tensors on a device.
+//! - [`io`]: files and pictures.
+//! - [`exec`]: calls into generated code, and the services that it calls back.
+//! - [`analysis`]: statistics of a pattern, and the repacking of `static` matrices.
+//! - [`tensor`]: storage, validation, packing and conversion.
+//! - [`memory`]: allocation, the memory budget and spare blocks.
+//! - [`system`]: the host, its threads, interrupts and progress.
 
 pub mod analysis;
 mod error;
@@ -12,8 +23,8 @@ pub mod tensor;
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use exec::context::{CallContext, CallFailure, EntryPoint, Service, math};
 pub use half::{bf16, f16};
-pub use memory::allocation::Allocation;
-pub use memory::budget::{check_room_for, set_max_memory};
+pub use memory::allocation::{Allocation, check_room_for};
+pub use memory::budget::set_max_memory;
 pub use memory::buffer::{Buffer, BufferMut, Native, UniqueBuffer};
 pub use memory::spare::release_spare_memory;
 pub use num_complex::Complex;

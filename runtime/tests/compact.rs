@@ -1,4 +1,4 @@
-//! Removing stored entries.
+//! Tests of removing stored entries, with `eliminate_zeros` and `retain`.
 
 mod common;
 
@@ -14,7 +14,7 @@ fn tensor(list: &[([u64; 2], f64)], encoding: &Encoding) -> Tensor<'static> {
     entries([4, 4], list).into_tensor(encoding).unwrap()
 }
 
-fn places(tensor: &Tensor) -> Vec<Vec<u64>> {
+fn entry_coordinates(tensor: &Tensor) -> Vec<Vec<u64>> {
     stored(tensor).into_keys().collect()
 }
 
@@ -23,18 +23,22 @@ fn zeros_go_in_every_format_of_single_entries() {
     for format in ["csr", "csc", "coo", "dcsr", "dcsc", "ell"] {
         let before = tensor(&LIST, &named(format, 2));
         let after = before.eliminate_zeros().unwrap();
-        assert_eq!((places(&after), dense(&after)), (vec![vec![1, 0], vec![1, 3]], dense(&before)), "{format}");
+        assert_eq!(
+            (entry_coordinates(&after), dense(&after)),
+            (vec![vec![1, 0], vec![1, 3]], dense(&before)),
+            "{format}"
+        );
         assert_eq!(after.encoding(), before.encoding());
-        assert_eq!(places(&tensor(&LIST[..2], before.encoding()).eliminate_zeros().unwrap()).len(), 0);
+        assert_eq!(entry_coordinates(&tensor(&LIST[..2], before.encoding()).eliminate_zeros().unwrap()).len(), 0);
     }
 }
 
 #[test]
 fn a_row_or_a_diagonal_goes_only_if_it_is_all_zeros() {
-    for (encoding, left) in [(spelled("cd", &[0, 1]), 4), (named("dia", 2), 5)] {
+    for (encoding, remaining) in [(spelled("cd", &[0, 1]), 4), (named("dia", 2), 5)] {
         let before = tensor(&LIST, &encoding);
         let after = before.eliminate_zeros().unwrap();
-        assert_eq!((places(&after).len(), dense(&after)), (left, dense(&before)));
+        assert_eq!((entry_coordinates(&after).len(), dense(&after)), (remaining, dense(&before)));
     }
 }
 
@@ -54,7 +58,7 @@ fn a_mask_chooses_the_entries_whatever_their_values() {
     for format in ["csr", "coo", "dcsr"] {
         let encoding = named(format, 2);
         let mask = tensor(&LIST.map(|(at, _)| (at, f64::from(at[1] == 0))), &encoding);
-        assert_eq!(places(&tensor(&LIST, &encoding).retain(&mask).unwrap()), [[0, 0], [1, 0]]);
+        assert_eq!(entry_coordinates(&tensor(&LIST, &encoding).retain(&mask).unwrap()), [[0, 0], [1, 0]]);
         assert_refused(tensor(&LIST[1..], &encoding).retain(&mask), "the same entries");
     }
 }

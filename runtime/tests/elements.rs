@@ -1,4 +1,4 @@
-//! Every element type: conversion, sums, text and files.
+//! Tests of every element type: conversion, the sums of duplicates, and round trips through text and files.
 
 mod common;
 
@@ -16,7 +16,7 @@ fn cast<S: Native, T: Native>(value: S) -> Result<T> {
 
 fn values(tensor: &Tensor) -> Vec<ElementValue> {
     let dense = tensor.convert(tensor.element(), &Encoding::dense(tensor.shape().len())).unwrap();
-    (0..dense.values().len()).map(|place| dense.values().value(place)).collect()
+    (0..dense.values().len()).map(|position| dense.values().value(position)).collect()
 }
 
 fn read(name: &str, text: &str) -> Result<Vec<String>> {
@@ -27,7 +27,7 @@ fn read(name: &str, text: &str) -> Result<Vec<String>> {
 
 #[test]
 fn narrow_floats_round_once() {
-    // By way of a wider float, each of these would first land on a tie and then round down.
+    // If it were first rounded to a wider float, each of these values would land on a tie and then wrongly round down.
     let nudge = 2f64.powi(-40);
     assert_eq!(cast(1.0 + 2f64.powi(-11) + nudge), Ok(f16::from_bits(0x3c01)));
     assert_eq!(cast(1.0 + 2f64.powi(-8) + nudge), Ok(bf16::from_bits(0x3f81)));
@@ -87,8 +87,8 @@ fn every_element_survives_every_file() {
                 files::stage(&path, &tensor).unwrap().commit().unwrap();
                 let (back, case) = (files::read(&path).unwrap(), format!("{element} {format} {name}"));
                 let is_widened = element == Scalar::BF16 || (element, name) == (Scalar::F16, "a.npz");
-                let own = if is_widened { Scalar::F32 } else { element };
-                assert!(!name.starts_with("a.np") || back.element() == own, "{case}");
+                let expected_element = if is_widened { Scalar::F32 } else { element };
+                assert!(!name.starts_with("a.np") || back.element() == expected_element, "{case}");
                 assert!(format == "dense" || name == "a.npy" || back.stored() == tensor.stored(), "{case}");
                 assert_eq!(values(&back.convert(element, back.encoding()).unwrap()), values(&tensor), "{case}");
             }

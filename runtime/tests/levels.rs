@@ -1,4 +1,4 @@
-//! Blocks, diagonals, gaps, groups and fills.
+//! Tests of the less common formats (blocks, diagonals, loose and padded levels, N:M groups), and of fill values.
 
 mod common;
 
@@ -15,7 +15,7 @@ fn sized(name: &str, sizes: [u32; 2], rank: usize) -> Encoding {
     Encoding::sized(name, &sizes, rank).unwrap()
 }
 
-fn filled(mut encoding: Encoding, fill: f64) -> Encoding {
+fn with_fill_value(mut encoding: Encoding, fill: f64) -> Encoding {
     encoding.fill = Number::float(fill);
     encoding
 }
@@ -23,10 +23,11 @@ fn filled(mut encoding: Encoding, fill: f64) -> Encoding {
 /// A level's positions and coordinates.
 fn arrays(tensor: &Tensor, level: usize) -> [Vec<u64>; 2] {
     let LevelArrays { positions, coordinates } = &tensor.levels()[level];
-    [positions, coordinates].map(|array| array.iter().flat_map(|all| (0..all.len()).map(|at| all.index(at))).collect())
+    [positions, coordinates]
+        .map(|array| array.iter().flat_map(|array| (0..array.len()).map(|index| array.index(index))).collect())
 }
 
-fn raw<'t>(tensor: &'t Tensor) -> &'t [f64] {
+fn raw_values<'t>(tensor: &'t Tensor) -> &'t [f64] {
     tensor.values().as_slice().unwrap()
 }
 
@@ -41,7 +42,7 @@ fn loose(positions: &[u32], coordinates: &[u32], values: &[f64]) -> Result<Tenso
 fn a_ragged_block_stores_only_what_lies_inside() {
     let tensor = entries([3, 3], &[([2, 1], 7.0), ([0, 2], 5.0)]).pack(&sized("bsr", [2, 2], 2)).unwrap();
     assert_eq!(arrays(&tensor, 1), [vec![0, 1, 2], vec![1, 0]]);
-    assert_eq!(raw(&tensor), [5.0, 0.0, 0.0, 0.0, 0.0, 7.0, 0.0, 0.0]);
+    assert_eq!(raw_values(&tensor), [5.0, 0.0, 0.0, 0.0, 0.0, 7.0, 0.0, 0.0]);
     let expected = [(vec![0, 2], 5.0), (vec![1, 2], 0.0), (vec![2, 0], 0.0), (vec![2, 1], 7.0)];
     assert_eq!((stored(&tensor), tensor.stored()), (BTreeMap::from(expected), 4));
 }
@@ -51,7 +52,7 @@ fn diagonals_and_padded_rows_are_laid_out_as_documented() {
     let list = entries([3, 3], &[([0, 1], 1.0), ([0, 2], 2.0), ([2, 0], 3.0)]);
     let dia = list.pack(&named("dia", 2)).unwrap();
     assert_eq!((arrays(&dia, 0), dia.stored()), ([vec![0, 3], vec![1, 4, 5]], 4));
-    assert_eq!(raw(&dia), [3.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 2.0]);
+    assert_eq!(raw_values(&dia), [3.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 2.0]);
     let ell = list.pack(&named("ell", 2)).unwrap();
     assert_eq!((arrays(&ell, 1), ell.stored()), ([vec![0, 2, 2, 2, 4, 5, 6], vec![1, 2, 0, 0, 0, 0]], 3));
     assert_refused(entries([1 << 62, 1], &[]).pack(&named("dia", 2)), "larger than the limit");
@@ -62,7 +63,7 @@ fn groups_are_filled_low_and_lose_zeros_high() {
     let pack = |list: &[_]| entries([13], list).pack(&sized("nm", [2, 4], 1));
     let tensor = pack(&[([3], 1.0), ([5], 0.0), ([6], 0.0), ([7], 2.0), ([8], 3.0)]).unwrap();
     assert_eq!(arrays(&tensor, 1)[1], [0, 3, 1, 3, 0, 1, 0, 1]);
-    assert_eq!((raw(&tensor), tensor.stored()), (&[0.0, 1.0, 0.0, 2.0, 3.0, 0.0, 0.0, 0.0][..], 7));
+    assert_eq!((raw_values(&tensor), tensor.stored()), (&[0.0, 1.0, 0.0, 2.0, 3.0, 0.0, 0.0, 0.0][..], 7));
     assert_eq!(tensor.encoding().to_string(), "{ map = nm<2, 4>, crdWidth = 8 }");
     assert_refused(pack(&[([4], 1.0), ([5], 1.0), ([7], 1.0)]), "starts at [4] has 3 non-zeros, but 2:4");
 }
@@ -73,7 +74,7 @@ fn loose_ranges_come_in_any_order_and_gaps_hold_anything() {
     assert_eq!((arrays(&with_gap, 1), with_gap.stored()), ([vec![0, 1, 2, 3, 3], vec![2, 0, 1]], 2));
     assert_eq!(dense(&with_gap.convert(Scalar::I8, with_gap.encoding()).unwrap()), [0.0, 0.0, 5.0, 0.0, 7.0, 0.0]);
     let reversed = loose(&[2, 3, 0, 1], &[2, 0, 1], &[5.0, 9.0, 7.0]).unwrap();
-    assert_eq!((arrays(&reversed, 1), raw(&reversed)), ([vec![0, 1, 1, 2, 2], vec![1, 2]], &[7.0, 5.0][..]));
+    assert_eq!((arrays(&reversed, 1), raw_values(&reversed)), ([vec![0, 1, 1, 2, 2], vec![1, 2]], &[7.0, 5.0][..]));
     assert_refused(loose(&[0, 2, 1, 2], &[0, 1], &[1.0; 2]), "parents 0 and 1 both have position 1");
     assert_refused(loose(&[0, 1, 1, 9], &[0, 1], &[1.0; 2]), "parent 1 has 1..9");
     assert_refused(loose(&[0, 2], &[0, 1], &[1.0; 2]), "each of 2 parents, found 1");
@@ -84,15 +85,21 @@ fn fills_stand_for_absent_entries() {
     let inf = f64::INFINITY;
     let values = [inf, 0.0, inf, inf];
     let matrix = Tensor::dense(&[2, 2], Buffer::borrowed(&values)).unwrap();
-    let csr = matrix.convert(Scalar::F64, &filled(named("csr", 2), inf)).unwrap();
-    assert_eq!((raw(&csr), dense(&csr)), (&[0.0][..], values.to_vec()));
-    assert_eq!(raw(&csr.convert(Scalar::F64, &filled(sized("bsr", [1, 2], 2), 9.0)).unwrap()), [9.0, 0.0]);
+    let csr = matrix.convert(Scalar::F64, &with_fill_value(named("csr", 2), inf)).unwrap();
+    assert_eq!((raw_values(&csr), dense(&csr)), (&[0.0][..], values.to_vec()));
+    assert_eq!(
+        raw_values(&csr.convert(Scalar::F64, &with_fill_value(sized("bsr", [1, 2], 2), 9.0)).unwrap()),
+        [9.0, 0.0]
+    );
     let plain = csr.convert(Scalar::F64, &named("csr", 2)).unwrap();
     assert_eq!(dense(&plain), [0.0; 4]);
-    assert_eq!(raw(&plain.convert(Scalar::F64, &filled(Encoding::dense(2), 3.0)).unwrap()), [3.0, 0.0, 3.0, 3.0]);
+    assert_eq!(
+        raw_values(&plain.convert(Scalar::F64, &with_fill_value(Encoding::dense(2), 3.0)).unwrap()),
+        [3.0, 0.0, 3.0, 3.0]
+    );
     assert_refused(csr.convert(Scalar::I32, &Encoding::dense(2)), "implicitVal = inf cannot be represented as i32");
     let gaps = Tensor::dense(&[2], Buffer::borrowed(&[f64::NAN, 0.0])).unwrap();
-    assert_eq!(raw(&gaps.convert(Scalar::F64, &filled(named("coo", 1), f64::NAN)).unwrap()), [0.0]);
+    assert_eq!(raw_values(&gaps.convert(Scalar::F64, &with_fill_value(named("coo", 1), f64::NAN)).unwrap()), [0.0]);
 }
 
 #[test]
@@ -105,7 +112,7 @@ fn random_takes_whole_blocks_and_fills_every_group() {
     assert!((0..4).all(|position| arrays(&groups, 2)[1].contains(&position)));
 }
 
-/// Any encoding that can hold any tensor.
+/// A random encoding, from among those that can hold every tensor of this rank.
 fn any_encoding(rank: usize, generator: &mut Generator) -> Encoding {
     use LevelKind::*;
     let mut parts = Vec::new();
@@ -149,9 +156,9 @@ fn every_map_and_kind_of_level_holds_the_same_values() {
         assert_eq!(dense(&packed), expected, "{case}");
         assert_eq!(packed.stored(), stored(&packed).len(), "{case}");
 
-        // Spoil the padding, which nothing may then read.
+        // Fill the padding with NaN, which shows in the result if anything reads it.
         let mut spoiled = vec![f64::NAN; packed.values().len()];
-        packed.for_each_place(|place| spoiled[place] = raw(&packed)[place]);
+        packed.for_each_place(|position| spoiled[position] = raw_values(&packed)[position]);
         let rebuilt = Tensor::from_parts(&shape, &first, packed.levels().to_vec(), Buffer::borrowed(&spoiled)).unwrap();
         assert_eq!(rebuilt.values().as_ptr(), spoiled.as_ptr().cast(), "{case}");
         let converted = rebuilt.convert(Scalar::F64, &second).unwrap();

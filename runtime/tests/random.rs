@@ -1,3 +1,5 @@
+//! Tests of seeded random tensors.
+
 mod common;
 
 use common::{assert_refused, dense, named, spelled, stored};

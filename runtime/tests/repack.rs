@@ -1,4 +1,4 @@
-//! Inspecting and repacking a matrix, against the general way to pack entries.
+//! Tests of inspecting and repacking a matrix. Each packing is compared with what the general conversion gives.
 
 mod common;
 
@@ -18,7 +18,7 @@ fn cells(shape: [usize; 2], mut is_entry: impl FnMut(u64, u64) -> bool) -> Cells
     all.filter(|&[row, column]| is_entry(row, column)).collect()
 }
 
-/// The values count up from 1.
+/// A matrix with entries at these cells, whose values count up from 1.
 fn matrix(shape: [usize; 2], cells: &Cells, encoding: &Encoding) -> Tensor<'static> {
     let list: Vec<_> = cells.iter().zip(1..).map(|(&at, value)| (at, f64::from(value))).collect();
     entries(shape, &list).pack(encoding).unwrap()
@@ -40,8 +40,8 @@ fn formats() -> Vec<Encoding> {
     formats
 }
 
-/// The entries that a packing stands for, at the original's coordinates.
-fn meaning(repacked: &Repacked, packing: Packing) -> BTreeMap<Vec<u64>, f64> {
+/// The entries that a packed matrix represents, without its holes and at the original's coordinates.
+fn represented_entries(repacked: &Repacked, packing: Packing) -> BTreeMap<Vec<u64>, f64> {
     let mut entries = stored(&repacked.tensor);
     if packing == (Packing::Diagonals { has_holes: true }) {
         entries.retain(|_, value| *value != 0.0);
@@ -52,25 +52,29 @@ fn meaning(repacked: &Repacked, packing: Packing) -> BTreeMap<Vec<u64>, f64> {
     entries.into_iter().map(|(at, value)| (vec![rows[at[0] as usize].into(), at[1]], value)).collect()
 }
 
-/// Checks every packing of a matrix of `f64`, with its own values and with others.
+/// Checks every packing of a matrix of `f64`, both with the original values and after replacing them.
 fn check_packings(tensor: &Tensor) {
     let inspection = inspect(tensor);
-    let others = Buffer::from_vec((1..=tensor.values().len()).map(|place| -(place as f64)).collect());
+    let others = Buffer::from_vec((1..=tensor.values().len()).map(|position| -(position as f64)).collect());
     for (packing, length, encoding) in inspection.packings() {
         let repacked = inspection.repack(packing).unwrap();
         let case = format!("{packing:?} of {:?} in {}", tensor.shape(), tensor.encoding());
         assert_eq!((repacked.tensor.values().len() as u64, repacked.tensor.encoding()), (length, &encoding), "{case}");
         assert_eq!(encoding.without_widths(), packing.encoding(), "{case}");
-        assert_eq!(meaning(&repacked, packing), stored(tensor), "{case}");
+        assert_eq!(represented_entries(&repacked, packing), stored(tensor), "{case}");
         if packing != Packing::SortedRows {
             assert!(repacked.tensor.has_pattern_of(&tensor.convert(Scalar::F64, &encoding).unwrap()), "{case}");
         }
         let updated = repacked.with_values(&others).unwrap().unwrap();
-        assert_eq!(meaning(&updated, packing), stored(&tensor.with_values(others.clone()).unwrap()), "{case}");
+        assert_eq!(
+            represented_entries(&updated, packing),
+            stored(&tensor.with_values(others.clone()).unwrap()),
+            "{case}"
+        );
     }
 }
 
-/// The packings that suit a matrix that is not `csr`, straight from their definitions.
+/// The packings that suit a matrix that is not `csr`, computed by brute force from their definitions.
 fn expected(shape: [usize; 2], cells: &Cells) -> Vec<Packing> {
     let [rows, columns] = shape.map(|size| size as u64);
     let mut packings = vec![Packing::Rows];
@@ -134,9 +138,10 @@ fn every_element_type_and_index_width_is_repacked() {
     let cells = cells(shape, |row, column| row.abs_diff(column) < 2 && (row != column || row % 3 != 0));
     let widths = [IndexWidth::U8, IndexWidth::U16, IndexWidth::U32, IndexWidth::U64];
     let elements = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64, C64, C128];
-    for (number, element) in elements.into_iter().enumerate() {
+    for (element_index, element) in elements.into_iter().enumerate() {
         for mut encoding in formats() {
-            (encoding.position_width, encoding.coordinate_width) = (Some(widths[number / 4]), Some(widths[number % 4]));
+            (encoding.position_width, encoding.coordinate_width) =
+                (Some(widths[element_index / 4]), Some(widths[element_index % 4]));
             let mut tensor = matrix(shape, &cells, &encoding);
             if element == Bool {
                 tensor = tensor.with_values(Buffer::from_vec(vec![1.0; tensor.values().len()])).unwrap();
@@ -147,7 +152,11 @@ fn every_element_type_and_index_width_is_repacked() {
             for (packing, ..) in inspection.packings() {
                 let repacked = inspection.repack(packing).unwrap();
                 assert_eq!(repacked.tensor.element(), element);
-                assert_eq!(meaning(&repacked, packing), stored(&tensor), "{packing:?} of {element} in {encoding}");
+                assert_eq!(
+                    represented_entries(&repacked, packing),
+                    stored(&tensor),
+                    "{packing:?} of {element} in {encoding}"
+                );
             }
         }
     }
@@ -206,7 +215,7 @@ fn rows_are_sorted_stably_within_windows() {
     expected.sort_by_key(|&row| (row / 4096, length(row)));
     let repacked = inspect(&tensor).repack(Packing::SortedRows).unwrap();
     assert_eq!(repacked.rows.as_ref().unwrap().values().as_slice::<u32>().unwrap(), expected);
-    assert_eq!(meaning(&repacked, Packing::SortedRows), stored(&tensor));
+    assert_eq!(represented_entries(&repacked, Packing::SortedRows), stored(&tensor));
 
     let long = self::cells([8, 80], |row, column| column < 70 + row);
     assert!(!offered(&matrix([8, 80], &long, &named("csr", 2))).contains(&Packing::SortedRows));
@@ -238,7 +247,7 @@ fn new_values_are_checked_and_share_the_index_arrays() {
         assert_refused(tensor.with_values(values), words);
     }
     let updated = repacked.with_values(tensor.values()).unwrap().unwrap();
-    let address = |own: &Repacked| own.tensor.levels()[1].coordinates.as_ref().unwrap().as_ptr();
+    let address = |repacked: &Repacked| repacked.tensor.levels()[1].coordinates.as_ref().unwrap().as_ptr();
     assert_eq!(address(&updated), address(&repacked));
 }
 

@@ -1,4 +1,5 @@
-//! The memory of calls. Spare blocks are shared by the whole process, so this must be the only test here.
+//! Tests that kernel calls reuse freed blocks. Spare blocks are shared by the whole process, so this file must have
+//! only one test.
 
 use std::slice;
 

@@ -1,3 +1,5 @@
+//! Tests of `sorted_order`, against the standard library's stable sort.
+
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use sparsec_runtime::sorted_order;

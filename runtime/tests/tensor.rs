@@ -1,4 +1,4 @@
-//! Making, packing and converting tensors.
+//! Tests of making, validating, packing and converting tensors.
 
 mod common;
 
@@ -223,7 +223,8 @@ fn thin_matrices_become_vectors() {
     assert_refused(entries([2, 2], &[]).pack(&named("coo", 2)).unwrap().reshaped_to_vector(), "[2, 2]");
 }
 
-/// Any encoding that can hold any tensor: singletons come only under levels with runs.
+/// A random encoding that can hold every tensor of this rank. For that, a singleton level comes only under a nonunique
+/// one.
 fn any_encoding(rank: usize, generator: &mut Xoshiro256PlusPlus) -> Encoding {
     let mut kinds = String::new();
     while kinds.len() < rank {

@@ -1,85 +1,103 @@
-//! How large a tensor would be in each format, and which to take.
+//! Works out from a tensor's statistics how large it would be in each built-in format, and which format to suggest.
+//!
+//! Nothing is converted. Sizes are `f64`, since a huge sparse tensor may have more dense bytes than a `u64` can count.
 
 use sparsec_dialects::{Encoding, IndexWidth, LevelKind};
 
-use super::Structure;
-use crate::tensor::rows::Rows;
+use super::structure::Structure;
+use crate::tensor::rows::{RowPattern, Rows};
 
 /// From this density on, dense loops are as fast as sparse ones.
-const DENSE_FROM: f64 = 0.6;
-/// Blocks, diagonals or groups that are this full save more on indices than they spend on zeros.
-const FULL_FROM: f64 = 0.75;
-/// With this many rows for each that has entries, a loop over them all is mostly wasted.
-const HYPERSPARSE_FROM: u64 = 8;
+const MIN_DENSITY_FOR_DENSE: f64 = 0.6;
+/// Blocks, diagonals or groups with this share of entries save more on indices than they spend on zeros.
+const MIN_OCCUPANCY: f64 = 0.75;
+/// With more than this many rows for each non-empty one, a loop over all rows is mostly wasted.
+const HYPERSPARSE_RATIO: u64 = 8;
 
-fn named(name: &str, sizes: &[u32], rank: usize) -> Encoding {
+fn built_in(name: &str, sizes: &[u32], rank: usize) -> Encoding {
     Encoding::sized(name, sizes, rank).expect("it is built in, and suits the rank")
 }
 
-/// `lengths` are those of the levels that have positions.
-fn bytes(encoding: &Encoding, shape: &[usize], value_bytes: usize, lengths: &[f64]) -> f64 {
-    let (mut given, mut length, mut positions, mut coordinates, mut largest) = (lengths.iter(), 1.0, 0.0, 0.0, 0);
+/// The bytes of all the arrays of a tensor, with the default index widths. `level_lengths` gives the length of each
+/// compressed, loose or padded level; the lengths of the other levels follow from the shape.
+fn storage_bytes(encoding: &Encoding, shape: &[usize], value_bytes: usize, level_lengths: &[f64]) -> f64 {
+    let mut remaining_lengths = level_lengths.iter();
+    let (mut length, mut position_count, mut coordinate_count, mut largest_coordinate) = (1.0, 0.0, 0.0, 0);
     for level in encoding.levels() {
         match level.kind {
             LevelKind::Dense => length *= level.size(shape) as f64,
             LevelKind::Structured(kept) => length *= f64::from(kept),
             LevelKind::Singleton => {}
             _ => {
-                positions += length * if level.has_gaps() { 2.0 } else { 1.0 } + 1.0;
-                length = *given.next().expect("each has a length");
+                position_count += length * if level.has_gaps() { 2.0 } else { 1.0 } + 1.0;
+                length = *remaining_lengths.next().expect("each level with positions is given a length");
             }
         }
         if level.has_coordinates() {
-            (coordinates, largest) = (coordinates + length, largest.max(level.size(shape) as u64 - 1));
+            coordinate_count += length;
+            largest_coordinate = largest_coordinate.max(level.size(shape) as u64 - 1);
         }
     }
-    let longest = lengths.iter().copied().fold(0.0, f64::max) as u64;
-    let widths = [IndexWidth::default_for(longest), encoding.default_coordinate_width(largest)];
-    let [position, coordinate] = widths.map(|width| f64::from(width.bits() / 8));
-    positions * position + coordinates * coordinate + length * value_bytes as f64
+    let largest_position = level_lengths.iter().copied().fold(0.0, f64::max) as u64;
+    let widths = [IndexWidth::default_for(largest_position), encoding.default_coordinate_width(largest_coordinate)];
+    let [position_bytes, coordinate_bytes] = widths.map(|width| f64::from(width.bits() / 8));
+    position_count * position_bytes + coordinate_count * coordinate_bytes + length * value_bytes as f64
 }
 
-pub fn sizes(rows: &Rows, shape: &[usize], structure: Option<&Structure>) -> Vec<(Encoding, f64)> {
-    let (entries, rank) = (rows.values.len() as f64, shape.len());
-    let mut all = vec![(named("dense", &[], rank), vec![]), (named("coo", &[], rank), vec![entries])];
+/// Each built-in format that can hold the entries, with its size in bytes. `structure` is given only for a matrix.
+pub fn bytes_in_each(rows: &Rows, shape: &[usize], structure: Option<&Structure>) -> Vec<(Encoding, f64)> {
+    let (entries, rank, value_bytes) = (rows.entry_count() as f64, shape.len(), rows.values.scalar().bytes());
+    let mut formats = Vec::new();
+    let mut add = |name, sizes: &[u32], level_lengths: &[f64]| {
+        let encoding = built_in(name, sizes, rank);
+        let bytes = storage_bytes(&encoding, shape, value_bytes, level_lengths);
+        formats.push((encoding, bytes));
+    };
+    add("dense", &[], &[]);
+    add("coo", &[], &[entries]);
     if let Some(structure) = structure {
-        let mut add = |name, sizes: &[u32], lengths: &[f64]| all.push((named(name, sizes, rank), lengths.to_vec()));
         add("csr", &[], &[entries]);
         add("csc", &[], &[entries]);
-        add("dcsr", &[], &[rows.numbers.len() as f64, entries]);
+        add("dcsr", &[], &[(rows.shape[0] - structure.empty_rows) as f64, entries]);
         add("ell", &[], &[shape[0] as f64 * structure.longest_row as f64]);
         add("dia", &[], &[structure.diagonals as f64]);
         structure.blocks.iter().for_each(|&(side, count)| add("bsr", &[side; 2], &[count as f64]));
-        structure.is_two_of_four.then(|| add("nm", &[2, 4], &[]));
+        if structure.is_two_of_four {
+            add("nm", &[2, 4], &[]);
+        }
     } else if rank > 1 {
-        let fibers =
-            |level: usize| rows.bands(shape[level..rank - 1].iter().map(|&size| size as u64).product()).count() as f64;
-        all.push((named("csf", &[], rank), (1..rank).map(fibers).chain([entries]).collect()));
+        // The entries that share their first `depth` coordinates form a band of rows, and one node of the CSF tree.
+        let node_count = |depth: usize| {
+            let band_height = shape[depth..rank - 1].iter().map(|&size| size as u64).product();
+            rows.bands(band_height).count() as f64
+        };
+        add("csf", &[], &Vec::from_iter((1..rank).map(node_count).chain([entries])));
     }
-    let value_bytes = rows.values.scalar().bytes();
-    all.into_iter()
-        .map(|(encoding, lengths)| (encoding.clone(), bytes(&encoding, shape, value_bytes, &lengths)))
-        .collect()
+    formats
 }
 
-pub fn suggest(rows: &Rows, shape: &[usize], structure: Option<&Structure>) -> (Encoding, String) {
-    let (entries, [height, width]) = (rows.values.len() as f64, rows.shape.map(|size| size as f64));
-    let fills = |places: f64| entries > 0.0 && entries >= FULL_FROM * places;
-    let block = structure
-        .and_then(|own| own.blocks.iter().rfind(|(side, count)| fills(*count as f64 * f64::from(side * side))));
-    let (name, sizes, reason) = match (structure, block) {
-        _ if entries >= DENSE_FROM * height * width => ("dense", vec![], "most of its elements are entries"),
+/// The format that is likely to be fastest, and a reason that completes "since ...".
+pub fn suggest(pattern: &RowPattern, shape: &[usize], structure: Option<&Structure>) -> (Encoding, String) {
+    let (entries, [height, width]) = (pattern.entry_count() as f64, pattern.shape.map(|size| size as f64));
+    let mostly_occupy = |value_count: f64| entries > 0.0 && entries >= MIN_OCCUPANCY * value_count;
+    let largest_block = structure.and_then(|matrix| {
+        matrix.blocks.iter().rfind(|(side, count)| mostly_occupy(*count as f64 * f64::from(side * side)))
+    });
+    let (name, sizes, reason) = match (structure, largest_block) {
+        _ if entries >= MIN_DENSITY_FOR_DENSE * height * width => ("dense", vec![], "most of its elements are entries"),
         (None, _) if shape.len() == 1 => ("coo", vec![], "it is a sparse vector"),
         (None, _) => ("csf", vec![], "entries share the coordinates of their fibers"),
         (_, Some(&(side, _))) => ("bsr", vec![side; 2], "those blocks are mostly full"),
-        (Some(own), _) if own.is_two_of_four && fills(height * (width / 4.0).ceil() * 2.0) => {
+        (Some(matrix), _) if matrix.is_two_of_four && mostly_occupy(height * (width / 4.0).ceil() * 2.0) => {
             ("nm", vec![2, 4], "each group of four has two entries at most")
         }
-        (Some(own), _) if fills(own.diagonals as f64 * width) => ("dia", vec![], "its diagonals are mostly full"),
-        _ if rows.shape[0] / HYPERSPARSE_FROM > rows.numbers.len() as u64 => {
+        (Some(matrix), _) if mostly_occupy(matrix.diagonals as f64 * width) => {
+            ("dia", vec![], "its diagonals are mostly full")
+        }
+        (Some(matrix), _) if pattern.shape[0] / HYPERSPARSE_RATIO > pattern.shape[0] - matrix.empty_rows => {
             ("dcsr", vec![], "most of its rows are empty")
         }
         _ => ("csr", vec![], "blocks or diagonals would store many zeros"),
     };
-    (named(name, &sizes, shape.len()), reason.into())
+    (built_in(name, &sizes, shape.len()), reason.into())
 }

@@ -1,38 +1,56 @@
-//! What a tensor's pattern is like: the `structure` of a matrix, and the `formats` that could hold it.
+//! Statistics of a tensor's pattern: the one analyser behind `sparsec info` and the packing of `static` operands.
+//!
+//! Every question is asked of one row-by-row view, [`RowPattern`](crate::tensor::rows::RowPattern), and has a file:
+//! `row_lengths`, `blocks`, `diagonals` and `symmetry`. Each is a plain function, so a caller pays only for what it asks.
+//! There are two callers:
+//!
+//! - [`Survey`] asks everything (`structure`), then sizes each format and suggests one (`formats`).
+//! - [`repack`] asks only what decides whether a packing suits a matrix, and stops as soon as the answer is no.
+//!
+//! To add a statistic, write a function of the view in the file for its subject, and give [`Structure`] a field for it
+//! if it belongs in the summary. Its time and memory must follow the entries, since a dimension may be as large as 2^62.
 
+mod blocks;
+mod diagonals;
 mod formats;
 pub mod repack;
+mod row_lengths;
 mod structure;
+mod symmetry;
 
-use sparsec_dialects::Encoding;
+use sparsec_dialects::{Encoding, MAX_SIZE};
 
-pub use self::structure::{Structure, Symmetry};
+pub use self::structure::Structure;
+pub use self::symmetry::Symmetry;
 use crate::tensor::rows::Rows;
 use crate::{Result, Tensor};
 
+/// A summary of a tensor's pattern, and of the formats that could store it.
+// RENAME Survey -> PatternStatistics
 pub struct Survey {
-    /// The stored entries, or a dense tensor's non-zeros.
+    /// The number of stored entries, or of a dense tensor's non-zeros.
     pub entries: usize,
-    /// Only a matrix has one.
+    /// `None` unless the tensor is a matrix.
     pub structure: Option<Structure>,
-    /// Each format that can hold the entries, with its bytes.
+    /// Each built-in format that can hold the entries, with the bytes that the tensor would take in it.
     pub formats: Vec<(Encoding, f64)>,
-    /// The one that is likely to be fastest, and why.
+    /// The format that is likely to be fastest, and the reason for it in words.
     pub suggestion: (Encoding, String),
 }
 
 impl Survey {
-    /// `None` for a scalar, a tensor with no elements, or one with too many rows to number.
+    /// Returns `None` for a scalar, a tensor with no elements, or one whose leading dimensions multiply to `MAX_SIZE`
+    /// rows or more.
     pub fn of(tensor: &Tensor) -> Result<Option<Survey>> {
         let shape = tensor.shape();
-        let height: f64 = shape.iter().rev().skip(1).map(|&size| size as f64).product();
-        if shape.is_empty() || shape.contains(&0) || height >= sparsec_dialects::MAX_SIZE as f64 {
+        let row_count: f64 = shape.iter().rev().skip(1).map(|&size| size as f64).product();
+        if shape.is_empty() || shape.contains(&0) || row_count >= MAX_SIZE as f64 {
             return Ok(None);
         }
         let rows = Rows::of(tensor)?;
         let structure = (shape.len() == 2).then(|| Structure::of(&rows)).transpose()?;
-        let formats = formats::sizes(&rows, shape, structure.as_ref());
+        let formats = formats::bytes_in_each(&rows, shape, structure.as_ref());
         let suggestion = formats::suggest(&rows, shape, structure.as_ref());
-        Ok(Some(Survey { entries: rows.values.len(), structure, formats, suggestion }))
+        Ok(Some(Survey { entries: rows.entry_count(), structure, formats, suggestion }))
     }
 }

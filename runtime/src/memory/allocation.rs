@@ -1,29 +1,31 @@
-//! The memory of arrays: fresh blocks, and for calls, spare ones.
+//! Owned, untyped memory for an array. An allocation gets a fresh block from the system, except that one made for a
+//! kernel call first looks for a spare block, and leaves its block as a spare when it is dropped.
 //!
 //! Invariant: an [`Allocation`] has a block of at least `bytes` until it is dropped.
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use super::block::Block;
-use super::budget;
-use super::spare::{self, Use, release_spare_memory};
+use super::block::MemoryBlock;
+use super::budget::{self, out_of_memory};
+use super::spare::{self, BlockUse, release_spare_memory};
+use crate::Result;
 use crate::system::interrupt;
-use crate::{Error, Result};
 
-/// A result may keep a block of this many times its size. Doubling alone can leave it in one of twice its size.
-const MOST_ROOM: usize = 3;
+/// A result may stay in a block of up to this many times its size. Growth by doubling alone can leave it in a block of
+/// twice its size, which should not cost a copy.
+const MAX_CAPACITY_RATIO: usize = 3;
 
-/// Room that is not worth a copy to give back.
-const SLACK: usize = 64 << 10;
+/// Unused capacity up to this size is never worth a copy to reclaim.
+const SLACK_BYTES: usize = 64 << 10;
 
 /// Owned raw bytes, 64-byte aligned.
 #[derive(Debug)]
 pub struct Allocation {
-    block: ManuallyDrop<Block>,
+    block: ManuallyDrop<MemoryBlock>,
     bytes: usize,
-    /// What the block is kept for afterwards, if it is a call's.
-    used: Option<Use>,
+    /// The kind of spare that the block becomes when it is dropped. `None` if it goes back to the system.
+    reuse_as: Option<BlockUse>,
 }
 
 impl Allocation {
@@ -35,38 +37,41 @@ impl Allocation {
         Allocation::fresh(bytes, true, None)
     }
 
-    fn fresh(bytes: usize, zeroed: bool, used: Option<Use>) -> Result<Allocation> {
-        if bytes >= budget::LARGE {
+    fn fresh(bytes: usize, zeroed: bool, reuse_as: Option<BlockUse>) -> Result<Allocation> {
+        if bytes >= budget::LARGE_BYTES {
             interrupt::check()?;
         }
-        let block = insist(bytes, || Block::new(bytes, zeroed))?;
-        Ok(Allocation { block: ManuallyDrop::new(block), bytes, used })
+        let block = retry_without_spares(bytes, || MemoryBlock::new(bytes, zeroed))?;
+        Ok(Allocation { block: ManuallyDrop::new(block), bytes, reuse_as })
     }
 
-    /// For a call, which is likely to be repeated.
+    /// An allocation for a kernel call. Calls are likely to be repeated, so it takes a spare block if one fits, and
+    /// leaves a spare behind.
     pub(crate) fn reused(bytes: usize, zeroed: bool) -> Result<Allocation> {
-        let used = Some(Use::Fixed);
-        let Some(block) = spare::take(Use::Fixed, bytes) else { return Allocation::fresh(bytes, zeroed, used) };
+        let reuse_as = Some(BlockUse::Fixed);
+        let Some(block) = spare::take(BlockUse::Fixed, bytes) else {
+            return Allocation::fresh(bytes, zeroed, reuse_as);
+        };
         if zeroed {
             // SAFETY: the block has this many bytes, and nothing else can reach it.
             unsafe { block.as_ptr().write_bytes(0, bytes) };
         }
-        Ok(Allocation { block: ManuallyDrop::new(block), bytes, used })
+        Ok(Allocation { block: ManuallyDrop::new(block), bytes, reuse_as })
     }
 
-    /// Changes the size, keeping the contents. Bytes that are added are `zeroed`, or have any value.
+    /// Changes the size and keeps the contents. Added bytes are 0 if `zeroed` is set, and otherwise have any value.
     pub(crate) fn resize(&mut self, bytes: usize, zeroed: bool) -> Result<()> {
         if bytes > self.block.capacity() {
-            match spare::take(Use::Growing, bytes) {
+            match spare::take(BlockUse::Growing, bytes) {
                 Some(block) => {
                     // SAFETY: the blocks are distinct and ours alone, and the new one is the larger.
                     unsafe { block.as_ptr().copy_from_nonoverlapping(self.as_ptr(), self.bytes) };
                     let outgrown = std::mem::replace(&mut *self.block, block);
-                    give_back(self.used, outgrown);
+                    release(self.reuse_as, outgrown);
                 }
-                None => insist(bytes, || self.block.resize(bytes))?,
+                None => retry_without_spares(bytes, || self.block.resize(bytes))?,
             }
-            self.used = Some(Use::Growing);
+            self.reuse_as = Some(BlockUse::Growing);
         }
         if zeroed && bytes > self.bytes {
             // SAFETY: the block now has `bytes`, and is ours alone.
@@ -76,15 +81,17 @@ impl Allocation {
         Ok(())
     }
 
-    /// The first `bytes`, for a result to keep. They move out of a block that is much larger, if there is the memory.
+    /// An allocation that holds the first `bytes`, for a result to keep. If the block is much larger than that, the
+    /// bytes are copied to a smaller one, unless there is no memory for the copy.
+    // RENAME fitted -> shrink_to
     pub fn fitted(self: Arc<Allocation>, bytes: usize) -> Arc<Allocation> {
         let bytes = bytes.min(self.bytes);
-        if self.block.capacity() <= bytes.saturating_mul(MOST_ROOM).saturating_add(SLACK) {
+        if self.block.capacity() <= bytes.saturating_mul(MAX_CAPACITY_RATIO).saturating_add(SLACK_BYTES) {
             return self;
         }
         let Ok(smaller) = Allocation::reused(bytes, false) else { return self };
-        // SAFETY: the blocks are distinct and both have this many bytes. Whoever writes through `as_ptr` answers for
-        // doing so while another thread is here.
+        // SAFETY: the blocks are distinct, and both have this many bytes. Code that writes through `as_ptr` is
+        // responsible for not doing so while another thread runs this copy.
         unsafe { smaller.as_ptr().copy_from_nonoverlapping(self.as_ptr(), bytes) };
         Arc::new(smaller)
     }
@@ -101,18 +108,20 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: nothing uses the block after this.
-        give_back(self.used, unsafe { ManuallyDrop::take(&mut self.block) });
+        release(self.reuse_as, unsafe { ManuallyDrop::take(&mut self.block) });
     }
 }
 
-fn give_back(used: Option<Use>, block: Block) {
-    if let Some(used) = used {
-        spare::keep(used, block);
+/// Keeps the block as a spare if it is to be reused, and otherwise frees it.
+fn release(reuse_as: Option<BlockUse>, block: MemoryBlock) {
+    if let Some(reuse_as) = reuse_as {
+        spare::keep(reuse_as, block);
     }
 }
 
-/// Spare blocks must never be the reason that a request for `bytes` fails.
-pub(crate) fn insist<T>(bytes: usize, mut request: impl FnMut() -> Option<T>) -> Result<T> {
+/// Runs `request`, and if it fails, frees the spare blocks and runs it again. Spare blocks must never be the reason
+/// that memory runs out. `bytes` is only for the error message.
+fn retry_without_spares<T>(bytes: usize, mut request: impl FnMut() -> Option<T>) -> Result<T> {
     let granted = request().or_else(|| {
         release_spare_memory();
         request()
@@ -120,7 +129,7 @@ pub(crate) fn insist<T>(bytes: usize, mut request: impl FnMut() -> Option<T>) ->
     granted.ok_or_else(|| out_of_memory::<u8>(bytes))
 }
 
-pub(crate) fn out_of_memory<T>(len: usize) -> Error {
-    let limit = budget::budget().map_or(String::new(), |bytes| format!(" within the budget of {bytes}"));
-    Error::memory(format!("cannot allocate {} bytes of memory{limit}", len as u128 * size_of::<T>() as u128))
+/// Returns the error that allocating this many bytes would give, but allocates nothing.
+pub fn check_room_for(bytes: usize) -> Result<()> {
+    retry_without_spares(bytes, || budget::allows(0, bytes).then_some(()))
 }

@@ -1,9 +1,10 @@
-//! Typed arrays.
+//! Typed arrays. A [`Buffer`] is immutable and either borrowed or shared, so that tensors can use a caller's memory,
+//! and each other's, without copying. A [`BufferMut`] is an array that is still being filled.
 //!
 //! Invariants:
-//! - A [`Buffer`] points at `len` initialised, aligned values of its scalar type. Nothing writes them while it
-//!   exists, and they outlive it: its owner holds them, or they are borrowed for `'a`. A `bool` is 0 or 1.
-//! - A [`BufferMut`] is the only way to its allocation, whose first `len` values are initialised.
+//! - A [`Buffer`] points at `len` initialised, aligned values of its scalar type. Nothing writes them while it exists,
+//!   and they outlive it: its owner holds them, or they are borrowed for `'a`. A `bool` is 0 or 1.
+//! - A [`BufferMut`] has exclusive access to its allocation, whose first `len` values are initialised.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
@@ -12,7 +13,7 @@ use std::{fmt, slice};
 
 use sparsec_dialects::Scalar;
 
-use super::allocation::out_of_memory;
+use super::budget::out_of_memory;
 use crate::{Allocation, Complex, Result, bf16, f16};
 
 mod sealed {
@@ -45,13 +46,14 @@ pub struct Buffer<'a> {
     start: *const u8,
     len: usize,
     scalar: Scalar,
+    /// Keeps the values alive. `None` if they are borrowed.
     owner: Option<Arc<dyn Send + Sync>>,
     borrow: PhantomData<&'a [u8]>,
 }
 
 // SAFETY: a buffer is a shared reference to plain numbers, and its owner is `Send` and `Sync`.
 unsafe impl Send for Buffer<'_> {}
-// SAFETY: as for `Send`.
+// SAFETY: the values are never written, and the owner is `Sync`.
 unsafe impl Sync for Buffer<'_> {}
 
 impl<'a> Buffer<'a> {
@@ -59,6 +61,8 @@ impl<'a> Buffer<'a> {
         Buffer { start: data.as_ptr().cast(), len: data.len(), scalar: T::SCALAR, owner: None, borrow: PhantomData }
     }
 
+    /// Borrows foreign memory.
+    ///
     /// # Safety
     ///
     /// `start` must be aligned and not null, and have `len` values of type `scalar` that stay as they are during `'a`.
@@ -101,7 +105,7 @@ impl<'a> Buffer<'a> {
         (self.scalar == T::SCALAR).then(|| unsafe { slice::from_raw_parts(self.start.cast(), self.len) })
     }
 
-    /// The values, for a caller that has already dispatched on their type.
+    /// The values, for a caller that has already dispatched on their type. Panics if they are not of type `T`.
     pub fn typed<T: Native>(&self) -> &[T] {
         self.as_slice().expect("the caller chose the type by the buffer's scalar")
     }
@@ -111,18 +115,18 @@ impl<'a> Buffer<'a> {
         unsafe { slice::from_raw_parts(self.start, self.len * self.scalar.bytes()) }
     }
 
-    /// The values in `range`, which lies inside the buffer, in the same memory.
+    /// A buffer that shares the values in `range`, which must lie inside this buffer.
     pub fn slice(&self, range: Range<usize>) -> Buffer<'a> {
         let bytes = self.scalar.bytes();
         let start = self.as_bytes()[range.start * bytes..range.end * bytes].as_ptr();
         Buffer { start, len: range.len(), ..self.clone() }
     }
 
-    /// Whether it holds no infinity and no NaN.
+    /// Whether the buffer holds no infinity and no NaN.
     pub fn is_finite(&self) -> bool {
-        // With no early way out, the loop is vectorised.
+        // The loop has no early exit, so that it is vectorised.
         fn all<T: Native>(buffer: &Buffer, is_finite: impl Fn(T) -> bool) -> bool {
-            buffer.typed().iter().fold(true, |all, &value| all & is_finite(value))
+            buffer.typed().iter().fold(true, |so_far, &value| so_far & is_finite(value))
         }
         match self.scalar {
             Scalar::F16 => all(self, f16::is_finite),
@@ -147,7 +151,7 @@ impl<'a> Buffer<'a> {
         Buffer { scalar, ..self }
     }
 
-    /// Shares reference-counted values, and copies borrowed ones.
+    /// A buffer that borrows nothing: reference-counted values are shared, and borrowed ones are copied.
     pub fn to_static(&self) -> Result<Buffer<'static>> {
         let Buffer { start, len, scalar, .. } = *self;
         if self.owner.is_some() {
@@ -156,8 +160,8 @@ impl<'a> Buffer<'a> {
         self.copy_to(Allocation::uninit)
     }
 
-    /// An aligned copy, in memory that later calls use again.
-    pub(crate) fn copy_for_a_call(&self) -> Result<Buffer<'static>> {
+    /// A 64-byte aligned copy for one kernel call. Its memory is kept as a spare block for later calls.
+    pub(crate) fn copy_to_reused_memory(&self) -> Result<Buffer<'static>> {
         self.copy_to(|bytes| Allocation::reused(bytes, false))
     }
 
@@ -172,7 +176,7 @@ impl<'a> Buffer<'a> {
     }
 }
 
-/// A buffer whose memory nothing else can reach.
+/// A buffer that is the only owner of its memory, and so can be written.
 #[derive(Debug)]
 pub struct UniqueBuffer(Buffer<'static>);
 
@@ -186,16 +190,16 @@ impl UniqueBuffer {
         self.0.as_slice()
     }
 
-    /// Copies the values unless `buffer` is their only owner.
+    /// Takes over the memory of `buffer` if it is the only owner, and otherwise copies the values.
     pub fn new(mut buffer: Buffer) -> Result<UniqueBuffer> {
-        let is_alone = buffer.owner.as_mut().is_some_and(|owner| Arc::get_mut(owner).is_some());
-        if is_alone { buffer.to_static() } else { buffer.copy_to(Allocation::uninit) }.map(UniqueBuffer)
+        let is_only_owner = buffer.owner.as_mut().is_some_and(|owner| Arc::get_mut(owner).is_some());
+        if is_only_owner { buffer.to_static() } else { buffer.copy_to(Allocation::uninit) }.map(UniqueBuffer)
     }
 
     /// The values, if they are of type `T`.
     pub fn as_mut_slice<T: Native>(&mut self) -> Option<&mut [T]> {
         let Buffer { start, len, scalar, .. } = self.0;
-        // SAFETY: every owner is a vector or an allocation, both writable, and `self` is the only way to it.
+        // SAFETY: every owner is a vector or an allocation, both writable, and `self` has exclusive access to it.
         (scalar == T::SCALAR).then(|| unsafe { slice::from_raw_parts_mut(start.cast_mut().cast(), len) })
     }
 }
@@ -260,7 +264,7 @@ impl<T: Native> Deref for BufferMut<T> {
 
 impl<T: Native> DerefMut for BufferMut<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `deref`, and `self` is the only way to the allocation.
+        // SAFETY: the allocation is aligned and holds `len` initialised values, and `self` has exclusive access to it.
         unsafe { slice::from_raw_parts_mut(self.memory.as_ptr().cast(), self.len) }
     }
 }

@@ -1,21 +1,23 @@
-//! Vectors whose size comes from the data, so that running out of memory is an error and not an abort.
+//! Vector operations that respect the memory budget and return an error where `Vec` would abort. Use them for any
+//! vector whose size comes from the data.
 
-use super::allocation::out_of_memory;
-use super::budget;
+use super::budget::{self, out_of_memory};
 use crate::Result;
 use crate::system::interrupt;
 
-pub fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<()> {
-    let wanted = vector.len().saturating_add(more);
-    if wanted <= vector.capacity() {
+/// Makes room for `additional` items, with amortised growth. A large request also checks for an interrupt.
+pub fn reserve<T>(vector: &mut Vec<T>, additional: usize) -> Result<()> {
+    let needed = vector.len().saturating_add(additional);
+    if needed <= vector.capacity() {
         return Ok(());
     }
-    // A large one moves without a copy, so small steps cost little, and keep the budget's count close.
+    // A large vector is remapped without a copy, so it grows by a quarter and does not double. That costs little, and
+    // keeps the capacity that the budget is asked for close to what is used.
     let bytes = |len: usize| len.saturating_mul(size_of::<T>());
-    let step = if bytes(vector.capacity()) < budget::LARGE { vector.capacity() } else { vector.capacity() / 4 };
-    let capacity = wanted.max(vector.capacity() + step);
-    // This is where a long job of many passes, such as a conversion, can be stopped.
-    if bytes(capacity) >= budget::LARGE {
+    let growth = if bytes(vector.capacity()) < budget::LARGE_BYTES { vector.capacity() } else { vector.capacity() / 4 };
+    let capacity = needed.max(vector.capacity() + growth);
+    // Checking here lets a long job of many passes, such as a conversion, be stopped between them.
+    if bytes(capacity) >= budget::LARGE_BYTES {
         interrupt::check()?;
     }
     if !budget::allows(bytes(vector.len()), bytes(capacity))
@@ -47,20 +49,20 @@ pub fn zeros<T: Default + Clone>(len: usize) -> Result<Vec<T>> {
     collect(std::iter::repeat_n(T::default(), len))
 }
 
-/// `items[place]` for each of `places`.
-pub fn gather<T: Copy>(items: &[T], places: &[usize]) -> Result<Vec<T>> {
-    collect(places.iter().map(|&place| items[place]))
+/// `items[index]` for each of `indices`.
+pub fn gather<T: Copy>(items: &[T], indices: &[usize]) -> Result<Vec<T>> {
+    collect(indices.iter().map(|&index| items[index]))
 }
 
-/// The places of the flags that are set.
-pub fn places_of(flags: &[bool]) -> Result<Vec<usize>> {
-    let mut places = with_capacity(flags.iter().filter(|&&flag| flag).count())?;
-    places.extend((0..flags.len()).filter(|&place| flags[place]));
-    Ok(places)
+/// The indices of the flags that are set, ascending.
+pub fn true_indices(flags: &[bool]) -> Result<Vec<usize>> {
+    let mut indices = with_capacity(flags.iter().filter(|&&flag| flag).count())?;
+    indices.extend((0..flags.len()).filter(|&index| flags[index]));
+    Ok(indices)
 }
 
 /// Removes the items whose flags are not set.
-pub fn keep<T>(items: &mut Vec<T>, flags: &[bool]) {
+pub fn retain_flagged<T>(items: &mut Vec<T>, flags: &[bool]) {
     let mut flags = flags.iter();
     items.retain(|_| flags.next() == Some(&true));
 }

@@ -1,4 +1,9 @@
-//! Where arrays come from: allocation, the memory budget, and freed blocks that are kept for reuse.
+//! Where arrays come from. Their sizes come from users' data, so running out of memory must be an error and not an
+//! abort.
+//!
+//! From the bottom up: `budget` decides whether a request may be granted, `block` gets raw memory from the system,
+//! `spare` keeps freed blocks for reuse, `allocation` combines those, and `buffer` adds element types. `fallible`
+//! applies the budget to ordinary vectors.
 
 pub mod allocation;
 mod block;

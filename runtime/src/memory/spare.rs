@@ -1,71 +1,75 @@
-//! Large blocks that calls have freed, kept for the next ones.
+//! Keeps the large blocks that kernel calls free, for later calls to reuse.
 //!
-//! The allocator hands such a block back to the system, and faulting its pages in again can take several times as long
-//! as the kernel that fills them.
+//! The allocator would hand such a block back to the system, and faulting its pages in again can take several times as
+//! long as the kernel that fills them.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::block::Block;
+use super::block::MemoryBlock;
 
-/// The allocator reuses smaller blocks itself.
-const SMALLEST: usize = 128 << 10;
+/// Smaller blocks are not kept, because the allocator reuses them itself.
+const MIN_BLOCK_BYTES: usize = 128 << 10;
 
-/// The most bytes that are kept.
-const LIMIT: usize = 512 << 20;
+/// The most bytes that are kept in all spare blocks together.
+const MAX_TOTAL_BYTES: usize = 512 << 20;
 
-static SPARE: Mutex<Spare> = Mutex::new(Spare(Vec::new()));
+static SPARE: Mutex<SpareBlocks> = Mutex::new(SpareBlocks(Vec::new()));
 
-/// What a block is for. Each use has blocks of its own, or arrays that grow would take those that others fit exactly.
+/// The kind of array that a block held. A block is reused only for the same kind, because growing arrays would
+/// otherwise take the blocks that fixed ones fit exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Use {
-    /// An array of a known size, which takes the best fit up to twice that.
+pub enum BlockUse {
+    /// An array of a known size. It takes the smallest block that holds it, if that is at most twice its size.
     Fixed,
-    /// An array that is being appended to. It takes the largest block, in which it is likeliest to stay.
+    /// An array that is being appended to. It takes the largest block, which it is least likely to outgrow.
     Growing,
 }
 
-/// The oldest comes first.
-struct Spare(Vec<(Use, Block)>);
+/// The spare blocks, oldest first.
+struct SpareBlocks(Vec<(BlockUse, MemoryBlock)>);
 
-impl Spare {
-    fn take(&mut self, wanted: Use, bytes: usize) -> Option<Block> {
+impl SpareBlocks {
+    fn take(&mut self, wanted: BlockUse, bytes: usize) -> Option<MemoryBlock> {
         let fitting = (self.0.iter().enumerate())
-            .filter(|(_, (own, block))| *own == wanted && block.capacity() >= bytes)
-            .map(|(number, (_, block))| (number, block.capacity()));
-        // Of equals, the newest is the likeliest to be in a cache.
-        let (number, _) = match wanted {
-            Use::Fixed => fitting.rev().filter(|&(_, room)| room / 2 <= bytes).min_by_key(|&(_, room)| room),
-            Use::Growing => fitting.max_by_key(|&(_, room)| room),
+            .filter(|(_, (block_use, block))| *block_use == wanted && block.capacity() >= bytes)
+            .map(|(index, (_, block))| (index, block.capacity()));
+        // Among blocks of equal size the newest is chosen, since it is the likeliest to be in a cache.
+        let (index, _) = match wanted {
+            BlockUse::Fixed => {
+                fitting.rev().filter(|&(_, capacity)| capacity / 2 <= bytes).min_by_key(|&(_, capacity)| capacity)
+            }
+            BlockUse::Growing => fitting.max_by_key(|&(_, capacity)| capacity),
         }?;
-        Some(self.0.remove(number).1)
+        Some(self.0.remove(index).1)
     }
 
-    /// Returns the blocks that have to make way.
-    fn keep(&mut self, used: Use, block: Block) -> Vec<(Use, Block)> {
-        self.0.push((used, block));
+    /// Adds a block. Returns the oldest blocks, which are evicted to stay within [`MAX_TOTAL_BYTES`].
+    fn keep(&mut self, block_use: BlockUse, block: MemoryBlock) -> Vec<(BlockUse, MemoryBlock)> {
+        self.0.push((block_use, block));
         let mut total = 0;
-        let overflows = |(_, block): &(Use, Block)| {
+        let overflows = |(_, block): &(BlockUse, MemoryBlock)| {
             total += block.capacity();
-            total > LIMIT
+            total > MAX_TOTAL_BYTES
         };
         let surplus = self.0.iter().rposition(overflows).map_or(0, |last| last + 1);
         self.0.drain(..surplus).collect()
     }
 }
 
-fn spare() -> MutexGuard<'static, Spare> {
+fn spare() -> MutexGuard<'static, SpareBlocks> {
     SPARE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A block of at least `bytes`, with any contents.
-pub fn take(wanted: Use, bytes: usize) -> Option<Block> {
-    (bytes >= SMALLEST).then(|| spare().take(wanted, bytes))?
+/// Removes and returns a spare block of at least `bytes`, with any contents. Returns `None` if none suits.
+pub fn take(wanted: BlockUse, bytes: usize) -> Option<MemoryBlock> {
+    (bytes >= MIN_BLOCK_BYTES).then(|| spare().take(wanted, bytes))?
 }
 
-pub fn keep(used: Use, block: Block) {
-    if (SMALLEST..=LIMIT).contains(&block.capacity()) {
-        // Unmapping is slow, so it waits until the lock is free.
-        let surplus = spare().keep(used, block);
+/// Keeps a block for reuse, or frees it if it is too small or too large.
+pub fn keep(block_use: BlockUse, block: MemoryBlock) {
+    if (MIN_BLOCK_BYTES..=MAX_TOTAL_BYTES).contains(&block.capacity()) {
+        // Unmapping is slow, so the evicted blocks are dropped after the lock is released.
+        let surplus = spare().keep(block_use, block);
         drop(surplus);
     }
 }
@@ -82,33 +86,33 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    fn holding(used: Use, sizes: &[usize]) -> Spare {
-        let mut spare = Spare(Vec::new());
-        sizes.iter().for_each(|size| _ = spare.keep(used, Block::new(size * MIB, false).unwrap()));
+    fn spares_of(block_use: BlockUse, sizes: &[usize]) -> SpareBlocks {
+        let mut spare = SpareBlocks(Vec::new());
+        sizes.iter().for_each(|size| _ = spare.keep(block_use, MemoryBlock::new(size * MIB, false).unwrap()));
         spare
     }
 
-    fn taken(spare: &mut Spare, wanted: Use, size: usize) -> Option<usize> {
+    fn take_mib(spare: &mut SpareBlocks, wanted: BlockUse, size: usize) -> Option<usize> {
         spare.take(wanted, size * MIB).map(|block| block.capacity() / MIB)
     }
 
     #[test]
     fn a_fixed_array_takes_the_best_fit_up_to_twice_its_size() {
-        let mut spare = holding(Use::Fixed, &[3, 8, 5, 9]);
-        assert_eq!([(); 3].map(|()| taken(&mut spare, Use::Fixed, 4)), [Some(5), Some(8), None]);
-        assert_eq!(taken(&mut spare, Use::Growing, 1), None);
+        let mut spare = spares_of(BlockUse::Fixed, &[3, 8, 5, 9]);
+        assert_eq!([(); 3].map(|()| take_mib(&mut spare, BlockUse::Fixed, 4)), [Some(5), Some(8), None]);
+        assert_eq!(take_mib(&mut spare, BlockUse::Growing, 1), None);
     }
 
     #[test]
     fn a_growing_array_takes_the_largest_block_that_holds_it() {
-        let mut spare = holding(Use::Growing, &[3, 20, 1]);
-        assert_eq!([(); 3].map(|()| taken(&mut spare, Use::Growing, 2)), [Some(20), Some(3), None]);
+        let mut spare = spares_of(BlockUse::Growing, &[3, 20, 1]);
+        assert_eq!([(); 3].map(|()| take_mib(&mut spare, BlockUse::Growing, 2)), [Some(20), Some(3), None]);
     }
 
     #[test]
     fn the_oldest_blocks_make_way() {
-        let whole = LIMIT / MIB;
-        let spare = holding(Use::Fixed, &[1, whole / 2, 2, whole / 2]);
-        assert_eq!(spare.0.iter().map(|(_, block)| block.capacity() / MIB).collect::<Vec<_>>(), [2, whole / 2]);
+        let limit_mib = MAX_TOTAL_BYTES / MIB;
+        let spare = spares_of(BlockUse::Fixed, &[1, limit_mib / 2, 2, limit_mib / 2]);
+        assert_eq!(spare.0.iter().map(|(_, block)| block.capacity() / MIB).collect::<Vec<_>>(), [2, limit_mib / 2]);
     }
 }

@@ -1,4 +1,4 @@
-//! The processor that this program runs on.
+//! Queries and settings of the host machine and process. The calls into the C library are kept here.
 
 /// The data caches of one core.
 #[derive(Clone, Copy, Debug)]
@@ -7,7 +7,7 @@ pub struct HostCaches {
     pub l2_bytes: Option<u64>,
 }
 
-/// What the C library knows of the caches.
+/// The sizes of the caches, as the C library reports them. A size that it does not know is `None`.
 pub fn caches() -> HostCaches {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
@@ -16,7 +16,7 @@ pub fn caches() -> HostCaches {
         HostCaches { l1_bytes: ask(libc::_SC_LEVEL1_DCACHE_SIZE), l2_bytes: ask(libc::_SC_LEVEL2_CACHE_SIZE) }
     }
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-    Caches { l1_bytes: None, l2_bytes: None }
+    HostCaches { l1_bytes: None, l2_bytes: None }
 }
 
 /// The most threads that a call may use.
@@ -27,13 +27,13 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Each limit that `ulimit` has set on the process's memory, with how many bytes count against it.
+/// Each limit that `ulimit` has set on the process's memory, as the limit and the amount in use, both in bytes.
 pub(crate) fn memory_limits() -> impl Iterator<Item = (u64, u64)> {
     #[cfg(target_os = "linux")]
     {
         [(libc::RLIMIT_AS, "VmSize:"), (libc::RLIMIT_DATA, "VmData:")].into_iter().filter_map(|(resource, key)| {
             let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-            // SAFETY: it writes only to `limit`, or leaves it alone if it fails.
+            // SAFETY: `getrlimit` writes only to `limit`, or leaves it alone if it fails.
             unsafe { libc::getrlimit(resource, &mut limit) };
             let kibibytes = || {
                 let status = std::fs::read_to_string("/proc/self/status").ok()?;
@@ -46,7 +46,8 @@ pub(crate) fn memory_limits() -> impl Iterator<Item = (u64, u64)> {
     std::iter::empty()
 }
 
-/// Has a write past the process's limit on file sizes fail with an error, and not end the process.
+/// Makes a write past the process's limit on file size return an error. By default it kills the process with `SIGXFSZ`.
+// RENAME survive_large_files -> ignore_file_size_signal
 pub fn survive_large_files() {
     #[cfg(target_os = "linux")]
     {
@@ -55,10 +56,10 @@ pub fn survive_large_files() {
     }
 }
 
-/// Has `handler` called in the child of every `fork`.
+/// Registers `handler` to be called in the child process after every `fork`.
 pub(crate) fn after_each_fork(handler: extern "C" fn()) {
     #[cfg(target_os = "linux")]
-    // SAFETY: the handler is a safe function, and the C library forgets it if ours is unloaded.
+    // SAFETY: the handler is a safe function, and the C library forgets it if this library is unloaded.
     unsafe {
         libc::pthread_atfork(None, None, Some(handler));
     }

@@ -1,4 +1,5 @@
-//! The host machine, its threads, and the ways to watch or stop long work. Every other module may use these.
+//! The host machine, its threads, and the ways to follow or stop long work. This is the lowest layer of the runtime, so
+//! every other module may use it.
 
 pub mod float_flags;
 pub mod host;

@@ -1,12 +1,13 @@
-//! The persistent threads that run parallel loops.
+//! The thread pool that runs parallel loops. Its threads persist, because starting one costs more than a small kernel.
 //!
-//! The caller works too, and waits only for workers that have joined its job, so a worker that is slow to wake
-//! delays nobody. One job runs at a time; a caller that finds the pool busy runs its tasks alone.
+//! A job is a set of numbered tasks. The caller runs tasks too, and waits only for the workers that have joined its
+//! job, so a worker that is slow to wake delays nobody. One job runs at a time; a caller that finds the pool busy runs
+//! its tasks alone.
 //!
-//! A task's panic reaches the caller, whichever thread ran it, and workers share the caller's watch for interrupts.
+//! A task's panic reaches the caller, whichever thread ran it. An interrupt of the caller is seen by the workers too.
 //!
-//! Invariant: a worker holds a reference to the job only while it is counted in `STATE`. It can be counted only while
-//! the job is open, and the caller neither returns nor unwinds until the job is closed and the count is zero.
+//! Invariant: a worker holds a reference to the job only while it is counted in `STATE`. It can join the count only
+//! while the job is open, and the caller neither returns nor unwinds until the job is closed and the count is zero.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -20,19 +21,20 @@ use smallvec::SmallVec;
 use super::interrupt::{SharedWatch, Steps};
 
 /// How long an idle worker polls before it sleeps. Waking one costs tens of microseconds, as much as a small kernel.
-const POLL_FOR: Duration = Duration::from_micros(300);
+const IDLE_SPIN_TIME: Duration = Duration::from_micros(300);
 
-/// From the lowest bit: how many workers are in the job, whether it is open, and its serial number.
+/// Bits 0 to 15 count the workers in the current job, bit 16 says whether more may join, and the higher bits are the
+/// job's serial number.
 static STATE: AtomicU64 = AtomicU64::new(0);
 const OPEN: u64 = 1 << 16;
 const SERIAL: u64 = 1 << 17;
 
-static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
+static JOB: AtomicPtr<PoolJob<'static>> = AtomicPtr::new(std::ptr::null_mut());
 
-/// Whoever holds this lock owns the pool.
+/// The worker threads. The caller that holds this lock has the use of the pool.
 static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
 
-/// Whether this process is a copy, which has none of the workers.
+/// Set in the child of a `fork`, which inherits the list of workers but none of their threads.
 static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 static WATCH_FOR_FORKS: Once = Once::new();
 
@@ -40,18 +42,20 @@ extern "C" fn note_fork() {
     HAS_FORKED.store(true, Ordering::Relaxed);
 }
 
-struct Job<'a> {
+struct PoolJob<'a> {
     task: &'a (dyn Fn(usize) + Sync),
     tasks: usize,
-    /// For each thread, how many of its own tasks have been claimed.
+    /// The tasks are divided evenly among the threads. This counts, for each thread's share, the tasks that have been
+    /// claimed.
     claimed: SmallVec<[AtomicUsize; 16]>,
     watch: SharedWatch,
-    /// The first on any worker.
+    /// The first panic on any worker.
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-impl Job<'_> {
-    /// A thread starts on its own tasks, whose data its cache holds from the last call, then helps with the others'.
+impl PoolJob<'_> {
+    /// Runs tasks until none is left. A thread starts on its share, whose data its cache holds from the last call, and
+    /// then steals from the other threads' shares.
     fn work(&self, thread: usize) {
         let threads = self.claimed.len();
         for owner in (thread..threads).chain(0..thread) {
@@ -62,7 +66,7 @@ impl Job<'_> {
     }
 }
 
-/// Calls `task` once for each number below `tasks`, on up to `threads` threads.
+/// Calls `task` once with each index in `0..tasks`, on up to `threads` threads, and returns when all have finished.
 pub fn run_tasks(threads: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     let threads = threads.min(tasks);
     let mut workers = match (threads > 1).then(|| WORKERS.try_lock()) {
@@ -75,60 +79,64 @@ pub fn run_tasks(threads: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     }
     while workers.len() + 1 < threads {
         WATCH_FOR_FORKS.call_once(|| crate::system::host::after_each_fork(note_fork));
-        let number = workers.len() + 1;
-        // Fewer threads than asked for give the same result.
-        let Ok(worker) = thread::Builder::new().name(format!("sparsec-{number}")).spawn(move || serve(number)) else {
+        let thread_index = workers.len() + 1;
+        // If no thread can be started, the job runs on fewer threads, and gives the same result.
+        let Ok(worker) =
+            thread::Builder::new().name(format!("sparsec-{thread_index}")).spawn(move || run_worker(thread_index))
+        else {
             break;
         };
         workers.push(worker.thread().clone());
     }
     let claimed = (0..threads).map(|_| AtomicUsize::new(0)).collect();
-    let job = Job { task, tasks, claimed, watch: SharedWatch::of_this_thread(), panic: Mutex::new(None) };
+    let job = PoolJob { task, tasks, claimed, watch: SharedWatch::of_this_thread(), panic: Mutex::new(None) };
     JOB.store(std::ptr::from_ref(&job).cast_mut().cast(), Ordering::Relaxed);
     STATE.fetch_add(SERIAL | OPEN, Ordering::Release);
-    let closer = Closer;
+    let guard = CloseOnUnwind;
     workers.iter().take(threads - 1).for_each(Thread::unpark);
     job.work(0);
-    // Only this thread can run the hook that stops the others. The tasks that it stops report that themselves.
+    // Only this thread can run the interrupt hook, so it keeps checking while it waits. It can ignore the result,
+    // because a task that is interrupted reports that itself.
     let mut steps = Steps::default();
-    close(|| _ = steps.check());
-    std::mem::forget(closer);
+    close_job(|| _ = steps.check());
+    std::mem::forget(guard);
     if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
         resume_unwind(panic);
     }
 }
 
-/// Closes the job and waits for its workers.
-fn close(mut meanwhile: impl FnMut()) {
+/// Stops more workers from joining the job, and waits for those that have joined to leave.
+fn close_job(mut while_waiting: impl FnMut()) {
     STATE.fetch_and(!OPEN, Ordering::Relaxed);
     let mut polls = 0;
     while !STATE.load(Ordering::Acquire).is_multiple_of(OPEN) {
         pause(&mut polls);
-        meanwhile();
+        while_waiting();
     }
 }
 
 /// Closes the job if the caller unwinds.
-struct Closer;
+struct CloseOnUnwind;
 
-impl Drop for Closer {
+impl Drop for CloseOnUnwind {
     fn drop(&mut self) {
-        close(|| ());
+        close_job(|| ());
     }
 }
 
-/// Now and then gives up the core, in case the thread that is being waited for needs it.
+/// One step of a spin wait. Every 256th step yields the core, in case the thread that is being waited for needs it.
 fn pause(polls: &mut u32) {
     *polls = polls.wrapping_add(1);
     if polls.is_multiple_of(256) { thread::yield_now() } else { std::hint::spin_loop() }
 }
 
-fn serve(number: usize) {
+/// The main loop of a worker, which joins each job at most once. Thread 0 is the caller, so `thread_index` starts at 1.
+fn run_worker(thread_index: usize) {
     let (mut last_serial, mut idle_since, mut polls) = (0, Instant::now(), 0);
     loop {
         let state = STATE.load(Ordering::Relaxed);
         if state & OPEN == 0 || state / SERIAL == last_serial {
-            if idle_since.elapsed() < POLL_FOR {
+            if idle_since.elapsed() < IDLE_SPIN_TIME {
                 pause(&mut polls);
             } else {
                 thread::park();
@@ -137,9 +145,9 @@ fn serve(number: usize) {
         } else if STATE.compare_exchange_weak(state, state + 1, Ordering::Acquire, Ordering::Relaxed).is_ok() {
             // SAFETY: this worker is counted in the open job, so by the invariant the job outlives the reference.
             let job = unsafe { &*JOB.load(Ordering::Relaxed) };
-            if number < job.claimed.len() {
+            if thread_index < job.claimed.len() {
                 // SAFETY: the caller's watched work cannot end before the job does.
-                let work = || unsafe { job.watch.during(|| job.work(number)) };
+                let work = || unsafe { job.watch.during(|| job.work(thread_index)) };
                 if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
                     job.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(panic);
                 }
@@ -173,7 +181,7 @@ mod tests {
         });
     }
 
-    /// Runs `on_a_worker` there, while the caller does nothing but wait for it.
+    /// Runs `on_a_worker` on a worker thread, while the caller only waits.
     fn with_a_worker(on_a_worker: impl Fn() + Sync) {
         let (caller, has_started) = (thread::current().id(), AtomicBool::new(false));
         // Another test may have the pool, or the worker may be slow to wake.

@@ -1,22 +1,28 @@
 //! Changes a tensor's element type, encoding or shape.
+//!
+//! The general conversion lists the entries and packs them again. Cheaper paths handle a change of element type or
+//! index widths alone, one dense order to another, and COO to CSR.
 
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Number, Part, Scalar};
 
 use super::entries::level_keys;
 use super::indices;
+use super::locate::Locations;
 use super::transpose::{column_major, transpose};
-use super::unpack::Located;
 use super::validate::{check_layout, dense_size};
 use crate::memory::fallible;
 use crate::{Entries, Error, LevelArrays, Result, Tensor};
 
 impl<'a> Tensor<'a> {
-    /// The same tensor in another element type and encoding, sharing every array that already fits.
+    /// The same tensor in another element type and encoding. Every array that needs no change is shared.
     ///
-    /// An all-dense tensor that becomes sparse loses the values that equal the new fill. Any other keeps every stored
-    /// entry, and its absent ones then stand for the new fill. A sparse tensor that becomes dense has its own fill
-    /// written out, or the new one if its own is 0. A value that would lose more than rounding is an error.
+    /// - From dense to sparse, the values that equal the new fill value are dropped.
+    /// - From sparse to sparse, every stored entry is kept, and the absent ones take the new fill value.
+    /// - From sparse to dense, absent entries are written out as the source's fill value, or as the new one if the
+    ///   source's is 0.
+    ///
+    /// It is an error if the new element type cannot represent a value, apart from rounding.
     pub fn convert(&self, element: Scalar, encoding: &Encoding) -> Result<Tensor<'a>> {
         check_layout(self.shape(), encoding, element)?;
         let source = self.with_element(element)?;
@@ -24,9 +30,9 @@ impl<'a> Tensor<'a> {
             return source.with_widths(encoding);
         }
         match (source.encoding().is_dense(), encoding.is_dense()) {
-            (_, true) => source.densified(encoding),
+            (_, true) => source.to_dense(encoding),
             (true, false) => source.entries_other_than(encoding.fill)?.into_tensor(encoding),
-            (false, false) if let Some(compressed) = source.with_rows_compressed(encoding)? => Ok(compressed),
+            (false, false) if let Some(compressed) = source.try_coo_to_csr(encoding)? => Ok(compressed),
             (false, false) => source.entries()?.into_tensor(encoding),
         }
     }
@@ -63,7 +69,8 @@ impl<'a> Tensor<'a> {
         Entries { shape: vec![columns, rows], coordinates, values }.into_tensor(&encoding)
     }
 
-    /// What a sparse file lists: the stored entries, or a dense tensor's non-zeros. A scalar is always listed.
+    /// The entries to write to a sparse file: the stored entries, or a dense tensor's non-zeros. A scalar is listed
+    /// even if it is zero.
     pub(crate) fn listed_entries(&self) -> Result<Entries> {
         match self.encoding().is_dense() && !self.shape().is_empty() {
             true => {
@@ -77,35 +84,36 @@ impl<'a> Tensor<'a> {
         if element == self.element() {
             return Ok(self.clone());
         }
-        // Padding may hold anything, so it takes a search to tell whether a refused value matters.
+        // Padding may hold any value, so one that cannot be cast is an error only if it is an entry. Without padding,
+        // the first such value settles it.
         let (mut refused, may_be_padding) = (Vec::new(), self.may_have_padding());
-        let values = self.values().cast(element, &mut |place| match refused.is_empty() || may_be_padding {
-            true => fallible::push(&mut refused, place),
+        let values = self.values().cast(element, &mut |position| match refused.is_empty() || may_be_padding {
+            true => fallible::push(&mut refused, position),
             false => Ok(()),
         })?;
         if !refused.is_empty() {
             let Entries { coordinates, values, .. } = self.entries_at(refused)?;
             if !values.is_empty() {
-                let (value, at): (_, Vec<u64>) = (values.value(0), coordinates.iter().map(|axis| axis[0]).collect());
+                let (value, at): (_, Vec<u64>) = (values.value(0), coordinates.iter().map(|array| array[0]).collect());
                 return Err(Error::data(format!("the value {value} at {at:?} cannot be represented as {element}")));
             }
         }
         Ok(Tensor::assemble(self.shape(), self.encoding().clone(), self.levels().iter().cloned(), values))
     }
 
-    /// A list of entries whose first level becomes dense, as from `coo` to `csr`. Every text file comes this way, so
-    /// that changing only this level saves much memory.
-    fn with_rows_compressed(&self, target: &Encoding) -> Result<Option<Tensor<'a>>> {
+    /// Converts COO to CSR, or column-major COO to CSC, by replacing only the first level. Returns `None` for any other
+    /// pair of formats. Every text file is read as COO, so sharing the other arrays saves much memory.
+    fn try_coo_to_csr(&self, target: &Encoding) -> Result<Option<Tensor<'a>>> {
         let ([LevelArrays { coordinates: Some(rows), .. }, columns], [first, second]) =
             (self.levels(), self.encoding().levels())
         else {
             return Ok(None);
         };
-        let is_a_list = (first.kind, second.kind) == (LevelKind::Compressed, LevelKind::Singleton)
+        let is_coo = (first.kind, second.kind) == (LevelKind::Compressed, LevelKind::Singleton)
             && [first, second].iter().all(|level| level.ordered && level.part == Part::Whole);
         let wanted =
             [Level::new(first.dimension, LevelKind::Dense), Level::new(second.dimension, LevelKind::Compressed)];
-        if !is_a_list || target.levels() != wanted {
+        if !is_coo || target.levels() != wanted {
             return Ok(None);
         }
         let mut end = 0;
@@ -118,7 +126,8 @@ impl<'a> Tensor<'a> {
         Tensor::assemble(self.shape(), target.clone(), levels, self.values().clone()).with_widths(target).map(Some)
     }
 
-    /// The tensor in `target`, which has its levels. Index arrays change only to take a width that `target` fixes.
+    /// The tensor in the encoding `target`, which must have the same levels. An index array is copied only if `target`
+    /// fixes another width for it.
     pub fn with_widths(&self, target: &Encoding) -> Result<Tensor<'a>> {
         let mut levels: SmallVec<[LevelArrays; 2]> = self.levels().into();
         for (level, arrays) in self.encoding().levels().iter().zip(&mut levels) {
@@ -137,7 +146,7 @@ impl<'a> Tensor<'a> {
         Ok(Tensor::assemble(self.shape(), target.clone(), levels, self.values().clone()))
     }
 
-    fn densified(&self, encoding: &Encoding) -> Result<Tensor<'a>> {
+    fn to_dense(&self, encoding: &Encoding) -> Result<Tensor<'a>> {
         let shape = self.shape();
         let length = dense_size(shape, encoding)?;
         let source = self.encoding();
@@ -145,27 +154,28 @@ impl<'a> Tensor<'a> {
             transpose(self.values(), shape, source, encoding)?
         } else {
             let Entries { coordinates, values, .. } = self.entries()?;
-            let mut places = fallible::zeros::<usize>(values.len())?;
+            let mut positions = fallible::zeros::<usize>(values.len())?;
             for (level, key) in encoding.levels().iter().zip(level_keys(shape, encoding, coordinates)?) {
                 let size = level.size(shape);
-                places.iter_mut().zip(key).for_each(|(place, at)| *place = *place * size + at as usize);
+                positions.iter_mut().zip(key).for_each(|(position, key)| *position = *position * size + key as usize);
             }
-            let has_own_fill = source.fill != Number::ZERO && !source.is_dense();
-            values.scatter(&places, length, if has_own_fill { source.fill } else { encoding.fill })?
+            let uses_source_fill = source.fill != Number::ZERO && !source.is_dense();
+            values.scatter(&positions, length, if uses_source_fill { source.fill } else { encoding.fill })?
         };
         Tensor::from_dense_parts(shape, encoding.clone(), values)
     }
 
+    /// The entries whose values differ from `fill`.
     fn entries_other_than(&self, fill: Number) -> Result<Entries> {
-        self.entries_at(fallible::places_of(&self.values().differs_from(fill)?)?)
+        self.entries_at(fallible::true_indices(&self.values().differs_from(fill)?)?)
     }
 
-    /// The values at `places` that are not padding.
-    fn entries_at(&self, places: Vec<usize>) -> Result<Entries> {
-        let mut values = self.values().gather(&places)?;
-        let Located { coordinates, are_entries } = self.locate(places)?;
+    /// The entries at these positions of the values. Positions that are padding are skipped.
+    fn entries_at(&self, positions: Vec<usize>) -> Result<Entries> {
+        let mut values = self.values().gather(&positions)?;
+        let Locations { coordinates, are_entries } = self.locate(positions)?;
         if let Some(are_entries) = are_entries {
-            values = values.gather(&fallible::places_of(&are_entries)?)?;
+            values = values.gather(&fallible::true_indices(&are_entries)?)?;
         }
         Ok(Entries { shape: self.shape().to_vec(), coordinates, values })
     }

@@ -1,6 +1,10 @@
-//! Degrees: how many of a tensor's entries share a coordinate, which bounds the terms of a sum over them.
+//! Bounds the number of terms in a sum over a tensor, so that a call can tell whether it needs the slower code that
+//! keeps long sums accurate.
 //!
-//! Every answer is an upper bound, and is tight only where that decides whether a sum is [long](LONG_SUM).
+//! The *degree* along a dimension is the most entries that share one coordinate in it: for a matrix, the length of the
+//! longest row or column. Unlike the exact statistics in [`crate::analysis`], degrees may be needed on every call, so
+//! they read the stored arrays in place and sample where they can. Every answer is an upper bound, and is tight only
+//! where that decides whether a sum is [long](LONG_SUM).
 
 use std::hash::BuildHasher;
 
@@ -14,20 +18,20 @@ use crate::{Buffer, Tensor};
 /// A sum with more terms than this is long, and must be as accurate as a pairwise one.
 pub const LONG_SUM: u64 = 4096;
 
-/// Samples take one number from each run of this many, the sparsest first.
+/// A sample takes one index from each run of this many. The cheaper sample is tried first.
 const SAMPLING_STRIDES: [usize; 2] = [64, 8];
 
-/// Numbers that agree in this many low bits share a counter, which can only raise a count.
+/// Indices that agree in this many low bits share a counter. That limits the memory, and can only raise a count.
 const MAX_COUNTER_BITS: u32 = 18;
 
-/// What bounds the terms of the sums that read an argument.
+/// The facts about an argument that bound the number of terms in the sums that read it.
 pub trait Degrees {
     fn value_count(&self) -> u64;
 
-    /// The most entries of a sparse tensor that have one coordinate along `axis`.
-    fn degree(&self, axis: usize) -> u64;
+    /// An upper bound on how many entries of a sparse tensor share one coordinate along `dimension`.
+    fn degree(&self, dimension: usize) -> u64;
 
-    /// The most integers of a dense tensor that name one place in a scatter.
+    /// For a dense tensor of scatter indices, an upper bound on how many of them refer to the same element.
     fn repeats(&self) -> u64;
 }
 
@@ -36,74 +40,85 @@ impl Degrees for Tensor<'_> {
         self.values().len() as u64
     }
 
-    fn degree(&self, axis: usize) -> u64 {
-        let count = || degree(self, axis).min(self.value_count());
-        self.known_degree(axis).map_or_else(count, |known| *known.get_or_init(count))
+    fn degree(&self, dimension: usize) -> u64 {
+        let count = || degree(self, dimension).min(self.value_count());
+        self.cached_degree(dimension).map_or_else(count, |cache| *cache.get_or_init(count))
     }
 
     fn repeats(&self) -> u64 {
-        let (ids, bits) = (self.values().clone().as_unsigned(), 8 * self.element().bytes());
-        // A negative index is a second name for a place. One that the sample misses is too rare to matter.
-        let is_negative = |at| self.element().is_signed_integer() && ids.index(at) >> (bits - 1) == 1;
-        let names = if sample(ids.len(), SAMPLING_STRIDES[0]).any(is_negative) { 2 } else { 1 };
-        names * most_repeated(&ids, LONG_SUM / names)
+        let (indices, bits) = (self.values().clone().as_unsigned(), 8 * self.element().bytes());
+        // A negative index counts from the end, so each element then has two indices, and the bound doubles. Negative
+        // indices that the sample misses are too rare to matter.
+        let is_negative = |position| self.element().is_signed_integer() && indices.index(position) >> (bits - 1) == 1;
+        let aliases = if sample(indices.len(), SAMPLING_STRIDES[0]).any(is_negative) { 2 } else { 1 };
+        aliases * bound_on_repeats(&indices, LONG_SUM / aliases)
     }
 }
 
-/// How many positions of the first level of `axis` share a coordinate, times the most entries under each.
-fn degree(tensor: &Tensor, axis: usize) -> u64 {
+/// Finds the first level that stores `dimension`. The bound is the most positions of that level that share a
+/// coordinate, times the most entries under one position.
+fn degree(tensor: &Tensor, dimension: usize) -> u64 {
     let (encoding, levels) = (tensor.encoding(), tensor.encoding().levels());
-    let first_of = |axis| levels.iter().position(|level: &Level| level.dimension == axis).expect("it is stored");
-    let first = match levels[first_of(axis)].part {
+    let first_of =
+        |dimension| levels.iter().position(|level: &Level| level.dimension == dimension).expect("it is stored");
+    let first = match levels[first_of(dimension)].part {
         // A diagonal has one entry in a row, as it has in a column.
         Part::Diagonal(other) => first_of(other),
-        _ => first_of(axis),
+        _ => first_of(dimension),
     };
-    let children = |number: usize| match (levels[number].children(tensor.shape()), &tensor.levels()[number].positions) {
+    let max_children = |level_index: usize| match (
+        levels[level_index].children(tensor.shape()),
+        &tensor.levels()[level_index].positions,
+    ) {
         (Some(fixed), _) => fixed as u64,
         (_, positions) => positions.iter().map(longest_range).sum(),
     };
-    let others = (first + 1..levels.len()).filter(|&number| levels[number].dimension != axis);
-    let below = others.map(children).fold(1, u64::saturating_mul).max(1);
-    let sharing = match &tensor.levels()[first].coordinates {
-        Some(coordinates) if first > 0 || encoding.has_runs(0) => most_repeated(coordinates, LONG_SUM / below),
-        _ => (0..first).map(children).fold(1, u64::saturating_mul),
+    let others = (first + 1..levels.len()).filter(|&level_index| levels[level_index].dimension != dimension);
+    let entries_below = others.map(max_children).fold(1, u64::saturating_mul).max(1);
+    let positions_per_coordinate = match &tensor.levels()[first].coordinates {
+        Some(coordinates) if first > 0 || encoding.has_runs(0) => {
+            bound_on_repeats(coordinates, LONG_SUM / entries_below)
+        }
+        _ => (0..first).map(max_children).fold(1, u64::saturating_mul),
     };
-    sharing.saturating_mul(below)
+    positions_per_coordinate.saturating_mul(entries_below)
 }
 
+/// The most children that any parent has, in a level with these positions.
 fn longest_range(positions: &Buffer) -> u64 {
-    for_index!(positions.scalar(), T => scan::greatest_rise(positions.typed::<T>()).widen())
+    for_index!(positions.scalar(), T => scan::longest_range(positions.typed::<T>()).widen())
 }
 
-/// How often the commonest of `numbers` comes. Counting them all would cost as much as a scatter by them, so samples
-/// settle the cases that are far from `limit`.
-fn most_repeated(numbers: &Buffer, limit: u64) -> u64 {
-    for_index!(numbers.scalar(), T => {
-        let numbers = numbers.typed::<T>();
-        let by_sample = |stride: usize| {
-            let sampled = most_among(sample(numbers.len(), stride).map(|at| numbers[at]));
+/// An upper bound on how often the commonest of `indices` occurs. Counting them all would cost as much as the scatter
+/// itself, so a sample settles the cases that are far above or below `limit`.
+fn bound_on_repeats(indices: &Buffer, limit: u64) -> u64 {
+    for_index!(indices.scalar(), T => {
+        let indices = indices.typed::<T>();
+        let bound_from_sample = |stride: usize| {
+            let sampled = count_most_repeated(sample(indices.len(), stride).map(|position| indices[position]));
             // The chance that a count is above this bound is under 10^-9.
             let bound = (stride as f64 * ((sampled as f64 + 1.0).sqrt() + 3.6).powi(2)) as u64;
             (bound <= limit || sampled * stride as u64 > 2 * limit).then_some(bound)
         };
-        let too_few = Some(numbers.len() as u64).filter(|&count| count <= limit);
-        let sampled = || SAMPLING_STRIDES.into_iter().find_map(by_sample);
-        too_few.or_else(sampled).unwrap_or_else(|| most_among(numbers.iter().copied()))
+        let by_length = Some(indices.len() as u64).filter(|&count| count <= limit);
+        let sampled = || SAMPLING_STRIDES.into_iter().find_map(bound_from_sample);
+        by_length.or_else(sampled).unwrap_or_else(|| count_most_repeated(indices.iter().copied()))
     })
 }
 
-fn most_among<T: StoredIndex>(numbers: impl ExactSizeIterator<Item = T>) -> u64 {
-    let mut counts = vec![0u32; numbers.len().next_power_of_two().min(1 << MAX_COUNTER_BITS)];
+/// How often the commonest index occurs, or more if indices share a counter.
+fn count_most_repeated<T: StoredIndex>(indices: impl ExactSizeIterator<Item = T>) -> u64 {
+    let mut counts = vec![0u32; indices.len().next_power_of_two().min(1 << MAX_COUNTER_BITS)];
     let mask = counts.len() - 1;
-    for number in numbers {
-        let count = &mut counts[number.widen() as usize & mask];
+    for index in indices {
+        let count = &mut counts[index.widen() as usize & mask];
         *count = count.saturating_add(1);
     }
     scan::greatest(&counts).into()
 }
 
-/// One place in each whole run of `stride`, a power of two. It is scrambled, so that no period in the data hides from it.
+/// One position from each whole run of `stride` positions, where `stride` is a power of two. The offset within each run
+/// is hashed, so that periodic data cannot hide from the sample.
 fn sample(count: usize, stride: usize) -> impl ExactSizeIterator<Item = usize> {
     let scrambled = |run: usize| FxBuildHasher.hash_one(FxBuildHasher.hash_one(run)) as usize;
     (0..count / stride).map(move |run| run * stride + (scrambled(run) & (stride - 1)))

@@ -1,4 +1,4 @@
-//! The types of a tensor's values, and conversion between them.
+//! The element types of a tensor: dispatch from a run-time [`Scalar`] to a Rust type, and conversion between the types.
 
 use std::fmt;
 
@@ -41,10 +41,11 @@ pub fn check_element(scalar: Scalar) -> Result<()> {
     }
 }
 
-/// Any element, exactly. Conversions go through it, so that each type needs two functions and not one for each other.
+/// A value of any element type, held exactly. Conversions go through it, so that each type needs two conversion
+/// functions and not one for every other type.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ElementValue {
-    /// Also a `bool`.
+    /// An integer, or a `bool` as 0 or 1.
     Integer(i128),
     Real(f64),
     Complex(Complex<f64>),
@@ -69,16 +70,18 @@ impl ElementValue {
     pub(crate) fn to_integer(self) -> Option<i128> {
         match self {
             ElementValue::Integer(value) => Some(value),
-            // The cast saturates far outside every element type.
+            // The cast saturates only at the limits of `i128`, which no element type can hold anyway.
             _ => self.to_real().filter(|value| value.fract() == 0.0).map(|value| value as i128),
         }
     }
 
-    /// The nearest value of the float type `to`, unless that overflows.
+    /// The nearest value of the float type `to`. Returns `None` if that overflows, or if the value has an imaginary
+    /// part.
     #[inline]
-    fn rounded(self, to: Scalar) -> Option<f64> {
+    fn round_to(self, to: Scalar) -> Option<f64> {
         let value = match self {
-            // Folding the bits that an `f64` drops into its last one keeps this from being a first rounding.
+            // Going through `f64` would round a large integer twice. Folding its low bits into one sticky bit makes the
+            // conversion to `f64` exact, so that only the final rounding counts.
             ElementValue::Integer(value) if to != Scalar::F64 && value.unsigned_abs() >> f64::MANTISSA_DIGITS != 0 => {
                 (value & !0x7ff | i128::from(value & 0x7ff != 0) << 11) as f64
             }
@@ -112,23 +115,24 @@ impl fmt::Display for ElementValue {
     }
 }
 
+/// A Rust type that is the element type of some tensor.
 pub trait NumericElement: Native + PartialEq + Default {
-    /// Integers wrap, and `bool`s are joined by `or`.
+    /// The sum. Integers wrap, and `bool`s are combined with `or`.
     fn plus(self, other: Self) -> Self;
 
     fn to_value(self) -> ElementValue;
 
-    /// `None` where more than rounding would be lost.
+    /// Returns `None` if this type cannot represent the value, apart from rounding a float.
     fn from_value(value: ElementValue) -> Option<Self>;
 
-    /// As `==`, but NaN is the same as NaN.
+    /// Like `==`, except that NaN equals NaN.
     #[inline]
     fn is_same(self, other: Self) -> bool {
         let is_nan = |element: Self| element.to_value().to_complex().is_nan();
         self == other || (is_nan(other) && is_nan(self))
     }
 
-    /// What an absent entry stands for under the `implicitVal` `fill`.
+    /// An encoding's fill value (`implicitVal`) in this type, or an error if the type cannot represent it.
     fn from_fill(fill: Number) -> Result<Self> {
         Self::from_value(fill.into())
             .ok_or_else(|| Error::data(format!("implicitVal = {fill} cannot be represented as {}", Self::SCALAR)))
@@ -159,19 +163,19 @@ macro_rules! elements {
 
 elements! {
     bool: |left, right| left || right,
-        |own| ElementValue::Integer(own.into()),
+        |element| ElementValue::Integer(element.into()),
         |value| value.to_integer().filter(|value| matches!(value, 0 | 1)).map(|value| value == 1);
     u8, u16, u32, u64, i8, i16, i32, i64: Self::wrapping_add,
-        |own| ElementValue::Integer(own.into()),
+        |element| ElementValue::Integer(element.into()),
         |value| value.to_integer()?.try_into().ok();
     f16, bf16: |left, right| left + right,
-        |own| ElementValue::Real(own.into()),
-        |value| value.rounded(Self::SCALAR).map(|exact| Self::from_f32(exact as f32));
+        |element| ElementValue::Real(element.into()),
+        |value| value.round_to(Self::SCALAR).map(|exact| Self::from_f32(exact as f32));
     f32, f64: |left, right| left + right,
-        |own| ElementValue::Real(own.into()),
-        |value| value.rounded(Self::SCALAR).map(|exact| exact as Self);
+        |element| ElementValue::Real(element.into()),
+        |value| value.round_to(Self::SCALAR).map(|exact| exact as Self);
     Complex<f32>, Complex<f64>: |left, right| left + right,
-        |own| ElementValue::Complex(Complex::new(own.re.into(), own.im.into())),
+        |element| ElementValue::Complex(Complex::new(element.re.into(), element.im.into())),
         |value| {
             let (re, im) = match value {
                 ElementValue::Complex(Complex { re, im }) => (ElementValue::Real(re), im),

@@ -1,4 +1,7 @@
-//! A list of entries, and its way to sorted coordinates in each level.
+//! A tensor as a plain list of entries, which is the common form that general conversions pass through.
+//!
+//! To become a tensor, the entries' coordinates in each dimension are mapped to coordinates in each level, then sorted,
+//! then packed.
 
 use sparsec_dialects::{Encoding, Level, Part};
 
@@ -18,7 +21,7 @@ pub struct Entries {
 }
 
 impl Entries {
-    /// As [`Entries::into_tensor`], on a copy.
+    /// Like [`Entries::into_tensor`], but works on a copy of the entries.
     pub fn pack(&self, encoding: &Encoding) -> Result<Tensor<'static>> {
         let copies = self.coordinates.iter().map(|coordinates| fallible::collect(coordinates.iter().copied()));
         Entries { shape: self.shape.clone(), coordinates: copies.collect::<Result<_>>()?, values: self.values.clone() }
@@ -29,7 +32,7 @@ impl Entries {
     pub fn into_tensor(self, encoding: &Encoding) -> Result<Tensor<'static>> {
         self.check(encoding)?;
         let mut keys = level_keys(&self.shape, encoding, self.coordinates)?;
-        let values = make_canonical(&mut keys, self.values, 1, &|own| coordinates_of(&self.shape, encoding, &own))?;
+        let values = make_canonical(&mut keys, self.values, 1, &|keys| coordinates_of(&self.shape, encoding, &keys))?;
         pack::pack(&self.shape, encoding, keys, values)
     }
 
@@ -56,19 +59,21 @@ pub(crate) fn level_keys(
     encoding: &Encoding,
     mut coordinates: Vec<Vec<u64>>,
 ) -> Result<Vec<Vec<u64>>> {
-    let derived = |level: &Level| {
-        let own = coordinates[level.dimension].iter();
+    let derive_keys = |level: &Level| {
+        let in_dimension = coordinates[level.dimension].iter();
         match level.part {
             Part::Whole => Ok(Vec::new()),
-            Part::Quotient(block) => fallible::collect(own.map(|own| own / u64::from(block))),
-            Part::Remainder(block) => fallible::collect(own.map(|own| own % u64::from(block))),
+            Part::Quotient(block) => fallible::collect(in_dimension.map(|coordinate| coordinate / u64::from(block))),
+            Part::Remainder(block) => fallible::collect(in_dimension.map(|coordinate| coordinate % u64::from(block))),
             Part::Diagonal(other) => {
                 let size = shape[level.dimension] as u64;
-                fallible::collect(own.zip(&coordinates[other]).map(|(own, other)| other + size - own))
+                fallible::collect(
+                    in_dimension.zip(&coordinates[other]).map(|(coordinate, other)| other + size - coordinate),
+                )
             }
         }
     };
-    let mut keys = encoding.levels().iter().map(derived).collect::<Result<Vec<_>>>()?;
+    let mut keys = encoding.levels().iter().map(derive_keys).collect::<Result<Vec<_>>>()?;
     for (key, level) in keys.iter_mut().zip(encoding.levels()).filter(|(_, level)| level.part == Part::Whole) {
         *key = std::mem::take(&mut coordinates[level.dimension]);
     }

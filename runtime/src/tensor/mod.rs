@@ -1,4 +1,12 @@
-//! A tensor: a shape, an encoding, and the arrays that the encoding calls for.
+//! Tensor storage: a shape, an encoding, and the arrays that the encoding calls for, laid out as in MLIR's sparse
+//! tensor dialect.
+//!
+//! Generated code reads these arrays without bounds checks, so every way to make a [`Tensor`] either checks its
+//! invariants (`validate`) or builds it so that they hold. A general conversion goes through a list of entries:
+//! `unpack` lists them, `canonical` sorts them and sums duplicates, and `pack` builds the new levels.
+//!
+//! *Padding* is a stored value that is not an entry: one in a gap of a loose or padded level, or one that a block or a
+//! diagonal has outside the tensor.
 
 pub mod canonical;
 mod compact;
@@ -8,16 +16,17 @@ pub mod element;
 pub mod entries;
 pub mod indices;
 pub mod jax;
+mod locate;
 pub mod nm;
 mod pack;
 mod parts;
 pub mod prune;
 pub mod random;
 pub mod rows;
-mod scan;
+pub(crate) mod scan;
 pub mod sort;
 pub mod transpose;
-pub mod unpack;
+mod unpack;
 pub mod validate;
 mod values;
 pub mod window;
@@ -25,7 +34,7 @@ pub mod window;
 use std::sync::OnceLock;
 
 use smallvec::SmallVec;
-use sparsec_dialects::{Encoding, IndexWidth, Scalar};
+use sparsec_dialects::{Encoding, IndexWidth, MAX_RANK, Scalar};
 
 use self::validate::{check_arrays, check_layout, check_shape, check_value_count, dense_size, first_disorder};
 use crate::{Buffer, Error, Result};
@@ -38,7 +47,7 @@ pub struct LevelArrays<'a> {
 }
 
 impl LevelArrays<'_> {
-    /// The share of a loose level's positions that its ranges cover.
+    /// The fraction of a loose or padded level's length that lies in some parent's range, and not in a gap.
     fn occupancy(&self) -> f64 {
         let Some((positions, coordinates)) = self.positions.as_ref().zip(self.coordinates.as_ref()) else { return 1.0 };
         let covered = (0..positions.len() / 2)
@@ -63,17 +72,18 @@ impl LevelArrays<'_> {
 pub struct Tensor<'a> {
     shape: SmallVec<[usize; 4]>,
     encoding: Encoding,
-    levels: Levels<'a>,
+    levels: LevelList<'a>,
     values: Buffer<'a>,
-    /// About how many of the values lie outside the gaps of loose and padded levels.
+    /// An estimate of how many of the values lie outside the gaps of loose and padded levels.
     occupied: usize,
-    /// Along the first few axes, once a call has asked.
+    /// A cache of [`degrees::Degrees::degree`] for the first three dimensions, filled when a call first needs it.
     degrees: [OnceLock<u64>; 3],
 }
 
-/// A `SmallVec` would make `Tensor` invariant in its lifetime, so that owned and borrowed operands could not mix.
+/// The arrays of each level, stored inline for up to two levels. A `SmallVec` would make `Tensor` invariant in its
+/// lifetime, so that owned and borrowed operands could not be mixed.
 #[derive(Clone, Debug)]
-enum Levels<'a> {
+enum LevelList<'a> {
     Inline([LevelArrays<'a>; 2]),
     Spilled(Vec<LevelArrays<'a>>),
 }
@@ -85,7 +95,7 @@ impl<'a> Tensor<'a> {
         Tensor::from_dense_parts(shape, Encoding::dense(shape.len()), values)
     }
 
-    /// `encoding` must be all dense.
+    /// A dense tensor in any order of levels. Every level of `encoding` must be dense.
     pub(crate) fn from_dense_parts(shape: &[usize], encoding: Encoding, values: Buffer<'a>) -> Result<Tensor<'a>> {
         check_layout(shape, &encoding, values.scalar())?;
         check_value_count(values.len(), dense_size(shape, &encoding)?)?;
@@ -104,16 +114,19 @@ impl<'a> Tensor<'a> {
         values: Buffer<'a>,
     ) -> Result<Tensor<'a>> {
         check_layout(shape, encoding, values.scalar())?;
-        for (number, arrays) in levels.iter_mut().enumerate() {
+        for (level_index, arrays) in levels.iter_mut().enumerate() {
             for (array, noun) in [(&mut arrays.positions, "position"), (&mut arrays.coordinates, "coordinate")] {
                 let unsigned = array.take().map(|array| indices::to_unsigned(array, noun)).transpose();
-                *array = unsigned.map_err(|error| error.at(format_args!("level {number}")))?;
+                *array = unsigned.map_err(|error| error.at(format_args!("level {level_index}")))?;
             }
         }
         for (_, arrays) in encoding.levels().iter().zip(&mut levels).filter(|(level, _)| level.has_gaps()) {
             let length = arrays.coordinates.as_ref().map_or(0, Buffer::len);
-            arrays.positions =
-                arrays.positions.take().map(|all| indices::with_final_length(all, length)).transpose()?;
+            arrays.positions = arrays
+                .positions
+                .take()
+                .map(|positions| indices::append_missing_length(positions, length))
+                .transpose()?;
         }
         check_arrays(shape, encoding, &levels, values.len())?;
 
@@ -127,9 +140,10 @@ impl<'a> Tensor<'a> {
 
     /// A `coo` tensor over one array of coordinates for each dimension. See [`Tensor::from_parts`].
     pub fn coo(shape: &[usize], coordinates: Vec<Buffer<'a>>, values: Buffer<'a>) -> Result<Tensor<'a>> {
-        let encoding = Encoding::built_in("coo", shape.len()).map_err(Error::data)?;
+        let to_error = if shape.len() > MAX_RANK { Error::limit } else { Error::data };
+        let encoding = Encoding::built_in("coo", shape.len()).map_err(to_error)?;
         let mut levels: Vec<_> =
-            coordinates.into_iter().map(|all| LevelArrays { positions: None, coordinates: Some(all) }).collect();
+            coordinates.into_iter().map(|array| LevelArrays { positions: None, coordinates: Some(array) }).collect();
         if let Some(first) = levels.first_mut() {
             first.positions = Some(indices::one_range(first.coordinates.as_ref().map_or(0, Buffer::len))?);
         }
@@ -150,22 +164,24 @@ impl<'a> Tensor<'a> {
         Tensor::assemble(shape, encoding, levels, values)
     }
 
-    /// Checks nothing: the caller sees to the invariants before the tensor leaves this crate.
+    /// Puts a tensor together without checking it. The caller must make the invariants hold before the tensor leaves
+    /// this crate. The widths of `encoding` are replaced by those of the arrays, and levels that are not given have no
+    /// arrays.
     pub(crate) fn assemble(
         shape: &[usize],
         mut encoding: Encoding,
         levels: impl IntoIterator<Item = LevelArrays<'a>>,
         values: Buffer<'a>,
     ) -> Tensor<'a> {
-        let mut given = levels.into_iter().fuse();
-        let mut next = || given.next().unwrap_or_default();
+        let mut supplied = levels.into_iter().fuse();
+        let mut next = || supplied.next().unwrap_or_default();
         let levels = match encoding.depth() {
-            0..=2 => Levels::Inline([next(), next()]),
-            depth => Levels::Spilled((0..depth).map(|_| next()).collect()),
+            0..=2 => LevelList::Inline([next(), next()]),
+            depth => LevelList::Spilled((0..depth).map(|_| next()).collect()),
         };
-        encoding.position_width = widest(levels.all().iter().map(|arrays| &arrays.positions));
-        encoding.coordinate_width = widest(levels.all().iter().map(|arrays| &arrays.coordinates));
-        let gapped = encoding.levels().iter().zip(levels.all()).filter(|(level, _)| level.has_gaps());
+        encoding.position_width = widest_width(levels.as_slice().iter().map(|arrays| &arrays.positions));
+        encoding.coordinate_width = widest_width(levels.as_slice().iter().map(|arrays| &arrays.coordinates));
+        let gapped = encoding.levels().iter().zip(levels.as_slice()).filter(|(level, _)| level.has_gaps());
         let occupied =
             gapped.fold(values.len() as f64, |count, (_, arrays)| count * arrays.occupancy()).round() as usize;
         Tensor { shape: SmallVec::from_slice(shape), encoding, levels, values, occupied, degrees: Default::default() }
@@ -174,7 +190,7 @@ impl<'a> Tensor<'a> {
     /// Checks every invariant.
     pub fn validate(&self) -> Result<()> {
         check_layout(&self.shape, &self.encoding, self.element())?;
-        for (number, arrays) in self.levels().iter().enumerate() {
+        for (level_index, arrays) in self.levels().iter().enumerate() {
             for (array, width, noun) in [
                 (&arrays.positions, self.encoding.position_width, "positions"),
                 (&arrays.coordinates, self.encoding.coordinate_width, "coordinates"),
@@ -184,7 +200,7 @@ impl<'a> Tensor<'a> {
                 {
                     let scalar = array.scalar();
                     return Err(Error::data(format!(
-                        "level {number}: {noun} need one unsigned type, but are {scalar}"
+                        "level {level_index}: {noun} need one unsigned type, but are {scalar}"
                     )));
                 }
             }
@@ -206,64 +222,70 @@ impl<'a> Tensor<'a> {
         self.values.scalar()
     }
 
-    /// Each width is that of the tensor's arrays, or `None` where it has no such array.
+    /// The tensor's format. Its position and coordinate widths are those of the arrays, or `None` where there is no
+    /// such array.
     pub fn encoding(&self) -> &Encoding {
         &self.encoding
     }
 
     pub fn levels(&self) -> &[LevelArrays<'a>] {
-        &self.levels.all()[..self.encoding.depth()]
+        &self.levels.as_slice()[..self.encoding.depth()]
     }
 
-    /// The whole array, padding included.
+    /// The whole array of values, padding included.
     pub fn values(&self) -> &Buffer<'a> {
         &self.values
     }
 
-    /// The same pattern with other values, which must be as many as these and of their type.
+    /// The same pattern with new values, which must have the same type and length as the present ones.
     pub fn with_values(&self, values: Buffer<'a>) -> Result<Tensor<'a>> {
         values.check_replaces(self.element(), self.values.len())?;
         Ok(Tensor { values, ..self.clone() })
     }
 
-    /// A dense tensor in memory in which its rows start on cache lines or halves of them, if they could but do not, and if
-    /// there is room.
+    /// A copy of a dense tensor in which every row starts at a multiple of 32 or 64 bytes, so that vector loads do not
+    /// straddle cache lines. Returns `None` if the rows are already aligned, if their length does not allow it, or if
+    /// there is no memory for the copy.
     pub fn aligned_copy(&self) -> Option<Tensor<'a>> {
         let row_bytes = self.encoding.levels().last()?.size(&self.shape) * self.element().bytes();
-        let best = 1 << row_bytes.trailing_zeros().min(6);
-        let gains = best >= 32 && !self.values.as_ptr().addr().is_multiple_of(best);
-        let values = gains.then(|| self.values.copy_for_a_call().ok())??;
+        let row_alignment = 1 << row_bytes.trailing_zeros().min(6);
+        let is_worthwhile = row_alignment >= 32 && !self.values.as_ptr().addr().is_multiple_of(row_alignment);
+        let values = is_worthwhile.then(|| self.values.copy_to_reused_memory().ok())??;
         Some(Tensor { values, ..self.clone() })
     }
 
-    /// Whether the two have the same shape, levels and index arrays, widths included. Shared arrays are not read.
+    /// Whether the two tensors have the same shape, levels and index arrays, widths included. Arrays that they share
+    /// are not read.
     pub fn has_pattern_of(&self, other: &Tensor) -> bool {
-        let same = |own: &Option<Buffer>, other: &Option<Buffer>| match (own, other) {
-            (Some(own), Some(other)) => indices::are_same(own, other),
-            _ => own.is_none() && other.is_none(),
+        let same = |left: &Option<Buffer>, right: &Option<Buffer>| match (left, right) {
+            (Some(left), Some(right)) => indices::are_same(left, right),
+            _ => left.is_none() && right.is_none(),
         };
         let mut levels = self.levels().iter().zip(other.levels());
         self.shape == other.shape
             && self.encoding.levels() == other.encoding.levels()
-            && levels.all(|(own, other)| {
-                same(&own.positions, &other.positions) && same(&own.coordinates, &other.coordinates)
+            && levels.all(|(left, right)| {
+                same(&left.positions, &right.positions) && same(&left.coordinates, &right.coordinates)
             })
     }
 
-    /// Whether the two have the same pattern, fill and bits. Shared arrays are not read.
+    /// Whether the two tensors have the same pattern and fill value, and values that are equal bit for bit. Arrays that
+    /// they share are not read.
     pub fn is_identical_to(&self, other: &Tensor) -> bool {
         self.has_pattern_of(other)
             && self.encoding.fill == other.encoding.fill
             && indices::are_same(&self.values, &other.values)
     }
 
-    /// About how many values loops over it meet.
+    /// An estimate of how many values a loop over the tensor visits: all of them, except those in the gaps of loose and
+    /// padded levels.
     pub fn occupied(&self) -> usize {
         self.occupied
     }
 
-    pub(crate) fn known_degree(&self, axis: usize) -> Option<&OnceLock<u64>> {
-        self.degrees.get(axis)
+    /// The cache for the degree along a dimension, or `None` if that dimension has no cache.
+    pub(crate) fn cached_degree(&self, dimension: usize) -> Option<&OnceLock<u64>> {
+        self.degrees.get(dimension)
     }
 
     /// The positions and coordinates of each level, and then the values.
@@ -276,31 +298,31 @@ impl<'a> Tensor<'a> {
         (self.levels().to_vec(), self.values)
     }
 
-    /// The size of all its arrays.
+    /// The total size of the tensor's arrays.
     pub fn bytes(&self) -> usize {
         self.arrays().map(|array| array.as_bytes().len()).sum()
     }
 
-    /// Shares reference-counted arrays, and copies borrowed ones.
+    /// A tensor that borrows nothing: reference-counted arrays are shared, and borrowed ones are copied.
     pub fn to_static(&self) -> Result<Tensor<'static>> {
-        let keep = |array: &Option<Buffer>| array.as_ref().map(Buffer::to_static).transpose();
+        let detach = |array: &Option<Buffer>| array.as_ref().map(Buffer::to_static).transpose();
         let levels = self.levels().iter().map(|arrays| {
-            Ok(LevelArrays { positions: keep(&arrays.positions)?, coordinates: keep(&arrays.coordinates)? })
+            Ok(LevelArrays { positions: detach(&arrays.positions)?, coordinates: detach(&arrays.coordinates)? })
         });
         let levels = levels.collect::<Result<SmallVec<[_; 2]>>>()?;
         Ok(Tensor::assemble(&self.shape, self.encoding.clone(), levels, self.values.to_static()?))
     }
 }
 
-impl<'a> Levels<'a> {
-    fn all(&self) -> &[LevelArrays<'a>] {
+impl<'a> LevelList<'a> {
+    fn as_slice(&self) -> &[LevelArrays<'a>] {
         match self {
-            Levels::Inline(levels) => levels,
-            Levels::Spilled(levels) => levels,
+            LevelList::Inline(levels) => levels,
+            LevelList::Spilled(levels) => levels,
         }
     }
 }
 
-fn widest<'a>(arrays: impl Iterator<Item = &'a Option<Buffer<'a>>>) -> Option<IndexWidth> {
+fn widest_width<'a>(arrays: impl Iterator<Item = &'a Option<Buffer<'a>>>) -> Option<IndexWidth> {
     arrays.flatten().filter_map(indices::width_of).max()
 }

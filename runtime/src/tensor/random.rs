@@ -1,4 +1,5 @@
-//! Seeded random tensors.
+//! Seeded random tensors, for tests, benchmarks and trying out a kernel. The time and memory follow the entries, so the
+//! shape may be huge. A *cell* is any element of the shape, whether or not it is an entry.
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Generator;
@@ -6,21 +7,23 @@ use sparsec_dialects::{Encoding, Level, LevelKind, Number, NumberKind, Scalar};
 
 use super::element::{ElementValue, NumericElement};
 use super::indices;
+use super::locate::leave_dense_level;
 use super::sort::{compare, sorted_order};
-use super::unpack::leave_dense_level;
 use super::validate::check_layout;
 use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
 use crate::{Buffer, Complex, Entries, Error, Result, Tensor, for_element};
 
 /// With at most this many cells for each entry, visiting every cell is quicker than drawing coordinates and sorting.
-const CELLS_WORTH_VISITING: usize = 24;
+const MAX_VISITED_CELLS_PER_ENTRY: usize = 24;
 
-/// A tensor with `round(density * size)` uniformly placed entries, the same in every encoding with no blocks, diagonals
-/// or groups. A sparse encoding with those has that share of its blocks or diagonals, and every group is full.
+/// A tensor with `round(density * size)` uniformly placed entries. One seed gives the same tensor in every encoding
+/// that has no blocks, diagonals or groups. In a sparse encoding that has them, `density` is the fraction of the blocks
+/// or diagonals that are stored, and every N:M group is full.
 ///
-/// Floats, and the parts of complex numbers, are uniform in `[-1, 1)`, and integers in `0..integer_bound` as far as the
-/// element type reaches. A `bool` is true, or either at a density of 1.
+/// Floats, and the parts of complex numbers, are uniform in `[-1, 1)`. Integers are uniform in `0..integer_bound`, as
+/// far as the element type reaches. A `bool` entry is true, except that at a density of 1 it is true or false at
+/// random.
 pub fn random(
     shape: &[usize],
     element: Scalar,
@@ -44,7 +47,7 @@ pub fn random(
         let values = draw(pattern.values().len(), &mut generator)?;
         return Tensor::from_parts(shape, encoding, pattern.levels().to_vec(), values);
     }
-    let (cells, count) = share_of(shape, density);
+    let (cells, count) = cell_and_entry_counts(shape, density);
     let values = draw(count, &mut generator)?;
     if count == cells && count > 0 && encoding.is_dense() {
         return Tensor::dense(shape, values)?.convert(element, encoding);
@@ -53,20 +56,23 @@ pub fn random(
         .into_tensor(encoding)
 }
 
-/// The number of cells, and how many of them `density` takes.
-fn share_of(shape: &[usize], density: f64) -> (usize, usize) {
+/// The number of cells in the shape, which saturates, and the number of entries that `density` calls for.
+fn cell_and_entry_counts(shape: &[usize], density: f64) -> (usize, usize) {
     let cells = shape.iter().fold(1, |cells: usize, &size| cells.saturating_mul(size));
     (cells, cells.min((density * shape.iter().map(|&size| size as f64).product::<f64>()).round() as usize))
 }
 
+/// The coordinates of uniformly chosen, distinct cells, as one array for each dimension.
 fn choose_cells(shape: &[usize], density: f64, generator: &mut Generator) -> Result<Vec<Vec<u64>>> {
-    match share_of(shape, density) {
-        (cells, count) if cells / CELLS_WORTH_VISITING < count => select_cells(shape, cells, count, generator),
+    match cell_and_entry_counts(shape, density) {
+        (cells, count) if cells / MAX_VISITED_CELLS_PER_ENTRY < count => select_cells(shape, cells, count, generator),
         (_, count) => draw_coordinates(shape, count, generator),
     }
 }
 
-/// A tensor with a dimension for each level of `encoding`, in which `density` chooses among whole blocks.
+/// A random pattern for an encoding with blocks, diagonals or groups. The result has one dimension for each level of
+/// `encoding`, and its values are only placeholders. `density` applies to the levels down to the last sparse one, so it
+/// chooses whole blocks.
 fn block_pattern(
     shape: &[usize],
     encoding: &Encoding,
@@ -74,18 +80,18 @@ fn block_pattern(
     generator: &mut Generator,
 ) -> Result<Tensor<'static>> {
     let sizes: Vec<usize> = encoding.levels().iter().map(|level| level.size(shape)).collect();
-    let chooses = |level: &Level| !matches!(level.kind, LevelKind::Dense | LevelKind::Structured(_));
-    let chosen = encoding.levels().iter().rposition(chooses).map_or(0, |last| last + 1);
-    let density = if chosen == 0 || sizes.contains(&0) { 0.0 } else { density };
-    let count = share_of(&sizes[..chosen], density).1;
+    let is_sparse = |level: &Level| !matches!(level.kind, LevelKind::Dense | LevelKind::Structured(_));
+    let sparse_depth = encoding.levels().iter().rposition(is_sparse).map_or(0, |last| last + 1);
+    let density = if sparse_depth == 0 || sizes.contains(&0) { 0.0 } else { density };
+    let count = cell_and_entry_counts(&sizes[..sparse_depth], density).1;
     let values = BufferMut::<u8>::zeroed(count)?.freeze();
-    let mut coordinates = choose_cells(&sizes[..chosen], density, generator)?;
-    for _ in chosen..sizes.len() {
+    let mut coordinates = choose_cells(&sizes[..sparse_depth], density, generator)?;
+    for _ in sparse_depth..sizes.len() {
         coordinates.push(fallible::zeros(count)?);
     }
-    let mut by_levels = encoding.level_space();
-    by_levels.fill = Number::ZERO;
-    let pattern = Entries { shape: sizes.clone(), coordinates, values }.into_tensor(&by_levels)?;
+    let mut level_space = encoding.level_space();
+    level_space.fill = Number::ZERO;
+    let pattern = Entries { shape: sizes.clone(), coordinates, values }.into_tensor(&level_space)?;
 
     let last = sizes.len() - 1;
     let (LevelKind::Structured(kept), Some(width)) =
@@ -93,7 +99,8 @@ fn block_pattern(
     else {
         return Ok(pattern);
     };
-    // Each group passes over its coordinates, and takes each with the chance that leaves exactly `kept` taken.
+    // Selection sampling in each group: each coordinate in turn is taken with probability (still needed) / (still to
+    // come), which takes exactly `kept`.
     let (kept, size, mut next) = (u64::from(kept), sizes[last] as u64, 0);
     let coordinates = (0..pattern.values().len()).map(|position| {
         let missing = kept - position as u64 % kept;
@@ -105,7 +112,7 @@ fn block_pattern(
     });
     let mut levels = pattern.levels().to_vec();
     levels[last].coordinates = Some(indices::store(coordinates, width)?);
-    Ok(Tensor::assemble(&sizes, by_levels, levels, pattern.values().clone()))
+    Ok(Tensor::assemble(&sizes, level_space, levels, pattern.values().clone()))
 }
 
 fn random_values(
@@ -119,7 +126,7 @@ fn random_values(
         return Err(Error::data("there is no integer to draw in 0..0"));
     }
     let bound = (element.limits()[1] + 1).min(bound.into()) as u64;
-    // Each float is drawn on a grid that its type holds, so that none rounds up to 1.
+    // Each float is drawn from a grid of values that its type represents exactly, so that none rounds up to 1.
     let real = |generator: &mut Generator| match element.part() {
         Scalar::F16 => f64::from(generator.random_range(-2048..2048)) / 2048.0,
         Scalar::BF16 => f64::from(generator.random_range(-256..256)) / 256.0,
@@ -137,21 +144,23 @@ fn random_values(
     })
 }
 
-/// Visits the cells in row-major order, and takes each with the chance that leaves exactly `count` taken.
+/// Chooses exactly `count` cells by selection sampling: each cell in row-major order is taken with probability (still
+/// needed) / (still to come).
 fn select_cells(shape: &[usize], cells: usize, count: usize, generator: &mut Generator) -> Result<Vec<Vec<u64>>> {
-    let mut places = fallible::with_capacity(count)?;
+    let mut positions = fallible::with_capacity(count)?;
     for cell in 0..cells {
-        if generator.random_range(0..(cells - cell) as u64) < (count - places.len()) as u64 {
-            places.push(cell);
+        if generator.random_range(0..(cells - cell) as u64) < (count - positions.len()) as u64 {
+            positions.push(cell);
         }
     }
     let mut coordinates =
-        shape.iter().rev().map(|&size| leave_dense_level(&mut places, size)).collect::<Result<Vec<_>>>()?;
+        shape.iter().rev().map(|&size| leave_dense_level(&mut positions, size)).collect::<Result<Vec<_>>>()?;
     coordinates.reverse();
     Ok(coordinates)
 }
 
-/// Draws entries, then replaces the few that collide until none does. The result is in row-major order.
+/// Chooses `count` cells by drawing coordinates at random, and drawing again for the few duplicates until there are
+/// none. The result is in row-major order.
 fn draw_coordinates(shape: &[usize], count: usize, generator: &mut Generator) -> Result<Vec<Vec<u64>>> {
     let mut coordinates = vec![Vec::new(); shape.len()];
     let mut distinct = Vec::new();

@@ -1,26 +1,30 @@
-//! Reorders the levels of a dense tensor.
+//! Reorders the levels of a dense tensor, as from row-major to column-major. The copy is tiled, so that both its reads
+//! and its writes use whole cache lines.
 
 use sparsec_dialects::{Encoding, Level, LevelKind};
 
 use crate::memory::buffer::BufferMut;
 use crate::{Buffer, Error, Result, for_element};
 
-/// The side of a square that is copied at once. Small, because strides that are powers of two share few cache sets.
+/// The side, in elements, of a square that is copied at once. It is small because rows whose stride is a power of two
+/// compete for a few cache sets.
 const TILE: usize = 16;
 
+/// The loop of the copy over one dimension. The strides are in elements.
 #[derive(Clone, Copy)]
-struct Axis {
+struct CopyLoop {
     size: usize,
     source_stride: usize,
-    target_stride: usize,
+    destination_stride: usize,
 }
 
-/// Dense, with the first dimension innermost.
+/// The dense encoding in which the first dimension is innermost.
 pub fn column_major(rank: usize) -> Result<Encoding> {
-    Encoding::new((0..rank).rev().map(|dimension| Level::new(dimension, LevelKind::Dense))).map_err(Error::data)
+    Encoding::new((0..rank).rev().map(|dimension| Level::new(dimension, LevelKind::Dense))).map_err(Error::limit)
 }
 
-/// The `values` of a dense tensor, moved from the order of `source` to that of `target`. Neither has blocks.
+/// The `values` of a dense tensor, moved from the level order of `source` to that of `target`. Neither may have blocks.
+/// The array is shared if no value moves.
 pub fn transpose<'a>(values: &Buffer<'a>, shape: &[usize], source: &Encoding, target: &Encoding) -> Result<Buffer<'a>> {
     if values.is_empty() {
         return Ok(values.clone());
@@ -29,30 +33,35 @@ pub fn transpose<'a>(values: &Buffer<'a>, shape: &[usize], source: &Encoding, ta
         let inner = encoding.levels().iter().rev().take_while(|level| level.dimension != dimension);
         inner.map(|level| shape[level.dimension]).product()
     };
-    let moving = target.levels().iter().map(|level| level.dimension).filter(|&dimension| shape[dimension] > 1);
-    let mut axes: Vec<Axis> = moving
-        .map(|d| Axis { size: shape[d], source_stride: stride(source, d), target_stride: stride(target, d) })
+    let dimensions = target.levels().iter().map(|level| level.dimension).filter(|&dimension| shape[dimension] > 1);
+    let mut loops: Vec<CopyLoop> = dimensions
+        .map(|dimension| CopyLoop {
+            size: shape[dimension],
+            source_stride: stride(source, dimension),
+            destination_stride: stride(target, dimension),
+        })
         .collect();
-    if axes.iter().all(|axis| axis.source_stride == axis.target_stride) {
+    if loops.iter().all(|copy_loop| copy_loop.source_stride == copy_loop.destination_stride) {
         return Ok(values.clone());
     }
-    // The two axes that are contiguous on one side or the other go innermost.
-    axes.sort_by_key(|axis| (axis.target_stride == 1, axis.source_stride == 1));
+    // The dimension that is contiguous in the destination goes innermost, and the one that is contiguous in the source
+    // just outside it.
+    loops.sort_by_key(|copy_loop| (copy_loop.destination_stride == 1, copy_loop.source_stride == 1));
     for_element!(values.scalar(), T => {
         let mut result = BufferMut::<T>::zeroed(values.len())?;
-        copy(&axes, values.typed::<T>(), &mut result);
+        copy_tiled(&loops, values.typed::<T>(), &mut result);
         Ok(result.freeze())
     })
 }
 
-fn copy<T: Copy>(axes: &[Axis], source: &[T], target: &mut [T]) {
-    match *axes {
+fn copy_tiled<T: Copy>(loops: &[CopyLoop], source: &[T], destination: &mut [T]) {
+    match *loops {
         [rows, columns] => {
             for first_row in (0..rows.size).step_by(TILE) {
                 for first_column in (0..columns.size).step_by(TILE) {
                     for row in first_row..rows.size.min(first_row + TILE) {
                         for column in first_column..columns.size.min(first_column + TILE) {
-                            target[row * rows.target_stride + column] =
+                            destination[row * rows.destination_stride + column] =
                                 source[row * rows.source_stride + column * columns.source_stride];
                         }
                     }
@@ -60,8 +69,12 @@ fn copy<T: Copy>(axes: &[Axis], source: &[T], target: &mut [T]) {
             }
         }
         [outer, ref inner @ ..] => {
-            for at in 0..outer.size {
-                copy(inner, &source[at * outer.source_stride..], &mut target[at * outer.target_stride..]);
+            for coordinate in 0..outer.size {
+                copy_tiled(
+                    inner,
+                    &source[coordinate * outer.source_stride..],
+                    &mut destination[coordinate * outer.destination_stride..],
+                );
             }
         }
         [] => unreachable!("an order that changes has at least two axes"),

@@ -1,24 +1,32 @@
-//! Work on arrays of values, of whatever element type.
+//! Operations on a tensor's array of values, whatever its element type: gathering, scattering and casting.
 
 use sparsec_dialects::{Number, NumberKind, Scalar, round};
 
 use super::element::{ElementValue, NumericElement};
+use super::indices::{StoredIndex, for_value_position};
 use super::validate::check_value_count;
 use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
 use crate::{Buffer, Complex, Error, Result, for_element};
 
-/// How many values are held at once in their common form.
-pub(crate) const CHUNK: usize = 256;
+/// How many values are converted to [`ElementValue`] at a time.
+pub(crate) const VALUES_PER_CHUNK: usize = 256;
+
+/// The result of [`Buffer::gather_or_zero`].
+pub(crate) struct GatheredValues {
+    pub values: Buffer<'static>,
+    /// Whether a value that was read, and not merely left at 0, is a zero of either sign.
+    pub has_zero: bool,
+}
 
 impl Buffer<'_> {
-    /// The value at `place`, which is in range.
+    /// The value at `position`, which must be in range.
     #[inline]
-    pub fn value(&self, place: usize) -> ElementValue {
-        for_element!(self.scalar(), T => self.typed::<T>()[place].to_value())
+    pub fn value(&self, position: usize) -> ElementValue {
+        for_element!(self.scalar(), T => self.typed::<T>()[position].to_value())
     }
 
-    /// Checks that these can take the place of `count` values of type `element`.
+    /// Checks that this array can replace one of `count` values of type `element`.
     pub(crate) fn check_replaces(&self, element: Scalar, count: usize) -> Result<()> {
         match self.scalar() {
             found if found == element => check_value_count(self.len(), count),
@@ -26,27 +34,53 @@ impl Buffer<'_> {
         }
     }
 
-    /// The values at `places`, which are in range.
-    pub(crate) fn gather(&self, places: &[usize]) -> Result<Buffer<'static>> {
+    /// The values at `positions`, which must be in range.
+    pub(crate) fn gather(&self, positions: &[usize]) -> Result<Buffer<'static>> {
         for_element!(self.scalar(), T => {
             let values = self.typed::<T>();
-            Ok(BufferMut::collect(places.iter().map(|&place| values[place]))?.freeze())
+            Ok(BufferMut::collect(positions.iter().map(|&position| values[position]))?.freeze())
         })
     }
 
-    /// An array of `length` values: each of these at its place, and `fill` elsewhere.
-    pub(crate) fn scatter(&self, places: &[usize], length: usize, fill: Number) -> Result<Buffer<'static>> {
+    /// The value at each of `positions`, a `u32` or `u64` array. A position past the end gives 0.
+    pub(crate) fn gather_or_zero(&self, positions: &Buffer) -> Result<GatheredValues> {
+        for_element!(self.scalar(), T => {
+            let (source, mut has_zero) = (self.typed::<T>(), false);
+            let mut values = BufferMut::<T>::zeroed(positions.len())?;
+            for_value_position!(positions.scalar(), P => {
+                for (slot, position) in values.iter_mut().zip(positions.typed::<P>()) {
+                    if let Some(&value) = source.get(position.widen() as usize) {
+                        *slot = value;
+                        has_zero |= value == T::default();
+                    }
+                }
+            });
+            Ok(GatheredValues { values: values.freeze(), has_zero })
+        })
+    }
+
+    /// Whether any value is a zero of either sign.
+    pub(crate) fn has_zero(&self) -> bool {
+        // The loop over a chunk has no early exit, so that it is vectorised.
+        fn scan<T: NumericElement>(values: &[T]) -> bool {
+            values.chunks(1024).any(|chunk| chunk.iter().fold(false, |found, value| found | (*value == T::default())))
+        }
+        for_element!(self.scalar(), T => scan(self.typed::<T>()))
+    }
+
+    /// An array of `length` values, which has `self[i]` at `positions[i]`, and `fill` everywhere else.
+    pub(crate) fn scatter(&self, positions: &[usize], length: usize, fill: Number) -> Result<Buffer<'static>> {
         for_element!(self.scalar(), T => {
             let mut array = BufferMut::<T>::zeroed(length)?;
-            if fill != Number::ZERO && places.len() < length {
+            if fill != Number::ZERO && positions.len() < length {
                 array.fill(T::from_fill(fill)?);
             }
-            self.typed::<T>().iter().zip(places).for_each(|(&value, &place)| array[place] = value);
+            self.typed::<T>().iter().zip(positions).for_each(|(&value, &position)| array[position] = value);
             Ok(array.freeze())
         })
     }
 
-    /// For each value, whether it is other than `fill`.
+    /// For each value, whether it differs from `fill`. NaN counts as equal to NaN.
     pub(crate) fn differs_from(&self, fill: Number) -> Result<Vec<bool>> {
         for_element!(self.scalar(), T => {
             let fill = T::from_fill(fill)?;
@@ -54,17 +88,18 @@ impl Buffer<'_> {
         })
     }
 
-    /// The values as another type. One that would lose more than rounding becomes 0, and `refuse` gets its place.
+    /// The values converted to the type `to`. A value that the type cannot represent, apart from rounding, becomes 0,
+    /// and `refuse` is called with its position.
     pub(crate) fn cast(&self, to: Scalar, refuse: &mut dyn FnMut(usize) -> Result<()>) -> Result<Buffer<'static>> {
-        let mut chunk = [ElementValue::Integer(0); CHUNK];
+        let mut chunk = [ElementValue::Integer(0); VALUES_PER_CHUNK];
         for_element!(to, T => {
             let mut result = BufferMut::<T>::zeroed(self.len())?;
-            for (first, slots) in (0..).step_by(CHUNK).zip(result.chunks_mut(CHUNK)) {
+            for (first, slots) in (0..).step_by(VALUES_PER_CHUNK).zip(result.chunks_mut(VALUES_PER_CHUNK)) {
                 self.read_values(first, &mut chunk);
-                for (place, (slot, &value)) in (first..).zip(slots.iter_mut().zip(&chunk)) {
+                for (position, (slot, &value)) in (first..).zip(slots.iter_mut().zip(&chunk)) {
                     match T::from_value(value) {
                         Some(converted) => *slot = converted,
-                        None => refuse(place)?,
+                        None => refuse(position)?,
                     }
                 }
             }
@@ -72,22 +107,29 @@ impl Buffer<'_> {
         })
     }
 
-    /// The values as a type of the same kind or a wider one, as a kernel casts them: integers wrap, and floats overflow.
+    /// The values cast as a kernel casts them, to a type of the same kind or a wider kind. Unlike `cast`,
+    /// this refuses nothing: integers wrap, and floats overflow to infinity.
+    // RENAME wrapped -> cast_wrapping
     pub fn wrapped(&self, to: Scalar) -> Result<Buffer<'static>> {
         let wrap = |value| match value {
-            ElementValue::Integer(whole) if to.kind() == NumberKind::Integer => Number::integer(whole).cast(to).into(),
+            ElementValue::Integer(integer) if to.kind() == NumberKind::Integer => {
+                Number::integer(integer).cast(to).into()
+            }
             ElementValue::Real(real) => ElementValue::Real(round(real, to.part())),
             ElementValue::Complex(Complex { re, im }) => {
                 ElementValue::Complex(Complex::new(round(re, to.part()), round(im, to.part())))
             }
-            whole => whole,
+            integer => integer,
         };
         for_element!(to, T => {
-            let cast = |place| T::from_value(wrap(self.value(place))).or_else(|| T::from_value(wrap(ElementValue::Real(self.value(place).to_complex().re))));
-            Ok(BufferMut::collect((0..self.len()).map(|place| cast(place).unwrap_or_default()))?.freeze())
+            let as_real = |value: ElementValue| ElementValue::Real(value.to_complex().re);
+            let cast = |value| T::from_value(wrap(value)).or_else(|| T::from_value(wrap(as_real(value))));
+            Ok(BufferMut::collect((0..self.len()).map(|position| cast(self.value(position)).unwrap_or_default()))?.freeze())
         })
     }
 
+    /// Fills `chunk` with the values from position `first` on, as far as there are any. It is not inlined, so that
+    /// callers do not get a copy for every element type.
     #[inline(never)]
     pub(crate) fn read_values(&self, first: usize, chunk: &mut [ElementValue]) {
         for_element!(self.scalar(), T => {

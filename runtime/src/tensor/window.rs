@@ -1,4 +1,8 @@
-//! Cutting a box out of a tensor.
+//! Copies a window out of a tensor. A *window* is a box: a range of coordinates in each dimension. Slicing uses
+//! windows, and so do the simulated accelerators, to give each tile its part of an operand.
+//!
+//! The levels are copied directly, with a binary search for each range of coordinates, so the entries outside the
+//! window are never read.
 
 use std::ops::Range;
 
@@ -21,37 +25,45 @@ impl Bounds {
         self.0.iter().map(Range::len).collect()
     }
 
-    /// The part of it that has this start and size in each dimension, counted from its own start.
+    /// A box within this one. `parts` gives its start, relative to this box's start, and its size in each dimension. It
+    /// is clipped to this box.
+    // RENAME narrowed -> sub_box
     pub fn narrowed(&self, parts: impl IntoIterator<Item = (i64, i64)>) -> Bounds {
-        let narrow = |(own, (from, size)): (&Range<usize>, (i64, i64))| {
-            let place = |at: i64| own.start + at.clamp(0, own.len() as i64) as usize;
-            place(from)..place(from.saturating_add(size.max(0)))
+        let narrow = |(range, (from, size)): (&Range<usize>, (i64, i64))| {
+            let clip = |offset: i64| range.start + offset.clamp(0, range.len() as i64) as usize;
+            clip(from)..clip(from.saturating_add(size.max(0)))
         };
         Bounds(self.0.iter().zip(parts).map(narrow).collect())
     }
 
+    /// The box clipped to a tensor of this `shape`.
     pub fn within(&self, shape: &[usize]) -> Bounds {
-        Bounds(self.0.iter().zip(shape).map(|(own, &size)| own.start.min(size)..own.end.min(size)).collect())
+        Bounds(self.0.iter().zip(shape).map(|(range, &size)| range.start.min(size)..range.end.min(size)).collect())
     }
 
     pub fn overlaps(&self, other: &Bounds) -> bool {
-        self.0.iter().zip(&other.0).all(|(own, other)| own.start.max(other.start) < own.end.min(other.end))
+        self.0.iter().zip(&other.0).all(|(left, right)| left.start.max(right.start) < left.end.min(right.end))
     }
 
-    /// The longest stretches that it covers of a row-major tensor of this `shape`, in order.
+    /// The maximal contiguous ranges of positions that the box covers in a row-major tensor of this `shape`, in order.
     pub fn runs(&self, shape: &[usize]) -> Vec<Range<usize>> {
         if self.0.iter().any(Range::is_empty) {
             return Vec::new();
         }
-        let Some(cut) = (0..shape.len()).rfind(|&axis| self.0[axis].len() < shape[axis]) else {
+        let Some(last_cut) = (0..shape.len()).rfind(|&dimension| self.0[dimension].len() < shape[dimension]) else {
             return std::iter::once(0..shape.iter().product()).collect();
         };
         let mut rows = vec![0];
-        for (range, size) in self.0[..cut].iter().zip(shape) {
-            rows = rows.iter().flat_map(|row| range.clone().map(move |at| row * size + at)).collect();
+        for (range, size) in self.0[..last_cut].iter().zip(shape) {
+            rows = rows.iter().flat_map(|row| range.clone().map(move |coordinate| row * size + coordinate)).collect();
         }
-        let (inner, own): (usize, _) = (shape[cut + 1..].iter().product(), &self.0[cut]);
-        rows.iter().map(|row| (row * shape[cut] + own.start) * inner..(row * shape[cut] + own.end) * inner).collect()
+        let (inner_size, cut_range): (usize, _) = (shape[last_cut + 1..].iter().product(), &self.0[last_cut]);
+        rows.iter()
+            .map(|row| {
+                (row * shape[last_cut] + cut_range.start) * inner_size
+                    ..(row * shape[last_cut] + cut_range.end) * inner_size
+            })
+            .collect()
     }
 }
 
@@ -62,36 +74,37 @@ impl std::fmt::Display for Bounds {
     }
 }
 
-/// These `runs` of an array of elements of `width` bytes, one after another.
-pub fn join_runs(bytes: &[u8], width: usize, runs: &[Range<usize>]) -> Result<BufferMut<u8>> {
-    let mut joined = BufferMut::zeroed(runs.iter().map(Range::len).sum::<usize>() * width)?;
-    let mut rest = &mut joined[..];
+/// Concatenates these `runs` of an array whose elements each have `element_bytes` bytes. The runs count elements.
+pub fn join_runs(bytes: &[u8], element_bytes: usize, runs: &[Range<usize>]) -> Result<BufferMut<u8>> {
+    let mut joined = BufferMut::zeroed(runs.iter().map(Range::len).sum::<usize>() * element_bytes)?;
+    let mut unfilled = &mut joined[..];
     for run in runs {
-        let own = rest.split_off_mut(..run.len() * width).expect("the lengths add up");
-        own.copy_from_slice(&bytes[run.start * width..run.end * width]);
+        let destination = unfilled.split_off_mut(..run.len() * element_bytes).expect("the lengths add up");
+        destination.copy_from_slice(&bytes[run.start * element_bytes..run.end * element_bytes]);
     }
     Ok(joined)
 }
 
 impl<'a> Tensor<'a> {
-    /// What lies in `bounds`, with coordinates that start from 0 and the index widths of `target`. The format must have
-    /// windows, and the bounds must lie inside the tensor.
+    /// The part of the tensor inside `bounds`, with coordinates that start from 0 and with the index widths of
+    /// `target`. The format must satisfy [`Encoding::has_windows`], and the bounds must lie inside the tensor.
     pub fn window(&self, bounds: &Bounds, target: &Encoding) -> Result<Tensor<'a>> {
         let encoding = self.encoding();
         if encoding.is_dense() {
             return Tensor::dense(&bounds.shape(), self.values_in(&bounds.runs(self.shape()))?);
         }
         let ranges = encoding.levels().iter().map(|level| self.level_range(level, bounds)).collect::<Result<_>>()?;
-        let mut cutter = Cutter::new(self, ranges);
-        cutter.copy(0, 0);
-        let Cutter { levels, runs, .. } = cutter;
-        let largest = |pick: fn(&Cut) -> &Vec<u64>| levels.iter().flat_map(pick).copied().max().unwrap_or(0);
-        let widths = [largest(|cut| &cut.positions), largest(|cut| &cut.coordinates)].map(IndexWidth::default_for);
-        let arrays = |(level, cut): (&Level, Cut)| {
-            let store = |all: Vec<u64>, width| (!level.is_full()).then(|| indices::store(all.into_iter(), width));
+        let mut copier = WindowCopier::new(self, ranges);
+        copier.copy(0, 0);
+        let WindowCopier { levels, runs, .. } = copier;
+        let largest = |pick: fn(&WindowLevel) -> &Vec<u64>| levels.iter().flat_map(pick).copied().max().unwrap_or(0);
+        let widths =
+            [largest(|copied| &copied.positions), largest(|copied| &copied.coordinates)].map(IndexWidth::default_for);
+        let arrays = |(level, copied): (&Level, WindowLevel)| {
+            let store = |array: Vec<u64>, width| (!level.is_full()).then(|| indices::store(array.into_iter(), width));
             Ok(LevelArrays {
-                positions: store(cut.positions, widths[0]).transpose()?,
-                coordinates: store(cut.coordinates, widths[1]).transpose()?,
+                positions: store(copied.positions, widths[0]).transpose()?,
+                coordinates: store(copied.coordinates, widths[1]).transpose()?,
             })
         };
         let arrays = encoding.levels().iter().zip(levels).map(arrays).collect::<Result<Vec<_>>>()?;
@@ -105,6 +118,7 @@ impl<'a> Tensor<'a> {
         }
     }
 
+    /// The range of a level's coordinates that `bounds` covers. It is an error if the bounds cut through a block.
     fn level_range(&self, level: &Level, bounds: &Bounds) -> Result<Range<usize>> {
         let (Range { start, end }, size) = (bounds.0[level.dimension].clone(), self.shape()[level.dimension]);
         match level.part {
@@ -119,72 +133,86 @@ impl<'a> Tensor<'a> {
     }
 }
 
+/// The arrays of one level of the window, while they are being built.
 #[derive(Clone)]
-struct Cut {
+struct WindowLevel {
     positions: Vec<u64>,
     coordinates: Vec<u64>,
 }
 
-struct Cutter<'t> {
+/// Walks down the levels of a tensor, and collects the index arrays and the runs of values that lie in a window.
+struct WindowCopier<'t> {
     source: &'t Tensor<'t>,
     /// The coordinates to keep in each level.
     ranges: Vec<Range<usize>>,
-    /// The first of the last levels that are dense and kept whole, and how many values lie under one parent of theirs.
-    tail: (usize, usize),
-    levels: Vec<Cut>,
+    /// The first of the trailing levels that are dense and kept whole. They are not walked, since their values are
+    /// contiguous.
+    tail_start: usize,
+    /// The number of values under one parent of level `tail_start`.
+    tail_size: usize,
+    levels: Vec<WindowLevel>,
+    /// The ranges of the source's values that are kept, and their total length.
     runs: Vec<Range<usize>>,
-    values: usize,
+    value_count: usize,
 }
 
-impl<'t> Cutter<'t> {
-    fn new(source: &'t Tensor<'t>, ranges: Vec<Range<usize>>) -> Cutter<'t> {
+impl<'t> WindowCopier<'t> {
+    fn new(source: &'t Tensor<'t>, ranges: Vec<Range<usize>>) -> WindowCopier<'t> {
         let levels = source.encoding().levels();
-        let is_whole = |&at: &usize| levels[at].is_full() && ranges[at].len() == levels[at].size(source.shape());
-        let first = levels.len() - (0..levels.len()).rev().take_while(is_whole).count();
-        let tail = (first, ranges[first..].iter().map(Range::len).product());
-        let levels = vec![Cut { positions: vec![0], coordinates: Vec::new() }; levels.len()];
-        Cutter { source, ranges, tail, levels, runs: Vec::new(), values: 0 }
+        let is_whole = |&level_index: &usize| {
+            levels[level_index].is_full() && ranges[level_index].len() == levels[level_index].size(source.shape())
+        };
+        let tail_start = levels.len() - (0..levels.len()).rev().take_while(is_whole).count();
+        let tail_size = ranges[tail_start..].iter().map(Range::len).product();
+        let levels = vec![WindowLevel { positions: vec![0], coordinates: Vec::new() }; levels.len()];
+        WindowCopier { source, ranges, tail_start, tail_size, levels, runs: Vec::new(), value_count: 0 }
     }
 
+    /// Keeps all the values under these positions of the last level that is walked.
     fn keep(&mut self, parents: Range<usize>) {
-        let run = parents.start * self.tail.1..parents.end * self.tail.1;
-        self.values += run.len();
+        let run = parents.start * self.tail_size..parents.end * self.tail_size;
+        self.value_count += run.len();
         match self.runs.last_mut() {
             Some(last) if last.end == run.start => last.end = run.end,
             _ => self.runs.extend(Some(run).filter(|run| !run.is_empty())),
         }
     }
 
-    /// Copies the children that `parent` has in the level with this `number`.
-    fn copy(&mut self, number: usize, parent: usize) {
-        let (source, Range { start, end }) = (self.source, self.ranges[number].clone());
-        let is_last = number + 1 == self.tail.0;
-        let LevelArrays { positions: Some(positions), coordinates: Some(coordinates) } = &source.levels()[number]
+    /// Copies the children of `parent` in level `level_index` that lie in the window, with everything under them.
+    fn copy(&mut self, level_index: usize, parent: usize) {
+        let (source, Range { start, end }) = (self.source, self.ranges[level_index].clone());
+        let is_last = level_index + 1 == self.tail_start;
+        let LevelArrays { positions: Some(positions), coordinates: Some(coordinates) } = &source.levels()[level_index]
         else {
-            let first = parent * source.encoding().levels()[number].size(source.shape());
+            let first = parent * source.encoding().levels()[level_index].size(source.shape());
             return match is_last {
                 true => self.keep(first + start..first + end),
-                false => (first + start..first + end).for_each(|child| self.copy(number + 1, child)),
+                false => (first + start..first + end).for_each(|child| self.copy(level_index + 1, child)),
             };
         };
-        let all = positions.index(parent) as usize..positions.index(parent + 1) as usize;
-        let [first, last] = [start, end].map(|at| coordinates.first_at_least(all.clone(), at as u64));
-        let local = |child| coordinates.index(child) - start as u64;
+        let children = positions.index(parent) as usize..positions.index(parent + 1) as usize;
+        let [first, children_end] =
+            [start, end].map(|coordinate| coordinates.first_at_least(children.clone(), coordinate as u64));
+        let window_coordinate = |child| coordinates.index(child) - start as u64;
         if is_last {
-            self.levels[number].coordinates.extend((first..last).map(local));
-            self.keep(first..last);
+            self.levels[level_index].coordinates.extend((first..children_end).map(window_coordinate));
+            self.keep(first..children_end);
         }
-        for child in (first..last).filter(|_| !is_last) {
-            let marks: SmallVec<[usize; 4]> = self.levels.iter().map(|cut| cut.positions.len()).collect();
-            let before = self.values;
-            self.copy(number + 1, child);
-            if self.values > before {
-                self.levels[number].coordinates.push(local(child));
+        for child in (first..children_end).filter(|_| !is_last) {
+            let saved_lengths: SmallVec<[usize; 4]> = self.levels.iter().map(|copied| copied.positions.len()).collect();
+            let values_before = self.value_count;
+            self.copy(level_index + 1, child);
+            if self.value_count > values_before {
+                self.levels[level_index].coordinates.push(window_coordinate(child));
             } else {
-                self.levels.iter_mut().zip(marks).for_each(|(cut, mark)| cut.positions.truncate(mark));
+                // Nothing under this child is in the window, so the positions that it added are taken back.
+                self.levels
+                    .iter_mut()
+                    .zip(saved_lengths)
+                    .for_each(|(copied, length)| copied.positions.truncate(length));
             }
         }
-        let cut = &mut self.levels[number];
-        cut.positions.push(cut.coordinates.len() as u64);
+        let copied = &mut self.levels[level_index];
+        copied.positions.push(copied.coordinates.len() as u64);
     }
 }

@@ -1,3 +1,5 @@
+//! Helpers that the runtime's tests share, to build small tensors and to compare their contents.
+
 #![allow(dead_code, reason = "each test binary uses some of these")]
 
 use std::collections::BTreeMap;
@@ -10,7 +12,8 @@ pub fn named(name: &str, rank: usize) -> Encoding {
     Encoding::built_in(name, rank).unwrap()
 }
 
-/// Levels by letter: `d`ense, `c`ompressed or `s`ingleton, in capitals where nonunique.
+/// An encoding with one letter for each level: `d`ense, `c`ompressed or `s`ingleton, in capitals where nonunique.
+/// `dimensions` gives each level's dimension.
 pub fn spelled(kinds: &str, dimensions: &[usize]) -> Encoding {
     let levels = kinds.chars().zip(dimensions).map(|(letter, &dimension)| {
         let kind = match letter.to_ascii_lowercase() {
@@ -31,7 +34,7 @@ pub fn entries<const RANK: usize>(shape: [usize; RANK], list: &[([u64; RANK], f6
     }
 }
 
-/// The stored entries, by coordinates.
+/// Validates a tensor, and returns its stored entries by their coordinates.
 pub fn stored(tensor: &Tensor) -> BTreeMap<Vec<u64>, f64> {
     tensor.validate().unwrap();
     let entries = tensor.convert(Scalar::F64, tensor.encoding()).unwrap().entries().unwrap();
@@ -39,7 +42,7 @@ pub fn stored(tensor: &Tensor) -> BTreeMap<Vec<u64>, f64> {
     entries.values.as_slice::<f64>().unwrap().iter().enumerate().map(|(entry, &value)| (at(entry), value)).collect()
 }
 
-/// Every value, in row-major order.
+/// Validates a tensor, and returns all its elements in row-major order.
 pub fn dense(tensor: &Tensor) -> Vec<f64> {
     tensor.validate().unwrap();
     let dense = tensor.convert(Scalar::F64, &Encoding::dense(tensor.shape().len())).unwrap();
@@ -60,7 +63,8 @@ pub fn assert_holds(tensor: Result<Tensor>, shape: &[usize], values: &[f64]) {
     assert_eq!((tensor.shape(), &dense(&tensor)[..]), (shape, values));
 }
 
-/// `name` may end in `:TENSOR`.
+/// Writes `contents` to a temporary file called `name`, and reads a tensor from it. `name` may end in `:TENSOR`, to
+/// choose one tensor of an archive.
 pub fn read(name: &str, contents: impl AsRef<[u8]>) -> Result<Tensor<'static>> {
     read_with(name, contents, ReadOptions::default())
 }

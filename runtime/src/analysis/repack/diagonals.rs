@@ -1,77 +1,73 @@
-//! The diagonals that hold entries, where they are nearly full.
+//! Packs a matrix whose diagonals are nearly full as `dia`, which stores one coordinate for each diagonal.
+//!
+//! Each diagonal has a value for every column. Below, `_` is padding outside the matrix and `0` is a hole.
+//!
+//! ```text
+//! a b . .
+//! . c d .   ->  coordinates  4        5
+//! . . e .       values       a c e f  _ b d 0
+//! . . . f
+//! ```
 
 use sparsec_dialects::IndexWidth;
 
-use super::pattern::Pattern;
-use super::sources::{Sources, for_place};
-use super::{Layout, compressed};
+use super::layout::{PackedLayout, SourcesBuilder, compressed_level};
 use crate::Result;
+use crate::analysis::diagonals::{OccupiedDiagonals, diagonal_coordinate, diagonal_length};
 use crate::memory::buffer::BufferMut;
-use crate::memory::fallible;
-use crate::tensor::indices::{self, StoredIndex, for_index};
+use crate::tensor::indices::{self, StoredIndex, for_index, for_value_position};
+use crate::tensor::rows::RowPattern;
 
-/// Beyond this, holes and padding cost more than the coordinates that diagonals save.
-const MOST_VALUES_FOR_TEN_ENTRIES: usize = 13;
+/// With more values than this for every ten entries, holes and padding cost more than the coordinates that are saved.
+const MAX_VALUES_PER_TEN_ENTRIES: usize = 13;
 
 #[derive(Debug)]
-pub struct Diagonals {
-    /// Their coordinates in `dia`, in order.
-    pub keys: Vec<usize>,
-    /// The number of values: each diagonal has one for every column.
-    pub length: usize,
+pub struct DiagonalPacking {
+    /// The coordinate of each stored diagonal, ascending.
+    pub coordinates: Vec<usize>,
+    /// The number of values, including holes and padding.
+    pub value_count: usize,
     pub has_holes: bool,
     pub coordinate_width: IndexWidth,
 }
 
-impl Diagonals {
-    /// `None` where they would take too many values.
-    pub fn find(pattern: &Pattern) -> Result<Option<Diagonals>> {
-        let [rows, columns] = pattern.shape;
-        let most = pattern.entries() * MOST_VALUES_FOR_TEN_ENTRIES / 10 / columns;
-        // This also keeps a huge number of columns from sizing the flags.
-        if most == 0 {
-            return Ok(None);
-        }
-        let (mut is_seen, mut keys) = (BufferMut::<bool>::zeroed(rows + columns)?, Vec::new());
-        for_index!(pattern.columns.scalar(), C => {
-            let all = pattern.columns.typed::<C>();
-            for row in 0..rows {
-                for key in all[pattern.row(row)].iter().map(|column| column.widen() as usize + rows - row) {
-                    if !is_seen[key] {
-                        is_seen[key] = true;
-                        fallible::push(&mut keys, key)?;
-                    }
-                }
-                if keys.len() > most {
-                    return Ok(None);
-                }
-            }
-        });
-        keys.sort_unstable();
-        let places_inside: usize = keys.iter().map(|&key| key.min(columns) - key.saturating_sub(rows)).sum();
-        Ok(Some(Diagonals {
-            length: keys.len() * columns,
-            keys,
-            has_holes: places_inside > pattern.entries(),
-            coordinate_width: IndexWidth::default_for((rows + columns - 1) as u64),
+impl DiagonalPacking {
+    /// Returns `None` if the packing would store too many values that are not entries.
+    pub fn choose(pattern: &RowPattern) -> Result<Option<DiagonalPacking>> {
+        let shape @ [row_count, column_count] = pattern.shape.map(|size| size as usize);
+        let max_diagonals = pattern.entry_count() * MAX_VALUES_PER_TEN_ENTRIES / 10 / column_count;
+        let Some(diagonals) = OccupiedDiagonals::at_most(max_diagonals, pattern)? else { return Ok(None) };
+        let coordinates = diagonals.into_coordinates()?;
+        let element_count: usize = coordinates.iter().map(|&coordinate| diagonal_length(coordinate, shape)).sum();
+        Ok(Some(DiagonalPacking {
+            value_count: coordinates.len() * column_count,
+            coordinates,
+            has_holes: element_count > pattern.entry_count(),
+            coordinate_width: IndexWidth::default_for((row_count + column_count - 1) as u64),
         }))
     }
 
-    pub fn lay_out(&self, pattern: &Pattern) -> Result<Layout> {
-        let [rows, columns] = pattern.shape;
-        let mut first_slots = BufferMut::<usize>::zeroed(rows + columns)?;
-        self.keys.iter().enumerate().for_each(|(position, &key)| first_slots[key] = position * columns);
-        let sources = for_index!(pattern.columns.scalar(), C => for_place!(pattern.place_width.scalar(), P => {
-            let (all, mut sources) = (pattern.columns.typed::<C>(), Sources::<P>::new(pattern, self.length)?);
-            for row in 0..rows {
+    pub fn lay_out(&self, pattern: &RowPattern) -> Result<PackedLayout> {
+        let [row_count, column_count] = pattern.shape.map(|size| size as usize);
+        // Indexed by a diagonal's coordinate: where its values start.
+        let mut value_starts = BufferMut::<usize>::zeroed(row_count + column_count)?;
+        for (position, &coordinate) in self.coordinates.iter().enumerate() {
+            value_starts[coordinate] = position * column_count;
+        }
+        let position_type = pattern.value_position_width().scalar();
+        let sources = for_index!(pattern.columns.scalar(), C => for_value_position!(position_type, P => {
+            let columns = pattern.columns.typed::<C>();
+            let mut sources = SourcesBuilder::<P>::new(pattern, self.value_count)?;
+            for row in 0..row_count {
                 for entry in pattern.row(row) {
-                    let column = all[entry].widen() as usize;
-                    sources.set(first_slots[column + rows - row] + column, entry);
+                    let column = columns[entry].widen() as usize;
+                    sources.set(value_starts[diagonal_coordinate(row, column, row_count)] + column, entry);
                 }
             }
             sources.finish()
         }));
-        let coordinates = indices::store(self.keys.iter().map(|&key| key as u64), self.coordinate_width)?;
-        Ok(Layout { arrays: compressed(&[0, self.keys.len()], coordinates)?, sources: Some(sources), rows: None })
+        let coordinates = self.coordinates.iter().map(|&coordinate| coordinate as u64);
+        let arrays = compressed_level(&[0, coordinates.len()], indices::store(coordinates, self.coordinate_width)?)?;
+        Ok(PackedLayout { arrays, sources: Some(sources), row_order: None })
     }
 }

@@ -1,22 +1,25 @@
-//! Inspects the pattern of a matrix once, and stores it in a format that suits that pattern.
+//! Stores a `static` matrix in a format that suits its pattern, so that every later call runs faster.
+//!
+//! This is the inspector of an inspector-executor scheme. An [`Inspection`] asks the analyser about row lengths, blocks
+//! and diagonals, and lists the [`Packing`]s that suit the answers. The planner picks the fastest, and
+//! [`Inspection::repack`] moves the values. All the work here is linear in the entries.
 //!
 //! Every packing holds exactly the original's entries. Explicit zeros stay, and no zero is added that could be taken
-//! for an entry, because an absent entry times infinity must stay absent. Which packing is fastest is the planner's
-//! business. All work here is linear in the entries.
+//! for an entry, because an absent entry times infinity must stay absent.
 
 mod blocks;
 mod diagonals;
-mod pattern;
+mod layout;
 mod sorted_rows;
-mod sources;
 
 use serde::{Deserialize, Serialize};
 use sparsec_dialects::{Encoding, IndexWidth, Number, Scalar};
 
-use self::blocks::Blocks;
-use self::diagonals::Diagonals;
-use self::pattern::Pattern;
-use crate::tensor::indices;
+use self::diagonals::DiagonalPacking;
+use self::layout::{PackedLayout, compressed_level};
+use super::blocks::FullBlocks;
+use crate::tensor::indices::narrowest_coordinate_width;
+use crate::tensor::rows::{RowPattern, can_list_every_row};
 use crate::{Buffer, Error, LevelArrays, Result, Tensor};
 
 /// A way to store a matrix.
@@ -24,17 +27,18 @@ use crate::{Buffer, Error, LevelArrays, Result, Tensor};
 pub enum Packing {
     /// `csr` with the narrowest coordinates.
     Rows,
-    /// As `Rows`, with neighbouring rows put in order of length, so that the ends of their loops can be predicted.
+    /// `csr` with the narrowest coordinates, and with nearby rows sorted by length, so that the processor can predict
+    /// where the loop over a row ends.
     SortedRows,
     /// `bsr` in which every stored block is full, as far as it lies inside the matrix.
     Blocks { height: u32, width: u32 },
-    /// `dia`. A *hole* is a place inside the matrix, on a stored diagonal, that is no entry. Where there are holes,
-    /// they are exactly the zeros.
+    /// `dia`. A *hole* is an element of the matrix that lies on a stored diagonal but is not an entry. If there are
+    /// holes then no entry is zero, so a kernel can tell a hole by its value of 0.
     Diagonals { has_holes: bool },
 }
 
 impl Packing {
-    /// The format, with its widths left open.
+    /// The format of the packed matrix, with its index widths left open.
     ///
     /// # Panics
     ///
@@ -52,18 +56,20 @@ impl Packing {
 /// A matrix, and the packings that suit it.
 #[derive(Debug)]
 pub struct Inspection {
-    pattern: Pattern,
+    /// Lists every row, has at least one entry, and has columns of the narrowest width.
+    pattern: RowPattern<'static>,
+    /// The original's array of values, padding included.
     values: Buffer<'static>,
-    offers: Vec<Offer>,
+    candidates: Vec<PackingCandidate>,
 }
 
-/// A packing that suits the pattern, with what inspection found out about it.
+/// A packing that suits the pattern, with the statistics that are needed to lay it out.
 #[derive(Debug)]
-enum Offer {
+enum PackingCandidate {
     Rows,
     SortedRows,
-    Blocks(Blocks),
-    Diagonals(Diagonals),
+    Blocks(FullBlocks),
+    Diagonals(DiagonalPacking),
 }
 
 /// A matrix in one packing.
@@ -72,92 +78,96 @@ pub struct Repacked {
     pub tensor: Tensor<'static>,
     /// For `SortedRows`, a dense `u32` vector: row `p` of `tensor` is row `rows[p]` of the original.
     pub rows: Option<Tensor<'static>>,
-    /// See [`sources`]. `None` where no value moves.
+    /// For each value of `tensor`, its position among the original's values (see [`layout`]). `None` if no value moves.
     sources: Option<Buffer<'static>>,
-    /// The type and length of the original's values.
-    original: (Scalar, usize),
+    original_element: Scalar,
+    original_value_count: usize,
     has_holes: bool,
 }
 
-/// What a packing makes of a pattern.
-struct Layout {
-    /// The arrays of its one compressed level.
-    arrays: LevelArrays<'static>,
-    /// See [`sources`]. `None` where no value moves.
-    sources: Option<Buffer<'static>>,
-    rows: Option<Tensor<'static>>,
-}
-
 impl Inspection {
-    /// `None` unless the tensor is a sparse matrix with no blocks or diagonals, a fill of 0, at least one entry, and at
-    /// most a few rows for each entry.
+    /// Returns `None` unless the tensor is a sparse matrix whose format has no blocks or diagonals, with a fill value of
+    /// 0, at least one entry, and at most a few rows for each entry. Most packings store something for every row.
     pub fn of(tensor: &Tensor) -> Result<Option<Inspection>> {
         let encoding = tensor.encoding();
-        if encoding.rank() != 2 || encoding.is_dense() || !encoding.is_plain() || encoding.fill != Number::ZERO {
+        if encoding.fill != Number::ZERO {
             return Ok(None);
         }
-        let Some(pattern) = Pattern::of(tensor)? else { return Ok(None) };
-        let values = tensor.values().to_static()?;
+        // Padding can make a matrix with too few entries seem to have enough until they are listed.
+        let has_enough_entries = |pattern: &RowPattern| can_list_every_row(pattern.shape[0], pattern.entry_count());
+        let Some(pattern) = RowPattern::of_plain_matrix(tensor)?.filter(has_enough_entries) else { return Ok(None) };
+        let column_width = narrowest_coordinate_width(tensor.shape()[1]);
+        let (pattern, values) = (pattern.into_static(column_width)?, tensor.values().to_static()?);
 
         let is_csr = encoding.levels() == Packing::Rows.encoding().levels();
-        let narrows =
-            narrowest(pattern.shape[1]) == IndexWidth::U16 && encoding.coordinate_width > Some(IndexWidth::U16);
-        let diagonals = match Diagonals::find(&pattern)? {
-            Some(diagonals) if diagonals.has_holes && pattern.has_zero_among(&values)? => None,
-            found => found,
+        let narrows_columns = column_width == IndexWidth::U16 && encoding.coordinate_width > Some(IndexWidth::U16);
+        let diagonals = match DiagonalPacking::choose(&pattern)? {
+            Some(diagonals) if diagonals.has_holes && has_zero_entry(&pattern, &values)? => None,
+            diagonals => diagonals,
         };
-        let offers = [
-            (!is_csr || narrows).then_some(Offer::Rows),
-            sorted_rows::suits(&pattern).then_some(Offer::SortedRows),
-            Blocks::find(&pattern).map(Offer::Blocks),
-            diagonals.map(Offer::Diagonals),
+        let candidates = [
+            (!is_csr || narrows_columns).then_some(PackingCandidate::Rows),
+            sorted_rows::is_worthwhile(&pattern).then_some(PackingCandidate::SortedRows),
+            FullBlocks::largest(&pattern).map(PackingCandidate::Blocks),
+            diagonals.map(PackingCandidate::Diagonals),
         ];
-        Ok(Some(Inspection { pattern, values, offers: offers.into_iter().flatten().collect() }))
+        Ok(Some(Inspection { pattern, values, candidates: candidates.into_iter().flatten().collect() }))
     }
 
-    /// Each packing that suits the pattern, with the length of its values and the encoding of its tensor.
+    /// Each packing that suits the pattern, with the number of values and the encoding that the packed matrix would have.
     pub fn packings(&self) -> Vec<(Packing, u64, Encoding)> {
-        let entries = self.pattern.entries();
-        let describe = |offer: &Offer| {
-            let (length, children, coordinate_width) = match offer {
-                Offer::Rows | Offer::SortedRows => (entries, entries, narrowest(self.pattern.shape[1])),
-                Offer::Blocks(blocks) => (blocks.length(), blocks.count, blocks.coordinate_width),
-                Offer::Diagonals(diagonals) => (diagonals.length, diagonals.keys.len(), diagonals.coordinate_width),
+        let pattern = &self.pattern;
+        let describe = |candidate: &PackingCandidate| {
+            let (value_count, coordinate_count, coordinate_width) = match candidate {
+                PackingCandidate::Rows | PackingCandidate::SortedRows => (
+                    pattern.entry_count(),
+                    pattern.entry_count(),
+                    narrowest_coordinate_width(pattern.shape[1] as usize),
+                ),
+                PackingCandidate::Blocks(blocks) => {
+                    (blocks::value_count(blocks), blocks.count, blocks::coordinate_width(pattern, blocks))
+                }
+                PackingCandidate::Diagonals(diagonals) => {
+                    (diagonals.value_count, diagonals.coordinates.len(), diagonals.coordinate_width)
+                }
             };
-            let mut encoding = offer.packing().encoding();
-            encoding.position_width = Some(IndexWidth::default_for(children as u64));
+            let mut encoding = candidate.packing().encoding();
+            encoding.position_width = Some(IndexWidth::default_for(coordinate_count as u64));
             encoding.coordinate_width = Some(coordinate_width);
-            (offer.packing(), length as u64, encoding)
+            (candidate.packing(), value_count as u64, encoding)
         };
-        self.offers.iter().map(describe).collect()
+        self.candidates.iter().map(describe).collect()
     }
 
-    /// A packing that [`Inspection::packings`] does not list is an error.
+    /// Stores the matrix in `packing`. A packing that [`Inspection::packings`] does not list is an error.
     pub fn repack(&self, packing: Packing) -> Result<Repacked> {
         let pattern = &self.pattern;
-        let Layout { arrays, sources, rows } = match self.offers.iter().find(|offer| offer.packing() == packing) {
-            Some(Offer::Rows) => Layout {
-                arrays: compressed(&pattern.starts, pattern.columns.clone())?,
-                sources: pattern.places.clone(),
-                rows: None,
+        let candidate = self.candidates.iter().find(|candidate| candidate.packing() == packing);
+        let PackedLayout { arrays, sources, row_order } = match candidate {
+            Some(PackingCandidate::Rows) => PackedLayout {
+                arrays: compressed_level(pattern.starts(), pattern.columns.clone())?,
+                sources: pattern.value_positions().cloned(),
+                row_order: None,
             },
-            Some(Offer::SortedRows) => sorted_rows::lay_out(pattern)?,
-            Some(Offer::Blocks(blocks)) => blocks.lay_out(pattern)?,
-            Some(Offer::Diagonals(diagonals)) => diagonals.lay_out(pattern)?,
+            Some(PackingCandidate::SortedRows) => sorted_rows::lay_out(pattern)?,
+            Some(PackingCandidate::Blocks(blocks)) => blocks::lay_out(pattern, blocks)?,
+            Some(PackingCandidate::Diagonals(diagonals)) => diagonals.lay_out(pattern)?,
             None => return Err(Error::data(format!("the packing {packing:?} does not suit this matrix"))),
         };
         let encoding = packing.encoding();
-        let mut levels = vec![LevelArrays::default(); encoding.levels().iter().take_while(|own| own.is_full()).count()];
+        let leading_dense_levels = encoding.levels().iter().take_while(|level| level.is_full()).count();
+        let mut levels = vec![LevelArrays::default(); leading_dense_levels];
         levels.push(arrays);
         let values = match &sources {
-            Some(sources) => sources::fetch(&self.values, sources)?.values,
+            Some(sources) => self.values.gather_or_zero(sources)?.values,
             None => self.values.clone(),
         };
         Ok(Repacked {
-            tensor: Tensor::assemble(&pattern.shape, encoding, levels, values),
-            rows,
+            tensor: Tensor::assemble(&pattern.shape.map(|size| size as usize), encoding, levels, values),
+            rows: row_order,
             sources,
-            original: (self.values.scalar(), self.values.len()),
+            original_element: self.values.scalar(),
+            original_value_count: self.values.len(),
             has_holes: packing == Packing::Diagonals { has_holes: true },
         })
     }
@@ -165,37 +175,35 @@ impl Inspection {
 
 impl Repacked {
     /// The same pattern with new values, which are given in the order of the original tensor's. The index arrays are
-    /// shared. `None` if the packing cannot hold them, because an entry of 0 would be taken for a hole.
+    /// shared. Returns `None` if the packing cannot hold the values, because an entry of 0 would be taken for a hole.
     pub fn with_values(&self, values: &Buffer) -> Result<Option<Repacked>> {
-        values.check_replaces(self.original.0, self.original.1)?;
-        let values = match self.sources.as_ref().map(|sources| sources::fetch(values, sources)).transpose()? {
-            Some(fetched) if self.has_holes && fetched.has_zero => return Ok(None),
-            Some(fetched) => fetched.values,
+        values.check_replaces(self.original_element, self.original_value_count)?;
+        let values = match self.sources.as_ref().map(|sources| values.gather_or_zero(sources)).transpose()? {
+            Some(gathered) if self.has_holes && gathered.has_zero => return Ok(None),
+            Some(gathered) => gathered.values,
             None => values.to_static()?,
         };
         Ok(Some(Repacked { tensor: self.tensor.with_values(values)?, ..self.clone() }))
     }
 }
 
-impl Offer {
+impl PackingCandidate {
     fn packing(&self) -> Packing {
         match self {
-            Offer::Rows => Packing::Rows,
-            Offer::SortedRows => Packing::SortedRows,
-            Offer::Blocks(blocks) => Packing::Blocks { height: blocks.height as u32, width: blocks.width as u32 },
-            Offer::Diagonals(diagonals) => Packing::Diagonals { has_holes: diagonals.has_holes },
+            PackingCandidate::Rows => Packing::Rows,
+            PackingCandidate::SortedRows => Packing::SortedRows,
+            PackingCandidate::Blocks(blocks) => {
+                Packing::Blocks { height: blocks.height as u32, width: blocks.width as u32 }
+            }
+            PackingCandidate::Diagonals(diagonals) => Packing::Diagonals { has_holes: diagonals.has_holes },
         }
     }
 }
 
-/// The width for the coordinates of a level of this size, which is not 0.
-fn narrowest(size: usize) -> IndexWidth {
-    let largest = size as u64 - 1;
-    if largest <= IndexWidth::U16.largest() { IndexWidth::U16 } else { IndexWidth::default_for(largest) }
-}
-
-fn compressed(positions: &[usize], coordinates: Buffer<'static>) -> Result<LevelArrays<'static>> {
-    let width = IndexWidth::default_for(coordinates.len() as u64);
-    let positions = indices::store(positions.iter().map(|&position| position as u64), width)?;
-    Ok(LevelArrays { positions: Some(positions), coordinates: Some(coordinates) })
+/// Whether any entry is zero, given the original's array of `values`. Zeros in its padding do not count.
+fn has_zero_entry(pattern: &RowPattern, values: &Buffer) -> Result<bool> {
+    Ok(match pattern.value_positions() {
+        Some(positions) if positions.len() < values.len() => values.gather_or_zero(positions)?.has_zero,
+        _ => values.has_zero(),
+    })
 }

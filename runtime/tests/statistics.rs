@@ -1,14 +1,16 @@
-//! What `info` and `spy` say of a tensor.
+//! Tests of the pattern statistics that `sparsec info` prints, and of the pictures that `sparsec spy` draws.
 
 mod common;
 
-use common::{entries, named};
+use std::collections::BTreeSet;
+
+use common::{entries, named, stored};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::analysis::{Survey, Symmetry};
 use sparsec_runtime::io::picture::{Picture, Room, Shown};
 use sparsec_runtime::{Buffer, Complex, Native, Tensor, random};
 
-fn survey(tensor: &Tensor) -> Survey {
+fn statistics(tensor: &Tensor) -> Survey {
     Survey::of(tensor).unwrap().unwrap()
 }
 
@@ -29,7 +31,7 @@ fn each_format_takes_the_bytes_that_are_said() {
     for (shape, encoding, density) in matrices.into_iter().chain(others) {
         let tensor = random(&shape, Scalar::F32, &encoding, density, 0, 1).unwrap();
         let listed = tensor.convert(Scalar::F32, &named("coo", shape.len())).unwrap();
-        for (format, bytes) in survey(&tensor).formats {
+        for (format, bytes) in statistics(&tensor).formats {
             assert_eq!(listed.convert(Scalar::F32, &format).unwrap().bytes() as f64, bytes, "{encoding} as {format}");
         }
     }
@@ -48,14 +50,14 @@ fn the_suggestion_follows_the_pattern() {
     ] {
         let band = || entries([240, 240], &Vec::from_iter((0..239).map(|at| ([at + 1, at], 1.0)))).pack(&encoding);
         let tensor = if density == 0.0 { band() } else { random(&[240, 240], Scalar::F64, &encoding, density, 0, 1) };
-        assert_eq!(survey(&tensor.unwrap().convert(Scalar::F64, &named("coo", 2)).unwrap()).suggestion.0, encoding);
+        assert_eq!(statistics(&tensor.unwrap().convert(Scalar::F64, &named("coo", 2)).unwrap()).suggestion.0, encoding);
     }
 }
 
 #[test]
 fn each_symmetry_is_found() {
     fn of<T: Native>(values: [T; 4]) -> Option<Symmetry> {
-        survey(&Tensor::dense(&[2, 2], Buffer::borrowed(&values)).unwrap()).structure.unwrap().symmetry
+        statistics(&Tensor::dense(&[2, 2], Buffer::borrowed(&values)).unwrap()).structure.unwrap().symmetry
     }
     assert_eq!(of([1, 2, 2, 0]), Some(Symmetry::Symmetric));
     assert_eq!(of([0, 2, -2, 0]), Some(Symmetry::Skew));
@@ -63,7 +65,31 @@ fn each_symmetry_is_found() {
     assert_eq!(of([1, 2, 0, 3]), None);
     assert_eq!(of([0.0, 1.0, -1.0, 0.0].map(|im| Complex::new(1.0, im))), Some(Symmetry::Hermitian));
     let huge = entries([1 << 50; 2], &[([3, 1 << 49], 1.0), ([1 << 49, 3], 1.0)]).pack(&named("coo", 2)).unwrap();
-    assert_eq!(survey(&huge).structure.unwrap().symmetry, Some(Symmetry::Symmetric));
+    assert_eq!(statistics(&huge).structure.unwrap().symmetry, Some(Symmetry::Symmetric));
+}
+
+#[test]
+fn the_statistics_do_not_depend_on_the_format() {
+    // These cover long rows, short rows, too many rows to list, and too many columns for an array over them.
+    for (shape, density) in [([4, 90], 0.5), ([30, 30], 0.1), ([300, 20], 0.005), ([6, 200_000], 2e-5)] {
+        let coo = random(&shape, Scalar::F64, &named("coo", 2), density, 0, 1).unwrap();
+        let cells = Vec::from_iter(stored(&coo).into_keys().map(|at| [at[0], at[1]]));
+        let count_distinct =
+            |key: &dyn Fn([u64; 2]) -> [u64; 2]| BTreeSet::from_iter(cells.iter().map(|&cell| key(cell))).len();
+        let lengths =
+            Vec::from_iter((0..shape[0] as u64).map(|row| cells.iter().filter(|cell| cell[0] == row).count()));
+        for format in ["coo", "csr", "csc", "dcsr", "dcsc", "ell"] {
+            let found = statistics(&coo.convert(Scalar::F64, &named(format, 2)).unwrap()).structure.unwrap();
+            let case = format!("{shape:?} in {format}");
+            assert_eq!(Some(&found.shortest_row), lengths.iter().min(), "{case}");
+            assert_eq!(Some(&found.longest_row), lengths.iter().max(), "{case}");
+            assert_eq!(found.empty_rows as usize, lengths.iter().filter(|&&length| length == 0).count(), "{case}");
+            assert_eq!(found.diagonals, count_distinct(&|[row, column]| [column.wrapping_sub(row), 0]), "{case}");
+            for (side, count) in found.blocks {
+                assert_eq!(count, count_distinct(&|cell| cell.map(|at| at / u64::from(side))), "{case}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -1,0 +1,136 @@
+//! How the entries of a matrix cluster into blocks, which decides whether `bsr` or `nm` would store it well.
+//!
+//! Blocks are aligned: one of height `h` starts at a row that is a multiple of `h`, and likewise for columns.
+
+use crate::Result;
+use crate::memory::fallible;
+use crate::tensor::indices::{StoredIndex, for_index};
+use crate::tensor::rows::RowPattern;
+
+/// The largest height or width of a [`FullBlocks`].
+const MAX_FULL_SIDE: usize = 32;
+
+/// An array with an element for each block column may be this much longer than the number of entries.
+const STAMP_ALLOWANCE: u64 = 1 << 16;
+
+/// The number of `SIDE` x `SIDE` blocks that hold an entry. The side is a constant so that dividing by it is cheap.
+pub fn count_occupied_blocks<const SIDE: u32>(pattern: &RowPattern) -> Result<usize> {
+    let side = u64::from(SIDE);
+    let mut block_columns = DistinctCounter::new(pattern.shape[1].div_ceil(side), pattern.entry_count())?;
+    for_index!(pattern.columns.scalar(), C => {
+        let columns = pattern.columns.typed::<C>();
+        pattern.bands(side).try_fold(0, |count, (_, entries)| {
+            Ok(count + block_columns.count(columns[entries].iter().map(|column| column.widen() / side))?)
+        })
+    })
+}
+
+/// Whether no aligned group of four columns has more than two entries in any row.
+pub fn fits_two_of_four(pattern: &RowPattern) -> bool {
+    for_index!(pattern.columns.scalar(), C => {
+        let columns = pattern.columns.typed::<C>();
+        let share_a_group = |three: &[C]| three[0].widen() / 4 == three[2].widen() / 4;
+        !pattern.nonempty_rows().any(|(_, entries)| columns[entries].windows(3).any(share_a_group))
+    })
+}
+
+/// A size of block at which every block is either empty, or full as far as it lies inside the matrix.
+#[derive(Debug)]
+pub struct FullBlocks {
+    pub height: usize,
+    pub width: usize,
+    /// The number of blocks that are not empty.
+    pub count: usize,
+}
+
+impl FullBlocks {
+    /// The largest such blocks whose sides are powers of two, or `None` if they are 1 x 1. The pattern must list every
+    /// row.
+    ///
+    /// Blocks are full exactly when the rows of a block have the same columns, and every run of consecutive columns
+    /// starts and ends at the edge of a block. So the height and the width can be found independently, without counting
+    /// the blocks of each size: each is the largest power of two that divides every coordinate at which the pattern
+    /// changes. Each search stops as soon as it is down to 1.
+    pub fn largest(pattern: &RowPattern) -> Option<FullBlocks> {
+        debug_assert!(pattern.lists_every_row());
+        let (height, width) = for_index!(pattern.columns.scalar(), C => {
+            let height = full_height(pattern, pattern.columns.typed::<C>());
+            (height, full_width(pattern, pattern.columns.typed::<C>(), height))
+        });
+        let first_rows = (0..pattern.shape[0] as usize).step_by(height);
+        (height * width > 1).then(|| FullBlocks {
+            height,
+            width,
+            count: first_rows.map(|row| pattern.row(row).len().div_ceil(width)).sum(),
+        })
+    }
+}
+
+/// The largest power of two that divides every row whose columns differ from those of the row before.
+fn full_height<C: StoredIndex>(pattern: &RowPattern, columns: &[C]) -> usize {
+    let mut height = MAX_FULL_SIDE;
+    for row in 1..pattern.shape[0] as usize {
+        if row & (height - 1) != 0 && columns[pattern.row(row)] != columns[pattern.row(row - 1)] {
+            height = 1 << row.trailing_zeros();
+            if height == 1 {
+                break;
+            }
+        }
+    }
+    height
+}
+
+/// The largest power of two that divides the start and the end of every run of consecutive columns, except an end at
+/// the edge of the matrix. The rows of a block of this `height` are alike, so only the first is read.
+fn full_width<C: StoredIndex>(pattern: &RowPattern, columns: &[C], height: usize) -> usize {
+    // The bitwise OR of all the starts and ends. Its lowest set bit is the largest power of two that divides them all.
+    let mut boundaries = MAX_FULL_SIDE as u64;
+    for row in (0..pattern.shape[0] as usize).step_by(height) {
+        let mut run_end = 0;
+        for column in columns[pattern.row(row)].iter().map(|column| column.widen()) {
+            boundaries |= if column == run_end { 0 } else { run_end | column };
+            run_end = column + 1;
+        }
+        boundaries |= if run_end == pattern.shape[1] { 0 } else { run_end };
+        if boundaries % 2 == 1 {
+            break;
+        }
+    }
+    1 << boundaries.trailing_zeros()
+}
+
+/// Counts the distinct keys in one group after another, in memory that follows the entries.
+enum DistinctCounter {
+    /// For each key, the serial number of the last group that had it, so that nothing is cleared between groups.
+    Stamps { stamps: Vec<u32>, group: u32 },
+    /// Scratch storage in which each group is sorted, for where there are far more possible keys than entries.
+    Sort(Vec<u64>),
+}
+
+impl DistinctCounter {
+    /// A counter for keys below `key_bound`, in at most `entry_count` groups.
+    fn new(key_bound: u64, entry_count: usize) -> Result<DistinctCounter> {
+        Ok(match key_bound <= entry_count as u64 + STAMP_ALLOWANCE && entry_count < u32::MAX as usize {
+            true => DistinctCounter::Stamps { stamps: fallible::zeros(key_bound as usize)?, group: 0 },
+            false => DistinctCounter::Sort(Vec::new()),
+        })
+    }
+
+    /// The number of distinct `keys` in one group.
+    fn count(&mut self, keys: impl ExactSizeIterator<Item = u64>) -> Result<usize> {
+        match self {
+            DistinctCounter::Stamps { stamps, group } => {
+                *group += 1;
+                let (stamps, group) = (&mut stamps[..], *group);
+                Ok(keys.map(|key| usize::from(std::mem::replace(&mut stamps[key as usize], group) != group)).sum())
+            }
+            DistinctCounter::Sort(scratch) => {
+                scratch.clear();
+                fallible::extend(scratch, keys)?;
+                scratch.sort_unstable();
+                scratch.dedup();
+                Ok(scratch.len())
+            }
+        }
+    }
+}
