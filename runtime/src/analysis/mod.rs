@@ -1,14 +1,15 @@
 //! Statistics of a tensor's pattern: the one analyser behind `sparsec info` and the packing of `static` operands.
 //!
 //! Every question is asked of one row-by-row view, [`RowPattern`](crate::tensor::rows::RowPattern), and has a file:
-//! `row_lengths`, `blocks`, `diagonals` and `symmetry`. Each is a plain function, so a caller pays only for what it asks.
-//! There are two callers:
+//! `row_lengths`, `blocks`, `diagonals` and `symmetry`. Each question is a separate function, so a caller pays only for
+//! what it asks. There are two callers:
 //!
-//! - [`Survey`] asks everything (`structure`), then sizes each format and suggests one (`formats`).
+//! - [`Survey`] asks for a whole summary (`structure`), then sizes each format and suggests one (`formats`).
 //! - [`repack`] asks only what decides whether a packing suits a matrix, and stops as soon as the answer is no.
 //!
 //! To add a statistic, write a function of the view in the file for its subject, and give [`Structure`] a field for it
-//! if it belongs in the summary. Its time and memory must follow the entries, since a dimension may be as large as 2^62.
+//! if it belongs in the summary. Its time and memory must follow the entries, since a dimension may be as large as
+//! `MAX_SIZE`.
 
 mod blocks;
 mod diagonals;

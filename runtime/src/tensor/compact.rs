@@ -60,10 +60,10 @@ impl<'a> Tensor<'a> {
         let count = old_positions.last_index().unwrap_or_default() as usize;
         let block = mask.len() / count;
         let is_kept = for_element!(mask.scalar(), T => {
-            let is_not_zero = |value: &T| *value != T::default();
+            let (mask, is_not_zero) = (mask.typed::<T>(), |value: &T| *value != T::default());
             match block {
-                1 => fallible::collect(mask.typed::<T>().iter().map(is_not_zero)),
-                _ => fallible::collect(mask.typed::<T>().chunks_exact(block).map(|block_values| block_values.iter().any(is_not_zero))),
+                1 => fallible::collect(mask.iter().map(is_not_zero)),
+                _ => fallible::collect(mask.chunks_exact(block).map(|block_values| block_values.iter().any(is_not_zero))),
             }
         })?;
         let count_kept = |is_kept: &[bool]| is_kept.iter().filter(|&&is_kept| is_kept).count();

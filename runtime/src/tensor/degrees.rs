@@ -66,12 +66,9 @@ fn degree(tensor: &Tensor, dimension: usize) -> u64 {
         Part::Diagonal(other) => first_of(other),
         _ => first_of(dimension),
     };
-    let max_children = |level_index: usize| match (
-        levels[level_index].children(tensor.shape()),
-        &tensor.levels()[level_index].positions,
-    ) {
-        (Some(fixed), _) => fixed as u64,
-        (_, positions) => positions.iter().map(longest_range).sum(),
+    let max_children = |level_index: usize| match levels[level_index].children(tensor.shape()) {
+        Some(fixed) => fixed as u64,
+        None => tensor.levels()[level_index].positions.as_ref().map_or(0, longest_range),
     };
     let others = (first + 1..levels.len()).filter(|&level_index| levels[level_index].dimension != dimension);
     let entries_below = others.map(max_children).fold(1, u64::saturating_mul).max(1);

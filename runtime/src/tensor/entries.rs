@@ -28,7 +28,8 @@ impl Entries {
             .into_tensor(encoding)
     }
 
-    /// Sorts the entries and sums duplicates. Zeros stay stored, and a sum that the element type cannot hold is an error.
+    /// Sorts the entries, sums duplicates, and packs the result. Zeros stay stored, and a sum that the element type
+    /// cannot hold is an error.
     pub fn into_tensor(self, encoding: &Encoding) -> Result<Tensor<'static>> {
         self.check(encoding)?;
         let mut keys = level_keys(&self.shape, encoding, self.coordinates)?;

@@ -96,8 +96,9 @@ impl Buffer<'_> {
     /// The first index in the range `sorted` whose coordinate is at least `least`, or the end of the range if there is
     /// none. The coordinates in that range must ascend.
     pub(crate) fn first_at_least(&self, sorted: std::ops::Range<usize>, least: u64) -> usize {
-        sorted.start
-            + for_index!(self.scalar(), T => self.typed::<T>()[sorted].partition_point(|coordinate| coordinate.widen() < least))
+        for_index!(self.scalar(), T => {
+            sorted.start + self.typed::<T>()[sorted].partition_point(|coordinate| coordinate.widen() < least)
+        })
     }
 
     /// An array of positions or coordinates as integers of type `T`, in the same memory if they have its width.

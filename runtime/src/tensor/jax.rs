@@ -43,7 +43,8 @@ pub fn bcsr<'a>(shape: &[usize], data: &Tensor<'a>, indices: &Tensor, indptr: &T
             let (start, end) = (indptr.integer(batch_index, row), indptr.integer(batch_index, row + 1));
             if !(0 <= start && start <= end && end <= slots as i128) {
                 return Err(Error::data(format!(
-                    "`indptr` gives row {row} of batch {batch_index} {start}..{end}, which is no range within 0..{slots}"
+                    "`indptr` gives row {row} of batch {batch_index} {start}..{end}, \
+                     which is no range within 0..{slots}"
                 )));
             }
             for slot in start as usize..end as usize {

@@ -53,7 +53,8 @@ impl Ratio {
             if kept_coordinates().count() != kept {
                 let (location, found) = (coordinates(mask.shape(), group_index * group)?, kept_coordinates().count());
                 return Err(Error::data(format!(
-                    "the mask's group at {location:?} keeps {found} entries, but {kept}:{group} sparsity keeps exactly {kept}"
+                    "the mask's group at {location:?} keeps {found} entries, \
+                     but {kept}:{group} sparsity keeps exactly {kept}"
                 )));
             }
             let first_field = group_index % self.groups_per_word() * kept;

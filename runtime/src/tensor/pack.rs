@@ -77,7 +77,9 @@ impl Packer<'_> {
                 }
                 Some(for_index!(self.coordinate_width(level, &key, 0)?.scalar(), T => {
                     let mut coordinates = BufferMut::zeroed(self.length)?;
-                    key.iter().zip(&self.entry_positions).for_each(|(&coordinate, &position)| coordinates[position] = T::narrow(coordinate));
+                    for (&coordinate, &position) in key.iter().zip(&self.entry_positions) {
+                        coordinates[position] = T::narrow(coordinate);
+                    }
                     coordinates.freeze()
                 }))
             }
@@ -133,9 +135,10 @@ impl Packer<'_> {
                     entry_positions[entry] = end - 1;
                     entry += 1;
                 }
+                let range = [start, end].map(|bound| T::narrow(bound as u64));
                 match has_gaps {
-                    true => positions[2 * parent..][..2].copy_from_slice(&[start, end].map(|bound| T::narrow(bound as u64))),
-                    false => positions[parent + 1] = T::narrow(end as u64),
+                    true => positions[2 * parent..][..2].copy_from_slice(&range),
+                    false => positions[parent + 1] = range[1],
                 }
             }
             let last = positions.len() - 1;
@@ -155,7 +158,8 @@ impl Packer<'_> {
         for_index!(width.scalar(), T => {
             let (mut coordinates, mut entry) = (BufferMut::<T>::zeroed(length)?, 0);
             for parent in 0..if kept == 0 { 0 } else { parents } {
-                let end = entry + self.entry_positions[entry..].iter().take_while(|&&position| position == parent).count();
+                let children = self.entry_positions[entry..].iter().take_while(|&&position| position == parent);
+                let end = entry + children.count();
                 let (mut missing, mut next_coordinate) = (kept - (end - entry), 0);
                 for position in parent * kept..(parent + 1) * kept {
                     if entry < end && (missing == 0 || key[entry] == next_coordinate) {

@@ -157,7 +157,8 @@ pub fn check_coordinates(coordinates: &Buffer, description: impl Display, size: 
         return Ok(());
     }
     let outside = for_index!(coordinates.scalar(), T => {
-        coordinates.typed::<T>().iter().map(|coordinate| coordinate.widen()).enumerate().find(|&(_, coordinate)| coordinate >= size as u64)
+        let coordinates = coordinates.typed::<T>().iter().map(|coordinate| coordinate.widen());
+        coordinates.enumerate().find(|&(_, coordinate)| coordinate >= size as u64)
     });
     outside.map_or(Ok(()), |(index, coordinate)| {
         Err(Error::data(format!(

@@ -124,7 +124,8 @@ impl Buffer<'_> {
         for_element!(to, T => {
             let as_real = |value: ElementValue| ElementValue::Real(value.to_complex().re);
             let cast = |value| T::from_value(wrap(value)).or_else(|| T::from_value(wrap(as_real(value))));
-            Ok(BufferMut::collect((0..self.len()).map(|position| cast(self.value(position)).unwrap_or_default()))?.freeze())
+            let values = (0..self.len()).map(|position| cast(self.value(position)).unwrap_or_default());
+            Ok(BufferMut::collect(values)?.freeze())
         })
     }
 

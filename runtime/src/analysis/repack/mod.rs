@@ -86,8 +86,9 @@ pub struct Repacked {
 }
 
 impl Inspection {
-    /// Returns `None` unless the tensor is a sparse matrix whose format has no blocks or diagonals, with a fill value of
-    /// 0, at least one entry, and at most a few rows for each entry. Most packings store something for every row.
+    /// Returns `None` unless the tensor is a sparse matrix whose format has no blocks or diagonals, with a fill value
+    /// of 0, at least one entry, and at most a few rows for each entry. The last condition is there because most
+    /// packings store something for every row.
     pub fn of(tensor: &Tensor) -> Result<Option<Inspection>> {
         let encoding = tensor.encoding();
         if encoding.fill != Number::ZERO {
@@ -114,7 +115,8 @@ impl Inspection {
         Ok(Some(Inspection { pattern, values, candidates: candidates.into_iter().flatten().collect() }))
     }
 
-    /// Each packing that suits the pattern, with the number of values and the encoding that the packed matrix would have.
+    /// Each packing that suits the pattern, with the number of values and the encoding that the packed matrix would
+    /// have.
     pub fn packings(&self) -> Vec<(Packing, u64, Encoding)> {
         let pattern = &self.pattern;
         let describe = |candidate: &PackingCandidate| {

@@ -18,7 +18,8 @@ pub fn sum_runs(values: &Buffer, starts: &[bool], locate: &dyn Fn(usize) -> Vec<
     let too_large = |position: usize, sum: ElementValue| {
         let at = locate(position);
         Error::data(format!(
-            "the entries at {at:?}, counting from 0, sum to {sum}, which does not fit {element}; give the values a wider type"
+            "the entries at {at:?}, counting from 0, sum to {sum}, which does not fit {element}; \
+             give the values a wider type"
         ))
     };
     for_element!(element, T => {

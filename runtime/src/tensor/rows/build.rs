@@ -134,7 +134,8 @@ fn from_dense<'a>(values: &Buffer<'a>, shape: [u64; 2]) -> Result<(RowPattern<'a
     let mut builder = RowStartsBuilder::new(shape, entry_count)?;
     let columns = for_index!(IndexWidth::default_for(shape[1]).scalar(), C => {
         let mut columns = fallible::with_capacity(entry_count)?;
-        for (row, flags) in is_entry.chunks(column_count.max(1)).enumerate().filter(|(_, flags)| flags.contains(&true)) {
+        let rows = is_entry.chunks(column_count.max(1)).enumerate();
+        for (row, flags) in rows.filter(|(_, flags)| flags.contains(&true)) {
             builder.start_row(row as u64, columns.len())?;
             columns.extend((0..column_count).filter(|&column| flags[column]).map(|column| C::narrow(column as u64)));
         }
@@ -163,7 +164,8 @@ fn from_csr<'a>(tensor: &Tensor<'a>, shape: [u64; 2]) -> Result<Option<RowPatter
         let positions = positions.typed::<P>();
         if can_list_every_row(shape[0], columns.len()) {
             let starts = fallible::collect(positions.iter().map(|position| position.widen() as usize))?;
-            return Ok(Some(RowPattern { shape, listed_rows: None, starts, columns: columns.clone(), value_positions: None }));
+            let columns = columns.clone();
+            return Ok(Some(RowPattern { shape, listed_rows: None, starts, columns, value_positions: None }));
         }
         let mut builder = RowStartsBuilder::new(shape, columns.len())?;
         for (row, entries) in child_ranges(positions, 1).enumerate().filter(|(_, entries)| !entries.is_empty()) {

@@ -1,8 +1,8 @@
 //! A row-by-row view of any tensor, so that analysis, repacking, pruning and pictures need not know its format.
 //!
-//! The tensor is seen as a matrix: its last dimension gives the columns, and the other dimensions, flattened in row-major
-//! order, give the rows. The entries are its stored entries, or the non-zeros of a dense tensor. They are numbered from
-//! 0 in row-major order.
+//! The tensor is seen as a matrix: its last dimension gives the columns, and the other dimensions, flattened in
+//! row-major order, give the rows. The entries are its stored entries, or the non-zeros of a dense tensor. They are
+//! numbered from 0 in row-major order.
 //!
 //! The view is laid out as CSR where there are enough entries to pay for an array over all rows, and otherwise as DCSR,
 //! which lists only the rows that have entries. Its memory therefore follows the entries and not the shape.
