@@ -1,4 +1,6 @@
-//! Scalar expressions in index notation.
+//! Expression trees: the value of one element of a tensor, as a function of index variables.
+//!
+//! This file has the tree and its general walks and constructors. `presence.rs` works out where a tree has entries.
 
 use sparsec_dialects::{Number, Reduction, Scalar};
 
@@ -8,22 +10,24 @@ use super::{Access, Affine, Bindings, Constraint, IndexVar, Indexed, Loop, Opera
 pub enum Expr {
     Read(Access),
     Literal(Number, Scalar),
-    /// Coordinates and sizes, as a number.
+    /// The value of an affine form of indices and sizes, such as the `i` and the `j` of `j <= i`.
     Coordinate(Affine),
     /// True where the constraint holds, and absent elsewhere.
     Within(Constraint),
+    /// An elementwise operation and its operands.
     Apply(Operator, Vec<Expr>),
+    /// A reduction, the schedule of the indices that it reduces over, and its term.
     Reduce(Reduction, Vec<Loop>, Box<Expr>),
 }
 
-/// The indices are those that it uses and does not reduce over.
+/// An expression depends on its free indices: those that it uses and does not reduce over.
 impl Indexed for Expr {
     fn any_index(&self, test: &mut dyn FnMut(&IndexVar) -> bool) -> bool {
         match self {
             Expr::Read(access) => access.any_index(test),
             Expr::Coordinate(form) | Expr::Within(Constraint { form, .. }) => form.any_index(test),
             Expr::Reduce(_, loops, body) => {
-                body.any_index(&mut |index| loops.iter().all(|own| own.index != *index) && test(index))
+                body.any_index(&mut |index| loops.iter().all(|entry| entry.index != *index) && test(index))
             }
             _ => self.children().iter().any(|child| child.any_index(test)),
         }
@@ -35,6 +39,7 @@ impl Expr {
         Expr::Apply(operator, operands.into())
     }
 
+    /// Returns `number` as a constant, converted to the type `element`.
     pub fn literal(number: Number, element: Scalar) -> Expr {
         Expr::Literal(number.cast(element), element)
     }
@@ -45,7 +50,8 @@ impl Expr {
         product.unwrap_or(Expr::Literal(Number::ONE, element))
     }
 
-    /// The operands of a product, however it is grouped. Anything else is its own only factor.
+    /// Returns the factors of a product, however it is parenthesised. An expression that is not a product is a single
+    /// factor.
     pub fn factors(&self) -> Vec<&Expr> {
         if let Expr::Apply(Operator::MUL, operands) = self {
             operands.iter().flat_map(Expr::factors).collect()
@@ -54,11 +60,14 @@ impl Expr {
         }
     }
 
+    /// Returns the reduction of `body` over `indices` with the default schedule, or `body` itself if there are no
+    /// indices. [`super::reduce`] also avoids visiting absent terms that are not the identity.
     pub fn reduce(reduction: Reduction, indices: &[IndexVar], body: Expr) -> Expr {
         if indices.is_empty() { body } else { Expr::Reduce(reduction, Loop::serial(indices), body.into()) }
     }
 
-    /// The sum over `indices` of `self`, taken only where the `constraints` hold. For `bool`s it is whether any is true.
+    /// Returns the sum of `self` over the values of `indices` that meet the `constraints`. For `bool`s the sum is an
+    /// `any`.
     pub fn sum_where(self, indices: &[IndexVar], constraints: impl IntoIterator<Item = Constraint>) -> Expr {
         let element = self.element();
         let factors = constraints.into_iter().map(|constraint| Expr::Within(constraint).cast(element)).chain([self]);
@@ -89,7 +98,7 @@ impl Expr {
         }
     }
 
-    /// The same operation, on what `map` makes of each operand.
+    /// Returns a copy of this node in which each child is replaced by `map(child)`.
     pub fn map_children(&self, mut map: impl FnMut(&Expr) -> Expr) -> Expr {
         match self {
             Expr::Apply(operator, operands) => Expr::Apply(*operator, operands.iter().map(map).collect()),
@@ -98,9 +107,13 @@ impl Expr {
         }
     }
 
-    /// The same, with `new` wherever `old` stands.
-    pub fn replace(&self, old: &Expr, new: &Expr) -> Expr {
-        if self == old { new.clone() } else { self.map_children(|child| child.replace(old, new)) }
+    /// Returns a copy in which each subtree that equals `original` is replaced by `replacement`.
+    pub fn replace(&self, original: &Expr, replacement: &Expr) -> Expr {
+        if self == original {
+            replacement.clone()
+        } else {
+            self.map_children(|child| child.replace(original, replacement))
+        }
     }
 
     /// Whether `test` holds for this node or any below it.
@@ -108,7 +121,7 @@ impl Expr {
         test(self) || self.children().iter().any(|child| child.any(test))
     }
 
-    /// The distinct things that `pick` finds in this node and those below it.
+    /// Returns the values that `pick` gives for this node and those below it, in preorder and without duplicates.
     pub fn distinct<'a, T: PartialEq>(&'a self, mut pick: impl FnMut(&'a Expr) -> Option<T>) -> Vec<T> {
         let mut found = Vec::new();
         self.any(&mut |node| {
@@ -122,13 +135,13 @@ impl Expr {
         self.any(&mut |node| matches!(node, Expr::Reduce(..)))
     }
 
-    /// The distinct accesses, not counting those inside subscripts.
+    /// Returns the distinct accesses, except those inside subscripts, such as the `ids[i]` of `x[ids[i]]`.
     pub fn accesses(&self) -> Vec<&Access> {
         self.distinct(|node| if let Expr::Read(access) = node { Some(access) } else { None })
     }
 
-    /// Calls `visit` on each access of this node alone, with how many subscripts it lies inside.
-    fn own_accesses<'a>(&'a self, visit: &mut dyn FnMut(&'a Access, usize)) {
+    /// Like [`Expr::walk_accesses`], but for this node only, without its children.
+    fn walk_node_accesses<'a>(&'a self, visit: &mut dyn FnMut(&'a Access, usize)) {
         match self {
             Expr::Read(access) => access.walk(0, visit),
             Expr::Coordinate(form) | Expr::Within(Constraint { form, .. }) => {
@@ -138,32 +151,36 @@ impl Expr {
         }
     }
 
-    /// Calls `visit` on every access, with how many subscripts it lies inside.
+    /// Calls `visit` on every access, with the number of gathers that enclose it. In `x[ids[i]]`, that is 0 for `x` and
+    /// 1 for `ids`.
     pub fn walk_accesses<'a>(&'a self, visit: &mut dyn FnMut(&'a Access, usize)) {
-        self.own_accesses(visit);
+        self.walk_node_accesses(visit);
         self.children().iter().for_each(|child| child.walk_accesses(visit));
     }
 
-    /// The operations, gathers included.
+    /// Returns the number of nodes in the tree, counting each gather as a node.
+    // RENAME nodes -> node_count
     pub fn nodes(&self) -> usize {
-        let mut own = 1;
-        self.own_accesses(&mut |_, depth| own += usize::from(depth > 0));
-        own + self.children().iter().map(Expr::nodes).sum::<usize>()
+        let mut count = 1;
+        self.walk_node_accesses(&mut |_, depth| count += usize::from(depth > 0));
+        count + self.children().iter().map(Expr::nodes).sum::<usize>()
     }
 
+    /// Returns the height of the tree, counting nested gathers as levels of it.
     pub fn depth(&self) -> usize {
         let mut deepest = self.children().iter().map(Expr::depth).max().unwrap_or(0);
-        self.own_accesses(&mut |_, depth| deepest = deepest.max(depth));
+        self.walk_node_accesses(&mut |_, depth| deepest = deepest.max(depth));
         1 + deepest
     }
 
-    /// The most reduced indices around any one operation.
+    /// Returns how deeply the loops of the reductions nest.
     pub fn loop_depth(&self) -> usize {
-        let own = if let Expr::Reduce(_, loops, _) = self { loops.len() } else { 0 };
-        own + self.children().iter().map(Expr::loop_depth).max().unwrap_or(0)
+        let loops_here = if let Expr::Reduce(_, loops, _) = self { loops.len() } else { 0 };
+        loops_here + self.children().iter().map(Expr::loop_depth).max().unwrap_or(0)
     }
 
-    /// Replaces free indices. Reductions get fresh indices, so that no two copies of an expression share one.
+    /// Returns a copy with free indices replaced as `bindings` says. Every reduction gets fresh indices, so that no two
+    /// copies of an expression share one. `substitute(&[])` does only that.
     pub fn substitute(&self, bindings: &Bindings) -> Expr {
         match self {
             Expr::Read(access) => Expr::Read(access.substitute(bindings)),
@@ -172,9 +189,9 @@ impl Expr {
                 Expr::Within(Constraint { form: constraint.form.substitute(bindings), ..constraint.clone() })
             }
             Expr::Reduce(reduction, loops, body) => {
-                let old = Loop::indices(loops);
-                let fresh: Vec<IndexVar> = old.iter().map(|index| index.summed_as(index.sum_facts)).collect();
-                let renamed = old.into_iter().zip(fresh.iter().cloned().map(Subscript::Index));
+                let bound = Loop::indices(loops);
+                let fresh: Vec<IndexVar> = bound.iter().map(|index| index.summed_as(index.sum_facts)).collect();
+                let renamed = bound.into_iter().zip(fresh.iter().cloned().map(Subscript::Index));
                 Expr::reduce(
                     *reduction,
                     &fresh,

@@ -1,18 +1,23 @@
-//! Factoring a statement's reduction: partial results over parts of its range, their combination, and what is left to do.
+//! Factors a statement's reduction into partial results over parts of its range, and a second reduction that combines
+//! them. The parts can then be computed independently. Halide calls this `rfactor`.
 //!
 //! ```text
 //! y[i] = max(sum[j](a[i, j]), 0)       partial[p, i] = sum[j in part p](a[i, j])
 //!                                      y[i] = max(sum[p](partial[p, i]), 0)
 //! ```
 //!
-//! The parts are a simulator's tiles, a cluster's workers, or blocks of a loop. `passes::factor` does the same to one loop.
+//! A part is one tile of an accelerator, one worker of a cluster, or one block of a loop. The callers divide the range;
+//! this module takes the expression apart and puts it together again. `opt/factor_long_sums.rs` factors a single loop
+//! of the `loop` dialect.
 
 use sparsec_dialects::{NumberKind, Reduction};
 
 use super::{Expr, IndexVar, Loop, Operator, Statement};
 
+/// A reduction that is to be factored, and the statement's body that contains it.
 pub struct Factoring<'e> {
     body: &'e Expr,
+    /// The [`Expr::Reduce`] node in `body`. The public fields are its contents.
     sum: &'e Expr,
     pub reduction: Reduction,
     pub loops: &'e [Loop],
@@ -20,14 +25,16 @@ pub struct Factoring<'e> {
 }
 
 impl<'e> Factoring<'e> {
-    /// That of `sum`, a part of `body`, if it is a reduction.
+    /// Returns the factoring of `sum`, a subtree of `body`, or `None` if `sum` is not a reduction.
     pub fn at(body: &'e Expr, sum: &'e Expr) -> Option<Factoring<'e>> {
         let Expr::Reduce(reduction, loops, term) = sum else { return None };
         Some(Factoring { body, sum, reduction: *reduction, loops, term })
     }
 
-    /// That of the reduction that `body` is, apart from a last cast that its parts can take just as well. Nothing is
-    /// then left to do once they are combined.
+    /// Returns the factoring of a `body` that is one reduction, so that nothing is left to compute once the parts are
+    /// combined. The reduction may be under a cast, if casting each part gives the same result as casting the total.
+    /// Returns `None` for any other body.
+    // RENAME whole -> of_whole_body
     pub fn whole(body: &'e Expr) -> Option<Factoring<'e>> {
         let sum = if let Expr::Apply(Operator::Cast(_), operands) = body { &operands[0] } else { body };
         let (factoring, kinds) = (Factoring::at(body, sum)?, [body.element().kind(), sum.element().kind()]);
@@ -38,7 +45,8 @@ impl<'e> Factoring<'e> {
         (body.element() == sum.element() || commutes).then_some(factoring)
     }
 
-    /// The body, with the `total` of the parts in place of the reduction. That may be held in another type.
+    /// Returns the body with `total`, the combination of the parts, in place of the reduction. `total` may have another
+    /// element type, and is cast as needed.
     pub fn finish(&self, total: Expr) -> Expr {
         match self.body {
             Expr::Apply(Operator::Cast(to), operands) if operands[0] == *self.sum && *to == total.element() => total,
@@ -46,7 +54,8 @@ impl<'e> Factoring<'e> {
         }
     }
 
-    /// The total of the `partial` results for each `part`, in their own type.
+    /// Returns the reduction of `partial` over the index `part`. It is computed in the widened type, and cast back to
+    /// the type of `partial`.
     pub fn combination(reduction: Reduction, part: IndexVar, partial: Expr) -> Expr {
         let element = partial.element();
         Expr::reduce(reduction, &[part], partial.cast(element.widened())).cast(element)
@@ -54,8 +63,12 @@ impl<'e> Factoring<'e> {
 }
 
 impl Statement {
-    /// The statement with the reduction that its body is among its own loops, so that a loop over blocks of that can go
-    /// around the others. The result's memory then combines the partial result of each block.
+    /// Moves the loops of a body that is one reduction into the statement's schedule, so that they can be tiled and
+    /// placed around the other loops. Each block's partial result is then accumulated in the result's memory.
+    ///
+    /// Returns `None` if the body is not a reduction, or if the statement already accumulates with another kind of
+    /// reduction.
+    // RENAME factored_in_place -> factor_in_place
     pub fn factored_in_place(&self) -> Option<Statement> {
         let Factoring { reduction, loops, term, .. } = Factoring::at(&self.body, &self.body)?;
         let loops = [&self.loops, loops].concat();

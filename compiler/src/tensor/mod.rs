@@ -1,6 +1,53 @@
-//! The `tensor` dialect as expression trees, which is how the front end, the planner and the sparsifier think of it.
+//! The `tensor` dialect as expression trees in index notation. The front end builds these trees, the planner rewrites
+//! and schedules them, and the sparsifier turns them into loops. Trees suit that work better than the IR's lists of
+//! operations, because they are easy to match, copy and substitute into. [`Program::read`] and [`Program::write`]
+//! convert between the two forms, and lose nothing.
 //!
-//! A [`Program`] says exactly what its function does: [`Program::read`] and [`Program::write`] lose nothing.
+//! # Programs, steps and statements
+//!
+//! A [`Program`] is one kernel: its parameters, a list of steps that run in order, and its results. A [`Step`] is a
+//! [`Statement`], which defines a tensor, or a [`Check`], which fails the call if the integers of a gather are out of
+//! range.
+//!
+//! ```text
+//! y[i] = sum[j](a[i, j] * x[j])
+//! ```
+//!
+//! This statement has the result `y`, the index `i`, and an [`Expr`] as its body. Each [`Access`], such as `a[i, j]`,
+//! reads one element. Programs are in SSA form: one statement defines each tensor, and nothing changes the tensor
+//! afterwards. A statement also carries its *schedule*, a list of [`Loop`]s that affects only how it is computed.
+//!
+//! # Presence
+//!
+//! At each value of its indices, an expression is either *present* or *absent*. A read of a sparse tensor is present
+//! where the tensor stores an entry, even if that entry is zero. A read of a dense tensor is present wherever its
+//! subscripts are in range. The set of points at which an expression is present is its *pattern*, and an expression
+//! that is present everywhere is *full*.
+//!
+//! An absent value differs from a stored zero in two ways:
+//!
+//! - Loops skip absent values, and a sparse result has no entry for them.
+//! - An absent zero times anything is absent, even if the other factor is infinite or NaN. A stored zero is an ordinary
+//!   number, so its product with infinity is NaN.
+//!
+//! Presence is thus part of a program's meaning, and every rewrite has to keep it.
+//!
+//! # Fill values
+//!
+//! An absent value still stands for a number, the expression's *fill value*. For a tensor that is 0, unless its format
+//! says otherwise. For any other expression, it is worked out at compile time from the operands' fill values, together
+//! with the pattern. With sparse `a` and `b`, and a dense `x`:
+//!
+//! | Expression | Present | Fill value |
+//! |---|---|---|
+//! | `a[i] * b[i]` | Where both are | 0 |
+//! | `a[i] + b[i]` | Where either is | 0 |
+//! | `a[i] * x[i]` | Where `a` is | 0 |
+//! | `exp(a[i])` | Where `a` is | 1 |
+//! | `a[i] + x[i]` | Everywhere | None |
+//!
+//! [`Operator::rule`] holds these rules for one operation. [`Expr::fill`] and [`Expr::presence`] apply them to a whole
+//! tree.
 
 mod expr;
 mod factoring;
@@ -32,7 +79,7 @@ pub use self::statement::{Check, Program, Statement, Step, needed, needed_with};
 pub use self::subscript::{Access, Affine, Bindings, Constraint, Gather, Indexed, Subscript, Term};
 pub use self::two_of_four::TwoOfFour;
 
-/// The deepest expression. Every walk over one recurses, so this bounds the stack.
+/// The greatest depth of an expression tree. Every walk over a tree recurses, so this bounds the stack.
 pub const MAX_DEPTH: usize = 256;
 
 /// The most operations in one statement.
@@ -41,7 +88,7 @@ pub const MAX_NODES: usize = 2048;
 /// The most loops around one operation.
 pub const MAX_LOOPS: usize = 32;
 
-/// A shared record that is equal only to its own clones.
+/// A shared pointer that is compared and hashed by address, so that two variables with the same name stay distinct.
 #[derive(Debug)]
 pub struct Identity<T>(Rc<T>);
 
@@ -72,6 +119,7 @@ impl<T> std::ops::Deref for Identity<T> {
     }
 }
 
+/// An index variable, such as the `i` of `a[i, j]`. It ranges over `0..size`.
 pub type IndexVar = Identity<IndexVarData>;
 
 #[derive(Debug)]
@@ -81,17 +129,21 @@ pub struct IndexVarData {
     pub sum_facts: SumFacts,
 }
 
-/// What is known of the sum that goes over an index.
+/// What is known about the sum over an index. The facts live on the index, so they follow it when the planner moves the
+/// sum.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SumFacts {
-    /// Whether it may have so many terms that adding them one after another would lose digits.
+    /// Whether the sum may have so many terms that adding them one after another would lose accuracy. See
+    /// [`long_sums`].
     pub is_long: bool,
-    /// Whether a long sum has no other index, so that it is short wherever this one takes few values.
+    /// Whether this is the only index of a long sum. The sum is then short whenever the loop over this index is, as in
+    /// a short row of a sparse matrix.
     pub is_sole: bool,
-    /// Whether an equation leaves only one value of the index a term, so that the sum adds nothing.
+    /// Whether an equation is met by at most one value of the index. The sum then only selects a term, and does no
+    /// addition.
     pub is_single: bool,
-    /// Whether its sum was written apart from others that a plan may join it with. Each is short, but two in one total
-    /// need not be.
+    /// Whether the sum was written separately from other sums that the planner may merge it with. Each may be short
+    /// alone, but two that accumulate into one total count as a long sum.
     pub is_merged: bool,
 }
 
@@ -100,12 +152,15 @@ impl IndexVar {
         Identity(Rc::new(IndexVarData { name: name.into(), size, sum_facts: SumFacts::default() }))
     }
 
-    /// Another index with its name and size.
-    pub fn summed_as(&self, summing: SumFacts) -> IndexVar {
-        Identity(Rc::new(IndexVarData { name: self.name.clone(), size: self.size.clone(), sum_facts: summing }))
+    /// Returns a new, distinct index with the same name and size, and these `sum_facts`.
+    // RENAME summed_as -> with_sum_facts
+    pub fn summed_as(&self, sum_facts: SumFacts) -> IndexVar {
+        Identity(Rc::new(IndexVarData { name: self.name.clone(), size: self.size.clone(), sum_facts }))
     }
 
-    /// An index that nobody named takes the name of its dimension.
+    /// Returns a new index over a dimension of this `size`, named after it: `n` for `N`, and `i` if the size has no
+    /// name.
+    // RENAME over -> for_dimension
     pub fn over(size: &Dim) -> IndexVar {
         match size {
             Dim::Named(name) => IndexVar::new(&name.to_lowercase(), size.clone()),
@@ -114,6 +169,7 @@ impl IndexVar {
     }
 }
 
+/// A tensor in a [`Program`]: a parameter, or the result of a statement.
 pub type TensorVar = Identity<TensorVarData>;
 
 #[derive(Debug)]
@@ -128,6 +184,9 @@ impl TensorVar {
     }
 }
 
+/// One entry of a schedule, which lists them from the outermost inwards. Each index has one entry whose role is
+/// [`LoopRole::Visit`], the loop that binds it. Other entries for that index tile the loop, divide it among threads, or
+/// give it hints.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Loop {
     pub index: IndexVar,
@@ -135,12 +194,14 @@ pub struct Loop {
 }
 
 impl Loop {
+    /// Returns the default schedule: one plain loop for each of `indices`, in order.
     pub fn serial(indices: &[IndexVar]) -> Vec<Loop> {
         indices.iter().map(|index| Loop { index: index.clone(), role: LoopRole::SERIAL }).collect()
     }
 
-    /// The indices of `loops`, in the order in which they are visited.
+    /// Returns the indices that `loops` bind, outermost first.
     pub fn indices(loops: &[Loop]) -> Vec<IndexVar> {
-        loops.iter().filter(|each| matches!(each.role, LoopRole::Visit { .. })).map(|each| each.index.clone()).collect()
+        let visits = loops.iter().filter(|entry| matches!(entry.role, LoopRole::Visit { .. }));
+        visits.map(|entry| entry.index.clone()).collect()
     }
 }

@@ -1,47 +1,57 @@
-//! Where an expression has an entry.
+//! Works out where an expression is present, from where its operands are.
 //!
-//! Iteration sets, run-time flags, masks and density estimates all follow from the rules in `fill`, by
-//! [`Expr::presence`].
+//! Many analyses need this: the coordinates that a loop must visit, the run-time flag that says whether a value is
+//! there, a mask, an estimate of density. They differ only in how they describe a set of points. So each implements
+//! [`Presence`], and [`Expr::presence`] combines the descriptions by the rules in `fill.rs`:
+//!
+//! ```text
+//! (a[i] + b[i]) * c[i]        both(either(a, b), c)
+//! ```
 
 use smallvec::SmallVec;
 use sparsec_dialects::{CoordinateSet, Number, Reduction, Scalar};
 
 use super::{Access, Constraint, Expr, Fill, Indexed, Loop, Operator, Rule};
 
-/// Something that can describe where entries are.
+/// A description of the set of points at which something is present. It may be exact, a bound or an estimate.
 pub trait Presence: Clone {
     fn everywhere() -> Self;
+    /// The intersection of two sets.
     fn both(self, other: Self) -> Self;
+    /// The union of two sets.
     fn either(self, other: Self) -> Self;
 
-    /// Where a `Without` is present, given where it could be.
-    fn tested(self, test: Self) -> Self {
+    /// Where an [`Operator::Without`] is present. `self` is where it could be, going by its operand, and `test` is
+    /// where the value passes its test.
+    fn with_test(self, test: Self) -> Self {
         self.both(test)
     }
 
-    /// Where any term of a reduction over `loops` is present.
-    fn reduced(self, _loops: &[Loop]) -> Self {
+    /// Where a reduction over `loops` is present, given that `self` describes its term: wherever any of the terms is.
+    fn over_reduction(self, _loops: &[Loop]) -> Self {
         self
     }
 }
 
-/// What presence depends on in the end.
+/// A node whose presence does not follow from its operands' patterns. The caller of [`Expr::presence`] describes each.
 #[derive(Clone, Copy)]
 pub enum Leaf<'a> {
-    /// An access that is not full.
+    /// An access that may be absent: the tensor is sparse, or a subscript may be out of range.
     Access(&'a Access),
-    /// A `Within` or a `Without`, which is present where its condition holds.
+    /// An [`Expr::Within`] or an [`Operator::Without`], which is present where its condition holds.
     Test(&'a Expr),
 }
 
-/// A bound on the share of entries that are there, however the operands' patterns lie. A reduction leaves it as it is.
+/// An upper bound on density, the fraction of points that are present, which holds however the operands' patterns
+/// overlap. A reduction keeps the bound of its term, so the caller must allow for the number of terms.
 #[derive(Clone, Copy)]
 pub struct AtMost(pub f64);
 
 impl Rule {
+    /// Returns where the operation's result is present, given where each of its `operands` is.
     pub fn presence<P: Presence>(&self, operands: &[P]) -> P {
         let all_of = |&term: &u8| {
-            let members = operands.iter().enumerate().filter(|(number, _)| term >> number & 1 == 1);
+            let members = operands.iter().enumerate().filter(|(position, _)| term >> position & 1 == 1);
             members.map(|(_, operand)| operand.clone()).reduce(P::both).unwrap_or_else(P::everywhere)
         };
         self.terms.iter().map(all_of).reduce(P::either).expect("a rule has terms")
@@ -49,15 +59,17 @@ impl Rule {
 }
 
 impl Expr {
-    /// Combines what `leaf` says of each leaf.
+    /// Returns where the expression is present, given a function that says where each `leaf` is.
     pub fn presence<'a, P: Presence>(&'a self, leaf: &mut impl FnMut(Leaf<'a>) -> P) -> P {
         self.analyse(leaf).2
     }
 
+    /// Returns whether the expression may be absent, and if so its fill value.
     pub fn fill(&self) -> Fill {
         self.analyse(&mut |_| ()).1
     }
 
+    /// Returns the element type, the fill and the presence, all from one walk over the tree.
     fn analyse<'a, P: Presence>(&'a self, leaf: &mut impl FnMut(Leaf<'a>) -> P) -> (Scalar, Fill, P) {
         let (fill, presence) = match self {
             Expr::Read(access) if !access.is_full() => {
@@ -67,26 +79,32 @@ impl Expr {
             Expr::Literal(number, _) => (Fill::Constant(*number), P::everywhere()),
             Expr::Within(_) => (Fill::ZERO, leaf(Leaf::Test(self))),
             Expr::Apply(operator, operands) => {
-                let (mut last, mut fills, mut parts) = (Scalar::Bool, [Fill::Full; 3], SmallVec::<[P; 3]>::new());
+                let (mut last_element, mut fills, mut presences) =
+                    (Scalar::Bool, [Fill::Full; 3], SmallVec::<[P; 3]>::new());
                 for (operand, fill) in operands.iter().zip(&mut fills) {
-                    let part;
-                    (last, *fill, part) = operand.analyse(leaf);
-                    parts.push(part);
+                    let presence;
+                    (last_element, *fill, presence) = operand.analyse(leaf);
+                    presences.push(presence);
                 }
-                let rule = operator.rule(&fills[..operands.len()], last);
-                let presence = rule.presence(&parts);
-                let presence = if self.is_test() { presence.tested(leaf(Leaf::Test(self))) } else { presence };
-                return (operator.element(|| last), rule.fill, presence);
+                let rule = operator.rule(&fills[..operands.len()], last_element);
+                let presence = rule.presence(&presences);
+                let presence = if self.is_test() { presence.with_test(leaf(Leaf::Test(self))) } else { presence };
+                return (operator.element(|| last_element), rule.fill, presence);
             }
             Expr::Reduce(reduction, loops, body) => {
                 let (element, fill, presence) = body.analyse(leaf);
                 let fill = fill.reduced(*reduction, element);
-                return (element, fill, if fill.is_sparse() { presence.reduced(loops) } else { P::everywhere() });
+                return (
+                    element,
+                    fill,
+                    if fill.is_sparse() { presence.over_reduction(loops) } else { P::everywhere() },
+                );
             }
         };
         (self.element(), fill, presence)
     }
 
+    /// Whether this node is a [`Leaf::Test`].
     pub fn is_test(&self) -> bool {
         matches!(self, Expr::Within(_) | Expr::Apply(Operator::Without(_), _))
     }
@@ -96,30 +114,36 @@ impl Expr {
         !self.fill().is_sparse()
     }
 
-    /// The same values, absent only as `fill`. If it would stand for something else there, it is made full.
+    /// Returns an expression with the same values that either has the fill value `fill` or is full. An expression with
+    /// any other fill value is made full.
     pub fn absent_only_as(self, fill: Number) -> Expr {
         match self.fill() {
-            Fill::Absent(own) if own != fill => Expr::apply(Operator::Everywhere, [self]),
+            Fill::Absent(current) if current != fill => Expr::apply(Operator::Everywhere, [self]),
             _ => self,
         }
     }
 
-    /// The same values, never absent and not taken for a constant.
+    /// Returns an expression with the same values whose fill is [`Fill::Full`]. It is never absent, and the presence
+    /// rules do not treat it as a constant.
+    // RENAME made_full -> into_full
     pub fn made_full(self) -> Expr {
         if self.fill() == Fill::Full { self } else { Expr::apply(Operator::Everywhere, [self]) }
     }
 
-    /// Whether the expression is present exactly where `access` is, whatever the data, but for padding.
+    /// Whether the expression is present exactly where `access` is, whatever the data. The padding of the statement's
+    /// result is ignored.
     pub fn has_pattern_of(&self, access: &Access) -> bool {
+        // Set 0 stands for the pattern of `access`, and set 1 for any other pattern.
         let set = self.presence(&mut |leaf| match leaf {
-            Leaf::Access(own) if own == access => CoordinateSet::Stored(0),
+            Leaf::Access(leaf_access) if leaf_access == access => CoordinateSet::Stored(0),
             Leaf::Test(Expr::Within(Constraint { pads: true, .. })) => CoordinateSet::All,
             _ => CoordinateSet::Stored(1),
         });
         set.covers(&CoordinateSet::Stored(0)) && set.is_within(&CoordinateSet::Stored(0))
     }
 
-    /// Whether the expression is absent only in padding.
+    /// Whether the expression is present everywhere except in the padding of the statement's result. See
+    /// [`Constraint::pads`].
     pub fn is_full_but_for_padding(&self) -> bool {
         let set = self.presence(&mut |leaf| match leaf {
             Leaf::Test(Expr::Within(Constraint { pads: true, .. })) => CoordinateSet::All,
@@ -128,7 +152,8 @@ impl Expr {
         set == CoordinateSet::All
     }
 
-    /// The constraints that hold wherever the expression is present.
+    /// Returns the constraints that hold wherever the expression is present. Loops may skip the points that break one.
+    // RENAME required -> required_constraints
     pub fn required(&self) -> Vec<Constraint> {
         self.presence(&mut |leaf| match leaf {
             Leaf::Access(access) => access.constraints().collect(),
@@ -137,7 +162,8 @@ impl Expr {
         })
     }
 
-    /// An expression that is true where this one is present, and absent elsewhere. It reads values only to test them.
+    /// Returns a `bool` expression that is true where this one is present, and absent elsewhere. It reads stored values
+    /// only where an [`Operator::Without`] tests them.
     pub fn pattern(&self) -> Expr {
         let pattern = self.presence(&mut |leaf| match leaf {
             Leaf::Access(access) => Some(Expr::apply(Operator::Stored, [Expr::Read(access.clone())])),
@@ -148,6 +174,7 @@ impl Expr {
     }
 }
 
+/// Implements [`Presence`] for a type, from expressions for `everywhere`, `both` and `either`, and any further methods.
 macro_rules! presence {
     ($(#[$doc:meta])* $ty:ty, $everywhere:expr, |$a:ident, $b:ident| $both:expr, $either:expr $(, $more:item)*) => {
         $(#[$doc])*
@@ -168,32 +195,33 @@ macro_rules! presence {
     };
 }
 
+// No description, for callers that want only the fill value.
 presence!((), (), |_a, _b| (), ());
 presence!(
-    /// Whether every entry is there.
+    /// Whether every point is present.
     bool, true, |a, b| a && b, a || b
 );
 presence!(
-    /// The share of entries that are there, taking operands to be independent.
+    /// The expected density, assuming that the operands' patterns are independent.
     f64, 1.0, |a, b| a * b, a + b - a * b
 );
 presence!(AtMost, AtMost(1.0), |a, b| AtMost(a.0.min(b.0)), AtMost((a.0 + b.0).min(1.0)));
 presence!(CoordinateSet, CoordinateSet::All, |a, b| a.intersection(b), a.union(b));
 presence!(
-    /// What holds at every entry.
-    Vec<Constraint>, Vec::new(), |a, b| [a, b].concat(), a.into_iter().filter(|own| b.contains(own)).collect()
+    /// The constraints that hold at every present point.
+    Vec<Constraint>, Vec::new(), |a, b| [a, b].concat(), a.into_iter().filter(|constraint| b.contains(constraint)).collect()
 );
 presence!(
-    /// An expression with the same pattern; `None` is everywhere.
+    /// A `bool` expression with the same pattern. `None` means present everywhere.
     Option<Expr>,
     None,
     |a, b| a.into_iter().chain(b).reduce(|a, b| if a == b { a } else { Expr::apply(Operator::AND, [a, b]) }),
     a.zip(b).map(|(a, b)| if a == b { a } else { Expr::apply(Operator::OR, [a, b]) }),
-    /// The test holds its operand, whose pattern need not be repeated.
-    fn tested(self, test: Option<Expr>) -> Option<Expr> {
+    /// `test` contains the tested operand, so it already implies that operand's pattern.
+    fn with_test(self, test: Option<Expr>) -> Option<Expr> {
         test
     },
-    fn reduced(self, loops: &[Loop]) -> Option<Expr> {
+    fn over_reduction(self, loops: &[Loop]) -> Option<Expr> {
         self.map(|term| {
             let used: Vec<_> = Loop::indices(loops).into_iter().filter(|index| term.uses(index)).collect();
             Expr::reduce(Reduction::Any, &used, term)

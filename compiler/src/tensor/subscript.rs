@@ -1,30 +1,37 @@
-//! Where an access reads, and linear conditions on indices.
+//! Accesses to tensors, their subscripts, and affine constraints on indices.
+//!
+//! A subscript is an index (`a[i]`), a constant (`a[0]`), a gather (`a[ids[i]]`) or an affine form (`a[2 * i + 1]`).
+//! They are kept symbolic, so that the planner can tell which loop can iterate over which level, and can solve an
+//! equation for an index instead of looping over it.
 
 use sparsec_dialects::{Dim, GatherMode, Level, Part};
 
 use super::{IndexVar, TensorVar};
 
-/// What to put in place of each of some indices.
+/// A substitution: pairs of an index and the subscript that replaces it.
 pub type Bindings = [(IndexVar, Subscript)];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subscript {
     Index(IndexVar),
-    /// A coordinate that is in range.
+    /// A constant coordinate, which is known to be in range.
     Constant(u64),
     Gather(Box<Gather>),
-    /// The only kind that may be out of range.
+    /// The only kind of subscript that may be out of range. The access is absent there.
     Affine(Affine),
 }
 
-/// An element of a dense tensor of integers, as a coordinate of a dimension of this `size`.
+/// An element of a dense tensor of integers, used as a coordinate in a dimension of this `size`: the `ids[i]` of
+/// `a[ids[i]]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gather {
     pub access: Access,
     pub size: Dim,
+    /// What happens to an integer that is out of range.
     pub mode: GatherMode,
 }
 
+/// A variable of an [`Affine`] form.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Term {
     Index(IndexVar),
@@ -32,26 +39,28 @@ pub enum Term {
     Size(Dim),
 }
 
-/// `offset`, plus distinct terms times their weights, none of which is 0.
+/// An affine form: `offset` plus the sum of each term times its weight. The terms are distinct, and no weight is 0.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Affine {
     pub terms: Vec<(i64, Term)>,
     pub offset: i64,
 }
 
-/// `0 <= form < size`. With a size of 1 it is an equation.
+/// The condition `0 <= form < size`. With a size of 1 it is the equation `form == 0`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Constraint {
     pub form: Affine,
     pub size: Dim,
-    /// Whether it fails only in the padding of the statement's result.
+    /// Whether the constraint is false only in the padding of the statement's result: the positions of a stored block
+    /// or diagonal that lie outside the tensor's shape.
     pub pads: bool,
 }
 
+/// One element of a tensor, such as `a[i, j + 1]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Access {
     pub tensor: TensorVar,
-    /// One for each dimension.
+    /// A subscript for each dimension, in the order of the dimensions rather than the levels.
     pub subscripts: Vec<Subscript>,
 }
 
@@ -61,9 +70,10 @@ pub trait Indexed {
     fn any_index(&self, test: &mut dyn FnMut(&IndexVar) -> bool) -> bool;
 
     fn uses(&self, index: &IndexVar) -> bool {
-        self.any_index(&mut |own| own == index)
+        self.any_index(&mut |used| used == index)
     }
 
+    /// Whether every index that this depends on is in `bound`, so that it can be evaluated inside the loops over those.
     fn is_bound(&self, bound: &[IndexVar]) -> bool {
         !self.any_index(&mut |index| !bound.contains(index))
     }
@@ -106,7 +116,7 @@ impl Indexed for Affine {
     }
 }
 
-/// The indices come in the order of the levels.
+/// An access lists its indices in the order of the tensor's levels.
 impl Indexed for Access {
     fn any_index(&self, test: &mut dyn FnMut(&IndexVar) -> bool) -> bool {
         self.levels().any(|(_, subscript)| subscript.any_index(test))
@@ -114,8 +124,9 @@ impl Indexed for Access {
 }
 
 impl Subscript {
+    /// Whether the subscript is exactly `index`.
     pub fn is(&self, index: &IndexVar) -> bool {
-        matches!(self, Subscript::Index(own) if own == index)
+        matches!(self, Subscript::Index(subscript_index) if subscript_index == index)
     }
 
     pub fn to_affine(&self) -> Affine {
@@ -130,7 +141,7 @@ impl Subscript {
     fn substitute(&self, bindings: &Bindings) -> Subscript {
         match self {
             Subscript::Index(index) => {
-                bindings.iter().find(|(old, _)| old == index).map_or(self, |(_, new)| new).clone()
+                bindings.iter().find(|(bound, _)| bound == index).map_or(self, |(_, replacement)| replacement).clone()
             }
             Subscript::Constant(_) => self.clone(),
             Subscript::Gather(gather) => Subscript::Gather(gather.substitute(bindings)),
@@ -146,7 +157,7 @@ impl Gather {
 }
 
 impl Term {
-    /// The size that bounds it.
+    /// Returns the size that an index or a gather ranges over, or the size that a [`Term::Size`] names.
     pub fn size(&self) -> &Dim {
         match self {
             Term::Index(index) => &index.size,
@@ -173,25 +184,27 @@ impl Affine {
         Affine { terms: Vec::new(), offset }
     }
 
-    /// `self + weight * other`. What saturates here is far past the limit that a call checks.
+    /// Returns `self + weight * other`. The arithmetic saturates, which is safe because a call rejects subscripts far
+    /// smaller than any saturated value.
     pub fn plus(mut self, weight: i64, other: &Affine) -> Affine {
         self.offset = self.offset.saturating_add(weight.saturating_mul(other.offset));
-        for (own, term) in &other.terms {
+        for (other_weight, term) in &other.terms {
             match self.terms.iter_mut().find(|(_, known)| known == term) {
-                Some((known, _)) => *known = known.saturating_add(weight.saturating_mul(*own)),
-                None => self.terms.push((weight.saturating_mul(*own), term.clone())),
+                Some((total, _)) => *total = total.saturating_add(weight.saturating_mul(*other_weight)),
+                None => self.terms.push((weight.saturating_mul(*other_weight), term.clone())),
             }
         }
         self.terms.retain(|(weight, _)| *weight != 0);
         self
     }
 
-    /// Whether no weight or offset is past 2^60.
+    /// Whether the offset and every weight are at most 2^60 in magnitude.
+    // RENAME is_modest -> has_bounded_coefficients
     pub fn is_modest(&self) -> bool {
         self.terms.iter().map(|(weight, _)| weight).chain([&self.offset]).all(|number| number.unsigned_abs() <= 1 << 60)
     }
 
-    /// The weight of `index`, if it is a term and no gather uses it.
+    /// Returns the weight of `index`, or `None` if `index` is not a term or also appears inside a gather.
     pub fn weight(&self, index: &IndexVar) -> Option<i64> {
         let mut users = self.terms.iter().filter(|(_, term)| term.uses(index));
         match (users.next(), users.next()) {
@@ -206,12 +219,12 @@ impl Affine {
 
     pub fn substitute(&self, bindings: &Bindings) -> Affine {
         self.terms.iter().fold(Affine::constant(self.offset), |form, (weight, term)| {
-            let new = match term {
+            let replacement = match term {
                 Term::Index(index) => Subscript::Index(index.clone()).substitute(bindings).to_affine(),
                 Term::Gather(gather) => Term::Gather(gather.substitute(bindings)).into(),
                 Term::Size(_) => term.clone().into(),
             };
-            form.plus(*weight, &new)
+            form.plus(*weight, &replacement)
         })
     }
 }
@@ -225,7 +238,7 @@ impl Constraint {
         self.size == Dim::Fixed(1)
     }
 
-    /// The terms, other than `index`, that loops over `bound` leave open.
+    /// Returns the terms that do not use `index` and whose values are still unknown inside the loops over `bound`.
     pub fn open_terms<'a>(
         &'a self,
         index: &'a IndexVar,
@@ -234,7 +247,11 @@ impl Constraint {
         self.form.terms.iter().filter(|(_, term)| !term.is_bound(bound) && !term.uses(index))
     }
 
-    /// Whether at most one value of `index` can meet it, inside loops over `bound`.
+    /// Whether at most one value of `index` can meet the constraint, once the indices in `bound` have values. The index
+    /// can then be solved for, and needs no loop.
+    ///
+    /// That holds for an equation whose unknown terms together vary by less than the weight of `index`. For example,
+    /// `i == 4 * b + r` with `r < 4` determines `b` from `i`.
     pub fn determines(&self, index: &IndexVar, bound: &[IndexVar]) -> bool {
         let Some(weight) = self.form.weight(index).filter(|_| self.is_equation()) else { return false };
         let spread = |(weight, term): &(i64, Term)| match term {
@@ -262,7 +279,8 @@ impl Access {
         self.tensor.ty.encoding.levels().iter().map(|level| (level, &self.subscripts[level.dimension]))
     }
 
-    /// The size of the blocks in which the tensor stores `index`, if it does.
+    /// Returns the block size, if the tensor stores the dimension that `index` subscripts in blocks.
+    // RENAME block -> block_size
     pub fn block(&self, index: &IndexVar) -> Option<u32> {
         self.levels().find_map(|(level, subscript)| match level.part {
             Part::Quotient(size) if subscript.is(index) => Some(size),
@@ -270,14 +288,15 @@ impl Access {
         })
     }
 
-    /// Whether a sparse level holds `index`, so that a loop over it can step through that level.
+    /// Whether `index` is the subscript of a sparse level, so that a loop over it can iterate over that level's stored
+    /// coordinates.
     pub fn steps_through(&self, index: &IndexVar) -> bool {
         self.levels().any(|(level, subscript)| !level.is_full() && subscript.is(index))
     }
 
     /// Whether each subscript is an index, and no two are the same.
     pub fn has_distinct_indices(&self) -> bool {
-        self.subscripts.iter().all(|own| matches!(own, Subscript::Index(_)))
+        self.subscripts.iter().all(|subscript| matches!(subscript, Subscript::Index(_)))
             && self.indices().len() == self.subscripts.len()
     }
 
@@ -285,31 +304,34 @@ impl Access {
         self.tensor.ty.encoding.is_dense()
     }
 
-    /// Whether the access has an entry wherever its indices are.
+    /// Whether the access is present for every value of its indices: the tensor is dense, and no subscript can be out
+    /// of range.
     pub fn is_full(&self) -> bool {
         self.is_dense() && !self.subscripts.iter().any(|subscript| matches!(subscript, Subscript::Affine(_)))
     }
 
-    /// What keeps the subscript of `dimension` in range, if it needs anything.
+    /// Returns the condition that the subscript of `dimension` is in range, or `None` if it always is.
     pub fn constraint(&self, dimension: usize) -> Option<Constraint> {
         let Subscript::Affine(form) = &self.subscripts[dimension] else { return None };
         Some(Constraint { form: form.clone(), size: self.tensor.ty.shape[dimension].clone(), pads: false })
     }
 
+    /// Returns the conditions under which all the subscripts are in range.
     pub fn constraints(&self) -> impl Iterator<Item = Constraint> {
         (0..self.subscripts.len()).filter_map(|dimension| self.constraint(dimension))
     }
 
-    /// The gathers directly in its subscripts.
+    /// Returns the gathers in the subscripts, without those nested in other gathers.
     pub fn gathers(&self) -> impl Iterator<Item = &Gather> {
         self.subscripts.iter().flat_map(|subscript| {
-            let own = if let Subscript::Gather(gather) = subscript { Some(&**gather) } else { None };
+            let direct = if let Subscript::Gather(gather) = subscript { Some(&**gather) } else { None };
             let form = if let Subscript::Affine(form) = subscript { Some(form) } else { None };
-            own.into_iter().chain(form.into_iter().flat_map(Affine::gathers))
+            direct.into_iter().chain(form.into_iter().flat_map(Affine::gathers))
         })
     }
 
-    /// Calls `visit` on it and on each access in its subscripts, with how deep that lies.
+    /// Calls `visit` on this access with `depth`, and then on the access of each gather in it, with one more for each
+    /// level of nesting.
     pub fn walk<'a>(&'a self, depth: usize, visit: &mut dyn FnMut(&'a Access, usize)) {
         visit(self, depth);
         self.gathers().for_each(|gather| gather.access.walk(depth + 1, visit));

@@ -1,4 +1,7 @@
-//! The sum that a GPU's sparse tensor cores do.
+//! Recognises the product that a GPU's sparse tensor cores compute: a 2:4 matrix, which stores two of every four
+//! consecutive elements in a row, times a dense matrix.
+//!
+//! The planner and the lowering both use this match, so they agree on which sums can run there.
 
 use sparsec_runtime::gpu::fragments;
 
@@ -14,10 +17,11 @@ pub struct TwoOfFour<'e> {
 }
 
 impl<'e> TwoOfFour<'e> {
-    /// The sum of `term` over `loops` as one, if it is.
+    /// Matches the sum of `term` over `loops`. Returns `None` if it has another form, or types or formats that the
+    /// tensor cores do not take.
     pub fn of(loops: &[Loop], term: &'e Expr) -> Option<TwoOfFour<'e>> {
         let Expr::Apply(Operator::MUL, factors) = term else { return None };
-        let widened = |factor: &'e Expr| match factor {
+        let widened_access = |factor: &'e Expr| match factor {
             Expr::Apply(Operator::Cast(to), operands)
                 if let Expr::Read(access) = &operands[0]
                     && *to == operands[0].element().widened() =>
@@ -26,21 +30,24 @@ impl<'e> TwoOfFour<'e> {
             }
             _ => None,
         };
-        let (first, second) = (widened(&factors[0])?, widened(&factors[1])?);
+        let (first, second) = (widened_access(&factors[0])?, widened_access(&factors[1])?);
         let (left, right) = if second.is_dense() { (first, second) } else { (second, first) };
-        let ([Subscript::Index(rows), Subscript::Index(depth)], [Subscript::Index(one), Subscript::Index(other)]) =
-            (&left.subscripts[..], &right.subscripts[..])
+        let (
+            [Subscript::Index(rows), Subscript::Index(depth)],
+            [Subscript::Index(right_row), Subscript::Index(right_column)],
+        ) = (&left.subscripts[..], &right.subscripts[..])
         else {
             return None;
         };
-        let columns = if one == depth { other } else { Some(one).filter(|_| other == depth)? };
+        let columns =
+            if right_row == depth { right_column } else { Some(right_row).filter(|_| right_column == depth)? };
         let (sparse, dense) = (&left.tensor.ty, &right.tensor.ty);
-        let suits = fragments::suit(sparse.element, &sparse.encoding)
+        let has_supported_types = fragments::suit(sparse.element, &sparse.encoding)
             && dense.element == sparse.element
             && right.is_dense()
             && dense.encoding.is_plain();
         let are_distinct = rows != depth && columns != depth && rows != columns;
-        (suits && are_distinct && Loop::indices(loops) == [depth.clone()]).then_some(TwoOfFour {
+        (has_supported_types && are_distinct && Loop::indices(loops) == [depth.clone()]).then_some(TwoOfFour {
             left,
             right,
             rows,

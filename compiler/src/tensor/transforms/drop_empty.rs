@@ -1,4 +1,11 @@
-//! Removes what ranges over a dimension of size 0, so that no plan has to agree with another about an empty range.
+//! The pass `drop-empty`: replaces each computation over a dimension of size 0 with a constant.
+//!
+//! ```text
+//! top[i] = max[j](a[i, j])     with a: f32[M, 0]       top[i] = -inf
+//! ```
+//!
+//! Different plans could give an empty reduction different patterns. Settling the case here, before planning, means
+//! that they never have to agree on it.
 
 use sparsec_dialects::{Diagnostic, Dim, Function};
 
@@ -17,8 +24,8 @@ fn is_empty(indices: &[IndexVar]) -> bool {
     indices.iter().any(|index| index.size == Dim::Fixed(0))
 }
 
-/// An empty reduction is its identity, on the pattern of what does not depend on its indices. So `s * (a @ b)` has the
-/// pattern of `s` whatever the inner size.
+/// Replaces each empty reduction with its identity. The identity keeps the pattern of the factors that do not depend on
+/// the reduced indices, so `s * (a @ b)` has the pattern of `s` even if the inner size is 0.
 fn simplify(expr: &Expr) -> Expr {
     let Expr::Reduce(reduction, loops, body) = expr else { return expr.map_children(simplify) };
     if !is_empty(&Loop::indices(loops)) {

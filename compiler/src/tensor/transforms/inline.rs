@@ -5,15 +5,15 @@
 //! y[i, j] = s[i, j] * t[i, j]                   y[i, j] = s[i, j] * sum[k](a[i, k] * b[k, j])
 //! ```
 //!
-//! The product is then computed only where `s` has an entry. This module says when inlining keeps a program's meaning, and
-//! does the substitution. Whether it pays is for its two callers to judge. The planner weighs each `let` by its estimates, in
-//! `planner/search/statements/temporary.rs`. The accelerators' partitioner takes [`single_use_lets`].
+//! The product is then computed only where `s` has an entry. This module says when inlining keeps a program's meaning,
+//! and does the substitution. Its two callers decide whether inlining pays. The planner compares estimated costs for
+//! each `let`, in `planner/search/statements/temporary.rs`. The accelerators' partitioner calls [`single_use_lets`].
 
 use sparsec_dialects::Number;
 
 use crate::tensor::{
-    Access, Expr, Fill, IndexVar, Indexed, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Program, Statement, Step,
-    Subscript, TensorVar,
+    Access, Expr, Fill, IndexVar, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Program, Statement, Step, Subscript,
+    TensorVar,
 };
 
 /// The value of a `let` as a function of its indices.
@@ -33,8 +33,8 @@ impl LetDefinition {
 
     /// Whether [`LetDefinition::at`] can replace `access`.
     ///
-    /// A subscript such as `i + 1` may be out of range, where the read is absent. The definition is then evaluated out of range
-    /// too, under a test, which is safe only if it reads nothing but dense tensors at plain subscripts.
+    /// A subscript such as `i + 1` may be out of range, where the read is absent. The definition is then evaluated out
+    /// of range too, under a test, which is safe only if it reads nothing but dense tensors at plain subscripts.
     pub fn can_replace(&self, access: &Access) -> bool {
         let element = self.value.element();
         access.constraints().next().is_none()
@@ -57,10 +57,12 @@ impl LetDefinition {
     }
 }
 
-/// Whether `statement` makes a temporary that may be inlined, or stored in another format, without the `later` steps noticing.
+/// Whether `statement` defines a temporary that may be inlined, or stored in another format, without changing what the
+/// `later` steps compute.
 ///
-/// It must not be a result of the kernel, nor the integers of a gather. Its declared format must store just the entries that its
-/// expression has, since one that adds entries or changes the fill value is part of the program's meaning.
+/// The temporary must not be a result of the kernel, nor supply the integers of a gather. Its declared format must
+/// store exactly the entries that its expression has, since a format that adds entries or changes the fill value is
+/// part of the program's meaning.
 pub fn is_inlinable(program: &Program, statement: &Statement, later: &[Step]) -> bool {
     let ty = &statement.result.ty;
     let ends_sparse = ty.encoding.levels().last().is_some_and(|level| !level.is_full());
@@ -93,7 +95,8 @@ pub fn single_use_lets(mut program: Program) -> Program {
     program
 }
 
-/// If the step at `position` is a `let` that can move into its only user, that user's position and its new form.
+/// If the step at `position` is a `let` that can be inlined into its only user, returns the user's position and the
+/// rewritten user.
 fn inline_into_only_user(program: &Program, position: usize) -> Option<(usize, Statement)> {
     let later = &program.steps[position + 1..];
     let definition =

@@ -1,4 +1,5 @@
-//! Rewrites of a whole program of the `tensor` stage, which change what is computed and leave its loops to the planner.
+//! Rewrites of a whole program in the `tensor` dialect. They change which tensors and expressions are computed, and
+//! leave the choice of schedules to the planner.
 
 pub mod drop_empty;
 pub mod inline;
