@@ -1,11 +1,10 @@
 //! Tensors from data as other programs hold it, and the arrays that they give back.
 
-mod common;
-
 use std::borrow::Cow;
 
-use common::assert_fails;
 use sparsec::{Complex, Element, ErrorKind, Level, Number, Result, Tensor, bf16};
+
+use crate::errors::assert_fails;
 
 fn dense(tensor: Result<Tensor>) -> Vec<i32> {
     tensor.unwrap().to_format("dense").unwrap().values().unwrap().to_vec()

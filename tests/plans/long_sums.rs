@@ -3,13 +3,13 @@
 //! Every term is 0.1, whose roundings all go one way: added one after another, 10,000 of them are off by 800 units in the
 //! last place.
 
-mod support;
-
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::Guidance;
 use sparsec_compiler::{Combination, CompileSettings, Kernel, Parameter};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Tensor};
+
+use crate::support;
 
 /// The error that is allowed, in units of the type's epsilon.
 const TOLERANCE: f64 = 8.0;

@@ -1,13 +1,13 @@
 //! The kernels in `examples/mlir`, which are written as MLIR's users write them, against upstream's execution.
 
-mod support;
-
 use std::fs;
 
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::{CompileSettings, Error, Kernel, Parameter};
 use sparsec_dialects::Scalar;
 use sparsec_runtime::{Entries, Tensor, random};
+
+use crate::support;
 
 /// A multiple of every block's side.
 const OPEN_SIZE: u64 = 24;

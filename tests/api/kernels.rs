@@ -1,13 +1,12 @@
 //! The public Rust API, as a program uses it.
 
-mod common;
-
-use common::assert_fails;
 use sparsec::{Element, ErrorKind, Expr, Kernel, KernelBuilder, Options, Output, TakeMode, Target, Tensor};
 
-const SPMM: &str = include_str!("../examples/spmm.sparse");
-const SDDMM: &str = include_str!("../examples/sddmm.sparse");
-const GATHER: &str = include_str!("../examples/gather.sparse");
+use crate::errors::assert_fails;
+
+const SPMM: &str = include_str!("../../examples/spmm.sparse");
+const SDDMM: &str = include_str!("../../examples/sddmm.sparse");
+const GATHER: &str = include_str!("../../examples/gather.sparse");
 
 /// Twice the identity.
 fn doubler(size: usize) -> Tensor<'static> {
@@ -231,7 +230,7 @@ fn names_and_types_in_the_builder_never_become_code() {
 
 #[test]
 fn an_operand_gives_the_same_wherever_it_lies() -> sparsec::Result<()> {
-    let kernel = Kernel::compile_with(include_str!("../examples/spmm.sparse"), &Options::new().threads(1))?;
+    let kernel = Kernel::compile_with(include_str!("../../examples/spmm.sparse"), &Options::new().threads(1))?;
     let a = Tensor::from_entries(&[4096, 256], "csr", (0..1 << 15).map(|at| ([at / 8, at * 37 % 256], 1f32)))?;
     let room = Vec::from_iter((0..256 * 32 + 16).map(|at| at as f32));
     for shift in 0..16 {

@@ -1,11 +1,10 @@
 //! N:M metadata, and products with it.
 
-mod common;
-
 use std::process::Command;
 
-use common::assert_fails;
 use sparsec::{DimensionNumbers, Element, ErrorKind, Options, Side, Target, Tensor, nm_pack, nm_spmm, nm_spmm_with};
+
+use crate::errors::assert_fails;
 
 const PAIRS: [[usize; 2]; 6] = [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]];
 

@@ -1,13 +1,12 @@
 //! `static` operands, and when code is made again.
 
-mod common;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use common::assert_fails;
 use sparsec::{ErrorKind, Kernel, Options, Output, Tensor};
 use sparsec_dialects::{Encoding, Scalar};
+
+use crate::errors::assert_fails;
 
 const SIZE: usize = 8192;
 
@@ -140,7 +139,7 @@ fn a_new_pattern_of_about_the_same_density_is_not_planned_again() {
         observer: Some(Arc::new(move |pass, _, _| _ = counter.fetch_add((pass == "plan").into(), Relaxed))),
         ..Default::default()
     };
-    let kernel = sparsec_compiler::Kernel::compile(include_str!("../examples/spmm.sparse"), &settings).unwrap();
+    let kernel = sparsec_compiler::Kernel::compile(include_str!("../../examples/spmm.sparse"), &settings).unwrap();
     let random = |format, shape: [usize; 2], density, seed| {
         sparsec_runtime::random(&shape, Scalar::F32, &Encoding::built_in(format, 2).unwrap(), density, 0, seed).unwrap()
     };

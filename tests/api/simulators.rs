@@ -1,14 +1,13 @@
 //! The simulators through the Rust API: values against the CPU's, and what the cycles must respond to.
 
-mod common;
-
-use common::assert_fails;
 use sparsec::{ErrorKind, Kernel, Options, Output, Profile, Target, Tensor, f16};
 use sparsec_accelerators::simulator::{Accelerator, MachineDescription};
 use sparsec_accelerators::{TileProgram, partition};
 use sparsec_compiler::CompileSettings;
 use sparsec_compiler::backend::Backend;
 use sparsec_dialects::{Encoding, Scalar};
+
+use crate::errors::assert_fails;
 
 const GATHER: &str = "kernel k(table: f32[V, E], ids: i32[N]) -> (rows: f32[N, E]) { rows = take(table, ids) }";
 

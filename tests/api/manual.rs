@@ -13,7 +13,7 @@ fn numbers(array: &Value) -> Vec<f64> {
 
 #[test]
 fn each_example_gives_what_it_says() {
-    let examples: Vec<&str> = include_str!("../docs/language.md").split("```sparse").skip(1).collect();
+    let examples: Vec<&str> = include_str!("../../docs/language.md").split("```sparse").skip(1).collect();
     assert!(!examples.is_empty());
     for source in examples.iter().map(|rest| rest.split_once("```").unwrap().0) {
         let [given, gives] = ["// given", "// gives"].map(|marker| {
@@ -36,7 +36,7 @@ fn each_example_gives_what_it_says() {
 
 #[test]
 fn the_tile_program_in_the_manual_runs() {
-    let page = include_str!("../docs/tiles.md");
+    let page = include_str!("../../docs/tiles.md");
     let text = page.split("```sir\n").nth(1).and_then(|rest| rest.split("```").next()).expect("the page has a program");
     let program = sparsec_accelerators::TileProgram::parse(text).unwrap();
     let (kind, name, changes) = program.machine().unwrap();

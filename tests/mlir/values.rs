@@ -1,8 +1,8 @@
 //! MLIR functions whose meaning is easy to get wrong, with their values, on our own code and on upstream's.
 
-mod support;
-
 use sparsec::{Kernel, Options, Target, Tensor};
+
+use crate::support;
 
 const ENCODINGS: &str = "
     #sv = #sparse_tensor.encoding<{ map = (i) -> (i : compressed) }>

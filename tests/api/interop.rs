@@ -1,13 +1,12 @@
 //! Conversions to and from sprs, faer and ndarray.
 
-mod common;
-
-use common::assert_fails;
 use faer::sparse::{SparseColMat, SparseColMatRef, SparseRowMatRef, SymbolicSparseColMatRef};
 use faer::{Mat, MatRef};
 use ndarray::{Array2, ArrayView1, ArrayView2, array, s};
 use sparsec::{ErrorKind, Result, Tensor};
 use sprs::{CsMat, CsMatView, CsMatViewI};
+
+use crate::errors::assert_fails;
 
 const DENSE: [f64; 6] = [0.0, 1.0, 0.0, 2.0, 0.0, 3.0];
 

@@ -1,8 +1,8 @@
 //! What is finite as it is written stays so, whatever order of multiplication the planner prefers.
 
-mod support;
-
 use sparsec::{Kernel, Options, Output, Target, Tensor};
+
+use crate::support;
 
 /// A kernel whose operands each hold one value throughout, and what each element of its result then is.
 struct Case {

@@ -1,12 +1,11 @@
 //! The Flexagon simulator through the Rust API: its products against the CPU's, its cycles, and its cache.
 
-mod common;
-
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use common::assert_fails;
 use sparsec::{Element, ErrorKind, Kernel, Options, Profile, Target, Tensor};
+
+use crate::errors::assert_fails;
 
 const DATAFLOWS: [&str; 3] = ["inner", "outer", "gustavson"];
 const PRODUCT: &str = "kernel k(a: f32[M, K] csr, b: f32[K, N] csr) -> (c: f32[M, N] csr) { c = a @ b }";

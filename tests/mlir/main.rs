@@ -1,0 +1,8 @@
+//! Compares sparsec with MLIR's own sparsifier, which these tests call "upstream". They need `sparsec-mlir`.
+//!
+//! The `.mlir` and `.sparse` files in this folder are file tests, which `tests/filetests` runs.
+
+mod examples;
+#[path = "../support/mod.rs"]
+mod support;
+mod values;

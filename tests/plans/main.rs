@@ -1,0 +1,7 @@
+//! Checks that the planner's choices never spoil a result: not its values, its accuracy, or its freedom from overflow.
+
+mod long_sums;
+mod regrouping;
+mod schedules;
+#[path = "../support/mod.rs"]
+mod support;
