@@ -1,4 +1,7 @@
-//! What is refused for want of memory. The budget is the whole process's, so only one test here may set it.
+//! Checks which calls are refused because their result would pass the memory budget.
+//!
+//! The budget applies to the whole process, so these tests have a program of their own, and only one of them may set
+//! it.
 
 use std::process::Command;
 
@@ -41,7 +44,7 @@ fn a_result_is_refused_just_where_it_is_known_not_to_fit() {
         assert!(error.to_string().contains("`y` of shape [1000000, 1000000] has at least"), "{body}: {error}");
     }
 
-    // Stored in full, each of these would take 1.2 GB.
+    // These results have few entries. If every element were stored, each would take 1.2 GB.
     let fitting = [
         ("csr", "y = exp(a) - 1", 2),
         ("ones", "y = exp(a)", 2),
@@ -56,10 +59,10 @@ fn a_result_is_refused_just_where_it_is_known_not_to_fit() {
         assert_eq!(call(format, body, 10_000, 2.0).unwrap().nnz(), entries, "{body}");
     }
 
-    // Arrays that are each too small to be checked count together.
+    // An array this small is not checked against the budget by itself, but many of them must still count together.
     let ones = Kernel::compile("kernel k() -> (y: f64[1000000]) { y[i] = 1 }").unwrap();
-    let held = Vec::from_iter((0..100).map_while(|_| ones.call(&[]).ok()));
-    assert!((10..60).contains(&held.len()), "{} arrays of 8 MB", held.len());
+    let results = Vec::from_iter((0..100).map_while(|_| ones.call(&[]).ok()));
+    assert!((10..60).contains(&results.len()), "{} arrays of 8 MB", results.len());
 }
 
 #[test]
@@ -74,7 +77,7 @@ fn a_limit_of_the_shell_is_a_budget() {
             format!("ulimit {limit}; exec \"$0\" run k.sparse a=random:0.0001 --dim M=15000,N=15000 --threads 1");
         let mut shell = Command::new("sh");
         let output = shell.args(["-c", &script, env!("CARGO_BIN_EXE_sparsec")]).current_dir(&folder).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(1) && said.contains("has at least"), "{limit}: {said}");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && stderr.contains("has at least"), "{limit}: {stderr}");
     }
 }

@@ -1,4 +1,7 @@
-//! Stopping long calls. Each of these would run for hours, so a failure is a test that never ends.
+//! Checks that long calls can be stopped. Most of these calls would run for hours, so a failure is a test that never
+//! ends.
+//!
+//! The calls keep the process's thread pool busy, so these tests have a program of their own.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,7 +13,7 @@ fn ones(size: usize) -> Tensor<'static> {
     Tensor::dense(&[size], vec![1.0; size]).unwrap()
 }
 
-/// A graph whose vertex 0 is next to all, so that it has `size` squared paths of two edges.
+/// A graph in which vertex 0 is adjacent to every vertex, so that it has about `size` squared paths of two edges.
 fn star(size: usize) -> Tensor<'static> {
     let edges = (0..size).flat_map(|other| [([0, other], 1.0), ([other, 0], 1.0)]).skip(1);
     Tensor::from_entries(&[size, size], "csr", edges).unwrap()
@@ -51,7 +54,8 @@ fn every_kind_of_long_call_stops_and_the_kernel_still_works() {
 #[test]
 fn a_call_goes_on_until_its_own_hook_or_an_outer_one_says_to_stop() {
     let (kernel, x) = (Kernel::compile(PAIRS).unwrap(), ones(1 << 20));
-    // The thread that ticks is replaced once a second.
+    // The timer thread that prompts the hook is replaced once a second. Fifteen calls of the hook outlast one such
+    // thread.
     let (mut asked, times) = (0, 15);
     let should_stop = || {
         asked += 1;
@@ -75,7 +79,8 @@ fn another_threads_call_is_left_alone() {
 
 #[test]
 fn a_loop_in_strips_takes_each_step_once() {
-    // The vectors of `t` stay in registers across the polls.
+    // A long loop is cut into strips, with a poll for interrupts between them. The vector of `t` is held in a register
+    // across those polls.
     let source = "kernel k(x: i64[N], t: f32) -> (y: i64, z: f32[N]) {
         y = sum[i, j](max(x[i], x[j]))
         z[i] = max[j](min(t * f32(x[j]), f32(x[i])) + t)
@@ -85,7 +90,9 @@ fn a_loop_in_strips_takes_each_step_once() {
     for target in [Target::Cpu, Target::Cranelift] {
         let kernel = Kernel::compile_with(source, &Options::new().target(target)).unwrap();
         let results = interruptible(|| false, || kernel.call_all(&[&x, &Tensor::scalar(2f32)])).unwrap();
-        assert!((2..).map(|k| k as f32).zip(results[1].values::<f32>().unwrap()).all(|(wanted, &own)| own == wanted));
+        assert!(
+            (2..).map(|k| k as f32).zip(results[1].values::<f32>().unwrap()).all(|(wanted, &found)| found == wanted)
+        );
         assert_eq!(results[0].values::<i64>().unwrap(), [(0..size).map(|k| k * (2 * k + 1)).sum::<i64>()]);
     }
 }

@@ -1,5 +1,6 @@
-//! No kernel densifies, and little memory outlives a call.
-//! This counts the whole process's allocations, so it must be the only test here.
+//! Checks that no kernel makes a sparse operand dense, and that little memory outlives a call.
+//!
+//! The test counts the whole process's allocations, so it must be the only one in this program.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -41,18 +42,18 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 const SIZE: usize = 1_000_000;
-const IN_A_ROW: usize = 5;
+const ENTRIES_PER_ROW: usize = 5;
 
-/// Each fifth of a row has one entry, at a place that `salt` scrambles.
+/// A CSR matrix with one entry in each fifth of every row, at a pseudo-random column that depends on `salt`.
 fn matrix(salt: usize) -> Tensor<'static> {
-    let positions: Vec<u32> = (0..=SIZE).map(|row| (row * IN_A_ROW) as u32).collect();
-    let band = SIZE / IN_A_ROW;
-    let column = |entry: usize| (entry % IN_A_ROW * band + (entry.wrapping_mul(salt) >> 7) % band) as u32;
-    let columns: Vec<u32> = (0..SIZE * IN_A_ROW).map(column).collect();
-    Tensor::csr([SIZE, SIZE], positions, columns, vec![1f32; SIZE * IN_A_ROW]).unwrap()
+    let positions: Vec<u32> = (0..=SIZE).map(|row| (row * ENTRIES_PER_ROW) as u32).collect();
+    let band = SIZE / ENTRIES_PER_ROW;
+    let column = |entry: usize| (entry % ENTRIES_PER_ROW * band + (entry.wrapping_mul(salt) >> 7) % band) as u32;
+    let columns: Vec<u32> = (0..SIZE * ENTRIES_PER_ROW).map(column).collect();
+    Tensor::csr([SIZE, SIZE], positions, columns, vec![1f32; SIZE * ENTRIES_PER_ROW]).unwrap()
 }
 
-/// With the narrowest positions that hold it, whichever it has.
+/// The bytes that a dense or CSR `f32` tensor needs. This assumes 32-bit indices, even if the tensor has wider ones.
 fn bytes(tensor: &Tensor) -> usize {
     if tensor.format() == "dense" { 4 * tensor.nnz() } else { 8 * tensor.nnz() + 4 * SIZE }
 }
@@ -61,21 +62,21 @@ fn bytes(tensor: &Tensor) -> usize {
 fn a_call_takes_at_most_three_times_its_inputs_and_outputs() {
     let (a, b) = (matrix(2_654_435_761), matrix(40_503_123_457));
     let x = Tensor::dense(&[SIZE, 4], vec![1f32; 4 * SIZE]).unwrap();
-    let entries = (SIZE * IN_A_ROW) as f64;
+    let entries = (SIZE * ENTRIES_PER_ROW) as f64;
     let softmax = "let top[i] = max[j](where(stored(a[i, j]), a[i, j], -inf))
         let e[i, j] = where(stored(a[i, j]), exp(a[i, j] - top[i]), 0)
         y[i, j] = e[i, j] / sum[k](e[i, k])";
     let cases = [
         (", b: f32[N, N] csr", "y = a + b", &[&a, &b][..], 2.0 * entries),
         ("", "y = a.T", &[&a], entries),
-        (", b: f32[N, N] csr", "y = a @ b", &[&a, &b], entries * IN_A_ROW as f64),
+        (", b: f32[N, N] csr", "y = a @ b", &[&a, &b], entries * ENTRIES_PER_ROW as f64),
         (", x: f32[N, K]", "y = a * (x @ x.T)", &[&a, &x], 4.0 * entries),
         ("", softmax, &[&a], SIZE as f64),
     ];
-    for ((more, body, arguments, sum), threads) in cases.iter().flat_map(|case| [(case, 1), (case, 4)]) {
-        let source = format!("kernel k(a: f32[N, N] csr{more}) -> (y: f32[N, N] csr) {{\n{body}\n}}");
+    for ((more_params, body, arguments, sum), threads) in cases.iter().flat_map(|case| [(case, 1), (case, 4)]) {
+        let source = format!("kernel k(a: f32[N, N] csr{more_params}) -> (y: f32[N, N] csr) {{\n{body}\n}}");
         let kernel = Kernel::compile_with(&source, &Options::new().threads(threads)).unwrap();
-        // Otherwise the blocks of the last case would hide what this one takes.
+        // Blocks that the last case left for reuse would hide what this case allocates.
         release_spare_memory();
         let (before, inputs) = (LIVE.load(Relaxed), arguments.iter().map(|argument| bytes(argument)).sum::<usize>());
         PEAK.store(before, Relaxed);

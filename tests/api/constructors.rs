@@ -1,4 +1,4 @@
-//! Tensors from data as other programs hold it, and the arrays that they give back.
+//! Making tensors from the arrays that other libraries use, and reading those arrays back.
 
 use std::borrow::Cow;
 

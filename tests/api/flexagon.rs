@@ -1,4 +1,4 @@
-//! The Flexagon simulator through the Rust API: its products against the CPU's, its cycles, and its cache.
+//! The Flexagon simulator: its products against the CPU's, its cycle counts, and its cache of results.
 
 use std::fs;
 use std::time::{Duration, SystemTime};
@@ -14,11 +14,13 @@ fn on(machine: &str, dataflow: &str) -> Options {
     Options::new().target(Target::Flexagon).machine(machine).set("dataflow", dataflow)
 }
 
+/// Options for the `reference` machine, whose cycles are meant to match the STONNE simulator's.
 fn reference(dataflow: &str, multipliers: usize, bandwidth: usize) -> Options {
     on("reference", dataflow).set("multipliers", multipliers).set("dn_bw", bandwidth).set("rn_bw", bandwidth)
 }
 
-/// About `percent` of the points, with small whole numbers, so that every order of summing is exact.
+/// A CSR matrix that stores about `percent` of its elements. The values are small whole numbers, so every order of
+/// summing is exact.
 fn matrix([rows, columns]: [usize; 2], percent: usize, seed: usize) -> Tensor<'static> {
     let mixed = |at: usize| {
         ((at + 7919 * seed + 1) as u64)
@@ -32,7 +34,7 @@ fn matrix([rows, columns]: [usize; 2], percent: usize, seed: usize) -> Tensor<'s
     Tensor::from_entries(&[rows, columns], "csr", entries).unwrap()
 }
 
-/// Checks the result's pattern and values against the CPU's.
+/// Simulates the product, asserts that its pattern and values equal the CPU's, and returns the profile.
 fn simulate(source: &str, options: &Options, factors: [&Tensor; 2]) -> Profile {
     let (cpu, kernel) = (
         Kernel::compile_with(source, &Options::new().target(Target::Interpreter)).unwrap(),
@@ -93,7 +95,8 @@ fn bools_are_multiplied_with_their_stored_falses() {
     }
 }
 
-/// The formula was fitted to STONNE's runs, all of which it gives exactly at this latency.
+/// The expected count is a formula that was fitted to runs of STONNE. At this memory latency it matches all of those
+/// runs exactly.
 #[test]
 fn gustavson_on_the_reference_takes_what_stonne_does() {
     let (a, b) = (matrix([5, 9], 100, 0), matrix([9, 11], 100, 1));
@@ -104,7 +107,7 @@ fn gustavson_on_the_reference_takes_what_stonne_does() {
     );
 }
 
-/// Those cycles were measured with STONNE, on the square of a band that is five wide.
+/// The cycles in `runs` were measured with STONNE, on the square of a matrix with five diagonals.
 #[test]
 fn inner_and_outer_on_the_reference_take_about_what_stonne_does() {
     let points = (0..96usize).flat_map(|row| (row.saturating_sub(2)..96.min(row + 3)).map(move |column| [row, column]));
@@ -125,14 +128,15 @@ fn inner_and_outer_on_the_reference_take_about_what_stonne_does() {
     }
 }
 
-/// The inner product's writes are known long before they are due, and must not hold up the misses that come first.
+/// The inner-product dataflow issues its writes long before they are due. They must not delay the cache misses that
+/// DRAM should serve first.
 #[test]
 fn an_ideal_dram_costs_next_to_nothing() {
     let (a, b) = (matrix([16, 64], 50, 0), matrix([64, 2048], 10, 1));
     for dataflow in DATAFLOWS {
         let ideal = on("flexagon", dataflow).set("cache_kib", 8).set("dram_latency_ns", 0).set("dram_gb_per_s", 10000);
         let [with, without] =
-            [ideal, reference(dataflow, 64, 16)].map(|own| simulate(PRODUCT, &own, [&a, &b]).cycles());
+            [ideal, reference(dataflow, 64, 16)].map(|options| simulate(PRODUCT, &options, [&a, &b]).cycles());
         assert!((without..=without + without / 100).contains(&with), "{dataflow}: {with} and {without}");
     }
 }
@@ -147,8 +151,8 @@ fn each_dataflow_wins_somewhere_and_is_then_chosen() {
     for (winner, [m, k, n], [left, right]) in cases {
         let (a, b) = (matrix([m, k], left, 0), matrix([k, n], right, 1));
         let cycles = |dataflow| simulate(PRODUCT, &on("flexagon", dataflow), [&a, &b]).cycles();
-        let all = DATAFLOWS.map(|own| (cycles(own), own));
-        assert_eq!(all.into_iter().min(), Some((cycles("auto"), winner)), "{all:?}");
+        let results = DATAFLOWS.map(|dataflow| (cycles(dataflow), dataflow));
+        assert_eq!(results.into_iter().min(), Some((cycles("auto"), winner)), "{results:?}");
     }
 }
 
@@ -210,7 +214,8 @@ fn a_comparison_fills_the_cache_for_every_dataflow_and_only_auto_adds_estimates(
 #[test]
 fn a_full_cache_loses_its_oldest_entries_and_any_that_is_oversized() {
     let (folder, a) = (tempfile::tempdir().unwrap(), matrix([4, 4], 50, 0));
-    // From the oldest on, with their megabytes. Nothing is written, so they take no room.
+    // Each file's name, its size in megabytes, and whether it must survive, from the oldest to the newest. The files
+    // are sparse, so they take no disk space.
     let files = [
         ("other.txt", 250, true),
         ("1.flexagon", 250, false),
@@ -226,10 +231,11 @@ fn a_full_cache_loses_its_oldest_entries_and_any_that_is_oversized() {
         file.set_modified(SystemTime::now() - Duration::from_secs(60 * age)).unwrap();
     }
     simulate(PRODUCT, &on("flexagon", "outer").cache(folder.path()), [&a, &a]);
-    assert_eq!(files.map(|own| folder.path().join(own.0).exists()), files.map(|own| own.2));
+    assert_eq!(files.map(|(name, ..)| folder.path().join(name).exists()), files.map(|(.., survives)| survives));
 }
 
-/// The inner product would pass a million columns by each of 300 batches.
+/// Factors that are too slow to simulate with the inner-product dataflow, which would stream a million columns past
+/// each of 300 batches.
 fn too_wide_for_inner() -> [Tensor<'static>; 2] {
     [matrix([300, 64], 100, 0), Tensor::from_entries(&[64, 1 << 20], "csr", [([3, 5], 1f32)]).unwrap()]
 }

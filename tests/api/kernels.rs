@@ -1,4 +1,4 @@
-//! The public Rust API, as a program uses it.
+//! Compiling, building and calling kernels.
 
 use sparsec::{Element, ErrorKind, Expr, Kernel, KernelBuilder, Options, Output, TakeMode, Target, Tensor};
 
@@ -8,11 +8,12 @@ const SPMM: &str = include_str!("../../examples/spmm.sparse");
 const SDDMM: &str = include_str!("../../examples/sddmm.sparse");
 const GATHER: &str = include_str!("../../examples/gather.sparse");
 
-/// Twice the identity.
+/// Twice the identity matrix, as CSR.
 fn doubler(size: usize) -> Tensor<'static> {
     Tensor::from_entries(&[size, size], "csr", (0..size).map(|i| ([i, i], 2f32))).unwrap()
 }
 
+/// A dense matrix whose elements count up from 0 in steps of `step`.
 fn ramp(shape: [usize; 2], step: f32) -> Tensor<'static> {
     Tensor::dense(&shape, (0..shape[0] * shape[1]).map(|at| step * at as f32).collect::<Vec<_>>()).unwrap()
 }
@@ -42,7 +43,8 @@ fn threads_share_a_kernel() {
     });
 }
 
-/// Together they have more classes of size than a kernel remembers, so it drops code that other threads are running.
+/// Together, the threads use more size classes than a kernel's code cache holds. The cache therefore evicts code that
+/// other threads are still running.
 #[test]
 fn threads_compile_forget_and_fail_side_by_side() {
     let source =
@@ -232,9 +234,9 @@ fn names_and_types_in_the_builder_never_become_code() {
 fn an_operand_gives_the_same_wherever_it_lies() -> sparsec::Result<()> {
     let kernel = Kernel::compile_with(include_str!("../../examples/spmm.sparse"), &Options::new().threads(1))?;
     let a = Tensor::from_entries(&[4096, 256], "csr", (0..1 << 15).map(|at| ([at / 8, at * 37 % 256], 1f32)))?;
-    let room = Vec::from_iter((0..256 * 32 + 16).map(|at| at as f32));
+    let storage = Vec::from_iter((0..256 * 32 + 16).map(|at| at as f32));
     for shift in 0..16 {
-        let x = Tensor::dense(&[256, 32], &room[shift..][..256 * 32])?;
+        let x = Tensor::dense(&[256, 32], &storage[shift..][..256 * 32])?;
         assert!(kernel.call(&[&a, &x])?.is_identical_to(&kernel.call(&[&a, &x.to_static()?])?));
     }
     Ok(())
@@ -244,7 +246,9 @@ fn an_operand_gives_the_same_wherever_it_lies() -> sparsec::Result<()> {
 fn a_parameter_tells_how_it_was_declared() {
     let source = "kernel k(static a: f32[M, N] csr, inout y: f32[M], s: f32) { y[i] += s * a[i, j] }";
     let kernel = Kernel::compile(source).unwrap();
-    let facts = |own: &sparsec::Parameter| (own.to_string(), own.rank(), own.is_static(), own.is_inout());
+    let facts = |parameter: &sparsec::Parameter| {
+        (parameter.to_string(), parameter.rank(), parameter.is_static(), parameter.is_inout())
+    };
     let expected = [
         ("static a: f32[M, N] csr", 2, true, false),
         ("inout y: f32[M]", 1, false, true),

@@ -1,4 +1,7 @@
-//! The examples in the language reference. Each ends with `// given` its arguments and `// gives` its results, in JSON.
+//! Runs the examples in the manual, so that they stay right.
+//!
+//! Each kernel in `docs/language.md` ends with a `// given` line that has its arguments and a `// gives` line that has
+//! its results, both in JSON.
 
 use serde_json::Value;
 use sparsec::{Element, Kernel, Tensor};

@@ -1,4 +1,4 @@
-//! N:M metadata, and products with it.
+//! Packing N:M metadata, and multiplying with it.
 
 use std::process::Command;
 
@@ -8,7 +8,7 @@ use crate::errors::assert_fails;
 
 const PAIRS: [[usize; 2]; 6] = [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]];
 
-/// Keeps each of `PAIRS` in turn.
+/// A 2:4 mask whose groups keep each of `PAIRS` in turn.
 fn mask(shape: &[usize]) -> Tensor<'static> {
     let flags = (0..shape.iter().product()).map(|at: usize| PAIRS[at / 4 % 6].contains(&(at % 4)));
     Tensor::dense(shape, flags.collect::<Vec<_>>()).unwrap()
@@ -25,7 +25,7 @@ fn operand(shape: &[usize], element: Element) -> Tensor<'static> {
         .unwrap()
 }
 
-/// The element at `at` of the dense form of an `operand` under `mask`.
+/// The element at offset `at` of the dense tensor that an `operand`'s values and a `mask` stand for.
 fn expanded(at: usize) -> i8 {
     PAIRS[at / 4 % 6].iter().position(|&kept| kept == at % 4).map_or(0, |slot| small(at / 4 * 2 + slot))
 }
@@ -110,7 +110,7 @@ fn a_product_takes_options() {
     let (lhs, rhs, numbers) = (operand(&[3, 8], Element::I8), operand(&[16, 5], Element::I8), Default::default());
     let product = |options: Options| nm_spmm_with(&lhs, &rhs, &metadata, numbers, Side::Left, Element::F32, &options);
     let usual = product(Options::new()).unwrap();
-    // More options than there are kernels kept.
+    // This uses more distinct options than `nm_spmm_with` caches kernels for.
     for threads in 1..=20 {
         let interpreted = product(Options::new().target(Target::Interpreter).threads(threads)).unwrap();
         assert_eq!(interpreted.values::<f32>().unwrap(), usual.values::<f32>().unwrap());

@@ -1,4 +1,4 @@
-//! `static` operands, and when code is made again.
+//! Preparing `static` operands, and when a call compiles new code rather than reuse the old.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,23 +12,26 @@ const SIZE: usize = 8192;
 
 type Entries = Vec<([usize; 2], f64)>;
 
+/// The entries of a square matrix in which `columns` gives the columns of each row.
 fn matrix(columns: impl Fn(usize) -> Vec<usize>) -> Entries {
     let row =
         |row: usize| columns(row).into_iter().map(move |column| ([row, column], (1 + (row + 2 * column) % 7) as f64));
     (0..SIZE).flat_map(row).collect()
 }
 
-/// Three diagonals, with a hole in every tenth row.
+/// A tridiagonal matrix, except that every tenth row lacks its entry above the diagonal.
 fn banded() -> Entries {
     matrix(|row| (row.saturating_sub(1)..SIZE.min(row + 2)).filter(|&column| column <= row || row % 10 != 0).collect())
 }
 
+/// A matrix made of full 4 x 4 blocks.
 fn blocked() -> Entries {
     matrix(|row| {
         (0..4).flat_map(|block| (0..4).map(move |within| block * 2048 + row / 4 * 37 % 512 * 4 + within)).collect()
     })
 }
 
+/// A matrix whose rows have from 0 to 12 scattered entries.
 fn uneven() -> Entries {
     matrix(|row| (0..row * row % 13).map(|entry| entry * 600 + row * 31 % 600).collect())
 }
@@ -52,15 +55,16 @@ fn spmv(format: &str) -> Kernel {
 
 #[test]
 fn a_repacked_operand_takes_new_values_in_its_own_order() {
-    for (format, entries) in
-        ["csr", "csc", "coo"].into_iter().flat_map(|format| [banded(), blocked(), uneven()].map(|own| (format, own)))
+    for (format, entries) in ["csr", "csc", "coo"]
+        .into_iter()
+        .flat_map(|format| [banded(), blocked(), uneven()].map(|entries| (format, entries)))
     {
         let (a, values) = (Tensor::from_entries(&[SIZE, SIZE], format, entries.clone()).unwrap(), ramp(1));
         let x = Tensor::dense(&[SIZE], &values).unwrap();
         let mut prepared = spmv(format).prepare(&[&a, &x]).unwrap();
         assert!(prepared.call(&[&x]).unwrap().values::<f64>().unwrap() == product(&entries, &values), "{format}");
 
-        // The second set has zeros, which a packing with holes cannot hold.
+        // The second shift makes some values 0. A repacked format that marks its padding with 0 cannot hold those.
         for shift in [0.5, -3.0] {
             prepared
                 .set_values("a", Vec::from_iter(a.values::<f64>().unwrap().iter().map(|value| value + shift)))
@@ -123,11 +127,11 @@ fn a_nearly_dense_operand_still_annihilates_infinity() {
     let kernel = Kernel::compile("kernel k(a: f32[M, K] csr, b: f32[K, N]) -> (y: f32[M, N]) { y = a @ b }").unwrap();
     let entries = (0..256 * 256).map(|at| ([at / 256, at % 256], 1f32)).filter(|(at, _)| *at != [3, 5]);
     let a = Tensor::from_entries(&[256, 256], "csr", entries).unwrap();
-    for odd in [1.0, f32::INFINITY, 1.0] {
+    for special in [1.0, f32::INFINITY, 1.0] {
         let mut b = vec![1f32; 256 * 512];
-        b[5 * 512] = odd;
+        b[5 * 512] = special;
         let y = kernel.call(&[&a, &Tensor::dense(&[256, 512], b).unwrap()]).unwrap();
-        assert_eq!([2, 3].map(|row| y.values::<f32>().unwrap()[row * 512]), [255.0 + odd, 255.0]);
+        assert_eq!([2, 3].map(|row| y.values::<f32>().unwrap()[row * 512]), [255.0 + special, 255.0]);
     }
 }
 

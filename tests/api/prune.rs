@@ -1,4 +1,4 @@
-//! Pruning, beside a plain sort of all the candidates.
+//! Compares magnitude pruning with a simple version that sorts all the candidates.
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -22,10 +22,11 @@ fn half_of_25_keeps_the_12_largest() {
     assert_eq!(Vec::from_iter(pruned.entries::<f64>().unwrap()), kept.map(|at| (at.to_vec(), rows[at[0]][at[1]])));
 }
 
-/// Keeps, in each of the `contests`, the `count` of its lists of places that have the largest norms.
-fn expected(values: &[f64], contests: Vec<Vec<Vec<usize>>>, count: usize) -> Vec<f64> {
+/// Prunes `values` by sorting. Each of `groups` is a list of candidates, and each candidate lists its elements'
+/// offsets. The `count` candidates of each group that have the largest norms are kept.
+fn expected(values: &[f64], groups: Vec<Vec<Vec<usize>>>, count: usize) -> Vec<f64> {
     let mut kept = vec![0.0; values.len()];
-    for mut candidates in contests {
+    for mut candidates in groups {
         candidates.sort_by_key(|places| -places.iter().map(|&place| values[place].powi(2)).sum::<f64>() as i64);
         candidates.into_iter().take(count).flatten().for_each(|place| kept[place] = values[place]);
     }
@@ -37,10 +38,10 @@ fn every_kind_agrees_with_a_sort_in_every_format() {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(8);
     for _ in 0..400 {
         let [rows, columns, height, width, eighths] = [9, 13, 4, 4, 9].map(|most| random.random_range(1..most));
-        // Few values, so that many are equal, and many 0.
+        // The values come from a small set, so that there are many ties and many zeros.
         let values: Vec<f64> =
             (0..rows * columns).map(|_| f64::from(random.random_range(-5..=3).max(-3) % 3)).collect();
-        let values: Vec<f64> = values.iter().map(|&own| own * f64::from(random.random_range(1..4))).collect();
+        let values: Vec<f64> = values.iter().map(|&value| value * f64::from(random.random_range(1..4))).collect();
         let block = |[top, left]: [usize; 2], [height, width]: [usize; 2]| {
             let row = move |row| (left..columns.min(left + width)).map(move |column| row * columns + column);
             Vec::from_iter((top..rows.min(top + height)).flat_map(row))
@@ -70,9 +71,9 @@ fn every_kind_agrees_with_a_sort_in_every_format() {
                     expected,
                     "{pruning:?} of {rows} x {columns} in {format}: {values:?}"
                 );
-                let [kept, all] =
-                    [&expected, &values].map(|own| own.iter().map(|value| value * value).sum::<f64>().sqrt());
-                assert!((pruned.norm_kept * all - kept).abs() < 1e-12);
+                let [kept_norm, original_norm] =
+                    [&expected, &values].map(|elements| elements.iter().map(|value| value * value).sum::<f64>().sqrt());
+                assert!((pruned.norm_kept * original_norm - kept_norm).abs() < 1e-12);
             }
         }
     }
@@ -84,9 +85,9 @@ fn other_ranks_types_and_sizes() {
     assert_eq!(dense(&cube.prune(Pruning::nm(2, 4)).unwrap().tensor), [0.0, 4.0, 3.0, 0.0, -9.0, 0.0, 0.0, 0.0]);
     assert_eq!(dense(&cube.prune(Pruning::elements(0.25)).unwrap().tensor), [0.0, 4.0, 0.0, 0.0, -9.0, 0.0, 0.0, 0.0]);
 
-    let turned = [Complex::new(3e300, 4e300), Complex::new(4.5e300, 0.0)];
-    let pruned = Tensor::dense(&[2], &turned).unwrap().prune(Pruning::elements(0.5)).unwrap();
-    assert_eq!(pruned.tensor.values::<Complex<f64>>().unwrap(), &turned[..1]);
+    let complex = [Complex::new(3e300, 4e300), Complex::new(4.5e300, 0.0)];
+    let pruned = Tensor::dense(&[2], &complex).unwrap().prune(Pruning::elements(0.5)).unwrap();
+    assert_eq!(pruned.tensor.values::<Complex<f64>>().unwrap(), &complex[..1]);
 
     let hundred = Tensor::dense(&[100], Vec::from_iter(1..=100)).unwrap();
     assert_eq!(hundred.prune(Pruning::elements(0.29)).unwrap().tensor.nnz(), 29);

@@ -1,4 +1,5 @@
-//! The simulators through the Rust API: values against the CPU's, and what the cycles must respond to.
+//! The IPU and SparseCore simulators: their values against the CPU's, and how their cycle counts respond to the data
+//! and the machine.
 
 use sparsec::{ErrorKind, Kernel, Options, Output, Profile, Target, Tensor, f16};
 use sparsec_accelerators::simulator::{Accelerator, MachineDescription};
@@ -19,17 +20,18 @@ fn spmm(weights: &str, element: &str) -> String {
     format!("kernel k({weights}, x: {element}[K, N]) -> (y: {element}[M, N]) {{ y = w @ x }}")
 }
 
-/// Small whole numbers, so that every order of summing is exact.
+/// A dense matrix that is 0 where `keeps` is false. The values are small whole numbers, so every order of summing is
+/// exact.
 fn dense(shape: &[usize], keeps: impl Fn(usize, usize) -> bool) -> Tensor<'static> {
     let value = |at: usize| if keeps(at / shape[1], at % shape[1]) { (at * 7 % 5) as f32 - 2.0 } else { 0.0 };
     Tensor::dense(shape, (0..shape[0] * shape[1]).map(value).collect::<Vec<_>>()).unwrap()
 }
 
-/// Checks the one result against the CPU's.
+/// Simulates the kernel, asserts that its result equals the CPU's, and returns the profile.
 fn simulate(source: &str, options: &Options, arguments: &[&Tensor]) -> Profile {
     let (cpu, kernel) = (Kernel::compile(source).unwrap(), Kernel::compile_with(source, options).unwrap());
     let converted: Vec<Tensor> =
-        cpu.parameters().iter().zip(arguments).map(|(own, given)| own.convert(given).unwrap()).collect();
+        cpu.parameters().iter().zip(arguments).map(|(param, argument)| param.convert(argument).unwrap()).collect();
     let arguments: Vec<&Tensor> = converted.iter().collect();
     let (expected, (results, profile)) = (cpu.call(&arguments).unwrap(), kernel.simulate(&arguments).unwrap());
     match expected.values::<f32>() {
@@ -51,7 +53,9 @@ fn a_gather_keeps_every_bit_and_may_end_in_a_short_window() {
             .call(&[&Tensor::dense(&[1000, width], &table).unwrap(), &Tensor::dense(&[9001], &ids).unwrap()])
             .unwrap();
         let expected = ids.iter().flat_map(|&id| &table[id.rem_euclid(1000) as usize * width..][..width]);
-        assert!(rows.values::<f32>().unwrap().iter().map(|own| own.to_bits()).eq(expected.map(|own| own.to_bits())));
+        assert!(
+            rows.values::<f32>().unwrap().iter().map(|value| value.to_bits()).eq(expected.map(|value| value.to_bits()))
+        );
     }
 }
 
@@ -136,16 +140,16 @@ fn cycles_follow_the_machine() {
     assert!(run(on(Target::SparseCore).set("channel_gb_per_s", 1)).cycles() > 2 * run(on(Target::SparseCore)).cycles());
     assert_eq!(
         bow.tflops().map(|rate| (rate * 1e12 * bow.seconds()).round()),
-        Some(2.0 * 64.0 * w.values::<f32>().unwrap().iter().filter(|own| **own != 0.0).count() as f64)
+        Some(2.0 * 64.0 * w.values::<f32>().unwrap().iter().filter(|value| **value != 0.0).count() as f64)
     );
 }
 
-/// The GB/s at which a run wrote at least these many `bytes`.
+/// The rate, in GB/s, of moving this many `bytes` in the time of the run.
 fn rate(bytes: usize, profile: &Profile) -> f64 {
     bytes as f64 / profile.seconds() / 1e9
 }
 
-/// The rate in the summary, to its three digits.
+/// The "GB/s of results" that the profile prints, which has three significant digits.
 fn reported_rate(profile: &Profile) -> f64 {
     let summary = profile.to_string();
     let before = summary.split_once(" GB/s of results").unwrap().0;
@@ -203,7 +207,7 @@ fn a_scatter_pays_to_fill_its_result_unless_it_is_in_place() {
 #[test]
 fn a_rate_leaves_out_what_only_the_host_writes() {
     let a = dense(&[64, 64], |row, column| row == column || (row, column) == (0, 63));
-    // The unit writes just the values of the entries, and the host adds the zeros.
+    // The accelerator writes only the values of the product's entries. The host fills in the zeros of the dense result.
     let options = on(Target::Flexagon).set("dataflow", "gustavson").set("dram_gb_per_s", 1);
     let profile = simulate("kernel k(a: f32[N, N] csr) -> (y: f32[N, N]) { y = a @ a }", &options, &[&a]);
     assert!((0.01..1.0).contains(&reported_rate(&profile)), "{profile}");
@@ -246,7 +250,7 @@ fn a_printed_program_takes_the_same_cycles_on_every_back_end() {
                     .results
                     .iter()
                     .zip(&expected.results)
-                    .all(|(own, other)| own.values().as_bytes() == other.values().as_bytes())
+                    .all(|(result, other)| result.values().as_bytes() == other.values().as_bytes())
             );
         }
     }

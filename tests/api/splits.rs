@@ -1,4 +1,5 @@
-//! Cutting and joining tensors, and the splits of kernels. `tests/differential` checks their results on generated kernels.
+//! Slicing and concatenating tensors, and listing a kernel's cluster splits. `tests/differential` checks the splits'
+//! results on generated kernels.
 
 use sparsec::Combination::{Concatenate, Max, Same, Sum};
 use sparsec::{Combination, Kernel, Tensor};
@@ -38,45 +39,52 @@ fn wrong_cuts_and_joins_are_refused() {
     }
 }
 
-type Way = (Vec<(usize, Option<usize>)>, Vec<Combination>);
+/// The operands of a split's kernel, each as a parameter's position and the axis along which it is cut, if any. Then
+/// how each result is combined from the parts.
+type SplitSummary = (Vec<(usize, Option<usize>)>, Vec<Combination>);
 
-fn ways(source: &str) -> Vec<Way> {
+fn list_splits(source: &str) -> Vec<SplitSummary> {
     let splits = Kernel::compile(source).unwrap().splits().unwrap();
     splits
         .iter()
-        .map(|split| (split.operands().iter().map(|own| (own.parameter, own.axis)).collect(), split.results().to_vec()))
+        .map(|split| {
+            (
+                split.operands().iter().map(|operand| (operand.parameter, operand.axis)).collect(),
+                split.results().to_vec(),
+            )
+        })
         .collect()
 }
 
 #[test]
 fn an_operand_may_be_needed_both_whole_and_cut() {
-    let found = ways("kernel k(a: f32[N, N] csr, x: f32[N]) -> (y: f32[N]) { y = a @ x + x }");
+    let found = list_splits("kernel k(a: f32[N, N] csr, x: f32[N]) -> (y: f32[N]) { y = a @ x + x }");
     assert_eq!(found, [(vec![(0, Some(0)), (1, None), (1, Some(0))], vec![Concatenate(0)])]);
 }
 
 #[test]
 fn each_result_has_its_own_combination() {
-    let found = ways("kernel k(x: f32[N], z: f32[M]) -> (s: f32, m: f32) { s = sum(x) \n m = max(z) }");
+    let found = list_splits("kernel k(x: f32[N], z: f32[M]) -> (s: f32, m: f32) { s = sum(x) \n m = max(z) }");
     let expected = [(vec![(0, Some(0)), (1, None)], vec![Sum, Same]), (vec![(0, None), (1, Some(0))], vec![Same, Max])];
     assert_eq!(found, expected);
 }
 
 #[test]
 fn a_gather_needs_only_its_share_of_the_integers() {
-    let found = ways("kernel k(t: f32[V], ids: i32[N]) -> (y: f32[N]) { y[n] = t[ids[n]] }");
+    let found = list_splits("kernel k(t: f32[V], ids: i32[N]) -> (y: f32[N]) { y[n] = t[ids[n]] }");
     assert_eq!(found, [(vec![(0, None), (1, Some(0))], vec![Concatenate(0)])]);
 }
 
 #[test]
 fn an_index_that_is_a_number_or_is_shifted_does_not_divide() {
-    assert_eq!(ways("kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = i * x[i] }"), []);
-    assert_eq!(ways("kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] - x[i + 1] }"), []);
+    assert_eq!(list_splits("kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = i * x[i] }"), []);
+    assert_eq!(list_splits("kernel k(x: f32[N]) -> (y: f32[N]) { y[i] = x[i] - x[i + 1] }"), []);
 }
 
 #[test]
 fn a_part_checks_every_gather_that_its_integers_lead_to() {
     let source = "kernel k(t: f32[V], b: i64[B], a: i32[N]) -> (y: f32[N]) { y[n] = t[b[a[n]]] }";
-    assert_eq!(ways(source), [(vec![(0, None), (1, None), (2, Some(0))], vec![Concatenate(0)])]);
+    assert_eq!(list_splits(source), [(vec![(0, None), (1, None), (2, Some(0))], vec![Concatenate(0)])]);
     let (part, t) =
         (Kernel::compile(source).unwrap().splits().unwrap().remove(0), Tensor::dense(&[1], &[7f32]).unwrap());
     let b = Tensor::dense(&[2], &[0, 1i64 << 40]).unwrap();
@@ -87,5 +95,5 @@ fn a_part_checks_every_gather_that_its_integers_lead_to() {
 
 #[test]
 fn a_sum_of_narrow_integers_divides() {
-    assert_eq!(ways("kernel k(x: i8[N]) -> (s: i8) { s = sum(x) }"), [(vec![(0, Some(0))], vec![Sum])]);
+    assert_eq!(list_splits("kernel k(x: i8[N]) -> (s: i8) { s = sum(x) }"), [(vec![(0, Some(0))], vec![Sum])]);
 }

@@ -1,4 +1,5 @@
-//! Object files and headers, from C, C++ and Fortran. `tests/differential` checks their results on generated kernels.
+//! Calls sparsec's object files from C, C++ and Fortran. These tests cover the calling convention, errors and
+//! compatibility, and `tests/differential` checks the results of generated kernels.
 
 #[path = "../support/c.rs"]
 mod c;
@@ -18,6 +19,7 @@ use crate::example::emit;
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c");
 
+/// Whether `compiler` is installed. If it is not, `test` is reported as skipped.
 fn has(test: &str, compiler: &str) -> bool {
     support::found_or_skip(test, compiler, c::has(compiler))
 }
@@ -26,6 +28,7 @@ fn targets(test: &str) -> &'static [&'static str] {
     if support::part_or_skip(test, "llvm") { &["cranelift", "llvm"] } else { &["cranelift"] }
 }
 
+/// Runs `program` in `folder`, and returns its standard output.
 fn printed(folder: &Path, program: &str) -> String {
     String::from_utf8(succeed(folder, &mut Command::new(folder.join(program)))).unwrap()
 }
@@ -57,7 +60,7 @@ fn the_example_matches_the_jit_at_sizes_that_it_was_not_planned_for() {
 const CALLED: [&str; 10] =
     ["spmv", "add", "lookup", "scale", "weights", "others", "shift", "wide", "banded", "nearest"];
 
-/// Runs `calls.c` with the headers in `folder` and the `objects` in another.
+/// Builds and runs `calls.c`, with the headers in `folder` and the object files in the folder `objects`.
 fn check_calls(folder: &Path, objects: &Path) {
     let inputs = CALLED.iter().map(|name| format!("{}/{name}.o", objects.display())).chain([format!("{HERE}/calls.c")]);
     link(folder, "cc", &Vec::from_iter(Vec::from_iter(inputs).iter().map(String::as_str)), "calls");
@@ -76,16 +79,17 @@ fn calls_from_c_are_checked() {
     }
 }
 
-/// `revision-1` was made with `--cpu x86-64 --threads 2`, and is never made again.
+/// The folder `revision-1` holds objects and a header from the first revision of the object format, made with `--cpu
+/// x86-64 --threads 2`. They stand for files that users already have, so never regenerate them.
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn kept_objects_and_headers_work_with_this_library_and_with_new_ones() {
     if has("kept_objects_and_headers_work", "cc") {
-        let (folder, kept) = (tempfile::tempdir().unwrap(), Path::new(HERE).join("revision-1"));
+        let (folder, old) = (tempfile::tempdir().unwrap(), Path::new(HERE).join("revision-1"));
         emit_all(folder.path(), &CALLED, &["--target", "cranelift"]);
-        check_calls(folder.path(), &kept);
-        std::fs::copy(kept.join("weights.h"), folder.path().join("weights.h")).unwrap();
-        check_calls(folder.path(), &kept);
+        check_calls(folder.path(), &old);
+        std::fs::copy(old.join("weights.h"), folder.path().join("weights.h")).unwrap();
+        check_calls(folder.path(), &old);
         check_calls(folder.path(), folder.path());
     }
 }
@@ -120,8 +124,8 @@ fn a_panic_in_a_service_is_an_error_on_any_thread() {
         let text = format!("#define MANIFEST {:?}\n", str::from_utf8(manifest).unwrap());
         std::fs::write(folder.path().join("manifest.h"), text).unwrap();
         link(folder.path(), "cc", &[&format!("{HERE}/panics.c")], "panics");
-        let said = printed(folder.path(), "panics");
-        assert_eq!(said.matches("6 a fault in sparsec: ").count(), 3, "{said}");
+        let message = printed(folder.path(), "panics");
+        assert_eq!(message.matches("6 a fault in sparsec: ").count(), 3, "{message}");
     }
 }
 
@@ -131,12 +135,12 @@ fn an_object_of_a_later_revision_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         emit(folder.path(), example::KERNEL, "spmm", &[]);
         let (mut object, key) = (std::fs::read(folder.path().join("spmm.o")).unwrap(), b"\"revision\":");
-        let digit = object.windows(key.len()).position(|own| own == key).unwrap() + key.len();
+        let digit = object.windows(key.len()).position(|bytes| bytes == key).unwrap() + key.len();
         object[digit] += 1;
         std::fs::write(folder.path().join("spmm.o"), object).unwrap();
         link(folder.path(), "cc", &[&format!("{HERE}/../../examples/c/spmm.c"), "spmm.o"], "spmm");
-        let said = Command::new(folder.path().join("spmm")).output().unwrap().stderr;
-        assert!(String::from_utf8_lossy(&said).contains("link the library of the sparsec that made it"));
+        let message = Command::new(folder.path().join("spmm")).output().unwrap().stderr;
+        assert!(String::from_utf8_lossy(&message).contains("link the library of the sparsec that made it"));
     }
 }
 
@@ -181,7 +185,7 @@ fn an_object_runs_on_the_processor_that_it_names_and_is_refused_on_an_older_one(
             };
             assert!(text.starts_with(wanted.as_bytes()), "{target}, {cpu}: {}", String::from_utf8_lossy(&text));
             let calls_for_arithmetic =
-                std::fs::read(folder.path().join("spmm.o")).unwrap().windows(4).any(|own| own == b"fmaf");
+                std::fs::read(folder.path().join("spmm.o")).unwrap().windows(4).any(|bytes| bytes == b"fmaf");
             assert!(!calls_for_arithmetic, "{target}, {cpu}");
         }
     }
@@ -193,13 +197,14 @@ fn an_object_prefetches_as_suits_the_processor_that_it_names() {
     if !support::part_or_skip("an_object_prefetches", "llvm") {
         return;
     }
-    // The operands of a prefetch start with its kind: 1 for `prefetcht0`, and 3 for `prefetcht2`.
+    // An x86 prefetch is the bytes 0F 18, and then a byte whose bits 3 to 5 give its kind: 1 for `prefetcht0`, and 3
+    // for `prefetcht2`.
     for (cpu, kind) in [("znver5", 1), ("sapphirerapids", 3)] {
         let folder = tempfile::tempdir().unwrap();
         let options = ["--target", "llvm", "--cpu", cpu, "--dim", "V=2000000,N=500000,E=64"];
         emit(folder.path(), &format!("{HERE}/../passes/plan/hints.sparse"), "k", &options);
         let code = std::fs::read(folder.path().join("k.o")).unwrap();
-        let prefetches = code.windows(3).filter(|own| own[..2] == [0x0f, 0x18] && (own[2] >> 3) & 7 == kind);
+        let prefetches = code.windows(3).filter(|bytes| bytes[..2] == [0x0f, 0x18] && (bytes[2] >> 3) & 7 == kind);
         assert!(prefetches.count() >= 4, "{cpu}");
     }
 }
@@ -219,8 +224,8 @@ fn bad_options_are_refused_and_write_nothing() {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sparsec"));
         let output =
             command.args(["compile", example::KERNEL]).args(options.split(' ')).current_dir(&folder).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(2) && said.contains(message), "{options}: {said}");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && stderr.contains(message), "{options}: {stderr}");
         assert!(!folder.path().join("out").exists());
     }
 }

@@ -1,4 +1,5 @@
-//! A header goes only with an object of its own signature.
+//! Checks that a header works only with an object file of the same kernel signature. With any other, the program must
+//! fail to link or get an error, since the call would otherwise misread its arguments.
 
 use std::path::Path;
 use std::process::Command;
@@ -9,7 +10,8 @@ use crate::{HERE, has, targets};
 
 const DECLARED: &str = "kernel k(static w: f32[N], x: f32[N]) -> (y: f32[N]) { y = w * x }";
 
-/// Each function is called from a file of its own.
+/// The files of a C program. It prepares the kernel in one file and calls it in another, so that two files include the
+/// header.
 const PROGRAM: [(&str, &str); 2] = [
     (
         "prepare.c",
@@ -31,7 +33,7 @@ const PROGRAM: [(&str, &str); 2] = [
     ),
 ];
 
-/// Leaves in `folder` the program, the header of `DECLARED`, and the object of `source`.
+/// Writes into `folder` the C program, the header for `DECLARED`, and the object file for `source`.
 fn write(folder: &Path, source: &str, target: &str) {
     let build = |text| {
         std::fs::write(folder.join("k.sparse"), text).unwrap();
@@ -44,8 +46,8 @@ fn write(folder: &Path, source: &str, target: &str) {
     PROGRAM.iter().for_each(|(name, text)| std::fs::write(folder.join(name), text).unwrap());
 }
 
-/// What the linker says as it refuses these `inputs`.
-fn refusal(folder: &Path, compiler: &str, inputs: &[&str]) -> String {
+/// Asserts that `inputs` fail to link, and returns the linker's message.
+fn link_error(folder: &Path, compiler: &str, inputs: &[&str]) -> String {
     let output = Command::new(compiler).args(inputs).arg(library()).arg("-lm").current_dir(folder).output().unwrap();
     assert!(!output.status.success(), "{inputs:?} link");
     String::from_utf8_lossy(&output.stderr).into()
@@ -71,11 +73,11 @@ fn another_body_links_and_another_signature_does_not() {
         let swapped = DECLARED.replace("static w: f32[N], x", "w: f32[N], static x");
         for other in [DECLARED.replace("f32", "f64"), DECLARED.replace("y: f32[N]", "y: f32[N] csf"), swapped] {
             write(folder, &other, target);
-            let said = refusal(folder, "cc", &["main.c", "prepare.c", "k.o"]);
-            assert!(said.contains("sparsec_signature_of_k"), "{target}, {other}: {said}");
+            let message = link_error(folder, "cc", &["main.c", "prepare.c", "k.o"]);
+            assert!(message.contains("sparsec_signature_of_k"), "{target}, {other}: {message}");
         }
-        let said = refusal(folder, "cc", &["main.c", "prepare.c", "k.o", "-DSPARSEC_FULL_NAMES"]);
-        assert!(said.contains("k_call_") && said.contains("k_prepare_"), "{target}: {said}");
+        let message = link_error(folder, "cc", &["main.c", "prepare.c", "k.o", "-DSPARSEC_FULL_NAMES"]);
+        assert!(message.contains("k_call_") && message.contains("k_prepare_"), "{target}: {message}");
     }
 }
 
@@ -91,13 +93,14 @@ fn a_shared_library_of_another_signature_gives_an_error() {
         for (source, wanted) in [(DECLARED, "9\n"), (&other, "the header of `k` has another signature")] {
             write(folder, source, target);
             succeed(folder, Command::new("cc").args(["-shared", "k.o", "-o", "libk.so"]));
-            let said = run(folder, &[shared.to_str().unwrap()]);
-            assert!(said.starts_with(wanted), "{target}: {said}");
+            let message = run(folder, &[shared.to_str().unwrap()]);
+            assert!(message.starts_with(wanted), "{target}: {message}");
         }
     }
 }
 
-/// The example's own test shows that its name, which has the hash in it, never changes.
+/// Fortran has no header, so the example calls the kernel by its full name, which contains a hash of the signature.
+/// `the_fortran_example_runs` shows that this name stays the same.
 #[test]
 fn the_fortran_example_does_not_link_with_another_signature() {
     if has("the_fortran_example_does_not_link", "gfortran") {
@@ -105,7 +108,7 @@ fn the_fortran_example_does_not_link_with_another_signature() {
         let source = include_str!("../../examples/spmm.sparse").replace("f32", "f64");
         std::fs::write(folder.path().join("k.sparse"), source).unwrap();
         emit(folder.path(), "k.sparse", "spmm", &[]);
-        let said = refusal(folder.path(), "gfortran", &[&format!("{HERE}/../../examples/c/spmm.f90"), "spmm.o"]);
-        assert!(said.contains("spmm_call_"), "{said}");
+        let message = link_error(folder.path(), "gfortran", &[&format!("{HERE}/../../examples/c/spmm.f90"), "spmm.o"]);
+        assert!(message.contains("spmm_call_"), "{message}");
     }
 }

@@ -1,4 +1,4 @@
-//! The variable `SPARSEC_LLVM`.
+//! Checks the variable `SPARSEC_LLVM`, which names the LLVM library to load.
 
 use std::process::{Command, Output};
 
@@ -18,9 +18,9 @@ fn a_library_that_cannot_be_used_is_an_error_with_its_cause() {
     {
         for target in ["cpu", "llvm", "ipu"] {
             let output = run(library, &["--target", target]);
-            let said = String::from_utf8_lossy(&output.stderr);
-            assert_eq!(output.status.code(), Some(1), "{said}");
-            assert!(said.contains(&format!("SPARSEC_LLVM names `{library}`")) && said.contains(cause), "{said}");
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            assert_eq!(output.status.code(), Some(1), "{stderr}");
+            assert!(stderr.contains(&format!("SPARSEC_LLVM names `{library}`")) && stderr.contains(cause), "{stderr}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The command's exit status, and what it leaves on disk.
+//! Checks the command's exit status, and that a run which fails or is killed leaves existing files as they were.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -7,17 +7,18 @@ use tempfile::TempDir;
 
 const KERNEL: &str =
     "kernel k(table: f32[V], ids: i32[N]) -> (y: f32[N], z: f32[V]) { y = take(table, ids)\nz = table }";
-const PRECIOUS: &str = "an earlier result";
+const OLD_OUTPUT: &str = "an earlier result";
 
 fn column(numbers: &str) -> String {
     format!("%%MatrixMarket matrix array real general\n2 1\n{}\n", numbers.replace(' ', "\n"))
 }
 
-/// Runs the command in a folder that holds `y.mtx`. Returns its status, and what that file then holds.
+/// Runs the command in a folder that already holds `y.mtx`. Returns the exit status, and the contents of that file
+/// afterwards.
 fn run(arguments: &str) -> (i32, String) {
     let (folder, tables) = (TempDir::new().unwrap(), [column("5 6"), column("1 0"), column("0 2"), column("0")]);
     let names = ["k.sparse", "y.mtx", "table.mtx", "ids.mtx", "beyond.mtx", "truncated.mtx"];
-    for (name, text) in names.iter().zip([KERNEL, PRECIOUS].into_iter().chain(tables.iter().map(String::as_str))) {
+    for (name, text) in names.iter().zip([KERNEL, OLD_OUTPUT].into_iter().chain(tables.iter().map(String::as_str))) {
         fs::write(folder.path().join(name), text).unwrap();
     }
     let mut command = Command::new(env!("CARGO_BIN_EXE_sparsec"));
@@ -49,7 +50,7 @@ fn a_fault_in_the_kernel_or_the_data_exits_with_1_and_replaces_nothing() {
         "prune y.mtx y.mtx --density 0.5",
         "run k.sparse table=random ids=random --dim V=20000000,N=1 -o y=y.mtx --max-memory 50MB",
     ] {
-        assert_eq!(run(arguments), (1, PRECIOUS.into()), "{arguments}");
+        assert_eq!(run(arguments), (1, OLD_OUTPUT.into()), "{arguments}");
     }
 }
 
@@ -64,11 +65,11 @@ fn a_wrong_command_line_exits_with_2_and_replaces_nothing() {
         "compile k.sparse -o y.mtx",
         "compile k.sparse --emit loop -o ./k.sparse",
     ] {
-        assert_eq!(run(arguments), (2, PRECIOUS.into()), "{arguments}");
+        assert_eq!(run(arguments), (2, OLD_OUTPUT.into()), "{arguments}");
     }
 }
 
-/// A folder with `a.mtx`, which takes a while to write.
+/// Returns a folder with an `a.mtx` so long that writing it takes a while, and that file's text.
 fn with_a_long_file() -> (TempDir, String) {
     let (folder, count) = (TempDir::new().unwrap(), 1_000_000);
     let text = format!("%%MatrixMarket matrix array real general\n{count} 1\n{}", "0.1\n".repeat(count));

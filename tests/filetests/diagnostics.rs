@@ -16,7 +16,7 @@ pub struct Expected {
 }
 
 struct Reported<'a> {
-    /// `None` if it points at no line of the file under test.
+    /// The line that the diagnostic points at, or `None` if that is not in the file under test.
     line: Option<usize>,
     kind: &'a str,
     message: String,
@@ -36,7 +36,7 @@ pub fn split_into_pieces(source: &str) -> Vec<String> {
 }
 
 pub fn expected_in(source: &str) -> Result<Vec<Expected>> {
-    // Wider than the syntax, so that a misspelt expectation is an error and not a comment.
+    // `ATTEMPT` matches more than the syntax allows, so that a misspelt expectation is an error and not just a comment.
     static ATTEMPT: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\bexpected-(?:error|help|\S+\s*\{\{)(?:.*?\}\})?\}*").unwrap());
     static EXPECTATION: LazyLock<Regex> =

@@ -50,7 +50,7 @@ fn find_test_files(folder: &Path) -> Vec<PathBuf> {
             }
         } else if path
             .extension()
-            .is_some_and(|extension| ["sir", "sparse", "mlir"].iter().any(|own| extension == *own))
+            .is_some_and(|extension| ["sir", "sparse", "mlir"].iter().any(|known| extension == *known))
         {
             files.push(path);
         }

@@ -18,7 +18,8 @@ pub struct Output {
     pub stderr: String,
 }
 
-/// The streams are files: unlike pipes they cannot fill up and deadlock, and two can share one in order.
+/// Runs `sparsec` with temporary files as its streams. Unlike pipes, files cannot fill up and deadlock, and standard
+/// output and standard error can share one and stay in order.
 pub fn run_sparsec(invocation: &Invocation) -> io::Result<Output> {
     let (mut stdin, stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
     stdin.write_all(invocation.stdin.as_bytes())?;

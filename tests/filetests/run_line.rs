@@ -10,7 +10,7 @@ use crate::filecheck;
 const TARGETS: [&str; 3] = ["interp", "cranelift", "llvm"];
 const SHELL_OPERATORS: [&str; 8] = ["&", "&&", ";", "<", ">", ">>", "2>", "&>"];
 
-/// The word boundary spares IR names such as `%sum`.
+/// Matches a substitution. The word boundary keeps it from matching the start of an IR name such as `%sum`.
 static SUBSTITUTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"%%|%(?:target|s|S|t)\b").unwrap());
 
 pub struct Pipeline {
@@ -40,7 +40,7 @@ pub struct Paths<'a> {
     pub temporary: &'a Path,
 }
 
-/// One pipeline, or one for each target if `text` has `%target`.
+/// Parses the text after `RUN:`. Returns one pipeline, or one for each target if `text` has `%target`.
 pub fn parse(text: &str) -> Result<Vec<Pipeline>, String> {
     if !SUBSTITUTION.find_iter(text).any(|found| found.as_str() == "%target") {
         return Ok(vec![parse_pipeline(text, None)?]);
@@ -53,7 +53,8 @@ pub fn parse(text: &str) -> Result<Vec<Pipeline>, String> {
 }
 
 impl Stage {
-    /// Substituting after the split into words keeps a path with spaces in one argument.
+    /// The arguments with `paths` substituted. This is done after the split into words, so a path with spaces stays one
+    /// argument.
     pub fn arguments(&self, paths: Paths) -> Vec<String> {
         let replacement = |found: &Captures| match &found[0] {
             "%s" => paths.file.display().to_string(),
@@ -98,7 +99,7 @@ fn parse_stage(words: &[&str]) -> Result<Stage, String> {
     Ok(Stage { arguments, negated: false, stderr_to_stdout: words.contains(&"2>&1") })
 }
 
-/// `shlex` alone cannot tell a quoted `|` from a bare one.
+/// Splits `text` at each `|` that is not quoted. `shlex` cannot do this, since its words do not say what was quoted.
 fn split_at_pipes(text: &str) -> Vec<&str> {
     let (mut quote, mut escaped) = (None, false);
     let is_pipe = |character| {

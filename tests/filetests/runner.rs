@@ -18,6 +18,7 @@ pub struct Host<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Passed,
+    /// The file was not run, because it requires this optional part of sparsec.
     Lacks(String),
 }
 
@@ -56,7 +57,8 @@ fn verify_pieces(run: &Run, source: &str, paths: Paths, host: &Host) -> Result<(
         fs::write(file, &piece).expect("a temporary file can be written");
         let expected = diagnostics::expected_in(&piece)?;
         let status = i32::from(!expected.is_empty());
-        // Both statuses get as far as the comparison, which names the diagnostic that is missing or unexpected.
+        // Statuses 0 and 1 are both accepted here, because the comparison gives the better message: it names the
+        // diagnostic that is missing or unexpected.
         let output = run_stages(run, Paths { file, ..paths }, Some(&[0, 1]), host)?;
         diagnostics::verify(&expected, &output.stderr, file, run.line)?;
         if output.status != Some(status) {
@@ -67,17 +69,18 @@ fn verify_pieces(run: &Run, source: &str, paths: Paths, host: &Host) -> Result<(
     Ok(())
 }
 
-/// The output of the last stage. `last_statuses` overrides what that stage may exit with.
+/// Runs the pipeline's commands, and returns the output of the last. `last_statuses`, if given, lists the exit statuses
+/// that the last command may have.
 fn run_stages(run: &Run, paths: Paths, last_statuses: Option<&[i32]>, host: &Host) -> Result<Output> {
     let mut output = Output::default();
-    for (number, stage) in (1..).zip(&run.pipeline.stages) {
+    for (stage_number, stage) in (1..).zip(&run.pipeline.stages) {
         let arguments = &stage.arguments(paths);
         let command = format!("sparsec {}", arguments.join(" "));
         let invocation = Invocation { arguments, stdin: &output.stdout, stderr_to_stdout: stage.stderr_to_stdout };
         output = (host.sparsec)(&invocation)
             .map_err(|error| Failure::at(run.line, format!("cannot run `{command}`: {error}")))?;
         let statuses = match last_statuses {
-            Some(statuses) if number == run.pipeline.stages.len() => statuses,
+            Some(statuses) if stage_number == run.pipeline.stages.len() => statuses,
             _ if stage.negated => &[1, 2],
             _ => &[0],
         };

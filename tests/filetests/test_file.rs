@@ -42,11 +42,11 @@ pub fn parse(source: &str) -> Result<TestFile> {
     if let Some((line, _)) = continued {
         return Err(Failure::at(line, "the last RUN line ends in a backslash"));
     }
-    reject_idle_checks(source, &file.runs)?;
+    reject_unused_checks(source, &file.runs)?;
     Ok(file)
 }
 
-fn reject_idle_checks(source: &str, runs: &[Run]) -> Result<()> {
+fn reject_unused_checks(source: &str, runs: &[Run]) -> Result<()> {
     let first = runs.first().ok_or_else(|| Failure::at(1, "the file has no RUN line"))?;
     let (mut prefixes, mut verifies_diagnostics) = (Vec::new(), false);
     for run in runs {

@@ -1,4 +1,5 @@
-//! The kernels in `examples/mlir`, which are written as MLIR's users write them, against upstream's execution.
+//! Runs the functions in `examples/mlir`, which are written as MLIR's users write them, on our back end and on
+//! upstream, and compares the results.
 
 use std::fs;
 
@@ -9,13 +10,13 @@ use sparsec_runtime::{Entries, Tensor, random};
 
 use crate::support;
 
-/// A multiple of every block's side.
+/// The size given to every dynamic dimension. It is a multiple of every block size in the examples.
 const OPEN_SIZE: u64 = 24;
 
 /// A result's coordinates along each axis, and its values.
 type Stored = (Vec<Vec<u64>>, Vec<f64>);
 
-/// The results for random arguments.
+/// Imports `source`, and returns its results on `backend` for arguments that are random but always the same.
 fn results(source: &str, backend: Backend) -> Result<Vec<Stored>, Error> {
     let kernel = Kernel::import(source, &CompileSettings { backend: Some(backend), ..CompileSettings::default() })?;
     let sizes = kernel.sizes().finish(Some(OPEN_SIZE))?;

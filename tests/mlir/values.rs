@@ -1,4 +1,5 @@
-//! MLIR functions whose meaning is easy to get wrong, with their values, on our own code and on upstream's.
+//! MLIR functions whose meaning is easy to get wrong. Each must give the values written here, both in our interpreter
+//! and on upstream.
 
 use sparsec::{Kernel, Options, Target, Tensor};
 
@@ -15,18 +16,18 @@ const ENCODINGS: &str = "
 /// A 3 x 2 matrix with an empty row.
 const A: [f64; 6] = [3.0, 4.0, 0.0, 0.0, 0.0, 5.0];
 
-/// The `f64` result, densified, for arguments with these elements.
+/// Calls `kernel` on arguments with these shapes and row-major elements. Returns every element of its `f64` result.
 fn run(kernel: &Kernel, elements: &[(&[usize], &[f64])]) -> Result<Vec<f64>, String> {
-    let given = Vec::from_iter(elements.iter().map(|(shape, values)| Tensor::dense(shape, values.to_vec()).unwrap()));
+    let dense = Vec::from_iter(elements.iter().map(|(shape, values)| Tensor::dense(shape, values.to_vec()).unwrap()));
     let arguments =
-        Vec::from_iter(kernel.parameters().iter().zip(&given).map(|(own, given)| own.convert(given).unwrap()));
+        Vec::from_iter(kernel.parameters().iter().zip(&dense).map(|(param, dense)| param.convert(dense).unwrap()));
     let result = kernel.call(&Vec::from_iter(&arguments)).map_err(|error| error.to_string())?;
     Ok(result.to_format("dense").unwrap().values::<f64>().unwrap().into())
 }
 
-fn imported(function: &str, target: Target) -> Result<Kernel, String> {
+fn import(function: &str, target: Target) -> Result<Kernel, String> {
     Kernel::from_mlir(&format!("{ENCODINGS}\n{function}"), &Options::new().target(target))
-        .map_err(|own| own.to_string())
+        .map_err(|error| error.to_string())
 }
 
 fn has_mlir() -> bool {
@@ -39,19 +40,21 @@ fn check(function: &str, arguments: &[(&[usize], &[f64])], expected: &[f64]) {
         return;
     }
     for target in [Target::Interpreter, Target::Mlir] {
-        let found = imported(function, target).and_then(|kernel| run(&kernel, arguments));
+        let found = import(function, target).and_then(|kernel| run(&kernel, arguments));
         assert_eq!(found, Ok(expected.into()), "on {target:?}: {function}");
     }
 }
 
-/// A function that runs one `linalg.generic` from `%a` to `%outs`, whose elements are `%x` and `%y`, and whose value is `%z`.
+/// An MLIR function that is one `linalg.generic`, with the input `%a` and the output `%outs`. In its `body`, their
+/// elements are `%x` and `%y`, and the value that it yields is `%z`.
 struct Generic<'a> {
     input: &'a str,
     output: &'a str,
-    /// The loops, and those of the output.
+    /// All the loop indices, and then those that index the output.
     maps: [&'a str; 2],
-    /// What follows the parameter `%a`, and the operations before the `linalg.generic`.
+    /// The text of the parameters after `%a`.
     params: &'a str,
+    /// The operations before the `linalg.generic`.
     before: &'a str,
     body: &'a str,
 }
@@ -78,7 +81,7 @@ impl Generic<'_> {
     }
 }
 
-/// The sum of each row's entries, from `%identity`.
+/// Sums each row's entries, starting from `%identity`.
 const ROW_SUMS: Generic = Generic {
     input: "tensor<3x2xf64, #csr>",
     output: "tensor<3xf64>",
@@ -137,7 +140,7 @@ fn an_identity_that_the_order_of_loops_would_decide_is_refused() {
         return;
     }
     for input in ["tensor<3x2xf64, #csc>", "tensor<3x2xf64, #dcsr>"] {
-        let error = imported(&Generic { input, ..ROW_SUMS }.text(), Target::Interpreter).err().unwrap();
+        let error = import(&Generic { input, ..ROW_SUMS }.text(), Target::Interpreter).err().unwrap();
         assert!(error.contains("`sparse_tensor.reduce` cannot be imported with this identity"), "{error}");
     }
 }
@@ -184,14 +187,14 @@ fn small_operands_keep_their_digits() {
     if !has_mlir() {
         return;
     }
-    let small = A.map(|own| own * 1e-20);
+    let small = A.map(|value| value * 1e-20);
     for name in ["log1p", "expm1"] {
         let body = format!("%z = math.{name} %x : f64");
         check(&Generic { body: &body, ..ELEMENTWISE }.text(), &[(&[3, 2], &small), ONES], &small);
-        // The kernel has the name of the function that it calls.
+        // The kernel is named after the C library function that its code calls, to check that the two do not clash.
         let source = format!("kernel {name}(a: f32[3, 2] csr) -> (y: f64[3, 2]) {{ y = f64({name}(a)) }}");
         let kernel = Kernel::compile_with(&source, &Options::new().target(Target::Mlir)).unwrap();
-        assert_eq!(run(&kernel, &[(&[3, 2], &small)]), Ok(small.map(|own| f64::from(own as f32)).into()));
+        assert_eq!(run(&kernel, &[(&[3, 2], &small)]), Ok(small.map(|value| f64::from(value as f32)).into()));
     }
 }
 
@@ -237,7 +240,7 @@ fn a_refusal_of_the_rewritten_function_says_why_it_was_rewritten() {
     let blocks = "tensor<3x2xf64, #sparse_tensor.encoding<{
         map = (i, j) -> (i floordiv 2 : dense, j floordiv 2 : compressed, i mod 2 : dense, j mod 2 : dense) }>>";
     let function = Generic { input: blocks, body: "%z = arith.mulf %x, %y : f64", ..ELEMENTWISE }.text();
-    let error = run(&imported(&function, Target::Mlir).unwrap(), &[MATRIX, ONES]).unwrap_err();
+    let error = run(&import(&function, Target::Mlir).unwrap(), &[MATRIX, ONES]).unwrap_err();
     assert!(
         error.contains("as given `arith.mulf` at line ") && error.contains("would leave `outs` unchanged"),
         "{error}"
@@ -257,7 +260,7 @@ fn a_dense_tensor_loses_its_zeros_as_it_becomes_sparse() {
           return %sparse : tensor<3x2xf64, #csr>
         }";
     let written = Kernel::compile_with("kernel k(a: f64[3, 2]) -> (y: f64[3, 2] csr) { y = a * a }", &options).unwrap();
-    for kernel in [written, imported(function, Target::Mlir).unwrap()] {
+    for kernel in [written, import(function, Target::Mlir).unwrap()] {
         assert_eq!(kernel.call(&[&a]).unwrap().values::<f64>().unwrap(), [9.0, 16.0, 25.0]);
     }
 }
@@ -285,7 +288,7 @@ fn only_rounding_to_the_nearest_is_imported() {
     }
     let function = |mode| {
         let body = format!("%short = arith.truncf %x {mode} : f64 to f32\n%z = arith.extf %short : f32 to f64");
-        imported(&Generic { body: &body, ..ELEMENTWISE }.text(), Target::Interpreter)
+        import(&Generic { body: &body, ..ELEMENTWISE }.text(), Target::Interpreter)
     };
     assert!(function("to_nearest_even").is_ok());
     assert!(function("toward_zero").err().unwrap().contains("`arith.truncf` cannot be imported with a rounding mode"));

@@ -1,7 +1,7 @@
-//! Sums of over 4,096 terms are as accurate as pairwise ones, wherever a plan keeps their totals.
+//! Checks that a "long" sum, which is one of over 4,096 terms, is about as accurate as a pairwise sum under every plan.
 //!
-//! Every term is 0.1, whose roundings all go one way: added one after another, 10,000 of them are off by 800 units in the
-//! last place.
+//! Every term is 0.1, whose rounding errors all have one sign. Added one after another, 10,000 such terms are off by
+//! 800 units in the last place.
 
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::Guidance;
@@ -16,7 +16,8 @@ const TOLERANCE: f64 = 8.0;
 
 const TERMS: u64 = 6000;
 
-/// Each element of `y` is a sum of `N` terms. `x` holds 0.1 everywhere, and any other float 1. `T` stands for the type.
+/// Kernels in which each element of `y` is a sum of `N` terms. `x` holds 0.1 everywhere, and every other float operand
+/// holds 1. `T` stands for the element type.
 const KERNELS: &[&str] = &[
     "(x: T[N]) -> (y: T) { y = sum(x) }",
     "(x: T[N / 60, 60]) -> (y: T) { y = sum(x) }",
@@ -36,7 +37,7 @@ const KERNELS: &[&str] = &[
     "(x: T[N + 1], w: T[N]) -> (y: T[2]) { y[i] = x[i + r] * w[r] }",
 ];
 
-fn filled(param: &Parameter, value: f64) -> Tensor<'static> {
+fn constant_tensor(param: &Parameter, value: f64) -> Tensor<'static> {
     let shape = param.shape(&[]);
     let values = Buffer::from_vec(vec![value; shape.iter().product()]);
     Tensor::dense(&shape, values).unwrap().convert(param.ty.element, &param.ty.encoding).unwrap()
@@ -51,24 +52,26 @@ fn call(kernel: &Kernel, arguments: &[Tensor]) -> Vec<f64> {
     let mut values = Vec::new();
     let mut keep = |result: Tensor| {
         let dense = result.convert(Scalar::C128, &Encoding::dense(result.shape().len())).unwrap();
-        values.extend(dense.values().as_slice::<sparsec_runtime::Complex<f64>>().unwrap().iter().map(|own| own.re));
+        values.extend(dense.values().as_slice::<sparsec_runtime::Complex<f64>>().unwrap().iter().map(|value| value.re));
     };
     kernel.call(&Vec::from_iter(arguments), None, &mut keep).unwrap();
     values
 }
 
-/// The results where each term is `term`.
+/// Calls `kernel` so that every term of its sums is `term`, and returns the sums.
 fn sums_of(kernel: &Kernel, term: f64) -> Vec<f64> {
     let value = |param: &Parameter| match &*param.name {
         "x" => term,
         "ids" => 0.0,
         _ => 1.0,
     };
-    call(kernel, &Vec::from_iter(kernel.signature().params.iter().map(|param| filled(param, value(param)))))
+    call(kernel, &Vec::from_iter(kernel.signature().params.iter().map(|param| constant_tensor(param, value(param)))))
 }
 
 fn check(elements: &[&str], settings: &CompileSettings) {
-    for (declaration, element) in KERNELS.iter().flat_map(|own| elements.iter().map(move |element| (own, *element))) {
+    for (declaration, element) in
+        KERNELS.iter().flat_map(|declaration| elements.iter().map(move |element| (declaration, *element)))
+    {
         let declaration = declaration.replace("T[", &format!("{element}[")).replace(": T)", &format!(": {element})"));
         let is_single = matches!(element, "f32" | "c64");
         let (term, epsilon) = if is_single { (0.1f32.into(), f32::EPSILON.into()) } else { (0.1, f64::EPSILON) };
@@ -125,7 +128,8 @@ fn a_short_sum_stays_accurate_where_a_plan_turns_it_inside_out() {
     let a = Tensor::coo(&[size as usize; 2], diagonal, Buffer::from_vec(vec![0.1f32; size as usize])).unwrap();
     let x = Tensor::dense(&[size as usize], Buffer::from_vec(vec![1f32; size as usize])).unwrap();
     for (format, statements) in ["csr", "csc"].into_iter().flat_map(|format| {
-        ["let r = a @ x\n y = sum(r)", "let r = a.T @ x\n y = sum(r)", "y = x @ (a @ x)"].map(|own| (format, own))
+        ["let r = a @ x\n y = sum(r)", "let r = a.T @ x\n y = sum(r)", "y = x @ (a @ x)"]
+            .map(|statements| (format, statements))
     }) {
         let source = format!("kernel k(a: f32[N, N] {format}, x: f32[N]) -> (y: f32) {{ {statements} }}");
         let kernel =
@@ -144,11 +148,11 @@ fn a_part_of_a_long_sum_is_accurate() {
     let splits = whole.unwrap().splits().unwrap();
     let part = &splits.iter().find(|split| matches!(split.results[..], [Combination::Reduce(_)])).unwrap().kernel;
     let arguments = [Buffer::from_vec(vec![0.1f32; 4000]), Buffer::from_vec(vec![0i32; 4000])];
-    let total = call(part, &arguments.map(|own| Tensor::dense(&[4000], own).unwrap()))[0];
+    let total = call(part, &arguments.map(|values| Tensor::dense(&[4000], values).unwrap()))[0];
     assert!((total / 400.0 - 1.0).abs() <= TOLERANCE * f64::from(f32::EPSILON), "{total}");
 }
 
-/// Whether the plan for these arguments takes some sum to be long.
+/// Whether the plan for these arguments treats some sum as long.
 fn is_long(declaration: &str, arguments: &[&Tensor]) -> bool {
     let kernel = Kernel::compile(&format!("kernel k{declaration}"), &CompileSettings::default()).unwrap();
     kernel.explain_call(arguments).unwrap().contains("long sum")
@@ -157,7 +161,7 @@ fn is_long(declaration: &str, arguments: &[&Tensor]) -> bool {
 #[test]
 fn only_a_long_row_or_column_makes_a_sparse_sum_long() {
     let (size, csr) = (20_000, Encoding::built_in("csr", 2).unwrap());
-    // The diagonal, and the start of the first row.
+    // A diagonal matrix whose first row also has its first `length` elements.
     let with_a_row_of = |length: u32| {
         let (rows, columns): (Vec<u32>, Vec<u32>) =
             (1..size).map(|at| (at, at)).chain((0..length).map(|at| (0, at))).unzip();

@@ -1,10 +1,13 @@
-//! What is finite as it is written stays so, whatever order of multiplication the planner prefers.
+//! Checks that regrouping never causes an overflow or an underflow.
+//!
+//! To regroup is to multiply in another order than written, such as `a @ (b @ x)` for `(a @ b) @ x`. If a regrouped
+//! step leaves the range of its type, the call must start again in the written order.
 
 use sparsec::{Kernel, Options, Output, Target, Tensor};
 
 use crate::support;
 
-/// A kernel whose operands each hold one value throughout, and what each element of its result then is.
+/// A kernel, the shape of each operand with the one value that fills it, and the value of every element of the result.
 struct Case {
     declaration: &'static str,
     operands: &'static [(&'static [usize], f32)],
@@ -55,24 +58,31 @@ const CASES: &[Case] = &[
     },
 ];
 
-fn filled(&(shape, value): &(&[usize], f32)) -> Tensor<'static> {
+fn constant_tensor(&(shape, value): &(&[usize], f32)) -> Tensor<'static> {
     Tensor::dense(shape, vec![value; shape.iter().product()]).unwrap()
 }
 
-fn assert_all_near(values: &[f32], wanted: f64, what: &str) {
+fn assert_all_near(values: &[f32], wanted: f64, description: &str) {
     let is_near = |&value: &f32| (f64::from(value) - wanted).abs() <= 1e-4 * wanted;
-    assert!(!values.is_empty() && values.iter().all(is_near), "{what} gives {:?}, not {wanted}", values.first());
+    assert!(!values.is_empty() && values.iter().all(is_near), "{description} gives {:?}, not {wanted}", values.first());
 }
 
 fn check(Case { declaration, operands, result }: &Case, options: &Options) {
     let kernel = Kernel::compile_with(&format!("kernel k{declaration}"), options).unwrap();
     let parameters = kernel.parameters();
-    let arguments =
-        Vec::from_iter(parameters.iter().zip(*operands).map(|(param, own)| param.convert(&filled(own)).unwrap()));
-    let (all, what) = (Vec::from_iter(&arguments), format!("{declaration} on {:?}", kernel.target()));
-    assert_all_near(kernel.call(&all).unwrap().values().unwrap(), *result, &what);
-    let changing = Vec::from_iter(parameters.iter().zip(&arguments).filter(|own| !own.0.is_static()).map(|own| own.1));
-    assert_all_near(kernel.prepare(&all).unwrap().call(&changing).unwrap().values().unwrap(), *result, &what);
+    let arguments = Vec::from_iter(
+        parameters.iter().zip(*operands).map(|(param, operand)| param.convert(&constant_tensor(operand)).unwrap()),
+    );
+    let (references, description) = (Vec::from_iter(&arguments), format!("{declaration} on {:?}", kernel.target()));
+    assert_all_near(kernel.call(&references).unwrap().values().unwrap(), *result, &description);
+    let changing = Vec::from_iter(
+        parameters.iter().zip(&arguments).filter(|(param, _)| !param.is_static()).map(|(_, argument)| argument),
+    );
+    assert_all_near(
+        kernel.prepare(&references).unwrap().call(&changing).unwrap().values().unwrap(),
+        *result,
+        &description,
+    );
 }
 
 #[test]
@@ -88,7 +98,7 @@ const CHEAP_CHAIN: &str = "kernel k(a: f32[M, K], b: f32[K, N], x: f32[N]) -> (y
 
 #[test]
 fn an_overflow_is_seen_on_any_thread() {
-    // Only the last of the rows that threads share overflows.
+    // Only the last row overflows when regrouped, and any of the threads may get that row.
     let source =
         "kernel k(a: f32[M, K], s: f32[M]) -> (y: f32[M]) { y[i] = sum[k]((a[i, k] * s[i]) * (a[i, k] * s[i])) }";
     let (kernel, [rows, columns]) = (Kernel::compile_with(source, &Options::new().threads(4)).unwrap(), [4000, 400]);
@@ -105,7 +115,7 @@ fn an_overflow_is_seen_on_any_thread() {
 
 #[test]
 fn the_written_order_is_kept_unless_another_is_cheaper() {
-    let operands = [(&[32, 32][..], 1.0), (&[32, 32], 1.0), (&[32], 1.0)].each_ref().map(filled);
+    let operands = [(&[32, 32][..], 1.0), (&[32, 32], 1.0), (&[32], 1.0)].each_ref().map(constant_tensor);
     let plan = |source: &str| Kernel::compile(source).unwrap().explain(&operands.each_ref()).unwrap();
     assert!(!plan(CHEAP_CHAIN).contains("regrouped"));
     assert!(plan(&CHEAP_CHAIN.replace("a @ (b @ x)", "(a @ b) @ x")).contains("regrouped"));
@@ -114,7 +124,8 @@ fn the_written_order_is_kept_unless_another_is_cheaper() {
 #[test]
 fn a_product_that_is_added_to_an_inout_is_still_regrouped() {
     let source = "kernel k(a: f32[N, N], b: f32[N, N], x: f32[N], inout y: f32[N]) { y += (a @ b) @ x }";
-    let (kernel, operands) = (Kernel::compile(source).unwrap(), Vec::from_iter(CHAIN.operands.iter().map(filled)));
+    let (kernel, operands) =
+        (Kernel::compile(source).unwrap(), Vec::from_iter(CHAIN.operands.iter().map(constant_tensor)));
     let plan = kernel.explain(&[&operands[0], &operands[1], &operands[2], &operands[2]]).unwrap();
     assert!(plan.contains("regrouped"), "{plan}");
     let mut y = [1024e25f32; 32];
@@ -126,7 +137,8 @@ fn a_product_that_is_added_to_an_inout_is_still_regrouped() {
 fn an_inout_is_updated_once_where_the_call_starts_again() {
     for statements in ["y = sum((x * s) * (x * s))\n w += 1", "w += 1\n y = sum((x * s) * (x * s))"] {
         let source = format!("kernel k(x: f32[N], s: f32, inout w: f32[2]) -> (y: f32) {{ {statements} }}");
-        let (operands, mut y, mut w) = (Vec::from_iter(SQUARES.operands.iter().map(filled)), [0f32], [1f32, 2.0]);
+        let (operands, mut y, mut w) =
+            (Vec::from_iter(SQUARES.operands.iter().map(constant_tensor)), [0f32], [1f32, 2.0]);
         let outputs = [Output::new(&mut y), Output::updating(&[2], &mut w)];
         Kernel::compile(&source).unwrap().call_into(&Vec::from_iter(&operands), outputs).unwrap();
         assert_all_near(&y, SQUARES.result, statements);

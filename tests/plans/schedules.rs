@@ -1,5 +1,7 @@
-//! Products that are large enough to be tiled, at ragged sizes, under plans chosen at random for a machine with tiny
-//! caches. The values are small integers, so every plan must give exactly what the loops as written do.
+//! Runs products that are large enough to be tiled, under random schedules for a machine with tiny caches.
+//!
+//! The sizes are seldom multiples of a tile, so remainder loops run too. The values are small integers, so every
+//! schedule must give exactly what the unplanned loops give. `SPARSEC_ROUNDS=N` runs more.
 
 use std::sync::{Arc, Mutex};
 
@@ -32,7 +34,8 @@ const KERNELS: &[&str] = &[
     "(a: f32[M, 32], ids: i32[N]) -> (y: f32[N, 32]) { y = take(a, ids) }",
 ];
 
-/// What the plans, between them, must have in their text.
+/// Text that must appear in at least one plan. Each item is the mark of an optimisation that this test is meant to
+/// cover.
 const FEATURES: &[&str] = &[
     "_packed = ",
     "_tiled = ",
@@ -55,15 +58,16 @@ fn argument(param: &Parameter, sizes: &[u64], random: &mut Xoshiro256PlusPlus) -
 }
 
 fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Vec<f64> {
-    let (kernel, all) = (Arc::new(Kernel::compile(source, settings).unwrap()), Vec::from_iter(arguments));
-    let dynamic =
-        (0..all.len()).filter(|number| !kernel.signature().statics.contains(number)).map(|number| all[number]);
+    let (kernel, references) = (Arc::new(Kernel::compile(source, settings).unwrap()), Vec::from_iter(arguments));
+    let dynamic = (0..references.len())
+        .filter(|index| !kernel.signature().statics.contains(index))
+        .map(|index| references[index]);
     let mut values = Vec::new();
     let mut keep = |result: Tensor| {
         let dense = result.convert(Scalar::F64, &Encoding::dense(result.shape().len())).unwrap();
         values.extend(dense.values().as_slice::<f64>().unwrap());
     };
-    Prepared::new(kernel.clone(), &all).unwrap().call(&Vec::from_iter(dynamic), None, &mut keep).unwrap();
+    Prepared::new(kernel.clone(), &references).unwrap().call(&Vec::from_iter(dynamic), None, &mut keep).unwrap();
     values
 }
 
@@ -71,26 +75,26 @@ fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Vec<f6
 fn every_schedule_gives_the_same_numbers() {
     let rounds = std::env::var("SPARSEC_ROUNDS").map_or(12, |rounds| rounds.parse().unwrap());
     let plans = Arc::new(Mutex::new(String::new()));
-    for (round, (number, text)) in
+    for (round, (index, text)) in
         (0..rounds).flat_map(|round: u64| KERNELS.iter().enumerate().map(move |kernel| (round, kernel)))
     {
-        let (source, seed) = (format!("kernel k{text}"), round << 8 | number as u64);
+        let (source, seed) = (format!("kernel k{text}"), round << 8 | index as u64);
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let backend = [Backend::Interpreter, Backend::Cranelift, Backend::choose(None).unwrap()][round as usize % 3];
-        let written =
+        let unplanned =
             CompileSettings { backend: Some(Backend::Cranelift), skips_planning: true, ..CompileSettings::default() };
-        let signature = Kernel::compile(&source, &written).unwrap().signature().clone();
+        let signature = Kernel::compile(&source, &unplanned).unwrap().signature().clone();
         let largest = if backend == Backend::Interpreter { 44 } else { 150 };
         let sizes: Vec<u64> = signature.dimensions.iter().map(|_| random.random_range(17..largest)).collect();
         let arguments: Vec<Tensor> =
             signature.params.iter().map(|param| argument(param, &sizes, &mut random)).collect();
 
-        let (own, seen) = (backend.machine(), plans.clone());
-        let widest_bytes = if backend == Backend::Interpreter { 16 } else { own.vectors().widest_bytes };
+        let (native, recorded) = (backend.machine(), plans.clone());
+        let widest_bytes = if backend == Backend::Interpreter { 16 } else { native.vectors().widest_bytes };
         let settings = CompileSettings {
             backend: Some(backend),
             threads: Some(1 + round as usize / 3 % 3),
-            machine: Some(own.map_cpu(|cpu| Cpu {
+            machine: Some(native.map_cpu(|cpu| Cpu {
                 vectors: VectorUnit { widest_bytes, ..cpu.vectors },
                 caches: Caches { l1_bytes: 1024, l2_bytes: 4096, l3_bytes: 8192 },
                 min_parallel_cycles: 0,
@@ -98,11 +102,11 @@ fn every_schedule_gives_the_same_numbers() {
             })),
             guidance: Guidance { shuffle: (round % 4 > 0).then_some(seed), ..Guidance::default() },
             observer: Some(Arc::new(move |pass, module, _| {
-                seen.lock().unwrap().extend((pass == "plan").then(|| module.to_string()))
+                recorded.lock().unwrap().extend((pass == "plan").then(|| module.to_string()))
             })),
             ..CompileSettings::default()
         };
-        let (found, expected) = (run(&source, &settings, &arguments), run(&source, &written, &arguments));
+        let (found, expected) = (run(&source, &settings, &arguments), run(&source, &unplanned, &arguments));
         assert!(found == expected, "round {round}, sizes {sizes:?}: {source}");
     }
     let plans = plans.lock().unwrap();

@@ -1,13 +1,16 @@
-//! What the integration tests share.
+//! Skipping a test, or a part of one, whose optional dependency is missing.
+//!
+//! A machine with only Rust must pass the tests, but CI must run them all, so `SPARSEC_FORBID_SKIP` turns each skip
+//! into a failure.
 
 use std::io::Write;
 use std::process::Command;
 use std::sync::LazyLock;
 
-/// Whether `test` has what it `needs`. If not, says that it skipped that.
+/// Returns `is_found`. If that is false, also prints that `test` skipped the part that `needs` this dependency.
 ///
 /// # Panics
-/// If it is missing and `SPARSEC_FORBID_SKIP` is set.
+/// If the dependency is missing and `SPARSEC_FORBID_SKIP` is set.
 pub fn found_or_skip(test: &str, needs: &str, is_found: bool) -> bool {
     if is_found {
         return true;
@@ -18,7 +21,7 @@ pub fn found_or_skip(test: &str, needs: &str, is_found: bool) -> bool {
     false
 }
 
-/// The same for an optional `part` that `sparsec --version` lists.
+/// Like [`found_or_skip`], for an optional `part` of sparsec that `sparsec --version` lists, such as `llvm`.
 pub fn part_or_skip(test: &str, part: &str) -> bool {
     static VERSION: LazyLock<String> = LazyLock::new(|| {
         let output = Command::new(env!("CARGO_BIN_EXE_sparsec")).arg("--version").output().expect("sparsec starts");

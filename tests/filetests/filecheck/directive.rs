@@ -8,7 +8,7 @@ use super::Options;
 use super::pattern::Pattern;
 use crate::failure::{Failure, Result};
 
-/// These hide the rest of their line from FileCheck.
+/// The rest of a line after one of these prefixes holds no directive.
 const COMMENT_PREFIXES: [&str; 2] = ["RUN", "COM"];
 
 static WORD_AND_COLON: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([A-Za-z0-9_-]+):").unwrap());
@@ -16,7 +16,7 @@ static WORD_AND_COLON: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([A-Za-z0
 #[derive(Clone)]
 pub struct Directive {
     pub line: usize,
-    /// As written, for messages.
+    /// The directive as it was written, for messages.
     pub text: String,
     pub kind: Kind,
     pub pattern: Pattern,
@@ -35,7 +35,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Whether it matches in file order, and so closes the run of NOTs and DAGs before it.
+    /// Whether the directive must match after the one before it. Such a directive ends a group of NOTs or DAGs.
     pub fn is_ordered(self) -> bool {
         !matches!(self, Self::Not | Self::Dag)
     }
@@ -81,7 +81,8 @@ pub fn parse(source: &str, options: &Options, run_line: usize) -> Result<Vec<Dir
     }
 }
 
-/// Fails on what looks like a directive, but is none under any of the file's `prefixes`.
+/// Fails on anything that looks like a directive but is not one under any of the file's `prefixes`, since it would
+/// never be checked.
 pub fn reject_stray_directives(source: &str, prefixes: &[&str]) -> Result<()> {
     static LOOKS_LIKE_DIRECTIVE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^CHECK($|[-_])|-(NEXT|SAME|EMPTY|LABEL|NOT|DAG|COUNT-\d+)$").unwrap());

@@ -1,4 +1,7 @@
-//! LLVM's FileCheck, without numeric expressions. It is stricter only where a slip would pass in silence.
+//! A reimplementation of LLVM's FileCheck, so that the tests need no LLVM tools.
+//!
+//! It lacks numeric expressions. It is stricter than LLVM's only where a mistake in a test would otherwise pass
+//! unnoticed.
 
 mod directive;
 mod options;

@@ -1,7 +1,7 @@
 //! One directive's pattern: text, `{{regex}}`, `[[NAME:regex]]` and `[[NAME]]`.
 //!
 //! The `regex` crate has no back-references and prefers the first alternative, where POSIX prefers the longest.
-//! So it only proposes where a match may start, and a backtracking search divides that text among the pieces.
+//! So the crate only finds where a match may start, and a backtracking search divides that text among the pieces.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -24,11 +24,11 @@ enum Piece {
     Regex { expression: Expression, defines: Option<String> },
 }
 
-/// A regular expression that can be asked about an exact span.
+/// A regular expression that can be tested against exactly one span of the input.
 #[derive(Clone)]
 struct Expression {
     source: String,
-    /// Takes one more character on each side, so that `^` and `$` see their context.
+    /// The expression with one more character on each side, so that `^` and `$` can see what surrounds the span.
     padded: Regex,
 }
 
@@ -99,7 +99,7 @@ impl Pattern {
 
 impl Expression {
     fn new(source: &str) -> Result<Self, String> {
-        // Compiled alone first, since the parentheses around it would balance `a)(b`.
+        // The source is compiled by itself first, because the parentheses that are added below would make `a)(b` valid.
         compile(source)?;
         let source = format!("(?:{source})");
         Ok(Self { padded: compile(&format!(r"\A(?s:.){source}(?s:.)\z"))?, source })
@@ -116,7 +116,8 @@ fn compile(source: &str) -> Result<Regex, String> {
     Regex::new(&format!("(?m){source}")).map_err(|error| format!("invalid regex: {error}"))
 }
 
-/// Shares out exactly `span` among `pieces`, giving earlier ones as much as possible; returns the new variables.
+/// Matches `pieces` against exactly `span`, giving each piece as much text as the later ones allow. Returns the
+/// variables with the match's definitions added, or `None` if there is no match.
 fn divide(pieces: &[Piece], input: &str, span: Range<usize>, variables: &Variables) -> Option<Variables> {
     let Some((piece, rest)) = pieces.split_first() else { return span.is_empty().then(|| variables.clone()) };
     let after_text = |text: &str| {

@@ -30,7 +30,8 @@ pub fn translate(posix: &str) -> Result<String, String> {
     Ok(translated)
 }
 
-/// Only classes and ranges are special between brackets, and a negated set never matches a line break.
+/// Translates the inside of a bracket expression. In POSIX only classes and ranges are special there, and in FileCheck
+/// a negated set never matches a line break.
 fn translate_brackets(members: &str) -> String {
     static MEMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\[:[a-z]+:\])|(.)-(.)|.").unwrap());
     let (opening, members) = members.strip_prefix('^').map_or(("[", members), |members| (r"[^\n", members));

@@ -9,7 +9,8 @@ use crate::failure::{Failure, Result};
 const LINES_BEFORE: usize = 4;
 const LINES_AFTER: usize = 12;
 
-/// Each label is found first, so that the directives before it cannot match past it.
+/// Checks `input` against `directives`. Each LABEL is found first, so that the directives before it cannot match past
+/// it.
 pub fn scan(directives: &[Directive], input: &str) -> Result<()> {
     let mut scanner = Scanner { input, variables: Variables::new() };
     let mut start = 0;
@@ -31,7 +32,8 @@ struct Scanner<'a> {
 
 impl Scanner<'_> {
     fn match_block(&mut self, block: &[Directive], mut region: Range<usize>) -> Result<()> {
-        // NOTs wait for the next match, which bounds the text they forbid.
+        // A group of NOTs is checked once the next directive has matched, since that match ends the text that they
+        // apply to.
         let mut nots: &[Directive] = &[];
         for group in block.chunk_by(|left, right| left.kind == right.kind && !left.kind.is_ordered()) {
             let matched = match group[0].kind {
@@ -72,7 +74,8 @@ impl Scanner<'_> {
         Ok(matched)
     }
 
-    /// Gives each directive its first match that overlaps no earlier one's; returns the span of them all.
+    /// Gives each DAG its first match that overlaps no earlier DAG's match. Returns the span from the first match to
+    /// the last.
     fn match_dags(&mut self, dags: &[Directive], region: Range<usize>) -> Result<Range<usize>> {
         let mut taken: Vec<Range<usize>> = Vec::new();
         for dag in dags {

@@ -22,7 +22,8 @@ pub fn run(invocation: &Invocation) -> io::Result<Output> {
     Ok(output)
 }
 
-/// Reports each word that starts with `bad`, with a help if it ends in `?`. Reports `fatal` and stops.
+/// Prints an error for each word of the file that starts with `bad`, with a help if the word ends in `?`. The word
+/// `fatal` is an error too, and no line after it is read.
 fn compile(path: &str, shown_path: &str) -> io::Result<Output> {
     let mut stderr = String::new();
     for (line, text) in (1..).zip(fs::read_to_string(path)?.lines()) {

@@ -6,7 +6,7 @@ use super::Expect::{self, Fail, Pass};
 use super::trial;
 use crate::filecheck::{self, Options};
 
-/// Name, directives, input, verdict.
+/// Each case is a name, the directives, the input, and the expected verdict.
 const CASES: &[(&str, &str, &str, Expect)] = &[
     ("in order", "CHECK: a\nCHECK: b", "a\nx\nb\n", Pass),
     ("out of order", "CHECK: b\nCHECK: a", "a\nb\n", Fail("test:2: CHECK: a\nno match")),
@@ -123,7 +123,7 @@ const CASES: &[(&str, &str, &str, Expect)] = &[
     ("no directives", "a", "a\n", Fail("`CHECK` has no directives")),
 ];
 
-/// Name, options, directives, input, verdict.
+/// Each case is a name, FileCheck's options, the directives, the input, and the expected verdict.
 const CASES_WITH_OPTIONS: &[(&str, &str, &str, &str, Expect)] = &[
     ("other prefix", "--check-prefix A", "A: a\nCHECK: z", "a\n", Pass),
     ("prefixes interleave", "--check-prefixes=A,B", "A: a\nB-NEXT: b\nA-NEXT: c", "a\nb\nc\n", Pass),

@@ -11,7 +11,7 @@ use crate::failure::Result;
 #[derive(Clone, Copy)]
 enum Expect {
     Pass,
-    /// With this in the message.
+    /// A failure whose message contains this text.
     Fail(&'static str),
 }
 

@@ -1,4 +1,4 @@
-//! The rules for RUN lines, for whole files and for expected diagnostics.
+//! Tests of the harness's rules for RUN lines, for whole files and for expected diagnostics.
 
 use std::cell::RefCell;
 use std::fs;
@@ -14,7 +14,7 @@ use crate::runner::{self, Host, Verdict};
 
 const PATH: &str = "/a folder/a test.sparse";
 
-/// Name, the text after `RUN:`, the text after `CHECK:`, verdict.
+/// Each case is a name, the text after `RUN:`, the text after `CHECK:`, and the expected verdict.
 #[rustfmt::skip]
 const RUN_LINES: &[(&str, &str, &str, Expect)] = &[
     ("paths with spaces", "sparsec echo %s a=%S/b | FileCheck %s", "</a folder/a test.sparse><a=/a folder/b>", Pass),
@@ -45,7 +45,7 @@ const RUN_LINES: &[(&str, &str, &str, Expect)] = &[
 
 const CHECKED: &str = "// RUN: sparsec echo a | FileCheck %s\n// CHECK: a\n";
 
-/// Name, the lines after [`CHECKED`], verdict.
+/// Each case is a name, the lines that follow [`CHECKED`] in the file, and the expected verdict.
 #[rustfmt::skip]
 const FILES: &[(&str, &str, Expect)] = &[
     ("every run line runs", "// RUN: sparsec exit 1", Fail("test:3:")),
@@ -60,7 +60,7 @@ const FILES: &[(&str, &str, Expect)] = &[
     ("unknown requirement", "// REQUIRES: gpu", Fail("unknown requirement `gpu`")),
 ];
 
-/// Name, further arguments of `sparsec compile`, the lines after the RUN line, verdict.
+/// Each case is a name, more arguments for `sparsec compile`, the lines after the RUN line, and the expected verdict.
 #[rustfmt::skip]
 const DIAGNOSTICS: &[(&str, &str, &str, Expect)] = &[
     ("same line", "", "bad // expected-error {{found bad}}", Pass),
