@@ -1,4 +1,4 @@
-//! The fixed costs of a kernel: from source to callable code, and of a warm call on tiny inputs.
+//! Measures a kernel's fixed costs: the time from source to callable code, and the time of a warm call on tiny inputs.
 //!
 //!     cargo bench --bench latency
 
@@ -10,7 +10,7 @@ use sparsec::{Kernel, Options, Output, Result, Target, Tensor};
 const SDDMM: &str = include_str!("../examples/sddmm.sparse");
 const SPMM: &str = include_str!("../examples/spmm.sparse");
 
-/// The median time of one run, over batches that are long enough for the clock.
+/// The median time of one `run`. Runs are timed `batch` at a time, since a single one may be too short for the clock.
 fn median(batch: u32, mut run: impl FnMut() -> Result<()>) -> Result<Duration> {
     let mut time = || {
         let start = Instant::now();
@@ -23,7 +23,7 @@ fn median(batch: u32, mut run: impl FnMut() -> Result<()>) -> Result<Duration> {
 
 /// A square matrix that stores every tenth entry, and a dense one.
 fn operands(size: usize) -> Result<[Tensor<'static>; 2]> {
-    let entries = (0..size * size).step_by(10).map(|at| ([at / size, at % size], 1f32));
+    let entries = (0..size * size).step_by(10).map(|offset| ([offset / size, offset % size], 1f32));
     Ok([Tensor::from_entries(&[size, size], "csr", entries)?, Tensor::dense(&[size, size], vec![1f32; size * size])?])
 }
 

@@ -1,4 +1,4 @@
-//! `examples/c/spmm.c` with an object file, beside the JIT on the same operands.
+//! Compares a kernel in an object file, called from `examples/c/spmm.c`, with the JIT on the same operands.
 //!
 //!     cargo bench --bench object
 
@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use sparsec::{Kernel, Options, Output, Result, Target};
 
-/// The two sides take turns, so that both meet the machine's quiet moments.
+/// The JIT and the C program alternate this many times, so that noise from other processes affects both alike.
 const ROUNDS: usize = 15;
 
 fn measure((name, target): (&str, Target), threads: usize, rows: usize, width: usize) -> Result<()> {
@@ -20,9 +20,10 @@ fn measure((name, target): (&str, Target), threads: usize, rows: usize, width: u
     example::build(folder.path(), &Vec::from_iter(options.split(' ')));
     let source = std::fs::read_to_string(example::KERNEL).unwrap();
     let jit = Kernel::compile_with(&source, &Options::new().target(target).threads(threads))?;
-    let ([a, x], mut room) = (example::operands(rows, width), vec![0f32; rows * width + 15]);
-    let aligned = room.as_ptr().align_offset(64);
-    let product = &mut room[aligned..][..rows * width];
+    // The 15 extra elements leave room to align the result to 64 bytes.
+    let ([a, x], mut buffer) = (example::operands(rows, width), vec![0f32; rows * width + 15]);
+    let aligned = buffer.as_ptr().align_offset(64);
+    let product = &mut buffer[aligned..][..rows * width];
     let (calls, mut fastest) = (((1 << 25) / (rows * width)).max(8), [f64::INFINITY; 2]);
     for _ in 0..ROUNDS {
         for _ in 0..calls {

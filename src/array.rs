@@ -1,4 +1,5 @@
-//! A caller's memory, on its way into a tensor or a call, and out of a tensor.
+//! Arrays that pass between the caller and sparsec: [`Values`] and [`Indices`] go into a tensor, an [`Output`] receives
+//! a result, and an [`Array`] comes out of a tensor. Each wraps a runtime buffer, so that no internal type is public.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,13 +7,15 @@ use std::fmt;
 use sparsec_compiler::Destination;
 use sparsec_runtime::{Buffer, UniqueBuffer};
 
-use crate::{Element, Error, Index, Number, Result, Tensor};
+use crate::{Element, Index, Number};
 
-/// The values for a [`Tensor`](crate::Tensor). A slice is borrowed and a `Vec` is taken over; neither is copied.
+/// The values from which to make a [`Tensor`](crate::Tensor). A slice is borrowed and a `Vec` is moved, so neither is
+/// copied.
 #[derive(Clone, Debug)]
 pub struct Values<'a>(pub(crate) Buffer<'a>);
 
-/// Positions or coordinates for a [`Tensor`](crate::Tensor), borrowed or taken over as [`Values`] are.
+/// The positions or coordinates from which to make a [`Tensor`](crate::Tensor). A slice is borrowed and a `Vec` is
+/// moved, so neither is copied.
 #[derive(Clone, Debug)]
 pub struct Indices<'a>(pub(crate) Buffer<'a>);
 
@@ -38,7 +41,7 @@ macro_rules! from_memory {
 
         impl<T: $bound> From<Vec<T>> for $array<'_> {
             fn from(numbers: Vec<T>) -> Self {
-                $array((T::$table.own)(numbers))
+                $array((T::$table.from_vec)(numbers))
             }
         }
 
@@ -59,15 +62,15 @@ from_memory!(Indices, Index, INDICES);
 pub struct Output<'a>(pub(crate) Destination<'a>);
 
 impl<'a> Output<'a> {
-    /// Lends `values`, which must have exactly as many elements as the result.
+    /// A buffer that a call overwrites with a result. `values` must have exactly as many elements as the result.
     pub fn new<T: Number>(values: &'a mut [T]) -> Output<'a> {
-        Output((T::VALUES.lend)(values))
+        Output((T::VALUES.destination)(values))
     }
 
-    /// Lends the `values` of a dense `inout` parameter, to be updated where they lie. That parameter is then left out of
-    /// the call's arguments.
+    /// A buffer for a dense `inout` parameter, which a call reads and updates in place. Leave that parameter out of the
+    /// call's arguments.
     pub fn updating<T: Number>(shape: &[usize], values: &'a mut [T]) -> Output<'a> {
-        Output((T::VALUES.lend)(values).holding(shape))
+        Output((T::VALUES.destination)(values).holding(shape))
     }
 }
 
@@ -77,66 +80,25 @@ impl fmt::Debug for Output<'_> {
     }
 }
 
-/// An array that a tensor has given up, and that nothing else shares.
+/// An array that [`Tensor::into_arrays`](crate::Tensor::into_arrays) has taken out of a tensor. Nothing else shares its
+/// memory.
 #[derive(Debug)]
-pub struct Array(UniqueBuffer);
+pub struct Array(pub(crate) UniqueBuffer);
 
 impl Array {
-    /// The type of its numbers, which for indices is unsigned.
+    /// The type of the array's elements. Positions and coordinates have an unsigned type.
     pub fn element(&self) -> Element {
         Element::of(self.0.scalar())
     }
 
-    /// The numbers, if they are of type `T`.
+    /// The elements, or `None` if they are not of type `T`.
     pub fn as_slice<T: Number>(&self) -> Option<&[T]> {
         (T::VALUES.view_unique)(&self.0)
     }
 
-    /// The same, to change. They stay where they are when the array moves.
+    /// The elements as a mutable slice, or `None` if they are not of type `T`. Moving the `Array` does not change their
+    /// address.
     pub fn as_mut_slice<T: Number>(&mut self) -> Option<&mut [T]> {
         (T::VALUES.view_mut)(&mut self.0)
-    }
-}
-
-/// What [`Tensor::into_arrays`] gives.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Arrays {
-    /// From the outside in.
-    pub levels: Vec<LevelArrays>,
-    /// As [`Tensor::values`].
-    pub values: Array,
-}
-
-/// Those among [`Arrays`] that belong to one level.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct LevelArrays {
-    /// As [`Tensor::positions`], if the level has them.
-    pub positions: Option<Array>,
-    /// As [`Tensor::coordinates`], likewise.
-    pub coordinates: Option<Array>,
-}
-
-impl Tensor<'_> {
-    /// Its arrays, to keep or to change. Only one that is borrowed, or is shared with another tensor, is copied.
-    ///
-    /// ```
-    /// let tensor = sparsec::Tensor::dense(&[2], vec![1f32, 2.0])?;
-    /// let mut copy = tensor.clone().into_arrays()?.values;
-    /// copy.as_mut_slice::<f32>().unwrap().fill(0.0);
-    /// assert_eq!(tensor.values::<f32>()?, [1.0, 2.0]);
-    /// # Ok::<(), sparsec::Error>(())
-    /// ```
-    pub fn into_arrays(self) -> Result<Arrays> {
-        let (levels, values) = self.0.into_parts();
-        let unique = |buffer| UniqueBuffer::new(buffer).map(Array).map_err(Error::runtime);
-        let level = |sparsec_runtime::LevelArrays { positions, coordinates }| {
-            Ok(LevelArrays {
-                positions: positions.map(unique).transpose()?,
-                coordinates: coordinates.map(unique).transpose()?,
-            })
-        };
-        Ok(Arrays { levels: levels.into_iter().map(level).collect::<Result<_>>()?, values: unique(values)? })
     }
 }

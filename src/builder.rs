@@ -1,9 +1,12 @@
-//! Kernels written with Rust's operators. The builder writes `.sparse` text, so both ways of writing a kernel mean the
-//! same and get the same messages. Each name and type is parsed alone first, so none can turn into other code.
+//! Builds kernels with Rust's operators instead of source text.
+//!
+//! The builder writes `.sparse` text and compiles that, so both ways of writing a kernel have the same meaning and the
+//! same error messages. Each name and type is first parsed by itself, so that a caller's string cannot inject other
+//! code.
 
 use sparsec_compiler::frontend;
 
-use crate::expr::{list, names};
+use crate::expr::{comma_separated, names};
 use crate::{Error, Expr, Kernel, Options, Result};
 
 /// Builds a [`Kernel`] from [`Expr`]s. Types are written as in a signature.
@@ -19,12 +22,14 @@ use crate::{Error, Expr, Kernel, Options, Result};
 /// ```
 #[derive(Clone, Debug)]
 pub struct KernelBuilder {
+    /// Each field holds pieces of source text, in an `Expr` because that can also carry an error until compilation.
     name: Expr,
     params: Vec<Expr>,
     results: Vec<Expr>,
     statements: Vec<Expr>,
 }
 
+/// The text `name: ty`, as it appears in a signature.
 fn declaration(name: &str, ty: &str) -> Expr {
     Expr::write(|| {
         frontend::check_type_syntax(ty).map_err(|diagnostic| Error::compiler(diagnostic.into(), ty))?;
@@ -39,37 +44,37 @@ impl KernelBuilder {
         KernelBuilder { name: name.into(), params: Vec::new(), results: Vec::new(), statements: Vec::new() }
     }
 
-    /// Adds a parameter, and returns it as a whole array.
+    /// Adds a parameter, and returns an expression for the whole tensor.
     pub fn input(&mut self, name: &str, ty: &str) -> Expr {
         self.params.push(declaration(name, ty));
         name.into()
     }
 
-    /// Adds a `static` parameter.
+    /// Adds a `static` parameter, which [`Kernel::prepare`] keeps between calls. Returns an expression for it.
     pub fn static_input(&mut self, name: &str, ty: &str) -> Expr {
         self.params.push(Expr::write(|| Ok(format!("static {}", declaration(name, ty).text()?))));
         name.into()
     }
 
-    /// Adds an `inout` parameter, which statements can assign to.
+    /// Adds an `inout` parameter, which statements can assign to. Returns an expression for it.
     pub fn inout(&mut self, name: &str, ty: &str) -> Expr {
         self.params.push(Expr::write(|| Ok(format!("inout {}", declaration(name, ty).text()?))));
         name.into()
     }
 
-    /// Adds a result, which later statements assign to.
+    /// Declares a result, and returns an expression for it. Give it a value with [`KernelBuilder::assign`].
     pub fn result(&mut self, name: &str, ty: &str) -> Expr {
         self.results.push(declaration(name, ty));
         name.into()
     }
 
-    /// `let name = value`
+    /// Adds the statement `let name = value`, and returns an expression for `name`.
     pub fn define(&mut self, name: &str, value: impl Into<Expr>) -> Expr {
         self.statement("let ", name.into(), "=", value.into());
         name.into()
     }
 
-    /// `let name[indices] = value`
+    /// Adds the statement `let name[indices] = value`, and returns an expression for the whole tensor `name`.
     pub fn define_at(
         &mut self,
         name: &str,
@@ -80,14 +85,14 @@ impl KernelBuilder {
         name.into()
     }
 
-    /// Adds a result, as `name = value`.
+    /// Declares a result, and adds the statement `name = value`.
     pub fn output(&mut self, name: &str, ty: &str, value: impl Into<Expr>) -> Expr {
         let result = self.result(name, ty);
         self.assign(&result, value);
         result
     }
 
-    /// Adds a result, as `name[indices] = value`. Any other index in `value` is summed.
+    /// Declares a result, and adds the statement `name[indices] = value`. Any other index in `value` is summed over.
     pub fn output_at(
         &mut self,
         name: &str,
@@ -100,17 +105,18 @@ impl KernelBuilder {
         result
     }
 
-    /// `target = value`, where `target` is a result or an `inout`, whole or [`at`](Expr::at) some subscripts.
+    /// Adds the statement `target = value`. The target is a result or an `inout` parameter, either whole or with
+    /// subscripts from [`Expr::at`].
     pub fn assign(&mut self, target: impl Into<Expr>, value: impl Into<Expr>) {
         self.statement("", target.into(), "=", value.into());
     }
 
-    /// `target += value`
+    /// Adds the statement `target += value`.
     pub fn add_assign(&mut self, target: impl Into<Expr>, value: impl Into<Expr>) {
         self.statement("", target.into(), "+=", value.into());
     }
 
-    /// `target -= value`
+    /// Adds the statement `target -= value`.
     pub fn sub_assign(&mut self, target: impl Into<Expr>, value: impl Into<Expr>) {
         self.statement("", target.into(), "-=", value.into());
     }
@@ -123,16 +129,17 @@ impl KernelBuilder {
     /// The kernel as `.sparse` text.
     pub fn source(&self) -> Result<String> {
         let body: String = self.statements.iter().map(Expr::text).collect::<Result<_>>()?;
-        let results = if self.results.is_empty() { String::new() } else { format!(" -> ({})", list(&self.results)?) };
-        Ok(format!("kernel {}({}){results} {{\n{body}}}\n", self.name.text()?, list(&self.params)?))
+        let results =
+            if self.results.is_empty() { String::new() } else { format!(" -> ({})", comma_separated(&self.results)?) };
+        Ok(format!("kernel {}({}){results} {{\n{body}}}\n", self.name.text()?, comma_separated(&self.params)?))
     }
 
-    /// Checks the kernel, for the fastest target present and all cores.
+    /// Compiles the kernel as [`Kernel::compile`] does, for the fastest CPU target present and all cores.
     pub fn compile(&self) -> Result<Kernel> {
         self.compile_with(&Options::new())
     }
 
-    /// Checks the kernel.
+    /// Compiles the kernel with `options`, as [`Kernel::compile_with`] does.
     pub fn compile_with(&self, options: &Options) -> Result<Kernel> {
         Kernel::compile_with(&self.source()?, options)
     }

@@ -1,12 +1,16 @@
+//! Tensors in a GPU's memory. Keeping them there lets a chain of calls run with no copies to or from the host.
+
 use std::fmt;
 
 use sparsec_runtime::gpu;
 
-use crate::{Element, Error, Kernel, Prepared, Result, Tensor};
+use crate::{Element, Error, Result, Tensor};
 
-/// A tensor in a GPU's memory, where it stays between calls. It never changes, and clones share it.
+/// A tensor in a GPU's memory, where it stays between calls. It is immutable, and clones share the memory.
+/// [`Kernel::to_device`](crate::Kernel::to_device) makes one.
 ///
-/// A call on such tensors may return before the GPU has finished. Later calls and [`DeviceTensor::to_host`] wait their turn.
+/// A call on device tensors may return before the GPU has finished. Later calls run after it, and
+/// [`DeviceTensor::to_host`] waits for it.
 ///
 /// ```
 /// use sparsec::{Kernel, Options, Target, Tensor};
@@ -23,7 +27,7 @@ use crate::{Element, Error, Kernel, Prepared, Result, Tensor};
 /// # Ok::<(), sparsec::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct DeviceTensor(gpu::DeviceTensor);
+pub struct DeviceTensor(pub(crate) gpu::DeviceTensor);
 
 impl DeviceTensor {
     /// The size of each dimension.
@@ -31,17 +35,18 @@ impl DeviceTensor {
         self.0.shape()
     }
 
-    /// The type of its values.
+    /// The type of the values.
     pub fn element(&self) -> Element {
         Element::of(self.0.element())
     }
 
-    /// Waits until it has been computed. An error may be that of any earlier call.
+    /// Waits until the GPU has finished all the work queued so far, which includes computing this tensor. An error may
+    /// come from any earlier call.
     pub fn wait(&self) -> Result<()> {
         self.0.device().synchronize().map_err(Error::runtime)
     }
 
-    /// A copy in the host's memory.
+    /// Copies the tensor to the host's memory.
     pub fn to_host(&self) -> Result<Tensor<'static>> {
         self.0.download().map(Tensor).map_err(Error::runtime)
     }
@@ -53,27 +58,7 @@ impl fmt::Debug for DeviceTensor {
     }
 }
 
-fn unwrap<'t>(arguments: &[&'t DeviceTensor]) -> Vec<&'t gpu::DeviceTensor> {
+/// The runtime's tensors that `arguments` wrap.
+pub(crate) fn device_tensors<'t>(arguments: &[&'t DeviceTensor]) -> Vec<&'t gpu::DeviceTensor> {
     arguments.iter().map(|argument| &argument.0).collect()
-}
-
-impl Kernel {
-    /// Copies `tensor` to the GPU of the kernel's target. Any kernel for that GPU can take the copy.
-    pub fn to_device(&self, tensor: &Tensor) -> Result<DeviceTensor> {
-        self.compiled.upload(&tensor.0).map(DeviceTensor).map_err(|error| self.error(error))
-    }
-
-    /// As [`Kernel::call_all`], with the arguments and the results on the GPU.
-    pub fn call_on_device(&self, arguments: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>> {
-        let results = self.compiled.call_on_device(&unwrap(arguments)).map_err(|error| self.error(error))?;
-        Ok(results.into_iter().map(DeviceTensor).collect())
-    }
-}
-
-impl Prepared {
-    /// As [`Kernel::call_on_device`], without the `static` arguments.
-    pub fn call_on_device(&self, arguments: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>> {
-        let results = self.prepared.call_on_device(&unwrap(arguments)).map_err(|error| self.kernel.error(error))?;
-        Ok(results.into_iter().map(DeviceTensor).collect())
-    }
 }

@@ -1,4 +1,4 @@
-//! The types of values and of indices, in the language and in Rust.
+//! Connects the language's element and index types with Rust's number types, so that the API can be generic over them.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,47 +10,48 @@ use sparsec_runtime::{self as runtime, Buffer, UniqueBuffer};
 use crate::{Complex, Error, ErrorKind, bf16, f16};
 
 /// A Rust type that a tensor's values can have: one for each [`Element`].
-pub trait Number: Copy + Send + Sync + 'static + sealed::Number {
+pub trait Number: Copy + Send + Sync + 'static + sealed::SealedNumber {
     /// The same type in the language.
     const ELEMENT: Element;
 }
 
 /// A Rust type that positions and coordinates can have: any integer of up to 64 bits.
-pub trait Index: Copy + Send + Sync + 'static + sealed::Index {}
+pub trait Index: Copy + Send + Sync + 'static + sealed::SealedIndex {}
 
-/// The traits carry tables with private fields, so that no bound of theirs shows a caller anything internal.
+/// Supertraits that users cannot implement. Their conversions to and from the runtime's buffers are function pointers
+/// in private fields, not methods, because a method would let generic user code reach the runtime's internal types.
 pub(crate) mod sealed {
     use super::*;
 
-    pub trait Number: Sized {
+    pub trait SealedNumber: Sized {
         #[doc(hidden)]
-        const VALUES: Values<Self>;
+        const VALUES: ValueConversions<Self>;
     }
 
-    pub struct Values<T> {
+    pub struct ValueConversions<T> {
         pub(crate) borrow: fn(&[T]) -> Buffer<'_>,
-        pub(crate) own: fn(Vec<T>) -> Buffer<'static>,
+        pub(crate) from_vec: fn(Vec<T>) -> Buffer<'static>,
         pub(crate) view: for<'b> fn(&'b Buffer<'b>) -> Option<&'b [T]>,
         pub(crate) view_unique: fn(&UniqueBuffer) -> Option<&[T]>,
         pub(crate) view_mut: fn(&mut UniqueBuffer) -> Option<&mut [T]>,
-        pub(crate) lend: fn(&mut [T]) -> Destination<'_>,
+        pub(crate) destination: fn(&mut [T]) -> Destination<'_>,
     }
 
-    pub trait Index: Clone {
+    pub trait SealedIndex: Clone {
         #[doc(hidden)]
-        const INDICES: Indices<Self>;
+        const INDICES: IndexConversions<Self>;
     }
 
-    pub struct Indices<T: Clone> {
+    pub struct IndexConversions<T: Clone> {
         pub(crate) borrow: fn(&[T]) -> Buffer<'_>,
-        pub(crate) own: fn(Vec<T>) -> Buffer<'static>,
+        pub(crate) from_vec: fn(Vec<T>) -> Buffer<'static>,
         pub(crate) view: for<'b> fn(&'b Buffer<'b>) -> runtime::Result<Cow<'b, [T]>>,
     }
 }
 
 macro_rules! elements {
     ($($element:ident $type:ty),*) => {
-        /// The type of a tensor's values. It prints as in the language.
+        /// The type of a tensor's values. It prints with the name that it has in the language, such as `f32`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Element {
@@ -75,14 +76,14 @@ macro_rules! elements {
                 const ELEMENT: Element = Element::$element;
             }
 
-            impl sealed::Number for $type {
-                const VALUES: sealed::Values<Self> = sealed::Values {
+            impl sealed::SealedNumber for $type {
+                const VALUES: sealed::ValueConversions<Self> = sealed::ValueConversions {
                     borrow: |values| Buffer::borrowed(values),
-                    own: Buffer::from_vec,
+                    from_vec: Buffer::from_vec,
                     view: |buffer| buffer.as_slice(),
                     view_unique: UniqueBuffer::as_slice,
                     view_mut: UniqueBuffer::as_mut_slice,
-                    lend: |values| Destination::new(values),
+                    destination: |values| Destination::new(values),
                 };
             }
         )*
@@ -97,10 +98,10 @@ macro_rules! indices {
     ($($type:ty),*) => {$(
         impl Index for $type {}
 
-        impl sealed::Index for $type {
-            const INDICES: sealed::Indices<Self> = sealed::Indices {
+        impl sealed::SealedIndex for $type {
+            const INDICES: sealed::IndexConversions<Self> = sealed::IndexConversions {
                 borrow: |indices| Buffer::borrowed(indices),
-                own: Buffer::from_vec,
+                from_vec: Buffer::from_vec,
                 view: |buffer| buffer.to_indices(),
             };
         }
@@ -114,7 +115,7 @@ impl fmt::Display for Element {
     }
 }
 
-/// Reads the name that an element has in the language.
+/// Parses the name that an element type has in the language, such as `f32`.
 impl std::str::FromStr for Element {
     type Err = Error;
 

@@ -1,3 +1,6 @@
+//! The public error type. It flattens the compiler's and the runtime's errors into a kind, a reason and a message, so
+//! that those crates can change without breaking users.
+
 use std::fmt;
 
 use sparsec_compiler as compiler;
@@ -7,7 +10,7 @@ use sparsec_runtime as runtime;
 /// The result of anything that can fail.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A fault in a kernel, in data or in a call. It prints as a message that names the cause and the place.
+/// An error in a kernel, in data or in a call. It prints as a message that names the cause and where it was found.
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
@@ -27,13 +30,13 @@ pub enum ErrorKind {
     Data,
     /// A file that cannot be opened, read or written.
     Io,
-    /// Memory that cannot be had.
+    /// An allocation that the machine, or the limit from [`set_max_memory`](crate::set_max_memory), does not allow.
     Memory,
     /// A target that is missing or has failed.
     Target,
     /// Work that was stopped: see [`interruptible`](crate::interruptible).
     Interrupted,
-    /// A fault in sparsec itself.
+    /// A bug in sparsec itself.
     Internal,
 }
 
@@ -56,9 +59,13 @@ impl Error {
         self.reason
     }
 
-    /// An error in what the caller gave.
+    /// An error with the reason [`Reason::Invalid`]. [`Error::because`] overrides the reason.
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
         Error { kind, reason: Reason::Invalid, message: message.into() }
+    }
+
+    pub(crate) fn because(self, reason: Reason) -> Error {
+        Error { reason, ..self }
     }
 
     pub(crate) fn runtime(error: runtime::Error) -> Error {
@@ -74,6 +81,7 @@ impl Error {
         Error { kind, reason: error.reason, message: error.message }
     }
 
+    /// Converts a compiler error. `source` is the text that was compiled, from which a diagnostic quotes its line.
     pub(crate) fn compiler(error: compiler::Error, source: &str) -> Error {
         let reason = error.reason();
         let (kind, message) = match error {
@@ -94,7 +102,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// The message as it is, since `unwrap` and `main` show this form and an underlined source line must stay readable.
+/// Prints the message unescaped. `unwrap` and `main` show this form, and an underlined source line must stay readable.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)

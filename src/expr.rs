@@ -1,18 +1,20 @@
-//! The expressions of a [`KernelBuilder`](crate::KernelBuilder), each held as its text.
+//! The expressions of a [`KernelBuilder`](crate::KernelBuilder). Each holds its `.sparse` text, or the first error that
+//! was made in building it. So operators need not return a `Result`, and mistakes surface at compilation.
 
 use std::ops::{Add, Div, Mul, Neg, Not, Sub};
 
 use sparsec_compiler::frontend;
 
-use crate::{Element, Error, ErrorKind, Result};
+use crate::{Element, Error, ErrorKind, Reason, Result};
 
-/// An expression that is used twice is written twice, so a loop can make one that doubles without end.
-const MAX_TEXT: usize = 1 << 16;
+/// The limit on an expression's text, in bytes. Using an expression twice copies its text twice, so a loop in the
+/// user's program could otherwise double the text until memory runs out.
+const MAX_TEXT_BYTES: usize = 1 << 16;
 
 /// An expression in a [`KernelBuilder`](crate::KernelBuilder): a whole array, or one element in index notation.
 ///
-/// `+ - * /` work on expressions, references to them, `f64`s and `i64`s, and `!` is logical. A `&str` converts to the
-/// index or dimension of that name. A mistake is reported when the kernel is compiled.
+/// `+ - * /` work on expressions, references to them, `f64`s and `i64`s, and `!` is logical negation. A `&str` converts
+/// to the index or dimension of that name. A mistake is reported when the kernel is compiled.
 #[derive(Clone, Debug)]
 pub struct Expr(Result<String>);
 
@@ -20,11 +22,12 @@ pub struct Expr(Result<String>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TakeMode {
-    /// Takes the nearest row.
+    /// Takes the first or the last row, whichever is nearer.
     Clip,
     /// Takes the index modulo the number of rows.
     Wrap,
-    /// Gives NaN, the least signed or greatest unsigned integer, or true.
+    /// Gives NaN for floats, the smallest value for signed integers, the largest for unsigned ones, and true for
+    /// `bool`.
     Fill,
 }
 
@@ -32,7 +35,7 @@ fn source_error<T>(message: String) -> Result<T> {
     Err(Error::new(ErrorKind::Source, message))
 }
 
-pub(crate) fn list(items: impl IntoIterator<Item = impl Into<Expr>>) -> Result<String> {
+pub(crate) fn comma_separated(items: impl IntoIterator<Item = impl Into<Expr>>) -> Result<String> {
     Ok(items.into_iter().map(|item| item.into().0).collect::<Result<Vec<_>>>()?.join(", "))
 }
 
@@ -41,13 +44,17 @@ pub(crate) fn names(indices: impl IntoIterator<Item = impl AsRef<str>>) -> impl 
 }
 
 impl Expr {
+    /// An expression with the text that `write` returns. It holds an error if `write` fails, or the text is too long.
     pub(crate) fn write(write: impl FnOnce() -> Result<String>) -> Expr {
-        Expr(write().and_then(|text| match text.len() <= MAX_TEXT {
+        Expr(write().and_then(|text| match text.len() <= MAX_TEXT_BYTES {
             true => Ok(text),
-            false => source_error(format!(
-                "an expression is longer than the limit of {MAX_TEXT} bytes; \
-                 name its parts with `KernelBuilder::define`"
-            )),
+            false => {
+                let message = format!(
+                    "an expression is longer than the limit of {MAX_TEXT_BYTES} bytes; \
+                     name its parts with `KernelBuilder::define`"
+                );
+                Err(Error::new(ErrorKind::Source, message).because(Reason::Limit))
+            }
         }))
     }
 
@@ -59,9 +66,9 @@ impl Expr {
         Expr::write(|| Ok(format!("({} {symbol} {})", self.text()?, right.text()?)))
     }
 
-    /// Any function of the language with positional arguments, as in `Expr::call("atan2", [y, x])`.
+    /// Calls any function of the language with positional arguments, as in `Expr::call("atan2", [y, x])`.
     pub fn call(function: &str, arguments: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
-        Expr::write(|| Ok(format!("{}({})", Expr::from(function).text()?, list(arguments)?)))
+        Expr::write(|| Ok(format!("{}({})", Expr::from(function).text()?, comma_separated(arguments)?)))
     }
 
     /// `self @ right`
@@ -79,12 +86,12 @@ impl Expr {
         Expr::write(|| Ok(format!("({}).mT", self.text()?)))
     }
 
-    /// `take(self, ids)`: the rows with these numbers.
+    /// `take(self, ids)`: gathers the rows whose indices are in `ids`.
     pub fn take(&self, ids: impl Into<Expr>) -> Expr {
         Expr::write(|| Ok(format!("take({}, {})", self.text()?, ids.into().text()?)))
     }
 
-    /// `take(self, ids, mode=mode)`
+    /// `take(self, ids, mode=mode)`: gathers rows, and `mode` says what an index out of range gives.
     pub fn take_with(&self, ids: impl Into<Expr>, mode: TakeMode) -> Expr {
         let mode = format!("{mode:?}").to_lowercase();
         Expr::write(|| Ok(format!("take({}, {}, mode={mode})", self.text()?, ids.into().text()?)))
@@ -103,7 +110,7 @@ impl Expr {
     /// `einsum("subscripts", operands...)`
     pub fn einsum(subscripts: &str, operands: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
         Expr::write(|| match subscripts.chars().all(|letter| letter.is_alphabetic() || ",->. ".contains(letter)) {
-            true => Ok(format!("einsum(\"{subscripts}\", {})", list(operands)?)),
+            true => Ok(format!("einsum(\"{subscripts}\", {})", comma_separated(operands)?)),
             false => source_error(format!("{subscripts:?} are not the subscripts of an einsum")),
         })
     }
@@ -118,11 +125,11 @@ impl Expr {
         Expr::write(|| Ok(format!("sum({}, axis={axis})", self.text()?)))
     }
 
-    /// `self[subscripts]`: an element of a named tensor. A subscript is an affine form of indices, or an element of
-    /// an integer tensor.
+    /// `self[subscripts]`: an element of a named tensor. A subscript is an affine expression of indices, such as `2 * i
+    /// + 1`, or an element of an integer tensor.
     pub fn at(&self, subscripts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
         Expr::write(|| match self.text()? {
-            name if frontend::is_name(name) => Ok(format!("{name}[{}]", list(subscripts)?)),
+            name if frontend::is_name(name) => Ok(format!("{name}[{}]", comma_separated(subscripts)?)),
             other => source_error(format!(
                 "only a named tensor takes subscripts, not `{other}`; name it with `KernelBuilder::define`"
             )),
@@ -130,6 +137,7 @@ impl Expr {
     }
 }
 
+/// Defines the methods of [`Expr`] that differ only in a name or a symbol. `pairs` are the functions of two arguments.
 macro_rules! methods {
     (
         functions: $($function:ident)*;
@@ -155,7 +163,7 @@ macro_rules! methods {
 
             $(#[doc = concat!("`", $name, "[indices](self)`")]
             pub fn $reduction(&self, indices: impl IntoIterator<Item = impl AsRef<str>>) -> Expr {
-                Expr::write(|| Ok(format!("{}[{}]({})", $name, list(names(indices))?, self.text()?)))
+                Expr::write(|| Ok(format!("{}[{}]({})", $name, comma_separated(names(indices))?, self.text()?)))
             })*
         }
     };
@@ -199,10 +207,10 @@ impl From<&Expr> for Expr {
 
 macro_rules! operators {
     ($($trait:ident $method:ident $symbol:literal),*) => {$(
-        operators!(@one $trait $method $symbol Expr);
-        operators!(@one $trait $method $symbol &Expr);
+        operators!(@operand $trait $method $symbol Expr);
+        operators!(@operand $trait $method $symbol &Expr);
     )*};
-    (@one $trait:ident $method:ident $symbol:literal $operand:ty) => {
+    (@operand $trait:ident $method:ident $symbol:literal $operand:ty) => {
         impl<Right: Into<Expr>> $trait<Right> for $operand {
             type Output = Expr;
             fn $method(self, right: Right) -> Expr {

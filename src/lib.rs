@@ -18,52 +18,43 @@
 mod array;
 mod builder;
 mod command;
-mod constructors;
 mod device;
 mod element;
 mod error;
 mod expr;
-mod files;
 #[cfg(any(feature = "faer", feature = "ndarray", feature = "sprs"))]
 mod interop;
 mod kernel;
 mod nm;
 mod options;
-mod parts;
-mod prepared;
 mod profile;
-mod prune;
-mod split;
 mod target;
 mod tensor;
 
-pub use array::{Array, Arrays, Indices, LevelArrays, Output, Values};
+pub use array::{Array, Indices, Output, Values};
 pub use builder::KernelBuilder;
-pub use constructors::Level;
 pub use device::DeviceTensor;
 pub use element::{Element, Index, Number};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::{Expr, TakeMode};
-pub use files::ReadOptions;
-pub use kernel::{Kernel, Parameter};
+pub use kernel::{Combination, Kernel, Parameter, Prepared, Share, Split};
 pub use nm::{DimensionNumbers, Side, nm_pack, nm_spmm, nm_spmm_with};
 pub use options::Options;
-pub use prepared::Prepared;
 pub use profile::Profile;
-pub use prune::{Pruned, Pruning};
 pub use sparsec_dialects::Reason;
 pub use sparsec_runtime::{Complex, bf16, f16};
-pub use split::{Combination, Share, Split};
 pub use target::Target;
-pub use tensor::Tensor;
+pub use tensor::{Arrays, Level, LevelArrays, Pruned, Pruning, ReadOptions, Tensor};
 
-/// Gives the system back any memory that is being kept for later calls.
+/// Returns to the operating system the freed memory that sparsec keeps for reuse by later calls.
 pub fn release_spare_memory() {
     sparsec_runtime::release_spare_memory();
 }
 
-/// From now on, a job fails with [`ErrorKind::Memory`] if its arrays would take the process past this many bytes. Those
-/// under 32 MiB are checked once for each 32 MiB that they add up to. With `None`, as at first, the limit is what the machine has free.
+/// Sets a limit on the memory of the process. Work that would allocate arrays past `bytes` fails with
+/// [`ErrorKind::Memory`]. With `None`, the default, the limit is the memory that the machine has free.
+///
+/// Arrays under 32 MiB are not checked one by one, but once for each 32 MiB that they add up to.
 ///
 /// ```
 /// sparsec::set_max_memory(Some(64 << 20));
@@ -76,10 +67,13 @@ pub fn set_max_memory(bytes: Option<usize>) {
     sparsec_runtime::set_max_memory(bytes);
 }
 
-/// Runs `work`. While a call in it goes on, this thread calls `should_stop` about ten times a second. Once that has returned
-/// true, the call soon fails with [`ErrorKind::Interrupted`], as does any later long one in `work`.
+/// Runs `work`, and lets `should_stop` interrupt the kernel calls that it makes.
 ///
-/// A short call runs to its end, and pays nothing. Outputs that were being written are left partly written.
+/// While a call is running, this thread calls `should_stop` about ten times a second. Once that has returned true, the
+/// call soon fails with [`ErrorKind::Interrupted`], and so does any later long call in `work`.
+///
+/// A short call always runs to its end, and is not slowed down. An interrupted call may leave its outputs partly
+/// written.
 ///
 /// ```
 /// use std::time::{Duration, Instant};
@@ -95,18 +89,18 @@ pub fn interruptible<T>(should_stop: impl FnMut() -> bool, work: impl FnOnce() -
     sparsec_runtime::system::interrupt::watch(should_stop, work)
 }
 
-/// What sparsec's own programs need. **It may change or go in any release.**
+/// Items that only sparsec's own programs need. **They may change or be removed in any release.**
 pub mod unstable {
     pub use crate::command::main as run_command;
 }
 
-/// Programs rely on these, so a new field must not take them away.
+/// Asserts that the public types are `Send` and `Sync`. Users rely on that, and a new field could silently break it.
 const _: () = {
-    const fn is_shared<T: Send + Sync>() {}
-    const fn is_sent<T: Send>() {}
-    is_shared::<(Kernel, Prepared, Parameter, Options, Profile, Split, KernelBuilder, Expr, Error)>();
-    is_shared::<(Tensor, DeviceTensor, Values, Indices, Level, Arrays, Pruned, Pruning, ReadOptions)>();
-    is_sent::<Output>();
+    const fn assert_send_and_sync<T: Send + Sync>() {}
+    const fn assert_send<T: Send>() {}
+    assert_send_and_sync::<(Kernel, Prepared, Parameter, Options, Profile, Split, KernelBuilder, Expr, Error)>();
+    assert_send_and_sync::<(Tensor, DeviceTensor, Values, Indices, Level, Arrays, Pruned, Pruning, ReadOptions)>();
+    assert_send::<Output>();
 };
 
 /// The Rust examples in the manual run as tests.

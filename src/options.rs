@@ -1,3 +1,6 @@
+//! The options for compiling a kernel, and their translation into the compiler's settings. The setters cannot fail:
+//! names and values are checked when a kernel is compiled.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -26,60 +29,64 @@ pub struct Options {
     sizes: Vec<(String, u64)>,
     disabled: Vec<String>,
     machine: Option<String>,
+    /// The keys and values from [`Options::set`].
     changes: Vec<(String, String)>,
     cache: Option<PathBuf>,
 }
 
 impl Options {
-    /// The fastest target present, on all cores.
+    /// The default options: the fastest CPU target present, on all cores.
     pub fn new() -> Options {
         Options::default()
     }
 
-    /// What runs the kernel.
+    /// Sets the target that runs the kernel.
     pub fn target(self, target: Target) -> Options {
         Options { target, ..self }
     }
 
-    /// The most threads that one call uses, from 1 to 512.
+    /// Sets the most threads that one call uses, from 1 to 512.
     pub fn threads(self, threads: usize) -> Options {
         Options { threads: Some(threads), ..self }
     }
 
-    /// Which kernel to take from a source that holds several.
+    /// Selects a kernel by name, from a source that holds several.
     pub fn kernel(self, name: &str) -> Options {
         Options { kernel: Some(name.into()), ..self }
     }
 
-    /// The size of a named dimension. One that only results have needs this.
+    /// Sets the size of a named dimension. This is required for a dimension that appears in no parameter, since no
+    /// argument can give its size.
     pub fn dim(mut self, name: &str, size: usize) -> Options {
         self.sizes.push((name.into(), size as u64));
         self
     }
 
-    /// Switches off the optimisation with this name, as `sparsec explain --help` lists them. It changes only the speed
-    /// and the rounding. An unknown name is an error when a kernel is compiled.
+    /// Switches off the optimisation with this name; `sparsec explain --help` lists the names. Only the speed and the
+    /// rounding change. An unknown name is an error when a kernel is compiled.
     pub fn disable(mut self, optimisation: &str) -> Options {
         self.disabled.push(optimisation.into());
         self
     }
 
-    /// The machine that a simulator stands for: a bundled one such as `gc200`, or the path of a `.toml` file.
+    /// Sets the machine that a simulator target models: a bundled one such as `gc200`, or the path of a `.toml` file.
     pub fn machine(self, machine: &str) -> Options {
         Options { machine: Some(machine.into()), ..self }
     }
 
-    /// Changes a key of that machine's description. An unknown key is an error when a kernel is compiled.
+    /// Overrides one key in the description of the simulated [machine](Options::machine). An unknown key is an error
+    /// when a kernel is compiled.
     pub fn set(mut self, key: &str, value: impl ToString) -> Options {
         self.changes.push((key.into(), value.to_string()));
         self
     }
 
-    /// A folder in which [`Target::Flexagon`] keeps its results, so that a run is not simulated twice.
+    /// Sets a folder in which [`Target::Flexagon`] saves its results, so that the same run is not simulated twice.
     pub fn cache(self, folder: impl Into<PathBuf>) -> Options {
         Options { cache: Some(folder.into()), ..self }
     }
 
+    /// Loads the machine to simulate. Returns `None` if the target is not a simulator.
     fn simulator(&self) -> Result<Option<MachineDescription>> {
         let accelerator = match self.target.accelerator() {
             Some(accelerator) => accelerator,
@@ -98,17 +105,19 @@ impl Options {
     }
 
     pub(crate) fn settings(&self) -> Result<CompileSettings> {
-        let known = |name: &String| {
+        let parse_optimisation = |name: &String| {
             Optimisation::named(name).ok_or_else(|| {
-                let names: Vec<&str> = Optimisation::ALL.iter().map(|own| own.name()).collect();
+                let names: Vec<&str> = Optimisation::ALL.iter().map(|optimisation| optimisation.name()).collect();
                 Error::new(
                     ErrorKind::Arguments,
                     format!("there is no optimisation `{name}`; there are {}", names.join(", ")),
                 )
             })
         };
-        let guidance =
-            Guidance { disabled: self.disabled.iter().map(known).collect::<Result<_>>()?, ..Guidance::default() };
+        let guidance = Guidance {
+            disabled: self.disabled.iter().map(parse_optimisation).collect::<Result<_>>()?,
+            ..Guidance::default()
+        };
         Ok(CompileSettings {
             guidance,
             kernel: self.kernel.clone(),

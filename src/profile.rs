@@ -1,28 +1,31 @@
+//! The public view of a simulator's profile: the headline numbers, the HTML report and the timeline.
+
 use std::fmt;
 
 use sparsec_accelerators::profile;
 
-/// What a simulated run took, from [`Kernel::simulate`](crate::Kernel::simulate). It prints as the command's summary.
+/// The time and memory that a simulated run took, from [`Kernel::simulate`](crate::Kernel::simulate). It prints as the
+/// summary that `sparsec run` shows.
 #[derive(Clone)]
 pub struct Profile(pub(crate) profile::Profile);
 
 impl Profile {
-    /// The machine's cycles, from the start of the first grid to the end of the last.
+    /// The simulated machine's cycles, from the start of the first launch on its grid of tiles to the end of the last.
     pub fn cycles(&self) -> u64 {
         self.0.cycles
     }
 
-    /// Those cycles at the machine's clock.
+    /// The simulated time: [`Profile::cycles`] divided by the machine's clock rate.
     pub fn seconds(&self) -> f64 {
         self.0.seconds()
     }
 
-    /// The arithmetic on stored entries, in TFLOP/s. `None` where there is none.
+    /// The rate of arithmetic on stored entries, in TFLOP/s. `None` if the kernel does no such arithmetic.
     pub fn tflops(&self) -> Option<f64> {
         self.0.tflops()
     }
 
-    /// The most bytes that any tile held.
+    /// The most memory that any one tile used at a time, in bytes.
     pub fn peak_tile_bytes(&self) -> u64 {
         self.0.peak_memory()
     }
@@ -32,7 +35,7 @@ impl Profile {
         &self.0.notes
     }
 
-    /// The whole profile as one self-contained page.
+    /// The whole profile as one self-contained HTML page.
     pub fn html(&self) -> String {
         self.0.html()
     }

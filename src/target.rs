@@ -1,3 +1,6 @@
+//! The targets that users choose from. Internally a target is either a compiler back end or a simulated accelerator,
+//! and this module maps between the two views.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -14,15 +17,15 @@ pub enum Target {
     /// [`Target::Llvm`] where LLVM is found, else [`Target::Cranelift`].
     #[default]
     Cpu,
-    /// Machine code with 128-bit vectors. It is always there, and the quickest to compile.
+    /// Machine code from Cranelift, with 128-bit vectors. It is always available, and the quickest to compile.
     Cranelift,
-    /// Machine code at the host's full vector width. It needs LLVM 22 at run time.
+    /// Machine code from LLVM, at the host's full vector width. It needs LLVM 22 at run time.
     Llvm,
     /// A slow interpreter that checks every access.
     Interpreter,
     /// Generated kernels for an NVIDIA GPU. See [`DeviceTensor`](crate::DeviceTensor).
     Cuda,
-    /// The same kernels in an interpreter that checks them. It needs no GPU.
+    /// The kernels of [`Target::Cuda`], run in an interpreter that checks them. It needs no GPU.
     CudaInterpreter,
     /// NVIDIA's cuSPARSE, for the few kernels that it has.
     Cusparse,
@@ -36,7 +39,7 @@ pub enum Target {
     Mlir,
 }
 
-/// Each with its name, and its line in the command's help.
+/// Each target, with its name for `--target` and its line in the command's help.
 pub(crate) const TARGETS: [(Target, &str, &str); 11] = [
     (Target::Cpu, "cpu", "llvm where LLVM is found, else cranelift"),
     (Target::Cranelift, "cranelift", "Machine code with 128-bit vectors; always there"),
@@ -54,7 +57,8 @@ pub(crate) const TARGETS: [(Target, &str, &str); 11] = [
 /// Prints the name that the command's `--target` takes.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(TARGETS.iter().find(|own| own.0 == *self).expect("each has a name").1)
+        let (_, name, _) = TARGETS.iter().find(|(target, ..)| target == self).expect("each target has a name");
+        f.write_str(name)
     }
 }
 
@@ -62,22 +66,27 @@ impl FromStr for Target {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Target> {
-        TARGETS.iter().find(|own| own.1 == name).map(|own| own.0).ok_or_else(|| {
-            let names = TARGETS.map(|own| own.1).join(", ");
+        TARGETS.iter().find(|(_, known_name, _)| *known_name == name).map(|&(target, ..)| target).ok_or_else(|| {
+            let names = TARGETS.map(|(_, name, _)| name).join(", ");
             Error::new(ErrorKind::Arguments, format!("there is no target `{name}`; there are {names}"))
         })
     }
 }
 
 impl Target {
+    /// The target that runs `kernel`.
     pub(crate) fn of(kernel: &sparsec_compiler::Kernel) -> Target {
         let accelerator = simulated_machine(kernel.simulator()).map(|machine| machine.settings.accelerator);
         let backend = Some(kernel.backend()).filter(|_| accelerator.is_none());
-        let is_it = |own: &Target| (own.accelerator(), own.backend()) == (accelerator, backend);
-        TARGETS.map(|own| own.0).into_iter().find(is_it).expect("each back end and simulator is a target")
+        let runs_kernel = |target: &Target| (target.accelerator(), target.backend()) == (accelerator, backend);
+        TARGETS
+            .map(|(target, ..)| target)
+            .into_iter()
+            .find(runs_kernel)
+            .expect("each back end and simulator is a target")
     }
 
-    /// `None` is the fastest one present.
+    /// The back end that this target needs. `None` leaves the compiler to choose the fastest CPU back end present.
     pub(crate) fn backend(self) -> Option<Backend> {
         match self {
             Target::Cpu | Target::Ipu | Target::SparseCore | Target::Flexagon => None,
@@ -91,6 +100,7 @@ impl Target {
         }
     }
 
+    /// The accelerator that this target simulates, or `None` if it is not a simulator.
     pub(crate) fn accelerator(self) -> Option<Accelerator> {
         match self {
             Target::Ipu => Some(Accelerator::Ipu),

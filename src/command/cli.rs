@@ -1,20 +1,23 @@
-//! The command line, and its help.
+//! The command line and its help, as clap's derive macros read them. The doc comments on commands and options in this
+//! file are the help text that users see.
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use sparsec_compiler::MAX_THREADS;
-use sparsec_compiler::driver::passes::PASSES;
+use sparsec_compiler::driver::passes::{Observer, PASSES};
 use sparsec_compiler::planner::Optimisation;
 
-use super::tensor_options::{ConvertOptions, FILES, InfoOptions, PruneOptions, Reading, SpyOptions};
+use super::error::print_to_stderr;
+use super::tensor_options::{ConvertOptions, FILES_HELP, InfoOptions, PruneOptions, ReadingOptions, SpyOptions};
 use crate::target::{TARGETS, Target};
 
-const SOURCES: &str = "\
+const SOURCES_HELP: &str = "\
 A SOURCE is one of:
   FILE            .mtx, .tns, .smtx, .npy or .npz; converted to the parameter's format and element type
   FILE:TENSOR     one tensor of a .safetensors file, or of NumPy's .npz
@@ -47,40 +50,40 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Compile a kernel, run it once, and write or summarise its results
-    #[command(after_help = SOURCES)]
+    #[command(after_help = SOURCES_HELP)]
     Run(RunOptions),
     /// As run, but time repeated calls
-    #[command(after_help = SOURCES)]
+    #[command(after_help = SOURCES_HELP)]
     Bench {
         #[command(flatten)]
         options: RunOptions,
         /// Keep calling for this long, and at least three times
-        #[arg(long, default_value = "0.5", value_parser = seconds)]
+        #[arg(long, default_value = "0.5", value_parser = parse_seconds)]
         seconds: Duration,
     },
     /// Print a kernel's plan, what it should cost, and why it was chosen
     ///
     /// The plan is made for the arguments given. Without them, sizes are 1024 and densities 1%.
-    #[command(after_help = SOURCES)]
+    #[command(after_help = SOURCES_HELP)]
     Explain(KernelOptions),
     /// Print a kernel at some stage of its compilation
     ///
     /// The plan is made for the arguments given. Without them, sizes are 1024 and densities 1%.
-    #[command(after_help = SOURCES)]
+    #[command(after_help = SOURCES_HELP)]
     Compile(CompileOptions),
     /// Run passes on textual IR, and verify what each makes
     Opt(OptOptions),
     /// Read and validate a tensor file, describe it, and suggest a format
-    #[command(after_help = FILES)]
+    #[command(after_help = FILES_HELP)]
     Info(InfoOptions),
     /// Write a tensor file in another file format, chosen by extension
-    #[command(after_help = FILES)]
+    #[command(after_help = FILES_HELP)]
     Convert(ConvertOptions),
     /// Draw where the entries of tensors lie, side by side
-    #[command(after_help = FILES)]
+    #[command(after_help = FILES_HELP)]
     Spy(SpyOptions),
     /// Keep the entries, or the blocks, of largest magnitude
-    #[command(after_help = FILES)]
+    #[command(after_help = FILES_HELP)]
     Prune(PruneOptions),
 }
 
@@ -89,19 +92,19 @@ pub struct KernelOptions {
     /// A .sparse or .mlir file, a tile program in a .sir file, or - for standard input
     pub file: PathBuf,
     /// What to pass for each parameter
-    #[arg(value_name = "NAME=SOURCE", value_parser = named::<String>)]
+    #[arg(value_name = "NAME=SOURCE", value_parser = parse_named::<String>)]
     pub sources: Vec<(String, String)>,
     /// The kernel to take from a file that holds several
     #[arg(long, value_name = "NAME")]
     pub kernel: Option<String>,
     /// Sizes that no file fixes; repeat the option or separate them with commas
-    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = named::<u64>, value_delimiter = ',')]
+    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = parse_named::<u64>, value_delimiter = ',')]
     pub sizes: Vec<(String, u64)>,
     /// The seed for `random`
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// What runs the kernel [default: cpu, or a tile program's own]
-    #[arg(long, value_parser = targets())]
+    #[arg(long, value_parser = target_parser())]
     pub target: Option<Target>,
     /// The most threads to use [default: all cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_THREADS as i64))]
@@ -110,11 +113,11 @@ pub struct KernelOptions {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = optimisation_names())]
     pub disable: Vec<String>,
     #[command(flatten)]
-    pub reading: Reading,
+    pub reading: ReadingOptions,
     #[command(flatten)]
     pub simulator: SimulatorOptions,
     #[command(flatten)]
-    pub tracing: Tracing,
+    pub tracing: TracingOptions,
 }
 
 #[derive(Args, Clone)]
@@ -124,7 +127,7 @@ pub struct SimulatorOptions {
     #[arg(long, value_name = "NAME|FILE.toml")]
     pub machine: Option<String>,
     /// Change a key of the machine's description; may be repeated
-    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = named::<String>)]
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_named::<String>)]
     pub changes: Vec<(String, String)>,
     /// Where flexagon keeps its results for later runs, or `none` [default: sparsec in the user's cache folder]
     #[arg(long, value_name = "FOLDER", env = "SPARSEC_CACHE")]
@@ -133,7 +136,7 @@ pub struct SimulatorOptions {
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Watching the passes")]
-pub struct Tracing {
+pub struct TracingOptions {
     /// Print the IR after these passes, or after `all`, to standard error
     #[arg(long, value_name = "PASS,...", value_delimiter = ',', hide_possible_values = true)]
     #[arg(value_parser = PossibleValuesParser::new(pass_names().chain(["all".into()])))]
@@ -146,7 +149,7 @@ pub struct Tracing {
 #[derive(Args)]
 pub struct RunOptions {
     /// Write a result to a .mtx, .tns, .npy or .npz file; may be repeated
-    #[arg(short = 'o', long = "output", value_name = "NAME=FILE", value_parser = named::<PathBuf>)]
+    #[arg(short = 'o', long = "output", value_name = "NAME=FILE", value_parser = parse_named::<PathBuf>)]
     pub outputs: Vec<(String, PathBuf)>,
     /// Print the target and the timings as one JSON object
     #[arg(long)]
@@ -187,7 +190,7 @@ pub struct OptOptions {
     #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = PossibleValuesParser::new(pass_names()))]
     pub passes: Vec<String>,
     /// The target whose machine the passes tune for; that of `interp` is the same on every host
-    #[arg(long, value_parser = targets(), default_value_t = Target::Interpreter)]
+    #[arg(long, value_parser = target_parser(), default_value_t = Target::Interpreter)]
     pub target: Target,
     /// The threads to plan for
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_THREADS as i64))]
@@ -196,7 +199,7 @@ pub struct OptOptions {
     #[arg(short = 'o', long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
-    pub tracing: Tracing,
+    pub tracing: TracingOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -229,7 +232,7 @@ pub enum Emit {
     Header,
 }
 
-fn targets() -> impl TypedValueParser<Value = Target> {
+fn target_parser() -> impl TypedValueParser<Value = Target> {
     PossibleValuesParser::new(TARGETS.map(|(_, name, help)| PossibleValue::new(name).help(help)))
         .try_map(|name| name.parse::<Target>())
 }
@@ -239,10 +242,15 @@ fn pass_names() -> impl Iterator<Item = PossibleValue> {
 }
 
 fn optimisation_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(Optimisation::ALL.iter().map(|own| PossibleValue::new(own.name()).help(own.summary())))
+    PossibleValuesParser::new(
+        Optimisation::ALL
+            .iter()
+            .map(|optimisation| PossibleValue::new(optimisation.name()).help(optimisation.summary())),
+    )
 }
 
-fn named<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
+/// Parses `NAME=VALUE`.
+fn parse_named<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
     let (name, value) = text
         .split_once('=')
         .filter(|(name, value)| !name.is_empty() && !value.is_empty())
@@ -250,9 +258,24 @@ fn named<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), 
     Ok((name.into(), value.parse().map_err(|error| format!("`{value}`: {error}"))?))
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+fn parse_seconds(text: &str) -> Result<Duration, String> {
     text.parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .ok_or_else(|| "expected a number of seconds".into())
+}
+
+impl TracingOptions {
+    /// The callback that prints the IR and the time after each pass, as these options ask.
+    pub fn observer(&self) -> Option<Observer> {
+        let TracingOptions { print_ir_after, time_passes } = self.clone();
+        Some(Arc::new(move |pass, module, time| {
+            if print_ir_after.iter().any(|wanted| wanted == pass || wanted == "all") && !module.functions.is_empty() {
+                print_to_stderr(&format!("// After {pass}\n{module}\n"));
+            }
+            if time_passes {
+                print_to_stderr(&format!("// {:8.3} ms  {pass}\n", time.as_secs_f64() * 1e3));
+            }
+        }))
+    }
 }

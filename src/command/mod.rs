@@ -1,9 +1,11 @@
 //! The `sparsec` command. It is in the library so that the Python package can run it too.
+//!
+//! Each subcommand is a function that takes its options, and returns the text for standard output or an error.
 
 mod arguments;
 mod cli;
 mod compile;
-mod failure;
+mod error;
 mod info;
 mod progress;
 mod run;
@@ -25,25 +27,27 @@ use sparsec_runtime::set_max_memory;
 use sparsec_runtime::system::host;
 
 use self::cli::{Cli, Command};
-use self::failure::{Failure, Outcome};
+use self::error::{CommandError, CommandResult};
 
-/// Runs the command line, which starts with the program's name, and returns the exit status. It takes over the process.
+/// Runs the `sparsec` command with `arguments`, of which the first is the program's name. Returns the exit status.
+///
+/// The command assumes that it has the process to itself: it changes global settings, and may exit the process.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     host::survive_large_files();
     progress::show_on_a_terminal();
     let printed =
         execute(Cli::parse_from(arguments)).and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {
-            // Whoever closed the pipe has all that they want.
+            // A closed pipe is not an error: the reader, such as `head`, has all that it wants.
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-                Err(Failure::fault(format!("cannot write to standard output: {error}")))
+                Err(CommandError::new(format!("cannot write to standard output: {error}")))
             }
             _ => Ok(()),
         });
-    printed.map_or_else(Failure::report, |()| 0)
+    printed.map_or_else(CommandError::report, |()| 0)
 }
 
-/// Returns the text for standard output.
-fn execute(cli: Cli) -> Outcome<String> {
+/// Runs the subcommand, and returns the text for standard output.
+fn execute(cli: Cli) -> CommandResult<String> {
     set_max_memory(cli.max_memory.map(|size| size.0 as usize));
     match cli.command {
         _ if cli.version => Ok(format!(
@@ -53,7 +57,7 @@ fn execute(cli: Cli) -> Outcome<String> {
             CudaDevice::get().map_or_else(|error| error.message, |gpu| gpu.name.clone()),
             mlir::helper().map_or_else(|reason| reason, |path| path.display().to_string())
         )),
-        None => Err(Failure::usage(format!("a command is needed\n\n{}", Cli::command().render_help()))),
+        None => Err(CommandError::usage(format!("a command is needed\n\n{}", Cli::command().render_help()))),
         Some(Command::Run(options)) => run::run(&options, None),
         Some(Command::Bench { options, seconds }) => run::run(&options, Some(seconds)),
         Some(Command::Compile(options)) => compile::compile(&options),

@@ -1,4 +1,5 @@
-//! Bars on a terminal, for the jobs that turn out to be long.
+//! Shows progress bars on a terminal. A bar appears only once its job has run for a while, so short commands stay
+//! quiet.
 
 use std::io::IsTerminal;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -8,8 +9,9 @@ use std::time::Duration;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use sparsec_runtime::system::progress::{self, Gauge};
 
-/// A job that is over sooner is never shown.
+/// How long a job runs before its bar appears.
 const DELAY: Duration = Duration::from_millis(400);
+/// How often a bar is redrawn.
 const TICK: Duration = Duration::from_millis(100);
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -20,22 +22,27 @@ pub fn show_on_a_terminal() {
     }
 }
 
-/// Runs `write` with the bars out of the way.
+/// Hides the bars while `write` runs, so that its output is not mixed with them.
 pub fn above_bars(write: impl FnOnce()) {
     BARS.suspend(write);
 }
 
-/// The bar is cleared when its job ends. The lock keeps it from appearing after that.
-struct Running(ProgressBar, Arc<Mutex<bool>>);
+/// Clears a job's bar when it is dropped, at the end of the job.
+struct BarGuard {
+    bar: ProgressBar,
+    /// The thread that shows the bar checks this under the lock, so the bar cannot appear after the job has ended.
+    is_running: Arc<Mutex<bool>>,
+}
 
-impl Drop for Running {
+impl Drop for BarGuard {
     fn drop(&mut self) {
-        *self.1.lock().unwrap_or_else(PoisonError::into_inner) = false;
-        self.0.finish_and_clear();
-        BARS.remove(&self.0);
+        *self.is_running.lock().unwrap_or_else(PoisonError::into_inner) = false;
+        self.bar.finish_and_clear();
+        BARS.remove(&self.bar);
     }
 }
 
+/// Starts the bar for a job of `size` steps, or a spinner if the size is unknown. Returns the callback that updates it.
 fn start(label: &str, size: Option<u64>) -> Gauge {
     let template = if size.is_some() {
         "{wide_msg} {bar:30} {percent:>3}% {elapsed:>4}"
@@ -45,16 +52,17 @@ fn start(label: &str, size: Option<u64>) -> Gauge {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     let bar = ProgressBar::hidden().with_style(style).with_message(label.replace(char::is_control, "?"));
     size.into_iter().for_each(|size| bar.set_length(size));
-    let running = Running(bar.clone(), Arc::new(Mutex::new(true)));
-    let is_running = running.1.clone();
-    // With no thread to spare, the job goes unseen.
+    let is_running = Arc::new(Mutex::new(true));
+    let guard = BarGuard { bar: bar.clone(), is_running: is_running.clone() };
+    // If no thread can be started, the job simply runs without a bar.
     _ = thread::Builder::new().spawn(move || {
         thread::sleep(DELAY);
         let is_running = is_running.lock().unwrap_or_else(PoisonError::into_inner);
         is_running.then(|| BARS.add(bar).enable_steady_tick(TICK));
     });
     Box::new(move |done| {
-        let Running(bar, _) = &running;
+        // Borrowing the whole guard moves all of it into the closure, so it is dropped when the job ends.
+        let BarGuard { bar, .. } = &guard;
         if size.is_some() { bar.set_position(done) } else { bar.set_prefix(done.to_string()) }
     })
 }

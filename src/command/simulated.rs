@@ -1,4 +1,4 @@
-//! What a simulator has counted: as text, as JSON, and in the files that were asked for.
+//! Reports a simulated run: as text, as JSON, and in the files that `--report` and `--trace` name.
 
 use std::io::Write;
 use std::time::Duration;
@@ -10,25 +10,38 @@ use sparsec_compiler::Kernel;
 use sparsec_runtime::io::files::Staged;
 
 use super::cli::RunOptions;
-use super::failure::Outcome;
+use super::error::CommandResult;
 use super::timings::milliseconds;
 
-pub struct Simulated<'a> {
+pub struct SimulationReport<'a> {
     kernel: &'a Kernel,
     profile: &'a Profile,
-    /// The host's time.
+    /// The real time that the host took to compile the kernel.
     compile: Duration,
+    /// The real time that the host took to simulate it.
     run: Duration,
 }
 
-impl<'a> Simulated<'a> {
-    /// The source took this long `checking`, and then `elapsed` passed until the simulation ended.
-    pub fn new(kernel: &'a Kernel, simulation: &'a Simulation, checking: Duration, elapsed: Duration) -> Simulated<'a> {
+impl<'a> SimulationReport<'a> {
+    /// `frontend_time` is how long parsing and checking took. `elapsed` is the time from then until the simulation
+    /// ended, which includes the rest of compilation.
+    pub fn new(
+        kernel: &'a Kernel,
+        simulation: &'a Simulation,
+        frontend_time: Duration,
+        elapsed: Duration,
+    ) -> SimulationReport<'a> {
         let Simulation { profile, compiling, .. } = simulation;
-        Simulated { kernel, profile, compile: checking + *compiling, run: elapsed.saturating_sub(*compiling) }
+        SimulationReport {
+            kernel,
+            profile,
+            compile: frontend_time + *compiling,
+            run: elapsed.saturating_sub(*compiling),
+        }
     }
 
-    /// Every call takes the same simulated time, which is what `bench` reports.
+    /// The report as one line of JSON. Every call takes the same simulated time, so `bench` reports that as both the
+    /// minimum and the median.
     pub fn json(&self, is_bench: bool) -> String {
         let profile = self.profile;
         let mut object = json!({
@@ -52,8 +65,10 @@ impl<'a> Simulated<'a> {
             object["hbm_gb_per_s"] = rate.into();
         }
         if let Some(product) = profile.products.first() {
-            let compared =
-                product.compared.iter().map(|(own, counts)| (own.name(), json!(counts.as_ref().ok().map(counts_json))));
+            let compared = product
+                .compared
+                .iter()
+                .map(|(dataflow, counts)| (dataflow.name(), json!(counts.as_ref().ok().map(counts_json))));
             object["dataflow"] = product.dataflow.name().into();
             object["cached"] = product.was_saved.into();
             object["counts"] = counts_json(&product.counts);
@@ -66,7 +81,7 @@ impl<'a> Simulated<'a> {
     }
 
     pub fn text(&self) -> String {
-        let (target, Simulated { compile, run, profile, .. }) = (self.kernel.describe_target(), self);
+        let (target, SimulationReport { compile, run, profile, .. }) = (self.kernel.describe_target(), self);
         format!("target   {target}\nhost     {compile:.2?} to compile, {run:.2?} to simulate\n{}", profile.summary())
     }
 }
@@ -79,8 +94,8 @@ fn counts_json(counts: &Counts) -> Value {
     object
 }
 
-/// The page and the trace, where they are wanted, ready to take their places.
-pub fn stage(profile: &Profile, options: &RunOptions) -> Outcome<Vec<Staged>> {
+/// Writes the HTML report and the trace, if `options` ask for them, to temporary files that the caller then commits.
+pub fn stage(profile: &Profile, options: &RunOptions) -> CommandResult<Vec<Staged>> {
     let page = options
         .report
         .iter()

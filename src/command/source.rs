@@ -1,4 +1,5 @@
-//! A source file, and the kernel compiled from it.
+//! Reads a source file, and compiles its kernel with the options of the command line. The text is kept so that errors
+//! can quote it.
 
 use std::io::Read;
 use std::path::Path;
@@ -8,53 +9,57 @@ use encoding_rs_io::DecodeReaderBytes;
 use sparsec_accelerators::TileProgram;
 use sparsec_accelerators::simulator::MachineDescription;
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::driver::passes::Observer;
 use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_compiler::{CompileSettings, Error, Kernel};
+use sparsec_runtime::ErrorKind;
 
-use super::cli::{KernelOptions, SimulatorOptions, Tracing};
-use super::failure::{Failure, Outcome, note};
+use super::cli::{KernelOptions, SimulatorOptions};
+use super::error::{CommandError, CommandResult};
 use crate::Target;
 
-/// The longest text that is read, in bytes.
-const MAX_TEXT: u64 = 64 << 20;
+/// The limit on the size of a source file.
+const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
-pub struct Source {
+pub struct SourceFile {
     pub path: String,
     pub text: String,
 }
 
-impl Source {
-    pub fn read(path: &Path) -> Outcome<Source> {
+impl SourceFile {
+    /// Reads the file at `path`, or standard input for `-`. A byte-order mark selects the text's encoding.
+    pub fn read(path: &Path) -> CommandResult<SourceFile> {
         let read = || {
             let input: Box<dyn Read> =
                 if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-            std::io::read_to_string(DecodeReaderBytes::new(input).take(MAX_TEXT + 1))
+            std::io::read_to_string(DecodeReaderBytes::new(input).take(MAX_SOURCE_BYTES + 1))
         };
-        match read().map_err(|error| Failure::fault(format!("{}: {error}", path.display())))? {
-            text if text.len() as u64 > MAX_TEXT => Err(Failure::fault(format!(
-                "{}: the text is longer than the limit of {MAX_TEXT} bytes",
+        match read().map_err(|error| CommandError::new(format!("{}: {error}", path.display())))? {
+            text if text.len() as u64 > MAX_SOURCE_BYTES => Err(CommandError::new(format!(
+                "{}: the text is longer than the limit of {MAX_SOURCE_BYTES} bytes",
                 path.display()
             ))),
-            text => Ok(Source { path: path.display().to_string(), text }),
+            text => Ok(SourceFile { path: path.display().to_string(), text }),
         }
     }
 
-    pub fn failure(&self, error: impl Into<Error>) -> Failure {
+    /// Converts a compiler error. If it points into the source, the message quotes that line.
+    pub fn error(&self, error: impl Into<Error>) -> CommandError {
         let error = error.into();
         match error {
-            Error::Source(diagnostic) => Failure::rendered(diagnostic.render(&self.path, &self.text)),
-            other => Failure::fault(other),
+            Error::Source(diagnostic) => CommandError::rendered(diagnostic.render(&self.path, &self.text)),
+            other => CommandError::new(other),
         }
     }
 
-    /// `implied` is a back end that the command needs.
-    pub fn compile(&self, options: &KernelOptions, implied: Option<Backend>) -> Outcome<Kernel> {
-        let has_extension = |wanted| options.file.extension().is_some_and(|own| own.eq_ignore_ascii_case(wanted));
+    /// Compiles the file as a `.sparse` kernel, an `.mlir` function or a `.sir` tile program, by its extension.
+    /// `implied` is the back end to use if `--target` names none.
+    pub fn compile(&self, options: &KernelOptions, implied: Option<Backend>) -> CommandResult<Kernel> {
+        let has_extension =
+            |wanted| options.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted));
         let program = has_extension("sir")
             .then(|| TileProgram::parse(&self.text))
             .transpose()
-            .map_err(|fault| self.failure(fault))?;
+            .map_err(|fault| self.error(fault))?;
         let (backend, simulator) =
             (options.target.unwrap_or(Target::Cpu).backend().or(implied), self.simulator(options, program.as_ref())?);
         let settings = CompileSettings {
@@ -77,50 +82,53 @@ impl Source {
             None => Kernel::compile(&self.text, &settings),
         };
         kernel.map_err(|error| match error {
-            Error::Arguments(message) => Failure::usage(message),
-            other => self.failure(other),
+            Error::Arguments(message) => CommandError::usage(message),
+            // For example, a `--dim` that is past the limit on sizes.
+            Error::Runtime(error) if error.kind == ErrorKind::Arguments => CommandError::usage(error),
+            other => self.error(other),
         })
     }
 
-    /// The machine that the options name. A `program` runs on its own, with its own changes, unless they name another.
-    fn simulator(&self, options: &KernelOptions, program: Option<&TileProgram>) -> Outcome<Option<MachineDescription>> {
+    /// Loads the machine to simulate, or returns `None` if the target is not a simulator.
+    ///
+    /// A tile `program` records the machine that it was compiled for, and any `--set` changes. Those apply unless
+    /// `--machine` names another machine.
+    fn simulator(
+        &self,
+        options: &KernelOptions,
+        program: Option<&TileProgram>,
+    ) -> CommandResult<Option<MachineDescription>> {
         let SimulatorOptions { machine, changes, cache } = &options.simulator;
-        let own = program.map(TileProgram::machine).transpose().map_err(|fault| self.failure(fault))?;
-        let (accelerator, machine, changes) = match (options.target.map(Target::accelerator), own) {
-            (Some(chosen), Some((own, ..))) if chosen != Some(own) => {
-                return Err(Failure::usage(format!("{} is a tile program for `--target {}`", self.path, own.name())));
+        let recorded = program.map(TileProgram::machine).transpose().map_err(|fault| self.error(fault))?;
+        let (accelerator, machine, changes) = match (options.target.map(Target::accelerator), recorded) {
+            (Some(chosen), Some((recorded_kind, ..))) if chosen != Some(recorded_kind) => {
+                return Err(CommandError::usage(format!(
+                    "{} is a tile program for `--target {}`",
+                    self.path,
+                    recorded_kind.name()
+                )));
             }
-            (_, Some((kind, name, own))) if machine.is_none() => (kind, Some(name), [own, changes.clone()].concat()),
+            (_, Some((kind, name, recorded_changes))) if machine.is_none() => {
+                (kind, Some(name), [recorded_changes, changes.clone()].concat())
+            }
             (Some(Some(kind)), _) | (_, Some((kind, ..))) => (kind, machine.as_deref(), changes.clone()),
             _ if machine.is_none() && changes.is_empty() => return Ok(None),
             _ => return Err(needs_a_simulator("`--machine` and `--set` need")),
         };
         let mut description = MachineDescription::load(accelerator, machine, &changes)?;
-        let usual = || Some(dirs::cache_dir()?.join("sparsec"));
-        description.cache = cache.clone().or_else(usual).filter(|folder| folder != "none");
+        let default_folder = || Some(dirs::cache_dir()?.join("sparsec"));
+        description.cache = cache.clone().or_else(default_folder).filter(|folder| folder != "none");
         Ok(Some(description))
     }
 }
 
-pub fn needs_a_simulator(subject: &str) -> Failure {
-    Failure::usage(format!("{subject} a simulator: `--target ipu`, `sparsecore` or `flexagon`"))
+/// The error for an option that only simulators take. `subject` includes the verb, as in "`--emit tile` needs".
+pub fn needs_a_simulator(subject: &str) -> CommandError {
+    CommandError::usage(format!("{subject} a simulator: `--target ipu`, `sparsecore` or `flexagon`"))
 }
 
-impl Tracing {
-    pub fn observer(&self) -> Option<Observer> {
-        let Tracing { print_ir_after, time_passes } = self.clone();
-        Some(Arc::new(move |pass, module, time| {
-            if print_ir_after.iter().any(|wanted| wanted == pass || wanted == "all") && !module.functions.is_empty() {
-                note(&format!("// After {pass}\n{module}\n"));
-            }
-            if time_passes {
-                note(&format!("// {:8.3} ms  {pass}\n", time.as_secs_f64() * 1e3));
-            }
-        }))
-    }
-}
-
-/// An MLIR function's `index` argument is given like any other, also where it serves as a size.
+/// Applies one `NAME=SOURCE` word if it names an `index` argument of an MLIR function that is used as a size. Users
+/// pass such an argument like any other, but the imported kernel has it as a dimension.
 fn with_size_argument(kernel: Kernel, (name, text): &(String, String)) -> Result<Kernel, Error> {
     if !kernel.takes_as_a_size(name) {
         return Ok(kernel);

@@ -1,4 +1,4 @@
-//! What `run` and `bench` have measured, as text and as JSON.
+//! Formats the times that `run` and `bench` have measured, as text and as JSON.
 
 use std::time::Duration;
 
@@ -8,22 +8,24 @@ use sparsec_compiler::backend::Backend;
 
 pub struct Timings {
     pub compile: Duration,
-    /// `None` where no operand is `static`.
+    /// The time of the work on `static` operands, or `None` if the kernel has none.
     pub prepare: Option<Duration>,
     pub first_call: Duration,
-    /// To copy the arguments to a GPU, and the results back. No call includes them.
+    /// On a GPU, the times to upload the arguments and to download the results. The times of calls do not include them.
     pub transfers: Option<[Duration; 2]>,
-    pub bench: Option<Bench>,
+    pub bench: Option<BenchTimings>,
 }
 
-pub struct Bench {
-    /// Shortest first.
+pub struct BenchTimings {
+    /// The time of each call, in ascending order.
     pub calls: Vec<Duration>,
+    /// The arithmetic operations of one call.
     pub operations: f64,
+    /// The bytes that one call reads and writes.
     pub bytes: f64,
 }
 
-impl Bench {
+impl BenchTimings {
     /// GFLOP/s and GB/s in the shortest call.
     fn rates(&self) -> [f64; 2] {
         [self.operations, self.bytes].map(|amount| amount / self.calls[0].as_nanos().max(1) as f64)

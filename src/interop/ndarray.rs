@@ -1,6 +1,8 @@
+//! Conversions between tensors and ndarray's dense arrays.
+
 use ndarray::{Array, ArrayView, Dimension, IxDyn, ShapeBuilder};
 
-use super::{column_major, is_column_major, refuse};
+use super::{argument_error, column_major, is_column_major};
 use crate::{Error, Number, Result, Tensor};
 
 /// Borrows an array in C or Fortran order, and copies any other.
@@ -23,11 +25,11 @@ impl<'t, T: Number, D: Dimension> TryFrom<&'t Tensor<'_>> for ArrayView<'t, T, D
     fn try_from(tensor: &'t Tensor<'_>) -> Result<Self> {
         ArrayView::from_shape(IxDyn(tensor.shape()).set_f(is_column_major(tensor)?), tensor.values()?)
             .and_then(ArrayView::into_dimensionality)
-            .or_else(|error| refuse(format!("ndarray refuses {tensor:?}: {error}")))
+            .or_else(|error| argument_error(format!("ndarray refuses {tensor:?}: {error}")))
     }
 }
 
-/// Copies any tensor, with its absent entries written out.
+/// Copies a tensor in any format, and writes the fill value in place of each absent entry.
 impl<T: Number, D: Dimension> TryFrom<&Tensor<'_>> for Array<T, D> {
     type Error = Error;
 

@@ -1,9 +1,11 @@
+//! Conversions between tensors and the CSR and CSC matrices of sprs.
+
 use std::ops::Deref;
 
 use sprs::{CsMatBase, CsMatI, CsMatViewI, SpIndex};
 
-use super::matrix::{borrowed, converted, shape_of};
-use super::refuse;
+use super::argument_error;
+use super::matrix::{borrow_arrays, convert_matrix, matrix_shape};
 use crate::{Error, Index, Number, Result, Tensor};
 
 /// Borrows the matrix as `csr` or `csc`.
@@ -19,27 +21,27 @@ where
     type Error = Error;
 
     fn try_from(matrix: &'a CsMatBase<T, C, Ps, Cs, Ts, P>) -> Result<Self> {
-        let make = if matrix.is_csr() { Tensor::csr } else { Tensor::csc };
-        make(matrix.shape().into(), matrix.proper_indptr(), matrix.indices(), matrix.data())
+        let constructor = if matrix.is_csr() { Tensor::csr } else { Tensor::csc };
+        constructor(matrix.shape().into(), matrix.proper_indptr(), matrix.indices(), matrix.data())
     }
 }
 
-/// Borrows a `csr` or `csc` matrix whose indices have these widths.
+/// Borrows a `csr` or `csc` matrix whose positions are as wide as `P`, and whose coordinates are as wide as `C`.
 impl<'t, T: Number, C: Index + SpIndex, P: Index + SpIndex> TryFrom<&'t Tensor<'_>> for CsMatViewI<'t, T, C, P> {
     type Error = Error;
 
     fn try_from(tensor: &'t Tensor<'_>) -> Result<Self> {
-        let (positions, coordinates, values) = borrowed(tensor, nearest_format(tensor))?;
+        let (positions, coordinates, values) = borrow_arrays(tensor, nearest_format(tensor))?;
         build(tensor, positions, coordinates, values)
     }
 }
 
-/// Copies any matrix, by columns if it is `csc` and otherwise by rows.
+/// Copies a matrix in any format. A `csc` tensor gives a CSC matrix, and any other gives CSR.
 impl<T: Number, C: Index + SpIndex, P: Index + SpIndex> TryFrom<&Tensor<'_>> for CsMatI<T, C, P> {
     type Error = Error;
 
     fn try_from(tensor: &Tensor<'_>) -> Result<Self> {
-        let tensor = converted(tensor, nearest_format(tensor))?;
+        let tensor = convert_matrix(tensor, nearest_format(tensor))?;
         build(
             &tensor,
             tensor.positions(1)?.into_owned(),
@@ -59,7 +61,7 @@ fn build<T, C: SpIndex, P: SpIndex, Ps: Deref<Target = [P]>, Cs: Deref<Target = 
     coordinates: Cs,
     values: Ts,
 ) -> Result<CsMatBase<T, C, Ps, Cs, Ts, P>> {
-    let make = if nearest_format(tensor) == "csc" { CsMatBase::try_new_csc } else { CsMatBase::try_new };
-    make(shape_of(tensor)?.into(), positions, coordinates, values)
-        .or_else(|(.., error)| refuse(format!("sprs refuses {tensor:?}: {error}")))
+    let constructor = if nearest_format(tensor) == "csc" { CsMatBase::try_new_csc } else { CsMatBase::try_new };
+    constructor(matrix_shape(tensor)?.into(), positions, coordinates, values)
+        .or_else(|(.., error)| argument_error(format!("sprs refuses {tensor:?}: {error}")))
 }

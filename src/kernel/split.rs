@@ -1,3 +1,6 @@
+//! Cluster splits: the ways to divide a kernel's work among processes that share no memory. The Python package's Dask
+//! support is built on these. The compiler finds them in `interop::cluster`.
+
 use std::fmt;
 
 use sparsec_compiler as compiler;
@@ -7,8 +10,8 @@ use crate::{Kernel, Result};
 
 /// A way to divide a kernel's work along one index, among parts that share no memory.
 ///
-/// Cut the [operands](Split::operands) at the same places, call the [kernel](Split::kernel) once for each part, and combine
-/// the [results](Split::results).
+/// To use a split, slice each of its [operands](Split::operands) at the same coordinates, call its
+/// [kernel](Split::kernel) once for each part, and combine the parts' results as [`Split::results`] says.
 ///
 /// ```
 /// use sparsec::{Combination, Kernel, Tensor};
@@ -16,7 +19,7 @@ use crate::{Kernel, Result};
 /// let spmv = Kernel::compile("kernel spmv(a: f64[M, N] csr, x: f64[N]) -> (y: f64[M]) { y = a @ x }")?;
 /// let splits = spmv.splits()?;
 /// let by_rows = splits.iter().find(|split| split.results() == [Combination::Concatenate(0)]).unwrap();
-/// assert_eq!(Vec::from_iter(by_rows.operands().iter().map(|own| own.axis)), [Some(0), None]);
+/// assert_eq!(Vec::from_iter(by_rows.operands().iter().map(|share| share.axis)), [Some(0), None]);
 ///
 /// let a = Tensor::csr([2, 2], &[0, 1, 2], &[1, 0], &[2.0, 3.0])?;
 /// let x = Tensor::dense(&[2], &[1.0, 10.0])?;
@@ -28,37 +31,38 @@ use crate::{Kernel, Result};
 #[derive(Clone)]
 pub struct Split {
     kernel: Kernel,
+    /// The name of the index along which the work is divided.
     index: String,
     operands: Vec<Share>,
     results: Vec<Combination>,
     step: usize,
 }
 
-/// What one part of a [`Split`] takes of an argument.
+/// Where one argument of a [`Split`]'s kernel comes from: a parameter of the original kernel, whole or sliced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Share {
-    /// The number of the whole kernel's parameter.
+    /// The position of the parameter among the original kernel's parameters.
     pub parameter: usize,
-    /// The axis along which it is cut, unless every part takes all of it.
+    /// The axis along which to slice the argument, or `None` if every part takes all of it.
     pub axis: Option<usize>,
 }
 
-/// How the parts of a result make the whole.
+/// How to combine the results of the parts of a [`Split`] into one result of the original kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Combination {
-    /// They follow one another along this axis.
+    /// Concatenate the parts in order along this axis.
     Concatenate(usize),
-    /// Their sum, element by element.
+    /// Add the parts, element by element.
     Sum,
-    /// Their product.
+    /// Multiply the parts, element by element.
     Product,
-    /// The least, which for `bool` is whether all are true.
+    /// Take the minimum of the parts, element by element. For `bool`, that is whether all are true.
     Min,
-    /// The greatest, which for `bool` is whether any is true.
+    /// Take the maximum of the parts, element by element. For `bool`, that is whether any is true.
     Max,
-    /// Each is the whole.
+    /// Every part computes the whole result, so take any one.
     Same,
 }
 
@@ -76,10 +80,10 @@ impl Combination {
 }
 
 impl Kernel {
-    /// The ways in which the kernel divides, in an order that is fixed within a release. Later releases may find more, so pass
-    /// over one whose [`Combination`] you do not know.
+    /// Lists the ways to divide the kernel's work, in an order that is fixed within a release. Later releases may find
+    /// more, so skip a split that has a [`Combination`] that you do not know.
     ///
-    /// It does not divide along an index that is used as a number, in an affine subscript, or twice in one access.
+    /// There is no split along an index that is used as a value, in an affine subscript, or twice in one access.
     pub fn splits(&self) -> Result<Vec<Split>> {
         let wrap = |compiler::ClusterSplit::<compiler::Kernel> { kernel, index, operands, results, step }| Split {
             kernel: Kernel { compiled: kernel.into(), ..self.clone() },
@@ -93,22 +97,23 @@ impl Kernel {
 }
 
 impl Split {
-    /// Computes one part.
+    /// The kernel that computes one part.
     pub fn kernel(&self) -> &Kernel {
         &self.kernel
     }
 
-    /// One for each argument of [`Split::kernel`]. A parameter of the whole may come twice, or not at all.
+    /// Where each argument of [`Split::kernel`] comes from. A parameter of the original kernel may appear twice, or not
+    /// at all.
     pub fn operands(&self) -> &[Share] {
         &self.operands
     }
 
-    /// One for each result.
+    /// For each result of the kernel, how to combine its parts.
     pub fn results(&self) -> &[Combination] {
         &self.results
     }
 
-    /// Each cut must be at a multiple of this, so that none goes through a block.
+    /// Slices must start at multiples of this number, so that no slice cuts through a block.
     pub fn step(&self) -> usize {
         self.step
     }

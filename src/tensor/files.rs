@@ -1,3 +1,5 @@
+//! Reads and writes tensor files. The file formats themselves are in the runtime's `io::files`.
+
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -5,17 +7,18 @@ use std::sync::Arc;
 use sparsec_accelerators::stonne;
 use sparsec_runtime::io::files;
 
-use crate::tensor::wrap;
+use super::wrap;
 use crate::{Error, Result, Tensor};
 
-/// What settles a file that could mean two things. Errors name these as the command does: `--index-base`, `--header`, `--mirror`.
+/// How to read a file whose contents are ambiguous. Error messages refer to these options by the names that the command
+/// gives them: `--index-base`, `--header` and `--mirror`.
 #[derive(Clone, Default)]
 pub struct ReadOptions {
     choices: files::ReadOptions,
-    listener: Option<Arc<Listener>>,
+    listener: Option<Arc<WarningListener>>,
 }
 
-type Listener = dyn Fn(&str) + Send + Sync;
+type WarningListener = dyn Fn(&str) + Send + Sync;
 
 impl fmt::Debug for ReadOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -24,30 +27,31 @@ impl fmt::Debug for ReadOptions {
 }
 
 impl ReadOptions {
-    /// Leaves everything to the file.
+    /// The default options, with which everything is inferred from the file.
     pub fn new() -> ReadOptions {
         ReadOptions::default()
     }
 
-    /// Whether the coordinates in a `.mtx` or `.tns` file start at 0. By default only those of a `.tns` file with a 0 do.
+    /// Sets whether the coordinates in a `.mtx` or `.tns` file start at 0. By default they start at 1, except in a
+    /// `.tns` file that has a coordinate of 0.
     pub fn zero_based(mut self, is_zero_based: bool) -> ReadOptions {
         self.choices.is_zero_based = Some(is_zero_based);
         self
     }
 
-    /// Whether a `.tns` file starts with a header.
+    /// Sets whether a `.tns` file starts with a header.
     pub fn header(mut self, has_header: bool) -> ReadOptions {
         self.choices.has_header = Some(has_header);
         self
     }
 
-    /// Whether each entry of a `.mtx` file with a symmetry also stands for its mirror image.
+    /// Sets whether each entry `(i, j)` of a `.mtx` file that declares a symmetry also implies the entry `(j, i)`.
     pub fn mirror(mut self, mirrors: bool) -> ReadOptions {
         self.choices.mirrors = Some(mirrors);
         self
     }
 
-    /// Calls `listener` with each warning that the command would print.
+    /// Calls `listener` with each warning about the file. These are the warnings that the command prints.
     ///
     /// ```
     /// # use sparsec::{ReadOptions, Tensor};
@@ -72,15 +76,16 @@ pub(crate) fn read_any(
 }
 
 impl Tensor<'_> {
-    /// Reads a `.mtx`, `.tns`, `.smtx`, `.npy` or `.npz` file, or `FILE.safetensors:TENSOR`, in its own layout and element type.
+    /// Reads a `.mtx`, `.tns`, `.smtx`, `.npy` or `.npz` file, or `FILE.safetensors:TENSOR`. The tensor has the format
+    /// and the element type that the file has.
     pub fn read(path: impl AsRef<Path>) -> Result<Tensor<'static>> {
         Tensor::read_with(path, &ReadOptions::new())
     }
 
-    /// As [`Tensor::read`], with options.
+    /// Reads a file as [`Tensor::read`] does, with `options` to settle what is ambiguous in it.
     pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Tensor<'static>> {
         wrap(read_any(path.as_ref(), options.choices, &mut |warning| {
-            options.listener.iter().for_each(|own| own(&warning))
+            options.listener.iter().for_each(|listener| listener(&warning))
         }))
     }
 
