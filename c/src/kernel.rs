@@ -1,4 +1,5 @@
-//! An object file's kernel, read from its manifest at the first call.
+//! Loads the kernel of an object file from its manifest. That happens at the first call, so C programs need no function
+//! to initialise it.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -9,91 +10,104 @@ use sparsec_runtime::exec::object::{Action, Argument, Instructions, Manifest, St
 use sparsec_runtime::system::host;
 
 use crate::THREADS;
-use crate::failure::{Failure, Result};
-use crate::tensors::Struct;
+use crate::error::{Result, StatusError};
+use crate::tensors::StructLayout;
 
-pub struct Kernel {
+pub struct LoadedKernel {
     pub manifest: Manifest,
-    pub params: Vec<Struct>,
-    pub results: Vec<Struct>,
-    /// The code of each plan, and of its setup.
+    /// The C struct of each parameter.
+    pub params: Vec<StructLayout>,
+    /// The C struct of each result.
+    pub results: Vec<StructLayout>,
+    /// For each plan, the address of its code, and of its setup's code if it has a setup.
     entries: Vec<(EntryPoint, Option<EntryPoint>)>,
-    /// How many words those take, ahead of the arguments.
+    /// How many words the addresses in `entries` take. The call's arguments come after them.
     entry_words: usize,
-    /// By the number of the action.
+    /// The arguments of each exported function, indexed by the value of its [`ObjectAction`].
     arguments: [Vec<Argument>; 2],
-    usual_threads: usize,
+    /// The threads to use unless `sparsec_set_threads` has set a number.
+    default_threads: usize,
 }
 
-impl Kernel {
+impl LoadedKernel {
+    /// Returns the kernel of an object file. The first call parses the manifest, and caches the kernel in the word that
+    /// the manifest starts with.
+    ///
     /// # Safety
     ///
-    /// `kept` must be the start of an object's manifest, and `words` must start with the addresses of its code.
-    pub unsafe fn load(kept: *const AtomicPtr<Kernel>, words: *const u64) -> Result<&'static Kernel> {
+    /// `cache_word` must be the start of an object's manifest, and `words` must start with the addresses of its code.
+    pub unsafe fn load(cache_word: *const AtomicPtr<LoadedKernel>, words: *const u64) -> Result<&'static LoadedKernel> {
         // SAFETY: the first word is writable and aligned, and null until it points at a kernel that is never freed.
-        let (word, known) = unsafe { (&*kept, (*kept).load(Ordering::Acquire).as_ref()) };
-        if let Some(kernel) = known {
+        let (cache, cached) = unsafe { (&*cache_word, (*cache_word).load(Ordering::Acquire).as_ref()) };
+        if let Some(kernel) = cached {
             return Ok(kernel);
         }
-        // SAFETY: the text follows that word, and the caller vouches for the rest.
-        let new = Box::into_raw(Box::new(unsafe { Kernel::read(CStr::from_ptr(kept.add(1).cast()), words) }?));
-        let stored = word.compare_exchange(std::ptr::null_mut(), new, Ordering::AcqRel, Ordering::Acquire);
-        // SAFETY: where another thread came first, nothing has seen ours. Whichever is kept is never freed.
-        Ok(unsafe { &*stored.map(|_| new).inspect_err(|_| drop(Box::from_raw(new))).unwrap_or_else(|first| first) })
+        // SAFETY: the manifest's JSON follows that word as a C string, and the caller guarantees `words`.
+        let loaded =
+            Box::into_raw(Box::new(unsafe { LoadedKernel::read(CStr::from_ptr(cache_word.add(1).cast()), words) }?));
+        let stored = cache.compare_exchange(std::ptr::null_mut(), loaded, Ordering::AcqRel, Ordering::Acquire);
+        // SAFETY: if another thread stored its kernel first, nothing else has seen ours, so it can be freed. The kernel
+        // that is stored is never freed.
+        Ok(unsafe {
+            &*stored.map(|_| loaded).inspect_err(|_| drop(Box::from_raw(loaded))).unwrap_or_else(|winner| winner)
+        })
     }
 
+    /// Parses the manifest, and checks that this processor can run the object's code.
+    ///
     /// # Safety
     ///
     /// `words` must start with the addresses of the code that `text` describes.
-    unsafe fn read(text: &CStr, words: *const u64) -> Result<Kernel> {
+    unsafe fn read(text: &CStr, words: *const u64) -> Result<LoadedKernel> {
         let unreadable =
-            |cause| Failure::new(Status::Internal, format!("this library cannot read the object: {cause}"));
+            |cause| StatusError::new(Status::Internal, format!("this library cannot read the object: {cause}"));
         let manifest = Manifest::from_json(text.to_bytes()).map_err(unreadable)?;
-        let (symbol, wanted, present) = (&manifest.symbol, manifest.instructions, Instructions::of_the_host());
-        if wanted > present {
-            let (wanted, present) = (wanted.name(), present.name());
+        let (symbol, required, present) = (&manifest.symbol, manifest.instructions, Instructions::of_the_host());
+        if required > present {
+            let (required, present) = (required.name(), present.name());
             let message =
-                format!("`{symbol}` needs an {wanted} processor; compile it with `--cpu {present}` for this one");
-            return Err(Failure::new(Status::WrongCpu, message));
+                format!("`{symbol}` needs an {required} processor; compile it with `--cpu {present}` for this one");
+            return Err(StatusError::new(Status::WrongCpu, message));
         }
         let mut entry_words = 0;
-        let mut next = || {
+        let mut next_entry = || {
             entry_words += 1;
-            // SAFETY: there is such an address for each call and each setup.
+            // SAFETY: `words` starts with one address for each plan and each setup in the manifest.
             unsafe { words.cast::<EntryPoint>().add(entry_words - 1).read() }
         };
-        let entries = manifest.plans.iter().map(|plan| (next(), plan.setup.as_ref().map(|_| next()))).collect();
-        let structs = |all: &[Parameter]| all.iter().map(Struct::new).collect();
-        Ok(Kernel {
+        let entries =
+            manifest.plans.iter().map(|plan| (next_entry(), plan.setup.as_ref().map(|_| next_entry()))).collect();
+        let structs = |declared: &[Parameter]| declared.iter().map(StructLayout::new).collect();
+        Ok(LoadedKernel {
             params: structs(&manifest.signature.params),
             results: structs(&manifest.signature.results),
             entries,
             entry_words,
             arguments: [Action::Call, Action::Prepare].map(|action| action.arguments(&manifest.signature)),
-            usual_threads: manifest.threads.min(host::cores()),
+            default_threads: manifest.threads.min(host::cores()),
             manifest,
         })
     }
 
-    /// Each argument, with the word that the caller has given for it.
+    /// Pairs each argument of the exported function for `action` with the word that the C caller passed for it.
     ///
     /// # Safety
     ///
-    /// `words` must be those that the object passes for this action, and outlive the iterator.
+    /// `words` must be the array that the object passes for this action, and must outlive the iterator.
     pub unsafe fn arguments(&self, action: Action, words: *const u64) -> impl Iterator<Item = (Argument, u64)> {
         let arguments = &self.arguments[action as usize];
         // SAFETY: the arguments follow the addresses of the code.
-        let given = unsafe { std::slice::from_raw_parts(words.add(self.entry_words), arguments.len()) };
-        arguments.iter().copied().zip(given.iter().copied())
+        let values = unsafe { std::slice::from_raw_parts(words.add(self.entry_words), arguments.len()) };
+        arguments.iter().copied().zip(values.iter().copied())
     }
 
-    /// The code of the plan with this number, and of its setup.
+    /// The code of the plan at index `plan` in the manifest, and the code of its setup if it has one.
     pub fn code(&self, plan: usize) -> (MachineCode<'_>, Option<MachineCode<'_>>) {
         let code = |entry| MachineCode { entry, messages: &self.manifest.messages };
         (code(self.entries[plan].0), self.entries[plan].1.map(code))
     }
 
     pub fn threads(&self) -> usize {
-        Some(THREADS.load(Ordering::Relaxed)).filter(|&set| set > 0).unwrap_or(self.usual_threads)
+        Some(THREADS.load(Ordering::Relaxed)).filter(|&threads| threads > 0).unwrap_or(self.default_threads)
     }
 }

@@ -1,8 +1,10 @@
-//! The library that sparsec's object files are linked with. It checks a call's arguments, picks a plan, and gives the code
-//! memory and threads. `docs/c.md` describes the interface, and [`sparsec_runtime::exec::object`] the object's side.
+//! The runtime library that sparsec's object files are linked with. It checks a call's arguments, picks a plan, and
+//! gives the generated code memory and threads. It has no compiler in it, so that it stays small.
+//!
+//! `docs/c.md` describes the C interface, and [`sparsec_runtime::exec::object`] describes what an object file contains.
 
 mod call;
-mod failure;
+mod error;
 mod kernel;
 mod prepared;
 mod tensors;
@@ -14,34 +16,39 @@ use sparsec_runtime::exec::object::{Action, Status};
 use sparsec_runtime::system::host::MAX_THREADS;
 use sparsec_runtime::{Tensor, catch_panic};
 
-use crate::failure::{Failure, report};
-use crate::kernel::Kernel;
-use crate::prepared::Prepared;
+use crate::error::{StatusError, report};
+use crate::kernel::LoadedKernel;
+use crate::prepared::PreparedOperands;
 
-/// 0 leaves the choice to each kernel.
+/// The number of threads from `sparsec_set_threads`. At 0, each kernel uses the number that it was compiled for.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
-/// What a C program holds until it calls [`sparsec_release`].
-enum Owned {
+/// What an opaque handle points to: the `owner` of a sparse result, or a prepared kernel. The C program frees it with
+/// [`sparsec_release`].
+enum Handle {
     Result { _arrays: Box<Tensor<'static>> },
-    Prepared(Prepared),
+    Prepared(PreparedOperands),
 }
 
-impl Owned {
+impl Handle {
+    /// Moves the handle to the heap, and returns its address for the C program to hold.
     fn into_word(self) -> u64 {
         Box::into_raw(Box::new(self)).expose_provenance() as u64
     }
 }
 
+/// The one entry point of every object file. `words` holds the addresses of the object's code, and then the arguments
+/// of the exported function that was called. `action` says which function that was. Returns a [`Status`].
+///
 /// # Safety
 ///
-/// Only an object's own exported functions may call this, and their callers must keep to the header.
+/// Only the exported functions of an object file may call this, and their callers must follow the object's C header.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn sparsec_enter_1(manifest: *const AtomicPtr<Kernel>, words: *const u64, action: u64) -> u64 {
+unsafe extern "C" fn sparsec_enter_1(manifest: *const AtomicPtr<LoadedKernel>, words: *const u64, action: u64) -> u64 {
     report(|| {
         // SAFETY: the object passes its own manifest, and then the addresses of its code and its arguments.
         unsafe {
-            let kernel = Kernel::load(manifest, words)?;
+            let kernel = LoadedKernel::load(manifest, words)?;
             match Action::from_word(action) {
                 Some(action @ Action::Prepare) => prepared::prepare(kernel, kernel.arguments(action, words)),
                 Some(action @ Action::Call) => call::call(kernel, kernel.arguments(action, words)),
@@ -49,26 +56,27 @@ unsafe extern "C" fn sparsec_enter_1(manifest: *const AtomicPtr<Kernel>, words: 
                     let symbol = &kernel.manifest.symbol;
                     let message =
                         format!("the header of `{symbol}` has another signature than its object; write it again");
-                    Err(Failure::new(Status::BadArgument, message))
+                    Err(StatusError::new(Status::BadArgument, message))
                 }
             }
         }
     }) as u64
 }
 
+/// The message of the calling thread's last error.
 #[unsafe(no_mangle)]
 extern "C" fn sparsec_error() -> *const c_char {
-    failure::last_message()
+    error::last_message()
 }
 
 /// # Safety
 ///
-/// `owner` must be null, or have come from this library and not be in use or released.
+/// `owner` must be null, or a handle from this library that is neither in use nor already released.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sparsec_release(owner: *mut c_void) {
     if !owner.is_null() {
-        // SAFETY: `Owned::into_word` made it, and the caller gives it up.
-        _ = catch_panic(|| drop(unsafe { Box::from_raw(owner.cast::<Owned>()) }));
+        // SAFETY: `Handle::into_word` made the pointer from a `Box`, and the caller no longer uses it.
+        _ = catch_panic(|| drop(unsafe { Box::from_raw(owner.cast::<Handle>()) }));
     }
 }
 
@@ -76,8 +84,8 @@ unsafe extern "C" fn sparsec_release(owner: *mut c_void) {
 extern "C" fn sparsec_set_threads(threads: c_int) -> c_int {
     report(|| {
         let valid = usize::try_from(threads).ok().filter(|&threads| threads <= MAX_THREADS);
-        let fault = || format!("the number of threads must be from 0 to {MAX_THREADS}, not {threads}");
-        THREADS.store(valid.ok_or_else(|| Failure::new(Status::BadArgument, fault()))?, Ordering::Relaxed);
+        let message = || format!("the number of threads must be from 0 to {MAX_THREADS}, not {threads}");
+        THREADS.store(valid.ok_or_else(|| StatusError::new(Status::BadArgument, message()))?, Ordering::Relaxed);
         Ok(())
     }) as c_int
 }

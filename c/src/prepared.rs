@@ -1,4 +1,5 @@
-//! `NAME_prepare`: keeps the `static` operands, and does the work that depends on them alone.
+//! Implements an object's `NAME_prepare`: copies the `static` operands, and does the work that depends only on them, so
+//! that calls need not repeat it.
 
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::OnceLock;
@@ -9,101 +10,116 @@ use sparsec_runtime::analysis::repack::{Inspection, Repacked};
 use sparsec_runtime::exec::call::{self, Sizes};
 use sparsec_runtime::exec::object::{Argument, ObjectPlan, Packed, Status};
 
-use crate::Owned;
-use crate::failure::{Failure, Result};
-use crate::kernel::Kernel;
-use crate::tensors::extent;
+use crate::Handle;
+use crate::error::{Result, StatusError};
+use crate::kernel::LoadedKernel;
+use crate::tensors::address_range;
 
-pub struct Prepared {
-    kernel: &'static Kernel,
-    /// With the numbers of their parameters.
+pub struct PreparedOperands {
+    kernel: &'static LoadedKernel,
+    /// A copy of each `static` operand, with the index of its parameter.
     statics: Vec<(usize, Tensor<'static>)>,
-    /// Of each dimension that they have, which is all that a setup takes. The others are 0.
+    /// The size of each dimension of the kernel. It is 0 for a dimension that no `static` operand has, which no setup
+    /// reads.
     sizes: Vec<u64>,
-    /// `None` for a plan that these operands rule out.
-    plans: Vec<Option<ForPlan>>,
+    /// What is prepared for each plan of the manifest. `None` if these operands rule the plan out.
+    plans: Vec<Option<PreparedPlan>>,
 }
 
-struct ForPlan {
+struct PreparedPlan {
+    /// The operands that the plan reads in another layout, each with the index of its parameter.
     packed: Vec<(usize, Repacked)>,
-    /// Made when first needed, since most programs only ever meet one plan. A setup that refutes its plan is not run
-    /// again.
-    more_arguments: OnceLock<sparsec_runtime::Result<Vec<Tensor<'static>>>>,
+    /// The arguments that the plan takes after the kernel's parameters. They are computed when first needed, since most
+    /// programs only ever use one plan. A failed range check is cached too, so that the setup is not run again.
+    extra_arguments: OnceLock<sparsec_runtime::Result<Vec<Tensor<'static>>>>,
 }
 
 /// # Safety
 ///
-/// The words must keep to the header.
-pub unsafe fn prepare(kernel: &'static Kernel, words: impl Iterator<Item = (Argument, u64)>) -> Result<()> {
+/// The words must be arguments that follow the object's C header.
+pub unsafe fn prepare(kernel: &'static LoadedKernel, words: impl Iterator<Item = (Argument, u64)>) -> Result<()> {
     let signature = &kernel.manifest.signature;
-    let (mut sizes, mut statics, mut place) = (Sizes::new(signature, &[]), Vec::new(), 0);
+    let (mut sizes, mut statics, mut handle_address) = (Sizes::new(signature, &[]), Vec::new(), 0);
     for (argument, word) in words {
         let Argument::Param(param) = argument else {
-            place = extent(word, 1, Scalar::U64, "the pointer for the prepared kernel")?.start;
+            handle_address = address_range(word, 1, Scalar::U64, "the pointer for the prepared kernel")?.start;
             continue;
         };
         let passed = kernel.params[param].at(word)?;
-        // SAFETY: passed on from the caller.
+        // SAFETY: the caller guarantees that the word points to the parameter's struct.
         let shape = unsafe { passed.shape() }?;
         sizes.bind(&signature.params[param], &shape)?;
-        // SAFETY: likewise.
+        // SAFETY: the caller guarantees that the struct's arrays follow the header.
         statics.push((param, unsafe { passed.read(&shape) }?.to_static()?));
     }
-    let is_possible =
-        |plan: &ObjectPlan| plan.sizes.iter().all(|&(own, size)| sizes.get(own).is_none_or(|own| own == size));
-    let for_plan = |plan: &ObjectPlan| if is_possible(plan) { ForPlan::new(plan, &statics) } else { Ok(None) };
-    let plans = kernel.manifest.plans.iter().map(for_plan).collect::<Result<Vec<_>>>()?;
-    let known = Vec::from_iter((0..signature.dimensions.len()).map(|number| sizes.get(number).unwrap_or(0)));
-    let is_modest = |plan: &ObjectPlan| plan.is_modest(&known, statics.iter().map(|own| -> &Tensor { &own.1 }));
+    let is_possible = |plan: &ObjectPlan| {
+        plan.sizes.iter().all(|&(dimension, size)| sizes.get(dimension).is_none_or(|known| known == size))
+    };
+    let prepare_plan = |plan: &ObjectPlan| if is_possible(plan) { PreparedPlan::new(plan, &statics) } else { Ok(None) };
+    let plans = kernel.manifest.plans.iter().map(prepare_plan).collect::<Result<Vec<_>>>()?;
+    let known_sizes =
+        Vec::from_iter((0..signature.dimensions.len()).map(|dimension| sizes.get(dimension).unwrap_or(0)));
+    let is_modest =
+        |plan: &ObjectPlan| plan.is_modest(&known_sizes, statics.iter().map(|(_, tensor)| -> &Tensor { tensor }));
+    // Run the setup of the plan that calls will most likely use. A plan for an empty dimension is unlikely, unless the
+    // `static` operands show that it is empty.
     let is_likely =
-        |plan: &ObjectPlan| plan.sizes.iter().all(|&(number, size)| size > 0 || sizes.get(number).is_some());
-    let suits = |(plan, own): (&ObjectPlan, &Option<ForPlan>)| own.is_some() && is_modest(plan) && is_likely(plan);
-    let first = kernel.manifest.plans.iter().zip(&plans).position(suits);
-    let (first, prepared) =
-        (first.expect("the last has no conditions"), Prepared { kernel, statics, sizes: known, plans });
-    // A setup may check indices against a size that is compiled in, and that no call will have.
-    let is_certain = kernel.manifest.plans[first].sizes.iter().all(|&(number, _)| sizes.get(number).is_some());
-    let outcome = prepared.more_arguments(first);
+        |plan: &ObjectPlan| plan.sizes.iter().all(|&(dimension, size)| size > 0 || sizes.get(dimension).is_some());
+    let is_suitable = |(plan, prepared): (&ObjectPlan, &Option<PreparedPlan>)| {
+        prepared.is_some() && is_modest(plan) && is_likely(plan)
+    };
+    let likely_plan = kernel.manifest.plans.iter().zip(&plans).position(is_suitable);
+    let (likely_plan, prepared) = (
+        likely_plan.expect("the last plan has no conditions"),
+        PreparedOperands { kernel, statics, sizes: known_sizes, plans },
+    );
+    // A setup may check indices against a compiled-in size that no call will have. So its error is reported now only if
+    // the `static` operands confirm every such size.
+    let are_sizes_known =
+        kernel.manifest.plans[likely_plan].sizes.iter().all(|&(dimension, _)| sizes.get(dimension).is_some());
+    let outcome = prepared.extra_arguments(likely_plan);
     outcome
         .as_ref()
         .err()
-        .filter(|_| is_certain && !ObjectPlan::is_refuted_by(&outcome))
+        .filter(|_| are_sizes_known && !ObjectPlan::is_refuted_by(&outcome))
         .cloned()
         .map_or(Ok(()), Err)?;
-    // SAFETY: the caller gives this place for a pointer.
-    unsafe { with_exposed_provenance_mut::<u64>(place).write(Owned::Prepared(prepared).into_word()) };
+    // SAFETY: the caller passed this address to receive the handle, and it is aligned and not null.
+    unsafe { with_exposed_provenance_mut::<u64>(handle_address).write(Handle::Prepared(prepared).into_word()) };
     Ok(())
 }
 
-impl ForPlan {
-    /// `None` where an operand does not allow the packing that `plan` reads.
-    fn new(plan: &ObjectPlan, statics: &[(usize, Tensor)]) -> Result<Option<ForPlan>> {
+impl PreparedPlan {
+    /// Repacks the operands as `plan` reads them. Returns `None` if an operand's pattern does not allow that packing.
+    fn new(plan: &ObjectPlan, statics: &[(usize, Tensor)]) -> Result<Option<PreparedPlan>> {
         let mut packed = Vec::new();
         for (param, tensor) in statics {
-            let Some(wanted) = plan.packed.iter().find(|own| own.param() == *param) else { continue };
-            let Some(found) = Inspection::of(tensor)? else { return Ok(None) };
-            let offer = found.packings().into_iter().find(|(packing, _, encoding)| {
+            let Some(wanted) = plan.packed.iter().find(|operand| operand.param() == *param) else { continue };
+            let Some(inspection) = Inspection::of(tensor)? else { return Ok(None) };
+            let matching = inspection.packings().into_iter().find(|(packing, _, encoding)| {
                 Packed::new(*param, *packing, [encoding.position_width, encoding.coordinate_width]) == *wanted
             });
-            let Some((packing, ..)) = offer else { return Ok(None) };
-            packed.push((*param, found.repack(packing)?));
+            let Some((packing, ..)) = matching else { return Ok(None) };
+            packed.push((*param, inspection.repack(packing)?));
         }
-        Ok(Some(ForPlan { packed, more_arguments: OnceLock::new() }))
+        Ok(Some(PreparedPlan { packed, extra_arguments: OnceLock::new() }))
     }
 }
 
-impl Prepared {
+impl PreparedOperands {
+    /// The prepared kernel behind a handle. It is an error if the handle was not prepared for `kernel`.
+    ///
     /// # Safety
     ///
-    /// `address` must be null, or have come from this library and not be released during `'a`.
-    pub unsafe fn at<'a>(address: u64, kernel: &Kernel) -> Result<&'a Prepared> {
-        let start = extent(address, 1, Scalar::U64, "the prepared kernel")?.start;
-        // SAFETY: `Owned::into_word` made it.
-        match unsafe { &*with_exposed_provenance::<Owned>(start) } {
-            Owned::Prepared(prepared) if std::ptr::eq(prepared.kernel, kernel) => Ok(prepared),
+    /// `address` must be null, or a handle from this library that is not released during `'a`.
+    pub unsafe fn at<'a>(address: u64, kernel: &LoadedKernel) -> Result<&'a PreparedOperands> {
+        let start = address_range(address, 1, Scalar::U64, "the prepared kernel")?.start;
+        // SAFETY: `Handle::into_word` made the address, and the caller guarantees that it is still live.
+        match unsafe { &*with_exposed_provenance::<Handle>(start) } {
+            Handle::Prepared(prepared) if std::ptr::eq(prepared.kernel, kernel) => Ok(prepared),
             _ => {
                 let message = format!("the first argument did not come from `{}_prepare`", kernel.manifest.symbol);
-                Err(Failure::new(Status::BadArgument, message))
+                Err(StatusError::new(Status::BadArgument, message))
             }
         }
     }
@@ -112,34 +128,45 @@ impl Prepared {
         self.statics.iter().map(|(param, tensor)| (*param, tensor))
     }
 
+    /// Whether the plan at this index can run with these operands.
     pub fn allows(&self, plan: usize) -> bool {
         self.plans[plan].is_some()
     }
 
-    /// The operands that a plan reads in place of the originals.
+    /// The repacked operands that a plan reads in place of the originals, each with the index of its parameter.
     pub fn packed(&self, plan: usize) -> impl Iterator<Item = (usize, &Tensor<'_>)> {
-        self.plans[plan].iter().flat_map(|own| &own.packed).map(|(param, repacked)| (*param, &repacked.tensor))
+        self.plans[plan]
+            .iter()
+            .flat_map(|prepared| &prepared.packed)
+            .map(|(param, repacked)| (*param, &repacked.tensor))
     }
 
-    /// What an allowed plan takes after the kernel's parameters: the orders of sorted rows, and what its setup makes.
-    pub fn more_arguments(&self, plan: usize) -> sparsec_runtime::Result<&[Tensor<'static>]> {
-        let ForPlan { packed, more_arguments } = self.plans[plan].as_ref().expect("the plan is allowed");
-        if let Some(kept) = more_arguments.get() {
-            return kept.as_deref().map_err(Clone::clone);
+    /// The arguments that a plan takes after the kernel's parameters: the permutation of each operand whose rows were
+    /// sorted, and then the results of the plan's setup. The plan must be [allowed](Self::allows).
+    pub fn extra_arguments(&self, plan: usize) -> sparsec_runtime::Result<&[Tensor<'static>]> {
+        let PreparedPlan { packed, extra_arguments } = self.plans[plan].as_ref().expect("the plan is allowed");
+        if let Some(cached) = extra_arguments.get() {
+            return cached.as_deref().map_err(Clone::clone);
         }
         let (manifest, code) = (&self.kernel.manifest, self.kernel.code(plan).1);
         let setup = manifest.plans[plan]
             .setup
             .as_ref()
             .zip(code.as_ref())
-            .map(|(own, code)| (code, &own.layout, &own.signature));
-        let as_read = |(param, own)| self.packed(plan).find(|packed| packed.0 == param).map_or(own, |packed| packed.1);
-        let (statics, orders) = (self.statics().map(as_read), packed.iter().filter_map(|own| own.1.rows.as_ref()));
-        // SAFETY: these are the `static` operands, in the packings and with the sizes that the plan is for.
-        let more = unsafe {
-            call::more_arguments(setup, (&manifest.signature, &self.sizes), self.kernel.threads(), statics, orders)
+            .map(|(setup, code)| (code, &setup.layout, &setup.signature));
+        let as_read = |(param, original)| {
+            self.packed(plan)
+                .find(|&(packed_param, _)| packed_param == param)
+                .map_or(original, |(_, repacked)| repacked)
         };
-        let lasting = if ObjectPlan::is_refuted_by(&more) { more } else { Ok(more?) };
-        more_arguments.get_or_init(|| lasting).as_deref().map_err(Clone::clone)
+        let (statics, row_orders) =
+            (self.statics().map(as_read), packed.iter().filter_map(|(_, repacked)| repacked.rows.as_ref()));
+        // SAFETY: these are the `static` operands, in the packings and with the sizes that the plan is for.
+        let extra = unsafe {
+            call::more_arguments(setup, (&manifest.signature, &self.sizes), self.kernel.threads(), statics, row_orders)
+        };
+        // Any other error, such as a lack of memory, is not cached, so a later call tries again.
+        let cacheable = if ObjectPlan::is_refuted_by(&extra) { extra } else { Ok(extra?) };
+        extra_arguments.get_or_init(|| cacheable).as_deref().map_err(Clone::clone)
     }
 }

@@ -133,7 +133,7 @@ def kind_of(array: Any, operand: Any) -> ArrayKind:
 
 def memory_of(array: Any) -> list[Array]:
     """Views of the memory through which a write would change `array`. A `Tensor` has only what it borrows."""
-    return array._native.lenders if type(array) is Tensor else library_of_array(array).memory(array)
+    return array._native.borrowed_arrays if type(array) is Tensor else library_of_array(array).memory(array)
 
 
 def library_of_array(array: Any) -> Library:

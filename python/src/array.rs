@@ -1,4 +1,4 @@
-//! NumPy's memory as sparsec's, and back.
+//! Passes arrays between NumPy and sparsec without copying them, wherever that is safe.
 
 use numpy::ndarray::ArrayViewMut1;
 use numpy::prelude::*;
@@ -7,12 +7,15 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use sparsec::{Array, Complex, Element, Indices, Values, bf16, f16};
 
-pub type NumPy<'py> = Bound<'py, PyUntypedArray>;
+pub type NumPyArray<'py> = Bound<'py, PyUntypedArray>;
 
+/// Borrows the elements of an aligned, row-major array.
+///
 /// # Safety
 ///
-/// The slice may be used only while `array` lives. Python code may write to it, but not while it is being read.
-unsafe fn numbers<T: numpy::Element>(array: &NumPy) -> PyResult<&'static [T]> {
+/// The slice is not really `'static`: it may be used only while `array` is alive. Python code may write to the array,
+/// but not while the slice is being read.
+unsafe fn as_slice<T: numpy::Element>(array: &NumPyArray) -> PyResult<&'static [T]> {
     let typed = array.cast::<PyArrayDyn<T>>()?;
     if typed.is_empty() {
         return Ok(&[]);
@@ -20,72 +23,81 @@ unsafe fn numbers<T: numpy::Element>(array: &NumPy) -> PyResult<&'static [T]> {
     if !(typed.is_c_contiguous() && typed.data().is_aligned()) {
         return Err(PyValueError::new_err("the array must be aligned, and in row-major order"));
     }
-    // SAFETY: these are its elements, and the caller vouches for the lifetime.
+    // SAFETY: the array is contiguous and aligned and has this many elements, and the caller guarantees the lifetime.
     Ok(unsafe { std::slice::from_raw_parts(typed.data(), typed.len()) })
 }
 
-/// Evaluates `$body` with `$slice` as the numbers of `$array`, if they are of one of these types.
-macro_rules! with_numbers {
+/// If the dtype of `$array` is one of the listed types, binds `$slice` to its elements, and returns `Ok($body)` from
+/// the enclosing function. Otherwise does nothing. Each type is listed with NumPy's letter for its kind.
+macro_rules! return_if_dtype_matches {
     ($array:ident, $slice:ident => $body:expr, $($kind:literal $type:ty),*) => {{
         let dtype = $array.dtype();
         $(if (dtype.kind(), dtype.itemsize()) == ($kind, size_of::<$type>()) {
-            // SAFETY: passed on from the caller of the function around this.
-            let $slice = unsafe { numbers::<$type>($array) }?;
+            // SAFETY: the enclosing function requires its caller to keep the array alive and unchanged while it is
+            // read.
+            let $slice = unsafe { as_slice::<$type>($array) }?;
             return Ok($body);
         })*
     }};
 }
 
+/// Borrows a NumPy array as the values of a tensor.
+///
 /// # Safety
 ///
-/// As for [`numbers`].
-pub unsafe fn values(array: &NumPy) -> PyResult<Values<'static>> {
-    with_numbers!(array, slice => slice.into(),
+/// The result may be used only while `array` is alive, and nothing may write to the array while the result is being
+/// read.
+pub unsafe fn values(array: &NumPyArray) -> PyResult<Values<'static>> {
+    return_if_dtype_matches!(array, slice => slice.into(),
         b'f' f32, b'f' f64, b'i' i32, b'i' i64, b'f' f16, b'c' Complex<f32>, b'c' Complex<f64>,
         b'i' i8, b'i' i16, b'u' u8, b'u' u16, b'u' u32, b'u' u64);
     if array.dtype().kind() == b'b' {
         let bytes = array.call_method1("view", ("u1",))?.cast_into()?;
-        // SAFETY: they are those of `array`.
-        let bytes = unsafe { numbers::<u8>(&bytes) }?;
-        // A view of other bytes as `bool` may hold more than 0 and 1, which Rust's type may not.
-        if bytes.iter().fold(0, |all, byte| all | byte) > 1 {
+        // SAFETY: the view shares the memory of `array`, which the caller keeps alive.
+        let bytes = unsafe { as_slice::<u8>(&bytes) }?;
+        // NumPy can view any bytes as `bool`, but a Rust `bool` must be 0 or 1. Copy and normalise any other values.
+        if bytes.iter().fold(0, |bits, byte| bits | byte) > 1 {
             return Ok(Vec::from_iter(bytes.iter().map(|&byte| byte != 0)).into());
         }
     }
-    with_numbers!(array, slice => slice.into(), b'b' bool);
+    return_if_dtype_matches!(array, slice => slice.into(), b'b' bool);
     if array.dtype().str()? == "bfloat16" {
-        // SAFETY: passed on from the caller.
-        return Ok(unsafe { numbers::<bf16>(array) }?.into());
+        // SAFETY: the caller keeps `array` alive, and unchanged while it is read.
+        return Ok(unsafe { as_slice::<bf16>(array) }?.into());
     }
     Err(PyTypeError::new_err(format!("sparsec has no values of type {}", array.dtype())))
 }
 
+/// Borrows a NumPy array as positions or coordinates, or copies it if `copies` is true.
+///
 /// # Safety
 ///
-/// Unless it `copies` them, as for [`numbers`], and nothing may write to the array for as long as the indices are used.
-pub unsafe fn indices(array: &NumPy, copies: bool) -> PyResult<Indices<'static>> {
-    with_numbers!(array, slice => if copies { slice.to_vec().into() } else { slice.into() },
+/// Borrowed indices may be used only while `array` is alive. Nothing may write to the array for as long as they are
+/// used, because generated code relies on their having been validated.
+pub unsafe fn indices(array: &NumPyArray, copies: bool) -> PyResult<Indices<'static>> {
+    return_if_dtype_matches!(array, slice => if copies { slice.to_vec().into() } else { slice.into() },
         b'i' i32, b'i' i64, b'u' u32, b'u' u64, b'i' i8, b'i' i16, b'u' u8, b'u' u16);
     Err(PyValueError::new_err(format!("indices must be integers, not {}", array.dtype())))
 }
 
-/// The memory of a NumPy array.
-#[pyclass(module = "sparsec._native")]
-struct Memory(Array);
+/// Owns the memory of a NumPy array that sparsec has made. It is that array's `base` object.
+#[pyclass(name = "Memory", module = "sparsec._native")]
+struct ArrayOwner(Array);
 
-/// A writable vector that owns `array`.
+/// Moves `array` into a writable, one-dimensional NumPy array.
 pub fn to_numpy(py: Python, array: Array) -> PyResult<Bound<PyAny>> {
-    fn lend<T: sparsec::Number + numpy::Element>(memory: Bound<Memory>) -> Bound<PyAny> {
-        let mut held = memory.borrow_mut();
-        let view = ArrayViewMut1::from(held.0.as_mut_slice::<T>().expect("the type was chosen by the element"));
-        // SAFETY: the vector keeps `memory` alive, which never moves its numbers and is never used again.
-        unsafe { PyArray1::borrow_from_array(&view, memory.clone().into_any()) }.into_any()
+    fn wrap_as_numpy<T: sparsec::Number + numpy::Element>(owner: Bound<ArrayOwner>) -> Bound<PyAny> {
+        let mut borrowed = owner.borrow_mut();
+        let view = ArrayViewMut1::from(borrowed.0.as_mut_slice::<T>().expect("the type was chosen by the element"));
+        // SAFETY: the NumPy array keeps `owner` alive. The owner never moves its elements, and Rust never uses it
+        // again.
+        unsafe { PyArray1::borrow_from_array(&view, owner.clone().into_any()) }.into_any()
     }
-    let (element, memory) = (array.element(), Bound::new(py, Memory(array))?);
+    let (element, owner) = (array.element(), Bound::new(py, ArrayOwner(array))?);
     macro_rules! by_element {
         ($($element:ident $type:ty),*) => {
             match element {
-                $(Element::$element => Ok(lend::<$type>(memory)),)*
+                $(Element::$element => Ok(wrap_as_numpy::<$type>(owner)),)*
                 _ => Err(PyTypeError::new_err(format!("NumPy has no values of type {element}"))),
             }
         };

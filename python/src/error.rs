@@ -1,12 +1,12 @@
-//! Errors as Python's exceptions.
+//! Converts sparsec's errors to the Python exceptions that users would expect for each kind.
 
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use sparsec::ErrorKind;
 
-pyo3::create_exception!(sparsec, SourceError, PyValueError, "A fault in the text of a kernel or of a format.");
+pyo3::create_exception!(sparsec, SourceError, PyValueError, "An error in the text of a kernel or of a format.");
 
-pub fn raise(error: sparsec::Error) -> PyErr {
+pub fn to_exception(error: sparsec::Error) -> PyErr {
     let message = error.to_string();
     match error.kind() {
         ErrorKind::Source => SourceError::new_err(message),

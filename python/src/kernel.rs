@@ -1,4 +1,5 @@
-//! Kernels, and what they give. A call converts each argument that does not fit its parameter.
+//! The Python classes for a kernel and the objects that it returns. Unlike the Rust API, a call here converts each
+//! argument to its parameter's element type and format.
 
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyNotImplementedError;
@@ -6,42 +7,42 @@ use pyo3::prelude::*;
 use sparsec::{Combination, Options};
 
 use crate::detach::detached;
-use crate::tensor::Tensor;
+use crate::tensor::PyTensor;
 
-type Arguments<'py> = Vec<PyRef<'py, Tensor>>;
+type TensorArguments<'py> = Vec<PyRef<'py, PyTensor>>;
 
-/// What `work` makes of the `arguments`, as the `parameters` take them.
+/// Converts each argument to fit its parameter, and runs `work` on the converted tensors, all with the GIL released.
 fn with_converted<T: Send>(
     py: Python,
     parameters: &[sparsec::Parameter],
-    arguments: &Arguments,
+    arguments: &TensorArguments,
     work: impl FnOnce(&[&sparsec::Tensor]) -> sparsec::Result<T> + Send,
 ) -> PyResult<T> {
-    let given = Vec::from_iter(arguments.iter().map(|argument| &argument.inner));
+    let tensors = Vec::from_iter(arguments.iter().map(|argument| &argument.inner));
     detached(py, || {
-        let converted = parameters.iter().zip(given).map(|(parameter, tensor)| parameter.convert(tensor));
+        let converted = parameters.iter().zip(tensors).map(|(parameter, tensor)| parameter.convert(tensor));
         work(&Vec::from_iter(&converted.collect::<sparsec::Result<Vec<_>>>()?))
     })
 }
 
-fn owning(results: Vec<sparsec::Tensor<'static>>) -> Vec<Tensor> {
-    results.into_iter().map(Tensor::owning).collect()
+fn wrap_results(results: Vec<sparsec::Tensor<'static>>) -> Vec<PyTensor> {
+    results.into_iter().map(PyTensor::owning).collect()
 }
 
-#[pyclass(frozen, module = "sparsec._native")]
-pub struct Kernel {
+#[pyclass(frozen, name = "Kernel", module = "sparsec._native")]
+pub struct PyKernel {
     inner: sparsec::Kernel,
     parameters: Vec<sparsec::Parameter>,
 }
 
-impl Kernel {
-    fn of(inner: sparsec::Kernel) -> Kernel {
-        Kernel { parameters: inner.parameters(), inner }
+impl PyKernel {
+    fn of(inner: sparsec::Kernel) -> PyKernel {
+        PyKernel { parameters: inner.parameters(), inner }
     }
 }
 
 #[pymethods]
-impl Kernel {
+impl PyKernel {
     #[new]
     #[expect(clippy::too_many_arguments)]
     fn new(
@@ -53,13 +54,13 @@ impl Kernel {
         threads: Option<usize>,
         machine: Option<&str>,
         settings: Vec<(String, String)>,
-    ) -> PyResult<Kernel> {
+    ) -> PyResult<PyKernel> {
         let mut options = name.into_iter().fold(Options::new(), Options::kernel);
         options = threads.into_iter().fold(options, Options::threads);
         options = machine.into_iter().fold(options, Options::machine);
         options = dims.iter().fold(options, |options, (name, size)| options.dim(name, *size));
         options = settings.iter().fold(options, |options, (key, value)| options.set(key, value));
-        detached(py, || sparsec::Kernel::compile_with(source, &options.target(target.parse()?))).map(Kernel::of)
+        detached(py, || sparsec::Kernel::compile_with(source, &options.target(target.parse()?))).map(PyKernel::of)
     }
 
     #[getter]
@@ -73,32 +74,36 @@ impl Kernel {
     }
 
     #[getter]
-    fn parameters(&self) -> Vec<Parameter> {
-        self.parameters.iter().cloned().map(Parameter).collect()
+    fn parameters(&self) -> Vec<PyParameter> {
+        self.parameters.iter().cloned().map(PyParameter).collect()
     }
 
     #[getter]
-    fn results(&self) -> Vec<Parameter> {
-        self.inner.results().into_iter().map(Parameter).collect()
+    fn results(&self) -> Vec<PyParameter> {
+        self.inner.results().into_iter().map(PyParameter).collect()
     }
 
-    fn call(&self, py: Python, arguments: Arguments) -> PyResult<Vec<Tensor>> {
-        with_converted(py, &self.parameters, &arguments, |own| self.inner.call_all(own)).map(owning)
+    fn call(&self, py: Python, arguments: TensorArguments) -> PyResult<Vec<PyTensor>> {
+        with_converted(py, &self.parameters, &arguments, |tensors| self.inner.call_all(tensors)).map(wrap_results)
     }
 
-    fn prepare(&self, py: Python, arguments: Arguments) -> PyResult<Prepared> {
-        let inner = with_converted(py, &self.parameters, &arguments, |own| self.inner.prepare(own))?;
-        Ok(Prepared { inner, parameters: self.parameters.iter().filter(|own| !own.is_static()).cloned().collect() })
+    fn prepare(&self, py: Python, arguments: TensorArguments) -> PyResult<PyPrepared> {
+        let inner = with_converted(py, &self.parameters, &arguments, |tensors| self.inner.prepare(tensors))?;
+        Ok(PyPrepared {
+            inner,
+            parameters: self.parameters.iter().filter(|param| !param.is_static()).cloned().collect(),
+        })
     }
 
-    fn simulate(&self, py: Python, arguments: Arguments) -> PyResult<(Vec<Tensor>, Profile)> {
-        let (results, profile) = with_converted(py, &self.parameters, &arguments, |own| self.inner.simulate(own))?;
-        Ok((owning(results), Profile(profile)))
+    fn simulate(&self, py: Python, arguments: TensorArguments) -> PyResult<(Vec<PyTensor>, PyProfile)> {
+        let (results, profile) =
+            with_converted(py, &self.parameters, &arguments, |tensors| self.inner.simulate(tensors))?;
+        Ok((wrap_results(results), PyProfile(profile)))
     }
 
-    fn explain(&self, py: Python, arguments: Option<Arguments>) -> PyResult<String> {
+    fn explain(&self, py: Python, arguments: Option<TensorArguments>) -> PyResult<String> {
         match arguments {
-            Some(arguments) => with_converted(py, &self.parameters, &arguments, |own| self.inner.explain(own)),
+            Some(arguments) => with_converted(py, &self.parameters, &arguments, |tensors| self.inner.explain(tensors)),
             None => detached(py, || self.inner.explain_latest()),
         }
     }
@@ -107,16 +112,16 @@ impl Kernel {
         detached(py, || self.inner.result_shapes(&Vec::from_iter(shapes.iter().map(Vec::as_slice))))
     }
 
-    fn splits(&self, py: Python) -> PyResult<Vec<Split>> {
-        Ok(detached(py, || self.inner.splits())?.into_iter().map(Split).collect())
+    fn splits(&self, py: Python) -> PyResult<Vec<PySplit>> {
+        Ok(detached(py, || self.inner.splits())?.into_iter().map(PySplit).collect())
     }
 }
 
-#[pyclass(frozen, module = "sparsec._native")]
-pub struct Parameter(sparsec::Parameter);
+#[pyclass(frozen, name = "Parameter", module = "sparsec._native")]
+pub struct PyParameter(sparsec::Parameter);
 
 #[pymethods]
-impl Parameter {
+impl PyParameter {
     #[getter]
     fn name(&self) -> &str {
         self.0.name()
@@ -142,28 +147,28 @@ impl Parameter {
     }
 }
 
-#[pyclass(frozen, module = "sparsec._native")]
-pub struct Prepared {
+#[pyclass(frozen, name = "Prepared", module = "sparsec._native")]
+pub struct PyPrepared {
     inner: sparsec::Prepared,
-    /// Those that are not `static`.
+    /// The parameters that a call takes, which are those that are not `static`.
     parameters: Vec<sparsec::Parameter>,
 }
 
 #[pymethods]
-impl Prepared {
-    fn call(&self, py: Python, arguments: Arguments) -> PyResult<Vec<Tensor>> {
-        with_converted(py, &self.parameters, &arguments, |own| self.inner.call_all(own)).map(owning)
+impl PyPrepared {
+    fn call(&self, py: Python, arguments: TensorArguments) -> PyResult<Vec<PyTensor>> {
+        with_converted(py, &self.parameters, &arguments, |tensors| self.inner.call_all(tensors)).map(wrap_results)
     }
 }
 
-#[pyclass(frozen, module = "sparsec._native")]
-pub struct Split(sparsec::Split);
+#[pyclass(frozen, name = "Split", module = "sparsec._native")]
+pub struct PySplit(sparsec::Split);
 
 #[pymethods]
-impl Split {
+impl PySplit {
     #[getter]
-    fn kernel(&self) -> Kernel {
-        Kernel::of(self.0.kernel().clone())
+    fn kernel(&self) -> PyKernel {
+        PyKernel::of(self.0.kernel().clone())
     }
 
     #[getter]
@@ -173,13 +178,13 @@ impl Split {
 
     #[getter]
     fn operands(&self) -> Vec<(usize, Option<usize>)> {
-        self.0.operands().iter().map(|own| (own.parameter, own.axis)).collect()
+        self.0.operands().iter().map(|share| (share.parameter, share.axis)).collect()
     }
 
-    /// For each, an axis to concatenate along, or the name of another combination.
+    /// How to combine the parts of each result: an axis to concatenate along, or the name of another combination.
     #[getter]
     fn results(&self, py: Python) -> PyResult<Vec<Py<PyAny>>> {
-        let one = |combination: &Combination| match combination {
+        let to_python = |combination: &Combination| match combination {
             Combination::Concatenate(axis) => axis.into_py_any(py),
             Combination::Sum => "sum".into_py_any(py),
             Combination::Product => "product".into_py_any(py),
@@ -188,15 +193,15 @@ impl Split {
             Combination::Same => "same".into_py_any(py),
             other => Err(PyNotImplementedError::new_err(format!("the combination {other:?}"))),
         };
-        self.0.results().iter().map(one).collect()
+        self.0.results().iter().map(to_python).collect()
     }
 }
 
-#[pyclass(frozen, module = "sparsec._native")]
-pub struct Profile(sparsec::Profile);
+#[pyclass(frozen, name = "Profile", module = "sparsec._native")]
+pub struct PyProfile(sparsec::Profile);
 
 #[pymethods]
-impl Profile {
+impl PyProfile {
     #[getter]
     fn cycles(&self) -> u64 {
         self.0.cycles()

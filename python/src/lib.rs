@@ -1,4 +1,5 @@
-//! `sparsec._native`: the public Rust API, for the Python code beside it. `_native.pyi` has its types.
+//! The extension module `sparsec._native`, which exposes the public Rust API to the Python package in `python/sparsec`.
+//! Users call that package, not this module. `_native.pyi` declares the module's types.
 
 mod array;
 mod detach;
@@ -17,8 +18,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         error::SourceError,
-        kernel::{Kernel, Parameter, Prepared, Profile, Split},
-        tensor::Tensor,
+        kernel::{PyKernel, PyParameter, PyPrepared, PyProfile, PySplit},
+        tensor::PyTensor,
     };
 
     #[pymodule_init]
@@ -32,14 +33,15 @@ mod _native {
         sparsec::unstable::run_command(arguments)
     }
 
-    /// Gives the system back any memory that is being kept for later calls.
+    /// Returns to the operating system the freed memory that sparsec keeps for reuse by later calls.
     #[pyfunction]
     fn release_spare_memory() {
         sparsec::release_spare_memory();
     }
 
-    /// From now on, arrays of 32 MiB or more in all that would take the process past this many bytes are a `MemoryError`.
-    /// With `None`, as at first, the limit is what the machine has free.
+    /// Sets a limit on the memory of the process. Work that would allocate arrays past this many bytes raises
+    /// `MemoryError`. The limit is checked once for each 32 MiB of arrays. With `None`, the default, the limit is the
+    /// memory that the machine has free.
     #[pyfunction]
     #[pyo3(signature = (bytes, /))]
     fn set_max_memory(bytes: Option<usize>) {

@@ -1,55 +1,63 @@
-//! A tensor that may borrow NumPy's memory.
+//! The Python class for a tensor, which may borrow NumPy's memory so that a call copies no argument.
 //!
-//! Invariant: a [`Tensor`] keeps alive every array that its `inner` borrows. The Python code beside it sees to the rest: a
-//! tensor with borrowed indices is not used once the caller's code has run again, and a lasting one borrows only values for
-//! which any bits are valid.
+//! The wrapped tensor claims to be `'static`. That is sound because of three invariants. This file keeps the first, and
+//! the Python package keeps the others:
+//!
+//! 1. A [`PyTensor`] keeps alive every NumPy array that it borrows.
+//! 2. A tensor that borrows indices is not used after the user's code has run again, since that could change them.
+//! 3. A tensor that lives longer than that borrows only values, of a type for which every bit pattern is valid.
 
 use numpy::prelude::*;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use sparsec::{Level, LevelArrays};
 
-use crate::array::{self, NumPy, to_numpy};
+use crate::array::{self, NumPyArray, to_numpy};
 use crate::detach::detached;
-use crate::error::raise;
+use crate::error::to_exception;
 
-type Inner = sparsec::Tensor<'static>;
-type Optional<'py> = Option<Bound<'py, PyAny>>;
+type StaticTensor = sparsec::Tensor<'static>;
+type OptionalArray<'py> = Option<Bound<'py, PyAny>>;
 
-#[pyclass(module = "sparsec._native")]
-pub struct Tensor {
-    pub inner: Inner,
-    /// The NumPy arrays that it may borrow.
+#[pyclass(name = "Tensor", module = "sparsec._native")]
+pub struct PyTensor {
+    pub inner: StaticTensor,
+    /// The NumPy arrays whose memory `inner` may borrow. Holding them keeps that memory alive.
     #[pyo3(get)]
-    lenders: Vec<Py<PyAny>>,
+    borrowed_arrays: Vec<Py<PyAny>>,
     #[pyo3(get)]
     format: String,
 }
 
-impl Tensor {
-    /// `inner` must borrow nothing, as a kernel's result does not.
-    pub fn owning(inner: Inner) -> Tensor {
-        Tensor::new(inner, Vec::new())
+impl PyTensor {
+    /// Wraps a tensor that borrows no memory, such as a kernel's result.
+    pub fn owning(inner: StaticTensor) -> PyTensor {
+        PyTensor::new(inner, Vec::new())
     }
 
-    fn new(inner: Inner, lenders: Vec<Py<PyAny>>) -> Tensor {
-        Tensor { format: inner.format(), inner, lenders }
+    fn new(inner: StaticTensor, borrowed_arrays: Vec<Py<PyAny>>) -> PyTensor {
+        PyTensor { format: inner.format(), inner, borrowed_arrays }
     }
 
-    /// What `make` gives, which may borrow what this tensor does.
-    fn derived(&self, py: Python, make: impl FnOnce(&Inner) -> sparsec::Result<Inner> + Send) -> PyResult<Tensor> {
-        let lenders = self.lenders.iter().map(|own| own.clone_ref(py)).collect();
-        Ok(Tensor::new(detached(py, || make(&self.inner))?, lenders))
+    /// Wraps the tensor that `make` computes from this one. It may share this tensor's memory, so it keeps the same
+    /// NumPy arrays alive.
+    fn derive(
+        &self,
+        py: Python,
+        make: impl FnOnce(&StaticTensor) -> sparsec::Result<StaticTensor> + Send,
+    ) -> PyResult<PyTensor> {
+        let borrowed_arrays = self.borrowed_arrays.iter().map(|array| array.clone_ref(py)).collect();
+        Ok(PyTensor::new(detached(py, || make(&self.inner))?, borrowed_arrays))
     }
 }
 
 #[pymethods]
-impl Tensor {
+impl PyTensor {
     #[staticmethod]
-    fn dense(values: NumPy) -> PyResult<Tensor> {
-        // SAFETY: the tensor keeps the array.
-        let inner = Inner::dense(values.shape(), unsafe { array::values(&values) }?).map_err(raise)?;
-        Ok(Tensor::new(inner, vec![values.into_any().unbind()]))
+    fn dense(values: NumPyArray) -> PyResult<PyTensor> {
+        // SAFETY: the new tensor holds the array in `borrowed_arrays`, which keeps it alive.
+        let inner = StaticTensor::dense(values.shape(), unsafe { array::values(&values) }?).map_err(to_exception)?;
+        Ok(PyTensor::new(inner, vec![values.into_any().unbind()]))
     }
 
     #[staticmethod]
@@ -57,14 +65,15 @@ impl Tensor {
         py: Python,
         shape: Vec<usize>,
         format: &str,
-        levels: Vec<(Option<NumPy>, Option<NumPy>)>,
-        values: NumPy,
+        levels: Vec<(Option<NumPyArray>, Option<NumPyArray>)>,
+        values: NumPyArray,
         copies_indices: bool,
-    ) -> PyResult<Tensor> {
-        let mut lenders = vec![values.clone().into_any().unbind()];
-        let mut indices = |array: NumPy| {
-            lenders.extend((!copies_indices).then(|| array.clone().into_any().unbind()));
-            // SAFETY: they are copied, or else the invariant holds.
+    ) -> PyResult<PyTensor> {
+        let mut borrowed_arrays = vec![values.clone().into_any().unbind()];
+        let mut indices = |array: NumPyArray| {
+            borrowed_arrays.extend((!copies_indices).then(|| array.clone().into_any().unbind()));
+            // SAFETY: either the indices are copied, or the tensor keeps their array alive and the Python package uses
+            // the tensor only before the user's code runs again.
             unsafe { array::indices(&array, copies_indices) }
         };
         let level = |arrays| match arrays {
@@ -73,30 +82,31 @@ impl Tensor {
             _ => Ok(Level::dense()),
         };
         let levels: Vec<Level> = levels.into_iter().map(level).collect::<PyResult<_>>()?;
-        // SAFETY: the tensor keeps the array.
+        // SAFETY: the new tensor holds the array in `borrowed_arrays`, which keeps it alive.
         let values = unsafe { array::values(&values) }?;
-        Ok(Tensor::new(detached(py, || Inner::from_levels(&shape, format, levels, values))?, lenders))
+        Ok(PyTensor::new(detached(py, || StaticTensor::from_levels(&shape, format, levels, values))?, borrowed_arrays))
     }
 
-    /// It has its own indices.
+    /// Makes a tensor from the arrays of JAX's `BCSR` if there is an `indptr`, and otherwise of its `BCOO`. The indices
+    /// are copied, so the result borrows only from `data`.
     #[staticmethod]
     fn from_jax(
         py: Python,
         shape: Vec<usize>,
-        data: &Tensor,
-        indices: &Tensor,
-        indptr: Option<&Tensor>,
-    ) -> PyResult<Tensor> {
-        data.derived(py, |data| match indptr {
-            Some(indptr) => Inner::bcsr(&shape, data, &indices.inner, &indptr.inner),
-            None => Inner::bcoo(&shape, data, &indices.inner),
+        data: &PyTensor,
+        indices: &PyTensor,
+        indptr: Option<&PyTensor>,
+    ) -> PyResult<PyTensor> {
+        data.derive(py, |data| match indptr {
+            Some(indptr) => StaticTensor::bcsr(&shape, data, &indices.inner, &indptr.inner),
+            None => StaticTensor::bcoo(&shape, data, &indices.inner),
         })
     }
 
     #[staticmethod]
-    fn concatenate(py: Python, parts: Vec<PyRef<Tensor>>, axis: usize) -> PyResult<Tensor> {
+    fn concatenate(py: Python, parts: Vec<PyRef<PyTensor>>, axis: usize) -> PyResult<PyTensor> {
         let parts = Vec::from_iter(parts.iter().map(|part| &part.inner));
-        detached(py, || Inner::concatenate(&parts, axis)).map(Tensor::owning)
+        detached(py, || StaticTensor::concatenate(&parts, axis)).map(PyTensor::owning)
     }
 
     #[getter]
@@ -109,7 +119,8 @@ impl Tensor {
         self.inner.element().to_string()
     }
 
-    /// All that a trace depends on: the element, the format, and which sizes are 1.
+    /// A key for the cache of traced functions. It has all that a trace depends on: the element type, the format, and
+    /// which sizes are 1.
     #[getter]
     fn kind(&self) -> String {
         let sizes = self.inner.shape().iter().map(|&size| if size == 1 { "1" } else { "?" });
@@ -136,36 +147,36 @@ impl Tensor {
     }
 
     /// Another handle to the same arrays.
-    fn share(&self, py: Python) -> PyResult<Tensor> {
-        self.derived(py, |own| Ok(own.clone()))
+    fn share(&self, py: Python) -> PyResult<PyTensor> {
+        self.derive(py, |tensor| Ok(tensor.clone()))
     }
 
-    /// The same, with a copy of whatever is borrowed.
-    fn copy(&self, py: Python) -> PyResult<Tensor> {
-        detached(py, || self.inner.to_static()).map(Tensor::owning)
+    /// A tensor that borrows nothing from NumPy. Only the borrowed arrays are copied.
+    fn copy(&self, py: Python) -> PyResult<PyTensor> {
+        detached(py, || self.inner.to_static()).map(PyTensor::owning)
     }
 
-    fn to_format(&self, py: Python, format: &str) -> PyResult<Tensor> {
-        self.derived(py, |own| own.to_format(format))
+    fn to_format(&self, py: Python, format: &str) -> PyResult<PyTensor> {
+        self.derive(py, |tensor| tensor.to_format(format))
     }
 
-    fn to_element(&self, py: Python, element: &str) -> PyResult<Tensor> {
-        self.derived(py, |own| own.to_element(element.parse()?))
+    fn to_element(&self, py: Python, element: &str) -> PyResult<PyTensor> {
+        self.derive(py, |tensor| tensor.to_element(element.parse()?))
     }
 
-    fn retain(&self, py: Python, mask: &Tensor) -> PyResult<Tensor> {
-        self.derived(py, |own| own.retain(&mask.inner))
+    fn retain(&self, py: Python, mask: &PyTensor) -> PyResult<PyTensor> {
+        self.derive(py, |tensor| tensor.retain(&mask.inner))
     }
 
-    fn slice(&self, py: Python, axis: usize, start: usize, end: usize) -> PyResult<Tensor> {
-        self.derived(py, |own| own.slice(axis, start..end))
+    fn slice(&self, py: Python, axis: usize, start: usize, end: usize) -> PyResult<PyTensor> {
+        self.derive(py, |tensor| tensor.slice(axis, start..end))
     }
 
     fn count_along(&self, py: Python, axis: usize, width: usize) -> PyResult<Vec<usize>> {
         detached(py, || self.inner.count_along(axis, width))
     }
 
-    fn is_identical_to(&self, other: &Tensor) -> bool {
+    fn is_identical_to(&self, other: &PyTensor) -> bool {
         self.inner.is_identical_to(&other.inner)
     }
 
@@ -173,12 +184,17 @@ impl Tensor {
         detached(py, || self.inner.to_svg(title))
     }
 
-    /// Empties this handle into arrays that nothing else shares: each level's positions and coordinates, and the values.
+    /// Moves the tensor into NumPy arrays that nothing else shares, and leaves this handle unusable. Returns the
+    /// positions and coordinates of each level, and the values.
     #[expect(clippy::type_complexity)]
-    fn take<'py>(&mut self, py: Python<'py>) -> PyResult<(Vec<(Optional<'py>, Optional<'py>)>, Bound<'py, PyAny>)> {
-        let arrays = std::mem::replace(&mut self.inner, Inner::scalar(false)).into_arrays().map_err(raise)?;
-        let optional = |array: Option<_>| array.map(|own| to_numpy(py, own)).transpose();
-        let level = |own: LevelArrays| Ok((optional(own.positions)?, optional(own.coordinates)?));
+    fn take<'py>(
+        &mut self,
+        py: Python<'py>,
+    ) -> PyResult<(Vec<(OptionalArray<'py>, OptionalArray<'py>)>, Bound<'py, PyAny>)> {
+        let arrays =
+            std::mem::replace(&mut self.inner, StaticTensor::scalar(false)).into_arrays().map_err(to_exception)?;
+        let optional = |array: Option<_>| array.map(|array| to_numpy(py, array)).transpose();
+        let level = |level: LevelArrays| Ok((optional(level.positions)?, optional(level.coordinates)?));
         let levels = arrays.levels.into_iter().map(level).collect::<PyResult<_>>()?;
         Ok((levels, to_numpy(py, arrays.values)?))
     }
