@@ -1,4 +1,8 @@
-//! Running compiled code: how a call passes its tensors, the services that the code calls back, and what object files record.
+//! Runs compiled code. This is in the runtime, not the compiler, because object files need it too.
+//!
+//! - [`call`] passes tensors to generated code, and collects its results.
+//! - [`context`] has the services that generated code calls back, such as allocation and threads.
+//! - [`object`] defines what an object file records about its code.
 
 pub mod call;
 pub mod context;

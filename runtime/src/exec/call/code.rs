@@ -1,9 +1,11 @@
-//! What runs a `loop` function.
+//! Abstracts over the ways to run a function of the `loop` dialect, so that machine code and the interpreter are called
+//! alike.
 
 use std::sync::Arc;
 
 use crate::{CallContext, CallFailure, EntryPoint, Error};
 
+/// A function of the `loop` dialect that is ready to run.
 pub trait Code {
     type Error: From<Error>;
 
@@ -15,7 +17,8 @@ pub trait Code {
     /// elements in each slot's buffer. Nothing else may use a result's buffer meanwhile.
     unsafe fn run(&self, context: &CallContext, slots: &mut [u64], lengths: &[usize]) -> Result<(), Self::Error>;
 
-    /// Whether its results are to be validated.
+    /// Whether the caller should validate the tensors that the code returns. The interpreter asks for that, to catch
+    /// bugs in the compiler.
     fn is_checked(&self) -> bool {
         false
     }
@@ -23,7 +26,7 @@ pub trait Code {
 
 pub struct MachineCode<'a> {
     pub entry: EntryPoint,
-    /// The message of each `loop.require`, by the number that the code reports.
+    /// The message of each `loop.require`, indexed by the number that the code reports when the check fails.
     pub messages: &'a [Arc<str>],
 }
 
@@ -31,7 +34,7 @@ impl Code for MachineCode<'_> {
     type Error = Error;
 
     unsafe fn run(&self, context: &CallContext, slots: &mut [u64], _: &[usize]) -> Result<(), Error> {
-        // SAFETY: the caller vouches for the arguments.
+        // SAFETY: the caller guarantees that the slots hold valid arguments, and have room for the results.
         if unsafe { (self.entry)(context, slots.as_mut_ptr(), 0) } == 0 {
             return Ok(());
         }
@@ -42,7 +45,7 @@ impl Code for MachineCode<'_> {
     }
 }
 
-/// The error of a `loop.require`: its message, with a value in each `{}`.
+/// The error for a failed `loop.require`: its `message`, with each `{}` replaced by the next of the `values`.
 pub fn failed_check(message: &str, values: &[i64]) -> Error {
     let values = values.iter().map(i64::to_string).chain([String::new()]);
     Error::data(message.split("{}").zip(values).map(|(text, value)| format!("{text}{value}")).collect::<String>())

@@ -1,11 +1,13 @@
-//! How tensors cross into a `loop` function, and out of it.
+//! The calling convention of generated code: how tensors are flattened into the words that a `loop` function takes, and
+//! rebuilt from the words that it returns.
 //!
-//! The function takes the size of each named dimension, then the arrays of each argument, then a buffer for the
-//! values of each dense result, which its attribute `destinations` counts. It returns the arrays of each sparse result;
-//! their lengths follow from their positions. A dense `inout` is written where it is passed, and has no destination.
+//! The function takes the size of each named dimension, then the arrays of each argument, then a buffer for the values
+//! of each dense result. Its attribute `destinations` is the number of those buffers. A dense `inout` gets no such
+//! buffer: it is updated where it is passed. The function returns the arrays of each sparse result, whose lengths
+//! follow from their positions.
 //!
 //! Generated code checks no bounds. It is trusted to stay inside valid arguments, to write every element of a dense
-//! result, and to return canonical arrays; under the interpreter, all three are checked.
+//! result, and to return sorted, valid arrays. The interpreter checks all three.
 
 use std::sync::Arc;
 
@@ -14,7 +16,7 @@ use smallvec::SmallVec;
 use sparsec_dialects::arrays::arrays;
 use sparsec_dialects::{Encoding, TensorType};
 
-use super::stored::StoredLayout;
+use super::stored::StoredType;
 use super::{Code, Destination, Parameter, Signature};
 use crate::{Allocation, Buffer, CallContext, Error, LevelArrays, Tensor, dense_size};
 
@@ -22,22 +24,24 @@ use crate::{Allocation, Buffer, CallContext, Error, LevelArrays, Tensor, dense_s
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "StoredLayout", try_from = "StoredLayout")]
 pub struct CallLayout {
-    /// Which of the kernel's dimensions the code takes. The others are compiled in.
+    /// The indices of the kernel's dimensions whose sizes the code takes. The other sizes are compiled in.
     pub dimensions: Vec<usize>,
-    /// The types in which the code makes the results. One whose levels are not the declared ones has yet to be packed.
+    /// The type in which the code builds each result. If its levels differ from the declared ones, the result is
+    /// converted after the call.
     pub results: Vec<TensorType>,
     /// How many arrays the code returns.
-    returned: usize,
+    returned_arrays: usize,
 }
 
-/// The words that go in and out of a call, and the length of each buffer among them.
+/// The words that go into and come out of a call. `lengths` has the number of elements in each word's buffer, against
+/// which the interpreter checks accesses.
 #[derive(Default)]
-struct Slots {
+struct CallSlots {
     words: SmallVec<[u64; 24]>,
     lengths: SmallVec<[usize; 24]>,
 }
 
-impl Slots {
+impl CallSlots {
     fn push(&mut self, start: *const u8, length: usize) {
         self.words.push(start.expose_provenance() as u64);
         self.lengths.push(length);
@@ -45,29 +49,33 @@ impl Slots {
 }
 
 impl CallLayout {
-    /// `made` is the signature of the function in the `sparse` stage.
-    pub fn of(made: &Signature, declared: &Signature) -> CallLayout {
-        let as_made = |(made, declared): (&Parameter, &Parameter)| {
-            let (ours, theirs) = (&made.ty.encoding, &declared.ty.encoding);
+    /// The layout for a function with the signature `lowered` in the `sparse` stage, which was compiled from a kernel
+    /// with the signature `declared`.
+    pub fn of(lowered: &Signature, declared: &Signature) -> CallLayout {
+        let built_type = |(lowered, declared): (&Parameter, &Parameter)| {
+            let (built, wanted) = (&lowered.ty.encoding, &declared.ty.encoding);
             let is_as_declared =
-                ours.levels().iter().map(|level| level.kind).eq(theirs.levels().iter().map(|level| level.kind));
-            let mut encoding = if is_as_declared { theirs.clone() } else { theirs.appendable() };
-            (encoding.position_width, encoding.coordinate_width) = (ours.position_width, ours.coordinate_width);
+                built.levels().iter().map(|level| level.kind).eq(wanted.levels().iter().map(|level| level.kind));
+            let mut encoding = if is_as_declared { wanted.clone() } else { wanted.appendable() };
+            (encoding.position_width, encoding.coordinate_width) = (built.position_width, built.coordinate_width);
             TensorType { encoding, ..TensorType::clone(&declared.ty) }
         };
-        let results = made.results.iter().zip(&declared.results).map(as_made).collect();
-        CallLayout::new(made.dimensions.iter().map(|name| declared.number_of(name)).collect(), results)
+        let results = lowered.results.iter().zip(&declared.results).map(built_type).collect();
+        CallLayout::new(lowered.dimensions.iter().map(|name| declared.dimension_index(name)).collect(), results)
     }
 
-    pub(super) fn new(dimensions: Vec<usize>, results: Vec<TensorType>) -> CallLayout {
-        let returned = results.iter().filter(|ty| !ty.encoding.is_dense()).map(|ty| arrays(ty).count()).sum();
-        CallLayout { dimensions, results, returned }
+    fn new(dimensions: Vec<usize>, results: Vec<TensorType>) -> CallLayout {
+        let returned_arrays = results.iter().filter(|ty| !ty.encoding.is_dense()).map(|ty| arrays(ty).count()).sum();
+        CallLayout { dimensions, results, returned_arrays }
     }
 
+    /// Runs `code` on the `arguments`. If there are `destinations`, the dense results are written into them. Every
+    /// other result is passed to `deliver`, in order.
+    ///
     /// # Safety
     ///
-    /// `code` must have this layout. The arguments must fit `signature` with these `sizes`, and be such as the code was
-    /// planned for. Nothing may read one whose memory is a destination's.
+    /// `code` must have this layout. The arguments must fit `signature` with these `sizes`, and meet every assumption
+    /// that the code was planned with. If an argument shares memory with a destination, nothing else may read it.
     pub unsafe fn call<C: Code>(
         &self,
         code: &C,
@@ -77,45 +85,49 @@ impl CallLayout {
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), C::Error> {
-        let (mut slots, context) = (Slots::default(), CallContext::new(threads));
-        self.dimensions.iter().for_each(|&number| slots.push(std::ptr::without_provenance(sizes[number] as usize), 0));
+        let (mut slots, context) = (CallSlots::default(), CallContext::new(threads));
+        self.dimensions
+            .iter()
+            .for_each(|&dimension| slots.push(std::ptr::without_provenance(sizes[dimension] as usize), 0));
         arguments
             .iter()
             .flat_map(|argument| argument.arrays())
             .for_each(|array| slots.push(array.as_ptr(), array.len()));
 
         let dense = signature.results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense());
-        let mut places: SmallVec<[(usize, *mut u8, usize); 2]> = SmallVec::new();
+        let mut dense_buffers: SmallVec<[(usize, *mut u8, usize); 2]> = SmallVec::new();
         let mut allocated: SmallVec<[Arc<Allocation>; 2]> = SmallVec::new();
-        for (own, (number, result)) in dense.enumerate() {
+        for (dense_index, (result_index, result)) in dense.enumerate() {
             let (shape, element) = (result.shape(sizes), result.ty.element);
             let at_result = |error: Error| error.at(format_args!("the result `{}` of shape {shape:?}", result.name));
             let length = dense_size(&shape, &result.ty.encoding).map_err(at_result)?;
             let start = match &destinations {
-                Some(destinations) => destinations[own].start_for(result, &shape, length)?,
+                Some(destinations) => destinations[dense_index].start_for(result, &shape, length)?,
                 None => {
                     allocated.push(context.allocate(element.bytes(), &[length as u64], 0, false).map_err(at_result)?);
-                    allocated[own].as_ptr()
+                    allocated[dense_index].as_ptr()
                 }
             };
-            places.push((number, start, length));
+            dense_buffers.push((result_index, start, length));
         }
-        for (number, start, length) in places {
-            let Some(param) = signature.updated_by(number) else {
+        for (result_index, start, length) in dense_buffers {
+            let Some(param) = signature.updated_by(result_index) else {
                 slots.push(start, length);
                 continue;
             };
-            let (old, slot) = (
+            // The code updates an `inout` in place, so pass it the result's buffer, filled with the argument's values.
+            let (old_values, slot) = (
                 arguments[param].values(),
                 self.dimensions.len() + arguments[..param].iter().flat_map(|before| before.arrays()).count(),
             );
-            if old.as_ptr() != start {
-                // SAFETY: the argument has the result's type and length, and the place is another, which is ours to write.
-                unsafe { start.copy_from_nonoverlapping(old.as_ptr(), length * old.scalar().bytes()) };
+            if old_values.as_ptr() != start {
+                // SAFETY: the argument has the result's type and length, and the result's buffer is a different one,
+                // which this call may write.
+                unsafe { start.copy_from_nonoverlapping(old_values.as_ptr(), length * old_values.scalar().bytes()) };
             }
             slots.words[slot] = start.expose_provenance() as u64;
         }
-        slots.words.resize(slots.words.len().max(self.returned), 0);
+        slots.words.resize(slots.words.len().max(self.returned_arrays), 0);
         // SAFETY: the slots hold valid tensors of the types that the code expects, and buffers of the results' sizes
         // that nothing else can reach.
         unsafe { code.run(&context, &mut slots.words, &slots.lengths) }?;
@@ -125,7 +137,7 @@ impl CallLayout {
             let shape = result.shape(sizes);
             let (levels, values) = if !ty.encoding.is_dense() {
                 // SAFETY: these are the addresses that the code has just returned for a result of this type and shape.
-                unsafe { adopt(ty, &shape, &mut returned, &context, arguments) }?
+                unsafe { adopt_sparse_result(ty, &shape, &mut returned, &context, arguments) }?
             } else if let Some(memory) = allocated.next() {
                 let length = memory.bytes() / ty.element.bytes();
                 // SAFETY: the code has written every element, and has ended.
@@ -133,10 +145,10 @@ impl CallLayout {
             } else {
                 continue;
             };
-            // SAFETY: generated code makes canonical tensors.
+            // SAFETY: generated code is trusted to return sorted, valid arrays.
             let tensor = unsafe { Tensor::from_parts_unchecked(&shape, ty.encoding.clone(), levels, values) };
             deliver(
-                finished(tensor, &result.ty.encoding, code.is_checked())
+                finish_result(tensor, &result.ty.encoding, code.is_checked())
                     .map_err(|error| error.at(format_args!("the result `{}`", result.name)))?,
             );
         }
@@ -144,7 +156,8 @@ impl CallLayout {
     }
 }
 
-fn finished(tensor: Tensor<'static>, declared: &Encoding, is_checked: bool) -> Result<Tensor<'static>, Error> {
+/// Validates a result if the code `is_checked`, and converts it to the `declared` format if it was built in another.
+fn finish_result(tensor: Tensor<'static>, declared: &Encoding, is_checked: bool) -> Result<Tensor<'static>, Error> {
     if is_checked {
         tensor.validate()?;
     }
@@ -155,12 +168,14 @@ fn finished(tensor: Tensor<'static>, declared: &Encoding, is_checked: bool) -> R
     }
 }
 
-/// Takes over the arrays of a sparse result. Each is the call's own, or is an argument's, whose pattern the result has.
+/// Takes ownership of the arrays of a sparse result. Each array was either allocated by the call, or belongs to the
+/// result's pattern source, the argument whose index arrays it shares.
 ///
 /// # Safety
 ///
-/// `addresses` must start with those that a finished call with this context returned for such a result.
-unsafe fn adopt(
+/// The next `addresses` must be those that a finished call with this `context` returned for a result of this type and
+/// shape.
+unsafe fn adopt_sparse_result(
     ty: &TensorType,
     shape: &[usize],
     addresses: &mut impl Iterator<Item = usize>,
@@ -168,22 +183,22 @@ unsafe fn adopt(
     arguments: &[&Tensor],
 ) -> Result<(SmallVec<[LevelArrays<'static>; 2]>, Buffer<'static>), Error> {
     let mut elements = arrays(ty).map(|array| array.element);
-    let mut next = |length: usize| {
+    let mut next_array = |length: usize| {
         let (address, element) = addresses.next().zip(elements.next()).expect("the code returns every array");
-        let lent = || {
+        let shared_with_argument = || {
             arguments
                 .iter()
                 .flat_map(|argument| argument.arrays())
                 .find(|array| (array.as_ptr().addr(), array.len(), array.scalar()) == (address, length, element))
         };
-        match lent() {
+        match shared_with_argument() {
             Some(array) => array.to_static(),
             // SAFETY: the code has written the elements that the positions account for, and has ended.
             None => Ok(unsafe {
                 Buffer::from_allocation(
                     context
                         .allocation(std::ptr::without_provenance(address))
-                        .expect("the call made it")
+                        .expect("the call allocated the array")
                         .fitted(length * element.bytes()),
                     element,
                     length,
@@ -193,10 +208,37 @@ unsafe fn adopt(
     };
     let (mut levels, mut count) = (SmallVec::new(), 1);
     for level in ty.encoding.levels() {
-        let positions = level.position_count(count).map(&mut next).transpose()?;
-        let listed = positions.as_ref().and_then(Buffer::last_index).unwrap_or_default() as usize;
-        count = level.children(shape).map_or(listed, |children| count.saturating_mul(children));
-        levels.push(LevelArrays { positions, coordinates: level.has_coordinates().then(|| next(count)).transpose()? });
+        let positions = level.position_count(count).map(&mut next_array).transpose()?;
+        let last_position = positions.as_ref().and_then(Buffer::last_index).unwrap_or_default() as usize;
+        count = level.children(shape).map_or(last_position, |children| count.saturating_mul(children));
+        levels.push(LevelArrays {
+            positions,
+            coordinates: level.has_coordinates().then(|| next_array(count)).transpose()?,
+        });
     }
-    Ok((levels, next(count)?))
+    Ok((levels, next_array(count)?))
+}
+
+/// A [`CallLayout`] as an object file's manifest stores it. The names of the fields are part of that format.
+#[derive(Serialize, Deserialize)]
+struct StoredLayout {
+    dimensions: Vec<usize>,
+    results: Vec<StoredType>,
+}
+
+impl From<CallLayout> for StoredLayout {
+    fn from(layout: CallLayout) -> StoredLayout {
+        StoredLayout { dimensions: layout.dimensions, results: layout.results.iter().map(StoredType::new).collect() }
+    }
+}
+
+impl TryFrom<StoredLayout> for CallLayout {
+    type Error = String;
+
+    fn try_from(stored: StoredLayout) -> Result<CallLayout, String> {
+        Ok(CallLayout::new(
+            stored.dimensions,
+            stored.results.into_iter().map(StoredType::parse).collect::<Result<_, _>>()?,
+        ))
+    }
 }

@@ -1,4 +1,8 @@
-//! Calling compiled code, whether a JIT has just made it or it came in an object file.
+//! Calls compiled code with tensors. The JIT and the library for object files both call through this module, so they
+//! check arguments and lay them out in the same way.
+//!
+//! A [`KernelSignature`] checks the arguments, [`DimensionSizes`] infers the dimensions' sizes from them, and a
+//! [`CallLayout`] flattens them into words, runs the [`Code`] and rebuilds the results.
 
 mod code;
 mod destination;

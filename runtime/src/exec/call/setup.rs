@@ -1,28 +1,34 @@
-//! The arguments that a plan takes after the kernel's parameters, which come of the `static` operands alone.
+//! Computes the extra arguments that a plan takes after the kernel's parameters. They depend only on the `static`
+//! operands, so a prepared kernel computes them once. A plan's *setup* is the generated function that does that work.
 
 use smallvec::SmallVec;
 
 use super::{CallLayout, Code, Signature};
 use crate::Tensor;
 
-/// The `orders` of sorted rows, and then what the `setup` makes of the `statics` and those. The `sizes` are the `kernel`'s.
+/// Returns a plan's extra arguments: the `row_orders`, and then the results of its `setup`, if it has one.
+///
+/// There is a row order, a permutation, for each `static` operand whose rows were sorted when it was repacked. The
+/// setup takes the `statics` and then the row orders. `sizes` has the size of each dimension of the `kernel`.
 ///
 /// # Safety
 ///
-/// The `statics` must be the kernel's `static` operands, in the packings and with the sizes that the setup was planned for.
+/// The `statics` must be the kernel's `static` operands, in the packings and with the sizes that the setup was planned
+/// for.
+// RENAME more_arguments -> extra_arguments
 pub unsafe fn more_arguments<'t, C: Code>(
     setup: Option<(&C, &CallLayout, &Signature)>,
     (kernel, sizes): (&Signature, &[u64]),
     threads: usize,
     statics: impl Iterator<Item = &'t Tensor<'t>>,
-    orders: impl Iterator<Item = &'t Tensor<'static>> + Clone,
+    row_orders: impl Iterator<Item = &'t Tensor<'static>> + Clone,
 ) -> Result<Vec<Tensor<'static>>, C::Error> {
-    let mut more = Vec::from_iter(orders.clone().cloned());
+    let mut extra = Vec::from_iter(row_orders.clone().cloned());
     if let Some((code, layout, signature)) = setup {
-        let arguments: SmallVec<[&Tensor; 8]> = statics.chain(orders.map(|own| -> &Tensor { own })).collect();
+        let arguments: SmallVec<[&Tensor; 8]> = statics.chain(row_orders.map(|order| -> &Tensor { order })).collect();
         let sizes = kernel.sizes_for(signature, sizes);
-        // SAFETY: these are the setup's parameters, and the caller vouches for them.
-        unsafe { layout.call(code, (signature, &sizes), threads, &arguments, None, &mut |own| more.push(own)) }?;
+        // SAFETY: these are the setup's parameters, and the caller guarantees that it was planned for them.
+        unsafe { layout.call(code, (signature, &sizes), threads, &arguments, None, &mut |result| extra.push(result)) }?;
     }
-    Ok(more)
+    Ok(extra)
 }

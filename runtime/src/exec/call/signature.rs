@@ -1,35 +1,39 @@
-//! A kernel's parameters and results, and the sizes that a call's arguments give their dimensions.
+//! A kernel's parameters and results, and the checks that a call's arguments fit them. Generated code checks no types
+//! or shapes, so these checks are what makes a call safe.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
-use sparsec_dialects::{Dim, Encoding, Function, MAX_SIZE, Number, Scalar, TensorType, Value};
+use sparsec_dialects::{Dim, Encoding, Function, MAX_SIZE, Number, Reason, Scalar, TensorType, Value};
 
-use super::stored::StoredSignature;
+use super::stored::StoredType;
 use crate::{Error, Tensor};
 
+/// A parameter or a result of a kernel.
 #[derive(Clone, Debug)]
 pub struct Parameter {
     pub name: Arc<str>,
     pub ty: Arc<TensorType>,
     pub is_static: bool,
-    /// The signature's named dimensions.
+    /// The names of all the signature's dimensions, for evaluating a size that is a formula.
     dimensions: Arc<[Arc<str>]>,
-    /// For each of its dimensions that is a name, the number of that.
-    numbers: Vec<usize>,
+    /// For each axis whose size is a name, the index of that name in `dimensions`. It is 0 for any other axis.
+    dimension_indices: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "StoredSignature", try_from = "StoredSignature")]
+// RENAME Signature -> KernelSignature
 pub struct Signature {
     pub params: Vec<Parameter>,
     /// The declared results, and then the new value of each `inout` parameter.
     pub results: Vec<Parameter>,
-    /// The numbers of the `inout` parameters.
+    /// The indices of the `inout` parameters.
     pub updated: Vec<usize>,
-    /// The numbers of the `static` parameters.
+    /// The indices of the `static` parameters.
     pub statics: Vec<usize>,
+    /// The names of the dimensions, such as `M` and `N`. A `sizes` slice has one size for each, in this order.
     pub dimensions: Arc<[Arc<str>]>,
 }
 
@@ -43,28 +47,32 @@ impl Signature {
         Signature::new(tensors, function.updated(), function.listed("static"), function.dimensions().into())
     }
 
-    pub(super) fn new(
+    fn new(
         [params, results]: [Vec<(Arc<str>, Arc<TensorType>)>; 2],
         updated: Vec<usize>,
         statics: Vec<usize>,
         dimensions: Arc<[Arc<str>]>,
     ) -> Signature {
-        let number =
+        let dimension_index =
             |size: &Dim| dimensions.iter().position(|name| *size == Dim::Named(name.clone())).unwrap_or_default();
         let parameter = |(name, ty): (_, Arc<TensorType>)| {
-            let numbers = ty.shape.iter().map(number).collect();
-            Parameter { name, ty, is_static: false, dimensions: dimensions.clone(), numbers }
+            let dimension_indices = ty.shape.iter().map(dimension_index).collect();
+            Parameter { name, ty, is_static: false, dimensions: dimensions.clone(), dimension_indices }
         };
-        let [mut params, results] = [params, results].map(|own| Vec::from_iter(own.into_iter().map(parameter)));
-        params.iter_mut().enumerate().for_each(|(number, param)| param.is_static = statics.contains(&number));
+        let [mut params, results] =
+            [params, results].map(|declared| Vec::from_iter(declared.into_iter().map(parameter)));
+        params.iter_mut().enumerate().for_each(|(index, param)| param.is_static = statics.contains(&index));
         Signature { params, results, updated, statics, dimensions }
     }
 
-    /// The number of the dimension `name`, with the size that a caller gives it.
+    /// Checks a size that the user gives for the dimension `name`. Returns the dimension's index with the size, as
+    /// [`DimensionSizes::new`] takes them.
+    // RENAME set_size -> check_explicit_size
     pub fn set_size(&self, name: &str, size: u64) -> Result<(usize, u64), Error> {
-        match self.dimensions.iter().position(|own| **own == *name) {
-            Some(number) if size <= MAX_SIZE => Ok((number, size)),
-            Some(_) => Err(Error::arguments(format!("the size {size} of {name} is more than the limit of 2^62"))),
+        match self.dimensions.iter().position(|candidate| **candidate == *name) {
+            Some(dimension) if size <= MAX_SIZE => Ok((dimension, size)),
+            Some(_) => Err(Error::arguments(format!("the size {size} of {name} is more than the limit of 2^62"))
+                .because(Reason::Limit)),
             None => Err(Error::arguments(format!(
                 "the kernel has no dimension `{name}`; it has [{}]",
                 self.dimensions.join(", ")
@@ -72,48 +80,51 @@ impl Signature {
         }
     }
 
-    /// The value of `size` where the named dimensions have these sizes, which [`Sizes::finish`] has passed.
+    /// Evaluates `size`, given the `sizes` of the named dimensions from [`DimensionSizes::finish`].
     pub fn resolve(&self, size: &Dim, sizes: &[u64]) -> u64 {
         evaluate(size, &self.dimensions, sizes).unwrap_or_default() as u64
     }
 
-    /// Those among its `sizes` that the dimensions of `part` have, which was split from its function.
+    /// Selects from this signature's `sizes` those that `part` takes. `part` is the signature of a function that was
+    /// split off from the kernel, such as a setup.
     pub fn sizes_for(&self, part: &Signature, sizes: &[u64]) -> Vec<u64> {
-        part.dimensions.iter().map(|name| sizes[self.number_of(name)]).collect()
+        part.dimensions.iter().map(|name| sizes[self.dimension_index(name)]).collect()
     }
 
-    pub(super) fn number_of(&self, dimension: &str) -> usize {
-        self.dimensions.iter().position(|own| **own == *dimension).expect("no pass adds a dimension")
+    pub(super) fn dimension_index(&self, dimension: &str) -> usize {
+        self.dimensions.iter().position(|candidate| **candidate == *dimension).expect("no pass adds a dimension")
     }
 
-    /// The parameter whose new value is the result with this number.
+    /// The index of the `inout` parameter whose new value is the result at index `result`. `None` for a declared
+    /// result.
     pub fn updated_by(&self, result: usize) -> Option<usize> {
-        (result + self.updated.len()).checked_sub(self.results.len()).map(|number| self.updated[number])
+        (result + self.updated.len()).checked_sub(self.results.len()).map(|inout_index| self.updated[inout_index])
     }
 }
 
+/// The value of `size`, or `None` if its formula divides by zero or overflows.
 fn evaluate(size: &Dim, names: &[Arc<str>], sizes: &[u64]) -> Option<i64> {
-    size.evaluate(&|name| Some(sizes[names.iter().position(|own| **own == *name)?]))
+    size.evaluate(&|name| Some(sizes[names.iter().position(|candidate| **candidate == *name)?]))
 }
 
 impl Parameter {
-    /// The shape that it has where the named dimensions have these sizes, which [`Sizes::finish`] has passed.
+    /// The parameter's shape, given the `sizes` of the named dimensions from [`DimensionSizes::finish`].
     pub fn shape(&self, sizes: &[u64]) -> SmallVec<[usize; 4]> {
-        let size = |(size, &number): (&Dim, &usize)| match size {
-            Dim::Named(_) => sizes[number] as usize,
+        let size = |(size, &dimension): (&Dim, &usize)| match size {
+            Dim::Named(_) => sizes[dimension] as usize,
             _ => evaluate(size, &self.dimensions, sizes).unwrap_or_default() as usize,
         };
-        self.ty.shape.iter().zip(&self.numbers).map(size).collect()
+        self.ty.shape.iter().zip(&self.dimension_indices).map(size).collect()
     }
 
-    /// Checks that each formula in its shape and its levels gives a size.
+    /// Checks that every formula in the shape, and the size of every level, evaluates to a valid size.
     fn check_formulas(&self, sizes: &[u64]) -> Result<(), Error> {
         let encoding = &self.ty.encoding;
-        let of_levels =
+        let level_sizes =
             (0..if encoding.is_plain() { 0 } else { encoding.depth() }).map(|level| self.ty.level_size(level));
         let formulas = self.ty.shape.iter().filter(|size| matches!(size, Dim::Formula(_))).cloned();
-        for size in formulas.chain(of_levels) {
-            let fault = match evaluate(&size, &self.dimensions, sizes) {
+        for size in formulas.chain(level_sizes) {
+            let problem = match evaluate(&size, &self.dimensions, sizes) {
                 Some(0..) => continue,
                 Some(negative) => format!("is {negative}"),
                 None => "divides by zero or passes 2^62".into(),
@@ -121,50 +132,53 @@ impl Parameter {
             let named = self.dimensions.iter().zip(sizes).filter(|(name, _)| size.names().contains(name));
             let values: String = named.map(|(name, size)| format!(", {name} = {size}")).collect();
             let values = values.replacen(',', " where", 1);
-            return Err(Error::arguments(format!("the size {size} in `{}` {fault}{values}", self.name)));
+            return Err(Error::arguments(format!("the size {size} in `{}` {problem}{values}", self.name)));
         }
         Ok(())
     }
 
-    /// Checks all but the sizes.
+    /// Checks that `tensor` has the declared element type and format. [`DimensionSizes::bind`] checks its shape.
     pub fn check(&self, tensor: &Tensor) -> Result<(), Error> {
         self.check_type(tensor.element(), tensor.encoding(), tensor.shape())
     }
 
-    pub fn check_type(&self, element: Scalar, given: &Encoding, shape: &[usize]) -> Result<(), Error> {
+    /// Checks an argument's element type and format against the declaration. `shape` is only for the error message.
+    pub fn check_type(&self, element: Scalar, supplied: &Encoding, shape: &[usize]) -> Result<(), Error> {
         let declared = &self.ty.encoding;
         let fits = |fixed: Option<_>, actual| fixed.is_none() || fixed == actual;
-        let same_widths = fits(declared.position_width, given.position_width)
-            && fits(declared.coordinate_width, given.coordinate_width);
-        let same_levels = declared.levels() == given.levels() && declared.fill == given.fill;
+        let same_widths = fits(declared.position_width, supplied.position_width)
+            && fits(declared.coordinate_width, supplied.coordinate_width);
+        let same_levels = declared.levels() == supplied.levels() && declared.fill == supplied.fill;
         if element == self.ty.element && same_levels && same_widths {
             return Ok(());
         }
         self.check_rank(shape)?;
-        let given = TensorType {
+        let supplied = TensorType {
             element,
             shape: shape.iter().map(|&size| Dim::Fixed(size as u64)).collect(),
-            encoding: if same_widths { given.without_widths() } else { given.clone() },
+            encoding: if same_widths { supplied.without_widths() } else { supplied.clone() },
         };
         Err(Error::arguments(format!(
-            "`{}` is declared as `{}`, but the argument is `{given}`; `Parameter::convert` converts it",
+            "`{}` is declared as `{}`, but the argument is `{supplied}`; `Parameter::convert` converts it",
             self.name, self.ty
         )))
     }
 
-    /// `tensor` in this element type and format. A matrix with one row or column will do for a vector.
+    /// Converts `tensor` to the declared element type and format. A matrix with one row or one column is accepted for a
+    /// vector.
     pub fn convert<'a>(&self, tensor: &Tensor<'a>) -> Result<Tensor<'a>, Error> {
         let tensor = match (self.ty.rank(), tensor.shape()) {
             (1, [_, 1] | [1, _]) => tensor.reshaped_to_vector()?,
             _ => tensor.clone(),
         };
         self.check_rank(tensor.shape())?;
-        // Absent zeros take on the parameter's fill, as those of a file do. Any other would change its value.
-        let (given, declared) = (tensor.encoding(), &self.ty.encoding);
-        if !given.is_dense() && !declared.is_dense() && ![Number::ZERO, declared.fill].contains(&given.fill) {
+        // A fill value of 0 is replaced by the parameter's, because files cannot record any other. Replacing any other
+        // fill value would silently change the tensor.
+        let (supplied, declared) = (tensor.encoding(), &self.ty.encoding);
+        if !supplied.is_dense() && !declared.is_dense() && ![Number::ZERO, declared.fill].contains(&supplied.fill) {
             return Err(Error::arguments(format!(
                 "the absent entries of `{}` stand for {}, but those of the argument stand for {}; make it dense first",
-                self.name, declared.fill, given.fill
+                self.name, declared.fill, supplied.fill
             )));
         }
         tensor
@@ -183,46 +197,50 @@ impl Parameter {
     }
 }
 
-/// What gave a dimension its size.
+/// Where a dimension got its size, for the message when a later argument disagrees.
 #[derive(Clone, Copy)]
-enum Origin<'a> {
+enum SizeOrigin<'a> {
+    /// The user set the size explicitly.
     Caller,
+    /// This axis of the argument for this parameter.
     Argument(&'a Parameter, usize),
 }
 
-/// The sizes of a signature's named dimensions, as far as they are known.
+/// Infers the sizes of a signature's named dimensions from the arguments of a call, one argument at a time.
+// RENAME Sizes -> DimensionSizes
 pub struct Sizes<'a> {
     signature: &'a Signature,
-    known: SmallVec<[Option<(u64, Origin<'a>)>; 8]>,
+    known: SmallVec<[Option<(u64, SizeOrigin<'a>)>; 8]>,
 }
 
 impl<'a> Sizes<'a> {
-    /// Starts from the sizes that the caller has set, by the number of the dimension.
-    pub fn new(signature: &'a Signature, set: &[(usize, u64)]) -> Sizes<'a> {
+    /// Starts from the sizes that the user has set, as pairs of a dimension's index and its size.
+    pub fn new(signature: &'a Signature, explicit: &[(usize, u64)]) -> Sizes<'a> {
         let mut known: SmallVec<_> = smallvec![None; signature.dimensions.len()];
-        set.iter().for_each(|&(number, size)| known[number] = Some((size, Origin::Caller)));
+        explicit.iter().for_each(|&(dimension, size)| known[dimension] = Some((size, SizeOrigin::Caller)));
         Sizes { signature, known }
     }
 
-    /// Takes the sizes of an argument, which must agree with those known.
+    /// Records the sizes in the `shape` of one argument. It is an error if one disagrees with a size that is already
+    /// known.
     pub fn bind(&mut self, parameter: &'a Parameter, shape: &[usize]) -> Result<(), Error> {
         parameter.check_rank(shape)?;
-        for (axis, (declared, &number)) in parameter.ty.shape.iter().zip(&parameter.numbers).enumerate() {
+        for (axis, (declared, &dimension)) in parameter.ty.shape.iter().zip(&parameter.dimension_indices).enumerate() {
             let size = shape[axis] as u64;
             let (expected, origin) = match declared {
                 Dim::Fixed(fixed) => (*fixed, None),
                 Dim::Formula(_) => unreachable!("only a result has a formula"),
                 Dim::Named(_) => {
                     let (expected, origin) =
-                        *self.known[number].get_or_insert((size, Origin::Argument(parameter, axis)));
+                        *self.known[dimension].get_or_insert((size, SizeOrigin::Argument(parameter, axis)));
                     (expected, Some(origin))
                 }
             };
             if size != expected {
                 let reason = match origin {
                     None => format!("it is declared as `{}`", parameter.ty),
-                    Some(Origin::Caller) => format!("{declared} is set to {expected}"),
-                    Some(Origin::Argument(other, axis)) => {
+                    Some(SizeOrigin::Caller) => format!("{declared} is set to {expected}"),
+                    Some(SizeOrigin::Argument(other, axis)) => {
                         format!("{declared} is {expected}, from axis {axis} of `{}`", other.name)
                     }
                 };
@@ -235,12 +253,13 @@ impl<'a> Sizes<'a> {
         Ok(())
     }
 
-    /// The size of the dimension with this number, if it is known.
-    pub fn get(&self, number: usize) -> Option<u64> {
-        self.known[number].map(|(size, _)| size)
+    /// The size of the dimension at this index, if it is known yet.
+    pub fn get(&self, dimension: usize) -> Option<u64> {
+        self.known[dimension].map(|(size, _)| size)
     }
 
-    /// All the sizes, with `default` for those that nothing has fixed.
+    /// Returns the size of every dimension, and checks the formulas that use them. A size that is still unknown gets
+    /// `default`, or is an error if that is `None`.
     pub fn finish(&self, default: Option<u64>) -> Result<SmallVec<[u64; 8]>, Error> {
         let unknown = |name| {
             Error::arguments(format!(
@@ -253,5 +272,35 @@ impl<'a> Sizes<'a> {
             .collect::<Result<_, _>>()?;
         let Signature { params, results, .. } = self.signature;
         params.iter().chain(results).try_for_each(|parameter| parameter.check_formulas(&sizes)).map(|()| sizes)
+    }
+}
+
+/// A [`KernelSignature`] as an object file's manifest stores it. The names of the fields are part of that format.
+#[derive(Serialize, Deserialize)]
+struct StoredSignature {
+    params: Vec<(Arc<str>, StoredType)>,
+    results: Vec<(Arc<str>, StoredType)>,
+    updated: Vec<usize>,
+    statics: Vec<usize>,
+    dimensions: Arc<[Arc<str>]>,
+}
+
+impl From<Signature> for StoredSignature {
+    fn from(Signature { params, results, updated, statics, dimensions }: Signature) -> StoredSignature {
+        let stored = |param: Parameter| (param.name, StoredType::new(&param.ty));
+        let [params, results] = [params, results].map(|list| list.into_iter().map(stored).collect());
+        StoredSignature { params, results, updated, statics, dimensions }
+    }
+}
+
+impl TryFrom<StoredSignature> for Signature {
+    type Error = String;
+
+    fn try_from(stored: StoredSignature) -> Result<Signature, String> {
+        let read = |list: Vec<(_, StoredType)>| -> Result<_, String> {
+            list.into_iter().map(|(name, ty)| Ok((name, ty.parse()?.into()))).collect()
+        };
+        let tensors = [read(stored.params)?, read(stored.results)?];
+        Ok(Signature::new(tensors, stored.updated, stored.statics, stored.dimensions))
     }
 }

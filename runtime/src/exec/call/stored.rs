@@ -1,61 +1,48 @@
-//! Signatures and layouts as an object file holds them. Types and formats go by their names in the language, which
-//! never change.
+//! Tensor types and sizes as an object file's manifest stores them.
+//!
+//! Users keep object files, while the compiler's own types may change in any release. So element types and formats are
+//! stored as text, in the spelling of the `.sparse` language, which is stable.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sparsec_dialects::{Dim, Scalar, Span, TensorType, parse_format};
 
-use super::{CallLayout, Parameter, Signature};
-
 #[derive(Serialize, Deserialize)]
-pub struct StoredSignature {
-    params: Vec<(Arc<str>, StoredType)>,
-    results: Vec<(Arc<str>, StoredType)>,
-    updated: Vec<usize>,
-    statics: Vec<usize>,
-    dimensions: Arc<[Arc<str>]>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct StoredLayout {
-    dimensions: Vec<usize>,
-    results: Vec<StoredType>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredType {
+pub struct StoredType {
     element: String,
-    /// Each size in postfix order, so that a long formula does not nest deeply.
-    shape: Vec<Vec<Token>>,
+    /// Each size is a list of tokens in postfix order, so that a long formula does not make deeply nested JSON.
+    shape: Vec<Vec<PostfixToken>>,
     format: String,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Token {
+enum PostfixToken {
     Number(u64),
     Name(Arc<str>),
     Operator(char),
 }
 
-fn postfix(size: &Dim) -> Vec<Token> {
+fn to_postfix(size: &Dim) -> Vec<PostfixToken> {
     match size {
-        Dim::Fixed(size) => vec![Token::Number(*size)],
-        Dim::Named(name) => vec![Token::Name(name.clone())],
-        Dim::Formula(formula) => {
-            postfix(&formula.1).into_iter().chain(postfix(&formula.2)).chain([Token::Operator(formula.0)]).collect()
-        }
+        Dim::Fixed(size) => vec![PostfixToken::Number(*size)],
+        Dim::Named(name) => vec![PostfixToken::Name(name.clone())],
+        Dim::Formula(formula) => to_postfix(&formula.1)
+            .into_iter()
+            .chain(to_postfix(&formula.2))
+            .chain([PostfixToken::Operator(formula.0)])
+            .collect(),
     }
 }
 
-fn from_postfix(tokens: Vec<Token>) -> Option<Dim> {
+fn from_postfix(tokens: Vec<PostfixToken>) -> Option<Dim> {
     let mut stack = Vec::new();
     for token in tokens {
         let size = match token {
-            Token::Number(size) => Dim::Fixed(size),
-            Token::Name(name) => Dim::Named(name),
-            Token::Operator(operator) => {
+            PostfixToken::Number(size) => Dim::Fixed(size),
+            PostfixToken::Name(name) => Dim::Named(name),
+            PostfixToken::Operator(operator) => {
                 let (right, left) = (stack.pop()?, stack.pop()?);
                 Dim::formula(operator, left, right)
             }
@@ -65,14 +52,14 @@ fn from_postfix(tokens: Vec<Token>) -> Option<Dim> {
     stack.pop()
 }
 
-/// For `#[serde(with)]` on a size.
+/// Serialises a [`Dim`] in postfix order, for use with `#[serde(with = "stored_size")]`.
 pub mod stored_size {
     use serde::de::Error;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
     use sparsec_dialects::Dim;
 
     pub fn serialize<S: Serializer>(size: &Dim, serializer: S) -> Result<S::Ok, S::Error> {
-        super::postfix(size).serialize(serializer)
+        super::to_postfix(size).serialize(serializer)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dim, D::Error> {
@@ -81,57 +68,20 @@ pub mod stored_size {
 }
 
 impl StoredType {
-    fn new(ty: &TensorType) -> StoredType {
+    pub fn new(ty: &TensorType) -> StoredType {
         StoredType {
             element: ty.element.name().into(),
-            shape: ty.shape.iter().map(postfix).collect(),
+            shape: ty.shape.iter().map(to_postfix).collect(),
             format: ty.encoding.to_string(),
         }
     }
 
-    fn read(self) -> Result<TensorType, String> {
+    pub fn parse(self) -> Result<TensorType, String> {
         let format = parse_format(&self.format, Span::new(0, self.format.len())).map_err(|fault| fault.message)?;
         Ok(TensorType {
             element: Scalar::from_name(&self.element).ok_or("an element type is unknown")?,
             encoding: format.encoding(self.shape.len())?,
             shape: self.shape.into_iter().map(from_postfix).collect::<Option<_>>().ok_or("a size is malformed")?,
         })
-    }
-}
-
-impl From<Signature> for StoredSignature {
-    fn from(Signature { params, results, updated, statics, dimensions }: Signature) -> StoredSignature {
-        let stored = |own: Parameter| (own.name, StoredType::new(&own.ty));
-        let [params, results] = [params, results].map(|all| all.into_iter().map(stored).collect());
-        StoredSignature { params, results, updated, statics, dimensions }
-    }
-}
-
-impl TryFrom<StoredSignature> for Signature {
-    type Error = String;
-
-    fn try_from(stored: StoredSignature) -> Result<Signature, String> {
-        let read = |all: Vec<(_, StoredType)>| -> Result<_, String> {
-            all.into_iter().map(|(name, ty)| Ok((name, ty.read()?.into()))).collect()
-        };
-        let tensors = [read(stored.params)?, read(stored.results)?];
-        Ok(Signature::new(tensors, stored.updated, stored.statics, stored.dimensions))
-    }
-}
-
-impl From<CallLayout> for StoredLayout {
-    fn from(layout: CallLayout) -> StoredLayout {
-        StoredLayout { dimensions: layout.dimensions, results: layout.results.iter().map(StoredType::new).collect() }
-    }
-}
-
-impl TryFrom<StoredLayout> for CallLayout {
-    type Error = String;
-
-    fn try_from(stored: StoredLayout) -> Result<CallLayout, String> {
-        Ok(CallLayout::new(
-            stored.dimensions,
-            stored.results.into_iter().map(StoredType::read).collect::<Result<_, _>>()?,
-        ))
     }
 }

@@ -1,4 +1,7 @@
-//! How many terms a sum adds into one element: a formula that the compiler writes, and that each call evaluates.
+//! Bounds how many terms a sum adds into one element of its result.
+//!
+//! Rounding errors grow with the length of a sum, so a long sum needs slower, more accurate code. The length depends on
+//! the arguments. So the compiler writes a formula for a bound, and each call evaluates it to choose a plan.
 
 use serde::{Deserialize, Serialize};
 use sparsec_dialects::Dim;
@@ -7,24 +10,33 @@ use super::Signature;
 use super::stored::stored_size;
 use crate::tensor::degrees::{Degrees, LONG_SUM};
 
-/// An upper bound. Arguments go by their numbers, and are asked what [`Degrees`] tells.
+/// A formula for an upper bound on the number of terms in a sum. It refers to arguments by their parameters' indices.
+///
+/// Object files store the names of the variants and their fields, so those must not change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME Terms -> TermBound
 pub enum Terms {
+    /// The size of an index that is summed over.
     Size(#[serde(with = "stored_size")] Dim),
+    /// The number of values that this argument stores.
     Entries(usize),
+    /// The most entries of the argument that share one coordinate along `axis`: see [`Degrees::degree`].
     Degree {
         param: usize,
         axis: usize,
     },
+    /// The most scatter indices in this argument that refer to the same element: see [`Degrees::repeats`].
     Repeats(usize),
-    /// The cheapest to evaluate come first, since one that is low enough spares the others.
+    /// The minimum of several bounds. The cheapest to evaluate come first, because evaluation stops at the first that
+    /// is low enough.
     Least(Vec<Terms>),
     Product(Vec<Terms>),
     Sum(Vec<Terms>),
 }
 
 impl Terms {
-    /// Whether the sum may be long in a call with these `sizes` and the arguments that `argument` gives.
+    /// Whether the sum may have more than [`LONG_SUM`] terms in a call with these `sizes`. `argument` returns the
+    /// argument for a parameter's index.
     pub fn is_long<'a>(
         &self,
         signature: &Signature,
@@ -34,11 +46,11 @@ impl Terms {
         self.bound(LONG_SUM, &|size| signature.resolve(size, sizes), argument) > LONG_SUM
     }
 
-    /// It looks for no bound below one that is `enough`.
+    /// Evaluates the bound. Once it is known to be at most `enough`, no work is spent on making it tighter.
     fn bound<'a>(&self, enough: u64, size: &dyn Fn(&Dim) -> u64, argument: &dyn Fn(usize) -> &'a dyn Degrees) -> u64 {
         let bound = |part: &Terms, enough| part.bound(enough, size, argument);
         match self {
-            Terms::Size(own) => size(own),
+            Terms::Size(dim) => size(dim),
             Terms::Entries(param) => argument(*param).value_count(),
             Terms::Degree { param, axis } => argument(*param).degree(*axis),
             Terms::Repeats(param) => argument(*param).repeats(),
@@ -52,6 +64,8 @@ impl Terms {
         }
     }
 
+    /// The number of nodes in the formula.
+    // RENAME nodes -> node_count
     pub fn nodes(&self) -> usize {
         match self {
             Terms::Least(parts) | Terms::Product(parts) | Terms::Sum(parts) => {

@@ -1,19 +1,22 @@
-//! Functions of complex numbers. `num-complex` has the textbook formulas, in which a part may cancel or overflow.
+//! Elementary functions of complex numbers. `num-complex` uses the textbook formulas, in which the real or the
+//! imaginary part can lose its digits to cancellation, or overflow although the result is in range. These versions
+//! avoid both.
 
 use std::f64::consts::LN_2;
 
 use num_complex::Complex64;
 
-/// Past this real part, that of a hyperbolic tangent is 1 in every digit.
+/// If the real part of `z` is larger than this in magnitude, the real part of `tanh(z)` rounds to 1 or -1.
 const TANH_IS_FLAT: f64 = 20.0;
 
-/// From about here, `e^x` overflows.
+/// `e^x` overflows an `f64` for `x` a little above this.
 const EXP_OVERFLOWS: f64 = 709.0;
 
-/// A whole exponent below this is done by multiplying, which is exact more often.
+/// An integer exponent below this in magnitude is computed by repeated multiplication, which is exact more often.
 const SMALL_EXPONENT: f64 = 100.0;
 
-/// An even power of two by which to scale `z`, so that its length neither overflows nor loses digits.
+/// An exponent `e` such that the modulus of `z * 2^e` neither overflows nor loses digits to underflow. It is even, so
+/// that `sqrt` can undo the scaling exactly.
 fn safe_scale(z: Complex64) -> i32 {
     match z.re.abs().max(z.im.abs()) {
         larger if larger > f64::MAX / 4.0 => -2,
@@ -50,20 +53,25 @@ pub fn exp(z: Complex64) -> Complex64 {
 
 pub fn log(z: Complex64) -> Complex64 {
     let [larger, smaller] = if z.re.abs() < z.im.abs() { [z.im, z.re] } else { [z.re, z.im] };
-    let (high, low) = (larger * larger, smaller * smaller);
-    let of_length = if (0.5..2.0).contains(&(high + low)) {
-        // Near the unit circle, all that counts is how far the squares are from 1, and so what their rounding lost.
-        let lost = larger.mul_add(larger, -high) + smaller.mul_add(smaller, -low);
-        let excess = if high < 0.5 { (high - 0.5) + (low - 0.5) } else { (high - 1.0) + low };
-        (excess + lost).ln_1p() / 2.0
+    let (larger_squared, smaller_squared) = (larger * larger, smaller * smaller);
+    let log_modulus = if (0.5..2.0).contains(&(larger_squared + smaller_squared)) {
+        // Near the unit circle the result is close to 0, and depends on `|z|^2 - 1`. That subtraction cancels, so the
+        // rounding errors of the squares are recovered with fused multiply-adds, and added back.
+        let rounding_error = larger.mul_add(larger, -larger_squared) + smaller.mul_add(smaller, -smaller_squared);
+        let excess = if larger_squared < 0.5 {
+            (larger_squared - 0.5) + (smaller_squared - 0.5)
+        } else {
+            (larger_squared - 1.0) + smaller_squared
+        };
+        (excess + rounding_error).ln_1p() / 2.0
     } else {
         let scale = safe_scale(z);
         (z * 2f64.powi(scale)).norm().ln() - f64::from(scale) * LN_2
     };
-    Complex64::new(of_length, z.arg())
+    Complex64::new(log_modulus, z.arg())
 }
 
-/// Kahan's formula, whose divisor does not cancel near a pole.
+/// Computes `tanh` by Kahan's formula, whose denominator does not suffer cancellation near a pole.
 pub fn tanh(z: Complex64) -> Complex64 {
     if z.im == 0.0 {
         return Complex64::new(z.re.tanh(), z.im);

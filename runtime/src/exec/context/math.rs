@@ -1,25 +1,31 @@
-//! The functions that are too long, or too rare, to be written out in generated code.
+//! Evaluates the mathematical functions that generated code calls instead of inlining, because they are long or rarely
+//! used.
 
 use num_complex::Complex64;
 use sparsec_dialects::{MathFunction, Scalar};
 
 use super::complex;
 
-/// `operands` are the bits of as many numbers as `function` takes, and so are the results. A real part comes first.
+/// Evaluates `function`. Each of the `operands` holds the bits of an `i64` or an `f64`, and so do the two results. A
+/// complex number takes two words, with the real part first. The second result is 0 unless the function is complex.
 pub fn math(function: MathFunction, operands: &[u64]) -> [u64; 2] {
     let (first, last) = (operands[0], operands[operands.len() - 1]);
     match function.scalar() {
-        Scalar::I64 => [on_integers(function, first as i64, last as i64) as u64, 0],
-        _ if function.is_callable() => [on_reals(function, f64::from_bits(first), f64::from_bits(last)).to_bits(), 0],
-        _ => on_pairs(function, bytemuck::cast_slice(operands)).map(f64::to_bits),
+        Scalar::I64 => [integer_function(function, first as i64, last as i64) as u64, 0],
+        _ if function.is_callable() => {
+            [real_function(function, f64::from_bits(first), f64::from_bits(last)).to_bits(), 0]
+        }
+        _ => pair_function(function, bytemuck::cast_slice(operands)).map(f64::to_bits),
     }
 }
 
-fn on_integers(function: MathFunction, x: i64, y: i64) -> i64 {
+/// Evaluates a function of two integers. Division by zero gives 0, and overflow wraps.
+fn integer_function(function: MathFunction, x: i64, y: i64) -> i64 {
     use MathFunction::*;
-    let rounded = |step: i64| {
-        let is_short = x.wrapping_rem(y) != 0 && ((x < 0) == (y < 0)) == (step > 0);
-        x.wrapping_div(y) + step * i64::from(is_short)
+    // Division truncates towards zero. Adjust an inexact quotient to round down (-1) or up (1) instead.
+    let divide_rounding = |direction: i64| {
+        let needs_adjusting = x.wrapping_rem(y) != 0 && ((x < 0) == (y < 0)) == (direction > 0);
+        x.wrapping_div(y) + direction * i64::from(needs_adjusting)
     };
     match function {
         And => x & y,
@@ -30,8 +36,8 @@ fn on_integers(function: MathFunction, x: i64, y: i64) -> i64 {
         UnsignedShiftRight => (x as u64).wrapping_shr(y as u32) as i64,
         _ if y == 0 => 0,
         Quotient => x.wrapping_div(y),
-        FloorQuotient => rounded(-1),
-        CeilQuotient => rounded(1),
+        FloorQuotient => divide_rounding(-1),
+        CeilQuotient => divide_rounding(1),
         UnsignedQuotient => (x as u64 / y as u64) as i64,
         SignedRemainder => x.wrapping_rem(y),
         UnsignedRemainder => (x as u64 % y as u64) as i64,
@@ -39,7 +45,8 @@ fn on_integers(function: MathFunction, x: i64, y: i64) -> i64 {
     }
 }
 
-fn on_reals(function: MathFunction, x: f64, y: f64) -> f64 {
+/// Evaluates a function of one or two real numbers. A function of one ignores `y`.
+fn real_function(function: MathFunction, x: f64, y: f64) -> f64 {
     use MathFunction::*;
     match function {
         Floor => x.floor(),
@@ -56,7 +63,7 @@ fn on_reals(function: MathFunction, x: f64, y: f64) -> f64 {
         Sinh => x.sinh(),
         Cosh => x.cosh(),
         Asinh => libm::asinh(x),
-        // `libm` gives a number for some that are far below 0.
+        // `libm::acosh` wrongly returns a number instead of NaN for some large negative arguments.
         Acosh if x < 1.0 => f64::NAN,
         Acosh => libm::acosh(x),
         Atanh => libm::atanh(x),
@@ -75,7 +82,8 @@ fn on_reals(function: MathFunction, x: f64, y: f64) -> f64 {
     }
 }
 
-fn on_pairs(function: MathFunction, operands: &[f64]) -> [f64; 2] {
+/// Evaluates a function whose operands come in pairs: `pow` or `hypot` of two reals, or a function of complex numbers.
+fn pair_function(function: MathFunction, operands: &[f64]) -> [f64; 2] {
     let z = Complex64::new(operands[0], operands[1]);
     let result = match function {
         MathFunction::Pow => z.re.powf(z.im).into(),

@@ -1,9 +1,10 @@
-//! The one argument through which generated code reaches memory, sorting, threads, functions and failure.
+//! The call context, through which generated code allocates memory, sorts, starts threads, calls mathematical functions
+//! and reports failures. All of those go through one function pointer in the context, so the code needs no linking.
 //!
-//! Every generated function, and the context's own [`EntryPoint`], has one signature: the context, an array of 64-bit
-//! *slots* that carries arguments in and results out, and one more word. It returns 0, or 1 once a failure is recorded.
+//! That function and every generated function have the same signature, [`EntryPoint`].
 //!
-//! Invariant: the context owns each allocation from the request until the call has ended, or until it is freed.
+//! Invariant: the context owns each allocation from when the code requests it until the code frees it or the call ends.
+//! So a call that fails leaks nothing.
 
 mod complex;
 mod launch;
@@ -14,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
-use sparsec_dialects::MathFunction;
+use sparsec_dialects::{MathFunction, Reason};
 
 pub use self::math::math;
 use self::range_check::RangeCheck;
@@ -22,29 +23,38 @@ use crate::memory::fallible;
 use crate::system::interrupt::{self, ticker};
 use crate::{Allocation, Error, Result, catch_panic, sorted_order};
 
+/// The signature of generated functions, and of the context's function that serves their requests.
+///
+/// `slots` is an array of 64-bit words that carries arguments in and results out. `word` is the task's number for a
+/// generated function, and a [`Service::word`] for a request. Returns 0, or 1 after a failure is recorded in the
+/// context.
 pub type EntryPoint = unsafe extern "C" fn(context: *const CallContext, slots: *mut u64, word: u64) -> u64;
 
-/// What generated code can ask for, with the slots that each request takes. Object files hold these by their places, so a
-/// new one goes at the end.
+/// A request that generated code can make of the context. Each variant lists the slots that it takes.
+///
+/// Object files identify a service by its position in this list, so a new one must go at the end.
 #[derive(Clone, Copy, Debug)]
 pub enum Service {
-    /// `old buffer or 0, element bytes, extra, zeroed, sizes...`; the first slot receives the buffer.
+    /// Allocates `product(sizes) + extra` elements, or grows an old buffer to that many. The first slot receives the
+    /// buffer. Slots: `old buffer or 0, element bytes, extra, zeroed, sizes...`
     Allocate,
-    /// `buffer, element bytes, count`
+    /// Sets the first `count` elements of a buffer to zero. Slots: `buffer, element bytes, count`
     Clear,
-    /// `count, element bytes, values, keys...`
+    /// Sorts entries in place by their keys. Slots: `count, element bytes, values, keys...`
     Sort,
-    /// `entry, tasks, results, element bytes of each..., arguments...`; the first slots receive the results.
+    /// Runs a function as parallel tasks, and concatenates the arrays that they return. The first slots receive those
+    /// arrays. Slots: `entry, tasks, results, element bytes of each result..., arguments...`
     Launch,
-    /// `buffer`
+    /// Frees a buffer. Slots: `buffer`
     Free,
-    /// `function, operands...`; the first slots receive the results.
+    /// Evaluates a mathematical function. The first two slots receive the results. Slots: `function, operands...`
     Math,
-    /// `site, values...`
+    /// Records that check number `site` failed, with the values for its message. Slots: `site, values...`
     Fail,
-    /// No slots. Fails if the call has been interrupted. Code asks only when the ticker has moved: see [`CallContext::TICKS_AT`].
+    /// Fails if the call has been interrupted. It takes no slots. To keep polling cheap, code makes this request only
+    /// when the ticker's count has changed: see [`CallContext::TICKS_OFFSET`].
     Poll,
-    /// `is_on`: starts the [`RangeCheck`], or stops it and fails if a float has overflowed or underflowed.
+    /// Starts watching for floats that overflow or underflow, or stops and fails if any did. Slots: `is_on`
     RangeCheck,
 }
 
@@ -61,7 +71,7 @@ impl Service {
         Service::RangeCheck,
     ];
 
-    /// The word that asks for this service with this many slots.
+    /// Encodes a request: the service in the low byte, and the number of slots above it.
     pub fn word(self, slots: usize) -> u64 {
         (slots as u64) << 8 | self as u64
     }
@@ -70,7 +80,7 @@ impl Service {
 /// Why a call ended early.
 #[derive(Clone, Debug)]
 pub enum CallFailure {
-    /// The check with this number did not hold of these values.
+    /// The `loop.require` with the number `site` failed. `values` go into its message.
     Check {
         site: usize,
         values: Vec<i64>,
@@ -81,32 +91,36 @@ pub enum CallFailure {
 /// The state of one call.
 #[repr(C)]
 pub struct CallContext {
-    /// First, so that generated code finds it at the context's own address.
+    /// The function that serves requests. It is the first field, so generated code finds it at the context's address.
     entry: EntryPoint,
+    /// A counter that a background thread, the ticker, increments at regular intervals.
     ticks: &'static AtomicU64,
+    /// The value of `ticks` at the last [`Service::Poll`].
     ticks_seen: AtomicU64,
     threads: usize,
     range_check: RangeCheck,
-    state: Mutex<State>,
+    state: Mutex<ContextState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ContextState {
     allocations: SmallVec<[Arc<Allocation>; 4]>,
     failure: Option<CallFailure>,
-    /// Scratch space for sorting, which a kernel may do for every row.
+    /// Scratch space for sorting. It is kept between requests, because a kernel may sort once for every row.
     order: Vec<usize>,
     sorted: Vec<u8>,
 }
 
 impl CallContext {
-    /// Where generated code finds the address of the ticker's count, and the count at its last [`Service::Poll`]. Object
-    /// files do not poll, so these may move.
+    /// The byte offsets of `ticks` and `ticks_seen`, which generated code compares to decide whether to poll. Object
+    /// files never poll, so the offsets may change between releases.
+    // RENAME TICKS_AT -> TICKS_OFFSET
     pub const TICKS_AT: usize = std::mem::offset_of!(CallContext, ticks);
+    // RENAME TICKS_SEEN_AT -> TICKS_SEEN_OFFSET
     pub const TICKS_SEEN_AT: usize = std::mem::offset_of!(CallContext, ticks_seen);
 
     pub fn new(threads: usize) -> CallContext {
-        // No count is this high, so the first poll asks, which starts the ticker.
+        // The ticker never reaches this count, so the code's first comparison leads to a poll, which starts the ticker.
         let ticks_seen = AtomicU64::new(u64::MAX);
         CallContext {
             entry: serve,
@@ -118,11 +132,11 @@ impl CallContext {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ContextState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// As [`Service::RangeCheck`].
+    /// Starts the range check if `is_on`. Otherwise stops it, and fails if a float has overflowed or underflowed.
     pub fn check_range(&self, is_on: bool) -> Result<()> {
         if is_on {
             self.range_check.start();
@@ -141,19 +155,20 @@ impl CallContext {
         self.state().allocations.iter().find(|allocation| allocation.as_ptr().cast_const() == address).cloned()
     }
 
-    /// Lets go of the allocation that starts at `address`.
+    /// Drops the context's reference to the allocation that starts at `address`.
     pub fn free(&self, address: *const u8) {
         self.state().allocations.retain(|allocation| allocation.as_ptr().cast_const() != address);
     }
 
-    /// Room for the product of `sizes`, plus `extra`, of elements.
+    /// Allocates `product(sizes) + extra` elements, which the context owns. The size is computed without overflow.
     pub fn allocate(&self, element_bytes: usize, sizes: &[u64], extra: u64, zeroed: bool) -> Result<Arc<Allocation>> {
-        let new = Arc::new(Allocation::reused(total_bytes(element_bytes, sizes, extra)?, zeroed)?);
-        self.state().allocations.push(new.clone());
-        Ok(new)
+        let allocation = Arc::new(Allocation::reused(total_bytes(element_bytes, sizes, extra)?, zeroed)?);
+        self.state().allocations.push(allocation.clone());
+        Ok(allocation)
     }
 
-    /// As [`CallContext::allocate`], taking over from the allocation at `old`. That fails unless only the context holds it.
+    /// Resizes the allocation at `old` to `product(sizes) + extra` elements, and keeps its contents. It is an error if
+    /// anything but the context holds that allocation.
     pub fn grow(
         &self,
         old: *const u8,
@@ -163,9 +178,10 @@ impl CallContext {
         zeroed: bool,
     ) -> Result<Arc<Allocation>> {
         let (bytes, allocations) = (total_bytes(element_bytes, sizes, extra)?, &mut self.state().allocations);
-        let not_ours = || Error::memory("cannot grow memory that the call does not own alone");
-        let old = allocations.iter_mut().rfind(|own| own.as_ptr().cast_const() == old).ok_or_else(not_ours)?;
-        Arc::get_mut(old).ok_or_else(not_ours)?.resize(bytes, zeroed)?;
+        let not_owned = || Error::memory("cannot grow memory that the call does not own alone").because(Reason::Bug);
+        let old =
+            allocations.iter_mut().rfind(|allocation| allocation.as_ptr().cast_const() == old).ok_or_else(not_owned)?;
+        Arc::get_mut(old).ok_or_else(not_owned)?.resize(bytes, zeroed)?;
         Ok(old.clone())
     }
 
@@ -173,11 +189,11 @@ impl CallContext {
     ///
     /// # Safety
     ///
-    /// `values` must point at `count` initialised elements of 1, 2, 4, 8 or 16 bytes and each key at `count` initialised words,
-    /// in distinct arrays that nothing else is using.
+    /// `values` must point at `count` initialised elements of 1, 2, 4, 8 or 16 bytes, and each key at `count`
+    /// initialised words. The arrays must be distinct, and nothing else may be using them.
     unsafe fn sort(&self, count: usize, element_bytes: usize, values: *mut u8, keys: &[*mut u64]) -> Result<()> {
-        let State { order, sorted, .. } = &mut *self.state();
-        // SAFETY: the caller vouches for the arrays, and these borrows end before any array is written.
+        let ContextState { order, sorted, .. } = &mut *self.state();
+        // SAFETY: the caller guarantees that the arrays are valid, and these borrows end before any array is written.
         let borrowed: SmallVec<[&[u64]; 4]> =
             keys.iter().map(|&key| unsafe { std::slice::from_raw_parts(key, count) }).collect();
         sorted_order(&borrowed, count, order)?;
@@ -185,11 +201,11 @@ impl CallContext {
         if order.is_sorted() {
             return Ok(());
         }
-        let room = count * element_bytes.max(8);
-        fallible::reserve(sorted, room.saturating_sub(sorted.len()))?;
-        sorted.resize(room.max(sorted.len()), 0);
+        let scratch_bytes = count * element_bytes.max(8);
+        fallible::reserve(sorted, scratch_bytes.saturating_sub(sorted.len()))?;
+        sorted.resize(scratch_bytes.max(sorted.len()), 0);
         for (array, bytes) in keys.iter().map(|key| (key.cast::<u8>(), 8)).chain([(values, element_bytes)]) {
-            // SAFETY: the caller vouches for the arrays, and each is borrowed alone.
+            // SAFETY: the caller guarantees that the arrays are valid, and each is borrowed alone.
             let array = unsafe { std::slice::from_raw_parts_mut(array, count * bytes) };
             [permute::<1>, permute::<2>, permute::<4>, permute::<8>, permute::<16>][bytes.ilog2() as usize](
                 array, order, sorted,
@@ -198,6 +214,8 @@ impl CallContext {
         Ok(())
     }
 
+    /// Carries out one request, and writes any results into `slots`.
+    ///
     /// # Safety
     ///
     /// The slots must hold what the service documents, with valid addresses.
@@ -210,19 +228,19 @@ impl CallContext {
                 };
                 slots[0] = allocation.map_err(CallFailure::Error)?.as_ptr().expose_provenance() as u64;
             }
-            // SAFETY: the caller vouches that the buffer has this many elements.
+            // SAFETY: the caller guarantees that the buffer has this many elements.
             (Service::Clear, [buffer, bytes, count]) => unsafe {
                 address(*buffer).write_bytes(0, (bytes * count) as usize)
             },
             (Service::Sort, [count, bytes, values, keys @ ..]) => {
                 let keys: SmallVec<[*mut u64; 4]> = keys.iter().map(|&key| address(key).cast()).collect();
-                // SAFETY: the caller vouches for the arrays.
+                // SAFETY: the caller guarantees that the arrays are valid.
                 unsafe { self.sort(*count as usize, *bytes as usize, address(*values), &keys) }
                     .map_err(CallFailure::Error)?;
             }
-            (Service::Launch, [entry, tasks, results, rest @ ..]) => {
-                let (element_bytes, arguments) = rest.split_at(*results as usize);
-                // SAFETY: the caller vouches that this is the address of a generated function, and for its slots.
+            (Service::Launch, [entry, tasks, results, sizes_and_arguments @ ..]) => {
+                let (element_bytes, arguments) = sizes_and_arguments.split_at(*results as usize);
+                // SAFETY: the caller guarantees that this is the address of a generated function that takes these slots.
                 let joined = unsafe {
                     self.launch(
                         std::mem::transmute::<*mut u8, EntryPoint>(address(*entry)),
@@ -265,19 +283,23 @@ fn address(slot: u64) -> *mut u8 {
     std::ptr::with_exposed_provenance_mut(slot as usize)
 }
 
+/// Reorders the elements of `array`, each `BYTES` long, so that element `i` is the old element `order[i]`.
 fn permute<const BYTES: usize>(array: &mut [u8], order: &[usize], scratch: &mut [u8]) {
     let elements = array.as_chunks::<BYTES>().0;
     scratch.as_chunks_mut().0.iter_mut().zip(order).for_each(|(slot, &entry)| *slot = elements[entry]);
     array.copy_from_slice(&scratch[..array.len()]);
 }
 
+/// The function that generated code calls to make a request. It records the first failure in the context.
+///
 /// # Safety
 ///
 /// `context` must be live, and `word` and `slots` must be a request as [`Service`] documents.
 unsafe extern "C" fn serve(context: *const CallContext, slots: *mut u64, word: u64) -> u64 {
-    // SAFETY: the caller vouches for all three arguments, and does not touch the slots until this returns.
+    // SAFETY: the caller guarantees that the context and the slots are valid, and leaves the slots alone until this
+    // returns.
     let (context, slots) = unsafe { (&*context, std::slice::from_raw_parts_mut(slots, (word >> 8) as usize)) };
-    // SAFETY: likewise.
+    // SAFETY: the caller guarantees that the slots hold what the service takes.
     let outcome = catch_panic(|| unsafe { context.request(Service::ALL[word as u8 as usize], slots) })
         .unwrap_or_else(|panic| Err(CallFailure::Error(panic)));
     outcome.map_err(|failure| _ = context.state().failure.get_or_insert(failure)).is_err().into()

@@ -1,4 +1,9 @@
-//! Checking a regrouped step for floats that overflow or underflow, on every thread that runs it.
+//! Detects floats that overflow or underflow in a regrouped step.
+//!
+//! The planner may regroup a product, which means multiplying in another order than written. An intermediate value can
+//! then leave the range of floats although none would in the written order, and the call must be run again in that
+//! order. The processor's sticky exception flags detect this at no cost to the loops. Each thread has its own flags, so
+//! they are collected from every thread that runs a task.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,12 +18,13 @@ pub struct RangeCheck {
 }
 
 impl RangeCheck {
+    /// Starts the check, and clears the flags that earlier work has left on this thread.
     pub fn start(&self) {
         float_flags::take();
         self.is_on.store(true, Relaxed);
     }
 
-    /// Fails if any float has left its range since the start.
+    /// Stops the check, and fails if any float has overflowed or underflowed since it started.
     pub fn stop(&self) -> Result<()> {
         self.collect();
         self.is_on.store(false, Relaxed);
@@ -29,15 +35,15 @@ impl RangeCheck {
         }
     }
 
-    /// Takes in the flags of the present thread.
+    /// Records and clears the current thread's flags, if the check is on.
     pub(super) fn collect(&self) {
         if self.is_on.load(Relaxed) && float_flags::take() {
             self.has_left_the_range.store(true, Relaxed);
         }
     }
 
-    /// Runs a task, on a thread whose flags are from other work.
-    pub(super) fn over(&self, task: impl FnOnce()) {
+    /// Runs a parallel task under the check. The thread's flags are cleared first, since they come from unrelated work.
+    pub(super) fn run_task(&self, task: impl FnOnce()) {
         if self.is_on.load(Relaxed) {
             float_flags::take();
         }

@@ -1,10 +1,12 @@
-//! The sets of instructions that an object file can ask of a processor.
+//! The instruction sets that an object file can require. The library checks the requirement before it runs any of the
+//! object's code, so that an older processor gives an error instead of an illegal instruction.
 
 use serde::{Deserialize, Serialize};
 
-/// Each has all of those before it. The levels are those of the x86-64 psABI.
+/// A microarchitecture level of the x86-64 psABI. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+// RENAME Instructions -> InstructionSet
 pub enum Instructions {
     /// What every processor of the architecture has.
     Base,
@@ -14,7 +16,7 @@ pub enum Instructions {
 }
 
 impl Instructions {
-    /// The largest set that this processor has.
+    /// The highest level that this processor supports.
     pub fn of_the_host() -> Instructions {
         #[cfg(target_arch = "x86_64")]
         {
@@ -26,13 +28,17 @@ impl Instructions {
                 (Instructions::V3, has!("avx" "avx2" "bmi1" "bmi2" "f16c" "fma" "lzcnt" "movbe")),
                 (Instructions::V4, has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl")),
             ];
-            levels.into_iter().take_while(|level| level.1).last().map_or(Instructions::Base, |level| level.0)
+            levels
+                .into_iter()
+                .take_while(|&(_, is_supported)| is_supported)
+                .last()
+                .map_or(Instructions::Base, |(level, _)| level)
         }
         #[cfg(not(target_arch = "x86_64"))]
         Instructions::Base
     }
 
-    /// What compilers call it.
+    /// The level's name in `--cpu`, and in the `-march` option of C compilers.
     pub fn name(self) -> &'static str {
         match self {
             Instructions::Base if cfg!(target_arch = "x86_64") => "x86-64",

@@ -1,26 +1,33 @@
-//! A kernel as C sees it. This depends on the declaration alone, so a header fits an object however that was planned.
+//! The C interface of a kernel: its exported functions, their arguments, the struct for each tensor, and the status
+//! codes.
+//!
+//! All of it depends only on the kernel's declaration, not on its plans. So one header fits every object of that
+//! kernel, whatever sizes and processor the object was tuned for.
 
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Part, Scalar};
 
 use crate::exec::call::Signature;
 
-/// What an exported function does.
+/// One of an object's exported functions: `NAME_call` or `NAME_prepare`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME Action -> ObjectAction
 pub enum Action {
     Call = 0,
     Prepare = 1,
 }
 
-/// One argument of an exported function, with the number of what it stands for in the signature.
+/// One argument of an exported function. The numbers are indices into the signature's dimensions, parameters or
+/// results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME Argument -> ExportedArgument
 pub enum Argument {
-    /// What `Prepare` makes and `Call` takes.
+    /// The handle to the prepared `static` operands, which `NAME_prepare` writes and `NAME_call` takes.
     Prepared,
-    /// A dimension that no parameter has.
+    /// The size of a dimension that no parameter has, so that the caller must give it.
     Size(usize),
     Param(usize),
     Result(usize),
-    /// A dense `inout`, which changes where it lies.
+    /// A dense `inout`, which is passed once and updated in place.
     Updated {
         param: usize,
         result: usize,
@@ -28,12 +35,13 @@ pub enum Argument {
 }
 
 impl Action {
-    /// The one that an object has asked for. `None` if it has found the header of another signature.
+    /// Decodes the action that an object passes to the library. `None` means that the object has found that the program
+    /// was compiled with a header of another signature.
     pub fn from_word(word: u64) -> Option<Action> {
         [Action::Call, Action::Prepare].into_iter().find(|&action| action as u64 == word)
     }
 
-    /// Those that a kernel has.
+    /// The functions that an object exports for this signature. `NAME_prepare` exists only if a parameter is `static`.
     pub fn all(signature: &Signature) -> &'static [Action] {
         if signature.statics.is_empty() { &[Action::Call] } else { &[Action::Prepare, Action::Call] }
     }
@@ -42,25 +50,31 @@ impl Action {
         format!("{symbol}_{}", if self == Action::Call { "call" } else { "prepare" })
     }
 
+    /// The arguments of this function, in the order of its C prototype.
     pub fn arguments(self, signature: &Signature) -> Vec<Argument> {
         let Signature { params, results, statics, dimensions, .. } = signature;
         if self == Action::Prepare {
             return statics.iter().copied().map(Argument::Param).chain([Argument::Prepared]).collect();
         }
-        let bound: Vec<_> = params.iter().flat_map(|param| &param.ty.shape).flat_map(|size| size.names()).collect();
-        let sizes = (0..dimensions.len()).filter(|&number| !bound.contains(&&dimensions[number])).map(Argument::Size);
-        let in_place = |result: usize| signature.updated_by(result).filter(|_| results[result].ty.encoding.is_dense());
-        let given = (0..params.len()).filter(|&param| !params[param].is_static).map(|param| {
-            let result = (0..results.len()).find(|&result| in_place(result) == Some(param));
+        let param_dimensions: Vec<_> =
+            params.iter().flat_map(|param| &param.ty.shape).flat_map(|size| size.names()).collect();
+        let sizes =
+            (0..dimensions.len()).filter(|&index| !param_dimensions.contains(&&dimensions[index])).map(Argument::Size);
+        let updated_in_place =
+            |result: usize| signature.updated_by(result).filter(|_| results[result].ty.encoding.is_dense());
+        let inputs = (0..params.len()).filter(|&param| !params[param].is_static).map(|param| {
+            let result = (0..results.len()).find(|&result| updated_in_place(result) == Some(param));
             result.map_or(Argument::Param(param), |result| Argument::Updated { param, result })
         });
-        let made = (0..results.len()).filter(|&result| in_place(result).is_none()).map(Argument::Result);
-        statics.first().map(|_| Argument::Prepared).into_iter().chain(sizes).chain(given).chain(made).collect()
+        let outputs = (0..results.len()).filter(|&result| updated_in_place(result).is_none()).map(Argument::Result);
+        statics.first().map(|_| Argument::Prepared).into_iter().chain(sizes).chain(inputs).chain(outputs).collect()
     }
 }
 
-/// A member of a tensor's struct, with the number of its level. All but the shape take one word.
+/// A member of a tensor's C struct. The numbers are indices of levels. Every member but the shape takes one 64-bit
+/// word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME Field -> StructMember
 pub enum Field {
     Shape,
     /// How many coordinates the level has.
@@ -68,14 +82,14 @@ pub enum Field {
     Positions(usize),
     Coordinates(usize),
     Values,
-    /// Not zero where the arrays need no checking.
+    /// Set to nonzero by the caller to promise that the arrays are valid, which skips validation.
     Trusted,
-    /// What keeps a result's arrays alive.
+    /// The handle that keeps a result's arrays alive until the caller releases it.
     Owner,
 }
 
 impl Field {
-    /// The type of an index in C. Wide ones are signed, as other libraries' are.
+    /// The C type of a position or a coordinate. The 32-bit and 64-bit types are signed, as in other sparse libraries.
     pub fn index_type(width: Option<IndexWidth>) -> Scalar {
         match width.expect("a format has a width for each of its arrays") {
             IndexWidth::U32 => Scalar::I32,
@@ -85,33 +99,36 @@ impl Field {
     }
 }
 
-/// The members of the struct for a format, in order. A first level that is compressed has only one range, which its
-/// count gives.
+/// The members of the C struct for a format, in order. A compressed first level has no `positions` member, because its
+/// positions are always `[0, count]`.
+// RENAME fields -> struct_members
 pub fn fields(encoding: &Encoding) -> Vec<Field> {
-    let of_level = |(number, level): (usize, &Level)| {
-        let is_one_range = number == 0 && level.kind == LevelKind::Compressed;
+    let level_members = |(index, level): (usize, &Level)| {
+        let is_one_range = index == 0 && level.kind == LevelKind::Compressed;
         [
-            level.has_positions().then_some(Field::Count(number)),
-            (level.has_positions() && !is_one_range).then_some(Field::Positions(number)),
-            level.has_coordinates().then_some(Field::Coordinates(number)),
+            level.has_positions().then_some(Field::Count(index)),
+            (level.has_positions() && !is_one_range).then_some(Field::Positions(index)),
+            level.has_coordinates().then_some(Field::Coordinates(index)),
         ]
     };
-    let of_levels = encoding.levels().iter().enumerate().flat_map(of_level).flatten();
-    let last: &[Field] =
+    let index_members = encoding.levels().iter().enumerate().flat_map(level_members).flatten();
+    let last_members: &[Field] =
         if encoding.is_dense() { &[Field::Values] } else { &[Field::Values, Field::Trusted, Field::Owner] };
-    [Field::Shape].into_iter().chain(of_levels).chain(last.iter().copied()).collect()
+    [Field::Shape].into_iter().chain(index_members).chain(last_members.iter().copied()).collect()
 }
 
-/// `declared`, with a width for just those kinds of array that it has. An open one is 32 bits, or 8 within small groups.
+/// The `declared` encoding, with the index widths that its C struct uses. A width that is not declared is 32 bits,
+/// except that coordinates take 8 bits if all of them are offsets in N:M groups of at most 256. The width is `None` for
+/// a kind of array that the format does not have.
 pub fn c_encoding(declared: &Encoding) -> Encoding {
     let (levels, mut encoding) = (declared.levels(), declared.clone());
     let is_a_small_group =
         |level: &Level| matches!((level.kind, level.part), (LevelKind::Structured(_), Part::Remainder(..=256)));
-    let has_bytes = levels.iter().all(|level| level.is_full() || is_a_small_group(level));
-    let usual = if has_bytes { IndexWidth::U8 } else { IndexWidth::U32 };
+    let fits_in_bytes = levels.iter().all(|level| level.is_full() || is_a_small_group(level));
+    let default_width = if fits_in_bytes { IndexWidth::U8 } else { IndexWidth::U32 };
     encoding.position_width =
         levels.iter().any(Level::has_positions).then(|| declared.position_width.unwrap_or(IndexWidth::U32));
-    encoding.coordinate_width = (!declared.is_dense()).then(|| declared.coordinate_width.unwrap_or(usual));
+    encoding.coordinate_width = (!declared.is_dense()).then(|| declared.coordinate_width.unwrap_or(default_width));
     encoding
 }
 
@@ -122,7 +139,7 @@ macro_rules! statuses {
         pub enum Status { $($variant = $code,)* }
 
         impl Status {
-            /// Each, with its name in C and its meaning.
+            /// Each status, with its name and its description in the C header.
             pub const ALL: &[(Status, &str, &str)] = &[$((Status::$variant, $name, $meaning),)*];
         }
     };
