@@ -1,7 +1,7 @@
 //! A tile program that comes as text, and not from a kernel.
 
 use sparsec_compiler::{CompileSettings, Error, Kernel};
-use sparsec_dialects::{Attribute, Diagnostic, Dialect, Module, Span, parse_module, verify};
+use sparsec_dialects::{Diagnostic, Dialect, Module, QuotedText, Span, parse_module, verify};
 
 use crate::simulator::{Accelerator, Changes};
 
@@ -35,12 +35,10 @@ impl TileProgram {
 
     /// The machine that it was made for: the kind, the name and the changes to it.
     pub fn machine(&self) -> Result<(Accelerator, &str, Changes), Diagnostic> {
-        let (main, change) = (&self.0.functions[0], |item: &Attribute| {
-            item.as_text()?.split_once('=').map(|(key, value)| (key.into(), value.into()))
-        });
-        let name = main.attributes.get("machine").and_then(|name| name.as_text().or(name.as_word()));
-        let changes =
-            main.attributes.get("set").map_or(Some(Vec::new()), |list| list.as_list()?.iter().map(change).collect());
+        let main = &self.0.functions[0];
+        let change = |setting: &QuotedText| setting.split_once('=').map(|(key, value)| (key.into(), value.into()));
+        let name = main.attributes.machine.as_ref().map(|name| &*name.0);
+        let changes: Option<Changes> = main.attributes.machine_settings.iter().map(change).collect();
         let all = name.and_then(|name| Some((Accelerator::of_machine(name)?, name, changes?)));
         all.ok_or_else(|| {
             Diagnostic::new(

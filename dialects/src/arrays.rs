@@ -1,21 +1,25 @@
-//! The arrays that hold a tensor, in the order in which a `loop` function takes them.
+//! The arrays that store a tensor, in the order in which a `loop` function takes them. For CSR they are the positions,
+//! the coordinates and the values. The compiler and the runtime both follow this order, so it is their calling
+//! convention.
 
 use crate::{IndexWidth, Scalar, TensorType, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ArrayKind {
+    /// The positions of the level at this depth.
     Positions(usize),
+    /// The coordinates of the level at this depth.
     Coordinates(usize),
     Values,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Array {
+pub struct StorageArray {
     pub kind: ArrayKind,
     pub element: Scalar,
 }
 
-impl Array {
+impl StorageArray {
     pub fn buffer(&self) -> Type {
         buffer(self.element)
     }
@@ -37,15 +41,16 @@ impl ArrayKind {
     }
 }
 
-/// The arrays of a tensor, in order. A width that is still open is 64 bits, which holds anything.
-pub fn arrays(tensor: &TensorType) -> impl Iterator<Item = Array> {
+/// The arrays of a tensor, in order. Indices whose width the format leaves open get 64 bits.
+pub fn arrays(tensor: &TensorType) -> impl Iterator<Item = StorageArray> {
     let encoding = &tensor.encoding;
-    let array = |kind, width: Option<IndexWidth>| Array { kind, element: width.unwrap_or(IndexWidth::U64).scalar() };
-    let of_levels = encoding.levels().iter().enumerate().flat_map(move |(number, level)| {
-        let positions = level.has_positions().then(|| array(ArrayKind::Positions(number), encoding.position_width));
+    let array =
+        |kind, width: Option<IndexWidth>| StorageArray { kind, element: width.unwrap_or(IndexWidth::U64).scalar() };
+    let of_levels = encoding.levels().iter().enumerate().flat_map(move |(depth, level)| {
+        let positions = level.has_positions().then(|| array(ArrayKind::Positions(depth), encoding.position_width));
         positions
             .into_iter()
-            .chain(level.has_coordinates().then(|| array(ArrayKind::Coordinates(number), encoding.coordinate_width)))
+            .chain(level.has_coordinates().then(|| array(ArrayKind::Coordinates(depth), encoding.coordinate_width)))
     });
-    of_levels.chain([Array { kind: ArrayKind::Values, element: tensor.element }])
+    of_levels.chain([StorageArray { kind: ArrayKind::Values, element: tensor.element }])
 }

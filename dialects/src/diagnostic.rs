@@ -1,4 +1,5 @@
-//! Errors that point into source text.
+//! Errors that point into source text, and their rendering with the offending lines. The IR and the language share
+//! them.
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use lalrpop_util::ParseError;
@@ -27,7 +28,7 @@ pub struct Diagnostic {
     pub reason: Reason,
     pub message: String,
     pub span: Span,
-    /// Remarks on this span and on others.
+    /// Notes to show under `span` or under other spans.
     pub labels: Vec<(Span, String)>,
     pub help: Option<String>,
 }
@@ -62,7 +63,8 @@ impl Diagnostic {
         self
     }
 
-    /// Suggests the candidate nearest to a misspelt `name`, or else lists them all as `kind`.
+    /// Adds help for a misspelt `name`: the nearest candidate, or else a list of them all, introduced by the plural
+    /// `kind`.
     pub fn suggest<'a>(self, name: &str, kind: &str, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
         let candidates: Vec<&str> = candidates.into_iter().collect();
         match closest(name, candidates.iter().copied()) {
@@ -83,12 +85,12 @@ impl Diagnostic {
 
     fn snippet<'a>(&'a self, path: &'a str, source: &'a str) -> Option<Snippet<'a, annotate_snippets::Annotation<'a>>> {
         let range = |span: Span| span.start.min(source.len())..span.end.min(source.len());
-        let own_label = self.labels.iter().find(|(span, _)| *span == self.span).map(|(_, label)| label.as_str());
+        let primary_label = self.labels.iter().find(|(span, _)| *span == self.span).map(|(_, label)| label.as_str());
         let others = self.labels.iter().filter(|(span, _)| *span != self.span);
         (self.span != Span::default()).then(|| {
             Snippet::source(source)
                 .path(path)
-                .annotation(AnnotationKind::Primary.span(range(self.span)).label(own_label))
+                .annotation(AnnotationKind::Primary.span(range(self.span)).label(primary_label))
                 .annotations(others.map(|(span, label)| AnnotationKind::Context.span(range(*span)).label(label)))
         })
     }
@@ -107,7 +109,8 @@ pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
-/// Words a parser's error. A terminal whose name in the grammar holds a space, such as "a name", is shown as it is.
+/// Turns a parser's error into a diagnostic. A terminal whose name in the grammar holds a space, such as "a name", is
+/// shown as it is.
 pub fn syntax_error<Token>(error: ParseError<usize, Token, Diagnostic>, source: &str) -> Diagnostic {
     let (span, expected) = match error {
         ParseError::User { error } => return error,

@@ -1,9 +1,10 @@
-//! The sizes of dimensions.
+//! The size of a dimension as a type states it: a number, a name that each call binds, or a formula such as `N - 2`.
 
 use std::fmt;
 use std::sync::Arc;
 
-use crate::MAX_SIZE;
+/// The largest size of a dimension. It leaves room to add two coordinates in a signed 64-bit register.
+pub const MAX_SIZE: u64 = 1 << 62;
 
 /// The size of a dimension. Two sizes are known to be equal only if they are written alike.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,16 +16,15 @@ pub enum Dim {
 }
 
 impl Dim {
-    /// The operators of a formula, and their names in attributes.
-    pub const OPERATORS: [(char, &str); 4] = [('+', "add"), ('-', "sub"), ('*', "mul"), ('/', "div")];
-
+    /// `left operator right`, folded to a number if both operands are numbers and the result is a size.
     pub fn formula(operator: char, left: Dim, right: Dim) -> Dim {
         let formula = Dim::Formula(Arc::new((operator, left, right)));
         let size = formula.evaluate(&|_| None).and_then(|size| u64::try_from(size).ok());
         size.map_or(formula, Dim::Fixed)
     }
 
-    /// `None` where a name has no size, or the formula divides by zero or takes a step beyond 2^62.
+    /// The size, given those of the names. Returns `None` if a name has no size, if the formula divides by zero, or if
+    /// an intermediate result is beyond 2^62.
     pub fn evaluate(&self, size_of: &impl Fn(&str) -> Option<u64>) -> Option<i64> {
         let (operator, left, right) = match self {
             Dim::Fixed(size) => return Some(*size as i64),
@@ -40,7 +40,7 @@ impl Dim {
         size.filter(|size| size.unsigned_abs() <= MAX_SIZE)
     }
 
-    /// The names that it holds, in order.
+    /// The names that the size mentions, from left to right.
     pub fn names(&self) -> Vec<&Arc<str>> {
         match self {
             Dim::Fixed(_) => Vec::new(),

@@ -1,4 +1,6 @@
-//! How a tensor is stored: a list of levels, from the outside in.
+//! Storage formats. As in MLIR's `#sparse_tensor.encoding`, a format is a list of levels from the outside in: CSR is a
+//! dense level for the rows, then a compressed level for the columns. The compiler and the runtime share this
+//! description.
 
 use std::fmt;
 
@@ -9,9 +11,6 @@ use crate::{IndexWidth, Level, LevelKind, Number, Part};
 /// The most dimensions, and the most levels, that a tensor may have.
 pub const MAX_RANK: usize = 16;
 
-/// The largest size of a dimension. It leaves room to add two coordinates in a signed 64-bit register.
-pub const MAX_SIZE: u64 = 1 << 62;
-
 /// The largest side of a block.
 pub const MAX_BLOCK: u32 = 1 << 30;
 
@@ -21,7 +20,7 @@ pub struct Encoding {
     levels: SmallVec<[Level; 2]>,
     pub position_width: Option<IndexWidth>,
     pub coordinate_width: Option<IndexWidth>,
-    /// What an absent entry stands for: the format's `implicitVal`.
+    /// The fill value, which is the value of every absent entry. Formats write it as `implicitVal`.
     pub fill: Number,
 }
 
@@ -31,9 +30,9 @@ impl Encoding {
 
     pub fn new(levels: impl IntoIterator<Item = Level>) -> Result<Encoding, String> {
         let encoding = Encoding::unchecked(levels);
-        let (levels, depth) = (encoding.levels(), encoding.depth());
-        if depth > MAX_RANK {
-            return Err(format!("{depth} levels are more than the limit of {MAX_RANK}"));
+        let levels = encoding.levels();
+        if levels.len() > MAX_RANK {
+            return Err(format!("{} levels are more than the limit of {MAX_RANK}", levels.len()));
         }
         (0..encoding.rank()).try_for_each(|dimension| encoding.check_parts(dimension))?;
         if levels.first().is_some_and(|level| level.kind == LevelKind::Singleton) {
@@ -42,9 +41,9 @@ impl Encoding {
         if levels.iter().any(|level| level.is_full() && !(level.unique && level.ordered)) {
             return Err("a dense level cannot be nonunique or nonordered".into());
         }
-        for (number, level) in levels.iter().enumerate() {
+        for (depth, level) in levels.iter().enumerate() {
             match (level.kind, level.part) {
-                (LevelKind::Structured(_), _) if number + 1 < depth => {
+                (LevelKind::Structured(_), _) if depth + 1 < levels.len() => {
                     return Err("a structured level must be the last".into());
                 }
                 (LevelKind::Structured(kept), Part::Remainder(group)) if !(1..=group).contains(&kept) => {
@@ -56,7 +55,8 @@ impl Encoding {
         Ok(encoding)
     }
 
-    /// Checks that the levels tell a coordinate of `dimension` exactly.
+    /// Checks that a coordinate of `dimension` can be recovered from the levels' coordinates, and that no level is
+    /// redundant.
     fn check_parts(&self, dimension: usize) -> Result<(), String> {
         let parts = |dimension| -> Vec<Part> {
             self.levels.iter().filter(|level| level.dimension == dimension).map(|level| level.part).collect()
@@ -98,16 +98,16 @@ impl Encoding {
     /// The built-in format `name<sizes>` at this rank. The matrix formats treat leading dimensions as dense batches.
     pub fn sized(name: &str, sizes: &[u32], rank: usize) -> Result<Encoding, String> {
         use {LevelKind::*, Part::*};
-        let least = match name {
+        let least_rank = match name {
             "dense" => 0,
             "coo" | "csf" | "nm" => 1,
             _ => 2,
         };
-        if rank < least {
-            return Err(format!("the format `{name}` needs a tensor of rank {least} or more, not {rank}"));
+        if rank < least_rank {
+            return Err(format!("the format `{name}` needs a tensor of rank {least_rank} or more, not {rank}"));
         }
         let (row, column) = (rank.saturating_sub(2), rank.saturating_sub(1));
-        let own: &[(usize, Part, LevelKind)] = match (name, sizes) {
+        let trailing: &[(usize, Part, LevelKind)] = match (name, sizes) {
             ("dense", []) => &[],
             ("csr", []) => &[(row, Whole, Dense), (column, Whole, Compressed)],
             ("csc", []) => &[(column, Whole, Dense), (row, Whole, Compressed)],
@@ -132,8 +132,10 @@ impl Encoding {
             _ if Self::BUILT_IN.contains(&name) => return Err(format!("the format `{name}` takes no sizes")),
             _ => return Err(format!("unknown format `{name}`")),
         };
-        let own = own.iter().map(|&(dimension, part, kind)| Level { part, ..Level::new(dimension, kind) });
-        Encoding::new(Encoding::dense(if name == "dense" { rank } else { rank - least }).levels.into_iter().chain(own))
+        let trailing = trailing.iter().map(|&(dimension, part, kind)| Level { part, ..Level::new(dimension, kind) });
+        Encoding::new(
+            Encoding::dense(if name == "dense" { rank } else { rank - least_rank }).levels.into_iter().chain(trailing),
+        )
     }
 
     pub fn levels(&self) -> &[Level] {
@@ -161,13 +163,13 @@ impl Encoding {
     }
 
     pub fn is_row_major(&self) -> bool {
-        self.levels.iter().enumerate().all(|(number, level)| *level == Level::new(number, LevelKind::Dense))
+        self.levels.iter().enumerate().all(|(depth, level)| *level == Level::new(depth, LevelKind::Dense))
     }
 
-    /// The same arrays, seen as a tensor with a dimension for each level.
+    /// The format of the same arrays, seen as a tensor that has one dimension for each level.
     pub fn level_space(&self) -> Encoding {
-        let own = |(dimension, level): (usize, &Level)| Level { dimension, part: Part::Whole, ..*level };
-        Encoding { levels: self.levels.iter().enumerate().map(own).collect(), ..*self }
+        let whole = |(dimension, level): (usize, &Level)| Level { dimension, part: Part::Whole, ..*level };
+        Encoding { levels: self.levels.iter().enumerate().map(whole).collect(), ..*self }
     }
 
     /// Whether `level` stores a coordinate once for each of its children, as the rows of COO do. Every other level
@@ -177,12 +179,12 @@ impl Encoding {
         !self.levels[level].unique && is_over_a_singleton
     }
 
-    /// The nearest format to which any sorted entries can be appended: each sparse level that limits its children, or
-    /// spaces them out, becomes compressed.
+    /// The nearest format that can be built by appending arbitrary entries in order. Each sparse level that limits how
+    /// many children a parent has, or leaves gaps between them, becomes compressed.
     pub fn appendable(&self) -> Encoding {
         let mut encoding = self.clone();
-        for (number, level) in encoding.levels.iter_mut().enumerate() {
-            if !(level.is_full() || level.kind == LevelKind::Singleton && self.has_runs(number - 1)) {
+        for (depth, level) in encoding.levels.iter_mut().enumerate() {
+            if !(level.is_full() || level.kind == LevelKind::Singleton && self.has_runs(depth - 1)) {
                 level.kind = LevelKind::Compressed;
             }
         }
@@ -193,8 +195,8 @@ impl Encoding {
         !self.is_dense() && self.appendable() == *self
     }
 
-    /// How many dense levels come first, if all the others have one position for each entry. Such a tensor can be laid
-    /// out from a count of the entries under each parent.
+    /// The number of leading dense levels, if a tensor in this format can be laid out from a count of the entries under
+    /// each dense parent. That needs one compressed level after them, and only singletons after that. Otherwise `None`.
     pub fn counted_levels(&self) -> Option<usize> {
         let parents = self.levels.iter().take_while(|level| level.is_full()).count();
         let are_singletons = self.levels.iter().skip(parents + 1).all(|level| level.kind == LevelKind::Singleton);
@@ -216,7 +218,7 @@ impl Encoding {
         }
     }
 
-    /// The width that coordinates have where the format fixes none and no level has one above `largest`.
+    /// The width to give coordinates if the format fixes none, where `largest` is the largest coordinate in any level.
     pub fn default_coordinate_width(&self, largest: u64) -> IndexWidth {
         let are_in_groups =
             self.levels.iter().all(|level| matches!(level.kind, LevelKind::Dense | LevelKind::Structured(_)));
@@ -227,7 +229,32 @@ impl Encoding {
         }
     }
 
-    /// The built-in name of these levels, with its sizes.
+    /// Whether a `tile.window` can be cut out of a tensor in this format, level by level. The format must be row-major,
+    /// or have only dense and compressed levels, optionally followed by dense blocks.
+    pub fn has_windows(&self) -> bool {
+        let levels = self.levels();
+        let blocks =
+            levels.iter().rev().take_while(|level| matches!(level.part, Part::Remainder(_)) && level.is_full());
+        let is_simple = levels[..levels.len() - blocks.count()].iter().all(|level| {
+            matches!(level.part, Part::Whole | Part::Quotient(_))
+                && matches!(level.kind, LevelKind::Dense | LevelKind::Compressed)
+                && level.unique
+                && level.ordered
+        });
+        if self.is_dense() { self.is_row_major() } else { is_simple }
+    }
+
+    /// The side of a block along `dimension`, or 1 if that dimension is not blocked.
+    pub fn block(&self, dimension: usize) -> u64 {
+        let side = |part| if let Part::Quotient(side) = part { Some(u64::from(side)) } else { None };
+        self.levels()
+            .iter()
+            .filter(|level| level.dimension == dimension)
+            .find_map(|level| side(level.part))
+            .unwrap_or(1)
+    }
+
+    /// The name of the built-in format that has these levels, such as `bsr<4, 4>`, if there is one.
     pub fn name(&self) -> Option<String> {
         let size = |level: &Level| match (level.kind, level.part) {
             (LevelKind::Structured(kept), Part::Remainder(group)) => vec![kept, group],

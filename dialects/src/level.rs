@@ -1,4 +1,4 @@
-//! One layer of a tensor's storage.
+//! Levels: the layers from which a storage format is composed.
 //!
 //! The words are MLIR's. A *dimension* is an axis of the tensor and a *level* is a layer of its storage. A
 //! *coordinate* says where an entry lies along either, and a *position* says where it lies in a level's arrays.
@@ -26,8 +26,8 @@ pub enum LevelKind {
 
 /// What a level stores of its dimension's coordinate `c`.
 ///
-/// Under all but `Whole`, a level has coordinates that stand for none of the tensor's, as past the edge in a ragged
-/// block. What is stored there is *padding*, and is no entry.
+/// With any part but `Whole`, some of a level's coordinates may lie outside the tensor, as those of a block that
+/// overhangs its edge do. What is stored there is *padding*, and does not count as an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
     Whole,
@@ -35,7 +35,8 @@ pub enum Part {
     Quotient(u32),
     /// `c mod block`
     Remainder(u32),
-    /// The coordinate in the dimension with this number, minus `c`, plus the size of the level's own dimension.
+    /// A diagonal: `c2 - c + size`, where `c2` is the coordinate in the dimension given here, and `size` is the size of
+    /// the level's dimension, which keeps the result positive.
     Diagonal(usize),
 }
 
@@ -60,6 +61,7 @@ impl Level {
         self.kind == LevelKind::Dense
     }
 
+    /// Whether there may be padding between one parent's children and the next parent's.
     pub fn has_gaps(&self) -> bool {
         matches!(self.kind, LevelKind::Loose | LevelKind::Padded)
     }
@@ -72,12 +74,13 @@ impl Level {
         self.kind != LevelKind::Dense
     }
 
-    /// The length of its positions under this many `parents`, if it has any.
+    /// The length of the level's positions array if the level above has `parents` positions, or `None` if it has no
+    /// such array.
     pub fn position_count(&self, parents: usize) -> Option<usize> {
         self.has_positions().then(|| if self.has_gaps() { 2 * parents } else { parents } + 1)
     }
 
-    /// How many children each parent has, in a tensor of this shape, unless positions say so.
+    /// How many children each parent has, in a tensor of this shape. `None` means that it varies, as the positions say.
     pub fn children(&self, shape: &[usize]) -> Option<usize> {
         match self.kind {
             LevelKind::Dense => Some(self.size(shape)),
@@ -89,25 +92,27 @@ impl Level {
 
     /// How many coordinates the level has, in a tensor of this shape.
     pub fn size(&self, shape: &[usize]) -> usize {
-        let own = shape[self.dimension];
+        let dimension_size = shape[self.dimension];
         match self.part {
-            Part::Whole => own,
-            Part::Quotient(block) => own.div_ceil(block as usize),
+            Part::Whole => dimension_size,
+            Part::Quotient(block) => dimension_size.div_ceil(block as usize),
             Part::Remainder(block) => block as usize,
-            Part::Diagonal(other) => own + shape[other],
+            Part::Diagonal(other) => dimension_size + shape[other],
         }
     }
 
-    /// As [`Level::size`], for the shape of a type.
+    /// How many coordinates the level has, as a formula in the sizes of a type.
     pub fn dim(&self, shape: &[Dim]) -> Dim {
-        let own = shape[self.dimension].clone();
+        let dimension_size = shape[self.dimension].clone();
         match self.part {
-            Part::Whole | Part::Quotient(1) => own,
-            Part::Quotient(block) => {
-                Dim::formula('/', Dim::formula('+', own, Dim::Fixed(u64::from(block) - 1)), Dim::Fixed(block.into()))
-            }
+            Part::Whole | Part::Quotient(1) => dimension_size,
+            Part::Quotient(block) => Dim::formula(
+                '/',
+                Dim::formula('+', dimension_size, Dim::Fixed(u64::from(block) - 1)),
+                Dim::Fixed(block.into()),
+            ),
             Part::Remainder(block) => Dim::Fixed(block.into()),
-            Part::Diagonal(other) => Dim::formula('+', own, shape[other].clone()),
+            Part::Diagonal(other) => Dim::formula('+', dimension_size, shape[other].clone()),
         }
     }
 }

@@ -1,6 +1,10 @@
-//! The IR of sparsec: storage, types, the operations of each dialect, text form and verifier. It does no I/O.
+//! The intermediate representation of sparsec, which is modelled on MLIR's. It does no I/O.
 //!
-//! Internal and unstable: programs use the `sparsec` crate.
+//! - `ir/` stores functions, declares every operation in one table (`ir/ops.rs`), and has the builder and the rewriter.
+//! - `text/` parses and prints the IR, and `verify/` checks it.
+//! - The other files define types and attributes. The runtime shares those that describe a tensor's storage.
+//!
+//! This crate is internal and unstable: programs use the `sparsec` crate.
 
 pub mod arrays;
 mod diagnostic;
@@ -9,27 +13,29 @@ mod encoding;
 mod ir;
 mod level;
 mod number;
-mod plan;
 mod reason;
 mod reduction;
 mod scalar;
+mod schedule;
 mod set;
 mod text;
 pub mod tile;
 mod types;
 mod verify;
+mod workspace;
 
 pub use diagnostic::{Diagnostic, Span, closest, syntax_error};
-pub use dim::Dim;
-pub use encoding::{Encoding, MAX_BLOCK, MAX_RANK, MAX_SIZE};
+pub use dim::{Dim, MAX_SIZE};
+pub use encoding::{Encoding, MAX_BLOCK, MAX_RANK};
 pub use ir::*;
 pub use level::{Level, LevelKind, Part};
 pub use number::{Number, round};
-pub use plan::{Assembly, LARGEST_FACTOR, LARGEST_SPREAD, LoopRole, ScheduledLoop};
 pub use reason::Reason;
-pub use reduction::{Reduction, WorkspaceKind, WorkspaceType};
+pub use reduction::Reduction;
 pub use scalar::{IndexWidth, NumberKind, Scalar};
+pub use schedule::{Assembly, LARGEST_FACTOR, LARGEST_SPREAD, LoopRole, ScheduledLoop};
 pub use set::CoordinateSet;
 pub use text::{Format, parse_format, parse_module};
 pub use types::{TensorType, Type};
-pub use verify::{MAX_OFFSET, verify};
+pub use verify::verify;
+pub use workspace::{WorkspaceKind, WorkspaceType};

@@ -1,15 +1,17 @@
-//! Constants, apart from their types.
+//! Numbers with no type, for fill values and constant folding. A [`Number`] holds any integer or float exactly, and
+//! [`Number::cast`] defines what a cast means for the whole compiler.
 
 use std::fmt;
 
-use crate::{Attribute, NumberKind, Scalar};
+use crate::{NumberKind, Scalar};
 
-/// A real number, an infinity or NaN. Each has one form, so `2` equals `2.0`, `-0.0` is `0`, and NaN equals itself.
+/// A real number, an infinity or NaN. Each has only one representation, so `2` equals `2.0`, `-0.0` is `0`, and NaN
+/// equals itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Number(Form);
+pub struct Number(NumberRepr);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Form {
+enum NumberRepr {
     Integer(i128),
     /// The bits of an `f64` that no integer type holds.
     Float(u64),
@@ -21,24 +23,24 @@ impl Number {
 
     /// `value` must lie within 2^64 of zero.
     pub const fn integer(value: i128) -> Number {
-        Number(Form::Integer(value))
+        Number(NumberRepr::Integer(value))
     }
 
     pub fn float(value: f64) -> Number {
         match value.fract() == 0.0 && value.abs() < u64::MAX as f64 {
             true => Number::integer(value as i128),
-            false => Number(Form::Float(if value.is_nan() { f64::NAN } else { value }.to_bits())),
+            false => Number(NumberRepr::Float(if value.is_nan() { f64::NAN } else { value }.to_bits())),
         }
     }
 
     pub fn as_integer(self) -> Option<i128> {
-        if let Form::Integer(value) = self.0 { Some(value) } else { None }
+        if let NumberRepr::Integer(value) = self.0 { Some(value) } else { None }
     }
 
     pub fn to_f64(self) -> f64 {
         match self.0 {
-            Form::Integer(value) => value as f64,
-            Form::Float(bits) => f64::from_bits(bits),
+            NumberRepr::Integer(value) => value as f64,
+            NumberRepr::Float(bits) => f64::from_bits(bits),
         }
     }
 
@@ -46,17 +48,17 @@ impl Number {
         self.to_f64().is_finite()
     }
 
-    /// What a cast to `to` makes of it. Floats round to the nearest. Integers wrap, after a float has been
-    /// truncated and clamped to 64 bits.
+    /// The number cast to the type `to`. A cast to a float rounds to the nearest. A cast to an integer wraps, after
+    /// first truncating a float and clamping it to 64 bits.
     pub fn cast(self, to: Scalar) -> Number {
         match (to.kind(), self.0) {
             (NumberKind::Bool, _) => Number::integer((self != Number::ZERO).into()),
-            (NumberKind::Integer, Form::Integer(value)) => {
+            (NumberKind::Integer, NumberRepr::Integer(value)) => {
                 let [least, greatest] = to.limits();
                 Number::integer(value.wrapping_sub(least).rem_euclid(greatest - least + 1) + least)
             }
             (NumberKind::Integer, _) => Number::truncated(self.to_f64(), to),
-            (_, Form::Integer(value)) if to.part() == Scalar::F32 => Number::float((value as f32).into()),
+            (_, NumberRepr::Integer(value)) if to.part() == Scalar::F32 => Number::float((value as f32).into()),
             _ => Number::float(round(self.to_f64(), to.part())),
         }
     }
@@ -66,25 +68,13 @@ impl Number {
         Number::integer(if to == Scalar::U64 { (value as u64).into() } else { (value as i64).into() }).cast(to)
     }
 
-    /// Whether type `to` holds it, but for rounding.
+    /// Whether the type `to` can hold the number: exactly for an integer type, and without overflow for a float type.
     pub fn fits(self, to: Scalar) -> bool {
         if to.kind() >= NumberKind::Float {
             self.cast(to).is_finite() == self.is_finite()
         } else {
             self.cast(to) == self
         }
-    }
-
-    /// As the attribute of a constant of type `ty`. A `u64` is written as the `i64` with its bits.
-    pub fn to_attribute(self, ty: Scalar) -> Attribute {
-        match self.as_integer() {
-            Some(value) if ty.kind() < NumberKind::Float => Attribute::Integer(value as i64),
-            _ => Attribute::float(self.to_f64()),
-        }
-    }
-
-    pub fn from_attribute(attribute: &Attribute) -> Option<Number> {
-        attribute.as_integer().map(|value| Number::integer(value.into())).or(attribute.as_float().map(Number::float))
     }
 }
 

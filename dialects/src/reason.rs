@@ -1,5 +1,5 @@
-//! Why something failed, apart from where. It tells a caller whether to fix the input, shrink it, choose another target or
-//! report a bug. Every crate's errors carry one.
+//! Why something failed, apart from where. It tells a caller whether to fix the input, shrink it, choose another target
+//! or report a bug. Every crate's errors carry one.
 
 /// Why an operation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -7,9 +7,9 @@
 pub enum Reason {
     /// The kernel, the data or the call is wrong.
     Invalid,
-    /// It is past a limit on size, nesting or memory. A smaller one would work.
+    /// The input is past a limit on size, nesting or memory. A smaller one would work.
     Limit,
-    /// It is valid, but the chosen target or file format cannot do it.
+    /// The input is valid, but the chosen target or file format cannot do it.
     Unsupported,
     /// The target needs a library, a program or a device that is not there, or is too old.
     MissingTarget,

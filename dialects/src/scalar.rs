@@ -1,8 +1,8 @@
-//! The types of single values.
+//! The types of single numbers, and the widths of stored positions and coordinates.
 
 use std::fmt;
 
-/// The families of numbers, each of which can stand for those before it.
+/// The families of numbers, in order of promotion: each can represent the values of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NumberKind {
     Bool,
@@ -80,7 +80,7 @@ impl Scalar {
         self != Scalar::Index
     }
 
-    /// The type in which values of this one are computed with. Those of 8 and 16 bits are only stored.
+    /// The type in which arithmetic on this type is done. Types of 8 and 16 bits are only for storage, and widen to 32.
     pub fn widened(self) -> Scalar {
         match (self.kind(), self.bytes()) {
             (NumberKind::Integer, ..4) => Scalar::I32,
@@ -89,7 +89,7 @@ impl Scalar {
         }
     }
 
-    /// The type of each part of a complex number. Any other type is its own.
+    /// The type of each part of a complex number. For any other type, the type itself.
     pub fn part(self) -> Scalar {
         match self {
             Scalar::C64 => Scalar::F32,

@@ -1,14 +1,13 @@
-//! Which coordinates a loop must visit: the `set` attribute of `sparse.coiterate`.
+//! The set of coordinates that a `sparse.coiterate` visits, as unions and intersections of what its levels store. For
+//! `a[i] * (b[i] + c[i])` it is `intersection(stored(0), union(stored(1), stored(2)))`.
 
-use crate::Attribute;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum CoordinateSet {
     /// Every coordinate.
     All,
-    /// Those stored in the level with this number.
+    /// The coordinates stored in the level at this position of the loop's list of levels.
     Stored(usize),
-    /// Every coordinate if the flag with this number is true, else none.
+    /// Every coordinate if the flag at this position of the loop's flags is true, and otherwise none.
     When(usize),
     Union(Vec<CoordinateSet>),
     Intersection(Vec<CoordinateSet>),
@@ -57,33 +56,15 @@ impl CoordinateSet {
         }
     }
 
-    pub fn to_attribute(&self) -> Attribute {
-        let numbered =
-            |name: &str, number: usize| Attribute::Call(name.into(), vec![Attribute::Integer(number as i64)]);
-        let joined =
-            |name: &str, parts: &[Self]| Attribute::Call(name.into(), parts.iter().map(Self::to_attribute).collect());
+    /// Whether the set refers only to the first `level_count` levels and the first `flag_count` flags.
+    pub fn refers_only_to(&self, level_count: usize, flag_count: usize) -> bool {
         match self {
-            Self::All => Attribute::word("all"),
-            Self::Stored(level) => numbered("stored", *level),
-            Self::When(flag) => numbered("when", *flag),
-            Self::Union(parts) => joined("union", parts),
-            Self::Intersection(parts) => joined("intersection", parts),
-        }
-    }
-
-    /// Reads a set over this many levels and flags.
-    pub fn from_attribute(attribute: &Attribute, levels: usize, flags: usize) -> Option<CoordinateSet> {
-        let Attribute::Call(name, arguments) = attribute else {
-            return (attribute.as_word() == Some("all")).then_some(Self::All);
-        };
-        let below = |number: &Attribute, limit| usize::try_from(number.as_integer()?).ok().filter(|&n| n < limit);
-        let parts = || arguments.iter().map(|part| Self::from_attribute(part, levels, flags)).collect::<Option<_>>();
-        match (&**name, arguments.as_slice()) {
-            ("stored", [level]) => below(level, levels).map(Self::Stored),
-            ("when", [flag]) => below(flag, flags).map(Self::When),
-            ("union", [_, ..]) => parts().map(Self::Union),
-            ("intersection", [_, ..]) => parts().map(Self::Intersection),
-            _ => None,
+            Self::All => true,
+            Self::Stored(level) => *level < level_count,
+            Self::When(flag) => *flag < flag_count,
+            Self::Union(parts) | Self::Intersection(parts) => {
+                parts.iter().all(|part| part.refers_only_to(level_count, flag_count))
+            }
         }
     }
 }

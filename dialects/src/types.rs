@@ -1,4 +1,4 @@
-//! The types of SSA values.
+//! The types of SSA values. Which of them a function may use depends on its stage, and the verifier checks that.
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,13 +22,14 @@ impl TensorType {
         self.shape.len()
     }
 
-    /// The value of an absent entry.
+    /// The fill value: the value of an absent entry, in the element type.
     pub fn fill(&self) -> Number {
         self.encoding.fill.cast(self.element)
     }
 
-    /// Whether `other` can be made of this tensor's positions and coordinates, whichever dimensions they describe.
-    pub fn can_lend_pattern_to(&self, other: &TensorType) -> bool {
+    /// Whether this tensor can be the pattern source of `other`, which would then share its positions and coordinates.
+    /// The levels must match, though they may store different dimensions.
+    pub fn can_share_pattern_with(&self, other: &TensorType) -> bool {
         let (ours, theirs) = (&self.encoding, &other.encoding);
         let layout = |tensor: &TensorType, level: usize| {
             (tensor.encoding.levels()[level].kind, tensor.encoding.has_runs(level), tensor.level_size(level))
@@ -42,7 +43,18 @@ impl TensorType {
         self.encoding.levels()[level].dim(&self.shape)
     }
 
-    /// The same arrays, seen as a tensor with a dimension for each level.
+    /// The shape, or `None` unless every size is a number.
+    pub fn fixed_shape(&self) -> Option<Vec<usize>> {
+        self.shape.iter().map(|size| if let Dim::Fixed(size) = size { Some(*size as usize) } else { None }).collect()
+    }
+
+    /// The shape of a tensor in a tile program, where the verifier requires every size to be a number.
+    #[track_caller]
+    pub fn expect_fixed_shape(&self) -> Vec<usize> {
+        self.fixed_shape().expect("every size in a tile program is a number")
+    }
+
+    /// The type of the same arrays, seen as a tensor that has one dimension for each level.
     pub fn level_space(&self) -> TensorType {
         let shape = (0..self.encoding.depth()).map(|level| self.level_size(level)).collect();
         TensorType { element: self.element, shape, encoding: self.encoding.level_space() }
@@ -63,7 +75,7 @@ pub enum Type {
     Workspace(WorkspaceType),
     /// A tensor in a memory of a tiled machine, or a window of one. The sizes of a buffer or a window are upper bounds.
     Placed(Space, Arc<TensorType>),
-    /// A counter that transfers add to.
+    /// A counter on a tile, to which each transfer adds its size when it completes.
     Flag,
 }
 
@@ -89,6 +101,22 @@ impl Type {
         if let Type::Placed(space, tensor) = self { Some((*space, tensor)) } else { None }
     }
 
+    /// The tensor type inside a `tensor` or a `builder`. Use this for an operand or a result that the verifier requires
+    /// to be one. It panics for any other type.
+    #[track_caller]
+    pub fn expect_tensor(&self) -> &Arc<TensorType> {
+        let (Type::Tensor(tensor) | Type::Builder(tensor)) = self else { panic!("`{self}` is not a tensor") };
+        tensor
+    }
+
+    /// The tensor type inside a [`Type::Placed`]. Use this for an operand or a result that the verifier requires to be
+    /// in a tiled machine's memory. It panics for any other type.
+    #[track_caller]
+    pub fn expect_placed(&self) -> &Arc<TensorType> {
+        let Type::Placed(_, tensor) = self else { panic!("`{self}` is not in a machine's memory") };
+        tensor
+    }
+
     /// The type of the numbers that a value of this type holds.
     pub fn element(&self) -> Scalar {
         match self {
@@ -99,7 +127,7 @@ impl Type {
         }
     }
 
-    /// A scalar or a vector with as many lanes as this one.
+    /// A scalar or a vector of `element`, with as many lanes as this type has.
     pub fn with_element(&self, element: Scalar) -> Type {
         if let Type::Vector(_, lanes) = self { Type::Vector(element, *lanes) } else { element.into() }
     }

@@ -6,7 +6,9 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Attribute, Attributes, Builder, Function, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type, Value, Values,
+    AllocateOp, BufferAllocation, Builder, ClearOp, ForAttributes, ForOp, FreeOp, Function, FunctionAttributes,
+    MatmulOp, MemoryAccess, OpData, Opcode, ParallelOp, Predicate, Rewrite, Rewriter, Scalar, SortOp, StridedMatrix,
+    Type, Value, Values,
 };
 
 use super::counters::{Counter, Counters};
@@ -35,7 +37,7 @@ pub fn run(function: &Function, find_races: bool) -> Function {
     let all = guard.rewriter.new.function().params();
     let written: Vec<usize> = written.filter_map(|address| all.iter().position(|&own| own == address)).collect();
     let mut guarded = guard.rewriter.finish_with(&yields);
-    guarded.attributes = Attributes::NONE.with_numbers("inout", written);
+    guarded.attributes = FunctionAttributes { inout_params: written, ..FunctionAttributes::default() };
     guarded
 }
 
@@ -53,7 +55,7 @@ fn is_below(builder: &mut Builder, index: Value, end: Value) -> Value {
 }
 
 fn zeros(builder: &mut Builder, length: Value, ty: &Type) -> Value {
-    builder.value(Opcode::Allocate, &[length], Attributes::of("zeroed", Attribute::Integer(1)), ty.clone())
+    builder.value(AllocateOp::zeroed(&[length]), ty.clone())
 }
 
 fn copy_elements(builder: &mut Builder, from: Value, range: [Value; 2], to: Value, start: Value) {
@@ -98,44 +100,46 @@ impl<'a> Guard<'a> {
     }
 
     fn access(&mut self, op: &OpData) {
-        let (old, at) = (self.rewriter.old, usize::from(op.opcode == Opcode::Store));
-        let lanes = old.ty(*op.results.first().unwrap_or(&op.operands[0])).lanes();
-        let (mut rest, builder) = (self.rewriter.all(&op.operands[at + 1..]), &mut self.rewriter.new);
-        let span = match (op.opcode, rest.get(1)) {
-            (Opcode::LoadWord, _) => [builder.by_constant(Opcode::Mul, rest[0], 8), builder.index(8)],
+        let (old, access) = (self.rewriter.old, op.cast::<MemoryAccess>());
+        let (lanes, is_a_store) = (old.ty(op.accessed_value()).lanes(), access.stored.is_some());
+        let (index, lane_count) =
+            (self.rewriter.get(access.index), access.lane_count.map(|count| self.rewriter.get(count)));
+        let builder = &mut self.rewriter.new;
+        let span = match (op.opcode, lane_count) {
+            (Opcode::LoadWord, _) => [builder.by_constant(Opcode::Mul, index, 8), builder.index(8)],
             (_, count) => {
                 let all = builder.index(lanes.into());
-                let count = count.map_or(all, |&count| {
+                let count = count.map_or(all, |count| {
                     let count = builder.by_constant(Opcode::Max, count, 0);
                     builder.arith(Opcode::Min, &[count, all])
                 });
-                [builder.offset(rest[0], op.attributes.integer("offset").unwrap_or(0)), count]
+                [builder.offset(index, access.offset), count]
             }
         };
         // A back end may cut a count of lanes down to fewer bits, so it gets the one that was checked.
-        rest.iter_mut().skip(1).for_each(|count| *count = span[1]);
-        let address = self.reach(op, op.operands[at], span, at == 1);
+        let lane_count = lane_count.map(|_| span[1]);
+        let buffer = self.reach(op, access.buffer, span, is_a_store);
         if let Some(writers) = &self.writers {
-            writers.check(&mut self.rewriter, op.operands[at], span, at == 1);
+            writers.check(&mut self.rewriter, access.buffer, span, is_a_store);
         }
-        let operands = [&self.rewriter.all(&op.operands[..at])[..], &[address], &rest].concat();
-        let results = self.rewriter.new.op(
-            op.opcode,
-            &operands,
-            op.attributes.clone().without("streams"),
-            &[],
-            &old.types(&op.results),
-        );
+        let stored = access.stored.map(|value| self.rewriter.get(value));
+        let guarded = MemoryAccess { stored, buffer, index, lane_count, is_streaming: false, ..access };
+        let results = self.rewriter.new.op(guarded, &old.types(&op.results));
         self.rewriter.set_each(&op.results, &results);
     }
 
     fn matmul(&mut self, op: &OpData) {
-        let (sizes, builder) = (self.rewriter.all(&op.operands[..3]), &mut self.rewriter.new);
-        let mut operands: Values = sizes.iter().map(|&size| builder.by_constant(Opcode::Max, size, 0)).collect();
-        for (matrix, along) in op.operands[3..].chunks(4).zip([[0, 2], [2, 1], [0, 1]]) {
-            let (numbers, builder) = (self.rewriter.all(&matrix[1..]), &mut self.rewriter.new);
+        let MatmulOp { rows, columns, depth, a, b, c, unit_side } = op.cast();
+        let sizes = self
+            .rewriter
+            .get_each([rows, columns, depth])
+            .map(|size| self.rewriter.new.by_constant(Opcode::Max, size, 0));
+        let [a, b, c] = [(a, [0, 2]), (b, [2, 1]), (c, [0, 1])].map(|(matrix, along)| {
+            let [start, row_stride, column_stride] =
+                self.rewriter.get_each([matrix.start, matrix.row_stride, matrix.column_stride]);
+            let builder = &mut self.rewriter.new;
             let (mut count, limit) = (builder.index(1), builder.index(MAX_LENGTH));
-            for (&stride, size) in numbers[1..].iter().zip(along.map(|at| operands[at])) {
+            for (stride, size) in [row_stride, column_stride].into_iter().zip(along.map(|at| sizes[at])) {
                 let fit = [stride, size].map(|number| is_below(builder, number, limit));
                 let fit = builder.and(fit[0], fit[1]);
                 builder.require(
@@ -147,13 +151,14 @@ impl<'a> Guard<'a> {
                 let reach = builder.mul(last, stride);
                 count = builder.add(count, reach);
             }
-            let least = builder.arith(Opcode::Min, &along.map(|at| operands[at]));
+            let least = builder.arith(Opcode::Min, &along.map(|at| sizes[at]));
             let (is_empty, zero) = (builder.compare_with(Predicate::Equal, least, 0), builder.index(0));
             let count = builder.select(is_empty, zero, count);
-            operands.push(self.reach(op, matrix[0], [numbers[0], count], along == [0, 1]));
-            operands.extend(numbers);
-        }
-        self.rewriter.new.effect(Opcode::Matmul, &operands, op.attributes.clone());
+            let buffer = self.reach(op, matrix.buffer, [start, count], along == [0, 1]);
+            StridedMatrix { buffer, start, row_stride, column_stride }
+        });
+        let [rows, columns, depth] = sizes;
+        self.rewriter.new.effect(MatmulOp { rows, columns, depth, a, b, c, unit_side });
     }
 
     /// Counts `length` elements of type `ty` as allocated, or with a `sign` of -1 as freed.
@@ -202,9 +207,9 @@ impl<'a> Guard<'a> {
     }
 
     fn allocation(&mut self, op: &OpData) {
-        let (ty, kept) =
-            (self.rewriter.old.ty(op.results[0]), (op.opcode == Opcode::Grow).then(|| self.buffer(op.operands[0])));
-        let (sizes, builder) = (self.rewriter.all(&op.operands[kept.iter().count()..]), &mut self.rewriter.new);
+        let BufferAllocation { replaced, sizes, extra, .. } = op.cast();
+        let (ty, kept) = (self.rewriter.old.ty(op.results[0]), replaced.map(|buffer| self.buffer(buffer)));
+        let (sizes, builder) = (self.rewriter.all(sizes), &mut self.rewriter.new);
         let (one, limit) = (builder.index(1), builder.index(MAX_LENGTH));
         let count = sizes.into_iter().fold(one, |count, size| {
             let is_modest = is_below(builder, size, limit);
@@ -212,7 +217,7 @@ impl<'a> Guard<'a> {
             let product = builder.mul(count, size);
             builder.arith(Opcode::Min, &[product, limit])
         });
-        let length = builder.offset(count, op.attributes.integer("extra").unwrap_or(0));
+        let length = builder.offset(count, extra);
         let buffer = self.allocate(length, ty, kept);
         self.rewriter.set_parts(op.results[0], buffer[..].into());
     }
@@ -220,7 +225,8 @@ impl<'a> Guard<'a> {
     /// The tasks in order, each adding its pieces to the results so far.
     fn parallel(&mut self, op: &'a OpData) {
         let (old, builder) = (self.rewriter.old, &mut self.rewriter.new);
-        let range = [builder.index(0), builder.index(op.attributes.factor("tasks"))];
+        let ParallelOp { tasks, body } = op.cast();
+        let range = [builder.index(0), builder.index(tasks)];
         let empty: Values =
             op.results.iter().flat_map(|&result| self.allocate(range[0], old.ty(result), None)).collect();
         let mut marks = Vec::new();
@@ -233,10 +239,10 @@ impl<'a> Guard<'a> {
         }
         let (task, so_far) = self.rewriter.new.open_for(&empty);
         self.writers = Some(Writers { task, marks });
-        self.inline(op.regions[0], &[task]);
+        self.inline(body, &[task]);
         self.writers = None;
         let mut joined = Values::new();
-        for (piece, so_far) in old[op.regions[0]].yields.chunks(3).zip(so_far.as_chunks::<3>().0) {
+        for (piece, so_far) in old[body].yields.chunks(3).zip(so_far.as_chunks::<3>().0) {
             let [begin, end] = [1, 2].map(|at| self.rewriter.get(piece[at]));
             let count = self.rewriter.new.sub(end, begin);
             let (from, length) =
@@ -245,8 +251,7 @@ impl<'a> Guard<'a> {
             copy_elements(&mut self.rewriter.new, from, [begin, end], whole[0], so_far[1]);
             joined.extend(whole);
         }
-        let results =
-            self.rewriter.new.close_loop(Opcode::For, &[&range, &empty[..]].concat(), Attributes::NONE, &joined);
+        let results = self.rewriter.new.close_for(range, &empty, ForAttributes::default(), &joined);
         self.distribute(&op.results, &results);
     }
 
@@ -255,7 +260,7 @@ impl<'a> Guard<'a> {
         let span = [self.rewriter.new.index(0), self.rewriter.get(count)];
         let operand = |&operand: &Value| if operand == count { span[1] } else { self.reach(op, operand, span, true) };
         let operands: Values = op.operands.iter().map(operand).collect();
-        self.rewriter.new.effect(op.opcode, &operands, Attributes::NONE);
+        self.rewriter.new.append(op.kind.clone(), &operands, &[], &[]);
     }
 
     /// Machines leave a shift by the width of its type or more undefined.
@@ -300,12 +305,14 @@ impl<'a> Rewrite<'a> for Guard<'a> {
             Opcode::Load | Opcode::Store | Opcode::LoadWord => self.access(op),
             Opcode::Matmul => self.matmul(op),
             Opcode::Allocate | Opcode::Grow => self.allocation(op),
-            Opcode::Free => self.account(self.buffer(op.operands[0])[2], old.ty(op.operands[0]), -1),
+            _ if let Some(FreeOp { buffer }) = op.dyn_cast() => {
+                self.account(self.buffer(buffer)[2], old.ty(buffer), -1)
+            }
             Opcode::Parallel => self.parallel(op),
-            Opcode::Clear => self.whole(op, op.operands[1]),
-            Opcode::Sort => self.whole(op, op.operands[0]),
+            Opcode::Clear => self.whole(op, op.cast::<ClearOp>().count),
+            Opcode::Sort => self.whole(op, op.cast::<SortOp>().count),
             Opcode::Prefetch => {}
-            Opcode::For => self.copy_with(op, op.attributes.clone().without("lanes").without("unroll")),
+            Opcode::For => self.copy_with(op, ForOp { lanes: 1, unroll: 1, ..op.cast() }.kind()),
             Opcode::Div if last.is_none() && *old.ty(op.results[0]) == Type::INDEX => self.divide(op),
             Opcode::ShiftLeft | Opcode::ShiftRight if last.is_none_or(|by| !(0..bits).contains(&by)) => {
                 self.shift(op, bits)

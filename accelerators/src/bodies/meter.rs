@@ -5,8 +5,8 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Attributes, Builder, Diagnostic, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Scalar, Type,
-    Value,
+    BufferAllocation, Builder, ClearOp, Diagnostic, ForOp, Function, MatmulOp, OpData, Opcode, Predicate, Region,
+    Rewrite, Rewriter, Scalar, SortOp, Type, Value,
 };
 
 use super::counters::{Counter, Counters, TICKS_PER_CYCLE};
@@ -77,8 +77,8 @@ impl<'a> Meter<'a> {
         self.fault.get_or_insert(Diagnostic::new(op.location, format!("`{}` {reason}", op.opcode.name())));
     }
 
-    fn trips(&mut self, op: &OpData) -> Value {
-        let (bounds, builder) = (self.rewriter.all(&op.operands[..2]), &mut self.rewriter.new);
+    fn trips(&mut self, ForOp { lower, upper, step, .. }: ForOp) -> Value {
+        let (bounds, builder) = (self.rewriter.get_each([lower, upper]), &mut self.rewriter.new);
         // Then neither the count of trips nor the loop's own counter can wrap.
         let [low, high] = [bounds[0], bounds[1]].map(|bound| {
             let bound = builder.by_constant(Opcode::Max, bound, -(1 << 61));
@@ -90,24 +90,25 @@ impl<'a> Meter<'a> {
             (builder.and(kept[0], kept[1]), builder.compare(Predicate::LessOrEqual, bounds[1], bounds[0]));
         let is_modest = builder.arith(Opcode::Or, &[are_kept, is_empty]);
         builder.require(is_modest, "out of range: a loop runs from {} to {}, past the limit of 2^61", &bounds);
-        let (length, step) = (builder.sub(high, low), op.attributes.factor("step"));
+        let length = builder.sub(high, low);
         let length = capped(builder, length);
         let padded = builder.offset(length, step - 1);
         builder.by_constant(Opcode::Div, padded, step)
     }
 
     fn matmul(&mut self, op: &OpData) {
-        let (old, side) = (self.rewriter.old, op.attributes.factor("side"));
-        let [a, b, c] = [3, 7, 11].map(|at| old.ty(op.operands[at]).element());
+        let MatmulOp { rows, columns, depth, a, b, c, unit_side: side } = op.cast();
+        let [a, b, c] = [a, b, c].map(|matrix| self.rewriter.old.ty(matrix.buffer).element());
         let Some(mode) = self.processor.matrix_mode(a, c, side as u64).filter(|_| a == b && !self.is_in_a_task) else {
             return self.refuse(op, &format!("finds no matrix unit free for blocks of {side}, {a} times {b} into {c}"));
         };
         let [start, column] = self.processor.matrix_cycles(mode).map(|cycles| (cycles * TICKS_PER_CYCLE) as f64);
-        let (sizes, builder) = (self.rewriter.all(&op.operands[..3]), &mut self.rewriter.new);
-        let larger = builder.arith(Opcode::Max, &[sizes[0], sizes[2]]);
+        let ([rows, columns, depth], builder) =
+            (self.rewriter.get_each([rows, columns, depth]), &mut self.rewriter.new);
+        let larger = builder.arith(Opcode::Max, &[rows, depth]);
         let fits = builder.compare_with(Predicate::LessOrEqual, larger, side);
         builder.require(fits, &format!("`loop.matmul` has a block of {{}}, but a side of {side}"), &[larger]);
-        let (columns, workers) = (capped(builder, sizes[1]), self.processor.workers as i64);
+        let (columns, workers) = (capped(builder, columns), self.processor.workers as i64);
         let padded = builder.offset(columns, workers - 1);
         let each = builder.by_constant(Opcode::Div, padded, workers);
         self.charge_once(start);
@@ -116,7 +117,7 @@ impl<'a> Meter<'a> {
 
     /// Comparing and moving each entry about log2(count) times.
     fn sort(&mut self, op: &OpData) {
-        let count = self.rewriter.get(op.operands[0]);
+        let count = self.rewriter.get(op.cast::<SortOp>().count);
         let count = capped(&mut self.rewriter.new, count);
         let (header, left) = self.rewriter.new.open_while(&[count], |builder, left| {
             let one = builder.index(1);
@@ -124,7 +125,7 @@ impl<'a> Meter<'a> {
         });
         self.charge(count, 2.0 * op.operands.len() as f64 * self.slot_ticks());
         let half = self.rewriter.new.by_constant(Opcode::ShiftRight, left[0], 1);
-        self.rewriter.new.close_while(&[count], header, Attributes::NONE, &[half]);
+        self.rewriter.new.close_while(&[count], header, &[half]);
     }
 
     fn parallel(&mut self, op: &'a OpData) {
@@ -174,16 +175,19 @@ impl<'a> Rewrite<'a> for Meter<'a> {
             Opcode::Parallel => return self.parallel(op),
             // Counted ahead, its trips add nothing to the loop itself.
             Opcode::For => {
-                let trips = self.trips(op);
-                self.charge(trips, self.ticks(op.regions[0]).max(TICKS_PER_CYCLE as f64));
+                let source: ForOp = op.cast();
+                let trips = self.trips(source);
+                self.charge(trips, self.ticks(source.body).max(TICKS_PER_CYCLE as f64));
             }
             Opcode::Matmul => self.matmul(op),
             Opcode::Sort => self.sort(op),
-            Opcode::Clear => self.charge_stores(self.rewriter.get(op.operands[1]), op.operands[0], 1.0),
-            Opcode::Allocate | Opcode::Grow
-                if op.opcode == Opcode::Grow || op.attributes.integer("zeroed") == Some(1) =>
+            _ if let Some(ClearOp { buffer, count }) = op.dyn_cast() => {
+                self.charge_stores(self.rewriter.get(count), buffer, 1.0)
+            }
+            _ if let Some(BufferAllocation { replaced, sizes, is_zeroed, .. }) = op.dyn_cast()
+                && (replaced.is_some() || is_zeroed) =>
             {
-                let sizes = self.rewriter.all(&op.operands[usize::from(op.opcode == Opcode::Grow)..]);
+                let sizes = self.rewriter.all(sizes);
                 let builder = &mut self.rewriter.new;
                 let count = sizes.into_iter().fold(builder.index(1), |count, size| builder.mul(count, size));
                 self.charge_stores(count, op.results[0], 1.0);

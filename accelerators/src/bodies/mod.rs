@@ -14,7 +14,7 @@ use sparsec_compiler::Error;
 use sparsec_compiler::backend::{Backend, CompiledCode};
 use sparsec_compiler::driver::passes::{FOR_A_SIMULATOR, PassManager};
 use sparsec_compiler::target::Machine;
-use sparsec_dialects::{Attribute, Diagnostic, Function, Module, Opcode, Scalar};
+use sparsec_dialects::{Diagnostic, Function, MemoryAccess, Module, Opcode, Scalar};
 use sparsec_runtime::exec::call::Code as _;
 use sparsec_runtime::{BufferMut, CallContext};
 
@@ -42,8 +42,8 @@ fn suits(function: &Function, machine: &Machine) -> bool {
     let mut suits = true;
     function.walk(function.body, &mut |op| {
         let mut types = op.operands.iter().chain(&op.results).map(|&value| function.ty(value));
-        let is_masked =
-            matches!((op.opcode, op.operands.len()), (Opcode::Blend, _) | (Opcode::Load, 3) | (Opcode::Store, 4));
+        let is_masked = op.opcode == Opcode::Blend
+            || op.dyn_cast::<MemoryAccess>().is_some_and(|access| access.lane_count.is_some());
         suits &= types.all(|ty| ty.lanes() == 1 || machine.vectors().has_vector(ty.element(), ty.lanes()))
             && (machine.vectors().has_masks || !is_masked);
     });
@@ -54,7 +54,7 @@ impl Bodies {
     /// Compiles the functions that a verified `program` runs. Where it `may_race`, as one from a user may, they check for that.
     pub fn compile(program: &Module, processor: &Processor, backend: Backend, may_race: bool) -> Result<Bodies, Error> {
         let (main, machine, mut names) = (&program.functions[0], backend.machine(), Vec::new());
-        main.walk(main.body, &mut |op| names.extend(op.attributes.get("callee").and_then(Attribute::as_word)));
+        main.walk(main.body, &mut |op| names.extend(op.kind.callee()));
         let compile = |function: &Function| {
             if processor.workers == 0 {
                 return Err(

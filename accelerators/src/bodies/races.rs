@@ -1,13 +1,13 @@
 //! Finds a task of a `loop.parallel` that reaches an element which an earlier task has stored to.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Function, OpData, Opcode, Predicate, Rewriter, Value};
+use sparsec_dialects::{Function, OpData, Opcode, ParallelOp, Predicate, Rewriter, StoreOp, Value};
 
 /// The buffers from outside a `parallel` that its tasks store to.
 pub fn stored_to(function: &Function, parallel: &OpData) -> Vec<Value> {
     let (mut buffers, mut inner) = (Vec::new(), Vec::new());
-    function.walk(parallel.regions[0], &mut |op| {
-        buffers.extend(op.operands.get(1).filter(|own| op.opcode == Opcode::Store && !buffers.contains(*own)));
+    function.walk(parallel.cast::<ParallelOp>().body, &mut |op| {
+        buffers.extend(op.dyn_cast::<StoreOp>().map(|store| store.buffer).filter(|buffer| !buffers.contains(buffer)));
         inner.extend(op.results.iter().chain(op.regions.iter().flat_map(|&region| &function[region].params)));
     });
     buffers.retain(|buffer| !inner.contains(&buffer));

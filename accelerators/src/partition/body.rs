@@ -9,9 +9,14 @@ use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_compiler::target::{CacheHints, Caches, Cpu, Machine, VectorUnit};
 use sparsec_compiler::tensor::{Access, Expr, IndexVar, Operator, Program, Statement, Step, TensorVar};
 use sparsec_compiler::{Error, Signature};
-use sparsec_dialects::{Attribute, Attributes, Dim, Encoding, Function, Opcode, Scalar, TensorType, Type, Value};
+use sparsec_dialects::tile::AffineForm;
+use sparsec_dialects::{
+    AllocateOp, Dim, Encoding, Function, FunctionAttributes, NamedCount, OpView, ParallelOp, Scalar, TensorType, Type,
+    Value,
+};
 
 use super::localize::{Argument, Localizer};
+use super::task::fixed;
 use crate::simulator::{Processor, evaluate};
 
 /// Bodies use vectors that every host has. A wider machine takes several in a slot, and a narrower one several slots for each.
@@ -21,7 +26,7 @@ pub struct Body {
     pub function: Function,
     pub arguments: Vec<Argument>,
     /// The output's shape in those numbers, unless the output is updated.
-    pub shape: Option<Attribute>,
+    pub shape: Option<Arc<[AffineForm]>>,
     /// The format in which it makes the output.
     pub encoding: Encoding,
     /// About the most bytes that it allocates for temporaries.
@@ -75,8 +80,7 @@ impl Localizer<'_> {
             _ => {}
         }
 
-        let figure =
-            |name: &Arc<str>, figure: u64| Attribute::Call(name.clone(), vec![Attribute::Integer(figure as i64)]);
+        let figure = |name: &Arc<str>, figure: u64| NamedCount { name: name.clone(), count: figure as i64 };
         let loads = job
             .inputs
             .iter()
@@ -91,14 +95,14 @@ impl Localizer<'_> {
             Optimisation::Prefetch,
             Optimisation::StreamingStores,
         ]);
-        let attributes = Attributes::of(
-            "offsets",
-            Attribute::List(self.numbers.iter().map(|own| Attribute::Word(own.1.clone())).collect()),
-        )
-        .with("sizes", Attribute::List(self.numbers.iter().map(|own| figure(&own.1, own.2)).collect()))
-        .with("entries", Attribute::List(entries.collect()))
-        .with_numbers("inout", old.iter().map(|_| self.inputs.len()))
-        .and(guidance.to_attributes());
+        let mut attributes = FunctionAttributes {
+            offsets: self.numbers.iter().map(|own| own.1.clone()).collect(),
+            size_bounds: self.numbers.iter().map(|own| figure(&own.1, own.2)).collect(),
+            entry_estimates: entries.collect(),
+            inout_params: old.iter().map(|_| self.inputs.len()).collect(),
+            ..FunctionAttributes::default()
+        };
+        guidance.apply_to(&mut attributes);
         let (params, steps) = (self.inputs.iter().chain(&old).cloned().collect(), vec![Step::Compute(statement)]);
         let program = Program { name: name.into(), params, steps, results: vec![output.clone()], attributes, location };
 
@@ -112,10 +116,11 @@ impl Localizer<'_> {
         let signature = Signature::of(&sparse);
         let mut function = pipeline.run(sparse, TO_BUFFERS)?.functions.swap_remove(0);
         let unit = contraction.and_then(|own| own.unit);
-        function.attributes = Attributes::NONE.with_integer("matrix_unit", unit.map_or(0, |mode| mode.side.into()), 0);
-        if output.ty.element != job.output.tensor.ty.element {
-            function.attributes = function.attributes.with("partials", Attribute::word(Scalar::F16.name()));
-        }
+        function.attributes = FunctionAttributes {
+            matrix_unit_side: unit.map(|mode| mode.side.into()),
+            partial_sum_type: (output.ty.element != job.output.tensor.ty.element).then_some(Scalar::F16),
+            ..FunctionAttributes::default()
+        };
         let function = pipeline.run(function, &FOR_A_TILE.concat())?.functions.swap_remove(0);
 
         let numbers: Vec<_> = signature
@@ -124,14 +129,14 @@ impl Localizer<'_> {
             .map(|name| self.numbers.iter().find(|own| own.1 == *name).expect("no pass adds a dimension"))
             .collect();
         let size = |size: &Dim| match signature.dimensions.iter().position(|name| *size == Dim::Named(name.clone())) {
-            Some(number) => Attribute::word(&format!("d{number}")),
-            None => Attribute::dim(size),
+            Some(number) => AffineForm { terms: vec![(1, number)], offset: 0 },
+            None => AffineForm { terms: Vec::new(), offset: fixed(size) as i64 },
         };
         let bounds: Vec<u64> = numbers.iter().map(|own| own.2).collect();
         Ok(Body {
             scratch: scratch(&function, &bounds, loads.map(|own| *own.1).fold(0.0, f64::max)),
             arguments: numbers.iter().map(|own| own.0).collect(),
-            shape: old.is_none().then(|| Attribute::List(output.ty.shape.iter().map(size).collect())),
+            shape: old.is_none().then(|| output.ty.shape.iter().map(size).collect()),
             encoding: signature.results[0].ty.encoding.clone(),
             function,
         })
@@ -144,15 +149,15 @@ fn scratch(function: &Function, bounds: &[u64], entries: f64) -> f64 {
         function.params().iter().zip(bounds).map(|(&param, &bound)| (param, bound as i64)).collect();
     let mut in_tasks: FxHashMap<Value, f64> = FxHashMap::default();
     let mut bytes = 0.0;
-    function.walk(function.body, &mut |op| match (op.opcode, op.results.first()) {
-        (Opcode::Parallel, _) => function.walk(op.regions[0], &mut |inner| {
-            in_tasks.extend(inner.results.iter().map(|&own| (own, op.attributes.factor("tasks") as f64)))
-        }),
-        (Opcode::Allocate, Some(result)) => {
+    function.walk(function.body, &mut |op| match (op.view(), op.results.first()) {
+        (OpView::Parallel(ParallelOp { tasks, body }), _) => {
+            function.walk(body, &mut |inner| in_tasks.extend(inner.results.iter().map(|&own| (own, tasks as f64))))
+        }
+        (OpView::Allocate(AllocateOp { sizes, .. }), Some(result)) => {
             let each = in_tasks.get(result).copied();
             let size =
                 |operand| known.get(operand).map_or(if each.is_some() { 1.0 } else { entries }, |&size| size as f64);
-            bytes += op.operands.iter().map(size).product::<f64>()
+            bytes += sizes.iter().map(size).product::<f64>()
                 * function.ty(*result).element().bytes() as f64
                 * each.unwrap_or(1.0);
         }

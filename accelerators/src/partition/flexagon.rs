@@ -1,10 +1,11 @@
 //! A product of two sparse matrices, as the one operation that a Flexagon has.
 
+use std::sync::Arc;
+
 use sparsec_compiler::Error;
 use sparsec_compiler::tensor::{Access, Expr, IndexVar, Indexed, Operator, Program, Statement, Step};
-use sparsec_dialects::tile::GridDimension;
 use sparsec_dialects::{
-    Attribute, Dataflow, Diagnostic, Encoding, Level, LevelKind, Number, Opcode, Reduction, Scalar,
+    Dataflow, Diagnostic, Encoding, Level, LevelKind, Number, Reduction, Scalar, TileGridOp, TileSpgemmOp,
 };
 
 use super::host::Host;
@@ -170,9 +171,9 @@ impl<'p> Product<'p> {
         };
         let [left, right] = [0, 1].map(place);
         let product = host.blank(&self.statement.result, &Product::fibers(&self.statement.target(), self.indices[0]));
-        let attributes = dataflow.to_attributes().with("element", Attribute::word(self.element.name()));
         host.builder.open();
-        host.builder.effect(Opcode::Spgemm, &[left, right, product], attributes);
-        host.builder.close_loop(Opcode::Grid, &[], GridDimension::to_attributes(&[]), &[]);
+        host.builder.effect(TileSpgemmOp { left, right, product, dataflow, element: self.element });
+        let body = host.builder.close(&[]);
+        host.builder.effect(TileGridOp::new(Arc::default(), body));
     }
 }

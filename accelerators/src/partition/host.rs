@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use sparsec_compiler::tensor::TensorVar;
 use sparsec_dialects::tile::Space;
-use sparsec_dialects::{Attributes, Builder, Encoding, Opcode, TensorType, Type, Value};
+use sparsec_dialects::{Builder, Encoding, TensorType, TileEmptyOp, TileFetchOp, TilePutOp, Type, Value};
 
 use super::task::Window;
 
@@ -33,12 +33,7 @@ impl Host {
 
     pub fn tensor(&mut self, tensor: &TensorVar) -> Value {
         if !self.on_host.contains_key(tensor) {
-            let fetched = self.builder.value(
-                Opcode::Fetch,
-                &[self.written[tensor]],
-                Attributes::NONE,
-                Type::Tensor(tensor.ty.clone()),
-            );
+            let fetched = self.builder.value(TileFetchOp::new(self.written[tensor]), Type::Tensor(tensor.ty.clone()));
             self.define(tensor, fetched);
         }
         self.on_host[tensor]
@@ -54,7 +49,7 @@ impl Host {
             return known;
         }
         let (value, ty) = (self.tensor(tensor), self.placed_type(tensor, encoding));
-        let placed = self.builder.value(Opcode::Put, &[value], Attributes::NONE, ty);
+        let placed = self.builder.value(TilePutOp::new(value), ty);
         *self.placed.entry(key).or_insert(self.builder.named(placed, &tensor.name))
     }
 
@@ -64,7 +59,7 @@ impl Host {
 
     /// Room for tiles to write `result`.
     pub fn blank(&mut self, result: &TensorVar, encoding: &Encoding) -> Value {
-        let blank = self.builder.value(Opcode::TileEmpty, &[], Attributes::NONE, self.placed_type(result, encoding));
+        let blank = self.builder.value(TileEmptyOp::new(), self.placed_type(result, encoding));
         self.let_tiles_write(result, blank)
     }
 
@@ -75,7 +70,7 @@ impl Host {
         }
         let start = self.tensor(start.expect("only an update in place is not filled first"));
         let ty = self.placed_type(result, &Encoding::dense(result.ty.rank()));
-        let sums = self.builder.value(Opcode::Put, &[start], Attributes::NONE, ty);
+        let sums = self.builder.value(TilePutOp::new(start), ty);
         self.let_tiles_write(result, sums)
     }
 

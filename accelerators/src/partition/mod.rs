@@ -35,7 +35,9 @@ use sparsec_compiler::driver::pipeline::Pipeline;
 use sparsec_compiler::planner::Guidance;
 use sparsec_compiler::tensor::{Check, Program, Step, TensorVar};
 use sparsec_dialects::tile::Space;
-use sparsec_dialects::{Attribute, Attributes, Diagnostic, Function, Module, Opcode, TensorType, Type, Value};
+use sparsec_dialects::{
+    Diagnostic, Function, FunctionAttributes, MachineName, Module, QuotedText, TensorType, TileHostOp, Type, Value,
+};
 
 use self::estimate::Model;
 use self::flexagon::Product;
@@ -65,7 +67,7 @@ impl<'a> Context<'a> {
         machine: &'a MachineDescription,
         pipeline: &'a Pipeline,
     ) -> Result<Context<'a>, Error> {
-        let statics = function.listed("static");
+        let statics = &function.attributes.static_params;
         let changes =
             |(number, param): &(usize, &TensorVar)| !statics.contains(number) && !param.ty.encoding.is_dense();
         Ok(Context {
@@ -131,7 +133,7 @@ pub fn run(
         (
             write_grids(
                 &program,
-                &function.updated(),
+                &function.attributes.inout_params,
                 Context::new(function, &program, arguments, machine, pipeline)?,
                 &mut writer,
             )?,
@@ -141,12 +143,12 @@ pub fn run(
 
     let results: Vec<Value> = program.results.iter().map(|result| writer.tensor(result)).collect();
     let (mut main, settings) = (writer.builder.finish(&results), &machine.settings);
-    let changes: Vec<Attribute> =
-        settings.changes().map(|(key, value)| Attribute::Text(format!("{key}={value}").into())).collect();
-    main.attributes = Attributes::of("machine", Attribute::Text(settings.base.as_str().into()))
-        .with_numbers("inout", function.updated());
-    main.attributes =
-        if changes.is_empty() { main.attributes } else { main.attributes.with("set", Attribute::List(changes)) };
+    main.attributes = FunctionAttributes {
+        machine: Some(MachineName(settings.base.as_str().into())),
+        inout_params: function.attributes.inout_params.clone(),
+        machine_settings: settings.changes().map(|(key, value)| QuotedText(format!("{key}={value}").into())).collect(),
+        ..FunctionAttributes::default()
+    };
     main.location = function.location;
     functions.insert(0, passes::simplify(&main));
     Ok(Partitioned { program: Module { functions }, explanation, notes })
@@ -239,10 +241,16 @@ fn write_check(check: &Check, writer: &mut Host, context: &Context) -> Result<Fu
     let (name, location) = (context.fresh_name(&format!("{}.check", params[0].name)), check.location);
     writer.builder.location = location;
     let operands: Vec<Value> = params.iter().map(|tensor| writer.tensor(tensor)).collect();
-    let attributes = Attributes::of("callee", Attribute::word(&name)).with("size", Attribute::dim(&check.gather.size));
-    writer.builder.effect(Opcode::Host, &operands, attributes);
-    let program =
-        Program { name, params, steps: vec![step], results: Vec::new(), attributes: Attributes::NONE, location };
+    let (callee, size) = (name.as_str().into(), Some(check.gather.size.clone()));
+    writer.builder.effect(TileHostOp { tensors: &operands, callee, size });
+    let program = Program {
+        name,
+        params,
+        steps: vec![step],
+        results: Vec::new(),
+        attributes: FunctionAttributes::default(),
+        location,
+    };
     Ok(context
         .pipeline
         .run(program.write(), &[TO_LEVELS, TO_SPARSE, TO_BUFFERS, &["licm", "cse"]].concat())?

@@ -1,7 +1,10 @@
 //! Writing the inside of a grid: where a tile's chunk lies at a step, its windows and buffers, and the bodies run on them.
 
 use sparsec_dialects::tile::{AffineForm, GridDimension, Space};
-use sparsec_dialects::{Attribute, Attributes, Builder, Opcode, Predicate, TensorType, Type, Value};
+use sparsec_dialects::{
+    Builder, Opcode, Predicate, TensorType, TileAllocateOp, TileBeforeOp, TileComputeOp, TileCopyOp, TileExchangeOp,
+    TileGridOp, TilePickOp, TileTableOp, TileWindowOp, Type, Value,
+};
 
 use super::body::Body;
 use super::estimate::Model;
@@ -113,7 +116,7 @@ impl<'a> Nest<'a> {
 
     pub fn close(self) {
         let region = self.builder.close(&[]);
-        self.builder.op(Opcode::Grid, &[], GridDimension::to_attributes(&self.dimensions), &[region], &[]);
+        self.builder.effect(TileGridOp::new(self.dimensions.into(), region));
     }
 
     pub fn value(&mut self, linear: &Linear) -> Value {
@@ -159,12 +162,8 @@ impl<'a> Nest<'a> {
     }
 
     fn table(&mut self, name: String, number: Value, values: impl Iterator<Item = u64>) -> Linear {
-        let value = self.builder.value(
-            Opcode::Table,
-            &[number],
-            Attributes::of("values", Attribute::integers(values)),
-            Type::INDEX,
-        );
+        let value =
+            self.builder.value(TileTableOp::new(number, values.map(|value| value as i64).collect()), Type::INDEX);
         self.builder.named(value, &name).into()
     }
 
@@ -182,7 +181,7 @@ impl<'a> Nest<'a> {
                     let (from, size) = chunk.0[rows].clone();
                     let [first, end] = [from.clone(), from.plus(1, size)].map(|row| {
                         let row = self.value(&row);
-                        self.builder.value(Opcode::Before, &[matrix, row], Attributes::NONE, Type::INDEX)
+                        self.builder.value(TileBeforeOp::new(matrix, row), Type::INDEX)
                     });
                     (first.into(), Linear::from(end).plus(-1, first))
                 }
@@ -222,7 +221,7 @@ impl<'a> Nest<'a> {
     }
 
     pub fn window(&mut self, tensor: Value, stretches: &[Stretch]) -> Value {
-        let (ty, mut operands) = (self.builder.ty(tensor).clone(), vec![tensor]);
+        let (ty, mut variables) = (self.builder.ty(tensor).clone(), Vec::new());
         let is_whole = |((from, size), own): (&Stretch, usize)| {
             from.terms.is_empty() && size.terms.is_empty() && from.offset == 0 && size.offset >= own as i64
         };
@@ -232,33 +231,30 @@ impl<'a> Nest<'a> {
         }
         let mut form = |linear: &Linear| {
             let mut number = |value: Value| {
-                operands.extend((!operands.contains(&value)).then_some(value));
-                operands.iter().position(|&own| own == value).expect("just added") - 1
+                variables.extend((!variables.contains(&value)).then_some(value));
+                variables.iter().position(|&own| own == value).expect("just added")
             };
             AffineForm {
                 terms: linear.terms.iter().map(|&(weight, value)| (weight, number(value))).collect(),
                 offset: linear.offset,
             }
-            .to_attribute()
         };
-        let from = Attribute::List(stretches.iter().map(|stretch| form(&stretch.0)).collect());
-        let size = Attribute::List(stretches.iter().map(|stretch| form(&stretch.1)).collect());
-        self.builder.value(Opcode::Window, &operands, Attributes::of("from", from).with("size", size), ty)
+        let origin = stretches.iter().map(|stretch| form(&stretch.0)).collect();
+        let shape = stretches.iter().map(|stretch| form(&stretch.1)).collect();
+        self.builder.value(TileWindowOp { tensor, variables: &variables, origin, shape }, ty)
     }
 
     pub fn allocate(&mut self, name: &str, ty: TensorType, copies: u64) -> Value {
-        let attributes = Attributes::NONE.with_integer("copies", copies as i64, 1);
-        let buffer = self.builder.value(Opcode::TileAllocate, &[], attributes, Type::Placed(Space::Local, ty.into()));
+        let buffer =
+            self.builder.value(TileAllocateOp { copies: copies as i64 }, Type::Placed(Space::Local, ty.into()));
         self.builder.named(buffer, name)
     }
 
     /// The copy of a buffer or a flag with this `number`, if there are several.
     pub fn pick(&mut self, copies: Value, number: Value) -> Value {
         let function = self.builder.function();
-        match function[copies].definition.is_some_and(|op| function[op].attributes.factor("copies") > 1) {
-            true => {
-                self.builder.value(Opcode::Pick, &[copies, number], Attributes::NONE, self.builder.ty(copies).clone())
-            }
+        match function[copies].definition.is_some_and(|op| function[op].kind.tile_copies() > 1) {
+            true => self.builder.value(TilePickOp::new(copies, number), self.builder.ty(copies).clone()),
             false => copies,
         }
     }
@@ -271,21 +267,18 @@ impl<'a> Nest<'a> {
             Argument::Buckets => self.builder.index(buckets as i64),
         };
         let operands: Vec<Value> = body.arguments.iter().map(argument).chain(buffers.iter().copied()).collect();
-        let callee = Attributes::of("callee", Attribute::word(&body.function.name));
-        self.builder.effect(
-            Opcode::TileCompute,
-            &operands,
-            body.shape.iter().cloned().fold(callee, |all, shape| all.with("shape", shape)),
-        );
+        let callee = body.function.name.as_str().into();
+        self.builder.effect(TileComputeOp { arguments: &operands, callee, output_shape: body.shape.clone() });
     }
 
     pub fn exchange(&mut self, write: impl FnOnce(&mut Self)) {
         self.builder.open();
         write(self);
-        self.builder.close_loop(Opcode::Exchange, &[], Attributes::NONE, &[]);
+        let body = self.builder.close(&[]);
+        self.builder.effect(TileExchangeOp::new(body));
     }
 
     pub fn copy(&mut self, from: Value, to: Value) {
-        self.builder.effect(Opcode::Copy, &[from, to], Attributes::NONE);
+        self.builder.effect(TileCopyOp::new(from, to));
     }
 }

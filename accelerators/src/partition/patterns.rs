@@ -7,7 +7,7 @@ use sparsec_compiler::Error;
 use sparsec_compiler::driver::pipeline::Pipeline;
 use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_compiler::tensor::{Program, Step, TensorVar};
-use sparsec_dialects::Attribute;
+use sparsec_dialects::FunctionAttributes;
 
 use sparsec_runtime as runtime;
 
@@ -71,9 +71,9 @@ pub fn find(program: &Program, arguments: &[&runtime::Tensor], host: &Pipeline) 
     if results.is_empty() {
         return Ok(patterns);
     }
-    let unpadded = Guidance { disabled: vec![Optimisation::Padding], ..Guidance::default() }.to_attributes();
-    let attributes =
-        unpadded.with("entries", program.attributes.get("entries").cloned().unwrap_or(Attribute::List(Vec::new())));
+    let entry_estimates = program.attributes.entry_estimates.clone();
+    let mut attributes = FunctionAttributes { entry_estimates, ..FunctionAttributes::default() };
+    Guidance { disabled: vec![Optimisation::Padding], ..Guidance::default() }.apply_to(&mut attributes);
     let function = Program { results: results.clone(), attributes, ..program.clone() }.write();
     // SAFETY: the program was specialised for just the sizes and widths of these arguments, which have been checked.
     let made = unsafe { host.run_once(function, arguments, host.machine.parallelism() as usize) }?;

@@ -1,7 +1,9 @@
 //! A scheme as the phases of an IPU: exchange the windows, compute, exchange the partial results, reduce, and send home.
 
 use sparsec_dialects::tile::Space;
-use sparsec_dialects::{Attribute, Attributes, Dim, Opcode, Predicate, TensorType, Type, Value};
+use sparsec_dialects::{
+    Dim, ForAttributes, Opcode, Predicate, TensorType, TileAcrossOp, TileBucketsOp, TileCopyOp, Type, Value,
+};
 
 use super::buffers::{bucket_type, buffer_type};
 use super::estimate::Model;
@@ -22,15 +24,18 @@ struct Dealt<'a> {
 
 fn deal<'a>(host: &mut Host, model: &Model, scheme: &Scheme, window: &'a Window) -> Dealt<'a> {
     let (each, capacity) = model.buckets(&scheme.split, window);
-    let size = |(dimension, &span): (usize, &Span)| {
-        scheme.split.extent(span).max(1).next_multiple_of(window.encoding.block(dimension))
+    let size = |dimension: usize| {
+        scheme.split.extent(window.spans[dimension]).max(1).next_multiple_of(window.encoding.block(dimension)) as i64
     };
-    let attributes = Attributes::of("size", Attribute::integers(window.spans.iter().enumerate().map(size)))
-        .with("each", Attribute::Integer(each as i64))
-        .with("capacity", Attribute::Integer(capacity as i64));
     let (matrix, ty) =
         (host.tensor(&window.tensor), Type::Placed(Space::Spread, bucket_type(window, scheme.split.tiles()).into()));
-    let made = host.builder.op(Opcode::Buckets, &[matrix], attributes, &[], &[ty, Type::INDEX]);
+    let buckets = TileBucketsOp {
+        matrix,
+        part_shape: [0, 1].map(size),
+        buckets_per_part: each as i64,
+        capacity: capacity as i64,
+    };
+    let made = host.builder.op(buckets, &[ty, Type::INDEX]);
     Dealt {
         window,
         each,
@@ -134,7 +139,7 @@ impl Dealt<'_> {
         let (window, buffer) = (nest.window(self.buckets, &self.stretches(bucket, 1)), nest.pick(passing, turn));
         nest.exchange(|nest| nest.copy(window, buffer));
         compute(nest, Some(buffer));
-        nest.builder.close_loop(Opcode::For, &range, Attributes::NONE, &[]);
+        nest.builder.close_for(range, &[], ForAttributes::default(), &[]);
     }
 }
 
@@ -170,12 +175,7 @@ fn finish(nest: &mut Nest, scheme: &Scheme, mut chunk: Chunk, mut output: Value,
                 split.order.iter().position(|&axis| Some(axis) == task.reduced()).filter(|_| peers > 1)
             {
                 let ty = Type::Placed(Space::Local, stacked(buffer_type(split, input)).into());
-                let all = nest.builder.value(
-                    Opcode::Across,
-                    &[output],
-                    Attributes::of("dimension", Attribute::Integer(dimension as i64)),
-                    ty,
-                );
+                let all = nest.builder.value(TileAcrossOp::new(output, dimension), ty);
                 (
                     nest.window(all, &[vec![(0.into(), peers.into())], within.clone()].concat()),
                     stacked(buffer_type(&sliced, input)),
@@ -194,11 +194,8 @@ fn finish(nest: &mut Nest, scheme: &Scheme, mut chunk: Chunk, mut output: Value,
         nest.compute(body, &chunk, &[&buffers[..], &[output]].concat(), 0);
     }
     let window = nest.window(result, &chunk.stretches(&last.output.spans));
-    let pieces = task
-        .rearranged()
-        .into_iter()
-        .fold(Attributes::NONE, |all, own| all.with("pieces", Attribute::Integer(own as i64)));
-    let send = |nest: &mut Nest| nest.builder.effect(Opcode::Copy, &[output, window], pieces);
+    let piece_length = task.rearranged().map(|length| length as i64);
+    let send = |nest: &mut Nest| nest.builder.effect(TileCopyOp { source: output, destination: window, piece_length });
     nest.exchange(|nest| match peer.filter(|_| peers > 1 && slice.is_none()) {
         // With nothing to divide, every peer has made the whole.
         Some(peer) => {

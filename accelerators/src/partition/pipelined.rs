@@ -1,7 +1,10 @@
 //! A scheme as a software pipeline, for a machine with streams. In one step of the grid a tile asks for the indices of one
 //! chunk, asks for the data of the chunk before, computes the one before that, and waits for an earlier one to leave.
 
-use sparsec_dialects::{Attribute, Attributes, Encoding, Opcode, Predicate, TensorType, Type, Value};
+use sparsec_dialects::{
+    Encoding, Opcode, Predicate, TensorType, TileFlagOp, TileGatherOp, TileGranulesOp, TileNumberOp, TileScatterOp,
+    TileStartOp, TileWaitOp, Type, Value,
+};
 
 use super::body::Body;
 use super::buffers::buffer_type;
@@ -35,12 +38,7 @@ impl<'a> Lane<'a> {
         let (name, stays) = (&window.tensor.name, nest.split.period(nest.model.task, window) == nest.split.steps());
         let copies = if stays { 1 } else { copies };
         let buffers = nest.allocate(&format!("{name}_here"), ty, copies);
-        let flags = nest.builder.value(
-            Opcode::Flag,
-            &[],
-            Attributes::NONE.with_integer("copies", copies as i64, 1),
-            Type::Flag,
-        );
+        let flags = nest.builder.value(TileFlagOp { copies: copies as i64 }, Type::Flag);
         Lane { window, far, buffers, flags: nest.builder.named(flags, &format!("{name}_moved")), stays }
     }
 
@@ -55,17 +53,17 @@ impl<'a> Lane<'a> {
             nest.pick(self.buffers, turn),
             nest.pick(self.flags, turn),
         );
-        nest.builder.effect(
-            Opcode::Start,
-            &if comes_in { [far, near, flag] } else { [near, far, flag] },
-            Attributes::NONE,
-        );
+        nest.builder.effect(if comes_in {
+            TileStartOp::new(far, near, flag)
+        } else {
+            TileStartOp::new(near, far, flag)
+        });
     }
 
     fn wait(&self, nest: &mut Nest, turn: Value) {
         let (buffer, flag) = (nest.pick(self.buffers, turn), nest.pick(self.flags, turn));
-        let granules = nest.builder.value(Opcode::Granules, &[buffer], Attributes::NONE, Type::INDEX);
-        nest.builder.effect(Opcode::Wait, &[flag, granules], Attributes::NONE);
+        let granules = nest.builder.value(TileGranulesOp::new(buffer), Type::INDEX);
+        nest.builder.effect(TileWaitOp::new(flag, granules));
     }
 
     fn arrive(&self, nest: &mut Nest, step: Value) -> Value {
@@ -98,12 +96,10 @@ impl List<'_> {
         let table = nest.window(lane.far, &chunk.stretches(&spans));
         let (rows, flag) = (nest.pick(lane.buffers, turn), nest.pick(lane.flags, turn));
         match comes_in {
-            true => nest.builder.effect(Opcode::StreamIn, &[table, offsets, rows, flag], Attributes::NONE),
-            false => nest.builder.effect(
-                Opcode::StreamOut,
-                &[rows, offsets, table, flag],
-                Attributes::of("adds", Attribute::Integer(1)),
-            ),
+            true => nest.builder.effect(TileGatherOp::new(table, offsets, rows, flag)),
+            false => {
+                nest.builder.effect(TileScatterOp { adds: true, ..TileScatterOp::new(rows, offsets, table, flag) })
+            }
         }
     }
 }
@@ -127,7 +123,7 @@ pub fn write(host: &mut Host, model: &Model, scheme: &Scheme) {
     let (task, split) = (model.task, &scheme.split);
     let numbered = task.numbered.as_ref().map(|[matrix, numbered, columns]| {
         let (matrix, types) = (host.tensor(matrix), [numbered, columns].map(|own| Type::Tensor(own.ty.clone())));
-        let made = host.builder.op(Opcode::Number, &[matrix], Attributes::NONE, &[], &types);
+        let made = host.builder.op(TileNumberOp::new(matrix), &types);
         [numbered, columns].into_iter().zip(made).for_each(|(tensor, value)| host.define(tensor, value));
         host.place(numbered, &numbered.ty.encoding)
     });

@@ -32,8 +32,7 @@ impl Dealing {
     /// The tensor of buckets, and the most parts that a block has passed on by. A part's blocks fill its own buckets
     /// in turn. What is left over goes to the next part with room: along the same rows first, and then down.
     pub fn deal(&self, matrix: &Tensor, ty: &TensorType) -> Trouble<(Tensor<'static>, u64)> {
-        let (shape, sides) =
-            (ty.fixed_shape().expect("verified"), [1, 2].map(|dimension| ty.encoding.block(dimension)));
+        let (shape, sides) = (ty.expect_fixed_shape(), [1, 2].map(|dimension| ty.encoding.block(dimension)));
         let parts = [0, 1].map(|axis| (shape[axis + 1] as u64).div_ceil(self.size[axis]).max(1));
         let Entries { coordinates, values, .. } = matrix.entries()?;
         let part_of =
@@ -74,8 +73,7 @@ impl Dealing {
 
 /// A matrix of type `ty` in which each entry has a column of its own, and the old column of each.
 pub fn number(matrix: &Tensor, ty: &TensorType) -> Trouble<[Tensor<'static>; 2]> {
-    let (shape, by_rows) =
-        (ty.fixed_shape().expect("verified"), Encoding::built_in("dcsr", 2).expect("it is built in"));
+    let (shape, by_rows) = (ty.expect_fixed_shape(), Encoding::built_in("dcsr", 2).expect("it is built in"));
     let Entries { mut coordinates, values, .. } = matrix.entries()?.into_tensor(&by_rows)?.entries()?;
     if values.len() > shape[1] || i32::try_from(matrix.shape()[1]).is_err() {
         let (entries, columns, room) = (values.len(), matrix.shape()[1], shape[1]);

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 use sparsec_dialects::tile::Space;
-use sparsec_dialects::{Op, Opcode};
+use sparsec_dialects::{Op, OpView, Opcode, TileGatherOp, TileScatterOp, TileStartOp, TileWaitOp, Value};
 use sparsec_runtime::tensor::window::Bounds;
 use sparsec_runtime::{BufferMut, Tensor};
 
@@ -45,21 +45,29 @@ impl<'g> Tile<'g> {
         Ok(self.streams()?.traffic(space, runs as f64, bytes as f64 / runs.max(1) as f64))
     }
 
-    fn issue(&mut self, op: Op, bytes: u64, traffic: Traffic, locks: Locks, touches: Range<usize>) -> Trouble {
+    fn issue(
+        &mut self,
+        op: Op,
+        flag: Value,
+        bytes: u64,
+        traffic: Traffic,
+        locks: Locks,
+        touches: Range<usize>,
+    ) -> Trouble {
         locks.iter().for_each(|&(buffer, fills)| self.memory.lock(buffer, fills, 1));
         let number = (bytes > 0).then_some(self.transfers);
         let transfer = Transfer { op, granules: self.granules(bytes)?, number, locks, touches };
         self.transfers += 1;
         self.record(op, Action::Issue(traffic));
-        let flag = self.flag(*self.layout.function[op].operands.last().expect("verified"));
+        let flag = self.flag(flag);
         self.flags[flag].push_back(transfer);
         Ok(())
     }
 
     pub fn start(&mut self, op: Op, world: &mut World) -> Trouble {
-        let (operands, first) = (&self.layout.function[op].operands, world.touches.len());
-        let (from, to, mut locks) = (self.view(operands[0]).clone(), self.view(operands[1]).clone(), Locks::new());
-        let encoding = &self.layout.function.ty(operands[1]).as_placed().expect("verified").1.encoding;
+        let (TileStartOp { source, destination, flag }, first) = (self.layout.function[op].cast(), world.touches.len());
+        let (from, to, mut locks) = (self.view(source).clone(), self.view(destination).clone(), Locks::new());
+        let encoding = &self.layout.function.ty(destination).expect_placed().encoding;
         let contents = match from.root {
             Root::Buffer(buffer) => {
                 locks.push((buffer, false));
@@ -84,26 +92,29 @@ impl<'g> Tile<'g> {
         match to.root {
             Root::Store(store) => world.write(self, store, &to, &contents)?,
             _ => {
-                let buffer = self.buffer(operands[1]);
+                let buffer = self.buffer(destination);
                 self.memory.write(buffer, contents, bytes)?;
                 locks.push((buffer, true));
                 traffic = if traffic.channel_ns > 0.0 { traffic } else { self.traffic(Space::Shared, 1, bytes)? };
             }
         }
         world.hbm_bytes += traffic.hbm_bytes;
-        self.issue(op, bytes, traffic, locks, first..world.touches.len())
+        self.issue(op, flag, bytes, traffic, locks, first..world.touches.len())
     }
 
     pub fn stream(&mut self, id: Op, world: &mut World) -> Trouble {
         let op = &self.layout.function[id];
-        let (is_gather, adds) = (op.opcode == Opcode::StreamIn, op.attributes.integer("adds") == Some(1));
-        let (table, buffer) =
-            if is_gather { (op.operands[0], op.operands[2]) } else { (op.operands[2], op.operands[0]) };
-        let (table, buffer, list) = (self.view(table), self.buffer(buffer), self.buffer(op.operands[1]));
-        let View { root: Root::Store(store), .. } = *table else { unreachable!("verified") };
+        let (OpView::TileGather(TileGatherOp { table, offsets, rows: buffer, flag, adds, skipped_offset })
+        | OpView::TileScatter(TileScatterOp { table, offsets, rows: buffer, flag, adds, skipped_offset })) = op.view()
+        else {
+            unreachable!("only gathers and scatters are streams")
+        };
+        let is_gather = op.opcode == Opcode::TileGather;
+        let (table, buffer, list) = (self.view(table), self.buffer(buffer), self.buffer(offsets));
+        let View { root: Root::Store(store), .. } = *table else { unreachable!("a table is not in a tile's memory") };
         let (bounds, offsets) = (world.bounds(table), self.memory.read(list)?);
         let shape = [offsets.shape(), &bounds.shape()[1..]].concat();
-        let Rows { runs, places } = rows(offsets, &bounds, &world.stores[store].shape, op.attributes.integer("skips"))?;
+        let Rows { runs, places } = rows(offsets, &bounds, &world.stores[store].shape, skipped_offset)?;
         let (element, space) = (world.stores[store].element, world.stores[store].space);
         let row_bytes = bounds.shape()[1..].iter().product::<usize>() * element.bytes();
         let (bytes, skips) = (offsets.values().len() * row_bytes, places.len() < offsets.values().len());
@@ -145,12 +156,12 @@ impl<'g> Tile<'g> {
         // An addition reads the row and writes it back.
         let traffic = self.traffic(space, runs.len(), moved)?.times(if kind == Kind::Adds { 2.0 } else { 1.0 });
         world.hbm_bytes += traffic.hbm_bytes;
-        self.issue(id, bytes as u64, traffic, smallvec![(list, false), (buffer, is_gather)], first..first + 1)
+        self.issue(id, flag, bytes as u64, traffic, smallvec![(list, false), (buffer, is_gather)], first..first + 1)
     }
 
     pub fn wait(&mut self, op: Op, world: &mut World) -> Trouble {
-        let operands = &self.layout.function[op].operands;
-        let (flag, wanted) = (self.flag(operands[0]), self.number(operands[1]));
+        let TileWaitOp { flag, granules } = self.layout.function[op].cast();
+        let (flag, wanted) = (self.flag(flag), self.number(granules));
         let (mut left, mut last) = (wanted.max(0) as u64, None);
         let coming: u64 = self.flags[flag].iter().map(|transfer| transfer.granules).sum();
         if coming < left {

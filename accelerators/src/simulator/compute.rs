@@ -1,7 +1,6 @@
 //! `tile.compute`: from a tile's buffers to the arrays of a body, and back.
 
-use sparsec_dialects::tile::AffineForm;
-use sparsec_dialects::{Attribute, Op, TensorType, Type};
+use sparsec_dialects::{Op, TensorType, TileComputeArguments, TileComputeOp};
 use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor};
 
 use super::tile::{Root, Tile};
@@ -15,10 +14,9 @@ pub struct Outcome {
 
 pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Trouble<Outcome> {
     sparsec_runtime::system::interrupt::check()?;
-    let (function, op) = (tile.layout.function, &tile.layout.function[id]);
-    let (numbers, views) =
-        op.operands.split_at(op.operands.iter().take_while(|&&own| *function.ty(own) == Type::INDEX).count());
-    let (numbers, (&output, views)) = (tile.numbers(numbers), views.split_last().expect("verified"));
+    let op: TileComputeOp = tile.layout.function[id].cast();
+    let TileComputeArguments { indices, inputs: views, output } = op.split_arguments(tile.layout.function);
+    let numbers = tile.numbers(indices);
     let (mut inputs, mut lookups) = (Vec::new(), 0);
     for view in views.iter().map(|&value| tile.view(value)) {
         let Root::Buffer(buffer) = view.root else {
@@ -29,13 +27,12 @@ pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Trouble<Outcome> {
         let open = &tile.layout.buffers[buffer].ty.encoding;
         inputs.extend(contents.with_widths(&open.with_settled_widths())?.arrays().cloned());
     }
-    let (output, callee) =
-        (tile.buffer(output), op.attributes.get("callee").and_then(Attribute::as_word).expect("verified"));
-    let (ty, map) = (&tile.layout.buffers[output].ty, AffineForm::map(&op.attributes, "shape"));
+    let (output, callee) = (tile.buffer(output), &*op.callee);
+    let (ty, map) = (&tile.layout.buffers[output].ty, op.output_shape.as_deref());
     let old = map.is_none().then(|| tile.memory.read(output)).transpose()?;
     let shape: Vec<usize> = match old {
         Some(old) => old.shape().into(),
-        None => map.iter().flatten().map(|form| form.evaluate(&numbers).max(0) as usize).collect(),
+        None => map.into_iter().flatten().map(|form| form.evaluate(&numbers).max(0) as usize).collect(),
     };
     tile.memory.check_writable(output, &shape)?;
     let fresh = || BufferMut::zeroed(shape.iter().fold(ty.element.bytes(), |bytes, &size| bytes.saturating_mul(size)));
@@ -63,8 +60,9 @@ pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Trouble<Outcome> {
 
 impl Outcome {
     pub fn apply(self, tile: &mut Tile, op: Op) -> Trouble {
-        let (output, bytes) =
-            (tile.buffer(*tile.layout.function[op].operands.last().expect("verified")), self.contents.bytes());
+        let function = tile.layout.function;
+        let output = tile.buffer(function[op].cast::<TileComputeOp>().split_arguments(function).output);
+        let bytes = self.contents.bytes();
         tile.memory.note_scratch(self.scratch);
         tile.work(op, self.cycles);
         tile.memory.write(output, self.contents, bytes as u64)
@@ -74,7 +72,7 @@ impl Outcome {
 /// The tensor in the `arrays` that a body yields, each of which may have room to spare.
 fn assemble(ty: &TensorType, shape: &[usize], arrays: Vec<Buffer<'static>>) -> Trouble<Tensor<'static>> {
     let (mut arrays, mut count, mut levels) = (arrays.into_iter(), 1usize, Vec::new());
-    let mut next = |length: usize| match arrays.next().expect("verified") {
+    let mut next = |length: usize| match arrays.next().expect("the callee returns each array of the output") {
         array if array.len() >= length => Ok(array.slice(0..length)),
         array => trouble(format!("an array of {} elements needs {length}", array.len())),
     };

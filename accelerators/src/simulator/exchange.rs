@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sparsec_dialects::{Encoding, Op};
+use sparsec_dialects::{Encoding, Op, TileCopyOp};
 use sparsec_runtime::tensor::window::Bounds;
 use sparsec_runtime::{BufferMut, Tensor};
 
@@ -98,7 +98,8 @@ impl<'g> Phase<'_, 'g> {
         world: &mut World,
     ) -> Trouble<(Tensor<'static>, u64)> {
         let function = tile.layout.function;
-        let encoding = &function.ty(function[op].operands[1]).as_placed().expect("verified").1.encoding;
+        let TileCopyOp { destination, piece_length, .. } = function[op].cast();
+        let encoding = &function.ty(destination).expect_placed().encoding;
         let (contents, bytes) = match from.root {
             Root::Store(store) => {
                 let (known, is_new) = match self.windows.entry((from.clone(), encoding)) {
@@ -129,7 +130,7 @@ impl<'g> Phase<'_, 'g> {
             }
         };
         self.spread.received += if matches!(to.root, Root::Store(_)) { bytes } else { 0 };
-        if let Some((exchange, piece)) = tile.layout.machine.exchange().zip(function[op].attributes.integer("pieces")) {
+        if let Some((exchange, piece)) = tile.layout.machine.exchange().zip(piece_length) {
             self.traffic[tile.number].rearranging += exchange.rearranging(bytes as f64, piece as f64);
         }
         Ok((contents, bytes))

@@ -146,10 +146,10 @@ impl Launch<'_> {
             }
             let Some(waiting) = stops.iter().position(|stop| *stop != Some(Stop::Done)) else { return Ok(()) };
             let Some(Stop::At(op)) = stops[waiting] else { unreachable!("every tile has stopped") };
-            let (layout, is_exchange) = (tiles[0].layout, self.function[op].opcode == Opcode::Exchange);
+            let (layout, is_exchange) = (tiles[0].layout, self.function[op].opcode == Opcode::TileExchange);
             let joins = |&other: &usize| is_exchange || layout.core(other) == layout.core(waiting);
             let group: Vec<usize> = (0..tiles.len()).filter(joins).collect();
-            let is_there = |stop| if is_exchange { stop == stops[waiting] } else { is_at(stop, Opcode::Barrier) };
+            let is_there = |stop| if is_exchange { stop == stops[waiting] } else { is_at(stop, Opcode::TileBarrier) };
             if let Some(&absent) = group.iter().find(|&&other| !is_there(stops[other])) {
                 let reason = if stops[absent] == Some(Stop::Done) { "has ended" } else { "waits somewhere else" };
                 return trouble(format!("a deadlock: it waits for tile {absent}, which {reason}"))

@@ -4,7 +4,10 @@
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::tile::Space;
-use sparsec_dialects::{Attribute, Function, Module, Op, OpData, Opcode, Scalar, Value};
+use sparsec_dialects::{
+    Function, Module, Op, OpData, OpView, Opcode, Scalar, TileBucketsOp, TileEmptyOp, TileFetchOp, TileHostOp,
+    TileNumberOp, TilePutOp, Value,
+};
 use sparsec_runtime::Tensor;
 
 use super::buckets::{Dealing, number};
@@ -61,7 +64,7 @@ fn missing_types(function: &Function, machine: &MachineDescription) -> Vec<Strin
     function.walk(function.body, &mut |op| {
         let values = match op.opcode {
             Opcode::TileAllocate => &op.results[..],
-            Opcode::Spgemm => &op.operands,
+            Opcode::TileSpgemm => &op.operands,
             _ => &[],
         };
         held.extend(values.iter().map(|&value| function.ty(value).element()));
@@ -90,18 +93,16 @@ impl Host<'_> {
         let (function, op) = (self.launch.function, &self.launch.function[id]);
         let fault = |error| Fault::at("the host", op, error);
         match op.opcode {
-            Opcode::Grid => {
+            Opcode::TileGrid => {
                 let taken = self.footprint(is_live).map_err(fault)?;
                 self.launch.run(id, &self.values, taken, &mut self.world, &mut self.profile)
             }
-            Opcode::Host => Ok(self.check(op)?),
-            Opcode::Fetch => {
-                let store = self.store(op.operands[0]);
-                let (result, (_, held)) = (op.results[0], function.ty(op.operands[0]).as_placed().expect("verified"));
-                let (tensor, ty) = (
-                    self.world.stores[store].fetch(held).map_err(fault)?,
-                    function.ty(result).as_tensor().expect("verified"),
-                );
+            Opcode::TileHost => Ok(self.check(op)?),
+            Opcode::TileFetch => {
+                let TileFetchOp { tensor } = op.cast();
+                let (store, result, held) = (self.store(tensor), op.results[0], function.ty(tensor).expect_placed());
+                let (tensor, ty) =
+                    (self.world.stores[store].fetch(held).map_err(fault)?, function.ty(result).expect_tensor());
                 let at_result =
                     |error: sparsec_runtime::Error| error.at(format_args!("the result `{}`", name(function, result)));
                 self.tensors.insert(result, tensor.convert(ty.element, &ty.encoding).map_err(at_result)?);
@@ -109,7 +110,11 @@ impl Host<'_> {
             }
             opcode if opcode.is_pure() => {
                 let number = |&value: &Value| {
-                    if let Datum::Number(own) = self.values[value] { own } else { unreachable!("verified") }
+                    if let Datum::Number(own) = self.values[value] {
+                        own
+                    } else {
+                        unreachable!("arithmetic takes numbers")
+                    }
                 };
                 self.values[op.results[0]] =
                     calculate(op, &op.operands.iter().map(number).collect::<Vec<_>>()).map_err(fault)?;
@@ -120,41 +125,44 @@ impl Host<'_> {
     }
 
     fn check(&self, op: &OpData) -> sparsec_runtime::Result<()> {
-        let mut inputs = Vec::new();
-        for value in &op.operands {
-            let encoding = &self.launch.function.ty(*value).as_tensor().expect("verified").encoding;
+        let (TileHostOp { tensors, callee, .. }, mut inputs) = (op.cast(), Vec::new());
+        for value in tensors {
+            let encoding = &self.launch.function.ty(*value).expect_tensor().encoding;
             inputs.extend(self.tensors[value].with_widths(&encoding.with_settled_widths())?.arrays().cloned());
         }
-        let callee = op.attributes.get("callee").and_then(Attribute::as_word).expect("verified");
-        self.launch.bodies.run(Call { callee, numbers: &[], inputs: &inputs, output: None, room: None }).map(drop)
+        self.launch
+            .bodies
+            .run(Call { callee: &callee, numbers: &[], inputs: &inputs, output: None, room: None })
+            .map(drop)
     }
 
     fn prepare(&mut self, op: &OpData) -> Trouble {
         let (function, made) = (self.launch.function, op.results[0]);
-        let (name, operand) = (name(function, made), op.operands.first().map(|operand| &self.tensors[operand]));
-        let number_of = |key| op.attributes.integer(key).unwrap_or(0);
-        let store = match (op.opcode, function.ty(made).as_placed(), operand) {
-            (Opcode::Number, _, Some(matrix)) => {
-                let numbered = number(matrix, function.ty(made).as_tensor().expect("verified"))?;
+        let name = name(function, made);
+        let store = match (op.view(), function.ty(made).as_placed()) {
+            (OpView::TileNumber(TileNumberOp { matrix }), _) => {
+                let numbered = number(&self.tensors[&matrix], function.ty(made).expect_tensor())?;
                 self.tensors.extend(op.results.iter().copied().zip(numbered));
                 return Ok(());
             }
-            (_, None, _) => unreachable!("verified"),
-            (_, Some((space, _)), _) if (space == Space::Spread) != self.launch.machine.exchange().is_some() => {
+            (_, None) => unreachable!("every other operation of the host places a tensor"),
+            (_, Some((space, _))) if (space == Space::Spread) != self.launch.machine.exchange().is_some() => {
                 return trouble(format!("the machine `{}` has no `{}` memory", self.profile.machine, space.name()));
             }
-            (_, Some((space, ty)), None) => Store::blank(name, space, ty, number_of("zeroed") == 1)?,
-            (Opcode::Put, Some((space, ty)), Some(tensor)) => {
-                Store::given(name, space, tensor.convert(ty.element, &ty.encoding)?)
+            (OpView::TileEmpty(TileEmptyOp { is_zeroed }), Some((space, ty))) => {
+                Store::blank(name, space, ty, is_zeroed)?
             }
-            (_, Some((space, ty)), Some(matrix)) => {
-                let size = op.attributes.get("size").and_then(Attribute::as_integers).expect("verified");
+            (OpView::TilePut(TilePutOp { tensor }), Some((space, ty))) => {
+                Store::given(name, space, self.tensors[&tensor].convert(ty.element, &ty.encoding)?)
+            }
+            (_, Some((space, ty))) => {
+                let TileBucketsOp { matrix, part_shape, buckets_per_part, capacity } = op.cast();
                 let dealing = Dealing {
-                    size: [size[0] as u64, size[1] as u64],
-                    each: number_of("each") as u64,
-                    capacity: number_of("capacity") as u64,
+                    size: part_shape.map(|size| size as u64),
+                    each: buckets_per_part as u64,
+                    capacity: capacity as u64,
                 };
-                let (buckets, distance) = dealing.deal(matrix, ty)?;
+                let (buckets, distance) = dealing.deal(&self.tensors[&matrix], ty)?;
                 self.values[op.results[1]] = Datum::Number(distance as i64);
                 let passes = distance * dealing.each;
                 self.profile.bucket_passes += passes;
@@ -179,14 +187,16 @@ impl Host<'_> {
             return self.world.product_bytes;
         }
         let function = self.launch.function;
-        let fetches = function.results().iter().filter_map(|&result| function.defined_by(result, Opcode::Fetch));
-        let stores: FxHashSet<usize> = fetches.map(|fetch| self.store(fetch.operands[0])).collect();
+        let fetches = function.results().iter().filter_map(|&result| function.defining_op::<TileFetchOp>(result));
+        let stores: FxHashSet<usize> = fetches.map(|fetch| self.store(fetch.tensor)).collect();
         stores.into_iter().map(|store| self.world.stores[store].made_bytes()).sum()
     }
 
     /// The number of the store that `value` is.
     fn store(&self, value: Value) -> usize {
-        let Datum::View(View { root: Root::Store(store), .. }) = self.values[value] else { unreachable!("verified") };
+        let Datum::View(View { root: Root::Store(store), .. }) = self.values[value] else {
+            unreachable!("the host fetches only from the machine's global memory")
+        };
         store
     }
 

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
-use sparsec_dialects::tile::{AffineForm, GridDimension, Space};
-use sparsec_dialects::{Attribute, Function, Op, Opcode, Region, Value};
+use sparsec_dialects::tile::{GridDimension, Space};
+use sparsec_dialects::{
+    Function, Op, OpView, Opcode, Region, TileAcrossOp, TileCopyOp, TileExchangeOp, TileGridOp, TilePickOp,
+    TileScatterOp, TileSpgemmOp, TileStartOp, TileWindowOp, Value,
+};
 
 use super::flexagon::Phase;
 use super::grid::{MAX_OPERATIONS, World};
@@ -24,17 +27,20 @@ pub struct Layout<'p> {
     pub firsts: SecondaryMap<Op, usize>,
     pub buffers: Vec<BufferType>,
     pub flag_names: Vec<Arc<str>>,
-    /// The `from` and the `size` of each window.
-    pub boxes: SecondaryMap<Op, [Vec<AffineForm>; 2]>,
     /// What the profile calls each operation, or the first phase of a product.
     pub labels: SecondaryMap<Op, u32>,
 }
 
 /// The tensor, buffer or flag that `value` is a part of.
 fn origin(function: &Function, value: Value) -> Value {
-    let part =
-        [Opcode::Window, Opcode::Pick, Opcode::Across].into_iter().find_map(|own| function.defined_by(value, own));
-    part.map_or(value, |op| origin(function, op.operands[0]))
+    match function[value].definition.map(|op| function[op].view()) {
+        Some(
+            OpView::TileWindow(TileWindowOp { tensor: whole, .. })
+            | OpView::TilePick(TilePickOp { copies: whole, .. })
+            | OpView::TileAcross(TileAcrossOp { buffer: whole, .. }),
+        ) => origin(function, whole),
+        _ => value,
+    }
 }
 
 pub fn name(function: &Function, value: Value) -> Arc<str> {
@@ -49,18 +55,18 @@ fn all_ops(function: &Function, region: Region) -> Vec<Op> {
 
 fn label(function: &Function, op: Op) -> Option<String> {
     let (op, name) = (&function[op], |value| name(function, value));
-    Some(match op.opcode {
-        Opcode::TileCompute => format!("@{}", op.attributes.get("callee").and_then(Attribute::as_word)?),
-        Opcode::Exchange => {
+    Some(match op.view() {
+        OpView::TileCompute(compute) => format!("@{}", compute.callee),
+        OpView::TileExchange(TileExchangeOp { body }) => {
             let copies =
-                all_ops(function, op.regions[0]).into_iter().filter(|&own| function[own].opcode == Opcode::Copy);
-            format!("exchange {}", copies.map(|own| name(function[own].operands[0])).collect::<Vec<_>>().join(", "))
+                all_ops(function, body).into_iter().filter_map(|inner| function[inner].dyn_cast::<TileCopyOp>());
+            format!("exchange {}", copies.map(|copy| name(copy.source)).collect::<Vec<_>>().join(", "))
         }
-        Opcode::Start => format!("copy {} to {}", name(op.operands[0]), name(op.operands[1])),
-        Opcode::StreamIn => format!("gather from {}", name(op.operands[0])),
-        Opcode::StreamOut => format!("scatter to {}", name(op.operands[2])),
-        Opcode::Wait => format!("wait for {}", name(op.operands[0])),
-        Opcode::Barrier => "barrier".into(),
+        OpView::TileStart(start) => format!("copy {} to {}", name(start.source), name(start.destination)),
+        OpView::TileGather(gather) => format!("gather from {}", name(gather.table)),
+        OpView::TileScatter(scatter) => format!("scatter to {}", name(scatter.table)),
+        OpView::TileWait(wait) => format!("wait for {}", name(wait.flag)),
+        OpView::TileBarrier(_) => "barrier".into(),
         _ => return None,
     })
 }
@@ -85,7 +91,7 @@ impl<'p> Layout<'p> {
         world: &mut World,
         profile: &mut Profile,
     ) -> Trouble<Layout<'p>> {
-        let dimensions = GridDimension::all_of(&function[grid].attributes).expect("verified");
+        let TileGridOp { dimensions, body } = function[grid].cast();
         let (tiles, steps) = (Layout::count(&dimensions, true), Layout::count(&dimensions, false));
         if tiles > machine.tiles || steps > MAX_OPERATIONS {
             return trouble(format!(
@@ -93,24 +99,21 @@ impl<'p> Layout<'p> {
                 machine.tiles
             ));
         }
-        let (firsts, labels, boxes, buffers, flag_names) = Default::default();
+        let (firsts, labels, buffers, flag_names) = Default::default();
         let mut layout = Layout {
             function,
             machine,
             grid,
-            dimensions,
+            dimensions: dimensions.to_vec(),
             steps: steps as i64,
             firsts,
             labels,
-            boxes,
             buffers,
             flag_names,
         };
         let mut shared_bytes = 0u64;
-        for id in all_ops(function, function[grid].regions[0]) {
-            layout.boxes[id] =
-                ["from", "size"].map(|key| AffineForm::map(&function[id].attributes, key).unwrap_or_default());
-            if function[id].opcode == Opcode::Spgemm {
+        for id in all_ops(function, body) {
+            if function[id].opcode == Opcode::TileSpgemm {
                 layout.labels[id] = profile.labels.len() as u32;
                 profile.labels.extend(Phase::NAMES.map(String::from));
             } else if let Some(label) = label(function, id) {
@@ -118,7 +121,7 @@ impl<'p> Layout<'p> {
                 layout.labels[id] = known.unwrap_or(profile.labels.len()) as u32;
                 profile.labels.extend(known.is_none().then_some(label));
             }
-            let (Opcode::Flag | Opcode::TileAllocate, &[made]) = (function[id].opcode, &function[id].results[..])
+            let (Opcode::TileFlag | Opcode::TileAllocate, &[made]) = (function[id].opcode, &function[id].results[..])
             else {
                 continue;
             };
@@ -156,11 +159,11 @@ impl<'p> Layout<'p> {
     }
 
     pub fn shape(&self, value: Value) -> Vec<usize> {
-        self.function.ty(value).as_placed().and_then(|(_, ty)| ty.fixed_shape()).expect("verified")
+        self.function.ty(value).expect_placed().expect_fixed_shape()
     }
 
     pub fn copies(&self, op: Op) -> usize {
-        self.function[op].attributes.factor("copies") as usize
+        self.function[op].kind.tile_copies() as usize
     }
 
     pub fn is_shared(&self, op: Op) -> bool {
@@ -170,7 +173,7 @@ impl<'p> Layout<'p> {
     /// The size of each copy that a `tile.allocate` makes, or 0 if it is sparse.
     pub fn dense_bytes(&self, op: Op) -> u64 {
         let made = self.function[op].results[0];
-        let (_, ty) = self.function.ty(made).as_placed().expect("verified");
+        let ty = self.function.ty(made).expect_placed();
         let each = if ty.encoding.is_dense() { ty.element.bytes() as u64 } else { 0 };
         self.shape(made).into_iter().fold(each, |bytes, size| bytes.saturating_mul(size as u64))
     }
@@ -201,9 +204,13 @@ impl<'p> Layout<'p> {
     /// The host's values that the grid writes to.
     pub fn written(&self) -> Vec<Value> {
         let (function, mut written) = (self.function, Vec::new());
-        function.walk(function[self.grid].regions[0], &mut |op| match op.opcode {
-            Opcode::Start | Opcode::Copy => written.push(origin(function, op.operands[1])),
-            Opcode::StreamOut | Opcode::Spgemm => written.push(origin(function, op.operands[2])),
+        function.walk(function[self.grid].cast::<TileGridOp>().body, &mut |op| match op.view() {
+            OpView::TileStart(TileStartOp { destination, .. })
+            | OpView::TileCopy(TileCopyOp { destination, .. })
+            | OpView::TileScatter(TileScatterOp { table: destination, .. })
+            | OpView::TileSpgemm(TileSpgemmOp { product: destination, .. }) => {
+                written.push(origin(function, destination))
+            }
             _ => {}
         });
         written.retain(|&value| function.defined_by(value, Opcode::TileAllocate).is_none());

@@ -1,6 +1,6 @@
 //! `tile.spgemm`: from the stores to a Flexagon unit, and its product and its counts back.
 
-use sparsec_dialects::{Attribute, Dataflow, Op, Scalar};
+use sparsec_dialects::{Dataflow, Op, TileSpgemmOp, Value};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::memory::fallible;
 
@@ -16,7 +16,7 @@ impl Tile<'_> {
         let (op, Some(unit)) = (&function[id], machine.unit()) else {
             return trouble("this machine has no Flexagon unit");
         };
-        let dataflow = Dataflow::of(&op.attributes).expect("verified");
+        let TileSpgemmOp { left, right, product, dataflow, element } = op.cast();
         if let Some(set) = unit.dataflow().filter(|&set| set != dataflow) {
             return trouble(format!(
                 "the program is made for the {} dataflow, but `dataflow` is set to {}; compile the kernel again with that setting",
@@ -24,17 +24,14 @@ impl Tile<'_> {
                 set.name()
             ));
         }
-        let end = |number: usize| {
-            let (view, (_, ty)) =
-                (self.view(op.operands[number]), function.ty(op.operands[number]).as_placed().expect("verified"));
-            if let Root::Store(store) = view.root { (store, view, ty) } else { unreachable!("verified") }
+        let end = |matrix: Value| {
+            let (view, ty) = (self.view(matrix), function.ty(matrix).expect_placed());
+            if let Root::Store(store) = view.root { (store, view, ty) } else { unreachable!("the matrices are in HBM") }
         };
-        let [left, right] = [0, 1].map(end).map(|(store, view, ty)| world.read(self, store, view, &ty.encoding));
-        let element =
-            op.attributes.get("element").and_then(Attribute::as_word).and_then(Scalar::from_name).expect("verified");
+        let [left, right] = [left, right].map(end).map(|(store, view, ty)| world.read(self, store, view, &ty.encoding));
         let factors = [&left?, &right?];
         let problem = Problem { factors, dataflow, element, machine };
-        let ((run, was_saved), (store, view, ty)) = (problem.run(dataflow)?, end(2));
+        let ((run, was_saved), (store, view, ty)) = (problem.run(dataflow)?, end(product));
         let product = run.product(element, ty)?;
         world.write(self, store, view, &product)?;
 

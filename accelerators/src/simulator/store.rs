@@ -49,7 +49,7 @@ impl Store {
     }
 
     pub fn blank(name: Arc<str>, space: Space, ty: &TensorType, is_zeroed: bool) -> Trouble<Store> {
-        let (shape, mut contents) = (ty.fixed_shape().expect("verified"), Contents::Pieces(Vec::new()));
+        let (shape, mut contents) = (ty.expect_fixed_shape(), Contents::Pieces(Vec::new()));
         if ty.encoding.is_dense() {
             let length = dense_size(&shape, &ty.encoding)?;
             let written = Some(0..length).filter(|all| is_zeroed && !all.is_empty()).into_iter().collect();
@@ -77,9 +77,14 @@ impl Store {
 
     /// How many entries of a `csr` matrix come before `row`.
     pub fn entries_before(&self, row: i64) -> i64 {
-        let Contents::Given(matrix) = &self.contents else { unreachable!("verified") };
-        matrix.levels()[1].positions.as_ref().expect("verified").index(row.clamp(0, self.shape[0] as i64) as usize)
-            as i64
+        let Contents::Given(matrix) = &self.contents else {
+            unreachable!("`tile.before` takes the result of a `tile.put`")
+        };
+        matrix.levels()[1]
+            .positions
+            .as_ref()
+            .expect("the matrix is in CSR")
+            .index(row.clamp(0, self.shape[0] as i64) as usize) as i64
     }
 
     fn touch(&mut self, runs: &[Range<usize>], touches: &[Touch]) -> Trouble {
@@ -100,7 +105,7 @@ impl Store {
         match &self.contents {
             Contents::Given(tensor) => join_runs(tensor.values().as_bytes(), self.element.bytes(), runs),
             Contents::Dense(bytes, _) => join_runs(bytes, self.element.bytes(), runs),
-            Contents::Pieces(_) => unreachable!("verified"),
+            Contents::Pieces(_) => unreachable!("runs are read only from a dense tensor"),
         }
     }
 
@@ -126,7 +131,9 @@ impl Store {
             self.contents = Contents::Dense(BufferMut::copy_of(tensor.values().as_bytes())?, all.into_iter().collect());
         }
         self.check_written(if adds { runs } else { &[] })?;
-        let Contents::Dense(bytes, written) = &mut self.contents else { unreachable!("verified") };
+        let Contents::Dense(bytes, written) = &mut self.contents else {
+            unreachable!("runs are written only to a dense tensor")
+        };
         let width = self.element.bytes();
         for run in runs {
             let own = source.split_off(..run.len() * width).expect("the lengths add up");

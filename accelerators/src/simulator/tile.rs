@@ -4,7 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use cranelift_entity::SecondaryMap;
-use sparsec_dialects::{Attribute, Op, OpData, Opcode, Predicate, Region, Value};
+use sparsec_dialects::{
+    CompareOp, ConstOp, ForOp, IfOp, Op, OpData, OpView, Opcode, Region, TileAcrossOp, TileBeforeOp, TileCopyOp,
+    TileExchangeOp, TileGranulesOp, TileGridOp, TilePickOp, TileTableOp, TileWindowOp, Value,
+};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::tensor::window::Bounds;
 
@@ -82,7 +85,7 @@ pub struct Tile<'g> {
 /// An operation of `arith` on indices or `bool`s. `None` is a division by a number that is not positive.
 pub fn evaluate(op: &OpData, operands: &[i64]) -> Option<i64> {
     Some(match (op.opcode, operands) {
-        (Opcode::Const, _) => op.attributes.integer("value")?,
+        (Opcode::Const, _) => op.cast::<ConstOp>().value.as_integer()?,
         (Opcode::Add, &[x, y]) => x.wrapping_add(y),
         (Opcode::Sub, &[x, y]) => x.wrapping_sub(y),
         (Opcode::Mul, &[x, y]) => x.wrapping_mul(y),
@@ -92,7 +95,7 @@ pub fn evaluate(op: &OpData, operands: &[i64]) -> Option<i64> {
         (Opcode::And, &[x, y]) => x & y,
         (Opcode::Or, &[x, y]) => x | y,
         (Opcode::Not, &[x]) => 1 - x,
-        (Opcode::Compare, &[x, y]) => Predicate::of(&op.attributes)?.holds(x, y).into(),
+        (Opcode::Compare, &[x, y]) => op.cast::<CompareOp>().predicate.holds(x, y).into(),
         (Opcode::Select, &[holds, x, y]) => [y, x][usize::from(holds != 0)],
         _ => return None,
     })
@@ -125,7 +128,7 @@ impl<'g> Tile<'g> {
             epoch: 0,
             intervals: Vec::new(),
         };
-        tile.enter(layout.grid, 0, 0..layout.steps, Vec::new());
+        tile.enter(layout.grid, layout.function[layout.grid].cast::<TileGridOp>().body, 0..layout.steps, Vec::new());
         tile
     }
 
@@ -134,7 +137,11 @@ impl<'g> Tile<'g> {
     }
 
     pub fn number(&self, value: Value) -> i64 {
-        if let Datum::Number(number) = self.values[value] { number } else { unreachable!("verified") }
+        if let Datum::Number(number) = self.values[value] {
+            number
+        } else {
+            unreachable!("the value has a numeric type")
+        }
     }
 
     pub fn numbers(&self, values: &[Value]) -> Vec<i64> {
@@ -142,15 +149,19 @@ impl<'g> Tile<'g> {
     }
 
     pub fn view(&self, value: Value) -> &View {
-        if let Datum::View(view) = &self.values[value] { view } else { unreachable!("verified") }
+        if let Datum::View(view) = &self.values[value] { view } else { unreachable!("the value is a placed tensor") }
     }
 
     pub fn buffer(&self, value: Value) -> usize {
-        if let Root::Buffer(buffer) = self.view(value).root { buffer } else { unreachable!("verified") }
+        if let Root::Buffer(buffer) = self.view(value).root {
+            buffer
+        } else {
+            unreachable!("the value is a buffer in the tile's memory")
+        }
     }
 
     pub fn flag(&self, value: Value) -> usize {
-        if let Datum::Flag(flag) = self.values[value] { flag } else { unreachable!("verified") }
+        if let Datum::Flag(flag) = self.values[value] { flag } else { unreachable!("the value has the type `flag`") }
     }
 
     /// What one of its own buffers holds inside `bounds`.
@@ -182,19 +193,19 @@ impl<'g> Tile<'g> {
     }
 
     /// Starts the first of these `trips` through a region of `owner`. With none left, `carried` become its results.
-    fn enter(&mut self, owner: Op, region: usize, mut trips: Range<i64>, carried: Vec<Datum>) {
+    fn enter(&mut self, owner: Op, region: Region, mut trips: Range<i64>, carried: Vec<Datum>) {
         let (function, op) = (self.layout.function, &self.layout.function[owner]);
         if trips.is_empty() {
             return op.results.iter().zip(carried).for_each(|(&result, datum)| self.values[result] = datum);
         }
         let own = match op.opcode {
-            Opcode::Grid => self.layout.point(self.number, trips.start),
+            Opcode::TileGrid => self.layout.point(self.number, trips.start),
             Opcode::For => vec![trips.start],
             _ => Vec::new(),
         };
-        let (region, arguments) = (op.regions[region], own.into_iter().map(Datum::Number).chain(carried));
+        let arguments = own.into_iter().map(Datum::Number).chain(carried);
         function[region].params.iter().zip(arguments).for_each(|(&param, datum)| self.values[param] = datum);
-        trips.start = trips.start.saturating_add(op.attributes.factor("step"));
+        trips.start = trips.start.saturating_add(op.dyn_cast::<ForOp>().map_or(1, |op| op.step));
         self.frames.push(Frame { owner, region, next: 0, trips });
     }
 
@@ -205,15 +216,15 @@ impl<'g> Tile<'g> {
             frame.next += 1;
             world.count_operation().map_err(|error| self.fault(owner, error))?;
             match next {
-                Some(op) if matches!(function[op].opcode, Opcode::TileCompute | Opcode::Barrier) => {
+                Some(op) if matches!(function[op].opcode, Opcode::TileCompute | Opcode::TileBarrier) => {
                     return Ok(Stop::At(op));
                 }
                 Some(op) => self.execute(op, world).map_err(|error| self.fault(op, error))?,
                 None => {
                     let Frame { region, trips, .. } = self.frames.pop().expect("just seen");
                     let yields = function[region].yields.iter().map(|&value| self.values[value].clone()).collect();
-                    self.enter(owner, 0, trips, yields);
-                    if function[owner].opcode == Opcode::Exchange {
+                    self.enter(owner, region, trips, yields);
+                    if function[owner].opcode == Opcode::TileExchange {
                         return Ok(Stop::At(owner));
                     }
                 }
@@ -229,19 +240,22 @@ impl<'g> Tile<'g> {
 
     fn execute(&mut self, id: Op, world: &mut World) -> Trouble {
         let op = &self.layout.function[id];
-        let operands = &op.operands[..];
-        match op.opcode {
-            Opcode::For => {
-                let carried = operands[2..].iter().map(|&value| self.values[value].clone()).collect();
-                self.enter(id, 0, self.number(operands[0])..self.number(operands[1]), carried);
+        match op.view() {
+            OpView::For(ForOp { lower, upper, carried, body, .. }) => {
+                let carried = carried.iter().map(|&value| self.values[value].clone()).collect();
+                self.enter(id, body, self.number(lower)..self.number(upper), carried);
             }
-            Opcode::If => self.enter(id, usize::from(self.number(operands[0]) == 0), 0..1, Vec::new()),
-            Opcode::Exchange => self.enter(id, 0, 0..1, Vec::new()),
-            Opcode::Copy => self.copies.push((id, self.view(operands[0]).clone(), self.view(operands[1]).clone())),
-            Opcode::Start => self.start(id, world)?,
-            Opcode::StreamIn | Opcode::StreamOut => self.stream(id, world)?,
-            Opcode::Spgemm => self.multiply(id, world)?,
-            Opcode::Wait => self.wait(id, world)?,
+            OpView::If(IfOp { condition, then, otherwise, .. }) => {
+                self.enter(id, if self.number(condition) == 0 { otherwise } else { then }, 0..1, Vec::new())
+            }
+            OpView::TileExchange(TileExchangeOp { body }) => self.enter(id, body, 0..1, Vec::new()),
+            OpView::TileCopy(TileCopyOp { source, destination, .. }) => {
+                self.copies.push((id, self.view(source).clone(), self.view(destination).clone()))
+            }
+            OpView::TileStart(_) => self.start(id, world)?,
+            OpView::TileGather(_) | OpView::TileScatter(_) => self.stream(id, world)?,
+            OpView::TileSpgemm(_) => self.multiply(id, world)?,
+            OpView::TileWait(_) => self.wait(id, world)?,
             _ => self.values[op.results[0]] = self.define(id, world)?,
         }
         Ok(())
@@ -251,33 +265,29 @@ impl<'g> Tile<'g> {
     fn define(&mut self, id: Op, world: &World) -> Trouble<Datum> {
         let (layout, function) = (self.layout, self.layout.function);
         let (op, whole) = (&function[id], |root| Datum::View(View { root, bounds: None }));
-        let operands = &op.operands[..];
-        Ok(match op.opcode {
-            Opcode::Flag => Datum::Flag(layout.firsts[id]),
-            Opcode::TileAllocate if layout.is_shared(id) => {
+        Ok(match op.view() {
+            OpView::TileFlag(_) => Datum::Flag(layout.firsts[id]),
+            OpView::TileAllocate(_) if layout.is_shared(id) => {
                 whole(Root::Store(layout.firsts[id] + layout.core(self.number) * layout.copies(id)))
             }
-            Opcode::TileAllocate => {
+            OpView::TileAllocate(_) => {
                 let buffers = layout.firsts[id]..layout.firsts[id] + layout.copies(id);
                 buffers.into_iter().try_for_each(|buffer| self.memory.reserve(buffer, layout.dense_bytes(id)))?;
                 whole(Root::Buffer(layout.firsts[id]))
             }
-            Opcode::Pick => {
-                let copies = layout.copies(function[operands[0]].definition.expect("verified"));
-                let copy = self.number(operands[1]).rem_euclid(copies as i64) as usize;
-                match self.values[operands[0]] {
+            OpView::TilePick(TilePickOp { copies, index }) => {
+                let count = function[copies].definition.map_or(1, |op| layout.copies(op));
+                let copy = self.number(index).rem_euclid(count as i64) as usize;
+                match self.values[copies] {
                     Datum::Flag(first) => Datum::Flag(first + copy),
                     Datum::View(View { root: Root::Store(first), .. }) => whole(Root::Store(first + copy)),
-                    _ => whole(Root::Buffer(self.buffer(operands[0]) + copy)),
+                    _ => whole(Root::Buffer(self.buffer(copies) + copy)),
                 }
             }
-            Opcode::Table => {
-                let (values, at) = (
-                    op.attributes.get("values").and_then(Attribute::as_list).expect("verified"),
-                    self.number(operands[0]),
-                );
-                match values.get(at as usize).and_then(Attribute::as_integer) {
-                    Some(value) => Datum::Number(value),
+            OpView::TileTable(TileTableOp { index, values }) => {
+                let at = self.number(index);
+                match values.get(at as usize) {
+                    Some(&value) => Datum::Number(value),
                     None => {
                         return trouble(format!(
                             "out of range: there are {} values, and none has the number {at}",
@@ -286,27 +296,31 @@ impl<'g> Tile<'g> {
                     }
                 }
             }
-            Opcode::Before => {
-                let Root::Store(store) = self.view(operands[0]).root else { unreachable!("verified") };
-                Datum::Number(world.stores[store].entries_before(self.number(operands[1])))
+            OpView::TileBefore(TileBeforeOp { matrix, row }) => {
+                let Root::Store(store) = self.view(matrix).root else {
+                    unreachable!("`tile.before` takes the result of a `tile.put`")
+                };
+                Datum::Number(world.stores[store].entries_before(self.number(row)))
             }
-            Opcode::Window => {
-                let (View { root, bounds }, numbers) = (self.view(operands[0]), self.numbers(&operands[1..]));
-                let [from, size] = &layout.boxes[id];
-                let parts =
-                    from.iter().zip(size).map(|(from, size)| (from.evaluate(&numbers), size.evaluate(&numbers)));
-                let outer = bounds.clone().unwrap_or_else(|| Bounds::whole(&layout.shape(operands[0])));
+            OpView::TileWindow(TileWindowOp { tensor, variables, origin, shape }) => {
+                let (View { root, bounds }, numbers) = (self.view(tensor), self.numbers(variables));
+                let parts = origin
+                    .iter()
+                    .zip(shape.iter())
+                    .map(|(from, size)| (from.evaluate(&numbers), size.evaluate(&numbers)));
+                let outer = bounds.clone().unwrap_or_else(|| Bounds::whole(&layout.shape(tensor)));
                 Datum::View(View { root: *root, bounds: Some(outer.narrowed(parts)) })
             }
-            Opcode::Across => {
-                let dimension = op.attributes.integer("dimension").expect("verified") as usize;
+            OpView::TileAcross(TileAcrossOp { buffer, grid_dimension: dimension }) => {
                 if !layout.dimensions.get(dimension).is_some_and(|own| own.is_parallel) {
                     return trouble(format!("the grid has no parallel dimension with the number {dimension}"));
                 }
-                whole(Root::Across { buffer: self.buffer(operands[0]), dimension })
+                whole(Root::Across { buffer: self.buffer(buffer), dimension })
             }
-            Opcode::Granules => Datum::Number(self.granules(self.memory.bytes(self.buffer(operands[0])))? as i64),
-            _ => calculate(op, &self.numbers(operands))?,
+            OpView::TileGranules(TileGranulesOp { buffer }) => {
+                Datum::Number(self.granules(self.memory.bytes(self.buffer(buffer)))? as i64)
+            }
+            _ => calculate(op, &self.numbers(&op.operands))?,
         })
     }
 }

@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use super::pairs::Pairs;
 use cranelift_entity::SecondaryMap;
-use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Predicate, Region, Scalar, Type, Value};
+use sparsec_dialects::{
+    BufferAllocation, ClearOp, CompareOp, ForOp, FreeOp, Function, IfOp, LaunchOp, LoadWordOp, MathOp, MemoryAccess,
+    Module, OpData, OpKind, OpView, Opcode, Predicate, RangeCheckOp, Region, RequireOp, Scalar, SortOp, Type, Value,
+    WhileOp, ZipHighOp, ZipLowOp,
+};
 use sparsec_runtime::{CallContext, Service};
 
 pub const POINTER: Type = Type::Buffer(Scalar::U8);
@@ -173,7 +177,7 @@ impl<E: Emitter> Driver<'_, E> {
         match (self.function.integer_constant(value), self.function.float_constant(value)) {
             (Some(integer), _) => self.emitter.integer(integer, ty),
             (_, Some(float)) => self.emitter.float(float, ty),
-            _ => self.values[value].expect("verified"),
+            _ => self.values[value].expect("a value is defined before it is used"),
         }
     }
 
@@ -188,7 +192,8 @@ impl<E: Emitter> Driver<'_, E> {
     /// Makes what the function has streamed visible to other threads.
     fn fence(&mut self) {
         let mut streams = false;
-        self.function.walk(self.function.body, &mut |op| streams |= op.attributes.integer("streams") == Some(1));
+        self.function
+            .walk(self.function.body, &mut |op| streams |= matches!(op.kind, OpKind::Store { is_streaming: true, .. }));
         if streams {
             self.emitter.fence();
         }
@@ -249,86 +254,76 @@ impl<E: Emitter> Driver<'_, E> {
 
     fn op(&mut self, op: &OpData) {
         let function = self.function;
-        let number = |key: &str| Slot::Number(op.attributes.integer(key).unwrap_or(0) as usize);
         let bytes = |value: Value| Slot::Number(function.ty(value).element().bytes());
-        let operands = &op.operands[..];
-        match op.opcode {
-            Opcode::Const => {}
-            Opcode::For => {
-                let outer = self.renew_buffers(op);
-                self.counted_loop(op);
+        match op.view() {
+            OpView::Const(_) => {}
+            OpView::For(source) => {
+                let outer = self.renew_buffers(source.body);
+                self.counted_loop(source, &op.results);
                 outer.into_iter().for_each(|(buffer, value)| self.values[buffer] = Some(value));
             }
-            Opcode::While => self.while_loop(op),
-            Opcode::If => self.branch(op),
-            Opcode::Load | Opcode::Store | Opcode::Prefetch => self.access(op),
-            Opcode::LoadWord => {
-                let (buffer, index) = (self.get(operands[0]), Some((self.get(operands[1]), Scalar::Index)));
+            OpView::While(source) => self.while_loop(source, &op.results),
+            OpView::If(source) => self.branch(source, &op.results),
+            OpView::Load(_) | OpView::Store(_) | OpView::Prefetch(_) => self.access(op),
+            OpView::LoadWord(LoadWordOp { buffer, index }) => {
+                let (buffer, index) = (self.get(buffer), Some((self.get(index), Scalar::Index)));
                 let word = self.emitter.load(&Type::INDEX, Address { buffer, index, displacement: 0 }, None);
                 self.bind(&op.results, &[word]);
             }
-            Opcode::Allocate | Opcode::Grow => {
-                let (old, sizes) = if op.opcode == Opcode::Grow {
-                    (Slot::Value(operands[0]), &operands[1..])
-                } else {
-                    (Slot::Number(0), operands)
-                };
-                let slots = self.request(
-                    Service::Allocate,
-                    &[old, bytes(op.results[0]), number("extra"), number("zeroed")],
-                    sizes,
-                );
+            OpView::Allocate(_) | OpView::Grow(_) => {
+                let BufferAllocation { replaced, sizes, extra, is_zeroed } = op.cast();
+                let old = replaced.map_or(Slot::Number(0), Slot::Value);
+                let leading = [old, bytes(op.results[0]), Slot::Number(extra as usize), Slot::Number(is_zeroed.into())];
+                let slots = self.request(Service::Allocate, &leading, sizes);
                 self.receive(slots, &op.results);
             }
-            Opcode::Free => _ = self.request(Service::Free, &[], operands),
-            Opcode::RangeCheck => _ = self.request(Service::RangeCheck, &[number("on")], &[]),
-            Opcode::Math => {
-                let chosen = MathFunction::of(&op.attributes).expect("verified");
-                let slots = self.request(Service::Math, &[Slot::Number(chosen as usize)], operands);
+            OpView::Free(FreeOp { buffer }) => _ = self.request(Service::Free, &[], &[buffer]),
+            OpView::RangeCheck(RangeCheckOp { is_start }) => {
+                _ = self.request(Service::RangeCheck, &[Slot::Number(is_start.into())], &[])
+            }
+            OpView::Math(MathOp { arguments, function }) => {
+                let slots = self.request(Service::Math, &[Slot::Number(function as usize)], arguments);
                 self.receive(slots, &op.results);
             }
-            Opcode::Clear => {
-                _ = self.request(Service::Clear, &[Slot::Value(operands[0]), bytes(operands[0])], &operands[1..])
+            OpView::Clear(ClearOp { buffer, count }) => {
+                _ = self.request(Service::Clear, &[Slot::Value(buffer), bytes(buffer)], &[count])
             }
-            Opcode::Sort => {
-                _ = self.request(Service::Sort, &[Slot::Value(operands[0]), bytes(operands[1])], &operands[1..])
+            OpView::Sort(SortOp { count, values, keys }) => {
+                _ = self.request(Service::Sort, &[Slot::Value(count), bytes(values)], &[&[values], keys].concat())
             }
-            Opcode::Launch => {
+            OpView::Launch(LaunchOp { arguments, tasks, callee }) => {
                 self.fence();
-                let callee = op.attributes.get("callee").and_then(|callee| callee.as_word());
-                let callee = self
-                    .module
-                    .functions
-                    .iter()
-                    .position(|function| Some(&*function.name) == callee)
-                    .expect("verified");
-                let leading = [Slot::Function(callee), number("tasks"), Slot::Number(op.results.len())];
+                let callee = self.module.callee_position(&callee);
+                let leading = [Slot::Function(callee), Slot::Number(tasks as usize), Slot::Number(op.results.len())];
                 let leading: Vec<Slot> = leading.into_iter().chain(op.results.iter().copied().map(bytes)).collect();
-                let slots = self.request(Service::Launch, &leading, operands);
+                let slots = self.request(Service::Launch, &leading, arguments);
                 self.receive(slots, &op.results);
             }
-            Opcode::Require => {
-                let condition = self.get(operands[0]);
+            OpView::Require(RequireOp { condition, values, message }) => {
+                let condition = self.get(condition);
                 let [holds, fails] = self.fork(condition, [false, true]);
                 self.emitter.enter(fails);
-                self.messages
-                    .push(op.attributes.get("message").and_then(|message| message.as_text()).expect("verified").into());
-                self.call_context(Service::Fail, &[Slot::Number(self.messages.len() - 1)], &operands[1..]);
+                self.messages.push((*message).into());
+                self.call_context(Service::Fail, &[Slot::Number(self.messages.len() - 1)], values);
                 self.emitter.jump(self.failed, &[]);
                 self.emitter.enter(holds);
             }
-            Opcode::Poll => self.poll(),
-            Opcode::ZipLow | Opcode::ZipHigh => {
-                let (ty, vectors) = (function.ty(op.results[0]), self.all(operands));
+            OpView::Poll(_) => self.poll(),
+            OpView::ZipLow(ZipLowOp { left, right }) | OpView::ZipHigh(ZipHighOp { left, right }) => {
+                let (ty, vectors) = (function.ty(op.results[0]), self.all(&[left, right]));
                 let (lanes, skipped) = (ty.lanes(), u32::from(op.opcode == Opcode::ZipHigh) * ty.lanes());
                 let order = (0..lanes).map(|lane| lane % 2 * lanes + (skipped + lane) / 2);
                 self.values[op.results[0]] = Some(self.emitter.pick([vectors[0], vectors[1]], ty, order));
             }
-            opcode => {
+            _ => {
+                let (opcode, operands) = (op.opcode, &op.operands[..]);
                 assert!(opcode.is_pure(), "`{}` must be lowered before a back end sees it", opcode.name());
                 let (last, values) = (operands[operands.len() - 1], self.all(operands));
-                let (from, to, predicate) =
-                    (function.ty(last), function.ty(op.results[0]), Predicate::of(&op.attributes));
+                let (from, to, predicate) = (
+                    function.ty(last),
+                    function.ty(op.results[0]),
+                    op.dyn_cast::<CompareOp>().map(|compare| compare.predicate),
+                );
                 let result = self.emitter.arithmetic(Arithmetic {
                     opcode,
                     operands: &values,
@@ -343,38 +338,38 @@ impl<E: Emitter> Driver<'_, E> {
     }
 
     fn access(&mut self, op: &OpData) {
-        let operands = self.all(&op.operands);
-        let (stored, place) = operands.split_at(usize::from(op.opcode == Opcode::Store));
-        let ty = self.function.ty(*op.results.first().unwrap_or(&op.operands[0]));
-        let (element, number) =
-            (self.function.ty(op.operands[stored.len()]).element(), |key| op.attributes.integer(key).unwrap_or(0));
-        let displacement = number("offset") * element.bytes() as i64 + number("part") * ty.element().bytes() as i64;
-        let address = Address { buffer: place[0], index: Some((place[1], element)), displacement: displacement as i32 };
-        let count = place.get(2).copied();
+        let access: MemoryAccess = op.cast();
+        let stored = access.stored.map(|value| self.get(value));
+        let (buffer, index) = (self.get(access.buffer), self.get(access.index));
+        let count = access.lane_count.map(|count| self.get(count));
+        let (ty, element) = (self.function.ty(op.accessed_value()), self.function.ty(access.buffer).element());
+        let part = access.part.map_or(0, |part| part as i64);
+        let displacement = access.offset * element.bytes() as i64 + part * ty.element().bytes() as i64;
+        let address = Address { buffer, index: Some((index, element)), displacement: displacement as i32 };
         match stored {
             _ if op.opcode == Opcode::Prefetch => self.emitter.prefetch(address),
             _ if ty.lanes() > 1 && ty.element() != element => {
-                let pairs = Pairs { address, ty, part: number("part") as u32, count };
+                let pairs = Pairs { address, ty, part: part as u32, count };
                 match stored {
-                    [value] => pairs.store(self.emitter, *value),
+                    Some(value) => pairs.store(self.emitter, value),
                     _ => self.values[op.results[0]] = Some(pairs.load(self.emitter)),
                 }
             }
-            [value] if number("streams") == 1 && count.is_none() => self.emitter.stream(*value, ty, address),
-            [value] => self.emitter.store(*value, ty, address, count),
+            Some(value) if access.is_streaming && count.is_none() => self.emitter.stream(value, ty, address),
+            Some(value) => self.emitter.store(value, ty, address, count),
             _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, count)),
         }
     }
 
     /// Gives a loop with a straight body its own copy of each buffer that it reaches. Returns what stood for them before.
-    fn renew_buffers(&mut self, op: &OpData) -> Vec<(Value, E::Value)> {
+    fn renew_buffers(&mut self, region: Region) -> Vec<(Value, E::Value)> {
         let (function, mut outer) = (self.function, Vec::new());
-        let body = || function[op.regions[0]].ops.iter().map(|&inner| &function[inner]);
+        let body = || function[region].ops.iter().map(|&inner| &function[inner]);
         if body()
             .all(|inner| inner.regions.is_empty() && inner.results.iter().all(|&own| function.ty(own).is_numeric()))
         {
             for &buffer in body().flat_map(|inner| &inner.operands) {
-                let is_outer = !function.ty(buffer).is_numeric() && !function[op.regions[0]].params.contains(&buffer);
+                let is_outer = !function.ty(buffer).is_numeric() && !function[region].params.contains(&buffer);
                 if is_outer && outer.iter().all(|&(known, _)| known != buffer) {
                     let value = self.get(buffer);
                     self.values[buffer] = Some(self.emitter.renewed(value));
@@ -387,45 +382,44 @@ impl<E: Emitter> Driver<'_, E> {
 
     /// The test is at the top, so that each value that the body makes has one use, which lets Cranelift fold loads
     /// into arithmetic. LLVM rotates the loop itself.
-    fn counted_loop(&mut self, op: &OpData) {
-        let params = &self.function[op.regions[0]].params;
-        let (header, initial) = (self.block_for(params), self.all(&[&op.operands[..1], &op.operands[2..]].concat()));
+    fn counted_loop(&mut self, op: ForOp, results: &[Value]) {
+        let params = &self.function[op.body].params;
+        let (header, initial) = (self.block_for(params), self.all(&[&[op.lower], op.carried].concat()));
         self.emitter.jump(header, &initial);
         self.emitter.enter(header);
-        let (current, high) = (self.all(params), self.get(op.operands[1]));
+        let (current, high) = (self.all(params), self.get(op.upper));
         let goes_on = on_indices(self.emitter, Opcode::Compare, Some(Predicate::Less), [current[0], high]);
         let [body, exit] = self.body_and_exit(goes_on);
         self.emitter.enter(body);
-        let mut next = self.region(op.regions[0]);
-        let step = self.emitter.integer(op.attributes.factor("step"), &Type::INDEX);
+        let mut next = self.region(op.body);
+        let step = self.emitter.integer(op.step, &Type::INDEX);
         next.insert(0, on_indices(self.emitter, Opcode::Add, None, [current[0], step]));
         self.emitter.jump(header, &next);
         self.emitter.enter(exit);
-        self.bind(&op.results, &current[1..]);
+        self.bind(results, &current[1..]);
     }
 
-    fn while_loop(&mut self, op: &OpData) {
+    fn while_loop(&mut self, op: WhileOp, results: &[Value]) {
         let function = self.function;
-        let (header, initial) = (self.block_for(&function[op.regions[0]].params), self.all(&op.operands));
+        let (header, initial) = (self.block_for(&function[op.header].params), self.all(op.carried));
         self.emitter.jump(header, &initial);
         self.emitter.enter(header);
-        let tested = self.region(op.regions[0]);
+        let tested = self.region(op.header);
         let [body, exit] = self.body_and_exit(tested[0]);
         self.emitter.enter(body);
-        self.bind(&function[op.regions[1]].params, &tested[1..]);
-        let next = self.region(op.regions[1]);
+        self.bind(&function[op.body].params, &tested[1..]);
+        let next = self.region(op.body);
         self.emitter.jump(header, &next);
         self.emitter.enter(exit);
-        self.bind(&op.results, &tested[1..]);
+        self.bind(results, &tested[1..]);
     }
 
-    fn branch(&mut self, op: &OpData) {
-        let (condition, join) = (self.get(op.operands[0]), self.block_for(&op.results));
-        let grows = [0, 1].map(|number| {
-            self.function[op.regions[number]].ops.iter().any(|&inner| self.function[inner].opcode == Opcode::Grow)
-        });
-        let is_cold = [grows[0], grows[1] || op.attributes.get("likely").is_some()];
-        for (block, &region) in self.fork(condition, is_cold).into_iter().zip(&op.regions) {
+    fn branch(&mut self, op: IfOp, results: &[Value]) {
+        let (condition, join) = (self.get(op.condition), self.block_for(results));
+        let grows =
+            |region: Region| self.function[region].ops.iter().any(|&inner| self.function[inner].opcode == Opcode::Grow);
+        let is_cold = [grows(op.then), grows(op.otherwise) || op.is_likely];
+        for (block, region) in self.fork(condition, is_cold).into_iter().zip([op.then, op.otherwise]) {
             self.emitter.enter(block);
             let yields = self.region(region);
             self.emitter.jump(join, &yields);

@@ -12,7 +12,6 @@ use super::key::{ProductOrder, SizeClass};
 use super::pipeline::PlannedFunctions;
 use crate::backend::{Export, Object, TargetCpu};
 use crate::interop::object::{empty_sums, fingerprint, header};
-use crate::lower::insert_polls::LONGEST_LOOP;
 use crate::tensor::Program;
 use crate::{Error, ExpectedCall, Kernel, Key, OperandSummary, Parameter, Signature};
 
@@ -123,12 +122,12 @@ impl ObjectFile {
         let (pipeline, declared) = (&self.kernel.pipeline, self.kernel.signature());
         let PlannedFunctions { call, setup } = pipeline.planned(self.kernel.specialized(key)?)?;
         // What the plan would have `aligned` is left to the caller, who has chosen the memory.
-        let finite = call.listed("finite");
+        let finite = call.attributes.finite_params.clone();
         let is_range_checked =
             [&call].into_iter().chain(&setup).any(|own| Program::read(own).is_ok_and(|own| own.is_range_checked()));
         let mut lower = |mut function: Function, signature: &Signature| {
             // Nothing interrupts a call from C.
-            function.attributes = function.attributes.without(LONGEST_LOOP);
+            function.attributes.longest_loop = None;
             let (module, layout) = pipeline.lower(function, signature)?;
             modules.push(module);
             Ok::<_, Error>(layout)

@@ -87,14 +87,14 @@ impl Pipeline {
     }
 
     pub fn planned(&self, function: Function) -> Result<PlannedFunctions, Error> {
-        let statics = function.listed("static");
+        let statics = function.attributes.static_params.clone();
         let planning: &[&str] = if self.skips_planning { &[] } else { &["plan"] };
         let program = Program::read(&self.run(function.clone(), &[TO_LEVELS, planning].concat())?.functions[0])?;
         let (SetupSplit { call, setup, .. }, mut work) =
             (SetupSplit::new(&program, &statics), WorkBound::new(&function, &program)?);
         let mut write = |mut part: Program| {
             if let Machine::Cpu(_) = self.machine {
-                part.attributes = work.polls_for(&part).and(part.attributes);
+                part.attributes.longest_loop = part.attributes.longest_loop.or(work.longest_loop_to_poll(&part));
             }
             part.write()
         };
@@ -145,7 +145,7 @@ impl Pipeline {
         let passes = match stage {
             Stage::Tensor => return Ok(function.to_string()),
             Stage::Explanation => {
-                let (statics, plan) = (function.listed("static"), self.plan(function)?);
+                let (statics, plan) = (function.attributes.static_params.clone(), self.plan(function)?);
                 return Ok(plan.explain(&SetupSplit::new(&plan.program, &statics).made));
             }
             Stage::Plan => Vec::new(),

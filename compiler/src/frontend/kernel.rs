@@ -1,6 +1,6 @@
 //! Checks a kernel's names, and translates its statements into a [`Program`].
 
-use sparsec_dialects::{Attributes, Diagnostic};
+use sparsec_dialects::{Diagnostic, FunctionAttributes};
 
 use super::ast::{self, File, Kernel, Name, no_repeats};
 use super::scope::{Binding, Scope, Use};
@@ -45,8 +45,8 @@ pub fn translate<'s>(file: &File<'s>, kernel: &Kernel<'s>, source: &'s str) -> R
         step.as_statement().is_some() || step.inputs().iter().any(|(input, _)| !params.contains(input))
     });
     let statics = kernel.params.iter().enumerate().filter(|(_, param)| param.modifier.is_some() && !is_inout(param));
-    let attributes =
-        Attributes::NONE.with_numbers("static", statics.map(|(number, _)| number)).with_numbers("inout", updated);
+    let static_params = statics.map(|(number, _)| number).collect();
+    let attributes = FunctionAttributes { static_params, inout_params: updated, ..FunctionAttributes::default() };
     Ok(Program { name: kernel.name.text.into(), params, steps, results, attributes, location: kernel.name.span })
 }
 

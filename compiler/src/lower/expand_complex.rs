@@ -2,8 +2,8 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Attribute, Builder, Function, MathFunction, NumberKind, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type,
-    Value, Values,
+    Builder, CompareOp, ComplexPart, ConstOp, Function, MathFunction, MemoryAccess, NumberKind, OpData, Opcode,
+    Predicate, Rewrite, Rewriter, Scalar, Type, Value, Values,
 };
 
 use super::expand_functions::call_math;
@@ -36,24 +36,22 @@ impl<'a> Rewrite<'a> for Expander<'a> {
         if is_plumbing || !op.operands.iter().chain(&op.results).any(|&value| is_complex(old.ty(value))) {
             return self.copy(op);
         }
-        let (operands, builder) = (self.0.all(&op.operands), &mut self.0.new);
-        let part = |number: usize| op.attributes.clone().with("part", Attribute::Integer(number as i64));
-        if let (Opcode::Store | Opcode::GpuAtomic, [parts @ .., buffer, index]) = (op.opcode, &operands[..]) {
-            let types = vec![builder.ty(parts[0]).clone(); op.results.len()];
-            let each =
-                |number: usize| builder.op(op.opcode, &[parts[number], *buffer, *index], part(number), &[], &types);
-            let before: Values = (0..2).flat_map(each).collect();
-            return self.distribute(&op.results, &before);
+        if let Some(access) = op.dyn_cast::<MemoryAccess>() {
+            let [buffer, index] = self.0.get_each([access.buffer, access.index]);
+            let types = vec![old.ty(op.accessed_value()).element().part().into(); op.results.len()];
+            let access_part = |part: ComplexPart| {
+                let stored = access.stored.map(|stored| self.0.parts(stored)[part as usize]);
+                self.0.new.op(MemoryAccess { stored, buffer, index, part: Some(part), ..access }, &types)
+            };
+            let parts: Values = ComplexPart::BOTH.into_iter().flat_map(access_part).collect();
+            return self.distribute(&op.results, &parts);
         }
+        let (operands, builder) = (self.0.all(&op.operands), &mut self.0.new);
         let ty = old.ty(op.results[0]).element();
         let parts = match op.opcode {
-            Opcode::Load => {
-                (0..2).map(|number| builder.value(Opcode::Load, &operands, part(number), ty.part().into())).collect()
+            Opcode::Const => {
+                smallvec![builder.value(op.cast::<ConstOp>(), ty.part().into()), builder.float(0.0, ty.part())]
             }
-            Opcode::Const => smallvec![
-                builder.value(Opcode::Const, &[], op.attributes.clone(), ty.part().into()),
-                builder.float(0.0, ty.part())
-            ],
             Opcode::Cast => cast(builder, &operands, ty),
             _ => arithmetic(builder, op, &operands),
         };
@@ -90,7 +88,7 @@ fn arithmetic(builder: &mut Builder, op: &OpData, operands: &[Value]) -> Values 
         (Opcode::Mul, &[a, b, c, d]) => product(builder, [a, b], [c, d]).into_iter().collect(),
         (Opcode::Div, &[a, b, c, d]) => quotient(builder, [a, b], [c, d]),
         (Opcode::Compare, &[a, b, c, d]) => {
-            let predicate = Predicate::of(&op.attributes).expect("verified");
+            let CompareOp { predicate, .. } = op.cast();
             let parts = [builder.compare(predicate, a, c), builder.compare(predicate, b, d)];
             smallvec![builder.arith(if predicate == Predicate::Equal { Opcode::And } else { Opcode::Or }, &parts)]
         }

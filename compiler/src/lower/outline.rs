@@ -1,7 +1,7 @@
 //! Moves the body of each `loop.parallel` into a function, which a `loop.launch` hands to the threads.
 
 use cranelift_entity::EntitySet;
-use sparsec_dialects::{Attribute, Function, OpData, Opcode, Region, Rewrite, Rewriter, Value};
+use sparsec_dialects::{Function, LaunchOp, OpData, Opcode, ParallelOp, Region, Rewrite, Rewriter, Value};
 
 use super::insert_polls;
 
@@ -24,10 +24,8 @@ impl<'a> Rewrite<'a> for Outliner<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        if op.opcode != Opcode::Parallel {
-            return self.copy(op);
-        }
-        let (old, body) = (self.rewriter.old, op.regions[0]);
+        let Some(ParallelOp { tasks, body }) = op.dyn_cast() else { return self.copy(op) };
+        let old = self.rewriter.old;
         let name = format!("{}.task{}", old.name, self.launches);
         self.launches += 1;
 
@@ -49,8 +47,7 @@ impl<'a> Rewrite<'a> for Outliner<'a> {
         self.tasks.extend(run(&task));
 
         let arguments = self.rewriter.all(&arguments);
-        let attributes = op.attributes.clone().with("callee", Attribute::word(&name));
-        let joined = self.rewriter.new.op(Opcode::Launch, &arguments, attributes, &[], &old.types(&op.results));
+        let joined = self.rewriter.new.op(LaunchOp::new(&arguments, tasks, name.into()), &old.types(&op.results));
         self.rewriter.set_each(&op.results, &joined);
     }
 }

@@ -10,7 +10,7 @@
 //! since a store may come between them: `forward_stores` handles those.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Attributes, Function, OpData, Opcode, Region, Rewrite, Rewriter, Type, Value, Values};
+use sparsec_dialects::{Function, OpData, OpKind, Region, Rewrite, Rewriter, Type, Value, Values};
 
 pub fn run(function: &Function) -> Function {
     let mut pass = Cse { rewriter: Rewriter::new(function), scopes: vec![FxHashMap::default()] };
@@ -21,7 +21,7 @@ pub fn run(function: &Function) -> Function {
 struct Cse<'a> {
     rewriter: Rewriter<'a>,
     /// For each region around the operation being copied, outermost first, the results of its pure operations so far.
-    scopes: Vec<FxHashMap<(Opcode, Values, &'a Attributes, &'a Type), Value>>,
+    scopes: Vec<FxHashMap<(&'a OpKind, Values, &'a Type), Value>>,
 }
 
 impl<'a> Rewrite<'a> for Cse<'a> {
@@ -34,7 +34,7 @@ impl<'a> Rewrite<'a> for Cse<'a> {
             return self.copy(op);
         }
         let (old, result) = (self.rewriter.old, op.results[0]);
-        let key = (op.opcode, self.rewriter.all(&op.operands), &op.attributes, old.ty(result));
+        let key = (&op.kind, self.rewriter.all(&op.operands), old.ty(result));
         if let Some(&equal) = self.scopes.iter().find_map(|scope| scope.get(&key)) {
             return self.rewriter.set(result, equal);
         }

@@ -1,7 +1,7 @@
 //! What differs from one iteration of a loop to the next. Vectorising and jamming both widen just that.
 
 use cranelift_entity::EntitySet;
-use sparsec_dialects::{Function, OpData, Opcode, Region, Value};
+use sparsec_dialects::{ForOp, Function, MemoryAccess, OpData, Opcode, Region, StoreOp, Value};
 
 /// The values in a loop's body that depend on its parameters.
 pub struct Varying<'a> {
@@ -15,9 +15,11 @@ impl<'a> Varying<'a> {
         varying.mark(&function[body].params);
         // What the body writes may change under a load, wherever that load's index comes from.
         let mut written = Vec::new();
-        function.walk(body, &mut |op| written.extend((op.opcode == Opcode::Store).then(|| op.operands[1])));
+        function.walk(body, &mut |op| written.extend(op.dyn_cast::<StoreOp>().map(|store| store.buffer)));
         function.walk(body, &mut |op| {
-            if matches!(op.opcode, Opcode::Load | Opcode::LoadWord) && written.contains(&op.operands[0]) {
+            if matches!(op.opcode, Opcode::Load | Opcode::LoadWord)
+                && written.contains(&op.cast::<MemoryAccess>().buffer)
+            {
                 varying.mark(&op.results);
             }
         });
@@ -70,11 +72,10 @@ impl<'a> Varying<'a> {
 }
 
 /// Whether all that a `loop.for` carries is sums of elements, whose terms may be added in any order.
-pub fn carries_only_sums(function: &Function, op: &OpData) -> bool {
-    let body = &function[op.regions[0]];
-    body.params[1..].iter().zip(&body.yields).all(|(&total, &next)| {
+pub fn carries_only_sums(function: &Function, ForOp { body, .. }: ForOp) -> bool {
+    function[body].params[1..].iter().zip(&function[body].yields).all(|(&total, &next)| {
         let mut uses = [0, 0];
-        function.walk_uses(op.regions[0], &mut |value| {
+        function.walk_uses(body, &mut |value| {
             uses = [uses[0] + usize::from(value == total), uses[1] + usize::from(value == next)]
         });
         let is_added_to = function.defined_by(next, Opcode::Add).is_some_and(|add| add.operands.contains(&total));

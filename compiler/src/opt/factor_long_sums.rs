@@ -14,7 +14,8 @@
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Attributes, Builder, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Value, Values,
+    Builder, ForAttributes, ForOp, Function, IfOp, OpData, OpKind, Opcode, Predicate, Region, Rewrite, Rewriter, Value,
+    Values, WhileOp,
 };
 
 use super::trip_count::trip_count;
@@ -35,7 +36,7 @@ pub fn run(function: &Function) -> Function {
 struct Factorer<'a>(Rewriter<'a>);
 
 fn is_long(op: &OpData) -> bool {
-    op.attributes.get("long").is_some()
+    matches!(op.kind, OpKind::For { long_sum_threshold: Some(_), .. } | OpKind::While { long_sum_threshold: Some(_) })
 }
 
 fn is_a_sum(function: &Function, value: Value) -> bool {
@@ -53,11 +54,12 @@ impl<'a> Rewrite<'a> for Factorer<'a> {
             _ if !is_long(op) => return self.copy(op),
             Opcode::While => self.compensate_each_step(op),
             _ => {
-                let steps = (RUN / additions(old, op.regions[0], 1)).max(1);
-                if trips(old, op).is_some_and(|trips| trips <= steps) {
-                    return self.copy_with(op, op.attributes.clone().without("long"));
+                let sum: ForOp = op.cast();
+                let steps = (RUN / additions(old, sum.body, 1)).max(1);
+                if trips(old, sum).is_some_and(|trips| trips <= steps) {
+                    return self.copy_with(op, ForOp { long_sum_threshold: None, ..sum }.kind());
                 }
-                self.factor(ReductionLoop(op), steps * op.attributes.factor("step"))
+                self.factor(ReductionLoop(sum), steps * sum.step)
             }
         };
         self.0.set_each(&op.results, &results);
@@ -67,33 +69,31 @@ impl<'a> Rewrite<'a> for Factorer<'a> {
 impl<'a> Factorer<'a> {
     /// Each run covers `span` values of the loop's index.
     fn factor(&mut self, sum: ReductionLoop<'a>, span: i64) -> Values {
-        let operands = self.0.all(&sum.0.operands);
-        let (bounds, initial) = ([operands[0], operands[1]], &operands[2..]);
+        let (bounds, initial) = (self.0.get_each([sum.0.lower, sum.0.upper]), &self.0.all(sum.0.carried));
+        let threshold = sum.0.long_sum_threshold.unwrap_or(1);
         // Only an innermost sum gets a loop of its own for short rows, or the code would double at each depth.
         let mut has_long_loops = false;
-        self.0.old.walk(sum.0.regions[0], &mut |inner| has_long_loops |= is_long(inner));
+        self.0.old.walk(sum.0.body, &mut |inner| has_long_loops |= is_long(inner));
         let totals = if has_long_loops {
             self.in_runs(sum, bounds, initial, span)
         } else {
             // A tail has been cut off the range, and is less than a step. So the range is measured with one step more.
-            let short = span.max(sum.0.attributes.factor("long") - sum.0.attributes.factor("step") + 1);
+            let short = span.max(threshold - sum.0.step + 1);
             let length = self.0.new.sub(bounds[1], bounds[0]);
             let is_short = self.0.new.compare_with(Predicate::LessOrEqual, length, short);
             let [plain, factored] = [true, false].map(|is_plain| {
                 self.0.new.open();
                 let totals = if is_plain {
-                    sum.partial(self, bounds, 1, Attributes::NONE)
+                    sum.partial(self, bounds, 1, ForAttributes::default())
                 } else {
                     self.in_runs(sum, bounds, initial, span)
                 };
                 self.0.new.close(&totals)
             });
             // A range that starts anywhere is a sparse row, and few of those are long.
-            let is_a_row =
-                sum.0.attributes.factor("long") > 1 && self.0.old.integer_constant(sum.0.operands[0]).is_none();
-            let (likely, types) =
-                (Attributes::NONE.with_integer("likely", is_a_row.into(), 0), self.0.old.types(&sum.0.results));
-            self.0.new.op(Opcode::If, &[is_short], likely, &[plain, factored], &types)
+            let is_a_row = threshold > 1 && self.0.old.integer_constant(sum.0.lower).is_none();
+            let types = self.0.old.types(sum.0.carried);
+            self.0.new.op(IfOp { is_likely: is_a_row, ..IfOp::new(is_short, plain, factored) }, &types)
         };
         let builder = &mut self.0.new;
         let onto_initial = |(&initial, &total): (&Value, &Value)| match builder.function().float_constant(initial) {
@@ -109,17 +109,16 @@ impl<'a> Factorer<'a> {
             let end = builder.offset(start, length);
             [start, builder.arith(Opcode::Min, &[end, high])]
         };
-        let stepping = |step| Attributes::NONE.with_integer("step", step, 1);
         let empty = sum.identities(&mut self.0.new, initial);
         let carried = [&empty[..], &empty].concat();
         let (group, current) = self.0.new.open_for(&carried);
         let runs = until(&mut self.0.new, group, span * GROUP);
         let (start, before) = self.0.new.open_for(&empty);
         let bounds = until(&mut self.0.new, start, span);
-        let of_run = sum.partial(self, bounds, 1, Attributes::NONE);
+        let of_run = sum.partial(self, bounds, 1, ForAttributes::default());
         let builder = &mut self.0.new;
         let after = sum.combine_each(builder, &before, &of_run);
-        let of_group = builder.close_loop(Opcode::For, &[&runs, &empty[..]].concat(), stepping(span), &after);
+        let of_group = builder.close_for(runs, &empty, ForAttributes::with_step(span), &after);
 
         let mut next = current.clone();
         for (at, &term) in of_group.iter().enumerate() {
@@ -129,24 +128,23 @@ impl<'a> Factorer<'a> {
                 false => [sum.combine(builder, current[at], term), current[lost_at]],
             };
         }
-        builder.close_loop(Opcode::For, &[&[low, high], &carried[..]].concat(), stepping(span * GROUP), &next)
-            [..empty.len()]
-            .into()
+        builder.close_for([low, high], &carried, ForAttributes::with_step(span * GROUP), &next)[..empty.len()].into()
     }
 
     /// The steps of a `loop.while` cannot be counted out in runs, and are slow enough to hide a compensated addition.
     fn compensate_each_step(&mut self, op: &'a OpData) -> Values {
-        let (old, mut carried) = (self.0.old, self.0.all(&op.operands));
+        let source: WhileOp = op.cast();
+        let (old, mut carried) = (self.0.old, self.0.all(source.carried));
         let sums_among = |values: &[Value]| Vec::from_iter((0..values.len()).filter(|&at| is_a_sum(old, values[at])));
-        let (carried_sums, passed_sums) = (sums_among(&op.operands), sums_among(&op.results));
-        let zero = |&at: &usize| self.0.new.constant(0, old.ty(op.operands[at]).clone());
+        let (carried_sums, passed_sums) = (sums_among(source.carried), sums_among(&op.results));
+        let zero = |&at: &usize| self.0.new.constant(0, old.ty(source.carried[at]).clone());
         let zeros: Values = carried_sums.iter().map(zero).collect();
         carried.extend_from_slice(&zeros);
 
         self.0.new.open();
         let tested = self.0.new.params_like(&carried);
-        let (state, lost) = tested.split_at(op.operands.len());
-        let passed = [&self.inline(op.regions[0], state)[..], lost].concat();
+        let (state, lost) = tested.split_at(source.carried.len());
+        let passed = [&self.inline(source.header, state)[..], lost].concat();
         let header = self.0.new.close(&passed);
 
         self.0.new.open();
@@ -154,18 +152,18 @@ impl<'a> Factorer<'a> {
         let (state, lost) = current.split_at(op.results.len());
         let mut from_zero = Values::from_slice(state);
         passed_sums.iter().zip(&zeros).for_each(|(&at, &zero)| from_zero[at] = zero);
-        let mut next = self.inline(op.regions[1], &from_zero);
+        let mut next = self.inline(source.body, &from_zero);
         for ((&carried_at, &passed_at), &lost) in carried_sums.iter().zip(&passed_sums).zip(lost) {
             let [total, lost] = compensated::add(&mut self.0.new, [state[passed_at], lost], next[carried_at]);
             next[carried_at] = total;
             next.push(lost);
         }
-        self.0.new.close_while(&carried, header, Attributes::NONE, &next)
+        self.0.new.close_while(&carried, header, &next)
     }
 }
 
-fn trips(function: &Function, op: &OpData) -> Option<i64> {
-    trip_count(function, op.operands[0], op.operands[1], op.attributes.factor("step"))
+fn trips(function: &Function, ForOp { lower, upper, step, .. }: ForOp) -> Option<i64> {
+    trip_count(function, lower, upper, step)
 }
 
 /// The most additions that one step of a loop's `body` makes to a total, which its parameters are from `first` on.
@@ -184,7 +182,8 @@ fn count_additions(function: &Function, region: Region, counts: &mut FxHashMap<V
         let after = match op.opcode {
             Opcode::If => op.regions.iter().filter_map(|&branch| count_additions(function, branch, counts)).max(),
             Opcode::For => before.map(|before| {
-                before + trips(function, op).map_or(RUN, |trips| trips.min(RUN) * additions(function, op.regions[0], 1))
+                let inner: ForOp = op.cast();
+                before + trips(function, inner).map_or(RUN, |trips| trips.min(RUN) * additions(function, inner.body, 1))
             }),
             Opcode::While => before.map(|before| before + RUN),
             opcode => before.map(|before| before + i64::from(matches!(opcode, Opcode::Add | Opcode::Fma))),

@@ -4,7 +4,8 @@
 //! of an unrolled loop share one address.
 
 use sparsec_dialects::{
-    Builder, Function, MAX_OFFSET, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type, Value, Values,
+    AddOp, Builder, CompareOp, ConstOp, ForOp, Function, IfOp, MAX_OFFSET, MemoryAccess, MulOp, OpData, Opcode,
+    RequireOp, Rewrite, Rewriter, Scalar, SubOp, Type, Value, Values,
 };
 
 use super::trip_count::trip_count;
@@ -23,13 +24,16 @@ impl<'a> Rewrite<'a> for Folder<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let operands = self.0.all(&op.operands);
         let folded = match op.opcode {
-            Opcode::If => self.branch(op, operands[0]),
-            Opcode::For => self.short_loop(op, &operands),
-            Opcode::Load | Opcode::Store | Opcode::Prefetch => Some(self.access(op, operands)),
-            Opcode::Require => (self.0.new.function().integer_constant(operands[0]) == Some(1)).then(Values::new),
+            Opcode::If => self.branch(op),
+            Opcode::For => self.short_loop(op.cast()),
+            Opcode::Load | Opcode::Store | Opcode::Prefetch => Some(self.access(op)),
+            Opcode::Require => {
+                let condition = self.0.get(op.cast::<RequireOp>().condition);
+                (self.0.new.function().integer_constant(condition) == Some(1)).then(Values::new)
+            }
             opcode if opcode.is_pure() => {
+                let operands = self.0.all(&op.operands);
                 pure(&mut self.0.new, op, &operands, self.0.old.ty(op.results[0])).map(|value| [value][..].into())
             }
             _ => None,
@@ -42,9 +46,11 @@ impl<'a> Rewrite<'a> for Folder<'a> {
 }
 
 impl<'a> Folder<'a> {
-    fn branch(&mut self, op: &'a OpData, condition: Value) -> Option<Values> {
+    fn branch(&mut self, op: &'a OpData) -> Option<Values> {
+        let IfOp { condition, then, otherwise, .. } = op.cast();
+        let condition = self.0.get(condition);
         if let Some(constant) = self.0.new.function().integer_constant(condition) {
-            return Some(self.inline(op.regions[usize::from(constant == 0)], &[]));
+            return Some(self.inline(if constant == 0 { otherwise } else { then }, &[]));
         }
         let regions = [self.copy_region(op, 0), self.copy_region(op, 1)];
         let results = self.0.new.branch(condition, regions[0], regions[1]);
@@ -56,35 +62,30 @@ impl<'a> Folder<'a> {
         Some(results.into_iter().zip(outcomes).map(simplest).collect())
     }
 
-    fn short_loop(&mut self, op: &'a OpData, operands: &[Value]) -> Option<Values> {
-        match trip_count(self.0.new.function(), operands[0], operands[1], op.attributes.factor("step"))? {
-            0 => Some(operands[2..].into()),
+    fn short_loop(&mut self, ForOp { lower, upper, carried, step, gpu_threads, body, .. }: ForOp) -> Option<Values> {
+        let ([lower, upper], carried) = (self.0.get_each([lower, upper]), self.0.all(carried));
+        match trip_count(self.0.new.function(), lower, upper, step)? {
+            0 => Some(carried),
             // An outermost loop that asks for threads is what puts its body on a GPU.
-            1 if op.attributes.get("ways").is_some() && self.0.new.depth() == 1 => None,
-            1 => Some(self.inline(op.regions[0], &[&operands[..1], &operands[2..]].concat())),
+            1 if gpu_threads.is_some() && self.0.new.depth() == 1 => None,
+            1 => Some(self.inline(body, &[&[lower], &carried[..]].concat())),
             _ => None,
         }
     }
 
-    fn access(&mut self, op: &OpData, mut operands: Values) -> Values {
+    fn access(&mut self, op: &OpData) -> Values {
+        let mut access = op.cast::<MemoryAccess>().map_operands(|operand| self.0.get(operand));
         let (old, builder) = (self.0.old, &mut self.0.new);
-        let (at, moved) = (1 + usize::from(op.opcode == Opcode::Store), *op.results.first().unwrap_or(&op.operands[0]));
-        let mut offset = op.attributes.integer("offset").unwrap_or(0);
-        let (base, constant) = split(builder.function(), operands[at]);
-        if let Some(base) = base.filter(|_| offset.saturating_add(constant).unsigned_abs() <= MAX_OFFSET as u64) {
-            (operands[at], offset) = (base, offset + constant);
+        let (base, constant) = split(builder.function(), access.index);
+        if let Some(base) = base.filter(|_| access.offset.saturating_add(constant).unsigned_abs() <= MAX_OFFSET as u64)
+        {
+            (access.index, access.offset) = (base, access.offset + constant);
         }
-        let count = operands.get(at + 1).and_then(|&count| builder.function().integer_constant(count));
-        if count.is_some_and(|count| count >= old.ty(moved).lanes().into()) {
-            operands.pop();
+        let count = access.lane_count.and_then(|count| builder.function().integer_constant(count));
+        if count.is_some_and(|count| count >= old.ty(op.accessed_value()).lanes().into()) {
+            access.lane_count = None;
         }
-        builder.op(
-            op.opcode,
-            &operands,
-            op.attributes.clone().with_integer("offset", offset, 0),
-            &[],
-            &old.types(&op.results),
-        )
+        builder.op(access, &old.types(&op.results))
     }
 }
 
@@ -100,9 +101,8 @@ fn choice(function: &Function, condition: Value, then: Value, otherwise: Value) 
 
 /// An index as something else, if there is anything else, plus a constant.
 fn split(function: &Function, index: Value) -> (Option<Value>, i64) {
-    let sum = function
-        .defined_by(index, Opcode::Add)
-        .and_then(|add| Some((add.operands[0], function.integer_constant(add.operands[1])?)));
+    let sum =
+        function.defining_op::<AddOp>(index).and_then(|add| Some((add.left, function.integer_constant(add.right)?)));
     match (function.integer_constant(index), sum) {
         (Some(constant), _) => (None, constant),
         (_, Some((base, constant))) => (Some(base), constant),
@@ -143,18 +143,18 @@ fn index_arithmetic(builder: &mut Builder, opcode: Opcode, left: Value, right: V
 
 /// `first + second`, where that is `a + (b - a)` or `(a * n + b) + a * -n`: the `b`.
 fn cancelled(function: &Function, first: Value, second: Value) -> Option<Value> {
-    let operands = |value: Value, opcode| function.defined_by(value, opcode).map(|op| [op.operands[0], op.operands[1]]);
-    if let Some([rest, subtracted]) = operands(second, Opcode::Sub) {
+    if let Some(SubOp { left: rest, right: subtracted }) = function.defining_op(second) {
         return (subtracted == first).then_some(rest);
     }
-    let ([start, rest], (base, factor)) = (operands(first, Opcode::Add)?, multiple(function, second)?);
+    let (AddOp { left: start, right: rest }, (base, factor)) =
+        (function.defining_op(first)?, multiple(function, second)?);
     (multiple(function, start)? == (base, factor.checked_neg()?)).then_some(rest)
 }
 
 /// An index as something times a constant.
 fn multiple(function: &Function, index: Value) -> Option<(Value, i64)> {
-    let product = function.defined_by(index, Opcode::Mul)?;
-    Some((product.operands[0], function.integer_constant(product.operands[1])?))
+    let MulOp { left, right } = function.defining_op(index)?;
+    Some((left, function.integer_constant(right)?))
 }
 
 fn are_one_multiple(function: &Function, left: Option<Value>, right: Option<Value>) -> bool {
@@ -177,7 +177,7 @@ fn pure(builder: &mut Builder, op: &OpData, operands: &[Value], ty: &Type) -> Op
     match (op.opcode, operands) {
         (Opcode::Select, &[condition, then, otherwise]) => choice(function, condition, then, otherwise),
         (Opcode::Compare, &[left, _]) if function.ty(left).element().is_signed_integer() && ty.lanes() == 1 => {
-            let holds = Predicate::of(&op.attributes)?.holds(integer(0)?, integer(1)?);
+            let holds = op.cast::<CompareOp>().predicate.holds(integer(0)?, integer(1)?);
             Some(builder.bool(holds))
         }
         (Opcode::Not, _) => integer(0).map(|constant| builder.constant(1 - constant, ty.clone())),
@@ -193,8 +193,8 @@ fn pure(builder: &mut Builder, op: &OpData, operands: &[Value], ty: &Type) -> Op
         (Opcode::Mul | Opcode::Div, &[left, _]) if is_one(1) => Some(left),
         (Opcode::Mul, &[_, right]) if is_one(0) => Some(right),
         (Opcode::Splat, &[scalar]) => {
-            let attributes = function.defined_by(scalar, Opcode::Const)?.attributes.clone();
-            Some(builder.value(Opcode::Const, &[], attributes, ty.clone()))
+            let value = function.constant(scalar)?;
+            Some(builder.value(ConstOp { value }, ty.clone()))
         }
         (Opcode::Blend, &[_, first, _]) => (integer(0)? >= ty.lanes().into()).then_some(first),
         _ => None,

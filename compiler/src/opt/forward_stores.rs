@@ -3,7 +3,9 @@
 //! prefetches too, and those go as well.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Function, Op, OpData, Opcode, Region, Rewrite, Rewriter, Value};
+use sparsec_dialects::{
+    ComplexPart, Function, MemoryAccess, Op, OpData, Opcode, Region, Rewrite, Rewriter, StoreOp, Value,
+};
 
 use crate::target::CACHE_LINE;
 
@@ -20,23 +22,15 @@ struct Place {
     index: Value,
     offset: i64,
     lanes: i64,
-    part: Option<i64>,
+    part: Option<ComplexPart>,
     is_partial: bool,
 }
 
 impl Place {
     fn of(function: &Function, op: &OpData) -> Place {
-        let (moved, place) =
-            (*op.results.first().unwrap_or(&op.operands[0]), &op.operands[usize::from(op.opcode == Opcode::Store)..]);
-        let offset = op.attributes.integer("offset").unwrap_or(0);
-        Place {
-            buffer: place[0],
-            index: place[1],
-            offset,
-            lanes: function.ty(moved).lanes().into(),
-            part: op.attributes.integer("part"),
-            is_partial: place.len() > 2,
-        }
+        let MemoryAccess { buffer, index, offset, part, lane_count, .. } = op.cast();
+        let lanes = function.ty(op.accessed_value()).lanes().into();
+        Place { buffer, index, offset, lanes, part, is_partial: lane_count.is_some() }
     }
 
     fn may_overlap(self, other: Place) -> bool {
@@ -61,7 +55,8 @@ fn fates(function: &Function, region: Region) -> FxHashMap<Op, Fate> {
     for &op in &function[region].ops {
         let data = &function[op];
         if data.opcode == Opcode::Prefetch {
-            let (place, bytes) = (Place::of(function, data), function.ty(data.operands[0]).element().bytes() as u64);
+            let place = Place::of(function, data);
+            let bytes = function.ty(place.buffer).element().bytes() as u64;
             let is_near = |own: &Place| {
                 (own.buffer, own.index) == (place.buffer, place.index)
                     && own.offset.abs_diff(place.offset) * bytes < CACHE_LINE - 8
@@ -80,7 +75,7 @@ fn fates(function: &Function, region: Region) -> FxHashMap<Op, Fate> {
         let place = Place::of(function, data);
         match (recent.iter().find(|(own, _)| *own == place && !place.is_partial), data.opcode) {
             (Some(&(_, store)), Opcode::Load) => {
-                fates.insert(op, Fate::Known(function[store].operands[0]));
+                fates.insert(op, Fate::Known(function[store].cast::<StoreOp>().value));
                 continue;
             }
             (Some(&(_, store)), _) => _ = fates.insert(store, Fate::Needless),

@@ -48,10 +48,8 @@ impl<'a> Rewrite<'a> for Licm<'a> {
         let outside_a_loop = (earliest..current).find(|&depth| self.is_loop[depth + 1] || op.opcode == Opcode::Const);
         let depth = outside_a_loop.unwrap_or(current);
         let (operands, ty) = (self.rewriter.all(&op.operands), old.ty(op.results[0]).clone());
-        let value = self
-            .rewriter
-            .new
-            .at_depth(depth + 1, |builder| builder.value(op.opcode, &operands, op.attributes.clone(), ty));
+        let value =
+            self.rewriter.new.at_depth(depth + 1, |builder| builder.append(op.kind.clone(), &operands, &[], &[ty])[0]);
         self.depths[op.results[0]] = depth;
         self.rewriter.set(op.results[0], value);
     }

@@ -5,7 +5,9 @@
 //! get an accumulator for each copy. Leftover iterations run one at a time.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Attributes, Builder, Function, OpData, Opcode, Region, Rewrite, Rewriter, Type, Value, Values};
+use sparsec_dialects::{
+    Builder, ForAttributes, ForOp, Function, OpData, OpKind, Opcode, Region, Rewrite, Rewriter, Type, Value, Values,
+};
 
 use super::dependence::{Varying, carries_only_sums};
 use super::trip_count::{trip_count, whole_steps_end};
@@ -26,7 +28,7 @@ pub fn run(function: &Function) -> Function {
 
 fn asks_to_unroll(function: &Function, region: Region) -> bool {
     let mut asks = false;
-    function.walk(region, &mut |op| asks |= op.attributes.get("unroll").is_some());
+    function.walk(region, &mut |op| asks |= matches!(op.kind, OpKind::For { unroll: 2.., .. }));
     asks
 }
 
@@ -41,40 +43,42 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         let old = self.rewriter.old;
-        if op.attributes.get("unroll").is_none() || asks_to_unroll(old, op.regions[0]) {
+        let Some(source) =
+            op.dyn_cast::<ForOp>().filter(|source| source.unroll > 1 && !asks_to_unroll(old, source.body))
+        else {
             return self.copy(op);
-        }
-        let (operands, step) = (self.rewriter.all(&op.operands), op.attributes.factor("step"));
-        let (low, high, initial) = (operands[0], operands[1], &operands[2..]);
+        };
+        let ([low, high], step) = (self.rewriter.get_each([source.lower, source.upper]), source.step);
+        let initial = &self.rewriter.all(source.carried);
         let mut size = 1;
-        old.walk(op.regions[0], &mut |_| size += 1);
-        let copies = op.attributes.factor("unroll").min((BUDGET / size).max(1) as i64);
+        old.walk(source.body, &mut |_| size += 1);
+        let copies = source.unroll.min((BUDGET / size).max(1) as i64);
         let results = match trip_count(self.rewriter.new.function(), low, high, step) {
             // A short chain needs no more accumulators: the processor overlaps it with the work around it.
             Some(trips) if trips <= copies && (trips == 0 || !initial.is_empty()) => {
-                self.chain(op, low, trips, initial)
+                self.chain(source, low, trips, initial)
             }
-            Some(trips) if trips <= copies => self.jam(op, low, trips, &[]),
+            Some(trips) if trips <= copies => self.jam(source, low, trips, &[]),
             _ if copies > 1 => {
                 let end = whole_steps_end(&mut self.rewriter.new, low, high, step * copies);
-                let carried = self.tiles(op, [low, end], copies, initial);
-                self.plain_loop(op, [end, high], &carried, op.attributes.clone().without("long"))
+                let carried = self.tiles(source, [low, end], copies, initial);
+                self.plain_loop(ForOp { long_sum_threshold: None, ..source }, [end, high], &carried)
             }
-            _ => self.plain_loop(op, [low, high], initial, op.attributes.clone()),
+            _ => self.plain_loop(source, [low, high], initial),
         };
         self.rewriter.set_each(&op.results, &results);
     }
 }
 
 impl<'a> Unroller<'a> {
-    fn plain_loop(&mut self, op: &'a OpData, bounds: [Value; 2], initial: &[Value], attributes: Attributes) -> Values {
+    fn plain_loop(&mut self, op: ForOp, bounds: [Value; 2], initial: &[Value]) -> Values {
         let (index, current) = self.rewriter.new.open_for(initial);
-        let next = self.rewriter.inline(op.regions[0], &[&[index], &current[..]].concat());
-        self.rewriter.new.close_loop(Opcode::For, &[&bounds, initial].concat(), attributes.without("unroll"), &next)
+        let next = self.rewriter.inline(op.body, &[&[index], &current[..]].concat());
+        self.rewriter.new.close_for(bounds, initial, ForAttributes { unroll: 1, ..op.attributes() }, &next)
     }
 
     /// The loop over whole tiles. Returns what it carries.
-    fn tiles(&mut self, op: &'a OpData, bounds: [Value; 2], copies: i64, initial: &[Value]) -> Values {
+    fn tiles(&mut self, op: ForOp, bounds: [Value; 2], copies: i64, initial: &[Value]) -> Values {
         let is_jammed = carries_only_sums(self.rewriter.old, op);
         let (builder, parts) = (&mut self.rewriter.new, if is_jammed { copies as usize } else { 1 });
         let mut accumulators = Values::new();
@@ -85,28 +89,26 @@ impl<'a> Unroller<'a> {
         let (first, current) = builder.open_for(&accumulators);
         let next =
             if is_jammed { self.jam(op, first, copies, &current) } else { self.chain(op, first, copies, &current) };
-        let rest = op.attributes.clone().without("unroll").without("lanes").without("step");
-        let step = rest.with_integer("step", op.attributes.factor("step") * copies, 1);
+        let attributes = ForAttributes { unroll: 1, lanes: 1, step: op.step * copies, ..op.attributes() };
         let builder = &mut self.rewriter.new;
-        let carried = builder.close_loop(Opcode::For, &[&bounds, &accumulators[..]].concat(), step, &next);
+        let carried = builder.close_for(bounds, &accumulators, attributes, &next);
         carried.chunks(parts).map(|parts| add_in_pairs(builder, parts)).collect()
     }
 
     /// `copies` iterations from the index `first`, one after another.
-    fn chain(&mut self, op: &'a OpData, first: Value, copies: i64, initial: &[Value]) -> Values {
+    fn chain(&mut self, op: ForOp, first: Value, copies: i64, initial: &[Value]) -> Values {
         (0..copies).fold(initial.into(), |carried: Values, copy| {
-            let index = self.rewriter.new.offset(first, copy * op.attributes.factor("step"));
-            self.rewriter.inline(op.regions[0], &[&[index], &carried[..]].concat())
+            let index = self.rewriter.new.offset(first, copy * op.step);
+            self.rewriter.inline(op.body, &[&[index], &carried[..]].concat())
         })
     }
 
     /// One tile: `copies` iterations from the index `first`. Each sum has that many `accumulators` in a row.
-    fn jam(&mut self, op: &'a OpData, first: Value, copies: i64, accumulators: &[Value]) -> Values {
-        let step = op.attributes.factor("step");
-        let indices: Values = (0..copies).map(|copy| self.rewriter.new.offset(first, copy * step)).collect();
-        let varying = Varying::new(self.rewriter.old, op.regions[0]);
+    fn jam(&mut self, op: ForOp, first: Value, copies: i64, accumulators: &[Value]) -> Values {
+        let indices: Values = (0..copies).map(|copy| self.rewriter.new.offset(first, copy * op.step)).collect();
+        let varying = Varying::new(self.rewriter.old, op.body);
         Jammer { rewriter: &mut self.rewriter, varying, copies: copies as usize }
-            .inline(op.regions[0], &[&indices, accumulators].concat())
+            .inline(op.body, &[&indices, accumulators].concat())
     }
 }
 
@@ -191,8 +193,7 @@ impl<'a> Jammer<'_, 'a> {
             regions.push(self.rewriter.new.close(&yields));
         }
         let operands = lookup(self.rewriter, own, &op.operands);
-        let results =
-            self.rewriter.new.op(op.opcode, &operands, op.attributes.clone(), &regions, &old.types(&op.results));
+        let results = self.rewriter.new.append(op.kind.clone(), &operands, &regions, &old.types(&op.results));
         own.extend(op.results.iter().copied().zip(results));
     }
 }

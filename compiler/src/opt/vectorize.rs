@@ -6,7 +6,10 @@
 //! with a count of active lanes, or one at a time on a machine with no masks. A loop that does not fit stays scalar.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attributes, Function, OpData, Opcode, Predicate, Rewrite, Rewriter, Type, Value, Values};
+use sparsec_dialects::{
+    ConstOp, ForAttributes, ForOp, Function, LoadOp, MemoryAccess, OpData, Opcode, Predicate, Rewrite, Rewriter,
+    SplatOp, StoreOp, SumLanesOp, Type, Value, Values,
+};
 
 use super::dependence::{Varying, carries_only_sums};
 use super::trip_count::{trip_count, whole_steps_end};
@@ -29,27 +32,25 @@ impl<'a> Rewrite<'a> for Vectorizer<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let (old, lanes) = (self.rewriter.old, op.attributes.factor("lanes") as u32);
-        if op.opcode != Opcode::For || lanes == 1 || !lanes.is_power_of_two() || op.attributes.factor("step") != 1 {
+        let Some(source @ ForOp { step: 1, lanes: 2.., .. }) = op.dyn_cast() else { return self.copy(op) };
+        let (old, lanes) = (self.rewriter.old, source.lanes as u32);
+        if !lanes.is_power_of_two() {
             return self.copy(op);
         }
-        let varying = Varying::new(old, op.regions[0]);
-        let mut fits = carries_only_sums(old, op);
-        old.walk(op.regions[0], &mut |inner| fits &= can_widen(old, inner, &varying, lanes, self.machine));
+        let varying = Varying::new(old, source.body);
+        let mut fits = carries_only_sums(old, source);
+        old.walk(source.body, &mut |inner| fits &= can_widen(old, inner, &varying, lanes, self.machine));
         if !fits {
             return self.copy(op);
         }
-        let results = self.widen_loop(op, &varying, lanes);
+        let results = self.widen_loop(source, &varying, lanes);
         self.rewriter.set_each(&op.results, &results);
     }
 }
 
-fn requests_of_a_tail(op: &OpData, lanes: i64) -> Attributes {
-    let ways = op.attributes.integer("ways").map_or(0, |ways| ways.min(lanes));
-    ["lanes", "unroll", "ways", "shares", "joins", "long"]
-        .into_iter()
-        .fold(op.attributes.clone(), Attributes::without)
-        .with_integer("ways", ways, 0)
+fn requests_of_a_tail(op: ForOp, lanes: i64) -> ForAttributes {
+    let gpu_threads = op.gpu_threads.map(|threads| threads.min(lanes));
+    ForAttributes { gpu_threads, reduction: op.reduction, ..ForAttributes::with_step(op.step) }
 }
 
 /// Varying elements become vectors. A varying index must be the loop's index plus something uniform.
@@ -63,48 +64,42 @@ fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32, ma
             let mut receivers = function.channels(op).into_iter().flat_map(|channel| channel.receivers);
             varying.has_uniform_control(op) && receivers.all(|value| !varying.contains(value) || is_lane(&value))
         }
-        _ if op.attributes.get("part").is_some()
+        _ if op.dyn_cast::<MemoryAccess>().is_some_and(|access| access.part.is_some())
             && varying.any(&op.operands)
             && !machine.vectors().has_complex_vectors =>
         {
             false
         }
-        Opcode::Store => varies(2) && is_lane(&op.operands[0]),
+        _ if let Some(StoreOp { value, index, .. }) = op.dyn_cast() => varying.contains(index) && is_lane(&value),
         Opcode::Prefetch => true,
         opcode if opcode.has_side_effect() || !op.regions.is_empty() => false,
         _ if !varying.any(&op.results) => true,
         Opcode::Add if function.ty(op.results[0]) == &Type::INDEX => varies(0) != varies(1),
-        Opcode::Load => varies(1) && is_lane(&op.results[0]),
+        _ if let Some(LoadOp { index, .. }) = op.dyn_cast() => varying.contains(index) && is_lane(&op.results[0]),
         Opcode::ShiftLeft | Opcode::ShiftRight if function.integer_constant(op.operands[1]).is_none() => false,
         opcode => opcode.is_pure() && op.operands.iter().chain(&op.results).all(is_lane),
     }
 }
 
 impl<'a> Vectorizer<'a> {
-    fn widen_loop(&mut self, op: &'a OpData, varying: &Varying, lanes: u32) -> Values {
-        let (operands, step) = (self.rewriter.all(&op.operands), i64::from(lanes));
-        let (low, high, initial) = (operands[0], operands[1], &operands[2..]);
+    fn widen_loop(&mut self, op: ForOp, varying: &Varying, lanes: u32) -> Values {
+        let ([low, high], step) = (self.rewriter.get_each([op.lower, op.upper]), i64::from(lanes));
+        let initial = &self.rewriter.all(op.carried);
         let builder = &mut self.rewriter.new;
         let mut sums: Values = initial
             .iter()
             .map(|&total| builder.constant(0, Type::Vector(builder.ty(total).element(), lanes)))
             .collect();
-        let attributes = op.attributes.clone().without("lanes").with_integer("step", step, 1);
+        let attributes = ForAttributes { lanes: 1, step, ..op.attributes() };
 
         // Where one register tile covers a constant range, its last vector is simply a partial one.
-        let is_one_tile = trip_count(builder.function(), low, high, step)
-            .is_some_and(|trips| trips <= op.attributes.factor("unroll"));
+        let is_one_tile = trip_count(builder.function(), low, high, step).is_some_and(|trips| trips <= op.unroll);
         let is_always_masked = is_one_tile && self.machine.vectors().has_masks;
         let mut has_inner_loops = false;
         self.rewriter
             .old
-            .walk(op.regions[0], &mut |inner| has_inner_loops |= matches!(inner.opcode, Opcode::For | Opcode::While));
-        if has_inner_loops
-            && initial.is_empty()
-            && self.machine.vectors().has_masks
-            && !is_one_tile
-            && op.attributes.factor("unroll") > 1
-        {
+            .walk(op.body, &mut |inner| has_inner_loops |= matches!(inner.opcode, Opcode::For | Opcode::While));
+        if has_inner_loops && initial.is_empty() && self.machine.vectors().has_masks && !is_one_tile && op.unroll > 1 {
             self.whole_tiles(op, varying, lanes, [low, high], attributes);
             return Values::new();
         }
@@ -112,7 +107,7 @@ impl<'a> Vectorizer<'a> {
         let end = if is_always_masked { high } else { whole_steps_end(builder, low, high, step) };
         let (first, current) = builder.open_for(&sums);
         let next = self.widen_body(op, varying, lanes, first, is_always_masked.then_some(high), &current);
-        sums = self.rewriter.new.close_loop(Opcode::For, &[&[low, end], &sums[..]].concat(), attributes, &next);
+        sums = self.rewriter.new.close_for([low, end], &sums, attributes, &next);
 
         if self.machine.vectors().has_masks && !is_always_masked {
             let has_tail = self.rewriter.new.compare(Predicate::Less, end, high);
@@ -122,7 +117,7 @@ impl<'a> Vectorizer<'a> {
         }
         let builder = &mut self.rewriter.new;
         let total = |(&sum, &initial): (&Value, &Value)| {
-            let total = builder.value(Opcode::SumLanes, &[sum], Attributes::NONE, builder.ty(initial).clone());
+            let total = builder.value(SumLanesOp::new(sum), builder.ty(initial).clone());
             if builder.function().float_constant(initial) == Some(0.0) { total } else { builder.add(initial, total) }
         };
         let totals: Values = sums.iter().zip(initial).map(total).collect();
@@ -130,34 +125,27 @@ impl<'a> Vectorizer<'a> {
             return totals;
         }
         let (index, current) = builder.open_for(&totals);
-        let next = self.rewriter.inline(op.regions[0], &[&[index], &current[..]].concat());
+        let next = self.rewriter.inline(op.body, &[&[index], &current[..]].concat());
         // On a GPU, a tail that asked for no threads would run on the host.
         let tail = requests_of_a_tail(op, step);
-        self.rewriter.new.close_loop(Opcode::For, &[&[end, high], &totals[..]].concat(), tail, &next)
+        self.rewriter.new.close_for([end, high], &totals, tail, &next)
     }
 
     /// Runs the last few iterations as one masked tile. A vector at a time, each would repeat the inner loops, and wait
     /// on a single sum.
-    fn whole_tiles(
-        &mut self,
-        op: &'a OpData,
-        varying: &Varying,
-        lanes: u32,
-        [low, high]: [Value; 2],
-        shape: Attributes,
-    ) {
-        let width = i64::from(lanes) * op.attributes.factor("unroll");
+    fn whole_tiles(&mut self, op: ForOp, varying: &Varying, lanes: u32, [low, high]: [Value; 2], shape: ForAttributes) {
+        let width = i64::from(lanes) * op.unroll;
         let tile = |this: &mut Self, start: Value, limit: Option<Value>| {
             let bounds = [0, width].map(|bound| this.rewriter.new.index(bound));
             let (offset, _) = this.rewriter.new.open_for(&[]);
             let first = this.rewriter.new.add(start, offset);
             this.widen_body(op, varying, lanes, first, limit, &[]);
-            this.rewriter.new.close_loop(Opcode::For, &bounds, shape.clone(), &[]);
+            this.rewriter.new.close_for(bounds, &[], shape, &[]);
         };
         let end = whole_steps_end(&mut self.rewriter.new, low, high, width);
         let (start, _) = self.rewriter.new.open_for(&[]);
         tile(self, start, None);
-        self.rewriter.new.close_loop(Opcode::For, &[low, end], Attributes::NONE.with_integer("step", width, 1), &[]);
+        self.rewriter.new.close_for([low, end], &[], ForAttributes::with_step(width), &[]);
         let has_tail = self.rewriter.new.compare(Predicate::Less, end, high);
         self.rewriter.new.open();
         tile(self, end, Some(high));
@@ -167,7 +155,7 @@ impl<'a> Vectorizer<'a> {
     /// One wide iteration, from the index `first`. With a `limit`, only the lanes below it are active.
     fn widen_body(
         &mut self,
-        op: &'a OpData,
+        op: ForOp,
         varying: &Varying,
         lanes: u32,
         first: Value,
@@ -176,7 +164,7 @@ impl<'a> Vectorizer<'a> {
     ) -> Values {
         let count = limit.map(|limit| self.rewriter.new.sub(limit, first));
         let mut widener = Widener { rewriter: &mut self.rewriter, varying, lanes, count };
-        let next = widener.inline(op.regions[0], &[&[first], sums].concat());
+        let next = widener.inline(op.body, &[&[first], sums].concat());
         let Some(count) = count else { return next };
         next.iter()
             .zip(sums)
@@ -200,10 +188,10 @@ impl Widener<'_, '_> {
     /// What stands for an element, in every lane.
     fn vector(&mut self, old: Value) -> Value {
         let (value, ty) = (self.rewriter.get(old), Type::Vector(self.rewriter.old.ty(old).element(), self.lanes));
-        match self.rewriter.old.defined_by(old, Opcode::Const) {
+        match self.rewriter.old.constant(old) {
             _ if self.becomes_vector(old) => value,
-            Some(constant) => self.rewriter.new.value(Opcode::Const, &[], constant.attributes.clone(), ty),
-            None => self.rewriter.new.value(Opcode::Splat, &[value], Attributes::NONE, ty),
+            Some(constant) => self.rewriter.new.value(ConstOp::new(constant), ty),
+            None => self.rewriter.new.value(SplatOp::new(value), ty),
         }
     }
 }
@@ -241,7 +229,7 @@ impl<'a> Rewrite<'a> for Widener<'_, 'a> {
         let mut operands: Values = op.operands.iter().enumerate().map(operand).collect();
         operands.extend(self.count.filter(|_| matches!(op.opcode, Opcode::Load | Opcode::Store)));
         let types: Vec<Type> = op.results.iter().flat_map(|&result| self.new_types(result)).collect();
-        let results = self.rewriter.new.op(op.opcode, &operands, op.attributes.clone(), &[], &types);
+        let results = self.rewriter.new.append(op.kind.clone(), &operands, &[], &types);
         self.rewriter.set_each(&op.results, &results);
     }
 }

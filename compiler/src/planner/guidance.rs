@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
-use sparsec_dialects::{Attribute, Attributes, Diagnostic, Function};
+use sparsec_dialects::{Diagnostic, Function, FunctionAttributes};
 
 macro_rules! optimisations {
     ($($variant:ident $name:literal $summary:literal;)*) => {
@@ -65,24 +65,25 @@ pub struct Guidance {
 impl Guidance {
     /// Reads the attributes `disable = ["vectors", ...]`, `shuffle = SEED` and `wide = 1`.
     pub fn of(function: &Function) -> Result<Guidance, Diagnostic> {
-        let read = |list: &Attribute| list.as_list()?.iter().map(|name| Optimisation::named(name.as_text()?)).collect();
-        let disabled = function.attributes.get("disable").map_or(Some(Vec::new()), read);
+        let attributes = &function.attributes;
+        let disabled: Option<_> =
+            attributes.disabled_optimisations.iter().map(|name| Optimisation::named(name)).collect();
         let malformed =
             || Diagnostic::new(function.location, "`disable` must list the names of optimisations, in quotes");
         Ok(Guidance {
             disabled: disabled.ok_or_else(malformed)?,
-            shuffle: function.attributes.integer("shuffle").map(|seed| seed as u64),
-            is_wide: function.attributes.integer("wide") == Some(1),
+            shuffle: attributes.shuffle_seed.map(|seed| seed as u64),
+            is_wide: attributes.needs_wide_indices,
         })
     }
 
-    pub fn to_attributes(&self) -> Attributes {
-        let names: Vec<Attribute> = self.disabled.iter().map(|own| Attribute::Text(own.name().into())).collect();
-        let disabled =
-            if names.is_empty() { Attributes::NONE } else { Attributes::of("disable", Attribute::List(names)) };
-        let numbers =
-            self.shuffle.map(|seed| ("shuffle", seed as i64)).into_iter().chain(self.is_wide.then_some(("wide", 1)));
-        numbers.fold(disabled, |all, (key, number)| all.with(key, Attribute::Integer(number)))
+    /// Writes the guidance into `attributes`. Whatever it leaves unset stays as it is there.
+    pub fn apply_to(&self, attributes: &mut FunctionAttributes) {
+        if !self.disabled.is_empty() {
+            attributes.disabled_optimisations = self.disabled.iter().map(|disabled| disabled.name().into()).collect();
+        }
+        attributes.shuffle_seed = self.shuffle.map(|seed| seed as i64).or(attributes.shuffle_seed);
+        attributes.needs_wide_indices |= self.is_wide;
     }
 
     pub fn allows(&self, optimisation: Optimisation) -> bool {
@@ -103,6 +104,14 @@ impl Guidance {
 }
 
 /// `attributes`, without those that only the planner reads.
-pub fn without_guidance(attributes: Attributes) -> Attributes {
-    ["sizes", "entries", "regular", "disable", "shuffle", "wide"].into_iter().fold(attributes, Attributes::without)
+pub fn without_guidance(attributes: FunctionAttributes) -> FunctionAttributes {
+    FunctionAttributes {
+        size_bounds: Vec::new(),
+        entry_estimates: Vec::new(),
+        regular_params: Vec::new(),
+        disabled_optimisations: Vec::new(),
+        shuffle_seed: None,
+        needs_wide_indices: false,
+        ..attributes
+    }
 }

@@ -14,7 +14,7 @@ mod schedule;
 mod search;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sparsec_dialects::{Diagnostic, Function, IndexWidth, TensorType};
+use sparsec_dialects::{Diagnostic, Function, FunctionAttributes, IndexWidth, TensorType};
 
 pub use self::cost::sizes::{DEFAULT_DENSITY, DEFAULT_SIZE, Estimates};
 pub use self::guidance::{Guidance, Optimisation, without_guidance};
@@ -48,7 +48,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let program = Program::read(function)?;
     program.check_is_in_level_space()?;
     let listed =
-        |key| function.listed(key).into_iter().filter_map(|number| program.params.get(number).cloned()).collect();
+        |positions: &[usize]| positions.iter().filter_map(|&position| program.params.get(position).cloned()).collect();
     let mut guidance = Guidance::of(function)?;
     if let Machine::Gpu(_) = machine {
         guidance.disabled.extend(search::gpu_grid::FOR_CACHES);
@@ -56,13 +56,13 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let mut planner = Planner {
         machine,
         guidance,
-        estimates: Estimates::new(function, &program)?,
-        statics: listed("static"),
+        estimates: Estimates::new(function, &program),
+        statics: listed(&function.attributes.static_params),
         params: &program.params,
         results: &program.results,
         paddings: FxHashMap::default(),
         finite: FxHashSet::default(),
-        regular: listed("regular"),
+        regular: listed(&function.attributes.regular_params),
         finals: program.results.iter().filter(|result| !program.reads(result)).cloned().collect(),
         steps: Vec::new(),
         replacements: FxHashMap::default(),
@@ -88,7 +88,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
                 && (old.ty.element, &old.ty.shape) == (new.element, &new.shape)
                 && !is_read_later(old)
         };
-        let overwrites = function.updated().iter().any(may_overwrite);
+        let overwrites = function.attributes.inout_params.iter().any(may_overwrite);
         let statement = planner.with_replacements(statement);
         let is_dense = statement.result.ty.encoding.is_dense();
         if inline::is_inlinable(&program, &statement, later) {
@@ -101,7 +101,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
                 .params
                 .iter()
                 .position(|param| param == tensor)
-                .is_none_or(|param| function.updated().contains(&param));
+                .is_none_or(|param| function.attributes.inout_params.contains(&param));
             is_ours && !program.results.contains(tensor) && !is_read_later(tensor)
         };
         planner
@@ -114,8 +114,9 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let results: Vec<TensorVar> = program.results.iter().map(stored).collect();
     let mut steps = needed(std::mem::take(&mut planner.steps), &results);
     // An `inout` may be updated where it lies.
-    let may_be_copied =
-        |number: &usize| !function.updated().contains(number) && planner.guidance.allows(Optimisation::Packing);
+    let may_be_copied = |number: &usize| {
+        !function.attributes.inout_params.contains(number) && planner.guidance.allows(Optimisation::Packing)
+    };
     let aligned = (0..program.params.len()).filter(may_be_copied);
     let aligned = Vec::from_iter(aligned.filter(|&number| planner.is_worth_aligning(&program.params[number], &steps)));
     let Planner { estimates, chosen, unsplit, cycles, finite, guidance, .. } = planner;
@@ -124,13 +125,15 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     {
         search::join_launches::run(&mut steps);
     }
-    let is_finite =
-        |&number: &usize| finite.contains(&program.params[number]) || function.listed("finite").contains(&number);
-    let attributes = without_guidance(program.attributes.clone())
-        .with_numbers("finite", (0..program.params.len()).filter(is_finite))
-        .with_numbers("aligned", aligned)
-        .without("gpu")
-        .with_integer("gpu", matches!(machine, Machine::Gpu(_)).into(), 0);
+    let is_finite = |&number: &usize| {
+        finite.contains(&program.params[number]) || function.attributes.finite_params.contains(&number)
+    };
+    let attributes = FunctionAttributes {
+        finite_params: (0..program.params.len()).filter(is_finite).collect(),
+        aligned_params: aligned,
+        is_for_gpu: matches!(machine, Machine::Gpu(_)),
+        ..without_guidance(program.attributes.clone())
+    };
     let program = Program { steps, results, attributes, ..program };
     Ok(Plan { program, estimates, chosen, unsplit, cycles })
 }

@@ -1,6 +1,8 @@
 //! The operations on elements, and what each makes of constants.
 
-use sparsec_dialects::{Attributes, MathFunction, Number, NumberKind, OpData, Opcode, Predicate, Reduction, Scalar};
+use sparsec_dialects::{
+    Immediate, MathFunction, Number, NumberKind, OpData, OpKind, Opcode, Predicate, Reduction, Scalar,
+};
 use sparsec_runtime::math;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,7 +30,7 @@ impl Operator {
 
     /// What combines the terms of a reduction.
     pub fn combining(reduction: Reduction) -> Operator {
-        Operator::Arith(reduction.opcode())
+        Operator::Arith(Opcode::combining(reduction))
     }
 
     /// The product of `element`s.
@@ -38,30 +40,28 @@ impl Operator {
 
     /// That of a verified operation, whose result is of type `element`.
     pub fn of(op: &OpData, element: Scalar) -> Operator {
-        let value = || op.attributes.get("value").and_then(Number::from_attribute).expect("verified").cast(element);
-        match op.opcode {
-            Opcode::Compare => Operator::Compare(Predicate::of(&op.attributes).expect("verified")),
-            Opcode::Call => Operator::Call(MathFunction::of(&op.attributes).expect("verified")),
-            Opcode::Cast => Operator::Cast(element),
-            Opcode::Stored => Operator::Stored,
-            Opcode::Otherwise => Operator::Otherwise(value()),
-            Opcode::Without => Operator::Without(value()),
-            Opcode::Everywhere => Operator::Everywhere,
-            opcode => Operator::Arith(opcode),
+        match op.kind {
+            OpKind::Compare { predicate } => Operator::Compare(predicate),
+            OpKind::Call { function } => Operator::Call(function),
+            OpKind::Cast {} => Operator::Cast(element),
+            OpKind::TensorStored {} => Operator::Stored,
+            OpKind::TensorOtherwise { value } => Operator::Otherwise(value.to_number().cast(element)),
+            OpKind::TensorWithout { value } => Operator::Without(value.to_number().cast(element)),
+            OpKind::TensorEverywhere {} => Operator::Everywhere,
+            _ => Operator::Arith(op.opcode),
         }
     }
 
-    pub fn to_op(self, element: Scalar) -> (Opcode, Attributes) {
-        let value = |number: Number| Attributes::of("value", number.to_attribute(element));
+    pub fn to_op_kind(self, element: Scalar) -> OpKind {
         match self {
-            Operator::Arith(opcode) => (opcode, Attributes::NONE),
-            Operator::Call(function) => (Opcode::Call, function.to_attributes()),
-            Operator::Compare(predicate) => (Opcode::Compare, predicate.to_attributes()),
-            Operator::Cast(_) => (Opcode::Cast, Attributes::NONE),
-            Operator::Stored => (Opcode::Stored, Attributes::NONE),
-            Operator::Otherwise(number) => (Opcode::Otherwise, value(number)),
-            Operator::Without(number) => (Opcode::Without, value(number)),
-            Operator::Everywhere => (Opcode::Everywhere, Attributes::NONE),
+            Operator::Arith(opcode) => OpKind::plain(opcode),
+            Operator::Call(function) => OpKind::Call { function },
+            Operator::Compare(predicate) => OpKind::Compare { predicate },
+            Operator::Cast(_) => OpKind::Cast {},
+            Operator::Stored => OpKind::TensorStored {},
+            Operator::Otherwise(number) => OpKind::TensorOtherwise { value: Immediate::new(number, element) },
+            Operator::Without(number) => OpKind::TensorWithout { value: Immediate::new(number, element) },
+            Operator::Everywhere => OpKind::TensorEverywhere {},
         }
     }
 

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Assembly, Diagnostic, Dim, Function, GatherMode, Number, OpData, Opcode, Reduction, Scalar, ScheduledLoop, Span,
-    Type, Value,
+    ConstOp, Diagnostic, Dim, Function, Immediate, OpData, OpView, Scalar, Span, TensorAffineOp, TensorCheckOp,
+    TensorComputeOp, TensorGatherOp, TensorReadOp, TensorReduceOp, TensorSizeOp, TensorWithinOp, Type, Value,
 };
 
 use super::*;
@@ -44,21 +44,42 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn define_tensor(&mut self, value: Value) -> TensorVar {
         let data = &self.function[value];
-        let tensor =
-            TensorVar::new(data.name.as_deref().unwrap_or("t"), data.ty.as_tensor().expect("verified").clone());
+        let tensor = TensorVar::new(data.name.as_deref().unwrap_or("t"), data.ty.expect_tensor().clone());
         self.tensors.insert(value, tensor.clone());
         tensor
     }
 
     fn size(&self, coordinate: Value) -> Dim {
-        let Type::Coordinate(size) = self.function.ty(coordinate) else { unreachable!("verified") };
+        let Type::Coordinate(size) = self.function.ty(coordinate) else {
+            unreachable!("a statement's region takes coordinates")
+        };
         size.clone()
     }
 
     /// Binds the indices of the region of `op`; returns them, the loops over them, and the value that it yields.
     fn enter(&mut self, op: &OpData) -> (Vec<IndexVar>, Vec<Loop>, Value) {
-        let region = &self.function[op.regions[0]];
-        let lists = ["long", "sole", "single", "merged"].map(|key| op.attributes.numbers(key));
+        let (body, schedule, lists) = match op.view() {
+            OpView::TensorCompute(TensorComputeOp {
+                body,
+                schedule,
+                long_indices,
+                sole_indices,
+                single_indices,
+                merged_indices,
+                ..
+            })
+            | OpView::TensorReduce(TensorReduceOp {
+                body,
+                schedule,
+                long_indices,
+                sole_indices,
+                single_indices,
+                merged_indices,
+                ..
+            }) => (body, schedule, [long_indices, sole_indices, single_indices, merged_indices]),
+            _ => (op.cast::<TensorCheckOp>().body, None, Default::default()),
+        };
+        let region = &self.function[body];
         let index = |(number, &param): (usize, &Value)| {
             let [is_long, is_sole, is_single, is_merged] = lists.each_ref().map(|own| own.contains(&number));
             let summing = SumFacts { is_long, is_sole, is_single, is_merged };
@@ -66,7 +87,7 @@ impl Reader<'_> {
         };
         let indices: Vec<IndexVar> = region.params.iter().enumerate().map(index).collect();
         self.indices.extend(region.params.iter().copied().zip(indices.iter().cloned()));
-        let loops = match op.attributes.get("loops").and_then(ScheduledLoop::from_attribute) {
+        let loops = match schedule {
             Some(plan) => {
                 plan.iter().map(|each| Loop { index: indices[each.index].clone(), role: each.role }).collect()
             }
@@ -82,16 +103,20 @@ impl Reader<'_> {
         if loops.len() + body.loop_depth() > 4 * MAX_LOOPS {
             return Err(self.too_large());
         }
-        if op.opcode == Opcode::Check {
-            let Expr::Read(access) = body else { unreachable!("verified") };
-            let place = op.attributes.get("place").and_then(|place| place.as_text()).expect("verified").into();
-            return Ok(Step::Check(Check { gather: gather(op, access), place, location: op.location }));
+        if let Some(TensorCheckOp { size, source_place, mode, .. }) = op.dyn_cast() {
+            let Expr::Read(access) = body else { unreachable!("a `tensor.check` yields a read") };
+            return Ok(Step::Check(Check {
+                gather: Gather { access, size, mode },
+                place: source_place.0,
+                location: op.location,
+            }));
         }
         let result = self.define_tensor(op.results[0]);
         indices.truncate(result.ty.rank());
-        let operand = op.operands.first().map(|operand| self.tensors[operand].clone());
+        let TensorComputeOp { source, reduction, assembly, local_levels, is_streaming, is_range_checked, .. } =
+            op.cast();
+        let operand = source.map(|source| self.tensors[&source].clone());
         let (onto, pattern) = if result.ty.encoding.is_dense() { (operand, None) } else { (None, operand) };
-        let (reduction, assembly) = Reduction::of(&op.attributes).zip(Assembly::of(&op.attributes)).expect("verified");
         Ok(Step::Compute(Statement {
             result,
             indices,
@@ -100,9 +125,9 @@ impl Reader<'_> {
             pattern,
             onto,
             assembly,
-            local: op.attributes.integer("local").unwrap_or(0) as usize,
-            streams: op.attributes.integer("streams") == Some(1),
-            is_range_checked: op.attributes.integer("range_checked") == Some(1),
+            local: local_levels,
+            streams: is_streaming,
+            is_range_checked,
             body,
             location: op.location,
         }))
@@ -126,20 +151,15 @@ impl Reader<'_> {
             return Ok(Expr::Coordinate(self.affine(value, depth)?));
         }
         let op = &function[function[value].definition.expect("only coordinates are parameters")];
-        Ok(match op.opcode {
-            Opcode::Const => {
-                Expr::literal(op.attributes.get("value").and_then(Number::from_attribute).expect("verified"), element)
+        Ok(match op.view() {
+            OpView::Const(ConstOp { value }) => Expr::literal(value.to_number(), element),
+            OpView::TensorRead(read) => Expr::Read(self.access(read, depth)?),
+            OpView::TensorWithin(TensorWithinOp { index, size, fails_only_in_padding }) => {
+                Expr::Within(Constraint { form: self.affine(index, depth + 1)?, size, pads: fails_only_in_padding })
             }
-            Opcode::Read => Expr::Read(self.access(op, depth)?),
-            Opcode::Within => Expr::Within(Constraint {
-                form: self.affine(op.operands[0], depth + 1)?,
-                size: size(op),
-                pads: op.attributes.integer("pads") == Some(1),
-            }),
-            Opcode::Reduce => {
+            OpView::TensorReduce(TensorReduceOp { reduction, .. }) => {
                 let (_, loops, yielded) = self.enter(op);
-                let (body, reduction) =
-                    (self.expr(yielded, depth + 1)?, Reduction::of(&op.attributes).expect("verified"));
+                let body = self.expr(yielded, depth + 1)?;
                 if loops.is_empty() { body } else { Expr::Reduce(reduction, loops, body.into()) }
             }
             _ => {
@@ -152,10 +172,10 @@ impl Reader<'_> {
         })
     }
 
-    fn access(&mut self, op: &OpData, depth: usize) -> Result<Access, Diagnostic> {
+    fn access(&mut self, read: TensorReadOp, depth: usize) -> Result<Access, Diagnostic> {
         let subscripts =
-            op.operands[1..].iter().map(|&value| self.subscript(value, depth + 1)).collect::<Result<_, _>>()?;
-        Ok(Access { tensor: self.tensors[&op.operands[0]].clone(), subscripts })
+            read.subscripts.iter().map(|&value| self.subscript(value, depth + 1)).collect::<Result<_, _>>()?;
+        Ok(Access { tensor: self.tensors[&read.tensor].clone(), subscripts })
     }
 
     fn subscript(&mut self, value: Value, depth: usize) -> Result<Subscript, Diagnostic> {
@@ -176,30 +196,21 @@ impl Reader<'_> {
             return Ok((&self.indices[&value]).into());
         };
         self.count(depth)?;
-        let integer = |key: &str| op.attributes.integer(key).unwrap_or(0);
-        Ok(match op.opcode {
-            Opcode::Const => Affine::constant(integer("value")),
-            Opcode::Size => Term::Size(size(op)).into(),
-            Opcode::Gather => {
-                let read = function.defined_by(op.operands[0], Opcode::Read).expect("verified");
-                Term::Gather(gather(op, self.access(read, depth)?).into()).into()
+        Ok(match op.view() {
+            OpView::Const(ConstOp { value: Immediate::Integer(constant) }) => Affine::constant(constant),
+            OpView::TensorSize(TensorSizeOp { size }) => Term::Size(size).into(),
+            OpView::TensorGather(TensorGatherOp { integer, size, mode }) => {
+                let read = function.defining_op(integer).expect("a gather's integer is read from a tensor");
+                Term::Gather(Gather { access: self.access(read, depth)?, size, mode }.into()).into()
             }
             _ => {
-                let weights = op.attributes.get("weights").and_then(|weights| weights.as_list()).expect("verified");
-                let mut form = Affine::constant(integer("offset"));
-                for (weight, &operand) in weights.iter().zip(&op.operands) {
-                    form = form.plus(weight.as_integer().expect("verified"), &self.affine(operand, depth + 1)?);
+                let TensorAffineOp { terms, weights, offset } = op.cast();
+                let mut form = Affine::constant(offset);
+                for (&weight, &term) in weights.iter().zip(terms) {
+                    form = form.plus(weight, &self.affine(term, depth + 1)?);
                 }
                 form
             }
         })
     }
-}
-
-fn size(op: &OpData) -> Dim {
-    op.attributes.get("size").and_then(|size| size.as_dim()).expect("verified")
-}
-
-fn gather(op: &OpData, access: Access) -> Gather {
-    Gather { access, size: size(op), mode: GatherMode::of(&op.attributes).expect("verified") }
 }

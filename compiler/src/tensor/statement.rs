@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use sparsec_dialects::{Assembly, Attributes, Diagnostic, Dim, Encoding, LoopRole, Part, Reduction, Span, TensorType};
+use sparsec_dialects::{
+    Assembly, Diagnostic, Dim, Encoding, FunctionAttributes, LoopRole, Part, Reduction, Span, TensorType,
+};
 
 use super::{Access, Affine, Expr, Fill, Gather, IndexVar, Indexed, Loop, Operator, Subscript, TensorVar};
 
@@ -257,7 +259,7 @@ pub struct Program {
     pub params: Vec<TensorVar>,
     pub steps: Vec<Step>,
     pub results: Vec<TensorVar>,
-    pub attributes: Attributes,
+    pub attributes: FunctionAttributes,
     pub location: Span,
 }
 

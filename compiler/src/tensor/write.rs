@@ -1,8 +1,11 @@
 //! From a [`Program`] to a function of the `tensor` stage.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Attribute, Attributes, Builder, Dim, Function, GatherMode, Opcode, Region, ScheduledLoop, Type, Value,
+    Builder, Function, GatherMode, QuotedText, Reduction, Region, ScheduledLoop, TensorAffineOp, TensorCheckOp,
+    TensorComputeOp, TensorGatherOp, TensorReadOp, TensorReduceOp, TensorSizeOp, TensorWithinOp, Type, Value, Values,
 };
 
 use super::*;
@@ -35,26 +38,18 @@ struct Writer {
 }
 
 /// The `loops` attribute, which is left out where the loops are serial and in the order of `indices`.
-fn plan(indices: &[IndexVar], loops: &[Loop]) -> Attributes {
+fn schedule(indices: &[IndexVar], loops: &[Loop]) -> Option<Arc<[ScheduledLoop]>> {
     let number = |each: &Loop| indices.iter().position(|index| *index == each.index).expect("each loop has an index");
     let plan: Vec<ScheduledLoop> =
         loops.iter().map(|each| ScheduledLoop { index: number(each), role: each.role }).collect();
-    if plan == ScheduledLoop::serial(indices.len()) {
-        Attributes::NONE
-    } else {
-        Attributes::of("loops", ScheduledLoop::to_attribute(&plan))
-    }
+    (plan != ScheduledLoop::serial(indices.len())).then(|| plan.into())
 }
 
-/// The attributes that hold the [`SumFacts`] of the `indices` that are summed: those from `first` on.
-fn summing(indices: &[IndexVar], first: usize) -> Attributes {
-    let those =
-        |test: fn(SumFacts) -> bool| (first..indices.len()).filter(move |&number| test(indices[number].sum_facts));
-    Attributes::NONE
-        .with_numbers("long", those(|own| own.is_long))
-        .with_numbers("sole", those(|own| own.is_sole))
-        .with_numbers("single", those(|own| own.is_single))
-        .with_numbers("merged", those(|own| own.is_merged))
+/// The positions, from `first` on, of the `indices` whose [`SumFacts`] pass `test`.
+fn indices_where(indices: &[IndexVar], first: usize, test: fn(SumFacts) -> bool) -> Arc<[usize]> {
+    let positions = Vec::from_iter((first..indices.len()).filter(|&position| test(indices[position].sum_facts)));
+    // The default is empty too, and needs no allocation.
+    if positions.is_empty() { Arc::default() } else { positions.into() }
 }
 
 impl Writer {
@@ -75,29 +70,32 @@ impl Writer {
     fn statement(&mut self, statement: &Statement) {
         self.builder.location = statement.location;
         let indices = [statement.indices.clone(), statement.reduced()].concat();
-        let region = self.region(&indices, &statement.body);
-        let operands: Vec<Value> =
-            statement.pattern.iter().chain(&statement.onto).map(|tensor| self.tensors[tensor]).collect();
-        let by = if statement.accumulates() { statement.reduction.to_attributes() } else { Attributes::NONE };
-        let attributes = by.and(plan(&indices, &statement.loops)).and(statement.assembly.to_attributes());
-        let attributes = attributes.and(summing(&indices, statement.indices.len()));
-        let attributes = attributes.with_integer("streams", statement.streams.into(), 0).with_integer(
-            "local",
-            statement.local as i64,
-            0,
-        );
-        let attributes = attributes.with_integer("range_checked", statement.is_range_checked.into(), 0);
-        let ty = Type::Tensor(statement.result.ty.clone());
-        let result = self.builder.op(Opcode::Compute, &operands, attributes, &[region], &[ty])[0];
+        let body = self.region(&indices, &statement.body);
+        let reduced_where = |test| indices_where(&indices, statement.indices.len(), test);
+        let compute = TensorComputeOp {
+            source: statement.pattern.as_ref().or(statement.onto.as_ref()).map(|tensor| self.tensors[tensor]),
+            reduction: if statement.accumulates() { statement.reduction } else { Reduction::Sum },
+            schedule: schedule(&indices, &statement.loops),
+            assembly: statement.assembly,
+            long_indices: reduced_where(|facts| facts.is_long),
+            sole_indices: reduced_where(|facts| facts.is_sole),
+            single_indices: reduced_where(|facts| facts.is_single),
+            merged_indices: reduced_where(|facts| facts.is_merged),
+            is_streaming: statement.streams,
+            local_levels: statement.local,
+            is_range_checked: statement.is_range_checked,
+            body,
+        };
+        let result = self.builder.value(compute, Type::Tensor(statement.result.ty.clone()));
         self.define(&statement.result, result);
     }
 
     fn check(&mut self, check: &Check) {
         self.builder.location = check.location;
         let Gather { access, size, mode } = &check.gather;
-        let region = self.region(&access.indices(), &Expr::Read(access.clone()));
-        let attributes = sized(size).with("place", Attribute::Text(check.place.clone())).and(mode.to_attributes());
-        self.builder.op(Opcode::Check, &[], attributes, &[region], &[]);
+        let body = self.region(&access.indices(), &Expr::Read(access.clone()));
+        let source_place = QuotedText(check.place.clone());
+        self.builder.effect(TensorCheckOp { size: size.clone(), source_place, mode: *mode, body });
     }
 
     fn expr(&mut self, expr: &Expr) -> Value {
@@ -109,67 +107,62 @@ impl Writer {
                 _ => self.affine(form),
             },
             Expr::Within(Constraint { form, size, pads }) => {
-                let form = self.affine(form);
-                self.builder.value(
-                    Opcode::Within,
-                    &[form],
-                    sized(size).with_integer("pads", (*pads).into(), 0),
-                    Type::BOOL,
-                )
+                let index = self.affine(form);
+                self.builder
+                    .value(TensorWithinOp { index, size: size.clone(), fails_only_in_padding: *pads }, Type::BOOL)
             }
             Expr::Apply(operator, operands) => {
                 let operands: Vec<Value> = operands.iter().map(|operand| self.expr(operand)).collect();
                 let element = operator.element(|| self.builder.ty(operands[operands.len() - 1]).element());
-                let (opcode, attributes) = operator.to_op(element);
-                self.builder.value(opcode, &operands, attributes, element.into())
+                self.builder.append(operator.to_op_kind(element), &operands, &[], &[element.into()])[0]
             }
             Expr::Reduce(reduction, loops, body) => {
                 let indices = Loop::indices(loops);
-                let (region, attributes) = (
-                    self.region(&indices, body),
-                    reduction.to_attributes().and(plan(&indices, loops)).and(summing(&indices, 0)),
-                );
-                self.builder.op(Opcode::Reduce, &[], attributes, &[region], &[body.element().into()])[0]
+                let reduce = TensorReduceOp {
+                    reduction: *reduction,
+                    schedule: schedule(&indices, loops),
+                    long_indices: indices_where(&indices, 0, |facts| facts.is_long),
+                    sole_indices: indices_where(&indices, 0, |facts| facts.is_sole),
+                    single_indices: indices_where(&indices, 0, |facts| facts.is_single),
+                    merged_indices: indices_where(&indices, 0, |facts| facts.is_merged),
+                    body: self.region(&indices, body),
+                };
+                self.builder.value(reduce, body.element().into())
             }
         }
     }
 
     fn access(&mut self, access: &Access) -> Value {
         let ty = &access.tensor.ty;
-        let mut operands = vec![self.tensors[&access.tensor]];
-        operands.extend(access.subscripts.iter().zip(&ty.shape).map(|(subscript, size)| match subscript {
-            Subscript::Index(index) => self.indices[index],
-            Subscript::Constant(coordinate) => {
-                self.builder.constant(*coordinate as i64, Type::Coordinate(size.clone()))
-            }
-            Subscript::Gather(gather) => self.gather(gather),
-            Subscript::Affine(form) => self.affine(form),
-        }));
-        self.builder.value(Opcode::Read, &operands, Attributes::NONE, ty.element.into())
+        let subscripts =
+            Values::from_iter(access.subscripts.iter().zip(&ty.shape).map(|(subscript, size)| match subscript {
+                Subscript::Index(index) => self.indices[index],
+                Subscript::Constant(coordinate) => {
+                    self.builder.constant(*coordinate as i64, Type::Coordinate(size.clone()))
+                }
+                Subscript::Gather(gather) => self.gather(gather),
+                Subscript::Affine(form) => self.affine(form),
+            }));
+        self.builder.value(TensorReadOp::new(self.tensors[&access.tensor], &subscripts), ty.element.into())
     }
 
     fn gather(&mut self, Gather { access, size, mode }: &Gather) -> Value {
         let (integer, ty) =
             (self.access(access), if *mode == GatherMode::Fill { Type::INDEX } else { Type::Coordinate(size.clone()) });
-        self.builder.value(Opcode::Gather, &[integer], sized(size).and(mode.to_attributes()), ty)
+        self.builder.value(TensorGatherOp { integer, size: size.clone(), mode: *mode }, ty)
     }
 
     fn term(&mut self, term: &Term) -> Value {
         match term {
             Term::Index(index) => self.indices[index],
             Term::Gather(gather) => self.gather(gather),
-            Term::Size(size) => self.builder.value(Opcode::Size, &[], sized(size), Type::INDEX),
+            Term::Size(size) => self.builder.value(TensorSizeOp::new(size.clone()), Type::INDEX),
         }
     }
 
     fn affine(&mut self, form: &Affine) -> Value {
-        let (weights, terms): (_, Vec<Value>) =
-            form.terms.iter().map(|(weight, term)| (Attribute::Integer(*weight), self.term(term))).unzip();
-        let attributes = Attributes::of("weights", Attribute::List(weights)).with_integer("offset", form.offset, 0);
-        self.builder.value(Opcode::Affine, &terms, attributes, Type::INDEX)
+        let terms: Values = form.terms.iter().map(|(_, term)| self.term(term)).collect();
+        let weights = form.terms.iter().map(|(weight, _)| *weight).collect();
+        self.builder.value(TensorAffineOp { terms: &terms, weights, offset: form.offset }, Type::INDEX)
     }
-}
-
-fn sized(size: &Dim) -> Attributes {
-    Attributes::of("size", Attribute::dim(size))
 }

@@ -1,17 +1,25 @@
-//! Appending operations to a function.
+//! The builder, which appends operations to a function.
+//!
+//! An operation is created from its view, as in
+//! `builder.value(LoadOp { offset: 4, ..LoadOp::new(buffer, index) }, ty)`. Shorthands cover arithmetic and control
+//! flow, and work out the result types.
 
 use std::sync::Arc;
 
 use cranelift_entity::PrimaryMap;
 
-use super::{Attribute, Attributes, Function, OpData, Opcode, Predicate, Region, RegionData, Value, ValueData, Values};
+use super::ops::*;
+use super::{
+    Function, FunctionAttributes, Immediate, OpClass, OpData, Predicate, Region, RegionData, Value, ValueData, Values,
+};
 use crate::{Number, Scalar, Span, Type};
 
 /// Builds a function from the inside out: open a region, fill it, close it, and hand it to the operation that owns it.
 pub struct Builder {
     function: Function,
+    /// The open regions, outermost first. Operations are appended to the last, the *current* region.
     open: Vec<Region>,
-    /// Given to each new operation.
+    /// The source location that each operation gets when it is created.
     pub location: Span,
 }
 
@@ -20,7 +28,7 @@ impl Builder {
     pub fn new(name: &str) -> Builder {
         let mut regions = PrimaryMap::new();
         let body = regions.push(RegionData::default());
-        let (attributes, location) = (Attributes::NONE, Span::default());
+        let (attributes, location) = (FunctionAttributes::default(), Span::default());
         let (ops, values) = (PrimaryMap::new(), PrimaryMap::new());
         let function = Function { name: name.into(), attributes, body, location, ops, values, regions };
         Builder { function, open: vec![body], location }
@@ -32,7 +40,7 @@ impl Builder {
         self.function
     }
 
-    /// What has been built so far.
+    /// The function, as far as it has been built.
     pub fn function(&self) -> &Function {
         &self.function
     }
@@ -67,6 +75,7 @@ impl Builder {
         values.iter().map(|&value| self.param(self.ty(value).clone())).collect()
     }
 
+    /// Ends the current region, which yields `yields`.
     pub fn close(&mut self, yields: &[Value]) -> Region {
         self.current().yields = yields.into();
         self.open.pop().expect("a region is open")
@@ -77,7 +86,8 @@ impl Builder {
         self.open.len()
     }
 
-    /// Runs `build` with only the outermost `depth` regions open, so that what it adds lands ahead of the others.
+    /// Runs `build` with only the outermost `depth` regions open, so that its operations come before the operations
+    /// that will own the inner regions. This is how code is hoisted out of a loop that is still being built.
     pub fn at_depth<T>(&mut self, depth: usize, build: impl FnOnce(&mut Builder) -> T) -> T {
         let inner = self.open.split_off(depth);
         let built = build(self);
@@ -89,22 +99,17 @@ impl Builder {
         &mut self.function.regions[*self.open.last().expect("a region is open")]
     }
 
-    pub fn op(
-        &mut self,
-        opcode: Opcode,
-        operands: &[Value],
-        attributes: Attributes,
-        regions: &[Region],
-        types: &[Type],
-    ) -> Values {
+    /// Appends an operation from its untyped parts, and returns its results. This is for code that handles any
+    /// operation alike, such as the rewriter. Other code uses [`Builder::op`].
+    pub fn append(&mut self, kind: OpKind, operands: &[Value], regions: &[Region], types: &[Type]) -> Values {
         let definition = Some(self.function.ops.next_key());
         let value = |ty: &Type| self.function.values.push(ValueData { ty: ty.clone(), definition, name: None });
         let results: Values = types.iter().map(value).collect();
         let op = self.function.ops.push(OpData {
-            opcode,
+            opcode: kind.opcode(),
+            kind,
             operands: operands.into(),
             results: results.clone(),
-            attributes,
             regions: regions.into(),
             location: self.location,
         });
@@ -112,31 +117,37 @@ impl Builder {
         results
     }
 
-    /// An operation with one result and no regions.
-    pub fn value(&mut self, opcode: Opcode, operands: &[Value], attributes: Attributes, ty: Type) -> Value {
-        self.op(opcode, operands, attributes, &[], &[ty])[0]
+    /// Appends `op`, with results of these `types`, and returns the results.
+    pub fn op<'a>(&mut self, op: impl OpClass<'a>, types: &[Type]) -> Values {
+        let (kind, operands, regions) = op.into_parts();
+        self.append(kind, &operands, &regions, types)
     }
 
-    /// An operation with no results and no regions.
-    pub fn effect(&mut self, opcode: Opcode, operands: &[Value], attributes: Attributes) {
-        self.op(opcode, operands, attributes, &[], &[]);
+    /// Appends an operation that has one result, and returns the result.
+    pub fn value<'a>(&mut self, op: impl OpClass<'a>, ty: Type) -> Value {
+        self.op(op, &[ty])[0]
     }
 
-    /// An operation whose result has the type of its last operand.
+    /// Appends an operation that has no results.
+    pub fn effect<'a>(&mut self, op: impl OpClass<'a>) {
+        self.op(op, &[]);
+    }
+
+    /// Appends an operation that has no attributes, and whose result has the type of its last operand.
     pub fn arith(&mut self, opcode: Opcode, operands: &[Value]) -> Value {
         let ty = self.ty(operands[operands.len() - 1]).clone();
-        self.value(opcode, operands, Attributes::NONE, ty)
+        self.append(OpKind::plain(opcode), operands, &[], &[ty])[0]
     }
 
-    /// A whole number, as a constant of any numeric type.
+    /// An integer, as a constant of any numeric type.
     pub fn constant(&mut self, value: i64, ty: Type) -> Value {
         self.number(Number::integer(value.into()), ty)
     }
 
-    /// What a cast to `ty` makes of `number`.
+    /// A constant of type `ty`, whose value is `number` cast to that type.
     pub fn number(&mut self, number: Number, ty: Type) -> Value {
-        let value = number.cast(ty.element()).to_attribute(ty.element());
-        self.value(Opcode::Const, &[], Attributes::of("value", value), ty)
+        let value = Immediate::new(number.cast(ty.element()), ty.element());
+        self.value(ConstOp { value }, ty)
     }
 
     pub fn float(&mut self, value: f64, scalar: Scalar) -> Value {
@@ -163,7 +174,7 @@ impl Builder {
         self.arith(Opcode::Mul, &[left, right])
     }
 
-    /// `opcode` of a number and a whole constant of the same type.
+    /// Applies the binary `opcode` to `value` and an integer constant of the same type.
     pub fn by_constant(&mut self, opcode: Opcode, value: Value, constant: i64) -> Value {
         let constant = self.constant(constant, self.ty(value).clone());
         self.arith(opcode, &[value, constant])
@@ -173,6 +184,7 @@ impl Builder {
         self.arith(Opcode::And, &[left, right])
     }
 
+    /// `index + by`
     pub fn offset(&mut self, index: Value, by: i64) -> Value {
         self.by_constant(Opcode::Add, index, by)
     }
@@ -182,47 +194,48 @@ impl Builder {
     }
 
     pub fn compare(&mut self, predicate: Predicate, left: Value, right: Value) -> Value {
-        self.value(Opcode::Compare, &[left, right], predicate.to_attributes(), self.ty(left).with_element(Scalar::Bool))
+        self.value(CompareOp { left, right, predicate }, self.ty(left).with_element(Scalar::Bool))
     }
 
-    /// Compares a number with a whole constant of the same type.
+    /// Compares `value` with an integer constant of the same type.
     pub fn compare_with(&mut self, predicate: Predicate, value: Value, constant: i64) -> Value {
         let constant = self.constant(constant, self.ty(value).clone());
         self.compare(predicate, value, constant)
     }
 
     pub fn bitcast(&mut self, value: Value, to: Scalar) -> Value {
-        self.value(Opcode::Bitcast, &[value], Attributes::NONE, self.ty(value).with_element(to))
+        self.value(BitcastOp::new(value), self.ty(value).with_element(to))
     }
 
+    /// Converts `value` to the element type `to`. A value that has that type already is returned as it is.
     pub fn cast(&mut self, value: Value, to: Scalar) -> Value {
         match self.ty(value).is_numeric() && self.ty(value).element() == to {
             true => value,
-            false => self.value(Opcode::Cast, &[value], Attributes::NONE, self.ty(value).with_element(to)),
+            false => self.value(CastOp::new(value), self.ty(value).with_element(to)),
         }
     }
 
     pub fn load(&mut self, buffer: Value, index: Value) -> Value {
-        self.value(Opcode::Load, &[buffer, index], Attributes::NONE, self.ty(buffer).element().into())
+        self.value(LoadOp::new(buffer, index), self.ty(buffer).element().into())
     }
 
     pub fn store(&mut self, value: Value, buffer: Value, index: Value) {
-        self.effect(Opcode::Store, &[value, buffer, index], Attributes::NONE);
+        self.effect(StoreOp::new(value, buffer, index));
     }
 
     /// Fails the call with `message` unless `condition` holds.
     pub fn require(&mut self, condition: Value, message: &str, values: &[Value]) {
-        let message = Attributes::of("message", Attribute::Text(message.into()));
-        self.effect(Opcode::Require, &[&[condition], values].concat(), message);
+        self.effect(RequireOp { condition, values, message: message.into() });
     }
 
-    /// Opens the body of a `loop.for`; returns its index and its copies of `carried`.
+    /// Opens the body of a `loop.for`; returns the induction variable, and a parameter for each of `carried`.
     pub fn open_for(&mut self, carried: &[Value]) -> (Value, Values) {
         self.open();
         (self.param(Type::INDEX), self.params_like(carried))
     }
 
-    /// A `loop.for` over `range` that runs `step` on the index and the carried values.
+    /// A `loop.for` over `range` whose body is built by `step`, from the induction variable and the loop-carried
+    /// values.
     pub fn for_each(
         &mut self,
         range: [Value; 2],
@@ -231,28 +244,30 @@ impl Builder {
     ) -> Values {
         let (index, current) = self.open_for(carried);
         let next = step(self, index, &current);
-        self.close_loop(Opcode::For, &[&range, carried].concat(), Attributes::NONE, &next)
+        self.close_for(range, carried, ForAttributes::default(), &next)
     }
 
-    /// Closes the current region with `yields`, as the only region of an operation whose last operands are carried.
-    pub fn close_loop(
+    /// Closes the body that [`Builder::open_for`] opened, and appends its loop. `carried` holds the initial values of
+    /// the loop-carried values, and `next` their values after an iteration.
+    pub fn close_for(
         &mut self,
-        opcode: Opcode,
-        operands: &[Value],
-        attributes: Attributes,
-        yields: &[Value],
+        range: [Value; 2],
+        carried: &[Value],
+        attributes: ForAttributes,
+        next: &[Value],
     ) -> Values {
-        let body = self.close(yields);
-        self.op(opcode, operands, attributes, &[body], &self.function.types(yields))
+        let (body, operands) = (self.close(next), Values::from_iter(range.iter().chain(carried).copied()));
+        self.append(attributes.kind(), &operands, &[body], &self.function.types(next))
     }
 
     /// A `loop.if` of two closed regions.
     pub fn branch(&mut self, condition: Value, then: Region, otherwise: Region) -> Values {
         let types = self.function.types(&self.function[then].yields);
-        self.op(Opcode::If, &[condition], Attributes::NONE, &[then, otherwise], &types)
+        self.op(IfOp::new(condition, then, otherwise), &types)
     }
 
-    /// Closes the current region with `yields`, to run if `condition` holds. If not, the results are `otherwise`.
+    /// Closes the current region with `yields`, as the `then` branch of a `loop.if` whose other branch only yields
+    /// `otherwise`.
     pub fn close_if(&mut self, condition: Value, yields: &[Value], otherwise: &[Value]) -> Values {
         let then = self.close(yields);
         self.open();
@@ -260,7 +275,7 @@ impl Builder {
         self.branch(condition, then, otherwise)
     }
 
-    /// What `build` yields if `condition` holds, else `otherwise`.
+    /// A `loop.if` that gives the values from `build` if `condition` holds, and `otherwise` if not.
     pub fn when(
         &mut self,
         condition: Value,
@@ -273,7 +288,7 @@ impl Builder {
     }
 
     /// Builds the header of a `loop.while` from `test`, which gives the condition and the values to pass on, and
-    /// opens its body. Returns the header, and the body's copies of those values.
+    /// opens its body. Returns the header, and the body's parameters for those values.
     pub fn open_while(
         &mut self,
         carried: &[Value],
@@ -287,12 +302,28 @@ impl Builder {
         (header, self.params_like(&passed))
     }
 
-    pub fn close_while(&mut self, carried: &[Value], header: Region, attributes: Attributes, next: &[Value]) -> Values {
-        let body = self.close(next);
-        self.op(Opcode::While, carried, attributes, &[header, body], &self.function.types(&self.function[body].params))
+    /// Closes the body that [`Builder::open_while`] opened, and appends its loop. `carried` holds the initial values of
+    /// the loop-carried values, and `next` their values after an iteration.
+    pub fn close_while(&mut self, carried: &[Value], header: Region, next: &[Value]) -> Values {
+        self.close_summing_while(carried, header, None, next)
     }
 
-    /// A `loop.while` that repeats `step` on the carried values for as long as `test` holds of them.
+    /// [`Builder::close_while`] for a loop that may carry a long sum: see [`WhileOp::long_sum_threshold`].
+    pub fn close_summing_while(
+        &mut self,
+        carried: &[Value],
+        header: Region,
+        long_sum_threshold: Option<i64>,
+        next: &[Value],
+    ) -> Values {
+        let body = self.close(next);
+        self.op(
+            WhileOp { carried, long_sum_threshold, header, body },
+            &self.function.types(&self.function[body].params),
+        )
+    }
+
+    /// A `loop.while` that applies `step` to the loop-carried values for as long as `test` is true of them.
     pub fn repeat(
         &mut self,
         carried: &[Value],
@@ -301,6 +332,6 @@ impl Builder {
     ) -> Values {
         let (header, current) = self.open_while(carried, |builder, tested| (test(builder, tested), tested.into()));
         let next = step(self, &current);
-        self.close_while(carried, header, Attributes::NONE, &next)
+        self.close_while(carried, header, &next)
     }
 }

@@ -1,10 +1,20 @@
-//! Functions, operations, regions and values: handles into tables that a [`Function`] owns.
+//! The storage of the IR. A [`Function`] owns tables of operations, values and regions, and [`Op`], [`Value`] and
+//! [`Region`] are 32-bit handles into them, as in Cranelift.
+//!
+//! Every operation is stored alike, as an [`OpData`], so that generic code can walk and copy any of them. Code that is
+//! about one operation reads it through a typed view instead:
+//!
+//! ```text
+//! if let Some(ForOp { lower, upper, step, body, .. }) = op.dyn_cast() { ... }
+//! ```
 
-mod attribute;
+mod attributes;
 mod builder;
 mod flow;
-mod opcode;
+mod interfaces;
+mod ops;
 mod rewrite;
+mod table;
 mod words;
 
 use std::ops::Index;
@@ -13,11 +23,14 @@ use std::sync::Arc;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
-pub use attribute::{Attribute, Attributes};
+pub use attributes::{ComplexPart, FunctionAttributes, Immediate, MachineName, NamedCount, QuotedText};
 pub use builder::Builder;
 pub use flow::Channel;
-pub use opcode::{Dialect, Opcode};
+pub use interfaces::{BufferAllocation, MemoryAccess, TileComputeArguments};
+pub use ops::*;
 pub use rewrite::{Rewrite, Rewriter};
+pub use table::OpClass;
+pub(crate) use table::{ReadAttribute, WriteAttribute};
 pub use words::{Dataflow, GatherMode, MathFunction, Predicate};
 
 use crate::{Span, Type};
@@ -35,15 +48,41 @@ pub struct Region(u32);
 entity_impl!(Region);
 
 pub type Values = SmallVec<[Value; 4]>;
+pub type Regions = SmallVec<[Region; 2]>;
 
 #[derive(Clone, Debug)]
 pub struct OpData {
+    /// The opcode of `kind`, kept beside it because passes test it so often.
     pub opcode: Opcode,
+    pub kind: OpKind,
     pub operands: Values,
     pub results: Values,
-    pub attributes: Attributes,
-    pub regions: SmallVec<[Region; 2]>,
+    pub regions: Regions,
     pub location: Span,
+}
+
+impl OpData {
+    /// Views the operation as a `T`, or returns `None` if it is another operation.
+    #[inline]
+    pub fn dyn_cast<'a, T: OpClass<'a>>(&'a self) -> Option<T> {
+        T::from_op(self)
+    }
+
+    /// Views the operation as a `T`. The caller must know that it is one, and that the function has been verified.
+    #[inline]
+    #[track_caller]
+    pub fn cast<'a, T: OpClass<'a>>(&'a self) -> T {
+        let Some(view) = T::from_op(self) else {
+            panic!("`{}` is not a well-formed {}", self.opcode.name(), std::any::type_name::<T>())
+        };
+        view
+    }
+
+    /// Views the operation as whatever it is. The function must have been verified.
+    #[inline]
+    pub fn view(&self) -> OpView<'_> {
+        OpView::of(self)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -51,11 +90,11 @@ pub struct ValueData {
     pub ty: Type,
     /// The operation whose result this is; `None` for a region's parameter.
     pub definition: Option<Op>,
-    /// A hint for the printer. A function's parameters keep their source names here.
+    /// The name that the printer prefers for the value. A function's parameters keep their source names here.
     pub name: Option<Arc<str>>,
 }
 
-/// A straight line of operations. Control flow is structured, so a region is one block that ends by yielding.
+/// A sequence of operations. Control flow is structured, so a region is a single block, which ends by yielding values.
 #[derive(Clone, Debug, Default)]
 pub struct RegionData {
     pub params: Values,
@@ -66,7 +105,7 @@ pub struct RegionData {
 #[derive(Clone, Debug)]
 pub struct Function {
     pub name: String,
-    pub attributes: Attributes,
+    pub attributes: FunctionAttributes,
     pub body: Region,
     pub location: Span,
     ops: PrimaryMap<Op, OpData>,
@@ -82,6 +121,16 @@ pub struct Module {
 impl Module {
     pub fn function(&self, name: &str) -> Option<&Function> {
         self.functions.iter().find(|function| function.name == name)
+    }
+
+    /// The position of the function that an operation names as its `callee`. The verifier checks that there is one.
+    pub fn callee_position(&self, name: &str) -> usize {
+        self.functions.iter().position(|function| function.name == name).expect("a callee is in the module")
+    }
+
+    /// The function that an operation names as its `callee`. The verifier checks that there is one.
+    pub fn callee(&self, name: &str) -> &Function {
+        &self.functions[self.callee_position(name)]
     }
 }
 
@@ -102,27 +151,13 @@ impl Function {
         &self[self.body].yields
     }
 
-    /// The numbers of the parameters that the function updates: its attribute `inout`.
-    pub fn updated(&self) -> Vec<usize> {
-        self.listed("inout")
-    }
-
-    /// The numbers of the parameters that the attribute `key` lists.
-    pub fn listed(&self, key: &str) -> Vec<usize> {
-        self.attributes.numbers(key)
-    }
-
-    /// The names in its attribute `offsets`: numbers that the caller gives, as it does sizes, though no tensor has them.
-    pub fn offsets(&self) -> impl Iterator<Item = &Arc<str>> {
-        let names = self.attributes.get("offsets").and_then(Attribute::as_list).unwrap_or_default();
-        names.iter().filter_map(|name| if let Attribute::Word(name) = name { Some(name) } else { None })
-    }
-
-    /// The named dimensions of its tensors, in order of first appearance, and then its `offsets`.
+    /// The named dimensions of the tensors in the signature, in order of first appearance, and then the `offsets`. A
+    /// `loop` function takes their sizes in this order.
     pub fn dimensions(&self) -> Vec<Arc<str>> {
-        let tensors = self.params().iter().chain(self.results()).filter_map(|&own| self.ty(own).as_tensor());
+        let tensors = self.params().iter().chain(self.results()).filter_map(|&value| self.ty(value).as_tensor());
         let mut names = Vec::new();
-        for name in tensors.flat_map(|tensor| &tensor.shape).flat_map(crate::Dim::names).chain(self.offsets()) {
+        for name in tensors.flat_map(|tensor| &tensor.shape).flat_map(crate::Dim::names).chain(&self.attributes.offsets)
+        {
             if !names.contains(name) {
                 names.push(name.clone());
             }
@@ -139,13 +174,22 @@ impl Function {
         self[value].definition.map(|op| &self[op]).filter(|data| data.opcode == opcode)
     }
 
-    pub fn integer_constant(&self, value: Value) -> Option<i64> {
-        self.defined_by(value, Opcode::Const)?.attributes.integer("value")
+    /// The view of the operation that defines `value`, if that is a `T`.
+    pub fn defining_op<'a, T: OpClass<'a>>(&'a self, value: Value) -> Option<T> {
+        self[self[value].definition?].dyn_cast()
     }
 
-    /// The value, in every lane, of a constant of floats.
+    /// The constant in every lane of `value`, if an `arith.const` defines it.
+    pub fn constant(&self, value: Value) -> Option<Immediate> {
+        self.defining_op(value).map(|ConstOp { value }| value)
+    }
+
+    pub fn integer_constant(&self, value: Value) -> Option<i64> {
+        self.constant(value)?.as_integer()
+    }
+
     pub fn float_constant(&self, value: Value) -> Option<f64> {
-        self.defined_by(value, Opcode::Const)?.attributes.get("value")?.as_float()
+        self.constant(value)?.as_float()
     }
 
     /// Calls `visit` on each operation in `region`, at any depth, parents first.
@@ -165,9 +209,9 @@ impl Function {
         self[region].yields.iter().for_each(|&value| visit(value));
     }
 
-    /// The highest dialect that the function's operations and signature belong to.
+    /// How far the function has been lowered: the highest dialect that its operations or its signature belong to.
     pub fn stage(&self) -> Dialect {
-        let mut stage = if self.attributes.get("machine").is_some() { Dialect::Tile } else { Dialect::Loop };
+        let mut stage = if self.attributes.machine.is_some() { Dialect::Tile } else { Dialect::Loop };
         self.walk(self.body, &mut |op| stage = stage.min(op.opcode.dialect()));
         let takes_tensors = self.params().iter().any(|&param| self.ty(param).as_tensor().is_some());
         if takes_tensors { stage.min(Dialect::Sparse) } else { stage }

@@ -1,64 +1,81 @@
-//! Passes do not edit a function: they copy it into a new one, replacing the operations that they care about.
+//! The framework for passes. A pass does not edit a function in place: it copies the source function into a builder,
+//! and emits something else for the operations that it cares about. The IR therefore needs no use lists, and is never
+//! half rewritten.
+//!
+//! Each source value has *replacements* in the copy. Usually it has one, but a complex number may become two floats, a
+//! tensor several buffers, and a dead value none.
 
 use cranelift_entity::SecondaryMap;
 use smallvec::smallvec;
 
-use super::{Attributes, Builder, Function, OpData, Region, Value, Values};
+use super::{Builder, Function, OpData, OpKind, Region, Value, Values};
 use crate::Type;
 
-/// A function being copied, and the new values that stand for each old one: usually one, but maybe none or several.
+/// A function that is being copied, the builder of its copy, and the replacements of the values copied so far.
 pub struct Rewriter<'a> {
+    // RENAME old -> source
     pub old: &'a Function,
+    // RENAME new -> builder
     pub new: Builder,
-    map: SecondaryMap<Value, Values>,
+    replacements: SecondaryMap<Value, Values>,
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(old: &'a Function) -> Rewriter<'a> {
-        Rewriter { old, new: Builder::new(&old.name), map: SecondaryMap::with_capacity(old.value_count()) }
+    pub fn new(source: &'a Function) -> Rewriter<'a> {
+        let replacements = SecondaryMap::with_capacity(source.value_count());
+        Rewriter { old: source, new: Builder::new(&source.name), replacements }
     }
 
-    /// The one value that stands for `old`.
-    pub fn get(&self, old: Value) -> Value {
-        debug_assert_eq!(self.map[old].len(), 1);
-        self.map[old][0]
+    /// The replacement of a source value that has exactly one.
+    pub fn get(&self, value: Value) -> Value {
+        debug_assert_eq!(self.replacements[value].len(), 1);
+        self.replacements[value][0]
     }
 
-    pub fn parts(&self, old: Value) -> &[Value] {
-        &self.map[old]
+    /// The replacements of several source values, each of which has exactly one.
+    pub fn get_each<const N: usize>(&self, values: [Value; N]) -> [Value; N] {
+        values.map(|value| self.get(value))
     }
 
-    /// All the values that stand for `old`, in order.
-    pub fn all(&self, old: &[Value]) -> Values {
-        old.iter().flat_map(|&value| self.map[value].iter().copied()).collect()
+    /// All the replacements of one source value.
+    pub fn parts(&self, value: Value) -> &[Value] {
+        &self.replacements[value]
     }
 
-    pub fn set(&mut self, old: Value, new: Value) {
-        self.set_parts(old, smallvec![new]);
+    /// All the replacements of the source `values`, concatenated.
+    pub fn all(&self, values: &[Value]) -> Values {
+        values.iter().flat_map(|&value| self.replacements[value].iter().copied()).collect()
     }
 
-    /// Lets `parts` stand for `old`, and passes its name on to those that have none.
-    pub fn set_parts(&mut self, old: Value, parts: Values) {
-        if let Some(name) = &self.old[old].name {
+    /// Records the single replacement of a source value.
+    pub fn set(&mut self, value: Value, replacement: Value) {
+        self.set_parts(value, smallvec![replacement]);
+    }
+
+    /// Records the replacements of a source value, and passes its name on to those that have none.
+    pub fn set_parts(&mut self, value: Value, parts: Values) {
+        if let Some(name) = &self.old[value].name {
             for &part in &parts {
                 if self.new.function()[part].name.is_none() {
                     self.new.set_name(part, Some(name.clone()));
                 }
             }
         }
-        self.map[old] = parts;
+        self.replacements[value] = parts;
     }
 
-    pub fn set_each(&mut self, old: &[Value], new: &[Value]) {
-        old.iter().zip(new).for_each(|(&old, &new)| self.set(old, new));
+    /// Records one replacement for each of the source `values`.
+    pub fn set_each(&mut self, values: &[Value], replacements: &[Value]) {
+        values.iter().zip(replacements).for_each(|(&value, &replacement)| self.set(value, replacement));
     }
 
-    /// Ends the new function with what stands for the old one's results.
+    /// Finishes the copy, which returns the replacements of the source function's results.
     pub fn finish(self) -> Function {
         let results = self.all(self.old.results());
         self.finish_with(&results)
     }
 
+    /// Finishes the copy, which returns `results`. It gets the source function's attributes and location.
     pub fn finish_with(self, results: &[Value]) -> Function {
         let mut function = self.new.finish(results);
         (function.attributes, function.location) = (self.old.attributes.clone(), self.old.location);
@@ -66,29 +83,30 @@ impl<'a> Rewriter<'a> {
     }
 }
 
-/// A copying pass. It overrides [`Rewrite::op`], and calls [`Rewrite::copy`] for whatever it leaves alone.
+/// A pass. It overrides [`Rewrite::op`], and calls [`Rewrite::copy`] for each operation that it leaves alone.
 pub trait Rewrite<'a> {
     fn rewriter(&mut self) -> &mut Rewriter<'a>;
 
+    /// Emits the replacement of one source operation, and records the replacements of its results.
     fn op(&mut self, op: &'a OpData) {
         self.copy(op);
     }
 
-    /// The types of the values that stand for `old` where it is a copied operation's result or parameter.
-    fn new_types(&mut self, old: Value) -> Vec<Type> {
-        vec![self.rewriter().old.ty(old).clone()]
+    /// The types of the replacements of `value`, which is a result or a region parameter of an operation being copied.
+    fn new_types(&mut self, value: Value) -> Vec<Type> {
+        vec![self.rewriter().old.ty(value).clone()]
     }
 
     /// Copies the function's parameters and rewrites its operations.
     fn body(&mut self) {
-        let old = self.rewriter().old;
-        self.copy_params(old.params());
-        self.ops(old.body);
+        let source = self.rewriter().old;
+        self.copy_params(source.params());
+        self.ops(source.body);
     }
 
-    /// Adds parameters that stand for `old` to the current region.
-    fn copy_params(&mut self, old: &[Value]) {
-        for &param in old {
+    /// Adds parameters to the current region, as the replacements of the source `params`.
+    fn copy_params(&mut self, params: &[Value]) {
+        for &param in params {
             let types = self.new_types(param);
             let rewriter = self.rewriter();
             let parts = types.into_iter().map(|ty| rewriter.new.param(ty)).collect();
@@ -96,76 +114,79 @@ pub trait Rewrite<'a> {
         }
     }
 
-    /// Rewrites the operations of `region`, whose parameters are already mapped, into the current region.
+    /// Rewrites the operations of `region` into the current region. Its parameters must already have replacements.
     fn ops(&mut self, region: Region) {
-        let old = self.rewriter().old;
-        for &op in &old[region].ops {
-            self.rewriter().new.location = old[op].location;
-            self.op(&old[op]);
+        let source = self.rewriter().old;
+        for &op in &source[region].ops {
+            self.rewriter().new.location = source[op].location;
+            self.op(&source[op]);
         }
     }
 
-    /// Rewrites `region` into the current one, with its parameters standing for `arguments`. Returns what it yields.
+    /// Rewrites `region` into the current region, with `arguments` replacing its parameters. Returns the replacements
+    /// of what it yields.
     fn inline(&mut self, region: Region, arguments: &[Value]) -> Values {
-        let (old, location) = (self.rewriter().old, self.rewriter().new.location);
-        self.distribute(&old[region].params, arguments);
+        let (source, location) = (self.rewriter().old, self.rewriter().new.location);
+        self.distribute(&source[region].params, arguments);
         self.ops(region);
         self.rewriter().new.location = location;
-        self.rewriter().all(&old[region].yields)
+        self.rewriter().all(&source[region].yields)
     }
 
-    /// What to hand to `receiver`, a variable of a copied loop or branch, in place of `source`. With no receiver, the
-    /// copied operation itself uses `source`.
+    /// What replaces `source` as an operand or a yield of an operation being copied. `receiver` is the region parameter
+    /// or result to which a loop or a branch passes the value, or `None` if the operation itself uses it. A pass
+    /// overrides this to convert or drop loop-carried values.
     fn passed(&mut self, source: Value, _receiver: Option<Value>) -> Values {
         self.rewriter().parts(source).into()
     }
 
-    /// Copies the region of `op` with this `number`. A pass overrides it to act on entering and leaving regions.
-    fn copy_region(&mut self, op: &'a OpData, number: usize) -> Region {
-        self.default_copy_region(op, number)
+    /// Copies one region of `op`. A pass overrides this to act on entering and leaving regions.
+    fn copy_region(&mut self, op: &'a OpData, region_index: usize) -> Region {
+        self.default_copy_region(op, region_index)
     }
 
     /// The plain copy of a region, for an override of [`Rewrite::copy_region`] to call.
-    fn default_copy_region(&mut self, op: &'a OpData, number: usize) -> Region {
-        let old = self.rewriter().old;
-        let region = &old[op.regions[number]];
+    fn default_copy_region(&mut self, op: &'a OpData, region_index: usize) -> Region {
+        let (source, region) = (self.rewriter().old, op.regions[region_index]);
         self.rewriter().new.open();
-        self.copy_params(&region.params);
-        self.ops(op.regions[number]);
-        let yields = region.yields.iter().enumerate();
-        let yields: Values =
-            yields.flat_map(|(at, &value)| self.passed(value, old.yield_receiver(op, number, at))).collect();
+        self.copy_params(&source[region].params);
+        self.ops(region);
+        let yields: Values = (source[region].yields.iter().enumerate())
+            .flat_map(|(position, &value)| self.passed(value, source.yield_receiver(op, region_index, position)))
+            .collect();
         self.rewriter().new.close(&yields)
     }
 
-    /// Shares `new` out among the old values `old`, as many to each as it has new types.
-    fn distribute(&mut self, old: &[Value], mut new: &[Value]) {
-        for &value in old {
-            let (parts, rest) = new.split_at(self.new_types(value).len());
+    /// Records `replacements` for the source `values`, giving each value as many as it has [`Rewrite::new_types`].
+    fn distribute(&mut self, values: &[Value], mut replacements: &[Value]) {
+        for &value in values {
+            let (parts, remaining) = replacements.split_at(self.new_types(value).len());
             self.rewriter().set_parts(value, parts.into());
-            new = rest;
+            replacements = remaining;
         }
     }
 
+    /// Copies `op`, and rewrites the operations in its regions.
     fn copy(&mut self, op: &'a OpData) {
-        self.copy_with(op, op.attributes.clone());
+        self.copy_with(op, op.kind.clone());
     }
 
-    fn copy_with(&mut self, op: &'a OpData, attributes: Attributes) {
-        let old = self.rewriter().old;
-        let operands = op.operands.iter().enumerate();
-        let operands: Values =
-            operands.flat_map(|(at, &value)| self.passed(value, old.operand_receiver(op, at))).collect();
-        let regions: Vec<Region> = (0..op.regions.len()).map(|number| self.copy_region(op, number)).collect();
+    /// Copies `op` with other attributes, as in `copy_with(op, ForOp { unroll: 1, ..op.cast() }.kind())`.
+    fn copy_with(&mut self, op: &'a OpData, kind: OpKind) {
+        let source = self.rewriter().old;
+        let operands: Values = (op.operands.iter().enumerate())
+            .flat_map(|(position, &value)| self.passed(value, source.operand_receiver(op, position)))
+            .collect();
+        let regions: Vec<Region> = (0..op.regions.len()).map(|index| self.copy_region(op, index)).collect();
         let types: Vec<Type> = op.results.iter().flat_map(|&result| self.new_types(result)).collect();
         let rewriter = self.rewriter();
         rewriter.new.location = op.location;
-        let results = rewriter.new.op(op.opcode, &operands, attributes, &regions, &types);
+        let results = rewriter.new.append(kind, &operands, &regions, &types);
         self.distribute(&op.results, &results);
     }
 }
 
-/// The plain copy.
+/// A bare rewriter is the pass that changes nothing.
 impl<'a> Rewrite<'a> for Rewriter<'a> {
     fn rewriter(&mut self) -> &mut Rewriter<'a> {
         self

@@ -1,41 +1,30 @@
-//! Attributes that are one of a few words.
+//! The attributes that are one of a few words, such as the `lt` of a comparison. Each is an enum that knows its names.
 
-use crate::{Attribute, Attributes, Scalar};
+use crate::Scalar;
 
 macro_rules! words {
-    ($(#[$doc:meta])* $name:ident in $key:literal $(or $default:ident)? { $($(#[$own:meta])* $variant:ident $word:literal,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident $word:literal,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $name { $($(#[$own])* $variant,)* }
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
 
         impl $name {
             pub const ALL: &[$name] = &[$($name::$variant,)*];
-            const DEFAULT: Option<$name> = [$(Some($name::$default),)? None][0];
 
             pub fn from_name(name: &str) -> Option<$name> {
                 match name { $($word => Some($name::$variant),)* _ => None }
             }
 
-            /// `None` where the attribute is malformed, or is missing and has no default.
-            pub fn of(attributes: &Attributes) -> Option<$name> {
-                attributes.get($key).map_or(Self::DEFAULT, |word| Self::from_name(word.as_word()?))
-            }
-
             pub fn name(self) -> &'static str {
                 match self { $($name::$variant => $word,)* }
-            }
-
-            pub fn to_attributes(self) -> Attributes {
-                let word = Attribute::word(self.name());
-                if Some(self) == Self::DEFAULT { Attributes::NONE } else { Attributes::of($key, word) }
             }
         }
     };
 }
 
 words! {
-    /// What an `arith.compare` tests. Only `ne` holds of NaN.
-    Predicate in "predicate" {
+    /// What an `arith.compare` tests. If an operand is NaN, only `ne` is true.
+    Predicate {
         Equal "eq",
         NotEqual "ne",
         Less "lt",
@@ -55,22 +44,25 @@ impl Predicate {
 }
 
 words! {
-    /// How a `tensor.gather` makes a coordinate of an integer.
-    GatherMode in "mode" or Checked {
-        /// A negative one counts from the end, and none is out of range.
+    /// How a `tensor.gather` turns an integer into a coordinate.
+    GatherMode {
+        /// A negative integer counts from the end. One that is out of range fails the call.
         Checked "checked",
+        /// An integer out of range is moved to the nearer end.
         Clip "clip",
+        /// The integer is taken modulo the size.
         Wrap "wrap",
-        /// As `Checked`, but one out of range becomes -1 or the size.
+        /// A negative integer counts from the end. One that is out of range becomes -1 or the size, where every entry
+        /// is absent.
         Fill "fill",
     }
 }
 
 words! {
-    /// What a `loop.math` has the runtime work out. A complex number is two operands, or two results.
+    /// A function that the runtime computes for a `loop.math`. A complex number is two operands, or two results.
     ///
-    /// Object files hold these by their places in the list, so a new one goes at the end.
-    MathFunction in "function" {
+    /// Object files refer to these functions by their positions in this list, so add any new function at the end.
+    MathFunction {
         Pow "pow",
         Hypot "hypot",
         ComplexSqrt "complex_sqrt",
@@ -78,7 +70,7 @@ words! {
         ComplexLog "complex_log",
         ComplexTanh "complex_tanh",
         ComplexPow "complex_pow",
-        /// Each of the rest is MLIR's operation of that name.
+        /// This function and all the following ones behave as MLIR's operations of the same names.
         Floor "floor",
         Ceil "ceil",
         Trunc "trunc",
@@ -106,7 +98,7 @@ words! {
         Atan2 "atan2",
         CopySign "copysign",
         Remainder "remf",
-        /// From here to `Xor` they work on `i64`s. A divisor of 0 gives 0, and a shift counts modulo 64.
+        /// The functions from here to `Xor` work on `i64`s. A divisor of 0 gives 0, and a shift counts modulo 64.
         Quotient "divsi",
         FloorQuotient "floordivsi",
         CeilQuotient "ceildivsi",
@@ -123,26 +115,29 @@ words! {
 }
 
 words! {
-    /// How a `tile.spgemm` goes through a product.
-    Dataflow in "dataflow" {
-        /// Rows of the left factor stay, and every column of the right passes them.
+    /// The loop order in which a `tile.spgemm` multiplies two sparse matrices.
+    Dataflow {
+        /// Inner products: rows of the left factor stay in the unit, while every column of the right factor streams
+        /// past.
         Inner "inner",
-        /// Columns of the left factor meet rows of the right, and all the products are merged afterwards.
+        /// Outer products: each column of the left factor multiplies a row of the right. The products are merged at the
+        /// end.
         Outer "outer",
-        /// Each row of the left factor picks rows of the right, which are merged at once.
+        /// Row by row: each row of the left factor selects rows of the right, which are scaled and merged straight
+        /// away.
         Gustavson "gustavson",
     }
 }
 
 impl Dataflow {
-    /// Whether it takes the left factor by columns, and the right.
+    /// For the left factor and then the right, whether this dataflow reads it by columns rather than by rows.
     pub fn by_columns(self) -> [bool; 2] {
         [self == Dataflow::Outer, self == Dataflow::Inner]
     }
 }
 
 impl MathFunction {
-    /// The type of its operands and results, and how many of each it has.
+    /// The type of the function's operands and results, and how many of each it has.
     fn signature(self) -> (Scalar, [usize; 2]) {
         use MathFunction::*;
         match self {
@@ -156,7 +151,7 @@ impl MathFunction {
         }
     }
 
-    /// Whether an `arith.call` may name it.
+    /// Whether an `arith.call` may name the function. The others arise only when other `arith` operations are expanded.
     pub fn is_callable(self) -> bool {
         use MathFunction::*;
         !matches!(self, Pow | Hypot | ComplexSqrt | ComplexExp | ComplexLog | ComplexTanh | ComplexPow)
@@ -166,7 +161,7 @@ impl MathFunction {
         self.signature().0
     }
 
-    /// How many operands and results it has.
+    /// The number of operands, and the number of results.
     pub fn arity(self) -> [usize; 2] {
         self.signature().1
     }

@@ -1,46 +1,50 @@
 //! Formats as users write them: a built-in name, or the body of MLIR's `#sparse_tensor.encoding`.
 
-use super::syntax::Name;
-use crate::{Attribute, Diagnostic, Encoding, IndexWidth, Level, LevelKind, MAX_BLOCK, Number, Part, Span};
+use super::attribute::{AttributeSyntax, AttributeValue};
+use super::lexer::NameSyntax;
+use crate::{Diagnostic, Encoding, Immediate, IndexWidth, Level, LevelKind, MAX_BLOCK, Number, Part, Span};
 
-/// An encoding whose rank may still be open, as that of `csr` is.
+/// A storage format as it is written. Unlike an [`Encoding`], it need not have a rank yet: `csr` suits any rank from 2
+/// up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Format {
-    map: Map,
+    map: FormatMap,
     position_width: Option<IndexWidth>,
     coordinate_width: Option<IndexWidth>,
     fill: Number,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Map {
+enum FormatMap {
     BuiltIn(&'static str, Vec<u32>),
     Levels(Encoding),
 }
 
-pub(super) enum Setting<'s> {
-    Map(Vec<Name<'s>>, Vec<LevelSyntax<'s>>),
+/// The value of one key in a format's braces.
+pub(super) enum FormatSetting<'s> {
+    Map(Vec<NameSyntax<'s>>, Vec<LevelSyntax<'s>>),
     Named(Format),
-    Value(Attribute),
+    Value(AttributeSyntax),
 }
 
-pub(super) enum Operation<'s> {
+/// What follows the dimension in a level's expression, such as `floordiv 4` or `- i`.
+pub(super) enum LevelOperator<'s> {
     /// `floordiv` or `mod`, and its divisor.
-    Block(Name<'s>, i64),
-    Minus(Name<'s>),
+    Block(NameSyntax<'s>, i64),
+    Minus(NameSyntax<'s>),
 }
 
 pub(super) struct LevelSyntax<'s> {
-    pub dimension: Name<'s>,
-    pub operation: Option<Operation<'s>>,
-    pub kind: Name<'s>,
+    pub dimension: NameSyntax<'s>,
+    pub operation: Option<LevelOperator<'s>>,
+    pub kind: NameSyntax<'s>,
     pub sizes: Vec<i64>,
-    pub properties: Vec<Name<'s>>,
+    pub properties: Vec<NameSyntax<'s>>,
 }
 
 impl Format {
     pub const DENSE: Format = Format {
-        map: Map::BuiltIn("dense", Vec::new()),
+        map: FormatMap::BuiltIn("dense", Vec::new()),
         position_width: None,
         coordinate_width: None,
         fill: Number::ZERO,
@@ -56,14 +60,14 @@ impl Format {
         })?;
         let sizes: Vec<u32> = sizes.iter().map(|&size| block(size, span)).collect::<Result<_, _>>()?;
         Encoding::sized(name, &sizes, 2).map_err(|message| Diagnostic::new(span, message))?;
-        Ok(Format { map: Map::BuiltIn(name, sizes), ..Format::DENSE })
+        Ok(Format { map: FormatMap::BuiltIn(name, sizes), ..Format::DENSE })
     }
 
     pub fn encoding(&self, rank: usize) -> Result<Encoding, String> {
         let mut encoding = match &self.map {
-            Map::BuiltIn(name, sizes) => Encoding::sized(name, sizes, rank)?,
-            Map::Levels(encoding) if encoding.rank() == rank => encoding.clone(),
-            Map::Levels(encoding) => {
+            FormatMap::BuiltIn(name, sizes) => Encoding::sized(name, sizes, rank)?,
+            FormatMap::Levels(encoding) if encoding.rank() == rank => encoding.clone(),
+            FormatMap::Levels(encoding) => {
                 return Err(format!("the format is for tensors of rank {}, not {rank}", encoding.rank()));
             }
         };
@@ -76,22 +80,29 @@ impl Format {
         Ok(encoding)
     }
 
-    pub(super) fn from_settings(settings: &[(Name, Setting, Span)], whole: Span) -> Result<Format, Diagnostic> {
+    pub(super) fn from_settings(
+        settings: &[(NameSyntax, FormatSetting, Span)],
+        whole: Span,
+    ) -> Result<Format, Diagnostic> {
         const KEYS: [&str; 5] = ["map", "posWidth", "crdWidth", "implicitVal", "explicitVal"];
         let mut format = Format::DENSE;
-        for (number, (key, setting, span)) in settings.iter().enumerate() {
-            if settings[..number].iter().any(|(earlier, ..)| earlier.text == key.text) {
+        for (position, (key, setting, span)) in settings.iter().enumerate() {
+            if settings[..position].iter().any(|(earlier, ..)| earlier.text == key.text) {
                 return Err(Diagnostic::new(key.span, format!("`{}` is given twice", key.text)));
             }
             match (key.text, setting) {
-                ("map", Setting::Map(dimensions, levels)) => format.map = Map::Levels(map(dimensions, levels, *span)?),
-                ("map", Setting::Value(Attribute::Word(name))) => format.map = Format::built_in(name, &[], *span)?.map,
-                ("map", Setting::Named(named)) => format.map = named.map.clone(),
-                ("posWidth", Setting::Value(bits)) => format.position_width = width(bits, *span)?,
-                ("crdWidth", Setting::Value(bits)) => format.coordinate_width = width(bits, *span)?,
-                ("implicitVal", Setting::Value(value)) => format.fill = fill(value, *span)?,
-                // A promise about the values, which are stored and read all the same.
-                ("explicitVal", Setting::Value(_)) => {}
+                ("map", FormatSetting::Map(dimensions, levels)) => {
+                    format.map = FormatMap::Levels(map(dimensions, levels, *span)?)
+                }
+                ("map", FormatSetting::Value(AttributeSyntax::Word(name))) => {
+                    format.map = Format::built_in(name, &[], *span)?.map
+                }
+                ("map", FormatSetting::Named(named)) => format.map = named.map.clone(),
+                ("posWidth", FormatSetting::Value(bits)) => format.position_width = width(bits, *span)?,
+                ("crdWidth", FormatSetting::Value(bits)) => format.coordinate_width = width(bits, *span)?,
+                ("implicitVal", FormatSetting::Value(value)) => format.fill = fill(value, *span)?,
+                // MLIR uses this to promise that all stored values are equal. We store and read them regardless.
+                ("explicitVal", FormatSetting::Value(_)) => {}
                 (known, _) if KEYS.contains(&known) => {
                     return Err(Diagnostic::new(*span, format!("malformed `{known}`")));
                 }
@@ -111,7 +122,7 @@ impl Format {
 }
 
 /// As in MLIR, a width of 0 is the same as none.
-fn width(bits: &Attribute, span: Span) -> Result<Option<IndexWidth>, Diagnostic> {
+fn width(bits: &AttributeSyntax, span: Span) -> Result<Option<IndexWidth>, Diagnostic> {
     match bits.as_integer().map(|bits| (bits, IndexWidth::from_bits(bits as u64))) {
         Some((0, _)) => Ok(None),
         Some((_, Some(width))) => Ok(Some(width)),
@@ -119,9 +130,11 @@ fn width(bits: &Attribute, span: Span) -> Result<Option<IndexWidth>, Diagnostic>
     }
 }
 
-fn fill(value: &Attribute, span: Span) -> Result<Number, Diagnostic> {
+fn fill(value: &AttributeSyntax, span: Span) -> Result<Number, Diagnostic> {
     let truth = value.as_word().and_then(|word| word.parse::<bool>().ok()).map(|truth| Number::integer(truth.into()));
-    truth.or(Number::from_attribute(value)).ok_or_else(|| Diagnostic::new(span, format!("`{value}` is not a number")))
+    truth
+        .or(Immediate::from_syntax(value).map(Immediate::to_number))
+        .ok_or_else(|| Diagnostic::new(span, format!("`{value}` is not a number")))
 }
 
 fn block(size: i64, span: Span) -> Result<u32, Diagnostic> {
@@ -129,10 +142,10 @@ fn block(size: i64, span: Span) -> Result<u32, Diagnostic> {
     fitting.ok_or_else(|| Diagnostic::new(span, format!("the size of a block must be from 1 to 2^30, not {size}")))
 }
 
-fn map(dimensions: &[Name], levels: &[LevelSyntax], span: Span) -> Result<Encoding, Diagnostic> {
+fn map(dimensions: &[NameSyntax], levels: &[LevelSyntax], span: Span) -> Result<Encoding, Diagnostic> {
     let levels: Vec<Level> = levels.iter().map(|syntax| level(dimensions, syntax)).collect::<Result<_, _>>()?;
     if let Some((_, name)) =
-        dimensions.iter().enumerate().find(|&(number, _)| levels.iter().all(|level| level.dimension != number))
+        dimensions.iter().enumerate().find(|&(dimension, _)| levels.iter().all(|level| level.dimension != dimension))
     {
         let error = Diagnostic::new(name.span, format!("the dimension `{}` has no level", name.text));
         let has_diagonals = levels.iter().any(|level| matches!(level.part, Part::Diagonal(_)));
@@ -145,8 +158,8 @@ fn map(dimensions: &[Name], levels: &[LevelSyntax], span: Span) -> Result<Encodi
     Encoding::new(levels).map_err(|message| Diagnostic::new(span, message))
 }
 
-fn level(dimensions: &[Name], syntax: &LevelSyntax) -> Result<Level, Diagnostic> {
-    let unknown = |name: Name, kind: &str, kinds: &str, known: &[&str]| {
+fn level(dimensions: &[NameSyntax], syntax: &LevelSyntax) -> Result<Level, Diagnostic> {
+    let unknown = |name: NameSyntax, kind: &str, kinds: &str, known: &[&str]| {
         Diagnostic::new(name.span, format!("unknown {kind} `{}`", name.text)).suggest(
             name.text,
             kinds,
@@ -154,21 +167,24 @@ fn level(dimensions: &[Name], syntax: &LevelSyntax) -> Result<Level, Diagnostic>
         )
     };
     let names: Vec<&str> = dimensions.iter().map(|name| name.text).collect();
-    let number = |name: Name| {
-        names.iter().position(|own| *own == name.text).ok_or_else(|| unknown(name, "dimension", "dimensions", &names))
+    let dimension_of = |name: NameSyntax| {
+        names
+            .iter()
+            .position(|known| *known == name.text)
+            .ok_or_else(|| unknown(name, "dimension", "dimensions", &names))
     };
-    let first = number(syntax.dimension)?;
+    let first = dimension_of(syntax.dimension)?;
     let (dimension, part) = match syntax.operation {
         None => (first, Part::Whole),
-        Some(Operation::Minus(second)) => (number(second)?, Part::Diagonal(first)),
-        Some(Operation::Block(operator, size)) => match operator.text {
+        Some(LevelOperator::Minus(second)) => (dimension_of(second)?, Part::Diagonal(first)),
+        Some(LevelOperator::Block(operator, size)) => match operator.text {
             "floordiv" => (first, Part::Quotient(block(size, operator.span)?)),
             "mod" => (first, Part::Remainder(block(size, operator.span)?)),
             _ => return Err(unknown(operator, "operator", "operators", &["floordiv", "mod"])),
         },
     };
     const KINDS: [&str; 7] = ["dense", "batch", "compressed", "loose_compressed", "padded", "singleton", "structured"];
-    let Name { text, span } = syntax.kind;
+    let NameSyntax { text, span } = syntax.kind;
     let kind = match (text, &syntax.sizes[..], part) {
         ("dense" | "batch", [], _) => LevelKind::Dense,
         ("compressed", [], _) => LevelKind::Compressed,
@@ -191,7 +207,7 @@ fn level(dimensions: &[Name], syntax: &LevelSyntax) -> Result<Level, Diagnostic>
         match property.text {
             "nonunique" => level.unique = false,
             "nonordered" => level.ordered = false,
-            // Each level has its own array of coordinates in any case.
+            // MLIR's "structure of arrays" is the only layout here: each level has a separate array of coordinates.
             "soa" => {}
             _ => return Err(unknown(property, "property", "properties", &["nonunique", "nonordered", "soa"])),
         }

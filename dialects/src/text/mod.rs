@@ -1,5 +1,10 @@
-//! The text form of the IR (`.sir`), and of formats, which `.sparse` files share.
+//! The text form of the IR, in `.sir` files, and of storage formats, which `.sparse` files share.
+//!
+//! Parsing has three steps: `lexer` makes tokens, `grammar` makes the tree in `syntax`, and `resolve` looks up its
+//! names and gives its attributes their types. `print` writes the same form, so any function can be printed and parsed
+//! back.
 
+mod attribute;
 mod format;
 mod lexer;
 mod print;
@@ -16,7 +21,7 @@ pub use format::Format;
 
 use crate::{Diagnostic, Module, Span, syntax_error};
 
-/// Parses a module. It is not verified.
+/// Parses a module, and stops at the first error. Pass the result to [`crate::verify`] before using it.
 pub fn parse_module(source: &str) -> Result<Module, Diagnostic> {
     let tokens = lexer::tokens(source, Span::new(0, source.len()))?;
     let functions = grammar::ModuleParser::new().parse(tokens).map_err(|error| syntax_error(error, source))?;
@@ -26,6 +31,6 @@ pub fn parse_module(source: &str) -> Result<Module, Diagnostic> {
 /// Parses the format that `span` of `source` holds: a built-in name, or the body of an MLIR encoding.
 pub fn parse_format(source: &str, span: Span) -> Result<Format, Diagnostic> {
     let mut tokens = lexer::tokens(source, span)?;
-    tokens.retain(|(_, token, _)| *token != lexer::Token::Newline);
+    tokens.retain(|(_, token, _)| *token != lexer::IrToken::Newline);
     grammar::FormatParser::new().parse(tokens).map_err(|error| syntax_error(error, source))
 }

@@ -1,29 +1,45 @@
-//! Prints IR in the form that the parser reads.
+//! Prints the IR in the form that the parser reads. Values keep their names where they have any, and are otherwise
+//! numbered.
 
 use std::fmt;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
-use crate::{Function, Module, OpData, Opcode, Region, Value};
+use super::attribute::{AttributeValue, AttributeWriter, set_to_syntax};
+use crate::{CoordinateSet, Function, Immediate, Module, OpData, Opcode, Region, Value};
 
 impl fmt::Display for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let separator = |number| if number > 0 { "\n" } else { "" };
+        let separator = |position| if position > 0 { "\n" } else { "" };
         self.functions
             .iter()
             .enumerate()
-            .try_for_each(|(number, function)| write!(f, "{}{function}", separator(number)))
+            .try_for_each(|(position, function)| write!(f, "{}{function}", separator(position)))
     }
 }
 
 impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut printer =
-            Printer { function: self, names: SecondaryMap::new(), taken: FxHashMap::default(), unnamed: 0 };
-        write!(f, "func @{}({}){} ", self.name, printer.params(self.body), self.attributes)?;
+            Printer { function: self, names: SecondaryMap::new(), taken: FxHashMap::default(), unnamed_count: 0 };
+        let mut attributes = AttributeWriter::default();
+        self.attributes.write(&mut attributes);
+        write!(f, "func @{}({}){attributes} ", self.name, printer.params(self.body))?;
         printer.block(f, self.body, 0)?;
         writeln!(f)
+    }
+}
+
+impl fmt::Display for Immediate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_syntax().fmt(f)
+    }
+}
+
+impl fmt::Display for CoordinateSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        set_to_syntax(self).fmt(f)
     }
 }
 
@@ -32,10 +48,11 @@ struct Printer<'a> {
     names: SecondaryMap<Value, String>,
     /// How many values have had each name.
     taken: FxHashMap<String, usize>,
-    unnamed: usize,
+    unnamed_count: usize,
 }
 
 impl Printer<'_> {
+    /// Chooses a unique name for `value`, and returns it. A constant such as 4 is called `%c4`.
     fn define(&mut self, value: Value) -> &str {
         let data = &self.function[value];
         let is_constant = self.function.defined_by(value, Opcode::Const).is_some();
@@ -49,8 +66,8 @@ impl Printer<'_> {
                 count => format!("%{hint}.{count}"),
             },
             None => {
-                self.unnamed += 1;
-                format!("%{}", self.unnamed - 1)
+                self.unnamed_count += 1;
+                format!("%{}", self.unnamed_count - 1)
             }
         };
         &self.names[value]
@@ -86,9 +103,11 @@ impl Printer<'_> {
         if !op.operands.is_empty() {
             write!(f, " {}", self.list(&op.operands))?;
         }
-        write!(f, "{}", op.attributes)?;
-        for (number, &result) in op.results.iter().enumerate() {
-            write!(f, "{}{}", if number > 0 { ", " } else { " : " }, self.function.ty(result))?;
+        let mut attributes = AttributeWriter::default();
+        op.kind.write(&mut attributes);
+        write!(f, "{attributes}")?;
+        for (position, &result) in op.results.iter().enumerate() {
+            write!(f, "{}{}", if position > 0 { ", " } else { " : " }, self.function.ty(result))?;
         }
         for &region in &op.regions {
             if !self.function[region].params.is_empty() {

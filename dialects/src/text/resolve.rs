@@ -1,34 +1,14 @@
-//! Turns parsed text into a function: names become values, opcodes and attribute keys.
+//! Turns a syntax tree into a function. It looks up the names of values and operations, and gives attributes their
+//! types.
 
 use rustc_hash::FxHashMap;
 
-use super::syntax::{self, Name};
-use crate::{Attribute, Attributes, Builder, Diagnostic, Function, Opcode, Value, Values};
+use super::attribute::AttributeReader;
+use super::lexer::NameSyntax;
+use super::syntax::{FunctionSyntax, OpSyntax, RegionSyntax};
+use crate::{Builder, Diagnostic, Function, FunctionAttributes, OpKind, Opcode, Value, Values};
 
-/// `docs/ir.md` says what these mean.
-const FUNCTION_KEYS: &[&str] = &[
-    "sizes",
-    "entries",
-    "regular",
-    "disable",
-    "shuffle",
-    "wide",
-    "static",
-    "finite",
-    "aligned",
-    "inout",
-    "destinations",
-    "longest_loop",
-    "gpu",
-    "block",
-    "offsets",
-    "machine",
-    "set",
-    "matrix_unit",
-    "partials",
-];
-
-pub fn function(syntax: &syntax::Function) -> Result<Function, Diagnostic> {
+pub fn function(syntax: &FunctionSyntax) -> Result<Function, Diagnostic> {
     if syntax.keyword.text != "func" {
         return Err(Diagnostic::new(syntax.keyword.span, format!("unexpected `{}`", syntax.keyword.text))
             .help("expected `func`"));
@@ -36,35 +16,22 @@ pub fn function(syntax: &syntax::Function) -> Result<Function, Diagnostic> {
     let mut resolver = Resolver { builder: Builder::new(syntax.name.text), visible: FxHashMap::default() };
     let results = resolver.region(&syntax.body)?;
     let mut function = resolver.builder.finish(&results);
-    function.attributes = attributes(&syntax.attributes, FUNCTION_KEYS)?;
+    let owner = (&*format!("@{}", syntax.name.text), syntax.name.span);
+    function.attributes =
+        AttributeReader::read_all(&syntax.attributes, FunctionAttributes::KEYS, owner, FunctionAttributes::read)?;
     function.location = syntax.name.span;
     Ok(function)
 }
 
-fn attributes(written: &[(Name, Attribute)], keys: &[&'static str]) -> Result<Attributes, Diagnostic> {
-    written.iter().try_fold(Attributes::NONE, |attributes, (name, value)| {
-        match keys.iter().find(|key| **key == name.text) {
-            Some(key) if attributes.get(key).is_some() => {
-                Err(Diagnostic::new(name.span, format!("`{key}` is given twice")))
-            }
-            Some(key) => Ok(attributes.with(key, value.clone())),
-            None => Err(Diagnostic::new(name.span, format!("unknown attribute `{}`", name.text)).suggest(
-                name.text,
-                "attributes",
-                keys.iter().copied(),
-            )),
-        }
-    })
-}
-
 struct Resolver<'s> {
     builder: Builder,
+    /// The values that are in scope, by name.
     visible: FxHashMap<&'s str, Value>,
 }
 
 impl<'s> Resolver<'s> {
-    fn define(&mut self, name: Name<'s>, value: Value) -> Result<(), Diagnostic> {
-        // The printer numbers values afresh, and adds `.N` to a name that is taken.
+    fn define(&mut self, name: NameSyntax<'s>, value: Value) -> Result<(), Diagnostic> {
+        // Keep only what the printer did not make up: it numbers unnamed values, and adds `.N` to a name that is taken.
         let hint = name.text.split('.').next().filter(|hint| hint.starts_with(|c: char| !c.is_ascii_digit()));
         self.builder.set_name(value, hint.map(Into::into));
         match self.visible.insert(name.text, value) {
@@ -73,18 +40,18 @@ impl<'s> Resolver<'s> {
         }
     }
 
-    fn uses(&self, names: &[Name]) -> Result<Values, Diagnostic> {
-        let undefined = |name: &Name| Diagnostic::new(name.span, format!("`%{}` is not defined here", name.text));
+    fn uses(&self, names: &[NameSyntax]) -> Result<Values, Diagnostic> {
+        let undefined = |name: &NameSyntax| Diagnostic::new(name.span, format!("`%{}` is not defined here", name.text));
         names.iter().map(|name| self.visible.get(name.text).copied().ok_or_else(|| undefined(name))).collect()
     }
 
-    /// Fills the open region; returns what it yields.
-    fn region(&mut self, region: &syntax::Region<'s>) -> Result<Values, Diagnostic> {
+    /// Builds `region` into the builder's current region, and returns what it yields.
+    fn region(&mut self, region: &RegionSyntax<'s>) -> Result<Values, Diagnostic> {
         for (name, ty) in &region.params {
             let param = self.builder.param(ty.clone());
             self.define(*name, param)?;
         }
-        let is_yield = |op: &syntax::Op| {
+        let is_yield = |op: &OpSyntax| {
             op.name.text == "yield" && op.results.len() + op.attributes.len() + op.types.len() + op.regions.len() == 0
         };
         let (ops, yields) = match region.ops.split_last() {
@@ -99,8 +66,8 @@ impl<'s> Resolver<'s> {
         Ok(yields)
     }
 
-    fn op(&mut self, op: &syntax::Op<'s>) -> Result<(), Diagnostic> {
-        let Name { text, span } = op.name;
+    fn op(&mut self, op: &OpSyntax<'s>) -> Result<(), Diagnostic> {
+        let NameSyntax { text, span } = op.name;
         let opcode = Opcode::from_name(text).ok_or_else(|| match text {
             "yield" => Diagnostic::new(span, "`yield` takes only operands, and must come last in its region"),
             _ => Diagnostic::new(span, format!("unknown operation `{text}`")).suggest(
@@ -120,8 +87,10 @@ impl<'s> Resolver<'s> {
             regions.push(self.builder.close(&yields));
         }
         self.builder.location = span;
-        let results =
-            self.builder.op(opcode, &operands, attributes(&op.attributes, opcode.keys())?, &regions, &op.types);
+        let kind = AttributeReader::read_all(&op.attributes, opcode.keys(), (text, span), |reader| {
+            OpKind::read(opcode, reader)
+        })?;
+        let results = self.builder.append(kind, &operands, &regions, &op.types);
         op.results.iter().zip(results).try_for_each(|(name, value)| self.define(*name, value))
     }
 }

@@ -1,49 +1,44 @@
-//! Textual IR as parsed, before its names are resolved.
+//! The syntax tree of the text form, in which names are not yet resolved and attributes have no types yet.
 
+use super::attribute::AttributeSyntax;
+use super::format::Format;
+use super::lexer::NameSyntax;
 use crate::tile::Space;
-use crate::{
-    Attribute, Diagnostic, Dim, Format, Reduction, Scalar, Span, TensorType, Type, WorkspaceKind, WorkspaceType,
-};
+use crate::{Diagnostic, Dim, Reduction, Scalar, Span, TensorType, Type, WorkspaceKind, WorkspaceType};
 
-#[derive(Clone, Copy)]
-pub struct Name<'s> {
-    pub text: &'s str,
-    pub span: Span,
+pub struct FunctionSyntax<'s> {
+    pub keyword: NameSyntax<'s>,
+    pub name: NameSyntax<'s>,
+    pub attributes: Vec<(NameSyntax<'s>, AttributeSyntax)>,
+    pub body: RegionSyntax<'s>,
 }
 
-pub struct Function<'s> {
-    pub keyword: Name<'s>,
-    pub name: Name<'s>,
-    pub attributes: Vec<(Name<'s>, Attribute)>,
-    pub body: Region<'s>,
+pub struct RegionSyntax<'s> {
+    pub params: Vec<(NameSyntax<'s>, Type)>,
+    pub ops: Vec<OpSyntax<'s>>,
 }
 
-pub struct Region<'s> {
-    pub params: Vec<(Name<'s>, Type)>,
-    pub ops: Vec<Op<'s>>,
-}
-
-pub struct Op<'s> {
-    pub results: Vec<Name<'s>>,
-    pub name: Name<'s>,
-    pub operands: Vec<Name<'s>>,
-    pub attributes: Vec<(Name<'s>, Attribute)>,
+pub struct OpSyntax<'s> {
+    pub results: Vec<NameSyntax<'s>>,
+    pub name: NameSyntax<'s>,
+    pub operands: Vec<NameSyntax<'s>>,
+    pub attributes: Vec<(NameSyntax<'s>, AttributeSyntax)>,
     pub types: Vec<Type>,
-    pub regions: Vec<Region<'s>>,
+    pub regions: Vec<RegionSyntax<'s>>,
 }
 
-/// What stands between a type's angle brackets.
+/// One of the items between a type's angle brackets. A bare word, such as the `f32` of `buffer<f32>`, parses as a size.
 #[expect(clippy::large_enum_variant, reason = "it lives only while one type is parsed")]
 pub enum TypeArgument<'s> {
     Size(Dim),
-    Tensor(Name<'s>, Vec<Dim>, Option<Format>),
+    Tensor(NameSyntax<'s>, Vec<Dim>, Option<Format>),
 }
 
 fn scalar(name: &str, span: Span) -> Result<Scalar, Diagnostic> {
     Scalar::from_name(name).ok_or_else(|| Diagnostic::new(span, format!("unknown type `{name}`")))
 }
 
-pub fn build_type(name: Name, arguments: &[TypeArgument], span: Span) -> Result<Type, Diagnostic> {
+pub fn build_type(name: NameSyntax, arguments: &[TypeArgument], span: Span) -> Result<Type, Diagnostic> {
     use TypeArgument::*;
     let count = |count: u64| match count {
         1..=4096 => Ok(count as u32),
@@ -56,18 +51,18 @@ pub fn build_type(name: Name, arguments: &[TypeArgument], span: Span) -> Result<
         ("vector", [Size(Dim::Named(lane)), Size(Dim::Fixed(lanes))]) => {
             Type::Vector(scalar(lane, span)?, count(*lanes)?)
         }
-        ("workspace", [Size(Dim::Named(element)), Size(Dim::Fixed(rank)), Size(Dim::Named(holding)), rest @ ..]) => {
+        ("workspace", [Size(Dim::Named(element)), Size(Dim::Fixed(rank)), Size(Dim::Named(kind)), options @ ..]) => {
             let element = scalar(element, span)?;
             let is_compensated =
-                element.part().is_float() && matches!(rest, [Size(Dim::Named(name))] if **name == *"compensated");
-            let reduction = match rest {
+                element.part().is_float() && matches!(options, [Size(Dim::Named(name))] if **name == *"compensated");
+            let reduction = match options {
                 [] => None,
                 _ if is_compensated => Some(Reduction::Sum),
                 [Size(Dim::Named(name))] => Some(Reduction::from_name(name).ok_or_else(malformed)?),
                 _ => return Err(malformed()),
             };
-            let holding = WorkspaceKind::from_name(holding).ok_or_else(malformed)?;
-            Type::Workspace(WorkspaceType { element, rank: count(*rank)?, kind: holding, reduction, is_compensated })
+            let kind = WorkspaceKind::from_name(kind).ok_or_else(malformed)?;
+            Type::Workspace(WorkspaceType { element, rank: count(*rank)?, kind, reduction, is_compensated })
         }
         ("buffer", [Size(Dim::Named(element))]) => Type::Buffer(scalar(element, span)?),
         ("coord", [Size(size)]) => Type::Coordinate(size.clone()),

@@ -1,7 +1,11 @@
-//! The verifier. What it accepts, every pass for that stage can take.
+//! The verifier. Every pass for a stage may assume all that the verifier checks for that stage.
 //!
-//! Each dialect states the signature that an operation should have, given the few types that are free to choose, and
-//! this module compares it with the one that the operation has.
+//! Each dialect has a *rule*, which looks at the few types that an operation is free to choose and returns the whole
+//! signature that the operation should then have. This module compares that with the actual signature, so rules stay
+//! short and errors uniform. The ranges that the table in `ir/ops.rs` gives for attributes are checked here too.
+//!
+//! An operation that is being verified may lack operands or regions, so rules read attributes from its `OpKind`, and
+//! take operands by position through [`RuleContext`], which reports a missing one. They must not call `cast` or `view`.
 
 mod arith;
 mod gpu;
@@ -10,22 +14,22 @@ mod sparse;
 mod tensor;
 mod tile;
 
+use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use cranelift_entity::EntitySet;
 
-pub use loops::MAX_OFFSET;
-
 use crate::{
-    Attribute, Diagnostic, Dialect, Dim, Function, Module, NumberKind, OpData, Region, Scalar, TensorType, Type, Value,
+    Diagnostic, Dialect, Dim, Function, Immediate, Module, NumberKind, OpData, Region, Scalar, TensorType, Type, Value,
     WorkspaceType,
 };
 
 /// Checks every function; returns all the faults found.
 pub fn verify(module: &Module) -> Result<(), Vec<Diagnostic>> {
     let mut faults = Vec::new();
-    for (number, function) in module.functions.iter().enumerate() {
-        if module.functions[..number].iter().any(|earlier| earlier.name == function.name) {
+    for (position, function) in module.functions.iter().enumerate() {
+        if module.functions[..position].iter().any(|earlier| earlier.name == function.name) {
             faults.push(Diagnostic::new(function.location, format!("`@{}` is defined twice", function.name)));
         }
         let mut verifier =
@@ -33,7 +37,7 @@ pub fn verify(module: &Module) -> Result<(), Vec<Diagnostic>> {
         verifier.signature();
         verifier.region(function.body, 0);
         if function.stage() == Dialect::Tile {
-            tile::check_nesting(function, function.body, tile::Site::Host, &mut faults);
+            tile::check_nesting(function, function.body, tile::ExecutionSite::Host, &mut faults);
         }
     }
     if faults.is_empty() { Ok(()) } else { Err(faults) }
@@ -41,54 +45,82 @@ pub fn verify(module: &Module) -> Result<(), Vec<Diagnostic>> {
 
 /// The types that an operation should have.
 #[derive(Default)]
-struct Signature {
+struct OpSignature {
     operands: Vec<Type>,
     results: Vec<Type>,
     /// The parameters and yields of each region.
     regions: Vec<(Vec<Type>, Vec<Type>)>,
 }
 
-impl Signature {
-    fn new(operands: impl Into<Vec<Type>>, results: impl Into<Vec<Type>>) -> Signature {
-        Signature { operands: operands.into(), results: results.into(), regions: Vec::new() }
+impl OpSignature {
+    fn new(operands: impl Into<Vec<Type>>, results: impl Into<Vec<Type>>) -> OpSignature {
+        OpSignature { operands: operands.into(), results: results.into(), regions: Vec::new() }
     }
 
-    fn region(mut self, params: impl Into<Vec<Type>>, yields: impl Into<Vec<Type>>) -> Signature {
+    /// The signature of a loop, whose `operands` and region `params` are followed by the loop-carried values.
+    fn of_loop(operands: Vec<Type>, params: Vec<Type>, carried: Vec<Type>) -> OpSignature {
+        OpSignature::new([operands, carried.clone()].concat(), carried.clone())
+            .region([params, carried.clone()].concat(), carried)
+    }
+
+    /// Adds a region to the signature.
+    fn region(mut self, params: impl Into<Vec<Type>>, yields: impl Into<Vec<Type>>) -> OpSignature {
         self.regions.push((params.into(), yields.into()));
         self
     }
 }
 
-type Rule<T = Signature> = Result<T, String>;
+/// The outcome of a rule. An error is the rest of a sentence that starts with the name of the operation.
+type RuleResult<T = OpSignature> = Result<T, String>;
 
-fn ensure(holds: bool, message: &str) -> Rule<()> {
+fn ensure(holds: bool, message: &str) -> RuleResult<()> {
     if holds { Ok(()) } else { Err(message.into()) }
 }
 
+/// Checks an attribute whose range depends on more than the table knows. `key` is only for the message.
+fn ensure_in<T: PartialOrd + Display>(key: &str, value: T, range: RangeInclusive<T>) -> RuleResult<()> {
+    if range.contains(&value) { Ok(()) } else { Err(out_of_range(key, value, range)) }
+}
+
+fn out_of_range<T: Display>(key: &str, value: T, range: RangeInclusive<T>) -> String {
+    format!("has a malformed `{key}`: {value} is not between {} and {}", range.start(), range.end())
+}
+
+/// Checks that `value` is a constant of type `ty`: an integer in range, or a float. `key` is only for the message.
+fn ensure_constant(key: &str, value: Immediate, ty: Scalar) -> RuleResult<()> {
+    let is_valid = match value {
+        Immediate::Float(_) => ty.kind() >= NumberKind::Float,
+        Immediate::Integer(_) => ty.kind() < NumberKind::Float && (ty.bytes() == 8 || value.to_number().fits(ty)),
+    };
+    if is_valid { Ok(()) } else { Err(format!("has a malformed `{key}`: {value} is not a constant of type `{ty}`")) }
+}
+
+/// This many `index` types.
 fn indices(count: usize) -> Vec<Type> {
     vec![Type::INDEX; count]
 }
 
-/// One operation, as the rules see it.
-struct Checked<'a> {
+/// The operation that a rule is checking, and its surroundings.
+struct RuleContext<'a> {
     module: &'a Module,
     function: &'a Function,
     op: &'a OpData,
-    /// How many regions enclose it, not counting the function's body.
+    /// How many regions enclose the operation, not counting the function's body.
     depth: usize,
 }
 
-impl Checked<'_> {
-    fn operand(&self, number: usize) -> Rule<Type> {
-        let operand = self.op.operands.get(number).ok_or_else(|| format!("needs at least {} operands", number + 1))?;
+impl RuleContext<'_> {
+    fn operand(&self, position: usize) -> RuleResult<Type> {
+        let operand =
+            self.op.operands.get(position).ok_or_else(|| format!("needs at least {} operands", position + 1))?;
         Ok(self.function.ty(*operand).clone())
     }
 
-    fn operands_from(&self, number: usize) -> Vec<Type> {
-        self.function.types(self.op.operands.get(number..).unwrap_or_default())
+    fn operands_from(&self, first: usize) -> Vec<Type> {
+        self.function.types(self.op.operands.get(first..).unwrap_or_default())
     }
 
-    fn result(&self) -> Rule<Type> {
+    fn result(&self) -> RuleResult<Type> {
         Ok(self.function.ty(*self.op.results.first().ok_or("needs a result")?).clone())
     }
 
@@ -96,33 +128,33 @@ impl Checked<'_> {
         self.function.types(&self.op.results)
     }
 
-    fn tensor(&self, operand: usize) -> Rule<Arc<TensorType>> {
+    fn tensor(&self, operand: usize) -> RuleResult<Arc<TensorType>> {
         Ok(self.operand(operand)?.as_tensor().ok_or_else(|| format!("needs a tensor as operand {operand}"))?.clone())
     }
 
-    fn attribute<T>(&self, key: &str, read: impl FnOnce(&Attribute) -> Option<T>) -> Rule<T> {
-        let value = self.op.attributes.get(key).ok_or_else(|| format!("needs the attribute `{key}`"))?;
-        read(value).ok_or_else(|| format!("has a malformed `{key}`: {value}"))
+    /// The function that the operation runs.
+    fn callee(&self, name: &str) -> RuleResult<&Function> {
+        self.module.function(name).ok_or_else(|| format!("runs `@{name}`, which is not a function here"))
     }
 
-    fn integer_in(&self, key: &str, range: std::ops::RangeInclusive<i64>) -> Rule<i64> {
-        self.attribute(key, |value| value.as_integer().filter(|value| range.contains(value)))
+    /// Checks that the size of a dimension mentions only names that the caller binds.
+    fn check_size(&self, size: &Dim) -> RuleResult<()> {
+        match is_bound(self.function, size) {
+            true => Ok(()),
+            false => Err(format!("has a malformed `size`: {size} is not given by the function's signature")),
+        }
     }
 
-    /// Checks an attribute that may be left out.
-    fn optional_in(&self, key: &str, range: std::ops::RangeInclusive<i64>) -> Rule<()> {
-        self.op.attributes.get(key).map_or(Ok(()), |_| self.integer_in(key, range).map(drop))
-    }
-
-    /// Checks that a result can borrow the pattern of the operation's first operand, if it has one.
-    fn pattern_lender(&self, result: &TensorType) -> Rule<Vec<Type>> {
+    /// Checks that `result` can share the index arrays of the first operand, if there is one. Returns the operands'
+    /// types.
+    fn pattern_source(&self, result: &TensorType) -> RuleResult<Vec<Type>> {
         if self.op.operands.is_empty() {
             return Ok(Vec::new());
         }
-        let lender = self.tensor(0)?;
-        let lends = !lender.encoding.is_dense() && lender.can_lend_pattern_to(result);
-        ensure(lends, "needs a sparse operand with the same levels as its result")?;
-        Ok(vec![Type::Tensor(lender)])
+        let source = self.tensor(0)?;
+        let can_share = !source.encoding.is_dense() && source.can_share_pattern_with(result);
+        ensure(can_share, "needs a sparse operand with the same levels as its result")?;
+        Ok(vec![Type::Tensor(source)])
     }
 }
 
@@ -130,18 +162,21 @@ struct Verifier<'a> {
     module: &'a Module,
     function: &'a Function,
     stage: Dialect,
+    /// The values that are in scope.
     visible: EntitySet<Value>,
     faults: &'a mut Vec<Diagnostic>,
 }
 
 impl Verifier<'_> {
+    /// Checks the function's parameters and results.
     fn signature(&mut self) {
         let function = self.function;
         let takes_tensors = self.stage <= Dialect::Sparse;
-        let (updated, results) = (function.updated(), function.results());
-        let can_be_updated = |(number, &param): (usize, &usize)| {
-            let result = results.get((results.len() + number).wrapping_sub(updated.len()));
-            let unsettled = |&value: &Value| {
+        let (updated, results) = (&function.attributes.inout_params, function.results());
+        let can_be_updated = |(position, &param): (usize, &usize)| {
+            let result = results.get((results.len() + position).wrapping_sub(updated.len()));
+            // The result may differ from the parameter in its widths, and in being a format that can be appended to.
+            let loose_type = |&value: &Value| {
                 function
                     .ty(value)
                     .as_tensor()
@@ -150,7 +185,7 @@ impl Verifier<'_> {
             function
                 .params()
                 .get(param)
-                .is_some_and(|param| !takes_tensors || Some(unsettled(param)) == result.map(unsettled))
+                .is_some_and(|param| !takes_tensors || Some(loose_type(param)) == result.map(loose_type))
         };
         if !(updated.iter().enumerate().all(can_be_updated) && updated.is_sorted_by(|a, b| a < b)) {
             let message = "`inout` must list parameters in order, whose new values are the last results";
@@ -165,6 +200,7 @@ impl Verifier<'_> {
         }
     }
 
+    /// Whether the function's stage has values of this type.
     fn allows(&self, ty: &Type) -> bool {
         match ty {
             Type::Scalar(scalar) => self.stage != Dialect::Tile || matches!(scalar, Scalar::Index | Scalar::Bool),
@@ -218,18 +254,20 @@ impl Verifier<'_> {
         }
     }
 
-    fn op(&self, op: &OpData, depth: usize) -> Rule<()> {
+    fn op(&self, op: &OpData, depth: usize) -> RuleResult<()> {
         let function = self.function;
         ensure(
             op.operands.iter().all(|&value| self.visible.contains(value)),
             "uses a value that is not defined there",
         )?;
-        ensure(op.attributes.keys().all(|key| op.opcode.keys().contains(&key)), "has an unknown attribute")?;
+        if let Some((key, value, range)) = op.kind.first_out_of_range() {
+            return Err(out_of_range(key, value, range));
+        }
         let defined = op.results.iter().chain(op.regions.iter().flat_map(|&region| &function[region].params));
         if let Some(ty) = defined.map(|&value| function.ty(value)).find(|ty| !self.allows(ty)) {
             return Err(format!("cannot define a `{ty}` in this function"));
         }
-        let checked = Checked { module: self.module, function, op, depth };
+        let checked = RuleContext { module: self.module, function, op, depth };
         let expected = match (self.stage, op.opcode.dialect()) {
             (Dialect::Tile, _) => tile::rule(&checked)?,
             (_, Dialect::Tile) => unreachable!("it would have set the stage"),
@@ -263,12 +301,7 @@ impl Verifier<'_> {
 fn is_bound(function: &Function, size: &Dim) -> bool {
     let tensors =
         || function.params().iter().chain(function.results()).filter_map(|&value| function.ty(value).as_tensor());
-    let given = || tensors().flat_map(|tensor| &tensor.shape).flat_map(Dim::names).chain(function.offsets());
-    size.names().into_iter().all(|name| given().any(|own| own == name))
-}
-
-/// The rule of `tensor.size` and `sparse.size`, and the check of any other `size` attribute.
-fn size_rule(checked: &Checked) -> Rule {
-    checked.attribute("size", |size| size.as_dim().filter(|size| is_bound(checked.function, size)))?;
-    Ok(Signature::new([], [Type::INDEX]))
+    let bound_names =
+        || tensors().flat_map(|tensor| &tensor.shape).flat_map(Dim::names).chain(&function.attributes.offsets);
+    size.names().into_iter().all(|name| bound_names().any(|bound| bound == name))
 }

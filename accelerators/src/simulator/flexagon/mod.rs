@@ -144,6 +144,6 @@ impl Run {
             Default::default(),
             sparsec_runtime::LevelArrays { positions: Some(positions), coordinates: Some(coordinates) },
         ];
-        Tensor::from_parts(&ty.fixed_shape().expect("verified"), &ty.encoding, levels, values)?.to_static()
+        Tensor::from_parts(&ty.expect_fixed_shape(), &ty.encoding, levels, values)?.to_static()
     }
 }

@@ -156,7 +156,9 @@ impl Clif<'_> {
             }
             (Opcode::Select, &[condition, a, b]) => self.builder.ins().select(condition, a, b),
             (Opcode::Splat, &[a]) => self.splat(a, op.to),
-            (Opcode::Compare, &[a, b]) => self.compare(op.predicate.expect("verified"), a, b, op.from.element()),
+            (Opcode::Compare, &[a, b]) if let Some(predicate) = op.predicate => {
+                self.compare(predicate, a, b, op.from.element())
+            }
             (Opcode::Cast, &[a]) => self.cast(a, op.from, op.to),
             (Opcode::Bitcast, &[a]) => self.bitcast(a, op.from, op.to),
             (Opcode::SumLanes, &[a]) => self.sum_lanes(a, op.from),

@@ -1,7 +1,10 @@
 //! The host's side of a call: its arithmetic, its allocations, and its launches.
 
 use cranelift_entity::SecondaryMap;
-use sparsec_dialects::{Function, OpData, Opcode, Scalar, Type, Value};
+use sparsec_dialects::{
+    BufferAllocation, ClearOp, FreeOp, Function, GpuFragmentsOp, GpuHostOp, GpuLaunchOp, MemoryAccess, OpData, OpView,
+    Opcode, RequireOp, Scalar, Type, Value,
+};
 use sparsec_runtime::exec::call::{Code as _, failed_check};
 use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
@@ -48,10 +51,10 @@ impl Program {
         }
         function[function.body].ops.iter().try_for_each(|&op| host.op(&function[op]))?;
 
-        let first_destination =
-            function.params().len() - function.attributes.integer("destinations").unwrap_or(0) as usize;
+        let first_destination = function.params().len() - function.attributes.destination_count;
         let mut array = |value: Value| host.buffers.on_the_device(host.values[value].buffer(), false);
-        let is_written = |number: usize| number >= first_destination || function.updated().contains(&number);
+        let is_written =
+            |number: usize| number >= first_destination || function.attributes.inout_params.contains(&number);
         let written = function
             .params()
             .iter()
@@ -75,57 +78,57 @@ struct Host<'p> {
 impl<'p> Host<'p> {
     fn op(&mut self, op: &'p OpData) -> Result<(), Error> {
         let function = self.function;
-        let operands: Vec<Datum> = op.operands.iter().map(|&operand| self.values[operand].clone()).collect();
-        let number = |key: &str| op.attributes.integer(key).unwrap_or(0);
         let results = match op.opcode {
             opcode if opcode.is_pure() => {
                 let from = function.ty(*op.operands.last().unwrap_or(&op.results[0])).element();
-                vec![evaluate(op, from, function.ty(op.results[0]), |at| &operands[at])]
+                vec![evaluate(op, from, function.ty(op.results[0]), |at| &self.values[op.operands[at]])]
             }
             Opcode::Allocate | Opcode::Grow => {
-                let (old, sizes) = operands.split_at(usize::from(op.opcode == Opcode::Grow));
+                let BufferAllocation { replaced, sizes, extra, is_zeroed } = op.cast();
                 let len = sizes
                     .iter()
-                    .fold(1usize, |len, size| len.saturating_mul(size.integer() as usize))
-                    .saturating_add(number("extra") as usize);
-                vec![Datum::Buffer(match old.first().map(Datum::buffer) {
-                    None => self.buffers.allocate(function.ty(op.results[0]).element(), len, number("zeroed") == 1),
+                    .fold(1usize, |len, &size| len.saturating_mul(self.values[size].integer() as usize))
+                    .saturating_add(extra as usize);
+                vec![Datum::Buffer(match replaced.map(|old| self.values[old].buffer()) {
+                    None => self.buffers.allocate(function.ty(op.results[0]).element(), len, is_zeroed),
                     Some(old) => {
-                        let grown = self.buffers.on_the_device(old, false)?.resized(len, number("zeroed") == 1)?;
+                        let grown = self.buffers.on_the_device(old, false)?.resized(len, is_zeroed)?;
                         self.buffers.free(old);
                         self.buffers.adopt(grown)
                     }
                 })]
             }
-            Opcode::Load | Opcode::Store => self.access(op, &operands)?,
+            Opcode::Load | Opcode::Store => self.access(op)?,
             Opcode::GpuFragments => {
-                let address = self.buffers.on_the_device(operands[0].buffer(), false)?.address();
+                let GpuFragmentsOp { values } = op.cast();
+                let address = self.buffers.on_the_device(self.values[values].buffer(), false)?.address();
                 let matrix =
                     self.tensors.iter().find(|own| own.values().address() == address && !own.encoding().is_dense());
                 vec![Datum::Buffer(
                     self.buffers.adopt(matrix.ok_or_else(|| self.fault(op, "needs an argument"))?.fragments()?.clone()),
                 )]
             }
-            Opcode::GpuHost => self.run_on_the_processor(op, &operands)?,
-            _ => self.act(op, &operands).map(|()| Vec::new())?,
+            Opcode::GpuHost => self.run_on_the_processor(op)?,
+            _ => self.act(op).map(|()| Vec::new())?,
         };
         op.results.iter().zip(results).for_each(|(&result, datum)| self.values[result] = datum);
         Ok(())
     }
 
     /// An operation with no results.
-    fn act(&mut self, op: &'p OpData, operands: &[Datum]) -> Result<(), Error> {
-        match op.opcode {
-            Opcode::Free => self.buffers.free(operands[0].buffer()),
-            Opcode::Clear => {
-                self.buffers.on_the_device(operands[0].buffer(), true)?.clear(operands[1].integer() as usize)?
+    fn act(&mut self, op: &'p OpData) -> Result<(), Error> {
+        match op.view() {
+            OpView::Free(FreeOp { buffer }) => self.buffers.free(self.values[buffer].buffer()),
+            OpView::Clear(ClearOp { buffer, count }) => self
+                .buffers
+                .on_the_device(self.values[buffer].buffer(), true)?
+                .clear(self.values[count].integer() as usize)?,
+            OpView::Require(RequireOp { condition, .. }) if self.values[condition].integer() != 0 => {}
+            OpView::Require(RequireOp { values, message, .. }) => {
+                let values = Vec::from_iter(values.iter().map(|&value| self.values[value].integer()));
+                return Err(failed_check(&message, &values).into());
             }
-            Opcode::Require if operands[0].integer() != 0 => {}
-            Opcode::Require => {
-                let message = op.attributes.get("message").and_then(|message| message.as_text()).expect("verified");
-                return Err(failed_check(message, &operands[1..].iter().map(Datum::integer).collect::<Vec<_>>()).into());
-            }
-            Opcode::GpuLaunch => self.launch(op, operands)?,
+            OpView::GpuLaunch(_) => self.launch(op)?,
             _ => return Err(self.fault(op, "must be outlined before the back end sees it")),
         }
         Ok(())
@@ -135,38 +138,33 @@ impl<'p> Host<'p> {
         Error::Bug(format!("a fault in `@{}`: `{}` {fault}", self.function.name, op.opcode.name()))
     }
 
-    fn access(&mut self, op: &OpData, operands: &[Datum]) -> Result<Vec<Datum>, Error> {
-        let ((stored, place), ty) = (
-            operands.split_at(usize::from(op.opcode == Opcode::Store)),
-            self.function.ty(*op.results.first().unwrap_or(&op.operands[0])),
-        );
-        let (buffer, first) =
-            (place[0].buffer(), place[1].integer().wrapping_add(op.attributes.integer("offset").unwrap_or(0)) as usize);
-        let (range, part) = (first..first.saturating_add(ty.lanes() as usize), parts_of(op, ty));
+    fn access(&mut self, op: &OpData) -> Result<Vec<Datum>, Error> {
+        let (access, ty) = (op.cast::<MemoryAccess>(), self.function.ty(op.accessed_value()));
+        let buffer = self.values[access.buffer].buffer();
+        let first = self.values[access.index].integer().wrapping_add(access.offset) as usize;
+        let (range, part) = (first..first.saturating_add(ty.lanes() as usize), parts_of(access.part, ty));
         if range.end > self.buffers.len(buffer) {
             return Err(self.fault(op, "is out of range"));
         }
         // A read waits for the GPU, which a store of whole elements need not.
-        let mut bytes = match stored.is_empty() || op.attributes.get("part").is_some() {
+        let mut bytes = match access.stored.is_none() || access.part.is_some() {
             true => self.buffers.read(buffer, range)?.as_bytes().to_vec(),
             false => vec![0; part.end],
         };
-        let [value] = stored else { return Ok(vec![Datum::from_bytes(ty, &bytes[part])]) };
-        value.write_bytes(ty, &mut bytes[part]);
+        let Some(value) = access.stored else { return Ok(vec![Datum::from_bytes(ty, &bytes[part])]) };
+        self.values[value].write_bytes(ty, &mut bytes[part]);
         Ok(self.buffers.on_the_device(buffer, true)?.write(first, &bytes).map(|()| Vec::new())?)
     }
 
-    fn callee(&self, op: &OpData) -> &'p Function {
-        op.attributes.get("callee").and_then(|name| self.program.module.function(name.as_word()?)).expect("verified")
-    }
-
-    fn run_on_the_processor(&mut self, op: &OpData, operands: &[Datum]) -> Result<Vec<Datum>, Error> {
-        let (callee, mut words, mut lengths) = (self.callee(op), Vec::new(), Vec::new());
-        for (number, (datum, &param)) in operands.iter().zip(callee.params()).enumerate() {
+    fn run_on_the_processor(&mut self, op: &OpData) -> Result<Vec<Datum>, Error> {
+        let GpuHostOp { arguments, callee } = op.cast();
+        let (callee, mut words, mut lengths) = (self.program.module.callee(&callee), Vec::new(), Vec::new());
+        for (number, (&argument, &param)) in arguments.iter().zip(callee.params()).enumerate() {
+            let datum = &self.values[argument];
             let (word, length) = match *datum {
                 Datum::Buffer(buffer) => self
                     .buffers
-                    .on_the_host(buffer, callee.updated().contains(&number))
+                    .on_the_host(buffer, callee.attributes.inout_params.contains(&number))
                     .map(|(start, length)| (start.expose_provenance() as u64, length))?,
                 _ => (datum.word(callee.ty(param).element()), 0),
             };
@@ -180,7 +178,7 @@ impl<'p> Host<'p> {
             let (Type::Buffer(scalar), start) =
                 (self.function.ty(result), std::ptr::with_exposed_provenance_mut(word as usize))
             else {
-                unreachable!("verified")
+                unreachable!("an outlined function returns only buffers")
             };
             // SAFETY: the function returns buffers that it was given or has allocated, and it allocates only zeros.
             Datum::Buffer(unsafe { self.buffers.adopt_from_the_host(*scalar, start) })
@@ -188,13 +186,15 @@ impl<'p> Host<'p> {
         Ok(op.results.iter().zip(words).map(adopt).collect())
     }
 
-    fn launch(&mut self, op: &OpData, operands: &[Datum]) -> Result<(), Error> {
-        let (kernel, mut arguments) = (self.callee(op), Vec::new());
-        let (block, written) = (kernel.attributes.factor("block") as u64, kernel.updated());
-        let blocks =
-            u32::try_from((operands[0].integer() as u64).div_ceil(block)).ok().filter(|&blocks| blocks < 1 << 31);
+    fn launch(&mut self, op: &OpData) -> Result<(), Error> {
+        let launch: GpuLaunchOp = op.cast();
+        let (kernel, mut arguments) = (self.program.module.callee(&launch.callee), Vec::new());
+        let (block, written) = (kernel.attributes.gpu_block_size.unwrap_or(1) as u64, &kernel.attributes.inout_params);
+        let blocks = u32::try_from((self.values[launch.threads].integer() as u64).div_ceil(block))
+            .ok()
+            .filter(|&blocks| blocks < 1 << 31);
         let shape = [blocks.ok_or_else(|| self.fault(op, "has too many threads"))?, block as u32];
-        for (number, datum) in operands.iter().enumerate().skip(1) {
+        for (number, datum) in (1..).zip(launch.arguments.iter().map(|&argument| &self.values[argument])) {
             arguments.push(match *datum {
                 Datum::Buffer(buffer) => {
                     Argument::Array(self.buffers.on_the_device(buffer, written.contains(&number))?)

@@ -32,7 +32,7 @@ struct Loaded {
 }
 
 fn is_a_kernel(function: &Function) -> bool {
-    function.attributes.get("block").is_some()
+    function.attributes.gpu_block_size.is_some()
 }
 
 fn kernels(module: &Module) -> impl Iterator<Item = &Function> {

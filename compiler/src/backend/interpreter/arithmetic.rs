@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use half::f16;
-use sparsec_dialects::{Number, NumberKind, OpData, Opcode, Predicate, Scalar, Type, round};
+use sparsec_dialects::{
+    CompareOp, ComplexPart, ConstOp, Immediate, Number, NumberKind, OpData, Opcode, Scalar, Type, round,
+};
 
 /// A value. An `f32` is held as the `f64` that equals it, a `bool` as 0 or 1, and a `u64` or a half as its bits.
 #[derive(Clone, Debug)]
@@ -29,17 +31,17 @@ impl Datum {
     }
 
     pub fn integer(&self) -> i64 {
-        let Datum::Integer(value) = self else { unreachable!("verified") };
+        let Datum::Integer(value) = self else { unreachable!("the value has an integer type") };
         *value
     }
 
     pub fn float(&self) -> f64 {
-        let Datum::Float(value) = self else { unreachable!("verified") };
+        let Datum::Float(value) = self else { unreachable!("the value has a float type") };
         *value
     }
 
     pub fn buffer(&self) -> usize {
-        let Datum::Buffer(number) = self else { unreachable!("verified") };
+        let Datum::Buffer(number) = self else { unreachable!("the value has a buffer type") };
         *number
     }
 
@@ -93,8 +95,8 @@ impl Datum {
 }
 
 /// The bytes that a load or a store of type `ty` moves, counted from the start of its first element.
-pub fn parts_of(op: &OpData, ty: &Type) -> Range<usize> {
-    let (size, part) = (ty.element().bytes(), op.attributes.integer("part").unwrap_or(0) as usize);
+pub fn parts_of(part: Option<ComplexPart>, ty: &Type) -> Range<usize> {
+    let (size, part) = (ty.element().bytes(), part.map_or(0, |part| part as usize));
     part * size..(part + ty.lanes() as usize) * size
 }
 
@@ -118,10 +120,9 @@ pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize
     let lane = |lane: usize| {
         let x = |number: usize| operand(number).lane(lane);
         Ok::<_, Infallible>(match op.opcode {
-            Opcode::Const => match op.attributes.get("value").expect("verified") {
-                value if to.is_float() => Datum::Float(round(value.as_float().expect("verified"), to)),
-                value if to.is_half() => {
-                    let value = value.as_float().expect("verified");
+            Opcode::Const => match op.cast::<ConstOp>().value {
+                Immediate::Float(bits) if to.is_half() => {
+                    let value = f64::from_bits(bits);
                     let bits = if to == Scalar::F16 {
                         half::f16::from_f64(value).to_bits()
                     } else {
@@ -129,7 +130,8 @@ pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize
                     };
                     Datum::Integer(bits.into())
                 }
-                value => Datum::Integer(value.as_integer().expect("verified")),
+                Immediate::Float(bits) => Datum::Float(round(f64::from_bits(bits), to)),
+                Immediate::Integer(value) => Datum::Integer(value),
             },
             Opcode::Splat => x(0).clone(),
             Opcode::Select => x(if x(0).integer() != 0 { 1 } else { 2 }).clone(),
@@ -137,7 +139,7 @@ pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize
             Opcode::ZipLow => operand(lane % 2).lane(lane / 2).clone(),
             Opcode::ZipHigh => operand(lane % 2).lane((ty.lanes() as usize + lane) / 2).clone(),
             Opcode::Compare => {
-                let predicate = Predicate::of(&op.attributes).expect("verified");
+                let CompareOp { predicate, .. } = op.cast();
                 let holds = if from.is_float() {
                     predicate.holds(x(0).float(), x(1).float())
                 } else {

@@ -5,7 +5,10 @@ pub mod arithmetic;
 mod memory;
 
 use cranelift_entity::SecondaryMap;
-use sparsec_dialects::{Function, MathFunction, Module, OpData, Opcode, Region, Scalar, Type, Value};
+use sparsec_dialects::{
+    BufferAllocation, ClearOp, ForOp, FreeOp, Function, IfOp, LaunchOp, LoadWordOp, MathOp, MemoryAccess, Module,
+    OpData, OpView, RangeCheckOp, Region, RequireOp, Scalar, SortOp, Type, Value, WhileOp,
+};
 use sparsec_runtime::exec::call::failed_check;
 use sparsec_runtime::system::interrupt::Steps;
 use sparsec_runtime::{CallContext, math};
@@ -19,10 +22,10 @@ use crate::Error;
 /// As for [`super::Code::run`].
 pub unsafe fn run(module: &Module, context: &CallContext, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
     let (kernel, mut memory) = (&module.functions[0], Memory::new(context));
-    let destinations = kernel.attributes.integer("destinations").unwrap_or(0) as usize;
+    let destinations = kernel.attributes.destination_count;
     let role = |number: usize| match number + destinations >= kernel.params().len() {
         true => Role::Destination,
-        false if kernel.updated().contains(&number) => Role::Updated,
+        false if kernel.attributes.inout_params.contains(&number) => Role::Updated,
         false => Role::Argument,
     };
     let argument = |(number, &param): (usize, &Value)| match kernel.ty(param) {
@@ -74,46 +77,48 @@ impl<'a, 'c> Frame<'a, 'c> {
                 self.values[op.results[0]] =
                     arithmetic::evaluate(op, from, ty, |number| &self.values[op.operands[number]]);
             } else {
-                let results = self.op(op, self.all(&op.operands))?;
+                let results = self.op(op)?;
                 self.bind(&op.results, results);
             }
         }
         Ok(self.all(&function[region].yields))
     }
 
-    fn op(&mut self, op: &OpData, mut operands: Vec<Datum>) -> Result<Vec<Datum>, Error> {
+    fn op(&mut self, op: &OpData) -> Result<Vec<Datum>, Error> {
         let function = self.function;
-        let number = |key: &str| op.attributes.integer(key).unwrap_or(0);
-        let integers = |data: &[Datum]| data.iter().map(Datum::integer).collect::<Vec<_>>();
+        let integer = |value: Value| self.values[value].integer();
         let fault = |fault: String| fault_in(function, &format!("`{}`", op.opcode.name()), &fault);
-        match op.opcode {
-            Opcode::For => {
-                let mut carried = operands.split_off(2);
-                for index in
-                    (operands[0].integer()..operands[1].integer()).step_by(op.attributes.factor("step") as usize)
-                {
+        match op.view() {
+            OpView::For(ForOp { lower, upper, carried, step, body, .. }) => {
+                let mut carried = self.all(carried);
+                for index in (integer(lower)..integer(upper)).step_by(step as usize) {
                     carried.insert(0, Datum::Integer(index));
-                    carried = self.region(op.regions[0], carried)?;
+                    carried = self.region(body, carried)?;
                 }
                 return Ok(carried);
             }
-            Opcode::While => loop {
-                let mut passed = self.region(op.regions[0], operands)?;
-                if passed.remove(0).integer() == 0 {
-                    return Ok(passed);
+            OpView::While(WhileOp { carried, header, body, .. }) => {
+                let mut carried = self.all(carried);
+                loop {
+                    let mut passed = self.region(header, carried)?;
+                    if passed.remove(0).integer() == 0 {
+                        return Ok(passed);
+                    }
+                    carried = self.region(body, passed)?;
                 }
-                operands = self.region(op.regions[1], passed)?;
-            },
-            Opcode::If => return self.region(op.regions[usize::from(operands[0].integer() == 0)], Vec::new()),
-            Opcode::Launch => return self.launch(op, &operands),
-            Opcode::Load | Opcode::Store => {
-                let (stored, place) = operands.split_at(usize::from(op.opcode == Opcode::Store));
-                let (buffer, ty) = (place[0].buffer(), function.ty(*op.results.first().unwrap_or(&op.operands[0])));
-                let index = place[1].integer().wrapping_add(number("offset"));
-                let stride = parts(function.ty(op.operands[stored.len()]).element());
-                let first = index.saturating_mul(stride).saturating_add(number("part"));
-                let count = place.get(2).map_or(i64::MAX, Datum::integer).clamp(0, ty.lanes().into()) as usize;
-                let [value] = stored else {
+            }
+            OpView::If(IfOp { condition, then, otherwise, .. }) => {
+                return self.region(if integer(condition) == 0 { otherwise } else { then }, Vec::new());
+            }
+            OpView::Launch(launch) => return self.launch(launch, &op.results),
+            OpView::Load(_) | OpView::Store(_) => {
+                let access: MemoryAccess = op.cast();
+                let (buffer, ty) = (self.values[access.buffer].buffer(), function.ty(op.accessed_value()));
+                let index = integer(access.index).wrapping_add(access.offset);
+                let stride = parts(function.ty(access.buffer).element());
+                let first = index.saturating_mul(stride).saturating_add(access.part.map_or(0, |part| part as i64));
+                let count = access.lane_count.map_or(i64::MAX, integer).clamp(0, ty.lanes().into()) as usize;
+                let Some(value) = access.stored.map(|stored| &self.values[stored]) else {
                     let load = |lane| {
                         if lane < count {
                             self.memory.load(buffer, first + stride * lane as i64)
@@ -127,61 +132,55 @@ impl<'a, 'c> Frame<'a, 'c> {
                     .try_for_each(|lane| self.memory.store(buffer, first + stride * lane as i64, value.lane(lane)))
                     .map_err(fault)?;
             }
-            Opcode::Prefetch | Opcode::Poll => {}
-            Opcode::LoadWord => {
-                let (buffer, first) = (operands[0].buffer(), operands[1].integer().saturating_mul(8));
+            OpView::Prefetch(_) | OpView::Poll(_) => {}
+            OpView::LoadWord(LoadWordOp { buffer, index }) => {
+                let (buffer, first) = (self.values[buffer].buffer(), integer(index).saturating_mul(8));
                 let word = (0..8).try_fold(0, |word, byte| {
                     self.memory.load(buffer, first + byte).map(|datum| word | datum.integer() << (8 * byte))
                 });
                 return Ok(vec![Datum::Integer(word.map_err(fault)?)]);
             }
-            Opcode::Free => self.memory.free(operands[0].buffer()).map_err(fault)?,
-            Opcode::RangeCheck => self.memory.context.check_range(op.attributes.integer("on") == Some(1))?,
-            Opcode::Math => {
-                let chosen = MathFunction::of(&op.attributes).expect("verified");
+            OpView::Free(FreeOp { buffer }) => self.memory.free(self.values[buffer].buffer()).map_err(fault)?,
+            OpView::RangeCheck(RangeCheckOp { is_start }) => self.memory.context.check_range(is_start)?,
+            OpView::Math(MathOp { arguments, function: chosen }) => {
                 let is_float = chosen.scalar().is_float();
                 let bits = |own: &Datum| if is_float { own.float().to_bits() } else { own.integer() as u64 };
                 let datum =
                     |bits| if is_float { Datum::Float(f64::from_bits(bits)) } else { Datum::Integer(bits as i64) };
-                return Ok(math(chosen, &Vec::from_iter(operands.iter().map(bits))).map(datum).into());
+                return Ok(math(chosen, &Vec::from_iter(self.all(arguments).iter().map(bits))).map(datum).into());
             }
-            Opcode::Allocate | Opcode::Grow => {
-                let old = (op.opcode == Opcode::Grow).then(|| operands.remove(0).buffer());
-                let sizes: Vec<u64> = integers(&operands).into_iter().map(|size| size as u64).collect();
-                let buffer = self.memory.allocate(
-                    old,
-                    function.ty(op.results[0]).element(),
-                    &sizes,
-                    number("extra") as u64,
-                    number("zeroed") != 0,
-                )?;
+            OpView::Allocate(_) | OpView::Grow(_) => {
+                let BufferAllocation { replaced, sizes, extra, is_zeroed } = op.cast();
+                let old = replaced.map(|old| self.values[old].buffer());
+                let sizes: Vec<u64> = sizes.iter().map(|&size| integer(size) as u64).collect();
+                let buffer =
+                    self.memory.allocate(old, function.ty(op.results[0]).element(), &sizes, extra as u64, is_zeroed)?;
                 return Ok(vec![Datum::Buffer(buffer)]);
             }
-            Opcode::Clear => {
-                let (buffer, ty) = (operands[0].buffer(), function.ty(op.operands[0]).element());
-                let mut elements = 0..operands[1].integer() * parts(ty);
+            OpView::Clear(ClearOp { buffer, count }) => {
+                let (buffer, ty) = (self.values[buffer].buffer(), function.ty(buffer).element());
+                let mut elements = 0..integer(count) * parts(ty);
                 elements
                     .try_for_each(|index| self.memory.store(buffer, index, &Datum::zero(ty.part())))
                     .map_err(fault)?;
             }
-            Opcode::Sort => self
-                .sort(operands[0].integer(), function.ty(op.operands[1]).element(), &operands[1..])
-                .map_err(fault)?,
-            Opcode::Require if operands[0].integer() != 0 => {}
-            Opcode::Require => {
-                let message = op.attributes.get("message").and_then(|message| message.as_text()).expect("verified");
-                return Err(failed_check(message, &integers(&operands[1..])).into());
+            OpView::Sort(SortOp { count, values, keys }) => {
+                let buffers = self.all(&[&[values], keys].concat());
+                self.sort(integer(count), function.ty(values).element(), &buffers).map_err(fault)?
+            }
+            OpView::Require(RequireOp { condition, .. }) if integer(condition) != 0 => {}
+            OpView::Require(RequireOp { values, message, .. }) => {
+                return Err(failed_check(&message, &Vec::from_iter(values.iter().copied().map(integer))).into());
             }
             _ => return Err(fault("must be lowered before a back end sees it".into())),
         }
         Ok(Vec::new())
     }
 
-    fn launch(&mut self, op: &OpData, arguments: &[Datum]) -> Result<Vec<Datum>, Error> {
-        let callee =
-            op.attributes.get("callee").and_then(|callee| self.module.function(callee.as_word()?)).expect("verified");
+    fn launch(&mut self, op: LaunchOp, results: &[Value]) -> Result<Vec<Datum>, Error> {
+        let (callee, arguments) = (self.module.callee(&op.callee), &self.all(op.arguments)[..]);
         let (first, mut pieces) = (self.memory.next_task(), Vec::new());
-        for task in 0..op.attributes.integer("tasks").expect("verified") {
+        for task in 0..op.tasks {
             self.memory.start_task(first);
             let mut frame = Frame::new(self.module, callee, self.memory);
             pieces.push(frame.region(callee.body, [&[Datum::Integer(task)], arguments].concat())?);
@@ -192,7 +191,7 @@ impl<'a, 'c> Frame<'a, 'c> {
             let (ty, fault) =
                 (function.ty(result).element(), |fault: String| fault_in(function, "`loop.launch`", &fault));
             let places = |piece: &Vec<Datum>| {
-                let [buffer, begin, end] = &piece[3 * number..][..3] else { unreachable!("verified") };
+                let [buffer, begin, end] = &piece.as_chunks().0[number];
                 std::iter::repeat(buffer.buffer()).zip(begin.integer() * parts(ty)..end.integer() * parts(ty))
             };
             let data: Vec<Datum> = pieces
@@ -205,7 +204,7 @@ impl<'a, 'c> Frame<'a, 'c> {
             (0..).zip(&data).try_for_each(|(at, datum)| self.memory.store(whole, at, datum)).map_err(fault)?;
             Ok(Datum::Buffer(whole))
         };
-        op.results.iter().enumerate().map(join).collect()
+        results.iter().enumerate().map(join).collect()
     }
 
     /// `buffers` are the values, of type `ty`, and then the keys.

@@ -323,7 +323,7 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
                 };
                 self.binary(if op.opcode == Opcode::Neg { Opcode::Sub } else { Opcode::Not }, other, a, element)
             }
-            (Opcode::Compare, &[a, b]) => self.compare(op.predicate.expect("verified"), a, b, element),
+            (Opcode::Compare, &[a, b]) if let Some(predicate) = op.predicate => self.compare(predicate, a, b, element),
             (Opcode::Select, &[Value::VectorValue(mask), a, b]) => built(self.builder.build_select(mask, a, b, "")),
             (Opcode::Select, &[condition, a, b]) => {
                 let select = built(self.builder.build_select(condition.into_int_value(), a, b, ""));

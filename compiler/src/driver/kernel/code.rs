@@ -50,7 +50,7 @@ impl Kernel {
     }
 
     fn compile_plan(&self, PlannedFunctions { call, setup }: PlannedFunctions) -> Result<CompiledPlan, Error> {
-        let [finite, aligned] = ["finite", "aligned"].map(|key| call.listed(key));
+        let (finite, aligned) = (call.attributes.finite_params.clone(), call.attributes.aligned_params.clone());
         let call = self.pipeline.compile(call, self.signature())?;
         let setup = setup.map(|function| {
             let signature = Signature::of(&function);

@@ -12,7 +12,7 @@ pub mod work;
 
 use std::sync::{Arc, OnceLock};
 
-use sparsec_dialects::{Dim, Function, Module, OpData, Opcode, verify};
+use sparsec_dialects::{Dim, Function, Module, OpData, OpView, TensorCheckOp, TensorReadOp, TileHostOp, verify};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::exec::call::Terms;
 use sparsec_runtime::system::host::{self, MAX_THREADS};
@@ -213,16 +213,16 @@ impl Kernel {
     /// The sizes of the dimensions that the parameter with this number holds gather indices for.
     pub fn gathered_dimensions(&self, param: usize) -> Vec<Dim> {
         let function = &self.function;
-        let checked = |check: &OpData| match check.opcode {
-            Opcode::Check => {
-                function.defined_by(function[check.regions[0]].yields[0], Opcode::Read).map(|read| read.operands[0])
+        let checked = |check: &OpData| match check.view() {
+            OpView::TensorCheck(TensorCheckOp { body, .. }) => {
+                function.defining_op::<TensorReadOp>(function[body].yields[0]).map(|read| read.tensor)
             }
-            Opcode::Host => check.operands.first().copied(),
+            OpView::TileHost(TileHostOp { tensors, .. }) => tensors.first().copied(),
             _ => None,
         };
         (function[function.body].ops.iter().map(|&op| &function[op]))
             .filter(|check| checked(check) == Some(function.params()[param]))
-            .filter_map(|check| check.attributes.get("size")?.as_dim())
+            .filter_map(|check| check.kind.dimension_size().cloned())
             .collect()
     }
 
@@ -271,7 +271,7 @@ impl Kernel {
         let (mut function, mut guidance) = (key.specialize(&self.function, &self.signature)?, self.guidance.clone());
         guidance.disabled.extend(key.has_infinities.then_some(Optimisation::Padding));
         guidance.disabled.extend((key.order == ProductOrder::Written).then_some(Optimisation::Regrouping));
-        function.attributes = function.attributes.and(guidance.to_attributes());
+        guidance.apply_to(&mut function.attributes);
         Ok(function)
     }
 

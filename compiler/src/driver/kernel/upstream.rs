@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sparsec_dialects::Attributes;
+use sparsec_dialects::FunctionAttributes;
 use sparsec_runtime::Tensor;
 
 use super::{CompileSettings, Kernel};
@@ -26,8 +26,12 @@ impl Kernel {
 
 /// Upstream checks no index, so our own code does that first.
 fn check_gathers(program: Program, arguments: &[&Tensor]) -> Result<(), Error> {
-    let checks =
-        Program { steps: needed(program.steps, &[]), results: Vec::new(), attributes: Attributes::NONE, ..program };
+    let checks = Program {
+        steps: needed(program.steps, &[]),
+        results: Vec::new(),
+        attributes: FunctionAttributes::default(),
+        ..program
+    };
     if checks.steps.is_empty() {
         return Ok(());
     }

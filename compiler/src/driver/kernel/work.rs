@@ -1,6 +1,6 @@
 //! How much useful work a call does, counted by a second kernel that goes over the same entries.
 
-use sparsec_dialects::{Number, Opcode, Reduction, Scalar, TensorType};
+use sparsec_dialects::{FunctionAttributes, Number, Opcode, Reduction, Scalar, TensorType};
 use sparsec_runtime::Tensor;
 
 use crate::planner::{Guidance, Optimisation};
@@ -124,11 +124,15 @@ impl Kernel {
             disabled: vec![DenseTiles, Padding, Vectors, RegisterTiles, CacheTiles, Prefetch, Threads],
             ..Guidance::default()
         };
-        let own = if is_prepared { function.attributes.clone() } else { function.attributes.clone().without("static") };
-        let attributes = own.without("inout").without("shuffle").and(plain.to_attributes());
-        function.attributes = attributes.clone();
+        if !is_prepared {
+            function.attributes.static_params.clear();
+        }
+        function.attributes.inout_params.clear();
+        function.attributes.shuffle_seed = None;
+        plain.apply_to(&mut function.attributes);
+        let attributes = function.attributes.clone();
         let pipeline = self.pipeline.on_the_host()?;
-        let (statics, mut program) = (function.listed("static"), pipeline.plan(function)?.program);
+        let (statics, mut program) = (function.attributes.static_params.clone(), pipeline.plan(function)?.program);
         let call = SetupSplit::new(&program, &statics).call;
 
         let operations = total(&call, &|node| f64::from(is_arithmetic(node) || matches!(node, Expr::Reduce(..))));
@@ -146,7 +150,7 @@ impl Kernel {
         let counts: Vec<Statement> = [operations].into_iter().chain(reads.iter().flatten().cloned()).collect();
         program.results = counts.iter().map(|count| count.result.clone()).collect();
         program.steps.extend(counts.into_iter().map(Step::Compute));
-        program.attributes = attributes.without("static");
+        program.attributes = FunctionAttributes { static_params: Vec::new(), ..attributes };
 
         // SAFETY: the function was specialised for these arguments, which that has checked.
         let counts = unsafe { pipeline.run_once(program.write(), arguments, 1) }?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sparsec_dialects::{
-    Attribute, Diagnostic, Dim, Function, MAX_SIZE, OpData, Rewrite, Rewriter, TensorType, Type, Value,
+    Diagnostic, Dim, Function, MAX_SIZE, NamedCount, OpData, Rewrite, Rewriter, TensorType, Type, Value,
 };
 
 use super::{EntryClass, Key, SizeClass};
@@ -18,9 +18,8 @@ impl Key {
         let function = marked.as_ref().unwrap_or(function);
         let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };
         pass.body();
-        let figure = |name: &Arc<str>, figure: u64| {
-            Attribute::Call(name.clone(), vec![Attribute::Integer(figure.min(MAX_SIZE) as i64)])
-        };
+        let figure =
+            |name: &Arc<str>, figure: u64| NamedCount { name: name.clone(), count: figure.min(MAX_SIZE) as i64 };
         let sizes = signature.dimensions.iter().zip(&self.sizes).filter_map(|(name, size)| {
             if let SizeClass::AtMost(size) = size { Some(figure(name, *size)) } else { None }
         });
@@ -34,10 +33,12 @@ impl Key {
                 EntryClass::Density(bits) => Some(figure(&param.name, (f64::from_bits(bits) * points()).ceil() as u64)),
             }
         });
-        let (mut specialized, own) = (pass.rewriter.finish(), function.attributes.clone());
-        specialized.attributes = if self.is_prepared { own } else { own.without("static") }
-            .with("sizes", Attribute::List(sizes.collect()))
-            .with("entries", Attribute::List(entries.collect()));
+        let mut specialized = pass.rewriter.finish();
+        if !self.is_prepared {
+            specialized.attributes.static_params.clear();
+        }
+        specialized.attributes.size_bounds = sizes.collect();
+        specialized.attributes.entry_estimates = entries.collect();
         let mut packings =
             self.operands.iter().enumerate().filter_map(|(number, operand)| Some((number, operand.packing?)));
         packings.try_fold(specialized, |function, (number, packing)| repack::run(&function, number, packing))
@@ -89,11 +90,10 @@ impl<'a> Rewrite<'a> for Specializer<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let size = op.attributes.get("size").and_then(Attribute::as_dim);
-        let attributes = size.map_or_else(
-            || op.attributes.clone(),
-            |size| op.attributes.clone().with("size", Attribute::dim(&self.dim(&size))),
-        );
-        self.copy_with(op, attributes);
+        let mut kind = op.kind.clone();
+        if let Some(size) = kind.dimension_size_mut() {
+            *size = self.dim(size);
+        }
+        self.copy_with(op, kind);
     }
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use sparsec_dialects::{Attribute, Attributes, Dim, Function, Part, TensorType, Type};
+use sparsec_dialects::{Dim, Function, FunctionAttributes, Part, TensorType, Type};
 
 use super::{Combination, Division, maker};
 use crate::Signature;
@@ -183,7 +183,7 @@ impl<'p> Cutter<'p> {
                 params: params.iter().map(|own| own.0.clone()).collect(),
                 steps: steps.clone(),
                 results: results.clone(),
-                attributes: Attributes::NONE.with_numbers("static", statics),
+                attributes: FunctionAttributes { static_params: statics.collect(), ..FunctionAttributes::default() },
                 ..program.clone()
             }
         };
@@ -204,14 +204,14 @@ impl<'p> Cutter<'p> {
 fn sized_by(function: &Function) -> Vec<Arc<str>> {
     let mut names = function.dimensions();
     function.walk(function.body, &mut |op| {
-        let size = op.attributes.get("size").and_then(Attribute::as_dim);
+        let size = op.kind.dimension_size();
         let shapes = op.results.iter().filter_map(|&own| function.ty(own).as_tensor()).flat_map(|own| &own.shape);
         let ranges =
             op.regions.iter().flat_map(|&region| &function[region].params).filter_map(|&own| match function.ty(own) {
                 Type::Coordinate(size) => Some(size),
                 _ => None,
             });
-        names.extend(size.iter().chain(shapes).chain(ranges).flat_map(Dim::names).cloned());
+        names.extend(size.into_iter().chain(shapes).chain(ranges).flat_map(Dim::names).cloned());
     });
     names
 }

@@ -7,7 +7,8 @@ mod transcendental;
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Builder, Function, MathFunction, Number, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type, Value, Values,
+    Builder, CallOp, ConstOp, Function, MathFunction, MathOp, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar,
+    Type, Value, Values,
 };
 
 use crate::target::Machine;
@@ -29,11 +30,10 @@ impl<'a> Rewrite<'a> for Expander<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        if op.opcode == Opcode::Math
+        if let Some(MathOp { function: MathFunction::Hypot, arguments }) = op.dyn_cast()
             && let Machine::Gpu(_) = self.machine
-            && MathFunction::of(&op.attributes) == Some(MathFunction::Hypot)
         {
-            let parts = self.rewriter.all(&op.operands);
+            let parts = self.rewriter.all(arguments);
             let length = library::hypot(&mut self.rewriter.new, parts[0], parts[1]);
             return self.rewriter.set(op.results[0], length);
         }
@@ -42,18 +42,16 @@ impl<'a> Rewrite<'a> for Expander<'a> {
         let ty = whole.element();
         let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.new);
         let value = match (op.opcode, &operands[..]) {
-            (Opcode::Const, _) if ty.is_half() => casts::half_constant(
-                builder,
-                op.attributes.get("value").and_then(Number::from_attribute).expect("verified"),
-                whole,
-            ),
+            (Opcode::Const, _) if ty.is_half() => {
+                casts::half_constant(builder, op.cast::<ConstOp>().value.to_number(), whole)
+            }
             (Opcode::Cast, &[x]) => casts::cast(builder, x, ty, self.machine),
             (Opcode::Exp | Opcode::Log | Opcode::Tanh | Opcode::Pow, _) if whole.lanes() > 1 => return self.copy(op),
             (Opcode::Exp, &[x]) => transcendental::exp(builder, x),
             (Opcode::Log, &[x]) => transcendental::log(builder, x),
             (Opcode::Tanh, &[x]) => transcendental::tanh(builder, x),
             (Opcode::Pow, &[base, exponent]) => power(builder, base, exponent, self.machine),
-            (Opcode::Call, _) => call_math(builder, MathFunction::of(&op.attributes).expect("verified"), &operands)[0],
+            (Opcode::Call, _) => call_math(builder, op.cast::<CallOp>().function, &operands)[0],
             (Opcode::Abs, &[x]) if ty.is_signed_integer() => {
                 let negated = builder.arith(Opcode::Neg, &[x]);
                 builder.arith(Opcode::Max, &[x, negated])
@@ -69,13 +67,7 @@ impl<'a> Rewrite<'a> for Expander<'a> {
 pub fn call_math(builder: &mut Builder, function: MathFunction, operands: &[Value]) -> Values {
     let ty = builder.ty(operands[0]).element();
     let wide: Values = operands.iter().map(|&operand| builder.cast(operand, function.scalar())).collect();
-    let results = builder.op(
-        Opcode::Math,
-        &wide,
-        function.to_attributes(),
-        &[],
-        &vec![Type::from(function.scalar()); function.arity()[1]],
-    );
+    let results = builder.op(MathOp::new(&wide, function), &vec![Type::from(function.scalar()); function.arity()[1]]);
     results.into_iter().map(|result| builder.cast(result, ty)).collect()
 }
 

@@ -1,12 +1,12 @@
 //! Numbers in buffers of their own, which is how they pass from one launch to the next.
 
-use sparsec_dialects::{Attributes, Builder, Opcode, Predicate, Scalar, Type, Value};
+use sparsec_dialects::{AllocateOp, Builder, LoadOp, Opcode, Predicate, Scalar, Type, Value};
 
 /// Room for `count` values of type `ty`. A `bool` takes a word.
 pub fn allocate(builder: &mut Builder, ty: &Type, count: i64) -> Value {
     let (length, element) =
         (builder.index(count * i64::from(ty.lanes())), Some(ty.element()).filter(|&own| own != Scalar::Bool));
-    builder.value(Opcode::Allocate, &[length], Attributes::NONE, Type::Buffer(element.unwrap_or(Scalar::U32)))
+    builder.value(AllocateOp::new(&[length]), Type::Buffer(element.unwrap_or(Scalar::U32)))
 }
 
 pub fn store(builder: &mut Builder, mut value: Value, cells: Value, number: Value) {
@@ -22,6 +22,6 @@ pub fn store(builder: &mut Builder, mut value: Value, cells: Value, number: Valu
 pub fn load(builder: &mut Builder, ty: &Type, cells: Value, number: Value) -> Value {
     let (first, held) =
         (builder.by_constant(Opcode::Mul, number, ty.lanes().into()), ty.with_element(builder.ty(cells).element()));
-    let value = builder.value(Opcode::Load, &[cells, first], Attributes::NONE, held);
+    let value = builder.value(LoadOp::new(cells, first), held);
     if ty.element() == Scalar::Bool { builder.compare_with(Predicate::NotEqual, value, 0) } else { value }
 }

@@ -4,7 +4,7 @@
 //! arithmetic on them.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Function, OpData, Opcode, Type, Value};
+use sparsec_dialects::{Function, LoadOp, OpData, Opcode, Type, Value};
 
 use super::walk;
 use crate::lower::outline::captures;
@@ -23,8 +23,8 @@ pub struct Loads(FxHashMap<Value, Vec<Value>>);
 impl Loads {
     /// Takes in the next outermost operation.
     pub fn follow(&mut self, function: &Function, op: &OpData) {
-        if op.opcode == Opcode::Load {
-            return self.0.entry(op.operands[0]).or_default().push(op.results[0]);
+        if let Some(LoadOp { buffer, .. }) = op.dyn_cast() {
+            return self.0.entry(buffer).or_default().push(op.results[0]);
         }
         walk(function, op, &mut |inner| {
             inner.operands.iter().filter(|_| inner.opcode != Opcode::Load).for_each(|own| _ = self.0.remove(own))
@@ -32,7 +32,7 @@ impl Loads {
     }
 
     fn has(&self, load: &OpData) -> bool {
-        self.0.get(&load.operands[0]).is_some_and(|results| results.contains(&load.results[0]))
+        self.0.get(&load.cast::<LoadOp>().buffer).is_some_and(|results| results.contains(&load.results[0]))
     }
 }
 

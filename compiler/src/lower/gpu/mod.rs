@@ -15,7 +15,9 @@ pub mod tasks;
 pub mod tensor_cores;
 mod threads;
 
-use sparsec_dialects::{Attribute, Attributes, Builder, Function, OpData, Opcode, Region, Value};
+use sparsec_dialects::{
+    Builder, ForAttributes, ForOp, Function, GpuBarrierOp, MemoryAccess, OpData, OpKind, Opcode, Region, Value,
+};
 
 const WARP: i64 = 32;
 
@@ -28,11 +30,9 @@ const MAX_THREADS: i64 = 1 << 34;
 /// How many groups of threads share the steps of `op`, where it stands inside a kernel: a power of two. Only the lanes of a warp
 /// can combine what they carry.
 fn ways(function: &Function, op: &OpData) -> i64 {
-    let wanted = 1 << op.attributes.factor("ways").ilog2();
-    match op.opcode {
-        Opcode::For if wanted > 1 && !op.results.is_empty() => wanted.min(WARP / width(function, op.regions[0])).max(1),
-        _ => wanted,
-    }
+    let Some(ForOp { gpu_threads: Some(threads), carried, body, .. }) = op.dyn_cast() else { return 1 };
+    let wanted = 1 << threads.ilog2();
+    if wanted > 1 && !carried.is_empty() { wanted.min(WARP / width(function, body)).max(1) } else { wanted }
 }
 
 /// How many threads run `region` together.
@@ -67,7 +67,7 @@ fn can_be_a_kernel(function: &Function, op: &OpData) -> bool {
         matches!(own.opcode, Allocate | Grow | Free | Clear | Sort | Math | LoadWord | Parallel | Launch)
     };
     let has_a_loop = holds(function, op, |own| matches!(own.opcode, For | While));
-    (!has_a_loop || holds(function, op, |own| own.attributes.get("ways").is_some()))
+    (!has_a_loop || holds(function, op, |own| matches!(own.kind, OpKind::For { gpu_threads: Some(_), .. })))
         && !holds(function, op, needs_the_host)
         && op_width(function, op) <= MAX_THREADS
 }
@@ -76,24 +76,24 @@ fn can_be_a_kernel(function: &Function, op: &OpData) -> bool {
 fn written(function: &Function, op: &OpData) -> Vec<Value> {
     let mut buffers = Vec::new();
     walk(function, op, &mut |inner| {
-        buffers.extend(matches!(inner.opcode, Opcode::Store | Opcode::GpuAtomic).then(|| inner.operands[1]))
+        buffers.extend(
+            inner.dyn_cast::<MemoryAccess>().filter(|access| access.stored.is_some()).map(|access| access.buffer),
+        )
     });
     buffers
 }
 
-fn with_ways(ways: i64) -> Attributes {
-    Attributes::of("ways", Attribute::Integer(ways))
-}
-
-fn without_requests(op: &OpData) -> Attributes {
-    ["ways", "by", "shares", "joins"]
-        .into_iter()
-        .filter(|_| op.opcode == Opcode::For)
-        .fold(op.attributes.clone(), Attributes::without)
+fn without_requests(op: &OpData) -> OpKind {
+    match op.dyn_cast() {
+        Some(ForOp { lanes, unroll, long_sum_threshold, step, .. }) => {
+            ForAttributes { lanes, unroll, long_sum_threshold, step, ..ForAttributes::default() }.kind()
+        }
+        None => op.kind.clone(),
+    }
 }
 
 fn barrier(builder: &mut Builder, threads: i64) {
-    builder.effect(Opcode::GpuBarrier, &[], Attributes::of("threads", Attribute::Integer(threads)));
+    builder.effect(GpuBarrierOp::new(threads));
 }
 
 /// `value` over a power of two, and the rest.

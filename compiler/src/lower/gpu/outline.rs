@@ -5,7 +5,8 @@
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Attribute, Attributes, Function, OpData, Opcode, Reduction, Rewrite, Rewriter, Scalar, Type, Value, Values,
+    BufferAllocation, ForOp, Function, FunctionAttributes, GpuAtomicOp, GpuHostOp, GpuLaunchOp, LoadOp, MemoryAccess,
+    OpData, Opcode, Reduction, Rewrite, Rewriter, Scalar, StoreOp, Type, Value, Values,
 };
 
 use super::inputs::{Inputs, Loads};
@@ -23,7 +24,7 @@ pub fn run(function: &Function) -> Vec<Function> {
     for op in function[function.body].ops.iter().map(|&op| &function[op]) {
         loads.follow(function, op);
         let is_outlined = match op.opcode {
-            Opcode::Store => function.defined_by(op.operands[0], Opcode::Const).is_none(),
+            Opcode::Store => function.constant(op.cast::<StoreOp>().value).is_none(),
             opcode => !op.regions.is_empty() || matches!(opcode, Opcode::Sort | Opcode::LoadWord | Opcode::Math),
         };
         match is_outlined {
@@ -71,9 +72,10 @@ fn outline<'a>(host: &mut Rewriter<'a>, op: &'a OpData, number: usize, loads: &L
             cells::store(&mut piece.new, value, place, first);
         }
     };
+    let mut thread_count = None;
     let mut piece = if let Some(thread) = thread {
         let (groups, each) = shape(old, op);
-        arguments.insert(0, count_threads(host, op, groups, each));
+        thread_count = Some(count_threads(host, op, groups, each));
         let mut threads = Threads { rewriter: piece, thread, width: i64::MAX, summed: Vec::new() };
         match groups {
             Some(groups) => threads.spread(op, groups),
@@ -88,15 +90,16 @@ fn outline<'a>(host: &mut Rewriter<'a>, op: &'a OpData, number: usize, loads: &L
         piece.0.finish_with(&made)
     };
     piece.name = format!("{}.{}{number}", old.name, if is_a_kernel { "kernel" } else { "host" });
-    piece.attributes = Attributes::NONE
-        .with_integer("block", if is_a_kernel { block(&piece, shape(old, op)) } else { 0 }, 0)
-        .with_numbers("inout", changed(&piece));
-
-    let (opcode, callee) = (
-        if is_a_kernel { Opcode::GpuLaunch } else { Opcode::GpuHost },
-        Attributes::of("callee", Attribute::word(&piece.name)),
-    );
-    let made = host.new.op(opcode, &arguments, callee, &[], &old.types(&buffers));
+    piece.attributes = FunctionAttributes {
+        gpu_block_size: is_a_kernel.then(|| block(&piece, shape(old, op))),
+        inout_params: changed(&piece),
+        ..FunctionAttributes::default()
+    };
+    let (callee, types) = (piece.name.as_str().into(), old.types(&buffers));
+    let made = match thread_count {
+        Some(threads) => host.new.op(GpuLaunchOp::new(threads, &arguments, callee), &types),
+        None => host.new.op(GpuHostOp::new(&arguments, callee), &types),
+    };
     host.set_each(&buffers, &made);
     for (&result, &output) in numbers.iter().zip(&outputs) {
         let value = cells::load(&mut host.new, old.ty(result), output, zero);
@@ -108,17 +111,20 @@ fn outline<'a>(host: &mut Rewriter<'a>, op: &'a OpData, number: usize, loads: &L
 
 /// How many groups share the steps of an outermost `op`, if it is a loop that can have any number, and the threads in each.
 fn shape(function: &Function, op: &OpData) -> (Option<i64>, i64) {
-    let groups = op.attributes.integer("ways").filter(|_| op.results.is_empty());
-    (groups, if groups.is_some() { width(function, op.regions[0]) } else { op_width(function, op) })
+    match op.dyn_cast() {
+        Some(ForOp { gpu_threads: Some(groups), carried: [], body, .. }) => (Some(groups), width(function, body)),
+        _ => (None, op_width(function, op)),
+    }
 }
 
 /// No more groups are started than there are steps.
 fn count_threads(host: &mut Rewriter, op: &OpData, groups: Option<i64>, each: i64) -> Value {
     let Some(groups) = groups else { return host.new.index(each) };
-    let (bounds, builder) = (host.all(&op.operands), &mut host.new);
-    let length = builder.sub(bounds[1], bounds[0]);
+    let ForOp { lower, upper, step, .. } = op.cast();
+    let ([lower, upper], builder) = (host.get_each([lower, upper]), &mut host.new);
+    let length = builder.sub(upper, lower);
     let length = builder.by_constant(Opcode::Max, length, 0);
-    let all = steps(builder, length, op.attributes.factor("step"));
+    let all = steps(builder, length, step);
     let groups = builder.by_constant(Opcode::Min, all, groups);
     builder.by_constant(Opcode::Mul, groups, each)
 }
@@ -126,7 +132,7 @@ fn count_threads(host: &mut Rewriter, op: &OpData, groups: Option<i64>, each: i6
 /// A barrier for more than a warp is for the whole block. Otherwise few threads take small blocks, to reach more multiprocessors.
 fn block(kernel: &Function, (groups, each): (Option<i64>, i64)) -> i64 {
     let mut widest = 0;
-    kernel.walk(kernel.body, &mut |op| widest = widest.max(op.attributes.integer("threads").unwrap_or(0)));
+    kernel.walk(kernel.body, &mut |op| widest = widest.max(op.kind.group_size().unwrap_or(0)));
     let share = (groups.unwrap_or(1).saturating_mul(each) / FEWEST_BLOCKS).clamp(WARP, BLOCK);
     if widest > WARP { widest } else { 1 << share.ilog2() }
 }
@@ -139,11 +145,9 @@ fn changed(piece: &Function) -> Vec<usize> {
     };
     piece.walk_uses(piece.body, &mut |value| count(value, 1));
     piece.walk(piece.body, &mut |op| {
-        op.operands
-            .first()
-            .filter(|_| matches!(op.opcode, Opcode::Load | Opcode::LoadWord))
-            .into_iter()
-            .for_each(|&buffer| count(buffer, -1))
+        if matches!(op.opcode, Opcode::Load | Opcode::LoadWord) {
+            count(op.cast::<MemoryAccess>().buffer, -1)
+        }
     });
     (0..others.len()).filter(|&at| others[at] > 0 && !piece.ty(piece.params()[at]).is_numeric()).collect()
 }
@@ -159,24 +163,24 @@ impl<'a> Rewrite<'a> for Serial<'a> {
     fn op(&mut self, op: &'a OpData) {
         match op.opcode {
             Opcode::GpuAtomic => {
-                let (operands, builder) = (self.0.all(&op.operands), &mut self.0.new);
-                let (part, ty) = (op.attributes.clone().without("by"), builder.ty(operands[0]).clone());
-                let before = builder.value(Opcode::Load, &operands[1..], part.clone(), ty);
-                let after = match Reduction::of(&op.attributes).expect("verified") {
+                let GpuAtomicOp { value, buffer, index, reduction, part } = op.cast();
+                let ([value, buffer, index], builder) = (self.0.get_each([value, buffer, index]), &mut self.0.new);
+                let before = builder.value(LoadOp { part, ..LoadOp::new(buffer, index) }, builder.ty(value).clone());
+                let after = match reduction {
                     // Its flags are bytes.
                     Reduction::Any => {
-                        let flags = [before, operands[0]].map(|byte| builder.cast(byte, Scalar::Bool));
+                        let flags = [before, value].map(|byte| builder.cast(byte, Scalar::Bool));
                         let flag = builder.arith(Opcode::Or, &flags);
                         builder.cast(flag, Scalar::U8)
                     }
-                    other => builder.arith(other.opcode(), &[before, operands[0]]),
+                    other => builder.arith(Opcode::combining(other), &[before, value]),
                 };
-                builder.effect(Opcode::Store, &[after, operands[1], operands[2]], part);
+                builder.effect(StoreOp { part, ..StoreOp::new(after, buffer, index) });
                 self.0.set_each(&op.results, &[before]);
             }
             // The whole of a buffer is copied to the device, so no part of it may be unset.
             Opcode::Allocate | Opcode::Grow if self.0.new.depth() > 1 => {
-                self.copy_with(op, op.attributes.clone().with("zeroed", Attribute::Integer(1)))
+                self.copy_with(op, BufferAllocation { is_zeroed: true, ..op.cast() }.kind())
             }
             _ => self.copy_with(op, without_requests(op)),
         }

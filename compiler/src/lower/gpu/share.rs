@@ -3,9 +3,11 @@
 //! Such a row is loaded at `start + k`, where the step fixes `start`, and a loop with constant bounds inside another goes over `k`.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Attribute, Attributes, Function, Op, OpData, Opcode, Region, Rewrite, Rewriter, Value};
+use sparsec_dialects::{
+    ForAttributes, ForOp, Function, GpuSharedOp, LoadOp, Op, OpData, Opcode, Region, Rewrite, Rewriter, Value,
+};
 
-use super::{BLOCK, WARP, barrier, can_be_a_kernel, width, with_ways, written};
+use super::{BLOCK, WARP, barrier, can_be_a_kernel, width, written};
 use crate::lower::outline::captures;
 
 /// More would leave room for too few blocks on a multiprocessor.
@@ -22,7 +24,7 @@ pub fn run(function: &Function) -> Function {
     let mut pass = Sharer { rewriter: Rewriter::new(function), loads: FxHashMap::default() };
     pass.rewriter.copy_params(function.params());
     for op in function[function.body].ops.iter().map(|&op| &function[op]) {
-        match op.attributes.get("shares").map(|_| width(function, op.regions[0])) {
+        match op.dyn_cast::<ForOp>().filter(|op| op.shares_rows).map(|op| width(function, op.body)) {
             Some(threads)
                 if (2 * WARP..=BLOCK).contains(&threads) && op.results.is_empty() && can_be_a_kernel(function, op) =>
             {
@@ -42,36 +44,34 @@ struct Sharer<'a> {
 
 /// Adds each load of a row in `region` to `found`, with its `k`. Nothing in a branch counts, since its row may not exist.
 fn find(function: &Function, region: Region, outside: &[Value], found: &mut Vec<(Value, Value, Row)>) {
-    for op in function[region].ops.iter().map(|&op| &function[op]).filter(|op| op.opcode == Opcode::For) {
-        let (body, bounds) = (&function[op.regions[0]], [0, 1].map(|at| function.integer_constant(op.operands[at])));
-        for load in body
-            .ops
-            .iter()
-            .map(|&own| &function[own])
-            .filter(|own| own.opcode == Opcode::Load && own.attributes == Attributes::NONE)
-        {
-            if let [Some(0), Some(length @ 1..)] = bounds
-                && let Some(sum) = function
-                    .defined_by(load.operands[1], Opcode::Add)
-                    .filter(|sum| sum.operands.contains(&body.params[0]))
+    for ForOp { lower, upper, step, body, .. } in function[region].ops.iter().filter_map(|&op| function[op].dyn_cast())
+    {
+        let (variable, bounds) =
+            (function[body].params[0], [lower, upper].map(|bound| function.integer_constant(bound)));
+        for op in function[body].ops.iter().map(|&op| &function[op]) {
+            if let Some(LoadOp { buffer, index, .. }) = op.dyn_cast()
+                && op.kind.has_default_attributes()
+                && let [Some(0), Some(length @ 1..)] = bounds
+                && let Some(sum) =
+                    function.defined_by(index, Opcode::Add).filter(|sum| sum.operands.contains(&variable))
                 && let Some(&start) = sum.operands.iter().find(|own| outside.contains(own))
-                && [i64::from(function.ty(load.results[0]).lanes()), length]
-                    .map(|own| own % op.attributes.factor("step"))
-                    == [0, 0]
+                && [i64::from(function.ty(op.results[0]).lanes()), length].map(|own| own % step) == [0, 0]
             {
-                found.push((load.results[0], body.params[0], Row { buffer: load.operands[0], start, length }));
+                found.push((op.results[0], variable, Row { buffer, start, length }));
             }
         }
-        find(function, op.regions[0], outside, found);
+        find(function, body, outside, found);
     }
 }
 
 impl<'a> Sharer<'a> {
     fn share(&mut self, op: &'a OpData, threads: i64) {
-        let (old, bounds, mut room) = (self.rewriter.old, self.rewriter.all(&op.operands), MAX_BYTES);
+        let source: ForOp = op.cast();
+        let (old, bounds, mut room) =
+            (self.rewriter.old, self.rewriter.get_each([source.lower, source.upper]), MAX_BYTES);
         let (changed, (index, _)) = (written(old, op), self.rewriter.new.open_for(&[]));
-        self.rewriter.set(old[op.regions[0]].params[0], index);
-        for &inner in &old[op.regions[0]].ops {
+        self.rewriter.set(old[source.body].params[0], index);
+        for &inner in &old[source.body].ops {
             let (mut loads, mut copies) = (self.loads_in(inner), Vec::<(Row, Value)>::new());
             loads.retain(|own| !changed.contains(&own.2.buffer));
             for (result, k, row) in loads {
@@ -88,13 +88,13 @@ impl<'a> Sharer<'a> {
             self.op(&old[inner]);
             meet(self);
         }
-        self.rewriter.new.close_loop(Opcode::For, &bounds, op.attributes.clone(), &[]);
+        self.rewriter.new.close_for(bounds, &[], source.attributes(), &[]);
     }
 
     fn loads_in(&self, op: Op) -> Vec<(Value, Value, Row)> {
         let (old, op, mut found) = (self.rewriter.old, &self.rewriter.old[op], Vec::new());
-        if op.opcode == Opcode::For && op.attributes.factor("ways") > 1 {
-            find(old, op.regions[0], &captures(old, op.regions[0]), &mut found);
+        if let Some(ForOp { gpu_threads: Some(2..), body, .. }) = op.dyn_cast() {
+            find(old, body, &captures(old, body), &mut found);
         }
         found
     }
@@ -102,17 +102,12 @@ impl<'a> Sharer<'a> {
     fn copy_row(&mut self, row: Row, threads: i64) -> Value {
         let ([buffer, start], builder) =
             ([row.buffer, row.start].map(|own| self.rewriter.get(own)), &mut self.rewriter.new);
-        let shared = builder.value(
-            Opcode::GpuShared,
-            &[],
-            Attributes::of("size", Attribute::Integer(row.length)),
-            builder.ty(buffer).clone(),
-        );
+        let shared = builder.value(GpuSharedOp::new(row.length), builder.ty(buffer).clone());
         let (range, (k, _)) = ([0, row.length].map(|bound| builder.index(bound)), builder.open_for(&[]));
         let from = builder.add(start, k);
         let value = builder.load(buffer, from);
         builder.store(value, shared, k);
-        builder.close_loop(Opcode::For, &range, with_ways(threads), &[]);
+        builder.close_for(range, &[], ForAttributes::with_gpu_threads(threads), &[]);
         shared
     }
 }
@@ -127,8 +122,8 @@ impl<'a> Rewrite<'a> for Sharer<'a> {
         else {
             return self.copy(op);
         };
-        let (operands, ty) = ([shared, self.rewriter.get(k)], self.rewriter.old.ty(result).clone());
-        let value = self.rewriter.new.value(Opcode::Load, &operands, Attributes::NONE, ty);
+        let (load, ty) = (LoadOp::new(shared, self.rewriter.get(k)), self.rewriter.old.ty(result).clone());
+        let value = self.rewriter.new.value(load, ty);
         self.rewriter.set(result, value);
     }
 }

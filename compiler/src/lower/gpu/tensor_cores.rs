@@ -6,12 +6,12 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Attribute, Attributes, Builder, Function, LARGEST_SPREAD, OpData, Opcode, Predicate, Rewrite, Rewriter, Scalar,
-    Type, Value, Values,
+    AllocateOp, Builder, ForAttributes, ForOp, FreeOp, Function, GpuFragmentsOp, GpuMmaSpOp, GpuProductOp, GpuSharedOp,
+    LARGEST_SPREAD, LoadOp, OpData, OpView, Opcode, Predicate, Rewrite, Rewriter, Scalar, Type, Value, Values,
 };
 use sparsec_runtime::gpu::fragments::{self, TILE_WORDS};
 
-use super::{BLOCK, WARP, barrier, digits, scaled, steps, walk, with_ways};
+use super::{BLOCK, WARP, barrier, digits, scaled, steps, walk};
 
 /// The side of a warp's square, and the rows and columns of one `mma.sp`.
 const SIDE: i64 = fragments::ROWS as i64;
@@ -57,12 +57,13 @@ fn size(rewriter: &mut Rewriter, value: Value) -> Value {
 }
 
 fn expand<'a>(rewriter: &mut Rewriter<'a>, nest: &'a OpData, product: &'a OpData) {
-    let ([rows, depth, columns], factors) =
-        ([2, 3, 4].map(|at| size(rewriter, product.operands[at])), rewriter.all(&product.operands[..2]));
-    let (element, builder) = (rewriter.old.ty(product.operands[0]).element(), &mut rewriter.new);
+    let product: GpuProductOp = product.cast();
+    let [rows, depth, columns] = [product.rows, product.depth, product.columns].map(|value| size(rewriter, value));
+    let factors = rewriter.get_each([product.left, product.right]);
+    let (element, builder) = (rewriter.old.ty(product.left).element(), &mut rewriter.new);
     let shape = Shape { element, depth, columns, steps: steps(builder, depth, fragments::depth(element) as i64) };
-    let left = builder.value(Opcode::GpuFragments, &factors[..1], Attributes::NONE, Type::Buffer(Scalar::U32));
-    let right = pack(builder, &shape, factors[1], product.attributes.integer("transposed") == Some(1));
+    let left = builder.value(GpuFragmentsOp::new(factors[0]), Type::Buffer(Scalar::U32));
+    let right = pack(builder, &shape, factors[1], product.is_right_transposed);
 
     let [down, across] =
         [(rows, WARPS[0]), (columns, WARPS[1])].map(|(size, warps)| steps(builder, size, SIDE * warps));
@@ -78,9 +79,8 @@ fn expand<'a>(rewriter: &mut Rewriter<'a>, nest: &'a OpData, product: &'a OpData
     builder.open();
     let sums = multiply(builder, &shape, [left, right], square, lane);
 
-    let size = Attributes::of("size", Attribute::Integer(BLOCK / WARP * TILE[0] * PITCH));
     let (shared, start) = (
-        builder.value(Opcode::GpuShared, &[], size, Type::Buffer(element.widened())),
+        builder.value(GpuSharedOp::new(BLOCK / WARP * TILE[0] * PITCH), Type::Buffer(element.widened())),
         builder.by_constant(Opcode::Mul, warp, TILE[0] * PITCH),
     );
     for (strip, sums) in (0..).zip(sums.chunks((SIDE / TILE[1]) as usize)) {
@@ -105,14 +105,14 @@ fn expand<'a>(rewriter: &mut Rewriter<'a>, nest: &'a OpData, product: &'a OpData
         let place = [builder.add(corner[0], row), builder.add(corner[1], column)];
         let is_inside = are_below(builder, place, [rows, columns]);
         builder.open();
-        Element { rewriter, product, place, sum }.op(nest);
+        Element { rewriter, variables: [product.row, product.column], place, sum }.op(nest);
         rewriter.new.close_if(is_inside, &[], &[]);
-        rewriter.new.close_loop(Opcode::For, &range, Attributes::NONE, &[]);
+        rewriter.new.close_for(range, &[], ForAttributes::default(), &[]);
         barrier(&mut rewriter.new, WARP);
     }
     rewriter.new.close_if(is_inside, &[], &[]);
-    rewriter.new.close_loop(Opcode::For, &range, with_ways(LARGEST_SPREAD.into()), &[]);
-    rewriter.new.effect(Opcode::Free, &[right], Attributes::NONE);
+    rewriter.new.close_for(range, &[], ForAttributes::with_gpu_threads(LARGEST_SPREAD.into()), &[]);
+    rewriter.new.effect(FreeOp::new(right));
 }
 
 /// The quotient and the remainder.
@@ -133,8 +133,7 @@ fn are_below(builder: &mut Builder, values: [Value; 2], bounds: [Value; 2]) -> V
 fn pack(builder: &mut Builder, shape: &Shape, matrix: Value, is_transposed: bool) -> Value {
     let (bits, lanes) = (8 * shape.element.bytes() as i64, SIDE / TILE[1] * WARP);
     let (panels, each) = (steps(builder, shape.columns, SIDE), builder.index(4 * lanes));
-    let packed =
-        builder.value(Opcode::Allocate, &[panels, shape.steps, each], Attributes::NONE, Type::Buffer(Scalar::U32));
+    let packed = builder.value(AllocateOp::new(&[panels, shape.steps, each]), Type::Buffer(Scalar::U32));
     let count = builder.mul(panels, shape.steps);
     let (range, (thread, _)) =
         ([builder.index(0), builder.by_constant(Opcode::Mul, count, lanes)], builder.open_for(&[]));
@@ -169,7 +168,7 @@ fn pack(builder: &mut Builder, shape: &Shape, matrix: Value, is_transposed: bool
         let at = builder.offset(words, word);
         builder.store(all, packed, at);
     }
-    builder.close_loop(Opcode::For, &range, with_ways(LARGEST_SPREAD.into()), &[]);
+    builder.close_for(range, &[], ForAttributes::with_gpu_threads(LARGEST_SPREAD.into()), &[]);
     packed
 }
 
@@ -184,8 +183,7 @@ fn multiply(
     let ([down, across], sums) = (TILE.map(|side| SIDE / side), Type::Vector(shape.element.widened(), 4));
     let (zeros, zero): (Values, _) =
         (smallvec![builder.constant(0, sums.clone()); (down * across) as usize], builder.index(0));
-    let (own_words, element) =
-        (builder.by_constant(Opcode::Mul, lane, 4), Attributes::of("element", Attribute::word(shape.element.name())));
+    let own_words = builder.by_constant(Opcode::Mul, lane, 4);
     builder.for_each([zero, shape.steps], &zeros, |builder, step, before| {
         let start = |builder: &mut Builder, strip: Value, words: i64| {
             let first = builder.mul(strip, shape.steps);
@@ -194,7 +192,7 @@ fn multiply(
         };
         let load = |builder: &mut Builder, buffer: Value, [start, own]: [Value; 2], offset: i64, ty: Type| {
             let at = builder.add(start, own);
-            builder.value(Opcode::Load, &[buffer, at], Attributes::NONE.with_integer("offset", offset, 0), ty)
+            builder.value(LoadOp { offset, ..LoadOp::new(buffer, at) }, ty)
         };
         let panel = start(builder, square[1], 4 * WARP * across);
         let columns: Vec<Value> =
@@ -210,9 +208,7 @@ fn multiply(
             );
             for &column in &columns {
                 after.push(builder.value(
-                    Opcode::GpuMma,
-                    &[values, column, metadata, before[after.len()]],
-                    element.clone(),
+                    GpuMmaSpOp::new(values, column, metadata, before[after.len()], shape.element),
                     sums.clone(),
                 ));
             }
@@ -224,7 +220,8 @@ fn multiply(
 /// Copies the nest for the one element at `place`, whose product is `sum`.
 struct Element<'r, 'a> {
     rewriter: &'r mut Rewriter<'a>,
-    product: &'a OpData,
+    /// The induction variables of the source function's loops over the rows and the columns.
+    variables: [Value; 2],
     place: [Value; 2],
     sum: Value,
 }
@@ -235,11 +232,15 @@ impl<'a> Rewrite<'a> for Element<'_, 'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let index = op.regions.first().and_then(|&body| self.rewriter.old[body].params.first());
-        match self.product.operands[5..].iter().position(|own| Some(own) == index) {
-            Some(axis) => _ = self.inline(op.regions[0], &[self.place[axis]]),
-            None if op.opcode == Opcode::GpuProduct => self.rewriter.set(op.results[0], self.sum),
-            None => self.copy(op),
+        match op.view() {
+            OpView::For(ForOp { body, .. })
+                if let Some(axis) =
+                    self.variables.iter().position(|&variable| variable == self.rewriter.old[body].params[0]) =>
+            {
+                _ = self.inline(body, &[self.place[axis]])
+            }
+            OpView::GpuProduct(_) => self.rewriter.set(op.results[0], self.sum),
+            _ => self.copy(op),
         }
     }
 }

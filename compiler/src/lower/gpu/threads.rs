@@ -5,7 +5,8 @@
 //! loop carries totals, any threads that it does not need repeat the others' work, so that all end with the totals.
 
 use sparsec_dialects::{
-    Attribute, Attributes, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Value, Values,
+    ForOp, Function, GpuShuffleOp, LoadOp, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, StoreOp, SumLanesOp,
+    Value, Values,
 };
 
 use super::{digits, holds, op_width, scaled, ways, width};
@@ -49,33 +50,31 @@ impl<'a> Threads<'a> {
 
     /// Deals the steps of `op` to this many groups.
     pub fn spread(&mut self, op: &'a OpData, ways: i64) {
-        let (each, operands, step) =
-            (width(self.rewriter.old, op.regions[0]), self.rewriter.all(&op.operands), op.attributes.factor("step"));
-        let sum = ReductionLoop(op);
+        let sum @ ReductionLoop(ForOp { lower, upper, carried, step, body, .. }) = ReductionLoop(op.cast());
+        let each = width(self.rewriter.old, body);
+        let ([lower, upper], carried) = (self.rewriter.get_each([lower, upper]), self.rewriter.all(carried));
         let run = |this: &mut Self| {
             let (builder, outer) = (&mut this.rewriter.new, (this.thread, this.width));
             let [mut group, thread] = digits(builder, this.thread, each);
             if !op.results.is_empty() {
                 group = builder.by_constant(Opcode::And, group, ways - 1);
             }
-            let first = scaled(builder, group, step, operands[0]);
+            let first = scaled(builder, group, step, lower);
             (this.thread, this.width) = (thread, each);
-            let totals = sum.partial(this, [first, operands[1]], ways, sum.length());
+            let totals = sum.partial(this, [first, upper], ways, sum.long_sum_attributes());
             (this.thread, this.width) = outer;
             totals
         };
         let own = self.in_first(if op.results.is_empty() { ways * each } else { i64::MAX }, &[], run);
-        for ((&result, mut total), &(mut initial)) in op.results.iter().zip(own).zip(&operands[2..]) {
+        for ((&result, mut total), mut initial) in op.results.iter().zip(own).zip(carried) {
             let builder = &mut self.rewriter.new;
             if self.summed.contains(&result) {
                 let element = builder.ty(total).element();
-                [total, initial] = [total, initial]
-                    .map(|own| builder.value(Opcode::SumLanes, &[own], Attributes::NONE, element.into()));
+                [total, initial] = [total, initial].map(|own| builder.value(SumLanesOp::new(own), element.into()));
             }
             for distance in (0..ways.ilog2()).map(|bit| each << bit) {
-                let attributes = Attributes::of("xor", Attribute::Integer(distance))
-                    .with("threads", Attribute::Integer(ways * each));
-                let other = builder.value(Opcode::GpuShuffle, &[total], attributes, builder.ty(total).clone());
+                let shuffle = GpuShuffleOp { value: total, xor_mask: distance, group_size: ways * each };
+                let other = builder.value(shuffle, builder.ty(total).clone());
                 total = sum.combine(builder, total, other);
             }
             let total = sum.combine(builder, initial, total);
@@ -91,7 +90,7 @@ fn is_only_summed(function: &Function, region: Region, value: Value) -> bool {
         && function[region]
             .ops
             .iter()
-            .any(|&op| function[op].opcode == Opcode::SumLanes && function[op].operands[0] == value)
+            .any(|&op| function[op].dyn_cast::<SumLanesOp>().is_some_and(|sum| sum.vector == value))
 }
 
 impl<'a> Rewrite<'a> for Threads<'a> {
@@ -102,11 +101,7 @@ impl<'a> Rewrite<'a> for Threads<'a> {
     fn ops(&mut self, region: Region) {
         let (old, ops) = (self.rewriter.old, &self.rewriter.old[region].ops);
         for (at, op) in ops.iter().map(|&op| &old[op]).enumerate() {
-            if op.opcode == Opcode::GpuBarrier
-                && at > 0
-                && old[ops[at - 1]].opcode == op.opcode
-                && old[ops[at - 1]].attributes == op.attributes
-            {
+            if op.opcode == Opcode::GpuBarrier && at > 0 && old[ops[at - 1]].kind == op.kind {
                 continue;
             }
             if ways(old, op) > 1 {
@@ -116,7 +111,9 @@ impl<'a> Rewrite<'a> for Threads<'a> {
             let mut later = ops[at..].iter().map(|&own| &old[own]);
             let is_updated = self.width > 1
                 && op.opcode == Opcode::Load
-                && later.any(|own| own.opcode == Opcode::Store && own.operands[1] == op.operands[0]);
+                && later.any(|own| {
+                    own.dyn_cast::<StoreOp>().is_some_and(|store| store.buffer == op.cast::<LoadOp>().buffer)
+                });
             let has_effects = || {
                 op.opcode != Opcode::GpuBarrier
                     && op_width(old, op) == 1
@@ -138,8 +135,10 @@ impl<'a> Rewrite<'a> for Threads<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         match ways(self.rewriter.old, op) {
-            _ if op.opcode == Opcode::SumLanes && self.summed.contains(&op.operands[0]) => {
-                self.rewriter.set(op.results[0], self.rewriter.get(op.operands[0]))
+            _ if let Some(SumLanesOp { vector }) = op.dyn_cast()
+                && self.summed.contains(&vector) =>
+            {
+                self.rewriter.set(op.results[0], self.rewriter.get(vector))
             }
             1 => self.copy_with(op, super::without_requests(op)),
             ways => self.spread(op, ways),

@@ -3,9 +3,8 @@
 //! The planner's costs take entries to be spread evenly, so a graph with a hub can take far longer than they say. This
 //! assumes nothing of a pattern but its number of entries.
 
-use sparsec_dialects::{Attributes, Diagnostic, Function, LoopRole, MAX_SIZE, Opcode, Part};
+use sparsec_dialects::{Diagnostic, Function, LoopRole, MAX_SIZE, Opcode, Part};
 
-use super::LONGEST_LOOP;
 use crate::planner::Estimates;
 use crate::tensor::{Access, AtMost, Expr, IndexVar, Leaf, Loop, Operator, Program, Statement, Step, Subscript};
 
@@ -59,16 +58,17 @@ impl Nest {
 impl WorkBound {
     /// For `planned`, which was made from the `specialized` function.
     pub fn new(specialized: &Function, planned: &Program) -> Result<WorkBound, Diagnostic> {
-        Ok(WorkBound { estimates: Estimates::new(specialized, planned)?, operations: 0.0, longest_loop: 0.0 })
+        Ok(WorkBound { estimates: Estimates::new(specialized, planned), operations: 0.0, longest_loop: 0.0 })
     }
 
-    /// The attributes that ask for polls in the next `part` of the plan, if that may run for long.
-    pub fn polls_for(&mut self, part: &Program) -> Attributes {
+    /// The `longest_loop` attribute for the next `part` of the plan, or `None` if it is sure to end soon and needs no
+    /// polls.
+    pub fn longest_loop_to_poll(&mut self, part: &Program) -> Option<i64> {
         (self.operations, self.longest_loop) = (0.0, 1.0);
         part.steps.iter().filter_map(Step::as_statement).for_each(|statement| self.add_statement(statement));
         // Rounding lets more keys share their code.
         let longest = 4f64.powf(self.longest_loop.log(4.0).ceil()).min(MAX_SIZE as f64) as i64;
-        Attributes::NONE.with_integer(LONGEST_LOOP, if self.operations > BRIEF { longest } else { 0 }, 0)
+        (self.operations > BRIEF).then_some(longest)
     }
 
     fn add_statement(&mut self, statement: &Statement) {
@@ -121,8 +121,8 @@ impl WorkBound {
         nest.points()
     }
 
-    /// The share of the innermost loop's points at which `access` can have an entry, going by the levels that loops step
-    /// through. A level after that loop's own is searched at each point, which saves no iteration.
+    /// The share of the innermost loop's points at which `access` can have an entry, going by the levels that loops
+    /// step through. A level after that loop's own is searched at each point, which saves no iteration.
     fn share_of(&self, access: &Access, nest: &Nest) -> f64 {
         let (mut reached, mut is_sparse) = (Vec::new(), false);
         for (level, subscript) in access.levels() {

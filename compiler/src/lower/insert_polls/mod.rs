@@ -16,14 +16,12 @@ mod bound;
 mod span;
 
 use sparsec_dialects::{
-    Attributes, Function, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, Type, Value, Values,
+    AllocateOp, CompareOp, ForAttributes, ForOp, Function, FunctionAttributes, IfOp, OpData, Opcode, PollOp, Predicate,
+    Region, Rewrite, Rewriter, Type, Value, Values, WhileOp,
 };
 
 pub use self::bound::WorkBound;
 use self::span::span;
-
-/// The most iterations of any loop over one index.
-pub const LONGEST_LOOP: &str = "longest_loop";
 
 /// How many operations may run between two polls: a few tenths of a second.
 const BETWEEN_POLLS: f64 = (1 << 28) as f64;
@@ -41,15 +39,15 @@ const SHORTEST_STRIP: i64 = 4;
 const MAX_COPIED: usize = 80;
 
 pub fn run(function: &Function) -> Function {
-    let Some(longest) = function.attributes.integer(LONGEST_LOOP) else { return function.clone() };
+    let Some(longest) = function.attributes.longest_loop else { return function.clone() };
     let mut pass = Inserter { rewriter: Rewriter::new(function), longest: longest as f64, depth: 0 };
     pass.body();
     pass.rewriter.finish()
 }
 
 /// The attributes that a function which is made from `function` needs for this pass.
-pub fn inherited(function: &Function) -> Attributes {
-    Attributes::NONE.with_integer(LONGEST_LOOP, function.attributes.integer(LONGEST_LOOP).unwrap_or(0), 0)
+pub fn inherited(function: &Function) -> FunctionAttributes {
+    FunctionAttributes { longest_loop: function.attributes.longest_loop, ..FunctionAttributes::default() }
 }
 
 struct Inserter<'a> {
@@ -67,17 +65,18 @@ impl Inserter<'_> {
     /// The most iterations of a loop.
     fn trips(&self, op: &OpData, is_outermost: bool) -> f64 {
         let function = self.rewriter.old;
-        if op.opcode == Opcode::While {
-            let condition = function.defined_by(function[op.regions[0]].yields[0], Opcode::Compare);
-            let takes_bits = condition.is_some_and(|own| Predicate::of(&own.attributes) == Some(Predicate::NotEqual));
+        if let Some(WhileOp { header, body, .. }) = op.dyn_cast() {
+            let condition = function.defining_op::<CompareOp>(function[header].yields[0]);
+            let takes_bits = condition.is_some_and(|compare| compare.predicate == Predicate::NotEqual);
             let mut searches = op.results.iter().all(|&result| *function.ty(result) == Type::INDEX);
-            function.walk(op.regions[1], &mut |inner| searches &= !inner.opcode.has_side_effect());
+            function.walk(body, &mut |inner| searches &= !inner.opcode.has_side_effect());
             return if takes_bits || searches { SHORT_LOOP } else { self.longest };
         }
         // An outermost loop may go through a whole array, which is longer than any one index.
         let unknown = if is_outermost { f64::INFINITY } else { self.longest };
-        let length = span(function, op.operands[0], op.operands[1]).min(unknown);
-        (length.max(0.0) / op.attributes.factor("step") as f64).ceil()
+        let ForOp { lower, upper, step, .. } = op.cast();
+        let length = span(function, lower, upper).min(unknown);
+        (length.max(0.0) / step as f64).ceil()
     }
 
     /// The most operations in one run of these regions, but for the loops that poll.
@@ -89,7 +88,7 @@ impl Inserter<'_> {
                 if whole > BETWEEN_POLLS { 1.0 } else { whole }
             }
             Opcode::Clear | Opcode::Sort => REQUEST + self.longest,
-            Opcode::Allocate if op.attributes.integer("zeroed") == Some(1) => REQUEST + self.longest,
+            Opcode::Allocate if op.cast::<AllocateOp>().is_zeroed => REQUEST + self.longest,
             Opcode::Allocate | Opcode::Math | Opcode::Launch => REQUEST,
             _ => self.unpolled_work(&op.regions),
         };
@@ -111,49 +110,52 @@ impl Inserter<'_> {
     }
 
     fn poll(&mut self) {
-        self.rewriter.new.effect(Opcode::Poll, &[], Attributes::NONE);
+        self.rewriter.new.effect(PollOp::new());
     }
 }
 
 impl<'a> Inserter<'a> {
     fn strip_mine(&mut self, op: &'a OpData, iterations: i64) {
-        let (operands, step) = (self.rewriter.all(&op.operands), op.attributes.factor("step"));
+        let source @ ForOp { step, .. } = op.cast();
+        let (bounds, initial) =
+            (self.rewriter.get_each([source.lower, source.upper]), self.rewriter.all(source.carried));
         let width = step * iterations.min((1 << 32) / step);
         let mut size = 0;
-        self.rewriter.old.walk(op.regions[0], &mut |_| size += 1);
+        self.rewriter.old.walk(source.body, &mut |_| size += 1);
         let results = if self.depth == 1 || size > MAX_COPIED {
-            self.in_strips(op, width)
+            self.in_strips(source, width)
         } else {
             // An inner loop is entered often, and mostly ends within one strip. It then pays only for finding that out.
-            let length = self.rewriter.new.sub(operands[1], operands[0]);
+            let length = self.rewriter.new.sub(bounds[1], bounds[0]);
             let is_one_strip = self.rewriter.new.compare_with(Predicate::LessOrEqual, length, width);
-            let branches = [true, false].map(|is_whole| {
+            let [whole, in_strips] = [true, false].map(|is_whole| {
                 self.rewriter.new.open();
-                let results = if is_whole { self.copy_over(op, &operands) } else { self.in_strips(op, width) };
+                let results =
+                    if is_whole { self.copy_over(source, bounds, &initial) } else { self.in_strips(source, width) };
                 self.rewriter.new.close(&results)
             });
-            let (likely, types) = (Attributes::NONE.with_integer("likely", 1, 0), self.rewriter.old.types(&op.results));
-            self.rewriter.new.op(Opcode::If, &[is_one_strip], likely, &branches, &types)
+            let types = self.rewriter.old.types(&op.results);
+            self.rewriter.new.op(IfOp { is_likely: true, ..IfOp::new(is_one_strip, whole, in_strips) }, &types)
         };
         self.rewriter.set_each(&op.results, &results);
     }
 
     /// The loop `op`, with other bounds and carried values as its `operands`.
-    fn copy_over(&mut self, op: &'a OpData, operands: &[Value]) -> Values {
-        let (index, current) = self.rewriter.new.open_for(&operands[2..]);
-        let next = self.inline(op.regions[0], &[&[index], &current[..]].concat());
-        self.rewriter.new.close_loop(Opcode::For, operands, op.attributes.clone(), &next)
+    fn copy_over(&mut self, op: ForOp, bounds: [Value; 2], initial: &[Value]) -> Values {
+        let (index, current) = self.rewriter.new.open_for(initial);
+        let next = self.inline(op.body, &[&[index], &current[..]].concat());
+        self.rewriter.new.close_for(bounds, initial, op.attributes(), &next)
     }
 
-    fn in_strips(&mut self, op: &'a OpData, width: i64) -> Values {
-        let operands = self.rewriter.all(&op.operands);
-        let (first, carried) = self.rewriter.new.open_for(&operands[2..]);
+    fn in_strips(&mut self, op: ForOp, width: i64) -> Values {
+        let ([lower, upper], initial) = (self.rewriter.get_each([op.lower, op.upper]), self.rewriter.all(op.carried));
+        let (first, carried) = self.rewriter.new.open_for(&initial);
         self.poll();
         let builder = &mut self.rewriter.new;
         let whole = builder.offset(first, width);
-        let end = builder.arith(Opcode::Min, &[whole, operands[1]]);
-        let next = self.copy_over(op, &[&[first, end], &carried[..]].concat());
-        self.rewriter.new.close_loop(Opcode::For, &operands, Attributes::NONE.with_integer("step", width, 1), &next)
+        let end = builder.arith(Opcode::Min, &[whole, upper]);
+        let next = self.copy_over(op, [first, end], &carried);
+        self.rewriter.new.close_for([lower, upper], &initial, ForAttributes::with_step(width), &next)
     }
 
     fn poll_in_each_iteration(&mut self, op: &'a OpData) {
@@ -166,8 +168,7 @@ impl<'a> Inserter<'a> {
         self.ops(body);
         let next = self.rewriter.all(&old[body].yields);
         regions.push(self.rewriter.new.close(&next));
-        let results =
-            self.rewriter.new.op(op.opcode, &operands, op.attributes.clone(), &regions, &old.types(&op.results));
+        let results = self.rewriter.new.append(op.kind.clone(), &operands, &regions, &old.types(&op.results));
         self.rewriter.set_each(&op.results, &results);
     }
 }

@@ -4,9 +4,10 @@
 //! singletons under it, which grow together. Until the end, `positions[p + 1]` is zero for a parent with no children.
 
 use smallvec::smallvec;
-use sparsec_dialects::arrays::{Array, ArrayKind, arrays};
+use sparsec_dialects::arrays::{ArrayKind, StorageArray, arrays};
 use sparsec_dialects::{
-    Attributes, Builder, Dim, IndexWidth, LevelKind, Number, OpData, Opcode, Predicate, TensorType, Value, Values,
+    AllocateOp, Builder, Dim, ForAttributes, GrowOp, IndexWidth, LevelKind, Number, OpData, Opcode, Predicate,
+    SparseBeginOp, SparseFinishOp, SparseInsertOp, TensorType, Value, Values,
 };
 use std::ops::Range;
 
@@ -40,32 +41,32 @@ pub fn counters(tensor: &TensorType) -> usize {
     2 * groups(tensor).len()
 }
 
-fn zeroed(extra: i64) -> Attributes {
-    Attributes::NONE.with_integer("extra", extra, 0).with_integer("zeroed", 1, 0)
-}
-
 impl Lowering<'_> {
     pub(super) fn begin(&mut self, op: &OpData) -> Values {
         let tensor = self.tensor_type(op.results[0]);
         let (mut sizes, first) = (self.level_sizes(tensor), groups(tensor)[0].levels.start);
-        op.operands.iter().for_each(|&span| sizes[0] = self.rewriter.get(span));
+        op.cast::<SparseBeginOp>().span.into_iter().for_each(|span| sizes[0] = self.rewriter.get(span));
         self.assembled = self.rewriter.old[op.results[0]].name.as_deref().unwrap_or("a result");
         let builder = self.builder();
         let zero = builder.index(0);
-        let mut allocate = |array: Array| {
-            let (factors, attributes) = match array.kind {
-                ArrayKind::Positions(level) if level == first => (&sizes[..first], zeroed(1)),
-                ArrayKind::Positions(_) => (&[zero][..], zeroed(1)),
-                _ => (&[zero][..], Attributes::NONE),
+        let mut allocate = |array: StorageArray| {
+            let empty = &[zero][..];
+            let allocation = match array.kind {
+                ArrayKind::Positions(level) if level == first => {
+                    AllocateOp { extra: 1, ..AllocateOp::zeroed(&sizes[..first]) }
+                }
+                ArrayKind::Positions(_) => AllocateOp { extra: 1, ..AllocateOp::zeroed(empty) },
+                _ => AllocateOp::new(empty),
             };
-            builder.value(Opcode::Allocate, factors, attributes, array.buffer())
+            builder.value(allocation, array.buffer())
         };
         arrays(tensor).map(&mut allocate).chain(vec![zero; counters(tensor)]).collect()
     }
 
     pub(super) fn insert(&mut self, op: &OpData) -> Values {
-        let mut storage = self.storage(op.operands[0]);
-        let (value, coordinates) = (self.rewriter.get(op.operands[1]), self.rewriter.all(&op.operands[2..]));
+        let insert: SparseInsertOp = op.cast();
+        let mut storage = self.storage(insert.builder);
+        let (value, coordinates) = (self.rewriter.get(insert.value), self.rewriter.all(insert.coordinates));
         let builder = self.builder();
         let (groups, root) = (groups(storage.ty), builder.index(0));
         let mut position = storage.within(builder, root, 0..groups[0].levels.start, &coordinates);
@@ -94,9 +95,10 @@ impl Lowering<'_> {
 
     /// Gives each parent with no children the position at which the one before it ended.
     pub(super) fn finish(&mut self, op: &OpData) -> Values {
-        let storage = self.storage(op.operands[0]);
+        let SparseFinishOp { builder: assembled } = op.cast();
+        let storage = self.storage(assembled);
         let (was_counted, builder) =
-            (self.rewriter.old.defined_by(op.operands[0], Opcode::Reserve).is_some(), self.builder());
+            (self.rewriter.old.defined_by(assembled, Opcode::SparseReserve).is_some(), self.builder());
         for level in groups(storage.ty).iter().map(|group| group.levels.start).filter(|_| !was_counted) {
             let (zero, parents) = (builder.index(0), storage.count(builder, level));
             let positions = storage.array(ArrayKind::Positions(level));
@@ -105,7 +107,7 @@ impl Lowering<'_> {
             let recorded = load_index(builder, positions, after);
             let end = builder.arith(Opcode::Max, &[begin[0], recorded]);
             store_value(builder, end, positions, after);
-            builder.close_loop(Opcode::For, &[zero, parents, zero], Attributes::NONE, &[end]);
+            builder.close_for([zero, parents], &[zero], ForAttributes::default(), &[end]);
         }
         storage.parts[..arrays(storage.ty).count()].into()
     }
@@ -154,7 +156,7 @@ impl Appender<'_> {
                 block,
                 storage.ty.element,
                 storage.ty.fill(),
-                Attributes::NONE,
+                ForAttributes::default(),
             );
         }
         store_value(builder, longer, storage.array(ArrayKind::Positions(self.group.levels.start)), self.after_parent);
@@ -175,17 +177,16 @@ impl Appender<'_> {
         }
         let mut parts = storage.parts.clone();
         parts[self.length_slot + 1] = capacity;
-        let mut grow = |kind: ArrayKind, sizes: &[Value], attributes: Attributes| {
-            let old = storage.array(kind);
-            parts[storage.slot(kind)] =
-                builder.value(Opcode::Grow, &[&[old, capacity], sizes].concat(), attributes, builder.ty(old).clone());
+        let mut grow = |kind: ArrayKind, sizes: &[Value]| {
+            let (buffer, extra) = (storage.array(kind), matches!(kind, ArrayKind::Positions(_)).into());
+            // Positions, and the values of a dense block, are not all written when an entry is appended.
+            let is_zeroed = extra > 0 || !sizes.is_empty();
+            let grow = GrowOp { buffer, sizes: &[&[capacity], sizes].concat(), extra, is_zeroed };
+            parts[storage.slot(kind)] = builder.value(grow, builder.ty(buffer).clone());
         };
-        levels.clone().for_each(|level| grow(ArrayKind::Coordinates(level), &[], Attributes::NONE));
-        match (dense.end < storage.ty.rank(), &storage.sizes[dense.clone()]) {
-            (true, sizes) => grow(ArrayKind::Positions(dense.end), sizes, zeroed(1)),
-            (false, []) => grow(ArrayKind::Values, &[], Attributes::NONE),
-            (false, sizes) => grow(ArrayKind::Values, sizes, zeroed(0)),
-        }
+        levels.clone().for_each(|level| grow(ArrayKind::Coordinates(level), &[]));
+        let children = if dense.end < storage.ty.rank() { ArrayKind::Positions(dense.end) } else { ArrayKind::Values };
+        grow(children, &storage.sizes[dense.clone()]);
         parts
     }
 }

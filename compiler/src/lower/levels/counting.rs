@@ -4,7 +4,10 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::arrays::ArrayKind;
-use sparsec_dialects::{Attributes, Builder, OpData, Opcode, Scalar, Type, Value, Values};
+use sparsec_dialects::{
+    AllocateOp, Builder, ForAttributes, GrowOp, OpData, Opcode, Scalar, SparseCountOp, SparsePlaceOp, SparseReserveOp,
+    Type, Value, Values,
+};
 
 use super::Lowering;
 use super::assembly::{require_count_fits, store_coordinate};
@@ -16,7 +19,8 @@ const PARTS: u32 = 1024;
 
 /// The level that has the positions, and those.
 fn counted(storage: &Storage) -> (usize, Value) {
-    let level = storage.ty.encoding.counted_levels().expect("verified");
+    let level =
+        storage.ty.encoding.counted_levels().expect("only a format with counted levels is assembled by counting");
     (level, storage.array(ArrayKind::Positions(level)))
 }
 
@@ -32,28 +36,23 @@ fn advance(builder: &mut Builder, storage: &Storage, coordinates: &[Value]) -> [
 }
 
 /// Replaces the count after each of these `parents` with the sum of `first` and the counts before it. Returns the sum of all.
-fn scan(builder: &mut Builder, counts: Value, parents: [Value; 2], first: Value, requests: Attributes) -> Value {
+fn scan(builder: &mut Builder, counts: Value, parents: [Value; 2], first: Value, requests: ForAttributes) -> Value {
     let (parent, begin) = builder.open_for(&[first]);
     let after = builder.offset(parent, 1);
     let children = load_index(builder, counts, after);
     store_value(builder, begin[0], counts, after);
     let end = builder.add(begin[0], children);
-    builder.close_loop(Opcode::For, &[parents[0], parents[1], first], requests, &[end])[0]
+    builder.close_for(parents, &[first], requests, &[end])[0]
 }
 
 /// The same for all the parents, on a GPU: each thread adds up a part, one scans those sums, and each then scans its part.
-fn scan_in_parts(builder: &mut Builder, counts: Value, parents: Value, [spread, alone]: [Attributes; 2]) -> Value {
+fn scan_in_parts(builder: &mut Builder, counts: Value, parents: Value, [spread, alone]: [ForAttributes; 2]) -> Value {
     let (zero, rounded) = (builder.index(0), builder.offset(parents, i64::from(PARTS) - 1));
     let (each, parts) = (
         builder.by_constant(Opcode::Div, rounded, PARTS.into()),
         builder.by_constant(Opcode::Min, parents, PARTS.into()),
     );
-    let sums = builder.value(
-        Opcode::Allocate,
-        &[parts],
-        Attributes::NONE.with_integer("extra", 1, 0),
-        Type::Buffer(Scalar::Index),
-    );
+    let sums = builder.value(AllocateOp { extra: 1, ..AllocateOp::new(&[parts]) }, Type::Buffer(Scalar::Index));
     let for_each_part = |builder: &mut Builder, step: &dyn Fn(&mut Builder, [Value; 2], Value)| {
         let (part, _) = builder.open_for(&[]);
         let after = builder.offset(part, 1);
@@ -62,7 +61,7 @@ fn scan_in_parts(builder: &mut Builder, counts: Value, parents: Value, [spread, 
             builder.arith(Opcode::Min, &[bound, parents])
         });
         step(builder, range, after);
-        builder.close_loop(Opcode::For, &[zero, parts], spread.clone(), &[]);
+        builder.close_for([zero, parts], &[], spread, &[]);
     };
     for_each_part(builder, &|builder, range, after| {
         let sum = builder.for_each(range, &[zero], |builder, parent, sum| {
@@ -75,44 +74,46 @@ fn scan_in_parts(builder: &mut Builder, counts: Value, parents: Value, [spread, 
     let total = scan(builder, sums, [zero, parts], zero, alone);
     for_each_part(builder, &|builder, range, after| {
         let first = builder.load(sums, after);
-        scan(builder, counts, range, first, Attributes::NONE);
+        scan(builder, counts, range, first, ForAttributes::default());
     });
     total
 }
 
 impl Lowering<'_> {
     pub(super) fn count(&mut self, op: &OpData) -> Values {
-        let (storage, coordinates) = (self.storage(op.operands[0]), self.rewriter.all(&op.operands[1..]));
+        let SparseCountOp { builder, coordinates } = op.cast();
+        let (storage, coordinates) = (self.storage(builder), self.rewriter.all(coordinates));
         let [_, count] = advance(self.builder(), &storage, &coordinates);
         require_count_fits(self.builder(), count, &storage);
         Values::new()
     }
 
     pub(super) fn reserve(&mut self, op: &OpData) -> Values {
-        let mut storage = self.storage(op.operands[0]);
+        let mut storage = self.storage(op.cast::<SparseReserveOp>().builder);
         let spreads = [PARTS, 1].map(|ways| self.spread(ways));
         let (builder, (level, positions)) = (self.builder(), counted(&storage));
         let (zero, parents) = (builder.index(0), storage.count(builder, level));
-        let total = match spreads[0].get("ways") {
+        let total = match spreads[0].gpu_threads {
             Some(_) => scan_in_parts(builder, positions, parents, spreads),
-            None => scan(builder, positions, [zero, parents], zero, Attributes::NONE),
+            None => scan(builder, positions, [zero, parents], zero, ForAttributes::default()),
         };
         require_count_fits(builder, total, &storage);
         for slot in storage.slot(ArrayKind::Coordinates(level))..=storage.slot(ArrayKind::Values) {
             let empty = storage.parts[slot];
-            storage.parts[slot] =
-                builder.value(Opcode::Grow, &[empty, total], Attributes::NONE, builder.ty(empty).clone());
+            storage.parts[slot] = builder.value(GrowOp::new(empty, &[total]), builder.ty(empty).clone());
         }
         storage.parts
     }
 
     pub(super) fn place(&mut self, op: &OpData) -> Values {
-        let (storage, entry) = (self.storage(op.operands[0]), self.rewriter.all(&op.operands[1..]));
-        let (builder, coordinates) = (self.builder(), &entry[1..]);
+        let SparsePlaceOp { builder, value, coordinates } = op.cast();
+        let (storage, value, coordinates) =
+            (self.storage(builder), self.rewriter.get(value), &self.rewriter.all(coordinates));
+        let builder = self.builder();
         let [position, _] = advance(builder, &storage, coordinates);
         (counted(&storage).0..storage.ty.rank())
             .for_each(|level| store_coordinate(builder, &storage, level, coordinates[level], position));
-        store_value(builder, entry[0], storage.array(ArrayKind::Values), position);
+        store_value(builder, value, storage.array(ArrayKind::Values), position);
         Values::new()
     }
 }

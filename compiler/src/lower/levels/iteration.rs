@@ -3,16 +3,13 @@
 use smallvec::smallvec;
 use sparsec_dialects::arrays::ArrayKind;
 use sparsec_dialects::{
-    Attributes, Builder, CoordinateSet, LevelKind, OpData, Opcode, Predicate, Rewrite, Type, Value, Values,
+    Builder, CoordinateSet, ForAttributes, LevelKind, OpData, OpView, Opcode, Predicate, PrefetchOp, Rewrite,
+    SparseChildrenOp, SparseCoiterateOp, SparseIterateOp, SparseLocateOp, SparsePositionOp, SparseSeekOp,
+    SparseSplitOp, Type, Value, Values,
 };
 
 use super::Lowering;
 use super::storage::{Storage, bisect};
-use crate::lower::reduction::ReductionLoop;
-
-fn level_of(op: &OpData) -> usize {
-    op.attributes.integer("level").expect("verified") as usize
-}
 
 /// One of the levels of a `sparse.coiterate`.
 struct Stream<'a> {
@@ -23,38 +20,44 @@ struct Stream<'a> {
 
 impl<'a> Lowering<'a> {
     pub(super) fn level_query(&mut self, op: &OpData) -> Values {
-        let (storage, level, operands) =
-            (self.storage(op.operands[0]), level_of(op), self.rewriter.all(&op.operands[1..]));
-        let builder = self.builder();
-        match (op.opcode, &operands[..]) {
-            (Opcode::Position, &[parent, coordinate]) => {
-                let first = storage.first_child(builder, level, parent);
-                smallvec![builder.add(first, coordinate)]
+        match op.view() {
+            OpView::SparsePosition(SparsePositionOp { tensor, parent, coordinate, level }) => {
+                let (storage, [parent, coordinate]) =
+                    (self.storage(tensor), self.rewriter.get_each([parent, coordinate]));
+                let first = storage.first_child(self.builder(), level, parent);
+                smallvec![self.builder().add(first, coordinate)]
             }
-            (Opcode::Children, &[parent, parent_end]) => {
-                storage.children(builder, level, [parent, parent_end])[..].into()
+            OpView::SparseChildren(SparseChildrenOp { tensor, parent, parent_end, level }) => {
+                let (storage, parents) = (self.storage(tensor), self.rewriter.get_each([parent, parent_end]));
+                storage.children(self.builder(), level, parents)[..].into()
             }
-            (Opcode::Seek, &[begin, end, coordinate]) => {
-                smallvec![storage.search(builder, level, [begin, end], coordinate)]
+            OpView::SparseSeek(SparseSeekOp { tensor, begin, end, coordinate, level }) => {
+                let (storage, [begin, end, coordinate]) =
+                    (self.storage(tensor), self.rewriter.get_each([begin, end, coordinate]));
+                smallvec![storage.search(self.builder(), level, [begin, end], coordinate)]
             }
-            (Opcode::Locate, &[begin, end, coordinate]) => {
+            _ => {
+                let SparseLocateOp { tensor, begin, end, coordinate, level } = op.cast();
+                let (storage, [begin, end, coordinate]) =
+                    (self.storage(tensor), self.rewriter.get_each([begin, end, coordinate]));
+                let builder = self.builder();
                 let (position, none) = (storage.search(builder, level, [begin, end], coordinate), builder.index(-1));
                 let there = storage.coordinate_or(builder, level, position, end, none);
                 let found = builder.compare(Predicate::Equal, there, coordinate);
                 smallvec![found, position, storage.run_end_if(builder, level, found, [position, end], coordinate)]
             }
-            _ => unreachable!("verified"),
         }
     }
 
     /// A share is measured in first-level positions plus entries, so that neither empty rows nor long ones skew it.
     pub(super) fn split(&mut self, op: &OpData) -> Values {
-        let (task, tasks) = (self.rewriter.get(op.operands[1]), op.attributes.integer("tasks").expect("verified"));
-        if self.rewriter.old.ty(op.operands[0]) == &Type::INDEX {
-            let size = self.rewriter.get(op.operands[0]);
+        let SparseSplitOp { work, task, tasks } = op.cast();
+        let task = self.rewriter.get(task);
+        if self.rewriter.old.ty(work) == &Type::INDEX {
+            let size = self.rewriter.get(work);
             return smallvec![share(self.builder(), size, task, tasks)];
         }
-        let storage = self.storage(op.operands[0]);
+        let storage = self.storage(work);
         let builder = self.builder();
         let work_before = |builder: &mut Builder, position: Value| {
             let entries =
@@ -75,21 +78,20 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn iterate(&mut self, op: &'a OpData) -> Values {
-        let (storage, level, operands) =
-            (self.storage(op.operands[0]), level_of(op), self.rewriter.all(&op.operands[1..]));
-        let (begin, end, carried) = (operands[0], operands[1], &operands[2..]);
+        let op: SparseIterateOp = op.cast();
+        let (storage, level) = (self.storage(op.tensor), op.level);
+        let ([begin, end], carried) = (self.rewriter.get_each([op.begin, op.end]), &self.rewriter.all(op.carried)[..]);
         let read_ahead = |builder: &mut Builder, position: Value| {
-            let Some(distance) = op.attributes.integer("readahead") else { return };
+            let Some(distance) = op.readahead else { return };
             let values = (level + 1 == storage.ty.rank()).then_some(ArrayKind::Values);
             for kind in [ArrayKind::Coordinates(level)].into_iter().chain(values) {
-                let offset = Attributes::NONE.with_integer("offset", distance, 0);
-                builder.effect(Opcode::Prefetch, &[storage.array(kind), position], offset);
+                builder.effect(PrefetchOp { buffer: storage.array(kind), index: position, offset: distance });
             }
         };
         // Once for each parent is enough where those are short. Only a loop that is unrolled expects them to be long.
         read_ahead(self.builder(), begin);
         let step = |this: &mut Self, position: Value, carried: &[Value]| {
-            if op.attributes.factor("unroll") > 1 {
+            if op.unroll > 1 {
                 read_ahead(this.builder(), position);
             }
             let coordinate = storage.coordinate(this.builder(), level, position);
@@ -100,44 +102,50 @@ impl<'a> Lowering<'a> {
             } else {
                 storage.run_end(this.builder(), level, position, end, coordinate)
             };
-            (run_end, this.inline(op.regions[0], &[&[coordinate, position, run_end], carried].concat()))
+            (run_end, this.inline(op.body, &[&[coordinate, position, run_end], carried].concat()))
         };
         if !storage.ty.encoding.has_runs(level) {
             let (position, current) = self.builder().open_for(carried);
             let (_, next) = step(self, position, &current);
-            let shape = op.attributes.clone().without("level").without("readahead");
-            return self.builder().close_loop(Opcode::For, &operands, shape, &next);
+            let SparseIterateOp {
+                unroll, reduction, gpu_threads, shares_rows, joins_previous, long_sum_threshold, ..
+            } = op;
+            let attributes = ForAttributes {
+                unroll,
+                reduction,
+                gpu_threads,
+                shares_rows,
+                joins_previous,
+                long_sum_threshold,
+                lanes: 1,
+                step: 1,
+            };
+            return self.builder().close_for([begin, end], carried, attributes, &next);
         }
         let initial = [&[begin], carried].concat();
         let (header, current) = self
             .builder()
             .open_while(&initial, |builder, state| (builder.compare(Predicate::Less, state[0], end), state.into()));
         let (run_end, next) = step(self, current[0], &current[1..]);
-        self.builder().close_while(&initial, header, ReductionLoop(op).length(), &[&[run_end], &next[..]].concat())[1..]
+        self.builder().close_summing_while(&initial, header, op.long_sum_threshold, &[&[run_end], &next[..]].concat())
+            [1..]
             .into()
     }
 
     /// One loop for any set. Each level offers its next coordinate; a union takes the least offer and an
     /// intersection the greatest, and the levels that this leaves behind gallop to it.
     pub(super) fn coiterate(&mut self, op: &'a OpData) -> Values {
-        let levels = op.attributes.get("levels").and_then(|levels| levels.as_list()).expect("verified");
-        let (count, flag_count) = (levels.len(), op.attributes.integer("flags").unwrap_or(0) as usize);
-        let set = op
-            .attributes
-            .get("set")
-            .and_then(|set| CoordinateSet::from_attribute(set, count, flag_count))
-            .expect("verified");
-        let (ranges, rest) = op.operands[2..].split_at(3 * count);
-        let (high, flags) = (self.rewriter.get(op.operands[1]), self.rewriter.all(&rest[..flag_count]));
+        let SparseCoiterateOp { lower, upper, ranges, flags, carried, levels, set, long_sum_threshold, body, .. } =
+            op.cast();
+        let (count, high, flags) = (levels.len(), self.rewriter.get(upper), self.rewriter.all(flags));
         // Carried: the least coordinate not yet visited, a position in each level, and the operation's own values.
-        let mut initial = vec![self.rewriter.get(op.operands[0])];
+        let mut initial = vec![self.rewriter.get(lower)];
         let mut streams = Vec::new();
-        for (range, level) in ranges.chunks(3).zip(levels) {
-            let level = level.as_integer().expect("verified") as usize;
-            streams.push(Stream { storage: self.storage(range[0]), level, end: self.rewriter.get(range[2]) });
-            initial.push(self.rewriter.get(range[1]));
+        for (&[tensor, begin, end], &level) in ranges.as_chunks().0.iter().zip(levels.iter()) {
+            streams.push(Stream { storage: self.storage(tensor), level, end: self.rewriter.get(end) });
+            initial.push(self.rewriter.get(begin));
         }
-        initial.extend(self.rewriter.all(&rest[flag_count..]));
+        initial.extend(self.rewriter.all(carried));
 
         let (header, current) = self.builder().open_while(&initial, |builder, state| {
             let offer = |(stream, &position): (&Stream, &Value)| {
@@ -182,12 +190,12 @@ impl<'a> Lowering<'a> {
                 _ => builder.bool(true),
             });
             builder.open();
-            let yields = self.inline(op.regions[0], &arguments);
+            let yields = self.inline(body, &arguments);
             next.extend(self.builder().close_if(is_member, &yields, carried));
         } else {
-            next.extend(self.inline(op.regions[0], &arguments));
+            next.extend(self.inline(body, &arguments));
         }
-        self.builder().close_while(&initial, header, ReductionLoop(op).length(), &next)[1 + 2 * count..].into()
+        self.builder().close_summing_while(&initial, header, long_sum_threshold, &next)[1 + 2 * count..].into()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Values in buffers.
 
 use sparsec_dialects::arrays::buffer;
-use sparsec_dialects::{Attributes, Builder, Number, Opcode, Scalar, Value};
+use sparsec_dialects::{AllocateOp, Builder, ClearOp, ForAttributes, Number, Scalar, Value};
 
 /// A buffer for the product of `sizes` of values, each of which is `fill` if there is one. Here and below, a loop that fills
 /// has these `requests`.
@@ -10,10 +10,10 @@ pub fn allocate_filled(
     sizes: &[Value],
     element: Scalar,
     fill: Option<Number>,
-    requests: Attributes,
+    requests: ForAttributes,
 ) -> Value {
-    let zeroed = Attributes::NONE.with_integer("zeroed", (fill == Some(Number::ZERO)).into(), 0);
-    let buffer = builder.value(Opcode::Allocate, sizes, zeroed, buffer(element));
+    let is_zeroed = fill == Some(Number::ZERO);
+    let buffer = builder.value(AllocateOp { is_zeroed, ..AllocateOp::new(sizes) }, buffer(element));
     if let Some(fill) = fill.filter(|&fill| fill != Number::ZERO) {
         fill_all(builder, buffer, sizes, element, fill, requests);
     }
@@ -26,11 +26,11 @@ pub fn fill_all(
     sizes: &[Value],
     element: Scalar,
     fill: Number,
-    requests: Attributes,
+    requests: ForAttributes,
 ) {
     let range = [builder.index(0), sizes.iter().fold(builder.index(1), |count, &size| builder.mul(count, size))];
     match fill {
-        Number::ZERO => builder.effect(Opcode::Clear, &[buffer, range[1]], Attributes::NONE),
+        Number::ZERO => builder.effect(ClearOp::new(buffer, range[1])),
         _ => fill_range(builder, buffer, range, element, fill, requests),
     }
 }
@@ -41,11 +41,11 @@ pub fn fill_range(
     range: [Value; 2],
     element: Scalar,
     fill: Number,
-    requests: Attributes,
+    requests: ForAttributes,
 ) {
     let (value, (at, _)) = (builder.number(fill, element.into()), builder.open_for(&[]));
     store_value(builder, value, buffer, at);
-    builder.close_loop(Opcode::For, &range, requests, &[]);
+    builder.close_for(range, &[], requests, &[]);
 }
 
 pub fn load_value(builder: &mut Builder, buffer: Value, at: Value, element: Scalar) -> Value {

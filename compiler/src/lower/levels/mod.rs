@@ -16,8 +16,10 @@ use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 use sparsec_dialects::arrays::{arrays, buffer};
 use sparsec_dialects::{
-    Attribute, Attributes, Builder, Diagnostic, Dim, Function, LARGEST_SPREAD, Number, OpData, Opcode, Predicate,
-    Rewrite, Rewriter, TensorType, Type, Value, Values,
+    Builder, Diagnostic, Dim, ForAttributes, FreeOp, Function, FunctionAttributes, GpuAtomicOp, GpuProductOp,
+    Immediate, LARGEST_SPREAD, OpData, OpView, Opcode, Predicate, PrefetchOp, Rewrite, Rewriter, SparseCombineOp,
+    SparseCoordinateOp, SparseEmptyOp, SparseGetOp, SparseLengthOp, SparsePrefetchOp, SparseProductOp, SparseReleaseOp,
+    SparseSetOp, SparseSizeOp, StoreOp, TensorType, Type, Value, Values,
 };
 
 use self::memory::{allocate_filled, fill_all, load_value};
@@ -31,7 +33,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
         destinations: FxHashMap::default(),
         assembled: "",
     };
-    let tensor_type = |&value: &Value| function.ty(value).as_tensor().expect("verified");
+    let tensor_type = |&value: &Value| function.ty(value).expect_tensor();
     for name in function.dimensions() {
         let size = lowering.builder().param(Type::INDEX);
         let size = lowering.builder().named(size, &name);
@@ -43,22 +45,20 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     }
     let (dense, sparse): (Vec<Value>, Vec<Value>) =
         function.results().iter().partition(|result| tensor_type(result).encoding.is_dense());
-    let updated: Vec<Value> = function
-        .updated()
-        .into_iter()
-        .map(|number| function.params()[number])
+    let updated: Vec<Value> = (function.attributes.inout_params.iter())
+        .map(|&number| function.params()[number])
         .filter(|param| dense.contains(param))
         .collect();
     let slot = |&param: &Value| {
         lowering.rewriter.new.function().params().iter().position(|&own| own == lowering.rewriter.get(param))
     };
-    let slots: Vec<Attribute> = updated.iter().filter_map(slot).map(|slot| Attribute::Integer(slot as i64)).collect();
+    let inout_params = updated.iter().filter_map(slot).collect();
     for result in dense.into_iter().filter(|result| !updated.contains(result)) {
         let destination = lowering.builder().param(buffer(function.ty(result).element()));
         let is_made_once = function[function.body]
             .ops
             .iter()
-            .any(|&op| function[op].opcode == Opcode::Empty && function[op].results[0] == result);
+            .any(|&op| function[op].opcode == Opcode::SparseEmpty && function[op].results[0] == result);
         if lowering.destinations.insert(result, destination).is_some() || !is_made_once {
             return Err(Diagnostic::new(
                 function.location,
@@ -69,11 +69,8 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     lowering.ops(function.body);
     let results = lowering.rewriter.all(&sparse);
     let mut lowered = lowering.rewriter.finish_with(&results);
-    lowered.attributes =
-        insert_polls::inherited(function).with_integer("destinations", lowering.destinations.len() as i64, 0);
-    if !slots.is_empty() {
-        lowered.attributes = lowered.attributes.with("inout", Attribute::List(slots));
-    }
+    let destination_count = lowering.destinations.len();
+    lowered.attributes = FunctionAttributes { destination_count, inout_params, ..insert_polls::inherited(function) };
     Ok(lowered)
 }
 
@@ -103,28 +100,30 @@ impl<'a> Rewrite<'a> for Lowering<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         let results = match op.opcode {
-            Opcode::Extent => {
-                [self.size(&op.attributes.get("size").and_then(|size| size.as_dim()).expect("verified"))][..].into()
+            Opcode::SparseSize => smallvec![self.size(&op.cast::<SparseSizeOp>().size)],
+            Opcode::SparseEmpty => self.empty(op),
+            Opcode::SparseGet | Opcode::SparseSet | Opcode::SparseCombine | Opcode::SparsePrefetch => {
+                self.move_value(op)
             }
-            Opcode::Empty => self.empty(op),
-            Opcode::Get | Opcode::Set | Opcode::Combine | Opcode::Expect => self.move_value(op),
-            Opcode::SparseProduct => self.on_values(op, Opcode::GpuProduct),
-            Opcode::Length | Opcode::Coordinate => self.peek(op),
-            Opcode::Position | Opcode::Children | Opcode::Seek | Opcode::Locate => self.level_query(op),
-            Opcode::Split => self.split(op),
-            Opcode::Iterate => self.iterate(op),
-            Opcode::Coiterate => self.coiterate(op),
-            Opcode::Begin => self.begin(op),
-            Opcode::Insert => self.insert(op),
-            Opcode::Finish => self.finish(op),
-            Opcode::Count => self.count(op),
-            Opcode::Reserve => self.reserve(op),
-            Opcode::Place => self.place(op),
-            Opcode::Assemble => self.assemble(op),
-            Opcode::Release => self.release(op),
-            Opcode::Workspace => self.workspace(op),
-            Opcode::Scatter => self.scatter(op),
-            Opcode::Drain => self.drain(op),
+            Opcode::SparseProduct => self.product(op),
+            Opcode::SparseLength | Opcode::SparseCoordinate => self.peek(op),
+            Opcode::SparsePosition | Opcode::SparseChildren | Opcode::SparseSeek | Opcode::SparseLocate => {
+                self.level_query(op)
+            }
+            Opcode::SparseSplit => self.split(op),
+            Opcode::SparseIterate => self.iterate(op),
+            Opcode::SparseCoiterate => self.coiterate(op),
+            Opcode::SparseBegin => self.begin(op),
+            Opcode::SparseInsert => self.insert(op),
+            Opcode::SparseFinish => self.finish(op),
+            Opcode::SparseCount => self.count(op),
+            Opcode::SparseReserve => self.reserve(op),
+            Opcode::SparsePlace => self.place(op),
+            Opcode::SparseAssemble => self.assemble(op),
+            Opcode::SparseRelease => self.release(op),
+            Opcode::SparseWorkspace => self.workspace(op),
+            Opcode::SparseScatter => self.scatter(op),
+            Opcode::SparseDrain => self.drain(op),
             _ => return self.copy(op),
         };
         self.distribute(&op.results, &results);
@@ -153,10 +152,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn tensor_type(&self, old: Value) -> &'a TensorType {
-        let (Type::Tensor(tensor) | Type::Builder(tensor)) = self.rewriter.old.ty(old) else {
-            unreachable!("verified")
-        };
-        tensor
+        self.rewriter.old.ty(old).expect_tensor()
     }
 
     fn level_sizes(&mut self, tensor: &TensorType) -> Vec<Value> {
@@ -178,13 +174,14 @@ impl<'a> Lowering<'a> {
 
     fn empty(&mut self, op: &OpData) -> Values {
         let tensor = self.tensor_type(op.results[0]);
-        let mut arrays = self.rewriter.all(&op.operands);
+        let SparseEmptyOp { pattern_source, initial_value, local_levels } = op.cast();
+        let mut arrays = self.rewriter.all(pattern_source.as_slice());
         arrays.pop();
-        let factors = match op.operands.first() {
-            Some(&lender) => vec![self.storage(lender).count(&mut self.rewriter.new, tensor.rank())],
-            None => self.level_sizes(tensor).split_off(op.attributes.integer("local").unwrap_or(0) as usize),
+        let factors = match pattern_source {
+            Some(source) => vec![self.storage(source).count(&mut self.rewriter.new, tensor.rank())],
+            None => self.level_sizes(tensor).split_off(local_levels),
         };
-        let (fill, spread) = (op.attributes.get("fill").and_then(Number::from_attribute), self.spread(LARGEST_SPREAD));
+        let (fill, spread) = (initial_value.map(Immediate::to_number), self.spread(LARGEST_SPREAD));
         let builder = &mut self.rewriter.new;
         arrays.push(match self.destinations.get(&op.results[0]) {
             Some(&destination) => {
@@ -199,12 +196,12 @@ impl<'a> Lowering<'a> {
     }
 
     fn release(&mut self, op: &OpData) -> Values {
-        let parts = self.rewriter.all(&op.operands);
-        let keeps_pattern =
-            self.rewriter.old.ty(op.operands[0]).as_tensor().is_some() && op.attributes.integer("pattern") != Some(1);
+        let SparseReleaseOp { storage, frees_pattern } = op.cast();
+        let parts = self.rewriter.all(&[storage]);
+        let keeps_pattern = self.rewriter.old.ty(storage).as_tensor().is_some() && !frees_pattern;
         for &part in &parts[if keeps_pattern { parts.len() - 1 } else { 0 }..] {
             if matches!(self.builder().ty(part), Type::Buffer(_)) {
-                self.builder().effect(Opcode::Free, &[part], Attributes::NONE);
+                self.builder().effect(FreeOp::new(part));
             }
         }
         Values::new()
@@ -212,51 +209,65 @@ impl<'a> Lowering<'a> {
 
     /// A tensor's values are the last of its arrays.
     fn move_value(&mut self, op: &OpData) -> Values {
-        let operands = self.rewriter.all(&op.operands);
-        let [.., values, position] = operands[..] else { unreachable!("verified") };
-        if let (Opcode::Get, &[result]) = (op.opcode, &op.results[..]) {
-            return smallvec![load_value(
-                &mut self.rewriter.new,
-                values,
-                position,
-                self.rewriter.old.ty(result).element()
-            )];
+        let types = self.rewriter.old.types(&op.results);
+        match op.view() {
+            OpView::SparseGet(SparseGetOp { tensor, position }) => {
+                let (values, position) = (self.values_array(tensor), self.rewriter.get(position));
+                smallvec![load_value(self.builder(), values, position, types[0].element())]
+            }
+            OpView::SparsePrefetch(SparsePrefetchOp { tensor, position }) => {
+                let prefetch = PrefetchOp::new(self.values_array(tensor), self.rewriter.get(position));
+                self.builder().op(prefetch, &types)
+            }
+            OpView::SparseSet(SparseSetOp { value, tensor, position, is_streaming }) => {
+                let [value, buffer, index] = self.store_operands(value, tensor, position);
+                self.builder().op(StoreOp { is_streaming, ..StoreOp::new(value, buffer, index) }, &types)
+            }
+            _ => {
+                let SparseCombineOp { value, tensor, position, reduction } = op.cast();
+                let [value, buffer, index] = self.store_operands(value, tensor, position);
+                self.builder().op(GpuAtomicOp { reduction, ..GpuAtomicOp::new(value, buffer, index) }, &types)
+            }
         }
-        let (types, builder) = (self.rewriter.old.types(&op.results), self.builder());
-        if op.opcode == Opcode::Expect {
-            return builder.op(Opcode::Prefetch, &[values, position], Attributes::NONE, &[], &types);
-        }
-        let stored = builder.cast(operands[0], builder.ty(values).element());
-        let opcode = if op.opcode == Opcode::Combine { Opcode::GpuAtomic } else { Opcode::Store };
-        builder.op(opcode, &[stored, values, position], op.attributes.clone(), &[], &types)
     }
 
-    /// The same operation as `opcode`, on the values of its tensors.
-    fn on_values(&mut self, op: &OpData, opcode: Opcode) -> Values {
-        let operands: Values = op.operands.iter().filter_map(|&own| self.rewriter.parts(own).last().copied()).collect();
-        self.rewriter.new.op(opcode, &operands, op.attributes.clone(), &[], &self.rewriter.old.types(&op.results))
+    /// The buffer that holds the values of the source function's `tensor`.
+    fn values_array(&self, tensor: Value) -> Value {
+        *self.rewriter.parts(tensor).last().expect("a tensor's last array holds its values")
+    }
+
+    /// The value, buffer and index with which to write `value` at `position` of `tensor`. A `bool` becomes a byte.
+    fn store_operands(&mut self, value: Value, tensor: Value, position: Value) -> [Value; 3] {
+        let (buffer, [value, index]) = (self.values_array(tensor), self.rewriter.get_each([value, position]));
+        let builder = self.builder();
+        [builder.cast(value, builder.ty(buffer).element()), buffer, index]
+    }
+
+    /// Lowers a `sparse.product` to a `gpu.product` of the values arrays of its tensors.
+    fn product(&mut self, op: &OpData) -> Values {
+        let SparseProductOp { left, right, rows, depth, columns, row, column, is_right_transposed } = op.cast();
+        let [left, right] = [left, right].map(|tensor| self.values_array(tensor));
+        let [rows, depth, columns, row, column] = self.rewriter.get_each([rows, depth, columns, row, column]);
+        let product = GpuProductOp { left, right, rows, depth, columns, row, column, is_right_transposed };
+        self.rewriter.new.op(product, &self.rewriter.old.types(&op.results))
     }
 
     fn is_for_a_gpu(&self) -> bool {
-        self.rewriter.old.attributes.integer("gpu") == Some(1)
+        self.rewriter.old.attributes.is_for_gpu
     }
 
     /// What a loop over independent elements asks of a GPU, if the function is for one.
-    fn spread(&self, ways: u32) -> Attributes {
-        Attributes::NONE.with_integer("ways", if self.is_for_a_gpu() { ways.into() } else { 0 }, 0)
+    fn spread(&self, ways: u32) -> ForAttributes {
+        ForAttributes { gpu_threads: self.is_for_a_gpu().then_some(ways.into()), ..ForAttributes::default() }
     }
 
     fn peek(&mut self, op: &OpData) -> Values {
-        let (storage, level) =
-            (self.storage(op.operands[0]), op.attributes.integer("level").expect("verified") as usize);
-        let builder = &mut self.rewriter.new;
-        smallvec![match op.operands.get(1) {
-            Some(&position) => {
-                let position = self.rewriter.get(position);
-                storage.coordinate(&mut self.rewriter.new, level, position)
-            }
-            None => storage.count(builder, level + 1),
-        }]
+        if let Some(SparseCoordinateOp { tensor, position, level }) = op.dyn_cast() {
+            let (storage, position) = (self.storage(tensor), self.rewriter.get(position));
+            return smallvec![storage.coordinate(self.builder(), level, position)];
+        }
+        let SparseLengthOp { tensor, level } = op.cast();
+        smallvec![self.storage(tensor).count(self.builder(), level + 1)]
     }
 }
 

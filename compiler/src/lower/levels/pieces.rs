@@ -4,7 +4,9 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::arrays::{ArrayKind, arrays};
-use sparsec_dialects::{Builder, OpData, Opcode, Predicate, Rewrite, Type, Value, Values};
+use sparsec_dialects::{
+    Builder, OpData, Opcode, ParallelOp, Predicate, Rewrite, SparseAssembleOp, Type, Value, Values,
+};
 
 use super::Lowering;
 use super::assembly::require_count_fits;
@@ -13,17 +15,16 @@ use super::storage::Storage;
 
 impl<'a> Lowering<'a> {
     pub(super) fn assemble(&mut self, op: &'a OpData) -> Values {
-        let (ty, tasks) = (self.tensor_type(op.results[0]), op.attributes.integer("tasks").expect("verified"));
+        let (ty, SparseAssembleOp { tasks, body }) = (self.tensor_type(op.results[0]), op.cast());
         let sizes = self.level_sizes(ty);
         let (task, _) = self.builder().open_for(&[]);
-        let yields = self.inline(op.regions[0], &[task]);
-        let (span, parts) = yields.split_last().expect("verified");
+        let yields = self.inline(body, &[task]);
+        let (span, parts) = yields.split_last().expect("a task yields its builder and its span");
         let (name, builder) = (self.assembled, self.builder());
         let ranges = hand_over(builder, &Storage::new(ty, [&[*span], &sizes[1..]].concat(), parts, name), task);
         let region = builder.close(&ranges);
         let types: Vec<Type> = arrays(ty).map(|array| array.buffer()).collect();
-        let joined =
-            Storage::new(ty, sizes, &builder.op(Opcode::Parallel, &[], op.attributes.clone(), &[region], &types), name);
+        let joined = Storage::new(ty, sizes, &builder.op(ParallelOp::new(tasks, region), &types), name);
 
         for level in (0..ty.rank()).filter(|&level| ty.encoding.levels()[level].has_positions()) {
             // Each piece has a root of its own.

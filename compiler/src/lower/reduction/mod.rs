@@ -5,16 +5,15 @@
 
 pub mod compensated;
 
-use sparsec_dialects::{Attributes, Builder, OpData, Opcode, Reduction, Rewrite, Value, Values};
+use sparsec_dialects::{Builder, ForAttributes, ForOp, Opcode, Reduction, Rewrite, Value, Values};
 
 /// A `loop.for` that carries only totals, which it reduces `by` its attribute, and flags that some term was present.
 #[derive(Clone, Copy)]
-pub struct ReductionLoop<'a>(pub &'a OpData);
+pub struct ReductionLoop<'a>(pub ForOp<'a>);
 
 impl<'a> ReductionLoop<'a> {
     fn reduction(self, builder: &Builder, total: Value) -> Reduction {
-        let own = Reduction::of(&self.0.attributes).filter(|own| own.takes(builder.ty(total).element()));
-        own.unwrap_or(Reduction::Any)
+        if self.0.reduction.takes(builder.ty(total).element()) { self.0.reduction } else { Reduction::Any }
     }
 
     /// What each of `totals` would be with no terms.
@@ -27,7 +26,7 @@ impl<'a> ReductionLoop<'a> {
     }
 
     pub fn combine(self, builder: &mut Builder, left: Value, right: Value) -> Value {
-        builder.arith(self.reduction(builder, left).opcode(), &[left, right])
+        builder.arith(Opcode::combining(self.reduction(builder, left)), &[left, right])
     }
 
     pub fn combine_each(self, builder: &mut Builder, left: &[Value], right: &[Value]) -> Values {
@@ -40,19 +39,18 @@ impl<'a> ReductionLoop<'a> {
         pass: &mut impl Rewrite<'a>,
         bounds: [Value; 2],
         stride: i64,
-        attributes: Attributes,
+        attributes: ForAttributes,
     ) -> Values {
         let rewriter = pass.rewriter();
-        let totals = rewriter.all(&self.0.operands[2..]);
+        let totals = rewriter.all(self.0.carried);
         let empty = self.identities(&mut rewriter.new, &totals);
         let (index, current) = rewriter.new.open_for(&empty);
-        let next = pass.inline(self.0.regions[0], &[&[index], &current[..]].concat());
-        let attributes = attributes.with_integer("step", self.0.attributes.factor("step") * stride, 1);
-        pass.rewriter().new.close_loop(Opcode::For, &[&bounds, &empty[..]].concat(), attributes, &next)
+        let next = pass.inline(self.0.body, &[&[index], &current[..]].concat());
+        pass.rewriter().new.close_for(bounds, &empty, ForAttributes { step: self.0.step * stride, ..attributes }, &next)
     }
 
     /// The attribute that keeps a loop over a part of a long sum long itself.
-    pub fn length(self) -> Attributes {
-        Attributes::NONE.with_integer("long", self.0.attributes.integer("long").unwrap_or(0), 0)
+    pub fn long_sum_attributes(self) -> ForAttributes {
+        ForAttributes { long_sum_threshold: self.0.long_sum_threshold, ..ForAttributes::default() }
     }
 }

@@ -4,7 +4,8 @@
 //! back into the next addition. A GPU's atomics cannot, so there it has double precision, and is added once the loops end.
 
 use sparsec_dialects::{
-    Attribute, Attributes, Builder, Number, NumberKind, Opcode, Scalar, TensorType, Type, Value, Values,
+    Builder, Immediate, Number, NumberKind, Opcode, Scalar, SparseCombineOp, SparseEmptyOp, SparseGetOp,
+    SparseReleaseOp, SparseSetOp, TensorType, Type, Value,
 };
 
 use super::{Sparsifier, as_stored};
@@ -23,37 +24,34 @@ impl Accumulator<'_> {
     pub fn put(&self, builder: &mut Builder, value: Value, position: Value) {
         let (Statement { reduction, streams, .. }, tensor) = (self.statement, self.tensor);
         let ty = builder.ty(value).clone();
-        let get = |builder: &mut Builder, tensor| {
-            builder.value(Opcode::Get, &[tensor, position], Attributes::NONE, ty.clone())
-        };
+        let get = |builder: &mut Builder, tensor| builder.value(SparseGetOp::new(tensor, position), ty.clone());
         let value = match (&self.remainder, self.is_atomic) {
             (None, true) => {
-                return builder.effect(Opcode::Combine, &[value, tensor, position], reduction.to_attributes());
+                return builder.effect(SparseCombineOp { value, tensor, position, reduction: *reduction });
             }
             (Some((declared, remainder)), true) => {
                 // A wider type can simply take the whole term.
                 let lost = if declared.ty.element == ty.element() {
-                    let before = builder.value(Opcode::Combine, &[value, tensor, position], Attributes::NONE, ty);
+                    let before = builder.value(SparseCombineOp::new(value, tensor, position), ty);
                     compensated::rounding_error(builder, before, value)
                 } else {
                     builder.cast(value, declared.ty.element)
                 };
-                return builder.effect(Opcode::Combine, &[lost, *remainder, position], Attributes::NONE);
+                return builder.effect(SparseCombineOp::new(lost, *remainder, position));
             }
             (Some((_, remainder)), false) => {
                 let before = [get(builder, tensor), get(builder, *remainder)];
                 let [total, lost] = compensated::add(builder, before, value);
-                builder.effect(Opcode::Set, &[lost, *remainder, position], Attributes::NONE);
+                builder.effect(SparseSetOp::new(lost, *remainder, position));
                 total
             }
             (None, false) if self.statement.accumulates() => {
                 let before = get(builder, tensor);
-                builder.arith(reduction.opcode(), &[before, value])
+                builder.arith(Opcode::combining(*reduction), &[before, value])
             }
             (None, false) => value,
         };
-        let streams = Attributes::NONE.with_integer("streams", (*streams).into(), 0);
-        builder.effect(Opcode::Set, &[value, tensor, position], streams);
+        builder.effect(SparseSetOp { value, tensor, position, is_streaming: *streams });
     }
 }
 
@@ -66,10 +64,12 @@ impl Sparsifier {
             let element = if is_atomic { widest } else { ty.element };
             let name = format!("{}_remainder", statement.result.name);
             let declared = TensorVar::new(&name, TensorType { element, ..TensorType::clone(ty) });
-            let lender: Values = statement.pattern.iter().map(|lender| self.tensors[lender]).collect();
-            let zeroed = Attributes::of("fill", Number::ZERO.to_attribute(element));
-            let attributes = if level > 0 { zeroed.with("local", Attribute::Integer(level as i64)) } else { zeroed };
-            let value = self.builder.value(Opcode::Empty, &lender, attributes, Type::Tensor(as_stored(&declared.ty)));
+            let empty = SparseEmptyOp {
+                pattern_source: statement.pattern.as_ref().map(|source| self.tensors[source]),
+                initial_value: Some(Immediate::new(Number::ZERO, element)),
+                local_levels: level,
+            };
+            let value = self.builder.value(empty, Type::Tensor(as_stored(&declared.ty)));
             (declared, self.builder.named(value, &name))
         });
         Accumulator { statement, tensor: self.tensors[&statement.result], is_atomic, remainder }
@@ -89,6 +89,6 @@ impl Sparsifier {
             self.unplanned_fill(settled, Some(self.tensors[result]));
             self.tensors.remove(&alias);
         }
-        self.builder.effect(Opcode::Release, &[remainder], Attributes::NONE);
+        self.builder.effect(SparseReleaseOp::new(remainder));
     }
 }

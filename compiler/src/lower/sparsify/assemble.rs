@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Assembly, Attribute, Attributes, Builder, LoopRole, Opcode, TensorType, Type, Value, Values, WorkspaceKind,
-    WorkspaceType,
+    Assembly, Builder, LoopRole, OpKind, Opcode, SparseAssembleOp, SparseBeginOp, SparseDrainOp, SparseFinishOp,
+    SparseInsertOp, SparseReleaseOp, SparseWorkspaceOp, TensorType, Type, Value, Values, WorkspaceKind, WorkspaceType,
 };
 
 use super::nest::Body;
@@ -35,13 +35,12 @@ impl Sparsifier {
                 let range = self.share(&statement.loops[0].index, task, tasks, &[], &scope);
                 let span = self.builder.sub(range[1], range[0]);
                 let piece = self.append(statement, &ty, Some((range, span)));
-                let (region, tasks) =
-                    (self.builder.close(&[piece, span]), Attributes::of("tasks", Attribute::Integer(tasks.into())));
-                self.builder.op(Opcode::Assemble, &[], tasks, &[region], &[Type::Tensor(ty)])[0]
+                let body = self.builder.close(&[piece, span]);
+                self.builder.value(SparseAssembleOp::new(tasks.into(), body), Type::Tensor(ty))
             }
             _ => {
                 let builder = self.append(statement, &ty, None);
-                self.builder.value(Opcode::Finish, &[builder], Attributes::NONE, Type::Tensor(ty))
+                self.builder.value(SparseFinishOp::new(builder), Type::Tensor(ty))
             }
         };
         self.define(&statement.result, tensor);
@@ -67,9 +66,8 @@ impl Sparsifier {
             coordinates
         };
 
-        let span: Values = piece.iter().map(|(_, span)| *span).collect();
-        let mut initial: Values =
-            smallvec![self.builder.value(Opcode::Begin, &span, Attributes::NONE, Type::Builder(ty.clone()))];
+        let span = piece.map(|(_, span)| span);
+        let mut initial: Values = smallvec![self.builder.value(SparseBeginOp::new(span), Type::Builder(ty.clone()))];
         self.builder.named(initial[0], &statement.result.name);
         let workspace = (!unordered.is_empty()).then(|| self.workspace(statement, levels..order.len()));
         // A bitmap stays where it is, so the loops need not carry it.
@@ -84,12 +82,12 @@ impl Sparsifier {
         let each: Body = &|this, scope, carried| {
             let known = known(this, scope);
             let Some(workspace) = workspace else {
-                return this.add_entry(Opcode::Insert, carried, carried[0], &body, &known, scope);
+                return this.add_entry(Opcode::SparseInsert, carried, carried[0], &body, &known, scope);
             };
             let current = |carried: &[Value]| carried.first().copied().unwrap_or(workspace);
             let filled = this.nest(&inner, &body, scope, &carried[1..], &|this, scope, carried| {
                 let coordinates = this.coordinates(statement, levels..order.len(), scope);
-                this.add_entry(Opcode::Scatter, carried, current(carried), &body, &coordinates, scope)
+                this.add_entry(Opcode::SparseScatter, carried, current(carried), &body, &coordinates, scope)
             });
             this.drain(current(&filled), carried[0], known, unordered)[..carried.len()].into()
         };
@@ -98,7 +96,7 @@ impl Sparsifier {
         let built =
             self.enter(&body, scope, &initial, &|this, scope, carried| this.nest(&outer, &body, scope, carried, each));
         if let Some(workspace) = built.get(1).copied().or(workspace) {
-            self.builder.effect(Opcode::Release, &[workspace], Attributes::NONE);
+            self.builder.effect(SparseReleaseOp::new(workspace));
         }
         built[0]
     }
@@ -119,7 +117,7 @@ impl Sparsifier {
             is_compensated: statement.accumulates_a_long_sum(),
         });
         let sizes: Values = levels.map(|level| self.size(&statement.result.ty.level_size(level))).collect();
-        self.builder.value(Opcode::Workspace, &sizes, Attributes::NONE, ty)
+        self.builder.value(SparseWorkspaceOp::new(&sizes), ty)
     }
 
     /// Adds the entry of `body` to `container`, where it is present. `carried` holds the container, or nothing.
@@ -133,11 +131,14 @@ impl Sparsifier {
         scope: &Scope,
     ) -> Values {
         let entry = self.entry(body, scope);
-        let operands = [&[container], &[entry.value][..usize::from(opcode != Opcode::Count)], coordinates].concat();
-        let types =
-            vec![self.builder.ty(container).clone(); usize::from(matches!(opcode, Opcode::Insert | Opcode::Scatter))];
+        let operands =
+            [&[container], &[entry.value][..usize::from(opcode != Opcode::SparseCount)], coordinates].concat();
+        let types = vec![
+            self.builder.ty(container).clone();
+            usize::from(matches!(opcode, Opcode::SparseInsert | Opcode::SparseScatter))
+        ];
         let add = |builder: &mut Builder| {
-            builder.op(opcode, &operands, Attributes::NONE, &[], &types)[..carried.len()].into()
+            builder.append(OpKind::plain(opcode), &operands, &[], &types)[..carried.len()].into()
         };
         // The loops have passed over every point at which the flags rule the entry out.
         match entry.present.filter(|_| !scope.decides(body)) {
@@ -156,15 +157,9 @@ impl Sparsifier {
         }
         let (current, types) =
             (self.builder.params_like(&[builder])[0], self.builder.function().types(&[workspace, builder]));
-        let next = self.builder.op(
-            Opcode::Insert,
-            &[&[current, value], &known[..]].concat(),
-            Attributes::NONE,
-            &[],
-            &types[1..],
-        );
+        let next = self.builder.op(SparseInsertOp::new(current, value, &known), &types[1..]);
         let region = self.builder.close(&next);
-        let drained = self.builder.op(Opcode::Drain, &[workspace, builder], Attributes::NONE, &[region], &types);
+        let drained = self.builder.op(SparseDrainOp::new(workspace, &[builder], region), &types);
         [drained[1], drained[0]]
     }
 

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attribute, Attributes, LoopRole, Opcode, TensorType, Type, Value};
+use sparsec_dialects::{
+    LoopRole, Opcode, ParallelOp, SparseBeginOp, SparseCountOp, SparseDrainOp, SparseFinishOp, SparsePlaceOp,
+    TensorType, Type, Value,
+};
 
 use super::Sparsifier;
 use super::assemble::serial;
@@ -26,19 +29,19 @@ impl Sparsifier {
         ty: &Arc<TensorType>,
         run: &dyn Fn(&mut Self, Run),
     ) -> Value {
-        let counts = self.builder.value(Opcode::Begin, &[], Attributes::NONE, Type::Builder(ty.clone()));
+        let counts = self.builder.value(SparseBeginOp::new(None), Type::Builder(ty.clone()));
         self.builder.named(counts, &statement.result.name);
         run(
             self,
             Run {
-                opcode: Opcode::Count,
+                opcode: Opcode::SparseCount,
                 builder: counts,
                 levels: ty.encoding.counted_levels().expect("it can be counted"),
             },
         );
-        let reserved = self.builder.arith(Opcode::Reserve, &[counts]);
-        run(self, Run { opcode: Opcode::Place, builder: reserved, levels: ty.rank() });
-        self.builder.value(Opcode::Finish, &[reserved], Attributes::NONE, Type::Tensor(ty.clone()))
+        let reserved = self.builder.arith(Opcode::SparseReserve, &[counts]);
+        run(self, Run { opcode: Opcode::SparsePlace, builder: reserved, levels: ty.rank() });
+        self.builder.value(SparseFinishOp::new(reserved), Type::Tensor(ty.clone()))
     }
 
     /// Where the loops meet each entry once.
@@ -72,19 +75,24 @@ impl Sparsifier {
         let each: Body = &|this, scope, _| {
             this.nest(&inner, body, scope, &[], &|this, scope, _| {
                 let coordinates = this.coordinates(statement, levels..rank, scope);
-                this.add_entry(Opcode::Scatter, &[], workspace, body, &coordinates, scope)
+                this.add_entry(Opcode::SparseScatter, &[], workspace, body, &coordinates, scope)
             });
             let (mut coordinates, builder) = (this.coordinates(statement, 0..levels, scope), &mut this.builder);
             builder.open();
             let value = builder.param(statement.result.ty.element.into());
             coordinates.extend((levels..rank).map(|_| builder.param(Type::INDEX)));
-            let value = &[value][..usize::from(run.opcode == Opcode::Place)];
-            builder.effect(run.opcode, &[&[run.builder], value, &coordinates[..run.levels]].concat(), Attributes::NONE);
+            match run.opcode {
+                Opcode::SparsePlace => {
+                    builder.effect(SparsePlaceOp::new(run.builder, value, &coordinates[..run.levels]))
+                }
+                _ => builder.effect(SparseCountOp::new(run.builder, &coordinates[..run.levels])),
+            }
             let (region, ty) = (builder.close(&[]), builder.ty(workspace).clone());
-            builder.op(Opcode::Drain, &[workspace], Attributes::NONE, &[region], &[ty]);
+            builder.op(SparseDrainOp::new(workspace, &[], region), &[ty]);
             smallvec![]
         };
         self.enter(body, scope, &[], &|this, scope, _| this.nest(&outer, body, scope, &[], each));
-        self.builder.close_loop(Opcode::Parallel, &[], Attributes::of("tasks", Attribute::Integer(tasks.into())), &[]);
+        let body = self.builder.close(&[]);
+        self.builder.effect(ParallelOp::new(tasks.into(), body));
     }
 }

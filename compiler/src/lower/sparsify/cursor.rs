@@ -1,6 +1,9 @@
 //! Walking an access down the levels of its tensor.
 
-use sparsec_dialects::{Attributes, Builder, CoordinateSet, Opcode, Part, Scalar, Type, Value, Values};
+use sparsec_dialects::{
+    Builder, CoordinateSet, Opcode, Part, Scalar, SparseChildrenOp, SparseGetOp, SparseLocateOp, SparsePositionOp,
+    Type, Value, Values,
+};
 
 use super::Sparsifier;
 use super::scope::{Cursor, Scope};
@@ -71,27 +74,26 @@ impl Sparsifier {
     fn locate(&mut self, cursor: &mut Cursor, coordinate: Value) {
         let tensor = self.tensors[&cursor.access.tensor];
         if cursor.next().is_some_and(|(level, _)| level.is_full()) {
-            let position = self.builder.value(
-                Opcode::Position,
-                &[tensor, cursor.position, coordinate],
-                cursor.level_attribute(),
-                Type::INDEX,
-            );
+            let position = self
+                .builder
+                .value(SparsePositionOp::new(tensor, cursor.position, coordinate, cursor.level), Type::INDEX);
             let run_end = self.builder.offset(position, 1);
             return cursor.descend(position, run_end, cursor.found);
         }
         let [begin, end] = self.children(cursor);
         let types = [Type::BOOL, Type::INDEX, Type::INDEX];
-        let located =
-            self.builder.op(Opcode::Locate, &[tensor, begin, end, coordinate], cursor.level_attribute(), &[], &types);
+        let located = self.builder.op(SparseLocateOp::new(tensor, begin, end, coordinate, cursor.level), &types);
         cursor.descend(located[1], located[2], Some(located[0]));
     }
 
     /// The positions under the cursor in its next, sparse, level: none if its parent was not found.
     pub fn children(&mut self, cursor: &Cursor) -> [Value; 2] {
-        let operands = [self.tensors[&cursor.access.tensor], cursor.position, cursor.run_end];
+        let tensor = self.tensors[&cursor.access.tensor];
         let children = |builder: &mut Builder| {
-            builder.op(Opcode::Children, &operands, cursor.level_attribute(), &[], &[Type::INDEX, Type::INDEX])
+            builder.op(
+                SparseChildrenOp::new(tensor, cursor.position, cursor.run_end, cursor.level),
+                &[Type::INDEX, Type::INDEX],
+            )
         };
         let range: Values = match cursor.found {
             None => children(&mut self.builder),
@@ -115,9 +117,8 @@ impl Sparsifier {
     }
 
     pub fn read(&mut self, cursor: &Cursor) -> Value {
-        let (ty, operands) = (&cursor.access.tensor.ty, [self.tensors[&cursor.access.tensor], cursor.position]);
-        let get =
-            |builder: &mut Builder| builder.op(Opcode::Get, &operands, Attributes::NONE, &[], &[ty.element.into()]);
+        let (ty, tensor) = (&cursor.access.tensor.ty, self.tensors[&cursor.access.tensor]);
+        let get = |builder: &mut Builder| builder.op(SparseGetOp::new(tensor, cursor.position), &[ty.element.into()]);
         match (cursor.value, cursor.found) {
             (Some(value), _) => value,
             (_, None) => get(&mut self.builder)[0],

@@ -1,7 +1,7 @@
 //! A result whose entries each have a place already: a dense one, or one with another tensor's pattern.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attributes, Level, LoopRole, Number, Opcode, Part, Scalar, Type, Value, Values};
+use sparsec_dialects::{Immediate, Level, LoopRole, Number, Part, Scalar, SparseEmptyOp, Type, Value};
 
 use super::scope::Scope;
 use super::{Sparsifier, as_stored};
@@ -43,26 +43,29 @@ fn with_safe_spreads(loops: &[Loop], statement: &Statement) -> (Vec<Loop>, bool)
 
 /// The `fill` of the result's memory, if the loops do not set it all. They never read padding, so that counts only if the
 /// tensor `is_returned`.
-pub fn initial_values(statement: &Statement, is_returned: bool) -> Attributes {
+pub fn initial_value(statement: &Statement, is_returned: bool) -> Option<Immediate> {
     let ty = &statement.result.ty;
     let has_padding = |level: &Level| level.has_gaps() || (is_returned && level.part != Part::Whole);
     if writes_all(statement) && !ty.encoding.levels().iter().any(has_padding) {
-        return Attributes::NONE;
+        return None;
     }
     let background = match statement.accumulates() {
         true => statement.reduction.identity(ty.element),
         false => statement.body.fill().number().unwrap_or(Number::ZERO),
     };
-    Attributes::of("fill", background.to_attribute(ty.element))
+    Some(Immediate::new(background, ty.element))
 }
 
 impl Sparsifier {
     /// Writes the result into `existing`, if that is given: the values to start from, or any if it [`writes_all`].
     pub fn fill(&mut self, statement: &Statement, existing: Option<Value>, is_returned: bool) {
         let tensor = existing.unwrap_or_else(|| {
-            let operands: Values = statement.pattern.iter().map(|lender| self.tensors[lender]).collect();
-            let ty = Type::Tensor(as_stored(&statement.result.ty));
-            self.builder.value(Opcode::Empty, &operands, initial_values(statement, is_returned), ty)
+            let pattern_source = statement.pattern.as_ref().map(|source| self.tensors[source]);
+            let empty = SparseEmptyOp {
+                initial_value: initial_value(statement, is_returned),
+                ..SparseEmptyOp::new(pattern_source)
+            };
+            self.builder.value(empty, Type::Tensor(as_stored(&statement.result.ty)))
         });
         self.define(&statement.result, tensor);
         self.fill_from(statement, Scope::default(), 0);

@@ -1,8 +1,8 @@
 //! Temporaries that are made a piece at a time, inside the loops that read them, and so never leave the cache.
 
-use sparsec_dialects::{Attribute, Attributes, LoopRole, Opcode, Type, Value};
+use sparsec_dialects::{LoopRole, SparseEmptyOp, Type, Value};
 
-use super::fill::initial_values;
+use super::fill::initial_value;
 use super::scope::{Cursor, Scope};
 use super::{Sparsifier, as_stored};
 use crate::tensor::{IndexVar, Program, Statement, Subscript};
@@ -37,9 +37,12 @@ impl Sparsifier {
             if !leading.all(|(level, own)| self.level_coordinate(level.part, own, &bound, scope).is_some()) {
                 continue;
             }
-            let attributes =
-                Attributes::of("local", Attribute::Integer(maker.local as i64)).and(initial_values(&maker, false));
-            let piece = self.builder.value(Opcode::Empty, &[], attributes, Type::Tensor(as_stored(&access.tensor.ty)));
+            let empty = SparseEmptyOp {
+                pattern_source: None,
+                initial_value: initial_value(&maker, false),
+                local_levels: maker.local,
+            };
+            let piece = self.builder.value(empty, Type::Tensor(as_stored(&access.tensor.ty)));
             self.define(&access.tensor, piece);
             scope.cursors[number].level = maker.local;
             self.make_piece(maker, &access.subscripts, scope);

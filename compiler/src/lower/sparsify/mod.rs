@@ -26,8 +26,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Attribute, Attributes, Builder, Diagnostic, Dim, Function, LARGEST_SPREAD, LoopRole, Opcode, TensorType, Type,
-    Value,
+    Builder, Diagnostic, Dim, Function, LARGEST_SPREAD, LoopRole, RangeCheckOp, SparseSizeOp, TensorType, Type, Value,
 };
 
 use self::reuse::Lifetimes;
@@ -40,7 +39,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
         builder: Builder::new(&program.name),
         tensors: FxHashMap::default(),
         locals: FxHashMap::default(),
-        is_for_a_gpu: function.attributes.integer("gpu") == Some(1),
+        is_for_a_gpu: function.attributes.is_for_gpu,
     };
     for param in &program.params {
         let value = sparsifier.builder.param(Type::Tensor(as_stored(&param.ty)));
@@ -116,18 +115,18 @@ impl Sparsifier {
     /// Turns the range check of `statement` on or off, if it has one.
     fn check_range(&mut self, statement: &Statement, is_on: bool) {
         if statement.is_range_checked {
-            self.builder.effect(Opcode::RangeCheck, &[], Attributes::NONE.with_integer("on", is_on.into(), 0));
+            self.builder.effect(RangeCheckOp { is_start: is_on });
         }
     }
 
     fn size(&mut self, size: &Dim) -> Value {
-        self.builder.value(Opcode::Extent, &[], Attributes::of("size", Attribute::dim(size)), Type::INDEX)
+        self.builder.value(SparseSizeOp::new(size.clone()), Type::INDEX)
     }
 
     /// Loops that no plan has seen, over independent points. A GPU spreads the first and the last.
     fn unplanned(&self, indices: &[IndexVar]) -> Vec<Loop> {
         let mut loops = Loop::serial(indices);
-        let spread = |at: usize, ways| Loop { index: indices[at].clone(), role: LoopRole::Spread { ways } };
+        let spread = |at: usize, ways| Loop { index: indices[at].clone(), role: LoopRole::Spread { threads: ways } };
         if self.is_for_a_gpu && indices.len() > 1 {
             loops.insert(indices.len() - 1, spread(indices.len() - 1, 32));
         }

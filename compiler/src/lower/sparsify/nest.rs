@@ -1,6 +1,6 @@
 //! The loops of a plan.
 
-use sparsec_dialects::{Attributes, Dim, LoopRole, Opcode, Predicate, Reduction, Value, Values};
+use sparsec_dialects::{Dim, ForAttributes, LoopRole, Predicate, Reduction, SparseReleaseOp, Value, Values};
 
 use super::Sparsifier;
 use super::prefetch::Lookahead;
@@ -48,15 +48,17 @@ impl Sparsifier {
             }
             LoopRole::Spread { .. } | LoopRole::Share | LoopRole::Join | LoopRole::Mma => {
                 let mut scope = scope.clone();
-                let (key, value) = match *role {
+                let request = match *role {
                     // A builder that is carried is added to entry by entry.
-                    LoopRole::Spread { ways } if carried.is_empty() || scope.reduction.is_some() => ("ways", ways),
-                    LoopRole::Share => ("shares", 1),
-                    LoopRole::Join => ("joins", 1),
+                    LoopRole::Spread { threads } if carried.is_empty() || scope.reduction.is_some() => {
+                        ForAttributes::with_gpu_threads(threads.into())
+                    }
+                    LoopRole::Share => ForAttributes { shares_rows: true, ..ForAttributes::default() },
+                    LoopRole::Join => ForAttributes { joins_previous: true, ..ForAttributes::default() },
                     _ => return inner(self, &scope, carried),
                 };
-                let by = scope.reduction.map_or(Attributes::NONE, Reduction::to_attributes);
-                scope.requests.push((index.clone(), by.with_integer(key, value.into(), 0)));
+                let reduction = scope.reduction.unwrap_or(Reduction::Sum);
+                scope.requests.push((index.clone(), ForAttributes { reduction, ..request }));
                 inner(self, &scope, carried)
             }
             LoopRole::Thread { .. } => unreachable!("threads are dealt with"),
@@ -75,7 +77,7 @@ impl Sparsifier {
         } else {
             proceed(self, scope)
         };
-        pieces.into_iter().for_each(|piece| self.builder.effect(Opcode::Release, &[piece], Attributes::NONE));
+        pieces.into_iter().for_each(|piece| self.builder.effect(SparseReleaseOp::new(piece)));
         next
     }
 

@@ -1,6 +1,6 @@
 //! Asking for what a loop will read some steps further on.
 
-use sparsec_dialects::{Attributes, Dim, Level, Opcode, Part, Type, Value};
+use sparsec_dialects::{Dim, Level, Opcode, Part, SparseCoordinateOp, SparsePrefetchOp, Type, Value};
 
 use super::Sparsifier;
 use super::scope::{Cursor, Scope};
@@ -52,7 +52,7 @@ impl Sparsifier {
         let Some(cursor) = driver else { return Shift { by: builder.sub(then, coordinate), level: None } };
         let (ty, tensor) = (&cursor.access.tensor.ty, self.tensors[&cursor.access.tensor]);
         let stepped = Cursor { level: cursor.level - 1, ..cursor.clone() };
-        let later = builder.value(Opcode::Coordinate, &[tensor, then], stepped.level_attribute(), Type::INDEX);
+        let later = builder.value(SparseCoordinateOp::new(tensor, then, stepped.level), Type::INDEX);
         let (by, part) = (builder.sub(later, coordinate), ty.encoding.levels()[stepped.level].part);
         let size = |level: usize| match ty.level_size(level) {
             Dim::Fixed(size) if ty.encoding.levels()[level].is_full() => Some(size),
@@ -73,7 +73,7 @@ impl Sparsifier {
             }
             for line in 0..values.div_ceil(per_line).min(MAX_LINES) {
                 let position = self.builder.offset(first, (line * per_line) as i64);
-                self.builder.effect(Opcode::Expect, &[tensor, position], Attributes::NONE);
+                self.builder.effect(SparsePrefetchOp::new(tensor, position));
             }
         }
         let by =
@@ -103,13 +103,13 @@ impl Sparsifier {
             ahead.blocks.retain(|(own, size, _)| {
                 own != index || (shift.level != Some(Part::Whole) && access.block(index) == Some(*size))
             });
-            let operands = [self.tensors[&access.tensor], self.resolved(access, &ahead).position];
-            self.builder.effect(Opcode::Expect, &operands, Attributes::NONE);
+            let (tensor, position) = (self.tensors[&access.tensor], self.resolved(access, &ahead).position);
+            self.builder.effect(SparsePrefetchOp::new(tensor, position));
             // A strip that does not start on a line ends in one more.
             if is_in_strips && shift.level.is_none() && !is_gathered {
                 let last =
-                    self.builder.offset(operands[1], (CACHE_LINE / access.tensor.ty.element.bytes() as u64) as i64 - 1);
-                self.builder.effect(Opcode::Expect, &[operands[0], last], Attributes::NONE);
+                    self.builder.offset(position, (CACHE_LINE / access.tensor.ty.element.bytes() as u64) as i64 - 1);
+                self.builder.effect(SparsePrefetchOp::new(tensor, last));
             }
         }
     }

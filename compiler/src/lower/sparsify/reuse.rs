@@ -1,7 +1,7 @@
 //! When a tensor's memory can take a later one, and when it is freed.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sparsec_dialects::{Attributes, Function, Opcode, Value};
+use sparsec_dialects::{Function, SparseReleaseOp, Value};
 
 use super::fill::writes_all;
 use super::{Sparsifier, local};
@@ -35,7 +35,7 @@ impl<'p> Lifetimes<'p> {
                     .for_each(|(input, _)| _ = last_use.entry(input).and_modify(|last| *last = after.max(*last)));
             }
         }
-        let updated = function.updated().into_iter().rev().map(|number| &program.params[number]);
+        let updated = function.attributes.inout_params.iter().rev().map(|&number| &program.params[number]);
         let mut homes: FxHashMap<_, _> =
             program.results.iter().rev().zip(updated).filter(|(_, param)| param.ty.encoding.is_dense()).collect();
         for statement in statements().rev() {
@@ -100,11 +100,7 @@ impl Sparsifier {
             let is_a_param = || lifetimes.program.params.iter().any(|param| self.tensors[param] == value);
             if lifetimes.last_use.get(tensor) == Some(&number) && Some(value) != successor && !is_a_param() {
                 let owns_pattern = maker.is_assembled() && !lifetimes.lenders.contains(tensor);
-                self.builder.effect(
-                    Opcode::Release,
-                    &[value],
-                    Attributes::NONE.with_integer("pattern", owns_pattern.into(), 0),
-                );
+                self.builder.effect(SparseReleaseOp { storage: value, frees_pattern: owns_pattern });
             }
         }
     }

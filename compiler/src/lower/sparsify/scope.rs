@@ -1,6 +1,6 @@
 //! What is known at one point of a loop nest.
 
-use sparsec_dialects::{Attribute, Attributes, Builder, CoordinateSet, Level, Part, Reduction, Value};
+use sparsec_dialects::{Builder, CoordinateSet, ForAttributes, Level, Part, Reduction, Value};
 
 use super::prefetch::Lookahead;
 use crate::tensor::{Access, Constraint, Expr, IndexVar, Leaf, Subscript};
@@ -36,10 +36,6 @@ impl<'a> Cursor<'a> {
         (self.level, self.position, self.run_end, self.found) = (self.level + 1, position, run_end, found);
         self.readable = None;
     }
-
-    pub fn level_attribute(&self) -> Attributes {
-        Attributes::of("level", Attribute::Integer(self.level as i64))
-    }
 }
 
 /// A condition that is worked out in the outermost loop that can.
@@ -69,7 +65,7 @@ pub struct Scope<'a> {
     pub lookaheads: Vec<Lookahead>,
     pub readaheads: Vec<(IndexVar, u32)>,
     /// What the first loop over each index is to ask of a GPU.
-    pub requests: Vec<(IndexVar, Attributes)>,
+    pub requests: Vec<(IndexVar, ForAttributes)>,
     /// That of the loops inside, if they carry a total.
     pub reduction: Option<Reduction>,
     pub cursors: Vec<Cursor<'a>>,

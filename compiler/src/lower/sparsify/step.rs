@@ -2,7 +2,8 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Attribute, Attributes, Builder, CoordinateSet, Opcode, Part, Predicate, Reduction, Type, Value, Values,
+    Builder, CoordinateSet, ForAttributes, Opcode, Part, Predicate, Reduction, SparseCoiterateOp, SparseIterateOp,
+    SparseLengthOp, SparseSeekOp, Type, Value, Values,
 };
 use sparsec_runtime::tensor::degrees::LONG_SUM;
 
@@ -127,43 +128,37 @@ impl Sparsifier {
         });
         let levels: Vec<Value> = iterated.iter().flat_map(|&number| self.positions(stepping, scope, number)).collect();
         let ends: Values = levels.chunks(3).map(|level| level[2]).collect();
-        let unrolled = Attributes::NONE.with_integer("unroll", unroll.into(), 1);
-        let (opcode, operands, attributes) = match iterated[..] {
-            [] => (Opcode::For, bounds.to_vec(), Attributes::NONE.with_integer("lanes", lanes.into(), 1).and(unrolled)),
-            [only] if set.is_within(&CoordinateSet::Stored(0)) => {
-                let distance =
-                    scope.readaheads.iter().find(|(own, _)| own == index).map_or(0, |(_, distance)| *distance);
-                let attributes = scope.cursors[only].level_attribute().and(unrolled);
-                (Opcode::Iterate, levels, attributes.with_integer("readahead", distance.into(), 0))
-            }
-            _ => {
-                let numbers = iterated.iter().map(|&number| Attribute::Integer(scope.cursors[number].level as i64));
-                let attributes = Attributes::of("levels", Attribute::List(numbers.collect()))
-                    .with_integer("flags", flags.len() as i64, 0)
-                    .with("set", set.to_attribute());
-                (Opcode::Coiterate, [&bounds[..], &levels, &flags].concat(), attributes)
-            }
+        let opcode = match iterated[..] {
+            [] => Opcode::For,
+            [_] if set.is_within(&CoordinateSet::Stored(0)) => Opcode::SparseIterate,
+            _ => Opcode::SparseCoiterate,
         };
-
-        let requests = scope.requests.iter().filter(|own| own.0 == *index && opcode != Opcode::Coiterate);
-        let attributes = requests.fold(attributes, |all, own| all.and(own.1.clone()));
+        let level_numbers: Vec<usize> = iterated.iter().map(|&number| scope.cursors[number].level).collect();
+        let readahead = scope.readaheads.iter().find(|(own, _)| own == index).map(|&(_, distance)| distance.into());
+        let mut attributes = ForAttributes { lanes: lanes.into(), unroll: unroll.into(), ..ForAttributes::default() };
+        for (_, request) in scope.requests.iter().filter(|own| own.0 == *index) {
+            if request.reduction != Reduction::Sum {
+                attributes.reduction = request.reduction;
+            }
+            attributes.gpu_threads = request.gpu_threads.or(attributes.gpu_threads);
+            attributes.shares_rows |= request.shares_rows;
+            attributes.joins_previous |= request.joins_previous;
+        }
         let sums_floats = scope.reduction == Some(Reduction::Sum)
             && carried.first().is_some_and(|&total| self.builder.ty(total).element().part().is_float());
         let is_the_whole_sum = index.sum_facts.is_sole && part == Part::Whole && !stepping.is_confined;
         let short_up_to = if is_the_whole_sum { LONG_SUM as i64 } else { 1 };
-        let attributes =
-            attributes.with_integer("long", if sums_floats && index.sum_facts.is_long { short_up_to } else { 0 }, 0);
+        attributes.long_sum_threshold = (sums_floats && index.sum_facts.is_long).then_some(short_up_to);
 
         let can_look_ahead = match part {
-            Part::Whole => opcode != Opcode::Coiterate && lanes == 1,
-            _ => opcode == Opcode::Iterate && matches!(part, Part::Quotient(_)),
+            Part::Whole => opcode != Opcode::SparseCoiterate && lanes == 1,
+            _ => opcode == Opcode::SparseIterate && matches!(part, Part::Quotient(_)),
         };
         let lookahead =
             scope.lookaheads.iter().position(|own| can_look_ahead && own.index == *index && own.shift.is_none()).map(
                 |number| {
-                    let Some(&driver) = iterated.first() else { return (number, self.size(&index.size)) };
-                    let level = scope.cursors[driver].level_attribute();
-                    (number, self.builder.value(Opcode::Length, &operands[..1], level, Type::INDEX))
+                    let Some(&level) = level_numbers.first() else { return (number, self.size(&index.size)) };
+                    (number, self.builder.value(SparseLengthOp::new(levels[0], level), Type::INDEX))
                 },
             );
 
@@ -176,7 +171,7 @@ impl Sparsifier {
                 let param = self.builder.param(ty);
                 self.builder.named(param, &format!("{}_{role}", cursor.access.tensor.name))
             };
-            let found = (opcode == Opcode::Coiterate).then(|| param(Type::BOOL, "found"));
+            let found = (opcode == Opcode::SparseCoiterate).then(|| param(Type::BOOL, "found"));
             let (position, run_end) = (param(Type::INDEX, "at"), param(Type::INDEX, "end"));
             cursor.descend(position, run_end, found);
         }
@@ -192,7 +187,47 @@ impl Sparsifier {
             cursor.readable = cursor.found.map(|_| self.builder.compare(Predicate::Less, cursor.position, end));
         }
         let next = self.enter(domain, scope, &current, inner);
-        self.builder.close_loop(opcode, &[&operands, carried].concat(), attributes, &next)
+        if opcode == Opcode::For {
+            return self.builder.close_for(bounds, carried, attributes, &next);
+        }
+        let (body, types) = (self.builder.close(&next), self.builder.function().types(&next));
+        let ForAttributes { unroll, reduction, gpu_threads, shares_rows, joins_previous, long_sum_threshold, .. } =
+            attributes;
+        match levels[..] {
+            [tensor, begin, end] if opcode == Opcode::SparseIterate => {
+                let iterate = SparseIterateOp {
+                    tensor,
+                    begin,
+                    end,
+                    carried,
+                    level: level_numbers[0],
+                    unroll,
+                    readahead,
+                    reduction,
+                    gpu_threads,
+                    shares_rows,
+                    joins_previous,
+                    long_sum_threshold,
+                    body,
+                };
+                self.builder.op(iterate, &types)
+            }
+            _ => {
+                let coiterate = SparseCoiterateOp {
+                    lower: bounds[0],
+                    upper: bounds[1],
+                    ranges: &levels,
+                    flags: &flags,
+                    carried,
+                    levels: level_numbers.into(),
+                    flag_count: flags.len(),
+                    set: set.into(),
+                    long_sum_threshold,
+                    body,
+                };
+                self.builder.op(coiterate, &types)
+            }
+        }
     }
 
     /// A cursor's tensor, and the positions in its next level that the loop has to step through.
@@ -206,12 +241,7 @@ impl Sparsifier {
         let size = if let Part::Remainder(size) = stepping.part { Some(i64::from(size)) } else { None };
         let mut seek = |from: Value, coordinate: Value, usual: Option<(i64, Value)>| {
             let search = |builder: &mut Builder| -> Values {
-                smallvec![builder.value(
-                    Opcode::Seek,
-                    &[tensor, from, end, coordinate],
-                    cursor.level_attribute(),
-                    Type::INDEX
-                )]
+                smallvec![builder.value(SparseSeekOp::new(tensor, from, end, coordinate, cursor.level), Type::INDEX)]
             };
             let Some((edge, position)) = usual else { return search(&mut self.builder)[0] };
             let is_inside = self.builder.compare_with(Predicate::NotEqual, coordinate, edge);

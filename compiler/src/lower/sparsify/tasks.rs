@@ -1,6 +1,6 @@
 //! Sharing coordinates out among threads.
 
-use sparsec_dialects::{Attribute, Attributes, LoopRole, Opcode, Part, Type, Value, Values};
+use sparsec_dialects::{LoopRole, Opcode, ParallelOp, Part, SparseSplitOp, Type, Value, Values};
 
 use super::Sparsifier;
 use super::nest::Body;
@@ -24,8 +24,8 @@ impl Sparsifier {
             }
         }
         self.nest(inner, domain, &scope, &[], body);
-        let tasks = Attribute::Integer(counts.iter().product::<u32>().into());
-        self.builder.close_loop(Opcode::Parallel, &[], Attributes::of("tasks", tasks), &[])
+        let (tasks, body) = (counts.iter().product::<u32>(), self.builder.close(&[]));
+        self.builder.op(ParallelOp::new(tasks.into(), body), &[])
     }
 
     /// Opens the region of a task; returns its number.
@@ -54,10 +54,9 @@ impl Sparsifier {
             let (block, size) = (planned.or(scope.next_block(index)).unwrap_or(1), self.size(&index.size));
             (self.blocks_in(size, block), block)
         });
-        let (attributes, next) =
-            (Attributes::of("tasks", Attribute::Integer(tasks.into())), self.builder.offset(task, 1));
+        let next = self.builder.offset(task, 1);
         [task, next].map(|task| {
-            let first = self.builder.value(Opcode::Split, &[work, task], attributes.clone(), Type::INDEX);
+            let first = self.builder.value(SparseSplitOp::new(work, task, tasks.into()), Type::INDEX);
             if block == 1 {
                 return first;
             }

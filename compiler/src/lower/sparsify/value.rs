@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Attributes, CoordinateSet, LoopRole, Number, Opcode, Predicate, Reduction, Scalar, Value, Values,
+    CoordinateSet, LoopRole, Number, Opcode, Predicate, Reduction, Scalar, SparseProductOp, Value, Values,
 };
 
 use super::Sparsifier;
@@ -80,10 +80,7 @@ impl Sparsifier {
                 present = Some(self.differs(values[0], dropped));
                 values[0]
             }
-            _ => {
-                let (opcode, attributes) = operator.to_op(element);
-                self.builder.value(opcode, &values, attributes, element.into())
-            }
+            _ => self.builder.append(operator.to_op_kind(element), &values, &[], &[element.into()])[0],
         };
         if let (true, Some(present), Fill::Absent(fill)) = (rule.overrides, present, rule.fill) {
             let fill = self.builder.number(fill, element.into());
@@ -110,18 +107,14 @@ impl Sparsifier {
     fn on_tensor_cores(&mut self, reduction: Reduction, loops: &[Loop], term: &Expr, scope: &Scope) -> Option<Value> {
         let product =
             (reduction == Reduction::Sum && loops[0].role == LoopRole::Mma).then(|| TwoOfFour::of(loops, term))??;
-        let (factors, place) = (
+        let ([left, right], [row, column]) = (
             [product.left, product.right].map(|own| self.tensors[&own.tensor]),
             [scope.coordinate(product.rows)?, scope.coordinate(product.columns)?],
         );
-        let sizes = [product.rows, product.depth, product.columns].map(|index| self.size(&index.size));
-        let attributes = Attributes::NONE.with_integer("transposed", product.is_transposed().into(), 0);
-        Some(self.builder.value(
-            Opcode::SparseProduct,
-            &[&factors[..], &sizes, &place].concat(),
-            attributes,
-            term.element().into(),
-        ))
+        let [rows, depth, columns] = [product.rows, product.depth, product.columns].map(|index| self.size(&index.size));
+        let is_right_transposed = product.is_transposed();
+        let product = SparseProductOp { left, right, rows, depth, columns, row, column, is_right_transposed };
+        Some(self.builder.value(product, term.element().into()))
     }
 
     /// A reduction that skips absent terms is present where any term is.
@@ -139,7 +132,8 @@ impl Sparsifier {
         let total =
             self.nest(loops, if skips { body } else { &everywhere }, scope, &initial, &|this, scope, carried| {
                 let term = this.entry(body, scope);
-                let mut next: Values = smallvec![this.builder.arith(reduction.opcode(), &[carried[0], term.value])];
+                let mut next: Values =
+                    smallvec![this.builder.arith(Opcode::combining(reduction), &[carried[0], term.value])];
                 next.extend(carried.get(1).map(|&any| {
                     let present = this.or_true(term.present);
                     this.builder.arith(Opcode::Or, &[any, present])

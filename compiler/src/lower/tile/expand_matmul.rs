@@ -1,7 +1,9 @@
 //! Writes each `loop.matmul` out as loops, which ask for a register tile where the columns are neighbours in memory.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attributes, Builder, Function, OpData, Opcode, Rewrite, Rewriter, Scalar, Value};
+use sparsec_dialects::{
+    Builder, ForAttributes, Function, MatmulOp, OpData, Rewrite, Rewriter, Scalar, StridedMatrix, Value,
+};
 
 use crate::target::Machine;
 
@@ -20,16 +22,16 @@ struct Expander<'a> {
     lanes: i64,
 }
 
-/// The index of an element of a `matrix`: its buffer, start and two strides.
-fn place(builder: &mut Builder, matrix: &[Value], row: Value, column: Value) -> Value {
-    let (down, across) = (builder.mul(row, matrix[2]), builder.mul(column, matrix[3]));
-    let start = builder.add(matrix[1], down);
+/// The index of an element of a `matrix` in its buffer.
+fn place(builder: &mut Builder, matrix: StridedMatrix, row: Value, column: Value) -> Value {
+    let (down, across) = (builder.mul(row, matrix.row_stride), builder.mul(column, matrix.column_stride));
+    let start = builder.add(matrix.start, down);
     builder.add(start, across)
 }
 
-fn element(builder: &mut Builder, matrix: &[Value], row: Value, column: Value) -> Value {
+fn element(builder: &mut Builder, matrix: StridedMatrix, row: Value, column: Value) -> Value {
     let at = place(builder, matrix, row, column);
-    let stored = builder.load(matrix[0], at);
+    let stored = builder.load(matrix.buffer, at);
     builder.cast(stored, Scalar::F32)
 }
 
@@ -39,12 +41,10 @@ impl<'a> Rewrite<'a> for Expander<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        if op.opcode != Opcode::Matmul {
-            return self.copy(op);
-        }
-        let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.new);
-        let ([rows, columns, depth], [a, b, c]) =
-            ([0, 1, 2].map(|at| operands[at]), [3, 7, 11].map(|at| &operands[at..at + 4]));
+        let Some(MatmulOp { rows, columns, depth, a, b, c, .. }) = op.dyn_cast() else { return self.copy(op) };
+        let [rows, columns, depth] = self.rewriter.get_each([rows, columns, depth]);
+        let [a, b, c] = [a, b, c].map(|matrix| matrix.map_operands(|operand| self.rewriter.get(operand)));
+        let builder = &mut self.rewriter.new;
         let (zero, nothing) = (builder.index(0), builder.float(0.0, Scalar::F32));
         let (row, column) = (builder.open_for(&[]).0, builder.open_for(&[]).0);
         let sum = builder.for_each([zero, depth], &[nothing], |builder, step, sum| {
@@ -54,10 +54,10 @@ impl<'a> Rewrite<'a> for Expander<'a> {
         });
         let (old, at) = (element(builder, c, row, column), place(builder, c, row, column));
         let total = builder.add(old, sum[0]);
-        let total = builder.cast(total, builder.ty(c[0]).element());
-        builder.store(total, c[0], at);
-        let shape = Attributes::NONE.with_integer("lanes", self.lanes, 1).with_integer("unroll", TILE_VECTORS, 1);
-        builder.close_loop(Opcode::For, &[zero, columns], shape, &[]);
-        builder.close_loop(Opcode::For, &[zero, rows], Attributes::NONE.with_integer("unroll", TILE_ROWS, 1), &[]);
+        let total = builder.cast(total, builder.ty(c.buffer).element());
+        builder.store(total, c.buffer, at);
+        let shape = ForAttributes { lanes: self.lanes, unroll: TILE_VECTORS, ..ForAttributes::default() };
+        builder.close_for([zero, columns], &[], shape, &[]);
+        builder.close_for([zero, rows], &[], ForAttributes { unroll: TILE_ROWS, ..ForAttributes::default() }, &[]);
     }
 }

@@ -4,13 +4,15 @@
 //! innermost loop of such a nest into blocks of at most that size.
 
 use cranelift_entity::EntitySet;
-use sparsec_dialects::{Attribute, Attributes, Function, OpData, Opcode, Rewrite, Rewriter, Value};
+use sparsec_dialects::{
+    CastOp, ForOp, Function, LoadOp, MatmulOp, OpData, Opcode, Rewrite, Rewriter, StoreOp, StridedMatrix, Value,
+};
 
 pub fn run(function: &Function) -> Function {
-    let mut pass = Matcher { rewriter: Rewriter::new(function), side: function.attributes.integer("matrix_unit") };
+    let mut pass = Matcher { rewriter: Rewriter::new(function), side: function.attributes.matrix_unit_side };
     pass.body();
     let mut matched = pass.rewriter.finish();
-    matched.attributes = matched.attributes.without("matrix_unit");
+    matched.attributes.matrix_unit_side = None;
     matched
 }
 
@@ -23,7 +25,7 @@ struct Matcher<'a> {
 struct Nest<'a> {
     function: &'a Function,
     /// The loops over rows, columns and steps.
-    loops: [&'a OpData; 3],
+    loops: [ForOp<'a>; 3],
     /// What the nest defines.
     inside: EntitySet<Value>,
 }
@@ -34,30 +36,31 @@ type Matrix = (Value, Value, [usize; 2]);
 impl<'a> Nest<'a> {
     fn new(function: &'a Function, rows: &'a OpData) -> Option<(Nest<'a>, [Matrix; 3])> {
         let effects = |outer: &OpData| -> Option<Vec<&'a OpData>> {
-            let is_plain = outer.opcode == Opcode::For && outer.attributes.factor("step") == 1;
-            let ops = function[*outer.regions.first().filter(|_| is_plain)?].ops.iter().map(|&op| &function[op]);
+            let ForOp { step: 1, body, .. } = outer.dyn_cast()? else { return None };
+            let ops = function[body].ops.iter().map(|&op| &function[op]);
             Some(ops.filter(|op| !op.opcode.is_pure()).collect())
         };
         let [columns] = effects(rows)?[..] else { return None };
         let [steps, old, store] = effects(columns)?[..] else { return None };
         let [first, second] = effects(steps)?[..] else { return None };
-        let is_plain = |op: &OpData, opcode| op.opcode == opcode && op.attributes == Attributes::NONE;
-        let is_shaped = [old, first, second].iter().all(|load| is_plain(load, Opcode::Load))
-            && is_plain(store, Opcode::Store)
-            && [rows, columns, steps].map(|each| each.results.len()) == [0, 0, 1]
-            && store.operands[1] == old.operands[0]
-            && function.float_constant(steps.operands[2]) == Some(0.0);
-        let uncast = |value| function.defined_by(value, Opcode::Cast).map_or(value, |cast| cast.operands[0]);
+        let loops @ [_, _, reduction] = [rows, columns, steps].map(OpData::cast::<ForOp>);
+        let (old_load, result_store): (LoadOp, StoreOp) = (old.dyn_cast()?, store.dyn_cast()?);
+        let is_shaped = [first, second].iter().all(|load| load.opcode == Opcode::Load)
+            && [old, first, second, store].iter().all(|access| access.kind.has_default_attributes())
+            && loops.map(|each| each.carried.len()) == [0, 0, 1]
+            && result_store.buffer == old_load.buffer
+            && function.float_constant(reduction.carried[0]) == Some(0.0);
+        let uncast = |value| function.defining_op::<CastOp>(value).map_or(value, |cast| cast.operand);
         let operands = |value, opcode| function.defined_by(value, opcode).map(|op| [op.operands[0], op.operands[1]]);
-        let body = &function[steps.regions[0]];
+        let body = &function[reduction.body];
         let [sum, product] = operands(*body.yields.first().filter(|_| is_shaped)?, Opcode::Add)?;
         let mut factors = operands(product, Opcode::Mul)?.map(uncast);
         factors.sort();
         if sum != body.params[1]
             || factors != [first.results[0], second.results[0]]
             || *function.ty(sum) != sparsec_dialects::Scalar::F32.into()
-            || operands(uncast(store.operands[0]), Opcode::Add)?.map(uncast) != [old.results[0], steps.results[0]]
-            || store.operands[2] != old.operands[1]
+            || operands(uncast(result_store.value), Opcode::Add)?.map(uncast) != [old.results[0], steps.results[0]]
+            || result_store.index != old_load.index
         {
             return None;
         }
@@ -67,14 +70,15 @@ impl<'a> Nest<'a> {
             inside.extend(op.regions.iter().flat_map(|&own| &function[own].params).chain(&op.results).copied())
         };
         define(rows);
-        function.walk(rows.regions[0], &mut define);
-        let nest = Nest { function, loops: [rows, columns, steps], inside };
+        function.walk(loops[0].body, &mut define);
+        let nest = Nest { function, loops, inside };
         let is_a_box =
-            [columns, steps].iter().flat_map(|each| &each.operands[..2]).all(|&bound| nest.moved_by(bound) == Some(0));
+            loops[1..].iter().flat_map(|each| [each.lower, each.upper]).all(|bound| nest.moved_by(bound) == Some(0));
         let matrix = |load: &OpData, along: [usize; 2]| {
-            let fits = nest.moved_by(load.operands[1])? & !(1 << along[0] | 1 << along[1]) == 0;
+            let LoadOp { buffer, index, .. } = load.cast();
+            let fits = nest.moved_by(index)? & !(1 << along[0] | 1 << along[1]) == 0;
             let is_float = function.ty(load.results[0]).as_scalar()?.widened() == function.ty(sum).element();
-            (fits && is_float && is_a_box).then_some((load.operands[0], load.operands[1], along))
+            (fits && is_float && is_a_box).then_some((buffer, index, along))
         };
         let factors = |a, b| matrix(a, [0, 2]).zip(matrix(b, [2, 1]));
         let ((a, b), c) = (factors(first, second).or_else(|| factors(second, first))?, matrix(old, [0, 1])?);
@@ -82,7 +86,7 @@ impl<'a> Nest<'a> {
     }
 
     fn index(&self, number: usize) -> Value {
-        self.function[self.loops[number].regions[0]].params[0]
+        self.function[self.loops[number].body].params[0]
     }
 
     /// A bit for each loop that changes `value`, if it is affine in their indices.
@@ -102,7 +106,7 @@ impl<'a> Nest<'a> {
     /// Builds `value` as it is at the start of all three loops.
     fn at_start(&self, value: Value, rewriter: &mut Rewriter) -> Value {
         if let Some(number) = (0..3).find(|&number| self.index(number) == value) {
-            return self.at_start(self.loops[number].operands[0], rewriter);
+            return self.at_start(self.loops[number].lower, rewriter);
         }
         let Some(op) =
             self.function[value].definition.filter(|_| self.inside.contains(value)).map(|op| &self.function[op])
@@ -110,7 +114,7 @@ impl<'a> Nest<'a> {
             return rewriter.get(value);
         };
         let operands: Vec<Value> = op.operands.iter().map(|&operand| self.at_start(operand, rewriter)).collect();
-        rewriter.new.value(op.opcode, &operands, op.attributes.clone(), self.function.ty(value).clone())
+        rewriter.new.append(op.kind.clone(), &operands, &[], &[self.function.ty(value).clone()])[0]
     }
 
     /// Builds what a step of the loop with this `number` adds to `value`.
@@ -138,15 +142,16 @@ impl<'a> Rewrite<'a> for Matcher<'a> {
         else {
             return self.copy(op);
         };
-        let (rewriter, mut operands) = (&mut self.rewriter, Vec::new());
-        for each in nest.loops {
-            let [low, high] = [0, 1].map(|bound| nest.at_start(each.operands[bound], rewriter));
-            operands.push(rewriter.new.sub(high, low));
-        }
-        for (buffer, index, along) in matrices {
-            operands.extend([rewriter.get(buffer), nest.at_start(index, rewriter)]);
-            operands.extend(along.map(|number| nest.stride(index, number, rewriter)));
-        }
-        rewriter.new.effect(Opcode::Matmul, &operands, Attributes::of("side", Attribute::Integer(side)));
+        let rewriter = &mut self.rewriter;
+        let [rows, columns, depth] = nest.loops.map(|each| {
+            let [low, high] = [each.lower, each.upper].map(|bound| nest.at_start(bound, rewriter));
+            rewriter.new.sub(high, low)
+        });
+        let [a, b, c] = matrices.map(|(buffer, index, along)| {
+            let (buffer, start) = (rewriter.get(buffer), nest.at_start(index, rewriter));
+            let [row_stride, column_stride] = along.map(|number| nest.stride(index, number, rewriter));
+            StridedMatrix { buffer, start, row_stride, column_stride }
+        });
+        rewriter.new.effect(MatmulOp { rows, columns, depth, a, b, c, unit_side: side });
     }
 }

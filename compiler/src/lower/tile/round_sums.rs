@@ -2,10 +2,10 @@
 //! sums, becomes a `buffer<f16>`, and each `f32` that a loop carries is rounded on every trip.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attribute, Function, OpData, Opcode, Rewrite, Rewriter, Scalar, Type, Value, Values};
+use sparsec_dialects::{Function, MemoryAccess, OpData, Opcode, Rewrite, Rewriter, Scalar, Type, Value, Values};
 
 pub fn run(function: &Function) -> Function {
-    let is_asked = function.attributes.get("partials").and_then(Attribute::as_word) == Some("f16");
+    let is_asked = function.attributes.partial_sum_type == Some(Scalar::F16);
     let Some(&sums) =
         function.params().last().filter(|&&last| is_asked && *function.ty(last) == Type::Buffer(Scalar::F32))
     else {
@@ -14,7 +14,7 @@ pub fn run(function: &Function) -> Function {
     let mut pass = Rounder { rewriter: Rewriter::new(function), sums };
     pass.body();
     let mut rounded = pass.rewriter.finish();
-    rounded.attributes = rounded.attributes.without("partials");
+    rounded.attributes.partial_sum_type = None;
     rounded
 }
 
@@ -48,14 +48,15 @@ impl<'a> Rewrite<'a> for Rounder<'a> {
         if !matches!(op.opcode, Opcode::Load | Opcode::Store) || !op.operands.contains(&self.sums) {
             return self.copy(op);
         }
-        let (mut operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.new);
+        let access = op.cast::<MemoryAccess>().map_operands(|operand| self.rewriter.get(operand));
+        let builder = &mut self.rewriter.new;
         if let [result] = op.results[..] {
             let ty = self.rewriter.old.ty(result).with_element(Scalar::F16);
-            let half = builder.value(Opcode::Load, &operands, op.attributes.clone(), ty);
+            let half = builder.value(access, ty);
             let wide = builder.cast(half, Scalar::F32);
             return self.rewriter.set(result, wide);
         }
-        operands[0] = builder.cast(operands[0], Scalar::F16);
-        builder.effect(Opcode::Store, &operands, op.attributes.clone());
+        let stored = access.stored.map(|value| builder.cast(value, Scalar::F16));
+        builder.effect(MemoryAccess { stored, ..access });
     }
 }

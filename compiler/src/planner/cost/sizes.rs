@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Attribute, Diagnostic, Dim, Function, Level, TensorType};
+use sparsec_dialects::{Dim, Function, Level, NamedCount, TensorType};
 
 use crate::tensor::{Access, Constraint, Expr, IndexVar, Indexed, Leaf, Loop, Program, Statement, TensorVar, Term};
 
@@ -24,23 +24,13 @@ pub struct Estimates {
 
 impl Estimates {
     /// Reads the function's attributes `sizes = [M(4096), ...]` and `entries = [s(50000), ...]`.
-    pub fn new(function: &Function, program: &Program) -> Result<Estimates, Diagnostic> {
-        let figures = |key: &str| {
-            let figure = |item: &Attribute| match item {
-                Attribute::Call(name, arguments) if arguments.len() == 1 => {
-                    Some((name.clone(), arguments[0].as_integer()?.max(1) as f64))
-                }
-                _ => None,
-            };
-            let read = |list: &Attribute| list.as_list()?.iter().map(figure).collect::<Option<FxHashMap<_, _>>>();
-            let malformed = || {
-                Diagnostic::new(function.location, format!("malformed `{key}`"))
-                    .help(format!("write `{key} = [NAME(NUMBER), ...]`"))
-            };
-            function.attributes.get(key).map_or(Some(FxHashMap::default()), read).ok_or_else(malformed)
+    pub fn new(function: &Function, program: &Program) -> Estimates {
+        let by_name = |counts: &[NamedCount]| -> FxHashMap<_, _> {
+            counts.iter().map(|named| (named.name.clone(), named.count.max(1) as f64)).collect()
         };
-        let (mut estimates, entries) =
-            (Estimates { sizes: figures("sizes")?, entries: FxHashMap::default(), volume: 1.0 }, figures("entries")?);
+        let (sizes, entries) =
+            (by_name(&function.attributes.size_bounds), by_name(&function.attributes.entry_estimates));
+        let mut estimates = Estimates { sizes, entries: FxHashMap::default(), volume: 1.0 };
         for param in &program.params {
             let default = (estimates.points(&param.ty.shape) * DEFAULT_DENSITY).max(1.0);
             estimates.set_entries(param, entries.get(&param.name).copied().unwrap_or(default));
@@ -56,7 +46,7 @@ impl Estimates {
                 .map_or(1.0, |_| estimates.size(&tensor.ty.level_size(0)))
         };
         estimates.volume = stored.map(|tensor| estimates.entries(tensor).max(leading_size(tensor))).fold(1.0, f64::max);
-        Ok(estimates)
+        estimates
     }
 
     pub fn size(&self, size: &Dim) -> f64 {

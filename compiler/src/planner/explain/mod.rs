@@ -26,7 +26,7 @@ fn outline(statement: &Statement, named_as: &Statement) -> String {
     let word = |Loop { index, role }: &Loop| match (names.of(index), *role) {
         (name, LoopRole::Thread { .. }) => Some(format!("threads over {name}")),
         (name, LoopRole::Block { size }) => Some(format!("blocks of {size} of {name}")),
-        (name, LoopRole::Spread { ways }) => Some(format!("{ways} ways over {name}")),
+        (name, LoopRole::Spread { threads: ways }) => Some(format!("{ways} ways over {name}")),
         (
             _,
             LoopRole::Prefetch { .. } | LoopRole::Readahead { .. } | LoopRole::Share | LoopRole::Join | LoopRole::Mma,
@@ -93,7 +93,7 @@ impl Plan {
             };
             let is_spread = |each: &Loop| matches!(each.role, LoopRole::Spread { .. } | LoopRole::Thread { .. });
             let is_on_the_host =
-                self.program.attributes.get("gpu").is_some() && !pseudocode::all_loops(statement).iter().any(is_spread);
+                self.program.attributes.is_for_gpu && !pseudocode::all_loops(statement).iter().any(is_spread);
             let place = if is_on_the_host { ", on the host" } else { "" };
             let order = if statement.is_range_checked { ", regrouped" } else { "" };
             text += &format!(
@@ -131,13 +131,13 @@ impl Plan {
             }
             text.push('\n');
         }
-        for number in self.program.write().listed("finite") {
+        for &number in &self.program.attributes.finite_params {
             text += &format!(
                 "each call checks that {} is finite, and otherwise takes a plan with no padding\n",
                 self.program.params[number].name
             );
         }
-        for number in self.program.write().listed("aligned") {
+        for &number in &self.program.attributes.aligned_params {
             text += &format!("each call copies {} if that aligns its rows\n", self.program.params[number].name);
         }
         if self.program.is_range_checked() {

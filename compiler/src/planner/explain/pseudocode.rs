@@ -33,7 +33,7 @@ pub fn write(statement: &Statement) -> String {
 }
 
 fn update(reduction: Reduction) -> &'static str {
-    match reduction.opcode() {
+    match Opcode::combining(reduction) {
         Opcode::Add => "+=",
         Opcode::Mul => "*=",
         Opcode::Min => "min=",
@@ -92,8 +92,8 @@ impl Writer {
             let remark = match *role {
                 LoopRole::Prefetch { distance } => format!(", prefetching {distance} ahead"),
                 LoopRole::Readahead { distance } => format!(", reading {distance} entries ahead"),
-                LoopRole::Spread { ways: LARGEST_SPREAD } => ", spread over the GPU".into(),
-                LoopRole::Spread { ways } => format!(", spread {ways} ways"),
+                LoopRole::Spread { threads: LARGEST_SPREAD } => ", spread over the GPU".into(),
+                LoopRole::Spread { threads: ways } => format!(", spread {ways} ways"),
                 LoopRole::Share => ", with common rows in shared memory".into(),
                 LoopRole::Join => ", in the same launch as the step before".into(),
                 LoopRole::Mma => ", on the tensor cores".into(),

@@ -55,7 +55,7 @@ fn hint(index: &IndexVar, role: LoopRole) -> Loop {
 }
 
 fn spread(index: &IndexVar, ways: f64) -> Loop {
-    hint(index, LoopRole::Spread { ways: ways.ceil().clamp(1.0, LARGEST_SPREAD.into()) as u32 })
+    hint(index, LoopRole::Spread { threads: ways.ceil().clamp(1.0, LARGEST_SPREAD.into()) as u32 })
 }
 
 /// The same loop, one step at a time, unless it goes through blocks. Then the blocks are what is spread.

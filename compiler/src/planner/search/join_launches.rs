@@ -46,7 +46,9 @@ pub fn run(steps: &mut [Step]) {
 }
 
 fn spreads(loops: &[Loop]) -> impl Iterator<Item = f64> {
-    loops.iter().filter_map(|each| if let LoopRole::Spread { ways } = each.role { Some(ways.into()) } else { None })
+    loops
+        .iter()
+        .filter_map(|each| if let LoopRole::Spread { threads: ways } = each.role { Some(ways.into()) } else { None })
 }
 
 /// The threads for one row.
@@ -64,7 +66,7 @@ fn narrow(statement: &mut Statement, wanted: f64) {
     let rows = spreads(&statement.loops).next().unwrap_or(1.0);
     while width(statement) > wanted && rows * width(statement) >= FULL {
         let all = statement.loops.iter_mut().filter_map(|each| match &mut each.role {
-            LoopRole::Spread { ways } => Some(ways),
+            LoopRole::Spread { threads: ways } => Some(ways),
             _ => None,
         });
         let Some(ways) = all.skip(1).find(|ways| **ways > 1) else { return };

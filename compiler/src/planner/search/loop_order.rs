@@ -197,7 +197,7 @@ pub fn lender<'e>(statement: &Statement, body: &'e Expr) -> Option<&'e Access> {
         adopted.encoding.coordinate_width = result.encoding.coordinate_width.or(lent.encoding.coordinate_width);
         let subscripts = access.levels().map(|(_, subscript)| subscript.clone());
         lent.encoding.is_plain()
-            && lent.can_lend_pattern_to(&adopted)
+            && lent.can_share_pattern_with(&adopted)
             && subscripts.eq(order.iter().cloned().map(Subscript::Index))
             && body.has_pattern_of(access)
     };

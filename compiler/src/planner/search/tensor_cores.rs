@@ -42,7 +42,7 @@ impl Planner<'_> {
         if !suits || uses > 1 || statement.body.any(&mut |node| !is_plain(node)) {
             return None;
         }
-        let spread = Loop { index: order[0].clone(), role: LoopRole::Spread { ways: LARGEST_SPREAD } };
+        let spread = Loop { index: order[0].clone(), role: LoopRole::Spread { threads: LARGEST_SPREAD } };
         let computing =
             self.estimates.entries(&product.left.tensor) * self.estimates.size(&order[1].size) / TERMS_PER_CYCLE;
         let statement = Statement {

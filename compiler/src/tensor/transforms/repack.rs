@@ -22,9 +22,8 @@ pub fn run(function: &Function, number: usize, packing: Packing) -> Result<Funct
     let rows = TensorVar::new(&format!("{}_rows", declared.name), TensorType::dense(Scalar::U32, vec![height.clone()]));
     program.params[number] = repacked.clone();
     if packing == Packing::SortedRows {
-        for (key, added) in [("static", program.params.len()), ("regular", number)] {
-            program.attributes = program.attributes.with_numbers(key, function.listed(key).into_iter().chain([added]));
-        }
+        program.attributes.static_params.push(program.params.len());
+        program.attributes.regular_params.push(number);
         program.params.push(rows.clone());
     }
     let read = |access: &Access| {

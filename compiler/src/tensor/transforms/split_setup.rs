@@ -1,7 +1,7 @@
 //! The steps of a plan that read only `static` operands, as a function of their own that runs once.
 
 use rustc_hash::FxHashSet;
-use sparsec_dialects::Attributes;
+use sparsec_dialects::FunctionAttributes;
 
 use crate::tensor::{Program, Step, TensorVar};
 
@@ -33,7 +33,7 @@ impl SetupSplit {
             once.iter().filter_map(Step::as_statement).map(|statement| statement.result.clone()).collect();
         let results: Vec<TensorVar> = made.iter().filter(|tensor| call.reads(tensor)).cloned().collect();
         call.params.extend(results.iter().cloned());
-        let (name, attributes) = (format!("{}.prepare", program.name), Attributes::NONE);
+        let (name, attributes) = (format!("{}.prepare", program.name), FunctionAttributes::default());
         let setup = (!once.is_empty()).then_some(Program {
             name,
             params,

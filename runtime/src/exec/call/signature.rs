@@ -44,7 +44,8 @@ impl Signature {
             values.iter().map(|&value| (function[value].name.clone().unwrap_or_default(), ty(value))).collect()
         };
         let tensors = [function.params(), function.results()].map(declared);
-        Signature::new(tensors, function.updated(), function.listed("static"), function.dimensions().into())
+        let (updated, statics) = (function.attributes.inout_params.clone(), function.attributes.static_params.clone());
+        Signature::new(tensors, updated, statics, function.dimensions().into())
     }
 
     fn new(

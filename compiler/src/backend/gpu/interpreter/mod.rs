@@ -31,7 +31,7 @@ fn fault(kernel: &Function, thread: u64, op: Op, fault: &str) -> Error {
 }
 
 pub fn run(kernel: &Function, [blocks, size]: [u32; 2], arguments: &[Argument]) -> Result<(), Error> {
-    let (mut memory, written) = (Memory::default(), kernel.updated());
+    let (mut memory, written) = (Memory::default(), &kernel.attributes.inout_params);
     let datum = |(number, argument): (usize, &Argument)| match argument {
         Argument::Number(number) => number.clone(),
         Argument::Array(array) => Datum::Buffer(memory.adopt(array, written.contains(&(number + 1)))),
@@ -57,7 +57,7 @@ fn run_block(kernel: &Function, threads: &mut [Thread], memory: &mut Memory) -> 
         let mut has_met = false;
         for number in first..threads.len() {
             let Some(op) = threads[number].waits_at else { continue };
-            let size = kernel[op].attributes.integer("threads").map_or(WARP, |size| size as usize);
+            let size = kernel[op].kind.group_size().map_or(WARP, |size| size as usize);
             if size > WARP && size != threads.len() {
                 return Err(fault(
                     kernel,
@@ -72,7 +72,7 @@ fn run_block(kernel: &Function, threads: &mut [Thread], memory: &mut Memory) -> 
             let Some(group) = group else { continue };
             match kernel[op].opcode {
                 Opcode::GpuShuffle => warp::shuffle(&kernel[op], group),
-                Opcode::GpuMma => warp::multiply(kernel, &kernel[op], group)
+                Opcode::GpuMmaSp => warp::multiply(kernel, &kernel[op], group)
                     .map_err(|reason| fault(kernel, group[0].number, op, &reason))?,
                 _ => group.iter_mut().for_each(|thread| thread.pass_barrier(size as u64)),
             }

@@ -1,7 +1,9 @@
 //! One thread on its way through a kernel.
 
 use cranelift_entity::SecondaryMap;
-use sparsec_dialects::{Function, Op, OpData, Opcode, Reduction, Region, Value};
+use sparsec_dialects::{
+    ForOp, Function, GpuSharedOp, IfOp, MemoryAccess, Op, OpData, OpView, Opcode, Region, RequireOp, Value, WhileOp,
+};
 use sparsec_runtime::exec::call::failed_check;
 
 use super::fault;
@@ -69,8 +71,9 @@ impl<'k> Thread<'k> {
     /// Starts the step of a `loop.for` at `index`, or ends the loop.
     fn step(&mut self, id: Op, index: i64, carried: Vec<Datum>) {
         let op = &self.kernel[id];
-        match index < self.values[op.operands[1]].integer() {
-            true => self.enter(Some(id), op.regions[0], [Datum::Integer(index)].into_iter().chain(carried)),
+        let ForOp { upper, body, .. } = op.cast();
+        match index < self.values[upper].integer() {
+            true => self.enter(Some(id), body, [Datum::Integer(index)].into_iter().chain(carried)),
             false => self.bind(&op.results, carried),
         }
     }
@@ -78,14 +81,14 @@ impl<'k> Thread<'k> {
     /// Goes on after a `region` of the operation `id`.
     fn leave(&mut self, id: Op, region: Region) {
         let (op, mut yields) = (&self.kernel[id], self.all(&self.kernel[region].yields));
-        match op.opcode {
-            Opcode::For => self.step(
-                id,
-                self.values[self.kernel[region].params[0]].integer().saturating_add(op.attributes.factor("step")),
-                yields,
-            ),
-            Opcode::While if region == op.regions[1] => self.enter(Some(id), op.regions[0], yields),
-            Opcode::While if yields.remove(0).integer() != 0 => self.enter(Some(id), op.regions[1], yields),
+        match op.view() {
+            OpView::For(ForOp { step, .. }) => {
+                self.step(id, self.values[self.kernel[region].params[0]].integer().saturating_add(step), yields)
+            }
+            OpView::While(WhileOp { header, body, .. }) if region == body => self.enter(Some(id), header, yields),
+            OpView::While(WhileOp { body, .. }) if yields.remove(0).integer() != 0 => {
+                self.enter(Some(id), body, yields)
+            }
             _ => self.bind(&op.results, yields),
         }
     }
@@ -101,29 +104,29 @@ impl<'k> Thread<'k> {
             };
             frame.next += 1;
             let (op, number) = (&kernel[id], self.number);
-            let integer = |at: usize| self.values[op.operands[at]].integer();
-            match op.opcode {
-                opcode if opcode.is_pure() => {
+            let integer = |value: Value| self.values[value].integer();
+            match op.view() {
+                _ if op.opcode.is_pure() => {
                     let from = kernel.ty(*op.operands.last().unwrap_or(&op.results[0])).element();
                     self.values[op.results[0]] =
                         evaluate(op, from, kernel.ty(op.results[0]), |at| &self.values[op.operands[at]]);
                 }
-                Opcode::For => self.step(id, integer(0), self.all(&op.operands[2..])),
-                Opcode::While => self.enter(Some(id), op.regions[0], self.all(&op.operands)),
-                Opcode::If => self.enter(Some(id), op.regions[usize::from(integer(0) == 0)], []),
-                Opcode::Load | Opcode::Store | Opcode::GpuAtomic => {
+                OpView::For(ForOp { lower, carried, .. }) => self.step(id, integer(lower), self.all(carried)),
+                OpView::While(WhileOp { carried, header, .. }) => self.enter(Some(id), header, self.all(carried)),
+                OpView::If(IfOp { condition, then, otherwise, .. }) => {
+                    self.enter(Some(id), if integer(condition) == 0 { otherwise } else { then }, [])
+                }
+                OpView::Load(_) | OpView::Store(_) | OpView::GpuAtomic(_) => {
                     self.access(op, memory).map_err(|reason| fault(kernel, number, id, &reason))?
                 }
-                Opcode::GpuShared => {
-                    let buffer =
-                        memory.shared(id, kernel.ty(op.results[0]).element(), op.attributes.factor("size") as usize)?;
+                OpView::GpuShared(GpuSharedOp { length }) => {
+                    let buffer = memory.shared(id, kernel.ty(op.results[0]).element(), length as usize)?;
                     self.values[op.results[0]] = Datum::Buffer(buffer);
                 }
-                Opcode::GpuBarrier | Opcode::GpuShuffle | Opcode::GpuMma => self.waits_at = Some(id),
-                Opcode::Require if integer(0) != 0 => {}
-                Opcode::Require => {
-                    let message = op.attributes.get("message").and_then(|message| message.as_text()).expect("verified");
-                    return Err(failed_check(message, &(1..op.operands.len()).map(integer).collect::<Vec<_>>()).into());
+                OpView::GpuBarrier(_) | OpView::GpuShuffle(_) | OpView::GpuMmaSp(_) => self.waits_at = Some(id),
+                OpView::Require(RequireOp { condition, .. }) if integer(condition) != 0 => {}
+                OpView::Require(RequireOp { values, message, .. }) => {
+                    return Err(failed_check(&message, &Vec::from_iter(values.iter().copied().map(integer))).into());
                 }
                 _ => return Err(fault(kernel, number, id, "cannot run on a GPU")),
             }
@@ -132,11 +135,10 @@ impl<'k> Thread<'k> {
     }
 
     fn access(&mut self, op: &OpData, memory: &mut Memory) -> Result<(), String> {
-        let (at, ty) =
-            (usize::from(op.opcode != Opcode::Load), self.kernel.ty(*op.results.first().unwrap_or(&op.operands[0])));
-        let first =
-            self.values[op.operands[at + 1]].integer().wrapping_add(op.attributes.integer("offset").unwrap_or(0));
-        if op.operands.len() > at + 2 || op.attributes.get("aligned").is_some() && first % i64::from(ty.lanes()) != 0 {
+        let MemoryAccess { stored, buffer, index, lane_count, offset, part, is_aligned, reduction, .. } = op.cast();
+        let moved = stored.unwrap_or_else(|| op.results[0]);
+        let (ty, first) = (self.kernel.ty(moved), self.values[index].integer().wrapping_add(offset));
+        if lane_count.is_some() || is_aligned && first % i64::from(ty.lanes()) != 0 {
             return Err(format!("moves a vector from element {first} on that is masked, or not aligned as it says"));
         }
         let kind = match op.opcode {
@@ -145,15 +147,12 @@ impl<'k> Thread<'k> {
             _ => Kind::Combines,
         };
         let access = Access { thread: self.number, barriers: self.barriers, group: self.group, kind };
-        memory.reach(self.values[op.operands[at]].buffer(), first, parts_of(op, ty), access, |bytes| match kind {
-            Kind::Reads => self.values[op.results[0]] = Datum::from_bytes(ty, bytes),
-            Kind::Writes => self.values[op.operands[0]].write_bytes(ty, bytes),
+        memory.reach(self.values[buffer].buffer(), first, parts_of(part, ty), access, |bytes| match kind {
+            Kind::Reads => self.values[moved] = Datum::from_bytes(ty, bytes),
+            Kind::Writes => self.values[moved].write_bytes(ty, bytes),
             Kind::Combines => {
-                let (terms, by) = (
-                    [Datum::from_bytes(ty, bytes), self.values[op.operands[0]].clone()],
-                    Reduction::of(&op.attributes).expect("verified"),
-                );
-                arithmetic(by.opcode(), ty.element(), |number| &terms[number]).write_bytes(ty, bytes);
+                let terms = [Datum::from_bytes(ty, bytes), self.values[moved].clone()];
+                arithmetic(Opcode::combining(reduction), ty.element(), |number| &terms[number]).write_bytes(ty, bytes);
                 op.results.iter().for_each(|&before| self.values[before] = terms[0].clone());
             }
         })

@@ -1,6 +1,6 @@
 //! The pure operations. Floats name their rounding, which keeps the driver from fusing what the passes have not.
 
-use sparsec_dialects::{NumberKind, OpData, Opcode, Predicate, Scalar};
+use sparsec_dialects::{CompareOp, NumberKind, OpData, Opcode, Predicate, Scalar, SumLanesOp};
 
 use super::{Class, Writer, put};
 use crate::backend::interpreter::arithmetic::evaluate;
@@ -19,8 +19,8 @@ impl Writer<'_> {
     pub(super) fn arithmetic(&mut self, op: &OpData) {
         let (kernel, ty) = (self.kernel, self.kernel.ty(op.results[0]));
         let (from, to) = (kernel.ty(*op.operands.last().unwrap_or(&op.results[0])).element(), ty.element());
-        if op.opcode == Opcode::SumLanes {
-            let mut lanes = self.values[op.operands[0]].clone();
+        if let Some(SumLanesOp { vector }) = op.dyn_cast() {
+            let mut lanes = self.values[vector].clone();
             while lanes.len() > 1 {
                 let upper = lanes.split_off(lanes.len() / 2);
                 lanes = lanes
@@ -58,7 +58,7 @@ impl Writer<'_> {
                 }
                 Opcode::Select => self.compute(class, &format!("selp.{}", class.name()), &[x[1], x[2], x[0]]),
                 Opcode::Compare => {
-                    let test = match Predicate::of(&op.attributes).expect("verified") {
+                    let test = match op.cast::<CompareOp>().predicate {
                         Predicate::NotEqual if from.is_float() => "neu",
                         other => other.name(),
                     };

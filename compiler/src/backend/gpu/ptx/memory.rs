@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use sparsec_dialects::{OpData, Opcode, Reduction, Scalar, Value};
+use sparsec_dialects::{GpuAtomicOp, GpuSharedOp, MemoryAccess, OpData, Opcode, Reduction, Scalar, Value};
 
 use super::arithmetic::name;
 use super::{Class, Writer, put};
@@ -19,26 +19,25 @@ impl Writer<'_> {
         _ = writeln!(
             self.shared,
             "    .shared .align 16 .b8 {symbol}[{}];",
-            op.attributes.factor("size") as usize * element.bytes()
+            op.cast::<GpuSharedOp>().length as usize * element.bytes()
         );
         self.values[op.results[0]] = vec![self.compute(Class::Long, "mov.u64", &[&symbol])];
     }
 
     pub(super) fn access(&mut self, op: &OpData) {
-        let (kernel, at, moved) =
-            (self.kernel, usize::from(op.opcode == Opcode::Store), *op.results.first().unwrap_or(&op.operands[0]));
-        let (buffer, ty) = (op.operands[at], kernel.ty(moved));
+        let MemoryAccess { buffer, index, offset, part, is_aligned, .. } = op.cast();
+        let (kernel, moved) = (self.kernel, op.accessed_value());
+        let ty = kernel.ty(moved);
         let space = match kernel.params().iter().position(|&param| param == buffer) {
             None => "shared",
             // What no thread writes may come through the cache that does not follow stores.
-            Some(number) if !kernel.updated().contains(&number) => "global.nc",
+            Some(number) if !kernel.attributes.inout_params.contains(&number) => "global.nc",
             Some(_) => "global",
         };
-        let address = self.address(buffer, op.operands[at + 1]);
-        let first = op.attributes.integer("offset").unwrap_or(0) * kernel.ty(buffer).element().bytes() as i64
-            + parts_of(op, ty).start as i64;
+        let address = self.address(buffer, index);
+        let first = offset * kernel.ty(buffer).element().bytes() as i64 + parts_of(part, ty).start as i64;
         self.define(&op.results);
-        let together = if op.attributes.get("aligned").is_some() { ty.lanes() as usize } else { 1 };
+        let together = if is_aligned { ty.lanes() as usize } else { 1 };
         for (number, lanes) in self.values[moved].clone().chunks(together).enumerate() {
             let (shape, registers) = if together > 1 {
                 (format!(".v{together}"), format!("{{{}}}", lanes.join(", ")))
@@ -55,11 +54,11 @@ impl Writer<'_> {
     }
 
     pub(super) fn atomic(&mut self, op: &OpData) {
-        let (element, by) =
-            (self.kernel.ty(op.operands[0]).element(), Reduction::of(&op.attributes).expect("verified"));
+        let GpuAtomicOp { value, buffer, index, reduction: by, part } = op.cast();
+        let element = self.kernel.ty(value).element();
         let (place, value, bits) = (
-            format!("[{}+{}]", self.address(op.operands[1], op.operands[2]), parts_of(op, &element.into()).start),
-            self.scalar(op.operands[0]),
+            format!("[{}+{}]", self.address(buffer, index), parts_of(part, &element.into()).start),
+            self.scalar(value),
             8 * element.bytes(),
         );
         match (by, element.is_float()) {
@@ -105,7 +104,7 @@ impl Writer<'_> {
         let (moving, expected) = (format!("mov.b{bits}"), self.compute(class, &format!("ld.global.b{bits}"), &[place]));
         self.place(&start);
         let before = self.compute(Class::of(&element.into()), &moving, &[&expected]);
-        let after = self.apply(by.opcode(), element, &[&before, value]);
+        let after = self.apply(Opcode::combining(by), element, &[&before, value]);
         let after = self.compute(class, &moving, &[&after]);
         let found = self.compute(class, &format!("atom.global.cas.b{bits}"), &[place, &expected, &after]);
         let has_changed = self.compute(Class::Predicate, &format!("setp.ne.u{bits}"), &[&found, &expected]);

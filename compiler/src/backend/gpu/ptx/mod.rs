@@ -10,7 +10,9 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
-use sparsec_dialects::{Function, MAX_RANK, Module, OpData, Opcode, Region, Scalar, Type, Value};
+use sparsec_dialects::{
+    ForOp, Function, IfOp, MAX_RANK, Module, OpData, Opcode, Region, RequireOp, Scalar, Type, Value, WhileOp,
+};
 use sparsec_runtime::gpu::cuda;
 
 /// A kernel that can fail takes one more parameter: a buffer of zeros. The first thread to fail leaves there 1 more than the
@@ -39,7 +41,7 @@ pub fn can_fail(kernel: &Function) -> bool {
 }
 
 pub fn emit(module: &Module, has_ordered_metadata: bool) -> Emitted {
-    let has_mma = super::kernels(module).any(|kernel| uses(kernel, Opcode::GpuMma));
+    let has_mma = super::kernels(module).any(|kernel| uses(kernel, Opcode::GpuMmaSp));
     let (version, capability) =
         (if has_mma && has_ordered_metadata { "8.5" } else { "7.1" }, if has_mma { 80 } else { cuda::OLDEST });
     let text = format!(".version {version}\n.target sm_{capability}\n.address_size 64\n");
@@ -169,7 +171,7 @@ impl Writer<'_> {
     }
 
     fn entry(&mut self, name: &str) -> String {
-        let (kernel, block) = (self.kernel, self.kernel.attributes.factor("block"));
+        let (kernel, block) = (self.kernel, self.kernel.attributes.gpu_block_size.unwrap_or(1));
         let (number, within) =
             (self.compute(Class::Word, "mov.u32", &["%ctaid.x"]), self.compute(Class::Word, "mov.u32", &["%tid.x"]));
         let within = self.compute(Class::Long, "cvt.u64.u32", &[&within]);
@@ -211,7 +213,7 @@ impl Writer<'_> {
                 Opcode::GpuShared => self.share(op),
                 Opcode::GpuBarrier => self.barrier(op),
                 Opcode::GpuShuffle => self.shuffle(op),
-                Opcode::GpuMma => self.multiply(op),
+                Opcode::GpuMmaSp => self.multiply(op),
                 _ => self.arithmetic(op),
             }
         }
@@ -219,16 +221,17 @@ impl Writer<'_> {
 
     /// The test is at the end, and once more ahead of the loop.
     fn counted_loop(&mut self, op: &OpData) {
-        let (body, start, end) = (&self.kernel[op.regions[0]], self.label(), self.label());
+        let source: ForOp = op.cast();
+        let (body, start, end) = (&self.kernel[source.body], self.label(), self.label());
         self.define(&body.params);
-        self.assign(&body.params, &[&op.operands[..1], &op.operands[2..]].concat());
-        let (index, high) = (self.scalar(body.params[0]), self.scalar(op.operands[1]));
+        self.assign(&body.params, &[&[source.lower], source.carried].concat());
+        let (index, high) = (self.scalar(body.params[0]), self.scalar(source.upper));
         let is_empty = self.compute(Class::Predicate, "setp.ge.s64", &[&index, &high]);
         put!(self, "@{is_empty} bra {end}");
         self.place(&start);
-        self.ops(op.regions[0]);
+        self.ops(source.body);
         self.assign(&body.params[1..], &body.yields);
-        put!(self, "add.s64 {index}, {index}, {}", op.attributes.factor("step"));
+        put!(self, "add.s64 {index}, {index}, {}", source.step);
         let goes_on = self.compute(Class::Predicate, "setp.lt.s64", &[&index, &high]);
         put!(self, "@{goes_on} bra {start}");
         self.place(&end);
@@ -239,16 +242,17 @@ impl Writer<'_> {
     }
 
     fn tested_loop(&mut self, op: &OpData) {
-        let ([test, body], start, end) =
-            ([0, 1].map(|number| &self.kernel[op.regions[number]]), self.label(), self.label());
+        let source: WhileOp = op.cast();
+        let (test, body, start, end) =
+            (&self.kernel[source.header], &self.kernel[source.body], self.label(), self.label());
         self.define(&[&test.params[..], &body.params].concat());
-        self.assign(&test.params, &op.operands);
+        self.assign(&test.params, source.carried);
         self.place(&start);
-        self.ops(op.regions[0]);
+        self.ops(source.header);
         self.assign(&body.params, &test.yields[1..]);
         let goes_on = self.scalar(test.yields[0]);
         put!(self, "@!{goes_on} bra {end}");
-        self.ops(op.regions[1]);
+        self.ops(source.body);
         self.assign(&test.params, &body.yields);
         put!(self, "bra {start}");
         self.place(&end);
@@ -259,23 +263,24 @@ impl Writer<'_> {
     }
 
     fn branch(&mut self, op: &OpData) {
-        let (condition, otherwise, end) = (self.scalar(op.operands[0]), self.label(), self.label());
+        let source: IfOp = op.cast();
+        let (condition, otherwise, end) = (self.scalar(source.condition), self.label(), self.label());
         self.define(&op.results);
         put!(self, "@!{condition} bra {otherwise}");
-        self.ops(op.regions[0]);
-        self.assign(&op.results, &self.kernel[op.regions[0]].yields);
+        self.ops(source.then);
+        self.assign(&op.results, &self.kernel[source.then].yields);
         put!(self, "bra {end}");
         self.place(&otherwise);
-        self.ops(op.regions[1]);
-        self.assign(&op.results, &self.kernel[op.regions[1]].yields);
+        self.ops(source.otherwise);
+        self.assign(&op.results, &self.kernel[source.otherwise].yields);
         self.place(&end);
     }
 
     /// A thread that fails goes on. The checks in a kernel guard no access of its own, and others may wait for it.
     fn require(&mut self, op: &OpData) {
-        self.messages
-            .push(op.attributes.get("message").and_then(|message| message.as_text()).expect("verified").into());
-        let (holds, end) = (self.scalar(op.operands[0]), self.label());
+        let RequireOp { condition, values, message } = op.cast();
+        self.messages.push((*message).into());
+        let (holds, end) = (self.scalar(condition), self.label());
         put!(self, "@{holds} bra {end}");
         let status = self.compute(Class::Long, "ld.param.b64", &[&format!("[p{}]", self.kernel.params().len())]);
         let status = self.compute(Class::Long, "cvta.to.global.u64", &[&status]);
@@ -286,7 +291,7 @@ impl Writer<'_> {
         );
         let is_late = self.compute(Class::Predicate, "setp.ne.s64", &[&before, "0"]);
         put!(self, "@{is_late} bra {end}");
-        for (number, &value) in op.operands.iter().enumerate().take(STATUS_WORDS).skip(1) {
+        for (number, &value) in (1..STATUS_WORDS).zip(values) {
             let value = self.scalar(value);
             put!(self, "st.global.b64 [{status}+{}], {value}", 8 * number);
         }

@@ -1,13 +1,12 @@
 //! What threads do together.
 
-use sparsec_dialects::OpData;
+use sparsec_dialects::{GpuBarrierOp, GpuMmaSpOp, GpuShuffleOp, OpData, Scalar};
 
 use super::{Class, Writer, put};
 
 impl Writer<'_> {
     /// The lanes of the thread's group, as bits.
-    fn members(&mut self, op: &OpData) -> String {
-        let threads = op.attributes.factor("threads");
+    fn members(&mut self, threads: i64) -> String {
         if threads == 32 {
             return "0xffffffff".into();
         }
@@ -17,21 +16,22 @@ impl Writer<'_> {
     }
 
     pub(super) fn barrier(&mut self, op: &OpData) {
-        if op.attributes.factor("threads") > 32 {
+        let GpuBarrierOp { group_size } = op.cast();
+        if group_size > 32 {
             return put!(self, "bar.sync 0");
         }
-        let members = self.members(op);
+        let members = self.members(group_size);
         put!(self, "bar.warp.sync {members}");
     }
 
     /// A shuffle moves 32 bits.
     pub(super) fn shuffle(&mut self, op: &OpData) {
-        let (class, members, bits) =
-            (Class::of(self.kernel.ty(op.operands[0])), self.members(op), op.attributes.factor("xor").to_string());
+        let GpuShuffleOp { value, xor_mask, group_size } = op.cast();
+        let (class, members, bits) = (Class::of(self.kernel.ty(value)), self.members(group_size), xor_mask.to_string());
         let word = |this: &mut Self, class, word: &str| {
             this.compute(class, "shfl.sync.bfly.b32", &[word, &bits, "31", &members])
         };
-        let lanes = self.values[op.operands[0]].clone().into_iter().map(|lane| match class {
+        let lanes = self.values[value].clone().into_iter().map(|lane| match class {
             Class::Word | Class::Single => word(self, class, &lane),
             Class::Predicate => {
                 let own = self.compute(Class::Word, "selp.b32", &["1", "0", &lane]);
@@ -49,15 +49,16 @@ impl Writer<'_> {
     }
 
     pub(super) fn multiply(&mut self, op: &OpData) {
-        let (shape, types) = match op.attributes.get("element").and_then(|name| name.as_word()).expect("verified") {
-            "i8" => ("m16n8k64", "s32.s8.s8.s32".into()),
+        let GpuMmaSpOp { left, right, metadata, sums, element } = op.cast();
+        let (shape, types) = match element {
+            Scalar::I8 => ("m16n8k64", "s32.s8.s8.s32".into()),
             half => ("m16n8k32", format!("f32.{half}.{half}.f32")),
         };
         self.define(&op.results);
-        let [after, left, right, before] = [op.results[0], op.operands[0], op.operands[1], op.operands[3]]
-            .map(|own| format!("{{{}}}", self.values[own].join(", ")));
+        let [after, left, right, before] =
+            [op.results[0], left, right, sums].map(|own| format!("{{{}}}", self.values[own].join(", ")));
         let (order, metadata) =
-            (if self.has_ordered_metadata { "::ordered_metadata" } else { "" }, self.scalar(op.operands[2]));
+            (if self.has_ordered_metadata { "::ordered_metadata" } else { "" }, self.scalar(metadata));
         put!(
             self,
             "mma.sp{order}.sync.aligned.{shape}.row.col.{types} {after}, {left}, {right}, {before}, {metadata}, 0x0"

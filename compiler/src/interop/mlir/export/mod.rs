@@ -27,7 +27,7 @@ pub fn export(function: &Function) -> Result<String, Diagnostic> {
         return Err(Diagnostic::new(program.location, message)
             .help("its absent entries are always 0; write `where(stored(...), ..., VALUE)` on a plain format"));
     }
-    let (lowered, statics, mut writer) = (lower(&program)?, function.listed("static"), Writer::default());
+    let (lowered, statics, mut writer) = (lower(&program)?, &function.attributes.static_params, Writer::default());
     let made = lowered.pieces.iter().map(|piece| match piece {
         Piece::Generic(statement) => &statement.result,
         Piece::Convert { to, .. } => to,

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Attribute, Attributes, Diagnostic, Dim, Encoding, Function, MAX_RANK, MAX_SIZE, Number, Scalar, Span, TensorType,
+    Diagnostic, Dim, Encoding, Function, FunctionAttributes, MAX_RANK, MAX_SIZE, Number, Scalar, Span, TensorType,
     parse_format,
 };
 use sparsec_mlir_messages as messages;
@@ -181,10 +181,7 @@ impl<'a> Importer<'a> {
         offsets.retain(|name| {
             params.iter().chain(&results).flat_map(|own| &own.ty.shape).all(|size| !size.names().contains(&name))
         });
-        let offsets =
-            (!offsets.is_empty()).then(|| Attribute::List(offsets.into_iter().map(Attribute::Word).collect()));
-        let attributes =
-            offsets.map_or(Attributes::NONE, |list| Attributes::of("offsets", list)).with_numbers("static", statics);
+        let attributes = FunctionAttributes { offsets, static_params: statics, ..FunctionAttributes::default() };
         let name = name_of(function).replace(|own: char| !own.is_alphanumeric(), "_");
         Ok(Program { name, params, steps: needed(self.steps, &results), results, attributes, location })
     }

@@ -4,7 +4,7 @@
 //! Each tier has a bit for each word of the one before it that is not zero. A drain follows the bits down, so it meets
 //! the entries in order with no sorting, and resets only what was touched. A bytemap's top tier is [`flags`].
 
-use sparsec_dialects::{Attributes, Builder, Opcode, Predicate, Type, Value, Values, WorkspaceType};
+use sparsec_dialects::{AllocateOp, Builder, ForAttributes, Opcode, Predicate, Type, Value, Values, WorkspaceType};
 
 use super::{Visit, combine_at, flags};
 use crate::lower::levels::Lowering;
@@ -34,13 +34,15 @@ pub fn new(builder: &mut Builder, ty: &WorkspaceType, sizes: &[Value]) -> Values
     let (types, identity) = (super::types(ty), ty.reduction.map(|reduction| reduction.identity(ty.element)));
     let (values, tiers, _) = split(ty, &types);
     // This comes first, and fails the call if the product of the sizes overflows.
-    let values: Values =
-        values.iter().map(|_| allocate_filled(builder, sizes, ty.element, identity, Attributes::NONE)).collect();
+    let values: Values = values
+        .iter()
+        .map(|_| allocate_filled(builder, sizes, ty.element, identity, ForAttributes::default()))
+        .collect();
     let tier = |(number, ty): (usize, &Type)| {
-        let (words, zeroed) = (words(builder, sizes, number), Attributes::NONE.with_integer("zeroed", 1, 0));
+        let words = words(builder, sizes, number);
         match *ty == flags::TYPE {
             true => flags::new(builder, words),
-            false => builder.value(Opcode::Allocate, &[words], zeroed, ty.clone()),
+            false => builder.value(AllocateOp::zeroed(&[words]), ty.clone()),
         }
     };
     values.into_iter().chain(tiers.iter().enumerate().map(tier)).chain(sizes.iter().copied()).collect()
@@ -78,7 +80,7 @@ pub fn drain<'a>(
     let range = [builder.index(0), words(builder, sizes, tiers.len() - 1)];
     let (at, current) = builder.open_for(carried);
     let next = descend(lowering, ty, parts, tiers, at, &current, visit);
-    lowering.builder().close_loop(Opcode::For, &[&range, carried].concat(), Attributes::NONE, &next)
+    lowering.builder().close_for(range, carried, ForAttributes::default(), &next)
 }
 
 /// Visits the entries under the word `at` of the last of `tiers`, or with none left, the entry `at`.
@@ -114,7 +116,7 @@ fn descend<'a>(
         flags::set(builder, tier, child, false);
     }
     let next = descend(lowering, ty, parts, below, child, &current[1..], visit);
-    lowering.builder().close_while(&initial, header, Attributes::NONE, &[&[rest], &next[..]].concat())[1..].into()
+    lowering.builder().close_while(&initial, header, &[&[rest], &next[..]].concat())[1..].into()
 }
 
 /// The value and the coordinates of the entry `at`, whose place is made ready for the next.

@@ -1,7 +1,7 @@
 //! A growing list of entries. Its parts are `length, capacity, values, keys...`.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attributes, Builder, Opcode, Predicate, Type, Value, Values, WorkspaceType};
+use sparsec_dialects::{AllocateOp, Builder, GrowOp, Opcode, Predicate, SortOp, Type, Value, Values, WorkspaceType};
 
 use super::{Visit, combine, types};
 use crate::lower::levels::Lowering;
@@ -14,7 +14,7 @@ pub fn new(builder: &mut Builder, ty: &WorkspaceType) -> Values {
     let zero = builder.index(0);
     types(ty)
         .into_iter()
-        .map(|ty| if ty == Type::INDEX { zero } else { builder.value(Opcode::Allocate, &[zero], Attributes::NONE, ty) })
+        .map(|ty| if ty == Type::INDEX { zero } else { builder.value(AllocateOp::new(&[zero]), ty) })
         .collect()
 }
 
@@ -26,8 +26,7 @@ pub fn emptied(builder: &mut Builder, parts: &[Value]) -> Values {
 pub fn grown(builder: &mut Builder, parts: &[Value]) -> Values {
     let doubled = builder.add(parts[1], parts[1]);
     let capacity = builder.by_constant(Opcode::Max, doubled, FIRST_CAPACITY);
-    let grow =
-        |&list: &Value| builder.value(Opcode::Grow, &[list, capacity], Attributes::NONE, builder.ty(list).clone());
+    let grow = |&list: &Value| builder.value(GrowOp::new(list, &[capacity]), builder.ty(list).clone());
     [parts[0], capacity].into_iter().chain(parts[2..].iter().map(grow)).collect()
 }
 
@@ -61,7 +60,7 @@ pub fn drain<'a>(
     visit: Visit<'_, 'a>,
 ) -> Values {
     let (builder, length, values) = (lowering.builder(), parts[0], parts[2]);
-    builder.effect(Opcode::Sort, &[&[length], &parts[2..]].concat(), Attributes::NONE);
+    builder.effect(SortOp { count: length, values, keys: &parts[3..] });
     let (initial, no) = ([&[builder.index(0)], carried].concat(), builder.bool(false));
     let (header, current) = builder
         .open_while(&initial, |builder, state| (builder.compare(Predicate::Less, state[0], length), state.into()));
@@ -79,5 +78,5 @@ pub fn drain<'a>(
         });
     }
     let next = visit(lowering, &[&run[1..2], &coordinates].concat(), &current[1..]);
-    lowering.builder().close_while(&initial, header, Attributes::NONE, &[&run[..1], &next].concat())[1..].into()
+    lowering.builder().close_while(&initial, header, &[&run[..1], &next].concat())[1..].into()
 }

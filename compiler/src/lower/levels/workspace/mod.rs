@@ -7,7 +7,10 @@ mod table;
 
 use smallvec::smallvec;
 use sparsec_dialects::arrays::buffer;
-use sparsec_dialects::{Builder, OpData, Rewrite, Scalar, Type, Value, Values, WorkspaceKind, WorkspaceType};
+use sparsec_dialects::{
+    Builder, OpData, Opcode, Rewrite, Scalar, SparseDrainOp, SparseScatterOp, SparseWorkspaceOp, Type, Value, Values,
+    WorkspaceKind, WorkspaceType,
+};
 
 use super::Lowering;
 use super::memory::{load_value, store_value};
@@ -35,7 +38,7 @@ pub fn types(ty: &WorkspaceType) -> Vec<Type> {
 fn combine(builder: &mut Builder, ty: &WorkspaceType, before: &[Value], term: Value) -> Values {
     match (before, ty.reduction) {
         (&[total, lost], _) => compensated::add(builder, [total, lost], term)[..].into(),
-        (&[total], Some(reduction)) => smallvec![builder.arith(reduction.opcode(), &[total, term])],
+        (&[total], Some(reduction)) => smallvec![builder.arith(Opcode::combining(reduction), &[total, term])],
         _ => smallvec![term],
     }
 }
@@ -50,12 +53,12 @@ fn combine_at(builder: &mut Builder, ty: &WorkspaceType, arrays: &[Value], at: V
 
 impl<'a> Lowering<'a> {
     fn workspace_type(&self, old: Value) -> &'a WorkspaceType {
-        let Type::Workspace(ty) = self.rewriter.old.ty(old) else { unreachable!("verified") };
+        let Type::Workspace(ty) = self.rewriter.old.ty(old) else { unreachable!("the operation works on a workspace") };
         ty
     }
 
     pub(super) fn workspace(&mut self, op: &OpData) -> Values {
-        let (ty, sizes) = (self.workspace_type(op.results[0]), self.rewriter.all(&op.operands));
+        let (ty, sizes) = (self.workspace_type(op.results[0]), self.rewriter.all(op.cast::<SparseWorkspaceOp>().sizes));
         match ty.kind {
             WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_) => bitmap::new(self.builder(), ty, &sizes),
             _ => list::new(self.builder(), ty),
@@ -63,11 +66,9 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn scatter(&mut self, op: &OpData) -> Values {
-        let (ty, parts, entry) = (
-            self.workspace_type(op.operands[0]),
-            self.rewriter.all(&op.operands[..1]),
-            self.rewriter.all(&op.operands[1..]),
-        );
+        let SparseScatterOp { workspace, value, coordinates } = op.cast();
+        let (ty, parts) = (self.workspace_type(workspace), self.rewriter.all(&[workspace]));
+        let entry = self.rewriter.all(&[&[value], coordinates].concat());
         match ty.kind {
             WorkspaceKind::List => list::scatter(self.builder(), &parts, &entry),
             WorkspaceKind::Hashed => table::scatter(self.builder(), ty, &parts, &entry),
@@ -76,12 +77,10 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn drain(&mut self, op: &'a OpData) -> Values {
-        let (ty, parts, carried) = (
-            self.workspace_type(op.operands[0]),
-            self.rewriter.all(&op.operands[..1]),
-            self.rewriter.all(&op.operands[1..]),
-        );
-        let visit: Visit = &mut |this, entry, carried| this.inline(op.regions[0], &[entry, carried].concat());
+        let SparseDrainOp { workspace, carried, body } = op.cast();
+        let (ty, parts, carried) =
+            (self.workspace_type(workspace), self.rewriter.all(&[workspace]), self.rewriter.all(carried));
+        let visit: Visit = &mut |this, entry, carried| this.inline(body, &[entry, carried].concat());
         let (parts, carried) = match ty.kind {
             WorkspaceKind::List => {
                 (list::emptied(self.builder(), &parts), list::drain(self, ty, &parts, &carried, visit))

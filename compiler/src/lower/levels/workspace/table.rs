@@ -5,7 +5,7 @@
 //! over the workspace's whole life. One that is at most `drained` is free, so no slot ever has to be cleared.
 
 use smallvec::smallvec;
-use sparsec_dialects::{Attributes, Builder, Opcode, Predicate, Value, Values, WorkspaceType};
+use sparsec_dialects::{AllocateOp, Builder, FreeOp, Opcode, Predicate, Value, Values, WorkspaceType};
 
 use super::{combine_at, list};
 
@@ -45,15 +45,15 @@ fn probe(builder: &mut Builder, parts: &[Value], coordinates: &[Value]) -> [Valu
         (is_anothers[0], smallvec![slot, number])
     });
     let next = builder.offset(current[0], 1);
-    let found = builder.close_while(&[hash], header, Attributes::NONE, &[next]);
+    let found = builder.close_while(&[hash], header, &[next]);
     [found[0], found[1]]
 }
 
 fn grown(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value]) -> Values {
     let (mut grown, old_slots) = (list::grown(builder, &parts[..parts.len() - 2]), parts[parts.len() - 2]);
-    builder.effect(Opcode::Free, &[old_slots], Attributes::NONE);
-    let (zero, two, zeroed) = (builder.index(0), builder.index(2), Attributes::NONE.with_integer("zeroed", 1, 0));
-    let slots = builder.value(Opcode::Allocate, &[grown[1], two], zeroed, builder.ty(old_slots).clone());
+    builder.effect(FreeOp::new(old_slots));
+    let (zero, two) = (builder.index(0), builder.index(2));
+    let slots = builder.value(AllocateOp::zeroed(&[grown[1], two]), builder.ty(old_slots).clone());
     grown.extend([slots, zero]);
     builder.for_each([zero, grown[0]], &[], |builder, number, _| {
         let coordinates: Values = list(ty, &grown)[3..].iter().map(|&keys| builder.load(keys, number)).collect();
