@@ -180,7 +180,8 @@ def test_the_command():
 
 
 def test_the_examples_in_the_docs(need):
-    need("distributed")
+    for package in ("distributed", "torch", "jax"):
+        need(package)
     assert doctest.testmod(sparsec) == (0, 3)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     done = python("-c", "\n".join(blocks))

@@ -4,3 +4,4 @@
 
 mod llvm_setting;
 mod outputs;
+mod walkthrough;
