@@ -20,7 +20,7 @@ use sparsec_runtime::tensor::degrees::Degrees;
 
 pub use self::simulator::Simulator;
 use super::cache::CodeCache;
-use super::key::{Key, LongSums, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, widths};
+use super::key::{Key, LARGE_FROM_VALUES, LongSums, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, widths};
 use super::passes::Observer;
 use super::pipeline::Pipeline;
 use crate::backend::Backend;
@@ -43,6 +43,9 @@ pub struct CompileSettings {
     pub sizes: Vec<(String, u64)>,
     /// For tests: a machine to plan for in place of the back end's own.
     pub machine: Option<Machine>,
+    /// For tests: how many values an operand must store for a call to be planned as a large one. A low number lets
+    /// small data reach the plans of large calls. `None` is the usual threshold.
+    pub large_from_values: Option<u64>,
     /// For tests: leaves the loops as they are written, which is slow but right and tells a planner's fault from a later one.
     pub skips_planning: bool,
     pub guidance: Guidance,
@@ -81,6 +84,7 @@ pub struct Kernel {
     /// The sizes that the caller has set, by the number of the dimension.
     set_sizes: Vec<(usize, u64)>,
     is_width: Vec<bool>,
+    large_from_values: u64,
     /// The terms of each sum that may be long. A simulator sums as its machine does, and has none.
     pub(crate) sums: Vec<Terms>,
     pub(crate) cache: CodeCache,
@@ -139,6 +143,7 @@ impl Kernel {
             original: None,
             simulator: settings.simulator.clone(),
             is_width: widths(&signature),
+            large_from_values: settings.large_from_values.unwrap_or(LARGE_FROM_VALUES),
             signature,
             pipeline: Pipeline {
                 backend,
@@ -163,6 +168,7 @@ impl Kernel {
             sizes: set.filter(|own| dimensions.contains(own.0)).map(|(name, size)| (name.to_string(), size)).collect(),
             guidance: self.guidance.clone(),
             simulator: self.simulator.clone(),
+            large_from_values: Some(self.large_from_values),
             ..CompileSettings::default()
         };
         Kernel::new(function, &settings)
@@ -264,7 +270,7 @@ impl Kernel {
             Machine::Gpu(_) => u64::MAX,
         };
         let is_prepared = is_prepared && !self.signature.statics.is_empty();
-        Key { long_sums, ..Key::new(sizes, &self.is_width, widest, operands, is_prepared) }
+        Key { long_sums, ..Key::new(sizes, &self.is_width, widest, self.large_from_values, operands, is_prepared) }
     }
 
     pub(crate) fn specialized(&self, key: &Key) -> Result<Function, Error> {

@@ -19,7 +19,7 @@ const TINY_SIZE: u64 = 32;
 /// A dense width up to this is compiled in, which makes its loops exact register tiles...
 pub const MAX_EXACT_WIDTH: u64 = 128;
 /// ...but only in a large call, which has an operand with this many values, since each new width costs a compilation.
-const LARGE_FROM_VALUES: u64 = 1 << 15;
+pub const LARGE_FROM_VALUES: u64 = 1 << 15;
 
 /// What planning needs to know of an argument.
 #[derive(Clone, Copy, Debug)]
@@ -144,9 +144,17 @@ pub struct Key {
 }
 
 impl Key {
-    /// `is_width` says of each dimension whether its size may be compiled in, up to the `widest`.
-    pub fn new(sizes: &[u64], is_width: &[bool], widest: u64, operands: &[OperandSummary], is_prepared: bool) -> Key {
-        let is_large = operands.iter().any(|operand| operand.entries >= LARGE_FROM_VALUES);
+    /// `is_width` says of each dimension whether its size may be compiled in, up to the `widest`. The call is large if
+    /// an operand stores at least `large_from_values` values.
+    pub fn new(
+        sizes: &[u64],
+        is_width: &[bool],
+        widest: u64,
+        large_from_values: u64,
+        operands: &[OperandSummary],
+        is_prepared: bool,
+    ) -> Key {
+        let is_large = operands.iter().any(|operand| operand.entries >= large_from_values);
         let is_tiny = !is_large && sizes.iter().all(|&size| size <= TINY_SIZE);
         let class =
             |&OperandSummary { entries, points, position_width, coordinate_width, packing }: &OperandSummary| {
@@ -183,7 +191,7 @@ impl Key {
     pub fn exact(sizes: &[u64], operands: &[OperandSummary]) -> Key {
         Key {
             sizes: sizes.iter().copied().map(SizeClass::Exactly).collect(),
-            ..Key::new(sizes, &[], 0, operands, true)
+            ..Key::new(sizes, &[], 0, LARGE_FROM_VALUES, operands, true)
         }
     }
 
