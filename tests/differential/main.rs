@@ -1,168 +1,145 @@
-//! Generated kernels on every back end, against a plain evaluator that shares no code with the compiler.
+//! Differential tests: random kernels run on every back end, and are compared with a simple evaluator that shares no
+//! code with the compiler.
 //!
-//! A failure is shrunk, printed, and written with its inputs under `target/tmp/differential`.
+//! `generate` makes a kernel and its arguments from a seed, as a `model::Case`. `reference` evaluates it, and `harness`
+//! compiles it under one of the `configurations` and compares the results. A failure is shrunk, printed, and written
+//! with its inputs under `target/tmp/differential`. Each test also asserts that its kernels covered the language, and
+//! that their plans used the main optimisations.
 //!
 //! | Variable | Effect |
 //! |---|---|
 //! | `SPARSEC_CUDA=1` | `the_gpu_agrees` runs on NVIDIA's driver, and not in the interpreter |
-//! | `SPARSEC_SEEDS=FIRST..END` | Runs these seeds. `all_back_ends_agree` prints their coverage, and the tests of MLIR what it declines |
-//! | `SPARSEC_FAILURES=N` | Stops a test after this many failures, in place of 5 |
+//! | `SPARSEC_SEEDS=FIRST..END` | Runs these seeds, and prints what they cover or which of them are declined |
+//! | `SPARSEC_FAILURES=N` | Stops a test after this many failures. The default is 5 |
 //! | `SPARSEC_TRACE=1` | Prints each kernel before it runs, to find one that hangs or crashes. Needs `--nocapture` |
 //! | `SPARSEC_EXPORT=FILE` | Where `kernels_are_exported` writes its cases, one JSON object a line |
 
 #[path = "../support/c.rs"]
 mod c;
+mod cluster_splits;
+mod configurations;
 mod from_c;
 mod generate;
 mod harness;
-mod in_parts;
 mod model;
-mod own_tests;
 mod reference;
+mod self_tests;
 #[path = "../support/mod.rs"]
 mod support;
 
 use std::io::Write;
 use std::ops::Range;
 
-use sparsec_accelerators::simulator::{Accelerator, MachineDescription};
-use sparsec_compiler::backend::Backend;
-use sparsec_compiler::planner::{Guidance, Optimisation};
-use sparsec_compiler::target::{Caches, Cpu, Machine, VectorUnit};
 use sparsec_compiler::{CompileSettings, Error, Kernel};
 use sparsec_runtime::Tensor;
 
-use crate::harness::{Configuration, Coverage, check_all, check_all_with};
+use crate::configurations::{
+    CRANELIFT, GPU, INTERPRETER, IPU, LLVM, OBJECT, RANDOM_PLANS, SPARSECORE, UNPLANNED, UPSTREAM,
+};
+use crate::harness::{Coverage, check_all, check_all_with};
 
-const INTERPRETER: Configuration = ("interpreter", |seed| {
-    let (widest_bytes, has_masks) = ([0, 8, 16, 32, 64][seed as usize % 5], seed % 7 < 4);
-    let vectors = VectorUnit { widest_bytes, has_masks, has_fma: has_masks, has_f16: has_masks, ..VectorUnit::TYPICAL };
-    let machine = Machine::Cpu(Cpu { vectors, ..Cpu::TYPICAL });
-    CompileSettings { machine: eager(machine), ..on(Backend::Interpreter, seed) }
-});
-const UNPLANNED: Configuration =
-    ("unplanned", |seed| CompileSettings { skips_planning: true, ..on(Backend::Interpreter, seed) });
-const RANDOM_PLANS: Configuration = ("random plans", |seed| {
-    let on_host =
-        [Backend::Cranelift, Backend::choose(None).expect("there is always one")].get(seed as usize % 8).copied();
-    let settings = on_host.map_or_else(
-        || INTERPRETER.1(seed),
-        |backend| CompileSettings { machine: eager(backend.machine()), ..on(backend, seed) },
-    );
-    let disabled = Optimisation::ALL.get(seed as usize % (3 * Optimisation::ALL.len())).into_iter().copied().collect();
-    CompileSettings { guidance: Guidance { disabled, shuffle: Some(seed), ..Guidance::default() }, ..settings }
-});
-const CRANELIFT: Configuration = ("cranelift", |seed| on(Backend::Cranelift, seed));
-const LLVM: Configuration = ("llvm", |seed| on(Backend::Llvm, seed));
-
-const GPU: Configuration = ("gpu", |seed| {
-    let guidance = Guidance { shuffle: (seed % 2 == 1).then_some(seed), ..Guidance::default() };
-    // On request the kernels go to a driver, real or not.
-    let backend = if std::env::var_os("SPARSEC_CUDA").is_some() { Backend::Cuda } else { Backend::CudaInterpreter };
-    CompileSettings { backend: Some(backend), guidance, ..CompileSettings::default() }
-});
-const IPU: Configuration = ("ipu", |seed| simulated(Accelerator::Ipu, seed));
-const SPARSECORE: Configuration = ("sparsecore", |seed| simulated(Accelerator::SparseCore, seed));
-const OBJECT: Configuration = ("object", |seed| CompileSettings {
-    backend: seed.is_multiple_of(2).then_some(Backend::Cranelift),
-    threads: Some(1 + seed as usize % 3),
-    ..CompileSettings::default()
-});
-const UPSTREAM: Configuration =
-    ("mlir", |_| CompileSettings { backend: Some(Backend::Mlir), ..CompileSettings::default() });
-
-/// The whole machine for a few seeds. For most, a few tiles with tiny buffers, so that small data takes many steps.
-fn simulated(accelerator: Accelerator, seed: u64) -> CompileSettings {
-    let small = [
-        ("tiles", [1, 2, 6, 12][seed as usize % 4].to_string()),
-        ("planner_share", [0.0005, 0.002, 1.0][seed as usize % 3].to_string()),
-    ];
-    let changes: Vec<_> =
-        small.into_iter().filter(|_| !seed.is_multiple_of(11)).map(|(key, value)| (key.into(), value)).collect();
-    let backend = if seed.is_multiple_of(5) { Backend::Cranelift } else { Backend::Interpreter };
-    let machine = MachineDescription::load(accelerator, None, &changes).expect("the settings are valid");
-    CompileSettings {
-        backend: Some(backend),
-        threads: Some(1),
-        simulator: Some(std::sync::Arc::new(machine)),
-        ..CompileSettings::default()
-    }
-}
-
+/// The seeds that `SPARSEC_SEEDS` asks for, in place of each test's usual ones.
 fn chosen_seeds() -> Option<Range<u64>> {
     let range = std::env::var("SPARSEC_SEEDS").ok()?;
     let (first, end) = range.split_once("..").expect("SPARSEC_SEEDS is FIRST..END");
     Some(first.parse().expect("a seed")..end.parse().expect("a seed"))
 }
 
-/// `machine`, made to use threads and cache blocks on small data.
-fn eager(machine: Machine) -> Option<Machine> {
-    let caches = Caches { l1_bytes: 256, l2_bytes: 1024, l3_bytes: 4096 };
-    Some(machine.map_cpu(|cpu| Cpu { min_parallel_cycles: 0, caches, ..cpu }))
+/// A run of this many kernels is long enough for each feature's share to be near its true one.
+const LONG_RUN: usize = 20_000;
+
+/// Whether a test's coverage is asserted. A short range of chosen seeds may miss a feature by chance.
+fn must_cover(coverage: &Coverage) -> bool {
+    chosen_seeds().is_none() || coverage.kernels >= LONG_RUN
 }
 
-fn on(backend: Backend, seed: u64) -> CompileSettings {
-    let machine = seed.is_multiple_of(2).then(|| eager(backend.machine())).flatten();
-    CompileSettings {
-        backend: Some(backend),
-        threads: Some(1 + seed as usize % 3),
-        machine,
-        ..CompileSettings::default()
+/// Asserts that every part of the language occurred in at least 1 kernel of 400, or 1 of 100 in a long run.
+#[track_caller]
+fn assert_language_covered(coverage: &Coverage) {
+    if chosen_seeds().is_some() {
+        // `println!` would be captured, and a passing test's captured output is never shown.
+        writeln!(std::io::stderr().lock(), "{coverage}").expect("standard error is open");
     }
+    let one_in = if coverage.kernels >= LONG_RUN { 100 } else { 400 };
+    let rare = coverage.rare_features(one_in);
+    assert!(rare.is_empty() || !must_cover(coverage), "too few kernels have {rare:?}, in\n{coverage}");
+}
+
+/// Asserts that a third of the kernels were planned as large calls, and that tuned plans occurred for both large and
+/// small calls.
+#[track_caller]
+fn assert_plans_covered(coverage: &Coverage) {
+    let rare = coverage.rare_plans();
+    assert!(rare.is_empty() || !must_cover(coverage), "too few kernels have {rare:?}, in\n{coverage}");
 }
 
 #[test]
 fn the_interpreter_agrees_at_every_vector_width() {
-    check_all(chosen_seeds().unwrap_or(0..1200), &[INTERPRETER]);
+    let coverage = check_all(chosen_seeds().unwrap_or(0..1200), &[INTERPRETER]);
+    assert_language_covered(&coverage);
+    assert_plans_covered(&coverage);
 }
 
 #[test]
 fn loops_in_the_written_order_agree() {
-    check_all(chosen_seeds().unwrap_or(10_000..10_400), &[UNPLANNED]);
+    let coverage = check_all(chosen_seeds().unwrap_or(10_000..10_400), &[UNPLANNED]);
+    assert_language_covered(&coverage);
 }
 
 #[test]
 fn plans_chosen_at_random_agree() {
-    check_all(chosen_seeds().unwrap_or(50_000..51_200), &[RANDOM_PLANS]);
+    let coverage = check_all(chosen_seeds().unwrap_or(50_000..51_200), &[RANDOM_PLANS]);
+    assert_language_covered(&coverage);
+    assert_plans_covered(&coverage);
 }
 
 #[test]
 fn cranelift_agrees() {
-    check_all(chosen_seeds().unwrap_or(20_000..20_800), &[CRANELIFT]);
+    let coverage = check_all(chosen_seeds().unwrap_or(20_000..20_800), &[CRANELIFT]);
+    assert_language_covered(&coverage);
+    assert_plans_covered(&coverage);
 }
 
 #[test]
 fn llvm_agrees() {
     if support::part_or_skip("llvm_agrees", "llvm") {
-        check_all(chosen_seeds().unwrap_or(30_000..30_250), &[LLVM]);
+        let coverage = check_all(chosen_seeds().unwrap_or(30_000..30_250), &[LLVM]);
+        assert_language_covered(&coverage);
+        assert_plans_covered(&coverage);
     }
 }
 
 #[test]
 fn the_gpu_agrees() {
-    check_all(chosen_seeds().unwrap_or(80_000..80_800), &[GPU]);
+    let coverage = check_all(chosen_seeds().unwrap_or(80_000..80_800), &[GPU]);
+    assert_language_covered(&coverage);
+    assert_plans_covered(&coverage);
 }
 
 #[test]
 fn the_ipu_agrees() {
-    check_all(chosen_seeds().unwrap_or(60_000..60_400), &[IPU]);
+    let coverage = check_all(chosen_seeds().unwrap_or(60_000..60_400), &[IPU]);
+    assert_language_covered(&coverage);
 }
 
 #[test]
 fn the_sparsecore_agrees() {
-    check_all(chosen_seeds().unwrap_or(70_000..70_400), &[SPARSECORE]);
+    let coverage = check_all(chosen_seeds().unwrap_or(70_000..70_400), &[SPARSECORE]);
+    assert_language_covered(&coverage);
 }
 
-fn exported_and_imported(
+/// Exports the kernel as MLIR, imports that text again, and calls the imported kernel.
+fn run_through_mlir(
     source: &str,
     settings: &CompileSettings,
-    given: &[Tensor],
+    arguments: &[Tensor],
 ) -> Result<Vec<Tensor<'static>>, Error> {
     let text = Kernel::compile(source, settings)?.to_mlir()?;
-    harness::call(Kernel::import(&text, &CompileSettings { sizes: Vec::new(), ..settings.clone() })?, given)
+    harness::call(Kernel::import(&text, &CompileSettings { sizes: Vec::new(), ..settings.clone() })?, arguments)
 }
 
-/// Declining is no failure, but a test in which most kernels did would check little.
+/// Asserts that at most the share `most` of the kernels were declined. A declined kernel is not a failure, but a test
+/// that declines most of its kernels checks little.
 fn assert_few_declined(Coverage { kernels, declined, .. }: &Coverage, most: f64) {
     if chosen_seeds().is_none() {
         return assert!(declined.len() as f64 <= most * *kernels as f64, "{declined:#?}");
@@ -175,7 +152,7 @@ fn assert_few_declined(Coverage { kernels, declined, .. }: &Coverage, most: f64)
 fn kernels_come_back_from_mlir() {
     if support::part_or_skip("kernels_come_back_from_mlir", "sparsec-mlir") {
         let seeds = chosen_seeds().unwrap_or(90_000..90_300);
-        assert_few_declined(&check_all_with(exported_and_imported, seeds, &[INTERPRETER]), 0.2);
+        assert_few_declined(&check_all_with(run_through_mlir, seeds, &[INTERPRETER]), 0.2);
     }
 }
 
@@ -186,12 +163,13 @@ fn upstream_agrees() {
     }
 }
 
-/// An imported function runs either as it was given or as it is written again, and the values are right both ways.
+/// MLIR is given an imported function either as its original text or as sparsec exports it again. The values must be
+/// right both ways.
 #[test]
 fn upstream_agrees_on_imported_functions() {
     if support::part_or_skip("upstream_agrees_on_imported_functions", "sparsec-mlir") {
         let seeds = chosen_seeds().unwrap_or(105_000..105_060);
-        assert_few_declined(&check_all_with(exported_and_imported, seeds, &[UPSTREAM]), 0.7);
+        assert_few_declined(&check_all_with(run_through_mlir, seeds, &[UPSTREAM]), 0.7);
     }
 }
 
@@ -206,19 +184,17 @@ fn object_files_agree() {
 #[test]
 fn splits_agree() {
     let seeds = chosen_seeds().unwrap_or(120_000..120_800);
-    assert_few_declined(&check_all_with(in_parts::run, seeds, &[INTERPRETER]), 0.5);
+    assert_few_declined(&check_all_with(cluster_splits::run, seeds, &[INTERPRETER]), 0.5);
 }
 
 #[test]
 fn all_back_ends_agree() {
     let back_ends = if support::part_or_skip("all_back_ends_agree", "llvm") { 3 } else { 2 };
     let coverage = check_all(chosen_seeds().unwrap_or(40_000..40_020), &[INTERPRETER, CRANELIFT, LLVM][..back_ends]);
+    // This test is meant for long runs. Its usual seeds are too few to cover anything.
     if chosen_seeds().is_some() {
-        // `println!` would be captured, and a passing test's captured output is never shown.
-        writeln!(std::io::stderr().lock(), "{coverage}").expect("standard error is open");
-    }
-    if coverage.kernels >= 20_000 {
-        assert_eq!(coverage.rare(), [""; 0]);
+        assert_language_covered(&coverage);
+        assert_plans_covered(&coverage);
     }
 }
 

@@ -1,17 +1,17 @@
-//! Random expressions that whole-array syntax can spell.
+//! Generates random expressions that can be written in whole-array syntax, such as `a @ b.T + take(c, ids)`.
 
 use rand::seq::SliceRandom;
 
 use super::{Generator, Style};
-use crate::model::{Dimension, Expr, Id, Kind, Mode, Op, Reduction, Subscript, plain};
+use crate::model::{Dimension, ElementKind, Expr, GatherMode, Id, Op, Reduction, Subscript, plain};
 
 impl Generator {
-    /// An array with these axes. Its operands may leave some to broadcasting.
-    pub(super) fn array(&mut self, kind: Kind, axes: &[Id], depth: usize) -> Expr {
+    /// Returns an array expression with these `axes`. An operand in it may lack some of them, and is then broadcast.
+    pub(super) fn array(&mut self, kind: ElementKind, axes: &[Id], depth: usize) -> Expr {
         if depth == 0 || self.chance(0.1) {
             return self.whole_operand(kind, axes);
         }
-        if kind > Kind::Bool && axes.len() < 4 && self.chance(0.45) {
+        if kind > ElementKind::Bool && axes.len() < 4 && self.chance(0.45) {
             return self.contraction(kind, axes, depth - 1);
         }
         let mut is_first = true;
@@ -21,21 +21,22 @@ impl Generator {
             }
             let trailing = &axes[generator.between(0, axes.len())..];
             match generator.between(0, 9) {
-                0 if kind > Kind::Bool => generator.size(),
+                0 if kind > ElementKind::Bool => generator.size(),
                 1..=4 if !axes.is_empty() => generator.with_unit_axis(kind, axes),
                 _ => generator.array(kind, trailing, depth - 1),
             }
         })
     }
 
-    fn with_unit_axis(&mut self, kind: Kind, axes: &[Id]) -> Expr {
+    /// Returns a read of a new parameter in which one axis has the literal size 1, and so is broadcast.
+    fn with_unit_axis(&mut self, kind: ElementKind, axes: &[Id]) -> Expr {
         let (mut dimensions, mut subscripts) = (self.dimensions_of(axes), plain(axes));
         let axis = self.between(0, axes.len() - 1);
         (dimensions[axis], subscripts[axis]) = (self.add_dimension(Dimension::Literal(1)), Subscript::Broadcast);
         Expr::Read(self.parameter(kind, dimensions), subscripts)
     }
 
-    fn whole_operand(&mut self, kind: Kind, axes: &[Id]) -> Expr {
+    fn whole_operand(&mut self, kind: ElementKind, axes: &[Id]) -> Expr {
         let dimensions = self.dimensions_of(axes);
         let fits = |&tensor: &Id| {
             self.case.tensors[tensor].dimensions == dimensions && self.case.tensors[tensor].element.kind() <= kind
@@ -55,9 +56,9 @@ impl Generator {
         self.plain_read(kind, &order)
     }
 
-    fn take(&mut self, kind: Kind, axes: &[Id]) -> Expr {
+    fn take(&mut self, kind: ElementKind, axes: &[Id]) -> Expr {
         let (outer, inner) = axes.split_at(self.between(1, axes.len().min(2)));
-        let modes = [Mode::Strict, Mode::Clip, Mode::Wrap, Mode::Fill, Mode::Fill];
+        let modes = [GatherMode::Strict, GatherMode::Clip, GatherMode::Wrap, GatherMode::Fill, GatherMode::Fill];
         let mode = self.pick(&modes[..if self.style == Style::General { 5 } else { 3 }]);
         let rows = self.index_inside(inner);
         let table = self.parameter(kind, self.dimensions_of(&[&[rows], inner].concat()));
@@ -65,16 +66,17 @@ impl Generator {
         Expr::Read(table, [vec![gather], plain(inner)].concat())
     }
 
-    fn contraction(&mut self, kind: Kind, axes: &[Id], depth: usize) -> Expr {
+    /// Returns a sum over an axis, or a matrix product, whose result has these `axes`.
+    fn contraction(&mut self, kind: ElementKind, axes: &[Id], depth: usize) -> Expr {
         let inner = self.index_inside(axes);
         if axes.is_empty() && self.chance(0.4) {
-            let all = [inner, self.index_inside(&[inner])];
-            return Reduction::Sum.over(all, self.array(kind, &all, depth));
+            let body_axes = [inner, self.index_inside(&[inner])];
+            return Reduction::Sum.over(body_axes, self.array(kind, &body_axes, depth));
         }
         if self.chance(0.3) {
-            let mut all = axes.to_vec();
-            all.insert(self.between(0, axes.len()), inner);
-            return Reduction::Sum.over([inner], self.array(kind, &all, depth));
+            let mut body_axes = axes.to_vec();
+            body_axes.insert(self.between(0, axes.len()), inner);
+            return Reduction::Sum.over([inner], self.array(kind, &body_axes, depth));
         }
         let (left, right) = match *axes {
             [] => (vec![inner], vec![inner]),

@@ -1,10 +1,11 @@
-//! Random formats.
+//! Generates random storage formats, both built-in ones and ones that are declared level by level.
 
 use rand::seq::SliceRandom;
 
 use super::{Generator, Style};
-use crate::model::{Element, Format, Kind, Level, LevelKind, Part};
+use crate::model::{Element, ElementKind, Format, Level, LevelKind, Part};
 
+/// The N and M of the N:M formats to choose from.
 const GROUPS: [[usize; 2]; 6] = [[2, 4], [2, 4], [1, 2], [1, 4], [3, 8], [2, 3]];
 
 impl Generator {
@@ -16,7 +17,7 @@ impl Generator {
         if rank == 0 || self.chance(dense_share) {
             return Format::dense(rank);
         }
-        let mut format = if self.chance(0.6) { self.built_in(rank) } else { self.declared(rank) };
+        let mut format = if self.chance(0.6) { self.built_in(rank) } else { self.declared_format(rank) };
         if format.levels.iter().any(Level::has_positions) && self.chance(0.15) {
             format.position_bits = Some(self.pick(&[8, 16, 32, 64]));
         }
@@ -24,12 +25,12 @@ impl Generator {
             format.coordinate_bits = Some(self.pick(&[8, 16, 32, 64]));
         }
         if self.style == Style::General && self.chance(0.1) {
-            let implicit = self.pick(match element.kind() {
-                Kind::Float => &[f64::INFINITY, f64::INFINITY, f64::NEG_INFINITY, 1.0, 1.0, -0.5],
-                Kind::Bool => &[1.0],
+            let fill_value = self.pick(match element.kind() {
+                ElementKind::Float => &[f64::INFINITY, f64::INFINITY, f64::NEG_INFINITY, 1.0, 1.0, -0.5],
+                ElementKind::Bool => &[1.0],
                 _ => &[1.0, 1.0, 2.0],
             });
-            set_implicit(&mut format, implicit);
+            set_fill_value(&mut format, fill_value);
         }
         format
     }
@@ -49,22 +50,22 @@ impl Generator {
         self.pick(&[1, 2, 2, 2, 3, 3, 4, 4, 8, 16])
     }
 
-    fn declared(&mut self, rank: usize) -> Format {
+    fn declared_format(&mut self, rank: usize) -> Format {
         let mut axes: Vec<usize> = (0..rank).collect();
         axes.shuffle(&mut self.random);
         let mut levels: Vec<Level> =
             axes.into_iter().map(|axis| Level::new(axis, Part::Whole, LevelKind::Dense)).collect();
         let structured = self.chance(0.08).then(|| {
-            let ([kept, group], split) = (self.pick(&GROUPS), self.between(0, rank - 1));
+            let ([kept_per_group, group], split) = (self.pick(&GROUPS), self.between(0, rank - 1));
             levels[split].part = Part::Quotient(group);
-            Level::new(levels[split].axis, Part::Remainder(group), LevelKind::Structured(kept))
+            Level::new(levels[split].axis, Part::Remainder(group), LevelKind::Structured(kept_per_group))
         });
         let is_blocked = self.chance(0.35);
-        for number in 0..rank {
-            if is_blocked && levels[number].part == Part::Whole && self.chance(0.7) {
+        for level_index in 0..rank {
+            if is_blocked && levels[level_index].part == Part::Whole && self.chance(0.7) {
                 let block = self.block().min(4);
-                levels[number].part = Part::Quotient(block);
-                levels.push(Level::new(levels[number].axis, Part::Remainder(block), LevelKind::Dense));
+                levels[level_index].part = Part::Quotient(block);
+                levels.push(Level::new(levels[level_index].axis, Part::Remainder(block), LevelKind::Dense));
             }
         }
         if self.chance(0.2) {
@@ -79,35 +80,42 @@ impl Generator {
         Format { levels, ..Format::default() }
     }
 
+    /// Gives each level a random kind and properties. A level with positions may be followed by singleton levels.
     fn choose_kinds(&mut self, levels: &mut [Level]) {
         use LevelKind::*;
-        let mut number = 0;
-        while number < levels.len() {
-            let is_leading = levels[..number].iter().all(|level| level.kind == Batch);
-            let batch = if is_leading && number + 1 < levels.len() { 2 } else { 0 };
+        let mut level_index = 0;
+        while level_index < levels.len() {
+            let is_leading = levels[..level_index].iter().all(|level| level.kind == Batch);
+            let batch = if is_leading && level_index + 1 < levels.len() { 2 } else { 0 };
             let kind = self.weighted(&[(4, Dense), (batch, Batch), (9, Compressed), (2, Loose), (1, Padded)]);
-            levels[number].kind = kind;
-            let has_run = levels[number].has_positions() && self.chance(0.3);
-            let last =
-                if has_run { self.between((number + 1).min(levels.len() - 1), levels.len() - 1) } else { number };
-            for (offset, level) in levels[number..=last].iter_mut().enumerate() {
+            levels[level_index].kind = kind;
+            let has_singletons = levels[level_index].has_positions() && self.chance(0.3);
+            let last = if has_singletons {
+                self.between((level_index + 1).min(levels.len() - 1), levels.len() - 1)
+            } else {
+                level_index
+            };
+            for (offset, level) in levels[level_index..=last].iter_mut().enumerate() {
                 level.kind = if offset == 0 { kind } else { Singleton };
                 let properties = [
-                    ("nonunique", number + offset < last || self.chance(0.08)),
+                    ("nonunique", level_index + offset < last || self.chance(0.08)),
                     ("nonordered", self.chance(0.15)),
                     ("soa", offset > 0 && self.chance(0.2)),
                 ];
-                level.properties =
-                    properties.into_iter().filter(|own| own.1 && !level.is_dense()).map(|own| own.0).collect();
+                level.properties = properties
+                    .into_iter()
+                    .filter(|&(_, is_chosen)| is_chosen && !level.is_dense())
+                    .map(|(name, _)| name)
+                    .collect();
             }
-            number = last + 1;
+            level_index = last + 1;
         }
     }
 }
 
-/// Leaves alone the formats for which the manual gives `implicitVal` no meaning.
-pub fn set_implicit(format: &mut Format, implicit: f64) {
-    if !format.is_dense() && format.kept().is_none() {
-        format.implicit = implicit;
+/// Sets the fill value, unless the format is dense or N:M. For those the manual gives `implicitVal` no meaning.
+pub fn set_fill_value(format: &mut Format, fill_value: f64) {
+    if !format.is_dense() && format.kept_per_group().is_none() {
+        format.fill_value = fill_value;
     }
 }

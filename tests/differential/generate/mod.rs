@@ -1,6 +1,7 @@
 //! Makes a well-typed kernel and its arguments from a seed.
 //!
-//! The generator only aims at the language's rules. The evaluator has the last word, and what it refuses is drawn again.
+//! The generator follows the language's rules only roughly, which keeps it simple. The reference evaluator decides
+//! whether a kernel is valid, and a kernel that it refuses is thrown away and drawn again.
 
 mod arrays;
 mod expressions;
@@ -12,16 +13,21 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use crate::model::{Case, Dimension, Element, Id, Kind};
+use crate::model::{Case, Dimension, Element, ElementKind, Id};
 use crate::reference::{self, Expected};
 
+/// The kind of kernel to generate.
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
     /// Sums of products, as most real kernels are.
     Algebraic,
+    /// Any operation, reduction and subscript, with fill values and non-finite numbers.
     General,
-    /// A product whose dense operand is large enough for the compiler to specialise on its width.
+    /// A matrix product with a dense operand, long enough in each dimension for register tiles and cache tiles.
+    Product,
+    /// Such a product, with enough values to reach the compiler's large size classes at their usual threshold.
     Large,
+    /// A few entries in dimensions of size 2^40, so that a plan that visits a whole dimension never ends.
     Hypersparse,
 }
 
@@ -29,49 +35,54 @@ struct Generator {
     random: Xoshiro256PlusPlus,
     case: Case,
     style: Style,
-    /// The type of most tensors.
+    /// The element type of most of the kernel's tensors.
     element: Element,
     mixes_types: bool,
     /// The dimensions that indices are drawn from.
-    common: Vec<Id>,
-    /// The most points that nested indices may span.
-    budget: usize,
+    shared_dimensions: Vec<Id>,
+    /// The largest product of the extents of nested indices. It bounds the evaluator's work.
+    max_points: usize,
     /// A `let` or a result that the next statement should read.
     unread: Option<Id>,
 }
 
+/// Returns the kernel for `seed`, with the results that the reference evaluator expects of it.
 pub fn case(seed: u64) -> (Case, Expected) {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    // The other styles seldom make a kernel that is worth tiling.
+    let style = seed.is_multiple_of(17).then_some(Style::Product);
     loop {
-        if let Some(found) = Generator::new(random.random()).kernel() {
+        if let Some(found) = Generator::new(random.random(), style).kernel() {
             return found;
         }
     }
 }
 
 impl Generator {
-    fn new(seed: u64) -> Generator {
+    /// A `style` of `None` is chosen at random.
+    fn new(seed: u64, style: Option<Style>) -> Generator {
         let mut generator = Generator {
             random: SeedableRng::seed_from_u64(seed),
             case: Case::default(),
             style: Style::General,
             element: Element::F32,
             mixes_types: false,
-            common: Vec::new(),
-            budget: 6000,
+            shared_dimensions: Vec::new(),
+            max_points: 6000,
             unread: None,
         };
-        generator.choose_character();
+        generator.choose_style_and_dimensions(style);
         generator
     }
 
-    fn choose_character(&mut self) {
-        self.style = self.weighted(&[
+    fn choose_style_and_dimensions(&mut self, style: Option<Style>) {
+        let drawn = self.weighted(&[
             (130, Style::Algebraic),
             (260, Style::General),
             (2, Style::Large),
             (8, Style::Hypersparse),
         ]);
+        self.style = style.unwrap_or(drawn);
         let any = self.pick(&Element::ALL);
         self.element = self.weighted(&[(3, Element::F32), (2, Element::F64), (5, any)]);
         if self.element == Element::Bool {
@@ -86,18 +97,23 @@ impl Generator {
                 _ => self.weighted(&[(3, 0), (7, 1), (64, small), (21, long), (5, longer)]),
             };
             let dimension = self.dimension(size);
-            self.common.push(dimension);
+            self.shared_dimensions.push(dimension);
         }
     }
 
+    /// Adds one to three statements that write outputs. Returns `None` if the evaluator refuses twelve tries at one.
     fn kernel(mut self) -> Option<(Case, Expected)> {
-        let steps = if self.style == Style::Large { 1 } else { self.weighted(&[(14, 1), (5, 2), (1, 3)]) };
+        let steps = if matches!(self.style, Style::Product | Style::Large) {
+            1
+        } else {
+            self.weighted(&[(14, 1), (5, 2), (1, 3)])
+        };
         let mut expected = None;
         for _ in 0..steps {
             let before = self.case.clone();
             let attempt = |_| {
                 (self.case, self.unread) = (before.clone(), None);
-                self.step();
+                self.add_output_statement();
                 self.case.source().and_then(|_| reference::expected(&self.case))
             };
             expected = Some((0..12).find_map(attempt)?);
@@ -139,26 +155,26 @@ impl Generator {
         self.case.indices.len() - 1
     }
 
-    /// A new index that keeps the loops within the budget when it is nested in `outer`.
+    /// Returns a new index whose loop, nested in the loops over `outer`, stays within `max_points`.
     fn index_inside(&mut self, outer: &[Id]) -> Id {
         let span: usize = outer.iter().map(|&index| self.case.extent(index).max(1)).product();
-        let mut fitting = self.common.clone();
-        fitting.retain(|&dimension| span * self.case.size(dimension) <= self.budget);
+        let mut fitting = self.shared_dimensions.clone();
+        fitting.retain(|&dimension| span * self.case.size(dimension) <= self.max_points);
         let dimension = if fitting.is_empty() { self.dimension(2) } else { self.pick(&fitting) };
         self.index_over(dimension)
     }
 
     fn indices_inside(&mut self, outer: &[Id], count: usize) -> Vec<Id> {
-        let mut all = outer.to_vec();
+        let mut nest = outer.to_vec();
         for _ in 0..count {
-            let index = self.index_inside(&all);
-            all.push(index);
+            let index = self.index_inside(&nest);
+            nest.push(index);
         }
-        all.split_off(outer.len())
+        nest.split_off(outer.len())
     }
 
-    /// A type that a statement of this kind can read without a cast.
-    fn element_up_to(&mut self, kind: Kind) -> Element {
+    /// Returns an element type that a statement which computes in `kind` can read without a cast.
+    fn element_up_to(&mut self, kind: ElementKind) -> Element {
         let is_mixed = self.mixes_types && self.chance(0.5);
         if self.element.kind() <= kind && !is_mixed {
             return self.element;

@@ -1,27 +1,28 @@
-//! Random tensors, their entries, and the subscripts that read them.
+//! Generates random tensors, their entries, and the subscripts that read them.
 
 use std::collections::BTreeMap;
 
 use rand::seq::SliceRandom;
 
-use super::formats::set_implicit;
+use super::formats::set_fill_value;
 use super::{Generator, Style};
 use crate::model::{
-    Declared, Dimension, Element, Entry, Expr, Format, Id, Kind, Mode, Reduction, Role, Subscript, plain, points,
+    Dimension, Element, ElementKind, Entry, Expr, Format, GatherMode, Id, Reduction, Role, Subscript, TensorDecl,
+    plain, points,
 };
 use crate::reference::prefix;
 
 impl Generator {
     pub(super) fn declare(&mut self, role: Role, element: Element, dimensions: Vec<Id>, format: Format) -> Id {
-        self.case.tensors.push(Declared { role, element, dimensions, format, entries: Vec::new() });
+        self.case.tensors.push(TensorDecl { role, element, dimensions, format, entries: Vec::new() });
         let tensor = self.case.tensors.len() - 1;
         if matches!(role, Role::Param | Role::Inout) {
-            self.fill(tensor);
+            self.generate_entries(tensor);
         }
         tensor
     }
 
-    pub(super) fn parameter(&mut self, kind: Kind, dimensions: Vec<Id>) -> Id {
+    pub(super) fn parameter(&mut self, kind: ElementKind, dimensions: Vec<Id>) -> Id {
         let element = self.element_up_to(kind);
         let format = self.format(dimensions.len(), element, if dimensions.len() == 1 { 0.6 } else { 0.35 });
         self.declare(Role::Param, element, dimensions, format)
@@ -31,36 +32,37 @@ impl Generator {
         indices.iter().map(|&index| self.case.indices[index]).collect()
     }
 
-    /// A new parameter at exactly these indices.
-    pub(super) fn plain_read(&mut self, kind: Kind, indices: &[Id]) -> Expr {
+    /// Declares a new parameter, and returns a read of it at exactly these indices.
+    pub(super) fn plain_read(&mut self, kind: ElementKind, indices: &[Id]) -> Expr {
         Expr::Read(self.parameter(kind, self.dimensions_of(indices)), plain(indices))
     }
 
-    /// As [`Generator::plain_read`], with this `implicitVal` if it is sparse.
-    pub(super) fn read_with_implicit(&mut self, kind: Kind, indices: &[Id], implicit: f64) -> Expr {
+    /// Declares a new parameter and returns a read of it at `indices`. If the parameter is a sparse float tensor, it
+    /// gets this `fill_value`.
+    pub(super) fn read_with_fill_value(&mut self, kind: ElementKind, indices: &[Id], fill_value: f64) -> Expr {
         let read = self.plain_read(kind, indices);
         let tensor = self.case.tensors.last_mut().expect("it was just declared");
-        if tensor.element.kind() == Kind::Float {
-            set_implicit(&mut tensor.format, implicit);
+        if tensor.element.kind() == ElementKind::Float {
+            set_fill_value(&mut tensor.format, fill_value);
         }
         read
     }
 
-    /// A read at some of `indices`, most likely with the innermost among them.
-    pub(super) fn read(&mut self, kind: Kind, indices: &[Id]) -> Expr {
-        if let Some(known) = self.known_tensor(kind, indices) {
+    /// Returns a read of a new or an existing tensor at some of `indices`, usually including the innermost.
+    pub(super) fn read(&mut self, kind: ElementKind, indices: &[Id]) -> Expr {
+        if let Some(known) = self.pick_existing_tensor(kind, indices) {
             return self.read_again(known, indices);
         }
-        let mut own = self.some_of(indices);
-        if !own.is_empty() && own.len() < 3 && self.chance(0.04) {
-            own.push(self.pick(&own));
+        let mut chosen = self.random_subset(indices);
+        if !chosen.is_empty() && chosen.len() < 3 && self.chance(0.04) {
+            chosen.push(self.pick(&chosen));
         }
-        let unusual = if self.style == Style::General { 0.12 } else { 0.05 };
+        let computed_share = if self.style == Style::General { 0.12 } else { 0.05 };
         let (mut subscripts, mut dimensions) = (Vec::new(), Vec::new());
-        for index in own {
+        for index in chosen {
             let mut dimension = self.case.indices[index];
-            subscripts.push(if self.case.is_formula(dimension) || self.chance(unusual) {
-                dimension = self.pick(&self.common.clone());
+            subscripts.push(if self.case.is_formula(dimension) || self.chance(computed_share) {
+                dimension = self.pick(&self.shared_dimensions.clone());
                 self.computed_subscript(index, dimension, indices)
             } else {
                 Subscript::Index(index)
@@ -68,31 +70,33 @@ impl Generator {
             dimensions.push(dimension);
         }
         let elements: usize = dimensions.iter().map(|&dimension| self.case.size(dimension)).product();
-        if elements > self.budget {
+        if elements > self.max_points {
             Expr::Literal(1.0)
         } else {
             Expr::Read(self.parameter(kind, dimensions), subscripts)
         }
     }
 
-    pub(super) fn some_of(&mut self, indices: &[Id]) -> Vec<Id> {
-        let mut own = indices.to_vec();
-        own.retain(|index| self.chance(if Some(index) == indices.last() { 0.9 } else { 0.7 }));
-        own.drain(..own.len().saturating_sub(self.weighted(&[(4, 2), (5, 3), (1, 4)])));
+    pub(super) fn random_subset(&mut self, indices: &[Id]) -> Vec<Id> {
+        let mut chosen = indices.to_vec();
+        chosen.retain(|index| self.chance(if Some(index) == indices.last() { 0.9 } else { 0.7 }));
+        chosen.drain(..chosen.len().saturating_sub(self.weighted(&[(4, 2), (5, 3), (1, 4)])));
         if self.chance(0.5) {
-            own.shuffle(&mut self.random);
+            chosen.shuffle(&mut self.random);
         }
-        own
+        chosen
     }
 
-    fn known_tensor(&mut self, kind: Kind, indices: &[Id]) -> Option<Id> {
+    /// Returns the tensor that waits to be read, or else sometimes another that already has a value and fits `indices`.
+    /// `None` means that the caller should declare a new parameter.
+    fn pick_existing_tensor(&mut self, kind: ElementKind, indices: &[Id]) -> Option<Id> {
         if let Some(unread) = self.unread.filter(|&unread| self.case.tensors[unread].element.kind() <= kind) {
             self.unread = None;
             return Some(unread);
         }
         let in_scope = self.dimensions_of(indices);
         let is_usable = |&tensor: &Id| {
-            let Declared { role, element, dimensions, .. } = &self.case.tensors[tensor];
+            let TensorDecl { role, element, dimensions, .. } = &self.case.tensors[tensor];
             let has_value = matches!(role, Role::Param | Role::Inout)
                 || self.case.statements.iter().any(|statement| statement.target == tensor);
             has_value && element.kind() <= kind && dimensions.iter().all(|dimension| in_scope.contains(dimension))
@@ -101,7 +105,7 @@ impl Generator {
         (!usable.is_empty() && self.chance(0.2)).then(|| self.pick(&usable))
     }
 
-    /// Sums over the dimensions that none of `indices` ranges over.
+    /// Returns a read of an existing `tensor`, summed over those of its dimensions that none of `indices` ranges over.
     fn read_again(&mut self, tensor: Id, indices: &[Id]) -> Expr {
         let (mut subscripts, mut summed) = (Vec::new(), Vec::new());
         for dimension in self.case.tensors[tensor].dimensions.clone() {
@@ -124,22 +128,23 @@ impl Generator {
         if summed.is_empty() { read } else { Reduction::Sum.over(summed, read) }
     }
 
-    /// A gather or an affine form of `index`, and perhaps of another of `indices`, along `dimension`.
+    /// Returns a subscript into `dimension` that is a gather by `index`, or an affine function of it. The subscript may
+    /// also use a second one of `indices`.
     pub(super) fn computed_subscript(&mut self, index: Id, dimension: Id, indices: &[Id]) -> Subscript {
         let other = self.pick(indices);
         let is_over_a_formula = [index, other].iter().any(|&index| self.case.is_formula(self.case.indices[index]));
         if !is_over_a_formula && self.chance(0.45) {
             let at = if other != index && self.chance(0.25) { vec![index, other] } else { vec![index] };
             if self.chance(0.15) {
-                let middle = self.pick(&self.common.clone());
-                let inner = self.gather(plain(&at), self.dimensions_of(&at), middle, Mode::Strict);
-                return self.gather(vec![inner], vec![middle], dimension, Mode::Strict);
+                let middle = self.pick(&self.shared_dimensions.clone());
+                let inner = self.gather(plain(&at), self.dimensions_of(&at), middle, GatherMode::Strict);
+                return self.gather(vec![inner], vec![middle], dimension, GatherMode::Strict);
             }
             let mut subscripts = plain(&at);
             if self.chance(0.2) {
                 subscripts[0] = Subscript::Affine { terms: vec![(1, index)], size: None, offset: self.pick(&[-1, 1]) };
             }
-            return self.gather(subscripts, self.dimensions_of(&at), dimension, Mode::Strict);
+            return self.gather(subscripts, self.dimensions_of(&at), dimension, GatherMode::Strict);
         }
         let (weight, offset) = (self.pick(&[1, 1, 1, 2, 3, -1, -2]), self.pick(&[-2, -1, -1, 0, 0, 1, 1, 3]));
         let (terms, size, offset) = match self.between(0, 9) {
@@ -152,12 +157,13 @@ impl Generator {
         Subscript::Affine { terms, size, offset }
     }
 
-    /// New indices for the dimension `into`, in a tensor with these `dimensions`.
-    pub(super) fn gather(&mut self, at: Vec<Subscript>, dimensions: Vec<Id>, into: Id, mode: Mode) -> Subscript {
+    /// Declares an integer parameter with these `dimensions`, fills it with coordinates of the dimension `into`, and
+    /// returns the subscript that reads it `at` these subscripts.
+    pub(super) fn gather(&mut self, at: Vec<Subscript>, dimensions: Vec<Id>, into: Id, mode: GatherMode) -> Subscript {
         let element = if self.chance(0.4) { Element::I32 } else { self.pick(&Element::INTEGERS) };
         let (rank, size) = (dimensions.len(), self.case.size(into) as i128);
         let ids = self.declare(Role::Param, element, dimensions, Format::dense(rank));
-        let reach = if mode == Mode::Strict { size } else { 2 * size + 2 };
+        let reach = if mode == GatherMode::Strict { size } else { 2 * size + 2 };
         let (least, greatest) = (element.limits().0.max(-reach), element.limits().1.min(reach - 1));
         let span = (greatest - least).max(0) as usize;
         let shape = self.case.shape(ids);
@@ -166,18 +172,19 @@ impl Generator {
         Subscript::Gather { ids, at, mode }
     }
 
-    /// A formula of the common dimensions.
+    /// Adds a dimension whose size is a formula of the shared dimensions, such as a convolution's output size.
     pub(super) fn formula(&mut self) -> Id {
-        let (one, other) = (self.pick(&self.common.clone()), self.pick(&self.common.clone()));
-        let (input, window) = if self.case.size(one) >= self.case.size(other) { (one, other) } else { (other, one) };
+        let (first, second) = (self.pick(&self.shared_dimensions.clone()), self.pick(&self.shared_dimensions.clone()));
+        let (input, window) =
+            if self.case.size(first) >= self.case.size(second) { (first, second) } else { (second, first) };
         let (stride, factor) = (self.pick(&[1, 2, 3]), self.pick(&[1, 2]));
         let formula =
             self.pick(&[Dimension::Windows { input, window, stride }, Dimension::Spread { base: window, factor }]);
         self.add_dimension(formula)
     }
 
-    fn fill(&mut self, tensor: Id) {
-        let Declared { element, format, .. } = self.case.tensors[tensor].clone();
+    fn generate_entries(&mut self, tensor: Id) {
+        let TensorDecl { element, format, .. } = self.case.tensors[tensor].clone();
         let shape = self.case.shape(tensor);
         let density = if format.is_dense() { 1.0 } else { self.pick(&[0.0, 0.05, 0.2, 0.2, 0.35, 0.5, 0.5, 0.8, 1.0]) };
         let (has_zeros, has_extremes) = (self.chance(0.5), self.style == Style::General && self.chance(0.04));
@@ -187,17 +194,18 @@ impl Generator {
             if !self.chance(density) {
                 continue;
             }
-            if let Some(kept) = format.kept() {
+            if let Some(kept_per_group) = format.kept_per_group() {
                 let count = in_group.entry(prefix(&format, format.levels.len() - 1, &at, &shape)).or_insert(0);
                 *count += 1;
-                if *count > kept {
+                if *count > kept_per_group {
                     continue;
                 }
             }
-            let is_zero = (has_zeros || element == Element::Bool) && format.kept().is_none() && self.chance(0.2);
+            let is_zero =
+                (has_zeros || element == Element::Bool) && format.kept_per_group().is_none() && self.chance(0.2);
             let re = if has_extremes && self.chance(0.2) { self.extreme(element) } else { self.number(element) };
-            let im = if element.kind() == Kind::Complex { self.pick(&[0.0, 1.0, -1.0, 2.0, 0.5]) } else { 0.0 };
-            if element != Element::Bool && !has_extremes && format.kept().is_none() && self.chance(0.02) {
+            let im = if element.kind() == ElementKind::Complex { self.pick(&[0.0, 1.0, -1.0, 2.0, 0.5]) } else { 0.0 };
+            if element != Element::Bool && !has_extremes && format.kept_per_group().is_none() && self.chance(0.02) {
                 entries.push(Entry { at: at.clone(), re: 1.0, im: 0.0 });
             }
             entries.push(if is_zero { Entry { at, re: 0.0, im: 0.0 } } else { Entry { at, re, im } });
@@ -210,18 +218,20 @@ impl Generator {
 
     fn number(&mut self, element: Element) -> f64 {
         match element.kind() {
-            Kind::Bool => 1.0,
-            Kind::Integer if element.is_unsigned() => self.pick(&[1.0, 1.0, 2.0, 3.0, 5.0]),
-            Kind::Integer => self.pick(&[1.0, 1.0, 2.0, 3.0, 5.0, -1.0, -2.0, -3.0]),
+            ElementKind::Bool => 1.0,
+            ElementKind::Integer if element.is_unsigned() => self.pick(&[1.0, 1.0, 2.0, 3.0, 5.0]),
+            ElementKind::Integer => self.pick(&[1.0, 1.0, 2.0, 3.0, 5.0, -1.0, -2.0, -3.0]),
             _ => self.pick(&[1.0, 1.0, 2.0, 3.0, 4.0, 0.5, 0.25, 1.5, -1.0, -2.0, -0.5]),
         }
     }
 
+    /// Returns an infinity or NaN for a float type, and a value at or near an end of its range for an integer type.
     fn extreme(&mut self, element: Element) -> f64 {
         match element.kind() {
-            Kind::Float => self.pick(&[f64::INFINITY, f64::NEG_INFINITY, f64::NAN]),
-            // The top of a 64-bit range is no `f64`, but three quarters of it is.
-            Kind::Integer => {
+            ElementKind::Float => self.pick(&[f64::INFINITY, f64::NEG_INFINITY, f64::NAN]),
+            // Entries are held as `f64`, which cannot represent the largest 64-bit integers. It can represent three
+            // quarters of the range's top, so that is used.
+            ElementKind::Integer => {
                 let (least, greatest) = element.limits();
                 let top = if element.precision() == 64 { (greatest + 1) / 4 * 3 } else { greatest };
                 self.pick(&[top, if least < 0 { least } else { top / 3 * 2 }]) as f64

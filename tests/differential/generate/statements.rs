@@ -1,16 +1,16 @@
-//! Random statements.
+//! Generates random statements.
 
 use super::expressions::without_sums;
 use super::{Generator, Style};
 use crate::model::{
-    Dimension, Element, Expr, Format, Id, Kind, Notation, Op, Role, Statement, Subscript, indices_in, plain,
+    Dimension, Element, ElementKind, Expr, Format, Id, Notation, Op, Role, Statement, Subscript, indices_in, plain,
 };
 
 impl Generator {
-    /// Adds a statement that writes an output, and any `let`s for it.
-    pub(super) fn step(&mut self) {
+    /// Adds a statement that writes an output, after up to two `let`s for it to read.
+    pub(super) fn add_output_statement(&mut self) {
         match self.style {
-            Style::Large => return self.large_product(),
+            Style::Product | Style::Large => return self.add_matrix_product(),
             Style::Hypersparse => return self.hypersparse_statement(),
             _ => {}
         }
@@ -46,7 +46,7 @@ impl Generator {
         self.assign(target, place, update);
     }
 
-    /// The indices of a left side, often with the shape of the tensor that waits to be read.
+    /// Returns new indices for a statement's left side. They often have the shape of the `unread` tensor.
     fn axes(&mut self) -> Vec<Id> {
         if let Some(unread) = self.unread.filter(|_| self.chance(0.6)) {
             return self.indices_of(unread);
@@ -65,7 +65,8 @@ impl Generator {
         self.declare(role, element, self.dimensions_of(axes), format)
     }
 
-    /// Replaces one of `axes` by a subscript that misses some elements or repeats them.
+    /// Returns a left side in which one of `axes` is replaced by a subscript that may miss or repeat elements. Also
+    /// returns the statement's update operator, which is `+=` rather than `=` if elements may repeat.
     fn partial_place(&mut self, axes: &[Id], update: Option<Op>) -> (Vec<Subscript>, Option<Op>) {
         let (mut place, axis) = (plain(axes), self.between(0, axes.len() - 1));
         let dimension = self.case.indices[axes[axis]];
@@ -83,6 +84,7 @@ impl Generator {
         (place, update.or(may_repeat.then_some(Op::Add)))
     }
 
+    /// Adds a statement that stores a random expression in `target` at `place`.
     fn assign(&mut self, target: Id, place: Vec<Subscript>, update: Option<Op>) {
         let (kind, role) = (self.case.tensors[target].element.kind(), self.case.tensors[target].role);
         let indices = Vec::from_iter(indices_in(&place));
@@ -99,7 +101,7 @@ impl Generator {
                 let is_on_the_left = statement.subscripts().any(|subscript| *subscript == Subscript::Index(index));
                 !value.sizes(index) && (role == Role::Let || !is_on_the_left)
             });
-            let times = if kind == Kind::Bool { Op::And } else { Op::Mul };
+            let times = if kind == ElementKind::Bool { Op::And } else { Op::Mul };
             let value = if unsized_indices.is_empty() {
                 value
             } else {
@@ -129,18 +131,22 @@ impl Generator {
         self.push_plain(target, &axes, value);
     }
 
-    /// A sparse matrix times a tall, narrow and dense one.
-    fn large_product(&mut self) {
-        let (width, height) = (self.pick(&[3, 4, 7, 8, 12, 16, 17, 24, 32, 48]), self.between(1, 5));
-        let sizes = [height, 32768usize.div_ceil(width) + self.between(0, 9), width];
+    /// Adds a product of a matrix in any format with a narrow dense matrix, or with its transpose.
+    fn add_matrix_product(&mut self) {
+        let width = self.pick(&[3, 4, 7, 8, 12, 16, 17, 24, 32, 48]);
+        let (height, dense_values) = match self.style {
+            Style::Large => (self.between(1, 5), 32768),
+            _ => (self.between(4, 14), self.between(150, 700)),
+        };
+        let sizes = [height, dense_values.div_ceil(width) + self.between(0, 9), width];
         let [row, inner, column] = sizes.map(|size| {
             let dimension = self.add_dimension(Dimension::Named(size));
             self.index_over(dimension)
         });
         let tall = self.declare(Role::Param, self.element, self.dimensions_of(&[inner, column]), Format::dense(2));
-        let (own, axes) = self.pick(&[([row, inner], [row, column]), ([row, column], [row, inner])]);
-        let product =
-            Op::Mul.of([self.plain_read(self.element.kind(), &own), Expr::Read(tall, plain(&[inner, column]))]);
+        let (read_indices, axes) = self.pick(&[([row, inner], [row, column]), ([row, column], [row, inner])]);
+        let product = Op::Mul
+            .of([self.plain_read(self.element.kind(), &read_indices), Expr::Read(tall, plain(&[inner, column]))]);
         let target = self.output(Role::Result, &axes);
         self.push_plain(target, &axes, product);
     }

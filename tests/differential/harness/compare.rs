@@ -1,4 +1,4 @@
-//! Compares a tensor's values and pattern with the evaluator's.
+//! Compares a tensor's values and pattern with those that the reference evaluator expects.
 
 use crate::model::{Point, flat, points};
 use crate::reference::{Presence, Table, Value};
@@ -7,8 +7,8 @@ use crate::reference::{Presence, Table, Value};
 #[derive(Clone)]
 pub struct Contents {
     pub entries: Vec<(Point, Value)>,
-    /// What any other element stands for.
-    pub implicit: Value,
+    /// The value of every element that is not among `entries`.
+    pub fill_value: Value,
 }
 
 pub fn compare(expected: &Table, found: &Contents) -> Result<(), String> {
@@ -22,7 +22,7 @@ pub fn compare(expected: &Table, found: &Contents) -> Result<(), String> {
     })
 }
 
-/// Ignores the pattern, and gives what is stored for each element.
+/// Compares the values and ignores the pattern. Returns the value stored for each element, or `None` if it is absent.
 fn compare_values(expected: &Table, found: &Contents) -> Result<Vec<Option<Value>>, String> {
     let mut stored = vec![None; expected.cells.len()];
     for (point, value) in &found.entries {
@@ -31,7 +31,7 @@ fn compare_values(expected: &Table, found: &Contents) -> Result<Vec<Option<Value
         }
     }
     for ((point, cell), stored) in points(&expected.shape).zip(&expected.cells).zip(&stored) {
-        let value = stored.unwrap_or(found.implicit);
+        let value = stored.unwrap_or(found.fill_value);
         if !cell.value.allows(value) {
             return Err(format!("{point:?} is {value}, but should be {}", cell.value));
         }

@@ -1,11 +1,12 @@
-//! A case as one line of JSON, with its inputs and its expected results.
+//! Writes a case as one line of JSON, with its inputs and its expected results, so that other tools can run it.
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::model::{Case, Element, Kind, points};
+use crate::model::{Case, Element, ElementKind, points};
 use crate::reference::{Expected, Presence, Table, Value};
 
-/// `None` where a case file cannot say what the case does.
+/// Returns `None` if the JSON form cannot express the case: if it is hypersparse, needs sizes from the caller, or has a
+/// value that the language leaves open.
 pub fn case_line(seed: u64, case: &Case, expected: &Expected) -> Option<String> {
     if case.is_hypersparse || !case.caller_sizes().is_empty() {
         return None;
@@ -21,20 +22,20 @@ pub fn case_line(seed: u64, case: &Case, expected: &Expected) -> Option<String> 
     };
     for (tensor, table) in case.outputs().into_iter().zip(outputs) {
         let format = &case.tensors[tensor].format;
-        line["expected"][format!("t{tensor}")] = output(table, !format.is_dense() && format.implicit == 0.0)?;
+        line["expected"][format!("t{tensor}")] = output(table, !format.is_dense() && format.fill_value == 0.0)?;
     }
     Some(line.to_string())
 }
 
-/// NumPy has no `bf16`.
+/// The NumPy name of `element`. NumPy has no `bf16`, so that is widened to `float32`.
 fn dtype(element: Element) -> String {
     let name = element.name();
     match element.kind() {
         _ if element == Element::Bf16 => "float32".into(),
-        Kind::Bool => name,
-        Kind::Integer => format!("{}{}", if element.is_unsigned() { "uint" } else { "int" }, &name[1..]),
-        Kind::Float => format!("float{}", &name[1..]),
-        Kind::Complex => format!("complex{}", &name[1..]),
+        ElementKind::Bool => name,
+        ElementKind::Integer => format!("{}{}", if element.is_unsigned() { "uint" } else { "int" }, &name[1..]),
+        ElementKind::Float => format!("float{}", &name[1..]),
+        ElementKind::Complex => format!("complex{}", &name[1..]),
     }
 }
 
@@ -61,7 +62,7 @@ fn input(table: &Table, is_dense: bool) -> Option<Json> {
     let entries = stored.map(|(point, cell)| Some((point, number(cell.value)?)));
     let (coords, values): (Vec<_>, Vec<_>) = entries.collect::<Option<_>>()?;
     let listed = json!({ "dtype": dtype(table.element), "shape": table.shape, "coords": coords, "values": values });
-    (table.element.kind() != Kind::Complex).then_some(listed)
+    (table.element.kind() != ElementKind::Complex).then_some(listed)
 }
 
 fn output(table: &Table, lists_entries: bool) -> Option<Json> {
@@ -69,7 +70,7 @@ fn output(table: &Table, lists_entries: bool) -> Option<Json> {
     let floats = table.cells.iter().filter_map(|cell| cell.value.float());
     json["tolerance"] = floats.map(|float| float.error / (1.0 + float.modulus())).fold(1e-12, f64::max).into();
     let count = |presence| table.cells.iter().filter(|cell| cell.presence == presence).count();
-    if lists_entries && table.element.kind() != Kind::Complex && count(Presence::Optional) == 0 {
+    if lists_entries && table.element.kind() != ElementKind::Complex && count(Presence::Optional) == 0 {
         json["stored"] = count(Presence::Present).into();
     }
     Some(json)

@@ -1,4 +1,4 @@
-//! Writes a case as files that the command can run.
+//! Writes a failing case as a kernel file and input files, so that the `sparsec` command can reproduce it.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -8,8 +8,8 @@ use sparsec_compiler::CompileSettings;
 use sparsec_compiler::backend::Backend;
 use sparsec_runtime::io::files;
 
-use super::{Symptom, catching, tensors};
-use crate::model::{Case, Id, Kind, points};
+use super::{Symptom, catch_panics, tensors};
+use crate::model::{Case, ElementKind, Id, points};
 use crate::reference::{Expected, Presence, Table};
 
 /// Returns the path of the `.sparse` file, whose comments hold the fault and the command line.
@@ -40,10 +40,10 @@ pub fn write(
     }
     for (tensor, table) in case.inputs().into_iter().zip(&expected.inputs) {
         let file = file_name(case, tensor, "");
-        let written = catching(|| {
-            let argument = tensors::argument(case, tensor).map_err(|message| Symptom::Packing.saying(message))?;
+        let written = catch_panics(|| {
+            let argument = tensors::argument(case, tensor).map_err(|message| Symptom::Packing.with_message(message))?;
             let staged = files::stage(&folder.join(&file), &argument);
-            staged.and_then(|staged| staged.commit()).map_err(|error| Symptom::Packing.saying(error))
+            staged.and_then(|staged| staged.commit()).map_err(|error| Symptom::Packing.with_message(error))
         });
         notes.extend(written.err().map(|fault| format!("{file} could not be written: {}", fault.message)));
         notes.push(format!("t{tensor} holds {}", listing(table)));
@@ -67,16 +67,16 @@ fn file_name(case: &Case, tensor: Id, suffix: &str) -> String {
     let declared = &case.tensors[tensor];
     let extension = match declared.element.kind() {
         _ if declared.format.is_dense() => "npy",
-        Kind::Complex if declared.dimensions.len() == 2 => "mtx",
+        ElementKind::Complex if declared.dimensions.len() == 2 => "mtx",
         _ => "tns",
     };
     format!("t{tensor}{suffix}.{extension}")
 }
 
-/// The first of a table's entries.
+/// The first 24 of a table's entries, as text.
 fn listing(table: &Table) -> String {
     let stored = points(&table.shape).zip(&table.cells).filter(|(_, cell)| cell.presence != Presence::Absent);
     let entries: Vec<String> = stored.map(|(point, cell)| format!("{point:?} {}", cell.value)).collect();
-    let rest = if entries.len() > 24 { ", ..." } else { "" };
-    format!("{{{}{rest}}}", entries[..entries.len().min(24)].join(", "))
+    let ellipsis = if entries.len() > 24 { ", ..." } else { "" };
+    format!("{{{}{ellipsis}}}", entries[..entries.len().min(24)].join(", "))
 }

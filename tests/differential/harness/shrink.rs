@@ -1,10 +1,11 @@
-//! Makes a failing case small.
+//! Shrinks a failing case, by trying one small simplification after another and keeping those after which it still
+//! fails.
 
-use crate::model::{Case, Dimension, Element, Expr, Format, Id, Kind, Notation, Role, Subscript, indices_in};
+use crate::model::{Case, Dimension, Element, ElementKind, Expr, Format, Id, Notation, Role, Subscript, indices_in};
 use crate::reference::{self, Expected, with_sums};
 
-/// Bounds the time that one failure takes.
-const MOST_TRIALS: usize = 1500;
+/// The most candidates that are compiled for one failure. It bounds the time that shrinking takes.
+const MAX_TRIALS: usize = 1500;
 
 type Edit = Box<dyn Fn(&mut Case)>;
 
@@ -14,14 +15,16 @@ pub fn shrink(mut case: Case, fails: &mut dyn FnMut(&Case, &Expected) -> bool) -
     loop {
         let before = trials;
         let mut has_shrunk = false;
-        for edits in [statements, sizes, tensors, entries] {
-            // After a success the list is new, but what came before in it is unlikely to work now.
+        for edits in [statement_edits, size_edits, tensor_edits, entry_edits] {
+            // After a successful edit the list is rebuilt, but the search goes on from the same position: the edits
+            // that have just failed are unlikely to work on the smaller case.
             let mut next = 0;
             let mut list = edits(&case);
-            while next < list.len() && trials < MOST_TRIALS {
+            while next < list.len() && trials < MAX_TRIALS {
                 let mut candidate = case.clone();
                 list[next](&mut candidate);
-                // Any other change might leave a loop over all of a huge dimension.
+                // A hypersparse case may lose statements, but not change them or its formats. That might leave a loop
+                // over all of a huge dimension.
                 let is_safe = !candidate.is_hypersparse || has_same_kernel(&candidate, &case);
                 let is_new = is_safe && format!("{candidate:?}") != format!("{case:?}");
                 let expected =
@@ -40,47 +43,48 @@ pub fn shrink(mut case: Case, fails: &mut dyn FnMut(&Case, &Expected) -> bool) -
     }
 }
 
-fn has_same_kernel(one: &Case, other: &Case) -> bool {
-    one.statements.iter().all(|statement| other.statements.contains(statement))
-        && one.tensors.iter().zip(&other.tensors).all(|(one, other)| one.format == other.format)
+fn has_same_kernel(candidate: &Case, original: &Case) -> bool {
+    candidate.statements.iter().all(|statement| original.statements.contains(statement))
+        && candidate.tensors.iter().zip(&original.tensors).all(|(left, right)| left.format == right.format)
 }
 
 fn edit(change: impl Fn(&mut Case) + 'static) -> Edit {
     Box::new(change)
 }
 
-fn statements(case: &Case) -> Vec<Edit> {
+fn statement_edits(case: &Case) -> Vec<Edit> {
     let mut edits = vec![edit(|case| case.is_hypersparse = false)];
-    for (number, statement) in case.statements.iter().enumerate().rev() {
-        edits.push(edit(move |case| drop(case.statements.remove(number))));
-        edits.push(edit(move |case| case.statements[number].notation = Notation::Indices));
+    for (index, statement) in case.statements.iter().enumerate().rev() {
+        edits.push(edit(move |case| drop(case.statements.remove(index))));
+        edits.push(edit(move |case| case.statements[index].notation = Notation::Indices));
         if statement.covers_its_target() {
-            edits.push(edit(move |case| case.statements[number].update = None));
+            edits.push(edit(move |case| case.statements[index].update = None));
         }
         let summed = &statement.value.free_indices() - &indices_in(&statement.place);
         let explicit = with_sums(&statement.value, &summed).filter(|_| !summed.is_empty());
-        // A reduction must go with its indices, or they would be summed implicitly and the case could go round.
-        let smaller = simpler(&statement.value)
+        // Removing a reduction but not the uses of its indices would only make the sum implicit. The next edit would
+        // make it explicit again, and shrinking would never end.
+        let smaller = simplifications(&statement.value)
             .into_iter()
             .filter(|value| value.free_indices().is_subset(&statement.value.free_indices()));
         for value in smaller.chain(explicit) {
-            edits.push(edit(move |case| case.statements[number].value = value.clone()));
+            edits.push(edit(move |case| case.statements[index].value = value.clone()));
         }
     }
     edits
 }
 
-/// The expressions that differ from `expr` in one part, which is simpler.
-fn simpler(expr: &Expr) -> Vec<Expr> {
+/// Returns each expression that results from replacing one node of `expr` by one of its operands or by 1.
+fn simplifications(expr: &Expr) -> Vec<Expr> {
     let mut found = expr.operands().to_vec();
     if !matches!(expr, Expr::Literal(_)) {
         found.push(Expr::Literal(1.0));
     }
-    for (number, operand) in expr.operands().iter().enumerate() {
-        found.extend(simpler(operand).into_iter().map(|replacement| {
+    for (index, operand) in expr.operands().iter().enumerate() {
+        found.extend(simplifications(operand).into_iter().map(|replacement| {
             let mut whole = expr.clone();
             match &mut whole {
-                Expr::Apply(_, operands) => operands[number] = replacement,
+                Expr::Apply(_, operands) => operands[index] = replacement,
                 Expr::Reduce(_, _, body) => **body = replacement,
                 _ => unreachable!("it has operands"),
             }
@@ -90,7 +94,7 @@ fn simpler(expr: &Expr) -> Vec<Expr> {
     found
 }
 
-fn sizes(case: &Case) -> Vec<Edit> {
+fn size_edits(case: &Case) -> Vec<Edit> {
     let mut edits = Vec::new();
     for dimension in case.dimensions_of(&case.signature()) {
         let size = case.size(dimension);
@@ -126,7 +130,7 @@ fn resize(case: &mut Case, dimension: Id, smaller: usize) {
     }
 }
 
-fn tensors(case: &Case) -> Vec<Edit> {
+fn tensor_edits(case: &Case) -> Vec<Edit> {
     let mut edits = Vec::new();
     for tensor in case.signature() {
         let declared = &case.tensors[tensor];
@@ -137,19 +141,19 @@ fn tensors(case: &Case) -> Vec<Edit> {
             unadorned.levels.iter_mut().for_each(|level| level.properties.retain(|&property| property == "nonunique"));
             formats.extend([
                 Format {
-                    implicit: format.implicit,
+                    fill_value: format.fill_value,
                     ..Format::built_in(if rank == 1 { "csf" } else { "csr" }, [0, 0], rank)
                 },
-                Format { implicit: 0.0, ..format.clone() },
+                Format { fill_value: 0.0, ..format.clone() },
                 Format { position_bits: None, coordinate_bits: None, ..unadorned },
             ]);
         }
         edits.extend(formats.into_iter().map(|format| edit(move |case| case.tensors[tensor].format = format.clone())));
         let usual = match declared.element.kind() {
-            Kind::Float | Kind::Complex => Element::F64,
+            ElementKind::Float | ElementKind::Complex => Element::F64,
             _ => Element::I32,
         };
-        if declared.format.implicit.is_finite() || usual == Element::F64 {
+        if declared.format.fill_value.is_finite() || usual == Element::F64 {
             edits.push(edit(move |case| case.tensors[tensor].element = usual));
         }
         if declared.role == Role::Inout {
@@ -160,13 +164,14 @@ fn tensors(case: &Case) -> Vec<Edit> {
     for tensor in case.with_roles(&[Role::Let]) {
         edits.push(edit(move |case| {
             case.tensors[tensor].role = Role::Result;
-            case.statements.truncate(case.statements.iter().take_while(|own| own.target != tensor).count() + 1);
+            case.statements
+                .truncate(case.statements.iter().take_while(|statement| statement.target != tensor).count() + 1);
         }));
     }
     edits
 }
 
-fn entries(case: &Case) -> Vec<Edit> {
+fn entry_edits(case: &Case) -> Vec<Edit> {
     let mut edits = Vec::new();
     for tensor in case.inputs() {
         let count = case.tensors[tensor].entries.len();

@@ -1,16 +1,16 @@
-//! Moves data between a case and the runtime's tensors.
+//! Converts a case's arguments to the runtime's tensors, and the runtime's results back to lists of entries.
 
 use sparsec_dialects::{Encoding, Scalar, Span, parse_format};
 use sparsec_runtime::{Buffer, Complex, Entries, Native, Tensor};
 
 use super::compare::Contents;
-use crate::model::{Case, Element, HUGE, Id, Kind, Point};
+use crate::model::{Case, Element, ElementKind, HUGE, Id, Point};
 use crate::reference::Value;
 
 /// How far apart the coordinates of a hypersparse case lie.
 const SPREAD: usize = HUGE / 8 - 1;
 
-fn text(error: impl ToString) -> String {
+fn error_text(error: impl ToString) -> String {
     error.to_string()
 }
 
@@ -21,8 +21,8 @@ fn scalar(element: Element) -> Scalar {
 /// The type of the same kind that holds every value of `element`.
 fn widest(element: Element) -> Element {
     match element.kind() {
-        Kind::Complex => Element::C128,
-        Kind::Float => Element::F64,
+        ElementKind::Complex => Element::C128,
+        ElementKind::Float => Element::F64,
         _ if element == Element::U64 => element,
         _ => Element::I64,
     }
@@ -53,27 +53,27 @@ pub fn argument(case: &Case, tensor: Id) -> Result<Tensor<'static>, String> {
     };
     let along = |axis: usize| entries().map(|entry| (entry.at[axis] * spread(case)) as u64).collect();
     let coordinates = (0..declared.dimensions.len()).map(along).collect();
-    let wide = Entries { shape: real_shape(case, tensor), coordinates, values }.pack(&encoding).map_err(text)?;
-    wide.convert(scalar(declared.element), &encoding).map_err(text)
+    let wide = Entries { shape: real_shape(case, tensor), coordinates, values }.pack(&encoding).map_err(error_text)?;
+    wide.convert(scalar(declared.element), &encoding).map_err(error_text)
 }
 
-/// The entries of `found`, which must be valid and have the type that the case declares for `tensor`.
+/// Returns the entries of `found`. Fails if it is not a valid tensor of the type that the case declares for `tensor`.
 pub fn contents(case: &Case, tensor: Id, found: &Tensor) -> Result<Contents, String> {
-    let (declared, wanted, own) = (&case.tensors[tensor], encoding(case, tensor)?, found.encoding());
-    found.validate().map_err(text)?;
-    let widths = [(wanted.position_width, own.position_width), (wanted.coordinate_width, own.coordinate_width)];
-    let has_format = own.without_widths() == wanted.without_widths()
-        && widths.iter().all(|&(wanted, own)| wanted.is_none() || own.is_none() || wanted == own);
+    let (declared, wanted, actual) = (&case.tensors[tensor], encoding(case, tensor)?, found.encoding());
+    found.validate().map_err(error_text)?;
+    let widths = [(wanted.position_width, actual.position_width), (wanted.coordinate_width, actual.coordinate_width)];
+    let has_format = actual.without_widths() == wanted.without_widths()
+        && widths.iter().all(|&(wanted, actual)| wanted.is_none() || actual.is_none() || wanted == actual);
     if !has_format || found.element() != scalar(declared.element) || found.shape() != real_shape(case, tensor) {
-        return Err(format!("it has the wrong type, {}{:?} {own}", found.element(), found.shape()));
+        return Err(format!("it has the wrong type, {}{:?} {actual}", found.element(), found.shape()));
     }
-    let wide = found.convert(scalar(widest(declared.element)), own).map_err(text)?;
-    let Entries { coordinates, values, .. } = wide.entries().map_err(text)?;
+    let wide = found.convert(scalar(widest(declared.element)), actual).map_err(error_text)?;
+    let Entries { coordinates, values, .. } = wide.entries().map_err(error_text)?;
     let values = match widest(declared.element) {
-        Element::C128 => each(&values, |value: Complex<f64>| Value::of(Element::C128, value.re, value.im)),
-        Element::F64 => each(&values, Value::real),
-        Element::U64 => each(&values, |value: u64| Value::Integer(value.into())),
-        _ => each(&values, |value: i64| Value::Integer(value.into())),
+        Element::C128 => convert_values(&values, |value: Complex<f64>| Value::of(Element::C128, value.re, value.im)),
+        Element::F64 => convert_values(&values, Value::real),
+        Element::U64 => convert_values(&values, |value: u64| Value::Integer(value.into())),
+        _ => convert_values(&values, |value: i64| Value::Integer(value.into())),
     };
     let (shape, spread) = (case.shape(tensor), spread(case));
     let place = |(entry, value): (usize, Value)| {
@@ -84,9 +84,9 @@ pub fn contents(case: &Case, tensor: Id, found: &Tensor) -> Result<Contents, Str
         }
     };
     let entries = values.into_iter().enumerate().map(place).collect::<Result<_, _>>()?;
-    Ok(Contents { entries, implicit: Value::of(declared.element, declared.format.implicit, 0.0) })
+    Ok(Contents { entries, fill_value: Value::of(declared.element, declared.format.fill_value, 0.0) })
 }
 
-fn each<T: Native>(values: &Buffer, convert: fn(T) -> Value) -> Vec<Value> {
+fn convert_values<T: Native>(values: &Buffer, convert: fn(T) -> Value) -> Vec<Value> {
     values.as_slice::<T>().expect("it was converted").iter().copied().map(convert).collect()
 }

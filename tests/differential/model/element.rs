@@ -1,7 +1,7 @@
-//! The element types.
+//! The element types, and the language's rule for combining two of them.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum ElementKind {
     Bool,
     Integer,
     Float,
@@ -37,12 +37,12 @@ impl Element {
         format!("{self:?}").to_lowercase()
     }
 
-    pub fn kind(self) -> Kind {
+    pub fn kind(self) -> ElementKind {
         match self {
-            Bool => Kind::Bool,
-            Bf16 | F16 | F32 | F64 => Kind::Float,
-            C64 | C128 => Kind::Complex,
-            _ => Kind::Integer,
+            Bool => ElementKind::Bool,
+            Bf16 | F16 | F32 | F64 => ElementKind::Float,
+            C64 | C128 => ElementKind::Complex,
+            _ => ElementKind::Integer,
         }
     }
 
@@ -50,7 +50,7 @@ impl Element {
         matches!(self, Bool | U8 | U16 | U32 | U64)
     }
 
-    /// The bits of an integer, or of a float's significand.
+    /// The number of bits in an integer, or in a float's significand.
     pub fn precision(self) -> i32 {
         match self {
             Bool => 1,

@@ -1,7 +1,7 @@
-//! Storage formats, and their text.
+//! Storage formats as lists of levels, and how they are written in source text.
 
 use super::Id;
-use super::source::joined;
+use super::source::comma_separated;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LevelKind {
@@ -11,16 +11,17 @@ pub enum LevelKind {
     Loose,
     Padded,
     Singleton,
-    /// Keeps this many coordinates of a `Remainder`.
+    /// The last level of an N:M format. It stores this many coordinates, N, of each group.
     Structured(usize),
 }
 
+/// How a level's coordinate is computed from the coordinate along the level's axis.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
     Whole,
     Quotient(usize),
     Remainder(usize),
-    /// The coordinate along this other axis, less the level's own.
+    /// The coordinate along this other axis, minus the coordinate along the level's axis.
     Diagonal(usize),
 }
 
@@ -34,12 +35,12 @@ pub struct Level {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Format {
-    /// The built-in format that has these levels, with its sizes.
+    /// The name of the built-in format that has these levels, such as `csr` or `bsr<2, 4>`.
     pub name: Option<String>,
     pub levels: Vec<Level>,
     pub position_bits: Option<u32>,
     pub coordinate_bits: Option<u32>,
-    pub implicit: f64,
+    pub fill_value: f64,
 }
 
 impl Level {
@@ -89,11 +90,12 @@ impl Format {
         Format::built_in("dense", [0, 0], rank)
     }
 
-    /// Only `bsr` and `nm` use the sizes.
+    /// The built-in format called `name`. The two sizes are the block shape of `bsr`, or the N and M of `nm`. Other
+    /// formats ignore them.
     pub fn built_in(name: &str, [first, second]: [usize; 2], rank: usize) -> Format {
         use {LevelKind::*, Part::*};
         let (row, column) = (rank.saturating_sub(2), rank.saturating_sub(1));
-        let own = match name {
+        let named_levels = match name {
             "dense" => vec![],
             "csr" => vec![(row, Whole, Dense), (column, Whole, Compressed)],
             "csc" => vec![(column, Whole, Dense), (row, Whole, Compressed)],
@@ -112,8 +114,9 @@ impl Format {
             ],
             _ => unreachable!("{name} is not built in"),
         };
-        let batches = (0..own.iter().map(|level| level.0).min().unwrap_or(rank)).map(|axis| (axis, Whole, Dense));
-        let levels = batches.chain(own).map(|(axis, part, kind)| Level::new(axis, part, kind)).collect();
+        let batches =
+            (0..named_levels.iter().map(|level| level.0).min().unwrap_or(rank)).map(|axis| (axis, Whole, Dense));
+        let levels = batches.chain(named_levels).map(|(axis, part, kind)| Level::new(axis, part, kind)).collect();
         let name = if matches!(name, "bsr" | "nm") { format!("{name}<{first}, {second}>") } else { name.into() };
         Format { name: Some(name), levels, ..Format::default() }
     }
@@ -122,14 +125,14 @@ impl Format {
         self.levels.iter().all(Level::is_dense)
     }
 
-    /// How many entries a structured level keeps of each group.
-    pub fn kept(&self) -> Option<usize> {
-        if let LevelKind::Structured(kept) = self.levels.last()?.kind { Some(kept) } else { None }
+    /// The N of an N:M format, or `None` for any other format.
+    pub fn kept_per_group(&self) -> Option<usize> {
+        if let LevelKind::Structured(kept_per_group) = self.levels.last()?.kind { Some(kept_per_group) } else { None }
     }
 
-    /// The built-in name, if that says everything.
+    /// The built-in name, unless the format also sets an index width or a fill value.
     pub fn short_text(&self) -> Option<&str> {
-        let is_bare = self.position_bits.is_none() && self.coordinate_bits.is_none() && self.implicit == 0.0;
+        let is_bare = self.position_bits.is_none() && self.coordinate_bits.is_none() && self.fill_value == 0.0;
         self.name.as_deref().filter(|_| is_bare)
     }
 
@@ -138,14 +141,17 @@ impl Format {
             return name.into();
         }
         let rank: Id = self.levels.iter().map(|level| level.axis + 1).max().unwrap_or(0);
-        let axes = joined((0..rank).map(|axis| format!("d{axis}")));
-        let map = self.name.clone().unwrap_or(format!("({axes}) -> ({})", joined(self.levels.iter().map(Level::text))));
+        let axes = comma_separated((0..rank).map(|axis| format!("d{axis}")));
+        let map = self
+            .name
+            .clone()
+            .unwrap_or(format!("({axes}) -> ({})", comma_separated(self.levels.iter().map(Level::text))));
         let settings = [
             Some(format!("map = {map}")),
             self.position_bits.map(|bits| format!("posWidth = {bits}")),
             self.coordinate_bits.map(|bits| format!("crdWidth = {bits}")),
-            (self.implicit != 0.0).then(|| format!("implicitVal = {}", self.implicit)),
+            (self.fill_value != 0.0).then(|| format!("implicitVal = {}", self.fill_value)),
         ];
-        format!("{{ {} }}", joined(settings.into_iter().flatten()))
+        format!("{{ {} }}", comma_separated(settings.into_iter().flatten()))
     }
 }

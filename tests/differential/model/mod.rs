@@ -1,4 +1,6 @@
-//! A generated kernel with its arguments.
+//! The tests' own representation of a kernel and its arguments: a [`Case`].
+//!
+//! It shares nothing with the compiler's IR, so that a fault in the compiler cannot hide in the reference too.
 
 mod element;
 mod format;
@@ -7,10 +9,10 @@ mod whole_array;
 
 use std::collections::BTreeSet;
 
-pub use element::{Element, Kind};
+pub use element::{Element, ElementKind};
 pub use format::{Format, Level, LevelKind, Part};
 
-/// The number of an index, a dimension or a tensor in its [`Case`].
+/// The position of an index, a dimension or a tensor in the corresponding list of its [`Case`].
 pub type Id = usize;
 pub type Point = Vec<usize>;
 
@@ -34,8 +36,9 @@ pub enum Dimension {
     },
 }
 
+/// What a gather does with an index that is out of range: the `mode` of `take`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
+pub enum GatherMode {
     Strict,
     Clip,
     Wrap,
@@ -45,18 +48,20 @@ pub enum Mode {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subscript {
     Index(Id),
-    /// Weighted indices, plus perhaps the size of a dimension, plus a number.
+    /// The sum of each weight times its index in `terms`, the size of the dimension `size` if there is one, and
+    /// `offset`.
     Affine {
         terms: Vec<(i64, Id)>,
         size: Option<Id>,
         offset: i64,
     },
+    /// The value of the integer tensor `ids`, read `at` these subscripts.
     Gather {
         ids: Id,
         at: Vec<Subscript>,
-        mode: Mode,
+        mode: GatherMode,
     },
-    /// A literal size of 1 in a whole-array statement.
+    /// An axis of literal size 1, which a whole-array statement broadcasts.
     Broadcast,
 }
 
@@ -133,7 +138,7 @@ pub enum Role {
     Let,
 }
 
-/// An argument's value. Any `f64` that an integer tensor holds is whole and in range.
+/// One entry of an argument. For an integer tensor, `re` is a whole number within the type's range.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub at: Point,
@@ -142,29 +147,31 @@ pub struct Entry {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Declared {
+pub struct TensorDecl {
     pub role: Role,
-    /// For a `let`, only the generator's guess.
+    /// For a `let` this is only the generator's guess, and the evaluator infers the real type.
     pub element: Element,
     pub dimensions: Vec<Id>,
     pub format: Format,
-    /// In any order, and perhaps with duplicates.
+    /// An argument's entries, in any order. Entries at the same point are summed.
     pub entries: Vec<Entry>,
 }
 
+/// How a statement is written in the source text.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Notation {
     Indices,
-    /// Indices, with each literal named by a `let`.
+    /// Index notation, with each literal named by a `let`.
     NamedConstants,
     WholeArray,
-    /// Whole arrays, with `einsum` wherever it can stand.
+    /// Whole-array syntax, with `einsum` wherever it can be used.
     Einsum,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
     pub target: Id,
+    /// The subscripts on the left side.
     pub place: Vec<Subscript>,
     /// `Add` for `+=` and `Sub` for `-=`.
     pub update: Option<Op>,
@@ -172,13 +179,13 @@ pub struct Statement {
     pub notation: Notation,
 }
 
-/// Tensors that no statement mentions are not part of the kernel.
+/// A kernel with its arguments. A tensor that no statement mentions is not part of the kernel.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Case {
     pub dimensions: Vec<Dimension>,
     /// The dimension that each index ranges over.
     pub indices: Vec<Id>,
-    pub tensors: Vec<Declared>,
+    pub tensors: Vec<TensorDecl>,
     pub statements: Vec<Statement>,
     /// Whether the compiler sees the coordinates spread over dimensions of size [`HUGE`].
     pub is_hypersparse: bool,
@@ -195,38 +202,40 @@ pub fn points(shape: &[usize]) -> impl Iterator<Item = Point> {
     })
 }
 
+/// The row-major offset of `point`.
 pub fn flat(point: &[usize], shape: &[usize]) -> usize {
     point.iter().zip(shape).fold(0, |flat, (coordinate, size)| flat * size + coordinate)
 }
 
+/// One subscript for each of `indices`, which is just that index.
 pub fn plain(indices: &[Id]) -> Vec<Subscript> {
     indices.iter().copied().map(Subscript::Index).collect()
 }
 
-/// The indices, if every subscript is one.
-pub fn as_plain(subscripts: &[Subscript]) -> Option<Vec<Id>> {
+/// Returns the indices, or `None` if some subscript is more than a single index.
+pub fn as_plain_indices(subscripts: &[Subscript]) -> Option<Vec<Id>> {
     subscripts
         .iter()
         .map(|subscript| if let Subscript::Index(index) = subscript { Some(*index) } else { None })
         .collect()
 }
 
-/// The subscripts with all those that are nested in them.
-pub fn nested(subscripts: &[Subscript]) -> Vec<&Subscript> {
+/// Returns the subscripts, followed by all that are nested in their gathers.
+pub fn flatten_subscripts(subscripts: &[Subscript]) -> Vec<&Subscript> {
     let inner = subscripts.iter().flat_map(|subscript| match subscript {
-        Subscript::Gather { at, .. } => nested(at),
+        Subscript::Gather { at, .. } => flatten_subscripts(at),
         _ => Vec::new(),
     });
     subscripts.iter().chain(inner).collect()
 }
 
 pub fn indices_in(subscripts: &[Subscript]) -> BTreeSet<Id> {
-    let own = |subscript: &Subscript| match subscript {
+    let direct_indices = |subscript: &Subscript| match subscript {
         Subscript::Index(index) => vec![*index],
         Subscript::Affine { terms, .. } => terms.iter().map(|term| term.1).collect(),
         _ => Vec::new(),
     };
-    nested(subscripts).into_iter().flat_map(own).collect()
+    flatten_subscripts(subscripts).into_iter().flat_map(direct_indices).collect()
 }
 
 impl Expr {
@@ -246,11 +255,12 @@ impl Expr {
     pub fn subscripts(&self) -> Vec<&Subscript> {
         self.parts()
             .into_iter()
-            .flat_map(|part| if let Expr::Read(_, at) = part { nested(at) } else { vec![] })
+            .flat_map(|part| if let Expr::Read(_, at) = part { flatten_subscripts(at) } else { vec![] })
             .collect()
     }
 
-    /// Whether `index` is a subscript by itself, which gives it a size.
+    /// Whether `index` is a whole subscript of some read in the expression. The language infers an index's size from
+    /// such a read.
     pub fn sizes(&self, index: Id) -> bool {
         self.subscripts().contains(&&Subscript::Index(index))
     }
@@ -272,11 +282,11 @@ impl Statement {
 
     /// Whether the left side is distinct indices, which visit each element once.
     pub fn covers_its_target(&self) -> bool {
-        as_plain(&self.place).is_some() && indices_in(&self.place).len() == self.place.len()
+        as_plain_indices(&self.place).is_some() && indices_in(&self.place).len() == self.place.len()
     }
 
     pub fn subscripts(&self) -> impl Iterator<Item = &Subscript> {
-        nested(&self.place).into_iter().chain(self.value.subscripts())
+        flatten_subscripts(&self.place).into_iter().chain(self.value.subscripts())
     }
 
     pub fn tensors_read(&self) -> impl Iterator<Item = Id> {
@@ -287,7 +297,7 @@ impl Statement {
 }
 
 impl Case {
-    /// What a dimension's formula gives, which may be negative.
+    /// The size of a dimension. A formula may give a negative size.
     pub fn signed_size(&self, dimension: Id) -> i64 {
         match self.dimensions[dimension] {
             Dimension::Named(size) | Dimension::Literal(size) => size as i64,
@@ -325,7 +335,7 @@ impl Case {
         self.with_roles(&[Role::Param, Role::Inout])
     }
 
-    /// In the order that a call delivers them.
+    /// The results and then the `inout` parameters, which is the order in which a call delivers them.
     pub fn outputs(&self) -> Vec<Id> {
         [self.with_roles(&[Role::Result]), self.with_roles(&[Role::Inout])].concat()
     }
@@ -338,7 +348,7 @@ impl Case {
         tensors.iter().flat_map(|&tensor| self.tensors[tensor].dimensions.iter().copied()).collect()
     }
 
-    /// The named dimensions that only results have.
+    /// The names and sizes of the dimensions that no argument has, and that the caller must therefore set.
     pub fn caller_sizes(&self) -> Vec<(String, u64)> {
         let unbound = &self.dimensions_of(&self.outputs()) - &self.dimensions_of(&self.inputs());
         let named = unbound.into_iter().filter(|&dimension| matches!(self.dimensions[dimension], Dimension::Named(_)));

@@ -1,10 +1,10 @@
-//! A case as `.sparse` text.
+//! Writes a case as `.sparse` source text.
 
 use std::collections::BTreeSet;
 
-use super::{Case, Dimension, Expr, Id, Mode, Notation, Op, Role, Statement, Subscript, whole_array};
+use super::{Case, Dimension, Expr, GatherMode, Id, Notation, Op, Role, Statement, Subscript, whole_array};
 
-pub fn joined(items: impl IntoIterator<Item = String>) -> String {
+pub fn comma_separated(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }
 
@@ -37,7 +37,7 @@ fn constant_name(statement: usize, value: f64) -> String {
 }
 
 impl Case {
-    /// `None` if a statement cannot be written in its notation.
+    /// Returns the kernel's source, or `None` if a statement cannot be written in its notation.
     pub fn source(&self) -> Option<String> {
         let mut text = String::new();
         for tensor in self.signature() {
@@ -46,12 +46,12 @@ impl Case {
                 text += &format!("format layout{tensor} = {}\n", format.text());
             }
         }
-        let declared = |tensors: Vec<Id>| joined(tensors.into_iter().map(|tensor| self.declaration(tensor)));
+        let declared = |tensors: Vec<Id>| comma_separated(tensors.into_iter().map(|tensor| self.declaration(tensor)));
         text += &format!("kernel generated({})", declared(self.inputs()));
         let results = declared(self.with_roles(&[Role::Result]));
         text += &if results.is_empty() { " {\n".into() } else { format!(" -> ({results}) {{\n") };
-        for (number, statement) in self.statements.iter().enumerate() {
-            text += &self.statement_text(number, statement)?;
+        for (statement_index, statement) in self.statements.iter().enumerate() {
+            text += &self.statement_text(statement_index, statement)?;
         }
         Some(text + "}\n")
     }
@@ -67,36 +67,37 @@ impl Case {
         }
     }
 
-    fn declaration(&self, number: Id) -> String {
-        let tensor = &self.tensors[number];
-        // `static` changes no meaning, so any rule that mixes it in will do.
+    fn declaration(&self, id: Id) -> String {
+        let tensor = &self.tensors[id];
+        // `static` does not change a kernel's results, so an arbitrary third of the parameters get it.
         let keyword = match tensor.role {
             Role::Inout => "inout ",
-            Role::Param if (number + self.tensors.len()).is_multiple_of(3) => "static ",
+            Role::Param if (id + self.tensors.len()).is_multiple_of(3) => "static ",
             _ => "",
         };
-        let sizes = joined(tensor.dimensions.iter().map(|&dimension| self.dimension_text(dimension)));
+        let sizes = comma_separated(tensor.dimensions.iter().map(|&dimension| self.dimension_text(dimension)));
         let shape = if sizes.is_empty() { sizes } else { format!("[{sizes}]") };
         let format = match tensor.format.short_text() {
             Some("dense") => String::new(),
             Some(name) => format!(" {name}"),
-            None => format!(" layout{number}"),
+            None => format!(" layout{id}"),
         };
-        format!("{keyword}t{number}: {}{shape}{format}", tensor.element.name())
+        format!("{keyword}t{id}: {}{shape}{format}", tensor.element.name())
     }
 
-    fn statement_text(&self, number: usize, statement: &Statement) -> Option<String> {
-        let naming = (statement.notation == Notation::NamedConstants).then_some(number);
+    fn statement_text(&self, statement_index: usize, statement: &Statement) -> Option<String> {
+        let constants_of = (statement.notation == Notation::NamedConstants).then_some(statement_index);
         let definition = |part: &Expr| match part {
-            Expr::Literal(value) => Some(format!("    let {} = {value}\n", constant_name(naming?, *value))),
+            Expr::Literal(value) => Some(format!("    let {} = {value}\n", constant_name(constants_of?, *value))),
             _ => None,
         };
         let definitions: BTreeSet<String> = statement.value.parts().into_iter().filter_map(definition).collect();
         let (left, right) = match statement.is_whole_array() {
             true => (format!("t{}", statement.target), whole_array::text(self, statement)?),
-            false => {
-                (self.element_text(statement.target, &statement.place)?, self.expr_text(&statement.value, naming)?)
-            }
+            false => (
+                self.element_text(statement.target, &statement.place)?,
+                self.expr_text(&statement.value, constants_of)?,
+            ),
         };
         let keyword = if self.tensors[statement.target].role == Role::Let { "let " } else { "" };
         let sign = statement.update.map_or("=", |op| if op == Op::Add { "+=" } else { "-=" });
@@ -106,13 +107,13 @@ impl Case {
     fn element_text(&self, tensor: Id, subscripts: &[Subscript]) -> Option<String> {
         let texts: Vec<String> =
             subscripts.iter().map(|subscript| self.subscript_text(subscript)).collect::<Option<_>>()?;
-        Some(if texts.is_empty() { format!("t{tensor}") } else { format!("t{tensor}[{}]", joined(texts)) })
+        Some(if texts.is_empty() { format!("t{tensor}") } else { format!("t{tensor}[{}]", comma_separated(texts)) })
     }
 
     fn subscript_text(&self, subscript: &Subscript) -> Option<String> {
         match subscript {
             Subscript::Index(index) => Some(format!("i{index}")),
-            Subscript::Gather { ids, at, mode: Mode::Strict } => self.element_text(*ids, at),
+            Subscript::Gather { ids, at, mode: GatherMode::Strict } => self.element_text(*ids, at),
             Subscript::Gather { .. } | Subscript::Broadcast => None,
             Subscript::Affine { terms, size, offset } => {
                 let term = |&(weight, index): &(i64, Id)| match weight {
@@ -122,7 +123,7 @@ impl Case {
                 };
                 let mut parts: Vec<String> = size.iter().map(|&size| self.dimension_text(size)).collect();
                 parts.extend(terms.iter().map(term));
-                // An index by itself would have to span the dimension.
+                // A lone index is written as `i + 0`, because a bare `i` would have to have the dimension's size.
                 if *offset != 0 || parts.is_empty() || matches!(terms[..], [(1, _)]) {
                     parts.push(offset.to_string());
                 }
@@ -131,18 +132,20 @@ impl Case {
         }
     }
 
-    /// `naming` is the number of the statement, if it names its literals.
-    fn expr_text(&self, expr: &Expr, naming: Option<usize>) -> Option<String> {
+    /// If the statement names its literals with `let`s, `constants_of` is the statement's position in the kernel.
+    fn expr_text(&self, expr: &Expr, constants_of: Option<usize>) -> Option<String> {
         let operands: Vec<String> =
-            expr.operands().iter().map(|operand| self.expr_text(operand, naming)).collect::<Option<_>>()?;
+            expr.operands().iter().map(|operand| self.expr_text(operand, constants_of)).collect::<Option<_>>()?;
         Some(match expr {
             Expr::Read(tensor, subscripts) => self.element_text(*tensor, subscripts)?,
-            Expr::Literal(value) => naming.map_or(value.to_string(), |number| constant_name(number, *value)),
+            Expr::Literal(value) => {
+                constants_of.map_or(value.to_string(), |statement_index| constant_name(statement_index, *value))
+            }
             Expr::Index(index) => format!("i{index}"),
             Expr::Size(dimension) => self.dimension_text(*dimension),
             Expr::Apply(op, _) => op.text(&operands),
             Expr::Reduce(reduction, indices, _) => {
-                let indices = joined(indices.iter().map(|index| format!("i{index}")));
+                let indices = comma_separated(indices.iter().map(|index| format!("i{index}")));
                 format!("{}[{indices}]({})", format!("{reduction:?}").to_lowercase(), operands[0])
             }
         })

@@ -1,29 +1,30 @@
-//! The operations, on single values.
+//! The language's operations on single values, each with a bound on its rounding error. A function that returns `None`
+//! means that the language allows any value.
 
 use std::cmp::Ordering;
 
-use super::value::{Float, Value, epsilon, wrapped};
-use crate::model::{Element, Kind, Op};
+use super::value::{Comparison, Float, Value, epsilon, wrap_to};
+use crate::model::{Element, ElementKind, Op};
 
 /// The type that a statement, or an operand of a condition, computes in.
 #[derive(Clone, Copy, Debug)]
 pub struct Domain {
     pub element: Element,
-    /// False where the manual allows a wider type too, so that an overflow has no one outcome.
+    /// False if the manual also allows a wider type. An integer that overflows then has no single right value.
     pub is_certain: bool,
 }
 
 impl Domain {
-    /// An operand, converted to this type.
-    pub fn admit(self, value: Value) -> Value {
+    /// Converts an operand to this type.
+    pub fn convert(self, value: Value) -> Value {
         match value {
-            Value::Integer(value) if self.element.kind() <= Kind::Integer => self.integer(value),
+            Value::Integer(value) if self.element.kind() <= ElementKind::Integer => self.integer(value),
             _ => value.float().map_or(Value::Unknown, |float| float.computed_in(self.element)),
         }
     }
 
     fn integer(self, value: i128) -> Value {
-        let fitted = wrapped(value, self.element);
+        let fitted = wrap_to(value, self.element);
         if fitted == value || self.is_certain { Value::Integer(fitted) } else { Value::Unknown }
     }
 
@@ -31,15 +32,15 @@ impl Domain {
     pub fn extremes(self) -> [Value; 2] {
         let (least, greatest) = self.element.limits();
         match self.element.kind() {
-            Kind::Float => [f64::NEG_INFINITY, f64::INFINITY].map(Value::real),
+            ElementKind::Float => [f64::NEG_INFINITY, f64::INFINITY].map(Value::real),
             _ if self.is_certain => [least, greatest].map(Value::Integer),
             _ => [Value::Unknown; 2],
         }
     }
 
-    /// An operation of one operand ignores `right`.
+    /// Applies `op`. A unary operation ignores `right`.
     pub fn apply(self, op: Op, left: Value, right: Value) -> Value {
-        let compare = |holds: fn(Ordering) -> bool| left.order(right).map(|order| order.is_some_and(holds));
+        let compare = |relation: fn(Ordering) -> bool| left.order(right).satisfies(relation);
         let logic = |decider: bool| match (left.truth(), right.truth()) {
             (left, right) if left == Some(decider) || right == Some(decider) => Some(decider),
             (left, right) => left.and(right),
@@ -54,10 +55,10 @@ impl Domain {
             Op::And => logic(false),
             Op::Or => logic(true),
             Op::Not => left.equals(Value::ZERO),
-            Op::Cast(element) => return self.admit(left.cast(element)),
+            Op::Cast(element) => return self.convert(left.cast(element)),
             _ => return self.arithmetic(op, left, right).unwrap_or(Value::Unknown),
         };
-        self.admit(Value::from_truth(truth))
+        self.convert(Value::from_truth(truth))
     }
 
     fn arithmetic(self, op: Op, left: Value, right: Value) -> Option<Value> {
@@ -98,17 +99,18 @@ impl Domain {
             Op::Min | Op::Max => Some(extreme(op, left, right)),
             Op::Abs if left.im == 0.0 => Some(Float { re: left.re.abs(), ..left }),
             Op::Abs => Some(self.approximately(left.modulus(), 0.0, left.error)),
-            _ if self.element.kind() == Kind::Complex => self.complex_function(op, left, right),
+            _ if self.element.kind() == ElementKind::Complex => self.complex_function(op, left, right),
             _ => self.real_function(op, left, right),
         }
     }
 
+    /// The result of an inexact function, whose error is a few roundings plus the error `inherited` from its operands.
     fn approximately(self, re: f64, im: f64, inherited: f64) -> Float {
         let float = Float::exact(re, im);
         Float { error: inherited + 4.0 * epsilon(self.element) * float.scale + f64::MIN_POSITIVE, ..float }
     }
 
-    /// Dividing by zero has no one outcome, since the sign of a zero is free.
+    /// Returns `None` if `x` may be zero. The sign of a zero is unspecified, so the sign of its reciprocal is too.
     fn reciprocal(self, x: Float) -> Option<Float> {
         let size = x.modulus();
         if x.im == 0.0 && x.error == 0.0 && size != 0.0 && (!x.is_finite() || size.to_bits() << 12 == 0) {
@@ -154,7 +156,7 @@ impl Domain {
             let (radius, error) = (z.re.exp(), z.error + slack * z.scale);
             (error < 0.1).then(|| self.approximately(radius * z.im.cos(), radius * z.im.sin(), 2.0 * radius * error))
         };
-        // On the branch cut the sign of a zero decides.
+        // On the branch cut, the result depends on the sign of a zero, which is unspecified.
         let is_off_the_cut = size > 2.0 * z.error && (z.re > 0.0 || z.im.abs() > z.error);
         let log = is_off_the_cut.then(|| self.approximately(size.ln(), z.im.atan2(z.re), 2.0 * z.error / size + slack));
         match op {
@@ -180,7 +182,8 @@ fn sum(left: Float, right: Float) -> Float {
     }
 }
 
-/// Distributing a factor that is not finite changes the outcome, unless it is NaN and meets at least one term.
+/// A product with a non-finite factor depends on whether the compiler distributes that factor over a sum, so it is
+/// `None`. The exception is NaN times something with at least one non-zero term, which is always NaN.
 fn product(left: Float, right: Float) -> Option<Float> {
     if !(left.is_finite() && right.is_finite()) {
         let spreads = |nan: Float, other: Float| nan.re.is_nan() && other.scale > 0.0;
@@ -199,7 +202,7 @@ fn extreme(op: Op, left: Float, right: Float) -> Float {
     let chosen =
         if left.re.is_nan() || (!right.re.is_nan() && (left.re < right.re) == (op == Op::Min)) { left } else { right };
     match Value::Float(left).order(Value::Float(right)) {
-        Some(_) => chosen,
-        None => Float { error: left.error.max(right.error), ..chosen },
+        Comparison::Ordered(_) | Comparison::Unordered => chosen,
+        Comparison::Uncertain => Float { error: left.error.max(right.error), ..chosen },
     }
 }

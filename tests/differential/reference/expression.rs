@@ -1,11 +1,13 @@
-//! Checks an expression, and works it out one element at a time.
+//! Checks an expression, infers its type and its pattern, and evaluates it one element at a time.
 
 use super::arithmetic::Domain;
-use super::pattern::{self, Alternatives, Cause, Pattern};
-use super::typing::{Needs, is_condition};
+use super::pattern::{self, AbsenceCause, Alternatives, Pattern};
+use super::typing::{TypeDemands, is_condition};
 use super::value::Value;
 use super::{Cell, Presence, Table};
-use crate::model::{Case, Dimension, Element, Expr, Id, Kind, Mode, Op, Reduction, Role, Subscript, nested};
+use crate::model::{
+    Case, Dimension, Element, ElementKind, Expr, GatherMode, Id, Op, Reduction, Role, Subscript, flatten_subscripts,
+};
 
 /// An expression with its type and its pattern.
 pub struct Node<'e> {
@@ -13,30 +15,35 @@ pub struct Node<'e> {
     domain: Domain,
     pub pattern: Pattern,
     operands: Vec<Node<'e>>,
+    /// For a sparse operation, which operands must be present for the result to be.
     present: Alternatives,
+    /// For a sparse reduction, whether the result is present only where every term is, rather than any.
     needs_every_term: bool,
-    /// How many nodes one element visits.
+    /// How many nodes the evaluation of one element visits.
     pub cost: usize,
 }
 
-pub enum Place {
+/// Where a list of subscripts points.
+pub enum Location {
+    /// The element at this row-major offset.
     At(usize),
     OutOfRange,
-    /// Missed by a `take` that fills.
+    /// Out of range in a `take` with `mode=fill`, which then gives NaN or an extreme integer.
     Filled,
 }
 
-/// The tensors as a statement finds them.
+/// The contents of every tensor just before a statement runs. A tensor that has no value yet is `None`.
 pub struct Scope<'a> {
     pub case: &'a Case,
     pub tables: &'a [Option<Table>],
 }
 
 impl Node<'_> {
-    fn is_sparse_only_along(&self, index: Id) -> bool {
+    /// Whether every read of a sparse tensor in the expression uses `index`.
+    fn sparse_reads_all_use(&self, index: Id) -> bool {
         match self.expr {
             Expr::Read(..) => !matches!(self.pattern, Pattern::Sparse(..)) || self.expr.free_indices().contains(&index),
-            _ => self.operands.iter().all(|operand| operand.is_sparse_only_along(index)),
+            _ => self.operands.iter().all(|operand| operand.sparse_reads_all_use(index)),
         }
     }
 }
@@ -46,15 +53,16 @@ impl Scope<'_> {
         self.tables[tensor].as_ref().expect("checked")
     }
 
-    pub fn needs(&self, exprs: &[Expr]) -> Needs {
-        Needs::of_all(exprs, &|tensor| self.table(tensor).element)
+    pub fn needs(&self, exprs: &[Expr]) -> TypeDemands {
+        TypeDemands::of_all(exprs, &|tensor| self.table(tensor).element)
     }
 
     fn is_declared(&self, dimension: Id) -> bool {
         !self.case.is_formula(dimension) && self.case.dimensions_of(&self.case.signature()).contains(&dimension)
     }
 
-    /// `None` if the expression is ill-typed, or the manual leaves its meaning open.
+    /// Types `expr` for a statement that computes in `domain`. Returns `None` if the expression is ill-typed, or the
+    /// manual leaves its meaning open.
     pub fn check<'e>(&self, expr: &'e Expr, domain: Domain) -> Option<Node<'e>> {
         let inner = self.operand_domain(expr, domain)?;
         let operands: Vec<Node> =
@@ -65,7 +73,7 @@ impl Scope<'_> {
             Node { expr, domain, pattern: Pattern::Full, operands, present: Vec::new(), needs_every_term: false, cost };
         match expr {
             Expr::Read(tensor, subscripts) => node.pattern = self.check_read(*tensor, subscripts, domain)?,
-            Expr::Literal(value) => node.pattern = Pattern::Constant(domain.admit(literal(*value))),
+            Expr::Literal(value) => node.pattern = Pattern::Constant(domain.convert(literal(*value))),
             Expr::Index(_) => {}
             Expr::Size(dimension) => {
                 let is_named = matches!(self.case.dimensions[*dimension], Dimension::Named(_));
@@ -75,9 +83,10 @@ impl Scope<'_> {
             Expr::Reduce(reduction, indices, body) => {
                 indices.iter().all(|&index| body.sizes(index)).then_some(())?;
                 let extents = || indices.iter().map(|&index| self.case.extent(index));
-                // With no terms, operands that lack the empty index give the pattern, which this evaluator cannot tell.
+                // In a reduction with no terms, the pattern comes from the operands that lack the empty index. This
+                // evaluator cannot work that out, so it refuses the kernel.
                 let mut empty = indices.iter().filter(|&&index| self.case.extent(index) == 0);
-                (matches!(patterns[0], Pattern::Full) || empty.all(|&index| node.is_sparse_only_along(index)))
+                (matches!(patterns[0], Pattern::Full) || empty.all(|&index| node.sparse_reads_all_use(index)))
                     .then_some(())?;
                 node.cost = cost.saturating_mul(extents().map(|extent| extent.max(1)).product());
                 (node.pattern, node.needs_every_term) =
@@ -87,30 +96,34 @@ impl Scope<'_> {
         Some(node)
     }
 
+    /// Returns the type in which the operands of `expr` are computed, if `expr` itself is computed in `around`.
     fn operand_domain(&self, expr: &Expr, around: Domain) -> Option<Domain> {
-        let needs = self.needs(expr.operands());
-        let own = Domain { is_certain: false, ..needs.domain(Element::Bool, Element::F32) };
-        let is_complex = needs.kind() == Kind::Complex;
-        // Against a signed number, arithmetic on a `u64` keeps its own type, where this evaluator has one for both sides.
+        let demands = self.needs(expr.operands());
+        let standalone = Domain { is_certain: false, ..demands.domain(Element::Bool, Element::F32) };
+        let is_complex = demands.kind() == ElementKind::Complex;
+        // When arithmetic on a `u64` is compared with a signed number, each side keeps its type. This evaluator uses
+        // one type for both sides, so it refuses such a comparison.
         let wraps = |operand: &Expr| {
             !operand.operands().is_empty() && self.needs(std::slice::from_ref(operand)).operands == Element::U64
         };
         match expr {
             Expr::Apply(op, operands)
-                if Op::COMPARISONS.contains(op) && own.element == Element::I64 && operands.iter().any(wraps) =>
+                if Op::COMPARISONS.contains(op) && standalone.element == Element::I64 && operands.iter().any(wraps) =>
             {
                 None
             }
-            Expr::Apply(Op::Less | Op::LessEqual | Op::Greater | Op::GreaterEqual, _) => (!is_complex).then_some(own),
+            Expr::Apply(Op::Less | Op::LessEqual | Op::Greater | Op::GreaterEqual, _) => {
+                (!is_complex).then_some(standalone)
+            }
             Expr::Apply(Op::Min | Op::Max, _) | Expr::Reduce(Reduction::Min | Reduction::Max, ..) => {
-                (around.element.kind() != Kind::Complex).then_some(around)
+                (around.element.kind() != ElementKind::Complex).then_some(around)
             }
             Expr::Apply(Op::Cast(to), _) => {
-                (!is_complex || to.kind() >= Kind::Float).then_some(needs.cast_domain(*to, around.element))
+                (!is_complex || to.kind() >= ElementKind::Float).then_some(demands.cast_domain(*to, around.element))
             }
-            Expr::Apply(Op::Abs, _) if is_complex => Some(own),
-            Expr::Apply(op, _) if is_condition(*op) => Some(own),
-            Expr::Reduce(Reduction::Any | Reduction::All, ..) => Some(own),
+            Expr::Apply(Op::Abs, _) if is_complex => Some(standalone),
+            Expr::Apply(op, _) if is_condition(*op) => Some(standalone),
+            Expr::Reduce(Reduction::Any | Reduction::All, ..) => Some(standalone),
             _ => Some(around),
         }
     }
@@ -118,26 +131,27 @@ impl Scope<'_> {
     fn check_read(&self, tensor: Id, subscripts: &[Subscript], domain: Domain) -> Option<Pattern> {
         self.check_subscripts(tensor, subscripts)?;
         let table = self.table(tensor);
-        let fills = matches!(subscripts.first(), Some(Subscript::Gather { mode: Mode::Fill, .. }));
+        let fills = matches!(subscripts.first(), Some(Subscript::Gather { mode: GatherMode::Fill, .. }));
         match table.pattern {
-            _ if table.is_unreadable => None,
+            _ if table.has_uncertain_pattern => None,
             _ if self.pads_with_zeros(tensor, subscripts) => {
-                (!fills).then_some(Pattern::Sparse(domain.admit(Value::ZERO), Cause::Range))
+                (!fills).then_some(Pattern::Sparse(domain.convert(Value::ZERO), AbsenceCause::Range))
             }
-            Pattern::Sparse(absent, cause) => (!fills).then_some(Pattern::Sparse(domain.admit(absent), cause)),
-            _ if may_miss(subscripts) => Some(Pattern::Sparse(domain.admit(Value::ZERO), Cause::Range)),
+            Pattern::Sparse(absent, cause) => (!fills).then_some(Pattern::Sparse(domain.convert(absent), cause)),
+            _ if may_miss(subscripts) => Some(Pattern::Sparse(domain.convert(Value::ZERO), AbsenceCause::Range)),
             _ => Some(Pattern::Full),
         }
     }
 
-    /// Whether a read may fall outside a `let` whose absent entries stand for something else than 0.
+    /// Whether this read may fall outside a `let` whose fill value is not 0. Elements outside it still read as 0.
     fn pads_with_zeros(&self, tensor: Id, subscripts: &[Subscript]) -> bool {
         let is_not_zero =
             matches!(self.table(tensor).pattern, Pattern::Sparse(absent, _) if absent.truth() != Some(false));
         is_not_zero && self.case.tensors[tensor].role == Role::Let && may_miss(subscripts)
     }
 
-    /// Refuses any gather index that is out of range, since a plan decides whether it is ever read.
+    /// Returns `None` if a gather index is out of range, since the plan decides whether that index is ever read and so
+    /// whether the call fails.
     pub fn check_subscripts(&self, tensor: Id, subscripts: &[Subscript]) -> Option<()> {
         for (subscript, size) in subscripts.iter().zip(self.case.shape(tensor)) {
             let size = size as i128;
@@ -146,7 +160,7 @@ impl Scope<'_> {
                 Subscript::Gather { ids, at, mode } => {
                     self.check_subscripts(*ids, at)?;
                     let fits = |cell: &Cell| matches!(cell.value, Value::Integer(id) if (-size..size).contains(&id));
-                    if *mode == Mode::Strict { self.table(*ids).cells.iter().all(fits) } else { size > 0 }
+                    if *mode == GatherMode::Strict { self.table(*ids).cells.iter().all(fits) } else { size > 0 }
                 }
                 _ => true,
             };
@@ -155,88 +169,94 @@ impl Scope<'_> {
         Some(())
     }
 
-    /// `bound` holds the value of each index.
-    pub fn locate(&self, shape: &[usize], subscripts: &[Subscript], bound: &[usize]) -> Place {
+    /// Finds the element that `subscripts` point at in a tensor of this `shape`.
+    pub fn locate(&self, shape: &[usize], subscripts: &[Subscript], index_values: &[usize]) -> Location {
         let mut flat = 0;
         for (subscript, &size) in subscripts.iter().zip(shape) {
             let limit = size as i128;
             let coordinate = match subscript {
-                Subscript::Index(index) => bound[*index] as i128,
+                Subscript::Index(index) => index_values[*index] as i128,
                 Subscript::Broadcast => 0,
                 Subscript::Affine { terms, size, offset } => {
-                    let weighted: i64 = terms.iter().map(|&(weight, index)| weight * bound[index] as i64).sum();
+                    let weighted: i64 = terms.iter().map(|&(weight, index)| weight * index_values[index] as i64).sum();
                     (weighted + size.map_or(0, |size| self.case.signed_size(size)) + offset).into()
                 }
                 Subscript::Gather { ids, at, mode } => {
-                    let Some(Value::Integer(id)) = self.read(*ids, at, bound) else { return Place::OutOfRange };
+                    let Some(Value::Integer(id)) = self.read(*ids, at, index_values) else {
+                        return Location::OutOfRange;
+                    };
                     match mode {
-                        Mode::Clip => id.clamp(0, limit - 1),
-                        Mode::Fill if !(-limit..limit).contains(&id) => return Place::Filled,
+                        GatherMode::Clip => id.clamp(0, limit - 1),
+                        GatherMode::Fill if !(-limit..limit).contains(&id) => return Location::Filled,
                         _ => id.rem_euclid(limit),
                     }
                 }
             };
             if !(0..limit).contains(&coordinate) {
-                return Place::OutOfRange;
+                return Location::OutOfRange;
             }
             flat = flat * size + coordinate as usize;
         }
-        Place::At(flat)
+        Location::At(flat)
     }
 
-    fn read(&self, tensor: Id, subscripts: &[Subscript], bound: &[usize]) -> Option<Value> {
+    /// Returns the value that a read gives, or `None` if the element is absent or out of range.
+    fn read(&self, tensor: Id, subscripts: &[Subscript], index_values: &[usize]) -> Option<Value> {
         let table = self.table(tensor);
-        match self.locate(&table.shape, subscripts, bound) {
-            Place::At(flat) if self.pads_with_zeros(tensor, subscripts) => Some(table.cells[flat].value),
-            Place::At(flat) => {
+        match self.locate(&table.shape, subscripts, index_values) {
+            Location::At(flat) if self.pads_with_zeros(tensor, subscripts) => Some(table.cells[flat].value),
+            Location::At(flat) => {
                 Some(table.cells[flat]).filter(|cell| cell.presence != Presence::Absent).map(|cell| cell.value)
             }
-            Place::OutOfRange => None,
-            Place::Filled => Some(match (table.element.kind(), table.element.limits()) {
-                (Kind::Float | Kind::Complex, _) => Value::real(f64::NAN),
+            Location::OutOfRange => None,
+            Location::Filled => Some(match (table.element.kind(), table.element.limits()) {
+                (ElementKind::Float | ElementKind::Complex, _) => Value::real(f64::NAN),
                 (_, (0, greatest)) => Value::Integer(greatest),
                 (_, (least, _)) => Value::Integer(least),
             }),
         }
     }
 
-    pub fn evaluate(&self, node: &Node, bound: &mut [usize]) -> Cell {
-        let admit = |value| node.domain.admit(value);
+    pub fn evaluate(&self, node: &Node, index_values: &mut [usize]) -> Cell {
+        let convert = |value| node.domain.convert(value);
         let value = match (node.expr, node.pattern) {
             (_, Pattern::Constant(value)) => Some(value),
-            (Expr::Read(tensor, subscripts), _) => self.read(*tensor, subscripts, bound).map(admit),
-            (Expr::Index(index), _) => Some(admit(Value::Integer(bound[*index] as i128))),
-            (Expr::Size(dimension), _) => Some(admit(Value::Integer(self.case.size(*dimension) as i128))),
-            (Expr::Apply(op, _), _) => self.operate(node, *op, bound),
-            (Expr::Reduce(reduction, indices, _), _) => self.reduce(node, *reduction, indices, bound),
+            (Expr::Read(tensor, subscripts), _) => self.read(*tensor, subscripts, index_values).map(convert),
+            (Expr::Index(index), _) => Some(convert(Value::Integer(index_values[*index] as i128))),
+            (Expr::Size(dimension), _) => Some(convert(Value::Integer(self.case.size(*dimension) as i128))),
+            (Expr::Apply(op, _), _) => self.operate(node, *op, index_values),
+            (Expr::Reduce(reduction, indices, _), _) => self.reduce(node, *reduction, indices, index_values),
             (Expr::Literal(_), _) => unreachable!("a literal is constant"),
         };
-        value.map_or_else(|| Cell::absent(node.pattern.elsewhere().expect("it is sparse")), Cell::present)
+        value.map_or_else(|| Cell::absent(node.pattern.default_value().expect("it is sparse")), Cell::present)
     }
 
-    fn operate(&self, node: &Node, op: Op, bound: &mut [usize]) -> Option<Value> {
+    /// Returns the value of an elementwise operation, or `None` where its result is absent.
+    fn operate(&self, node: &Node, op: Op, index_values: &mut [usize]) -> Option<Value> {
         let mut cells = [Cell::absent(Value::Unknown); 3];
         for (cell, operand) in cells.iter_mut().zip(&node.operands) {
-            *cell = self.evaluate(operand, bound);
+            *cell = self.evaluate(operand, index_values);
         }
-        let are_present = |all: &Vec<usize>| all.iter().all(|&operand| cells[operand].presence == Presence::Present);
+        let are_present =
+            |required: &Vec<usize>| required.iter().all(|&operand| cells[operand].presence == Presence::Present);
         if matches!(node.pattern, Pattern::Sparse(..)) && !node.present.iter().any(are_present) {
             return None;
         }
         Some(match op {
-            Op::Stored => node.domain.admit(Value::ONE),
+            Op::Stored => node.domain.convert(Value::ONE),
             Op::Where => cells[0].value.truth().map_or(Value::Unknown, |truth| cells[if truth { 1 } else { 2 }].value),
             // A complex operand brings its own precision.
-            Op::Abs => node.domain.admit(node.operands[0].domain.apply(op, cells[0].value, cells[0].value)),
+            Op::Abs => node.domain.convert(node.operands[0].domain.apply(op, cells[0].value, cells[0].value)),
             _ => node.domain.apply(op, cells[0].value, cells[node.operands.len() - 1].value),
         })
     }
 
-    fn reduce(&self, node: &Node, reduction: Reduction, indices: &[Id], bound: &mut [usize]) -> Option<Value> {
+    /// Returns the value of a reduction, or `None` where its result is absent.
+    fn reduce(&self, node: &Node, reduction: Reduction, indices: &[Id], index_values: &mut [usize]) -> Option<Value> {
         let (op, identity) = pattern::fold_of(reduction, node.domain);
         let (mut total, mut terms, mut present) = (None, 0, 0);
-        self.for_each_point(indices, bound, &mut |bound| {
-            let cell = self.evaluate(&node.operands[0], bound);
+        self.for_each_point(indices, index_values, &mut |index_values| {
+            let cell = self.evaluate(&node.operands[0], index_values);
             let start = if matches!(op, Op::Min | Op::Max) { cell.value } else { identity };
             total = Some(node.domain.apply(op, total.unwrap_or(start), cell.value));
             terms += 1;
@@ -247,17 +267,18 @@ impl Scope<'_> {
         is_present.then(|| total.unwrap_or(identity).in_any_order(terms, node.domain.element))
     }
 
-    pub fn for_each_point(&self, indices: &[Id], bound: &mut [usize], visit: &mut dyn FnMut(&mut [usize])) {
-        let Some((&index, inner)) = indices.split_first() else { return visit(bound) };
+    pub fn for_each_point(&self, indices: &[Id], index_values: &mut [usize], visit: &mut dyn FnMut(&mut [usize])) {
+        let Some((&index, inner)) = indices.split_first() else { return visit(index_values) };
         for coordinate in 0..self.case.extent(index) {
-            bound[index] = coordinate;
-            self.for_each_point(inner, bound, visit);
+            index_values[index] = coordinate;
+            self.for_each_point(inner, index_values, visit);
         }
     }
 }
 
+/// Whether the subscripts may point outside their tensor, which only an affine subscript can.
 fn may_miss(subscripts: &[Subscript]) -> bool {
-    nested(subscripts).iter().any(|subscript| matches!(subscript, Subscript::Affine { .. }))
+    flatten_subscripts(subscripts).iter().any(|subscript| matches!(subscript, Subscript::Affine { .. }))
 }
 
 fn literal(value: f64) -> Value {

@@ -1,4 +1,8 @@
-//! What a kernel means, by the manual alone.
+//! The reference evaluator: works out what a kernel must give, from the rules in `docs/language.md` alone.
+//!
+//! It holds every tensor as a dense table, and evaluates one element at a time. For each element it gives a value with
+//! an error bound, and says whether a sparse result must store it. Where the manual allows several outcomes, it accepts
+//! them all, or refuses the kernel.
 
 mod arithmetic;
 mod expression;
@@ -9,23 +13,27 @@ mod value;
 
 use std::slice;
 
-use expression::{Place, Scope};
-use pattern::{Cause, Pattern};
+use expression::{Location, Scope};
+use pattern::{AbsenceCause, Pattern};
 use storage::Fit;
 pub use storage::prefix;
 pub use typing::with_sums;
 pub use value::Value;
 
-use crate::model::{Case, Dimension, Element, Id, Kind, Role, Statement, Subscript, flat, indices_in, nested};
+use crate::model::{
+    Case, Dimension, Element, ElementKind, Id, Role, Statement, Subscript, flat, flatten_subscripts, indices_in,
+};
 
-/// The most elements in a tensor, and the most nodes that a statement may visit.
-const MOST_ELEMENTS: usize = 100_000;
-const MOST_WORK: usize = 1_500_000;
+/// The most elements that a tensor may have.
+const MAX_ELEMENTS: usize = 100_000;
+/// The most expression nodes that the evaluation of one statement may visit.
+const MAX_WORK: usize = 1_500_000;
 
+/// Whether a tensor stores an element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Presence {
     Absent,
-    /// Rounding decides whether it is dropped, or the manual does not say.
+    /// The element may be stored or absent: rounding decides whether it is dropped, or the manual does not say.
     Optional,
     Present,
 }
@@ -46,26 +54,28 @@ impl Cell {
     }
 }
 
+/// A tensor with a cell for every element, whether it is stored or not.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub element: Element,
     pub shape: Vec<usize>,
-    /// Row-major.
+    /// The elements in row-major order.
     pub cells: Vec<Cell>,
     pattern: Pattern,
-    /// Whether its pattern is too uncertain for a later statement to build on.
-    is_unreadable: bool,
+    /// Whether the pattern is too uncertain for a later statement to read or update the tensor.
+    has_uncertain_pattern: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Expected {
-    /// One for each of [`Case::inputs`], as its format holds it.
+    /// A table for each of [`Case::inputs`], including the padding that its format stores.
     pub inputs: Vec<Table>,
-    /// One for each of [`Case::outputs`], or `None` if the call must fail because a result does not fit its format.
+    /// A table for each of [`Case::outputs`], or `None` if the call must fail because a result does not fit its format.
     pub outputs: Option<Vec<Table>>,
 }
 
-/// `None` if the kernel is ill-typed or too much work, or if the manual leaves open what it does.
+/// Evaluates `case`. Returns `None` if the kernel is ill-typed or too much work, or if the manual leaves open what it
+/// does.
 pub fn expected(case: &Case) -> Option<Expected> {
     check_signature(case)?;
     let mut tables: Vec<Option<Table>> = vec![None; case.tensors.len()];
@@ -73,12 +83,14 @@ pub fn expected(case: &Case) -> Option<Expected> {
         tables[tensor] = Some(argument(case, tensor)?);
     }
     let inputs = case.inputs().into_iter().filter_map(|tensor| tables[tensor].clone()).collect();
-    for (number, statement) in case.statements.iter().enumerate() {
+    for (statement_index, statement) in case.statements.iter().enumerate() {
         let (table, fit) = execute(&Scope { case, tables: &tables }, statement)?;
         tables[statement.target] = Some(table);
         match fit {
             Fit::Fits => {}
-            Fit::Refused if number + 1 == case.statements.len() => return Some(Expected { inputs, outputs: None }),
+            Fit::Refused if statement_index + 1 == case.statements.len() => {
+                return Some(Expected { inputs, outputs: None });
+            }
             _ => return None,
         }
     }
@@ -86,6 +98,7 @@ pub fn expected(case: &Case) -> Option<Expected> {
     Some(Expected { inputs, outputs: Some(outputs) })
 }
 
+/// Returns `None` if the kernel has no output, a tensor is too large, or a size is negative or cannot be inferred.
 fn check_signature(case: &Case) -> Option<()> {
     let bound = case.dimensions_of(&case.inputs());
     let is_known = |dimension: &Id| match case.dimensions[*dimension] {
@@ -95,8 +108,7 @@ fn check_signature(case: &Case) -> Option<()> {
     };
     let sizes_are_valid =
         case.dimensions_of(&case.outputs()).iter().all(|id| is_known(id) && case.signed_size(*id) >= 0);
-    let is_small =
-        |tensor: &Id| case.shape(*tensor).iter().map(|&size| size.max(1)).product::<usize>() <= MOST_ELEMENTS;
+    let is_small = |tensor: &Id| case.shape(*tensor).iter().map(|&size| size.max(1)).product::<usize>() <= MAX_ELEMENTS;
     let are_small = case.with_roles(&[Role::Param, Role::Inout, Role::Result, Role::Let]).iter().all(is_small);
     let has_formula = bound.iter().any(|&dimension| case.is_formula(dimension));
     (sizes_are_valid && are_small && !has_formula && !case.outputs().is_empty()).then_some(())
@@ -104,19 +116,25 @@ fn check_signature(case: &Case) -> Option<()> {
 
 fn empty(case: &Case, tensor: Id) -> Table {
     let (declared, shape) = (&case.tensors[tensor], case.shape(tensor));
-    let implicit = Value::of(declared.element, declared.format.implicit, 0.0);
+    let fill_value = Value::of(declared.element, declared.format.fill_value, 0.0);
     let (pattern, cell) = match declared.format.is_dense() {
-        true => (Pattern::Full, Cell::present(implicit)),
-        false => (Pattern::Sparse(implicit, Cause::Format), Cell::absent(implicit)),
+        true => (Pattern::Full, Cell::present(fill_value)),
+        false => (Pattern::Sparse(fill_value, AbsenceCause::Format), Cell::absent(fill_value)),
     };
-    Table { element: declared.element, cells: vec![cell; shape.iter().product()], shape, pattern, is_unreadable: false }
+    Table {
+        element: declared.element,
+        cells: vec![cell; shape.iter().product()],
+        shape,
+        pattern,
+        has_uncertain_pattern: false,
+    }
 }
 
-/// Adds what the format stores beside the table's entries.
+/// Marks as present the padding that the tensor's format stores beside its entries, such as the rest of each block.
 fn complete(case: &Case, tensor: Id, table: &mut Table) -> Fit {
     let format = &case.tensors[tensor].format;
     let fit = if format.is_dense() { Fit::Fits } else { storage::complete(format, &table.shape, &mut table.cells) };
-    table.is_unreadable = table.cells.iter().any(|cell| cell.presence == Presence::Optional);
+    table.has_uncertain_pattern = table.cells.iter().any(|cell| cell.presence == Presence::Optional);
     fit
 }
 
@@ -131,10 +149,10 @@ fn argument(case: &Case, tensor: Id) -> Option<Table> {
         (re.is_nan() || value.cast(table.element).equals(value)?).then_some(())?;
         table.cells[at] = Cell::present(value);
     }
-    (complete(case, tensor, &mut table) == Fit::Fits && !table.is_unreadable).then_some(table)
+    (complete(case, tensor, &mut table) == Fit::Fits && !table.has_uncertain_pattern).then_some(table)
 }
 
-/// The target's new contents.
+/// Evaluates `statement`. Returns its target's new contents, and whether they fit the target's format.
 fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
     let (case, target) = (scope.case, statement.target);
     let declared = &case.tensors[target];
@@ -142,32 +160,33 @@ fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
     statement.tensors_read().all(|tensor| scope.tables[tensor].is_some()).then_some(())?;
     scope.check_subscripts(target, &statement.place)?;
     let indices = indices_in(&statement.place);
-    let on_the_left = |index| !is_let && nested(&statement.place).contains(&&Subscript::Index(index));
+    let on_the_left = |index| !is_let && flatten_subscripts(&statement.place).contains(&&Subscript::Index(index));
     indices.iter().all(|&index| on_the_left(index) || statement.value.sizes(index)).then_some(())?;
     let value = with_sums(&statement.value, &(&statement.value.free_indices() - &indices))?;
 
-    let needs = scope.needs(slice::from_ref(&value));
+    let demands = scope.needs(slice::from_ref(&value));
     let is_double = |&tensor: &Id| case.tensors[tensor].element == Element::F64;
     let float = if is_let && case.signature().iter().any(is_double) { Element::F64 } else { Element::F32 };
-    let domain = needs.domain(if is_let { Element::Bool } else { declared.element }, float);
-    let is_storable =
-        needs.kind() <= declared.element.kind() && (statement.update.is_none() || declared.element.kind() > Kind::Bool);
+    let domain = demands.domain(if is_let { Element::Bool } else { declared.element }, float);
+    let is_storable = demands.kind() <= declared.element.kind()
+        && (statement.update.is_none() || declared.element.kind() > ElementKind::Bool);
     let node = scope.check(&value, domain).filter(|_| is_let || is_storable)?;
     let indices = Vec::from_iter(indices);
     let work = indices.iter().fold(node.cost, |work, &index| work.saturating_mul(case.extent(index).max(1)));
     let is_constant = matches!(node.pattern, Pattern::Constant(_));
-    (work <= MOST_WORK && !(is_let && is_constant)).then_some(())?;
+    (work <= MAX_WORK && !(is_let && is_constant)).then_some(())?;
 
     let is_replaced = statement.update.is_none() && statement.covers_its_target();
     let mut table = scope.tables[target].clone().filter(|_| !is_replaced).unwrap_or_else(|| empty(case, target));
-    (!table.is_unreadable && (is_replaced || declared.format.implicit == 0.0)).then_some(())?;
+    (!table.has_uncertain_pattern && (is_replaced || declared.format.fill_value == 0.0)).then_some(())?;
     let mut terms = vec![1; table.cells.len()];
-    scope.for_each_point(&indices, &mut vec![0; case.indices.len()], &mut |bound| {
-        let Place::At(at) = scope.locate(&table.shape, &statement.place, bound) else { return };
-        let (old, new) = (table.cells[at], scope.evaluate(&node, bound));
+    scope.for_each_point(&indices, &mut vec![0; case.indices.len()], &mut |index_values| {
+        let Location::At(at) = scope.locate(&table.shape, &statement.place, index_values) else { return };
+        let (old, new) = (table.cells[at], scope.evaluate(&node, index_values));
         terms[at] += 1;
-        let value = statement.update.map_or(new.value, |op| domain.apply(op, domain.admit(old.value), new.value));
-        // An absent infinity that is added may swallow a stored one.
+        let value = statement.update.map_or(new.value, |op| domain.apply(op, domain.convert(old.value), new.value));
+        // Adding an absent entry whose fill value is infinite to a stored opposite infinity may give NaN or that fill
+        // value, so any value is accepted.
         let swallows = |cell: Cell| cell.presence == Presence::Absent && cell.value.infinity().is_some();
         let value = if statement.update.is_some() && swallows(new) && value.equals(value) == Some(false) {
             Value::Unknown
@@ -185,29 +204,30 @@ fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
     }
     settle_pattern(&mut table, statement, node.pattern)?;
     let fit = complete(case, target, &mut table);
-    // A later statement does not see the zeros that fill a group.
-    table.is_unreadable |= declared.format.kept().is_some();
+    // An N:M result is padded with stored zeros, which a later statement does not see, and this table would show.
+    table.has_uncertain_pattern |= declared.format.kept_per_group().is_some();
     Some((table, fit))
 }
 
-/// Keeps the pattern of the right side, or else drops the entries that equal the target's `implicitVal`.
+/// Decides which elements the target stores. If the right side, whose pattern is `source`, is sparse with the target's
+/// fill value, the target keeps that pattern. Otherwise it drops the entries that equal its fill value.
 fn settle_pattern(table: &mut Table, statement: &Statement, source: Pattern) -> Option<()> {
-    let Pattern::Sparse(implicit, _) = table.pattern else {
+    let Pattern::Sparse(fill_value, _) = table.pattern else {
         table.cells.iter_mut().for_each(|cell| cell.presence = Presence::Present);
         return Some(());
     };
     let cause = match source {
-        Pattern::Sparse(absent, cause) if absent.cast(table.element).equals(implicit)? => Some(cause),
+        Pattern::Sparse(absent, cause) if absent.cast(table.element).equals(fill_value)? => Some(cause),
         _ => None,
     };
     let dropped = match cause {
-        Some(Cause::Format) => return Some(()),
+        Some(AbsenceCause::Format) => return Some(()),
         None if statement.covers_its_target() => Presence::Absent,
-        Some(Cause::Range) if statement.covers_its_target() && statement.update.is_none() => Presence::Absent,
+        Some(AbsenceCause::Range) if statement.covers_its_target() && statement.update.is_none() => Presence::Absent,
         _ => Presence::Optional,
     };
     for cell in &mut table.cells {
-        cell.presence = match cell.value.equals(implicit) {
+        cell.presence = match cell.value.equals(fill_value) {
             Some(true) => dropped.min(cell.presence),
             Some(false) => Presence::Present,
             None => Presence::Optional,

@@ -1,4 +1,5 @@
-//! The manual's rules for patterns. `None` stands for a case that they leave open.
+//! The manual's rules for which elements of an expression are present. A function returns `None` for a case that the
+//! rules leave open.
 
 use super::arithmetic::Domain;
 use super::value::Value;
@@ -6,33 +7,37 @@ use crate::model::{Op, Reduction};
 
 /// Why a sparse expression has absent entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cause {
+pub enum AbsenceCause {
+    /// A tensor's format does not store them. A result keeps such a pattern, with any zeros in it.
     Format,
-    /// A union of the other two, for which the manual does not say whether a result drops its zeros.
+    /// Some for one reason and some for the other. The manual does not say whether a result then drops its zeros.
     Either,
+    /// An affine subscript is out of range. A result drops the zeros of such an expression.
     Range,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Pattern {
+    /// Every element is present.
     Full,
     Constant(Value),
-    /// With what an absent entry stands for.
-    Sparse(Value, Cause),
+    /// Some elements are absent, and have this fill value.
+    Sparse(Value, AbsenceCause),
 }
 
 /// An operation is present where all the operands in any one of these lists are.
 pub type Alternatives = Vec<Vec<usize>>;
 
 impl Pattern {
-    pub fn elsewhere(self) -> Option<Value> {
+    /// The fill value of a sparse expression, the value of a constant, or `None` for a full expression.
+    pub fn default_value(self) -> Option<Value> {
         match self {
             Pattern::Full => None,
             Pattern::Constant(value) | Pattern::Sparse(value, _) => Some(value),
         }
     }
 
-    fn cause(self) -> Option<Cause> {
+    fn cause(self) -> Option<AbsenceCause> {
         if let Pattern::Sparse(_, cause) = self { Some(cause) } else { None }
     }
 }
@@ -40,31 +45,35 @@ impl Pattern {
 const FULL: Option<(Pattern, Alternatives)> = Some((Pattern::Full, Vec::new()));
 
 fn sparse(absent: Value, present: Alternatives, operands: &[Pattern]) -> Option<(Pattern, Alternatives)> {
-    let causes = present.iter().filter_map(|all| all.iter().filter_map(|&operand| operands[operand].cause()).min());
-    let cause = causes.reduce(|one, other| if one == other { one } else { Cause::Either })?;
+    let causes =
+        present.iter().filter_map(|required| required.iter().filter_map(|&operand| operands[operand].cause()).min());
+    let cause = causes.reduce(|left, right| if left == right { left } else { AbsenceCause::Either })?;
     (!absent.float()?.re.is_nan()).then_some((Pattern::Sparse(absent, cause), present))
 }
 
-/// A list of its own for each of `candidates` that is sparse.
+/// The alternatives for an operation that is present wherever any sparse one of `candidates` is.
 fn any_of(candidates: impl IntoIterator<Item = usize>, operands: &[Pattern]) -> Alternatives {
     candidates.into_iter().filter(|&operand| operands[operand].cause().is_some()).map(|operand| vec![operand]).collect()
 }
 
+/// Returns the pattern of `op` on operands with these patterns, and where its result is present.
 pub fn of_operation(op: Op, operands: &[Pattern], domain: Domain) -> Option<(Pattern, Alternatives)> {
     match (op, operands[0]) {
         (Op::Where, _) => return of_where(operands),
         (Op::Stored, Pattern::Constant(_)) => return None,
-        (Op::Stored, Pattern::Sparse(..)) => return sparse(domain.admit(Value::ZERO), vec![vec![0]], operands),
+        (Op::Stored, Pattern::Sparse(..)) => return sparse(domain.convert(Value::ZERO), vec![vec![0]], operands),
         _ => {}
     }
     let mut deciding = Vec::new();
     for operand in 0..operands.len() {
-        deciding.extend(decision(op, operand, operands)?.map(|value| (operand, value)));
+        if let Absence::Annihilates(value) = effect_of_absence(op, operand, operands)? {
+            deciding.push((operand, value));
+        }
     }
     if let Some(&(_, value)) = deciding.first() {
-        return sparse(domain.admit(value), vec![deciding.iter().map(|decider| decider.0).collect()], operands);
+        return sparse(domain.convert(value), vec![deciding.iter().map(|decider| decider.0).collect()], operands);
     }
-    let Some(values) = operands.iter().map(|operand| operand.elsewhere()).collect::<Option<Vec<Value>>>() else {
+    let Some(values) = operands.iter().map(|operand| operand.default_value()).collect::<Option<Vec<Value>>>() else {
         return FULL;
     };
     let (left, right) = (values[0], values[values.len() - 1]);
@@ -81,34 +90,43 @@ pub fn of_operation(op: Op, operands: &[Pattern], domain: Domain) -> Option<(Pat
     sparse(value, present, operands)
 }
 
-/// What the operation gives where this operand is absent, if the other has no say.
-fn decision(op: Op, operand: usize, operands: &[Pattern]) -> Option<Option<Value>> {
-    let Pattern::Sparse(absent, _) = operands[operand] else { return Some(None) };
-    Some(match op {
+/// What an absent operand does to an operation.
+enum Absence {
+    /// The result is this value whatever the other operand is, as with 0 in a product.
+    Annihilates(Value),
+    DependsOnOther,
+}
+
+fn effect_of_absence(op: Op, operand: usize, operands: &[Pattern]) -> Option<Absence> {
+    let Pattern::Sparse(absent, _) = operands[operand] else { return Some(Absence::DependsOnOther) };
+    let result = match op {
         Op::Mul | Op::And => (!absent.truth()?).then_some(Value::ZERO),
         Op::Div if operand == 0 => (!absent.truth()?).then_some(Value::ZERO),
         Op::Or => absent.truth()?.then_some(Value::ONE),
         Op::Add | Op::Sub => {
             let term = |operand: usize| {
                 let sign = if op == Op::Sub && operand == 1 { -1.0 } else { 1.0 };
-                Some(sign * operands[operand].elsewhere()?.infinity()?)
+                Some(sign * operands[operand].default_value()?.infinity()?)
             };
-            term(operand).filter(|&own| term(1 - operand) != Some(-own)).map(Value::real)
+            term(operand).filter(|&infinity| term(1 - operand) != Some(-infinity)).map(Value::real)
         }
         _ => None,
-    })
+    };
+    Some(result.map_or(Absence::DependsOnOther, Absence::Annihilates))
 }
 
 fn of_where(operands: &[Pattern]) -> Option<(Pattern, Alternatives)> {
     match operands[0] {
         Pattern::Constant(_) => None,
-        Pattern::Full => match (operands[1].elsewhere(), operands[2].elsewhere()) {
-            (Some(one), Some(other)) if one.equals(other)? => sparse(one, any_of([1, 2], operands), operands),
+        Pattern::Full => match (operands[1].default_value(), operands[2].default_value()) {
+            (Some(if_true), Some(if_false)) if if_true.equals(if_false)? => {
+                sparse(if_true, any_of([1, 2], operands), operands)
+            }
             _ => FULL,
         },
         Pattern::Sparse(condition, _) => {
             let (usual, other) = if condition.truth()? { (1, 2) } else { (2, 1) };
-            let Some(absent) = operands[usual].elsewhere() else { return FULL };
+            let Some(absent) = operands[usual].default_value() else { return FULL };
             let mut present = any_of([usual], operands);
             present.push(match operands[other] {
                 Pattern::Sparse(value, _) if value.equals(absent)? => vec![0, other],
@@ -122,28 +140,29 @@ fn of_where(operands: &[Pattern]) -> Option<(Pattern, Alternatives)> {
 /// The operation that a reduction folds with, and its identity.
 pub fn fold_of(reduction: Reduction, domain: Domain) -> (Op, Value) {
     match reduction {
-        Reduction::Sum => (Op::Add, domain.admit(Value::ZERO)),
-        Reduction::Prod => (Op::Mul, domain.admit(Value::ONE)),
+        Reduction::Sum => (Op::Add, domain.convert(Value::ZERO)),
+        Reduction::Prod => (Op::Mul, domain.convert(Value::ONE)),
         Reduction::Min => (Op::Min, domain.extremes()[1]),
         Reduction::Max => (Op::Max, domain.extremes()[0]),
-        Reduction::Any => (Op::Or, domain.admit(Value::ZERO)),
-        Reduction::All => (Op::And, domain.admit(Value::ONE)),
+        Reduction::Any => (Op::Or, domain.convert(Value::ZERO)),
+        Reduction::All => (Op::And, domain.convert(Value::ONE)),
     }
 }
 
-/// The pattern, and whether it needs every term to be present rather than any.
+/// Returns the pattern of a reduction of this many `terms`. The flag is true if an element is present only where every
+/// term is, as in a product, and false if one present term is enough.
 pub fn of_reduction(reduction: Reduction, body: Pattern, terms: usize, domain: Domain) -> Option<(Pattern, bool)> {
     let Pattern::Sparse(absent, cause) = body else { return Some((Pattern::Full, false)) };
     let is_zero = !absent.truth()?;
     let absent = match reduction {
-        Reduction::Any | Reduction::All => domain.admit(Value::from_truth(Some(!is_zero))),
+        Reduction::Any | Reduction::All => domain.convert(Value::from_truth(Some(!is_zero))),
         _ => absent,
     };
     let is_identity = absent.equals(fold_of(reduction, domain).1) == Some(true);
     match reduction {
         Reduction::Prod | Reduction::All if is_zero => Some((Pattern::Sparse(absent, cause), true)),
         Reduction::Sum | Reduction::Prod if !is_identity => Some((Pattern::Full, false)),
-        // With no terms it would be absent, and yet have to be the identity.
+        // A reduction with no terms would be absent, and so have the fill value, but must also equal the identity.
         _ if terms == 0 && !is_identity => None,
         _ => Some((Pattern::Sparse(absent, cause), false)),
     }

@@ -1,4 +1,5 @@
-//! Which positions a format stores, given the entries that it must hold.
+//! Works out which elements a format stores, given the entries that it must hold. Blocks, diagonals, dense levels and
+//! N:M groups all store padding beside the entries.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +7,11 @@ use super::value::Value;
 use super::{Cell, Presence};
 use crate::model::{Format, Level, LevelKind, Part, Point, flat, points};
 
+/// Whether a format can hold a tensor's entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
     Fits,
-    /// Rounding, or the amount of padding, decides.
+    /// It depends on rounding, or on how much padding the compiler adds.
     Unclear,
     Refused,
 }
@@ -24,12 +26,12 @@ fn level_size(level: &Level, shape: &[usize]) -> usize {
 }
 
 fn coordinate(level: &Level, point: &[usize], shape: &[usize]) -> usize {
-    let own = point[level.axis];
+    let along_axis = point[level.axis];
     match level.part {
-        Part::Whole => own,
-        Part::Quotient(block) => own / block,
-        Part::Remainder(block) => own % block,
-        Part::Diagonal(other) => point[other] + shape[level.axis] - own,
+        Part::Whole => along_axis,
+        Part::Quotient(block) => along_axis / block,
+        Part::Remainder(block) => along_axis % block,
+        Part::Diagonal(other) => point[other] + shape[level.axis] - along_axis,
     }
 }
 
@@ -38,11 +40,12 @@ pub fn prefix(format: &Format, depth: usize, point: &[usize], shape: &[usize]) -
     format.levels[..depth].iter().map(|level| coordinate(level, point, shape)).collect()
 }
 
-/// Adds the rest of each block, diagonal, dense level and group to the row-major `cells`.
+/// Marks the rest of each block, diagonal, dense level and N:M group as present in the row-major `cells`.
 pub fn complete(format: &Format, shape: &[usize], cells: &mut [Cell]) -> Fit {
     let is_listed = |level: &Level| !level.is_dense() && !matches!(level.kind, LevelKind::Structured(_));
     let depth = format.levels.iter().rposition(is_listed).map_or(0, |last| last + 1);
-    // Everything under one position of the last listed level is stored together, or not at all.
+    // A "listed" level is one that stores only some of its coordinates. Everything under one position of the last such
+    // level is stored together, or not at all.
     let mut presence_of: BTreeMap<Point, Presence> = BTreeMap::new();
     for (point, cell) in points(shape).zip(&*cells).filter(|(_, cell)| cell.presence != Presence::Absent) {
         let known = presence_of.entry(prefix(format, depth, &point, shape)).or_insert(cell.presence);
@@ -53,7 +56,7 @@ pub fn complete(format: &Format, shape: &[usize], cells: &mut [Cell]) -> Fit {
         _ => presence_of.get(&prefix(format, depth, point, shape)).copied().unwrap_or(Presence::Absent),
     };
     let mut fit = widths_fit(format, shape, &presence_of, depth);
-    let Some(kept) = format.kept() else {
+    let Some(kept) = format.kept_per_group() else {
         points(shape).zip(cells).for_each(|(point, cell)| cell.presence = parent(&point));
         return fit;
     };
@@ -68,6 +71,8 @@ pub fn complete(format: &Format, shape: &[usize], cells: &mut [Cell]) -> Fit {
     fit
 }
 
+/// Pads one N:M group with its first zeros, until it stores `kept` elements. `members` are the offsets of the group's
+/// cells.
 fn fill_group(kept: usize, parent: Presence, members: &[usize], cells: &mut [Cell]) -> Fit {
     let is_nonzero = |cell: Cell| cell.value.equals(Value::ZERO).map(|is_zero| !is_zero);
     let count = |wanted| members.iter().filter(|&&member| is_nonzero(cells[member]) == wanted).count();
@@ -75,7 +80,7 @@ fn fill_group(kept: usize, parent: Presence, members: &[usize], cells: &mut [Cel
     if nonzeros + doubtful > kept {
         return if nonzeros > kept { Fit::Refused } else { Fit::Unclear };
     }
-    // The manual does not say whether a zero that was an entry keeps its place or competes with the filling.
+    // The manual does not say whether a zero that was an entry stays stored, or is treated like any other padding.
     let has_zero_entry = members
         .iter()
         .any(|&member| cells[member].presence != Presence::Absent && is_nonzero(cells[member]) != Some(true));
@@ -95,20 +100,21 @@ fn fill_group(kept: usize, parent: Presence, members: &[usize], cells: &mut [Cel
     Fit::Fits
 }
 
-/// `listed` holds the positions of level number `depth - 1`.
+/// Whether the positions and coordinates fit the format's index widths. `listed` has a key for each position of level
+/// `depth - 1`: its coordinates in the first `depth` levels.
 fn widths_fit(format: &Format, shape: &[usize], listed: &BTreeMap<Point, Presence>, depth: usize) -> Fit {
     let largest = |bits: Option<u32>| (u64::MAX >> (64 - bits.unwrap_or(64))) as usize;
     let (positions, coordinates) = (largest(format.position_bits), largest(format.coordinate_bits));
     let mut fit = Fit::Fits;
     let mut capacity = 1usize;
-    for (number, level) in format.levels[..depth].iter().enumerate() {
+    for (level_index, level) in format.levels[..depth].iter().enumerate() {
         capacity = capacity.saturating_mul(level_size(level, shape));
-        let most =
+        let max_count =
             if format.levels.iter().any(|level| level.kind == LevelKind::Padded) { capacity } else { listed.len() };
-        if !level.is_dense() && most > positions {
+        if !level.is_dense() && max_count > positions {
             fit = fit.max(Fit::Unclear);
         }
-        for (_, &presence) in listed.iter().filter(|(at, _)| !level.is_dense() && at[number] > coordinates) {
+        for (_, &presence) in listed.iter().filter(|(at, _)| !level.is_dense() && at[level_index] > coordinates) {
             let is_certain = presence == Presence::Present && !matches!(level.part, Part::Diagonal(_));
             fit = fit.max(if is_certain { Fit::Refused } else { Fit::Unclear });
         }

@@ -1,35 +1,58 @@
-//! Numbers that know how far a correct compiler may stray from them.
+//! Numbers that carry a bound on how far a correct compiler's result may differ from them.
+//!
+//! The compiler may reorder sums and distribute products. The generated inputs are small dyadic numbers, so most
+//! results are exact in any order, and must then match exactly. [`Float`] tracks enough to tell when that is so.
 
 use std::cmp::Ordering;
 
-use crate::model::{Element, Kind};
+use crate::model::{Element, ElementKind};
 
 /// Values beyond this might overflow in some order of evaluation.
 const LARGEST: f64 = 1e30;
-/// Covers whatever underflow may lose.
+/// An absolute error that covers whatever underflow may lose.
 const SMALLEST: f64 = 1e-36;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Float {
     pub re: f64,
     pub im: f64,
-    /// No reordering or distribution makes a larger intermediate value.
+    /// A bound on the magnitude of every intermediate value, however the computation is reordered or distributed.
     pub scale: f64,
-    /// Every such intermediate value is a multiple of two to this power.
+    /// Every intermediate value is a multiple of two to this power.
     pub grain: i32,
-    /// 0 where every plan gives the same number.
+    /// A bound on the absolute error. It is 0 if every plan must give the same number.
     pub error: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Value {
-    /// Also a `bool`.
+    /// An integer, or a `bool` as 0 or 1.
     Integer(i128),
     Float(Float),
     /// The language allows any value.
     Unknown,
 }
 
+pub enum Comparison {
+    Ordered(Ordering),
+    /// One of the values is NaN.
+    Unordered,
+    /// Rounding decides, or one of the values is unknown.
+    Uncertain,
+}
+
+impl Comparison {
+    /// Whether the values are ordered in a way that `relation` accepts, or `None` if that is uncertain.
+    pub fn satisfies(self, relation: fn(Ordering) -> bool) -> Option<bool> {
+        match self {
+            Comparison::Ordered(order) => Some(relation(order)),
+            Comparison::Unordered => Some(false),
+            Comparison::Uncertain => None,
+        }
+    }
+}
+
+/// The exponent of the lowest set bit of `value`, or a large number for a value that constrains nothing.
 fn grain(value: f64) -> i32 {
     if value == 0.0 || !value.is_finite() {
         return 200;
@@ -59,7 +82,8 @@ impl Float {
 
     /// Adds the error of computing in `element`, unless that holds every intermediate value exactly.
     pub fn computed_in(mut self, element: Element) -> Value {
-        if self.scale > LARGEST || self.error.is_nan() || (!self.is_finite() && element.kind() == Kind::Complex) {
+        if self.scale > LARGEST || self.error.is_nan() || (!self.is_finite() && element.kind() == ElementKind::Complex)
+        {
             return Value::Unknown;
         }
         if !self.is_finite() {
@@ -93,7 +117,8 @@ impl Float {
     }
 }
 
-pub fn wrapped(value: i128, element: Element) -> i128 {
+/// Wraps `value` into the range of the integer type `element`.
+pub fn wrap_to(value: i128, element: Element) -> i128 {
     let (least, greatest) = element.limits();
     (value.wrapping_sub(least) & (greatest - least)) + least
 }
@@ -107,7 +132,11 @@ impl Value {
     }
 
     pub fn of(element: Element, re: f64, im: f64) -> Value {
-        if element.kind() <= Kind::Integer { Value::Integer(re as i128) } else { Value::Float(Float::exact(re, im)) }
+        if element.kind() <= ElementKind::Integer {
+            Value::Integer(re as i128)
+        } else {
+            Value::Float(Float::exact(re, im))
+        }
     }
 
     pub fn from_truth(truth: Option<bool>) -> Value {
@@ -122,6 +151,7 @@ impl Value {
         }
     }
 
+    /// Whether the value is non-zero, or `None` if rounding decides.
     pub fn truth(self) -> Option<bool> {
         self.equals(Value::ZERO).map(|is_zero| !is_zero)
     }
@@ -131,41 +161,44 @@ impl Value {
         Some(self.float()?.re).filter(|re| re.is_infinite())
     }
 
-    /// `None` where rounding decides.
+    /// Whether the values are equal, or `None` if rounding decides.
     pub fn equals(self, other: Value) -> Option<bool> {
-        Some(self.order(other)? == Some(Ordering::Equal))
+        self.order(other).satisfies(Ordering::is_eq)
     }
 
-    /// `None` where rounding decides, and `Some(None)` for NaN.
-    pub fn order(self, other: Value) -> Option<Option<Ordering>> {
+    /// Compares the values, allowing for their error bounds.
+    pub fn order(self, other: Value) -> Comparison {
         if let (Value::Integer(left), Value::Integer(right)) = (self, other) {
-            return Some(Some(left.cmp(&right)));
+            return Comparison::Ordered(left.cmp(&right));
         }
-        let (left, right) = (self.float()?, other.float()?);
+        let (Some(left), Some(right)) = (self.float(), other.float()) else { return Comparison::Uncertain };
         let error = left.error + right.error;
         let is_too_close = error > 0.0 && (left.re - right.re).hypot(left.im - right.im) <= error;
-        (!is_too_close).then(|| (left.re, left.im).partial_cmp(&(right.re, right.im)))
+        if is_too_close {
+            return Comparison::Uncertain;
+        }
+        (left.re, left.im).partial_cmp(&(right.re, right.im)).map_or(Comparison::Unordered, Comparison::Ordered)
     }
 
-    /// What a cast to `element`, or a store, makes of the value.
+    /// The value after a cast to `element`, or after a store in a tensor of that type.
     pub fn cast(self, element: Element) -> Value {
         match (self, element.kind()) {
             (Value::Unknown, _) => self,
-            (_, Kind::Bool) => Value::from_truth(self.truth()),
-            (Value::Integer(value), Kind::Integer) => Value::Integer(wrapped(value, element)),
-            (Value::Float(float), Kind::Integer) => {
+            (_, ElementKind::Bool) => Value::from_truth(self.truth()),
+            (Value::Integer(value), ElementKind::Integer) => Value::Integer(wrap_to(value, element)),
+            (Value::Float(float), ElementKind::Integer) => {
                 let [low, high] = [float.re - float.error, float.re + float.error].map(|end| end as i64);
                 // The manual does not say whether `u64` clamps to its own range.
                 let is_open = element == Element::U64 && (low < 0 || high == i64::MAX);
-                if low != high || is_open { Value::Unknown } else { Value::Integer(wrapped(low.into(), element)) }
+                if low != high || is_open { Value::Unknown } else { Value::Integer(wrap_to(low.into(), element)) }
             }
             (Value::Integer(value), _) => Float::exact(value as f64, 0.0).rounded_to(element),
-            (Value::Float(float), Kind::Float) => Float { im: 0.0, ..float }.rounded_to(element),
-            (Value::Float(float), Kind::Complex) => float.rounded_to(element),
+            (Value::Float(float), ElementKind::Float) => Float { im: 0.0, ..float }.rounded_to(element),
+            (Value::Float(float), ElementKind::Complex) => float.rounded_to(element),
         }
     }
 
-    /// Allows for any order among the `terms` that were folded into the value.
+    /// Widens the error bound of a reduction's value, since its `terms` may be combined in any order.
     pub fn in_any_order(self, terms: usize, element: Element) -> Value {
         match self {
             Value::Float(float) if float.error > 0.0 => Value::Float(Float {
@@ -180,7 +213,7 @@ impl Value {
     pub fn allows(self, found: Value) -> bool {
         match (self, found) {
             (Value::Unknown, _) => true,
-            (Value::Float(own), Value::Float(found)) if own.re.is_nan() => found.re.is_nan(),
+            (Value::Float(expected), Value::Float(found)) if expected.re.is_nan() => found.re.is_nan(),
             _ => self.equals(found) != Some(false),
         }
     }

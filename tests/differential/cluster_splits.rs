@@ -1,4 +1,5 @@
-//! Runs a kernel through one of its splits: in parts, whose results are then combined.
+//! Runs a kernel as a cluster would: picks one of its cluster splits, cuts the operands into three parts at random
+//! places, runs the kernel on each part, and combines the parts' results.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -10,22 +11,23 @@ use sparsec_runtime::Tensor;
 
 use crate::harness::call;
 
+/// Declines a kernel that has no cluster split. The choices depend only on `source`, so a failure repeats.
 pub fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
     let mut hasher = DefaultHasher::new();
     source.hash(&mut hasher);
     let (random, whole) = (&mut Random::seed_from_u64(hasher.finish()), Kernel::compile(source, settings)?);
     whole.check(&Vec::from_iter(arguments))?;
-    let number = match whole.splits()?.len() {
+    let split_index = match whole.splits()?.len() {
         0 => return Err(Error::Upstream("the kernel does not split".into())),
         count => random.random_range(..count),
     };
-    let ClusterSplit { operands, results, step, .. } = whole.splits()?.swap_remove(number);
+    let ClusterSplit { operands, results, step, .. } = whole.splits()?.swap_remove(split_index);
     let size = operands.iter().find_map(|&(param, axis)| Some(arguments[param].shape()[axis?])).expect("one is cut");
     let mut bounds = [0, random.random_range(..=size) / step * step, random.random_range(..=size) / step * step, size];
     bounds.sort();
 
-    let part = |range: &[usize]| {
-        let kernel = whole.splits()?.swap_remove(number).kernel;
+    let run_part = |range: &[usize]| {
+        let kernel = whole.splits()?.swap_remove(split_index).kernel;
         let piece = |(&(param, axis), declared): (&(usize, Option<usize>), &sparsec_compiler::Parameter)| match axis {
             Some(axis) => declared.convert(&arguments[param].slice(axis, range[0]..range[1])?),
             None => Ok(arguments[param].clone()),
@@ -33,19 +35,20 @@ pub fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Re
         let pieces = operands.iter().zip(&kernel.signature().params).map(piece).collect::<Result<Vec<_>, _>>()?;
         call(kernel, &pieces)
     };
-    let parts = bounds.windows(2).map(part).collect::<Result<Vec<_>, _>>()?;
-    let combined = |(place, combination): (usize, Combination)| {
-        let own = Vec::from_iter(parts.iter().map(|results| &results[place]));
+    let parts = bounds.windows(2).map(run_part).collect::<Result<Vec<_>, _>>()?;
+    let combine = |(result_index, combination): (usize, Combination)| {
+        let part_results = Vec::from_iter(parts.iter().map(|results| &results[result_index]));
         let combined = match combination {
-            Combination::Concatenate(axis) => Tensor::concatenate(&own, axis)?,
-            Combination::Reduce(reduction) => reduce(reduction, &own, settings)?,
-            Combination::Same => own[0].clone(),
+            Combination::Concatenate(axis) => Tensor::concatenate(&part_results, axis)?,
+            Combination::Reduce(reduction) => reduce(reduction, &part_results, settings)?,
+            Combination::Same => part_results[0].clone(),
         };
-        Ok(whole.signature().results[place].convert(&combined)?)
+        Ok(whole.signature().results[result_index].convert(&combined)?)
     };
-    results.into_iter().enumerate().map(combined).collect()
+    results.into_iter().enumerate().map(combine).collect()
 }
 
+/// Combines the three `parts` element by element, by compiling a kernel that applies the `reduction` to them.
 fn reduce(
     reduction: Reduction,
     parts: &[&Tensor<'static>],
