@@ -1,4 +1,7 @@
-//! What a caller may tell the planner: optimisations to leave out, and to choose at random.
+//! What a caller may tell the planner: which optimisations to leave out (`--disable`), and whether to choose at random.
+//!
+//! Both serve testing as much as tuning. Every plan must give the same result, and a random choice runs the plans that
+//! the cost model would never pick. Guidance reaches the planner as attributes of the function.
 
 use std::hash::BuildHasher;
 
@@ -49,16 +52,17 @@ optimisations! {
 
 impl Optimisation {
     pub fn named(name: &str) -> Option<Optimisation> {
-        Optimisation::ALL.iter().copied().find(|own| own.name() == name)
+        Optimisation::ALL.iter().copied().find(|optimisation| optimisation.name() == name)
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Guidance {
     pub disabled: Vec<Optimisation>,
-    /// A seed for noise on every estimate, so that tests meet the plans that would otherwise lose.
+    /// A seed for random noise on every estimate, so that tests meet the plans that would otherwise lose.
     pub shuffle: Option<u64>,
-    /// Whether sizes may be far above their estimates, so that an index of open width needs 64 bits.
+    /// Whether sizes may be far above their estimates, so that each position and coordinate whose width the program
+    /// leaves open needs 64 bits.    // RENAME is_wide -> needs_wide_indices
     pub is_wide: bool,
 }
 
@@ -90,15 +94,15 @@ impl Guidance {
         !self.disabled.contains(&optimisation)
     }
 
-    /// A factor from 1 to 256 when shuffling, and otherwise 1.
+    /// The factor by which to multiply a cost: 1, or a random number from 1 to 256 when shuffling.
     pub fn noise(&mut self) -> f64 {
         let Some(state) = &mut self.shuffle else { return 1.0 };
         *state = FxBuildHasher.hash_one((*state, 1u8));
         (f64::from((*state >> 32) as u8) / 32.0).exp2()
     }
 
-    /// Whether to do what `pays`. When shuffling, it is a toss of a coin.
-    pub fn dares(&mut self, pays: bool) -> bool {
+    /// Whether to apply an optimisation that a rule says `pays` or not. When shuffling, the answer is random instead.
+    pub fn decide(&mut self, pays: bool) -> bool {
         if self.shuffle.is_some() { self.noise() >= 16.0 } else { pays }
     }
 }

@@ -1,13 +1,58 @@
-//! The planner. It decides, and writes its decisions into the `tensor` IR for later passes to carry out.
+//! The planner: decides how each statement of a kernel is computed, from estimated sizes and a description of the
+//! machine.
 //!
-//! For each statement it tries the orders of the loops (`order`, `solve`, `pad`), each with and without vectors (`tune`, `lanes`)
-//! and `threads`, and the best of them with cache tiles (`tile`). It takes the one with the least estimated `cost`, counting
-//! the `traffic` through the caches, the conversions that it needs (`convert`, `copy`) and the `assembly` of a sparse result, and
-//! adds `hints`. A reduction moves to a `temporary` where that is cheaper (`extract`), and a `let` moves into its user, to be
-//! split off again if need be. A product keeps its written order unless it pays to `regroup` it. A result may be computed transposed (`turn`). An `update` adds to a tensor where it
-//! lies. On a GPU, a `grid` takes the place of threads, statements may `join` in one launch, and a 2:4 product goes to the `tensor_cores`. `explain` puts it all in words.
+//! It is the only pass that knows what is fast. It reads `tensor` IR and returns `tensor` IR in which every decision is
+//! written down, so the lowering only obeys. A wrong estimate makes a plan slow, but never wrong.
+//!
+//! ```text
+//! y = a @ x       a: CSR      becomes      for each of 32 shares of m, on threads
+//!                 x: dense                   for m in 0..M
+//!                                              for n in 0..64, 8 x 8 lanes at a time
+//!                                                t1 = 0
+//!                                                for k in a, prefetching 16 ahead
+//!                                                  t1 += a[m, k] * x[k, n]
+//!                                                y[m, n] = t1
+//! ```
+//!
+//! `sparsec explain` prints a plan in this form. A *schedule* is the loops of one statement: their order, tiles,
+//! vectors and threads. A *plan* is all that is decided for a kernel: its temporaries, its conversions and each
+//! schedule. A *candidate* is one schedule with its estimated cost in cycles.
+//!
+//! # Where each decision is made
+//!
+//! [`run`] takes the statements one at a time, in program order. For each it decides, roughly in this order:
+//!
+//! | Decision | File |
+//! |---|---|
+//! | Whether a `let` is inlined, and the format of a temporary | `search/statements/temporary.rs` |
+//! | Whether a sum is added onto a tensor in place | `search/statements/update_in_place.rs` |
+//! | Whether a product is regrouped (reassociated) | `search/statements/regroup.rs` |
+//! | Which reductions become temporaries | `search/statements/extract_reductions.rs` |
+//! | The loop order | `search/loop_order.rs` |
+//! | Vectors and register tiles | `search/register_tiles.rs` |
+//! | Which operands are converted, and to what format | `schedule/operand_formats.rs` |
+//! | The workspace of a sparse result | `schedule/assembly.rs` |
+//! | Threads on a CPU | `search/threads.rs` |
+//! | Threads and tensor cores on a GPU | `search/gpu_grid.rs`, `search/tensor_cores.rs` |
+//! | Cache tiles | `search/cache_tiles.rs` |
+//! | Whether a dense result is computed transposed | `search/transposed_result.rs` |
+//! | Prefetches and streaming stores | `search/cache_hints.rs` |
+//!
+//! Two more decisions look at the finished program: which parameters are copied to aligned memory
+//! (`search/alignment.rs`), and which statements share a launch on a GPU (`search/join_launches.rs`).
+//!
+//! # Layout
+//!
+//! Imports point down this list. Most files add methods to `Planner`, which holds the state of one run.
+//!
+//! - `explain/` puts a finished plan into words.
+//! - `search/` proposes candidates and keeps the cheapest. Its effort is bounded, so that planning takes milliseconds.
+//! - `cost/` estimates the cycles of one schedule.
+//! - `schedule/` defines plans and candidates, and answers the questions about loops that the other three ask.
+//! - `estimates.rs` has the sizes and densities, and `guidance.rs` the optimisations that the caller has disabled.
 
 mod cost;
+mod estimates;
 mod explain;
 mod guidance;
 mod schedule;
@@ -16,34 +61,28 @@ mod search;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Diagnostic, Function, FunctionAttributes, IndexWidth, TensorType};
 
-pub use self::cost::sizes::{DEFAULT_DENSITY, DEFAULT_SIZE, Estimates};
+pub use self::estimates::{DEFAULT_DENSITY, DEFAULT_SIZE, Estimates};
 pub use self::guidance::{Guidance, Optimisation, without_guidance};
-use self::search::loop_order::Candidate;
-use self::search::pad::Padding;
-use self::search::statements::product::Grouping;
+use self::schedule::candidate::Candidate;
+use self::schedule::operand_formats::Padding;
+pub use self::schedule::plan::Plan;
+use self::search::flat_product::Grouping;
+use self::search::statements::extract_reductions::SplitOutcome;
+use self::search::statements::regroup::ResultMemory;
 use self::search::statements::temporary::{Replacement, StoredTemporary};
 use crate::target::Machine;
 use crate::tensor::transforms::inline;
 use crate::tensor::{Program, Statement, Step, TensorVar, needed};
 
-/// After costing this many operations in loops, the search takes its first guesses. It comes to about 20 ms.
+/// The search budget for one statement, in the unit of `Planner::effort`. It comes to about 20 ms. Past it, the search
+/// takes its first guesses.
 const MAX_EFFORT: usize = 100_000;
 
-/// A temporary that is only there for speed has at most this many values for each of the largest operand's.
+/// A temporary that exists only for speed may store at most this many times as many values as the largest operand.
 pub const MAX_GROWTH: f64 = 8.0;
 
-/// A planned program, and what the planner thought of each statement.
-pub struct Plan {
-    pub program: Program,
-    estimates: Estimates,
-    /// By the statement's result.
-    chosen: FxHashMap<TensorVar, Candidate>,
-    /// For a temporary that was split off a statement, the best nest for the whole.
-    unsplit: FxHashMap<TensorVar, Candidate>,
-    /// The estimated cycles of a call.
-    pub cycles: f64,
-}
-
+/// Plans `function` for `machine`. Fails only if the function is malformed, names an unknown optimisation, or has not
+/// been through the pass `level-space`.
 pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let program = Program::read(function)?;
     program.check_is_in_level_space()?;
@@ -51,19 +90,19 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
         |positions: &[usize]| positions.iter().filter_map(|&position| program.params.get(position).cloned()).collect();
     let mut guidance = Guidance::of(function)?;
     if let Machine::Gpu(_) = machine {
-        guidance.disabled.extend(search::gpu_grid::FOR_CACHES);
+        guidance.disabled.extend(search::gpu_grid::CPU_ONLY);
     }
     let mut planner = Planner {
         machine,
         guidance,
         estimates: Estimates::new(function, &program),
-        statics: listed(&function.attributes.static_params),
+        static_tensors: listed(&function.attributes.static_params),
         params: &program.params,
         results: &program.results,
         paddings: FxHashMap::default(),
         finite: FxHashSet::default(),
         regular: listed(&function.attributes.regular_params),
-        finals: program.results.iter().filter(|result| !program.reads(result)).cloned().collect(),
+        unread_results: program.results.iter().filter(|result| !program.reads(result)).cloned().collect(),
         steps: Vec::new(),
         replacements: FxHashMap::default(),
         conversions: FxHashMap::default(),
@@ -71,62 +110,65 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
         unsplit: FxHashMap::default(),
         cycles: 0.0,
         effort: 0,
-        trial: None,
-        can_start_again: true,
+        trial_grouping: None,
+        can_rerun: true,
     };
-    for (number, step) in program.steps.iter().enumerate() {
+    for (position, step) in program.steps.iter().enumerate() {
         let Step::Compute(statement) = step else {
             planner.steps.push(step.clone());
             continue;
         };
         planner.effort = 0;
-        let later = &program.steps[number + 1..];
+        let later = &program.steps[position + 1..];
         let is_read_later = |tensor: &TensorVar| later.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor);
+        // An `inout` that no later step reads may give its memory to a result of the same shape.
         let may_overwrite = |&param: &usize| {
-            let (old, new) = (&program.params[param], &statement.result.ty);
-            old.ty.encoding.is_dense()
-                && (old.ty.element, &old.ty.shape) == (new.element, &new.shape)
-                && !is_read_later(old)
+            let (inout, result_type) = (&program.params[param], &statement.result.ty);
+            inout.ty.encoding.is_dense()
+                && (inout.ty.element, &inout.ty.shape) == (result_type.element, &result_type.shape)
+                && !is_read_later(inout)
         };
-        let overwrites = function.attributes.inout_params.iter().any(may_overwrite);
+        let may_overwrite_inout = function.attributes.inout_params.iter().any(may_overwrite);
         let statement = planner.with_replacements(statement);
         let is_dense = statement.result.ty.encoding.is_dense();
         if inline::is_inlinable(&program, &statement, later) {
-            planner.can_start_again &= !overwrites;
-            planner.define(statement, later);
+            planner.can_rerun &= !may_overwrite_inout;
+            planner.inline_or_store_let(statement, later);
             continue;
         }
-        let is_spent = |tensor: &TensorVar| {
-            let is_ours = program
+        let is_last_use = |tensor: &TensorVar| {
+            let is_writable = program
                 .params
                 .iter()
                 .position(|param| param == tensor)
                 .is_none_or(|param| function.attributes.inout_params.contains(&param));
-            is_ours && !program.results.contains(tensor) && !is_read_later(tensor)
+            is_writable && !program.results.contains(tensor) && !is_read_later(tensor)
         };
+        let memory = if may_overwrite_inout && is_dense { ResultMemory::Inout } else { ResultMemory::Fresh };
         planner
-            .updates(&statement, is_spent)
+            .as_updates_in_place(&statement, is_last_use)
             .unwrap_or_else(|| vec![statement])
             .into_iter()
-            .for_each(|part| planner.keep(part, overwrites && is_dense));
+            .for_each(|part| planner.plan_in_declared_format(part, memory));
     }
-    let stored = |result: &TensorVar| planner.stored(result).map_or(result, StoredTemporary::tensor).clone();
+    let stored = |result: &TensorVar| planner.stored_temporary(result).map_or(result, StoredTemporary::tensor).clone();
     let results: Vec<TensorVar> = program.results.iter().map(stored).collect();
     let mut steps = needed(std::mem::take(&mut planner.steps), &results);
-    // An `inout` may be updated where it lies.
-    let may_be_copied = |number: &usize| {
-        !function.attributes.inout_params.contains(number) && planner.guidance.allows(Optimisation::Packing)
+    // An `inout` may be updated in place, so it cannot be replaced by an aligned copy.
+    let may_be_copied = |param_index: &usize| {
+        !function.attributes.inout_params.contains(param_index) && planner.guidance.allows(Optimisation::Packing)
     };
     let aligned = (0..program.params.len()).filter(may_be_copied);
-    let aligned = Vec::from_iter(aligned.filter(|&number| planner.is_worth_aligning(&program.params[number], &steps)));
+    let aligned =
+        Vec::from_iter(aligned.filter(|&param_index| planner.is_worth_aligning(&program.params[param_index], &steps)));
     let Planner { estimates, chosen, unsplit, cycles, finite, guidance, .. } = planner;
     if let Machine::Gpu(_) = machine
         && guidance.allows(Optimisation::Fusion)
     {
         search::join_launches::run(&mut steps);
     }
-    let is_finite = |&number: &usize| {
-        finite.contains(&program.params[number]) || function.attributes.finite_params.contains(&number)
+    let is_finite = |&param_index: &usize| {
+        finite.contains(&program.params[param_index]) || function.attributes.finite_params.contains(&param_index)
     };
     let attributes = FunctionAttributes {
         finite_params: (0..program.params.len()).filter(is_finite).collect(),
@@ -138,100 +180,117 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     Ok(Plan { program, estimates, chosen, unsplit, cycles })
 }
 
+/// The state of one run of the planner: its inputs, and the part of the plan that is decided so far.
 struct Planner<'a> {
     machine: &'a Machine,
     guidance: Guidance,
     estimates: Estimates,
     params: &'a [TensorVar],
     results: &'a [TensorVar],
+    /// The placeholders for dense copies of sparse factors that some candidate reads.
     paddings: FxHashMap<TensorVar, Padding>,
-    /// The parameters that the plan takes to hold no infinity or NaN.
+    /// The parameters that the plan assumes to hold no infinity or NaN, which each call must check.
     finite: FxHashSet<TensorVar>,
-    /// The tensors that are the same in every call.
-    statics: FxHashSet<TensorVar>,
-    /// The operands in which a row is usually as long as the one before it.
+    /// The tensors that are the same in every call: `static` parameters, and what is computed only from them.
+    static_tensors: FxHashSet<TensorVar>,
+    /// The operands in which a row is usually as long as the one before it, so that the end of a row is a predictable
+    /// branch.
     regular: FxHashSet<TensorVar>,
     /// The results that no statement reads.
-    finals: FxHashSet<TensorVar>,
+    unread_results: FxHashSet<TensorVar>,
     /// The planned steps so far.
     steps: Vec<Step>,
-    /// What to read in place of a tensor.
+    /// What later statements read in place of each tensor that the program has defined so far.
     replacements: FxHashMap<TensorVar, Replacement>,
+    /// The copies made so far, by their source and their type, for later statements to reuse.
     conversions: FxHashMap<(TensorVar, TensorType), TensorVar>,
+    /// The winning candidate of each statement, by the statement's result.
     chosen: FxHashMap<TensorVar, Candidate>,
+    /// For each temporary that was split off a statement, the best schedule for that statement without the temporary.
     unsplit: FxHashMap<TensorVar, Candidate>,
+    /// The estimated cycles of the steps so far.
     cycles: f64,
-    /// How much the search for the current statement has costed.
+    /// How much searching the current statement has taken: for each schedule costed, its operations times its loops.
     effort: usize,
-    /// The grouping that the current statement is being tried with.
-    trial: Option<Grouping>,
-    /// Whether no `inout` can have been overwritten so far.
-    can_start_again: bool,
+    /// The grouping that the current statement is being tried with, if it is being planned both ways.
+    trial_grouping: Option<Grouping>,
+    /// Whether the steps so far leave every `inout` untouched, so that a call could still start again after a failed
+    /// range check.
+    can_rerun: bool,
 }
 
 impl Planner<'_> {
-    /// Plans a statement whose format is not ours to choose, and which `overwrites` an `inout` or not.
-    fn keep(&mut self, statement: Statement, overwrites: bool) {
+    /// Plans a statement whose result must be stored in the format that the program declares.
+    fn plan_in_declared_format(&mut self, statement: Statement, memory: ResultMemory) {
         let (declared, indices) = (statement.result.clone(), statement.indices.clone());
-        let stored = self.plan_writing(statement, overwrites);
-        self.can_start_again &= !overwrites;
+        let stored = self.plan_into(statement, memory);
+        self.can_rerun &= memory == ResultMemory::Fresh;
         self.replacements.insert(declared, Replacement::Stored(StoredTemporary::new(indices, &stored)));
     }
 
-    /// As [`Planner::plan`], with the present grouping.
-    fn plan_as_grouped(&mut self, mut statement: Statement) -> TensorVar {
+    /// Splits temporaries off `statement` for as long as that pays, schedules what remains, and appends it all to the
+    /// steps. Returns the statement's result.
+    fn plan_with_current_grouping(&mut self, mut statement: Statement) -> TensorVar {
         statement.body = self.with_merged_sums_marked(&statement.body);
         let mut best = loop {
             match self.split_off_a_reduction(&statement) {
-                Ok(rest) => statement = rest,
-                Err(best) => break *best,
+                SplitOutcome::Remainder(remainder) => statement = remainder,
+                SplitOutcome::Unsplit(best) => break *best,
             }
         };
-        if let Some([turned, copy]) = self.turned(&statement, best.cost) {
-            self.cycles += turned.cost;
-            let name = self.emit_with_conversions(turned);
+        if let Some([transposed, copy]) = self.try_transposed_result(&statement, best.cost) {
+            self.cycles += transposed.cost;
+            let name = self.emit_with_conversions(transposed);
             self.unsplit.insert(name, std::mem::replace(&mut best, copy));
         }
         self.cycles += best.cost;
         self.emit_with_conversions(best)
     }
 
-    fn is_in_a_hurry(&self) -> bool {
+    fn is_over_budget(&self) -> bool {
         self.effort > MAX_EFFORT
     }
 
-    /// Whether `statement` gives the same in every call.
+    /// Whether `statement` computes the same temporary in every call, so that it can run once, ahead of the calls.
     fn is_static(&self, statement: &Statement) -> bool {
-        !self.statics.is_empty()
+        !self.static_tensors.is_empty()
             && !self.results.contains(&statement.result)
-            && Step::Compute(statement.clone()).depends_only_on(&self.statics)
+            && Step::Compute(statement.clone()).depends_only_on(&self.static_tensors)
     }
 
-    /// Whether the cost of `statement` is spread over many calls. Its result is kept, so it has to be of a modest size
-    /// for certain, which a product of sparse operands is not: entries in a few rows can make it far larger than estimated.
+    /// Whether the cost of `statement` may be divided over many calls.
+    ///
+    /// Its result is kept between calls, so it must be certain to have a modest size. A product of sparse operands is
+    /// not: entries that crowd into a few rows can make it far larger than estimated.
     fn is_amortised(&self, statement: &Statement) -> bool {
-        let is_bounded =
-            || !statement.is_assembled() || statement.body.accesses().iter().filter(|own| !own.is_dense()).count() <= 1;
+        let is_bounded = || {
+            !statement.is_assembled()
+                || statement.body.accesses().iter().filter(|access| !access.is_dense()).count() <= 1
+        };
         self.is_static(statement)
             && is_bounded()
-            && self.estimates.entries(&statement.result) <= MAX_GROWTH * self.estimates.volume
+            && self.estimates.entries(&statement.result) <= MAX_GROWTH * self.estimates.max_stored_values
     }
 
+    /// Appends the conversions that `chosen` needs to the steps, and then `chosen` itself. Returns its result.
     fn emit_with_conversions(&mut self, mut chosen: Candidate) -> TensorVar {
         chosen.statement.body = self.insert_conversions(&chosen.statement);
         self.emit(chosen)
     }
 
+    /// Appends `chosen` to the steps, with its cache hints and with the index widths of a sparse result settled.
+    /// Returns its result, which is a new variable if that changed its type.
     fn emit(&mut self, chosen: Candidate) -> TensorVar {
         let is_static = self.is_static(&chosen.statement);
-        let mut statement = self.with_hints(chosen.statement.clone(), self.finals.contains(&chosen.statement.result));
+        let mut statement = self.with_cache_hints(chosen.statement.clone());
         let mut ty = TensorType::clone(&statement.result.ty);
-        if let Some(lender) = &statement.pattern {
+        if let Some(pattern_source) = &statement.pattern {
             (ty.encoding.position_width, ty.encoding.coordinate_width) =
-                (lender.ty.encoding.position_width, lender.ty.encoding.coordinate_width);
+                (pattern_source.ty.encoding.position_width, pattern_source.ty.encoding.coordinate_width);
         } else if !ty.encoding.is_dense() {
             ty.encoding = ty.encoding.appendable();
-            // Estimates of sizes are upper bounds, except in an object file. The code checks that its indices fit.
+            // Estimated sizes are upper bounds, so they can decide the widths. In an object file they are not, and the
+            // generated code checks that its indices fit.
             let sizes = || ty.shape.iter().map(|size| self.estimates.size(size));
             let (largest, points) = (sizes().fold(1.0, f64::max) - 1.0, sizes().product::<f64>());
             let width =
@@ -244,7 +303,7 @@ impl Planner<'_> {
             statement.result = TensorVar::new(&statement.result.name, ty);
         }
         self.estimates.set_entries(&statement.result, entries);
-        self.statics.extend(is_static.then(|| statement.result.clone()));
+        self.static_tensors.extend(is_static.then(|| statement.result.clone()));
         self.chosen.insert(statement.result.clone(), chosen);
         self.steps.push(Step::Compute(statement.clone()));
         statement.result

@@ -1,18 +1,32 @@
-//! A plan in words: each step, what it should cost, and what came second.
+//! Puts a plan into words for `sparsec explain`, so that a user can see what will run and why it was chosen.
+//!
+//! Each step is printed with its loops, its estimated cost, and the schedule that came second:
+//!
+//! ```text
+//! result y: f32[M]
+//!   for m in 0..M
+//!     t1 = 0
+//!     for k in a
+//!       t1 += a[m, k] * x[k]
+//!     y[m] = t1
+//!   estimate   1.0k values, 4.1 kB; 63k cycles of computing and 3.3k cycles of waiting for memory
+//!   chosen at  64k cycles
+//!   runner-up  m, k by 4: 70k cycles; it computes more
+//! ```
 
 mod pseudocode;
 
 use rustc_hash::FxHashSet;
 use sparsec_dialects::{Dim, LoopRole};
 
-use self::pseudocode::Names;
-use super::Plan;
-use super::cost::CALLS;
-use super::search::loop_order::Candidate;
+use self::pseudocode::IndexNames;
+use super::cost::AMORTISED_CALLS;
+use super::schedule::candidate::Candidate;
+use super::schedule::plan::Plan;
 use crate::tensor::{Loop, Statement, Step, TensorVar};
 
-/// `value` to about three digits, with a prefix for each power of 1000.
-fn rounded(value: f64, unit: &str) -> String {
+/// `value` to about three digits, with an SI prefix and its `unit`: "4.1 kB" or "63k cycles".
+fn format_quantity(value: f64, unit: &str) -> String {
     let power = (value.max(1.0).log10() / 3.0).floor();
     let Some(prefix) = ["", "k", "M", "G", "T", "P"].get(power as usize) else { return format!("{value:.1e} {unit}") };
     let scaled = value / 1e3f64.powf(power);
@@ -20,13 +34,14 @@ fn rounded(value: f64, unit: &str) -> String {
     if unit == "B" { format!("{scaled:.digits$} {prefix}B") } else { format!("{scaled:.digits$}{prefix} {unit}") }
 }
 
-/// The loops of a nest on one line, with the names that they have in another plan for it.
+/// The schedule of `statement` on one line, such as "m, n by 4 x 8 lanes, k". Indices get the names that they have in
+/// `named_as`, another schedule for the same statement.
 fn outline(statement: &Statement, named_as: &Statement) -> String {
-    let mut names = Names::of_statement(named_as);
+    let mut names = IndexNames::of_statement(named_as);
     let word = |Loop { index, role }: &Loop| match (names.of(index), *role) {
         (name, LoopRole::Thread { .. }) => Some(format!("threads over {name}")),
         (name, LoopRole::Block { size }) => Some(format!("blocks of {size} of {name}")),
-        (name, LoopRole::Spread { threads: ways }) => Some(format!("{ways} ways over {name}")),
+        (name, LoopRole::Spread { threads }) => Some(format!("{threads} ways over {name}")),
         (
             _,
             LoopRole::Prefetch { .. } | LoopRole::Readahead { .. } | LoopRole::Share | LoopRole::Join | LoopRole::Mma,
@@ -38,30 +53,31 @@ fn outline(statement: &Statement, named_as: &Statement) -> String {
     pseudocode::all_loops(statement).iter().filter_map(word).collect::<Vec<_>>().join(", ")
 }
 
-fn is_a_long_sum(each: &Loop, statement: &Statement) -> bool {
-    each.index.sum_facts.is_long && !statement.indices.contains(&each.index)
+/// Whether the loop `scheduled` of `statement` runs over a sum that is long enough to lose digits.
+fn is_a_long_sum(scheduled: &Loop, statement: &Statement) -> bool {
+    scheduled.index.sum_facts.is_long && !statement.indices.contains(&scheduled.index)
 }
 
-/// Why `loser` lost: the part of its cost that exceeds the winner's by the most.
-fn verdict(winner: &Candidate, loser: &Candidate) -> String {
-    let (ours, theirs) = (winner.parts, loser.parts);
+/// The schedule and the cost of `loser`, and why it lost: the part of its cost that exceeds the winner's by the most.
+fn describe_runner_up(winner: &Candidate, loser: &Candidate) -> String {
+    let (winning, losing) = (winner.breakdown, loser.breakdown);
     let causes = [
-        (theirs.computing - ours.computing, "it computes more"),
-        (theirs.memory - ours.memory, "it waits longer for memory"),
-        (theirs.conversions - ours.conversions, "its conversions cost more"),
+        (losing.computing - winning.computing, "it computes more"),
+        (losing.memory - winning.memory, "it waits longer for memory"),
+        (losing.conversions - winning.conversions, "its conversions cost more"),
     ];
     let cause = match causes.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)) {
         _ if loser.cost <= winner.cost => "a tie, which goes to the first one tried",
         Some((excess, cause)) if excess > 0.0 => cause,
         _ => "it uses threads less well",
     };
-    format!("{}: {}; {cause}", outline(&loser.statement, &winner.statement), rounded(loser.cost, "cycles"))
+    format!("{}: {}; {cause}", outline(&loser.statement, &winner.statement), format_quantity(loser.cost, "cycles"))
 }
 
 impl Plan {
-    /// `prepared` holds the results of the steps that run only once.
+    /// The plan as text. `prepared` holds the results of the steps that run only once, ahead of the calls.
     pub fn explain(&self, prepared: &FxHashSet<TensorVar>) -> String {
-        let (mut text, mut held) = (String::new(), [0.0; 2]);
+        let (mut text, mut temporary_bytes, mut prepared_bytes) = (String::new(), 0.0, 0.0);
         for step in &self.program.steps {
             let statement = match step {
                 Step::Check(check) => {
@@ -73,14 +89,15 @@ impl Plan {
             let (result, is_prepared) = (&statement.result, prepared.contains(&statement.result));
             let pieces: Vec<Dim> = (0..statement.local).map(|level| result.ty.level_size(level)).collect();
             let entries = self.estimates.entries(result) / self.estimates.points(&pieces);
-            let indices = if statement.pattern.is_some() { 0.0 } else { self.estimates.index_bytes(&result.ty) };
+            let index_bytes = if statement.pattern.is_some() { 0.0 } else { self.estimates.index_bytes(&result.ty) };
             let bytes =
-                if statement.onto.is_some() { 0.0 } else { entries * (result.ty.element.bytes() as f64 + indices) };
+                if statement.onto.is_some() { 0.0 } else { entries * (result.ty.element.bytes() as f64 + index_bytes) };
             let is_result = self.program.results.contains(result);
-            held[usize::from(is_prepared)] += if is_result { 0.0 } else { bytes };
+            let total_bytes = if is_prepared { &mut prepared_bytes } else { &mut temporary_bytes };
+            *total_bytes += if is_result { 0.0 } else { bytes };
             let kind = if is_result { "result" } else { statement.copied().map_or("temporary", |_| "conversion") };
             let origin = match (&statement.pattern, &statement.onto) {
-                (Some(lender), _) => format!(", with the pattern of {}", lender.name),
+                (Some(pattern_source), _) => format!(", with the pattern of {}", pattern_source.name),
                 (_, Some(start)) => format!(", added onto {}", start.name),
                 _ => String::new(),
             };
@@ -91,7 +108,8 @@ impl Plan {
             } else {
                 ""
             };
-            let is_spread = |each: &Loop| matches!(each.role, LoopRole::Spread { .. } | LoopRole::Thread { .. });
+            let is_spread =
+                |scheduled: &Loop| matches!(scheduled.role, LoopRole::Spread { .. } | LoopRole::Thread { .. });
             let is_on_the_host =
                 self.program.attributes.is_for_gpu && !pseudocode::all_loops(statement).iter().any(is_spread);
             let place = if is_on_the_host { ", on the host" } else { "" };
@@ -104,54 +122,57 @@ impl Plan {
             );
             if statement.accumulates_a_long_sum() {
                 text += "  long sum   each addition to memory is compensated\n";
-            } else if pseudocode::all_loops(statement).iter().any(|each| is_a_long_sum(each, statement)) {
+            } else if pseudocode::all_loops(statement).iter().any(|scheduled| is_a_long_sum(scheduled, statement)) {
                 text += "  long sum   added up in short runs\n";
             }
             let chosen = &self.chosen[result];
             text += &format!(
                 "  estimate   {}, {}; {} of computing and {} of waiting for memory\n",
-                rounded(entries, "values"),
-                rounded(bytes, "B"),
-                rounded(chosen.parts.computing, "cycles"),
-                rounded(chosen.parts.memory, "cycles"),
+                format_quantity(entries, "values"),
+                format_quantity(bytes, "B"),
+                format_quantity(chosen.breakdown.computing, "cycles"),
+                format_quantity(chosen.breakdown.memory, "cycles"),
             );
             if let Some(second) = &chosen.runner_up {
                 text += &format!(
                     "  chosen at  {}\n  runner-up  {}\n",
-                    rounded(chosen.cost, "cycles"),
-                    verdict(chosen, second)
+                    format_quantity(chosen.cost, "cycles"),
+                    describe_runner_up(chosen, second)
                 );
             }
-            if let Some(whole) = self.unsplit.get(result) {
+            if let Some(unsplit) = self.unsplit.get(result) {
                 text += &format!(
                     "  without it {}: {} for the whole statement\n",
-                    outline(&whole.statement, &whole.statement),
-                    rounded(whole.cost, "cycles")
+                    outline(&unsplit.statement, &unsplit.statement),
+                    format_quantity(unsplit.cost, "cycles")
                 );
             }
             text.push('\n');
         }
-        for &number in &self.program.attributes.finite_params {
+        for &param_index in &self.program.attributes.finite_params {
             text += &format!(
                 "each call checks that {} is finite, and otherwise takes a plan with no padding\n",
-                self.program.params[number].name
+                self.program.params[param_index].name
             );
         }
-        for &number in &self.program.attributes.aligned_params {
-            text += &format!("each call copies {} if that aligns its rows\n", self.program.params[number].name);
+        for &param_index in &self.program.attributes.aligned_params {
+            text += &format!("each call copies {} if that aligns its rows\n", self.program.params[param_index].name);
         }
         if self.program.is_range_checked() {
             text += "if a regrouped step overflows or underflows, the call runs again in the written order\n";
         }
-        let kept = if prepared.is_empty() {
+        let prepared_note = if prepared.is_empty() {
             String::new()
         } else {
-            format!(", and {} prepared, whose cost is spread over {CALLS} calls", rounded(held[1], "B"))
+            format!(
+                ", and {} prepared, whose cost is spread over {AMORTISED_CALLS} calls",
+                format_quantity(prepared_bytes, "B")
+            )
         };
         text + &format!(
-            "in all: about {} a call, {} of temporaries{kept}\n",
-            rounded(self.cycles, "cycles"),
-            rounded(held[0], "B")
+            "in all: about {} a call, {} of temporaries{prepared_note}\n",
+            format_quantity(self.cycles, "cycles"),
+            format_quantity(temporary_bytes, "B")
         )
     }
 }

@@ -1,18 +1,19 @@
-//! A planned statement as indented pseudo-code.
+//! Prints a scheduled statement as indented pseudo-code, which is easier to read than its `loops = [...]` attribute.
+//! `explain/mod.rs` has an example.
 
 use sparsec_dialects::{Assembly, LARGEST_SPREAD, LoopRole, MathFunction, Opcode, Predicate, Reduction, WorkspaceKind};
 
-use crate::planner::search::loop_order::is_determined;
+use crate::planner::schedule::loops::is_determined;
 use crate::tensor::{Access, Affine, Expr, IndexVar, Loop, Operator, Statement, Subscript, Term};
 
 pub fn write(statement: &Statement) -> String {
-    let mut writer = Writer::default();
+    let mut writer = PseudocodeWriter::default();
     let (ordered, levels) = statement.ordered_prefix();
     let has_workspace = statement.is_assembled() && levels < statement.result.ty.encoding.depth();
     writer.loops(&statement.loops, &statement.body);
     let (value, target) = (writer.expr(&statement.body), writer.access(&statement.target()));
-    let operator = if statement.accumulates() { update(statement.reduction) } else { "=" };
-    let place = match statement.assembly {
+    let operator = if statement.accumulates() { compound_assignment(statement.reduction) } else { "=" };
+    let store_remark = match statement.assembly {
         _ if statement.streams => "  // past the caches",
         _ if !statement.is_assembled() => "",
         _ if !has_workspace => "  // appended",
@@ -24,15 +25,15 @@ pub fn write(statement: &Statement) -> String {
         Assembly::Workspace(WorkspaceKind::Hashed) => "  // in a hash table",
         Assembly::Workspace(WorkspaceKind::List) => "  // in a list",
     };
-    writer.line(&format!("{target} {operator} {value}{place}"));
+    writer.line(&format!("{target} {operator} {value}{store_remark}"));
     if has_workspace && statement.assembly != Assembly::Counted {
-        writer.depth = statement.loops[..ordered].iter().filter(|each| !each.role.is_a_hint()).count();
+        writer.depth = statement.loops[..ordered].iter().filter(|scheduled| !scheduled.role.is_a_hint()).count();
         writer.line("append the workspace's entries in order");
     }
     writer.text
 }
 
-fn update(reduction: Reduction) -> &'static str {
+fn compound_assignment(reduction: Reduction) -> &'static str {
     match Opcode::combining(reduction) {
         Opcode::Add => "+=",
         Opcode::Mul => "*=",
@@ -45,18 +46,18 @@ fn update(reduction: Reduction) -> &'static str {
 
 /// The loops of a statement and of its reductions, in the order in which they are written.
 pub fn all_loops(statement: &Statement) -> Vec<Loop> {
-    let inner = statement.body.distinct(|node| if let Expr::Reduce(_, own, _) = node { Some(own) } else { None });
+    let inner = statement.body.distinct(|node| if let Expr::Reduce(_, loops, _) = node { Some(loops) } else { None });
     [&statement.loops].into_iter().chain(inner).flatten().cloned().collect()
 }
 
-/// Indices may share a name, and then all but the first get a number.
+/// Gives indices distinct names. Where several share a name, all but the first get a number: `k`, `k2`, `k3`.
 #[derive(Default)]
-pub struct Names(Vec<IndexVar>);
+pub struct IndexNames(Vec<IndexVar>);
 
-impl Names {
-    pub fn of_statement(statement: &Statement) -> Names {
-        let mut names = Names::default();
-        all_loops(statement).iter().for_each(|each| _ = names.of(&each.index));
+impl IndexNames {
+    pub fn of_statement(statement: &Statement) -> IndexNames {
+        let mut names = IndexNames::default();
+        all_loops(statement).iter().for_each(|scheduled| _ = names.of(&scheduled.index));
         names
     }
 
@@ -64,7 +65,7 @@ impl Names {
         if !self.0.contains(index) {
             self.0.push(index.clone());
         }
-        match self.0.iter().take_while(|own| *own != index).filter(|own| own.name == index.name).count() {
+        match self.0.iter().take_while(|known| *known != index).filter(|known| known.name == index.name).count() {
             0 => index.name.to_string(),
             earlier => format!("{}{}", index.name, earlier + 1),
         }
@@ -72,19 +73,23 @@ impl Names {
 }
 
 #[derive(Default)]
-struct Writer {
+struct PseudocodeWriter {
     text: String,
     depth: usize,
-    names: Names,
+    names: IndexNames,
+    /// The indices that the loops written so far have bound.
     bound: Vec<IndexVar>,
+    /// How many reductions have been written. Their totals are named `t1`, `t2` and so on.
     sums: usize,
 }
 
-impl Writer {
+impl PseudocodeWriter {
     fn line(&mut self, line: &str) {
         self.text += &format!("{}{line}\n", "  ".repeat(self.depth + 1));
     }
 
+    /// Writes a line for each of `loops`, and indents what follows. A hint such as a prefetch becomes a remark on the
+    /// next loop.
     fn loops(&mut self, loops: &[Loop], body: &Expr) {
         let mut remarks = String::new();
         for Loop { index, role } in loops {
@@ -93,7 +98,7 @@ impl Writer {
                 LoopRole::Prefetch { distance } => format!(", prefetching {distance} ahead"),
                 LoopRole::Readahead { distance } => format!(", reading {distance} entries ahead"),
                 LoopRole::Spread { threads: LARGEST_SPREAD } => ", spread over the GPU".into(),
-                LoopRole::Spread { threads: ways } => format!(", spread {ways} ways"),
+                LoopRole::Spread { threads } => format!(", spread {threads} ways"),
                 LoopRole::Share => ", with common rows in shared memory".into(),
                 LoopRole::Join => ", in the same launch as the step before".into(),
                 LoopRole::Mma => ", on the tensor cores".into(),
@@ -109,11 +114,15 @@ impl Writer {
                     format!("solve for {name}")
                 }
                 LoopRole::Visit { lanes, unroll } => {
-                    let holds = |access: &&Access| access.steps_through(index);
-                    let mut holders: Vec<&str> =
-                        body.accesses().into_iter().filter(holds).map(|own| &*own.tensor.name).collect();
-                    holders.dedup();
-                    let range = if holders.is_empty() { format!("0..{}", index.size) } else { holders.join(", ") };
+                    let is_stepped = |access: &&Access| access.steps_through(index);
+                    let mut stepped_operands: Vec<&str> =
+                        body.accesses().into_iter().filter(is_stepped).map(|access| &*access.tensor.name).collect();
+                    stepped_operands.dedup();
+                    let range = if stepped_operands.is_empty() {
+                        format!("0..{}", index.size)
+                    } else {
+                        stepped_operands.join(", ")
+                    };
                     let shape = match (lanes, unroll) {
                         (1, 1) => String::new(),
                         (1, _) => format!(", {unroll} at a time"),
@@ -129,21 +138,22 @@ impl Writer {
         }
     }
 
-    /// Writes the loops of its reductions, and returns the rest.
+    /// Writes the loops of each reduction in `expr`, and returns the text of `expr` with the totals' names in their
+    /// place.
     fn expr(&mut self, expr: &Expr) -> String {
         match expr {
             Expr::Read(access) => self.access(access),
             Expr::Literal(number, _) => number.to_string(),
             Expr::Coordinate(form) => self.affine(form),
-            Expr::Within(own) if own.is_equation() => format!("({} == 0)", self.affine(&own.form)),
-            Expr::Within(own) => format!("({} in 0..{})", self.affine(&own.form), own.size),
+            Expr::Within(constraint) if constraint.is_equation() => format!("({} == 0)", self.affine(&constraint.form)),
+            Expr::Within(constraint) => format!("({} in 0..{})", self.affine(&constraint.form), constraint.size),
             Expr::Reduce(reduction, loops, body) => {
                 self.sums += 1;
                 let (total, depth, bound) = (format!("t{}", self.sums), self.depth, self.bound.len());
                 self.line(&format!("{total} = {}", reduction.identity(body.element())));
                 self.loops(loops, body);
                 let term = self.expr(body);
-                self.line(&format!("{total} {} {term}", update(*reduction)));
+                self.line(&format!("{total} {} {term}", compound_assignment(*reduction)));
                 self.depth = depth;
                 self.bound.truncate(bound);
                 total
@@ -154,8 +164,10 @@ impl Writer {
                     Notation::Infix(symbol) => symbol,
                     Notation::Function(name) => return format!("{name}({})", texts.join(", ")),
                 };
-                for (number, (text, operand)) in texts.iter_mut().zip(operands).enumerate() {
-                    if matches!(operand, Expr::Apply(own, _) if matches!(notation(*own), Notation::Infix(_)) && (own != operator || number > 0))
+                for (position, (text, operand)) in texts.iter_mut().zip(operands).enumerate() {
+                    if let Expr::Apply(inner, _) = operand
+                        && matches!(notation(*inner), Notation::Infix(_))
+                        && (inner != operator || position > 0)
                     {
                         *text = format!("({text})");
                     }
@@ -167,7 +179,7 @@ impl Writer {
 
     fn access(&mut self, access: &Access) -> String {
         let subscripts: Vec<String> =
-            access.subscripts.iter().map(|own: &Subscript| self.affine(&own.to_affine())).collect();
+            access.subscripts.iter().map(|subscript: &Subscript| self.affine(&subscript.to_affine())).collect();
         if subscripts.is_empty() {
             access.tensor.name.to_string()
         } else {
@@ -193,7 +205,7 @@ impl Writer {
     }
 }
 
-/// What the language calls it. Those that only MLIR has keep their names from there.
+/// The name of `function` in the `.sparse` language. A function that only MLIR has keeps its MLIR name.
 fn function_name(function: MathFunction) -> &'static str {
     match function {
         MathFunction::RoundEven => "rint",

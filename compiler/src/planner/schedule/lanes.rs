@@ -1,20 +1,31 @@
-//! Whether an index can become the lanes of a vector.
+//! Says whether a loop can be vectorised, and with how many lanes.
+//!
+//! The planner vectorises only with contiguous loads and stores, never with gathers. So each operand that depends on
+//! the loop's index must store it in its last level, which must be dense. A dense operand may also qualify by being
+//! transposed, which `operand_formats.rs` then asks for.
 
 use sparsec_dialects::{Dim, NumberKind, Opcode, Scalar};
 
+use super::loops::{has_unit_stride, is_contiguous_along, is_in_storage_order};
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Constraint, Expr, IndexVar, Indexed, Loop, Operator, Subscript};
+use crate::tensor::{Constraint, Expr, IndexVar, Indexed, Loop, Operator};
+
+/// How a loop divides into vectors.
+pub struct VectorShape {
+    pub lanes: u32,
+    /// How many vectors cover the loop, or one stored block if an operand stores the loop's index in blocks.
+    pub vectors: u32,
+}
 
 impl Planner<'_> {
-    /// How many lanes a loop over `index` around `body` can use, and how many such vectors it spans. `path` holds the
-    /// enclosing indices, and ends with `index`.
-    pub fn lanes(&self, body: &Expr, path: &[IndexVar]) -> Option<(u32, u32)> {
+    /// The vectors for the innermost loop of `path` around `body`, or `None` if that loop cannot be vectorised.
+    pub fn vector_shape(&self, body: &Expr, path: &[IndexVar]) -> Option<VectorShape> {
         let index = path.last().filter(|_| self.guidance.allows(Optimisation::Vectors))?;
-        // A loop's bounds keep a subscript in range only where every other index in it is known.
-        let mut kept = body.required();
-        kept.retain(|constraint| constraint.form.is_bound(path));
-        if kept.iter().any(|constraint| constraint.determines(index, &path[..path.len() - 1]))
-            || !can_be_lanes(body, index, path, &kept)
+        // A constraint can become part of the loop's bounds only if the loops have bound every index in it.
+        let mut in_loop_bounds = body.required();
+        in_loop_bounds.retain(|constraint| constraint.form.is_bound(path));
+        if in_loop_bounds.iter().any(|constraint| constraint.determines(index, &path[..path.len() - 1]))
+            || !can_vectorize(body, index, path, &in_loop_bounds)
         {
             return None;
         }
@@ -35,41 +46,37 @@ impl Planner<'_> {
                 as u32;
         }
         let fits = elements.iter().all(|&element: &Scalar| self.machine.vectors().has_vector(element, lanes));
-        (size > 1.0 && fits).then(|| (lanes, (size / f64::from(lanes)).ceil() as u32))
+        (size > 1.0 && fits).then(|| VectorShape { lanes, vectors: (size / f64::from(lanes)).ceil() as u32 })
     }
 }
 
-/// Whether consecutive values of `index` are consecutive values of `subscript`.
-pub fn follows(subscript: &Subscript, index: &IndexVar) -> bool {
-    subscript.is(index) || matches!(subscript, Subscript::Affine(form) if form.weight(index) == Some(1))
-}
-
-/// Whether consecutive values of `index` are neighbours in memory.
-pub fn is_last(access: &Access, index: &IndexVar) -> bool {
-    let uses = access.subscripts.iter().filter(|subscript| subscript.uses(index)).count();
-    uses == 1
-        && access.levels().next_back().is_some_and(|(level, subscript)| level.is_full() && follows(subscript, index))
-}
-
-/// Whether all that `index` changes in `expr` is values that are neighbours in memory, or would be in a transposed copy.
-fn can_be_lanes(expr: &Expr, index: &IndexVar, path: &[IndexVar], kept: &[Constraint]) -> bool {
+/// Whether `expr` can be computed for consecutive values of `index` at once. Each read that depends on `index` must be
+/// contiguous, at least in a transposed copy, and each operation must have a vector form. `in_loop_bounds` holds the
+/// constraints that the loop's bounds enforce, which need no test in each lane.
+fn can_vectorize(expr: &Expr, index: &IndexVar, path: &[IndexVar], in_loop_bounds: &[Constraint]) -> bool {
     match expr {
         _ if !expr.uses(index) => true,
         Expr::Read(access) => {
             let mut uses = access.subscripts.iter().filter(|subscript| subscript.uses(index));
-            let is_plain = uses.next().is_some_and(|subscript| follows(subscript, index)) && uses.next().is_none();
-            let is_in_range = access.constraints().all(|own| !own.form.uses(index) || kept.contains(&own));
+            let is_plain =
+                uses.next().is_some_and(|subscript| has_unit_stride(subscript, index)) && uses.next().is_none();
+            let is_in_range = access
+                .constraints()
+                .all(|constraint| !constraint.form.uses(index) || in_loop_bounds.contains(&constraint));
             is_in_range
                 && if access.is_dense() {
                     is_plain
                 } else {
-                    is_last(access, index) && crate::planner::search::convert::is_in_order(access, path)
+                    is_contiguous_along(access, index) && is_in_storage_order(access, path)
                 }
         }
-        Expr::Reduce(_, loops, body) => can_be_lanes(body, index, &[path, &Loop::indices(loops)].concat(), kept),
-        // The test of a sparse operand's value is a choice between values, and that of any other a branch.
-        Expr::Apply(Operator::Without(_), operands) if matches!(&operands[0], Expr::Read(own) if !own.is_dense()) => {
-            can_be_lanes(&operands[0], index, path, kept)
+        Expr::Reduce(_, loops, body) => {
+            can_vectorize(body, index, &[path, &Loop::indices(loops)].concat(), in_loop_bounds)
+        }
+        // A test of a sparse operand's value is lowered to a select, which vectorises. Any other test is lowered to a
+        // branch.
+        Expr::Apply(Operator::Without(_), operands) if is_sparse_read(&operands[0]) => {
+            can_vectorize(&operands[0], index, path, in_loop_bounds)
         }
         Expr::Coordinate(_) | Expr::Within(_) | Expr::Apply(Operator::Without(_) | Operator::Arith(Opcode::Pow), _) => {
             false
@@ -79,6 +86,10 @@ fn can_be_lanes(expr: &Expr, index: &IndexVar, path: &[IndexVar], kept: &[Constr
             Operator::Arith(Opcode::Abs | Opcode::Sqrt | Opcode::Exp | Opcode::Log | Opcode::Tanh),
             operands,
         ) if operands[0].element().kind() == NumberKind::Complex => false,
-        _ => expr.children().iter().all(|child| can_be_lanes(child, index, path, kept)),
+        _ => expr.children().iter().all(|child| can_vectorize(child, index, path, in_loop_bounds)),
     }
+}
+
+fn is_sparse_read(expr: &Expr) -> bool {
+    matches!(expr, Expr::Read(access) if !access.is_dense())
 }

@@ -1,18 +1,27 @@
-//! How a nest's loops are dealt to the threads of a GPU.
+//! Maps a statement's loops onto the threads of a GPU. It is the counterpart of `threads.rs`.
 //!
-//! Each loop that is spread takes a digit of the thread's number, the innermost the lowest. So neighbouring threads go along the
-//! last index, and their loads coalesce. Sums are spread only within a warp, whose lanes then combine them by shuffles.
+//! To *spread* a loop is to divide its steps among a number of threads, or groups of threads:
+//!
+//! ```text
+//! for m in 0..4096                     for m in 0..4096, spread 4096 ways      a warp for each row
+//!   for k in a                           for k in a, spread 32 ways            a thread for every 32nd entry
+//!     y[m] += a[m, k] * x[k]               y[m] += a[m, k] * x[k]
+//! ```
+//!
+//! A thread's number is read as a mixed-radix number with a digit for each spread loop, the lowest digit for the
+//! innermost. So neighbouring threads go along the last index, and their loads coalesce. A sum inside the result's
+//! loops is spread only within a warp, whose lanes combine their parts by shuffles. A statement with no loop that can
+//! be spread runs on the host.
 
 use sparsec_dialects::{Assembly, LARGEST_FACTOR, LARGEST_SPREAD, LoopRole, MAX_BLOCK, WorkspaceKind};
 
-use super::loop_order::is_determined;
 use super::register_tiles::MAX_UNROLLED_NODES;
-use crate::planner::schedule::lanes::is_last;
+use crate::planner::schedule::loops::{is_contiguous_along, is_determined};
 use crate::planner::{Optimisation, Planner};
 use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Statement};
 
-/// These serve a CPU's caches.
-pub const FOR_CACHES: [Optimisation; 5] = [
+/// The optimisations that serve a CPU's caches. They are disabled on a GPU.
+pub const CPU_ONLY: [Optimisation; 5] = [
     Optimisation::CacheTiles,
     Optimisation::Packing,
     Optimisation::Retiling,
@@ -20,58 +29,66 @@ pub const FOR_CACHES: [Optimisation; 5] = [
     Optimisation::DenseTiles,
 ];
 
+/// The threads in a warp.
 pub const WARP: f64 = 32.0;
-/// The threads for one step of the outermost loop, unless there are too few steps to fill the GPU so.
-const BLOCK: f64 = 256.0;
-pub const FULL: f64 = 262144.0;
-/// The threads, or warps, that each take a share of a sum over everything. One warp then adds up their parts.
-const PARTS: f64 = 32768.0;
-/// As many threads are as fast as one core of a CPU.
+/// The most threads for one step of the outermost loop. A step gets more if there are too few steps to fill the GPU.
+const THREADS_PER_ROW: f64 = 256.0;
+/// About how many threads it takes to keep a GPU busy.
+pub const THREADS_TO_FILL_GPU: f64 = 262144.0;
+/// How many threads, or warps, each take a share of a reduction to a scalar. One warp then combines their parts.
+const FULL_REDUCTION_THREADS: f64 = 32768.0;
+/// About how many GPU threads are together as fast as one core of a CPU.
 const THREADS_PER_CORE: f64 = 64.0;
-/// How much slower atomics make a nest.
-const ATOMICS: f64 = 3.0;
-/// The cycles that an atomic takes after another at the same address.
-const CONTENDED: f64 = 4.0;
-/// The most blocks that a long sum is cut into, each of which ends in an atomic, and the fewest terms in one.
+/// How many times slower a statement is if it adds to its result with atomics.
+const ATOMIC_SLOWDOWN: f64 = 3.0;
+/// The cycles that an atomic takes when it follows another at the same address.
+const CONTENDED_ATOMIC_CYCLES: f64 = 4.0;
+/// The most blocks that a long sum is cut into. Each block ends in an atomic.
 const MOST_BLOCKS: f64 = 2048.0;
+/// The fewest terms in one block of a long sum.
 const FEWEST_TERMS: f64 = 256.0;
-/// The cycles that a step on the host takes to wait for the GPU, and to copy a byte.
-const WAITING: f64 = 30000.0;
-const COPYING: f64 = 0.25;
+/// The cycles that a statement on the host spends waiting for the GPU.
+const SYNCHRONISE_CYCLES: f64 = 30000.0;
+/// The cycles to copy one byte between the host and the GPU.
+const TRANSFER_CYCLES_PER_BYTE: f64 = 0.25;
 /// The most rows of a dense product that one thread sums at once.
 const TILE_ROWS: u32 = 8;
-/// The loads that a thread has under way in a sum that is all its own.
+/// How far a sum is unrolled if a single thread does all of it, so that several loads are in flight.
 const UNROLLED_TERMS: u32 = 4;
-/// The most bytes in all the tasks' workspaces, and the fewest tasks that beat the host.
+/// The most bytes that the workspaces of all tasks may take together.
 const WORKSPACE_BYTES: f64 = (1u64 << 30) as f64;
+/// If fewer workspaces than this fit in memory, the host assembles the sparse result faster.
 const FEWEST_TASKS: f64 = 64.0;
 
-fn power_of_two(count: f64) -> f64 {
+fn next_power_of_two(count: f64) -> f64 {
     count.max(1.0).log2().ceil().exp2()
 }
 
-fn hint(index: &IndexVar, role: LoopRole) -> Loop {
+fn loop_with_role(index: &IndexVar, role: LoopRole) -> Loop {
     Loop { index: index.clone(), role }
 }
 
-fn spread(index: &IndexVar, ways: f64) -> Loop {
-    hint(index, LoopRole::Spread { threads: ways.ceil().clamp(1.0, LARGEST_SPREAD.into()) as u32 })
+fn spread(index: &IndexVar, thread_count: f64) -> Loop {
+    loop_with_role(index, LoopRole::Spread { threads: thread_count.ceil().clamp(1.0, LARGEST_SPREAD.into()) as u32 })
 }
 
-/// The same loop, one step at a time, unless it goes through blocks. Then the blocks are what is spread.
-fn rolled(each: &Loop, body: &Expr) -> Loop {
-    match each.role {
-        LoopRole::Visit { lanes, .. } if lanes > 1 || block(body, &each.index).is_none() => {
-            hint(&each.index, LoopRole::Visit { lanes, unroll: 1 })
+/// `scheduled` with its unrolling removed. A scalar loop through stored blocks stays as it is, since there whole blocks
+/// are spread.
+fn without_unrolling(scheduled: &Loop, body: &Expr) -> Loop {
+    match scheduled.role {
+        LoopRole::Visit { lanes, .. } if lanes > 1 || stored_block_size(body, &scheduled.index).is_none() => {
+            loop_with_role(&scheduled.index, LoopRole::Visit { lanes, unroll: 1 })
         }
-        _ => each.clone(),
+        _ => scheduled.clone(),
     }
 }
 
-fn block(body: &Expr, index: &IndexVar) -> Option<u32> {
+/// The size of the blocks in which an operand of `body` stores `index`, if one does.
+fn stored_block_size(body: &Expr, index: &IndexVar) -> Option<u32> {
     body.accesses().iter().find_map(|access| access.block(index))
 }
 
+/// Appends the loops of each reduction in `expr` to `found`, in pre-order.
 fn loops_of_sums(expr: &Expr, found: &mut Vec<Vec<Loop>>) {
     if let Expr::Reduce(_, loops, _) = expr {
         found.push(loops.clone());
@@ -79,76 +96,86 @@ fn loops_of_sums(expr: &Expr, found: &mut Vec<Vec<Loop>>) {
     expr.children().iter().for_each(|child| loops_of_sums(child, found));
 }
 
-/// `expr`, with the loops that [`loops_of_sums`] found in another of its shape.
+/// `expr` with the loops of its reductions replaced by `loops`, which [`loops_of_sums`] took from an expression with
+/// the same reductions.
 fn with_loops(expr: &Expr, loops: &mut impl Iterator<Item = Vec<Loop>>) -> Expr {
     let Expr::Reduce(reduction, _, body) = expr else { return expr.map_children(|child| with_loops(child, loops)) };
     Expr::Reduce(*reduction, loops.next().expect("conversions keep each sum"), with_loops(body, loops).into())
 }
 
 impl Planner<'_> {
-    /// Gives the loops of `statement` their threads, and returns the cycles that it then takes. One core of the host takes `work`,
-    /// and runs it if no loop can be spread. What can depends on the formats in its body `as_read`.
-    pub fn map_to_grid(&mut self, statement: &mut Statement, as_read: Expr, work: f64) -> f64 {
-        let (written, mut sums) = (std::mem::replace(&mut statement.body, as_read.clone()), Vec::new());
+    /// Spreads the loops of `statement` over GPU threads, and returns the cycles that it then takes.
+    ///
+    /// `work` is the cycles that it takes on one core of the host, which runs it if no loop can be spread. Which loops
+    /// can be depends on the operands' formats after conversion, so `converted_body` is the body that reads the
+    /// converted operands.
+    pub fn map_to_grid(&mut self, statement: &mut Statement, converted_body: Expr, work: f64) -> f64 {
+        let (original_body, mut sums) = (std::mem::replace(&mut statement.body, converted_body.clone()), Vec::new());
         let threads = match statement.is_assembled() {
             _ if !self.guidance.allows(Optimisation::Threads) => None,
             true => self.map_assembly(statement),
-            false => self.map_places(statement),
+            false => self.map_to_known_positions(statement),
         };
         loops_of_sums(&statement.body, &mut sums);
-        statement.body = with_loops(&written, &mut sums.into_iter());
+        statement.body = with_loops(&original_body, &mut sums.into_iter());
         let Some(threads) = threads else {
-            let tensors = as_read.accesses().into_iter().map(|access| &access.tensor).chain([&statement.result]);
-            return work + WAITING + COPYING * tensors.map(|tensor| self.estimates.bytes(tensor)).sum::<f64>();
+            let tensors = converted_body.accesses().into_iter().map(|access| &access.tensor).chain([&statement.result]);
+            return work
+                + SYNCHRONISE_CYCLES
+                + TRANSFER_CYCLES_PER_BYTE * tensors.map(|tensor| self.estimates.bytes(tensor)).sum::<f64>();
         };
         let path = Loop::indices(&statement.loops);
-        let terms = self.estimates.points_of(&path) * self.estimates.density(&as_read, &path);
-        let queue = if statement.reduced().is_empty() {
+        let terms = self.estimates.points_of(&path) * self.estimates.density(&converted_body, &path);
+        let atomics_per_element = if statement.reduced().is_empty() {
             0.0
         } else {
             terms / self.estimates.entries(&statement.result).max(1.0)
         };
-        let threads = threads * self.cut_long_sum(statement, &as_read, threads).unwrap_or(1.0);
-        (work / (threads / THREADS_PER_CORE).clamp(2.0, self.machine.parallelism().into())).max(CONTENDED * queue)
+        let threads = threads * self.cut_long_sum(statement, &converted_body, threads).unwrap_or(1.0);
+        (work / (threads / THREADS_PER_CORE).clamp(2.0, self.machine.parallelism().into()))
+            .max(CONTENDED_ATOMIC_CYCLES * atomics_per_element)
     }
 
-    /// Where a result is too small to fill the GPU, has blocks of its sum run side by side, and each add its part by an atomic.
-    /// Returns how many there are.
-    fn cut_long_sum(&mut self, statement: &mut Statement, as_read: &Expr, threads: f64) -> Option<f64> {
+    /// If the result's `threads` are too few to fill the GPU, cuts its sum into blocks that run side by side and each
+    /// add their part with an atomic. Returns the number of blocks, or `None` if `statement` is left as it is.
+    fn cut_long_sum(&mut self, statement: &mut Statement, converted_body: &Expr, threads: f64) -> Option<f64> {
         let mut factored = statement.factored_in_place()?;
-        let (index, is_spread) = (&factored.loops[statement.loops.len()].index.clone(), |each: &Loop| {
-            matches!(each.role, LoopRole::Spread { .. })
+        let (index, is_spread) = (&factored.loops[statement.loops.len()].index.clone(), |scheduled: &Loop| {
+            matches!(scheduled.role, LoopRole::Spread { .. })
         });
         let length = self.estimates.size(&index.size);
-        let size = power_of_two(FEWEST_TERMS.max(length / MOST_BLOCKS.min(FULL / threads))).min(MAX_BLOCK.into());
+        let size = next_power_of_two(FEWEST_TERMS.max(length / MOST_BLOCKS.min(THREADS_TO_FILL_GPU / threads)))
+            .min(MAX_BLOCK.into());
         let is_plain = |access: &&Access| !access.steps_through(index) && access.block(index).is_none();
-        let suits = statement.result.ty.encoding.is_dense()
+        let is_applicable = statement.result.ty.encoding.is_dense()
             && statement.loops.iter().any(is_spread)
             && statement
                 .loops
                 .iter()
-                .all(|each| !matches!(each.role, LoopRole::Thread { .. } | LoopRole::Block { .. }))
+                .all(|scheduled| !matches!(scheduled.role, LoopRole::Thread { .. } | LoopRole::Block { .. }))
             && factored.reduction.can_be_atomic(statement.result.ty.element)
-            && as_read.accesses().iter().all(is_plain)
+            && converted_body.accesses().iter().all(is_plain)
             && factored.body.required().is_empty();
-        (suits && self.guidance.dares(length >= 16.0 * size)).then_some(())?;
-        factored.loops.retain(|each| each.role != LoopRole::Share);
-        let outer = [spread(index, length / size), hint(index, LoopRole::Block { size: size as u32 })];
+        (is_applicable && self.guidance.decide(length >= 16.0 * size)).then_some(())?;
+        factored.loops.retain(|scheduled| scheduled.role != LoopRole::Share);
+        let outer = [spread(index, length / size), loop_with_role(index, LoopRole::Block { size: size as u32 })];
         factored.loops.splice(..0, outer);
         *statement = factored;
         Some((length / size).max(1.0))
     }
 
-    /// How many steps a loop over `body` takes inside those over `outer`, if each can be found from its number.
-    fn steps(&self, each: &Loop, outer: &[IndexVar], body: &Expr) -> Option<f64> {
-        let (index, LoopRole::Visit { lanes, .. }) = (&each.index, each.role) else { return None };
+    /// The estimated trip count of the loop `scheduled` over `body`, inside loops over `outer`. Returns `None` if the
+    /// loop cannot be spread, because a thread cannot jump to its n-th step: for example, a merge of two sparse
+    /// operands.
+    fn trip_count(&self, scheduled: &Loop, outer: &[IndexVar], body: &Expr) -> Option<f64> {
+        let (index, LoopRole::Visit { lanes, .. }) = (&scheduled.index, scheduled.role) else { return None };
         let accesses = body.accesses();
         let stepped: Vec<&&Access> = accesses.iter().filter(|access| access.steps_through(index)).collect();
         let has_runs = |access: &Access| {
             access
                 .levels()
                 .enumerate()
-                .any(|(level, (_, own))| own.is(index) && access.tensor.ty.encoding.has_runs(level))
+                .any(|(level, (_, subscript))| subscript.is(index) && access.tensor.ty.encoding.has_runs(level))
         };
         let share = self.estimates.density(body, &[outer, std::slice::from_ref(index)].concat())
             / self.estimates.density(body, outer);
@@ -159,153 +186,185 @@ impl Planner<'_> {
         };
         let size = self.estimates.size(&index.size) * if stepped.is_empty() { 1.0 } else { share };
         (is_counted && !is_determined(&body.required(), index, outer))
-            .then(|| (size / f64::from(block(body, index).unwrap_or(lanes))).max(1.0))
+            .then(|| (size / f64::from(stored_block_size(body, index).unwrap_or(lanes))).max(1.0))
     }
 
-    /// For a result whose entries each have a place. Returns the number of threads.
-    fn map_places(&mut self, statement: &mut Statement) -> Option<f64> {
-        let (path, body, old) = (Loop::indices(&statement.loops), statement.body.clone(), statement.loops.clone());
-        let own = path.iter().take_while(|index| statement.indices.contains(index)).count();
+    /// Spreads a statement whose result is dense or shares an operand's pattern, so that each element's position is
+    /// known beforehand. Returns the number of threads, reduced for the cost of any atomics, or `None` if no loop can
+    /// be spread.
+    fn map_to_known_positions(&mut self, statement: &mut Statement) -> Option<f64> {
+        let (path, body, serial_loops) =
+            (Loop::indices(&statement.loops), statement.body.clone(), statement.loops.clone());
+        let result_loops = path.iter().take_while(|index| statement.indices.contains(index)).count();
         let can_combine = statement.reduction.can_be_atomic(statement.result.ty.element);
-        // The rows of a dense product share their loads of the other factor.
+        // In a dense product each thread takes several rows, which share their loads of the other factor.
         let is_tiled = body.has_reduction()
-            && body.accesses().iter().all(|own| own.is_dense() && own.tensor.ty.encoding.is_plain());
-        let tile = |at: usize| match old[at].role {
-            LoopRole::Visit { lanes: 1, unroll } if is_tiled && at + 1 < own => unroll.min(TILE_ROWS),
+            && body.accesses().iter().all(|access| access.is_dense() && access.tensor.ty.encoding.is_plain());
+        let tile_rows = |at: usize| match serial_loops[at].role {
+            LoopRole::Visit { lanes: 1, unroll } if is_tiled && at + 1 < result_loops => unroll.min(TILE_ROWS),
             _ => 1,
         };
-        let steps = |(at, each): (usize, &Loop)| {
-            let steps = self.steps(each, &path[..at], &body).filter(|_| at < own || can_combine);
-            steps.map(|steps| (steps / f64::from(tile(at))).max(1.0))
+        let steps = |(at, scheduled): (usize, &Loop)| {
+            let steps = self.trip_count(scheduled, &path[..at], &body).filter(|_| at < result_loops || can_combine);
+            steps.map(|steps| (steps / f64::from(tile_rows(at))).max(1.0))
         };
-        let mut steps: Vec<Option<f64>> = old.iter().enumerate().map(steps).collect();
+        // Holds the trip count of each loop that can be spread, and later the number of threads that each gets.
+        let mut steps: Vec<Option<f64>> = serial_loops.iter().enumerate().map(steps).collect();
 
-        let (shares_of_first, tasks) = match path.first().filter(|_| steps[0].is_none()) {
-            Some(first) => self.share_out(first, own > 0, can_combine, &body).unzip(),
+        let (outer_split, tasks) = match path.first().filter(|_| steps[0].is_none()) {
+            Some(first_spread) => self.split_uncounted_loop(first_spread, result_loops > 0, can_combine, &body).unzip(),
             None => (None, None),
         };
-        let first = steps.iter().position(Option::is_some).filter(|_| tasks.is_none());
-        let groups = tasks.or(first.and_then(|first| steps[first])).unwrap_or(1.0);
-        let target = statement.pattern.as_ref().map_or_else(|| statement.target(), |lender| statement.aligned(lender));
-        let is_read_along = |last: &IndexVar| {
+        let first_spread = steps.iter().position(Option::is_some).filter(|_| tasks.is_none());
+        let groups = tasks.or(first_spread.and_then(|first_spread| steps[first_spread])).unwrap_or(1.0);
+        let target = statement.pattern.as_ref().map_or_else(|| statement.target(), |source| statement.aligned(source));
+        let is_summed_along = |last: &IndexVar| {
             body.any(&mut |node| {
                 matches!(node, Expr::Reduce(..))
-                    && node.accesses().iter().any(|own| own.is_dense() && is_last(own, last))
+                    && node.accesses().iter().any(|access| access.is_dense() && is_contiguous_along(access, last))
             })
         };
-        let coalesces = path.last().is_some_and(|last| is_last(&target, last) && is_read_along(last));
-        let most = match steps.last() {
-            None => PARTS,
+        let coalesces = path.last().is_some_and(|last| is_contiguous_along(&target, last) && is_summed_along(last));
+        // Give threads to the reductions first. `width` counts the threads for one step of the outermost spread loop.
+        let max_threads = match steps.last() {
+            None => FULL_REDUCTION_THREADS,
             Some(Some(_)) if coalesces && is_tiled => 1.0,
-            // The sum takes the rest of the warp, or rows of different lengths would share it and wait for each other.
-            Some(&Some(steps)) if coalesces => (WARP / power_of_two(steps)).max(1.0),
+            // The sum takes the rest of the warp. Otherwise rows of different lengths would share a warp and wait for
+            // each other.
+            Some(&Some(steps)) if coalesces => (WARP / next_power_of_two(steps)).max(1.0),
             Some(_) => WARP,
         };
-        let (mapped, mut width) = self.map_sums(&body, &mut path.clone(), most);
+        let (mapped, mut width) = self.map_sums(&body, &mut path.clone(), max_threads);
 
-        let room = BLOCK.max(power_of_two(FULL / groups));
-        for (_, ways) in steps.iter_mut().enumerate().rev().filter(|own| Some(own.0) != first) {
-            *ways = ways.map(|steps| power_of_two(steps).min(room / width)).filter(|&ways| ways > 1.0);
-            width *= ways.unwrap_or(1.0);
+        // Then give threads to the statement's own loops, innermost first, while there is room.
+        let max_width = THREADS_PER_ROW.max(next_power_of_two(THREADS_TO_FILL_GPU / groups));
+        for (_, thread_count) in steps.iter_mut().enumerate().rev().filter(|(at, _)| Some(*at) != first_spread) {
+            *thread_count = thread_count
+                .map(|steps| next_power_of_two(steps).min(max_width / width))
+                .filter(|&thread_count| thread_count > 1.0);
+            width *= thread_count.unwrap_or(1.0);
         }
-        let shares = self.guidance.allows(Optimisation::SharedMemory)
-            && first == Some(0)
-            && old.len() > 1
+        let uses_shared_memory = self.guidance.allows(Optimisation::SharedMemory)
+            && first_spread == Some(0)
+            && serial_loops.len() > 1
             && body.has_reduction()
             && body.accesses().iter().all(|access| access.has_distinct_indices());
         statement.body = mapped;
-        statement.loops = shares_of_first.unwrap_or_default();
-        statement.loops.extend(shares.then(|| hint(&path[0], LoopRole::Share)));
-        for (at, (each, ways)) in old.iter().zip(&steps).enumerate() {
-            let visit = match tile(at) {
-                1 => rolled(each, &body),
-                unroll => hint(&each.index, LoopRole::Visit { lanes: 1, unroll }),
+        statement.loops = outer_split.unwrap_or_default();
+        statement.loops.extend(uses_shared_memory.then(|| loop_with_role(&path[0], LoopRole::Share)));
+        for (at, (scheduled, thread_count)) in serial_loops.iter().zip(&steps).enumerate() {
+            let visit = match tile_rows(at) {
+                1 => without_unrolling(scheduled, &body),
+                unroll => loop_with_role(&scheduled.index, LoopRole::Visit { lanes: 1, unroll }),
             };
-            statement.loops.extend(ways.map(|ways| spread(&each.index, ways)).into_iter().chain([visit]));
+            statement.loops.extend(
+                thread_count.map(|thread_count| spread(&scheduled.index, thread_count)).into_iter().chain([visit]),
+            );
         }
-        let is_atomic = steps[own.min(steps.len())..].iter().any(Option::is_some) || own == 0 && tasks.is_some();
-        (first.is_some() || groups * width > 1.0).then(|| groups * width / if is_atomic { ATOMICS } else { 1.0 })
+        let is_atomic =
+            steps[result_loops.min(steps.len())..].iter().any(Option::is_some) || result_loops == 0 && tasks.is_some();
+        (first_spread.is_some() || groups * width > 1.0)
+            .then(|| groups * width / if is_atomic { ATOMIC_SLOWDOWN } else { 1.0 })
     }
 
-    /// Loops that share out an `index` whose steps cannot be counted, and how many shares they make. Those of the result's own
-    /// have equal numbers of entries. Any other is cut into blocks, whose terms must then combine.
-    fn share_out(&self, index: &IndexVar, is_own: bool, can_combine: bool, body: &Expr) -> Option<(Vec<Loop>, f64)> {
+    /// Divides an outermost loop over `index` that has no [`Planner::trip_count`]. Returns the loops to put around it
+    /// and the number of shares, or `None` if it cannot be divided.
+    ///
+    /// An index of the result is split into tasks with equal numbers of entries. A reduced index is cut into blocks,
+    /// which requires that atomics `can_combine` their terms.
+    fn split_uncounted_loop(
+        &self,
+        index: &IndexVar,
+        is_result_index: bool,
+        can_combine: bool,
+        body: &Expr,
+    ) -> Option<(Vec<Loop>, f64)> {
         let length = self.estimates.size(&index.size);
-        if is_own {
+        if is_result_index {
             let tasks = length.min(LARGEST_FACTOR.into());
-            return Some((vec![hint(index, LoopRole::Thread { tasks: tasks as u32 })], tasks));
+            return Some((vec![loop_with_role(index, LoopRole::Thread { tasks: tasks as u32 })], tasks));
         }
-        let size = power_of_two(length / (FULL / WARP)).max(2.0);
-        let is_plain = block(body, index).is_none() && body.required().iter().all(|own| !own.form.uses(index));
-        let loops = vec![spread(index, length / size), hint(index, LoopRole::Block { size: size as u32 })];
+        let size = next_power_of_two(length / (THREADS_TO_FILL_GPU / WARP)).max(2.0);
+        let is_plain = stored_block_size(body, index).is_none()
+            && body.required().iter().all(|constraint| !constraint.form.uses(index));
+        let loops = vec![spread(index, length / size), loop_with_role(index, LoopRole::Block { size: size as u32 })];
         (can_combine && is_plain && size <= MAX_BLOCK.into()).then_some((loops, (length / size).max(1.0)))
     }
 
-    /// `expr` with each of its reductions spread over up to `most` threads, and the most that any takes. A vector sum always gets a
-    /// warp.
-    fn map_sums(&self, expr: &Expr, path: &mut Vec<IndexVar>, most: f64) -> (Expr, f64) {
+    /// Spreads each reduction in `expr` over up to `max_threads` threads, or over up to a warp if it is vectorised.
+    /// Returns the new expression, and the most threads that any one reduction takes. `path` holds the enclosing
+    /// indices.
+    fn map_sums(&self, expr: &Expr, path: &mut Vec<IndexVar>, max_threads: f64) -> (Expr, f64) {
         let mut width = 1f64;
         let Expr::Reduce(reduction, loops, body) = expr else {
             let mut map = |child: &Expr| {
-                let (child, own) = self.map_sums(child, path, most);
-                width = width.max(own);
+                let (child, child_width) = self.map_sums(child, path, max_threads);
+                width = width.max(child_width);
                 child
             };
             return (expr.map_children(&mut map), width);
         };
         let (depth, mut mapped) = (path.len(), Vec::new());
         path.extend(Loop::indices(loops));
-        let (inner, mut width) = self.map_sums(body, path, most.min(WARP));
+        let (inner, mut width) = self.map_sums(body, path, max_threads.min(WARP));
         let terms = body.clone().absent_only_as(reduction.identity(body.element()));
-        for (at, each) in loops.iter().enumerate().rev() {
-            let is_a_vector = matches!(each.role, LoopRole::Visit { lanes: 2.., .. });
-            let room = if at == 0 && most > WARP {
-                most
+        for (at, scheduled) in loops.iter().enumerate().rev() {
+            let is_a_vector = matches!(scheduled.role, LoopRole::Visit { lanes: 2.., .. });
+            let available = if at == 0 && max_threads > WARP {
+                max_threads
             } else if is_a_vector {
                 WARP / width
             } else {
-                most.min(WARP) / width
+                max_threads.min(WARP) / width
             };
-            let steps =
-                self.steps(each, &path[..depth + at], &terms).filter(|_| reduction.can_be_spread(body.element()));
-            let ways = steps.map(|steps| power_of_two(steps / 2.0).min(room)).filter(|&ways| ways > 1.0);
+            let steps = self
+                .trip_count(scheduled, &path[..depth + at], &terms)
+                .filter(|_| reduction.can_be_spread(body.element()));
+            let thread_count = steps
+                .map(|steps| next_power_of_two(steps / 2.0).min(available))
+                .filter(|&thread_count| thread_count > 1.0);
             let is_small = at + 1 == loops.len() && !body.has_reduction() && body.nodes() <= MAX_UNROLLED_NODES;
-            mapped.push(match ways {
+            mapped.push(match thread_count {
                 None if is_small && !is_a_vector && self.guidance.allows(Optimisation::RegisterTiles) => {
-                    hint(&each.index, LoopRole::Visit { lanes: 1, unroll: UNROLLED_TERMS })
+                    loop_with_role(&scheduled.index, LoopRole::Visit { lanes: 1, unroll: UNROLLED_TERMS })
                 }
-                _ => rolled(each, body),
+                _ => without_unrolling(scheduled, body),
             });
-            mapped.extend(ways.map(|ways| spread(&each.index, ways)));
-            width *= ways.unwrap_or(1.0);
+            mapped.extend(thread_count.map(|thread_count| spread(&scheduled.index, thread_count)));
+            width *= thread_count.unwrap_or(1.0);
         }
         path.truncate(depth);
         mapped.reverse();
         (Expr::Reduce(*reduction, mapped, inner.into()), width)
     }
 
-    /// A sparse result is counted and then filled, by a thread for each parent or each share of them. That takes loops that meet
-    /// each parent's entries together, and the same ones twice.
+    /// Spreads a statement whose sparse result must be assembled. Returns the number of threads, or `None` if it must
+    /// run on the host.
+    ///
+    /// The result is first counted and then filled, with a thread for each parent (such as a row) or for each share of
+    /// the parents. That takes loops that visit all the entries of a parent together, and that meet the same entries in
+    /// both runs.
     fn map_assembly(&mut self, statement: &mut Statement) -> Option<f64> {
         let (first, (_, ordered)) = (statement.loops[0].clone(), statement.ordered_prefix());
         statement.can_be_counted_by_parents().then_some(())?;
         let mut tasks = self.estimates.size(&first.index.size).min(LARGEST_FACTOR.into());
         if statement.can_be_counted() {
             statement.assembly = Assembly::Counted;
-            if let Some(steps) = self.steps(&first, &[], &statement.body) {
+            if let Some(steps) = self.trip_count(&first, &[], &statement.body) {
                 statement.loops.insert(0, spread(&first.index, steps));
                 return Some(steps);
             }
         } else {
             let points = self.estimates.points_of(&statement.level_indices()[ordered..]);
-            let room = (WORKSPACE_BYTES / points / statement.result.ty.element.bytes() as f64).floor();
+            let max_workspaces = (WORKSPACE_BYTES / points / statement.result.ty.element.bytes() as f64).floor();
             let tiers = (1..=WorkspaceKind::MAX_TIERS).find(|&tiers| points <= 4.0 * 64f64.powi(tiers as i32))?;
-            if room < FEWEST_TASKS {
+            if max_workspaces < FEWEST_TASKS {
                 return None;
             }
-            (statement.assembly, tasks) = (Assembly::CountedIn(WorkspaceKind::Bitmap(tiers)), tasks.min(room));
+            (statement.assembly, tasks) =
+                (Assembly::CountedIn(WorkspaceKind::Bitmap(tiers)), tasks.min(max_workspaces));
         }
-        statement.loops.insert(0, hint(&first.index, LoopRole::Thread { tasks: tasks as u32 }));
+        statement.loops.insert(0, loop_with_role(&first.index, LoopRole::Thread { tasks: tasks as u32 }));
         Some(tasks)
     }
 }

@@ -1,76 +1,82 @@
-//! The search for the best order of a statement's loops.
+//! Chooses the order of a statement's loops, and drives the rest of the search for its schedule.
+//!
+//! ```text
+//! y[m, n] = sum[k](a[m, k] * x[k, n])
+//!
+//! m, n, k:   for m, for n:  y[m, n] = sum[k](a[m, k] * x[k, n])      the sum stays in a register
+//! m, k, n:   for m, for k, for n:  y[m, n] += a[m, k] * x[k, n]      the sum is added up in y
+//! ```
+//!
+//! Every order is legal, since an operand that is stored in another order is converted. There are too many orders to
+//! try them all, so the search climbs hills: it starts from the orders in which the result and the operands are stored,
+//! and moves one loop at a time for as long as the estimated cost falls.
 
-use super::solve::solved;
-use super::statements::product::Product;
-use super::threads::without_threads;
-use crate::planner::cost::Cost;
+use super::eliminate_index::eliminate_index;
+use super::flat_product::FlatProduct;
+use crate::planner::schedule::candidate::Candidate;
+use crate::planner::schedule::loops::{find_pattern_source, is_determined, without_threads};
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Constraint, Expr, Fill, IndexVar, Indexed, Loop, Statement, Subscript};
+use crate::tensor::{Access, Constraint, Expr, IndexVar, Indexed, Loop, Statement};
 
-/// With more free indices than this, only the orders in which the tensors are stored are tried.
+/// With more loops than this, not counting those that only solve an equation, no loop is moved: only the orders in
+/// which the tensors are stored are tried.
 const MAX_SEARCHED: usize = 6;
 
-/// How many operands' storage orders are tried.
+/// How many operands contribute their storage order as a starting point.
 const MAX_SEEDS: usize = 4;
 
-/// How many of the nests that compute least are tried with cache tiles.
+/// How many candidates are tried with cache tiles. Those that compute least are taken, since tiles only reduce the wait
+/// for memory.
 const MAX_TILED: usize = 3;
 
-/// Cache tiles are tried where waiting for memory comes to this share of the computing.
+/// Cache tiles are tried only if the best untiled candidate waits for memory for more than this share of its computing.
 const TILED_FROM: f64 = 0.25;
 
-/// Tiles must save this share of the work that they add. That work is certain, but the misses that they save are those of
-/// evenly spread entries, and real ones cluster.
+/// Cache tiles must save at least this share of the work that they add. The added work is certain, while the saved
+/// misses are estimated for evenly spread entries, and real entries cluster.
 const LEAST_SAVING: f64 = 0.25;
 
-/// A statement with its loops decided.
-#[derive(Clone)]
-pub struct Candidate {
-    pub statement: Statement,
-    /// The estimated cycles of a call, on all threads.
-    pub cost: f64,
-    pub parts: Cost,
-    pub runner_up: Option<Box<Candidate>>,
-}
-
-impl Candidate {
-    fn computing(&self) -> f64 {
-        self.parts.computing + self.parts.conversions
-    }
-
-    fn barely_beats(&self, other: &Candidate) -> bool {
-        let added = (self.computing() - other.computing()) / (other.parts.work() + other.parts.conversions);
-        (0.0..LEAST_SAVING * added).contains(&(1.0 - self.cost / other.cost))
-    }
+/// Whether `tiled` is cheaper than `untiled`, but by too little to justify the work that its tiles add.
+fn barely_beats(tiled: &Candidate, untiled: &Candidate) -> bool {
+    let added_share =
+        (tiled.busy_cycles() - untiled.busy_cycles()) / (untiled.breakdown.work() + untiled.breakdown.conversions);
+    let saved_share = 1.0 - tiled.cost / untiled.cost;
+    (0.0..LEAST_SAVING * added_share).contains(&saved_share)
 }
 
 impl Planner<'_> {
-    /// The cheapest nest for `statement`, with the next cheapest.
-    pub fn best_order(&mut self, statement: &Statement) -> Candidate {
+    /// The cheapest schedule that the search finds for `statement`, with the runner-up. Nothing is added to the plan's
+    /// steps.
+    pub fn best_schedule(&mut self, statement: &Statement) -> Candidate {
         if let Some(candidate) = self.on_tensor_cores(statement) {
             return candidate;
         }
         let mut product = match statement.onto {
-            Some(_) => Product::under(statement.reduction, &statement.body, self.grouping()),
-            None => Product::of(&statement.body, self.grouping()),
+            Some(_) => FlatProduct::flatten_under(statement.reduction, &statement.body, self.grouping()),
+            None => FlatProduct::flatten(&statement.body, self.grouping()),
         };
         product.factors = product.factors.iter().map(|factor| self.nest_inner_reductions(factor)).collect();
-        let mut candidates = self.orders(statement, &product);
-        for variant in [solved(&product, statement), self.padded(&product, statement)].into_iter().flatten() {
-            candidates.extend(self.orders(statement, &variant));
+        let mut candidates = self.search_orders(statement, &product);
+        for variant in
+            [eliminate_index(&product, statement), self.pad_sparse_factor(&product, statement)].into_iter().flatten()
+        {
+            candidates.extend(self.search_orders(statement, &variant));
         }
         let cheapest = candidates.iter().min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("there is always an order");
-        let waits = cheapest.parts.memory > TILED_FROM * cheapest.parts.computing;
-        if self.guidance.allows(Optimisation::CacheTiles) && !self.is_in_a_hurry() && self.guidance.dares(waits) {
+        let waits_for_memory = cheapest.breakdown.memory > TILED_FROM * cheapest.breakdown.computing;
+        if self.guidance.allows(Optimisation::CacheTiles)
+            && !self.is_over_budget()
+            && self.guidance.decide(waits_for_memory)
+        {
             let untiled = cheapest.clone();
-            candidates.sort_by(|a, b| a.computing().total_cmp(&b.computing()));
+            candidates.sort_by(|a, b| a.busy_cycles().total_cmp(&b.busy_cycles()));
             let tilings: Vec<Statement> = candidates
                 .iter()
                 .take(MAX_TILED)
-                .flat_map(|own| self.tilings(&without_threads(&own.statement)))
+                .flat_map(|candidate| self.cache_tilings(&without_threads(&candidate.statement)))
                 .collect();
-            let priced = tilings.into_iter().map(|tiled| self.with_threads(tiled));
-            candidates.extend(priced.filter(|tiled| !tiled.barely_beats(&untiled)));
+            let costed = tilings.into_iter().map(|tiled| self.parallelize_and_cost(tiled));
+            candidates.extend(costed.filter(|tiled| !barely_beats(tiled, &untiled)));
         }
         candidates.sort_by(|a, b| a.cost.total_cmp(&b.cost));
         let mut ranked = candidates.into_iter();
@@ -78,27 +84,29 @@ impl Planner<'_> {
         Candidate { runner_up: ranked.next().map(Box::new), ..best }
     }
 
-    /// Starts from the orders in which the tensors are stored, and moves one loop at a time while that helps.
-    fn orders(&mut self, statement: &Statement, product: &Product) -> Vec<Candidate> {
-        let all = [statement.target().indices(), self.storage_order(&statement.body, &product.reduced)].concat();
+    /// Returns a candidate for each variant of each loop order that it tries. It starts from the orders in which the
+    /// tensors are stored, and moves one loop at a time for as long as that lowers the cost.
+    fn search_orders(&mut self, statement: &Statement, product: &FlatProduct) -> Vec<Candidate> {
+        let result_order =
+            [statement.target().indices(), self.storage_order(&statement.body, &product.reduced)].concat();
         let required = Expr::product(product.factors.iter().cloned(), product.element).required();
         let seeds = self
             .largest_first(&statement.body)
             .into_iter()
             .take(MAX_SEEDS)
-            .map(|access| led_by(&access.indices(), &all));
-        let mut untried: Vec<Vec<IndexVar>> = [all.clone()].into_iter().chain(seeds).collect();
-        let (mut tried, mut candidates, mut least) = (Vec::new(), Vec::new(), f64::INFINITY);
+            .map(|access| ordered_like(&access.indices(), &result_order));
+        let mut untried: Vec<Vec<IndexVar>> = [result_order.clone()].into_iter().chain(seeds).collect();
+        let (mut tried, mut candidates, mut least_cost) = (Vec::new(), Vec::new(), f64::INFINITY);
         while !untried.is_empty() {
-            let mut leader = None;
-            for order in untried.drain(..).map(|order| settled(order, &[], &required)) {
+            let mut improved_order = None;
+            for order in untried.drain(..).map(|order| with_determined_indices_first(order, &[], &required)) {
                 if tried.contains(&order) {
                     continue;
                 }
-                for tuned in self.tunings(arrange(statement, product, &order)) {
-                    let candidate = self.with_threads(tuned);
-                    if candidate.cost < least {
-                        (least, leader) = (candidate.cost, Some(order.clone()));
+                for variant in self.vector_variants(with_loop_order(statement, product, &order)) {
+                    let candidate = self.parallelize_and_cost(variant);
+                    if candidate.cost < least_cost {
+                        (least_cost, improved_order) = (candidate.cost, Some(order.clone()));
                     }
                     candidates.push(candidate);
                 }
@@ -108,13 +116,18 @@ impl Planner<'_> {
                 (0..order.len()).filter(|&at| !is_determined(&required, &order[at], &order[..at])).count()
                     <= MAX_SEARCHED
             };
-            let goes_on = self.guidance.allows(Optimisation::Reordering) && !self.is_in_a_hurry();
-            untried.extend(leader.filter(|order| goes_on && is_short(order)).iter().flat_map(|order| moves(order)));
+            let may_continue = self.guidance.allows(Optimisation::Reordering) && !self.is_over_budget();
+            untried.extend(
+                improved_order
+                    .filter(|order| may_continue && is_short(order))
+                    .iter()
+                    .flat_map(|order| neighbouring_orders(order)),
+            );
         }
         candidates
     }
 
-    /// The accesses of `expr`: the sparse ones first, and the large before the small.
+    /// The accesses of `expr`, with sparse ones before dense ones, and within each group the largest first.
     fn largest_first<'e>(&self, expr: &'e Expr) -> Vec<&'e Access> {
         let mut accesses = expr.accesses();
         let entries = |access: &Access| self.estimates.entries(&access.tensor);
@@ -122,32 +135,37 @@ impl Planner<'_> {
         accesses
     }
 
-    /// `indices`, in the order in which the accesses of `expr` store them.
+    /// `indices` in the order in which the accesses of `expr` store them. Where those disagree, the largest sparse one
+    /// wins.
     fn storage_order(&self, expr: &Expr, indices: &[IndexVar]) -> Vec<IndexVar> {
-        led_by(&self.largest_first(expr).iter().flat_map(|access| access.indices()).collect::<Vec<_>>(), indices)
+        ordered_like(&self.largest_first(expr).iter().flat_map(|access| access.indices()).collect::<Vec<_>>(), indices)
     }
 
-    /// Nests the reductions inside a factor in storage order. Where that is not good enough, they become temporaries.
+    /// Orders the loops of each reduction inside the factor `expr` as its operands are stored. No other order is
+    /// searched here: a reduction that needs one can become a temporary, which has a search of its own.
     fn nest_inner_reductions(&self, expr: &Expr) -> Expr {
         if !expr.has_reduction() {
             return expr.clone();
         }
-        let Some(product) = Product::taken_apart(expr, self.grouping()) else {
+        let Some(product) = FlatProduct::try_flatten(expr, self.grouping()) else {
             return expr.map_children(|child| self.nest_inner_reductions(child));
         };
         let factors: Vec<Expr> = product.factors.iter().map(|factor| self.nest_inner_reductions(factor)).collect();
         let required = Expr::product(factors.iter().cloned(), product.element).required();
-        product.nest(factors, &settled(self.storage_order(expr, &product.reduced), &expr.indices(), &required))
+        product.nest(
+            factors,
+            &with_determined_indices_first(self.storage_order(expr, &product.reduced), &expr.indices(), &required),
+        )
     }
 }
 
-/// Whether, inside loops over `outer`, a constraint leaves `index` at most one value.
-pub fn is_determined(required: &[Constraint], index: &IndexVar, outer: &[IndexVar]) -> bool {
-    required.iter().any(|constraint| constraint.determines(index, outer))
-}
-
-/// `order`, inside loops over `outer`, with each index moved out to where an equation first determines it.
-fn settled(mut order: Vec<IndexVar>, outer: &[IndexVar], required: &[Constraint]) -> Vec<IndexVar> {
+/// `order`, in which each index is moved outwards to the first place where one of the `required` equations determines
+/// it. `outer` holds the indices of the loops around `order`.
+fn with_determined_indices_first(
+    mut order: Vec<IndexVar>,
+    outer: &[IndexVar],
+    required: &[Constraint],
+) -> Vec<IndexVar> {
     let mut path = outer.to_vec();
     while !order.is_empty() {
         let next = order.iter().position(|index| is_determined(required, index, &path)).unwrap_or(0);
@@ -156,51 +174,36 @@ fn settled(mut order: Vec<IndexVar>, outer: &[IndexVar], required: &[Constraint]
     path.split_off(outer.len())
 }
 
-/// `indices`, with those among `leaders` first, in that order.
-fn led_by(leaders: &[IndexVar], indices: &[IndexVar]) -> Vec<IndexVar> {
+/// `indices`, reordered so that those in `leaders` come first, in the order that they have there.
+fn ordered_like(leaders: &[IndexVar], indices: &[IndexVar]) -> Vec<IndexVar> {
     let mut order = indices.to_vec();
     order.sort_by_key(|index| leaders.iter().position(|leader| leader == index).unwrap_or(usize::MAX));
     order
 }
 
-/// The orders that differ from `order` in the place of one index.
-fn moves(order: &[IndexVar]) -> Vec<Vec<IndexVar>> {
-    let moved = |(from, to)| {
+/// Every order that results from moving one index of `order` to another place.
+fn neighbouring_orders(order: &[IndexVar]) -> Vec<Vec<IndexVar>> {
+    let with_index_moved = |(from, to)| {
         let mut order = order.to_vec();
         let index = order.remove(from);
         order.insert(to, index);
         order
     };
-    (0..order.len()).flat_map(|from| (0..order.len()).map(move |to| (from, to))).map(moved).collect()
+    (0..order.len()).flat_map(|from| (0..order.len()).map(move |to| (from, to))).map(with_index_moved).collect()
 }
 
-/// The statement with its loops in this order. The sums inside the result's last index accumulate in registers.
-fn arrange(statement: &Statement, product: &Product, order: &[IndexVar]) -> Statement {
+/// `statement` with `product` as its body and plain serial loops in this `order`. The reduced indices that come after
+/// the result's last index become reductions in the body, and so accumulate in registers. The others accumulate in the
+/// result.
+fn with_loop_order(statement: &Statement, product: &FlatProduct, order: &[IndexVar]) -> Statement {
     let (outer, inner) =
         order.split_at(order.iter().rposition(|index| statement.indices.contains(index)).map_or(0, |last| last + 1));
     let mut factors = product.factors.clone();
     if !product.reduced.is_empty() {
-        // Partial products of outer factors can then leave the inner loops.
+        // Multiply first the factors that depend only on outer loops, so that their product can leave the inner loops.
         factors.sort_by_key(|factor| order.iter().rposition(|index| factor.uses(index)));
     }
     let body = product.nest(factors, inner);
-    let pattern = lender(statement, &statement.body).map(|access| access.tensor.clone());
+    let pattern = find_pattern_source(statement, &statement.body).map(|access| access.tensor.clone());
     Statement { loops: Loop::serial(outer), reduction: product.reduction, body, pattern, ..statement.clone() }
-}
-
-/// An access that has the result's pattern and stores it in the same way.
-pub fn lender<'e>(statement: &Statement, body: &'e Expr) -> Option<&'e Access> {
-    let (result, order) = (&statement.result.ty, statement.level_indices());
-    let lends = |access: &&Access| {
-        let (lent, mut adopted) = (&access.tensor.ty, sparsec_dialects::TensorType::clone(result));
-        adopted.encoding.position_width = result.encoding.position_width.or(lent.encoding.position_width);
-        adopted.encoding.coordinate_width = result.encoding.coordinate_width.or(lent.encoding.coordinate_width);
-        let subscripts = access.levels().map(|(_, subscript)| subscript.clone());
-        lent.encoding.is_plain()
-            && lent.can_share_pattern_with(&adopted)
-            && subscripts.eq(order.iter().cloned().map(Subscript::Index))
-            && body.has_pattern_of(access)
-    };
-    let has_a_pattern = !result.encoding.is_dense() && body.fill() == Fill::Absent(result.fill());
-    has_a_pattern.then(|| body.accesses().into_iter().filter(|access| !access.is_dense()).find(lends)).flatten()
 }

@@ -1,17 +1,32 @@
-//! The search, which proposes candidate schedules for a statement and keeps the one that `cost` ranks first.
+//! The search, which proposes candidates for a statement and keeps the one that the cost model ranks first.
+//!
+//! Start reading at `Planner::best_schedule`, in `loop_order.rs`, which drives the choice of one statement's loops:
+//!
+//! ```text
+//! flatten the body into factors and reduced indices     flat_product
+//! for that product and each variant of it               eliminate_index, pad_to_dense
+//!     for each loop order that hill climbing reaches    loop_order
+//!         for each way to vectorise and unroll it       register_tiles
+//!             estimate the cost, and add threads        threads, gpu_grid
+//! try the few that compute least with cache tiles       cache_tiles
+//! ```
+//!
+//! `statements/` and `transposed_result` sit above that: they try other ways to cut the work into statements, and call
+//! `best_schedule` to price each. `insert_conversions`, `copy_schedules` and `cache_hints` finish the winner.
+//! `alignment` and `join_launches` run last, on the whole planned program.
 
 mod alignment;
-pub mod assembly;
+mod cache_hints;
 mod cache_tiles;
-pub mod convert;
-mod copy;
+mod copy_schedules;
+mod eliminate_index;
+pub mod flat_product;
 pub mod gpu_grid;
-mod hints;
+mod insert_conversions;
 pub mod join_launches;
-pub mod loop_order;
-pub mod pad;
+mod loop_order;
+mod pad_to_dense;
 mod register_tiles;
-mod solve;
 pub mod statements;
 mod tensor_cores;
 mod threads;

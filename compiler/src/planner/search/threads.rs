@@ -1,56 +1,71 @@
-//! Which index threads split. It is always one of the result's, so no two of them write one element.
+//! Decides whether a schedule runs on several CPU threads, and which index they split.
+//!
+//! ```text
+//! for m in 0..M                        for each of 32 shares of m, on threads
+//!   y[m] = sum[k](a[m, k] * x[k])        for m in that share
+//!                                          y[m] = sum[k](a[m, k] * x[k])
+//! ```
+//!
+//! The split index is always one of the result's. So no two tasks write the same element, and the result does not
+//! depend on how the tasks are scheduled. `gpu_grid.rs` is the counterpart for a GPU.
 
 use sparsec_dialects::{Assembly, LARGEST_FACTOR, LoopRole};
 
-use super::loop_order::Candidate;
-use crate::planner::cost::CALLS;
+use crate::planner::cost::AMORTISED_CALLS;
+use crate::planner::schedule::candidate::Candidate;
 use crate::planner::{Optimisation, Planner};
 use crate::target::{Cpu, Machine};
 use crate::tensor::{IndexVar, Loop, Statement};
 
-/// Each piece of a sparse result has buffers of its own, which makes its task dearer.
+/// The most tasks for each thread when the result is sparse. Each such task fills buffers of its own, which makes it
+/// dearer.
 const PIECES_PER_THREAD: u32 = 4;
 
-/// The cycles to pass over a point that belongs to another thread, to search a row for a thread's part of it, and to copy
-/// an entry as pieces are joined.
-const PASS_OVER: f64 = 3.0;
-const SEARCH: f64 = 150.0;
-const JOIN: f64 = 2.0;
+/// The cycles to skip a point of the outer loops that belongs to another task.
+const SKIP_CYCLES: f64 = 3.0;
+/// The cycles to search a sparse row for the part that belongs to a task.
+const SEARCH_CYCLES: f64 = 150.0;
+/// The cycles to copy one entry when the tasks' pieces of a sparse result are joined.
+const JOIN_CYCLES: f64 = 2.0;
 
-struct Split {
-    /// Each index, with how many shares it is split into.
+/// A way to divide a statement into tasks.
+struct ThreadSplit {
+    /// Each index that is split, with its number of shares.
     shares: Vec<(IndexVar, u32)>,
-    /// What the threads add to the work of each.
+    /// The cycles that the split adds to the work of each thread.
     overhead: f64,
 }
 
-pub fn without_threads(statement: &Statement) -> Statement {
-    let loops = statement.loops.iter().filter(|each| !matches!(each.role, LoopRole::Thread { .. }));
-    Statement { loops: loops.cloned().collect(), ..statement.clone() }
-}
-
 impl Planner<'_> {
-    pub fn with_threads(&mut self, mut statement: Statement) -> Candidate {
-        let (parts, as_read) = self.cost(&mut statement);
+    /// Turns a serial schedule into a candidate: estimates its cost, and adds CPU threads or a GPU grid where that
+    /// pays.
+    pub fn parallelize_and_cost(&mut self, mut statement: Statement) -> Candidate {
+        let (breakdown, converted_body) = self.cost(&mut statement);
         let mut work = match self.machine {
-            Machine::Cpu(cpu) => self.map_to_threads(cpu, &mut statement, parts.work()),
-            Machine::Gpu(_) => self.map_to_grid(&mut statement, as_read, parts.work()),
+            Machine::Cpu(cpu) => self.map_to_threads(cpu, &mut statement, breakdown.work()),
+            Machine::Gpu(_) => self.map_to_grid(&mut statement, converted_body, breakdown.work()),
         };
         if self.is_amortised(&statement) {
-            work /= CALLS;
+            work /= AMORTISED_CALLS;
         }
-        Candidate { statement, cost: (parts.conversions + work) * self.guidance.noise(), parts, runner_up: None }
+        Candidate {
+            statement,
+            cost: (breakdown.conversions + work) * self.guidance.noise(),
+            breakdown,
+            runner_up: None,
+        }
     }
 
-    /// Adds thread loops to `statement`, whose serial `work` is given, if they pay. Returns the cycles that it then takes.
+    /// Adds thread loops to `statement` if they pay, given the cycles of `work` that it takes on one thread. Returns
+    /// the cycles that it then takes.
     fn map_to_threads(&mut self, cpu: &Cpu, statement: &mut Statement, work: f64) -> f64 {
         if work >= cpu.min_parallel_cycles as f64
             && self.guidance.allows(Optimisation::Threads)
-            && let Some(Split { shares, overhead }) = self.split(cpu, statement)
+            && let Some(ThreadSplit { shares, overhead }) = self.choose_split(cpu, statement)
             && let points = self.estimates.points(shares.iter().map(|(index, _)| &index.size))
             && let threads = points.min(cpu.threads.into())
             && threads > 1.0
-            && self.guidance.dares(work / threads + overhead < work)
+            && self.guidance.decide(work / threads + overhead < work)
         {
             let loops = shares.into_iter().map(|(index, tasks)| Loop { index, role: LoopRole::Thread { tasks } });
             statement.loops.splice(..0, loops);
@@ -59,43 +74,49 @@ impl Planner<'_> {
         work
     }
 
-    fn split(&self, cpu: &Cpu, statement: &Statement) -> Option<Split> {
+    /// How threads would divide `statement`, or `None` if no index can be split.
+    fn choose_split(&self, cpu: &Cpu, statement: &Statement) -> Option<ThreadSplit> {
         let (Loop { index: first, role }, threads) = (statement.loops.first()?, cpu.threads);
         let (tasks, pieces) = (cpu.tasks_per_thread, cpu.tasks_per_thread.min(PIECES_PER_THREAD));
-        let split =
-            |index: &IndexVar, each: u32, overhead| Split { shares: vec![(index.clone(), threads * each)], overhead };
+        let along = |index: &IndexVar, per_thread: u32, overhead| ThreadSplit {
+            shares: vec![(index.clone(), threads * per_thread)],
+            overhead,
+        };
         if statement.assembly == Assembly::Counted && statement.is_counted_apart(first) {
-            return Some(split(first, pieces, 0.0));
+            return Some(along(first, pieces, 0.0));
         }
         if statement.is_assembled() {
-            let overhead = JOIN * self.estimates.result_entries(statement) / f64::from(threads);
-            return (statement.ordered_prefix().1 > 0).then(|| split(first, pieces, overhead));
+            let overhead = JOIN_CYCLES * self.estimates.result_entries(statement) / f64::from(threads);
+            return (statement.ordered_prefix().1 > 0).then(|| along(first, pieces, overhead));
         }
         let (path, required) = (Loop::indices(&statement.loops), statement.body.required());
         let depth = path.iter().position(|index| statement.indices.contains(index))?;
         let (outer, index) = (&path[..depth], &path[depth]);
         if statement.indices.contains(first) {
-            // A task that keeps to one block keeps it in its own cache. With too few blocks, the rows are split as well.
-            let LoopRole::Block { size } = *role else { return Some(split(first, tasks, 0.0)) };
-            let (blocks, wanted) = ((self.estimates.size(&first.size) / f64::from(size)).ceil(), threads * tasks);
-            let across = blocks.min(wanted.into()) as u32;
-            let rows = (wanted / 2 / across).min(LARGEST_FACTOR / across);
-            let shares = [(first.clone(), across)]
-                .into_iter()
-                .chain((index != first && depth == 0 && rows > 1).then(|| (index.clone(), rows)));
-            return Some(Split { shares: shares.collect(), overhead: 0.0 });
+            // A task that stays within one block keeps that block in its core's cache. If there are too few blocks for
+            // the tasks, the rows are split as well.
+            let LoopRole::Block { size } = *role else { return Some(along(first, tasks, 0.0)) };
+            let (blocks, wanted_tasks) = ((self.estimates.size(&first.size) / f64::from(size)).ceil(), threads * tasks);
+            let tasks_across_blocks = blocks.min(wanted_tasks.into()) as u32;
+            let tasks_across_rows = (wanted_tasks / 2 / tasks_across_blocks).min(LARGEST_FACTOR / tasks_across_blocks);
+            let shares = [(first.clone(), tasks_across_blocks)].into_iter().chain(
+                (index != first && depth == 0 && tasks_across_rows > 1).then(|| (index.clone(), tasks_across_rows)),
+            );
+            return Some(ThreadSplit { shares: shares.collect(), overhead: 0.0 });
         }
         if outer.is_empty() {
-            return Some(split(index, tasks, 0.0));
+            return Some(along(index, tasks, 0.0));
         }
-        // Each task goes through the outer loops, and keeps what falls in its range.
+        // The outer loops are reductions, as in a scatter. Each task runs through all of them, and keeps only the terms
+        // that fall in its range of `index`. That repeats work, so there is one task for each thread, unless an
+        // equation lets a task narrow the outermost loop.
         let points = self.estimates.points_of(outer) * self.estimates.density(&statement.body, outer);
         match required.iter().find(|constraint| constraint.determines(index, outer)) {
             Some(equation) if equation.form.weight(first).is_some() && equation.form.gathers().next().is_none() => {
-                Some(split(index, tasks, 0.0))
+                Some(along(index, tasks, 0.0))
             }
-            Some(_) => Some(split(index, 1, PASS_OVER * points)),
-            None => Some(split(index, 1, SEARCH * points)),
+            Some(_) => Some(along(index, 1, SKIP_CYCLES * points)),
+            None => Some(along(index, 1, SEARCH_CYCLES * points)),
         }
     }
 }

@@ -1,8 +1,16 @@
-//! The choices that come before any loop: which statements exist, and in what order their factors multiply.
+//! The choices that come before any loop: which statements exist, and in what order their factors multiply. These
+//! decide how the cost grows with the sizes, where a schedule mostly decides its constant factor.
+//!
+//! A statement meets them in this order:
+//!
+//! 1. `temporary` inlines a `let` into its users or stores it, and chooses the format of each temporary.
+//! 2. `update_in_place` turns `y = d + ...` into additions onto `d`.
+//! 3. `regroup` plans a product both as it is written and reassociated, and keeps one.
+//! 4. `merged_sums` marks the sums that may lose accuracy once they are merged and reordered.
+//! 5. `extract_reductions` moves a reduction out into a temporary, where that is cheaper.
 
-mod extract;
+pub mod extract_reductions;
 mod merged_sums;
-pub mod product;
-mod regroup;
+pub mod regroup;
 pub mod temporary;
-mod update;
+mod update_in_place;

@@ -1,7 +1,18 @@
-//! Whether a temporary exists, and in what format.
+//! Decides whether each `let` is inlined or stored, and in what format a temporary is stored.
 //!
-//! However it is held, a temporary keeps its expression's pattern. One that is held densely though it may be absent
-//! gets a *mask*: a dense tensor, over only the indices that its presence depends on, that is zero where it is absent.
+//! ```text
+//! let t[i, j] = sum[k](a[i, k] * b[k, j])
+//! y[i, j] = s[i, j] * t[i, j]                   y[i, j] = s[i, j] * sum[k](a[i, k] * b[k, j])
+//! ```
+//!
+//! A `let` with a single use is inlined without a look at the cost, since `extract_reductions.rs` can split a reduction
+//! off again. The decision is recorded as a [`Replacement`], which is applied to each later statement before that is
+//! planned. `tensor/transforms/inline.rs` says when inlining is legal, and does the substitution.
+//!
+//! A temporary keeps the pattern of its expression in any format, because an absent entry differs from a zero: absent
+//! times infinity is absent. So a temporary that is stored densely though it may have absent entries gets a *mask*, if
+//! a reader needs one. The mask is a dense `bool` tensor that is false where the temporary is absent, over only the
+//! indices that its presence depends on.
 
 use sparsec_dialects::{Number, Scalar, Span, TensorType};
 
@@ -9,46 +20,50 @@ use crate::planner::{Optimisation, Planner};
 use crate::tensor::transforms::inline::{self, LetDefinition};
 use crate::tensor::{Access, Expr, Fill, IndexVar, Indexed, Operator, Statement, Step, TensorVar};
 
-/// A `let` that is used more than once is copied into its users only up to this size.
+/// A `let` that is used more than once is inlined only if it has at most this many operations.
 const MAX_COPIED_NODES: usize = 16;
 
-/// A user that is sparser than this needs only a sample of a dense `let`.
+/// A user whose result is sparser than this reads only a sample of a dense `let`, so inlining can pay even for a
+/// reduction.
 const SAMPLING_DENSITY: f64 = 0.5;
 
 /// What later statements read in place of a tensor that the program names.
 #[derive(Clone)]
 pub enum Replacement {
-    /// Its definition, which was written at this place in the source.
+    /// The definition of an inlined `let`, and where that is in the source.
     Inlined(LetDefinition, Span),
     Stored(StoredTemporary),
 }
 
-/// The tensor that the plan stores for one that the program names. Its format and the order of its dimensions may differ.
+/// The tensor that the plan stores in place of one that the program names. Its format and the order of its dimensions
+/// may differ.
 #[derive(Clone)]
 pub struct StoredTemporary {
     /// The indices of the named tensor's dimensions, in order.
     indices: Vec<IndexVar>,
     /// A read of the stored tensor at those indices.
     read: Access,
-    mask: Mask,
+    mask: TemporaryMask,
 }
 
+/// The mask of a stored temporary. It is planned only once a reader needs it.
 #[derive(Clone)]
-enum Mask {
-    Needless,
-    /// Nothing has needed it yet. The statement is the temporary's own.
+enum TemporaryMask {
+    /// The stored tensor shows its own pattern.
+    NotNeeded,
+    /// No reader has needed the mask yet. This is the statement that computes the temporary.
     Unplanned(Box<Statement>),
-    /// With what the temporary's absent entries stand for.
+    /// A read of the mask, and the temporary's fill value.
     Planned(Access, Number),
 }
 
 impl StoredTemporary {
     pub fn new(indices: Vec<IndexVar>, tensor: &TensorVar) -> StoredTemporary {
-        StoredTemporary { read: Access::new(tensor, &indices), indices, mask: Mask::Needless }
+        StoredTemporary { read: Access::new(tensor, &indices), indices, mask: TemporaryMask::NotNeeded }
     }
 
     pub fn unmasked(self) -> StoredTemporary {
-        StoredTemporary { mask: Mask::Needless, ..self }
+        StoredTemporary { mask: TemporaryMask::NotNeeded, ..self }
     }
 
     pub fn tensor(&self) -> &TensorVar {
@@ -57,8 +72,9 @@ impl StoredTemporary {
 }
 
 impl Planner<'_> {
-    /// Takes a `let`, which `later` steps use.
-    pub fn define(&mut self, statement: Statement, later: &[Step]) {
+    /// Decides whether to inline the `let` that `statement` defines into the `later` steps. If not, plans it as a
+    /// temporary.
+    pub fn inline_or_store_let(&mut self, statement: Statement, later: &[Step]) {
         let Statement { result, indices, body, location, .. } = &statement;
         let (mut uses, mut is_only_sampled) = (0, body.is_full() && indices.len() > 1);
         for user in later.iter().filter_map(Step::as_statement) {
@@ -74,39 +90,45 @@ impl Planner<'_> {
         }
     }
 
+    /// If `tensor` is an inlined `let`, plans a temporary for it, which statements read from here on.
     fn stop_inlining(&mut self, tensor: &TensorVar) {
         if let Some(Replacement::Inlined(LetDefinition { indices, value }, location)) =
             self.replacements.get(tensor).cloned()
         {
-            let held = match value.is_full() {
+            let statement_to_store = match value.is_full() {
                 true => Statement::new(tensor.clone(), indices.clone(), value, location),
                 false => self.choose_format(&tensor.name, indices.clone(), value, location),
             };
-            let stored = StoredTemporary { indices, ..self.materialize(held) };
+            let stored = StoredTemporary { indices, ..self.materialize(statement_to_store) };
             self.replacements.insert(tensor.clone(), Replacement::Stored(stored));
         }
     }
 
-    /// A statement that computes `body` into a temporary. Its dimensions may be in another order than `indices`.
+    /// A statement that computes `body` into a new temporary, whose dimensions may be in another order than `indices`.
+    ///
+    /// The temporary takes the format of an operand that has the same pattern, if there is one. Otherwise it is dense,
+    /// unless a dense array would be far larger than both its entries and the kernel's operands.
     pub fn choose_format(&mut self, name: &str, mut indices: Vec<IndexVar>, body: Expr, location: Span) -> Statement {
         let mut ty = TensorType::dense(body.element(), indices.iter().map(|index| index.size.clone()).collect());
         let fill = if let Fill::Absent(fill) = body.fill() { fill } else { Number::ZERO };
         let entries = self.estimates.entries_of(&body, &indices).max(1.0);
-        let spans = |access: &Access| {
+        let has_every_index = |access: &Access| {
             access.subscripts.len() == indices.len()
-                && indices.iter().all(|index| access.subscripts.iter().any(|own| own.is(index)))
+                && indices.iter().all(|index| access.subscripts.iter().any(|subscript| subscript.is(index)))
         };
-        let lends = |access: &&Access| {
+        let can_be_the_pattern_source = |access: &&Access| {
             access.tensor.ty.encoding.can_be_appended_to()
                 && access.tensor.ty.encoding.is_plain()
-                && !body.any(&mut |node| matches!(node, Expr::Within(own) if own.pads))
-                && spans(access)
+                && !body.any(&mut |node| matches!(node, Expr::Within(constraint) if constraint.pads))
+                && has_every_index(access)
                 && body.has_pattern_of(access)
         };
-        if let Some(lender) = body.accesses().into_iter().find(lends) {
-            indices.sort_by_key(|index| lender.subscripts.iter().position(|own| own.is(index)));
-            ty = TensorType { element: ty.element, ..TensorType::clone(&lender.tensor.ty) };
-        } else if !body.is_full() && self.estimates.points_of(&indices) > 4.0 * entries.max(self.estimates.volume) {
+        if let Some(pattern_source) = body.accesses().into_iter().find(can_be_the_pattern_source) {
+            indices.sort_by_key(|index| pattern_source.subscripts.iter().position(|subscript| subscript.is(index)));
+            ty = TensorType { element: ty.element, ..TensorType::clone(&pattern_source.tensor.ty) };
+        } else if !body.is_full()
+            && self.estimates.points_of(&indices) > 4.0 * entries.max(self.estimates.max_stored_values)
+        {
             ty.encoding = self.sparse_encoding(&ty, 0..ty.rank());
         }
         ty.encoding.fill = fill;
@@ -115,23 +137,26 @@ impl Planner<'_> {
         Statement::new(result, indices, body, location)
     }
 
+    /// Plans `statement`, which computes a temporary, and returns how later statements read that.
     pub fn materialize(&mut self, statement: Statement) -> StoredTemporary {
         let needs_a_mask = statement.result.ty.encoding.is_dense() && !statement.body.is_full();
-        let mask = if needs_a_mask { Mask::Unplanned(statement.clone().into()) } else { Mask::Needless };
+        let mask =
+            if needs_a_mask { TemporaryMask::Unplanned(statement.clone().into()) } else { TemporaryMask::NotNeeded };
         StoredTemporary { mask, ..StoredTemporary::new(statement.indices.clone(), &self.plan(statement)) }
     }
 
-    /// What the plan stores for `tensor`. `None` for a parameter or an inlined `let`.
-    pub fn stored(&self, tensor: &TensorVar) -> Option<&StoredTemporary> {
+    /// What the plan stores for `tensor`, or `None` for a parameter or an inlined `let`.
+    pub fn stored_temporary(&self, tensor: &TensorVar) -> Option<&StoredTemporary> {
         if let Replacement::Stored(stored) = self.replacements.get(tensor)? { Some(stored) } else { None }
     }
 
-    /// The mask of what stands for `tensor`, if it has one, and what its absent entries stand for.
-    fn mask(&mut self, tensor: &TensorVar) -> Option<(Access, Number)> {
-        let Statement { result, indices, body, location, .. } = match self.stored(tensor)?.mask.clone() {
-            Mask::Needless => return None,
-            Mask::Planned(mask, fill) => return Some((mask, fill)),
-            Mask::Unplanned(statement) => *statement,
+    /// A read of the mask of the temporary that is stored for `tensor`, and that temporary's fill value. The first call
+    /// plans the mask. Returns `None` if there is no mask.
+    fn plan_mask(&mut self, tensor: &TensorVar) -> Option<(Access, Number)> {
+        let Statement { result, indices, body, location, .. } = match self.stored_temporary(tensor)?.mask.clone() {
+            TemporaryMask::NotNeeded => return None,
+            TemporaryMask::Planned(mask, fill) => return Some((mask, fill)),
+            TemporaryMask::Unplanned(statement) => *statement,
         };
         let pattern = body.pattern();
         let indices: Vec<IndexVar> = indices.into_iter().filter(|index| pattern.uses(index)).collect();
@@ -143,14 +168,15 @@ impl Planner<'_> {
             location,
         ));
         if let Some(Replacement::Stored(stored)) = self.replacements.get_mut(tensor) {
-            stored.mask = Mask::Planned(Access::new(&mask, &indices), result.ty.fill());
+            stored.mask = TemporaryMask::Planned(Access::new(&mask, &indices), result.ty.fill());
         }
-        self.mask(tensor)
+        self.plan_mask(tensor)
     }
 
-    /// `statement`, with no plan and with each tensor replaced by what stands for it.
+    /// `statement` with its schedule reset, and with each read replaced as `self.replacements` says. A `let` is stored
+    /// after all if it cannot be inlined here, or would make the statement too large.
     pub fn with_replacements(&mut self, statement: &Statement) -> Statement {
-        let (whole, matters) = (statement.whole_body(), !statement.result.ty.encoding.is_dense());
+        let (whole, presence_matters) = (statement.whole_body(), !statement.result.ty.encoding.is_dense());
         for access in whole.accesses() {
             if let Some(Replacement::Inlined(definition, _)) = self.replacements.get(&access.tensor)
                 && !definition.can_replace(access)
@@ -158,16 +184,17 @@ impl Planner<'_> {
                 self.stop_inlining(&access.tensor);
             }
         }
-        let mut body = self.substituted(&whole, matters);
+        let mut body = self.replace_reads(&whole, presence_matters);
         if !inline::is_within_limits(statement, &body) {
             whole.accesses().iter().for_each(|access| self.stop_inlining(&access.tensor));
-            body = self.substituted(&whole, matters);
+            body = self.replace_reads(&whole, presence_matters);
         }
         statement.with_body(body)
     }
 
-    /// A mask is left out unless absence `matters`: a dense result cannot tell an absent entry from what it stands for.
-    fn substituted(&mut self, expr: &Expr, matters: bool) -> Expr {
+    /// `expr` with each read replaced as `self.replacements` says. A mask is applied only where `presence_matters`,
+    /// which it does not for a dense result: that cannot tell an absent entry from the fill value.
+    fn replace_reads(&mut self, expr: &Expr, presence_matters: bool) -> Expr {
         match expr {
             Expr::Read(access) => {
                 let StoredTemporary { indices, read, .. } = match self.replacements.get(&access.tensor) {
@@ -177,56 +204,70 @@ impl Planner<'_> {
                 };
                 let bindings = access.bindings(indices);
                 let (value, element) = (Expr::Read(read.substitute(&bindings)), expr.element());
-                let Some((mask, fill)) = matters.then(|| self.mask(&access.tensor)).flatten() else { return value };
+                let Some((mask, fill)) = presence_matters.then(|| self.plan_mask(&access.tensor)).flatten() else {
+                    return value;
+                };
                 let is_present = Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(mask.substitute(&bindings))]);
                 match fill == Number::ZERO && element.widened() == element {
                     true => Expr::product([is_present.cast(element), value], element),
                     false => Expr::apply(Operator::WHERE, [is_present, value, Expr::Literal(fill, element)]),
                 }
             }
-            Expr::Apply(Operator::Stored, operands) => self.substituted(&operands[0], true).pattern(),
+            Expr::Apply(Operator::Stored, operands) => self.replace_reads(&operands[0], true).pattern(),
             Expr::Apply(operator, operands) => {
-                let needs = self.needs_of_presence(*operator, operands, matters);
+                let needs = self.operands_needing_presence(*operator, operands, presence_matters);
                 Expr::Apply(
                     *operator,
-                    operands.iter().zip(needs).map(|(operand, matters)| self.substituted(operand, matters)).collect(),
+                    operands
+                        .iter()
+                        .zip(needs)
+                        .map(|(operand, presence_matters)| self.replace_reads(operand, presence_matters))
+                        .collect(),
                 )
             }
-            _ => expr.map_children(|child| self.substituted(child, matters)),
+            _ => expr.map_children(|child| self.replace_reads(child, presence_matters)),
         }
     }
 
-    /// For each operand, whether it makes a difference that it is absent and not merely what it stands for.
-    fn needs_of_presence(&self, operator: Operator, operands: &[Expr], matters: bool) -> Vec<bool> {
-        let fill = |operand: &Expr| self.with_masks_in_mind(operand).fill();
+    /// For each operand of `operator`, whether an absent entry must be told from a stored fill value.
+    /// `presence_matters` says the same of the operation's result.
+    fn operands_needing_presence(&self, operator: Operator, operands: &[Expr], presence_matters: bool) -> Vec<bool> {
+        let fill = |operand: &Expr| self.with_masked_reads_as_sparse(operand).fill();
         let fills: Vec<Fill> = operands.iter().map(fill).collect();
         let rule = operator.rule(&fills, operands[operands.len() - 1].element());
-        let others_are_finite = |own: usize| {
-            fills
-                .iter()
-                .enumerate()
-                .all(|(number, fill)| number == own || matches!(fill, Fill::Constant(constant) if constant.is_finite()))
+        let others_are_finite = |position: usize| {
+            fills.iter().enumerate().all(|(other, fill)| {
+                other == position || matches!(fill, Fill::Constant(constant) if constant.is_finite())
+            })
         };
-        let overrides = |own: usize| match operator {
-            Operator::MUL | Operator::ADD | Operator::SUB => rule.overrides && !others_are_finite(own),
+        let overrides = |position: usize| match operator {
+            Operator::MUL | Operator::ADD | Operator::SUB => rule.overrides && !others_are_finite(position),
             _ => rule.overrides,
         };
-        // Were one of two infinities taken to be present, the other would swallow it.
-        let clashes = matches!(operator, Operator::ADD | Operator::SUB)
+        // Both fill values are infinite. If one operand were taken to be present, its infinity would swallow the
+        // other's.
+        let has_two_infinite_fills = matches!(operator, Operator::ADD | Operator::SUB)
             && fills.iter().all(|fill| fill.number().is_some_and(|fill| !fill.is_finite()));
-        (0..operands.len()).map(|own| clashes || (rule.depends_on(own) && (matters || overrides(own)))).collect()
+        (0..operands.len())
+            .map(|position| {
+                has_two_infinite_fills || (rule.depends_on(position) && (presence_matters || overrides(position)))
+            })
+            .collect()
     }
 
-    /// `expr`, with a sparse read in place of each dense temporary that has a mask. Only its fill is of use.
-    fn with_masks_in_mind(&self, expr: &Expr) -> Expr {
+    /// `expr` with each read of a masked temporary made to look sparse. It serves only to find the fill value that
+    /// `expr` will have once the masks are applied.
+    fn with_masked_reads_as_sparse(&self, expr: &Expr) -> Expr {
         match expr {
             Expr::Read(access)
                 if access.is_dense()
-                    && self.stored(&access.tensor).is_some_and(|stored| !matches!(stored.mask, Mask::Needless)) =>
+                    && self
+                        .stored_temporary(&access.tensor)
+                        .is_some_and(|stored| !matches!(stored.mask, TemporaryMask::NotNeeded)) =>
             {
                 Expr::apply(Operator::Without(access.tensor.ty.fill()), [expr.clone()])
             }
-            _ => expr.map_children(|child| self.with_masks_in_mind(child)),
+            _ => expr.map_children(|child| self.with_masked_reads_as_sparse(child)),
         }
     }
 }

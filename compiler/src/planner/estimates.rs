@@ -1,4 +1,11 @@
-//! How large things are, as far as the planner can tell.
+//! Estimates of the sizes of dimensions, the entries of tensors and the density of expressions, on which all costs
+//! rest.
+//!
+//! The driver writes what it knows of the arguments into the function's attributes. Everything else is derived on two
+//! assumptions: a tensor's entries are spread evenly, and the patterns of different operands are independent.
+//!
+//! A *point* is one combination of coordinates, whether or not an entry is stored there. `bound` always holds the
+//! indices that enclosing loops have bound.
 
 use std::sync::Arc;
 
@@ -7,19 +14,21 @@ use sparsec_dialects::{Dim, Function, Level, NamedCount, TensorType};
 
 use crate::tensor::{Access, Constraint, Expr, IndexVar, Indexed, Leaf, Loop, Program, Statement, TensorVar, Term};
 
-/// What is assumed of a dimension and of a sparse operand where there are no arguments to look at.
+/// The size that is assumed of a dimension where there are no arguments to look at.
 pub const DEFAULT_SIZE: u64 = 1024;
+/// The density that is assumed of a sparse operand where there are no arguments to look at.
 pub const DEFAULT_DENSITY: f64 = 0.01;
 
-/// Products of many sizes stop here, well short of infinity, so that costs still compare.
-pub const VAST: f64 = 1e200;
+/// Products of many sizes are capped at this value, well short of infinity, so that costs can still be compared.
+pub const SATURATION: f64 = 1e200;
 
 #[derive(Default)]
 pub struct Estimates {
     sizes: FxHashMap<Arc<str>, f64>,
     entries: FxHashMap<TensorVar, f64>,
-    /// How many values the largest operand or dense result stores: a measure of the memory that the caller has.
-    pub volume: f64,
+    /// How many values the largest operand or dense result stores. It stands for the memory that the caller can afford,
+    /// and so bounds temporaries and workspaces.
+    pub max_stored_values: f64,
 }
 
 impl Estimates {
@@ -30,7 +39,7 @@ impl Estimates {
         };
         let (sizes, entries) =
             (by_name(&function.attributes.size_bounds), by_name(&function.attributes.entry_estimates));
-        let mut estimates = Estimates { sizes, entries: FxHashMap::default(), volume: 1.0 };
+        let mut estimates = Estimates { sizes, entries: FxHashMap::default(), max_stored_values: 1.0 };
         for param in &program.params {
             let default = (estimates.points(&param.ty.shape) * DEFAULT_DENSITY).max(1.0);
             estimates.set_entries(param, entries.get(&param.name).copied().unwrap_or(default));
@@ -45,19 +54,21 @@ impl Estimates {
                 .filter(|level| level.is_full())
                 .map_or(1.0, |_| estimates.size(&tensor.ty.level_size(0)))
         };
-        estimates.volume = stored.map(|tensor| estimates.entries(tensor).max(leading_size(tensor))).fold(1.0, f64::max);
+        estimates.max_stored_values =
+            stored.map(|tensor| estimates.entries(tensor).max(leading_size(tensor))).fold(1.0, f64::max);
         estimates
     }
 
+    /// The estimated size of a dimension, which is at least 1. For a formula it errs on the large side.
     pub fn size(&self, size: &Dim) -> f64 {
         match size {
             Dim::Fixed(size) => (*size).max(1) as f64,
             Dim::Named(name) => self.sizes.get(name).copied().unwrap_or(DEFAULT_SIZE as f64),
             Dim::Formula(formula) => match (formula.0, self.size(&formula.1), &formula.2) {
                 ('+', left, right) => left + self.size(right),
-                ('*', _, right) => (self.magnitude(&formula.1) * self.magnitude(right)).min(VAST),
+                ('*', _, right) => (self.magnitude(&formula.1) * self.magnitude(right)).min(SATURATION),
                 ('/', left, &Dim::Fixed(divisor @ 1..)) => (left / divisor as f64).floor().max(1.0),
-                // Only a difference can be negative, and so make another larger.
+                // Subtracting or dividing by a formula can give more than `left`, since the formula may be negative.
                 ('-', left, right @ Dim::Formula(_)) => left + self.magnitude(right),
                 ('/', _, Dim::Formula(_)) => self.magnitude(&formula.1),
                 (_, left, _) => left,
@@ -65,21 +76,24 @@ impl Estimates {
         }
     }
 
-    /// A bound on how far a formula can lie from 0, on either side.
+    /// An upper bound on the absolute value of `size`.
     fn magnitude(&self, size: &Dim) -> f64 {
         let Dim::Formula(formula) = size else { return self.size(size) };
         let (left, right) = (self.magnitude(&formula.1), self.magnitude(&formula.2));
-        (if formula.0 == '*' { left * right } else { left + right }).min(VAST)
+        (if formula.0 == '*' { left * right } else { left + right }).min(SATURATION)
     }
 
+    /// The product of the sizes in `shape`.
     pub fn points<'a>(&self, shape: impl IntoIterator<Item = &'a Dim>) -> f64 {
-        shape.into_iter().fold(1.0, |points, size| (points * self.size(size)).min(VAST))
+        shape.into_iter().fold(1.0, |points, size| (points * self.size(size)).min(SATURATION))
     }
 
+    /// The product of the sizes of `indices`.
     pub fn points_of(&self, indices: &[IndexVar]) -> f64 {
         self.points(indices.iter().map(|index| &index.size))
     }
 
+    /// How many values `tensor` stores. A tensor with no estimate is taken to be full.
     pub fn entries(&self, tensor: &TensorVar) -> f64 {
         let points = self.points(&tensor.ty.shape);
         self.entries
@@ -92,35 +106,37 @@ impl Estimates {
         self.entries.insert(tensor.clone(), entries);
     }
 
+    /// The bytes of the values of `tensor`, without its index arrays.
     pub fn bytes(&self, tensor: &TensorVar) -> f64 {
         self.entries(tensor) * tensor.ty.element.bytes() as f64
     }
 
-    /// The bytes of coordinates that go with each value.
+    /// The bytes of the last level's coordinate that go with each stored value, or 0 if that level is dense.
     pub fn index_bytes(&self, ty: &TensorType) -> f64 {
         let width = ty.encoding.coordinate_width.map_or(4, |width| width.scalar().bytes());
         if ty.encoding.levels().last().is_none_or(Level::is_full) { 0.0 } else { width as f64 }
     }
 
-    /// The share of the points of `bound` that loops over those indices have to visit for `access`. Its entries are
-    /// taken to be spread evenly.
-    pub fn reach(&self, access: &Access, bound: &[IndexVar]) -> f64 {
+    /// The share of the points of `bound` under which `access` has any entry, and which loops over those indices must
+    /// therefore visit. For a CSR `a[i, j]` it is 1 for `i` alone, and the density of `a` for `i, j`.
+    pub fn visited_share(&self, access: &Access, bound: &[IndexVar]) -> f64 {
         let levels: Vec<_> = access.levels().collect();
         if !levels.iter().any(|(level, subscript)| !level.is_full() && subscript.is_bound(bound)) {
             return 1.0;
         }
-        // Dense levels at the end multiply the entries, but spread them over no more points.
+        // Trailing dense levels, such as those of a block, multiply the stored values but not the points that have an
+        // entry.
         let blocks_from = levels.iter().rposition(|(level, _)| !level.is_full()).map_or(0, |last| last + 1);
         let counted = levels
             .iter()
             .enumerate()
-            .filter(|(number, (_, subscript))| *number >= blocks_from || subscript.is_bound(bound));
+            .filter(|(position, (_, subscript))| *position >= blocks_from || subscript.is_bound(bound));
         let points: f64 = counted.map(|(_, (level, _))| self.size(&level.dim(&access.tensor.ty.shape))).product();
-        (self.entries(&access.tensor) / points.min(VAST)).min(1.0)
+        (self.entries(&access.tensor) / points.min(SATURATION)).min(1.0)
     }
 
-    /// The share of the points of `bound` at which the other indices can still meet `constraint`.
-    fn leeway(&self, constraint: &Constraint, bound: &[IndexVar]) -> f64 {
+    /// The share of the points of `bound` at which some values of the other indices still satisfy `constraint`.
+    fn constraint_share(&self, constraint: &Constraint, bound: &[IndexVar]) -> f64 {
         let (mut window, mut span) = (self.size(&constraint.size), 1.0);
         for (weight, term) in constraint.form.terms.iter().filter(|(_, term)| !matches!(term, Term::Size(_))) {
             let (weight, size) = (weight.unsigned_abs() as f64, self.size(term.size()));
@@ -134,22 +150,22 @@ impl Estimates {
         }
     }
 
-    /// The same for an expression. It is never zero, so that it can divide.
+    /// The share of the points of `bound` at which `expr` may be present. It is never zero, so it is safe to divide by.
     pub fn density(&self, expr: &Expr, bound: &[IndexVar]) -> f64 {
         self.density_by(expr, |_| bound)
     }
 
-    /// The same, where each leaf is judged inside the loops that `bound` gives for it.
+    /// Like [`Estimates::density`], but `bound` gives each leaf of `expr` its own list of bound indices.
     pub fn density_by<'b>(&self, expr: &Expr, bound: impl Fn(Leaf) -> &'b [IndexVar]) -> f64 {
         let density = expr.presence(&mut |leaf| match leaf {
-            Leaf::Access(access) => self.reach(access, bound(leaf)),
-            Leaf::Test(Expr::Within(constraint)) => self.leeway(constraint, bound(leaf)),
+            Leaf::Access(access) => self.visited_share(access, bound(leaf)),
+            Leaf::Test(Expr::Within(constraint)) => self.constraint_share(constraint, bound(leaf)),
             Leaf::Test(_) => 1.0,
         });
-        density.max(1.0 / VAST)
+        density.max(1.0 / SATURATION)
     }
 
-    /// How many entries `body` has over `indices`: no more than it has terms.
+    /// How many entries `body` has over `indices`. A reduction has no more entries than it has terms.
     pub fn entries_of(&self, body: &Expr, indices: &[IndexVar]) -> f64 {
         let at_most = self.points_of(indices) * self.density(body, indices);
         let terms = match body {
@@ -166,6 +182,7 @@ impl Estimates {
         terms.min(at_most)
     }
 
+    /// How many entries the result of `statement` has, which is taken to be at least 1.
     pub fn result_entries(&self, statement: &Statement) -> f64 {
         self.entries_of(&statement.whole_body(), &statement.indices).max(1.0)
     }
