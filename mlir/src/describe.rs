@@ -1,4 +1,5 @@
-//! A module's functions as plain data.
+//! Answers a request to parse. It copies a module's functions out of MLIR's data structures into the plain `Parsed`
+//! types, which `sparsec` can read without linking MLIR.
 
 use melior::ir::attribute::{
     ArrayAttribute, DenseElementsAttribute, DictionaryAttribute, FloatAttribute, IntegerAttribute, StringAttribute,
@@ -6,147 +7,163 @@ use melior::ir::attribute::{
 use melior::ir::operation::{OperationLike, OperationPrintingFlags, OperationRef};
 use melior::ir::r#type::{DimSize, RankedTensorType};
 use melior::ir::{self, AttributeLike, BlockLike, BlockRef, Module, RegionLike, ShapedTypeLike, ValueLike};
-use sparsec_mlir_messages::{Attribute, Block, Fault, Function, Linear, Operation, Reply, Type, Value};
+use sparsec_mlir_messages::{
+    MapResult, MlirError, ParsedAttribute, ParsedBasicBlock, ParsedFunction, ParsedOp, ParsedType, ParsedValue, Reply,
+};
 
-use crate::session::{Session, place};
+use crate::session::{MlirSession, place};
 
-/// The deepest that regions, and attributes, may nest.
+/// The limit on the nesting of regions, and of attributes. It bounds the recursion here and in the importer.
 const MAX_DEPTH: usize = 64;
 
-/// A constant with more elements is left as a mere mention.
+/// The most elements of a constant tensor that are sent. A larger constant is sent as the text "elements".
 const MAX_ELEMENTS: usize = 1 << 16;
 
-pub fn functions(session: &Session, text: &str) -> Reply<Vec<Function>> {
+/// Parses `text`, and describes each function that has a body.
+pub fn functions(session: &MlirSession, text: &str) -> Reply<Vec<ParsedFunction>> {
     let mut module = session.parse(text)?;
     let print = |function: OperationRef| function.to_string_with_flags(OperationPrintingFlags::new().use_local_scope());
-    let texts: Result<Vec<String>, _> = defined(&module).map(print).collect();
-    let texts = texts.map_err(|error| session.fault(&error.to_string()))?;
+    let texts: Result<Vec<String>, _> = defined_functions(&module).map(print).collect();
+    let texts = texts.map_err(|error| session.error(&error.to_string()))?;
     session.transform(&mut module, "convert-elementwise-to-linalg,linalg-generalize-named-ops")?;
-    defined(&module)
+    defined_functions(&module)
         .zip(texts)
-        .map(|(function, text)| Ok(Function { text, operation: operation(function, 0)? }))
+        .map(|(function, text)| Ok(ParsedFunction { text, operation: describe_op(function, 0)? }))
         .collect()
 }
 
-fn defined<'c, 'a>(module: &'a Module<'c>) -> impl Iterator<Item = OperationRef<'c, 'a>> {
-    let has_a_body = |own: &OperationRef| own.region(0).is_ok_and(|body| body.first_block().is_some());
-    operations(module.body())
-        .filter(move |own| own.name().as_string_ref().as_str() == Ok("func.func") && has_a_body(own))
+/// The functions of `module` that have a body.
+fn defined_functions<'c, 'a>(module: &'a Module<'c>) -> impl Iterator<Item = OperationRef<'c, 'a>> {
+    let has_a_body = |op: &OperationRef| op.region(0).is_ok_and(|body| body.first_block().is_some());
+    operations(module.body()).filter(move |op| op.name().as_string_ref().as_str() == Ok("func.func") && has_a_body(op))
 }
 
 pub fn operations<'c: 'a, 'a>(block: BlockRef<'c, 'a>) -> impl Iterator<Item = OperationRef<'c, 'a>> {
-    std::iter::successors(block.first_operation(), |own| own.next_in_block())
+    std::iter::successors(block.first_operation(), |op| op.next_in_block())
 }
 
 fn name(identifier: ir::Identifier) -> String {
     identifier.as_string_ref().as_str().unwrap_or_default().into()
 }
 
-fn operation(own: OperationRef, depth: usize) -> Reply<Operation> {
+fn describe_op(op: OperationRef, depth: usize) -> Reply<ParsedOp> {
     if depth > MAX_DEPTH {
         let message = format!("regions are nested deeper than the limit of {MAX_DEPTH}");
-        return Err(Fault { message, place: place(own.location()) });
+        return Err(MlirError { message, place: place(op.location()) });
     }
     let block = |block: BlockRef| {
-        let arguments = (0..block.argument_count()).flat_map(|number| block.argument(number));
-        Ok(Block {
-            arguments: arguments.map(|argument| value(argument.into())).collect(),
-            operations: operations(block).map(|inner| operation(inner, depth + 1)).collect::<Reply<_>>()?,
+        let arguments = (0..block.argument_count()).flat_map(|position| block.argument(position));
+        Ok(ParsedBasicBlock {
+            arguments: arguments.map(|argument| describe_value(argument.into())).collect(),
+            operations: operations(block).map(|inner| describe_op(inner, depth + 1)).collect::<Reply<_>>()?,
         })
     };
     let region = |region: ir::RegionRef| {
-        std::iter::successors(region.first_block(), |own| own.next_in_region()).map(block).collect()
+        std::iter::successors(region.first_block(), |block| block.next_in_region()).map(block).collect()
     };
-    Ok(Operation {
-        name: name(own.name()),
-        place: place(own.location()),
-        operands: own.operands().map(value).collect(),
-        results: own.results().map(|result| value(result.into())).collect(),
-        attributes: own.attributes().map(|(key, own)| (name(key), attribute(own, 0))).collect(),
-        regions: own.regions().map(region).collect::<Reply<_>>()?,
+    Ok(ParsedOp {
+        name: name(op.name()),
+        place: place(op.location()),
+        operands: op.operands().map(describe_value).collect(),
+        results: op.results().map(|result| describe_value(result.into())).collect(),
+        attributes: op.attributes().map(|(key, value)| (name(key), describe_attribute(value, 0))).collect(),
+        regions: op.regions().map(region).collect::<Reply<_>>()?,
     })
 }
 
-fn value(own: ir::Value) -> Value {
-    let (tensor, text) = (RankedTensorType::try_from(own.r#type()).ok(), own.r#type().to_string());
+fn describe_value(value: ir::Value) -> ParsedValue {
+    let (tensor, text) = (RankedTensorType::try_from(value.r#type()).ok(), value.r#type().to_string());
     let size = |size| if let Ok(DimSize::Static(size)) = size { Some(size) } else { None };
-    let ty = Type {
+    let ty = ParsedType {
         element: tensor.map_or_else(|| text.clone(), |tensor| tensor.element().to_string()),
         shape: tensor.map(|tensor| (0..tensor.rank()).map(|axis| size(tensor.dim_size(axis))).collect()),
         encoding: tensor.and_then(|tensor| tensor.encoding()).map(|encoding| encoding.to_string()),
         text,
     };
-    Value { id: own.to_raw().ptr.addr() as u64, ty }
+    ParsedValue { id: value.to_raw().ptr.addr() as u64, ty }
 }
 
-fn attribute(own: ir::Attribute, depth: usize) -> Attribute {
-    let inner = |inner| attribute(inner, depth + 1);
+fn describe_attribute(attribute: ir::Attribute, depth: usize) -> ParsedAttribute {
+    let inner = |inner| describe_attribute(inner, depth + 1);
     if depth > MAX_DEPTH {
-        Attribute::Text("...".into())
-    } else if let Ok(integer) = IntegerAttribute::try_from(own) {
-        Attribute::Integer(integer.signed_value())
-    } else if let Ok(float) = FloatAttribute::try_from(own) {
-        Attribute::Float(float.value())
-    } else if let Ok(string) = StringAttribute::try_from(own) {
-        // SAFETY: it is a string attribute. melior's own accessor panics unless it is UTF-8.
+        ParsedAttribute::Text("...".into())
+    } else if let Ok(integer) = IntegerAttribute::try_from(attribute) {
+        ParsedAttribute::Integer(integer.signed_value())
+    } else if let Ok(float) = FloatAttribute::try_from(attribute) {
+        ParsedAttribute::Float(float.value())
+    } else if let Ok(string) = StringAttribute::try_from(attribute) {
+        // SAFETY: `string` is a string attribute. melior's safe accessor is avoided because it panics on invalid UTF-8.
         let bytes = unsafe { melior::StringRef::from_raw(mlir_sys::mlirStringAttrGetValue(string.to_raw())) };
-        Attribute::Text(bytes.as_str().unwrap_or_default().into())
-    } else if let Ok(array) = ArrayAttribute::try_from(own) {
-        Attribute::List((0..array.len()).flat_map(|number| array.element(number)).map(inner).collect())
-    } else if let Ok(dictionary) = DictionaryAttribute::try_from(own) {
-        let entries = (0..dictionary.len()).flat_map(|number| dictionary.element(number));
-        Attribute::Dictionary(entries.map(|(key, own)| (name(key), inner(own))).collect())
-    } else if own.is_elements() {
-        elements(own).map_or(Attribute::Text("elements".into()), |all| Attribute::List(all.map(inner).collect()))
+        ParsedAttribute::Text(bytes.as_str().unwrap_or_default().into())
+    } else if let Ok(array) = ArrayAttribute::try_from(attribute) {
+        ParsedAttribute::List((0..array.len()).flat_map(|position| array.element(position)).map(inner).collect())
+    } else if let Ok(dictionary) = DictionaryAttribute::try_from(attribute) {
+        let entries = (0..dictionary.len()).flat_map(|position| dictionary.element(position));
+        ParsedAttribute::Dictionary(entries.map(|(key, value)| (name(key), inner(value))).collect())
+    } else if attribute.is_elements() {
+        elements(attribute)
+            .map_or(ParsedAttribute::Text("elements".into()), |items| ParsedAttribute::List(items.map(inner).collect()))
     } else {
-        own.is_affine_map().then(|| map(own)).flatten().unwrap_or_else(|| Attribute::Text(own.to_string()))
+        attribute
+            .is_affine_map()
+            .then(|| describe_map(attribute))
+            .flatten()
+            .unwrap_or_else(|| ParsedAttribute::Text(attribute.to_string()))
     }
 }
 
-/// Those of a constant tensor, dense or sparse, in row-major order.
-fn elements(own: ir::Attribute) -> Option<impl Iterator<Item = ir::Attribute>> {
-    let dense = DenseElementsAttribute::try_from(own).ok();
-    let ty = RankedTensorType::try_from(own.r#type()).ok().filter(|_| dense.is_some() || own.is_sparse_elements())?;
+/// The elements of a constant tensor, dense or sparse, in row-major order. A splat gives one. Returns `None` if they
+/// cannot be listed, or if there are more than [`MAX_ELEMENTS`].
+fn elements(attribute: ir::Attribute) -> Option<impl Iterator<Item = ir::Attribute>> {
+    let dense = DenseElementsAttribute::try_from(attribute).ok();
+    let ty = RankedTensorType::try_from(attribute.r#type())
+        .ok()
+        .filter(|_| dense.is_some() || attribute.is_sparse_elements())?;
     let size = |axis| if let Ok(DimSize::Static(size)) = ty.dim_size(axis) { Some(size) } else { None };
     let shape: Vec<u64> = (0..ty.rank()).map(size).collect::<Option<_>>()?;
     let count = shape.iter().try_fold(1u64, |count, &size| count.checked_mul(size))?;
     let count = if dense.is_some_and(|dense| dense.is_splat()) { count.min(1) } else { count };
-    let element = move |mut number: u64| {
-        let mut place = shape.clone();
-        place.iter_mut().rev().for_each(|size| (*size, number) = (number % *size, number / *size));
-        // SAFETY: it is an attribute of elements that can be listed, and the place has its rank and lies in its shape.
+    let element = move |mut position: u64| {
+        let mut coordinates = shape.clone();
+        coordinates.iter_mut().rev().for_each(|size| (*size, position) = (position % *size, position / *size));
+        // SAFETY: the attribute holds dense or sparse elements, and `coordinates` has its rank and is within its shape.
         unsafe {
-            let found = mlir_sys::mlirElementsAttrGetValue(own.to_raw(), place.len() as isize, place.as_mut_ptr());
+            let found = mlir_sys::mlirElementsAttrGetValue(
+                attribute.to_raw(),
+                coordinates.len() as isize,
+                coordinates.as_mut_ptr(),
+            );
             ir::Attribute::from_raw(found)
         }
     };
     (count <= MAX_ELEMENTS as u64).then(|| (0..count).map(element))
 }
 
-fn map(own: ir::Attribute) -> Option<Attribute> {
-    // SAFETY: the caller has found it to be an affine map.
-    let map = unsafe { ir::AffineMap::from_raw(mlir_sys::mlirAffineMapAttrGetValue(own.to_raw())) };
-    let result = |number| {
-        let mut form = Linear { weights: vec![0; map.dim_count()], offset: 0 };
-        add(&mut form, 1, map.result(number).ok()?).map(|()| form)
+/// Describes an attribute that is an affine map. Returns `None` unless all its results are linear in its dimensions.
+fn describe_map(attribute: ir::Attribute) -> Option<ParsedAttribute> {
+    // SAFETY: the caller has checked that `attribute` is an affine map.
+    let map = unsafe { ir::AffineMap::from_raw(mlir_sys::mlirAffineMapAttrGetValue(attribute.to_raw())) };
+    let result = |position| {
+        let mut form = MapResult { weights: vec![0; map.dim_count()], offset: 0 };
+        add_term(&mut form, 1, map.result(position).ok()?).map(|()| form)
     };
     let results = (0..map.result_count()).map(result).collect::<Option<_>>()?;
-    Some(Attribute::Map { dimensions: map.dim_count(), results })
+    Some(ParsedAttribute::Map { dimensions: map.dim_count(), results })
 }
 
-/// Adds `weight` times `term` to `form`, if that is linear.
-fn add(form: &mut Linear, weight: i64, term: ir::AffineExpr) -> Option<()> {
+/// Adds `weight * term` to `form`. Returns `None` if `term` is not linear, or if a number overflows.
+fn add_term(form: &mut MapResult, weight: i64, term: ir::AffineExpr) -> Option<()> {
     if term.is_add() {
-        add(form, weight, term.lhs())?;
-        return add(form, weight, term.rhs());
+        add_term(form, weight, term.lhs())?;
+        return add_term(form, weight, term.rhs());
     }
     // MLIR keeps a constant factor on the right.
     if term.is_mul() && term.rhs().is_constant() {
-        return add(form, weight.checked_mul(term.rhs().constant_value())?, term.lhs());
+        return add_term(form, weight.checked_mul(term.rhs().constant_value())?, term.lhs());
     }
-    let (total, more) = match term.is_dim() {
+    let (total, addend) = match term.is_dim() {
         true => (&mut form.weights[term.dim_position()], weight),
         false => (&mut form.offset, term.is_constant().then(|| weight.checked_mul(term.constant_value()))??),
     };
-    total.checked_add(more).map(|sum| *total = sum)
+    total.checked_add(addend).map(|sum| *total = sum)
 }

@@ -1,6 +1,8 @@
-//! MLIR's own parser, sparsifier and execution engine, which `sparsec` starts as it needs them.
+//! `sparsec-mlir`: gives `sparsec` the use of MLIR's parser, sparsifier and execution engine. `sparsec` starts it once
+//! for each request.
 //!
-//! It is a program of its own because it links a whole LLVM, and so that a crash in MLIR ends only it.
+//! It is a separate program because it links the whole of LLVM, and so that a crash in MLIR cannot take `sparsec` down.
+//! It exits with status 2 if the caller has another version, or if a message cannot be read or written.
 
 mod describe;
 mod execute;
@@ -12,7 +14,7 @@ use std::process::ExitCode;
 
 use sparsec_mlir_messages::{Request, VERSION, decode, encode};
 
-use crate::session::Session;
+use crate::session::MlirSession;
 
 fn main() -> ExitCode {
     let served = match std::env::args().nth(1).as_deref() {
@@ -32,7 +34,7 @@ fn main() -> ExitCode {
 fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let mut request = Vec::new();
     std::io::stdin().read_to_end(&mut request)?;
-    let session = Session::new();
+    let session = MlirSession::new();
     let reply = match decode(&request)? {
         Request::Parse(text) => encode(&describe::functions(&session, &text)),
         Request::Run(job) => encode(&execute::run(&session, &job)),

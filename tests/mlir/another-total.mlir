@@ -1,4 +1,4 @@
-// A choice is a maximum only of the total that was compared.
+// A compare and select is a maximum only if it selects the same running total that it compared. Here it does not.
 // REQUIRES: sparsec-mlir
 // RUN: not sparsec explain %s 2>&1 | FileCheck %s
 

@@ -1,4 +1,4 @@
-// An index that is wrapped by hand counts from the end, also where it is linear in the loops.
+// `select(n < 0, n + size, n)` must still wrap around when `n` is affine (here `i - 1`), and so is not a gather.
 // REQUIRES: sparsec-mlir
 // RUN: sparsec run %s --target %target | FileCheck %s
 

@@ -1,4 +1,4 @@
-// MLIR folds this step to `true`, which is the result unless there are no steps.
+// MLIR folds `%so_far || true` to `true`. It must still import as a reduction, so that an empty input gives `false`.
 // REQUIRES: sparsec-mlir
 // RUN: sparsec run %s arg0=random --dim arg0_0=3 | FileCheck %s --check-prefix=SOME
 // RUN: sparsec run %s arg0=random --dim arg0_0=0 | FileCheck %s --check-prefix=NONE

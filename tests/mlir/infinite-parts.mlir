@@ -1,4 +1,4 @@
-// An infinity in one part of a complex number leaves the other part alone.
+// An infinite real or imaginary part must not turn the other part into NaN, on import or on export.
 // REQUIRES: sparsec-mlir
 // RUN: sparsec run %s arg0=1 arg1=inf --target %target | FileCheck %s
 // RUN: sparsec compile %s --emit mlir -o %t.mlir

@@ -1,3 +1,4 @@
+// An `index` argument that gives a tensor its size becomes a dimension, which an argument or `--dim` can set.
 // REQUIRES: sparsec-mlir
 // RUN: sparsec run %s arg0=5 --target %target | FileCheck %s
 // RUN: sparsec run %s --dim arg0=5 --target mlir | FileCheck %s

@@ -1,6 +1,8 @@
-//! What `sparsec` and `sparsec-mlir` say to each other. Internal and unstable.
+//! The messages that `sparsec` and `sparsec-mlir` exchange. This crate is internal and unstable.
 //!
-//! `sparsec-mlir VERSION` reads one [`Request`] from standard input, and writes one [`Reply`] to standard output.
+//! `sparsec-mlir` links MLIR and `sparsec` does not, so MLIR's IR is passed between them as plain data: the `Parsed`
+//! types here. The command `sparsec-mlir VERSION` reads one [`Request`] from standard input, and writes one [`Reply`]
+//! to standard output. The encoding is positional, so the order of fields and variants is part of the protocol.
 
 use std::time::Duration;
 
@@ -8,152 +10,168 @@ use serde::{Deserialize, Serialize};
 
 pub use postcard::{from_bytes as decode, to_stdvec as encode};
 
-/// Both programs must have the same.
+/// The version of the protocol. `sparsec-mlir` refuses a caller with any other version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The function that [`Request::Run`] calls.
+/// The name of the function that [`Request::Run`] calls.
 pub const ENTRY: &str = "sparsec.entry";
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Request {
+    /// Parse and verify a module's text. The reply holds a `Vec<ParsedFunction>`.
     Parse(String),
-    Run(Job),
+    /// Compile a module with MLIR's sparsifier, and call it. The reply holds a [`RunReply`].
+    Run(RunRequest),
 }
 
-pub type Reply<T> = Result<T, Fault>;
+pub type Reply<T> = Result<T, MlirError>;
 
+/// The first error that MLIR reported.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Fault {
+pub struct MlirError {
     pub message: String,
-    pub place: Option<Place>,
+    pub place: Option<LineColumn>,
 }
 
-/// A line and a column in bytes, both from 1.
+/// A line and a column in the module's text. Both count from 1, and the column counts bytes.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub struct Place(pub usize, pub usize);
+pub struct LineColumn(pub usize, pub usize);
 
 /// A verified function with a body.
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Function {
-    /// The function as it was given, with no aliases.
+pub struct ParsedFunction {
+    /// The function's text, printed without aliases so that it stands alone.
     pub text: String,
-    /// The same, with each named operation of `linalg`, and all arithmetic on whole tensors, as a `linalg.generic`.
-    pub operation: Operation,
+    /// The function's IR, in which named `linalg` operations and arithmetic on whole tensors have been rewritten as
+    /// `linalg.generic`.
+    pub operation: ParsedOp,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Operation {
+pub struct ParsedOp {
     pub name: String,
-    pub place: Option<Place>,
-    pub operands: Vec<Value>,
-    pub results: Vec<Value>,
-    pub attributes: Vec<(String, Attribute)>,
-    /// The blocks of each.
-    pub regions: Vec<Vec<Block>>,
+    pub place: Option<LineColumn>,
+    pub operands: Vec<ParsedValue>,
+    pub results: Vec<ParsedValue>,
+    pub attributes: Vec<(String, ParsedAttribute)>,
+    /// The blocks of each region.
+    pub regions: Vec<Vec<ParsedBasicBlock>>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Block {
-    pub arguments: Vec<Value>,
-    pub operations: Vec<Operation>,
+pub struct ParsedBasicBlock {
+    pub arguments: Vec<ParsedValue>,
+    pub operations: Vec<ParsedOp>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Value {
-    /// No other value has it.
+pub struct ParsedValue {
+    /// Identifies the SSA value: its definition and all its uses have the same id, and no other value does.
     pub id: u64,
-    pub ty: Type,
+    pub ty: ParsedType,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Type {
+pub struct ParsedType {
+    /// The whole type, as MLIR prints it.
     pub text: String,
-    /// For anything but a ranked tensor, the whole text again.
+    /// The element type of a ranked tensor. For any other type, this is the same as `text`.
     pub element: String,
-    /// That of a ranked tensor.
+    /// The shape of a ranked tensor, with `None` for each dynamic size. It is `None` for any other type.
     pub shape: Option<Vec<Option<u64>>>,
+    /// The encoding attribute of a tensor, as MLIR prints it.
     pub encoding: Option<String>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
-pub enum Attribute {
+pub enum ParsedAttribute {
     Integer(i64),
     Float(f64),
-    /// A string, or else the attribute as MLIR prints it.
+    /// A string attribute. An attribute that fits no other variant is also given as text, as MLIR prints it.
     Text(String),
-    /// An array, or the elements of a dense tensor. A splat has one.
-    List(Vec<Attribute>),
-    Dictionary(Vec<(String, Attribute)>),
+    /// An array, or the elements of a constant tensor in row-major order. A splat has only one element.
+    List(Vec<ParsedAttribute>),
+    Dictionary(Vec<(String, ParsedAttribute)>),
     /// An affine map whose results are all linear.
     Map {
         dimensions: usize,
-        results: Vec<Linear>,
+        results: Vec<MapResult>,
     },
 }
 
-/// `offset`, plus each dimension times its weight.
+/// One result of an affine map: `offset + weights[0] * d0 + weights[1] * d1 + ...`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Linear {
+pub struct MapResult {
     pub weights: Vec<i64>,
     pub offset: i64,
 }
 
-/// A module whose [`ENTRY`] takes and returns only memrefs.
+/// A module to compile, and the arguments for its function [`ENTRY`], which takes and returns only dense arrays.
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Job {
+pub struct RunRequest {
     pub text: String,
-    pub arguments: Vec<Array>,
-    /// The rank of each result, and the bytes of its elements.
-    pub results: Vec<(usize, usize)>,
-    /// After the first call, make at least this many more, and go on for this long.
+    pub arguments: Vec<MemrefData>,
+    pub results: Vec<ResultLayout>,
+    /// For timing: after the first call, make at least this many more, and keep calling for at least this long.
     pub repeats: Option<(usize, Duration)>,
 }
 
-/// Elements in row-major order.
+/// What is needed to read a memref that [`ENTRY`] returns.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct ResultLayout {
+    pub rank: usize,
+    pub element_bytes: usize,
+}
+
+/// A dense array, with its elements in row-major order.
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Array {
+pub struct MemrefData {
     pub shape: Vec<usize>,
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Ran {
-    pub results: Vec<Array>,
+pub struct RunReply {
+    /// The results of the first call.
+    pub results: Vec<MemrefData>,
+    /// How long it took to compile the module.
     pub compiling: Duration,
+    /// How long each call took.
     pub calls: Vec<Duration>,
 }
 
-impl Operation {
-    pub fn attribute(&self, key: &str) -> Option<&Attribute> {
-        self.attributes.iter().find(|own| own.0 == key).map(|own| &own.1)
+impl ParsedOp {
+    pub fn attribute(&self, key: &str) -> Option<&ParsedAttribute> {
+        self.attributes.iter().find(|(name, _)| name == key).map(|(_, attribute)| attribute)
     }
 }
 
-impl Linear {
-    /// The number of the dimension that it is, if it is nothing more.
+impl MapResult {
+    /// Returns `n` if this result is exactly the map's dimension `dn`.
     pub fn only_dimension(&self) -> Option<usize> {
-        let number = self.weights.iter().position(|&weight| weight == 1)?;
-        (self.offset == 0 && self.weights.iter().filter(|&&weight| weight != 0).count() == 1).then_some(number)
+        let dimension = self.weights.iter().position(|&weight| weight == 1)?;
+        (self.offset == 0 && self.weights.iter().filter(|&&weight| weight != 0).count() == 1).then_some(dimension)
     }
 }
 
-impl Attribute {
+impl ParsedAttribute {
     pub fn as_integer(&self) -> Option<i64> {
-        if let Attribute::Integer(value) = self { Some(*value) } else { None }
+        if let ParsedAttribute::Integer(value) = self { Some(*value) } else { None }
     }
 
     pub fn as_text(&self) -> Option<&str> {
-        if let Attribute::Text(text) = self { Some(text) } else { None }
+        if let ParsedAttribute::Text(text) = self { Some(text) } else { None }
     }
 
-    pub fn as_list(&self) -> &[Attribute] {
-        if let Attribute::List(items) = self { items } else { &[] }
+    /// The items of a list. Any other attribute has none.
+    pub fn as_list(&self) -> &[ParsedAttribute] {
+        if let ParsedAttribute::List(items) = self { items } else { &[] }
     }
 
-    /// An entry of a dictionary.
-    pub fn get(&self, key: &str) -> Option<&Attribute> {
-        let Attribute::Dictionary(entries) = self else { return None };
-        entries.iter().find(|own| own.0 == key).map(|own| &own.1)
+    /// Looks up `key`, if this attribute is a dictionary.
+    pub fn get(&self, key: &str) -> Option<&ParsedAttribute> {
+        let ParsedAttribute::Dictionary(entries) = self else { return None };
+        entries.iter().find(|(name, _)| name == key).map(|(_, attribute)| attribute)
     }
 }

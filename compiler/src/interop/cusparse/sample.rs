@@ -1,4 +1,5 @@
-//! What is left to do after SDDMM, which reads only the pattern of its sample.
+//! Finishes an SDDMM. cuSPARSE reads only the pattern of the sample `s`, and ignores its values. So to compute `s * (a
+//! @ b)`, a small generated kernel multiplies the library's output by those values afterwards.
 
 use sparsec_dialects::Scalar;
 use sparsec_runtime::gpu::DeviceTensor;
@@ -6,25 +7,27 @@ use sparsec_runtime::gpu::cusparse::{flat_values, with_values};
 
 use crate::Error;
 
-/// Compiles the `.sparse` text that it is given for the GPU, and calls it.
+/// A callback that compiles `.sparse` text for the GPU, and calls the kernel on the given tensors.
 pub type RunKernel<'a> = &'a dyn Fn(&str, &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error>;
 
-/// A kernel of our own, which multiplies each product by the sample's value and rounds it once.
-pub struct Weighting {
+/// An element-wise kernel that multiplies each of cuSPARSE's products by the sample's value, and converts it to the
+/// result's element type. Doing both in one step rounds to that type only once.
+pub struct SampleWeighting {
     source: String,
     reads_sample: bool,
 }
 
-impl Weighting {
-    /// `sample` is the type of its values, if they count. There is none where the products are already the result.
-    pub fn new(products: Scalar, sample: Option<Scalar>, result: Scalar) -> Option<Weighting> {
+impl SampleWeighting {
+    /// The arguments are element types. `sample` is `None` if the statement uses only the sample's pattern. Returns
+    /// `None` if cuSPARSE's products are already the result.
+    pub fn new(products: Scalar, sample: Option<Scalar>, result: Scalar) -> Option<SampleWeighting> {
         let (param, factor) = match sample {
             None if products == result => return None,
             None => (String::new(), String::new()),
             Some(element) => (format!(", s: {element}[N]"), format!(" * {products}(s)")),
         };
         let source = format!("kernel weigh(p: {products}[N]{param}) -> (out: {result}[N]) {{ out = p{factor} }}");
-        Some(Weighting { source, reads_sample: sample.is_some() })
+        Some(SampleWeighting { source, reads_sample: sample.is_some() })
     }
 
     pub fn apply(&self, products: &DeviceTensor, sample: &DeviceTensor, run: RunKernel) -> Result<DeviceTensor, Error> {

@@ -1,47 +1,56 @@
-//! A statement as a sum of terms, each a product of numbers and tensors.
+//! Flattens a statement into a sum of terms, each a product of scalars and tensors. In this normal form it is easy to
+//! match against cuSPARSE's `alpha * a @ b + beta * c`, however the user wrote it.
+//!
+//! ```text
+//! sum[j](2 * a[i, j] * x[j]) - z[i]    =>    scale 2,   tensors a and x,  summed over j
+//!                                            scale -1,  tensor z
+//! ```
 
 use sparsec_dialects::{Number, Opcode, Reduction, Scalar};
 
-use super::Scale;
+use super::ScaleFactor;
 use crate::tensor::{Access, Expr, IndexVar, Loop, Operator, Program};
 
-/// Where each sum stands in the product makes no difference, since its index is used nowhere else.
+/// `scale` times the product of `tensors`, summed over the indices `summed`. Where each sum stood within the product
+/// does not matter, because its index is used nowhere outside it.
 #[derive(Default)]
-pub struct Term<'p> {
-    pub scale: Scale,
-    pub tensors: Vec<Read<'p>>,
+pub struct ProductTerm<'p> {
+    pub scale: ScaleFactor,
+    pub tensors: Vec<ParamRead<'p>>,
     pub summed: Vec<IndexVar>,
 }
 
+/// An access to the kernel's parameter at position `param`.
 #[derive(Clone, Copy)]
-pub struct Read<'p> {
+pub struct ParamRead<'p> {
     pub access: &'p Access,
     pub param: usize,
-    /// False under `stored`, which reads only the pattern.
+    /// False for `stored(a)`, which reads only the pattern of `a`.
     pub has_values: bool,
 }
 
-/// The terms of `expr`, which computes in its own type throughout. The error is what stands in the way.
-pub fn split<'p>(program: &Program, expr: &'p Expr) -> Result<Vec<Term<'p>>, String> {
+/// Splits `expr` into terms. All the arithmetic must be in the element type of `expr`. The error explains why cuSPARSE
+/// cannot compute the expression.
+pub fn split<'p>(program: &Program, expr: &'p Expr) -> Result<Vec<ProductTerm<'p>>, String> {
     let negated = |expr| {
         let mut terms = split(program, expr)?;
-        terms.iter_mut().for_each(Term::negate);
+        terms.iter_mut().for_each(ProductTerm::negate);
         Ok::<_, String>(terms)
     };
-    let (mut terms, more) = match expr {
+    let (mut terms, right_terms) = match expr {
         Expr::Apply(Operator::ADD, operands) => (split(program, &operands[0])?, split(program, &operands[1])?),
         Expr::Apply(Operator::SUB, operands) => (split(program, &operands[0])?, negated(&operands[1])?),
         Expr::Apply(Operator::NEG, operands) => return negated(&operands[0]),
         _ => {
-            let mut term = Term::default();
+            let mut term = ProductTerm::default();
             return term.multiply(program, expr).map(|()| vec![term]);
         }
     };
-    terms.extend(more);
+    terms.extend(right_terms);
     Ok(terms)
 }
 
-impl<'p> Term<'p> {
+impl<'p> ProductTerm<'p> {
     fn negate(&mut self) {
         self.scale.literals.push(Number::integer(-1));
     }
@@ -55,7 +64,9 @@ impl<'p> Term<'p> {
                 self.summed.extend(Loop::indices(loops));
                 self.multiply(program, body)?;
             }
-            Expr::Apply(Operator::MUL, operands) => operands.iter().try_for_each(|own| self.multiply(program, own))?,
+            Expr::Apply(Operator::MUL, operands) => {
+                operands.iter().try_for_each(|operand| self.multiply(program, operand))?
+            }
             Expr::Apply(Operator::NEG, operands) => {
                 self.negate();
                 self.multiply(program, &operands[0])?;
@@ -79,28 +90,32 @@ impl<'p> Term<'p> {
 
     fn read(&mut self, program: &Program, access: &'p Access, has_values: bool) -> Result<(), String> {
         let name = &access.tensor.name;
-        let param = program.params.iter().position(|own| *own == access.tensor);
+        let param = program.params.iter().position(|param| *param == access.tensor);
         let param = param.ok_or_else(|| format!("`{name}` is not a parameter"))?;
         match access.subscripts.len() {
             _ if !has_values && access.is_dense() => {
                 return Err(format!("the dense `{name}` has no pattern to sample with"));
             }
             0 => self.scale.params.push(param),
-            _ if access.has_distinct_indices() => self.tensors.push(Read { access, param, has_values }),
+            _ if access.has_distinct_indices() => self.tensors.push(ParamRead { access, param, has_values }),
             _ => return Err(format!("the subscripts of `{name}` are not distinct, plain indices")),
         }
         Ok(())
     }
 }
 
+/// Explains why cuSPARSE cannot take `expr` as a factor.
 fn obstacle(expr: &Expr) -> String {
-    // Such a reduction of a sparse operand stands inside a `where` that its author did not write.
-    let other = expr.distinct(|node| match node {
+    // Name a reduction other than `sum` first. Over a sparse operand, the front end wraps it in a `where`, and a
+    // message about a `where` that the user never wrote would be confusing.
+    let other_reductions = expr.distinct(|node| match node {
         Expr::Reduce(reduction, ..) if *reduction != Reduction::Sum => Some(*reduction),
         _ => None,
     });
     match expr {
-        _ if let Some(reduction) = other.first() => format!("it reduces with `sum`, not `{}`", reduction.name()),
+        _ if let Some(reduction) = other_reductions.first() => {
+            format!("it reduces with `sum`, not `{}`", reduction.name())
+        }
         Expr::Apply(Operator::ADD | Operator::SUB, _) => "it has no `+` or `-` inside a product or a sum".into(),
         Expr::Apply(Operator::Cast(to), operands) => format!("it has no cast from {} to {to}", operands[0].element()),
         Expr::Apply(Operator::Arith(Opcode::Div), _) => "it has no `/`; multiply by a factor instead".into(),

@@ -1,36 +1,58 @@
-//! How tensors cross into a function that upstream compiles, and out of it.
+//! Generates the entry function through which tensors are passed to and from a function that upstream compiles.
+//!
+//! Upstream's in-memory layout of a sparse tensor is private to it, so only dense arrays can be passed. The entry
+//! function builds each sparse argument from its arrays, calls the original function, and takes each sparse result
+//! apart again:
+//!
+//! ```text
+//! func.func @sparsec.entry(%positions, %coordinates, %values, %x) {
+//!   %a = sparse_tensor.assemble (%positions, %coordinates), %values
+//!   %result = func.call @sparsec.original(%a, %x)
+//!   return sparse_tensor.positions %result, sparse_tensor.coordinates %result, sparse_tensor.values %result
+//! }
+//! ```
 
 use std::fmt::Write;
 use std::time::Duration;
 
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Part, Scalar};
-use sparsec_mlir_messages::{self as messages, Array, ENTRY, Job};
+use sparsec_mlir_messages::{ENTRY, MemrefData, ParsedType, ResultLayout, RunRequest};
 use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor};
 
-use super::Original;
-use super::import::encoding_of;
+use super::original::Original;
+use super::types::encoding_of;
 use crate::{Error, Parameter};
 
-/// A function that takes and returns plain arrays, and calls the original.
+/// Builds the text of the entry function, and collects the arrays to call it with.
 #[derive(Default)]
-pub struct Entry {
+pub struct EntryBuilder {
+    /// The entry function's parameters, each as `name: type`.
     params: Vec<String>,
-    arguments: Vec<Array>,
+    /// The data for each of `params`.
+    arguments: Vec<MemrefData>,
     body: String,
-    /// The original's arguments.
+    /// The SSA names of the values that are passed to the original function.
     passed: Vec<String>,
-    /// Each with its type, its rank and the bytes of an element.
-    returned: Vec<(String, String, (usize, usize))>,
+    returned: Vec<ReturnedArray>,
 }
 
-/// What the original is called here. Its own name might be that of a function of the C library, such as `sin`, which the
-/// generated code calls.
+/// A dense array that the entry function returns, with its SSA name and its MLIR type.
+struct ReturnedArray {
+    name: String,
+    ty: String,
+    layout: ResultLayout,
+}
+
+/// The name that the original function is given. Its real name might clash with a function of the C library that the
+/// generated code calls, such as `sin`.
 const CALLEE: &str = "sparsec.original";
 
-/// The `text` of a function, with that name. MLIR prints a quote inside a name as an escape.
-fn as_callee(text: &str) -> String {
-    let (head, rest) = text.split_once('@').expect("a function has a name");
-    let after_quotes = rest.strip_prefix('"').and_then(|open| open.split_once('"')).map_or(rest, |own| own.1);
+/// Renames the function in `text` to [`CALLEE`]. A quoted name ends at the next quote, because MLIR escapes any quote
+/// inside it.
+fn rename_to_callee(text: &str) -> String {
+    let (head, after_at) = text.split_once('@').expect("a function has a name");
+    let after_quotes =
+        after_at.strip_prefix('"').and_then(|open| open.split_once('"')).map_or(after_at, |(_, after)| after);
     format!("{head}@{CALLEE}({}", after_quotes.split_once('(').expect("a function has arguments").1)
 }
 
@@ -44,20 +66,25 @@ fn index_scalar(width: Option<IndexWidth>) -> Scalar {
 
 fn tensor_text(shape: &[usize], element: &str, encoding: Option<&str>) -> String {
     let shape: String = shape.iter().map(|size| format!("{size}x")).collect();
-    format!("tensor<{shape}{element}{}>", encoding.map_or(String::new(), |own| format!(", {own}")))
+    format!("tensor<{shape}{element}{}>", encoding.map_or(String::new(), |encoding| format!(", {encoding}")))
 }
 
-/// The first of the levels whose coordinates upstream interleaves in one array; else the number of levels.
-fn interleaved_from(ty: &messages::Type, encoding: &Encoding) -> usize {
+/// The first level of a trailing COO region whose coordinates upstream interleaves in one array (an array of structs).
+/// Returns the number of levels if there is no such region.
+fn first_interleaved_level(ty: &ParsedType, encoding: &Encoding) -> usize {
     let singletons = encoding.levels().iter().rev().take_while(|level| level.kind == LevelKind::Singleton).count();
     let is_interleaved = singletons > 0 && ty.encoding.as_ref().is_some_and(|text| !text.contains("soa"));
     encoding.depth() - if is_interleaved { singletons + 1 } else { 0 }
 }
 
-/// The format in which `parameter` crosses: the declared one, unless that is dense.
-fn crossing(parameter: &Parameter, shape: &[usize], ty: &messages::Type) -> Result<Encoding, Error> {
+/// The format in which `parameter` is passed: the format of its MLIR type, or row-major if that has only dense levels.
+/// Fails if the shape is not a whole number of blocks.
+fn transfer_format(parameter: &Parameter, shape: &[usize], ty: &ParsedType) -> Result<Encoding, Error> {
     let encoding = encoding_of(ty).map_err(Error::Unsupported)?;
-    let is_ragged = |level: &Level| matches!(level.part, Part::Remainder(size) if !shape[level.dimension].is_multiple_of(size as usize));
+    let is_ragged = |level: &Level| match level.part {
+        Part::Remainder(size) => !shape[level.dimension].is_multiple_of(size as usize),
+        _ => false,
+    };
     if encoding.levels().iter().any(is_ragged) {
         let name = &parameter.name;
         return Err(Error::Upstream(format!(
@@ -67,112 +94,121 @@ fn crossing(parameter: &Parameter, shape: &[usize], ty: &messages::Type) -> Resu
     Ok(if encoding.is_dense() { Encoding::dense(shape.len()) } else { encoding })
 }
 
-impl Entry {
+impl EntryBuilder {
+    /// Appends an operation to the body, and returns the SSA name of its result.
     fn op(&mut self, text: String) -> String {
         let name = format!("%v{}", self.body.len());
         _ = writeln!(self.body, "  {name} = {text}");
         name
     }
 
-    /// A parameter, and its type.
-    fn array(&mut self, shape: &[usize], element: &str, bytes: Vec<u8>) -> (String, String) {
+    /// Adds a parameter that receives `bytes`. Returns its SSA name and its MLIR type.
+    fn add_param(&mut self, shape: &[usize], element: &str, bytes: Vec<u8>) -> (String, String) {
         let (name, ty) = (format!("%arg{}", self.params.len()), tensor_text(shape, element, None));
         self.params.push(format!("{name}: {ty}"));
-        self.arguments.push(Array { shape: shape.into(), bytes });
+        self.arguments.push(MemrefData { shape: shape.into(), bytes });
         (name, ty)
     }
 
-    pub fn size(&mut self, size: u64) {
+    /// Passes a dimension's size to the original function.
+    pub fn pass_size(&mut self, size: u64) {
         let constant = self.op(format!("arith.constant {size} : index"));
         self.passed.push(constant);
     }
 
-    pub fn argument(&mut self, param: &Parameter, tensor: &Tensor, ty: &messages::Type) -> Result<(), Error> {
-        let (shape, encoding) = (tensor.shape(), crossing(param, tensor.shape(), ty)?);
+    /// Passes `tensor` to the original function, whose argument has the type `ty`.
+    pub fn pass_tensor(&mut self, param: &Parameter, tensor: &Tensor, ty: &ParsedType) -> Result<(), Error> {
+        let (shape, encoding) = (tensor.shape(), transfer_format(param, tensor.shape(), ty)?);
         let tensor = tensor.convert(tensor.element(), &encoding.with_settled_widths())?;
-        let (values, whole) =
+        let (values, full_type) =
             (tensor.values().as_bytes().to_vec(), tensor_text(shape, &ty.element, ty.encoding.as_deref()));
         let mut value = if encoding.is_dense() {
-            let (array, plain) = self.array(shape, &ty.element, values);
+            let (array, dense_type) = self.add_param(shape, &ty.element, values);
             match ty.encoding {
-                Some(_) => self.op(format!("sparse_tensor.convert {array} : {plain} to {whole}")),
+                Some(_) => self.op(format!("sparse_tensor.convert {array} : {dense_type} to {full_type}")),
                 None => array,
             }
         } else {
             let (names, types): (Vec<_>, Vec<_>) =
-                self.level_arrays(&tensor, &encoding, interleaved_from(ty, &encoding)).into_iter().unzip();
-            let (values, flat) = self.array(&[tensor.values().len()], &ty.element, values);
+                self.add_level_params(&tensor, &encoding, first_interleaved_level(ty, &encoding)).into_iter().unzip();
+            let (values, values_type) = self.add_param(&[tensor.values().len()], &ty.element, values);
             self.op(format!(
-                "sparse_tensor.assemble ({}), {values} : ({}), {flat} to {whole}",
+                "sparse_tensor.assemble ({}), {values} : ({}), {values_type} to {full_type}",
                 names.join(", "),
                 types.join(", ")
             ))
         };
         if ty.shape.is_none() {
-            value = self.op(format!("tensor.extract {value}[] : {whole}"));
-        } else if whole != ty.text {
-            value = self.op(format!("tensor.cast {value} : {whole} to {}", ty.text));
+            value = self.op(format!("tensor.extract {value}[] : {full_type}"));
+        } else if full_type != ty.text {
+            value = self.op(format!("tensor.cast {value} : {full_type} to {}", ty.text));
         }
         self.passed.push(value);
         Ok(())
     }
 
-    fn level_arrays(&mut self, tensor: &Tensor, encoding: &Encoding, interleaved: usize) -> Vec<(String, String)> {
+    /// Adds a parameter for each array of positions or coordinates. The levels from `interleaved` on share one array of
+    /// coordinates, with a row for each entry.
+    fn add_level_params(&mut self, tensor: &Tensor, encoding: &Encoding, interleaved: usize) -> Vec<(String, String)> {
         let [positions, coordinates] = [encoding.position_width, encoding.coordinate_width].map(index_text);
         let mut arrays = Vec::new();
-        for (number, level) in tensor.levels().iter().enumerate().take(interleaved + 1) {
+        for (depth, level) in tensor.levels().iter().enumerate().take(interleaved + 1) {
             arrays.extend(
-                level.positions.as_ref().map(|all| self.array(&[all.len()], &positions, all.as_bytes().into())),
+                level
+                    .positions
+                    .as_ref()
+                    .map(|array| self.add_param(&[array.len()], &positions, array.as_bytes().into())),
             );
-            let Some(own) = &level.coordinates else { continue };
-            if number < interleaved {
-                arrays.push(self.array(&[own.len()], &coordinates, own.as_bytes().into()));
+            let Some(array) = &level.coordinates else { continue };
+            if depth < interleaved {
+                arrays.push(self.add_param(&[array.len()], &coordinates, array.as_bytes().into()));
                 continue;
             }
-            let columns = Vec::from_iter(tensor.levels()[number..].iter().flat_map(|level| &level.coordinates));
-            let width = own.scalar().bytes();
+            let columns = Vec::from_iter(tensor.levels()[depth..].iter().flat_map(|level| &level.coordinates));
+            let width = array.scalar().bytes();
             let row =
                 |entry: usize| columns.iter().flat_map(move |column| &column.as_bytes()[entry * width..][..width]);
-            arrays.push(self.array(
-                &[own.len(), columns.len()],
+            arrays.push(self.add_param(
+                &[array.len(), columns.len()],
                 &coordinates,
-                (0..own.len()).flat_map(row).copied().collect(),
+                (0..array.len()).flat_map(row).copied().collect(),
             ));
         }
         arrays
     }
 
     pub fn call(&mut self, original: &Original) {
-        let arguments = Vec::from_iter(original.arguments.iter().map(|own| own.0.text.as_str())).join(", ");
-        let results = Vec::from_iter(original.results.iter().map(|own| own.text.as_str()));
+        let arguments = Vec::from_iter(original.arguments.iter().map(|(ty, _)| ty.text.as_str())).join(", ");
+        let results = Vec::from_iter(original.results.iter().map(|ty| ty.text.as_str()));
         let named = if results.is_empty() { String::new() } else { format!("%result:{} = ", results.len()) };
         let passed = self.passed.join(", ");
         _ = writeln!(self.body, "  {named}func.call @{CALLEE}({passed}) : ({arguments}) -> ({})", results.join(", "));
     }
 
-    /// Returns the arrays of a result, and gives their format.
-    pub fn result(
+    /// Makes the entry function return the arrays of the result at `result_index`. Returns the format of those arrays.
+    pub fn return_result(
         &mut self,
-        number: usize,
+        result_index: usize,
         result: &Parameter,
         shape: &[usize],
-        ty: &messages::Type,
+        ty: &ParsedType,
     ) -> Result<Encoding, Error> {
         let (encoding, value, bytes) =
-            (crossing(result, shape, ty)?, format!("%result#{number}"), result.ty.element.bytes());
-        let (whole, plain) = (&ty.text, tensor_text(shape, &ty.element, None));
+            (transfer_format(result, shape, ty)?, format!("%result#{result_index}"), result.ty.element.bytes());
+        let (full_type, dense_type) = (&ty.text, tensor_text(shape, &ty.element, None));
         if encoding.is_dense() {
             let (value, ty) = match (&ty.shape, &ty.encoding) {
-                (None, _) => (self.op(format!("tensor.from_elements {value} : {plain}")), plain),
-                (_, None) => (value, whole.clone()),
+                (None, _) => (self.op(format!("tensor.from_elements {value} : {dense_type}")), dense_type),
+                (_, None) => (value, full_type.clone()),
                 _ => {
-                    let open = format!("{}>", whole.split(',').next().unwrap_or_default());
-                    (self.op(format!("sparse_tensor.convert {value} : {whole} to {open}")), open)
+                    let open = format!("{}>", full_type.split(',').next().unwrap_or_default());
+                    (self.op(format!("sparse_tensor.convert {value} : {full_type} to {open}")), open)
                 }
             };
-            self.returned.push((value, ty, (shape.len(), bytes)));
+            self.return_array(value, ty, shape.len(), bytes);
             return Ok(encoding);
         }
+        // Upper bounds on a position and on a coordinate. Upstream does not check that they fit a narrow index type.
         let extents = [
             shape.iter().map(|&size| size as f64).product(),
             shape.iter().max().map_or(0.0, |&size| size as f64 - 1.0),
@@ -186,48 +222,58 @@ impl Entry {
                 )));
             }
         }
-        let interleaved = interleaved_from(ty, &encoding);
-        for (at, level) in encoding.levels().iter().enumerate() {
-            let strided = if at >= interleaved { ", strided<[?], offset: ?>" } else { "" };
+        let interleaved = first_interleaved_level(ty, &encoding);
+        for (depth, level) in encoding.levels().iter().enumerate() {
+            let strided = if depth >= interleaved { ", strided<[?], offset: ?>" } else { "" };
             let arrays = [
                 level.has_positions().then_some(("positions", encoding.position_width, "")),
                 level.has_coordinates().then_some(("coordinates", encoding.coordinate_width, strided)),
             ];
             for (name, width, layout) in arrays.into_iter().flatten() {
                 let memref = format!("memref<?x{}{layout}>", index_text(width));
-                let array =
-                    self.op(format!("sparse_tensor.{name} {value} {{level = {at} : index}} : {whole} to {memref}"));
-                self.returned.push((array, memref, (1, index_scalar(width).bytes())));
+                let array = self
+                    .op(format!("sparse_tensor.{name} {value} {{level = {depth} : index}} : {full_type} to {memref}"));
+                self.return_array(array, memref, 1, index_scalar(width).bytes());
             }
         }
         let memref = format!("memref<?x{}>", ty.element);
-        let values = self.op(format!("sparse_tensor.values {value} : {whole} to {memref}"));
-        self.returned.push((values, memref, (1, bytes)));
+        let values = self.op(format!("sparse_tensor.values {value} : {full_type} to {memref}"));
+        self.return_array(values, memref, 1, bytes);
         Ok(encoding)
     }
 
-    pub fn into_job(self, original: &Original, repeats: Option<(usize, Duration)>) -> Job {
-        let names = Vec::from_iter(self.returned.iter().map(|own| own.0.as_str())).join(", ");
-        let types = Vec::from_iter(self.returned.iter().map(|own| own.1.as_str())).join(", ");
+    fn return_array(&mut self, name: String, ty: String, rank: usize, element_bytes: usize) {
+        self.returned.push(ReturnedArray { name, ty, layout: ResultLayout { rank, element_bytes } });
+    }
+
+    pub fn into_job(self, original: &Original, repeats: Option<(usize, Duration)>) -> RunRequest {
+        let names = Vec::from_iter(self.returned.iter().map(|array| array.name.as_str())).join(", ");
+        let types = Vec::from_iter(self.returned.iter().map(|array| array.ty.as_str())).join(", ");
         let returned = if names.is_empty() { names } else { format!("{names} : {types}") };
         let text = format!(
             "{}\nfunc.func @{ENTRY}({}) -> ({types}) attributes {{llvm.emit_c_interface}} {{\n{}  return {returned}\n}}\n",
-            as_callee(&original.text),
+            rename_to_callee(&original.text),
             self.params.join(", "),
             self.body
         );
-        Job { text, arguments: self.arguments, results: self.returned.iter().map(|own| own.2).collect(), repeats }
+        RunRequest {
+            text,
+            arguments: self.arguments,
+            results: self.returned.iter().map(|array| array.layout).collect(),
+            repeats,
+        }
     }
 }
 
+/// Builds and validates one result from the next few `arrays` that the entry function returned.
 pub fn read_back(
     element: Scalar,
     shape: &[usize],
     encoding: &Encoding,
-    arrays: &mut impl Iterator<Item = Array>,
+    arrays: &mut impl Iterator<Item = MemrefData>,
 ) -> sparsec_runtime::Result<Tensor<'static>> {
     let mut next = |scalar| -> sparsec_runtime::Result<Buffer<'static>> {
-        Ok(BufferMut::copy_of(&arrays.next().map(|own| own.bytes).unwrap_or_default())?.freeze_as(scalar))
+        Ok(BufferMut::copy_of(&arrays.next().map(|array| array.bytes).unwrap_or_default())?.freeze_as(scalar))
     };
     let mut levels = Vec::new();
     for level in encoding.levels() {

@@ -1,6 +1,9 @@
-//! MLIR: kernels written out as its text, read in from it, and run by its own sparsifier.
+//! Exchanges kernels with MLIR. sparsec can [`export`](mod@export) a kernel as MLIR text, [`import`](mod@import) one
+//! from MLIR text, and run one with MLIR's own sparsifier as an independent check of its results. In this module,
+//! "upstream" means the LLVM project's MLIR, and in particular that sparsifier.
 //!
-//! Writing needs nothing installed. The rest goes through the program `sparsec-mlir`.
+//! Exporting needs nothing installed. Importing and running go through the separate program `sparsec-mlir`, so that
+//! sparsec itself does not link MLIR.
 
 mod divergence;
 mod entry;

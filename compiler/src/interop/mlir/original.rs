@@ -1,34 +1,38 @@
-//! An MLIR function as it was given, which is kept so that upstream can run it unchanged.
+//! Keeps the MLIR text and signature of an imported function, so that `--target mlir` can run the user's own function
+//! rather than sparsec's translation of it.
 
-use sparsec_mlir_messages::{self as messages, Block};
+use sparsec_mlir_messages::{ParsedBasicBlock, ParsedFunction, ParsedType, ParsedValue};
 
-/// A function as MLIR has it.
+/// The text and the signature of an MLIR function.
 #[derive(Clone)]
+// RENAME Original -> OriginalFunction
 pub struct Original {
     pub text: String,
-    /// Why upstream cannot be trusted with this text.
+    /// Why upstream might compute wrong values for this text, or `None` if it is safe to run.
     pub divergence: Option<String>,
-    /// Each with the dimension whose size it is, if it is no parameter of the kernel.
-    pub arguments: Vec<(messages::Type, Option<String>)>,
-    pub results: Vec<messages::Type>,
+    /// The type of each argument. An argument that gives a dimension its size, and so is not a parameter of the kernel,
+    /// also has that dimension's name.
+    pub arguments: Vec<(ParsedType, Option<String>)>,
+    pub results: Vec<ParsedType>,
 }
 
 impl Original {
-    /// `sizes` are the numbers of the arguments that are sizes.
-    pub(super) fn of(function: &messages::Function, sizes: &[usize]) -> Original {
+    /// `size_arguments` holds the positions of the arguments that give sizes.
+    pub(super) fn of(function: &ParsedFunction, size_arguments: &[usize]) -> Original {
         let body = &function.operation.regions[0][0];
-        let argument = |(number, own): (usize, &messages::Value)| {
-            (own.ty.clone(), sizes.contains(&number).then(|| format!("arg{number}")))
+        let argument = |(position, argument): (usize, &ParsedValue)| {
+            (argument.ty.clone(), size_arguments.contains(&position).then(|| format!("arg{position}")))
         };
         Original {
             text: function.text.clone(),
             divergence: None,
             arguments: body.arguments.iter().enumerate().map(argument).collect(),
-            results: yielded(body).iter().map(|own| own.ty.clone()).collect(),
+            results: yielded(body).iter().map(|value| value.ty.clone()).collect(),
         }
     }
 }
 
-pub fn yielded(block: &Block) -> &[messages::Value] {
+/// The operands of the block's terminator: the values that it yields or returns.
+pub fn yielded(block: &ParsedBasicBlock) -> &[ParsedValue] {
     block.operations.last().map_or(&[], |last| &last.operands)
 }

@@ -1,16 +1,25 @@
-//! Elements and formats, as MLIR has them.
+//! Translates element types, formats and function names between sparsec and MLIR, for both export and import.
 //!
-//! Where it has no word for one, a function's signature holds the nearest that has the same entries, and an attribute
-//! says what that stands for.
+//! MLIR cannot express some of sparsec's types, such as unsigned integers and diagonal formats. An exported signature
+//! then uses the nearest type that holds the same entries, and an attribute records the real type, so that importing
+//! restores it:
+//!
+//! ```text
+//! a: u8[M, N] dia    =>    %arg0: tensor<?x?xi8, #dcsr> {sparsec.element = "u8", sparsec.format = "dia"}
+//! ```
 
-use sparsec_dialects::{Encoding, Level, LevelKind, MathFunction, Part, Scalar};
+use sparsec_dialects::{Encoding, Level, LevelKind, MathFunction, Number, Part, Scalar, Span, parse_format};
+use sparsec_mlir_messages::ParsedType;
 
-/// The attributes of an argument or a result.
+/// The attribute of an argument or a result that records its real element type.
 pub const ELEMENT: &str = "sparsec.element";
+/// The attribute of an argument or a result that records its real format.
 pub const FORMAT: &str = "sparsec.format";
+/// The attribute that marks an argument as `static`.
 pub const STATIC: &str = "sparsec.static";
 
-/// MLIR's arithmetic takes only integers that have no sign of their own.
+/// Maps an unsigned integer type to the signed type of the same width. MLIR's arithmetic takes only signless integers,
+/// which are spelt like sparsec's signed ones.
 pub fn signless(element: Scalar) -> Scalar {
     match element {
         Scalar::U8 => Scalar::I8,
@@ -30,9 +39,9 @@ pub fn element_text(element: Scalar) -> &'static str {
     }
 }
 
-/// An `index` is held as an `i64`.
+/// The element type that MLIR spells as `text`. An `index` is imported as an `i64`.
 pub fn element_named(text: &str) -> Option<Scalar> {
-    let found = Scalar::ALL.iter().map(|&own| signless(own)).find(|&own| element_text(own) == text)?;
+    let found = Scalar::ALL.iter().map(|&element| signless(element)).find(|&element| element_text(element) == text)?;
     Some(if found == Scalar::Index { Scalar::I64 } else { found })
 }
 
@@ -41,13 +50,13 @@ pub fn function_name(function: MathFunction) -> String {
     format!("{}.{}", if is_arith { "arith" } else { "math" }, function.name())
 }
 
-/// Whether it divides integers.
+/// Whether `function` is an integer division or remainder, which MLIR leaves undefined for a divisor of 0.
 pub fn is_a_division(function: MathFunction) -> bool {
     use MathFunction::*;
     matches!(function, Quotient | FloorQuotient | CeilQuotient | UnsignedQuotient | SignedRemainder | UnsignedRemainder)
 }
 
-/// A symbol, in quotes unless it is a plain word.
+/// Spells `name` as an MLIR symbol, with quotes and escapes unless it is a plain identifier.
 pub fn symbol(name: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
     if name.bytes().all(is_plain) && name.starts_with(|first: char| !first.is_ascii_digit()) {
@@ -57,26 +66,27 @@ pub fn symbol(name: &str) -> String {
     format!("@\"{}\"", name.bytes().map(spell).collect::<String>())
 }
 
-/// The nearest format that MLIR's verifier accepts.
-pub fn stand_in(encoding: &Encoding) -> Encoding {
-    let loosened = |level: &Level| {
+/// The format nearest to `encoding` that MLIR's verifier accepts. A padded level becomes a loose one. If that is not
+/// enough, the result is row-major for a dense format, and CSF for a sparse one.
+pub fn nearest_mlir_format(encoding: &Encoding) -> Encoding {
+    let loosen_padded = |level: &Level| {
         if level.kind == LevelKind::Padded { Level { kind: LevelKind::Loose, ..*level } } else { *level }
     };
-    let levels: Vec<Level> = encoding.levels().iter().map(loosened).collect();
-    let is_accepted = |(number, level): (usize, &Level)| {
-        let outer = &levels[..number];
-        let has_its_part = match level.part {
+    let levels: Vec<Level> = encoding.levels().iter().map(loosen_padded).collect();
+    let is_accepted = |(depth, level): (usize, &Level)| {
+        let outer = &levels[..depth];
+        let is_part_accepted = match level.part {
             Part::Whole => true,
             Part::Quotient(size) => size > 1,
-            Part::Remainder(_) => outer.iter().any(|own| own.dimension == level.dimension),
+            Part::Remainder(_) => outer.iter().any(|other| other.dimension == level.dimension),
             Part::Diagonal(_) => false,
         };
-        let is_alone_in_blocks = |own: &Level| own.part == Part::Whole || own.dimension == level.dimension;
-        has_its_part
+        let is_alone_in_blocks = |other: &Level| other.part == Part::Whole || other.dimension == level.dimension;
+        is_part_accepted
             && match level.kind {
-                LevelKind::Singleton => encoding.has_runs(number - 1) && !outer[number - 1].is_full(),
+                LevelKind::Singleton => encoding.has_runs(depth - 1) && !outer[depth - 1].is_full(),
                 LevelKind::Structured(_) => {
-                    level.part != Part::Whole && outer.iter().all(|own| own.is_full() && is_alone_in_blocks(own))
+                    level.part != Part::Whole && outer.iter().all(|other| other.is_full() && is_alone_in_blocks(other))
                 }
                 _ => true,
             }
@@ -90,7 +100,8 @@ pub fn stand_in(encoding: &Encoding) -> Encoding {
     nearest
 }
 
-/// The attribute for a format that is its own stand-in.
+/// Spells `encoding` as a `#sparse_tensor.encoding` attribute. It must be a format that MLIR accepts (see
+/// [`nearest_mlir_format`]).
 pub fn encoding_text(encoding: &Encoding) -> String {
     let level = |level: &Level| match (level.kind, level.to_string()) {
         (LevelKind::Singleton, text) => {
@@ -98,10 +109,26 @@ pub fn encoding_text(encoding: &Encoding) -> String {
         }
         (_, text) => text,
     };
-    let dimensions = Vec::from_iter((0..encoding.rank()).map(|number| format!("d{number}"))).join(", ");
+    let dimensions = Vec::from_iter((0..encoding.rank()).map(|dimension| format!("d{dimension}"))).join(", ");
     let levels = Vec::from_iter(encoding.levels().iter().map(level)).join(", ");
     let widths = [("posWidth", encoding.position_width), ("crdWidth", encoding.coordinate_width)];
     let widths: String =
         widths.iter().filter_map(|(key, width)| Some(format!(", {key} = {}", (*width)?.bits()))).collect();
     format!("#sparse_tensor.encoding<{{ map = ({dimensions}) -> ({levels}){widths} }}>")
+}
+
+/// Parses the format of a tensor with `rank` dimensions. The error says why it cannot be imported.
+pub fn parse_encoding(text: &str, rank: usize) -> Result<Encoding, String> {
+    let format = parse_format(text, Span::new(0, text.len())).map_err(|diagnostic| diagnostic.message);
+    let encoding = format.and_then(|format| format.encoding(rank));
+    let encoding = encoding.and_then(|encoding| {
+        if encoding.fill == Number::ZERO { Ok(encoding) } else { Err("its `implicitVal` is not 0".into()) }
+    });
+    encoding.map_err(|cause| format!("the encoding `{text}` cannot be imported: {cause}"))
+}
+
+/// The format of a value of the MLIR type `ty`. A type with no encoding attribute is dense and row-major.
+pub fn encoding_of(ty: &ParsedType) -> Result<Encoding, String> {
+    let rank = ty.shape.as_ref().map_or(0, Vec::len);
+    ty.encoding.as_ref().map_or(Ok(Encoding::dense(rank)), |text| parse_encoding(text, rank))
 }

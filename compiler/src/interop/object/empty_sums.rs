@@ -1,36 +1,40 @@
-//! The sizes that need a plan of their own when they are 0.
+//! Finds the dimensions that need a separate plan when their size is 0.
 //!
-//! `s * (a @ b)` has the pattern of `s` even if the sum is empty, but a general plan may reach an entry only through a term.
-//! The JIT compiles again for a size of 0. An object has to bring such plans with it.
+//! `s * (a @ b)` has the pattern of `s` even if the summed dimension is empty. But a plan for general sizes may create
+//! an entry of the result only when it meets a term of the sum, and would then create none. The JIT simply compiles
+//! again when a size is 0. An object file cannot, so it has to contain those plans in advance.
 
 use sparsec_dialects::Dim;
 
 use crate::Signature;
 use crate::tensor::{Expr, IndexVar, Indexed, Leaf, Loop, Program, Step, needed};
 
-/// Enough for every combination of six sizes. Of more, the smallest combinations are taken.
-const MOST_PLANS: usize = 63;
+/// The most extra plans in one object: enough for every nonempty subset of six dimensions. With more dimensions, the
+/// smallest subsets are taken.
+const MAX_PLANS: usize = 63;
 
-/// Sets of numbers of dimensions. Each comes before its subsets.
+/// Lists the sets of dimensions that need a plan for the case that all their sizes are 0. A dimension is given by its
+/// position in `signature`. Each set comes before its subsets, so the first set that fits a call is the most specific.
 pub fn combinations(program: Program, signature: &Signature) -> Vec<Vec<usize>> {
     let sparse = Vec::from_iter(program.results.into_iter().filter(|result| !result.ty.encoding.is_dense()));
     let steps = needed(program.steps, &sparse);
     let bodies = Vec::from_iter(steps.iter().filter_map(Step::as_statement).map(|statement| statement.whole_body()));
-    let matters = |&number: &usize| {
-        let size = Dim::Named(signature.dimensions[number].clone());
+    let needs_a_plan = |&dimension: &usize| {
+        let size = Dim::Named(signature.dimensions[dimension].clone());
         bodies.iter().any(|body| body.any(&mut |node| is_present_when_empty(node, &size)))
     };
-    let dimensions = Vec::from_iter((0..signature.dimensions.len()).filter(matters));
+    let dimensions = Vec::from_iter((0..signature.dimensions.len()).filter(needs_a_plan));
+    // Enumerate the subsets breadth first, so that the small ones come first.
     let (mut sets, mut next) = (vec![Vec::new()], 0);
-    while let Some(set) = sets.get(next).filter(|_| sets.len() <= MOST_PLANS).cloned() {
-        let later = dimensions.iter().filter(|&number| set.last() < Some(number));
-        sets.extend(later.map(|&number| [&set[..], &[number]].concat()));
+    while let Some(set) = sets.get(next).filter(|_| sets.len() <= MAX_PLANS).cloned() {
+        let later = dimensions.iter().filter(|&dimension| set.last() < Some(dimension));
+        sets.extend(later.map(|&dimension| [&set[..], &[dimension]].concat()));
         next += 1;
     }
-    sets.into_iter().skip(1).take(MOST_PLANS).rev().collect()
+    sets.into_iter().skip(1).take(MAX_PLANS).rev().collect()
 }
 
-/// Whether `expr` is a reduction over `size` that can have entries where that is 0.
+/// Whether `expr` is a reduction over a dimension `size` whose result can have entries even if that size is 0.
 fn is_present_when_empty(expr: &Expr, size: &Dim) -> bool {
     let Expr::Reduce(_, loops, _) = expr else { return false };
     let survives = |index: &IndexVar| {

@@ -1,6 +1,8 @@
-//! The C header of an object file. It stands alone, and any number of them can be included together.
+//! Writes the C header that declares an object file's functions, and a struct for each tensor type that they take. The
+//! header needs no other header of sparsec's, and a program can include any number of them together.
 //!
-//! A user's names go only into comments, where none can be taken for a keyword or a macro.
+//! The names of the user's tensors and dimensions appear only in comments, where they cannot collide with a keyword or
+//! a macro.
 
 use sparsec_dialects::{Encoding, Level, Part, TensorType};
 use sparsec_runtime::exec::object::{Action, Argument, Field, Status, c_encoding, fields};
@@ -10,6 +12,7 @@ use super::type_names::{element_type, type_name};
 use crate::backend::Fingerprint;
 use crate::{Parameter, Signature};
 
+/// Declarations of the runtime's functions, which are the same in every header.
 const COMMON: &str = "\
 // The message of this thread's last error. It lasts until the thread's next one.
 const char *sparsec_error(void);
@@ -34,20 +37,22 @@ typedef double _Complex sparsec_c128;
 #endif
 ";
 
+/// Returns the header of the kernel whose C functions are named after `symbol`.
 pub fn write(symbol: &str, signature: &Signature) -> String {
-    let tensors = || signature.params.iter().chain(&signature.results).map(|own| &*own.ty);
+    let tensors = || signature.params.iter().chain(&signature.results).map(|param| &*param.ty);
     let mut structs: Vec<String> = Vec::new();
-    for definition in tensors().filter(|ty| ty.rank() > 0).map(definition) {
+    for definition in tensors().filter(|ty| ty.rank() > 0).map(struct_definition) {
         structs.extend((!structs.contains(&definition)).then_some(definition));
     }
     let statuses: String = Status::ALL
         .iter()
         .map(|(status, name, meaning)| format!("    {name} = {}, // {meaning}\n", *status as u8))
         .collect();
-    // A header of an earlier release may come first, so what a later one adds needs a guard of its own.
-    let common = guarded("SPARSEC_COMMON_1", &format!("enum {{\n{statuses}}};\n{COMMON}"));
+    // A header from an earlier release may be included first, and define this guard. So a declaration that a later
+    // release adds must go under a new guard.
+    let common = with_include_guard("SPARSEC_COMMON_1", &format!("enum {{\n{statuses}}};\n{COMMON}"));
     let has_complex = tensors().any(|ty| ty.element.part() != ty.element);
-    let complex = if has_complex { guarded("SPARSEC_COMPLEX", COMPLEX) } else { String::new() };
+    let complex = if has_complex { with_include_guard("SPARSEC_COMPLEX", COMPLEX) } else { String::new() };
     let prepared = match signature.statics[..] {
         [] => String::new(),
         _ => format!(
@@ -61,36 +66,45 @@ pub fn write(symbol: &str, signature: &Signature) -> String {
          {common}{}{prepared}{check}{functions}#ifdef __cplusplus\n}}\n#endif\n",
         structs.concat()
     );
-    let whole = guarded(&format!("SPARSEC_KERNEL_{symbol}"), &body);
+    let whole = with_include_guard(&format!("SPARSEC_KERNEL_{symbol}"), &body);
     format!("// Written by sparsec. Link the kernel's object file and libsparsec_c.a.\n{}\n", whole.trim_end())
 }
 
-fn guarded(name: &str, text: &str) -> String {
+/// Wraps `text` in an include guard called `name`.
+fn with_include_guard(name: &str, text: &str) -> String {
     format!("#ifndef {name}\n#define {name}\n{text}#endif\n\n")
 }
 
-fn definition(ty: &TensorType) -> String {
+/// The C struct that holds a tensor of type `ty`.
+fn struct_definition(ty: &TensorType) -> String {
     let (name, encoding) = (type_name(ty), c_encoding(&ty.encoding));
-    let all = fields(&encoding);
+    let all_fields = fields(&encoding);
     let index = |width| element_type(Field::index_type(width));
     let member = |field: &Field| {
-        let has_twins =
-            all.iter().filter(|own| std::mem::discriminant(*own) == std::mem::discriminant(field)).count() > 1;
-        let suffix = |level: &usize| if has_twins { level.to_string() } else { String::new() };
+        let is_in_several_levels =
+            all_fields.iter().filter(|other| std::mem::discriminant(*other) == std::mem::discriminant(field)).count()
+                > 1;
+        let suffix = |level: &usize| if is_in_several_levels { level.to_string() } else { String::new() };
         match field {
             Field::Shape => format!("int64_t shape[{}];", ty.rank()),
             Field::Count(level) => format!("int64_t count{}; // of coordinates in level {level}", suffix(level)),
             Field::Positions(level) => {
-                let length = positions_length(&encoding, *level);
+                let length = describe_positions(&encoding, *level);
                 format!("const {} *positions{}; // {length}", index(encoding.position_width), suffix(level))
             }
             Field::Coordinates(level) => {
-                let own = Level { ordered: true, ..encoding.levels()[*level] };
-                let bias = match own.part {
-                    Part::Diagonal(_) => format!(", with shape[{}] added so that none is negative", own.dimension),
+                let ordered_level = Level { ordered: true, ..encoding.levels()[*level] };
+                let bias = match ordered_level.part {
+                    Part::Diagonal(_) => {
+                        format!(", with shape[{}] added so that none is negative", ordered_level.dimension)
+                    }
                     _ => String::new(),
                 };
-                format!("const {} *coordinates{}; // {own}{bias}", index(encoding.coordinate_width), suffix(level))
+                format!(
+                    "const {} *coordinates{}; // {ordered_level}{bias}",
+                    index(encoding.coordinate_width),
+                    suffix(level)
+                )
             }
             Field::Values if encoding.is_dense() => format!("{} *values;", element_type(ty.element)),
             Field::Values => format!("const {} *values;", element_type(ty.element)),
@@ -98,39 +112,43 @@ fn definition(ty: &TensorType) -> String {
             Field::Owner => "void *owner; // of a result, for sparsec_release".into(),
         }
     };
-    let members: String = all.iter().map(|field| format!("    {}\n", member(field))).collect();
-    guarded(&name.to_uppercase(), &format!("typedef struct {name} {{\n{members}}} {name};\n"))
+    let members: String = all_fields.iter().map(|field| format!("    {}\n", member(field))).collect();
+    with_include_guard(&name.to_uppercase(), &format!("typedef struct {name} {{\n{members}}} {name};\n"))
 }
 
-fn positions_length(encoding: &Encoding, level: usize) -> String {
-    let each = if encoding.levels()[level].has_gaps() { "a start and an end" } else { "a start" };
+/// Describes the contents of a level's array of positions, for a comment in the header.
+fn describe_positions(encoding: &Encoding, level: usize) -> String {
+    let per_parent = if encoding.levels()[level].has_gaps() { "a start and an end" } else { "a start" };
     match level {
-        0 => format!("{each}, then the count"),
-        _ => format!("{each} for each place in level {}, then the count", level - 1),
+        0 => format!("{per_parent}, then the count"),
+        _ => format!("{per_parent} for each place in level {}, then the count", level - 1),
     }
 }
 
 fn prototype(symbol: &str, signature: &Signature, action: Action) -> String {
-    let tensor = |own: &Parameter, role: &str, is_written: bool| {
-        let declared = TensorType { encoding: own.ty.encoding.without_widths(), ..TensorType::clone(&own.ty) };
+    let tensor = |param: &Parameter, role: &str, is_written: bool| {
+        let declared = TensorType { encoding: param.ty.encoding.without_widths(), ..TensorType::clone(&param.ty) };
         let qualifier = if is_written { "" } else { "const " };
-        (format!("{qualifier}{} *", type_name(&own.ty)), format!("{role}{}: {declared}", own.name))
+        (format!("{qualifier}{} *", type_name(&param.ty)), format!("{role}{}: {declared}", param.name))
     };
-    let result = |number: usize, role| {
-        let own = &signature.results[number];
-        tensor(own, role, own.ty.rank() == 0 || !own.ty.encoding.is_dense())
+    let result = |position: usize, role| {
+        let result = &signature.results[position];
+        tensor(result, role, result.ty.rank() == 0 || !result.ty.encoding.is_dense())
     };
     let arguments = Vec::from_iter(action.arguments(signature).into_iter().map(|argument| match argument {
         Argument::Prepared if action == Action::Prepare => (format!("{symbol}_prepared **"), "result".into()),
         Argument::Prepared => (format!("const {symbol}_prepared *"), format!("from {symbol}_prepare")),
-        Argument::Size(number) => ("int64_t".into(), format!("size {}", signature.dimensions[number])),
-        Argument::Param(number) => tensor(&signature.params[number], "", false),
-        Argument::Result(number) => result(number, "result "),
-        Argument::Updated { result: number, .. } => result(number, "inout "),
+        Argument::Size(position) => ("int64_t".into(), format!("size {}", signature.dimensions[position])),
+        Argument::Param(position) => tensor(&signature.params[position], "", false),
+        Argument::Result(position) => result(position, "result "),
+        Argument::Updated { result: position, .. } => result(position, "inout "),
     }));
-    let width = arguments.iter().map(|own| own.0.len() + 1).max().unwrap_or(0);
-    let line = |(number, (ty, comment)): (usize, &(String, String))| {
-        format!("    {:width$} // {comment}\n", format!("{ty}{}", if number + 1 < arguments.len() { "," } else { "" }))
+    let width = arguments.iter().map(|(ty, _)| ty.len() + 1).max().unwrap_or(0);
+    let line = |(position, (ty, comment)): (usize, &(String, String))| {
+        format!(
+            "    {:width$} // {comment}\n",
+            format!("{ty}{}", if position + 1 < arguments.len() { "," } else { "" })
+        )
     };
     format!(
         "int {}(\n{});\n\n",
@@ -139,10 +157,12 @@ fn prototype(symbol: &str, signature: &Signature, action: Action) -> String {
     )
 }
 
-/// The header's side of a fingerprint, which comes before the prototypes.
+/// The header's half of the [`fingerprint`] check. A compiler with GNU assembly for ELF defines the fingerprint's
+/// symbol. Any other gets macros that rename each function to its full name, so this text must come before the
+/// prototypes.
 fn signature_check(fingerprint: &Fingerprint, kernel: &str, actions: &[Action]) -> String {
     let Fingerprint { symbol, group, hash } = fingerprint;
-    // Link-time optimisation may put the text of several headers into one file.
+    // The `.ifndef` is needed because link-time optimisation may merge several copies of this assembly into one file.
     let lines = [
         format!(".ifndef {group}"),
         format!(".pushsection .rodata.{symbol},\\\"aG\\\",%progbits,{group},comdat"),

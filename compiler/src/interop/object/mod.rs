@@ -1,4 +1,5 @@
-//! What an object file needs besides its code: a C header, a check that the two belong together, and plans for sizes of 0.
+//! What an ahead-of-time object file needs besides its code: a C [`header`], a [`fingerprint`] with which the linker
+//! checks that the header and the object belong together, and extra plans for sizes of 0 ([`empty_sums`]).
 
 pub mod empty_sums;
 pub mod fingerprint;

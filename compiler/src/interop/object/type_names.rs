@@ -1,11 +1,14 @@
-//! The name of the C struct for each tensor type. A fingerprint hashes these names, so none may ever change.
+//! Names the C struct for each tensor type, such as `sparsec_csr_f64`. Users' programs spell these names out, and
+//! fingerprints hash them, so no name may ever change.
 
 use sparsec_dialects::{IndexWidth, Level, LevelKind, Number, Part, Scalar, TensorType};
 use sparsec_runtime::exec::object::c_encoding;
 
-/// The formats that a struct is named after. Adding one would rename the structs of programs that spell it out today.
-const NAMED: [&str; 11] = ["dense", "csr", "csc", "dcsr", "dcsc", "coo", "csf", "bsr", "nm", "dia", "ell"];
+/// The formats whose short name is used in a struct's name. Any other format is spelt out level by level. This list
+/// must not grow, because adding a format would rename its structs.
+const NAMED_FORMATS: [&str; 11] = ["dense", "csr", "csc", "dcsr", "dcsc", "coo", "csf", "bsr", "nm", "dia", "ell"];
 
+/// The C type of an element. C has no portable 16-bit float, so those are passed as their bits.
 pub fn element_type(element: Scalar) -> String {
     match element {
         Scalar::Bool => "bool".into(),
@@ -17,25 +20,28 @@ pub fn element_type(element: Scalar) -> String {
     }
 }
 
-/// A name that tensors share just where their structs mean the same, in whichever kernel.
+/// The C type of a tensor. Two tensors get the same name exactly when their structs mean the same, in any kernel.
 pub fn type_name(ty: &TensorType) -> String {
     if ty.rank() == 0 {
         return element_type(ty.element);
     }
-    let format =
-        match ty.encoding.name().filter(|name| name.split('<').next().is_some_and(|name| NAMED.contains(&name))) {
-            Some(name) => {
-                let name = name.replace(", ", "x").replace(['<', '>'], "");
-                if ty.rank() == 2 && !ty.encoding.is_dense() { name } else { format!("{name}_{}d", ty.rank()) }
-            }
-            None => Vec::from_iter(ty.encoding.levels().iter().map(level_name)).join("_"),
-        };
-    let (own, usual) = (c_encoding(&ty.encoding), c_encoding(&ty.encoding.without_widths()));
-    let width = |noun, own: Option<IndexWidth>, usual| {
-        own.filter(|_| own != usual).map(|own| format!("_{noun}{}", own.bits())).unwrap_or_default()
+    let format = match ty
+        .encoding
+        .name()
+        .filter(|name| name.split('<').next().is_some_and(|name| NAMED_FORMATS.contains(&name)))
+    {
+        Some(name) => {
+            let name = name.replace(", ", "x").replace(['<', '>'], "");
+            if ty.rank() == 2 && !ty.encoding.is_dense() { name } else { format!("{name}_{}d", ty.rank()) }
+        }
+        None => Vec::from_iter(ty.encoding.levels().iter().map(level_name)).join("_"),
     };
-    let positions = width("pos", own.position_width, usual.position_width);
-    let coordinates = width("crd", own.coordinate_width, usual.coordinate_width);
+    let (actual, default) = (c_encoding(&ty.encoding), c_encoding(&ty.encoding.without_widths()));
+    let width = |noun, actual: Option<IndexWidth>, default| {
+        actual.filter(|_| actual != default).map(|actual| format!("_{noun}{}", actual.bits())).unwrap_or_default()
+    };
+    let positions = width("pos", actual.position_width, default.position_width);
+    let coordinates = width("crd", actual.coordinate_width, default.coordinate_width);
     let fill = match ty.fill() {
         fill if fill == Number::ZERO || ty.encoding.is_dense() => String::new(),
         fill => format!("_fill_{}", fill.to_f64()).replace('-', "minus").replace('.', "point").to_lowercase(),

@@ -1,13 +1,14 @@
-//! Operations on scalars, in the `arith`, `math` and `complex` dialects.
+//! Writes operations on scalars in the `arith`, `math` and `complex` dialects. Where MLIR leaves a result undefined and
+//! sparsec defines it, as for division by zero, the operation is wrapped in guards.
 
 use half::{bf16, f16};
 use sparsec_dialects::{MathFunction, Number, NumberKind, Opcode, Predicate, Scalar};
 
-use super::text::{Ssa, Writer};
+use super::writer::{MlirWriter, SsaValue};
 use crate::interop::mlir::types::{element_text, function_name, is_a_division, signless};
 use crate::tensor::Operator;
 
-/// MLIR reads a float only with a point, and one that is not finite only as its bits.
+/// Spells a float literal. MLIR requires a decimal point, and accepts infinities and NaN only as hexadecimal bits.
 fn float_text(value: f64, ty: Scalar) -> String {
     let bits = match ty {
         _ if value.is_finite() => {
@@ -22,8 +23,8 @@ fn float_text(value: f64, ty: Scalar) -> String {
     format!("{bits:#X}")
 }
 
-impl Writer {
-    pub fn literal(&mut self, number: Number, ty: Scalar) -> Ssa {
+impl MlirWriter {
+    pub fn literal(&mut self, number: Number, ty: Scalar) -> SsaValue {
         let (name, part) = (element_text(ty), ty.part());
         let text = match ty.kind() {
             NumberKind::Bool => format!("arith.constant {}", number != Number::ZERO),
@@ -36,18 +37,18 @@ impl Writer {
         self.op(text, &[])
     }
 
-    /// An operation that is written with the one type `ty`.
-    pub fn uniform(&mut self, name: &str, operands: &[&Ssa], ty: Scalar) -> Ssa {
+    /// Writes an operation whose syntax has a single type: `name %a, %b : ty`.
+    pub fn single_type_op(&mut self, name: &str, operands: &[&SsaValue], ty: Scalar) -> SsaValue {
         let names = Vec::from_iter(operands.iter().map(|operand| operand.name.as_str())).join(", ");
         self.op(format!("{name} {names} : {}", element_text(ty)), operands)
     }
 
-    pub fn select(&mut self, condition: &Ssa, then: &Ssa, otherwise: &Ssa, ty: Scalar) -> Ssa {
-        self.uniform("arith.select", &[condition, then, otherwise], ty)
+    pub fn select(&mut self, condition: &SsaValue, then: &SsaValue, otherwise: &SsaValue, ty: Scalar) -> SsaValue {
+        self.single_type_op("arith.select", &[condition, then, otherwise], ty)
     }
 
-    /// `ty` is the type of the last operand.
-    pub fn apply(&mut self, operator: Operator, operands: &[&Ssa], ty: Scalar) -> Ssa {
+    /// Writes `operator` applied to `operands`. `ty` is the type of the last operand.
+    pub fn apply(&mut self, operator: Operator, operands: &[&SsaValue], ty: Scalar) -> SsaValue {
         let by_kind = |signed, unsigned, float, complex| match ty.kind() {
             NumberKind::Complex => complex,
             NumberKind::Float => float,
@@ -73,7 +74,7 @@ impl Writer {
             Operator::SUB => by_kind("arith.subi", "arith.subi", "arith.subf", "complex.sub"),
             Operator::MUL => by_kind("arith.muli", "arith.muli", "arith.mulf", "complex.mul"),
             Operator::DIV => by_kind("", "", "arith.divf", "complex.div"),
-            // Upstream would store `0 - x` everywhere.
+            // `arith` has no integer negation. Multiply by -1, because upstream would make `0 - x` dense.
             Operator::NEG if ty.kind() == NumberKind::Integer => {
                 let minus_one = self.literal(Number::integer(-1), ty);
                 return self.apply(Operator::MUL, &[operands[0], &minus_one], ty);
@@ -84,7 +85,7 @@ impl Writer {
             Operator::WHERE => "arith.select",
             Operator::Arith(Opcode::Not) => {
                 let truth = self.literal(Number::ONE, ty);
-                return self.uniform("arith.xori", &[operands[0], &truth], ty);
+                return self.single_type_op("arith.xori", &[operands[0], &truth], ty);
             }
             Operator::Arith(Opcode::Min) => by_kind("arith.minsi", "arith.minui", "arith.minimumf", ""),
             Operator::Arith(Opcode::Max) => by_kind("arith.maxsi", "arith.maxui", "arith.maximumf", ""),
@@ -98,47 +99,52 @@ impl Writer {
             Operator::Arith(Opcode::Pow) => by_kind("", "", "math.powf", "complex.pow"),
             Operator::Arith(Opcode::Conj) => "complex.conj",
             Operator::Arith(Opcode::TimesI) => {
-                let [real, imaginary] = ["complex.re", "complex.im"].map(|name| self.uniform(name, operands, ty));
+                let [real, imaginary] =
+                    ["complex.re", "complex.im"].map(|name| self.single_type_op(name, operands, ty));
                 let negated = self.apply(Operator::NEG, &[&imaginary], ty.part());
-                return self.uniform("complex.create", &[&negated, &real], ty);
+                return self.single_type_op("complex.create", &[&negated, &real], ty);
             }
             Operator::Arith(opcode) => &real_or_complex(opcode.name().trim_start_matches("arith.")),
             Operator::Stored | Operator::Otherwise(_) | Operator::Without(_) | Operator::Everywhere => {
                 unreachable!("{operator:?} is about presence")
             }
         };
-        self.uniform(name, operands, ty)
+        self.single_type_op(name, operands, ty)
     }
 
-    /// A divisor of 0 gives 0, where MLIR leaves the result undefined.
-    fn divide(&mut self, function: MathFunction, operands: &[&Ssa], ty: Scalar) -> Ssa {
+    /// Writes an integer division or remainder that gives 0 for a divisor of 0. MLIR leaves that case undefined.
+    fn divide(&mut self, function: MathFunction, operands: &[&SsaValue], ty: Scalar) -> SsaValue {
         let [zero, one] = [Number::ZERO, Number::ONE].map(|number| self.literal(number, ty));
         let is_zero = self.apply(Operator::Compare(Predicate::Equal), &[operands[1], &zero], ty);
         let divisor = self.select(&is_zero, &one, operands[1], ty);
-        let result = self.uniform(&function_name(function), &[operands[0], &divisor], ty);
+        let result = self.single_type_op(&function_name(function), &[operands[0], &divisor], ty);
         self.select(&is_zero, &zero, &result, ty)
     }
 
-    /// `math.ipowi` takes its exponent as signed, and divides by zero for a negative power of 0.
-    fn integer_power(&mut self, base: &Ssa, exponent: &Ssa, ty: Scalar) -> Ssa {
+    /// Writes an integer power, working around two limits of `math.ipowi`. It divides by zero for a negative power of
+    /// 0, so that exponent is replaced by 1. And it takes its exponent as signed, so an unsigned `b^e` is computed as
+    /// `(b * b)^(e / 2) * b^(e % 2)`.
+    fn integer_power(&mut self, base: &SsaValue, exponent: &SsaValue, ty: Scalar) -> SsaValue {
         let [zero, one] = [Number::ZERO, Number::ONE].map(|number| self.literal(number, ty));
         if ty.is_signed_integer() {
             let is_zero = self.apply(Operator::Compare(Predicate::Equal), &[base, &zero], ty);
-            let size = self.uniform("arith.maxsi", &[exponent, &zero], ty);
-            let is_negative = self.apply(Operator::Compare(Predicate::NotEqual), &[exponent, &size], ty);
+            let nonnegative = self.single_type_op("arith.maxsi", &[exponent, &zero], ty);
+            let is_negative = self.apply(Operator::Compare(Predicate::NotEqual), &[exponent, &nonnegative], ty);
             let is_undefined = self.apply(Operator::AND, &[&is_zero, &is_negative], Scalar::Bool);
             let exponent = self.select(&is_undefined, &one, exponent, ty);
-            return self.uniform("math.ipowi", &[base, &exponent], ty);
+            return self.single_type_op("math.ipowi", &[base, &exponent], ty);
         }
-        let (half, odd) =
-            (self.uniform("arith.shrui", &[exponent, &one], ty), self.uniform("arith.andi", &[exponent, &one], ty));
+        let (half, odd) = (
+            self.single_type_op("arith.shrui", &[exponent, &one], ty),
+            self.single_type_op("arith.andi", &[exponent, &one], ty),
+        );
         let square = self.apply(Operator::MUL, &[base, base], ty);
-        let powers =
-            [(&square, &half), (base, &odd)].map(|(base, exponent)| self.uniform("math.ipowi", &[base, exponent], ty));
+        let powers = [(&square, &half), (base, &odd)]
+            .map(|(base, exponent)| self.single_type_op("math.ipowi", &[base, exponent], ty));
         self.apply(Operator::MUL, &[&powers[0], &powers[1]], ty)
     }
 
-    pub fn cast(&mut self, value: &Ssa, from: Scalar, to: Scalar) -> Ssa {
+    pub fn cast(&mut self, value: &SsaValue, from: Scalar, to: Scalar) -> SsaValue {
         let (is_signed, widens) = (from.is_signed_integer(), from.bytes() < to.bytes() || from == Scalar::Bool);
         let name = match (from.kind(), to.kind()) {
             _ if element_text(from) == element_text(to) => return value.clone(),
@@ -167,7 +173,7 @@ impl Writer {
             }
             (NumberKind::Float, _) if from.is_half() => return self.cast_through(value, [from, Scalar::F32, to]),
             (NumberKind::Float, _) if to.bytes() < 8 => return self.cast_through(value, [from, Scalar::I64, to]),
-            (NumberKind::Float, _) => return self.saturated(value, from, to),
+            (NumberKind::Float, _) => return self.saturating_cast(value, from, to),
             (_, NumberKind::Float) => {
                 if is_signed {
                     "arith.sitofp"
@@ -187,19 +193,23 @@ impl Writer {
         self.convert_scalar(name, value, from, to)
     }
 
-    fn convert_scalar(&mut self, name: &str, value: &Ssa, from: Scalar, to: Scalar) -> Ssa {
+    fn convert_scalar(&mut self, name: &str, value: &SsaValue, from: Scalar, to: Scalar) -> SsaValue {
         self.op(format!("{name} {value} : {} to {}", element_text(from), element_text(to)), &[value])
     }
 
-    fn cast_through(&mut self, value: &Ssa, [from, through, to]: [Scalar; 3]) -> Ssa {
+    fn cast_through(&mut self, value: &SsaValue, [from, through, to]: [Scalar; 3]) -> SsaValue {
         let between = self.cast(value, from, through);
         self.cast(&between, through, to)
     }
 
-    fn cast_by_parts(&mut self, value: &Ssa, from: Scalar, to: Scalar) -> Ssa {
+    /// Casts to or from a complex type, by casting the real and imaginary parts.
+    fn cast_by_parts(&mut self, value: &SsaValue, from: Scalar, to: Scalar) -> SsaValue {
         let mut part = |name| {
-            let part =
-                if from.kind() == NumberKind::Complex { self.uniform(name, &[value], from) } else { value.clone() };
+            let part = if from.kind() == NumberKind::Complex {
+                self.single_type_op(name, &[value], from)
+            } else {
+                value.clone()
+            };
             self.cast(&part, from.part(), to.part())
         };
         let real = part("complex.re");
@@ -208,11 +218,11 @@ impl Writer {
         }
         let imaginary =
             if from.kind() == NumberKind::Complex { part("complex.im") } else { self.literal(Number::ZERO, to.part()) };
-        self.uniform("complex.create", &[&real, &imaginary], to)
+        self.single_type_op("complex.create", &[&real, &imaginary], to)
     }
 
-    /// A float as an integer of 64 bits. MLIR leaves the result undefined for NaN and past either end.
-    fn saturated(&mut self, value: &Ssa, from: Scalar, to: Scalar) -> Ssa {
+    /// Casts a float to a 64-bit integer. Values out of range saturate, and NaN gives 0. MLIR leaves both undefined.
+    fn saturating_cast(&mut self, value: &SsaValue, from: Scalar, to: Scalar) -> SsaValue {
         let mut result =
             self.convert_scalar(if to == Scalar::U64 { "arith.fptoui" } else { "arith.fptosi" }, value, from, to);
         let [least, greatest] = to.limits().map(Number::integer);
@@ -220,8 +230,10 @@ impl Writer {
             [("ole", Some(least), least), ("oge", Some(greatest), greatest), ("uno", None, Number::ZERO)]
         {
             let bound = bound.map_or(value.clone(), |bound| self.literal(bound.cast(from), from));
-            let (holds, instead) =
-                (self.uniform(&format!("arith.cmpf {test},"), &[value, &bound], from), self.literal(instead, to));
+            let (holds, instead) = (
+                self.single_type_op(&format!("arith.cmpf {test},"), &[value, &bound], from),
+                self.literal(instead, to),
+            );
             result = self.select(&holds, &instead, &result, to);
         }
         result

@@ -1,64 +1,76 @@
-//! From a function of the `tensor` stage to the text of an MLIR module.
+//! Exports a function of the `tensor` stage as the text of an MLIR module, for `--emit mlir` and `--target mlir`.
 //!
-//! [`lower`] cuts each statement into pieces that one `linalg.generic` or `sparse_tensor.convert` can hold, and the other
-//! files write those out.
+//! ```text
+//! y[i] = sum[j](a[i, j] * x[j])    =>    %y = linalg.generic {iterator_types = ["parallel", "reduction"], ...}
+//!                                            ins(%a, %x) outs(%zeros) {
+//!                                        ^bb0(%in0: f64, %in1: f64, %out: f64):
+//!                                          %5 = arith.mulf %in0, %in1 : f64
+//!                                          %6 = arith.addf %out, %5 : f64
+//!                                          linalg.yield %6 : f64
+//!                                        }
+//! ```
+//!
+//! First, [`mod@lower`] breaks each statement into steps that one `linalg.generic` or `sparse_tensor.convert` can
+//! express. Then [`generic`] writes each `linalg.generic`, [`value`] the expressions in its body, and [`arithmetic`]
+//! the single scalar operations. The output avoids every form that upstream's sparsifier is known to compile wrongly.
 
 mod arithmetic;
 mod generic;
 mod lower;
 mod range;
-mod text;
 mod value;
+mod writer;
 
 use std::fmt::Write;
 use std::sync::Arc;
 
 use sparsec_dialects::{Diagnostic, Dim, Function, Number, TensorType};
 
-use self::lower::{Piece, lower};
-use self::text::{Ssa, Writer};
-use super::types::{ELEMENT, FORMAT, STATIC, signless, stand_in, symbol};
+use self::lower::{ExportStep, lower};
+use self::writer::{MlirWriter, SsaValue};
+use super::types::{ELEMENT, FORMAT, STATIC, nearest_mlir_format, signless, symbol};
 use crate::tensor::{Program, TensorVar};
 
 pub fn export(function: &Function) -> Result<String, Diagnostic> {
     let program = Program::read(function)?;
-    if let Some(tensor) = program.params.iter().chain(&program.results).find(|own| own.ty.fill() != Number::ZERO) {
+    if let Some(tensor) = program.params.iter().chain(&program.results).find(|tensor| tensor.ty.fill() != Number::ZERO)
+    {
         let message = format!("MLIR cannot express `{}`, whose `implicitVal` is {}", tensor.name, tensor.ty.fill());
-        return Err(Diagnostic::new(program.location, message)
+        return Err(Diagnostic::unsupported(program.location, message)
             .help("its absent entries are always 0; write `where(stored(...), ..., VALUE)` on a plain format"));
     }
-    let (lowered, statics, mut writer) = (lower(&program)?, &function.attributes.static_params, Writer::default());
-    let made = lowered.pieces.iter().map(|piece| match piece {
-        Piece::Generic(statement) => &statement.result,
-        Piece::Convert { to, .. } => to,
+    let (lowered, statics, mut writer) = (lower(&program)?, &function.attributes.static_params, MlirWriter::default());
+    let computed = lowered.steps.iter().map(|step| match step {
+        ExportStep::Generic(statement) => &statement.result,
+        ExportStep::Convert { to, .. } => to,
     });
-    writer.has_sparse_tensors = lowered.params.iter().chain(made).any(|tensor| !tensor.ty.encoding.is_dense());
+    writer.has_sparse_tensors = lowered.params.iter().chain(computed).any(|tensor| !tensor.ty.encoding.is_dense());
     let (mut header, mut params) = (String::new(), Vec::new());
-    for (number, (declared, param)) in program.params.iter().zip(&lowered.params).enumerate() {
-        _ = writeln!(header, "// arg{number} is {}: {}", declared.name, declared.ty);
-        let marks = marks(&declared.ty, statics.contains(&number));
-        params.push(format!("%arg{number}: {}{marks}", writer.tensor_type(&param.ty)));
-        writer.tensors.insert(param.clone(), Ssa::invariant(format!("%arg{number}")));
+    for (position, (declared, param)) in program.params.iter().zip(&lowered.params).enumerate() {
+        _ = writeln!(header, "// arg{position} is {}: {}", declared.name, declared.ty);
+        let attributes = type_attributes(&declared.ty, statics.contains(&position));
+        params.push(format!("%arg{position}: {}{attributes}", writer.tensor_type(&param.ty)));
+        writer.tensors.insert(param.clone(), SsaValue::invariant(format!("%arg{position}")));
         for (axis, size) in param.ty.shape.iter().enumerate() {
             writer.axes.entry(size.clone()).or_insert((param.clone(), axis));
         }
     }
     for name in size_arguments(function) {
         _ = writeln!(header, "// arg{} is the size {name}", params.len());
-        writer.sizes.insert(name, Ssa::invariant(format!("%arg{}", params.len())));
+        writer.sizes.insert(name, SsaValue::invariant(format!("%arg{}", params.len())));
         params.push(format!("%arg{}: index", params.len()));
     }
-    for piece in &lowered.pieces {
-        match piece {
-            Piece::Generic(statement) => writer.generic(statement),
-            Piece::Convert { from, to } => writer.convert(from, to),
+    for step in &lowered.steps {
+        match step {
+            ExportStep::Generic(statement) => writer.write_generic(statement),
+            ExportStep::Convert { from, to } => writer.write_convert(from, to),
         }
     }
     let types: Vec<String> = lowered.results.iter().map(|result| writer.tensor_type(&result.ty)).collect();
     let mut results = Vec::new();
-    for (number, (declared, ty)) in program.results.iter().zip(&types).enumerate() {
-        _ = writeln!(header, "// result{number} is {}: {}", declared.name, declared.ty);
-        results.push(format!("{ty}{}", marks(&declared.ty, false)));
+    for (position, (declared, ty)) in program.results.iter().zip(&types).enumerate() {
+        _ = writeln!(header, "// result{position} is {}: {}", declared.name, declared.ty);
+        results.push(format!("{ty}{}", type_attributes(&declared.ty, false)));
     }
     let values = Vec::from_iter(lowered.results.iter().map(|result| writer.tensors[result].name.clone())).join(", ");
     writer.line(if types.is_empty() { "return".into() } else { format!("return {values} : {}", types.join(", ")) });
@@ -67,7 +79,8 @@ pub fn export(function: &Function) -> Result<String, Diagnostic> {
     Ok(format!("{header}{aliases}func.func {name}({params}) -> ({results}) {{\n{body}}}\n"))
 }
 
-/// The sizes that no parameter has. They are the last arguments.
+/// The dimensions whose sizes cannot be read from the shape of any parameter. The exported function takes them as its
+/// last arguments, of type `index`.
 pub fn size_arguments(function: &Function) -> Vec<Arc<str>> {
     let sizes =
         || function.params().iter().filter_map(|&param| function.ty(param).as_tensor()).flat_map(|ty| &ty.shape);
@@ -76,22 +89,24 @@ pub fn size_arguments(function: &Function) -> Vec<Arc<str>> {
     )
 }
 
-/// The attributes that say what MLIR's type leaves out.
-fn marks(ty: &TensorType, is_static: bool) -> String {
-    let marks = [
+/// The attribute dictionary of an argument or a result, which records what its MLIR type cannot express. Returns an
+/// empty string if there is nothing to record.
+fn type_attributes(ty: &TensorType, is_static: bool) -> String {
+    let attributes = [
         (signless(ty.element) != ty.element).then(|| format!("{ELEMENT} = \"{}\"", ty.element)),
-        (stand_in(&ty.encoding) != ty.encoding).then(|| format!("{FORMAT} = \"{}\"", ty.encoding)),
+        (nearest_mlir_format(&ty.encoding) != ty.encoding).then(|| format!("{FORMAT} = \"{}\"", ty.encoding)),
         is_static.then(|| STATIC.into()),
     ];
-    let marks = Vec::from_iter(marks.into_iter().flatten()).join(", ");
-    if marks.is_empty() { marks } else { format!(" {{{marks}}}") }
+    let attributes = Vec::from_iter(attributes.into_iter().flatten()).join(", ");
+    if attributes.is_empty() { attributes } else { format!(" {{{attributes}}}") }
 }
 
-impl Writer {
-    fn convert(&mut self, from: &TensorVar, to: &TensorVar) {
+impl MlirWriter {
+    fn write_convert(&mut self, from: &TensorVar, to: &TensorVar) {
         let types = [from, to].map(|tensor| self.tensor_type(&tensor.ty));
         let mut source = self.tensors[from].clone();
-        // Upstream would fold the conversion into the `linalg.generic` that makes the source, and so keep its zeros.
+        // Converting from dense to sparse must drop the zeros. Without a copy in between, upstream would fold the
+        // conversion into the `linalg.generic` that computes the source, and so keep them.
         if from.ty.encoding.is_dense() && !to.ty.encoding.is_dense() {
             source = self.copy(&source, &types[0]);
         }

@@ -1,16 +1,21 @@
-//! Which subscripts an affine map can hold: MLIR leaves a read out of range undefined.
+//! Decides which subscripts can go into the indexing map of a `linalg.generic`.
+//!
+//! In sparsec, a read out of range gives an absent entry, but in MLIR it is undefined. So an affine subscript goes into
+//! a map only if it provably stays in range. For example, `x[i + k]` does when `i < N - K + 1` and `k < K`, but `x[i +
+//! 1]` with `i < N` does not. Other reads are written with a guard.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::Dim;
 
 use crate::tensor::{Access, Affine, Subscript, Term};
 
-/// Whether `access` can be an operand of a `linalg.generic`.
+/// Whether `access` can be an operand of a `linalg.generic`, which means that all its subscripts fit an indexing map.
 pub fn is_an_operand(access: &Access) -> bool {
-    access.subscripts.iter().zip(&access.tensor.ty.shape).all(|(subscript, size)| is_in_a_map(subscript, size))
+    access.subscripts.iter().zip(&access.tensor.ty.shape).all(|(subscript, size)| fits_indexing_map(subscript, size))
 }
 
-pub fn is_in_a_map(subscript: &Subscript, size: &Dim) -> bool {
+/// Whether `subscript`, on an axis of this `size`, can be a result of an indexing map.
+pub fn fits_indexing_map(subscript: &Subscript, size: &Dim) -> bool {
     match subscript {
         Subscript::Index(_) | Subscript::Constant(_) => true,
         Subscript::Gather(_) => false,
@@ -18,9 +23,12 @@ pub fn is_in_a_map(subscript: &Subscript, size: &Dim) -> bool {
     }
 }
 
-/// Whether `form` only grows with its indices from 0 or more, and stays below `size` whatever the named sizes are.
+/// Returns `Some(true)` if `form` lies in `0..size` for all values of its indices and of the named sizes. Returns
+/// `None` if it cannot be analysed: it has a negative offset or weight, a term other than an index, or a number that
+/// overflows.
 fn is_always_below(form: &Affine, size: &Dim) -> Option<bool> {
-    let mut excess = Bound { constant: (form.offset >= 0).then_some(form.offset)?, sizes: FxHashMap::default() };
+    // `excess` bounds the largest value of `form`, minus `size`.
+    let mut excess = SizeBound { constant: (form.offset >= 0).then_some(form.offset)?, sizes: FxHashMap::default() };
     for (weight, term) in &form.terms {
         let (1.., Term::Index(index)) = (weight, term) else { return None };
         excess.add(*weight, &index.size)?;
@@ -30,13 +38,14 @@ fn is_always_below(form: &Affine, size: &Dim) -> Option<bool> {
     Some(excess.constant < 0 && excess.sizes.values().all(|&weight| weight == 0))
 }
 
-/// An upper bound: `constant`, plus sizes times their weights.
-struct Bound {
+/// An upper bound of the form `constant + sum(weight * size)`.
+struct SizeBound {
     constant: i64,
     sizes: FxHashMap<Dim, i64>,
 }
 
-impl Bound {
+impl SizeBound {
+    /// Adds `weight * size`, expanding the linear parts of a formula. Returns `None` on overflow.
     fn add(&mut self, weight: i64, size: &Dim) -> Option<()> {
         match size {
             Dim::Fixed(size) => self.constant = self.constant.checked_add(weight.checked_mul(*size as i64)?)?,
@@ -51,14 +60,15 @@ impl Bound {
                 ('/', left, Dim::Fixed(divisor @ 1..)) if weight > 0 && weight % *divisor as i64 == 0 => {
                     self.add(weight / *divisor as i64, left)?
                 }
-                _ => self.add_whole(weight, size)?,
+                _ => self.add_symbol(weight, size)?,
             },
-            Dim::Named(_) => self.add_whole(weight, size)?,
+            Dim::Named(_) => self.add_symbol(weight, size)?,
         }
         Some(())
     }
 
-    fn add_whole(&mut self, weight: i64, size: &Dim) -> Option<()> {
+    /// Adds `weight * size`, treating `size` as an opaque symbol.
+    fn add_symbol(&mut self, weight: i64, size: &Dim) -> Option<()> {
         let total = self.sizes.entry(size.clone()).or_default();
         total.checked_add(weight).map(|sum| *total = sum)
     }

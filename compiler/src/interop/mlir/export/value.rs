@@ -1,76 +1,85 @@
-//! The value of an expression, once it is known which sparse operands are present.
+//! Writes the value of an expression at a point where it is known which sparse operands are present: in a semiring
+//! region, or where the expression has no sparse operand.
 //!
-//! Any other reason for an entry to be absent, such as a subscript out of range, is tested at run time.
+//! An entry can also be absent for other reasons, such as a subscript that is out of range. Upstream knows nothing of
+//! those, so the exported code tests for them at run time, and selects the fill value.
 
 use sparsec_dialects::{GatherMode, Number, Predicate, Scalar};
 
 use super::range::is_an_operand;
-use super::text::{Ssa, Writer};
+use super::writer::{MlirWriter, SsaValue};
 use crate::tensor::*;
 
 const INDEX: Scalar = Scalar::Index;
 
-/// Where an expression is present.
+/// Whether an expression is present, given which sparse operands are.
 #[derive(Clone, PartialEq)]
-pub enum Flag {
+pub enum PresenceTest {
     Never,
     Always,
+    /// The expression is present where this boolean test holds at run time.
     Where(Expr),
 }
 
-impl Presence for Flag {
-    fn everywhere() -> Flag {
-        Flag::Always
+impl Presence for PresenceTest {
+    fn everywhere() -> PresenceTest {
+        PresenceTest::Always
     }
 
-    fn both(self, other: Flag) -> Flag {
+    fn both(self, other: PresenceTest) -> PresenceTest {
         match (self, other) {
-            (Flag::Where(a), Flag::Where(b)) => Flag::Where(Expr::apply(Operator::AND, [a, b])),
-            (Flag::Always, other) | (other, Flag::Always) => other,
-            _ => Flag::Never,
+            (PresenceTest::Where(a), PresenceTest::Where(b)) => PresenceTest::Where(Expr::apply(Operator::AND, [a, b])),
+            (PresenceTest::Always, other) | (other, PresenceTest::Always) => other,
+            _ => PresenceTest::Never,
         }
     }
 
-    fn either(self, other: Flag) -> Flag {
+    fn either(self, other: PresenceTest) -> PresenceTest {
         match (self, other) {
-            (Flag::Where(a), Flag::Where(b)) => Flag::Where(Expr::apply(Operator::OR, [a, b])),
-            (Flag::Never, other) | (other, Flag::Never) => other,
-            _ => Flag::Always,
+            (PresenceTest::Where(a), PresenceTest::Where(b)) => PresenceTest::Where(Expr::apply(Operator::OR, [a, b])),
+            (PresenceTest::Never, other) | (other, PresenceTest::Never) => other,
+            _ => PresenceTest::Always,
         }
     }
 }
 
-fn inside(access: &Access) -> Flag {
+/// The test that the subscripts of a dense `access` are in range.
+fn in_range_test(access: &Access) -> PresenceTest {
     let tests = access.constraints().filter(|_| !is_an_operand(access));
-    tests.map(|constraint| Flag::Where(Expr::Within(constraint).made_full())).fold(Flag::Always, Flag::both)
+    tests
+        .map(|constraint| PresenceTest::Where(Expr::Within(constraint).made_full()))
+        .fold(PresenceTest::Always, PresenceTest::both)
 }
 
-impl Writer {
-    pub fn flag(&self, expr: &Expr) -> Flag {
+impl MlirWriter {
+    /// Works out whether `expr` is present in the current region.
+    pub fn presence(&self, expr: &Expr) -> PresenceTest {
         expr.presence(&mut |leaf| match leaf {
-            Leaf::Access(access) if access.is_dense() => inside(access),
-            Leaf::Access(access) if self.present.iter().any(|own| own.0 == *access) => Flag::Always,
-            Leaf::Access(_) => Flag::Never,
+            Leaf::Access(access) if access.is_dense() => in_range_test(access),
+            Leaf::Access(access) if self.present.iter().any(|(present, _)| present == access) => PresenceTest::Always,
+            Leaf::Access(_) => PresenceTest::Never,
             Leaf::Test(Expr::Apply(Operator::Without(dropped), tested)) => {
                 let wide = tested[0].element().widened();
                 let operands = [tested[0].clone().made_full().cast(wide), Expr::literal(*dropped, wide)];
-                Flag::Where(Expr::apply(Operator::Compare(Predicate::NotEqual), operands))
+                PresenceTest::Where(Expr::apply(Operator::Compare(Predicate::NotEqual), operands))
             }
-            Leaf::Test(within) => Flag::Where(within.clone().made_full()),
+            Leaf::Test(within) => PresenceTest::Where(within.clone().made_full()),
         })
     }
 
-    fn truth(&mut self, flag: &Flag) -> Ssa {
-        match flag {
-            Flag::Where(test) => self.value(test),
-            _ => self.literal(Number::integer((*flag == Flag::Always).into()), Scalar::Bool),
+    /// Writes `presence` as an `i1` value.
+    fn presence_value(&mut self, presence: &PresenceTest) -> SsaValue {
+        match presence {
+            PresenceTest::Where(test) => self.value(test),
+            _ => self.literal(Number::integer((*presence == PresenceTest::Always).into()), Scalar::Bool),
         }
     }
 
-    pub fn value(&mut self, expr: &Expr) -> Ssa {
+    /// Writes the value of `expr`, which is its fill value wherever it is absent.
+    pub fn value(&mut self, expr: &Expr) -> SsaValue {
         let (ty, fill) = (expr.element(), expr.fill());
-        let flag = if fill.is_sparse() { self.flag(expr) } else { Flag::Always };
-        if let (Fill::Absent(number), Flag::Never) = (fill, &flag) {
+        let presence = if fill.is_sparse() { self.presence(expr) } else { PresenceTest::Always };
+        if let (Fill::Absent(number), PresenceTest::Never) = (fill, &presence) {
             return self.literal(number, ty);
         }
         let (operator, operands) = match expr {
@@ -78,24 +87,26 @@ impl Writer {
             Expr::Coordinate(form) => return self.affine(form),
             Expr::Within(Constraint { form, size, .. }) => {
                 let (form, size) = (self.affine(form), self.size(size));
-                return self.uniform("arith.cmpi ult,", &[&form, &size], INDEX);
+                return self.single_type_op("arith.cmpi ult,", &[&form, &size], INDEX);
             }
             Expr::Read(access) if access.is_dense() => return self.read(access),
             Expr::Read(access) => {
-                return self.present.iter().find(|own| own.0 == *access).expect("it is present").1.clone();
+                return self.present.iter().find(|(present, _)| present == access).expect("it is present").1.clone();
             }
-            Expr::Apply(Operator::Stored, operands) => return self.truth(&self.flag(&operands[0])),
+            Expr::Apply(Operator::Stored, operands) => return self.presence_value(&self.presence(&operands[0])),
             Expr::Apply(operator, operands) => (*operator, operands),
             Expr::Reduce(..) => unreachable!("it has become a temporary"),
         };
-        let (values, last) =
-            (Vec::from_iter(operands.iter().map(|own| self.value(own))), operands[operands.len() - 1].element());
+        let (values, last) = (
+            Vec::from_iter(operands.iter().map(|operand| self.value(operand))),
+            operands[operands.len() - 1].element(),
+        );
         let value = match operator {
             Operator::Otherwise(_) | Operator::Without(_) | Operator::Everywhere => values[0].clone(),
             _ => self.apply(operator, &Vec::from_iter(&values), last),
         };
-        match (fill, &flag) {
-            (Fill::Absent(number), Flag::Where(test))
+        match (fill, &presence) {
+            (Fill::Absent(number), PresenceTest::Where(test))
                 if operator.rule(&Vec::from_iter(operands.iter().map(Expr::fill)), last).overrides =>
             {
                 let (is_present, fill) = (self.value(test), self.literal(number, ty));
@@ -105,45 +116,48 @@ impl Writer {
         }
     }
 
-    /// The block's argument for `access`, which becomes an operand.
-    pub fn operand(&mut self, access: &Access) -> Ssa {
-        let number = self.operands.iter().position(|own| own == access).unwrap_or_else(|| {
+    /// Makes `access` an input of the current `linalg.generic` unless it already is, and returns its block argument.
+    pub fn operand(&mut self, access: &Access) -> SsaValue {
+        let position = self.operands.iter().position(|operand| operand == access).unwrap_or_else(|| {
             self.operands.push(access.clone());
             self.operands.len() - 1
         });
-        Ssa::varying(format!("%in{number}"))
+        SsaValue::varying(format!("%in{position}"))
     }
 
-    /// An element of a dense tensor. Out of range, the first is read and then dropped.
-    fn read(&mut self, access: &Access) -> Ssa {
+    /// Writes a read of a dense tensor. If the subscripts are out of range, the code reads the first element instead,
+    /// and then replaces it by the fill value.
+    fn read(&mut self, access: &Access) -> SsaValue {
         if is_an_operand(access) {
             return self.operand(access);
         }
-        let (ty, flag) = (&access.tensor.ty, inside(access));
-        let guard = (flag != Flag::Always).then(|| self.truth(&flag));
+        let (ty, presence) = (&access.tensor.ty, in_range_test(access));
+        let guard = (presence != PresenceTest::Always).then(|| self.presence_value(&presence));
         let subscript = |subscript: &Subscript| {
             let (wanted, first) = (self.affine(&subscript.to_affine()), self.index(0));
             guard.as_ref().map_or(wanted.clone(), |guard| self.select(guard, &wanted, &first, INDEX)).name
         };
         let (subscripts, tensor) =
             (Vec::from_iter(access.subscripts.iter().map(subscript)).join(", "), self.tensor_type(ty));
-        let value = self.pinned(format!("tensor.extract {}[{subscripts}] : {tensor}", self.tensors[&access.tensor]));
+        let value =
+            self.op_in_place(format!("tensor.extract {}[{subscripts}] : {tensor}", self.tensors[&access.tensor]));
         let Some(guard) = guard else { return value };
         let fill = self.literal(ty.fill(), ty.element);
         self.select(&guard, &value, &fill, ty.element)
     }
 
-    /// Upstream reorders the loops over sparse tensors and leaves `linalg.index` behind, and it may first fuse a dense
-    /// statement into such loops. So wherever the function has a sparse tensor, an index is read from a ramp.
-    fn coordinate(&mut self, index: &IndexVar) -> Ssa {
+    /// Writes the current value of a loop's index. When upstream reorders the loops over sparse tensors, it does not
+    /// renumber `linalg.index`, and it may first fuse a dense statement into such loops. So if the function has any
+    /// sparse tensor, the index is read from a vector 0, 1, 2, ... instead.
+    fn coordinate(&mut self, index: &IndexVar) -> SsaValue {
         if !self.has_sparse_tensors {
-            return self.pinned(format!("linalg.index {} : index", self.loop_number(index)));
+            return self.op_in_place(format!("linalg.index {} : index", self.loop_position(index)));
         }
         let ramp = self.ramp(&index.size);
         self.operand(&Access::new(&ramp, std::slice::from_ref(index)))
     }
 
-    fn affine(&mut self, form: &Affine) -> Ssa {
+    fn affine(&mut self, form: &Affine) -> SsaValue {
         let mut total = (form.offset != 0 || form.terms.is_empty()).then(|| self.index(form.offset));
         for (weight, term) in &form.terms {
             let mut value = match term {
@@ -160,30 +174,32 @@ impl Writer {
         total.expect("it has an offset or a term")
     }
 
-    fn gather(&mut self, Gather { access, size, mode }: &Gather) -> Ssa {
+    /// Writes the coordinate that a gather selects. Depending on the mode, the integer is clipped or wrapped, and a
+    /// negative one counts from the end.
+    fn gather(&mut self, Gather { access, size, mode }: &Gather) -> SsaValue {
         let (element, integer) = (access.tensor.ty.element, self.read(access));
-        let (mut at, size, zero) = (self.cast(&integer, element, INDEX), self.size(size), self.index(0));
+        let (mut coordinate, size, zero) = (self.cast(&integer, element, INDEX), self.size(size), self.index(0));
         let sign = if element.is_signed_integer() { "si" } else { "ui" };
         if *mode == GatherMode::Clip {
             let one = self.index(1);
             let last = self.apply(Operator::SUB, &[&size, &one], INDEX);
-            at = self.uniform(&format!("arith.min{sign}"), &[&at, &last], INDEX);
-            return self.uniform("arith.maxsi", &[&at, &zero], INDEX);
+            coordinate = self.single_type_op(&format!("arith.min{sign}"), &[&coordinate, &last], INDEX);
+            return self.single_type_op("arith.maxsi", &[&coordinate, &zero], INDEX);
         }
         if *mode == GatherMode::Wrap {
-            at = self.pinned(format!("arith.rem{sign} {at}, {size} : index"));
+            coordinate = self.op_in_place(format!("arith.rem{sign} {coordinate}, {size} : index"));
         }
         if element.is_signed_integer() {
-            let is_negative = self.apply(Operator::Compare(Predicate::Less), &[&at, &zero], INDEX);
-            let from_the_end = self.apply(Operator::ADD, &[&at, &size], INDEX);
-            at = self.select(&is_negative, &from_the_end, &at, INDEX);
+            let is_negative = self.apply(Operator::Compare(Predicate::Less), &[&coordinate, &zero], INDEX);
+            let from_the_end = self.apply(Operator::ADD, &[&coordinate, &size], INDEX);
+            coordinate = self.select(&is_negative, &from_the_end, &coordinate, INDEX);
         }
-        match (mode, inside(access)) {
-            (GatherMode::Fill, Flag::Where(test)) => {
+        match (mode, in_range_test(access)) {
+            (GatherMode::Fill, PresenceTest::Where(test)) => {
                 let has_an_integer = self.value(&test);
-                self.select(&has_an_integer, &at, &size, INDEX)
+                self.select(&has_an_integer, &coordinate, &size, INDEX)
             }
-            _ => at,
+            _ => coordinate,
         }
     }
 }

@@ -1,15 +1,20 @@
-//! A `linalg.generic`, as a statement for each of its results.
+//! Imports a `linalg.generic` as one statement for each of its results.
+//!
+//! Each loop becomes an index, and each block argument becomes a read through its indexing map. A loop that a result's
+//! map leaves out is a reduction, which `accumulate` recognises from the body.
 
-use sparsec_dialects::{Dim, Scalar, TensorType};
-use sparsec_mlir_messages::{Attribute, Linear, Operation};
+use sparsec_dialects::{Dim, Reason, Scalar, TensorType};
+use sparsec_mlir_messages::{MapResult, ParsedAttribute, ParsedOp};
 
-use super::accumulate::Partial;
-use super::identity::{Outs, is_reduced_innermost};
-use super::tensors::{Contents, Held};
-use super::{Importer, Imports, Known, yielded};
+use super::accumulate::RunningTotal;
+use super::identity::{ReductionOutput, is_reduced_innermost};
+use super::tensors::{ImportedContents, ImportedTensor};
+use super::{ImportResult, ImportedValue, Importer};
+use crate::interop::mlir::original::yielded;
 use crate::tensor::{Affine, Expr, IndexVar, Indexed, MAX_LOOPS};
 
-fn affine(form: &Linear, loops: &[IndexVar]) -> Affine {
+/// Translates one result of an indexing map, in which `dn` means `loops[n]`.
+fn affine(form: &MapResult, loops: &[IndexVar]) -> Affine {
     form.weights
         .iter()
         .zip(loops)
@@ -17,90 +22,105 @@ fn affine(form: &Linear, loops: &[IndexVar]) -> Affine {
 }
 
 impl Importer<'_> {
-    pub(super) fn generic(&mut self, op: &Operation) -> Imports<Vec<Known>> {
+    pub(super) fn import_generic(&mut self, op: &ParsedOp) -> ImportResult<Vec<ImportedValue>> {
         if op.results.is_empty() || !self.loops.is_empty() {
             return Err(self.refusal(" unless it gives tensors, and is directly in the function"));
         }
-        let operands = op.operands.iter().map(|own| self.held(own)).collect::<Imports<Vec<_>>>()?;
+        let operands = op.operands.iter().map(|operand| self.tensor(operand)).collect::<ImportResult<Vec<_>>>()?;
         let (mut count, mut maps) = (0, Vec::new());
-        for map in op.attribute("indexing_maps").map_or(&[][..], Attribute::as_list) {
-            let Attribute::Map { dimensions: dimensions @ ..=MAX_LOOPS, results } = map else {
+        for map in op.attribute("indexing_maps").map_or(&[][..], ParsedAttribute::as_list) {
+            let ParsedAttribute::Map { dimensions: dimensions @ ..=MAX_LOOPS, results } = map else {
                 let why =
                     format!(" unless its maps have at most {MAX_LOOPS} loops, and no `floordiv`, `ceildiv` or `mod`");
-                return Err(self.refusal(&why));
+                let reason =
+                    if matches!(map, ParsedAttribute::Map { .. }) { Reason::Limit } else { Reason::Unsupported };
+                return Err(self.refusal(&why).because(reason));
             };
             count = *dimensions;
             maps.push(&results[..]);
         }
         let inputs = operands.len() - op.results.len();
-        let loops = self.loops_over(count, maps.iter().zip(&operands).rev())?;
+        let loops = self.create_loops(count, maps.iter().zip(&operands).rev())?;
 
         let (block, mut targets) = (&op.regions[0][0], Vec::new());
-        for (number, ((argument, operand), map)) in block.arguments.iter().zip(&operands).zip(&maps).enumerate() {
+        for (position, ((argument, operand), map)) in block.arguments.iter().zip(&operands).zip(&maps).enumerate() {
             let subscript = |(form, size)| self.subscript(affine(form, &loops), size);
-            let element = operand.read(map.iter().zip(&operand.ty.shape).map(subscript).collect::<Imports<_>>()?);
-            let mut known = Known::Scalar(self.with_explicit_value(element, &op.operands[number].ty)?);
-            if number >= inputs {
-                let indices = self.written(map, &operand.ty, &loops)?;
+            let element = operand.read(map.iter().zip(&operand.ty.shape).map(subscript).collect::<ImportResult<_>>()?);
+            let mut imported = ImportedValue::Scalar(self.with_explicit_value(element, &op.operands[position].ty)?);
+            if position >= inputs {
+                let indices = self.result_indices(map, &operand.ty, &loops)?;
                 let reduced = Vec::from_iter(loops.iter().filter(|index| !indices.contains(index)).cloned());
-                if let (Known::Scalar(start), [_, ..]) = (&known, &reduced[..]) {
-                    known = Known::Partial(Partial::new(argument.id, start.clone()));
+                if let (ImportedValue::Scalar(start), [_, ..]) = (&imported, &reduced[..]) {
+                    imported = ImportedValue::RunningTotal(RunningTotal::new(argument.id, start.clone()));
                 }
                 targets.push((indices, reduced));
             }
-            self.known.insert(argument.id, known);
+            self.values.insert(argument.id, imported);
         }
         self.loops.clone_from(&loops);
-        let read = self.block(block);
+        let outcome = self.import_block(block);
         self.loops.clear();
-        read?;
+        outcome?;
 
-        let mut made = Vec::new();
-        for (number, (indices, reduced)) in targets.into_iter().enumerate() {
-            let (value, outs) = (&yielded(block)[number], &operands[inputs + number]);
-            let parallel = Vec::from_iter((0..loops.len()).filter(|&at| indices.contains(&loops[at])));
+        let mut results = Vec::new();
+        for (position, (indices, reduced)) in targets.into_iter().enumerate() {
+            let (value, outs) = (&yielded(block)[position], &operands[inputs + position]);
+            let parallel = Vec::from_iter((0..loops.len()).filter(|&loop_index| indices.contains(&loops[loop_index])));
             let is_reduced_innermost =
                 outs.ty.encoding.is_dense() && is_reduced_innermost(&parallel, maps.iter().copied().zip(&operands));
-            let total = |partial: &Partial| self.total(partial, &reduced, &Outs { held: outs, is_reduced_innermost });
-            let body = match self.known.get(&value.id) {
-                Some(Known::Partial(partial)) if partial.output == block.arguments[inputs + number].id => {
-                    total(partial)?
+            let total = |running_total: &RunningTotal| {
+                self.final_value(running_total, &reduced, &ReductionOutput { tensor: outs, is_reduced_innermost })
+            };
+            let body = match self.values.get(&value.id) {
+                Some(ImportedValue::RunningTotal(running_total))
+                    if running_total.output == block.arguments[inputs + position].id =>
+                {
+                    total(running_total)?
                 }
                 _ if reduced.is_empty() => self.scalar(value)?,
-                Some(Known::Scalar(constant))
-                    if let Some(Known::Partial(start)) = self.known.get(&block.arguments[inputs + number].id)
-                        && let Some(partial) = start.absorbed_by(constant) =>
+                Some(ImportedValue::Scalar(constant))
+                    if let Some(ImportedValue::RunningTotal(start)) =
+                        self.values.get(&block.arguments[inputs + position].id)
+                        && let Some(running_total) = start.absorbed_by(constant) =>
                 {
-                    total(&partial)?
+                    total(&running_total)?
                 }
                 _ => return Err(self.unknown_reduction()),
             };
             self.enter(op);
             let ty = TensorType { shape: indices.iter().map(|index| index.size.clone()).collect(), ..outs.ty.clone() };
-            let is_a_map = ty.encoding.is_dense() && reduced.is_empty() && !body.fill().is_sparse();
+            let is_dense_elementwise = ty.encoding.is_dense() && reduced.is_empty() && !body.fill().is_sparse();
             let contents = match &indices[..] {
-                _ if is_a_map && body.indices().is_empty() => Contents::Uniform(body),
-                [only] if is_a_map && body == Expr::Coordinate(only.into()).cast(Scalar::I64) => Contents::Ramp,
-                _ => Contents::Stored(self.compute(&self.name_for(&op.results[number]), ty.clone(), indices, body)?),
+                _ if is_dense_elementwise && body.indices().is_empty() => ImportedContents::Uniform(body),
+                [only] if is_dense_elementwise && body == Expr::Coordinate(only.into()).cast(Scalar::I64) => {
+                    ImportedContents::Ramp
+                }
+                _ => ImportedContents::Stored(self.compute(
+                    &self.name_for(&op.results[position]),
+                    ty.clone(),
+                    indices,
+                    body,
+                )?),
             };
-            made.push(Known::Tensor(Held { ty, contents }));
+            results.push(ImportedValue::Tensor(ImportedTensor { ty, contents }));
         }
-        Ok(made)
+        Ok(results)
     }
 
-    /// Each loop takes its size from the first axis that it runs along.
-    fn loops_over<'o>(
+    /// Creates an index for each of `count` loops. A loop takes its size from the first axis that it indexes directly,
+    /// and the other such axes are recorded as having the same size.
+    fn create_loops<'o>(
         &mut self,
         count: usize,
-        operands: impl Iterator<Item = (&'o &'o [Linear], &'o Held)>,
-    ) -> Imports<Vec<IndexVar>> {
+        operands: impl Iterator<Item = (&'o &'o [MapResult], &'o ImportedTensor)>,
+    ) -> ImportResult<Vec<IndexVar>> {
         let mut sizes: Vec<Option<Dim>> = vec![None; count];
         for (form, size) in operands.flat_map(|(map, operand)| map.iter().zip(&operand.ty.shape)) {
-            if let Some(number) = form.only_dimension() {
-                self.sizes.equate(sizes[number].get_or_insert_with(|| size.clone()), size);
+            if let Some(position) = form.only_dimension() {
+                self.sizes.equate(sizes[position].get_or_insert_with(|| size.clone()), size);
             }
         }
-        let index = |(number, size): (usize, Option<Dim>)| Some(IndexVar::new(&format!("d{number}"), size?));
+        let index = |(position, size): (usize, Option<Dim>)| Some(IndexVar::new(&format!("d{position}"), size?));
         sizes
             .into_iter()
             .enumerate()
@@ -109,11 +129,11 @@ impl Importer<'_> {
             .ok_or_else(|| self.refusal(": a loop runs along no axis"))
     }
 
-    /// The index of each axis of a result.
-    fn written(&self, map: &[Linear], ty: &TensorType, loops: &[IndexVar]) -> Imports<Vec<IndexVar>> {
+    /// The index of each axis of a result, given its indexing `map`. An axis of size 1 may have a constant subscript.
+    fn result_indices(&self, map: &[MapResult], ty: &TensorType, loops: &[IndexVar]) -> ImportResult<Vec<IndexVar>> {
         let mut indices = Vec::new();
         for (form, size) in map.iter().zip(&ty.shape) {
-            indices.push(match form.only_dimension().map(|number| &loops[number]) {
+            indices.push(match form.only_dimension().map(|position| &loops[position]) {
                 Some(index) if !indices.contains(index) => index.clone(),
                 _ if *size == Dim::Fixed(1) && form.weights.iter().all(|&weight| weight == 0) => IndexVar::over(size),
                 _ => return Err(self.refusal(" unless each axis of its result has a loop of its own")),

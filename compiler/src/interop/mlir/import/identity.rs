@@ -1,36 +1,45 @@
-//! Where a `sparse_tensor.reduce` starts: from `outs`, or from its third operand, the identity.
+//! Decides what a `sparse_tensor.reduce` starts from: the value in `outs`, or its third operand, which MLIR calls the
+//! identity although it can be any value.
 //!
-//! Upstream starts from the identity wherever `outs` has no value. Where it has one, the order of loops decides. If the
-//! reduced loops are innermost, the identity replaces it. If not, the identity is ignored.
+//! Upstream starts from the identity wherever `outs` has no value. Where `outs` has a value, the loop order decides. If
+//! the reduced loops are innermost, the identity replaces that value. Otherwise the identity is ignored.
 //!
-//! An identity that is neutral, as 0 is in a sum, says nothing, and `outs` counts as in any `linalg.generic`. Any other means
-//! what it does upstream, and is refused where that hangs on the order of loops.
+//! If the identity is the reduction's neutral element, such as 0 for a sum, the importer starts from `outs`, as for any
+//! `linalg.generic`. Any other identity has the meaning that upstream gives it, and is refused if that meaning would
+//! depend on upstream's choice of loop order.
 
 use sparsec_dialects::{Level, NumberKind, Part, Predicate, Reduction, Scalar};
-use sparsec_mlir_messages::Linear;
+use sparsec_mlir_messages::MapResult;
 
 use super::arithmetic::{choose, signed};
 use super::semiring::stored;
-use super::tensors::{Contents, Held};
+use super::tensors::{ImportedContents, ImportedTensor};
 use crate::tensor::{Expr, Operator};
 
-/// The output of a reduction.
-pub struct Outs<'a> {
-    pub held: &'a Held,
-    /// Whether upstream is sure to visit each element once, with the reduced loops inside.
+/// The `outs` operand of a reduction.
+pub struct ReductionOutput<'a> {
+    pub tensor: &'a ImportedTensor,
+    /// Whether upstream is certain to visit each element of the output once, with the reduced loops innermost.
     pub is_reduced_innermost: bool,
 }
 
-/// What a reduction that computes in `ty` starts from, given its `element` of `outs`. `None` if the order of loops decides.
-pub fn start(identity: &Expr, element: &Expr, outs: &Outs, reduction: Reduction, ty: Scalar) -> Option<Expr> {
-    if matches!(outs.held.contents, Contents::Empty) {
+/// The initial value of a reduction that computes in the type `ty`. `element` is its element of `outs`. Returns `None`
+/// if the value would depend on upstream's loop order.
+pub fn start(
+    identity: &Expr,
+    element: &Expr,
+    outs: &ReductionOutput,
+    reduction: Reduction,
+    ty: Scalar,
+) -> Option<Expr> {
+    if matches!(outs.tensor.contents, ImportedContents::Empty) {
         return Some(identity.clone());
     }
-    let own = identity.element();
+    let identity_type = identity.element();
     let is_unsigned = ty.kind() == NumberKind::Integer && !ty.is_signed_integer();
-    let neutral = Expr::literal(reduction.identity(if is_unsigned { ty } else { own }), own);
+    let neutral = Expr::literal(reduction.identity(if is_unsigned { ty } else { identity_type }), identity_type);
     if *value_of(identity) == neutral || value_of(identity) == value_of(element) {
-        let is_dense = outs.held.ty.encoding.is_dense();
+        let is_dense = outs.tensor.ty.encoding.is_dense();
         return Some(if is_dense {
             element.clone()
         } else {
@@ -46,25 +55,31 @@ pub fn start(identity: &Expr, element: &Expr, outs: &Outs, reduction: Reduction,
     })
 }
 
-/// `expr`, without what only makes it present everywhere.
+/// Strips from `expr` any outer operations that only make it present everywhere.
 pub fn value_of(expr: &Expr) -> &Expr {
     if let Expr::Apply(Operator::Everywhere, inner) = expr { value_of(&inner[0]) } else { expr }
 }
 
-/// Upstream orders loops as the operands' levels are. So the `parallel` ones are outermost if no operand has another before
-/// them, and visit every element if they lead each sparse operand as dense levels.
+/// Whether upstream is certain to put the `parallel` loops outermost, and to visit every point of them.
+///
+/// Upstream orders loops to follow the levels of the operands. So the parallel loops are outermost if no operand has a
+/// reduced level above a parallel one. They visit every point if they are the leading, dense levels of each sparse
+/// operand.
 pub fn is_reduced_innermost<'o>(
     parallel: &[usize],
-    mut operands: impl Iterator<Item = (&'o [Linear], &'o Held)>,
+    mut operands: impl Iterator<Item = (&'o [MapResult], &'o ImportedTensor)>,
 ) -> bool {
     operands.all(|(map, operand)| {
         let levels = operand.ty.encoding.levels();
         let is_parallel = |level: &&Level| {
-            let number = map[level.dimension].only_dimension();
-            level.part == Part::Whole && level.is_full() && number.is_some_and(|own| parallel.contains(&own))
+            let loop_index = map[level.dimension].only_dimension();
+            level.part == Part::Whole
+                && level.is_full()
+                && loop_index.is_some_and(|parallel_loop| parallel.contains(&parallel_loop))
         };
         let leading = levels.iter().take_while(is_parallel).count();
-        let is_reduced = |level: &Level| parallel.iter().all(|&own| map[level.dimension].weights[own] == 0);
+        let is_reduced =
+            |level: &Level| parallel.iter().all(|&parallel_loop| map[level.dimension].weights[parallel_loop] == 0);
         levels[leading..].iter().all(is_reduced) && (operand.ty.encoding.is_dense() || leading == parallel.len())
     })
 }

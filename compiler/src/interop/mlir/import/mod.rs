@@ -1,7 +1,20 @@
-//! From an MLIR function over tensors to a function of the `tensor` stage.
+//! Imports an MLIR function over tensors as a function of the `tensor` stage, so that sparsec can compile what other
+//! MLIR front ends produce.
 //!
-//! Each `linalg.generic` becomes a statement. A value that MLIR's sparsifier takes to be missing is an absent zero here,
-//! and no other value is absent.
+//! The program `sparsec-mlir` parses the text. The importer then evaluates the function symbolically: each scalar SSA
+//! value becomes an expression, and each `linalg.generic` becomes a statement.
+//!
+//! ```text
+//! linalg.generic ins(%arg0, %arg1) outs(%zeros) {
+//! ^bb0(%a: f64, %x: f64, %total: f64):
+//!   %0 = arith.mulf %a, %x : f64              =>    result0[d0] = sum[d1](arg0[d0, d1] * arg1[d1])
+//!   %1 = arith.addf %total, %0 : f64
+//!   linalg.yield %1 : f64
+//! }
+//! ```
+//!
+//! A value that MLIR's sparsifier treats as missing is imported as absent, with a fill value of 0. No other value is
+//! absent.
 
 mod accumulate;
 mod arithmetic;
@@ -16,40 +29,41 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Diagnostic, Dim, Encoding, Function, FunctionAttributes, MAX_RANK, MAX_SIZE, Number, Scalar, Span, TensorType,
-    parse_format,
+    Diagnostic, Dim, Function, FunctionAttributes, MAX_RANK, MAX_SIZE, Number, Reason, Scalar, Span, TensorType,
 };
-use sparsec_mlir_messages as messages;
-use sparsec_mlir_messages::{Block, Operation, Place, Request};
+use sparsec_mlir_messages::{
+    LineColumn, ParsedAttribute, ParsedBasicBlock, ParsedFunction, ParsedOp, ParsedType, ParsedValue, Request,
+};
 
-use self::accumulate::{Comparison, Partial};
-use self::sizes::Sizes;
-use self::tensors::{Contents, Held};
-use super::helper::ask;
+use self::accumulate::{RunningTotal, TotalComparison};
+use self::sizes::SizeNames;
+use self::tensors::{ImportedContents, ImportedTensor};
+use super::helper::send_request;
 use super::original::{Original, yielded};
-use super::types::{ELEMENT, FORMAT, STATIC, element_named, signless};
+use super::types::{ELEMENT, FORMAT, STATIC, element_named, encoding_of, parse_encoding, signless};
 use crate::Error;
 use crate::tensor::{Expr, IndexVar, Indexed, MAX_DEPTH, MAX_NODES, Program, Statement, Step, TensorVar, Term, needed};
 
-/// The most arguments and results, together, and the most statements, of one function.
+/// The limit on a function's arguments and results together, and also on its statements.
 const MAX_ITEMS: usize = 1024;
 
-type Imports<T> = Result<T, Diagnostic>;
+type ImportResult<T> = Result<T, Diagnostic>;
 
-/// The function called `name`, or else the only one, or the only one but `main`.
-pub fn parse(source: &str, name: Option<&str>) -> Result<messages::Function, Error> {
-    let reply = ask::<Vec<messages::Function>>(&Request::Parse(source.into()))?;
-    let mut functions = reply.map_err(|fault| Diagnostic::new(span(source, fault.place), fault.message))?;
-    let names = Vec::from_iter(functions.iter().map(|own| name_of(&own.operation)));
-    let fault = |message: &str| Diagnostic::new(Span::default(), message);
-    let chosen = match (name, &Vec::from_iter((0..names.len()).filter(|&at| names[at] != "main"))[..]) {
-        _ if names.is_empty() => Err(fault("the module holds no `func.func` with a body")),
-        (Some(name), _) => (names.iter().position(|own| *own == name)).ok_or_else(|| {
-            fault(&format!("unknown function `{name}`")).suggest(name, "functions", names.iter().copied())
+/// Parses a module, and returns its function called `name`. With no name, the module must have only one function, or
+/// only one besides `main`.
+pub fn parse(source: &str, name: Option<&str>) -> Result<ParsedFunction, Error> {
+    let reply = send_request::<Vec<ParsedFunction>>(&Request::Parse(source.into()))?;
+    let mut functions = reply.map_err(|error| Diagnostic::new(span(source, error.place), error.message))?;
+    let names = Vec::from_iter(functions.iter().map(|function| name_of(&function.operation)));
+    let error = |message: &str| Diagnostic::new(Span::default(), message);
+    let chosen = match (name, &Vec::from_iter((0..names.len()).filter(|&position| names[position] != "main"))[..]) {
+        _ if names.is_empty() => Err(error("the module holds no `func.func` with a body")),
+        (Some(name), _) => (names.iter().position(|other| *other == name)).ok_or_else(|| {
+            error(&format!("unknown function `{name}`")).suggest(name, "functions", names.iter().copied())
         }),
         (None, []) => Ok(0),
         (None, [only]) => Ok(*only),
-        _ => Err(fault("the module holds several functions").help(format!(
+        _ => Err(error("the module holds several functions").help(format!(
             "choose one of `{}` with `--kernel NAME`, `Options::kernel` or `kernel=`",
             names.join("`, `")
         ))),
@@ -57,82 +71,76 @@ pub fn parse(source: &str, name: Option<&str>) -> Result<messages::Function, Err
     Ok(functions.swap_remove(chosen?))
 }
 
+/// Imports the function that [`parse`] selects. Also returns its MLIR form, which `--target mlir` can run.
 pub fn import(source: &str, name: Option<&str>) -> Result<(Function, Original), Error> {
     let function = parse(source, name)?;
-    // The first reading finds which sizes are equal, and which arguments are sizes. The second has their final names.
-    let mut sizes = Sizes::default();
-    Importer::new(source, &mut sizes).function(&function.operation)?;
-    let program = Importer::new(source, &mut sizes).function(&function.operation)?;
+    // Import twice. The first pass discovers which sizes are equal, and which arguments are used as sizes. The second
+    // pass can then give every size its final name from the start.
+    let mut sizes = SizeNames::default();
+    Importer::new(source, &mut sizes).import_function(&function.operation)?;
+    let program = Importer::new(source, &mut sizes).import_function(&function.operation)?;
     let divergence = super::divergence::find(&function.operation);
     Ok((program.write(), Original { divergence, ..Original::of(&function, &sizes.arguments) }))
 }
 
-fn name_of(function: &Operation) -> &str {
+fn name_of(function: &ParsedOp) -> &str {
     function.attribute("sym_name").and_then(|name| name.as_text()).unwrap_or_default()
 }
 
-/// The word at `place`.
-fn span(source: &str, place: Option<Place>) -> Span {
+/// The span of the word that starts at `place` in `source`, or an empty span if there is none.
+fn span(source: &str, place: Option<LineColumn>) -> Span {
     let found = || {
-        let Place(line, column) = place?;
+        let LineColumn(line, column) = place?;
         let start = source.split_inclusive('\n').take(line.checked_sub(1)?).map(str::len).sum::<usize>()
             + column.checked_sub(1)?;
-        let word = source.get(start..)?.split(|own: char| own.is_whitespace() || own == '(').next()?;
+        let word =
+            source.get(start..)?.split(|character: char| character.is_whitespace() || character == '(').next()?;
         Some(Span::new(start, start + word.len()))
     };
     found().unwrap_or_default()
 }
 
-fn format_in(text: &str, rank: usize) -> Result<Encoding, String> {
-    let format = parse_format(text, Span::new(0, text.len())).map_err(|fault| fault.message);
-    let encoding = format.and_then(|format| format.encoding(rank));
-    let encoding = encoding
-        .and_then(|own| if own.fill == Number::ZERO { Ok(own) } else { Err("its `implicitVal` is not 0".into()) });
-    encoding.map_err(|cause| format!("the encoding `{text}` cannot be imported: {cause}"))
-}
-
-pub fn encoding_of(ty: &messages::Type) -> Result<Encoding, String> {
-    let rank = ty.shape.as_ref().map_or(0, Vec::len);
-    ty.encoding.as_ref().map_or(Ok(Encoding::dense(rank)), |text| format_in(text, rank))
-}
-
-/// What an SSA value stands for.
+/// What an SSA value has been imported as.
 #[derive(Clone)]
-enum Known {
+enum ImportedValue {
     Scalar(Expr),
-    Tensor(Held),
-    Partial(Partial),
-    Comparison(Comparison),
+    Tensor(ImportedTensor),
+    /// The running total of a reduction.
+    RunningTotal(RunningTotal),
+    /// A comparison of a running total with a term.
+    Comparison(TotalComparison),
 }
 
 struct Importer<'a> {
     source: &'a str,
-    sizes: &'a mut Sizes,
-    known: FxHashMap<u64, Known>,
-    /// The name of each value that the function returns.
+    sizes: &'a mut SizeNames,
+    /// The SSA values that have been imported so far, by id.
+    values: FxHashMap<u64, ImportedValue>,
+    /// The result's name for each value that the function returns, by id.
     returned: FxHashMap<u64, String>,
-    /// Each argument of type `index` that is still taken for a number, with its own number.
-    indices: Vec<(TensorVar, usize)>,
+    /// The arguments of type `index` that are not yet known to be sizes: the scalar parameter that each became, and its
+    /// position among the arguments.
+    index_arguments: Vec<(TensorVar, usize)>,
     steps: Vec<Step>,
-    /// The loops of the `linalg.generic` that is being read.
+    /// The loops of the `linalg.generic` that is being imported. Empty outside one.
     loops: Vec<IndexVar>,
-    /// The operation that is being read.
-    name: String,
-    place: Option<Place>,
+    /// The name of the operation that is being imported, for error messages.
+    op_name: String,
+    place: Option<LineColumn>,
 }
 
 impl<'a> Importer<'a> {
-    fn new(source: &'a str, sizes: &'a mut Sizes) -> Importer<'a> {
-        let (known, returned, name) = Default::default();
+    fn new(source: &'a str, sizes: &'a mut SizeNames) -> Importer<'a> {
+        let (values, returned, op_name) = Default::default();
         Importer {
             source,
             sizes,
-            known,
+            values,
             returned,
-            indices: Vec::new(),
+            index_arguments: Vec::new(),
             steps: Vec::new(),
             loops: Vec::new(),
-            name,
+            op_name,
             place: None,
         }
     }
@@ -141,203 +149,220 @@ impl<'a> Importer<'a> {
         span(self.source, self.place)
     }
 
-    fn enter(&mut self, op: &Operation) {
-        (self.name, self.place) = (op.name.clone(), op.place.or(self.place));
+    /// Makes `op` the operation that errors point to.
+    fn enter(&mut self, op: &ParsedOp) {
+        (self.op_name, self.place) = (op.name.clone(), op.place.or(self.place));
     }
 
-    fn fault(&self, message: impl Into<String>) -> Diagnostic {
+    fn invalid(&self, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(self.location(), message)
     }
 
-    /// `why` follows the name of the operation.
+    /// An error for a valid operation that cannot be imported. `why` continues the sentence "`op` cannot be imported",
+    /// so it is empty or starts with a space or a colon.
     fn refusal(&self, why: &str) -> Diagnostic {
-        self.fault(format!("`{}` cannot be imported{why}", self.name))
+        Diagnostic::unsupported(self.location(), format!("`{}` cannot be imported{why}", self.op_name))
     }
 
-    fn function(mut self, function: &Operation) -> Imports<Program> {
+    fn import_function(mut self, function: &ParsedOp) -> ImportResult<Program> {
         self.enter(function);
         let (location, body) = (self.location(), &function.regions[0][0]);
         if body.arguments.len() + yielded(body).len() > MAX_ITEMS {
-            return Err(
-                self.fault(format!("the function has more than the limit of {MAX_ITEMS} arguments and results"))
-            );
+            return Err(Diagnostic::limit(
+                self.location(),
+                format!("the function has more than the limit of {MAX_ITEMS} arguments and results"),
+            ));
         }
-        let marks = |key, number: usize| function.attribute(key).and_then(|all| all.as_list().get(number));
+        let attributes_of =
+            |key, position: usize| function.attribute(key).and_then(|list| list.as_list().get(position));
         let (mut params, mut statics) = (Vec::new(), Vec::new());
-        for (number, argument) in body.arguments.iter().enumerate() {
-            let marks = marks("arg_attrs", number);
-            let Some(param) = self.argument(number, argument, marks)? else { continue };
-            statics.extend(marks.and_then(|own| own.get(STATIC)).map(|_| params.len()));
+        for (position, argument) in body.arguments.iter().enumerate() {
+            let attributes = attributes_of("arg_attrs", position);
+            let Some(param) = self.import_argument(position, argument, attributes)? else { continue };
+            statics.extend(attributes.and_then(|attributes| attributes.get(STATIC)).map(|_| params.len()));
             params.push(param);
         }
-        for (number, value) in yielded(body).iter().enumerate().rev() {
-            self.returned.insert(value.id, format!("result{number}"));
+        for (position, value) in yielded(body).iter().enumerate().rev() {
+            self.returned.insert(value.id, format!("result{position}"));
         }
-        self.block(body)?;
-        let result = |(number, value)| self.result(number, value, marks("res_attrs", number));
-        let results = yielded(body).iter().enumerate().map(result).collect::<Imports<Vec<_>>>()?;
+        self.import_block(body)?;
+        let result = |(position, value)| self.import_result(position, value, attributes_of("res_attrs", position));
+        let results = yielded(body).iter().enumerate().map(result).collect::<ImportResult<Vec<_>>>()?;
 
-        let mut offsets = Vec::from_iter(self.sizes.arguments.iter().map(|number| Arc::from(format!("arg{number}"))));
+        // A size argument that appears in no tensor's shape must be declared, so that the caller supplies it.
+        let mut offsets =
+            Vec::from_iter(self.sizes.arguments.iter().map(|position| Arc::from(format!("arg{position}"))));
         offsets.retain(|name| {
-            params.iter().chain(&results).flat_map(|own| &own.ty.shape).all(|size| !size.names().contains(&name))
+            params.iter().chain(&results).flat_map(|tensor| &tensor.ty.shape).all(|size| !size.names().contains(&name))
         });
         let attributes = FunctionAttributes { offsets, static_params: statics, ..FunctionAttributes::default() };
-        let name = name_of(function).replace(|own: char| !own.is_alphanumeric(), "_");
+        let name = name_of(function).replace(|character: char| !character.is_alphanumeric(), "_");
         Ok(Program { name, params, steps: needed(self.steps, &results), results, attributes, location })
     }
 
-    /// The parameter for an argument, unless that is a size.
-    fn argument(
+    /// Imports an argument, and returns the parameter that it becomes. Returns `None` for an argument that is a size.
+    fn import_argument(
         &mut self,
-        number: usize,
-        argument: &messages::Value,
-        marks: Option<&messages::Attribute>,
-    ) -> Imports<Option<TensorVar>> {
-        let name = format!("arg{number}");
-        if self.sizes.arguments.contains(&number) {
+        position: usize,
+        argument: &ParsedValue,
+        attributes: Option<&ParsedAttribute>,
+    ) -> ImportResult<Option<TensorVar>> {
+        let name = format!("arg{position}");
+        if self.sizes.arguments.contains(&position) {
             let size = Expr::Coordinate(Term::Size(self.sizes.resolve(&name)).into());
-            self.known.insert(argument.id, Known::Scalar(size.cast(Scalar::I64)));
+            self.values.insert(argument.id, ImportedValue::Scalar(size.cast(Scalar::I64)));
             return Ok(None);
         }
         let ty =
             self.tensor_type(&argument.ty, |importer, axis| Ok(importer.sizes.resolve(&format!("{name}_{axis}"))))?;
-        let param = TensorVar::new(&name, self.marked(&ty, marks)?);
-        self.indices.extend((argument.ty.text == "index").then(|| (param.clone(), number)));
-        let held = Held { ty, contents: Contents::Stored(param.clone()) };
-        let known =
-            if argument.ty.shape.is_some() { Known::Tensor(held) } else { Known::Scalar(held.read(Vec::new())) };
-        self.known.insert(argument.id, known);
+        let param = TensorVar::new(&name, self.restore_type(&ty, attributes)?);
+        self.index_arguments.extend((argument.ty.text == "index").then(|| (param.clone(), position)));
+        let tensor = ImportedTensor { ty, contents: ImportedContents::Stored(param.clone()) };
+        let imported = if argument.ty.shape.is_some() {
+            ImportedValue::Tensor(tensor)
+        } else {
+            ImportedValue::Scalar(tensor.read(Vec::new()))
+        };
+        self.values.insert(argument.id, imported);
         Ok(Some(param))
     }
 
-    fn result(
+    fn import_result(
         &mut self,
-        number: usize,
-        value: &messages::Value,
-        marks: Option<&messages::Attribute>,
-    ) -> Imports<TensorVar> {
-        let (name, held) = (format!("result{number}"), self.held(value)?);
-        let ty = self.marked(&held.ty, marks)?;
-        match &held.contents {
-            Contents::Stored(tensor) if *tensor.name == name && *tensor.ty == ty => Ok(tensor.clone()),
-            _ => self.copy(&name, &held, ty),
+        position: usize,
+        value: &ParsedValue,
+        attributes: Option<&ParsedAttribute>,
+    ) -> ImportResult<TensorVar> {
+        let (name, tensor) = (format!("result{position}"), self.tensor(value)?);
+        let ty = self.restore_type(&tensor.ty, attributes)?;
+        match &tensor.contents {
+            ImportedContents::Stored(stored) if *stored.name == name && *stored.ty == ty => Ok(stored.clone()),
+            _ => self.copy(&name, &tensor, ty),
         }
     }
 
-    /// The type that `ty` stands in for.
-    fn marked(&self, ty: &TensorType, marks: Option<&messages::Attribute>) -> Imports<TensorType> {
-        let (mut ty, mark) =
-            (ty.clone(), |key| marks.and_then(|own| own.get(key)).map(|own| own.as_text().unwrap_or_default()));
-        if let Some(name) = mark(ELEMENT) {
-            let element = Scalar::from_name(name).filter(|&own| signless(own) == ty.element);
-            ty.element =
-                element.ok_or_else(|| self.fault(format!("`{ELEMENT} = \"{name}\"` does not fit `{}`", ty.element)))?;
+    /// Restores the element type and the format that `export` recorded in the `attributes` of an argument or a result.
+    fn restore_type(&self, ty: &TensorType, attributes: Option<&ParsedAttribute>) -> ImportResult<TensorType> {
+        let (mut ty, text_of) = (ty.clone(), |key| {
+            attributes.and_then(|attributes| attributes.get(key)).map(|value| value.as_text().unwrap_or_default())
+        });
+        if let Some(name) = text_of(ELEMENT) {
+            let element = Scalar::from_name(name).filter(|&element| signless(element) == ty.element);
+            ty.element = element
+                .ok_or_else(|| self.invalid(format!("`{ELEMENT} = \"{name}\"` does not fit `{}`", ty.element)))?;
         }
-        if let Some(text) = mark(FORMAT) {
-            ty.encoding = format_in(text, ty.rank()).map_err(|message| self.fault(message))?;
+        if let Some(text) = text_of(FORMAT) {
+            ty.encoding = parse_encoding(text, ty.rank()).map_err(|message| self.invalid(message))?;
         }
         Ok(ty)
     }
 
-    fn element(&self, ty: &messages::Type) -> Imports<Scalar> {
+    fn element(&self, ty: &ParsedType) -> ImportResult<Scalar> {
         element_named(&ty.element).ok_or_else(|| {
-            self.fault(format!("the type `{}` cannot be imported", ty.text))
+            Diagnostic::unsupported(self.location(), format!("the type `{}` cannot be imported", ty.text))
                 .help("use ranked tensors and scalars of `i1`, `i8` to `i64`, `index`, `f16`, `bf16`, `f32`, `f64` or `complex`")
         })
     }
 
-    /// `open` gives the size of each axis that has none.
+    /// Imports a tensor type. `dynamic_size` supplies the size of each axis that MLIR writes as `?`.
     fn tensor_type(
         &mut self,
-        ty: &messages::Type,
-        mut open: impl FnMut(&mut Self, usize) -> Imports<Dim>,
-    ) -> Imports<TensorType> {
+        ty: &ParsedType,
+        mut dynamic_size: impl FnMut(&mut Self, usize) -> ImportResult<Dim>,
+    ) -> ImportResult<TensorType> {
         let (element, sizes) = (self.element(ty)?, ty.shape.as_deref().unwrap_or_default());
         if sizes.len() > MAX_RANK || sizes.iter().flatten().any(|&size| size > MAX_SIZE) {
-            return Err(
-                self.fault(format!("`{}` is past the limit of {MAX_RANK} dimensions, each of at most 2^62", ty.text))
-            );
+            return Err(Diagnostic::limit(
+                self.location(),
+                format!("`{}` is past the limit of {MAX_RANK} dimensions, each of at most 2^62", ty.text),
+            ));
         }
-        let encoding = encoding_of(ty).map_err(|message| self.fault(message))?;
+        let encoding = encoding_of(ty).map_err(|message| Diagnostic::unsupported(self.location(), message))?;
         let shape = sizes
             .iter()
             .enumerate()
-            .map(|(axis, size)| size.map_or_else(|| open(self, axis), |size| Ok(Dim::Fixed(size))));
-        Ok(TensorType { element, shape: shape.collect::<Imports<_>>()?, encoding })
+            .map(|(axis, size)| size.map_or_else(|| dynamic_size(self, axis), |size| Ok(Dim::Fixed(size))));
+        Ok(TensorType { element, shape: shape.collect::<ImportResult<_>>()?, encoding })
     }
 
-    /// Reads all but the last operation, which gives the block's values.
-    fn block(&mut self, block: &Block) -> Imports<()> {
-        for (number, op) in block.operations.iter().enumerate() {
+    /// Imports the operations of `block`. The caller reads the operands of its terminator.
+    fn import_block(&mut self, block: &ParsedBasicBlock) -> ImportResult<()> {
+        for (position, op) in block.operations.iter().enumerate() {
             self.enter(op);
-            if number + 1 == block.operations.len() {
+            if position + 1 == block.operations.len() {
                 return if op.name.ends_with(".yield") || op.name == "func.return" {
                     Ok(())
                 } else {
                     Err(self.refusal(""))
                 };
             }
-            let made = self.operation(op)?;
-            self.known.extend(op.results.iter().map(|result| result.id).zip(made));
+            let imported = self.import_operation(op)?;
+            self.values.extend(op.results.iter().map(|result| result.id).zip(imported));
         }
         Ok(())
     }
 
-    fn operation(&mut self, op: &Operation) -> Imports<Vec<Known>> {
-        // Mode 0 rounds to the nearest, as all else does.
+    fn import_operation(&mut self, op: &ParsedOp) -> ImportResult<Vec<ImportedValue>> {
+        // Mode 0 is `to_nearest_even`, the only rounding that sparsec has.
         if op.attribute("roundingmode").is_some_and(|mode| mode.as_integer() != Some(0)) {
             return Err(self.refusal(" with a rounding mode other than `to_nearest_even`"));
         }
-        let is_on_tensors = op.results.iter().any(|own| own.ty.shape.is_some());
-        let made = match &*op.name {
-            "linalg.generic" => return self.generic(op),
+        let is_on_tensors = op.results.iter().any(|result| result.ty.shape.is_some());
+        let imported = match &*op.name {
+            "linalg.generic" => return self.import_generic(op),
             "bufferization.dealloc_tensor" => return Ok(Vec::new()),
-            _ if is_on_tensors => Known::Tensor(self.tensor_operation(op)?),
-            "tensor.dim" => Known::Scalar(self.dimension(op)?),
-            "tensor.extract" => Known::Scalar(self.extract(op)?),
-            "sparse_tensor.reduce" => self.reduce(op)?,
+            _ if is_on_tensors => ImportedValue::Tensor(self.import_tensor_op(op)?),
+            "tensor.dim" => ImportedValue::Scalar(self.import_dim(op)?),
+            "tensor.extract" => ImportedValue::Scalar(self.import_extract(op)?),
+            "sparse_tensor.reduce" => self.import_reduce(op)?,
             "sparse_tensor.unary" | "sparse_tensor.binary" | "sparse_tensor.select" => {
-                Known::Scalar(self.semiring(op)?)
+                ImportedValue::Scalar(self.import_semiring(op)?)
             }
-            _ if op
-                .operands
-                .iter()
-                .any(|own| matches!(self.known.get(&own.id), Some(Known::Partial(_) | Known::Comparison(_)))) =>
+            _ if op.operands.iter().any(|operand| {
+                matches!(
+                    self.values.get(&operand.id),
+                    Some(ImportedValue::RunningTotal(_) | ImportedValue::Comparison(_))
+                )
+            }) =>
             {
-                self.accumulate(op)?
+                self.import_accumulation(op)?
             }
-            _ => Known::Scalar(self.arithmetic(op)?),
+            _ => ImportedValue::Scalar(self.import_arithmetic(op)?),
         };
-        let Known::Scalar(value) = made else { return Ok(vec![made]) };
-        // A value counts once for each use, so a few lines could double an expression without end.
+        let ImportedValue::Scalar(value) = imported else { return Ok(vec![imported]) };
+        // Expressions are trees, so an SSA value is copied into each of its uses, and a few lines could make one grow
+        // exponentially. A large expression therefore goes into a temporary.
         let value = value.absent_only_as(Number::ZERO);
         let is_large = value.nodes() > MAX_NODES / 4 || value.depth() > MAX_DEPTH / 2;
-        Ok(vec![Known::Scalar(if is_large { self.spill(value)? } else { value })])
+        Ok(vec![ImportedValue::Scalar(if is_large { self.spill(value)? } else { value })])
     }
 
-    fn scalar(&self, value: &messages::Value) -> Imports<Expr> {
-        match self.known.get(&value.id) {
-            Some(Known::Scalar(expr)) => Ok(expr.clone()),
-            Some(Known::Partial(_) | Known::Comparison(_)) => Err(self.unknown_reduction()),
+    fn scalar(&self, value: &ParsedValue) -> ImportResult<Expr> {
+        match self.values.get(&value.id) {
+            Some(ImportedValue::Scalar(expr)) => Ok(expr.clone()),
+            Some(ImportedValue::RunningTotal(_) | ImportedValue::Comparison(_)) => Err(self.unknown_reduction()),
             _ => Err(self.refusal(&format!(" with an operand of type `{}`", value.ty.text))),
         }
     }
 
-    fn push(&mut self, step: Step) -> Imports<()> {
+    fn push(&mut self, step: Step) -> ImportResult<()> {
         self.steps.push(step);
         match self.steps.len() > MAX_ITEMS {
-            true => Err(self.fault(format!("the function has more than the limit of {MAX_ITEMS} statements"))),
+            true => Err(Diagnostic::limit(
+                self.location(),
+                format!("the function has more than the limit of {MAX_ITEMS} statements"),
+            )),
             false => Ok(()),
         }
     }
 
-    /// Reads `expr` from a temporary.
-    fn spill(&mut self, expr: Expr) -> Imports<Expr> {
+    /// Computes `expr` into a temporary, and returns a read of it.
+    fn spill(&mut self, expr: Expr) -> ImportResult<Expr> {
         let indices = expr.indices();
         if indices.len() > MAX_RANK {
-            return Err(
-                self.refusal(&format!(": it needs a temporary of more than the limit of {MAX_RANK} dimensions"))
-            );
+            return Err(self
+                .refusal(&format!(": it needs a temporary of more than the limit of {MAX_RANK} dimensions"))
+                .because(Reason::Limit));
         }
         let (statement, read) = Statement::temporary("t", indices, expr, self.location());
         self.push(Step::Compute(statement)).map(|()| read)

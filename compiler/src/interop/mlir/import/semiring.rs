@@ -1,17 +1,26 @@
-//! `sparse_tensor.unary`, `binary` and `select`, which ask where their operands are stored.
+//! Imports `sparse_tensor.unary`, `binary` and `select`. These operations have a region for each combination of
+//! operands that can be present, and an empty region means that the result has no entry. They become `where`s on
+//! `stored(...)`:
+//!
+//! ```text
+//! sparse_tensor.binary %a, %b  overlap = { f }  left = { g }  right = {}
+//!     =>    where(stored(a), where(stored(b), f(a, b), g(a)), 0)
+//! ```
 
 use sparsec_dialects::{Number, Opcode};
-use sparsec_mlir_messages as messages;
-use sparsec_mlir_messages::{Block, Operation};
+use sparsec_mlir_messages::{ParsedBasicBlock, ParsedOp, ParsedType, ParsedValue};
 
 use super::arithmetic::choose;
 use super::tensors::missing;
-use super::{Importer, Imports, Known, yielded};
+use super::{ImportResult, ImportedValue, Importer};
+use crate::interop::mlir::original::yielded;
 use crate::tensor::{Expr, Fill, Operator};
 
-/// An operand is written out again for each question and region, so a larger one becomes a temporary.
+/// The most nodes that an operand may have before it goes into a temporary. The operand's expression is copied into
+/// every `stored` test and every region.
 const MAX_REPEATED: usize = 32;
 
+/// The test `stored(value)`. A constant counts as present everywhere.
 pub fn stored(value: &Expr) -> Expr {
     let value = if matches!(value.fill(), Fill::Constant(_)) { value.clone().made_full() } else { value.clone() };
     Expr::apply(Operator::Stored, [value])
@@ -25,50 +34,62 @@ fn not(test: &Expr) -> Expr {
     Expr::apply(Operator::Arith(Opcode::Not), [test.clone()])
 }
 
-/// `test`, absent wherever it is false.
+/// Makes `test` absent wherever it is false.
 fn only_true(test: Expr) -> Expr {
     Expr::apply(Operator::Without(Number::ZERO), [test])
 }
 
-/// `value` where `test` is present, and missing elsewhere.
+/// An expression that equals `value` where `test` is true, and is absent where `test` is absent.
 pub fn only_where(test: Expr, value: Expr) -> Expr {
     let zero = Expr::literal(Number::ZERO, value.element());
     choose(test, value, zero)
 }
 
 impl Importer<'_> {
-    /// What a region yields for these arguments, unless it is empty.
-    pub(super) fn region(&mut self, region: &[Block], arguments: Vec<Known>) -> Imports<Option<Known>> {
+    /// Imports a region with its block arguments bound to `arguments`. Returns the value that it yields, or `None` if
+    /// the region is empty.
+    pub(super) fn import_region(
+        &mut self,
+        region: &[ParsedBasicBlock],
+        arguments: Vec<ImportedValue>,
+    ) -> ImportResult<Option<ImportedValue>> {
         let Some(block) = region.first() else { return Ok(None) };
-        self.known.extend(block.arguments.iter().map(|own| own.id).zip(arguments));
-        self.block(block)?;
-        Ok(self.known.get(&yielded(block)[0].id).cloned())
+        self.values.extend(block.arguments.iter().map(|argument| argument.id).zip(arguments));
+        self.import_block(block)?;
+        Ok(self.values.get(&yielded(block)[0].id).cloned())
     }
 
-    /// An operand, and what its region's argument stands for. Of a running total, only its place in `outs` can be asked.
-    pub(super) fn repeated(&mut self, value: &messages::Value) -> Imports<(Expr, Known)> {
-        if let Some(known @ Known::Partial(partial)) = self.known.get(&value.id) {
-            return Ok((partial.start.clone(), known.clone()));
+    /// Prepares an operand of a semiring operation. Returns the expression whose presence is tested, and the value to
+    /// bind to the regions' arguments. For a running total, the presence is that of its element of `outs`.
+    pub(super) fn semiring_operand(&mut self, value: &ParsedValue) -> ImportResult<(Expr, ImportedValue)> {
+        if let Some(imported @ ImportedValue::RunningTotal(running_total)) = self.values.get(&value.id) {
+            return Ok((running_total.start.clone(), imported.clone()));
         }
         let value = self.scalar(value)?;
         let value = if value.nodes() > MAX_REPEATED { self.spill(value)? } else { value };
-        Ok((value.clone(), Known::Scalar(value)))
+        Ok((value.clone(), ImportedValue::Scalar(value)))
     }
 
-    fn branch(&mut self, region: &[Block], arguments: &[&Known]) -> Imports<Option<Expr>> {
-        match self.region(region, arguments.iter().copied().cloned().collect())? {
-            Some(Known::Scalar(value)) => Ok(Some(value)),
+    /// Imports a region that must yield a plain scalar. Returns `None` if the region is empty.
+    fn import_branch(
+        &mut self,
+        region: &[ParsedBasicBlock],
+        arguments: &[&ImportedValue],
+    ) -> ImportResult<Option<Expr>> {
+        match self.import_region(region, arguments.iter().copied().cloned().collect())? {
+            Some(ImportedValue::Scalar(value)) => Ok(Some(value)),
             Some(_) => Err(self.unknown_reduction()),
             None => Ok(None),
         }
     }
 
-    /// Upstream does not read the values of a tensor whose encoding has an `explicitVal`, but takes each to be that.
-    pub(super) fn with_explicit_value(&self, element: Expr, ty: &messages::Type) -> Imports<Expr> {
-        let Some((_, rest)) = ty.encoding.as_ref().and_then(|text| text.split_once("explicitVal = ")) else {
+    /// If the encoding of `ty` has an `explicitVal`, replaces the value of each stored `element` by that constant.
+    /// Upstream does not read the values of such a tensor either.
+    pub(super) fn with_explicit_value(&self, element: Expr, ty: &ParsedType) -> ImportResult<Expr> {
+        let Some((_, after_key)) = ty.encoding.as_ref().and_then(|text| text.split_once("explicitVal = ")) else {
             return Ok(element);
         };
-        let word = rest.split([' ', ',', '}']).next().unwrap_or_default();
+        let word = after_key.split([' ', ',', '}']).next().unwrap_or_default();
         let integer = word.parse().ok().or(word.parse::<bool>().ok().map(i128::from)).map(Number::integer);
         let number = integer.or(word.parse().ok().map(Number::float));
         let number =
@@ -76,26 +97,28 @@ impl Importer<'_> {
         Ok(only_where(stored(&element), Expr::literal(number, element.element()).made_full()))
     }
 
-    pub(super) fn semiring(&mut self, op: &Operation) -> Imports<Expr> {
-        let (element, (x, first)) = (self.element(&op.results[0].ty)?, self.repeated(&op.operands[0])?);
+    pub(super) fn import_semiring(&mut self, op: &ParsedOp) -> ImportResult<Expr> {
+        let (element, (x, first)) = (self.element(&op.results[0].ty)?, self.semiring_operand(&op.operands[0])?);
         let has_x = stored(&x);
         if op.name == "sparse_tensor.select" {
-            let keeps = self.branch(&op.regions[0], &[&first])?.expect("it is verified");
+            let keeps = self.import_branch(&op.regions[0], &[&first])?.expect("it is verified");
             return Ok(only_where(only_true(both(&has_x, &keeps)), self.scalar(&op.operands[0])?.made_full()));
         }
         if op.name == "sparse_tensor.unary" {
-            return Ok(match (self.branch(&op.regions[0], &[&first])?, self.branch(&op.regions[1], &[])?) {
-                (Some(present), Some(absent)) => choose(has_x, present, absent).made_full(),
-                (Some(present), None) => only_where(has_x, present),
-                (None, Some(absent)) => only_where(only_true(not(&has_x)), absent.made_full()),
-                (None, None) => missing(element),
-            });
+            return Ok(
+                match (self.import_branch(&op.regions[0], &[&first])?, self.import_branch(&op.regions[1], &[])?) {
+                    (Some(present), Some(absent)) => choose(has_x, present, absent).made_full(),
+                    (Some(present), None) => only_where(has_x, present),
+                    (None, Some(absent)) => only_where(only_true(not(&has_x)), absent.made_full()),
+                    (None, None) => missing(element),
+                },
+            );
         }
-        let (y, second) = self.repeated(&op.operands[1])?;
-        let (has_y, overlap) = (stored(&y), self.branch(&op.regions[0], &[&first, &second])?);
-        let mut side = |number: usize, key, known| match op.attribute(key) {
-            Some(_) => self.scalar(&op.operands[number]).map(Some),
-            None => self.branch(&op.regions[1 + number], &[known]),
+        let (y, second) = self.semiring_operand(&op.operands[1])?;
+        let (has_y, overlap) = (stored(&y), self.import_branch(&op.regions[0], &[&first, &second])?);
+        let mut side = |position: usize, key, imported| match op.attribute(key) {
+            Some(_) => self.scalar(&op.operands[position]).map(Some),
+            None => self.import_branch(&op.regions[1 + position], &[imported]),
         };
         let (left, right) = (side(0, "left_identity", &first)?, side(1, "right_identity", &second)?);
         let either = |first, second| Expr::apply(Operator::OR, [first, second]);

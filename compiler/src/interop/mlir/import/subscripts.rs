@@ -1,16 +1,22 @@
-//! `tensor.extract`: from numbers back to affine forms and gathers.
+//! Imports `tensor.extract`. MLIR computes its subscripts with ordinary integer arithmetic. Where possible they are
+//! turned back into affine subscripts, which the planner can analyse. Any other subscript becomes a gather.
+//!
+//! ```text
+//! tensor.extract %x[%i + 1]     =>    x[i + 1]
+//! tensor.extract %x[%id]        =>    x[ids[i]]     (%id is the element of ids at i)
+//! ```
 
-use sparsec_dialects::{Dim, GatherMode, Number, NumberKind, Predicate, Scalar};
-use sparsec_mlir_messages::{Operation, Place};
+use sparsec_dialects::{Dim, GatherMode, Number, NumberKind, Predicate, Reason, Scalar};
+use sparsec_mlir_messages::{LineColumn, ParsedOp};
 
 use super::arithmetic::choose;
-use super::{Importer, Imports};
+use super::{ImportResult, Importer};
 use crate::tensor::*;
 
-/// `expr` as a sum of coordinates and sizes, if it is one.
+/// Translates `expr` to an affine form of indices and sizes, or returns `None` if it is not affine.
 fn affine(expr: &Expr) -> Option<Affine> {
     let (operator, operands) = match expr {
-        Expr::Literal(number, _) => return Some(Affine::constant(number.as_integer()? as i64)),
+        Expr::Literal(literal, _) => return Some(Affine::constant(literal.as_integer()? as i64)),
         Expr::Coordinate(form) => return Some(form.clone()),
         Expr::Apply(operator, operands) if expr.element() == Scalar::I64 => (*operator, operands),
         _ => return None,
@@ -26,8 +32,8 @@ fn affine(expr: &Expr) -> Option<Affine> {
     }
 }
 
-/// The integer in `expr`, if that only counts a negative one from the end of `size`, as a gather does anyway.
-fn unwrapped<'e>(expr: &'e Expr, size: &Dim) -> Option<&'e Expr> {
+/// If `expr` is `where(n < 0, n + size, n)`, returns `n`. A gather already counts a negative index from the end.
+fn without_wraparound<'e>(expr: &'e Expr, size: &Dim) -> Option<&'e Expr> {
     let Expr::Apply(Operator::WHERE, operands) = expr else { return None };
     let [Expr::Apply(Operator::Compare(Predicate::Less), tested), Expr::Apply(Operator::ADD, added), integer] =
         &operands[..]
@@ -40,8 +46,8 @@ fn unwrapped<'e>(expr: &'e Expr, size: &Dim) -> Option<&'e Expr> {
     (is_negative && added[0] == *integer && affine(&added[1]) == Some(end)).then_some(integer)
 }
 
-/// The condition of `where(condition, index, 0)`, and its index.
-fn guarded(expr: &Expr) -> Option<(&Expr, &Expr)> {
+/// If `expr` is `where(condition, index, 0)`, returns the condition and the index.
+fn as_guarded_index(expr: &Expr) -> Option<(&Expr, &Expr)> {
     match expr {
         Expr::Apply(Operator::WHERE, operands) if operands[2].fill() == Fill::Constant(Number::ZERO) => {
             Some((&operands[0], &operands[1]))
@@ -51,30 +57,37 @@ fn guarded(expr: &Expr) -> Option<(&Expr, &Expr)> {
 }
 
 impl Importer<'_> {
-    pub(super) fn subscript(&self, form: Affine, size: &Dim) -> Imports<Subscript> {
+    /// The simplest kind of subscript that expresses `form` on an axis of this `size`.
+    pub(super) fn subscript(&self, form: Affine, size: &Dim) -> ImportResult<Subscript> {
         match (&form.terms[..], form.offset, size) {
             ([(1, Term::Index(index))], 0, _) if index.size == *size => Ok(Subscript::Index(index.clone())),
-            ([], at @ 0.., Dim::Fixed(size)) if (at as u64) < *size => Ok(Subscript::Constant(at as u64)),
+            ([], coordinate @ 0.., Dim::Fixed(size)) if (coordinate as u64) < *size => {
+                Ok(Subscript::Constant(coordinate as u64))
+            }
             _ if form.is_modest() => Ok(Subscript::Affine(form)),
-            _ => Err(self.refusal(": a number in a subscript is past the limit of 2^60")),
+            _ => Err(self.refusal(": a number in a subscript is past the limit of 2^60").because(Reason::Limit)),
         }
     }
 
-    pub(super) fn extract(&mut self, op: &Operation) -> Imports<Expr> {
-        let tensor = self.held(&op.operands[0])?;
-        let numbers = op.operands[1..].iter().map(|own| self.scalar(own)).collect::<Imports<Vec<_>>>()?;
-        let mut read = |numbers: Vec<&Expr>, mode| {
-            let subscripts =
-                numbers.into_iter().zip(&tensor.ty.shape).map(|(number, size)| self.coordinate(number, size, mode));
-            Ok(tensor.read(subscripts.collect::<Imports<_>>()?).made_full())
+    pub(super) fn import_extract(&mut self, op: &ParsedOp) -> ImportResult<Expr> {
+        let tensor = self.tensor(&op.operands[0])?;
+        let index_values =
+            op.operands[1..].iter().map(|operand| self.scalar(operand)).collect::<ImportResult<Vec<_>>>()?;
+        let mut read = |index_values: Vec<&Expr>, mode| {
+            let subscripts = index_values
+                .into_iter()
+                .zip(&tensor.ty.shape)
+                .map(|(index_value, size)| self.coordinate(index_value, size, mode));
+            Ok(tensor.read(subscripts.collect::<ImportResult<_>>()?).made_full())
         };
-        // An index that is replaced by 0 where it would be out of range needs no check, and stays as regular as it was.
-        let Some((condition, _)) = numbers.iter().find_map(guarded) else {
-            return read(numbers.iter().collect(), GatherMode::Checked);
+        // A guarded read has the form `x[where(in_range, i, 0)]`. Import it as `where(in_range, x[i], x[0])`, which
+        // needs no range check, and keeps `i` affine if it was.
+        let Some((condition, _)) = index_values.iter().find_map(as_guarded_index) else {
+            return read(index_values.iter().collect(), GatherMode::Checked);
         };
         let zero = Expr::literal(Number::ZERO, Scalar::I64);
         let [then, otherwise] = [true, false].map(|holds| {
-            let own = numbers.iter().map(|number| match guarded(number) {
+            let selected = index_values.iter().map(|index_value| match as_guarded_index(index_value) {
                 Some((test, index)) if test == condition => {
                     if holds {
                         index
@@ -82,25 +95,28 @@ impl Importer<'_> {
                         &zero
                     }
                 }
-                _ => number,
+                _ => index_value,
             });
-            read(own.collect(), GatherMode::Fill)
+            read(selected.collect(), GatherMode::Fill)
         });
         Ok(choose(condition.clone(), then?, otherwise?))
     }
 
-    fn coordinate(&mut self, number: &Expr, size: &Dim, mode: GatherMode) -> Imports<Subscript> {
-        if let Some(form) = affine(number) {
+    /// Imports one subscript of a `tensor.extract`. A gather needs its integers in a tensor, so computed ones go into a
+    /// temporary. Unless `mode` is `Fill`, a range check is added too.
+    fn coordinate(&mut self, index_value: &Expr, size: &Dim, mode: GatherMode) -> ImportResult<Subscript> {
+        if let Some(form) = affine(index_value) {
             return self.subscript(form, size);
         }
-        let number = unwrapped(number, size).unwrap_or(number);
-        let integer = if let Expr::Apply(Operator::Cast(_), operands) = number { &operands[0] } else { number };
-        let is_stored = |own: &Access| {
-            own.is_full() && own.tensor.ty.encoding.is_plain() && integer.element().kind() == NumberKind::Integer
+        let index_value = without_wraparound(index_value, size).unwrap_or(index_value);
+        let integer =
+            if let Expr::Apply(Operator::Cast(_), operands) = index_value { &operands[0] } else { index_value };
+        let is_stored = |access: &Access| {
+            access.is_full() && access.tensor.ty.encoding.is_plain() && integer.element().kind() == NumberKind::Integer
         };
         let access = match integer {
             Expr::Read(access) if is_stored(access) => access.clone(),
-            _ => match self.spill(number.clone().made_full())? {
+            _ => match self.spill(index_value.clone().made_full())? {
                 Expr::Read(access) => access,
                 _ => unreachable!("a temporary is read"),
             },
@@ -109,8 +125,9 @@ impl Importer<'_> {
         if mode == GatherMode::Fill {
             return Ok(Subscript::Affine(Term::Gather(gather.into()).into()));
         }
-        let place =
-            self.place.map_or("`tensor.extract`".into(), |Place(line, column)| format!("line {line}, column {column}"));
+        let place = self
+            .place
+            .map_or("`tensor.extract`".into(), |LineColumn(line, column)| format!("line {line}, column {column}"));
         self.push(Step::Check(Check { gather: gather.clone(), place: place.into(), location: self.location() }))?;
         Ok(Subscript::Gather(gather.into()))
     }

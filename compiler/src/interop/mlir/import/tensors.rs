@@ -1,31 +1,36 @@
-//! The operations that make whole tensors, other than `linalg.generic`.
+//! Imports the operations other than `linalg.generic` that make whole tensors: allocations, constants and conversions.
+//!
+//! Simple tensors, such as a splat, are kept symbolic and are never stored. A read of one becomes its value, so that a
+//! reduction onto a tensor of zeros, for example, is imported as a plain sum.
 
-use sparsec_dialects::{Dim, Number, Predicate, Scalar, TensorType};
-use sparsec_mlir_messages as messages;
-use sparsec_mlir_messages::{Attribute, Operation};
+use sparsec_dialects::{Dim, Number, Predicate, Reason, Scalar, TensorType};
+use sparsec_mlir_messages::{ParsedAttribute, ParsedOp, ParsedType, ParsedValue};
 
-use super::arithmetic::converted;
-use super::{Importer, Imports, Known};
+use super::arithmetic::convert_element;
+use super::{ImportResult, ImportedValue, Importer};
 use crate::tensor::*;
 
-/// A constant becomes a choice among its elements, so it may have only this many.
+/// The most elements that a constant tensor may list. The IR has no constant tensors, so one is imported as a tree of
+/// `where`s with a leaf for each element.
 const MAX_ELEMENTS: usize = 256;
 
+/// An MLIR tensor value.
 #[derive(Clone)]
-pub struct Held {
-    /// The type that MLIR sees.
+pub struct ImportedTensor {
+    /// The type in the MLIR text. A stored parameter's real type may differ, for example by being unsigned.
     pub ty: TensorType,
-    pub contents: Contents,
+    pub contents: ImportedContents,
 }
 
 #[derive(Clone)]
-pub enum Contents {
-    /// No values if it is dense, and no entries if it is sparse.
+pub enum ImportedContents {
+    /// Freshly allocated: a dense tensor has undefined values, and a sparse tensor has no entries.
     Empty,
-    /// One value in every element of a dense tensor.
+    /// A dense tensor with this value in every element.
     Uniform(Expr),
-    /// The dense vector 0, 1, 2, ...
+    /// The dense vector 0, 1, 2, ..., which `export` writes in place of `linalg.index`.
     Ramp,
+    /// A parameter, or the result of a statement.
     Stored(TensorVar),
 }
 
@@ -34,40 +39,46 @@ pub fn missing(element: Scalar) -> Expr {
     Expr::apply(Operator::Without(Number::ZERO), [Expr::literal(Number::ZERO, element)])
 }
 
-impl Held {
+impl ImportedTensor {
     pub fn read(&self, subscripts: Vec<Subscript>) -> Expr {
         match &self.contents {
-            Contents::Empty if self.ty.encoding.is_dense() => Expr::literal(Number::ZERO, self.ty.element),
-            Contents::Empty => missing(self.ty.element),
-            Contents::Uniform(value) => value.clone(),
-            Contents::Ramp => Expr::Coordinate(subscripts[0].to_affine()).cast(Scalar::I64),
-            Contents::Stored(tensor) => Expr::Read(Access { tensor: tensor.clone(), subscripts }).cast(self.ty.element),
+            ImportedContents::Empty if self.ty.encoding.is_dense() => Expr::literal(Number::ZERO, self.ty.element),
+            ImportedContents::Empty => missing(self.ty.element),
+            ImportedContents::Uniform(value) => value.clone(),
+            ImportedContents::Ramp => Expr::Coordinate(subscripts[0].to_affine()).cast(Scalar::I64),
+            ImportedContents::Stored(tensor) => {
+                Expr::Read(Access { tensor: tensor.clone(), subscripts }).cast(self.ty.element)
+            }
         }
     }
 }
 
 impl Importer<'_> {
-    /// A scalar counts as a tensor of rank 0.
-    pub(super) fn held(&self, value: &messages::Value) -> Imports<Held> {
-        if let Some(Known::Tensor(held)) = self.known.get(&value.id) {
-            return Ok(held.clone());
+    /// The imported tensor for `value`. A scalar is treated as a tensor of rank 0.
+    pub(super) fn tensor(&self, value: &ParsedValue) -> ImportResult<ImportedTensor> {
+        if let Some(ImportedValue::Tensor(tensor)) = self.values.get(&value.id) {
+            return Ok(tensor.clone());
         }
         let value = self.scalar(value)?;
-        Ok(Held { ty: TensorType::dense(value.element(), Vec::new()), contents: Contents::Uniform(value.made_full()) })
+        Ok(ImportedTensor {
+            ty: TensorType::dense(value.element(), Vec::new()),
+            contents: ImportedContents::Uniform(value.made_full()),
+        })
     }
 
-    /// The name of the tensor that `value` is.
-    pub(super) fn name_for(&self, value: &messages::Value) -> String {
+    /// The name for the tensor that holds `value`: that of a result if the function returns it, and otherwise `t`.
+    pub(super) fn name_for(&self, value: &ParsedValue) -> String {
         self.returned.get(&value.id).cloned().unwrap_or_else(|| "t".into())
     }
 
+    /// Adds the statement `name[indices] = body`, and returns its result.
     pub(super) fn compute(
         &mut self,
         name: &str,
         ty: TensorType,
         indices: Vec<IndexVar>,
         body: Expr,
-    ) -> Imports<TensorVar> {
+    ) -> ImportResult<TensorVar> {
         let body = match body.fill() {
             Fill::Constant(_) if !ty.encoding.is_dense() => body.made_full(),
             _ if ty.encoding.is_dense() => body,
@@ -77,104 +88,131 @@ impl Importer<'_> {
         self.push(Step::Compute(Statement::new(result.clone(), indices, body, self.location()))).map(|()| result)
     }
 
-    /// The entries of `held` in the type `ty`. A dense tensor's zeros are dropped.
-    pub(super) fn copy(&mut self, name: &str, held: &Held, ty: TensorType) -> Imports<TensorVar> {
-        let indices = Vec::from_iter(held.ty.shape.iter().map(IndexVar::over));
-        let mut body = converted(held.read(indices.iter().cloned().map(Subscript::Index).collect()), ty.element);
-        if held.ty.encoding.is_dense() && !ty.encoding.is_dense() {
+    /// Adds a statement that copies `tensor` to the type `ty`. Copying from dense to sparse drops the zeros.
+    pub(super) fn copy(&mut self, name: &str, tensor: &ImportedTensor, ty: TensorType) -> ImportResult<TensorVar> {
+        let indices = Vec::from_iter(tensor.ty.shape.iter().map(IndexVar::over));
+        let mut body =
+            convert_element(tensor.read(indices.iter().cloned().map(Subscript::Index).collect()), ty.element);
+        if tensor.ty.encoding.is_dense() && !ty.encoding.is_dense() {
             body = Expr::apply(Operator::Without(Number::ZERO), [body]);
         }
         self.compute(name, ty, indices, body)
     }
 
-    pub(super) fn tensor_operation(&mut self, op: &Operation) -> Imports<Held> {
+    pub(super) fn import_tensor_op(&mut self, op: &ParsedOp) -> ImportResult<ImportedTensor> {
         let ([result], true) = (&op.results[..], self.loops.is_empty()) else { return Err(self.refusal("")) };
-        let tensor = op.operands.first().filter(|own| own.ty.shape.is_some());
-        match (&*op.name, tensor) {
+        let source = op.operands.first().filter(|operand| operand.ty.shape.is_some());
+        match (&*op.name, source) {
             ("sparse_tensor.convert" | "tensor.cast" | "bufferization.alloc_tensor", Some(source)) => {
                 self.convert(source, result)
             }
-            ("tensor.empty" | "bufferization.alloc_tensor", None) => {
-                Ok(Held { ty: self.sized(&result.ty, &op.operands)?, contents: Contents::Empty })
-            }
+            ("tensor.empty" | "bufferization.alloc_tensor", None) => Ok(ImportedTensor {
+                ty: self.type_with_sizes(&result.ty, &op.operands)?,
+                contents: ImportedContents::Empty,
+            }),
             ("tensor.splat", _) => {
-                let ty = self.sized(&result.ty, &op.operands[1..])?;
-                self.listed(result, ty, vec![self.scalar(&op.operands[0])?])
+                let ty = self.type_with_sizes(&result.ty, &op.operands[1..])?;
+                self.tensor_from_elements(result, ty, vec![self.scalar(&op.operands[0])?])
             }
             ("tensor.from_elements", _) => {
-                let ty = self.sized(&result.ty, &[])?;
-                self.listed(result, ty, op.operands.iter().map(|own| self.scalar(own)).collect::<Imports<_>>()?)
+                let ty = self.type_with_sizes(&result.ty, &[])?;
+                self.tensor_from_elements(
+                    result,
+                    ty,
+                    op.operands.iter().map(|operand| self.scalar(operand)).collect::<ImportResult<_>>()?,
+                )
             }
             ("arith.constant", _) => {
-                let ty = self.sized(&result.ty, &[])?;
-                let Some(Attribute::List(elements)) = op.attribute("value") else {
+                let ty = self.type_with_sizes(&result.ty, &[])?;
+                let Some(ParsedAttribute::List(elements)) = op.attribute("value") else {
                     return Err(self.too_many_elements());
                 };
-                let values = elements.iter().map(|own| self.constant(own, ty.element)).collect::<Imports<_>>()?;
-                self.listed(result, ty, values)
+                let values =
+                    elements.iter().map(|element| self.constant(element, ty.element)).collect::<ImportResult<_>>()?;
+                self.tensor_from_elements(result, ty, values)
             }
             _ => Err(self.refusal("")),
         }
     }
 
-    /// `ty`, with these `sizes` for its open axes.
-    fn sized(&mut self, ty: &messages::Type, sizes: &[messages::Value]) -> Imports<TensorType> {
+    /// Imports the type `ty`, taking the sizes of its dynamic axes from the values `sizes`, in order.
+    fn type_with_sizes(&mut self, ty: &ParsedType, sizes: &[ParsedValue]) -> ImportResult<TensorType> {
         let mut sizes = sizes.iter();
         self.tensor_type(ty, |importer, _| importer.size(sizes.next().expect("it is verified")))
     }
 
-    fn convert(&mut self, source: &messages::Value, result: &messages::Value) -> Imports<Held> {
-        let held = self.held(source)?;
-        let mut ty = self.tensor_type(&result.ty, |_, axis| Ok(held.ty.shape[axis].clone()))?;
-        ty.shape.iter().zip(&held.ty.shape).for_each(|(new, old)| self.sizes.equate(new, old));
-        ty.shape.clone_from(&held.ty.shape);
-        self.retyped(held, ty, result)
+    fn convert(&mut self, source: &ParsedValue, result: &ParsedValue) -> ImportResult<ImportedTensor> {
+        let tensor = self.tensor(source)?;
+        let mut ty = self.tensor_type(&result.ty, |_, axis| Ok(tensor.ty.shape[axis].clone()))?;
+        ty.shape
+            .iter()
+            .zip(&tensor.ty.shape)
+            .for_each(|(result_size, source_size)| self.sizes.equate(result_size, source_size));
+        ty.shape.clone_from(&tensor.ty.shape);
+        self.convert_if_needed(tensor, ty, result)
     }
 
-    /// `held` as the value `result` of the type `ty`, copied only if its own type differs.
-    fn retyped(&mut self, held: Held, ty: TensorType, result: &messages::Value) -> Imports<Held> {
-        if ty == held.ty {
-            return Ok(held);
+    /// Gives `tensor` the type `ty`, as the MLIR value `result`. It is copied only if its type differs.
+    fn convert_if_needed(
+        &mut self,
+        tensor: ImportedTensor,
+        ty: TensorType,
+        result: &ParsedValue,
+    ) -> ImportResult<ImportedTensor> {
+        if ty == tensor.ty {
+            return Ok(tensor);
         }
-        Ok(Held { contents: Contents::Stored(self.copy(&self.name_for(result), &held, ty.clone())?), ty })
+        Ok(ImportedTensor {
+            contents: ImportedContents::Stored(self.copy(&self.name_for(result), &tensor, ty.clone())?),
+            ty,
+        })
     }
 
     fn too_many_elements(&self) -> sparsec_dialects::Diagnostic {
         self.refusal(&format!(" unless it lists at most {MAX_ELEMENTS} elements, or one for all"))
+            .because(Reason::Limit)
             .help("pass the tensor as an argument")
     }
 
-    /// A tensor with these `values` in row-major order, or with the only one everywhere.
-    fn listed(&mut self, result: &messages::Value, ty: TensorType, mut values: Vec<Expr>) -> Imports<Held> {
+    /// A tensor that holds `values` in row-major order. A single value fills the whole tensor.
+    fn tensor_from_elements(
+        &mut self,
+        result: &ParsedValue,
+        ty: TensorType,
+        mut values: Vec<Expr>,
+    ) -> ImportResult<ImportedTensor> {
         let dense = TensorType::dense(ty.element, ty.shape.clone());
         let contents = match values.len() {
-            0 => Contents::Empty,
-            1 => Contents::Uniform(values.remove(0)),
+            0 => ImportedContents::Empty,
+            1 => ImportedContents::Uniform(values.remove(0)),
             2..=MAX_ELEMENTS => {
                 let indices = Vec::from_iter(ty.shape.iter().map(IndexVar::over));
-                let place = indices.iter().fold(Affine::default(), |outer, index| {
+                let offset = indices.iter().fold(Affine::default(), |outer, index| {
                     let Dim::Fixed(size) = index.size else { unreachable!("a list has a shape") };
                     Affine::from(index).plus(size as i64, &outer)
                 });
-                let body = chosen(&Expr::Coordinate(place).cast(Scalar::I64), 0, &values).cast(ty.element);
-                Contents::Stored(self.compute("constant", dense.clone(), indices, body)?)
+                let body = select_element(&Expr::Coordinate(offset).cast(Scalar::I64), 0, &values).cast(ty.element);
+                ImportedContents::Stored(self.compute("constant", dense.clone(), indices, body)?)
             }
             _ => return Err(self.too_many_elements()),
         };
-        self.retyped(Held { ty: dense, contents }, ty, result)
+        self.convert_if_needed(ImportedTensor { ty: dense, contents }, ty, result)
     }
 }
 
-/// The one at `place` among `values`, which start at `first`.
-fn chosen(place: &Expr, first: usize, values: &[Expr]) -> Expr {
+/// An expression for `values[offset - first]`, as a balanced tree of `where`s.
+fn select_element(offset: &Expr, first: usize, values: &[Expr]) -> Expr {
     if let [only] = values {
         return only.clone().cast(only.element().widened());
     }
-    let (low, high) = values.split_at(values.len() / 2);
-    let middle = first + low.len();
-    let is_low = Expr::apply(
+    let (first_half, second_half) = values.split_at(values.len() / 2);
+    let middle = first + first_half.len();
+    let is_in_first_half = Expr::apply(
         Operator::Compare(Predicate::Less),
-        [place.clone(), Expr::literal(Number::integer(middle as i128), Scalar::I64)],
+        [offset.clone(), Expr::literal(Number::integer(middle as i128), Scalar::I64)],
     );
-    Expr::apply(Operator::WHERE, [is_low, chosen(place, first, low), chosen(place, middle, high)])
+    Expr::apply(
+        Operator::WHERE,
+        [is_in_first_half, select_element(offset, first, first_half), select_element(offset, middle, second_half)],
+    )
 }
