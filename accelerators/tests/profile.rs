@@ -1,4 +1,5 @@
-//! The figures, summary, page and trace of simulated runs.
+//! Tests the figures, summary, page and trace of a run. The profiles are synthetic, so that the right figures are known
+//! without a simulator.
 
 #[path = "profile/browser.rs"]
 mod browser;
@@ -8,9 +9,10 @@ mod synthetic;
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use sparsec_accelerators::profile::{Activity, Interval, Profile, Shares};
+use sparsec_accelerators::profile::{Activity, Interval, Profile, TimeShares};
 use synthetic::{ipu, ragged, sparsecore};
 
+/// Text that would break out of HTML or JSON if a report did not escape it.
 const HOSTILE: &str = "\"'></title></script><img src=x onerror=alert(1)>\\";
 
 /// Ten steps of 1,000 cycles, in which odd tiles compute for half as long as even ones.
@@ -18,6 +20,7 @@ fn two_speeds() -> Profile {
     ipu(1472, 10, 100, |tile, _| if tile % 2 == 0 { 800 } else { 400 })
 }
 
+/// Replaces every text that a user can choose with [`HOSTILE`].
 fn with_hostile_text(mut profile: Profile) -> Profile {
     (profile.kernel, profile.machine, profile.grids[0].title) = (HOSTILE.into(), HOSTILE.into(), HOSTILE.into());
     profile.labels.fill(HOSTILE.into());
@@ -38,7 +41,7 @@ fn figures_of_bulk_synchronous_steps() {
     assert!((profile.tflops().unwrap() - 18.5).abs() < 1e-9);
     assert!((profile.gb_per_s() - 55.5).abs() < 1e-9);
     assert_eq!((profile.balance(), profile.tiles_used(), profile.peak_memory()), (0.75, 1472, 412 << 10));
-    assert_eq!(profile.shares(), Shares { compute: 0.6, exchange: 0.1, sync: 0.3, ..Shares::default() });
+    assert_eq!(profile.shares(), TimeShares { compute: 0.6, exchange: 0.1, sync: 0.3, ..TimeShares::default() });
     for operations in [None, Some(0.0)] {
         assert_eq!(Profile { operations, ..profile.clone() }.tflops(), None);
     }
@@ -48,7 +51,10 @@ fn figures_of_bulk_synchronous_steps() {
 fn transfers_overlap_compute_and_count_as_busy_where_longer() {
     let profile = sparsecore(4, 200, |tile, _| if tile < 32 { 200 } else { 100 });
     assert_eq!(profile.balance(), 1.0);
-    assert_eq!(profile.shares(), Shares { compute: 0.6, wait: 0.35, idle: 0.05, transfer: 0.8, ..Shares::default() });
+    assert_eq!(
+        profile.shares(),
+        TimeShares { compute: 0.6, wait: 0.35, idle: 0.05, transfer: 0.8, ..TimeShares::default() }
+    );
     assert!(profile.summary().contains("phases   compute 60%, wait 35%, idle 5%; transfers run during 80%\n"));
 }
 
@@ -112,7 +118,7 @@ fn a_run_of_nothing_has_a_report() {
     for profile in
         [Profile::default(), Profile { cycles: 10, ..no_steps.clone() }, no_steps, sparsecore(2, 0, |_, _| 0)]
     {
-        assert_eq!((profile.balance(), profile.shares()), (1.0, Shares::default()));
+        assert_eq!((profile.balance(), profile.shares()), (1.0, TimeShares::default()));
         assert!(profile.gb_per_s().is_finite() && profile.tflops().is_none_or(f64::is_finite));
         assert_eq!(profile.bottleneck(), "No tile had any work to do.");
         for text in [profile.summary(), profile.html()] {

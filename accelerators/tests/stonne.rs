@@ -1,4 +1,4 @@
-//! STONNE's files: exactly what is written, and reading them back.
+//! Tests the exact contents of the files that are exported for STONNE, and reading matrices back from such files.
 
 use std::fs;
 use std::path::Path;
@@ -9,8 +9,10 @@ use sparsec_accelerators::stonne;
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Entries, Tensor};
 
+/// The dense row-major values of the 3 x 2 left factor, and then of the 2 x 3 right factor.
 const A: [f32; 6] = [1.0, 2.0, 0.0, 0.0, -2.0, 0.0];
 const B: [f32; 6] = [0.0, 0.0, 0.5, 4.0, 0.0, 1.0];
+/// The names that files have for the inner product, the outer product and Gustavson's dataflow.
 const STEMS: [&str; 3] = ["bitmapSpMSpM", "outerproduct", "gustavsons"];
 
 fn csr(shape: [usize; 2], values: [f32; 6]) -> Tensor<'static> {
@@ -25,12 +27,14 @@ fn export(folder: &Path, prefix: &str, a: &Tensor, dataflow: &str) {
     stonne::export(folder, prefix, [a, &csr([2, 3], B)], machine.unit().unwrap()).unwrap();
 }
 
+/// A folder with `A` times `B` in all three dataflows, under the prefix `k`.
 fn exported() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     export(folder.path(), "k", &csr([3, 2], A), "auto");
     folder
 }
 
+/// Reads the matrix `place:letter`, and returns its dense values or the error message.
 fn read(place: &Path, letter: char) -> Result<Vec<f32>, String> {
     let matrix =
         stonne::read(format!("{}:{letter}", place.display()).as_ref()).unwrap().map_err(|error| error.to_string())?;
@@ -46,12 +50,13 @@ fn each_dataflow_has_its_own_order() {
     assert_eq!(text("gustavsons_gemm_mem.ini"), image([1.0, 2.0, -2.0, 0.5, 4.0, 1.0]));
     assert_eq!(text("bitmapSpMSpM_gemm_mem.ini"), image([1.0, 2.0, -2.0, 4.0, 0.5, 1.0]));
     let pointers = |stem: &str| {
-        ["rowpointerA", "colpointerA", "rowpointerB", "colpointerB"].map(|own| text(&format!("{stem}_gemm_{own}.in")))
+        ["rowpointerA", "colpointerA", "rowpointerB", "colpointerB"]
+            .map(|array| text(&format!("{stem}_gemm_{array}.in")))
     };
     assert_eq!(pointers("outerproduct"), ["0,2,3", "0,2,0", "0,1,3", "2,0,2"]);
     assert_eq!(pointers("gustavsons"), ["0,2,2,3", "0,1,0", "0,1,3", "2,0,2"]);
     assert_eq!(
-        ["A", "B"].map(|own| text(&format!("bitmapSpMSpM_gemm_bitmap{own}.in"))),
+        ["A", "B"].map(|letter| text(&format!("bitmapSpMSpM_gemm_bitmap{letter}.in"))),
         ["1,1,0,0,1,0", "0,0,1,1,0,1"]
     );
     let graph = text("outerproduct_gemm_graph.py");
@@ -141,7 +146,7 @@ fn a_result_must_fit_the_pattern_of_its_factors() {
     let misfits = [
         ("bitmapSpMSpM", "8,0,2.5,0,7,0,0,0,-1", "item 5 is 7, but their product has no entry at (1, 1)"),
         ("bitmapSpMSpM", "8,2.5,-1,0,0,0,0,0,0", "item 2 is 2.5, but their product has no entry at (0, 1)"),
-        // Every point in its place, an entry twice, and one too few.
+        // These three results have a dense layout, a duplicated entry and a missing entry, in that order.
         ("outerproduct", "8,0,2.5,0,0,0,0,0,-1", "item 2 is 0, where their product has 2.5 at (0, 2)"),
         ("gustavsons", "8,2,0.5,-1,0,0,0,0,0", "the non-zeros run to item 4, where it has 3 entries"),
         ("gustavsons", "8,-1,0,0,0,0,0,0,0", "item 2 is -1"),
@@ -150,7 +155,7 @@ fn a_result_must_fit_the_pattern_of_its_factors() {
         let error = product(stem, result).unwrap_err();
         assert!(error.contains("result.out does not fit the factors' pattern") && error.contains(reason), "{error}");
     }
-    // Values that are only wrong are for the user to find.
+    // A result that fits the pattern is accepted even if a value is wrong. Comparing the values is up to the user.
     for (stem, result) in STEMS.into_iter().zip(["9,0,2.5,0,-0.0,0,0,0,-1", "9,2.5,-1", "9,2.5,-1,0,0,0,0,0,0"]) {
         assert_eq!(product(stem, result), Ok(vec![9.0, 0.0, 2.5, 0.0, 0.0, 0.0, 0.0, 0.0, -1.0]));
     }

@@ -1,17 +1,21 @@
-//! Says in words what limits a run: whichever cause takes the most of the used tiles' time.
+//! Says in words what limits a run and what would help, so that a user need not read a timeline. The bottleneck is
+//! whichever cause takes the largest share of the used tiles' time.
 
-use super::units::{bytes, count, count_of, percent, ratio, short};
-use super::usage::{Load, Usage};
+use super::units::{bytes, count, count_of, percent, ratio, three_digits};
+use super::usage::{TileLoad, Usage};
 use super::{Activity, Profile};
 
-/// With this share of the tiles or less, using the others would help more than anything that these could do.
+/// If at most this fraction of the tiles is used, the advice is to use the others, which would gain more than speeding
+/// up the used ones.
 const FEW_TILES: f64 = 0.5;
-/// A channel, or HBM, that is busy for this share of the time gains little from more overlap.
+/// A channel or HBM that is busy for this fraction of the time counts as saturated: overlapping more transfers with
+/// compute would gain little.
 const SATURATED: f64 = 0.8;
-/// Below this balance, one tile's total explains why the others wait.
+/// If [`Profile::balance`] is below this, the busiest tile's total work explains why the others wait. Otherwise the
+/// imbalance must lie within single steps.
 const UNEVEN: f64 = 0.8;
 
-enum Cause {
+enum BottleneckCause {
     Compute,
     Exchange,
     Transfers,
@@ -38,77 +42,79 @@ pub(super) fn explain(profile: &Profile, usage: &Usage) -> String {
             "HBM limits this run: the tiles together use {} of its {} GB/s, so more tiles would gain little. \
              Moving fewer bytes, by narrower types or more reuse, would help.",
             percent(rate / peak),
-            short(peak)
+            three_digits(peak)
         );
     }
     let shares = usage.shares();
     let latency = ratio(fixed_cycles(profile, usage, slowest) as f64, profile.cycles as f64);
     let causes = [
-        (Cause::Latency, latency),
-        (Cause::Imbalance, shares.sync + shares.idle - latency),
-        (Cause::Transfers, shares.wait),
-        (Cause::Exchange, shares.exchange),
-        (Cause::Compute, shares.compute),
+        (BottleneckCause::Latency, latency),
+        (BottleneckCause::Imbalance, shares.sync + shares.idle - latency),
+        (BottleneckCause::Transfers, shares.wait),
+        (BottleneckCause::Exchange, shares.exchange),
+        (BottleneckCause::Compute, shares.compute),
     ];
     let (cause, share) = causes.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).expect("there are causes");
     let share = percent(share);
-    let (used, all) = (usage.loads.len(), profile.tiles.len());
+    let (used, total) = (usage.loads.len(), profile.tiles.len());
     match cause {
-        Cause::Latency | Cause::Imbalance if profile.bucket_passes > 0 => format!(
-            "Overflowing buckets limit this run: they are passed on {} time{}, and tiles spend {} of their time waiting \
-             for the few that find work in them. Declaring the matrix static, or a larger bucket_room, would help.",
+        BottleneckCause::Latency | BottleneckCause::Imbalance if profile.bucket_passes > 0 => format!(
+            "Overflowing buckets limit this run: they are passed on {} time{}, and tiles spend {} of their time \
+             waiting for the few that find work in them. Declaring the matrix static, or a larger bucket_room, \
+             would help.",
             count(profile.bucket_passes),
             if profile.bucket_passes == 1 { "" } else { "s" },
             percent(shares.sync + shares.idle)
         ),
-        Cause::Latency => format!(
+        BottleneckCause::Latency => format!(
             "The latency of syncs and of starting up takes {share} of the time: there is too little work to hide it. \
              A larger problem, or fewer steps, would help."
         ),
-        _ if used as f64 <= FEW_TILES * all as f64 => format!(
+        _ if used as f64 <= FEW_TILES * total as f64 => format!(
             "The work is on only {} tiles. \
              Splitting it into more pieces, or a larger problem, would put the rest to use.",
-            count_of(used, all)
+            count_of(used, total)
         ),
-        Cause::Imbalance if usage.balance() < UNEVEN => format!(
+        BottleneckCause::Imbalance if usage.balance() < UNEVEN => format!(
             "Imbalance limits this run: tile {} is busy for {} cycles, {} times the mean, and tiles spend {share} of \
              their time waiting for others. Dividing the non-zeros more evenly would help.",
             slowest.tile,
             count(slowest.busy()),
-            short(ratio(1.0, usage.balance())),
+            three_digits(ratio(1.0, usage.balance())),
         ),
-        Cause::Imbalance => format!(
+        BottleneckCause::Imbalance => format!(
             "Imbalance within steps limits this run: tiles spend {share} of their time waiting for others, though \
              their totals are close (tile {} has the most). Evening out each step, or fewer steps, would help.",
             slowest.tile
         ),
-        Cause::Transfers if shares.transfer >= SATURATED => format!(
+        BottleneckCause::Transfers if shares.transfer >= SATURATED => format!(
             "Transfers limit this run: tiles wait for them for {share} of the time, with their channels busy for {}. \
              Moving fewer bytes, by narrower types or more reuse, would help.",
             percent(shares.transfer)
         ),
-        Cause::Transfers => format!(
+        BottleneckCause::Transfers => format!(
             "Tiles wait for transfers for {share} of the time, and their channels are idle for {}, as latency_ns \
              passes or they compute. Larger transfers, or starting them earlier, would help.",
             percent(1.0 - shares.transfer)
         ),
-        Cause::Exchange => format!(
+        BottleneckCause::Exchange => format!(
             "Exchange limits this run: moving {} takes {share} of the tiles' time. \
              Narrower types, or a split that copies operands to fewer tiles, would help.",
             bytes(profile.moved_bytes)
         ),
-        Cause::Compute => format!(
+        BottleneckCause::Compute => format!(
             "Compute limits this run: it takes {share} of the tiles' time. \
              Fewer cycles for each non-zero, as blocks or narrower types give, would help."
         ),
     }
 }
 
-/// An estimate of the cycles that even a perfect split would spend in sync or idle.
+/// Estimates the cycles that tiles would spend in sync or idle even if the work were divided perfectly.
 ///
-/// The last tile to reach a barrier waits for nobody, so the shortest sync is taken to be the latency of each.
-fn fixed_cycles(profile: &Profile, usage: &Usage, slowest: &Load) -> u64 {
-    let syncs = |load: &Load| {
+/// The last tile to reach a barrier waits for no other, so the shortest sync interval is taken as the latency of every
+/// sync.
+fn fixed_cycles(profile: &Profile, usage: &Usage, slowest: &TileLoad) -> u64 {
+    let syncs = |load: &TileLoad| {
         profile.tiles[load.tile].disjoint_intervals().filter(|interval| interval.activity == Activity::Sync)
     };
     let latency = usage.loads.iter().flat_map(syncs).map(|sync| sync.cycles()).min().unwrap_or(0);

@@ -1,4 +1,9 @@
-//! What a simulated run took, and where the cycles went.
+//! The [`Profile`] of a simulated run, and the reports made from it, which show a user where the cycles went.
+//!
+//! The simulator records what each tile did as a list of [`Interval`]s. `usage` adds those up, `figures` derives the
+//! headline numbers, and `bottleneck` says in words what limits the run. There are three reports: `summary` for the
+//! terminal, `page` for a browser, and `trace` for a trace viewer. A Flexagon has only one tile, so `product` holds
+//! other figures for it.
 
 mod bottleneck;
 mod figures;
@@ -9,45 +14,46 @@ mod trace;
 mod units;
 mod usage;
 
-pub use self::product::{Counts, ProductProfile, Traffic};
-pub use self::usage::Shares;
+pub use self::product::{Counts, DramTraffic, ProductProfile};
+pub use self::usage::TimeShares;
 
 /// What a tile is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
     Compute,
-    /// Sending or receiving in an exchange.
+    /// Sending or receiving in an exchange, the phase in which all tiles of an IPU copy data at once.
     Exchange,
-    /// At a barrier or the edge of an exchange: waiting for the other tiles, and then the latency of the sync.
+    /// At a barrier, or before or after an exchange: waiting for the other tiles, and then for the machine's
+    /// synchronisation latency.
     Sync,
-    /// Waiting on a flag for a transfer.
+    /// Waiting for a transfer to finish, or on a Flexagon for DRAM.
     Wait,
-    /// The tile's channel is moving bytes. This alone overlaps the other activities.
+    /// The tile's channel to memory is moving bytes. This is the only activity that can overlap the others.
     Transfer,
 }
 
-/// The cycles `start..end` of one tile.
+/// The cycles `start..end`, which one tile spent on one activity.
 #[derive(Clone, Copy, Debug)]
 pub struct Interval {
     pub activity: Activity,
-    /// The number of its text in [`Profile::labels`].
+    /// An index into [`Profile::labels`].
     pub label: u32,
     pub start: u64,
     pub end: u64,
 }
 
-/// The bytes in a tile's memory when it was fullest.
+/// What a tile's memory holds, in bytes of each kind.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Footprint {
+pub struct TileFootprint {
     pub code: u64,
-    /// Its share of the tensors that are spread over all tiles.
+    /// The tile's share of the tensors that an IPU spreads over all its tiles' memories.
     pub spread: u64,
     pub buffers: u64,
-    /// What a compute body allocates for itself.
+    /// What a compute body allocates while it runs.
     pub scratch: u64,
 }
 
-impl Footprint {
+impl TileFootprint {
     pub fn total(&self) -> u64 {
         self.code + self.spread + self.buffers + self.scratch
     }
@@ -55,12 +61,14 @@ impl Footprint {
 
 #[derive(Clone, Debug, Default)]
 pub struct TileProfile {
-    pub memory: Footprint,
-    /// In order of their starts, among transfers and among the rest. A tile is idle in the gaps.
+    /// The tile's memory when it was fullest.
+    pub memory: TileFootprint,
+    /// The transfers are sorted by start, and so are the other intervals, but the two kinds may be interleaved in any
+    /// way. The tile is idle in the gaps.
     pub intervals: Vec<Interval>,
 }
 
-/// One grid of the program. Grids run one after another.
+/// The cycles `start..end` of one `tile.grid`, which runs a region on many tiles. Grids run one after another.
 #[derive(Clone, Debug)]
 pub struct GridProfile {
     /// Such as `y: 32 x 46 tiles, 4 steps`.
@@ -69,41 +77,43 @@ pub struct GridProfile {
     pub end: u64,
 }
 
-/// What a run asked of HBM, and what that can do.
+/// How much a run used the high-bandwidth memory (HBM) that the tiles share, and the bandwidth that it has.
 #[derive(Clone, Copy, Debug)]
 pub struct HbmUse {
-    /// Read and written, in whole granules.
+    /// The bytes read and written, with each transfer rounded up to whole granules, the unit in which HBM is accessed.
     pub bytes: f64,
     pub peak_gb_per_s: f64,
 }
 
+/// Everything that was measured in one simulated call of a kernel.
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub kernel: String,
-    /// Such as `bow`.
+    /// The machine's name, such as `bow`.
     pub machine: String,
     /// Each key of the machine's description, with its value.
     pub settings: Vec<(String, String)>,
     pub clock_hz: f64,
     pub cycles: u64,
-    /// The kernel's arithmetic on stored entries, where that is known.
+    /// How many arithmetic operations the kernel does on stored entries, or `None` if that is unknown.
     pub operations: Option<f64>,
     /// The bytes of the results that the machine wrote, each counted once.
     pub result_bytes: u64,
     /// The bytes that went into and out of tiles.
     pub moved_bytes: u64,
-    /// On a machine whose tiles share HBM.
+    /// `None` on a machine without HBM.
     pub hbm: Option<HbmUse>,
     /// The size of each tile's memory, in bytes.
     pub tile_memory: u64,
     /// Every tile of the machine, used or not.
     pub tiles: Vec<TileProfile>,
     pub grids: Vec<GridProfile>,
-    /// On a Flexagon, whose one tile says little.
+    /// The figures of each matrix product that ran on a Flexagon. Empty on other machines.
     pub products: Vec<ProductProfile>,
-    /// What intervals are called, such as `@y.sum` or `exchange x, w`.
+    /// The names of the intervals, such as `@y.sum` or `exchange x, w`.
     pub labels: Vec<String>,
-    /// How often a dynamic product's buckets were passed on, because some overflowed.
+    /// How many times the fixed-size buckets that hold a sparse matrix on an IPU were passed on to the next tile. This
+    /// is 0 unless some buckets overflowed.
     pub bucket_passes: u64,
     /// Sentences on what the run assumed, such as that the machine lacks an element type.
     pub notes: Vec<String>,

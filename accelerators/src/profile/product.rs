@@ -1,50 +1,57 @@
-//! What a product on a Flexagon unit took, and that in words.
+//! The figures of one matrix product C = A B on a Flexagon, and the text that reports them. A Flexagon is a single
+//! tile, so the figures about tiles say little about it.
+//!
+//! A is the *left* factor and B the *right* one. `psum` stands for partial sum.
 
 use serde::{Deserialize, Serialize};
 use sparsec_dialects::Dataflow;
 
-use super::units::{bytes, count, percent, ratio, short};
+use super::units::{bytes, count, percent, ratio, three_digits};
 
+/// What the simulator counted in one product.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+// RENAME Counts -> ProductCounts
 pub struct Counts {
     pub cycles: u64,
-    /// The rest go on waiting for DRAM.
+    /// The cycles in the multiply and merge phases. What remains of `cycles` is spent waiting for DRAM.
     pub multiply_cycles: u64,
     pub merge_cycles: u64,
-    /// By multiplier, those by an absent zero included.
+    /// How many multiplications each multiplier did, including the inner product's multiplications by an absent entry.
     pub multiplications: Vec<u64>,
+    /// The multiplications of two stored entries.
     pub useful_products: u64,
-    /// Values that the unit reads and writes.
+    /// How many values the unit read and wrote, of each matrix and of partial sums.
     pub left_reads: u64,
     pub right_reads: u64,
     pub psum_reads: u64,
     pub psum_writes: u64,
     pub product_writes: u64,
-    /// The most that the chip holds of partial sums.
+    /// The most bytes of partial sums that the chip held at once.
     pub psum_peak_bytes: u64,
-    /// `None` where memory has one fixed latency.
-    pub dram: Option<Traffic>,
+    /// `None` on a machine that has no DRAM model, where every access has the same latency.
+    pub dram: Option<DramTraffic>,
 }
 
-/// The bytes to and from DRAM, and the lines that the streaming cache lacked.
+/// The bytes moved to and from DRAM for each matrix, and for the partial sums.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Traffic {
+pub struct DramTraffic {
     pub left: u64,
     pub right: u64,
     pub psums: u64,
     pub product: u64,
+    /// How many lines the right factor's cache had to fetch.
     pub misses: u64,
 }
 
 #[derive(Clone, Debug)]
 pub struct ProductProfile {
     pub dataflow: Dataflow,
-    /// Whether an earlier run had saved it.
+    /// Whether the figures were read from the cache of earlier runs, and not simulated.
     pub was_saved: bool,
-    /// The entries and the points of each factor, and of the product.
+    /// For A, B and C: the number of stored entries, and rows times columns.
     pub sizes: [(u64, f64); 3],
     pub counts: Counts,
-    /// On request, every dataflow, or why it could not run.
+    /// Each dataflow's counts, or why it could not be simulated. Empty unless the machine's `compare` key is set.
     pub compared: Vec<(Dataflow, Result<Counts, String>)>,
 }
 
@@ -57,12 +64,12 @@ impl Counts {
         self.cycles - self.multiply_cycles - self.merge_cycles
     }
 
-    /// The share of the multipliers' cycles in which they multiply two stored entries.
+    /// The fraction of all multipliers' cycles in which they multiply two stored entries.
     pub fn multiplier_use(&self) -> f64 {
         ratio(self.useful_products as f64, self.cycles as f64 * self.multiplications.len() as f64)
     }
 
-    /// The share of the reads of the right factor that fetch no line.
+    /// The fraction of the right factor's reads that hit the cache. `None` on a machine without a cache.
     pub fn hit_rate(&self) -> Option<f64> {
         self.dram.as_ref().map(|dram| (1.0 - ratio(dram.misses as f64, self.right_reads as f64)).max(0.0))
     }
@@ -76,7 +83,7 @@ impl Counts {
             ("merging", share(self.merge_cycles)),
             ("waiting for DRAM", share(self.stalled_cycles())),
             ("multiplications", count(self.multiplications.iter().sum())),
-            ("multiplier use", format!("{}%", short(100.0 * self.multiplier_use()))),
+            ("multiplier use", format!("{}%", three_digits(100.0 * self.multiplier_use()))),
             ("reads of A", count(self.left_reads)),
             ("reads of B", count(self.right_reads)),
             ("partial sums kept", count(self.psum_writes)),
@@ -91,39 +98,45 @@ impl Counts {
                 ("DRAM for sums", dram.psums),
                 ("DRAM for C", dram.product),
             ];
-            rows.extend(parts.map(|(name, own)| (name, bytes(own))));
+            rows.extend(parts.map(|(name, moved)| (name, bytes(moved))));
         }
         rows
     }
 }
 
 impl ProductProfile {
+    /// A sentence on the entries and the density of A, B and C.
     pub(super) fn operands(&self) -> String {
         let describe = |(name, (entries, points)): (&str, (u64, f64))| {
-            format!("{name} has {} entries ({}% dense)", count(entries), short(100.0 * ratio(entries as f64, points)))
+            format!(
+                "{name} has {} entries ({}% dense)",
+                count(entries),
+                three_digits(100.0 * ratio(entries as f64, points))
+            )
         };
         ["A", "B", "C"].into_iter().zip(self.sizes).map(describe).collect::<Vec<_>>().join(", ")
     }
 
     /// The names of the figures, and a column of them for each dataflow that was run.
     pub(super) fn table(&self) -> (Vec<&'static str>, Vec<(Dataflow, Vec<String>)>) {
-        let (names, own): (Vec<_>, Vec<_>) = self.counts.rows().into_iter().unzip();
+        let (names, cells): (Vec<_>, Vec<_>) = self.counts.rows().into_iter().unzip();
         let column = |(dataflow, counts): &(Dataflow, Result<Counts, String>)| {
             Some((*dataflow, counts.as_ref().ok()?.rows().into_iter().map(|row| row.1).collect()))
         };
         (
             names,
             if self.compared.is_empty() {
-                vec![(self.dataflow, own)]
+                vec![(self.dataflow, cells)]
             } else {
                 self.compared.iter().filter_map(column).collect()
             },
         )
     }
 
+    /// Notes for under the table: each dataflow that is missing from it, and whether the figures were cached.
     pub(super) fn remarks(&self) -> impl Iterator<Item = String> {
-        let missing = self.compared.iter().filter_map(|(own, counts)| {
-            let (name, reason) = (own.name(), counts.as_ref().err()?);
+        let missing = self.compared.iter().filter_map(|(dataflow, counts)| {
+            let (name, reason) = (dataflow.name(), counts.as_ref().err()?);
             Some(format!("`{name}` is not compared: {reason}. To compare it, take smaller or sparser factors."))
         });
         missing.chain(self.was_saved.then(|| "These figures come from the cache.".into()))
@@ -131,30 +144,33 @@ impl ProductProfile {
 
     pub(super) fn bottleneck(&self) -> String {
         let counts = &self.counts;
-        let most = counts.stalled_cycles().max(counts.multiply_cycles).max(counts.merge_cycles);
-        let (share, made) =
-            (percent(ratio(most as f64, counts.cycles as f64)), counts.multiplications.iter().sum::<u64>());
+        let longest_phase = counts.stalled_cycles().max(counts.multiply_cycles).max(counts.merge_cycles);
+        let (share, multiplications) =
+            (percent(ratio(longest_phase as f64, counts.cycles as f64)), counts.multiplications.iter().sum::<u64>());
         match &counts.dram {
             _ if counts.cycles == 0 => "The unit had no work to do.".into(),
-            Some(dram) if most == counts.stalled_cycles() && dram.psums > dram.right => format!(
-                "Waiting for DRAM takes {share} of the time, and {} of partial sums go there and back. More room for them, or Gustavson's dataflow, would help.",
+            Some(dram) if longest_phase == counts.stalled_cycles() && dram.psums > dram.right => format!(
+                "Waiting for DRAM takes {share} of the time, and {} of partial sums go there and back. \
+                 More room for them, or Gustavson's dataflow, would help.",
                 bytes(dram.psums / 2)
             ),
-            Some(dram) if most == counts.stalled_cycles() => {
+            Some(dram) if longest_phase == counts.stalled_cycles() => {
                 format!(
                     "Waiting for DRAM takes {share} of the time: the controller stalls on each of {} cache misses.",
                     count(dram.misses)
                 )
             }
-            _ if most == counts.merge_cycles => {
+            _ if longest_phase == counts.merge_cycles => {
                 format!("Merging takes {share} of the time: the root of the tree passes one element in a cycle.")
             }
             _ if self.dataflow == Dataflow::Inner => format!(
-                "Streaming B past each batch of rows takes {share} of the time, and {} of the multiplications are by an absent zero.",
-                percent(1.0 - ratio(counts.useful_products as f64, made as f64))
+                "Streaming B past each batch of rows takes {share} of the time, \
+                 and {} of the multiplications are by an absent zero.",
+                percent(1.0 - ratio(counts.useful_products as f64, multiplications as f64))
             ),
             _ => format!(
-                "Multiplying takes {share} of the time: a batch lasts as long as its longest row of B, or its busiest distribution tree."
+                "Multiplying takes {share} of the time: a batch lasts as long as its longest row of B, \
+                 or its busiest distribution tree."
             ),
         }
     }

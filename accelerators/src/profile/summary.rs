@@ -1,11 +1,11 @@
-//! A run in a few lines, for the terminal.
+//! The report for the terminal: a run in a few lines.
 
-use super::units::{bytes, count, count_of, flops, frequency, percent, short, time};
+use super::units::{bytes, count, count_of, flops, frequency, percent, three_digits, time};
 use super::usage::Usage;
-use super::{ProductProfile, Profile, Shares, bottleneck};
+use super::{ProductProfile, Profile, TimeShares, bottleneck};
 
 impl Profile {
-    /// Lines of a key and its text, each with its newline.
+    /// The report as text. Each line has a key, such as `cycles`, then its value, and ends in a newline.
     pub fn summary(&self) -> String {
         let usage = Usage::of(self);
         let arithmetic = self.tflops().map_or(String::new(), |rate| format!("{} on non-zeros, ", flops(rate)));
@@ -13,10 +13,11 @@ impl Profile {
         let mut lines = vec![
             ("cycles", count(self.cycles)),
             ("time", format!("{} at {}", time(self.seconds_of(self.cycles)), frequency(self.clock_hz))),
-            ("rate", format!("{arithmetic}{} GB/s of results", short(self.gb_per_s()))),
+            ("rate", format!("{arithmetic}{} GB/s of results", three_digits(self.gb_per_s()))),
         ];
         lines.extend(
-            self.hbm_gb_per_s().map(|[rate, peak]| ("hbm", format!("{} of {} GB/s", short(rate), short(peak)))),
+            self.hbm_gb_per_s()
+                .map(|[rate, peak]| ("hbm", format!("{} of {} GB/s", three_digits(rate), three_digits(peak)))),
         );
         if self.products.is_empty() {
             lines.extend([
@@ -25,7 +26,7 @@ impl Profile {
                 ("phases", phases(usage.shares())),
             ]);
         }
-        lines.extend(self.products.iter().flat_map(product));
+        lines.extend(self.products.iter().flat_map(product_lines));
         lines.push(("bound", bottleneck::explain(self, &usage)));
         lines.extend(self.notes.iter().map(|note| ("note", note.clone())));
         lines.extend(
@@ -34,26 +35,31 @@ impl Profile {
                 .filter(|_| self.products.is_empty())
                 .map(|grid| ("grid", format!("{}, {} cycles", grid.title, count(grid.end.saturating_sub(grid.start))))),
         );
-        // Users' text must not break a line, or command the terminal.
+        // Names come from the user, and a control character in one could break a line or send commands to the terminal.
         lines.iter().map(|(key, text)| format!("{key:<9}{}\n", text.replace(char::is_control, " "))).collect()
     }
 }
 
-fn product(product: &ProductProfile) -> Vec<(&'static str, String)> {
+/// The key and the text of each line about a product on a Flexagon.
+fn product_lines(product: &ProductProfile) -> Vec<(&'static str, String)> {
     let (names, columns) = product.table();
     let row = |name: &str, cells: &mut dyn Iterator<Item = &str>| {
         ("", cells.fold(format!("{name:<18}"), |line, cell| format!("{line}{cell:>15}")))
     };
     let mut lines = vec![("operands", product.operands()), ("dataflow", product.dataflow.name().into())];
-    lines.extend((columns.len() > 1).then(|| row("", &mut columns.iter().map(|own| own.0.name()))));
+    lines.extend((columns.len() > 1).then(|| row("", &mut columns.iter().map(|column| column.0.name()))));
     lines.extend(
-        names.iter().enumerate().map(|(at, name)| row(name, &mut columns.iter().map(|own| own.1[at].as_str()))),
+        names
+            .iter()
+            .enumerate()
+            .map(|(figure, name)| row(name, &mut columns.iter().map(|column| column.1[figure].as_str()))),
     );
     lines.extend(product.remarks().map(|remark| ("note", remark)));
     lines
 }
 
-fn phases(shares: Shares) -> String {
+/// Such as `compute 60%, exchange 10%, sync 30%`.
+fn phases(shares: TimeShares) -> String {
     let parts = shares.parts().into_iter().filter(|&(_, share)| share > 0.0);
     let parts = parts.map(|(name, share)| format!("{name} {}", percent(share))).collect::<Vec<_>>().join(", ");
     if parts.is_empty() {

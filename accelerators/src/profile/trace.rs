@@ -1,7 +1,7 @@
-//! A run in Chrome's trace-event format, which Perfetto opens.
+//! Writes a run in Chrome's trace-event format, so that every interval can be inspected in a viewer such as Perfetto.
 //!
-//! The run is a process, and each track a thread of it. Slices of a thread must not overlap in part, so a tile's
-//! transfers have a thread of their own.
+//! The run appears as a process, each track as a thread, and each interval as a *slice*. The format forbids slices of
+//! one thread to overlap partly, so each tile has two tracks: one for its transfers, and one for its other activities.
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Profile;
 
-/// Not 0, which Perfetto takes for the system's idle thread.
+/// The thread id of the track that shows the grids. It is not 0, which Perfetto takes for the system's idle thread.
 const GRID_TRACK: usize = 1;
 
 impl Profile {
@@ -25,13 +25,13 @@ impl Profile {
         for grid in &self.grids {
             self.write_slice(out, GRID_TRACK, "grid", &grid.title, grid.start..grid.end)?;
         }
-        // Padded, so that the tracks are in order in a viewer that sorts by name.
+        // Tile numbers are padded with zeros, so that the tracks are in order in a viewer that sorts by name.
         let digits = self.tiles.len().saturating_sub(1).to_string().len();
-        for (number, tile) in self.tiles.iter().enumerate().filter(|(_, tile)| !tile.intervals.is_empty()) {
-            let track = |is_transfer: bool| GRID_TRACK + 1 + 2 * number + usize::from(is_transfer);
-            name_track(out, track(false), &format!("tile {number:0digits$}"))?;
+        for (tile_index, tile) in self.tiles.iter().enumerate().filter(|(_, tile)| !tile.intervals.is_empty()) {
+            let track = |is_transfer: bool| GRID_TRACK + 1 + 2 * tile_index + usize::from(is_transfer);
+            name_track(out, track(false), &format!("tile {tile_index:0digits$}"))?;
             if tile.intervals.iter().any(|interval| interval.is_transfer()) {
-                name_track(out, track(true), &format!("tile {number:0digits$} transfers"))?;
+                name_track(out, track(true), &format!("tile {tile_index:0digits$} transfers"))?;
             }
             for interval in tile.disjoint_intervals() {
                 let name = self.label_text(interval.label, interval.activity);
@@ -43,7 +43,7 @@ impl Profile {
         out.flush()
     }
 
-    /// There may be millions of these, so they are not built as values first.
+    /// Writes one slice. A run may have millions, so the JSON is formatted directly, without building a [`Value`].
     fn write_slice(
         &self,
         out: &mut impl Write,
@@ -52,7 +52,8 @@ impl Profile {
         name: &str,
         cycles: Range<u64>,
     ) -> io::Result<()> {
-        // Perfetto counts whole nanoseconds. If it rounded a start and a duration, neighbours could overlap.
+        // Perfetto counts whole nanoseconds. If it rounded the start and the duration separately, neighbouring slices
+        // could overlap, so both ends are rounded here.
         let [start, end] = [cycles.start, cycles.end].map(|cycle| (self.seconds_of(cycle) * 1e9).round());
         let (start, duration) = (start / 1e3, (end - start).max(0.0) / 1e3);
         out.write_all(b",\n{\"name\":")?;

@@ -1,11 +1,11 @@
-//! Numbers as people read them.
+//! Formats numbers and their units for people to read, so that all reports show them alike.
 
-/// `part / whole`, or 0 where that is not a number.
+/// `part / whole`, or 0 if that is infinite or NaN.
 pub fn ratio(part: f64, whole: f64) -> f64 {
     Some(part / whole).filter(|ratio| ratio.is_finite()).unwrap_or(0.0)
 }
 
-/// Such as `1,472`.
+/// Formats a count with commas, as in `1,472`.
 pub fn count(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),
@@ -18,8 +18,9 @@ pub fn count_of(part: usize, whole: usize) -> String {
     format!("{} of {}", count(part as u64), count(whole as u64))
 }
 
-/// Three significant digits, or all of the whole part, with no zeros at the end of a fraction.
-pub fn short(number: f64) -> String {
+/// Formats a number to three significant digits, without trailing zeros in the fraction. A longer whole part is shown
+/// in full.
+pub fn three_digits(number: f64) -> String {
     if number <= 0.0 || number >= 99.95 {
         return count(number.round() as u64);
     }
@@ -43,17 +44,18 @@ pub fn bytes(bytes: u64) -> String {
     scaled(bytes as f64, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"])
 }
 
-/// With a smaller prefix where the rate would otherwise be mostly zeros.
+/// Formats a rate that is given in TFLOP/s. A small rate is shown in GFLOP/s or MFLOP/s.
 pub fn flops(tflops: f64) -> String {
     scaled(tflops * 1e6, 1000.0, &[" MFLOP/s", " GFLOP/s", " TFLOP/s"])
 }
 
-/// In the first of `units`, each `step` times the last, that keeps the number under `step`.
+/// Formats `number` in the first of `units` that brings it under `step`. It is given in `units[0]`, and each unit is
+/// `step` times the one before.
 fn scaled(mut number: f64, step: f64, units: &[&str]) -> String {
     let mut unit = 0;
     while number.round() >= step && unit + 1 < units.len() {
         number /= step;
         unit += 1;
     }
-    short(number) + units[unit]
+    three_digits(number) + units[unit]
 }

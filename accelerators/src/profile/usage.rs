@@ -1,21 +1,23 @@
-//! Adds up the intervals of each tile. There may be millions, so a report does this once.
+//! Adds up the cycles that each tile spent in each activity. A run may have millions of intervals, so a report does
+//! this once and takes its figures from the totals.
 
 use super::units::ratio;
 use super::{Activity, Interval, Profile, TileProfile};
 
-/// How the time of the used tiles divides, in fractions of it. All but `transfer` add up to 1, unless there is no time.
+/// The fraction of the used tiles' time that went to each activity. The fields other than `transfer` add up to 1,
+/// unless the run took no cycles.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Shares {
+pub struct TimeShares {
     pub compute: f64,
     pub exchange: f64,
     pub sync: f64,
     pub wait: f64,
     pub idle: f64,
-    /// This overlaps the others.
+    /// Transfers overlap the other activities.
     pub transfer: f64,
 }
 
-impl Shares {
+impl TimeShares {
     /// The shares that add up to 1, with their names.
     pub(super) fn parts(&self) -> [(&'static str, f64); 5] {
         [
@@ -28,14 +30,14 @@ impl Shares {
     }
 }
 
-/// The used tiles of a run.
+/// The totals of a run: its length, and the load of each tile that was given work.
 pub(super) struct Usage {
     pub cycles: u64,
-    pub loads: Vec<Load>,
+    pub loads: Vec<TileLoad>,
 }
 
 /// The cycles of one tile in each activity.
-pub(super) struct Load {
+pub(super) struct TileLoad {
     pub tile: usize,
     cycles: [u64; Activity::ALL.len()],
 }
@@ -43,33 +45,35 @@ pub(super) struct Load {
 impl Usage {
     pub fn of(profile: &Profile) -> Self {
         let used = profile.tiles.iter().enumerate().filter(|(_, tile)| tile.is_used());
-        let loads = used.map(|(number, tile)| {
+        let loads = used.map(|(tile_index, tile)| {
             let mut cycles = [0; Activity::ALL.len()];
             tile.disjoint_intervals().for_each(|interval| cycles[interval.activity as usize] += interval.cycles());
-            Load { tile: number, cycles }
+            TileLoad { tile: tile_index, cycles }
         });
         Self { cycles: profile.cycles, loads: loads.collect() }
     }
 
-    /// The first of the busiest tiles.
-    pub fn slowest(&self) -> Option<&Load> {
+    /// The load of the busiest tile, or of the first among equals. `None` if no tile is used.
+    pub fn slowest(&self) -> Option<&TileLoad> {
         self.loads.iter().rev().max_by_key(|load| load.busy())
     }
 
-    pub fn mean(&self, cycles: impl Fn(&Load) -> u64) -> f64 {
+    /// The mean of `cycles` over the used tiles.
+    pub fn mean(&self, cycles: impl Fn(&TileLoad) -> u64) -> f64 {
         ratio(self.loads.iter().map(|load| cycles(load) as f64).sum(), self.loads.len() as f64)
     }
 
+    /// See [`Profile::balance`].
     pub fn balance(&self) -> f64 {
-        match self.slowest().map_or(0, Load::busy) {
+        match self.slowest().map_or(0, TileLoad::busy) {
             0 => 1.0,
-            most => self.mean(Load::busy) / most as f64,
+            busiest => self.mean(TileLoad::busy) / busiest as f64,
         }
     }
 
-    pub fn shares(&self) -> Shares {
+    pub fn shares(&self) -> TimeShares {
         let share = |activity| ratio(self.mean(|load| load.spent(activity)), self.cycles as f64);
-        Shares {
+        TimeShares {
             compute: share(Activity::Compute),
             exchange: share(Activity::Exchange),
             sync: share(Activity::Sync),
@@ -79,17 +83,19 @@ impl Usage {
         }
     }
 
-    pub fn idle(&self, load: &Load) -> u64 {
+    /// The cycles of the run in which a tile neither computes, exchanges, syncs nor waits.
+    pub fn idle(&self, load: &TileLoad) -> u64 {
         self.cycles.saturating_sub(Activity::EXCLUSIVE.iter().map(|&activity| load.spent(activity)).sum())
     }
 }
 
-impl Load {
+impl TileLoad {
     pub fn spent(&self, activity: Activity) -> u64 {
         self.cycles[activity as usize]
     }
 
-    /// Compute and transfers overlap, so the longer of them is the least that the tile could take.
+    /// The tile's compute cycles or its transfer cycles, whichever are more. The two can overlap, so this is the least
+    /// time that the tile's work could take.
     pub fn busy(&self) -> u64 {
         self.spent(Activity::Compute).max(self.spent(Activity::Transfer))
     }
@@ -97,7 +103,7 @@ impl Load {
 
 impl Activity {
     pub(super) const ALL: [Self; 5] = [Self::Compute, Self::Exchange, Self::Sync, Self::Wait, Self::Transfer];
-    /// A tile is in at most one of these at a time.
+    /// The activities that cannot overlap: a tile is in at most one of them at a time.
     pub(super) const EXCLUSIVE: [Self; 4] = [Self::Compute, Self::Exchange, Self::Sync, Self::Wait];
 
     pub(super) fn name(self) -> &'static str {
@@ -122,12 +128,14 @@ impl Interval {
 }
 
 impl TileProfile {
-    /// A tile that only serves its share of a spread tensor, or only joins barriers, was given no work.
+    /// Whether the tile was given work. A tile that only sends its share of a spread tensor, or only joins barriers,
+    /// was not.
     pub(super) fn is_used(&self) -> bool {
         self.intervals.iter().any(|interval| matches!(interval.activity, Activity::Compute | Activity::Transfer))
     }
 
-    /// The intervals that take time, each cut to begin where the last of its lane ended, so no cycle counts twice.
+    /// The tile's intervals, trimmed so that no cycle counts twice: no two transfers overlap, and no two of the other
+    /// intervals do. Empty intervals are left out.
     pub(super) fn disjoint_intervals(&self) -> impl Iterator<Item = Interval> {
         let mut ends = [0; 2];
         self.intervals.iter().filter_map(move |interval| {

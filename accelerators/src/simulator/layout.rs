@@ -1,4 +1,8 @@
-//! What all the tiles of a grid know before it runs: its shape, and the numbers and names of its buffers and flags.
+//! What all tiles of a grid know before it runs: the grid's shape, and the indices and names of its buffers and flags.
+//! It is worked out once, so that no tile has to.
+//!
+//! A grid has *parallel* dimensions, whose points are the tiles, and sequential ones, whose points are the *steps* that
+//! each tile runs in turn.
 
 use std::sync::Arc;
 
@@ -8,30 +12,31 @@ use sparsec_dialects::{
     Function, Op, OpView, Opcode, Region, TileAcrossOp, TileCopyOp, TileExchangeOp, TileGridOp, TilePickOp,
     TileScatterOp, TileSpgemmOp, TileStartOp, TileWindowOp, Value,
 };
+use sparsec_runtime::{Error, Result};
 
-use super::flexagon::Phase;
-use super::grid::{MAX_OPERATIONS, World};
-use super::history::History;
-use super::memory::BufferType;
-use super::store::Store;
-use super::{MachineDescription, Trouble, trouble};
+use super::flexagon::UnitPhase;
+use super::machine::MachineDescription;
+use super::memory::{AccessHistory, BufferType, Store};
+use super::world::{MAX_OPERATIONS, World};
 use crate::profile::Profile;
 
-pub struct Layout<'p> {
+pub struct GridLayout<'p> {
     pub function: &'p Function,
     pub machine: &'p MachineDescription,
     pub grid: Op,
     pub dimensions: Vec<GridDimension>,
     pub steps: i64,
-    /// The number of the first buffer, flag or shared store that each operation makes.
-    pub firsts: SecondaryMap<Op, usize>,
+    /// For each operation that makes buffers, flags or shared stores, the index of the first. Its further copies follow
+    /// that one.
+    pub first_index: SecondaryMap<Op, usize>,
     pub buffers: Vec<BufferType>,
     pub flag_names: Vec<Arc<str>>,
-    /// What the profile calls each operation, or the first phase of a product.
+    /// The index of each operation's label in the profile. A `tile.spgemm` has a label for each of its phases, and this
+    /// is the first.
     pub labels: SecondaryMap<Op, u32>,
 }
 
-/// The tensor, buffer or flag that `value` is a part of.
+/// The whole tensor, buffer or flag that `value` is a window or a copy of.
 fn origin(function: &Function, value: Value) -> Value {
     match function[value].definition.map(|op| function[op].view()) {
         Some(
@@ -43,16 +48,19 @@ fn origin(function: &Function, value: Value) -> Value {
     }
 }
 
+/// What messages call `value`: the name of its [`origin`], or its type if that has no name.
 pub fn name(function: &Function, value: Value) -> Arc<str> {
     function[origin(function, value)].name.clone().unwrap_or_else(|| function.ty(value).to_string().into())
 }
 
+/// The operations of `region` and of all regions nested in it, in order.
 fn all_ops(function: &Function, region: Region) -> Vec<Op> {
     let with_inner =
         |&op: &Op| [op].into_iter().chain(function[op].regions.iter().flat_map(|&inner| all_ops(function, inner)));
     function[region].ops.iter().flat_map(with_inner).collect()
 }
 
+/// What the profile calls the time spent in `op`. `None` for an operation that takes no time.
 fn label(function: &Function, op: Op) -> Option<String> {
     let (op, name) = (&function[op], |value| name(function, value));
     Some(match op.view() {
@@ -71,42 +79,44 @@ fn label(function: &Function, op: Op) -> Option<String> {
     })
 }
 
-impl<'p> Layout<'p> {
+impl<'p> GridLayout<'p> {
+    /// The number of points in the parallel `dimensions`, or in the sequential ones.
     fn count(dimensions: &[GridDimension], is_parallel: bool) -> u64 {
         dimensions
             .iter()
-            .filter(|own| own.is_parallel == is_parallel)
-            .fold(1, |count, own| count.saturating_mul(own.size))
+            .filter(|dimension| dimension.is_parallel == is_parallel)
+            .fold(1, |count, dimension| count.saturating_mul(dimension.size))
     }
 
     pub fn tiles(&self) -> usize {
-        Layout::count(&self.dimensions, true) as usize
+        GridLayout::count(&self.dimensions, true) as usize
     }
 
-    /// Numbers the grid's buffers, flags and labels, and adds the stores that its cores share.
+    /// Numbers the grid's buffers and flags, adds its labels to `profile`, and adds to `world` the stores that each
+    /// core's tiles share. Fails if the grid does not fit the machine.
     pub fn new(
         function: &'p Function,
         grid: Op,
         machine: &'p MachineDescription,
         world: &mut World,
         profile: &mut Profile,
-    ) -> Trouble<Layout<'p>> {
+    ) -> Result<GridLayout<'p>> {
         let TileGridOp { dimensions, body } = function[grid].cast();
-        let (tiles, steps) = (Layout::count(&dimensions, true), Layout::count(&dimensions, false));
+        let (tiles, steps) = (GridLayout::count(&dimensions, true), GridLayout::count(&dimensions, false));
         if tiles > machine.tiles || steps > MAX_OPERATIONS {
-            return trouble(format!(
+            return Err(Error::limit(format!(
                 "it needs {tiles} tiles for {steps} steps; the machine has {}, for up to 2^27",
                 machine.tiles
-            ));
+            )));
         }
-        let (firsts, labels, buffers, flag_names) = Default::default();
-        let mut layout = Layout {
+        let (first_index, labels, buffers, flag_names) = Default::default();
+        let mut layout = GridLayout {
             function,
             machine,
             grid,
             dimensions: dimensions.to_vec(),
             steps: steps as i64,
-            firsts,
+            first_index,
             labels,
             buffers,
             flag_names,
@@ -115,25 +125,25 @@ impl<'p> Layout<'p> {
         for id in all_ops(function, body) {
             if function[id].opcode == Opcode::TileSpgemm {
                 layout.labels[id] = profile.labels.len() as u32;
-                profile.labels.extend(Phase::NAMES.map(String::from));
+                profile.labels.extend(UnitPhase::NAMES.map(String::from));
             } else if let Some(label) = label(function, id) {
-                let known = profile.labels.iter().position(|own| *own == label);
+                let known = profile.labels.iter().position(|other| *other == label);
                 layout.labels[id] = known.unwrap_or(profile.labels.len()) as u32;
                 profile.labels.extend(known.is_none().then_some(label));
             }
-            let (Opcode::TileFlag | Opcode::TileAllocate, &[made]) = (function[id].opcode, &function[id].results[..])
+            let (Opcode::TileFlag | Opcode::TileAllocate, &[result]) = (function[id].opcode, &function[id].results[..])
             else {
                 continue;
             };
-            let (name, copies) = (name(function, made), layout.copies(id));
-            let Some((space, ty)) = function.ty(made).as_placed() else {
-                layout.firsts[id] = layout.flag_names.len();
+            let (name, copies) = (name(function, result), layout.copies(id));
+            let Some((space, ty)) = function.ty(result).as_placed() else {
+                layout.first_index[id] = layout.flag_names.len();
                 layout.flag_names.extend(vec![name; copies]);
                 continue;
             };
             if space == Space::Local {
-                let shape = layout.shape(made);
-                layout.firsts[id] = layout.buffers.len();
+                let shape = layout.shape(result);
+                layout.first_index[id] = layout.buffers.len();
                 layout.buffers.extend((0..copies).map(|_| BufferType {
                     name: name.clone(),
                     ty: ty.clone(),
@@ -144,14 +154,14 @@ impl<'p> Layout<'p> {
             shared_bytes = shared_bytes.saturating_add(layout.dense_bytes(id).saturating_mul(copies as u64));
             let size = machine.streams().map_or(0, |streams| streams.shared_kib << 10);
             if shared_bytes > size {
-                return trouble(format!(
+                return Err(Error::limit(format!(
                     "memory overflow: with `{name}` a core shares {shared_bytes} bytes, but it has {size}"
-                ));
+                )));
             }
-            layout.firsts[id] = world.stores.len();
+            layout.first_index[id] = world.stores.len();
             for _ in 0..copies * (layout.core(tiles as usize - 1) + 1) {
                 let mut store = Store::blank(name.clone(), space, ty, false)?;
-                store.history = Some(History::default());
+                store.history = Some(AccessHistory::default());
                 world.stores.push(store);
             }
         }
@@ -162,43 +172,48 @@ impl<'p> Layout<'p> {
         self.function.ty(value).expect_placed().expect_fixed_shape()
     }
 
+    /// How many copies of a buffer or a flag `op` makes. Double buffering uses two.
     pub fn copies(&self, op: Op) -> usize {
         self.function[op].kind.tile_copies() as usize
     }
 
+    /// Whether a `tile.allocate` is in the memory that a core's tiles share.
     pub fn is_shared(&self, op: Op) -> bool {
         matches!(self.function.ty(self.function[op].results[0]).as_placed(), Some((Space::Shared, _)))
     }
 
-    /// The size of each copy that a `tile.allocate` makes, or 0 if it is sparse.
+    /// The bytes of each copy that a `tile.allocate` makes. Returns 0 for a sparse buffer, whose size depends on its
+    /// contents.
     pub fn dense_bytes(&self, op: Op) -> u64 {
-        let made = self.function[op].results[0];
-        let ty = self.function.ty(made).expect_placed();
-        let each = if ty.encoding.is_dense() { ty.element.bytes() as u64 } else { 0 };
-        self.shape(made).into_iter().fold(each, |bytes, size| bytes.saturating_mul(size as u64))
+        let result = self.function[op].results[0];
+        let ty = self.function.ty(result).expect_placed();
+        let element_bytes = if ty.encoding.is_dense() { ty.element.bytes() as u64 } else { 0 };
+        self.shape(result).into_iter().fold(element_bytes, |bytes, size| bytes.saturating_mul(size as u64))
     }
 
+    /// The core that a tile belongs to.
     pub fn core(&self, tile: usize) -> usize {
         tile / self.machine.tiles_per_core() as usize
     }
 
-    /// The coordinates of a tile at a step. The last dimension of each kind changes fastest.
+    /// The coordinates in the grid of a tile at a step. Among the parallel dimensions, and among the sequential ones,
+    /// the last changes fastest.
     pub fn point(&self, tile: usize, step: i64) -> Vec<i64> {
-        let mut left = [step, tile as i64];
-        let take = |own: &GridDimension| {
-            let left = &mut left[usize::from(own.is_parallel)];
-            std::mem::replace(left, *left / own.size as i64) % own.size as i64
+        let mut remaining = [step, tile as i64];
+        let take = |dimension: &GridDimension| {
+            let remaining = &mut remaining[usize::from(dimension.is_parallel)];
+            std::mem::replace(remaining, *remaining / dimension.size as i64) % dimension.size as i64
         };
         let mut point: Vec<i64> = self.dimensions.iter().rev().map(take).collect();
         point.reverse();
         point
     }
 
-    /// The tiles that differ from this one only along a parallel `dimension`.
-    pub fn along(&self, tile: usize, dimension: usize) -> Vec<usize> {
-        let stride = Layout::count(&self.dimensions[dimension + 1..], true) as usize;
+    /// The tiles whose coordinates differ from `tile`'s at most in a parallel `dimension`, including `tile` itself.
+    pub fn tiles_along(&self, tile: usize, dimension: usize) -> Vec<usize> {
+        let stride = GridLayout::count(&self.dimensions[dimension + 1..], true) as usize;
         let first = tile - self.point(tile, 0)[dimension] as usize * stride;
-        (0..self.dimensions[dimension].size as usize).map(|at| first + at * stride).collect()
+        (0..self.dimensions[dimension].size as usize).map(|coordinate| first + coordinate * stride).collect()
     }
 
     /// The host's values that the grid writes to.
@@ -218,10 +233,11 @@ impl<'p> Layout<'p> {
         written
     }
 
+    /// What the profile calls the grid, such as `y: 32 x 46 tiles, 4 steps`.
     pub fn title(&self) -> String {
         let names: Vec<_> = self.written().into_iter().map(|value| name(self.function, value)).collect();
-        let sizes = self.dimensions.iter().filter(|own| own.is_parallel && own.size > 1);
-        let sizes = sizes.map(|own| own.size.to_string()).collect::<Vec<_>>().join(" x ");
+        let sizes = self.dimensions.iter().filter(|dimension| dimension.is_parallel && dimension.size > 1);
+        let sizes = sizes.map(|dimension| dimension.size.to_string()).collect::<Vec<_>>().join(" x ");
         let tiles = if sizes.is_empty() { "1 tile".into() } else { format!("{sizes} tiles") };
         format!("{}: {tiles}, {} step{}", names.join(", "), self.steps, if self.steps == 1 { "" } else { "s" })
     }

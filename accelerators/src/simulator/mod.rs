@@ -1,90 +1,38 @@
-//! Runs tile programs, and counts their cycles.
+//! Runs a tile program on a simulated machine, and counts its cycles. It computes the real results, and refuses
+//! programs that would race, deadlock or overflow a memory on the hardware. It sees only a program, a machine and
+//! tensors, never the kernel. `docs/tiles.md` describes tile programs.
 //!
-//! A simulator sees only a program, a machine and tensors. The `host` goes through the program's outer operations and starts
-//! each `grid`. There every `tile` follows the grid's region with its own clock and its own `memory`, as far as the next
-//! exchange or barrier. Bytes reach it from a `store`, by an `exchange` or over its `channel`, and the `history` of each store
-//! shows up races. [`Bodies`] runs the compute bodies, and says what each took. Where channels share `hbm`, a
-//! `replay` of what the tiles did gives the cycles.
+//! The modules, each of which uses only those below it:
+//!
+//! - `host` runs the program's top-level operations, which place tensors and launch grids. Start reading at
+//!   [`simulate`].
+//! - `grid` runs one `tile.grid`: it lets the tiles take turns, and handles barriers and exchanges.
+//! - `tile` interprets the grid's region for one tile, which has its own clock and memory.
+//! - `layout` is what all tiles of a grid know before it runs, and `world` is the state that they share.
+//! - `flexagon` simulates the one product that a Flexagon's `tile.spgemm` performs.
+//! - `replay` works out the cycles on a machine whose tiles share high-bandwidth memory (HBM).
+//! - `memory` holds the data, and detects races.
+//! - `machine` describes the hardware, `value` is what an IR value evaluates to, `body` is the interface to the code
+//!   that tiles compute with, and `error` is how a run fails.
 
-mod buckets;
-mod channel;
-mod compute;
-mod description;
-mod exchange;
+mod body;
+mod error;
 pub mod flexagon;
 mod grid;
-mod hbm;
-mod history;
 mod host;
 mod layout;
+mod machine;
 mod memory;
-mod product;
 mod replay;
-mod settings;
-mod store;
 mod tile;
+mod value;
+mod world;
 
-use sparsec_dialects::{Diagnostic, OpData};
-use sparsec_runtime::{Buffer, Error};
-
-pub use self::buckets::bucket_bytes;
-pub use self::description::{Exchange, Fabric, MachineDescription, MatrixMode, Processor, Streams, Traffic};
-pub use self::host::simulate;
+pub use self::body::{Bodies, Call, Ran};
+pub use self::error::Fault;
+pub use self::host::{bucket_bytes, simulate};
+pub use self::machine::{
+    Accelerator, Changes, Exchange, Fabric, MachineDescription, MatrixMode, Processor, Streams, Traffic,
+};
 pub use self::memory::MORE_ROOM;
-pub use self::settings::{Accelerator, Changes};
-pub use self::tile::evaluate;
-
-/// One run of a `loop` function.
-pub struct Call<'a> {
-    pub callee: &'a str,
-    pub numbers: &'a [i64],
-    pub inputs: &'a [Buffer<'a>],
-    /// The bytes of a dense output.
-    pub output: Option<&'a mut [u8]>,
-    /// How many bytes it may allocate; `None` on the host, where nothing limits it.
-    pub room: Option<u64>,
-}
-
-pub struct Ran {
-    /// The buffers that it yields, whole.
-    pub arrays: Vec<Buffer<'static>>,
-    pub cycles: u64,
-    /// The most bytes that it had allocated.
-    pub scratch: u64,
-}
-
-/// The `loop` functions of a verified program. They touch nothing outside the buffers of a call.
-pub trait Bodies: Sync {
-    fn run(&self, call: Call) -> sparsec_runtime::Result<Ran>;
-}
-
-#[derive(Clone, Debug)]
-pub enum Fault {
-    /// The program is at fault, at one of its operations.
-    Program(Diagnostic),
-    Data(Error),
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Fault {
-        Fault::Data(error)
-    }
-}
-
-/// What goes wrong inside an operation, before its tile and its place are added.
-type Trouble<T = ()> = Result<T, Error>;
-
-fn trouble<T>(message: impl Into<String>) -> Trouble<T> {
-    Err(Error::data(message))
-}
-
-impl Fault {
-    fn at(who: impl std::fmt::Display, op: &OpData, error: Error) -> Fault {
-        match error.kind {
-            sparsec_runtime::ErrorKind::Data => {
-                Fault::Program(Diagnostic::new(op.location, format!("{who}, `{}`: {error}", op.opcode.name())))
-            }
-            _ => Fault::Data(error),
-        }
-    }
-}
+pub use self::value::evaluate;

@@ -1,4 +1,4 @@
-//! Asks headless Chromium what it makes of a page.
+//! Loads a page in headless Chromium and queries it, to test what a browser really shows.
 
 use std::io::{ErrorKind, Write};
 use std::process::Command;
@@ -17,17 +17,18 @@ const FLAGS: [&str; 9] = [
     "--dump-dom",
 ];
 
-/// The value of `query`, a JavaScript function of the document, with `page` shown as wide as a phone.
+/// Shows `page` at the width of a phone, and returns the value of `query`, a JavaScript function that takes the
+/// document.
 ///
-/// If Chromium is missing, says that `test` was skipped.
+/// If Chromium is missing, prints that `test` was skipped and returns `None`.
 ///
 /// # Panics
-/// If the page logs to the console, as an error or a blocked request does. If Chromium is missing and
+/// If the page logs to the console, as an error or a blocked request does. Also if Chromium is missing and
 /// `SPARSEC_FORBID_SKIP` is set.
 pub fn query_or_skip(test: &str, page: &str, query: &str) -> Option<Value> {
     let directory = tempfile::tempdir().unwrap();
     let harness = directory.path().join("harness.html");
-    // The page allows no scripts, so the query runs outside its frame.
+    // The page forbids scripts, so it is loaded in a frame and the query runs in the enclosing document.
     let script = format!(
         "onload = () => document.body.textContent = \
          'ANSWER' + JSON.stringify(({query})(frames[0].document)) \

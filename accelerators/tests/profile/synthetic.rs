@@ -1,18 +1,20 @@
-//! Profiles such as the simulators make, from a rule for each tile's work.
+//! Builds profiles like those of the simulators, from a function `compute(tile, step)` that gives a tile's compute
+//! cycles in each step.
 
-use sparsec_accelerators::profile::{Activity, Footprint, GridProfile, Interval, Profile, TileProfile};
+use sparsec_accelerators::profile::{Activity, GridProfile, Interval, Profile, TileFootprint, TileProfile};
 
 pub const SYNC_LATENCY: u64 = 100;
 
-/// Bulk-synchronous steps of exchange, compute and sync, on the first `used` of 1,472 tiles.
+/// A run on the first `used` of 1,472 tiles. In each step all of them exchange for `exchange` cycles, compute, and wait
+/// for the slowest.
 pub fn ipu(used: usize, steps: usize, exchange: u64, compute: impl Fn(usize, usize) -> u64) -> Profile {
     let mut profile = machine("bow", 1472, 1.85e9, 624 << 10);
     profile.labels = ["exchange x, w", "@y.sum", "sync"].map(String::from).into();
     for step in 0..steps {
         let (start, exchanged) = (profile.cycles, profile.cycles + exchange);
         let end = exchanged + (0..used).map(|tile| compute(tile, step)).max().unwrap() + SYNC_LATENCY;
-        for (number, tile) in profile.tiles[..used].iter_mut().enumerate() {
-            let computed = exchanged + compute(number, step);
+        for (tile_index, tile) in profile.tiles[..used].iter_mut().enumerate() {
+            let computed = exchanged + compute(tile_index, step);
             tile.intervals.extend([
                 Interval { activity: Activity::Exchange, label: 0, start, end: exchanged },
                 Interval { activity: Activity::Compute, label: 1, start: exchanged, end: computed },
@@ -26,11 +28,12 @@ pub fn ipu(used: usize, steps: usize, exchange: u64, compute: impl Fn(usize, usi
     profile
 }
 
-/// 64 tiles that each fetch the next step's operands while they compute this step.
+/// A run on 64 tiles, which each fetch the next step's operands while they compute the present step. A fetch takes
+/// `transfer` cycles.
 pub fn sparsecore(steps: usize, transfer: u64, compute: impl Fn(usize, usize) -> u64) -> Profile {
     let mut profile = machine("v5p", 64, 1.75e9, 512 << 10);
     profile.labels = ["gather table", "@out.sum", "wait for table"].map(String::from).into();
-    for (number, tile) in profile.tiles.iter_mut().enumerate() {
+    for (tile_index, tile) in profile.tiles.iter_mut().enumerate() {
         let fetch = |start| Interval { activity: Activity::Transfer, label: 0, start, end: start + transfer };
         let (mut now, mut arrival) = (0, transfer);
         tile.intervals.push(fetch(0));
@@ -40,7 +43,7 @@ pub fn sparsecore(steps: usize, transfer: u64, compute: impl Fn(usize, usize) ->
             if step + 1 < steps {
                 tile.intervals.push(fetch(start));
             }
-            (now, arrival) = (start + compute(number, step), start + transfer);
+            (now, arrival) = (start + compute(tile_index, step), start + transfer);
             tile.intervals.push(Interval { activity: Activity::Compute, label: 1, start, end: now });
         }
         profile.cycles = profile.cycles.max(now);
@@ -49,15 +52,16 @@ pub fn sparsecore(steps: usize, transfer: u64, compute: impl Fn(usize, usize) ->
     profile
 }
 
-/// Between 600 and 1,400 cycles, with no pattern over steps.
+/// A pseudo-random number of compute cycles, between 600 and 1,400.
 pub fn ragged(tile: usize, step: usize) -> u64 {
     let hash = (tile as u64 * 7919 + step as u64 * 104_729).pow(2) % 1009;
     600 + hash % 500 + tile as u64 * 37 % 300
 }
 
+/// The profile of a run on this machine, with no intervals yet.
 fn machine(name: &str, tiles: u64, clock_hz: f64, tile_memory: u64) -> Profile {
     let memory =
-        |tile| Footprint { code: 12 << 10, spread: 100 << 10, buffers: (200 + tile % 97) << 10, scratch: 4 << 10 };
+        |tile| TileFootprint { code: 12 << 10, spread: 100 << 10, buffers: (200 + tile % 97) << 10, scratch: 4 << 10 };
     Profile {
         kernel: "spmm".into(),
         machine: name.into(),

@@ -1,31 +1,33 @@
-//! What the charts share. Shapes are SVG that stretches to the page; text is HTML, so it keeps its size.
+//! The parts that all charts share: plots, axes, legends and tooltips. Shapes are SVG, which stretches to the width of
+//! the page. Text is HTML, so that it keeps its size.
 
 use maud::{Markup, html};
 
 use crate::profile::units::ratio;
 
-/// The size of every plot in its own coordinates, each way.
+/// The height of every plot, in the units of its SVG `viewBox`.
 pub const SIDE: f64 = 1000.0;
 
 /// A mark on an axis: how far along it is, from 0 to 1, and its text.
 pub type Tick = (f64, String);
 
-/// A fraction as a CSS length.
+/// Formats a fraction as a CSS percentage.
 pub fn css(fraction: f64) -> String {
     format!("{:.2}%", fraction * 100.0)
 }
 
-/// An entry of a legend.
+/// An entry of a legend: a swatch in the colour of the CSS `class`, and its `text`.
 pub fn key(class: &str, text: &str) -> Markup {
     html! { span { i class=(class) {} (text) } }
 }
 
-/// A plot that is `columns` wide and [`SIDE`] high.
+/// An SVG element for `shapes` whose coordinates run from 0 to `columns` across, and from 0 to [`SIDE`] down.
 pub fn plot(class: &str, columns: usize, shapes: Markup) -> Markup {
     html! { svg class=(class) viewBox={ "0 0 " (columns) " " (SIDE) } preserveAspectRatio="none" { (shapes) } }
 }
 
-/// Columns of each class in `layers`, the first at the bottom, in a plot whose top is at the value `top`.
+/// Draws a stacked column chart. Each layer is a CSS class and a value for each column, and the first layer is at the
+/// bottom. The value `top` reaches the top of the plot.
 pub fn stack(layers: &[(&str, &[f64])], top: f64) -> Markup {
     let mut heights = vec![0.0; layers.first().map_or(0, |(_, values)| values.len())];
     let mut paths = Vec::new();
@@ -37,6 +39,7 @@ pub fn stack(layers: &[(&str, &[f64])], top: f64) -> Markup {
     html! { @for (class, outline) in paths.iter().rev() { path class=(class) d=(outline) {} } }
 }
 
+/// The SVG path around columns of these `heights`, which are fractions of the plot's height.
 fn outline(heights: &[f64]) -> String {
     let (mut path, mut level) = (format!("M0 {SIDE}"), SIDE);
     for (column, height) in heights.iter().enumerate() {
@@ -58,11 +61,11 @@ pub fn tooltips(texts: impl Iterator<Item = String>) -> Markup {
     }
 }
 
-/// A few round numbers in `start..=end`.
+/// A few evenly spaced round numbers in `start..=end`, for the ticks of an axis.
 pub fn round_numbers(start: u64, end: u64) -> impl Iterator<Item = u64> {
-    let least = ((end - start) / 7).max(1);
-    let power = 10u64.pow(least.ilog10());
-    let step = [1, 2, 5].map(|factor| factor * power).into_iter().find(|&step| step >= least).unwrap_or(10 * power);
+    let min_step = ((end - start) / 7).max(1);
+    let power = 10u64.pow(min_step.ilog10());
+    let step = [1, 2, 5].map(|factor| factor * power).into_iter().find(|&step| step >= min_step).unwrap_or(10 * power);
     (start.div_ceil(step)..=end / step).map(move |multiple| multiple * step)
 }
 
@@ -84,7 +87,7 @@ pub fn y_axis(title: &str, ticks: impl Iterator<Item = Tick>) -> Markup {
     }
 }
 
-/// The start of a text that is repeated in many tooltips.
+/// Cuts `text` to 60 characters. A label is repeated in many tooltips, so a long one would bloat the page.
 pub fn abridged(text: &str) -> String {
     text.char_indices().nth(60).map_or_else(|| text.to_string(), |(end, _)| format!("{}…", &text[..end]))
 }

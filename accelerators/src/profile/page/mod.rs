@@ -1,6 +1,8 @@
-//! A run as one self-contained web page.
+//! The report for a browser: a run as one self-contained web page. Each section has a file in this folder, and `chart`
+//! and `window` hold what they share.
 //!
-//! The page has no scripts, and `maud` escapes all text. Its size does not grow with the number of intervals.
+//! The page has no scripts, and `maud` escapes all text, so names from the user cannot inject markup. The page's size
+//! does not grow with the number of intervals.
 
 mod chart;
 mod labels;
@@ -12,9 +14,9 @@ mod window;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::units::{bytes, count, flops, frequency, percent, short, time};
+use super::units::{bytes, count, flops, frequency, percent, three_digits, time};
 use super::usage::Usage;
-use super::{Profile, Shares, bottleneck};
+use super::{Profile, TimeShares, bottleneck};
 
 impl Profile {
     /// A page of figures and charts, which needs no other file and no network.
@@ -44,7 +46,7 @@ impl Profile {
                             ul #notes { @for note in &self.notes { li { (note) } } }
                         }
                     }
-                    @for own in &self.products { (product::sections(own)) }
+                    @for product in &self.products { (product::sections(product)) }
                     @if self.cycles > 0 && !usage.loads.is_empty() {
                         (timeline::sections(self, &usage))
                         (labels::section(self, &usage))
@@ -70,19 +72,23 @@ fn headlines(profile: &Profile, usage: &Usage) -> Markup {
         dl #headlines {
             (figure("Time", time(profile.seconds_of(profile.cycles)), clock))
             @if let Some(rate) = profile.tflops() { (figure("Arithmetic", flops(rate), "on non-zeros".into())) }
-            (figure("Results", format!("{} GB/s", short(profile.gb_per_s())), moved))
+            (figure("Results", format!("{} GB/s", three_digits(profile.gb_per_s())), moved))
             @if let Some(product) = profile.products.first() {
-                (figure("Multiplier use", format!("{}%", short(100.0 * product.counts.multiplier_use())), format!("{} dataflow", product.dataflow.name())))
+                @let multiplier_use = format!("{}%", three_digits(100.0 * product.counts.multiplier_use()));
+                (figure("Multiplier use", multiplier_use, format!("{} dataflow", product.dataflow.name())))
             } @else {
-                (figure("Tiles used", count(usage.loads.len() as u64), format!("of {}", count(profile.tiles.len() as u64))))
+                @let of_tiles = format!("of {}", count(profile.tiles.len() as u64));
+                @let of_memory = format!("of {} a tile", bytes(profile.tile_memory));
+                (figure("Tiles used", count(usage.loads.len() as u64), of_tiles))
                 (figure("Balance", percent(usage.balance()), "mean load ÷ most".into()))
-                (figure("Peak memory", bytes(profile.peak_memory()), format!("of {} a tile", bytes(profile.tile_memory))))
+                (figure("Peak memory", bytes(profile.peak_memory()), of_memory))
             }
         }
     }
 }
 
-fn share_bar(shares: Shares) -> Markup {
+/// A horizontal bar that is divided by the time spent in each activity, with its legend.
+fn share_bar(shares: TimeShares) -> Markup {
     let parts = shares.parts().into_iter().filter(|&(_, share)| share > 0.0);
     let parts: Vec<_> = parts.map(|(name, share)| (name, share, format!("{name} {}", percent(share)))).collect();
     html! {

@@ -1,28 +1,31 @@
-//! What the tiles do over time: all of them counted together, and a few in lanes of their own.
+//! The timeline, which shows what the tiles do as the run goes on. An overview counts how many tiles are in each
+//! activity. Below it a few sampled tiles each have a *lane*: a strip that shows that tile's intervals.
 
 use maud::{Markup, html};
 
 use super::chart::{self, SIDE};
-use super::window::{Occupancy, Window};
-use crate::profile::units::{count, short, time};
+use super::window::{Occupancy, TimeWindow};
+use crate::profile::units::{count, three_digits, time};
 use crate::profile::usage::Usage;
 use crate::profile::{Activity, GridProfile, Interval, Profile, TileProfile};
 
-const MOST_COLUMNS: usize = 480;
-const FEWEST_COLUMNS: usize = 24;
-/// With fewer, the columns beat against the steps of a long run, and show a pattern that is not there.
+/// The most and the fewest columns that a timeline is divided into.
+const MAX_COLUMNS: usize = 480;
+const MIN_COLUMNS: usize = 24;
+/// How many intervals each column of a long run averages over. With fewer, the columns alias with the steps of the run,
+/// and show a pattern that is not there.
 const INTERVALS_PER_COLUMN: usize = 12;
-/// Lanes at even steps through the tiles, besides those of the busiest and the least busy.
+/// How many evenly spaced tiles get a lane, besides the busiest and the least busy.
 const SAMPLED_LANES: usize = 6;
-/// A lane with more intervals than this is drawn in columns.
-const MOST_INTERVALS: usize = 150;
+/// A lane with more intervals than this is drawn as averages in columns, and not as a bar for each interval.
+const MAX_INTERVALS: usize = 150;
 /// About how many intervals of the slowest tile a close-up shows.
 const CLOSE_UP_INTERVALS: usize = 24;
 
-/// The whole run and, if its steps are too small to see, a close-up.
+/// The timeline of the whole run, followed by a close-up if its steps are too small to see.
 pub fn sections(profile: &Profile, usage: &Usage) -> Markup {
     let Some(slowest) = usage.slowest().map(|load| &profile.tiles[load.tile]) else { return html! {} };
-    let lanes = sample(usage);
+    let lanes = choose_lanes(usage);
     html! {
         section #timeline {
             h2 { "Timeline" }
@@ -42,11 +45,11 @@ pub fn sections(profile: &Profile, usage: &Usage) -> Markup {
     }
 }
 
-/// Tiles in order, each with a remark, which may be empty.
-fn sample(usage: &Usage) -> Vec<(usize, &'static str)> {
+/// Chooses the tiles that get a lane. Returns them in order, each with a remark such as `slowest`, or an empty one.
+fn choose_lanes(usage: &Usage) -> Vec<(usize, &'static str)> {
     let mut lanes = Vec::new();
-    if let (Some(most), Some(least)) = (usage.slowest(), usage.loads.iter().min_by_key(|load| load.busy())) {
-        lanes.extend([(most.tile, "slowest"), (least.tile, "lightest")]);
+    if let (Some(busiest), Some(lightest)) = (usage.slowest(), usage.loads.iter().min_by_key(|load| load.busy())) {
+        lanes.extend([(busiest.tile, "slowest"), (lightest.tile, "lightest")]);
         let step = usage.loads.len().div_ceil(SAMPLED_LANES);
         lanes.extend(usage.loads.iter().step_by(step).map(|load| (load.tile, "")));
     }
@@ -55,25 +58,26 @@ fn sample(usage: &Usage) -> Vec<(usize, &'static str)> {
     lanes
 }
 
-fn whole_run(profile: &Profile, slowest: &TileProfile) -> Window {
+fn whole_run(profile: &Profile, slowest: &TileProfile) -> TimeWindow {
     let columns = match slowest.disjoint_intervals().count() {
-        0..=MOST_INTERVALS => MOST_COLUMNS,
-        intervals => (intervals / INTERVALS_PER_COLUMN).clamp(FEWEST_COLUMNS, MOST_COLUMNS),
+        0..=MAX_INTERVALS => MAX_COLUMNS,
+        intervals => (intervals / INTERVALS_PER_COLUMN).clamp(MIN_COLUMNS, MAX_COLUMNS),
     };
-    Window { start: 0, end: profile.cycles, columns }
+    TimeWindow { start: 0, end: profile.cycles, columns }
 }
 
-fn close_up(tile: &TileProfile) -> Option<Window> {
+/// A window around the middle of `tile`'s intervals. `None` if they are so few that the whole run shows them well.
+fn close_up(tile: &TileProfile) -> Option<TimeWindow> {
     let steps = || tile.disjoint_intervals().filter(|interval| !interval.is_transfer());
     let total = steps().count();
     if total <= 2 * CLOSE_UP_INTERVALS {
         return None;
     }
     let mut middle = steps().skip((total - CLOSE_UP_INTERVALS) / 2).take(CLOSE_UP_INTERVALS);
-    Some(Window { start: middle.next()?.start, end: middle.last()?.end, columns: MOST_COLUMNS })
+    Some(TimeWindow { start: middle.next()?.start, end: middle.last()?.end, columns: MAX_COLUMNS })
 }
 
-fn timeline(profile: &Profile, usage: &Usage, lanes: &[(usize, &str)], window: Window) -> Markup {
+fn timeline(profile: &Profile, usage: &Usage, lanes: &[(usize, &str)], window: TimeWindow) -> Markup {
     let occupancy = window.occupancy(usage.loads.iter().map(|load| &profile.tiles[load.tile]));
     let occurs = |activity: &Activity| usage.loads.iter().any(|load| load.spent(*activity) > 0);
     let has_transfers = occurs(&Activity::Transfer);
@@ -118,19 +122,22 @@ fn stack(occupancy: &Occupancy, activities: &[Activity], tiles: u64) -> Markup {
     chart::stack(&layers.collect::<Vec<_>>(), tiles as f64)
 }
 
-fn describe_column(occupancy: &Occupancy, window: Window, column: usize) -> String {
+fn describe_column(occupancy: &Occupancy, window: TimeWindow, column: usize) -> String {
     let tiles = Activity::ALL.map(|activity| (activity.name(), occupancy[activity as usize][column]));
-    let lines =
-        tiles.iter().filter(|(_, tiles)| *tiles >= 0.01).map(|(name, tiles)| format!("\n{name}: {}", short(*tiles)));
+    let lines = tiles
+        .iter()
+        .filter(|(_, tiles)| *tiles >= 0.01)
+        .map(|(name, tiles)| format!("\n{name}: {}", three_digits(*tiles)));
     format!("tiles at cycle {}{}", count(window.first_cycle(column)), lines.collect::<String>())
 }
 
-/// The grids that are wide enough to see here.
-fn visible_grids(profile: &Profile, window: Window) -> impl Iterator<Item = &GridProfile> {
+/// The grids that are wide enough to see in `window`.
+fn visible_grids(profile: &Profile, window: TimeWindow) -> impl Iterator<Item = &GridProfile> {
     profile.grids.iter().filter(move |grid| window.fraction(grid.end) - window.fraction(grid.start) >= 0.002)
 }
 
-fn grid_band(profile: &Profile, window: Window) -> Markup {
+/// The strip above the overview that names each grid.
+fn grid_band(profile: &Profile, window: TimeWindow) -> Markup {
     html! {
         .grids {
             @for grid in visible_grids(profile, window) {
@@ -142,18 +149,19 @@ fn grid_band(profile: &Profile, window: Window) -> Markup {
     }
 }
 
-fn grid_edges(profile: &Profile, window: Window) -> Markup {
+/// A vertical line at the start of each grid.
+fn grid_edges(profile: &Profile, window: TimeWindow) -> Markup {
     let starts = visible_grids(profile, window).map(|grid| window.position(grid.start)).filter(|&x| x > 0.0);
     html! { path.edge d=(starts.map(|x| format!("M{x:.3} 0V{SIDE}")).collect::<String>()) {} }
 }
 
-/// A tile's activities, with its transfers under them.
-fn lane(profile: &Profile, number: usize, window: Window, has_transfers: bool) -> Markup {
-    let tile = &profile.tiles[number];
-    let intervals: Vec<_> = window.intervals(tile).take(MOST_INTERVALS + 1).collect();
-    let occupancy = (intervals.len() > MOST_INTERVALS).then(|| window.occupancy([tile]));
+/// Draws a tile's activities, with its transfers in a strip under them.
+fn lane(profile: &Profile, tile_index: usize, window: TimeWindow, has_transfers: bool) -> Markup {
+    let tile = &profile.tiles[tile_index];
+    let intervals: Vec<_> = window.intervals(tile).take(MAX_INTERVALS + 1).collect();
+    let occupancy = (intervals.len() > MAX_INTERVALS).then(|| window.occupancy([tile]));
     let shapes = |activities: &[Activity]| match &occupancy {
-        Some(occupancy) => html! { title { "tile " (number) } (stack(occupancy, activities, 1)) },
+        Some(occupancy) => html! { title { "tile " (tile_index) } (stack(occupancy, activities, 1)) },
         None => html! {
             @for interval in intervals.iter().filter(|interval| activities.contains(&interval.activity)) {
                 (bar(profile, interval, window))
@@ -166,7 +174,7 @@ fn lane(profile: &Profile, number: usize, window: Window, has_transfers: bool) -
     }
 }
 
-fn bar(profile: &Profile, interval: &Interval, window: Window) -> Markup {
+fn bar(profile: &Profile, interval: &Interval, window: TimeWindow) -> Markup {
     let (left, right) = (window.position(interval.start), window.position(interval.end));
     let activity = interval.activity.name();
     let label = chart::abridged(profile.label_text(interval.label, interval.activity));

@@ -1,10 +1,11 @@
-//! A stretch of a run, and its intervals gathered into columns.
+//! The range of cycles that a timeline shows. Intervals are averaged into a fixed number of columns, so that a chart's
+//! size does not depend on the length of the run.
 
 use crate::profile::{Activity, Interval, TileProfile};
 
-/// The cycles `start..end`, of which there is at least one.
+/// The cycles `start..end`, divided into equal columns. The range is never empty.
 #[derive(Clone, Copy)]
-pub struct Window {
+pub struct TimeWindow {
     pub start: u64,
     pub end: u64,
     pub columns: usize,
@@ -13,13 +14,13 @@ pub struct Window {
 /// For each activity and column, the mean number of tiles in that activity.
 pub type Occupancy = [Vec<f64>; Activity::ALL.len()];
 
-impl Window {
-    /// How far across `cycle` is, from 0 to 1.
+impl TimeWindow {
+    /// How far across the window `cycle` is, from 0 to 1.
     pub fn fraction(self, cycle: u64) -> f64 {
         (cycle.clamp(self.start, self.end) - self.start) as f64 / (self.end - self.start) as f64
     }
 
-    /// Where `cycle` is, in columns.
+    /// How far across the window `cycle` is, measured in columns.
     pub fn position(self, cycle: u64) -> f64 {
         self.fraction(cycle) * self.columns as f64
     }
@@ -28,7 +29,7 @@ impl Window {
         self.start + ((self.end - self.start) as f64 * column as f64 / self.columns as f64) as u64
     }
 
-    /// The intervals of `tile` that show here.
+    /// The intervals of `tile` that overlap the window.
     pub fn intervals(self, tile: &TileProfile) -> impl Iterator<Item = Interval> {
         tile.disjoint_intervals().filter(move |interval| interval.start < self.end && interval.end > self.start)
     }

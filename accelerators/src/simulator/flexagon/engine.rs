@@ -1,34 +1,39 @@
-//! The parts that values pass through, in order: distribution trees, multipliers, the merger tree and the collection buses.
-//! Each takes a cycle, and passes one value in a cycle.
+//! The hardware that all three dataflows share. A controller drives it by calling these methods.
+//!
+//! Values pass through the distribution trees, the multipliers, the merger tree and the collection buses, in that
+//! order. Each stage takes one cycle, and each tree, node or bus passes one value per cycle.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use sparsec_runtime::Result;
 use sparsec_runtime::memory::fallible;
 use sparsec_runtime::system::progress::ProgressJob;
 
-use super::Unit;
-use super::matrix::{Factor, Matrix};
-use super::memory::Memory;
+use super::matrix::{FiberMatrix, UnitElement};
+use super::memory::UnitMemory;
 use crate::profile::Counts;
-use crate::simulator::Trouble;
+use crate::simulator::machine::Unit;
 
+/// What the unit is doing during a range of cycles.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Phase {
+pub enum UnitPhase {
     Multiply,
     Merge,
-    /// The cycles of the next phase that go on waiting for DRAM, put together.
+    /// Waiting for DRAM. The stalls that occur during a multiply or merge phase are added up, and recorded as one stall
+    /// just before that phase.
     Stall,
 }
 
-impl Phase {
+impl UnitPhase {
+    /// The label of each phase in a profile, in the order of the variants.
     pub const NAMES: [&str; 3] = ["multiply", "merge", "wait for DRAM"];
 }
 
-/// A value on its way.
+/// An element of a fiber on its way through the hardware.
 #[derive(Clone, Copy)]
-pub struct Token<T> {
-    /// When it can enter the next part.
+pub struct TimedValue<T> {
+    /// The cycle at which the value can enter the next stage.
     pub cycle: u64,
     pub coordinate: u32,
     pub value: T,
@@ -36,123 +41,144 @@ pub struct Token<T> {
 
 pub struct Engine<'u> {
     pub unit: &'u Unit,
-    pub memory: Memory,
-    /// The controller's. It makes no request while a load is outstanding.
+    pub memory: UnitMemory,
+    /// The controller's current cycle. The controller makes no request while a load is outstanding.
     pub clock: u64,
-    /// When each distribution tree and each collection bus is next free.
-    trees: Vec<u64>,
-    buses: Vec<u64>,
-    phases: Vec<(Phase, u64)>,
-    /// In the present phase.
-    stalled: u64,
-    /// It counts the stationary values.
-    job: Option<ProgressJob>,
+    /// The cycle at which each distribution tree, and each collection bus, is next free.
+    tree_free_at: Vec<u64>,
+    bus_free_at: Vec<u64>,
+    /// The phases so far, each with the cycle at which it ends.
+    phases: Vec<(UnitPhase, u64)>,
+    /// How long the controller has waited for DRAM in the current phase.
+    stalled_cycles: u64,
+    /// Shows the user how many of the stationary values have been loaded.
+    progress: Option<ProgressJob>,
 }
 
 impl<'u> Engine<'u> {
-    pub fn new(unit: &'u Unit, clock_ghz: f64, bytes: u64) -> Engine<'u> {
-        let mut memory = Memory::new(unit, clock_ghz, bytes);
+    pub fn new(unit: &'u Unit, clock_ghz: f64, value_bytes: u64) -> Engine<'u> {
+        let mut memory = UnitMemory::new(unit, clock_ghz, value_bytes);
         memory.counts.multiplications = vec![0; unit.multipliers];
         Engine {
             unit,
             memory,
             clock: 0,
-            trees: vec![0; unit.dn_bw],
-            buses: vec![0; unit.rn_bw],
+            tree_free_at: vec![0; unit.dn_bw],
+            bus_free_at: vec![0; unit.rn_bw],
             phases: Vec::new(),
-            stalled: 0,
-            job: None,
+            stalled_cycles: 0,
+            progress: None,
         }
     }
 
-    /// Stalls the controller until `arrival`, of a request that could have come at `soonest`.
-    pub fn wait(&mut self, soonest: u64, arrival: u64) {
-        (self.clock, self.stalled) = (arrival.max(soonest), self.stalled + arrival.saturating_sub(soonest));
+    /// Advances the clock to the `arrival` of a load. The time past `earliest`, when it would have arrived without
+    /// going to DRAM, counts as a stall.
+    pub fn wait(&mut self, earliest: u64, arrival: u64) {
+        (self.clock, self.stalled_cycles) =
+            (arrival.max(earliest), self.stalled_cycles + arrival.saturating_sub(earliest));
     }
 
-    pub fn end_phase(&mut self, phase: Phase, end: u64) -> Trouble {
+    /// Records that the cycles from the last phase up to `end` were spent in `phase`, and advances the clock to `end`.
+    pub fn end_phase(&mut self, phase: UnitPhase, end: u64) -> Result<()> {
         sparsec_runtime::system::interrupt::check()?;
-        let (start, stalled, counts) =
-            (self.phases.last().map_or(0, |last| last.1), std::mem::take(&mut self.stalled), &mut self.memory.counts);
-        *(if phase == Phase::Merge { &mut counts.merge_cycles } else { &mut counts.multiply_cycles }) +=
-            end - start - stalled;
+        let (start, stalled_cycles, counts) = (
+            self.phases.last().map_or(0, |last| last.1),
+            std::mem::take(&mut self.stalled_cycles),
+            &mut self.memory.counts,
+        );
+        *(if phase == UnitPhase::Merge { &mut counts.merge_cycles } else { &mut counts.multiply_cycles }) +=
+            end - start - stalled_cycles;
         fallible::reserve(&mut self.phases, 2)?;
-        self.phases.extend((stalled > 0).then_some((Phase::Stall, start + stalled)));
+        self.phases.extend((stalled_cycles > 0).then_some((UnitPhase::Stall, start + stalled_cycles)));
         self.phases.pop_if(|last| last.0 == phase);
         self.phases.push((phase, end));
         self.clock = end;
         Ok(())
     }
 
-    /// Sends `count` values down a tree from this `cycle` on. Returns when the last is at its multiplier.
+    /// Sends `count` values down a distribution tree, starting no earlier than `cycle`. Returns the cycle at which the
+    /// last reaches its multiplier.
     pub fn distribute(&mut self, tree: usize, cycle: u64, count: u64) -> u64 {
-        self.trees[tree] = self.trees[tree].max(cycle) + count;
-        self.trees[tree]
+        self.tree_free_at[tree] = self.tree_free_at[tree].max(cycle) + count;
+        self.tree_free_at[tree]
     }
 
-    /// Returns when a value that asks for a bus at this `cycle` is at the controller.
+    /// Sends a value that is ready at `cycle` over a collection bus. Returns the cycle at which it reaches the
+    /// controller.
     pub fn collect(&mut self, bus: usize, cycle: u64) -> u64 {
-        let free = &mut self.buses[bus % self.unit.rn_bw];
+        let free = &mut self.bus_free_at[bus % self.unit.rn_bw];
         *free = cycle.max(*free) + 1;
         *free
     }
 
-    /// When the controller has taken in `count` values that came together at this `cycle`. It takes half of those that wait in
-    /// each cycle.
-    pub fn taken_in(cycle: u64, count: usize) -> u64 {
+    /// The cycle by which the controller has accepted `count` values that all arrived at `cycle`. In each cycle it
+    /// accepts half of the values that are waiting.
+    pub fn drain_end(cycle: u64, count: usize) -> u64 {
         cycle + u64::from(usize::BITS - count.leading_zeros())
     }
 
-    /// Configures the networks, and puts the stationary values at these `positions`, of `all`, in the multipliers from `first` on.
-    pub fn hold(&mut self, positions: &Range<usize>, all: usize, first: usize) {
-        self.job
-            .get_or_insert_with(|| ProgressJob::start("multiplying", Some(all as u64)))
+    /// Starts a batch: configures the networks, and loads the values at `positions` of the left factor, which has
+    /// `total` values, into the multipliers from `first_multiplier` on.
+    pub fn load_stationary(&mut self, positions: &Range<usize>, total: usize, first_multiplier: usize) {
+        self.progress
+            .get_or_insert_with(|| ProgressJob::start("multiplying", Some(total as u64)))
             .reach(positions.start as u64);
         self.clock += 1;
-        let arrival = self.memory.stationary(self.clock, positions.len() as u64, (all - positions.end) as u64);
-        self.wait(self.memory.soonest(self.clock), arrival);
-        for multiplier in first..first + positions.len() {
+        let arrival = self.memory.read_stationary(self.clock, positions.len() as u64, (total - positions.end) as u64);
+        self.wait(self.memory.earliest(self.clock), arrival);
+        for multiplier in first_multiplier..first_multiplier + positions.len() {
             self.distribute(self.unit.tree(multiplier), self.clock, 1);
         }
     }
 
-    /// Streams a fiber of `right` past each of the `held` values, an element of each at a time. Returns each one's products.
-    pub fn multiply<T: Factor>(&mut self, held: &[(u32, T)], right: &Matrix<T>) -> Trouble<Vec<Vec<Token<T>>>> {
-        let mut products: Vec<Vec<Token<T>>> = held
+    /// Multiplies each stationary value by a row of `right`. `stationary` gives the row and the value for each
+    /// multiplier. The rows are streamed together, one element of each at a time. Returns the fiber of products that
+    /// each multiplier makes.
+    pub fn multiply<T: UnitElement>(
+        &mut self,
+        stationary: &[(u32, T)],
+        right: &FiberMatrix<T>,
+    ) -> Result<Vec<Vec<TimedValue<T>>>> {
+        let mut products: Vec<Vec<TimedValue<T>>> = stationary
             .iter()
-            .map(|own| fallible::with_capacity(right.fiber(own.0 as usize).len()))
-            .collect::<Trouble<_>>()?;
+            .map(|&(row, _)| fallible::with_capacity(right.fiber(row as usize).len()))
+            .collect::<Result<_>>()?;
         let mut active: Vec<(usize, Range<usize>)> =
-            held.iter().map(|own| right.fiber(own.0 as usize)).enumerate().collect();
-        active.retain(|own| !own.1.is_empty());
+            stationary.iter().map(|&(row, _)| right.fiber(row as usize)).enumerate().collect();
+        active.retain(|(_, remaining)| !remaining.is_empty());
         while !active.is_empty() {
-            let arrivals = active.iter().map(|(_, rest)| self.memory.streaming(self.clock, rest.start..rest.start + 1));
+            let arrivals = active
+                .iter()
+                .map(|(_, remaining)| self.memory.read_streaming(self.clock, remaining.start..remaining.start + 1));
             let arrival = arrivals.max().unwrap_or(0);
-            self.wait(self.memory.soonest(self.clock), arrival);
-            active.retain_mut(|(multiplier, rest)| {
-                let (cycle, at) = (self.distribute(self.unit.tree(*multiplier), self.clock, 1) + 1, rest.start);
-                products[*multiplier].push(Token {
+            self.wait(self.memory.earliest(self.clock), arrival);
+            active.retain_mut(|(multiplier, remaining)| {
+                let (cycle, position) =
+                    (self.distribute(self.unit.tree(*multiplier), self.clock, 1) + 1, remaining.start);
+                products[*multiplier].push(TimedValue {
                     cycle,
-                    coordinate: right.coordinates[at],
-                    value: held[*multiplier].1.times(right.values[at]),
+                    coordinate: right.coordinates[position],
+                    value: stationary[*multiplier].1.times(right.values[position]),
                 });
-                rest.start += 1;
-                rest.start < rest.end
+                remaining.start += 1;
+                remaining.start < remaining.end
             });
         }
-        for (count, own) in self.memory.counts.multiplications.iter_mut().zip(&products) {
-            *count += own.len() as u64;
-            self.memory.counts.useful_products += own.len() as u64;
+        for (count, fiber) in self.memory.counts.multiplications.iter_mut().zip(&products) {
+            *count += fiber.len() as u64;
+            self.memory.counts.useful_products += fiber.len() as u64;
         }
         Ok(products)
     }
 
-    /// Sends each of these fibers through a multiplier unchanged, an element of each at a time.
-    pub fn forward<T>(&mut self, fibers: &mut [Vec<Token<T>>]) {
+    /// Passes each fiber through a multiplier unchanged, which is how stored partial sums reach the merger tree. The
+    /// fibers move together, one element of each at a time, and their cycles are updated in place.
+    pub fn forward<T>(&mut self, fibers: &mut [Vec<TimedValue<T>>]) {
         let mut active: Vec<_> = fibers.iter_mut().map(|fiber| fiber.iter_mut()).enumerate().collect();
         while !active.is_empty() {
-            active.retain_mut(|(multiplier, rest)| {
-                rest.next()
+            active.retain_mut(|(multiplier, remaining)| {
+                remaining
+                    .next()
                     .map(|token| token.cycle = self.distribute(self.unit.tree(*multiplier), self.clock, 1) + 1)
                     .is_some()
             });
@@ -160,14 +186,15 @@ impl<'u> Engine<'u> {
         }
     }
 
-    /// Takes a sorted fiber from each multiplier up the tree and over the root's bus.
-    pub fn merge<T: Factor>(&mut self, mut fibers: Vec<Vec<Token<T>>>) -> Trouble<Vec<Token<T>>> {
+    /// Merges one sorted fiber from each multiplier in the merger tree, and sends the result over the root's collection
+    /// bus.
+    pub fn merge<T: UnitElement>(&mut self, mut fibers: Vec<Vec<TimedValue<T>>>) -> Result<Vec<TimedValue<T>>> {
         let mut levels = self.unit.multipliers.ilog2();
         while fibers.len() > 1 {
             fibers = fibers
                 .chunks(2)
-                .map(|pair| node(&pair[0], pair.get(1).map_or(&[], Vec::as_slice)))
-                .collect::<Trouble<_>>()?;
+                .map(|pair| merge_node(&pair[0], pair.get(1).map_or(&[], Vec::as_slice)))
+                .collect::<Result<_>>()?;
             levels -= 1;
         }
         let mut merged = fibers.pop().unwrap_or_default();
@@ -175,22 +202,24 @@ impl<'u> Engine<'u> {
         Ok(merged)
     }
 
-    pub fn finish(mut self) -> (Counts, Vec<(Phase, u64)>) {
+    /// Waits for the last writes. Returns the run's counts, and its phases with the cycle at which each ends.
+    pub fn finish(mut self) -> (Counts, Vec<(UnitPhase, u64)>) {
         let counts = self.memory.finish(self.clock);
-        self.phases.extend((counts.cycles > self.clock).then_some((Phase::Stall, counts.cycles)));
+        self.phases.extend((counts.cycles > self.clock).then_some((UnitPhase::Stall, counts.cycles)));
         (counts, self.phases)
     }
 }
 
-/// A node of the merger tree. In each cycle it passes on the input with the smaller coordinate, or the sum of two equal ones.
-/// It cannot tell which that is until both have come, or one fiber has ended.
-fn node<T: Factor>(mut left: &[Token<T>], mut right: &[Token<T>]) -> Trouble<Vec<Token<T>>> {
+/// Simulates one node of the merger tree. In each cycle the node passes on the input with the smaller coordinate, or
+/// the sum of both if their coordinates are equal. It cannot decide until both inputs have arrived, or one fiber has
+/// ended.
+fn merge_node<T: UnitElement>(mut left: &[TimedValue<T>], mut right: &[TimedValue<T>]) -> Result<Vec<TimedValue<T>>> {
     let (mut merged, mut cycle) = (fallible::with_capacity(left.len() + right.len())?, 0);
     while let (Some(&first), Some(&second)) = (left.first(), right.first()) {
         cycle = cycle.max(first.cycle).max(second.cycle) + 1;
         let (takes_left, takes_right) = (first.coordinate <= second.coordinate, second.coordinate <= first.coordinate);
         let passed = if takes_left { first } else { second };
-        merged.push(Token {
+        merged.push(TimedValue {
             cycle,
             value: if takes_left && takes_right { first.value.plus(second.value) } else { passed.value },
             ..passed
@@ -199,7 +228,7 @@ fn node<T: Factor>(mut left: &[Token<T>], mut right: &[Token<T>]) -> Trouble<Vec
     }
     for &token in left.iter().chain(right) {
         cycle = cycle.max(token.cycle) + 1;
-        merged.push(Token { cycle, ..token });
+        merged.push(TimedValue { cycle, ..token });
     }
     Ok(merged)
 }

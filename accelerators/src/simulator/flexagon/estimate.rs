@@ -1,192 +1,221 @@
-//! The cycles of each dataflow by formula, from the patterns alone. They choose a dataflow, and check the simulator.
+//! Estimates the cycles of each dataflow by formula, from the factors' patterns alone. The estimates let
+//! `dataflow=auto` choose without simulating all three, and serve as a check on the simulator.
 //!
-//! With L the latency, h the height of the tree, `len` the longest fiber of a batch and `out` a merged fiber's length:
-//! a batch of products takes L(1 + len) and a few cycles more, a merge out + h and a few more, and an inner batch L for each column.
-//! To those are added the limits of the distribution trees and the waits for DRAM.
+//! Let L be the memory latency and h the height of the merger tree. Apart from a few cycles of overhead:
+//!
+//! - multiplying a batch takes L(1 + n), where n is the length of the longest row that is streamed;
+//! - a merge takes m + h, where m is the length of the merged fiber;
+//! - a batch of the inner product takes L for each column of the right factor.
+//!
+//! A batch takes longer if a distribution tree has more values than that to pass, and waits for DRAM are added.
 
 use std::ops::Range;
 
 use sparsec_dialects::{Dataflow, Scalar};
-use sparsec_runtime::Tensor;
 use sparsec_runtime::memory::fallible;
 use sparsec_runtime::system::interrupt;
+use sparsec_runtime::{Result, Tensor};
 
-use super::matrix::Matrix;
-use super::pattern::Union;
-use super::saved::Entry;
-use super::{Hierarchy, Unit, inner, limits};
-use crate::simulator::{MachineDescription, Trouble};
+use super::matrix::FiberMatrix;
+use super::pattern::RowUnion;
+use super::saved::CacheEntry;
+use super::{inner, limits};
+use crate::simulator::machine::{MachineDescription, MemoryHierarchy, Unit};
 
-/// How many columns of an inner product are followed through the cache.
-const MAX_FOLLOWED: usize = 1 << 20;
+/// How many column loads of an inner product are traced through the cache model. Later batches are extrapolated, to
+/// keep the estimate quick.
+const MAX_TRACED_COLUMNS: usize = 1 << 20;
 
-/// The cycles to configure, fill and drain the networks, apart from the tree's height: for a batch of each dataflow, and for a
-/// merge of fibers that were kept. They are fitted to STONNE's runs.
+/// The cycles to configure, fill and drain the networks, not counting the merger tree's height. There is a figure for a
+/// batch of each dataflow, and one for a merge of stored partial sums. They are fitted to runs of STONNE, an
+/// independent simulator.
 const INNER_OVERHEAD: f64 = 5.0;
 const OUTER_OVERHEAD: f64 = 7.0;
 const GUSTAVSON_OVERHEAD: f64 = 6.0;
 const MERGE_OVERHEAD: f64 = 4.0;
 
-/// A dataflow's cycles, or why it cannot be simulated.
-pub type Estimate = Result<f64, String>;
+/// A dataflow's estimated cycles, or the reason why it cannot be simulated.
+pub type Estimate = std::result::Result<f64, String>;
 
-struct Model<'a> {
+/// The formulas for one machine, with a simple model of the right factor's cache.
+struct CycleEstimator<'a> {
     unit: &'a Unit,
-    bytes: u64,
-    /// DRAM's latency, and its cycles for one value.
-    latency: f64,
-    per_value: f64,
-    /// For each line, how many had been fetched once it last was. The cache is taken to hold the latest.
-    fetched: Vec<u64>,
-    fetches: u64,
+    value_bytes: u64,
+    /// DRAM's latency in cycles, or 0 on a machine without DRAM.
+    dram_latency: f64,
+    /// How long one value occupies DRAM's channel, or 0 on a machine without DRAM.
+    dram_cycles_per_value: f64,
+    /// For each cache line, the value of `fetch_count` just after the line was last fetched, or 0 if it never was. The
+    /// cache is assumed to hold the most recently fetched lines.
+    last_fetch: Vec<u64>,
+    fetch_count: u64,
 }
 
-/// That of each of [`Dataflow::ALL`], for factors that are held by rows. At least one has cycles.
-pub fn estimate(
-    factors: [&Tensor; 2],
-    element: Scalar,
-    machine: &MachineDescription,
-) -> sparsec_runtime::Result<Vec<Estimate>> {
-    let (left, right) = (Matrix::pattern(factors[0])?, Matrix::pattern(factors[1])?);
-    // Estimating takes a step for each product, which is too long for a run that is then found in the cache.
-    let entry = Entry::new(machine, &format!("estimates {element}"), [&left, &right], [&[], &[]]);
-    if let Some(estimates) = entry.as_ref().and_then(Entry::read) {
+/// Returns an estimate for each of [`Dataflow::ALL`], given both factors as `csr`. At least one is `Ok`: if no dataflow
+/// can be simulated, the whole call fails.
+pub fn estimate(factors: [&Tensor; 2], element: Scalar, machine: &MachineDescription) -> Result<Vec<Estimate>> {
+    let (left, right) = (FiberMatrix::pattern(factors[0])?, FiberMatrix::pattern(factors[1])?);
+    // Estimating takes a step for each scalar product, which would dominate a run whose result is cached. So estimates
+    // are cached too.
+    let entry = CacheEntry::new(machine, &format!("estimates {element}"), [&left, &right], [&[], &[]]);
+    if let Some(estimates) = entry.as_ref().and_then(CacheEntry::read) {
         return Ok(estimates);
     }
     let unit = machine.unit().expect("it is a Flexagon");
     let refusals = limits::refusals(&left, &right, unit)?;
-    let refusal = |dataflow| refusals.iter().find(|own| own.0 == dataflow).map(|own| own.1.clone());
+    let refusal =
+        |dataflow| refusals.iter().find(|(refused, _)| *refused == dataflow).map(|(_, reason)| reason.clone());
     let merges = refusal(Dataflow::Outer).is_none() || refusal(Dataflow::Gustavson).is_none();
-    let outs = if merges { merged_lengths(&left, &right, unit.multipliers)? } else { Vec::new() };
-    let of = |&dataflow: &Dataflow| {
-        let mut model = Model::new(unit, machine.clock_ghz, element, right.values.len())?;
+    let lengths = if merges { merged_lengths(&left, &right, unit.multipliers)? } else { Vec::new() };
+    let estimate_one = |&dataflow: &Dataflow| {
+        let mut model = CycleEstimator::new(unit, machine.clock_ghz, element, right.values.len())?;
         Ok(match (refusal(dataflow), dataflow) {
             (Some(reason), _) => Err(reason),
             (None, Dataflow::Inner) => Ok(model.inner(&left, &right.transposed()?)),
-            (None, Dataflow::Outer) => Ok(model.outer(&left, &right, &outs)?),
-            (None, Dataflow::Gustavson) => Ok(model.gustavson(&left, &right, &outs)?),
+            (None, Dataflow::Outer) => Ok(model.outer(&left, &right, &lengths)?),
+            (None, Dataflow::Gustavson) => Ok(model.gustavson(&left, &right, &lengths)?),
         })
     };
-    let estimates: Vec<Estimate> = Dataflow::ALL.iter().map(of).collect::<Trouble<_>>()?;
+    let estimates: Vec<Estimate> = Dataflow::ALL.iter().map(estimate_one).collect::<Result<_>>()?;
     entry.iter().for_each(|entry| entry.write(&estimates));
     Ok(estimates)
 }
 
-/// For each row of `left` that has entries, the length of each batch's merged fiber, and then if there are several that of the whole.
-fn merged_lengths(left: &Matrix<()>, right: &Matrix<()>, multipliers: usize) -> Trouble<Vec<u32>> {
-    let (mut union, mut lengths) = (Union::new(right)?, Vec::new());
-    for row in left.stored_fibers().map(|own| &left.coordinates[own.1]) {
-        for picked in row.chunks(multipliers).chain((row.len() > multipliers).then_some(row)) {
+/// The lengths of the fibers that merging produces, in one flat list. Each non-empty row of `left` adds a length for
+/// each of its batches. A row of several batches then adds the length of the whole row of the product.
+fn merged_lengths(left: &FiberMatrix<()>, right: &FiberMatrix<()>, multipliers: usize) -> Result<Vec<u32>> {
+    let (mut union, mut lengths) = (RowUnion::new(right)?, Vec::new());
+    for row in left.stored_fibers().map(|(_, positions)| &left.coordinates[positions]) {
+        for right_rows in row.chunks(multipliers).chain((row.len() > multipliers).then_some(row)) {
             interrupt::check()?;
-            fallible::push(&mut lengths, union.of(picked).len() as u32)?;
+            fallible::push(&mut lengths, union.of(right_rows).len() as u32)?;
         }
     }
     Ok(lengths)
 }
 
-/// The coordinates of each of those rows, with its part of the [`merged_lengths`].
-fn rows<'a>(
-    left: &'a Matrix<()>,
-    mut outs: &'a [u32],
+/// Yields the coordinates of each non-empty row of `left`, with that row's part of `lengths`, which [`merged_lengths`]
+/// computed.
+fn rows_with_lengths<'a>(
+    left: &'a FiberMatrix<()>,
+    mut lengths: &'a [u32],
     multipliers: usize,
 ) -> impl Iterator<Item = (&'a [u32], &'a [u32])> {
     left.stored_fibers().map(move |(_, positions)| {
         let batches = positions.len().div_ceil(multipliers);
-        let own = outs.split_off(..batches + usize::from(batches > 1)).expect("each row has its lengths");
-        (&left.coordinates[positions], own)
+        let row_lengths = lengths.split_off(..batches + usize::from(batches > 1)).expect("each row has its lengths");
+        (&left.coordinates[positions], row_lengths)
     })
 }
 
-impl Model<'_> {
-    /// For a right factor with this many `entries`.
-    fn new(unit: &Unit, clock_ghz: f64, element: Scalar, entries: usize) -> Trouble<Model<'_>> {
+impl CycleEstimator<'_> {
+    /// Starts with an empty cache, for a right factor that has this many `entries`.
+    fn new(unit: &Unit, clock_ghz: f64, element: Scalar, entries: usize) -> Result<CycleEstimator<'_>> {
         let (bytes, sizes) = (element.bytes() as u64, unit.hierarchy.as_ref());
-        Ok(Model {
+        Ok(CycleEstimator {
             unit,
-            bytes,
-            latency: sizes.map_or(0.0, |own| own.dram_latency(clock_ghz) as f64),
-            per_value: sizes.map_or(0.0, |own| bytes as f64 * clock_ghz / own.dram_gb_per_s),
-            fetched: fallible::zeros(sizes.map_or(0, |own| (entries as u64 * bytes).div_ceil(own.line_bytes)) as usize)?,
-            fetches: 0,
+            value_bytes: bytes,
+            dram_latency: sizes.map_or(0.0, |sizes| sizes.dram_latency(clock_ghz) as f64),
+            dram_cycles_per_value: sizes.map_or(0.0, |sizes| bytes as f64 * clock_ghz / sizes.dram_gb_per_s),
+            last_fetch: fallible::zeros(
+                sizes.map_or(0, |sizes| (entries as u64 * bytes).div_ceil(sizes.line_bytes)) as usize
+            )?,
+            fetch_count: 0,
         })
     }
 
+    /// The number of levels in the merger tree.
     fn height(&self) -> f64 {
         self.unit.multipliers.ilog2().into()
     }
 
-    /// The most values that one tree passes of fibers of these lengths.
-    fn tree_load(&self, lengths: impl Iterator<Item = usize>) -> f64 {
-        let (mut load, mut most) = ((0, 0), 0);
+    /// How many values the busiest distribution tree passes, if each multiplier in turn receives a fiber of one of
+    /// these `lengths`.
+    fn max_tree_load(&self, lengths: impl Iterator<Item = usize>) -> f64 {
+        let (mut current_tree, mut load, mut max_load) = (0, 0, 0);
         for (tree, length) in lengths.enumerate().map(|(multiplier, length)| (self.unit.tree(multiplier), length)) {
-            load = (tree, length + if tree == load.0 { load.1 } else { 0 });
-            most = most.max(load.1);
+            load = length + if tree == current_tree { load } else { 0 };
+            current_tree = tree;
+            max_load = max_load.max(load);
         }
-        most as f64
+        max_load as f64
     }
 
-    /// The lines that a `fiber` lies in, each after the place in the fiber at which it is met.
+    /// The cache lines that hold the positions `fiber` of the right factor, as (byte offset in the fiber at which the
+    /// line is first needed, line). Empty on a machine without a cache.
     fn lines(&self, fiber: Range<usize>) -> impl Iterator<Item = (u64, u64)> + use<> {
-        let size = self.unit.hierarchy.as_ref().filter(|_| !fiber.is_empty()).map(|sizes| sizes.line_bytes);
-        let [start, end] = [fiber.start, fiber.end].map(|position| position as u64 * self.bytes);
-        let within = move |size: u64| {
-            (start / size..end.div_ceil(size)).map(move |line| ((line * size).saturating_sub(start), line))
+        let line_bytes = self.unit.hierarchy.as_ref().filter(|_| !fiber.is_empty()).map(|sizes| sizes.line_bytes);
+        let [start, end] = [fiber.start, fiber.end].map(|position| position as u64 * self.value_bytes);
+        let within = move |line_bytes: u64| {
+            (start / line_bytes..end.div_ceil(line_bytes))
+                .map(move |line| ((line * line_bytes).saturating_sub(start), line))
         };
-        size.into_iter().flat_map(within)
+        line_bytes.into_iter().flat_map(within)
     }
 
-    /// Whether the cache lacks a line, which it then has.
-    fn misses(&mut self, line: u64) -> bool {
-        let (last, room) = (&mut self.fetched[line as usize], self.unit.hierarchy.as_ref().map_or(0, Hierarchy::lines));
-        let misses = *last == 0 || self.fetches - *last >= room;
+    /// Brings `line` into the cache, and returns whether that was a miss.
+    fn fetch_if_missing(&mut self, line: u64) -> bool {
+        let (last, capacity) =
+            (&mut self.last_fetch[line as usize], self.unit.hierarchy.as_ref().map_or(0, MemoryHierarchy::lines));
+        let misses = *last == 0 || self.fetch_count - *last >= capacity;
         if misses {
-            self.fetches += 1;
-            *last = self.fetches;
+            self.fetch_count += 1;
+            *last = self.fetch_count;
         }
         misses
     }
 
     /// The cycles to load stationary values and stream these rows of `right` past them.
-    fn multiply(&mut self, rows: &[u32], right: &Matrix<()>) -> Trouble<f64> {
+    fn multiply(&mut self, rows: &[u32], right: &FiberMatrix<()>) -> Result<f64> {
         interrupt::check()?;
         let fibers = rows.iter().map(|&row| right.fiber(row as usize));
         let mut lines = Vec::new();
         fibers.clone().flat_map(|fiber| self.lines(fiber)).try_for_each(|line| fallible::push(&mut lines, line))?;
         lines.sort_unstable();
-        lines.retain(|own| self.misses(own.1));
-        // The misses at one place are waited for together.
-        lines.dedup_by_key(|own| own.0);
+        lines.retain(|&(_, line)| self.fetch_if_missing(line));
+        // The fibers are streamed together, so misses at the same offset cost only one wait.
+        lines.dedup_by_key(|&mut (offset, _)| offset);
         let (longest, latency) =
-            (fibers.clone().map(|own| own.len()).max().unwrap_or(0) as f64, self.unit.mem_latency as f64);
-        let (loading, passing) =
-            (latency * longest + self.latency * lines.len() as f64, self.tree_load(fibers.map(|own| own.len())));
-        // The trees work on while the controller waits, but not before the first values have come.
-        Ok(latency + loading.max(passing + if matches!(lines.first(), Some((0, _))) { self.latency } else { 0.0 }))
+            (fibers.clone().map(|fiber| fiber.len()).max().unwrap_or(0) as f64, self.unit.mem_latency as f64);
+        let (load_cycles, tree_cycles) = (
+            latency * longest + self.dram_latency * lines.len() as f64,
+            self.max_tree_load(fibers.map(|fiber| fiber.len())),
+        );
+        // The trees keep working while the controller waits for DRAM, except during a miss on the very first values.
+        Ok(latency
+            + load_cycles
+                .max(tree_cycles + if matches!(lines.first(), Some((0, _))) { self.dram_latency } else { 0.0 }))
     }
 
-    /// A batch of this many stationary values cannot be quicker than the FIFO refills.
-    fn paced(&self, cycles: f64, count: usize) -> f64 {
-        let room = self.unit.hierarchy.as_ref().map_or(1.0, |sizes| (sizes.fifo_bytes / self.bytes).max(1) as f64);
-        if count as f64 > room { cycles + self.latency } else { cycles.max(self.latency * count as f64 / room) }
+    /// Adjusts the `cycles` of a batch of `count` stationary values for the FIFO that reads them ahead. A batch cannot
+    /// be quicker than the FIFO refills, and one that is larger than the FIFO waits for DRAM.
+    fn with_fifo_limit(&self, cycles: f64, count: usize) -> f64 {
+        let capacity =
+            self.unit.hierarchy.as_ref().map_or(1.0, |sizes| (sizes.fifo_bytes / self.value_bytes).max(1) as f64);
+        if count as f64 > capacity {
+            cycles + self.dram_latency
+        } else {
+            cycles.max(self.dram_latency * count as f64 / capacity)
+        }
     }
 
-    /// The share of this many partial sums that find no room.
-    fn spilled(&self, count: f64) -> f64 {
-        self.unit
-            .hierarchy
-            .as_ref()
-            .map_or(0.0, |sizes| (1.0 - (sizes.psum_kib << 10) as f64 / (count * self.bytes as f64).max(1.0)).max(0.0))
+    /// The fraction of `count` partial sums that do not fit on the chip, and go to DRAM.
+    fn spilled_fraction(&self, count: f64) -> f64 {
+        self.unit.hierarchy.as_ref().map_or(0.0, |sizes| {
+            (1.0 - (sizes.psum_kib << 10) as f64 / (count * self.value_bytes as f64).max(1.0)).max(0.0)
+        })
     }
 
-    fn gustavson(&mut self, left: &Matrix<()>, right: &Matrix<()>, outs: &[u32]) -> Trouble<f64> {
-        let mut cycles = 2.0 * self.latency;
-        for (row, outs) in rows(left, outs, self.unit.multipliers) {
-            for (batch, &out) in row.chunks(self.unit.multipliers).zip(outs) {
-                let own = self.multiply(batch, right)? + f64::from(out) + self.height() + GUSTAVSON_OVERHEAD;
-                cycles += self.paced(own, batch.len());
+    fn gustavson(&mut self, left: &FiberMatrix<()>, right: &FiberMatrix<()>, lengths: &[u32]) -> Result<f64> {
+        let mut cycles = 2.0 * self.dram_latency;
+        for (row, lengths) in rows_with_lengths(left, lengths, self.unit.multipliers) {
+            for (batch, &merged_length) in row.chunks(self.unit.multipliers).zip(lengths) {
+                let batch_cycles =
+                    self.multiply(batch, right)? + f64::from(merged_length) + self.height() + GUSTAVSON_OVERHEAD;
+                cycles += self.with_fifo_limit(batch_cycles, batch.len());
             }
-            if let [parts @ .., _, whole] = outs {
-                cycles += f64::from(*whole).max(self.tree_load(parts.iter().map(|&part| part as usize)))
+            if let [parts @ .., _, whole] = lengths {
+                cycles += f64::from(*whole).max(self.max_tree_load(parts.iter().map(|&part| part as usize)))
                     + self.height()
                     + MERGE_OVERHEAD;
             }
@@ -194,73 +223,83 @@ impl Model<'_> {
         Ok(cycles)
     }
 
-    fn outer(&mut self, left: &Matrix<()>, right: &Matrix<()>, outs: &[u32]) -> Trouble<f64> {
-        let (mut picked, length) =
+    fn outer(&mut self, left: &FiberMatrix<()>, right: &FiberMatrix<()>, lengths: &[u32]) -> Result<f64> {
+        let (mut right_rows, length) =
             (fallible::collect(left.coordinates.iter().copied())?, |&row: &u32| right.fiber(row as usize).len());
-        picked.sort_unstable();
-        let (products, mut cycles) = (picked.iter().map(length).sum::<usize>() as f64, 2.0 * self.latency);
-        for batch in picked.chunks(self.unit.multipliers) {
-            let own = self
+        right_rows.sort_unstable();
+        let (products, mut cycles) = (right_rows.iter().map(length).sum::<usize>() as f64, 2.0 * self.dram_latency);
+        for batch in right_rows.chunks(self.unit.multipliers) {
+            let batch_cycles = self
                 .multiply(batch, right)?
                 .max(batch.iter().map(length).sum::<usize>() as f64 / self.unit.rn_bw as f64)
                 + OUTER_OVERHEAD;
-            cycles += self.paced(own, batch.len());
+            cycles += self.with_fifo_limit(batch_cycles, batch.len());
         }
-        // The products of the first columns are the ones that find room.
-        let (spilled, mut kept) = (self.spilled(products), 0.0);
+        // The products of the left factor's first columns fill the chip, and those of later columns spill to DRAM.
+        let (spilled, mut kept) = (self.spilled_fraction(products), 0.0);
         let overflows = |row: &u32| {
             kept += length(row) as f64;
             kept > products * (1.0 - spilled)
         };
-        let first_spilled = picked.iter().copied().find(overflows);
-        for (row, outs) in rows(left, outs, self.unit.multipliers) {
+        let first_spilled = right_rows.iter().copied().find(overflows);
+        for (row, lengths) in rows_with_lengths(left, lengths, self.unit.multipliers) {
             let batches = row.chunks(self.unit.multipliers);
-            for (batch, &out) in batches.map(Some).chain([None]).zip(outs).filter(|own| *own.1 > 0) {
-                let (batch, is_late) =
+            for (batch, &merged_length) in
+                batches.map(Some).chain([None]).zip(lengths).filter(|&(_, &merged_length)| merged_length > 0)
+            {
+                let (batch, is_spilled) =
                     (batch.unwrap_or_default(), |row: &&u32| first_spilled.is_some_and(|first| **row >= first));
-                let late = batch.iter().filter(is_late).map(length).sum::<usize>() as f64;
-                cycles += f64::from(out).max(self.tree_load(batch.iter().map(length).filter(|&own| own > 0)))
+                let spilled_products = batch.iter().filter(is_spilled).map(length).sum::<usize>() as f64;
+                cycles += f64::from(merged_length)
+                    .max(self.max_tree_load(batch.iter().map(length).filter(|&count| count > 0)))
                     + self.height()
                     + MERGE_OVERHEAD;
-                cycles += if late > 0.0 { self.latency + late * self.per_value } else { 0.0 };
+                cycles += if spilled_products > 0.0 {
+                    self.dram_latency + spilled_products * self.dram_cycles_per_value
+                } else {
+                    0.0
+                };
             }
         }
         Ok(cycles)
     }
 
-    /// The cycles that the inner product's controller takes to load these positions of a column.
-    fn load(&mut self, positions: Range<usize>, resumes: bool) -> f64 {
-        let misses = self.lines(positions.clone()).filter(|own| self.misses(own.1)).count() > 0;
+    /// The cycles that the inner product's controller takes to load these `positions` of a column. `resumes` is
+    /// [`inner::InnerBatch::resumes`].
+    fn column_load_cycles(&mut self, positions: Range<usize>, resumes: bool) -> f64 {
+        let misses = self.lines(positions.clone()).filter(|&(_, line)| self.fetch_if_missing(line)).count() > 0;
         let latency = if positions.is_empty() && !resumes { 1.0 } else { self.unit.mem_latency as f64 };
-        latency + if misses { self.latency } else { 0.0 }
+        latency + if misses { self.dram_latency } else { 0.0 }
     }
 
-    /// `right` is by columns.
-    fn inner(&mut self, left: &Matrix<()>, right: &Matrix<()>) -> f64 {
+    /// The cycles of the inner product. The fibers of `right` are its columns.
+    fn inner(&mut self, left: &FiberMatrix<()>, right: &FiberMatrix<()>) -> f64 {
         let (columns, latency) = (right.len() as f64, self.unit.mem_latency as f64);
-        let (followed, mut loadings) = ((MAX_FOLLOWED / right.len().max(1)).max(2), Vec::new());
-        let mut cycles = 2.0 * self.latency;
-        for (number, batch) in inner::batches(left, self.unit.multipliers).enumerate() {
+        let (traced_batches, mut traced_load_cycles) = ((MAX_TRACED_COLUMNS / right.len().max(1)).max(2), Vec::new());
+        let mut cycles = 2.0 * self.dram_latency;
+        for (batch_index, batch) in inner::batches(left, self.unit.multipliers).enumerate() {
             let (clusters, loads) = batch.layout(&left.coordinates, self.unit);
             let mut buses: Vec<usize> = clusters.iter().map(|cluster| cluster.bus % self.unit.rn_bw).collect();
             buses.sort_unstable();
             let busiest =
-                buses.chunk_by(PartialEq::eq).map(|own| own.len() as u64).chain(loads).max().unwrap_or(0) as f64;
-            if number < followed {
-                loadings.push(
-                    (0..right.len()).map(|column| self.load(batch.needs(right, column), batch.resumes)).sum::<f64>(),
+                buses.chunk_by(PartialEq::eq).map(|same_bus| same_bus.len() as u64).chain(loads).max().unwrap_or(0)
+                    as f64;
+            if batch_index < traced_batches {
+                traced_load_cycles.push(
+                    (0..right.len())
+                        .map(|column| self.column_load_cycles(batch.needed_positions(right, column), batch.resumes))
+                        .sum::<f64>(),
                 );
             }
-            // The later ones are taken to be like the second half of those, when the cache was warm.
-            let loading = loadings
-                .get(number)
-                .copied()
-                .unwrap_or_else(|| loadings[followed / 2 + number % (followed - followed / 2)]);
-            let own = latency
-                + loading.max(columns * busiest.max(clusters.len() as f64 * self.per_value))
+            // Batches that are not traced repeat the second half of the traced ones, for which the cache was warm.
+            let load_cycles = traced_load_cycles.get(batch_index).copied().unwrap_or_else(|| {
+                traced_load_cycles[traced_batches / 2 + batch_index % (traced_batches - traced_batches / 2)]
+            });
+            let batch_cycles = latency
+                + load_cycles.max(columns * busiest.max(clusters.len() as f64 * self.dram_cycles_per_value))
                 + self.height()
                 + INNER_OVERHEAD;
-            cycles += self.paced(own, batch.positions().len());
+            cycles += self.with_fifo_limit(batch_cycles, batch.positions().len());
         }
         cycles
     }

@@ -1,59 +1,54 @@
-//! What lies between the unit and its matrices. Each request returns the cycle at which its values arrive.
+//! The memories between the unit and its matrices. This models only timing and traffic: a read returns the cycle at
+//! which its values arrive, and the controllers fetch the values themselves.
 //!
-//! With no hierarchy every access has one latency, and partial sums have no limit. With one, the stationary factor comes through a
-//! FIFO that reads ahead, the streaming one through a cache, and partial sums that find no room go to DRAM and back.
+//! On a machine with a [`MemoryHierarchy`], the stationary (left) factor comes through a FIFO that reads ahead, and the
+//! streaming (right) factor through a cache. Partial sums that do not fit on the chip go to DRAM and back. On a machine
+//! without one, every access has the same latency, and there is room for any number of partial sums.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::dram::Dram;
-use super::{Hierarchy, Unit};
-use crate::profile::{Counts, Traffic};
-use crate::simulator::Trouble;
+use sparsec_runtime::Result;
 
-pub struct Memory {
+use super::dram::Dram;
+use crate::profile::{Counts, DramTraffic};
+use crate::simulator::machine::{MemoryHierarchy, Unit};
+
+pub struct UnitMemory {
+    /// The cycles of an access that does not go to DRAM.
     latency: u64,
-    /// Of one value.
-    bytes: u64,
-    levels: Option<Levels>,
-    /// When the last write is done, DRAM apart.
-    written: u64,
-    /// The bytes of partial sums on the chip.
-    held: u64,
+    value_bytes: u64,
+    hierarchy: Option<HierarchyState>,
+    /// The cycle at which the last write is complete, not counting its time in DRAM.
+    writes_done_at: u64,
+    /// The bytes of partial sums that are on the chip.
+    psum_bytes: u64,
     pub counts: Counts,
 }
 
-struct Levels {
-    sizes: Hierarchy,
+/// What the FIFO, the cache and DRAM hold during a run.
+struct HierarchyState {
+    sizes: MemoryHierarchy,
     dram: Dram,
-    /// The values that are in the FIFO or on their way: how many, and when they come.
+    /// The groups of values that are in the FIFO or on their way to it, as (number of values, cycle of arrival).
     fifo: VecDeque<(u64, u64)>,
-    /// The lines in each set, the latest first. A set is added when it is first used, since most of a large cache never is.
+    /// The lines in each cache set, the most recently used first. Sets are added on first use, because most of a large
+    /// cache is never used.
     sets: Vec<Vec<u64>>,
     set_count: u64,
     ways: usize,
-    traffic: Traffic,
+    traffic: DramTraffic,
 }
 
-impl Hierarchy {
-    pub(super) fn dram_latency(&self, clock_ghz: f64) -> u64 {
-        (self.dram_latency_ns * clock_ghz).round() as u64
-    }
-
-    pub(super) fn lines(&self) -> u64 {
-        (self.cache_kib << 10) / self.line_bytes
-    }
-}
-
-impl Levels {
-    /// Whether the cache has the line, which it then does.
+impl HierarchyState {
+    /// Returns whether the cache holds `line`. Either way, the line becomes the most recently used in its set.
     fn look_up(&mut self, line: u64) -> bool {
-        let number = (line % self.set_count) as usize;
-        if number >= self.sets.len() {
-            self.sets.resize_with(number + 1, Vec::new);
+        let set_index = (line % self.set_count) as usize;
+        if set_index >= self.sets.len() {
+            self.sets.resize_with(set_index + 1, Vec::new);
         }
-        let set = &mut self.sets[number];
-        let found = set.iter().position(|&own| own == line);
+        let set = &mut self.sets[set_index];
+        let found = set.iter().position(|&cached| cached == line);
         match found {
             Some(at) => set[..=at].rotate_right(1),
             None => {
@@ -65,102 +60,116 @@ impl Levels {
     }
 }
 
-impl Memory {
-    pub fn new(unit: &Unit, clock_ghz: f64, bytes: u64) -> Memory {
-        let levels = unit.hierarchy.clone().map(|sizes| Levels {
+impl UnitMemory {
+    pub fn new(unit: &Unit, clock_ghz: f64, value_bytes: u64) -> UnitMemory {
+        let hierarchy = unit.hierarchy.clone().map(|sizes| HierarchyState {
             dram: Dram::new(sizes.dram_latency(clock_ghz), sizes.dram_gb_per_s / clock_ghz),
             fifo: VecDeque::new(),
             sets: Vec::new(),
             set_count: (sizes.lines() / sizes.ways).max(1),
             ways: sizes.ways.min(sizes.lines()) as usize,
-            traffic: Traffic::default(),
+            traffic: DramTraffic::default(),
             sizes,
         });
-        Memory { latency: unit.mem_latency, bytes, levels, written: 0, held: 0, counts: Counts::default() }
+        UnitMemory {
+            latency: unit.mem_latency,
+            value_bytes,
+            hierarchy,
+            writes_done_at: 0,
+            psum_bytes: 0,
+            counts: Counts::default(),
+        }
     }
 
-    /// The cycle at which a request arrives if nothing misses.
-    pub fn soonest(&self, cycle: u64) -> u64 {
+    /// The cycle at which a request made at `cycle` arrives if it need not go to DRAM.
+    pub fn earliest(&self, cycle: u64) -> u64 {
         cycle + self.latency
     }
 
-    /// The next `count` values of the stationary factor, after which there are `remaining` more.
-    pub fn stationary(&mut self, cycle: u64, count: u64, remaining: u64) -> u64 {
+    /// Reads the next `count` values of the left factor, which has `remaining` more after them. Returns the cycle at
+    /// which they arrive.
+    pub fn read_stationary(&mut self, cycle: u64, count: u64, remaining: u64) -> u64 {
         self.counts.left_reads += count;
-        let (mut arrival, bytes, mut missing) = (self.soonest(cycle), self.bytes, count);
-        let Some(Levels { dram, fifo, sizes, traffic, .. }) = &mut self.levels else { return arrival };
+        let (mut arrival, bytes, mut missing) = (self.earliest(cycle), self.value_bytes, count);
+        let Some(HierarchyState { dram, fifo, sizes, traffic, .. }) = &mut self.hierarchy else { return arrival };
         dram.advance(cycle);
-        while let Some((ready, comes)) = fifo.front_mut().filter(|_| missing > 0) {
+        while let Some((ready, arrives_at)) = fifo.front_mut().filter(|_| missing > 0) {
             let taken = missing.min(*ready);
-            (*ready, missing, arrival) = (*ready - taken, missing - taken, arrival.max(*comes));
+            (*ready, missing, arrival) = (*ready - taken, missing - taken, arrival.max(*arrives_at));
             fifo.pop_front_if(|front| front.0 == 0);
         }
         if missing > 0 {
             arrival = arrival.max(dram.read(cycle, missing * bytes));
         }
-        let ahead = remaining.min(sizes.fifo_bytes / bytes) - fifo.iter().map(|own| own.0).sum::<u64>();
-        // There is room to read ahead only once these values have left.
+        let ahead = remaining.min(sizes.fifo_bytes / bytes) - fifo.iter().map(|&(count, _)| count).sum::<u64>();
+        // The FIFO has room to read ahead only once the requested values have left it.
         fifo.extend((ahead > 0).then(|| (ahead, dram.read(arrival, ahead * bytes))));
         traffic.left += count * bytes;
         arrival
     }
 
-    /// The values of the streaming factor at these `positions`, of which there are some.
-    pub fn streaming(&mut self, cycle: u64, positions: Range<usize>) -> u64 {
+    /// Reads a non-empty range of `positions` of the right factor. Returns the cycle at which the values arrive.
+    pub fn read_streaming(&mut self, cycle: u64, positions: Range<usize>) -> u64 {
         self.counts.right_reads += positions.len() as u64;
-        let mut arrival = self.soonest(cycle);
-        let Some(levels) = &mut self.levels else { return arrival };
-        let size = levels.sizes.line_bytes;
-        for line in positions.start as u64 * self.bytes / size..(positions.end as u64 * self.bytes).div_ceil(size) {
-            if !levels.look_up(line) {
-                arrival = arrival.max(levels.dram.read(cycle, size));
-                (levels.traffic.right, levels.traffic.misses) =
-                    (levels.traffic.right + size, levels.traffic.misses + 1);
+        let mut arrival = self.earliest(cycle);
+        let Some(hierarchy) = &mut self.hierarchy else { return arrival };
+        let line_bytes = hierarchy.sizes.line_bytes;
+        for line in positions.start as u64 * self.value_bytes / line_bytes
+            ..(positions.end as u64 * self.value_bytes).div_ceil(line_bytes)
+        {
+            if !hierarchy.look_up(line) {
+                arrival = arrival.max(hierarchy.dram.read(cycle, line_bytes));
+                (hierarchy.traffic.right, hierarchy.traffic.misses) =
+                    (hierarchy.traffic.right + line_bytes, hierarchy.traffic.misses + 1);
             }
         }
         arrival
     }
 
-    /// Keeps `count` partial sums. Returns whether they had to go to DRAM.
-    pub fn keep(&mut self, cycle: u64, count: u64) -> Trouble<bool> {
+    /// Stores `count` partial sums. Returns whether they spilled to DRAM, because the chip had no room for them.
+    pub fn store_partial_sums(&mut self, cycle: u64, count: u64) -> Result<bool> {
         self.counts.psum_writes += count;
-        let bytes = count * self.bytes;
-        if let Some(levels) = self.levels.as_mut().filter(|levels| self.held + bytes > levels.sizes.psum_kib << 10) {
-            levels.dram.write(cycle, bytes)?;
-            levels.traffic.psums += bytes;
+        let bytes = count * self.value_bytes;
+        if let Some(hierarchy) =
+            self.hierarchy.as_mut().filter(|hierarchy| self.psum_bytes + bytes > hierarchy.sizes.psum_kib << 10)
+        {
+            hierarchy.dram.write(cycle, bytes)?;
+            hierarchy.traffic.psums += bytes;
             return Ok(true);
         }
-        self.held += bytes;
-        self.counts.psum_peak_bytes = self.counts.psum_peak_bytes.max(self.held);
+        self.psum_bytes += bytes;
+        self.counts.psum_peak_bytes = self.counts.psum_peak_bytes.max(self.psum_bytes);
         Ok(false)
     }
 
-    /// Takes back what was kept.
-    pub fn take(&mut self, cycle: u64, count: u64, is_spilled: bool) -> u64 {
+    /// Reads back and frees `count` partial sums, and returns the cycle at which they arrive. `is_spilled` is what
+    /// [`Self::store_partial_sums`] returned for them.
+    pub fn load_partial_sums(&mut self, cycle: u64, count: u64, is_spilled: bool) -> u64 {
         self.counts.psum_reads += count;
-        let bytes = count * self.bytes;
-        let Some(levels) = self.levels.as_mut().filter(|_| is_spilled) else {
-            self.held -= bytes;
+        let bytes = count * self.value_bytes;
+        let Some(hierarchy) = self.hierarchy.as_mut().filter(|_| is_spilled) else {
+            self.psum_bytes -= bytes;
             return cycle;
         };
-        levels.traffic.psums += bytes;
-        levels.dram.read(cycle, bytes)
+        hierarchy.traffic.psums += bytes;
+        hierarchy.dram.read(cycle, bytes)
     }
 
-    /// Writes `count` values of the product, the last at this `cycle`. Nothing waits for them but the end.
-    pub fn write(&mut self, cycle: u64, count: u64) -> Trouble {
+    /// Writes `count` values of the product, the last of them at `cycle`. The controller does not wait for writes, but
+    /// the run ends only when they are complete.
+    pub fn write(&mut self, cycle: u64, count: u64) -> Result<()> {
         self.counts.product_writes += count;
-        self.written = self.written.max(self.soonest(cycle));
-        if let Some(levels) = &mut self.levels {
-            levels.traffic.product += count * self.bytes;
-            levels.dram.write(cycle, count * self.bytes)?;
+        self.writes_done_at = self.writes_done_at.max(self.earliest(cycle));
+        if let Some(hierarchy) = &mut self.hierarchy {
+            hierarchy.traffic.product += count * self.value_bytes;
+            hierarchy.dram.write(cycle, count * self.value_bytes)?;
         }
         Ok(())
     }
 
-    /// The counts of a run whose controller ends at this `cycle`.
+    /// Returns the counts of a run whose controller stops at `cycle`.
     pub fn finish(mut self, cycle: u64) -> Counts {
-        let written = self.levels.as_mut().map_or(0, |levels| levels.dram.finish()).max(self.written);
-        Counts { cycles: cycle.max(written), dram: self.levels.map(|levels| levels.traffic), ..self.counts }
+        let written = self.hierarchy.as_mut().map_or(0, |hierarchy| hierarchy.dram.finish()).max(self.writes_done_at);
+        Counts { cycles: cycle.max(written), dram: self.hierarchy.map(|hierarchy| hierarchy.traffic), ..self.counts }
     }
 }

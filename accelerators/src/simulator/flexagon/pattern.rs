@@ -1,26 +1,26 @@
-//! Where a product has entries, found without computing it.
+//! Finds which entries a product has from its factors' patterns, without computing any values. The size limits, the
+//! estimates and the reader of STONNE's results all need that.
 
-use sparsec_runtime::Tensor;
 use sparsec_runtime::memory::fallible;
+use sparsec_runtime::{Result, Tensor};
 
-use super::matrix::Matrix;
-use crate::simulator::Trouble;
+use super::matrix::FiberMatrix;
 
-/// Unites rows of a matrix.
-pub struct Union<'m, T> {
-    matrix: &'m Matrix<T>,
-    /// Of each column, between calls false.
+/// Computes the union of the patterns of some rows of a matrix, and reuses its buffers from call to call.
+pub struct RowUnion<'m, T> {
+    matrix: &'m FiberMatrix<T>,
+    /// For each column, whether the current call has met it. All are false between calls.
     is_found: Vec<bool>,
     found: Vec<u32>,
 }
 
-impl<'m, T: Copy + Default> Union<'m, T> {
-    pub fn new(matrix: &'m Matrix<T>) -> Trouble<Union<'m, T>> {
+impl<'m, T: Copy + Default> RowUnion<'m, T> {
+    pub fn new(matrix: &'m FiberMatrix<T>) -> Result<RowUnion<'m, T>> {
         let found = fallible::with_capacity(matrix.width.min(matrix.coordinates.len()))?;
-        Ok(Union { matrix, is_found: fallible::zeros(matrix.width)?, found })
+        Ok(RowUnion { matrix, is_found: fallible::zeros(matrix.width)?, found })
     }
 
-    /// The columns that any of these `rows` has, in no order.
+    /// The columns in which any of `rows` has an entry, unsorted.
     pub fn of(&mut self, rows: &[u32]) -> &mut [u32] {
         self.found.clear();
         for &row in rows {
@@ -35,10 +35,11 @@ impl<'m, T: Copy + Default> Union<'m, T> {
     }
 }
 
-/// The rows and the columns, in order, of the entries of the product of two `csr` matrices.
-pub fn product_coordinates(factors: [&Tensor; 2]) -> Trouble<[Vec<u64>; 2]> {
-    let (left, right) = (Matrix::pattern(factors[0])?, Matrix::pattern(factors[1])?);
-    let (mut union, mut rows, mut columns) = (Union::new(&right)?, Vec::new(), Vec::new());
+/// The row coordinates and the column coordinates of the entries in the product of two `csr` matrices, in row-major
+/// order.
+pub fn product_coordinates(factors: [&Tensor; 2]) -> Result<[Vec<u64>; 2]> {
+    let (left, right) = (FiberMatrix::pattern(factors[0])?, FiberMatrix::pattern(factors[1])?);
+    let (mut union, mut rows, mut columns) = (RowUnion::new(&right)?, Vec::new(), Vec::new());
     for (row, positions) in left.stored_fibers() {
         let found = union.of(&left.coordinates[positions]);
         found.sort_unstable();

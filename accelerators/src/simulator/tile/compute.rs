@@ -1,26 +1,29 @@
-//! `tile.compute`: from a tile's buffers to the arrays of a body, and back.
+//! Executes `tile.compute`, which calls a body on a tile's buffers. [`run`] only reads the tile, so that the bodies of
+//! many tiles can run in parallel. [`ComputeResult::apply`] then stores the result.
 
 use sparsec_dialects::{Op, TensorType, TileComputeArguments, TileComputeOp};
-use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor};
+use sparsec_runtime::{Buffer, BufferMut, Error, LevelArrays, Result, Tensor};
 
-use super::tile::{Root, Tile};
-use super::{Bodies, Call, Ran, Trouble, trouble};
+use super::Tile;
+use crate::simulator::body::{Bodies, Call, Ran};
+use crate::simulator::value::ViewRoot;
 
-pub struct Outcome {
+/// The new contents of the output buffer, with the body's cycles and the bytes that it allocated.
+pub struct ComputeResult {
     contents: Tensor<'static>,
     cycles: u64,
     scratch: u64,
 }
 
-pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Trouble<Outcome> {
+pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Result<ComputeResult> {
     sparsec_runtime::system::interrupt::check()?;
     let op: TileComputeOp = tile.layout.function[id].cast();
     let TileComputeArguments { indices, inputs: views, output } = op.split_arguments(tile.layout.function);
     let numbers = tile.numbers(indices);
     let (mut inputs, mut lookups) = (Vec::new(), 0);
     for view in views.iter().map(|&value| tile.view(value)) {
-        let Root::Buffer(buffer) = view.root else {
-            return trouble("only an exchange can reach another tile's buffer");
+        let ViewRoot::Buffer(buffer) = view.root else {
+            return Err(Error::data("only an exchange can reach another tile's buffer"));
         };
         let contents = tile.contents(buffer, view.bounds.as_ref())?;
         lookups += if tile.memory.holds_buckets(buffer) { contents.shape()[0] as u64 } else { 0 };
@@ -35,11 +38,11 @@ pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Trouble<Outcome> {
         None => map.into_iter().flatten().map(|form| form.evaluate(&numbers).max(0) as usize).collect(),
     };
     tile.memory.check_writable(output, &shape)?;
-    let fresh = || BufferMut::zeroed(shape.iter().fold(ty.element.bytes(), |bytes, &size| bytes.saturating_mul(size)));
+    let zeroed = || BufferMut::zeroed(shape.iter().fold(ty.element.bytes(), |bytes, &size| bytes.saturating_mul(size)));
     let mut bytes = ty
         .encoding
         .is_dense()
-        .then(|| old.map_or_else(fresh, |old| BufferMut::copy_of(old.values().as_bytes())))
+        .then(|| old.map_or_else(zeroed, |old| BufferMut::copy_of(old.values().as_bytes())))
         .transpose()?;
     let call = Call {
         callee,
@@ -48,18 +51,20 @@ pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Trouble<Outcome> {
         output: bytes.as_deref_mut(),
         room: Some(tile.memory.free_bytes()),
     };
-    let in_body = |error: sparsec_runtime::Error| error.at(format_args!("in `@{callee}`"));
+    let in_body = |error: Error| error.at(format_args!("in `@{callee}`"));
     let Ran { arrays, cycles, scratch } = bodies.run(call).map_err(in_body)?;
     let contents = match bytes {
         Some(bytes) => Tensor::dense(&shape, bytes.freeze_as(ty.element))?,
         None => assemble(ty, &shape, arrays).map_err(|error| in_body(error.at("the result")))?,
     };
-    let finding = lookups.saturating_mul(tile.layout.machine.exchange().map_or(0, |exchange| exchange.lookup_cycles));
-    Ok(Outcome { contents, cycles: cycles.saturating_add(finding.min(u32::MAX.into())), scratch })
+    let lookup_cycles =
+        lookups.saturating_mul(tile.layout.machine.exchange().map_or(0, |exchange| exchange.lookup_cycles));
+    Ok(ComputeResult { contents, cycles: cycles.saturating_add(lookup_cycles.min(u32::MAX.into())), scratch })
 }
 
-impl Outcome {
-    pub fn apply(self, tile: &mut Tile, op: Op) -> Trouble {
+impl ComputeResult {
+    /// Writes the result to the output buffer of `op`, and charges the tile for the time and the memory.
+    pub fn apply(self, tile: &mut Tile, op: Op) -> Result<()> {
         let function = tile.layout.function;
         let output = tile.buffer(function[op].cast::<TileComputeOp>().split_arguments(function).output);
         let bytes = self.contents.bytes();
@@ -69,12 +74,13 @@ impl Outcome {
     }
 }
 
-/// The tensor in the `arrays` that a body yields, each of which may have room to spare.
-fn assemble(ty: &TensorType, shape: &[usize], arrays: Vec<Buffer<'static>>) -> Trouble<Tensor<'static>> {
+/// Builds a sparse tensor from the `arrays` that a body yields. Each array may be longer than its contents, and is cut
+/// to size.
+fn assemble(ty: &TensorType, shape: &[usize], arrays: Vec<Buffer<'static>>) -> Result<Tensor<'static>> {
     let (mut arrays, mut count, mut levels) = (arrays.into_iter(), 1usize, Vec::new());
     let mut next = |length: usize| match arrays.next().expect("the callee returns each array of the output") {
         array if array.len() >= length => Ok(array.slice(0..length)),
-        array => trouble(format!("an array of {} elements needs {length}", array.len())),
+        array => Err(Error::data(format!("an array of {} elements needs {length}", array.len()))),
     };
     for level in ty.encoding.levels() {
         let positions = level.has_positions().then(|| next(count.saturating_add(1))).transpose()?;
