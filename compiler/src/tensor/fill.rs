@@ -1,29 +1,36 @@
-//! What an operation makes of absent operands. `docs/language.md` states these rules for users.
+//! The presence rules: for one operation, where its result is present and what its fill value is, given the operands'
+//! fill values. They decide which points a loop may skip. `docs/language.md` states the same rules for users.
 //!
-//! An absent entry stands for a known number. Where that number decides the result, as zero does in a product, the
-//! result is present only where that operand is. Otherwise it is present where any operand is.
+//! Some fill values decide the result alone, as zero does in a product. The result is then present only where every
+//! such operand is present. Otherwise it is present where any sparse operand is, and its fill value is the operation
+//! applied to the operands' fill values. If that value cannot be known at compile time, as with `a[i] + x[i]` for a
+//! dense `x`, the result is present everywhere.
 
 use smallvec::{SmallVec, smallvec};
 use sparsec_dialects::{MathFunction, Number, NumberKind, Opcode, Reduction, Scalar};
 
 use super::Operator;
 
-/// What is known of an expression without looking at any data.
+/// Whether an expression may be absent, and its fill value if so. This is known without looking at any data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fill {
-    /// It is present everywhere.
+    /// The expression is present everywhere, and its value is unknown.
     Full,
+    /// The expression is present everywhere, and always has this value.
     Constant(Number),
-    /// It may be absent, and then stands for this.
+    /// The expression may be absent, and has this fill value.
     Absent(Number),
 }
 
-/// Where the result of one operation is present.
-pub struct Rule {
+/// Where the result of one operation is present, and its fill value.
+pub struct PresenceRule {
     pub fill: Fill,
-    /// It is present where, for any of these, all the operands whose bits are set are present.
+    /// The result's pattern, as a union of intersections. Each term is a bit set of operands, and the result is present
+    /// where all the operands of some term are. For `a * b` the terms are `[0b11]`, and for `a + b` they are
+    /// `[0b01, 0b10]`. The term 0 means everywhere.
     pub terms: SmallVec<[u8; 2]>,
-    /// Whether the operation, done on what absent operands stand for, may give something else than `fill`.
+    /// Whether plain arithmetic on the operands' fill values may differ from `fill` where the result is absent, as
+    /// `0 * inf` does. Code that evaluates the operation there has to select `fill` explicitly.
     pub overrides: bool,
 }
 
@@ -34,6 +41,7 @@ impl Fill {
         matches!(self, Fill::Absent(_))
     }
 
+    /// Returns the constant or the fill value, or `None` for [`Fill::Full`].
     pub fn number(self) -> Option<Number> {
         match self {
             Fill::Full => None,
@@ -45,67 +53,82 @@ impl Fill {
         self.number().is_some_and(|number| number.to_f64().is_infinite())
     }
 
-    /// That of a reduction of such terms. It can skip the absent ones only if they change nothing.
+    /// Returns the fill of a reduction whose terms have this fill. The reduction can skip absent terms, and so be
+    /// sparse, only if their fill value is its identity.
+    // RENAME reduced -> after_reduction
     pub fn reduced(self, reduction: Reduction, ty: Scalar) -> Fill {
         if self == Fill::Absent(reduction.identity(ty)) { self } else { Fill::Full }
     }
 }
 
-impl Rule {
-    fn everywhere(fill: Fill) -> Rule {
-        Rule { fill, terms: smallvec![0], overrides: false }
+impl PresenceRule {
+    fn everywhere(fill: Fill) -> PresenceRule {
+        PresenceRule { fill, terms: smallvec![0], overrides: false }
     }
 
-    /// Whether the presence of the operand with this number counts.
+    /// Whether the result's pattern depends on that of the operand at position `operand`.
     pub fn depends_on(&self, operand: usize) -> bool {
         self.terms.iter().any(|term| term >> operand & 1 == 1)
     }
 }
 
-/// A bit for each operand that passes `test`.
+/// Returns the bit set of the operands that pass `test`.
 fn bits(fills: &[Fill], test: impl Fn(usize, Fill) -> bool) -> u8 {
-    fills.iter().enumerate().map(|(number, &fill)| u8::from(test(number, fill)) << number).sum()
+    fills.iter().enumerate().map(|(position, &fill)| u8::from(test(position, fill)) << position).sum()
 }
 
-fn any_of(operands: u8, fill: Number) -> Rule {
-    let terms = (0..3).map(|number| operands & (1 << number)).filter(|&bit| bit != 0).collect();
-    Rule { fill: Fill::Absent(fill), terms, overrides: false }
+/// Returns the rule for a result that is present where any of the bit set `operands` is, with the fill value `fill`.
+fn any_of(operands: u8, fill: Number) -> PresenceRule {
+    let terms = (0..3).map(|position| operands & (1 << position)).filter(|&bit| bit != 0).collect();
+    PresenceRule { fill: Fill::Absent(fill), terms, overrides: false }
 }
 
 impl Operator {
-    /// `ty` is the type of the last operand. For `Without`, the values then rule out more.
-    pub fn rule(self, fills: &[Fill], ty: Scalar) -> Rule {
+    /// Returns the presence rule for operands with these `fills`. `ty` is the type of the last operand.
+    ///
+    /// For [`Operator::Without`], the rule says only where the result may be present, since that also depends on the
+    /// values.
+    pub fn rule(self, fills: &[Fill], ty: Scalar) -> PresenceRule {
         let sparse = bits(fills, |_, fill| fill.is_sparse());
         match (self, fills) {
-            (Operator::Everywhere, _) => return Rule::everywhere(Fill::Full),
+            (Operator::Everywhere, _) => return PresenceRule::everywhere(Fill::Full),
             (Operator::Stored, [Fill::Absent(_)]) => return any_of(1, Number::ZERO),
-            (Operator::Otherwise(fill), [Fill::Absent(_)]) => return Rule { overrides: true, ..any_of(1, fill) },
-            (Operator::Without(fill), &[own]) if own == Fill::Absent(fill) => return any_of(1, fill),
-            (Operator::Without(fill), _) => return Rule::everywhere(Fill::Absent(fill)),
-            (Operator::WHERE, _) if sparse != 0 => return choice(fills),
+            (Operator::Otherwise(fill), [Fill::Absent(_)]) => {
+                return PresenceRule { overrides: true, ..any_of(1, fill) };
+            }
+            (Operator::Without(fill), &[operand]) if operand == Fill::Absent(fill) => return any_of(1, fill),
+            (Operator::Without(fill), _) => return PresenceRule::everywhere(Fill::Absent(fill)),
+            (Operator::WHERE, _) if sparse != 0 => return select_rule(fills),
             _ => {}
         }
-        if let Some(rule) = self.decided(fills, ty) {
+        if let Some(rule) = self.absorbing_rule(fills, ty) {
             return rule;
         }
         let Some(numbers) = fills.iter().map(|fill| fill.number()).collect::<Option<SmallVec<[Number; 3]>>>() else {
-            return Rule::everywhere(Fill::Full);
+            return PresenceRule::everywhere(Fill::Full);
         };
         let result = self.evaluate(&numbers, ty);
-        // A fill is real, and where that is not finite the true value may have an imaginary part.
+        // Fill values are real, so a complex operation is evaluated on real numbers. A result that is not finite, such
+        // as that of `sqrt(-1)`, may then stand for a number with an imaginary part.
         let is_unknown = ty.kind() == NumberKind::Complex && !result.is_finite();
-        // An infinity that nobody wrote must not swallow its opposite, and a zero must not depend on how factors group.
+        // Two fill values would wrongly decide later operations, so the result is made full instead. One is an infinity
+        // from finite operands, as in `log(0)`: a later sum would stay infinite where adding the opposite infinity
+        // should give NaN. The other is a zero product with no absent zero among its factors: whether it cancelled a
+        // later NaN would depend on how the factors are parenthesised.
         let is_new_infinity = result.to_f64().is_infinite() && numbers.iter().all(|number| number.is_finite());
         match sparse {
-            _ if is_unknown => Rule::everywhere(Fill::Full),
-            0 => Rule::everywhere(Fill::Constant(result)),
-            _ if is_new_infinity || (self == Operator::MUL && result == Number::ZERO) => Rule::everywhere(Fill::Full),
+            _ if is_unknown => PresenceRule::everywhere(Fill::Full),
+            0 => PresenceRule::everywhere(Fill::Constant(result)),
+            _ if is_new_infinity || (self == Operator::MUL && result == Number::ZERO) => {
+                PresenceRule::everywhere(Fill::Full)
+            }
             _ => any_of(sparse, result),
         }
     }
 
-    /// The rule where some absent operand decides the result alone.
-    fn decided(self, fills: &[Fill], ty: Scalar) -> Option<Rule> {
+    /// Returns the rule for an operation in which an operand's fill value decides the result alone, such as 0 in a
+    /// product or an infinity in a sum. Returns `None` if no operand has such a fill value.
+    fn absorbing_rule(self, fills: &[Fill], ty: Scalar) -> Option<PresenceRule> {
         let (deciders, fill) = match self {
             Operator::MUL | Operator::AND | Operator::Call(MathFunction::And) => {
                 (bits(fills, |_, fill| fill == Fill::ZERO), Number::ZERO)
@@ -116,13 +139,13 @@ impl Operator {
             Operator::OR => (bits(fills, |_, fill| fill == Fill::Absent(Number::ONE)), Number::ONE),
             Operator::Arith(opcode @ (Opcode::Add | Opcode::Sub)) if ty.is_float() => {
                 let deciders = bits(fills, |_, fill| fill.is_sparse() && fill.is_infinite());
-                let numbers = [0, 1].map(|number| fills[number].number().unwrap_or(Number::ZERO));
+                let numbers = [0, 1].map(|position| fills[position].number().unwrap_or(Number::ZERO));
                 (deciders, Some(Operator::Arith(opcode)).filter(|_| deciders != 0)?.evaluate(&numbers, ty))
             }
             _ => return None,
         };
         let decides = deciders != 0 && !fill.to_f64().is_nan();
-        decides.then(|| Rule {
+        decides.then(|| PresenceRule {
             fill: Fill::Absent(fill),
             terms: smallvec![deciders],
             overrides: ty.kind() >= NumberKind::Float,
@@ -130,15 +153,16 @@ impl Operator {
     }
 }
 
-/// The rule of `where`, with at least one sparse operand.
-fn choice(fills: &[Fill]) -> Rule {
-    let if_sparse = |number: usize| u8::from(fills[number].is_sparse()) << number;
+/// Returns the rule for `where(condition, a, b)`, when at least one of the three is sparse.
+fn select_rule(fills: &[Fill]) -> PresenceRule {
+    let if_sparse = |position: usize| u8::from(fills[position].is_sparse()) << position;
     let Some(condition) = fills[0].number() else {
         return match (fills[1].number(), fills[2].number()) {
             (Some(first), Some(second)) if first == second => any_of(if_sparse(1) | if_sparse(2), first),
-            _ => Rule::everywhere(Fill::Full),
+            _ => PresenceRule::everywhere(Fill::Full),
         };
     };
+    // `usual` is the position of the operand that the condition's fill value, or its constant value, selects.
     let (usual, other) = if condition == Number::ZERO { (2, 1) } else { (1, 2) };
     match fills[usual].number() {
         Some(fill) if fills[0].is_sparse() => {
@@ -147,6 +171,6 @@ fn choice(fills: &[Fill]) -> Rule {
             rule
         }
         Some(fill) if fills[usual].is_sparse() => any_of(if_sparse(usual), fill),
-        _ => Rule::everywhere(fills[usual]),
+        _ => PresenceRule::everywhere(fills[usual]),
     }
 }

@@ -71,7 +71,7 @@ use sparsec_dialects::{Dim, LoopRole, TensorType};
 
 pub use self::expr::Expr;
 pub use self::factoring::Factoring;
-pub use self::fill::{Fill, Rule};
+pub use self::fill::{Fill, PresenceRule};
 pub use self::operator::Operator;
 pub use self::presence::{AtMost, Leaf, Presence};
 pub use self::reduction::reduce;

@@ -1,4 +1,7 @@
-//! The operations on elements, and what each makes of constants.
+//! The elementwise operations of an expression tree, their conversion to and from IR operations, and their evaluation
+//! on constants, which is how fill values are computed.
+//!
+//! The last four operators act on presence and do no arithmetic.
 
 use sparsec_dialects::{
     Immediate, MathFunction, Number, NumberKind, OpData, OpKind, Opcode, Predicate, Reduction, Scalar,
@@ -12,9 +15,13 @@ pub enum Operator {
     Call(MathFunction),
     Compare(Predicate),
     Cast(Scalar),
+    /// True where the operand is present, and absent, with the fill value false, elsewhere.
     Stored,
+    /// The operand's entries, with this number as the fill value.
     Otherwise(Number),
+    /// The operand, made absent wherever it equals this number, which becomes the fill value.
     Without(Number),
+    /// The operand, made present everywhere. Its fill value becomes an ordinary value.
     Everywhere,
 }
 
@@ -28,17 +35,17 @@ impl Operator {
     pub const OR: Operator = Operator::Arith(Opcode::Or);
     pub const WHERE: Operator = Operator::Arith(Opcode::Select);
 
-    /// What combines the terms of a reduction.
+    /// Returns the operator that combines two terms of `reduction`.
     pub fn combining(reduction: Reduction) -> Operator {
         Operator::Arith(Opcode::combining(reduction))
     }
 
-    /// The product of `element`s.
+    /// Returns the operator that multiplies values of type `element`, which is `and` for `bool`.
     pub fn times(element: Scalar) -> Operator {
         if element == Scalar::Bool { Operator::AND } else { Operator::MUL }
     }
 
-    /// That of a verified operation, whose result is of type `element`.
+    /// Returns the operator of a verified IR operation whose result has the type `element`.
     pub fn of(op: &OpData, element: Scalar) -> Operator {
         match op.kind {
             OpKind::Compare { predicate } => Operator::Compare(predicate),
@@ -65,7 +72,7 @@ impl Operator {
         }
     }
 
-    /// The type of its result, given that of its last operand.
+    /// Returns the type of the result. `last` gives the type of the last operand.
     pub fn element(self, last: impl FnOnce() -> Scalar) -> Scalar {
         match self {
             Operator::Compare(_) | Operator::Stored => Scalar::Bool,
@@ -75,7 +82,8 @@ impl Operator {
         }
     }
 
-    /// Its result on real operands, the last of which is of type `ty`.
+    /// Applies the operator to constants. `ty` is the type of the last operand. The constants are real even if `ty` is
+    /// complex.
     pub fn evaluate(self, operands: &[Number], ty: Scalar) -> Number {
         let (first, last, is_float) = (operands[0], operands[operands.len() - 1], ty.kind() >= NumberKind::Float);
         let truth = |holds: bool| Number::integer(holds.into());
@@ -84,12 +92,12 @@ impl Operator {
             Operator::Cast(to) => first.cast(to),
             Operator::Compare(predicate) if is_float => truth(predicate.holds(first.to_f64(), last.to_f64())),
             Operator::Compare(predicate) => truth(predicate.holds(first.as_integer(), last.as_integer())),
-            Operator::Call(function) if is_float => {
-                Number::float(f64::from_bits(math(function, &[first, last].map(|own| own.to_f64().to_bits()))[0]))
-                    .cast(ty)
-            }
+            Operator::Call(function) if is_float => Number::float(f64::from_bits(
+                math(function, &[first, last].map(|operand| operand.to_f64().to_bits()))[0],
+            ))
+            .cast(ty),
             Operator::Call(function) => {
-                let bits = [first, last].map(|own| own.as_integer().unwrap_or_default() as u64);
+                let bits = [first, last].map(|operand| operand.as_integer().unwrap_or_default() as u64);
                 Number::integer(math(function, &bits)[0].into()).cast(ty)
             }
             Operator::Stored => Number::ONE,
@@ -128,7 +136,7 @@ fn on_floats(opcode: Opcode, x: f64, y: f64) -> f64 {
     }
 }
 
-/// Only the low 64 bits of the result count.
+/// Evaluates an integer operation. Only the low 64 bits of the result are meaningful.
 fn on_integers(opcode: Opcode, x: i128, y: i128) -> i128 {
     match opcode {
         Opcode::Add => x + y,

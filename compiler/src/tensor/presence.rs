@@ -11,7 +11,7 @@
 use smallvec::SmallVec;
 use sparsec_dialects::{CoordinateSet, Number, Reduction, Scalar};
 
-use super::{Access, Constraint, Expr, Fill, Indexed, Loop, Operator, Rule};
+use super::{Access, Constraint, Expr, Fill, Indexed, Loop, Operator, PresenceRule};
 
 /// A description of the set of points at which something is present. It may be exact, a bound or an estimate.
 pub trait Presence: Clone {
@@ -47,7 +47,7 @@ pub enum Leaf<'a> {
 #[derive(Clone, Copy)]
 pub struct AtMost(pub f64);
 
-impl Rule {
+impl PresenceRule {
     /// Returns where the operation's result is present, given where each of its `operands` is.
     pub fn presence<P: Presence>(&self, operands: &[P]) -> P {
         let all_of = |&term: &u8| {
@@ -143,7 +143,7 @@ impl Expr {
     }
 
     /// Whether the expression is present everywhere except in the padding of the statement's result. See
-    /// [`Constraint::pads`].
+    /// [`Constraint::fails_only_in_padding`].
     pub fn is_full_but_for_padding(&self) -> bool {
         let set = self.presence(&mut |leaf| match leaf {
             Leaf::Test(Expr::Within(Constraint { pads: true, .. })) => CoordinateSet::All,

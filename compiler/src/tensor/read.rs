@@ -1,4 +1,7 @@
-//! From a verified function of the `tensor` stage to a [`Program`].
+//! Converts a verified function of the `tensor` dialect to a [`Program`], so that a pass can work on trees. `write.rs`
+//! is the inverse.
+//!
+//! An IR value with several uses is copied into the tree at each of them.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
@@ -9,8 +12,9 @@ use sparsec_dialects::{
 use super::*;
 
 impl Program {
+    /// Fails only if a statement is past the limits on size and nesting.
     pub fn read(function: &Function) -> Result<Program, Diagnostic> {
-        let mut reader = Reader {
+        let mut reader = ProgramReader {
             function,
             tensors: FxHashMap::default(),
             indices: FxHashMap::default(),
@@ -32,16 +36,17 @@ impl Program {
     }
 }
 
-struct Reader<'a> {
+struct ProgramReader<'a> {
     function: &'a Function,
     tensors: FxHashMap<Value, TensorVar>,
     indices: FxHashMap<Value, IndexVar>,
-    /// The size of the current statement. A value counts once for each use, so a short text can make a huge tree.
+    /// The number of nodes read so far in the current statement. A value counts once for each use, so a short text can
+    /// make a huge tree.
     nodes: usize,
     location: Span,
 }
 
-impl Reader<'_> {
+impl ProgramReader<'_> {
     fn define_tensor(&mut self, value: Value) -> TensorVar {
         let data = &self.function[value];
         let tensor = TensorVar::new(data.name.as_deref().unwrap_or("t"), data.ty.expect_tensor().clone());
@@ -56,7 +61,8 @@ impl Reader<'_> {
         size.clone()
     }
 
-    /// Binds the indices of the region of `op`; returns them, the loops over them, and the value that it yields.
+    /// Creates an index for each parameter of the region of `op`. Returns the indices, their schedule, and the value
+    /// that the region yields.
     fn enter(&mut self, op: &OpData) -> (Vec<IndexVar>, Vec<Loop>, Value) {
         let (body, schedule, lists) = match op.view() {
             OpView::TensorCompute(TensorComputeOp {
@@ -80,16 +86,16 @@ impl Reader<'_> {
             _ => (op.cast::<TensorCheckOp>().body, None, Default::default()),
         };
         let region = &self.function[body];
-        let index = |(number, &param): (usize, &Value)| {
-            let [is_long, is_sole, is_single, is_merged] = lists.each_ref().map(|own| own.contains(&number));
-            let summing = SumFacts { is_long, is_sole, is_single, is_merged };
-            IndexVar::new(self.function[param].name.as_deref().unwrap_or("i"), self.size(param)).summed_as(summing)
+        let index = |(position, &param): (usize, &Value)| {
+            let [is_long, is_sole, is_single, is_merged] = lists.each_ref().map(|list| list.contains(&position));
+            let sum_facts = SumFacts { is_long, is_sole, is_single, is_merged };
+            IndexVar::new(self.function[param].name.as_deref().unwrap_or("i"), self.size(param)).summed_as(sum_facts)
         };
         let indices: Vec<IndexVar> = region.params.iter().enumerate().map(index).collect();
         self.indices.extend(region.params.iter().copied().zip(indices.iter().cloned()));
         let loops = match schedule {
-            Some(plan) => {
-                plan.iter().map(|each| Loop { index: indices[each.index].clone(), role: each.role }).collect()
+            Some(schedule) => {
+                schedule.iter().map(|entry| Loop { index: indices[entry.index].clone(), role: entry.role }).collect()
             }
             None => Loop::serial(&indices),
         };
@@ -134,10 +140,12 @@ impl Reader<'_> {
     }
 
     fn too_large(&self) -> Diagnostic {
-        Diagnostic::new(self.location, "the statement is too large or too deeply nested").help("split it into several")
+        Diagnostic::limit(self.location, "the statement is too large or too deeply nested")
+            .help("split it into several")
     }
 
-    /// The limits leave the planner room to grow what the front end accepts.
+    /// Counts one more node, at this `depth`, and fails if the statement has become too large. The limits are several
+    /// times the front end's, which leaves the planner room to grow a statement.
     fn count(&mut self, depth: usize) -> Result<(), Diagnostic> {
         self.nodes += 1;
         if self.nodes > 16 * MAX_NODES || depth > 3 * MAX_DEPTH { Err(self.too_large()) } else { Ok(()) }

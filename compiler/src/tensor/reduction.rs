@@ -1,12 +1,21 @@
-//! Reductions that count absent terms without visiting them.
+//! Builds reductions that account for absent terms without visiting them.
 //!
-//! A reduction skips absent terms only where they are its identity. Any other, such as a maximum over absent zeros, is
-//! rewritten as one over the present terms, and a correction that depends on how many those are.
+//! A loop can skip absent terms only if their fill value is the reduction's identity. Any other reduction, such as a
+//! maximum over absent zeros, would have to visit every point. So it is rewritten as a reduction over the present
+//! terms, and a correction that depends on how many those are:
+//!
+//! ```text
+//! max[j](a[i, j])        max(max[j](a[i, j] where present), where(count < N, 0, -inf))
+//! ```
+//!
+//! Here `count` is the number of entries in row `i`, and `N` is the size of `j`.
 
 use sparsec_dialects::{Dim, Number, NumberKind, Opcode, Predicate, Reduction, Scalar};
 
 use super::{Constraint, Expr, Fill, IndexVar, Operator, Term};
 
+/// Returns the reduction of `term` over `indices`, in a form that visits only the present terms where that is possible.
+/// A `prod` whose fill value is neither 0 nor 1 visits every point.
 pub fn reduce(reduction: Reduction, indices: &[IndexVar], term: Expr) -> Expr {
     if indices.is_empty() {
         return term;
@@ -26,34 +35,41 @@ pub fn reduce(reduction: Reduction, indices: &[IndexVar], term: Expr) -> Expr {
     let count = |ty: Scalar| Expr::reduce(Reduction::Sum, indices, term.pattern().cast(ty)).substitute(&[]);
     let size = |index: &IndexVar| Term::Size(index.size.clone()).into();
     let range = |ty: Scalar| Expr::product(indices.iter().map(|index| Expr::Coordinate(size(index)).cast(ty)), ty);
-    // A quotient is absent where its numerator is, so this is as sparse as the terms.
-    let share = Expr::apply(Operator::DIV, [count(Scalar::F64), range(Scalar::F64)]);
-    let is_short = Expr::apply(Operator::Compare(Predicate::Less), [share, Expr::Literal(Number::ONE, Scalar::F64)]);
+    // The fraction of the terms that are present. A quotient is absent where its numerator is, so this is as sparse as
+    // the terms.
+    let density = Expr::apply(Operator::DIV, [count(Scalar::F64), range(Scalar::F64)]);
+    let has_absent_terms =
+        Expr::apply(Operator::Compare(Predicate::Less), [density, Expr::Literal(Number::ONE, Scalar::F64)]);
     let of_present = Expr::reduce(reduction, indices, Expr::apply(Operator::Otherwise(identity), [term.clone()]));
 
     let unless_empty = match reduction {
         Reduction::Sum => {
             let ty = if element.kind() >= NumberKind::Float { Scalar::F64 } else { Scalar::I64 };
-            let absent = Expr::apply(Operator::SUB, [range(ty), count(ty)]).cast(element);
-            // Zero times an infinite fill would be NaN.
-            let is_any =
-                Expr::apply(Operator::Compare(Predicate::NotEqual), [absent.substitute(&[]), constant(Number::ZERO)]);
+            let absent_count = Expr::apply(Operator::SUB, [range(ty), count(ty)]).cast(element);
+            // With no absent terms, multiplying their count by an infinite fill value would give NaN.
+            let is_any_absent = Expr::apply(
+                Operator::Compare(Predicate::NotEqual),
+                [absent_count.substitute(&[]), constant(Number::ZERO)],
+            );
             let of_absent = Expr::apply(
                 Operator::WHERE,
-                [is_any, Expr::apply(Operator::MUL, [constant(fill), absent]), constant(identity)],
+                [is_any_absent, Expr::apply(Operator::MUL, [constant(fill), absent_count]), constant(identity)],
             );
             return Expr::apply(Operator::ADD, [of_present, of_absent]);
         }
         _ if is_a_product => {
-            let is_complete =
-                Expr::apply(Operator::Without(Number::ZERO), [Expr::apply(Operator::Arith(Opcode::Not), [is_short])]);
+            let is_complete = Expr::apply(
+                Operator::Without(Number::ZERO),
+                [Expr::apply(Operator::Arith(Opcode::Not), [has_absent_terms])],
+            );
             Expr::apply(Operator::WHERE, [is_complete, of_present, constant(fill)])
         }
         _ => {
-            let of_absent = Expr::apply(Operator::WHERE, [is_short, constant(fill), constant(identity)]);
+            let of_absent = Expr::apply(Operator::WHERE, [has_absent_terms, constant(fill), constant(identity)]);
             Expr::apply(Operator::combining(reduction), [of_present, of_absent])
         }
     };
+    // If a size turns out to be 0 in a call, the result is the identity.
     let may_be_empty = indices.iter().filter(|index| !matches!(index.size, Dim::Fixed(1..)));
     let is_empty =
         may_be_empty.map(|index| Expr::Within(Constraint { form: size(index), size: Dim::Fixed(1), pads: false }));

@@ -1,4 +1,7 @@
-//! The steps of a kernel.
+//! Programs, their steps, and statements: the level above expressions.
+//!
+//! A statement holds both what is computed and the planner's decisions on how, so a plan is itself a [`Program`] and
+//! can be printed as IR.
 
 use std::sync::Arc;
 
@@ -9,29 +12,39 @@ use sparsec_dialects::{
 
 use super::{Access, Affine, Expr, Fill, Gather, IndexVar, Indexed, Loop, Operator, Subscript, TensorVar};
 
-/// `result[indices] = body`, reduced over any other index that `loops` visits.
+/// `result[indices] = body`. If `loops` binds other indices too, `body` is reduced over them with `reduction`.
 #[derive(Clone, Debug)]
 pub struct Statement {
     pub result: TensorVar,
     pub indices: Vec<IndexVar>,
+    /// The schedule, from the outermost loop inwards.
     pub loops: Vec<Loop>,
     pub reduction: Reduction,
-    /// A tensor whose pattern a sparse result takes.
+    /// The pattern source of a sparse result: a tensor whose index arrays the result shares, so that only values are
+    /// computed.
+    // RENAME pattern -> pattern_source
     pub pattern: Option<TensorVar>,
-    /// A tensor whose values the reduction of a dense result starts from.
+    /// A tensor that gives a dense result its initial values, as in `y += ...`. `reduction` combines the body with
+    /// them.
     pub onto: Option<TensorVar>,
+    /// How the entries of a sparse result are collected, if it has no pattern source.
     pub assembly: Assembly,
-    /// Whether the result is written past the caches.
+    /// Whether the result is written with non-temporal stores, which bypass the caches.
+    // RENAME streams -> is_streaming
     pub streams: bool,
-    /// Unless it is 0, a dense temporary is made piece by piece in its reader's loops, wherever they fix this many levels.
+    /// If not 0, the result is a dense temporary that is never stored whole. Each piece is computed inside the loops of
+    /// its one reader, at the point where they have fixed the coordinates of this many of its outer levels.
+    // RENAME local -> local_levels
     pub local: usize,
-    /// Whether the call is to fail if a float overflows or underflows in it, because it multiplies in a new order.
+    /// Whether a floating-point overflow or underflow in this statement fails the call. This is set where the planner
+    /// has regrouped a product, that is, multiplied in another order than written.
     pub is_range_checked: bool,
     pub body: Expr,
     pub location: Span,
 }
 
 impl Statement {
+    /// Returns `result[indices] = body`, with the default schedule.
     pub fn new(result: TensorVar, indices: Vec<IndexVar>, body: Expr, location: Span) -> Statement {
         let (loops, reduction, assembly) = (Loop::serial(&indices), Reduction::Sum, Assembly::DEFAULT);
         Statement {
@@ -50,8 +63,8 @@ impl Statement {
         }
     }
 
-    /// A statement that keeps `body` in a temporary with exactly its pattern, and how to read that. A scalar that may be
-    /// absent is held as a vector of one.
+    /// Returns a statement that stores `body` in a new temporary with exactly the pattern of `body`, and the expression
+    /// that reads it back. A scalar that may be absent is stored as a sparse vector of length 1.
     pub fn temporary(name: &str, mut indices: Vec<IndexVar>, body: Expr, location: Span) -> (Statement, Expr) {
         let mut subscripts: Vec<Subscript> = indices.iter().cloned().map(Subscript::Index).collect();
         let mut encoding = Encoding::dense(indices.len());
@@ -68,12 +81,14 @@ impl Statement {
         (Statement::new(tensor.clone(), indices, body, location), Expr::Read(Access { tensor, subscripts }))
     }
 
-    /// A statement with no plan that gives the same result `body`.
+    /// Returns a statement that computes the same tensor from `body`. The schedule and the planner's other decisions
+    /// are reset, and `onto` is dropped, so `body` should derive from [`Statement::whole_body`].
     pub fn with_body(&self, body: Expr) -> Statement {
         Statement::new(self.result.clone(), self.indices.clone(), body, self.location)
     }
 
-    /// Copies `source` to `result`, reading it in its own order unless it is dense.
+    /// Returns a statement that copies `source` to `result`. The loops follow the level order of `source` if it is
+    /// sparse, and of `result` otherwise.
     pub fn copy(source: &TensorVar, result: &TensorVar, location: Span) -> Statement {
         let indices: Vec<IndexVar> = result.ty.shape.iter().map(IndexVar::over).collect();
         let source = Access::new(source, &indices);
@@ -83,32 +98,37 @@ impl Statement {
         Statement { loops: Loop::serial(&leader.indices()), ..copy }
     }
 
-    /// What it copies, with or without a cast, if that is all that it does.
+    /// If the statement only copies a tensor, with or without a cast, returns the access that it reads.
+    // RENAME copied -> copied_access
     pub fn copied(&self) -> Option<&Access> {
         let operand = if let Expr::Apply(Operator::Cast(_), operands) = &self.body { &operands[0] } else { &self.body };
         if let (Expr::Read(access), false) = (operand, self.accumulates()) { Some(access) } else { None }
     }
 
-    /// The result's element at the statement's indices.
+    /// Returns the left-hand side, `result[indices]`.
     pub fn target(&self) -> Access {
         Access::new(&self.result, &self.indices)
     }
 
-    /// The index of each of the result's levels. One that is stored in blocks comes twice.
+    /// Returns the index of each of the result's levels. The index of a dimension that is stored in blocks appears
+    /// twice.
     pub fn level_indices(&self) -> Vec<IndexVar> {
         self.result.ty.encoding.levels().iter().map(|level| self.indices[level.dimension].clone()).collect()
     }
 
-    /// The element of `lender` that lies at the same place in its levels as the result's does.
-    pub fn aligned(&self, lender: &TensorVar) -> Access {
+    /// Returns the access to `pattern_source` that has the same index at each level as the result has, and so the same
+    /// position. The two tensors may order their dimensions differently.
+    // RENAME aligned -> aligned_access
+    pub fn aligned(&self, pattern_source: &TensorVar) -> Access {
         let mut indices = self.indices.clone();
-        for (level, index) in lender.ty.encoding.levels().iter().zip(self.level_indices()) {
+        for (level, index) in pattern_source.ty.encoding.levels().iter().zip(self.level_indices()) {
             indices[level.dimension] = index;
         }
-        Access::new(lender, &indices)
+        Access::new(pattern_source, &indices)
     }
 
-    /// The indices that the statement's own loops reduce over.
+    /// Returns the indices that the schedule binds and the result lacks. Reductions inside the body are not included.
+    // RENAME reduced -> reduced_indices
     pub fn reduced(&self) -> Vec<IndexVar> {
         Loop::indices(&self.loops).into_iter().filter(|index| !self.indices.contains(index)).collect()
     }
@@ -118,11 +138,14 @@ impl Statement {
         self.onto.is_some() || !self.reduced().is_empty()
     }
 
-    /// Whether the result's memory, or a workspace, adds up the terms of a long sum. It then needs compensation.
+    /// Whether the terms of a long sum are added up in the result's memory or in a workspace, because a loop of the sum
+    /// encloses a loop over the result. The additions then need compensated summation.
     pub fn accumulates_a_long_sum(&self) -> bool {
-        let last = self.loops.iter().rposition(|each| self.indices.contains(&each.index));
-        let summed =
-            self.loops[..last.unwrap_or(0)].iter().map(|each| &each.index).filter(|own| !self.indices.contains(own));
+        let last = self.loops.iter().rposition(|entry| self.indices.contains(&entry.index));
+        let summed = self.loops[..last.unwrap_or(0)]
+            .iter()
+            .map(|entry| &entry.index)
+            .filter(|index| !self.indices.contains(index));
         let mut merged = summed.clone().filter(|index| index.sum_facts.is_merged);
         let joins_sums = merged.next().is_some_and(|first| merged.any(|other| other != first));
         self.reduction == Reduction::Sum
@@ -130,55 +153,65 @@ impl Statement {
             && (joins_sums || summed.into_iter().any(|index| index.sum_facts.is_long))
     }
 
-    /// The result's element as one expression, whatever the plan.
+    /// Returns the value of the result's element as one expression: the body, with the schedule's reduction and the
+    /// initial value from `onto` written out.
     pub fn whole_body(&self) -> Expr {
-        let own = Expr::reduce(self.reduction, &self.reduced(), self.body.clone());
+        let total = Expr::reduce(self.reduction, &self.reduced(), self.body.clone());
         match &self.onto {
             Some(start) => {
-                Expr::apply(Operator::combining(self.reduction), [Expr::Read(Access::new(start, &self.indices)), own])
+                Expr::apply(Operator::combining(self.reduction), [Expr::Read(Access::new(start, &self.indices)), total])
             }
-            None => own,
+            None => total,
         }
     }
 
-    /// Whether the result's entries have to be put together one by one.
+    /// Whether the result's index arrays have to be built entry by entry: it is sparse and has no pattern source.
     pub fn is_assembled(&self) -> bool {
         !self.result.ty.encoding.is_dense() && self.pattern.is_none()
     }
 
-    /// How many of the outer loops follow the order of the result's levels, and how many levels they visit.
+    /// Measures the outer loops that follow the order of the result's levels. The result's entries are produced in
+    /// order as far as those levels go.
+    ///
+    /// Returns the number of such items of `loops`, and then the number of levels that they bind. The two differ where
+    /// an index has several items, such as one for threads.
     pub fn ordered_prefix(&self) -> (usize, usize) {
         let (order, mut levels) = (self.level_indices(), 0);
         let whole = self.result.ty.encoding.levels().iter().take_while(|level| level.part == Part::Whole).count();
-        let follows = |each: &&Loop| {
-            let follows = order[..whole].get(levels) == Some(&each.index);
-            levels += usize::from(follows && matches!(each.role, LoopRole::Visit { .. }));
+        let follows = |entry: &&Loop| {
+            let follows = order[..whole].get(levels) == Some(&entry.index);
+            levels += usize::from(follows && matches!(entry.role, LoopRole::Visit { .. }));
             follows
         };
         (self.loops.iter().take_while(follows).count(), levels)
     }
 
-    /// Whether entries with different values of `index` have different parents, so that threads can count them.
+    /// Whether `index` subscripts one of the result's leading dense levels. Different values of it then add to
+    /// different counts in [`Assembly::Counted`], so threads can divide its loop.
+    // RENAME is_counted_apart -> has_separate_counts
     pub fn is_counted_apart(&self, index: &IndexVar) -> bool {
         let (target, parents) = (self.target(), self.result.ty.encoding.counted_levels().unwrap_or(0));
-        target.levels().take(parents).any(|(level, own)| level.part == Part::Whole && own.is(index))
+        target.levels().take(parents).any(|(level, subscript)| level.part == Part::Whole && subscript.is(index))
     }
 
-    /// Whether two runs of the loops meet the very same entries, which a test of rounded values does not promise.
+    /// Whether two runs of the loops are certain to produce the same entries. They are not if presence depends on a
+    /// computed value, which the two runs may round differently.
     fn is_repeatable(&self) -> bool {
         !self.body.any(&mut |node| matches!(node, Expr::Apply(Operator::Without(_), tested) if !matches!(tested[0], Expr::Read(_))))
     }
 
-    /// Whether [`Assembly::Counted`] can make the result.
+    /// Whether [`Assembly::Counted`] can build the result. Under each position of the leading dense levels, the loops
+    /// must produce distinct entries in order.
     pub fn can_be_counted(&self) -> bool {
         let Some(parents) = self.result.ty.encoding.counted_levels() else { return false };
         let (levels, mut visited) = (self.level_indices(), Loop::indices(&self.loops));
         visited.retain(|index| !levels[..parents].contains(index) || levels[parents..].contains(index));
-        let is_blocked = self.loops.iter().any(|each| matches!(each.role, LoopRole::Block { .. }));
+        let is_blocked = self.loops.iter().any(|entry| matches!(entry.role, LoopRole::Block { .. }));
         visited == levels[parents..] && !is_blocked && self.is_repeatable()
     }
 
-    /// Whether [`Assembly::CountedIn`] can: the outer loops go through the parents in order.
+    /// Whether [`Assembly::CountedIn`] can build the result. The outer loops must visit its leading dense levels in
+    /// order.
     pub fn can_be_counted_by_parents(&self) -> bool {
         let encoding = &self.result.ty.encoding;
         encoding.counted_levels().is_some_and(|parents| (1..=self.ordered_prefix().1).contains(&parents))
@@ -187,14 +220,18 @@ impl Statement {
     }
 }
 
-/// Fails unless every integer that a gather reads can be made a coordinate.
+/// A step that fails the call unless every integer that `gather` reads is valid for its mode. Later steps can then use
+/// the integers as coordinates without testing them.
 #[derive(Clone, Debug)]
 pub struct Check {
     pub gather: Gather,
+    /// Where the gather stands in the source, as the error message puts it, such as "line 3, column 9".
+    // RENAME place -> source_place
     pub place: Arc<str>,
     pub location: Span,
 }
 
+/// One step of a [`Program`].
 #[derive(Clone, Debug)]
 pub enum Step {
     Compute(Statement),
@@ -206,7 +243,10 @@ impl Step {
         if let Step::Compute(statement) = self { Some(statement) } else { None }
     }
 
-    /// The tensors that it needs, each with whether it takes coordinates from it.
+    /// Returns the tensors that the step reads, once for each use, including a statement's pattern source and `onto`.
+    ///
+    /// The `bool` is true where the tensor supplies the integers of a gather, as `ids` does in `x[ids[i]]`, and false
+    /// where its values or its pattern are used directly.
     pub fn inputs(&self) -> Vec<(&TensorVar, bool)> {
         let mut inputs = Vec::new();
         match self {
@@ -219,40 +259,42 @@ impl Step {
         inputs
     }
 
-    /// Whether it reads no tensors but these, and ranges over no named dimension that they lack.
+    /// Whether the step can run given only the `known` tensors: it reads no others, and each named size that it uses
+    /// appears in the shape of one of them.
     pub fn depends_only_on(&self, known: &FxHashSet<TensorVar>) -> bool {
         let is_known = |size: &Dim| {
             size.names()
                 .into_iter()
-                .all(|name| known.iter().flat_map(|own| &own.ty.shape).any(|own| own.names().contains(&name)))
+                .all(|name| known.iter().flat_map(|tensor| &tensor.ty.shape).any(|dim| dim.names().contains(&name)))
         };
-        let is_fixed = |form: &Affine| form.terms.iter().all(|(_, term)| is_known(term.size()));
-        let has_fixed_sizes = |node: &Expr| match node {
-            Expr::Reduce(_, loops, _) => loops.iter().all(|each| is_known(&each.index.size)),
-            Expr::Coordinate(form) => is_fixed(form),
-            Expr::Within(constraint) => is_known(&constraint.size) && is_fixed(&constraint.form),
+        let is_known_form = |form: &Affine| form.terms.iter().all(|(_, term)| is_known(term.size()));
+        let has_known_sizes = |node: &Expr| match node {
+            Expr::Reduce(_, loops, _) => loops.iter().all(|entry| is_known(&entry.index.size)),
+            Expr::Coordinate(form) => is_known_form(form),
+            Expr::Within(constraint) => is_known(&constraint.size) && is_known_form(&constraint.form),
             _ => true,
         };
         self.inputs().iter().all(|(input, _)| known.contains(*input))
             && match self {
                 Step::Check(check) => {
-                    let mut is_all_fixed = is_known(&check.gather.size);
+                    let mut are_all_known = is_known(&check.gather.size);
                     check.gather.access.walk(0, &mut |access, _| {
-                        is_all_fixed &= access.subscripts.iter().all(|own| is_fixed(&own.to_affine()))
+                        are_all_known &= access.subscripts.iter().all(|subscript| is_known_form(&subscript.to_affine()))
                     });
-                    is_all_fixed
+                    are_all_known
                 }
                 Step::Compute(Statement { loops, body, .. }) => {
-                    let mut is_all_fixed = loops.iter().all(|each| is_known(&each.index.size));
+                    let mut are_all_known = loops.iter().all(|entry| is_known(&entry.index.size));
                     body.walk_accesses(&mut |access, _| {
-                        is_all_fixed &= access.constraints().all(|own| is_fixed(&own.form))
+                        are_all_known &= access.constraints().all(|constraint| is_known_form(&constraint.form))
                     });
-                    is_all_fixed && !body.any(&mut |node| !has_fixed_sizes(node))
+                    are_all_known && !body.any(&mut |node| !has_known_sizes(node))
                 }
             }
     }
 }
 
+/// A kernel as a list of steps, which run in order.
 #[derive(Clone, Debug)]
 pub struct Program {
     pub name: String,
@@ -264,7 +306,8 @@ pub struct Program {
 }
 
 impl Program {
-    /// Checks that loops can walk every level as it is. They can walk blocks, but neither lend nor borrow their pattern.
+    /// Fails if the program still needs the pass `level-space`. Loops cannot iterate over diagonal levels. They can
+    /// iterate over blocks, but a blocked tensor can neither be a pattern source nor have one.
     pub fn check_is_in_level_space(&self) -> Result<(), Diagnostic> {
         let statements = || self.steps.iter().filter_map(Step::as_statement);
         let has_diagonals = |tensor: &&TensorVar| {
@@ -288,29 +331,33 @@ impl Program {
         self.steps.iter().flat_map(Step::inputs).any(|(input, _)| input == tensor)
     }
 
-    /// The same program, with what `map` makes of each statement.
+    /// Returns the program with each statement replaced by `map(statement)`. Checks are unchanged.
     pub fn map_statements(self, mut map: impl FnMut(Statement) -> Statement) -> Program {
         let step = |step| if let Step::Compute(statement) = step { Step::Compute(map(statement)) } else { step };
         Program { steps: self.steps.into_iter().map(step).collect(), ..self }
     }
 }
 
-/// The steps that a result or a check depends on.
+/// Removes dead steps. Returns the checks, and the statements that the `results` or the checks depend on.
+// RENAME needed -> live_steps
 pub fn needed(steps: Vec<Step>, results: &[TensorVar]) -> Vec<Step> {
     needed_with(steps, results, |_, _| true)
 }
 
-/// The same with only the checks that `keeps` accepts, given the tensors that later steps read.
+/// Like [`live_steps`], but keeps only the checks that `keeps_check` accepts. That function is also given the tensors
+/// that are live after the check.
+// RENAME needed_with -> live_steps_with_checks
 pub fn needed_with(
     mut steps: Vec<Step>,
     results: &[TensorVar],
-    keeps: impl Fn(&Step, &FxHashSet<TensorVar>) -> bool,
+    keeps_check: impl Fn(&Step, &FxHashSet<TensorVar>) -> bool,
 ) -> Vec<Step> {
-    let mut read: FxHashSet<TensorVar> = results.iter().cloned().collect();
+    let mut live: FxHashSet<TensorVar> = results.iter().cloned().collect();
     steps.reverse();
     steps.retain(|step| {
-        let is_needed = step.as_statement().map_or_else(|| keeps(step, &read), |own| read.contains(&own.result));
-        read.extend(step.inputs().into_iter().filter(|_| is_needed).map(|(input, _)| input.clone()));
+        let is_needed =
+            step.as_statement().map_or_else(|| keeps_check(step, &live), |statement| live.contains(&statement.result));
+        live.extend(step.inputs().into_iter().filter(|_| is_needed).map(|(input, _)| input.clone()));
         is_needed
     });
     steps.reverse();

@@ -53,6 +53,7 @@ pub struct Constraint {
     pub size: Dim,
     /// Whether the constraint is false only in the padding of the statement's result: the positions of a stored block
     /// or diagonal that lie outside the tensor's shape.
+    // RENAME pads -> fails_only_in_padding
     pub pads: bool,
 }
 

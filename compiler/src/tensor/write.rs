@@ -1,4 +1,5 @@
-//! From a [`Program`] to a function of the `tensor` stage.
+//! Converts a [`Program`] to a function of the `tensor` dialect, which can be verified, printed and handed to the next
+//! pass. `read.rs` is the inverse.
 
 use std::sync::Arc;
 
@@ -12,8 +13,11 @@ use super::*;
 
 impl Program {
     pub fn write(&self) -> Function {
-        let mut writer =
-            Writer { builder: Builder::new(&self.name), tensors: FxHashMap::default(), indices: FxHashMap::default() };
+        let mut writer = ProgramWriter {
+            builder: Builder::new(&self.name),
+            tensors: FxHashMap::default(),
+            indices: FxHashMap::default(),
+        };
         for param in &self.params {
             let value = writer.builder.param(Type::Tensor(param.ty.clone()));
             writer.define(param, value);
@@ -31,32 +35,36 @@ impl Program {
     }
 }
 
-struct Writer {
+struct ProgramWriter {
     builder: Builder,
     tensors: FxHashMap<TensorVar, Value>,
     indices: FxHashMap<IndexVar, Value>,
 }
 
-/// The `loops` attribute, which is left out where the loops are serial and in the order of `indices`.
+/// Returns `loops` as the IR holds a schedule, with each index as its position in `indices`. Returns `None` for the
+/// default schedule: serial loops in the order of `indices`.
 fn schedule(indices: &[IndexVar], loops: &[Loop]) -> Option<Arc<[ScheduledLoop]>> {
-    let number = |each: &Loop| indices.iter().position(|index| *index == each.index).expect("each loop has an index");
-    let plan: Vec<ScheduledLoop> =
-        loops.iter().map(|each| ScheduledLoop { index: number(each), role: each.role }).collect();
-    (plan != ScheduledLoop::serial(indices.len())).then(|| plan.into())
+    let position =
+        |entry: &Loop| indices.iter().position(|index| *index == entry.index).expect("each loop has an index");
+    let schedule: Vec<ScheduledLoop> =
+        loops.iter().map(|entry| ScheduledLoop { index: position(entry), role: entry.role }).collect();
+    (schedule != ScheduledLoop::serial(indices.len())).then(|| schedule.into())
 }
 
-/// The positions, from `first` on, of the `indices` whose [`SumFacts`] pass `test`.
+/// Returns the positions of the `indices` whose [`SumFacts`] pass `test`. The summed indices start at the position
+/// `first`.
 fn indices_where(indices: &[IndexVar], first: usize, test: fn(SumFacts) -> bool) -> Arc<[usize]> {
     let positions = Vec::from_iter((first..indices.len()).filter(|&position| test(indices[position].sum_facts)));
-    // The default is empty too, and needs no allocation.
+    // An empty `Arc::default()` needs no allocation.
     if positions.is_empty() { Arc::default() } else { positions.into() }
 }
 
-impl Writer {
+impl ProgramWriter {
     fn define(&mut self, tensor: &TensorVar, value: Value) {
         self.tensors.insert(tensor.clone(), self.builder.named(value, &tensor.name));
     }
 
+    /// Builds a region that takes `indices` as its parameters, and yields `body`.
     fn region(&mut self, indices: &[IndexVar], body: &Expr) -> Region {
         self.builder.open();
         for index in indices {

@@ -1,37 +1,45 @@
-//! The steps of a plan that read only `static` operands, as a function of their own that runs once.
+//! Moves the steps of a plan that depend only on `static` operands into a function of their own. It runs once, when the
+//! kernel is prepared, so that calls do not repeat its work.
+//!
+//! ```text
+//! k(static w, x):                 k.prepare(w):   t = convert(w)
+//!     t = convert(w)
+//!     y = t @ x                   k(w, x, t):     y = t @ x
+//! ```
 
 use rustc_hash::FxHashSet;
 use sparsec_dialects::FunctionAttributes;
 
 use crate::tensor::{Program, Step, TensorVar};
 
-/// A plan in two parts.
+/// A plan divided into the part that runs once and the part that runs on each call.
 pub struct SetupSplit {
-    /// Takes the kernel's parameters, and then the results of `setup`.
+    /// The steps that run on each call. Its parameters are the kernel's, and then the results of `setup`.
     pub call: Program,
-    /// Takes the `static` parameters.
+    /// The steps that run once, or `None` if there are none. Its parameters are the `static` ones.
     pub setup: Option<Program>,
-    /// Every tensor that `setup` makes.
+    /// Every tensor that `setup` computes, including those that `call` does not read.
+    // RENAME made -> setup_tensors
     pub made: FxHashSet<TensorVar>,
 }
 
 impl SetupSplit {
-    /// `statics` holds the numbers of the `static` parameters.
+    /// `statics` holds the positions of the `static` parameters.
     pub fn new(program: &Program, statics: &[usize]) -> SetupSplit {
-        let params: Vec<TensorVar> = statics.iter().map(|&number| program.params[number].clone()).collect();
+        let params: Vec<TensorVar> = statics.iter().map(|&param_index| program.params[param_index].clone()).collect();
         let mut known: FxHashSet<TensorVar> = params.iter().cloned().collect();
         let (once, each_call): (Vec<Step>, Vec<Step>) = program.steps.iter().cloned().partition(|step| {
             let result = step.as_statement().map(|statement| &statement.result);
             let is_static = !params.is_empty()
-                && result.is_none_or(|own| !program.results.contains(own))
+                && result.is_none_or(|tensor| !program.results.contains(tensor))
                 && step.depends_only_on(&known);
             known.extend(result.filter(|_| is_static).cloned());
             is_static
         });
         let mut call = Program { steps: each_call, ..program.clone() };
-        let made: Vec<TensorVar> =
+        let computed: Vec<TensorVar> =
             once.iter().filter_map(Step::as_statement).map(|statement| statement.result.clone()).collect();
-        let results: Vec<TensorVar> = made.iter().filter(|tensor| call.reads(tensor)).cloned().collect();
+        let results: Vec<TensorVar> = computed.iter().filter(|tensor| call.reads(tensor)).cloned().collect();
         call.params.extend(results.iter().cloned());
         let (name, attributes) = (format!("{}.prepare", program.name), FunctionAttributes::default());
         let setup = (!once.is_empty()).then_some(Program {
@@ -42,6 +50,6 @@ impl SetupSplit {
             attributes,
             location: program.location,
         });
-        SetupSplit { call, setup, made: made.into_iter().collect() }
+        SetupSplit { call, setup, made: computed.into_iter().collect() }
     }
 }
