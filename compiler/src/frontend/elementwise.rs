@@ -6,12 +6,8 @@
 use std::ops::RangeInclusive;
 
 use sparsec_dialects::MathFunction::*;
-use sparsec_dialects::{Diagnostic, MathFunction, NumberKind, Opcode, Scalar};
+use sparsec_dialects::{MathFunction, NumberKind, Opcode, Scalar};
 
-use super::array::Array;
-use super::ast::{self, Name};
-use super::expression::{Translated, Translator};
-use super::typing;
 use crate::tensor::{Expr, Operator};
 
 pub struct Function {
@@ -94,19 +90,5 @@ impl Function {
     /// The one among its kinds that is nearest to `kind`.
     pub fn kind_for(&self, kind: NumberKind) -> NumberKind {
         kind.clamp(*self.kinds.start(), *self.kinds.end())
-    }
-}
-
-impl<'s> Translator<'_, 's> {
-    pub fn elementwise(&mut self, name: Name, function: &Function, operands: &[&ast::Expr<'s>]) -> Translated {
-        let greatest = *function.kinds.end();
-        if let Some(operand) = operands.iter().find(|operand| typing::kind(operand, self.scope) > greatest) {
-            let wanted = if greatest == NumberKind::Integer { "integers" } else { "real numbers" };
-            return Err(Diagnostic::new(operand.span, format!("`{}` takes only {wanted}", name.text)));
-        }
-        self.in_region(self.precision, function.kind_for(self.kind), |this| {
-            let operands = operands.iter().map(|own| this.array(own, &[])).collect::<Result<_, _>>()?;
-            Array::combined(operands, name.span, function.build)
-        })
     }
 }

@@ -2,20 +2,15 @@
 
 mod array;
 mod ast;
-mod comparison;
 mod einsum;
 mod elementwise;
-mod expression;
-mod function;
-mod gather;
 mod implicit_sum;
 mod kernel;
 mod lexer;
-mod place;
 mod scope;
 mod signature;
 mod statement;
-mod subscript;
+mod translator;
 mod typing;
 
 lalrpop_util::lalrpop_mod!(

@@ -4,9 +4,9 @@ use sparsec_dialects::{Diagnostic, Number, NumberKind, Scalar};
 
 use super::array::{Array, shape_text};
 use super::ast::{self, Name};
-use super::expression::Translator;
-use super::place::Place;
 use super::scope::{Binding, Scope, Use};
+use super::translator::Translator;
+use super::translator::left_side::Place;
 use super::typing::{self, Precision};
 use super::{implicit_sum, signature};
 use crate::tensor::{Access, Expr, Fill, MAX_LOOPS, Operator, Statement, Step, TensorVar};

@@ -2,11 +2,11 @@
 
 use sparsec_dialects::{Diagnostic, Dim, Number, Span};
 
-use super::array::{same_size_help, shape_text};
-use super::ast::{self, ExprKind, Name};
-use super::expression::Translator;
-use super::implicit_sum;
-use super::scope::{Binding, Use};
+use super::Translator;
+use crate::frontend::array::{same_size_help, shape_text};
+use crate::frontend::ast::{self, ExprKind, Name};
+use crate::frontend::implicit_sum;
+use crate::frontend::scope::{Binding, Use};
 use crate::tensor::{Affine, Expr, IndexVar, Operator, Subscript, Term};
 
 impl<'s> Translator<'_, 's> {

@@ -2,11 +2,11 @@
 
 use sparsec_dialects::{Diagnostic, GatherMode, NumberKind, Opcode, Reduction, Span};
 
-use super::array::Array;
-use super::ast::{self, ExprKind, Name};
-use super::einsum::einsum;
-use super::expression::{Translated, Translator};
-use super::{elementwise, typing};
+use super::{Translated, Translator};
+use crate::frontend::array::Array;
+use crate::frontend::ast::{self, ExprKind, Name};
+use crate::frontend::einsum::einsum;
+use crate::frontend::{elementwise, typing};
 use crate::tensor::{Expr, Operator};
 
 /// Each function but the casts and the `elementwise` ones, and how it is called.
@@ -87,6 +87,18 @@ impl<'s> Translator<'_, 's> {
             }
             _ => Err(misuse(function, span)),
         }
+    }
+
+    fn elementwise(&mut self, name: Name, function: &elementwise::Function, operands: &[&ast::Expr<'s>]) -> Translated {
+        let greatest = *function.kinds.end();
+        if let Some(operand) = operands.iter().find(|operand| typing::kind(operand, self.scope) > greatest) {
+            let wanted = if greatest == NumberKind::Integer { "integers" } else { "real numbers" };
+            return Err(Diagnostic::new(operand.span, format!("`{}` takes only {wanted}", name.text)));
+        }
+        self.in_region(self.precision, function.kind_for(self.kind), |this| {
+            let operands = operands.iter().map(|own| this.array(own, &[])).collect::<Result<_, _>>()?;
+            Array::combined(operands, name.span, function.build)
+        })
     }
 
     /// The text of a name or a string, without its quotes.

@@ -2,12 +2,12 @@
 
 use sparsec_dialects::{Diagnostic, Dim, GatherMode, Number, NumberKind, Scalar, Span, TensorType};
 
-use super::array::Array;
-use super::ast::{self, ExprKind, Name};
-use super::expression::{Translated, Translator};
-use super::scope::{Binding, Use};
-use super::signature::check_rank;
-use super::typing;
+use super::{Translated, Translator};
+use crate::frontend::array::Array;
+use crate::frontend::ast::{self, ExprKind, Name};
+use crate::frontend::scope::{Binding, Use};
+use crate::frontend::signature::check_rank;
+use crate::frontend::typing;
 use crate::tensor::{
     Access, Affine, Check, Constraint, Expr, Gather, IndexVar, Indexed, Operator, Statement, Step, Subscript,
     TensorVar, Term,

@@ -1,12 +1,18 @@
 //! Checks an expression and translates it into index notation.
 
+mod call;
+mod comparison;
+mod gather;
+pub mod left_side;
+mod subscript;
+
 use sparsec_dialects::{Diagnostic, Dim, Number, NumberKind, Opcode, Reduction, Scalar, Span};
 
-use super::array::Array;
-use super::ast::{self, ExprKind, Name, no_repeats};
-use super::implicit_sum;
-use super::scope::Scope;
-use super::typing::{self, Precision};
+use crate::frontend::array::Array;
+use crate::frontend::ast::{self, ExprKind, Name, no_repeats};
+use crate::frontend::implicit_sum;
+use crate::frontend::scope::Scope;
+use crate::frontend::typing::{self, Precision};
 use crate::tensor::{Expr, IndexVar, Operator, Term, reduce};
 
 /// The translation of one statement.

@@ -5,11 +5,11 @@
 
 use sparsec_dialects::{Diagnostic, TensorType};
 
-use super::ast::{self, Name};
-use super::expression::Translator;
-use super::implicit_sum;
-use super::scope::Binding;
+use super::Translator;
 use super::subscript::check_subscript_count;
+use crate::frontend::ast::{self, Name};
+use crate::frontend::implicit_sum;
+use crate::frontend::scope::Binding;
 use crate::tensor::{Constraint, Expr, IndexVar};
 
 pub struct Place {

@@ -2,10 +2,10 @@
 
 use sparsec_dialects::{Diagnostic, Number, NumberKind, Predicate, Scalar, Span};
 
-use super::array::Array;
-use super::ast::{self, ExprKind, Name};
-use super::expression::{Translated, Translator};
-use super::typing::{self, Precision};
+use super::{Translated, Translator};
+use crate::frontend::array::Array;
+use crate::frontend::ast::{self, ExprKind, Name};
+use crate::frontend::typing::{self, Precision};
 use crate::tensor::{Expr, MAX_NODES, Operator};
 
 impl<'s> Translator<'_, 's> {
