@@ -209,7 +209,10 @@ presence!(AtMost, AtMost(1.0), |a, b| AtMost(a.0.min(b.0)), AtMost((a.0 + b.0).m
 presence!(CoordinateSet, CoordinateSet::All, |a, b| a.intersection(b), a.union(b));
 presence!(
     /// The constraints that hold at every present point.
-    Vec<Constraint>, Vec::new(), |a, b| [a, b].concat(), a.into_iter().filter(|constraint| b.contains(constraint)).collect()
+    Vec<Constraint>,
+    Vec::new(),
+    |a, b| [a, b].concat(),
+    a.into_iter().filter(|constraint| b.contains(constraint)).collect()
 );
 presence!(
     /// A `bool` expression with the same pattern. `None` means present everywhere.

@@ -197,7 +197,11 @@ impl Statement {
     /// Whether two runs of the loops are certain to produce the same entries. They are not if presence depends on a
     /// computed value, which the two runs may round differently.
     fn is_repeatable(&self) -> bool {
-        !self.body.any(&mut |node| matches!(node, Expr::Apply(Operator::Without(_), tested) if !matches!(tested[0], Expr::Read(_))))
+        let tests_computed_value = |node: &Expr| match node {
+            Expr::Apply(Operator::Without(_), tested) => !matches!(tested[0], Expr::Read(_)),
+            _ => false,
+        };
+        !self.body.any(&mut |node| tests_computed_value(node))
     }
 
     /// Whether [`Assembly::Counted`] can build the result. Under each position of the leading dense levels, the loops
