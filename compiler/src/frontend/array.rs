@@ -1,64 +1,74 @@
-//! Whole-array operations by NumPy's rules, each rewritten in index notation.
+//! Whole-array operations with NumPy's rules: broadcasting, `@`, transposes, reductions and `take`. Each is rewritten
+//! in index notation at once, so no intermediate array is ever stored.
+//!
+//! ```text
+//! (a @ b).T        axes [n, m], element sum[k](a[m, k] * b[k, n])
+//! ```
 
 use sparsec_dialects::{Diagnostic, Dim, Reduction, Span};
 
-use super::ast::Name;
-use super::scope::Binding;
+use super::ast::Lexeme;
+use super::scope::TensorBinding;
 use super::signature::check_rank;
 use crate::tensor::{Expr, IndexVar, Operator, Subscript, reduce};
 
-/// An array whose element at `axes` is `element`.
-pub struct Array {
+/// An array-valued expression: an index for each axis, and the element as a function of those indices. A scalar has no
+/// axes, and neither has a subscripted read such as `a[i, j]`.
+pub struct ArrayExpr {
     pub axes: Vec<IndexVar>,
     pub element: Expr,
-    /// The text that it came from.
+    /// The source text of the expression.
     pub span: Span,
 }
 
-type Bindings = Vec<(IndexVar, Subscript)>;
+/// Pairs of an index and the subscript that replaces it.
+type Substitution = Vec<(IndexVar, Subscript)>;
 
+/// Returns the shape as error messages show it, such as `[M, N]`.
 pub fn shape_text(axes: &[IndexVar]) -> String {
     format!("[{}]", axes.iter().map(|axis| axis.size.to_string()).collect::<Vec<_>>().join(", "))
 }
 
-/// How to mend two sizes that ought to be one.
+/// Returns the help for an error in which two sizes should be equal.
 pub fn same_size_help(first: &Dim, second: &Dim) -> String {
     format!("if {first} and {second} are always equal, write them alike in the signature")
 }
 
-impl Array {
-    pub fn scalar(element: Expr, span: Span) -> Array {
-        Array { axes: Vec::new(), element, span }
+impl ArrayExpr {
+    pub fn scalar(element: Expr, span: Span) -> ArrayExpr {
+        ArrayExpr { axes: Vec::new(), element, span }
     }
 
-    pub fn whole(binding: &Binding, span: Span) -> Array {
+    /// Returns the array that the bare name of a tensor stands for.
+    pub fn whole(binding: &TensorBinding, span: Span) -> ArrayExpr {
         let axes: Vec<IndexVar> = binding.shape().iter().map(IndexVar::over).collect();
-        Array { element: binding.read(axes.iter().cloned().map(Subscript::Index).collect()), axes, span }
+        ArrayExpr { element: binding.read(axes.iter().cloned().map(Subscript::Index).collect()), axes, span }
     }
 
-    pub fn map(self, span: Span, map: impl FnOnce(Expr) -> Expr) -> Array {
-        Array { axes: self.axes, element: map(self.element), span }
+    pub fn map(self, span: Span, map: impl FnOnce(Expr) -> Expr) -> ArrayExpr {
+        ArrayExpr { axes: self.axes, element: map(self.element), span }
     }
 
-    fn described(&self, diagnostic: Diagnostic) -> Diagnostic {
+    /// Adds a label to `diagnostic` that gives this array's shape.
+    fn label_shape(&self, diagnostic: Diagnostic) -> Diagnostic {
         diagnostic.label(self.span, format!("has shape {}", shape_text(&self.axes)))
     }
 
-    fn mismatch(&self, other: &Array, at: Span, message: String) -> Diagnostic {
-        other.described(self.described(Diagnostic::new(at, message)))
+    fn mismatch(&self, other: &ArrayExpr, at: Span, message: String) -> Diagnostic {
+        other.label_shape(self.label_shape(Diagnostic::new(at, message)))
     }
 
-    /// `operator` on operands that are broadcast to one shape.
-    pub fn elementwise(operator: Operator, operands: Vec<Array>, at: Span) -> Result<Array, Diagnostic> {
-        Array::combined(operands, at, |elements| Expr::Apply(operator, elements))
+    /// Broadcasts the `operands` to one shape, and applies `operator` to their elements.
+    pub fn elementwise(operator: Operator, operands: Vec<ArrayExpr>, at: Span) -> Result<ArrayExpr, Diagnostic> {
+        ArrayExpr::broadcast_with(operands, at, |elements| Expr::Apply(operator, elements))
     }
 
-    /// The same, with any way to `combine` their elements.
-    pub fn combined(
-        operands: Vec<Array>,
+    /// Broadcasts the `operands` to one shape, and builds the element of the result from theirs with `combine`.
+    pub fn broadcast_with(
+        operands: Vec<ArrayExpr>,
         at: Span,
         combine: impl FnOnce(Vec<Expr>) -> Expr,
-    ) -> Result<Array, Diagnostic> {
+    ) -> Result<ArrayExpr, Diagnostic> {
         let (mut axes, mut elements) = (Vec::new(), Vec::new());
         for operand in &operands {
             let bindings;
@@ -66,7 +76,7 @@ impl Array {
                 let mismatch = Diagnostic::new(at, format!("the shapes do not match: {first} is not {second}"));
                 operands
                     .iter()
-                    .fold(mismatch, |mismatch, own| own.described(mismatch))
+                    .fold(mismatch, |mismatch, operand| operand.label_shape(mismatch))
                     .help(same_size_help(&first, &second))
             })?;
             elements.push(operand.element.clone());
@@ -74,16 +84,16 @@ impl Array {
                 elements = elements.iter().map(|element| element.substitute(&bindings)).collect();
             }
         }
-        Ok(Array { axes, element: combine(elements), span: at })
+        Ok(ArrayExpr { axes, element: combine(elements), span: at })
     }
 
-    pub fn matmul(self, right: Array, at: Span) -> Result<Array, Diagnostic> {
-        let (Some((inner, left_rest)), [_, ..]) = (self.axes.split_last(), right.axes.as_slice()) else {
+    pub fn matmul(self, right: ArrayExpr, at: Span) -> Result<ArrayExpr, Diagnostic> {
+        let (Some((inner, left_outer)), [_, ..]) = (self.axes.split_last(), right.axes.as_slice()) else {
             return Err(self
                 .mismatch(&right, at, "`@` needs arrays, not scalars".into())
                 .help("multiply by a scalar with `*`"));
         };
-        let (left_batch, rows) = left_rest.split_at(left_rest.len().saturating_sub(1));
+        let (left_batch, rows) = left_outer.split_at(left_outer.len().saturating_sub(1));
         let (right_batch, right_matrix) = right.axes.split_at(right.axes.len().saturating_sub(2));
         let (right_inner, columns) = (&right_matrix[0], &right_matrix[1..]);
         if inner.size != right_inner.size {
@@ -103,15 +113,15 @@ impl Array {
         bindings.push((right_inner.clone(), Subscript::Index(inner.clone())));
         let (axes, span) = ([&batch, rows, columns].concat(), self.span.to(right.span));
         let product = Expr::apply(Operator::MUL, [self.element, right.element]).substitute(&bindings);
-        Ok(Array { axes, element: reduce(Reduction::Sum, std::slice::from_ref(inner), product), span })
+        Ok(ArrayExpr { axes, element: reduce(Reduction::Sum, std::slice::from_ref(inner), product), span })
     }
 
     /// `.T` reverses the axes, and `.mT` swaps the last two.
-    pub fn attribute(mut self, name: Name, span: Span) -> Result<Array, Diagnostic> {
+    pub fn attribute(mut self, name: Lexeme, span: Span) -> Result<ArrayExpr, Diagnostic> {
         match (name.text, self.axes.len()) {
             ("T", _) => self.axes.reverse(),
             ("mT", rank @ 2..) => self.axes.swap(rank - 2, rank - 1),
-            ("mT", _) => return Err(self.described(Diagnostic::new(span, "`.mT` needs at least two dimensions"))),
+            ("mT", _) => return Err(self.label_shape(Diagnostic::new(span, "`.mT` needs at least two dimensions"))),
             (other, _) => {
                 return Err(Diagnostic::new(name.span, format!("unknown attribute `{other}`")).suggest(
                     other,
@@ -123,33 +133,40 @@ impl Array {
         Ok(self)
     }
 
-    pub fn reduce(mut self, reduction: Reduction, axis: Option<(i128, Span)>, span: Span) -> Result<Array, Diagnostic> {
+    /// Reduces over `axis`, which counts from the end if negative, or over all axes if it is `None`.
+    pub fn reduce(
+        mut self,
+        reduction: Reduction,
+        axis: Option<(i128, Span)>,
+        span: Span,
+    ) -> Result<ArrayExpr, Diagnostic> {
         let rank = self.axes.len() as i128;
         let summed = match axis {
             None => std::mem::take(&mut self.axes),
             Some((axis, _)) if (-rank..rank).contains(&axis) => vec![self.axes.remove(axis.rem_euclid(rank) as usize)],
             Some((axis, at)) => {
                 return Err(
-                    self.described(Diagnostic::new(at, format!("there is no axis {axis} in {rank} dimensions")))
+                    self.label_shape(Diagnostic::new(at, format!("there is no axis {axis} in {rank} dimensions")))
                 );
             }
         };
         Ok(self.map(span, |element| reduce(reduction, &summed, element)))
     }
 
-    /// Replaces the first axis by `axes`, over which `subscript` ranges.
-    pub fn take(self, axes: Vec<IndexVar>, subscript: Subscript, span: Span) -> Result<Array, Diagnostic> {
+    /// Reads the first axis at `subscript`, a function of the indices `axes`. Those replace the first axis in the
+    /// result.
+    pub fn take(self, axes: Vec<IndexVar>, subscript: Subscript, span: Span) -> Result<ArrayExpr, Diagnostic> {
         let axes = [&axes, &self.axes[1..]].concat();
         check_rank(axes.len(), span)?;
-        Ok(Array { axes, element: self.element.substitute(&[(self.axes[0].clone(), subscript)]), span })
+        Ok(ArrayExpr { axes, element: self.element.substitute(&[(self.axes[0].clone(), subscript)]), span })
     }
 
-    /// The element to store at `axes` of the result `name`.
-    pub fn assigned_to(self, axes: &[IndexVar], name: &str, at: Span) -> Result<Expr, Diagnostic> {
+    /// Broadcasts the array to the result `name`, whose indices are `axes`, and returns the element to store there.
+    pub fn broadcast_to_result(self, axes: &[IndexVar], name: &str, at: Span) -> Result<Expr, Diagnostic> {
         let mismatch = || {
             let message =
                 format!("`{name}` has shape {}, but the value has shape {}", shape_text(axes), shape_text(&self.axes));
-            self.described(Diagnostic::new(at, message))
+            self.label_shape(Diagnostic::new(at, message))
         };
         match broadcast(axes, &self.axes) {
             Ok((joint, bindings)) if joint == axes => Ok(self.element.substitute(&bindings)),
@@ -162,8 +179,9 @@ impl Array {
     }
 }
 
-/// The axes of two shapes aligned at their ends, and what to put for the axes that go. Fails with the sizes that clash.
-fn broadcast(left: &[IndexVar], right: &[IndexVar]) -> Result<(Vec<IndexVar>, Bindings), (Dim, Dim)> {
+/// Broadcasts two shapes, aligned at their last axes. Returns the axes of the result, and a substitution for each axis
+/// that was dropped: the matching axis, or 0 for an axis of size 1. Fails with the two sizes that do not match.
+fn broadcast(left: &[IndexVar], right: &[IndexVar]) -> Result<(Vec<IndexVar>, Substitution), (Dim, Dim)> {
     let shared = left.len().min(right.len());
     let ((left_only, left), (right_only, right)) =
         (left.split_at(left.len() - shared), right.split_at(right.len() - shared));

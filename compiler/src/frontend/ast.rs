@@ -1,93 +1,105 @@
-//! `.sparse` text as parsed.
+//! The syntax tree of `.sparse` text. Names are not yet resolved, and nothing is checked but the size of expressions.
+//! The tree borrows its text from the source, which has the lifetime `'s`.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Diagnostic, Format, Span};
 
 use crate::tensor::{MAX_DEPTH, MAX_NODES};
 
+/// The text of one token, such as a name or an operator, and where it stands in the source.
 #[derive(Clone, Copy, Debug)]
-pub struct Name<'s> {
+pub struct Lexeme<'s> {
     pub text: &'s str,
     pub span: Span,
 }
 
+/// A whole source text: its `format` declarations and its kernels.
 #[derive(Default)]
-pub struct File<'s> {
-    pub formats: Vec<(Name<'s>, FormatUse<'s>)>,
-    pub kernels: Vec<Kernel<'s>>,
+pub struct FileSyntax<'s> {
+    pub formats: Vec<(Lexeme<'s>, FormatReference<'s>)>,
+    pub kernels: Vec<KernelSyntax<'s>>,
 }
 
-pub struct Kernel<'s> {
-    pub name: Name<'s>,
-    pub params: Vec<Param<'s>>,
-    pub results: Vec<Param<'s>>,
-    pub statements: Vec<Statement<'s>>,
+pub struct KernelSyntax<'s> {
+    pub name: Lexeme<'s>,
+    pub params: Vec<ParamSyntax<'s>>,
+    pub results: Vec<ParamSyntax<'s>>,
+    pub statements: Vec<StatementSyntax<'s>>,
 }
 
-pub struct Param<'s> {
+/// A parameter or a result of a kernel.
+pub struct ParamSyntax<'s> {
     /// `static` or `inout`.
-    pub modifier: Option<Name<'s>>,
-    pub name: Name<'s>,
-    pub ty: Type<'s>,
+    pub modifier: Option<Lexeme<'s>>,
+    pub name: Lexeme<'s>,
+    pub ty: TypeSyntax<'s>,
 }
 
-pub struct Type<'s> {
-    pub element: Name<'s>,
-    pub shape: Vec<Expr<'s>>,
-    pub format: Option<FormatUse<'s>>,
+pub struct TypeSyntax<'s> {
+    pub element: Lexeme<'s>,
+    pub shape: Vec<ExprSyntax<'s>>,
+    pub format: Option<FormatReference<'s>>,
     pub span: Span,
 }
 
-pub enum FormatUse<'s> {
-    /// A name, and the sizes that follow it.
-    Named(Name<'s>, Vec<Name<'s>>),
+/// A format as it appears in a type or a declaration.
+pub enum FormatReference<'s> {
+    /// A name and any sizes that follow it, such as `csr` or `bsr<4, 4>`.
+    Named(Lexeme<'s>, Vec<Lexeme<'s>>),
+    /// A format written out in full, such as `{ map = ... }`.
     Written(Format, Span),
 }
 
 #[derive(Clone)]
-pub struct Statement<'s> {
+pub struct StatementSyntax<'s> {
     pub is_let: bool,
-    pub target: Name<'s>,
-    pub subscripts: Option<Vec<Expr<'s>>>,
+    pub target: Lexeme<'s>,
+    /// The subscripts on the left, or `None` for an assignment to a whole array.
+    pub subscripts: Option<Vec<ExprSyntax<'s>>>,
     /// `=`, `+=` or `-=`.
-    pub operator: Name<'s>,
-    pub value: Expr<'s>,
+    pub operator: Lexeme<'s>,
+    pub value: ExprSyntax<'s>,
 }
 
 #[derive(Clone)]
-pub struct Expr<'s> {
+pub struct ExprSyntax<'s> {
     pub kind: ExprKind<'s>,
     pub span: Span,
+    /// The height of the tree.
     depth: usize,
+    /// The size of the tree. A read with simple subscripts, such as `a[i, j]`, counts as one node.
     nodes: usize,
 }
 
 #[derive(Clone)]
 pub enum ExprKind<'s> {
     Number(&'s str),
+    /// A string, such as the formula of an `einsum`. The span gives its text.
     Text,
     Name(&'s str),
-    Subscripted(Name<'s>, Vec<Expr<'s>>),
-    /// Each argument may have a keyword.
-    Call(Name<'s>, Vec<(Option<Name<'s>>, Expr<'s>)>),
+    /// `tensor[subscripts]`
+    Subscripted(Lexeme<'s>, Vec<ExprSyntax<'s>>),
+    /// `function(arguments)`. Each argument may have a keyword, as in `axis=1`.
+    Call(Lexeme<'s>, Vec<(Option<Lexeme<'s>>, ExprSyntax<'s>)>),
     /// `sum[indices](body)`
-    Reduction(Name<'s>, Vec<Expr<'s>>, Box<Expr<'s>>),
+    Reduction(Lexeme<'s>, Vec<ExprSyntax<'s>>, Box<ExprSyntax<'s>>),
     /// `operand.T`
-    Attribute(Box<Expr<'s>>, Name<'s>),
-    Unary(Name<'s>, Box<Expr<'s>>),
-    Binary(Name<'s>, Box<Expr<'s>>, Box<Expr<'s>>),
+    Attribute(Box<ExprSyntax<'s>>, Lexeme<'s>),
+    Unary(Lexeme<'s>, Box<ExprSyntax<'s>>),
+    Binary(Lexeme<'s>, Box<ExprSyntax<'s>>, Box<ExprSyntax<'s>>),
 }
 
-impl<'s> Expr<'s> {
-    /// Refuses a tree past the limits as soon as it is built, before anything recurses over it.
-    pub fn new(start: usize, kind: ExprKind<'s>, end: usize) -> Result<Expr<'s>, Diagnostic> {
-        let mut expr = Expr { kind, span: Span::new(start, end), depth: 0, nodes: 0 };
+impl<'s> ExprSyntax<'s> {
+    /// Builds a node, or fails if the tree is past the limits on depth and size. Checking during parsing means that no
+    /// later recursion can overflow the stack.
+    pub fn new(start: usize, kind: ExprKind<'s>, end: usize) -> Result<ExprSyntax<'s>, Diagnostic> {
+        let mut expr = ExprSyntax { kind, span: Span::new(start, end), depth: 0, nodes: 0 };
         let children = expr.children();
         let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
         let is_leaf = matches!(expr.kind, ExprKind::Subscripted(..)) && depth <= 2;
         let nodes = 1 + if is_leaf { 0 } else { children.iter().map(|child| child.nodes).sum::<usize>() };
         (expr.depth, expr.nodes) = (depth, nodes);
-        let too_large = |what: String| Diagnostic::new(Span::new(end - 1, end), what).help("split it with `let`");
+        let too_large = |what: String| Diagnostic::limit(Span::new(end - 1, end), what).help("split it with `let`");
         match (depth > MAX_DEPTH, nodes > MAX_NODES) {
             (true, _) => Err(too_large(format!("the expression is nested deeper than the limit of {MAX_DEPTH}"))),
             (_, true) => Err(too_large(format!("the expression has more than the limit of {MAX_NODES} operations"))),
@@ -95,7 +107,7 @@ impl<'s> Expr<'s> {
         }
     }
 
-    pub fn children(&self) -> Vec<&Expr<'s>> {
+    pub fn children(&self) -> Vec<&ExprSyntax<'s>> {
         match &self.kind {
             ExprKind::Number(_) | ExprKind::Text | ExprKind::Name(_) => Vec::new(),
             ExprKind::Subscripted(_, subscripts) => subscripts.iter().collect(),
@@ -110,23 +122,24 @@ impl<'s> Expr<'s> {
         self.nodes
     }
 
-    /// Whether it is made of numbers alone, of which `inf` is one unless a tensor has that name.
-    pub fn is_constant(&self, has_inf: bool) -> bool {
+    /// Whether the expression is made of literal numbers alone. `inf_is_number` is false if a tensor is named `inf`.
+    pub fn is_constant(&self, inf_is_number: bool) -> bool {
         match self.kind {
-            ExprKind::Name(name) => has_inf && name == "inf",
+            ExprKind::Name(name) => inf_is_number && name == "inf",
             ExprKind::Subscripted(..) => false,
-            _ => self.children().iter().all(|child| child.is_constant(has_inf)),
+            _ => self.children().iter().all(|child| child.is_constant(inf_is_number)),
         }
     }
 
-    /// A copy with the values of `constants` in place of their names.
-    pub fn with_constants(&self, constants: &FxHashMap<&str, Expr<'s>>) -> Result<Expr<'s>, Diagnostic> {
-        let boxed = |operand: &Expr<'s>| operand.with_constants(constants).map(Box::new);
+    /// Returns a copy in which each name in `constants` is replaced by its value. Subscripts are left alone.
+    pub fn with_constants(&self, constants: &FxHashMap<&str, ExprSyntax<'s>>) -> Result<ExprSyntax<'s>, Diagnostic> {
+        let boxed = |operand: &ExprSyntax<'s>| operand.with_constants(constants).map(Box::new);
         let kind = match &self.kind {
             ExprKind::Name(name) if let Some(constant) = constants.get(name) => constant.kind.clone(),
             ExprKind::Call(function, arguments) => {
-                let argument =
-                    |(keyword, value): &(Option<Name<'s>>, Expr<'s>)| Ok((*keyword, value.with_constants(constants)?));
+                let argument = |(keyword, value): &(Option<Lexeme<'s>>, ExprSyntax<'s>)| {
+                    Ok((*keyword, value.with_constants(constants)?))
+                };
                 ExprKind::Call(*function, arguments.iter().map(argument).collect::<Result<_, _>>()?)
             }
             ExprKind::Reduction(name, indices, body) => ExprKind::Reduction(*name, indices.clone(), boxed(body)?),
@@ -135,24 +148,25 @@ impl<'s> Expr<'s> {
             ExprKind::Binary(operator, left, right) => ExprKind::Binary(*operator, boxed(left)?, boxed(right)?),
             _ => return Ok(self.clone()),
         };
-        Expr::new(self.span.start, kind, self.span.end)
+        ExprSyntax::new(self.span.start, kind, self.span.end)
     }
 
-    pub fn as_name(&self) -> Option<Name<'s>> {
-        if let ExprKind::Name(text) = self.kind { Some(Name { text, span: self.span }) } else { None }
+    pub fn as_name(&self) -> Option<Lexeme<'s>> {
+        if let ExprKind::Name(text) = self.kind { Some(Lexeme { text, span: self.span }) } else { None }
     }
 
-    /// A whole number, maybe negated.
+    /// Returns the value of an integer literal, which may be negated.
     pub fn as_integer(&self) -> Option<i128> {
         match &self.kind {
             ExprKind::Number(digits) => digits.parse().ok(),
-            ExprKind::Unary(Name { text: "-", .. }, operand) => operand.as_integer().map(|value| -value),
+            ExprKind::Unary(Lexeme { text: "-", .. }, operand) => operand.as_integer().map(|value| -value),
             _ => None,
         }
     }
 }
 
-pub fn no_repeats<'s>(kind: &str, names: impl IntoIterator<Item = Name<'s>>) -> Result<(), Diagnostic> {
+/// Fails if a name appears twice. `kind` says what the names are in the message, such as "tensor".
+pub fn check_no_repeats<'s>(kind: &str, names: impl IntoIterator<Item = Lexeme<'s>>) -> Result<(), Diagnostic> {
     let mut seen = FxHashMap::default();
     names.into_iter().try_for_each(|name| match seen.insert(name.text, name.span) {
         Some(first) => {

@@ -1,7 +1,7 @@
-//! The functions that work on one element at a time, with all their operands in one type.
+//! The table of elementwise functions, such as `sqrt` and `pow`, whose operands all have one type.
 //!
-//! One that is written with existing operations needs only its row here: it is then sparse where they are, and has vectors
-//! on every target.
+//! A function that can be built from existing operators needs only a row here. It then gets its presence rules from
+//! those operators, and is vectorised wherever they are.
 
 use std::ops::RangeInclusive;
 
@@ -10,12 +10,15 @@ use sparsec_dialects::{MathFunction, NumberKind, Opcode, Scalar};
 
 use crate::tensor::{Expr, Operator};
 
-pub struct Function {
+pub struct ElementwiseFunction {
     pub name: &'static str,
+    /// The number of operands.
     pub operands: usize,
-    /// What it computes in. A lesser operand is widened, and a greater one refused.
+    /// The kinds of number that the function computes in. An operand of a lower kind is widened, and one of a higher
+    /// kind is an error.
     pub kinds: RangeInclusive<NumberKind>,
-    build: fn(Vec<Expr>) -> Expr,
+    /// Builds the expression from operands that already have the right type.
+    pub build: fn(Vec<Expr>) -> Expr,
 }
 
 const INTEGERS: RangeInclusive<NumberKind> = NumberKind::Integer..=NumberKind::Integer;
@@ -23,7 +26,7 @@ const REALS: RangeInclusive<NumberKind> = NumberKind::Float..=NumberKind::Float;
 const FLOATS: RangeInclusive<NumberKind> = NumberKind::Float..=NumberKind::Complex;
 const NUMBERS: RangeInclusive<NumberKind> = NumberKind::Integer..=NumberKind::Complex;
 
-pub const FUNCTIONS: &[Function] = &[
+pub const FUNCTIONS: &[ElementwiseFunction] = &[
     function("sqrt", 1, FLOATS, |x| arith(Opcode::Sqrt, x)),
     function("exp", 1, FLOATS, |x| arith(Opcode::Exp, x)),
     function("log", 1, FLOATS, |x| arith(Opcode::Log, x)),
@@ -66,28 +69,30 @@ const fn function(
     operands: usize,
     kinds: RangeInclusive<NumberKind>,
     build: fn(Vec<Expr>) -> Expr,
-) -> Function {
-    Function { name, operands, kinds, build }
+) -> ElementwiseFunction {
+    ElementwiseFunction { name, operands, kinds, build }
 }
 
 fn arith(opcode: Opcode, operands: Vec<Expr>) -> Expr {
     Expr::Apply(Operator::Arith(opcode), operands)
 }
 
-/// Leaves it to the runtime, whose integers have 64 bits.
+/// Builds a call to the runtime's math library. That takes only 64-bit integers, so narrower ones are cast there and
+/// back.
 fn call(function: MathFunction, operands: Vec<Expr>) -> Expr {
     let element = operands[0].element();
     let wide = if element.kind() == NumberKind::Integer { Scalar::I64 } else { element };
     let function = if (function, element) == (FloorQuotient, Scalar::U64) { UnsignedQuotient } else { function };
-    Expr::Apply(Operator::Call(function), operands.into_iter().map(|own| own.cast(wide)).collect()).cast(element)
+    Expr::Apply(Operator::Call(function), operands.into_iter().map(|operand| operand.cast(wide)).collect())
+        .cast(element)
 }
 
-pub fn named(name: &str) -> Option<&'static Function> {
-    FUNCTIONS.iter().find(|own| own.name == name)
+pub fn find(name: &str) -> Option<&'static ElementwiseFunction> {
+    FUNCTIONS.iter().find(|function| function.name == name)
 }
 
-impl Function {
-    /// The one among its kinds that is nearest to `kind`.
+impl ElementwiseFunction {
+    /// Returns the kind that the function computes in for operands of this `kind`.
     pub fn kind_for(&self, kind: NumberKind) -> NumberKind {
         kind.clamp(*self.kinds.start(), *self.kinds.end())
     }

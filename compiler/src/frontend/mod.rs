@@ -1,4 +1,16 @@
-//! The front end: from `.sparse` text to a function of the `tensor` stage.
+//! The front end: parses `.sparse` text, checks it, and translates one kernel to a function of the `tensor` dialect.
+//!
+//! The language lets users write whole-array operations, implicit sums, mixed types and repeated assignments. The front
+//! end spells all of those out, so later stages see only statements in index notation, with explicit reductions and
+//! casts:
+//!
+//! ```text
+//! y = a @ x + 1            y[m] = sum[n](a[m, n] * f32(x[n])) + 1.0         (a is f32, and x is i32)
+//! ```
+//!
+//! `lexer.rs` and `grammar.lalrpop` build the syntax tree of `ast.rs`. `kernel.rs` then declares the signature and
+//! hands each statement to `statement.rs`, which translates its expressions with `translator/`. Names, shapes and types
+//! are checked in the same walk, and the first error ends it.
 
 mod array;
 mod ast;
@@ -21,35 +33,43 @@ lalrpop_util::lalrpop_mod!(
 
 use sparsec_dialects::{Diagnostic, Function, Span, syntax_error};
 
+use self::ast::{FileSyntax, KernelSyntax, check_no_repeats};
+
 /// The longest source text, in bytes.
 const MAX_SOURCE: usize = 1 << 20;
 
-/// Parses `source`, and checks and translates the kernel called `name`, or the only one.
+/// Parses `source`, then checks and translates the kernel called `name`. With no name, the source must hold exactly one
+/// kernel.
 pub fn translate(source: &str, name: Option<&str>) -> Result<Function, Diagnostic> {
     if source.len() > MAX_SOURCE {
-        return Err(Diagnostic::new(
+        return Err(Diagnostic::limit(
             Span::default(),
             format!("the source is longer than the limit of {MAX_SOURCE} bytes"),
         ));
     }
-    let file =
-        grammar::FileParser::new().parse(source, lexer::tokens(source)?).map_err(|error| explain(error, source))?;
-    Ok(kernel::translate(&file, choose(&file, name)?, source)?.write())
+    let file = grammar::FileParser::new()
+        .parse(source, lexer::tokens(source)?)
+        .map_err(|error| describe_parse_error(error, source))?;
+    Ok(kernel::translate(&file, choose_kernel(&file, name)?, source)?.write())
 }
 
 /// Checks that `text` is one type, such as `f32[M, N] csr`, and nothing else.
 pub fn check_type_syntax(text: &str) -> Result<(), Diagnostic> {
     let tokens = lexer::tokens_in_brackets(text)?;
-    grammar::TypeParser::new().parse(text, tokens).map(drop).map_err(|error| explain(error, text))
+    grammar::TypeParser::new().parse(text, tokens).map(drop).map_err(|error| describe_parse_error(error, text))
 }
 
 /// Whether `text` can name a kernel, a tensor or an index.
 pub fn is_name(text: &str) -> bool {
-    matches!(lexer::tokens(text).as_deref(), Ok([(_, lexer::Token::Name(name), _)]) if *name == text)
+    matches!(lexer::tokens(text).as_deref(), Ok([(_, lexer::SourceToken::Name(name), _)]) if *name == text)
 }
 
-/// Where any operator would do, a list of them all only hides what is missing.
-fn explain(mut error: lalrpop_util::ParseError<usize, lexer::Token, Diagnostic>, source: &str) -> Diagnostic {
+/// Turns the parser's error into a diagnostic. A long list of expected tokens would hide what is missing, so it is
+/// shortened to "an expression" or "an operator" where those fit.
+fn describe_parse_error(
+    mut error: lalrpop_util::ParseError<usize, lexer::SourceToken, Diagnostic>,
+    source: &str,
+) -> Diagnostic {
     use lalrpop_util::ParseError::{UnrecognizedEof, UnrecognizedToken};
     if let UnrecognizedToken { expected, .. } | UnrecognizedEof { expected, .. } = &mut error {
         let has = |terminal: &str| expected.iter().any(|name| name.trim_matches('"') == terminal);
@@ -63,9 +83,9 @@ fn explain(mut error: lalrpop_util::ParseError<usize, lexer::Token, Diagnostic>,
     syntax_error(error, source)
 }
 
-fn choose<'f, 's>(file: &'f ast::File<'s>, name: Option<&str>) -> Result<&'f ast::Kernel<'s>, Diagnostic> {
+fn choose_kernel<'f, 's>(file: &'f FileSyntax<'s>, name: Option<&str>) -> Result<&'f KernelSyntax<'s>, Diagnostic> {
     let names = || file.kernels.iter().map(|kernel| kernel.name.text);
-    ast::no_repeats("kernel", file.kernels.iter().map(|kernel| kernel.name))?;
+    check_no_repeats("kernel", file.kernels.iter().map(|kernel| kernel.name))?;
     match (name, file.kernels.as_slice()) {
         (_, []) => Err(Diagnostic::new(Span::default(), "the source holds no kernel")),
         (None, [only]) => Ok(only),

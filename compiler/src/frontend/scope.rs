@@ -1,13 +1,17 @@
-//! The tensors that a statement can see, and the steps so far.
+//! The state of a kernel's translation between statements: what each tensor's name stands for, and the steps so far.
+//!
+//! A result may be assigned many times, but a program defines each tensor once. So each assignment creates a new
+//! tensor, and the name is bound to the latest.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Diagnostic, Dim, Scalar, Span, TensorType};
 
-use super::ast::{self, Name};
+use super::ast::{ExprSyntax, Lexeme};
 use crate::tensor::{Access, Check, Expr, Indexed, Leaf, Step, Subscript, TensorVar};
 
+/// What a named tensor is to the kernel, which decides whether it can be read and assigned.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Use {
+pub enum TensorRole {
     Param,
     Temporary,
     /// A result that no statement has assigned yet.
@@ -16,63 +20,72 @@ pub enum Use {
     Result,
 }
 
+/// What a tensor's name stands for.
 #[derive(Clone)]
-pub struct Binding {
-    /// Each assignment makes a new tensor; this is the latest.
+pub struct TensorBinding {
+    /// The tensor that the latest assignment created, or else the declared one.
     pub tensor: TensorVar,
-    /// Less than the tensor's for a scalar that may be absent, which is held as a sparse vector of size 1.
+    /// The rank that the user sees. It is the tensor's rank, except for a scalar that may be absent, which is stored as
+    /// a sparse vector of size 1.
     pub rank: usize,
-    pub used_as: Use,
+    pub role: TensorRole,
     pub declared_at: Span,
 }
 
-impl Binding {
+impl TensorBinding {
     pub fn shape(&self) -> &[Dim] {
         &self.tensor.ty.shape[..self.rank]
     }
 
+    /// Returns a read at `subscripts`, of which there is one for each dimension that the user sees.
     pub fn read(&self, mut subscripts: Vec<Subscript>) -> Expr {
         subscripts.resize(self.tensor.ty.rank(), Subscript::Constant(0));
         Expr::Read(Access { tensor: self.tensor.clone(), subscripts })
     }
 }
 
-pub struct Scope<'s> {
+pub struct KernelScope<'s> {
     pub source: &'s str,
-    pub tensors: FxHashMap<&'s str, Binding>,
-    /// The `let`s that name constants.
-    pub constants: FxHashMap<&'s str, ast::Expr<'s>>,
-    /// What each `let` of integers would hold if narrow ones were not widened.
+    pub tensors: FxHashMap<&'s str, TensorBinding>,
+    /// The `let`s whose values are made of literals. Their uses are replaced by the value, which then takes the type of
+    /// the statement that uses it.
+    pub constants: FxHashMap<&'s str, ExprSyntax<'s>>,
+    /// For each `let` of integers, the type that it would have if narrow integers were not widened to 32 bits.
     pub unwidened: FxHashMap<&'s str, Scalar>,
-    /// The `let`s that are sparse only through subscripts out of range.
+    /// The `let`s whose pattern no sparse operand limits. Such a temporary may still be stored as sparse, because of a
+    /// subscript that goes out of range. See [`KernelScope::is_bounded`].
     pub unbounded: FxHashSet<TensorVar>,
     pub steps: Vec<Step>,
-    /// How many of the steps come before any result is written: checks, and the temporaries that those need.
-    early: usize,
-    /// Each version of a result that a statement has made.
+    /// The number of steps at the front of `steps` that run before any result is written: checks, and the temporaries
+    /// that they need.
+    early_steps: usize,
+    /// Every tensor that an assignment to a result has created.
     pub assigned: FxHashSet<TensorVar>,
 }
 
-impl<'s> Scope<'s> {
-    pub fn new(source: &'s str) -> Scope<'s> {
+impl<'s> KernelScope<'s> {
+    pub fn new(source: &'s str) -> KernelScope<'s> {
         let (tensors, constants, unwidened, unbounded, assigned) = Default::default();
-        Scope { source, tensors, constants, unwidened, unbounded, steps: Vec::new(), early: 0, assigned }
+        KernelScope { source, tensors, constants, unwidened, unbounded, steps: Vec::new(), early_steps: 0, assigned }
     }
 
+    /// Returns the element type of the tensor `name`, or `None` if no tensor has that name.
     pub fn element_of(&self, name: &str) -> Option<Scalar> {
         self.tensors.get(name).map(|binding| binding.tensor.ty.element)
     }
 
+    /// Returns the types of the kernel's parameters and results, in no particular order.
     pub fn signature(&self) -> impl Iterator<Item = &TensorType> {
-        self.tensors.values().filter(|binding| binding.used_as != Use::Temporary).map(|binding| &*binding.tensor.ty)
+        self.tensors.values().filter(|binding| binding.role != TensorRole::Temporary).map(|binding| &*binding.tensor.ty)
     }
 
     pub fn has_dimension(&self, name: &str) -> bool {
-        self.signature().flat_map(|ty| &ty.shape).flat_map(Dim::names).any(|own| **own == *name)
+        self.signature().flat_map(|ty| &ty.shape).flat_map(Dim::names).any(|dimension| **dimension == *name)
     }
 
-    pub fn unknown(&self, name: Name, wanted: impl Fn(Use) -> bool) -> Diagnostic {
-        let mut known: Vec<_> = self.tensors.iter().filter(|(_, binding)| wanted(binding.used_as)).collect();
+    /// Returns the error for an unknown tensor. It suggests the names whose role is `wanted`.
+    pub fn unknown_tensor_error(&self, name: Lexeme, wanted: impl Fn(TensorRole) -> bool) -> Diagnostic {
+        let mut known: Vec<_> = self.tensors.iter().filter(|(_, binding)| wanted(binding.role)).collect();
         known.sort_by_key(|(_, binding)| binding.declared_at.start);
         Diagnostic::new(name.span, format!("unknown tensor `{}`", name.text)).suggest(
             name.text,
@@ -81,18 +94,19 @@ impl<'s> Scope<'s> {
         )
     }
 
-    /// The tensor `name`, to read from.
-    pub fn tensor(&self, name: Name) -> Result<Binding, Diagnostic> {
+    /// Looks up a tensor that is to be read. Fails if `name` is unknown, or is a result that has no value yet.
+    pub fn tensor(&self, name: Lexeme) -> Result<TensorBinding, Diagnostic> {
         match self.tensors.get(name.text) {
-            Some(Binding { used_as: Use::UnsetResult, .. }) => {
+            Some(TensorBinding { role: TensorRole::UnsetResult, .. }) => {
                 Err(Diagnostic::new(name.span, format!("the result `{}` is read before it is assigned", name.text)))
             }
             Some(binding) => Ok(binding.clone()),
-            None => Err(self.unknown(name, |used_as| used_as != Use::UnsetResult)),
+            None => Err(self.unknown_tensor_error(name, |role| role != TensorRole::UnsetResult)),
         }
     }
 
-    /// Whether a sparse operand limits where `expr` is present.
+    /// Whether a sparse operand limits where `expr` is present. A sparse result takes the pattern of such an
+    /// expression. From any other, it keeps only the values that differ from its fill value.
     pub fn is_bounded(&self, expr: &Expr) -> bool {
         !expr.presence(&mut |leaf| match leaf {
             Leaf::Access(access) => access.is_dense() || self.unbounded.contains(&access.tensor),
@@ -100,21 +114,22 @@ impl<'s> Scope<'s> {
         })
     }
 
-    /// Adds a check, ahead of every write to a result unless it depends on one.
+    /// Adds a check. Unless it depends on a result, it moves ahead of every write to one, with the temporaries that it
+    /// needs, so that a failed call leaves each `inout` unchanged.
     pub fn add_check(&mut self, check: Check) {
         self.steps.push(Step::Check(check));
-        let (late, mut inputs) = (&self.steps[self.early..], FxHashSet::default());
+        let (late, mut inputs) = (&self.steps[self.early_steps..], FxHashSet::default());
         let mut needed = Vec::new();
-        for (number, step) in late.iter().enumerate().rev() {
+        for (position, step) in late.iter().enumerate().rev() {
             if needed.is_empty() || step.as_statement().is_some_and(|statement| inputs.contains(&statement.result)) {
                 inputs.extend(step.inputs().into_iter().map(|(input, _)| input));
-                needed.push(self.early + number);
+                needed.push(self.early_steps + position);
             }
         }
         if inputs.iter().all(|input| !self.assigned.contains(*input)) {
-            for number in needed.into_iter().rev() {
-                self.steps[self.early..=number].rotate_right(1);
-                self.early += 1;
+            for position in needed.into_iter().rev() {
+                self.steps[self.early_steps..=position].rotate_right(1);
+                self.early_steps += 1;
             }
         }
     }

@@ -1,173 +1,188 @@
-//! `let`s and assignments.
+//! Translates `let`s and assignments. Each becomes one [`Statement`] that defines a new tensor in full, so an update
+//! reads the previous version of its result:
+//!
+//! ```text
+//! y[i] += x[i]        y'[i] = y[i] + x[i]
+//! ```
 
 use sparsec_dialects::{Diagnostic, Number, NumberKind, Scalar};
 
-use super::array::{Array, shape_text};
-use super::ast::{self, Name};
-use super::scope::{Binding, Scope, Use};
-use super::translator::Translator;
-use super::translator::left_side::Place;
+use super::array::{ArrayExpr, shape_text};
+use super::ast::{ExprSyntax, Lexeme, StatementSyntax};
+use super::scope::{KernelScope, TensorBinding, TensorRole};
+use super::translator::StatementTranslator;
+use super::translator::left_side::LeftSide;
 use super::typing::{self, Precision};
 use super::{implicit_sum, signature};
 use crate::tensor::{Access, Expr, Fill, MAX_LOOPS, Operator, Statement, Step, TensorVar};
 
-/// A larger constant stays a temporary, or a few lines could double it without end.
+/// The largest constant `let` that is substituted into its uses. A larger one stays a temporary, because a chain of
+/// `let`s could double the size on every line.
 const MAX_CONSTANT_NODES: usize = 64;
 
-impl<'s> Scope<'s> {
-    pub fn statement(&mut self, statement: &ast::Statement<'s>) -> Result<(), Diagnostic> {
-        let (name, value) = (statement.target, statement.value.with_constants(&self.constants)?);
-        let is_constant = value.nodes() <= MAX_CONSTANT_NODES && value.is_constant(!self.tensors.contains_key("inf"));
-        let statement = &ast::Statement { value, ..statement.clone() };
-        let left = implicit_sum::subscript_indices(statement.subscripts.as_deref().unwrap_or_default(), self);
-        let mut summed = implicit_sum::free_indices(&statement.value, self);
-        summed.retain(|index| left.iter().all(|own| own.text != index.text));
-        implicit_sum::check_none_is_a_scalar(&summed, &statement.value, self)?;
-        let (used_as, (computed, rank)) = match statement.is_let {
-            true => (Use::Temporary, self.temporary(statement, &summed)?),
-            false => (Use::Result, self.assignment(statement, &summed)?),
-        };
-        if computed.indices.len() + computed.body.loop_depth() > MAX_LOOPS {
-            let message = format!("the statement nests more than the limit of {MAX_LOOPS} indices");
-            return Err(Diagnostic::new(name.span, message).help("split it with `let`"));
-        }
-        if statement.is_let && typing::kind(&statement.value, self) == NumberKind::Integer {
-            self.unwidened.insert(name.text, typing::unwidened(&statement.value, self));
-        }
-        if statement.is_let && is_constant {
-            self.constants.insert(name.text, statement.value.clone());
-        }
-        self.assigned.extend((!statement.is_let).then(|| computed.result.clone()));
-        let declared_at = self.tensors.get(name.text).map_or(name.span, |binding| binding.declared_at);
-        self.tensors.insert(name.text, Binding { tensor: computed.result.clone(), rank, used_as, declared_at });
-        self.steps.push(Step::Compute(computed));
-        Ok(())
+/// Appends the steps of `statement` to `scope`, and binds the name on its left to the new tensor.
+pub fn translate_statement<'s>(scope: &mut KernelScope<'s>, statement: &StatementSyntax<'s>) -> Result<(), Diagnostic> {
+    let (name, value) = (statement.target, statement.value.with_constants(&scope.constants)?);
+    let is_constant = value.nodes() <= MAX_CONSTANT_NODES && value.is_constant(!scope.tensors.contains_key("inf"));
+    let statement = &StatementSyntax { value, ..statement.clone() };
+    let left_indices = implicit_sum::subscript_indices(statement.subscripts.as_deref().unwrap_or_default(), scope);
+    let mut summed = implicit_sum::free_indices(&statement.value, scope);
+    summed.retain(|index| left_indices.iter().all(|left_index| left_index.text != index.text));
+    implicit_sum::check_none_is_a_scalar(&summed, &statement.value, scope)?;
+    let (role, (computed, rank)) = match statement.is_let {
+        true => (TensorRole::Temporary, translate_let(scope, statement, &summed)?),
+        false => (TensorRole::Result, translate_assignment(scope, statement, &summed)?),
+    };
+    if computed.indices.len() + computed.body.loop_depth() > MAX_LOOPS {
+        let message = format!("the statement nests more than the limit of {MAX_LOOPS} indices");
+        return Err(Diagnostic::limit(name.span, message).help("split it with `let`"));
     }
+    if statement.is_let && typing::kind(&statement.value, scope) == NumberKind::Integer {
+        scope.unwidened.insert(name.text, typing::unwidened_type(&statement.value, scope));
+    }
+    if statement.is_let && is_constant {
+        scope.constants.insert(name.text, statement.value.clone());
+    }
+    scope.assigned.extend((!statement.is_let).then(|| computed.result.clone()));
+    let declared_at = scope.tensors.get(name.text).map_or(name.span, |binding| binding.declared_at);
+    scope.tensors.insert(name.text, TensorBinding { tensor: computed.result.clone(), rank, role, declared_at });
+    scope.steps.push(Step::Compute(computed));
+    Ok(())
+}
 
-    /// A `let`, and its rank. Its format is one that holds exactly its expression's pattern; the planner may find a
-    /// better one.
-    fn temporary(
-        &mut self,
-        statement: &ast::Statement<'s>,
-        summed: &[Name<'s>],
-    ) -> Result<(Statement, usize), Diagnostic> {
-        let (name, value) = (statement.target, &statement.value);
-        if let Some(earlier) = self.tensors.get(name.text) {
-            let is_result = matches!(earlier.used_as, Use::Result | Use::UnsetResult);
-            return Err(Diagnostic::new(name.span, format!("`{}` is already defined", name.text))
-                .label(earlier.declared_at, "here")
-                .help(if is_result { "leave out `let` to assign to a result" } else { "choose another name" }));
+/// Translates a `let` with the implicit sums over `summed`. Returns the statement, and the rank that the user sees. The
+/// temporary gets a format that holds exactly its expression's pattern; the planner may find a better one.
+fn translate_let<'s>(
+    scope: &mut KernelScope<'s>,
+    statement: &StatementSyntax<'s>,
+    summed: &[Lexeme<'s>],
+) -> Result<(Statement, usize), Diagnostic> {
+    let (name, value) = (statement.target, &statement.value);
+    if let Some(earlier) = scope.tensors.get(name.text) {
+        let is_result = matches!(earlier.role, TensorRole::Result | TensorRole::UnsetResult);
+        return Err(Diagnostic::new(name.span, format!("`{}` is already defined", name.text))
+            .label(earlier.declared_at, "here")
+            .help(if is_result { "leave out `let` to assign to a result" } else { "choose another name" }));
+    }
+    if statement.operator.text != "=" {
+        return Err(Diagnostic::new(statement.operator.span, "a `let` takes `=`"));
+    }
+    let plain = |subscript: &ExprSyntax<'s>| {
+        subscript.as_name().ok_or_else(|| {
+            Diagnostic::new(subscript.span, "a `let` takes plain indices, which give it its shape")
+                .help("assign to a result, whose shape is declared")
+        })
+    };
+    let names: Vec<Lexeme> = statement.subscripts.iter().flatten().map(plain).collect::<Result<_, _>>()?;
+
+    let precision = Precision::of_temporary(value, scope);
+    let kind = typing::kind(value, scope).max(if summed.is_empty() { NumberKind::Bool } else { NumberKind::Integer });
+    let mut translator = StatementTranslator::new(scope, statement, precision, kind);
+    let left_side = translator.let_left_side(&names, value)?;
+    let array = translator.translate(value, summed)?;
+    let (indices, body) = match statement.subscripts {
+        Some(_) => (left_side.indices.clone(), left_side.scatter(one_element(array)?)),
+        None => (array.axes, array.element),
+    };
+    let rank = indices.len();
+    signature::check_rank(rank, name.span)?;
+    let (computed, _) = Statement::temporary(name.text, indices, body, name.span.to(value.span));
+    if !scope.is_bounded(&computed.body) {
+        scope.unbounded.insert(computed.result.clone());
+    }
+    Ok((computed, rank))
+}
+
+/// Looks up the tensor on the left of an assignment. Fails unless it is a result or an `inout`.
+fn lookup_assignable(scope: &KernelScope, name: Lexeme) -> Result<TensorBinding, Diagnostic> {
+    let refusal = |what: &str, binding: &TensorBinding| {
+        Diagnostic::new(name.span, format!("`{}` is {what}, so it cannot be assigned", name.text))
+            .label(binding.declared_at, "defined here")
+    };
+    match scope.tensors.get(name.text) {
+        Some(binding @ TensorBinding { role: TensorRole::Param, .. }) => {
+            Err(refusal("a parameter", binding).help("assign to a result, declared after `->`, or make it `inout`"))
         }
-        if statement.operator.text != "=" {
-            return Err(Diagnostic::new(statement.operator.span, "a `let` takes `=`"));
+        Some(binding @ TensorBinding { role: TensorRole::Temporary, .. }) => {
+            Err(refusal("a temporary", binding).help("give the new value a new name with `let`"))
         }
-        let plain = |subscript: &ast::Expr<'s>| {
-            subscript.as_name().ok_or_else(|| {
-                Diagnostic::new(subscript.span, "a `let` takes plain indices, which give it its shape")
-                    .help("assign to a result, whose shape is declared")
+        Some(binding) => Ok(binding.clone()),
+        None => {
+            let unknown =
+                scope.unknown_tensor_error(name, |role| matches!(role, TensorRole::Result | TensorRole::UnsetResult));
+            let is_typo = unknown.help.as_ref().is_some_and(|help| help.starts_with("did you"));
+            Err(if is_typo {
+                unknown
+            } else {
+                unknown.help(format!("declare it as a result, or write `let {} = ...`", name.text))
             })
-        };
-        let names: Vec<Name> = statement.subscripts.iter().flatten().map(plain).collect::<Result<_, _>>()?;
-
-        let precision = Precision::of_temporary(value, self);
-        let kind =
-            typing::kind(value, self).max(if summed.is_empty() { NumberKind::Bool } else { NumberKind::Integer });
-        let mut translator = Translator::new(self, statement, precision, kind);
-        let place = translator.new_place(&names, value)?;
-        let array = translator.array(value, summed)?;
-        let (indices, body) = match statement.subscripts {
-            Some(_) => (place.indices.clone(), place.spread(one_element(array)?)),
-            None => (array.axes, array.element),
-        };
-        let rank = indices.len();
-        signature::check_rank(rank, name.span)?;
-        let (computed, _) = Statement::temporary(name.text, indices, body, name.span.to(value.span));
-        if !self.is_bounded(&computed.body) {
-            self.unbounded.insert(computed.result.clone());
         }
-        Ok((computed, rank))
-    }
-
-    /// What `name` stands for on the left of an assignment.
-    fn assignable(&self, name: Name) -> Result<Binding, Diagnostic> {
-        let refusal = |what: &str, binding: &Binding| {
-            Diagnostic::new(name.span, format!("`{}` is {what}, so it cannot be assigned", name.text))
-                .label(binding.declared_at, "defined here")
-        };
-        match self.tensors.get(name.text) {
-            Some(binding @ Binding { used_as: Use::Param, .. }) => {
-                Err(refusal("a parameter", binding).help("assign to a result, declared after `->`, or make it `inout`"))
-            }
-            Some(binding @ Binding { used_as: Use::Temporary, .. }) => {
-                Err(refusal("a temporary", binding).help("give the new value a new name with `let`"))
-            }
-            Some(binding) => Ok(binding.clone()),
-            None => {
-                let unknown = self.unknown(name, |used_as| matches!(used_as, Use::Result | Use::UnsetResult));
-                let is_typo = unknown.help.as_ref().is_some_and(|help| help.starts_with("did you"));
-                Err(if is_typo {
-                    unknown
-                } else {
-                    unknown.help(format!("declare it as a result, or write `let {} = ...`", name.text))
-                })
-            }
-        }
-    }
-
-    fn assignment(
-        &mut self,
-        statement: &ast::Statement<'s>,
-        summed: &[Name<'s>],
-    ) -> Result<(Statement, usize), Diagnostic> {
-        let (name, value, operator) = (statement.target, &statement.value, statement.operator.text);
-        let old = self.assignable(name)?;
-        let ty = old.tensor.ty.clone();
-        let is_arithmetic = operator != "=" || !summed.is_empty();
-        let kind = storable_kind(value, name, ty.element, self)?.max(if is_arithmetic {
-            NumberKind::Integer
-        } else {
-            NumberKind::Bool
-        });
-        let precision = Precision::of(value, self).with(ty.element);
-        let mut translator = Translator::new(self, statement, precision, kind);
-        let (place, body) = match &statement.subscripts {
-            Some(subscripts) => {
-                (translator.place(&old, subscripts, statement)?, one_element(translator.array(value, summed)?)?)
-            }
-            None => {
-                let place = Place::whole(&ty);
-                let array = translator.array(value, summed)?;
-                if let ([first, ..], [_, ..], []) = (summed, &place.indices[..], &array.axes[..]) {
-                    let message =
-                        format!("`{}` has shape {}, but no subscripts", name.text, shape_text(&place.indices));
-                    return Err(Diagnostic::new(name.span, message)
-                        .label(first.span, "every index here would be summed")
-                        .help(format!("name its indices, as in `{}[{}, ...] = ...`", name.text, first.text)));
-                }
-                let body = array.assigned_to(&place.indices, name.text, name.span)?;
-                (place, body)
-            }
-        };
-        let before = Expr::Read(Access::new(&old.tensor, &place.indices)).cast(body.element());
-        let body = match (operator, place.spread(body), old.used_as == Use::Result) {
-            ("+=", body, true) => Expr::apply(Operator::ADD, [before, body]),
-            ("-=", body, true) => Expr::apply(Operator::SUB, [before, body]),
-            ("-=", body, false) => Expr::apply(Operator::NEG, [body]),
-            (_, body, true) if !place.is_whole() => {
-                Expr::apply(Operator::WHERE, [place.spread(Expr::Literal(Number::ONE, Scalar::Bool)), body, before])
-            }
-            (_, body, _) => body,
-        };
-        let mut body = body.cast(ty.element);
-        if !(ty.encoding.is_dense() || body.fill() == Fill::Absent(ty.fill()) && self.is_bounded(&body)) {
-            body = Expr::apply(Operator::Without(ty.fill()), [body]);
-        }
-        Ok((Statement::new(TensorVar::new(name.text, ty), place.indices, body, name.span.to(value.span)), old.rank))
     }
 }
 
-/// The kind in which to compute `value` for the result `name` of type `to`.
-fn storable_kind(value: &ast::Expr, name: Name, to: Scalar, scope: &Scope) -> Result<NumberKind, Diagnostic> {
+/// Translates `=`, `+=` or `-=` with the implicit sums over `summed`. Returns the statement, and the result's rank.
+fn translate_assignment<'s>(
+    scope: &mut KernelScope<'s>,
+    statement: &StatementSyntax<'s>,
+    summed: &[Lexeme<'s>],
+) -> Result<(Statement, usize), Diagnostic> {
+    let (name, value, operator) = (statement.target, &statement.value, statement.operator.text);
+    let previous = lookup_assignable(scope, name)?;
+    let ty = previous.tensor.ty.clone();
+    let is_arithmetic = operator != "=" || !summed.is_empty();
+    let kind = storable_kind(value, name, ty.element, scope)?.max(if is_arithmetic {
+        NumberKind::Integer
+    } else {
+        NumberKind::Bool
+    });
+    let precision = Precision::of(value, scope).with(ty.element);
+    let mut translator = StatementTranslator::new(scope, statement, precision, kind);
+    let (left_side, body) = match &statement.subscripts {
+        Some(subscripts) => (
+            translator.assignment_left_side(&previous, subscripts, statement)?,
+            one_element(translator.translate(value, summed)?)?,
+        ),
+        None => {
+            let left_side = LeftSide::whole(&ty);
+            let array = translator.translate(value, summed)?;
+            if let ([first, ..], [_, ..], []) = (summed, &left_side.indices[..], &array.axes[..]) {
+                let message =
+                    format!("`{}` has shape {}, but no subscripts", name.text, shape_text(&left_side.indices));
+                return Err(Diagnostic::new(name.span, message)
+                    .label(first.span, "every index here would be summed")
+                    .help(format!("name its indices, as in `{}[{}, ...] = ...`", name.text, first.text)));
+            }
+            let body = array.broadcast_to_result(&left_side.indices, name.text, name.span)?;
+            (left_side, body)
+        }
+    };
+    let before = Expr::Read(Access::new(&previous.tensor, &left_side.indices)).cast(body.element());
+    // The third item says whether the result has a value yet. Without one, it starts at zero.
+    let body = match (operator, left_side.scatter(body), previous.role == TensorRole::Result) {
+        ("+=", body, true) => Expr::apply(Operator::ADD, [before, body]),
+        ("-=", body, true) => Expr::apply(Operator::SUB, [before, body]),
+        ("-=", body, false) => Expr::apply(Operator::NEG, [body]),
+        // An assignment to some of the elements keeps the previous values of the others.
+        (_, body, true) if !left_side.is_whole() => {
+            Expr::apply(Operator::WHERE, [left_side.scatter(Expr::Literal(Number::ONE, Scalar::Bool)), body, before])
+        }
+        (_, body, _) => body,
+    };
+    let mut body = body.cast(ty.element);
+    // A sparse result takes the body's pattern if a sparse operand limits it and the fill values agree. Otherwise it
+    // stores the values that differ from its fill value.
+    if !(ty.encoding.is_dense() || body.fill() == Fill::Absent(ty.fill()) && scope.is_bounded(&body)) {
+        body = Expr::apply(Operator::Without(ty.fill()), [body]);
+    }
+    Ok((
+        Statement::new(TensorVar::new(name.text, ty), left_side.indices, body, name.span.to(value.span)),
+        previous.rank,
+    ))
+}
+
+/// Returns the kind of number in which to compute `value` for the result `name`, whose element type is `to`. Fails if
+/// storing the value needs an explicit cast.
+fn storable_kind(value: &ExprSyntax, name: Lexeme, to: Scalar, scope: &KernelScope) -> Result<NumberKind, Diagnostic> {
     let kind = typing::kind(value, scope);
     if kind <= to.kind() || to == Scalar::Bool {
         return Ok(kind.max(to.kind()));
@@ -178,8 +193,9 @@ fn storable_kind(value: &ast::Expr, name: Name, to: Scalar, scope: &Scope) -> Re
         .help(format!("cast it with `{to}(...)` to {effect}")))
 }
 
-/// The value of a statement in index notation, which describes one element.
-fn one_element(array: Array) -> Result<Expr, Diagnostic> {
+/// Returns the value of a statement that has subscripts on its left. Fails if `array` has axes, since the left side is
+/// one element.
+fn one_element(array: ArrayExpr) -> Result<Expr, Diagnostic> {
     if array.axes.is_empty() {
         return Ok(array.element);
     }

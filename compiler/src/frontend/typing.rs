@@ -1,56 +1,68 @@
-//! The types that a statement computes in.
+//! Chooses the type that each part of a statement computes in. A statement computes in the widest type among its
+//! operands and its result, so the type is found before the expression is translated.
 //!
-//! Its kind is found apart for each *region*: the value, and each operand of a comparison or of logic. So
-//! `where(x > 0.5, m, n)` compares floats and chooses between integers. A comparison and a cast also have a precision
-//! of their own, which shares only the width of floats with the statement.
+//! A type has two parts. The *kind* is bool, integer, float or complex. The [`Precision`] picks a width and a sign
+//! within the kind.
+//!
+//! Both apply to a *region*, which here means a part of an expression that computes in one type, and is unrelated to
+//! the IR's regions. The statement's value is a region, and so are the operands of each comparison, logical operator
+//! and cast. So `where(x > 0.5, m, n)` compares floats and chooses between integers. An inner region takes only the
+//! width of floats from the statement around it.
 
 use sparsec_dialects::{NumberKind, Scalar};
 
-use super::ast::{Expr, ExprKind, Name};
+use super::ast::{ExprKind, ExprSyntax, Lexeme};
 use super::elementwise;
-use super::scope::Scope;
+use super::scope::KernelScope;
 
 const COMPARISONS: [&str; 6] = ["<", "<=", ">", ">=", "==", "!="];
 
+/// A summary of a region's operands, from which [`Precision::element`] picks a type of any kind.
 #[derive(Clone, Copy, Default)]
 pub struct Precision {
+    /// Whether any operand is a signed integer.
     has_signed: bool,
-    /// The bytes of the widest integer, of the widest unsigned one, and of the widest float or part of a complex number.
+    /// The width of the widest integer, in bytes, or 0 if there is none.
     integer: usize,
+    /// The width of the widest unsigned integer, in bytes, or 0.
     unsigned: usize,
+    /// The width of the widest float, or real part of a complex number, in bytes, or 0.
     float: usize,
-    /// The greatest whole number written.
+    /// The largest integer literal.
     literal: u64,
-    /// The bytes of the widest float in a condition inside the region, or in the statement around it.
+    /// The width of the widest float, in bytes, in a condition inside the region or in the statement around it.
     nearby_float: usize,
     /// Whether to compute in `f64` where no operand is a float.
     defaults_to_double: bool,
 }
 
 impl Precision {
-    pub fn of(expr: &Expr, scope: &Scope) -> Precision {
+    pub fn of(expr: &ExprSyntax, scope: &KernelScope) -> Precision {
         Precision::default().with_operands(expr, scope)
     }
 
-    /// That of a `let`, which has no result to take a float from.
-    pub fn of_temporary(value: &Expr, scope: &Scope) -> Precision {
-        let own = Precision::of(value, scope);
+    /// Returns the precision of a `let`. A `let` has no declared type, so the floats in the kernel's signature help to
+    /// decide the width of its floats.
+    pub fn of_temporary(value: &ExprSyntax, scope: &KernelScope) -> Precision {
+        let precision = Precision::of(value, scope);
         let floats = scope.signature().map(|ty| ty.element).filter(|element| element.kind() >= NumberKind::Float);
         match floats.map(|element| element.part().bytes()).max() {
-            Some(8) => Precision { defaults_to_double: true, ..own },
+            Some(8) => Precision { defaults_to_double: true, ..precision },
             // A scale such as `1 / sqrt(D)` must not turn a whole kernel of `f32` into one of `f64`.
-            Some(_) if !reads_wide_integers(value, scope) => own.with(Scalar::F32),
-            _ => own,
+            Some(_) if !reads_wide_integers(value, scope) => precision.with(Scalar::F32),
+            _ => precision,
         }
     }
 
-    /// That of a comparison or a cast of `operands`, in a region of this precision.
-    pub fn inside(self, operands: &[&Expr], scope: &Scope) -> Precision {
+    /// Returns the precision of an inner region, such as a comparison or a cast, that has these `operands`. `self` is
+    /// the region around it.
+    pub fn for_operands(self, operands: &[&ExprSyntax], scope: &KernelScope) -> Precision {
         let Precision { float, nearby_float, defaults_to_double, .. } = self;
         let start = Precision { nearby_float: nearby_float.max(float), defaults_to_double, ..Precision::default() };
         operands.iter().fold(start, |precision, operand| precision.with_operands(operand, scope))
     }
 
+    /// Returns the precision with one more operand, of type `ty`.
     pub fn with(mut self, ty: Scalar) -> Precision {
         match ty.kind() {
             NumberKind::Bool => {}
@@ -64,7 +76,7 @@ impl Precision {
         self
     }
 
-    fn with_operands(self, expr: &Expr, scope: &Scope) -> Precision {
+    fn with_operands(self, expr: &ExprSyntax, scope: &KernelScope) -> Precision {
         match &expr.kind {
             ExprKind::Number(digits) => Precision { literal: self.literal.max(digits.parse().unwrap_or(0)), ..self },
             ExprKind::Unary(..) if let Some(negative @ ..0) = expr.as_integer() => {
@@ -72,13 +84,13 @@ impl Precision {
                 self.with(narrow.unwrap_or(Scalar::I64))
             }
             ExprKind::Name("inf") if scope.element_of("inf").is_none() => self,
-            ExprKind::Name(name) | ExprKind::Subscripted(Name { text: name, .. }, _) => {
+            ExprKind::Name(name) | ExprKind::Subscripted(Lexeme { text: name, .. }, _) => {
                 self.with(scope.element_of(name).unwrap_or(Scalar::I64))
             }
-            ExprKind::Call(function, _) if let Some(to) = cast(function.text) => self.with(to),
-            // A truth value has no sign, whatever was compared.
+            ExprKind::Call(function, _) if let Some(to) = element_type_named(function.text) => self.with(to),
+            // The result of a condition is 0 or 1, so its operands affect the widths but not the sign.
             _ if operator(expr).is_some_and(is_condition) => {
-                let inner = self.inside(&operands(expr), scope);
+                let inner = self.for_operands(&operands(expr), scope);
                 let nearby_float = self.nearby_float.max(inner.float).max(inner.nearby_float);
                 Precision { integer: self.integer.max(inner.integer), nearby_float, ..self }
             }
@@ -90,12 +102,14 @@ impl Precision {
         self.has_signed
     }
 
+    /// Whether floats are computed in `f64` rather than `f32`.
     fn is_double(self) -> bool {
         // An `f32` cannot hold every integer of 32 bits.
         let has_wide_integers = self.integer >= 4 || self.literal > u16::MAX.into();
         self.float.max(self.nearby_float) == 8 || (self.float == 0 && (has_wide_integers || self.defaults_to_double))
     }
 
+    /// Returns the type to compute in for numbers of this `kind`.
     pub fn element(self, kind: NumberKind) -> Scalar {
         match kind {
             NumberKind::Bool => Scalar::Bool,
@@ -110,13 +124,14 @@ impl Precision {
     }
 }
 
-/// The type that a function of this name casts to.
-pub fn cast(name: &str) -> Option<Scalar> {
+/// Returns the element type called `name`, such as `f32`. A function of that name is a cast.
+pub fn element_type_named(name: &str) -> Option<Scalar> {
     Scalar::from_name(name).filter(|scalar| scalar.is_element())
 }
 
-/// The children of `expr` that are values, and not indices or options.
-fn operands<'a, 's>(expr: &'a Expr<'s>) -> Vec<&'a Expr<'s>> {
+/// Returns the children of `expr` whose types affect its type. Indices, axes, options and the integers of a `take` do
+/// not.
+fn operands<'a, 's>(expr: &'a ExprSyntax<'s>) -> Vec<&'a ExprSyntax<'s>> {
     let mut children = expr.children();
     match &expr.kind {
         ExprKind::Reduction(_, _, body) => return vec![body],
@@ -133,7 +148,7 @@ fn operands<'a, 's>(expr: &'a Expr<'s>) -> Vec<&'a Expr<'s>> {
 }
 
 /// The symbol or the function that `expr` applies.
-fn operator<'s>(expr: &Expr<'s>) -> Option<&'s str> {
+fn operator<'s>(expr: &ExprSyntax<'s>) -> Option<&'s str> {
     match &expr.kind {
         ExprKind::Call(name, _)
         | ExprKind::Reduction(name, ..)
@@ -147,29 +162,30 @@ fn is_condition(operator: &str) -> bool {
     COMPARISONS.contains(&operator) || matches!(operator, "&&" | "||" | "!" | "stored" | "any" | "all")
 }
 
-/// The types that the values of `expr` are made from, none of them widened. Numbers, indices and sizes have none.
-fn sources(expr: &Expr, scope: &Scope) -> Vec<Scalar> {
+/// Returns the types, before widening, of the tensors and casts that the value of `expr` comes from. Literals, indices,
+/// sizes and conditions contribute none.
+fn source_types(expr: &ExprSyntax, scope: &KernelScope) -> Vec<Scalar> {
     match (&expr.kind, operator(expr)) {
-        (ExprKind::Name(name) | ExprKind::Subscripted(Name { text: name, .. }, _), _) => {
+        (ExprKind::Name(name) | ExprKind::Subscripted(Lexeme { text: name, .. }, _), _) => {
             scope.unwidened.get(*name).copied().or(scope.element_of(name)).into_iter().collect()
         }
-        (_, Some(name)) if let Some(to) = cast(name) => vec![to],
+        (_, Some(name)) if let Some(to) = element_type_named(name) => vec![to],
         (_, Some(name)) if is_condition(name) => Vec::new(),
         (_, name) => {
             let values = operands(expr).into_iter().skip(usize::from(name == Some("where")));
-            values.flat_map(|operand| sources(operand, scope)).collect()
+            values.flat_map(|operand| source_types(operand, scope)).collect()
         }
     }
 }
 
-fn reads_wide_integers(expr: &Expr, scope: &Scope) -> bool {
-    sources(expr, scope).iter().any(|ty| ty.kind() == NumberKind::Integer && ty.bytes() >= 4)
+fn reads_wide_integers(expr: &ExprSyntax, scope: &KernelScope) -> bool {
+    source_types(expr, scope).iter().any(|ty| ty.kind() == NumberKind::Integer && ty.bytes() >= 4)
 }
 
 /// The type that `expr` would have if narrow integers were not widened to 32 bits.
-pub fn unwidened(expr: &Expr, scope: &Scope) -> Scalar {
+pub fn unwidened_type(expr: &ExprSyntax, scope: &KernelScope) -> Scalar {
     use Scalar::{I8, I16, U8, U16};
-    let (precision, sources) = (Precision::of(expr, scope), sources(expr, scope));
+    let (precision, sources) = (Precision::of(expr, scope), source_types(expr, scope));
     let widened = precision.element(kind(expr, scope));
     if widened.kind() != NumberKind::Integer || sources.iter().all(|&ty| ty == Scalar::Bool) {
         return widened;
@@ -182,8 +198,8 @@ pub fn unwidened(expr: &Expr, scope: &Scope) -> Scalar {
     [I8, U8, I16, U16].into_iter().find(holds_all).unwrap_or(widened)
 }
 
-/// The least kind that the region around `expr` can have.
-pub fn kind(expr: &Expr, scope: &Scope) -> NumberKind {
+/// Returns the lowest kind of number in which `expr` can be computed.
+pub fn kind(expr: &ExprSyntax, scope: &KernelScope) -> NumberKind {
     let widest = |skipped: usize| {
         operands(expr).iter().skip(skipped).map(|operand| kind(operand, scope)).max().unwrap_or(NumberKind::Bool)
     };
@@ -194,7 +210,7 @@ pub fn kind(expr: &Expr, scope: &Scope) -> NumberKind {
         ExprKind::Unary(..) if expr.as_integer().is_some_and(|value| value < i64::MIN.into()) => {
             return NumberKind::Float;
         }
-        ExprKind::Name(name) | ExprKind::Subscripted(Name { text: name, .. }, _) => {
+        ExprKind::Name(name) | ExprKind::Subscripted(Lexeme { text: name, .. }, _) => {
             return scope
                 .element_of(name)
                 .map_or(if *name == "inf" { NumberKind::Float } else { NumberKind::Integer }, Scalar::kind);
@@ -203,12 +219,12 @@ pub fn kind(expr: &Expr, scope: &Scope) -> NumberKind {
     };
     let Some(name) = name else { return widest(0) };
     match name {
-        _ if let Some(to) = cast(name) => to.kind(),
+        _ if let Some(to) = element_type_named(name) => to.kind(),
         _ if is_condition(name) => NumberKind::Bool,
         "where" => widest(1),
         "min" | "max" | "take" if operands(expr).len() == 1 => widest(0),
         "imag" => NumberKind::Float,
-        _ if let Some(function) = elementwise::named(name) => function.kind_for(widest(0)),
+        _ if let Some(function) = elementwise::find(name) => function.kind_for(widest(0)),
         "abs" => widest(0).clamp(NumberKind::Integer, NumberKind::Float),
         "/" => widest(0).max(NumberKind::Float),
         _ => widest(0).max(NumberKind::Integer),

@@ -1,15 +1,16 @@
-//! The functions of the language.
+//! Translates calls of the language's built-in functions: reductions over axes, casts, `where`, `take`, `einsum` and
+//! the like. A call that matches none gets an error that shows the right form.
 
 use sparsec_dialects::{Diagnostic, GatherMode, NumberKind, Opcode, Reduction, Span};
 
-use super::{Translated, Translator};
-use crate::frontend::array::Array;
-use crate::frontend::ast::{self, ExprKind, Name};
+use super::{ArrayResult, StatementTranslator};
+use crate::frontend::array::ArrayExpr;
+use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme};
 use crate::frontend::einsum::einsum;
 use crate::frontend::{elementwise, typing};
 use crate::tensor::{Expr, Operator};
 
-/// Each function but the casts and the `elementwise` ones, and how it is called.
+/// Each function and its usage, for error messages. Casts and the functions in `elementwise.rs` are not listed.
 const FUNCTIONS: [(&str, &str); 13] = [
     ("sum", "`sum(x)`, `sum(x, axis=1)` or `sum[k](x[k])`"),
     ("prod", "`prod(x)`, `prod(x, axis=1)` or `prod[k](x[k])`"),
@@ -26,88 +27,100 @@ const FUNCTIONS: [(&str, &str); 13] = [
     ("imag", "`imag(x)`"),
 ];
 
-impl<'s> Translator<'_, 's> {
+impl<'s> StatementTranslator<'_, 's> {
     pub fn call(
         &mut self,
-        function: Name,
-        arguments: &[(Option<Name<'s>>, ast::Expr<'s>)],
-        summed: &[Name<'s>],
+        function: Lexeme,
+        arguments: &[(Option<Lexeme<'s>>, ExprSyntax<'s>)],
+        summed: &[Lexeme<'s>],
         span: Span,
-    ) -> Translated {
-        let Name { text: name, span: at } = function;
+    ) -> ArrayResult {
+        let Lexeme { text: name, span: at } = function;
         let (operands, options) =
             arguments.split_at(arguments.iter().take_while(|(keyword, _)| keyword.is_none()).count());
-        let operands: Vec<&ast::Expr> = operands.iter().map(|(_, operand)| operand).collect();
+        let operands: Vec<&ExprSyntax> = operands.iter().map(|(_, operand)| operand).collect();
         let options: Vec<_> =
             options.iter().map(|(keyword, value)| (keyword.map_or("", |keyword| keyword.text), value)).collect();
         let arith = || Operator::Arith(Opcode::from_name(&format!("arith.{name}")).expect("an operation of that name"));
         match (name, &operands[..], &options[..], Reduction::from_name(name)) {
             ("min" | "max", [_, _], [], _) => {
-                self.ordered(&operands, self.kind, |this| this.apply(arith(), &operands, &[], at))
+                self.in_ordered_region(&operands, self.kind, |this| this.apply(arith(), &operands, &[], at))
             }
             (_, [operand], [], Some(reduction)) => {
-                self.terms(reduction, operand, summed)?.reduce(reduction, None, span)
+                self.reduction_terms(reduction, operand, summed)?.reduce(reduction, None, span)
             }
             (_, [operand, axis], [], Some(reduction)) | (_, [operand], [("axis", axis)], Some(reduction)) => {
-                let number =
+                let axis_index =
                     axis.as_integer().ok_or_else(|| Diagnostic::new(axis.span, "the axis must be a whole number"))?;
-                self.terms(reduction, operand, summed)?.reduce(reduction, Some((number, axis.span)), span)
+                self.reduction_terms(reduction, operand, summed)?.reduce(reduction, Some((axis_index, axis.span)), span)
             }
-            ("conj", [operand], [], _) if self.kind != NumberKind::Complex => self.array(operand, &[]),
+            ("conj", [operand], [], _) if self.kind != NumberKind::Complex => self.translate(operand, &[]),
             ("conj", [_], [], _) => self.apply(arith(), &operands, &[], at),
             ("imag", [operand], [], _) => {
-                let turned = self.in_region(self.precision, NumberKind::Complex, |this| {
+                // The imaginary part of `z` is minus the real part of `i * z`.
+                let times_i = self.in_region(self.precision, NumberKind::Complex, |this| {
                     this.apply(Operator::Arith(Opcode::TimesI), &[operand], &[], at)
                 })?;
-                Ok(turned.map(span, |value| Expr::apply(Operator::NEG, [value.clone().cast(value.element().part())])))
+                Ok(times_i.map(span, |value| Expr::apply(Operator::NEG, [value.clone().cast(value.element().part())])))
             }
-            (_, _, [], _) if let Some(own) = elementwise::named(name).filter(|own| own.operands == operands.len()) => {
-                self.elementwise(function, own, &operands)
+            (_, _, [], _)
+                if let Some(found) = elementwise::find(name).filter(|found| found.operands == operands.len()) =>
+            {
+                self.elementwise(function, found, &operands)
             }
             ("abs", [operand], [], _) => {
                 let kind = self.kind.min(NumberKind::Float).max(typing::kind(operand, self.scope));
                 self.in_region(self.precision, kind, |this| this.apply(arith(), &operands, &[], at))
             }
-            ("where", [condition, first, second], [], _) => Array::elementwise(
+            ("where", [condition, first, second], [], _) => ArrayExpr::elementwise(
                 Operator::WHERE,
-                vec![self.truth(condition)?, self.array(first, &[])?, self.array(second, &[])?],
+                vec![self.translate_condition(condition)?, self.translate(first, &[])?, self.translate(second, &[])?],
                 at,
             ),
-            ("stored", [operand], [], _) => Ok(self.by_itself(operand)?.map(span, |value| value.pattern())),
+            ("stored", [operand], [], _) => {
+                Ok(self.translate_in_operand_type(operand)?.map(span, |value| value.pattern()))
+            }
             ("take", [table, ids], [], _) => self.take(table, ids, GatherMode::Checked, span),
             ("take", [table, ids], [("mode", mode)], _) => self.take(table, ids, self.mode(mode)?, span),
-            ("einsum", [formula, rest @ ..], [], _) if matches!(formula.kind, ExprKind::Text) => {
-                let arrays = rest.iter().map(|operand| self.array(operand, &[])).collect::<Result<_, _>>()?;
+            ("einsum", [formula, factors @ ..], [], _) if matches!(formula.kind, ExprKind::Text) => {
+                let arrays = factors.iter().map(|operand| self.translate(operand, &[])).collect::<Result<_, _>>()?;
                 einsum(self.word(formula), formula.span, arrays, self.element())
             }
-            (_, [operand], [], _) if let Some(to) = typing::cast(name) => {
-                let precision = self.precision.inside(&[operand], self.scope).with(to);
+            (_, [operand], [], _) if let Some(to) = typing::element_type_named(name) => {
+                let precision = self.precision.for_operands(&[operand], self.scope).with(to);
                 let kind = typing::kind(operand, self.scope).max(to.kind());
-                Ok(self.in_region(precision, kind, |this| this.array(operand, &[]))?.map(span, |value| value.cast(to)))
+                Ok(self
+                    .in_region(precision, kind, |this| this.translate(operand, &[]))?
+                    .map(span, |value| value.cast(to)))
             }
-            _ => Err(misuse(function, span)),
+            _ => Err(bad_call_error(function, span)),
         }
     }
 
-    fn elementwise(&mut self, name: Name, function: &elementwise::Function, operands: &[&ast::Expr<'s>]) -> Translated {
+    fn elementwise(
+        &mut self,
+        name: Lexeme,
+        function: &elementwise::ElementwiseFunction,
+        operands: &[&ExprSyntax<'s>],
+    ) -> ArrayResult {
         let greatest = *function.kinds.end();
         if let Some(operand) = operands.iter().find(|operand| typing::kind(operand, self.scope) > greatest) {
             let wanted = if greatest == NumberKind::Integer { "integers" } else { "real numbers" };
             return Err(Diagnostic::new(operand.span, format!("`{}` takes only {wanted}", name.text)));
         }
         self.in_region(self.precision, function.kind_for(self.kind), |this| {
-            let operands = operands.iter().map(|own| this.array(own, &[])).collect::<Result<_, _>>()?;
-            Array::combined(operands, name.span, function.build)
+            let operands = operands.iter().map(|operand| this.translate(operand, &[])).collect::<Result<_, _>>()?;
+            ArrayExpr::broadcast_with(operands, name.span, function.build)
         })
     }
 
     /// The text of a name or a string, without its quotes.
-    fn word(&self, expr: &ast::Expr) -> &'s str {
+    fn word(&self, expr: &ExprSyntax) -> &'s str {
         self.scope.source[expr.span.start..expr.span.end]
             .trim_matches(|c: char| c.is_whitespace() || "\"()".contains(c))
     }
 
-    fn mode(&self, mode: &ast::Expr) -> Result<GatherMode, Diagnostic> {
+    fn mode(&self, mode: &ExprSyntax) -> Result<GatherMode, Diagnostic> {
         let word = self.word(mode);
         let unknown = || {
             Diagnostic::new(mode.span, format!("unknown mode `{word}`")).suggest(
@@ -120,10 +133,12 @@ impl<'s> Translator<'_, 's> {
     }
 }
 
-fn misuse(function: Name, span: Span) -> Diagnostic {
+/// Returns the error for a call that matches no function: the usage if the name is known, and else the nearest name.
+fn bad_call_error(function: Lexeme, span: Span) -> Diagnostic {
     let name = function.text;
-    let usage = FUNCTIONS.iter().find(|(own, _)| *own == name).map(|(_, usage)| *usage);
-    let count = elementwise::named(name).map(|own| own.operands).or(typing::cast(name).map(|_| 1));
+    let usage = FUNCTIONS.iter().find(|(listed, _)| *listed == name).map(|(_, usage)| *usage);
+    let count =
+        elementwise::find(name).map(|function| function.operands).or(typing::element_type_named(name).map(|_| 1));
     let letters = ('x'..='z').chain('a'..).map(String::from);
     let with_letters = |count| format!("`{name}({})`", letters.take(count).collect::<Vec<_>>().join(", "));
     match usage.map(String::from).or(count.map(with_letters)) {
@@ -131,7 +146,7 @@ fn misuse(function: Name, span: Span) -> Diagnostic {
         None => Diagnostic::new(function.span, format!("unknown function `{name}`")).suggest(
             name,
             "functions",
-            FUNCTIONS.iter().map(|own| own.0).chain(elementwise::FUNCTIONS.iter().map(|own| own.name)),
+            FUNCTIONS.iter().map(|(name, _)| *name).chain(elementwise::FUNCTIONS.iter().map(|function| function.name)),
         ),
     }
 }

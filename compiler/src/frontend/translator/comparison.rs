@@ -1,15 +1,16 @@
-//! Comparisons, which are exact between any two integers.
+//! Translates comparisons. A comparison of any two integers is exact, even of a `u64` with a negative number, although
+//! no type holds both.
 
 use sparsec_dialects::{Diagnostic, Number, NumberKind, Predicate, Scalar, Span};
 
-use super::{Translated, Translator};
-use crate::frontend::array::Array;
-use crate::frontend::ast::{self, ExprKind, Name};
+use super::{ArrayResult, StatementTranslator};
+use crate::frontend::array::ArrayExpr;
+use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme};
 use crate::frontend::typing::{self, Precision};
 use crate::tensor::{Expr, MAX_NODES, Operator};
 
-impl<'s> Translator<'_, 's> {
-    pub fn comparison(&mut self, symbol: Name, left: &ast::Expr<'s>, right: &ast::Expr<'s>) -> Translated {
+impl<'s> StatementTranslator<'_, 's> {
+    pub fn comparison(&mut self, symbol: Lexeme, left: &ExprSyntax<'s>, right: &ExprSyntax<'s>) -> ArrayResult {
         let predicate = match symbol.text {
             "==" => Predicate::Equal,
             "!=" => Predicate::NotEqual,
@@ -24,10 +25,11 @@ impl<'s> Translator<'_, 's> {
         {
             return self.mixed_comparison(predicate, operands, signed, symbol.span);
         }
-        let mut precision = self.precision.inside(&operands, self.scope);
-        // In a statement of floats, arithmetic on integers is not expected to wrap.
+        let mut precision = self.precision.for_operands(&operands, self.scope);
+        // In a statement that computes in floats, users do not expect integer arithmetic in a comparison to wrap, so it
+        // is done in 64 bits.
         let widens =
-            kind == NumberKind::Integer && self.kind >= NumberKind::Float && operands.into_iter().any(computes);
+            kind == NumberKind::Integer && self.kind >= NumberKind::Float && operands.into_iter().any(is_computed);
         if widens && precision.element(kind).bytes() < 8 {
             precision = precision.with(Scalar::I64);
         }
@@ -36,51 +38,55 @@ impl<'s> Translator<'_, 's> {
             if matches!(predicate, Predicate::Equal | Predicate::NotEqual) {
                 compare(this)
             } else {
-                this.ordered(&operands, kind, compare)
+                this.in_ordered_region(&operands, kind, compare)
             }
         })
     }
 
-    /// Which of two integers may be negative, if the other is a `u64`, so that no type holds both.
-    fn signed_against_u64(&self, operands: [&ast::Expr; 2]) -> Option<usize> {
+    /// If one operand is a `u64` and the other may be negative, returns the position of the signed one, 0 or 1.
+    fn signed_against_u64(&self, operands: [&ExprSyntax; 2]) -> Option<usize> {
         let precisions = operands.map(|operand| Precision::of(operand, self.scope));
         let elements = precisions.map(|precision| precision.element(NumberKind::Integer));
         (0..2).find(|&side| {
-            let may_be_negative = precisions[side].has_signed() || computes(operands[side]);
+            let may_be_negative = precisions[side].has_signed() || is_computed(operands[side]);
             elements[1 - side] == Scalar::U64 && elements[side].is_signed_integer() && may_be_negative
         })
     }
 
-    /// A negative number on the side `signed` decides the outcome, and any other is a `u64` too.
+    /// Compares a `u64` with the operand at position `signed`. If that is negative, its sign decides the result.
+    /// Otherwise both are compared as `u64`s. So `s < u` becomes `s < 0 || u64(s) < u`.
     fn mixed_comparison(
         &mut self,
         predicate: Predicate,
-        operands: [&ast::Expr<'s>; 2],
+        operands: [&ExprSyntax<'s>; 2],
         signed: usize,
         at: Span,
-    ) -> Translated {
+    ) -> ArrayResult {
         let mut sides = Vec::new();
         for (side, operand) in operands.into_iter().enumerate() {
-            let precision = self.precision.inside(&[operand], self.scope);
+            let precision = self.precision.for_operands(&[operand], self.scope);
             let precision = if side == signed { precision.with(Scalar::I64) } else { precision };
-            sides.push(self.in_region(precision, NumberKind::Integer, |this| this.array(operand, &[]))?);
+            sides.push(self.in_region(precision, NumberKind::Integer, |this| this.translate(operand, &[]))?);
         }
-        let pair = Array::elementwise(Operator::Compare(predicate), sides, at)?;
-        // It is written twice, so nested comparisons could double it without end.
-        let number = pair.element.children()[signed].substitute(&[]);
-        if number.nodes() > MAX_NODES {
+        let comparison = ArrayExpr::elementwise(Operator::Compare(predicate), sides, at)?;
+        // The signed operand appears twice in the result, so nested comparisons could grow exponentially.
+        let signed_value = comparison.element.children()[signed].substitute(&[]);
+        if signed_value.nodes() > MAX_NODES {
             let message = format!("the comparison has more than the limit of {MAX_NODES} operations");
-            return Err(Diagnostic::new(at, message).help("split it with `let`"));
+            return Err(Diagnostic::limit(at, message).help("split it with `let`"));
         }
         let zero = Expr::Literal(Number::ZERO, Scalar::I64);
         let (logic, sign) = match if signed == 0 { predicate.holds(-1, 0) } else { predicate.holds(0, -1) } {
-            true => (Operator::OR, Expr::apply(Operator::Compare(Predicate::Less), [number, zero])),
-            false => (Operator::AND, Expr::apply(Operator::Compare(Predicate::LessOrEqual), [zero, number])),
+            true => (Operator::OR, Expr::apply(Operator::Compare(Predicate::Less), [signed_value, zero])),
+            false => (Operator::AND, Expr::apply(Operator::Compare(Predicate::LessOrEqual), [zero, signed_value])),
         };
-        Ok(pair.map(at, |pair| Expr::apply(logic, [sign, pair.map_children(|side| side.clone().cast(Scalar::U64))])))
+        Ok(comparison.map(at, |comparison| {
+            Expr::apply(logic, [sign, comparison.map_children(|side| side.clone().cast(Scalar::U64))])
+        }))
     }
 }
 
-fn computes(operand: &ast::Expr) -> bool {
+/// Whether `operand` is an operation, rather than a literal, a name or a read.
+fn is_computed(operand: &ExprSyntax) -> bool {
     !matches!(operand.kind, ExprKind::Number(_) | ExprKind::Name(_) | ExprKind::Subscripted(..))
 }

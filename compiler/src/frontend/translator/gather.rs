@@ -1,11 +1,21 @@
-//! Integers as subscripts: `table[ids[n]]` and `take`.
+//! Translates gathers, which use the elements of an integer tensor as subscripts: `table[ids[n]]` and
+//! `take(table, ids)`.
+//!
+//! The integers come from the user, so a separate step checks their range before anything uses them. They must be in a
+//! dense tensor for that, so computed ones are first stored in a temporary:
+//!
+//! ```text
+//! y = take(table, ids + 1)        let indices[n] = ids[n] + 1
+//!                                 check that indices[n] is in range
+//!                                 y[n] = table[indices[n]]
+//! ```
 
 use sparsec_dialects::{Diagnostic, Dim, GatherMode, Number, NumberKind, Scalar, Span, TensorType};
 
-use super::{Translated, Translator};
-use crate::frontend::array::Array;
-use crate::frontend::ast::{self, ExprKind, Name};
-use crate::frontend::scope::{Binding, Use};
+use super::{ArrayResult, StatementTranslator};
+use crate::frontend::array::ArrayExpr;
+use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme};
+use crate::frontend::scope::{TensorBinding, TensorRole};
 use crate::frontend::signature::check_rank;
 use crate::frontend::typing;
 use crate::tensor::{
@@ -16,23 +26,25 @@ use crate::tensor::{
 /// The most characters of an expression that an error quotes.
 const MAX_QUOTED: usize = 60;
 
-/// Where a gather reads its integers.
-struct Integers {
+/// The read of a dense tensor that gives a gather its integers.
+struct GatherSource {
     access: Access,
+    /// The axes of the array of integers, in a `take`. A single subscripted element has none.
     axes: Vec<IndexVar>,
-    /// Whether the user has no name for the tensor.
+    /// Whether the tensor is a temporary that the user never named. An error then quotes the expression.
     is_unnamed: bool,
 }
 
-impl<'s> Translator<'_, 's> {
-    /// The element `ids` of a tensor, as a subscript of a dimension of this `size`.
-    pub fn gather(&mut self, ids: &ast::Expr<'s>, size: &Dim) -> Result<Subscript, Diagnostic> {
+impl<'s> StatementTranslator<'_, 's> {
+    /// Translates `ids`, an element of an integer tensor, to a subscript for a dimension of this `size`.
+    pub fn gather(&mut self, ids: &ExprSyntax<'s>, size: &Dim) -> Result<Subscript, Diagnostic> {
         let integers = self.integers(ids)?;
         Ok(self.coordinate(&integers, size, GatherMode::Checked, ids.span))
     }
 
-    pub fn take(&mut self, table: &ast::Expr<'s>, ids: &ast::Expr<'s>, mode: GatherMode, span: Span) -> Translated {
-        let (own, table) = (typing::unwidened(table, self.scope), self.array(table, &[])?);
+    /// Translates `take(table, ids)`, which picks rows along the first axis of `table`.
+    pub fn take(&mut self, table: &ExprSyntax<'s>, ids: &ExprSyntax<'s>, mode: GatherMode, span: Span) -> ArrayResult {
+        let (table_element, table) = (typing::unwidened_type(table, self.scope), self.translate(table, &[])?);
         let Some(size) = table.axes.first().map(|rows| rows.size.clone()) else {
             return Err(Diagnostic::new(table.span, "`take` needs an array to take rows from, not a scalar"));
         };
@@ -44,41 +56,51 @@ impl<'s> Translator<'_, 's> {
             Expr::apply(Operator::WHERE, [Expr::Within(constraint), row, Expr::literal(otherwise, element)])
         };
         if mode == GatherMode::Fill {
-            taken = taken.map(span, |row| only_within(row, in_range, missing(own)).made_full());
+            taken = taken.map(span, |row| only_within(row, in_range, out_of_range_value(table_element)).made_full());
         }
-        let has_index = integers.access.constraints();
-        Ok(taken.map(span, |row| has_index.fold(row, |row, constraint| only_within(row, constraint, Number::ZERO))))
+        // Where `ids` is itself read out of range, there is no integer, and the row is zero.
+        let ids_in_range = integers.access.constraints();
+        Ok(taken.map(span, |row| ids_in_range.fold(row, |row, constraint| only_within(row, constraint, Number::ZERO))))
     }
 
-    fn integers(&mut self, ids: &ast::Expr<'s>) -> Result<Integers, Diagnostic> {
+    /// Translates `ids` to a read of a dense tensor of integers.
+    fn integers(&mut self, ids: &ExprSyntax<'s>) -> Result<GatherSource, Diagnostic> {
         match &ids.kind {
             ExprKind::Subscripted(name, subscripts) => {
-                let binding = self.subscripted(*name, subscripts.len(), ids.span)?;
+                let binding = self.lookup_subscripted(*name, subscripts.len(), ids.span)?;
                 let tensor = self.named_integers(*name, &binding, ids.span)?.access.tensor;
                 let subscripts = self.subscripts(subscripts, binding.shape())?;
-                Ok(Integers { access: Access { tensor, subscripts }, axes: Vec::new(), is_unnamed: false })
+                Ok(GatherSource { access: Access { tensor, subscripts }, axes: Vec::new(), is_unnamed: false })
             }
             ExprKind::Name(text) if self.scope.element_of(text).is_some() => {
-                let name = Name { text, span: ids.span };
+                let name = Lexeme { text, span: ids.span };
                 let binding = self.scope.tensor(name)?;
                 self.named_integers(name, &binding, ids.span)
             }
-            _ => self.by_itself(ids).and_then(|array| self.stored_densely(array, None, ids.span)),
+            _ => self.translate_in_operand_type(ids).and_then(|array| self.store_densely(array, None, ids.span)),
         }
     }
 
-    fn named_integers(&mut self, name: Name, binding: &Binding, span: Span) -> Result<Integers, Diagnostic> {
-        let integers = self.stored_densely(Array::whole(binding, span), Some(name.text), span)?;
-        if binding.used_as == Use::Temporary || binding.tensor.ty.encoding.is_dense() {
+    /// Returns a read of the whole tensor `name` as integers. A sparse temporary is copied to a dense one, but a tensor
+    /// that the user declared sparse is an error.
+    fn named_integers(
+        &mut self,
+        name: Lexeme,
+        binding: &TensorBinding,
+        span: Span,
+    ) -> Result<GatherSource, Diagnostic> {
+        let integers = self.store_densely(ArrayExpr::whole(binding, span), Some(name.text), span)?;
+        if binding.role == TensorRole::Temporary || binding.tensor.ty.encoding.is_dense() {
             return Ok(integers);
         }
         Err(Diagnostic::new(name.span, format!("`{}` is sparse, but indices must come from a dense tensor", name.text))
             .label(binding.declared_at, "declared here"))
     }
 
-    /// `array` in a plain dense tensor, which is a new one unless it is just a read of such.
-    fn stored_densely(&mut self, array: Array, name: Option<&str>, span: Span) -> Result<Integers, Diagnostic> {
-        let Array { axes, element: value, .. } = array;
+    /// Returns a read of `array` from a dense tensor without blocks. Unless `array` is already such a read, this adds a
+    /// step that stores it. Fails if its elements are not integers.
+    fn store_densely(&mut self, array: ArrayExpr, name: Option<&str>, span: Span) -> Result<GatherSource, Diagnostic> {
+        let ArrayExpr { axes, element: value, .. } = array;
         let element = value.element();
         if element.kind() != NumberKind::Integer {
             let what = name.map_or("this gives".into(), |name| format!("`{name}` holds"));
@@ -89,7 +111,7 @@ impl<'s> Translator<'_, 's> {
             && access.is_full()
             && access.tensor.ty.encoding.is_plain()
         {
-            return Ok(Integers { access: access.clone(), axes, is_unnamed: false });
+            return Ok(GatherSource { access: access.clone(), axes, is_unnamed: false });
         }
         let mut indices = value.indices();
         indices.retain(|index| !axes.contains(index));
@@ -99,17 +121,18 @@ impl<'s> Translator<'_, 's> {
         let statement = Statement::new(TensorVar::new(name.unwrap_or("indices"), ty), indices, value.made_full(), span);
         let access = statement.target();
         self.scope.steps.push(Step::Compute(statement));
-        Ok(Integers { access, axes, is_unnamed: name.is_none() })
+        Ok(GatherSource { access, axes, is_unnamed: name.is_none() })
     }
 
-    /// Makes coordinates of `integers`, for a dimension of this `size`, and has them checked first.
-    fn coordinate(&mut self, integers: &Integers, size: &Dim, mode: GatherMode, span: Span) -> Subscript {
+    /// Returns the subscript that `integers` give in a dimension of this `size`, and adds the check that `mode` needs.
+    fn coordinate(&mut self, integers: &GatherSource, size: &Dim, mode: GatherMode, span: Span) -> Subscript {
         let gather = Gather { access: integers.access.clone(), size: size.clone(), mode };
         if mode != GatherMode::Fill {
             let place = describe_place(self.scope.source, span, integers.is_unnamed).into();
             self.scope.add_check(Check { gather: gather.clone(), place, location: span });
         }
-        // Only this mode can miss the dimension, as it must where there is no integer to read.
+        // Only a gather in the mode `Fill` can be out of range, which makes the access absent. A checked gather needs
+        // that too if the read of its integers may be absent.
         if mode == GatherMode::Fill || (mode == GatherMode::Checked && !gather.access.is_full()) {
             return Subscript::Affine(Affine::from(Term::Gather(Gather { mode: GatherMode::Fill, ..gather }.into())));
         }
@@ -117,6 +140,8 @@ impl<'s> Translator<'_, 's> {
     }
 }
 
+/// Describes `span` for an error at run time, when the source is gone: its line and column, and its text if
+/// `is_quoted`.
 fn describe_place(source: &str, span: Span, is_quoted: bool) -> String {
     let before = &source[..span.start];
     let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
@@ -129,8 +154,9 @@ fn describe_place(source: &str, span: Span, is_quoted: bool) -> String {
     format!("{place}, in `{start}{}`", if start.len() < text.len() { "..." } else { "" })
 }
 
-/// What JAX takes for an index out of range.
-fn missing(element: Scalar) -> Number {
+/// Returns what `take` with `mode=fill` gives for an index out of range. As in JAX, that is NaN for floats, the least
+/// value for signed integers, and the greatest for other types.
+fn out_of_range_value(element: Scalar) -> Number {
     match element.kind() {
         NumberKind::Float | NumberKind::Complex => Number::float(f64::NAN),
         _ => Number::integer(element.limits()[usize::from(!element.is_signed_integer())]),

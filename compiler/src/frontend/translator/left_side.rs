@@ -1,40 +1,55 @@
-//! The left side of an assignment.
+//! Translates the subscripts on the left side of a statement.
 //!
-//! Any subscript there but a plain index becomes an equation: `y[ids[n]] += x[n]` adds to `y[v]` the sum of `x[n]` over
-//! the `n` at which `v = ids[n]`. So a scatter is an ordinary sum, and threads that split `v` cannot race.
+//! A statement in the `tensor` dialect has only distinct, plain indices on its left. So any other subscript becomes an
+//! equation on the right:
+//!
+//! ```text
+//! y[ids[n]] += x[n]        y'[v] = y[v] + sum[n]((v == ids[n]) * x[n])
+//! ```
+//!
+//! A scatter is then an ordinary sum, and threads that divide the range of `v` cannot race.
 
 use sparsec_dialects::{Diagnostic, TensorType};
 
-use super::Translator;
+use super::StatementTranslator;
 use super::subscript::check_subscript_count;
-use crate::frontend::ast::{self, Name};
+use crate::frontend::ast::{ExprSyntax, Lexeme, StatementSyntax};
 use crate::frontend::implicit_sum;
-use crate::frontend::scope::Binding;
+use crate::frontend::scope::TensorBinding;
 use crate::tensor::{Constraint, Expr, IndexVar};
 
-pub struct Place {
-    /// One for each dimension of the result.
+pub struct LeftSide {
+    /// An index for each dimension of the result, such as the `v` of `v == ids[n]`.
     pub indices: Vec<IndexVar>,
-    /// The other indices on the left.
+    /// The indices that appear on the left but are not the result's, such as the `n` of `y[ids[n]]`. They are summed
+    /// over.
     scattered: Vec<IndexVar>,
+    /// The equations that tie the result's indices to the subscripts as written.
     equations: Vec<Constraint>,
 }
 
-impl Place {
-    pub fn whole(ty: &TensorType) -> Place {
-        Place { indices: ty.shape.iter().map(IndexVar::over).collect(), scattered: Vec::new(), equations: Vec::new() }
+impl LeftSide {
+    /// Returns the left side of an assignment with no subscripts.
+    pub fn whole(ty: &TensorType) -> LeftSide {
+        LeftSide {
+            indices: ty.shape.iter().map(IndexVar::over).collect(),
+            scattered: Vec::new(),
+            equations: Vec::new(),
+        }
     }
 
+    /// Whether the subscripts are just distinct indices, so that every element is assigned exactly once.
     pub fn is_whole(&self) -> bool {
         self.equations.is_empty()
     }
 
-    /// What `value` contributes to the result's element at `indices`.
-    pub fn spread(&self, value: Expr) -> Expr {
+    /// Returns what the statement contributes to the result's element at `indices`: the sum of `value` over the
+    /// scattered indices that meet the equations.
+    pub fn scatter(&self, value: Expr) -> Expr {
         value.sum_where(&self.scattered, self.equations.iter().cloned()).substitute(&[])
     }
 
-    /// Whether the result's indices tell each scattered one, so that no place comes twice.
+    /// Whether the result's indices determine every scattered index, so that no element gets two values.
     fn is_one_to_one(&self) -> bool {
         let mut known = self.indices.clone();
         while let Some(next) = self.scattered.iter().find(|index| {
@@ -46,58 +61,64 @@ impl Place {
     }
 }
 
-impl<'s> Translator<'_, 's> {
-    /// Brings the indices `names` of a `let` into reach, with their sizes from `value`. A repeated one makes a diagonal.
-    pub fn new_place(&mut self, names: &[Name<'s>], value: &ast::Expr) -> Result<Place, Diagnostic> {
-        let mut place = Place { indices: Vec::new(), scattered: Vec::new(), equations: Vec::new() };
+impl<'s> StatementTranslator<'_, 's> {
+    /// Returns the left side of a `let`, and brings its indices `names` into scope with their sizes from `value`. A
+    /// repeated index, as in `let d[i, i]`, assigns the diagonal.
+    pub fn let_left_side(&mut self, names: &[Lexeme<'s>], value: &ExprSyntax) -> Result<LeftSide, Diagnostic> {
+        let mut left_side = LeftSide { indices: Vec::new(), scattered: Vec::new(), equations: Vec::new() };
         for &name in names {
-            place.indices.push(match self.index(name.text) {
+            left_side.indices.push(match self.index(name.text) {
                 None => self.bind(name, value)?,
                 Some((first, _)) => {
-                    let twin = IndexVar::new(name.text, first.size.clone());
-                    place.equations.push(Constraint::equation((&twin).into(), &first.into()));
-                    twin
+                    let repeat = IndexVar::new(name.text, first.size.clone());
+                    left_side.equations.push(Constraint::equation((&repeat).into(), &first.into()));
+                    repeat
                 }
             });
         }
-        Ok(place)
+        Ok(left_side)
     }
 
-    /// Brings the indices of `subscripts` into reach.
-    pub fn place(
+    /// Returns the left side of an assignment to `result`, and brings the indices in `subscripts` into scope.
+    pub fn assignment_left_side(
         &mut self,
-        result: &Binding,
-        subscripts: &[ast::Expr<'s>],
-        statement: &ast::Statement<'s>,
-    ) -> Result<Place, Diagnostic> {
+        result: &TensorBinding,
+        subscripts: &[ExprSyntax<'s>],
+        statement: &StatementSyntax<'s>,
+    ) -> Result<LeftSide, Diagnostic> {
         check_subscript_count(statement.target.text, result, subscripts.len(), statement.target.span)?;
-        let mut place = Place::whole(&result.tensor.ty);
-        let uses =
-            |name: Name| subscripts.iter().filter(|own| own.as_name().is_some_and(|own| own.text == name.text)).count();
-        for (subscript, own) in subscripts.iter().zip(&mut place.indices) {
+        let mut left_side = LeftSide::whole(&result.tensor.ty);
+        let count_uses = |name: Lexeme| {
+            subscripts
+                .iter()
+                .filter(|subscript| subscript.as_name().is_some_and(|other| other.text == name.text))
+                .count()
+        };
+        for (subscript, result_index) in subscripts.iter().zip(&mut left_side.indices) {
             let Some(name) = subscript.as_name().filter(|name| self.index(name.text).is_none()) else { continue };
-            let index = IndexVar::new(name.text, own.size.clone());
+            let index = IndexVar::new(name.text, result_index.size.clone());
             self.indices.push((index.clone(), name.span));
-            if uses(name) == 1 { *own = index } else { place.scattered.push(index) }
+            if count_uses(name) == 1 { *result_index = index } else { left_side.scattered.push(index) }
         }
         for name in implicit_sum::subscript_indices(subscripts, self.scope) {
             if self.index(name.text).is_none() {
-                let in_a_gather = subscripts
-                    .iter()
-                    .find(|own| own.as_name().is_none() && matches!(self.find_size(name.text, own), Ok(Some(_))));
-                place.scattered.push(self.bind(name, in_a_gather.unwrap_or(&statement.value))?);
+                let in_a_gather = subscripts.iter().find(|subscript| {
+                    subscript.as_name().is_none() && matches!(self.find_size(name.text, subscript), Ok(Some(_)))
+                });
+                left_side.scattered.push(self.bind(name, in_a_gather.unwrap_or(&statement.value))?);
             }
         }
-        for (subscript, own) in subscripts.iter().zip(&place.indices) {
-            let subscript = self.subscript(subscript, &own.size)?;
-            place
-                .equations
-                .extend((!subscript.is(own)).then(|| Constraint::equation(own.into(), &subscript.to_affine())));
+        for (subscript, result_index) in subscripts.iter().zip(&left_side.indices) {
+            let subscript = self.subscript(subscript, &result_index.size)?;
+            left_side.equations.extend(
+                (!subscript.is(result_index))
+                    .then(|| Constraint::equation(result_index.into(), &subscript.to_affine())),
+            );
         }
-        if statement.operator.text == "=" && !place.is_one_to_one() {
+        if statement.operator.text == "=" && !left_side.is_one_to_one() {
             return Err(Diagnostic::new(statement.operator.span, "several values may go to one place here")
                 .help("add them up with `+=`"));
         }
-        Ok(place)
+        Ok(left_side)
     }
 }

@@ -1,4 +1,11 @@
-//! Checks an expression and translates it into index notation.
+//! Checks the expressions of one statement, and translates them to index notation.
+//!
+//! The translation is one recursive walk, and each subexpression becomes an [`ArrayExpr`]. Two things pass down the
+//! walk. One is the type that the current *region* of the expression computes in, as `typing.rs` explains. The other is
+//! `summed`, the indices whose implicit sums have yet to be placed, as `implicit_sum.rs` explains.
+//!
+//! This file handles operators, names and reductions. The others add calls, comparisons, subscripts, gathers and the
+//! left side of the statement.
 
 mod call;
 mod comparison;
@@ -8,109 +15,121 @@ mod subscript;
 
 use sparsec_dialects::{Diagnostic, Dim, Number, NumberKind, Opcode, Reduction, Scalar, Span};
 
-use crate::frontend::array::Array;
-use crate::frontend::ast::{self, ExprKind, Name, no_repeats};
-use crate::frontend::implicit_sum;
-use crate::frontend::scope::Scope;
+use crate::frontend::array::ArrayExpr;
+use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme, StatementSyntax, check_no_repeats};
+use crate::frontend::implicit_sum::{self, BareName};
+use crate::frontend::scope::KernelScope;
 use crate::frontend::typing::{self, Precision};
 use crate::tensor::{Expr, IndexVar, Operator, Term, reduce};
 
-/// The translation of one statement.
-pub struct Translator<'a, 's> {
-    pub scope: &'a mut Scope<'s>,
-    pub statement: &'a ast::Statement<'s>,
-    /// The indices in reach, innermost last, each with the text that gave it its size.
+/// The state of the translation of one statement.
+pub struct StatementTranslator<'a, 's> {
+    pub scope: &'a mut KernelScope<'s>,
+    pub statement: &'a StatementSyntax<'s>,
+    /// The indices in scope, innermost last, each with the span of the subscript that gave it its size.
     pub indices: Vec<(IndexVar, Span)>,
+    /// The precision of the current region.
     pub precision: Precision,
-    /// That of the current region.
+    /// The kind of number that the current region computes in.
     pub kind: NumberKind,
 }
 
-pub type Translated = Result<Array, Diagnostic>;
+pub type ArrayResult = Result<ArrayExpr, Diagnostic>;
 
-impl<'a, 's> Translator<'a, 's> {
+impl<'a, 's> StatementTranslator<'a, 's> {
     pub fn new(
-        scope: &'a mut Scope<'s>,
-        statement: &'a ast::Statement<'s>,
+        scope: &'a mut KernelScope<'s>,
+        statement: &'a StatementSyntax<'s>,
         precision: Precision,
         kind: NumberKind,
     ) -> Self {
-        Translator { scope, statement, indices: Vec::new(), precision, kind }
+        StatementTranslator { scope, statement, indices: Vec::new(), precision, kind }
     }
 
+    /// Returns the type that the current region computes in.
     pub fn element(&self) -> Scalar {
         self.precision.element(self.kind)
     }
 
-    /// What `translate` makes in a region of its own.
+    /// Runs `translate` in an inner region with this `precision` and `kind`.
     pub fn in_region(
         &mut self,
         precision: Precision,
         kind: NumberKind,
-        translate: impl FnOnce(&mut Self) -> Translated,
-    ) -> Translated {
+        translate: impl FnOnce(&mut Self) -> ArrayResult,
+    ) -> ArrayResult {
         let outer = (std::mem::replace(&mut self.precision, precision), std::mem::replace(&mut self.kind, kind));
         let array = translate(self);
         (self.precision, self.kind) = outer;
         array
     }
 
-    /// Translates `expr` in the current region's type, summed over those of the indices `summed` that it uses.
-    pub fn array(&mut self, expr: &ast::Expr<'s>, summed: &[Name<'s>]) -> Translated {
+    /// Translates `expr` to the current region's type, and sums it over those of the `summed` indices that it uses.
+    /// Each sum goes around `expr` or deeper inside it.
+    pub fn translate(&mut self, expr: &ExprSyntax<'s>, summed: &[Lexeme<'s>]) -> ArrayResult {
         let (mut here, mut deeper) = (Vec::new(), Vec::new());
         for &name in summed {
-            let is_value = self.scope.element_of(name.text).is_none();
-            if implicit_sum::uses(expr, name.text, is_value) {
-                if implicit_sum::stops_at(expr, name.text, is_value)? { &mut here } else { &mut deeper }.push(name);
+            let bare_name = if self.scope.element_of(name.text).is_some() { BareName::Tensor } else { BareName::Index };
+            if implicit_sum::uses(expr, name.text, bare_name) {
+                if implicit_sum::stops_at(expr, name.text, bare_name)? { &mut here } else { &mut deeper }.push(name);
             }
         }
-        self.reducing(Reduction::Sum, &here, expr, |this| {
+        self.with_reduction(Reduction::Sum, &here, expr, |this| {
             let (array, element) = (this.operation(expr, &deeper)?, this.element());
             Ok(array.map(expr.span, |value| value.cast(element)))
         })
     }
 
-    /// Whether `expr` is not zero.
-    pub fn truth(&mut self, expr: &ast::Expr<'s>) -> Translated {
-        Ok(self.by_itself(expr)?.map(expr.span, |value| value.cast(Scalar::Bool)))
+    /// Translates `expr` to a `bool`, which is true where the value is not zero.
+    pub fn translate_condition(&mut self, expr: &ExprSyntax<'s>) -> ArrayResult {
+        Ok(self.translate_in_operand_type(expr)?.map(expr.span, |value| value.cast(Scalar::Bool)))
     }
 
-    /// `expr` in the type of its own operands.
-    pub fn by_itself(&mut self, expr: &ast::Expr<'s>) -> Translated {
-        let (precision, kind) = (self.precision.inside(&[expr], self.scope), typing::kind(expr, self.scope));
-        self.in_region(precision, kind, |this| this.array(expr, &[]))
+    /// Translates `expr` in the type that its operands call for, instead of the current region's.
+    pub fn translate_in_operand_type(&mut self, expr: &ExprSyntax<'s>) -> ArrayResult {
+        let (precision, kind) = (self.precision.for_operands(&[expr], self.scope), typing::kind(expr, self.scope));
+        self.in_region(precision, kind, |this| this.translate(expr, &[]))
     }
 
-    /// What `translate` makes of `body`, reduced over the indices `names`.
-    fn reducing(
+    /// Brings the indices `names` into scope with their sizes from `body`, runs `translate`, and reduces its result
+    /// over them.
+    fn with_reduction(
         &mut self,
         reduction: Reduction,
-        names: &[Name<'s>],
-        body: &ast::Expr<'s>,
-        translate: impl FnOnce(&mut Self) -> Translated,
-    ) -> Translated {
+        names: &[Lexeme<'s>],
+        body: &ExprSyntax<'s>,
+        translate: impl FnOnce(&mut Self) -> ArrayResult,
+    ) -> ArrayResult {
         let indices: Vec<IndexVar> = names.iter().map(|&name| self.bind(name, body)).collect::<Result<_, _>>()?;
         let array = translate(self)?;
         self.indices.truncate(self.indices.len() - indices.len());
         Ok(array.map(body.span, |element| reduce(reduction, &indices, element)))
     }
 
-    /// The terms of a reduction, in a type that it takes.
-    pub fn terms(&mut self, reduction: Reduction, body: &ast::Expr<'s>, summed: &[Name<'s>]) -> Translated {
+    /// Translates the `body` of a reduction, in a type that the reduction accepts.
+    pub fn reduction_terms(
+        &mut self,
+        reduction: Reduction,
+        body: &ExprSyntax<'s>,
+        summed: &[Lexeme<'s>],
+    ) -> ArrayResult {
         match reduction {
-            Reduction::Any | Reduction::All => self.truth(body),
-            Reduction::Min | Reduction::Max => self.ordered(&[body], self.kind, |this| this.array(body, &[])),
-            Reduction::Sum | Reduction::Prod => self.array(body, summed),
+            Reduction::Any | Reduction::All => self.translate_condition(body),
+            Reduction::Min | Reduction::Max => {
+                self.in_ordered_region(&[body], self.kind, |this| this.translate(body, &[]))
+            }
+            Reduction::Sum | Reduction::Prod => self.translate(body, summed),
         }
     }
 
-    /// Runs `translate` in a real region of at least this `kind`, as `operands` are to be put in order.
-    pub fn ordered(
+    /// Runs `translate` for an operation that orders its `operands`, such as `<` or `max`. The region has this `kind`,
+    /// but at most float. Fails if an operand is complex.
+    pub fn in_ordered_region(
         &mut self,
-        operands: &[&ast::Expr],
+        operands: &[&ExprSyntax],
         kind: NumberKind,
-        translate: impl FnOnce(&mut Self) -> Translated,
-    ) -> Translated {
+        translate: impl FnOnce(&mut Self) -> ArrayResult,
+    ) -> ArrayResult {
         if let Some(complex) = operands.iter().find(|operand| typing::kind(operand, self.scope) == NumberKind::Complex)
         {
             return Err(Diagnostic::new(complex.span, "complex numbers have no order")
@@ -119,60 +138,83 @@ impl<'a, 's> Translator<'a, 's> {
         self.in_region(self.precision, kind.min(NumberKind::Float), translate)
     }
 
+    /// Translates the `operands` in the current region, and applies `operator` to them elementwise.
     pub fn apply(
         &mut self,
         operator: Operator,
-        operands: &[&ast::Expr<'s>],
-        summed: &[Name<'s>],
+        operands: &[&ExprSyntax<'s>],
+        summed: &[Lexeme<'s>],
         at: Span,
-    ) -> Translated {
-        let operands = operands.iter().map(|operand| self.array(operand, summed)).collect::<Result<_, _>>()?;
-        Array::elementwise(operator, operands, at)
+    ) -> ArrayResult {
+        let operands = operands.iter().map(|operand| self.translate(operand, summed)).collect::<Result<_, _>>()?;
+        ArrayExpr::elementwise(operator, operands, at)
     }
 
-    /// The result may be of a narrower kind than the region.
-    fn operation(&mut self, expr: &ast::Expr<'s>, summed: &[Name<'s>]) -> Translated {
+    /// Translates the outermost operation of `expr`. The result may have a narrower type than the region, and the
+    /// caller casts it.
+    fn operation(&mut self, expr: &ExprSyntax<'s>, summed: &[Lexeme<'s>]) -> ArrayResult {
         let span = expr.span;
         match &expr.kind {
             ExprKind::Number(digits) => {
                 let fraction = || Number::float(digits.parse().expect("the lexer matched a number"));
                 let number = digits.parse::<u64>().map_or_else(|_| fraction(), |whole| Number::integer(whole.into()));
-                Ok(Array::scalar(Expr::literal(number, self.element()), span))
+                Ok(ArrayExpr::scalar(Expr::literal(number, self.element()), span))
             }
             ExprKind::Text => Err(Diagnostic::new(span, "a string is not a value")),
-            ExprKind::Name(text) => self.name(Name { text, span }),
+            ExprKind::Name(text) => self.name(Lexeme { text, span }),
             ExprKind::Subscripted(name, subscripts) => {
-                Ok(Array::scalar(self.element_at(*name, subscripts, span)?, span))
+                Ok(ArrayExpr::scalar(self.read_element(*name, subscripts, span)?, span))
             }
             ExprKind::Call(function, arguments) => self.call(*function, arguments, summed, span),
             ExprKind::Reduction(name, indices, body) => self.reduction(*name, indices, body, summed),
-            ExprKind::Attribute(operand, name) => self.array(operand, summed)?.attribute(*name, span),
-            ExprKind::Unary(symbol @ Name { text: "-", .. }, operand) => {
+            ExprKind::Attribute(operand, name) => self.translate(operand, summed)?.attribute(*name, span),
+            ExprKind::Unary(symbol @ Lexeme { text: "-", .. }, operand) => {
                 self.apply(Operator::NEG, &[operand], summed, symbol.span)
             }
-            ExprKind::Unary(symbol, operand) => {
-                Array::elementwise(Operator::Arith(Opcode::Not), vec![self.truth(operand)?], symbol.span)
-            }
+            ExprKind::Unary(symbol, operand) => ArrayExpr::elementwise(
+                Operator::Arith(Opcode::Not),
+                vec![self.translate_condition(operand)?],
+                symbol.span,
+            ),
             ExprKind::Binary(symbol, left, right) => self.binary(*symbol, left, right, summed),
         }
     }
 
-    fn binary(&mut self, symbol: Name, left: &ast::Expr<'s>, right: &ast::Expr<'s>, summed: &[Name<'s>]) -> Translated {
+    fn binary(
+        &mut self,
+        symbol: Lexeme,
+        left: &ExprSyntax<'s>,
+        right: &ExprSyntax<'s>,
+        summed: &[Lexeme<'s>],
+    ) -> ArrayResult {
         let operator = match symbol.text {
             "+" => Operator::ADD,
             "-" => Operator::SUB,
             "*" => Operator::MUL,
             "/" => Operator::DIV,
-            "@" => return self.array(left, summed)?.matmul(self.array(right, summed)?, symbol.span),
-            "&&" => return Array::elementwise(Operator::AND, vec![self.truth(left)?, self.truth(right)?], symbol.span),
-            "||" => return Array::elementwise(Operator::OR, vec![self.truth(left)?, self.truth(right)?], symbol.span),
+            "@" => return self.translate(left, summed)?.matmul(self.translate(right, summed)?, symbol.span),
+            "&&" => {
+                return ArrayExpr::elementwise(
+                    Operator::AND,
+                    vec![self.translate_condition(left)?, self.translate_condition(right)?],
+                    symbol.span,
+                );
+            }
+            "||" => {
+                return ArrayExpr::elementwise(
+                    Operator::OR,
+                    vec![self.translate_condition(left)?, self.translate_condition(right)?],
+                    symbol.span,
+                );
+            }
             _ => return self.comparison(symbol, left, right),
         };
         self.apply(operator, &[left, right], summed, symbol.span)
     }
 
-    /// A bare name is a tensor, else an index, else a dimension.
-    fn name(&self, name: Name) -> Translated {
+    /// Translates a name without subscripts. It is looked up as a tensor, then as an index, then as a dimension, and
+    /// last as `inf`.
+    fn name(&self, name: Lexeme) -> ArrayResult {
         let element = match self.index(name.text) {
             _ if self.scope.element_of(name.text).is_some() => None,
             Some((index, _)) => Some(Expr::Coordinate(index.into())),
@@ -182,18 +224,18 @@ impl<'a, 's> Translator<'a, 's> {
             None => (name.text == "inf").then(|| Expr::Literal(Number::float(f64::INFINITY), self.element())),
         };
         element.map_or_else(
-            || Ok(Array::whole(&self.scope.tensor(name)?, name.span)),
-            |element| Ok(Array::scalar(element, name.span)),
+            || Ok(ArrayExpr::whole(&self.scope.tensor(name)?, name.span)),
+            |element| Ok(ArrayExpr::scalar(element, name.span)),
         )
     }
 
     fn reduction(
         &mut self,
-        name: Name,
-        indices: &[ast::Expr<'s>],
-        body: &ast::Expr<'s>,
-        summed: &[Name<'s>],
-    ) -> Translated {
+        name: Lexeme,
+        indices: &[ExprSyntax<'s>],
+        body: &ExprSyntax<'s>,
+        summed: &[Lexeme<'s>],
+    ) -> ArrayResult {
         let reduction = Reduction::from_name(name.text).ok_or_else(|| {
             Diagnostic::new(name.span, format!("unknown reduction `{}`", name.text)).suggest(
                 name.text,
@@ -201,11 +243,11 @@ impl<'a, 's> Translator<'a, 's> {
                 Reduction::NAMES,
             )
         })?;
-        let plain = |index: &ast::Expr<'s>| {
+        let plain = |index: &ExprSyntax<'s>| {
             index.as_name().ok_or_else(|| Diagnostic::new(index.span, "a reduction runs over plain indices"))
         };
-        let names: Vec<Name> = indices.iter().map(plain).collect::<Result<_, _>>()?;
-        no_repeats("index", names.iter().copied())?;
-        self.reducing(reduction, &names, body, |this| this.terms(reduction, body, summed))
+        let names: Vec<Lexeme> = indices.iter().map(plain).collect::<Result<_, _>>()?;
+        check_no_repeats("index", names.iter().copied())?;
+        self.with_reduction(reduction, &names, body, |this| this.reduction_terms(reduction, body, summed))
     }
 }

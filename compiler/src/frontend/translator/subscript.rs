@@ -1,22 +1,26 @@
-//! Indices, their sizes, and the subscripts that are made of them.
+//! Translates subscripts, and infers the size of each index.
+//!
+//! Indices are never declared. An index takes its size from the dimensions where it is the whole subscript, as `j` is
+//! in `a[i + 1, j]`, and those must all agree.
 
 use sparsec_dialects::{Diagnostic, Dim, Number, Span};
 
-use super::Translator;
+use super::StatementTranslator;
 use crate::frontend::array::{same_size_help, shape_text};
-use crate::frontend::ast::{self, ExprKind, Name};
+use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme};
 use crate::frontend::implicit_sum;
-use crate::frontend::scope::{Binding, Use};
+use crate::frontend::scope::{TensorBinding, TensorRole};
 use crate::tensor::{Affine, Expr, IndexVar, Operator, Subscript, Term};
 
-impl<'s> Translator<'_, 's> {
+impl<'s> StatementTranslator<'_, 's> {
+    /// Looks up the innermost index called `name`. Returns it with the span of the subscript that gave it its size.
     pub fn index(&self, name: &str) -> Option<&(IndexVar, Span)> {
         self.indices.iter().rev().find(|(index, _)| *index.name == *name)
     }
 
-    /// Brings the index `name` into reach, with the size of the dimensions that it subscripts in `body`, or else
-    /// anywhere in the statement.
-    pub fn bind(&mut self, name: Name, body: &ast::Expr) -> Result<IndexVar, Diagnostic> {
+    /// Brings a new index `name` into scope. Its size is that of the dimensions that it subscripts in `body`, or
+    /// failing that, anywhere in the statement.
+    pub fn bind(&mut self, name: Lexeme, body: &ExprSyntax) -> Result<IndexVar, Diagnostic> {
         let found = self
             .find_size(name.text, body)
             .transpose()
@@ -32,48 +36,62 @@ impl<'s> Translator<'_, 's> {
         Ok(index)
     }
 
-    /// The one size of all the dimensions in `expr` whose whole subscript is `name`, and the first such subscript.
-    pub fn find_size(&self, name: &str, expr: &ast::Expr) -> Result<Option<(Dim, Span)>, Diagnostic> {
+    /// Returns the size of the dimensions in `expr` whose whole subscript is `name`, and the span of the first such
+    /// subscript. Returns `None` if there is none, and fails if their sizes differ.
+    pub fn find_size(&self, name: &str, expr: &ExprSyntax) -> Result<Option<(Dim, Span)>, Diagnostic> {
         let mut found: Option<(Dim, Span)> = None;
         let children = if implicit_sum::binds(expr, name) { Vec::new() } else { expr.children() };
-        for (number, child) in children.into_iter().enumerate() {
-            let own = match &expr.kind {
-                ExprKind::Subscripted(tensor, subscripts) if child.as_name().is_some_and(|own| own.text == name) => {
-                    Some((self.subscripted(*tensor, subscripts.len(), expr.span)?.shape()[number].clone(), child.span))
+        for (position, child) in children.into_iter().enumerate() {
+            let in_child = match &expr.kind {
+                ExprKind::Subscripted(tensor, subscripts)
+                    if child.as_name().is_some_and(|index| index.text == name) =>
+                {
+                    Some((
+                        self.lookup_subscripted(*tensor, subscripts.len(), expr.span)?.shape()[position].clone(),
+                        child.span,
+                    ))
                 }
                 _ => self.find_size(name, child)?,
             };
-            if let (Some((first, origin)), Some((size, span))) = (&found, &own)
+            if let (Some((first, origin)), Some((size, span))) = (&found, &in_child)
                 && first != size
             {
-                return Err(two_sizes(name, (first, *origin), (size, *span)));
+                return Err(two_sizes_error(name, (first, *origin), (size, *span)));
             }
-            found = found.or(own);
+            found = found.or(in_child);
         }
         Ok(found)
     }
 
-    pub fn subscripted(&self, name: Name, subscripts: usize, span: Span) -> Result<Binding, Diagnostic> {
+    /// Looks up the tensor `name` to read, and checks that it takes this many `subscripts`.
+    pub fn lookup_subscripted(&self, name: Lexeme, subscripts: usize, span: Span) -> Result<TensorBinding, Diagnostic> {
         let binding = self.scope.tensor(name)?;
         check_subscript_count(name.text, &binding, subscripts, span).map(|()| binding)
     }
 
-    pub fn element_at(&mut self, name: Name, subscripts: &[ast::Expr<'s>], span: Span) -> Result<Expr, Diagnostic> {
-        let binding = self.subscripted(name, subscripts.len(), span)?;
+    /// Translates the read `name[subscripts]`.
+    pub fn read_element(
+        &mut self,
+        name: Lexeme,
+        subscripts: &[ExprSyntax<'s>],
+        span: Span,
+    ) -> Result<Expr, Diagnostic> {
+        let binding = self.lookup_subscripted(name, subscripts.len(), span)?;
         let read = binding.read(self.subscripts(subscripts, binding.shape())?);
-        // Outside a temporary there are zeros, whatever its operands' formats make its absent entries stand for.
-        let is_padded = binding.used_as == Use::Temporary && binding.tensor.ty.fill() != Number::ZERO;
+        // A read outside a temporary's shape gives 0. Left absent, it would give the fill value, which depends on the
+        // formats of the temporary's operands.
+        let is_padded = binding.role == TensorRole::Temporary && binding.tensor.ty.fill() != Number::ZERO;
         let constraints = read.required().into_iter().filter(|_| is_padded);
         let zero = Expr::Literal(Number::ZERO, read.element());
         Ok(constraints
             .fold(read, |read, inside| Expr::apply(Operator::WHERE, [Expr::Within(inside), read, zero.clone()])))
     }
 
-    pub fn subscripts(&mut self, subscripts: &[ast::Expr<'s>], shape: &[Dim]) -> Result<Vec<Subscript>, Diagnostic> {
+    pub fn subscripts(&mut self, subscripts: &[ExprSyntax<'s>], shape: &[Dim]) -> Result<Vec<Subscript>, Diagnostic> {
         subscripts.iter().zip(shape).map(|(subscript, size)| self.subscript(subscript, size)).collect()
     }
 
-    pub fn subscript(&mut self, subscript: &ast::Expr<'s>, size: &Dim) -> Result<Subscript, Diagnostic> {
+    pub fn subscript(&mut self, subscript: &ExprSyntax<'s>, size: &Dim) -> Result<Subscript, Diagnostic> {
         match (&subscript.kind, subscript.as_integer(), size) {
             (ExprKind::Name(name), ..) => self.plain_subscript(name, size, subscript.span),
             (ExprKind::Subscripted(..), ..) => self.gather(subscript, size),
@@ -88,11 +106,12 @@ impl<'s> Translator<'_, 's> {
         let (index, origin) = self.index(name).expect("every subscript is on the left, bound or summed");
         match index.size == *size {
             true => Ok(Subscript::Index(index.clone())),
-            false => Err(two_sizes(name, (&index.size, *origin), (size, span))),
+            false => Err(two_sizes_error(name, (&index.size, *origin), (size, span))),
         }
     }
 
-    fn affine(&self, expr: &ast::Expr) -> Result<Affine, Diagnostic> {
+    /// Translates an affine subscript such as `2 * i + r - 1`. A name in it is an index, or else a dimension.
+    fn affine(&self, expr: &ExprSyntax) -> Result<Affine, Diagnostic> {
         let not_affine = || {
             Diagnostic::new(expr.span, "this is not a subscript")
                 .help("write an index, a form such as `2 * i + r - 1`, or an element of an integer tensor")
@@ -105,7 +124,7 @@ impl<'s> Translator<'_, 's> {
             ExprKind::Name(name) => self
                 .index(name)
                 .map_or_else(|| Term::Size(Dim::Named((*name).into())).into(), |(index, _)| index.into()),
-            ExprKind::Unary(Name { text: "-", .. }, operand) => zero.plus(-1, &self.affine(operand)?),
+            ExprKind::Unary(Lexeme { text: "-", .. }, operand) => zero.plus(-1, &self.affine(operand)?),
             ExprKind::Binary(operator, left, right) => match (operator.text, self.affine(left)?, self.affine(right)?) {
                 ("+", left, right) => left.plus(1, &right),
                 ("-", left, right) => left.plus(-1, &right),
@@ -115,19 +134,24 @@ impl<'s> Translator<'_, 's> {
             ExprKind::Subscripted(..) => return Err(not_affine().help("compute the whole index in a `let` first")),
             _ => return Err(not_affine()),
         };
-        let too_large = || Diagnostic::new(expr.span, "a number in this subscript is past the limit of 2^60");
+        let too_large = || Diagnostic::limit(expr.span, "a number in this subscript is past the limit of 2^60");
         if form.is_modest() { Ok(form) } else { Err(too_large()) }
     }
 }
 
-fn two_sizes(name: &str, (first, origin): (&Dim, Span), (size, span): (&Dim, Span)) -> Diagnostic {
+fn two_sizes_error(name: &str, (first, origin): (&Dim, Span), (size, span): (&Dim, Span)) -> Diagnostic {
     Diagnostic::new(span, format!("the index `{name}` has two sizes: {first} and {size}"))
         .label(span, format!("here it ranges over {size}"))
         .label(origin, format!("here it ranges over {first}"))
         .help(format!("{}; write `{name} + 0` where it need not span the dimension", same_size_help(first, size)))
 }
 
-pub fn check_subscript_count(name: &str, binding: &Binding, subscripts: usize, span: Span) -> Result<(), Diagnostic> {
+pub fn check_subscript_count(
+    name: &str,
+    binding: &TensorBinding,
+    subscripts: usize,
+    span: Span,
+) -> Result<(), Diagnostic> {
     if binding.rank == subscripts {
         return Ok(());
     }
