@@ -1,7 +1,7 @@
 //! The back ends. Each takes a module of the `loop` stage, whose first function is the kernel, and optimises nothing.
 
+mod complex_vectors;
 mod cranelift;
-mod emit;
 pub mod gpu;
 mod interpreter;
 #[cfg(llvm)]
@@ -11,8 +11,8 @@ mod llvm;
 mod llvm;
 mod llvm_setting;
 mod object;
-mod pairs;
 mod target_cpu;
+mod translate;
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@ use sparsec_dialects::{Module, Opcode, Type};
 use sparsec_runtime::exec::object::{Action, Manifest};
 
 use super::TargetCpu;
-use super::emit::{Address, Emitter, POINTER, on_indices};
+use super::translate::{Address, Emitter, POINTER, on_indices};
 
 pub struct Object<'a> {
     /// The code, in the manifest's order.

@@ -1,6 +1,5 @@
 //! The Cranelift back end: always present, quick to compile, with 128-bit vectors.
 
-mod arithmetic;
 mod emitter;
 pub mod hints;
 mod object;
@@ -19,7 +18,7 @@ use sparsec_runtime::EntryPoint;
 use self::emitter::{Clif, words_signature};
 use self::hints::Hints;
 pub use self::object::write;
-use super::emit::{emit, emit_poller, polls};
+use super::translate::{emit, emit_poller, polls};
 use super::{Listing, Native};
 
 /// Far more bytes than the code of a function, and of each operand in it, takes.

@@ -14,7 +14,7 @@ use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use sparsec_dialects::{Opcode, Predicate, Scalar, Type};
 
 use super::Cache;
-use crate::backend::emit::{Address, Arithmetic, Emitter, emit_poller};
+use crate::backend::translate::{Address, Arithmetic, Emitter, emit_poller};
 
 type Value<'c> = BasicValueEnum<'c>;
 

@@ -21,7 +21,7 @@ use sparsec_dialects::Module;
 
 pub use self::loader::library;
 pub use self::object::write;
-use super::emit::{emit, polls};
+use super::translate::{emit, polls};
 use super::{Listing, Native};
 
 pub fn compile(module: &Module) -> Result<Native, String> {

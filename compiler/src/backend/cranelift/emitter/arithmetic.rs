@@ -7,8 +7,8 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, types};
 use sparsec_dialects::{Opcode, Predicate, Scalar, Type};
 
-use super::emitter::Clif;
-use crate::backend::emit::Arithmetic;
+use super::Clif;
+use crate::backend::translate::Arithmetic;
 
 pub fn machine_type(ty: &Type) -> ir::Type {
     let lane = match (ty, ty.element()) {

@@ -2,7 +2,7 @@
 
 use sparsec_dialects::{Opcode, Type};
 
-use super::emit::{Address, Arithmetic, Emitter};
+use super::translate::{Address, Arithmetic, Emitter};
 
 pub struct Pairs<'a, V> {
     /// Of the first lane's `part`.

@@ -1,14 +1,16 @@
 //! Blocks, constants, memory and calls, as Cranelift's instructions.
 
+mod arithmetic;
+
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{self, AbiParam, BlockArg, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, types};
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{FuncId, Module};
 use sparsec_dialects::{Scalar, Type};
 
-use super::arithmetic::machine_type;
+use self::arithmetic::machine_type;
 use super::hints::Hints;
-use crate::backend::emit::{Address, Arithmetic, Emitter};
+use crate::backend::translate::{Address, Arithmetic, Emitter};
 
 /// Vectors need not be aligned, and no access can trap.
 const ACCESS: MemFlagsData = MemFlagsData::new().with_notrap();

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::pairs::Pairs;
+use super::complex_vectors::Pairs;
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{
     BufferAllocation, ClearOp, CompareOp, ForOp, FreeOp, Function, IfOp, LaunchOp, LoadWordOp, MathOp, MemoryAccess,
