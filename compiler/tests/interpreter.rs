@@ -1,4 +1,4 @@
-//! The other tests trust the interpreter to catch faulty code. These give it some.
+//! Other tests rely on the interpreter to catch faulty code. These tests check that it does, by giving it some.
 
 use sparsec_compiler::backend::Backend;
 use sparsec_dialects::{parse_module, verify};
@@ -14,7 +14,7 @@ fn interpret(body: &str) -> Result<[f32; 2], String> {
           %first = loop.load %x, %zero : f32
           {}
         }}
-        func @own(%task: index, %value: f32, %y: buffer<f32>) {{
+        func @disjoint(%task: index, %value: f32, %y: buffer<f32>) {{
           loop.store %value, %y, %task
         }}
         func @shared(%task: index, %value: f32, %y: buffer<f32>, %at: index) {{
@@ -33,7 +33,7 @@ fn interpret(body: &str) -> Result<[f32; 2], String> {
 
 #[test]
 fn sound_code_runs() {
-    assert_eq!(interpret("loop.launch %first, %y [callee = own, tasks = 2]"), Ok([3.0; 2]));
+    assert_eq!(interpret("loop.launch %first, %y [callee = disjoint, tasks = 2]"), Ok([3.0; 2]));
 }
 
 #[test]

@@ -1,49 +1,58 @@
-//! Vectors of one part of neighbouring complex numbers. The numbers fill two vectors of memory, with their parts in turn.
+//! Vector loads and stores of the real parts, or of the imaginary parts, of consecutive complex numbers.
+//!
+//! Memory interleaves the two parts, but vector code wants each in a register of its own. So an access to `n` lanes
+//! touches two vectors of memory, called halves here, and shuffles them. For the imaginary parts, with four lanes:
+//!
+//! ```text
+//! memory:    [r0 i0 r1 i1] [r2 i2 r3 i3]
+//! register:  [i0 i1 i2 i3]
+//! ```
 
 use sparsec_dialects::{Opcode, Type};
 
-use super::translate::{Address, Arithmetic, Emitter};
+use super::emitter::{Address, Emitter, emit_index_op};
 
-pub struct Pairs<'a, V> {
-    /// Of the first lane's `part`.
+pub struct ComplexVectorAccess<'a, V> {
+    /// The address of the wanted part of the first complex number.
     pub address: Address<V>,
+    /// The type of the vector in the register.
     pub ty: &'a Type,
+    /// 0 for the real parts, and 1 for the imaginary parts.
     pub part: u32,
-    pub count: Option<V>,
+    /// How many complex numbers a masked access touches. `None` means one for every lane.
+    pub lane_count: Option<V>,
 }
 
-impl<V: Copy> Pairs<'_, V> {
-    /// Where the first or the second of the two vectors lies, and how many of its lanes count.
-    fn half(&self, emitter: &mut impl Emitter<Value = V>, half: u32) -> (Address<V>, Option<V>) {
-        let (skipped, bytes) = ((half * self.ty.lanes()) as i32, self.ty.element().bytes() as i32);
-        let displacement = self.address.displacement + (skipped - self.part as i32) * bytes;
-        let count = self.count.map(|count| {
-            let (skipped, ty) = (emitter.integer(skipped.into(), &Type::INDEX), &Type::INDEX);
-            let mut apply = |opcode, operands: &[V]| {
-                emitter.arithmetic(Arithmetic { opcode, operands, predicate: None, from: ty, to: ty, constant: None })
-            };
-            let twice = apply(Opcode::Add, &[count, count]);
-            apply(Opcode::Sub, &[twice, skipped])
+impl<V: Copy> ComplexVectorAccess<'_, V> {
+    /// Returns the address of half 0 or half 1 and, for a masked access, the number of its lanes that are touched.
+    fn locate_half(&self, emitter: &mut impl Emitter<Value = V>, half: u32) -> (Address<V>, Option<V>) {
+        let (lanes_before, lane_bytes) = ((half * self.ty.lanes()) as i32, self.ty.element().bytes() as i32);
+        let displacement = self.address.displacement + (lanes_before - self.part as i32) * lane_bytes;
+        let lane_count = self.lane_count.map(|count| {
+            let lanes_before = emitter.integer(lanes_before.into(), &Type::INDEX);
+            let part_count = emit_index_op(emitter, Opcode::Add, None, [count, count]);
+            emit_index_op(emitter, Opcode::Sub, None, [part_count, lanes_before])
         });
-        (Address { displacement, ..self.address }, count)
+        (Address { displacement, ..self.address }, lane_count)
     }
 
     pub fn load(&self, emitter: &mut impl Emitter<Value = V>) -> V {
         let halves = [0, 1].map(|half| {
-            let (address, count) = self.half(emitter, half);
-            emitter.load(self.ty, address, count)
+            let (address, lane_count) = self.locate_half(emitter, half);
+            emitter.load(self.ty, address, lane_count)
         });
-        emitter.pick(halves, self.ty, (0..self.ty.lanes()).map(|lane| 2 * lane + self.part))
+        emitter.shuffle_lanes(halves, self.ty, (0..self.ty.lanes()).map(|lane| 2 * lane + self.part))
     }
 
-    /// The other part of each number is written back as it was.
+    /// Stores one part of each complex number. The other part is loaded, and written back unchanged.
     pub fn store(&self, emitter: &mut impl Emitter<Value = V>, value: V) {
         for half in 0..2 {
-            let ((address, count), lanes) = (self.half(emitter, half), self.ty.lanes());
-            let order = (0..lanes).map(|at| if at % 2 == self.part { lanes + (half * lanes + at) / 2 } else { at });
-            let old = emitter.load(self.ty, address, count);
-            let new = emitter.pick([old, value], self.ty, order);
-            emitter.store(new, self.ty, address, count);
+            let ((address, lane_count), lanes) = (self.locate_half(emitter, half), self.ty.lanes());
+            let order =
+                (0..lanes).map(|lane| if lane % 2 == self.part { lanes + (half * lanes + lane) / 2 } else { lane });
+            let previous = emitter.load(self.ty, address, lane_count);
+            let merged = emitter.shuffle_lanes([previous, value], self.ty, order);
+            emitter.store(merged, self.ty, address, lane_count);
         }
     }
 }

@@ -1,16 +1,21 @@
-//! The variable with which a user chooses LLVM's library, and the reasons to have none.
+//! The environment variable `SPARSEC_LLVM`, with which a user chooses the LLVM library, and the error for having none.
+//!
+//! This is outside `llvm/` because a build without the LLVM back end must honour the variable too.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-/// Names a library to use in place of searching, or is `none`.
+use crate::Error;
+
+/// The variable holds the path of a library to load in place of searching, or `none` to do without LLVM.
 pub const VARIABLE: &str = "SPARSEC_LLVM";
 
+/// Why LLVM is not available. It prints as the rest of a sentence that starts "LLVM was".
 #[derive(Debug)]
 pub enum NoLlvm {
-    /// There is none, or none is wanted, so Cranelift may take its place.
+    /// No library was found, or the user has turned LLVM off. Cranelift may be used instead.
     NotFound(String),
-    /// The one that the user has named cannot be used.
+    /// The library that the user has named cannot be used.
     Unusable { path: PathBuf, cause: String },
 }
 
@@ -27,8 +32,15 @@ impl fmt::Display for NoLlvm {
     }
 }
 
-/// What `load` makes of the library that the variable names, or else what `search` finds.
-pub fn follow(
+impl From<&NoLlvm> for Error {
+    fn from(reason: &NoLlvm) -> Error {
+        Error::MissingTarget(format!("LLVM was {reason}"))
+    }
+}
+
+/// Calls `load` with the path in the variable, or calls `search` if the variable is unset or empty. Each returns a
+/// description of the library that it has loaded, or the reason that it could not.
+pub fn load_or_search(
     load: impl FnOnce(&Path) -> Result<String, String>,
     search: impl FnOnce() -> Result<String, String>,
 ) -> Result<String, NoLlvm> {

@@ -1,7 +1,15 @@
-//! The back ends. Each takes a module of the `loop` stage, whose first function is the kernel, and optimises nothing.
+//! The back ends, which turn a module of the `loop` stage into something that runs. The module's first function is the
+//! kernel. A back end optimises nothing, because the passes have done that already, and so compilation takes only
+//! milliseconds.
+//!
+//! - `interpreter` checks every memory access, and is the reference for the other back ends.
+//! - `cranelift` and `llvm` generate machine code, in memory or as an object file. They share one translation of the
+//!   IR, `translate`, and each implements the instruction builder in `emitter`.
+//! - `gpu` generates PTX, and has an interpreter for GPU kernels.
 
 mod complex_vectors;
 mod cranelift;
+mod emitter;
 pub mod gpu;
 mod interpreter;
 #[cfg(llvm)]
@@ -16,7 +24,7 @@ mod translate;
 
 use std::sync::Arc;
 
-use sparsec_dialects::Module;
+use sparsec_dialects::{Module, Reason};
 use sparsec_runtime::exec::call::{self, MachineCode};
 use sparsec_runtime::gpu::Device;
 use sparsec_runtime::{CallContext, EntryPoint};
@@ -28,35 +36,37 @@ pub use self::target_cpu::TargetCpu;
 use crate::Error;
 use crate::target::{CacheHints, Cpu, Gpu, Machine, VectorUnit, host};
 
+/// What runs a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     Interpreter,
     Cranelift,
     Llvm,
     Cuda,
-    /// The same kernels, run by an interpreter.
+    /// The GPU kernels of [`Backend::Cuda`], run by an interpreter on the CPU.
     CudaInterpreter,
-    /// Calls of the library, in place of any code.
+    /// Calls to NVIDIA's cuSPARSE library, in place of generated code.
     Cusparse,
-    /// Upstream's sparsifier, in place of all our passes.
+    /// Upstream MLIR's sparsifier, in place of all our passes.
     Mlir,
 }
 
-/// A back end's own view of a module.
+/// Which form of a back end's output to print.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME Listing -> CodeListing
 pub enum Listing {
+    /// Cranelift's or LLVM's IR.
     Ir,
     Assembly,
 }
 
 impl Backend {
-    /// The back end that is `wanted`, or else the fastest one present. An LLVM that the user has named must load.
+    /// Returns the `wanted` back end, or by default the fastest one available: LLVM if it is found, and otherwise
+    /// Cranelift. If `SPARSEC_LLVM` names a library that does not load, that is an error, not a reason to fall back.
     pub fn choose(wanted: Option<Backend>) -> Result<Backend, Error> {
         match wanted {
             None if matches!(llvm_library(), Err(NoLlvm::NotFound(_))) => Ok(Backend::Cranelift),
-            None | Some(Backend::Llvm) => llvm_library()
-                .map(|_| Backend::Llvm)
-                .map_err(|reason| Error::MissingTarget(format!("LLVM was {reason}"))),
+            None | Some(Backend::Llvm) => llvm_library().map(|_| Backend::Llvm).map_err(Error::from),
             Some(other) => Ok(other),
         }
     }
@@ -73,7 +83,7 @@ impl Backend {
         }
     }
 
-    /// Where its tensors lie, unless on the host.
+    /// The device whose memory holds this back end's tensors. `None` means the host's memory.
     pub fn device(self) -> Option<Device> {
         match self {
             Backend::Cuda | Backend::Cusparse => Some(Device::Cuda),
@@ -82,12 +92,14 @@ impl Backend {
         }
     }
 
-    /// What the passes may ask of this back end on this host.
+    /// The machine that the planner and the passes should assume for this back end on this host.
     pub fn machine(self) -> Machine {
-        self.machine_on(host::cpu())
+        self.machine_for_cpu(host::cpu())
     }
 
-    fn machine_on(self, processor: Cpu) -> Machine {
+    /// The machine that this back end presents on `processor`. Cranelift can use only some of a processor's features,
+    /// and the back ends that generate no machine code for it assume a typical CPU or GPU.
+    fn machine_for_cpu(self, processor: Cpu) -> Machine {
         match self {
             Backend::Interpreter | Backend::Mlir => Machine::Cpu(Cpu::TYPICAL),
             Backend::Cranelift => Machine::Cpu(Cpu {
@@ -109,21 +121,22 @@ impl Backend {
         }
     }
 
-    /// Code for the host's processor.
+    /// Compiles `module` to run in this process, on the host's CPU.
     pub fn compile(self, module: Module) -> Result<CompiledCode, Error> {
         Ok(CompiledCode(match self {
-            Backend::Interpreter => Kind::Interpreted(module),
-            Backend::Cranelift => Kind::Native(cranelift::compile(&module).map_err(Error::Bug)?),
-            Backend::Llvm => Kind::Native(llvm::compile(&module).map_err(Error::Bug)?),
+            Backend::Interpreter => CodeKind::Interpreted(module),
+            Backend::Cranelift => CodeKind::Native(cranelift::compile(&module)?),
+            Backend::Llvm => CodeKind::Native(llvm::compile(&module)?),
             other => return Err(Error::Unsupported(format!("`{}` makes no code for a CPU", other.name()))),
         }))
     }
 
-    /// The bytes of an object file.
+    /// Compiles `object`, and returns the bytes of an object file.
+    // RENAME write -> write_object
     pub(crate) fn write(self, object: Object) -> Result<Vec<u8>, Error> {
         match self {
-            Backend::Cranelift => cranelift::write(object).map_err(Error::Bug),
-            Backend::Llvm => llvm::write(object).map_err(Error::Bug),
+            Backend::Cranelift => cranelift::write(object),
+            Backend::Llvm => llvm::write(object),
             other => Err(Error::Unsupported(format!(
                 "`{}` makes no object files; use `cpu`, `llvm` or `cranelift`",
                 other.name()
@@ -131,43 +144,50 @@ impl Backend {
         }
     }
 
+    /// Returns the code for `module` as text. The GPU back ends give PTX for either kind of `listing`.
     pub fn list(self, module: &Module, listing: Listing) -> Result<String, Error> {
         match self {
             Backend::Interpreter => Err(Error::Unsupported("the interpreter makes no code to show".into())),
             Backend::Mlir => Err(Error::Unsupported("`mlir` takes no loops".into())),
-            Backend::Cranelift => cranelift::list(module, listing).map_err(Error::Bug),
-            Backend::Llvm => llvm::list(module, listing).map_err(Error::Bug),
+            Backend::Cranelift => cranelift::list(module, listing),
+            Backend::Llvm => llvm::list(module, listing),
             Backend::Cuda | Backend::CudaInterpreter | Backend::Cusparse => Ok(gpu::list(module)),
         }
     }
 }
 
-/// A kernel that is ready to run. Dropping it frees its code.
-pub struct CompiledCode(Kind);
+/// An error for a kernel that is too large for a back end or its device.
+fn limit_error(message: String) -> Error {
+    sparsec_runtime::Error::device(message).because(Reason::Limit).into()
+}
 
-enum Kind {
+/// A kernel that is ready to run. Dropping it frees its code.
+pub struct CompiledCode(CodeKind);
+
+enum CodeKind {
     Interpreted(Module),
-    Native(Native),
+    Native(NativeCode),
     Gpu(gpu::Program),
 }
 
-struct Native {
+struct NativeCode {
     entry: EntryPoint,
-    /// The message of each `loop.require`, by the number that the code reports.
+    /// The message of each `loop.require`. A failed check reports its index in this list.
     messages: Vec<Arc<str>>,
-    /// Keeps `entry` mapped.
+    /// Owns the executable memory that `entry` points into.
     _memory: Box<dyn Send + Sync>,
 }
 
 impl From<gpu::Program> for CompiledCode {
     fn from(program: gpu::Program) -> CompiledCode {
-        CompiledCode(Kind::Gpu(program))
+        CompiledCode(CodeKind::Gpu(program))
     }
 }
 
 impl CompiledCode {
+    // RENAME on_a_gpu -> as_gpu_code
     pub(crate) fn on_a_gpu(&self) -> Option<&gpu::Program> {
-        if let Kind::Gpu(program) = &self.0 { Some(program) } else { None }
+        if let CodeKind::Gpu(program) = &self.0 { Some(program) } else { None }
     }
 }
 
@@ -176,17 +196,17 @@ impl call::Code for CompiledCode {
 
     unsafe fn run(&self, context: &CallContext, slots: &mut [u64], lengths: &[usize]) -> Result<(), Error> {
         match &self.0 {
-            Kind::Gpu(_) => Err(Error::Bug("code for a GPU takes only tensors that are there".into())),
-            // SAFETY: the caller vouches for the addresses and their lengths.
-            Kind::Interpreted(module) => unsafe { interpreter::run(module, context, slots, lengths) },
-            Kind::Native(Native { entry, messages, .. }) => {
-                // SAFETY: the code is mapped, and the caller vouches for its arguments.
+            CodeKind::Gpu(_) => Err(Error::Bug("code for a GPU takes only tensors that are there".into())),
+            // SAFETY: the caller guarantees that the addresses and their lengths are valid.
+            CodeKind::Interpreted(module) => unsafe { interpreter::run(module, context, slots, lengths) },
+            CodeKind::Native(NativeCode { entry, messages, .. }) => {
+                // SAFETY: `_memory` keeps the code mapped, and the caller guarantees that the arguments are valid.
                 Ok(unsafe { MachineCode { entry: *entry, messages }.run(context, slots, lengths) }?)
             }
         }
     }
 
     fn is_checked(&self) -> bool {
-        matches!(self.0, Kind::Interpreted(_))
+        matches!(self.0, CodeKind::Interpreted(_))
     }
 }

@@ -1,9 +1,20 @@
-//! What the native back ends share: structured control flow as blocks, the calling convention, and requests to the
-//! context. An [`Emitter`] supplies the instructions.
+//! Translates the `loop` dialect to basic blocks, for both native back ends. Control flow, the calling convention and
+//! calls to the runtime are handled once, here, and an [`Emitter`] supplies the instructions.
+//!
+//! Every function has the signature of [`sparsec_runtime::EntryPoint`]. It takes the call context and an array of
+//! *slots*, from which it loads its arguments and into which it stores its results, and it returns a status. For
+//! anything that needs the runtime, such as memory or threads, it makes a *request*: it fills another array of slots on
+//! its stack, and calls the function pointer in the context.
+//!
+//! ```text
+//! %t = loop.allocate %n : buffer<f32>        store 0, 4, 0, 0, n into slots
+//!                                            status = context.entry(context, slots, Allocate)
+//!                                            if status != 0, return 1
+//!                                            t = load slots[0]
+//! ```
 
 use std::sync::Arc;
 
-use super::complex_vectors::Pairs;
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{
     BufferAllocation, ClearOp, CompareOp, ForOp, FreeOp, Function, IfOp, LaunchOp, LoadWordOp, MathOp, MemoryAccess,
@@ -12,138 +23,66 @@ use sparsec_dialects::{
 };
 use sparsec_runtime::{CallContext, Service};
 
-pub const POINTER: Type = Type::Buffer(Scalar::U8);
+use self::BlockFrequency::{Cold, Normal};
+use super::complex_vectors::ComplexVectorAccess;
+use super::emitter::{Address, Arithmetic, Emitter, POINTER, emit_index_op};
 
-/// `buffer + index * element bytes + displacement`
-#[derive(Clone, Copy)]
-pub struct Address<V> {
-    pub buffer: V,
-    /// With the type of the elements that it counts.
-    pub index: Option<(V, Scalar)>,
-    pub displacement: i32,
-}
-
-impl<V> Address<V> {
-    pub fn at(buffer: V, bytes: usize) -> Address<V> {
-        Address { buffer, index: None, displacement: bytes as i32 }
+/// Whether `module` has a `loop.poll`, and so needs the function that [`emit_poller`] emits.
+pub fn needs_poller(module: &Module) -> bool {
+    let mut has_poll = false;
+    for function in &module.functions {
+        function.walk(function.body, &mut |op| has_poll |= op.opcode == Opcode::Poll);
     }
+    has_poll
 }
 
-/// One operation with no effect, as an emitter sees it.
-pub struct Arithmetic<'a, V> {
-    pub opcode: Opcode,
-    pub operands: &'a [V],
-    pub predicate: Option<Predicate>,
-    /// The type of the last operand.
-    pub from: &'a Type,
-    pub to: &'a Type,
-    /// The last operand, if it is a constant integer.
-    pub constant: Option<i64>,
-}
-
-/// Builds one function, which takes words and returns one.
-pub trait Emitter {
-    type Value: Copy;
-    type Block: Copy;
-
-    /// Starts the function.
-    fn arguments(&mut self) -> Vec<Self::Value>;
-    fn block(&mut self, params: &[Type]) -> (Self::Block, Vec<Self::Value>);
-    fn enter(&mut self, block: Self::Block);
-    fn jump(&mut self, to: Self::Block, arguments: &[Self::Value]);
-    /// Ends the current block. Neither target takes parameters.
-    fn branch(&mut self, condition: Self::Value, then: Self::Block, otherwise: Self::Block);
-    /// The same in the header of a loop.
-    fn repeat_if(&mut self, condition: Self::Value, body: Self::Block, exit: Self::Block) {
-        self.branch(condition, body, exit);
-    }
-    /// A copy of `value` for an innermost loop to read, where that helps it into a register.
-    fn renewed(&mut self, value: Self::Value) -> Self::Value {
-        value
-    }
-    /// Marks a block that seldom runs, before anything branches to it.
-    fn make_cold(&mut self, block: Self::Block);
-    fn finish(&mut self, status: Self::Value);
-
-    fn integer(&mut self, value: i64, ty: &Type) -> Self::Value;
-    fn float(&mut self, value: f64, ty: &Type) -> Self::Value;
-    fn arithmetic(&mut self, op: Arithmetic<Self::Value>) -> Self::Value;
-    /// A vector of the `lanes` with these numbers, which count through two vectors of its type.
-    fn pick(&mut self, vectors: [Self::Value; 2], ty: &Type, lanes: impl Iterator<Item = u32>) -> Self::Value;
-    fn load(&mut self, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>) -> Self::Value;
-    fn store(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>, count: Option<Self::Value>);
-    /// Stores a whole vector past the caches, where the machine can. Other threads see it after a [`Emitter::fence`].
-    fn stream(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>);
-    fn fence(&mut self);
-    fn prefetch(&mut self, address: Address<Self::Value>);
-
-    /// The address of this many fresh bytes in the function's frame.
-    fn frame(&mut self, bytes: u32) -> Self::Value;
-    /// The address of the module's function with this number.
-    fn function(&mut self, number: usize) -> Self::Value;
-    /// Calls a [`sparsec_runtime::Entry`].
-    fn call(&mut self, entry: Self::Value, arguments: [Self::Value; 3]) -> Self::Value;
-    /// Calls the module's function that [`emit_poller`] has made.
-    fn call_poller(&mut self, word: Self::Value);
-}
-
-/// Whether `module` needs a function from [`emit_poller`].
-pub fn polls(module: &Module) -> bool {
-    let mut polls = false;
-    module.functions.iter().for_each(|own| own.walk(own.body, &mut |op| polls |= op.opcode == Opcode::Poll));
-    polls
-}
-
-/// Emits all but the return of a function that asks for [`Service::Poll`]. A back end has it keep the registers, since what
-/// lives across an ordinary call is spilled, also in the hot loops around. Such a function has no result, so it takes the
-/// address of a word that holds the context, and leaves the status there.
+/// Emits the body of the *poller*, a function that requests [`Service::Poll`]. The caller must add the return.
+///
+/// Values that are live across an ordinary call are spilled, which would slow the hot loops around a poll. So the back
+/// end gives the poller a calling convention that preserves the registers. Such a function cannot return a result, so
+/// it takes the address of a word that holds the context, and overwrites that word with the status.
 pub fn emit_poller<E: Emitter>(emitter: &mut E) {
-    let word = Address::at(emitter.arguments()[0], 0);
-    let context = emitter.load(&POINTER, word, None);
-    let status = ask(emitter, context, word.buffer, Service::Poll.word(0));
-    emitter.store(status, &Type::INDEX, word, None);
+    let cell = Address::at(emitter.start_function()[0], 0);
+    let context = emitter.load(&POINTER, cell, None);
+    let status = call_context(emitter, context, cell.buffer, Service::Poll.word(0));
+    emitter.store(status, &Type::INDEX, cell, None);
 }
 
-pub fn on_indices<E: Emitter>(
-    emitter: &mut E,
-    opcode: Opcode,
-    predicate: Option<Predicate>,
-    operands: [E::Value; 2],
-) -> E::Value {
-    let to = if predicate.is_some() { &Type::BOOL } else { &Type::INDEX };
-    emitter.arithmetic(Arithmetic { opcode, operands: &operands, predicate, from: &Type::INDEX, to, constant: None })
-}
-
-/// Calls the context's entry. Returns the status.
-fn ask<E: Emitter>(emitter: &mut E, context: E::Value, slots: E::Value, word: u64) -> E::Value {
+/// Calls the context's function with a request, which `request_word` encodes as by [`Service::word`]. Returns the
+/// status.
+fn call_context<E: Emitter>(emitter: &mut E, context: E::Value, slots: E::Value, request_word: u64) -> E::Value {
     let entry = emitter.load(&POINTER, Address::at(context, 0), None);
-    let word = emitter.integer(word as i64, &Type::INDEX);
-    emitter.call(entry, [context, slots, word])
+    let request_word = emitter.integer(request_word as i64, &Type::INDEX);
+    emitter.call_entry(entry, [context, slots, request_word])
 }
 
-/// Emits `function` as a [`sparsec_runtime::Entry`]. The messages of its checks are added to `messages`.
-pub fn emit<E: Emitter>(emitter: &mut E, module: &Module, function: &Function, messages: &mut Vec<Arc<str>>) {
-    let [context, slots, word] = emitter.arguments()[..] else { unreachable!("an entry has three arguments") };
-    let (failed, _) = emitter.block(&[]);
-    emitter.make_cold(failed);
-    let mut driver = Driver { emitter, module, function, messages, values: SecondaryMap::new(), context, failed };
+/// Emits `function` as a [`sparsec_runtime::EntryPoint`]. The message of each `loop.require` is appended to `messages`.
+pub fn emit_function<E: Emitter>(emitter: &mut E, module: &Module, function: &Function, messages: &mut Vec<Arc<str>>) {
+    let [context, slots, word] = emitter.start_function()[..] else { unreachable!("an entry has three arguments") };
+    let (failure_block, _) = emitter.create_block(&[]);
+    emitter.set_cold(failure_block);
+    let mut translator =
+        FunctionTranslator { emitter, module, function, messages, values: SecondaryMap::new(), context, failure_block };
 
-    // Every function but the kernel is a task, whose number comes in the word.
+    // Every function but the kernel is the body of a parallel task. Its first parameter, the task's number, arrives in
+    // `word` and not in a slot.
     let is_task = function.name != module.functions[0].name;
     let (task, params) = function.params().split_at(is_task.into());
-    driver.bind(task, &[word]);
-    driver.receive(slots, params);
-    let results = driver.region(function.body);
-    driver.fill_slots(slots, &results, &function.types(function.results()));
-    driver.finish(0);
-    driver.emitter.enter(failed);
-    driver.finish(1);
+    translator.bind(task, &[word]);
+    translator.load_slots(slots, params);
+    let results = translator.emit_region(function.body);
+    translator.store_slots(slots, &results, &function.types(function.results()));
+    translator.return_status(0);
+    translator.emitter.switch_to_block(failure_block);
+    translator.return_status(1);
 }
 
+/// The size of the slot for a value of type `ty`: one word, or more for a vector that needs it.
 fn slot_bytes(ty: &Type) -> u32 {
     if ty.is_numeric() { (ty.lanes() * ty.element().bytes() as u32).max(8) } else { 8 }
 }
 
+/// The addresses of consecutive slots for values of these `types`, starting at `buffer`.
 fn slot_addresses<V: Copy>(buffer: V, types: &[Type]) -> Vec<Address<V>> {
     let next = |end: &mut u32, ty: &Type| {
         Some(Address { buffer, index: None, displacement: std::mem::replace(end, *end + slot_bytes(ty)) as i32 })
@@ -151,27 +90,37 @@ fn slot_addresses<V: Copy>(buffer: V, types: &[Type]) -> Vec<Address<V>> {
     types.iter().scan(0, next).collect()
 }
 
-struct Driver<'a, E: Emitter> {
+struct FunctionTranslator<'a, E: Emitter> {
     emitter: &'a mut E,
     module: &'a Module,
     function: &'a Function,
     messages: &'a mut Vec<Arc<str>>,
+    /// The back end's value for each IR value that has been translated. Constants are not recorded.
     values: SecondaryMap<Value, Option<E::Value>>,
     context: E::Value,
-    /// Returns 1.
-    failed: E::Block,
+    /// The block that returns the status 1, to which every failure jumps.
+    failure_block: E::Block,
 }
 
-/// What goes in a request's slot.
+/// What is stored in one slot of a request.
 #[derive(Clone, Copy)]
-enum Slot {
-    Number(usize),
+enum SlotContent {
+    Constant(usize),
     Value(Value),
+    /// The address of the function at this position in the module.
     Function(usize),
 }
 
-impl<E: Emitter> Driver<'_, E> {
-    /// A constant is made at each use, which is cheaper than keeping it in a register.
+/// Whether a block is expected to run seldom.
+#[derive(Clone, Copy, PartialEq)]
+enum BlockFrequency {
+    Normal,
+    Cold,
+}
+
+impl<E: Emitter> FunctionTranslator<'_, E> {
+    /// The back end's value for `value`. A constant is emitted again at each use, which is cheaper than keeping it in a
+    /// register.
     fn get(&mut self, value: Value) -> E::Value {
         let ty = self.function.ty(value);
         match (self.function.integer_constant(value), self.function.float_constant(value)) {
@@ -181,90 +130,92 @@ impl<E: Emitter> Driver<'_, E> {
         }
     }
 
-    fn all(&mut self, values: &[Value]) -> Vec<E::Value> {
+    fn get_all(&mut self, values: &[Value]) -> Vec<E::Value> {
         values.iter().map(|&value| self.get(value)).collect()
     }
 
-    fn bind(&mut self, values: &[Value], to: &[E::Value]) {
-        values.iter().zip(to).for_each(|(&value, &to)| self.values[value] = Some(to));
+    fn bind(&mut self, values: &[Value], emitted: &[E::Value]) {
+        values.iter().zip(emitted).for_each(|(&value, &emitted)| self.values[value] = Some(emitted));
     }
 
-    /// Makes what the function has streamed visible to other threads.
-    fn fence(&mut self) {
-        let mut streams = false;
-        self.function
-            .walk(self.function.body, &mut |op| streams |= matches!(op.kind, OpKind::Store { is_streaming: true, .. }));
-        if streams {
+    /// Emits a fence if the function has any streaming store, so that other threads see what it has stored.
+    fn fence_if_streaming(&mut self) {
+        let mut has_streaming_store = false;
+        self.function.walk(self.function.body, &mut |op| {
+            has_streaming_store |= matches!(op.kind, OpKind::Store { is_streaming: true, .. })
+        });
+        if has_streaming_store {
             self.emitter.fence();
         }
     }
 
-    fn finish(&mut self, status: i64) {
-        self.fence();
+    fn return_status(&mut self, status: i64) {
+        self.fence_if_streaming();
         let status = self.emitter.integer(status, &Type::INDEX);
-        self.emitter.finish(status);
+        self.emitter.return_status(status);
     }
 
-    fn fill_slots(&mut self, slots: E::Value, values: &[E::Value], types: &[Type]) {
+    fn store_slots(&mut self, slots: E::Value, values: &[E::Value], types: &[Type]) {
         for ((&value, ty), address) in values.iter().zip(types).zip(slot_addresses(slots, types)) {
             self.emitter.store(value, ty, address, None);
         }
     }
 
-    /// Loads `values` from `slots`.
-    fn receive(&mut self, slots: E::Value, values: &[Value]) {
+    /// Defines `values` by loading them from consecutive `slots`.
+    fn load_slots(&mut self, slots: E::Value, values: &[Value]) {
         for (&value, address) in values.iter().zip(slot_addresses(slots, &self.function.types(values))) {
             self.values[value] = Some(self.emitter.load(self.function.ty(value), address, None));
         }
     }
 
-    /// A block whose parameters stand for `values`.
-    fn block_for(&mut self, values: &[Value]) -> E::Block {
-        let (block, params) = self.emitter.block(&self.function.types(values));
+    /// Creates a block, and binds `values` to its parameters.
+    fn block_with_params(&mut self, values: &[Value]) -> E::Block {
+        let (block, params) = self.emitter.create_block(&self.function.types(values));
         self.bind(values, &params);
         block
     }
 
-    fn region(&mut self, region: Region) -> Vec<E::Value> {
+    /// Emits the operations of `region`, and returns the values that it yields.
+    fn emit_region(&mut self, region: Region) -> Vec<E::Value> {
         let function = self.function;
-        function[region].ops.iter().for_each(|&op| self.op(&function[op]));
-        self.all(&function[region].yields)
+        function[region].ops.iter().for_each(|&op| self.emit_op(&function[op]));
+        self.get_all(&function[region].yields)
     }
 
-    fn new_block(&mut self, is_cold: bool) -> E::Block {
-        let (block, _) = self.emitter.block(&[]);
-        if is_cold {
-            self.emitter.make_cold(block);
+    fn new_block(&mut self, frequency: BlockFrequency) -> E::Block {
+        let (block, _) = self.emitter.create_block(&[]);
+        if frequency == Cold {
+            self.emitter.set_cold(block);
         }
         block
     }
 
-    /// Branches, and returns the block for each outcome.
-    fn fork(&mut self, condition: E::Value, is_cold: [bool; 2]) -> [E::Block; 2] {
-        let [then, otherwise] = is_cold.map(|is_cold| self.new_block(is_cold));
+    /// Branches on `condition` to two new blocks. Returns the block for true, and then the block for false.
+    fn fork(&mut self, condition: E::Value, frequencies: [BlockFrequency; 2]) -> [E::Block; 2] {
+        let [then, otherwise] = frequencies.map(|frequency| self.new_block(frequency));
         self.emitter.branch(condition, then, otherwise);
         [then, otherwise]
     }
 
-    fn body_and_exit(&mut self, goes_on: E::Value) -> [E::Block; 2] {
-        let [body, exit] = [false; 2].map(|is_cold| self.new_block(is_cold));
-        self.emitter.repeat_if(goes_on, body, exit);
+    fn branch_to_body_or_exit(&mut self, continues: E::Value) -> [E::Block; 2] {
+        let [body, exit] = [self.new_block(Normal), self.new_block(Normal)];
+        self.emitter.loop_branch(continues, body, exit);
         [body, exit]
     }
 
-    fn op(&mut self, op: &OpData) {
+    fn emit_op(&mut self, op: &OpData) {
         let function = self.function;
-        let bytes = |value: Value| Slot::Number(function.ty(value).element().bytes());
+        let element_bytes = |value: Value| SlotContent::Constant(function.ty(value).element().bytes());
         match op.view() {
             OpView::Const(_) => {}
-            OpView::For(source) => {
-                let outer = self.renew_buffers(source.body);
-                self.counted_loop(source, &op.results);
-                outer.into_iter().for_each(|(buffer, value)| self.values[buffer] = Some(value));
+            OpView::For(for_op) => {
+                let originals = self.copy_buffers_for_loop(for_op.body);
+                self.emit_for(for_op, &op.results);
+                originals.into_iter().for_each(|(buffer, value)| self.values[buffer] = Some(value));
             }
-            OpView::While(source) => self.while_loop(source, &op.results),
-            OpView::If(source) => self.branch(source, &op.results),
-            OpView::Load(_) | OpView::Store(_) | OpView::Prefetch(_) => self.access(op),
+            OpView::While(while_op) => self.emit_while(while_op, &op.results),
+            OpView::If(if_op) => self.emit_if(if_op, &op.results),
+            OpView::Load(_) | OpView::Store(_) | OpView::Prefetch(_) => self.emit_access(op),
             OpView::LoadWord(LoadWordOp { buffer, index }) => {
                 let (buffer, index) = (self.get(buffer), Some((self.get(index), Scalar::Index)));
                 let word = self.emitter.load(&Type::INDEX, Address { buffer, index, displacement: 0 }, None);
@@ -272,53 +223,67 @@ impl<E: Emitter> Driver<'_, E> {
             }
             OpView::Allocate(_) | OpView::Grow(_) => {
                 let BufferAllocation { replaced, sizes, extra, is_zeroed } = op.cast();
-                let old = replaced.map_or(Slot::Number(0), Slot::Value);
-                let leading = [old, bytes(op.results[0]), Slot::Number(extra as usize), Slot::Number(is_zeroed.into())];
+                let old_buffer = replaced.map_or(SlotContent::Constant(0), SlotContent::Value);
+                let leading = [
+                    old_buffer,
+                    element_bytes(op.results[0]),
+                    SlotContent::Constant(extra as usize),
+                    SlotContent::Constant(is_zeroed.into()),
+                ];
                 let slots = self.request(Service::Allocate, &leading, sizes);
-                self.receive(slots, &op.results);
+                self.load_slots(slots, &op.results);
             }
             OpView::Free(FreeOp { buffer }) => _ = self.request(Service::Free, &[], &[buffer]),
             OpView::RangeCheck(RangeCheckOp { is_start }) => {
-                _ = self.request(Service::RangeCheck, &[Slot::Number(is_start.into())], &[])
+                _ = self.request(Service::RangeCheck, &[SlotContent::Constant(is_start.into())], &[])
             }
             OpView::Math(MathOp { arguments, function }) => {
-                let slots = self.request(Service::Math, &[Slot::Number(function as usize)], arguments);
-                self.receive(slots, &op.results);
+                let slots = self.request(Service::Math, &[SlotContent::Constant(function as usize)], arguments);
+                self.load_slots(slots, &op.results);
             }
             OpView::Clear(ClearOp { buffer, count }) => {
-                _ = self.request(Service::Clear, &[Slot::Value(buffer), bytes(buffer)], &[count])
+                _ = self.request(Service::Clear, &[SlotContent::Value(buffer), element_bytes(buffer)], &[count])
             }
             OpView::Sort(SortOp { count, values, keys }) => {
-                _ = self.request(Service::Sort, &[Slot::Value(count), bytes(values)], &[&[values], keys].concat())
+                _ = self.request(
+                    Service::Sort,
+                    &[SlotContent::Value(count), element_bytes(values)],
+                    &[&[values], keys].concat(),
+                )
             }
             OpView::Launch(LaunchOp { arguments, tasks, callee }) => {
-                self.fence();
+                self.fence_if_streaming();
                 let callee = self.module.callee_position(&callee);
-                let leading = [Slot::Function(callee), Slot::Number(tasks as usize), Slot::Number(op.results.len())];
-                let leading: Vec<Slot> = leading.into_iter().chain(op.results.iter().copied().map(bytes)).collect();
+                let leading = [
+                    SlotContent::Function(callee),
+                    SlotContent::Constant(tasks as usize),
+                    SlotContent::Constant(op.results.len()),
+                ];
+                let leading: Vec<SlotContent> =
+                    leading.into_iter().chain(op.results.iter().copied().map(element_bytes)).collect();
                 let slots = self.request(Service::Launch, &leading, arguments);
-                self.receive(slots, &op.results);
+                self.load_slots(slots, &op.results);
             }
             OpView::Require(RequireOp { condition, values, message }) => {
                 let condition = self.get(condition);
-                let [holds, fails] = self.fork(condition, [false, true]);
-                self.emitter.enter(fails);
+                let [holds, fails] = self.fork(condition, [Normal, Cold]);
+                self.emitter.switch_to_block(fails);
                 self.messages.push((*message).into());
-                self.call_context(Service::Fail, &[Slot::Number(self.messages.len() - 1)], values);
-                self.emitter.jump(self.failed, &[]);
-                self.emitter.enter(holds);
+                self.request_unchecked(Service::Fail, &[SlotContent::Constant(self.messages.len() - 1)], values);
+                self.emitter.jump(self.failure_block, &[]);
+                self.emitter.switch_to_block(holds);
             }
-            OpView::Poll(_) => self.poll(),
+            OpView::Poll(_) => self.emit_poll(),
             OpView::ZipLow(ZipLowOp { left, right }) | OpView::ZipHigh(ZipHighOp { left, right }) => {
-                let (ty, vectors) = (function.ty(op.results[0]), self.all(&[left, right]));
-                let (lanes, skipped) = (ty.lanes(), u32::from(op.opcode == Opcode::ZipHigh) * ty.lanes());
-                let order = (0..lanes).map(|lane| lane % 2 * lanes + (skipped + lane) / 2);
-                self.values[op.results[0]] = Some(self.emitter.pick([vectors[0], vectors[1]], ty, order));
+                let (ty, vectors) = (function.ty(op.results[0]), self.get_all(&[left, right]));
+                let (lanes, half_offset) = (ty.lanes(), u32::from(op.opcode == Opcode::ZipHigh) * ty.lanes());
+                let order = (0..lanes).map(|lane| lane % 2 * lanes + (half_offset + lane) / 2);
+                self.values[op.results[0]] = Some(self.emitter.shuffle_lanes([vectors[0], vectors[1]], ty, order));
             }
             _ => {
                 let (opcode, operands) = (op.opcode, &op.operands[..]);
                 assert!(opcode.is_pure(), "`{}` must be lowered before a back end sees it", opcode.name());
-                let (last, values) = (operands[operands.len() - 1], self.all(operands));
+                let (last, values) = (operands[operands.len() - 1], self.get_all(operands));
                 let (from, to, predicate) = (
                     function.ty(last),
                     function.ty(op.results[0]),
@@ -337,146 +302,165 @@ impl<E: Emitter> Driver<'_, E> {
         }
     }
 
-    fn access(&mut self, op: &OpData) {
+    fn emit_access(&mut self, op: &OpData) {
         let access: MemoryAccess = op.cast();
         let stored = access.stored.map(|value| self.get(value));
         let (buffer, index) = (self.get(access.buffer), self.get(access.index));
-        let count = access.lane_count.map(|count| self.get(count));
+        let lane_count = access.lane_count.map(|lane_count| self.get(lane_count));
         let (ty, element) = (self.function.ty(op.accessed_value()), self.function.ty(access.buffer).element());
         let part = access.part.map_or(0, |part| part as i64);
         let displacement = access.offset * element.bytes() as i64 + part * ty.element().bytes() as i64;
         let address = Address { buffer, index: Some((index, element)), displacement: displacement as i32 };
         match stored {
             _ if op.opcode == Opcode::Prefetch => self.emitter.prefetch(address),
+            // A vector of the real or imaginary parts of a complex buffer.
             _ if ty.lanes() > 1 && ty.element() != element => {
-                let pairs = Pairs { address, ty, part: part as u32, count };
+                let complex = ComplexVectorAccess { address, ty, part: part as u32, lane_count };
                 match stored {
-                    Some(value) => pairs.store(self.emitter, value),
-                    _ => self.values[op.results[0]] = Some(pairs.load(self.emitter)),
+                    Some(value) => complex.store(self.emitter, value),
+                    _ => self.values[op.results[0]] = Some(complex.load(self.emitter)),
                 }
             }
-            Some(value) if access.is_streaming && count.is_none() => self.emitter.stream(value, ty, address),
-            Some(value) => self.emitter.store(value, ty, address, count),
-            _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, count)),
+            Some(value) if access.is_streaming && lane_count.is_none() => {
+                self.emitter.streaming_store(value, ty, address)
+            }
+            Some(value) => self.emitter.store(value, ty, address, lane_count),
+            _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, lane_count)),
         }
     }
 
-    /// Gives a loop with a straight body its own copy of each buffer that it reaches. Returns what stood for them before.
-    fn renew_buffers(&mut self, region: Region) -> Vec<(Value, E::Value)> {
-        let (function, mut outer) = (self.function, Vec::new());
-        let body = || function[region].ops.iter().map(|&inner| &function[inner]);
-        if body()
-            .all(|inner| inner.regions.is_empty() && inner.results.iter().all(|&own| function.ty(own).is_numeric()))
-        {
-            for &buffer in body().flat_map(|inner| &inner.operands) {
-                let is_outer = !function.ty(buffer).is_numeric() && !function[region].params.contains(&buffer);
-                if is_outer && outer.iter().all(|&(known, _)| known != buffer) {
+    /// If a loop's body is straight-line code that defines no buffer, gives the loop a copy of the address of each
+    /// buffer that it uses: see [`Emitter::copy_for_loop`]. Returns those buffers with their original values, for the
+    /// caller to restore after the loop.
+    fn copy_buffers_for_loop(&mut self, region: Region) -> Vec<(Value, E::Value)> {
+        let (function, mut originals) = (self.function, Vec::new());
+        let body = || function[region].ops.iter().map(|&op| &function[op]);
+        let is_simple =
+            |op: &OpData| op.regions.is_empty() && op.results.iter().all(|&result| function.ty(result).is_numeric());
+        if body().all(is_simple) {
+            for &buffer in body().flat_map(|op| &op.operands) {
+                let is_outer_buffer = !function.ty(buffer).is_numeric() && !function[region].params.contains(&buffer);
+                if is_outer_buffer && originals.iter().all(|&(known, _)| known != buffer) {
                     let value = self.get(buffer);
-                    self.values[buffer] = Some(self.emitter.renewed(value));
-                    outer.push((buffer, value));
+                    self.values[buffer] = Some(self.emitter.copy_for_loop(value));
+                    originals.push((buffer, value));
                 }
             }
         }
-        outer
+        originals
     }
 
-    /// The test is at the top, so that each value that the body makes has one use, which lets Cranelift fold loads
-    /// into arithmetic. LLVM rotates the loop itself.
-    fn counted_loop(&mut self, op: ForOp, results: &[Value]) {
+    /// Emits a `loop.for` with its test at the top. Each value that the body passes on then has one use, not one for
+    /// the next iteration and one for the exit, which lets Cranelift fold loads into arithmetic. LLVM rotates the loop
+    /// itself.
+    fn emit_for(&mut self, op: ForOp, results: &[Value]) {
         let params = &self.function[op.body].params;
-        let (header, initial) = (self.block_for(params), self.all(&[&[op.lower], op.carried].concat()));
+        let (header, initial) = (self.block_with_params(params), self.get_all(&[&[op.lower], op.carried].concat()));
         self.emitter.jump(header, &initial);
-        self.emitter.enter(header);
-        let (current, high) = (self.all(params), self.get(op.upper));
-        let goes_on = on_indices(self.emitter, Opcode::Compare, Some(Predicate::Less), [current[0], high]);
-        let [body, exit] = self.body_and_exit(goes_on);
-        self.emitter.enter(body);
-        let mut next = self.region(op.body);
+        self.emitter.switch_to_block(header);
+        let (current, upper) = (self.get_all(params), self.get(op.upper));
+        let continues = emit_index_op(self.emitter, Opcode::Compare, Some(Predicate::Less), [current[0], upper]);
+        let [body, exit] = self.branch_to_body_or_exit(continues);
+        self.emitter.switch_to_block(body);
+        let mut next = self.emit_region(op.body);
         let step = self.emitter.integer(op.step, &Type::INDEX);
-        next.insert(0, on_indices(self.emitter, Opcode::Add, None, [current[0], step]));
+        next.insert(0, emit_index_op(self.emitter, Opcode::Add, None, [current[0], step]));
         self.emitter.jump(header, &next);
-        self.emitter.enter(exit);
+        self.emitter.switch_to_block(exit);
         self.bind(results, &current[1..]);
     }
 
-    fn while_loop(&mut self, op: WhileOp, results: &[Value]) {
+    fn emit_while(&mut self, op: WhileOp, results: &[Value]) {
         let function = self.function;
-        let (header, initial) = (self.block_for(&function[op.header].params), self.all(op.carried));
+        let (header, initial) = (self.block_with_params(&function[op.header].params), self.get_all(op.carried));
         self.emitter.jump(header, &initial);
-        self.emitter.enter(header);
-        let tested = self.region(op.header);
-        let [body, exit] = self.body_and_exit(tested[0]);
-        self.emitter.enter(body);
-        self.bind(&function[op.body].params, &tested[1..]);
-        let next = self.region(op.body);
+        self.emitter.switch_to_block(header);
+        let header_yields = self.emit_region(op.header);
+        let [body, exit] = self.branch_to_body_or_exit(header_yields[0]);
+        self.emitter.switch_to_block(body);
+        self.bind(&function[op.body].params, &header_yields[1..]);
+        let next = self.emit_region(op.body);
         self.emitter.jump(header, &next);
-        self.emitter.enter(exit);
-        self.bind(results, &tested[1..]);
+        self.emitter.switch_to_block(exit);
+        self.bind(results, &header_yields[1..]);
     }
 
-    fn branch(&mut self, op: IfOp, results: &[Value]) {
-        let (condition, join) = (self.get(op.condition), self.block_for(results));
+    fn emit_if(&mut self, op: IfOp, results: &[Value]) {
+        let (condition, join) = (self.get(op.condition), self.block_with_params(results));
+        // A buffer seldom needs to grow, so a branch that grows one is cold.
         let grows =
             |region: Region| self.function[region].ops.iter().any(|&inner| self.function[inner].opcode == Opcode::Grow);
-        let is_cold = [grows(op.then), grows(op.otherwise) || op.is_likely];
-        for (block, region) in self.fork(condition, is_cold).into_iter().zip([op.then, op.otherwise]) {
-            self.emitter.enter(block);
-            let yields = self.region(region);
+        let frequencies =
+            [grows(op.then), grows(op.otherwise) || op.is_likely].map(|is_cold| if is_cold { Cold } else { Normal });
+        for (block, region) in self.fork(condition, frequencies).into_iter().zip([op.then, op.otherwise]) {
+            self.emitter.switch_to_block(block);
+            let yields = self.emit_region(region);
             self.emitter.jump(join, &yields);
         }
-        self.emitter.enter(join);
+        self.emitter.switch_to_block(join);
     }
 
-    /// Asks the context for a service, and leaves the function if that fails. Returns the address of the slots.
-    fn request(&mut self, service: Service, leading: &[Slot], values: &[Value]) -> E::Value {
-        let (slots, status) = self.call_context(service, leading, values);
-        let done = self.new_block(false);
-        self.go_on_unless_failed(status, done);
+    /// Emits a request for `service`, whose slots hold `leading` and then `values`. The generated function returns at
+    /// once if the request fails. Returns the address of the slots, which then hold any results.
+    fn request(&mut self, service: Service, leading: &[SlotContent], values: &[Value]) -> E::Value {
+        let (slots, status) = self.request_unchecked(service, leading, values);
+        let done = self.new_block(Normal);
+        self.continue_unless_failed(status, done);
         slots
     }
 
-    fn go_on_unless_failed(&mut self, status: E::Value, next: E::Block) {
+    fn continue_unless_failed(&mut self, status: E::Value, next: E::Block) {
         let zero = self.emitter.integer(0, &Type::INDEX);
-        let succeeded = on_indices(self.emitter, Opcode::Compare, Some(Predicate::Equal), [status, zero]);
-        self.emitter.branch(succeeded, next, self.failed);
-        self.emitter.enter(next);
+        let succeeded = emit_index_op(self.emitter, Opcode::Compare, Some(Predicate::Equal), [status, zero]);
+        self.emitter.branch(succeeded, next, self.failure_block);
+        self.emitter.switch_to_block(next);
     }
 
-    /// Asks the context whether to stop, if the ticker has moved. No back end takes a load out of a loop that has a call.
-    fn poll(&mut self) {
+    /// Emits a check for an interrupt. A background thread increments a tick counter, and the poller is called only if
+    /// that has changed since the last poll. The loads need not be volatile, since no back end hoists a load out of a
+    /// loop that contains a call.
+    fn emit_poll(&mut self) {
         let ticks = self.emitter.load(&POINTER, Address::at(self.context, CallContext::TICKS_AT), None);
         let counts = [Address::at(ticks, 0), Address::at(self.context, CallContext::TICKS_SEEN_AT)]
             .map(|address| self.emitter.load(&Type::INDEX, address, None));
-        let is_same = on_indices(self.emitter, Opcode::Compare, Some(Predicate::Equal), counts);
-        let [done, has_moved] = self.fork(is_same, [false, true]);
-        self.emitter.enter(has_moved);
-        let word = Address::at(self.emitter.frame(8), 0);
-        self.emitter.store(self.context, &POINTER, word, None);
-        self.emitter.call_poller(word.buffer);
-        let (status, goes_on) = (self.emitter.load(&Type::INDEX, word, None), self.new_block(true));
-        self.go_on_unless_failed(status, goes_on);
+        let is_same = emit_index_op(self.emitter, Opcode::Compare, Some(Predicate::Equal), counts);
+        let [done, has_ticked] = self.fork(is_same, [Normal, Cold]);
+        self.emitter.switch_to_block(has_ticked);
+        let cell = Address::at(self.emitter.stack_allocate(8), 0);
+        self.emitter.store(self.context, &POINTER, cell, None);
+        self.emitter.call_poller(cell.buffer);
+        let (status, not_interrupted) = (self.emitter.load(&Type::INDEX, cell, None), self.new_block(Cold));
+        self.continue_unless_failed(status, not_interrupted);
         self.emitter.jump(done, &[]);
-        self.emitter.enter(done);
+        self.emitter.switch_to_block(done);
     }
 
-    fn call_context(&mut self, service: Service, leading: &[Slot], values: &[Value]) -> (E::Value, E::Value) {
+    /// Emits a request for `service` without testing whether it failed. Returns the address of the slots, and the
+    /// status.
+    fn request_unchecked(
+        &mut self,
+        service: Service,
+        leading: &[SlotContent],
+        values: &[Value],
+    ) -> (E::Value, E::Value) {
         let contents = |slot| match slot {
-            Slot::Number(number) => (self.emitter.integer(number as i64, &Type::INDEX), Type::INDEX),
-            Slot::Value(value) => (self.get(value), self.function.ty(value).clone()),
-            Slot::Function(number) => (self.emitter.function(number), POINTER),
+            SlotContent::Constant(constant) => (self.emitter.integer(constant as i64, &Type::INDEX), Type::INDEX),
+            SlotContent::Value(value) => (self.get(value), self.function.ty(value).clone()),
+            SlotContent::Function(index) => (self.emitter.function_address(index), POINTER),
         };
         let (contents, types): (Vec<_>, Vec<_>) =
-            leading.iter().copied().chain(values.iter().copied().map(Slot::Value)).map(contents).unzip();
+            leading.iter().copied().chain(values.iter().copied().map(SlotContent::Value)).map(contents).unzip();
         let bytes = types.iter().map(slot_bytes).sum();
-        let slots = self.emitter.frame(bytes);
-        // The context sees whole words, so a narrow value must not leave part of one uninitialised.
+        let slots = self.emitter.stack_allocate(bytes);
+        // The context reads whole words, so the slot of a narrower value is zeroed first, to leave no byte
+        // uninitialised.
         for (ty, address) in types.iter().zip(slot_addresses(slots, &types)) {
             if ty.is_numeric() && ty.lanes() as usize * ty.element().bytes() < 8 {
                 let zero = self.emitter.integer(0, &Type::INDEX);
                 self.emitter.store(zero, &Type::INDEX, address, None);
             }
         }
-        self.fill_slots(slots, &contents, &types);
-        (slots, ask(self.emitter, self.context, slots, service.word(bytes as usize / 8)))
+        self.store_slots(slots, &contents, &types);
+        (slots, call_context(self.emitter, self.context, slots, service.word(bytes as usize / 8)))
     }
 }

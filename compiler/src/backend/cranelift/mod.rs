@@ -1,4 +1,5 @@
-//! The Cranelift back end: always present, quick to compile, with 128-bit vectors.
+//! The Cranelift back end. It is built into every copy of sparsec, so kernels run where there is no LLVM. It compiles
+//! quickly, but its vectors have only 128 bits.
 
 mod emitter;
 pub mod hints;
@@ -6,73 +7,94 @@ mod object;
 
 use std::sync::{Arc, LazyLock};
 
+use cranelift_codegen::CodegenError;
 use cranelift_codegen::ir::{AbiParam, InstBuilder, Signature, types};
 use cranelift_codegen::isa::{self, CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
-use cranelift_module::{FuncId, default_libcall_names};
+use cranelift_module::{FuncId, ModuleError, default_libcall_names};
 use sparsec_dialects::Module;
 use sparsec_runtime::EntryPoint;
 
-use self::emitter::{Clif, words_signature};
-use self::hints::Hints;
+use self::emitter::{CraneliftEmitter, words_signature};
+use self::hints::HintStubs;
 pub use self::object::write;
-use super::translate::{emit, emit_poller, polls};
-use super::{Listing, Native};
+use super::translate::{emit_function, emit_poller, needs_poller};
+use super::{Listing, NativeCode, limit_error};
+use crate::Error;
 
-/// Far more bytes than the code of a function, and of each operand in it, takes.
-const LEAST_ROOM: usize = 64 << 10;
-const ROOM_PER_OPERAND: usize = 512;
+/// The address space to reserve for each function. It is far more than the code takes.
+const BYTES_PER_FUNCTION: usize = 64 << 10;
+/// The further address space to reserve for each operation and each operand, which is also far more than they take.
+const BYTES_PER_OPERAND: usize = 512;
 
-static HOST: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| target(cranelift_native::builder()?, &[]));
+static HOST_ISA: LazyLock<Result<OwnedTargetIsa, Error>> =
+    LazyLock::new(|| configure_isa(cranelift_native::builder().map_err(unsuitable_host)?, &[]));
 
-fn target(processor: isa::Builder, more: &[(&str, &str)]) -> Result<OwnedTargetIsa, String> {
+fn configure_isa(processor: isa::Builder, extra_flags: &[(&str, &str)]) -> Result<OwnedTargetIsa, Error> {
     let mut flags = settings::builder();
-    // Our passes have done what Cranelift's optimiser would, and it sinks arithmetic below every load of a register
-    // tile, which spills the tile.
-    let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
-    let chosen = [("opt_level", "none"), ("enable_verifier", verifies), ("unwind_info", "false")];
-    // A frame of many spills could otherwise step over the guard page of a stack.
-    for (name, value) in
-        chosen.iter().chain(&[("enable_probestack", "true"), ("probestack_strategy", "inline")]).chain(more)
-    {
+    // Cranelift's optimiser is off. Our passes have already done its work, and it sinks arithmetic below all the loads
+    // of a register tile, which makes the tile spill.
+    let enable_verifier = if cfg!(debug_assertions) { "true" } else { "false" };
+    let base_flags = [("opt_level", "none"), ("enable_verifier", enable_verifier), ("unwind_info", "false")];
+    // Without stack probes, a frame with many spills could step over the stack's guard page.
+    let probe_flags = [("enable_probestack", "true"), ("probestack_strategy", "inline")];
+    for (name, value) in base_flags.iter().chain(&probe_flags).chain(extra_flags) {
         flags.set(name, value).expect("these are Cranelift's settings");
     }
-    processor.finish(settings::Flags::new(flags)).map_err(describe)
+    processor.finish(settings::Flags::new(flags)).map_err(|error| Error::Bug(describe(error)))
 }
 
 fn describe(error: impl std::fmt::Debug) -> String {
     format!("Cranelift failed: {error:?}")
 }
 
-/// Dropping a `JITModule` leaks its code.
-struct Memory(Option<JITModule>);
+/// The error for a host whose architecture Cranelift does not support, or whose processor is too old for it.
+fn unsuitable_host(message: &str) -> Error {
+    Error::MissingTarget(message.into())
+}
 
-// SAFETY: a shared `Memory` offers no way to the module.
-unsafe impl Sync for Memory {}
+/// Converts an error from Cranelift. It is a bug of ours, unless the code is too large or memory has run out.
+fn module_error(error: ModuleError) -> Error {
+    match error {
+        ModuleError::Allocation { .. }
+        | ModuleError::Compilation(CodegenError::ImplLimitExceeded | CodegenError::CodeTooLarge) => {
+            limit_error(describe(error))
+        }
+        _ => Error::Bug(describe(error)),
+    }
+}
 
-impl Drop for Memory {
+/// Owns a kernel's executable memory, and frees it when dropped, which a bare `JITModule` does not.
+struct CraneliftMemory(Option<JITModule>);
+
+// SAFETY: the module cannot be reached through a shared reference to a `CraneliftMemory`.
+unsafe impl Sync for CraneliftMemory {}
+
+impl Drop for CraneliftMemory {
     fn drop(&mut self) {
         if let Some(module) = self.0.take() {
-            // SAFETY: the only pointer into the code is in the `Native` that owns this, and a call borrows that.
+            // SAFETY: the only pointer into the code is in the `NativeCode` that owns `self`. A running call borrows
+            // that, so no call is running.
             unsafe { module.free_memory() };
         }
     }
 }
 
-impl Memory {
-    /// Functions reach one another by offsets of 32 bits, so all go into one range of addresses. Only the part of that
-    /// which they fill takes memory.
-    fn new(module: &Module) -> Result<Memory, String> {
+impl CraneliftMemory {
+    /// Reserves one contiguous range of addresses for all the functions of `module`, because they refer to each other
+    /// by 32-bit offsets. Only the part of the range that they fill takes physical memory.
+    fn new(module: &Module) -> Result<CraneliftMemory, Error> {
         let mut operands = 0;
         for function in &module.functions {
             function.walk(function.body, &mut |op| operands += 1 + op.operands.len());
         }
-        let bytes = (LEAST_ROOM * (1 + module.functions.len()) + ROOM_PER_OPERAND * operands).min(1 << 30);
-        let mut builder = JITBuilder::with_isa(HOST.clone()?, default_libcall_names());
-        builder.memory_provider(Box::new(ArenaMemoryProvider::new_with_size(bytes).map_err(describe)?));
-        Ok(Memory(Some(JITModule::new(builder))))
+        let bytes = (BYTES_PER_FUNCTION * (1 + module.functions.len()) + BYTES_PER_OPERAND * operands).min(1 << 30);
+        let mut builder = JITBuilder::with_isa(HOST_ISA.clone()?, default_libcall_names());
+        let arena = ArenaMemoryProvider::new_with_size(bytes).map_err(|error| limit_error(describe(error)))?;
+        builder.memory_provider(Box::new(arena));
+        Ok(CraneliftMemory(Some(JITModule::new(builder))))
     }
 
     fn jit(&mut self) -> &mut JITModule {
@@ -80,55 +102,60 @@ impl Memory {
     }
 }
 
-pub fn compile(module: &Module) -> Result<Native, String> {
-    let mut memory = Memory::new(module)?;
-    let mut translator = Translator::new(memory.jit(), None)?;
-    let (kernel, messages) = (translator.add(module)?, translator.messages);
-    memory.jit().finalize_definitions().map_err(describe)?;
-    // SAFETY: every function was declared with the signature of `Entry`, in the host's C convention.
+pub fn compile(module: &Module) -> Result<NativeCode, Error> {
+    let mut memory = CraneliftMemory::new(module)?;
+    let mut translator = CraneliftTranslator::new(memory.jit(), None)?;
+    let (kernel, messages) = (translator.add_module(module)?, translator.messages);
+    memory.jit().finalize_definitions().map_err(module_error)?;
+    // SAFETY: every function was declared with the signature of `EntryPoint`, in the host's C calling convention.
     let entry = unsafe { std::mem::transmute::<*const u8, EntryPoint>(memory.jit().get_finalized_function(kernel)) };
-    Ok(Native { entry, messages, _memory: Box::new(memory) })
+    Ok(NativeCode { entry, messages, _memory: Box::new(memory) })
 }
 
-pub fn list(module: &Module, listing: Listing) -> Result<String, String> {
-    let mut memory = Memory::new(module)?;
-    let mut translator = Translator::new(memory.jit(), Some(listing))?;
-    translator.add(module)?;
-    Ok(translator.text)
+pub fn list(module: &Module, listing: Listing) -> Result<String, Error> {
+    let mut memory = CraneliftMemory::new(module)?;
+    let mut translator = CraneliftTranslator::new(memory.jit(), Some(listing))?;
+    translator.add_module(module)?;
+    Ok(translator.listing_text)
 }
 
-/// Defines functions in memory or in an object file.
-struct Translator<'a> {
+/// Compiles functions into a Cranelift module, which is either executable memory or an object file.
+struct CraneliftTranslator<'a> {
     output: &'a mut dyn cranelift_module::Module,
     context: cranelift_codegen::Context,
-    scratch: FunctionBuilderContext,
-    hints: Option<Hints>,
+    builder_context: FunctionBuilderContext,
+    hints: Option<HintStubs>,
+    /// The function that a `loop.poll` calls, once a module has needed it.
     poller: Option<FuncId>,
     messages: Vec<Arc<str>>,
+    /// Which form of each function, if any, to append to `listing_text`.
     listing: Option<Listing>,
-    text: String,
+    listing_text: String,
 }
 
-impl<'a> Translator<'a> {
-    fn new(output: &'a mut dyn cranelift_module::Module, listing: Option<Listing>) -> Result<Translator<'a>, String> {
-        Ok(Translator {
+impl<'a> CraneliftTranslator<'a> {
+    fn new(
+        output: &'a mut dyn cranelift_module::Module,
+        listing: Option<Listing>,
+    ) -> Result<CraneliftTranslator<'a>, Error> {
+        Ok(CraneliftTranslator {
             context: output.make_context(),
-            scratch: FunctionBuilderContext::new(),
-            hints: Hints::define(output)?,
+            builder_context: FunctionBuilderContext::new(),
+            hints: HintStubs::define(output)?,
             poller: None,
             messages: Vec::new(),
             listing,
-            text: String::new(),
+            listing_text: String::new(),
             output,
         })
     }
 
-    /// Returns the module's first function.
-    fn add(&mut self, module: &Module) -> Result<FuncId, String> {
-        if polls(module) {
+    /// Compiles every function of `module`, and returns the first, which is the kernel.
+    fn add_module(&mut self, module: &Module) -> Result<FuncId, Error> {
+        if needs_poller(module) {
             let signature =
                 Signature { params: vec![AbiParam::new(types::I64)], ..Signature::new(CallConv::PreserveAll) };
-            let id = self.output.declare_anonymous_function(&signature).map_err(describe)?;
+            let id = self.output.declare_anonymous_function(&signature).map_err(module_error)?;
             self.define(id, "poll", &[], |emitter, _| {
                 emit_poller(emitter);
                 emitter.builder.ins().return_(&[]);
@@ -136,37 +163,41 @@ impl<'a> Translator<'a> {
             self.poller = Some(id);
         }
         let signature = words_signature(self.output, 3);
-        let declare = |_| self.output.declare_anonymous_function(&signature).map_err(describe);
-        let ids: Vec<FuncId> = module.functions.iter().map(declare).collect::<Result<_, _>>()?;
-        for (function, &id) in module.functions.iter().zip(&ids) {
-            self.define(id, &function.name, &ids, |emitter, messages| emit(emitter, module, function, messages))?;
+        let declare = |_| self.output.declare_anonymous_function(&signature).map_err(module_error);
+        let function_ids: Vec<FuncId> = module.functions.iter().map(declare).collect::<Result<_, _>>()?;
+        for (function, &id) in module.functions.iter().zip(&function_ids) {
+            self.define(id, &function.name, &function_ids, |emitter, messages| {
+                emit_function(emitter, module, function, messages)
+            })?;
         }
-        Ok(ids[0])
+        Ok(function_ids[0])
     }
 
-    /// `ids` are the functions that `body` can take the address of.
+    /// Compiles the declared function `id`, whose instructions `body` emits. `function_ids` lists the functions whose
+    /// addresses it may take.
     fn define(
         &mut self,
         id: FuncId,
         name: &str,
-        ids: &[FuncId],
-        body: impl FnOnce(&mut Clif, &mut Vec<Arc<str>>),
-    ) -> Result<(), String> {
+        function_ids: &[FuncId],
+        body: impl FnOnce(&mut CraneliftEmitter, &mut Vec<Arc<str>>),
+    ) -> Result<(), Error> {
         let context = &mut self.context;
         context.clear();
         context.func.signature = self.output.declarations().get_function_decl(id).signature.clone();
-        let builder = FunctionBuilder::new(&mut context.func, &mut self.scratch);
-        let mut emitter = Clif { builder, output: self.output, ids, hints: self.hints, poller: self.poller };
+        let builder = FunctionBuilder::new(&mut context.func, &mut self.builder_context);
+        let mut emitter =
+            CraneliftEmitter { builder, output: self.output, function_ids, hints: self.hints, poller: self.poller };
         body(&mut emitter, &mut self.messages);
         emitter.builder.seal_all_blocks();
         emitter.builder.finalize(emitter.output.target_config());
         if self.listing == Some(Listing::Ir) {
-            self.text += &format!("; {name}\n{}\n", context.func.display());
+            self.listing_text += &format!("; {name}\n{}\n", context.func.display());
         }
         context.set_disasm(self.listing == Some(Listing::Assembly));
-        self.output.define_function(id, context).map_err(describe)?;
+        self.output.define_function(id, context).map_err(module_error)?;
         if let Some(assembly) = context.compiled_code().and_then(|code| code.vcode.as_ref()) {
-            self.text += &format!("{name}:\n{assembly}\n");
+            self.listing_text += &format!("{name}:\n{assembly}\n");
         }
         Ok(())
     }

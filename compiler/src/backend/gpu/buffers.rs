@@ -1,15 +1,33 @@
-//! The buffers of a call, each of which is copied to the device or to the host when that side next needs it.
+//! The buffers of one GPU call. Kernels and host functions may take turns with a buffer, so it can have a copy on the
+//! device, on the host, or on both. A copy is made when a side first needs it, and discarded when the other side
+//! writes.
 //!
-//! Invariant: a buffer's `host` is the start of `len` initialised elements that the context owns.
+//! Invariant: a buffer's `host` points to `len` initialised elements in an allocation that the context owns.
 
 use std::ops::Range;
 
-use sparsec_dialects::Scalar;
+use sparsec_dialects::{Function, Scalar};
 use sparsec_runtime::gpu::{Device, DeviceArray};
 use sparsec_runtime::{Buffer, BufferMut, CallContext, Result};
 
-/// With neither copy it is new: all zeros, or not set.
-struct Held {
+/// What one side is about to do with a buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BufferUse {
+    Read,
+    /// Writing makes the other side's copy stale.
+    Write,
+}
+
+impl BufferUse {
+    /// How `function` uses the buffer that is its parameter `param_index`.
+    pub fn of_param(function: &Function, param_index: usize) -> BufferUse {
+        if function.attributes.inout_params.contains(&param_index) { BufferUse::Write } else { BufferUse::Read }
+    }
+}
+
+/// A buffer and its up-to-date copies. A buffer with neither copy has not been used yet: it is all zeros if
+/// `is_zeroed`, and otherwise uninitialised.
+struct MirroredBuffer {
     scalar: Scalar,
     len: usize,
     is_zeroed: bool,
@@ -17,96 +35,109 @@ struct Held {
     host: Option<*mut u8>,
 }
 
-pub struct Buffers {
+/// The table of a call's buffers. A *handle* is an index into it.
+pub struct GpuCallBuffers {
     device: Device,
     pub context: CallContext,
-    all: Vec<Held>,
+    buffers: Vec<MirroredBuffer>,
 }
 
-impl Buffers {
-    pub fn new(device: Device) -> Buffers {
-        Buffers { device, context: CallContext::new(1), all: Vec::new() }
+impl GpuCallBuffers {
+    pub fn new(device: Device) -> GpuCallBuffers {
+        GpuCallBuffers { device, context: CallContext::new(1), buffers: Vec::new() }
     }
 
-    fn add(&mut self, held: Held) -> usize {
-        self.all.push(held);
-        self.all.len() - 1
+    fn add(&mut self, mirrored: MirroredBuffer) -> usize {
+        self.buffers.push(mirrored);
+        self.buffers.len() - 1
     }
 
+    /// Adds a buffer, and returns its handle. No memory is allocated until one side uses the buffer.
     pub fn allocate(&mut self, scalar: Scalar, len: usize, is_zeroed: bool) -> usize {
-        self.add(Held { scalar, len, is_zeroed, device: None, host: None })
+        self.add(MirroredBuffer { scalar, len, is_zeroed, device: None, host: None })
     }
 
     pub fn adopt(&mut self, array: DeviceArray) -> usize {
-        self.add(Held { scalar: array.scalar(), len: array.len(), is_zeroed: false, device: Some(array), host: None })
+        self.add(MirroredBuffer {
+            scalar: array.scalar(),
+            len: array.len(),
+            is_zeroed: false,
+            device: Some(array),
+            host: None,
+        })
     }
 
+    /// Adds a buffer that a host function has returned, and returns its handle.
+    ///
     /// # Safety
     ///
-    /// `start` must be that of an allocation of the context's, all of which is initialised.
-    pub unsafe fn adopt_from_the_host(&mut self, scalar: Scalar, start: *mut u8) -> usize {
+    /// `start` must be the start of an allocation that the context owns, all of which is initialised.
+    pub unsafe fn adopt_host_allocation(&mut self, scalar: Scalar, start: *mut u8) -> usize {
         let len = self.context.allocation(start).expect("the context owns it").bytes() / scalar.bytes();
-        self.add(Held { scalar, len, is_zeroed: false, device: None, host: Some(start) })
+        self.add(MirroredBuffer { scalar, len, is_zeroed: false, device: None, host: Some(start) })
     }
 
-    pub fn free(&mut self, buffer: usize) {
-        let held = &mut self.all[buffer];
-        held.host.take().into_iter().for_each(|start| self.context.free(start));
-        (held.device, held.len) = (None, 0);
+    pub fn free(&mut self, handle: usize) {
+        let mirrored = &mut self.buffers[handle];
+        mirrored.host.take().into_iter().for_each(|start| self.context.free(start));
+        (mirrored.device, mirrored.len) = (None, 0);
     }
 
-    fn host_bytes(&self, buffer: usize) -> Option<&[u8]> {
-        let held = &self.all[buffer];
-        // SAFETY: by the invariant. Only code that has been handed the address changes them, and none is running.
-        held.host.map(|start| unsafe { std::slice::from_raw_parts(start, held.len * held.scalar.bytes()) })
+    fn host_bytes(&self, handle: usize) -> Option<&[u8]> {
+        let mirrored = &self.buffers[handle];
+        // SAFETY: the bytes are valid by the module's invariant. Only a host function changes them, and none is
+        // running.
+        mirrored.host.map(|start| unsafe { std::slice::from_raw_parts(start, mirrored.len * mirrored.scalar.bytes()) })
     }
 
-    /// If the device `writes` it, the host's copy goes.
-    pub fn on_the_device(&mut self, buffer: usize, writes: bool) -> Result<DeviceArray> {
-        let held = &self.all[buffer];
-        let array = held.device.clone().map_or_else(
+    /// Returns the buffer's copy on the device, making it if need be. A write discards the host's copy.
+    pub fn device_copy(&mut self, handle: usize, usage: BufferUse) -> Result<DeviceArray> {
+        let mirrored = &self.buffers[handle];
+        let array = mirrored.device.clone().map_or_else(
             || {
-                let array = DeviceArray::new(self.device, held.scalar, held.len)?;
-                match self.host_bytes(buffer) {
+                let array = DeviceArray::new(self.device, mirrored.scalar, mirrored.len)?;
+                match self.host_bytes(handle) {
                     Some(bytes) => array.write(0, bytes),
-                    None => array.clear(if held.is_zeroed { held.len } else { 0 }),
+                    None => array.clear(if mirrored.is_zeroed { mirrored.len } else { 0 }),
                 }
                 .map(|()| array)
             },
             Ok,
         )?;
-        let held = &mut self.all[buffer];
-        held.host.take_if(|_| writes).into_iter().for_each(|start| self.context.free(start));
-        Ok(held.device.insert(array).clone())
+        let mirrored = &mut self.buffers[handle];
+        mirrored.host.take_if(|_| usage == BufferUse::Write).into_iter().for_each(|start| self.context.free(start));
+        Ok(mirrored.device.insert(array).clone())
     }
 
-    /// Its address and its length. If the host `writes` it, the device's copy goes.
-    pub fn on_the_host(&mut self, buffer: usize, writes: bool) -> Result<(*mut u8, usize)> {
-        let held = &mut self.all[buffer];
-        if held.host.is_none() {
-            let start = self.context.allocate(held.scalar.bytes(), &[held.len as u64], 0, true)?.as_ptr();
-            if let Some(copy) = held.device.as_ref().map(|array| array.read(0..held.len)).transpose()? {
+    /// Returns the address and the length of the buffer's copy on the host, making it if need be. A write discards the
+    /// device's copy.
+    pub fn host_copy(&mut self, handle: usize, usage: BufferUse) -> Result<(*mut u8, usize)> {
+        let mirrored = &mut self.buffers[handle];
+        if mirrored.host.is_none() {
+            let start = self.context.allocate(mirrored.scalar.bytes(), &[mirrored.len as u64], 0, true)?.as_ptr();
+            if let Some(copy) = mirrored.device.as_ref().map(|array| array.read(0..mirrored.len)).transpose()? {
                 // SAFETY: the allocation is new, and as long as the copy.
                 unsafe { start.copy_from_nonoverlapping(copy.as_ptr(), copy.as_bytes().len()) };
             }
-            held.host = Some(start);
+            mirrored.host = Some(start);
         }
-        held.device.take_if(|_| writes);
-        Ok((held.host.expect("it has been set"), held.len))
+        mirrored.device.take_if(|_| usage == BufferUse::Write);
+        Ok((mirrored.host.expect("it has been set"), mirrored.len))
     }
 
-    pub fn len(&self, buffer: usize) -> usize {
-        self.all[buffer].len
+    pub fn len(&self, handle: usize) -> usize {
+        self.buffers[handle].len
     }
 
-    pub fn read(&mut self, buffer: usize, range: Range<usize>) -> Result<Buffer<'static>> {
-        let scalar = self.all[buffer].scalar;
-        match self.host_bytes(buffer) {
+    /// Reads a `range` of elements, from the host's copy if there is one, and otherwise from the device.
+    pub fn read(&mut self, handle: usize, range: Range<usize>) -> Result<Buffer<'static>> {
+        let scalar = self.buffers[handle].scalar;
+        match self.host_bytes(handle) {
             Some(bytes) => {
                 Ok(BufferMut::copy_of(&bytes[range.start * scalar.bytes()..range.end * scalar.bytes()])?
                     .freeze_as(scalar))
             }
-            None => self.on_the_device(buffer, false)?.read(range),
+            None => self.device_copy(handle, BufferUse::Read)?.read(range),
         }
     }
 }

@@ -1,4 +1,7 @@
-//! The host's side of a call: its arithmetic, its allocations, and its launches.
+//! The host's side of a GPU call: an interpreter for the module's first function.
+//!
+//! That function has no loops. It computes sizes, allocates buffers, and launches kernels and host functions, so
+//! compiling it would gain little.
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{
@@ -8,58 +11,67 @@ use sparsec_dialects::{
 use sparsec_runtime::exec::call::{Code as _, failed_check};
 use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
-use super::buffers::Buffers;
-use super::interpreter::{self, Argument};
+use super::buffers::{BufferUse, GpuCallBuffers};
+use super::interpreter::{self, LaunchArgument, LaunchShape};
 use super::ptx::STATUS_WORDS;
 use super::{Program, kernels};
 use crate::Error;
-use crate::backend::interpreter::arithmetic::{Datum, evaluate, parts_of};
+use crate::backend::interpreter::arithmetic::{DataValue, accessed_bytes, evaluate_op};
+use crate::backend::limit_error;
 
+/// An argument of the module's first function.
+// RENAME Input -> GpuInput
 pub enum Input {
     Size(u64),
     Array(DeviceArray),
 }
 
+// RENAME Outputs -> GpuOutputs
 pub struct Outputs {
-    /// For each input that is written, what now holds its elements.
+    /// One item for each input. If the call writes the input, this is the array that holds its final contents, which
+    /// need not be the array that was passed. Otherwise it is `None`.
     pub written: Vec<Option<DeviceArray>>,
+    /// The buffers that the function returns.
     pub returned: Vec<DeviceArray>,
 }
 
 impl Program {
-    /// Starts the call. It may return while kernels are still running. `tensors` are those that the `inputs` are the arrays of.
+    /// Runs the module's first function. Kernels may still be running when this returns. `tensors` are the call's
+    /// arguments, whose arrays are among the `inputs`.
     ///
     /// # Safety
     ///
-    /// `inputs` must be valid arguments for the function, as [`sparsec_runtime::exec::call::Layout`] describes. Nothing else may use one that is written.
+    /// `inputs` must be valid arguments for the function, in the order that [`sparsec_runtime::exec::call::CallLayout`]
+    /// describes. Nothing else may use an input that the function writes.
     pub unsafe fn run(&self, inputs: Vec<Input>, tensors: &[&DeviceTensor]) -> Result<Outputs, Error> {
         let function = &self.module.functions[0];
-        let mut host = Host {
+        let mut host = HostInterpreter {
             program: self,
             function,
             tensors,
-            buffers: Buffers::new(self.device()),
+            buffers: GpuCallBuffers::new(self.device()),
             values: SecondaryMap::new(),
         };
         for (&param, input) in function.params().iter().zip(inputs) {
             host.values[param] = match input {
-                Input::Size(size) => Datum::Integer(size as i64),
+                Input::Size(size) => DataValue::Integer(size as i64),
                 Input::Array(array) => {
-                    Datum::Buffer(host.buffers.adopt(array.first(array.len(), function.ty(param).element())?))
+                    DataValue::Buffer(host.buffers.adopt(array.first(array.len(), function.ty(param).element())?))
                 }
             };
         }
-        function[function.body].ops.iter().try_for_each(|&op| host.op(&function[op]))?;
+        function[function.body].ops.iter().try_for_each(|&op| host.run_op(&function[op]))?;
 
         let first_destination = function.params().len() - function.attributes.destination_count;
-        let mut array = |value: Value| host.buffers.on_the_device(host.values[value].buffer(), false);
-        let is_written =
-            |number: usize| number >= first_destination || function.attributes.inout_params.contains(&number);
+        let mut array = |value: Value| host.buffers.device_copy(host.values[value].buffer(), BufferUse::Read);
+        let is_written = |param_index: usize| {
+            param_index >= first_destination || function.attributes.inout_params.contains(&param_index)
+        };
         let written = function
             .params()
             .iter()
             .enumerate()
-            .map(|(number, &param)| is_written(number).then(|| array(param)).transpose());
+            .map(|(param_index, &param)| is_written(param_index).then(|| array(param)).transpose());
         Ok(Outputs {
             written: written.collect::<Result<_, _>>()?,
             returned: function.results().iter().map(|&result| array(result)).collect::<Result<_, _>>()?,
@@ -67,32 +79,29 @@ impl Program {
     }
 }
 
-struct Host<'p> {
+struct HostInterpreter<'p> {
     program: &'p Program,
     function: &'p Function,
     tensors: &'p [&'p DeviceTensor],
-    buffers: Buffers,
-    values: SecondaryMap<Value, Datum>,
+    buffers: GpuCallBuffers,
+    values: SecondaryMap<Value, DataValue>,
 }
 
-impl<'p> Host<'p> {
-    fn op(&mut self, op: &'p OpData) -> Result<(), Error> {
+impl<'p> HostInterpreter<'p> {
+    fn run_op(&mut self, op: &'p OpData) -> Result<(), Error> {
         let function = self.function;
         let results = match op.opcode {
-            opcode if opcode.is_pure() => {
-                let from = function.ty(*op.operands.last().unwrap_or(&op.results[0])).element();
-                vec![evaluate(op, from, function.ty(op.results[0]), |at| &self.values[op.operands[at]])]
-            }
+            opcode if opcode.is_pure() => vec![evaluate_op(function, op, &self.values)],
             Opcode::Allocate | Opcode::Grow => {
                 let BufferAllocation { replaced, sizes, extra, is_zeroed } = op.cast();
                 let len = sizes
                     .iter()
                     .fold(1usize, |len, &size| len.saturating_mul(self.values[size].integer() as usize))
                     .saturating_add(extra as usize);
-                vec![Datum::Buffer(match replaced.map(|old| self.values[old].buffer()) {
+                vec![DataValue::Buffer(match replaced.map(|old| self.values[old].buffer()) {
                     None => self.buffers.allocate(function.ty(op.results[0]).element(), len, is_zeroed),
                     Some(old) => {
-                        let grown = self.buffers.on_the_device(old, false)?.resized(len, is_zeroed)?;
+                        let grown = self.buffers.device_copy(old, BufferUse::Read)?.resized(len, is_zeroed)?;
                         self.buffers.free(old);
                         self.buffers.adopt(grown)
                     }
@@ -101,27 +110,30 @@ impl<'p> Host<'p> {
             Opcode::Load | Opcode::Store => self.access(op)?,
             Opcode::GpuFragments => {
                 let GpuFragmentsOp { values } = op.cast();
-                let address = self.buffers.on_the_device(self.values[values].buffer(), false)?.address();
-                let matrix =
-                    self.tensors.iter().find(|own| own.values().address() == address && !own.encoding().is_dense());
-                vec![Datum::Buffer(
+                let address = self.buffers.device_copy(self.values[values].buffer(), BufferUse::Read)?.address();
+                // The repacked form of a 2:4 matrix belongs to its tensor, so find the argument that has these values.
+                let matrix = self
+                    .tensors
+                    .iter()
+                    .find(|tensor| tensor.values().address() == address && !tensor.encoding().is_dense());
+                vec![DataValue::Buffer(
                     self.buffers.adopt(matrix.ok_or_else(|| self.fault(op, "needs an argument"))?.fragments()?.clone()),
                 )]
             }
-            Opcode::GpuHost => self.run_on_the_processor(op)?,
-            _ => self.act(op).map(|()| Vec::new())?,
+            Opcode::GpuHost => self.run_host_function(op)?,
+            _ => self.run_effect(op).map(|()| Vec::new())?,
         };
-        op.results.iter().zip(results).for_each(|(&result, datum)| self.values[result] = datum);
+        op.results.iter().zip(results).for_each(|(&result, data_value)| self.values[result] = data_value);
         Ok(())
     }
 
-    /// An operation with no results.
-    fn act(&mut self, op: &'p OpData) -> Result<(), Error> {
+    /// Runs an operation that has no results.
+    fn run_effect(&mut self, op: &'p OpData) -> Result<(), Error> {
         match op.view() {
             OpView::Free(FreeOp { buffer }) => self.buffers.free(self.values[buffer].buffer()),
             OpView::Clear(ClearOp { buffer, count }) => self
                 .buffers
-                .on_the_device(self.values[buffer].buffer(), true)?
+                .device_copy(self.values[buffer].buffer(), BufferUse::Write)?
                 .clear(self.values[count].integer() as usize)?,
             OpView::Require(RequireOp { condition, .. }) if self.values[condition].integer() != 0 => {}
             OpView::Require(RequireOp { values, message, .. }) => {
@@ -134,81 +146,94 @@ impl<'p> Host<'p> {
         Ok(())
     }
 
-    fn fault(&self, op: &OpData, fault: &str) -> Error {
-        Error::Bug(format!("a fault in `@{}`: `{}` {fault}", self.function.name, op.opcode.name()))
+    fn describe_fault(&self, op: &OpData, fault: &str) -> String {
+        format!("a fault in `@{}`: `{}` {fault}", self.function.name, op.opcode.name())
     }
 
-    fn access(&mut self, op: &OpData) -> Result<Vec<Datum>, Error> {
+    fn fault(&self, op: &OpData, fault: &str) -> Error {
+        Error::Bug(self.describe_fault(op, fault))
+    }
+
+    /// Runs a load or a store, and returns its results.
+    fn access(&mut self, op: &OpData) -> Result<Vec<DataValue>, Error> {
         let (access, ty) = (op.cast::<MemoryAccess>(), self.function.ty(op.accessed_value()));
         let buffer = self.values[access.buffer].buffer();
         let first = self.values[access.index].integer().wrapping_add(access.offset) as usize;
-        let (range, part) = (first..first.saturating_add(ty.lanes() as usize), parts_of(access.part, ty));
+        let (range, part) = (first..first.saturating_add(ty.lanes() as usize), accessed_bytes(access.part, ty));
         if range.end > self.buffers.len(buffer) {
             return Err(self.fault(op, "is out of range"));
         }
-        // A read waits for the GPU, which a store of whole elements need not.
+        // Reading waits for the GPU, so avoid it where possible. Only a load, or a store to one part of a complex
+        // number, needs the element's present bytes.
         let mut bytes = match access.stored.is_none() || access.part.is_some() {
             true => self.buffers.read(buffer, range)?.as_bytes().to_vec(),
             false => vec![0; part.end],
         };
-        let Some(value) = access.stored else { return Ok(vec![Datum::from_bytes(ty, &bytes[part])]) };
+        let Some(value) = access.stored else { return Ok(vec![DataValue::from_bytes(ty, &bytes[part])]) };
         self.values[value].write_bytes(ty, &mut bytes[part]);
-        Ok(self.buffers.on_the_device(buffer, true)?.write(first, &bytes).map(|()| Vec::new())?)
+        Ok(self.buffers.device_copy(buffer, BufferUse::Write)?.write(first, &bytes).map(|()| Vec::new())?)
     }
 
-    fn run_on_the_processor(&mut self, op: &OpData) -> Result<Vec<Datum>, Error> {
+    /// Runs a `gpu.host`: calls a function that was compiled for the CPU, on host copies of its buffers.
+    fn run_host_function(&mut self, op: &OpData) -> Result<Vec<DataValue>, Error> {
         let GpuHostOp { arguments, callee } = op.cast();
-        let (callee, mut words, mut lengths) = (self.program.module.callee(&callee), Vec::new(), Vec::new());
-        for (number, (&argument, &param)) in arguments.iter().zip(callee.params()).enumerate() {
-            let datum = &self.values[argument];
-            let (word, length) = match *datum {
-                Datum::Buffer(buffer) => self
+        let (callee, mut slots, mut lengths) = (self.program.module.callee(&callee), Vec::new(), Vec::new());
+        for (param_index, (&argument, &param)) in arguments.iter().zip(callee.params()).enumerate() {
+            let data_value = &self.values[argument];
+            let (word, length) = match *data_value {
+                DataValue::Buffer(buffer) => self
                     .buffers
-                    .on_the_host(buffer, callee.attributes.inout_params.contains(&number))
+                    .host_copy(buffer, BufferUse::of_param(callee, param_index))
                     .map(|(start, length)| (start.expose_provenance() as u64, length))?,
-                _ => (datum.word(callee.ty(param).element()), 0),
+                _ => (data_value.to_bits(callee.ty(param).element()), 0),
             };
-            words.push(word);
+            slots.push(word);
             lengths.push(length);
         }
-        words.resize(words.len().max(op.results.len()), 0);
-        // SAFETY: these are the values that the nest had in the call's function, and the buffers are the context's own.
-        unsafe { self.program.on_the_host[&callee.name].run(&self.buffers.context, &mut words, &lengths) }?;
+        slots.resize(slots.len().max(op.results.len()), 0);
+        // SAFETY: the arguments are the values that the loop nest used before it was outlined into `callee`, and the
+        // context owns every buffer among them.
+        unsafe { self.program.host_code[&callee.name].run(&self.buffers.context, &mut slots, &lengths) }?;
         let adopt = |(&result, word): (&Value, u64)| {
             let (Type::Buffer(scalar), start) =
                 (self.function.ty(result), std::ptr::with_exposed_provenance_mut(word as usize))
             else {
                 unreachable!("an outlined function returns only buffers")
             };
-            // SAFETY: the function returns buffers that it was given or has allocated, and it allocates only zeros.
-            Datum::Buffer(unsafe { self.buffers.adopt_from_the_host(*scalar, start) })
+            // SAFETY: a host function returns only buffers that it was given or has allocated, and it zeroes all that
+            // it allocates.
+            DataValue::Buffer(unsafe { self.buffers.adopt_host_allocation(*scalar, start) })
         };
-        Ok(op.results.iter().zip(words).map(adopt).collect())
+        Ok(op.results.iter().zip(slots).map(adopt).collect())
     }
 
     fn launch(&mut self, op: &OpData) -> Result<(), Error> {
         let launch: GpuLaunchOp = op.cast();
         let (kernel, mut arguments) = (self.program.module.callee(&launch.callee), Vec::new());
-        let (block, written) = (kernel.attributes.gpu_block_size.unwrap_or(1) as u64, &kernel.attributes.inout_params);
-        let blocks = u32::try_from((self.values[launch.threads].integer() as u64).div_ceil(block))
+        let block_size = kernel.attributes.gpu_block_size.unwrap_or(1) as u64;
+        // CUDA allows fewer than 2^31 blocks in a launch.
+        let block_count = u32::try_from((self.values[launch.threads].integer() as u64).div_ceil(block_size))
             .ok()
-            .filter(|&blocks| blocks < 1 << 31);
-        let shape = [blocks.ok_or_else(|| self.fault(op, "has too many threads"))?, block as u32];
-        for (number, datum) in (1..).zip(launch.arguments.iter().map(|&argument| &self.values[argument])) {
-            arguments.push(match *datum {
-                Datum::Buffer(buffer) => {
-                    Argument::Array(self.buffers.on_the_device(buffer, written.contains(&number))?)
+            .filter(|&block_count| block_count < 1 << 31)
+            .ok_or_else(|| limit_error(self.describe_fault(op, "has too many threads")))?;
+        let shape = LaunchShape { block_count, block_size: block_size as u32 };
+        // Parameter 0 is the thread's index, so the arguments start at 1.
+        for (param_index, data_value) in (1..).zip(launch.arguments.iter().map(|&argument| &self.values[argument])) {
+            arguments.push(match *data_value {
+                DataValue::Buffer(buffer) => {
+                    LaunchArgument::Array(self.buffers.device_copy(buffer, BufferUse::of_param(kernel, param_index))?)
                 }
-                _ => Argument::Number(datum.clone()),
+                _ => LaunchArgument::Scalar(data_value.clone()),
             });
         }
-        let Some(loaded) = self.program.loaded.as_ref().filter(|_| shape[0] > 0) else {
+        // A launch of no blocks also goes to the interpreter, which does nothing, because CUDA would refuse it.
+        let Some(loaded) = self.program.loaded.as_ref().filter(|_| block_count > 0) else {
             return interpreter::run(kernel, shape, &arguments);
         };
 
-        let word = |(argument, &param): (&Argument, &Value)| match argument {
-            Argument::Array(array) => array.address(),
-            Argument::Number(number) => number.word(kernel.ty(param).element()),
+        let word = |(argument, &param): (&LaunchArgument, &Value)| match argument {
+            LaunchArgument::Array(array) => array.address(),
+            LaunchArgument::Scalar(scalar) => scalar.to_bits(kernel.ty(param).element()),
         };
         let mut words: Vec<u64> = arguments.iter().zip(&kernel.params()[1..]).map(word).collect();
         let status = super::ptx::can_fail(kernel)
@@ -216,13 +241,15 @@ impl<'p> Host<'p> {
             .transpose()?;
         status.iter().try_for_each(|status| status.clear(STATUS_WORDS))?;
         words.extend(status.as_ref().map(DeviceArray::address));
-        let number = kernels(&self.program.module).position(|own| own.name == kernel.name).expect("it is a kernel");
-        // SAFETY: these are the kernel's parameters, and generated code stays inside valid arguments.
-        unsafe { loaded.code.launch(number, shape, &mut words) }?;
+        let kernel_index =
+            kernels(&self.program.module).position(|candidate| candidate.name == kernel.name).expect("it is a kernel");
+        // SAFETY: the words match the kernel's parameters, and generated code stays within the bounds of valid
+        // arguments.
+        unsafe { loaded.code.launch(kernel_index, [shape.block_count, shape.block_size], &mut words) }?;
         let status = status.map(|status| status.read(0..STATUS_WORDS)).transpose()?;
         match status.as_ref().and_then(|status| status.as_slice::<i64>()) {
-            Some([site, values @ ..]) if *site > 0 => {
-                let message = &loaded.messages[*site as usize - 1];
+            Some([message_number, values @ ..]) if *message_number > 0 => {
+                let message = &loaded.messages[*message_number as usize - 1];
                 Err(failed_check(message, &values[..message.matches("{}").count()]).into())
             }
             _ => Ok(()),

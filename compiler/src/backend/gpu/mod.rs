@@ -1,7 +1,10 @@
-//! The back end for GPUs. It takes a module whose first function is a straight line of allocations and launches.
+//! The back end for GPUs. The module that it takes has three kinds of function:
 //!
-//! The `host` goes through that function itself, and keeps each of its `buffers` wherever it is next needed. A kernel runs as `ptx`
-//! on a real GPU, or else in the `interpreter`. The rest is compiled for the host's processor.
+//! - The first function is straight-line code that allocates buffers and launches the others. It does so little that
+//!   `host` interprets it. `buffers` copies each buffer to whichever side needs it next.
+//! - A *kernel*, in this folder, is a function that each GPU thread runs. `ptx` writes it as PTX for a real GPU, and
+//!   `interpreter` runs and checks it without one.
+//! - A *host function* is a loop nest that a GPU cannot run. A CPU back end compiles it.
 
 mod buffers;
 mod host;
@@ -18,55 +21,58 @@ pub use self::host::{Input, Outputs};
 use super::CompiledCode;
 use crate::Error;
 
+/// A module that is ready to run on a GPU, or in the GPU interpreter.
+// RENAME Program -> GpuCode
 pub struct Program {
     module: Module,
-    on_the_host: FxHashMap<String, CompiledCode>,
-    /// `None` in the interpreter.
-    loaded: Option<Loaded>,
+    host_code: FxHashMap<String, CompiledCode>,
+    /// The kernels as the CUDA driver has loaded them. `None` if the interpreter runs them.
+    loaded: Option<LoadedKernels>,
 }
 
-struct Loaded {
+struct LoadedKernels {
     code: cuda::CudaModule,
-    /// The message of each `loop.require`, by the number that a kernel reports.
+    /// The message of each `loop.require`. A kernel whose check fails reports its index in this list, plus 1.
     messages: Vec<Arc<str>>,
 }
 
-fn is_a_kernel(function: &Function) -> bool {
+fn is_kernel(function: &Function) -> bool {
     function.attributes.gpu_block_size.is_some()
 }
 
 fn kernels(module: &Module) -> impl Iterator<Item = &Function> {
-    module.functions.iter().filter(|function| is_a_kernel(function))
+    module.functions.iter().filter(|function| is_kernel(function))
 }
 
-/// The loop nests that a GPU cannot run, and leaves to the host's processor.
+/// The functions that run on the host's CPU, because a GPU cannot run their loop nests.
 pub fn host_functions(module: &Module) -> impl Iterator<Item = &Function> {
-    module.functions[1..].iter().filter(|function| !is_a_kernel(function))
+    module.functions[1..].iter().filter(|function| !is_kernel(function))
 }
 
-/// The kernels as PTX that any driver takes.
+/// The kernels as PTX, in the form that every supported driver accepts.
 pub fn list(module: &Module) -> String {
-    ptx::emit(module, false).text
+    ptx::emit(module, ptx::MmaMetadata::Unordered).text
 }
 
 impl Program {
-    /// `on_the_host` has the code for each of the module's [`host_functions`], by its name.
+    /// Loads the module's kernels on `device`. `host_code` has the compiled code of each of the module's
+    /// [`host_functions`], by name.
     pub fn compile(
         module: Module,
         device: Device,
-        on_the_host: FxHashMap<String, CompiledCode>,
+        host_code: FxHashMap<String, CompiledCode>,
     ) -> Result<Program, Error> {
-        let load = || -> Result<Loaded, Error> {
+        let load = || -> Result<LoadedKernels, Error> {
             let gpu = cuda::CudaDevice::get()?;
-            let ptx::Emitted { text, names, messages, capability } =
-                ptx::emit(&module, gpu.driver >= ptx::ORDERED_METADATA_FROM);
+            let ptx::PtxModule { text, names, messages, capability } =
+                ptx::emit(&module, ptx::MmaMetadata::for_driver(gpu.driver));
             let too_old = |error: sparsec_runtime::Error| {
                 Error::MissingTarget(format!("{error}; `--disable tensor-cores` does without them"))
             };
             gpu.needs(capability, "a 2:4 product on the tensor cores").map_err(too_old)?;
-            Ok(Loaded { code: gpu.load(&text, &names)?, messages })
+            Ok(LoadedKernels { code: gpu.load(&text, &names)?, messages })
         };
-        Ok(Program { loaded: (device == Device::Cuda).then(load).transpose()?, module, on_the_host })
+        Ok(Program { loaded: (device == Device::Cuda).then(load).transpose()?, module, host_code })
     }
 
     pub fn device(&self) -> Device {

@@ -1,110 +1,125 @@
-//! The meaning of each pure operation.
+//! Run-time values, and the meaning of each pure operation on them.
+//!
+//! Both interpreters and the host's side of a GPU call evaluate operations here, and the PTX writer takes its constants
+//! from here, so they all agree.
 
 use std::convert::Infallible;
 use std::ops::Range;
 use std::rc::Rc;
 
+use cranelift_entity::SecondaryMap;
 use half::f16;
 use sparsec_dialects::{
-    CompareOp, ComplexPart, ConstOp, Immediate, Number, NumberKind, OpData, Opcode, Scalar, Type, round,
+    CompareOp, ComplexPart, ConstOp, Function, Immediate, Number, NumberKind, OpData, Opcode, Scalar, Type, Value,
+    round,
 };
 
-/// A value. An `f32` is held as the `f64` that equals it, a `bool` as 0 or 1, and a `u64` or a half as its bits.
+/// The value of an SSA value at run time. An `f32` is stored as the `f64` that equals it, a `bool` as 0 or 1, and a
+/// `u64` or a 16-bit float as an `Integer` that holds its bits.
 #[derive(Clone, Debug)]
-pub enum Datum {
+pub enum DataValue {
     Integer(i64),
     Float(f64),
-    Vector(Rc<[Datum]>),
-    /// Its number among those of the call.
+    Vector(Rc<[DataValue]>),
+    /// A handle to a buffer: its index in the table of whichever interpreter is running.
     Buffer(usize),
 }
 
-impl Default for Datum {
-    fn default() -> Datum {
-        Datum::Integer(0)
+impl Default for DataValue {
+    fn default() -> DataValue {
+        DataValue::Integer(0)
     }
 }
 
-impl Datum {
-    pub fn zero(ty: Scalar) -> Datum {
-        if ty.is_float() { Datum::Float(0.0) } else { Datum::Integer(0) }
+impl DataValue {
+    pub fn zero(ty: Scalar) -> DataValue {
+        if ty.is_float() { DataValue::Float(0.0) } else { DataValue::Integer(0) }
     }
 
     pub fn integer(&self) -> i64 {
-        let Datum::Integer(value) = self else { unreachable!("the value has an integer type") };
+        let DataValue::Integer(value) = self else { unreachable!("the value has an integer type") };
         *value
     }
 
     pub fn float(&self) -> f64 {
-        let Datum::Float(value) = self else { unreachable!("the value has a float type") };
+        let DataValue::Float(value) = self else { unreachable!("the value has a float type") };
         *value
     }
 
     pub fn buffer(&self) -> usize {
-        let Datum::Buffer(number) = self else { unreachable!("the value has a buffer type") };
-        *number
+        let DataValue::Buffer(handle) = self else { unreachable!("the value has a buffer type") };
+        *handle
     }
 
     /// One lane of a vector, or a scalar itself.
-    pub fn lane(&self, lane: usize) -> &Datum {
-        if let Datum::Vector(lanes) = self { &lanes[lane] } else { self }
+    pub fn lane(&self, lane: usize) -> &DataValue {
+        if let DataValue::Vector(lanes) = self { &lanes[lane] } else { self }
     }
 
-    pub fn from_lanes<E>(ty: &Type, mut lane: impl FnMut(usize) -> Result<Datum, E>) -> Result<Datum, E> {
+    /// Builds a value of type `ty` from `lane(0)`, `lane(1)` and so on. A scalar has one lane.
+    pub fn from_lanes<E>(ty: &Type, mut lane: impl FnMut(usize) -> Result<DataValue, E>) -> Result<DataValue, E> {
         match ty.lanes() {
             1 => lane(0),
-            lanes => (0..lanes as usize).map(lane).collect::<Result<_, _>>().map(Datum::Vector),
+            lanes => (0..lanes as usize).map(lane).collect::<Result<_, _>>().map(DataValue::Vector),
         }
     }
 
-    /// The low bits of `value`, as an integer of type `to`.
-    pub fn wrapped(value: i64, to: Scalar) -> Datum {
-        let spare = 64 - 8 * to.bytes();
-        Datum::Integer(if to.is_signed_integer() {
-            value << spare >> spare
+    /// Truncates `value` to the integer type `to`, and extends it back to 64 bits.
+    pub fn wrap(value: i64, to: Scalar) -> DataValue {
+        let spare_bits = 64 - 8 * to.bytes();
+        DataValue::Integer(if to.is_signed_integer() {
+            value << spare_bits >> spare_bits
         } else {
-            ((value as u64) << spare >> spare) as i64
+            ((value as u64) << spare_bits >> spare_bits) as i64
         })
     }
 
-    /// The bits of a scalar of type `ty`.
-    pub fn word(&self, ty: Scalar) -> u64 {
+    /// The bits of this scalar, whose type is `ty`, as a 64-bit word.
+    pub fn to_bits(&self, ty: Scalar) -> u64 {
         bitcast(self, ty, Scalar::I64).integer() as u64
     }
 
-    /// The value of type `ty` that lies in `bytes`.
-    pub fn from_bytes(ty: &Type, bytes: &[u8]) -> Datum {
+    /// Decodes a value of type `ty` from little-endian `bytes`.
+    pub fn from_bytes(ty: &Type, bytes: &[u8]) -> DataValue {
         let (element, size) = (ty.element(), ty.element().bytes());
         let lane = |lane: usize| {
             let word = bytes[lane * size..][..size].iter().rev().fold(0, |word, &byte| word << 8 | i64::from(byte));
-            Ok::<_, Infallible>(bitcast(&Datum::Integer(word), Scalar::I64, element))
+            Ok::<_, Infallible>(bitcast(&DataValue::Integer(word), Scalar::I64, element))
         };
-        Datum::from_lanes(ty, lane).unwrap_or_else(|never| match never {})
+        DataValue::from_lanes(ty, lane).unwrap_or_else(|never| match never {})
     }
 
     pub fn write_bytes(&self, ty: &Type, bytes: &mut [u8]) {
-        for (lane, place) in bytes.chunks_mut(ty.element().bytes()).enumerate() {
-            place.copy_from_slice(&self.lane(lane).word(ty.element()).to_le_bytes()[..place.len()]);
+        for (lane, lane_bytes) in bytes.chunks_mut(ty.element().bytes()).enumerate() {
+            lane_bytes.copy_from_slice(&self.lane(lane).to_bits(ty.element()).to_le_bytes()[..lane_bytes.len()]);
         }
     }
 
-    /// The value of an integer of type `ty`.
-    fn exact(&self, ty: Scalar) -> i128 {
+    /// The mathematical value of this integer, whose type is `ty`. An `i128` holds both `i64` and `u64`.
+    fn exact_integer(&self, ty: Scalar) -> i128 {
         if ty == Scalar::U64 { (self.integer() as u64).into() } else { self.integer().into() }
     }
 }
 
-/// The bytes that a load or a store of type `ty` moves, counted from the start of its first element.
-pub fn parts_of(part: Option<ComplexPart>, ty: &Type) -> Range<usize> {
+/// The range of bytes that a load or a store of type `ty` touches, relative to the start of its first element. `part`
+/// selects the real or the imaginary part of a complex element.
+pub fn accessed_bytes(part: Option<ComplexPart>, ty: &Type) -> Range<usize> {
     let (size, part) = (ty.element().bytes(), part.map_or(0, |part| part as usize));
     part * size..(part + ty.lanes() as usize) * size
 }
 
-/// `from` is the element type of the last operand.
-pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize) -> &'a Datum) -> Datum {
+/// Evaluates the pure operation `op` of `function`, whose operands are in `values`.
+pub fn evaluate_op(function: &Function, op: &OpData, values: &SecondaryMap<Value, DataValue>) -> DataValue {
+    let from = function.ty(*op.operands.last().unwrap_or(&op.results[0])).element();
+    evaluate(op, from, function.ty(op.results[0]), |index| &values[op.operands[index]])
+}
+
+/// Evaluates the pure operation `op`, whose result has type `ty`. `from` is the element type of the last operand, and
+/// `operand(i)` gives the value of operand `i`.
+pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize) -> &'a DataValue) -> DataValue {
     let to = ty.element();
-    if let (Opcode::SumLanes, Datum::Vector(lanes)) =
-        (op.opcode, op.operands.first().map_or(&Datum::Integer(0), |_| operand(0)))
+    if let (Opcode::SumLanes, DataValue::Vector(lanes)) =
+        (op.opcode, op.operands.first().map_or(&DataValue::Integer(0), |_| operand(0)))
     {
         let mut lanes = lanes.to_vec();
         while lanes.len() > 1 {
@@ -112,13 +127,13 @@ pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize
             lanes = lanes
                 .iter()
                 .zip(&upper)
-                .map(|(lower, upper)| arithmetic(Opcode::Add, to, |number| [lower, upper][number]))
+                .map(|(lower, upper)| arithmetic(Opcode::Add, to, |index| [lower, upper][index]))
                 .collect();
         }
         return lanes.swap_remove(0);
     }
     let lane = |lane: usize| {
-        let x = |number: usize| operand(number).lane(lane);
+        let operand_lane = |index: usize| operand(index).lane(lane);
         Ok::<_, Infallible>(match op.opcode {
             Opcode::Const => match op.cast::<ConstOp>().value {
                 Immediate::Float(bits) if to.is_half() => {
@@ -128,68 +143,70 @@ pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize
                     } else {
                         half::bf16::from_f64(value).to_bits()
                     };
-                    Datum::Integer(bits.into())
+                    DataValue::Integer(bits.into())
                 }
-                Immediate::Float(bits) => Datum::Float(round(f64::from_bits(bits), to)),
-                Immediate::Integer(value) => Datum::Integer(value),
+                Immediate::Float(bits) => DataValue::Float(round(f64::from_bits(bits), to)),
+                Immediate::Integer(value) => DataValue::Integer(value),
             },
-            Opcode::Splat => x(0).clone(),
-            Opcode::Select => x(if x(0).integer() != 0 { 1 } else { 2 }).clone(),
-            Opcode::Blend => x(if (lane as i64) < x(0).integer() { 1 } else { 2 }).clone(),
+            Opcode::Splat => operand_lane(0).clone(),
+            Opcode::Select => operand_lane(if operand_lane(0).integer() != 0 { 1 } else { 2 }).clone(),
+            Opcode::Blend => operand_lane(if (lane as i64) < operand_lane(0).integer() { 1 } else { 2 }).clone(),
             Opcode::ZipLow => operand(lane % 2).lane(lane / 2).clone(),
             Opcode::ZipHigh => operand(lane % 2).lane((ty.lanes() as usize + lane) / 2).clone(),
             Opcode::Compare => {
                 let CompareOp { predicate, .. } = op.cast();
                 let holds = if from.is_float() {
-                    predicate.holds(x(0).float(), x(1).float())
+                    predicate.holds(operand_lane(0).float(), operand_lane(1).float())
                 } else {
-                    predicate.holds(x(0).exact(from), x(1).exact(from))
+                    predicate.holds(operand_lane(0).exact_integer(from), operand_lane(1).exact_integer(from))
                 };
-                Datum::Integer(holds.into())
+                DataValue::Integer(holds.into())
             }
-            Opcode::Cast => cast(x(0), from, to),
-            Opcode::Bitcast => bitcast(x(0), from, to),
-            opcode => arithmetic(opcode, to, x),
+            Opcode::Cast => cast(operand_lane(0), from, to),
+            Opcode::Bitcast => bitcast(operand_lane(0), from, to),
+            opcode => arithmetic(opcode, to, operand_lane),
         })
     };
-    Datum::from_lanes(ty, lane).unwrap_or_else(|never| match never {})
+    DataValue::from_lanes(ty, lane).unwrap_or_else(|never| match never {})
 }
 
-fn cast(value: &Datum, from: Scalar, to: Scalar) -> Datum {
+fn cast(value: &DataValue, from: Scalar, to: Scalar) -> DataValue {
     match (from, to) {
-        (Scalar::F16, _) => Datum::Float(f16::from_bits(value.integer() as u16).to_f64()),
-        (_, Scalar::F16) => Datum::Integer(f16::from_f32(value.float() as f32).to_bits().into()),
-        _ if from.is_float() && to.is_float() => Datum::Float(round(value.float(), to)),
+        (Scalar::F16, _) => DataValue::Float(f16::from_bits(value.integer() as u16).to_f64()),
+        (_, Scalar::F16) => DataValue::Integer(f16::from_f32(value.float() as f32).to_bits().into()),
+        _ if from.is_float() && to.is_float() => DataValue::Float(round(value.float(), to)),
         _ if from.is_float() => {
-            Datum::Integer(Number::truncated(value.float(), to).as_integer().unwrap_or_default() as i64)
+            DataValue::Integer(Number::truncated(value.float(), to).as_integer().unwrap_or_default() as i64)
         }
-        _ if to.is_float() => Datum::Float(Number::integer(value.exact(from)).cast(to).to_f64()),
-        _ => Datum::wrapped(value.integer(), to),
+        _ if to.is_float() => DataValue::Float(Number::integer(value.exact_integer(from)).cast(to).to_f64()),
+        _ => DataValue::wrap(value.integer(), to),
     }
 }
 
-pub fn bitcast(value: &Datum, from: Scalar, to: Scalar) -> Datum {
+pub fn bitcast(value: &DataValue, from: Scalar, to: Scalar) -> DataValue {
     let bits = match from {
         Scalar::F32 => (value.float() as f32).to_bits().into(),
         Scalar::F64 => value.float().to_bits() as i64,
         _ => value.integer(),
     };
     match to {
-        Scalar::F32 => Datum::Float(f32::from_bits(bits as u32).into()),
-        Scalar::F64 => Datum::Float(f64::from_bits(bits as u64)),
-        _ => Datum::wrapped(bits, to),
+        Scalar::F32 => DataValue::Float(f32::from_bits(bits as u32).into()),
+        Scalar::F64 => DataValue::Float(f64::from_bits(bits as u64)),
+        _ => DataValue::wrap(bits, to),
     }
 }
 
-pub fn arithmetic<'a>(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> &'a Datum) -> Datum {
+/// Evaluates an operation whose operands and result are all scalars of type `ty`. `x(i)` gives operand `i`.
+pub fn arithmetic<'a>(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> &'a DataValue) -> DataValue {
     match ty.kind() {
-        // To round an `f64` sum, product, quotient or root of `f32`s again gives the correctly rounded `f32`.
-        NumberKind::Float => Datum::Float(round(float(opcode, ty, |number| x(number).float()), ty)),
-        _ => Datum::wrapped(integer(opcode, ty, |number| x(number).exact(ty)) as i64, ty),
+        // Computing in `f64` and then rounding gives the correctly rounded `f32` for a sum, product, quotient or square
+        // root.
+        NumberKind::Float => DataValue::Float(round(float_op(opcode, ty, |index| x(index).float()), ty)),
+        _ => DataValue::wrap(integer_op(opcode, ty, |index| x(index).exact_integer(ty)) as i64, ty),
     }
 }
 
-fn float(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> f64) -> f64 {
+fn float_op(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> f64) -> f64 {
     match opcode {
         Opcode::Add => x(0) + x(1),
         Opcode::Sub => x(0) - x(1),
@@ -207,8 +224,8 @@ fn float(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> f64) -> f64 {
     }
 }
 
-fn integer(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> i128) -> i128 {
-    let unsigned = |number: usize| x(number) & ((1 << (8 * ty.bytes())) - 1);
+fn integer_op(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> i128) -> i128 {
+    let unsigned = |index: usize| x(index) & ((1 << (8 * ty.bytes())) - 1);
     match opcode {
         Opcode::Add => x(0) + x(1),
         Opcode::Sub => x(0) - x(1),

@@ -1,101 +1,116 @@
-//! The interpreter's buffers, and the checks on each access.
+//! The interpreter's buffers, and the checks on each access. Each element that can be written has a *stamp*, which
+//! records when it was last written. That is how reads of uninitialised memory and races between tasks are found.
 //!
-//! Invariant: a buffer that is not `Retired` has `length` elements at `start`. An argument is initialised throughout;
-//! an element of any other buffer is initialised if it was zeroed or has a stamp. Each part of a complex number counts
-//! as an element.
+//! The real and imaginary parts of a complex number count as two elements here.
+//!
+//! Invariant: a buffer that is not `Retired` has `length` elements at `start`. Every element of an argument is
+//! initialised. An element of any other buffer is initialised if it was zeroed or has a nonzero stamp.
 
 use sparsec_dialects::Scalar;
 use sparsec_runtime::{Allocation, CallContext};
 
-use super::arithmetic::{Datum, bitcast};
+use super::arithmetic::{DataValue, bitcast};
 
-/// When an element was last written: each task has a stamp, and so has each stretch between launches. 0 is never.
+/// A logical time. Each task has its own stamp, and so has each stretch of serial code between launches. 0 means "never
+/// written".
 type Stamp = u32;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum BufferRole {
+    /// A read-only argument.
     Argument,
     /// An `inout` argument.
-    Updated,
+    InOut,
+    /// Uninitialised memory that the caller provides for a result. The kernel must write all of it.
     Destination,
+    /// A buffer that the kernel has allocated.
     Allocated {
+        /// The elements from this index on count as initialised, because they were zeroed.
         zeroed_from: usize,
     },
     /// Freed, or replaced by a larger buffer.
     Retired,
 }
 
-/// How many elements stand for one of type `ty`.
-pub fn parts(ty: Scalar) -> i64 {
+/// The number of elements that one value of type `ty` takes: 2 if it is complex, and otherwise 1.
+pub fn part_count(ty: Scalar) -> i64 {
     (ty.bytes() / ty.part().bytes()) as i64
 }
 
-struct Buffer {
+struct CheckedBuffer {
     start: *mut u8,
     length: usize,
     element: Scalar,
-    role: Role,
+    role: BufferRole,
+    /// When each element was last written. This is empty for a read-only argument.
     stamps: Vec<Stamp>,
 }
 
-pub struct Memory<'c> {
+pub struct CheckedMemory<'c> {
     pub context: &'c CallContext,
-    buffers: Vec<Buffer>,
+    buffers: Vec<CheckedBuffer>,
     now: Stamp,
-    /// The stamps from this one up to `now` belong to tasks that may run at the same time.
+    /// The stamps in `concurrent_from..now` belong to other tasks of the current launch, which could run at the same
+    /// time as the current task.
     concurrent_from: Stamp,
 }
 
-impl<'c> Memory<'c> {
-    pub fn new(context: &'c CallContext) -> Memory<'c> {
-        Memory { context, buffers: Vec::new(), now: 1, concurrent_from: 1 }
+impl<'c> CheckedMemory<'c> {
+    pub fn new(context: &'c CallContext) -> CheckedMemory<'c> {
+        CheckedMemory { context, buffers: Vec::new(), now: 1, concurrent_from: 1 }
     }
 
+    /// Registers one of the caller's buffers, and returns its handle.
+    ///
     /// # Safety
     ///
-    /// `address` must have `length` values of type `ty`, initialised unless this is a destination. Nothing else may
-    /// change them, or use them at all unless this is an argument.
-    pub unsafe fn adopt(&mut self, address: u64, length: usize, ty: Scalar, role: Role) -> usize {
-        let (start, length) = (std::ptr::with_exposed_provenance_mut(address as usize), length * parts(ty) as usize);
-        let stamps = if role == Role::Argument { Vec::new() } else { vec![0; length] };
-        self.buffers.push(Buffer { start, length, element: ty.part(), role, stamps });
+    /// `address` must point to `length` values of type `ty`, which are initialised unless the role is `Destination`.
+    /// Nothing else may change them, and unless the role is `Argument`, nothing else may read them either.
+    pub unsafe fn adopt(&mut self, address: u64, length: usize, ty: Scalar, role: BufferRole) -> usize {
+        let (start, length) =
+            (std::ptr::with_exposed_provenance_mut(address as usize), length * part_count(ty) as usize);
+        let stamps = if role == BufferRole::Argument { Vec::new() } else { vec![0; length] };
+        self.buffers.push(CheckedBuffer { start, length, element: ty.part(), role, stamps });
         self.buffers.len() - 1
     }
 
     pub fn free(&mut self, buffer: usize) -> Result<(), String> {
-        let Buffer { start, role: role @ Role::Allocated { .. }, .. } = &mut self.buffers[buffer] else {
+        let CheckedBuffer { start, role: role @ BufferRole::Allocated { .. }, .. } = &mut self.buffers[buffer] else {
             return Err("frees a buffer that is not its to free".into());
         };
         self.context.free(*start);
-        *role = Role::Retired;
+        *role = BufferRole::Retired;
         Ok(())
     }
 
+    /// Allocates `product(sizes) + extra` elements, and returns the new buffer's handle. If `old` is a buffer that the
+    /// kernel has allocated, the new one takes over its contents and `old` is retired.
     pub fn allocate(
         &mut self,
         old: Option<usize>,
         element: Scalar,
         sizes: &[u64],
         extra: u64,
-        zeroed: bool,
+        is_zeroed: bool,
     ) -> sparsec_runtime::Result<usize> {
-        let old = old.map(|old| &mut self.buffers[old]).filter(|old| matches!(old.role, Role::Allocated { .. }));
+        let old = old.map(|old| &mut self.buffers[old]).filter(|old| matches!(old.role, BufferRole::Allocated { .. }));
         let allocation: &Allocation = &*match &old {
-            Some(old) => self.context.grow(old.start, element.bytes(), sizes, extra, zeroed),
-            None => self.context.allocate(element.bytes(), sizes, extra, zeroed),
+            Some(old) => self.context.grow(old.start, element.bytes(), sizes, extra, is_zeroed),
+            None => self.context.allocate(element.bytes(), sizes, extra, is_zeroed),
         }?;
         let (element, length) = (element.part(), allocation.bytes() / element.part().bytes());
         let (mut stamps, mut zeroed_from) = (vec![0; length], 0);
         if let Some(old) = old {
-            stamps.iter_mut().zip(std::mem::take(&mut old.stamps)).for_each(|(new, old)| *new = old);
-            let Role::Allocated { zeroed_from: old_zeroed_from } = std::mem::replace(&mut old.role, Role::Retired)
+            stamps.iter_mut().zip(std::mem::take(&mut old.stamps)).for_each(|(stamp, old_stamp)| *stamp = old_stamp);
+            let BufferRole::Allocated { zeroed_from: old_zeroed_from } =
+                std::mem::replace(&mut old.role, BufferRole::Retired)
             else {
                 unreachable!("filtered")
             };
             zeroed_from = old_zeroed_from.min(old.length);
         }
-        let role = Role::Allocated { zeroed_from: if zeroed { zeroed_from } else { length } };
-        self.buffers.push(Buffer { start: allocation.as_ptr(), length, element, role, stamps });
+        let role = BufferRole::Allocated { zeroed_from: if is_zeroed { zeroed_from } else { length } };
+        self.buffers.push(CheckedBuffer { start: allocation.as_ptr(), length, element, role, stamps });
         Ok(self.buffers.len() - 1)
     }
 
@@ -103,57 +118,66 @@ impl<'c> Memory<'c> {
         self.buffers[buffer].start.expose_provenance() as u64
     }
 
-    pub fn next_task(&self) -> Stamp {
+    pub fn next_stamp(&self) -> Stamp {
         self.now + 1
     }
 
-    /// Starts one of the tasks of a launch, whose first had the stamp `first`.
-    pub fn start_task(&mut self, first: Stamp) {
-        (self.now, self.concurrent_from) = (self.now + 1, first);
+    /// Starts a task. `first_stamp` is the stamp of the first task of the same launch.
+    pub fn start_task(&mut self, first_stamp: Stamp) {
+        (self.now, self.concurrent_from) = (self.now + 1, first_stamp);
     }
 
+    /// Ends a launch. The code that follows is concurrent with none of its tasks.
     pub fn end_tasks(&mut self) {
-        self.start_task(self.next_task());
+        self.start_task(self.next_stamp());
     }
 
+    /// Checks that every element of every destination has been written.
     pub fn check_destinations(&self) -> Result<(), String> {
-        let destinations = self.buffers.iter().filter(|buffer| buffer.role == Role::Destination);
+        let destinations = self.buffers.iter().filter(|buffer| buffer.role == BufferRole::Destination);
         let unwritten = destinations.flat_map(|buffer| buffer.stamps.iter().position(|&stamp| stamp == 0)).next();
         unwritten.map_or(Ok(()), |index| Err(format!("never writes element {index} of a result")))
     }
 
-    /// Checks what loads and stores have in common.
-    fn locate(&self, buffer: usize, index: i64) -> Result<(&Buffer, usize), String> {
+    /// Checks that `index` is in range, that the buffer is still live, and that no concurrent task has written the
+    /// element. Returns the buffer and the index.
+    fn locate(&self, buffer: usize, index: i64) -> Result<(&CheckedBuffer, usize), String> {
         let buffer = &self.buffers[buffer];
-        let at = usize::try_from(index).ok().filter(|&at| at < buffer.length);
-        match at.ok_or_else(|| format!("reaches element {index} of a buffer of {}", buffer.length))? {
-            _ if buffer.role == Role::Retired => Err("uses a buffer that has been grown or freed".into()),
-            at if buffer.stamps.get(at).is_some_and(|stamp| (self.concurrent_from..self.now).contains(stamp)) => {
-                Err(format!("reaches element {at}, which another task has written"))
+        let position = usize::try_from(index).ok().filter(|&position| position < buffer.length);
+        match position.ok_or_else(|| format!("reaches element {index} of a buffer of {}", buffer.length))? {
+            _ if buffer.role == BufferRole::Retired => Err("uses a buffer that has been grown or freed".into()),
+            position
+                if buffer
+                    .stamps
+                    .get(position)
+                    .is_some_and(|stamp| (self.concurrent_from..self.now).contains(stamp)) =>
+            {
+                Err(format!("reaches element {position}, which another task has written"))
             }
-            at => Ok((buffer, at)),
+            position => Ok((buffer, position)),
         }
     }
 
-    pub fn load(&self, buffer: usize, index: i64) -> Result<Datum, String> {
-        let (Buffer { start, element, role, stamps, .. }, at) = self.locate(buffer, index)?;
-        let is_set = *role == Role::Updated || matches!(role, Role::Allocated { zeroed_from } if at >= *zeroed_from);
-        if stamps.get(at) == Some(&0) && !is_set {
-            return Err(format!("reads element {at} before it is written"));
+    pub fn load(&self, buffer: usize, index: i64) -> Result<DataValue, String> {
+        let (CheckedBuffer { start, element, role, stamps, .. }, position) = self.locate(buffer, index)?;
+        let starts_initialised = *role == BufferRole::InOut
+            || matches!(role, BufferRole::Allocated { zeroed_from } if position >= *zeroed_from);
+        if stamps.get(position) == Some(&0) && !starts_initialised {
+            return Err(format!("reads element {position} before it is written"));
         }
         let mut bytes = [0; 8];
         // SAFETY: the element is in range and initialised, by the invariant and the checks above.
-        unsafe { start.add(at * element.bytes()).copy_to_nonoverlapping(bytes.as_mut_ptr(), element.bytes()) };
-        Ok(bitcast(&Datum::Integer(i64::from_le_bytes(bytes)), Scalar::I64, *element))
+        unsafe { start.add(position * element.bytes()).copy_to_nonoverlapping(bytes.as_mut_ptr(), element.bytes()) };
+        Ok(bitcast(&DataValue::Integer(i64::from_le_bytes(bytes)), Scalar::I64, *element))
     }
 
-    pub fn store(&mut self, buffer: usize, index: i64, datum: &Datum) -> Result<(), String> {
-        let (_, at) = self.locate(buffer, index)?;
-        let Buffer { start, element, stamps, .. } = &mut self.buffers[buffer];
-        *stamps.get_mut(at).ok_or("writes to an argument")? = self.now;
-        let bytes = bitcast(datum, *element, Scalar::I64).integer().to_le_bytes();
-        // SAFETY: the element is in range, and the buffer is ours to write, as it has stamps.
-        unsafe { start.add(at * element.bytes()).copy_from_nonoverlapping(bytes.as_ptr(), element.bytes()) };
+    pub fn store(&mut self, buffer: usize, index: i64, value: &DataValue) -> Result<(), String> {
+        let (_, position) = self.locate(buffer, index)?;
+        let CheckedBuffer { start, element, stamps, .. } = &mut self.buffers[buffer];
+        *stamps.get_mut(position).ok_or("writes to an argument")? = self.now;
+        let bytes = bitcast(value, *element, Scalar::I64).integer().to_le_bytes();
+        // SAFETY: the element is in range. The buffer has stamps, so it is not a read-only argument.
+        unsafe { start.add(position * element.bytes()).copy_from_nonoverlapping(bytes.as_ptr(), element.bytes()) };
         Ok(())
     }
 }

@@ -1,28 +1,30 @@
-//! Stands in for the LLVM back end in a build that has none.
+//! Replaces the module `llvm` in a build without the LLVM back end. It has the same functions, and each reports that
+//! LLVM is missing.
 
 use std::sync::OnceLock;
 
 use sparsec_dialects::Module;
 
-use super::llvm_setting::{NoLlvm, follow};
-use super::{Listing, Native, Object};
+use super::llvm_setting::{NoLlvm, load_or_search};
+use super::{Listing, NativeCode, Object};
+use crate::Error;
 
 const REASON: &str =
     "this build has no LLVM back end, which needs Linux on x86-64 or AArch64 and the cargo feature `llvm`";
 
 pub fn library() -> Result<&'static str, &'static NoLlvm> {
     static FOUND: OnceLock<Result<String, NoLlvm>> = OnceLock::new();
-    FOUND.get_or_init(|| follow(|_| Err(REASON.into()), || Err(REASON.into()))).as_deref()
+    FOUND.get_or_init(|| load_or_search(|_| Err(REASON.into()), || Err(REASON.into()))).as_deref()
 }
 
-pub fn compile(_: &Module) -> Result<Native, String> {
-    Err(REASON.into())
+pub fn compile(_: &Module) -> Result<NativeCode, Error> {
+    Err(Error::MissingTarget(REASON.into()))
 }
 
-pub fn list(_: &Module, _: Listing) -> Result<String, String> {
-    Err(REASON.into())
+pub fn list(_: &Module, _: Listing) -> Result<String, Error> {
+    Err(Error::MissingTarget(REASON.into()))
 }
 
-pub fn write(_: Object) -> Result<Vec<u8>, String> {
-    Err(REASON.into())
+pub fn write(_: Object) -> Result<Vec<u8>, Error> {
+    Err(Error::MissingTarget(REASON.into()))
 }

@@ -1,4 +1,5 @@
-//! Instructions, as LLVM IR.
+//! LLVM's implementation of [`Emitter`]. Block parameters become phi nodes, and masks, cache hints and branch
+//! frequencies become intrinsics or metadata.
 
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
@@ -13,87 +14,91 @@ use inkwell::values::{
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use sparsec_dialects::{Opcode, Predicate, Scalar, Type};
 
-use super::Cache;
-use crate::backend::translate::{Address, Arithmetic, Emitter, emit_poller};
+use super::PrefetchLocality;
+use crate::backend::emitter::{Address, Arithmetic, Emitter};
+use crate::backend::translate::emit_poller;
 
-type Value<'c> = BasicValueEnum<'c>;
+type LlvmValue<'c> = BasicValueEnum<'c>;
 
-/// The name of the module's function that polls.
+/// The name of the function that a `loop.poll` calls: see [`emit_poller`].
 pub const POLLER: &str = "sparsec.poll";
 
-/// The number of the calling convention `preserve_mostcc`, which keeps all but the vector registers. LLVM saves those around a
-/// cold call by itself.
+/// LLVM's number for the calling convention `preserve_mostcc`, which preserves all but the vector registers. LLVM saves
+/// those itself, around the cold call.
 const PRESERVE_MOST: u32 = 14;
 
+/// The type of a [`sparsec_runtime::EntryPoint`].
 pub fn entry_type(context: &Context) -> FunctionType<'_> {
     let (pointer, word) = (context.ptr_type(AddressSpace::default()), context.i64_type());
     word.fn_type(&[pointer.into(), pointer.into(), word.into()], false)
 }
 
-/// inkwell's builder fails only where it has no position, or is given operands of the wrong kind.
-fn built<T>(result: Result<T, BuilderError>) -> T {
+/// Unwraps the result of inkwell's builder. That fails only if it has no insertion point or is given operands of the
+/// wrong kind, and verified IR leads to neither.
+fn expect_built<T>(result: Result<T, BuilderError>) -> T {
     result.expect("the IR is verified")
 }
 
-/// What the address of a `ty` is a multiple of. A buffer's own address lies in a slot, whatever its elements.
+/// The alignment in bytes that a load or a store of `ty` may assume. A value of buffer type is a pointer in a slot, so
+/// its alignment is 8 whatever its elements are.
 fn alignment(ty: &Type) -> u32 {
     if ty.is_numeric() { ty.element().bytes() as u32 } else { 8 }
 }
 
-struct Block<'c> {
+struct LlvmBlock<'c> {
     block: BasicBlock<'c>,
     params: Vec<PhiValue<'c>>,
     is_cold: bool,
 }
 
-pub struct LlvmIr<'a, 'c> {
+pub struct LlvmEmitter<'a, 'c> {
     context: &'c Context,
     module: &'a Module<'c>,
     functions: &'a [FunctionValue<'c>],
     function: FunctionValue<'c>,
     builder: Builder<'c>,
-    /// Adds to blocks other than the current one.
-    aside: Builder<'c>,
-    blocks: Vec<Block<'c>>,
-    prefetches_into: Cache,
+    /// Adds phi nodes and `alloca`s to other blocks, without moving `builder` from the current one.
+    side_builder: Builder<'c>,
+    blocks: Vec<LlvmBlock<'c>>,
+    prefetch_locality: PrefetchLocality,
 }
 
-impl<'a, 'c> LlvmIr<'a, 'c> {
+impl<'a, 'c> LlvmEmitter<'a, 'c> {
     pub(super) fn new(
         context: &'c Context,
         module: &'a Module<'c>,
         functions: &'a [FunctionValue<'c>],
         function: FunctionValue<'c>,
-        prefetches_into: Cache,
+        prefetch_locality: PrefetchLocality,
     ) -> Self {
-        LlvmIr {
+        LlvmEmitter {
             context,
             module,
             functions,
             function,
             builder: context.create_builder(),
-            aside: context.create_builder(),
+            side_builder: context.create_builder(),
             blocks: Vec::new(),
-            prefetches_into,
+            prefetch_locality,
         }
     }
 
-    /// Makes the function the [`POLLER`].
-    pub fn poller(mut self) {
+    /// Emits the body of the [`POLLER`] into this emitter's function.
+    pub fn emit_as_poller(mut self) {
         self.function.set_call_conventions(PRESERVE_MOST);
         emit_poller(&mut self);
-        built(self.builder.build_return(None));
+        expect_built(self.builder.build_return(None));
     }
 
-    /// A half is held as its bits.
-    fn ty(&self, ty: &Type) -> BasicTypeEnum<'c> {
+    /// The LLVM type that represents `ty`. A 16-bit float is represented by an `i16` that holds its bits.
+    fn llvm_type(&self, ty: &Type) -> BasicTypeEnum<'c> {
         let context = self.context;
         match ty {
             Type::Buffer(_) => context.ptr_type(AddressSpace::default()).into(),
             Type::Vector(lane, lanes) if lane.is_float() => {
-                self.ty(&Type::Scalar(*lane)).into_float_type().vec_type(*lanes).into()
+                self.llvm_type(&Type::Scalar(*lane)).into_float_type().vec_type(*lanes).into()
             }
-            Type::Vector(lane, lanes) => self.ty(&Type::Scalar(*lane)).into_int_type().vec_type(*lanes).into(),
+            Type::Vector(lane, lanes) => self.llvm_type(&Type::Scalar(*lane)).into_int_type().vec_type(*lanes).into(),
             _ => match (ty.element(), ty.element().bytes()) {
                 (Scalar::Bool, _) => context.bool_type().into(),
                 (Scalar::F32, _) => context.f32_type().into(),
@@ -106,14 +111,21 @@ impl<'a, 'c> LlvmIr<'a, 'c> {
         }
     }
 
-    fn intrinsic(&self, name: &str, overloads: &[BasicTypeEnum<'c>], arguments: &[Value<'c>]) -> Option<Value<'c>> {
+    /// Calls the intrinsic `name`, as overloaded on the types `overloads`. Returns its result, if it has one.
+    fn call_intrinsic(
+        &self,
+        name: &str,
+        overloads: &[BasicTypeEnum<'c>],
+        arguments: &[LlvmValue<'c>],
+    ) -> Option<LlvmValue<'c>> {
         let function = Intrinsic::find(name)
             .and_then(|intrinsic| intrinsic.get_declaration(self.module, overloads))
             .expect("LLVM has this intrinsic");
         let arguments: Vec<BasicMetadataValueEnum> = arguments.iter().map(|&argument| argument.into()).collect();
-        built(self.builder.build_call(function, &arguments, "")).try_as_basic_value().basic()
+        expect_built(self.builder.build_call(function, &arguments, "")).try_as_basic_value().basic()
     }
 
+    /// A constant vector of `i32`s.
     fn lane_numbers(&self, numbers: impl Iterator<Item = u32>) -> VectorValue<'c> {
         VectorType::const_vector(
             &numbers.map(|number| self.context.i32_type().const_int(number.into(), false)).collect::<Vec<_>>(),
@@ -121,43 +133,52 @@ impl<'a, 'c> LlvmIr<'a, 'c> {
     }
 
     fn shuffle(&self, vector: VectorValue<'c>, lanes: impl Iterator<Item = u32>) -> VectorValue<'c> {
-        built(self.builder.build_shuffle_vector(vector, vector.get_type().get_undef(), self.lane_numbers(lanes), ""))
+        expect_built(self.builder.build_shuffle_vector(
+            vector,
+            vector.get_type().get_undef(),
+            self.lane_numbers(lanes),
+            "",
+        ))
     }
 
-    fn splat(&self, scalar: Value<'c>, ty: VectorType<'c>) -> VectorValue<'c> {
-        let first =
-            built(self.builder.build_insert_element(ty.get_undef(), scalar, self.context.i32_type().const_zero(), ""));
+    fn splat(&self, scalar: LlvmValue<'c>, ty: VectorType<'c>) -> VectorValue<'c> {
+        let first = expect_built(self.builder.build_insert_element(
+            ty.get_undef(),
+            scalar,
+            self.context.i32_type().const_zero(),
+            "",
+        ));
         self.shuffle(first, (0..ty.get_size()).map(|_| 0))
     }
 
-    /// True in the first `count` lanes.
-    fn mask(&self, count: Value<'c>, lanes: u32) -> Value<'c> {
-        let narrow = self.context.i32_type();
-        let count = built(self.builder.build_int_truncate(count.into_int_value(), narrow, ""));
-        let counts = self.splat(count.into(), narrow.vec_type(lanes));
-        built(self.builder.build_int_compare(IntPredicate::SLT, self.lane_numbers(0..lanes), counts, "")).into()
+    /// A mask of `lanes` lanes, of which the first `count` are true.
+    fn mask(&self, count: LlvmValue<'c>, lanes: u32) -> LlvmValue<'c> {
+        let i32_type = self.context.i32_type();
+        let count = expect_built(self.builder.build_int_truncate(count.into_int_value(), i32_type, ""));
+        let counts = self.splat(count.into(), i32_type.vec_type(lanes));
+        expect_built(self.builder.build_int_compare(IntPredicate::SLT, self.lane_numbers(0..lanes), counts, "")).into()
     }
 
-    fn pointer(&self, address: Address<Value<'c>>) -> PointerValue<'c> {
-        let step = |pointer, ty: BasicTypeEnum<'c>, by| {
+    fn pointer(&self, address: Address<LlvmValue<'c>>) -> PointerValue<'c> {
+        let advance = |pointer, ty: BasicTypeEnum<'c>, steps| {
             // SAFETY: inkwell's only demand is that the indices fit the type, and one index fits any.
-            built(unsafe { self.builder.build_gep(ty, pointer, &[by], "") })
+            expect_built(unsafe { self.builder.build_gep(ty, pointer, &[steps], "") })
         };
         let buffer = address.buffer.into_pointer_value();
         let element = address.index.map_or(buffer, |(index, element)| {
-            step(buffer, self.context.i8_type().array_type(element.bytes() as u32).into(), index.into_int_value())
+            advance(buffer, self.context.i8_type().array_type(element.bytes() as u32).into(), index.into_int_value())
         });
         let displacement = self.context.i64_type().const_int(address.displacement as u64, true);
         if address.displacement == 0 {
             element
         } else {
-            step(element, self.context.i8_type().as_basic_type_enum(), displacement)
+            advance(element, self.context.i8_type().as_basic_type_enum(), displacement)
         }
     }
 
-    fn binary(&self, opcode: Opcode, a: Value<'c>, b: Value<'c>, element: Scalar) -> Value<'c> {
+    fn binary(&self, opcode: Opcode, a: LlvmValue<'c>, b: LlvmValue<'c>, element: Scalar) -> LlvmValue<'c> {
         use InstructionOpcode::*;
-        let [integers, floats] = match opcode {
+        let [integer_opcode, float_opcode] = match opcode {
             Opcode::Add => [Add, FAdd],
             Opcode::Sub => [Sub, FSub],
             Opcode::Mul => [Mul, FMul],
@@ -169,47 +190,59 @@ impl<'a, 'c> LlvmIr<'a, 'c> {
             Opcode::ShiftRight => [LShr; 2],
             opcode => unreachable!("`{}` is not for this machine", opcode.name()),
         };
-        built(self.builder.build_binop(if element.is_float() { floats } else { integers }, a, b, ""))
+        expect_built(self.builder.build_binop(if element.is_float() { float_opcode } else { integer_opcode }, a, b, ""))
     }
 
-    fn compare(&self, predicate: Predicate, a: Value<'c>, b: Value<'c>, element: Scalar) -> Value<'c> {
-        let (signed, unsigned, floats) = match predicate {
+    fn compare(&self, predicate: Predicate, a: LlvmValue<'c>, b: LlvmValue<'c>, element: Scalar) -> LlvmValue<'c> {
+        let (signed, unsigned, float_predicate) = match predicate {
             Predicate::Equal => (IntPredicate::EQ, IntPredicate::EQ, FloatPredicate::OEQ),
             Predicate::NotEqual => (IntPredicate::NE, IntPredicate::NE, FloatPredicate::UNE),
             Predicate::Less => (IntPredicate::SLT, IntPredicate::ULT, FloatPredicate::OLT),
             Predicate::LessOrEqual => (IntPredicate::SLE, IntPredicate::ULE, FloatPredicate::OLE),
         };
-        let (builder, integers) = (&self.builder, if element.is_signed_integer() { signed } else { unsigned });
+        let (builder, integer_predicate) = (&self.builder, if element.is_signed_integer() { signed } else { unsigned });
         match (a, element.is_float()) {
-            (Value::VectorValue(a), true) => {
-                built(builder.build_float_compare(floats, a, b.into_vector_value(), "")).into()
+            (LlvmValue::VectorValue(a), true) => {
+                expect_built(builder.build_float_compare(float_predicate, a, b.into_vector_value(), "")).into()
             }
-            (Value::VectorValue(a), false) => {
-                built(builder.build_int_compare(integers, a, b.into_vector_value(), "")).into()
+            (LlvmValue::VectorValue(a), false) => {
+                expect_built(builder.build_int_compare(integer_predicate, a, b.into_vector_value(), "")).into()
             }
-            (_, true) => {
-                built(builder.build_float_compare(floats, a.into_float_value(), b.into_float_value(), "")).into()
+            (_, true) => expect_built(builder.build_float_compare(
+                float_predicate,
+                a.into_float_value(),
+                b.into_float_value(),
+                "",
+            ))
+            .into(),
+            (_, false) => {
+                expect_built(builder.build_int_compare(integer_predicate, a.into_int_value(), b.into_int_value(), ""))
+                    .into()
             }
-            (_, false) => built(builder.build_int_compare(integers, a.into_int_value(), b.into_int_value(), "")).into(),
         }
     }
 
-    fn convert(&self, opcode: InstructionOpcode, value: Value<'c>, to: BasicTypeEnum<'c>) -> Value<'c> {
-        if value.get_type() == to { value } else { built(self.builder.build_cast(opcode, value, to, "")) }
+    /// Applies the cast instruction `opcode`, unless `value` already has the type `to`.
+    fn convert(&self, opcode: InstructionOpcode, value: LlvmValue<'c>, to: BasicTypeEnum<'c>) -> LlvmValue<'c> {
+        if value.get_type() == to { value } else { expect_built(self.builder.build_cast(opcode, value, to, "")) }
     }
 
-    fn cast(&self, value: Value<'c>, from: Scalar, ty: &Type) -> Value<'c> {
+    fn cast(&self, value: LlvmValue<'c>, from: Scalar, ty: &Type) -> LlvmValue<'c> {
         use InstructionOpcode::*;
-        let (to, held, half) = (ty.element(), self.ty(ty), self.context.f16_type());
-        let halves = if ty.lanes() == 1 { half.into() } else { half.vec_type(ty.lanes()).into() };
+        let (to, result_type, f16_scalar) = (ty.element(), self.llvm_type(ty), self.context.f16_type());
+        let f16_type = if ty.lanes() == 1 { f16_scalar.into() } else { f16_scalar.vec_type(ty.lanes()).into() };
         let opcode = match (from.is_float(), to.is_float()) {
-            _ if from == Scalar::F16 => return self.convert(FPExt, self.convert(BitCast, value, halves), held),
-            _ if to == Scalar::F16 => return self.convert(BitCast, self.convert(FPTrunc, value, halves), held),
+            _ if from == Scalar::F16 => {
+                return self.convert(FPExt, self.convert(BitCast, value, f16_type), result_type);
+            }
+            _ if to == Scalar::F16 => {
+                return self.convert(BitCast, self.convert(FPTrunc, value, f16_type), result_type);
+            }
             (true, true) if to == Scalar::F64 => FPExt,
             (true, true) => FPTrunc,
             (true, _) => {
                 let name = if to == Scalar::U64 { "llvm.fptoui.sat" } else { "llvm.fptosi.sat" };
-                return self.intrinsic(name, &[held, value.get_type()], &[value]).expect("it has a result");
+                return self.call_intrinsic(name, &[result_type, value.get_type()], &[value]).expect("it has a result");
             }
             (_, true) if from.is_signed_integer() => SIToFP,
             (_, true) => UIToFP,
@@ -217,57 +250,58 @@ impl<'a, 'c> LlvmIr<'a, 'c> {
             _ if from.is_signed_integer() => SExt,
             _ => ZExt,
         };
-        self.convert(opcode, value, held)
+        self.convert(opcode, value, result_type)
     }
 
-    fn sum_lanes(&self, mut vector: VectorValue<'c>, element: Scalar) -> Value<'c> {
+    fn sum_lanes(&self, mut vector: VectorValue<'c>, element: Scalar) -> LlvmValue<'c> {
         while let half @ 1.. = vector.get_type().get_size() / 2 {
             let (lower, upper) = (self.shuffle(vector, 0..half), self.shuffle(vector, half..2 * half));
             vector = self.binary(Opcode::Add, lower.into(), upper.into(), element).into_vector_value();
         }
-        built(self.builder.build_extract_element(vector, self.context.i32_type().const_zero(), ""))
+        expect_built(self.builder.build_extract_element(vector, self.context.i32_type().const_zero(), ""))
     }
 }
 
-impl<'c> Emitter for LlvmIr<'_, 'c> {
-    type Value = Value<'c>;
+impl<'c> Emitter for LlvmEmitter<'_, 'c> {
+    type Value = LlvmValue<'c>;
     type Block = usize;
 
-    fn arguments(&mut self) -> Vec<Value<'c>> {
-        // The first block holds the frame, and stays open to additions ahead of its jump.
-        let [(frame, _), (start, _)] = [self.block(&[]), self.block(&[])];
-        self.enter(frame);
+    fn start_function(&mut self) -> Vec<LlvmValue<'c>> {
+        // The first block holds only `alloca`s. `stack_allocate` inserts them ahead of its jump.
+        let [(allocas, _), (start, _)] = [self.create_block(&[]), self.create_block(&[])];
+        self.switch_to_block(allocas);
         self.jump(start, &[]);
-        self.enter(start);
-        (0..self.function.count_params()).flat_map(|number| self.function.get_nth_param(number)).collect()
+        self.switch_to_block(start);
+        (0..self.function.count_params()).flat_map(|param_index| self.function.get_nth_param(param_index)).collect()
     }
 
-    fn block(&mut self, params: &[Type]) -> (usize, Vec<Value<'c>>) {
+    fn create_block(&mut self, params: &[Type]) -> (usize, Vec<LlvmValue<'c>>) {
         let block = self.context.append_basic_block(self.function, "");
-        self.aside.position_at_end(block);
-        let params: Vec<PhiValue> = params.iter().map(|ty| built(self.aside.build_phi(self.ty(ty), ""))).collect();
+        self.side_builder.position_at_end(block);
+        let params: Vec<PhiValue> =
+            params.iter().map(|ty| expect_built(self.side_builder.build_phi(self.llvm_type(ty), ""))).collect();
         let values = params.iter().map(|param| param.as_basic_value()).collect();
-        self.blocks.push(Block { block, params, is_cold: false });
+        self.blocks.push(LlvmBlock { block, params, is_cold: false });
         (self.blocks.len() - 1, values)
     }
 
-    fn enter(&mut self, block: usize) {
+    fn switch_to_block(&mut self, block: usize) {
         self.builder.position_at_end(self.blocks[block].block);
     }
 
-    fn jump(&mut self, to: usize, arguments: &[Value<'c>]) {
-        let from = self.builder.get_insert_block().expect("a block is open");
-        self.blocks[to]
+    fn jump(&mut self, destination: usize, arguments: &[LlvmValue<'c>]) {
+        let source = self.builder.get_insert_block().expect("a block is open");
+        self.blocks[destination]
             .params
             .iter()
             .zip(arguments)
-            .for_each(|(param, argument)| param.add_incoming(&[(argument, from)]));
-        built(self.builder.build_unconditional_branch(self.blocks[to].block));
+            .for_each(|(param, argument)| param.add_incoming(&[(argument, source)]));
+        expect_built(self.builder.build_unconditional_branch(self.blocks[destination].block));
     }
 
-    fn branch(&mut self, condition: Value<'c>, then: usize, otherwise: usize) {
+    fn branch(&mut self, condition: LlvmValue<'c>, then: usize, otherwise: usize) {
         let targets = [&self.blocks[then], &self.blocks[otherwise]];
-        let branch = built(self.builder.build_conditional_branch(
+        let branch = expect_built(self.builder.build_conditional_branch(
             condition.into_int_value(),
             targets[0].block,
             targets[1].block,
@@ -281,29 +315,31 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
         }
     }
 
-    fn make_cold(&mut self, block: usize) {
+    fn set_cold(&mut self, block: usize) {
         self.blocks[block].is_cold = true;
     }
 
-    fn finish(&mut self, status: Value<'c>) {
-        built(self.builder.build_return(Some(&status)));
+    fn return_status(&mut self, status: LlvmValue<'c>) {
+        expect_built(self.builder.build_return(Some(&status)));
     }
 
-    fn integer(&mut self, value: i64, ty: &Type) -> Value<'c> {
-        let lane = self.ty(&ty.element().into()).into_int_type().const_int(value as u64, false);
+    fn integer(&mut self, value: i64, ty: &Type) -> LlvmValue<'c> {
+        let lane = self.llvm_type(&ty.element().into()).into_int_type().const_int(value as u64, false);
         if ty.lanes() == 1 { lane.into() } else { VectorType::const_vector(&vec![lane; ty.lanes() as usize]).into() }
     }
 
-    fn float(&mut self, value: f64, ty: &Type) -> Value<'c> {
-        let lane = self.ty(&ty.element().into()).into_float_type().const_float(value);
+    fn float(&mut self, value: f64, ty: &Type) -> LlvmValue<'c> {
+        let lane = self.llvm_type(&ty.element().into()).into_float_type().const_float(value);
         if ty.lanes() == 1 { lane.into() } else { VectorType::const_vector(&vec![lane; ty.lanes() as usize]).into() }
     }
 
-    fn arithmetic(&mut self, op: Arithmetic<Value<'c>>) -> Value<'c> {
-        let (to, element) = (self.ty(op.to), op.from.element());
-        let call = |name| self.intrinsic(name, &[to], op.operands).expect("it has a result");
-        let by_type = |names: [&'static str; 3]| {
-            names[if element.is_float() { 0 } else { 1 + usize::from(!element.is_signed_integer()) }]
+    fn arithmetic(&mut self, op: Arithmetic<LlvmValue<'c>>) -> LlvmValue<'c> {
+        let (to, element) = (self.llvm_type(op.to), op.from.element());
+        let call = |name| self.call_intrinsic(name, &[to], op.operands).expect("it has a result");
+        let by_type = |[float, signed, unsigned]: [&'static str; 3]| match element {
+            _ if element.is_float() => float,
+            _ if element.is_signed_integer() => signed,
+            _ => unsigned,
         };
         match (op.opcode, op.operands) {
             (Opcode::Fma, _) => call("llvm.fma"),
@@ -312,10 +348,10 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
             (Opcode::Min, _) => call(by_type(["llvm.minimum", "llvm.smin", "llvm.umin"])),
             (Opcode::Max, _) => call(by_type(["llvm.maximum", "llvm.smax", "llvm.umax"])),
             (Opcode::TrailingZeros, &[a]) => self
-                .intrinsic("llvm.cttz", &[to], &[a, self.context.bool_type().const_zero().into()])
+                .call_intrinsic("llvm.cttz", &[to], &[a, self.context.bool_type().const_zero().into()])
                 .expect("it has a result"),
             (Opcode::Neg | Opcode::Not, &[a]) => {
-                // LLVM reads `-0 - a` as a negation.
+                // Negation is `0 - a`, or `-0.0 - a` for a float, which LLVM recognises. Logical not is `1 ^ a`.
                 let other = if element.is_float() {
                     self.float(-0.0, op.to)
                 } else {
@@ -324,10 +360,12 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
                 self.binary(if op.opcode == Opcode::Neg { Opcode::Sub } else { Opcode::Not }, other, a, element)
             }
             (Opcode::Compare, &[a, b]) if let Some(predicate) = op.predicate => self.compare(predicate, a, b, element),
-            (Opcode::Select, &[Value::VectorValue(mask), a, b]) => built(self.builder.build_select(mask, a, b, "")),
+            (Opcode::Select, &[LlvmValue::VectorValue(mask), a, b]) => {
+                expect_built(self.builder.build_select(mask, a, b, ""))
+            }
             (Opcode::Select, &[condition, a, b]) => {
-                let select = built(self.builder.build_select(condition.into_int_value(), a, b, ""));
-                // Otherwise LLVM turns those in loops back into branches.
+                let select = expect_built(self.builder.build_select(condition.into_int_value(), a, b, ""));
+                // Mark the select as unpredictable, or LLVM would turn one in a loop back into a branch.
                 if let Some(instruction) = select.as_instruction_value() {
                     let (node, kind) = (self.context.metadata_node(&[]), self.context.get_kind_id("unpredictable"));
                     instruction.set_metadata(node, kind).expect("a node can be attached");
@@ -335,7 +373,7 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
                 select
             }
             (Opcode::Blend, &[count, a, b]) => {
-                built(self.builder.build_select(self.mask(count, op.to.lanes()).into_vector_value(), a, b, ""))
+                expect_built(self.builder.build_select(self.mask(count, op.to.lanes()).into_vector_value(), a, b, ""))
             }
             (Opcode::Cast, &[a]) => self.cast(a, element, op.to),
             (Opcode::Bitcast, &[a]) => self.convert(InstructionOpcode::BitCast, a, to),
@@ -345,104 +383,117 @@ impl<'c> Emitter for LlvmIr<'_, 'c> {
         }
     }
 
-    fn pick(&mut self, [a, b]: [Value<'c>; 2], _: &Type, lanes: impl Iterator<Item = u32>) -> Value<'c> {
+    fn shuffle_lanes(
+        &mut self,
+        [a, b]: [LlvmValue<'c>; 2],
+        _: &Type,
+        lanes: impl Iterator<Item = u32>,
+    ) -> LlvmValue<'c> {
         let order = self.lane_numbers(lanes);
-        built(self.builder.build_shuffle_vector(a.into_vector_value(), b.into_vector_value(), order, "")).into()
+        expect_built(self.builder.build_shuffle_vector(a.into_vector_value(), b.into_vector_value(), order, "")).into()
     }
 
-    fn load(&mut self, ty: &Type, address: Address<Value<'c>>, count: Option<Value<'c>>) -> Value<'c> {
-        let (pointer, loaded) = (self.pointer(address), self.ty(ty));
-        if let Some(count) = count {
-            let arguments = [pointer.into(), self.mask(count, ty.lanes()), loaded.const_zero()];
+    fn load(&mut self, ty: &Type, address: Address<LlvmValue<'c>>, lane_count: Option<LlvmValue<'c>>) -> LlvmValue<'c> {
+        let (pointer, loaded_type) = (self.pointer(address), self.llvm_type(ty));
+        if let Some(lane_count) = lane_count {
+            let arguments = [pointer.into(), self.mask(lane_count, ty.lanes()), loaded_type.const_zero()];
             return self
-                .intrinsic("llvm.masked.load", &[loaded, pointer.get_type().into()], &arguments)
+                .call_intrinsic("llvm.masked.load", &[loaded_type, pointer.get_type().into()], &arguments)
                 .expect("it has a result");
         }
-        let value = built(self.builder.build_load(loaded, pointer, ""));
+        let value = expect_built(self.builder.build_load(loaded_type, pointer, ""));
         value.as_instruction_value().expect("a load").set_alignment(alignment(ty)).expect("a power of two");
         value
     }
 
-    fn store(&mut self, value: Value<'c>, ty: &Type, address: Address<Value<'c>>, count: Option<Value<'c>>) {
+    fn store(
+        &mut self,
+        value: LlvmValue<'c>,
+        ty: &Type,
+        address: Address<LlvmValue<'c>>,
+        lane_count: Option<LlvmValue<'c>>,
+    ) {
         let pointer = self.pointer(address);
-        match count.map(|count| self.mask(count, ty.lanes())) {
+        match lane_count.map(|lane_count| self.mask(lane_count, ty.lanes())) {
             Some(mask) => {
-                _ = self.intrinsic(
+                _ = self.call_intrinsic(
                     "llvm.masked.store",
                     &[value.get_type(), pointer.get_type().into()],
                     &[value, pointer.into(), mask],
                 )
             }
-            None => {
-                built(self.builder.build_store(pointer, value)).set_alignment(alignment(ty)).expect("a power of two")
-            }
+            None => expect_built(self.builder.build_store(pointer, value))
+                .set_alignment(alignment(ty))
+                .expect("a power of two"),
         }
     }
 
-    /// The instruction faults unless its address is aligned, which a caller's buffer need not be.
-    fn stream(&mut self, value: Value<'c>, ty: &Type, address: Address<Value<'c>>) {
-        const PIECE: u32 = 16;
-        if !cfg!(target_arch = "x86_64") || ty.lanes() * (ty.element().bytes() as u32) < PIECE {
+    /// A non-temporal store faults unless its address is aligned, and a caller's buffer need not be. So this tests the
+    /// address, and falls back to an ordinary store.
+    fn streaming_store(&mut self, value: LlvmValue<'c>, ty: &Type, address: Address<LlvmValue<'c>>) {
+        const ALIGNMENT: u32 = 16;
+        if !cfg!(target_arch = "x86_64") || ty.lanes() * (ty.element().bytes() as u32) < ALIGNMENT {
             return self.store(value, ty, address, None);
         }
         let pointer = self.pointer(address);
-        let bits = self.convert(InstructionOpcode::PtrToInt, pointer.into(), self.ty(&Type::INDEX));
-        let [low_bits, zero] = [PIECE - 1, 0].map(|number| self.integer(number.into(), &Type::INDEX));
+        let bits = self.convert(InstructionOpcode::PtrToInt, pointer.into(), self.llvm_type(&Type::INDEX));
+        let [low_bits, zero] = [ALIGNMENT - 1, 0].map(|number| self.integer(number.into(), &Type::INDEX));
         let is_aligned = self.compare(
             Predicate::Equal,
             self.binary(Opcode::And, bits, low_bits, Scalar::Index),
             zero,
             Scalar::Index,
         );
-        let [aligned, unaligned, done] = [(); 3].map(|()| self.block(&[]).0);
-        self.make_cold(unaligned);
+        let [aligned, unaligned, done] = [(); 3].map(|()| self.create_block(&[]).0);
+        self.set_cold(unaligned);
         self.branch(is_aligned, aligned, unaligned);
-        self.enter(aligned);
-        let store = built(self.builder.build_store(pointer, value));
-        store.set_alignment(PIECE).expect("a power of two");
+        self.switch_to_block(aligned);
+        let store = expect_built(self.builder.build_store(pointer, value));
+        store.set_alignment(ALIGNMENT).expect("a power of two");
         let hint = self.context.metadata_node(&[self.context.i32_type().const_int(1, false).into()]);
         store.set_metadata(hint, self.context.get_kind_id("nontemporal")).expect("a node can be attached");
         self.jump(done, &[]);
-        self.enter(unaligned);
+        self.switch_to_block(unaligned);
         self.store(value, ty, address, None);
         self.jump(done, &[]);
-        self.enter(done);
+        self.switch_to_block(done);
     }
 
     fn fence(&mut self) {
         if cfg!(target_arch = "x86_64") {
-            self.intrinsic("llvm.x86.sse.sfence", &[], &[]);
+            self.call_intrinsic("llvm.x86.sse.sfence", &[], &[]);
         }
     }
 
-    fn prefetch(&mut self, address: Address<Value<'c>>) {
+    fn prefetch(&mut self, address: Address<LlvmValue<'c>>) {
         let pointer = self.pointer(address);
         let [read, locality, data] =
-            [0, self.prefetches_into as i64, 1].map(|number| self.integer(number, &Scalar::I32.into()));
-        self.intrinsic("llvm.prefetch", &[pointer.get_type().into()], &[pointer.into(), read, locality, data]);
+            [0, self.prefetch_locality as i64, 1].map(|number| self.integer(number, &Scalar::I32.into()));
+        self.call_intrinsic("llvm.prefetch", &[pointer.get_type().into()], &[pointer.into(), read, locality, data]);
     }
 
-    fn frame(&mut self, bytes: u32) -> Value<'c> {
-        self.aside.position_before(&self.blocks[0].block.get_terminator().expect("the frame's block ends in a jump"));
-        built(self.aside.build_alloca(self.context.i64_type().array_type(bytes / 8), "")).into()
+    fn stack_allocate(&mut self, bytes: u32) -> LlvmValue<'c> {
+        self.side_builder
+            .position_before(&self.blocks[0].block.get_terminator().expect("the frame's block ends in a jump"));
+        expect_built(self.side_builder.build_alloca(self.context.i64_type().array_type(bytes / 8), "")).into()
     }
 
-    fn function(&mut self, number: usize) -> Value<'c> {
-        self.functions[number].as_global_value().as_pointer_value().into()
+    fn function_address(&mut self, function_index: usize) -> LlvmValue<'c> {
+        self.functions[function_index].as_global_value().as_pointer_value().into()
     }
 
-    fn call(&mut self, entry: Value<'c>, arguments: [Value<'c>; 3]) -> Value<'c> {
+    fn call_entry(&mut self, entry: LlvmValue<'c>, arguments: [LlvmValue<'c>; 3]) -> LlvmValue<'c> {
         let call = self.builder.build_indirect_call(
             entry_type(self.context),
             entry.into_pointer_value(),
             &arguments.map(Into::into),
             "",
         );
-        built(call).try_as_basic_value().expect_basic("an entry returns a status")
+        expect_built(call).try_as_basic_value().expect_basic("an entry returns a status")
     }
 
-    fn call_poller(&mut self, word: Value<'c>) {
+    fn call_poller(&mut self, cell: LlvmValue<'c>) {
         let poller = self.module.get_function(POLLER).expect("a module that polls has one");
-        built(self.builder.build_call(poller, &[word.into()], "")).set_call_convention(PRESERVE_MOST);
+        expect_built(self.builder.build_call(poller, &[cell.into()], "")).set_call_convention(PRESERVE_MOST);
     }
 }

@@ -1,4 +1,5 @@
-//! Maps object files into this process with LLVM's ORC linker, which inkwell does not wrap.
+//! Links an object file into this process and makes it executable, with LLVM's ORC JIT. inkwell does not wrap ORC, so
+//! this calls the C interface directly.
 
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
@@ -10,35 +11,37 @@ use inkwell::llvm_sys::orc2::lljit::*;
 use inkwell::llvm_sys::orc2::*;
 use sparsec_runtime::EntryPoint;
 
+use crate::Error;
+
 /// The process's one linker, which lives until it exits.
 struct Linker(LLVMOrcLLJITRef);
 
-// SAFETY: ORC's objects belong to no thread.
+// SAFETY: ORC's objects are not tied to the thread that created them.
 unsafe impl Send for Linker {}
 
 static LINKER: LazyLock<Result<Mutex<Linker>, String>> = LazyLock::new(|| {
     let mut linker = null_mut();
     // SAFETY: LLVM is loaded before anything is compiled, and a null builder asks for the host's defaults.
-    unsafe { check(LLVMOrcCreateLLJIT(&mut linker, null_mut())) }.map(|()| Mutex::new(Linker(linker)))
+    unsafe { into_result(LLVMOrcCreateLLJIT(&mut linker, null_mut())) }.map(|()| Mutex::new(Linker(linker)))
 });
 
-/// The code of one object file.
-pub struct Memory(LLVMOrcResourceTrackerRef);
+/// Owns the linked code of one object file, through ORC's resource tracker, and unmaps it when dropped.
+pub struct LlvmMemory(LLVMOrcResourceTrackerRef);
 
-// SAFETY: a tracker belongs to no thread.
-unsafe impl Send for Memory {}
-// SAFETY: a shared `Memory` offers no way to the tracker.
-unsafe impl Sync for Memory {}
+// SAFETY: a resource tracker is not tied to the thread that created it.
+unsafe impl Send for LlvmMemory {}
+// SAFETY: the tracker cannot be reached through a shared reference to an `LlvmMemory`.
+unsafe impl Sync for LlvmMemory {}
 
-impl Drop for Memory {
+impl Drop for LlvmMemory {
     fn drop(&mut self) {
         let Ok(linker) = &*LINKER else { return };
         let linker = linker.lock().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: we hold a reference to the tracker, and the only pointer into its code is in the `Native` that owns
-        // this, which a call borrows.
+        // SAFETY: `self` holds a reference to the tracker. The only pointer into the code is in the `NativeCode` that
+        // owns `self`. A running call borrows that, so no call is running.
         unsafe {
             // If the code cannot be unmapped it stays, which harms nothing.
-            _ = check(LLVMOrcResourceTrackerRemove(self.0));
+            _ = into_result(LLVMOrcResourceTrackerRemove(self.0));
             LLVMOrcReleaseResourceTracker(self.0);
             LLVMOrcSymbolStringPoolClearDeadEntries(LLVMOrcExecutionSessionGetSymbolStringPool(
                 LLVMOrcLLJITGetExecutionSession(linker.0),
@@ -48,26 +51,32 @@ impl Drop for Memory {
 }
 
 /// Links `object`, and finds `symbol` in it, which must be a function with the signature of [`EntryPoint`].
-pub fn load(object: &[u8], symbol: &str) -> Result<(EntryPoint, Memory), String> {
-    let symbol = CString::new(symbol).map_err(|error| error.to_string())?;
-    let linker = LINKER.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+pub fn load(object: &[u8], symbol: &str) -> Result<(EntryPoint, LlvmMemory), Error> {
+    let symbol = CString::new(symbol).map_err(|error| Error::Bug(error.to_string()))?;
+    // The linker fails to start if LLVM has no JIT for this host.
+    let linker = LINKER.as_ref().map_err(|message| Error::MissingTarget(message.clone()))?;
+    let linker = linker.lock().unwrap_or_else(PoisonError::into_inner);
     let mut address = 0;
-    // SAFETY: the linker is live and locked. It takes over the buffer, which is a copy.
+    // SAFETY: the linker is live and locked. It takes ownership of the buffer, which is a copy of `object`.
     let (memory, linked) = unsafe {
-        let memory = Memory(LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(linker.0)));
+        let memory = LlvmMemory(LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(linker.0)));
         let buffer = LLVMCreateMemoryBufferWithMemoryRangeCopy(object.as_ptr().cast(), object.len(), symbol.as_ptr());
-        let added = check(LLVMOrcLLJITAddObjectFileWithRT(linker.0, memory.0, buffer));
-        (memory, added.and_then(|()| check(LLVMOrcLLJITLookup(linker.0, &mut address, symbol.as_ptr()))))
+        let added = into_result(LLVMOrcLLJITAddObjectFileWithRT(linker.0, memory.0, buffer));
+        (memory, added.and_then(|()| into_result(LLVMOrcLLJITLookup(linker.0, &mut address, symbol.as_ptr()))))
     };
+    // Dropping `memory` after a failure takes the lock again.
     drop(linker);
+    linked.map_err(Error::Bug)?;
     // SAFETY: the lookup succeeded, so this is the address of the function.
-    linked.map(|()| (unsafe { std::mem::transmute::<usize, EntryPoint>(address as usize) }, memory))
+    Ok((unsafe { std::mem::transmute::<usize, EntryPoint>(address as usize) }, memory))
 }
 
+/// Consumes an error from LLVM's C interface, where null means success.
+///
 /// # Safety
 ///
 /// `error` must be null or an error that nothing else has consumed.
-unsafe fn check(error: LLVMErrorRef) -> Result<(), String> {
+unsafe fn into_result(error: LLVMErrorRef) -> Result<(), String> {
     if error.is_null() {
         return Ok(());
     }

@@ -1,7 +1,8 @@
-//! Finds LLVM at run time, so that building needs none.
+//! Finds and loads LLVM's shared library at run time, so that sparsec builds and runs without LLVM.
 //!
-//! inkwell is built without linking. Each C function that it calls is defined here as a jump through a pointer, and
-//! the pointers are filled from the shared library. A jump leaves the arguments alone, so it fits any signature.
+//! The bindings, inkwell, are built without linking to LLVM. Each C function that they call is defined here as a jump
+//! through a pointer, and the pointers are filled in from the shared library. A jump leaves the arguments alone, so the
+//! same code serves every signature.
 //!
 //! Invariant: nothing calls LLVM until [`library`] has succeeded, and the library is never unloaded after that.
 
@@ -13,14 +14,15 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use libloading::Library;
 
-use crate::backend::llvm_setting::{NoLlvm, VARIABLE, follow};
+use crate::backend::llvm_setting::{NoLlvm, VARIABLE, load_or_search};
 
 /// The version of the C interface that inkwell was built for.
 const MAJOR_VERSION: c_uint = 22;
 
 const TARGET: &str = if cfg!(target_arch = "x86_64") { "X86" } else { "AArch64" };
 
-/// LLVM's version and path.
+/// Loads LLVM on the first call. Returns its version and path as one line of text, or the reason that it is not
+/// available.
 pub fn library() -> Result<&'static str, &'static NoLlvm> {
     static FOUND: OnceLock<Result<String, NoLlvm>> = OnceLock::new();
     let search = || {
@@ -30,10 +32,11 @@ pub fn library() -> Result<&'static str, &'static NoLlvm> {
             )
         })
     };
-    FOUND.get_or_init(|| follow(load, search)).as_deref()
+    FOUND.get_or_init(|| load_or_search(load, search)).as_deref()
 }
 
-/// The copy in the toolchain that built this program, which is the quickest to load, then the system's.
+/// The libraries to try, in order: the one in the Rust toolchain that built this program, which is the quickest to
+/// load, and then the system's.
 fn candidates() -> impl Iterator<Item = PathBuf> {
     let toolchain = std::fs::read_dir(concat!(env!("SPARSEC_RUST_SYSROOT"), "/lib")).into_iter().flatten().flatten();
     let prefix = format!("libLLVM.so.{MAJOR_VERSION}.");
@@ -44,6 +47,8 @@ fn candidates() -> impl Iterator<Item = PathBuf> {
         .chain(system)
 }
 
+/// Loads the library at `path`, checks its version, fills in the forwarding pointers and initialises the host's target.
+/// Returns the version and the path, or the cause of failure.
 fn load(path: &Path) -> Result<String, String> {
     let unloadable = |error: libloading::Error| format!("it cannot be loaded ({})", error.source().unwrap_or(&error));
     // SAFETY: loading runs the library's initialisers, which for LLVM only register its own options.
@@ -69,24 +74,28 @@ fn load(path: &Path) -> Result<String, String> {
     for (name, pointer) in FORWARDED {
         pointer.store(address(name)?, Ordering::Relaxed);
     }
-    // SAFETY: these take and return nothing, and the `OnceLock` keeps other threads out meanwhile.
+    // SAFETY: the initialisers take and return nothing, and the `OnceLock` in `library` keeps other threads out
+    // meanwhile.
     initialisers.into_iter().for_each(|address| unsafe { std::mem::transmute::<*mut (), extern "C" fn()>(address)() });
     std::mem::forget(library);
     Ok(format!("{major}.{minor}.{patch} at {}", path.display()))
 }
 
-/// Only other code in the program can get here, having been given these functions in place of LLVM's own.
+/// Where each forwarding function jumps until LLVM is loaded. By the invariant, sparsec never gets here. Other code in
+/// the program can, if it uses LLVM itself and the linker has given it our definitions.
 extern "C" fn not_loaded() -> ! {
     panic!("this program uses LLVM itself, so it must turn off sparsec's feature `llvm`")
 }
 
+/// Defines each named C function as a jump through a pointer, and lists the names and pointers in `FORWARDED`.
 macro_rules! forward {
     ($($name:ident)*) => {
         $(#[allow(non_snake_case)]
         mod $name {
             pub static POINTER: super::AtomicPtr<()> = super::AtomicPtr::new(super::not_loaded as *mut ());
 
-            // SAFETY: a program that links LLVM too turns this off, as documented, and the pointer is always a function's.
+            // SAFETY: the name cannot clash, because a program that links LLVM itself must turn off the feature `llvm`,
+            // as documented. The pointer always points to a function.
             #[unsafe(no_mangle)]
             #[unsafe(naked)]
             unsafe extern "C" fn $name() {
@@ -101,7 +110,8 @@ macro_rules! forward {
     };
 }
 
-// What the linker asks for in an unoptimised build, which asks for the most.
+// The functions that the linker asks for in an unoptimised build, which needs the most. A new call to inkwell may need
+// names added here.
 forward! {
     LLVMAddAttributeAtIndex LLVMAddFunction LLVMAddIncoming LLVMAppendBasicBlockInContext LLVMArrayType LLVMBuildAdd
     LLVMBuildAlloca LLVMBuildAnd LLVMBuildBr LLVMBuildCall2 LLVMBuildCast LLVMBuildCondBr LLVMBuildExtractElement

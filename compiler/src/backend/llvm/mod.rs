@@ -1,5 +1,7 @@
-//! The LLVM back end: the host's full vector width. LLVM is loaded at run time, and only selects instructions and
-//! allocates registers; its IR passes would take three times as long to redo what ours have done.
+//! The LLVM back end, which can use the host's widest vectors.
+//!
+//! LLVM is loaded at run time, by `loader`. Only its code generator runs, to select instructions and allocate
+//! registers. Its IR passes would take three times as long, only to redo what our passes have done.
 
 mod emitter;
 mod jit;
@@ -21,60 +23,62 @@ use sparsec_dialects::Module;
 
 pub use self::loader::library;
 pub use self::object::write;
-use super::translate::{emit, polls};
-use super::{Listing, Native};
+use super::translate::{emit_function, needs_poller};
+use super::{Listing, NativeCode};
+use crate::Error;
 
-pub fn compile(module: &Module) -> Result<Native, String> {
-    // All kernels share one symbol table.
+pub fn compile(module: &Module) -> Result<NativeCode, Error> {
+    // All the kernels of a process share the linker's symbol table, so each needs a unique name.
     static COMPILED: AtomicU64 = AtomicU64::new(0);
     let symbol = format!("sparsec.kernel{}", COMPILED.fetch_add(1, Ordering::Relaxed));
-    let (object, messages) = translate(None, |unit| {
-        unit.add(module, &symbol, Linkage::External);
-        Ok((unit.finish(FileType::Object)?, std::mem::take(&mut unit.messages)))
+    let (object, messages) = with_unit(None, |unit| {
+        unit.add_module(module, &symbol, Linkage::External);
+        Ok((unit.generate_code(FileType::Object)?, std::mem::take(&mut unit.messages)))
     })?;
     let (entry, memory) = jit::load(&object, &symbol)?;
-    Ok(Native { entry, messages, _memory: Box::new(memory) })
+    Ok(NativeCode { entry, messages, _memory: Box::new(memory) })
 }
 
-pub fn list(module: &Module, listing: Listing) -> Result<String, String> {
-    translate(None, |unit| {
-        unit.add(module, &module.functions[0].name, Linkage::External);
+pub fn list(module: &Module, listing: Listing) -> Result<String, Error> {
+    with_unit(None, |unit| {
+        unit.add_module(module, &module.functions[0].name, Linkage::External);
         Ok(match listing {
             Listing::Ir => unit.module.print_to_string().to_string(),
             Listing::Assembly => {
-                String::from_utf8_lossy(&unit.finish(FileType::Assembly)?).trim_end_matches('\0').into()
+                String::from_utf8_lossy(&unit.generate_code(FileType::Assembly)?).trim_end_matches('\0').into()
             }
         })
     })
 }
 
-/// Where a prefetch leaves a line, as the `locality` of `llvm.prefetch`.
+/// Which cache a prefetch brings a line into. The values are those of the `locality` argument of `llvm.prefetch`.
 #[derive(Clone, Copy)]
-enum Cache {
-    Outer = 1,
-    First = 3,
+enum PrefetchLocality {
+    OuterCaches = 1,
+    L1 = 3,
 }
 
-impl Cache {
-    /// The outer caches can wait on more lines at once than the first can. But since Zen 4, AMD's cores may drop a prefetch
-    /// into them, and such prefetches can be slower than none.
-    fn for_prefetches(cpu: &str) -> Cache {
-        if cpu.starts_with("znver") { Cache::First } else { Cache::Outer }
+impl PrefetchLocality {
+    /// The outer caches are preferred, because they can have more misses outstanding than L1 can. But since Zen 4,
+    /// AMD's cores may drop a prefetch into them, and such prefetches can be slower than none.
+    fn for_cpu(cpu: &str) -> PrefetchLocality {
+        if cpu.starts_with("znver") { PrefetchLocality::L1 } else { PrefetchLocality::OuterCaches }
     }
 }
 
-/// LLVM's module, as it is built.
-struct Unit<'c> {
+/// An LLVM module under construction, with the target machine that will compile it.
+struct LlvmUnit<'c> {
     context: &'c Context,
     module: inkwell::module::Module<'c>,
     machine: TargetMachine,
-    prefetches_into: Cache,
+    prefetch_locality: PrefetchLocality,
     messages: Vec<Arc<str>>,
 }
 
-/// Hands an empty unit to `build`. It is for the processor called `cpu`, or else for all that the host has.
-fn translate<T>(cpu: Option<&str>, build: impl FnOnce(&mut Unit) -> Result<T, LLVMString>) -> Result<T, String> {
-    library().map_err(|reason| format!("LLVM was {reason}"))?;
+/// Calls `build` with an empty unit for the processor named `cpu`. `None` means the host's processor, with all its
+/// features.
+fn with_unit<T>(cpu: Option<&str>, build: impl FnOnce(&mut LlvmUnit) -> Result<T, LLVMString>) -> Result<T, Error> {
+    library()?;
     let describe = |error: LLVMString| format!("LLVM failed: {}", error.to_string());
     let triple = TargetMachine::get_default_triple();
     let (cpu, features) = match cpu {
@@ -82,49 +86,52 @@ fn translate<T>(cpu: Option<&str>, build: impl FnOnce(&mut Unit) -> Result<T, LL
         None => (TargetMachine::get_host_cpu_name().to_string(), TargetMachine::get_host_cpu_features().to_string()),
     };
     let machine = Target::from_triple(&triple)
-        .map_err(describe)?
+        .map_err(|error| Error::MissingTarget(describe(error)))?
         .create_target_machine(&triple, &cpu, &features, OptimizationLevel::Default, RelocMode::PIC, CodeModel::Small)
-        .ok_or("LLVM cannot generate code for this processor")?;
-    let prefetches_into = Cache::for_prefetches(&cpu);
+        .ok_or_else(|| Error::MissingTarget("LLVM cannot generate code for this processor".into()))?;
+    let prefetch_locality = PrefetchLocality::for_cpu(&cpu);
     let context = Context::create();
     let module = context.create_module("sparsec");
     module.set_triple(&triple);
     module.set_data_layout(&machine.get_target_data().get_data_layout());
-    build(&mut Unit { context: &context, module, machine, prefetches_into, messages: Vec::new() }).map_err(describe)
+    build(&mut LlvmUnit { context: &context, module, machine, prefetch_locality, messages: Vec::new() })
+        .map_err(|error| Error::Bug(describe(error)))
 }
 
-impl<'c> Unit<'c> {
+impl<'c> LlvmUnit<'c> {
     fn declare(&self, name: &str, ty: FunctionType<'c>, linkage: Linkage) -> FunctionValue<'c> {
         let function = self.module.add_function(name, ty, Some(linkage));
         let never_unwinds = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
         function.add_attribute(AttributeLoc::Function, never_unwinds);
-        // A frame of many spills could otherwise step over the guard page of a stack.
-        self.set(function, "probe-stack", "inline-asm");
+        // Without stack probes, a frame with many spills could step over the stack's guard page.
+        self.set_attribute(function, "probe-stack", "inline-asm");
         function
     }
 
-    fn set(&self, function: FunctionValue, key: &str, value: &str) {
+    fn set_attribute(&self, function: FunctionValue, key: &str, value: &str) {
         function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value));
     }
 
-    /// Adds the functions of `module`, with the first as `symbol`.
-    fn add(&mut self, module: &Module, symbol: &str, linkage: Linkage) -> Vec<FunctionValue<'c>> {
+    /// Translates the functions of `module`, and returns them in order. The kernel gets the name `symbol` and this
+    /// `linkage`, and the others are internal.
+    fn add_module(&mut self, module: &Module, symbol: &str, linkage: Linkage) -> Vec<FunctionValue<'c>> {
         let tasks = module.functions[1..].iter().map(|task| (&*task.name, Linkage::Internal));
         let declare = |(name, linkage)| self.declare(name, emitter::entry_type(self.context), linkage);
         let functions: Vec<_> = [(symbol, linkage)].into_iter().chain(tasks).map(declare).collect();
-        if polls(module) {
+        if needs_poller(module) {
             let ty = self.context.void_type().fn_type(&[self.context.ptr_type(AddressSpace::default()).into()], false);
             let poller = self.declare(emitter::POLLER, ty, Linkage::Internal);
-            emitter::LlvmIr::new(self.context, &self.module, &[], poller, self.prefetches_into).poller();
+            emitter::LlvmEmitter::new(self.context, &self.module, &[], poller, self.prefetch_locality).emit_as_poller();
         }
-        for (function, &own) in module.functions.iter().zip(&functions) {
-            let mut emitter = emitter::LlvmIr::new(self.context, &self.module, &functions, own, self.prefetches_into);
-            emit(&mut emitter, module, function, &mut self.messages);
+        for (function, &declaration) in module.functions.iter().zip(&functions) {
+            let mut emitter =
+                emitter::LlvmEmitter::new(self.context, &self.module, &functions, declaration, self.prefetch_locality);
+            emit_function(&mut emitter, module, function, &mut self.messages);
         }
         functions
     }
 
-    fn finish(&self, kind: FileType) -> Result<Vec<u8>, LLVMString> {
+    fn generate_code(&self, kind: FileType) -> Result<Vec<u8>, LLVMString> {
         self.module.verify()?;
         Ok(self.machine.write_to_memory_buffer(&self.module, kind)?.as_slice().into())
     }

@@ -1,15 +1,17 @@
-//! Arithmetic, as Cranelift's instructions.
+//! The pure operations, as Cranelift's instructions. They rely on how each type is represented in a register:
 //!
-//! A scalar integer is held extended to 64 bits, so that a load extends it in the same instruction. Every vector has 128
-//! bits, so a narrow lane is held extended too, and a lane of `bool` is all ones or all zeros. A half is held as its bits.
+//! - A scalar integer is extended to 64 bits, which a load can do in the same instruction.
+//! - Every vector has 128 bits, so a narrow lane is extended too. A lane of `bool` is all ones or all zeros.
+//! - A 16-bit float is an integer that holds its bits.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, types};
 use sparsec_dialects::{Opcode, Predicate, Scalar, Type};
 
-use super::Clif;
-use crate::backend::translate::Arithmetic;
+use super::CraneliftEmitter;
+use crate::backend::emitter::Arithmetic;
 
+/// The type of the register that holds a value of type `ty`.
 pub fn machine_type(ty: &Type) -> ir::Type {
     let lane = match (ty, ty.element()) {
         (Type::Buffer(_), _) => types::I64,
@@ -26,65 +28,65 @@ fn integer_type(scalar: Scalar) -> ir::Type {
     ir::Type::int_with_byte_size(scalar.bytes() as u16).expect("a machine integer")
 }
 
-impl Clif<'_> {
+impl CraneliftEmitter<'_> {
     pub fn reinterpret(&mut self, value: ir::Value, ty: ir::Type) -> ir::Value {
-        let lanes = MemFlagsData::new().with_endianness(ir::Endianness::Little);
-        if self.builder.func.dfg.value_type(value) == ty { value } else { self.builder.ins().bitcast(ty, lanes, value) }
+        let flags = MemFlagsData::new().with_endianness(ir::Endianness::Little);
+        if self.builder.func.dfg.value_type(value) == ty { value } else { self.builder.ins().bitcast(ty, flags, value) }
     }
 
-    /// The bytes of `vector` with these numbers.
-    pub fn shuffle(&mut self, vector: ir::Value, order: impl Fn(u8) -> u8) -> ir::Value {
+    /// Permutes the bytes of `vector`: byte `i` of the result is byte `order(i)` of the source.
+    pub fn shuffle_bytes(&mut self, vector: ir::Value, order: impl Fn(u8) -> u8) -> ir::Value {
         let order = self.builder.func.dfg.immediates.push((0..16).map(order).collect::<Vec<u8>>().into());
         let bytes = self.reinterpret(vector, types::I8X16);
         self.builder.ins().shuffle(bytes, bytes, order)
     }
 
-    /// `value` with the bits above those of type `ty` set as they are held.
-    fn extended(&mut self, value: ir::Value, ty: &Type) -> ir::Value {
-        let (held, element) = (machine_type(ty), ty.element());
-        let spare = i64::from(held.lane_bits()) - 8 * element.bytes() as i64;
-        if spare == 0 || element == Scalar::Bool {
+    /// Sign-extends or zero-extends the low bits of `value`, which are a `ty`, to the whole register or lane.
+    fn extend(&mut self, value: ir::Value, ty: &Type) -> ir::Value {
+        let (register_type, element) = (machine_type(ty), ty.element());
+        let spare_bits = i64::from(register_type.lane_bits()) - 8 * element.bytes() as i64;
+        if spare_bits == 0 || element == Scalar::Bool {
             return value;
         }
-        if held.is_vector() {
-            let high = self.builder.ins().ishl_imm_u(value, spare);
+        if register_type.is_vector() {
+            let high = self.builder.ins().ishl_imm_u(value, spare_bits);
             return if element.is_signed_integer() {
-                self.builder.ins().sshr_imm_u(high, spare)
+                self.builder.ins().sshr_imm_u(high, spare_bits)
             } else {
-                self.builder.ins().ushr_imm_u(high, spare)
+                self.builder.ins().ushr_imm_u(high, spare_bits)
             };
         }
         let narrow = self.builder.ins().ireduce(integer_type(element), value);
         if element.is_signed_integer() {
-            self.builder.ins().sextend(held, narrow)
+            self.builder.ins().sextend(register_type, narrow)
         } else {
-            self.builder.ins().uextend(held, narrow)
+            self.builder.ins().uextend(register_type, narrow)
         }
     }
 
     fn cast(&mut self, value: ir::Value, from: &Type, to: &Type) -> ir::Value {
-        let (source, target, held) = (from.element(), to.element(), machine_type(to));
-        // Few machines convert vectors of 64-bit integers.
-        if to.lanes() == 2 && source.is_float() != target.is_float() {
+        let (source, destination, register_type) = (from.element(), to.element(), machine_type(to));
+        // Few machines can convert between vectors of floats and of 64-bit integers, so convert each lane separately.
+        if to.lanes() == 2 && source.is_float() != destination.is_float() {
             let [first, second] = [0, 1].map(|lane| {
                 let scalar = self.builder.ins().extractlane(value, lane);
-                self.cast(scalar, &source.into(), &target.into())
+                self.cast(scalar, &source.into(), &destination.into())
             });
-            let both = self.builder.ins().splat(held, first);
+            let both = self.builder.ins().splat(register_type, first);
             return self.builder.ins().insertlane(both, second, 1);
         }
         let ins = self.builder.ins();
-        match (source.is_float(), target.is_float()) {
-            (true, true) if target == Scalar::F64 => ins.fpromote(held, value),
-            (true, true) => ins.fdemote(held, value),
-            (true, _) if target == Scalar::U64 => ins.fcvt_to_uint_sat(held, value),
-            (true, _) => ins.fcvt_to_sint_sat(held, value),
+        match (source.is_float(), destination.is_float()) {
+            (true, true) if destination == Scalar::F64 => ins.fpromote(register_type, value),
+            (true, true) => ins.fdemote(register_type, value),
+            (true, _) if destination == Scalar::U64 => ins.fcvt_to_uint_sat(register_type, value),
+            (true, _) => ins.fcvt_to_sint_sat(register_type, value),
             (_, true) if source.is_signed_integer() || (source == Scalar::U32 && to.lanes() == 1) => {
-                ins.fcvt_from_sint(held, value)
+                ins.fcvt_from_sint(register_type, value)
             }
-            (_, true) => ins.fcvt_from_uint(held, value),
-            _ if source.bytes() < target.bytes() && target.is_signed_integer() => value,
-            _ => self.extended(value, to),
+            (_, true) => ins.fcvt_from_uint(register_type, value),
+            _ if source.bytes() < destination.bytes() && destination.is_signed_integer() => value,
+            _ => self.extend(value, to),
         }
     }
 
@@ -93,7 +95,7 @@ impl Clif<'_> {
             (Some(Scalar::F32), _) => {
                 let bits = self.reinterpret(value, types::I32);
                 let wide = self.builder.ins().uextend(types::I64, bits);
-                self.extended(wide, to)
+                self.extend(wide, to)
             }
             (_, Some(Scalar::F32)) => {
                 let bits = self.builder.ins().ireduce(types::I32, value);
@@ -104,21 +106,21 @@ impl Clif<'_> {
     }
 
     fn splat(&mut self, mut value: ir::Value, ty: &Type) -> ir::Value {
-        let held = machine_type(ty);
+        let register_type = machine_type(ty);
         if ty.element() == Scalar::Bool {
-            let one = self.builder.ins().uextend(held.lane_type(), value);
-            value = self.builder.ins().ineg(one);
-        } else if held == types::I32X4 {
+            let zero_or_one = self.builder.ins().uextend(register_type.lane_type(), value);
+            value = self.builder.ins().ineg(zero_or_one);
+        } else if register_type == types::I32X4 {
             value = self.builder.ins().ireduce(types::I32, value);
         }
-        self.builder.ins().splat(held, value)
+        self.builder.ins().splat(register_type, value)
     }
 
     fn sum_lanes(&mut self, mut vector: ir::Value, ty: &Type) -> ir::Value {
-        let held = machine_type(ty);
-        for distance in [8, 4].into_iter().filter(|&distance| distance >= held.lane_bits() as u8 / 8) {
-            let swapped = self.shuffle(vector, |byte| byte ^ distance);
-            let swapped = self.reinterpret(swapped, held);
+        let register_type = machine_type(ty);
+        for distance in [8, 4].into_iter().filter(|&distance| distance >= register_type.lane_bits() as u8 / 8) {
+            let swapped = self.shuffle_bytes(vector, |byte| byte ^ distance);
+            let swapped = self.reinterpret(swapped, register_type);
             vector = if ty.element().is_float() {
                 self.builder.ins().fadd(vector, swapped)
             } else {
@@ -126,29 +128,31 @@ impl Clif<'_> {
             };
         }
         let total = self.builder.ins().extractlane(vector, 0);
-        if held != types::I32X4 {
+        if register_type != types::I32X4 {
             return total;
         }
         let wide = self.builder.ins().uextend(types::I64, total);
-        self.extended(wide, &ty.element().into())
+        self.extend(wide, &ty.element().into())
     }
 
     fn compare(&mut self, predicate: Predicate, a: ir::Value, b: ir::Value, element: Scalar) -> ir::Value {
-        let (integers, floats) = match predicate {
+        let (integer_condition, float_condition) = match predicate {
             Predicate::Equal => (IntCC::Equal, FloatCC::Equal),
             Predicate::NotEqual => (IntCC::NotEqual, FloatCC::NotEqual),
             Predicate::Less => (IntCC::SignedLessThan, FloatCC::LessThan),
             Predicate::LessOrEqual => (IntCC::SignedLessThanOrEqual, FloatCC::LessThanOrEqual),
         };
         match element.is_float() {
-            true => self.builder.ins().fcmp(floats, a, b),
-            false => {
-                self.builder.ins().icmp(if element.is_signed_integer() { integers } else { integers.unsigned() }, a, b)
-            }
+            true => self.builder.ins().fcmp(float_condition, a, b),
+            false => self.builder.ins().icmp(
+                if element.is_signed_integer() { integer_condition } else { integer_condition.unsigned() },
+                a,
+                b,
+            ),
         }
     }
 
-    pub fn compute(&mut self, op: Arithmetic<ir::Value>) -> ir::Value {
+    pub fn emit_arithmetic(&mut self, op: Arithmetic<ir::Value>) -> ir::Value {
         match (op.opcode, op.operands) {
             (Opcode::Select, &[mask, a, b]) if self.builder.func.dfg.value_type(mask).is_vector() => {
                 let mask = self.reinterpret(mask, machine_type(op.to));
@@ -162,15 +166,15 @@ impl Clif<'_> {
             (Opcode::Cast, &[a]) => self.cast(a, op.from, op.to),
             (Opcode::Bitcast, &[a]) => self.bitcast(a, op.from, op.to),
             (Opcode::SumLanes, &[a]) => self.sum_lanes(a, op.from),
-            _ if op.to.element().is_float() => self.on_floats(op.opcode, op.operands),
+            _ if op.to.element().is_float() => self.float_op(op.opcode, op.operands),
             _ => {
-                let value = self.on_integers(&op);
-                self.extended(value, op.to)
+                let value = self.integer_op(&op);
+                self.extend(value, op.to)
             }
         }
     }
 
-    fn on_floats(&mut self, opcode: Opcode, operands: &[ir::Value]) -> ir::Value {
+    fn float_op(&mut self, opcode: Opcode, operands: &[ir::Value]) -> ir::Value {
         let ins = self.builder.ins();
         match (opcode, operands) {
             (Opcode::Add, &[a, b]) => ins.fadd(a, b),
@@ -187,17 +191,18 @@ impl Clif<'_> {
         }
     }
 
-    fn on_integers(&mut self, op: &Arithmetic<ir::Value>) -> ir::Value {
+    fn integer_op(&mut self, op: &Arithmetic<ir::Value>) -> ir::Value {
         let (is_signed, mut first) = (op.to.element().is_signed_integer(), op.operands[0]);
         if op.opcode == Opcode::ShiftRight && op.to.element() == Scalar::I32 {
-            first = self.extended(first, &op.to.with_element(Scalar::U32));
+            // The shift is a logical one, so the register's sign extension must not be shifted in.
+            first = self.extend(first, &op.to.with_element(Scalar::U32));
         }
-        let exponent = op
+        let constant_log2 = op
             .constant
             .filter(|&factor| factor > 0 && factor.count_ones() == 1)
             .map(|factor| i64::from(factor.ilog2()));
         let (ins, last) = (self.builder.ins(), op.operands[op.operands.len() - 1]);
-        match (op.opcode, exponent, op.constant) {
+        match (op.opcode, constant_log2, op.constant) {
             (Opcode::Add, ..) => ins.iadd(first, last),
             (Opcode::Sub, ..) => ins.isub(first, last),
             (Opcode::Mul, Some(shift), _) | (Opcode::ShiftLeft, _, Some(shift)) => ins.ishl_imm_u(first, shift),

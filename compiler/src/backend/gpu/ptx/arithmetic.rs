@@ -1,12 +1,13 @@
-//! The pure operations. Floats name their rounding, which keeps the driver from fusing what the passes have not.
+//! PTX for the pure operations. Floating-point instructions state their rounding mode (`.rn`), which stops the driver
+//! from fusing a multiplication and an addition that our passes have left separate.
 
 use sparsec_dialects::{CompareOp, NumberKind, OpData, Opcode, Predicate, Scalar, SumLanesOp};
 
-use super::{Class, Writer, put};
+use super::{PtxWriter, RegisterClass, put};
 use crate::backend::interpreter::arithmetic::evaluate;
 
-/// What PTX calls a type of its size.
-pub fn name(ty: Scalar) -> String {
+/// The PTX suffix for a type, such as `f32` or `s8`. A 16-bit float is `u16`, since it is handled as its bits.
+pub fn type_name(ty: Scalar) -> String {
     let letter = match ty {
         _ if ty.is_float() && !ty.is_half() => 'f',
         _ if ty.is_signed_integer() => 's',
@@ -15,7 +16,7 @@ pub fn name(ty: Scalar) -> String {
     format!("{letter}{}", 8 * ty.bytes())
 }
 
-impl Writer<'_> {
+impl PtxWriter<'_> {
     pub(super) fn arithmetic(&mut self, op: &OpData) {
         let (kernel, ty) = (self.kernel, self.kernel.ty(op.results[0]));
         let (from, to) = (kernel.ty(*op.operands.last().unwrap_or(&op.results[0])).element(), ty.element());
@@ -31,7 +32,8 @@ impl Writer<'_> {
             }
             return self.values[op.results[0]] = lanes;
         }
-        let (class, divisor) = (Class::of(ty), op.operands.get(1).and_then(|&last| kernel.integer_constant(last)));
+        let (class, divisor) =
+            (RegisterClass::of(ty), op.operands.get(1).and_then(|&last| kernel.integer_constant(last)));
         let lane = |lane: usize| {
             let operands: Vec<String> = op
                 .operands
@@ -41,17 +43,17 @@ impl Writer<'_> {
             let x: Vec<&str> = operands.iter().map(String::as_str).collect();
             match op.opcode {
                 Opcode::Const => {
-                    let bits = evaluate(op, to, &to.into(), |_| unreachable!("it has no operands")).word(to);
+                    let bits = evaluate(op, to, &to.into(), |_| unreachable!("it has no operands")).to_bits(to);
                     let literal = match class {
-                        Class::Single => format!("0f{:08X}", bits as u32),
-                        Class::Double => format!("0d{bits:016X}"),
-                        Class::Word => (bits as i32).to_string(),
+                        RegisterClass::F32 => format!("0f{:08X}", bits as u32),
+                        RegisterClass::F64 => format!("0d{bits:016X}"),
+                        RegisterClass::B32 => (bits as i32).to_string(),
                         _ => format!("0x{bits:X}"),
                     };
                     self.compute(class, &format!("mov.{}", class.name()), &[&literal])
                 }
                 Opcode::Splat => self.compute(class, &format!("mov.{}", class.name()), &x),
-                Opcode::Select if class == Class::Predicate => {
+                Opcode::Select if class == RegisterClass::Predicate => {
                     let result = self.compute(class, "mov.pred", &x[2..]);
                     put!(self, "@{} mov.pred {result}, {}", x[0], x[1]);
                     result
@@ -62,13 +64,14 @@ impl Writer<'_> {
                         Predicate::NotEqual if from.is_float() => "neu",
                         other => other.name(),
                     };
-                    self.compute(class, &format!("setp.{test}.{}", name(from)), &x)
+                    self.compute(class, &format!("setp.{test}.{}", type_name(from)), &x)
                 }
                 Opcode::Cast => self.cast(x[0], from, to),
-                Opcode::Bitcast if to.bytes() < 4 => self.narrowed(x[0], to),
+                Opcode::Bitcast if to.bytes() < 4 => self.narrow(x[0], to),
                 Opcode::Bitcast => self.compute(class, &format!("mov.b{}", 8 * to.bytes()), &x),
                 Opcode::Div
-                    if let Some(divisor) = divisor.filter(|own| to == Scalar::Index && own.count_ones() == 1) =>
+                    if let Some(divisor) =
+                        divisor.filter(|divisor| to == Scalar::Index && divisor.count_ones() == 1) =>
                 {
                     self.compute(class, "shr.u64", &[x[0], &divisor.ilog2().to_string()])
                 }
@@ -78,41 +81,43 @@ impl Writer<'_> {
         self.values[op.results[0]] = (0..ty.lanes() as usize).map(lane).collect();
     }
 
-    /// An operation whose operands and result are all of type `ty`.
+    /// Writes an operation whose operands `x` and result all have the type `ty`. Returns the result's register.
     pub(super) fn apply(&mut self, opcode: Opcode, ty: Scalar, x: &[&str]) -> String {
-        let (class, typed, bits) = (Class::of(&ty.into()), name(ty), 8 * ty.bytes());
-        let verb = opcode.name().trim_start_matches("arith.");
+        let (class, suffix, bits) = (RegisterClass::of(&ty.into()), type_name(ty), 8 * ty.bytes());
+        let mnemonic = opcode.name().trim_start_matches("arith.");
         let instruction = match (opcode, ty.kind()) {
-            (Opcode::And | Opcode::Or | Opcode::Not, _) => format!("{verb}.{}", class.name()),
+            (Opcode::And | Opcode::Or | Opcode::Not, _) => format!("{mnemonic}.{}", class.name()),
             (Opcode::Min | Opcode::Max, NumberKind::Float) => {
+                // PTX's `min` and `max` ignore a NaN operand, but ours propagate it.
                 let (plain, has_nan) = (
-                    self.compute(class, &format!("{verb}.{typed}"), x),
-                    self.compute(Class::Predicate, &format!("setp.nan.{typed}"), x),
+                    self.compute(class, &format!("{mnemonic}.{suffix}"), x),
+                    self.compute(RegisterClass::Predicate, &format!("setp.nan.{suffix}"), x),
                 );
                 return self.compute(
                     class,
-                    &format!("selp.{typed}"),
+                    &format!("selp.{suffix}"),
                     &[if bits == 32 { "0f7FC00000" } else { "0d7FF8000000000000" }, &plain, &has_nan],
                 );
             }
             (Opcode::Min | Opcode::Max, _) | (Opcode::Neg | Opcode::Abs, NumberKind::Float) => {
-                format!("{verb}.{typed}")
+                format!("{mnemonic}.{suffix}")
             }
-            (_, NumberKind::Float) => format!("{verb}.rn.{typed}"),
-            (Opcode::Add | Opcode::Sub | Opcode::Neg, _) => format!("{verb}.s{bits}"),
+            (_, NumberKind::Float) => format!("{mnemonic}.rn.{suffix}"),
+            (Opcode::Add | Opcode::Sub | Opcode::Neg, _) => format!("{mnemonic}.s{bits}"),
             (Opcode::Mul, _) => format!("mul.lo.s{bits}"),
             (Opcode::Div, _) => format!("div.u{bits}"),
             (Opcode::ShiftLeft | Opcode::ShiftRight, _) => {
-                let by = if bits == 64 { self.compute(Class::Word, "cvt.u32.u64", &x[1..]) } else { x[1].into() };
+                let amount =
+                    if bits == 64 { self.compute(RegisterClass::B32, "cvt.u32.u64", &x[1..]) } else { x[1].into() };
                 return self.compute(
                     class,
                     &format!("{}{bits}", if opcode == Opcode::ShiftLeft { "shl.b" } else { "shr.u" }),
-                    &[x[0], &by],
+                    &[x[0], &amount],
                 );
             }
             (Opcode::TrailingZeros, _) => {
                 let reversed = self.compute(class, "brev.b64", x);
-                let count = self.compute(Class::Word, "clz.b64", &[&reversed]);
+                let count = self.compute(RegisterClass::B32, "clz.b64", &[&reversed]);
                 return self.compute(class, "cvt.u64.u32", &[&count]);
             }
             _ => unreachable!("`{}` cannot stand in a kernel", opcode.name()),
@@ -120,31 +125,31 @@ impl Writer<'_> {
         self.compute(class, &instruction, x)
     }
 
-    /// The low bits of a `word`, extended as a narrow type is held.
-    fn narrowed(&mut self, word: &str, to: Scalar) -> String {
+    /// Truncates the 32-bit register `word` to the type `to`, and extends it back to 32 bits.
+    fn narrow(&mut self, word: &str, to: Scalar) -> String {
         self.compute(
-            Class::Word,
-            &format!("cvt.{}32.{}", if to.is_signed_integer() { 's' } else { 'u' }, name(to)),
+            RegisterClass::B32,
+            &format!("cvt.{}32.{}", if to.is_signed_integer() { 's' } else { 'u' }, type_name(to)),
             &[word],
         )
     }
 
-    /// One of the casts that `expand-functions` leaves.
+    /// Writes a cast. Only the casts that the pass `expand-functions` leaves need to be handled.
     fn cast(&mut self, value: &str, from: Scalar, to: Scalar) -> String {
-        let (class, source, target) = (Class::of(&to.into()), name(from), name(to));
+        let (class, source, destination) = (RegisterClass::of(&to.into()), type_name(from), type_name(to));
         match (from, to) {
             (Scalar::F16, _) => self.compute(class, "cvt.f32.f16", &[value]),
             (_, Scalar::F16) => {
                 let half = self.compute(class, "cvt.rn.f16.f32", &[value]);
-                self.narrowed(&half, to)
+                self.narrow(&half, to)
             }
             (Scalar::F32, Scalar::F64) => self.compute(class, "cvt.f64.f32", &[value]),
-            _ if to.is_float() => self.compute(class, &format!("cvt.rn.{target}.{source}"), &[value]),
-            // It saturates as ours does, but what it makes of NaN is not 0.
+            _ if to.is_float() => self.compute(class, &format!("cvt.rn.{destination}.{source}"), &[value]),
+            // PTX's conversion saturates, as our cast does, but it does not turn NaN into 0.
             _ if from.is_float() => {
-                let whole = self.compute(class, &format!("cvt.rzi.{target}.{source}"), &[value]);
-                let is_nan = self.compute(Class::Predicate, &format!("setp.nan.{source}"), &[value, value]);
-                self.compute(class, "selp.b64", &["0", &whole, &is_nan])
+                let truncated = self.compute(class, &format!("cvt.rzi.{destination}.{source}"), &[value]);
+                let is_nan = self.compute(RegisterClass::Predicate, &format!("setp.nan.{source}"), &[value, value]);
+                self.compute(class, "selp.b64", &["0", &truncated, &is_nan])
             }
             _ => {
                 let resized = match (from.bytes() == 8, to.bytes() == 8) {
@@ -156,7 +161,7 @@ impl Writer<'_> {
                     (true, false) => self.compute(class, "cvt.u32.u64", &[value]),
                     _ => self.compute(class, &format!("mov.{}", class.name()), &[value]),
                 };
-                if to.bytes() < 4 { self.narrowed(&resized, to) } else { resized }
+                if to.bytes() < 4 { self.narrow(&resized, to) } else { resized }
             }
         }
     }

@@ -1,6 +1,9 @@
-//! Kernels as PTX, which NVIDIA's driver compiles. This file has their frames and their control flow.
+//! Writes kernels as PTX, the virtual assembly language that NVIDIA's driver compiles. This file has each kernel's
+//! declaration, registers and control flow.
 //!
-//! Each lane of a value has a register. An integer of under 32 bits is held extended, and a half as its bits.
+//! PTX has unlimited virtual registers, so each lane of each value gets its own, and the driver allocates the real
+//! ones. An integer of fewer than 32 bits is extended to 32, and a 16-bit float is an integer register that holds its
+//! bits.
 
 mod arithmetic;
 mod memory;
@@ -15,78 +18,99 @@ use sparsec_dialects::{
 };
 use sparsec_runtime::gpu::cuda;
 
-/// A kernel that can fail takes one more parameter: a buffer of zeros. The first thread to fail leaves there 1 more than the
-/// number of its message, and then the values for that.
+/// The length of the status buffer, in 64-bit words. A kernel that can fail takes this buffer, zeroed, as an extra
+/// parameter. The first thread to fail stores there the index of its message plus 1, and then the values for the
+/// message.
 pub const STATUS_WORDS: usize = MAX_RANK + 8;
 
-/// The driver for CUDA 12.5 brought `mma.sp::ordered_metadata`, without which newer GPUs are slow.
-pub const ORDERED_METADATA_FROM: i32 = 12050;
+/// Which form of `mma.sp` to write.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MmaMetadata {
+    /// The plain `mma.sp`, which every driver accepts, but which is slow on newer GPUs.
+    Unordered,
+    /// `mma.sp::ordered_metadata`, which needs the driver for CUDA 12.5 or later.
+    Ordered,
+}
 
-pub struct Emitted {
+impl MmaMetadata {
+    /// The faster form that a driver accepts. `version` is 1000 times CUDA's major version plus 10 times its minor one.
+    pub fn for_driver(version: i32) -> MmaMetadata {
+        if version >= 12050 { MmaMetadata::Ordered } else { MmaMetadata::Unordered }
+    }
+}
+
+pub struct PtxModule {
     pub text: String,
-    /// Those of the kernels, in order.
+    /// The PTX name of each kernel, in the module's order.
     pub names: Vec<String>,
+    /// The message of each `loop.require`.
     pub messages: Vec<Arc<str>>,
+    /// The least compute capability that the code needs, such as 80 for 8.0.
     pub capability: u32,
 }
 
-fn uses(kernel: &Function, opcode: Opcode) -> bool {
+fn contains_op(kernel: &Function, opcode: Opcode) -> bool {
     let mut found = false;
     kernel.walk(kernel.body, &mut |op| found |= op.opcode == opcode);
     found
 }
 
 pub fn can_fail(kernel: &Function) -> bool {
-    uses(kernel, Opcode::Require)
+    contains_op(kernel, Opcode::Require)
 }
 
-pub fn emit(module: &Module, has_ordered_metadata: bool) -> Emitted {
-    let has_mma = super::kernels(module).any(|kernel| uses(kernel, Opcode::GpuMmaSp));
-    let (version, capability) =
-        (if has_mma && has_ordered_metadata { "8.5" } else { "7.1" }, if has_mma { 80 } else { cuda::OLDEST });
+pub fn emit(module: &Module, mma_metadata: MmaMetadata) -> PtxModule {
+    let has_mma = super::kernels(module).any(|kernel| contains_op(kernel, Opcode::GpuMmaSp));
+    let (version, capability) = (
+        if has_mma && mma_metadata == MmaMetadata::Ordered { "8.5" } else { "7.1" },
+        if has_mma { 80 } else { cuda::OLDEST },
+    );
     let text = format!(".version {version}\n.target sm_{capability}\n.address_size 64\n");
-    let mut emitted = Emitted { text, names: Vec::new(), messages: Vec::new(), capability };
+    let mut emitted = PtxModule { text, names: Vec::new(), messages: Vec::new(), capability };
     for kernel in super::kernels(module) {
-        // The kernel's own name is the user's text. The end that outlining gave it keeps it apart from the others.
-        let name = format!("sparsec_{}", kernel.name.replace(|own: char| !own.is_ascii_alphanumeric(), "_"));
-        let mut writer = Writer {
+        // A kernel's name comes from the user, so it may have characters that PTX forbids. It is still unique after
+        // they are replaced, because of the suffix that outlining gave it.
+        let name =
+            format!("sparsec_{}", kernel.name.replace(|character: char| !character.is_ascii_alphanumeric(), "_"));
+        let mut writer = PtxWriter {
             kernel,
-            has_ordered_metadata,
+            mma_metadata,
             messages: &mut emitted.messages,
             code: String::new(),
-            shared: String::new(),
-            counts: [0; 5],
-            labels: 0,
+            shared_declarations: String::new(),
+            register_counts: [0; 5],
+            label_count: 0,
             values: SecondaryMap::new(),
         };
-        let entry = writer.entry(&name);
+        let entry = writer.write_entry(&name);
         emitted.text += &entry;
         emitted.names.push(name);
     }
     emitted
 }
 
-/// A kind of register.
+/// The type of a PTX register.
 #[derive(Clone, Copy, PartialEq)]
-enum Class {
+enum RegisterClass {
     Predicate,
-    Word,
-    Long,
-    Single,
-    Double,
+    B32,
+    B64,
+    F32,
+    F64,
 }
 
-impl Class {
-    const ALL: [Class; 5] = [Class::Predicate, Class::Word, Class::Long, Class::Single, Class::Double];
+impl RegisterClass {
+    const ALL: [RegisterClass; 5] =
+        [RegisterClass::Predicate, RegisterClass::B32, RegisterClass::B64, RegisterClass::F32, RegisterClass::F64];
 
-    fn of(ty: &Type) -> Class {
+    fn of(ty: &Type) -> RegisterClass {
         match (ty, ty.element()) {
-            (Type::Buffer(_), _) => Class::Long,
-            (_, Scalar::Bool) => Class::Predicate,
-            (_, Scalar::F32) => Class::Single,
-            (_, Scalar::F64) => Class::Double,
-            (_, element) if element.bytes() == 8 => Class::Long,
-            _ => Class::Word,
+            (Type::Buffer(_), _) => RegisterClass::B64,
+            (_, Scalar::Bool) => RegisterClass::Predicate,
+            (_, Scalar::F32) => RegisterClass::F32,
+            (_, Scalar::F64) => RegisterClass::F64,
+            (_, element) if element.bytes() == 8 => RegisterClass::B64,
+            _ => RegisterClass::B32,
         }
     }
 
@@ -99,67 +123,72 @@ impl Class {
     }
 }
 
-struct Writer<'k> {
+/// Writes one kernel.
+struct PtxWriter<'k> {
     kernel: &'k Function,
-    has_ordered_metadata: bool,
+    mma_metadata: MmaMetadata,
     messages: &'k mut Vec<Arc<str>>,
     code: String,
-    shared: String,
-    counts: [u32; 5],
-    labels: u32,
+    shared_declarations: String,
+    /// How many registers of each class are in use.
+    register_counts: [u32; 5],
+    label_count: u32,
+    /// The name of the register for each lane of each value.
     values: SecondaryMap<Value, Vec<String>>,
 }
 
-/// Writes one instruction.
+/// Writes one instruction, with the arguments of `format!`.
 macro_rules! put {
     ($writer:expr, $($format:tt)*) => { $writer.instruction(format_args!($($format)*)) };
 }
 use put;
 
-impl Writer<'_> {
+impl PtxWriter<'_> {
     fn instruction(&mut self, text: std::fmt::Arguments) {
         _ = writeln!(self.code, "    {text};");
     }
 
-    fn register(&mut self, class: Class) -> String {
-        self.counts[class as usize] += 1;
-        format!("{}{}", class.prefix(), self.counts[class as usize] - 1)
+    fn new_register(&mut self, class: RegisterClass) -> String {
+        self.register_counts[class as usize] += 1;
+        format!("{}{}", class.prefix(), self.register_counts[class as usize] - 1)
     }
 
-    /// The result of an `instruction` on these `operands`, in a new register.
-    fn compute(&mut self, class: Class, instruction: &str, operands: &[&str]) -> String {
-        let result = self.register(class);
+    /// Writes `instruction` with these `operands` and a new register as its destination. Returns that register.
+    fn compute(&mut self, class: RegisterClass, instruction: &str, operands: &[&str]) -> String {
+        let result = self.new_register(class);
         put!(self, "{instruction} {result}, {}", operands.join(", "));
         result
     }
 
-    fn define(&mut self, values: &[Value]) {
+    fn allocate_registers(&mut self, values: &[Value]) {
         for &value in values {
             let ty = self.kernel.ty(value);
-            self.values[value] = (0..ty.lanes()).map(|_| self.register(Class::of(ty))).collect();
+            self.values[value] = (0..ty.lanes()).map(|_| self.new_register(RegisterClass::of(ty))).collect();
         }
     }
 
+    /// The register of a scalar value.
     fn scalar(&self, value: Value) -> String {
         self.values[value][0].clone()
     }
 
-    fn label(&mut self) -> String {
-        self.labels += 1;
-        format!("$L{}", self.labels)
+    fn new_label(&mut self) -> String {
+        self.label_count += 1;
+        format!("$L{}", self.label_count)
     }
 
-    fn place(&mut self, label: &str) {
+    fn place_label(&mut self, label: &str) {
         _ = writeln!(self.code, "{label}:");
     }
 
-    /// Moves all at once, since a source may be another's target.
-    fn assign(&mut self, targets: &[Value], sources: &[Value]) {
+    /// Copies `sources` to `destinations` as if all at once. A source that is also a destination goes through a
+    /// temporary.
+    fn parallel_copy(&mut self, destinations: &[Value], sources: &[Value]) {
         let mut moves = Vec::new();
-        for (&target, &source) in targets.iter().zip(sources) {
-            let class = Class::of(self.kernel.ty(target));
-            for (to, from) in self.values[target].clone().into_iter().zip(self.values[source].clone()) {
-                let from = if targets.contains(&source) {
+        for (&destination, &source) in destinations.iter().zip(sources) {
+            let class = RegisterClass::of(self.kernel.ty(destination));
+            for (to, from) in self.values[destination].clone().into_iter().zip(self.values[source].clone()) {
+                let from = if destinations.contains(&source) {
                     self.compute(class, &format!("mov.{}", class.name()), &[&from])
                 } else {
                     from
@@ -170,131 +199,138 @@ impl Writer<'_> {
         moves.into_iter().for_each(|(class, to, from)| put!(self, "mov.{} {to}, {from}", class.name()));
     }
 
-    fn entry(&mut self, name: &str) -> String {
-        let (kernel, block) = (self.kernel, self.kernel.attributes.gpu_block_size.unwrap_or(1));
-        let (number, within) =
-            (self.compute(Class::Word, "mov.u32", &["%ctaid.x"]), self.compute(Class::Word, "mov.u32", &["%tid.x"]));
-        let within = self.compute(Class::Long, "cvt.u64.u32", &[&within]);
-        self.values[kernel.params()[0]] =
-            vec![self.compute(Class::Long, "mad.wide.u32", &[&number, &block.to_string(), &within])];
-        for (number, &param) in kernel.params().iter().enumerate().skip(1) {
-            let class = Class::of(kernel.ty(param));
-            let mut value = self.compute(class, &format!("ld.param.{}", class.name()), &[&format!("[p{number}]")]);
+    /// Returns the whole kernel as a PTX `.entry` called `name`.
+    fn write_entry(&mut self, name: &str) -> String {
+        let (kernel, block_size) = (self.kernel, self.kernel.attributes.gpu_block_size.unwrap_or(1));
+        // The first parameter is the thread's index within the whole launch.
+        let block_index = self.compute(RegisterClass::B32, "mov.u32", &["%ctaid.x"]);
+        let index_in_block = self.compute(RegisterClass::B32, "mov.u32", &["%tid.x"]);
+        let index_in_block = self.compute(RegisterClass::B64, "cvt.u64.u32", &[&index_in_block]);
+        self.values[kernel.params()[0]] = vec![self.compute(
+            RegisterClass::B64,
+            "mad.wide.u32",
+            &[&block_index, &block_size.to_string(), &index_in_block],
+        )];
+        for (param_index, &param) in kernel.params().iter().enumerate().skip(1) {
+            let class = RegisterClass::of(kernel.ty(param));
+            let mut value = self.compute(class, &format!("ld.param.{}", class.name()), &[&format!("[p{param_index}]")]);
             if !kernel.ty(param).is_numeric() {
                 value = self.compute(class, "cvta.to.global.u64", &[&value]);
             }
             self.values[param] = vec![value];
         }
-        self.ops(kernel.body);
+        self.emit_region(kernel.body);
 
         let params: Vec<String> = (1..kernel.params().len() + usize::from(can_fail(kernel)))
-            .map(|number| format!(".param .u64 p{number}"))
+            .map(|param_index| format!(".param .u64 p{param_index}"))
             .collect();
-        let declare = |class: Class| {
-            format!("    .reg .{} {}<{}>;\n", class.name(), class.prefix(), self.counts[class as usize].max(1))
+        let declare = |class: RegisterClass| {
+            format!("    .reg .{} {}<{}>;\n", class.name(), class.prefix(), self.register_counts[class as usize].max(1))
         };
-        let (params, registers) = (params.join(", "), Class::ALL.map(declare).concat());
+        let (params, registers) = (params.join(", "), RegisterClass::ALL.map(declare).concat());
         format!(
-            "\n.visible .entry {name}({params})\n.maxntid {block}, 1, 1\n{{\n{registers}{}{}    ret;\n}}\n",
-            self.shared, self.code
+            "\n.visible .entry {name}({params})\n.maxntid {block_size}, 1, 1\n{{\n{registers}{}{}    ret;\n}}\n",
+            self.shared_declarations, self.code
         )
     }
 
-    fn ops(&mut self, region: Region) {
+    fn emit_region(&mut self, region: Region) {
         let kernel = self.kernel;
         for op in kernel[region].ops.iter().map(|&op| &kernel[op]) {
             match op.opcode {
-                Opcode::For => self.counted_loop(op),
-                Opcode::While => self.tested_loop(op),
-                Opcode::If => self.branch(op),
+                Opcode::For => self.emit_for(op),
+                Opcode::While => self.emit_while(op),
+                Opcode::If => self.emit_if(op),
                 Opcode::Require => self.require(op),
                 Opcode::Load | Opcode::Store => self.access(op),
                 Opcode::GpuAtomic => self.atomic(op),
-                Opcode::GpuShared => self.share(op),
+                Opcode::GpuShared => self.declare_shared(op),
                 Opcode::GpuBarrier => self.barrier(op),
                 Opcode::GpuShuffle => self.shuffle(op),
-                Opcode::GpuMmaSp => self.multiply(op),
+                Opcode::GpuMmaSp => self.mma_sp(op),
                 _ => self.arithmetic(op),
             }
         }
     }
 
-    /// The test is at the end, and once more ahead of the loop.
-    fn counted_loop(&mut self, op: &OpData) {
-        let source: ForOp = op.cast();
-        let (body, start, end) = (&self.kernel[source.body], self.label(), self.label());
-        self.define(&body.params);
-        self.assign(&body.params, &[&[source.lower], source.carried].concat());
-        let (index, high) = (self.scalar(body.params[0]), self.scalar(source.upper));
-        let is_empty = self.compute(Class::Predicate, "setp.ge.s64", &[&index, &high]);
+    /// Writes a rotated loop: the test is at the bottom, and a copy of it before the loop skips an empty range.
+    fn emit_for(&mut self, op: &OpData) {
+        let for_op: ForOp = op.cast();
+        let (body, start, end) = (&self.kernel[for_op.body], self.new_label(), self.new_label());
+        self.allocate_registers(&body.params);
+        self.parallel_copy(&body.params, &[&[for_op.lower], for_op.carried].concat());
+        let (index, upper) = (self.scalar(body.params[0]), self.scalar(for_op.upper));
+        let is_empty = self.compute(RegisterClass::Predicate, "setp.ge.s64", &[&index, &upper]);
         put!(self, "@{is_empty} bra {end}");
-        self.place(&start);
-        self.ops(source.body);
-        self.assign(&body.params[1..], &body.yields);
-        put!(self, "add.s64 {index}, {index}, {}", source.step);
-        let goes_on = self.compute(Class::Predicate, "setp.lt.s64", &[&index, &high]);
-        put!(self, "@{goes_on} bra {start}");
-        self.place(&end);
+        self.place_label(&start);
+        self.emit_region(for_op.body);
+        self.parallel_copy(&body.params[1..], &body.yields);
+        put!(self, "add.s64 {index}, {index}, {}", for_op.step);
+        let continues = self.compute(RegisterClass::Predicate, "setp.lt.s64", &[&index, &upper]);
+        put!(self, "@{continues} bra {start}");
+        self.place_label(&end);
         op.results
             .iter()
             .zip(&body.params[1..])
             .for_each(|(&result, &param)| self.values[result] = self.values[param].clone());
     }
 
-    fn tested_loop(&mut self, op: &OpData) {
-        let source: WhileOp = op.cast();
-        let (test, body, start, end) =
-            (&self.kernel[source.header], &self.kernel[source.body], self.label(), self.label());
-        self.define(&[&test.params[..], &body.params].concat());
-        self.assign(&test.params, source.carried);
-        self.place(&start);
-        self.ops(source.header);
-        self.assign(&body.params, &test.yields[1..]);
-        let goes_on = self.scalar(test.yields[0]);
-        put!(self, "@!{goes_on} bra {end}");
-        self.ops(source.body);
-        self.assign(&test.params, &body.yields);
+    fn emit_while(&mut self, op: &OpData) {
+        let while_op: WhileOp = op.cast();
+        let (header, body, start, end) =
+            (&self.kernel[while_op.header], &self.kernel[while_op.body], self.new_label(), self.new_label());
+        self.allocate_registers(&[&header.params[..], &body.params].concat());
+        self.parallel_copy(&header.params, while_op.carried);
+        self.place_label(&start);
+        self.emit_region(while_op.header);
+        self.parallel_copy(&body.params, &header.yields[1..]);
+        let continues = self.scalar(header.yields[0]);
+        put!(self, "@!{continues} bra {end}");
+        self.emit_region(while_op.body);
+        self.parallel_copy(&header.params, &body.yields);
         put!(self, "bra {start}");
-        self.place(&end);
+        self.place_label(&end);
         op.results
             .iter()
             .zip(&body.params)
             .for_each(|(&result, &param)| self.values[result] = self.values[param].clone());
     }
 
-    fn branch(&mut self, op: &OpData) {
-        let source: IfOp = op.cast();
-        let (condition, otherwise, end) = (self.scalar(source.condition), self.label(), self.label());
-        self.define(&op.results);
+    fn emit_if(&mut self, op: &OpData) {
+        let if_op: IfOp = op.cast();
+        let (condition, otherwise, end) = (self.scalar(if_op.condition), self.new_label(), self.new_label());
+        self.allocate_registers(&op.results);
         put!(self, "@!{condition} bra {otherwise}");
-        self.ops(source.then);
-        self.assign(&op.results, &self.kernel[source.then].yields);
+        self.emit_region(if_op.then);
+        self.parallel_copy(&op.results, &self.kernel[if_op.then].yields);
         put!(self, "bra {end}");
-        self.place(&otherwise);
-        self.ops(source.otherwise);
-        self.assign(&op.results, &self.kernel[source.otherwise].yields);
-        self.place(&end);
+        self.place_label(&otherwise);
+        self.emit_region(if_op.otherwise);
+        self.parallel_copy(&op.results, &self.kernel[if_op.otherwise].yields);
+        self.place_label(&end);
     }
 
-    /// A thread that fails goes on. The checks in a kernel guard no access of its own, and others may wait for it.
+    /// Writes a check that records a failure in the status buffer. A thread that fails keeps running, because other
+    /// threads may wait for it at a barrier. That is safe, since no check in a kernel guards one of that kernel's own
+    /// accesses.
     fn require(&mut self, op: &OpData) {
         let RequireOp { condition, values, message } = op.cast();
         self.messages.push((*message).into());
-        let (holds, end) = (self.scalar(condition), self.label());
+        let (holds, end) = (self.scalar(condition), self.new_label());
         put!(self, "@{holds} bra {end}");
-        let status = self.compute(Class::Long, "ld.param.b64", &[&format!("[p{}]", self.kernel.params().len())]);
-        let status = self.compute(Class::Long, "cvta.to.global.u64", &[&status]);
-        let before = self.compute(
-            Class::Long,
+        let status = self.compute(RegisterClass::B64, "ld.param.b64", &[&format!("[p{}]", self.kernel.params().len())]);
+        let status = self.compute(RegisterClass::B64, "cvta.to.global.u64", &[&status]);
+        let previous = self.compute(
+            RegisterClass::B64,
             "atom.global.cas.b64",
             &[&format!("[{status}]"), "0", &self.messages.len().to_string()],
         );
-        let is_late = self.compute(Class::Predicate, "setp.ne.s64", &[&before, "0"]);
-        put!(self, "@{is_late} bra {end}");
-        for (number, &value) in (1..STATUS_WORDS).zip(values) {
+        let is_not_first = self.compute(RegisterClass::Predicate, "setp.ne.s64", &[&previous, "0"]);
+        put!(self, "@{is_not_first} bra {end}");
+        for (word_index, &value) in (1..STATUS_WORDS).zip(values) {
             let value = self.scalar(value);
-            put!(self, "st.global.b64 [{status}+{}], {value}", 8 * number);
+            put!(self, "st.global.b64 [{status}+{}], {value}", 8 * word_index);
         }
-        self.place(&end);
+        self.place_label(&end);
     }
 }

@@ -1,18 +1,19 @@
-//! What threads do together.
+//! PTX for the operations that a group of threads runs together: barriers, shuffles and the tensor cores' sparse matrix
+//! product.
 
 use sparsec_dialects::{GpuBarrierOp, GpuMmaSpOp, GpuShuffleOp, OpData, Scalar};
 
-use super::{Class, Writer, put};
+use super::{MmaMetadata, PtxWriter, RegisterClass, put};
 
-impl Writer<'_> {
-    /// The lanes of the thread's group, as bits.
-    fn members(&mut self, threads: i64) -> String {
-        if threads == 32 {
+impl PtxWriter<'_> {
+    /// Returns an operand with one bit set for each lane of the warp that is in this thread's group.
+    fn member_mask(&mut self, group_size: i64) -> String {
+        if group_size == 32 {
             return "0xffffffff".into();
         }
-        let lane = self.compute(Class::Word, "mov.u32", &["%laneid"]);
-        let first = self.compute(Class::Word, "and.b32", &[&lane, &(32 - threads).to_string()]);
-        self.compute(Class::Word, "shl.b32", &[&((1 << threads) - 1i64).to_string(), &first])
+        let lane = self.compute(RegisterClass::B32, "mov.u32", &["%laneid"]);
+        let first = self.compute(RegisterClass::B32, "and.b32", &[&lane, &(32 - group_size).to_string()]);
+        self.compute(RegisterClass::B32, "shl.b32", &[&((1 << group_size) - 1i64).to_string(), &first])
     }
 
     pub(super) fn barrier(&mut self, op: &OpData) {
@@ -20,48 +21,49 @@ impl Writer<'_> {
         if group_size > 32 {
             return put!(self, "bar.sync 0");
         }
-        let members = self.members(group_size);
+        let members = self.member_mask(group_size);
         put!(self, "bar.warp.sync {members}");
     }
 
-    /// A shuffle moves 32 bits.
+    /// PTX's shuffle moves 32 bits, so a predicate is widened first, and a 64-bit value moves in two halves.
     pub(super) fn shuffle(&mut self, op: &OpData) {
         let GpuShuffleOp { value, xor_mask, group_size } = op.cast();
-        let (class, members, bits) = (Class::of(self.kernel.ty(value)), self.members(group_size), xor_mask.to_string());
-        let word = |this: &mut Self, class, word: &str| {
-            this.compute(class, "shfl.sync.bfly.b32", &[word, &bits, "31", &members])
+        let (class, members, xor_mask) =
+            (RegisterClass::of(self.kernel.ty(value)), self.member_mask(group_size), xor_mask.to_string());
+        let shuffle_word = |this: &mut Self, class, word: &str| {
+            this.compute(class, "shfl.sync.bfly.b32", &[word, &xor_mask, "31", &members])
         };
         let lanes = self.values[value].clone().into_iter().map(|lane| match class {
-            Class::Word | Class::Single => word(self, class, &lane),
-            Class::Predicate => {
-                let own = self.compute(Class::Word, "selp.b32", &["1", "0", &lane]);
-                let other = word(self, Class::Word, &own);
-                self.compute(class, "setp.ne.u32", &[&other, "0"])
+            RegisterClass::B32 | RegisterClass::F32 => shuffle_word(self, class, &lane),
+            RegisterClass::Predicate => {
+                let as_word = self.compute(RegisterClass::B32, "selp.b32", &["1", "0", &lane]);
+                let received = shuffle_word(self, RegisterClass::B32, &as_word);
+                self.compute(class, "setp.ne.u32", &[&received, "0"])
             }
-            Class::Long | Class::Double => {
-                let [low, high] = [(); 2].map(|()| self.register(Class::Word));
+            RegisterClass::B64 | RegisterClass::F64 => {
+                let [low, high] = [(); 2].map(|()| self.new_register(RegisterClass::B32));
                 put!(self, "mov.b64 {{{low}, {high}}}, {lane}");
-                let [low, high] = [low, high].map(|half| word(self, Class::Word, &half));
+                let [low, high] = [low, high].map(|half| shuffle_word(self, RegisterClass::B32, &half));
                 self.compute(class, "mov.b64", &[&format!("{{{low}, {high}}}")])
             }
         });
         self.values[op.results[0]] = lanes.collect();
     }
 
-    pub(super) fn multiply(&mut self, op: &OpData) {
+    pub(super) fn mma_sp(&mut self, op: &OpData) {
         let GpuMmaSpOp { left, right, metadata, sums, element } = op.cast();
         let (shape, types) = match element {
             Scalar::I8 => ("m16n8k64", "s32.s8.s8.s32".into()),
             half => ("m16n8k32", format!("f32.{half}.{half}.f32")),
         };
-        self.define(&op.results);
-        let [after, left, right, before] =
-            [op.results[0], left, right, sums].map(|own| format!("{{{}}}", self.values[own].join(", ")));
-        let (order, metadata) =
-            (if self.has_ordered_metadata { "::ordered_metadata" } else { "" }, self.scalar(metadata));
+        self.allocate_registers(&op.results);
+        let [result, left, right, accumulator] =
+            [op.results[0], left, right, sums].map(|value| format!("{{{}}}", self.values[value].join(", ")));
+        let (qualifier, metadata) =
+            (if self.mma_metadata == MmaMetadata::Ordered { "::ordered_metadata" } else { "" }, self.scalar(metadata));
         put!(
             self,
-            "mma.sp{order}.sync.aligned.{shape}.row.col.{types} {after}, {left}, {right}, {before}, {metadata}, 0x0"
+            "mma.sp{qualifier}.sync.aligned.{shape}.row.col.{types} {result}, {left}, {right}, {accumulator}, {metadata}, 0x0"
         );
     }
 }
