@@ -14,7 +14,8 @@ fn matches(shown: &[&str], output: &[&str]) -> bool {
 #[test]
 fn each_stage_prints_what_the_page_shows() {
     let page = include_str!("../../docs/architecture.md");
-    let blocks = Vec::from_iter(page.split("```console\n$ sparsec ").skip(1).filter_map(|rest| rest.split("```").next()));
+    let blocks =
+        Vec::from_iter(page.split("```console\n$ sparsec ").skip(1).filter_map(|rest| rest.split("```").next()));
     assert_eq!(blocks.len(), 6);
     for block in blocks {
         let (arguments, shown) = block.split_once('\n').unwrap();

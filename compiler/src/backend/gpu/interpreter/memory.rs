@@ -51,14 +51,14 @@ struct LaunchBuffer {
 }
 
 #[derive(Default)]
-pub struct LaunchMemory {
+pub struct RaceCheckedMemory {
     buffers: Vec<LaunchBuffer>,
     /// The `gpu.shared` operations that the current block has run. Their buffers are the last of `buffers`, in this
     /// order.
     shared_ops: Vec<Op>,
 }
 
-impl LaunchMemory {
+impl RaceCheckedMemory {
     /// Registers a buffer, and returns its handle.
     pub fn adopt(&mut self, array: &DeviceArray, usage: BufferUse) -> usize {
         self.buffers

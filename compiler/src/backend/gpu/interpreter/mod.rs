@@ -14,7 +14,7 @@ mod warp;
 use sparsec_dialects::{Function, Op, Opcode};
 use sparsec_runtime::gpu::DeviceArray;
 
-use self::memory::LaunchMemory;
+use self::memory::RaceCheckedMemory;
 use self::thread::GpuThread;
 use super::buffers::BufferUse;
 use crate::Error;
@@ -45,7 +45,7 @@ fn fault(kernel: &Function, thread: u64, op: Op, fault: &str) -> Error {
 /// Runs one launch of `kernel`. `arguments` are for its parameters after the first, which is the thread's index.
 pub fn run(kernel: &Function, shape: LaunchShape, arguments: &[LaunchArgument]) -> Result<(), Error> {
     let LaunchShape { block_count, block_size } = shape;
-    let mut memory = LaunchMemory::default();
+    let mut memory = RaceCheckedMemory::default();
     let to_value = |(param_index, argument): (usize, &LaunchArgument)| match argument {
         LaunchArgument::Scalar(scalar) => scalar.clone(),
         LaunchArgument::Array(array) => {
@@ -64,7 +64,7 @@ pub fn run(kernel: &Function, shape: LaunchShape, arguments: &[LaunchArgument]) 
     Ok(())
 }
 
-fn run_block(kernel: &Function, threads: &mut [GpuThread], memory: &mut LaunchMemory) -> Result<(), Error> {
+fn run_block(kernel: &Function, threads: &mut [GpuThread], memory: &mut RaceCheckedMemory) -> Result<(), Error> {
     loop {
         threads.iter_mut().filter(|thread| thread.waits_at.is_none()).try_for_each(|thread| thread.advance(memory))?;
         let Some((first_waiting, op)) =

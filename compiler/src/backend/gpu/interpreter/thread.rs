@@ -8,7 +8,7 @@ use sparsec_dialects::{
 use sparsec_runtime::exec::call::failed_check;
 
 use super::fault;
-use super::memory::{LaunchMemory, ThreadAccess, ThreadAccessKind};
+use super::memory::{RaceCheckedMemory, ThreadAccess, ThreadAccessKind};
 use crate::Error;
 use crate::backend::interpreter::arithmetic::{DataValue, accessed_bytes, arithmetic, evaluate_op};
 
@@ -104,7 +104,7 @@ impl<'k> GpuThread<'k> {
     }
 
     /// Runs the thread until it ends, or has to wait for other threads.
-    pub fn advance(&mut self, memory: &mut LaunchMemory) -> Result<(), Error> {
+    pub fn advance(&mut self, memory: &mut RaceCheckedMemory) -> Result<(), Error> {
         let kernel = self.kernel;
         while let Some(frame) = self.frames.last_mut().filter(|_| self.waits_at.is_none()) {
             let Some(&id) = kernel[frame.region].ops.get(frame.next_op) else {
@@ -146,7 +146,7 @@ impl<'k> GpuThread<'k> {
         Ok(())
     }
 
-    fn access(&mut self, op: &OpData, memory: &mut LaunchMemory) -> Result<(), String> {
+    fn access(&mut self, op: &OpData, memory: &mut RaceCheckedMemory) -> Result<(), String> {
         let MemoryAccess { stored, buffer, index, lane_count, offset, part, is_aligned, reduction, .. } = op.cast();
         let accessed = stored.unwrap_or_else(|| op.results[0]);
         let (ty, first) = (self.kernel.ty(accessed), self.values[index].integer().wrapping_add(offset));
