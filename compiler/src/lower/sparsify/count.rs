@@ -1,4 +1,14 @@
-//! A sparse result whose loops run twice: to count the entries under each parent, and then to put each in its place.
+//! Builds a sparse result in two passes over the statement's loops, as a counting sort does. The first pass counts the
+//! entries under each *parent*, a position of the result's leading dense levels. The second stores each entry in its
+//! place. The arrays are allocated once, and the parents may come in any order. With `a` in CSR and `y` in CSC:
+//!
+//! ```text
+//! y[i, j] = a[i, j]       y = sparse.begin
+//!                         for i, for j in a[i] { sparse.count y, j }
+//!                         y = sparse.reserve y
+//!                         for i, for j in a[i] { sparse.place y, a[i, j], j, i }
+//!                         sparse.finish y
+//! ```
 
 use std::sync::Arc;
 
@@ -8,91 +18,91 @@ use sparsec_dialects::{
     TensorType, Type, Value,
 };
 
-use super::Sparsifier;
-use super::assemble::serial;
-use super::nest::Body;
-use super::scope::Scope;
+use super::entries::serial_schedule;
+use super::scope::LoopScope;
+use super::{EmitBody, Sparsifier};
 use crate::tensor::{Loop, Statement};
 
-/// One run of the loops, which does `opcode` to the `builder` with each entry's first `levels` coordinates.
+/// What one of the two passes does with each entry.
 #[derive(Clone, Copy)]
-pub struct Run {
+pub struct AssemblyPass {
+    /// `SparseCount` or `SparsePlace`.
     opcode: Opcode,
     builder: Value,
+    /// How many of the entry's leading coordinates that operation takes.
     levels: usize,
 }
 
 impl Sparsifier {
+    /// Emits both passes, and returns the finished tensor. `emit_pass` emits the loops of one pass.
     pub fn count_and_place(
         &mut self,
         statement: &Statement,
         ty: &Arc<TensorType>,
-        run: &dyn Fn(&mut Self, Run),
+        emit_pass: &dyn Fn(&mut Self, AssemblyPass),
     ) -> Value {
         let counts = self.builder.value(SparseBeginOp::new(None), Type::Builder(ty.clone()));
         self.builder.named(counts, &statement.result.name);
-        run(
-            self,
-            Run {
-                opcode: Opcode::SparseCount,
-                builder: counts,
-                levels: ty.encoding.counted_levels().expect("it can be counted"),
-            },
-        );
+        let parent_levels = ty.encoding.counted_levels().expect("the format can be assembled by counting");
+        emit_pass(self, AssemblyPass { opcode: Opcode::SparseCount, builder: counts, levels: parent_levels });
         let reserved = self.builder.arith(Opcode::SparseReserve, &[counts]);
-        run(self, Run { opcode: Opcode::SparsePlace, builder: reserved, levels: ty.rank() });
+        emit_pass(self, AssemblyPass { opcode: Opcode::SparsePlace, builder: reserved, levels: ty.rank() });
         self.builder.value(SparseFinishOp::new(reserved), Type::Tensor(ty.clone()))
     }
 
-    /// Where the loops meet each entry once.
-    pub fn entry_by_entry(&mut self, statement: &Statement, run: Run) {
-        let is_apart = |each: &&Loop| {
-            matches!(each.role, LoopRole::Thread { .. } | LoopRole::Spread { .. })
-                && statement.is_counted_apart(&each.index)
+    /// Emits a pass for loops that produce each entry once, and in order under its parent.
+    pub fn emit_direct_pass(&mut self, statement: &Statement, pass: AssemblyPass) {
+        // Outer loops stay parallel only if different threads get different parents, and so update different counts.
+        let stays_parallel = |item: &&Loop| {
+            matches!(item.role, LoopRole::Thread { .. } | LoopRole::Spread { .. })
+                && statement.is_counted_apart(&item.index)
         };
-        let (loops, body): (Vec<Loop>, _) = (
-            statement.loops.iter().take_while(is_apart).cloned().chain(serial(&statement.loops)).collect(),
-            &statement.body,
-        );
-        let scope = Scope::over(&mut self.builder, body, None);
-        self.enter(body, scope, &[], &|this, scope, _| {
-            this.nest(&loops, body, scope, &[], &|this, scope, _| {
-                let coordinates = this.coordinates(statement, 0..run.levels, scope);
-                this.add_entry(run.opcode, &[], run.builder, body, &coordinates, scope)
+        let parallel_loops = statement.loops.iter().take_while(stays_parallel).cloned();
+        let loops: Vec<Loop> = parallel_loops.chain(serial_schedule(&statement.loops)).collect();
+        let body = &statement.body;
+        let scope = LoopScope::for_body(&mut self.builder, body, None);
+        self.enter_scope(body, scope, &[], &|this, scope, _| {
+            this.emit_loops(&loops, body, scope, &[], &|this, scope, _| {
+                let coordinates = this.result_coordinates(statement, 0..pass.levels, scope);
+                this.add_entry(pass.opcode, &[], pass.builder, body, &coordinates, scope)
             })
         });
     }
 
-    /// Where the entries under a parent come in any order. Each of the `tasks` has a workspace that stays where it is.
-    pub fn through_a_workspace(&mut self, statement: &Statement, tasks: u32, run: Run) {
-        let ((ordered, levels), body, rank) = (statement.ordered_prefix(), &statement.body, statement.indices.len());
-        let (outer, inner) = (serial(&statement.loops[..ordered]), serial(&statement.loops[ordered..]));
-        let (mut scope, task, first) =
-            (Scope::over(&mut self.builder, body, None), self.open_task(), &statement.loops[0].index);
-        let range = self.share(first, task, tasks, &[], &scope);
-        scope.ranges.push((first.clone(), range));
-        let workspace = self.workspace(statement, levels..rank);
-        let each: Body = &|this, scope, _| {
-            this.nest(&inner, body, scope, &[], &|this, scope, _| {
-                let coordinates = this.coordinates(statement, levels..rank, scope);
+    /// Emits a pass for loops that produce the entries under a parent in any order, or more than once. Each of the
+    /// `tasks` sorts them in a bitmap workspace, which is updated in place, so that the loops carry nothing.
+    pub fn emit_workspace_pass(&mut self, statement: &Statement, tasks: u32, pass: AssemblyPass) {
+        let (ordered_loops, ordered_levels) = statement.ordered_prefix();
+        let (body, rank, first_index) = (&statement.body, statement.indices.len(), &statement.loops[0].index);
+        let (outer, inner) = statement.loops.split_at(ordered_loops);
+        let (outer, inner) = (serial_schedule(outer), serial_schedule(inner));
+        let mut scope = LoopScope::for_body(&mut self.builder, body, None);
+        let task = self.open_task();
+        let range = self.task_range(first_index, task, tasks, &[], &scope);
+        scope.ranges.push((first_index.clone(), range));
+        let workspace = self.create_workspace(statement, ordered_levels..rank);
+        let outer_body: EmitBody = &|this, scope, _| {
+            this.emit_loops(&inner, body, scope, &[], &|this, scope, _| {
+                let coordinates = this.result_coordinates(statement, ordered_levels..rank, scope);
                 this.add_entry(Opcode::SparseScatter, &[], workspace, body, &coordinates, scope)
             });
-            let (mut coordinates, builder) = (this.coordinates(statement, 0..levels, scope), &mut this.builder);
+            let mut coordinates = this.result_coordinates(statement, 0..ordered_levels, scope);
+            let builder = &mut this.builder;
             builder.open();
             let value = builder.param(statement.result.ty.element.into());
-            coordinates.extend((levels..rank).map(|_| builder.param(Type::INDEX)));
-            match run.opcode {
+            coordinates.extend((ordered_levels..rank).map(|_| builder.param(Type::INDEX)));
+            match pass.opcode {
                 Opcode::SparsePlace => {
-                    builder.effect(SparsePlaceOp::new(run.builder, value, &coordinates[..run.levels]))
+                    builder.effect(SparsePlaceOp::new(pass.builder, value, &coordinates[..pass.levels]))
                 }
-                _ => builder.effect(SparseCountOp::new(run.builder, &coordinates[..run.levels])),
+                _ => builder.effect(SparseCountOp::new(pass.builder, &coordinates[..pass.levels])),
             }
-            let (region, ty) = (builder.close(&[]), builder.ty(workspace).clone());
-            builder.op(SparseDrainOp::new(workspace, &[], region), &[ty]);
+            let (drain_body, ty) = (builder.close(&[]), builder.ty(workspace).clone());
+            builder.op(SparseDrainOp::new(workspace, &[], drain_body), &[ty]);
             smallvec![]
         };
-        self.enter(body, scope, &[], &|this, scope, _| this.nest(&outer, body, scope, &[], each));
-        let body = self.builder.close(&[]);
-        self.builder.effect(ParallelOp::new(tasks.into(), body));
+        self.enter_scope(body, scope, &[], &|this, scope, _| this.emit_loops(&outer, body, scope, &[], outer_body));
+        let task_body = self.builder.close(&[]);
+        self.builder.effect(ParallelOp::new(tasks.into(), task_body));
     }
 }

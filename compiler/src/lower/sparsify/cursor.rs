@@ -1,4 +1,7 @@
-//! Walking an access down the levels of its tensor.
+//! Advances cursors through the levels that no loop iterates, and loads the values that they arrive at.
+//!
+//! A level is resolved as soon as its subscript is known and the levels above it are resolved. So every position is
+//! computed, and every value is loaded, in the outermost loop possible.
 
 use sparsec_dialects::{
     Builder, CoordinateSet, Opcode, Part, Scalar, SparseChildrenOp, SparseGetOp, SparseLocateOp, SparsePositionOp,
@@ -6,74 +9,83 @@ use sparsec_dialects::{
 };
 
 use super::Sparsifier;
-use super::scope::{Cursor, Scope};
+use super::scope::{Cursor, LoopScope};
 use crate::tensor::{Access, Expr, IndexVar, Indexed, Subscript};
 
 impl Sparsifier {
-    /// Resolves each level whose subscript is known, and each test. Returns whether that made any new flag.
-    pub fn resolve(&mut self, scope: &mut Scope) -> bool {
-        let (bound, mut has_new_flag) = (scope.bound(), false);
-        for number in 0..scope.cursors.len() {
-            let Cursor { access, level: reached, .. } = scope.cursors[number];
-            let is_unmade = reached == 0 && self.locals.contains_key(&access.tensor);
-            while let Some((level, subscript)) = scope.cursors[number].next().filter(|_| !is_unmade)
+    /// Advances each cursor through the levels whose subscripts are known, and evaluates each test whose indices are
+    /// bound. Returns whether that created a presence flag, which the caller may then want to branch on.
+    pub fn resolve_levels_and_tests(&mut self, scope: &mut LoopScope) -> bool {
+        let (bound, mut has_new_flag) = (scope.bound_indices(), false);
+        for id in 0..scope.cursors.len() {
+            let Cursor { access, level: first_unresolved, .. } = scope.cursors[id];
+            let is_uncomputed_local = first_unresolved == 0 && self.locals.contains_key(&access.tensor);
+            while let Some((level, subscript)) = scope.cursors[id].next_level().filter(|_| !is_uncomputed_local)
                 && let Some(coordinate) = self.level_coordinate(level.part, subscript, &bound, scope)
             {
                 let in_range =
-                    scope.cursors[number].access.constraint(level.dimension).and_then(|own| self.meets(&own, scope));
-                let cursor = &mut scope.cursors[number];
-                cursor.found = self.both(cursor.found, in_range);
+                    access.constraint(level.dimension).and_then(|constraint| self.test_constraint(&constraint, scope));
+                let cursor = &mut scope.cursors[id];
+                cursor.found = self.and_flags(cursor.found, in_range);
                 self.locate(cursor, coordinate);
-                cursor.found = self.both(cursor.found, in_range.filter(|_| !level.is_full()));
+                // A search replaces the flag with its result, which cannot be trusted for a coordinate out of range: -1
+                // is also how the search marks the end of the positions.
+                cursor.found = self.and_flags(cursor.found, in_range.filter(|_| !level.is_full()));
                 has_new_flag |= !level.is_full() || in_range.is_some();
             }
         }
-        for number in 0..scope.tests.len() {
-            let expr = scope.tests[number].expr;
-            if !scope.tests[number].is_decided && expr.is_bound(&bound) {
+        for id in 0..scope.tests.len() {
+            let expr = scope.tests[id].expr;
+            if !scope.tests[id].is_evaluated && expr.is_bound(&bound) {
                 let holds = if let Expr::Within(constraint) = expr {
-                    self.meets(constraint, scope)
+                    self.test_constraint(constraint, scope)
                 } else {
-                    self.entry(expr, scope).present
+                    self.evaluate(expr, scope).present
                 };
-                (scope.tests[number].is_decided, scope.tests[number].holds) = (true, holds);
+                (scope.tests[id].is_evaluated, scope.tests[id].holds) = (true, holds);
                 has_new_flag |= holds.is_some();
             }
         }
         has_new_flag
     }
 
-    /// The coordinate of a level that holds this `part` of `subscript`, if the loops over `bound` tell it.
+    /// The coordinate in a level that stores this `part` of `subscript`, or `None` if the enclosing loops, which bind
+    /// the indices `bound`, do not determine it yet.
     pub fn level_coordinate(
         &mut self,
         part: Part,
         subscript: &Subscript,
         bound: &[IndexVar],
-        scope: &Scope,
+        scope: &LoopScope,
     ) -> Option<Value> {
         let block = match (part, subscript) {
-            (Part::Quotient(size) | Part::Remainder(size), Subscript::Index(index)) => scope.block(index, size),
+            (Part::Quotient(size) | Part::Remainder(size), Subscript::Index(index)) => {
+                scope.block_coordinate(index, size)
+            }
             _ => None,
         };
         if block.is_some() && matches!(part, Part::Quotient(_)) {
             return block;
         }
-        let whole = subscript.is_bound(bound).then(|| self.affine(&subscript.to_affine(), scope))?;
+        let whole = subscript.is_bound(bound).then(|| self.evaluate_affine(&subscript.to_affine(), scope))?;
         let (Part::Quotient(size) | Part::Remainder(size)) = part else { return Some(whole) };
         let block = block.unwrap_or_else(|| self.builder.by_constant(Opcode::Div, whole, size.into()));
-        // A vector loop can follow a sum, and not a difference.
-        let back = self.builder.by_constant(Opcode::Mul, block, -i64::from(size));
-        Some(if part == Part::Quotient(size) { block } else { self.builder.add(whole, back) })
+        // The remainder is written `whole + block * -size`, because `vectorize` sees a unit stride through an addition,
+        // but not through a subtraction.
+        let negated_start = self.builder.by_constant(Opcode::Mul, block, -i64::from(size));
+        Some(if part == Part::Quotient(size) { block } else { self.builder.add(whole, negated_start) })
     }
 
-    /// Whether both flags are set, where `None` always is.
-    pub fn both(&mut self, first: Option<Value>, second: Option<Value>) -> Option<Value> {
+    /// The conjunction of two presence flags, where `None` means true.
+    pub fn and_flags(&mut self, first: Option<Value>, second: Option<Value>) -> Option<Value> {
         first.into_iter().chain(second).reduce(|first, second| self.builder.and(first, second))
     }
 
+    /// Moves `cursor` to `coordinate` in its next level: by arithmetic if the level is dense, and otherwise by a
+    /// search.
     fn locate(&mut self, cursor: &mut Cursor, coordinate: Value) {
         let tensor = self.tensors[&cursor.access.tensor];
-        if cursor.next().is_some_and(|(level, _)| level.is_full()) {
+        if cursor.next_level().is_some_and(|(level, _)| level.is_full()) {
             let position = self
                 .builder
                 .value(SparsePositionOp::new(tensor, cursor.position, coordinate, cursor.level), Type::INDEX);
@@ -82,11 +94,13 @@ impl Sparsifier {
         }
         let [begin, end] = self.children(cursor);
         let types = [Type::BOOL, Type::INDEX, Type::INDEX];
-        let located = self.builder.op(SparseLocateOp::new(tensor, begin, end, coordinate, cursor.level), &types);
-        cursor.descend(located[1], located[2], Some(located[0]));
+        let results = self.builder.op(SparseLocateOp::new(tensor, begin, end, coordinate, cursor.level), &types);
+        let (found, position, run_end) = (results[0], results[1], results[2]);
+        cursor.descend(position, run_end, Some(found));
     }
 
-    /// The positions under the cursor in its next, sparse, level: none if its parent was not found.
+    /// The range of positions under `cursor` in its next level, which must be sparse. The range is empty if the
+    /// cursor's flag is false, so an absent row behaves like a row with no entries.
     pub fn children(&mut self, cursor: &Cursor) -> [Value; 2] {
         let tensor = self.tensors[&cursor.access.tensor];
         let children = |builder: &mut Builder| {
@@ -105,87 +119,96 @@ impl Sparsifier {
         [range[0], range[1]]
     }
 
-    /// Reads the entries that have just come within reach, so that each is read in the outermost loop that can.
-    pub fn read_resolved(&mut self, scope: &mut Scope) {
-        for number in 0..scope.cursors.len() {
-            let cursor = &scope.cursors[number];
-            if cursor.next().is_none() && cursor.value.is_none() && scope.unread != Some(cursor.access) {
-                self.prefetch(cursor.access, scope);
-                scope.cursors[number].value = Some(self.read(cursor));
+    /// Loads the value of each access whose last level has just been resolved, so that inner loops need not load it.
+    pub fn load_resolved_values(&mut self, scope: &mut LoopScope) {
+        for id in 0..scope.cursors.len() {
+            let cursor = &scope.cursors[id];
+            if cursor.next_level().is_none() && cursor.value.is_none() && scope.write_only != Some(cursor.access) {
+                self.prefetch_access(cursor.access, scope);
+                scope.cursors[id].value = Some(self.cursor_value(cursor));
             }
         }
     }
 
-    pub fn read(&mut self, cursor: &Cursor) -> Value {
+    /// The value at a fully resolved cursor, or the tensor's fill value if the cursor's flag is false.
+    pub fn cursor_value(&mut self, cursor: &Cursor) -> Value {
         let (ty, tensor) = (&cursor.access.tensor.ty, self.tensors[&cursor.access.tensor]);
         let get = |builder: &mut Builder| builder.op(SparseGetOp::new(tensor, cursor.position), &[ty.element.into()]);
         match (cursor.value, cursor.found) {
             (Some(value), _) => value,
             (_, None) => get(&mut self.builder)[0],
             (_, Some(found)) => {
-                let fill = self.builder.number(ty.fill(), ty.element.into());
-                let stored = self.builder.when(cursor.readable.unwrap_or(found), &[fill], get)[0];
-                cursor.readable.map_or(stored, |_| select_bits(&mut self.builder, found, [stored, fill]))
+                // In a union `found` is unpredictable. There the load is guarded only by bounds, and a select follows.
+                let fill_value = self.builder.number(ty.fill(), ty.element.into());
+                let stored = self.builder.when(cursor.is_in_bounds.unwrap_or(found), &[fill_value], get)[0];
+                cursor
+                    .is_in_bounds
+                    .map_or(stored, |_| branchless_select(&mut self.builder, found, [stored, fill_value]))
             }
         }
     }
 
-    /// An element of a tensor that has no cursor, all of whose indices are bound.
-    pub fn element(&mut self, access: &Access, scope: &Scope) -> Value {
-        let cursor = self.resolved(access, scope);
-        self.read(&cursor)
+    /// Loads the value of an access that has no cursor in `scope`. All its indices must be bound.
+    pub fn load_element(&mut self, access: &Access, scope: &LoopScope) -> Value {
+        let cursor = self.resolve_access(access, scope);
+        self.cursor_value(&cursor)
     }
 
-    /// A cursor at the bottom of the levels. In a local copy it stays within the current piece.
-    pub fn resolved<'a>(&mut self, access: &'a Access, scope: &Scope) -> Cursor<'a> {
-        let mut own = Scope {
+    /// Makes a cursor for `access`, all of whose indices must be bound, and resolves every level. For a local
+    /// temporary, the position is relative to the current slice.
+    pub fn resolve_access<'a>(&mut self, access: &'a Access, scope: &LoopScope) -> Cursor<'a> {
+        let mut access_scope = LoopScope {
             coordinates: scope.coordinates.clone(),
             blocks: scope.blocks.clone(),
-            ensured: scope.ensured.clone(),
-            ..Scope::new(&mut self.builder, vec![access])
+            guaranteed: scope.guaranteed.clone(),
+            ..LoopScope::new(&mut self.builder, vec![access])
         };
-        own.cursors[0].level = self.locals.get(&access.tensor).map_or(0, |copy| copy.local);
-        self.resolve(&mut own);
-        own.cursors.swap_remove(0)
+        access_scope.cursors[0].level = self.locals.get(&access.tensor).map_or(0, |producer| producer.local);
+        self.resolve_levels_and_tests(&mut access_scope);
+        access_scope.cursors.swap_remove(0)
     }
 
-    /// The value of a condition that [`Scope::possible`] made; `None` if it always holds.
-    fn flag(&mut self, condition: &CoordinateSet, scope: &Scope) -> Option<Value> {
+    /// Emits a condition from [`LoopScope::presence_condition`] as a `bool`. Returns `None` if it always holds.
+    fn emit_condition(&mut self, condition: &CoordinateSet, scope: &LoopScope) -> Option<Value> {
         let (opcode, parts) = match condition {
             CoordinateSet::All | CoordinateSet::Stored(_) => return None,
-            CoordinateSet::When(number) => return scope.flag(*number),
+            CoordinateSet::When(flag_id) => return scope.flag(*flag_id),
             CoordinateSet::Union(parts) => (Opcode::Or, parts),
             CoordinateSet::Intersection(parts) => (Opcode::And, parts),
         };
-        let flags: Values = parts.iter().filter_map(|part| self.flag(part, scope)).collect();
+        let flags: Values = parts.iter().filter_map(|part| self.emit_condition(part, scope)).collect();
         flags.into_iter().reduce(|left, right| self.builder.arith(opcode, &[left, right]))
     }
 
-    /// What `build` yields where `expr` is possible, else `otherwise`.
-    pub fn where_possible<'a>(
+    /// Emits a branch that gives the values of `build` if the current flags allow `expr` to be present, and `otherwise`
+    /// if not. There is no branch if the flags cannot rule `expr` out.
+    pub fn if_may_be_present<'a>(
         &mut self,
         expr: &Expr,
-        mut scope: Scope<'a>,
+        mut scope: LoopScope<'a>,
         otherwise: &[Value],
-        build: impl FnOnce(&mut Self, Scope<'a>) -> Values,
+        build: impl FnOnce(&mut Self, LoopScope<'a>) -> Values,
     ) -> Values {
-        let Some(condition) = self.flag(&scope.possible(expr), &scope) else { return build(self, scope) };
-        scope.assume(expr);
+        let Some(condition) = self.emit_condition(&scope.presence_condition(expr), &scope) else {
+            return build(self, scope);
+        };
+        scope.assume_present(expr);
         self.builder.open();
         let yields = build(self, scope);
         self.builder.close_if(condition, &yields, otherwise)
     }
 }
 
-/// Machines branch to choose between floats, but not between integers.
-fn select_bits(builder: &mut Builder, condition: Value, choices: [Value; 2]) -> Value {
+/// Gives `choices[0]` if `condition` holds, and otherwise `choices[1]`. Floats are selected as integers, because a
+/// select of floats compiles to a branch, and a select of integers to a conditional move.
+fn branchless_select(builder: &mut Builder, condition: Value, choices: [Value; 2]) -> Value {
     let element = builder.ty(choices[0]).element();
-    let bits = match element {
+    let integer_type = match element {
         Scalar::F32 => Scalar::I32,
         Scalar::F64 => Scalar::I64,
         _ => return builder.select(condition, choices[0], choices[1]),
     };
-    let [if_true, if_false] = choices.map(|choice| builder.bitcast(choice, bits));
+    let [if_true, if_false] = choices.map(|choice| builder.bitcast(choice, integer_type));
     let chosen = builder.select(condition, if_true, if_false);
     builder.bitcast(chosen, element)
 }

@@ -1,74 +1,94 @@
-//! Temporaries that are made a piece at a time, inside the loops that read them, and so never leave the cache.
+//! Local temporaries: dense temporaries that are computed one slice at a time, inside the loops of the statement that
+//! reads them, so that they stay in the cache. This is Halide's `compute_at`.
+//!
+//! A statement with `local = N` is emitted wherever its reader's loops have fixed the first N levels of its result:
+//!
+//! ```text
+//! t[m, n] = -a[m, n]    [local = 1]       for i {
+//! y[i, j] = t[i, j]                           t = sparse.empty        // room for one row
+//!                                             for n { t[n] = -a[i, n] }
+//!                                             for j { y[i, j] = t[j] }
+//!                                             sparse.release t
+//!                                         }
+//! ```
 
 use sparsec_dialects::{LoopRole, SparseEmptyOp, Type, Value};
 
-use super::fill::initial_value;
-use super::scope::{Cursor, Scope};
-use super::{Sparsifier, as_stored};
+use super::known_pattern::{BlockPadding, initial_value};
+use super::scope::{CurrentBlock, Cursor, LoopScope};
+use super::{Sparsifier, level_space_type};
 use crate::tensor::{IndexVar, Program, Statement, Subscript};
 
-/// If `statement` asks to be local and can be: the number of the one step that reads it.
-pub fn reader(statement: &Statement, program: &Program) -> Option<usize> {
+/// Whether `statement` asks to be local, and can be. Its result must be a dense temporary that the program reads just
+/// once, not inside a subscript, and with a different index for each dimension.
+pub fn is_local(statement: &Statement, program: &Program) -> bool {
     let result = &statement.result;
     if statement.local == 0
         || !result.ty.encoding.is_dense()
         || statement.onto.is_some()
         || program.results.contains(result)
     {
-        return None;
+        return false;
     }
-    let mut uses = program.steps.iter().enumerate().flat_map(|(number, step)| {
-        step.inputs().into_iter().filter(|(input, _)| *input == result).map(move |(_, is_nested)| (number, is_nested))
+    let mut uses = program.steps.iter().flat_map(|step| {
+        let inputs = step.inputs().into_iter().filter(|(input, _)| *input == result);
+        inputs.map(move |(_, is_in_subscript)| (step, is_in_subscript))
     });
-    let (Some((number, false)), None) = (uses.next(), uses.next()) else { return None };
-    let read =
-        program.steps[number].as_statement()?.body.accesses().into_iter().find(|access| access.tensor == *result)?;
-    read.has_distinct_indices().then_some(number)
+    let (Some((reader, is_in_subscript)), None) = (uses.next(), uses.next()) else { return false };
+    let access = (reader.as_statement())
+        .and_then(|reader| reader.body.accesses().into_iter().find(|access| access.tensor == *result));
+    !is_in_subscript && access.is_some_and(|access| access.has_distinct_indices())
 }
 
 impl Sparsifier {
-    /// Makes the piece of each local temporary whose leading levels `scope` has just fixed. Returns those tensors.
-    pub fn make_pieces(&mut self, scope: &mut Scope) -> Vec<Value> {
-        let (bound, mut pieces) = (scope.bound(), Vec::new());
-        for number in 0..scope.cursors.len() {
-            let Cursor { access, level: 0, .. } = scope.cursors[number] else { continue };
-            let Some(maker) = self.locals.get(&access.tensor).cloned() else { continue };
-            let mut leading = access.levels().take(maker.local);
-            if !leading.all(|(level, own)| self.level_coordinate(level.part, own, &bound, scope).is_some()) {
+    /// Allocates and computes the current slice of each local temporary whose leading levels have just become known.
+    /// Returns the slices, which the caller must release.
+    pub fn compute_local_slices(&mut self, scope: &mut LoopScope) -> Vec<Value> {
+        let (bound, mut slices) = (scope.bound_indices(), Vec::new());
+        for id in 0..scope.cursors.len() {
+            let Cursor { access, level: 0, .. } = scope.cursors[id] else { continue };
+            let Some(producer) = self.locals.get(&access.tensor).cloned() else { continue };
+            let mut leading = access.levels().take(producer.local);
+            if !leading.all(|(level, subscript)| self.level_coordinate(level.part, subscript, &bound, scope).is_some())
+            {
                 continue;
             }
             let empty = SparseEmptyOp {
                 pattern_source: None,
-                initial_value: initial_value(&maker, false),
-                local_levels: maker.local,
+                initial_value: initial_value(&producer, BlockPadding::Unspecified),
+                local_levels: producer.local,
             };
-            let piece = self.builder.value(empty, Type::Tensor(as_stored(&access.tensor.ty)));
-            self.define(&access.tensor, piece);
-            scope.cursors[number].level = maker.local;
-            self.make_piece(maker, &access.subscripts, scope);
-            pieces.push(piece);
+            let slice = self.builder.value(empty, Type::Tensor(level_space_type(&access.tensor.ty)));
+            self.define(&access.tensor, slice);
+            // The slice is stored at position 0 of the leading levels, so the cursor skips them.
+            scope.cursors[id].level = producer.local;
+            self.compute_slice(producer, &access.subscripts, scope);
+            slices.push(slice);
         }
-        pieces
+        slices
     }
 
-    /// Computes all that a reader with these `subscripts` can reach from `outer`.
-    fn make_piece(&mut self, mut maker: Statement, subscripts: &[Subscript], outer: &Scope) {
-        let own = |index: &IndexVar| {
-            Some(maker.indices[subscripts.iter().position(|subscript| subscript.is(index))?].clone())
+    /// Emits the loops of `producer`, restricted to the elements that an access with these `subscripts` can read inside
+    /// `reader_scope`.
+    fn compute_slice(&mut self, mut producer: Statement, subscripts: &[Subscript], reader_scope: &LoopScope) {
+        let producer_index = |reader_index: &IndexVar| {
+            Some(producer.indices[subscripts.iter().position(|subscript| subscript.is(reader_index))?].clone())
         };
-        let start = Scope {
-            coordinates: outer.coordinates.iter().filter_map(|(index, value)| Some((own(index)?, *value))).collect(),
-            ranges: outer.ranges.iter().filter_map(|(index, range)| Some((own(index)?, *range))).collect(),
-            blocks: outer
-                .blocks
+        let LoopScope { coordinates, ranges, blocks, .. } = reader_scope;
+        let outer = LoopScope {
+            coordinates: coordinates
                 .iter()
-                .filter_map(|(index, size, number)| Some((own(index)?, *size, *number)))
+                .filter_map(|(index, value)| Some((producer_index(index)?, *value)))
                 .collect(),
-            ..Scope::default()
+            ranges: ranges.iter().filter_map(|(index, range)| Some((producer_index(index)?, *range))).collect(),
+            blocks: (blocks.iter())
+                .filter_map(|block| Some(CurrentBlock { index: producer_index(&block.index)?, ..*block }))
+                .collect(),
+            ..LoopScope::default()
         };
-        maker
+        producer
             .loops
-            .retain(|each| start.coordinate(&each.index).is_none() && !matches!(each.role, LoopRole::Thread { .. }));
-        self.fill_from(&maker, start, maker.local);
+            .retain(|item| outer.coordinate(&item.index).is_none() && !matches!(item.role, LoopRole::Thread { .. }));
+        self.emit_writing_loops(&producer, outer, producer.local);
     }
 }

@@ -1,114 +1,132 @@
-//! Asking for what a loop will read some steps further on.
+//! Software prefetching, for the reads that a processor's own prefetcher cannot predict. A schedule asks for it with
+//! the item `prefetch(index, distance)`:
+//!
+//! ```text
+//! for p in row i of a {         for p in row i of a {
+//!     j = coordinates[p]            j = coordinates[p]
+//!                                   sparse.prefetch x[coordinates[min(p + distance, last)]]
+//!     sum += a[p] * x[j]            sum += a[p] * x[j]
+//! }                             }
+//! ```
+//!
+//! It also covers the dense blocks under a sparse level, and *strips*: the narrow range of columns that a tiled loop
+//! reads from each row of a dense tensor.
 
 use sparsec_dialects::{Dim, Level, Opcode, Part, SparseCoordinateOp, SparsePrefetchOp, Type, Value};
 
 use super::Sparsifier;
-use super::scope::{Cursor, Scope};
+use super::scope::{CoordinateShift, Cursor, Lookahead, LoopScope};
 use crate::target::CACHE_LINE;
-use crate::tensor::{Access, IndexVar, Indexed, Subscript};
+use crate::tensor::{Access, Indexed, Subscript};
 
-/// The most cache lines of a stored block that are asked for.
+/// The most cache lines of one dense block that are prefetched.
 const MAX_LINES: u64 = 32;
 
-/// An index whose loop prefetches.
-#[derive(Clone)]
-pub struct Lookahead {
-    pub index: IndexVar,
-    pub distance: u32,
-    /// Inside the loop: how much greater the coordinate will be.
-    pub shift: Option<Shift>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Shift {
-    by: Value,
-    /// What it comes from: a sparse level that holds this part of the index, or a count.
-    level: Option<Part>,
-}
-
-/// Where a loop has got to.
-pub struct Progress<'c, 'a> {
+/// The current iteration of a loop that prefetches.
+pub struct CurrentIteration<'c, 'a> {
     pub coordinate: Value,
-    /// The cursor of the level that the loop steps through, if any, which has just gone down it.
-    pub driver: Option<&'c Cursor<'a>>,
-    /// The end of the coordinates, or of all the positions in that level: the next parent's children come next.
-    pub end: Value,
+    /// If the loop iterates a sparse level: the cursor that has just descended through that level.
+    pub cursor: Option<&'c Cursor<'a>>,
+    /// The exclusive limit on looking ahead. For a dense loop it is the size of the dimension. For a sparse loop it is
+    /// the length of the whole level, so that the end of one row prefetches for the start of the next.
+    pub limit: Value,
 }
 
 impl Sparsifier {
-    /// Looks `distance` steps ahead of a loop's `progress`, and asks for the block that is stored there, if any.
+    /// Returns how far the loop's coordinate will have moved after `distance` more iterations. If the loop iterates a
+    /// sparse level with a dense block under each position, also prefetches that later iteration's block.
     pub fn look_ahead(
         &mut self,
         distance: u32,
-        Progress { coordinate, driver, end }: Progress,
-        scope: &Scope,
-    ) -> Shift {
+        CurrentIteration { coordinate, cursor, limit }: CurrentIteration,
+        scope: &LoopScope,
+    ) -> CoordinateShift {
         let builder = &mut self.builder;
-        let ends = [
-            builder.offset(driver.map_or(coordinate, |cursor| cursor.position), distance.into()),
-            builder.offset(end, -1),
-        ];
-        let then = builder.arith(Opcode::Min, &ends);
-        let Some(cursor) = driver else { return Shift { by: builder.sub(then, coordinate), level: None } };
+        let unclamped = builder.offset(cursor.map_or(coordinate, |cursor| cursor.position), distance.into());
+        let last = builder.offset(limit, -1);
+        // A position in a sparse loop, and a coordinate in a dense one.
+        let ahead = builder.arith(Opcode::Min, &[unclamped, last]);
+        let Some(cursor) = cursor else {
+            return CoordinateShift { difference: builder.sub(ahead, coordinate), sparse_part: None };
+        };
+        let (tensor, level) = (self.tensors[&cursor.access.tensor], cursor.level - 1);
+        let later_coordinate = builder.value(SparseCoordinateOp::new(tensor, ahead, level), Type::INDEX);
+        let mut difference = builder.sub(later_coordinate, coordinate);
+        self.prefetch_block(cursor, ahead, scope);
+        let part = cursor.access.tensor.ty.encoding.levels()[level].part;
+        if let Part::Quotient(block_size) = part {
+            difference = self.builder.by_constant(Opcode::Mul, difference, block_size.into());
+        }
+        CoordinateShift { difference, sparse_part: Some(part) }
+    }
+
+    /// Prefetches the values under `position` of the cursor's last resolved level. Does nothing unless the levels below
+    /// are all dense, with fixed sizes, and hold more than one value.
+    fn prefetch_block(&mut self, cursor: &Cursor, position: Value, scope: &LoopScope) {
         let (ty, tensor) = (&cursor.access.tensor.ty, self.tensors[&cursor.access.tensor]);
-        let stepped = Cursor { level: cursor.level - 1, ..cursor.clone() };
-        let later = builder.value(SparseCoordinateOp::new(tensor, then, stepped.level), Type::INDEX);
-        let (by, part) = (builder.sub(later, coordinate), ty.encoding.levels()[stepped.level].part);
-        let size = |level: usize| match ty.level_size(level) {
+        let dense_size = |level: usize| match ty.level_size(level) {
             Dim::Fixed(size) if ty.encoding.levels()[level].is_full() => Some(size),
             _ => None,
         };
-        let values =
-            (cursor.level..ty.encoding.depth()).try_fold(1u64, |values, level| values.checked_mul(size(level)?));
-        if let Some(values @ 2..=0xffff_ffff) = values {
-            let (mut first, mut values) = (builder.by_constant(Opcode::Mul, then, values as i64), values);
-            let per_line = CACHE_LINE / ty.element.bytes() as u64;
-            // Each register tile goes along a row of tall blocks by itself, and asks for only its own rows.
-            if let Some((level, own)) = cursor.access.levels().nth(cursor.level)
-                && let Some(row) = size(cursor.level).map(|rows| values / rows).filter(|&row| row >= per_line)
-                && let Some(number) = self.level_coordinate(level.part, own, &scope.bound(), scope)
-            {
-                let skipped = self.builder.by_constant(Opcode::Mul, number, row as i64);
-                (first, values) = (self.builder.add(first, skipped), row);
-            }
-            for line in 0..values.div_ceil(per_line).min(MAX_LINES) {
-                let position = self.builder.offset(first, (line * per_line) as i64);
-                self.builder.effect(SparsePrefetchOp::new(tensor, position));
-            }
+        let block_length =
+            (cursor.level..ty.encoding.depth()).try_fold(1u64, |length, level| length.checked_mul(dense_size(level)?));
+        let Some(mut length @ 2..=0xffff_ffff) = block_length else { return };
+        let mut first = self.builder.by_constant(Opcode::Mul, position, length as i64);
+        let values_per_line = CACHE_LINE / ty.element.bytes() as u64;
+        // An outer loop may have fixed the row within the block, as when tall blocks are read by several register tiles
+        // in turn. Then only that row is prefetched, provided that it fills a cache line.
+        if let Some((level, subscript)) = cursor.next_level()
+            && let Some(row_length) = dense_size(cursor.level).map(|rows| length / rows)
+            && row_length >= values_per_line
+            && let Some(row) = self.level_coordinate(level.part, subscript, &scope.bound_indices(), scope)
+        {
+            let row_offset = self.builder.by_constant(Opcode::Mul, row, row_length as i64);
+            (first, length) = (self.builder.add(first, row_offset), row_length);
         }
-        let by =
-            if let Part::Quotient(block) = part { self.builder.by_constant(Opcode::Mul, by, block.into()) } else { by };
-        Shift { by, level: Some(part) }
+        for line in 0..length.div_ceil(values_per_line).min(MAX_LINES) {
+            let position = self.builder.offset(first, (line * values_per_line) as i64);
+            self.builder.effect(SparsePrefetchOp::new(tensor, position));
+        }
     }
 
-    /// Asks for what a dense `access` will read further on in each loop that prefetches and that scatters its reads,
-    /// or goes down a strip of its rows. A result always counts as being in strips.
-    pub fn prefetch(&mut self, access: &Access, scope: &Scope) {
-        let is_cut = |(level, own): (&Level, &Subscript)| {
-            level.part == Part::Whole && scope.blocks.iter().any(|(index, ..)| own.is(index))
+    /// For each enclosing loop that prefetches, prefetches the element that a dense `access` will touch in the later
+    /// iteration. It does so only if the loop makes the access jump: to the coordinates of a sparse level, through a
+    /// gather, or from one row of a strip to the next. The statement's result always counts as a strip.
+    pub fn prefetch_access(&mut self, access: &Access, scope: &LoopScope) {
+        let is_tiled = |(level, subscript): (&Level, &Subscript)| {
+            level.part == Part::Whole && scope.blocks.iter().any(|block| subscript.is(&block.index))
         };
-        let is_in_strips = scope.unread == Some(access) || access.levels().next_back().is_some_and(is_cut);
+        let is_strip = scope.write_only == Some(access) || access.levels().next_back().is_some_and(is_tiled);
         for Lookahead { index, shift, .. } in scope.lookaheads.iter().filter(|_| access.is_full()) {
             let is_gathered = access.gathers().any(|gather| gather.access.uses(index));
-            let is_scattered = |shift: &Shift| match shift.level {
-                None => is_gathered || (access.uses(index) && is_in_strips),
+            let jumps = |shift: &CoordinateShift| match shift.sparse_part {
+                None => is_gathered || (access.uses(index) && is_strip),
                 Some(Part::Whole) => access.uses(index),
-                // The same place in a later block may lie past the edge, where no gather can read.
+                // The same offset in a later block may lie past the end of the dimension. A prefetch there is harmless,
+                // but loading a gather's integer from there is not.
                 Some(_) => access.uses(index) && !is_gathered,
             };
-            let Some((now, shift)) = scope.coordinate(index).zip(shift.filter(is_scattered)) else { continue };
-            let mut ahead =
-                Scope { coordinates: scope.coordinates.clone(), blocks: scope.blocks.clone(), ..Scope::default() };
-            ahead.coordinates.insert(0, (index.clone(), self.builder.add(now, shift.by)));
-            ahead.blocks.retain(|(own, size, _)| {
-                own != index || (shift.level != Some(Part::Whole) && access.block(index) == Some(*size))
+            let Some((coordinate, shift)) = scope.coordinate(index).zip(shift.filter(jumps)) else { continue };
+            let mut later_scope = LoopScope {
+                coordinates: scope.coordinates.clone(),
+                blocks: scope.blocks.clone(),
+                ..LoopScope::default()
+            };
+            // The first coordinate for an index shadows any other.
+            later_scope.coordinates.insert(0, (index.clone(), self.builder.add(coordinate, shift.difference)));
+            // The later coordinate may be in another block, which then has to be found by division. But if the access
+            // is stored in these blocks, and no unblocked sparse level drives the loop, it is addressed from the
+            // current block.
+            later_scope.blocks.retain(|block| {
+                block.index != *index
+                    || (shift.sparse_part != Some(Part::Whole) && access.block(index) == Some(block.size))
             });
-            let (tensor, position) = (self.tensors[&access.tensor], self.resolved(access, &ahead).position);
+            let (tensor, position) = (self.tensors[&access.tensor], self.resolve_access(access, &later_scope).position);
             self.builder.effect(SparsePrefetchOp::new(tensor, position));
-            // A strip that does not start on a line ends in one more.
-            if is_in_strips && shift.level.is_none() && !is_gathered {
-                let last =
-                    self.builder.offset(position, (CACHE_LINE / access.tensor.ty.element.bytes() as u64) as i64 - 1);
+            // A row of a strip that is not aligned to a cache line reaches into one more line.
+            if is_strip && shift.sparse_part.is_none() && !is_gathered {
+                let values_per_line = CACHE_LINE / access.tensor.ty.element.bytes() as u64;
+                let last = self.builder.offset(position, values_per_line as i64 - 1);
                 self.builder.effect(SparsePrefetchOp::new(tensor, last));
             }
         }

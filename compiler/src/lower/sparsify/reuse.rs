@@ -1,106 +1,136 @@
-//! When a tensor's memory can take a later one, and when it is freed.
+//! Liveness of whole tensors, which decides when a result can overwrite an earlier tensor, and when a temporary is
+//! freed.
+//!
+//! In the `tensor` dialect every statement defines a new tensor, even one that updates an `inout` parameter. As in
+//! MLIR's bufferization, the update is done in place if nothing still needs the old values, and otherwise in a copy.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Function, SparseReleaseOp, Value};
 
-use super::fill::writes_all;
-use super::{Sparsifier, local};
+use super::Sparsifier;
+use super::known_pattern::writes_every_element;
+use super::local::is_local;
 use crate::tensor::{Program, Statement, Step, TensorVar};
 
+/// How long each tensor of a program is needed, and where it should end up.
 pub struct Lifetimes<'p> {
     program: &'p Program,
-    /// The number of the last step that needs each tensor. A result is needed after them all.
+    /// The position in `program.steps` of the last step that needs each tensor. For a result it is `usize::MAX`.
     last_use: FxHashMap<&'p TensorVar, usize>,
-    /// The dense `inout` parameter that each of its later versions should end up in.
-    pub homes: FxHashMap<&'p TensorVar, &'p TensorVar>,
-    lenders: FxHashSet<&'p TensorVar>,
+    /// Maps the final version of each dense `inout` to its parameter, whose memory it must end up in. The earlier
+    /// versions that it is accumulated onto map to that parameter too.
+    pub inout_params: FxHashMap<&'p TensorVar, &'p TensorVar>,
+    /// The tensors whose index arrays some result shares.
+    pattern_sources: FxHashSet<&'p TensorVar>,
 }
 
 impl<'p> Lifetimes<'p> {
     pub fn new(function: &Function, program: &'p Program) -> Lifetimes<'p> {
-        let uses = program
-            .steps
-            .iter()
-            .enumerate()
-            .flat_map(|(number, step)| step.inputs().into_iter().map(move |(input, _)| (input, number)));
+        let uses = (program.steps.iter().enumerate())
+            .flat_map(|(step_index, step)| step.inputs().into_iter().map(move |(input, _)| (input, step_index)));
         let mut last_use: FxHashMap<_, _> =
             uses.chain(program.results.iter().map(|result| (result, usize::MAX))).collect();
         let statements = || program.steps.iter().filter_map(Step::as_statement);
-        // What a local temporary is made from is read all through its reader, which therefore must not overwrite it.
+        // A local temporary is computed inside its reader's loops. So its inputs must outlive that reader, which could
+        // otherwise overwrite them.
         for step in program.steps.iter().rev() {
-            if let Some(maker) = step.as_statement().filter(|statement| local::reader(statement, program).is_some()) {
-                let after = last_use[&maker.result] + 1;
-                step.inputs()
-                    .into_iter()
-                    .for_each(|(input, _)| _ = last_use.entry(input).and_modify(|last| *last = after.max(*last)));
+            if let Some(producer) = step.as_statement().filter(|statement| is_local(statement, program)) {
+                let after_reader = last_use[&producer.result] + 1;
+                for (input, _) in step.inputs() {
+                    last_use.entry(input).and_modify(|last| *last = after_reader.max(*last));
+                }
             }
         }
-        let updated = function.attributes.inout_params.iter().rev().map(|&number| &program.params[number]);
-        let mut homes: FxHashMap<_, _> =
+        // The final versions of the `inout` parameters are the function's last results.
+        let updated = function.attributes.inout_params.iter().rev().map(|&param_index| &program.params[param_index]);
+        let mut inout_params: FxHashMap<_, _> =
             program.results.iter().rev().zip(updated).filter(|(_, param)| param.ty.encoding.is_dense()).collect();
         for statement in statements().rev() {
-            homes.extend(statement.onto.as_ref().zip(homes.get(&statement.result).copied()));
+            inout_params.extend(statement.onto.as_ref().zip(inout_params.get(&statement.result).copied()));
         }
         Lifetimes {
             program,
             last_use,
-            homes,
-            lenders: statements().filter_map(|statement| statement.pattern.as_ref()).collect(),
+            inout_params,
+            pattern_sources: statements().filter_map(|statement| statement.pattern.as_ref()).collect(),
         }
     }
 
-    fn is_spent_by(&self, tensor: &TensorVar, step: usize) -> bool {
-        self.last_use.get(tensor).is_none_or(|&last| last <= step)
+    fn is_dead_after(&self, tensor: &TensorVar, step_index: usize) -> bool {
+        self.last_use.get(tensor).is_none_or(|&last| last <= step_index)
     }
 }
 
+/// How the body of a statement reads a tensor, in increasing order of conflict with overwriting that tensor.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum ReadConflict {
+    NotRead,
+    /// It reads only the element that it is about to write, as in `y[i] = 2 * y[i]`.
+    SameElement,
+    OtherElements,
+}
+
+fn read_conflict(statement: &Statement, tensor: &TensorVar) -> ReadConflict {
+    let mut conflict = ReadConflict::NotRead;
+    statement.body.walk_accesses(&mut |access, subscript_depth| {
+        if access.tensor == *tensor {
+            let is_same = subscript_depth == 0 && access.subscripts == statement.target().subscripts;
+            conflict = conflict.max(if is_same { ReadConflict::SameElement } else { ReadConflict::OtherElements });
+        }
+    });
+    conflict
+}
+
 impl Sparsifier {
-    /// The memory that the statement with this number is to write into, if not new memory.
-    pub fn existing(&mut self, statement: &Statement, number: usize, lifetimes: &Lifetimes) -> Option<Value> {
-        let home = lifetimes.homes.get(&statement.result).copied();
-        let is_read = |tensor: &TensorVar, but_in_place: bool| {
-            let mut is_read = false;
-            statement.body.walk_accesses(&mut |access, depth| {
-                is_read |= access.tensor == *tensor
-                    && !(but_in_place && depth == 0 && access.subscripts == statement.target().subscripts)
-            });
-            is_read
+    /// The existing tensor that `statement` should write its result to, or `None` if it needs new memory. A statement
+    /// that accumulates onto a tensor gets that tensor if it can be overwritten, and otherwise a copy, which is emitted
+    /// here.
+    pub fn choose_destination(
+        &mut self,
+        statement: &Statement,
+        step_index: usize,
+        lifetimes: &Lifetimes,
+    ) -> Option<Value> {
+        let inout_param = lifetimes.inout_params.get(&statement.result).copied();
+        let can_overwrite = |tensor: &TensorVar, tolerated: ReadConflict| {
+            lifetimes.is_dead_after(tensor, step_index) && read_conflict(statement, tensor) <= tolerated
         };
         let Some(start) = &statement.onto else {
-            // The lanes that share a sum would still be reading the element as the first of them wrote it.
-            let can_overwrite = !(self.is_for_a_gpu && statement.body.has_reduction());
-            let is_free = |home: &&TensorVar| {
-                let mut tenants = self.tensors.iter().filter(|(_, value)| **value == self.tensors[*home]);
-                writes_all(statement)
-                    && tenants
-                        .all(|(tenant, _)| lifetimes.is_spent_by(tenant, number) && !is_read(tenant, can_overwrite))
+            // Where GPU threads share a reduction, one could write the element while the others still have to read it.
+            let has_shared_reduction = self.is_for_gpu && statement.body.has_reduction();
+            let tolerated = if has_shared_reduction { ReadConflict::NotRead } else { ReadConflict::SameElement };
+            let is_reusable = |param: &&TensorVar| {
+                let mut aliases = self.tensors.iter().filter(|(_, value)| **value == self.tensors[*param]);
+                writes_every_element(statement) && aliases.all(|(alias, _)| can_overwrite(alias, tolerated))
             };
-            return home.filter(is_free).map(|home| self.tensors[home]);
+            return inout_param.filter(is_reusable).map(|param| self.tensors[param]);
         };
+        // The caller's memory may be overwritten only by a version of the same `inout`.
         let owner = lifetimes.program.params.iter().find(|param| self.tensors[*param] == self.tensors[start]);
-        if lifetimes.is_spent_by(start, number)
-            && !is_read(start, false)
-            && owner.is_none_or(|owner| Some(owner) == home)
-        {
+        if can_overwrite(start, ReadConflict::NotRead) && owner.is_none_or(|owner| Some(owner) == inout_param) {
             return Some(self.tensors[start]);
         }
-        self.copy(start, &statement.result, None);
+        self.copy_dense(start, &statement.result, None);
         Some(self.tensors[&statement.result])
     }
 
-    /// Frees what the step with this number was the last to need. The end of the call frees the rest.
-    pub fn release_spent(&mut self, number: usize, lifetimes: &Lifetimes) {
+    /// Frees the temporaries whose last use is the step at `step_index`, unless that step's result has taken over their
+    /// memory. Nothing is freed after the last step, because the end of the call frees all that is left.
+    pub fn release_dead_tensors(&mut self, step_index: usize, lifetimes: &Lifetimes) {
         let steps = &lifetimes.program.steps;
-        let successor = steps[number].as_statement().map(|statement| self.tensors[&statement.result]);
-        for maker in steps[..number].iter().filter_map(Step::as_statement).filter(|_| number + 1 < steps.len()) {
-            let tensor = &maker.result;
+        if step_index + 1 == steps.len() {
+            return;
+        }
+        let step_result = steps[step_index].as_statement().map(|statement| self.tensors[&statement.result]);
+        for producer in steps[..step_index].iter().filter_map(Step::as_statement) {
+            let tensor = &producer.result;
             let Some(&value) = self.tensors.get(tensor).filter(|_| !self.locals.contains_key(tensor)) else {
                 continue;
             };
-            let is_a_param = || lifetimes.program.params.iter().any(|param| self.tensors[param] == value);
-            if lifetimes.last_use.get(tensor) == Some(&number) && Some(value) != successor && !is_a_param() {
-                let owns_pattern = maker.is_assembled() && !lifetimes.lenders.contains(tensor);
-                self.builder.effect(SparseReleaseOp { storage: value, frees_pattern: owns_pattern });
+            let is_param = || lifetimes.program.params.iter().any(|param| self.tensors[param] == value);
+            if lifetimes.last_use.get(tensor) == Some(&step_index) && Some(value) != step_result && !is_param() {
+                let frees_pattern = producer.is_assembled() && !lifetimes.pattern_sources.contains(tensor);
+                self.builder.effect(SparseReleaseOp { storage: value, frees_pattern });
             }
         }
     }

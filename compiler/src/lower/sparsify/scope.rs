@@ -1,179 +1,233 @@
-//! What is known at one point of a loop nest.
+//! What the sparsifier knows at one depth of a loop nest: the coordinates that the enclosing loops have bound, how far
+//! each access has descended through its levels, and the presence flags. A loop clones the scope and adds to the copy,
+//! so nothing has to be undone when the loop ends.
 
 use sparsec_dialects::{Builder, CoordinateSet, ForAttributes, Level, Part, Reduction, Value};
 
-use super::prefetch::Lookahead;
 use crate::tensor::{Access, Constraint, Expr, IndexVar, Leaf, Subscript};
 
-/// How far an access has got.
+/// How far an access has descended through the levels of its tensor, and the position that it has reached.
 #[derive(Clone)]
 pub struct Cursor<'a> {
     pub access: &'a Access,
-    /// The next level. All those above it are resolved.
+    /// The next level to resolve. All the levels above it are resolved.
     pub level: usize,
-    /// The run of positions in the level above.
+    /// The position in the last resolved level, or 0 if no level is resolved yet.
     pub position: Value,
+    /// The end of the run of positions that hold the current coordinate. It is `position + 1`, except in a level that
+    /// repeats coordinates, as the rows of COO do.
     pub run_end: Value,
-    /// Whether the levels above hold the entry; `None` where that is certain.
+    /// The presence flag: whether the resolved levels store the current coordinates. `None` if they certainly do.
     pub found: Option<Value>,
-    /// Whether the position can be read even if it is not the entry's, where that is easier to predict than `found`.
-    pub readable: Option<Value>,
-    /// Once every level is resolved: the entry, or what it stands for if it was not found.
+    /// Set by co-iteration: whether `position` is in bounds, so that loading from it is safe even if `found` is false.
+    /// A branch on this condition is much easier to predict than a branch on `found`.
+    pub is_in_bounds: Option<Value>,
+    /// The value, once every level is resolved and it has been loaded. It is the fill value if `found` is false.
     pub value: Option<Value>,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn next(&self) -> Option<(&'a Level, &'a Subscript)> {
+    /// The next level to resolve and its subscript, or `None` if every level is resolved.
+    pub fn next_level(&self) -> Option<(&'a Level, &'a Subscript)> {
         self.access.levels().nth(self.level)
     }
 
-    /// The part of `index` that the next level holds, if a loop can step through it.
-    pub fn iterates(&self, index: &IndexVar) -> Option<Part> {
-        self.next().filter(|(level, subscript)| !level.is_full() && subscript.is(index)).map(|(level, _)| level.part)
+    /// If a loop over `index` can iterate the next level, which must be sparse: the part of `index` that the level
+    /// stores.
+    pub fn iterable_part(&self, index: &IndexVar) -> Option<Part> {
+        let (level, subscript) = self.next_level()?;
+        (!level.is_full() && subscript.is(index)).then_some(level.part)
     }
 
+    /// Resolves the next level, at the positions `position..run_end`.
     pub fn descend(&mut self, position: Value, run_end: Value, found: Option<Value>) {
         (self.level, self.position, self.run_end, self.found) = (self.level + 1, position, run_end, found);
-        self.readable = None;
+        self.is_in_bounds = None;
     }
 }
 
-/// A condition that is worked out in the outermost loop that can.
+/// A condition that can make an expression absent, such as `i < j`, or that an element of a dense mask is nonzero. It
+/// is evaluated in the outermost loop that binds all its indices, so that inner loops can be skipped where it fails.
 #[derive(Clone)]
-pub struct Test<'a> {
+pub struct HoistedTest<'a> {
     pub expr: &'a Expr,
-    pub is_decided: bool,
-    /// Whether it holds; `None` where that is certain, or is not yet known.
+    pub is_evaluated: bool,
+    /// The presence flag: whether the condition holds. `None` if it certainly does, or has not been evaluated yet.
     pub holds: Option<Value>,
 }
 
-/// An equation that the bounds of a loop have left one solution to, with its index in `range`.
+/// An equation in which `index` is the only unknown. The bounds of an outer loop guarantee that it has a solution
+/// within `range`, so `index` can be computed and needs neither a loop nor a test.
 #[derive(Clone, PartialEq)]
-pub struct Solved {
+pub struct SolvableEquation {
     pub equation: Constraint,
     pub index: IndexVar,
+    /// The range of `index` that the guarantee assumes. `None` is its whole dimension.
     pub range: Option<[Value; 2]>,
 }
 
-#[derive(Clone, Default)]
-pub struct Scope<'a> {
-    pub coordinates: Vec<(IndexVar, Value)>,
-    /// The coordinates that an outer loop has confined an index to. The last for each index holds.
-    pub ranges: Vec<(IndexVar, [Value; 2])>,
-    /// The block of each size that an outer loop has confined an index to, by its number.
-    pub blocks: Vec<(IndexVar, u32, Value)>,
-    pub lookaheads: Vec<Lookahead>,
-    pub readaheads: Vec<(IndexVar, u32)>,
-    /// What the first loop over each index is to ask of a GPU.
-    pub requests: Vec<(IndexVar, ForAttributes)>,
-    /// That of the loops inside, if they carry a total.
-    pub reduction: Option<Reduction>,
-    pub cursors: Vec<Cursor<'a>>,
-    pub tests: Vec<Test<'a>>,
-    /// The constraints that the bounds of the loops guarantee.
-    pub ensured: Vec<Constraint>,
-    pub solved: Vec<Solved>,
-    /// An access that is followed only for its position.
-    pub unread: Option<&'a Access>,
+/// The current iteration of an enclosing loop over the blocks of an index.
+#[derive(Clone)]
+pub struct CurrentBlock {
+    pub index: IndexVar,
+    /// How many coordinates of `index` a block covers.
+    pub size: u32,
+    /// Which block it is: `index floordiv size`.
+    pub coordinate: Value,
 }
 
-impl<'a> Scope<'a> {
-    pub fn new(builder: &mut Builder, accesses: Vec<&'a Access>) -> Scope<'a> {
+/// A schedule's request that the loop over `index` prefetch what it will read `distance` iterations later.
+#[derive(Clone)]
+pub struct Lookahead {
+    pub index: IndexVar,
+    pub distance: u32,
+    /// `None` until that loop has been entered.
+    pub shift: Option<CoordinateShift>,
+}
+
+/// How far the coordinate of a later iteration is from that of the current one.
+#[derive(Clone, Copy)]
+pub struct CoordinateShift {
+    /// The later coordinate minus the current one.
+    pub difference: Value,
+    /// The part of the index that the loop's sparse level stores, or `None` if the loop is dense.
+    pub sparse_part: Option<Part>,
+}
+
+/// What is known at one depth of a loop nest. Every range is half-open: `[begin, end]` means `begin..end`.
+#[derive(Clone, Default)]
+pub struct LoopScope<'a> {
+    /// The coordinate of each index that an enclosing loop has bound.
+    pub coordinates: Vec<(IndexVar, Value)>,
+    /// The ranges that tasks, blocks and constraints have confined indices to. For each index, the last one applies.
+    pub ranges: Vec<(IndexVar, [Value; 2])>,
+    pub blocks: Vec<CurrentBlock>,
+    pub lookaheads: Vec<Lookahead>,
+    /// The indices whose loops should prefetch the sparse level that they iterate, each with a distance in positions.
+    pub readaheads: Vec<(IndexVar, u32)>,
+    /// The GPU attributes that the next loop over each index should get.
+    pub gpu_requests: Vec<(IndexVar, ForAttributes)>,
+    /// The reduction whose total the inner loops carry, if there is one and it can be divided among GPU threads.
+    pub reduction: Option<Reduction>,
+    pub cursors: Vec<Cursor<'a>>,
+    pub tests: Vec<HoistedTest<'a>>,
+    /// The constraints that the loops' bounds guarantee, which therefore need no test.
+    pub guaranteed: Vec<Constraint>,
+    pub solvable: Vec<SolvableEquation>,
+    /// The access to the statement's result. Its cursor gives the position to store to, and loads no value.
+    pub write_only: Option<&'a Access>,
+}
+
+impl<'a> LoopScope<'a> {
+    /// A scope outside all loops, with a cursor at the root of each of `accesses`.
+    pub fn new(builder: &mut Builder, accesses: Vec<&'a Access>) -> LoopScope<'a> {
         let (position, run_end) = (builder.index(0), builder.index(1));
-        let cursor = |access| Cursor { access, level: 0, position, run_end, found: None, readable: None, value: None };
-        Scope { cursors: accesses.into_iter().map(cursor).collect(), ..Scope::default() }
+        let cursor =
+            |access| Cursor { access, level: 0, position, run_end, found: None, is_in_bounds: None, value: None };
+        LoopScope { cursors: accesses.into_iter().map(cursor).collect(), ..LoopScope::default() }
     }
 
-    /// The scope at the top of the loops over `body`, with a cursor for one `more` access.
-    pub fn over(builder: &mut Builder, body: &'a Expr, more: Option<&'a Access>) -> Scope<'a> {
+    /// The scope outside the loops that compute `body`. It has a cursor for each access in `body`, and for
+    /// `extra_access`.
+    pub fn for_body(builder: &mut Builder, body: &'a Expr, extra_access: Option<&'a Access>) -> LoopScope<'a> {
         let mut accesses = body.accesses();
-        accesses.extend(more.filter(|more| !accesses.contains(more)));
-        // Any other test of a value costs as much as the value, and so waits for it.
+        accesses.extend(extra_access.filter(|access| !accesses.contains(access)));
+        // Only tests of coordinates, or of one dense element, are evaluated early. Testing a computed value would cost
+        // as much as computing it, so such a test is made where the value is needed.
         let is_cheap =
             |test: &Expr| matches!(test.children(), [] | [Expr::Read(_)]) && test.children().iter().all(Expr::is_full);
         let tests = body.distinct(|node| (node.is_test() && is_cheap(node)).then_some(node));
-        Scope {
-            tests: tests.into_iter().map(|expr| Test { expr, is_decided: false, holds: None }).collect(),
-            ..Scope::new(builder, accesses)
+        LoopScope {
+            tests: tests.into_iter().map(|expr| HoistedTest { expr, is_evaluated: false, holds: None }).collect(),
+            ..LoopScope::new(builder, accesses)
         }
     }
 
     pub fn cursor(&self, access: &Access) -> &Cursor<'a> {
-        &self.cursors[self.number(Leaf::Access(access)).expect("every access has a cursor")]
+        &self.cursors[self.flag_id(Leaf::Access(access)).expect("every access has a cursor")]
     }
 
-    /// The number of a leaf's flag, if it has one. Those of the cursors come first.
-    pub fn number(&self, leaf: Leaf) -> Option<usize> {
+    /// Identifies the presence flag of an access or a test, or returns `None` if the scope does not track it. The
+    /// cursors are numbered first, so a cursor's id is its place in `cursors`, and the tests follow.
+    pub fn flag_id(&self, leaf: Leaf) -> Option<usize> {
         match leaf {
             Leaf::Access(access) => self.cursors.iter().position(|cursor| cursor.access == access),
             Leaf::Test(expr) => {
-                self.tests.iter().position(|test| test.expr == expr).map(|number| self.cursors.len() + number)
+                self.tests.iter().position(|test| test.expr == expr).map(|test_id| self.cursors.len() + test_id)
             }
         }
     }
 
-    pub fn flag(&self, number: usize) -> Option<Value> {
-        self.cursors.get(number).map_or_else(|| self.tests[number - self.cursors.len()].holds, |cursor| cursor.found)
+    /// The presence flag with this [`flag_id`](Self::flag_id). `None` means that nothing so far can make it false.
+    pub fn flag(&self, flag_id: usize) -> Option<Value> {
+        self.cursors.get(flag_id).map_or_else(|| self.tests[flag_id - self.cursors.len()].holds, |cursor| cursor.found)
     }
 
-    pub fn bound(&self) -> Vec<IndexVar> {
+    pub fn bound_indices(&self) -> Vec<IndexVar> {
         self.coordinates.iter().map(|(index, _)| index.clone()).collect()
     }
 
+    /// The coordinate of `index`, or `None` if no enclosing loop has bound it.
     pub fn coordinate(&self, index: &IndexVar) -> Option<Value> {
-        self.coordinates.iter().find(|(own, _)| own == index).map(|(_, coordinate)| *coordinate)
+        self.coordinates.iter().find(|(bound, _)| bound == index).map(|(_, coordinate)| *coordinate)
     }
 
-    pub fn block(&self, index: &IndexVar, size: u32) -> Option<Value> {
-        self.blocks.iter().find(|(own, own_size, _)| (own, *own_size) == (index, size)).map(|(.., number)| *number)
+    /// The value of `index floordiv size`, if an enclosing loop goes over the blocks of that size.
+    pub fn block_coordinate(&self, index: &IndexVar, size: u32) -> Option<Value> {
+        self.blocks.iter().find(|block| block.index == *index && block.size == size).map(|block| block.coordinate)
     }
 
-    /// The size of blocks that an access stores `index` in, and that no loop has entered. Those that a sparse level picks
-    /// come first, and then the largest.
-    pub fn next_block(&self, index: &IndexVar) -> Option<u32> {
-        let is_picked = |size| self.cursors.iter().any(|cursor| cursor.iterates(index) == Some(Part::Quotient(size)));
+    /// The size of the blocks of `index` to loop over next: a size in which some access stores `index`, and that no
+    /// loop has entered. Blocks that a sparse level can iterate are preferred, and then the largest.
+    pub fn next_block_size(&self, index: &IndexVar) -> Option<u32> {
+        let is_iterable =
+            |size| self.cursors.iter().any(|cursor| cursor.iterable_part(index) == Some(Part::Quotient(size)));
         let sizes = self.cursors.iter().filter_map(|cursor| cursor.access.block(index));
-        sizes.filter(|&size| self.block(index, size).is_none()).max_by_key(|&size| (is_picked(size), size))
+        sizes.filter(|&size| self.block_coordinate(index, size).is_none()).max_by_key(|&size| (is_iterable(size), size))
     }
 
+    /// The range that `index` is confined to, or `None` if it ranges over its whole dimension.
     pub fn range(&self, index: &IndexVar) -> Option<[Value; 2]> {
-        self.ranges.iter().rev().find(|(own, _)| own == index).map(|(_, range)| *range)
+        self.ranges.iter().rev().find(|(confined, _)| confined == index).map(|(_, range)| *range)
     }
 
-    /// Whether nothing that is yet to be resolved can make `expr` absent.
-    pub fn decides(&self, expr: &Expr) -> bool {
+    /// Whether the current flags decide if `expr` is present: no unresolved level or unevaluated test can make it
+    /// absent.
+    pub fn decides_presence(&self, expr: &Expr) -> bool {
         let mut decides = true;
         expr.presence(&mut |leaf| {
             decides &= match leaf {
                 Leaf::Access(access) => access
                     .levels()
                     .skip(self.cursor(access).level)
-                    .all(|(level, own)| level.is_full() && !matches!(own, Subscript::Affine(_))),
-                Leaf::Test(expr) => self.tests.iter().any(|test| test.expr == expr && test.is_decided),
+                    .all(|(level, subscript)| level.is_full() && !matches!(subscript, Subscript::Affine(_))),
+                Leaf::Test(expr) => self.tests.iter().any(|test| test.expr == expr && test.is_evaluated),
             }
         });
         decides
     }
 
-    /// The condition for `expr` to be present anywhere in the loops further in, over the flags.
-    pub fn possible(&self, expr: &Expr) -> CoordinateSet {
+    /// A condition on the current flags that must hold for `expr` to be present anywhere in the inner loops. Its leaves
+    /// are `When(flag_id)`. It is `All` if the flags cannot rule `expr` out.
+    pub fn presence_condition(&self, expr: &Expr) -> CoordinateSet {
         expr.presence(&mut |leaf| {
-            self.number(leaf)
-                .filter(|&number| self.flag(number).is_some())
+            self.flag_id(leaf)
+                .filter(|&flag_id| self.flag(flag_id).is_some())
                 .map_or(CoordinateSet::All, CoordinateSet::When)
         })
     }
 
-    /// Drops the flags that must be true where `expr` is possible.
-    pub fn assume(&mut self, expr: &Expr) {
-        let condition = self.possible(expr);
+    /// Records that the [`presence_condition`](Self::presence_condition) of `expr` holds, by dropping each flag that it
+    /// implies. For `a * (b + c)` that is the flag of `a`.
+    pub fn assume_present(&mut self, expr: &Expr) {
+        let condition = self.presence_condition(expr);
         let flags = self
             .cursors
             .iter_mut()
             .map(|cursor| &mut cursor.found)
             .chain(self.tests.iter_mut().map(|test| &mut test.holds));
-        for (number, flag) in flags.enumerate() {
-            flag.take_if(|_| condition.is_within(&CoordinateSet::When(number)));
+        for (flag_id, flag) in flags.enumerate() {
+            flag.take_if(|_| condition.is_within(&CoordinateSet::When(flag_id)));
         }
     }
 }

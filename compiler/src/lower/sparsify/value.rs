@@ -1,4 +1,8 @@
-//! The value of an expression at one point, and whether it is present there.
+//! Evaluates an expression at the current point of the loops, giving its value and its presence flag.
+//!
+//! An absent operand has its fill value, so an operation is computed in the same way whichever of its operands are
+//! present. [`Operator::rule`] says how their flags combine: with `and` for a product, and with `or` for a sum. A flag
+//! that nothing uses is removed later, by `dce`.
 
 use smallvec::smallvec;
 use sparsec_dialects::{
@@ -6,140 +10,167 @@ use sparsec_dialects::{
 };
 
 use super::Sparsifier;
-use super::scope::Scope;
+use super::scope::LoopScope;
 use crate::tensor::{Expr, Fill, Loop, Operator, TwoOfFour};
 
+/// The value of an expression at one point, with its presence flag.
 #[derive(Clone, Copy)]
-pub struct Entry {
-    /// Where the entry is absent, what it stands for. So most operations need no flags.
+pub struct FlaggedValue {
+    /// The value, which is the expression's fill value if it is absent.
     pub value: Value,
-    /// `None` where it is certainly present.
+    /// Whether the expression is present. `None` if it certainly is.
     pub present: Option<Value>,
     fill: Fill,
 }
 
 impl Sparsifier {
-    pub fn entry(&mut self, expr: &Expr, scope: &Scope) -> Entry {
-        // A reduction is too dear to compute only to find that another operand rules it out.
-        let can_skip = !matches!(expr, Expr::Apply(Operator::ADD | Operator::SUB, _)) && expr.has_reduction();
-        if !can_skip || scope.possible(expr) == CoordinateSet::All {
-            return self.operation(expr, scope);
+    /// Emits the code for `expr`, all of whose free indices must be bound.
+    pub fn evaluate(&mut self, expr: &Expr, scope: &LoopScope) -> FlaggedValue {
+        // An expression that contains a reduction is expensive, so a branch skips it if the flags show that it is
+        // absent. A sum or a difference needs no such branch, because each of its operands gets one.
+        let is_worth_skipping = !matches!(expr, Expr::Apply(Operator::ADD | Operator::SUB, _)) && expr.has_reduction();
+        if !is_worth_skipping || scope.presence_condition(expr) == CoordinateSet::All {
+            return self.evaluate_unguarded(expr, scope);
         }
         let fill = expr.fill();
         let absent = [
-            self.builder.number(fill.number().expect("it may be absent"), expr.element().into()),
+            self.builder.number(fill.number().expect("an absent expression has a fill value"), expr.element().into()),
             self.builder.bool(false),
         ];
-        let entry = self.where_possible(expr, scope.clone(), &absent, |this, scope| {
-            let Entry { value, present, .. } = this.operation(expr, &scope);
-            smallvec![value, this.or_true(present)]
+        let results = self.if_may_be_present(expr, scope.clone(), &absent, |this, scope| {
+            let FlaggedValue { value, present, .. } = this.evaluate_unguarded(expr, &scope);
+            smallvec![value, this.flag_as_value(present)]
         });
-        Entry { value: entry[0], present: Some(entry[1]), fill }
+        FlaggedValue { value: results[0], present: Some(results[1]), fill }
     }
 
-    fn or_true(&mut self, flag: Option<Value>) -> Value {
+    /// A presence flag as a `bool` value, which is the constant true for `None`.
+    fn flag_as_value(&mut self, flag: Option<Value>) -> Value {
         flag.unwrap_or_else(|| self.builder.bool(true))
     }
 
-    fn operation(&mut self, expr: &Expr, scope: &Scope) -> Entry {
+    /// Emits the code for `expr`, with no branch around its outermost operation.
+    fn evaluate_unguarded(&mut self, expr: &Expr, scope: &LoopScope) -> FlaggedValue {
         let (value, present) = match expr {
+            // A `bool` test is true exactly where it is present, so a flag that has been computed is also its value.
             Expr::Within(_) | Expr::Apply(Operator::Without(Number::ZERO), _)
-                if let Some(test) = scope.tests.iter().find(|test| test.is_decided && test.expr == expr)
+                if let Some(test) = scope.tests.iter().find(|test| test.is_evaluated && test.expr == expr)
                     && expr.element() == Scalar::Bool =>
             {
-                (self.or_true(test.holds), test.holds)
+                (self.flag_as_value(test.holds), test.holds)
             }
             Expr::Within(_) => unreachable!("every index is bound"),
-            Expr::Read(access) => (self.read(scope.cursor(access)), scope.cursor(access).found),
+            Expr::Read(access) => (self.cursor_value(scope.cursor(access)), scope.cursor(access).found),
             Expr::Literal(number, element) => (self.builder.number(*number, (*element).into()), None),
-            Expr::Coordinate(form) => (self.affine(form, scope), None),
+            Expr::Coordinate(form) => (self.evaluate_affine(form, scope), None),
             Expr::Apply(operator, operands) => {
-                let entries: Vec<Entry> = operands.iter().map(|operand| self.entry(operand, scope)).collect();
-                return self.apply(*operator, &entries);
+                let operands: Vec<FlaggedValue> =
+                    operands.iter().map(|operand| self.evaluate(operand, scope)).collect();
+                return self.apply_operator(*operator, &operands);
             }
-            Expr::Reduce(reduction, loops, body) => self.reduce(*reduction, loops, body, scope),
+            Expr::Reduce(reduction, loops, body) => self.emit_reduction(*reduction, loops, body, scope),
         };
-        Entry { value, present, fill: expr.fill() }
+        FlaggedValue { value, present, fill: expr.fill() }
     }
 
-    fn apply(&mut self, operator: Operator, operands: &[Entry]) -> Entry {
+    fn apply_operator(&mut self, operator: Operator, operands: &[FlaggedValue]) -> FlaggedValue {
         let (values, fills): (Values, Vec<Fill>) = operands.iter().map(|operand| (operand.value, operand.fill)).unzip();
-        let last = self.builder.ty(values[values.len() - 1]).element();
-        let (rule, element) = (operator.rule(&fills, last), operator.element(|| last));
-        let all_of = |&term: &u8| {
-            let members = operands.iter().enumerate().filter(|(number, _)| term >> number & 1 == 1);
-            members.fold(None, |all, (_, operand)| self.both(all, operand.present))
+        let last_type = self.builder.ty(values[values.len() - 1]).element();
+        let (rule, element) = (operator.rule(&fills, last_type), operator.element(|| last_type));
+        // The rule gives presence as an `or` of `and`s. Each `and` is a mask with a bit for each operand.
+        let conjunction = |&mask: &u8| {
+            let members = operands.iter().enumerate().filter(|(bit, _)| mask >> bit & 1 == 1);
+            members.fold(None, |flag, (_, operand)| self.and_flags(flag, operand.present))
         };
-        let terms: Option<Values> = rule.terms.iter().map(all_of).collect();
-        let mut present = terms
-            .and_then(|terms| terms.into_iter().reduce(|left, right| self.builder.arith(Opcode::Or, &[left, right])));
+        let conjunctions: Option<Values> = rule.terms.iter().map(conjunction).collect();
+        let mut present = conjunctions
+            .and_then(|flags| flags.into_iter().reduce(|left, right| self.builder.arith(Opcode::Or, &[left, right])));
         let mut value = match operator {
-            Operator::Stored => self.or_true(present),
+            Operator::Stored => self.flag_as_value(present),
             Operator::Otherwise(_) | Operator::Everywhere => values[0],
             Operator::Without(dropped) => {
-                present = Some(self.differs(values[0], dropped));
+                present = Some(self.differs_from(values[0], dropped));
                 values[0]
             }
             _ => self.builder.append(operator.to_op_kind(element), &values, &[], &[element.into()])[0],
         };
-        if let (true, Some(present), Fill::Absent(fill)) = (rule.overrides, present, rule.fill) {
-            let fill = self.builder.number(fill, element.into());
-            value = self.builder.select(present, value, fill);
+        // Computing with fill values does not always give the result's fill value: an absent 0 times infinity gives
+        // NaN.
+        if let (true, Some(present), Fill::Absent(fill_value)) = (rule.overrides, present, rule.fill) {
+            let fill_value = self.builder.number(fill_value, element.into());
+            value = self.builder.select(present, value, fill_value);
         }
-        Entry { value, present, fill: rule.fill }
+        FlaggedValue { value, present, fill: rule.fill }
     }
 
-    /// Whether `value` is not `number`, with NaN as a number like any other.
-    fn differs(&mut self, value: Value, number: Number) -> Value {
+    /// Emits `value != number`, except that NaN counts as equal to NaN.
+    fn differs_from(&mut self, value: Value, number: Number) -> Value {
         let element = self.builder.ty(value).element();
         if element == Scalar::Bool {
             return if number == Number::ZERO { value } else { self.builder.arith(Opcode::Not, &[value]) };
         }
-        let (value, other) =
+        let (value, constant) =
             (self.builder.cast(value, element.widened()), self.builder.number(number, element.widened().into()));
         if number.to_f64().is_nan() {
             self.builder.compare(Predicate::Equal, value, value)
         } else {
-            self.builder.compare(Predicate::NotEqual, value, other)
+            self.builder.compare(Predicate::NotEqual, value, constant)
         }
     }
 
-    fn on_tensor_cores(&mut self, reduction: Reduction, loops: &[Loop], term: &Expr, scope: &Scope) -> Option<Value> {
-        let product =
-            (reduction == Reduction::Sum && loops[0].role == LoopRole::Mma).then(|| TwoOfFour::of(loops, term))??;
-        let ([left, right], [row, column]) = (
-            [product.left, product.right].map(|own| self.tensors[&own.tensor]),
-            [scope.coordinate(product.rows)?, scope.coordinate(product.columns)?],
-        );
+    /// Emits a whole sum as one `sparse.product`, for a GPU's tensor cores. Returns `None`, having emitted nothing,
+    /// unless the schedule begins with `mma` and the sum is that of a 2:4 matrix times a dense one.
+    fn try_tensor_core_product(
+        &mut self,
+        reduction: Reduction,
+        loops: &[Loop],
+        term: &Expr,
+        scope: &LoopScope,
+    ) -> Option<Value> {
+        if reduction != Reduction::Sum || loops[0].role != LoopRole::Mma {
+            return None;
+        }
+        let product = TwoOfFour::of(loops, term)?;
+        let [left, right] = [product.left, product.right].map(|access| self.tensors[&access.tensor]);
+        let [row, column] = [scope.coordinate(product.rows)?, scope.coordinate(product.columns)?];
         let [rows, depth, columns] = [product.rows, product.depth, product.columns].map(|index| self.size(&index.size));
         let is_right_transposed = product.is_transposed();
         let product = SparseProductOp { left, right, rows, depth, columns, row, column, is_right_transposed };
         Some(self.builder.value(product, term.element().into()))
     }
 
-    /// A reduction that skips absent terms is present where any term is.
-    fn reduce(&mut self, reduction: Reduction, loops: &[Loop], body: &Expr, scope: &Scope) -> (Value, Option<Value>) {
-        if let Some(product) = self.on_tensor_cores(reduction, loops, body, scope) {
+    /// Emits the loops of a reduction, and returns its total and its presence flag. If the fill value of `body` is the
+    /// reduction's identity, the loops skip absent terms, and the total is present if any term is. Otherwise they visit
+    /// every point, and the total is always present.
+    fn emit_reduction(
+        &mut self,
+        reduction: Reduction,
+        loops: &[Loop],
+        body: &Expr,
+        scope: &LoopScope,
+    ) -> (Value, Option<Value>) {
+        if let Some(product) = self.try_tensor_core_product(reduction, loops, body, scope) {
             return (product, None);
         }
         let (element, everywhere) = (body.element(), Expr::Literal(Number::ONE, Scalar::Bool));
-        let scope = &Scope { reduction: Some(reduction).filter(|own| own.can_be_spread(element)), ..scope.clone() };
-        let skips = body.fill().reduced(reduction, element).is_sparse();
+        let scope = &LoopScope { reduction: reduction.can_be_spread(element).then_some(reduction), ..scope.clone() };
+        let skips_absent = body.fill().reduced(reduction, element).is_sparse();
+        // The loops carry the total and, if it is not known yet, whether any term has been present.
         let mut initial: Values = smallvec![self.builder.number(reduction.identity(element), element.into())];
-        if skips && !scope.decides(body) {
+        if skips_absent && !scope.decides_presence(body) {
             initial.push(self.builder.bool(false));
         }
-        let total =
-            self.nest(loops, if skips { body } else { &everywhere }, scope, &initial, &|this, scope, carried| {
-                let term = this.entry(body, scope);
-                let mut next: Values =
-                    smallvec![this.builder.arith(Opcode::combining(reduction), &[carried[0], term.value])];
-                next.extend(carried.get(1).map(|&any| {
-                    let present = this.or_true(term.present);
-                    this.builder.arith(Opcode::Or, &[any, present])
-                }));
-                next
-            });
-        (total[0], total.get(1).copied())
+        let domain = if skips_absent { body } else { &everywhere };
+        let results = self.emit_loops(loops, domain, scope, &initial, &|this, scope, carried| {
+            let term = this.evaluate(body, scope);
+            let mut next: Values =
+                smallvec![this.builder.arith(Opcode::combining(reduction), &[carried[0], term.value])];
+            next.extend(carried.get(1).map(|&any_present| {
+                let present = this.flag_as_value(term.present);
+                this.builder.arith(Opcode::Or, &[any_present, present])
+            }));
+            next
+        });
+        (results[0], results.get(1).copied())
     }
 }
