@@ -1,4 +1,15 @@
-//! Turns each complex number into its two parts. Buffers stay complex, and are reached a part at a time.
+//! Replaces each complex value by its real and imaginary parts, so that later passes and the back ends see only real
+//! arithmetic.
+//!
+//! ```text
+//! x = load p, i : c64          a = load p, i [part = 0] : f32
+//! y = conj x                   b = load p, i [part = 1] : f32
+//! store y, p, i                store a, p, i [part = 0]
+//!                              store -b, p, i [part = 1]
+//! ```
+//!
+//! Buffers keep their complex element type, and each access names the part that it wants. `abs`, `sqrt`, `pow` and the
+//! transcendental functions become calls to the runtime.
 
 use smallvec::smallvec;
 use sparsec_dialects::{
@@ -9,18 +20,18 @@ use sparsec_dialects::{
 use super::expand_functions::call_math;
 
 pub fn run(function: &Function) -> Function {
-    let mut pass = Expander(Rewriter::new(function));
+    let mut pass = ComplexExpander(Rewriter::new(function));
     pass.body();
     pass.0.finish()
 }
 
-struct Expander<'a>(Rewriter<'a>);
+struct ComplexExpander<'a>(Rewriter<'a>);
 
 fn is_complex(ty: &Type) -> bool {
     ty.as_scalar().is_some_and(|scalar| scalar.kind() == NumberKind::Complex)
 }
 
-impl<'a> Rewrite<'a> for Expander<'a> {
+impl<'a> Rewrite<'a> for ComplexExpander<'a> {
     fn rewriter(&mut self) -> &mut Rewriter<'a> {
         &mut self.0
     }
@@ -32,8 +43,8 @@ impl<'a> Rewrite<'a> for Expander<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         let old = self.0.old;
-        let is_plumbing = !op.regions.is_empty() || op.opcode == Opcode::Launch;
-        if is_plumbing || !op.operands.iter().chain(&op.results).any(|&value| is_complex(old.ty(value))) {
+        let only_passes_values = !op.regions.is_empty() || op.opcode == Opcode::Launch;
+        if only_passes_values || !op.operands.iter().chain(&op.results).any(|&value| is_complex(old.ty(value))) {
             return self.copy(op);
         }
         if let Some(access) = op.dyn_cast::<MemoryAccess>() {
@@ -53,12 +64,14 @@ impl<'a> Rewrite<'a> for Expander<'a> {
                 smallvec![builder.value(op.cast::<ConstOp>(), ty.part().into()), builder.float(0.0, ty.part())]
             }
             Opcode::Cast => cast(builder, &operands, ty),
-            _ => arithmetic(builder, op, &operands),
+            _ => expand_arithmetic(builder, op, &operands),
         };
         self.0.set_parts(op.results[0], parts);
     }
 }
 
+/// Casts a real or complex number, given as its one or two `parts`, and returns the parts of the result. A cast to a
+/// real type drops the imaginary part, and a cast to `bool` tests both parts.
 fn cast(builder: &mut Builder, parts: &[Value], to: Scalar) -> Values {
     let mut parts: Values = parts.iter().map(|&part| builder.cast(part, to.part())).collect();
     match (to.kind(), &parts[..]) {
@@ -70,7 +83,9 @@ fn cast(builder: &mut Builder, parts: &[Value], to: Scalar) -> Values {
     parts
 }
 
-fn arithmetic(builder: &mut Builder, op: &OpData, operands: &[Value]) -> Values {
+/// Builds the parts of the result of `op`. In `operands`, each complex number is a real part followed by an imaginary
+/// part, so `[a, b, c, d]` stands for `a + bi` and `c + di`.
+fn expand_arithmetic(builder: &mut Builder, op: &OpData, operands: &[Value]) -> Values {
     let is_zero = |builder: &Builder, value: Value| builder.function().float_constant(value) == Some(0.0);
     match (op.opcode, operands) {
         (Opcode::Add | Opcode::Sub, &[a, b, c, d]) => {
@@ -85,8 +100,8 @@ fn arithmetic(builder: &mut Builder, op: &OpData, operands: &[Value]) -> Values 
         (Opcode::Mul, &[real, zero, a, b] | &[a, b, real, zero]) if is_zero(builder, zero) => {
             smallvec![builder.mul(real, a), builder.mul(real, b)]
         }
-        (Opcode::Mul, &[a, b, c, d]) => product(builder, [a, b], [c, d]).into_iter().collect(),
-        (Opcode::Div, &[a, b, c, d]) => quotient(builder, [a, b], [c, d]),
+        (Opcode::Mul, &[a, b, c, d]) => multiply(builder, [a, b], [c, d]).into_iter().collect(),
+        (Opcode::Div, &[a, b, c, d]) => divide(builder, [a, b], [c, d]),
         (Opcode::Compare, &[a, b, c, d]) => {
             let CompareOp { predicate, .. } = op.cast();
             let parts = [builder.compare(predicate, a, c), builder.compare(predicate, b, d)];
@@ -102,24 +117,28 @@ fn arithmetic(builder: &mut Builder, op: &OpData, operands: &[Value]) -> Values 
     }
 }
 
-fn product(builder: &mut Builder, [a, b]: [Value; 2], [c, d]: [Value; 2]) -> [Value; 2] {
+fn multiply(builder: &mut Builder, [a, b]: [Value; 2], [c, d]: [Value; 2]) -> [Value; 2] {
     let [ac, bd, ad, bc] = [(a, c), (b, d), (a, d), (b, c)].map(|(left, right)| builder.mul(left, right));
     [builder.sub(ac, bd), builder.add(ad, bc)]
 }
 
-/// Smith's method: the divisor is scaled by its larger part, so that its square cannot overflow.
-fn quotient(builder: &mut Builder, dividend: [Value; 2], [c, d]: [Value; 2]) -> Values {
+/// Builds `dividend / (c + di)` by Smith's method. It scales the divisor by its larger part, which avoids `c * c + d *
+/// d` and so its overflow.
+fn divide(builder: &mut Builder, dividend: [Value; 2], [c, d]: [Value; 2]) -> Values {
     let ty = builder.ty(c).element();
     let [zero, one] = [0.0, 1.0].map(|constant| builder.float(constant, ty));
-    let sizes = [c, d].map(|part| builder.arith(Opcode::Abs, &[part]));
-    let is_mostly_real = builder.compare(Predicate::LessOrEqual, sizes[1], sizes[0]);
+    let magnitudes = [c, d].map(|part| builder.arith(Opcode::Abs, &[part]));
+    let is_mostly_real = builder.compare(Predicate::LessOrEqual, magnitudes[1], magnitudes[0]);
     let (smaller, larger) = (builder.select(is_mostly_real, d, c), builder.select(is_mostly_real, c, d));
     let (ratio, is_on_an_axis) =
         (builder.arith(Opcode::Div, &[smaller, larger]), builder.compare(Predicate::Equal, smaller, zero));
     let ratio = builder.select(is_on_an_axis, zero, ratio);
     let imaginary = builder.select(is_mostly_real, ratio, one);
     let conjugate = [builder.select(is_mostly_real, one, ratio), builder.arith(Opcode::Neg, &[imaginary])];
-    let rest = builder.mul(smaller, ratio);
-    let divisor = builder.add(larger, rest);
-    product(builder, dividend, conjugate).into_iter().map(|part| builder.arith(Opcode::Div, &[part, divisor])).collect()
+    let scaled_smaller = builder.mul(smaller, ratio);
+    let divisor = builder.add(larger, scaled_smaller);
+    multiply(builder, dividend, conjugate)
+        .into_iter()
+        .map(|part| builder.arith(Opcode::Div, &[part, divisor]))
+        .collect()
 }

@@ -1,11 +1,21 @@
-//! Moves the body of each `loop.parallel` into a function, which a `loop.launch` hands to the threads.
+//! Outlines the body of each `loop.parallel` into a separate function, because the runtime's thread pool needs a
+//! function to call. A `loop.launch` passes it the values that the body captured.
+//!
+//! ```text
+//! func @f(p, x) {                        func @f(p, x) {
+//!   parallel [tasks = 4] (task) {          launch p, x [tasks = 4, callee = f.task0]
+//!     p[task] = x                        }
+//!   }                                    func @f.task0(task, p, x) {
+//! }                                        p[task] = x
+//!                                        }
+//! ```
 
 use cranelift_entity::EntitySet;
 use sparsec_dialects::{Function, LaunchOp, OpData, Opcode, ParallelOp, Region, Rewrite, Rewriter, Value};
 
 use super::insert_polls;
 
-/// Returns `function` first, then its tasks.
+/// Returns the rewritten `function`, followed by the functions that were outlined from it.
 pub fn run(function: &Function) -> Vec<Function> {
     let mut pass = Outliner { rewriter: Rewriter::new(function), tasks: Vec::new(), launches: 0 };
     pass.body();
@@ -29,7 +39,7 @@ impl<'a> Rewrite<'a> for Outliner<'a> {
         let name = format!("{}.task{}", old.name, self.launches);
         self.launches += 1;
 
-        // Constants are made again in the task, so that they stay constants.
+        // A captured constant is copied into the task and not passed to it, so that later passes can still fold it.
         let mut task = Rewriter::new(old);
         task.copy_params(&old[body].params);
         let mut arguments = Vec::new();
@@ -41,8 +51,8 @@ impl<'a> Rewrite<'a> for Outliner<'a> {
         }
         task.copy_params(&arguments);
         task.ops(body);
-        let pieces = task.all(&old[body].yields);
-        let mut task = task.finish_with(&pieces);
+        let yields = task.all(&old[body].yields);
+        let mut task = task.finish_with(&yields);
         (task.name, task.attributes) = (name.clone(), insert_polls::inherited(old));
         self.tasks.extend(run(&task));
 
@@ -54,13 +64,13 @@ impl<'a> Rewrite<'a> for Outliner<'a> {
 
 /// The values that `region` uses and does not define, in order of definition.
 pub(super) fn captures(function: &Function, region: Region) -> Vec<Value> {
-    let mut own = EntitySet::new();
-    own.extend(function[region].params.iter().copied());
+    let mut seen = EntitySet::new();
+    seen.extend(function[region].params.iter().copied());
     function.walk(region, &mut |op| {
-        own.extend(op.regions.iter().flat_map(|&inner| &function[inner].params).chain(&op.results).copied())
+        seen.extend(op.regions.iter().flat_map(|&inner| &function[inner].params).chain(&op.results).copied())
     });
     let mut captures = Vec::new();
-    function.walk_uses(region, &mut |value| captures.extend(own.insert(value).then_some(value)));
+    function.walk_uses(region, &mut |value| captures.extend(seen.insert(value).then_some(value)));
     captures.sort();
     captures
 }

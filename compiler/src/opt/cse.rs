@@ -1,4 +1,4 @@
-//! Common subexpression elimination: reuses the result of an equal pure operation that dominates.
+//! Common subexpression elimination: replaces a pure operation by an equal one that dominates it.
 //!
 //! ```text
 //! a = n + n          a = n + n
@@ -6,8 +6,8 @@
 //! yield a, b
 //! ```
 //!
-//! Control flow is structured, so an operation dominates what follows it in its region, at any depth. Loads are not merged,
-//! since a store may come between them: `forward_stores` handles those.
+//! Control flow is structured, so an operation dominates what follows it in its region, at any depth. Loads are not
+//! merged, since a store may come between them. `forward_stores` removes the loads of values that were just stored.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Function, OpData, OpKind, Region, Rewrite, Rewriter, Type, Value, Values};
@@ -21,6 +21,7 @@ pub fn run(function: &Function) -> Function {
 struct Cse<'a> {
     rewriter: Rewriter<'a>,
     /// For each region around the operation being copied, outermost first, the results of its pure operations so far.
+    /// The key is an operation's kind, operands and result type.
     scopes: Vec<FxHashMap<(&'a OpKind, Values, &'a Type), Value>>,
 }
 
@@ -42,9 +43,9 @@ impl<'a> Rewrite<'a> for Cse<'a> {
         self.scopes.last_mut().expect("the body has a scope").insert(key, self.rewriter.get(result));
     }
 
-    fn copy_region(&mut self, op: &'a OpData, number: usize) -> Region {
+    fn copy_region(&mut self, op: &'a OpData, region_index: usize) -> Region {
         self.scopes.push(FxHashMap::default());
-        let region = self.default_copy_region(op, number);
+        let region = self.default_copy_region(op, region_index);
         self.scopes.pop();
         region
     }

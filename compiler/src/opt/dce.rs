@@ -1,4 +1,14 @@
-//! Removes operations, and the variables of loops and branches, on which no effect or result depends.
+//! Dead code elimination: removes the operations and loop-carried values on which no side effect or result depends.
+//!
+//! ```text
+//! sum, count = for i (sum = 0, count = 0) {      sum = for i (sum = 0) {
+//!   yield sum + x[i], count + 1                    yield sum + x[i]
+//! }                                              }
+//! yield sum                                      yield sum
+//! ```
+//!
+//! Every value is dead until it is shown to be live, so a loop-carried value that feeds only itself is removed too.
+//! Other passes rely on this one to remove the operations that they leave unused.
 
 use cranelift_entity::EntitySet;
 use sparsec_dialects::{Function, OpData, Opcode, Region, Rewrite, Rewriter, Type, Value, Values};
@@ -8,16 +18,18 @@ pub fn run(function: &Function) -> Function {
     live.mark(function.params());
     live.mark(function.results());
     while std::mem::take(&mut live.changed) {
-        live.spread(function.body);
+        live.propagate(function.body);
     }
-    let mut pass = Pruner { rewriter: Rewriter::new(function), live };
+    let mut pass = Dce { rewriter: Rewriter::new(function), live };
     pass.body();
     pass.rewriter.finish()
 }
 
+/// The values that are known to be live, which grow to a fixed point.
 struct Liveness<'a> {
     function: &'a Function,
     values: EntitySet<Value>,
+    /// Whether the current sweep has found a new live value.
     changed: bool,
 }
 
@@ -30,37 +42,40 @@ impl Liveness<'_> {
         values.iter().for_each(|&value| self.changed |= self.values.insert(value));
     }
 
+    /// Whether `op` has a side effect or a live result, or contains an operation that does.
     fn is_needed(&self, op: &OpData) -> bool {
         let function = self.function;
-        let holds_needed =
+        let contains_needed =
             |&region: &Region| function[region].ops.iter().any(|&inner| self.is_needed(&function[inner]));
-        op.opcode.has_side_effect() || self.any(&op.results) || op.regions.iter().any(holds_needed)
+        op.opcode.has_side_effect() || self.any(&op.results) || op.regions.iter().any(contains_needed)
     }
 
-    fn spread(&mut self, region: Region) {
+    /// Sweeps `region` backwards once, and marks as live whatever its needed operations use.
+    fn propagate(&mut self, region: Region) {
         let function = self.function;
         for op in function[region].ops.iter().rev().map(|&op| &function[op]) {
             if !self.is_needed(op) {
                 continue;
             }
             self.mark(function.controls(op));
-            // A loop's index, or a grid's point, is no variable, and stays whether or not it is used.
+            // An induction variable, or the coordinate of a task or tile, cannot be removed even if it is unused.
             if let [region] = op.regions[..] {
                 let params = &function[region].params;
                 self.mark(if op.opcode == Opcode::For { &params[..1] } else { params });
             }
-            // The results of these go by their places, and so stay together.
+            // These operations identify their results by position, so all of their results must stay.
             if matches!(op.opcode, Opcode::Parallel | Opcode::Launch | Opcode::Math | Opcode::GpuHost) {
                 self.mark(&op.results);
                 op.regions.iter().for_each(|&inner| self.mark(&function[inner].yields));
             }
-            self.follow_channels(op);
-            op.regions.iter().rev().for_each(|&inner| self.spread(inner));
-            self.follow_channels(op);
+            self.propagate_through_channels(op);
+            op.regions.iter().rev().for_each(|&inner| self.propagate(inner));
+            self.propagate_through_channels(op);
         }
     }
 
-    fn follow_channels(&mut self, op: &OpData) {
+    /// Marks as live the values that the loop or branch `op` passes to a live region parameter or result.
+    fn propagate_through_channels(&mut self, op: &OpData) {
         for channel in self.function.channels(op) {
             if self.any(&channel.receivers) {
                 self.mark(&channel.receivers);
@@ -70,18 +85,19 @@ impl Liveness<'_> {
     }
 }
 
-struct Pruner<'a> {
+/// Copies a function without its dead operations and values.
+struct Dce<'a> {
     rewriter: Rewriter<'a>,
     live: Liveness<'a>,
 }
 
-impl<'a> Rewrite<'a> for Pruner<'a> {
+impl<'a> Rewrite<'a> for Dce<'a> {
     fn rewriter(&mut self) -> &mut Rewriter<'a> {
         &mut self.rewriter
     }
 
-    fn new_types(&mut self, old: Value) -> Vec<Type> {
-        vec![self.rewriter.old.ty(old).clone(); self.live.any(&[old]).into()]
+    fn new_types(&mut self, value: Value) -> Vec<Type> {
+        vec![self.rewriter.old.ty(value).clone(); self.live.any(&[value]).into()]
     }
 
     fn passed(&mut self, source: Value, receiver: Option<Value>) -> Values {

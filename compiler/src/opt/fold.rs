@@ -1,7 +1,18 @@
-//! Evaluates what is constant, and applies identities that hold exactly.
+//! Constant folding and algebraic simplification. Lowering emits general code, and relies on this pass to simplify it
+//! where sizes are known.
 //!
-//! A constant term of an index moves outwards until it becomes the `offset` of a load or a store, so that the copies
-//! of an unrolled loop share one address.
+//! ```text
+//! j = i + 4                  x = load p, i [offset = 4]
+//! x = load p, j              yield x
+//! y = x * 1.0
+//! if true { yield y }
+//! ```
+//!
+//! Only identities that hold exactly are applied: `x + 0.0` and `x * 0.0` stay, because of -0, infinity and NaN. A
+//! branch on a constant, and a loop with a trip count of 0 or 1, are replaced by the code that they run.
+//!
+//! Index arithmetic is kept in the form `base + constant`. The constant ends up as the `offset` of a load or a store,
+//! so that the copies of an unrolled loop body share one address computation.
 
 use sparsec_dialects::{
     AddOp, Builder, CompareOp, ConstOp, ForOp, Function, IfOp, MAX_OFFSET, MemoryAccess, MulOp, OpData, Opcode,
@@ -25,16 +36,16 @@ impl<'a> Rewrite<'a> for Folder<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         let folded = match op.opcode {
-            Opcode::If => self.branch(op),
-            Opcode::For => self.short_loop(op.cast()),
-            Opcode::Load | Opcode::Store | Opcode::Prefetch => Some(self.access(op)),
+            Opcode::If => self.fold_branch(op),
+            Opcode::For => self.fold_short_loop(op.cast()),
+            Opcode::Load | Opcode::Store | Opcode::Prefetch => Some(self.fold_access(op)),
             Opcode::Require => {
                 let condition = self.0.get(op.cast::<RequireOp>().condition);
                 (self.0.new.function().integer_constant(condition) == Some(1)).then(Values::new)
             }
             opcode if opcode.is_pure() => {
                 let operands = self.0.all(&op.operands);
-                pure(&mut self.0.new, op, &operands, self.0.old.ty(op.results[0])).map(|value| [value][..].into())
+                fold_pure(&mut self.0.new, op, &operands, self.0.old.ty(op.results[0])).map(|value| [value][..].into())
             }
             _ => None,
         };
@@ -46,7 +57,8 @@ impl<'a> Rewrite<'a> for Folder<'a> {
 }
 
 impl<'a> Folder<'a> {
-    fn branch(&mut self, op: &'a OpData) -> Option<Values> {
+    /// Emits a simplified `loop.if`, or only the arm that a constant condition takes, and returns its results.
+    fn fold_branch(&mut self, op: &'a OpData) -> Option<Values> {
         let IfOp { condition, then, otherwise, .. } = op.cast();
         let condition = self.0.get(condition);
         if let Some(constant) = self.0.new.function().integer_constant(condition) {
@@ -57,26 +69,32 @@ impl<'a> Folder<'a> {
         let function = self.0.new.function();
         let outcomes = function[regions[0]].yields.iter().zip(&function[regions[1]].yields);
         let simplest = |(result, (&then, &otherwise)): (Value, (&Value, &Value))| {
-            choice(function, condition, then, otherwise).unwrap_or(result)
+            fold_select(function, condition, then, otherwise).unwrap_or(result)
         };
         Some(results.into_iter().zip(outcomes).map(simplest).collect())
     }
 
-    fn short_loop(&mut self, ForOp { lower, upper, carried, step, gpu_threads, body, .. }: ForOp) -> Option<Values> {
+    /// Replaces a loop whose trip count is 0 or 1, and returns its results. Returns `None` if the loop must stay.
+    fn fold_short_loop(
+        &mut self,
+        ForOp { lower, upper, carried, step, gpu_threads, body, .. }: ForOp,
+    ) -> Option<Values> {
         let ([lower, upper], carried) = (self.0.get_each([lower, upper]), self.0.all(carried));
         match trip_count(self.0.new.function(), lower, upper, step)? {
             0 => Some(carried),
-            // An outermost loop that asks for threads is what puts its body on a GPU.
+            // An outermost loop that requests GPU threads must stay, or its body would run on the host.
             1 if gpu_threads.is_some() && self.0.new.depth() == 1 => None,
             1 => Some(self.inline(body, &[&[lower], &carried[..]].concat())),
             _ => None,
         }
     }
 
-    fn access(&mut self, op: &OpData) -> Values {
+    /// Emits a load, store or prefetch, with the constant term of its index moved into its offset. Drops a lane count
+    /// that covers the whole vector.
+    fn fold_access(&mut self, op: &OpData) -> Values {
         let mut access = op.cast::<MemoryAccess>().map_operands(|operand| self.0.get(operand));
         let (old, builder) = (self.0.old, &mut self.0.new);
-        let (base, constant) = split(builder.function(), access.index);
+        let (base, constant) = split_constant_term(builder.function(), access.index);
         if let Some(base) = base.filter(|_| access.offset.saturating_add(constant).unsigned_abs() <= MAX_OFFSET as u64)
         {
             (access.index, access.offset) = (base, access.offset + constant);
@@ -89,8 +107,8 @@ impl<'a> Folder<'a> {
     }
 }
 
-/// `condition ? then : otherwise`, where that needs no operation.
-fn choice(function: &Function, condition: Value, then: Value, otherwise: Value) -> Option<Value> {
+/// Returns an existing value that equals `condition ? then : otherwise`, if there is one.
+fn fold_select(function: &Function, condition: Value, then: Value, otherwise: Value) -> Option<Value> {
     match [condition, then, otherwise].map(|value| function.integer_constant(value)) {
         _ if then == otherwise => Some(then),
         [Some(constant), ..] => Some(if constant == 0 { otherwise } else { then }),
@@ -99,8 +117,8 @@ fn choice(function: &Function, condition: Value, then: Value, otherwise: Value) 
     }
 }
 
-/// An index as something else, if there is anything else, plus a constant.
-fn split(function: &Function, index: Value) -> (Option<Value>, i64) {
+/// Writes `index` as `base + constant`. The base is `None` if the index is a constant.
+fn split_constant_term(function: &Function, index: Value) -> (Option<Value>, i64) {
     let sum =
         function.defining_op::<AddOp>(index).and_then(|add| Some((add.left, function.integer_constant(add.right)?)));
     match (function.integer_constant(index), sum) {
@@ -110,7 +128,8 @@ fn split(function: &Function, index: Value) -> (Option<Value>, i64) {
     }
 }
 
-fn join(builder: &mut Builder, base: Option<Value>, constant: i64) -> Value {
+/// Builds `base + constant`: the inverse of [`split_constant_term`].
+fn add_constant_term(builder: &mut Builder, base: Option<Value>, constant: i64) -> Value {
     match (base, constant) {
         (None, _) => builder.index(constant),
         (Some(base), 0) => base,
@@ -118,15 +137,21 @@ fn join(builder: &mut Builder, base: Option<Value>, constant: i64) -> Value {
     }
 }
 
-fn index_arithmetic(builder: &mut Builder, opcode: Opcode, left: Value, right: Value) -> Option<Value> {
-    let ((left_base, left), (right_base, right)) = (split(builder.function(), left), split(builder.function(), right));
+/// Builds an operation on two indices in the form `base + constant`. Returns `None` if no rule applies.
+fn fold_index_arithmetic(builder: &mut Builder, opcode: Opcode, left: Value, right: Value) -> Option<Value> {
+    let ((left_base, left), (right_base, right)) =
+        (split_constant_term(builder.function(), left), split_constant_term(builder.function(), right));
     let (base, constant) = match (opcode, left_base, right_base) {
-        (Opcode::Add, Some(first), Some(second)) if let Some(rest) = cancelled(builder.function(), first, second) => {
-            (Some(rest), left.wrapping_add(right))
+        (Opcode::Add, Some(first), Some(second))
+            if let Some(remaining) = cancel_terms(builder.function(), first, second) =>
+        {
+            (Some(remaining), left.wrapping_add(right))
         }
         (Opcode::Add, Some(first), Some(second)) => (Some(builder.add(first, second)), left.wrapping_add(right)),
         (Opcode::Add, ..) => (left_base.or(right_base), left.wrapping_add(right)),
-        (Opcode::Sub, ..) if left_base == right_base || are_one_multiple(builder.function(), left_base, right_base) => {
+        (Opcode::Sub, ..)
+            if left_base == right_base || are_equal_multiples(builder.function(), left_base, right_base) =>
+        {
             (None, left.wrapping_sub(right))
         }
         (Opcode::Sub, _, None) => (left_base, left.wrapping_sub(right)),
@@ -138,30 +163,32 @@ fn index_arithmetic(builder: &mut Builder, opcode: Opcode, left: Value, right: V
         (Opcode::Max, None, None) => (None, left.max(right)),
         _ => return None,
     };
-    Some(join(builder, base, constant))
+    Some(add_constant_term(builder, base, constant))
 }
 
-/// `first + second`, where that is `a + (b - a)` or `(a * n + b) + a * -n`: the `b`.
-fn cancelled(function: &Function, first: Value, second: Value) -> Option<Value> {
-    if let Some(SubOp { left: rest, right: subtracted }) = function.defining_op(second) {
-        return (subtracted == first).then_some(rest);
+/// Returns `b` if `first + second` has the form `a + (b - a)` or `(a * n + b) + a * -n`.
+fn cancel_terms(function: &Function, first: Value, second: Value) -> Option<Value> {
+    if let Some(SubOp { left: remaining, right: subtracted }) = function.defining_op(second) {
+        return (subtracted == first).then_some(remaining);
     }
-    let (AddOp { left: start, right: rest }, (base, factor)) =
-        (function.defining_op(first)?, multiple(function, second)?);
-    (multiple(function, start)? == (base, factor.checked_neg()?)).then_some(rest)
+    let (AddOp { left: start, right: remaining }, (base, factor)) =
+        (function.defining_op(first)?, as_multiple(function, second)?);
+    (as_multiple(function, start)? == (base, factor.checked_neg()?)).then_some(remaining)
 }
 
-/// An index as something times a constant.
-fn multiple(function: &Function, index: Value) -> Option<(Value, i64)> {
+/// Matches `index` against `base * constant`.
+fn as_multiple(function: &Function, index: Value) -> Option<(Value, i64)> {
     let MulOp { left, right } = function.defining_op(index)?;
     Some((left, function.integer_constant(right)?))
 }
 
-fn are_one_multiple(function: &Function, left: Option<Value>, right: Option<Value>) -> bool {
-    let [left, right] = [left, right].map(|index| multiple(function, index?));
+/// Whether both indices are the same value times the same constant.
+fn are_equal_multiples(function: &Function, left: Option<Value>, right: Option<Value>) -> bool {
+    let [left, right] = [left, right].map(|index| as_multiple(function, index?));
     left.is_some() && left == right
 }
 
+/// Builds `base * factor`. `None` stands for zero, in `base` and in the result.
 fn scale(builder: &mut Builder, base: Option<Value>, factor: i64) -> Option<Value> {
     match factor {
         0 => None,
@@ -170,12 +197,15 @@ fn scale(builder: &mut Builder, base: Option<Value>, factor: i64) -> Option<Valu
     }
 }
 
-fn pure(builder: &mut Builder, op: &OpData, operands: &[Value], ty: &Type) -> Option<Value> {
+/// Returns a simpler value for the pure `op`, whose rewritten operands are `operands` and whose result has the type
+/// `ty`. Returns `None` if no rule applies.
+fn fold_pure(builder: &mut Builder, op: &OpData, operands: &[Value], ty: &Type) -> Option<Value> {
     let function = builder.function();
-    let integer = |number: usize| function.integer_constant(operands[number]);
-    let is_one = |number: usize| function.float_constant(operands[number]) == Some(1.0) || integer(number) == Some(1);
+    let integer = |position: usize| function.integer_constant(operands[position]);
+    let is_one =
+        |position: usize| function.float_constant(operands[position]) == Some(1.0) || integer(position) == Some(1);
     match (op.opcode, operands) {
-        (Opcode::Select, &[condition, then, otherwise]) => choice(function, condition, then, otherwise),
+        (Opcode::Select, &[condition, then, otherwise]) => fold_select(function, condition, then, otherwise),
         (Opcode::Compare, &[left, _]) if function.ty(left).element().is_signed_integer() && ty.lanes() == 1 => {
             let holds = op.cast::<CompareOp>().predicate.holds(integer(0)?, integer(1)?);
             Some(builder.bool(holds))
@@ -189,7 +219,7 @@ fn pure(builder: &mut Builder, op: &OpData, operands: &[Value], ty: &Type) -> Op
                 _ => (left == right).then_some(left),
             }
         }
-        (opcode, &[left, right]) if *ty == Type::INDEX => index_arithmetic(builder, opcode, left, right),
+        (opcode, &[left, right]) if *ty == Type::INDEX => fold_index_arithmetic(builder, opcode, left, right),
         (Opcode::Mul | Opcode::Div, &[left, _]) if is_one(1) => Some(left),
         (Opcode::Mul, &[_, right]) if is_one(0) => Some(right),
         (Opcode::Splat, &[scalar]) => {

@@ -1,6 +1,16 @@
-//! Keeps in a register what straight-line code stores and then loads or overwrites. Jamming the terms of a sum that
-//! lives in memory makes such code. Buffers that are written are taken not to overlap any other. Jamming repeats
-//! prefetches too, and those go as well.
+//! Store-to-load forwarding and dead store elimination, within straight-line code.
+//!
+//! ```text
+//! store a, y, i              next = a + term
+//! sum = load y, i            store next, y, i
+//! next = sum + term
+//! store next, y, i
+//! ```
+//!
+//! `unroll` makes such code when it jams the terms of a sum that lives in memory. It repeats prefetches too, so this
+//! pass also removes a prefetch that is close to an earlier one.
+//!
+//! A buffer that is written is assumed not to overlap any other buffer.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
@@ -15,76 +25,78 @@ pub fn run(function: &Function) -> Function {
     pass.0.finish()
 }
 
-/// The elements that a load or a store reaches.
+/// The elements that a load, a store or a prefetch accesses.
 #[derive(Clone, Copy, PartialEq)]
-struct Place {
+struct AccessedElements {
     buffer: Value,
     index: Value,
     offset: i64,
     lanes: i64,
     part: Option<ComplexPart>,
+    /// Whether the access has a lane count, so that it may skip some of its lanes.
     is_partial: bool,
 }
 
-impl Place {
-    fn of(function: &Function, op: &OpData) -> Place {
+impl AccessedElements {
+    fn of(function: &Function, op: &OpData) -> AccessedElements {
         let MemoryAccess { buffer, index, offset, part, lane_count, .. } = op.cast();
         let lanes = function.ty(op.accessed_value()).lanes().into();
-        Place { buffer, index, offset, lanes, part, is_partial: lane_count.is_some() }
+        AccessedElements { buffer, index, offset, lanes, part, is_partial: lane_count.is_some() }
     }
 
-    fn may_overlap(self, other: Place) -> bool {
+    fn may_overlap(self, other: AccessedElements) -> bool {
         let is_apart = self.offset + self.lanes <= other.offset || other.offset + other.lanes <= self.offset;
         self.buffer == other.buffer && !(self.index == other.index && is_apart)
     }
 }
 
-/// Why an access can go.
-enum Fate {
-    /// A store that nothing sees before the next one, or a prefetch of a line that has been asked for.
-    Needless,
-    /// A load of what has just been stored.
-    Known(Value),
+/// Why a memory access can be removed.
+enum Redundancy {
+    /// A store that is overwritten before anything reads it, or a repeated prefetch of a cache line.
+    Dead,
+    /// A load that would return this value, which has just been stored.
+    Forwarded(Value),
 }
 
-fn fates(function: &Function, region: Region) -> FxHashMap<Op, Fate> {
-    let mut fates = FxHashMap::default();
-    // The stores whose places nothing else has touched since.
-    let mut recent: Vec<(Place, Op)> = Vec::new();
-    let mut prefetched: Vec<Place> = Vec::new();
+/// Finds the removable accesses directly in `region`.
+fn find_redundancies(function: &Function, region: Region) -> FxHashMap<Op, Redundancy> {
+    let mut redundancies = FxHashMap::default();
+    // The stores whose elements no later operation may have read or written.
+    let mut recent_stores: Vec<(AccessedElements, Op)> = Vec::new();
+    let mut prefetched: Vec<AccessedElements> = Vec::new();
     for &op in &function[region].ops {
         let data = &function[op];
         if data.opcode == Opcode::Prefetch {
-            let place = Place::of(function, data);
-            let bytes = function.ty(place.buffer).element().bytes() as u64;
-            let is_near = |own: &Place| {
-                (own.buffer, own.index) == (place.buffer, place.index)
-                    && own.offset.abs_diff(place.offset) * bytes < CACHE_LINE - 8
+            let elements = AccessedElements::of(function, data);
+            let bytes = function.ty(elements.buffer).element().bytes() as u64;
+            let is_near = |earlier: &AccessedElements| {
+                (earlier.buffer, earlier.index) == (elements.buffer, elements.index)
+                    && earlier.offset.abs_diff(elements.offset) * bytes < CACHE_LINE - 8
             };
             if prefetched.iter().any(is_near) {
-                _ = fates.insert(op, Fate::Needless)
+                _ = redundancies.insert(op, Redundancy::Dead)
             } else {
-                prefetched.push(place)
+                prefetched.push(elements)
             }
             continue;
         }
         if !matches!(data.opcode, Opcode::Load | Opcode::Store) {
-            recent.retain(|_| data.opcode.is_pure());
+            recent_stores.retain(|_| data.opcode.is_pure());
             continue;
         }
-        let place = Place::of(function, data);
-        match (recent.iter().find(|(own, _)| *own == place && !place.is_partial), data.opcode) {
+        let elements = AccessedElements::of(function, data);
+        match (recent_stores.iter().find(|(earlier, _)| *earlier == elements && !elements.is_partial), data.opcode) {
             (Some(&(_, store)), Opcode::Load) => {
-                fates.insert(op, Fate::Known(function[store].cast::<StoreOp>().value));
+                redundancies.insert(op, Redundancy::Forwarded(function[store].cast::<StoreOp>().value));
                 continue;
             }
-            (Some(&(_, store)), _) => _ = fates.insert(store, Fate::Needless),
+            (Some(&(_, store)), _) => _ = redundancies.insert(store, Redundancy::Dead),
             (None, _) => {}
         }
-        recent.retain(|(own, _)| !own.may_overlap(place));
-        recent.extend((data.opcode == Opcode::Store).then_some((place, op)));
+        recent_stores.retain(|(earlier, _)| !earlier.may_overlap(elements));
+        recent_stores.extend((data.opcode == Opcode::Store).then_some((elements, op)));
     }
-    fates
+    redundancies
 }
 
 struct Forwarder<'a>(Rewriter<'a>);
@@ -95,12 +107,12 @@ impl<'a> Rewrite<'a> for Forwarder<'a> {
     }
 
     fn ops(&mut self, region: Region) {
-        let (old, fates) = (self.0.old, fates(self.0.old, region));
+        let (old, redundancies) = (self.0.old, find_redundancies(self.0.old, region));
         for &op in &old[region].ops {
-            match fates.get(&op) {
+            match redundancies.get(&op) {
                 None => self.copy(&old[op]),
-                Some(Fate::Needless) => {}
-                Some(&Fate::Known(value)) => self.0.set(old[op].results[0], self.0.get(value)),
+                Some(Redundancy::Dead) => {}
+                Some(&Redundancy::Forwarded(value)) => self.0.set(old[op].results[0], self.0.get(value)),
             }
         }
     }

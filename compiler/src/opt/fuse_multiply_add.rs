@@ -1,4 +1,12 @@
-//! Turns `a * b + c` into one operation, on a machine that has it.
+//! Contracts a float multiplication and an addition into a fused multiply-add, on a machine that has that instruction.
+//! It is faster, and rounds only once.
+//!
+//! ```text
+//! product = a * b            sum = fma a, b, c
+//! sum = product + c
+//! ```
+//!
+//! The multiplication is left for `dce` to remove if nothing else uses it.
 
 use sparsec_dialects::{Function, OpData, Opcode, Rewrite, Rewriter};
 
@@ -25,7 +33,8 @@ impl<'a> Rewrite<'a> for Fuser<'a> {
         if !self.machine.vectors().has_fma || op.opcode != Opcode::Add || !old.ty(op.results[0]).element().is_float() {
             return self.copy(op);
         }
-        // A splat serves a whole register tile. To overwrite it takes one move to save it, and one to put the sum back.
+        // A splat is reused across a whole register tile. If the instruction overwrites a factor, fusing would cost two
+        // moves: one to save the splat, and one to put the sum back in its accumulator.
         let needs_moves = |product: &OpData| {
             self.machine.vectors().fma_overwrites_a_factor
                 && product.operands.iter().any(|&factor| old.defined_by(factor, Opcode::Splat).is_some())

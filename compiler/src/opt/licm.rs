@@ -10,8 +10,8 @@
 //! }                            }
 //! ```
 //!
-//! A load stays where it is, since its loop may not run and its address may then be out of range. Every constant moves to the
-//! start of the function, where `cse` can merge it with its equals.
+//! A load stays where it is, since its loop may not run and its address may then be out of range. Every constant moves
+//! to the start of the function, where `cse` can merge it with its equals.
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{Function, OpData, Opcode, Region, Rewrite, Rewriter, Value};
@@ -24,9 +24,9 @@ pub fn run(function: &Function) -> Function {
 
 struct Licm<'a> {
     rewriter: Rewriter<'a>,
-    /// For each region around the operation being copied, outermost first, whether it is a loop's.
+    /// For each region around the operation being copied, outermost first, whether it belongs to a loop.
     is_loop: Vec<bool>,
-    /// For each old value, the nesting depth at which its copy is defined.
+    /// For each source value, the nesting depth at which its copy is defined.
     depths: SecondaryMap<Value, usize>,
 }
 
@@ -44,7 +44,7 @@ impl<'a> Rewrite<'a> for Licm<'a> {
             return self.copy(op);
         }
         let earliest = op.operands.iter().map(|&operand| self.depths[operand]).max().unwrap_or(0);
-        // Leaving a branch saves nothing unless it also leaves a loop.
+        // Moving an operation out of a branch saves nothing unless it also moves out of a loop.
         let outside_a_loop = (earliest..current).find(|&depth| self.is_loop[depth + 1] || op.opcode == Opcode::Const);
         let depth = outside_a_loop.unwrap_or(current);
         let (operands, ty) = (self.rewriter.all(&op.operands), old.ty(op.results[0]).clone());
@@ -54,9 +54,9 @@ impl<'a> Rewrite<'a> for Licm<'a> {
         self.rewriter.set(op.results[0], value);
     }
 
-    fn copy_region(&mut self, op: &'a OpData, number: usize) -> Region {
+    fn copy_region(&mut self, op: &'a OpData, region_index: usize) -> Region {
         self.is_loop.push(op.opcode != Opcode::If);
-        let region = self.default_copy_region(op, number);
+        let region = self.default_copy_region(op, region_index);
         self.is_loop.pop();
         region
     }

@@ -1,8 +1,23 @@
-//! Register tiling: runs several iterations of each `loop.for` that asks to `unroll` side by side.
+//! Unroll-and-jam, which makes register tiles: runs several iterations of a `loop.for [unroll = N]` side by side.
 //!
-//! Inner loops that every copy would run alike are *jammed* into one, which carries each copy's sums. What does not
-//! depend on the unrolled index, such as a load of the other operand, is done once for all copies. The loop's own sums
-//! get an accumulator for each copy. Leftover iterations run one at a time.
+//! ```text
+//! for i in 0..n [unroll = 2] {        for i in 0..end [step = 2] {
+//!   for k {                             for k {
+//!     sum += w[k] * x[i, k]               weight = w[k]
+//!   }                                     sum0 += weight * x[i, k]
+//!   y[i] = sum                            sum1 += weight * x[i + 1, k]
+//! }                                     }
+//!                                       y[i] = sum0;  y[i + 1] = sum1
+//!                                     }
+//!                                     for i in end..n { the original body }
+//! ```
+//!
+//! An inner loop whose bounds are the same for all copies of the body is *jammed*: one loop runs all the copies, and
+//! carries the sums of each. Whatever does not depend on the unrolled induction variable, such as `w[k]` above, is
+//! computed once for all copies.
+//!
+//! If the unrolled loop itself carries sums, each copy gets a separate accumulator. If it carries any other recurrence,
+//! the copies run in sequence and are not jammed.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
@@ -10,15 +25,15 @@ use sparsec_dialects::{
 };
 
 use super::dependence::{Varying, carries_only_sums};
-use super::trip_count::{trip_count, whole_steps_end};
+use super::trip_count::{main_loop_end, trip_count};
 
-/// The most operations that the copies of one loop may come to.
-const BUDGET: usize = 4096;
+/// The most operations that all the copies of one loop's body may have together.
+const MAX_UNROLLED_OPS: usize = 4096;
 
-/// Inner loops go first, a level in each round, so that an outer loop jams what they have become.
+/// Unrolls the innermost loops first, one nesting level in each round, so that an outer loop jams the unrolled code.
 pub fn run(function: &Function) -> Function {
     let mut function = function.clone();
-    while asks_to_unroll(&function, function.body) {
+    while requests_unrolling(&function, function.body) {
         let mut pass = Unroller { rewriter: Rewriter::new(&function) };
         pass.body();
         function = pass.rewriter.finish();
@@ -26,10 +41,10 @@ pub fn run(function: &Function) -> Function {
     function
 }
 
-fn asks_to_unroll(function: &Function, region: Region) -> bool {
-    let mut asks = false;
-    function.walk(region, &mut |op| asks |= matches!(op.kind, OpKind::For { unroll: 2.., .. }));
-    asks
+fn requests_unrolling(function: &Function, region: Region) -> bool {
+    let mut is_requested = false;
+    function.walk(region, &mut |op| is_requested |= matches!(op.kind, OpKind::For { unroll: 2.., .. }));
+    is_requested
 }
 
 struct Unroller<'a> {
@@ -44,41 +59,44 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
     fn op(&mut self, op: &'a OpData) {
         let old = self.rewriter.old;
         let Some(source) =
-            op.dyn_cast::<ForOp>().filter(|source| source.unroll > 1 && !asks_to_unroll(old, source.body))
+            op.dyn_cast::<ForOp>().filter(|source| source.unroll > 1 && !requests_unrolling(old, source.body))
         else {
             return self.copy(op);
         };
-        let ([low, high], step) = (self.rewriter.get_each([source.lower, source.upper]), source.step);
+        let ([lower, upper], step) = (self.rewriter.get_each([source.lower, source.upper]), source.step);
         let initial = &self.rewriter.all(source.carried);
         let mut size = 1;
         old.walk(source.body, &mut |_| size += 1);
-        let copies = source.unroll.min((BUDGET / size).max(1) as i64);
-        let results = match trip_count(self.rewriter.new.function(), low, high, step) {
-            // A short chain needs no more accumulators: the processor overlaps it with the work around it.
+        let copies = source.unroll.min((MAX_UNROLLED_OPS / size).max(1) as i64);
+        let results = match trip_count(self.rewriter.new.function(), lower, upper, step) {
+            // A short, fully unrolled sum keeps its one accumulator. The processor can overlap so short a dependence
+            // chain with the surrounding work.
             Some(trips) if trips <= copies && (trips == 0 || !initial.is_empty()) => {
-                self.chain(source, low, trips, initial)
+                self.emit_in_sequence(source, lower, trips, initial)
             }
-            Some(trips) if trips <= copies => self.jam(source, low, trips, &[]),
+            Some(trips) if trips <= copies => self.emit_jammed(source, lower, trips, &[]),
             _ if copies > 1 => {
-                let end = whole_steps_end(&mut self.rewriter.new, low, high, step * copies);
-                let carried = self.tiles(source, [low, end], copies, initial);
-                self.plain_loop(ForOp { long_sum_threshold: None, ..source }, [end, high], &carried)
+                let end = main_loop_end(&mut self.rewriter.new, lower, upper, step * copies);
+                let carried = self.emit_main_loop(source, [lower, end], copies, initial);
+                self.emit_plain_loop(ForOp { long_sum_threshold: None, ..source }, [end, upper], &carried)
             }
-            _ => self.plain_loop(source, [low, high], initial),
+            _ => self.emit_plain_loop(source, [lower, upper], initial),
         };
         self.rewriter.set_each(&op.results, &results);
     }
 }
 
 impl<'a> Unroller<'a> {
-    fn plain_loop(&mut self, op: ForOp, bounds: [Value; 2], initial: &[Value]) -> Values {
+    /// Emits the loop `op` without unrolling, with these bounds and initial loop-carried values.
+    fn emit_plain_loop(&mut self, op: ForOp, bounds: [Value; 2], initial: &[Value]) -> Values {
         let (index, current) = self.rewriter.new.open_for(initial);
         let next = self.rewriter.inline(op.body, &[&[index], &current[..]].concat());
         self.rewriter.new.close_for(bounds, initial, ForAttributes { unroll: 1, ..op.attributes() }, &next)
     }
 
-    /// The loop over whole tiles. Returns what it carries.
-    fn tiles(&mut self, op: ForOp, bounds: [Value; 2], copies: i64, initial: &[Value]) -> Values {
+    /// Emits the main loop, each iteration of which runs `copies` iterations of `op`. Returns the final loop-carried
+    /// values, with the accumulators of each sum added together.
+    fn emit_main_loop(&mut self, op: ForOp, bounds: [Value; 2], copies: i64, initial: &[Value]) -> Values {
         let is_jammed = carries_only_sums(self.rewriter.old, op);
         let (builder, parts) = (&mut self.rewriter.new, if is_jammed { copies as usize } else { 1 });
         let mut accumulators = Values::new();
@@ -87,24 +105,29 @@ impl<'a> Unroller<'a> {
             accumulators.extend((1..parts).map(|_| builder.constant(0, builder.ty(first).clone())));
         }
         let (first, current) = builder.open_for(&accumulators);
-        let next =
-            if is_jammed { self.jam(op, first, copies, &current) } else { self.chain(op, first, copies, &current) };
+        let next = if is_jammed {
+            self.emit_jammed(op, first, copies, &current)
+        } else {
+            self.emit_in_sequence(op, first, copies, &current)
+        };
         let attributes = ForAttributes { unroll: 1, lanes: 1, step: op.step * copies, ..op.attributes() };
         let builder = &mut self.rewriter.new;
         let carried = builder.close_for(bounds, &accumulators, attributes, &next);
         carried.chunks(parts).map(|parts| add_in_pairs(builder, parts)).collect()
     }
 
-    /// `copies` iterations from the index `first`, one after another.
-    fn chain(&mut self, op: ForOp, first: Value, copies: i64, initial: &[Value]) -> Values {
+    /// Emits `copies` iterations in sequence, starting where the induction variable is `first`. Each passes its
+    /// loop-carried values to the next.
+    fn emit_in_sequence(&mut self, op: ForOp, first: Value, copies: i64, initial: &[Value]) -> Values {
         (0..copies).fold(initial.into(), |carried: Values, copy| {
             let index = self.rewriter.new.offset(first, copy * op.step);
             self.rewriter.inline(op.body, &[&[index], &carried[..]].concat())
         })
     }
 
-    /// One tile: `copies` iterations from the index `first`. Each sum has that many `accumulators` in a row.
-    fn jam(&mut self, op: ForOp, first: Value, copies: i64, accumulators: &[Value]) -> Values {
+    /// Emits `copies` iterations side by side, starting where the induction variable is `first`. `accumulators` and the
+    /// result have `copies` consecutive values for each loop-carried sum.
+    fn emit_jammed(&mut self, op: ForOp, first: Value, copies: i64, accumulators: &[Value]) -> Values {
         let indices: Values = (0..copies).map(|copy| self.rewriter.new.offset(first, copy * op.step)).collect();
         let varying = Varying::new(self.rewriter.old, op.body);
         Jammer { rewriter: &mut self.rewriter, varying, copies: copies as usize }
@@ -121,7 +144,8 @@ fn add_in_pairs(builder: &mut Builder, parts: &[Value]) -> Value {
     builder.arith(Opcode::Add, &halves)
 }
 
-/// Copies a body so that each varying value has a part for each copy.
+/// Rewrites a loop's body so that each varying value has one replacement for each copy, and each uniform value has a
+/// single one.
 struct Jammer<'r, 'a> {
     rewriter: &'r mut Rewriter<'a>,
     varying: Varying<'a>,
@@ -133,8 +157,8 @@ impl<'a> Rewrite<'a> for Jammer<'_, 'a> {
         self.rewriter
     }
 
-    fn new_types(&mut self, old: Value) -> Vec<Type> {
-        vec![self.rewriter.old.ty(old).clone(); if self.varying.contains(old) { self.copies } else { 1 }]
+    fn new_types(&mut self, value: Value) -> Vec<Type> {
+        vec![self.rewriter.old.ty(value).clone(); if self.varying.contains(value) { self.copies } else { 1 }]
     }
 
     fn passed(&mut self, source: Value, receiver: Option<Value>) -> Values {
@@ -144,56 +168,58 @@ impl<'a> Rewrite<'a> for Jammer<'_, 'a> {
 
     fn ops(&mut self, region: Region) {
         let old = self.rewriter.old;
-        let mut run = Vec::new();
+        let mut pending = Vec::new();
         for op in old[region].ops.iter().map(|&op| &old[op]) {
-            if self.varying.has_uniform_control(op) && self.varying.reaches(op) {
-                self.repeat(&std::mem::take(&mut run));
+            if self.varying.has_uniform_control(op) && self.varying.is_used_in(op) {
+                self.emit_for_each_copy(&std::mem::take(&mut pending));
                 self.copy(op);
             } else {
-                run.push(op);
+                pending.push(op);
             }
         }
-        self.repeat(&run);
+        self.emit_for_each_copy(&pending);
     }
 }
 
 impl<'a> Jammer<'_, 'a> {
-    /// Emits a run of operations one whole copy after another, which keeps few values live at a time.
-    fn repeat(&mut self, run: &[&'a OpData]) {
-        let varies = |op: &OpData| self.varying.reaches(op) || self.varying.any(&op.results);
-        let run: Vec<(&OpData, bool)> = run.iter().map(|&op| (op, varies(op))).collect();
-        let mut made = vec![FxHashMap::default(); self.copies];
-        for (copy, own) in made.iter_mut().enumerate() {
-            for &(op, varies) in &run {
+    /// Emits consecutive operations for every copy, and the uniform ones only once. It finishes one copy before it
+    /// starts the next, which keeps few values live at a time.
+    fn emit_for_each_copy(&mut self, ops: &[&'a OpData]) {
+        let varies = |op: &OpData| self.varying.is_used_in(op) || self.varying.any(&op.results);
+        let ops: Vec<(&OpData, bool)> = ops.iter().map(|&op| (op, varies(op))).collect();
+        let mut clones_by_copy = vec![FxHashMap::default(); self.copies];
+        for (copy, clones) in clones_by_copy.iter_mut().enumerate() {
+            for &(op, varies) in &ops {
                 match (varies, copy) {
-                    (true, _) => self.duplicate(op, copy, own),
+                    (true, _) => self.duplicate(op, copy, clones),
                     (false, 0) => self.rewriter.copy(op),
                     (false, _) => {}
                 }
             }
         }
-        for &result in run.iter().filter(|(_, varies)| *varies).flat_map(|(op, _)| &op.results) {
-            self.rewriter.set_parts(result, made.iter().map(|own| own[&result]).collect());
+        for &result in ops.iter().filter(|(_, varies)| *varies).flat_map(|(op, _)| &op.results) {
+            self.rewriter.set_parts(result, clones_by_copy.iter().map(|clones| clones[&result]).collect());
         }
     }
 
-    /// Copies `op` and all inside it for one copy, whose `own` values come before the shared ones.
-    fn duplicate(&mut self, op: &OpData, copy: usize, own: &mut FxHashMap<Value, Value>) {
+    /// Clones `op` and its regions for the copy with the index `copy`. `clones` maps the source values that this copy
+    /// has already cloned, and takes precedence over the rewriter's replacements.
+    fn duplicate(&mut self, op: &OpData, copy: usize, clones: &mut FxHashMap<Value, Value>) {
         let old = self.rewriter.old;
-        let lookup = |rewriter: &Rewriter, own: &FxHashMap<Value, Value>, values: &[Value]| -> Values {
+        let lookup = |rewriter: &Rewriter, clones: &FxHashMap<Value, Value>, values: &[Value]| -> Values {
             let shared = |value: Value| rewriter.parts(value)[copy % rewriter.parts(value).len()];
-            values.iter().map(|&value| own.get(&value).copied().unwrap_or_else(|| shared(value))).collect()
+            values.iter().map(|&value| clones.get(&value).copied().unwrap_or_else(|| shared(value))).collect()
         };
         let mut regions = Vec::new();
         for region in op.regions.iter().map(|&region| &old[region]) {
             self.rewriter.new.open();
-            own.extend(region.params.iter().map(|&param| (param, self.rewriter.new.param(old.ty(param).clone()))));
-            region.ops.iter().for_each(|&inner| self.duplicate(&old[inner], copy, own));
-            let yields = lookup(self.rewriter, own, &region.yields);
+            clones.extend(region.params.iter().map(|&param| (param, self.rewriter.new.param(old.ty(param).clone()))));
+            region.ops.iter().for_each(|&inner| self.duplicate(&old[inner], copy, clones));
+            let yields = lookup(self.rewriter, clones, &region.yields);
             regions.push(self.rewriter.new.close(&yields));
         }
-        let operands = lookup(self.rewriter, own, &op.operands);
+        let operands = lookup(self.rewriter, clones, &op.operands);
         let results = self.rewriter.new.append(op.kind.clone(), &operands, &regions, &old.types(&op.results));
-        own.extend(op.results.iter().copied().zip(results));
+        clones.extend(op.results.iter().copied().zip(results));
     }
 }

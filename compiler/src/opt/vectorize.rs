@@ -1,9 +1,21 @@
-//! Widens each `loop.for` that asks for `lanes`, so that one iteration does the work of several.
+//! Vectorises each `loop.for [lanes = N]`, so that one iteration does the work of N.
 //!
-//! The body may hold loops and branches as long as all lanes take the same path through them. So the loop over the
-//! columns of a sparse-dense product is widened *around* the loop over a row's entries, and the sums stay in
-//! registers. Indices that follow the loop's own keep their value for the first lane. The last few iterations run
-//! with a count of active lanes, or one at a time on a machine with no masks. A loop that does not fit stays scalar.
+//! ```text
+//! for i in 0..n [lanes = 4] {        for i in 0..end [step = 4] {
+//!   y[i] = a * x[i]                    y[i..i + 4] = splat(a) * x[i..i + 4]
+//! }                                  }
+//!                                    if end < n { y[end..n] = splat(a) * x[end..n] }
+//! ```
+//!
+//! The remainder runs as one masked iteration, as above, or as a scalar loop on a machine with no masks. A loop-carried
+//! sum becomes a vector, whose lanes are added after the loop. An index that depends on the induction variable stays
+//! scalar, and has the value for the first lane.
+//!
+//! Outer loops can be vectorised too, as long as all lanes take the same path through the loops and branches inside. So
+//! the loop over the columns of a sparse-dense product is vectorised *around* the loop over a row's entries, and the
+//! sums stay in registers.
+//!
+//! `lanes` is only a request: a loop that cannot be vectorised stays scalar.
 
 use smallvec::smallvec;
 use sparsec_dialects::{
@@ -12,7 +24,7 @@ use sparsec_dialects::{
 };
 
 use super::dependence::{Varying, carries_only_sums};
-use super::trip_count::{trip_count, whole_steps_end};
+use super::trip_count::{main_loop_end, trip_count};
 use crate::target::Machine;
 
 pub fn run(function: &Function, machine: &Machine) -> Function {
@@ -38,9 +50,9 @@ impl<'a> Rewrite<'a> for Vectorizer<'a> {
             return self.copy(op);
         }
         let varying = Varying::new(old, source.body);
-        let mut fits = carries_only_sums(old, source);
-        old.walk(source.body, &mut |inner| fits &= can_widen(old, inner, &varying, lanes, self.machine));
-        if !fits {
+        let mut is_vectorizable = carries_only_sums(old, source);
+        old.walk(source.body, &mut |inner| is_vectorizable &= can_widen(old, inner, &varying, lanes, self.machine));
+        if !is_vectorizable {
             return self.copy(op);
         }
         let results = self.widen_loop(source, &varying, lanes);
@@ -48,21 +60,24 @@ impl<'a> Rewrite<'a> for Vectorizer<'a> {
     }
 }
 
-fn requests_of_a_tail(op: ForOp, lanes: i64) -> ForAttributes {
+/// The attributes for the scalar remainder loop of `op`, which has fewer than `lanes` iterations.
+fn remainder_loop_attributes(op: ForOp, lanes: i64) -> ForAttributes {
     let gpu_threads = op.gpu_threads.map(|threads| threads.min(lanes));
     ForAttributes { gpu_threads, reduction: op.reduction, ..ForAttributes::with_step(op.step) }
 }
 
-/// Varying elements become vectors. A varying index must be the loop's index plus something uniform.
+/// Whether `op`, in the body of a loop, can be vectorised. Each varying element must have a vector type on this
+/// machine. Each varying index must be the induction variable plus a uniform value, so that accesses have unit stride.
 fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32, machine: &Machine) -> bool {
-    let is_lane = |&value: &Value| {
+    let has_vector_type = |&value: &Value| {
         function.ty(value).as_scalar().is_some_and(|scalar| machine.vectors().has_vector(scalar, lanes))
     };
-    let varies = |number: usize| varying.contains(op.operands[number]);
+    let varies = |position: usize| varying.contains(op.operands[position]);
     match op.opcode {
         Opcode::For | Opcode::While | Opcode::If => {
             let mut receivers = function.channels(op).into_iter().flat_map(|channel| channel.receivers);
-            varying.has_uniform_control(op) && receivers.all(|value| !varying.contains(value) || is_lane(&value))
+            varying.has_uniform_control(op)
+                && receivers.all(|value| !varying.contains(value) || has_vector_type(&value))
         }
         _ if op.dyn_cast::<MemoryAccess>().is_some_and(|access| access.part.is_some())
             && varying.any(&op.operands)
@@ -70,20 +85,25 @@ fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32, ma
         {
             false
         }
-        _ if let Some(StoreOp { value, index, .. }) = op.dyn_cast() => varying.contains(index) && is_lane(&value),
+        _ if let Some(StoreOp { value, index, .. }) = op.dyn_cast() => {
+            varying.contains(index) && has_vector_type(&value)
+        }
         Opcode::Prefetch => true,
         opcode if opcode.has_side_effect() || !op.regions.is_empty() => false,
         _ if !varying.any(&op.results) => true,
         Opcode::Add if function.ty(op.results[0]) == &Type::INDEX => varies(0) != varies(1),
-        _ if let Some(LoadOp { index, .. }) = op.dyn_cast() => varying.contains(index) && is_lane(&op.results[0]),
+        _ if let Some(LoadOp { index, .. }) = op.dyn_cast() => {
+            varying.contains(index) && has_vector_type(&op.results[0])
+        }
         Opcode::ShiftLeft | Opcode::ShiftRight if function.integer_constant(op.operands[1]).is_none() => false,
-        opcode => opcode.is_pure() && op.operands.iter().chain(&op.results).all(is_lane),
+        opcode => opcode.is_pure() && op.operands.iter().chain(&op.results).all(has_vector_type),
     }
 }
 
 impl<'a> Vectorizer<'a> {
+    /// Emits the vector loop and its remainder, and returns the replacements of the results of `op`.
     fn widen_loop(&mut self, op: ForOp, varying: &Varying, lanes: u32) -> Values {
-        let ([low, high], step) = (self.rewriter.get_each([op.lower, op.upper]), i64::from(lanes));
+        let ([lower, upper], step) = (self.rewriter.get_each([op.lower, op.upper]), i64::from(lanes));
         let initial = &self.rewriter.all(op.carried);
         let builder = &mut self.rewriter.new;
         let mut sums: Values = initial
@@ -92,28 +112,29 @@ impl<'a> Vectorizer<'a> {
             .collect();
         let attributes = ForAttributes { lanes: 1, step, ..op.attributes() };
 
-        // Where one register tile covers a constant range, its last vector is simply a partial one.
-        let is_one_tile = trip_count(builder.function(), low, high, step).is_some_and(|trips| trips <= op.unroll);
+        // If the range is constant and `unroll` will unroll it completely, no remainder is needed: every iteration is
+        // masked, and `fold` then removes the masks of the full vectors.
+        let is_one_tile = trip_count(builder.function(), lower, upper, step).is_some_and(|trips| trips <= op.unroll);
         let is_always_masked = is_one_tile && self.machine.vectors().has_masks;
         let mut has_inner_loops = false;
         self.rewriter
             .old
             .walk(op.body, &mut |inner| has_inner_loops |= matches!(inner.opcode, Opcode::For | Opcode::While));
         if has_inner_loops && initial.is_empty() && self.machine.vectors().has_masks && !is_one_tile && op.unroll > 1 {
-            self.whole_tiles(op, varying, lanes, [low, high], attributes);
+            self.widen_in_register_tiles(op, varying, lanes, [lower, upper], attributes);
             return Values::new();
         }
         let builder = &mut self.rewriter.new;
-        let end = if is_always_masked { high } else { whole_steps_end(builder, low, high, step) };
+        let end = if is_always_masked { upper } else { main_loop_end(builder, lower, upper, step) };
         let (first, current) = builder.open_for(&sums);
-        let next = self.widen_body(op, varying, lanes, first, is_always_masked.then_some(high), &current);
-        sums = self.rewriter.new.close_for([low, end], &sums, attributes, &next);
+        let next = self.widen_body(op, varying, lanes, first, is_always_masked.then_some(upper), &current);
+        sums = self.rewriter.new.close_for([lower, end], &sums, attributes, &next);
 
         if self.machine.vectors().has_masks && !is_always_masked {
-            let has_tail = self.rewriter.new.compare(Predicate::Less, end, high);
+            let has_remainder = self.rewriter.new.compare(Predicate::Less, end, upper);
             self.rewriter.new.open();
-            let next = self.widen_body(op, varying, lanes, end, Some(high), &sums);
-            sums = self.rewriter.new.close_if(has_tail, &next, &sums);
+            let next = self.widen_body(op, varying, lanes, end, Some(upper), &sums);
+            sums = self.rewriter.new.close_if(has_remainder, &next, &sums);
         }
         let builder = &mut self.rewriter.new;
         let total = |(&sum, &initial): (&Value, &Value)| {
@@ -126,33 +147,42 @@ impl<'a> Vectorizer<'a> {
         }
         let (index, current) = builder.open_for(&totals);
         let next = self.rewriter.inline(op.body, &[&[index], &current[..]].concat());
-        // On a GPU, a tail that asked for no threads would run on the host.
-        let tail = requests_of_a_tail(op, step);
-        self.rewriter.new.close_for([end, high], &totals, tail, &next)
+        // The remainder loop must request GPU threads if the main loop does, or it would run on the host.
+        let remainder_attributes = remainder_loop_attributes(op, step);
+        self.rewriter.new.close_for([end, upper], &totals, remainder_attributes, &next)
     }
 
-    /// Runs the last few iterations as one masked tile. A vector at a time, each would repeat the inner loops, and wait
-    /// on a single sum.
-    fn whole_tiles(&mut self, op: ForOp, varying: &Varying, lanes: u32, [low, high]: [Value; 2], shape: ForAttributes) {
+    /// Emits a loop over whole register tiles of `lanes * unroll` iterations, and then the remainder as one masked
+    /// tile. If the remainder ran a vector at a time, each vector would repeat the inner loops, and its additions would
+    /// all wait on a single accumulator.
+    fn widen_in_register_tiles(
+        &mut self,
+        op: ForOp,
+        varying: &Varying,
+        lanes: u32,
+        [lower, upper]: [Value; 2],
+        attributes: ForAttributes,
+    ) {
         let width = i64::from(lanes) * op.unroll;
         let tile = |this: &mut Self, start: Value, limit: Option<Value>| {
             let bounds = [0, width].map(|bound| this.rewriter.new.index(bound));
             let (offset, _) = this.rewriter.new.open_for(&[]);
             let first = this.rewriter.new.add(start, offset);
             this.widen_body(op, varying, lanes, first, limit, &[]);
-            this.rewriter.new.close_for(bounds, &[], shape, &[]);
+            this.rewriter.new.close_for(bounds, &[], attributes, &[]);
         };
-        let end = whole_steps_end(&mut self.rewriter.new, low, high, width);
+        let end = main_loop_end(&mut self.rewriter.new, lower, upper, width);
         let (start, _) = self.rewriter.new.open_for(&[]);
         tile(self, start, None);
-        self.rewriter.new.close_for([low, end], &[], ForAttributes::with_step(width), &[]);
-        let has_tail = self.rewriter.new.compare(Predicate::Less, end, high);
+        self.rewriter.new.close_for([lower, end], &[], ForAttributes::with_step(width), &[]);
+        let has_remainder = self.rewriter.new.compare(Predicate::Less, end, upper);
         self.rewriter.new.open();
-        tile(self, end, Some(high));
-        self.rewriter.new.close_if(has_tail, &[], &[]);
+        tile(self, end, Some(upper));
+        self.rewriter.new.close_if(has_remainder, &[], &[]);
     }
 
-    /// One wide iteration, from the index `first`. With a `limit`, only the lanes below it are active.
+    /// Emits one vector iteration, whose first lane has the induction variable `first`, and returns the updated `sums`.
+    /// With a `limit`, only the lanes whose induction variable is below it are active.
     fn widen_body(
         &mut self,
         op: ForOp,
@@ -162,34 +192,36 @@ impl<'a> Vectorizer<'a> {
         limit: Option<Value>,
         sums: &[Value],
     ) -> Values {
-        let count = limit.map(|limit| self.rewriter.new.sub(limit, first));
-        let mut widener = Widener { rewriter: &mut self.rewriter, varying, lanes, count };
+        let active_lanes = limit.map(|limit| self.rewriter.new.sub(limit, first));
+        let mut widener = Widener { rewriter: &mut self.rewriter, varying, lanes, active_lanes };
         let next = widener.inline(op.body, &[&[first], sums].concat());
-        let Some(count) = count else { return next };
+        let Some(active_lanes) = active_lanes else { return next };
         next.iter()
             .zip(sums)
-            .map(|(&next, &before)| self.rewriter.new.arith(Opcode::Blend, &[count, next, before]))
+            .map(|(&next, &before)| self.rewriter.new.arith(Opcode::Blend, &[active_lanes, next, before]))
             .collect()
     }
 }
 
+/// Rewrites a loop's body so that each varying element becomes a vector.
 struct Widener<'r, 'a> {
     rewriter: &'r mut Rewriter<'a>,
     varying: &'r Varying<'r>,
     lanes: u32,
-    count: Option<Value>,
+    /// The number of active lanes, or `None` if all are active.
+    active_lanes: Option<Value>,
 }
 
 impl Widener<'_, '_> {
-    fn becomes_vector(&self, old: Value) -> bool {
-        self.varying.contains(old) && self.rewriter.old.ty(old).element().is_element()
+    fn becomes_vector(&self, value: Value) -> bool {
+        self.varying.contains(value) && self.rewriter.old.ty(value).element().is_element()
     }
 
-    /// What stands for an element, in every lane.
-    fn vector(&mut self, old: Value) -> Value {
-        let (value, ty) = (self.rewriter.get(old), Type::Vector(self.rewriter.old.ty(old).element(), self.lanes));
-        match self.rewriter.old.constant(old) {
-            _ if self.becomes_vector(old) => value,
+    /// Returns a vector for the source `scalar`: its replacement if it is varying, and otherwise a splat of that.
+    fn vector(&mut self, scalar: Value) -> Value {
+        let (value, ty) = (self.rewriter.get(scalar), Type::Vector(self.rewriter.old.ty(scalar).element(), self.lanes));
+        match self.rewriter.old.constant(scalar) {
+            _ if self.becomes_vector(scalar) => value,
             Some(constant) => self.rewriter.new.value(ConstOp::new(constant), ty),
             None => self.rewriter.new.value(SplatOp::new(value), ty),
         }
@@ -201,9 +233,9 @@ impl<'a> Rewrite<'a> for Widener<'_, 'a> {
         self.rewriter
     }
 
-    fn new_types(&mut self, old: Value) -> Vec<Type> {
-        let ty = self.rewriter.old.ty(old);
-        vec![if self.becomes_vector(old) { Type::Vector(ty.element(), self.lanes) } else { ty.clone() }]
+    fn new_types(&mut self, value: Value) -> Vec<Type> {
+        let ty = self.rewriter.old.ty(value);
+        vec![if self.becomes_vector(value) { Type::Vector(ty.element(), self.lanes) } else { ty.clone() }]
     }
 
     fn passed(&mut self, source: Value, receiver: Option<Value>) -> Values {
@@ -221,13 +253,13 @@ impl<'a> Rewrite<'a> for Widener<'_, 'a> {
             return self.copy(op);
         }
         let old = self.rewriter.old;
-        let operand = |(number, &value): (usize, &Value)| {
-            let is_one_condition = (op.opcode, number) == (Opcode::Select, 0) && !self.varying.contains(value);
+        let operand = |(position, &value): (usize, &Value)| {
+            let is_uniform_condition = (op.opcode, position) == (Opcode::Select, 0) && !self.varying.contains(value);
             let is_element = old.ty(value).as_scalar().is_some_and(|scalar| scalar.is_element());
-            if is_element && !is_one_condition { self.vector(value) } else { self.rewriter.get(value) }
+            if is_element && !is_uniform_condition { self.vector(value) } else { self.rewriter.get(value) }
         };
         let mut operands: Values = op.operands.iter().enumerate().map(operand).collect();
-        operands.extend(self.count.filter(|_| matches!(op.opcode, Opcode::Load | Opcode::Store)));
+        operands.extend(self.active_lanes.filter(|_| matches!(op.opcode, Opcode::Load | Opcode::Store)));
         let types: Vec<Type> = op.results.iter().flat_map(|&result| self.new_types(result)).collect();
         let results = self.rewriter.new.append(op.kind.clone(), &operands, &[], &types);
         self.rewriter.set_each(&op.results, &results);

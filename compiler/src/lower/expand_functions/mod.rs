@@ -1,8 +1,17 @@
-//! Writes out, in plain arithmetic, the functions and casts that machines lack. That gives every back end the same
-//! results, and lets the vectoriser widen them like any other code.
+//! Expands the functions and casts that machines lack into plain arithmetic. That gives every back end the same
+//! results, and lets `vectorize` treat them like any other code.
+//!
+//! ```text
+//! y = pow x, 2.0                 y = x * x
+//! z = cast y : i8                z = cast (cast y : i64) : i8
+//! e = exp x                      e = 2^n * polynomial(r), where x = n ln 2 + r
+//! ```
+//!
+//! A general `pow` of floats, and each `arith.call`, becomes a `loop.math`, which calls the runtime. GPU code cannot
+//! call the runtime, so for a GPU `pow` and `hypot` are expanded too.
 
 mod casts;
-mod library;
+mod pow_hypot;
 mod transcendental;
 
 use smallvec::smallvec;
@@ -14,17 +23,17 @@ use sparsec_dialects::{
 use crate::target::Machine;
 
 pub fn run(function: &Function, machine: &Machine) -> Function {
-    let mut pass = Expander { rewriter: Rewriter::new(function), machine };
+    let mut pass = FunctionExpander { rewriter: Rewriter::new(function), machine };
     pass.body();
     pass.rewriter.finish()
 }
 
-struct Expander<'a> {
+struct FunctionExpander<'a> {
     rewriter: Rewriter<'a>,
     machine: &'a Machine,
 }
 
-impl<'a> Rewrite<'a> for Expander<'a> {
+impl<'a> Rewrite<'a> for FunctionExpander<'a> {
     fn rewriter(&mut self) -> &mut Rewriter<'a> {
         &mut self.rewriter
     }
@@ -34,19 +43,22 @@ impl<'a> Rewrite<'a> for Expander<'a> {
             && let Machine::Gpu(_) = self.machine
         {
             let parts = self.rewriter.all(arguments);
-            let length = library::hypot(&mut self.rewriter.new, parts[0], parts[1]);
+            let length = pow_hypot::hypot(&mut self.rewriter.new, parts[0], parts[1]);
             return self.rewriter.set(op.results[0], length);
         }
         let result = op.results.first().map(|&result| self.rewriter.old.ty(result)).filter(|_| op.opcode.is_pure());
-        let Some(whole) = result.filter(|ty| ty.element().part() == ty.element()) else { return self.copy(op) };
-        let ty = whole.element();
+        // Operations with a complex result are left for `expand_complex`.
+        let Some(result_type) = result.filter(|ty| ty.element().part() == ty.element()) else { return self.copy(op) };
+        let ty = result_type.element();
         let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.new);
         let value = match (op.opcode, &operands[..]) {
             (Opcode::Const, _) if ty.is_half() => {
-                casts::half_constant(builder, op.cast::<ConstOp>().value.to_number(), whole)
+                casts::half_constant(builder, op.cast::<ConstOp>().value.to_number(), result_type)
             }
             (Opcode::Cast, &[x]) => casts::cast(builder, x, ty, self.machine),
-            (Opcode::Exp | Opcode::Log | Opcode::Tanh | Opcode::Pow, _) if whole.lanes() > 1 => return self.copy(op),
+            (Opcode::Exp | Opcode::Log | Opcode::Tanh | Opcode::Pow, _) if result_type.lanes() > 1 => {
+                return self.copy(op);
+            }
             (Opcode::Exp, &[x]) => transcendental::exp(builder, x),
             (Opcode::Log, &[x]) => transcendental::log(builder, x),
             (Opcode::Tanh, &[x]) => transcendental::tanh(builder, x),
@@ -63,7 +75,8 @@ impl<'a> Rewrite<'a> for Expander<'a> {
     }
 }
 
-/// Has the runtime work out `function` in 64 bits. The results are of the operands' type.
+/// Emits a call to the runtime, which computes `function` in 64 bits, and casts its results back to the type of the
+/// operands.
 pub fn call_math(builder: &mut Builder, function: MathFunction, operands: &[Value]) -> Values {
     let ty = builder.ty(operands[0]).element();
     let wide: Values = operands.iter().map(|&operand| builder.cast(operand, function.scalar())).collect();
@@ -71,6 +84,7 @@ pub fn call_math(builder: &mut Builder, function: MathFunction, operands: &[Valu
     results.into_iter().map(|result| builder.cast(result, ty)).collect()
 }
 
+/// Builds `base` raised to `exponent`. An integer power that would be a fraction is 0.
 fn power(builder: &mut Builder, base: Value, exponent: Value, machine: &Machine) -> Value {
     let (function, ty) = (builder.function(), builder.ty(base).clone());
     if function.float_constant(exponent) == Some(2.0) || function.integer_constant(exponent) == Some(2) {
@@ -79,14 +93,16 @@ fn power(builder: &mut Builder, base: Value, exponent: Value, machine: &Machine)
     if ty.element().is_float()
         && let Machine::Gpu(_) = machine
     {
-        let [base, exponent] = [base, exponent].map(|own| builder.cast(own, Scalar::F64));
-        let power = library::pow(builder, base, exponent);
+        let [base, exponent] = [base, exponent].map(|operand| builder.cast(operand, Scalar::F64));
+        let power = pow_hypot::pow(builder, base, exponent);
         return builder.cast(power, ty.element());
     }
     if ty.element().is_float() {
         return call_math(builder, MathFunction::Pow, &[base, exponent])[0];
     }
-    // By squaring, on the exponent's bits. Those of a negative one give the right sign to a power of 1 or -1.
+    // Exponentiation by squaring, whose state is the product so far, the current square and the exponent's remaining
+    // bits. With a negative exponent only a base of 1 or -1 has an integer power, and the lowest bit still gives its
+    // sign.
     let [zero, one] = [0, 1].map(|constant| builder.constant(constant, ty.clone()));
     let has_bits = |builder: &mut Builder, state: &[Value]| builder.compare(Predicate::NotEqual, state[2], zero);
     let power = builder.repeat(&[one, base, exponent], has_bits, |builder, state| {
@@ -99,8 +115,9 @@ fn power(builder: &mut Builder, base: Value, exponent: Value, machine: &Machine)
         ]
     })[0];
     let negated = builder.arith(Opcode::Neg, &[base]);
-    let size = builder.arith(Opcode::Max, &[base, negated]);
-    let tests = [builder.compare(Predicate::Less, exponent, zero), builder.compare(Predicate::NotEqual, size, one)];
+    let magnitude = builder.arith(Opcode::Max, &[base, negated]);
+    let tests =
+        [builder.compare(Predicate::Less, exponent, zero), builder.compare(Predicate::NotEqual, magnitude, one)];
     let is_a_fraction = builder.and(tests[0], tests[1]);
     builder.select(is_a_fraction, zero, power)
 }

@@ -1,8 +1,24 @@
-//! From loops that ask for threads to kernels for a GPU.
+//! Maps the `loop` stage onto a GPU: turns the loops that request threads into kernels, and the rest into code for the
+//! host.
 //!
-//! `tensor_cores` writes out 2:4 products. `tasks` and `partial_sums` turn what else is parallel into spread loops, and `join` and
-//! `share` add barriers and shared memory to those. `outline` then leaves the host a straight line of launches, each with its
-//! `inputs`, in which `threads` has given every thread its steps. `align` finds the vectors that can move as one.
+//! A *spread loop* is a `loop.for [ways = N]`, whose iterations are distributed over N *groups* of threads. A group is
+//! one thread, unless the loop's body has spread loops too. The *width* of a region is the number of threads that run
+//! it together. So in `for i [ways = 64] { for j [ways = 4] { ... } }`, the outer body has width 4 and the nest has
+//! width 256. A *nest* is an outermost operation of the function, with everything inside it.
+//!
+//! The passes run in this order:
+//!
+//! | Module | Does |
+//! |---|---|
+//! | `tensor_cores` | Expands 2:4 products into spread loops around `gpu.mma_sp` |
+//! | `tasks` | Turns each `loop.parallel` into a spread loop |
+//! | `partial_sums` | Splits a reduction that is wider than a warp into two spread loops |
+//! | `join` | Fuses two spread loops, so that they take one launch |
+//! | `share` | Copies the rows that a block of threads reuses to shared memory |
+//! | `outline` | Moves each nest into a kernel or a host function, using `inputs`, `cells` and `threads` |
+//! | `align` | Marks the vector accesses that are aligned |
+//!
+//! This file has the queries and the index arithmetic that those modules share.
 
 pub mod align;
 mod cells;
@@ -19,20 +35,22 @@ use sparsec_dialects::{
     Builder, ForAttributes, ForOp, Function, GpuBarrierOp, MemoryAccess, OpData, OpKind, Opcode, Region, Value,
 };
 
+/// The number of threads in a warp.
 const WARP: i64 = 32;
 
-/// The threads in a block, unless they meet at barriers.
+/// The number of threads in a full-size block. `outline` may choose fewer, or the number that a barrier needs.
 const BLOCK: i64 = 256;
 
-/// Well within the most blocks of a grid.
+/// The most threads that one nest may need, which is well within CUDA's limit on the blocks of a grid.
 const MAX_THREADS: i64 = 1 << 34;
 
-/// How many groups of threads share the steps of `op`, where it stands inside a kernel: a power of two. Only the lanes of a warp
-/// can combine what they carry.
-fn ways(function: &Function, op: &OpData) -> i64 {
+/// Returns how many groups of threads the iterations of `op` are distributed over inside a kernel. That is a power of
+/// two, and 1 for anything but a spread loop. A loop with loop-carried values gets at most one warp, because its totals
+/// are combined by shuffles.
+fn group_count(function: &Function, op: &OpData) -> i64 {
     let Some(ForOp { gpu_threads: Some(threads), carried, body, .. }) = op.dyn_cast() else { return 1 };
-    let wanted = 1 << threads.ilog2();
-    if wanted > 1 && !carried.is_empty() { wanted.min(WARP / width(function, body)).max(1) } else { wanted }
+    let requested = 1 << threads.ilog2();
+    if requested > 1 && !carried.is_empty() { requested.min(WARP / width(function, body)).max(1) } else { requested }
 }
 
 /// How many threads run `region` together.
@@ -40,40 +58,43 @@ fn width(function: &Function, region: Region) -> i64 {
     function[region].ops.iter().map(|&op| op_width(function, &function[op])).max().unwrap_or(1)
 }
 
+/// How many threads run `op` together: its number of groups times the width of its widest region.
 fn op_width(function: &Function, op: &OpData) -> i64 {
     op.regions
         .iter()
         .map(|&region| width(function, region))
         .max()
-        .map_or(1, |inner| inner.saturating_mul(ways(function, op)))
+        .map_or(1, |inner| inner.saturating_mul(group_count(function, op)))
 }
 
-/// Calls `visit` on `op` and on all inside it.
+/// Calls `visit` on `op` and on every operation nested in it.
 fn walk<'a>(function: &'a Function, op: &'a OpData, visit: &mut impl FnMut(&'a OpData)) {
     visit(op);
     op.regions.iter().for_each(|&region| function.walk(region, visit));
 }
 
-fn holds(function: &Function, op: &OpData, test: impl Fn(&OpData) -> bool) -> bool {
+/// Whether `op`, or any operation nested in it, passes `test`.
+fn contains_op(function: &Function, op: &OpData, test: impl Fn(&OpData) -> bool) -> bool {
     let mut found = false;
     walk(function, op, &mut |inner| found |= test(inner));
     found
 }
 
-/// Whether an outermost `op` asks for threads or has no loop, and needs nothing that only the host has.
+/// Whether the nest `op` can run on the GPU. It must have a spread loop or no loop at all, need at most [`MAX_THREADS`]
+/// threads, and use nothing that only the host can do, such as allocation.
 fn can_be_a_kernel(function: &Function, op: &OpData) -> bool {
     use Opcode::*;
-    let needs_the_host = |own: &OpData| {
-        matches!(own.opcode, Allocate | Grow | Free | Clear | Sort | Math | LoadWord | Parallel | Launch)
+    let needs_the_host = |inner: &OpData| {
+        matches!(inner.opcode, Allocate | Grow | Free | Clear | Sort | Math | LoadWord | Parallel | Launch)
     };
-    let has_a_loop = holds(function, op, |own| matches!(own.opcode, For | While));
-    (!has_a_loop || holds(function, op, |own| matches!(own.kind, OpKind::For { gpu_threads: Some(_), .. })))
-        && !holds(function, op, needs_the_host)
+    let has_a_loop = contains_op(function, op, |inner| matches!(inner.opcode, For | While));
+    (!has_a_loop || contains_op(function, op, |inner| matches!(inner.kind, OpKind::For { gpu_threads: Some(_), .. })))
+        && !contains_op(function, op, needs_the_host)
         && op_width(function, op) <= MAX_THREADS
 }
 
-/// The buffers that `op` may change, at any depth.
-fn written(function: &Function, op: &OpData) -> Vec<Value> {
+/// The buffers that `op`, or any operation nested in it, stores to or updates atomically.
+fn written_buffers(function: &Function, op: &OpData) -> Vec<Value> {
     let mut buffers = Vec::new();
     walk(function, op, &mut |inner| {
         buffers.extend(
@@ -83,7 +104,8 @@ fn written(function: &Function, op: &OpData) -> Vec<Value> {
     buffers
 }
 
-fn without_requests(op: &OpData) -> OpKind {
+/// The kind of `op` without the loop attributes that concern GPU threads, for a copy that one thread runs serially.
+fn without_thread_requests(op: &OpData) -> OpKind {
     match op.dyn_cast() {
         Some(ForOp { lanes, unroll, long_sum_threshold, step, .. }) => {
             ForAttributes { lanes, unroll, long_sum_threshold, step, ..ForAttributes::default() }.kind()
@@ -92,26 +114,26 @@ fn without_requests(op: &OpData) -> OpKind {
     }
 }
 
-fn barrier(builder: &mut Builder, threads: i64) {
+fn emit_barrier(builder: &mut Builder, threads: i64) {
     builder.effect(GpuBarrierOp::new(threads));
 }
 
-/// `value` over a power of two, and the rest.
-fn digits(builder: &mut Builder, value: Value, base: i64) -> [Value; 2] {
+/// Builds `[value / divisor, value % divisor]`, where `divisor` is a power of two.
+fn div_rem(builder: &mut Builder, value: Value, divisor: i64) -> [Value; 2] {
     [
-        builder.by_constant(Opcode::ShiftRight, value, base.ilog2().into()),
-        builder.by_constant(Opcode::And, value, base - 1),
+        builder.by_constant(Opcode::ShiftRight, value, divisor.ilog2().into()),
+        builder.by_constant(Opcode::And, value, divisor - 1),
     ]
 }
 
-/// `value * factor + rest`
-fn scaled(builder: &mut Builder, value: Value, factor: i64, rest: Value) -> Value {
+/// Builds `value * factor + addend`.
+fn multiply_add(builder: &mut Builder, value: Value, factor: i64, addend: Value) -> Value {
     let product = builder.by_constant(Opcode::Mul, value, factor);
-    builder.add(product, rest)
+    builder.add(product, addend)
 }
 
-/// How many steps of this `size` cover `length`.
-fn steps(builder: &mut Builder, length: Value, size: i64) -> Value {
-    let rounded = builder.offset(length, size - 1);
-    builder.by_constant(Opcode::Div, rounded, size)
+/// Builds `length / divisor`, rounded up.
+fn div_ceil(builder: &mut Builder, length: Value, divisor: i64) -> Value {
+    let rounded = builder.offset(length, divisor - 1);
+    builder.by_constant(Opcode::Div, rounded, divisor)
 }

@@ -1,7 +1,18 @@
-//! Moves each outermost nest into a function of its own, which leaves the host a straight line of allocations and launches.
+//! Outlines each nest into a separate function, which leaves the host's function a straight line of allocations and
+//! launches.
 //!
-//! A nest with a spread loop becomes a kernel, unless it needs what only the host has, such as memory that grows. Any other runs
-//! on the host's processor. Both take only scalars and buffers, and hand numbers back in `cells`.
+//! ```text
+//! func @f(n, y) {                        func @f(n, y) {
+//!   for i in 0..n [ways = 64] {            gpu.launch min(n, 64), n, y [callee = f.kernel0]
+//!     y[i] = 1                           }
+//!   }                                    func @f.kernel0(thread, n, y) {
+//! }                                        if thread < 64 { for i in thread..n [step = 64] { y[i] = 1 } }
+//!                                        }
+//! ```
+//!
+//! A nest with a spread loop, or with no loop, becomes a kernel, unless it needs something that only the host can do,
+//! such as growing a buffer. Any other nest becomes a function that `gpu.host` runs on the host's processor. Both kinds
+//! take only scalars and buffers, and return numbers through small buffers, which `cells` provides.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
@@ -9,153 +20,187 @@ use sparsec_dialects::{
     OpData, Opcode, Reduction, Rewrite, Rewriter, Scalar, StoreOp, Type, Value, Values,
 };
 
-use super::inputs::{Inputs, Loads};
-use super::threads::Threads;
-use super::{BLOCK, WARP, can_be_a_kernel, cells, op_width, steps, width, without_requests};
+use super::inputs::{AvailableLoads, NestInputs};
+use super::threads::ThreadMapper;
+use super::{BLOCK, WARP, can_be_a_kernel, cells, div_ceil, op_width, width, without_thread_requests};
 
-/// About two for each multiprocessor of a large GPU.
-const FEWEST_BLOCKS: i64 = 256;
+/// How many blocks a launch should have if it has enough threads: about two for each multiprocessor of a large GPU.
+const TARGET_BLOCK_COUNT: i64 = 256;
 
-/// Returns `function` first, then what it runs.
+/// Returns the host's function, followed by the kernels and host functions that it calls.
 pub fn run(function: &Function) -> Vec<Function> {
-    let (mut host, mut pieces) = (Serial(Rewriter::new(function)), Vec::new());
-    let (mut loads, mut homes) = (Loads::default(), Homes::default());
+    let (mut host, mut outlined_functions) = (HostRewriter(Rewriter::new(function)), Vec::new());
+    let (mut loads, mut result_cells) = (AvailableLoads::default(), ResultCells::default());
     host.copy_params(function.params());
     for op in function[function.body].ops.iter().map(|&op| &function[op]) {
-        loads.follow(function, op);
+        loads.update(function, op);
         let is_outlined = match op.opcode {
             Opcode::Store => function.constant(op.cast::<StoreOp>().value).is_none(),
             opcode => !op.regions.is_empty() || matches!(opcode, Opcode::Sort | Opcode::LoadWord | Opcode::Math),
         };
         match is_outlined {
-            true => pieces.push(outline(&mut host.0, op, pieces.len(), &loads, &mut homes)),
+            true => {
+                outlined_functions.push(outline(&mut host.0, op, outlined_functions.len(), &loads, &mut result_cells))
+            }
             false => host.op(op),
         }
     }
-    [vec![host.0.finish()], pieces].concat()
+    [vec![host.0.finish()], outlined_functions].concat()
 }
 
-/// The cell that holds each number that a nest has made.
-type Homes = FxHashMap<Value, Value>;
+/// Maps each number that an outlined nest has returned to the cell that holds it. Later nests read the cell directly,
+/// so the host does not wait for the number.
+type ResultCells = FxHashMap<Value, Value>;
 
-fn outline<'a>(host: &mut Rewriter<'a>, op: &'a OpData, number: usize, loads: &Loads, homes: &mut Homes) -> Function {
+/// Emits a call of the nest `op` into `host`, and returns the function that it calls. `nest_index` makes that
+/// function's name unique.
+fn outline<'a>(
+    host: &mut Rewriter<'a>,
+    op: &'a OpData,
+    nest_index: usize,
+    loads: &AvailableLoads,
+    result_cells: &mut ResultCells,
+) -> Function {
     let (old, is_a_kernel) = (host.old, can_be_a_kernel(host.old, op));
-    let inputs = Inputs::of(old, op, is_a_kernel.then_some(loads));
+    let inputs = NestInputs::of(old, op, is_a_kernel.then_some(loads));
 
-    let (mut piece, zero, mut arguments) = (Rewriter::new(old), host.new.index(0), Values::new());
-    let thread = is_a_kernel.then(|| piece.new.param(Type::INDEX)).map(|thread| piece.new.named(thread, "thread"));
-    let first = piece.new.index(0);
-    for &input in &inputs.given {
-        let (ty, mut given) = (old.ty(input), host.get(input));
-        let is_in_a_cell = homes.contains_key(&input) || ty.lanes() > 1 || ty.is_numeric() && ty.element().bytes() < 4;
-        if let Some(&home) = homes.get(&input) {
-            given = home;
+    let (mut outlined, zero, mut arguments) = (Rewriter::new(old), host.new.index(0), Values::new());
+    let thread =
+        is_a_kernel.then(|| outlined.new.param(Type::INDEX)).map(|thread| outlined.new.named(thread, "thread"));
+    let first = outlined.new.index(0);
+    for &input in &inputs.arguments {
+        let (ty, mut argument) = (old.ty(input), host.get(input));
+        // Vectors, and scalars of less than four bytes, cannot be arguments, so they are passed in cells too.
+        let is_in_a_cell =
+            result_cells.contains_key(&input) || ty.lanes() > 1 || ty.is_numeric() && ty.element().bytes() < 4;
+        if let Some(&cell) = result_cells.get(&input) {
+            argument = cell;
         } else if is_in_a_cell {
-            let value = std::mem::replace(&mut given, cells::allocate(&mut host.new, ty, 1));
-            cells::store(&mut host.new, value, given, zero);
+            let value = std::mem::replace(&mut argument, cells::allocate(&mut host.new, ty, 1));
+            cells::store(&mut host.new, value, argument, zero);
         }
-        arguments.push(given);
-        let param = piece.new.param(host.new.ty(given).clone());
-        let value = if is_in_a_cell { cells::load(&mut piece.new, ty, param, first) } else { param };
-        piece.set(input, value);
+        arguments.push(argument);
+        let param = outlined.new.param(host.new.ty(argument).clone());
+        let value = if is_in_a_cell { cells::load(&mut outlined.new, ty, param, first) } else { param };
+        outlined.set(input, value);
     }
     let (numbers, buffers): (Vec<Value>, Vec<Value>) =
         op.results.iter().partition(|&&result| old.ty(result).is_numeric());
     let outputs: Values = numbers.iter().map(|&result| cells::allocate(&mut host.new, old.ty(result), 1)).collect();
-    let places: Values = outputs.iter().map(|&output| piece.new.param(host.new.ty(output).clone())).collect();
+    let output_params: Values = outputs.iter().map(|&output| outlined.new.param(host.new.ty(output).clone())).collect();
     arguments.extend_from_slice(&outputs);
-    inputs.repeated.into_iter().for_each(|own| piece.copy(own));
+    inputs.repeated.into_iter().for_each(|repeated| outlined.copy(repeated));
 
-    let hand_back = |piece: &mut Rewriter| {
-        for (&result, &place) in numbers.iter().zip(&places) {
-            let value = piece.get(result);
-            cells::store(&mut piece.new, value, place, first);
+    let store_results = |outlined: &mut Rewriter| {
+        for (&result, &output_param) in numbers.iter().zip(&output_params) {
+            let value = outlined.get(result);
+            cells::store(&mut outlined.new, value, output_param, first);
         }
     };
     let mut thread_count = None;
-    let mut piece = if let Some(thread) = thread {
-        let (groups, each) = shape(old, op);
-        thread_count = Some(count_threads(host, op, groups, each));
-        let mut threads = Threads { rewriter: piece, thread, width: i64::MAX, summed: Vec::new() };
+    let mut outlined = if let Some(thread) = thread {
+        let ThreadGroups { groups, group_width } = thread_groups(old, op);
+        thread_count = Some(count_threads(host, op, groups, group_width));
+        let mut threads = ThreadMapper { rewriter: outlined, thread, width: i64::MAX, lane_summed: Vec::new() };
         match groups {
             Some(groups) => threads.spread(op, groups),
-            None => threads.in_one_group(op, each, hand_back),
+            None => threads.run_in_one_group(op, group_width, store_results),
         }
         threads.rewriter.finish_with(&[])
     } else {
-        let mut piece = Serial(piece);
-        piece.op(op);
-        hand_back(&mut piece.0);
-        let made = piece.0.all(&buffers);
-        piece.0.finish_with(&made)
+        let mut outlined = HostRewriter(outlined);
+        outlined.op(op);
+        store_results(&mut outlined.0);
+        let returned = outlined.0.all(&buffers);
+        outlined.0.finish_with(&returned)
     };
-    piece.name = format!("{}.{}{number}", old.name, if is_a_kernel { "kernel" } else { "host" });
-    piece.attributes = FunctionAttributes {
-        gpu_block_size: is_a_kernel.then(|| block(&piece, shape(old, op))),
-        inout_params: changed(&piece),
+    outlined.name = format!("{}.{}{nest_index}", old.name, if is_a_kernel { "kernel" } else { "host" });
+    outlined.attributes = FunctionAttributes {
+        gpu_block_size: is_a_kernel.then(|| choose_block_size(&outlined, thread_groups(old, op))),
+        inout_params: written_params(&outlined),
         ..FunctionAttributes::default()
     };
-    let (callee, types) = (piece.name.as_str().into(), old.types(&buffers));
-    let made = match thread_count {
+    let (callee, types) = (outlined.name.as_str().into(), old.types(&buffers));
+    let results = match thread_count {
         Some(threads) => host.new.op(GpuLaunchOp::new(threads, &arguments, callee), &types),
         None => host.new.op(GpuHostOp::new(&arguments, callee), &types),
     };
-    host.set_each(&buffers, &made);
+    host.set_each(&buffers, &results);
     for (&result, &output) in numbers.iter().zip(&outputs) {
         let value = cells::load(&mut host.new, old.ty(result), output, zero);
         host.set(result, value);
-        homes.insert(result, output);
+        result_cells.insert(result, output);
     }
-    piece
+    outlined
 }
 
-/// How many groups share the steps of an outermost `op`, if it is a loop that can have any number, and the threads in each.
-fn shape(function: &Function, op: &OpData) -> (Option<i64>, i64) {
+/// How the threads of a kernel are arranged.
+#[derive(Clone, Copy)]
+struct ThreadGroups {
+    /// The most groups to launch, if the nest is a spread loop with no loop-carried values. `None` means that the
+    /// nest runs as a single group.
+    groups: Option<i64>,
+    /// The number of threads in a group.
+    group_width: i64,
+}
+
+fn thread_groups(function: &Function, op: &OpData) -> ThreadGroups {
     match op.dyn_cast() {
-        Some(ForOp { gpu_threads: Some(groups), carried: [], body, .. }) => (Some(groups), width(function, body)),
-        _ => (None, op_width(function, op)),
+        Some(ForOp { gpu_threads: Some(groups), carried: [], body, .. }) => {
+            ThreadGroups { groups: Some(groups), group_width: width(function, body) }
+        }
+        _ => ThreadGroups { groups: None, group_width: op_width(function, op) },
     }
 }
 
-/// No more groups are started than there are steps.
-fn count_threads(host: &mut Rewriter, op: &OpData, groups: Option<i64>, each: i64) -> Value {
-    let Some(groups) = groups else { return host.new.index(each) };
+/// Builds the number of threads to launch for the nest `op`. A loop gets no more groups than it has iterations.
+fn count_threads(host: &mut Rewriter, op: &OpData, groups: Option<i64>, group_width: i64) -> Value {
+    let Some(groups) = groups else { return host.new.index(group_width) };
     let ForOp { lower, upper, step, .. } = op.cast();
     let ([lower, upper], builder) = (host.get_each([lower, upper]), &mut host.new);
     let length = builder.sub(upper, lower);
     let length = builder.by_constant(Opcode::Max, length, 0);
-    let all = steps(builder, length, step);
-    let groups = builder.by_constant(Opcode::Min, all, groups);
-    builder.by_constant(Opcode::Mul, groups, each)
+    let trip_count = div_ceil(builder, length, step);
+    let groups = builder.by_constant(Opcode::Min, trip_count, groups);
+    builder.by_constant(Opcode::Mul, groups, group_width)
 }
 
-/// A barrier for more than a warp is for the whole block. Otherwise few threads take small blocks, to reach more multiprocessors.
-fn block(kernel: &Function, (groups, each): (Option<i64>, i64)) -> i64 {
-    let mut widest = 0;
-    kernel.walk(kernel.body, &mut |op| widest = widest.max(op.kind.group_size().unwrap_or(0)));
-    let share = (groups.unwrap_or(1).saturating_mul(each) / FEWEST_BLOCKS).clamp(WARP, BLOCK);
-    if widest > WARP { widest } else { 1 << share.ilog2() }
+/// Chooses the number of threads in a block. A barrier for more than a warp synchronises the whole block, so its group
+/// size is the block size. Otherwise a launch with few threads gets small blocks, which reach more multiprocessors.
+fn choose_block_size(kernel: &Function, ThreadGroups { groups, group_width }: ThreadGroups) -> i64 {
+    let mut widest_barrier = 0;
+    kernel.walk(kernel.body, &mut |op| widest_barrier = widest_barrier.max(op.kind.group_size().unwrap_or(0)));
+    let threads_per_block = (groups.unwrap_or(1).saturating_mul(group_width) / TARGET_BLOCK_COUNT).clamp(WARP, BLOCK);
+    if widest_barrier > WARP { widest_barrier } else { 1 << threads_per_block.ilog2() }
 }
 
-/// The numbers of the parameters that are buffers, and are not only loaded from.
-fn changed(piece: &Function) -> Vec<usize> {
-    let mut others = vec![0; piece.params().len()];
+/// The positions of the buffer parameters that `function` may write: those with any use other than a load.
+fn written_params(function: &Function) -> Vec<usize> {
+    let mut other_uses = vec![0; function.params().len()];
     let mut count = |value: Value, change: i32| {
-        piece.params().iter().position(|&param| param == value).into_iter().for_each(|at| others[at] += change)
+        function
+            .params()
+            .iter()
+            .position(|&param| param == value)
+            .into_iter()
+            .for_each(|position| other_uses[position] += change)
     };
-    piece.walk_uses(piece.body, &mut |value| count(value, 1));
-    piece.walk(piece.body, &mut |op| {
+    function.walk_uses(function.body, &mut |value| count(value, 1));
+    function.walk(function.body, &mut |op| {
         if matches!(op.opcode, Opcode::Load | Opcode::LoadWord) {
             count(op.cast::<MemoryAccess>().buffer, -1)
         }
     });
-    (0..others.len()).filter(|&at| others[at] > 0 && !piece.ty(piece.params()[at]).is_numeric()).collect()
+    (0..other_uses.len())
+        .filter(|&position| other_uses[position] > 0 && !function.ty(function.params()[position]).is_numeric())
+        .collect()
 }
 
-/// Copies code for one thread of the host.
-struct Serial<'a>(Rewriter<'a>);
+/// Rewrites code for one thread of the host: drops the requests for GPU threads, and turns each atomic update into a
+/// load and a store.
+struct HostRewriter<'a>(Rewriter<'a>);
 
-impl<'a> Rewrite<'a> for Serial<'a> {
+impl<'a> Rewrite<'a> for HostRewriter<'a> {
     fn rewriter(&mut self) -> &mut Rewriter<'a> {
         &mut self.0
     }
@@ -167,7 +212,7 @@ impl<'a> Rewrite<'a> for Serial<'a> {
                 let ([value, buffer, index], builder) = (self.0.get_each([value, buffer, index]), &mut self.0.new);
                 let before = builder.value(LoadOp { part, ..LoadOp::new(buffer, index) }, builder.ty(value).clone());
                 let after = match reduction {
-                    // Its flags are bytes.
+                    // An atomic `any` keeps its flags in bytes, which must be cast to `bool` and back.
                     Reduction::Any => {
                         let flags = [before, value].map(|byte| builder.cast(byte, Scalar::Bool));
                         let flag = builder.arith(Opcode::Or, &flags);
@@ -178,11 +223,11 @@ impl<'a> Rewrite<'a> for Serial<'a> {
                 builder.effect(StoreOp { part, ..StoreOp::new(after, buffer, index) });
                 self.0.set_each(&op.results, &[before]);
             }
-            // The whole of a buffer is copied to the device, so no part of it may be unset.
+            // A buffer is copied to the device in full, so none of it may be left uninitialised.
             Opcode::Allocate | Opcode::Grow if self.0.new.depth() > 1 => {
                 self.copy_with(op, BufferAllocation { is_zeroed: true, ..op.cast() }.kind())
             }
-            _ => self.copy_with(op, without_requests(op)),
+            _ => self.copy_with(op, without_thread_requests(op)),
         }
     }
 }

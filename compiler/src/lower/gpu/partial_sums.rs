@@ -1,9 +1,17 @@
-//! Splits an outermost reduction that wants more than a warp into two launches: many threads each reduce a share, and then one
-//! warp reduces their parts. Unlike atomics, that gives the same result every time.
+//! Splits an outermost reduction that requests more than a warp of threads into two loops, and so two launches. Threads
+//! in different warps cannot combine their totals by shuffles, and atomics would not give the same result every time.
+//!
+//! ```text
+//! for i in 0..n [ways = 1024] {        for part in 0..1024 [ways = 1024] {
+//!   total += x[i]                        for i in part..n [step = 1024] { sum += x[i] }
+//! }                                      partial[part] = sum
+//!                                      }
+//!                                      for part in 0..1024 [ways = 32] { total += partial[part] }
+//! ```
 
 use sparsec_dialects::{ForAttributes, ForOp, Function, OpData, Rewrite, Rewriter, Values};
 
-use super::{WARP, cells, scaled, width};
+use super::{WARP, cells, multiply_add, width};
 use crate::lower::reduction::ReductionLoop;
 
 pub fn run(function: &Function) -> Function {
@@ -22,6 +30,8 @@ pub fn run(function: &Function) -> Function {
     rewriter.finish()
 }
 
+/// Emits the loop that computes `parts` partial results of the reduction `op`, and the loop in which one warp combines
+/// them.
 fn split<'a>(rewriter: &mut Rewriter<'a>, op: &'a OpData, parts: i64) {
     let (sum, types) = (ReductionLoop(op.cast()), rewriter.old.types(&op.results));
     let ([lower, upper], initial) = (rewriter.get_each([sum.0.lower, sum.0.upper]), rewriter.all(sum.0.carried));
@@ -29,16 +39,17 @@ fn split<'a>(rewriter: &mut Rewriter<'a>, op: &'a OpData, parts: i64) {
     let range = [0, parts].map(|bound| builder.index(bound));
     let buffers: Values = types.iter().map(|ty| cells::allocate(builder, ty, parts)).collect();
     let (part, _) = builder.open_for(&[]);
-    let first = scaled(builder, part, sum.0.step, lower);
+    let first = multiply_add(builder, part, sum.0.step, lower);
     let totals = sum.partial(rewriter, [first, upper], parts, sum.long_sum_attributes());
     let builder = &mut rewriter.new;
     totals.iter().zip(&buffers).for_each(|(&total, &buffer)| cells::store(builder, total, buffer, part));
     builder.close_for(range, &[], ForAttributes::with_gpu_threads(parts), &[]);
 
     let (part, current) = builder.open_for(&initial);
-    let own: Values = types.iter().zip(&buffers).map(|(ty, &buffer)| cells::load(builder, ty, buffer, part)).collect();
-    let next = sum.combine_each(builder, &current, &own);
-    // However few the parts are, their terms were many.
+    let partials: Values =
+        types.iter().zip(&buffers).map(|(ty, &buffer)| cells::load(builder, ty, buffer, part)).collect();
+    let next = sum.combine_each(builder, &current, &partials);
+    // Each partial sum stands for many terms, so the second loop of a long sum gets no exemption for a short range.
     let long_sum_threshold = sum.0.long_sum_threshold.map(|_| 1);
     let attributes = ForAttributes { step: 1, long_sum_threshold, gpu_threads: Some(WARP), ..sum.0.attributes() };
     let totals = builder.close_for(range, &initial, attributes, &next);

@@ -1,5 +1,15 @@
-//! Turns each `loop.parallel` that makes no buffers into a spread loop. A thread cannot allocate, so what every task would is
-//! allocated once for all, ahead of the loop.
+//! Turns each `loop.parallel` with no results into a spread loop, with one iteration for each task.
+//!
+//! ```text
+//! parallel [tasks = 8] (task) {        scratch = allocate 8, n
+//!   scratch = allocate n               for task in 0..8 [ways = 8] {
+//!   scratch[j] = ...                     scratch[task * n + j] = ...
+//! }                                    }
+//!                                      free scratch
+//! ```
+//!
+//! A GPU thread cannot allocate. So a task's scratch buffer is allocated ahead of the loop where possible, with a slice
+//! for each task.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
@@ -10,59 +20,69 @@ use sparsec_dialects::{
 use crate::lower::outline::captures;
 
 pub fn run(function: &Function) -> Function {
-    let mut pass = Tasks { rewriter: Rewriter::new(function), starts: FxHashMap::default() };
+    let mut pass = TaskSpreader { rewriter: Rewriter::new(function), slice_starts: FxHashMap::default() };
     pass.body();
     pass.rewriter.finish()
 }
 
-struct Tasks<'a> {
+struct TaskSpreader<'a> {
     rewriter: Rewriter<'a>,
-    /// Where the task's part of each such buffer starts.
-    starts: FxHashMap<Value, Value>,
+    /// For each buffer whose allocation was moved out of the tasks, the index at which the current task's slice starts.
+    slice_starts: FxHashMap<Value, Value>,
 }
 
-/// Whether `op`, in a task, allocates what is only loaded from and stored to, in sizes that are known `outside`.
-fn can_leave(function: &Function, task: Region, op: &OpData, outside: &[Value]) -> bool {
-    let is_known = op
+/// Whether `op` is an allocation that can move out of the region `task`. Its sizes must be among the `captured` values,
+/// and its buffer must be used only by loads and stores.
+fn can_allocate_outside(function: &Function, task: Region, op: &OpData, captured: &[Value]) -> bool {
+    let has_known_size = op
         .dyn_cast()
-        .is_some_and(|AllocateOp { sizes, extra, .. }| extra == 0 && sizes.iter().all(|size| outside.contains(size)));
-    let mut others = 0;
-    if is_known {
-        function.walk_uses(task, &mut |value| others += i32::from(value == op.results[0]));
+        .is_some_and(|AllocateOp { sizes, extra, .. }| extra == 0 && sizes.iter().all(|size| captured.contains(size)));
+    let mut other_uses = 0;
+    if has_known_size {
+        function.walk_uses(task, &mut |value| other_uses += i32::from(value == op.results[0]));
         function.walk(task, &mut |user| {
-            others -=
+            other_uses -=
                 i32::from(matches!(user.opcode, Opcode::Load | Opcode::Store) && user.operands.contains(&op.results[0]))
         });
     }
-    is_known && others == 0
+    has_known_size && other_uses == 0
 }
 
-impl<'a> Tasks<'a> {
+impl<'a> TaskSpreader<'a> {
+    /// Emits the spread loop that replaces the `loop.parallel` `op`.
     fn spread(&mut self, op: &'a OpData) {
         let ParallelOp { tasks, body } = op.cast();
-        let (old, outside) = (self.rewriter.old, captures(self.rewriter.old, body));
+        let (old, captured) = (self.rewriter.old, captures(self.rewriter.old, body));
         let (range, mut lengths) = ([0, tasks].map(|bound| self.rewriter.new.index(bound)), Vec::new());
-        for own in old[body].ops.iter().map(|&own| &old[own]).filter(|own| can_leave(old, body, own, &outside)) {
-            let allocation: AllocateOp = own.cast();
+        for candidate in old[body]
+            .ops
+            .iter()
+            .map(|&inner| &old[inner])
+            .filter(|candidate| can_allocate_outside(old, body, candidate, &captured))
+        {
+            let allocation: AllocateOp = candidate.cast();
             let (sizes, builder) = (self.rewriter.all(allocation.sizes), &mut self.rewriter.new);
             let for_all_tasks = AllocateOp { sizes: &[&range[1..], &sizes].concat(), ..allocation };
-            let all = builder.value(for_all_tasks, old.ty(own.results[0]).clone());
-            lengths
-                .push((own.results[0], sizes.iter().fold(builder.index(1), |length, &size| builder.mul(length, size))));
-            self.rewriter.set(own.results[0], all);
+            let combined = builder.value(for_all_tasks, old.ty(candidate.results[0]).clone());
+            lengths.push((
+                candidate.results[0],
+                sizes.iter().fold(builder.index(1), |length, &size| builder.mul(length, size)),
+            ));
+            self.rewriter.set(candidate.results[0], combined);
         }
         let (task, _) = self.rewriter.new.open_for(&[]);
-        self.starts = lengths.iter().map(|&(buffer, length)| (buffer, self.rewriter.new.mul(task, length))).collect();
+        self.slice_starts =
+            lengths.iter().map(|&(buffer, length)| (buffer, self.rewriter.new.mul(task, length))).collect();
         self.inline(body, &[task]);
         self.rewriter.new.close_for(range, &[], ForAttributes::with_gpu_threads(tasks), &[]);
         for (buffer, _) in lengths {
-            let all = self.rewriter.get(buffer);
-            self.rewriter.new.effect(FreeOp::new(all));
+            let combined = self.rewriter.get(buffer);
+            self.rewriter.new.effect(FreeOp::new(combined));
         }
     }
 }
 
-impl<'a> Rewrite<'a> for Tasks<'a> {
+impl<'a> Rewrite<'a> for TaskSpreader<'a> {
     fn rewriter(&mut self) -> &mut Rewriter<'a> {
         &mut self.rewriter
     }
@@ -70,8 +90,10 @@ impl<'a> Rewrite<'a> for Tasks<'a> {
     fn op(&mut self, op: &'a OpData) {
         match op.opcode {
             Opcode::Parallel if op.results.is_empty() => self.spread(op),
-            Opcode::Allocate if self.starts.contains_key(&op.results[0]) => {}
-            Opcode::Load | Opcode::Store if let Some(&start) = self.starts.get(&op.cast::<MemoryAccess>().buffer) => {
+            Opcode::Allocate if self.slice_starts.contains_key(&op.results[0]) => {}
+            Opcode::Load | Opcode::Store
+                if let Some(&start) = self.slice_starts.get(&op.cast::<MemoryAccess>().buffer) =>
+            {
                 let mut access = op.cast::<MemoryAccess>().map_operands(|operand| self.rewriter.get(operand));
                 access.index = self.rewriter.new.add(start, access.index);
                 let results = self.rewriter.new.op(access, &self.rewriter.old.types(&op.results));

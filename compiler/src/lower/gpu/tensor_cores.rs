@@ -1,8 +1,26 @@
-//! Writes out each nest around a `gpu.product` as two spread loops. In both, the step with the number t is lane t mod 32 of a warp.
+//! Expands each nest around a `gpu.product`, the product of a 2:4 sparse matrix and a dense one, into code for tensor
+//! cores.
 //!
-//! The first packs the dense factor in the order in which lanes take it, padded with zeros, as the 2:4 one already is. In the
-//! second, a warp sums a square of the result in registers, straight from those arrays. The sums then pass through shared memory,
-//! 16 rows at a time, so that the rest of the nest runs along rows and its accesses coalesce.
+//! ```text
+//! for i { for j {                           for thread [spread] { pack a part of b }
+//!   p = gpu.product a, b, ..., i, j         for thread [spread] {
+//!   d[i, j] = c[i, j] + p                     for each tile along the depth { sums = gpu.mma_sp ..., sums }
+//! } }                                         for each strip of 16 rows {
+//!                                               store the strip's sums to shared memory
+//!                                               for this lane's (i, j) { d[i, j] = c[i, j] + shared[i, j] }
+//!                                             }
+//!                                           }
+//! ```
+//!
+//! In both spread loops, iteration `thread` runs as lane `thread % 32` of a warp. The first loop packs the dense
+//! factor, padded with zeros, in the order in which the lanes load it. The runtime has already packed the 2:4 factor in
+//! that way (see [`fragments`]).
+//!
+//! In the second loop, each warp accumulates a 64 by 64 *square* of the result in registers, loading straight from the
+//! packed arrays. The sums then pass through shared memory, so that the rest of the nest (the epilogue) runs along rows
+//! and its accesses coalesce.
+//!
+//! As in the PTX ISA, a lane's index is written `4 * g + t`.
 
 use smallvec::smallvec;
 use sparsec_dialects::{
@@ -11,16 +29,20 @@ use sparsec_dialects::{
 };
 use sparsec_runtime::gpu::fragments::{self, TILE_WORDS};
 
-use super::{BLOCK, WARP, barrier, digits, scaled, steps, walk};
+use super::{BLOCK, WARP, div_ceil, div_rem, emit_barrier, multiply_add, walk};
 
-/// The side of a warp's square, and the rows and columns of one `mma.sp`.
+/// The side of the square of the result that one warp computes.
 const SIDE: i64 = fragments::ROWS as i64;
+/// The rows and columns of the result of one `mma.sp`.
 const TILE: [i64; 2] = [16, 8];
-/// The squares of one block, down and across. Their warps find each other's loads in the cache.
+/// How many squares, and so warps, a block has down and across. Neighbouring warps load the same operands, and so find
+/// them in the cache.
 const WARPS: [i64; 2] = [4, 2];
-/// Half the room for two rows in shared memory. What it has over `SIDE` puts the next two in other banks.
+/// The elements of shared memory for each row of a strip. Rows are stored in interleaved pairs, and the padding beyond
+/// `SIDE` puts consecutive pairs in different banks.
 const PITCH: i64 = SIDE + 8;
 
+/// The type of one lane's share of an operand of `mma.sp`.
 const WORDS: Type = Type::Vector(Scalar::U32, 4);
 
 pub fn run(function: &Function) -> Function {
@@ -37,44 +59,51 @@ pub fn run(function: &Function) -> Function {
     rewriter.finish()
 }
 
-/// The sizes of a product, as the kernels know them.
-struct Shape {
+/// The element type and the sizes of a product, as values of the rewritten function.
+struct ProductShape {
     element: Scalar,
     depth: Value,
     columns: Value,
-    /// How many tiles cover the depth.
-    steps: Value,
+    /// How many `mma.sp` tiles cover the depth.
+    depth_tiles: Value,
 }
 
-/// The new value for a size that may have been worked out inside the nest.
-fn size(rewriter: &mut Rewriter, value: Value) -> Value {
+/// Returns the replacement of a size. The size may be defined inside the nest, so the operations that compute it are
+/// copied first.
+fn copy_size(rewriter: &mut Rewriter, value: Value) -> Value {
     let old = rewriter.old;
     if let Some(op) = old[value].definition.map(|op| &old[op]) {
-        op.operands.iter().for_each(|&operand| _ = size(rewriter, operand));
+        op.operands.iter().for_each(|&operand| _ = copy_size(rewriter, operand));
         rewriter.copy(op);
     }
     rewriter.get(value)
 }
 
+/// Emits the two spread loops that replace `nest`, which contains `product`.
 fn expand<'a>(rewriter: &mut Rewriter<'a>, nest: &'a OpData, product: &'a OpData) {
     let product: GpuProductOp = product.cast();
-    let [rows, depth, columns] = [product.rows, product.depth, product.columns].map(|value| size(rewriter, value));
+    let [rows, depth, columns] = [product.rows, product.depth, product.columns].map(|value| copy_size(rewriter, value));
     let factors = rewriter.get_each([product.left, product.right]);
     let (element, builder) = (rewriter.old.ty(product.left).element(), &mut rewriter.new);
-    let shape = Shape { element, depth, columns, steps: steps(builder, depth, fragments::depth(element) as i64) };
+    let shape = ProductShape {
+        element,
+        depth,
+        columns,
+        depth_tiles: div_ceil(builder, depth, fragments::depth(element) as i64),
+    };
     let left = builder.value(GpuFragmentsOp::new(factors[0]), Type::Buffer(Scalar::U32));
     let right = pack(builder, &shape, factors[1], product.is_right_transposed);
 
     let [down, across] =
-        [(rows, WARPS[0]), (columns, WARPS[1])].map(|(size, warps)| steps(builder, size, SIDE * warps));
+        [(rows, WARPS[0]), (columns, WARPS[1])].map(|(size, warps)| div_ceil(builder, size, SIDE * warps));
     let blocks = builder.mul(down, across);
     let (range, (thread, _)) =
         ([builder.index(0), builder.by_constant(Opcode::Mul, blocks, BLOCK)], builder.open_for(&[]));
-    let [block, within] = digits(builder, thread, BLOCK);
-    let ([warp, lane], block) = (digits(builder, within, WARP), divide(builder, block, across));
-    let own = digits(builder, warp, WARPS[1]);
-    let square = [0, 1].map(|axis| scaled(builder, block[axis], WARPS[axis], own[axis]));
-    let corner = square.map(|number| builder.by_constant(Opcode::Mul, number, SIDE));
+    let [block, within] = div_rem(builder, thread, BLOCK);
+    let ([warp, lane], block) = (div_rem(builder, within, WARP), divide(builder, block, across));
+    let warp_position = div_rem(builder, warp, WARPS[1]);
+    let square = [0, 1].map(|axis| multiply_add(builder, block[axis], WARPS[axis], warp_position[axis]));
+    let corner = square.map(|position| builder.by_constant(Opcode::Mul, position, SIDE));
     let is_inside = are_below(builder, corner, [rows, columns]);
     builder.open();
     let sums = multiply(builder, &shape, [left, right], square, lane);
@@ -85,37 +114,38 @@ fn expand<'a>(rewriter: &mut Rewriter<'a>, nest: &'a OpData, product: &'a OpData
     );
     for (strip, sums) in (0..).zip(sums.chunks((SIDE / TILE[1]) as usize)) {
         let builder = &mut rewriter.new;
-        // A lane has columns 2t and 2t + 1 of rows g and g + 8. They are stored side by side, so those two rows interleave by pairs.
-        let [g, t] = digits(builder, lane, 4);
-        let place = scaled(builder, g, 2 * PITCH, start);
-        let place = scaled(builder, t, 4, place);
+        // Of each tile, a lane holds columns 2t and 2t + 1 of rows g and g + 8. It stores the four as one vector, so
+        // those two rows are interleaved in shared memory, two columns at a time.
+        let [g, t] = div_rem(builder, lane, 4);
+        let place = multiply_add(builder, g, 2 * PITCH, start);
+        let place = multiply_add(builder, t, 4, place);
         for (tile, &sum) in (0..).zip(sums) {
             let at = builder.offset(place, 2 * TILE[1] * tile);
             builder.store(sum, shared, at);
         }
-        barrier(builder, WARP);
+        emit_barrier(builder, WARP);
         let (range, (step, _)) = ([0, TILE[0] * SIDE / WARP].map(|bound| builder.index(bound)), builder.open_for(&[]));
-        let number = scaled(builder, step, WARP, lane);
-        let [row, column] = digits(builder, number, SIDE);
-        let ([half, g], [pair, odd]) = (digits(builder, row, 8), digits(builder, column, 2));
+        let element_index = multiply_add(builder, step, WARP, lane);
+        let [row, column] = div_rem(builder, element_index, SIDE);
+        let ([half, g], [pair, odd]) = (div_rem(builder, row, 8), div_rem(builder, column, 2));
         let at = [(g, 2 * PITCH), (pair, 4), (half, 2), (odd, 1)]
             .into_iter()
-            .fold(start, |at, (digit, weight)| scaled(builder, digit, weight, at));
+            .fold(start, |at, (digit, weight)| multiply_add(builder, digit, weight, at));
         let (sum, row) = (builder.load(shared, at), builder.offset(row, strip * TILE[0]));
         let place = [builder.add(corner[0], row), builder.add(corner[1], column)];
         let is_inside = are_below(builder, place, [rows, columns]);
         builder.open();
-        Element { rewriter, variables: [product.row, product.column], place, sum }.op(nest);
+        EpilogueCopier { rewriter, variables: [product.row, product.column], place, sum }.op(nest);
         rewriter.new.close_if(is_inside, &[], &[]);
         rewriter.new.close_for(range, &[], ForAttributes::default(), &[]);
-        barrier(&mut rewriter.new, WARP);
+        emit_barrier(&mut rewriter.new, WARP);
     }
     rewriter.new.close_if(is_inside, &[], &[]);
     rewriter.new.close_for(range, &[], ForAttributes::with_gpu_threads(LARGEST_SPREAD.into()), &[]);
     rewriter.new.effect(FreeOp::new(right));
 }
 
-/// The quotient and the remainder.
+/// Builds the quotient and the remainder. A divisor of 0 counts as 1.
 fn divide(builder: &mut Builder, value: Value, divisor: Value) -> [Value; 2] {
     let positive = builder.by_constant(Opcode::Max, divisor, 1);
     let quotient = builder.arith(Opcode::Div, &[value, positive]);
@@ -128,31 +158,35 @@ fn are_below(builder: &mut Builder, values: [Value; 2], bounds: [Value; 2]) -> V
     builder.and(first, second)
 }
 
-/// Packs by panels of `SIDE` columns, then by steps, tiles and lanes. With lane = 4g + t and p elements in a word, its word r has
-/// the rows from `p * (4 * r + t)` on of column g.
-fn pack(builder: &mut Builder, shape: &Shape, matrix: Value, is_transposed: bool) -> Value {
+/// Emits the loop that packs the dense factor `matrix`, and returns the packed buffer.
+///
+/// The buffer is ordered by panel of `SIDE` columns, then by tile along the depth, then by tile across the panel, and
+/// then by lane. Each lane has four 32-bit words. With `p` elements in a word, word `r` of lane `4 * g + t` holds `p`
+/// consecutive rows of the tile's column `g`, starting at row `p * (4 * r + t)`.
+fn pack(builder: &mut Builder, shape: &ProductShape, matrix: Value, is_transposed: bool) -> Value {
     let (bits, lanes) = (8 * shape.element.bytes() as i64, SIDE / TILE[1] * WARP);
-    let (panels, each) = (steps(builder, shape.columns, SIDE), builder.index(4 * lanes));
-    let packed = builder.value(AllocateOp::new(&[panels, shape.steps, each]), Type::Buffer(Scalar::U32));
-    let count = builder.mul(panels, shape.steps);
+    let (panels, words_per_tile_row) = (div_ceil(builder, shape.columns, SIDE), builder.index(4 * lanes));
+    let packed =
+        builder.value(AllocateOp::new(&[panels, shape.depth_tiles, words_per_tile_row]), Type::Buffer(Scalar::U32));
+    let count = builder.mul(panels, shape.depth_tiles);
     let (range, (thread, _)) =
         ([builder.index(0), builder.by_constant(Opcode::Mul, count, lanes)], builder.open_for(&[]));
-    let [outer, within] = digits(builder, thread, lanes);
-    let ([panel, step], [column, t]) = (divide(builder, outer, shape.steps), digits(builder, within, 4));
+    let [outer, within] = div_rem(builder, thread, lanes);
+    let ([panel, step], [column, t]) = (divide(builder, outer, shape.depth_tiles), div_rem(builder, within, 4));
     let (column, first) = (
-        scaled(builder, panel, SIDE, column),
+        multiply_add(builder, panel, SIDE, column),
         builder.by_constant(Opcode::Mul, step, fragments::depth(shape.element) as i64),
     );
     let (first, zero, words) = (
-        scaled(builder, t, 32 / bits, first),
+        multiply_add(builder, t, 32 / bits, first),
         builder.constant(0, Scalar::U32.into()),
         builder.by_constant(Opcode::Mul, thread, 4),
     );
     for word in 0..4 {
-        let all = (0..32 / bits).fold(zero, |all, number| {
-            let row = builder.offset(first, 4 * word * 32 / bits + number);
+        let packed_word = (0..32 / bits).fold(zero, |packed_word, slot| {
+            let row = builder.offset(first, 4 * word * 32 / bits + slot);
             let is_inside = are_below(builder, [row, column], [shape.depth, shape.columns]);
-            let own = builder.when(is_inside, &[zero], |builder| {
+            let element_bits = builder.when(is_inside, &[zero], |builder| {
                 let (outer, stride, inner) =
                     if is_transposed { (column, shape.depth, row) } else { (row, shape.columns, column) };
                 let start = builder.mul(outer, stride);
@@ -162,20 +196,21 @@ fn pack(builder: &mut Builder, shape: &Shape, matrix: Value, is_transposed: bool
                     if bits == 8 { builder.cast(value, Scalar::U8) } else { builder.bitcast(value, Scalar::U16) };
                 smallvec![builder.cast(value, Scalar::U32)]
             });
-            let shifted = builder.by_constant(Opcode::ShiftLeft, own[0], bits * number);
-            builder.arith(Opcode::Or, &[all, shifted])
+            let shifted = builder.by_constant(Opcode::ShiftLeft, element_bits[0], bits * slot);
+            builder.arith(Opcode::Or, &[packed_word, shifted])
         });
         let at = builder.offset(words, word);
-        builder.store(all, packed, at);
+        builder.store(packed_word, packed, at);
     }
     builder.close_for(range, &[], ForAttributes::with_gpu_threads(LARGEST_SPREAD.into()), &[]);
     packed
 }
 
-/// The lane's sums for each tile of a `square`, row by row.
+/// Emits the loop of `mma.sp`s along the depth, for the square whose row and column among the squares are `square`.
+/// Returns this lane's sums for each tile of the square, in row-major order.
 fn multiply(
     builder: &mut Builder,
-    shape: &Shape,
+    shape: &ProductShape,
     [left, right]: [Value; 2],
     square: [Value; 2],
     lane: Value,
@@ -183,27 +218,27 @@ fn multiply(
     let ([down, across], sums) = (TILE.map(|side| SIDE / side), Type::Vector(shape.element.widened(), 4));
     let (zeros, zero): (Values, _) =
         (smallvec![builder.constant(0, sums.clone()); (down * across) as usize], builder.index(0));
-    let own_words = builder.by_constant(Opcode::Mul, lane, 4);
-    builder.for_each([zero, shape.steps], &zeros, |builder, step, before| {
+    let lane_words = builder.by_constant(Opcode::Mul, lane, 4);
+    builder.for_each([zero, shape.depth_tiles], &zeros, |builder, step, before| {
         let start = |builder: &mut Builder, strip: Value, words: i64| {
-            let first = builder.mul(strip, shape.steps);
+            let first = builder.mul(strip, shape.depth_tiles);
             let tile = builder.add(first, step);
             builder.by_constant(Opcode::Mul, tile, words)
         };
-        let load = |builder: &mut Builder, buffer: Value, [start, own]: [Value; 2], offset: i64, ty: Type| {
-            let at = builder.add(start, own);
+        let load = |builder: &mut Builder, buffer: Value, [start, lane_offset]: [Value; 2], offset: i64, ty: Type| {
+            let at = builder.add(start, lane_offset);
             builder.value(LoadOp { offset, ..LoadOp::new(buffer, at) }, ty)
         };
         let panel = start(builder, square[1], 4 * WARP * across);
         let columns: Vec<Value> =
-            (0..across).map(|tile| load(builder, right, [panel, own_words], 4 * WARP * tile, WORDS)).collect();
+            (0..across).map(|tile| load(builder, right, [panel, lane_words], 4 * WARP * tile, WORDS)).collect();
         let mut after = Values::new();
         for strip in 0..down {
-            let number = builder.index(strip);
-            let number = scaled(builder, square[0], down, number);
-            let tile = start(builder, number, TILE_WORDS as i64);
+            let strip_index = builder.index(strip);
+            let strip_index = multiply_add(builder, square[0], down, strip_index);
+            let tile = start(builder, strip_index, TILE_WORDS as i64);
             let (values, metadata) = (
-                load(builder, left, [tile, own_words], 0, WORDS),
+                load(builder, left, [tile, lane_words], 0, WORDS),
                 load(builder, left, [tile, lane], 4 * WARP, Scalar::U32.into()),
             );
             for &column in &columns {
@@ -217,8 +252,9 @@ fn multiply(
     })
 }
 
-/// Copies the nest for the one element at `place`, whose product is `sum`.
-struct Element<'r, 'a> {
+/// Copies the nest without its loops over rows and columns, for the one element of the result at `place`. The
+/// `gpu.product` is replaced by `sum`.
+struct EpilogueCopier<'r, 'a> {
     rewriter: &'r mut Rewriter<'a>,
     /// The induction variables of the source function's loops over the rows and the columns.
     variables: [Value; 2],
@@ -226,7 +262,7 @@ struct Element<'r, 'a> {
     sum: Value,
 }
 
-impl<'a> Rewrite<'a> for Element<'_, 'a> {
+impl<'a> Rewrite<'a> for EpilogueCopier<'_, 'a> {
     fn rewriter(&mut self) -> &mut Rewriter<'a> {
         self.rewriter
     }

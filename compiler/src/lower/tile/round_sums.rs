@@ -1,13 +1,22 @@
-//! Keeps partial sums in `f16`, where the function's attribute `partials = f16` asks. Its last parameter, a `buffer<f32>` of
-//! sums, becomes a `buffer<f16>`, and each `f32` that a loop carries is rounded on every trip.
+//! Rounds partial sums to `f16`, as an accelerator that accumulates in half precision does. The function's attribute
+//! `partials = f16` requests it.
+//!
+//! ```text
+//! func @f(..., sums: buffer<f32>) {        func @f(..., sums: buffer<f16>) {
+//!   for k { total = total + x[k] }           for k { total = f32(f16(total + x[k])) }
+//!   sums[i] = total                          sums[i] = f16(total)
+//! }                                        }
+//! ```
+//!
+//! The sums are the function's last parameter. If that is not a `buffer<f32>`, the function stays as it is.
 
 use smallvec::smallvec;
 use sparsec_dialects::{Function, MemoryAccess, OpData, Opcode, Rewrite, Rewriter, Scalar, Type, Value, Values};
 
 pub fn run(function: &Function) -> Function {
-    let is_asked = function.attributes.partial_sum_type == Some(Scalar::F16);
+    let is_requested = function.attributes.partial_sum_type == Some(Scalar::F16);
     let Some(&sums) =
-        function.params().last().filter(|&&last| is_asked && *function.ty(last) == Type::Buffer(Scalar::F32))
+        function.params().last().filter(|&&last| is_requested && *function.ty(last) == Type::Buffer(Scalar::F32))
     else {
         return function.clone();
     };
@@ -20,6 +29,7 @@ pub fn run(function: &Function) -> Function {
 
 struct Rounder<'a> {
     rewriter: Rewriter<'a>,
+    /// The parameter that holds the partial sums.
     sums: Value,
 }
 
@@ -28,10 +38,11 @@ impl<'a> Rewrite<'a> for Rounder<'a> {
         &mut self.rewriter
     }
 
-    fn new_types(&mut self, old: Value) -> Vec<Type> {
-        vec![if old == self.sums { Type::Buffer(Scalar::F16) } else { self.rewriter.old.ty(old).clone() }]
+    fn new_types(&mut self, value: Value) -> Vec<Type> {
+        vec![if value == self.sums { Type::Buffer(Scalar::F16) } else { self.rewriter.old.ty(value).clone() }]
     }
 
+    /// Rounds the result of each `f32` addition that a loop carries or a branch yields.
     fn passed(&mut self, source: Value, receiver: Option<Value>) -> Values {
         let (old, value) = (self.rewriter.old, self.rewriter.get(source));
         if receiver.is_none()
