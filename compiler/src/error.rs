@@ -1,20 +1,24 @@
-//! What can go wrong between source text and a result.
+//! The errors that compiling or calling a kernel can give. Each has a [`Reason`], so that a caller can tell wrong input
+//! from a limit, a missing target or a bug.
 
 use sparsec_dialects::{Diagnostic, Reason};
 
 #[derive(Clone, Debug)]
 pub enum Error {
-    /// A place in the kernel's text that is wrong, past a limit, or more than the target can do.
+    /// An error at a place in the kernel's text. The text is wrong, past a limit, or more than the target can do.
     Source(Diagnostic),
-    /// The arguments do not fit the kernel's signature.
+    /// The arguments do not fit the kernel's signature, or a setting is invalid.
     Arguments(String),
+    /// An error from the runtime, such as malformed data, a failed allocation or a gather index out of range.
     Runtime(sparsec_runtime::Error),
     /// The target cannot do what was asked of it.
     Unsupported(String),
     /// The target needs a library, a program or a device that is not there, or does not start.
     MissingTarget(String),
-    /// What MLIR itself did in place of running the kernel, such as "crashed".
-    Upstream(String),
+    /// Upstream MLIR did not run the kernel. The `message` completes a sentence that starts with "upstream MLIR", such
+    /// as "crashed". The `reason` is `Unsupported` if upstream cannot take the kernel or its arguments, and `External`
+    /// if it failed.
+    Upstream { reason: Reason, message: String },
     /// A bug in sparsec, such as a pass that made faulty IR.
     Bug(String),
 }
@@ -27,7 +31,7 @@ impl Error {
             Error::Runtime(error) => error.reason,
             Error::Unsupported(_) => Reason::Unsupported,
             Error::MissingTarget(_) => Reason::MissingTarget,
-            Error::Upstream(_) => Reason::External,
+            Error::Upstream { reason, .. } => *reason,
             Error::Bug(_) => Reason::Bug,
         }
     }
@@ -57,7 +61,7 @@ impl std::fmt::Display for Error {
             | Error::MissingTarget(message)
             | Error::Bug(message) => f.write_str(message),
             Error::Runtime(error) => error.fmt(f),
-            Error::Upstream(message) => write!(f, "upstream MLIR {message}"),
+            Error::Upstream { message, .. } => write!(f, "upstream MLIR {message}"),
         }
     }
 }

@@ -1,4 +1,8 @@
-//! The front end, passes and back ends of sparsec. Internal and unstable: programs use the `sparsec` crate.
+//! The compiler of sparsec: its front end, planner, passes and back ends. This crate is internal and unstable. Programs
+//! use the `sparsec` crate, which wraps it.
+//!
+//! Start at [`driver`], which takes a kernel through the other modules. `docs/architecture.md` has a map and a
+//! glossary.
 
 pub mod backend;
 pub mod driver;

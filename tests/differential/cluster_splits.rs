@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use sparsec_compiler::{ClusterSplit, Combination, CompileSettings, Error, Kernel};
-use sparsec_dialects::Reduction;
+use sparsec_dialects::{Reason, Reduction};
 use sparsec_runtime::Tensor;
 
 use crate::harness::call;
@@ -18,7 +18,7 @@ pub fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Re
     let (random, whole) = (&mut Random::seed_from_u64(hasher.finish()), Kernel::compile(source, settings)?);
     whole.check(&Vec::from_iter(arguments))?;
     let split_index = match whole.splits()?.len() {
-        0 => return Err(Error::Upstream("the kernel does not split".into())),
+        0 => return Err(Error::Upstream { reason: Reason::Unsupported, message: "the kernel does not split".into() }),
         count => random.random_range(..count),
     };
     let ClusterSplit { operands, results, step, .. } = whole.splits()?.swap_remove(split_index);

@@ -1,4 +1,4 @@
-//! The code that a kernel has made, for each class of arguments.
+//! Caches a kernel's compiled code by [`Key`], so that only the first call with a key plans and compiles.
 
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
@@ -9,30 +9,34 @@ use super::executable::Executable;
 use super::pipeline::PlannedFunctions;
 use crate::{Error, Key, Signature};
 
-/// How many keys a kernel remembers. Past this it forgets them all, and makes again what it needs.
+/// The most keys that a kernel caches. One more empties the cache, which then fills again as calls need code.
 const MAX_KEYS: usize = 256;
 
-/// The code for one plan.
+/// The compiled code of one plan, and what it asks of its arguments.
 pub(crate) struct CompiledPlan {
+    /// The function that runs on each call.
     pub call: Executable,
-    /// Makes the last arguments of `call` from the `static` operands.
+    /// The function that runs once on the `static` operands, and its signature. Its results are the last arguments of
+    /// `call`.
     pub setup: Option<(Executable, Signature)>,
-    /// The numbers of the arguments that must be finite.
-    pub finite: Vec<usize>,
-    /// Those of the arguments that are worth an aligned copy.
-    pub aligned: Vec<usize>,
+    /// The indices of the parameters that must hold no infinity or NaN, because the plan multiplies them by the zeros
+    /// that pad a sparse operand.
+    pub finite_params: Vec<usize>,
+    /// The indices of the parameters that a call should copy, if a copy would align their rows.
+    pub aligned_params: Vec<usize>,
 }
 
 #[derive(Default)]
 pub(crate) struct CodeCache {
     by_key: RwLock<FxHashMap<Key, Arc<CompiledPlan>>>,
-    /// Many keys lead to one plan, and share its code. The lock also keeps two threads from compiling the same thing.
+    /// The same code, by the text of the plan's IR, so that keys which lead to one plan share its code. This lock is
+    /// held while compiling, which keeps two threads from compiling the same plan.
     by_plan: Mutex<FxHashMap<String, Weak<CompiledPlan>>>,
     latest: Mutex<Option<Key>>,
 }
 
 impl CodeCache {
-    /// The newest of the keys.
+    /// The key that was inserted last, or `None` if nothing has been compiled.
     pub fn latest(&self) -> Option<Key> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -41,7 +45,7 @@ impl CodeCache {
         self.by_key.read().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
     }
 
-    /// Makes and keeps the code for `key`. `compile` runs only if no other key has led to the same plan.
+    /// Plans, compiles and caches the code for `key`. `compile` is skipped if another key has led to the same plan.
     pub fn insert(
         &self,
         key: &Key,
@@ -49,7 +53,7 @@ impl CodeCache {
         compile: impl FnOnce(PlannedFunctions) -> Result<CompiledPlan, Error>,
     ) -> Result<Arc<CompiledPlan>, Error> {
         let mut by_plan = self.by_plan.lock().unwrap_or_else(PoisonError::into_inner);
-        // Each thread that waited for the lock would otherwise plan again.
+        // Another thread may have inserted this key while this one waited for the lock.
         if let Some(code) = self.get(key) {
             return Ok(code);
         }

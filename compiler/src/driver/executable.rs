@@ -1,24 +1,29 @@
-//! The code of one planned function, and how tensors on a GPU go in and out of it.
+//! The compiled code of one planned function, and the calling convention for code that runs on a GPU. CPU code is
+//! called through the runtime's [`CallLayout`], which object files use too.
 
 use sparsec_dialects::{TensorType, arrays};
 use sparsec_runtime::dense_size;
+use sparsec_runtime::exec::call::CallLayout;
 use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
 use crate::backend::CompiledCode;
 use crate::backend::gpu::{Input, Outputs};
 use crate::{Error, Signature};
-use sparsec_runtime::exec::call::CallLayout;
 
-/// The code of one planned function.
+/// Compiled code, and the layout of the arguments and results that it expects.
 pub struct Executable {
     pub code: CompiledCode,
     pub layout: CallLayout,
 }
 
 impl Executable {
+    /// Runs GPU code. Its inputs are the sizes of the dimensions, the arrays of each argument, and an array for each
+    /// dense result. The code allocates the arrays of sparse results itself, and returns them.
+    ///
     /// # Safety
     ///
-    /// The arguments must be on the code's device, fit `signature` with these `sizes`, and have the key that it was made for.
+    /// The arguments must be on the code's device, fit `signature` with these `sizes`, and have the key that the code
+    /// was compiled for.
     pub unsafe fn call_on_device(
         &self,
         signature: &Signature,
@@ -26,47 +31,54 @@ impl Executable {
         arguments: &[&DeviceTensor],
     ) -> Result<Vec<DeviceTensor>, Error> {
         let program = self.code.on_a_gpu().expect("the code is for a GPU");
-        let mut inputs: Vec<Input> = self.layout.dimensions.iter().map(|&number| Input::Size(sizes[number])).collect();
+        let mut inputs: Vec<Input> =
+            self.layout.dimensions.iter().map(|&dimension| Input::Size(sizes[dimension])).collect();
         inputs.extend(arguments.iter().flat_map(|argument| argument.arrays()).cloned().map(Input::Array));
-        let mut places = Vec::new();
-        for (number, result) in signature.results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense())
+        // For each dense result, the index of the input that the code writes it to.
+        let mut dense_inputs = Vec::new();
+        for (result_index, result) in
+            signature.results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense())
         {
             let shape = result.shape(sizes);
             let at_result = |error: sparsec_runtime::Error| {
                 error.at(format_args!("the result `{}` of shape {shape:?}", result.name))
             };
             let length = dense_size(&shape, &result.ty.encoding).map_err(at_result)?;
-            let Some(param) = signature.updated_by(number) else {
-                places.push(inputs.len());
+            let Some(param) = signature.updated_by(result_index) else {
+                dense_inputs.push(inputs.len());
                 inputs.push(Input::Array(
                     DeviceArray::new(program.device(), result.ty.element, length).map_err(at_result)?,
                 ));
                 continue;
             };
-            let place =
+            // The new value of an `inout` is written to a copy of its argument.
+            let input_index =
                 self.layout.dimensions.len() + arguments[..param].iter().flat_map(|before| before.arrays()).count();
-            inputs[place] = Input::Array(arguments[param].values().resized(length, false).map_err(at_result)?);
-            places.push(place);
+            inputs[input_index] = Input::Array(arguments[param].values().resized(length, false).map_err(at_result)?);
+            dense_inputs.push(input_index);
         }
-        // SAFETY: the inputs are valid tensors of the types that the code expects, and new arrays of the results' sizes.
+        // SAFETY: the inputs are valid tensors of the types that the code expects, and new arrays of the results'
+        // sizes.
         let Outputs { mut written, returned } = unsafe { program.run(inputs, arguments) }?;
 
-        let (mut places, mut returned, mut results) = (places.into_iter(), returned.into_iter(), Vec::new());
+        let (mut dense_inputs, mut returned, mut results) =
+            (dense_inputs.into_iter(), returned.into_iter(), Vec::new());
         for (result, ty) in signature.results.iter().zip(&self.layout.results) {
             let shape = result.shape(sizes);
-            let arrays =
-                match ty.encoding.is_dense().then(|| places.next().and_then(|place| written[place].take())).flatten() {
-                    Some(values) => vec![values.first(values.len(), ty.element)?],
-                    None => fitted(ty, &shape, &mut returned)?,
-                };
+            let dense_input = if ty.encoding.is_dense() { dense_inputs.next() } else { None };
+            let arrays = match dense_input.and_then(|input_index| written[input_index].take()) {
+                Some(values) => vec![values.first(values.len(), ty.element)?],
+                None => take_sparse_arrays(ty, &shape, &mut returned)?,
+            };
             // SAFETY: generated code makes canonical tensors, and nothing else has these arrays to write.
-            let made = unsafe { DeviceTensor::from_arrays(&shape, ty.encoding.clone(), arrays) };
+            let tensor = unsafe { DeviceTensor::from_arrays(&shape, ty.encoding.clone(), arrays) };
             let at_result = |error: sparsec_runtime::Error| error.at(format_args!("the result `{}`", result.name));
+            // A result that the plan built in another format than the declared one is converted on the host.
             results.push(match ty.encoding.levels() == result.ty.encoding.levels() {
-                true => made,
+                true => tensor,
                 false => DeviceTensor::upload(
                     program.device(),
-                    &made.download()?.convert(ty.element, &result.ty.encoding).map_err(at_result)?,
+                    &tensor.download()?.convert(ty.element, &result.ty.encoding).map_err(at_result)?,
                 )?,
             });
         }
@@ -74,23 +86,26 @@ impl Executable {
     }
 }
 
-/// The next of the `returned` arrays, for a sparse result, without any room to spare.
-fn fitted(
+/// Takes the arrays of one sparse result from `returned`. The code may have allocated more than it filled, so each
+/// array is trimmed to the length that the level above it implies.
+fn take_sparse_arrays(
     ty: &TensorType,
     shape: &[usize],
     returned: &mut impl Iterator<Item = DeviceArray>,
 ) -> Result<Vec<DeviceArray>, Error> {
-    let (mut elements, mut arrays, mut count) = (arrays::arrays(ty).map(|array| array.element), Vec::new(), 1);
-    let mut next = |length: usize| {
+    let (mut elements, mut arrays, mut position_count) = (arrays::arrays(ty).map(|array| array.element), Vec::new(), 1);
+    let mut take_array = |length: usize| {
         let (array, element) = returned.next().zip(elements.next()).expect("the code returns every array");
         array.first(length, element).inspect(|array| arrays.push(array.clone()))
     };
     for level in ty.encoding.levels() {
-        let last = |length| Ok::<_, Error>(next(length)?.read(length - 1..length)?.index(0) as usize);
-        let listed = level.position_count(count).map(last).transpose()?.unwrap_or_default();
-        count = level.children(shape).map_or(listed, |children| count.saturating_mul(children));
-        level.has_coordinates().then(|| next(count)).transpose()?;
+        let take_last_position =
+            |length| Ok::<_, Error>(take_array(length)?.read(length - 1..length)?.index(0) as usize);
+        let stored_count =
+            level.position_count(position_count).map(take_last_position).transpose()?.unwrap_or_default();
+        position_count = level.children(shape).map_or(stored_count, |children| position_count.saturating_mul(children));
+        level.has_coordinates().then(|| take_array(position_count)).transpose()?;
     }
-    next(count)?;
+    take_array(position_count)?;
     Ok(arrays)
 }

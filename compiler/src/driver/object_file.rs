@@ -1,24 +1,30 @@
-//! A kernel as an object file and a header, for a program that has no JIT.
+//! Compiles a kernel ahead of time into an object file and a C header, for a program that has no JIT.
 //!
-//! The code is planned for one class of arguments, and has to be right for all. So where that plan has conditions, such as
-//! a width that is compiled in, a general plan goes with it, and then one that takes every sum to be long and multiplies in
-//! the written order. Each may keep an array as long as a dimension, so where that could be far longer than the operands,
-//! the last plan is for such sizes. Ahead of all come any that `empty_sums` need.
+//! The code is tuned for one expected call, but must be correct for every call, and nothing can be compiled later. So
+//! the object holds several plans, and a call takes the first whose conditions it meets:
+//!
+//! 1. Plans for calls in which a summed dimension has size 0, if [`empty_sums`] finds that they are needed.
+//! 2. The tuned plan.
+//! 3. A general plan, if the tuned one has conditions such as a width that is compiled in.
+//! 4. A plan that treats every sum as long and multiplies in the written order, if the plan before it depends on the
+//!    data.
+//! 5. A plan for huge dimensions. Plans 2 to 4 may allocate an array as long as a dimension, so this one is added if a
+//!    dimension could be far larger than the operands.
 
 use sparsec_dialects::{Function, IndexWidth, Module};
 use sparsec_runtime::exec::object::{Action, Manifest, ObjectPlan, Packed, REVISION, Setup, c_encoding};
 
-use super::key::{ProductOrder, SizeClass};
+use super::key::{ProductOrder, SizeClass, StaticWork};
 use super::pipeline::PlannedFunctions;
 use crate::backend::{Export, Object, TargetCpu};
 use crate::interop::object::{empty_sums, fingerprint, header};
 use crate::tensor::Program;
 use crate::{Error, ExpectedCall, Kernel, Key, OperandSummary, Parameter, Signature};
 
-/// No plan for a dimension of this size walks all of it.
-const VAST_SIZE: u64 = 1 << 31;
-/// An array as long as this costs little in any call.
-const ALWAYS_MODEST: u64 = 1 << 20;
+/// A size so large that a plan for it never loops over the whole dimension.
+const HUGE_SIZE: u64 = 1 << 31;
+/// A size so small that any call can afford an array of this many elements.
+const MIN_SIZE_LIMIT: u64 = 1 << 20;
 
 pub struct ObjectFile {
     kernel: Kernel,
@@ -27,7 +33,8 @@ pub struct ObjectFile {
 }
 
 impl ObjectFile {
-    /// The exported functions are named after `symbol`, or else after the kernel.
+    /// Targets `kernel` at `cpu`. The exported functions are named after `symbol`, or after the kernel if that is
+    /// `None`.
     pub fn new(mut kernel: Kernel, cpu: TargetCpu, symbol: Option<&str>) -> Result<ObjectFile, Error> {
         let symbol = symbol.unwrap_or(kernel.name()).to_string();
         let is_in_a_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
@@ -43,13 +50,14 @@ impl ObjectFile {
             )));
         }
         kernel.pipeline.machine = cpu.machine(kernel.backend(), kernel.machine().parallelism());
-        let declared = kernel.signature().params.iter().chain(&kernel.signature().results).map(|own| &own.ty.encoding);
-        let widest = declared.map(|own| own.position_width.max(own.coordinate_width)).max().flatten();
+        let declared =
+            kernel.signature().params.iter().chain(&kernel.signature().results).map(|parameter| &parameter.ty.encoding);
+        let widest = declared.map(|encoding| encoding.position_width.max(encoding.coordinate_width)).max().flatten();
         kernel.guidance.is_wide = widest == Some(IndexWidth::U64);
         Ok(ObjectFile { kernel, cpu, symbol })
     }
 
-    /// The kernel, which now plans for the object's processor.
+    /// The kernel, with the object's CPU as its target.
     pub fn kernel(&self) -> &Kernel {
         &self.kernel
     }
@@ -58,46 +66,51 @@ impl ObjectFile {
         header::write(&self.symbol, self.kernel.signature())
     }
 
-    /// The object, tuned for these calls.
-    pub fn bytes(&self, ExpectedCall { key, sizes, given, read }: &ExpectedCall) -> Result<Vec<u8>, Error> {
+    /// Compiles the object file, tuned for the expected `call`.
+    pub fn bytes(&self, call: &ExpectedCall) -> Result<Vec<u8>, Error> {
+        let (key, sizes) = (&call.key, &call.sizes);
         let (signature, mut modules) = (self.kernel.signature(), Vec::new());
-        let from_c = |(param, given): (&Parameter, &OperandSummary)| {
+        // Operands that come from C have the index widths of the C interface.
+        let with_c_widths = |(param, operand): (&Parameter, &OperandSummary)| {
             let encoding = c_encoding(&param.ty.encoding);
             let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
-            OperandSummary { position_width, coordinate_width, packing: None, ..*given }
+            OperandSummary { position_width, coordinate_width, packing: None, ..*operand }
         };
-        let plain: Vec<OperandSummary> = signature.params.iter().zip(given).map(from_c).collect();
-        let read = Vec::from_iter(read.iter().zip(&plain).map(|(&read, &plain)| read.packing.map_or(plain, |_| read)));
-        let (modest, mut vast) = (modest_sizes(signature, sizes), sizes.to_vec());
-        modest.iter().for_each(|&(number, _)| vast[number] = VAST_SIZE);
-        let spread = |(param, own): (&Parameter, &OperandSummary)| OperandSummary {
-            points: param.shape(&vast).iter().map(|&size| size as f64).product(),
-            ..*own
+        let unpacked: Vec<OperandSummary> = signature.params.iter().zip(&call.given).map(with_c_widths).collect();
+        let as_read = Vec::from_iter(
+            call.read.iter().zip(&unpacked).map(|(&as_read, &unpacked)| as_read.packing.map_or(unpacked, |_| as_read)),
+        );
+        let (size_limits, mut huge_sizes) = (sparse_size_limits(signature, sizes), sizes.to_vec());
+        size_limits.iter().for_each(|&(dimension, _)| huge_sizes[dimension] = HUGE_SIZE);
+        let at_huge_sizes = |(param, operand): (&Parameter, &OperandSummary)| OperandSummary {
+            points: param.shape(&huge_sizes).iter().map(|&size| size as f64).product(),
+            ..*operand
         };
-        let spread = Vec::from_iter(signature.params.iter().zip(&plain).map(spread));
-        let usual =
-            |sizes: &[u64], operands: &[OperandSummary]| self.kernel.key(sizes, operands, key.long_sums.clone(), true);
+        let huge_operands = Vec::from_iter(signature.params.iter().zip(&unpacked).map(at_huge_sizes));
+        let key_for = |sizes: &[u64], operands: &[OperandSummary]| {
+            self.kernel.key(sizes, operands, key.long_sums.clone(), StaticWork::InSetup)
+        };
         let for_any_data = |key: Key| Key {
-            long_sums: (0..self.kernel.sums.len() as u32).collect(),
+            long_sums: (0..self.kernel.sum_bounds.len() as u32).collect(),
             order: ProductOrder::Written,
             ..key.for_any_sizes()
         };
-        let (for_any_call, mut plans) = (for_any_data(usual(&vast, &spread)), Vec::new());
+        let (for_any_call, mut plans) = (for_any_data(key_for(&huge_sizes, &huge_operands)), Vec::new());
         for empty in empty_sums::combinations(Program::read(&self.kernel.function)?, signature) {
             let mut key = for_any_call.clone();
-            empty.into_iter().for_each(|number| key.sizes[number] = SizeClass::Exactly(0));
-            plans.push(self.plan(&key, &spread, &mut modules)?);
+            empty.into_iter().for_each(|dimension| key.sizes[dimension] = SizeClass::Exactly(0));
+            plans.push(self.plan(&key, &huge_operands, &mut modules)?);
         }
-        let mut tuned = vec![self.plan(&usual(sizes, &read), &read, &mut modules)?];
+        let mut tuned = vec![self.plan(&key_for(sizes, &as_read), &as_read, &mut modules)?];
         if tuned[0].is_specialized() {
-            tuned.push(self.plan(&usual(sizes, &plain).for_any_sizes(), &plain, &mut modules)?);
+            tuned.push(self.plan(&key_for(sizes, &unpacked).for_any_sizes(), &unpacked, &mut modules)?);
         }
         if tuned.last().is_some_and(ObjectPlan::depends_on_the_data) {
-            tuned.push(self.plan(&for_any_data(usual(sizes, &plain)), &plain, &mut modules)?);
+            tuned.push(self.plan(&for_any_data(key_for(sizes, &unpacked)), &unpacked, &mut modules)?);
         }
-        plans.extend(tuned.into_iter().map(|plan| ObjectPlan { modest: modest.clone(), ..plan }));
-        if !modest.is_empty() {
-            plans.push(self.plan(&for_any_call, &spread, &mut modules)?);
+        plans.extend(tuned.into_iter().map(|plan| ObjectPlan { modest: size_limits.clone(), ..plan }));
+        if !size_limits.is_empty() {
+            plans.push(self.plan(&for_any_call, &huge_operands, &mut modules)?);
         }
         let fingerprint = &fingerprint::of(&self.symbol, signature);
         let export = |&action: &Action| {
@@ -117,16 +130,19 @@ impl ObjectFile {
         self.kernel.backend().write(Object { modules, manifest, exports, fingerprint, cpu: &self.cpu })
     }
 
-    /// The plan for `key`, which was made of these `operands`. Its code is added to `modules`.
+    /// Plans and lowers the kernel for `key`, which was derived from these `operands`. Appends the lowered functions to
+    /// `modules`, and returns the plan's entry for the manifest.
     fn plan(&self, key: &Key, operands: &[OperandSummary], modules: &mut Vec<Module>) -> Result<ObjectPlan, Error> {
         let (pipeline, declared) = (&self.kernel.pipeline, self.kernel.signature());
-        let PlannedFunctions { call, setup } = pipeline.planned(self.kernel.specialized(key)?)?;
-        // What the plan would have `aligned` is left to the caller, who has chosen the memory.
+        let PlannedFunctions { call, setup } = pipeline.plan_functions(self.kernel.specialize(key)?)?;
+        // The plan's `aligned_params` are ignored. A C caller chooses its memory, and so is left to align it.
         let finite = call.attributes.finite_params.clone();
-        let is_range_checked =
-            [&call].into_iter().chain(&setup).any(|own| Program::read(own).is_ok_and(|own| own.is_range_checked()));
+        let is_range_checked = [&call]
+            .into_iter()
+            .chain(&setup)
+            .any(|function| Program::read(function).is_ok_and(|program| program.is_range_checked()));
         let mut lower = |mut function: Function, signature: &Signature| {
-            // Nothing interrupts a call from C.
+            // A call from C cannot be interrupted, so it needs no polls.
             function.attributes.longest_loop = None;
             let (module, layout) = pipeline.lower(function, signature)?;
             modules.push(module);
@@ -137,10 +153,10 @@ impl ObjectFile {
             let signature = Signature::of(&function);
             lower(function, &signature).map(|layout| Setup { signature, layout })
         });
-        let packed = operands.iter().enumerate().filter_map(|(param, own)| {
-            Some(Packed::new(param, own.packing?, [own.position_width, own.coordinate_width]))
+        let packed = operands.iter().enumerate().filter_map(|(param, operand)| {
+            Some(Packed::new(param, operand.packing?, [operand.position_width, operand.coordinate_width]))
         });
-        let short = (0..).zip(&self.kernel.sums).filter(|(number, _)| !key.long_sums.contains(number));
+        let short = (0..).zip(&self.kernel.sum_bounds).filter(|(sum_index, _)| !key.long_sums.contains(sum_index));
         Ok(ObjectPlan {
             sizes: key.exact_sizes().collect(),
             modest: Vec::new(),
@@ -154,15 +170,17 @@ impl ObjectFile {
     }
 }
 
-/// The size up to which a plan for `sizes` suits each dimension that no dense level spans, and so no array bounds.
-fn modest_sizes(signature: &Signature, sizes: &[u64]) -> Vec<(usize, u64)> {
-    let types = signature.params.iter().chain(&signature.results).map(|own| &own.ty);
+/// Finds the dimensions that no dense level spans, which can be far larger than any argument's arrays. Returns the
+/// index of each, and the largest size that a plan for `sizes` still suits. A dimension whose limit would be huge
+/// anyway is left out.
+fn sparse_size_limits(signature: &Signature, sizes: &[u64]) -> Vec<(usize, u64)> {
+    let types = signature.params.iter().chain(&signature.results).map(|parameter| &parameter.ty);
     let spanned = Vec::from_iter(types.flat_map(|ty| {
         let levels = ty.encoding.levels().iter().enumerate().filter(|(_, level)| level.is_full());
-        levels.map(|(number, _)| ty.level_size(number))
+        levels.map(|(level_index, _)| ty.level_size(level_index))
     }));
-    let is_free = |name| !spanned.iter().any(|size| size.names().contains(&name));
-    let free = signature.dimensions.iter().enumerate().filter(|(_, name)| is_free(name));
-    let limits = free.map(|(number, _)| (number, sizes[number].saturating_mul(4).max(ALWAYS_MODEST)));
-    limits.filter(|&(_, limit)| limit < VAST_SIZE).collect()
+    let is_unspanned = |name| !spanned.iter().any(|size| size.names().contains(&name));
+    let unspanned = signature.dimensions.iter().enumerate().filter(|(_, name)| is_unspanned(name));
+    let limits = unspanned.map(|(dimension, _)| (dimension, sizes[dimension].saturating_mul(4).max(MIN_SIZE_LIMIT)));
+    limits.filter(|&(_, limit)| limit < HUGE_SIZE).collect()
 }

@@ -1,4 +1,9 @@
-//! From a checked function and a key to a plan, and from a plan to code.
+//! Takes a function that is specialised for a key through the compiler's stages. It runs the planner, the passes and a
+//! back end, and caches nothing.
+//!
+//! ```text
+//! specialised function --plan_functions--> call and setup functions --lower--> `loop` IR --compile--> executable
+//! ```
 
 use std::time::Instant;
 
@@ -8,7 +13,7 @@ use sparsec_runtime::exec::call::CallLayout;
 use sparsec_runtime::gpu::Device;
 
 use super::executable::Executable;
-use super::passes::{FOR_A_CPU, FOR_A_GPU, FOR_A_GPUS_HOST, Observer, PassManager, TO_LEVELS, TO_SPARSE};
+use super::passes::{CPU_LOWERING, GPU_HOST_LOWERING, GPU_LOWERING, Observer, PassManager, TO_LEVELS, TO_SPARSE};
 use crate::backend::{Backend, CompiledCode, Listing, gpu};
 use crate::lower::insert_polls::WorkBound;
 use crate::planner::{self, Plan};
@@ -17,30 +22,36 @@ use crate::tensor::transforms::split_setup::SetupSplit;
 use crate::tensor::{Program, Statement};
 use crate::{Error, Signature};
 
-/// What [`Pipeline::emit`] can show.
+/// A point in compilation at which [`CompilePipeline::emit`] can print a kernel.
 #[derive(Clone, Copy, Debug)]
 pub enum Stage {
+    /// The `tensor` IR before planning.
     Tensor,
+    /// The `tensor` IR after planning, with each statement's schedule.
     Plan,
+    /// The `sparse` IR: loops over the levels of tensors.
     Sparse,
+    /// The optimised `loop` IR that a back end is given.
     Loop,
+    /// The back end's IR or assembly.
     Backend(Listing),
-    /// The plan, in words.
+    /// The plan as `sparsec explain` describes it.
     Explanation,
 }
 
-/// The functions of one plan.
+/// A plan as `tensor` IR, divided into the part that runs on each call and the part that runs once.
 pub struct PlannedFunctions {
     pub call: Function,
-    /// Makes the last arguments of `call` from the `static` operands.
+    /// The steps that depend only on `static` operands, if there are any. Its results are the last arguments of `call`.
     pub setup: Option<Function>,
 }
 
 impl PlannedFunctions {
-    /// The same steps, which go on whatever overflows or underflows in them.
+    /// Removes the checks that make a regrouped step fail when it overflows or underflows.
     pub fn without_range_checks(self) -> Result<PlannedFunctions, Error> {
         let without_range_checks = |function: &Function| {
-            let program = Program::read(function)?.map_statements(|own| Statement { is_range_checked: false, ..own });
+            let program =
+                Program::read(function)?.map_statements(|statement| Statement { is_range_checked: false, ..statement });
             Ok::<_, Error>(program.write())
         };
         Ok(PlannedFunctions {
@@ -50,15 +61,20 @@ impl PlannedFunctions {
     }
 }
 
+/// The back end and the machine to compile for, and the options that apply to every pass.
+// RENAME Pipeline -> CompilePipeline
 pub struct Pipeline {
     pub backend: Backend,
     pub machine: Machine,
     pub observer: Option<Observer>,
-    /// Leaves the loops as they are written: slow but right, which tells a planner's fault from a later one.
+    /// Whether to leave the loops as they are written. The code is then slow but right, so a test can tell a bug in the
+    /// planner from a bug in a later pass.
     pub skips_planning: bool,
 }
 
 impl Pipeline {
+    /// Runs the named `passes` on `function`. The IR is verified after each pass in a debug build, and for the
+    /// interpreters.
     pub fn run(&self, function: Function, passes: &[&str]) -> Result<Module, Error> {
         let verifies =
             cfg!(debug_assertions) || matches!(self.backend, Backend::Interpreter | Backend::CudaInterpreter);
@@ -66,32 +82,37 @@ impl Pipeline {
         Ok(manager.run(Module { functions: vec![function] }, passes)?)
     }
 
+    /// The passes from the `sparse` stage to the input of this machine's back end.
     fn lowering(&self) -> Vec<&'static str> {
         match self.machine {
-            Machine::Cpu(_) => FOR_A_CPU.concat(),
-            Machine::Gpu(_) => FOR_A_GPU.concat(),
+            Machine::Cpu(_) => CPU_LOWERING.concat(),
+            Machine::Gpu(_) => GPU_LOWERING.concat(),
         }
     }
 
-    /// The same for the host's processor.
-    pub fn on_the_host(&self) -> Result<Pipeline, Error> {
-        let backend =
-            Backend::choose(Some(self.backend).filter(|own| own.device().is_none() && *own != Backend::Mlir))?;
+    /// A pipeline for the host's CPU. It keeps this pipeline's back end if that is one of sparsec's CPU back ends, and
+    /// otherwise takes the default one.
+    pub fn for_host(&self) -> Result<Pipeline, Error> {
+        let backend = Backend::choose(
+            Some(self.backend).filter(|backend| backend.device().is_none() && *backend != Backend::Mlir),
+        )?;
         let machine = if backend == self.backend { self.machine.clone() } else { backend.machine() };
         Ok(Pipeline { backend, machine, observer: self.observer.clone(), ..*self })
     }
 
-    /// What the planner makes of a specialised function.
+    /// Plans a specialised function, and returns the plan with its cost estimates.
     pub fn plan(&self, function: Function) -> Result<Plan, Error> {
         Ok(planner::run(&self.run(function, TO_LEVELS)?.functions[0], &self.machine)?)
     }
 
-    pub fn planned(&self, function: Function) -> Result<PlannedFunctions, Error> {
+    /// Plans a specialised function, and splits off its setup. On a CPU, a part that may run for long is marked so that
+    /// it will poll for interrupts.
+    pub fn plan_functions(&self, function: Function) -> Result<PlannedFunctions, Error> {
         let statics = function.attributes.static_params.clone();
         let planning: &[&str] = if self.skips_planning { &[] } else { &["plan"] };
         let program = Program::read(&self.run(function.clone(), &[TO_LEVELS, planning].concat())?.functions[0])?;
-        let (SetupSplit { call, setup, .. }, mut work) =
-            (SetupSplit::new(&program, &statics), WorkBound::new(&function, &program)?);
+        let SetupSplit { call, setup, .. } = SetupSplit::new(&program, &statics);
+        let mut work = WorkBound::new(&function, &program)?;
         let mut write = |mut part: Program| {
             if let Machine::Cpu(_) = self.machine {
                 part.attributes.longest_loop = part.attributes.longest_loop.or(work.longest_loop_to_poll(&part));
@@ -101,13 +122,15 @@ impl Pipeline {
         Ok(PlannedFunctions { setup: setup.map(&mut write), call: write(call) })
     }
 
-    /// A planned function as a back end takes it, and its layout for callers that see it with the `declared` signature.
+    /// Lowers a planned function to the IR that the back end takes. Also returns how to pass it arguments, for a caller
+    /// that knows it by the `declared` signature.
     pub fn lower(&self, planned: Function, declared: &Signature) -> Result<(Module, CallLayout), Error> {
         let mut sparse = self.run(planned, TO_SPARSE)?;
         let layout = CallLayout::of(&Signature::of(&sparse.functions[0]), declared);
         Ok((self.run(sparse.functions.swap_remove(0), &self.lowering())?, layout))
     }
 
+    /// Lowers and compiles a planned function, for a caller that knows it by the `declared` signature.
     pub fn compile(&self, planned: Function, declared: &Signature) -> Result<Executable, Error> {
         let (lowered, layout) = self.lower(planned, declared)?;
         let start = Instant::now();
@@ -123,7 +146,7 @@ impl Pipeline {
     ///
     /// # Safety
     ///
-    /// It must be specialised for just the sizes and widths of these `arguments`, which have been checked.
+    /// The `arguments` must have been checked, and `function` specialised for their exact sizes and index widths.
     pub unsafe fn run_once(
         &self,
         function: Function,
@@ -131,22 +154,23 @@ impl Pipeline {
         threads: usize,
     ) -> Result<Vec<Tensor<'static>>, Error> {
         let (signature, mut results) = (Signature::of(&function), Vec::new());
-        // There is no second plan to fall back on.
+        // If a range check failed, there would be no second plan to fall back on. Hiding the CPU's floating-point flags
+        // keeps the planner from adding such checks.
         let machine = self.machine.clone().map_cpu(|cpu| Cpu { has_float_flags: false, ..cpu });
         let planner = Pipeline { machine, observer: self.observer.clone(), ..*self };
-        let Executable { code, layout } = self.compile(planner.planned(function)?.call, &signature)?;
-        // SAFETY: passed on from the caller.
-        unsafe { layout.call(&code, (&signature, &[]), threads, arguments, None, &mut |own| results.push(own)) }?;
+        let Executable { code, layout } = self.compile(planner.plan_functions(function)?.call, &signature)?;
+        // SAFETY: the caller guarantees that the function was specialised for these arguments.
+        unsafe { layout.call(&code, (&signature, &[]), threads, arguments, None, &mut |result| results.push(result)) }?;
         Ok(results)
     }
 
-    /// A specialised function at some stage of its compilation.
+    /// Compiles a specialised function as far as `stage`, and returns it as text.
     pub fn emit(&self, function: Function, stage: Stage) -> Result<String, Error> {
         let passes = match stage {
             Stage::Tensor => return Ok(function.to_string()),
             Stage::Explanation => {
                 let (statics, plan) = (function.attributes.static_params.clone(), self.plan(function)?);
-                return Ok(plan.explain(&SetupSplit::new(&plan.program, &statics).made));
+                return Ok(planner::explain(&plan, &SetupSplit::new(&plan.program, &statics).made));
             }
             Stage::Plan => Vec::new(),
             Stage::Sparse => TO_SPARSE.to_vec(),
@@ -156,18 +180,19 @@ impl Pipeline {
             (module, Stage::Backend(listing)) => self.backend.list(&module, listing),
             (module, _) => Ok(module.to_string()),
         };
-        let PlannedFunctions { call, setup } = self.planned(function)?;
+        let PlannedFunctions { call, setup } = self.plan_functions(function)?;
         Ok([call].into_iter().chain(setup).map(text).collect::<Result<Vec<_>, _>>()?.join("\n"))
     }
 }
 
+/// Compiles the GPU kernels in `module`, and compiles for the CPU the functions that it leaves to the host.
 fn compile_for_a_gpu(module: Module, device: Device) -> Result<CompiledCode, Error> {
     let backend = if device == Device::Cuda { Backend::choose(None)? } else { Backend::Cranelift };
     let manager = PassManager { machine: &backend.machine(), verifies: cfg!(debug_assertions), observer: None };
     let compile = |function: &Function| {
-        let lowered = manager.run(Module { functions: vec![function.clone()] }, &FOR_A_GPUS_HOST.concat())?;
+        let lowered = manager.run(Module { functions: vec![function.clone()] }, &GPU_HOST_LOWERING.concat())?;
         Ok((function.name.clone(), backend.compile(lowered)?))
     };
-    let on_the_host = gpu::host_functions(&module).map(compile).collect::<Result<_, Error>>()?;
-    Ok(gpu::Program::compile(module, device, on_the_host)?.into())
+    let host_code = gpu::host_functions(&module).map(compile).collect::<Result<_, Error>>()?;
+    Ok(gpu::Program::compile(module, device, host_code)?.into())
 }

@@ -1,4 +1,5 @@
-//! A kernel that holds its `static` operands, and has done the work that depends on them alone.
+//! A prepared kernel keeps its `static` operands, such as the weights of a layer. It repacks them and does the work
+//! that depends only on them once, so that each call is cheaper.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,69 +7,73 @@ use std::time::{Duration, Instant};
 use sparsec_runtime::gpu::DeviceTensor;
 use sparsec_runtime::{Buffer, Tensor};
 
-use super::kernel::Route;
-use super::statics::{Static, Statics};
+use super::kernel::CallRoute;
+use super::key::StaticWork;
+use super::statics::{StaticOperand, StaticOperands};
 use crate::{Destination, Error, Kernel, OperandSummary};
 
 pub struct Prepared {
     kernel: Arc<Kernel>,
-    statics: Statics,
-    /// How much of the time to make this went on planning and compiling.
+    statics: StaticOperands,
+    /// The part of the time in [`Prepared::new`] that went on planning and compiling.
+    // RENAME compiling -> compile_time
     pub compiling: Duration,
 }
 
 impl Prepared {
-    /// Keeps the `static` ones among `arguments`, and makes ready for calls in which the others are like these.
+    /// Keeps the `static` operands among `arguments`, and repacks them where that pays. Then compiles the kernel and
+    /// runs its setup, for calls whose other arguments have the same key as these.
     pub fn new(kernel: Arc<Kernel>, arguments: &[&Tensor]) -> Result<Prepared, Error> {
         let (sizes, mut compiling) = (kernel.check(arguments)?, Duration::ZERO);
         let mut operands: Vec<OperandSummary> = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
-        let keep = |&param: &usize| Static::new(param, arguments[param]);
+        let keep = |&param: &usize| StaticOperand::new(param, arguments[param]);
         let statics = kernel.signature().statics.iter().map(keep).collect::<Result<_, _>>()?;
-        let mut prepared = Prepared { kernel: kernel.clone(), statics: Statics::new(statics), compiling };
-        if matches!(kernel.route(), Route::Simulator | Route::Upstream) {
+        let mut prepared = Prepared { kernel: kernel.clone(), statics: StaticOperands::new(statics), compiling };
+        // These targets compile for each call, so nothing can be done in advance.
+        if matches!(kernel.route(), CallRoute::Simulator | CallRoute::Upstream) {
             return Ok(prepared);
         }
-        let is_on_a_gpu = kernel.route() == Route::Device;
-        for held in &mut prepared.statics.operands {
-            if let Some(inspection) = kernel.inspect(&held.tensor)? {
+        let is_on_a_gpu = kernel.route() == CallRoute::Device;
+        for operand in &mut prepared.statics.operands {
+            if let Some(inspection) = kernel.inspect(&operand.tensor)? {
                 let start = Instant::now();
-                let packing = kernel.cheapest_packing(held.param, &inspection, &sizes, &operands)?.packing;
+                let packing = kernel.cheapest_packing(operand.param, &inspection, &sizes, &operands)?.packing;
                 compiling += start.elapsed();
-                held.repacked = packing.zip(packing.map(|packing| inspection.repack(packing)).transpose()?);
+                operand.repacked = packing.zip(packing.map(|packing| inspection.repack(packing)).transpose()?);
             }
-            held.on_device = is_on_a_gpu.then(|| kernel.upload(&held.tensor)).transpose()?;
-            operands[held.param] = held.as_read().1;
+            operand.on_device = is_on_a_gpu.then(|| kernel.upload(&operand.tensor)).transpose()?;
+            operands[operand.param] = operand.as_read().1;
         }
-        if kernel.library.is_some() {
+        if kernel.cusparse_call.is_some() {
             return Ok(prepared);
         }
         let start = Instant::now();
         let long_sums = kernel.long_sums(&sizes, |param| arguments[param]);
-        kernel.with_code_for(kernel.key(&sizes, &operands, long_sums, true), arguments, |code| {
+        kernel.with_code_for(kernel.key(&sizes, &operands, long_sums, StaticWork::InSetup), arguments, |code| {
             prepared.compiling = compiling + start.elapsed();
             if is_on_a_gpu {
-                prepared.statics.more_on_device(code, kernel.signature(), &sizes).map(drop)
+                prepared.statics.extra_arguments_on_device(code, kernel.signature(), &sizes).map(drop)
             } else {
                 prepared
                     .statics
-                    .more_arguments(code, kernel.signature(), &sizes, kernel.machine().parallelism() as usize)
+                    .extra_arguments(code, kernel.signature(), &sizes, kernel.machine().parallelism() as usize)
                     .map(drop)
             }
         })?;
         Ok(prepared)
     }
 
-    /// As [`Kernel::call_on_device`], with no arguments for the `static` parameters.
-    pub fn call_on_device(&self, given: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error> {
-        let (params, mut rest) = (0..self.kernel.signature().params.len(), given.iter().copied());
+    /// Like [`Kernel::call_on_device`], but `passed` leaves out the `static` parameters.
+    pub fn call_on_device(&self, passed: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error> {
+        let (params, mut remaining) = (0..self.kernel.signature().params.len(), passed.iter().copied());
         self.kernel
-            .check_count(given.len(), params.clone().filter(|&param| self.statics.on_device(param).is_none()))?;
+            .check_count(passed.len(), params.clone().filter(|&param| self.statics.on_device(param).is_none()))?;
         let arguments: Vec<&DeviceTensor> =
-            params.filter_map(|param| self.statics.on_device(param).or_else(|| rest.next())).collect();
+            params.filter_map(|param| self.statics.on_device(param).or_else(|| remaining.next())).collect();
         self.kernel.run_on_device(&arguments, self.statics())
     }
 
-    /// As [`Kernel::call`], with no arguments for the `static` parameters.
+    /// Like [`Kernel::call`], but `arguments` leaves out the `static` parameters.
     pub fn call(
         &self,
         arguments: &[&Tensor],
@@ -78,29 +83,31 @@ impl Prepared {
         self.kernel.run(arguments, self.statics(), destinations, deliver)
     }
 
-    /// Gives the `static` operand called `name` new values, in the order of its old ones. After an error it has the old.
+    /// Replaces the values of the `static` operand called `name`, and keeps its pattern. The new `values` are in the
+    /// order of the old ones. After an error, the operand keeps its old values.
     pub fn set_values(&mut self, name: &str, values: Buffer) -> Result<(), Error> {
         let params = &self.kernel.signature().params;
-        let Some(held) = self.statics.operands.iter_mut().find(|held| *params[held.param].name == *name) else {
-            let names: Vec<&str> = self.statics.operands.iter().map(|held| &*params[held.param].name).collect();
+        let Some(operand) = self.statics.operands.iter_mut().find(|operand| *params[operand.param].name == *name)
+        else {
+            let names: Vec<&str> = self.statics.operands.iter().map(|operand| &*params[operand.param].name).collect();
             return Err(Error::Arguments(format!(
                 "`{name}` is not a `static` parameter; those are [{}]",
                 names.join(", ")
             )));
         };
         let tensor =
-            held.tensor.with_values(values.to_static()?).map_err(|error| error.at(format_args!("`{name}`")))?;
-        held.on_device = held.on_device.as_ref().map(|_| self.kernel.upload(&tensor)).transpose()?;
-        if let Some((_, repacked)) = &mut held.repacked {
-            held.is_stale = repacked.with_values(tensor.values())?.map(|new| *repacked = new).is_none();
+            operand.tensor.with_values(values.to_static()?).map_err(|error| error.at(format_args!("`{name}`")))?;
+        operand.on_device = operand.on_device.as_ref().map(|_| self.kernel.upload(&tensor)).transpose()?;
+        if let Some((_, repacked)) = &mut operand.repacked {
+            operand.is_stale = repacked.with_values(tensor.values())?.map(|updated| *repacked = updated).is_none();
         }
-        held.tensor = tensor;
+        operand.tensor = tensor;
         self.statics.clear_setups();
         Ok(())
     }
 
-    /// `None` if the kernel has no `static` parameter, and so is called as if it were not prepared.
-    fn statics(&self) -> Option<&Statics> {
+    /// The `static` operands, or `None` if the kernel has none. It is then called as if it were not prepared.
+    fn statics(&self) -> Option<&StaticOperands> {
         Some(&self.statics).filter(|statics| !statics.operands.is_empty())
     }
 }

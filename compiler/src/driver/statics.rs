@@ -1,4 +1,5 @@
-//! The `static` operands that a prepared kernel holds, and what each plan's setup function has made of them.
+//! The state of a prepared kernel: its `static` operands, and the results of running each plan's setup function on
+//! them. Keeping both means that calls neither repack the operands nor repeat the work that depends only on them.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -10,113 +11,125 @@ use sparsec_runtime::{ErrorKind, Tensor};
 use super::cache::CompiledPlan;
 use crate::{Error, OperandSummary, Signature};
 
-/// How many plans' worth of prepared tensors are kept. Each may be as large as the operands.
+/// The most plans whose setup results are kept. The limit is low because one plan's results may be as large as the
+/// operands.
 const MAX_SETUPS: usize = 4;
 
-pub(crate) struct Static {
+/// A prepared kernel's copy of one `static` operand.
+pub(crate) struct StaticOperand {
+    /// The index of the parameter.
     pub param: usize,
+    /// The operand in the format that the caller gave it in.
     pub tensor: Tensor<'static>,
+    /// The operand in a format that the kernel runs faster on, if there is such a format.
     pub repacked: Option<(Packing, Repacked)>,
-    /// Whether the packing has older values, since it cannot hold the present ones.
+    /// Whether `repacked` is out of date, because its format cannot hold the values that were set last. Calls then read
+    /// `tensor`.
     pub is_stale: bool,
-    /// Its copy, where the target is a GPU.
+    /// A copy of `tensor` on the GPU, if the target is a GPU.
     pub on_device: Option<DeviceTensor>,
 }
 
-impl Static {
-    pub fn new(param: usize, tensor: &Tensor) -> Result<Static, Error> {
-        Ok(Static { param, tensor: tensor.to_static()?, repacked: None, is_stale: false, on_device: None })
+impl StaticOperand {
+    pub fn new(param: usize, tensor: &Tensor) -> Result<StaticOperand, Error> {
+        Ok(StaticOperand { param, tensor: tensor.to_static()?, repacked: None, is_stale: false, on_device: None })
     }
 
+    /// The repacked operand, unless there is none or it is stale.
     fn packed(&self) -> Option<&(Packing, Repacked)> {
         self.repacked.as_ref().filter(|_| !self.is_stale)
     }
 
-    /// What the code reads.
+    /// The tensor that generated code reads, which is the repacked one if possible, and its summary for the key.
     pub fn as_read(&self) -> (&Tensor<'_>, OperandSummary) {
         let tensor = self.packed().map_or(&self.tensor, |(_, repacked)| &repacked.tensor);
         (tensor, OperandSummary { packing: self.packed().map(|(packing, _)| *packing), ..OperandSummary::of(tensor) })
     }
 }
 
-type Tensors = Arc<[Tensor<'static>]>;
+/// The extra arguments of each plan in use, oldest first. If a regrouped step of a setup overflowed or underflowed, the
+/// error is cached in their place, because running the setup again would fail again.
+type SetupCache<T> = Mutex<Vec<(Arc<CompiledPlan>, Result<Arc<[T]>, Error>)>>;
 
-/// The further arguments of each plan in use, the latest last. A setup that has left the range of its floats would do so
-/// again, so that outcome is kept too.
-type Setups<T> = Mutex<Vec<(Arc<CompiledPlan>, Result<Arc<[T]>, Error>)>>;
-
-/// Those for `code`, which `make` gives unless they are kept.
-fn kept<T>(
-    setups: &Setups<T>,
+/// Returns the cached extra arguments of `code`. If there are none, calls `run_setup` and caches what it returns.
+fn cached_or_run<T>(
+    setups: &SetupCache<T>,
     code: &Arc<CompiledPlan>,
-    make: impl FnOnce() -> Result<Vec<T>, Error>,
+    run_setup: impl FnOnce() -> Result<Vec<T>, Error>,
 ) -> Result<Arc<[T]>, Error> {
     let lock = || setups.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, more)) = lock().iter().find(|(own, _)| Arc::ptr_eq(own, code)) {
-        return more.clone();
+    if let Some((_, arguments)) = lock().iter().find(|(plan, _)| Arc::ptr_eq(plan, code)) {
+        return arguments.clone();
     }
-    // A signal's handler may run meanwhile, and call this kernel, so the lock is not held.
-    let more = match make() {
+    // The lock is not held during the setup, because a signal handler may run meanwhile and call this kernel.
+    let arguments = match run_setup() {
         Err(Error::Runtime(error)) if error.kind == ErrorKind::Regrouped => Err(Error::Runtime(error)),
-        made => Ok(made?.into()),
+        outcome => Ok(outcome?.into()),
     };
     let mut setups = lock();
-    setups.retain(|(own, _)| !Arc::ptr_eq(own, code));
+    setups.retain(|(plan, _)| !Arc::ptr_eq(plan, code));
     if setups.len() == MAX_SETUPS {
         drop(setups.remove(0));
     }
-    setups.push((code.clone(), more.clone()));
-    more
+    setups.push((code.clone(), arguments.clone()));
+    arguments
 }
 
-pub(crate) struct Statics {
-    pub operands: Vec<Static>,
-    setups: Setups<Tensor<'static>>,
-    setups_on_device: Setups<DeviceTensor>,
+/// All the `static` operands of a prepared kernel, and the cached results of its plans' setup functions.
+pub(crate) struct StaticOperands {
+    pub operands: Vec<StaticOperand>,
+    setups: SetupCache<Tensor<'static>>,
+    setups_on_device: SetupCache<DeviceTensor>,
 }
 
-impl Statics {
-    pub fn new(operands: Vec<Static>) -> Statics {
-        Statics { operands, setups: Mutex::default(), setups_on_device: Mutex::default() }
+impl StaticOperands {
+    pub fn new(operands: Vec<StaticOperand>) -> StaticOperands {
+        StaticOperands { operands, setups: Mutex::default(), setups_on_device: Mutex::default() }
     }
 
-    /// Drops what the setups made, once an operand's values have changed.
+    /// Drops the cached setup results. This must be called when an operand's values change.
     pub fn clear_setups(&mut self) {
         (self.setups, self.setups_on_device) = (Mutex::default(), Mutex::default());
     }
 
+    /// The GPU's copy of the parameter with the index `param`. `None` if it is not `static`, or the target is not a
+    /// GPU.
     pub fn on_device(&self, param: usize) -> Option<&DeviceTensor> {
-        self.operands.iter().find(|held| held.param == param)?.on_device.as_ref()
+        self.operands.iter().find(|operand| operand.param == param)?.on_device.as_ref()
     }
 
-    /// What `code` takes after the kernel's parameters: the orders of sorted rows, and what its setup makes.
-    pub fn more_arguments(
+    /// The arguments that `code` takes after the kernel's parameters: the row permutation of each operand whose rows
+    /// were sorted, then the results of the setup function. `declared` is the kernel's signature.
+    pub fn extra_arguments(
         &self,
         code: &Arc<CompiledPlan>,
         declared: &Signature,
         sizes: &[u64],
         threads: usize,
-    ) -> Result<Tensors, Error> {
-        kept(&self.setups, code, || {
-            let setup = code.setup.as_ref().map(|(own, signature)| (&own.code, &own.layout, signature));
-            let statics = self.operands.iter().map(|held| held.as_read().0);
-            let orders = self.operands.iter().filter_map(|held| held.packed()?.1.rows.as_ref());
-            // SAFETY: these are the `static` parameters of the function that the setup was split from, for their key.
-            unsafe { call::more_arguments(setup, (declared, sizes), threads, statics, orders) }
+    ) -> Result<Arc<[Tensor<'static>]>, Error> {
+        cached_or_run(&self.setups, code, || {
+            let setup = code.setup.as_ref().map(|(setup, signature)| (&setup.code, &setup.layout, signature));
+            let statics = self.operands.iter().map(|operand| operand.as_read().0);
+            let row_orders = self.operands.iter().filter_map(|operand| operand.packed()?.1.rows.as_ref());
+            // SAFETY: the setup was split from a function that was planned for the key of these `static` operands, and
+            // they are its parameters.
+            unsafe { call::more_arguments(setup, (declared, sizes), threads, statics, row_orders) }
         })
     }
 
-    /// The same on a GPU.
-    pub fn more_on_device(
+    /// The arguments that the GPU code `code` takes after the kernel's parameters, which are the results of its setup
+    /// function.
+    pub fn extra_arguments_on_device(
         &self,
         code: &Arc<CompiledPlan>,
         declared: &Signature,
         sizes: &[u64],
     ) -> Result<Arc<[DeviceTensor]>, Error> {
-        kept(&self.setups_on_device, code, || {
+        cached_or_run(&self.setups_on_device, code, || {
             let Some((setup, signature)) = &code.setup else { return Ok(Vec::new()) };
-            let arguments: Vec<&DeviceTensor> = self.operands.iter().flat_map(|held| &held.on_device).collect();
-            // SAFETY: as in `more_arguments`, and they are on the kernel's device.
+            let arguments: Vec<&DeviceTensor> = self.operands.iter().flat_map(|operand| &operand.on_device).collect();
+            // SAFETY: the setup was planned for the key of these `static` operands, and they are on the kernel's
+            // device.
             unsafe { setup.call_on_device(signature, &declared.sizes_for(signature, sizes), &arguments) }
         })
     }

@@ -62,6 +62,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Diagnostic, Function, FunctionAttributes, IndexWidth, TensorType};
 
 pub use self::estimates::{DEFAULT_DENSITY, DEFAULT_SIZE, Estimates};
+pub use self::explain::explain;
 pub use self::guidance::{Guidance, Optimisation, without_guidance};
 use self::schedule::candidate::Candidate;
 use self::schedule::operand_formats::Padding;

@@ -143,7 +143,7 @@ fn check(case: &Case, expected: &Expected, settings: &CompileSettings, run: Run)
                     run,
                 );
             }
-            (Err(error @ Error::Upstream(_)), _) => return Err(Symptom::Declined.with_message(error)),
+            (Err(error @ Error::Upstream { .. }), _) => return Err(Symptom::Declined.with_message(error)),
             (Err(Error::Runtime(error)), _) if error.message.contains("does not fit i32") => {
                 return Err(Symptom::Declined.with_message(error));
             }

@@ -1,4 +1,5 @@
-//! A call: checking its arguments, and taking them to the kernel's target.
+//! Runs a call: gathers and checks its arguments, and passes them to the kernel's target. Every call on a CPU takes
+//! this path, so it must stay cheap once the code is cached.
 
 use std::sync::Arc;
 
@@ -6,18 +7,19 @@ use smallvec::SmallVec;
 use sparsec_runtime::Tensor;
 use sparsec_runtime::exec::call::hand_over;
 
-use super::Route;
+use super::CallRoute;
 use crate::driver::cache::CompiledPlan;
 use crate::driver::executable::Executable;
-use crate::driver::statics::Statics;
+use crate::driver::key::StaticWork;
+use crate::driver::statics::StaticOperands;
 use crate::tensor::{Program, result_size};
 use crate::{Destination, Error, Kernel, OperandSummary, Signature};
 
-type Arguments<'t> = SmallVec<[&'t Tensor<'t>; 8]>;
+type ArgumentList<'t> = SmallVec<[&'t Tensor<'t>; 8]>;
 
 impl Kernel {
-    /// Runs the kernel, taking `static` operands as they are. Each result goes to `deliver`, unless it is dense and there
-    /// are `destinations` for those.
+    /// Runs the kernel, and treats `static` parameters like any others. If there are `destinations`, the dense results
+    /// are written to them. Every other result is passed to `deliver`.
     pub fn call(
         &self,
         arguments: &[&Tensor],
@@ -27,37 +29,41 @@ impl Kernel {
         self.run(arguments, None, destinations, deliver)
     }
 
-    /// The arguments are those that are `given`, and those that `prepared` and the `destinations` hold.
+    /// Runs a plain or a prepared call. Each `static` argument comes from `prepared` if there is one, and an `inout`
+    /// argument comes from its destination if that holds it. `passed` supplies the others, in order.
     pub(crate) fn run(
         &self,
-        given: &[&Tensor],
-        prepared: Option<&Statics>,
+        passed: &[&Tensor],
+        prepared: Option<&StaticOperands>,
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
-        let (updated, statics) =
-            (self.held_arguments(destinations.as_deref())?, prepared.map_or(&[][..], |statics| &statics.operands));
-        let held = |param: usize| -> Option<&Tensor> {
-            let updated = updated.iter().find(|own| own.0 == param).map(|own| &own.1);
-            updated.or_else(|| statics.iter().find(|own| own.param == param).map(|own| -> &Tensor { &own.tensor }))
+        let updated = self.inout_arguments(destinations.as_deref())?;
+        let statics = prepared.map_or(&[][..], |statics| &statics.operands);
+        let implicit_argument = |param: usize| -> Option<&Tensor> {
+            let updated = updated.iter().find(|(param_index, _)| *param_index == param).map(|(_, tensor)| tensor);
+            updated.or_else(|| {
+                statics.iter().find(|operand| operand.param == param).map(|operand| -> &Tensor { &operand.tensor })
+            })
         };
-        let (params, mut rest) = (0..self.signature().params.len(), given.iter().copied());
-        self.check_count(given.len(), params.clone().filter(|&param| held(param).is_none()))?;
-        let arguments: Arguments = params.filter_map(|param| held(param).or_else(|| rest.next())).collect();
+        let (params, mut remaining) = (0..self.signature().params.len(), passed.iter().copied());
+        self.check_count(passed.len(), params.clone().filter(|&param| implicit_argument(param).is_none()))?;
+        let arguments: ArgumentList =
+            params.filter_map(|param| implicit_argument(param).or_else(|| remaining.next())).collect();
         self.check_results_can_fit(&arguments)?;
         let results = match self.route() {
-            Route::Host => return self.run_on_the_host(arguments, prepared, destinations, deliver),
-            Route::Device => self.run_from_the_host(&arguments, prepared)?,
-            Route::Simulator => self.simulator().expect("the route has one").run(self, &arguments)?,
-            Route::Upstream => self.run_upstream(&arguments, None)?.results,
+            CallRoute::Host => return self.run_on_the_host(arguments, prepared, destinations, deliver),
+            CallRoute::Device => self.run_from_the_host(&arguments, prepared)?,
+            CallRoute::Simulator => self.simulator().expect("this route has a simulator").run(self, &arguments)?,
+            CallRoute::Upstream => self.run_upstream(&arguments, None)?.results,
         };
         Ok(hand_over(results, self.signature(), destinations, deliver)?)
     }
 
     fn run_on_the_host<'t>(
         &self,
-        mut arguments: Arguments<'t>,
-        prepared: Option<&'t Statics>,
+        mut arguments: ArgumentList<'t>,
+        prepared: Option<&'t StaticOperands>,
         mut destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
@@ -66,36 +72,39 @@ impl Kernel {
             arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let long_sums = self.long_sums(&sizes, |param| arguments[param]);
         let statics = prepared.map_or(&[][..], |statics| &statics.operands);
-        statics.iter().for_each(|own| (arguments[own.param], operands[own.param]) = own.as_read());
-        self.with_code_for(self.key(&sizes, &operands, long_sums, prepared.is_some()), &arguments, |code| {
+        statics.iter().for_each(|operand| (arguments[operand.param], operands[operand.param]) = operand.as_read());
+        self.with_code_for(self.key(&sizes, &operands, long_sums, StaticWork::of(prepared)), &arguments, |code| {
             self.run_code(code, &sizes, &arguments, prepared, destinations.as_deref_mut(), deliver)
         })
     }
 
-    /// `code` must be for the key of these `arguments`, which are as it reads them.
+    /// Runs `code`, which must have been compiled for the key of these `arguments`. A repacked operand must be passed
+    /// in its repacked form.
     fn run_code(
         &self,
         code: &Arc<CompiledPlan>,
         sizes: &[u64],
         arguments: &[&Tensor],
-        prepared: Option<&Statics>,
+        prepared: Option<&StaticOperands>,
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
         let threads = self.machine().parallelism() as usize;
-        let made =
-            prepared.map(|statics| statics.more_arguments(code, self.signature(), sizes, threads)).transpose()?;
-        let more: &[Tensor] = made.as_deref().unwrap_or_default();
-        let copy = |&number: &usize| arguments[number].aligned_copy().map(|copy| (number, copy));
-        let copies = Vec::from_iter(code.aligned.iter().filter_map(copy));
-        let mut arguments: Arguments = arguments.iter().copied().chain(more).collect();
-        copies.iter().for_each(|(number, copy)| arguments[*number] = copy);
+        let setup_results =
+            prepared.map(|statics| statics.extra_arguments(code, self.signature(), sizes, threads)).transpose()?;
+        let extra: &[Tensor] = setup_results.as_deref().unwrap_or_default();
+        let copy = |&param_index: &usize| arguments[param_index].aligned_copy().map(|copy| (param_index, copy));
+        let copies = Vec::from_iter(code.aligned_params.iter().filter_map(copy));
+        let mut arguments: ArgumentList = arguments.iter().copied().chain(extra).collect();
+        copies.iter().for_each(|(param_index, copy)| arguments[*param_index] = copy);
         let Executable { code, layout } = &code.call;
-        // SAFETY: the arguments fit the signature, with these sizes, or are repacked from such. The code was made for their
-        // key, and the rest by its own setup. It reaches one that a destination holds only through that destination.
+        // SAFETY: the arguments fit the signature with these sizes, or were repacked from tensors that do. The code was
+        // compiled for their key, and the extra arguments come from its setup function. The code reaches an `inout`
+        // argument that a destination holds only through that destination.
         unsafe { layout.call(code, (self.signature(), sizes), threads, &arguments, destinations, deliver) }
     }
 
+    /// Refuses a call, before it does any work, if its sparse results are certain not to fit in memory.
     pub fn check_results_can_fit(&self, arguments: &[&Tensor]) -> Result<(), Error> {
         let may_outgrow = || {
             !self.is_a_tile_program()
@@ -108,42 +117,48 @@ impl Kernel {
         Ok(())
     }
 
-    /// Checks that as many arguments are `given` as there are numbers of parameters `wanted`.
-    pub(crate) fn check_count(&self, given: usize, wanted: impl Iterator<Item = usize> + Clone) -> Result<(), Error> {
-        if wanted.clone().count() == given {
+    /// Checks that `passed_count` arguments are one for each parameter whose index is in `wanted`.
+    pub(crate) fn check_count(
+        &self,
+        passed_count: usize,
+        wanted: impl Iterator<Item = usize> + Clone,
+    ) -> Result<(), Error> {
+        if wanted.clone().count() == passed_count {
             return Ok(());
         }
         let names: Vec<&str> = wanted.map(|param| &*self.signature().params[param].name).collect();
         Err(Error::Arguments(format!(
-            "`{}` takes {} arguments ({}), not {given}",
+            "`{}` takes {} arguments ({}), not {passed_count}",
             self.name(),
             names.len(),
             names.join(", ")
         )))
     }
 
-    /// Checks that there is a destination for each dense result. Returns the arguments that they hold, by number.
-    fn held_arguments<'d>(&self, destinations: Option<&[Destination<'d>]>) -> Result<Vec<(usize, Tensor<'d>)>, Error> {
+    /// Checks that there is one destination for each dense result. Returns the `inout` arguments that the destinations
+    /// hold, each with the index of its parameter.
+    fn inout_arguments<'d>(&self, destinations: Option<&[Destination<'d>]>) -> Result<Vec<(usize, Tensor<'d>)>, Error> {
         let Some(destinations) = destinations else { return Ok(Vec::new()) };
         let dense = || self.signature().results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense());
         if destinations.len() != dense().count() {
-            let (wanted, given) = (dense().count(), destinations.len());
+            let (wanted, passed) = (dense().count(), destinations.len());
             return Err(Error::Arguments(format!(
-                "the kernel has {wanted} dense results, but {given} buffers were given"
+                "the kernel has {wanted} dense results, but {passed} buffers were given"
             )));
         }
-        let mut held = Vec::new();
-        for ((number, result), destination) in dense().zip(destinations) {
-            // SAFETY: a call looks at the tensor only before its code runs, and never returns it: it has no pattern to lend.
+        let mut arguments = Vec::new();
+        for ((result_index, result), destination) in dense().zip(destinations) {
+            // SAFETY: a call reads this tensor only before its code runs. No result shares its arrays, because a dense
+            // tensor is never a pattern source.
             let Some(tensor) = unsafe { destination.argument(result) }? else { continue };
             let not_updated =
                 || Error::Arguments(format!("`{}` is not `inout`, so its buffer cannot be updated", result.name));
-            held.push((self.signature().updated_by(number).ok_or_else(not_updated)?, tensor));
+            arguments.push((self.signature().updated_by(result_index).ok_or_else(not_updated)?, tensor));
         }
-        Ok(held)
+        Ok(arguments)
     }
 
-    /// Checks the arguments; returns the sizes of the named dimensions.
+    /// Checks the arguments against the signature, and returns the size of each named dimension.
     pub fn check(&self, arguments: &[&Tensor]) -> Result<SmallVec<[u64; 8]>, Error> {
         let params = &self.signature().params;
         self.check_count(arguments.len(), 0..params.len())?;
@@ -155,6 +170,7 @@ impl Kernel {
         Ok(sizes.finish(None)?)
     }
 
+    /// The shapes that the results would have for arguments of these `shapes`.
     pub fn result_shapes(&self, shapes: &[&[usize]]) -> Result<Vec<Vec<usize>>, Error> {
         let (Signature { params, results, .. }, mut sizes) = (self.signature(), self.sizes());
         self.check_count(shapes.len(), 0..params.len())?;

@@ -1,4 +1,5 @@
-//! From a call's key to code that is right for the call's values.
+//! Finds or compiles the code for a call. The fastest plan for a key may be wrong for some values: padding needs finite
+//! operands, and a regrouped product may overflow. The call then changes its key, and takes a safer plan.
 
 use std::sync::Arc;
 
@@ -11,17 +12,20 @@ use crate::driver::pipeline::PlannedFunctions;
 use crate::{Error, Key, Signature};
 
 impl Kernel {
-    /// The code for `key`, which is made unless it exists. It may need some arguments to be finite.
-    pub(crate) fn code(&self, key: &Key) -> Result<Arc<CompiledPlan>, Error> {
+    /// Returns the code for `key`, and compiles it if it is not cached. The caller must check that the arguments in its
+    /// `finite_params` are finite.
+    pub(crate) fn code_for(&self, key: &Key) -> Result<Arc<CompiledPlan>, Error> {
         let plan = || {
-            let planned = self.pipeline.planned(self.specialized(key)?)?;
+            let planned = self.pipeline.plan_functions(self.specialize(key)?)?;
             if key.order == ProductOrder::Unchecked { planned.without_range_checks() } else { Ok(planned) }
         };
         self.cache.get(key).map_or_else(|| self.cache.insert(key, plan, |planned| self.compile_plan(planned)), Ok)
     }
 
-    /// Has `run` use the code for `arguments`, which have this `key`, whatever their values. If a regrouped step leaves the
-    /// range of its floats, that is before any `inout` has changed, and `run` then gets the code for the written order.
+    /// Calls `run` with code that is correct for the values of `arguments`, which have this `key`.
+    ///
+    /// `run` may be called again with another plan, in the sequence of [`ProductOrder`]. A regrouped step that
+    /// overflows or underflows fails before any `inout` argument has changed, so it is safe to start again.
     pub(crate) fn with_code_for(
         &self,
         mut key: Key,
@@ -29,8 +33,10 @@ impl Kernel {
         mut run: impl FnMut(&Arc<CompiledPlan>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         loop {
-            let code = self.code(&key)?;
-            if !key.has_infinities && !code.finite.iter().all(|&number| arguments[number].values().is_finite()) {
+            let code = self.code_for(&key)?;
+            if !key.has_infinities
+                && !code.finite_params.iter().all(|&param_index| arguments[param_index].values().is_finite())
+            {
                 key.has_infinities = true;
                 continue;
             }
@@ -38,7 +44,7 @@ impl Kernel {
                 (Err(Error::Runtime(error)), ProductOrder::Cheapest) if error.kind == ErrorKind::Regrouped => {
                     ProductOrder::Written
                 }
-                // A failure may come after an `inout` has changed.
+                // Memory can run out after an `inout` argument has changed, so only a kernel with none is retried.
                 (Err(Error::Runtime(error)), ProductOrder::Written)
                     if error.kind == ErrorKind::Memory && self.signature().updated.is_empty() =>
                 {
@@ -50,12 +56,13 @@ impl Kernel {
     }
 
     fn compile_plan(&self, PlannedFunctions { call, setup }: PlannedFunctions) -> Result<CompiledPlan, Error> {
-        let (finite, aligned) = (call.attributes.finite_params.clone(), call.attributes.aligned_params.clone());
+        let (finite_params, aligned_params) =
+            (call.attributes.finite_params.clone(), call.attributes.aligned_params.clone());
         let call = self.pipeline.compile(call, self.signature())?;
         let setup = setup.map(|function| {
             let signature = Signature::of(&function);
             self.pipeline.compile(function, &signature).map(|code| (code, signature))
         });
-        Ok(CompiledPlan { call, setup: setup.transpose()?, finite, aligned })
+        Ok(CompiledPlan { call, setup: setup.transpose()?, finite_params, aligned_params })
     }
 }

@@ -1,11 +1,13 @@
-//! A call of a kernel whose target is a GPU.
+//! Runs a call on a GPU. Arguments that are already on the device stay there, and so do the results. Arguments on the
+//! host are copied to the device, and the results are copied back.
 
 use smallvec::SmallVec;
 use sparsec_runtime::Tensor;
 use sparsec_runtime::gpu::{Device, DeviceTensor};
 
 use crate::backend::Backend;
-use crate::driver::statics::Statics;
+use crate::driver::key::StaticWork;
+use crate::driver::statics::StaticOperands;
 use crate::{CompileSettings, Error, Kernel, OperandSummary};
 
 impl Kernel {
@@ -17,12 +19,14 @@ impl Kernel {
         Ok(DeviceTensor::upload(self.device()?, tensor)?)
     }
 
-    /// Starts the kernel, taking `static` operands as they are. Its results are ready once the device has caught up.
+    /// Launches the kernel, and treats `static` parameters like any others. It may return before the GPU has finished
+    /// computing the results.
     pub fn call_on_device(&self, arguments: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error> {
         self.run_on_device(arguments, None)
     }
 
-    /// Checks the arguments; returns the sizes of the named dimensions.
+    /// Checks that the arguments are on the kernel's device and fit its signature. Returns the size of each named
+    /// dimension.
     fn check_on_device(&self, arguments: &[&DeviceTensor]) -> Result<SmallVec<[u64; 8]>, Error> {
         let (params, device, mut sizes) = (&self.signature().params, self.device()?, self.sizes());
         self.check_count(arguments.len(), 0..params.len())?;
@@ -40,45 +44,52 @@ impl Kernel {
         Ok(sizes.finish(None)?)
     }
 
-    /// `arguments` are all of them, those that `prepared` holds too.
+    /// Runs a plain or a prepared call. `arguments` has one tensor for every parameter, including the `static` ones.
     pub(crate) fn run_on_device(
         &self,
         arguments: &[&DeviceTensor],
-        prepared: Option<&Statics>,
+        prepared: Option<&StaticOperands>,
     ) -> Result<Vec<DeviceTensor>, Error> {
         let sizes = self.check_on_device(arguments)?;
-        if let Some(library) = &self.library {
+        if let Some(library) = &self.cusparse_call {
             return library.call(arguments, &|source, arguments| self.run_epilogue(source, arguments));
         }
-        let operand = |own: &&DeviceTensor| OperandSummary::new(own.shape(), own.occupied() as u64, own.encoding());
+        let operand =
+            |tensor: &&DeviceTensor| OperandSummary::new(tensor.shape(), tensor.occupied() as u64, tensor.encoding());
         let operands = Vec::from_iter(arguments.iter().map(operand));
         let long_sums = self.long_sums(&sizes, |param| arguments[param]);
-        // No plan for a GPU pads an operand, so none needs finite values.
-        let code = self.code(&self.key(&sizes, &operands, long_sums, prepared.is_some()))?;
-        let more = prepared.map(|prepared| prepared.more_on_device(&code, self.signature(), &sizes)).transpose()?;
+        // A GPU plan never pads a sparse operand with zeros, so the arguments need no check for infinities.
+        let code = self.code_for(&self.key(&sizes, &operands, long_sums, StaticWork::of(prepared)))?;
+        let extra =
+            prepared.map(|prepared| prepared.extra_arguments_on_device(&code, self.signature(), &sizes)).transpose()?;
         let arguments: Vec<&DeviceTensor> =
-            arguments.iter().copied().chain(more.iter().flat_map(|more| more.iter())).collect();
-        // SAFETY: the arguments are on the device and fit the signature, with these sizes. The code was made for their key, and
-        // the rest by its own setup.
+            arguments.iter().copied().chain(extra.iter().flat_map(|extra| extra.iter())).collect();
+        // SAFETY: the arguments are on the device, and fit the signature with these sizes. The code was compiled for
+        // their key, and the extra arguments come from its setup function.
         unsafe { code.call.call_on_device(self.signature(), &sizes, &arguments) }
     }
 
-    /// Runs the kernel in `source`, which finishes what cuSPARSE began. It is the same in every call, and so is compiled once.
+    /// Runs the kernel in `source`, which turns cuSPARSE's product into the final result. Every call passes the same
+    /// `source`, so it is compiled only once.
     fn run_epilogue(&self, source: &str, arguments: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error> {
         let settings = || CompileSettings { backend: Some(Backend::Cuda), ..CompileSettings::default() };
-        let kernel = self.library_epilogue.get_or_init(|| Kernel::compile(source, &settings()).map(Box::new));
+        let kernel = self.cusparse_epilogue.get_or_init(|| Kernel::compile(source, &settings()).map(Box::new));
         kernel.as_ref().map_err(Error::clone)?.call_on_device(arguments)
     }
 
-    /// Copies `arguments` to the device, but for those that `prepared` holds there, and the results back.
+    /// Copies the arguments to the device, runs the kernel, and copies the results back. The operands that `prepared`
+    /// keeps on the device are not copied again.
     pub(crate) fn run_from_the_host(
         &self,
         arguments: &[&Tensor],
-        prepared: Option<&Statics>,
+        prepared: Option<&StaticOperands>,
     ) -> Result<Vec<Tensor<'static>>, Error> {
         self.check(arguments)?;
-        let upload = |(number, argument): (usize, &&Tensor)| {
-            prepared.and_then(|own| own.on_device(number)).cloned().map_or_else(|| self.upload(argument), Ok)
+        let upload = |(param_index, argument): (usize, &&Tensor)| {
+            prepared
+                .and_then(|statics| statics.on_device(param_index))
+                .cloned()
+                .map_or_else(|| self.upload(argument), Ok)
         };
         let copies = arguments.iter().enumerate().map(upload).collect::<Result<Vec<_>, _>>()?;
         self.run_on_device(&copies.iter().collect::<Vec<_>>(), prepared)?

@@ -1,17 +1,19 @@
-//! What a kernel would do with some arguments, in words.
+//! Writes the text of `sparsec explain`: the target and the operands, followed by the planner's description of the
+//! plan.
 
 use sparsec_runtime::Tensor;
 use sparsec_runtime::analysis::repack::Packing;
 
-use super::Route;
+use super::CallRoute;
 use crate::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, ExpectedCall, Kernel, OperandSummary, Parameter, Stage};
 
 impl Kernel {
+    /// The target in a few words, such as "llvm, 256-bit vectors, up to 8 threads".
     pub fn describe_target(&self) -> String {
         if let Some(simulator) = self.simulator() {
             return simulator.describe();
         }
-        let Some(cpu) = self.machine().as_cpu().filter(|_| self.route() != Route::Upstream) else {
+        let Some(cpu) = self.machine().as_cpu().filter(|_| self.route() != CallRoute::Upstream) else {
             return self.backend().name().into();
         };
         let threads = if cpu.threads == 1 { "1 thread".into() } else { format!("up to {} threads", cpu.threads) };
@@ -22,21 +24,26 @@ impl Kernel {
         format!("kernel {}, for {}\n{operands}\n{plan}", self.name(), self.describe_target())
     }
 
-    pub fn explain(&self, ExpectedCall { key, given, read, .. }: &ExpectedCall) -> Result<String, Error> {
-        let operands = self.signature().params.iter().zip(given).zip(read);
-        let operands: String = operands.map(|((param, given), read)| describe(param, given, read)).collect();
-        Ok(self.explanation(&operands, &self.emit(key, Stage::Explanation)?))
+    /// Describes the plan for an expected call, whose arguments need not exist.
+    pub fn explain(&self, call: &ExpectedCall) -> Result<String, Error> {
+        let operands = self.signature().params.iter().zip(&call.given).zip(&call.read);
+        let operands: String =
+            operands.map(|((param, as_given), as_read)| describe_operand(param, as_given, as_read)).collect();
+        Ok(self.explanation(&operands, &self.emit(&call.key, Stage::Explanation)?))
     }
 
+    /// Describes the plan for these `arguments`, with the `static` ones prepared.
     pub fn explain_call(&self, arguments: &[&Tensor]) -> Result<String, Error> {
         if let Some(simulator) = self.simulator() {
             return Ok(self.explanation("", &simulator.explain(self, arguments)?));
         }
         let operands = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
-        self.explain(&self.expect(self.check(arguments)?.to_vec(), operands, |number| Some(arguments[number]))?)
+        let sizes = self.check(arguments)?.to_vec();
+        self.explain(&self.expect(sizes, operands, |param_index| Some(arguments[param_index]))?)
     }
 
-    /// The newest plan that a call has needed, or before any call, one for the default sizes.
+    /// Describes the plan for the key that was cached last. Before any call, describes a plan for the default sizes and
+    /// density.
     pub fn explain_latest(&self) -> Result<String, Error> {
         if self.simulator().is_some() {
             return Err(Error::Arguments("a simulator's plan is for one call, so it needs the arguments".into()));
@@ -45,20 +52,23 @@ impl Kernel {
             return Ok(self.explanation("", &self.emit(&key, Stage::Explanation)?));
         }
         let sizes = self.sizes().finish(Some(DEFAULT_SIZE))?;
-        let imagined = |param: &Parameter| OperandSummary::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY);
-        self.explain(&self.expect(sizes.to_vec(), self.signature().params.iter().map(imagined).collect(), |_| None)?)
+        let default_operand =
+            |param: &Parameter| OperandSummary::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY);
+        let operands = self.signature().params.iter().map(default_operand).collect();
+        self.explain(&self.expect(sizes.to_vec(), operands, |_| None)?)
     }
 }
 
-fn describe(param: &Parameter, given: &OperandSummary, read: &OperandSummary) -> String {
+/// One line about an operand: its type, its number of values, its density, and any repacking.
+fn describe_operand(param: &Parameter, as_given: &OperandSummary, as_read: &OperandSummary) -> String {
     let density = match param.ty.encoding.is_dense() {
         true => String::new(),
-        false => format!(", density {:.2e}", given.entries as f64 / given.points.max(1.0)),
+        false => format!(", density {:.2e}", as_given.entries as f64 / as_given.points.max(1.0)),
     };
-    let packing = match read.packing {
+    let packing = match as_read.packing {
         None => String::new(),
         Some(Packing::SortedRows) => "; repacked once, with its rows sorted by length".into(),
         Some(packing) => format!("; repacked once as {}", packing.encoding()),
     };
-    format!("  {}: {}, {} values{density}{packing}\n", param.name, param.ty, given.entries)
+    format!("  {}: {}, {} values{density}{packing}\n", param.name, param.ty, as_given.entries)
 }

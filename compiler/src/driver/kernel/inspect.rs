@@ -1,78 +1,92 @@
-//! Which packing of a `static` operand suits a kernel.
+//! Chooses the *packing* of a `static` operand: the format that it is converted to once, because the kernel runs faster
+//! on it. The runtime *inspects* the operand's pattern and lists the packings that suit it, such as blocks or
+//! diagonals. This file plans the kernel for each, and takes the cheapest.
 
 use sparsec_runtime::analysis::repack::Inspection;
 use sparsec_runtime::tensor::degrees::Degrees;
 
-use super::Route;
-use crate::driver::key::{EvenlySpread, LongSums};
+use super::CallRoute;
+use crate::driver::key::{EvenlySpread, LongSums, StaticWork};
 use crate::planner::Optimisation;
 use crate::{Error, Kernel, Key, OperandSummary, Parameter};
 
-/// A packing has to cost no more than this share of what the operand does as it is, since estimates are rough.
-const WORTHWHILE: f64 = 0.97;
+/// A packing is used only if its estimated cost is below this fraction of the cost without it. The margin is there
+/// because estimates are rough.
+const MAX_COST_RATIO: f64 = 0.97;
 
-/// The calls to plan for.
+/// A description of the calls to plan for, when explaining a kernel or compiling it ahead of time.
 pub struct ExpectedCall {
     pub key: Key,
     pub sizes: Vec<u64>,
-    /// Each operand as it comes, and as the code reads it once any packing is done.
+    /// Each operand as the caller passes it.
+    // RENAME given -> as_given
     pub given: Vec<OperandSummary>,
+    /// Each operand as the code reads it, after any repacking.
+    // RENAME read -> as_read
     pub read: Vec<OperandSummary>,
 }
 
 impl Kernel {
-    /// Prepared calls with these sizes and operands. A `static` one is inspected where it is `known`, by its number.
+    /// Describes prepared calls with these sizes and operands. `known_tensor` returns the argument for a parameter
+    /// index, if its data is available. Only such an argument can be repacked.
+    // RENAME expect -> expected_call
     pub fn expect<'t>(
         &self,
         sizes: Vec<u64>,
-        given: Vec<OperandSummary>,
-        known: impl Fn(usize) -> Option<&'t sparsec_runtime::Tensor<'t>>,
+        operands: Vec<OperandSummary>,
+        known_tensor: impl Fn(usize) -> Option<&'t sparsec_runtime::Tensor<'t>>,
     ) -> Result<ExpectedCall, Error> {
-        let mut read = given.clone();
-        for &number in &self.signature().statics {
-            if let Some(found) = known(number).map(|tensor| self.inspect(tensor)).transpose()?.flatten() {
-                read[number] = self.cheapest_packing(number, &found, &sizes, &read)?;
+        let mut read = operands.clone();
+        for &param_index in &self.signature().statics {
+            if let Some(inspection) =
+                known_tensor(param_index).map(|tensor| self.inspect(tensor)).transpose()?.flatten()
+            {
+                read[param_index] = self.cheapest_packing(param_index, &inspection, &sizes, &read)?;
             }
         }
-        let even = |(param, own): (&Parameter, &OperandSummary)| EvenlySpread {
-            entries: own.entries,
+        let spread_evenly = |(param, operand): (&Parameter, &OperandSummary)| EvenlySpread {
+            entries: operand.entries,
             shape: param.shape(&sizes),
         };
-        let imagined = Vec::from_iter(self.signature().params.iter().zip(&given).map(even));
-        let long_sums =
-            self.long_sums(&sizes, |param| known(param).map_or(&imagined[param] as &dyn Degrees, |own| own));
-        Ok(ExpectedCall { key: self.key(&sizes, &read, long_sums, true), sizes, given, read })
+        let evenly_spread = Vec::from_iter(self.signature().params.iter().zip(&operands).map(spread_evenly));
+        let long_sums = self.long_sums(&sizes, |param| {
+            known_tensor(param).map_or(&evenly_spread[param] as &dyn Degrees, |tensor| tensor)
+        });
+        Ok(ExpectedCall { key: self.key(&sizes, &read, long_sums, StaticWork::InSetup), sizes, given: operands, read })
     }
 
-    /// `None` where there is nothing to choose from.
+    /// Finds the packings that suit `tensor`. Returns `None` if there are none, or if this kernel may not repack its
+    /// operands.
     pub fn inspect(&self, tensor: &sparsec_runtime::Tensor) -> Result<Option<Inspection>, Error> {
-        // A sparse result might share the operand's arrays, and so show how it was packed.
+        // A sparse result might share the operand's index arrays, and the packing would then change what the result
+        // stores.
         let are_all_dense = self.signature().results.iter().all(|result| result.ty.encoding.is_dense());
         let inspection =
-            (are_all_dense && self.route() != Route::Device && self.guidance.allows(Optimisation::Inspection))
+            (are_all_dense && self.route() != CallRoute::Device && self.guidance.allows(Optimisation::Inspection))
                 .then(|| Inspection::of(tensor));
-        Ok(inspection.transpose()?.flatten().filter(|found| !found.packings().is_empty()))
+        Ok(inspection.transpose()?.flatten().filter(|inspection| !inspection.packings().is_empty()))
     }
 
-    /// The one among `operands` with this `number`, in the packing that makes the cheapest plan, or as it is.
+    /// Returns the summary of the operand at `param_index` in the packing that gives the cheapest plan. If no packing
+    /// pays, returns its summary unchanged.
     pub(crate) fn cheapest_packing(
         &self,
-        number: usize,
-        found: &Inspection,
+        param_index: usize,
+        inspection: &Inspection,
         sizes: &[u64],
         operands: &[OperandSummary],
     ) -> Result<OperandSummary, Error> {
-        let (given, mut operands) = (operands[number], operands.to_vec());
+        let (unpacked, mut operands) = (operands[param_index], operands.to_vec());
         let mut cycles = |operand| {
-            operands[number] = operand;
-            Ok::<_, Error>(
-                self.pipeline.plan(self.specialized(&self.key(sizes, &operands, LongSums::new(), true))?)?.cycles,
-            )
+            operands[param_index] = operand;
+            let key = self.key(sizes, &operands, LongSums::new(), StaticWork::InSetup);
+            Ok::<_, Error>(self.pipeline.plan(self.specialize(&key)?)?.cycles)
         };
-        let mut best = (WORTHWHILE * cycles(given)?, given);
-        for (packing, entries, encoding) in found.packings() {
+        let mut best = (MAX_COST_RATIO * cycles(unpacked)?, unpacked);
+        for (packing, entries, encoding) in inspection.packings() {
             let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
-            let packed = OperandSummary { entries, position_width, coordinate_width, packing: Some(packing), ..given };
+            let packed =
+                OperandSummary { entries, position_width, coordinate_width, packing: Some(packing), ..unpacked };
             best = std::cmp::min_by(best, (cycles(packed)?, packed), |a, b| a.0.total_cmp(&b.0));
         }
         Ok(best.1)

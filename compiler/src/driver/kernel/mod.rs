@@ -1,12 +1,20 @@
-//! A checked kernel, and what it is compiled for.
+//! A [`Kernel`] is a checked function, the settings to compile it with, and a cache of its code. This file creates one,
+//! and derives keys and specialised functions from it. The other files each add one job:
+//!
+//! - `call.rs` checks the arguments of a call, picks its route, and runs it on the CPU.
+//! - `code.rs` finds or compiles the code for a key, and falls back to another plan if the values need one.
+//! - `device.rs`, `simulator.rs` and `upstream.rs` run a call on a GPU, on a simulated accelerator, and through MLIR.
+//! - `inspect.rs` chooses the format to repack a `static` operand into.
+//! - `explain.rs` describes a plan, and `work.rs` counts the operations and the bytes of a call.
+//! - `cluster.rs` divides a kernel among the workers of a cluster.
 
 mod call;
+mod cluster;
 mod code;
 mod device;
 mod explain;
 pub mod inspect;
 mod simulator;
-mod split;
 mod upstream;
 pub mod work;
 
@@ -20,7 +28,9 @@ use sparsec_runtime::tensor::degrees::Degrees;
 
 pub use self::simulator::Simulator;
 use super::cache::CodeCache;
-use super::key::{Key, LARGE_FROM_VALUES, LongSums, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, widths};
+use super::key::{
+    Key, LARGE_FROM_VALUES, LongSums, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, StaticWork, dense_widths,
+};
 use super::passes::Observer;
 use super::pipeline::Pipeline;
 use crate::backend::Backend;
@@ -33,72 +43,77 @@ use crate::{Error, Signature, Sizes, Stage, frontend};
 
 #[derive(Clone, Default)]
 pub struct CompileSettings {
-    /// Which kernel of the source, where it holds several.
+    /// The name of the kernel to compile, if the source holds several.
     pub kernel: Option<String>,
-    /// `None` is the fastest one present.
+    /// The back end, or `None` for the fastest one that is available.
     pub backend: Option<Backend>,
-    /// `None` is one for each core.
+    /// The most threads that a call may use, or `None` for one on each core.
     pub threads: Option<usize>,
-    /// Sizes of named dimensions.
+    /// Explicit sizes for named dimensions.
     pub sizes: Vec<(String, u64)>,
     /// For tests: a machine to plan for in place of the back end's own.
     pub machine: Option<Machine>,
     /// For tests: how many values an operand must store for a call to be planned as a large one. A low number lets
     /// small data reach the plans of large calls. `None` is the usual threshold.
     pub large_from_values: Option<u64>,
-    /// For tests: leaves the loops as they are written, which is slow but right and tells a planner's fault from a later one.
+    /// For tests: leaves the loops as they are written. The code is then slow but right, which tells a bug in the
+    /// planner from a bug in a later pass.
     pub skips_planning: bool,
     pub guidance: Guidance,
     pub observer: Option<Observer>,
-    /// A machine to simulate. The back end then runs its compute bodies.
+    /// An accelerator to simulate. The back end then compiles the code of the accelerator's tiles for the host.
     pub simulator: Option<Arc<dyn Simulator>>,
 }
 
-/// The way that a call takes.
+/// The kind of target that runs a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Route {
-    /// Code for the host's processor.
+pub(crate) enum CallRoute {
+    /// Generated code on the host's CPU.
     Host,
-    /// Code for a GPU, or a call of cuSPARSE.
+    /// Generated code on a GPU, or a call of cuSPARSE.
     Device,
-    /// A tile program, which is made for each call.
+    /// A simulated accelerator, for which each call builds a new tile program.
     Simulator,
     /// MLIR's own sparsifier, which compiles for each call.
     Upstream,
 }
 
 pub struct Kernel {
+    /// The kernel in the `tensor` stage, not yet specialised for any key.
     pub(crate) function: Function,
-    /// Where `function` is the first of a tile program, the whole.
-    pub(crate) program: Option<Module>,
-    /// Where `function` was imported, what from.
+    /// The whole tile program, if the kernel was loaded from one. `function` is then its first function.
+    pub(crate) tile_program: Option<Module>,
+    /// The MLIR function that `function` was imported from, if any.
     pub(crate) original: Option<Original>,
     simulator: Option<Arc<dyn Simulator>>,
-    /// Where the target is cuSPARSE, which then takes the place of any code.
-    pub(crate) library: Option<LibraryCall>,
-    /// The kernel that finishes a product of cuSPARSE's, once a call has needed it.
-    library_epilogue: OnceLock<Result<Box<Kernel>, Error>>,
+    /// The cuSPARSE routine that runs in place of generated code, if the target is cuSPARSE.
+    pub(crate) cusparse_call: Option<LibraryCall>,
+    /// The kernel that turns cuSPARSE's product into the final result. The first call that needs it compiles it.
+    cusparse_epilogue: OnceLock<Result<Box<Kernel>, Error>>,
     signature: Signature,
     pub(crate) pipeline: Pipeline,
     pub(crate) guidance: Guidance,
-    /// The sizes that the caller has set, by the number of the dimension.
-    set_sizes: Vec<(usize, u64)>,
+    /// The index and the size of each dimension that the caller has sized explicitly.
+    explicit_sizes: Vec<(usize, u64)>,
+    /// Whether each dimension is a dense width, whose size a key may compile in.
     is_width: Vec<bool>,
     large_from_values: u64,
-    /// The terms of each sum that may be long. A simulator sums as its machine does, and has none.
-    pub(crate) sums: Vec<Terms>,
+    /// A bound on the number of terms in each sum that may be long. It is empty for a simulator, which adds terms in
+    /// the way that the simulated machine does.
+    pub(crate) sum_bounds: Vec<Terms>,
     pub(crate) cache: CodeCache,
-    /// Whether a sparse result may be known to be larger than the operands.
+    /// Whether a sparse result can be shown to have more entries than the operands. Only then does a call check in
+    /// advance that its results can fit in memory.
     pub(crate) outgrows_operands: OnceLock<bool>,
 }
 
 impl Kernel {
-    /// Parses and checks. Code is made later, for the arguments of a call.
+    /// Parses and checks `.sparse` source. No code is generated until a call supplies arguments.
     pub fn compile(source: &str, settings: &CompileSettings) -> Result<Kernel, Error> {
         Kernel::new(frontend::translate(source, settings.kernel.as_deref())?, settings)
     }
 
-    /// The same for a function of an MLIR module.
+    /// Imports and checks a function of an MLIR module. No code is generated until a call supplies arguments.
     pub fn import(source: &str, settings: &CompileSettings) -> Result<Kernel, Error> {
         let (function, original) = mlir::import(source, settings.kernel.as_deref())?;
         let module = Module { functions: vec![function] };
@@ -106,21 +121,21 @@ impl Kernel {
         Ok(Kernel { original: Some(original), ..Kernel::new(module.functions[0].clone(), settings)? })
     }
 
-    /// The kernel as an MLIR module, in which only the sizes that the settings fix are static.
+    /// Exports the kernel as an MLIR module. A named dimension stays dynamic unless it has an explicit size.
     pub fn to_mlir(&self) -> Result<String, Error> {
-        let key = Key::declared(&self.signature, &self.set_sizes);
+        let key = Key::declared(&self.signature, &self.explicit_sizes);
         Ok(mlir::export(&key.specialize(&self.function, &self.signature)?)?)
     }
 
-    /// A kernel that runs the verified tile `program` on the settings' simulator, which there must be.
+    /// Creates a kernel that runs the verified tile `program`. Panics unless `settings` has a simulator.
     pub fn load(program: Module, settings: &CompileSettings) -> Result<Kernel, Error> {
         assert!(settings.simulator.is_some(), "only a simulator runs a tile program");
-        Ok(Kernel { program: Some(program.clone()), ..Kernel::new(program.functions[0].clone(), settings)? })
+        Ok(Kernel { tile_program: Some(program.clone()), ..Kernel::new(program.functions[0].clone(), settings)? })
     }
 
     pub(crate) fn new(function: Function, settings: &CompileSettings) -> Result<Kernel, Error> {
         let signature = Signature::of(&function);
-        let set_sizes =
+        let explicit_sizes =
             settings.sizes.iter().map(|(name, size)| signature.set_size(name, *size)).collect::<Result<_, _>>()?;
         let threads = settings.threads.unwrap_or_else(|| host::cores().min(MAX_THREADS));
         if !(1..=MAX_THREADS).contains(&threads) {
@@ -135,14 +150,14 @@ impl Kernel {
         }
         let threads = if backend == Backend::Mlir { 1 } else { threads };
         Ok(Kernel {
-            library: (backend == Backend::Cusparse).then(|| LibraryCall::find(&function)).transpose()?,
-            sums: if settings.simulator.is_some() { Vec::new() } else { long_sums::bounds(&function)? },
-            library_epilogue: OnceLock::new(),
+            cusparse_call: (backend == Backend::Cusparse).then(|| LibraryCall::find(&function)).transpose()?,
+            sum_bounds: if settings.simulator.is_some() { Vec::new() } else { long_sums::bounds(&function)? },
+            cusparse_epilogue: OnceLock::new(),
             function,
-            program: None,
+            tile_program: None,
             original: None,
             simulator: settings.simulator.clone(),
-            is_width: widths(&signature),
+            is_width: dense_widths(&signature),
             large_from_values: settings.large_from_values.unwrap_or(LARGE_FROM_VALUES),
             signature,
             pipeline: Pipeline {
@@ -152,20 +167,23 @@ impl Kernel {
                 skips_planning: settings.skips_planning,
             },
             guidance: settings.guidance.clone(),
-            set_sizes,
+            explicit_sizes,
             cache: CodeCache::default(),
             outgrows_operands: OnceLock::new(),
         })
     }
 
-    /// A kernel for `function` with this one's settings.
-    pub(crate) fn sibling(&self, function: Function) -> Result<Kernel, Error> {
-        let (dimensions, set) = (function.dimensions(), self.set_sizes.iter());
-        let set = set.map(|&(number, size)| (&self.signature.dimensions[number], size));
+    /// Creates a kernel for another `function`, with this kernel's settings.
+    pub(crate) fn with_same_settings(&self, function: Function) -> Result<Kernel, Error> {
+        let (dimensions, explicit) = (function.dimensions(), self.explicit_sizes.iter());
+        let explicit = explicit.map(|&(dimension, size)| (&self.signature.dimensions[dimension], size));
         let settings = CompileSettings {
             backend: Some(self.backend()),
             threads: self.machine().as_cpu().map(|cpu| cpu.threads as usize),
-            sizes: set.filter(|own| dimensions.contains(own.0)).map(|(name, size)| (name.to_string(), size)).collect(),
+            sizes: explicit
+                .filter(|(name, _)| dimensions.contains(name))
+                .map(|(name, size)| (name.to_string(), size))
+                .collect(),
             guidance: self.guidance.clone(),
             simulator: self.simulator.clone(),
             large_from_values: Some(self.large_from_values),
@@ -194,32 +212,33 @@ impl Kernel {
         self.simulator.as_deref()
     }
 
-    /// The tile program that it was read from, if it was not compiled from a kernel's source.
+    /// The tile program that the kernel was loaded from, or `None` if it was compiled from source.
     pub fn tile_program(&self) -> Option<&Module> {
-        self.program.as_ref()
+        self.tile_program.as_ref()
     }
 
     pub fn is_a_tile_program(&self) -> bool {
-        self.program.is_some()
+        self.tile_program.is_some()
     }
 
     pub fn pipeline(&self) -> &Pipeline {
         &self.pipeline
     }
 
-    pub(crate) fn route(&self) -> Route {
+    pub(crate) fn route(&self) -> CallRoute {
         match self.backend() {
-            _ if self.simulator.is_some() => Route::Simulator,
-            Backend::Mlir => Route::Upstream,
-            backend if backend.device().is_some() => Route::Device,
-            _ => Route::Host,
+            _ if self.simulator.is_some() => CallRoute::Simulator,
+            Backend::Mlir => CallRoute::Upstream,
+            backend if backend.device().is_some() => CallRoute::Device,
+            _ => CallRoute::Host,
         }
     }
 
-    /// The sizes of the dimensions that the parameter with this number holds gather indices for.
+    /// If the parameter with the index `param` holds gather indices, returns the size of each dimension that they
+    /// index. Otherwise the list is empty.
     pub fn gathered_dimensions(&self, param: usize) -> Vec<Dim> {
         let function = &self.function;
-        let checked = |check: &OpData| match check.view() {
+        let checked_tensor = |check: &OpData| match check.view() {
             OpView::TensorCheck(TensorCheckOp { body, .. }) => {
                 function.defining_op::<TensorReadOp>(function[body].yields[0]).map(|read| read.tensor)
             }
@@ -227,53 +246,62 @@ impl Kernel {
             _ => None,
         };
         (function[function.body].ops.iter().map(|&op| &function[op]))
-            .filter(|check| checked(check) == Some(function.params()[param]))
+            .filter(|check| checked_tensor(check) == Some(function.params()[param]))
             .filter_map(|check| check.kind.dimension_size().cloned())
             .collect()
     }
 
-    /// Whether `name` is an argument of an imported function that serves as a size, and so is no parameter.
+    /// Whether `name` is an argument of the imported MLIR function that gives the size of a dimension. Such an argument
+    /// is not a parameter of the kernel.
     pub fn takes_as_a_size(&self, name: &str) -> bool {
-        self.original.iter().flat_map(|own| &own.arguments).any(|own| own.1.as_deref() == Some(name))
+        self.original
+            .iter()
+            .flat_map(|original| &original.arguments)
+            .any(|(_, dimension)| dimension.as_deref() == Some(name))
     }
 
-    /// Fixes one more size, as the settings can.
+    /// Gives the dimension `name` an explicit size, as [`CompileSettings::sizes`] does.
     pub fn with_size(mut self, name: &str, size: u64) -> Result<Kernel, Error> {
-        self.set_sizes.push(self.signature.set_size(name, size)?);
+        self.explicit_sizes.push(self.signature.set_size(name, size)?);
         Ok(self)
     }
 
-    /// The sizes that the settings fix, for arguments to add to.
+    /// The explicit sizes of the dimensions. A call starts from these, and binds the others from its arguments' shapes.
     pub fn sizes(&self) -> Sizes<'_> {
-        Sizes::new(&self.signature, &self.set_sizes)
+        Sizes::new(&self.signature, &self.explicit_sizes)
     }
 
-    /// The numbers of the sums that may be long in a call with these `sizes`, whose arguments `argument` gives.
+    /// Finds the sums that may be long in a call with these `sizes`. `argument` returns the argument for a parameter
+    /// index.
     pub(crate) fn long_sums<'a>(&self, sizes: &[u64], argument: impl Fn(usize) -> &'a dyn Degrees) -> LongSums {
-        // Half of the plans that tests choose at random take every sum to be long.
+        // When tests ask for random plans, odd seeds treat every sum as long, so that small data tests that code too.
         let are_all_long = self.guidance.shuffle.is_some_and(|seed| seed % 2 == 1);
-        let is_long =
-            |&number: &u32| are_all_long || self.sums[number as usize].is_long(&self.signature, sizes, &argument);
-        (0..self.sums.len() as u32).filter(is_long).collect()
+        let is_long = |&sum_index: &u32| {
+            are_all_long || self.sum_bounds[sum_index as usize].is_long(&self.signature, sizes, &argument)
+        };
+        (0..self.sum_bounds.len() as u32).filter(is_long).collect()
     }
 
+    /// The key of a call with these sizes and operands.
     pub(crate) fn key(
         &self,
         sizes: &[u64],
         operands: &[OperandSummary],
         long_sums: LongSums,
-        is_prepared: bool,
+        static_work: StaticWork,
     ) -> Key {
-        // Only with its width compiled in is a row known to be aligned, for a GPU's vectors.
+        // A GPU's vector loads need aligned rows, and a row is known to be aligned only if its width is compiled in. So
+        // a GPU has no limit on that width.
         let widest = match self.machine() {
             Machine::Cpu(_) => MAX_EXACT_WIDTH,
             Machine::Gpu(_) => u64::MAX,
         };
-        let is_prepared = is_prepared && !self.signature.statics.is_empty();
-        Key { long_sums, ..Key::new(sizes, &self.is_width, widest, self.large_from_values, operands, is_prepared) }
+        let static_work = if self.signature.statics.is_empty() { StaticWork::InEachCall } else { static_work };
+        Key { long_sums, ..Key::new(sizes, &self.is_width, widest, self.large_from_values, operands, static_work) }
     }
 
-    pub(crate) fn specialized(&self, key: &Key) -> Result<Function, Error> {
+    /// The kernel's function, specialised for `key`, with the optimisations that the key rules out disabled.
+    pub(crate) fn specialize(&self, key: &Key) -> Result<Function, Error> {
         let (mut function, mut guidance) = (key.specialize(&self.function, &self.signature)?, self.guidance.clone());
         guidance.disabled.extend(key.has_infinities.then_some(Optimisation::Padding));
         guidance.disabled.extend((key.order == ProductOrder::Written).then_some(Optimisation::Regrouping));
@@ -281,23 +309,24 @@ impl Kernel {
         Ok(function)
     }
 
-    /// Checks the arguments, and gives the function for just their sizes.
+    /// Checks the arguments, and returns the kernel's function specialised for their exact sizes.
+    // RENAME specialized_for -> specialize_for
     pub fn specialized_for(&self, arguments: &[&Tensor]) -> Result<Function, Error> {
         let operands: Vec<OperandSummary> = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let sizes = self.check(arguments)?;
-        self.specialized(&Key {
+        self.specialize(&Key {
             long_sums: self.long_sums(&sizes, |param| arguments[param]),
             ..Key::exact(&sizes, &operands)
         })
     }
 
-    /// The kernel at some stage of its compilation for `key`.
+    /// Compiles the kernel for `key` as far as `stage`, and returns it as text.
     pub fn emit(&self, key: &Key, stage: Stage) -> Result<String, Error> {
-        match (&self.library, stage) {
-            _ if self.route() == Route::Upstream && !matches!(stage, Stage::Tensor) => Err(Error::Unsupported(
+        match (&self.cusparse_call, stage) {
+            _ if self.route() == CallRoute::Upstream && !matches!(stage, Stage::Tensor) => Err(Error::Unsupported(
                 "`mlir` leaves the plan to upstream; `--emit mlir` shows what that is given".into(),
             )),
-            (None, _) | (_, Stage::Tensor) => self.pipeline.emit(self.specialized(key)?, stage),
+            (None, _) | (_, Stage::Tensor) => self.pipeline.emit(self.specialize(key)?, stage),
             (Some(call), Stage::Explanation) => Ok(format!("{call}\n")),
             (Some(_), _) => {
                 Err(Error::Unsupported("`cusparse` makes no code to show; `explain` names its call".into()))

@@ -1,4 +1,5 @@
-//! How a kernel reaches a simulated accelerator. The simulators are in a crate of their own, which depends on this one.
+//! The interface through which a kernel runs on a simulated accelerator. It is a trait because the simulators are in a
+//! separate crate, which depends on this one.
 
 use std::any::Any;
 
@@ -7,14 +8,15 @@ use sparsec_runtime::Tensor;
 use super::Kernel;
 use crate::Error;
 
-/// A simulated machine. It compiles for each call anew, since it divides the work by where the entries lie.
+/// A simulated accelerator. It compiles again for each call, because it divides the work according to where the entries
+/// lie.
 pub trait Simulator: Any + Send + Sync {
-    /// What `explain` calls the target.
+    /// The name of the target, as `sparsec explain` prints it.
     fn describe(&self) -> String;
 
-    /// The results of a call.
+    /// Simulates a call, and returns its results.
     fn run(&self, kernel: &Kernel, arguments: &[&Tensor]) -> Result<Vec<Tensor<'static>>, Error>;
 
-    /// How that call would be divided among the machine's parts, in words.
+    /// Describes how a call with these `arguments` would be divided among the machine's parts.
     fn explain(&self, kernel: &Kernel, arguments: &[&Tensor]) -> Result<String, Error>;
 }

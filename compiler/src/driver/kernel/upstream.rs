@@ -1,4 +1,4 @@
-//! A call of a kernel whose target is MLIR's own sparsifier.
+//! Runs a call through upstream MLIR's sparsifier in place of sparsec's passes, so that the two can be compared.
 
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use crate::interop::mlir::{UpstreamCall, UpstreamRun};
 use crate::tensor::{Program, needed};
 
 impl Kernel {
-    /// Compiles for just these arguments and calls once, then for at least the number and the time of `repeats`.
+    /// Has upstream compile the kernel for exactly these arguments, and call it once. If `repeats` is given, it then
+    /// repeats the call at least that many times, and for at least that long.
     pub fn run_upstream(
         &self,
         arguments: &[&Tensor],
@@ -24,7 +25,8 @@ impl Kernel {
     }
 }
 
-/// Upstream checks no index, so our own code does that first.
+/// Checks that the gather and scatter indices in `arguments` are in range, which upstream's code does not do. It runs a
+/// kernel that holds only the checks of `program`.
 fn check_gathers(program: Program, arguments: &[&Tensor]) -> Result<(), Error> {
     let checks = Program {
         steps: needed(program.steps, &[]),

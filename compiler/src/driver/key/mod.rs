@@ -1,4 +1,14 @@
-//! What a plan may depend on. Code is made for a [`Key`], and is right for every call that has that key.
+//! A [`Key`] holds all the facts about a call that a plan may depend on. Code is compiled for a key, and is correct for
+//! every call that has that key.
+//!
+//! Sizes and densities are rounded into *classes*, so that similar calls share their code. A class only guides the
+//! planner's estimates: the real size is passed at run time, unless its class is `SizeClass::Exactly`. Calls fall into
+//! three groups:
+//!
+//! - A *tiny* call has no size above 32. All tiny calls have the same classes.
+//! - A *large* call has an operand with at least [`LARGE_FROM_VALUES`] values. Caches and density decide its plan, so
+//!   its classes are fine: four sizes and two densities from each power of two to the next.
+//! - In any other call, sizes and numbers of entries are rounded up to a power of two.
 
 mod specialize;
 
@@ -13,22 +23,26 @@ use sparsec_runtime::tensor::degrees::Degrees;
 use crate::Signature;
 use crate::planner::DEFAULT_SIZE;
 
-/// Calls in which no size is larger all count as one class, so that small inputs of any shape share their code.
+/// The largest size of a dimension in a tiny call. Tiny calls of any shape share their code.
 const TINY_SIZE: u64 = 32;
 
-/// A dense width up to this is compiled in, which makes its loops exact register tiles...
+/// The largest dense width (see [`dense_widths`]) that is compiled into CPU code as a constant. Register tiles can then
+/// fit the width exactly.
 pub const MAX_EXACT_WIDTH: u64 = 128;
-/// ...but only in a large call, which has an operand with this many values, since each new width costs a compilation.
+/// A call is large if an operand stores at least this many values. Only a large call has its dense widths compiled in,
+/// because each new width costs a compilation.
 pub const LARGE_FROM_VALUES: u64 = 1 << 15;
 
-/// What planning needs to know of an argument.
+/// The facts about one argument that go into a key.
 #[derive(Clone, Copy, Debug)]
 pub struct OperandSummary {
+    /// The number of stored entries.
     pub entries: u64,
+    /// The product of the sizes of all dimensions.
     pub points: f64,
     pub position_width: Option<IndexWidth>,
     pub coordinate_width: Option<IndexWidth>,
-    /// How inspection has repacked it.
+    /// The format that a `static` operand has been repacked into, or `None` if it is read as given.
     pub packing: Option<Packing>,
 }
 
@@ -48,7 +62,9 @@ impl OperandSummary {
         }
     }
 
-    /// What a tensor of this type and shape would be with this density.
+    /// The summary that a tensor of this type, shape and density would have, for planning without data. A dense or N:M
+    /// format fixes its density, and ignores `density`.
+    // RENAME imagined -> with_density
     pub fn imagined(ty: &TensorType, shape: &[usize], density: f64) -> OperandSummary {
         let dense = OperandSummary::new(shape, 0, &Encoding::dense(0));
         let points = dense.points;
@@ -56,8 +72,8 @@ impl OperandSummary {
             return OperandSummary { entries: points as u64, ..dense };
         }
         let density = match ty.encoding.levels().last() {
-            Some(&Level { kind: LevelKind::Structured(kept), part: Part::Remainder(group), .. }) => {
-                f64::from(kept) / f64::from(group)
+            Some(&Level { kind: LevelKind::Structured(stored), part: Part::Remainder(group), .. }) => {
+                f64::from(stored) / f64::from(group)
             }
             _ => density,
         };
@@ -73,7 +89,8 @@ impl OperandSummary {
     }
 }
 
-/// An argument that is only imagined, with its entries spread evenly.
+/// Takes the place of an argument whose data is not available, when deciding which sums are long. Its entries are
+/// assumed to be spread evenly along every dimension.
 pub(crate) struct EvenlySpread {
     pub entries: u64,
     pub shape: SmallVec<[usize; 4]>,
@@ -93,18 +110,21 @@ impl Degrees for EvenlySpread {
     }
 }
 
+/// What a key records of a dimension's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum SizeClass {
+    /// The size is compiled in as a constant.
     Exactly(u64),
+    /// The size is passed at run time, and the planner assumes this value.
     AtMost(u64),
 }
 
-/// How many entries an operand has.
+/// What a key records of the number of entries in an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum EntryClass {
     Dense,
     AtMost(u64),
-    /// The bits of an `f64`.
+    /// The rounded fraction of points that are stored. It is held as the bits of an `f64`, so that it can be hashed.
     Density(u64),
 }
 
@@ -116,43 +136,61 @@ pub(crate) struct OperandClass {
     pub packing: Option<Packing>,
 }
 
-/// The order in which products are multiplied. A call takes each in turn until one serves.
+/// Whether a plan may *regroup* products, which is to multiply them in another order than written. That can be much
+/// cheaper, but can overflow or underflow where the written order would not. A call tries the variants in turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ProductOrder {
-    /// It fails if a regrouped step overflows or underflows.
+    /// Products may be regrouped, and the code fails if a regrouped step overflows or underflows.
     Cheapest,
+    /// Nothing is regrouped. This is the fallback when `Cheapest` fails.
     Written,
-    /// The cheapest again, come what may, where there is no memory for the written one.
+    /// Products may be regrouped, with no checks. This is the fallback when `Written` runs out of memory.
     Unchecked,
 }
 
+/// The sums that may have so many terms that they need slower, more accurate code. Each is an index into the list from
+/// [`long_sums::bounds`](crate::tensor::long_sums::bounds).
 pub(crate) type LongSums = SmallVec<[u32; 4]>;
 
-/// The classes of a call's sizes and densities, and its index widths. They are powers of two in a small call. In a large
-/// one, where caches and density decide the plan, sizes go in four steps from one power to the next and densities in two.
+/// When the work that depends only on `static` operands is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum StaticWork {
+    /// In every call, as if no parameter were `static`.
+    InEachCall,
+    /// Once, in the setup function of a prepared kernel.
+    InSetup,
+}
+
+impl StaticWork {
+    /// The choice for a call that has the operands of a `prepared` kernel, or `None` if it is a plain call.
+    pub fn of<T>(prepared: Option<&T>) -> StaticWork {
+        if prepared.is_some() { StaticWork::InSetup } else { StaticWork::InEachCall }
+    }
+}
+
+/// The facts about a call that its code is compiled for, and cached under.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub(crate) sizes: SmallVec<[SizeClass; 8]>,
     pub(crate) operands: SmallVec<[OperandClass; 6]>,
-    /// Whether work on `static` operands is done ahead of the calls.
-    pub(crate) is_prepared: bool,
-    /// Whether a dense operand has been found to hold an infinity or NaN.
+    pub(crate) static_work: StaticWork,
+    /// Whether a dense operand may hold an infinity or NaN. The plan then must not pad sparse operands with zeros,
+    /// because zero times such a value is NaN.
     pub(crate) has_infinities: bool,
     pub(crate) order: ProductOrder,
-    /// The numbers of the sums that may be long.
     pub(crate) long_sums: LongSums,
 }
 
 impl Key {
-    /// `is_width` says of each dimension whether its size may be compiled in, up to the `widest`. The call is large if
-    /// an operand stores at least `large_from_values` values.
-    pub fn new(
+    /// The key of a call. `is_width` says of each dimension whether it is a dense width. In a large call, a width up to
+    /// `widest` is compiled in. The call is large if an operand stores at least `large_from_values` values.
+    pub(crate) fn new(
         sizes: &[u64],
         is_width: &[bool],
         widest: u64,
         large_from_values: u64,
         operands: &[OperandSummary],
-        is_prepared: bool,
+        static_work: StaticWork,
     ) -> Key {
         let is_large = operands.iter().any(|operand| operand.entries >= large_from_values);
         let is_tiny = !is_large && sizes.iter().all(|&size| size <= TINY_SIZE);
@@ -161,7 +199,7 @@ impl Key {
                 let count = match coordinate_width {
                     None => EntryClass::Dense,
                     Some(_) if is_tiny => EntryClass::AtMost(4 * TINY_SIZE),
-                    // To the nearest number with one bit after the point.
+                    // Round the density to 1 or 1.5 times a power of two, by keeping one bit of its mantissa.
                     Some(_) if is_large => {
                         EntryClass::Density(((entries as f64 / points.max(1.0)).to_bits() + (1 << 50)) >> 51 << 51)
                     }
@@ -170,7 +208,8 @@ impl Key {
                 OperandClass { count, position_width, coordinate_width, packing }
             };
         let size = |(&size, &is_width): (&u64, &bool)| match size {
-            // An empty range needs no plan, and would make some plans differ in what they store.
+            // A size of 0 is always compiled in. Its loops need no plan, and plans for other sizes could disagree on
+            // which entries the result then stores.
             0 => SizeClass::Exactly(0),
             _ if is_tiny => SizeClass::AtMost(TINY_SIZE),
             _ if is_width && is_large && size <= widest => SizeClass::Exactly(size),
@@ -180,39 +219,40 @@ impl Key {
         Key {
             sizes: sizes.iter().zip(is_width).map(size).collect(),
             operands: operands.iter().map(class).collect(),
-            is_prepared,
+            static_work,
             has_infinities: false,
             order: ProductOrder::Cheapest,
             long_sums: SmallVec::new(),
         }
     }
 
-    /// A key for just these `sizes`.
+    /// A key in which all of the `sizes` are compiled in.
     pub fn exact(sizes: &[u64], operands: &[OperandSummary]) -> Key {
         Key {
             sizes: sizes.iter().copied().map(SizeClass::Exactly).collect(),
-            ..Key::new(sizes, &[], 0, LARGE_FROM_VALUES, operands, true)
+            ..Key::new(sizes, &[], 0, LARGE_FROM_VALUES, operands, StaticWork::InSetup)
         }
     }
 
-    /// A key that leaves `signature` as it is declared, but for the sizes that are `set`, by the number of the dimension.
-    pub fn declared(signature: &Signature, set: &[(usize, u64)]) -> Key {
+    /// A key that leaves the types in `signature` as they are declared, except that it compiles in the
+    /// `explicit_sizes`. Each of those is the index of a dimension and its size.
+    pub fn declared(signature: &Signature, explicit_sizes: &[(usize, u64)]) -> Key {
         let mut sizes = smallvec![SizeClass::AtMost(DEFAULT_SIZE); signature.dimensions.len()];
-        set.iter().for_each(|&(number, size)| sizes[number] = SizeClass::Exactly(size));
+        explicit_sizes.iter().for_each(|&(dimension, size)| sizes[dimension] = SizeClass::Exactly(size));
         let operands =
             Vec::from_iter(signature.params.iter().map(|param| OperandSummary::new(&[], 0, &param.ty.encoding)));
         Key { sizes, ..Key::exact(&[], &operands) }
     }
 
-    /// The sizes that are compiled in, by the number of the dimension.
+    /// The index and the size of each dimension that is compiled in.
     pub(crate) fn exact_sizes(&self) -> impl Iterator<Item = (usize, u64)> {
-        let exact = |(number, size): (usize, &SizeClass)| {
-            if let SizeClass::Exactly(size) = size { Some((number, *size)) } else { None }
+        let exact = |(dimension, size): (usize, &SizeClass)| {
+            if let SizeClass::Exactly(size) = size { Some((dimension, *size)) } else { None }
         };
         self.sizes.iter().enumerate().filter_map(exact)
     }
 
-    /// The nearest key whose code is right for any sizes, and for values that are not finite.
+    /// This key with no size compiled in, and with no need for finite values. Its code is correct for any sizes.
     pub(crate) fn for_any_sizes(self) -> Key {
         let estimate =
             |&(SizeClass::Exactly(size) | SizeClass::AtMost(size)): &SizeClass| SizeClass::AtMost(size.max(TINY_SIZE));
@@ -220,12 +260,13 @@ impl Key {
     }
 }
 
-/// Which dimensions are widths: those that only dense tensors have, and that one of rank 2 or more stores last.
-pub fn widths(signature: &Signature) -> Vec<bool> {
+/// Says of each dimension in `signature` whether it is a *dense width*, such as `N` in `a: [M, K] csr` times `x: [K,
+/// N]`. No sparse tensor has such a dimension, and it is the last level of a dense tensor of rank 2 or more.
+pub fn dense_widths(signature: &Signature) -> Vec<bool> {
     let types = || signature.params.iter().chain(&signature.results).map(|parameter| &parameter.ty);
     let is_width = |name: &Arc<str>| {
-        let has_it = |ty: &TensorType| ty.shape.iter().any(|size| size.names().contains(&name));
-        types().all(|ty| ty.encoding.is_dense() || !has_it(ty))
+        let has_dimension = |ty: &TensorType| ty.shape.iter().any(|size| size.names().contains(&name));
+        types().all(|ty| ty.encoding.is_dense() || !has_dimension(ty))
             && types().any(|ty| ty.rank() > 1 && ty.level_size(ty.encoding.depth() - 1) == Dim::Named(name.clone()))
     };
     signature.dimensions.iter().map(is_width).collect()

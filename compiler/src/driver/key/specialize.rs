@@ -1,4 +1,13 @@
-//! A kernel's function, rewritten for one key.
+//! Specialises a kernel's function for one [`Key`], so that the planner finds all that it may depend on in the IR.
+//!
+//! Index widths and exact sizes go into the types. The other sizes, and the numbers of entries, become estimates in the
+//! function's attributes. For a large call in which `N` is 16:
+//!
+//! ```text
+//! before:  a: f32[M, K] csr, x: f32[K, N]
+//! after:   a: f32[M, K] { map = csr, posWidth = 32, crdWidth = 32 }, x: f32[K, 16]
+//!          with bounds for M and K, and an estimate of the entries of `a`
+//! ```
 
 use std::sync::Arc;
 
@@ -6,22 +15,23 @@ use sparsec_dialects::{
     Diagnostic, Dim, Function, MAX_SIZE, NamedCount, OpData, Rewrite, Rewriter, TensorType, Type, Value,
 };
 
-use super::{EntryClass, Key, SizeClass};
+use super::{EntryClass, Key, SizeClass, StaticWork};
 use crate::Signature;
 use crate::tensor::long_sums;
 use crate::tensor::transforms::repack;
 
 impl Key {
-    /// `function` with the key's widths and exact sizes in its types, and its classes as estimates for the planner.
+    /// Returns `function` with the key's index widths and exact sizes in its types, and the key's classes as estimates
+    /// for the planner. The long sums are marked, and each repacked operand is read in its new format.
     pub fn specialize(&self, function: &Function, signature: &Signature) -> Result<Function, Diagnostic> {
         let marked = (!self.long_sums.is_empty()).then(|| long_sums::mark(function, &self.long_sums)).transpose()?;
         let function = marked.as_ref().unwrap_or(function);
         let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };
         pass.body();
-        let figure =
-            |name: &Arc<str>, figure: u64| NamedCount { name: name.clone(), count: figure.min(MAX_SIZE) as i64 };
+        let named_count =
+            |name: &Arc<str>, count: u64| NamedCount { name: name.clone(), count: count.min(MAX_SIZE) as i64 };
         let sizes = signature.dimensions.iter().zip(&self.sizes).filter_map(|(name, size)| {
-            if let SizeClass::AtMost(size) = size { Some(figure(name, *size)) } else { None }
+            if let SizeClass::AtMost(size) = size { Some(named_count(name, *size)) } else { None }
         });
         let bounds: Vec<u64> =
             self.sizes.iter().map(|&(SizeClass::Exactly(size) | SizeClass::AtMost(size))| size).collect();
@@ -29,19 +39,21 @@ impl Key {
             let points = || param.shape(&bounds).iter().map(|&size| size as f64).product::<f64>();
             match operand.count {
                 EntryClass::Dense => None,
-                EntryClass::AtMost(entries) => Some(figure(&param.name, entries)),
-                EntryClass::Density(bits) => Some(figure(&param.name, (f64::from_bits(bits) * points()).ceil() as u64)),
+                EntryClass::AtMost(entries) => Some(named_count(&param.name, entries)),
+                EntryClass::Density(bits) => {
+                    Some(named_count(&param.name, (f64::from_bits(bits) * points()).ceil() as u64))
+                }
             }
         });
         let mut specialized = pass.rewriter.finish();
-        if !self.is_prepared {
+        if self.static_work == StaticWork::InEachCall {
             specialized.attributes.static_params.clear();
         }
         specialized.attributes.size_bounds = sizes.collect();
         specialized.attributes.entry_estimates = entries.collect();
         let mut packings =
-            self.operands.iter().enumerate().filter_map(|(number, operand)| Some((number, operand.packing?)));
-        packings.try_fold(specialized, |function, (number, packing)| repack::run(&function, number, packing))
+            self.operands.iter().enumerate().filter_map(|(param_index, operand)| Some((param_index, operand.packing?)));
+        packings.try_fold(specialized, |function, (param_index, packing)| repack::run(&function, param_index, packing))
     }
 }
 
@@ -52,12 +64,13 @@ struct Specializer<'a> {
 }
 
 impl Specializer<'_> {
+    /// Returns `size`, with a constant in place of each named dimension whose exact size is in the key.
     fn dim(&self, size: &Dim) -> Dim {
         if let Dim::Formula(formula) = size {
             return Dim::formula(formula.0, self.dim(&formula.1), self.dim(&formula.2));
         }
         let mut classes = self.signature.dimensions.iter().zip(&self.key.sizes);
-        match classes.find(|(name, _)| matches!(size, Dim::Named(own) if own == *name)) {
+        match classes.find(|(name, _)| matches!(size, Dim::Named(dimension) if dimension == *name)) {
             Some((_, SizeClass::Exactly(size))) => Dim::Fixed(*size),
             _ => size.clone(),
         }
@@ -78,8 +91,8 @@ impl<'a> Rewrite<'a> for Specializer<'a> {
                     shape: declared.shape.iter().map(|size| self.dim(size)).collect(),
                     ..TensorType::clone(declared)
                 };
-                if let Some(number) = function.params().iter().position(|&param| param == old) {
-                    let operand = self.key.operands[number];
+                if let Some(param_index) = function.params().iter().position(|&param| param == old) {
+                    let operand = self.key.operands[param_index];
                     (ty.encoding.position_width, ty.encoding.coordinate_width) =
                         (operand.position_width, operand.coordinate_width);
                 }

@@ -1,4 +1,5 @@
-//! Runs passes by name, and verifies what each makes.
+//! Runs a list of passes, given by name. It can time each pass and verify its output, so that faulty IR is blamed on
+//! the pass that made it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,7 +23,8 @@ impl Pass {
 
     fn run_on(&self, function: &Function, machine: &Machine) -> Result<Vec<Function>, Diagnostic> {
         let stage = function.stage();
-        // A function with no operations on tensors fits both of the stages that take them.
+        // An empty function has no operation to show its stage, and is taken to be `sparse`. It also suits a pass that
+        // takes the `tensor` stage.
         if stage == self.takes
             || (self.takes, stage, function[function.body].ops.len()) == (Dialect::Tensor, Dialect::Sparse, 0)
         {
@@ -36,12 +38,13 @@ impl Pass {
     }
 }
 
-/// Is told of each pass that has run: its name, the module that it made, and how long it took.
+/// A callback that runs after each pass, with the pass's name, the module that it made, and the time that it took.
+// RENAME Observer -> PassObserver
 pub type Observer = Arc<dyn Fn(&str, &Module, Duration) + Send + Sync>;
 
 pub struct PassManager<'a> {
     pub machine: &'a Machine,
-    /// Whether to verify what each pass makes.
+    /// Whether to run the verifier after each pass.
     pub verifies: bool,
     pub observer: Option<&'a Observer>,
 }

@@ -1,4 +1,5 @@
-//! The passes, and the order in which each kind of target runs them. `docs/passes.md` shows how to add one.
+//! The table of all passes, and the order in which each kind of target runs them. Passes are run by name, so `sparsec
+//! opt --passes` can run any of them alone. `docs/extending.md` shows how to add one.
 
 mod manager;
 
@@ -18,7 +19,9 @@ use crate::tensor::transforms::{drop_empty, inline, level_space};
 /// A named step that turns each function of one stage into one or more functions.
 pub struct Pass {
     pub name: &'static str,
+    /// One line for `sparsec opt --help`.
     pub summary: &'static str,
+    /// The stage that a function must be in before this pass.
     takes: Dialect,
     run: fn(&Function, &Machine) -> Result<Vec<Function>, Diagnostic>,
 }
@@ -206,49 +209,63 @@ pub const PASSES: &[Pass] = &[
     },
 ];
 
-/// What the `tensor` stage needs before it can be planned or sparsified.
+/// The passes that a `tensor` function needs before it can be planned or sparsified.
+// RENAME TO_LEVELS -> BEFORE_PLANNING
 pub const TO_LEVELS: &[&str] = &["drop-empty", "level-space"];
 
-/// From a planned function of the `tensor` stage to the `sparse` stage.
+/// Lowers a planned function from the `tensor` stage to the `sparse` stage.
+// RENAME TO_SPARSE -> TENSOR_TO_SPARSE
 pub const TO_SPARSE: &[&str] = &["sparsify"];
 
-/// From the `sparse` stage to scalar loops.
+/// Lowers the `sparse` stage to scalar loops over buffers, in the `loop` stage.
+// RENAME TO_BUFFERS -> SPARSE_TO_LOOP
 pub const TO_BUFFERS: &[&str] = &["lower-levels", "expand-complex", "expand-functions", "fold", "dce"];
 
-/// What every target does to its loops.
-const TILING: &[&str] = &["vectorize", "unroll"];
+/// Applies the vector widths and the unroll factors that the schedule chose.
+const VECTORIZE_AND_UNROLL: &[&str] = &["vectorize", "unroll"];
 
-/// What every target does to the arithmetic in them.
-const TUNING: &[&str] = &["fold", "fuse-multiply-add", "licm", "cse", "forward-stores", "dce"];
+/// The optimisations that every target runs after vectorising and unrolling.
+const COMMON_OPTIMISATIONS: &[&str] = &["fold", "fuse-multiply-add", "licm", "cse", "forward-stores", "dce"];
 
-/// Lists of passes, one after another.
+/// Lists of passes that run one after another. They are nested so that targets can share a list.
 pub type PassOrder = &'static [&'static [&'static str]];
 
-/// From the `sparse` stage to what a processor's back end takes.
-pub const FOR_A_CPU: PassOrder =
-    &[TO_BUFFERS, &["outline", "transpose"], TILING, &["factor-long-sums"], TUNING, &["insert-polls"]];
+/// Lowers the `sparse` stage to the input of a CPU back end.
+pub const CPU_LOWERING: PassOrder = &[
+    TO_BUFFERS,
+    &["outline", "transpose"],
+    VECTORIZE_AND_UNROLL,
+    &["factor-long-sums"],
+    COMMON_OPTIMISATIONS,
+    &["insert-polls"],
+];
 
-pub const FOR_A_GPU: PassOrder = &[
+/// Lowers the `sparse` stage to GPU kernels, and a host function that launches them.
+pub const GPU_LOWERING: PassOrder = &[
     &["lower-levels", "expand-complex", "expand-functions", "tensor-cores", "fold", "dce"],
-    TILING,
-    TUNING,
+    VECTORIZE_AND_UNROLL,
+    COMMON_OPTIMISATIONS,
     &["spread-tasks", "partial-sums", "join-launches", "share-rows", "outline-kernels"],
     &["factor-long-sums", "fold", "licm", "cse", "dce", "align"],
 ];
 
-/// For a nest that a GPU leaves to the host, which may lack its instructions for `f16`.
-pub const FOR_A_GPUS_HOST: PassOrder = &[&["expand-functions", "fold", "dce", "outline"]];
+/// Lowers a loop nest that a GPU plan leaves to the host's CPU. It expands functions again, because the CPU may lack
+/// the GPU's instructions for `f16`.
+pub const GPU_HOST_LOWERING: PassOrder = &[&["expand-functions", "fold", "dce", "outline"]];
 
-/// For the body of a tile program, after [`TO_BUFFERS`].
-pub const FOR_A_TILE: PassOrder = &[&["matrix-unit", "round-sums"], TILING, TUNING];
+/// Optimises the code that one tile of an accelerator runs. It follows [`SPARSE_TO_LOOP`].
+// RENAME FOR_A_TILE -> TILE_LOWERING
+pub const FOR_A_TILE: PassOrder = &[&["matrix-unit", "round-sums"], VECTORIZE_AND_UNROLL, COMMON_OPTIMISATIONS];
 
-/// For that body once it is metered and guarded, so that the host can run it.
+/// Lowers a tile's code so that the host's CPU can run it, after the simulator has added its counters and bounds
+/// checks.
+// RENAME FOR_A_SIMULATOR -> SIMULATOR_LOWERING
 pub const FOR_A_SIMULATOR: PassOrder = &[
     &["expand-matmul", "expand-complex", "expand-functions", "fold", "dce"],
     &["vectorize", "unroll", "fold", "fuse-multiply-add", "licm", "cse", "dce"],
 ];
 
-/// A function of any stage with its arithmetic simplified and merged, and with nothing unused.
+/// Runs `fold`, `licm`, `cse` and `dce` on a function of any stage.
 pub fn simplify(function: &Function) -> Function {
     dce::run(&cse::run(&licm::run(&fold::run(function))))
 }

@@ -15,7 +15,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Part, Scalar};
+use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Part, Reason, Scalar};
 use sparsec_mlir_messages::{ENTRY, MemrefData, ParsedType, ResultLayout, RunRequest};
 use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor};
 
@@ -87,9 +87,10 @@ fn transfer_format(parameter: &Parameter, shape: &[usize], ty: &ParsedType) -> R
     };
     if encoding.levels().iter().any(is_ragged) {
         let name = &parameter.name;
-        return Err(Error::Upstream(format!(
-            "takes only whole blocks, but `{name}` has shape {shape:?} in the format `{encoding}`"
-        )));
+        return Err(Error::Upstream {
+            reason: Reason::Unsupported,
+            message: format!("takes only whole blocks, but `{name}` has shape {shape:?} in the format `{encoding}`"),
+        });
     }
     Ok(if encoding.is_dense() { Encoding::dense(shape.len()) } else { encoding })
 }
@@ -215,11 +216,14 @@ impl EntryBuilder {
         ];
         for (width, extent) in [encoding.position_width, encoding.coordinate_width].into_iter().zip(extents) {
             if let Some(width) = width.filter(|&width| width < IndexWidth::U32 && extent > width.largest() as f64) {
-                return Err(Error::Upstream(format!(
-                    "would not notice if the indices of `{}` passed {} bits",
-                    result.name,
-                    width.bits()
-                )));
+                return Err(Error::Upstream {
+                    reason: Reason::Unsupported,
+                    message: format!(
+                        "would not notice if the indices of `{}` passed {} bits",
+                        result.name,
+                        width.bits()
+                    ),
+                });
             }
         }
         let interleaved = first_interleaved_level(ty, &encoding);

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde::de::DeserializeOwned;
+use sparsec_dialects::Reason;
 use sparsec_mlir_messages::{Reply, Request, VERSION, decode, encode};
 
 use crate::Error;
@@ -43,6 +44,6 @@ pub fn send_request<T: DeserializeOwned>(request: &Request) -> Result<Reply<T>, 
     match output.status.code() {
         Some(0) => decode(&output.stdout).map_err(|error| unusable(&format_args!("its reply cannot be read: {error}"))),
         Some(2) => Err(unusable(&format_args!("it failed{detail}"))),
-        _ => Err(Error::Upstream(format!("crashed ({}){detail}", output.status))),
+        _ => Err(Error::Upstream { reason: Reason::External, message: format!("crashed ({}){detail}", output.status) }),
     }
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use sparsec_dialects::{Encoding, Function};
+use sparsec_dialects::{Encoding, Function, Reason};
 use sparsec_mlir_messages::{Request, RunReply};
 use sparsec_runtime::Tensor;
 
@@ -57,9 +57,10 @@ impl UpstreamCall<'_> {
             (None, None) => return run(original),
         };
         export_and_parse(function).and_then(|exported| run(&exported)).map_err(|error| match error {
-            Error::Upstream(fault) => {
-                Error::Upstream(format!("{fault}; it had the function as sparsec writes it, because as given {why}"))
-            }
+            Error::Upstream { reason, message: fault } => Error::Upstream {
+                reason,
+                message: format!("{fault}; it had the function as sparsec writes it, because as given {why}"),
+            },
             error => error,
         })
     }
@@ -88,8 +89,11 @@ impl UpstreamCall<'_> {
             send_request(&Request::Run(entry.into_job(original, repeats)))?.map_err(|fault| refusal(&fault.message))?;
         let mut arrays = reply.results.into_iter();
         let read = |((result, shape), encoding): (&(&Parameter, smallvec::SmallVec<[usize; 4]>), Encoding)| {
-            let tensor = read_back(result.ty.element, shape, &encoding, &mut arrays)
-                .map_err(|error| Error::Upstream(format!("returned a malformed `{}`: {error}", result.name)))?;
+            let tensor =
+                read_back(result.ty.element, shape, &encoding, &mut arrays).map_err(|error| Error::Upstream {
+                    reason: Reason::External,
+                    message: format!("returned a malformed `{}`: {error}", result.name),
+                })?;
             Ok(tensor
                 .convert(tensor.element(), &result.ty.encoding)
                 .map_err(|error| error.at(format_args!("the result `{}`", result.name)))?)
@@ -110,5 +114,8 @@ fn export_and_parse(function: &Function) -> Result<Original, Error> {
 }
 
 fn refusal(message: &str) -> Error {
-    Error::Upstream(format!("refused the kernel: {}", message.lines().next().unwrap_or_default()))
+    Error::Upstream {
+        reason: Reason::Unsupported,
+        message: format!("refused the kernel: {}", message.lines().next().unwrap_or_default()),
+    }
 }

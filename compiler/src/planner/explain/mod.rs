@@ -74,105 +74,102 @@ fn describe_runner_up(winner: &Candidate, loser: &Candidate) -> String {
     format!("{}: {}; {cause}", outline(&loser.statement, &winner.statement), format_quantity(loser.cost, "cycles"))
 }
 
-impl Plan {
-    /// The plan as text. `prepared` holds the results of the steps that run only once, ahead of the calls.
-    pub fn explain(&self, prepared: &FxHashSet<TensorVar>) -> String {
-        let (mut text, mut temporary_bytes, mut prepared_bytes) = (String::new(), 0.0, 0.0);
-        for step in &self.program.steps {
-            let statement = match step {
-                Step::Check(check) => {
-                    text += &format!("check the indices in {}\n\n", check.gather.access.tensor.name);
-                    continue;
-                }
-                Step::Compute(statement) => statement,
-            };
-            let (result, is_prepared) = (&statement.result, prepared.contains(&statement.result));
-            let pieces: Vec<Dim> = (0..statement.local).map(|level| result.ty.level_size(level)).collect();
-            let entries = self.estimates.entries(result) / self.estimates.points(&pieces);
-            let index_bytes = if statement.pattern.is_some() { 0.0 } else { self.estimates.index_bytes(&result.ty) };
-            let bytes =
-                if statement.onto.is_some() { 0.0 } else { entries * (result.ty.element.bytes() as f64 + index_bytes) };
-            let is_result = self.program.results.contains(result);
-            let total_bytes = if is_prepared { &mut prepared_bytes } else { &mut temporary_bytes };
-            *total_bytes += if is_result { 0.0 } else { bytes };
-            let kind = if is_result { "result" } else { statement.copied().map_or("temporary", |_| "conversion") };
-            let origin = match (&statement.pattern, &statement.onto) {
-                (Some(pattern_source), _) => format!(", with the pattern of {}", pattern_source.name),
-                (_, Some(start)) => format!(", added onto {}", start.name),
-                _ => String::new(),
-            };
-            let when = if is_prepared {
-                ", prepared once"
-            } else if statement.local > 0 {
-                ", a piece at a time in the loops that read it"
-            } else {
-                ""
-            };
-            let is_spread =
-                |scheduled: &Loop| matches!(scheduled.role, LoopRole::Spread { .. } | LoopRole::Thread { .. });
-            let is_on_the_host =
-                self.program.attributes.is_for_gpu && !pseudocode::all_loops(statement).iter().any(is_spread);
-            let place = if is_on_the_host { ", on the host" } else { "" };
-            let order = if statement.is_range_checked { ", regrouped" } else { "" };
-            text += &format!(
-                "{kind} {}: {}{origin}{when}{place}{order}\n{}",
-                result.name,
-                result.ty,
-                pseudocode::write(statement)
-            );
-            if statement.accumulates_a_long_sum() {
-                text += "  long sum   each addition to memory is compensated\n";
-            } else if pseudocode::all_loops(statement).iter().any(|scheduled| is_a_long_sum(scheduled, statement)) {
-                text += "  long sum   added up in short runs\n";
+/// Returns `plan` as text. `prepared` holds the results of the steps that run only once, ahead of the calls.
+pub fn explain(plan: &Plan, prepared: &FxHashSet<TensorVar>) -> String {
+    let (mut text, mut temporary_bytes, mut prepared_bytes) = (String::new(), 0.0, 0.0);
+    for step in &plan.program.steps {
+        let statement = match step {
+            Step::Check(check) => {
+                text += &format!("check the indices in {}\n\n", check.gather.access.tensor.name);
+                continue;
             }
-            let chosen = &self.chosen[result];
-            text += &format!(
-                "  estimate   {}, {}; {} of computing and {} of waiting for memory\n",
-                format_quantity(entries, "values"),
-                format_quantity(bytes, "B"),
-                format_quantity(chosen.breakdown.computing, "cycles"),
-                format_quantity(chosen.breakdown.memory, "cycles"),
-            );
-            if let Some(second) = &chosen.runner_up {
-                text += &format!(
-                    "  chosen at  {}\n  runner-up  {}\n",
-                    format_quantity(chosen.cost, "cycles"),
-                    describe_runner_up(chosen, second)
-                );
-            }
-            if let Some(unsplit) = self.unsplit.get(result) {
-                text += &format!(
-                    "  without it {}: {} for the whole statement\n",
-                    outline(&unsplit.statement, &unsplit.statement),
-                    format_quantity(unsplit.cost, "cycles")
-                );
-            }
-            text.push('\n');
-        }
-        for &param_index in &self.program.attributes.finite_params {
-            text += &format!(
-                "each call checks that {} is finite, and otherwise takes a plan with no padding\n",
-                self.program.params[param_index].name
-            );
-        }
-        for &param_index in &self.program.attributes.aligned_params {
-            text += &format!("each call copies {} if that aligns its rows\n", self.program.params[param_index].name);
-        }
-        if self.program.is_range_checked() {
-            text += "if a regrouped step overflows or underflows, the call runs again in the written order\n";
-        }
-        let prepared_note = if prepared.is_empty() {
-            String::new()
-        } else {
-            format!(
-                ", and {} prepared, whose cost is spread over {AMORTISED_CALLS} calls",
-                format_quantity(prepared_bytes, "B")
-            )
+            Step::Compute(statement) => statement,
         };
-        text + &format!(
-            "in all: about {} a call, {} of temporaries{prepared_note}\n",
-            format_quantity(self.cycles, "cycles"),
-            format_quantity(temporary_bytes, "B")
-        )
+        let (result, is_prepared) = (&statement.result, prepared.contains(&statement.result));
+        let pieces: Vec<Dim> = (0..statement.local).map(|level| result.ty.level_size(level)).collect();
+        let entries = plan.estimates.entries(result) / plan.estimates.points(&pieces);
+        let index_bytes = if statement.pattern.is_some() { 0.0 } else { plan.estimates.index_bytes(&result.ty) };
+        let bytes =
+            if statement.onto.is_some() { 0.0 } else { entries * (result.ty.element.bytes() as f64 + index_bytes) };
+        let is_result = plan.program.results.contains(result);
+        let total_bytes = if is_prepared { &mut prepared_bytes } else { &mut temporary_bytes };
+        *total_bytes += if is_result { 0.0 } else { bytes };
+        let kind = if is_result { "result" } else { statement.copied().map_or("temporary", |_| "conversion") };
+        let origin = match (&statement.pattern, &statement.onto) {
+            (Some(pattern_source), _) => format!(", with the pattern of {}", pattern_source.name),
+            (_, Some(start)) => format!(", added onto {}", start.name),
+            _ => String::new(),
+        };
+        let when = if is_prepared {
+            ", prepared once"
+        } else if statement.local > 0 {
+            ", a piece at a time in the loops that read it"
+        } else {
+            ""
+        };
+        let is_spread = |scheduled: &Loop| matches!(scheduled.role, LoopRole::Spread { .. } | LoopRole::Thread { .. });
+        let is_on_the_host =
+            plan.program.attributes.is_for_gpu && !pseudocode::all_loops(statement).iter().any(is_spread);
+        let place = if is_on_the_host { ", on the host" } else { "" };
+        let order = if statement.is_range_checked { ", regrouped" } else { "" };
+        text += &format!(
+            "{kind} {}: {}{origin}{when}{place}{order}\n{}",
+            result.name,
+            result.ty,
+            pseudocode::write(statement)
+        );
+        if statement.accumulates_a_long_sum() {
+            text += "  long sum   each addition to memory is compensated\n";
+        } else if pseudocode::all_loops(statement).iter().any(|scheduled| is_a_long_sum(scheduled, statement)) {
+            text += "  long sum   added up in short runs\n";
+        }
+        let chosen = &plan.chosen[result];
+        text += &format!(
+            "  estimate   {}, {}; {} of computing and {} of waiting for memory\n",
+            format_quantity(entries, "values"),
+            format_quantity(bytes, "B"),
+            format_quantity(chosen.breakdown.computing, "cycles"),
+            format_quantity(chosen.breakdown.memory, "cycles"),
+        );
+        if let Some(second) = &chosen.runner_up {
+            text += &format!(
+                "  chosen at  {}\n  runner-up  {}\n",
+                format_quantity(chosen.cost, "cycles"),
+                describe_runner_up(chosen, second)
+            );
+        }
+        if let Some(unsplit) = plan.unsplit.get(result) {
+            text += &format!(
+                "  without it {}: {} for the whole statement\n",
+                outline(&unsplit.statement, &unsplit.statement),
+                format_quantity(unsplit.cost, "cycles")
+            );
+        }
+        text.push('\n');
     }
+    for &param_index in &plan.program.attributes.finite_params {
+        text += &format!(
+            "each call checks that {} is finite, and otherwise takes a plan with no padding\n",
+            plan.program.params[param_index].name
+        );
+    }
+    for &param_index in &plan.program.attributes.aligned_params {
+        text += &format!("each call copies {} if that aligns its rows\n", plan.program.params[param_index].name);
+    }
+    if plan.program.is_range_checked() {
+        text += "if a regrouped step overflows or underflows, the call runs again in the written order\n";
+    }
+    let prepared_note = if prepared.is_empty() {
+        String::new()
+    } else {
+        format!(
+            ", and {} prepared, whose cost is spread over {AMORTISED_CALLS} calls",
+            format_quantity(prepared_bytes, "B")
+        )
+    };
+    text + &format!(
+        "in all: about {} a call, {} of temporaries{prepared_note}\n",
+        format_quantity(plan.cycles, "cycles"),
+        format_quantity(temporary_bytes, "B")
+    )
 }
