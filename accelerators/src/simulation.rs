@@ -1,4 +1,5 @@
-//! Kernels on a simulated machine: from arguments to a tile program, and from that to results and a profile.
+//! Runs a kernel on a simulated machine. This module drives the crate's stages: it partitions the kernel for its
+//! arguments, compiles the bodies, and runs the simulator, which gives the results and a profile.
 
 use std::any::Any;
 use std::time::{Duration, Instant};
@@ -7,16 +8,17 @@ use sparsec_compiler::{Error, Kernel, Simulator};
 use sparsec_dialects::verify;
 use sparsec_runtime::Tensor;
 
-use crate::bodies::Bodies;
+use crate::bodies::CompiledBodies;
 use crate::partition::{self, Partitioned};
 use crate::profile::Profile;
 use crate::simulator::flexagon::check_sides;
 use crate::simulator::{self, Fault, MachineDescription};
 
+/// The outcome of one simulated call.
 pub struct Simulation {
     pub results: Vec<Tensor<'static>>,
     pub profile: Profile,
-    /// How long it took to make the tile program and the code of its bodies.
+    /// The host's time to make the tile program and to compile its bodies.
     pub compiling: Duration,
 }
 
@@ -37,7 +39,7 @@ impl Simulator for MachineDescription {
     }
 }
 
-/// The machine behind a kernel's simulator, or its settings'. `None` where there is no simulator.
+/// The machine description behind the `simulator` of a kernel or of its settings. `None` if there is no simulator.
 pub fn simulated_machine(simulator: Option<&dyn Simulator>) -> Option<&MachineDescription> {
     (simulator? as &dyn Any).downcast_ref()
 }
@@ -47,15 +49,17 @@ fn required_machine(kernel: &Kernel) -> Result<&MachineDescription, Error> {
         .ok_or_else(|| Error::Arguments("the kernel's target is not a simulator".into()))
 }
 
-/// The two matrices of a kernel that is one product, as `csr` and with any transposing done.
+/// The two factors of a kernel that is one sparse matrix product, in `csr`. A factor that the kernel reads transposed
+/// is transposed here.
 pub fn factors(kernel: &Kernel, arguments: &[&Tensor]) -> Result<[Tensor<'static>; 2], Error> {
     partition::factors(&kernel.specialized_for(arguments)?, arguments)
 }
 
-/// The tile program for just these arguments.
+/// Makes the tile program for the shapes and patterns of these arguments. A kernel that was loaded from a tile program
+/// returns that program.
 pub fn partition(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Partitioned, Error> {
     let machine = required_machine(kernel)?;
-    // The host would convert them before the unit could refuse.
+    // Refuse a matrix that is too large for a Flexagon now, before the host spends time and memory converting it.
     if machine.unit().is_some() {
         arguments.iter().try_for_each(|argument| check_sides(argument.shape()))?;
     }
@@ -63,25 +67,27 @@ pub fn partition(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Partitioned, 
         kernel.check(arguments)?;
         return Ok(Partitioned { program: program.clone(), explanation: String::new(), notes: Vec::new() });
     }
-    let made = partition::run(&kernel.specialized_for(arguments)?, arguments, machine, kernel.pipeline())?;
-    verify(&made.program)
+    let partitioned = partition::run(&kernel.specialized_for(arguments)?, arguments, machine, kernel.pipeline())?;
+    verify(&partitioned.program)
         .map_err(|faults| Error::Bug(format!("the partitioner made faulty IR: {}", faults[0].message)))?;
-    Ok(made)
+    Ok(partitioned)
 }
 
-/// Runs a call on the kernel's simulator. The profile does not count the kernel's operations.
+/// Runs a call on the kernel's simulator. The profile's count of arithmetic operations stays empty; see [`profile`].
 pub fn simulate(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Simulation, Error> {
     let (start, machine) = (Instant::now(), required_machine(kernel)?);
     let Partitioned { program, notes, .. } = partition(kernel, arguments)?;
+    // Only a tile program that a user wrote should have races, but debug builds check the partitioner's too.
     let may_race = kernel.is_a_tile_program() || cfg!(debug_assertions);
-    let bodies = Bodies::compile(&program, &machine.processor, kernel.backend(), may_race)?;
+    let bodies = CompiledBodies::compile(&program, &machine.processor, kernel.backend(), may_race)?;
     let (compiling, threads) = (start.elapsed(), kernel.machine().parallelism() as usize);
     let (results, mut profile) = simulator::simulate(&program, machine, &bodies, arguments, threads)?;
     profile.notes.extend(notes);
     Ok(Simulation { results, profile, compiling })
 }
 
-/// As [`simulate`], with the operations counted where the kernel's source or a Flexagon tells them.
+/// Runs a call like [`simulate`], and also counts its arithmetic operations. The count comes from the Flexagon if one
+/// ran, and otherwise from the kernel's source. A tile program for another machine has no source, and so no count.
 pub fn profile(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Simulation, Error> {
     kernel.check_results_can_fit(arguments)?;
     let mut simulation = simulate(kernel, arguments)?;

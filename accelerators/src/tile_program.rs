@@ -1,4 +1,5 @@
-//! A tile program that comes as text, and not from a kernel.
+//! Loads a tile program from text, so that a user can edit what the partitioner printed, or write a program by hand,
+//! and run it on a simulator.
 
 use sparsec_compiler::{CompileSettings, Error, Kernel};
 use sparsec_dialects::{Diagnostic, Dialect, Module, QuotedText, Span, parse_module, verify};
@@ -16,7 +17,7 @@ impl TileProgram {
         match module.functions.first() {
             Some(main)
                 if main.stage() == Dialect::Tile
-                    && main.params().iter().chain(main.results()).all(|&own| main[own].name.is_some()) =>
+                    && main.params().iter().chain(main.results()).all(|&value| main[value].name.is_some()) =>
             {
                 Ok(TileProgram(module))
             }
@@ -28,19 +29,19 @@ impl TileProgram {
         }
     }
 
-    /// A kernel that runs it on the settings' simulator, which there must be.
+    /// Makes a kernel that runs this program. `settings` must have a simulator.
     pub fn into_kernel(self, settings: &CompileSettings) -> Result<Kernel, Error> {
         Kernel::load(self.0, settings)
     }
 
-    /// The machine that it was made for: the kind, the name and the changes to it.
+    /// The machine that the program was made for: its kind, the name of the bundled machine, and the changed settings.
     pub fn machine(&self) -> Result<(Accelerator, &str, Changes), Diagnostic> {
         let main = &self.0.functions[0];
         let change = |setting: &QuotedText| setting.split_once('=').map(|(key, value)| (key.into(), value.into()));
         let name = main.attributes.machine.as_ref().map(|name| &*name.0);
         let changes: Option<Changes> = main.attributes.machine_settings.iter().map(change).collect();
-        let all = name.and_then(|name| Some((Accelerator::of_machine(name)?, name, changes?)));
-        all.ok_or_else(|| {
+        let machine = name.and_then(|name| Some((Accelerator::of_machine(name)?, name, changes?)));
+        machine.ok_or_else(|| {
             Diagnostic::new(
                 main.location,
                 "it needs a bundled `machine`, as in `[machine = \"bow\", set = [\"tiles=64\"]]`",

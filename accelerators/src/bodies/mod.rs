@@ -1,7 +1,8 @@
-//! Runs the compute bodies of a tile program for a simulator.
+//! Compiles and runs the *bodies* of a tile program: the `loop` functions with which tiles compute.
 //!
-//! Each body gets a `meter` that counts its time from the `slots` of what it executes, and a `guard` on every access, since
-//! anyone may have edited it. Then it is compiled for the host.
+//! Interpreting bodies would be slow, so they run as machine code on the host. Two rewrites come first. `meter` adds
+//! code that counts the cycles that the body would take on a tile. `guard` checks every memory access, because a user
+//! may have edited the body. Both report to the simulator through a buffer of `counters`.
 
 mod counters;
 mod guard;
@@ -18,86 +19,107 @@ use sparsec_dialects::{Diagnostic, Function, MemoryAccess, Module, Opcode, Scala
 use sparsec_runtime::exec::call::Code as _;
 use sparsec_runtime::{BufferMut, CallContext};
 
-use self::counters::{Counter, TICKS_PER_CYCLE};
+use self::counters::{BodyCounter, TICKS_PER_CYCLE};
 use crate::simulator::{self, Call, Processor, Ran};
 
-/// How long a body may run, on a tile and on the host.
-const MAX_SLOTS: [f64; 2] = [(1u64 << 31) as f64, (1u64 << 36) as f64];
+/// The most slots that a body may take on a tile, before it is stopped as an endless loop.
+const MAX_TILE_SLOTS: f64 = (1u64 << 31) as f64;
 
-struct Body {
+/// The limit for a function that runs on the host, which sees whole tensors.
+const MAX_HOST_SLOTS: f64 = (1u64 << 36) as f64;
+
+struct CompiledBody {
     code: CompiledCode,
-    /// The element type of each buffer that it takes, and that it yields.
-    takes: Vec<Scalar>,
-    yields: Vec<Scalar>,
-    numbers: usize,
+    /// The element type of each buffer parameter.
+    param_elements: Vec<Scalar>,
+    /// The element type of each buffer that the body yields.
+    result_elements: Vec<Scalar>,
+    /// How many `index` parameters come before the buffers.
+    index_params: usize,
 }
 
-pub struct Bodies {
-    by_name: FxHashMap<String, Body>,
+pub struct CompiledBodies {
+    by_name: FxHashMap<String, CompiledBody>,
+    /// The ticks that one slot lasts.
     slot_ticks: f64,
 }
 
-/// Whether a back end for `machine` has the vectors that `function` uses.
-fn suits(function: &Function, machine: &Machine) -> bool {
-    let mut suits = true;
+/// Whether the host's back end, for `machine`, supports every vector type and mask in `function`.
+fn supports_vectors(function: &Function, machine: &Machine) -> bool {
+    let mut is_supported = true;
     function.walk(function.body, &mut |op| {
         let mut types = op.operands.iter().chain(&op.results).map(|&value| function.ty(value));
         let is_masked = op.opcode == Opcode::Blend
             || op.dyn_cast::<MemoryAccess>().is_some_and(|access| access.lane_count.is_some());
-        suits &= types.all(|ty| ty.lanes() == 1 || machine.vectors().has_vector(ty.element(), ty.lanes()))
+        is_supported &= types.all(|ty| ty.lanes() == 1 || machine.vectors().has_vector(ty.element(), ty.lanes()))
             && (machine.vectors().has_masks || !is_masked);
     });
-    suits
+    is_supported
 }
 
-impl Bodies {
-    /// Compiles the functions that a verified `program` runs. Where it `may_race`, as one from a user may, they check for that.
-    pub fn compile(program: &Module, processor: &Processor, backend: Backend, may_race: bool) -> Result<Bodies, Error> {
-        let (main, machine, mut names) = (&program.functions[0], backend.machine(), Vec::new());
-        main.walk(main.body, &mut |op| names.extend(op.kind.callee()));
+impl CompiledBodies {
+    /// Compiles the functions that a verified `program` calls. With `may_race`, they also check for races between the
+    /// tasks of a `loop.parallel`, which a program from a user needs.
+    pub fn compile(
+        program: &Module,
+        processor: &Processor,
+        backend: Backend,
+        may_race: bool,
+    ) -> Result<CompiledBodies, Error> {
+        let (main, machine, mut callees) = (&program.functions[0], backend.machine(), Vec::new());
+        main.walk(main.body, &mut |op| callees.extend(op.kind.callee()));
         let compile = |function: &Function| {
             if processor.workers == 0 {
-                return Err(
-                    Diagnostic::new(function.location, "this machine has no processor to run a function").into()
-                );
+                return Err(Diagnostic::unsupported(
+                    function.location,
+                    "this machine has no processor to run a function",
+                )
+                .into());
             }
             let guarded = Module { functions: vec![guard::run(&meter::run(function, processor)?, may_race)] };
             let manager = PassManager { machine: &machine, verifies: cfg!(debug_assertions), observer: None };
             let lowered = manager.run(guarded, &FOR_A_SIMULATOR.concat())?;
-            let backend = if suits(&lowered.functions[0], &machine) { backend } else { Backend::Interpreter };
+            let backend =
+                if supports_vectors(&lowered.functions[0], &machine) { backend } else { Backend::Interpreter };
             let elements = |values: &[_]| function.types(values).iter().map(|ty| ty.element()).collect::<Vec<_>>();
-            let numbers = function.params().iter().take_while(|&&param| function.ty(param).is_numeric()).count();
-            let (takes, yields) = (elements(&function.params()[numbers..]), elements(function.results()));
-            Ok((function.name.clone(), Body { code: backend.compile(lowered)?, takes, yields, numbers }))
+            let index_params = function.params().iter().take_while(|&&param| function.ty(param).is_numeric()).count();
+            let (param_elements, result_elements) =
+                (elements(&function.params()[index_params..]), elements(function.results()));
+            Ok((
+                function.name.clone(),
+                CompiledBody { code: backend.compile(lowered)?, param_elements, result_elements, index_params },
+            ))
         };
         let by_name = program
             .functions
             .iter()
-            .filter(|own| names.contains(&&*own.name))
+            .filter(|function| callees.contains(&&*function.name))
             .map(compile)
             .collect::<Result<_, Error>>()?;
-        Ok(Bodies { by_name, slot_ticks: (processor.slot_cycles() * TICKS_PER_CYCLE as f64).max(1.0) })
+        Ok(CompiledBodies { by_name, slot_ticks: (processor.slot_cycles() * TICKS_PER_CYCLE as f64).max(1.0) })
     }
 }
 
-impl simulator::Bodies for Bodies {
+impl simulator::Bodies for CompiledBodies {
     fn run(&self, Call { callee, numbers, inputs, output, room }: Call) -> sparsec_runtime::Result<Ran> {
         let body = &self.by_name[callee];
-        let mut counters = vec![0i64; Counter::Lengths as usize + body.yields.len()];
-        counters[Counter::TickLimit as usize] =
-            (MAX_SLOTS[usize::from(room.is_none())] * self.slot_ticks).min(2f64.powi(60)) as i64;
-        counters[Counter::Room as usize] = room.unwrap_or(1 << 30) as i64;
+        let mut counters = vec![0i64; BodyCounter::Lengths as usize + body.result_elements.len()];
+        let max_slots = if room.is_some() { MAX_TILE_SLOTS } else { MAX_HOST_SLOTS };
+        counters[BodyCounter::TickLimit as usize] = (max_slots * self.slot_ticks).min(2f64.powi(60)) as i64;
+        counters[BodyCounter::Room as usize] = room.unwrap_or(1 << 30) as i64;
         let buffers = inputs.iter().map(|input| (input.as_ptr(), input.as_bytes().len(), false));
         let buffers: Vec<_> =
             buffers.chain(output.map(|bytes| (bytes.as_mut_ptr().cast_const(), bytes.len(), true))).collect();
         let is_aligned =
             |(buffer, ty): (&(*const u8, _, _), &Scalar)| buffer.0.addr().is_multiple_of(ty.part().bytes());
         assert!(
-            (numbers.len(), buffers.len()) == (body.numbers, body.takes.len())
-                && buffers.iter().zip(&body.takes).all(is_aligned)
+            (numbers.len(), buffers.len()) == (body.index_params, body.param_elements.len())
+                && buffers.iter().zip(&body.param_elements).all(is_aligned)
         );
+        // The arguments, each with its length if it is a buffer. The guard made every buffer three parameters: its
+        // address, its readable length and its writable length.
         let mut words: Vec<(u64, usize)> = numbers.iter().map(|&number| (number as u64, 0)).collect();
-        for (&(start, bytes, is_written), ty) in buffers.iter().zip(&body.takes) {
+        for (&(start, bytes, is_written), ty) in buffers.iter().zip(&body.param_elements) {
             let length = bytes / ty.bytes();
             words.extend([
                 (start.expose_provenance() as u64, length),
@@ -106,31 +128,32 @@ impl simulator::Bodies for Bodies {
             ]);
         }
         words.push((counters.as_mut_ptr().expose_provenance() as u64, counters.len()));
-        words.resize(words.len().max(body.yields.len()), (0, 0));
+        words.resize(words.len().max(body.result_elements.len()), (0, 0));
         let (mut slots, lengths): (Vec<u64>, Vec<usize>) = words.into_iter().unzip();
         let context = CallContext::new(1);
-        // SAFETY: each buffer comes with its true length, and may be written only if it is ours alone. The guard keeps the
-        // code inside those lengths, and the meter inside the counters.
+        // SAFETY: each buffer is passed with its true length, and only the output, which is borrowed mutably, has a
+        // writable length. The guard keeps the body inside those lengths, and the meter stays inside the counters.
         unsafe { body.code.run(&context, &mut slots, &lengths) }.map_err(|error| match error {
             Error::Runtime(error) => error,
-            other => sparsec_runtime::Error::data(other.to_string()),
+            other => sparsec_runtime::Error::data(other.to_string()).because(other.reason()),
         })?;
         let yielded = |((&ty, &address), &length): ((&Scalar, &u64), &i64)| {
             let start = std::ptr::with_exposed_provenance::<u8>(address as usize);
-            // SAFETY: by the guard's invariant that many initialised elements are there while `context` and the call's buffers live.
+            // SAFETY: by the guard's invariant, `length` initialised elements lie at `start` for as long as `context`
+            // and the call's buffers live.
             Ok(BufferMut::copy_of(unsafe { std::slice::from_raw_parts(start, length as usize * ty.bytes()) })?
                 .freeze_as(ty))
         };
         Ok(Ran {
             arrays: body
-                .yields
+                .result_elements
                 .iter()
                 .zip(&slots)
-                .zip(&counters[Counter::Lengths as usize..])
+                .zip(&counters[BodyCounter::Lengths as usize..])
                 .map(yielded)
                 .collect::<sparsec_runtime::Result<_>>()?,
-            cycles: (counters[Counter::Ticks as usize] as u64).div_ceil(TICKS_PER_CYCLE),
-            scratch: counters[Counter::Peak as usize] as u64,
+            cycles: (counters[BodyCounter::Ticks as usize] as u64).div_ceil(TICKS_PER_CYCLE),
+            scratch: counters[BodyCounter::Peak as usize] as u64,
         })
     }
 }

@@ -1,10 +1,13 @@
-//! Finds a task of a `loop.parallel` that reaches an element which an earlier task has stored to.
+//! Detects races in a `loop.parallel`: a task that reads or writes an element which an earlier task has written.
+//!
+//! The guard runs tasks one after another, so a race would give a repeatable result in the simulator, but not on a real
+//! tile. To catch it, each shared buffer gets a shadow buffer that records which task wrote each element.
 
 use smallvec::smallvec;
 use sparsec_dialects::{Function, OpData, Opcode, ParallelOp, Predicate, Rewriter, StoreOp, Value};
 
-/// The buffers from outside a `parallel` that its tasks store to.
-pub fn stored_to(function: &Function, parallel: &OpData) -> Vec<Value> {
+/// The buffers that are defined outside `parallel`, and that its tasks store to.
+pub fn shared_buffers(function: &Function, parallel: &OpData) -> Vec<Value> {
     let (mut buffers, mut inner) = (Vec::new(), Vec::new());
     function.walk(parallel.cast::<ParallelOp>().body, &mut |op| {
         buffers.extend(op.dyn_cast::<StoreOp>().map(|store| store.buffer).filter(|buffer| !buffers.contains(buffer)));
@@ -14,28 +17,31 @@ pub fn stored_to(function: &Function, parallel: &OpData) -> Vec<Value> {
     buffers
 }
 
-pub struct Writers {
-    /// The one that is running.
+/// The state of the race check inside one `loop.parallel`.
+pub struct RaceCheck {
+    /// The index of the running task.
     pub task: Value,
-    /// Each such buffer, with a new one as long. That holds for each element 0, or 1 more than the task that stored to it.
+    /// Each shared buffer, with its shadow buffer. An element of the shadow is 0 until a task writes that element of
+    /// the shared buffer, and then the task's index plus 1.
     pub marks: Vec<(Value, Value)>,
 }
 
-impl Writers {
-    /// The task reaches `count` elements of `buffer` from `first` on, which lie inside it.
-    pub fn check(&self, rewriter: &mut Rewriter, buffer: Value, [first, count]: [Value; 2], writes: bool) {
-        let Some(&(_, marks)) = self.marks.iter().find(|own| own.0 == buffer) else { return };
+impl RaceCheck {
+    /// Emits the check for an access to `count` elements of `buffer` from `first` on, and records the access if it is a
+    /// store. The elements must already be known to lie inside the buffer.
+    pub fn check(&self, rewriter: &mut Rewriter, buffer: Value, [first, count]: [Value; 2], is_store: bool) {
+        let Some(&(_, marks)) = self.marks.iter().find(|&&(shared, _)| shared == buffer) else { return };
         let (name, builder) = (rewriter.old[buffer].name.as_deref().unwrap_or("a buffer"), &mut rewriter.new);
         let message = format!("a race: task {{}} reaches element {{}} of `{name}`, which task {{}} writes");
-        let (own, end) = (builder.offset(self.task, 1), builder.add(first, count));
-        builder.for_each([first, end], &[], |builder, at, _| {
-            let mark = builder.load(marks, at);
+        let (task_mark, end) = (builder.offset(self.task, 1), builder.add(first, count));
+        builder.for_each([first, end], &[], |builder, position, _| {
+            let mark = builder.load(marks, position);
             let allowed =
-                [builder.compare_with(Predicate::Equal, mark, 0), builder.compare(Predicate::Equal, mark, own)];
-            let (is_allowed, other) = (builder.arith(Opcode::Or, &allowed), builder.offset(mark, -1));
-            builder.require(is_allowed, &message, &[self.task, at, other]);
-            if writes {
-                builder.store(own, marks, at);
+                [builder.compare_with(Predicate::Equal, mark, 0), builder.compare(Predicate::Equal, mark, task_mark)];
+            let (is_allowed, writer) = (builder.arith(Opcode::Or, &allowed), builder.offset(mark, -1));
+            builder.require(is_allowed, &message, &[self.task, position, writer]);
+            if is_store {
+                builder.store(task_mark, marks, position);
             }
             smallvec![]
         });

@@ -1,24 +1,27 @@
-//! Writing the host's side of a program: each tensor goes where tiles can reach it once, and comes back when it is needed.
+//! Writes the host's side of a tile program. It tracks where each tensor is, so that a tensor is put on the machine
+//! only once in each format, and is fetched back only when the host needs it.
 
 use rustc_hash::FxHashMap;
 use sparsec_compiler::tensor::TensorVar;
 use sparsec_dialects::tile::Space;
 use sparsec_dialects::{Builder, Encoding, TensorType, TileEmptyOp, TileFetchOp, TilePutOp, Type, Value};
 
-use super::task::Window;
+use super::mapping::TensorWindow;
 
-pub struct Host {
+pub struct HostWriter {
     pub builder: Builder,
+    /// Where the machine keeps whole tensors: spread over the tiles, or in HBM.
     pub space: Space,
     on_host: FxHashMap<TensorVar, Value>,
-    /// What tiles have written.
+    /// The tensors on the machine that a grid has written.
     written: FxHashMap<TensorVar, Value>,
+    /// The tensors that the host has put on the machine, in each format.
     placed: FxHashMap<(TensorVar, Encoding), Value>,
 }
 
-impl Host {
-    pub fn new(name: &str, space: Space) -> Host {
-        Host {
+impl HostWriter {
+    pub fn new(name: &str, space: Space) -> HostWriter {
+        HostWriter {
             builder: Builder::new(name),
             space,
             on_host: FxHashMap::default(),
@@ -27,10 +30,12 @@ impl Host {
         }
     }
 
+    /// Records that `value` is `tensor` in the host's memory.
     pub fn define(&mut self, tensor: &TensorVar, value: Value) {
         self.on_host.insert(tensor.clone(), self.builder.named(value, &tensor.name));
     }
 
+    /// Returns `tensor` in the host's memory, after fetching it from the machine if need be.
     pub fn tensor(&mut self, tensor: &TensorVar) -> Value {
         if !self.on_host.contains_key(tensor) {
             let fetched = self.builder.value(TileFetchOp::new(self.written[tensor]), Type::Tensor(tensor.ty.clone()));
@@ -43,6 +48,8 @@ impl Host {
         Type::Placed(self.space, TensorType { encoding: encoding.clone(), ..TensorType::clone(&tensor.ty) }.into())
     }
 
+    /// Returns `tensor` on the machine, in this format. A tensor that a grid wrote is reused if a dense format is asked
+    /// for. Otherwise it goes through the host, which converts it.
     pub fn place(&mut self, tensor: &TensorVar, encoding: &Encoding) -> Value {
         let key = (tensor.clone(), encoding.clone());
         if let Some(&known) = self.written.get(tensor).filter(|_| encoding.is_dense()).or(self.placed.get(&key)) {
@@ -53,28 +60,30 @@ impl Host {
         *self.placed.entry(key).or_insert(self.builder.named(placed, &tensor.name))
     }
 
-    pub fn source(&mut self, window: &Window) -> Value {
+    /// Returns the tensor on the machine from which tiles copy `window`.
+    pub fn source(&mut self, window: &TensorWindow) -> Value {
         self.place(&window.tensor, &window.encoding)
     }
 
-    /// Room for tiles to write `result`.
-    pub fn blank(&mut self, result: &TensorVar, encoding: &Encoding) -> Value {
-        let blank = self.builder.value(TileEmptyOp::new(), self.placed_type(result, encoding));
-        self.let_tiles_write(result, blank)
+    /// Reserves uninitialised room on the machine, for tiles to write `result` into.
+    pub fn reserve(&mut self, result: &TensorVar, encoding: &Encoding) -> Value {
+        let reserved = self.builder.value(TileEmptyOp::new(), self.placed_type(result, encoding));
+        self.record_written(result, reserved)
     }
 
-    /// A dense `result` for tiles to add to. An earlier grid has filled it, or else it takes the place of `start`.
-    pub fn sums(&mut self, result: &TensorVar, start: Option<&TensorVar>) -> Value {
-        if let Some(&filled) = self.written.get(result) {
-            return filled;
+    /// Returns the dense tensor on the machine into which tiles scatter `result`. Either an earlier grid has
+    /// initialised it, or it is the tensor `initial`, updated in place.
+    pub fn scatter_destination(&mut self, result: &TensorVar, initial: Option<&TensorVar>) -> Value {
+        if let Some(&initialized) = self.written.get(result) {
+            return initialized;
         }
-        let start = self.tensor(start.expect("only an update in place is not filled first"));
+        let initial = self.tensor(initial.expect("only an update in place is not filled first"));
         let ty = self.placed_type(result, &Encoding::dense(result.ty.rank()));
-        let sums = self.builder.value(TilePutOp::new(start), ty);
-        self.let_tiles_write(result, sums)
+        let scatter_destination = self.builder.value(TilePutOp::new(initial), ty);
+        self.record_written(result, scatter_destination)
     }
 
-    fn let_tiles_write(&mut self, result: &TensorVar, value: Value) -> Value {
+    fn record_written(&mut self, result: &TensorVar, value: Value) -> Value {
         self.written.insert(result.clone(), self.builder.named(value, &result.name));
         value
     }
