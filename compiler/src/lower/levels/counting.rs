@@ -1,6 +1,13 @@
-//! Laying a tensor out from a count of the entries under each parent, as a counting sort does.
+//! Lowers `sparse.count`, `sparse.reserve` and `sparse.place`, which build a sparse tensor as a counting sort does. The
+//! format must be some dense levels, then one compressed level, and then only singletons.
 //!
-//! `positions[p + 1]` is first the count for parent `p`, then where its next entry goes, and so at last where they end.
+//! One array, the compressed level's positions, serves all three steps. For each parent `p`:
+//!
+//! ```text
+//! sparse.count      positions[p + 1] += 1                                   // the number of its children
+//! sparse.reserve    an exclusive prefix sum of those counts                 // where its children begin
+//! sparse.place      store the entry at positions[p + 1], and add 1 to it    // in the end, where its children end
+//! ```
 
 use smallvec::smallvec;
 use sparsec_dialects::arrays::ArrayKind;
@@ -9,92 +16,106 @@ use sparsec_dialects::{
     Type, Value, Values,
 };
 
-use super::Lowering;
+use super::LevelLowering;
 use super::assembly::{require_count_fits, store_coordinate};
 use super::memory::{load_index, store_value};
-use super::storage::Storage;
+use super::storage::LoweredTensor;
 
-/// How many threads of a GPU add up the counts.
-const PARTS: u32 = 1024;
+/// How many GPU threads share the prefix sum of the counts.
+const SCAN_THREADS: u32 = 1024;
 
-/// The level that has the positions, and those.
-fn counted(storage: &Storage) -> (usize, Value) {
+/// Returns the tensor's one compressed level, and that level's array of positions.
+fn compressed_level(storage: &LoweredTensor) -> (usize, Value) {
     let level =
         storage.ty.encoding.counted_levels().expect("only a format with counted levels is assembled by counting");
     (level, storage.array(ArrayKind::Positions(level)))
 }
 
-/// Adds one to the position after the parent at `coordinates`. Returns what it was, and what it is.
-fn advance(builder: &mut Builder, storage: &Storage, coordinates: &[Value]) -> [Value; 2] {
-    let ((level, positions), root) = (counted(storage), builder.index(0));
-    let parent = storage.within(builder, root, 0..level, coordinates);
-    let after = builder.offset(parent, 1);
-    let before = load_index(builder, positions, after);
-    let now = builder.offset(before, 1);
-    store_value(builder, now, positions, after);
-    [before, now]
+/// Increments `positions[p + 1]`, where `p` is the parent of the entry at `coordinates`. Returns the old and the new
+/// value.
+fn increment_position(builder: &mut Builder, storage: &LoweredTensor, coordinates: &[Value]) -> [Value; 2] {
+    let ((level, positions), root) = (compressed_level(storage), builder.index(0));
+    let parent = storage.dense_position(builder, root, 0..level, coordinates);
+    let after_parent = builder.offset(parent, 1);
+    let before = load_index(builder, positions, after_parent);
+    let incremented = builder.offset(before, 1);
+    store_value(builder, incremented, positions, after_parent);
+    [before, incremented]
 }
 
-/// Replaces the count after each of these `parents` with the sum of `first` and the counts before it. Returns the sum of all.
-fn scan(builder: &mut Builder, counts: Value, parents: [Value; 2], first: Value, requests: ForAttributes) -> Value {
+/// An exclusive prefix sum, starting from `first`, of `counts[p + 1]` for each `p` in the range `parents`. It works in
+/// place, and returns the total. Its loop gets `loop_attributes`.
+fn scan(
+    builder: &mut Builder,
+    counts: Value,
+    parents: [Value; 2],
+    first: Value,
+    loop_attributes: ForAttributes,
+) -> Value {
     let (parent, begin) = builder.open_for(&[first]);
-    let after = builder.offset(parent, 1);
-    let children = load_index(builder, counts, after);
-    store_value(builder, begin[0], counts, after);
+    let after_parent = builder.offset(parent, 1);
+    let children = load_index(builder, counts, after_parent);
+    store_value(builder, begin[0], counts, after_parent);
     let end = builder.add(begin[0], children);
-    builder.close_for(parents, &[first], requests, &[end])[0]
+    builder.close_for(parents, &[first], loop_attributes, &[end])[0]
 }
 
-/// The same for all the parents, on a GPU: each thread adds up a part, one scans those sums, and each then scans its part.
-fn scan_in_parts(builder: &mut Builder, counts: Value, parents: Value, [spread, alone]: [ForAttributes; 2]) -> Value {
-    let (zero, rounded) = (builder.index(0), builder.offset(parents, i64::from(PARTS) - 1));
-    let (each, parts) = (
-        builder.by_constant(Opcode::Div, rounded, PARTS.into()),
-        builder.by_constant(Opcode::Min, parents, PARTS.into()),
+/// A [`scan`] of all the counts on a GPU, in three steps: each thread sums its part of the counts, one thread scans
+/// those sums, and each thread scans its part. `parallel` and `serial` are the attributes for those two kinds of loop.
+fn scan_in_parts(
+    builder: &mut Builder,
+    counts: Value,
+    parents: Value,
+    [parallel, serial]: [ForAttributes; 2],
+) -> Value {
+    let (zero, rounded) = (builder.index(0), builder.offset(parents, i64::from(SCAN_THREADS) - 1));
+    let (part_length, parts) = (
+        builder.by_constant(Opcode::Div, rounded, SCAN_THREADS.into()),
+        builder.by_constant(Opcode::Min, parents, SCAN_THREADS.into()),
     );
     let sums = builder.value(AllocateOp { extra: 1, ..AllocateOp::new(&[parts]) }, Type::Buffer(Scalar::Index));
     let for_each_part = |builder: &mut Builder, step: &dyn Fn(&mut Builder, [Value; 2], Value)| {
         let (part, _) = builder.open_for(&[]);
-        let after = builder.offset(part, 1);
-        let range = [part, after].map(|number| {
-            let bound = builder.mul(number, each);
+        let after_part = builder.offset(part, 1);
+        let range = [part, after_part].map(|part| {
+            let bound = builder.mul(part, part_length);
             builder.arith(Opcode::Min, &[bound, parents])
         });
-        step(builder, range, after);
-        builder.close_for([zero, parts], &[], spread, &[]);
+        step(builder, range, after_part);
+        builder.close_for([zero, parts], &[], parallel, &[]);
     };
-    for_each_part(builder, &|builder, range, after| {
+    for_each_part(builder, &|builder, range, after_part| {
         let sum = builder.for_each(range, &[zero], |builder, parent, sum| {
-            let after = builder.offset(parent, 1);
-            let children = load_index(builder, counts, after);
+            let after_parent = builder.offset(parent, 1);
+            let children = load_index(builder, counts, after_parent);
             smallvec![builder.add(sum[0], children)]
         });
-        builder.store(sum[0], sums, after);
+        builder.store(sum[0], sums, after_part);
     });
-    let total = scan(builder, sums, [zero, parts], zero, alone);
-    for_each_part(builder, &|builder, range, after| {
-        let first = builder.load(sums, after);
+    let total = scan(builder, sums, [zero, parts], zero, serial);
+    for_each_part(builder, &|builder, range, after_part| {
+        let first = builder.load(sums, after_part);
         scan(builder, counts, range, first, ForAttributes::default());
     });
     total
 }
 
-impl Lowering<'_> {
-    pub(super) fn count(&mut self, op: &OpData) -> Values {
+impl LevelLowering<'_> {
+    pub(super) fn lower_count(&mut self, op: &OpData) -> Values {
         let SparseCountOp { builder, coordinates } = op.cast();
-        let (storage, coordinates) = (self.storage(builder), self.rewriter.all(coordinates));
-        let [_, count] = advance(self.builder(), &storage, &coordinates);
+        let (storage, coordinates) = (self.lowered_tensor(builder), self.rewriter.all(coordinates));
+        let [_, count] = increment_position(self.builder(), &storage, &coordinates);
         require_count_fits(self.builder(), count, &storage);
         Values::new()
     }
 
-    pub(super) fn reserve(&mut self, op: &OpData) -> Values {
-        let mut storage = self.storage(op.cast::<SparseReserveOp>().builder);
-        let spreads = [PARTS, 1].map(|ways| self.spread(ways));
-        let (builder, (level, positions)) = (self.builder(), counted(&storage));
-        let (zero, parents) = (builder.index(0), storage.count(builder, level));
-        let total = match spreads[0].gpu_threads {
-            Some(_) => scan_in_parts(builder, positions, parents, spreads),
+    pub(super) fn lower_reserve(&mut self, op: &OpData) -> Values {
+        let mut storage = self.lowered_tensor(op.cast::<SparseReserveOp>().builder);
+        let [parallel, serial] = [SCAN_THREADS, 1].map(|threads| self.gpu_spread(threads));
+        let (builder, (level, positions)) = (self.builder(), compressed_level(&storage));
+        let (zero, parents) = (builder.index(0), storage.parent_count(builder, level));
+        let total = match parallel.gpu_threads {
+            Some(_) => scan_in_parts(builder, positions, parents, [parallel, serial]),
             None => scan(builder, positions, [zero, parents], zero, ForAttributes::default()),
         };
         require_count_fits(builder, total, &storage);
@@ -105,13 +126,13 @@ impl Lowering<'_> {
         storage.parts
     }
 
-    pub(super) fn place(&mut self, op: &OpData) -> Values {
+    pub(super) fn lower_place(&mut self, op: &OpData) -> Values {
         let SparsePlaceOp { builder, value, coordinates } = op.cast();
         let (storage, value, coordinates) =
-            (self.storage(builder), self.rewriter.get(value), &self.rewriter.all(coordinates));
+            (self.lowered_tensor(builder), self.rewriter.get(value), &self.rewriter.all(coordinates));
         let builder = self.builder();
-        let [position, _] = advance(builder, &storage, coordinates);
-        (counted(&storage).0..storage.ty.rank())
+        let [position, _] = increment_position(builder, &storage, coordinates);
+        (compressed_level(&storage).0..storage.ty.rank())
             .for_each(|level| store_coordinate(builder, &storage, level, coordinates[level], position));
         store_value(builder, value, storage.array(ArrayKind::Values), position);
         Values::new()

@@ -1,63 +1,93 @@
-//! Finding and visiting the coordinates of levels.
+//! Lowers the operations that search a level or loop over its coordinates.
+//!
+//! `sparse.iterate` becomes a counted loop over positions, unless its level repeats coordinates. `sparse.coiterate`
+//! becomes a single `while` loop, whatever its set of coordinates. For `union(a, b)`:
+//!
+//! ```text
+//! loop {
+//!     a_next = a_at < a_end ? a_crd[a_at] : upper
+//!     b_next = b_at < b_end ? b_crd[b_at] : upper
+//!     i = min(a_next, b_next)
+//!     if i >= upper { break }
+//!     a_found = a_next == i; b_found = b_next == i
+//!     body(i, a_found, a_at, b_found, b_at)
+//!     a_at += a_found; b_at += b_found
+//! }
+//! ```
+//!
+//! An intersection takes the `max` instead. A level that is then behind catches up by a galloping search, so a short
+//! row skips most of a long one, and the body runs only if the coordinate is found in both.
 
 use smallvec::smallvec;
 use sparsec_dialects::arrays::ArrayKind;
 use sparsec_dialects::{
     Builder, CoordinateSet, ForAttributes, LevelKind, OpData, OpView, Opcode, Predicate, PrefetchOp, Rewrite,
-    SparseChildrenOp, SparseCoiterateOp, SparseIterateOp, SparseLocateOp, SparsePositionOp, SparseSeekOp,
-    SparseSplitOp, Type, Value, Values,
+    SparseChildrenOp, SparseCoiterateOp, SparseCoordinateOp, SparseIterateOp, SparseLengthOp, SparseLocateOp,
+    SparsePositionOp, SparseSeekOp, SparseSplitOp, Type, Value, Values,
 };
 
-use super::Lowering;
-use super::storage::{Storage, bisect};
+use super::LevelLowering;
+use super::storage::{LoweredTensor, lower_bound};
 
-/// One of the levels of a `sparse.coiterate`.
-struct Stream<'a> {
-    storage: Storage<'a>,
+/// One of the levels that a `sparse.coiterate` merges.
+struct MergedLevel<'a> {
+    storage: LoweredTensor<'a>,
     level: usize,
+    /// The end of the positions to visit.
     end: Value,
 }
 
-impl<'a> Lowering<'a> {
-    pub(super) fn level_query(&mut self, op: &OpData) -> Values {
+impl<'a> LevelLowering<'a> {
+    /// Lowers `sparse.length`, `coordinate`, `position`, `children`, `seek` and `locate`.
+    pub(super) fn lower_level_query(&mut self, op: &OpData) -> Values {
         match op.view() {
+            OpView::SparseLength(SparseLengthOp { tensor, level }) => {
+                smallvec![self.lowered_tensor(tensor).parent_count(self.builder(), level + 1)]
+            }
+            OpView::SparseCoordinate(SparseCoordinateOp { tensor, position, level }) => {
+                let (storage, position) = (self.lowered_tensor(tensor), self.rewriter.get(position));
+                smallvec![storage.coordinate(self.builder(), level, position)]
+            }
             OpView::SparsePosition(SparsePositionOp { tensor, parent, coordinate, level }) => {
                 let (storage, [parent, coordinate]) =
-                    (self.storage(tensor), self.rewriter.get_each([parent, coordinate]));
+                    (self.lowered_tensor(tensor), self.rewriter.get_each([parent, coordinate]));
                 let first = storage.first_child(self.builder(), level, parent);
                 smallvec![self.builder().add(first, coordinate)]
             }
             OpView::SparseChildren(SparseChildrenOp { tensor, parent, parent_end, level }) => {
-                let (storage, parents) = (self.storage(tensor), self.rewriter.get_each([parent, parent_end]));
+                let (storage, parents) = (self.lowered_tensor(tensor), self.rewriter.get_each([parent, parent_end]));
                 storage.children(self.builder(), level, parents)[..].into()
             }
             OpView::SparseSeek(SparseSeekOp { tensor, begin, end, coordinate, level }) => {
                 let (storage, [begin, end, coordinate]) =
-                    (self.storage(tensor), self.rewriter.get_each([begin, end, coordinate]));
+                    (self.lowered_tensor(tensor), self.rewriter.get_each([begin, end, coordinate]));
                 smallvec![storage.search(self.builder(), level, [begin, end], coordinate)]
             }
             _ => {
                 let SparseLocateOp { tensor, begin, end, coordinate, level } = op.cast();
                 let (storage, [begin, end, coordinate]) =
-                    (self.storage(tensor), self.rewriter.get_each([begin, end, coordinate]));
+                    (self.lowered_tensor(tensor), self.rewriter.get_each([begin, end, coordinate]));
                 let builder = self.builder();
-                let (position, none) = (storage.search(builder, level, [begin, end], coordinate), builder.index(-1));
-                let there = storage.coordinate_or(builder, level, position, end, none);
-                let found = builder.compare(Predicate::Equal, there, coordinate);
+                let (position, sentinel) =
+                    (storage.search(builder, level, [begin, end], coordinate), builder.index(-1));
+                let stored = storage.coordinate_or(builder, level, position, end, sentinel);
+                let found = builder.compare(Predicate::Equal, stored, coordinate);
                 smallvec![found, position, storage.run_end_if(builder, level, found, [position, end], coordinate)]
             }
         }
     }
 
-    /// A share is measured in first-level positions plus entries, so that neither empty rows nor long ones skew it.
-    pub(super) fn split(&mut self, op: &OpData) -> Values {
+    /// Lowers `sparse.split`, which gives the coordinate at which a task's work begins. For a tensor, work is counted
+    /// as first-level positions plus stored values, so that neither many empty rows nor a few long ones unbalance the
+    /// tasks.
+    pub(super) fn lower_split(&mut self, op: &OpData) -> Values {
         let SparseSplitOp { work, task, tasks } = op.cast();
         let task = self.rewriter.get(task);
         if self.rewriter.old.ty(work) == &Type::INDEX {
             let size = self.rewriter.get(work);
-            return smallvec![share(self.builder(), size, task, tasks)];
+            return smallvec![share_start(self.builder(), size, task, tasks)];
         }
-        let storage = self.storage(work);
+        let storage = self.lowered_tensor(work);
         let builder = self.builder();
         let work_before = |builder: &mut Builder, position: Value| {
             let entries =
@@ -67,19 +97,20 @@ impl<'a> Lowering<'a> {
         let root @ [zero, _] = [0, 1].map(|position| builder.index(position));
         let [begin, end] = storage.children(builder, 0, root);
         let total = work_before(builder, end);
-        let wanted = share(builder, total, task, tasks);
-        let position = bisect(builder, [begin, end], wanted, work_before);
+        let wanted = share_start(builder, total, task, tasks);
+        let position = lower_bound(builder, [begin, end], wanted, work_before);
         if storage.kind(0) == LevelKind::Dense {
             return smallvec![position];
         }
+        // The ranges must cover the whole dimension, so the first starts at 0 and the last ends at its size.
         let coordinate = storage.coordinate_or(builder, 0, position, end, storage.sizes[0]);
         let is_first = builder.compare(Predicate::Equal, task, zero);
         smallvec![builder.select(is_first, zero, coordinate)]
     }
 
-    pub(super) fn iterate(&mut self, op: &'a OpData) -> Values {
+    pub(super) fn lower_iterate(&mut self, op: &'a OpData) -> Values {
         let op: SparseIterateOp = op.cast();
-        let (storage, level) = (self.storage(op.tensor), op.level);
+        let (storage, level) = (self.lowered_tensor(op.tensor), op.level);
         let ([begin, end], carried) = (self.rewriter.get_each([op.begin, op.end]), &self.rewriter.all(op.carried)[..]);
         let read_ahead = |builder: &mut Builder, position: Value| {
             let Some(distance) = op.readahead else { return };
@@ -88,15 +119,18 @@ impl<'a> Lowering<'a> {
                 builder.effect(PrefetchOp { buffer: storage.array(kind), index: position, offset: distance });
             }
         };
-        // Once for each parent is enough where those are short. Only a loop that is unrolled expects them to be long.
+        // One prefetch before the loop is enough for a short row. The planner unrolls the loop only if it expects long
+        // rows, so only an unrolled loop also prefetches in each iteration.
         read_ahead(self.builder(), begin);
-        let step = |this: &mut Self, position: Value, carried: &[Value]| {
+        // Returns the end of the run at `position`, and the next loop-carried values.
+        let emit_iteration = |this: &mut Self, position: Value, carried: &[Value]| {
             if op.unroll > 1 {
                 read_ahead(this.builder(), position);
             }
             let coordinate = storage.coordinate(this.builder(), level, position);
-            // On a GPU, each of a run's threads would scan the whole of it.
-            let run_end = if this.is_for_a_gpu() && storage.ty.encoding.has_runs(level) {
+            // On a GPU, every thread that shares a run would repeat a linear scan of it, so its end is found by a
+            // search.
+            let run_end = if this.is_for_gpu() && storage.ty.encoding.has_runs(level) {
                 let next = this.builder().offset(coordinate, 1);
                 storage.gallop(this.builder(), level, [position, end], next)
             } else {
@@ -106,7 +140,7 @@ impl<'a> Lowering<'a> {
         };
         if !storage.ty.encoding.has_runs(level) {
             let (position, current) = self.builder().open_for(carried);
-            let (_, next) = step(self, position, &current);
+            let (_, next) = emit_iteration(self, position, &current);
             let SparseIterateOp {
                 unroll, reduction, gpu_threads, shares_rows, joins_previous, long_sum_threshold, ..
             } = op;
@@ -122,70 +156,81 @@ impl<'a> Lowering<'a> {
             };
             return self.builder().close_for([begin, end], carried, attributes, &next);
         }
+        // The level repeats coordinates, so each iteration advances past a whole run.
         let initial = [&[begin], carried].concat();
         let (header, current) = self
             .builder()
             .open_while(&initial, |builder, state| (builder.compare(Predicate::Less, state[0], end), state.into()));
-        let (run_end, next) = step(self, current[0], &current[1..]);
+        let (run_end, next) = emit_iteration(self, current[0], &current[1..]);
         self.builder().close_summing_while(&initial, header, op.long_sum_threshold, &[&[run_end], &next[..]].concat())
             [1..]
             .into()
     }
 
-    /// One loop for any set. Each level offers its next coordinate; a union takes the least offer and an
-    /// intersection the greatest, and the levels that this leaves behind gallop to it.
-    pub(super) fn coiterate(&mut self, op: &'a OpData) -> Values {
+    /// Lowers `sparse.coiterate`. Each iteration computes a *candidate*: the least coordinate that could still be in
+    /// the set. For a level, that is its next stored coordinate. A union takes the least candidate of its parts, and an
+    /// intersection the greatest.
+    pub(super) fn lower_coiterate(&mut self, op: &'a OpData) -> Values {
         let SparseCoiterateOp { lower, upper, ranges, flags, carried, levels, set, long_sum_threshold, body, .. } =
             op.cast();
-        let (count, high, flags) = (levels.len(), self.rewriter.get(upper), self.rewriter.all(flags));
-        // Carried: the least coordinate not yet visited, a position in each level, and the operation's own values.
+        let (level_count, upper, flags) = (levels.len(), self.rewriter.get(upper), self.rewriter.all(flags));
+        // The loop carries the least coordinate not yet visited, a position in each level, and then `carried`.
         let mut initial = vec![self.rewriter.get(lower)];
-        let mut streams = Vec::new();
+        let mut merged_levels = Vec::new();
         for (&[tensor, begin, end], &level) in ranges.as_chunks().0.iter().zip(levels.iter()) {
-            streams.push(Stream { storage: self.storage(tensor), level, end: self.rewriter.get(end) });
+            merged_levels.push(MergedLevel {
+                storage: self.lowered_tensor(tensor),
+                level,
+                end: self.rewriter.get(end),
+            });
             initial.push(self.rewriter.get(begin));
         }
         initial.extend(self.rewriter.all(carried));
 
         let (header, current) = self.builder().open_while(&initial, |builder, state| {
-            let offer = |(stream, &position): (&Stream, &Value)| {
-                stream.storage.coordinate_or(builder, stream.level, position, stream.end, high)
+            let (first_unvisited, positions) = (state[0], &state[1..]);
+            let next_coordinate = |(merged, &position): (&MergedLevel, &Value)| {
+                merged.storage.coordinate_or(builder, merged.level, position, merged.end, upper)
             };
-            let offers: Values = streams.iter().zip(&state[1..]).map(offer).collect();
-            let candidate = evaluate(builder, &set, [Opcode::Min, Opcode::Max], &mut |builder, leaf| match leaf {
-                CoordinateSet::Stored(number) => offers[*number],
-                CoordinateSet::When(flag) => builder.select(flags[*flag], state[0], high),
-                _ => state[0],
+            let coordinates: Values = merged_levels.iter().zip(positions).map(next_coordinate).collect();
+            let candidate = evaluate_set(builder, &set, [Opcode::Min, Opcode::Max], &mut |builder, leaf| match leaf {
+                CoordinateSet::Stored(level_id) => coordinates[*level_id],
+                CoordinateSet::When(flag) => builder.select(flags[*flag], first_unvisited, upper),
+                _ => first_unvisited,
             });
             (
-                builder.compare(Predicate::Less, candidate, high),
-                [&[candidate], &offers[..], &state[1..]].concat().into(),
+                builder.compare(Predicate::Less, candidate, upper),
+                [&[candidate], &coordinates[..], &state[1..]].concat().into(),
             )
         });
-        let (candidate, offers, positions, carried) =
-            (current[0], &current[1..], &current[1 + count..], &current[1 + 2 * count..]);
+        let (candidate, coordinates, positions, carried) =
+            (current[0], &current[1..], &current[1 + level_count..], &current[1 + 2 * level_count..]);
 
         let builder = self.builder();
         let (mut arguments, mut next) = (vec![candidate], vec![builder.offset(candidate, 1)]);
-        for (number, Stream { storage, level, end }) in streams.iter().enumerate() {
-            let mut state: Values = smallvec![positions[number], offers[number]];
-            if !set.covers(&CoordinateSet::Stored(number)) {
-                let is_behind = builder.compare(Predicate::Less, offers[number], candidate);
+        for (level_id, MergedLevel { storage, level, end }) in merged_levels.iter().enumerate() {
+            let mut state: Values = smallvec![positions[level_id], coordinates[level_id]];
+            // The candidate never passes a level that the set contains whole. Any other level may have to catch up.
+            if !set.covers(&CoordinateSet::Stored(level_id)) {
+                let is_behind = builder.compare(Predicate::Less, coordinates[level_id], candidate);
                 state = builder.when(is_behind, &state, |builder| {
-                    let from = builder.offset(positions[number], 1);
+                    let from = builder.offset(positions[level_id], 1);
                     let position = storage.gallop(builder, *level, [from, *end], candidate);
-                    smallvec![position, storage.coordinate_or(builder, *level, position, *end, high)]
+                    smallvec![position, storage.coordinate_or(builder, *level, position, *end, upper)]
                 });
             }
-            let found = builder.compare(Predicate::Equal, state[1], candidate);
-            let run_end = storage.run_end_if(builder, *level, found, [state[0], *end], candidate);
-            arguments.extend([found, state[0], run_end]);
-            next.push(builder.select(found, run_end, state[0]));
+            let (position, coordinate) = (state[0], state[1]);
+            let found = builder.compare(Predicate::Equal, coordinate, candidate);
+            let run_end = storage.run_end_if(builder, *level, found, [position, *end], candidate);
+            arguments.extend([found, position, run_end]);
+            next.push(builder.select(found, run_end, position));
         }
         arguments.extend(carried);
+        // The candidate of a pure union is always in the set. With an intersection, the `found` flags have to be
+        // tested.
         if set.has_intersection() {
-            let is_member = evaluate(builder, &set, [Opcode::Or, Opcode::And], &mut |builder, leaf| match leaf {
-                CoordinateSet::Stored(number) => arguments[1 + 3 * number],
+            let is_member = evaluate_set(builder, &set, [Opcode::Or, Opcode::And], &mut |builder, leaf| match leaf {
+                CoordinateSet::Stored(level_id) => arguments[1 + 3 * level_id],
                 CoordinateSet::When(flag) => flags[*flag],
                 _ => builder.bool(true),
             });
@@ -195,32 +240,35 @@ impl<'a> Lowering<'a> {
         } else {
             next.extend(self.inline(body, &arguments));
         }
-        self.builder().close_summing_while(&initial, header, long_sum_threshold, &next)[1 + 2 * count..].into()
+        self.builder().close_summing_while(&initial, header, long_sum_threshold, &next)[1 + 2 * level_count..].into()
     }
 }
 
-/// Joins what `leaf` makes of the leaves of `set` with one operation for unions and another for intersections.
-fn evaluate(
+/// Evaluates `set` as an expression. `leaf` gives the value of each leaf, and the two opcodes combine the parts of a
+/// union and of an intersection.
+fn evaluate_set(
     builder: &mut Builder,
     set: &CoordinateSet,
-    joins: [Opcode; 2],
+    opcodes @ [union, intersection]: [Opcode; 2],
     leaf: &mut impl FnMut(&mut Builder, &CoordinateSet) -> Value,
 ) -> Value {
-    let (join, parts) = match set {
-        CoordinateSet::Union(parts) => (joins[0], parts),
-        CoordinateSet::Intersection(parts) => (joins[1], parts),
+    let (opcode, parts) = match set {
+        CoordinateSet::Union(parts) => (union, parts),
+        CoordinateSet::Intersection(parts) => (intersection, parts),
         _ => return leaf(builder, set),
     };
-    let values: Values = parts.iter().map(|part| evaluate(builder, part, joins, leaf)).collect();
-    values.into_iter().reduce(|left, right| builder.arith(join, &[left, right])).expect("a set has parts")
+    let values: Values = parts.iter().map(|part| evaluate_set(builder, part, opcodes, leaf)).collect();
+    values.into_iter().reduce(|left, right| builder.arith(opcode, &[left, right])).expect("a set has parts")
 }
 
-/// `total * task / tasks` or near it, without overflow: 0 for the first task and `total` past the last.
-fn share(builder: &mut Builder, total: Value, task: Value, tasks: i64) -> Value {
-    let each = builder.by_constant(Opcode::Div, total, tasks);
-    let (even, before) = (builder.by_constant(Opcode::Mul, each, tasks), builder.mul(each, task));
-    let left_over = builder.sub(total, even);
-    let spread = builder.mul(left_over, task);
-    let extra = builder.by_constant(Opcode::Div, spread, tasks);
-    builder.add(before, extra)
+/// Where the share of `task` begins if `total` is divided equally: `total * task / tasks`, computed without overflow.
+/// It is 0 for the first task, and `total` for one past the last.
+fn share_start(builder: &mut Builder, total: Value, task: Value, tasks: i64) -> Value {
+    let quotient = builder.by_constant(Opcode::Div, total, tasks);
+    let (rounded_down, quotient_share) =
+        (builder.by_constant(Opcode::Mul, quotient, tasks), builder.mul(quotient, task));
+    let remainder = builder.sub(total, rounded_down);
+    let scaled_remainder = builder.mul(remainder, task);
+    let remainder_share = builder.by_constant(Opcode::Div, scaled_remainder, tasks);
+    builder.add(quotient_share, remainder_share)
 }

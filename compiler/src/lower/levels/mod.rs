@@ -1,6 +1,58 @@
-//! Lowers the `sparse` dialect to `loop`: tensors become their arrays, and level operations loads and loops.
+//! Lowers the `sparse` dialect to `loop`. Each tensor becomes its arrays, and each operation on a level becomes loads,
+//! arithmetic and loops. This pass hides the kinds of level from the sparsifier, which needs only a few properties of
+//! each, such as whether it is dense, and from later passes, which see only buffers.
 //!
-//! The function gets the flat signature that [`sparsec_runtime::exec::call::Layout`] describes.
+//! With `a` in CSR:
+//!
+//! ```text
+//! begin, end = sparse.children a, i, i + 1 [level = 1]     begin = a_pos1[i]; end = a_pos1[i + 1]
+//! sparse.iterate a, begin, end [level = 1] (j, at) {       for at in begin..end {
+//!                                                              j = a_crd1[at]
+//!     x = sparse.get a, at                                     x = a[at]
+//! }                                                        }
+//! ```
+//!
+//! The function gets the flat signature that [`sparsec_runtime::exec::call::CallLayout`] describes: the sizes, the
+//! arrays of each argument, and a buffer for each dense result. It returns the arrays of its sparse results.
+//!
+//! # What a level provides
+//!
+//! A level maps each *parent*, a position in the level above, to a range of positions, its *children*. Each child has a
+//! coordinate. So a kind of level is defined by its arrays, and by where each parent's children begin and end:
+//!
+//! | Kind | Arrays | The children of parent `p` |
+//! |---|---|---|
+//! | `Dense` | None | `p * size..(p + 1) * size`, one for each coordinate |
+//! | `Compressed` | Positions, coordinates | `positions[p]..positions[p + 1]` |
+//! | `Singleton` | Coordinates | `p..p + 1` |
+//! | `Structured(n)` | Coordinates | `p * n..(p + 1) * n` |
+//! | `Loose`, `Padded` | Positions, coordinates | `positions[2 * p]..positions[2 * p + 1]` |
+//!
+//! That table is [`LoweredTensor::first_child`] and [`LoweredTensor::children`]. Iteration, co-iteration, searching and
+//! the division of work among threads are built on those two, and are the same for every kind. They rely on three
+//! rules:
+//!
+//! - The coordinates under a parent are sorted.
+//! - `first_child` never decreases from one parent to the next.
+//! - `first_child` of one past the last parent is the length of the level.
+//!
+//! # Adding a kind of level
+//!
+//! 1. Add a variant to [`LevelKind`](sparsec_dialects::LevelKind), in `dialects/src/level.rs`. The methods of `Level`
+//!    there say which arrays it has, and whether it leaves gaps between parents. Parse its name in
+//!    `dialects/src/text/format.rs`, and put any rule on where it may appear in `Encoding::new`.
+//! 2. In [`storage`], add its case to `first_child`, and to `children` if it has gaps. Generated code can then read it.
+//! 3. Teach the runtime to check, build and read its arrays: `validate.rs`, `pack.rs`, `unpack.rs` and `locate.rs` in
+//!    `runtime/src/tensor/`.
+//! 4. Add it to the formats that the differential tests model and generate, in `tests/differential/`.
+//!
+//! A result needs nothing more. Generated code builds only dense, compressed and singleton levels. Any other level is
+//! built as a compressed one (`Encoding::appendable`), and the runtime then packs it into the declared format.
+//!
+//! # Files
+//!
+//! [`iteration`] lowers the loops and searches, and [`values`] the allocation, loads and stores of a tensor's values. A
+//! sparse result is built by [`assembly`], [`counting`] and [`pieces`], with the help of a [`workspace`].
 
 mod assembly;
 mod counting;
@@ -8,6 +60,7 @@ mod iteration;
 mod memory;
 mod pieces;
 mod storage;
+mod values;
 mod workspace;
 
 use std::sync::Arc;
@@ -16,22 +69,19 @@ use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 use sparsec_dialects::arrays::{arrays, buffer};
 use sparsec_dialects::{
-    Builder, Diagnostic, Dim, ForAttributes, FreeOp, Function, FunctionAttributes, GpuAtomicOp, GpuProductOp,
-    Immediate, LARGEST_SPREAD, OpData, OpView, Opcode, Predicate, PrefetchOp, Rewrite, Rewriter, SparseCombineOp,
-    SparseCoordinateOp, SparseEmptyOp, SparseGetOp, SparseLengthOp, SparsePrefetchOp, SparseProductOp, SparseReleaseOp,
-    SparseSetOp, SparseSizeOp, StoreOp, TensorType, Type, Value, Values,
+    Builder, Diagnostic, Dim, ForAttributes, Function, FunctionAttributes, OpData, Opcode, Predicate, Rewrite,
+    Rewriter, SparseSizeOp, TensorType, Type, Value,
 };
 
-use self::memory::{allocate_filled, fill_all, load_value};
-use self::storage::Storage;
+use self::storage::LoweredTensor;
 use super::insert_polls;
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
-    let mut lowering = Lowering {
+    let mut lowering = LevelLowering {
         rewriter: Rewriter::new(function),
         sizes: FxHashMap::default(),
         destinations: FxHashMap::default(),
-        assembled: "",
+        assembled_name: "",
     };
     let tensor_type = |&value: &Value| function.ty(value).expect_tensor();
     for name in function.dimensions() {
@@ -43,23 +93,24 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
         lowering.copy_params(&[param]);
         lowering.name_arrays(param);
     }
-    let (dense, sparse): (Vec<Value>, Vec<Value>) =
+    // A dense `inout` is updated in its parameter. Every other dense result gets a new parameter, its destination.
+    let (dense_results, sparse_results): (Vec<Value>, Vec<Value>) =
         function.results().iter().partition(|result| tensor_type(result).encoding.is_dense());
     let updated: Vec<Value> = (function.attributes.inout_params.iter())
-        .map(|&number| function.params()[number])
-        .filter(|param| dense.contains(param))
+        .map(|&param_index| function.params()[param_index])
+        .filter(|param| dense_results.contains(param))
         .collect();
-    let slot = |&param: &Value| {
-        lowering.rewriter.new.function().params().iter().position(|&own| own == lowering.rewriter.get(param))
+    let lowered_index = |&param: &Value| {
+        lowering.rewriter.new.function().params().iter().position(|&lowered| lowered == lowering.rewriter.get(param))
     };
-    let inout_params = updated.iter().filter_map(slot).collect();
-    for result in dense.into_iter().filter(|result| !updated.contains(result)) {
+    let inout_params = updated.iter().filter_map(lowered_index).collect();
+    for result in dense_results.into_iter().filter(|result| !updated.contains(result)) {
         let destination = lowering.builder().param(buffer(function.ty(result).element()));
-        let is_made_once = function[function.body]
+        let is_allocated_here = function[function.body]
             .ops
             .iter()
             .any(|&op| function[op].opcode == Opcode::SparseEmpty && function[op].results[0] == result);
-        if lowering.destinations.insert(result, destination).is_some() || !is_made_once {
+        if lowering.destinations.insert(result, destination).is_some() || !is_allocated_here {
             return Err(Diagnostic::new(
                 function.location,
                 "each dense result must be a tensor of its own, made in the function",
@@ -67,33 +118,35 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
         }
     }
     lowering.ops(function.body);
-    let results = lowering.rewriter.all(&sparse);
+    let results = lowering.rewriter.all(&sparse_results);
     let mut lowered = lowering.rewriter.finish_with(&results);
     let destination_count = lowering.destinations.len();
     lowered.attributes = FunctionAttributes { destination_count, inout_params, ..insert_polls::inherited(function) };
     Ok(lowered)
 }
 
-struct Lowering<'a> {
+struct LevelLowering<'a> {
     rewriter: Rewriter<'a>,
+    /// The parameter that holds the size of each named dimension.
     sizes: FxHashMap<Arc<str>, Value>,
-    /// The caller's buffer for each dense result.
+    /// Maps each dense result of the source function, other than an `inout`, to the buffer that the caller passes for
+    /// it.
     destinations: FxHashMap<Value, Value>,
-    /// The name of the builder that was begun last.
-    assembled: &'a str,
+    /// The name of the tensor being assembled, from the latest `sparse.begin`. Error messages use it.
+    assembled_name: &'a str,
 }
 
-impl<'a> Rewrite<'a> for Lowering<'a> {
+impl<'a> Rewrite<'a> for LevelLowering<'a> {
     fn rewriter(&mut self) -> &mut Rewriter<'a> {
         &mut self.rewriter
     }
 
-    fn new_types(&mut self, old: Value) -> Vec<Type> {
+    fn new_types(&mut self, source: Value) -> Vec<Type> {
         let buffers = |tensor: &TensorType| arrays(tensor).map(|array| array.buffer()).collect::<Vec<_>>();
-        match self.rewriter.old.ty(old) {
+        match self.rewriter.old.ty(source) {
             Type::Tensor(tensor) => buffers(tensor),
-            Type::Builder(tensor) => [buffers(tensor), vec![Type::INDEX; assembly::counters(tensor)]].concat(),
-            Type::Workspace(ty) => workspace::types(ty),
+            Type::Builder(tensor) => [buffers(tensor), vec![Type::INDEX; assembly::counter_count(tensor)]].concat(),
+            Type::Workspace(ty) => workspace::part_types(ty),
             other => vec![other.clone()],
         }
     }
@@ -101,36 +154,38 @@ impl<'a> Rewrite<'a> for Lowering<'a> {
     fn op(&mut self, op: &'a OpData) {
         let results = match op.opcode {
             Opcode::SparseSize => smallvec![self.size(&op.cast::<SparseSizeOp>().size)],
-            Opcode::SparseEmpty => self.empty(op),
+            Opcode::SparseEmpty => self.lower_empty(op),
             Opcode::SparseGet | Opcode::SparseSet | Opcode::SparseCombine | Opcode::SparsePrefetch => {
-                self.move_value(op)
+                self.lower_value_access(op)
             }
-            Opcode::SparseProduct => self.product(op),
-            Opcode::SparseLength | Opcode::SparseCoordinate => self.peek(op),
-            Opcode::SparsePosition | Opcode::SparseChildren | Opcode::SparseSeek | Opcode::SparseLocate => {
-                self.level_query(op)
-            }
-            Opcode::SparseSplit => self.split(op),
-            Opcode::SparseIterate => self.iterate(op),
-            Opcode::SparseCoiterate => self.coiterate(op),
-            Opcode::SparseBegin => self.begin(op),
-            Opcode::SparseInsert => self.insert(op),
-            Opcode::SparseFinish => self.finish(op),
-            Opcode::SparseCount => self.count(op),
-            Opcode::SparseReserve => self.reserve(op),
-            Opcode::SparsePlace => self.place(op),
-            Opcode::SparseAssemble => self.assemble(op),
-            Opcode::SparseRelease => self.release(op),
-            Opcode::SparseWorkspace => self.workspace(op),
-            Opcode::SparseScatter => self.scatter(op),
-            Opcode::SparseDrain => self.drain(op),
+            Opcode::SparseProduct => self.lower_product(op),
+            Opcode::SparseLength
+            | Opcode::SparseCoordinate
+            | Opcode::SparsePosition
+            | Opcode::SparseChildren
+            | Opcode::SparseSeek
+            | Opcode::SparseLocate => self.lower_level_query(op),
+            Opcode::SparseSplit => self.lower_split(op),
+            Opcode::SparseIterate => self.lower_iterate(op),
+            Opcode::SparseCoiterate => self.lower_coiterate(op),
+            Opcode::SparseBegin => self.lower_begin(op),
+            Opcode::SparseInsert => self.lower_insert(op),
+            Opcode::SparseFinish => self.lower_finish(op),
+            Opcode::SparseCount => self.lower_count(op),
+            Opcode::SparseReserve => self.lower_reserve(op),
+            Opcode::SparsePlace => self.lower_place(op),
+            Opcode::SparseAssemble => self.lower_assemble(op),
+            Opcode::SparseRelease => self.lower_release(op),
+            Opcode::SparseWorkspace => self.lower_workspace(op),
+            Opcode::SparseScatter => self.lower_scatter(op),
+            Opcode::SparseDrain => self.lower_drain(op),
             _ => return self.copy(op),
         };
         self.distribute(&op.results, &results);
     }
 }
 
-impl<'a> Lowering<'a> {
+impl<'a> LevelLowering<'a> {
     fn builder(&mut self) -> &mut Builder {
         &mut self.rewriter.new
     }
@@ -151,139 +206,53 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn tensor_type(&self, old: Value) -> &'a TensorType {
-        self.rewriter.old.ty(old).expect_tensor()
+    fn tensor_type(&self, source: Value) -> &'a TensorType {
+        self.rewriter.old.ty(source).expect_tensor()
     }
 
     fn level_sizes(&mut self, tensor: &TensorType) -> Vec<Value> {
         (0..tensor.rank()).map(|level| self.size(&tensor.level_size(level))).collect()
     }
 
-    /// The arrays that stand for a tensor or a builder.
-    fn storage(&mut self, old: Value) -> Storage<'a> {
-        let tensor = self.tensor_type(old);
-        Storage::new(tensor, self.level_sizes(tensor), self.rewriter.parts(old), self.assembled)
+    /// What a tensor or a builder of the source function has been lowered to.
+    fn lowered_tensor(&mut self, source: Value) -> LoweredTensor<'a> {
+        let tensor = self.tensor_type(source);
+        LoweredTensor::new(tensor, self.level_sizes(tensor), self.rewriter.parts(source), self.assembled_name)
     }
 
-    fn name_arrays(&mut self, old: Value) {
-        let Some(name) = &self.rewriter.old[old].name else { return };
-        for (array, part) in arrays(self.tensor_type(old)).zip(self.rewriter.all(&[old])) {
+    /// Names the arrays of a tensor after it, as `a_pos1` and `a_crd1`, so that the printed IR is readable.
+    fn name_arrays(&mut self, source: Value) {
+        let Some(name) = &self.rewriter.old[source].name else { return };
+        for (array, part) in arrays(self.tensor_type(source)).zip(self.rewriter.all(&[source])) {
             self.builder().named(part, &format!("{name}{}", array.kind.suffix()));
         }
     }
 
-    fn empty(&mut self, op: &OpData) -> Values {
-        let tensor = self.tensor_type(op.results[0]);
-        let SparseEmptyOp { pattern_source, initial_value, local_levels } = op.cast();
-        let mut arrays = self.rewriter.all(pattern_source.as_slice());
-        arrays.pop();
-        let factors = match pattern_source {
-            Some(source) => vec![self.storage(source).count(&mut self.rewriter.new, tensor.rank())],
-            None => self.level_sizes(tensor).split_off(local_levels),
-        };
-        let (fill, spread) = (initial_value.map(Immediate::to_number), self.spread(LARGEST_SPREAD));
-        let builder = &mut self.rewriter.new;
-        arrays.push(match self.destinations.get(&op.results[0]) {
-            Some(&destination) => {
-                if let Some(fill) = fill {
-                    fill_all(builder, destination, &factors, tensor.element, fill, spread);
-                }
-                destination
-            }
-            None => allocate_filled(builder, &factors, tensor.element, fill, spread),
-        });
-        arrays
-    }
-
-    fn release(&mut self, op: &OpData) -> Values {
-        let SparseReleaseOp { storage, frees_pattern } = op.cast();
-        let parts = self.rewriter.all(&[storage]);
-        let keeps_pattern = self.rewriter.old.ty(storage).as_tensor().is_some() && !frees_pattern;
-        for &part in &parts[if keeps_pattern { parts.len() - 1 } else { 0 }..] {
-            if matches!(self.builder().ty(part), Type::Buffer(_)) {
-                self.builder().effect(FreeOp::new(part));
-            }
-        }
-        Values::new()
-    }
-
-    /// A tensor's values are the last of its arrays.
-    fn move_value(&mut self, op: &OpData) -> Values {
-        let types = self.rewriter.old.types(&op.results);
-        match op.view() {
-            OpView::SparseGet(SparseGetOp { tensor, position }) => {
-                let (values, position) = (self.values_array(tensor), self.rewriter.get(position));
-                smallvec![load_value(self.builder(), values, position, types[0].element())]
-            }
-            OpView::SparsePrefetch(SparsePrefetchOp { tensor, position }) => {
-                let prefetch = PrefetchOp::new(self.values_array(tensor), self.rewriter.get(position));
-                self.builder().op(prefetch, &types)
-            }
-            OpView::SparseSet(SparseSetOp { value, tensor, position, is_streaming }) => {
-                let [value, buffer, index] = self.store_operands(value, tensor, position);
-                self.builder().op(StoreOp { is_streaming, ..StoreOp::new(value, buffer, index) }, &types)
-            }
-            _ => {
-                let SparseCombineOp { value, tensor, position, reduction } = op.cast();
-                let [value, buffer, index] = self.store_operands(value, tensor, position);
-                self.builder().op(GpuAtomicOp { reduction, ..GpuAtomicOp::new(value, buffer, index) }, &types)
-            }
-        }
-    }
-
-    /// The buffer that holds the values of the source function's `tensor`.
-    fn values_array(&self, tensor: Value) -> Value {
-        *self.rewriter.parts(tensor).last().expect("a tensor's last array holds its values")
-    }
-
-    /// The value, buffer and index with which to write `value` at `position` of `tensor`. A `bool` becomes a byte.
-    fn store_operands(&mut self, value: Value, tensor: Value, position: Value) -> [Value; 3] {
-        let (buffer, [value, index]) = (self.values_array(tensor), self.rewriter.get_each([value, position]));
-        let builder = self.builder();
-        [builder.cast(value, builder.ty(buffer).element()), buffer, index]
-    }
-
-    /// Lowers a `sparse.product` to a `gpu.product` of the values arrays of its tensors.
-    fn product(&mut self, op: &OpData) -> Values {
-        let SparseProductOp { left, right, rows, depth, columns, row, column, is_right_transposed } = op.cast();
-        let [left, right] = [left, right].map(|tensor| self.values_array(tensor));
-        let [rows, depth, columns, row, column] = self.rewriter.get_each([rows, depth, columns, row, column]);
-        let product = GpuProductOp { left, right, rows, depth, columns, row, column, is_right_transposed };
-        self.rewriter.new.op(product, &self.rewriter.old.types(&op.results))
-    }
-
-    fn is_for_a_gpu(&self) -> bool {
+    fn is_for_gpu(&self) -> bool {
         self.rewriter.old.attributes.is_for_gpu
     }
 
-    /// What a loop over independent elements asks of a GPU, if the function is for one.
-    fn spread(&self, ways: u32) -> ForAttributes {
-        ForAttributes { gpu_threads: self.is_for_a_gpu().then_some(ways.into()), ..ForAttributes::default() }
-    }
-
-    fn peek(&mut self, op: &OpData) -> Values {
-        if let Some(SparseCoordinateOp { tensor, position, level }) = op.dyn_cast() {
-            let (storage, position) = (self.storage(tensor), self.rewriter.get(position));
-            return smallvec![storage.coordinate(self.builder(), level, position)];
-        }
-        let SparseLengthOp { tensor, level } = op.cast();
-        smallvec![self.storage(tensor).count(self.builder(), level + 1)]
+    /// The attributes for a loop whose iterations are independent. If the function is for a GPU, they ask for this many
+    /// `threads`.
+    fn gpu_spread(&self, threads: u32) -> ForAttributes {
+        ForAttributes { gpu_threads: self.is_for_gpu().then_some(threads.into()), ..ForAttributes::default() }
     }
 }
 
+/// Signed division that rounds down, built from `arith.div`, which is unsigned. A divisor of 0 is treated as 1.
 fn floor_divide(builder: &mut Builder, [dividend, divisor]: [Value; 2]) -> Value {
-    let is_flipped = builder.compare_with(Predicate::Less, divisor, 0);
+    let has_negative_divisor = builder.compare_with(Predicate::Less, divisor, 0);
     let [dividend, divisor] = [dividend, divisor].map(|value| {
         let negated = builder.by_constant(Opcode::Mul, value, -1);
-        builder.select(is_flipped, negated, value)
+        builder.select(has_negative_divisor, negated, value)
     });
-    // A negative number rounds down as its mirror image about -1/2 does.
+    // For a negative `n`, `floor(n / d)` is `-1 - (-1 - n) / d`, in which the dividend is not negative.
     let (is_negative, minus_one) = (builder.compare_with(Predicate::Less, dividend, 0), builder.index(-1));
-    let mirrored = |builder: &mut Builder, value: Value| {
-        let image = builder.sub(minus_one, value);
-        builder.select(is_negative, image, value)
+    let mirror_if_negative = |builder: &mut Builder, value: Value| {
+        let mirrored = builder.sub(minus_one, value);
+        builder.select(is_negative, mirrored, value)
     };
-    let operands = [mirrored(builder, dividend), builder.by_constant(Opcode::Max, divisor, 1)];
+    let operands = [mirror_if_negative(builder, dividend), builder.by_constant(Opcode::Max, divisor, 1)];
     let quotient = builder.arith(Opcode::Div, &operands);
-    mirrored(builder, quotient)
+    mirror_if_negative(builder, quotient)
 }

@@ -1,4 +1,7 @@
-//! What each kind of level can do, as code over its arrays.
+//! The operations that every kind of level provides, as `loop` code over the level's arrays.
+//!
+//! Only [`LoweredTensor::first_child`] and [`LoweredTensor::children`] differ between kinds. Searching and scanning are
+//! written once, because every sparse level keeps its coordinates sorted under each parent.
 
 use std::ops::Range;
 
@@ -8,28 +11,28 @@ use sparsec_dialects::{Builder, LevelKind, Opcode, Predicate, TensorType, Value,
 
 use super::memory::load_index;
 
-/// The arrays of one tensor.
+/// The values that represent a tensor, or a builder, in the `loop` function.
 #[derive(Clone)]
-pub struct Storage<'a> {
+pub struct LoweredTensor<'a> {
     pub ty: &'a TensorType,
-    /// The size of each level's dimension.
+    /// The number of coordinates that each level ranges over.
     pub sizes: Vec<Value>,
-    /// In the order of [`arrays`]. A builder's counters follow them.
+    /// The tensor's buffers, in the order of [`arrays`]. In a builder, the lengths and capacities follow.
     pub parts: Values,
-    /// What to call the tensor in a message.
+    /// What to call the tensor in the error messages of assembly.
     pub name: &'a str,
 }
 
-impl<'a> Storage<'a> {
-    pub fn new(ty: &'a TensorType, sizes: Vec<Value>, parts: &[Value], name: &'a str) -> Storage<'a> {
-        Storage { ty, sizes, parts: parts.into(), name }
+impl<'a> LoweredTensor<'a> {
+    pub fn new(ty: &'a TensorType, sizes: Vec<Value>, parts: &[Value], name: &'a str) -> LoweredTensor<'a> {
+        LoweredTensor { ty, sizes, parts: parts.into(), name }
     }
 
     pub fn kind(&self, level: usize) -> LevelKind {
         self.ty.encoding.levels()[level].kind
     }
 
-    /// Where an array is among the parts.
+    /// Where an array is in `parts`.
     pub fn slot(&self, kind: ArrayKind) -> usize {
         arrays(self.ty).position(|array| array.kind == kind).expect("the level has this array")
     }
@@ -38,24 +41,26 @@ impl<'a> Storage<'a> {
         self.parts[self.slot(kind)]
     }
 
+    /// Loads the coordinate at `position` of a sparse level.
     pub fn coordinate(&self, builder: &mut Builder, level: usize, position: Value) -> Value {
         load_index(builder, self.array(ArrayKind::Coordinates(level)), position)
     }
 
-    /// The coordinate at `position`, or `past` if that is `end` or beyond.
+    /// Loads the coordinate at `position` if that is before `end`, and otherwise gives `sentinel`.
     pub fn coordinate_or(
         &self,
         builder: &mut Builder,
         level: usize,
         position: Value,
         end: Value,
-        past: Value,
+        sentinel: Value,
     ) -> Value {
-        let inside = builder.compare(Predicate::Less, position, end);
-        builder.when(inside, &[past], |builder| smallvec![self.coordinate(builder, level, position)])[0]
+        let is_in_bounds = builder.compare(Predicate::Less, position, end);
+        builder.when(is_in_bounds, &[sentinel], |builder| smallvec![self.coordinate(builder, level, position)])[0]
     }
 
-    /// The position in `level` of the first child of `parent`, which may be one past the last parent.
+    /// The position in `level` of the first child of `parent`, which is a position in the level above. `parent` may be
+    /// one past the last such position, which gives the length of `level`.
     pub fn first_child(&self, builder: &mut Builder, level: usize, parent: Value) -> Value {
         match self.kind(level) {
             LevelKind::Dense => builder.mul(parent, self.sizes[level]),
@@ -63,38 +68,48 @@ impl<'a> Storage<'a> {
             LevelKind::Singleton => parent,
             LevelKind::Structured(children) => builder.by_constant(Opcode::Mul, parent, children.into()),
             LevelKind::Loose | LevelKind::Padded => {
-                let pair = builder.by_constant(Opcode::Mul, parent, 2);
-                load_index(builder, self.array(ArrayKind::Positions(level)), pair)
+                let begin_slot = builder.by_constant(Opcode::Mul, parent, 2);
+                load_index(builder, self.array(ArrayKind::Positions(level)), begin_slot)
             }
         }
     }
 
-    /// The range of positions in `level` under a run of parents.
+    /// The range of positions in `level` under the parents `parent..parent_end`. There is more than one parent only if
+    /// `level` is a singleton.
     pub fn children(&self, builder: &mut Builder, level: usize, [parent, parent_end]: [Value; 2]) -> [Value; 2] {
         let begin = self.first_child(builder, level, parent);
         if !self.ty.encoding.levels()[level].has_gaps() {
             return [begin, self.first_child(builder, level, parent_end)];
         }
-        let pair = builder.by_constant(Opcode::Mul, parent, 2);
-        let second = builder.offset(pair, 1);
-        [begin, load_index(builder, self.array(ArrayKind::Positions(level)), second)]
+        let begin_slot = builder.by_constant(Opcode::Mul, parent, 2);
+        let end_slot = builder.offset(begin_slot, 1);
+        [begin, load_index(builder, self.array(ArrayKind::Positions(level)), end_slot)]
     }
 
-    /// The position under `parent`, through these `dense` levels, of the entry with these coordinates in every level.
-    pub fn within(&self, builder: &mut Builder, parent: Value, dense: Range<usize>, coordinates: &[Value]) -> Value {
-        dense.fold(parent, |parent, level| {
+    /// Descends from `parent` through the dense `levels`, and returns the position reached. `coordinates` is indexed by
+    /// level, starting from the tensor's first.
+    pub fn dense_position(
+        &self,
+        builder: &mut Builder,
+        parent: Value,
+        levels: Range<usize>,
+        coordinates: &[Value],
+    ) -> Value {
+        levels.fold(parent, |parent, level| {
             let first = self.first_child(builder, level, parent);
             builder.add(first, coordinates[level])
         })
     }
 
-    /// How many positions the last of the first `levels` levels has.
-    pub fn count(&self, builder: &mut Builder, levels: usize) -> Value {
-        let root = builder.index(1);
-        (0..levels).fold(root, |count, level| self.first_child(builder, level, count))
+    /// The number of positions in the level above `level`, or 1 for level 0. If `level` is the rank, that is the number
+    /// of stored values.
+    pub fn parent_count(&self, builder: &mut Builder, level: usize) -> Value {
+        let root_count = builder.index(1);
+        (0..level).fold(root_count, |count, level| self.first_child(builder, level, count))
     }
 
-    /// The end of the run of `coordinate` that starts at `position`.
+    /// The end of the run of positions that hold `coordinate`, which starts at `position` and stops by `end`. A run is
+    /// longer than 1 only in a level that repeats coordinates, as the rows of COO do.
     pub fn run_end(
         &self,
         builder: &mut Builder,
@@ -107,15 +122,15 @@ impl<'a> Storage<'a> {
         if !self.ty.encoding.has_runs(level) {
             return next;
         }
-        let none = builder.index(-1);
-        let continues = |builder: &mut Builder, at: &[Value]| {
-            let found = self.coordinate_or(builder, level, at[0], end, none);
-            builder.compare(Predicate::Equal, found, coordinate)
+        let sentinel = builder.index(-1);
+        let continues = |builder: &mut Builder, position: &[Value]| {
+            let stored = self.coordinate_or(builder, level, position[0], end, sentinel);
+            builder.compare(Predicate::Equal, stored, coordinate)
         };
-        builder.repeat(&[next], continues, |builder, at| smallvec![builder.offset(at[0], 1)])[0]
+        builder.repeat(&[next], continues, |builder, position| smallvec![builder.offset(position[0], 1)])[0]
     }
 
-    /// As [`Storage::run_end`], where the coordinate may not have been `found`.
+    /// Gives [`Self::run_end`] if `found` is true. Otherwise nothing is scanned, and the result is meaningless.
     pub fn run_end_if(
         &self,
         builder: &mut Builder,
@@ -124,47 +139,51 @@ impl<'a> Storage<'a> {
         [position, end]: [Value; 2],
         coordinate: Value,
     ) -> Value {
-        match self.ty.encoding.has_runs(level) {
-            true => builder
-                .when(found, &[position], |builder| smallvec![self.run_end(builder, level, position, end, coordinate)])
-                [0],
-            false => builder.offset(position, 1),
+        if !self.ty.encoding.has_runs(level) {
+            return builder.offset(position, 1);
         }
+        builder.when(found, &[position], |builder| smallvec![self.run_end(builder, level, position, end, coordinate)])
+            [0]
     }
 
-    /// The first position in `begin..end` whose coordinate is at least `wanted`, by bisection.
+    /// Binary search: the first position in `begin..end` whose coordinate is at least `wanted`, or `end` if there is
+    /// none.
     pub fn search(&self, builder: &mut Builder, level: usize, [begin, end]: [Value; 2], wanted: Value) -> Value {
-        bisect(builder, [begin, end], wanted, |builder, position| self.coordinate(builder, level, position))
+        lower_bound(builder, [begin, end], wanted, |builder, position| self.coordinate(builder, level, position))
     }
 
-    /// The same, in time that grows with the logarithm of the distance from `begin`.
+    /// Galloping, or exponential, search. It finds the same position as [`Self::search`], in a time that is logarithmic
+    /// in the distance from `begin`, so it is quicker if that position is near.
     pub fn gallop(&self, builder: &mut Builder, level: usize, [begin, end]: [Value; 2], wanted: Value) -> Value {
-        let is_short = |builder: &mut Builder, window: &[Value]| {
-            let found = self.coordinate_or(builder, level, window[1], end, wanted);
-            builder.compare(Predicate::Less, found, wanted)
+        // The window is an inclusive range of positions. It moves on, and doubles, until it ends at or after the
+        // answer.
+        let ends_too_early = |builder: &mut Builder, window: &[Value]| {
+            let stored = self.coordinate_or(builder, level, window[1], end, wanted);
+            builder.compare(Predicate::Less, stored, wanted)
         };
-        let window = builder.repeat(&[begin, begin], is_short, |builder, window| {
-            let (low, covered) = (builder.offset(window[1], 1), builder.sub(window[1], begin));
-            smallvec![low, builder.add(low, covered)]
+        let window = builder.repeat(&[begin, begin], ends_too_early, |builder, window| {
+            let (first, distance) = (builder.offset(window[1], 1), builder.sub(window[1], begin));
+            smallvec![first, builder.add(first, distance)]
         });
-        let high = builder.arith(Opcode::Min, &[window[1], end]);
-        self.search(builder, level, [window[0], high], wanted)
+        let last = builder.arith(Opcode::Min, &[window[1], end]);
+        self.search(builder, level, [window[0], last], wanted)
     }
 }
 
-/// The first index in `low..high` at which a rising `key` is at least `wanted`, else `high`.
-pub fn bisect(
+/// Binary search: the first index in `range` at which the nondecreasing `key` is at least `wanted`, or else the range's
+/// end.
+pub fn lower_bound(
     builder: &mut Builder,
     range: [Value; 2],
     wanted: Value,
     key: impl FnOnce(&mut Builder, Value) -> Value,
 ) -> Value {
-    let is_open = |builder: &mut Builder, range: &[Value]| builder.compare(Predicate::Less, range[0], range[1]);
-    builder.repeat(&range, is_open, |builder, range| {
-        let total = builder.add(range[0], range[1]);
-        let middle = builder.by_constant(Opcode::Div, total, 2);
-        let (found, above) = (key(builder, middle), builder.offset(middle, 1));
-        let is_short = builder.compare(Predicate::Less, found, wanted);
-        smallvec![builder.select(is_short, above, range[0]), builder.select(is_short, range[1], middle)]
+    let is_nonempty = |builder: &mut Builder, range: &[Value]| builder.compare(Predicate::Less, range[0], range[1]);
+    builder.repeat(&range, is_nonempty, |builder, range| {
+        let sum = builder.add(range[0], range[1]);
+        let middle = builder.by_constant(Opcode::Div, sum, 2);
+        let (middle_key, after_middle) = (key(builder, middle), builder.offset(middle, 1));
+        let is_too_small = builder.compare(Predicate::Less, middle_key, wanted);
+        smallvec![builder.select(is_too_small, after_middle, range[0]), builder.select(is_too_small, range[1], middle)]
     })[0]
 }

@@ -1,22 +1,32 @@
-//! Factoring a reduction's loop: partial reductions over parts of its range, and their combination.
+//! Splits a reduction loop into partial reductions over parts of its range, and combines their totals. With a stride of
+//! `n`:
 //!
-//! A [`ReductionLoop`] makes the parts. A GPU deals them to threads and to launches, and [`long_sums`] chains them so that
-//! little is lost to rounding. `algebra::Factoring` does the same to whole statements, for tiles and clusters.
+//! ```text
+//! total = initial                         part[t] = identity                          // for each t in 0..n
+//! for k in 0..size { total += x[k] }      for k in t..size step n { part[t] += x[k] }
+//!                                         total = initial + part[0] + ... + part[n - 1]
+//! ```
+//!
+//! This is not a pass, but the step that several passes share. GPU lowering gives the parts to threads, and
+//! `factor-long-sums` adds them up in a way that loses little to rounding. [`crate::tensor::Factoring`] does the same
+//! to a whole statement, for tiles and clusters.
 
 pub mod compensated;
 
 use sparsec_dialects::{Builder, ForAttributes, ForOp, Opcode, Reduction, Rewrite, Value, Values};
 
-/// A `loop.for` that carries only totals, which it reduces `by` its attribute, and flags that some term was present.
+/// A `loop.for` whose loop-carried values are all totals. Each is either a total of the loop's `reduction`, or a
+/// presence flag, which tells whether any term was present.
 #[derive(Clone, Copy)]
 pub struct ReductionLoop<'a>(pub ForOp<'a>);
 
 impl<'a> ReductionLoop<'a> {
+    /// The reduction that `total` belongs to: that of the loop, or `Any` for a presence flag.
     fn reduction(self, builder: &Builder, total: Value) -> Reduction {
         if self.0.reduction.takes(builder.ty(total).element()) { self.0.reduction } else { Reduction::Any }
     }
 
-    /// What each of `totals` would be with no terms.
+    /// The identity for each of `totals`: its value if there are no terms.
     pub fn identities(self, builder: &mut Builder, totals: &[Value]) -> Values {
         let identity = |&total: &Value| {
             let ty = builder.ty(total).clone();
@@ -25,6 +35,7 @@ impl<'a> ReductionLoop<'a> {
         totals.iter().map(identity).collect()
     }
 
+    /// Combines two partial values of the same total.
     pub fn combine(self, builder: &mut Builder, left: Value, right: Value) -> Value {
         builder.arith(Opcode::combining(self.reduction(builder, left)), &[left, right])
     }
@@ -33,7 +44,8 @@ impl<'a> ReductionLoop<'a> {
         left.iter().zip(right).map(|(&left, &right)| self.combine(builder, left, right)).collect()
     }
 
-    /// The totals of a part alone: of one step in each `stride`, between these `bounds`. Its loop has the `attributes`.
+    /// Emits a copy of the loop that starts from the identities, and returns its totals. The copy runs between
+    /// `bounds`, takes every `stride`th iteration, and has these `attributes`.
     pub fn partial(
         self,
         pass: &mut impl Rewrite<'a>,
@@ -43,13 +55,19 @@ impl<'a> ReductionLoop<'a> {
     ) -> Values {
         let rewriter = pass.rewriter();
         let totals = rewriter.all(self.0.carried);
-        let empty = self.identities(&mut rewriter.new, &totals);
-        let (index, current) = rewriter.new.open_for(&empty);
+        let identities = self.identities(&mut rewriter.new, &totals);
+        let (index, current) = rewriter.new.open_for(&identities);
         let next = pass.inline(self.0.body, &[&[index], &current[..]].concat());
-        pass.rewriter().new.close_for(bounds, &empty, ForAttributes { step: self.0.step * stride, ..attributes }, &next)
+        pass.rewriter().new.close_for(
+            bounds,
+            &identities,
+            ForAttributes { step: self.0.step * stride, ..attributes },
+            &next,
+        )
     }
 
-    /// The attribute that keeps a loop over a part of a long sum long itself.
+    /// The attributes that mark a partial loop as a long sum, if this loop is one, so that the part is summed
+    /// accurately too.
     pub fn long_sum_attributes(self) -> ForAttributes {
         ForAttributes { long_sum_threshold: self.0.long_sum_threshold, ..ForAttributes::default() }
     }

@@ -1,140 +1,161 @@
-//! A value for every coordinate, with a bit for each that is in use. Its parts are `values, tiers..., sizes...`, with
-//! any remainders after the values.
+//! The `bitmap` and `bytemap` workspaces: a dense array with a value for every point, and bits that mark the values in
+//! use.
 //!
-//! Each tier has a bit for each word of the one before it that is not zero. A drain follows the bits down, so it meets
-//! the entries in order with no sorting, and resets only what was touched. A bytemap's top tier is [`flags`].
+//! The bits form a tree of *tiers*. Tier 0 has a bit for each value, and each higher tier has a bit for each nonzero
+//! word of the tier below. A drain follows the set bits down from the top tier. So it meets the entries in order, with
+//! no sorting, and resets only the values that were touched. In a [`bytemap`] the top tier has a byte for each bit.
 
 use sparsec_dialects::{AllocateOp, Builder, ForAttributes, Opcode, Predicate, Type, Value, Values, WorkspaceType};
 
-use super::{Visit, combine_at, flags};
-use crate::lower::levels::Lowering;
+use super::{EmitDrainBody, bytemap, combine_at, part_types};
+use crate::lower::levels::LevelLowering;
 use crate::lower::levels::memory::{allocate_filled, load_value, store_value};
 
-const WORD_BITS: i64 = 6;
+/// A word of a tier has 2^6 = 64 bits.
+const LOG2_WORD_BITS: i64 = 6;
 
-/// The values with any remainders, the tiers, and the sizes.
-fn split<'p, T>(ty: &WorkspaceType, parts: &'p [T]) -> (&'p [T], &'p [T], &'p [T]) {
-    let (values, rest) = parts.split_at(1 + usize::from(ty.is_compensated));
-    let (tiers, sizes) = rest.split_at(rest.len() - ty.rank as usize);
-    (values, tiers, sizes)
+/// The parts of the workspace, or their types, in order.
+struct BitmapParts<'p, T> {
+    /// The array of values and, for a compensated sum, the array of compensation terms.
+    values: &'p [T],
+    /// From the lowest tier to the top.
+    tiers: &'p [T],
+    /// The size of each level that the workspace covers.
+    sizes: &'p [T],
 }
 
-fn is_flags(builder: &Builder, tier: Value) -> bool {
-    builder.ty(tier) == &flags::TYPE
+impl<'p, T> BitmapParts<'p, T> {
+    fn new(ty: &WorkspaceType, parts: &'p [T]) -> Self {
+        let (values, tiers_and_sizes) = parts.split_at(1 + usize::from(ty.is_compensated));
+        let (tiers, sizes) = tiers_and_sizes.split_at(tiers_and_sizes.len() - ty.rank as usize);
+        BitmapParts { values, tiers, sizes }
+    }
 }
 
-/// The number of words in the tier with this number.
-fn words(builder: &mut Builder, sizes: &[Value], tier: usize) -> Value {
+fn is_bytemap(builder: &Builder, tier: Value) -> bool {
+    builder.ty(tier) == &bytemap::TYPE
+}
+
+/// The number of words in the tier at this `height`, where the lowest is 0.
+fn word_count(builder: &mut Builder, sizes: &[Value], height: usize) -> Value {
     let points = sizes[1..].iter().fold(sizes[0], |points, &size| builder.mul(points, size));
-    let whole = builder.by_constant(Opcode::ShiftRight, points, WORD_BITS * (tier as i64 + 1));
-    builder.offset(whole, 1)
+    let full_words = builder.by_constant(Opcode::ShiftRight, points, LOG2_WORD_BITS * (height as i64 + 1));
+    builder.offset(full_words, 1)
 }
 
+/// Allocates an empty workspace, and returns its parts.
 pub fn new(builder: &mut Builder, ty: &WorkspaceType, sizes: &[Value]) -> Values {
-    let (types, identity) = (super::types(ty), ty.reduction.map(|reduction| reduction.identity(ty.element)));
-    let (values, tiers, _) = split(ty, &types);
-    // This comes first, and fails the call if the product of the sizes overflows.
+    let (types, identity) = (part_types(ty), ty.reduction.map(|reduction| reduction.identity(ty.element)));
+    let BitmapParts { values, tiers, .. } = BitmapParts::new(ty, &types);
+    // The values are allocated first, because that fails the call if the product of the sizes overflows.
     let values: Values = values
         .iter()
         .map(|_| allocate_filled(builder, sizes, ty.element, identity, ForAttributes::default()))
         .collect();
-    let tier = |(number, ty): (usize, &Type)| {
-        let words = words(builder, sizes, number);
-        match *ty == flags::TYPE {
-            true => flags::new(builder, words),
+    let allocate_tier = |(height, ty): (usize, &Type)| {
+        let words = word_count(builder, sizes, height);
+        match *ty == bytemap::TYPE {
+            true => bytemap::new(builder, words),
             false => builder.value(AllocateOp::zeroed(&[words]), ty.clone()),
         }
     };
-    values.into_iter().chain(tiers.iter().enumerate().map(tier)).chain(sizes.iter().copied()).collect()
+    values.into_iter().chain(tiers.iter().enumerate().map(allocate_tier)).chain(sizes.iter().copied()).collect()
 }
 
+/// Adds `entry`, which is `value, coordinates...`, and marks it in every tier. Returns the parts, which never change.
 pub fn scatter(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], entry: &[Value]) -> Values {
-    let (values, tiers, sizes) = split(ty, parts);
-    let mut at = entry[2..].iter().zip(&sizes[1..]).fold(entry[1], |outer, (&coordinate, &size)| {
+    let BitmapParts { values, tiers, sizes } = BitmapParts::new(ty, parts);
+    let (value, coordinates) = (entry[0], &entry[1..]);
+    let mut index = coordinates[1..].iter().zip(&sizes[1..]).fold(coordinates[0], |outer, (&coordinate, &size)| {
         let first = builder.mul(outer, size);
         builder.add(first, coordinate)
     });
-    combine_at(builder, ty, values, at, entry[0]);
+    combine_at(builder, ty, values, index, value);
     for &tier in tiers {
-        if is_flags(builder, tier) {
-            flags::set(builder, tier, at, true);
+        if is_bytemap(builder, tier) {
+            bytemap::set(builder, tier, index);
             break;
         }
-        let (one, place) = (builder.index(1), builder.by_constant(Opcode::And, at, (1 << WORD_BITS) - 1));
-        at = builder.by_constant(Opcode::ShiftRight, at, WORD_BITS);
-        let bits = [builder.load(tier, at), builder.arith(Opcode::ShiftLeft, &[one, place])];
-        let word = builder.arith(Opcode::Or, &bits);
-        builder.store(word, tier, at);
+        let (one, bit) = (builder.index(1), builder.by_constant(Opcode::And, index, (1 << LOG2_WORD_BITS) - 1));
+        index = builder.by_constant(Opcode::ShiftRight, index, LOG2_WORD_BITS);
+        let (word, mask) = (builder.load(tier, index), builder.arith(Opcode::ShiftLeft, &[one, bit]));
+        let marked = builder.arith(Opcode::Or, &[word, mask]);
+        builder.store(marked, tier, index);
     }
     parts.into()
 }
 
+/// Runs `body` on each entry in order, and leaves the workspace empty. Returns the final loop-carried values.
 pub fn drain<'a>(
-    lowering: &mut Lowering<'a>,
+    lowering: &mut LevelLowering<'a>,
     ty: &WorkspaceType,
     parts: &[Value],
     carried: &[Value],
-    visit: Visit<'_, 'a>,
+    body: EmitDrainBody<'_, 'a>,
 ) -> Values {
-    let (builder, (_, tiers, sizes)) = (lowering.builder(), split(ty, parts));
-    let range = [builder.index(0), words(builder, sizes, tiers.len() - 1)];
-    let (at, current) = builder.open_for(carried);
-    let next = descend(lowering, ty, parts, tiers, at, &current, visit);
+    let (builder, BitmapParts { tiers, sizes, .. }) = (lowering.builder(), BitmapParts::new(ty, parts));
+    let range = [builder.index(0), word_count(builder, sizes, tiers.len() - 1)];
+    let (word_index, current) = builder.open_for(carried);
+    let next = drain_subtree(lowering, ty, parts, tiers, word_index, &current, body);
     lowering.builder().close_for(range, carried, ForAttributes::default(), &next)
 }
 
-/// Visits the entries under the word `at` of the last of `tiers`, or with none left, the entry `at`.
-fn descend<'a>(
-    lowering: &mut Lowering<'a>,
+/// Drains the entries under the word at `index` in the last of `tiers`. If `tiers` is empty, `index` is that of one
+/// value.
+fn drain_subtree<'a>(
+    lowering: &mut LevelLowering<'a>,
     ty: &WorkspaceType,
     parts: &[Value],
     tiers: &[Value],
-    at: Value,
+    index: Value,
     carried: &[Value],
-    visit: Visit<'_, 'a>,
+    body: EmitDrainBody<'_, 'a>,
 ) -> Values {
     let builder = lowering.builder();
-    let Some((&tier, below)) = tiers.split_last() else {
-        let entry = take(builder, ty, parts, at);
-        return visit(lowering, &entry, carried);
+    let Some((&tier, lower_tiers)) = tiers.split_last() else {
+        let entry = take_entry(builder, ty, parts, index);
+        return body(lowering, &entry, carried);
     };
     let zero = builder.index(0);
-    let word = if is_flags(builder, tier) {
-        flags::word(builder, tier, at)
+    let word = if is_bytemap(builder, tier) {
+        bytemap::load_as_word(builder, tier, index)
     } else {
-        let word = builder.load(tier, at);
-        builder.store(zero, tier, at);
+        let word = builder.load(tier, index);
+        builder.store(zero, tier, index);
         word
     };
+    // The loop carries the bits that it has not visited yet, and takes the lowest in each iteration.
     let initial = [&[word], carried].concat();
-    let first = builder.by_constant(Opcode::ShiftLeft, at, WORD_BITS);
+    let first_child = builder.by_constant(Opcode::ShiftLeft, index, LOG2_WORD_BITS);
     let (header, current) = builder
         .open_while(&initial, |builder, state| (builder.compare(Predicate::NotEqual, state[0], zero), state.into()));
     let (lowest, less_one) = (builder.arith(Opcode::TrailingZeros, &current[..1]), builder.offset(current[0], -1));
-    let (child, rest) = (builder.add(first, lowest), builder.and(current[0], less_one));
-    if is_flags(builder, tier) {
-        flags::set(builder, tier, child, false);
+    let (child, higher_bits) = (builder.add(first_child, lowest), builder.and(current[0], less_one));
+    if is_bytemap(builder, tier) {
+        bytemap::clear(builder, tier, child);
     }
-    let next = descend(lowering, ty, parts, below, child, &current[1..], visit);
-    lowering.builder().close_while(&initial, header, &[&[rest], &next[..]].concat())[1..].into()
+    let next = drain_subtree(lowering, ty, parts, lower_tiers, child, &current[1..], body);
+    lowering.builder().close_while(&initial, header, &[&[higher_bits], &next[..]].concat())[1..].into()
 }
 
-/// The value and the coordinates of the entry `at`, whose place is made ready for the next.
-fn take(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], mut at: Value) -> Values {
-    let (values, _, sizes) = split(ty, parts);
-    let value = load_value(builder, values[0], at, ty.element);
+/// Returns `value, coordinates...` for the value at `index`, and resets that value to the reduction's identity.
+fn take_entry(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], mut index: Value) -> Values {
+    let BitmapParts { values, sizes, .. } = BitmapParts::new(ty, parts);
+    let value = load_value(builder, values[0], index, ty.element);
     if let Some(reduction) = ty.reduction {
         let identity = builder.number(reduction.identity(ty.element), ty.element.into());
-        values.iter().for_each(|&array| store_value(builder, identity, array, at));
+        values.iter().for_each(|&array| store_value(builder, identity, array, index));
     }
+    // Division recovers the coordinates from the last to the first, so the entry is built backwards.
     let mut entry = Values::new();
     for &size in sizes[1..].iter().rev() {
         let divisor = builder.by_constant(Opcode::Max, size, 1);
-        let outer = builder.arith(Opcode::Div, &[at, divisor]);
+        let outer = builder.arith(Opcode::Div, &[index, divisor]);
         let first = builder.mul(outer, divisor);
-        entry.push(builder.sub(std::mem::replace(&mut at, outer), first));
+        entry.push(builder.sub(index, first));
+        index = outer;
     }
-    entry.extend([at, value]);
+    entry.extend([index, value]);
     entry.reverse();
     entry
 }

@@ -1,0 +1,98 @@
+//! Lowers the operations on a tensor's values: allocation, release, loads and stores. The values are always the last of
+//! the tensor's arrays, and are indexed by position in the last level, so none of this depends on the kinds of level.
+
+use smallvec::smallvec;
+use sparsec_dialects::{
+    FreeOp, GpuAtomicOp, GpuProductOp, Immediate, LARGEST_SPREAD, OpData, OpView, PrefetchOp, SparseCombineOp,
+    SparseEmptyOp, SparseGetOp, SparsePrefetchOp, SparseProductOp, SparseReleaseOp, SparseSetOp, StoreOp, Type, Value,
+    Values,
+};
+
+use super::LevelLowering;
+use super::memory::{allocate_filled, fill_all, load_value};
+
+impl LevelLowering<'_> {
+    /// Returns the index arrays of the pattern source, if any, and a buffer for the values. For a dense result of the
+    /// function, that is the buffer that the caller passed.
+    pub(super) fn lower_empty(&mut self, op: &OpData) -> Values {
+        let tensor = self.tensor_type(op.results[0]);
+        let SparseEmptyOp { pattern_source, initial_value, local_levels } = op.cast();
+        let mut arrays = self.rewriter.all(pattern_source.as_slice());
+        arrays.pop();
+        // The number of values is the product of these.
+        let factors = match pattern_source {
+            Some(source) => vec![self.lowered_tensor(source).parent_count(&mut self.rewriter.new, tensor.rank())],
+            None => self.level_sizes(tensor).split_off(local_levels),
+        };
+        let (initial_value, loop_attributes) =
+            (initial_value.map(Immediate::to_number), self.gpu_spread(LARGEST_SPREAD));
+        let builder = &mut self.rewriter.new;
+        arrays.push(match self.destinations.get(&op.results[0]) {
+            Some(&destination) => {
+                if let Some(value) = initial_value {
+                    fill_all(builder, destination, &factors, tensor.element, value, loop_attributes);
+                }
+                destination
+            }
+            None => allocate_filled(builder, &factors, tensor.element, initial_value, loop_attributes),
+        });
+        arrays
+    }
+
+    pub(super) fn lower_release(&mut self, op: &OpData) -> Values {
+        let SparseReleaseOp { storage, frees_pattern } = op.cast();
+        let parts = self.rewriter.all(&[storage]);
+        let keeps_pattern = self.rewriter.old.ty(storage).as_tensor().is_some() && !frees_pattern;
+        for &part in &parts[if keeps_pattern { parts.len() - 1 } else { 0 }..] {
+            if matches!(self.builder().ty(part), Type::Buffer(_)) {
+                self.builder().effect(FreeOp::new(part));
+            }
+        }
+        Values::new()
+    }
+
+    /// Lowers `sparse.get`, `sparse.set`, `sparse.combine` and `sparse.prefetch`.
+    pub(super) fn lower_value_access(&mut self, op: &OpData) -> Values {
+        let types = self.rewriter.old.types(&op.results);
+        match op.view() {
+            OpView::SparseGet(SparseGetOp { tensor, position }) => {
+                let (values, position) = (self.values_array(tensor), self.rewriter.get(position));
+                smallvec![load_value(self.builder(), values, position, types[0].element())]
+            }
+            OpView::SparsePrefetch(SparsePrefetchOp { tensor, position }) => {
+                let prefetch = PrefetchOp::new(self.values_array(tensor), self.rewriter.get(position));
+                self.builder().op(prefetch, &types)
+            }
+            OpView::SparseSet(SparseSetOp { value, tensor, position, is_streaming }) => {
+                let [value, buffer, index] = self.store_operands(value, tensor, position);
+                self.builder().op(StoreOp { is_streaming, ..StoreOp::new(value, buffer, index) }, &types)
+            }
+            _ => {
+                let SparseCombineOp { value, tensor, position, reduction } = op.cast();
+                let [value, buffer, index] = self.store_operands(value, tensor, position);
+                self.builder().op(GpuAtomicOp { reduction, ..GpuAtomicOp::new(value, buffer, index) }, &types)
+            }
+        }
+    }
+
+    /// The buffer that holds the values of the source function's `tensor`.
+    fn values_array(&self, tensor: Value) -> Value {
+        *self.rewriter.parts(tensor).last().expect("a tensor's last array holds its values")
+    }
+
+    /// The value, buffer and index with which to write `value` at `position` of `tensor`. A `bool` becomes a byte.
+    fn store_operands(&mut self, value: Value, tensor: Value, position: Value) -> [Value; 3] {
+        let (buffer, [value, index]) = (self.values_array(tensor), self.rewriter.get_each([value, position]));
+        let builder = self.builder();
+        [builder.cast(value, builder.ty(buffer).element()), buffer, index]
+    }
+
+    /// Lowers a `sparse.product` to a `gpu.product` of the values arrays of its tensors.
+    pub(super) fn lower_product(&mut self, op: &OpData) -> Values {
+        let SparseProductOp { left, right, rows, depth, columns, row, column, is_right_transposed } = op.cast();
+        let [left, right] = [left, right].map(|tensor| self.values_array(tensor));
+        let [rows, depth, columns, row, column] = self.rewriter.get_each([rows, depth, columns, row, column]);
+        let product = GpuProductOp { left, right, rows, depth, columns, row, column, is_right_transposed };
+        self.rewriter.new.op(product, &self.rewriter.old.types(&op.results))
+    }
+}
