@@ -53,7 +53,7 @@ pub fn run(function: &Function, find_races: bool) -> Function {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum BufferUse {
+enum BodyBufferUse {
     Read,
     Write,
 }
@@ -93,8 +93,8 @@ impl<'a> Guard<'a> {
     }
 
     /// Emits a check that `count` elements of `buffer`, from `first` on, may be read or written. Returns the address.
-    fn check_range(&mut self, op: &OpData, buffer: Value, [first, count]: [Value; 2], usage: BufferUse) -> Value {
-        let writes = usage == BufferUse::Write;
+    fn check_range(&mut self, op: &OpData, buffer: Value, [first, count]: [Value; 2], usage: BodyBufferUse) -> Value {
+        let writes = usage == BodyBufferUse::Write;
         let ([address, readable, writable], builder) = (self.buffer(buffer), &mut self.rewriter.new);
         let length = if writes { writable } else { readable };
         let spare = builder.sub(length, count);
@@ -142,7 +142,7 @@ impl<'a> Guard<'a> {
         };
         // A back end may truncate a count of lanes to fewer bits, so pass it the clamped count that is checked.
         let lane_count = lane_count.map(|_| span[1]);
-        let usage = if is_a_store { BufferUse::Write } else { BufferUse::Read };
+        let usage = if is_a_store { BodyBufferUse::Write } else { BodyBufferUse::Read };
         let buffer = self.check_range(op, access.buffer, span, usage);
         if let Some(race_check) = &self.race_check {
             race_check.check(&mut self.rewriter, access.buffer, span, is_a_store);
@@ -160,7 +160,8 @@ impl<'a> Guard<'a> {
             .get_each([rows, columns, depth])
             .map(|size| self.rewriter.new.by_constant(Opcode::Max, size, 0));
         // Each matrix, with the positions in `sizes` of its height and width.
-        let matrices = [(a, [0, 2], BufferUse::Read), (b, [2, 1], BufferUse::Read), (c, [0, 1], BufferUse::Write)];
+        let matrices =
+            [(a, [0, 2], BodyBufferUse::Read), (b, [2, 1], BodyBufferUse::Read), (c, [0, 1], BodyBufferUse::Write)];
         let [a, b, c] = matrices.map(|(matrix, along, usage)| {
             let [start, row_stride, column_stride] =
                 self.rewriter.get_each([matrix.start, matrix.row_stride, matrix.column_stride]);
@@ -276,7 +277,7 @@ impl<'a> Guard<'a> {
             let [begin, end] = [1, 2].map(|position| self.rewriter.get(piece[position]));
             let count = self.rewriter.new.sub(end, begin);
             let (source, length) = (
-                self.check_range(op, piece[0], [begin, count], BufferUse::Read),
+                self.check_range(op, piece[0], [begin, count], BodyBufferUse::Read),
                 self.rewriter.new.add(partial_results[1], count),
             );
             let extended = self.allocate(length, old.ty(piece[0]), Some(*partial_results));
@@ -291,7 +292,7 @@ impl<'a> Guard<'a> {
     fn guard_prefix(&mut self, op: &OpData, count: Value) {
         let span = [self.rewriter.new.index(0), self.rewriter.get(count)];
         let operand = |&operand: &Value| {
-            if operand == count { span[1] } else { self.check_range(op, operand, span, BufferUse::Write) }
+            if operand == count { span[1] } else { self.check_range(op, operand, span, BodyBufferUse::Write) }
         };
         let operands: Values = op.operands.iter().map(operand).collect();
         self.rewriter.new.append(op.kind.clone(), &operands, &[], &[]);

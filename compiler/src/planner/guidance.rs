@@ -62,7 +62,8 @@ pub struct Guidance {
     /// A seed for random noise on every estimate, so that tests meet the plans that would otherwise lose.
     pub shuffle: Option<u64>,
     /// Whether sizes may be far above their estimates, so that each position and coordinate whose width the program
-    /// leaves open needs 64 bits.    // RENAME is_wide -> needs_wide_indices
+    /// leaves open needs 64 bits.
+    // RENAME is_wide -> needs_wide_indices
     pub is_wide: bool,
 }
 

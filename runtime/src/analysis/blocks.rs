@@ -4,7 +4,7 @@
 
 use crate::Result;
 use crate::memory::fallible;
-use crate::tensor::indices::{StoredIndex, for_index};
+use crate::tensor::buffer::indices::{StoredIndex, for_index};
 use crate::tensor::rows::RowPattern;
 
 /// The largest height or width of a [`FullBlocks`].

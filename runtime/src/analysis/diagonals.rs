@@ -3,9 +3,9 @@
 //! A diagonal is named by its coordinate in `dia`, `column - row + row_count`, which is never negative.
 
 use crate::Result;
-use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
-use crate::tensor::indices::{StoredIndex, for_index};
+use crate::tensor::buffer::BufferMut;
+use crate::tensor::buffer::indices::{StoredIndex, for_index};
 use crate::tensor::rows::RowPattern;
 
 /// A flag for every diagonal may take this many bytes more than a list with a coordinate for every entry.

@@ -1,7 +1,7 @@
 //! Whether a matrix mirrors itself across its main diagonal, found in one pass and without transposing it.
 
 use crate::memory::fallible;
-use crate::tensor::indices::{StoredIndex, for_index};
+use crate::tensor::buffer::indices::{StoredIndex, for_index};
 use crate::tensor::rows::Rows;
 use crate::{ElementValue, Result};
 

@@ -2,12 +2,11 @@
 //! abort.
 //!
 //! From the bottom up: `budget` decides whether a request may be granted, `block` gets raw memory from the system,
-//! `spare` keeps freed blocks for reuse, `allocation` combines those, and `buffer` adds element types. `fallible`
-//! applies the budget to ordinary vectors.
+//! `spare` keeps freed blocks for reuse, and `allocation` combines those. `fallible` applies the budget
+//! to ordinary vectors.
 
 pub mod allocation;
 mod block;
 pub mod budget;
-pub mod buffer;
 pub mod fallible;
 pub mod spare;

@@ -5,8 +5,8 @@
 
 use sparsec_dialects::{LevelKind, Number};
 
-use super::indices::{self, StoredIndex, for_index};
-use crate::memory::buffer::BufferMut;
+use super::buffer::BufferMut;
+use super::buffer::indices::{self, StoredIndex, for_index};
 use crate::memory::fallible;
 use crate::{Buffer, Entries, Error, Native, Result, Tensor, for_element};
 

@@ -6,8 +6,8 @@
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Number, Part, Scalar};
 
+use super::buffer::indices;
 use super::entries::level_keys;
-use super::indices;
 use super::locate::Locations;
 use super::transpose::{column_major, transpose};
 use super::validate::{check_layout, dense_size};

@@ -11,7 +11,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 use sparsec_dialects::{Level, Part};
 
-use super::indices::{StoredIndex, for_index};
+use super::buffer::indices::{StoredIndex, for_index};
 use super::scan;
 use crate::{Buffer, Tensor};
 

@@ -5,7 +5,7 @@
 
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, NumberKind};
 
-use super::indices;
+use super::buffer::indices;
 use super::validate::{check_shape, dense_size};
 use crate::memory::fallible;
 use crate::{Buffer, ElementValue, Error, LevelArrays, Result, Tensor};

@@ -6,7 +6,7 @@
 
 use sparsec_dialects::{Level, LevelKind, Part};
 
-use super::indices::{StoredIndex, for_index};
+use super::buffer::indices::{StoredIndex, for_index};
 use crate::memory::fallible;
 use crate::{Error, LevelArrays, Result};
 

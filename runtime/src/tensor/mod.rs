@@ -8,13 +8,12 @@
 //! *Padding* is a stored value that is not an entry: one in a gap of a loose or padded level, or one that a block or a
 //! diagonal has outside the tensor.
 
+pub mod buffer;
 pub mod canonical;
 mod compact;
 mod convert;
 pub mod degrees;
-pub mod element;
 pub mod entries;
-pub mod indices;
 pub mod jax;
 mod locate;
 pub mod nm;
@@ -23,12 +22,11 @@ mod parts;
 pub mod prune;
 pub mod random;
 pub mod rows;
-pub(crate) mod scan;
+pub mod scan;
 pub mod sort;
 pub mod transpose;
 mod unpack;
 pub mod validate;
-mod values;
 pub mod window;
 
 use std::sync::OnceLock;
@@ -36,7 +34,9 @@ use std::sync::OnceLock;
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, IndexWidth, MAX_RANK, Scalar};
 
-use self::validate::{check_arrays, check_layout, check_shape, check_value_count, dense_size, first_disorder};
+use self::buffer::indices;
+use self::buffer::values::check_value_count;
+use self::validate::{check_arrays, check_layout, check_shape, dense_size, first_disorder};
 use crate::{Buffer, Error, Result};
 
 /// The arrays of one level. A dense level has neither, and a singleton level has only coordinates.

@@ -6,9 +6,8 @@
 
 use sparsec_dialects::{Encoding, Scalar};
 
-use super::indices;
+use super::buffer::{BufferMut, indices};
 use super::locate::leave_dense_level;
-use crate::memory::buffer::BufferMut;
 use crate::{Error, LevelArrays, Result, Tensor};
 
 /// The N and M of N:M sparsity: `kept` entries in every `group` neighbours along the last dimension.

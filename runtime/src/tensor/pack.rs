@@ -13,11 +13,11 @@
 
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind};
 
-use super::indices::{self, StoredIndex, for_index};
+use super::buffer::BufferMut;
+use super::buffer::indices::{self, StoredIndex, for_index};
 use super::locate::{Locations, locate};
 use super::sort::compare;
 use super::validate::{check_group_size, dense_length, last_of_run};
-use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
 use crate::{Buffer, Error, LevelArrays, Result, Tensor};
 

@@ -5,12 +5,11 @@ use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Generator;
 use sparsec_dialects::{Encoding, Level, LevelKind, Number, NumberKind, Scalar};
 
-use super::element::{ElementValue, NumericElement};
-use super::indices;
+use super::buffer::element::{ElementValue, NumericElement};
+use super::buffer::{BufferMut, indices};
 use super::locate::leave_dense_level;
 use super::sort::{compare, sorted_order};
 use super::validate::check_layout;
-use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
 use crate::{Buffer, Complex, Entries, Error, Result, Tensor, for_element};
 

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use sparsec_dialects::Reason;
 
-use super::indices::StoredIndex;
+use super::buffer::indices::StoredIndex;
 use crate::memory::fallible;
 use crate::system::interrupt::Steps;
 use crate::{Error, Result};

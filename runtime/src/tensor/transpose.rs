@@ -3,7 +3,7 @@
 
 use sparsec_dialects::{Encoding, Level, LevelKind};
 
-use crate::memory::buffer::BufferMut;
+use super::buffer::BufferMut;
 use crate::{Buffer, Error, Result, for_element};
 
 /// The side, in elements, of a square that is copied at once. It is small because rows whose stride is a power of two

@@ -3,8 +3,8 @@
 
 use sparsec_dialects::{LevelKind, MAX_RANK};
 
+use super::buffer::values::VALUES_PER_CHUNK;
 use super::locate::{Locations, coordinate_scale, dimension_coordinate, locate, may_have_padding};
-use super::values::VALUES_PER_CHUNK;
 use crate::memory::fallible;
 use crate::{ElementValue, Entries, LevelArrays, Result, Tensor};
 

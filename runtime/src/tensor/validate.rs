@@ -9,8 +9,9 @@ use std::fmt::Display;
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, MAX_SIZE, Scalar};
 
-use super::element::{NumericElement, check_element};
-use super::indices::{self, StoredIndex, for_index};
+use super::buffer::element::{NumericElement, check_element};
+use super::buffer::indices::{self, StoredIndex, for_index};
+use super::buffer::values::check_value_count;
 use super::locate::loose_parents;
 use super::scan;
 use super::sort::compare;
@@ -59,13 +60,6 @@ pub fn dense_length(parents: usize, size: usize) -> Result<usize> {
 /// The number of values in an all-dense tensor.
 pub fn dense_size(shape: &[usize], encoding: &Encoding) -> Result<usize> {
     encoding.levels().iter().try_fold(1, |parents, level| dense_length(parents, level.size(shape)))
-}
-
-pub fn check_value_count(found: usize, expected: usize) -> Result<()> {
-    match found == expected {
-        true => Ok(()),
-        false => Err(Error::data(format!("expected {expected} values, found {found}"))),
-    }
 }
 
 /// Checks the lengths of the arrays and the ranges of their indices, after which they can be walked safely. The arrays

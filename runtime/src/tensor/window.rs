@@ -9,7 +9,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, IndexWidth, Level, Part};
 
-use super::indices;
+use super::buffer::indices;
 use crate::{Buffer, BufferMut, Error, LevelArrays, Result, Tensor};
 
 /// A range of coordinates in each dimension.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use sparsec_runtime::memory::fallible;
-use sparsec_runtime::tensor::element::NumericElement;
+use sparsec_runtime::tensor::buffer::element::NumericElement;
 use sparsec_runtime::{Complex, Error, Result, Tensor};
 
 /// An element type that the unit can compute in.

@@ -11,7 +11,7 @@ use rangemap::RangeSet;
 use sparsec_dialects::tile::Space;
 use sparsec_dialects::{Encoding, Scalar, TensorType};
 use sparsec_runtime::memory::fallible;
-use sparsec_runtime::tensor::element::NumericElement;
+use sparsec_runtime::tensor::buffer::element::NumericElement;
 use sparsec_runtime::tensor::window::{Bounds, join_runs};
 use sparsec_runtime::{BufferMut, Entries, Error, Result, Tensor, dense_size, for_element};
 

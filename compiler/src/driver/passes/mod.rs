@@ -175,7 +175,7 @@ pub const PASSES: &[Pass] = &[
         name: "spread-tasks",
         summary: "Turn parallel regions into spread loops",
         takes: Dialect::Loop,
-        run: |function, _| Ok(vec![gpu::tasks::run(function)]),
+        run: |function, _| Ok(vec![gpu::spread_tasks::run(function)]),
     },
     Pass {
         name: "partial-sums",
@@ -187,19 +187,19 @@ pub const PASSES: &[Pass] = &[
         name: "join-launches",
         summary: "Run two spread loops in one launch, where they ask",
         takes: Dialect::Loop,
-        run: |function, _| Ok(vec![gpu::join::run(function)]),
+        run: |function, _| Ok(vec![gpu::join_launches::run(function)]),
     },
     Pass {
         name: "share-rows",
         summary: "Keep the rows that a block reads in shared memory, where it asks",
         takes: Dialect::Loop,
-        run: |function, _| Ok(vec![gpu::share::run(function)]),
+        run: |function, _| Ok(vec![gpu::share_rows::run(function)]),
     },
     Pass {
         name: "outline-kernels",
         summary: "Move each nest into a kernel, or a function for the host",
         takes: Dialect::Loop,
-        run: |function, _| Ok(gpu::outline::run(function)),
+        run: |function, _| Ok(gpu::outline_kernels::run(function)),
     },
     Pass {
         name: "align",

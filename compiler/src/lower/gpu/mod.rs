@@ -11,11 +11,11 @@
 //! | Module | Does |
 //! |---|---|
 //! | `tensor_cores` | Expands 2:4 products into spread loops around `gpu.mma_sp` |
-//! | `tasks` | Turns each `loop.parallel` into a spread loop |
+//! | `spread_tasks` | Turns each `loop.parallel` into a spread loop |
 //! | `partial_sums` | Splits a reduction that is wider than a warp into two spread loops |
-//! | `join` | Fuses two spread loops, so that they take one launch |
-//! | `share` | Copies the rows that a block of threads reuses to shared memory |
-//! | `outline` | Moves each nest into a kernel or a host function, using `inputs`, `cells` and `threads` |
+//! | `join_launches` | Fuses two spread loops, so that they take one launch |
+//! | `share_rows` | Copies the rows that a block of threads reuses to shared memory |
+//! | `outline_kernels` | Moves each nest into a kernel or a host function, using `inputs`, `cells` and `threads` |
 //! | `align` | Marks the vector accesses that are aligned |
 //!
 //! This file has the queries and the index arithmetic that those modules share.
@@ -23,11 +23,11 @@
 pub mod align;
 mod cells;
 mod inputs;
-pub mod join;
-pub mod outline;
+pub mod join_launches;
+pub mod outline_kernels;
 pub mod partial_sums;
-pub mod share;
-pub mod tasks;
+pub mod share_rows;
+pub mod spread_tasks;
 pub mod tensor_cores;
 mod threads;
 
@@ -38,7 +38,7 @@ use sparsec_dialects::{
 /// The number of threads in a warp.
 const WARP: i64 = 32;
 
-/// The number of threads in a full-size block. `outline` may choose fewer, or the number that a barrier needs.
+/// The number of threads in a full-size block. `outline_kernels` may choose fewer, or the number that a barrier needs.
 const BLOCK: i64 = 256;
 
 /// The most threads that one nest may need, which is well within CUDA's limit on the blocks of a grid.

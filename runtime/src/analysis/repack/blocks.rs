@@ -12,7 +12,7 @@ use super::layout::{PackedLayout, SourcesBuilder, compressed_level};
 use crate::Result;
 use crate::analysis::blocks::FullBlocks;
 use crate::memory::fallible;
-use crate::tensor::indices::{self, StoredIndex, for_index, for_value_position};
+use crate::tensor::buffer::indices::{self, StoredIndex, for_index, for_value_position};
 use crate::tensor::rows::RowPattern;
 
 /// The number of values in the packing, including the padding of blocks that cross the edge of the matrix.

@@ -14,8 +14,8 @@ use sparsec_dialects::IndexWidth;
 use super::layout::{PackedLayout, SourcesBuilder, compressed_level};
 use crate::Result;
 use crate::analysis::diagonals::{OccupiedDiagonals, diagonal_coordinate, diagonal_length};
-use crate::memory::buffer::BufferMut;
-use crate::tensor::indices::{self, StoredIndex, for_index, for_value_position};
+use crate::tensor::buffer::BufferMut;
+use crate::tensor::buffer::indices::{self, StoredIndex, for_index, for_value_position};
 use crate::tensor::rows::RowPattern;
 
 /// With more values than this for every ten entries, holes and padding cost more than the coordinates that are saved.

@@ -6,8 +6,8 @@
 
 use sparsec_dialects::IndexWidth;
 
-use crate::memory::buffer::BufferMut;
-use crate::tensor::indices::{self, StoredIndex};
+use crate::tensor::buffer::BufferMut;
+use crate::tensor::buffer::indices::{self, StoredIndex};
 use crate::tensor::rows::RowPattern;
 use crate::{Buffer, LevelArrays, Result, Tensor};
 

@@ -18,7 +18,7 @@ use sparsec_dialects::{Encoding, IndexWidth, Number, Scalar};
 use self::diagonals::DiagonalPacking;
 use self::layout::{PackedLayout, compressed_level};
 use super::blocks::FullBlocks;
-use crate::tensor::indices::narrowest_coordinate_width;
+use crate::tensor::buffer::indices::narrowest_coordinate_width;
 use crate::tensor::rows::{RowPattern, can_list_every_row};
 use crate::{Buffer, Error, LevelArrays, Result, Tensor};
 

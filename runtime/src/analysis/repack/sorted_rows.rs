@@ -12,9 +12,9 @@
 
 use super::layout::{PackedLayout, SourcesBuilder, compressed_level};
 use crate::analysis::row_lengths::count_length_changes;
-use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
-use crate::tensor::indices::{for_index, for_value_position};
+use crate::tensor::buffer::BufferMut;
+use crate::tensor::buffer::indices::{for_index, for_value_position};
 use crate::tensor::rows::RowPattern;
 use crate::{Result, Tensor};
 

@@ -8,7 +8,7 @@ use sparsec_dialects::{Encoding, IndexWidth};
 use super::stream::TextStream;
 use super::text::{Line, Lines};
 use crate::memory::fallible;
-use crate::tensor::indices::{StoredIndex, for_index};
+use crate::tensor::buffer::indices::{StoredIndex, for_index};
 use crate::{Buffer, Error, LevelArrays, Result, Tensor};
 
 pub fn read(stream: TextStream) -> Result<Tensor<'static>> {

@@ -12,7 +12,7 @@ use super::ReadOptions;
 use super::listing::{self, EntryList, EntrySyntax, for_coordinate_arrays};
 use super::stream::TextStream;
 use super::text::{ComplexSpelling, Line, Lines, parse_unsigned, write_lines};
-use crate::tensor::indices::StoredIndex;
+use crate::tensor::buffer::indices::StoredIndex;
 use crate::{Entries, Error, Result, Tensor};
 
 /// What comes before the entries.

@@ -6,7 +6,7 @@ use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions,
 use sparsec_dialects::{Encoding, NumberKind, Reason, Scalar};
 
 use super::stream::read_error;
-use crate::memory::buffer::BufferMut;
+use crate::tensor::buffer::BufferMut;
 use crate::tensor::transpose::column_major;
 use crate::tensor::validate::{check_shape, dense_size};
 use crate::{Buffer, Error, Result, Tensor};

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use smallvec::SmallVec;
 use sparsec_dialects::Scalar;
 
-use crate::tensor::element::{ElementValue, NumericElement};
+use crate::tensor::buffer::element::{ElementValue, NumericElement};
 use crate::{Buffer, Complex, Tensor};
 
 /// 2^53. From this magnitude up, an `f64` cannot represent every integer.

@@ -9,7 +9,7 @@ use sparsec_dialects::{MAX_SIZE, Reason, Scalar};
 use super::number::{TextNumber, write_real};
 use crate::memory::fallible;
 use crate::system::progress::ProgressJob;
-use crate::tensor::element::ElementValue;
+use crate::tensor::buffer::element::ElementValue;
 use crate::{Buffer, Complex, Error, Result};
 
 /// An iterator over the lines that are not blank. A line ends with LF, CRLF or CR.

@@ -10,7 +10,7 @@ mod svg;
 mod text;
 
 use crate::memory::fallible;
-use crate::tensor::indices::{StoredIndex, for_index};
+use crate::tensor::buffer::indices::{StoredIndex, for_index};
 use crate::tensor::rows::Rows;
 use crate::{Result, Tensor};
 

@@ -5,8 +5,8 @@
 
 use sparsec_dialects::NumberKind;
 
-use crate::memory::buffer::BufferMut;
-use crate::tensor::element::{ElementValue, NumericElement};
+use crate::tensor::buffer::BufferMut;
+use crate::tensor::buffer::element::{ElementValue, NumericElement};
 use crate::{Buffer, Complex, Error, Result, for_element};
 
 /// Sums each run of `values` into one value. `starts` is true for the first value of each run.

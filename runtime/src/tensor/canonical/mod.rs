@@ -12,7 +12,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::indices::StoredIndex;
+use super::buffer::indices::StoredIndex;
 use super::sort::{compare, sorted_order};
 use crate::memory::fallible;
 use crate::system::pool::run_tasks;

@@ -8,9 +8,9 @@ use std::ops::Range;
 use sparsec_dialects::{Encoding, IndexWidth, LevelKind, MAX_SIZE, Number};
 
 use super::{RowPattern, can_list_every_row};
-use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
-use crate::tensor::indices::{self, StoredIndex, for_index, for_value_position};
+use crate::tensor::buffer::BufferMut;
+use crate::tensor::buffer::indices::{self, StoredIndex, for_index, for_value_position};
 use crate::tensor::locate::Locations;
 use crate::{Buffer, Error, LevelArrays, Result, Tensor};
 

@@ -13,7 +13,7 @@ use std::ops::{Deref, Range};
 
 use sparsec_dialects::IndexWidth;
 
-use super::indices;
+use super::buffer::indices;
 use crate::{Buffer, Result, Tensor};
 
 /// With more rows than this for each entry, an array over all rows would dwarf the entries.

@@ -5,8 +5,8 @@ use sparsec_dialects::Encoding;
 
 use crate::memory::fallible;
 use crate::system::host;
+use crate::tensor::buffer::indices::{self, StoredIndex};
 use crate::tensor::canonical::make_canonical;
-use crate::tensor::indices::{self, StoredIndex};
 use crate::tensor::validate::{check_coordinates, check_layout};
 use crate::{Buffer, Error, LevelArrays, Result, Tensor};
 

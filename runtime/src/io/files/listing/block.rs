@@ -5,7 +5,7 @@ use super::EntrySyntax;
 use super::element_type::{exact_integers, type_as_spelled};
 use crate::io::files::number::{TextNumber, for_number, parse_digits};
 use crate::io::files::text::{Line, Lines, parse_unsigned, quoted};
-use crate::tensor::element::ElementValue;
+use crate::tensor::buffer::element::ElementValue;
 use crate::{Buffer, Complex, Result};
 
 pub struct ParsedBlock {

@@ -8,7 +8,7 @@ use sparsec_dialects::Scalar;
 use crate::Buffer;
 use crate::io::files::number::{INEXACT_INTEGERS, TextNumber, for_number};
 use crate::io::files::text::Lines;
-use crate::tensor::element::{ElementValue, NumericElement};
+use crate::tensor::buffer::element::{ElementValue, NumericElement};
 
 /// The last field of each line of `text`, which is the entry's value.
 fn last_fields(text: &[u8]) -> impl Iterator<Item = &[u8]> {

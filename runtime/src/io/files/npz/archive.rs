@@ -12,7 +12,7 @@ use crate::io::files::npy;
 use crate::io::files::stream::{max_unpacked_bytes, unpack_limit_message};
 use crate::io::files::text::quoted;
 use crate::system::progress::ProgressJob;
-use crate::tensor::indices;
+use crate::tensor::buffer::indices;
 use crate::{Buffer, Error, Result, Tensor};
 
 pub struct NpzArchive {

@@ -5,7 +5,7 @@ use sparsec_dialects::{Encoding, MAX_BLOCK, Number, NumberKind, Scalar};
 use super::archive::{NpzArchive, in_array};
 use crate::io::files::text::quoted;
 use crate::memory::fallible;
-use crate::tensor::indices::{self, axis_of};
+use crate::tensor::buffer::indices::{self, axis_of};
 use crate::tensor::validate::{check_coordinates, check_shape, dense_length};
 use crate::{Buffer, ElementValue, Entries, Error, ErrorKind, LevelArrays, Result, Tensor};
 

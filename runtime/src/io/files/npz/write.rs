@@ -8,7 +8,7 @@ use zip::{CompressionMethod, ZipWriter};
 
 use super::archive::zip_error;
 use crate::io::files::npy;
-use crate::tensor::indices;
+use crate::tensor::buffer::indices;
 use crate::{Buffer, Error, LevelArrays, Result, Tensor};
 
 /// The block shape, if the tensor is a `bsr` matrix that SciPy can hold: one whose blocks divide its shape.

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 
 use sparsec_dialects::{IndexWidth, Level, Part, Scalar};
 
-use super::scan;
-use crate::memory::buffer::BufferMut;
+use super::BufferMut;
 use crate::memory::fallible;
+use crate::tensor::scan;
 use crate::{Buffer, Error, Native, Result};
 
 /// Evaluates `$body` with `$T` as the Rust type of `$scalar`, which is unsigned.

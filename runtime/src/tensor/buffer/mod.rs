@@ -6,6 +6,10 @@
 //!   and they outlive it: its owner holds them, or they are borrowed for `'a`. A `bool` is 0 or 1.
 //! - A [`BufferMut`] has exclusive access to its allocation, whose first `len` values are initialised.
 
+pub mod element;
+pub mod indices;
+pub mod values;
+
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
@@ -13,7 +17,7 @@ use std::{fmt, slice};
 
 use sparsec_dialects::Scalar;
 
-use super::budget::out_of_memory;
+use crate::memory::budget::out_of_memory;
 use crate::{Allocation, Complex, Result, bf16, f16};
 
 mod sealed {

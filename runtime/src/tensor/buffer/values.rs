@@ -2,10 +2,9 @@
 
 use sparsec_dialects::{Number, NumberKind, Scalar, round};
 
+use super::BufferMut;
 use super::element::{ElementValue, NumericElement};
 use super::indices::{StoredIndex, for_value_position};
-use super::validate::check_value_count;
-use crate::memory::buffer::BufferMut;
 use crate::memory::fallible;
 use crate::{Buffer, Complex, Error, Result, for_element};
 
@@ -136,5 +135,12 @@ impl Buffer<'_> {
         for_element!(self.scalar(), T => {
             chunk.iter_mut().zip(&self.typed::<T>()[first..]).for_each(|(slot, value)| *slot = value.to_value());
         })
+    }
+}
+
+pub fn check_value_count(found: usize, expected: usize) -> Result<()> {
+    match found == expected {
+        true => Ok(()),
+        false => Err(Error::data(format!("expected {expected} values, found {found}"))),
     }
 }
