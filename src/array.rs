@@ -70,7 +70,7 @@ impl<'a> Output<'a> {
     /// A buffer for a dense `inout` parameter, which a call reads and updates in place. Leave that parameter out of the
     /// call's arguments.
     pub fn updating<T: Number>(shape: &[usize], values: &'a mut [T]) -> Output<'a> {
-        Output((T::VALUES.destination)(values).holding(shape))
+        Output((T::VALUES.destination)(values).with_argument_shape(shape))
     }
 }
 

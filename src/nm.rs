@@ -4,7 +4,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use sparsec_runtime::tensor::nm::Ratio;
+use sparsec_runtime::tensor::nm::NmRatio;
 
 use crate::tensor::wrap;
 use crate::{Element, Error, ErrorKind, Kernel, Options, Result, Tensor};
@@ -59,7 +59,7 @@ impl Default for DimensionNumbers<'_> {
 /// # Ok::<(), sparsec::Error>(())
 /// ```
 pub fn nm_pack(mask: &Tensor, n: usize, m: usize) -> Result<Tensor<'static>> {
-    wrap(Ratio::new(n, m).and_then(|ratio| ratio.pack(&mask.0)))
+    wrap(NmRatio::new(n, m).and_then(|ratio| ratio.pack(&mask.0)))
 }
 
 /// Multiplies `lhs` by `rhs`, where the operand that `sparse_operand` names is 2:4 sparse. That operand holds only its

@@ -12,7 +12,7 @@ use crate::bodies::CompiledBodies;
 use crate::partition::{self, Partitioned};
 use crate::profile::Profile;
 use crate::simulator::flexagon::check_sides;
-use crate::simulator::{self, Fault, MachineDescription};
+use crate::simulator::{self, MachineDescription, SimulationError};
 
 /// The outcome of one simulated call.
 pub struct Simulation {
@@ -33,7 +33,7 @@ impl Simulator for MachineDescription {
 
     fn explain(&self, kernel: &Kernel, arguments: &[&Tensor]) -> Result<String, Error> {
         match self.unit() {
-            Some(_) => partition::explain_product(&kernel.specialized_for(arguments)?, arguments, self),
+            Some(_) => partition::explain_product(&kernel.specialize_for(arguments)?, arguments, self),
             None => Ok(partition(kernel, arguments)?.explanation),
         }
     }
@@ -52,7 +52,7 @@ fn required_machine(kernel: &Kernel) -> Result<&MachineDescription, Error> {
 /// The two factors of a kernel that is one sparse matrix product, in `csr`. A factor that the kernel reads transposed
 /// is transposed here.
 pub fn factors(kernel: &Kernel, arguments: &[&Tensor]) -> Result<[Tensor<'static>; 2], Error> {
-    partition::factors(&kernel.specialized_for(arguments)?, arguments)
+    partition::factors(&kernel.specialize_for(arguments)?, arguments)
 }
 
 /// Makes the tile program for the shapes and patterns of these arguments. A kernel that was loaded from a tile program
@@ -67,7 +67,7 @@ pub fn partition(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Partitioned, 
         kernel.check(arguments)?;
         return Ok(Partitioned { program: program.clone(), explanation: String::new(), notes: Vec::new() });
     }
-    let partitioned = partition::run(&kernel.specialized_for(arguments)?, arguments, machine, kernel.pipeline())?;
+    let partitioned = partition::run(&kernel.specialize_for(arguments)?, arguments, machine, kernel.pipeline())?;
     verify(&partitioned.program)
         .map_err(|faults| Error::Bug(format!("the partitioner made faulty IR: {}", faults[0].message)))?;
     Ok(partitioned)
@@ -99,11 +99,11 @@ pub fn profile(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Simulation, Err
     Ok(simulation)
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Error {
+impl From<SimulationError> for Error {
+    fn from(fault: SimulationError) -> Error {
         match fault {
-            Fault::Program(diagnostic) => Error::Source(diagnostic),
-            Fault::Data(error) => Error::Runtime(error),
+            SimulationError::Program(diagnostic) => Error::Source(diagnostic),
+            SimulationError::Data(error) => Error::Runtime(error),
         }
     }
 }

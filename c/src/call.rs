@@ -5,8 +5,8 @@ use std::ptr::with_exposed_provenance_mut;
 
 use smallvec::{SmallVec, smallvec};
 use sparsec_runtime::Tensor;
-use sparsec_runtime::exec::call::{Destination, Sizes};
-use sparsec_runtime::exec::object::{Argument, ObjectPlan, Status};
+use sparsec_runtime::exec::call::{Destination, DimensionSizes};
+use sparsec_runtime::exec::object::{ExportedArgument, ObjectPlan, Status};
 
 use crate::error::{Result, StatusError};
 use crate::kernel::LoadedKernel;
@@ -27,7 +27,7 @@ struct GroupedArguments<'a> {
 /// # Safety
 ///
 /// The words must be arguments that follow the object's C header.
-pub unsafe fn call(kernel: &'static LoadedKernel, words: impl Iterator<Item = (Argument, u64)>) -> Result<()> {
+pub unsafe fn call(kernel: &'static LoadedKernel, words: impl Iterator<Item = (ExportedArgument, u64)>) -> Result<()> {
     let signature = &kernel.manifest.signature;
     // SAFETY: the caller guarantees that each pointer is to what the header declares.
     let grouped = unsafe { GroupedArguments::group(kernel, words) }?;
@@ -48,10 +48,10 @@ pub unsafe fn call(kernel: &'static LoadedKernel, words: impl Iterator<Item = (A
     let arguments: SmallVec<[&Tensor; 8]> = arguments.into_iter().flatten().collect();
     let is_suitable = |(plan_index, plan): &(usize, &ObjectPlan)| {
         plan.sizes.iter().all(|&(dimension, size)| sizes[dimension] == size)
-            && plan.is_modest(&sizes, arguments.iter().copied())
+            && plan.is_within_size_limits(&sizes, arguments.iter().copied())
             && grouped.prepared.is_none_or(|prepared| prepared.allows(*plan_index))
-            && !plan.short.iter().any(|terms| terms.is_long(signature, &sizes, &|param| arguments[param]))
-            && plan.finite.iter().all(|&param| arguments[param].values().is_finite())
+            && !plan.short_sums.iter().any(|terms| terms.is_long(signature, &sizes, &|param| arguments[param]))
+            && plan.finite_params.iter().all(|&param| arguments[param].values().is_finite())
     };
     let mut sparse_results = SmallVec::<[Tensor<'static>; 1]>::new();
     let run = |(plan_index, plan): (usize, &ObjectPlan)| {
@@ -69,7 +69,7 @@ pub unsafe fn call(kernel: &'static LoadedKernel, words: impl Iterator<Item = (A
     };
     // A plan that fails its range check has changed no `inout`, so the next suitable plan can be tried.
     let mut outcomes = kernel.manifest.plans.iter().enumerate().filter(is_suitable).map(run);
-    outcomes.find(|outcome| !ObjectPlan::is_refuted_by(outcome)).expect("the last plan has no conditions")?;
+    outcomes.find(|outcome| !ObjectPlan::failed_range_check(outcome)).expect("the last plan has no conditions")?;
     let sparse_structs =
         || grouped.results.iter().map(|&(_, passed)| passed).filter(|passed| !passed.layout.is_dense());
     let converted: Vec<_> = sparse_structs()
@@ -84,27 +84,27 @@ pub unsafe fn call(kernel: &'static LoadedKernel, words: impl Iterator<Item = (A
 impl<'a> GroupedArguments<'a> {
     unsafe fn group(
         kernel: &'static LoadedKernel,
-        words: impl Iterator<Item = (Argument, u64)>,
+        words: impl Iterator<Item = (ExportedArgument, u64)>,
     ) -> Result<GroupedArguments<'a>> {
         let mut grouped =
             GroupedArguments { prepared: None, sizes: smallvec![], params: smallvec![], results: smallvec![] };
         for (argument, word) in words {
-            if let Argument::Param(param) | Argument::Updated { param, .. } = argument {
+            if let ExportedArgument::Param(param) | ExportedArgument::Updated { param, .. } = argument {
                 let passed = kernel.params[param].at(word)?;
                 // SAFETY: the caller guarantees that the word points to the parameter's struct.
                 grouped.params.push((param, passed, unsafe { passed.shape() }?));
             }
             match argument {
                 // SAFETY: the caller guarantees that the word is null or a live handle.
-                Argument::Prepared => grouped.prepared = Some(unsafe { PreparedOperands::at(word, kernel) }?),
-                Argument::Size(dimension) => {
+                ExportedArgument::Prepared => grouped.prepared = Some(unsafe { PreparedOperands::at(word, kernel) }?),
+                ExportedArgument::Size(dimension) => {
                     checked_size(word, &kernel.manifest.signature.dimensions[dimension])?;
                     grouped.sizes.push((dimension, word));
                 }
-                Argument::Result(result) | Argument::Updated { result, .. } => {
+                ExportedArgument::Result(result) | ExportedArgument::Updated { result, .. } => {
                     grouped.results.push((result, kernel.results[result].at(word)?));
                 }
-                Argument::Param(_) => {}
+                ExportedArgument::Param(_) => {}
             }
         }
         grouped.results.sort_by_key(|&(result, _)| result);
@@ -114,7 +114,7 @@ impl<'a> GroupedArguments<'a> {
     /// The size of each named dimension. It is an error if the arguments disagree about one.
     fn sizes(&self, kernel: &LoadedKernel) -> Result<SmallVec<[u64; 8]>> {
         let signature = &kernel.manifest.signature;
-        let mut sizes = Sizes::new(signature, &self.sizes);
+        let mut sizes = DimensionSizes::new(signature, &self.sizes);
         let statics = self
             .prepared
             .into_iter()

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use sparsec_runtime::EntryPoint;
 use sparsec_runtime::exec::call::{MachineCode, Parameter};
-use sparsec_runtime::exec::object::{Action, Argument, Instructions, Manifest, Status};
+use sparsec_runtime::exec::object::{ExportedArgument, InstructionSet, Manifest, ObjectAction, Status};
 use sparsec_runtime::system::host;
 
 use crate::THREADS;
@@ -24,7 +24,7 @@ pub struct LoadedKernel {
     /// How many words the addresses in `entries` take. The call's arguments come after them.
     entry_words: usize,
     /// The arguments of each exported function, indexed by the value of its [`ObjectAction`].
-    arguments: [Vec<Argument>; 2],
+    arguments: [Vec<ExportedArgument>; 2],
     /// The threads to use unless `sparsec_set_threads` has set a number.
     default_threads: usize,
 }
@@ -62,7 +62,7 @@ impl LoadedKernel {
         let unreadable =
             |cause| StatusError::new(Status::Internal, format!("this library cannot read the object: {cause}"));
         let manifest = Manifest::from_json(text.to_bytes()).map_err(unreadable)?;
-        let (symbol, required, present) = (&manifest.symbol, manifest.instructions, Instructions::of_the_host());
+        let (symbol, required, present) = (&manifest.symbol, manifest.instructions, InstructionSet::of_the_host());
         if required > present {
             let (required, present) = (required.name(), present.name());
             let message =
@@ -83,7 +83,7 @@ impl LoadedKernel {
             results: structs(&manifest.signature.results),
             entries,
             entry_words,
-            arguments: [Action::Call, Action::Prepare].map(|action| action.arguments(&manifest.signature)),
+            arguments: [ObjectAction::Call, ObjectAction::Prepare].map(|action| action.arguments(&manifest.signature)),
             default_threads: manifest.threads.min(host::cores()),
             manifest,
         })
@@ -94,7 +94,11 @@ impl LoadedKernel {
     /// # Safety
     ///
     /// `words` must be the array that the object passes for this action, and must outlive the iterator.
-    pub unsafe fn arguments(&self, action: Action, words: *const u64) -> impl Iterator<Item = (Argument, u64)> {
+    pub unsafe fn arguments(
+        &self,
+        action: ObjectAction,
+        words: *const u64,
+    ) -> impl Iterator<Item = (ExportedArgument, u64)> {
         let arguments = &self.arguments[action as usize];
         // SAFETY: the arguments follow the addresses of the code.
         let values = unsafe { std::slice::from_raw_parts(words.add(self.entry_words), arguments.len()) };

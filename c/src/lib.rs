@@ -12,7 +12,7 @@ mod tensors;
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
-use sparsec_runtime::exec::object::{Action, Status};
+use sparsec_runtime::exec::object::{ObjectAction, Status};
 use sparsec_runtime::system::host::MAX_THREADS;
 use sparsec_runtime::{Tensor, catch_panic};
 
@@ -49,9 +49,9 @@ unsafe extern "C" fn sparsec_enter_1(manifest: *const AtomicPtr<LoadedKernel>, w
         // SAFETY: the object passes its own manifest, and then the addresses of its code and its arguments.
         unsafe {
             let kernel = LoadedKernel::load(manifest, words)?;
-            match Action::from_word(action) {
-                Some(action @ Action::Prepare) => prepared::prepare(kernel, kernel.arguments(action, words)),
-                Some(action @ Action::Call) => call::call(kernel, kernel.arguments(action, words)),
+            match ObjectAction::from_word(action) {
+                Some(action @ ObjectAction::Prepare) => prepared::prepare(kernel, kernel.arguments(action, words)),
+                Some(action @ ObjectAction::Call) => call::call(kernel, kernel.arguments(action, words)),
                 None => {
                     let symbol = &kernel.manifest.symbol;
                     let message =

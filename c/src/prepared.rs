@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 use sparsec_dialects::Scalar;
 use sparsec_runtime::Tensor;
 use sparsec_runtime::analysis::repack::{Inspection, Repacked};
-use sparsec_runtime::exec::call::{self, Sizes};
-use sparsec_runtime::exec::object::{Argument, ObjectPlan, Packed, Status};
+use sparsec_runtime::exec::call::{self, DimensionSizes};
+use sparsec_runtime::exec::object::{ExportedArgument, ObjectPlan, PackedOperand, Status};
 
 use crate::Handle;
 use crate::error::{Result, StatusError};
@@ -37,11 +37,14 @@ struct PreparedPlan {
 /// # Safety
 ///
 /// The words must be arguments that follow the object's C header.
-pub unsafe fn prepare(kernel: &'static LoadedKernel, words: impl Iterator<Item = (Argument, u64)>) -> Result<()> {
+pub unsafe fn prepare(
+    kernel: &'static LoadedKernel,
+    words: impl Iterator<Item = (ExportedArgument, u64)>,
+) -> Result<()> {
     let signature = &kernel.manifest.signature;
-    let (mut sizes, mut statics, mut handle_address) = (Sizes::new(signature, &[]), Vec::new(), 0);
+    let (mut sizes, mut statics, mut handle_address) = (DimensionSizes::new(signature, &[]), Vec::new(), 0);
     for (argument, word) in words {
-        let Argument::Param(param) = argument else {
+        let ExportedArgument::Param(param) = argument else {
             handle_address = address_range(word, 1, Scalar::U64, "the pointer for the prepared kernel")?.start;
             continue;
         };
@@ -59,8 +62,9 @@ pub unsafe fn prepare(kernel: &'static LoadedKernel, words: impl Iterator<Item =
     let plans = kernel.manifest.plans.iter().map(prepare_plan).collect::<Result<Vec<_>>>()?;
     let known_sizes =
         Vec::from_iter((0..signature.dimensions.len()).map(|dimension| sizes.get(dimension).unwrap_or(0)));
-    let is_modest =
-        |plan: &ObjectPlan| plan.is_modest(&known_sizes, statics.iter().map(|(_, tensor)| -> &Tensor { tensor }));
+    let is_modest = |plan: &ObjectPlan| {
+        plan.is_within_size_limits(&known_sizes, statics.iter().map(|(_, tensor)| -> &Tensor { tensor }))
+    };
     // Run the setup of the plan that calls will most likely use. A plan for an empty dimension is unlikely, unless the
     // `static` operands show that it is empty.
     let is_likely =
@@ -81,7 +85,7 @@ pub unsafe fn prepare(kernel: &'static LoadedKernel, words: impl Iterator<Item =
     outcome
         .as_ref()
         .err()
-        .filter(|_| are_sizes_known && !ObjectPlan::is_refuted_by(&outcome))
+        .filter(|_| are_sizes_known && !ObjectPlan::failed_range_check(&outcome))
         .cloned()
         .map_or(Ok(()), Err)?;
     // SAFETY: the caller passed this address to receive the handle, and it is aligned and not null.
@@ -97,7 +101,7 @@ impl PreparedPlan {
             let Some(wanted) = plan.packed.iter().find(|operand| operand.param() == *param) else { continue };
             let Some(inspection) = Inspection::of(tensor)? else { return Ok(None) };
             let matching = inspection.packings().into_iter().find(|(packing, _, encoding)| {
-                Packed::new(*param, *packing, [encoding.position_width, encoding.coordinate_width]) == *wanted
+                PackedOperand::new(*param, *packing, [encoding.position_width, encoding.coordinate_width]) == *wanted
             });
             let Some((packing, ..)) = matching else { return Ok(None) };
             packed.push((*param, inspection.repack(packing)?));
@@ -163,10 +167,10 @@ impl PreparedOperands {
             (self.statics().map(as_read), packed.iter().filter_map(|(_, repacked)| repacked.rows.as_ref()));
         // SAFETY: these are the `static` operands, in the packings and with the sizes that the plan is for.
         let extra = unsafe {
-            call::more_arguments(setup, (&manifest.signature, &self.sizes), self.kernel.threads(), statics, row_orders)
+            call::extra_arguments(setup, (&manifest.signature, &self.sizes), self.kernel.threads(), statics, row_orders)
         };
         // Any other error, such as a lack of memory, is not cached, so a later call tries again.
-        let cacheable = if ObjectPlan::is_refuted_by(&extra) { extra } else { Ok(extra?) };
+        let cacheable = if ObjectPlan::failed_range_check(&extra) { extra } else { Ok(extra?) };
         extra_arguments.get_or_init(|| cacheable).as_deref().map_err(Clone::clone)
     }
 }

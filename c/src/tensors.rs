@@ -10,7 +10,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use sparsec_dialects::{Encoding, IndexWidth, MAX_SIZE, Scalar};
 use sparsec_runtime::exec::call::Parameter;
-use sparsec_runtime::exec::object::{Field, Status, c_encoding, fields};
+use sparsec_runtime::exec::object::{Status, StructMember, c_encoding, struct_members};
 use sparsec_runtime::{Buffer, LevelArrays, Tensor, dense_length, dense_size, with_width};
 
 use crate::Handle;
@@ -26,7 +26,7 @@ pub struct StructLayout {
     pub name: Arc<str>,
     pub element: Scalar,
     encoding: Encoding,
-    fields: Vec<Field>,
+    fields: Vec<StructMember>,
 }
 
 /// Checks a size that C passed as an `int64_t`. `what` names it in the error.
@@ -53,7 +53,12 @@ pub fn address_range(address: u64, length: usize, scalar: Scalar, what: &str) ->
 impl StructLayout {
     pub fn new(declared: &Parameter) -> StructLayout {
         let encoding = c_encoding(&declared.ty.encoding);
-        StructLayout { name: declared.name.clone(), element: declared.ty.element, fields: fields(&encoding), encoding }
+        StructLayout {
+            name: declared.name.clone(),
+            element: declared.ty.element,
+            fields: struct_members(&encoding),
+            encoding,
+        }
     }
 
     pub fn is_dense(&self) -> bool {
@@ -82,7 +87,7 @@ impl StructPointer<'_> {
     }
 
     /// Reads one member of the struct, or returns `None` if this layout has no such member.
-    unsafe fn get(self, field: Field) -> Option<u64> {
+    unsafe fn get(self, field: StructMember) -> Option<u64> {
         let rank = self.layout.encoding.rank();
         let member_index = self.layout.fields.iter().position(|&member| member == field)?;
         // SAFETY: the struct has this member. The shape, member 0, takes `rank` words, and each other member takes one.
@@ -101,7 +106,7 @@ impl StructPointer<'_> {
     /// The addresses that the values of a dense tensor of this shape occupy.
     pub unsafe fn dense_values_range(self, shape: &[usize]) -> Result<AddressRange> {
         // SAFETY: the caller guarantees that the struct follows the header.
-        let address = unsafe { self.get(Field::Values) }.expect("every tensor has values");
+        let address = unsafe { self.get(StructMember::Values) }.expect("every tensor has values");
         let length = dense_size(shape, &self.layout.encoding).map_err(StatusError::from);
         length
             .and_then(|length| address_range(address, length, self.layout.element, "`values`"))
@@ -130,31 +135,31 @@ impl StructPointer<'_> {
         let (mut levels, mut count) = (SmallVec::<[LevelArrays; 2]>::new(), 1);
         for (level_index, level) in encoding.levels().iter().enumerate() {
             let (parents, mut arrays) = (count, LevelArrays::default());
-            count = match get(Field::Count(level_index)) {
+            count = match get(StructMember::Count(level_index)) {
                 Some(count) => checked_size(count, "`count`")?,
                 None => dense_length(parents, level.children(shape).unwrap_or(1))?,
             };
             if let Some(length) = level.position_count(parents) {
                 let positions = array(
-                    Field::Positions(level_index),
+                    StructMember::Positions(level_index),
                     length,
-                    Field::index_type(encoding.position_width),
+                    StructMember::index_type(encoding.position_width),
                     "`positions`",
                 )?;
                 arrays.positions = Some(positions.map_or_else(|| one_range(count, encoding.position_width), Ok)?);
             }
             if level.has_coordinates() {
-                let scalar = Field::index_type(encoding.coordinate_width);
-                arrays.coordinates = array(Field::Coordinates(level_index), count, scalar, "`coordinates`")?;
+                let scalar = StructMember::index_type(encoding.coordinate_width);
+                arrays.coordinates = array(StructMember::Coordinates(level_index), count, scalar, "`coordinates`")?;
             }
             levels.push(arrays);
         }
-        let values = array(Field::Values, count, *element, "`values`")?.expect("every tensor has values");
+        let values = array(StructMember::Values, count, *element, "`values`")?.expect("every tensor has values");
         // A Rust `bool` must be 0 or 1, but some Fortran compilers write true as all ones.
         if *element == Scalar::Bool && values.as_bytes().iter().fold(0, |bits, byte| bits | byte) > 1 {
             return Err(StatusError::new(Status::BadData, "a `bool` is neither 0 nor 1"));
         }
-        if get(Field::Trusted) == Some(0) {
+        if get(StructMember::Trusted) == Some(0) {
             return Ok(Tensor::from_parts(shape, encoding, levels.into_vec(), values)?);
         }
         let unsigned = |arrays: LevelArrays<'t>| LevelArrays {
@@ -188,13 +193,13 @@ impl StructPointer<'_> {
     /// `owner` member keeps the arrays alive until the C program releases it.
     pub unsafe fn write(self, result: Tensor<'static>) {
         let address = |array: Option<&Buffer>| array.map_or(0, |buffer| buffer.as_ptr().expose_provenance() as u64);
-        let word = |&field: &Field| match field {
-            Field::Count(level) => result.levels()[level].coordinates.as_ref().map(|buffer| buffer.len() as u64),
-            Field::Positions(level) => Some(address(result.levels()[level].positions.as_ref())),
-            Field::Coordinates(level) => Some(address(result.levels()[level].coordinates.as_ref())),
-            Field::Values => Some(address(Some(result.values()))),
-            Field::Trusted => Some(1),
-            Field::Shape | Field::Owner => None,
+        let word = |&field: &StructMember| match field {
+            StructMember::Count(level) => result.levels()[level].coordinates.as_ref().map(|buffer| buffer.len() as u64),
+            StructMember::Positions(level) => Some(address(result.levels()[level].positions.as_ref())),
+            StructMember::Coordinates(level) => Some(address(result.levels()[level].coordinates.as_ref())),
+            StructMember::Values => Some(address(Some(result.values()))),
+            StructMember::Trusted => Some(1),
+            StructMember::Shape | StructMember::Owner => None,
         };
         let sizes = result.shape().iter().map(|&size| size as u64);
         let mut words: SmallVec<[u64; 16]> = sizes.chain(self.layout.fields.iter().filter_map(word)).collect();

@@ -16,14 +16,14 @@ pub mod target;
 pub mod tensor;
 
 pub use driver::kernel::inspect::ExpectedCall;
-pub use driver::kernel::work::Work;
+pub use driver::kernel::work::WorkCount;
 pub use driver::kernel::{CompileSettings, Kernel, Simulator};
 pub use driver::key::{Key, OperandSummary};
 pub use driver::object_file::ObjectFile;
 pub use driver::pipeline::Stage;
 pub use driver::prepared::Prepared;
 pub use error::Error;
-pub use interop::cluster::{ClusterSplit, Combination};
+pub use interop::cluster::{ClusterSplit, PartCombination};
 pub use planner::{DEFAULT_DENSITY, DEFAULT_SIZE};
-pub use sparsec_runtime::exec::call::{Destination, Parameter, Signature, Sizes};
+pub use sparsec_runtime::exec::call::{Destination, DimensionSizes, KernelSignature, Parameter};
 pub use sparsec_runtime::system::host::MAX_THREADS;

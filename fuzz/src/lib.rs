@@ -3,9 +3,9 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use sparsec_runtime::analysis::Survey;
+use sparsec_runtime::analysis::PatternStatistics;
 use sparsec_runtime::io::files;
-use sparsec_runtime::io::picture::{Picture, Room, Shown};
+use sparsec_runtime::io::picture::{PanelSize, Picture, Shading};
 use sparsec_runtime::tensor::prune::Pruning;
 use sparsec_runtime::{Result, Tensor, set_max_memory};
 use tempfile::TempDir;
@@ -40,8 +40,8 @@ pub fn check_file(extension: &str, bytes: &[u8]) {
     }
     let Ok(tensor) = found else { return };
     tensor.validate().expect("a tensor that was read is valid");
-    _ = Survey::of(&tensor);
-    let mut picture = Picture::new(Shown::Magnitudes, Room::Characters(8));
+    _ = PatternStatistics::of(&tensor);
+    let mut picture = Picture::new(Shading::Magnitudes, PanelSize::Characters(8));
     picture.add("", &tensor).into_iter().for_each(|()| drop(picture.text()));
     if tensor.shape().iter().map(|&size| size.max(1) as f64).product::<f64>() <= MAX_PRUNED_ELEMENTS as f64 {
         let share = |block| Pruning::Density { density: 0.4, block };

@@ -158,7 +158,7 @@ fn every_map_and_kind_of_level_holds_the_same_values() {
 
         // Fill the padding with NaN, which shows in the result if anything reads it.
         let mut spoiled = vec![f64::NAN; packed.values().len()];
-        packed.for_each_place(|position| spoiled[position] = raw_values(&packed)[position]);
+        packed.for_each_position(|position| spoiled[position] = raw_values(&packed)[position]);
         let rebuilt = Tensor::from_parts(&shape, &first, packed.levels().to_vec(), Buffer::borrowed(&spoiled)).unwrap();
         assert_eq!(rebuilt.values().as_ptr(), spoiled.as_ptr().cast(), "{case}");
         let converted = rebuilt.convert(Scalar::F64, &second).unwrap();

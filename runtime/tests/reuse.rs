@@ -39,8 +39,8 @@ fn a_freed_block_serves_the_next_call_and_shows_nothing_of_the_last() {
     assert_eq!(long.as_ptr().cast_const(), grown);
     assert!(contents(&long) == expected);
 
-    let result = long.fitted(MIB as usize);
+    let result = long.shrink_to(MIB as usize);
     assert_ne!(result.as_ptr().cast_const(), grown, "a result keeps eight times its size");
     assert!(contents(&result) == expected);
-    assert_eq!(result.as_ptr(), result.clone().fitted(MIB as usize / 2).as_ptr());
+    assert_eq!(result.as_ptr(), result.clone().shrink_to(MIB as usize / 2).as_ptr());
 }

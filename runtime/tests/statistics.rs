@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 
 use common::{entries, named, stored};
 use sparsec_dialects::{Encoding, Scalar};
-use sparsec_runtime::analysis::{Survey, Symmetry};
-use sparsec_runtime::io::picture::{Picture, Room, Shown};
+use sparsec_runtime::analysis::{PatternStatistics, SymmetryKind};
+use sparsec_runtime::io::picture::{PanelSize, Picture, Shading};
 use sparsec_runtime::{Buffer, Complex, Native, Tensor, random};
 
-fn statistics(tensor: &Tensor) -> Survey {
-    Survey::of(tensor).unwrap().unwrap()
+fn statistics(tensor: &Tensor) -> PatternStatistics {
+    PatternStatistics::of(tensor).unwrap().unwrap()
 }
 
 fn sized(name: &str, sizes: [u32; 2]) -> Encoding {
@@ -56,16 +56,16 @@ fn the_suggestion_follows_the_pattern() {
 
 #[test]
 fn each_symmetry_is_found() {
-    fn of<T: Native>(values: [T; 4]) -> Option<Symmetry> {
+    fn of<T: Native>(values: [T; 4]) -> Option<SymmetryKind> {
         statistics(&Tensor::dense(&[2, 2], Buffer::borrowed(&values)).unwrap()).structure.unwrap().symmetry
     }
-    assert_eq!(of([1, 2, 2, 0]), Some(Symmetry::Symmetric));
-    assert_eq!(of([0, 2, -2, 0]), Some(Symmetry::Skew));
-    assert_eq!(of([1, 2, -2, 0]), Some(Symmetry::Pattern));
+    assert_eq!(of([1, 2, 2, 0]), Some(SymmetryKind::Symmetric));
+    assert_eq!(of([0, 2, -2, 0]), Some(SymmetryKind::Skew));
+    assert_eq!(of([1, 2, -2, 0]), Some(SymmetryKind::Pattern));
     assert_eq!(of([1, 2, 0, 3]), None);
-    assert_eq!(of([0.0, 1.0, -1.0, 0.0].map(|im| Complex::new(1.0, im))), Some(Symmetry::Hermitian));
+    assert_eq!(of([0.0, 1.0, -1.0, 0.0].map(|im| Complex::new(1.0, im))), Some(SymmetryKind::Hermitian));
     let huge = entries([1 << 50; 2], &[([3, 1 << 49], 1.0), ([1 << 49, 3], 1.0)]).pack(&named("coo", 2)).unwrap();
-    assert_eq!(statistics(&huge).structure.unwrap().symmetry, Some(Symmetry::Symmetric));
+    assert_eq!(statistics(&huge).structure.unwrap().symmetry, Some(SymmetryKind::Symmetric));
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn the_statistics_do_not_depend_on_the_format() {
 
 #[test]
 fn a_lone_entry_shows_at_any_size() {
-    let mut picture = Picture::new(Shown::Pattern, Room::Pixels(64));
+    let mut picture = Picture::new(Shading::Pattern, PanelSize::Pixels(64));
     picture
         .add("<a & b>\x1b", &entries([1 << 60; 2], &[([0, (1 << 60) - 1], 0.0)]).pack(&named("coo", 2)).unwrap())
         .unwrap();

@@ -8,7 +8,7 @@ use std::path::Path;
 use sparsec_compiler::{DEFAULT_DENSITY, DEFAULT_SIZE, Error, ExpectedCall, Kernel, OperandSummary, Parameter};
 use sparsec_dialects::{Level, LevelKind, Part, closest};
 use sparsec_runtime::io::files;
-use sparsec_runtime::tensor::nm::Ratio;
+use sparsec_runtime::tensor::nm::NmRatio;
 use sparsec_runtime::{Tensor, random};
 
 use super::cli::KernelOptions;
@@ -106,15 +106,17 @@ impl<'a> CommandArguments<'a> {
     pub fn expected(&self) -> CommandResult<ExpectedCall> {
         let sizes = self.sizes(Some(DEFAULT_SIZE))?;
         let operand = |(param, argument): (&Parameter, &ArgumentSource)| match argument {
-            ArgumentSource::Missing => OperandSummary::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY),
-            ArgumentSource::Random { density } => OperandSummary::imagined(&param.ty, &param.shape(&sizes), *density),
+            ArgumentSource::Missing => OperandSummary::with_density(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY),
+            ArgumentSource::Random { density } => {
+                OperandSummary::with_density(&param.ty, &param.shape(&sizes), *density)
+            }
             ArgumentSource::Given(tensor) => OperandSummary::of(tensor),
         };
         let operands = self.pairs().map(operand).collect();
         let given_tensor = |param_index: usize| {
             if let ArgumentSource::Given(tensor) = &self.sources[param_index] { Some(&**tensor) } else { None }
         };
-        self.kernel.expect(sizes, operands, given_tensor).map_err(|error| self.source.error(error))
+        self.kernel.expected_call(sizes, operands, given_tensor).map_err(|error| self.source.error(error))
     }
 
     /// Returns a tensor for each parameter, and generates those that are random or missing. `default` is the size of
@@ -181,9 +183,9 @@ fn read_argument(
         (_, Some((stem, metadata))) if !Path::new(text).exists() => {
             let ratio = match param.ty.encoding.levels().last() {
                 Some(&Level { kind: LevelKind::Structured(kept), part: Part::Remainder(group), .. }) => {
-                    Ratio::new(kept as usize, group as usize)?
+                    NmRatio::new(kept as usize, group as usize)?
                 }
-                _ => Ratio::TWO_OF_FOUR,
+                _ => NmRatio::TWO_OF_FOUR,
             };
             let (values, metadata) = (files::read(format!("{stem}.npy").as_ref())?, files::read(metadata.as_ref())?);
             ratio.unpack(&values, &metadata).map_err(|error| error.at(text))?

@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use sparsec_compiler::MAX_THREADS;
-use sparsec_compiler::driver::passes::{Observer, PASSES};
+use sparsec_compiler::driver::passes::{PASSES, PassObserver};
 use sparsec_compiler::planner::Optimisation;
 
 use super::error::print_to_stderr;
@@ -267,7 +267,7 @@ fn parse_seconds(text: &str) -> Result<Duration, String> {
 
 impl TracingOptions {
     /// The callback that prints the IR and the time after each pass, as these options ask.
-    pub fn observer(&self) -> Option<Observer> {
+    pub fn observer(&self) -> Option<PassObserver> {
         let TracingOptions { print_ir_after, time_passes } = self.clone();
         Some(Arc::new(move |pass, module, time| {
             if print_ir_after.iter().any(|wanted| wanted == pass || wanted == "all") && !module.functions.is_empty() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use sparsec_accelerators::simulated_machine;
 use sparsec_accelerators::simulator::MachineDescription;
 use sparsec_accelerators::stonne::{self, Exported};
-use sparsec_compiler::backend::{Backend, Listing, TargetCpu};
+use sparsec_compiler::backend::{Backend, CodeListing, TargetCpu};
 use sparsec_compiler::driver::passes::PassManager;
 use sparsec_compiler::target::Cpu;
 use sparsec_compiler::{DEFAULT_SIZE, Error, Kernel, ObjectFile, Stage};
@@ -35,10 +35,10 @@ pub fn compile(options: &CompileOptions) -> CommandResult<String> {
         Emit::Plan => (Stage::Plan, None),
         Emit::Sparse => (Stage::Sparse, None),
         Emit::Loop => (Stage::Loop, None),
-        Emit::Clif => (Stage::Backend(Listing::Ir), Some(Backend::Cranelift)),
-        Emit::Llvm => (Stage::Backend(Listing::Ir), Some(Backend::Llvm)),
-        Emit::Ptx => (Stage::Backend(Listing::Ir), Some(Backend::Cuda)),
-        Emit::Asm => (Stage::Backend(Listing::Assembly), None),
+        Emit::Clif => (Stage::Backend(CodeListing::Ir), Some(Backend::Cranelift)),
+        Emit::Llvm => (Stage::Backend(CodeListing::Ir), Some(Backend::Llvm)),
+        Emit::Ptx => (Stage::Backend(CodeListing::Ir), Some(Backend::Cuda)),
+        Emit::Asm => (Stage::Backend(CodeListing::Assembly), None),
         Emit::Tile => {
             let source = SourceFile::read(&options.kernel.file)?;
             let kernel = source.compile(&options.kernel, None)?;

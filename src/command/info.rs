@@ -5,7 +5,7 @@ use std::thread;
 use bytesize::ByteSize;
 use sparsec_dialects::Encoding;
 use sparsec_runtime::Tensor;
-use sparsec_runtime::analysis::{Structure, Survey, Symmetry};
+use sparsec_runtime::analysis::{MatrixStructure, PatternStatistics, SymmetryKind};
 use sparsec_runtime::io::files;
 
 use super::error::CommandResult;
@@ -21,7 +21,7 @@ pub fn info(InfoOptions { file, reading }: &InfoOptions) -> CommandResult<String
     // The values and the pattern are analysed in parallel, if a second thread can be started.
     let (values, pattern) = thread::scope(|scope| {
         let values = thread::Builder::new().spawn_scoped(scope, || value_statistics(&tensor)).ok();
-        let pattern = Survey::of(&tensor);
+        let pattern = PatternStatistics::of(&tensor);
         (values.and_then(|handle| handle.join().ok()).unwrap_or_else(|| value_statistics(&tensor)), pattern)
     });
     let pattern = pattern.map_err(|error| error.at(file.display()))?.map(|pattern| describe(&tensor, &pattern));
@@ -36,7 +36,7 @@ fn percent(part: f64, whole: f64) -> String {
 /// Describes the pattern, and lists the bytes that the tensor would take in each format.
 fn describe(
     tensor: &Tensor,
-    Survey { entries, structure, formats, suggestion: (suggested, reason) }: &Survey,
+    PatternStatistics { entries, structure, formats, suggestion: (suggested, reason) }: &PatternStatistics,
 ) -> String {
     let mut lines = Vec::new();
     if tensor.encoding().is_dense() {
@@ -61,13 +61,13 @@ fn describe(
     lines.iter().map(|line| format!("  {line}\n")).collect()
 }
 
-fn describe_matrix(shape: &[usize], entries: f64, structure: &Structure) -> [String; 4] {
-    let Structure { shortest_row, longest_row, empty_rows, symmetry, blocks, diagonals, .. } = structure;
+fn describe_matrix(shape: &[usize], entries: f64, structure: &MatrixStructure) -> [String; 4] {
+    let MatrixStructure { shortest_row, longest_row, empty_rows, symmetry, blocks, diagonals, .. } = structure;
     let symmetry = match symmetry {
-        Some(Symmetry::Symmetric) => "symmetric",
-        Some(Symmetry::Hermitian) => "hermitian",
-        Some(Symmetry::Skew) => "skew-symmetric",
-        Some(Symmetry::Pattern) => "of the pattern, but not of the values",
+        Some(SymmetryKind::Symmetric) => "symmetric",
+        Some(SymmetryKind::Hermitian) => "hermitian",
+        Some(SymmetryKind::Skew) => "skew-symmetric",
+        Some(SymmetryKind::Pattern) => "of the pattern, but not of the values",
         None => "none",
     };
     let block_densities = blocks

@@ -33,7 +33,7 @@ use self::error::{CommandError, CommandResult};
 ///
 /// The command assumes that it has the process to itself: it changes global settings, and may exit the process.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    host::survive_large_files();
+    host::ignore_file_size_signal();
     progress::show_on_a_terminal();
     let printed =
         execute(Cli::parse_from(arguments)).and_then(|text| match std::io::stdout().write_all(text.as_bytes()) {

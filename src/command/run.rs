@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::interop::mlir::UpstreamRun;
-use sparsec_compiler::{Destination, Error, Kernel, Prepared, Work};
+use sparsec_compiler::{Destination, Error, Kernel, Prepared, WorkCount};
 use sparsec_runtime::gpu::{Device, DeviceTensor};
 use sparsec_runtime::io::files;
 use sparsec_runtime::system::progress::ProgressJob;
@@ -127,8 +127,8 @@ fn call(
         bench_timings(kernel, arguments, &results, calls)
     };
     let timings = Timings {
-        compile: frontend_time + if statics.is_empty() { prepare_time } else { prepared.compiling },
-        prepare: (!statics.is_empty()).then(|| prepare_time.saturating_sub(prepared.compiling)),
+        compile: frontend_time + if statics.is_empty() { prepare_time } else { prepared.compile_time },
+        prepare: (!statics.is_empty()).then(|| prepare_time.saturating_sub(prepared.compile_time)),
         first_call,
         transfers,
         bench: bench.map(measure).transpose()?,
@@ -158,7 +158,7 @@ fn bench_timings(
     results: &[Tensor],
     calls: Vec<Duration>,
 ) -> Result<BenchTimings, Error> {
-    let Work { operations, bytes_read } = kernel.work(arguments, true)?;
+    let WorkCount { operations, bytes_read } = kernel.work(arguments, true)?;
     Ok(BenchTimings { calls, operations, bytes: bytes_read + bytes_written(results, arguments) as f64 })
 }
 

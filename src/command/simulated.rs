@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sparsec_accelerators::profile::{Counts, Profile};
+use sparsec_accelerators::profile::{ProductCounts, Profile};
 use sparsec_accelerators::{Simulation, simulated_machine};
 use sparsec_compiler::Kernel;
 use sparsec_runtime::io::files::Staged;
@@ -86,7 +86,7 @@ impl<'a> SimulationReport<'a> {
     }
 }
 
-fn counts_json(counts: &Counts) -> Value {
+fn counts_json(counts: &ProductCounts) -> Value {
     let mut object = json!(counts);
     object["multiplications"] = counts.multiplications.iter().sum::<u64>().into();
     object["multiplier_use"] = counts.multiplier_use().into();

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use sparsec_runtime::Tensor;
 use sparsec_runtime::io::files::{self, Staged};
-use sparsec_runtime::io::picture::{Picture, Room, Shown};
+use sparsec_runtime::io::picture::{PanelSize, Picture, Shading};
 use sparsec_runtime::system::progress::ProgressJob;
-use sparsec_runtime::tensor::prune::{Pruned, Pruning, pack_plainly};
+use sparsec_runtime::tensor::prune::{Pruned, Pruning, pack_unstructured};
 
 use super::error::{CommandError, CommandResult};
 use super::summary::{element_count, format_significant};
@@ -57,7 +57,8 @@ pub fn prune(PruneOptions { density, block, nm, files }: &PruneOptions) -> Comma
     drop(tensor);
     // No file format has N:M groups, so the zeros that pad the groups would be written as entries. Pack without
     // structure then, and also when `--format` will convert the result anyway.
-    let pruned = if nm.is_some() || files.format.is_some() { pack_plainly(entries) } else { pruning.pack(entries) };
+    let pruned =
+        if nm.is_some() || files.format.is_some() { pack_unstructured(entries) } else { pruning.pack(entries) };
     drop(job);
     write_output(files, &pruned.map_err(|error| error.at(files.output.display()))?)?;
     let (output, density) = (files.output.display(), format_significant(kept as f64 / elements.max(1.0), 3));
@@ -75,15 +76,15 @@ pub fn spy(SpyOptions { files, output, magnitudes, size, reading }: &SpyOptions)
                 path.display()
             )));
         }
-        (Some(_), size) => Room::Pixels(size.unwrap_or(DEFAULT_PIXELS)),
+        (Some(_), size) => PanelSize::Pixels(size.unwrap_or(DEFAULT_PIXELS)),
         (None, size) => {
             let width = usize::from(console::Term::stdout().size().1);
-            Room::Characters(
+            PanelSize::Characters(
                 size.unwrap_or((width / files.len()).saturating_sub(FRAME_CHARACTERS).clamp(8, MAX_CHARACTERS)),
             )
         }
     };
-    let mut picture = Picture::new(if *magnitudes { Shown::Magnitudes } else { Shown::Pattern }, panel_size);
+    let mut picture = Picture::new(if *magnitudes { Shading::Magnitudes } else { Shading::Pattern }, panel_size);
     for path in files {
         picture.add(&path.display().to_string(), &reading.read(path)?).map_err(|error| error.at(path.display()))?;
     }

@@ -67,7 +67,7 @@ impl Kernel {
 
     /// The parameters, in order.
     pub fn parameters(&self) -> Vec<Parameter> {
-        let compiler::Signature { params, updated, .. } = self.compiled.signature();
+        let compiler::KernelSignature { params, updated, .. } = self.compiled.signature();
         let wrap = |(param_index, param): (_, &compiler::Parameter)| Parameter {
             inner: param.clone(),
             is_inout: updated.contains(&param_index),

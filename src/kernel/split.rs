@@ -67,21 +67,21 @@ pub enum Combination {
 }
 
 impl Combination {
-    fn of(combination: compiler::Combination) -> Combination {
+    fn of(combination: compiler::PartCombination) -> Combination {
         match combination {
-            compiler::Combination::Concatenate(axis) => Combination::Concatenate(axis),
-            compiler::Combination::Reduce(Reduction::Sum) => Combination::Sum,
-            compiler::Combination::Reduce(Reduction::Prod) => Combination::Product,
-            compiler::Combination::Reduce(Reduction::Min | Reduction::All) => Combination::Min,
-            compiler::Combination::Reduce(Reduction::Max | Reduction::Any) => Combination::Max,
-            compiler::Combination::Same => Combination::Same,
+            compiler::PartCombination::Concatenate(axis) => Combination::Concatenate(axis),
+            compiler::PartCombination::Reduce(Reduction::Sum) => Combination::Sum,
+            compiler::PartCombination::Reduce(Reduction::Prod) => Combination::Product,
+            compiler::PartCombination::Reduce(Reduction::Min | Reduction::All) => Combination::Min,
+            compiler::PartCombination::Reduce(Reduction::Max | Reduction::Any) => Combination::Max,
+            compiler::PartCombination::Same => Combination::Same,
         }
     }
 }
 
 impl Kernel {
     /// Lists the ways to divide the kernel's work, in an order that is fixed within a release. Later releases may find
-    /// more, so skip a split that has a [`Combination`] that you do not know.
+    /// more, so skip a split that has a [`PartCombination`] that you do not know.
     ///
     /// There is no split along an index that is used as a value, in an affine subscript, or twice in one access.
     pub fn splits(&self) -> Result<Vec<Split>> {

@@ -149,7 +149,7 @@ impl<'a> Tensor<'a> {
     /// A tensor in `nm<n, m>`, from the `values` that are kept and the `metadata` that [`nm_pack`](crate::nm_pack)
     /// makes. The tensor's last dimension is `m / n` times as large as that of `values`.
     pub fn nm(values: &Tensor<'a>, metadata: &Tensor, n: usize, m: usize) -> Result<Tensor<'a>> {
-        wrap(nm::Ratio::new(n, m).and_then(|ratio| ratio.unpack(&values.0, &metadata.0)))
+        wrap(nm::NmRatio::new(n, m).and_then(|ratio| ratio.unpack(&values.0, &metadata.0)))
     }
 
     /// A tensor in any format, from the arrays of each of its levels.

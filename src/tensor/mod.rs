@@ -12,7 +12,7 @@ use std::fmt;
 
 use sparsec_dialects::{Encoding, Span, parse_format};
 use sparsec_runtime as runtime;
-use sparsec_runtime::io::picture::{Picture, Room, Shown};
+use sparsec_runtime::io::picture::{PanelSize, Picture, Shading};
 use sparsec_runtime::{Buffer, Entries};
 
 pub use self::constructors::Level;
@@ -78,7 +78,7 @@ impl<'a> Tensor<'a> {
 
     /// An SVG picture of the sparsity pattern, as `sparsec spy` draws it, with at most 256 pixels a side.
     pub fn to_svg(&self, title: &str) -> Result<String> {
-        let mut picture = Picture::new(Shown::Pattern, Room::Pixels(256));
+        let mut picture = Picture::new(Shading::Pattern, PanelSize::Pixels(256));
         picture.add(title, &self.0).map(|()| picture.svg()).map_err(Error::runtime)
     }
 

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::Command;
 
 use sparsec::Kernel;
-use sparsec_runtime::exec::object::Instructions;
+use sparsec_runtime::exec::object::InstructionSet;
 
 use crate::c::{link, succeed};
 use crate::example::emit;
@@ -175,11 +175,11 @@ fn an_object_runs_on_the_processor_that_it_names_and_is_refused_on_an_older_one(
     let expected = format!("checksum {}\n", example::checksum(product.values().unwrap()));
     for target in targets("an_object_runs_on_the_processor") {
         for (cpu, needs) in
-            [("x86-64", Instructions::Base), ("haswell", Instructions::V3), ("znver4", Instructions::V4)]
+            [("x86-64", InstructionSet::Base), ("haswell", InstructionSet::V3), ("znver4", InstructionSet::V4)]
         {
             example::build(folder.path(), &["--target", target, "--cpu", cpu]);
             let output = Command::new(folder.path().join("spmm")).output().unwrap();
-            let (text, wanted) = match needs <= Instructions::of_the_host() {
+            let (text, wanted) = match needs <= InstructionSet::of_the_host() {
                 true => (output.stdout, expected.clone()),
                 false => (output.stderr, format!("spmm: `spmm` needs an {} processor", needs.name())),
             };

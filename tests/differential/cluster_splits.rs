@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
-use sparsec_compiler::{ClusterSplit, Combination, CompileSettings, Error, Kernel};
+use sparsec_compiler::{ClusterSplit, CompileSettings, Error, Kernel, PartCombination};
 use sparsec_dialects::{Reason, Reduction};
 use sparsec_runtime::Tensor;
 
@@ -36,12 +36,12 @@ pub fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Re
         call(kernel, &pieces)
     };
     let parts = bounds.windows(2).map(run_part).collect::<Result<Vec<_>, _>>()?;
-    let combine = |(result_index, combination): (usize, Combination)| {
+    let combine = |(result_index, combination): (usize, PartCombination)| {
         let part_results = Vec::from_iter(parts.iter().map(|results| &results[result_index]));
         let combined = match combination {
-            Combination::Concatenate(axis) => Tensor::concatenate(&part_results, axis)?,
-            Combination::Reduce(reduction) => reduce(reduction, &part_results, settings)?,
-            Combination::Same => part_results[0].clone(),
+            PartCombination::Concatenate(axis) => Tensor::concatenate(&part_results, axis)?,
+            PartCombination::Reduce(reduction) => reduce(reduction, &part_results, settings)?,
+            PartCombination::Same => part_results[0].clone(),
         };
         Ok(whole.signature().results[result_index].convert(&combined)?)
     };

@@ -14,7 +14,9 @@ use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use sparsec_compiler::backend::TargetCpu;
 use sparsec_compiler::{CompileSettings, Error, ExpectedCall, Kernel, ObjectFile, OperandSummary, Parameter};
 use sparsec_dialects::Scalar;
-use sparsec_runtime::exec::object::{Action, Argument, Field, Instructions, Status, c_encoding, fields};
+use sparsec_runtime::exec::object::{
+    ExportedArgument, InstructionSet, ObjectAction, Status, StructMember, c_encoding, struct_members,
+};
 use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor, dense_size};
 
 use crate::c::{link, succeed};
@@ -40,8 +42,8 @@ pub fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Re
     let mut hasher = DefaultHasher::new();
     source.hash(&mut hasher);
     let random = &mut Random::seed_from_u64(hasher.finish());
-    let levels = [Instructions::Base, Instructions::V2, Instructions::V3, Instructions::V4];
-    let cpu = TargetCpu::named(levels.choose(random).unwrap().min(&Instructions::of_the_host()).name())?;
+    let levels = [InstructionSet::Base, InstructionSet::V2, InstructionSet::V3, InstructionSet::V4];
+    let cpu = TargetCpu::named(levels.choose(random).unwrap().min(&InstructionSet::of_the_host()).name())?;
     let object = ObjectFile::new(Kernel::compile(source, settings)?, cpu, Some("k"))?;
     let (signature, sizes) = (object.kernel().signature(), object.kernel().check(&Vec::from_iter(arguments))?);
     let to_c_layout = |(param, argument): (&Parameter, &Tensor)| {
@@ -104,7 +106,7 @@ fn compile_for_random_sizes(
             };
         }
     }
-    object.bytes(&ExpectedCall { read, ..kernel.expect(sizes, given, |_| None)? })
+    object.bytes(&ExpectedCall { as_read: read, ..kernel.expected_call(sizes, given, |_| None)? })
 }
 
 /// A C expression for a heap copy of `array`.
@@ -120,22 +122,22 @@ fn braces(shape: &[usize]) -> String {
 /// The members of the C struct for `tensor`, separated by commas.
 fn initialiser(tensor: &Tensor, is_trusted: bool) -> String {
     let member = |field| match field {
-        Field::Shape => braces(tensor.shape()),
-        Field::Count(level) => tensor.levels()[level].coordinates.as_ref().unwrap().len().to_string(),
-        Field::Positions(level) => array_expression(tensor.levels()[level].positions.as_ref().unwrap()),
-        Field::Coordinates(level) => array_expression(tensor.levels()[level].coordinates.as_ref().unwrap()),
-        Field::Values => array_expression(tensor.values()),
-        Field::Trusted => u8::from(is_trusted).to_string(),
-        Field::Owner => "0".into(),
+        StructMember::Shape => braces(tensor.shape()),
+        StructMember::Count(level) => tensor.levels()[level].coordinates.as_ref().unwrap().len().to_string(),
+        StructMember::Positions(level) => array_expression(tensor.levels()[level].positions.as_ref().unwrap()),
+        StructMember::Coordinates(level) => array_expression(tensor.levels()[level].coordinates.as_ref().unwrap()),
+        StructMember::Values => array_expression(tensor.values()),
+        StructMember::Trusted => u8::from(is_trusted).to_string(),
+        StructMember::Owner => "0".into(),
     };
-    Vec::from_iter(fields(tensor.encoding()).into_iter().map(member)).join(", ")
+    Vec::from_iter(struct_members(tensor.encoding()).into_iter().map(member)).join(", ")
 }
 
 /// Returns a C program that calls the kernel, and then prints each array of each result after its length in bytes.
 fn program(object: &ObjectFile, sizes: &[u64], arguments: &[Tensor], is_trusted: bool) -> Result<String, Error> {
     let (signature, header, mut body) = (object.kernel().signature(), object.header(), String::new());
     let mut types = header.split_once("\nint k_").unwrap().1.lines().filter_map(|line| line.strip_prefix("    "));
-    for &action in Action::all(signature) {
+    for &action in ObjectAction::all(signature) {
         let mut passed = Vec::new();
         for argument in action.arguments(signature) {
             let ty = types.next().unwrap().split('*').next().unwrap().trim_start_matches("const ");
@@ -151,16 +153,20 @@ fn program(object: &ObjectFile, sizes: &[u64], arguments: &[Tensor], is_trusted:
                 format!("r{index}")
             };
             passed.push(match argument {
-                Argument::Prepared => if action == Action::Call { "prepared" } else { "&prepared" }.into(),
-                Argument::Size(index) => sizes[index].to_string(),
-                Argument::Param(index) => tensor_pointer(&arguments[index]),
-                Argument::Updated { param, result: index } => declare_result(index, tensor_pointer(&arguments[param])),
-                Argument::Result(index) if signature.results[index].ty.encoding.is_dense() => {
+                ExportedArgument::Prepared => {
+                    if action == ObjectAction::Call { "prepared" } else { "&prepared" }.into()
+                }
+                ExportedArgument::Size(index) => sizes[index].to_string(),
+                ExportedArgument::Param(index) => tensor_pointer(&arguments[index]),
+                ExportedArgument::Updated { param, result: index } => {
+                    declare_result(index, tensor_pointer(&arguments[param]))
+                }
+                ExportedArgument::Result(index) if signature.results[index].ty.encoding.is_dense() => {
                     let (ty, shape) = (&signature.results[index].ty, signature.results[index].shape(sizes));
                     let values = format!("junk({})", dense_size(&shape, &ty.encoding)? * ty.element.bytes());
                     declare_result(index, pointer(shape.len(), format!("{}, {values}", braces(&shape)), values))
                 }
-                Argument::Result(index) => declare_result(index, format!("junk(sizeof({ty}))")),
+                ExportedArgument::Result(index) => declare_result(index, format!("junk(sizeof({ty}))")),
             });
         }
         body += &format!("check({}({}));\n", action.function_name("k"), passed.join(", "));

@@ -5,7 +5,7 @@
 
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::Guidance;
-use sparsec_compiler::{Combination, CompileSettings, Kernel, Parameter};
+use sparsec_compiler::{CompileSettings, Kernel, Parameter, PartCombination};
 use sparsec_dialects::{Encoding, Scalar};
 use sparsec_runtime::{Buffer, Tensor};
 
@@ -146,7 +146,7 @@ fn a_part_of_a_long_sum_is_accurate() {
         &CompileSettings::default(),
     );
     let splits = whole.unwrap().splits().unwrap();
-    let part = &splits.iter().find(|split| matches!(split.results[..], [Combination::Reduce(_)])).unwrap().kernel;
+    let part = &splits.iter().find(|split| matches!(split.results[..], [PartCombination::Reduce(_)])).unwrap().kernel;
     let arguments = [Buffer::from_vec(vec![0.1f32; 4000]), Buffer::from_vec(vec![0i32; 4000])];
     let total = call(part, &arguments.map(|values| Tensor::dense(&[4000], values).unwrap()))[0];
     assert!((total / 400.0 - 1.0).abs() <= TOLERANCE * f64::from(f32::EPSILON), "{total}");

@@ -39,12 +39,12 @@ pub fn run(function: &Function, find_races: bool) -> Function {
     let mut yields = Vec::new();
     for (result_index, &result) in function.results().iter().enumerate() {
         let ([address, length, _], counters) = (guard.buffer(result), guard.rewriter.get(counters));
-        let position = guard.rewriter.new.index((BodyCounter::Lengths as usize + result_index) as i64);
-        guard.rewriter.new.store(length, counters, position);
+        let position = guard.rewriter.builder.index((BodyCounter::Lengths as usize + result_index) as i64);
+        guard.rewriter.builder.store(length, counters, position);
         yields.push(address);
     }
     let written = params.last().into_iter().chain([&counters]).map(|&param| guard.rewriter.parts(param)[0]);
-    let new_params = guard.rewriter.new.function().params();
+    let new_params = guard.rewriter.builder.function().params();
     let written: Vec<usize> =
         written.filter_map(|address| new_params.iter().position(|&param| param == address)).collect();
     let mut guarded = guard.rewriter.finish_with(&yields);
@@ -95,7 +95,7 @@ impl<'a> Guard<'a> {
     /// Emits a check that `count` elements of `buffer`, from `first` on, may be read or written. Returns the address.
     fn check_range(&mut self, op: &OpData, buffer: Value, [first, count]: [Value; 2], usage: BodyBufferUse) -> Value {
         let writes = usage == BodyBufferUse::Write;
-        let ([address, readable, writable], builder) = (self.buffer(buffer), &mut self.rewriter.new);
+        let ([address, readable, writable], builder) = (self.buffer(buffer), &mut self.rewriter.builder);
         let length = if writes { writable } else { readable };
         let spare = builder.sub(length, count);
         let end = builder.offset(spare, 1);
@@ -113,8 +113,10 @@ impl<'a> Guard<'a> {
                 .fold(fits, |conjunction, condition| builder.and(conjunction, condition));
             fits = builder.arith(Opcode::Or, &[fits, is_empty]);
         }
-        let (name, verb) =
-            (self.rewriter.old[buffer].name.as_deref().unwrap_or("a buffer"), if writes { "written" } else { "read" });
+        let (name, verb) = (
+            self.rewriter.source[buffer].name.as_deref().unwrap_or("a buffer"),
+            if writes { "written" } else { "read" },
+        );
         let message = format!(
             "out of range: `{}` reaches {{}} elements from {{}} on in `{name}`, of which {{}} can be {verb}",
             op.opcode.name()
@@ -124,11 +126,11 @@ impl<'a> Guard<'a> {
     }
 
     fn access(&mut self, op: &OpData) {
-        let (old, access) = (self.rewriter.old, op.cast::<MemoryAccess>());
+        let (old, access) = (self.rewriter.source, op.cast::<MemoryAccess>());
         let (lanes, is_a_store) = (old.ty(op.accessed_value()).lanes(), access.stored.is_some());
         let (index, lane_count) =
             (self.rewriter.get(access.index), access.lane_count.map(|count| self.rewriter.get(count)));
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let span = match (op.opcode, lane_count) {
             (Opcode::LoadWord, _) => [builder.by_constant(Opcode::Mul, index, 8), builder.index(8)],
             (_, count) => {
@@ -149,7 +151,7 @@ impl<'a> Guard<'a> {
         }
         let stored = access.stored.map(|value| self.rewriter.get(value));
         let guarded = MemoryAccess { stored, buffer, index, lane_count, is_streaming: false, ..access };
-        let results = self.rewriter.new.op(guarded, &old.types(&op.results));
+        let results = self.rewriter.builder.op(guarded, &old.types(&op.results));
         self.rewriter.set_each(&op.results, &results);
     }
 
@@ -158,14 +160,14 @@ impl<'a> Guard<'a> {
         let sizes = self
             .rewriter
             .get_each([rows, columns, depth])
-            .map(|size| self.rewriter.new.by_constant(Opcode::Max, size, 0));
+            .map(|size| self.rewriter.builder.by_constant(Opcode::Max, size, 0));
         // Each matrix, with the positions in `sizes` of its height and width.
         let matrices =
             [(a, [0, 2], BodyBufferUse::Read), (b, [2, 1], BodyBufferUse::Read), (c, [0, 1], BodyBufferUse::Write)];
         let [a, b, c] = matrices.map(|(matrix, along, usage)| {
             let [start, row_stride, column_stride] =
                 self.rewriter.get_each([matrix.start, matrix.row_stride, matrix.column_stride]);
-            let builder = &mut self.rewriter.new;
+            let builder = &mut self.rewriter.builder;
             let (mut count, limit) = (builder.index(1), builder.index(MAX_LENGTH));
             for (stride, size) in [row_stride, column_stride].into_iter().zip(along.map(|position| sizes[position])) {
                 let fit = [stride, size].map(|value| is_below(builder, value, limit));
@@ -186,13 +188,13 @@ impl<'a> Guard<'a> {
             StridedMatrix { buffer, start, row_stride, column_stride }
         });
         let [rows, columns, depth] = sizes;
-        self.rewriter.new.effect(MatmulOp { rows, columns, depth, a, b, c, unit_side });
+        self.rewriter.builder.effect(MatmulOp { rows, columns, depth, a, b, c, unit_side });
     }
 
     /// Adds `length` elements of `ty` to the tile's live bytes, or subtracts them if `sign` is -1. Emits a check that
     /// the total stays between 0 and the tile's free memory.
     fn track_live_bytes(&mut self, length: Value, ty: &Type, sign: i64) {
-        let (counters, builder) = (Counters(self.rewriter.get(self.counters)), &mut self.rewriter.new);
+        let (counters, builder) = (Counters(self.rewriter.get(self.counters)), &mut self.rewriter.builder);
         let bytes = builder.by_constant(Opcode::Mul, length, sign * ty.element().bytes() as i64);
         let (live, peak, room) = (
             counters.add(builder, BodyCounter::Live, bytes),
@@ -213,7 +215,7 @@ impl<'a> Guard<'a> {
 
     /// Adds `length` elements of `ty` to the bytes that the host really holds, and checks [`MAX_ALLOCATED`].
     fn count_allocated(&mut self, length: Value, ty: &Type) {
-        let (counters, builder) = (Counters(self.rewriter.get(self.counters)), &mut self.rewriter.new);
+        let (counters, builder) = (Counters(self.rewriter.get(self.counters)), &mut self.rewriter.builder);
         let bytes = builder.by_constant(Opcode::Mul, length, ty.element().bytes() as i64);
         let total = counters.add(builder, BodyCounter::Allocated, bytes);
         let is_within_limit = builder.compare_with(Predicate::LessOrEqual, total, MAX_ALLOCATED);
@@ -228,7 +230,7 @@ impl<'a> Guard<'a> {
         }
         self.track_live_bytes(length, ty, 1);
         self.count_allocated(length, ty);
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let address = zeros(builder, length, ty);
         if let Some([source, old_length, _]) = replaced {
             let (zero, count) = (builder.index(0), builder.arith(Opcode::Min, &[old_length, length]));
@@ -239,8 +241,8 @@ impl<'a> Guard<'a> {
 
     fn allocation(&mut self, op: &OpData) {
         let BufferAllocation { replaced, sizes, extra, .. } = op.cast();
-        let (ty, replaced) = (self.rewriter.old.ty(op.results[0]), replaced.map(|buffer| self.buffer(buffer)));
-        let (sizes, builder) = (self.rewriter.all(sizes), &mut self.rewriter.new);
+        let (ty, replaced) = (self.rewriter.source.ty(op.results[0]), replaced.map(|buffer| self.buffer(buffer)));
+        let (sizes, builder) = (self.rewriter.all(sizes), &mut self.rewriter.builder);
         let (one, limit) = (builder.index(1), builder.index(MAX_LENGTH));
         let count = sizes.into_iter().fold(one, |count, size| {
             let is_within_limit = is_below(builder, size, limit);
@@ -255,7 +257,7 @@ impl<'a> Guard<'a> {
 
     /// Turns a `loop.parallel` into a loop over its tasks. Each task appends the pieces that it yields to the results.
     fn parallel(&mut self, op: &'a OpData) {
-        let (old, builder) = (self.rewriter.old, &mut self.rewriter.new);
+        let (old, builder) = (self.rewriter.source, &mut self.rewriter.builder);
         let ParallelOp { tasks, body } = op.cast();
         let range = [builder.index(0), builder.index(tasks)];
         let empty: Values =
@@ -266,41 +268,41 @@ impl<'a> Guard<'a> {
         for buffer in shared {
             let ([_, length, _], ty) = (self.buffer(buffer), Type::Buffer(Scalar::Index));
             self.count_allocated(length, &ty);
-            marks.push((buffer, zeros(&mut self.rewriter.new, length, &ty)));
+            marks.push((buffer, zeros(&mut self.rewriter.builder, length, &ty)));
         }
-        let (task, partial_results) = self.rewriter.new.open_for(&empty);
+        let (task, partial_results) = self.rewriter.builder.open_for(&empty);
         self.race_check = Some(RaceCheck { task, marks });
         self.inline(body, &[task]);
         self.race_check = None;
         let mut joined = Values::new();
         for (piece, partial_results) in old[body].yields.chunks(3).zip(partial_results.as_chunks::<3>().0) {
             let [begin, end] = [1, 2].map(|position| self.rewriter.get(piece[position]));
-            let count = self.rewriter.new.sub(end, begin);
+            let count = self.rewriter.builder.sub(end, begin);
             let (source, length) = (
                 self.check_range(op, piece[0], [begin, count], BodyBufferUse::Read),
-                self.rewriter.new.add(partial_results[1], count),
+                self.rewriter.builder.add(partial_results[1], count),
             );
             let extended = self.allocate(length, old.ty(piece[0]), Some(*partial_results));
-            copy_elements(&mut self.rewriter.new, source, [begin, end], extended[0], partial_results[1]);
+            copy_elements(&mut self.rewriter.builder, source, [begin, end], extended[0], partial_results[1]);
             joined.extend(extended);
         }
-        let results = self.rewriter.new.close_for(range, &empty, ForAttributes::default(), &joined);
+        let results = self.rewriter.builder.close_for(range, &empty, ForAttributes::default(), &joined);
         self.distribute(&op.results, &results);
     }
 
     /// Guards an operation that writes the first `count` elements of each of its buffers, such as a clear or a sort.
     fn guard_prefix(&mut self, op: &OpData, count: Value) {
-        let span = [self.rewriter.new.index(0), self.rewriter.get(count)];
+        let span = [self.rewriter.builder.index(0), self.rewriter.get(count)];
         let operand = |&operand: &Value| {
             if operand == count { span[1] } else { self.check_range(op, operand, span, BodyBufferUse::Write) }
         };
         let operands: Values = op.operands.iter().map(operand).collect();
-        self.rewriter.new.append(op.kind.clone(), &operands, &[], &[]);
+        self.rewriter.builder.append(op.kind.clone(), &operands, &[], &[]);
     }
 
     /// Masks the amount of a shift, since processors leave a shift by the type's width or more undefined.
     fn shift(&mut self, op: &OpData, bits: i64) {
-        let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.new);
+        let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.builder);
         let amount = builder.by_constant(Opcode::And, operands[1], bits - 1);
         let result = builder.arith(op.opcode, &[operands[0], amount]);
         self.rewriter.set(op.results[0], result);
@@ -308,7 +310,7 @@ impl<'a> Guard<'a> {
 
     /// Emits a check that the divisor of an `index` division is positive, so that the division cannot trap.
     fn divide(&mut self, op: &OpData) {
-        let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.new);
+        let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.builder);
         // Divide by this clamped value, so that the division is safe even if a later pass moves it above the check.
         let positive = builder.by_constant(Opcode::Max, operands[1], 1);
         let is_positive = builder.compare(Predicate::Equal, positive, operands[1]);
@@ -324,14 +326,14 @@ impl<'a> Rewrite<'a> for Guard<'a> {
     }
 
     fn new_types(&mut self, old: Value) -> Vec<Type> {
-        match self.rewriter.old.ty(old).clone() {
+        match self.rewriter.source.ty(old).clone() {
             buffer @ Type::Buffer(_) if old != self.counters => vec![buffer, Type::INDEX, Type::INDEX],
             other => vec![other],
         }
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let old = self.rewriter.old;
+        let old = self.rewriter.source;
         let (last_constant, bits) = op.operands.last().map_or((None, 0), |&last_constant| {
             (old.integer_constant(last_constant), 8 * old.ty(last_constant).element().bytes() as i64)
         });

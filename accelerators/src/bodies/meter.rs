@@ -31,7 +31,7 @@ const MAX_TICKS: f64 = (1 << 25) as f64;
 pub fn run(function: &Function, processor: &Processor) -> Result<Function, Diagnostic> {
     let mut rewriter = Rewriter::new(function);
     rewriter.copy_params(function.params());
-    let counters = Counters(rewriter.new.param(Type::Buffer(Scalar::Index)));
+    let counters = Counters(rewriter.builder.param(Type::Buffer(Scalar::Index)));
     let mut meter = Meter { rewriter, processor, counters, is_in_a_task: false, fault: None };
     meter.charge_once(meter.ticks(function.body));
     meter.ops(function.body);
@@ -60,7 +60,7 @@ impl<'a> Meter<'a> {
 
     /// The ticks for one execution of the operations directly in `region`.
     fn ticks(&self, region: Region) -> f64 {
-        let (old, mut is_supervised) = (self.rewriter.old, false);
+        let (old, mut is_supervised) = (self.rewriter.source, false);
         old.walk(region, &mut |op| is_supervised |= op.opcode == Opcode::Matmul);
         region_slots(old, region, self.processor)
             * if is_supervised { TICKS_PER_CYCLE as f64 } else { self.slot_ticks() }
@@ -68,7 +68,7 @@ impl<'a> Meter<'a> {
 
     /// Emits code that adds `times * ticks` to the body's time, and stops the body if that passes the limit.
     fn charge(&mut self, times: Value, ticks: f64) {
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let cost = builder.by_constant(Opcode::Mul, times, ticks.clamp(1.0, MAX_TICKS).round() as i64);
         let (total, limit) =
             (self.counters.add(builder, BodyCounter::Ticks, cost), self.counters.get(builder, BodyCounter::TickLimit));
@@ -77,14 +77,14 @@ impl<'a> Meter<'a> {
     }
 
     fn charge_once(&mut self, ticks: f64) {
-        let one = self.rewriter.new.index(1);
+        let one = self.rewriter.builder.index(1);
         self.charge(one, ticks);
     }
 
     /// Charges for storing `count` elements of `buffer`, each of them `times` times.
     fn charge_stores(&mut self, count: Value, buffer: Value, times: f64) {
-        let slots = self.rewriter.old.ty(buffer).element().bytes() as f64 / self.processor.store_bytes as f64;
-        let count = clamp_count(&mut self.rewriter.new, count);
+        let slots = self.rewriter.source.ty(buffer).element().bytes() as f64 / self.processor.store_bytes as f64;
+        let count = clamp_count(&mut self.rewriter.builder, count);
         self.charge(count, slots * times * self.slot_ticks());
     }
 
@@ -94,7 +94,7 @@ impl<'a> Meter<'a> {
 
     /// Emits the loop's trip count, and a check that its bounds are within 2^61 of zero.
     fn trip_count(&mut self, ForOp { lower, upper, step, .. }: ForOp) -> Value {
-        let (bounds, builder) = (self.rewriter.get_each([lower, upper]), &mut self.rewriter.new);
+        let (bounds, builder) = (self.rewriter.get_each([lower, upper]), &mut self.rewriter.builder);
         // Within these bounds, neither the trip count nor the induction variable can overflow.
         let [clamped_lower, clamped_upper] = [bounds[0], bounds[1]].map(|bound| {
             let bound = builder.by_constant(Opcode::Max, bound, -(1 << 61));
@@ -116,14 +116,14 @@ impl<'a> Meter<'a> {
 
     fn charge_matmul(&mut self, op: &OpData) {
         let MatmulOp { rows, columns, depth, a, b, c, unit_side: side } = op.cast();
-        let [a, b, c] = [a, b, c].map(|matrix| self.rewriter.old.ty(matrix.buffer).element());
+        let [a, b, c] = [a, b, c].map(|matrix| self.rewriter.source.ty(matrix.buffer).element());
         let Some(mode) = self.processor.matrix_mode(a, c, side as u64).filter(|_| a == b && !self.is_in_a_task) else {
             return self.refuse(op, &format!("finds no matrix unit free for blocks of {side}, {a} times {b} into {c}"));
         };
         let [start_ticks, column_ticks] =
             self.processor.matrix_cycles(mode).map(|cycles| (cycles * TICKS_PER_CYCLE) as f64);
         let ([rows, columns, depth], builder) =
-            (self.rewriter.get_each([rows, columns, depth]), &mut self.rewriter.new);
+            (self.rewriter.get_each([rows, columns, depth]), &mut self.rewriter.builder);
         let larger = builder.arith(Opcode::Max, &[rows, depth]);
         let fits = builder.compare_with(Predicate::LessOrEqual, larger, side);
         builder.require(fits, &format!("`loop.matmul` has a block of {{}}, but a side of {side}"), &[larger]);
@@ -137,14 +137,14 @@ impl<'a> Meter<'a> {
     /// Charges for a sort, which compares and moves each entry about log2(count) times.
     fn charge_sort(&mut self, op: &OpData) {
         let count = self.rewriter.get(op.cast::<SortOp>().count);
-        let count = clamp_count(&mut self.rewriter.new, count);
-        let (header, remaining) = self.rewriter.new.open_while(&[count], |builder, remaining| {
+        let count = clamp_count(&mut self.rewriter.builder, count);
+        let (header, remaining) = self.rewriter.builder.open_while(&[count], |builder, remaining| {
             let one = builder.index(1);
             (builder.compare(Predicate::Less, one, remaining[0]), remaining.into())
         });
         self.charge(count, 2.0 * op.operands.len() as f64 * self.slot_ticks());
-        let half = self.rewriter.new.by_constant(Opcode::ShiftRight, remaining[0], 1);
-        self.rewriter.new.close_while(&[count], header, &[half]);
+        let half = self.rewriter.builder.by_constant(Opcode::ShiftRight, remaining[0], 1);
+        self.rewriter.builder.close_while(&[count], header, &[half]);
     }
 
     /// Copies a `loop.parallel`, with a separate count for each worker, and charges the time of the slowest.
@@ -152,7 +152,7 @@ impl<'a> Meter<'a> {
         if std::mem::replace(&mut self.is_in_a_task, true) {
             self.refuse(op, "cannot stand in another on a tile");
         }
-        let (counters, builder) = (self.counters, &mut self.rewriter.new);
+        let (counters, builder) = (self.counters, &mut self.rewriter.builder);
         let (before, zero) = (counters.get(builder, BodyCounter::Ticks), builder.index(0));
         let workers =
             [0, self.processor.workers as i64].map(|bound| builder.index(BodyCounter::Workers as i64 + bound));
@@ -162,7 +162,7 @@ impl<'a> Meter<'a> {
         });
         self.copy(op);
         self.is_in_a_task = false;
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let slowest = builder.for_each(workers, &[zero], |builder, position, slowest| {
             let worker_ticks = builder.load(counters.0, position);
             smallvec![builder.arith(Opcode::Max, &[slowest[0], worker_ticks])]
@@ -175,7 +175,7 @@ impl<'a> Meter<'a> {
     /// Switches the running count to that of the worker that gets `task`. Returns the position of that worker's count
     /// among the counters, where the task must store it back.
     fn switch_to_worker(&mut self, task: Value) -> Value {
-        let (builder, workers) = (&mut self.rewriter.new, self.processor.workers as i64);
+        let (builder, workers) = (&mut self.rewriter.builder, self.processor.workers as i64);
         let round = builder.by_constant(Opcode::Div, task, workers);
         let round_start = builder.by_constant(Opcode::Mul, round, workers);
         let worker = builder.sub(task, round_start);
@@ -192,7 +192,7 @@ impl<'a> Rewrite<'a> for Meter<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let is_on_vectors = op.results.first().is_some_and(|&result| self.rewriter.old.ty(result).lanes() > 1);
+        let is_on_vectors = op.results.first().is_some_and(|&result| self.rewriter.source.ty(result).lanes() > 1);
         match op.opcode {
             Opcode::Parallel => return self.parallel(op),
             // All iterations are charged before the loop, so that the counting does not slow the loop itself.
@@ -210,7 +210,7 @@ impl<'a> Rewrite<'a> for Meter<'a> {
                 && (replaced.is_some() || is_zeroed) =>
             {
                 let sizes = self.rewriter.all(sizes);
-                let builder = &mut self.rewriter.new;
+                let builder = &mut self.rewriter.builder;
                 let count = sizes.into_iter().fold(builder.index(1), |count, size| builder.mul(count, size));
                 self.charge_stores(count, op.results[0], 1.0);
             }
@@ -225,8 +225,8 @@ impl<'a> Rewrite<'a> for Meter<'a> {
     }
 
     fn copy_region(&mut self, op: &'a OpData, region_index: usize) -> Region {
-        let (old, region) = (self.rewriter.old, op.regions[region_index]);
-        self.rewriter.new.open();
+        let (old, region) = (self.rewriter.source, op.regions[region_index]);
+        self.rewriter.builder.open();
         self.copy_params(&old[region].params);
         let worker =
             (op.opcode == Opcode::Parallel).then(|| self.switch_to_worker(self.rewriter.get(old[region].params[0])));
@@ -240,12 +240,12 @@ impl<'a> Rewrite<'a> for Meter<'a> {
         if let Some(position) = worker {
             // A task yields each piece of a result as a buffer, a start and an end. Joining them costs a copy.
             for (piece, old_piece) in yields.chunks(3).zip(old[region].yields.chunks(3)) {
-                let length = self.rewriter.new.sub(piece[2], piece[1]);
+                let length = self.rewriter.builder.sub(piece[2], piece[1]);
                 self.charge_stores(length, old_piece[0], 2.0);
             }
-            let ticks = self.counters.get(&mut self.rewriter.new, BodyCounter::Ticks);
-            self.rewriter.new.store(ticks, self.counters.0, position);
+            let ticks = self.counters.get(&mut self.rewriter.builder, BodyCounter::Ticks);
+            self.rewriter.builder.store(ticks, self.counters.0, position);
         }
-        self.rewriter.new.close(&yields)
+        self.rewriter.builder.close(&yields)
     }
 }

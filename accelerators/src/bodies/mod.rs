@@ -13,14 +13,14 @@ mod slots;
 use rustc_hash::FxHashMap;
 use sparsec_compiler::Error;
 use sparsec_compiler::backend::{Backend, CompiledCode};
-use sparsec_compiler::driver::passes::{FOR_A_SIMULATOR, PassManager};
+use sparsec_compiler::driver::passes::{PassManager, SIMULATOR_LOWERING};
 use sparsec_compiler::target::Machine;
 use sparsec_dialects::{Diagnostic, Function, MemoryAccess, Module, Opcode, Scalar};
 use sparsec_runtime::exec::call::Code as _;
 use sparsec_runtime::{BufferMut, CallContext};
 
 use self::counters::{BodyCounter, TICKS_PER_CYCLE};
-use crate::simulator::{self, Call, Processor, Ran};
+use crate::simulator::{self, BodyCall, BodyOutput, Processor};
 
 /// The most slots that a body may take on a tile, before it is stopped as an endless loop.
 const MAX_TILE_SLOTS: f64 = (1u64 << 31) as f64;
@@ -78,7 +78,7 @@ impl CompiledBodies {
             }
             let guarded = Module { functions: vec![guard::run(&meter::run(function, processor)?, may_race)] };
             let manager = PassManager { machine: &machine, verifies: cfg!(debug_assertions), observer: None };
-            let lowered = manager.run(guarded, &FOR_A_SIMULATOR.concat())?;
+            let lowered = manager.run(guarded, &SIMULATOR_LOWERING.concat())?;
             let backend =
                 if supports_vectors(&lowered.functions[0], &machine) { backend } else { Backend::Interpreter };
             let elements = |values: &[_]| function.types(values).iter().map(|ty| ty.element()).collect::<Vec<_>>();
@@ -100,8 +100,8 @@ impl CompiledBodies {
     }
 }
 
-impl simulator::Bodies for CompiledBodies {
-    fn run(&self, Call { callee, numbers, inputs, output, room }: Call) -> sparsec_runtime::Result<Ran> {
+impl simulator::BodyRunner for CompiledBodies {
+    fn run(&self, BodyCall { callee, numbers, inputs, output, room }: BodyCall) -> sparsec_runtime::Result<BodyOutput> {
         let body = &self.by_name[callee];
         let mut counters = vec![0i64; BodyCounter::Lengths as usize + body.result_elements.len()];
         let max_slots = if room.is_some() { MAX_TILE_SLOTS } else { MAX_HOST_SLOTS };
@@ -144,7 +144,7 @@ impl simulator::Bodies for CompiledBodies {
             Ok(BufferMut::copy_of(unsafe { std::slice::from_raw_parts(start, length as usize * ty.bytes()) })?
                 .freeze_as(ty))
         };
-        Ok(Ran {
+        Ok(BodyOutput {
             arrays: body
                 .result_elements
                 .iter()

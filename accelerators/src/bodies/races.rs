@@ -31,7 +31,7 @@ impl RaceCheck {
     /// store. The elements must already be known to lie inside the buffer.
     pub fn check(&self, rewriter: &mut Rewriter, buffer: Value, [first, count]: [Value; 2], is_store: bool) {
         let Some(&(_, marks)) = self.marks.iter().find(|&&(shared, _)| shared == buffer) else { return };
-        let (name, builder) = (rewriter.old[buffer].name.as_deref().unwrap_or("a buffer"), &mut rewriter.new);
+        let (name, builder) = (rewriter.source[buffer].name.as_deref().unwrap_or("a buffer"), &mut rewriter.builder);
         let message = format!("a race: task {{}} reaches element {{}} of `{name}`, which task {{}} writes");
         let (task_mark, end) = (builder.offset(self.task, 1), builder.add(first, count));
         builder.for_each([first, end], &[], |builder, position, _| {

@@ -7,12 +7,12 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sparsec_compiler::driver::passes::{FOR_A_TILE, TO_BUFFERS, TO_LEVELS, TO_SPARSE};
-use sparsec_compiler::driver::pipeline::Pipeline;
+use sparsec_compiler::driver::passes::{BEFORE_PLANNING, SPARSE_TO_LOOP, TENSOR_TO_SPARSE, TILE_LOWERING};
+use sparsec_compiler::driver::pipeline::CompilePipeline;
 use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_compiler::target::{CacheHints, Caches, Cpu, Machine, VectorUnit};
 use sparsec_compiler::tensor::{Access, Expr, IndexVar, Loop, Operator, Program, Statement, Step, TensorVar};
-use sparsec_compiler::{Error, Signature};
+use sparsec_compiler::{Error, KernelSignature};
 use sparsec_dialects::tile::AffineForm;
 use sparsec_dialects::{
     AllocateOp, Dim, Encoding, Function, FunctionAttributes, LoopRole, NamedCount, OpView, ParallelOp, Scalar,
@@ -67,7 +67,7 @@ fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
 pub fn compile(
     mut localizer: Localizer,
     name: &str,
-    host_pipeline: &Pipeline,
+    host_pipeline: &CompilePipeline,
     guidance: &Guidance,
 ) -> Result<TileBody, Error> {
     let (job, location, lanes) =
@@ -125,22 +125,22 @@ pub fn compile(
         (localizer.inputs.iter().chain(&accumulator).cloned().collect(), vec![Step::Compute(statement)]);
     let program = Program { name: name.into(), params, steps, results: vec![output.clone()], attributes, location };
 
-    let pipeline = Pipeline {
+    let pipeline = CompilePipeline {
         machine: tile_machine(&localizer.model.machine.processor, lanes),
         observer: host_pipeline.observer.clone(),
         ..*host_pipeline
     };
-    let planning = if has_schedule { &["drop-empty"][..] } else { &[TO_LEVELS, &["plan"]].concat() };
-    let sparse = pipeline.run(program.write(), &[planning, TO_SPARSE].concat())?.functions.swap_remove(0);
-    let signature = Signature::of(&sparse);
-    let mut function = pipeline.run(sparse, TO_BUFFERS)?.functions.swap_remove(0);
+    let planning = if has_schedule { &["drop-empty"][..] } else { &[BEFORE_PLANNING, &["plan"]].concat() };
+    let sparse = pipeline.run(program.write(), &[planning, TENSOR_TO_SPARSE].concat())?.functions.swap_remove(0);
+    let signature = KernelSignature::of(&sparse);
+    let mut function = pipeline.run(sparse, SPARSE_TO_LOOP)?.functions.swap_remove(0);
     let unit = contraction.and_then(|contraction| contraction.unit);
     function.attributes = FunctionAttributes {
         matrix_unit_side: unit.map(|mode| mode.side.into()),
         partial_sum_type: (output.ty.element != job.output.tensor.ty.element).then_some(Scalar::F16),
         ..FunctionAttributes::default()
     };
-    let function = pipeline.run(function, &FOR_A_TILE.concat())?.functions.swap_remove(0);
+    let function = pipeline.run(function, &TILE_LOWERING.concat())?.functions.swap_remove(0);
 
     let used_params: Vec<_> = signature
         .dimensions

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use rustc_hash::FxHashSet;
 use sparsec_compiler::Error;
-use sparsec_compiler::driver::pipeline::Pipeline;
+use sparsec_compiler::driver::pipeline::CompilePipeline;
 use sparsec_compiler::planner::{Estimates, Guidance};
 use sparsec_compiler::tensor::{Program, TensorVar};
 use sparsec_dialects::Function;
@@ -16,7 +16,7 @@ use crate::simulator::MachineDescription;
 pub struct PartitionContext<'a> {
     pub machine: &'a MachineDescription,
     /// The host's pass pipeline. Its observer is also shown the passes that compile the bodies.
-    pub pipeline: &'a Pipeline,
+    pub pipeline: &'a CompilePipeline,
     pub guidance: Guidance,
     pub patterns: Patterns,
     /// The sparse parameters that are not `static`, whose pattern may differ from one run to the next.
@@ -30,7 +30,7 @@ impl<'a> PartitionContext<'a> {
         program: &Program,
         arguments: &[&runtime::Tensor],
         machine: &'a MachineDescription,
-        pipeline: &'a Pipeline,
+        pipeline: &'a CompilePipeline,
     ) -> Result<PartitionContext<'a>, Error> {
         let statics = &function.attributes.static_params;
         let is_dynamic =

@@ -81,7 +81,7 @@ impl Contraction {
             .max();
         let side = |index: &IndexVar| match left.is_dense() {
             true => fixed_size(&index.size).clamp(1, largest.unwrap_or(1).into()),
-            false => left.block(index).filter(|_| left.tensor.ty.encoding.has_windows()).unwrap_or(1).into(),
+            false => left.block_size(index).filter(|_| left.tensor.ty.encoding.has_windows()).unwrap_or(1).into(),
         };
         let sides = [&rows, depth].map(side);
         let suits_unit =

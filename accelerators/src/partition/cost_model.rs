@@ -13,7 +13,7 @@ use super::mapping::{IndirectStream, TensorWindow, TileJob, TileMapping, WindowS
 use super::patterns::Patterns;
 use super::shapes::fixed_size;
 use super::tile_grid::{FinishShare, TileGrid};
-use crate::simulator::{Exchange, Fabric, MachineDescription, Streams, Traffic, bucket_bytes};
+use crate::simulator::{ChannelTraffic, Exchange, Fabric, MachineDescription, Streams, bucket_bytes};
 
 /// The memory needed to assemble a sparse result, as a multiple of its size. The result is appended to in pieces that
 /// have room to grow, then joined, and then stored in the output buffer.
@@ -373,7 +373,7 @@ impl<'a> GridCostModel<'a> {
 
     /// The cost of moving `window` once, between a tile and HBM. If a stream moves it, the first `offset_rank`
     /// dimensions select rows, and each row is a separate range of memory. Otherwise `offset_rank` is 0.
-    fn traffic(&self, grid: &TileGrid, window: &TensorWindow, offset_rank: usize, streams: &Streams) -> Traffic {
+    fn traffic(&self, grid: &TileGrid, window: &TensorWindow, offset_rank: usize, streams: &Streams) -> ChannelTraffic {
         let is_cut =
             |span: &WindowSpan| span.axis().is_some_and(|axis| grid.extent(*span) < self.mapping.axes[axis].size);
         let outer = window.spans.iter().rposition(is_cut).unwrap_or(0).max(offset_rank);
@@ -386,7 +386,7 @@ impl<'a> GridCostModel<'a> {
     fn cost_in_pipeline(&self, grid: &TileGrid, streams: &Streams) -> GridCost {
         let (mapping, steps, reduction_steps) =
             (self.mapping, grid.steps() as f64, grid.reduction_steps(self.mapping) as f64);
-        let (mut traffic, mut bytes, mut compute) = (Traffic::default(), 0.0, self.compute_cycles(grid));
+        let (mut traffic, mut bytes, mut compute) = (ChannelTraffic::default(), 0.0, self.compute_cycles(grid));
         // A grid of one step is also charged for double buffers. If its window would fill the tile, the search then
         // cuts it into steps, whose transfers and computing overlap.
         let copies =

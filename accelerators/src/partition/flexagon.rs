@@ -16,7 +16,7 @@ use sparsec_dialects::{
 
 use super::host_writer::HostWriter;
 use crate::simulator::MachineDescription;
-use crate::simulator::flexagon::{Estimate, Unit, check_sides, estimate};
+use crate::simulator::flexagon::{Estimate, FlexagonUnit, check_sides, estimate};
 
 use sparsec_runtime as runtime;
 
@@ -156,7 +156,7 @@ impl<'p> FlexagonProduct<'p> {
         arguments: &[&runtime::Tensor],
         machine: &MachineDescription,
     ) -> Result<(Dataflow, Vec<String>), Error> {
-        if let Some(dataflow) = machine.unit().and_then(Unit::dataflow) {
+        if let Some(dataflow) = machine.unit().and_then(FlexagonUnit::dataflow) {
             return Ok((dataflow, Vec::new()));
         }
         let estimates = self.estimates(arguments, machine)?;
@@ -171,7 +171,7 @@ impl<'p> FlexagonProduct<'p> {
     /// Describes the chosen dataflow and the estimate of each, as `sparsec explain` prints them.
     pub fn explain(&self, arguments: &[&runtime::Tensor], machine: &MachineDescription) -> Result<String, Error> {
         let estimates = self.estimates(arguments, machine)?;
-        let chosen = machine.unit().and_then(Unit::dataflow).unwrap_or_else(|| quickest(&estimates));
+        let chosen = machine.unit().and_then(FlexagonUnit::dataflow).unwrap_or_else(|| quickest(&estimates));
         let lines = estimates.iter().map(|(dataflow, estimate)| match estimate {
             Ok(cycles) => format!("  {}: about {cycles:.0} cycles\n", dataflow.name()),
             Err(reason) => format!("  {}: left out, as {reason}\n", dataflow.name()),

@@ -63,8 +63,8 @@ mod write_pipeline;
 
 use rustc_hash::FxHashSet;
 use sparsec_compiler::Error;
-use sparsec_compiler::driver::passes::{self, TO_BUFFERS, TO_LEVELS, TO_SPARSE};
-use sparsec_compiler::driver::pipeline::Pipeline;
+use sparsec_compiler::driver::passes::{self, BEFORE_PLANNING, SPARSE_TO_LOOP, TENSOR_TO_SPARSE};
+use sparsec_compiler::driver::pipeline::CompilePipeline;
 
 use sparsec_compiler::tensor::{Check, Program, Step, TensorVar};
 use sparsec_dialects::tile::Space;
@@ -96,7 +96,7 @@ pub fn run(
     function: &Function,
     arguments: &[&runtime::Tensor],
     machine: &MachineDescription,
-    pipeline: &Pipeline,
+    pipeline: &CompilePipeline,
 ) -> Result<Partitioned, Error> {
     let program = read_statements(function, arguments)?;
     let mut host =
@@ -237,7 +237,7 @@ fn write_check(check: &Check, host: &mut HostWriter, context: &PartitionContext)
     };
     Ok(context
         .pipeline
-        .run(program.write(), &[TO_LEVELS, TO_SPARSE, TO_BUFFERS, &["licm", "cse"]].concat())?
+        .run(program.write(), &[BEFORE_PLANNING, TENSOR_TO_SPARSE, SPARSE_TO_LOOP, &["licm", "cse"]].concat())?
         .functions
         .swap_remove(0))
 }

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashMap;
 use sparsec_compiler::Error;
-use sparsec_compiler::driver::pipeline::Pipeline;
+use sparsec_compiler::driver::pipeline::CompilePipeline;
 use sparsec_compiler::planner::{Guidance, Optimisation};
 use sparsec_compiler::tensor::{Program, Step, TensorVar};
 use sparsec_dialects::FunctionAttributes;
@@ -67,7 +67,7 @@ pub type Patterns = FxHashMap<TensorVar, SparsePattern>;
 
 /// Returns the pattern of each sparse argument, and of each sparse tensor that `program` computes. If there is such a
 /// tensor, this runs the whole program on the `host` to find it.
-pub fn find(program: &Program, arguments: &[&runtime::Tensor], host: &Pipeline) -> Result<Patterns, Error> {
+pub fn find(program: &Program, arguments: &[&runtime::Tensor], host: &CompilePipeline) -> Result<Patterns, Error> {
     let is_sparse = |tensor: &&TensorVar| !tensor.ty.encoding.is_dense();
     let sparse_arguments = program.params.iter().zip(arguments).filter(|(param, _)| is_sparse(param));
     let mut patterns: Patterns = sparse_arguments

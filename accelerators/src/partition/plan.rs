@@ -103,7 +103,7 @@ impl GridPlan {
             let (output, element) = (&mapping.main.output, mapping.main.output.tensor.ty.element);
             let (name, body) = (
                 format!("{}.clear", mapping.result.name),
-                Expr::literal(reduction.identity(element), element).made_full(),
+                Expr::literal(reduction.identity(element), element).into_full(),
             );
             let job = TileJob {
                 name,

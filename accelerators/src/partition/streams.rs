@@ -166,10 +166,10 @@ pub fn scatter_initializer(
             || windows.any(|window| window.tensor == *initial)
             || streams().any(|stream| stream.table == *initial)
     };
-    let indices = Vec::from_iter(ty.shape.iter().map(IndexVar::over));
+    let indices = Vec::from_iter(ty.shape.iter().map(IndexVar::for_dimension));
     let body = match initial {
         Some(initial) => is_needed(initial).then(|| Expr::Read(Access::new(initial, &indices)).cast(ty.element))?,
-        None => Expr::literal(Number::ZERO, ty.element).made_full(),
+        None => Expr::literal(Number::ZERO, ty.element).into_full(),
     };
     Some(Statement::new(mapping.result.clone(), indices, body, mapping.location))
 }

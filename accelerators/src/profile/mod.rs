@@ -14,7 +14,7 @@ mod trace;
 mod units;
 mod usage;
 
-pub use self::product::{Counts, DramTraffic, ProductProfile};
+pub use self::product::{DramTraffic, ProductCounts, ProductProfile};
 pub use self::usage::TimeShares;
 
 /// What a tile is doing.

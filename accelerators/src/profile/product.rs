@@ -10,8 +10,7 @@ use super::units::{bytes, count, percent, ratio, three_digits};
 
 /// What the simulator counted in one product.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-// RENAME Counts -> ProductCounts
-pub struct Counts {
+pub struct ProductCounts {
     pub cycles: u64,
     /// The cycles in the multiply and merge phases. What remains of `cycles` is spent waiting for DRAM.
     pub multiply_cycles: u64,
@@ -50,12 +49,12 @@ pub struct ProductProfile {
     pub was_saved: bool,
     /// For A, B and C: the number of stored entries, and rows times columns.
     pub sizes: [(u64, f64); 3],
-    pub counts: Counts,
+    pub counts: ProductCounts,
     /// Each dataflow's counts, or why it could not be simulated. Empty unless the machine's `compare` key is set.
-    pub compared: Vec<(Dataflow, Result<Counts, String>)>,
+    pub compared: Vec<(Dataflow, Result<ProductCounts, String>)>,
 }
 
-impl Counts {
+impl ProductCounts {
     pub fn values_moved(&self) -> u64 {
         self.left_reads + self.right_reads + self.psum_reads + self.psum_writes + self.product_writes
     }
@@ -120,7 +119,7 @@ impl ProductProfile {
     /// The names of the figures, and a column of them for each dataflow that was run.
     pub(super) fn table(&self) -> (Vec<&'static str>, Vec<(Dataflow, Vec<String>)>) {
         let (names, cells): (Vec<_>, Vec<_>) = self.counts.rows().into_iter().unzip();
-        let column = |(dataflow, counts): &(Dataflow, Result<Counts, String>)| {
+        let column = |(dataflow, counts): &(Dataflow, Result<ProductCounts, String>)| {
             Some((*dataflow, counts.as_ref().ok()?.rows().into_iter().map(|row| row.1).collect()))
         };
         (

@@ -4,8 +4,7 @@
 use sparsec_runtime::Buffer;
 
 /// The arguments of one call of a body.
-// RENAME Call -> BodyCall
-pub struct Call<'a> {
+pub struct BodyCall<'a> {
     pub callee: &'a str,
     /// The arguments of type `index`.
     pub numbers: &'a [i64],
@@ -19,8 +18,7 @@ pub struct Call<'a> {
 }
 
 /// What a call of a body produced, and what it cost.
-// RENAME Ran -> BodyOutput
-pub struct Ran {
+pub struct BodyOutput {
     /// The arrays that the body yields. Each may be longer than the part that was filled.
     pub arrays: Vec<Buffer<'static>>,
     pub cycles: u64,
@@ -29,7 +27,6 @@ pub struct Ran {
 }
 
 /// Runs the bodies of a verified program. A body must touch no memory outside the buffers of its call.
-// RENAME Bodies -> BodyRunner
-pub trait Bodies: Sync {
-    fn run(&self, call: Call) -> sparsec_runtime::Result<Ran>;
+pub trait BodyRunner: Sync {
+    fn run(&self, call: BodyCall) -> sparsec_runtime::Result<BodyOutput>;
 }

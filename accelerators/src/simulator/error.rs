@@ -5,8 +5,7 @@ use sparsec_dialects::{Diagnostic, OpData};
 use sparsec_runtime::Error;
 
 #[derive(Clone, Debug)]
-// RENAME Fault -> SimulationError
-pub enum Fault {
+pub enum SimulationError {
     /// The tile program failed at the operation that the diagnostic points to.
     Program(Diagnostic),
     /// A failure that no one operation is to blame for, such as bad arguments, an interrupt or the host running out of
@@ -14,21 +13,21 @@ pub enum Fault {
     Data(Error),
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Fault {
-        Fault::Data(error)
+impl From<Error> for SimulationError {
+    fn from(error: Error) -> SimulationError {
+        SimulationError::Data(error)
     }
 }
 
-impl Fault {
+impl SimulationError {
     /// Blames `op` for an `error` that `who`, a tile or the host, met in it. Errors that are not about data, such as an
     /// interrupt, pass through without a location.
-    pub(super) fn at(who: impl std::fmt::Display, op: &OpData, error: Error) -> Fault {
+    pub(super) fn at(who: impl std::fmt::Display, op: &OpData, error: Error) -> SimulationError {
         match error.kind {
-            sparsec_runtime::ErrorKind::Data => Fault::Program(
+            sparsec_runtime::ErrorKind::Data => SimulationError::Program(
                 Diagnostic::new(op.location, format!("{who}, `{}`: {error}", op.opcode.name())).because(error.reason),
             ),
-            _ => Fault::Data(error),
+            _ => SimulationError::Data(error),
         }
     }
 }

@@ -28,11 +28,11 @@ mod tile;
 mod value;
 mod world;
 
-pub use self::body::{Bodies, Call, Ran};
-pub use self::error::Fault;
+pub use self::body::{BodyCall, BodyOutput, BodyRunner};
+pub use self::error::SimulationError;
 pub use self::host::{bucket_bytes, simulate};
 pub use self::machine::{
-    Accelerator, Changes, Exchange, Fabric, MachineDescription, MatrixMode, Processor, Streams, Traffic,
+    Accelerator, Changes, ChannelTraffic, Exchange, Fabric, MachineDescription, MatrixMode, Processor, Streams,
 };
 pub use self::memory::MORE_ROOM;
 pub use self::value::evaluate;

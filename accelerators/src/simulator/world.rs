@@ -2,7 +2,7 @@
 //! the whole program, so a grid sees what earlier grids wrote.
 
 use sparsec_dialects::Encoding;
-use sparsec_runtime::system::interrupt::Steps;
+use sparsec_runtime::system::interrupt::ThrottledCheck;
 use sparsec_runtime::tensor::window::Bounds;
 use sparsec_runtime::{Error, Result, Tensor};
 
@@ -28,7 +28,7 @@ pub struct World {
     /// The bytes of results that those products wrote.
     pub product_bytes: u64,
     operations: u64,
-    steps: Steps,
+    steps: ThrottledCheck,
 }
 
 /// The tile that accesses a store, with what the race check needs to know about it.

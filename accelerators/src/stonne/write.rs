@@ -17,7 +17,7 @@ use super::{
     operation_name, structure_key,
 };
 use crate::hash::hexadecimal;
-use crate::simulator::flexagon::Unit;
+use crate::simulator::flexagon::FlexagonUnit;
 
 /// The most elements, counting absent ones, that a matrix may have. STONNE counts them in 32 bits, and allocates memory
 /// for all of them.
@@ -44,7 +44,7 @@ pub struct Exported {
 ///
 /// Graphs that an export of other factors left under that prefix are removed. If STONNE has run such a graph, its files
 /// are moved to a subfolder instead.
-pub fn export(folder: &Path, prefix: &str, factors: [&Tensor; 2], unit: &Unit) -> Result<Exported> {
+pub fn export(folder: &Path, prefix: &str, factors: [&Tensor; 2], unit: &FlexagonUnit) -> Result<Exported> {
     let (m, k, n) = (factors[0].shape()[0], factors[0].shape()[1], factors[1].shape()[1]);
     let largest = [m.saturating_mul(k), k.saturating_mul(n)].into_iter().max().unwrap_or(0);
     if largest.max(m.saturating_mul(n)).max(m).max(k).max(n) > MAX_DENSE_SIZE {
@@ -153,7 +153,7 @@ fn dense_hash(matrix: &Tensor) -> Result<String> {
 }
 
 /// A warning for each known bug of STONNE that this left factor and this machine would meet.
-fn known_defects(left: &Tensor, unit: &Unit, dataflows: &[Dataflow]) -> Result<Vec<String>> {
+fn known_defects(left: &Tensor, unit: &FlexagonUnit, dataflows: &[Dataflow]) -> Result<Vec<String>> {
     let shortest = |matrix: &Tensor| {
         let [positions, _] = index_arrays(matrix);
         (1..positions.len()).map(|end| positions.index(end) - positions.index(end - 1)).min().unwrap_or(0)
@@ -206,7 +206,7 @@ impl DataflowFiles<'_> {
     }
 
     /// Writes all files of `dataflow`, given both factors as `csr`. Returns the path of the graph.
-    fn write_all(&mut self, dataflow: Dataflow, by_rows: &[Tensor; 2], unit: &Unit) -> Result<PathBuf> {
+    fn write_all(&mut self, dataflow: Dataflow, by_rows: &[Tensor; 2], unit: &FlexagonUnit) -> Result<PathBuf> {
         let factors = [
             by_rows[0].convert(Scalar::F32, &factor_encoding(dataflow, 0))?,
             by_rows[1].convert(Scalar::F32, &factor_encoding(dataflow, 1))?,
@@ -258,7 +258,7 @@ impl DataflowFiles<'_> {
 }
 
 /// The text of STONNE's `config.cfg`, which describes the networks and the controller.
-fn configuration(dataflow: Dataflow, Unit { multipliers, dn_bw, rn_bw, .. }: &Unit) -> String {
+fn configuration(dataflow: Dataflow, FlexagonUnit { multipliers, dn_bw, rn_bw, .. }: &FlexagonUnit) -> String {
     let (network, reducer, controller) = match dataflow {
         Dataflow::Inner => ("LINEAR", "ASNETWORK", "SIGMA_SPARSE_GEMM"),
         Dataflow::Outer => ("SPARSEFLEX_LINEAR", "SPARSEFLEX_MERGER", "OUTER_PRODUCT_GEMM"),

@@ -31,7 +31,7 @@ use sparsec_runtime::{CallContext, EntryPoint};
 
 pub use self::llvm::library as llvm_library;
 use self::llvm_setting::NoLlvm;
-pub(crate) use self::object::{Export, Fingerprint, Object};
+pub(crate) use self::object::{ExportedFunction, Fingerprint, ObjectContents};
 pub use self::target_cpu::TargetCpu;
 use crate::Error;
 use crate::target::{CacheHints, Cpu, Gpu, Machine, VectorUnit, host};
@@ -53,8 +53,7 @@ pub enum Backend {
 
 /// Which form of a back end's output to print.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME Listing -> CodeListing
-pub enum Listing {
+pub enum CodeListing {
     /// Cranelift's or LLVM's IR.
     Ir,
     Assembly,
@@ -132,8 +131,7 @@ impl Backend {
     }
 
     /// Compiles `object`, and returns the bytes of an object file.
-    // RENAME write -> write_object
-    pub(crate) fn write(self, object: Object) -> Result<Vec<u8>, Error> {
+    pub(crate) fn write_object(self, object: ObjectContents) -> Result<Vec<u8>, Error> {
         match self {
             Backend::Cranelift => cranelift::write(object),
             Backend::Llvm => llvm::write(object),
@@ -145,7 +143,7 @@ impl Backend {
     }
 
     /// Returns the code for `module` as text. The GPU back ends give PTX for either kind of `listing`.
-    pub fn list(self, module: &Module, listing: Listing) -> Result<String, Error> {
+    pub fn list(self, module: &Module, listing: CodeListing) -> Result<String, Error> {
         match self {
             Backend::Interpreter => Err(Error::Unsupported("the interpreter makes no code to show".into())),
             Backend::Mlir => Err(Error::Unsupported("`mlir` takes no loops".into())),
@@ -167,7 +165,7 @@ pub struct CompiledCode(CodeKind);
 enum CodeKind {
     Interpreted(Module),
     Native(NativeCode),
-    Gpu(gpu::Program),
+    Gpu(gpu::GpuCode),
 }
 
 struct NativeCode {
@@ -178,15 +176,14 @@ struct NativeCode {
     _memory: Box<dyn Send + Sync>,
 }
 
-impl From<gpu::Program> for CompiledCode {
-    fn from(program: gpu::Program) -> CompiledCode {
+impl From<gpu::GpuCode> for CompiledCode {
+    fn from(program: gpu::GpuCode) -> CompiledCode {
         CompiledCode(CodeKind::Gpu(program))
     }
 }
 
 impl CompiledCode {
-    // RENAME on_a_gpu -> as_gpu_code
-    pub(crate) fn on_a_gpu(&self) -> Option<&gpu::Program> {
+    pub(crate) fn as_gpu_code(&self) -> Option<&gpu::GpuCode> {
         if let CodeKind::Gpu(program) = &self.0 { Some(program) } else { None }
     }
 }

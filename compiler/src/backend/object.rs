@@ -2,30 +2,27 @@
 //! functions. [`sparsec_runtime::exec::object`] defines the contract between an object file and the library.
 
 use sparsec_dialects::{Module, Opcode, Type};
-use sparsec_runtime::exec::object::{Action, Manifest};
+use sparsec_runtime::exec::object::{Manifest, ObjectAction};
 
 use super::TargetCpu;
 use super::emitter::{Address, Emitter, POINTER, emit_index_op};
 
-// RENAME Object -> ObjectContents
-pub struct Object<'a> {
+pub struct ObjectContents<'a> {
     /// The code of each plan, in the order in which the manifest lists it.
     pub modules: Vec<Module>,
     /// The manifest without its `messages`, which the back end adds as it translates the modules.
     pub manifest: Manifest,
-    pub exports: Vec<Export>,
+    pub exports: Vec<ExportedFunction>,
     pub fingerprint: &'a Fingerprint,
     pub cpu: &'a TargetCpu,
 }
 
 /// A function that a C program calls. Each argument is a 64-bit word. So is the returned status, of which C reads the
 /// low half.
-// RENAME Export -> ExportedFunction
-pub struct Export {
+pub struct ExportedFunction {
     pub name: String,
-    pub action: Action,
-    // RENAME arguments -> argument_count
-    pub arguments: usize,
+    pub action: ObjectAction,
+    pub argument_count: usize,
 }
 
 /// The addresses of the symbols that an exported function refers to.
@@ -37,7 +34,7 @@ pub(super) struct ExportSymbols<V> {
     pub hash: V,
 }
 
-impl Export {
+impl ExportedFunction {
     /// Emits the function's body. It fills an array with the address of each module's kernel and then its own
     /// arguments, and passes that array to the library.
     ///
@@ -52,7 +49,7 @@ impl Export {
     ) {
         let arguments = emitter.start_function().into_iter().map(|argument| (argument, &Type::INDEX));
         let kernels: Vec<_> = (0..module_count).map(|index| (emitter.function_address(index), &POINTER)).collect();
-        let words = emitter.stack_allocate(8 * (module_count + self.arguments) as u32);
+        let words = emitter.stack_allocate(8 * (module_count + self.argument_count) as u32);
         for (position, (word, ty)) in kernels.into_iter().chain(arguments).enumerate() {
             emitter.store(word, ty, Address::at(words, 8 * position), None);
         }

@@ -2,8 +2,8 @@
 //! its instruction set and cache sizes come from a table, unless the name is `native`.
 
 use sparsec_dialects::closest;
-use sparsec_runtime::exec::object::Instructions;
-use sparsec_runtime::exec::object::Instructions::{Base, V2, V3, V4};
+use sparsec_runtime::exec::object::InstructionSet;
+use sparsec_runtime::exec::object::InstructionSet::{Base, V2, V3, V4};
 
 use super::Backend;
 use crate::Error;
@@ -11,7 +11,7 @@ use crate::target::{Caches, Cpu, Machine, VectorUnit, host};
 
 #[derive(Clone, Debug)]
 pub struct TargetCpu {
-    pub instructions: Instructions,
+    pub instructions: InstructionSet,
     /// LLVM's name for the processor, for which LLVM schedules instructions. `None` means the host's processor.
     #[cfg_attr(not(feature = "llvm"), expect(dead_code))]
     pub(super) name: Option<&'static str>,
@@ -21,7 +21,7 @@ pub struct TargetCpu {
 
 /// Each row has a name as GCC and LLVM spell it, an instruction set, and the sizes of one core's L1 and L2 data caches
 /// in KiB.
-const X86_64: &[(&str, Instructions, u64, u64)] = &[
+const X86_64: &[(&str, InstructionSet, u64, u64)] = &[
     ("x86-64", Base, 32, 512),
     ("x86-64-v2", V2, 32, 512),
     ("x86-64-v3", V3, 32, 512),
@@ -43,14 +43,14 @@ const X86_64: &[(&str, Instructions, u64, u64)] = &[
     ("znver5", V4, 48, 1024),
 ];
 
-const KNOWN_CPUS: &[(&str, Instructions, u64, u64)] =
+const KNOWN_CPUS: &[(&str, InstructionSet, u64, u64)] =
     if cfg!(target_arch = "x86_64") { X86_64 } else { &[("generic", Base, 64, 1024)] };
 
 impl TargetCpu {
     pub fn named(name: &str) -> Result<TargetCpu, Error> {
         if name == "native" {
             let Caches { l1_bytes, l2_bytes, .. } = host::cpu().caches;
-            return Ok(TargetCpu { instructions: Instructions::of_the_host(), name: None, l1_bytes, l2_bytes });
+            return Ok(TargetCpu { instructions: InstructionSet::of_the_host(), name: None, l1_bytes, l2_bytes });
         }
         let Some(&(name, instructions, l1_kib, l2_kib)) = KNOWN_CPUS.iter().find(|&&(known, ..)| known == name) else {
             let names = || ["native"].into_iter().chain(KNOWN_CPUS.iter().map(|&(known, ..)| known));

@@ -420,8 +420,8 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
     /// that has changed since the last poll. The loads need not be volatile, since no back end hoists a load out of a
     /// loop that contains a call.
     fn emit_poll(&mut self) {
-        let ticks = self.emitter.load(&POINTER, Address::at(self.context, CallContext::TICKS_AT), None);
-        let counts = [Address::at(ticks, 0), Address::at(self.context, CallContext::TICKS_SEEN_AT)]
+        let ticks = self.emitter.load(&POINTER, Address::at(self.context, CallContext::TICKS_OFFSET), None);
+        let counts = [Address::at(ticks, 0), Address::at(self.context, CallContext::TICKS_SEEN_OFFSET)]
             .map(|address| self.emitter.load(&Type::INDEX, address, None));
         let is_same = emit_index_op(self.emitter, Opcode::Compare, Some(Predicate::Equal), counts);
         let [done, has_ticked] = self.fork(is_same, [Normal, Cold]);

@@ -7,7 +7,7 @@ use sparsec_dialects::Function;
 
 use super::executable::Executable;
 use super::pipeline::PlannedFunctions;
-use crate::{Error, Key, Signature};
+use crate::{Error, KernelSignature, Key};
 
 /// The most keys that a kernel caches. One more empties the cache, which then fills again as calls need code.
 const MAX_KEYS: usize = 256;
@@ -18,7 +18,7 @@ pub(crate) struct CompiledPlan {
     pub call: Executable,
     /// The function that runs once on the `static` operands, and its signature. Its results are the last arguments of
     /// `call`.
-    pub setup: Option<(Executable, Signature)>,
+    pub setup: Option<(Executable, KernelSignature)>,
     /// The indices of the parameters that must hold no infinity or NaN, because the plan multiplies them by the zeros
     /// that pad a sparse operand.
     pub finite_params: Vec<usize>,

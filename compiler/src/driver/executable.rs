@@ -7,8 +7,8 @@ use sparsec_runtime::exec::call::CallLayout;
 use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
 use crate::backend::CompiledCode;
-use crate::backend::gpu::{Input, Outputs};
-use crate::{Error, Signature};
+use crate::backend::gpu::{GpuInput, GpuOutputs};
+use crate::{Error, KernelSignature};
 
 /// Compiled code, and the layout of the arguments and results that it expects.
 pub struct Executable {
@@ -26,14 +26,14 @@ impl Executable {
     /// was compiled for.
     pub unsafe fn call_on_device(
         &self,
-        signature: &Signature,
+        signature: &KernelSignature,
         sizes: &[u64],
         arguments: &[&DeviceTensor],
     ) -> Result<Vec<DeviceTensor>, Error> {
-        let program = self.code.on_a_gpu().expect("the code is for a GPU");
-        let mut inputs: Vec<Input> =
-            self.layout.dimensions.iter().map(|&dimension| Input::Size(sizes[dimension])).collect();
-        inputs.extend(arguments.iter().flat_map(|argument| argument.arrays()).cloned().map(Input::Array));
+        let program = self.code.as_gpu_code().expect("the code is for a GPU");
+        let mut inputs: Vec<GpuInput> =
+            self.layout.dimensions.iter().map(|&dimension| GpuInput::Size(sizes[dimension])).collect();
+        inputs.extend(arguments.iter().flat_map(|argument| argument.arrays()).cloned().map(GpuInput::Array));
         // For each dense result, the index of the input that the code writes it to.
         let mut dense_inputs = Vec::new();
         for (result_index, result) in
@@ -46,7 +46,7 @@ impl Executable {
             let length = dense_size(&shape, &result.ty.encoding).map_err(at_result)?;
             let Some(param) = signature.updated_by(result_index) else {
                 dense_inputs.push(inputs.len());
-                inputs.push(Input::Array(
+                inputs.push(GpuInput::Array(
                     DeviceArray::new(program.device(), result.ty.element, length).map_err(at_result)?,
                 ));
                 continue;
@@ -54,12 +54,12 @@ impl Executable {
             // The new value of an `inout` is written to a copy of its argument.
             let input_index =
                 self.layout.dimensions.len() + arguments[..param].iter().flat_map(|before| before.arrays()).count();
-            inputs[input_index] = Input::Array(arguments[param].values().resized(length, false).map_err(at_result)?);
+            inputs[input_index] = GpuInput::Array(arguments[param].values().resized(length, false).map_err(at_result)?);
             dense_inputs.push(input_index);
         }
         // SAFETY: the inputs are valid tensors of the types that the code expects, and new arrays of the results'
         // sizes.
-        let Outputs { mut written, returned } = unsafe { program.run(inputs, arguments) }?;
+        let GpuOutputs { mut written, returned } = unsafe { program.run(inputs, arguments) }?;
 
         let (mut dense_inputs, mut returned, mut results) =
             (dense_inputs.into_iter(), returned.into_iter(), Vec::new());
@@ -67,7 +67,7 @@ impl Executable {
             let shape = result.shape(sizes);
             let dense_input = if ty.encoding.is_dense() { dense_inputs.next() } else { None };
             let arrays = match dense_input.and_then(|input_index| written[input_index].take()) {
-                Some(values) => vec![values.first(values.len(), ty.element)?],
+                Some(values) => vec![values.prefix_as(values.len(), ty.element)?],
                 None => take_sparse_arrays(ty, &shape, &mut returned)?,
             };
             // SAFETY: generated code makes canonical tensors, and nothing else has these arrays to write.
@@ -96,7 +96,7 @@ fn take_sparse_arrays(
     let (mut elements, mut arrays, mut position_count) = (arrays::arrays(ty).map(|array| array.element), Vec::new(), 1);
     let mut take_array = |length: usize| {
         let (array, element) = returned.next().zip(elements.next()).expect("the code returns every array");
-        array.first(length, element).inspect(|array| arrays.push(array.clone()))
+        array.prefix_as(length, element).inspect(|array| arrays.push(array.clone()))
     };
     for level in ty.encoding.levels() {
         let take_last_position =

@@ -12,14 +12,16 @@
 //!    dimension could be far larger than the operands.
 
 use sparsec_dialects::{Function, IndexWidth, Module};
-use sparsec_runtime::exec::object::{Action, Manifest, ObjectPlan, Packed, REVISION, Setup, c_encoding};
+use sparsec_runtime::exec::object::{
+    Manifest, ObjectAction, ObjectPlan, ObjectSetup, PackedOperand, REVISION, c_encoding,
+};
 
 use super::key::{ProductOrder, SizeClass, StaticWork};
 use super::pipeline::PlannedFunctions;
-use crate::backend::{Export, Object, TargetCpu};
+use crate::backend::{ExportedFunction, ObjectContents, TargetCpu};
 use crate::interop::object::{empty_sums, fingerprint, header};
 use crate::tensor::Program;
-use crate::{Error, ExpectedCall, Kernel, Key, OperandSummary, Parameter, Signature};
+use crate::{Error, ExpectedCall, Kernel, KernelSignature, Key, OperandSummary, Parameter};
 
 /// A size so large that a plan for it never loops over the whole dimension.
 const HUGE_SIZE: u64 = 1 << 31;
@@ -53,7 +55,7 @@ impl ObjectFile {
         let declared =
             kernel.signature().params.iter().chain(&kernel.signature().results).map(|parameter| &parameter.ty.encoding);
         let widest = declared.map(|encoding| encoding.position_width.max(encoding.coordinate_width)).max().flatten();
-        kernel.guidance.is_wide = widest == Some(IndexWidth::U64);
+        kernel.guidance.needs_wide_indices = widest == Some(IndexWidth::U64);
         Ok(ObjectFile { kernel, cpu, symbol })
     }
 
@@ -76,9 +78,12 @@ impl ObjectFile {
             let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
             OperandSummary { position_width, coordinate_width, packing: None, ..*operand }
         };
-        let unpacked: Vec<OperandSummary> = signature.params.iter().zip(&call.given).map(with_c_widths).collect();
+        let unpacked: Vec<OperandSummary> = signature.params.iter().zip(&call.as_given).map(with_c_widths).collect();
         let as_read = Vec::from_iter(
-            call.read.iter().zip(&unpacked).map(|(&as_read, &unpacked)| as_read.packing.map_or(unpacked, |_| as_read)),
+            call.as_read
+                .iter()
+                .zip(&unpacked)
+                .map(|(&as_read, &unpacked)| as_read.packing.map_or(unpacked, |_| as_read)),
         );
         let (size_limits, mut huge_sizes) = (sparse_size_limits(signature, sizes), sizes.to_vec());
         size_limits.iter().for_each(|&(dimension, _)| huge_sizes[dimension] = HUGE_SIZE);
@@ -108,14 +113,18 @@ impl ObjectFile {
         if tuned.last().is_some_and(ObjectPlan::depends_on_the_data) {
             tuned.push(self.plan(&for_any_data(key_for(sizes, &unpacked)), &unpacked, &mut modules)?);
         }
-        plans.extend(tuned.into_iter().map(|plan| ObjectPlan { modest: size_limits.clone(), ..plan }));
+        plans.extend(tuned.into_iter().map(|plan| ObjectPlan { size_limits: size_limits.clone(), ..plan }));
         if !size_limits.is_empty() {
             plans.push(self.plan(&for_any_call, &huge_operands, &mut modules)?);
         }
         let fingerprint = &fingerprint::of(&self.symbol, signature);
-        let export = |&action: &Action| {
+        let export = |&action: &ObjectAction| {
             let (name, arguments) = (action.function_name(&self.symbol), action.arguments(signature).len());
-            [fingerprint.full_name(&name), name].map(|name| Export { name, action, arguments })
+            [fingerprint.full_name(&name), name].map(|name| ExportedFunction {
+                name,
+                action,
+                argument_count: arguments,
+            })
         };
         let manifest = Manifest {
             revision: REVISION,
@@ -126,8 +135,8 @@ impl ObjectFile {
             plans,
             messages: Vec::new(),
         };
-        let exports = Action::all(signature).iter().flat_map(export).collect();
-        self.kernel.backend().write(Object { modules, manifest, exports, fingerprint, cpu: &self.cpu })
+        let exports = ObjectAction::all(signature).iter().flat_map(export).collect();
+        self.kernel.backend().write_object(ObjectContents { modules, manifest, exports, fingerprint, cpu: &self.cpu })
     }
 
     /// Plans and lowers the kernel for `key`, which was derived from these `operands`. Appends the lowered functions to
@@ -141,7 +150,7 @@ impl ObjectFile {
             .into_iter()
             .chain(&setup)
             .any(|function| Program::read(function).is_ok_and(|program| program.is_range_checked()));
-        let mut lower = |mut function: Function, signature: &Signature| {
+        let mut lower = |mut function: Function, signature: &KernelSignature| {
             // A call from C cannot be interrupted, so it needs no polls.
             function.attributes.longest_loop = None;
             let (module, layout) = pipeline.lower(function, signature)?;
@@ -150,19 +159,19 @@ impl ObjectFile {
         };
         let call = lower(call, declared)?;
         let setup = setup.map(|function| {
-            let signature = Signature::of(&function);
-            lower(function, &signature).map(|layout| Setup { signature, layout })
+            let signature = KernelSignature::of(&function);
+            lower(function, &signature).map(|layout| ObjectSetup { signature, layout })
         });
         let packed = operands.iter().enumerate().filter_map(|(param, operand)| {
-            Some(Packed::new(param, operand.packing?, [operand.position_width, operand.coordinate_width]))
+            Some(PackedOperand::new(param, operand.packing?, [operand.position_width, operand.coordinate_width]))
         });
         let short = (0..).zip(&self.kernel.sum_bounds).filter(|(sum_index, _)| !key.long_sums.contains(sum_index));
         Ok(ObjectPlan {
             sizes: key.exact_sizes().collect(),
-            modest: Vec::new(),
-            finite,
+            size_limits: Vec::new(),
+            finite_params: finite,
             is_range_checked,
-            short: short.map(|(_, terms)| terms.clone()).collect(),
+            short_sums: short.map(|(_, terms)| terms.clone()).collect(),
             packed: packed.collect(),
             call,
             setup: setup.transpose()?,
@@ -173,7 +182,7 @@ impl ObjectFile {
 /// Finds the dimensions that no dense level spans, which can be far larger than any argument's arrays. Returns the
 /// index of each, and the largest size that a plan for `sizes` still suits. A dimension whose limit would be huge
 /// anyway is left out.
-fn sparse_size_limits(signature: &Signature, sizes: &[u64]) -> Vec<(usize, u64)> {
+fn sparse_size_limits(signature: &KernelSignature, sizes: &[u64]) -> Vec<(usize, u64)> {
     let types = signature.params.iter().chain(&signature.results).map(|parameter| &parameter.ty);
     let spanned = Vec::from_iter(types.flat_map(|ty| {
         let levels = ty.encoding.levels().iter().enumerate().filter(|(_, level)| level.is_full());

@@ -13,14 +13,16 @@ use sparsec_runtime::exec::call::CallLayout;
 use sparsec_runtime::gpu::Device;
 
 use super::executable::Executable;
-use super::passes::{CPU_LOWERING, GPU_HOST_LOWERING, GPU_LOWERING, Observer, PassManager, TO_LEVELS, TO_SPARSE};
-use crate::backend::{Backend, CompiledCode, Listing, gpu};
+use super::passes::{
+    BEFORE_PLANNING, CPU_LOWERING, GPU_HOST_LOWERING, GPU_LOWERING, PassManager, PassObserver, TENSOR_TO_SPARSE,
+};
+use crate::backend::{Backend, CodeListing, CompiledCode, gpu};
 use crate::lower::insert_polls::WorkBound;
 use crate::planner::{self, Plan};
 use crate::target::{Cpu, Machine};
 use crate::tensor::transforms::split_setup::SetupSplit;
 use crate::tensor::{Program, Statement};
-use crate::{Error, Signature};
+use crate::{Error, KernelSignature};
 
 /// A point in compilation at which [`CompilePipeline::emit`] can print a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +36,7 @@ pub enum Stage {
     /// The optimised `loop` IR that a back end is given.
     Loop,
     /// The back end's IR or assembly.
-    Backend(Listing),
+    Backend(CodeListing),
     /// The plan as `sparsec explain` describes it.
     Explanation,
 }
@@ -62,17 +64,16 @@ impl PlannedFunctions {
 }
 
 /// The back end and the machine to compile for, and the options that apply to every pass.
-// RENAME Pipeline -> CompilePipeline
-pub struct Pipeline {
+pub struct CompilePipeline {
     pub backend: Backend,
     pub machine: Machine,
-    pub observer: Option<Observer>,
+    pub observer: Option<PassObserver>,
     /// Whether to leave the loops as they are written. The code is then slow but right, so a test can tell a bug in the
     /// planner from a bug in a later pass.
     pub skips_planning: bool,
 }
 
-impl Pipeline {
+impl CompilePipeline {
     /// Runs the named `passes` on `function`. The IR is verified after each pass in a debug build, and for the
     /// interpreters.
     pub fn run(&self, function: Function, passes: &[&str]) -> Result<Module, Error> {
@@ -92,17 +93,17 @@ impl Pipeline {
 
     /// A pipeline for the host's CPU. It keeps this pipeline's back end if that is one of sparsec's CPU back ends, and
     /// otherwise takes the default one.
-    pub fn for_host(&self) -> Result<Pipeline, Error> {
+    pub fn for_host(&self) -> Result<CompilePipeline, Error> {
         let backend = Backend::choose(
             Some(self.backend).filter(|backend| backend.device().is_none() && *backend != Backend::Mlir),
         )?;
         let machine = if backend == self.backend { self.machine.clone() } else { backend.machine() };
-        Ok(Pipeline { backend, machine, observer: self.observer.clone(), ..*self })
+        Ok(CompilePipeline { backend, machine, observer: self.observer.clone(), ..*self })
     }
 
     /// Plans a specialised function, and returns the plan with its cost estimates.
     pub fn plan(&self, function: Function) -> Result<Plan, Error> {
-        Ok(planner::run(&self.run(function, TO_LEVELS)?.functions[0], &self.machine)?)
+        Ok(planner::run(&self.run(function, BEFORE_PLANNING)?.functions[0], &self.machine)?)
     }
 
     /// Plans a specialised function, and splits off its setup. On a CPU, a part that may run for long is marked so that
@@ -110,7 +111,7 @@ impl Pipeline {
     pub fn plan_functions(&self, function: Function) -> Result<PlannedFunctions, Error> {
         let statics = function.attributes.static_params.clone();
         let planning: &[&str] = if self.skips_planning { &[] } else { &["plan"] };
-        let program = Program::read(&self.run(function.clone(), &[TO_LEVELS, planning].concat())?.functions[0])?;
+        let program = Program::read(&self.run(function.clone(), &[BEFORE_PLANNING, planning].concat())?.functions[0])?;
         let SetupSplit { call, setup, .. } = SetupSplit::new(&program, &statics);
         let mut work = WorkBound::new(&function, &program)?;
         let mut write = |mut part: Program| {
@@ -124,14 +125,14 @@ impl Pipeline {
 
     /// Lowers a planned function to the IR that the back end takes. Also returns how to pass it arguments, for a caller
     /// that knows it by the `declared` signature.
-    pub fn lower(&self, planned: Function, declared: &Signature) -> Result<(Module, CallLayout), Error> {
-        let mut sparse = self.run(planned, TO_SPARSE)?;
-        let layout = CallLayout::of(&Signature::of(&sparse.functions[0]), declared);
+    pub fn lower(&self, planned: Function, declared: &KernelSignature) -> Result<(Module, CallLayout), Error> {
+        let mut sparse = self.run(planned, TENSOR_TO_SPARSE)?;
+        let layout = CallLayout::of(&KernelSignature::of(&sparse.functions[0]), declared);
         Ok((self.run(sparse.functions.swap_remove(0), &self.lowering())?, layout))
     }
 
     /// Lowers and compiles a planned function, for a caller that knows it by the `declared` signature.
-    pub fn compile(&self, planned: Function, declared: &Signature) -> Result<Executable, Error> {
+    pub fn compile(&self, planned: Function, declared: &KernelSignature) -> Result<Executable, Error> {
         let (lowered, layout) = self.lower(planned, declared)?;
         let start = Instant::now();
         let code = match self.backend.device() {
@@ -153,11 +154,11 @@ impl Pipeline {
         arguments: &[&Tensor],
         threads: usize,
     ) -> Result<Vec<Tensor<'static>>, Error> {
-        let (signature, mut results) = (Signature::of(&function), Vec::new());
+        let (signature, mut results) = (KernelSignature::of(&function), Vec::new());
         // If a range check failed, there would be no second plan to fall back on. Hiding the CPU's floating-point flags
         // keeps the planner from adding such checks.
         let machine = self.machine.clone().map_cpu(|cpu| Cpu { has_float_flags: false, ..cpu });
-        let planner = Pipeline { machine, observer: self.observer.clone(), ..*self };
+        let planner = CompilePipeline { machine, observer: self.observer.clone(), ..*self };
         let Executable { code, layout } = self.compile(planner.plan_functions(function)?.call, &signature)?;
         // SAFETY: the caller guarantees that the function was specialised for these arguments.
         unsafe { layout.call(&code, (&signature, &[]), threads, arguments, None, &mut |result| results.push(result)) }?;
@@ -170,11 +171,11 @@ impl Pipeline {
             Stage::Tensor => return Ok(function.to_string()),
             Stage::Explanation => {
                 let (statics, plan) = (function.attributes.static_params.clone(), self.plan(function)?);
-                return Ok(planner::explain(&plan, &SetupSplit::new(&plan.program, &statics).made));
+                return Ok(planner::explain(&plan, &SetupSplit::new(&plan.program, &statics).setup_tensors));
             }
             Stage::Plan => Vec::new(),
-            Stage::Sparse => TO_SPARSE.to_vec(),
-            Stage::Loop | Stage::Backend(_) => [TO_SPARSE, &self.lowering()].concat(),
+            Stage::Sparse => TENSOR_TO_SPARSE.to_vec(),
+            Stage::Loop | Stage::Backend(_) => [TENSOR_TO_SPARSE, &self.lowering()].concat(),
         };
         let text = |planned| match (self.run(planned, &passes)?, stage) {
             (module, Stage::Backend(listing)) => self.backend.list(&module, listing),
@@ -194,5 +195,5 @@ fn compile_for_a_gpu(module: Module, device: Device) -> Result<CompiledCode, Err
         Ok((function.name.clone(), backend.compile(lowered)?))
     };
     let host_code = gpu::host_functions(&module).map(compile).collect::<Result<_, Error>>()?;
-    Ok(gpu::Program::compile(module, device, host_code)?.into())
+    Ok(gpu::GpuCode::compile(module, device, host_code)?.into())
 }

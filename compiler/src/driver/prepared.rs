@@ -16,8 +16,7 @@ pub struct Prepared {
     kernel: Arc<Kernel>,
     statics: StaticOperands,
     /// The part of the time in [`Prepared::new`] that went on planning and compiling.
-    // RENAME compiling -> compile_time
-    pub compiling: Duration,
+    pub compile_time: Duration,
 }
 
 impl Prepared {
@@ -28,7 +27,8 @@ impl Prepared {
         let mut operands: Vec<OperandSummary> = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let keep = |&param: &usize| StaticOperand::new(param, arguments[param]);
         let statics = kernel.signature().statics.iter().map(keep).collect::<Result<_, _>>()?;
-        let mut prepared = Prepared { kernel: kernel.clone(), statics: StaticOperands::new(statics), compiling };
+        let mut prepared =
+            Prepared { kernel: kernel.clone(), statics: StaticOperands::new(statics), compile_time: compiling };
         // These targets compile for each call, so nothing can be done in advance.
         if matches!(kernel.route(), CallRoute::Simulator | CallRoute::Upstream) {
             return Ok(prepared);
@@ -50,7 +50,7 @@ impl Prepared {
         let start = Instant::now();
         let long_sums = kernel.long_sums(&sizes, |param| arguments[param]);
         kernel.with_code_for(kernel.key(&sizes, &operands, long_sums, StaticWork::InSetup), arguments, |code| {
-            prepared.compiling = compiling + start.elapsed();
+            prepared.compile_time = compiling + start.elapsed();
             if is_on_a_gpu {
                 prepared.statics.extra_arguments_on_device(code, kernel.signature(), &sizes).map(drop)
             } else {

@@ -9,7 +9,7 @@ use sparsec_runtime::gpu::DeviceTensor;
 use sparsec_runtime::{ErrorKind, Tensor};
 
 use super::cache::CompiledPlan;
-use crate::{Error, OperandSummary, Signature};
+use crate::{Error, KernelSignature, OperandSummary};
 
 /// The most plans whose setup results are kept. The limit is low because one plan's results may be as large as the
 /// operands.
@@ -103,7 +103,7 @@ impl StaticOperands {
     pub fn extra_arguments(
         &self,
         code: &Arc<CompiledPlan>,
-        declared: &Signature,
+        declared: &KernelSignature,
         sizes: &[u64],
         threads: usize,
     ) -> Result<Arc<[Tensor<'static>]>, Error> {
@@ -113,7 +113,7 @@ impl StaticOperands {
             let row_orders = self.operands.iter().filter_map(|operand| operand.packed()?.1.rows.as_ref());
             // SAFETY: the setup was split from a function that was planned for the key of these `static` operands, and
             // they are its parameters.
-            unsafe { call::more_arguments(setup, (declared, sizes), threads, statics, row_orders) }
+            unsafe { call::extra_arguments(setup, (declared, sizes), threads, statics, row_orders) }
         })
     }
 
@@ -122,7 +122,7 @@ impl StaticOperands {
     pub fn extra_arguments_on_device(
         &self,
         code: &Arc<CompiledPlan>,
-        declared: &Signature,
+        declared: &KernelSignature,
         sizes: &[u64],
     ) -> Result<Arc<[DeviceTensor]>, Error> {
         cached_or_run(&self.setups_on_device, code, || {

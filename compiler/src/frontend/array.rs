@@ -41,7 +41,7 @@ impl ArrayExpr {
 
     /// Returns the array that the bare name of a tensor stands for.
     pub fn whole(binding: &TensorBinding, span: Span) -> ArrayExpr {
-        let axes: Vec<IndexVar> = binding.shape().iter().map(IndexVar::over).collect();
+        let axes: Vec<IndexVar> = binding.shape().iter().map(IndexVar::for_dimension).collect();
         ArrayExpr { element: binding.read(axes.iter().cloned().map(Subscript::Index).collect()), axes, span }
     }
 

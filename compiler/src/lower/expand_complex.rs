@@ -37,12 +37,12 @@ impl<'a> Rewrite<'a> for ComplexExpander<'a> {
     }
 
     fn new_types(&mut self, old: Value) -> Vec<Type> {
-        let ty = self.0.old.ty(old);
+        let ty = self.0.source.ty(old);
         if is_complex(ty) { vec![ty.element().part().into(); 2] } else { vec![ty.clone()] }
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let old = self.0.old;
+        let old = self.0.source;
         let only_passes_values = !op.regions.is_empty() || op.opcode == Opcode::Launch;
         if only_passes_values || !op.operands.iter().chain(&op.results).any(|&value| is_complex(old.ty(value))) {
             return self.copy(op);
@@ -52,12 +52,12 @@ impl<'a> Rewrite<'a> for ComplexExpander<'a> {
             let types = vec![old.ty(op.accessed_value()).element().part().into(); op.results.len()];
             let access_part = |part: ComplexPart| {
                 let stored = access.stored.map(|stored| self.0.parts(stored)[part as usize]);
-                self.0.new.op(MemoryAccess { stored, buffer, index, part: Some(part), ..access }, &types)
+                self.0.builder.op(MemoryAccess { stored, buffer, index, part: Some(part), ..access }, &types)
             };
             let parts: Values = ComplexPart::BOTH.into_iter().flat_map(access_part).collect();
             return self.distribute(&op.results, &parts);
         }
-        let (operands, builder) = (self.0.all(&op.operands), &mut self.0.new);
+        let (operands, builder) = (self.0.all(&op.operands), &mut self.0.builder);
         let ty = old.ty(op.results[0]).element();
         let parts = match op.opcode {
             Opcode::Const => {

@@ -35,7 +35,7 @@ impl<'a> Rewrite<'a> for Outliner<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         let Some(ParallelOp { tasks, body }) = op.dyn_cast() else { return self.copy(op) };
-        let old = self.rewriter.old;
+        let old = self.rewriter.source;
         let name = format!("{}.task{}", old.name, self.launches);
         self.launches += 1;
 
@@ -53,11 +53,11 @@ impl<'a> Rewrite<'a> for Outliner<'a> {
         task.ops(body);
         let yields = task.all(&old[body].yields);
         let mut task = task.finish_with(&yields);
-        (task.name, task.attributes) = (name.clone(), insert_polls::inherited(old));
+        (task.name, task.attributes) = (name.clone(), insert_polls::inherited_attributes(old));
         self.tasks.extend(run(&task));
 
         let arguments = self.rewriter.all(&arguments);
-        let joined = self.rewriter.new.op(LaunchOp::new(&arguments, tasks, name.into()), &old.types(&op.results));
+        let joined = self.rewriter.builder.op(LaunchOp::new(&arguments, tasks, name.into()), &old.types(&op.results));
         self.rewriter.set_each(&op.results, &joined);
     }
 }

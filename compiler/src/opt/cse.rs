@@ -34,7 +34,7 @@ impl<'a> Rewrite<'a> for Cse<'a> {
         if !op.opcode.is_pure() {
             return self.copy(op);
         }
-        let (old, result) = (self.rewriter.old, op.results[0]);
+        let (old, result) = (self.rewriter.source, op.results[0]);
         let key = (&op.kind, self.rewriter.all(&op.operands), old.ty(result));
         if let Some(&equal) = self.scopes.iter().find_map(|scope| scope.get(&key)) {
             return self.rewriter.set(result, equal);

@@ -97,7 +97,7 @@ impl<'a> Rewrite<'a> for Dce<'a> {
     }
 
     fn new_types(&mut self, value: Value) -> Vec<Type> {
-        vec![self.rewriter.old.ty(value).clone(); self.live.any(&[value]).into()]
+        vec![self.rewriter.source.ty(value).clone(); self.live.any(&[value]).into()]
     }
 
     fn passed(&mut self, source: Value, receiver: Option<Value>) -> Values {

@@ -54,7 +54,7 @@ impl<'a> Rewrite<'a> for Factorer<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let old = self.0.old;
+        let old = self.0.source;
         let results = match op.opcode {
             _ if !is_long(op) => return self.copy(op),
             Opcode::While => self.compensate_each_iteration(op),
@@ -80,30 +80,30 @@ impl<'a> Factorer<'a> {
         // Only an innermost long sum gets a second, plain loop for short ranges. Otherwise the code would double in
         // size at each nesting level.
         let mut has_long_loops = false;
-        self.0.old.walk(sum.0.body, &mut |inner| has_long_loops |= is_long(inner));
+        self.0.source.walk(sum.0.body, &mut |inner| has_long_loops |= is_long(inner));
         let totals = if has_long_loops {
             self.sum_in_runs(sum, bounds, initial, run_length)
         } else {
             // The threshold applies to the range as it was before `vectorize` and `unroll`, which may have moved up to
             // `step - 1` iterations into a remainder loop.
             let max_short_length = run_length.max(threshold - sum.0.step + 1);
-            let length = self.0.new.sub(bounds[1], bounds[0]);
-            let is_short = self.0.new.compare_with(Predicate::LessOrEqual, length, max_short_length);
+            let length = self.0.builder.sub(bounds[1], bounds[0]);
+            let is_short = self.0.builder.compare_with(Predicate::LessOrEqual, length, max_short_length);
             let [plain, factored] = [true, false].map(|is_plain| {
-                self.0.new.open();
+                self.0.builder.open();
                 let totals = if is_plain {
                     sum.partial(self, bounds, 1, ForAttributes::default())
                 } else {
                     self.sum_in_runs(sum, bounds, initial, run_length)
                 };
-                self.0.new.close(&totals)
+                self.0.builder.close(&totals)
             });
             // A range whose lower bound is not a constant is a row of a sparse tensor, and few rows are long.
-            let is_a_row = threshold > 1 && self.0.old.integer_constant(sum.0.lower).is_none();
-            let types = self.0.old.types(sum.0.carried);
-            self.0.new.op(IfOp { is_likely: is_a_row, ..IfOp::new(is_short, plain, factored) }, &types)
+            let is_a_row = threshold > 1 && self.0.source.integer_constant(sum.0.lower).is_none();
+            let types = self.0.source.types(sum.0.carried);
+            self.0.builder.op(IfOp { is_likely: is_a_row, ..IfOp::new(is_short, plain, factored) }, &types)
         };
-        let builder = &mut self.0.new;
+        let builder = &mut self.0.builder;
         let onto_initial = |(&initial, &total): (&Value, &Value)| match builder.function().float_constant(initial) {
             Some(0.0) => total,
             _ => sum.combine(builder, initial, total),
@@ -124,15 +124,15 @@ impl<'a> Factorer<'a> {
             let end = builder.offset(start, length);
             [start, builder.arith(Opcode::Min, &[end, upper])]
         };
-        let identities = sum.identities(&mut self.0.new, initial);
+        let identities = sum.identities(&mut self.0.builder, initial);
         // The loop over groups carries the totals, followed by the rounding error of each.
         let carried = [&identities[..], &identities].concat();
-        let (group, current) = self.0.new.open_for(&carried);
-        let runs = clamped_range(&mut self.0.new, group, run_length * RUNS_PER_GROUP);
-        let (start, before) = self.0.new.open_for(&identities);
-        let bounds = clamped_range(&mut self.0.new, start, run_length);
+        let (group, current) = self.0.builder.open_for(&carried);
+        let runs = clamped_range(&mut self.0.builder, group, run_length * RUNS_PER_GROUP);
+        let (start, before) = self.0.builder.open_for(&identities);
+        let bounds = clamped_range(&mut self.0.builder, start, run_length);
         let run_totals = sum.partial(self, bounds, 1, ForAttributes::default());
-        let builder = &mut self.0.new;
+        let builder = &mut self.0.builder;
         let after = sum.combine_each(builder, &before, &run_totals);
         let group_totals = builder.close_for(runs, &identities, ForAttributes::with_step(run_length), &after);
 
@@ -152,33 +152,33 @@ impl<'a> Factorer<'a> {
     /// loop has no trip count to split into runs, and its iterations are slow enough to hide the extra additions.
     fn compensate_each_iteration(&mut self, op: &'a OpData) -> Values {
         let source: WhileOp = op.cast();
-        let (old, mut carried) = (self.0.old, self.0.all(source.carried));
+        let (old, mut carried) = (self.0.source, self.0.all(source.carried));
         let sums_among =
             |values: &[Value]| Vec::from_iter((0..values.len()).filter(|&position| is_a_sum(old, values[position])));
         let (carried_sums, passed_sums) = (sums_among(source.carried), sums_among(&op.results));
-        let zero = |&position: &usize| self.0.new.constant(0, old.ty(source.carried[position]).clone());
+        let zero = |&position: &usize| self.0.builder.constant(0, old.ty(source.carried[position]).clone());
         let zeros: Values = carried_sums.iter().map(zero).collect();
         carried.extend_from_slice(&zeros);
 
-        self.0.new.open();
-        let tested = self.0.new.params_like(&carried);
+        self.0.builder.open();
+        let tested = self.0.builder.params_like(&carried);
         let (state, errors) = tested.split_at(source.carried.len());
         let passed = [&self.inline(source.header, state)[..], errors].concat();
-        let header = self.0.new.close(&passed);
+        let header = self.0.builder.close(&passed);
 
-        self.0.new.open();
-        let current = self.0.new.params_like(&passed[1..]);
+        self.0.builder.open();
+        let current = self.0.builder.params_like(&passed[1..]);
         let (state, errors) = current.split_at(op.results.len());
         let mut from_zero = Values::from_slice(state);
         passed_sums.iter().zip(&zeros).for_each(|(&position, &zero)| from_zero[position] = zero);
         let mut next = self.inline(source.body, &from_zero);
         for ((&carried_position, &passed_position), &error) in carried_sums.iter().zip(&passed_sums).zip(errors) {
             let [total, error] =
-                compensated::add(&mut self.0.new, [state[passed_position], error], next[carried_position]);
+                compensated::add(&mut self.0.builder, [state[passed_position], error], next[carried_position]);
             next[carried_position] = total;
             next.push(error);
         }
-        self.0.new.close_while(&carried, header, &next)
+        self.0.builder.close_while(&carried, header, &next)
     }
 }
 

@@ -41,11 +41,12 @@ impl<'a> Rewrite<'a> for Folder<'a> {
             Opcode::Load | Opcode::Store | Opcode::Prefetch => Some(self.fold_access(op)),
             Opcode::Require => {
                 let condition = self.0.get(op.cast::<RequireOp>().condition);
-                (self.0.new.function().integer_constant(condition) == Some(1)).then(Values::new)
+                (self.0.builder.function().integer_constant(condition) == Some(1)).then(Values::new)
             }
             opcode if opcode.is_pure() => {
                 let operands = self.0.all(&op.operands);
-                fold_pure(&mut self.0.new, op, &operands, self.0.old.ty(op.results[0])).map(|value| [value][..].into())
+                fold_pure(&mut self.0.builder, op, &operands, self.0.source.ty(op.results[0]))
+                    .map(|value| [value][..].into())
             }
             _ => None,
         };
@@ -61,12 +62,12 @@ impl<'a> Folder<'a> {
     fn fold_branch(&mut self, op: &'a OpData) -> Option<Values> {
         let IfOp { condition, then, otherwise, .. } = op.cast();
         let condition = self.0.get(condition);
-        if let Some(constant) = self.0.new.function().integer_constant(condition) {
+        if let Some(constant) = self.0.builder.function().integer_constant(condition) {
             return Some(self.inline(if constant == 0 { otherwise } else { then }, &[]));
         }
         let regions = [self.copy_region(op, 0), self.copy_region(op, 1)];
-        let results = self.0.new.branch(condition, regions[0], regions[1]);
-        let function = self.0.new.function();
+        let results = self.0.builder.branch(condition, regions[0], regions[1]);
+        let function = self.0.builder.function();
         let outcomes = function[regions[0]].yields.iter().zip(&function[regions[1]].yields);
         let simplest = |(result, (&then, &otherwise)): (Value, (&Value, &Value))| {
             fold_select(function, condition, then, otherwise).unwrap_or(result)
@@ -80,10 +81,10 @@ impl<'a> Folder<'a> {
         ForOp { lower, upper, carried, step, gpu_threads, body, .. }: ForOp,
     ) -> Option<Values> {
         let ([lower, upper], carried) = (self.0.get_each([lower, upper]), self.0.all(carried));
-        match trip_count(self.0.new.function(), lower, upper, step)? {
+        match trip_count(self.0.builder.function(), lower, upper, step)? {
             0 => Some(carried),
             // An outermost loop that requests GPU threads must stay, or its body would run on the host.
-            1 if gpu_threads.is_some() && self.0.new.depth() == 1 => None,
+            1 if gpu_threads.is_some() && self.0.builder.depth() == 1 => None,
             1 => Some(self.inline(body, &[&[lower], &carried[..]].concat())),
             _ => None,
         }
@@ -93,7 +94,7 @@ impl<'a> Folder<'a> {
     /// that covers the whole vector.
     fn fold_access(&mut self, op: &OpData) -> Values {
         let mut access = op.cast::<MemoryAccess>().map_operands(|operand| self.0.get(operand));
-        let (old, builder) = (self.0.old, &mut self.0.new);
+        let (old, builder) = (self.0.source, &mut self.0.builder);
         let (base, constant) = split_constant_term(builder.function(), access.index);
         if let Some(base) = base.filter(|_| access.offset.saturating_add(constant).unsigned_abs() <= MAX_OFFSET as u64)
         {

@@ -107,7 +107,7 @@ impl<'a> Rewrite<'a> for Forwarder<'a> {
     }
 
     fn ops(&mut self, region: Region) {
-        let (old, redundancies) = (self.0.old, find_redundancies(self.0.old, region));
+        let (old, redundancies) = (self.0.source, find_redundancies(self.0.source, region));
         for &op in &old[region].ops {
             match redundancies.get(&op) {
                 None => self.copy(&old[op]),

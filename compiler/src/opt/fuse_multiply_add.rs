@@ -29,7 +29,7 @@ impl<'a> Rewrite<'a> for Fuser<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let old = self.rewriter.old;
+        let old = self.rewriter.source;
         if !self.machine.vectors().has_fma || op.opcode != Opcode::Add || !old.ty(op.results[0]).element().is_float() {
             return self.copy(op);
         }
@@ -45,7 +45,7 @@ impl<'a> Rewrite<'a> for Fuser<'a> {
         };
         let Some(operands) = [(1, 0), (0, 1)].into_iter().find_map(fusable) else { return self.copy(op) };
         let operands = self.rewriter.all(&operands);
-        let fused = self.rewriter.new.arith(Opcode::Fma, &operands);
+        let fused = self.rewriter.builder.arith(Opcode::Fma, &operands);
         self.rewriter.set(op.results[0], fused);
     }
 }

@@ -36,7 +36,7 @@ impl<'a> Rewrite<'a> for Licm<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let (old, current) = (self.rewriter.old, self.is_loop.len() - 1);
+        let (old, current) = (self.rewriter.source, self.is_loop.len() - 1);
         if !op.opcode.is_pure() {
             op.results.iter().for_each(|&result| self.depths[result] = current);
             let params = op.regions.iter().flat_map(|&region| &old[region].params);
@@ -48,8 +48,10 @@ impl<'a> Rewrite<'a> for Licm<'a> {
         let outside_a_loop = (earliest..current).find(|&depth| self.is_loop[depth + 1] || op.opcode == Opcode::Const);
         let depth = outside_a_loop.unwrap_or(current);
         let (operands, ty) = (self.rewriter.all(&op.operands), old.ty(op.results[0]).clone());
-        let value =
-            self.rewriter.new.at_depth(depth + 1, |builder| builder.append(op.kind.clone(), &operands, &[], &[ty])[0]);
+        let value = self
+            .rewriter
+            .builder
+            .at_depth(depth + 1, |builder| builder.append(op.kind.clone(), &operands, &[], &[ty])[0]);
         self.depths[op.results[0]] = depth;
         self.rewriter.set(op.results[0], value);
     }

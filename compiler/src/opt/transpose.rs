@@ -83,19 +83,19 @@ impl<'a> Rewrite<'a> for Transposer<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let Some(nest) = TransposingCopy::of(self.rewriter.old, op, self.machine) else { return self.copy(op) };
+        let Some(nest) = TransposingCopy::of(self.rewriter.source, op, self.machine) else { return self.copy(op) };
         let TransposingCopy { outer, inner, lanes, .. } = nest;
         let ([lower, upper], step) = (self.rewriter.get_each([outer.lower, outer.upper]), i64::from(lanes));
         self.emit_pure_ops(outer, lower);
         let [inner_lower, inner_upper] = self.rewriter.get_each([inner.lower, inner.upper]);
         let [end, inner_end] = [[lower, upper], [inner_lower, inner_upper]]
-            .map(|[lower, upper]| main_loop_end(&mut self.rewriter.new, lower, upper, step));
+            .map(|[lower, upper]| main_loop_end(&mut self.rewriter.builder, lower, upper, step));
 
         let steps = ForAttributes::with_step(step);
-        let [(row, _), (column, _)] = [(); 2].map(|()| self.rewriter.new.open_for(&[]));
+        let [(row, _), (column, _)] = [(); 2].map(|()| self.rewriter.builder.open_for(&[]));
         self.emit_square(&nest, row, column);
-        self.rewriter.new.close_for([inner_lower, inner_end], &[], steps, &[]);
-        self.rewriter.new.close_for([lower, end], &[], steps, &[]);
+        self.rewriter.builder.close_for([inner_lower, inner_end], &[], steps, &[]);
+        self.rewriter.builder.close_for([lower, end], &[], steps, &[]);
         self.emit_scalar_copy(&nest, [lower, end], [inner_end, inner_upper]);
         self.emit_scalar_copy(&nest, [end, upper], [inner_lower, inner_upper]);
     }
@@ -105,31 +105,31 @@ impl<'a> Transposer<'a> {
     /// Copies the pure operations of the body of `op`, with `index` as its induction variable. That computes the
     /// addresses for one iteration.
     fn emit_pure_ops(&mut self, op: ForOp, index: Value) {
-        let (old, body) = (self.rewriter.old, &self.rewriter.old[op.body]);
+        let (old, body) = (self.rewriter.source, &self.rewriter.source[op.body]);
         self.rewriter.set(body.params[0], index);
         body.ops.iter().map(|&op| &old[op]).filter(|op| op.opcode.is_pure()).for_each(|op| self.rewriter.copy(op));
     }
 
     /// Emits scalar loops that copy the elements in these ranges of rows and columns.
     fn emit_scalar_copy(&mut self, nest: &TransposingCopy<'a>, rows: [Value; 2], columns: [Value; 2]) {
-        let (row, _) = self.rewriter.new.open_for(&[]);
+        let (row, _) = self.rewriter.builder.open_for(&[]);
         self.emit_pure_ops(nest.outer, row);
-        let (column, _) = self.rewriter.new.open_for(&[]);
+        let (column, _) = self.rewriter.builder.open_for(&[]);
         self.rewriter.inline(nest.inner.body, &[column]);
-        self.rewriter.new.close_for(columns, &[], ForAttributes::default(), &[]);
-        self.rewriter.new.close_for(rows, &[], ForAttributes::default(), &[]);
+        self.rewriter.builder.close_for(columns, &[], ForAttributes::default(), &[]);
+        self.rewriter.builder.close_for(rows, &[], ForAttributes::default(), &[]);
     }
 
     /// Emits the transposition of the `lanes` by `lanes` square whose first element is at `row` and `column`.
     fn emit_square(&mut self, nest: &TransposingCopy<'a>, row: Value, column: Value) {
         let TransposingCopy { outer, inner, load, store, lanes } = *nest;
-        let ty = Type::Vector(self.rewriter.old.ty(store.value).element(), lanes);
+        let ty = Type::Vector(self.rewriter.source.ty(store.value).element(), lanes);
         let load_row = |offset: u32| {
-            let vector_row = self.rewriter.new.offset(row, offset.into());
+            let vector_row = self.rewriter.builder.offset(row, offset.into());
             self.emit_pure_ops(outer, vector_row);
             self.emit_pure_ops(inner, column);
             let [buffer, index] = self.rewriter.get_each([load.buffer, load.index]);
-            self.rewriter.new.value(LoadOp { buffer, index, ..load }, ty.clone())
+            self.rewriter.builder.value(LoadOp { buffer, index, ..load }, ty.clone())
         };
         let mut vectors: Values = (0..lanes).map(load_row).collect();
         // Write an element's place as the bits of its row followed by those of its column. Each round of interleaving
@@ -140,14 +140,14 @@ impl<'a> Transposer<'a> {
                 .iter()
                 .zip(second_half)
                 .flat_map(|(&first, &second)| [Opcode::ZipLow, Opcode::ZipHigh].map(|zip| (zip, [first, second])));
-            vectors = pairs.map(|(zip, pair)| self.rewriter.new.arith(zip, &pair)).collect();
+            vectors = pairs.map(|(zip, pair)| self.rewriter.builder.arith(zip, &pair)).collect();
         }
         self.emit_pure_ops(outer, row);
         for (offset, vector) in (0..).zip(vectors) {
-            let vector_column = self.rewriter.new.offset(column, offset);
+            let vector_column = self.rewriter.builder.offset(column, offset);
             self.emit_pure_ops(inner, vector_column);
             let [buffer, index] = self.rewriter.get_each([store.buffer, store.index]);
-            self.rewriter.new.effect(StoreOp { value: vector, buffer, index, ..store });
+            self.rewriter.builder.effect(StoreOp { value: vector, buffer, index, ..store });
         }
     }
 }

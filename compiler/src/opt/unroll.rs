@@ -57,7 +57,7 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let old = self.rewriter.old;
+        let old = self.rewriter.source;
         let Some(source) =
             op.dyn_cast::<ForOp>().filter(|source| source.unroll > 1 && !requests_unrolling(old, source.body))
         else {
@@ -68,7 +68,7 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
         let mut size = 1;
         old.walk(source.body, &mut |_| size += 1);
         let copies = source.unroll.min((MAX_UNROLLED_OPS / size).max(1) as i64);
-        let results = match trip_count(self.rewriter.new.function(), lower, upper, step) {
+        let results = match trip_count(self.rewriter.builder.function(), lower, upper, step) {
             // A short, fully unrolled sum keeps its one accumulator. The processor can overlap so short a dependence
             // chain with the surrounding work.
             Some(trips) if trips <= copies && (trips == 0 || !initial.is_empty()) => {
@@ -76,7 +76,7 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
             }
             Some(trips) if trips <= copies => self.emit_jammed(source, lower, trips, &[]),
             _ if copies > 1 => {
-                let end = main_loop_end(&mut self.rewriter.new, lower, upper, step * copies);
+                let end = main_loop_end(&mut self.rewriter.builder, lower, upper, step * copies);
                 let carried = self.emit_main_loop(source, [lower, end], copies, initial);
                 self.emit_plain_loop(ForOp { long_sum_threshold: None, ..source }, [end, upper], &carried)
             }
@@ -89,16 +89,16 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
 impl<'a> Unroller<'a> {
     /// Emits the loop `op` without unrolling, with these bounds and initial loop-carried values.
     fn emit_plain_loop(&mut self, op: ForOp, bounds: [Value; 2], initial: &[Value]) -> Values {
-        let (index, current) = self.rewriter.new.open_for(initial);
+        let (index, current) = self.rewriter.builder.open_for(initial);
         let next = self.rewriter.inline(op.body, &[&[index], &current[..]].concat());
-        self.rewriter.new.close_for(bounds, initial, ForAttributes { unroll: 1, ..op.attributes() }, &next)
+        self.rewriter.builder.close_for(bounds, initial, ForAttributes { unroll: 1, ..op.attributes() }, &next)
     }
 
     /// Emits the main loop, each iteration of which runs `copies` iterations of `op`. Returns the final loop-carried
     /// values, with the accumulators of each sum added together.
     fn emit_main_loop(&mut self, op: ForOp, bounds: [Value; 2], copies: i64, initial: &[Value]) -> Values {
-        let is_jammed = carries_only_sums(self.rewriter.old, op);
-        let (builder, parts) = (&mut self.rewriter.new, if is_jammed { copies as usize } else { 1 });
+        let is_jammed = carries_only_sums(self.rewriter.source, op);
+        let (builder, parts) = (&mut self.rewriter.builder, if is_jammed { copies as usize } else { 1 });
         let mut accumulators = Values::new();
         for &first in initial {
             accumulators.push(first);
@@ -111,7 +111,7 @@ impl<'a> Unroller<'a> {
             self.emit_in_sequence(op, first, copies, &current)
         };
         let attributes = ForAttributes { unroll: 1, lanes: 1, step: op.step * copies, ..op.attributes() };
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let carried = builder.close_for(bounds, &accumulators, attributes, &next);
         carried.chunks(parts).map(|parts| add_in_pairs(builder, parts)).collect()
     }
@@ -120,7 +120,7 @@ impl<'a> Unroller<'a> {
     /// loop-carried values to the next.
     fn emit_in_sequence(&mut self, op: ForOp, first: Value, copies: i64, initial: &[Value]) -> Values {
         (0..copies).fold(initial.into(), |carried: Values, copy| {
-            let index = self.rewriter.new.offset(first, copy * op.step);
+            let index = self.rewriter.builder.offset(first, copy * op.step);
             self.rewriter.inline(op.body, &[&[index], &carried[..]].concat())
         })
     }
@@ -128,8 +128,8 @@ impl<'a> Unroller<'a> {
     /// Emits `copies` iterations side by side, starting where the induction variable is `first`. `accumulators` and the
     /// result have `copies` consecutive values for each loop-carried sum.
     fn emit_jammed(&mut self, op: ForOp, first: Value, copies: i64, accumulators: &[Value]) -> Values {
-        let indices: Values = (0..copies).map(|copy| self.rewriter.new.offset(first, copy * op.step)).collect();
-        let varying = Varying::new(self.rewriter.old, op.body);
+        let indices: Values = (0..copies).map(|copy| self.rewriter.builder.offset(first, copy * op.step)).collect();
+        let varying = Varying::new(self.rewriter.source, op.body);
         Jammer { rewriter: &mut self.rewriter, varying, copies: copies as usize }
             .inline(op.body, &[&indices, accumulators].concat())
     }
@@ -158,7 +158,7 @@ impl<'a> Rewrite<'a> for Jammer<'_, 'a> {
     }
 
     fn new_types(&mut self, value: Value) -> Vec<Type> {
-        vec![self.rewriter.old.ty(value).clone(); if self.varying.contains(value) { self.copies } else { 1 }]
+        vec![self.rewriter.source.ty(value).clone(); if self.varying.contains(value) { self.copies } else { 1 }]
     }
 
     fn passed(&mut self, source: Value, receiver: Option<Value>) -> Values {
@@ -167,7 +167,7 @@ impl<'a> Rewrite<'a> for Jammer<'_, 'a> {
     }
 
     fn ops(&mut self, region: Region) {
-        let old = self.rewriter.old;
+        let old = self.rewriter.source;
         let mut pending = Vec::new();
         for op in old[region].ops.iter().map(|&op| &old[op]) {
             if self.varying.has_uniform_control(op) && self.varying.is_used_in(op) {
@@ -205,21 +205,22 @@ impl<'a> Jammer<'_, 'a> {
     /// Clones `op` and its regions for the copy with the index `copy`. `clones` maps the source values that this copy
     /// has already cloned, and takes precedence over the rewriter's replacements.
     fn duplicate(&mut self, op: &OpData, copy: usize, clones: &mut FxHashMap<Value, Value>) {
-        let old = self.rewriter.old;
+        let old = self.rewriter.source;
         let lookup = |rewriter: &Rewriter, clones: &FxHashMap<Value, Value>, values: &[Value]| -> Values {
             let shared = |value: Value| rewriter.parts(value)[copy % rewriter.parts(value).len()];
             values.iter().map(|&value| clones.get(&value).copied().unwrap_or_else(|| shared(value))).collect()
         };
         let mut regions = Vec::new();
         for region in op.regions.iter().map(|&region| &old[region]) {
-            self.rewriter.new.open();
-            clones.extend(region.params.iter().map(|&param| (param, self.rewriter.new.param(old.ty(param).clone()))));
+            self.rewriter.builder.open();
+            clones
+                .extend(region.params.iter().map(|&param| (param, self.rewriter.builder.param(old.ty(param).clone()))));
             region.ops.iter().for_each(|&inner| self.duplicate(&old[inner], copy, clones));
             let yields = lookup(self.rewriter, clones, &region.yields);
-            regions.push(self.rewriter.new.close(&yields));
+            regions.push(self.rewriter.builder.close(&yields));
         }
         let operands = lookup(self.rewriter, clones, &op.operands);
-        let results = self.rewriter.new.append(op.kind.clone(), &operands, &regions, &old.types(&op.results));
+        let results = self.rewriter.builder.append(op.kind.clone(), &operands, &regions, &old.types(&op.results));
         clones.extend(op.results.iter().copied().zip(results));
     }
 }

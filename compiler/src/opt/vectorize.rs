@@ -45,7 +45,7 @@ impl<'a> Rewrite<'a> for Vectorizer<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         let Some(source @ ForOp { step: 1, lanes: 2.., .. }) = op.dyn_cast() else { return self.copy(op) };
-        let (old, lanes) = (self.rewriter.old, source.lanes as u32);
+        let (old, lanes) = (self.rewriter.source, source.lanes as u32);
         if !lanes.is_power_of_two() {
             return self.copy(op);
         }
@@ -105,7 +105,7 @@ impl<'a> Vectorizer<'a> {
     fn widen_loop(&mut self, op: ForOp, varying: &Varying, lanes: u32) -> Values {
         let ([lower, upper], step) = (self.rewriter.get_each([op.lower, op.upper]), i64::from(lanes));
         let initial = &self.rewriter.all(op.carried);
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let mut sums: Values = initial
             .iter()
             .map(|&total| builder.constant(0, Type::Vector(builder.ty(total).element(), lanes)))
@@ -118,25 +118,25 @@ impl<'a> Vectorizer<'a> {
         let is_always_masked = is_one_tile && self.machine.vectors().has_masks;
         let mut has_inner_loops = false;
         self.rewriter
-            .old
+            .source
             .walk(op.body, &mut |inner| has_inner_loops |= matches!(inner.opcode, Opcode::For | Opcode::While));
         if has_inner_loops && initial.is_empty() && self.machine.vectors().has_masks && !is_one_tile && op.unroll > 1 {
             self.widen_in_register_tiles(op, varying, lanes, [lower, upper], attributes);
             return Values::new();
         }
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let end = if is_always_masked { upper } else { main_loop_end(builder, lower, upper, step) };
         let (first, current) = builder.open_for(&sums);
         let next = self.widen_body(op, varying, lanes, first, is_always_masked.then_some(upper), &current);
-        sums = self.rewriter.new.close_for([lower, end], &sums, attributes, &next);
+        sums = self.rewriter.builder.close_for([lower, end], &sums, attributes, &next);
 
         if self.machine.vectors().has_masks && !is_always_masked {
-            let has_remainder = self.rewriter.new.compare(Predicate::Less, end, upper);
-            self.rewriter.new.open();
+            let has_remainder = self.rewriter.builder.compare(Predicate::Less, end, upper);
+            self.rewriter.builder.open();
             let next = self.widen_body(op, varying, lanes, end, Some(upper), &sums);
-            sums = self.rewriter.new.close_if(has_remainder, &next, &sums);
+            sums = self.rewriter.builder.close_if(has_remainder, &next, &sums);
         }
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let total = |(&sum, &initial): (&Value, &Value)| {
             let total = builder.value(SumLanesOp::new(sum), builder.ty(initial).clone());
             if builder.function().float_constant(initial) == Some(0.0) { total } else { builder.add(initial, total) }
@@ -149,7 +149,7 @@ impl<'a> Vectorizer<'a> {
         let next = self.rewriter.inline(op.body, &[&[index], &current[..]].concat());
         // The remainder loop must request GPU threads if the main loop does, or it would run on the host.
         let remainder_attributes = remainder_loop_attributes(op, step);
-        self.rewriter.new.close_for([end, upper], &totals, remainder_attributes, &next)
+        self.rewriter.builder.close_for([end, upper], &totals, remainder_attributes, &next)
     }
 
     /// Emits a loop over whole register tiles of `lanes * unroll` iterations, and then the remainder as one masked
@@ -165,20 +165,20 @@ impl<'a> Vectorizer<'a> {
     ) {
         let width = i64::from(lanes) * op.unroll;
         let tile = |this: &mut Self, start: Value, limit: Option<Value>| {
-            let bounds = [0, width].map(|bound| this.rewriter.new.index(bound));
-            let (offset, _) = this.rewriter.new.open_for(&[]);
-            let first = this.rewriter.new.add(start, offset);
+            let bounds = [0, width].map(|bound| this.rewriter.builder.index(bound));
+            let (offset, _) = this.rewriter.builder.open_for(&[]);
+            let first = this.rewriter.builder.add(start, offset);
             this.widen_body(op, varying, lanes, first, limit, &[]);
-            this.rewriter.new.close_for(bounds, &[], attributes, &[]);
+            this.rewriter.builder.close_for(bounds, &[], attributes, &[]);
         };
-        let end = main_loop_end(&mut self.rewriter.new, lower, upper, width);
-        let (start, _) = self.rewriter.new.open_for(&[]);
+        let end = main_loop_end(&mut self.rewriter.builder, lower, upper, width);
+        let (start, _) = self.rewriter.builder.open_for(&[]);
         tile(self, start, None);
-        self.rewriter.new.close_for([lower, end], &[], ForAttributes::with_step(width), &[]);
-        let has_remainder = self.rewriter.new.compare(Predicate::Less, end, upper);
-        self.rewriter.new.open();
+        self.rewriter.builder.close_for([lower, end], &[], ForAttributes::with_step(width), &[]);
+        let has_remainder = self.rewriter.builder.compare(Predicate::Less, end, upper);
+        self.rewriter.builder.open();
         tile(self, end, Some(upper));
-        self.rewriter.new.close_if(has_remainder, &[], &[]);
+        self.rewriter.builder.close_if(has_remainder, &[], &[]);
     }
 
     /// Emits one vector iteration, whose first lane has the induction variable `first`, and returns the updated `sums`.
@@ -192,13 +192,13 @@ impl<'a> Vectorizer<'a> {
         limit: Option<Value>,
         sums: &[Value],
     ) -> Values {
-        let active_lanes = limit.map(|limit| self.rewriter.new.sub(limit, first));
+        let active_lanes = limit.map(|limit| self.rewriter.builder.sub(limit, first));
         let mut widener = Widener { rewriter: &mut self.rewriter, varying, lanes, active_lanes };
         let next = widener.inline(op.body, &[&[first], sums].concat());
         let Some(active_lanes) = active_lanes else { return next };
         next.iter()
             .zip(sums)
-            .map(|(&next, &before)| self.rewriter.new.arith(Opcode::Blend, &[active_lanes, next, before]))
+            .map(|(&next, &before)| self.rewriter.builder.arith(Opcode::Blend, &[active_lanes, next, before]))
             .collect()
     }
 }
@@ -214,16 +214,17 @@ struct Widener<'r, 'a> {
 
 impl Widener<'_, '_> {
     fn becomes_vector(&self, value: Value) -> bool {
-        self.varying.contains(value) && self.rewriter.old.ty(value).element().is_element()
+        self.varying.contains(value) && self.rewriter.source.ty(value).element().is_element()
     }
 
     /// Returns a vector for the source `scalar`: its replacement if it is varying, and otherwise a splat of that.
     fn vector(&mut self, scalar: Value) -> Value {
-        let (value, ty) = (self.rewriter.get(scalar), Type::Vector(self.rewriter.old.ty(scalar).element(), self.lanes));
-        match self.rewriter.old.constant(scalar) {
+        let (value, ty) =
+            (self.rewriter.get(scalar), Type::Vector(self.rewriter.source.ty(scalar).element(), self.lanes));
+        match self.rewriter.source.constant(scalar) {
             _ if self.becomes_vector(scalar) => value,
-            Some(constant) => self.rewriter.new.value(ConstOp::new(constant), ty),
-            None => self.rewriter.new.value(SplatOp::new(value), ty),
+            Some(constant) => self.rewriter.builder.value(ConstOp::new(constant), ty),
+            None => self.rewriter.builder.value(SplatOp::new(value), ty),
         }
     }
 }
@@ -234,7 +235,7 @@ impl<'a> Rewrite<'a> for Widener<'_, 'a> {
     }
 
     fn new_types(&mut self, value: Value) -> Vec<Type> {
-        let ty = self.rewriter.old.ty(value);
+        let ty = self.rewriter.source.ty(value);
         vec![if self.becomes_vector(value) { Type::Vector(ty.element(), self.lanes) } else { ty.clone() }]
     }
 
@@ -252,7 +253,7 @@ impl<'a> Rewrite<'a> for Widener<'_, 'a> {
         if !is_wide || !op.regions.is_empty() {
             return self.copy(op);
         }
-        let old = self.rewriter.old;
+        let old = self.rewriter.source;
         let operand = |(position, &value): (usize, &Value)| {
             let is_uniform_condition = (op.opcode, position) == (Opcode::Select, 0) && !self.varying.contains(value);
             let is_element = old.ty(value).as_scalar().is_some_and(|scalar| scalar.is_element());
@@ -261,7 +262,7 @@ impl<'a> Rewrite<'a> for Widener<'_, 'a> {
         let mut operands: Values = op.operands.iter().enumerate().map(operand).collect();
         operands.extend(self.active_lanes.filter(|_| matches!(op.opcode, Opcode::Load | Opcode::Store)));
         let types: Vec<Type> = op.results.iter().flat_map(|&result| self.new_types(result)).collect();
-        let results = self.rewriter.new.append(op.kind.clone(), &operands, &[], &types);
+        let results = self.rewriter.builder.append(op.kind.clone(), &operands, &[], &types);
         self.rewriter.set_each(&op.results, &results);
     }
 }

@@ -63,8 +63,7 @@ pub struct Guidance {
     pub shuffle: Option<u64>,
     /// Whether sizes may be far above their estimates, so that each position and coordinate whose width the program
     /// leaves open needs 64 bits.
-    // RENAME is_wide -> needs_wide_indices
-    pub is_wide: bool,
+    pub needs_wide_indices: bool,
 }
 
 impl Guidance {
@@ -78,7 +77,7 @@ impl Guidance {
         Ok(Guidance {
             disabled: disabled.ok_or_else(malformed)?,
             shuffle: attributes.shuffle_seed.map(|seed| seed as u64),
-            is_wide: attributes.needs_wide_indices,
+            needs_wide_indices: attributes.needs_wide_indices,
         })
     }
 
@@ -88,7 +87,7 @@ impl Guidance {
             attributes.disabled_optimisations = self.disabled.iter().map(|disabled| disabled.name().into()).collect();
         }
         attributes.shuffle_seed = self.shuffle.map(|seed| seed as i64).or(attributes.shuffle_seed);
-        attributes.needs_wide_indices |= self.is_wide;
+        attributes.needs_wide_indices |= self.needs_wide_indices;
     }
 
     pub fn allows(&self, optimisation: Optimisation) -> bool {

@@ -73,7 +73,7 @@ use self::search::statements::regroup::ResultMemory;
 use self::search::statements::temporary::{Replacement, StoredTemporary};
 use crate::target::Machine;
 use crate::tensor::transforms::inline;
-use crate::tensor::{Program, Statement, Step, TensorVar, needed};
+use crate::tensor::{Program, Statement, Step, TensorVar, live_steps};
 
 /// The search budget for one statement, in the unit of `Planner::effort`. It comes to about 20 ms. Past it, the search
 /// takes its first guesses.
@@ -154,7 +154,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     }
     let stored = |result: &TensorVar| planner.stored_temporary(result).map_or(result, StoredTemporary::tensor).clone();
     let results: Vec<TensorVar> = program.results.iter().map(stored).collect();
-    let mut steps = needed(std::mem::take(&mut planner.steps), &results);
+    let mut steps = live_steps(std::mem::take(&mut planner.steps), &results);
     // An `inout` may be updated in place, so it cannot be replaced by an aligned copy.
     let may_be_copied = |param_index: &usize| {
         !function.attributes.inout_params.contains(param_index) && planner.guidance.allows(Optimisation::Packing)
@@ -285,7 +285,7 @@ impl Planner<'_> {
         let is_static = self.is_static(&chosen.statement);
         let mut statement = self.with_cache_hints(chosen.statement.clone());
         let mut ty = TensorType::clone(&statement.result.ty);
-        if let Some(pattern_source) = &statement.pattern {
+        if let Some(pattern_source) = &statement.pattern_source {
             (ty.encoding.position_width, ty.encoding.coordinate_width) =
                 (pattern_source.ty.encoding.position_width, pattern_source.ty.encoding.coordinate_width);
         } else if !ty.encoding.is_dense() {
@@ -294,8 +294,9 @@ impl Planner<'_> {
             // generated code checks that its indices fit.
             let sizes = || ty.shape.iter().map(|size| self.estimates.size(size));
             let (largest, points) = (sizes().fold(1.0, f64::max) - 1.0, sizes().product::<f64>());
-            let width =
-                |bound: f64| IndexWidth::default_for(if self.guidance.is_wide { u64::MAX } else { bound as u64 });
+            let width = |bound: f64| {
+                IndexWidth::default_for(if self.guidance.needs_wide_indices { u64::MAX } else { bound as u64 })
+            };
             ty.encoding.coordinate_width.get_or_insert(width(largest));
             ty.encoding.position_width.get_or_insert(width(points));
         }

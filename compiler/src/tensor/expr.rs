@@ -159,11 +159,10 @@ impl Expr {
     }
 
     /// Returns the number of nodes in the tree, counting each gather as a node.
-    // RENAME nodes -> node_count
-    pub fn nodes(&self) -> usize {
+    pub fn node_count(&self) -> usize {
         let mut count = 1;
         self.walk_node_accesses(&mut |_, depth| count += usize::from(depth > 0));
-        count + self.children().iter().map(Expr::nodes).sum::<usize>()
+        count + self.children().iter().map(Expr::node_count).sum::<usize>()
     }
 
     /// Returns the height of the tree, counting nested gathers as levels of it.
@@ -190,7 +189,7 @@ impl Expr {
             }
             Expr::Reduce(reduction, loops, body) => {
                 let bound = Loop::indices(loops);
-                let fresh: Vec<IndexVar> = bound.iter().map(|index| index.summed_as(index.sum_facts)).collect();
+                let fresh: Vec<IndexVar> = bound.iter().map(|index| index.with_sum_facts(index.sum_facts)).collect();
                 let renamed = bound.into_iter().zip(fresh.iter().cloned().map(Subscript::Index));
                 Expr::reduce(
                     *reduction,

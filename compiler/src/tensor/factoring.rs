@@ -34,8 +34,7 @@ impl<'e> Factoring<'e> {
     /// Returns the factoring of a `body` that is one reduction, so that nothing is left to compute once the parts are
     /// combined. The reduction may be under a cast, if casting each part gives the same result as casting the total.
     /// Returns `None` for any other body.
-    // RENAME whole -> of_whole_body
-    pub fn whole(body: &'e Expr) -> Option<Factoring<'e>> {
+    pub fn of_whole_body(body: &'e Expr) -> Option<Factoring<'e>> {
         let sum = if let Expr::Apply(Operator::Cast(_), operands) = body { &operands[0] } else { body };
         let (factoring, kinds) = (Factoring::at(body, sum)?, [body.element().kind(), sum.element().kind()]);
         let commutes = match factoring.reduction {
@@ -68,8 +67,7 @@ impl Statement {
     ///
     /// Returns `None` if the body is not a reduction, or if the statement already accumulates with another kind of
     /// reduction.
-    // RENAME factored_in_place -> factor_in_place
-    pub fn factored_in_place(&self) -> Option<Statement> {
+    pub fn factor_in_place(&self) -> Option<Statement> {
         let Factoring { reduction, loops, term, .. } = Factoring::at(&self.body, &self.body)?;
         let loops = [&self.loops, loops].concat();
         (!self.accumulates() || self.reduction == reduction).then(|| Statement {

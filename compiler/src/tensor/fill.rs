@@ -55,8 +55,7 @@ impl Fill {
 
     /// Returns the fill of a reduction whose terms have this fill. The reduction can skip absent terms, and so be
     /// sparse, only if their fill value is its identity.
-    // RENAME reduced -> after_reduction
-    pub fn reduced(self, reduction: Reduction, ty: Scalar) -> Fill {
+    pub fn after_reduction(self, reduction: Reduction, ty: Scalar) -> Fill {
         if self == Fill::Absent(reduction.identity(ty)) { self } else { Fill::Full }
     }
 }

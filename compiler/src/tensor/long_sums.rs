@@ -17,7 +17,7 @@
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Diagnostic, Dim, Function, Reduction};
-use sparsec_runtime::exec::call::Terms;
+use sparsec_runtime::exec::call::TermBound;
 use sparsec_runtime::tensor::degrees::LONG_SUM;
 
 use super::{
@@ -34,7 +34,7 @@ const MAX_LEAVES: usize = 6;
 
 /// Returns a bound on the number of terms of each floating-point sum in `function` that some call could make long.
 /// [`mark`] identifies a sum by its position in this list.
-pub fn bounds(function: &Function) -> Result<Vec<Terms>, Diagnostic> {
+pub fn bounds(function: &Function) -> Result<Vec<TermBound>, Diagnostic> {
     let program = Program::read(function)?;
     let (mut counter, mut bounds) =
         (TermCounter { params: &program.params, computed: FxHashMap::default() }, Vec::new());
@@ -74,8 +74,7 @@ pub fn mark(function: &Function, long: &[u32]) -> Result<Function, Diagnostic> {
 
 /// Marks `sum` as long if it is a floating-point sum that covers only one part of a larger range, as on one worker of a
 /// cluster. The part cannot tell how many terms the whole sum has, so it assumes the worst.
-// RENAME as_a_part -> mark_partial_sum
-pub fn as_a_part(sum: &Expr) -> Expr {
+pub fn mark_partial_sum(sum: &Expr) -> Expr {
     let mut is_outermost = matches!(sum, Expr::Reduce(Reduction::Sum, ..)) && sum.element().part().is_float();
     map_sums(sum, &mut |_, _| {
         std::mem::take(&mut is_outermost).then(|| SumFacts { is_long: true, ..SumFacts::default() })
@@ -101,16 +100,16 @@ fn map_sums(expr: &Expr, facts_for: &mut dyn FnMut(&[IndexVar], &Expr) -> Option
     let Some(facts) = facts.filter(|_| !indices[0].sum_facts.is_long) else {
         return expr.replace(term, &map_sums(term, facts_for));
     };
-    let long = Vec::from_iter(indices.iter().map(|index| index.summed_as(facts)));
+    let long = Vec::from_iter(indices.iter().map(|index| index.with_sum_facts(facts)));
     let bindings = Vec::from_iter(indices.into_iter().zip(long.iter().cloned().map(Subscript::Index)));
     Expr::reduce(Reduction::Sum, &long, map_sums(term, facts_for).substitute(&bindings))
 }
 
 /// Upper bounds on the pattern of a sparse tensor that a statement computes.
 struct TensorBounds {
-    entries: Terms,
+    entries: TermBound,
     /// For each dimension, the most entries that share one coordinate in it.
-    degrees: Vec<Terms>,
+    degrees: Vec<TermBound>,
 }
 
 /// Builds the formulas that bound the number of terms in a sum.
@@ -154,26 +153,26 @@ impl PatternFormula<'_> {
 }
 
 /// Returns the number of combinations of values that `indices` take.
-fn count_points(indices: &[IndexVar]) -> Terms {
-    join_bounds(Terms::Product, indices.iter().map(|index| Terms::Size(index.size.clone())))
+fn count_points(indices: &[IndexVar]) -> TermBound {
+    join_bounds(TermBound::Product, indices.iter().map(|index| TermBound::Size(index.size.clone())))
 }
 
 /// Returns `join(parts)`, or the part itself if there is only one.
-fn join_bounds(join: fn(Vec<Terms>) -> Terms, parts: impl IntoIterator<Item = Terms>) -> Terms {
-    <[Terms; 1]>::try_from(Vec::from_iter(parts)).map_or_else(join, |[only]| only)
+fn join_bounds(join: fn(Vec<TermBound>) -> TermBound, parts: impl IntoIterator<Item = TermBound>) -> TermBound {
+    <[TermBound; 1]>::try_from(Vec::from_iter(parts)).map_or_else(join, |[only]| only)
 }
 
 impl TermCounter<'_> {
     /// Bounds the number of values of the `summed` indices at which `term` is present, for any values of its other
     /// indices.
-    fn bound_terms(&self, term: &Expr, summed: &[IndexVar]) -> Terms {
+    fn bound_terms(&self, term: &Expr, summed: &[IndexVar]) -> TermBound {
         let fixed = Vec::from_iter(term.indices().into_iter().filter(|index| !summed.contains(index)));
         let pattern = match term.fill() {
             Fill::ZERO => term.presence(&mut |leaf| PatternFormula { leaves: vec![leaf], unions: Vec::new() }),
             _ => PatternFormula::everywhere(),
         };
         Some(self.bound_pattern(&pattern, &fixed, summed))
-            .filter(|terms| terms.nodes() <= MAX_FORMULA_NODES)
+            .filter(|terms| terms.node_count() <= MAX_FORMULA_NODES)
             .unwrap_or_else(|| count_points(summed))
     }
 
@@ -181,7 +180,7 @@ impl TermCounter<'_> {
     ///
     /// Each leaf bounds some of the indices, which then count as fixed for the next leaf. The order matters, so each
     /// leaf is tried as the first. The result is the least of those bounds and of the bounds of the unions.
-    fn bound_pattern(&self, pattern: &PatternFormula, fixed: &[IndexVar], summed: &[IndexVar]) -> Terms {
+    fn bound_pattern(&self, pattern: &PatternFormula, fixed: &[IndexVar], summed: &[IndexVar]) -> TermBound {
         let starting_from = |first: &Leaf| {
             let (mut fixed, mut open, mut factors) = (fixed.to_vec(), summed.to_vec(), Vec::new());
             for &leaf in [first].into_iter().chain(&pattern.leaves) {
@@ -191,22 +190,22 @@ impl TermCounter<'_> {
                     factors.push(count);
                 }
             }
-            let sizes = open.iter().map(|index| Terms::Size(index.size.clone()));
-            (!factors.is_empty()).then(|| join_bounds(Terms::Product, factors.into_iter().chain(sizes)))
+            let sizes = open.iter().map(|index| TermBound::Size(index.size.clone()));
+            (!factors.is_empty()).then(|| join_bounds(TermBound::Product, factors.into_iter().chain(sizes)))
         };
         let of_union = |sides: &[PatternFormula; 2]| {
-            Terms::Sum(sides.iter().map(|side| self.bound_pattern(side, fixed, summed)).collect())
+            TermBound::Sum(sides.iter().map(|side| self.bound_pattern(side, fixed, summed)).collect())
         };
         let mut bounds = vec![count_points(summed)];
         for bound in pattern.leaves.iter().filter_map(starting_from).chain(pattern.unions.iter().map(of_union)) {
             bounds.extend((!bounds.contains(&bound)).then_some(bound));
         }
-        join_bounds(Terms::Least, bounds)
+        join_bounds(TermBound::Least, bounds)
     }
 
     /// Returns the `open` indices that `leaf` restricts, and a bound on the number of their values at which it is
     /// present, once the `fixed` indices have values. Returns `None` if the leaf gives no bound.
-    fn bound_leaf(&self, leaf: Leaf, fixed: &[IndexVar], open: &[IndexVar]) -> Option<(Vec<IndexVar>, Terms)> {
+    fn bound_leaf(&self, leaf: Leaf, fixed: &[IndexVar], open: &[IndexVar]) -> Option<(Vec<IndexVar>, TermBound)> {
         match leaf {
             Leaf::Access(access) if !access.is_dense() => self.bound_access(access, fixed, open),
             Leaf::Test(Expr::Within(equation)) if equation.is_equation() => self.bound_equation(equation, fixed, open),
@@ -216,18 +215,24 @@ impl TermCounter<'_> {
 
     /// [`Self::bound_leaf`] for a sparse access: the tensor's entries, or its degree in a dimension whose subscript is
     /// fixed.
-    fn bound_access(&self, access: &Access, fixed: &[IndexVar], open: &[IndexVar]) -> Option<(Vec<IndexVar>, Terms)> {
+    fn bound_access(
+        &self,
+        access: &Access,
+        fixed: &[IndexVar],
+        open: &[IndexVar],
+    ) -> Option<(Vec<IndexVar>, TermBound)> {
         let axes = (0..access.subscripts.len()).filter(|&axis| access.subscripts[axis].is_bound(fixed));
-        let bounds: Vec<Terms> = match self.params.iter().position(|param| *param == access.tensor) {
-            Some(param) => {
-                [Terms::Entries(param)].into_iter().chain(axes.map(|axis| Terms::Degree { param, axis })).collect()
-            }
+        let bounds: Vec<TermBound> = match self.params.iter().position(|param| *param == access.tensor) {
+            Some(param) => [TermBound::Entries(param)]
+                .into_iter()
+                .chain(axes.map(|axis| TermBound::Degree { param, axis }))
+                .collect(),
             None => {
                 let TensorBounds { entries, degrees } = self.computed.get(&access.tensor)?;
                 [entries].into_iter().chain(axes.map(|axis| &degrees[axis])).cloned().collect()
             }
         };
-        Some((subscripts_among(access, open)?, join_bounds(Terms::Least, bounds)))
+        Some((subscripts_among(access, open)?, join_bounds(TermBound::Least, bounds)))
     }
 
     /// [`Self::bound_leaf`] for an equation. That of a scatter has as many solutions as one integer has repeats. In an
@@ -237,12 +242,12 @@ impl TermCounter<'_> {
         equation: &Constraint,
         fixed: &[IndexVar],
         open: &[IndexVar],
-    ) -> Option<(Vec<IndexVar>, Terms)> {
+    ) -> Option<(Vec<IndexVar>, TermBound)> {
         let unknowns =
             Vec::from_iter(equation.form.terms.iter().map(|(_, term)| term).filter(|term| !term.is_bound(fixed)));
         if let [Term::Gather(gather)] = unknowns[..] {
             let param = self.params.iter().position(|param| *param == gather.access.tensor)?;
-            return Some((subscripts_among(&gather.access, open)?, Terms::Repeats(param)));
+            return Some((subscripts_among(&gather.access, open)?, TermBound::Repeats(param)));
         }
         let index = |term: &&Term| if let Term::Index(index) = term { Some(index.clone()) } else { None };
         let indices: Vec<IndexVar> = unknowns.iter().map(index).collect::<Option<_>>()?;
@@ -250,9 +255,9 @@ impl TermCounter<'_> {
             count_points(&Vec::from_iter(indices.iter().filter(|unknown| *unknown != solved).cloned()))
         };
         let count = if indices.len() == 1 {
-            Terms::Size(Dim::Fixed(1))
+            TermBound::Size(Dim::Fixed(1))
         } else {
-            Terms::Least(indices.iter().map(points_without).collect())
+            TermBound::Least(indices.iter().map(points_without).collect())
         };
         (!indices.is_empty() && indices.iter().all(|unknown| open.contains(unknown))).then_some((indices, count))
     }

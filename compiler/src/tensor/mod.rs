@@ -75,7 +75,7 @@ pub use self::fill::{Fill, PresenceRule};
 pub use self::operator::Operator;
 pub use self::presence::{AtMost, Leaf, Presence};
 pub use self::reduction::reduce;
-pub use self::statement::{Check, Program, Statement, Step, needed, needed_with};
+pub use self::statement::{Check, Program, Statement, Step, live_steps, live_steps_with_checks};
 pub use self::subscript::{Access, Affine, Bindings, Constraint, Gather, Indexed, Subscript, Term};
 pub use self::two_of_four::TwoOfFour;
 
@@ -153,15 +153,13 @@ impl IndexVar {
     }
 
     /// Returns a new, distinct index with the same name and size, and these `sum_facts`.
-    // RENAME summed_as -> with_sum_facts
-    pub fn summed_as(&self, sum_facts: SumFacts) -> IndexVar {
+    pub fn with_sum_facts(&self, sum_facts: SumFacts) -> IndexVar {
         Identity(Rc::new(IndexVarData { name: self.name.clone(), size: self.size.clone(), sum_facts }))
     }
 
     /// Returns a new index over a dimension of this `size`, named after it: `n` for `N`, and `i` if the size has no
     /// name.
-    // RENAME over -> for_dimension
-    pub fn over(size: &Dim) -> IndexVar {
+    pub fn for_dimension(size: &Dim) -> IndexVar {
         match size {
             Dim::Named(name) => IndexVar::new(&name.to_lowercase(), size.clone()),
             _ => IndexVar::new("i", size.clone()),

@@ -93,7 +93,7 @@ impl Expr {
             }
             Expr::Reduce(reduction, loops, body) => {
                 let (element, fill, presence) = body.analyse(leaf);
-                let fill = fill.reduced(*reduction, element);
+                let fill = fill.after_reduction(*reduction, element);
                 return (
                     element,
                     fill,
@@ -125,8 +125,7 @@ impl Expr {
 
     /// Returns an expression with the same values whose fill is [`Fill::Full`]. It is never absent, and the presence
     /// rules do not treat it as a constant.
-    // RENAME made_full -> into_full
-    pub fn made_full(self) -> Expr {
+    pub fn into_full(self) -> Expr {
         if self.fill() == Fill::Full { self } else { Expr::apply(Operator::Everywhere, [self]) }
     }
 
@@ -136,7 +135,7 @@ impl Expr {
         // Set 0 stands for the pattern of `access`, and set 1 for any other pattern.
         let set = self.presence(&mut |leaf| match leaf {
             Leaf::Access(leaf_access) if leaf_access == access => CoordinateSet::Stored(0),
-            Leaf::Test(Expr::Within(Constraint { pads: true, .. })) => CoordinateSet::All,
+            Leaf::Test(Expr::Within(Constraint { fails_only_in_padding: true, .. })) => CoordinateSet::All,
             _ => CoordinateSet::Stored(1),
         });
         set.covers(&CoordinateSet::Stored(0)) && set.is_within(&CoordinateSet::Stored(0))
@@ -146,15 +145,14 @@ impl Expr {
     /// [`Constraint::fails_only_in_padding`].
     pub fn is_full_but_for_padding(&self) -> bool {
         let set = self.presence(&mut |leaf| match leaf {
-            Leaf::Test(Expr::Within(Constraint { pads: true, .. })) => CoordinateSet::All,
+            Leaf::Test(Expr::Within(Constraint { fails_only_in_padding: true, .. })) => CoordinateSet::All,
             _ => CoordinateSet::Stored(0),
         });
         set == CoordinateSet::All
     }
 
     /// Returns the constraints that hold wherever the expression is present. Loops may skip the points that break one.
-    // RENAME required -> required_constraints
-    pub fn required(&self) -> Vec<Constraint> {
+    pub fn required_constraints(&self) -> Vec<Constraint> {
         self.presence(&mut |leaf| match leaf {
             Leaf::Access(access) => access.constraints().collect(),
             Leaf::Test(Expr::Within(constraint)) => vec![constraint.clone()],
@@ -170,7 +168,7 @@ impl Expr {
             Leaf::Test(within @ Expr::Within(_)) => Some(within.clone()),
             Leaf::Test(test) => Some(Expr::apply(Operator::Stored, [test.clone()])),
         });
-        pattern.map_or(Expr::Literal(Number::ONE, Scalar::Bool).made_full(), |pattern| pattern.substitute(&[]))
+        pattern.map_or(Expr::Literal(Number::ONE, Scalar::Bool).into_full(), |pattern| pattern.substitute(&[]))
     }
 }
 

@@ -89,7 +89,8 @@ impl ProgramReader<'_> {
         let index = |(position, &param): (usize, &Value)| {
             let [is_long, is_sole, is_single, is_merged] = lists.each_ref().map(|list| list.contains(&position));
             let sum_facts = SumFacts { is_long, is_sole, is_single, is_merged };
-            IndexVar::new(self.function[param].name.as_deref().unwrap_or("i"), self.size(param)).summed_as(sum_facts)
+            IndexVar::new(self.function[param].name.as_deref().unwrap_or("i"), self.size(param))
+                .with_sum_facts(sum_facts)
         };
         let indices: Vec<IndexVar> = region.params.iter().enumerate().map(index).collect();
         self.indices.extend(region.params.iter().copied().zip(indices.iter().cloned()));
@@ -113,7 +114,7 @@ impl ProgramReader<'_> {
             let Expr::Read(access) = body else { unreachable!("a `tensor.check` yields a read") };
             return Ok(Step::Check(Check {
                 gather: Gather { access, size, mode },
-                place: source_place.0,
+                source_place: source_place.0,
                 location: op.location,
             }));
         }
@@ -128,11 +129,11 @@ impl ProgramReader<'_> {
             indices,
             loops,
             reduction,
-            pattern,
+            pattern_source: pattern,
             onto,
             assembly,
-            local: local_levels,
-            streams: is_streaming,
+            local_levels: local_levels,
+            is_streaming: is_streaming,
             is_range_checked,
             body,
             location: op.location,
@@ -162,9 +163,11 @@ impl ProgramReader<'_> {
         Ok(match op.view() {
             OpView::Const(ConstOp { value }) => Expr::literal(value.to_number(), element),
             OpView::TensorRead(read) => Expr::Read(self.access(read, depth)?),
-            OpView::TensorWithin(TensorWithinOp { index, size, fails_only_in_padding }) => {
-                Expr::Within(Constraint { form: self.affine(index, depth + 1)?, size, pads: fails_only_in_padding })
-            }
+            OpView::TensorWithin(TensorWithinOp { index, size, fails_only_in_padding }) => Expr::Within(Constraint {
+                form: self.affine(index, depth + 1)?,
+                size,
+                fails_only_in_padding: fails_only_in_padding,
+            }),
             OpView::TensorReduce(TensorReduceOp { reduction, .. }) => {
                 let (_, loops, yielded) = self.enter(op);
                 let body = self.expr(yielded, depth + 1)?;

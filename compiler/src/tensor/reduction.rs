@@ -71,8 +71,8 @@ pub fn reduce(reduction: Reduction, indices: &[IndexVar], term: Expr) -> Expr {
     };
     // If a size turns out to be 0 in a call, the result is the identity.
     let may_be_empty = indices.iter().filter(|index| !matches!(index.size, Dim::Fixed(1..)));
-    let is_empty =
-        may_be_empty.map(|index| Expr::Within(Constraint { form: size(index), size: Dim::Fixed(1), pads: false }));
+    let is_empty = may_be_empty
+        .map(|index| Expr::Within(Constraint { form: size(index), size: Dim::Fixed(1), fails_only_in_padding: false }));
     match is_empty.reduce(|first, second| Expr::apply(Operator::OR, [first, second])) {
         Some(is_empty) => Expr::apply(Operator::WHERE, [is_empty, constant(identity), unless_empty]),
         None => unless_empty,

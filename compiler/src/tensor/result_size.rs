@@ -9,7 +9,7 @@
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Dim, Function, Level, LevelKind, Number, NumberKind, TensorType};
-use sparsec_runtime::exec::call::Signature;
+use sparsec_runtime::exec::call::KernelSignature;
 use sparsec_runtime::{ElementValue, Tensor, check_room_for};
 
 use super::{Access, AtMost, Expr, Fill, IndexVar, Indexed, Leaf, Loop, Operator, Presence, Program, Step, TensorVar};
@@ -18,7 +18,7 @@ use super::{Access, AtMost, Expr, Fill, IndexVar, Indexed, Leaf, Loop, Operator,
 /// signature's named dimensions.
 pub fn check(
     function: &Function,
-    signature: &Signature,
+    signature: &KernelSignature,
     sizes: &[u64],
     arguments: &[&Tensor],
 ) -> sparsec_runtime::Result<()> {

@@ -22,20 +22,17 @@ pub struct Statement {
     pub reduction: Reduction,
     /// The pattern source of a sparse result: a tensor whose index arrays the result shares, so that only values are
     /// computed.
-    // RENAME pattern -> pattern_source
-    pub pattern: Option<TensorVar>,
+    pub pattern_source: Option<TensorVar>,
     /// A tensor that gives a dense result its initial values, as in `y += ...`. `reduction` combines the body with
     /// them.
     pub onto: Option<TensorVar>,
     /// How the entries of a sparse result are collected, if it has no pattern source.
     pub assembly: Assembly,
     /// Whether the result is written with non-temporal stores, which bypass the caches.
-    // RENAME streams -> is_streaming
-    pub streams: bool,
+    pub is_streaming: bool,
     /// If not 0, the result is a dense temporary that is never stored whole. Each piece is computed inside the loops of
     /// its one reader, at the point where they have fixed the coordinates of this many of its outer levels.
-    // RENAME local -> local_levels
-    pub local: usize,
+    pub local_levels: usize,
     /// Whether a floating-point overflow or underflow in this statement fails the call. This is set where the planner
     /// has regrouped a product, that is, multiplied in another order than written.
     pub is_range_checked: bool,
@@ -52,11 +49,11 @@ impl Statement {
             indices,
             loops,
             reduction,
-            pattern: None,
+            pattern_source: None,
             onto: None,
             assembly,
-            streams: false,
-            local: 0,
+            is_streaming: false,
+            local_levels: 0,
             is_range_checked: false,
             body,
             location,
@@ -70,7 +67,7 @@ impl Statement {
         let mut encoding = Encoding::dense(indices.len());
         if let Fill::Absent(fill) = body.fill() {
             if indices.is_empty() {
-                indices.push(IndexVar::over(&Dim::Fixed(1)));
+                indices.push(IndexVar::for_dimension(&Dim::Fixed(1)));
                 subscripts.push(Subscript::Constant(0));
             }
             encoding = Encoding::built_in("csf", indices.len()).expect("the rank is in range");
@@ -90,7 +87,7 @@ impl Statement {
     /// Returns a statement that copies `source` to `result`. The loops follow the level order of `source` if it is
     /// sparse, and of `result` otherwise.
     pub fn copy(source: &TensorVar, result: &TensorVar, location: Span) -> Statement {
-        let indices: Vec<IndexVar> = result.ty.shape.iter().map(IndexVar::over).collect();
+        let indices: Vec<IndexVar> = result.ty.shape.iter().map(IndexVar::for_dimension).collect();
         let source = Access::new(source, &indices);
         let copy =
             Statement::new(result.clone(), indices, Expr::Read(source.clone()).cast(result.ty.element), location);
@@ -99,8 +96,7 @@ impl Statement {
     }
 
     /// If the statement only copies a tensor, with or without a cast, returns the access that it reads.
-    // RENAME copied -> copied_access
-    pub fn copied(&self) -> Option<&Access> {
+    pub fn copied_access(&self) -> Option<&Access> {
         let operand = if let Expr::Apply(Operator::Cast(_), operands) = &self.body { &operands[0] } else { &self.body };
         if let (Expr::Read(access), false) = (operand, self.accumulates()) { Some(access) } else { None }
     }
@@ -118,8 +114,7 @@ impl Statement {
 
     /// Returns the access to `pattern_source` that has the same index at each level as the result has, and so the same
     /// position. The two tensors may order their dimensions differently.
-    // RENAME aligned -> aligned_access
-    pub fn aligned(&self, pattern_source: &TensorVar) -> Access {
+    pub fn aligned_access(&self, pattern_source: &TensorVar) -> Access {
         let mut indices = self.indices.clone();
         for (level, index) in pattern_source.ty.encoding.levels().iter().zip(self.level_indices()) {
             indices[level.dimension] = index;
@@ -128,14 +123,13 @@ impl Statement {
     }
 
     /// Returns the indices that the schedule binds and the result lacks. Reductions inside the body are not included.
-    // RENAME reduced -> reduced_indices
-    pub fn reduced(&self) -> Vec<IndexVar> {
+    pub fn reduced_indices(&self) -> Vec<IndexVar> {
         Loop::indices(&self.loops).into_iter().filter(|index| !self.indices.contains(index)).collect()
     }
 
     /// Whether an element of the result may be combined from more than one value.
     pub fn accumulates(&self) -> bool {
-        self.onto.is_some() || !self.reduced().is_empty()
+        self.onto.is_some() || !self.reduced_indices().is_empty()
     }
 
     /// Whether the terms of a long sum are added up in the result's memory or in a workspace, because a loop of the sum
@@ -156,7 +150,7 @@ impl Statement {
     /// Returns the value of the result's element as one expression: the body, with the schedule's reduction and the
     /// initial value from `onto` written out.
     pub fn whole_body(&self) -> Expr {
-        let total = Expr::reduce(self.reduction, &self.reduced(), self.body.clone());
+        let total = Expr::reduce(self.reduction, &self.reduced_indices(), self.body.clone());
         match &self.onto {
             Some(start) => {
                 Expr::apply(Operator::combining(self.reduction), [Expr::Read(Access::new(start, &self.indices)), total])
@@ -167,7 +161,7 @@ impl Statement {
 
     /// Whether the result's index arrays have to be built entry by entry: it is sparse and has no pattern source.
     pub fn is_assembled(&self) -> bool {
-        !self.result.ty.encoding.is_dense() && self.pattern.is_none()
+        !self.result.ty.encoding.is_dense() && self.pattern_source.is_none()
     }
 
     /// Measures the outer loops that follow the order of the result's levels. The result's entries are produced in
@@ -188,8 +182,7 @@ impl Statement {
 
     /// Whether `index` subscripts one of the result's leading dense levels. Different values of it then add to
     /// different counts in [`Assembly::Counted`], so threads can divide its loop.
-    // RENAME is_counted_apart -> has_separate_counts
-    pub fn is_counted_apart(&self, index: &IndexVar) -> bool {
+    pub fn has_separate_counts(&self, index: &IndexVar) -> bool {
         let (target, parents) = (self.target(), self.result.ty.encoding.counted_levels().unwrap_or(0));
         target.levels().take(parents).any(|(level, subscript)| level.part == Part::Whole && subscript.is(index))
     }
@@ -230,8 +223,7 @@ impl Statement {
 pub struct Check {
     pub gather: Gather,
     /// Where the gather stands in the source, as the error message puts it, such as "line 3, column 9".
-    // RENAME place -> source_place
-    pub place: Arc<str>,
+    pub source_place: Arc<str>,
     pub location: Span,
 }
 
@@ -257,7 +249,7 @@ impl Step {
             Step::Check(check) => check.gather.access.walk(1, &mut |access, _| inputs.push((&access.tensor, true))),
             Step::Compute(statement) => {
                 statement.body.walk_accesses(&mut |access, depth| inputs.push((&access.tensor, depth > 0)));
-                inputs.extend(statement.pattern.iter().chain(&statement.onto).map(|tensor| (tensor, false)));
+                inputs.extend(statement.pattern_source.iter().chain(&statement.onto).map(|tensor| (tensor, false)));
             }
         }
         inputs
@@ -317,7 +309,8 @@ impl Program {
         let has_diagonals = |tensor: &&TensorVar| {
             tensor.ty.encoding.levels().iter().any(|level| matches!(level.part, Part::Diagonal(_)))
         };
-        let sharers = statements().filter_map(|statement| Some([statement.pattern.as_ref()?, &statement.result]));
+        let sharers =
+            statements().filter_map(|statement| Some([statement.pattern_source.as_ref()?, &statement.result]));
         let tensors = self.params.iter().chain(statements().map(|statement| &statement.result));
         let mut faulty =
             tensors.filter(has_diagonals).chain(sharers.flatten().filter(|tensor| !tensor.ty.encoding.is_plain()));
@@ -343,15 +336,13 @@ impl Program {
 }
 
 /// Removes dead steps. Returns the checks, and the statements that the `results` or the checks depend on.
-// RENAME needed -> live_steps
-pub fn needed(steps: Vec<Step>, results: &[TensorVar]) -> Vec<Step> {
-    needed_with(steps, results, |_, _| true)
+pub fn live_steps(steps: Vec<Step>, results: &[TensorVar]) -> Vec<Step> {
+    live_steps_with_checks(steps, results, |_, _| true)
 }
 
 /// Like [`live_steps`], but keeps only the checks that `keeps_check` accepts. That function is also given the tensors
 /// that are live after the check.
-// RENAME needed_with -> live_steps_with_checks
-pub fn needed_with(
+pub fn live_steps_with_checks(
     mut steps: Vec<Step>,
     results: &[TensorVar],
     keeps_check: impl Fn(&Step, &FxHashSet<TensorVar>) -> bool,

@@ -53,8 +53,7 @@ pub struct Constraint {
     pub size: Dim,
     /// Whether the constraint is false only in the padding of the statement's result: the positions of a stored block
     /// or diagonal that lie outside the tensor's shape.
-    // RENAME pads -> fails_only_in_padding
-    pub pads: bool,
+    pub fails_only_in_padding: bool,
 }
 
 /// One element of a tensor, such as `a[i, j + 1]`.
@@ -200,8 +199,7 @@ impl Affine {
     }
 
     /// Whether the offset and every weight are at most 2^60 in magnitude.
-    // RENAME is_modest -> has_bounded_coefficients
-    pub fn is_modest(&self) -> bool {
+    pub fn has_bounded_coefficients(&self) -> bool {
         self.terms.iter().map(|(weight, _)| weight).chain([&self.offset]).all(|number| number.unsigned_abs() <= 1 << 60)
     }
 
@@ -232,7 +230,7 @@ impl Affine {
 
 impl Constraint {
     pub fn equation(left: Affine, right: &Affine) -> Constraint {
-        Constraint { form: left.plus(-1, right), size: Dim::Fixed(1), pads: false }
+        Constraint { form: left.plus(-1, right), size: Dim::Fixed(1), fails_only_in_padding: false }
     }
 
     pub fn is_equation(&self) -> bool {
@@ -281,8 +279,7 @@ impl Access {
     }
 
     /// Returns the block size, if the tensor stores the dimension that `index` subscripts in blocks.
-    // RENAME block -> block_size
-    pub fn block(&self, index: &IndexVar) -> Option<u32> {
+    pub fn block_size(&self, index: &IndexVar) -> Option<u32> {
         self.levels().find_map(|(level, subscript)| match level.part {
             Part::Quotient(size) if subscript.is(index) => Some(size),
             _ => None,
@@ -314,7 +311,11 @@ impl Access {
     /// Returns the condition that the subscript of `dimension` is in range, or `None` if it always is.
     pub fn constraint(&self, dimension: usize) -> Option<Constraint> {
         let Subscript::Affine(form) = &self.subscripts[dimension] else { return None };
-        Some(Constraint { form: form.clone(), size: self.tensor.ty.shape[dimension].clone(), pads: false })
+        Some(Constraint {
+            form: form.clone(),
+            size: self.tensor.ty.shape[dimension].clone(),
+            fails_only_in_padding: false,
+        })
     }
 
     /// Returns the conditions under which all the subscripts are in range.

@@ -42,7 +42,7 @@ impl<'e> TwoOfFour<'e> {
         let columns =
             if right_row == depth { right_column } else { Some(right_row).filter(|_| right_column == depth)? };
         let (sparse, dense) = (&left.tensor.ty, &right.tensor.ty);
-        let has_supported_types = fragments::suit(sparse.element, &sparse.encoding)
+        let has_supported_types = fragments::is_supported(sparse.element, &sparse.encoding)
             && dense.element == sparse.element
             && right.is_dense()
             && dense.encoding.is_plain();

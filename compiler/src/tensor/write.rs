@@ -77,11 +77,11 @@ impl ProgramWriter {
 
     fn statement(&mut self, statement: &Statement) {
         self.builder.location = statement.location;
-        let indices = [statement.indices.clone(), statement.reduced()].concat();
+        let indices = [statement.indices.clone(), statement.reduced_indices()].concat();
         let body = self.region(&indices, &statement.body);
         let reduced_where = |test| indices_where(&indices, statement.indices.len(), test);
         let compute = TensorComputeOp {
-            source: statement.pattern.as_ref().or(statement.onto.as_ref()).map(|tensor| self.tensors[tensor]),
+            source: statement.pattern_source.as_ref().or(statement.onto.as_ref()).map(|tensor| self.tensors[tensor]),
             reduction: if statement.accumulates() { statement.reduction } else { Reduction::Sum },
             schedule: schedule(&indices, &statement.loops),
             assembly: statement.assembly,
@@ -89,8 +89,8 @@ impl ProgramWriter {
             sole_indices: reduced_where(|facts| facts.is_sole),
             single_indices: reduced_where(|facts| facts.is_single),
             merged_indices: reduced_where(|facts| facts.is_merged),
-            is_streaming: statement.streams,
-            local_levels: statement.local,
+            is_streaming: statement.is_streaming,
+            local_levels: statement.local_levels,
             is_range_checked: statement.is_range_checked,
             body,
         };
@@ -102,7 +102,7 @@ impl ProgramWriter {
         self.builder.location = check.location;
         let Gather { access, size, mode } = &check.gather;
         let body = self.region(&access.indices(), &Expr::Read(access.clone()));
-        let source_place = QuotedText(check.place.clone());
+        let source_place = QuotedText(check.source_place.clone());
         self.builder.effect(TensorCheckOp { size: size.clone(), source_place, mode: *mode, body });
     }
 
@@ -114,7 +114,7 @@ impl ProgramWriter {
                 [(1, only)] if form.offset == 0 => self.term(only),
                 _ => self.affine(form),
             },
-            Expr::Within(Constraint { form, size, pads }) => {
+            Expr::Within(Constraint { form, size, fails_only_in_padding: pads }) => {
                 let index = self.affine(form);
                 self.builder
                     .value(TensorWithinOp { index, size: size.clone(), fails_only_in_padding: *pads }, Type::BOOL)

@@ -13,17 +13,15 @@ use crate::Type;
 
 /// A function that is being copied, the builder of its copy, and the replacements of the values copied so far.
 pub struct Rewriter<'a> {
-    // RENAME old -> source
-    pub old: &'a Function,
-    // RENAME new -> builder
-    pub new: Builder,
+    pub source: &'a Function,
+    pub builder: Builder,
     replacements: SecondaryMap<Value, Values>,
 }
 
 impl<'a> Rewriter<'a> {
     pub fn new(source: &'a Function) -> Rewriter<'a> {
         let replacements = SecondaryMap::with_capacity(source.value_count());
-        Rewriter { old: source, new: Builder::new(&source.name), replacements }
+        Rewriter { source: source, builder: Builder::new(&source.name), replacements }
     }
 
     /// The replacement of a source value that has exactly one.
@@ -54,10 +52,10 @@ impl<'a> Rewriter<'a> {
 
     /// Records the replacements of a source value, and passes its name on to those that have none.
     pub fn set_parts(&mut self, value: Value, parts: Values) {
-        if let Some(name) = &self.old[value].name {
+        if let Some(name) = &self.source[value].name {
             for &part in &parts {
-                if self.new.function()[part].name.is_none() {
-                    self.new.set_name(part, Some(name.clone()));
+                if self.builder.function()[part].name.is_none() {
+                    self.builder.set_name(part, Some(name.clone()));
                 }
             }
         }
@@ -71,14 +69,14 @@ impl<'a> Rewriter<'a> {
 
     /// Finishes the copy, which returns the replacements of the source function's results.
     pub fn finish(self) -> Function {
-        let results = self.all(self.old.results());
+        let results = self.all(self.source.results());
         self.finish_with(&results)
     }
 
     /// Finishes the copy, which returns `results`. It gets the source function's attributes and location.
     pub fn finish_with(self, results: &[Value]) -> Function {
-        let mut function = self.new.finish(results);
-        (function.attributes, function.location) = (self.old.attributes.clone(), self.old.location);
+        let mut function = self.builder.finish(results);
+        (function.attributes, function.location) = (self.source.attributes.clone(), self.source.location);
         function
     }
 }
@@ -94,12 +92,12 @@ pub trait Rewrite<'a> {
 
     /// The types of the replacements of `value`, which is a result or a region parameter of an operation being copied.
     fn new_types(&mut self, value: Value) -> Vec<Type> {
-        vec![self.rewriter().old.ty(value).clone()]
+        vec![self.rewriter().source.ty(value).clone()]
     }
 
     /// Copies the function's parameters and rewrites its operations.
     fn body(&mut self) {
-        let source = self.rewriter().old;
+        let source = self.rewriter().source;
         self.copy_params(source.params());
         self.ops(source.body);
     }
@@ -109,16 +107,16 @@ pub trait Rewrite<'a> {
         for &param in params {
             let types = self.new_types(param);
             let rewriter = self.rewriter();
-            let parts = types.into_iter().map(|ty| rewriter.new.param(ty)).collect();
+            let parts = types.into_iter().map(|ty| rewriter.builder.param(ty)).collect();
             rewriter.set_parts(param, parts);
         }
     }
 
     /// Rewrites the operations of `region` into the current region. Its parameters must already have replacements.
     fn ops(&mut self, region: Region) {
-        let source = self.rewriter().old;
+        let source = self.rewriter().source;
         for &op in &source[region].ops {
-            self.rewriter().new.location = source[op].location;
+            self.rewriter().builder.location = source[op].location;
             self.op(&source[op]);
         }
     }
@@ -126,10 +124,10 @@ pub trait Rewrite<'a> {
     /// Rewrites `region` into the current region, with `arguments` replacing its parameters. Returns the replacements
     /// of what it yields.
     fn inline(&mut self, region: Region, arguments: &[Value]) -> Values {
-        let (source, location) = (self.rewriter().old, self.rewriter().new.location);
+        let (source, location) = (self.rewriter().source, self.rewriter().builder.location);
         self.distribute(&source[region].params, arguments);
         self.ops(region);
-        self.rewriter().new.location = location;
+        self.rewriter().builder.location = location;
         self.rewriter().all(&source[region].yields)
     }
 
@@ -147,14 +145,14 @@ pub trait Rewrite<'a> {
 
     /// The plain copy of a region, for an override of [`Rewrite::copy_region`] to call.
     fn default_copy_region(&mut self, op: &'a OpData, region_index: usize) -> Region {
-        let (source, region) = (self.rewriter().old, op.regions[region_index]);
-        self.rewriter().new.open();
+        let (source, region) = (self.rewriter().source, op.regions[region_index]);
+        self.rewriter().builder.open();
         self.copy_params(&source[region].params);
         self.ops(region);
         let yields: Values = (source[region].yields.iter().enumerate())
             .flat_map(|(position, &value)| self.passed(value, source.yield_receiver(op, region_index, position)))
             .collect();
-        self.rewriter().new.close(&yields)
+        self.rewriter().builder.close(&yields)
     }
 
     /// Records `replacements` for the source `values`, giving each value as many as it has [`Rewrite::new_types`].
@@ -173,15 +171,15 @@ pub trait Rewrite<'a> {
 
     /// Copies `op` with other attributes, as in `copy_with(op, ForOp { unroll: 1, ..op.cast() }.kind())`.
     fn copy_with(&mut self, op: &'a OpData, kind: OpKind) {
-        let source = self.rewriter().old;
+        let source = self.rewriter().source;
         let operands: Values = (op.operands.iter().enumerate())
             .flat_map(|(position, &value)| self.passed(value, source.operand_receiver(op, position)))
             .collect();
         let regions: Vec<Region> = (0..op.regions.len()).map(|index| self.copy_region(op, index)).collect();
         let types: Vec<Type> = op.results.iter().flat_map(|&result| self.new_types(result)).collect();
         let rewriter = self.rewriter();
-        rewriter.new.location = op.location;
-        let results = rewriter.new.append(kind, &operands, &regions, &types);
+        rewriter.builder.location = op.location;
+        let results = rewriter.builder.append(kind, &operands, &regions, &types);
         self.distribute(&op.results, &results);
     }
 }

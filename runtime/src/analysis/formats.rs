@@ -4,8 +4,8 @@
 
 use sparsec_dialects::{Encoding, IndexWidth, LevelKind};
 
-use super::structure::Structure;
-use crate::tensor::rows::{RowPattern, Rows};
+use super::structure::MatrixStructure;
+use crate::tensor::rows::{RowEntries, RowPattern};
 
 /// From this density on, dense loops are as fast as sparse ones.
 const MIN_DENSITY_FOR_DENSE: f64 = 0.6;
@@ -45,7 +45,7 @@ fn storage_bytes(encoding: &Encoding, shape: &[usize], value_bytes: usize, level
 }
 
 /// Each built-in format that can hold the entries, with its size in bytes. `structure` is given only for a matrix.
-pub fn bytes_in_each(rows: &Rows, shape: &[usize], structure: Option<&Structure>) -> Vec<(Encoding, f64)> {
+pub fn bytes_in_each(rows: &RowEntries, shape: &[usize], structure: Option<&MatrixStructure>) -> Vec<(Encoding, f64)> {
     let (entries, rank, value_bytes) = (rows.entry_count() as f64, shape.len(), rows.values.scalar().bytes());
     let mut formats = Vec::new();
     let mut add = |name, sizes: &[u32], level_lengths: &[f64]| {
@@ -77,7 +77,7 @@ pub fn bytes_in_each(rows: &Rows, shape: &[usize], structure: Option<&Structure>
 }
 
 /// The format that is likely to be fastest, and a reason that completes "since ...".
-pub fn suggest(pattern: &RowPattern, shape: &[usize], structure: Option<&Structure>) -> (Encoding, String) {
+pub fn suggest(pattern: &RowPattern, shape: &[usize], structure: Option<&MatrixStructure>) -> (Encoding, String) {
     let (entries, [height, width]) = (pattern.entry_count() as f64, pattern.shape.map(|size| size as f64));
     let mostly_occupy = |value_count: f64| entries > 0.0 && entries >= MIN_OCCUPANCY * value_count;
     let largest_block = structure.and_then(|matrix| {

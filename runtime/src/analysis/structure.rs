@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 use super::blocks::{count_occupied_blocks, fits_two_of_four};
 use super::diagonals::OccupiedDiagonals;
 use super::row_lengths::RowLengths;
-use super::symmetry::{Symmetry, find_symmetry};
+use super::symmetry::{SymmetryKind, find_symmetry};
 use crate::Result;
 use crate::system::host;
 use crate::system::pool::run_tasks;
-use crate::tensor::rows::{RowPattern, Rows};
+use crate::tensor::rows::{RowEntries, RowPattern};
 
 /// The sides of the square blocks that are counted.
 const BLOCK_SIDES: [u32; 5] = [2, 3, 4, 8, 16];
@@ -18,14 +18,13 @@ const BLOCK_SIDES: [u32; 5] = [2, 3, 4, 8, 16];
 const MIN_ENTRIES_FOR_THREADS: usize = 1 << 16;
 
 /// The row lengths, symmetry, blocks and diagonals of a matrix.
-// RENAME Structure -> MatrixStructure
-pub struct Structure {
+pub struct MatrixStructure {
     /// The fewest entries in a row, which is 0 if any row is empty.
     pub shortest_row: usize,
     pub longest_row: usize,
     pub empty_rows: u64,
     /// `None` if not even the pattern is symmetric.
-    pub symmetry: Option<Symmetry>,
+    pub symmetry: Option<SymmetryKind>,
     /// Each side of a square block, ascending, with the number of such blocks that hold an entry.
     pub blocks: [(u32, usize); BLOCK_SIDES.len()],
     /// The number of diagonals that hold an entry.
@@ -34,8 +33,8 @@ pub struct Structure {
     pub is_two_of_four: bool,
 }
 
-impl Structure {
-    pub(super) fn of(rows: &Rows) -> Result<Structure> {
+impl MatrixStructure {
+    pub(super) fn of(rows: &RowEntries) -> Result<MatrixStructure> {
         let passes: [fn(&RowPattern) -> Result<usize>; BLOCK_SIDES.len() + 1] = [
             count_occupied_blocks::<{ BLOCK_SIDES[0] }>,
             count_occupied_blocks::<{ BLOCK_SIDES[1] }>,
@@ -50,7 +49,7 @@ impl Structure {
         let counts = counts.into_iter().filter_map(OnceLock::into_inner).collect::<Result<Vec<usize>>>()?;
 
         let lengths = RowLengths::of(rows);
-        Ok(Structure {
+        Ok(MatrixStructure {
             shortest_row: lengths.shortest,
             longest_row: lengths.longest,
             empty_rows: lengths.empty_rows,

@@ -2,13 +2,12 @@
 
 use crate::memory::fallible;
 use crate::tensor::buffer::indices::{StoredIndex, for_index};
-use crate::tensor::rows::Rows;
+use crate::tensor::rows::RowEntries;
 use crate::{ElementValue, Result};
 
 /// How the value at `(i, j)` relates to the one at `(j, i)`, in a matrix that has both entries or neither.
-// RENAME Symmetry -> SymmetryKind
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Symmetry {
+pub enum SymmetryKind {
     Symmetric,
     Hermitian,
     Skew,
@@ -17,10 +16,10 @@ pub enum Symmetry {
 }
 
 /// The symmetries of values, in order of preference where several hold.
-const VALUE_SYMMETRIES: [Symmetry; 3] = [Symmetry::Symmetric, Symmetry::Hermitian, Symmetry::Skew];
+const VALUE_SYMMETRIES: [SymmetryKind; 3] = [SymmetryKind::Symmetric, SymmetryKind::Hermitian, SymmetryKind::Skew];
 
 /// Returns `None` if the matrix is not square, or as soon as an entry turns out to have no mirror image.
-pub fn find_symmetry(rows: &Rows) -> Result<Option<Symmetry>> {
+pub fn find_symmetry(rows: &RowEntries) -> Result<Option<SymmetryKind>> {
     if rows.shape[0] != rows.shape[1] {
         return Ok(None);
     }
@@ -29,7 +28,7 @@ pub fn find_symmetry(rows: &Rows) -> Result<Option<Symmetry>> {
 
 /// A walk over the entries in row-major order reaches the mirror images within any one row from left to right. So one
 /// cursor for each row finds them all, with no search along a row.
-fn match_mirror_images<C: StoredIndex>(rows: &Rows, columns: &[C]) -> Result<Option<Symmetry>> {
+fn match_mirror_images<C: StoredIndex>(rows: &RowEntries, columns: &[C]) -> Result<Option<SymmetryKind>> {
     let mut cursors = fallible::collect(rows.starts().iter().copied())?;
     let mut holds = [true; VALUE_SYMMETRIES.len()];
     for (row, entry) in rows.nonempty_rows().flat_map(|(row, entries)| entries.map(move |entry| (row, entry))) {
@@ -45,7 +44,7 @@ fn match_mirror_images<C: StoredIndex>(rows: &Rows, columns: &[C]) -> Result<Opt
         }
         cursors[mirror_row] += 1;
     }
-    Ok(Some(holds.iter().position(|&holds| holds).map_or(Symmetry::Pattern, |kind| VALUE_SYMMETRIES[kind])))
+    Ok(Some(holds.iter().position(|&holds| holds).map_or(SymmetryKind::Pattern, |kind| VALUE_SYMMETRIES[kind])))
 }
 
 /// For each of [`VALUE_SYMMETRIES`], whether a value and its mirror image satisfy it. Two NaNs satisfy all of them.

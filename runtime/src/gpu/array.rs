@@ -107,8 +107,7 @@ impl DeviceArray {
 
     /// A view of the first `len` elements, reinterpreted as `scalar`, which must have the same size as the array's
     /// type.
-    // RENAME first -> prefix_as
-    pub fn first(&self, len: usize, scalar: Scalar) -> Result<DeviceArray> {
+    pub fn prefix_as(&self, len: usize, scalar: Scalar) -> Result<DeviceArray> {
         if len > self.len || scalar.bytes() != self.scalar.bytes() {
             return Err(Error::device(format!(
                 "the GPU made {} {} values, where {len} {scalar} were due",

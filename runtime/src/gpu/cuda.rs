@@ -16,8 +16,7 @@ use sparsec_dialects::Reason;
 use crate::{Error, Result};
 
 /// The lowest supported compute capability, as ten times the major version plus the minor.
-// RENAME OLDEST -> MIN_CAPABILITY
-pub const OLDEST: u32 = 75;
+pub const MIN_CAPABILITY: u32 = 75;
 
 /// CUDA 11.2, which introduced the memory pools that all allocations use. Encoded as [`CudaDevice::driver`] is.
 const MIN_DRIVER: i32 = 11020;
@@ -104,7 +103,7 @@ impl CudaDevice {
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
             let name = result::device::get_name(device).map_err(&failed_to_start)?;
             let mut gpu = CudaDevice { context: null_mut(), name, capability: capability as u32, driver };
-            gpu.needs(OLDEST, "sparsec")?;
+            gpu.require_capability(MIN_CAPABILITY, "sparsec")?;
             if attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
                 return Err(Error::missing_device(format!(
                     "the {} has no memory pools in this mode of its driver",
@@ -125,8 +124,7 @@ impl CudaDevice {
     }
 
     /// Fails unless the GPU has at least this compute `capability`. The error says that `feature` needs it.
-    // RENAME needs -> require_capability
-    pub fn needs(&self, capability: u32, feature: &str) -> Result<()> {
+    pub fn require_capability(&self, capability: u32, feature: &str) -> Result<()> {
         let [has, needs] = [self.capability, capability].map(|version| format!("{}.{}", version / 10, version % 10));
         match self.capability >= capability {
             true => Ok(()),

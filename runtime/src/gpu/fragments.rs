@@ -27,8 +27,7 @@ pub fn depth(element: Scalar) -> usize {
 }
 
 /// Whether the tensor cores can multiply by a sparse matrix with this element type and encoding.
-// RENAME suit -> is_supported
-pub fn suit(element: Scalar, encoding: &Encoding) -> bool {
+pub fn is_supported(element: Scalar, encoding: &Encoding) -> bool {
     let wanted = [
         (0, Part::Whole, LevelKind::Dense),
         (1, Part::Quotient(4), LevelKind::Dense),
@@ -39,7 +38,7 @@ pub fn suit(element: Scalar, encoding: &Encoding) -> bool {
         && encoding.fill == Number::ZERO
 }
 
-/// Builds the fragments of a matrix that [`suit`] accepts.
+/// Builds the fragments of a matrix that [`is_supported`] accepts.
 pub(super) fn rearrange(matrix: &Tensor) -> Result<Buffer<'static>> {
     let (&[rows, columns], bytes) = (matrix.shape().try_into().expect("it is a matrix"), matrix.element().bytes());
     let (coordinates, values) =

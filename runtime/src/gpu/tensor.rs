@@ -50,7 +50,7 @@ impl DeviceTensor {
         };
         let uploaded =
             DeviceTensor { shape, encoding, arrays, occupied: tensor.occupied(), degrees, fragments: Arc::default() };
-        if fragments::suit(tensor.element(), tensor.encoding()) {
+        if fragments::is_supported(tensor.element(), tensor.encoding()) {
             _ = uploaded.fragments.set(DeviceArray::constant(device, &fragments::rearrange(tensor)?)?);
         }
         Ok(uploaded)

@@ -83,8 +83,7 @@ impl Allocation {
 
     /// An allocation that holds the first `bytes`, for a result to keep. If the block is much larger than that, the
     /// bytes are copied to a smaller one, unless there is no memory for the copy.
-    // RENAME fitted -> shrink_to
-    pub fn fitted(self: Arc<Allocation>, bytes: usize) -> Arc<Allocation> {
+    pub fn shrink_to(self: Arc<Allocation>, bytes: usize) -> Arc<Allocation> {
         let bytes = bytes.min(self.bytes);
         if self.block.capacity() <= bytes.saturating_mul(MAX_CAPACITY_RATIO).saturating_add(SLACK_BYTES) {
             return self;

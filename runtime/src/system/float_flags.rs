@@ -5,8 +5,7 @@
 pub const ARE_READABLE: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 
 /// Runs `work`, which may be a user's code, so that afterwards [`take`] answers as it would have before.
-// RENAME preserved -> preserve_during
-pub(crate) fn preserved<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn preserve_during<T>(work: impl FnOnce() -> T) -> T {
     let (were_raised, outcome) = (take(), work());
     take();
     if were_raised {

@@ -47,8 +47,7 @@ pub(crate) fn memory_limits() -> impl Iterator<Item = (u64, u64)> {
 }
 
 /// Makes a write past the process's limit on file size return an error. By default it kills the process with `SIGXFSZ`.
-// RENAME survive_large_files -> ignore_file_size_signal
-pub fn survive_large_files() {
+pub fn ignore_file_size_signal() {
     #[cfg(target_os = "linux")]
     {
         // SAFETY: ignoring a signal installs no handler.

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::interrupt::{SharedWatch, Steps};
+use super::interrupt::{SharedWatch, ThrottledCheck};
 
 /// How long an idle worker polls before it sleeps. Waking one costs tens of microseconds, as much as a small kernel.
 const IDLE_SPIN_TIME: Duration = Duration::from_micros(300);
@@ -97,7 +97,7 @@ pub fn run_tasks(threads: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     job.work(0);
     // Only this thread can run the interrupt hook, so it keeps checking while it waits. It can ignore the result,
     // because a task that is interrupted reports that itself.
-    let mut steps = Steps::default();
+    let mut steps = ThrottledCheck::default();
     close_job(|| _ = steps.check());
     std::mem::forget(guard);
     if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {

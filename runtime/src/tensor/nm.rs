@@ -12,18 +12,17 @@ use crate::{Error, LevelArrays, Result, Tensor};
 
 /// The N and M of N:M sparsity: `kept` entries in every `group` neighbours along the last dimension.
 #[derive(Clone, Copy, Debug)]
-// RENAME Ratio -> NmRatio
-pub struct Ratio {
+pub struct NmRatio {
     kept: usize,
     group: usize,
 }
 
-impl Ratio {
-    pub const TWO_OF_FOUR: Ratio = Ratio { kept: 2, group: 4 };
+impl NmRatio {
+    pub const TWO_OF_FOUR: NmRatio = NmRatio { kept: 2, group: 4 };
 
-    pub fn new(kept: usize, group: usize) -> Result<Ratio> {
-        let fits = |ratio: Ratio| (1..=group).contains(&kept) && kept <= 16 && kept * ratio.bits_per_field() <= 16;
-        Some(Ratio { kept, group }).filter(|&ratio| group > 1 && group.is_power_of_two() && fits(ratio)).ok_or_else(
+    pub fn new(kept: usize, group: usize) -> Result<NmRatio> {
+        let fits = |ratio: NmRatio| (1..=group).contains(&kept) && kept <= 16 && kept * ratio.bits_per_field() <= 16;
+        Some(NmRatio { kept, group }).filter(|&ratio| group > 1 && group.is_power_of_two() && fits(ratio)).ok_or_else(
             || {
                 Error::data(format!(
                     "{kept}:{group} has no metadata: M must be a power of two from 2, \
@@ -43,7 +42,7 @@ impl Ratio {
 
     /// The `u16` metadata for a mask of `bool`s, which must be true for exactly `kept` elements of each group.
     pub fn pack(self, mask: &Tensor) -> Result<Tensor<'static>> {
-        let Ratio { kept, group } = self;
+        let NmRatio { kept, group } = self;
         let (mask, elements_per_word) = (row_major(mask, "mask", Some(Scalar::Bool))?, group * self.groups_per_word());
         let shape = divide_last_size(mask.shape(), elements_per_word, "mask")?;
         let mut words = BufferMut::<u16>::zeroed(mask.values().len() / elements_per_word)?;
@@ -66,7 +65,7 @@ impl Ratio {
 
     /// The `nm` tensor with these kept values and this metadata. It shares the values if they are dense and row-major.
     pub fn unpack<'a>(self, values: &Tensor<'a>, metadata: &Tensor) -> Result<Tensor<'a>> {
-        let Ratio { kept, group } = self;
+        let NmRatio { kept, group } = self;
         let (values, metadata) =
             (row_major(values, "values", None)?, row_major(metadata, "metadata", Some(Scalar::U16))?);
         let fields_per_word = kept * self.groups_per_word();

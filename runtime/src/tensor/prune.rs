@@ -3,7 +3,7 @@
 
 use sparsec_dialects::{Encoding, MAX_BLOCK, Number};
 
-use super::rows::Rows;
+use super::rows::RowEntries;
 use crate::memory::fallible;
 use crate::{ElementValue, Entries, Error, Result, Tensor};
 
@@ -57,7 +57,7 @@ impl Pruning {
             }
             _ => {}
         }
-        let rows = Rows::of(tensor)?;
+        let rows = RowEntries::of(tensor)?;
         let all_entries = 0..rows.values.len();
         if let Some(entry) = all_entries.clone().find(|&entry| !rows.magnitude(entry).is_finite()) {
             let Entries { coordinates, values, .. } = list_entries(&rows, shape, &[entry])?;
@@ -98,7 +98,7 @@ impl Pruning {
             (Pruning::Density { block: Some(block), .. }, _) if block != [1, 1] => {
                 ("bsr", block.map(|side| side as u32).into())
             }
-            _ => return pack_plainly(entries),
+            _ => return pack_unstructured(entries),
         };
         let encoding = Encoding::sized(name, &sizes, entries.shape.len()).map_err(Error::limit)?;
         entries.into_tensor(&encoding).map_err(|error| error.at(format_args!("storing it as {encoding}")))
@@ -106,8 +106,7 @@ impl Pruning {
 }
 
 /// Stores exactly these entries, with no zeros added: as `csr` or `dcsr` for a matrix, and otherwise as `coo`.
-// RENAME pack_plainly -> pack_unstructured
-pub fn pack_plainly(entries: Entries) -> Result<Tensor<'static>> {
+pub fn pack_unstructured(entries: Entries) -> Result<Tensor<'static>> {
     let name = match entries.shape[..] {
         [rows, _] if rows / MAX_ROWS_PER_ENTRY_IN_CSR > entries.values.len().max(1 << 14) => "dcsr",
         [_, _] => "csr",
@@ -119,7 +118,7 @@ pub fn pack_plainly(entries: Entries) -> Result<Tensor<'static>> {
 
 /// An integer that orders entries as their magnitudes do, and is 0 for a zero.
 #[inline]
-fn magnitude_key(rows: &Rows, entry: usize) -> u64 {
+fn magnitude_key(rows: &RowEntries, entry: usize) -> u64 {
     match rows.values.value(entry) {
         ElementValue::Integer(value) => value.unsigned_abs() as u64,
         _ => rows.magnitude(entry).to_bits(),
@@ -151,7 +150,7 @@ fn choose_largest(key: impl Fn(usize) -> u64, count: usize, flags: &mut [bool], 
 /// Sets `is_kept` for the entries of the blocks with the largest Frobenius norms. `square` gives an entry's squared
 /// magnitude.
 fn choose_blocks(
-    rows: &Rows,
+    rows: &RowEntries,
     block: [usize; 2],
     density: f64,
     square: impl Fn(usize) -> f64,
@@ -183,7 +182,7 @@ fn choose_blocks(
 }
 
 /// Sets `is_kept` for the `kept` largest entries in each group of columns.
-fn choose_in_groups(rows: &Rows, [kept, group]: [usize; 2], is_kept: &mut [bool]) -> Result<()> {
+fn choose_in_groups(rows: &RowEntries, [kept, group]: [usize; 2], is_kept: &mut [bool]) -> Result<()> {
     let mut scratch = Vec::new();
     for (_, mut entries) in rows.nonempty_rows() {
         while !entries.is_empty() {
@@ -204,7 +203,7 @@ fn choose_in_groups(rows: &Rows, [kept, group]: [usize; 2], is_kept: &mut [bool]
 
 /// The coordinates and values of the `chosen` entries, which must ascend. `shape` is that of the tensor that `rows`
 /// views.
-fn list_entries(rows: &Rows, shape: &[usize], chosen: &[usize]) -> Result<Entries> {
+fn list_entries(rows: &RowEntries, shape: &[usize], chosen: &[usize]) -> Result<Entries> {
     let (mut flat_rows, mut remaining) = (fallible::with_capacity(chosen.len())?, chosen);
     for (row, row_entries) in rows.nonempty_rows() {
         let count = remaining.partition_point(|&entry| entry < row_entries.end);

@@ -7,7 +7,7 @@ use sparsec_dialects::Reason;
 
 use super::buffer::indices::StoredIndex;
 use crate::memory::fallible;
-use crate::system::interrupt::Steps;
+use crate::system::interrupt::ThrottledCheck;
 use crate::{Error, Result};
 
 /// Below this many entries, a counting sort does not repay its allocation.
@@ -63,7 +63,7 @@ fn counting_sort<K: StoredIndex>(
         order[cursors[slot]] = entry;
         cursors[slot] += 1;
     }
-    let (mut start, mut steps) = (0, Steps::default());
+    let (mut start, mut steps) = (0, ThrottledCheck::default());
     for end in cursors {
         steps.check()?;
         sort_ascending_entries(other_keys, &mut order[start..end]);

@@ -30,13 +30,12 @@ impl Tensor<'_> {
             return self.values().len();
         }
         let mut count = 0;
-        self.for_each_place(|_| count += 1);
+        self.for_each_position(|_| count += 1);
         count
     }
 
     /// Calls `visit` with the position of each stored entry's value, in storage order. This allocates nothing.
-    // RENAME for_each_place -> for_each_position
-    pub fn for_each_place(&self, mut visit: impl FnMut(usize)) {
+    pub fn for_each_position(&self, mut visit: impl FnMut(usize)) {
         match self.may_have_padding() && !self.values().is_empty() {
             true => self.visit_entries_under(0, 0, &mut [0; MAX_RANK], &mut visit),
             false => (0..self.values().len()).for_each(visit),
@@ -48,7 +47,7 @@ impl Tensor<'_> {
     pub fn for_each_value(&self, mut visit: impl FnMut(ElementValue)) {
         let values = self.values();
         if self.may_have_padding() {
-            return self.for_each_place(|position| visit(values.value(position)));
+            return self.for_each_position(|position| visit(values.value(position)));
         }
         // Values are converted a chunk at a time, so that `visit` is inlined into one loop and not into one for each
         // element type.

@@ -103,7 +103,7 @@ fn check_level(level: &Level, arrays: &LevelArrays, size: usize, parents: usize)
         }
         None => {}
     }
-    check_coordinates(coordinates, indices::axis_of(level), size)?;
+    check_coordinates(coordinates, indices::describe_level(level), size)?;
     Ok(length)
 }
 

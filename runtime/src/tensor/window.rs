@@ -27,8 +27,7 @@ impl Bounds {
 
     /// A box within this one. `parts` gives its start, relative to this box's start, and its size in each dimension. It
     /// is clipped to this box.
-    // RENAME narrowed -> sub_box
-    pub fn narrowed(&self, parts: impl IntoIterator<Item = (i64, i64)>) -> Bounds {
+    pub fn sub_box(&self, parts: impl IntoIterator<Item = (i64, i64)>) -> Bounds {
         let narrow = |(range, (from, size)): (&Range<usize>, (i64, i64))| {
             let clip = |offset: i64| range.start + offset.clamp(0, range.len() as i64) as usize;
             clip(from)..clip(from.saturating_add(size.max(0)))

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use sparsec_compiler::CompileSettings;
 use sparsec_compiler::driver::key::LARGE_FROM_VALUES;
-use sparsec_compiler::driver::passes::Observer;
+use sparsec_compiler::driver::passes::PassObserver;
 
 use crate::model::{Case, Dimension};
 use crate::reference::{Expected, Presence, Table};
@@ -16,7 +16,7 @@ use crate::reference::{Expected, Presence, Table};
 pub struct PlanRecorder(Arc<Mutex<String>>);
 
 impl PlanRecorder {
-    pub fn observer(&self) -> Observer {
+    pub fn observer(&self) -> PassObserver {
         let text = self.0.clone();
         Arc::new(move |pass, module, _| {
             if pass == "plan" {

@@ -12,8 +12,8 @@ use sparsec_runtime::system::progress::ProgressJob;
 
 use super::matrix::{FiberMatrix, UnitElement};
 use super::memory::UnitMemory;
-use crate::profile::Counts;
-use crate::simulator::machine::Unit;
+use crate::profile::ProductCounts;
+use crate::simulator::machine::FlexagonUnit;
 
 /// What the unit is doing during a range of cycles.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct TimedValue<T> {
 }
 
 pub struct Engine<'u> {
-    pub unit: &'u Unit,
+    pub unit: &'u FlexagonUnit,
     pub memory: UnitMemory,
     /// The controller's current cycle. The controller makes no request while a load is outstanding.
     pub clock: u64,
@@ -56,7 +56,7 @@ pub struct Engine<'u> {
 }
 
 impl<'u> Engine<'u> {
-    pub fn new(unit: &'u Unit, clock_ghz: f64, value_bytes: u64) -> Engine<'u> {
+    pub fn new(unit: &'u FlexagonUnit, clock_ghz: f64, value_bytes: u64) -> Engine<'u> {
         let mut memory = UnitMemory::new(unit, clock_ghz, value_bytes);
         memory.counts.multiplications = vec![0; unit.multipliers];
         Engine {
@@ -203,7 +203,7 @@ impl<'u> Engine<'u> {
     }
 
     /// Waits for the last writes. Returns the run's counts, and its phases with the cycle at which each ends.
-    pub fn finish(mut self) -> (Counts, Vec<(UnitPhase, u64)>) {
+    pub fn finish(mut self) -> (ProductCounts, Vec<(UnitPhase, u64)>) {
         let counts = self.memory.finish(self.clock);
         self.phases.extend((counts.cycles > self.clock).then_some((UnitPhase::Stall, counts.cycles)));
         (counts, self.phases)

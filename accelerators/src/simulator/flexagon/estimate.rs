@@ -20,7 +20,7 @@ use super::matrix::FiberMatrix;
 use super::pattern::RowUnion;
 use super::saved::CacheEntry;
 use super::{inner, limits};
-use crate::simulator::machine::{MachineDescription, MemoryHierarchy, Unit};
+use crate::simulator::machine::{FlexagonUnit, MachineDescription, MemoryHierarchy};
 
 /// How many column loads of an inner product are traced through the cache model. Later batches are extrapolated, to
 /// keep the estimate quick.
@@ -39,7 +39,7 @@ pub type Estimate = std::result::Result<f64, String>;
 
 /// The formulas for one machine, with a simple model of the right factor's cache.
 struct CycleEstimator<'a> {
-    unit: &'a Unit,
+    unit: &'a FlexagonUnit,
     value_bytes: u64,
     /// DRAM's latency in cycles, or 0 on a machine without DRAM.
     dram_latency: f64,
@@ -110,7 +110,7 @@ fn rows_with_lengths<'a>(
 
 impl CycleEstimator<'_> {
     /// Starts with an empty cache, for a right factor that has this many `entries`.
-    fn new(unit: &Unit, clock_ghz: f64, element: Scalar, entries: usize) -> Result<CycleEstimator<'_>> {
+    fn new(unit: &FlexagonUnit, clock_ghz: f64, element: Scalar, entries: usize) -> Result<CycleEstimator<'_>> {
         let (bytes, sizes) = (element.bytes() as u64, unit.hierarchy.as_ref());
         Ok(CycleEstimator {
             unit,

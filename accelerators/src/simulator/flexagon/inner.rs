@@ -8,7 +8,7 @@ use sparsec_runtime::memory::fallible;
 
 use super::engine::{Engine, UnitPhase};
 use super::matrix::{FiberMatrix, UnitElement};
-use crate::simulator::machine::Unit;
+use crate::simulator::machine::FlexagonUnit;
 
 /// The cycles that the controller takes to see that a batch is over.
 const BATCH_END_CYCLES: u64 = 1;
@@ -52,7 +52,7 @@ pub fn batches<T: Copy + Default>(left: &FiberMatrix<T>, multipliers: usize) -> 
 /// Neighbouring nodes that have different parents are linked, so that a sum need not climb to their common ancestor.
 /// Such a pair shares a bus. The pairs' buses are numbered first, from the root down, and then those of the nodes at
 /// the tree's left and right edges.
-fn sum_exit(multipliers: &Range<usize>, unit: &Unit) -> (u64, usize) {
+fn sum_exit(multipliers: &Range<usize>, unit: &FlexagonUnit) -> (u64, usize) {
     let (mut first, mut last, height) = (multipliers.start, multipliers.end - 1, unit.multipliers.ilog2());
     let pairs_above = |depth: u32| (2..depth).map(|upper| (1 << (upper - 1)) - 1).sum::<usize>();
     for depth in (0..height).rev() {
@@ -97,7 +97,7 @@ impl InnerBatch {
 
     /// Places the batch on the hardware. Returns each row's cluster, and how many values each distribution tree passes
     /// for one column. Multipliers on one tree that need the same coordinate share a value.
-    pub fn layout(&self, coordinates: &[u32], unit: &Unit) -> (Vec<RowCluster>, Vec<u64>) {
+    pub fn layout(&self, coordinates: &[u32], unit: &FlexagonUnit) -> (Vec<RowCluster>, Vec<u64>) {
         let multiplier = |position: usize| position - self.positions().start + usize::from(self.resumes);
         let cluster = |(_, positions): &(usize, Range<usize>)| {
             let multipliers = multiplier(positions.start) - usize::from(self.resumes)..multiplier(positions.end);

@@ -7,7 +7,7 @@ use sparsec_runtime::{Error, Result};
 use super::inner;
 use super::matrix::FiberMatrix;
 use super::pattern::RowUnion;
-use crate::simulator::machine::Unit;
+use crate::simulator::machine::FlexagonUnit;
 
 const MAX_SIDE_LOG2: u32 = 25;
 const MAX_ENTRIES_LOG2: u32 = 27;
@@ -31,7 +31,7 @@ pub fn check_sides(sides: &[usize]) -> Result<()> {
 pub fn refusals<T: Copy + Default>(
     left: &FiberMatrix<T>,
     right: &FiberMatrix<T>,
-    unit: &Unit,
+    unit: &FlexagonUnit,
 ) -> Result<Vec<(Dataflow, String)>> {
     check_sides(&[left.len(), right.len(), right.width])?;
     let rows = || left.stored_fibers().map(|(_, positions)| &left.coordinates[positions]);

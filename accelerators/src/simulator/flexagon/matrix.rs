@@ -68,7 +68,7 @@ impl<T: UnitElement> FiberMatrix<T> {
         Ok(FiberMatrix {
             starts,
             coordinates,
-            values: into_vec(tensor.values().wrapped(T::SCALAR)?.typed().into())?,
+            values: into_vec(tensor.values().cast_wrapping(T::SCALAR)?.typed().into())?,
             width,
         })
     }

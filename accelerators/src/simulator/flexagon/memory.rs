@@ -11,8 +11,8 @@ use std::ops::Range;
 use sparsec_runtime::Result;
 
 use super::dram::Dram;
-use crate::profile::{Counts, DramTraffic};
-use crate::simulator::machine::{MemoryHierarchy, Unit};
+use crate::profile::{DramTraffic, ProductCounts};
+use crate::simulator::machine::{FlexagonUnit, MemoryHierarchy};
 
 pub struct UnitMemory {
     /// The cycles of an access that does not go to DRAM.
@@ -23,7 +23,7 @@ pub struct UnitMemory {
     writes_done_at: u64,
     /// The bytes of partial sums that are on the chip.
     psum_bytes: u64,
-    pub counts: Counts,
+    pub counts: ProductCounts,
 }
 
 /// What the FIFO, the cache and DRAM hold during a run.
@@ -61,7 +61,7 @@ impl HierarchyState {
 }
 
 impl UnitMemory {
-    pub fn new(unit: &Unit, clock_ghz: f64, value_bytes: u64) -> UnitMemory {
+    pub fn new(unit: &FlexagonUnit, clock_ghz: f64, value_bytes: u64) -> UnitMemory {
         let hierarchy = unit.hierarchy.clone().map(|sizes| HierarchyState {
             dram: Dram::new(sizes.dram_latency(clock_ghz), sizes.dram_gb_per_s / clock_ghz),
             fifo: VecDeque::new(),
@@ -77,7 +77,7 @@ impl UnitMemory {
             hierarchy,
             writes_done_at: 0,
             psum_bytes: 0,
-            counts: Counts::default(),
+            counts: ProductCounts::default(),
         }
     }
 
@@ -168,8 +168,12 @@ impl UnitMemory {
     }
 
     /// Returns the counts of a run whose controller stops at `cycle`.
-    pub fn finish(mut self, cycle: u64) -> Counts {
+    pub fn finish(mut self, cycle: u64) -> ProductCounts {
         let written = self.hierarchy.as_mut().map_or(0, |hierarchy| hierarchy.dram.finish()).max(self.writes_done_at);
-        Counts { cycles: cycle.max(written), dram: self.hierarchy.map(|hierarchy| hierarchy.traffic), ..self.counts }
+        ProductCounts {
+            cycles: cycle.max(written),
+            dram: self.hierarchy.map(|hierarchy| hierarchy.traffic),
+            ..self.counts
+        }
     }
 }

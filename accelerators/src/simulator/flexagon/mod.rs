@@ -36,9 +36,9 @@ pub use self::limits::check_sides;
 use self::matrix::{FiberMatrix, UnitElement};
 pub(crate) use self::pattern::product_coordinates;
 use self::saved::CacheEntry;
+pub use super::machine::FlexagonUnit;
 use super::machine::MachineDescription;
-pub use super::machine::Unit;
-use crate::profile::Counts;
+use crate::profile::ProductCounts;
 
 /// The outcome of a simulation: the product by rows, and what it took. This is what the cache saves.
 #[derive(Serialize, Deserialize)]
@@ -47,7 +47,7 @@ pub(super) struct ProductRun {
     coordinates: Vec<u32>,
     /// The bytes of the values, in the type that they were computed in.
     values: Vec<u8>,
-    pub counts: Counts,
+    pub counts: ProductCounts,
     /// The phases in order, each with the cycle at which it ends. The first starts at cycle 0.
     pub phases: Vec<(UnitPhase, u64)>,
     /// Whether the run was read from the cache, and not simulated.
@@ -116,7 +116,7 @@ impl ProductProblem<'_> {
 impl ProductRun {
     /// Returns the product as a tensor of type `ty`. `element` is the type that it was computed in.
     pub fn product(&self, element: Scalar, ty: &TensorType) -> Result<Tensor<'static>> {
-        let values = sparsec_runtime::BufferMut::copy_of(&self.values)?.freeze_as(element).wrapped(ty.element)?;
+        let values = sparsec_runtime::BufferMut::copy_of(&self.values)?.freeze_as(element).cast_wrapping(ty.element)?;
         let (positions, coordinates) =
             (sparsec_runtime::Buffer::borrowed(&self.starts), sparsec_runtime::Buffer::borrowed(&self.coordinates));
         let levels = vec![

@@ -10,7 +10,7 @@ use sparsec_runtime::tensor::window::Bounds;
 use sparsec_runtime::{BufferMut, Error, Result, Tensor};
 
 use crate::profile::Activity;
-use crate::simulator::error::Fault;
+use crate::simulator::error::SimulationError;
 use crate::simulator::tile::Tile;
 use crate::simulator::value::{View, ViewRoot};
 use crate::simulator::world::World;
@@ -41,7 +41,7 @@ struct ExchangeState<'a, 'g> {
 }
 
 /// Performs the copies that `tiles` have collected for the exchange `op`, and advances their clocks to its end.
-pub fn run(op: Op, tiles: &mut [Tile], world: &mut World) -> std::result::Result<(), Fault> {
+pub fn run(op: Op, tiles: &mut [Tile], world: &mut World) -> std::result::Result<(), SimulationError> {
     let (machine, first_access) = (tiles[0].layout.machine, world.accesses.len());
     let Some(exchange) = machine.exchange() else {
         return Err(tiles[0].fault(op, Error::unsupported("this machine has no exchange")));

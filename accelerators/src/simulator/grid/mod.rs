@@ -15,8 +15,8 @@ use sparsec_runtime::system::pool::run_tasks;
 use sparsec_runtime::system::progress::ProgressJob;
 
 use crate::profile::{Activity, GridProfile, Profile, TileFootprint};
-use crate::simulator::body::Bodies;
-use crate::simulator::error::Fault;
+use crate::simulator::body::BodyRunner;
+use crate::simulator::error::SimulationError;
 use crate::simulator::layout::GridLayout;
 use crate::simulator::machine::MachineDescription;
 use crate::simulator::memory::{AccessHistory, TileMemory};
@@ -29,7 +29,7 @@ use crate::simulator::world::World;
 pub struct GridRunner<'p> {
     pub function: &'p Function,
     pub machine: &'p MachineDescription,
-    pub bodies: &'p dyn Bodies,
+    pub bodies: &'p dyn BodyRunner,
     /// How many of the host's threads may run compute bodies.
     pub threads: usize,
 }
@@ -44,10 +44,10 @@ impl GridRunner<'_> {
         reserved: TileFootprint,
         world: &mut World,
         profile: &mut Profile,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), SimulationError> {
         let host_stores = world.stores.len();
         let layout = GridLayout::new(self.function, grid, self.machine, world, profile)
-            .map_err(|error| Fault::at("the host", &self.function[grid], error))?;
+            .map_err(|error| SimulationError::at("the host", &self.function[grid], error))?;
         for value in layout.written() {
             if let TileValue::View(View { root: ViewRoot::Store(store), .. }) = values[value] {
                 world.stores[store].history = Some(AccessHistory::default());
@@ -84,7 +84,7 @@ impl GridRunner<'_> {
     }
 
     /// Runs all tiles to their ends, or reports a deadlock.
-    fn take_turns(&self, tiles: &mut [Tile], world: &mut World) -> Result<(), Fault> {
+    fn take_turns(&self, tiles: &mut [Tile], world: &mut World) -> Result<(), SimulationError> {
         let mut stops: Vec<Option<TileStop>> = vec![None; tiles.len()];
         let is_at = |stop: Option<TileStop>, opcode| match stop {
             Some(TileStop::At(op)) => self.function[op].opcode == opcode,
@@ -140,7 +140,7 @@ impl GridRunner<'_> {
         tiles: &mut [Tile],
         tile_indices: &[usize],
         stops: &mut [Option<TileStop>],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), SimulationError> {
         let op_of = |stop: Option<TileStop>| {
             if let Some(TileStop::At(op)) = stop { op } else { unreachable!("it is computing") }
         };

@@ -16,8 +16,8 @@ use sparsec_runtime::{Error, Result, Tensor};
 pub use self::buckets::bucket_bytes;
 use self::buckets::{BucketLayout, number_entries};
 use crate::profile::{HbmUse, Profile, TileFootprint, TileProfile};
-use crate::simulator::body::{Bodies, Call};
-use crate::simulator::error::Fault;
+use crate::simulator::body::{BodyCall, BodyRunner};
+use crate::simulator::error::SimulationError;
 use crate::simulator::grid::GridRunner;
 use crate::simulator::layout::name;
 use crate::simulator::machine::MachineDescription;
@@ -30,10 +30,10 @@ use crate::simulator::world::World;
 pub fn simulate(
     program: &Module,
     machine: &MachineDescription,
-    bodies: &dyn Bodies,
+    bodies: &dyn BodyRunner,
     arguments: &[&Tensor],
     threads: usize,
-) -> std::result::Result<(Vec<Tensor<'static>>, Profile), Fault> {
+) -> std::result::Result<(Vec<Tensor<'static>>, Profile), SimulationError> {
     let function = &program.functions[0];
     let tensors = function.params().iter().zip(arguments).map(|(&param, tensor)| Ok((param, tensor.to_static()?)));
     let mut host = SimulatedHost {
@@ -98,9 +98,9 @@ struct SimulatedHost<'p> {
 
 impl SimulatedHost<'_> {
     /// Executes one top-level operation. `is_live` tells whether this operation or a later one uses a value.
-    fn step(&mut self, id: Op, is_live: impl Fn(Value) -> bool) -> std::result::Result<(), Fault> {
+    fn step(&mut self, id: Op, is_live: impl Fn(Value) -> bool) -> std::result::Result<(), SimulationError> {
         let (function, op) = (self.runner.function, &self.runner.function[id]);
-        let fault = |error| Fault::at("the host", op, error);
+        let fault = |error| SimulationError::at("the host", op, error);
         match op.opcode {
             Opcode::TileGrid => {
                 let reserved = self.footprint(is_live).map_err(fault)?;
@@ -143,7 +143,7 @@ impl SimulatedHost<'_> {
         }
         self.runner
             .bodies
-            .run(Call { callee: &callee, numbers: &[], inputs: &inputs, output: None, room: None })
+            .run(BodyCall { callee: &callee, numbers: &[], inputs: &inputs, output: None, room: None })
             .map(drop)
     }
 

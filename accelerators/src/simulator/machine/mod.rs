@@ -15,8 +15,8 @@ use sparsec_runtime::Error;
 
 use self::settings::MachineSettings;
 pub use self::settings::{Accelerator, Changes};
+pub use self::unit::FlexagonUnit;
 pub(super) use self::unit::MemoryHierarchy;
-pub use self::unit::Unit;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct MachineDescription {
@@ -95,7 +95,7 @@ pub enum Fabric {
     #[serde(rename = "sparsecore")]
     Streams(Streams),
     #[serde(rename = "flexagon")]
-    Unit(Unit),
+    Unit(FlexagonUnit),
 }
 
 /// An IPU's interconnect. The tiles hold all the data, and alternate between computing and an *exchange*, in which all
@@ -142,8 +142,7 @@ pub struct Streams {
 
 /// The cost of one or more transfers on a machine with streams.
 #[derive(Clone, Copy, Debug, Default)]
-// RENAME Traffic -> ChannelTraffic
-pub struct Traffic {
+pub struct ChannelTraffic {
     /// How long the transfers keep a tile's channel busy, if HBM is not overloaded.
     pub channel_ns: f64,
     /// The bytes read from HBM and written to it, rounded up to whole granules.
@@ -181,7 +180,7 @@ impl MachineDescription {
         if description.unit().is_none() && description.code_bytes() >= description.tile_memory() {
             return Err(Error::data("`code_kib` must be less than `tile_memory_kib`"));
         }
-        description.unit().map_or(Ok(()), Unit::check)?;
+        description.unit().map_or(Ok(()), FlexagonUnit::check)?;
         Ok(MachineDescription { settings, ..description })
     }
 
@@ -202,7 +201,7 @@ impl MachineDescription {
         if let Fabric::Streams(streams) = &self.fabric { Some(streams) } else { None }
     }
 
-    pub fn unit(&self) -> Option<&Unit> {
+    pub fn unit(&self) -> Option<&FlexagonUnit> {
         if let Fabric::Unit(unit) = &self.fabric { Some(unit) } else { None }
     }
 
@@ -265,24 +264,24 @@ impl Exchange {
 
 impl Streams {
     /// The cost of moving `runs` contiguous ranges, of `bytes` each, between a tile and `space`.
-    pub fn traffic(&self, space: Space, runs: f64, bytes: f64) -> Traffic {
+    pub fn traffic(&self, space: Space, runs: f64, bytes: f64) -> ChannelTraffic {
         let (granule, is_hbm) = (self.granule_bytes as f64, space == Space::Hbm);
         let rounded = (bytes / granule).ceil() * granule;
         let rate = if is_hbm { self.channel_gb_per_s } else { self.shared_gb_per_s };
-        Traffic {
+        ChannelTraffic {
             channel_ns: runs * (rounded / rate + self.row_ns),
             hbm_bytes: if is_hbm { runs * rounded } else { 0.0 },
         }
     }
 }
 
-impl Traffic {
+impl ChannelTraffic {
     /// The cost of these transfers followed by the `next`.
-    pub fn then(self, next: Traffic) -> Traffic {
-        Traffic { channel_ns: self.channel_ns + next.channel_ns, hbm_bytes: self.hbm_bytes + next.hbm_bytes }
+    pub fn then(self, next: ChannelTraffic) -> ChannelTraffic {
+        ChannelTraffic { channel_ns: self.channel_ns + next.channel_ns, hbm_bytes: self.hbm_bytes + next.hbm_bytes }
     }
 
-    pub fn times(self, count: f64) -> Traffic {
-        Traffic { channel_ns: self.channel_ns * count, hbm_bytes: self.hbm_bytes * count }
+    pub fn times(self, count: f64) -> ChannelTraffic {
+        ChannelTraffic { channel_ns: self.channel_ns * count, hbm_bytes: self.hbm_bytes * count }
     }
 }

@@ -6,8 +6,7 @@ use sparsec_dialects::Dataflow;
 use sparsec_runtime::{Error, Result};
 
 #[derive(Clone, Debug, Deserialize)]
-// RENAME Unit -> FlexagonUnit
-pub struct Unit {
+pub struct FlexagonUnit {
     pub multipliers: usize,
     /// The number of distribution trees, which carry values to the multipliers. More than one for each multiplier add
     /// nothing.
@@ -38,7 +37,7 @@ pub(crate) struct MemoryHierarchy {
     pub(crate) dram_gb_per_s: f64,
 }
 
-impl Unit {
+impl FlexagonUnit {
     /// The dataflow that the user has set. `None` stands for `auto`, which leaves the choice to the compiler.
     pub fn dataflow(&self) -> Option<Dataflow> {
         Dataflow::from_name(&self.dataflow)

@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use self::hbm::Hbm;
-use super::machine::{MachineDescription, Streams, Traffic};
+use super::machine::{ChannelTraffic, MachineDescription, Streams};
 use crate::profile::{Activity, Interval};
 
 /// One thing that a tile's processor does. `label` indexes the profile's labels.
@@ -26,7 +26,7 @@ pub enum TileAction {
         cycles: u64,
     },
     /// Queues a transfer on the tile's channel, which runs its transfers one after another.
-    Issue(Traffic),
+    Issue(ChannelTraffic),
     /// Waits until the transfer with this index among the tile's transfers has ended, and so all earlier ones too.
     Wait {
         transfer: usize,
@@ -54,7 +54,7 @@ pub struct TileTimeline {
 struct IssuedTransfer {
     label: u32,
     cycle: u64,
-    traffic: Traffic,
+    traffic: ChannelTraffic,
 }
 
 /// The start or the end of a channel's current transfer. Within a cycle, ends come first.
@@ -177,7 +177,7 @@ impl Replay<'_> {
     fn start_transfer(&mut self, tile_index: usize, cycle: u64) {
         let tile = &mut self.tiles[tile_index];
         tile.transfer_start = cycle;
-        let Traffic { channel_ns, hbm_bytes } = tile.issued[tile.ends.len()].traffic;
+        let ChannelTraffic { channel_ns, hbm_bytes } = tile.issued[tile.ends.len()].traffic;
         match (self.cycles(channel_ns), hbm_bytes as u64) {
             (cycles, 0) => self.due.push(Reverse((cycle + cycles, TransferEdge::End, tile_index))),
             (cycles, bytes) => self.hbm.start(cycle, tile_index, bytes, cycles),

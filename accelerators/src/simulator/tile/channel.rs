@@ -15,7 +15,7 @@ use sparsec_runtime::tensor::window::Bounds;
 use sparsec_runtime::{BufferMut, Error, Result, Tensor};
 
 use super::Tile;
-use crate::simulator::machine::{Streams, Traffic};
+use crate::simulator::machine::{ChannelTraffic, Streams};
 use crate::simulator::memory::{AccessKind, BufferLock, add_to};
 use crate::simulator::replay::TileAction;
 use crate::simulator::value::{View, ViewRoot};
@@ -49,7 +49,7 @@ impl<'g> Tile<'g> {
     }
 
     /// The cost of moving `bytes`, in this many contiguous `runs`, to or from `space`.
-    fn traffic(&self, space: Space, runs: usize, bytes: u64) -> Result<Traffic> {
+    fn traffic(&self, space: Space, runs: usize, bytes: u64) -> Result<ChannelTraffic> {
         Ok(self.streams()?.traffic(space, runs as f64, bytes as f64 / runs.max(1) as f64))
     }
 
@@ -60,7 +60,7 @@ impl<'g> Tile<'g> {
         op: Op,
         flag: Value,
         bytes: u64,
-        traffic: Traffic,
+        traffic: ChannelTraffic,
         locks: Locks,
         accesses: Range<usize>,
     ) -> Result<()> {
@@ -88,7 +88,7 @@ impl<'g> Tile<'g> {
             ViewRoot::Store(store) => world.read(self.accessor(), store, &from, encoding)?,
             ViewRoot::Across { .. } => return Err(Error::data("only an exchange can reach another tile's buffer")),
         };
-        let (bytes, mut traffic) = (contents.bytes() as u64, Traffic::default());
+        let (bytes, mut traffic) = (contents.bytes() as u64, ChannelTraffic::default());
         for view in [&from, &to] {
             let ViewRoot::Store(store) = view.root else { continue };
             let store = &world.stores[store];
@@ -99,8 +99,10 @@ impl<'g> Tile<'g> {
             // A copy between two stores reads and writes at the same time, so only the slower side keeps the channel
             // busy.
             let store_traffic = self.traffic(store.space, runs, bytes)?;
-            traffic =
-                Traffic { channel_ns: store_traffic.channel_ns.max(traffic.channel_ns), ..traffic.then(store_traffic) };
+            traffic = ChannelTraffic {
+                channel_ns: store_traffic.channel_ns.max(traffic.channel_ns),
+                ..traffic.then(store_traffic)
+            };
             world.moved_bytes += bytes;
         }
         match to.root {

@@ -5,7 +5,7 @@ use sparsec_dialects::{Op, TensorType, TileComputeArguments, TileComputeOp};
 use sparsec_runtime::{Buffer, BufferMut, Error, LevelArrays, Result, Tensor};
 
 use super::Tile;
-use crate::simulator::body::{Bodies, Call, Ran};
+use crate::simulator::body::{BodyCall, BodyOutput, BodyRunner};
 use crate::simulator::value::ViewRoot;
 
 /// The new contents of the output buffer, with the body's cycles and the bytes that it allocated.
@@ -15,7 +15,7 @@ pub struct ComputeResult {
     scratch: u64,
 }
 
-pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Result<ComputeResult> {
+pub fn run(tile: &Tile, id: Op, bodies: &dyn BodyRunner) -> Result<ComputeResult> {
     sparsec_runtime::system::interrupt::check()?;
     let op: TileComputeOp = tile.layout.function[id].cast();
     let TileComputeArguments { indices, inputs: views, output } = op.split_arguments(tile.layout.function);
@@ -44,7 +44,7 @@ pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Result<ComputeResult> {
         .is_dense()
         .then(|| old.map_or_else(zeroed, |old| BufferMut::copy_of(old.values().as_bytes())))
         .transpose()?;
-    let call = Call {
+    let call = BodyCall {
         callee,
         numbers: &numbers,
         inputs: &inputs,
@@ -52,7 +52,7 @@ pub fn run(tile: &Tile, id: Op, bodies: &dyn Bodies) -> Result<ComputeResult> {
         room: Some(tile.memory.free_bytes()),
     };
     let in_body = |error: Error| error.at(format_args!("in `@{callee}`"));
-    let Ran { arrays, cycles, scratch } = bodies.run(call).map_err(in_body)?;
+    let BodyOutput { arrays, cycles, scratch } = bodies.run(call).map_err(in_body)?;
     let contents = match bytes {
         Some(bytes) => Tensor::dense(&shape, bytes.freeze_as(ty.element))?,
         None => assemble(ty, &shape, arrays).map_err(|error| in_body(error.at("the result")))?,

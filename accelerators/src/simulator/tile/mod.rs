@@ -23,7 +23,7 @@ use sparsec_runtime::{Error, Result, Tensor};
 
 use self::channel::Transfer;
 use crate::profile::{Activity, Interval};
-use crate::simulator::error::Fault;
+use crate::simulator::error::SimulationError;
 use crate::simulator::layout::GridLayout;
 use crate::simulator::memory::TileMemory;
 use crate::simulator::replay::{TileAction, TileEvent};
@@ -100,8 +100,8 @@ impl<'g> Tile<'g> {
     }
 
     /// Blames this tile and `op` for an `error`.
-    pub fn fault(&self, op: Op, error: Error) -> Fault {
-        Fault::at(format_args!("tile {}", self.index), &self.layout.function[op], error)
+    pub fn fault(&self, op: Op, error: Error) -> SimulationError {
+        SimulationError::at(format_args!("tile {}", self.index), &self.layout.function[op], error)
     }
 
     /// Identifies the tile in an access to a store that it makes at this point.
@@ -194,7 +194,7 @@ impl<'g> Tile<'g> {
     }
 
     /// Runs the tile until it has to stop, and returns why.
-    pub fn advance(&mut self, world: &mut World) -> std::result::Result<TileStop, Fault> {
+    pub fn advance(&mut self, world: &mut World) -> std::result::Result<TileStop, SimulationError> {
         let function = self.layout.function;
         while let Some(frame) = self.frames.last_mut() {
             let (owner, next) = (frame.owner, function[frame.region].ops.get(frame.next).copied());
@@ -292,7 +292,7 @@ impl<'g> Tile<'g> {
                     .zip(shape.iter())
                     .map(|(from, size)| (from.evaluate(&numbers), size.evaluate(&numbers)));
                 let outer = bounds.clone().unwrap_or_else(|| Bounds::whole(&layout.shape(tensor)));
-                TileValue::View(View { root: *root, bounds: Some(outer.narrowed(parts)) })
+                TileValue::View(View { root: *root, bounds: Some(outer.sub_box(parts)) })
             }
             OpView::TileAcross(TileAcrossOp { buffer, grid_dimension: dimension }) => {
                 if !layout.dimensions.get(dimension).is_some_and(|dimension| dimension.is_parallel) {

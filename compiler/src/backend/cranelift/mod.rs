@@ -21,7 +21,7 @@ use self::emitter::{CraneliftEmitter, words_signature};
 use self::hints::HintStubs;
 pub use self::object::write;
 use super::translate::{emit_function, emit_poller, needs_poller};
-use super::{Listing, NativeCode, limit_error};
+use super::{CodeListing, NativeCode, limit_error};
 use crate::Error;
 
 /// The address space to reserve for each function. It is far more than the code takes.
@@ -112,7 +112,7 @@ pub fn compile(module: &Module) -> Result<NativeCode, Error> {
     Ok(NativeCode { entry, messages, _memory: Box::new(memory) })
 }
 
-pub fn list(module: &Module, listing: Listing) -> Result<String, Error> {
+pub fn list(module: &Module, listing: CodeListing) -> Result<String, Error> {
     let mut memory = CraneliftMemory::new(module)?;
     let mut translator = CraneliftTranslator::new(memory.jit(), Some(listing))?;
     translator.add_module(module)?;
@@ -129,14 +129,14 @@ struct CraneliftTranslator<'a> {
     poller: Option<FuncId>,
     messages: Vec<Arc<str>>,
     /// Which form of each function, if any, to append to `listing_text`.
-    listing: Option<Listing>,
+    listing: Option<CodeListing>,
     listing_text: String,
 }
 
 impl<'a> CraneliftTranslator<'a> {
     fn new(
         output: &'a mut dyn cranelift_module::Module,
-        listing: Option<Listing>,
+        listing: Option<CodeListing>,
     ) -> Result<CraneliftTranslator<'a>, Error> {
         Ok(CraneliftTranslator {
             context: output.make_context(),
@@ -191,10 +191,10 @@ impl<'a> CraneliftTranslator<'a> {
         body(&mut emitter, &mut self.messages);
         emitter.builder.seal_all_blocks();
         emitter.builder.finalize(emitter.output.target_config());
-        if self.listing == Some(Listing::Ir) {
+        if self.listing == Some(CodeListing::Ir) {
             self.listing_text += &format!("; {name}\n{}\n", context.func.display());
         }
-        context.set_disasm(self.listing == Some(Listing::Assembly));
+        context.set_disasm(self.listing == Some(CodeListing::Assembly));
         self.output.define_function(id, context).map_err(module_error)?;
         if let Some(assembly) = context.compiled_code().and_then(|code| code.vcode.as_ref()) {
             self.listing_text += &format!("{name}:\n{assembly}\n");

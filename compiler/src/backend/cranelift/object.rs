@@ -8,15 +8,17 @@ use cranelift_object::object::write::{self, Comdat, StandardSection, Symbol, Sym
 use cranelift_object::object::{BinaryFormat, ComdatKind, SectionFlags, SymbolFlags, SymbolKind, SymbolScope, elf};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use sparsec_runtime::exec::object::ENTER;
-use sparsec_runtime::exec::object::Instructions::{V2, V3, V4};
+use sparsec_runtime::exec::object::InstructionSet::{V2, V3, V4};
 
 use super::emitter::{CraneliftEmitter, words_signature};
 use super::{CraneliftTranslator, configure_isa, describe, module_error, unsuitable_host};
 use crate::Error;
 use crate::backend::object::ExportSymbols;
-use crate::backend::{Fingerprint, Object};
+use crate::backend::{Fingerprint, ObjectContents};
 
-pub fn write(Object { modules, mut manifest, exports, fingerprint, cpu }: Object) -> Result<Vec<u8>, Error> {
+pub fn write(
+    ObjectContents { modules, mut manifest, exports, fingerprint, cpu }: ObjectContents,
+) -> Result<Vec<u8>, Error> {
     let mut processor = cranelift_native::builder_with_options(false).map_err(unsuitable_host)?;
     // Cranelift's presets for these levels leave out AVX and AVX-512F. Without those, each multiply-add would be a
     // call.
@@ -47,7 +49,7 @@ pub fn write(Object { modules, mut manifest, exports, fingerprint, cpu }: Object
     // The exported functions run before the library has checked the processor. That is safe, because they only move and
     // add words, which needs no instruction beyond the baseline.
     for export in &exports {
-        let signature = words_signature(translator.output, export.arguments);
+        let signature = words_signature(translator.output, export.argument_count);
         let id = translator.output.declare_function(&export.name, Linkage::Export, &signature).map_err(module_error)?;
         translator.define(id, &export.name, &kernels, |emitter, _| {
             export.emit(emitter, kernels.len(), fingerprint, emit_symbols)

@@ -14,20 +14,18 @@ use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 use super::buffers::{BufferUse, GpuCallBuffers};
 use super::interpreter::{self, LaunchArgument, LaunchShape};
 use super::ptx::STATUS_WORDS;
-use super::{Program, kernels};
+use super::{GpuCode, kernels};
 use crate::Error;
 use crate::backend::interpreter::arithmetic::{DataValue, accessed_bytes, evaluate_op};
 use crate::backend::limit_error;
 
 /// An argument of the module's first function.
-// RENAME Input -> GpuInput
-pub enum Input {
+pub enum GpuInput {
     Size(u64),
     Array(DeviceArray),
 }
 
-// RENAME Outputs -> GpuOutputs
-pub struct Outputs {
+pub struct GpuOutputs {
     /// One item for each input. If the call writes the input, this is the array that holds its final contents, which
     /// need not be the array that was passed. Otherwise it is `None`.
     pub written: Vec<Option<DeviceArray>>,
@@ -35,7 +33,7 @@ pub struct Outputs {
     pub returned: Vec<DeviceArray>,
 }
 
-impl Program {
+impl GpuCode {
     /// Runs the module's first function. Kernels may still be running when this returns. `tensors` are the call's
     /// arguments, whose arrays are among the `inputs`.
     ///
@@ -43,7 +41,7 @@ impl Program {
     ///
     /// `inputs` must be valid arguments for the function, in the order that [`sparsec_runtime::exec::call::CallLayout`]
     /// describes. Nothing else may use an input that the function writes.
-    pub unsafe fn run(&self, inputs: Vec<Input>, tensors: &[&DeviceTensor]) -> Result<Outputs, Error> {
+    pub unsafe fn run(&self, inputs: Vec<GpuInput>, tensors: &[&DeviceTensor]) -> Result<GpuOutputs, Error> {
         let function = &self.module.functions[0];
         let mut host = HostInterpreter {
             program: self,
@@ -54,9 +52,9 @@ impl Program {
         };
         for (&param, input) in function.params().iter().zip(inputs) {
             host.values[param] = match input {
-                Input::Size(size) => DataValue::Integer(size as i64),
-                Input::Array(array) => {
-                    DataValue::Buffer(host.buffers.adopt(array.first(array.len(), function.ty(param).element())?))
+                GpuInput::Size(size) => DataValue::Integer(size as i64),
+                GpuInput::Array(array) => {
+                    DataValue::Buffer(host.buffers.adopt(array.prefix_as(array.len(), function.ty(param).element())?))
                 }
             };
         }
@@ -72,7 +70,7 @@ impl Program {
             .iter()
             .enumerate()
             .map(|(param_index, &param)| is_written(param_index).then(|| array(param)).transpose());
-        Ok(Outputs {
+        Ok(GpuOutputs {
             written: written.collect::<Result<_, _>>()?,
             returned: function.results().iter().map(|&result| array(result)).collect::<Result<_, _>>()?,
         })
@@ -80,7 +78,7 @@ impl Program {
 }
 
 struct HostInterpreter<'p> {
-    program: &'p Program,
+    program: &'p GpuCode,
     function: &'p Function,
     tensors: &'p [&'p DeviceTensor],
     buffers: GpuCallBuffers,

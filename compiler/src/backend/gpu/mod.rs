@@ -17,13 +17,12 @@ use rustc_hash::FxHashMap;
 use sparsec_dialects::{Function, Module};
 use sparsec_runtime::gpu::{Device, cuda};
 
-pub use self::host::{Input, Outputs};
+pub use self::host::{GpuInput, GpuOutputs};
 use super::CompiledCode;
 use crate::Error;
 
 /// A module that is ready to run on a GPU, or in the GPU interpreter.
-// RENAME Program -> GpuCode
-pub struct Program {
+pub struct GpuCode {
     module: Module,
     host_code: FxHashMap<String, CompiledCode>,
     /// The kernels as the CUDA driver has loaded them. `None` if the interpreter runs them.
@@ -54,14 +53,14 @@ pub fn list(module: &Module) -> String {
     ptx::emit(module, ptx::MmaMetadata::Unordered).text
 }
 
-impl Program {
+impl GpuCode {
     /// Loads the module's kernels on `device`. `host_code` has the compiled code of each of the module's
     /// [`host_functions`], by name.
     pub fn compile(
         module: Module,
         device: Device,
         host_code: FxHashMap<String, CompiledCode>,
-    ) -> Result<Program, Error> {
+    ) -> Result<GpuCode, Error> {
         let load = || -> Result<LoadedKernels, Error> {
             let gpu = cuda::CudaDevice::get()?;
             let ptx::PtxModule { text, names, messages, capability } =
@@ -69,10 +68,10 @@ impl Program {
             let too_old = |error: sparsec_runtime::Error| {
                 Error::MissingTarget(format!("{error}; `--disable tensor-cores` does without them"))
             };
-            gpu.needs(capability, "a 2:4 product on the tensor cores").map_err(too_old)?;
+            gpu.require_capability(capability, "a 2:4 product on the tensor cores").map_err(too_old)?;
             Ok(LoadedKernels { code: gpu.load(&text, &names)?, messages })
         };
-        Ok(Program { loaded: (device == Device::Cuda).then(load).transpose()?, module, host_code })
+        Ok(GpuCode { loaded: (device == Device::Cuda).then(load).transpose()?, module, host_code })
     }
 
     pub fn device(&self) -> Device {

@@ -14,7 +14,7 @@ use sparsec_dialects::{
     OpData, OpView, RangeCheckOp, Region, RequireOp, Scalar, SortOp, Type, Value, WhileOp,
 };
 use sparsec_runtime::exec::call::failed_check;
-use sparsec_runtime::system::interrupt::Steps;
+use sparsec_runtime::system::interrupt::ThrottledCheck;
 use sparsec_runtime::{CallContext, math};
 
 use self::arithmetic::DataValue;
@@ -61,12 +61,12 @@ struct CallFrame<'a, 'c> {
     values: SecondaryMap<Value, DataValue>,
     /// Counts the regions entered, to check for an interrupt every so often. The interpreter ignores `loop.poll`,
     /// because those are spaced for the speed of machine code.
-    interrupt_steps: Steps,
+    interrupt_steps: ThrottledCheck,
 }
 
 impl<'a, 'c> CallFrame<'a, 'c> {
     fn new(module: &'a Module, function: &'a Function, memory: &'a mut CheckedMemory<'c>) -> Self {
-        CallFrame { module, function, memory, values: SecondaryMap::new(), interrupt_steps: Steps::default() }
+        CallFrame { module, function, memory, values: SecondaryMap::new(), interrupt_steps: ThrottledCheck::default() }
     }
 
     fn get_all(&self, values: &[Value]) -> Vec<DataValue> {

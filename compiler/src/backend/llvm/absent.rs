@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use sparsec_dialects::Module;
 
 use super::llvm_setting::{NoLlvm, load_or_search};
-use super::{Listing, NativeCode, Object};
+use super::{CodeListing, NativeCode, ObjectContents};
 use crate::Error;
 
 const REASON: &str =
@@ -21,10 +21,10 @@ pub fn compile(_: &Module) -> Result<NativeCode, Error> {
     Err(Error::MissingTarget(REASON.into()))
 }
 
-pub fn list(_: &Module, _: Listing) -> Result<String, Error> {
+pub fn list(_: &Module, _: CodeListing) -> Result<String, Error> {
     Err(Error::MissingTarget(REASON.into()))
 }
 
-pub fn write(_: Object) -> Result<Vec<u8>, Error> {
+pub fn write(_: ObjectContents) -> Result<Vec<u8>, Error> {
     Err(Error::MissingTarget(REASON.into()))
 }

@@ -24,7 +24,7 @@ use sparsec_dialects::Module;
 pub use self::loader::library;
 pub use self::object::write;
 use super::translate::{emit_function, needs_poller};
-use super::{Listing, NativeCode};
+use super::{CodeListing, NativeCode};
 use crate::Error;
 
 pub fn compile(module: &Module) -> Result<NativeCode, Error> {
@@ -39,12 +39,12 @@ pub fn compile(module: &Module) -> Result<NativeCode, Error> {
     Ok(NativeCode { entry, messages, _memory: Box::new(memory) })
 }
 
-pub fn list(module: &Module, listing: Listing) -> Result<String, Error> {
+pub fn list(module: &Module, listing: CodeListing) -> Result<String, Error> {
     with_unit(None, |unit| {
         unit.add_module(module, &module.functions[0].name, Linkage::External);
         Ok(match listing {
-            Listing::Ir => unit.module.print_to_string().to_string(),
-            Listing::Assembly => {
+            CodeListing::Ir => unit.module.print_to_string().to_string(),
+            CodeListing::Assembly => {
                 String::from_utf8_lossy(&unit.generate_code(FileType::Assembly)?).trim_end_matches('\0').into()
             }
         })

@@ -2,18 +2,20 @@
 
 use inkwell::module::Linkage;
 use inkwell::targets::{FileType, TargetMachine};
-use sparsec_runtime::exec::object::{ENTER, Instructions};
+use sparsec_runtime::exec::object::{ENTER, InstructionSet};
 
 use super::emitter::{LlvmEmitter, entry_type};
 use super::{PrefetchLocality, with_unit};
 use crate::Error;
-use crate::backend::Object;
+use crate::backend::ObjectContents;
 use crate::backend::object::ExportSymbols;
 
-pub fn write(Object { modules, mut manifest, exports, fingerprint, cpu }: Object) -> Result<Vec<u8>, Error> {
+pub fn write(
+    ObjectContents { modules, mut manifest, exports, fingerprint, cpu }: ObjectContents,
+) -> Result<Vec<u8>, Error> {
     // The exported functions run before the library has checked the processor. So the unit targets the baseline
     // instruction set, and only the functions of the plans get a `target-cpu`.
-    with_unit(Some(Instructions::Base.name()), |unit| {
+    with_unit(Some(InstructionSet::Base.name()), |unit| {
         let word = unit.context.i64_type();
         // These symbols are declared first, so that they keep their names even if one of the kernel's functions has the
         // same one.
@@ -22,7 +24,11 @@ pub fn write(Object { modules, mut manifest, exports, fingerprint, cpu }: Object
         hash.set_initializer(&word.const_int(fingerprint.hash, false));
         hash.set_comdat(unit.module.get_or_insert_comdat(&fingerprint.group));
         let declarations = Vec::from_iter(exports.iter().map(|export| {
-            unit.declare(&export.name, word.fn_type(&vec![word.into(); export.arguments], false), Linkage::External)
+            unit.declare(
+                &export.name,
+                word.fn_type(&vec![word.into(); export.argument_count], false),
+                Linkage::External,
+            )
         }));
         let tuning = cpu.name.map_or_else(|| TargetMachine::get_host_cpu_name().to_string(), String::from);
         unit.prefetch_locality = PrefetchLocality::for_cpu(&tuning);

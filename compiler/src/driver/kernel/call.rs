@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use sparsec_runtime::Tensor;
-use sparsec_runtime::exec::call::hand_over;
+use sparsec_runtime::exec::call::deliver_results;
 
 use super::CallRoute;
 use crate::driver::cache::CompiledPlan;
@@ -13,7 +13,7 @@ use crate::driver::executable::Executable;
 use crate::driver::key::StaticWork;
 use crate::driver::statics::StaticOperands;
 use crate::tensor::{Program, result_size};
-use crate::{Destination, Error, Kernel, OperandSummary, Signature};
+use crate::{Destination, Error, Kernel, KernelSignature, OperandSummary};
 
 type ArgumentList<'t> = SmallVec<[&'t Tensor<'t>; 8]>;
 
@@ -57,7 +57,7 @@ impl Kernel {
             CallRoute::Simulator => self.simulator().expect("this route has a simulator").run(self, &arguments)?,
             CallRoute::Upstream => self.run_upstream(&arguments, None)?.results,
         };
-        Ok(hand_over(results, self.signature(), destinations, deliver)?)
+        Ok(deliver_results(results, self.signature(), destinations, deliver)?)
     }
 
     fn run_on_the_host<'t>(
@@ -172,7 +172,7 @@ impl Kernel {
 
     /// The shapes that the results would have for arguments of these `shapes`.
     pub fn result_shapes(&self, shapes: &[&[usize]]) -> Result<Vec<Vec<usize>>, Error> {
-        let (Signature { params, results, .. }, mut sizes) = (self.signature(), self.sizes());
+        let (KernelSignature { params, results, .. }, mut sizes) = (self.signature(), self.sizes());
         self.check_count(shapes.len(), 0..params.len())?;
         params.iter().zip(shapes).try_for_each(|(param, shape)| sizes.bind(param, shape))?;
         let sizes = sizes.finish(None)?;

@@ -9,7 +9,7 @@ use super::Kernel;
 use crate::driver::cache::CompiledPlan;
 use crate::driver::key::ProductOrder;
 use crate::driver::pipeline::PlannedFunctions;
-use crate::{Error, Key, Signature};
+use crate::{Error, KernelSignature, Key};
 
 impl Kernel {
     /// Returns the code for `key`, and compiles it if it is not cached. The caller must check that the arguments in its
@@ -60,7 +60,7 @@ impl Kernel {
             (call.attributes.finite_params.clone(), call.attributes.aligned_params.clone());
         let call = self.pipeline.compile(call, self.signature())?;
         let setup = setup.map(|function| {
-            let signature = Signature::of(&function);
+            let signature = KernelSignature::of(&function);
             self.pipeline.compile(function, &signature).map(|code| (code, signature))
         });
         Ok(CompiledPlan { call, setup: setup.transpose()?, finite_params, aligned_params })

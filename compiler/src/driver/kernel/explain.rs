@@ -26,7 +26,7 @@ impl Kernel {
 
     /// Describes the plan for an expected call, whose arguments need not exist.
     pub fn explain(&self, call: &ExpectedCall) -> Result<String, Error> {
-        let operands = self.signature().params.iter().zip(&call.given).zip(&call.read);
+        let operands = self.signature().params.iter().zip(&call.as_given).zip(&call.as_read);
         let operands: String =
             operands.map(|((param, as_given), as_read)| describe_operand(param, as_given, as_read)).collect();
         Ok(self.explanation(&operands, &self.emit(&call.key, Stage::Explanation)?))
@@ -39,7 +39,7 @@ impl Kernel {
         }
         let operands = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let sizes = self.check(arguments)?.to_vec();
-        self.explain(&self.expect(sizes, operands, |param_index| Some(arguments[param_index]))?)
+        self.explain(&self.expected_call(sizes, operands, |param_index| Some(arguments[param_index]))?)
     }
 
     /// Describes the plan for the key that was cached last. Before any call, describes a plan for the default sizes and
@@ -53,9 +53,9 @@ impl Kernel {
         }
         let sizes = self.sizes().finish(Some(DEFAULT_SIZE))?;
         let default_operand =
-            |param: &Parameter| OperandSummary::imagined(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY);
+            |param: &Parameter| OperandSummary::with_density(&param.ty, &param.shape(&sizes), DEFAULT_DENSITY);
         let operands = self.signature().params.iter().map(default_operand).collect();
-        self.explain(&self.expect(sizes.to_vec(), operands, |_| None)?)
+        self.explain(&self.expected_call(sizes.to_vec(), operands, |_| None)?)
     }
 }
 

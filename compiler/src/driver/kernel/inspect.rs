@@ -19,18 +19,15 @@ pub struct ExpectedCall {
     pub key: Key,
     pub sizes: Vec<u64>,
     /// Each operand as the caller passes it.
-    // RENAME given -> as_given
-    pub given: Vec<OperandSummary>,
+    pub as_given: Vec<OperandSummary>,
     /// Each operand as the code reads it, after any repacking.
-    // RENAME read -> as_read
-    pub read: Vec<OperandSummary>,
+    pub as_read: Vec<OperandSummary>,
 }
 
 impl Kernel {
     /// Describes prepared calls with these sizes and operands. `known_tensor` returns the argument for a parameter
     /// index, if its data is available. Only such an argument can be repacked.
-    // RENAME expect -> expected_call
-    pub fn expect<'t>(
+    pub fn expected_call<'t>(
         &self,
         sizes: Vec<u64>,
         operands: Vec<OperandSummary>,
@@ -52,7 +49,12 @@ impl Kernel {
         let long_sums = self.long_sums(&sizes, |param| {
             known_tensor(param).map_or(&evenly_spread[param] as &dyn Degrees, |tensor| tensor)
         });
-        Ok(ExpectedCall { key: self.key(&sizes, &read, long_sums, StaticWork::InSetup), sizes, given: operands, read })
+        Ok(ExpectedCall {
+            key: self.key(&sizes, &read, long_sums, StaticWork::InSetup),
+            sizes,
+            as_given: operands,
+            as_read: read,
+        })
     }
 
     /// Finds the packings that suit `tensor`. Returns `None` if there are none, or if this kernel may not repack its

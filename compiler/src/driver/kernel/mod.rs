@@ -22,7 +22,7 @@ use std::sync::{Arc, OnceLock};
 
 use sparsec_dialects::{Dim, Function, Module, OpData, OpView, TensorCheckOp, TensorReadOp, TileHostOp, verify};
 use sparsec_runtime::Tensor;
-use sparsec_runtime::exec::call::Terms;
+use sparsec_runtime::exec::call::TermBound;
 use sparsec_runtime::system::host::{self, MAX_THREADS};
 use sparsec_runtime::tensor::degrees::Degrees;
 
@@ -31,15 +31,15 @@ use super::cache::CodeCache;
 use super::key::{
     Key, LARGE_FROM_VALUES, LongSums, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, StaticWork, dense_widths,
 };
-use super::passes::Observer;
-use super::pipeline::Pipeline;
+use super::passes::PassObserver;
+use super::pipeline::CompilePipeline;
 use crate::backend::Backend;
 use crate::interop::cusparse::LibraryCall;
-use crate::interop::mlir::{self, Original};
+use crate::interop::mlir::{self, OriginalFunction};
 use crate::planner::{Guidance, Optimisation};
 use crate::target::{Cpu, Machine};
 use crate::tensor::long_sums;
-use crate::{Error, Signature, Sizes, Stage, frontend};
+use crate::{DimensionSizes, Error, KernelSignature, Stage, frontend};
 
 #[derive(Clone, Default)]
 pub struct CompileSettings {
@@ -60,7 +60,7 @@ pub struct CompileSettings {
     /// planner from a bug in a later pass.
     pub skips_planning: bool,
     pub guidance: Guidance,
-    pub observer: Option<Observer>,
+    pub observer: Option<PassObserver>,
     /// An accelerator to simulate. The back end then compiles the code of the accelerator's tiles for the host.
     pub simulator: Option<Arc<dyn Simulator>>,
 }
@@ -84,14 +84,14 @@ pub struct Kernel {
     /// The whole tile program, if the kernel was loaded from one. `function` is then its first function.
     pub(crate) tile_program: Option<Module>,
     /// The MLIR function that `function` was imported from, if any.
-    pub(crate) original: Option<Original>,
+    pub(crate) original: Option<OriginalFunction>,
     simulator: Option<Arc<dyn Simulator>>,
     /// The cuSPARSE routine that runs in place of generated code, if the target is cuSPARSE.
     pub(crate) cusparse_call: Option<LibraryCall>,
     /// The kernel that turns cuSPARSE's product into the final result. The first call that needs it compiles it.
     cusparse_epilogue: OnceLock<Result<Box<Kernel>, Error>>,
-    signature: Signature,
-    pub(crate) pipeline: Pipeline,
+    signature: KernelSignature,
+    pub(crate) pipeline: CompilePipeline,
     pub(crate) guidance: Guidance,
     /// The index and the size of each dimension that the caller has sized explicitly.
     explicit_sizes: Vec<(usize, u64)>,
@@ -100,7 +100,7 @@ pub struct Kernel {
     large_from_values: u64,
     /// A bound on the number of terms in each sum that may be long. It is empty for a simulator, which adds terms in
     /// the way that the simulated machine does.
-    pub(crate) sum_bounds: Vec<Terms>,
+    pub(crate) sum_bounds: Vec<TermBound>,
     pub(crate) cache: CodeCache,
     /// Whether a sparse result can be shown to have more entries than the operands. Only then does a call check in
     /// advance that its results can fit in memory.
@@ -134,9 +134,12 @@ impl Kernel {
     }
 
     pub(crate) fn new(function: Function, settings: &CompileSettings) -> Result<Kernel, Error> {
-        let signature = Signature::of(&function);
-        let explicit_sizes =
-            settings.sizes.iter().map(|(name, size)| signature.set_size(name, *size)).collect::<Result<_, _>>()?;
+        let signature = KernelSignature::of(&function);
+        let explicit_sizes = settings
+            .sizes
+            .iter()
+            .map(|(name, size)| signature.check_explicit_size(name, *size))
+            .collect::<Result<_, _>>()?;
         let threads = settings.threads.unwrap_or_else(|| host::cores().min(MAX_THREADS));
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::Arguments(format!(
@@ -160,7 +163,7 @@ impl Kernel {
             is_width: dense_widths(&signature),
             large_from_values: settings.large_from_values.unwrap_or(LARGE_FROM_VALUES),
             signature,
-            pipeline: Pipeline {
+            pipeline: CompilePipeline {
                 backend,
                 machine: machine.map_cpu(|cpu| Cpu { threads: threads as u32, ..cpu }),
                 observer: settings.observer.clone(),
@@ -196,7 +199,7 @@ impl Kernel {
         &self.function.name
     }
 
-    pub fn signature(&self) -> &Signature {
+    pub fn signature(&self) -> &KernelSignature {
         &self.signature
     }
 
@@ -221,7 +224,7 @@ impl Kernel {
         self.tile_program.is_some()
     }
 
-    pub fn pipeline(&self) -> &Pipeline {
+    pub fn pipeline(&self) -> &CompilePipeline {
         &self.pipeline
     }
 
@@ -262,13 +265,13 @@ impl Kernel {
 
     /// Gives the dimension `name` an explicit size, as [`CompileSettings::sizes`] does.
     pub fn with_size(mut self, name: &str, size: u64) -> Result<Kernel, Error> {
-        self.explicit_sizes.push(self.signature.set_size(name, size)?);
+        self.explicit_sizes.push(self.signature.check_explicit_size(name, size)?);
         Ok(self)
     }
 
     /// The explicit sizes of the dimensions. A call starts from these, and binds the others from its arguments' shapes.
-    pub fn sizes(&self) -> Sizes<'_> {
-        Sizes::new(&self.signature, &self.explicit_sizes)
+    pub fn sizes(&self) -> DimensionSizes<'_> {
+        DimensionSizes::new(&self.signature, &self.explicit_sizes)
     }
 
     /// Finds the sums that may be long in a call with these `sizes`. `argument` returns the argument for a parameter
@@ -310,8 +313,7 @@ impl Kernel {
     }
 
     /// Checks the arguments, and returns the kernel's function specialised for their exact sizes.
-    // RENAME specialized_for -> specialize_for
-    pub fn specialized_for(&self, arguments: &[&Tensor]) -> Result<Function, Error> {
+    pub fn specialize_for(&self, arguments: &[&Tensor]) -> Result<Function, Error> {
         let operands: Vec<OperandSummary> = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let sizes = self.check(arguments)?;
         self.specialize(&Key {

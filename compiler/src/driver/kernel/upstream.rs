@@ -8,7 +8,7 @@ use sparsec_runtime::Tensor;
 use super::{CompileSettings, Kernel};
 use crate::Error;
 use crate::interop::mlir::{UpstreamCall, UpstreamRun};
-use crate::tensor::{Program, needed};
+use crate::tensor::{Program, live_steps};
 
 impl Kernel {
     /// Has upstream compile the kernel for exactly these arguments, and call it once. If `repeats` is given, it then
@@ -18,7 +18,7 @@ impl Kernel {
         arguments: &[&Tensor],
         repeats: Option<(usize, Duration)>,
     ) -> Result<UpstreamRun, Error> {
-        let (sizes, specialized) = (self.check(arguments)?, self.specialized_for(arguments)?);
+        let (sizes, specialized) = (self.check(arguments)?, self.specialize_for(arguments)?);
         check_gathers(Program::read(&specialized)?, arguments)?;
         let call = UpstreamCall { signature: self.signature(), sizes: &sizes, arguments, repeats };
         call.run(&self.function, &specialized, self.original.as_ref())
@@ -29,7 +29,7 @@ impl Kernel {
 /// kernel that holds only the checks of `program`.
 fn check_gathers(program: Program, arguments: &[&Tensor]) -> Result<(), Error> {
     let checks = Program {
-        steps: needed(program.steps, &[]),
+        steps: live_steps(program.steps, &[]),
         results: Vec::new(),
         attributes: FunctionAttributes::default(),
         ..program

@@ -17,8 +17,7 @@ use crate::tensor::transforms::split_setup::SetupSplit;
 use crate::tensor::{self, Expr, IndexVar, Indexed, Loop, Operator, Program, Statement, Step, Term};
 use crate::{Error, Kernel};
 
-// RENAME Work -> WorkCount
-pub struct Work {
+pub struct WorkCount {
     /// The number of arithmetic operations on entries that are present. Products are taken in the cheapest order, and
     /// each value is computed once.
     pub operations: f64,
@@ -73,8 +72,9 @@ fn append_counts(
         };
         let inner = Loop::indices(loops);
         // If constraints determine all of its indices, a reduction has at most one term, and so adds nothing.
-        let is_a_sum =
-            !inner.iter().all(|index| body.required().iter().any(|constraint| constraint.determines(index, indices)));
+        let is_a_sum = !inner
+            .iter()
+            .all(|index| body.required_constraints().iter().any(|constraint| constraint.determines(index, indices)));
         // A sum inside a product runs only where the other factors are present. Guards that hold a reduction are left
         // out, since the recursive call adds a guard for the terms of this sum.
         let outer_guards: Vec<Expr> =
@@ -102,7 +102,7 @@ fn weighted_point_count(weight: f64, indices: &[IndexVar], guards: Vec<Expr>) ->
     let sizes = free.into_iter().map(|index| Expr::Coordinate(Term::Size(index.size.clone()).into()));
     let factors = guards.into_iter().chain(sizes).map(|factor| factor.cast(Scalar::F64));
     let term =
-        Expr::product(factors.chain([Expr::literal(Number::float(weight), Scalar::F64).made_full()]), Scalar::F64);
+        Expr::product(factors.chain([Expr::literal(Number::float(weight), Scalar::F64).into_full()]), Scalar::F64);
     Expr::reduce(Reduction::Sum, &indices, term).substitute(&[])
 }
 
@@ -149,9 +149,9 @@ fn count_statement(program: &Program, weight: NodeWeight) -> Statement {
 impl Kernel {
     /// Counts the work in a call with these `arguments`. If `is_prepared`, the steps that depend only on `static`
     /// operands are left out.
-    pub fn work(&self, arguments: &[&Tensor], is_prepared: bool) -> Result<Work, Error> {
+    pub fn work(&self, arguments: &[&Tensor], is_prepared: bool) -> Result<WorkCount, Error> {
         use Optimisation::*;
-        let mut function = self.specialized_for(arguments)?;
+        let mut function = self.specialize_for(arguments)?;
         // Plan with no tiling or padding, which would add work that is not useful.
         let plain = Guidance {
             disabled: vec![DenseTiles, Padding, Vectors, RegisterTiles, CacheTiles, Prefetch, Threads],
@@ -197,6 +197,6 @@ impl Kernel {
             Some(reads) => f64::min(reads * argument.element().bytes() as f64, argument.bytes() as f64),
             None => argument.bytes() as f64,
         };
-        Ok(Work { operations, bytes_read: arguments.iter().zip(&reads).map(bytes).sum() })
+        Ok(WorkCount { operations, bytes_read: arguments.iter().zip(&reads).map(bytes).sum() })
     }
 }

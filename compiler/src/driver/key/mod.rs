@@ -20,7 +20,7 @@ use sparsec_runtime::Tensor;
 use sparsec_runtime::analysis::repack::Packing;
 use sparsec_runtime::tensor::degrees::Degrees;
 
-use crate::Signature;
+use crate::KernelSignature;
 use crate::planner::DEFAULT_SIZE;
 
 /// The largest size of a dimension in a tiny call. Tiny calls of any shape share their code.
@@ -64,8 +64,7 @@ impl OperandSummary {
 
     /// The summary that a tensor of this type, shape and density would have, for planning without data. A dense or N:M
     /// format fixes its density, and ignores `density`.
-    // RENAME imagined -> with_density
-    pub fn imagined(ty: &TensorType, shape: &[usize], density: f64) -> OperandSummary {
+    pub fn with_density(ty: &TensorType, shape: &[usize], density: f64) -> OperandSummary {
         let dense = OperandSummary::new(shape, 0, &Encoding::dense(0));
         let points = dense.points;
         if ty.encoding.is_dense() {
@@ -236,7 +235,7 @@ impl Key {
 
     /// A key that leaves the types in `signature` as they are declared, except that it compiles in the
     /// `explicit_sizes`. Each of those is the index of a dimension and its size.
-    pub fn declared(signature: &Signature, explicit_sizes: &[(usize, u64)]) -> Key {
+    pub fn declared(signature: &KernelSignature, explicit_sizes: &[(usize, u64)]) -> Key {
         let mut sizes = smallvec![SizeClass::AtMost(DEFAULT_SIZE); signature.dimensions.len()];
         explicit_sizes.iter().for_each(|&(dimension, size)| sizes[dimension] = SizeClass::Exactly(size));
         let operands =
@@ -262,7 +261,7 @@ impl Key {
 
 /// Says of each dimension in `signature` whether it is a *dense width*, such as `N` in `a: [M, K] csr` times `x: [K,
 /// N]`. No sparse tensor has such a dimension, and it is the last level of a dense tensor of rank 2 or more.
-pub fn dense_widths(signature: &Signature) -> Vec<bool> {
+pub fn dense_widths(signature: &KernelSignature) -> Vec<bool> {
     let types = || signature.params.iter().chain(&signature.results).map(|parameter| &parameter.ty);
     let is_width = |name: &Arc<str>| {
         let has_dimension = |ty: &TensorType| ty.shape.iter().any(|size| size.names().contains(&name));

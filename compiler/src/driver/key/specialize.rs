@@ -16,14 +16,14 @@ use sparsec_dialects::{
 };
 
 use super::{EntryClass, Key, SizeClass, StaticWork};
-use crate::Signature;
+use crate::KernelSignature;
 use crate::tensor::long_sums;
 use crate::tensor::transforms::repack;
 
 impl Key {
     /// Returns `function` with the key's index widths and exact sizes in its types, and the key's classes as estimates
     /// for the planner. The long sums are marked, and each repacked operand is read in its new format.
-    pub fn specialize(&self, function: &Function, signature: &Signature) -> Result<Function, Diagnostic> {
+    pub fn specialize(&self, function: &Function, signature: &KernelSignature) -> Result<Function, Diagnostic> {
         let marked = (!self.long_sums.is_empty()).then(|| long_sums::mark(function, &self.long_sums)).transpose()?;
         let function = marked.as_ref().unwrap_or(function);
         let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };
@@ -60,7 +60,7 @@ impl Key {
 struct Specializer<'a> {
     rewriter: Rewriter<'a>,
     key: &'a Key,
-    signature: &'a Signature,
+    signature: &'a KernelSignature,
 }
 
 impl Specializer<'_> {
@@ -83,7 +83,7 @@ impl<'a> Rewrite<'a> for Specializer<'a> {
     }
 
     fn new_types(&mut self, old: Value) -> Vec<Type> {
-        let function = self.rewriter.old;
+        let function = self.rewriter.source;
         vec![match function.ty(old) {
             Type::Coordinate(size) => Type::Coordinate(self.dim(size)),
             Type::Tensor(declared) => {

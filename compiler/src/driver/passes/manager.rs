@@ -39,14 +39,13 @@ impl Pass {
 }
 
 /// A callback that runs after each pass, with the pass's name, the module that it made, and the time that it took.
-// RENAME Observer -> PassObserver
-pub type Observer = Arc<dyn Fn(&str, &Module, Duration) + Send + Sync>;
+pub type PassObserver = Arc<dyn Fn(&str, &Module, Duration) + Send + Sync>;
 
 pub struct PassManager<'a> {
     pub machine: &'a Machine,
     /// Whether to run the verifier after each pass.
     pub verifies: bool,
-    pub observer: Option<&'a Observer>,
+    pub observer: Option<&'a PassObserver>,
 }
 
 impl PassManager<'_> {

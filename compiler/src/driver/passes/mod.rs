@@ -5,7 +5,7 @@ mod manager;
 
 use sparsec_dialects::{Diagnostic, Dialect, Function};
 
-pub use self::manager::{Observer, PassManager};
+pub use self::manager::{PassManager, PassObserver};
 use crate::lower::tile::{expand_matmul, matrix_unit, round_sums};
 use crate::lower::{expand_complex, expand_functions, gpu, insert_polls, levels, outline, sparsify};
 use crate::opt::{
@@ -210,16 +210,13 @@ pub const PASSES: &[Pass] = &[
 ];
 
 /// The passes that a `tensor` function needs before it can be planned or sparsified.
-// RENAME TO_LEVELS -> BEFORE_PLANNING
-pub const TO_LEVELS: &[&str] = &["drop-empty", "level-space"];
+pub const BEFORE_PLANNING: &[&str] = &["drop-empty", "level-space"];
 
 /// Lowers a planned function from the `tensor` stage to the `sparse` stage.
-// RENAME TO_SPARSE -> TENSOR_TO_SPARSE
-pub const TO_SPARSE: &[&str] = &["sparsify"];
+pub const TENSOR_TO_SPARSE: &[&str] = &["sparsify"];
 
 /// Lowers the `sparse` stage to scalar loops over buffers, in the `loop` stage.
-// RENAME TO_BUFFERS -> SPARSE_TO_LOOP
-pub const TO_BUFFERS: &[&str] = &["lower-levels", "expand-complex", "expand-functions", "fold", "dce"];
+pub const SPARSE_TO_LOOP: &[&str] = &["lower-levels", "expand-complex", "expand-functions", "fold", "dce"];
 
 /// Applies the vector widths and the unroll factors that the schedule chose.
 const VECTORIZE_AND_UNROLL: &[&str] = &["vectorize", "unroll"];
@@ -232,7 +229,7 @@ pub type PassOrder = &'static [&'static [&'static str]];
 
 /// Lowers the `sparse` stage to the input of a CPU back end.
 pub const CPU_LOWERING: PassOrder = &[
-    TO_BUFFERS,
+    SPARSE_TO_LOOP,
     &["outline", "transpose"],
     VECTORIZE_AND_UNROLL,
     &["factor-long-sums"],
@@ -254,13 +251,11 @@ pub const GPU_LOWERING: PassOrder = &[
 pub const GPU_HOST_LOWERING: PassOrder = &[&["expand-functions", "fold", "dce", "outline"]];
 
 /// Optimises the code that one tile of an accelerator runs. It follows [`SPARSE_TO_LOOP`].
-// RENAME FOR_A_TILE -> TILE_LOWERING
-pub const FOR_A_TILE: PassOrder = &[&["matrix-unit", "round-sums"], VECTORIZE_AND_UNROLL, COMMON_OPTIMISATIONS];
+pub const TILE_LOWERING: PassOrder = &[&["matrix-unit", "round-sums"], VECTORIZE_AND_UNROLL, COMMON_OPTIMISATIONS];
 
 /// Lowers a tile's code so that the host's CPU can run it, after the simulator has added its counters and bounds
 /// checks.
-// RENAME FOR_A_SIMULATOR -> SIMULATOR_LOWERING
-pub const FOR_A_SIMULATOR: PassOrder = &[
+pub const SIMULATOR_LOWERING: PassOrder = &[
     &["expand-matmul", "expand-complex", "expand-functions", "fold", "dce"],
     &["vectorize", "unroll", "fold", "fuse-multiply-add", "licm", "cse", "dce"],
 ];

@@ -71,7 +71,7 @@ impl<'s> StatementTranslator<'_, 's> {
         let comparison = ArrayExpr::elementwise(Operator::Compare(predicate), sides, at)?;
         // The signed operand appears twice in the result, so nested comparisons could grow exponentially.
         let signed_value = comparison.element.children()[signed].substitute(&[]);
-        if signed_value.nodes() > MAX_NODES {
+        if signed_value.node_count() > MAX_NODES {
             let message = format!("the comparison has more than the limit of {MAX_NODES} operations");
             return Err(Diagnostic::limit(at, message).help("split it with `let`"));
         }

@@ -50,13 +50,13 @@ impl<'s> StatementTranslator<'_, 's> {
         };
         let integers = self.integers(ids)?;
         let subscript = self.coordinate(&integers, &size, mode, ids.span);
-        let in_range = Constraint { form: subscript.to_affine(), size, pads: false };
+        let in_range = Constraint { form: subscript.to_affine(), size, fails_only_in_padding: false };
         let (element, mut taken) = (self.element(), table.take(integers.axes, subscript, span)?);
         let only_within = |row, constraint, otherwise| {
             Expr::apply(Operator::WHERE, [Expr::Within(constraint), row, Expr::literal(otherwise, element)])
         };
         if mode == GatherMode::Fill {
-            taken = taken.map(span, |row| only_within(row, in_range, out_of_range_value(table_element)).made_full());
+            taken = taken.map(span, |row| only_within(row, in_range, out_of_range_value(table_element)).into_full());
         }
         // Where `ids` is itself read out of range, there is no integer, and the row is zero.
         let ids_in_range = integers.access.constraints();
@@ -118,7 +118,7 @@ impl<'s> StatementTranslator<'_, 's> {
         indices.extend(axes.iter().cloned());
         check_rank(indices.len(), span)?;
         let ty = TensorType::dense(element, indices.iter().map(|index| index.size.clone()).collect());
-        let statement = Statement::new(TensorVar::new(name.unwrap_or("indices"), ty), indices, value.made_full(), span);
+        let statement = Statement::new(TensorVar::new(name.unwrap_or("indices"), ty), indices, value.into_full(), span);
         let access = statement.target();
         self.scope.steps.push(Step::Compute(statement));
         Ok(GatherSource { access, axes, is_unnamed: name.is_none() })
@@ -129,7 +129,7 @@ impl<'s> StatementTranslator<'_, 's> {
         let gather = Gather { access: integers.access.clone(), size: size.clone(), mode };
         if mode != GatherMode::Fill {
             let place = describe_place(self.scope.source, span, integers.is_unnamed).into();
-            self.scope.add_check(Check { gather: gather.clone(), place, location: span });
+            self.scope.add_check(Check { gather: gather.clone(), source_place: place, location: span });
         }
         // Only a gather in the mode `Fill` can be out of range, which makes the access absent. A checked gather needs
         // that too if the read of its integers may be absent.

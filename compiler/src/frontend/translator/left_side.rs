@@ -32,7 +32,7 @@ impl LeftSide {
     /// Returns the left side of an assignment with no subscripts.
     pub fn whole(ty: &TensorType) -> LeftSide {
         LeftSide {
-            indices: ty.shape.iter().map(IndexVar::over).collect(),
+            indices: ty.shape.iter().map(IndexVar::for_dimension).collect(),
             scattered: Vec::new(),
             equations: Vec::new(),
         }

@@ -81,7 +81,7 @@ impl<'s> StatementTranslator<'_, 's> {
         // A read outside a temporary's shape gives 0. Left absent, it would give the fill value, which depends on the
         // formats of the temporary's operands.
         let is_padded = binding.role == TensorRole::Temporary && binding.tensor.ty.fill() != Number::ZERO;
-        let constraints = read.required().into_iter().filter(|_| is_padded);
+        let constraints = read.required_constraints().into_iter().filter(|_| is_padded);
         let zero = Expr::Literal(Number::ZERO, read.element());
         Ok(constraints
             .fold(read, |read, inside| Expr::apply(Operator::WHERE, [Expr::Within(inside), read, zero.clone()])))
@@ -135,7 +135,7 @@ impl<'s> StatementTranslator<'_, 's> {
             _ => return Err(not_affine()),
         };
         let too_large = || Diagnostic::limit(expr.span, "a number in this subscript is past the limit of 2^60");
-        if form.is_modest() { Ok(form) } else { Err(too_large()) }
+        if form.has_bounded_coefficients() { Ok(form) } else { Err(too_large()) }
     }
 }
 
@@ -155,7 +155,7 @@ pub fn check_subscript_count(
     if binding.rank == subscripts {
         return Ok(());
     }
-    let shape = shape_text(&binding.shape().iter().map(IndexVar::over).collect::<Vec<_>>());
+    let shape = shape_text(&binding.shape().iter().map(IndexVar::for_dimension).collect::<Vec<_>>());
     Err(Diagnostic::new(
         span,
         format!("`{name}` has shape {shape}, so it takes {} subscripts, not {subscripts}", binding.rank),

@@ -21,13 +21,12 @@ use std::sync::Arc;
 use sparsec_dialects::{Dim, Function, Reduction};
 
 use self::part::PartBuilder;
-use crate::Signature;
+use crate::KernelSignature;
 use crate::tensor::{Expr, Factoring, IndexVar, Loop, Program, Statement, Step, TensorVar};
 
 /// How the parts of a result are combined into the whole result.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME Combination -> PartCombination
-pub enum Combination {
+pub enum PartCombination {
     /// Join the parts along this axis.
     Concatenate(usize),
     /// Reduce the parts element by element.
@@ -45,7 +44,7 @@ pub struct ClusterSplit<K> {
     /// For each parameter of `kernel`: the position of the whole kernel's parameter that supplies it, and the axis
     /// along which that is cut (`None` if it is passed whole).
     pub operands: Vec<(usize, Option<usize>)>,
-    pub results: Vec<Combination>,
+    pub results: Vec<PartCombination>,
     /// Each cut must be at a multiple of this number, so that no cut goes through a block of a blocked format.
     pub step: usize,
 }
@@ -55,12 +54,12 @@ struct ResultDivision {
     /// The statement that computes the result.
     statement: Statement,
     index: IndexVar,
-    combination: Combination,
+    combination: PartCombination,
 }
 
 /// Lists the cluster splits of `program`. `is_simulated` says that the target is a simulator, whose sums must stay as
 /// the simulated hardware does them.
-pub fn splits(program: &Program, signature: &Signature, is_simulated: bool) -> Vec<ClusterSplit<Function>> {
+pub fn splits(program: &Program, signature: &KernelSignature, is_simulated: bool) -> Vec<ClusterSplit<Function>> {
     let new_builder = || PartBuilder::new(program, signature, is_simulated);
     let with_cuts = |division: ResultDivision| {
         let mut builder = new_builder();
@@ -111,7 +110,7 @@ fn build_split(
         operands,
         results: divisions
             .iter()
-            .map(|division| division.map_or(Combination::Same, |division| division.combination))
+            .map(|division| division.map_or(PartCombination::Same, |division| division.combination))
             .collect(),
         step,
     })
@@ -128,7 +127,7 @@ fn candidate_divisions(program: &Program, result: &TensorVar) -> Vec<ResultDivis
     let along = |(axis, index): (usize, &IndexVar)| ResultDivision {
         statement: statement.clone(),
         index: index.clone(),
-        combination: Combination::Concatenate(axis),
+        combination: PartCombination::Concatenate(axis),
     };
     let mut candidates = Vec::from_iter(statement.indices.iter().enumerate().map(along));
 
@@ -141,8 +140,8 @@ fn candidate_divisions(program: &Program, result: &TensorVar) -> Vec<ResultDivis
     {
         body = copied.whole_body().substitute(&access.bindings(&copied.indices));
     }
-    if let Some(Factoring { reduction, loops, .. }) = Factoring::whole(&body) {
-        let combination = Combination::Reduce(reduction);
+    if let Some(Factoring { reduction, loops, .. }) = Factoring::of_whole_body(&body) {
+        let combination = PartCombination::Reduce(reduction);
         let over = |index| ResultDivision { statement: statement.with_body(body.clone()), index, combination };
         candidates.extend(Loop::indices(loops).into_iter().map(over));
     }

@@ -17,8 +17,8 @@ use std::sync::Arc;
 
 use sparsec_dialects::{Dim, Function, FunctionAttributes, Part, TensorType, Type};
 
-use super::{Combination, ResultDivision, defining_statement};
-use crate::Signature;
+use super::{PartCombination, ResultDivision, defining_statement};
+use crate::KernelSignature;
 use crate::tensor::{long_sums, *};
 
 /// For each parameter of a part's kernel: the position of the whole kernel's parameter that supplies it, and the axis
@@ -37,7 +37,7 @@ struct TensorCut {
 
 pub struct PartBuilder<'p> {
     program: &'p Program,
-    signature: &'p Signature,
+    signature: &'p KernelSignature,
     /// Whether the target is a simulator, whose sums must stay as the simulated hardware does them. On other targets a
     /// partial sum is marked as long, so that it is computed accurately.
     is_simulated: bool,
@@ -49,7 +49,7 @@ pub struct PartBuilder<'p> {
 }
 
 impl<'p> PartBuilder<'p> {
-    pub fn new(program: &'p Program, signature: &'p Signature, is_simulated: bool) -> PartBuilder<'p> {
+    pub fn new(program: &'p Program, signature: &'p KernelSignature, is_simulated: bool) -> PartBuilder<'p> {
         let mut name = String::from("Part");
         while signature.dimensions.iter().any(|dimension| **dimension == name) {
             name.push('_');
@@ -66,17 +66,17 @@ impl<'p> PartBuilder<'p> {
 
     /// Adds the steps that compute one part of a result, and returns the tensor that holds that part.
     pub fn divide(&mut self, ResultDivision { statement, index, combination }: &ResultDivision) -> Option<TensorVar> {
-        if let Combination::Concatenate(axis) = combination {
+        if let PartCombination::Concatenate(axis) = combination {
             return self.cut_tensor(&statement.result, *axis);
         }
-        let factoring @ Factoring { reduction, loops, term, .. } = &Factoring::whole(&statement.body)?;
+        let factoring @ Factoring { reduction, loops, term, .. } = &Factoring::of_whole_body(&statement.body)?;
         let part_index = self.part_index(index);
         let indices = Vec::from_iter(
             Loop::indices(loops).iter().map(|summed| if summed == index { &part_index } else { summed }.clone()),
         );
         let (whole, (term, mut steps)) = (statement.result.clone(), self.cut_body(term, index, &part_index)?);
         let (part, sum) = (TensorVar::new(&whole.name, whole.ty.clone()), Expr::reduce(*reduction, &indices, term));
-        let body = factoring.finish(if self.is_simulated { sum } else { long_sums::as_a_part(&sum) });
+        let body = factoring.finish(if self.is_simulated { sum } else { long_sums::mark_partial_sum(&sum) });
         steps.push(Step::Compute(Statement::new(part.clone(), statement.indices.clone(), body, statement.location)));
         self.cuts.push(TensorCut { whole, axis: None, part: part.clone(), steps });
         Some(part)
@@ -208,7 +208,7 @@ impl<'p> PartBuilder<'p> {
         }
         // Drop the range check of a whole tensor if only its parts are still read.
         let is_cut = |tensor: &TensorVar| self.cuts.iter().any(|cut| cut.whole == *tensor);
-        let steps = needed_with(steps, &results, |check, read| {
+        let steps = live_steps_with_checks(steps, &results, |check, read| {
             check.inputs().into_iter().all(|(input, _)| read.contains(input) || !is_cut(input))
         });
 

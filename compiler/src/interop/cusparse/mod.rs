@@ -21,7 +21,7 @@ use std::fmt;
 use sparsec_dialects::{Diagnostic, Function, Number, Reason, Scalar, Span, TensorType};
 use sparsec_runtime::ErrorKind;
 use sparsec_runtime::gpu::DeviceTensor;
-use sparsec_runtime::gpu::cusparse::{self, Factor, Matrix, Output, Routine};
+use sparsec_runtime::gpu::cusparse::{self, CusparseMatrix, CusparseOutput, CusparseScalar, Routine};
 
 use self::sample::{RunKernel, SampleWeighting};
 use crate::Error;
@@ -104,19 +104,27 @@ impl LibraryCall {
     }
 
     fn product(&self, arguments: &[&DeviceTensor]) -> sparsec_runtime::Result<DeviceTensor> {
-        let matrix = |operand: &MatrixOperand| Matrix::new(argument(arguments, operand.param)?, operand.is_transposed);
+        let matrix =
+            |operand: &MatrixOperand| CusparseMatrix::new(argument(arguments, operand.param)?, operand.is_transposed);
         let factor = |scale: &ScaleFactor| scale.evaluate(arguments, self.routine.compute);
         let (alpha, a, b) = (factor(&self.alpha)?, matrix(&self.factors[0])?, matrix(&self.factors[1])?);
-        let output =
-            Output { element: self.result.element, encoding: &self.result.encoding, is_transposed: self.is_transposed };
+        let output = CusparseOutput {
+            element: self.result.element,
+            encoding: &self.result.encoding,
+            is_transposed: self.is_transposed,
+        };
         match &self.operation {
             LibraryOperation::Multiply(None) => cusparse::multiply(alpha, a, b, None, output),
             LibraryOperation::Multiply(Some((beta, c))) => {
                 cusparse::multiply(alpha, a, b, Some((factor(beta)?, matrix(c)?)), output)
             }
-            LibraryOperation::Sddmm(sample, _) => {
-                cusparse::sddmm(alpha, a, b, matrix(sample)?, Output { element: self.routine.compute, ..output })
-            }
+            LibraryOperation::Sddmm(sample, _) => cusparse::sddmm(
+                alpha,
+                a,
+                b,
+                matrix(sample)?,
+                CusparseOutput { element: self.routine.compute, ..output },
+            ),
             LibraryOperation::Spgemm => cusparse::spgemm(alpha, a, b, output),
         }
     }
@@ -130,8 +138,9 @@ impl fmt::Display for LibraryCall {
 }
 
 impl ScaleFactor {
-    fn evaluate(&self, arguments: &[&DeviceTensor], compute: Scalar) -> sparsec_runtime::Result<Factor> {
-        let literals = self.literals.iter().fold(Factor::ONE, |factor, &number| factor.times(number.into(), compute));
+    fn evaluate(&self, arguments: &[&DeviceTensor], compute: Scalar) -> sparsec_runtime::Result<CusparseScalar> {
+        let literals =
+            self.literals.iter().fold(CusparseScalar::ONE, |factor, &number| factor.times(number.into(), compute));
         self.params.iter().try_fold(literals, |factor, &param| match argument(arguments, param)? {
             scalar if scalar.shape().is_empty() => Ok(factor.times(scalar.values().read(0..1)?.value(0), compute)),
             other => Err(sparsec_runtime::Error::data(format!("the shape {:?} is not a scalar's", other.shape()))),

@@ -2,7 +2,7 @@
 //! factor, sample or addend. The roles follow from the indices that each tensor uses, so the order in which the user
 //! wrote the factors does not matter.
 
-use sparsec_runtime::gpu::cusparse::{Layout, Routine};
+use sparsec_runtime::gpu::cusparse::{CusparseLayout, Routine};
 
 use super::sample::SampleWeighting;
 use super::term::{self, ParamRead, ProductTerm};
@@ -86,9 +86,9 @@ pub fn find(program: &Program, statement: &Statement) -> Result<LibraryCall, Str
     Ok(LibraryCall { operation, routine, alpha, factors, result, is_transposed, description, location })
 }
 
-fn layout(access: &Access, is_transposed: bool) -> Result<Layout, String> {
+fn layout(access: &Access, is_transposed: bool) -> Result<CusparseLayout, String> {
     let (name, ty) = (&access.tensor.name, &access.tensor.ty);
-    match Layout::of(ty.element, &ty.encoding) {
+    match CusparseLayout::of(ty.element, &ty.encoding) {
         _ if ty.rank() == 0 => Err(format!("it makes no scalar such as `{name}`")),
         Ok(layout) => Ok(if is_transposed { layout.transposed() } else { layout }),
         Err(obstacle) => Err(format!("`{name}` has {obstacle}")),

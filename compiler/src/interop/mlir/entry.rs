@@ -19,7 +19,7 @@ use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Part, Reason, Sca
 use sparsec_mlir_messages::{ENTRY, MemrefData, ParsedType, ResultLayout, RunRequest};
 use sparsec_runtime::{Buffer, BufferMut, LevelArrays, Tensor};
 
-use super::original::Original;
+use super::original::OriginalFunction;
 use super::types::encoding_of;
 use crate::{Error, Parameter};
 
@@ -178,7 +178,7 @@ impl EntryBuilder {
         arrays
     }
 
-    pub fn call(&mut self, original: &Original) {
+    pub fn call(&mut self, original: &OriginalFunction) {
         let arguments = Vec::from_iter(original.arguments.iter().map(|(ty, _)| ty.text.as_str())).join(", ");
         let results = Vec::from_iter(original.results.iter().map(|ty| ty.text.as_str()));
         let named = if results.is_empty() { String::new() } else { format!("%result:{} = ", results.len()) };
@@ -250,7 +250,7 @@ impl EntryBuilder {
         self.returned.push(ReturnedArray { name, ty, layout: ResultLayout { rank, element_bytes } });
     }
 
-    pub fn into_job(self, original: &Original, repeats: Option<(usize, Duration)>) -> RunRequest {
+    pub fn into_job(self, original: &OriginalFunction, repeats: Option<(usize, Duration)>) -> RunRequest {
         let names = Vec::from_iter(self.returned.iter().map(|array| array.name.as_str())).join(", ");
         let types = Vec::from_iter(self.returned.iter().map(|array| array.ty.as_str())).join(", ");
         let returned = if names.is_empty() { names } else { format!("{names} : {types}") };

@@ -18,5 +18,5 @@ mod upstream;
 pub(crate) use self::export::export;
 pub use self::helper::find as helper;
 pub(crate) use self::import::import;
-pub(crate) use self::original::Original;
+pub(crate) use self::original::OriginalFunction;
 pub use self::upstream::{UpstreamCall, UpstreamRun};

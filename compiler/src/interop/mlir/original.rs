@@ -5,8 +5,7 @@ use sparsec_mlir_messages::{ParsedBasicBlock, ParsedFunction, ParsedType, Parsed
 
 /// The text and the signature of an MLIR function.
 #[derive(Clone)]
-// RENAME Original -> OriginalFunction
-pub struct Original {
+pub struct OriginalFunction {
     pub text: String,
     /// Why upstream might compute wrong values for this text, or `None` if it is safe to run.
     pub divergence: Option<String>,
@@ -16,14 +15,14 @@ pub struct Original {
     pub results: Vec<ParsedType>,
 }
 
-impl Original {
+impl OriginalFunction {
     /// `size_arguments` holds the positions of the arguments that give sizes.
-    pub(super) fn of(function: &ParsedFunction, size_arguments: &[usize]) -> Original {
+    pub(super) fn of(function: &ParsedFunction, size_arguments: &[usize]) -> OriginalFunction {
         let body = &function.operation.regions[0][0];
         let argument = |(position, argument): (usize, &ParsedValue)| {
             (argument.ty.clone(), size_arguments.contains(&position).then(|| format!("arg{position}")))
         };
-        Original {
+        OriginalFunction {
             text: function.text.clone(),
             divergence: None,
             arguments: body.arguments.iter().enumerate().map(argument).collect(),

@@ -12,9 +12,9 @@ use super::export::{export, size_arguments};
 use super::helper::send_request;
 use super::import::parse;
 use super::long_sums;
-use super::original::Original;
+use super::original::OriginalFunction;
 use crate::tensor::Program;
-use crate::{Error, Parameter, Signature};
+use crate::{Error, KernelSignature, Parameter};
 
 /// The results and the timings of an [`UpstreamCall`].
 pub struct UpstreamRun {
@@ -28,7 +28,7 @@ pub struct UpstreamRun {
 /// One call of a kernel. The caller has already checked the arguments and the gather indices, because upstream checks
 /// nothing.
 pub struct UpstreamCall<'a> {
-    pub signature: &'a Signature,
+    pub signature: &'a KernelSignature,
     /// The size of each of the signature's dimensions.
     pub sizes: &'a [u64],
     pub arguments: &'a [&'a Tensor<'a>],
@@ -46,10 +46,10 @@ impl UpstreamCall<'_> {
         &self,
         declared: &Function,
         specialized: &Function,
-        original: Option<&Original>,
+        original: Option<&OriginalFunction>,
     ) -> Result<UpstreamRun, Error> {
         let widened = long_sums::widen(&Program::read(specialized)?).map(|widened| widened.write());
-        let run = |original: &Original| self.run_original(original);
+        let run = |original: &OriginalFunction| self.run_original(original);
         let Some(original) = original else { return run(&export_and_parse(widened.as_ref().unwrap_or(specialized))?) };
         let (function, why) = match (&widened, &original.divergence) {
             (Some(widened), _) => (widened, "a long sum would lose its digits"),
@@ -65,7 +65,7 @@ impl UpstreamCall<'_> {
         })
     }
 
-    fn run_original(&self, original: &Original) -> Result<UpstreamRun, Error> {
+    fn run_original(&self, original: &OriginalFunction) -> Result<UpstreamRun, Error> {
         let &UpstreamCall { signature, sizes, arguments, repeats } = self;
         let (mut entry, mut tensors) = (EntryBuilder::default(), signature.params.iter().zip(arguments));
         for (ty, dimension) in &original.arguments {
@@ -104,9 +104,9 @@ impl UpstreamCall<'_> {
 }
 
 /// Exports `function`, and parses the text again to obtain its MLIR signature.
-fn export_and_parse(function: &Function) -> Result<Original, Error> {
+fn export_and_parse(function: &Function) -> Result<OriginalFunction, Error> {
     let blame_upstream = |error| if let Error::Source(fault) = error { refusal(&fault.message) } else { error };
-    let mut original = Original::of(&parse(&export(function)?, None).map_err(blame_upstream)?, &[]);
+    let mut original = OriginalFunction::of(&parse(&export(function)?, None).map_err(blame_upstream)?, &[]);
     for (argument, name) in original.arguments[function.params().len()..].iter_mut().zip(size_arguments(function)) {
         argument.1 = Some(name.to_string());
     }

@@ -6,8 +6,8 @@
 
 use sparsec_dialects::Dim;
 
-use crate::Signature;
-use crate::tensor::{Expr, IndexVar, Indexed, Leaf, Loop, Program, Step, needed};
+use crate::KernelSignature;
+use crate::tensor::{Expr, IndexVar, Indexed, Leaf, Loop, Program, Step, live_steps};
 
 /// The most extra plans in one object: enough for every nonempty subset of six dimensions. With more dimensions, the
 /// smallest subsets are taken.
@@ -15,9 +15,9 @@ const MAX_PLANS: usize = 63;
 
 /// Lists the sets of dimensions that need a plan for the case that all their sizes are 0. A dimension is given by its
 /// position in `signature`. Each set comes before its subsets, so the first set that fits a call is the most specific.
-pub fn combinations(program: Program, signature: &Signature) -> Vec<Vec<usize>> {
+pub fn combinations(program: Program, signature: &KernelSignature) -> Vec<Vec<usize>> {
     let sparse = Vec::from_iter(program.results.into_iter().filter(|result| !result.ty.encoding.is_dense()));
-    let steps = needed(program.steps, &sparse);
+    let steps = live_steps(program.steps, &sparse);
     let bodies = Vec::from_iter(steps.iter().filter_map(Step::as_statement).map(|statement| statement.whole_body()));
     let needs_a_plan = |&dimension: &usize| {
         let size = Dim::Named(signature.dimensions[dimension].clone());

@@ -14,16 +14,16 @@ use sha2::{Digest, Sha256};
 
 use super::type_names::type_name;
 use crate::backend::Fingerprint;
-use crate::{Parameter, Signature};
+use crate::{KernelSignature, Parameter};
 
 /// The fingerprint of the kernel called `kernel`. Users keep headers and objects across releases, so the text that is
 /// hashed here must never change.
-pub fn of(kernel: &str, signature: &Signature) -> Fingerprint {
+pub fn of(kernel: &str, signature: &KernelSignature) -> Fingerprint {
     let describe = |param: &Parameter| {
         let shape = Vec::from_iter(param.ty.shape.iter().map(ToString::to_string)).join(",");
         format!("{}:{}[{shape}];", param.name, type_name(&param.ty))
     };
-    let Signature { params, results, statics, updated, .. } = signature;
+    let KernelSignature { params, results, statics, updated, .. } = signature;
     let [params, results] = [params, results].map(|tensors| String::from_iter(tensors.iter().map(describe)));
     let digest = Sha256::digest(format!("{params}->{results}static{statics:?}inout{updated:?}"));
     let hash = digest[..6].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte));

@@ -5,12 +5,12 @@
 //! a macro.
 
 use sparsec_dialects::{Encoding, Level, Part, TensorType};
-use sparsec_runtime::exec::object::{Action, Argument, Field, Status, c_encoding, fields};
+use sparsec_runtime::exec::object::{ExportedArgument, ObjectAction, Status, StructMember, c_encoding, struct_members};
 
 use super::fingerprint;
 use super::type_names::{element_type, type_name};
 use crate::backend::Fingerprint;
-use crate::{Parameter, Signature};
+use crate::{KernelSignature, Parameter};
 
 /// Declarations of the runtime's functions, which are the same in every header.
 const COMMON: &str = "\
@@ -38,7 +38,7 @@ typedef double _Complex sparsec_c128;
 ";
 
 /// Returns the header of the kernel whose C functions are named after `symbol`.
-pub fn write(symbol: &str, signature: &Signature) -> String {
+pub fn write(symbol: &str, signature: &KernelSignature) -> String {
     let tensors = || signature.params.iter().chain(&signature.results).map(|param| &*param.ty);
     let mut structs: Vec<String> = Vec::new();
     for definition in tensors().filter(|ty| ty.rank() > 0).map(struct_definition) {
@@ -59,8 +59,9 @@ pub fn write(symbol: &str, signature: &Signature) -> String {
             "// Holds copies of the `static` operands.\ntypedef struct {symbol}_prepared {symbol}_prepared;\n\n"
         ),
     };
-    let functions: String = Action::all(signature).iter().map(|&action| prototype(symbol, signature, action)).collect();
-    let check = signature_check(&fingerprint::of(symbol, signature), symbol, Action::all(signature));
+    let functions: String =
+        ObjectAction::all(signature).iter().map(|&action| prototype(symbol, signature, action)).collect();
+    let check = signature_check(&fingerprint::of(symbol, signature), symbol, ObjectAction::all(signature));
     let body = format!(
         "\n#include <stdbool.h>\n#include <stdint.h>\n\n{complex}#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n\
          {common}{}{prepared}{check}{functions}#ifdef __cplusplus\n}}\n#endif\n",
@@ -78,21 +79,21 @@ fn with_include_guard(name: &str, text: &str) -> String {
 /// The C struct that holds a tensor of type `ty`.
 fn struct_definition(ty: &TensorType) -> String {
     let (name, encoding) = (type_name(ty), c_encoding(&ty.encoding));
-    let all_fields = fields(&encoding);
-    let index = |width| element_type(Field::index_type(width));
-    let member = |field: &Field| {
+    let all_fields = struct_members(&encoding);
+    let index = |width| element_type(StructMember::index_type(width));
+    let member = |field: &StructMember| {
         let is_in_several_levels =
             all_fields.iter().filter(|other| std::mem::discriminant(*other) == std::mem::discriminant(field)).count()
                 > 1;
         let suffix = |level: &usize| if is_in_several_levels { level.to_string() } else { String::new() };
         match field {
-            Field::Shape => format!("int64_t shape[{}];", ty.rank()),
-            Field::Count(level) => format!("int64_t count{}; // of coordinates in level {level}", suffix(level)),
-            Field::Positions(level) => {
+            StructMember::Shape => format!("int64_t shape[{}];", ty.rank()),
+            StructMember::Count(level) => format!("int64_t count{}; // of coordinates in level {level}", suffix(level)),
+            StructMember::Positions(level) => {
                 let length = describe_positions(&encoding, *level);
                 format!("const {} *positions{}; // {length}", index(encoding.position_width), suffix(level))
             }
-            Field::Coordinates(level) => {
+            StructMember::Coordinates(level) => {
                 let ordered_level = Level { ordered: true, ..encoding.levels()[*level] };
                 let bias = match ordered_level.part {
                     Part::Diagonal(_) => {
@@ -106,10 +107,10 @@ fn struct_definition(ty: &TensorType) -> String {
                     suffix(level)
                 )
             }
-            Field::Values if encoding.is_dense() => format!("{} *values;", element_type(ty.element)),
-            Field::Values => format!("const {} *values;", element_type(ty.element)),
-            Field::Trusted => "int64_t trusted; // 0 has the arrays checked, and sorted if need be".into(),
-            Field::Owner => "void *owner; // of a result, for sparsec_release".into(),
+            StructMember::Values if encoding.is_dense() => format!("{} *values;", element_type(ty.element)),
+            StructMember::Values => format!("const {} *values;", element_type(ty.element)),
+            StructMember::Trusted => "int64_t trusted; // 0 has the arrays checked, and sorted if need be".into(),
+            StructMember::Owner => "void *owner; // of a result, for sparsec_release".into(),
         }
     };
     let members: String = all_fields.iter().map(|field| format!("    {}\n", member(field))).collect();
@@ -125,7 +126,7 @@ fn describe_positions(encoding: &Encoding, level: usize) -> String {
     }
 }
 
-fn prototype(symbol: &str, signature: &Signature, action: Action) -> String {
+fn prototype(symbol: &str, signature: &KernelSignature, action: ObjectAction) -> String {
     let tensor = |param: &Parameter, role: &str, is_written: bool| {
         let declared = TensorType { encoding: param.ty.encoding.without_widths(), ..TensorType::clone(&param.ty) };
         let qualifier = if is_written { "" } else { "const " };
@@ -136,12 +137,14 @@ fn prototype(symbol: &str, signature: &Signature, action: Action) -> String {
         tensor(result, role, result.ty.rank() == 0 || !result.ty.encoding.is_dense())
     };
     let arguments = Vec::from_iter(action.arguments(signature).into_iter().map(|argument| match argument {
-        Argument::Prepared if action == Action::Prepare => (format!("{symbol}_prepared **"), "result".into()),
-        Argument::Prepared => (format!("const {symbol}_prepared *"), format!("from {symbol}_prepare")),
-        Argument::Size(position) => ("int64_t".into(), format!("size {}", signature.dimensions[position])),
-        Argument::Param(position) => tensor(&signature.params[position], "", false),
-        Argument::Result(position) => result(position, "result "),
-        Argument::Updated { result: position, .. } => result(position, "inout "),
+        ExportedArgument::Prepared if action == ObjectAction::Prepare => {
+            (format!("{symbol}_prepared **"), "result".into())
+        }
+        ExportedArgument::Prepared => (format!("const {symbol}_prepared *"), format!("from {symbol}_prepare")),
+        ExportedArgument::Size(position) => ("int64_t".into(), format!("size {}", signature.dimensions[position])),
+        ExportedArgument::Param(position) => tensor(&signature.params[position], "", false),
+        ExportedArgument::Result(position) => result(position, "result "),
+        ExportedArgument::Updated { result: position, .. } => result(position, "inout "),
     }));
     let width = arguments.iter().map(|(ty, _)| ty.len() + 1).max().unwrap_or(0);
     let line = |(position, (ty, comment)): (usize, &(String, String))| {
@@ -160,7 +163,7 @@ fn prototype(symbol: &str, signature: &Signature, action: Action) -> String {
 /// The header's half of the [`fingerprint`] check. A compiler with GNU assembly for ELF defines the fingerprint's
 /// symbol. Any other gets macros that rename each function to its full name, so this text must come before the
 /// prototypes.
-fn signature_check(fingerprint: &Fingerprint, kernel: &str, actions: &[Action]) -> String {
+fn signature_check(fingerprint: &Fingerprint, kernel: &str, actions: &[ObjectAction]) -> String {
     let Fingerprint { symbol, group, hash } = fingerprint;
     // The `.ifndef` is needed because link-time optimisation may merge several copies of this assembly into one file.
     let lines = [
@@ -171,7 +174,7 @@ fn signature_check(fingerprint: &Fingerprint, kernel: &str, actions: &[Action]) 
         ".popsection; .endif".into(),
     ];
     let assembly = lines.map(|line| format!("    \"{line}\\n\"")).join("\n");
-    let rename = |action: &Action| {
+    let rename = |action: &ObjectAction| {
         let name = action.function_name(kernel);
         format!("#define {name} {}\n", fingerprint.full_name(&name))
     };

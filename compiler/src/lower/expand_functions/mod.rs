@@ -43,14 +43,14 @@ impl<'a> Rewrite<'a> for FunctionExpander<'a> {
             && let Machine::Gpu(_) = self.machine
         {
             let parts = self.rewriter.all(arguments);
-            let length = pow_hypot::hypot(&mut self.rewriter.new, parts[0], parts[1]);
+            let length = pow_hypot::hypot(&mut self.rewriter.builder, parts[0], parts[1]);
             return self.rewriter.set(op.results[0], length);
         }
-        let result = op.results.first().map(|&result| self.rewriter.old.ty(result)).filter(|_| op.opcode.is_pure());
+        let result = op.results.first().map(|&result| self.rewriter.source.ty(result)).filter(|_| op.opcode.is_pure());
         // Operations with a complex result are left for `expand_complex`.
         let Some(result_type) = result.filter(|ty| ty.element().part() == ty.element()) else { return self.copy(op) };
         let ty = result_type.element();
-        let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.new);
+        let (operands, builder) = (self.rewriter.all(&op.operands), &mut self.rewriter.builder);
         let value = match (op.opcode, &operands[..]) {
             (Opcode::Const, _) if ty.is_half() => {
                 casts::half_constant(builder, op.cast::<ConstOp>().value.to_number(), result_type)

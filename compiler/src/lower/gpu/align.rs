@@ -31,7 +31,7 @@ impl<'a> Rewrite<'a> for Aligner<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        let (old, known_zeros) = (self.rewriter.old, |position: usize| self.known_zeros[op.operands[position]]);
+        let (old, known_zeros) = (self.rewriter.source, |position: usize| self.known_zeros[op.operands[position]]);
         let (value, known) = match op.opcode {
             _ if let Some(ConstOp { value }) = op.dyn_cast() => {
                 (op.results[0], value.as_integer().map_or(0, i64::trailing_zeros))

@@ -76,12 +76,12 @@ fn can_join(function: &Function, first: &OpData, second: &OpData) -> bool {
 fn flush<'a>(rewriter: &mut Rewriter<'a>, loops: &mut Vec<&'a OpData>, frees: &mut Vec<&'a OpData>) {
     if let [first, second] = loops[..] {
         let [first, second] = [first, second].map(OpData::cast::<ForOp>);
-        let threads = [first, second].map(|for_op| width(rewriter.old, for_op.body)).into_iter().fold(1, i64::max);
-        let (bounds, (index, _)) = (rewriter.get_each([first.lower, first.upper]), rewriter.new.open_for(&[]));
+        let threads = [first, second].map(|for_op| width(rewriter.source, for_op.body)).into_iter().fold(1, i64::max);
+        let (bounds, (index, _)) = (rewriter.get_each([first.lower, first.upper]), rewriter.builder.open_for(&[]));
         rewriter.inline(first.body, &[index]);
-        emit_barrier(&mut rewriter.new, threads);
+        emit_barrier(&mut rewriter.builder, threads);
         rewriter.inline(second.body, &[index]);
-        rewriter.new.close_for(bounds, &[], first.attributes(), &[]);
+        rewriter.builder.close_for(bounds, &[], first.attributes(), &[]);
         loops.clear();
     }
     loops.drain(..).chain(frees.drain(..)).for_each(|op| rewriter.copy(op));

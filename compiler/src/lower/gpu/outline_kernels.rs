@@ -61,13 +61,13 @@ fn outline<'a>(
     loads: &AvailableLoads,
     result_cells: &mut ResultCells,
 ) -> Function {
-    let (old, is_a_kernel) = (host.old, can_be_a_kernel(host.old, op));
+    let (old, is_a_kernel) = (host.source, can_be_a_kernel(host.source, op));
     let inputs = NestInputs::of(old, op, is_a_kernel.then_some(loads));
 
-    let (mut outlined, zero, mut arguments) = (Rewriter::new(old), host.new.index(0), Values::new());
+    let (mut outlined, zero, mut arguments) = (Rewriter::new(old), host.builder.index(0), Values::new());
     let thread =
-        is_a_kernel.then(|| outlined.new.param(Type::INDEX)).map(|thread| outlined.new.named(thread, "thread"));
-    let first = outlined.new.index(0);
+        is_a_kernel.then(|| outlined.builder.param(Type::INDEX)).map(|thread| outlined.builder.named(thread, "thread"));
+    let first = outlined.builder.index(0);
     for &input in &inputs.arguments {
         let (ty, mut argument) = (old.ty(input), host.get(input));
         // Vectors, and scalars of less than four bytes, cannot be arguments, so they are passed in cells too.
@@ -76,25 +76,26 @@ fn outline<'a>(
         if let Some(&cell) = result_cells.get(&input) {
             argument = cell;
         } else if is_in_a_cell {
-            let value = std::mem::replace(&mut argument, cells::allocate(&mut host.new, ty, 1));
-            cells::store(&mut host.new, value, argument, zero);
+            let value = std::mem::replace(&mut argument, cells::allocate(&mut host.builder, ty, 1));
+            cells::store(&mut host.builder, value, argument, zero);
         }
         arguments.push(argument);
-        let param = outlined.new.param(host.new.ty(argument).clone());
-        let value = if is_in_a_cell { cells::load(&mut outlined.new, ty, param, first) } else { param };
+        let param = outlined.builder.param(host.builder.ty(argument).clone());
+        let value = if is_in_a_cell { cells::load(&mut outlined.builder, ty, param, first) } else { param };
         outlined.set(input, value);
     }
     let (numbers, buffers): (Vec<Value>, Vec<Value>) =
         op.results.iter().partition(|&&result| old.ty(result).is_numeric());
-    let outputs: Values = numbers.iter().map(|&result| cells::allocate(&mut host.new, old.ty(result), 1)).collect();
-    let output_params: Values = outputs.iter().map(|&output| outlined.new.param(host.new.ty(output).clone())).collect();
+    let outputs: Values = numbers.iter().map(|&result| cells::allocate(&mut host.builder, old.ty(result), 1)).collect();
+    let output_params: Values =
+        outputs.iter().map(|&output| outlined.builder.param(host.builder.ty(output).clone())).collect();
     arguments.extend_from_slice(&outputs);
     inputs.repeated.into_iter().for_each(|repeated| outlined.copy(repeated));
 
     let store_results = |outlined: &mut Rewriter| {
         for (&result, &output_param) in numbers.iter().zip(&output_params) {
             let value = outlined.get(result);
-            cells::store(&mut outlined.new, value, output_param, first);
+            cells::store(&mut outlined.builder, value, output_param, first);
         }
     };
     let mut thread_count = None;
@@ -122,12 +123,12 @@ fn outline<'a>(
     };
     let (callee, types) = (outlined.name.as_str().into(), old.types(&buffers));
     let results = match thread_count {
-        Some(threads) => host.new.op(GpuLaunchOp::new(threads, &arguments, callee), &types),
-        None => host.new.op(GpuHostOp::new(&arguments, callee), &types),
+        Some(threads) => host.builder.op(GpuLaunchOp::new(threads, &arguments, callee), &types),
+        None => host.builder.op(GpuHostOp::new(&arguments, callee), &types),
     };
     host.set_each(&buffers, &results);
     for (&result, &output) in numbers.iter().zip(&outputs) {
-        let value = cells::load(&mut host.new, old.ty(result), output, zero);
+        let value = cells::load(&mut host.builder, old.ty(result), output, zero);
         host.set(result, value);
         result_cells.insert(result, output);
     }
@@ -155,9 +156,9 @@ fn thread_groups(function: &Function, op: &OpData) -> ThreadGroups {
 
 /// Builds the number of threads to launch for the nest `op`. A loop gets no more groups than it has iterations.
 fn count_threads(host: &mut Rewriter, op: &OpData, groups: Option<i64>, group_width: i64) -> Value {
-    let Some(groups) = groups else { return host.new.index(group_width) };
+    let Some(groups) = groups else { return host.builder.index(group_width) };
     let ForOp { lower, upper, step, .. } = op.cast();
-    let ([lower, upper], builder) = (host.get_each([lower, upper]), &mut host.new);
+    let ([lower, upper], builder) = (host.get_each([lower, upper]), &mut host.builder);
     let length = builder.sub(upper, lower);
     let length = builder.by_constant(Opcode::Max, length, 0);
     let trip_count = div_ceil(builder, length, step);
@@ -209,7 +210,7 @@ impl<'a> Rewrite<'a> for HostRewriter<'a> {
         match op.opcode {
             Opcode::GpuAtomic => {
                 let GpuAtomicOp { value, buffer, index, reduction, part } = op.cast();
-                let ([value, buffer, index], builder) = (self.0.get_each([value, buffer, index]), &mut self.0.new);
+                let ([value, buffer, index], builder) = (self.0.get_each([value, buffer, index]), &mut self.0.builder);
                 let before = builder.value(LoadOp { part, ..LoadOp::new(buffer, index) }, builder.ty(value).clone());
                 let after = match reduction {
                     // An atomic `any` keeps its flags in bytes, which must be cast to `bool` and back.
@@ -224,7 +225,7 @@ impl<'a> Rewrite<'a> for HostRewriter<'a> {
                 self.0.set_each(&op.results, &[before]);
             }
             // A buffer is copied to the device in full, so none of it may be left uninitialised.
-            Opcode::Allocate | Opcode::Grow if self.0.new.depth() > 1 => {
+            Opcode::Allocate | Opcode::Grow if self.0.builder.depth() > 1 => {
                 self.copy_with(op, BufferAllocation { is_zeroed: true, ..op.cast() }.kind())
             }
             _ => self.copy_with(op, without_thread_requests(op)),

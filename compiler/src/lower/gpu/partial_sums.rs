@@ -33,15 +33,15 @@ pub fn run(function: &Function) -> Function {
 /// Emits the loop that computes `parts` partial results of the reduction `op`, and the loop in which one warp combines
 /// them.
 fn split<'a>(rewriter: &mut Rewriter<'a>, op: &'a OpData, parts: i64) {
-    let (sum, types) = (ReductionLoop(op.cast()), rewriter.old.types(&op.results));
+    let (sum, types) = (ReductionLoop(op.cast()), rewriter.source.types(&op.results));
     let ([lower, upper], initial) = (rewriter.get_each([sum.0.lower, sum.0.upper]), rewriter.all(sum.0.carried));
-    let builder = &mut rewriter.new;
+    let builder = &mut rewriter.builder;
     let range = [0, parts].map(|bound| builder.index(bound));
     let buffers: Values = types.iter().map(|ty| cells::allocate(builder, ty, parts)).collect();
     let (part, _) = builder.open_for(&[]);
     let first = multiply_add(builder, part, sum.0.step, lower);
     let totals = sum.partial(rewriter, [first, upper], parts, sum.long_sum_attributes());
-    let builder = &mut rewriter.new;
+    let builder = &mut rewriter.builder;
     totals.iter().zip(&buffers).for_each(|(&total, &buffer)| cells::store(builder, total, buffer, part));
     builder.close_for(range, &[], ForAttributes::with_gpu_threads(parts), &[]);
 

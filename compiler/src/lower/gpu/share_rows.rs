@@ -95,8 +95,8 @@ impl<'a> RowSharer<'a> {
     fn share(&mut self, op: &'a OpData, threads: i64) {
         let source: ForOp = op.cast();
         let (old, bounds, mut bytes_left) =
-            (self.rewriter.old, self.rewriter.get_each([source.lower, source.upper]), MAX_SHARED_BYTES);
-        let (written, (index, _)) = (written_buffers(old, op), self.rewriter.new.open_for(&[]));
+            (self.rewriter.source, self.rewriter.get_each([source.lower, source.upper]), MAX_SHARED_BYTES);
+        let (written, (index, _)) = (written_buffers(old, op), self.rewriter.builder.open_for(&[]));
         self.rewriter.set(old[source.body].params[0], index);
         for &inner in &old[source.body].ops {
             let (mut loads, mut copies) = (self.row_loads_in(inner), Vec::<(BufferRow, Value)>::new());
@@ -113,17 +113,17 @@ impl<'a> RowSharer<'a> {
             // If any row was copied, a barrier before the inner loop waits for the copies. Another after it keeps the
             // next iteration from overwriting a row that is still being read.
             let synchronize =
-                |this: &mut Self| copies.iter().take(1).for_each(|_| emit_barrier(&mut this.rewriter.new, threads));
+                |this: &mut Self| copies.iter().take(1).for_each(|_| emit_barrier(&mut this.rewriter.builder, threads));
             synchronize(self);
             self.op(&old[inner]);
             synchronize(self);
         }
-        self.rewriter.new.close_for(bounds, &[], source.attributes(), &[]);
+        self.rewriter.builder.close_for(bounds, &[], source.attributes(), &[]);
     }
 
     /// Finds the loads of rows in `op`, if it is a spread loop.
     fn row_loads_in(&self, op: Op) -> Vec<RowLoad> {
-        let (old, op, mut found) = (self.rewriter.old, &self.rewriter.old[op], Vec::new());
+        let (old, op, mut found) = (self.rewriter.source, &self.rewriter.source[op], Vec::new());
         if let Some(ForOp { gpu_threads: Some(2..), body, .. }) = op.dyn_cast() {
             find_row_loads(old, body, &captures(old, body), &mut found);
         }
@@ -133,7 +133,7 @@ impl<'a> RowSharer<'a> {
     /// Emits a loop in which `threads` threads copy `row` to shared memory, and returns the shared buffer.
     fn copy_row(&mut self, row: BufferRow, threads: i64) -> Value {
         let ([buffer, start], builder) =
-            ([row.buffer, row.start].map(|value| self.rewriter.get(value)), &mut self.rewriter.new);
+            ([row.buffer, row.start].map(|value| self.rewriter.get(value)), &mut self.rewriter.builder);
         let shared = builder.value(GpuSharedOp::new(row.length), builder.ty(buffer).clone());
         let (range, (k, _)) = ([0, row.length].map(|bound| builder.index(bound)), builder.open_for(&[]));
         let from = builder.add(start, k);
@@ -154,8 +154,8 @@ impl<'a> Rewrite<'a> for RowSharer<'a> {
         else {
             return self.copy(op);
         };
-        let (load, ty) = (LoadOp::new(shared, self.rewriter.get(k)), self.rewriter.old.ty(result).clone());
-        let value = self.rewriter.new.value(load, ty);
+        let (load, ty) = (LoadOp::new(shared, self.rewriter.get(k)), self.rewriter.source.ty(result).clone());
+        let value = self.rewriter.builder.value(load, ty);
         self.rewriter.set(result, value);
     }
 }

@@ -52,8 +52,8 @@ impl<'a> TaskSpreader<'a> {
     /// Emits the spread loop that replaces the `loop.parallel` `op`.
     fn spread(&mut self, op: &'a OpData) {
         let ParallelOp { tasks, body } = op.cast();
-        let (old, captured) = (self.rewriter.old, captures(self.rewriter.old, body));
-        let (range, mut lengths) = ([0, tasks].map(|bound| self.rewriter.new.index(bound)), Vec::new());
+        let (old, captured) = (self.rewriter.source, captures(self.rewriter.source, body));
+        let (range, mut lengths) = ([0, tasks].map(|bound| self.rewriter.builder.index(bound)), Vec::new());
         for candidate in old[body]
             .ops
             .iter()
@@ -61,7 +61,7 @@ impl<'a> TaskSpreader<'a> {
             .filter(|candidate| can_allocate_outside(old, body, candidate, &captured))
         {
             let allocation: AllocateOp = candidate.cast();
-            let (sizes, builder) = (self.rewriter.all(allocation.sizes), &mut self.rewriter.new);
+            let (sizes, builder) = (self.rewriter.all(allocation.sizes), &mut self.rewriter.builder);
             let for_all_tasks = AllocateOp { sizes: &[&range[1..], &sizes].concat(), ..allocation };
             let combined = builder.value(for_all_tasks, old.ty(candidate.results[0]).clone());
             lengths.push((
@@ -70,14 +70,14 @@ impl<'a> TaskSpreader<'a> {
             ));
             self.rewriter.set(candidate.results[0], combined);
         }
-        let (task, _) = self.rewriter.new.open_for(&[]);
+        let (task, _) = self.rewriter.builder.open_for(&[]);
         self.slice_starts =
-            lengths.iter().map(|&(buffer, length)| (buffer, self.rewriter.new.mul(task, length))).collect();
+            lengths.iter().map(|&(buffer, length)| (buffer, self.rewriter.builder.mul(task, length))).collect();
         self.inline(body, &[task]);
-        self.rewriter.new.close_for(range, &[], ForAttributes::with_gpu_threads(tasks), &[]);
+        self.rewriter.builder.close_for(range, &[], ForAttributes::with_gpu_threads(tasks), &[]);
         for (buffer, _) in lengths {
             let combined = self.rewriter.get(buffer);
-            self.rewriter.new.effect(FreeOp::new(combined));
+            self.rewriter.builder.effect(FreeOp::new(combined));
         }
     }
 }
@@ -95,8 +95,8 @@ impl<'a> Rewrite<'a> for TaskSpreader<'a> {
                 if let Some(&start) = self.slice_starts.get(&op.cast::<MemoryAccess>().buffer) =>
             {
                 let mut access = op.cast::<MemoryAccess>().map_operands(|operand| self.rewriter.get(operand));
-                access.index = self.rewriter.new.add(start, access.index);
-                let results = self.rewriter.new.op(access, &self.rewriter.old.types(&op.results));
+                access.index = self.rewriter.builder.add(start, access.index);
+                let results = self.rewriter.builder.op(access, &self.rewriter.source.types(&op.results));
                 self.rewriter.set_each(&op.results, &results);
             }
             _ => self.copy(op),

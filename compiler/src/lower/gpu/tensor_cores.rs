@@ -71,7 +71,7 @@ struct ProductShape {
 /// Returns the replacement of a size. The size may be defined inside the nest, so the operations that compute it are
 /// copied first.
 fn copy_size(rewriter: &mut Rewriter, value: Value) -> Value {
-    let old = rewriter.old;
+    let old = rewriter.source;
     if let Some(op) = old[value].definition.map(|op| &old[op]) {
         op.operands.iter().for_each(|&operand| _ = copy_size(rewriter, operand));
         rewriter.copy(op);
@@ -84,7 +84,7 @@ fn expand<'a>(rewriter: &mut Rewriter<'a>, nest: &'a OpData, product: &'a OpData
     let product: GpuProductOp = product.cast();
     let [rows, depth, columns] = [product.rows, product.depth, product.columns].map(|value| copy_size(rewriter, value));
     let factors = rewriter.get_each([product.left, product.right]);
-    let (element, builder) = (rewriter.old.ty(product.left).element(), &mut rewriter.new);
+    let (element, builder) = (rewriter.source.ty(product.left).element(), &mut rewriter.builder);
     let shape = ProductShape {
         element,
         depth,
@@ -113,7 +113,7 @@ fn expand<'a>(rewriter: &mut Rewriter<'a>, nest: &'a OpData, product: &'a OpData
         builder.by_constant(Opcode::Mul, warp, TILE[0] * PITCH),
     );
     for (strip, sums) in (0..).zip(sums.chunks((SIDE / TILE[1]) as usize)) {
-        let builder = &mut rewriter.new;
+        let builder = &mut rewriter.builder;
         // Of each tile, a lane holds columns 2t and 2t + 1 of rows g and g + 8. It stores the four as one vector, so
         // those two rows are interleaved in shared memory, two columns at a time.
         let [g, t] = div_rem(builder, lane, 4);
@@ -136,13 +136,13 @@ fn expand<'a>(rewriter: &mut Rewriter<'a>, nest: &'a OpData, product: &'a OpData
         let is_inside = are_below(builder, place, [rows, columns]);
         builder.open();
         EpilogueCopier { rewriter, variables: [product.row, product.column], place, sum }.op(nest);
-        rewriter.new.close_if(is_inside, &[], &[]);
-        rewriter.new.close_for(range, &[], ForAttributes::default(), &[]);
-        emit_barrier(&mut rewriter.new, WARP);
+        rewriter.builder.close_if(is_inside, &[], &[]);
+        rewriter.builder.close_for(range, &[], ForAttributes::default(), &[]);
+        emit_barrier(&mut rewriter.builder, WARP);
     }
-    rewriter.new.close_if(is_inside, &[], &[]);
-    rewriter.new.close_for(range, &[], ForAttributes::with_gpu_threads(LARGEST_SPREAD.into()), &[]);
-    rewriter.new.effect(FreeOp::new(right));
+    rewriter.builder.close_if(is_inside, &[], &[]);
+    rewriter.builder.close_for(range, &[], ForAttributes::with_gpu_threads(LARGEST_SPREAD.into()), &[]);
+    rewriter.builder.effect(FreeOp::new(right));
 }
 
 /// Builds the quotient and the remainder. A divisor of 0 counts as 1.
@@ -271,7 +271,7 @@ impl<'a> Rewrite<'a> for EpilogueCopier<'_, 'a> {
         match op.view() {
             OpView::For(ForOp { body, .. })
                 if let Some(axis) =
-                    self.variables.iter().position(|&variable| variable == self.rewriter.old[body].params[0]) =>
+                    self.variables.iter().position(|&variable| variable == self.rewriter.source[body].params[0]) =>
             {
                 _ = self.inline(body, &[self.place[axis]])
             }

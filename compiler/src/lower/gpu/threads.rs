@@ -41,13 +41,13 @@ impl<'a> ThreadMapper<'a> {
             return build(self);
         }
         let (is_active, width) = (
-            self.rewriter.new.compare_with(Predicate::Less, self.thread, count),
+            self.rewriter.builder.compare_with(Predicate::Less, self.thread, count),
             std::mem::replace(&mut self.width, count),
         );
-        self.rewriter.new.open();
+        self.rewriter.builder.open();
         let yields = build(self);
         self.width = width;
-        self.rewriter.new.close_if(is_active, &yields, otherwise)
+        self.rewriter.builder.close_if(is_active, &yields, otherwise)
     }
 
     /// Emits `op` for the first `width` threads, and then the code of `finish` for the first thread alone.
@@ -65,10 +65,10 @@ impl<'a> ThreadMapper<'a> {
     /// of shuffles then combines the groups' loop-carried totals.
     pub fn spread(&mut self, op: &'a OpData, groups: i64) {
         let sum @ ReductionLoop(ForOp { lower, upper, carried, step, body, .. }) = ReductionLoop(op.cast());
-        let group_width = width(self.rewriter.old, body);
+        let group_width = width(self.rewriter.source, body);
         let ([lower, upper], carried) = (self.rewriter.get_each([lower, upper]), self.rewriter.all(carried));
         let run = |this: &mut Self| {
-            let (builder, outer) = (&mut this.rewriter.new, (this.thread, this.width));
+            let (builder, outer) = (&mut this.rewriter.builder, (this.thread, this.width));
             let [mut group, thread] = div_rem(builder, this.thread, group_width);
             if !op.results.is_empty() {
                 group = builder.by_constant(Opcode::And, group, groups - 1);
@@ -82,7 +82,7 @@ impl<'a> ThreadMapper<'a> {
         let partial_totals =
             self.run_in_first(if op.results.is_empty() { groups * group_width } else { i64::MAX }, &[], run);
         for ((&result, mut total), mut initial) in op.results.iter().zip(partial_totals).zip(carried) {
-            let builder = &mut self.rewriter.new;
+            let builder = &mut self.rewriter.builder;
             if self.lane_summed.contains(&result) {
                 let element = builder.ty(total).element();
                 [total, initial] =
@@ -116,7 +116,7 @@ impl<'a> Rewrite<'a> for ThreadMapper<'a> {
     }
 
     fn ops(&mut self, region: Region) {
-        let (old, ops) = (self.rewriter.old, &self.rewriter.old[region].ops);
+        let (old, ops) = (self.rewriter.source, &self.rewriter.source[region].ops);
         for (position, op) in ops.iter().map(|&op| &old[op]).enumerate() {
             // Two equal barriers in a row need only one.
             if op.opcode == Opcode::GpuBarrier && position > 0 && old[ops[position - 1]].kind == op.kind {
@@ -143,7 +143,7 @@ impl<'a> Rewrite<'a> for ThreadMapper<'a> {
                 continue;
             }
             let zeros: Values =
-                op.results.iter().map(|&result| self.rewriter.new.constant(0, old.ty(result).clone())).collect();
+                op.results.iter().map(|&result| self.rewriter.builder.constant(0, old.ty(result).clone())).collect();
             let results = self.run_in_first(1, &zeros, |this| {
                 this.op(op);
                 this.rewriter.all(&op.results)
@@ -153,7 +153,7 @@ impl<'a> Rewrite<'a> for ThreadMapper<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        match group_count(self.rewriter.old, op) {
+        match group_count(self.rewriter.source, op) {
             _ if let Some(SumLanesOp { vector }) = op.dyn_cast()
                 && self.lane_summed.contains(&vector) =>
             {

@@ -49,8 +49,7 @@ pub fn run(function: &Function) -> Function {
 
 /// The attributes that a function derived from `function`, such as an outlined task, needs in order to be given polls
 /// too.
-// RENAME inherited -> inherited_attributes
-pub fn inherited(function: &Function) -> FunctionAttributes {
+pub fn inherited_attributes(function: &Function) -> FunctionAttributes {
     FunctionAttributes { longest_loop: function.attributes.longest_loop, ..FunctionAttributes::default() }
 }
 
@@ -69,7 +68,7 @@ fn is_a_loop(op: &OpData) -> bool {
 impl PollInserter<'_> {
     /// Bounds the trip count of the loop `op`. The range of a `loop.for` is taken to be no longer than `max_length`.
     fn max_trip_count(&self, op: &OpData, max_length: f64) -> f64 {
-        let function = self.rewriter.old;
+        let function = self.rewriter.source;
         if let Some(WhileOp { header, body, .. }) = op.dyn_cast() {
             let condition = function.defining_op::<CompareOp>(function[header].yields[0]);
             let visits_set_bits = condition.is_some_and(|compare| compare.predicate == Predicate::NotEqual);
@@ -85,7 +84,7 @@ impl PollInserter<'_> {
     /// Bounds the number of operations in one execution of `regions`. A loop that is long enough to get a poll counts
     /// as one operation.
     fn unpolled_work(&self, regions: &[Region]) -> f64 {
-        let function = self.rewriter.old;
+        let function = self.rewriter.source;
         let op_work = |op: &OpData| match op.opcode {
             _ if is_a_loop(op) => {
                 let loop_work = self.max_trip_count(op, self.longest_loop) * self.unpolled_work(&op.regions);
@@ -110,7 +109,7 @@ impl PollInserter<'_> {
 
     /// Returns how deeply loops of more than [`SHORT_LOOP`] iterations are nested in `regions`.
     fn long_loop_depth(&self, regions: &[Region]) -> usize {
-        let function = self.rewriter.old;
+        let function = self.rewriter.source;
         let op_depth = |op: &OpData| {
             usize::from(is_a_loop(op) && self.max_trip_count(op, self.longest_loop) > SHORT_LOOP)
                 + self.long_loop_depth(&op.regions)
@@ -119,7 +118,7 @@ impl PollInserter<'_> {
     }
 
     fn poll(&mut self) {
-        self.rewriter.new.effect(PollOp::new());
+        self.rewriter.builder.effect(PollOp::new());
     }
 }
 
@@ -131,59 +130,59 @@ impl<'a> PollInserter<'a> {
             (self.rewriter.get_each([source.lower, source.upper]), self.rewriter.all(source.carried));
         let width = step * iterations.min((1 << 32) / step);
         let mut body_size = 0;
-        self.rewriter.old.walk(source.body, &mut |_| body_size += 1);
+        self.rewriter.source.walk(source.body, &mut |_| body_size += 1);
         let results = if self.depth == 1 || body_size > MAX_COPIED_OPS {
             self.emit_strips(source, width)
         } else {
             // An inner loop is entered often, and usually fits in one strip. A copy without strips makes that case cost
             // only one comparison.
-            let length = self.rewriter.new.sub(bounds[1], bounds[0]);
-            let is_one_strip = self.rewriter.new.compare_with(Predicate::LessOrEqual, length, width);
+            let length = self.rewriter.builder.sub(bounds[1], bounds[0]);
+            let is_one_strip = self.rewriter.builder.compare_with(Predicate::LessOrEqual, length, width);
             let [whole, in_strips] = [true, false].map(|is_whole| {
-                self.rewriter.new.open();
+                self.rewriter.builder.open();
                 let results = if is_whole {
                     self.copy_with_bounds(source, bounds, &initial)
                 } else {
                     self.emit_strips(source, width)
                 };
-                self.rewriter.new.close(&results)
+                self.rewriter.builder.close(&results)
             });
-            let types = self.rewriter.old.types(&op.results);
-            self.rewriter.new.op(IfOp { is_likely: true, ..IfOp::new(is_one_strip, whole, in_strips) }, &types)
+            let types = self.rewriter.source.types(&op.results);
+            self.rewriter.builder.op(IfOp { is_likely: true, ..IfOp::new(is_one_strip, whole, in_strips) }, &types)
         };
         self.rewriter.set_each(&op.results, &results);
     }
 
     /// Emits the loop `op` with other bounds and other initial loop-carried values.
     fn copy_with_bounds(&mut self, op: ForOp, bounds: [Value; 2], initial: &[Value]) -> Values {
-        let (index, current) = self.rewriter.new.open_for(initial);
+        let (index, current) = self.rewriter.builder.open_for(initial);
         let next = self.inline(op.body, &[&[index], &current[..]].concat());
-        self.rewriter.new.close_for(bounds, initial, op.attributes(), &next)
+        self.rewriter.builder.close_for(bounds, initial, op.attributes(), &next)
     }
 
     /// Emits an outer loop that polls and then runs `op` over the next `width` values of its induction variable.
     fn emit_strips(&mut self, op: ForOp, width: i64) -> Values {
         let ([lower, upper], initial) = (self.rewriter.get_each([op.lower, op.upper]), self.rewriter.all(op.carried));
-        let (first, carried) = self.rewriter.new.open_for(&initial);
+        let (first, carried) = self.rewriter.builder.open_for(&initial);
         self.poll();
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let full_end = builder.offset(first, width);
         let end = builder.arith(Opcode::Min, &[full_end, upper]);
         let next = self.copy_with_bounds(op, [first, end], &carried);
-        self.rewriter.new.close_for([lower, upper], &initial, ForAttributes::with_step(width), &next)
+        self.rewriter.builder.close_for([lower, upper], &initial, ForAttributes::with_step(width), &next)
     }
 
     fn poll_in_each_iteration(&mut self, op: &'a OpData) {
-        let (old, operands) = (self.rewriter.old, self.rewriter.all(&op.operands));
+        let (old, operands) = (self.rewriter.source, self.rewriter.all(&op.operands));
         let (&body, header) = op.regions.split_last().expect("a loop has a body");
         let mut regions = Vec::from_iter((0..header.len()).map(|region_index| self.copy_region(op, region_index)));
-        self.rewriter.new.open();
+        self.rewriter.builder.open();
         self.copy_params(&old[body].params);
         self.poll();
         self.ops(body);
         let next = self.rewriter.all(&old[body].yields);
-        regions.push(self.rewriter.new.close(&next));
-        let results = self.rewriter.new.append(op.kind.clone(), &operands, &regions, &old.types(&op.results));
+        regions.push(self.rewriter.builder.close(&next));
+        let results = self.rewriter.builder.append(op.kind.clone(), &operands, &regions, &old.types(&op.results));
         self.rewriter.set_each(&op.results, &results);
     }
 }

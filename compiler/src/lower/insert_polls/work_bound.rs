@@ -83,7 +83,7 @@ impl WorkBound {
         let absent = if statement.accumulates() { statement.reduction.identity(ty.element) } else { ty.fill() };
         let outside = BoundedNest { entered: Vec::new(), density: 1.0, lanes: 1.0, copies: 1.0 };
         let visited = self.add_loops(&statement.loops, &statement.body.clone().absent_only_as(absent), outside);
-        if let Some(source) = &statement.pattern {
+        if let Some(source) = &statement.pattern_source {
             self.estimates.set_entries(&statement.result, self.estimates.entries(source));
         } else if statement.is_assembled() {
             self.operations += EXPENSIVE_OP_COST * visited;
@@ -99,7 +99,7 @@ impl WorkBound {
 
     /// Adds the work of `loops` that compute `body` inside `nest`. Returns how many points they visit.
     fn add_loops(&mut self, loops: &[Loop], body: &Expr, mut nest: BoundedNest) -> f64 {
-        let constraints = body.required();
+        let constraints = body.required_constraints();
         for Loop { index, role } in loops {
             let size = self.estimates.size(&index.size);
             nest.entered.retain(|enclosing| {

@@ -61,7 +61,7 @@ impl LevelLowering<'_> {
         let tensor = self.tensor_type(op.results[0]);
         let (mut sizes, first) = (self.level_sizes(tensor), groups(tensor)[0].levels.start);
         op.cast::<SparseBeginOp>().span.into_iter().for_each(|span| sizes[0] = self.rewriter.get(span));
-        self.assembled_name = self.rewriter.old[op.results[0]].name.as_deref().unwrap_or("a result");
+        self.assembled_name = self.rewriter.source[op.results[0]].name.as_deref().unwrap_or("a result");
         let builder = self.builder();
         let zero = builder.index(0);
         let mut allocate = |array: StorageArray| {
@@ -117,7 +117,7 @@ impl LevelLowering<'_> {
         let SparseFinishOp { builder: assembled } = op.cast();
         let storage = self.lowered_tensor(assembled);
         let (was_counted, builder) =
-            (self.rewriter.old.defined_by(assembled, Opcode::SparseReserve).is_some(), self.builder());
+            (self.rewriter.source.defined_by(assembled, Opcode::SparseReserve).is_some(), self.builder());
         for level in groups(storage.ty).iter().map(|group| group.levels.start).filter(|_| !was_counted) {
             let (zero, parents) = (builder.index(0), storage.parent_count(builder, level));
             let positions = storage.array(ArrayKind::Positions(level));

@@ -83,7 +83,7 @@ impl<'a> LevelLowering<'a> {
     pub(super) fn lower_split(&mut self, op: &OpData) -> Values {
         let SparseSplitOp { work, task, tasks } = op.cast();
         let task = self.rewriter.get(task);
-        if self.rewriter.old.ty(work) == &Type::INDEX {
+        if self.rewriter.source.ty(work) == &Type::INDEX {
             let size = self.rewriter.get(work);
             return smallvec![share_start(self.builder(), size, task, tasks)];
         }

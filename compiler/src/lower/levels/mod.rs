@@ -101,7 +101,13 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
         .filter(|param| dense_results.contains(param))
         .collect();
     let lowered_index = |&param: &Value| {
-        lowering.rewriter.new.function().params().iter().position(|&lowered| lowered == lowering.rewriter.get(param))
+        lowering
+            .rewriter
+            .builder
+            .function()
+            .params()
+            .iter()
+            .position(|&lowered| lowered == lowering.rewriter.get(param))
     };
     let inout_params = updated.iter().filter_map(lowered_index).collect();
     for result in dense_results.into_iter().filter(|result| !updated.contains(result)) {
@@ -121,7 +127,8 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let results = lowering.rewriter.all(&sparse_results);
     let mut lowered = lowering.rewriter.finish_with(&results);
     let destination_count = lowering.destinations.len();
-    lowered.attributes = FunctionAttributes { destination_count, inout_params, ..insert_polls::inherited(function) };
+    lowered.attributes =
+        FunctionAttributes { destination_count, inout_params, ..insert_polls::inherited_attributes(function) };
     Ok(lowered)
 }
 
@@ -143,7 +150,7 @@ impl<'a> Rewrite<'a> for LevelLowering<'a> {
 
     fn new_types(&mut self, source: Value) -> Vec<Type> {
         let buffers = |tensor: &TensorType| arrays(tensor).map(|array| array.buffer()).collect::<Vec<_>>();
-        match self.rewriter.old.ty(source) {
+        match self.rewriter.source.ty(source) {
             Type::Tensor(tensor) => buffers(tensor),
             Type::Builder(tensor) => [buffers(tensor), vec![Type::INDEX; assembly::counter_count(tensor)]].concat(),
             Type::Workspace(ty) => workspace::part_types(ty),
@@ -187,7 +194,7 @@ impl<'a> Rewrite<'a> for LevelLowering<'a> {
 
 impl<'a> LevelLowering<'a> {
     fn builder(&mut self) -> &mut Builder {
-        &mut self.rewriter.new
+        &mut self.rewriter.builder
     }
 
     fn size(&mut self, size: &Dim) -> Value {
@@ -207,7 +214,7 @@ impl<'a> LevelLowering<'a> {
     }
 
     fn tensor_type(&self, source: Value) -> &'a TensorType {
-        self.rewriter.old.ty(source).expect_tensor()
+        self.rewriter.source.ty(source).expect_tensor()
     }
 
     fn level_sizes(&mut self, tensor: &TensorType) -> Vec<Value> {
@@ -222,14 +229,14 @@ impl<'a> LevelLowering<'a> {
 
     /// Names the arrays of a tensor after it, as `a_pos1` and `a_crd1`, so that the printed IR is readable.
     fn name_arrays(&mut self, source: Value) {
-        let Some(name) = &self.rewriter.old[source].name else { return };
+        let Some(name) = &self.rewriter.source[source].name else { return };
         for (array, part) in arrays(self.tensor_type(source)).zip(self.rewriter.all(&[source])) {
             self.builder().named(part, &format!("{name}{}", array.kind.suffix()));
         }
     }
 
     fn is_for_gpu(&self) -> bool {
-        self.rewriter.old.attributes.is_for_gpu
+        self.rewriter.source.attributes.is_for_gpu
     }
 
     /// The attributes for a loop whose iterations are independent. If the function is for a GPU, they ask for this many

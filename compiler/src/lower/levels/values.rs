@@ -21,12 +21,12 @@ impl LevelLowering<'_> {
         arrays.pop();
         // The number of values is the product of these.
         let factors = match pattern_source {
-            Some(source) => vec![self.lowered_tensor(source).parent_count(&mut self.rewriter.new, tensor.rank())],
+            Some(source) => vec![self.lowered_tensor(source).parent_count(&mut self.rewriter.builder, tensor.rank())],
             None => self.level_sizes(tensor).split_off(local_levels),
         };
         let (initial_value, loop_attributes) =
             (initial_value.map(Immediate::to_number), self.gpu_spread(LARGEST_SPREAD));
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         arrays.push(match self.destinations.get(&op.results[0]) {
             Some(&destination) => {
                 if let Some(value) = initial_value {
@@ -42,7 +42,7 @@ impl LevelLowering<'_> {
     pub(super) fn lower_release(&mut self, op: &OpData) -> Values {
         let SparseReleaseOp { storage, frees_pattern } = op.cast();
         let parts = self.rewriter.all(&[storage]);
-        let keeps_pattern = self.rewriter.old.ty(storage).as_tensor().is_some() && !frees_pattern;
+        let keeps_pattern = self.rewriter.source.ty(storage).as_tensor().is_some() && !frees_pattern;
         for &part in &parts[if keeps_pattern { parts.len() - 1 } else { 0 }..] {
             if matches!(self.builder().ty(part), Type::Buffer(_)) {
                 self.builder().effect(FreeOp::new(part));
@@ -53,7 +53,7 @@ impl LevelLowering<'_> {
 
     /// Lowers `sparse.get`, `sparse.set`, `sparse.combine` and `sparse.prefetch`.
     pub(super) fn lower_value_access(&mut self, op: &OpData) -> Values {
-        let types = self.rewriter.old.types(&op.results);
+        let types = self.rewriter.source.types(&op.results);
         match op.view() {
             OpView::SparseGet(SparseGetOp { tensor, position }) => {
                 let (values, position) = (self.values_array(tensor), self.rewriter.get(position));
@@ -93,6 +93,6 @@ impl LevelLowering<'_> {
         let [left, right] = [left, right].map(|tensor| self.values_array(tensor));
         let [rows, depth, columns, row, column] = self.rewriter.get_each([rows, depth, columns, row, column]);
         let product = GpuProductOp { left, right, rows, depth, columns, row, column, is_right_transposed };
-        self.rewriter.new.op(product, &self.rewriter.old.types(&op.results))
+        self.rewriter.builder.op(product, &self.rewriter.source.types(&op.results))
     }
 }

@@ -55,10 +55,10 @@ impl<'a> ReductionLoop<'a> {
     ) -> Values {
         let rewriter = pass.rewriter();
         let totals = rewriter.all(self.0.carried);
-        let identities = self.identities(&mut rewriter.new, &totals);
-        let (index, current) = rewriter.new.open_for(&identities);
+        let identities = self.identities(&mut rewriter.builder, &totals);
+        let (index, current) = rewriter.builder.open_for(&identities);
         let next = pass.inline(self.0.body, &[&[index], &current[..]].concat());
-        pass.rewriter().new.close_for(
+        pass.rewriter().builder.close_for(
             bounds,
             &identities,
             ForAttributes { step: self.0.step * stride, ..attributes },

@@ -28,7 +28,7 @@ pub struct ResultWriter<'s> {
 impl ResultWriter<'_> {
     /// Stores `value` at `position` of the result or, if the statement accumulates, combines it with what is there.
     pub fn write(&self, builder: &mut Builder, value: Value, position: Value) {
-        let (Statement { reduction, streams, .. }, tensor) = (self.statement, self.tensor);
+        let (Statement { reduction, is_streaming: streams, .. }, tensor) = (self.statement, self.tensor);
         let ty = builder.ty(value).clone();
         let get = |builder: &mut Builder, tensor| builder.value(SparseGetOp::new(tensor, position), ty.clone());
         let value = match (&self.compensation, self.is_atomic) {
@@ -78,7 +78,7 @@ impl Sparsifier {
             let name = format!("{}_remainder", statement.result.name);
             let variable = TensorVar::new(&name, TensorType { element, ..TensorType::clone(ty) });
             let empty = SparseEmptyOp {
-                pattern_source: statement.pattern.as_ref().map(|source| self.tensors[source]),
+                pattern_source: statement.pattern_source.as_ref().map(|source| self.tensors[source]),
                 initial_value: Some(Immediate::new(Number::ZERO, element)),
                 local_levels,
             };
@@ -92,7 +92,8 @@ impl Sparsifier {
     pub fn finish_writing(&mut self, ResultWriter { statement, is_atomic, compensation, .. }: ResultWriter) {
         let Some((variable, compensation)) = compensation else { return };
         if is_atomic {
-            let (result, indices) = (&statement.result, Vec::from_iter(variable.ty.shape.iter().map(IndexVar::over)));
+            let (result, indices) =
+                (&statement.result, Vec::from_iter(variable.ty.shape.iter().map(IndexVar::for_dimension)));
             let [sum, correction] = [result, &variable].map(|tensor| Expr::Read(Access::new(tensor, &indices)));
             let total = Expr::apply(Operator::ADD, [sum.cast(variable.ty.element), correction]).cast(result.ty.element);
             // The total overwrites the result, under a second name that is needed only for this statement.

@@ -144,7 +144,7 @@ impl Sparsifier {
         // Sizes, each with the greatest value that it may have. A limit of -1 fails every call.
         let mut limits = Vec::new();
         for Constraint { form, size, .. } in &constraints {
-            limits.push((size, if form.is_modest() { (MAX_SIZE / 2) as i64 } else { -1 }));
+            limits.push((size, if form.has_bounded_coefficients() { (MAX_SIZE / 2) as i64 } else { -1 }));
             for (weight, term) in &form.terms {
                 let same_sign = form.terms.iter().filter(|(other, _)| other.signum() == weight.signum()).count() as u64;
                 limits.push((term.size(), (MAX_SIZE / same_sign / weight.unsigned_abs()) as i64));

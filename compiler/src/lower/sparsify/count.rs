@@ -55,7 +55,7 @@ impl Sparsifier {
         // Outer loops stay parallel only if different threads get different parents, and so update different counts.
         let stays_parallel = |item: &&Loop| {
             matches!(item.role, LoopRole::Thread { .. } | LoopRole::Spread { .. })
-                && statement.is_counted_apart(&item.index)
+                && statement.has_separate_counts(&item.index)
         };
         let parallel_loops = statement.loops.iter().take_while(stays_parallel).cloned();
         let loops: Vec<Loop> = parallel_loops.chain(serial_schedule(&statement.loops)).collect();

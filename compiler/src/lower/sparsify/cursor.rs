@@ -163,7 +163,7 @@ impl Sparsifier {
             guaranteed: scope.guaranteed.clone(),
             ..LoopScope::new(&mut self.builder, vec![access])
         };
-        access_scope.cursors[0].level = self.locals.get(&access.tensor).map_or(0, |producer| producer.local);
+        access_scope.cursors[0].level = self.locals.get(&access.tensor).map_or(0, |producer| producer.local_levels);
         self.resolve_levels_and_tests(&mut access_scope);
         access_scope.cursors.swap_remove(0)
     }

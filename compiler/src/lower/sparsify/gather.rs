@@ -68,7 +68,7 @@ impl Sparsifier {
 
     /// Emits a loop that fails the call if an integer of the gather cannot be made a coordinate. In the mode `Checked`
     /// each must lie in `-size..size`. Wrapping and clipping need only that the dimension is not empty.
-    pub fn check_gather(&mut self, Check { gather, place, location }: &Check) {
+    pub fn check_gather(&mut self, Check { gather, source_place: place, location }: &Check) {
         self.builder.location = *location;
         let access = &gather.access;
         let placeholders = if access.subscripts.is_empty() {

@@ -27,14 +27,14 @@ pub enum BlockPadding {
 /// constraint would let the loops skip the others.
 pub fn writes_every_element(statement: &Statement) -> bool {
     let Statement { body, indices, .. } = statement;
-    let pattern_source = statement.pattern.as_ref().map(|source| statement.aligned(source));
+    let pattern_source = statement.pattern_source.as_ref().map(|source| statement.aligned_access(source));
     let can_skip_elements = |access: &&Access| {
         Some(*access) != pattern_source.as_ref()
             && (access.levels())
                 .any(|(level, subscript)| !level.is_full() && indices.iter().any(|index| subscript.is(index)))
     };
     let is_constrained =
-        || body.required().iter().any(|constraint| indices.iter().any(|index| constraint.form.uses(index)));
+        || body.required_constraints().iter().any(|constraint| indices.iter().any(|index| constraint.form.uses(index)));
     !statement.accumulates() && (body.is_full() || !(body.accesses().iter().any(can_skip_elements) || is_constrained()))
 }
 
@@ -62,7 +62,7 @@ fn avoid_gpu_races(loops: &[Loop], statement: &Statement) -> RaceFreeLoops {
         loops.split_at(loops.iter().take_while(|item| statement.indices.contains(&item.index)).count());
     let is_spread = |item: &Loop| matches!(item.role, LoopRole::Spread { .. });
     // An atomic long sum ends with a pass that adds its compensation, and that pass handles only dense results.
-    let can_compensate = statement.pattern.is_none() || !statement.accumulates_a_long_sum();
+    let can_compensate = statement.pattern_source.is_none() || !statement.accumulates_a_long_sum();
     let is_atomic =
         inner.iter().any(is_spread) && statement.reduction.can_be_atomic(statement.result.ty.element) && can_compensate;
     let loops = outer.iter().chain(inner.iter().filter(|item| is_atomic || !is_spread(item))).cloned().collect();
@@ -90,7 +90,7 @@ impl Sparsifier {
     /// the values to start from, unless the statement [`writes_every_element`].
     pub fn write_result(&mut self, statement: &Statement, destination: Option<Value>, padding: BlockPadding) {
         let tensor = destination.unwrap_or_else(|| {
-            let pattern_source = statement.pattern.as_ref().map(|source| self.tensors[source]);
+            let pattern_source = statement.pattern_source.as_ref().map(|source| self.tensors[source]);
             let empty = SparseEmptyOp {
                 initial_value: initial_value(statement, padding),
                 ..SparseEmptyOp::new(pattern_source)
@@ -108,7 +108,7 @@ impl Sparsifier {
         let RaceFreeLoops { loops, is_atomic } = &avoid_gpu_races(loops, statement);
         let writer = self.begin_writing(statement, local_levels, *is_atomic);
         let target = statement.target();
-        let pattern_source = statement.pattern.as_ref().map(|source| statement.aligned(source));
+        let pattern_source = statement.pattern_source.as_ref().map(|source| statement.aligned_access(source));
         // The loops visit the entries of the pattern source, if any. Unless they write every element, they also skip
         // the points at which the body is absent.
         let skips_absent = !writes_every_element(statement);
@@ -130,7 +130,7 @@ impl Sparsifier {
         }
         self.enter_scope(&domain, scope, &[], &|this, scope, _| {
             this.emit_loops(loops, &domain, scope, &[], &|this, scope, _| {
-                if !statement.streams && local_levels == 0 {
+                if !statement.is_streaming && local_levels == 0 {
                     this.prefetch_access(&target, scope);
                 }
                 let value = this.evaluate(body, scope).value;

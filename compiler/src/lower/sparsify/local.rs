@@ -23,7 +23,7 @@ use crate::tensor::{IndexVar, Program, Statement, Subscript};
 /// once, not inside a subscript, and with a different index for each dimension.
 pub fn is_local(statement: &Statement, program: &Program) -> bool {
     let result = &statement.result;
-    if statement.local == 0
+    if statement.local_levels == 0
         || !result.ty.encoding.is_dense()
         || statement.onto.is_some()
         || program.results.contains(result)
@@ -48,7 +48,7 @@ impl Sparsifier {
         for id in 0..scope.cursors.len() {
             let Cursor { access, level: 0, .. } = scope.cursors[id] else { continue };
             let Some(producer) = self.locals.get(&access.tensor).cloned() else { continue };
-            let mut leading = access.levels().take(producer.local);
+            let mut leading = access.levels().take(producer.local_levels);
             if !leading.all(|(level, subscript)| self.level_coordinate(level.part, subscript, &bound, scope).is_some())
             {
                 continue;
@@ -56,12 +56,12 @@ impl Sparsifier {
             let empty = SparseEmptyOp {
                 pattern_source: None,
                 initial_value: initial_value(&producer, BlockPadding::Unspecified),
-                local_levels: producer.local,
+                local_levels: producer.local_levels,
             };
             let slice = self.builder.value(empty, Type::Tensor(level_space_type(&access.tensor.ty)));
             self.define(&access.tensor, slice);
             // The slice is stored at position 0 of the leading levels, so the cursor skips them.
-            scope.cursors[id].level = producer.local;
+            scope.cursors[id].level = producer.local_levels;
             self.compute_slice(producer, &access.subscripts, scope);
             slices.push(slice);
         }
@@ -89,6 +89,6 @@ impl Sparsifier {
         producer
             .loops
             .retain(|item| outer.coordinate(&item.index).is_none() && !matches!(item.role, LoopRole::Thread { .. }));
-        self.emit_writing_loops(&producer, outer, producer.local);
+        self.emit_writing_loops(&producer, outer, producer.local_levels);
     }
 }

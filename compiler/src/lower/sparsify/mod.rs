@@ -172,8 +172,12 @@ fn densify_mismatched_fill_value(statement: Statement) -> Statement {
     let ty = &statement.result.ty;
     let whole_body = statement.whole_body();
     if !ty.encoding.is_dense() && matches!(whole_body.fill(), Fill::Absent(fill) if fill != ty.fill()) {
-        let (pattern, is_range_checked) = (statement.pattern.clone(), statement.is_range_checked);
-        return Statement { pattern, is_range_checked, ..statement.with_body(Expr::made_full(whole_body)) };
+        let (pattern, is_range_checked) = (statement.pattern_source.clone(), statement.is_range_checked);
+        return Statement {
+            pattern_source: pattern,
+            is_range_checked,
+            ..statement.with_body(Expr::into_full(whole_body))
+        };
     }
     match statement.accumulates() {
         true => {

@@ -119,7 +119,7 @@ impl Sparsifier {
             // current block.
             later_scope.blocks.retain(|block| {
                 block.index != *index
-                    || (shift.sparse_part != Some(Part::Whole) && access.block(index) == Some(block.size))
+                    || (shift.sparse_part != Some(Part::Whole) && access.block_size(index) == Some(block.size))
             });
             let (tensor, position) = (self.tensors[&access.tensor], self.resolve_access(access, &later_scope).position);
             self.builder.effect(SparsePrefetchOp::new(tensor, position));

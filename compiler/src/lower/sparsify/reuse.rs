@@ -52,7 +52,7 @@ impl<'p> Lifetimes<'p> {
             program,
             last_use,
             inout_params,
-            pattern_sources: statements().filter_map(|statement| statement.pattern.as_ref()).collect(),
+            pattern_sources: statements().filter_map(|statement| statement.pattern_source.as_ref()).collect(),
         }
     }
 

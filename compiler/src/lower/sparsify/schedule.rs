@@ -106,7 +106,7 @@ impl Sparsifier {
         carried: &[Value],
         inner: EmitBody<'_, 'a>,
     ) -> Values {
-        let (bound, mut constraints) = (scope.bound_indices(), domain.required());
+        let (bound, mut constraints) = (scope.bound_indices(), domain.required_constraints());
         constraints.retain(|constraint| constraint.form.weight(index).is_some());
         let bind = |this: &mut Self, mut scope: LoopScope<'a>, coordinate: Value| {
             scope.coordinates.push((index.clone(), coordinate));

@@ -182,7 +182,7 @@ impl<'a> LoopScope<'a> {
     pub fn next_block_size(&self, index: &IndexVar) -> Option<u32> {
         let is_iterable =
             |size| self.cursors.iter().any(|cursor| cursor.iterable_part(index) == Some(Part::Quotient(size)));
-        let sizes = self.cursors.iter().filter_map(|cursor| cursor.access.block(index));
+        let sizes = self.cursors.iter().filter_map(|cursor| cursor.access.block_size(index));
         sizes.filter(|&size| self.block_coordinate(index, size).is_none()).max_by_key(|&size| (is_iterable(size), size))
     }
 

@@ -154,7 +154,7 @@ impl Sparsifier {
         }
         let (element, everywhere) = (body.element(), Expr::Literal(Number::ONE, Scalar::Bool));
         let scope = &LoopScope { reduction: reduction.can_be_spread(element).then_some(reduction), ..scope.clone() };
-        let skips_absent = body.fill().reduced(reduction, element).is_sparse();
+        let skips_absent = body.fill().after_reduction(reduction, element).is_sparse();
         // The loops carry the total and, if it is not known yet, whether any term has been present.
         let mut initial: Values = smallvec![self.builder.number(reduction.identity(element), element.into())];
         if skips_absent && !scope.decides_presence(body) {

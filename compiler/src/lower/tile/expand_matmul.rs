@@ -59,7 +59,7 @@ impl<'a> Rewrite<'a> for MatmulExpander<'a> {
         let Some(MatmulOp { rows, columns, depth, a, b, c, .. }) = op.dyn_cast() else { return self.copy(op) };
         let [rows, columns, depth] = self.rewriter.get_each([rows, columns, depth]);
         let [a, b, c] = [a, b, c].map(|matrix| matrix.map_operands(|operand| self.rewriter.get(operand)));
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         let (zero, float_zero) = (builder.index(0), builder.float(0.0, Scalar::F32));
         let (row, column) = (builder.open_for(&[]).0, builder.open_for(&[]).0);
         let sum = builder.for_each([zero, depth], &[float_zero], |builder, k, sum| {

@@ -139,7 +139,7 @@ impl<'a> MatmulNest<'a> {
             return rewriter.get(value);
         };
         let operands: Vec<Value> = op.operands.iter().map(|&operand| self.value_at_start(operand, rewriter)).collect();
-        rewriter.new.append(op.kind.clone(), &operands, &[], &[self.function.ty(value).clone()])[0]
+        rewriter.builder.append(op.kind.clone(), &operands, &[], &[self.function.ty(value).clone()])[0]
     }
 
     /// Builds the amount by which the affine `value` grows in one iteration of `loops[loop_index]`.
@@ -147,7 +147,7 @@ impl<'a> MatmulNest<'a> {
         if value == self.induction_variable(loop_index)
             || self.dependence_mask(value).unwrap_or(0) >> loop_index & 1 == 0
         {
-            return rewriter.new.index((value == self.induction_variable(loop_index)).into());
+            return rewriter.builder.index((value == self.induction_variable(loop_index)).into());
         }
         let op = &self.function[self.function[value].definition.expect("the value is affine")];
         let part = |&operand: &Value| match op.opcode == Opcode::Mul && self.dependence_mask(operand) == Some(0) {
@@ -155,7 +155,7 @@ impl<'a> MatmulNest<'a> {
             false => self.stride(operand, loop_index, rewriter),
         };
         let parts: Vec<Value> = op.operands.iter().map(part).collect();
-        rewriter.new.arith(op.opcode, &parts)
+        rewriter.builder.arith(op.opcode, &parts)
     }
 }
 
@@ -166,20 +166,20 @@ impl<'a> Rewrite<'a> for Matcher<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         let Some((side, (nest, matrices))) =
-            self.side.and_then(|side| Some((side, MatmulNest::new(self.rewriter.old, op)?)))
+            self.side.and_then(|side| Some((side, MatmulNest::new(self.rewriter.source, op)?)))
         else {
             return self.copy(op);
         };
         let rewriter = &mut self.rewriter;
         let [rows, columns, depth] = nest.loops.map(|for_op| {
             let [lower, upper] = [for_op.lower, for_op.upper].map(|bound| nest.value_at_start(bound, rewriter));
-            rewriter.new.sub(upper, lower)
+            rewriter.builder.sub(upper, lower)
         });
         let [a, b, c] = matrices.map(|MatrixAccess { buffer, index, axes }| {
             let (buffer, start) = (rewriter.get(buffer), nest.value_at_start(index, rewriter));
             let [row_stride, column_stride] = axes.map(|loop_index| nest.stride(index, loop_index, rewriter));
             StridedMatrix { buffer, start, row_stride, column_stride }
         });
-        rewriter.new.effect(MatmulOp { rows, columns, depth, a, b, c, unit_side: side });
+        rewriter.builder.effect(MatmulOp { rows, columns, depth, a, b, c, unit_side: side });
     }
 }

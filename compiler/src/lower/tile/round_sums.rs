@@ -39,20 +39,20 @@ impl<'a> Rewrite<'a> for Rounder<'a> {
     }
 
     fn new_types(&mut self, value: Value) -> Vec<Type> {
-        vec![if value == self.sums { Type::Buffer(Scalar::F16) } else { self.rewriter.old.ty(value).clone() }]
+        vec![if value == self.sums { Type::Buffer(Scalar::F16) } else { self.rewriter.source.ty(value).clone() }]
     }
 
     /// Rounds the result of each `f32` addition that a loop carries or a branch yields.
     fn passed(&mut self, source: Value, receiver: Option<Value>) -> Values {
-        let (old, value) = (self.rewriter.old, self.rewriter.get(source));
+        let (old, value) = (self.rewriter.source, self.rewriter.get(source));
         if receiver.is_none()
             || old.defined_by(source, Opcode::Add).is_none()
             || old.ty(source).element() != Scalar::F32
         {
             return smallvec![value];
         }
-        let half = self.rewriter.new.cast(value, Scalar::F16);
-        smallvec![self.rewriter.new.cast(half, Scalar::F32)]
+        let half = self.rewriter.builder.cast(value, Scalar::F16);
+        smallvec![self.rewriter.builder.cast(half, Scalar::F32)]
     }
 
     fn op(&mut self, op: &'a OpData) {
@@ -60,9 +60,9 @@ impl<'a> Rewrite<'a> for Rounder<'a> {
             return self.copy(op);
         }
         let access = op.cast::<MemoryAccess>().map_operands(|operand| self.rewriter.get(operand));
-        let builder = &mut self.rewriter.new;
+        let builder = &mut self.rewriter.builder;
         if let [result] = op.results[..] {
-            let ty = self.rewriter.old.ty(result).with_element(Scalar::F16);
+            let ty = self.rewriter.source.ty(result).with_element(Scalar::F16);
             let half = builder.value(access, ty);
             let wide = builder.cast(half, Scalar::F32);
             return self.rewriter.set(result, wide);

@@ -92,11 +92,15 @@ impl Planner<'_> {
     /// result can share an operand's index arrays only if the operand is read in its stored format.
     pub fn cost(&mut self, statement: &mut Statement) -> (CostBreakdown, Expr) {
         let path = Loop::indices(&statement.loops);
-        if statement.pattern.as_ref().is_some_and(|source| !is_in_storage_order(&statement.aligned(source), &path)) {
-            statement.pattern = None;
+        if statement
+            .pattern_source
+            .as_ref()
+            .is_some_and(|source| !is_in_storage_order(&statement.aligned_access(source), &path))
+        {
+            statement.pattern_source = None;
             statement.loops = Loop::serial(&path);
         }
-        self.effort += statement.body.nodes() * (path.len() + statement.body.loop_depth());
+        self.effort += statement.body.node_count() * (path.len() + statement.body.loop_depth());
         let mut copies: Vec<(TensorVar, TensorVar)> = Vec::new();
         let body = self.with_converted_operands(statement, &mut |this, tensor, ty, _| {
             if let Some((_, copy)) = copies.iter().find(|(source, copy)| source == tensor && *copy.ty == ty) {
@@ -170,7 +174,7 @@ impl Planner<'_> {
             true => OPERATION * 5.0,
             false => OPERATION * 2.0,
         };
-        let result_values = self.estimates.entries(statement.pattern.as_ref().unwrap_or(&statement.result));
+        let result_values = self.estimates.entries(statement.pattern_source.as_ref().unwrap_or(&statement.result));
         let per_value = match (&statement.onto, statement.accumulates()) {
             (Some(_), _) => 0.0,
             (_, true) => 2.0 * COPY * statement.result.ty.element.bytes() as f64,
@@ -182,7 +186,7 @@ impl Planner<'_> {
     /// The cycles that `loops` themselves take around `body`: entering, stepping, merging and searching. The body's
     /// operations are not included. Updates `context` to describe the inside of the loops.
     fn loops_cost(&self, loops: &[Loop], body: &Expr, context: &mut LoopContext) -> f64 {
-        let (accesses, required, mut cost) = (body.accesses(), body.required(), 0.0);
+        let (accesses, required, mut cost) = (body.accesses(), body.required_constraints(), 0.0);
         for Loop { index, role } in loops {
             let (full_size, block) = (
                 self.estimates.size(&index.size),
@@ -236,7 +240,7 @@ impl Planner<'_> {
             let searched = stepped
                 .iter()
                 .zip(&lengths)
-                .filter(|(access, _)| size < full_size && access.block(index) != Some(size as u32));
+                .filter(|(access, _)| size < full_size && access.block_size(index) != Some(size as u32));
             let seeks: f64 =
                 searched.map(|(_, length)| 2.0 * (length * full_size / size + 2.0).log2() * MERGE_STEP).sum();
             // A level that repeats its coordinates, such as the rows of COO, is scanned for the end of each run.
@@ -263,7 +267,7 @@ impl Planner<'_> {
             };
             let stored_block = accesses
                 .iter()
-                .filter_map(|access| Some((access.block(index)?, access)))
+                .filter_map(|access| Some((access.block_size(index)?, access)))
                 .min_by_key(|(block, _)| *block);
             // A loop through stored blocks runs as one inner loop, or piece, for each block.
             let (pieces, trips_per_piece) = match stored_block.filter(|&(block, _)| f64::from(block) < size) {

@@ -86,23 +86,23 @@ pub fn explain(plan: &Plan, prepared: &FxHashSet<TensorVar>) -> String {
             Step::Compute(statement) => statement,
         };
         let (result, is_prepared) = (&statement.result, prepared.contains(&statement.result));
-        let pieces: Vec<Dim> = (0..statement.local).map(|level| result.ty.level_size(level)).collect();
+        let pieces: Vec<Dim> = (0..statement.local_levels).map(|level| result.ty.level_size(level)).collect();
         let entries = plan.estimates.entries(result) / plan.estimates.points(&pieces);
-        let index_bytes = if statement.pattern.is_some() { 0.0 } else { plan.estimates.index_bytes(&result.ty) };
+        let index_bytes = if statement.pattern_source.is_some() { 0.0 } else { plan.estimates.index_bytes(&result.ty) };
         let bytes =
             if statement.onto.is_some() { 0.0 } else { entries * (result.ty.element.bytes() as f64 + index_bytes) };
         let is_result = plan.program.results.contains(result);
         let total_bytes = if is_prepared { &mut prepared_bytes } else { &mut temporary_bytes };
         *total_bytes += if is_result { 0.0 } else { bytes };
-        let kind = if is_result { "result" } else { statement.copied().map_or("temporary", |_| "conversion") };
-        let origin = match (&statement.pattern, &statement.onto) {
+        let kind = if is_result { "result" } else { statement.copied_access().map_or("temporary", |_| "conversion") };
+        let origin = match (&statement.pattern_source, &statement.onto) {
             (Some(pattern_source), _) => format!(", with the pattern of {}", pattern_source.name),
             (_, Some(start)) => format!(", added onto {}", start.name),
             _ => String::new(),
         };
         let when = if is_prepared {
             ", prepared once"
-        } else if statement.local > 0 {
+        } else if statement.local_levels > 0 {
             ", a piece at a time in the loops that read it"
         } else {
             ""

@@ -14,7 +14,7 @@ pub fn write(statement: &Statement) -> String {
     let (value, target) = (writer.expr(&statement.body), writer.access(&statement.target()));
     let operator = if statement.accumulates() { compound_assignment(statement.reduction) } else { "=" };
     let store_remark = match statement.assembly {
-        _ if statement.streams => "  // past the caches",
+        _ if statement.is_streaming => "  // past the caches",
         _ if !statement.is_assembled() => "",
         _ if !has_workspace => "  // appended",
         Assembly::CountedIn(_) => "  // in a dense workspace; counted on a first run, and placed on a second",
@@ -110,7 +110,7 @@ impl PseudocodeWriter {
                 LoopRole::Block { size } => {
                     format!("for each block of {size} of {name}{}", std::mem::take(&mut remarks))
                 }
-                LoopRole::Visit { .. } if is_determined(&body.required(), index, &self.bound) => {
+                LoopRole::Visit { .. } if is_determined(&body.required_constraints(), index, &self.bound) => {
                     format!("solve for {name}")
                 }
                 LoopRole::Visit { lanes, unroll } => {

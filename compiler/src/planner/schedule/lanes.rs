@@ -22,7 +22,7 @@ impl Planner<'_> {
     pub fn vector_shape(&self, body: &Expr, path: &[IndexVar]) -> Option<VectorShape> {
         let index = path.last().filter(|_| self.guidance.allows(Optimisation::Vectors))?;
         // A constraint can become part of the loop's bounds only if the loops have bound every index in it.
-        let mut in_loop_bounds = body.required();
+        let mut in_loop_bounds = body.required_constraints();
         in_loop_bounds.retain(|constraint| constraint.form.is_bound(path));
         if in_loop_bounds.iter().any(|constraint| constraint.determines(index, &path[..path.len() - 1]))
             || !can_vectorize(body, index, path, &in_loop_bounds)
@@ -35,7 +35,7 @@ impl Planner<'_> {
             elements.iter_mut().for_each(|element| *element = element.part());
         }
         let bytes = elements.iter().map(|element| element.bytes() as u32).fold(4, u32::max);
-        let block = body.accesses().iter().filter_map(|access| access.block(index)).min();
+        let block = body.accesses().iter().filter_map(|access| access.block_size(index)).min();
         let extent = block.map_or_else(|| index.size.clone(), |block| Dim::Fixed(block.into()));
         let (size, widest) = (self.estimates.size(&extent), self.machine.vectors().widest_bytes / bytes);
         let mut lanes = widest;

@@ -92,7 +92,7 @@ impl Planner<'_> {
             && let Some((size, levels)) = tiled_levels(access, last, loops, LevelKind::Compressed)
             && is_read_repeatedly
             && self.guidance.allows(Optimisation::Retiling)
-            && statement.pattern.as_ref() != Some(&access.tensor)
+            && statement.pattern_source.as_ref() != Some(&access.tensor)
             && ty.encoding.levels().last().is_some_and(|level| !level.is_full())
             && self.estimates.points(&ty.shape) / f64::from(size) <= self.estimates.entries(&access.tensor)
         {
@@ -114,7 +114,7 @@ impl Planner<'_> {
         // A format such as COO repeats a row's coordinate for each entry, and a loop must scan for the end of each such
         // run. That is not worth doing more than once.
         let rescans_runs = is_read_repeatedly
-            && statement.pattern.as_ref() != Some(&access.tensor)
+            && statement.pattern_source.as_ref() != Some(&access.tensor)
             && (0..ty.encoding.depth()).any(|level| ty.encoding.has_runs(level));
         if is_in_storage_order(access, &path)
             && !rescans_runs

@@ -55,7 +55,7 @@ impl Planner<'_> {
             && self.unread_results.contains(&statement.result)
             && self.can_stream(&statement)
         {
-            statement.streams = self
+            statement.is_streaming = self
                 .guidance
                 .decide(2.0 * self.estimates.bytes(&statement.result) >= self.machine.caches().l3_bytes as f64);
         }
@@ -97,7 +97,8 @@ impl Planner<'_> {
             statement.loops.iter().position(|scheduled| matches!(scheduled.role, LoopRole::Visit { lanes: 2.., .. }));
         let Some(at) = lanes
             .filter(|&at| {
-                tiled.contains(&statement.loops[at].index) || (statement.body.has_reduction() && !statement.streams)
+                tiled.contains(&statement.loops[at].index)
+                    || (statement.body.has_reduction() && !statement.is_streaming)
             })
             .and_then(|at| at.checked_sub(1))
         else {
@@ -115,7 +116,8 @@ impl Planner<'_> {
         };
         let pays = self.are_hints_cheap()
             && statement.body.accesses().into_iter().chain([&statement.target()]).any(is_in_strips);
-        let distance = if statement.copied().is_some() { COPIED_STRIPS_AHEAD } else { STRIPS_AHEAD.max(*unroll) };
+        let distance =
+            if statement.copied_access().is_some() { COPIED_STRIPS_AHEAD } else { STRIPS_AHEAD.max(*unroll) };
         let prefetch = Loop { index: rows.clone(), role: LoopRole::Prefetch { distance } };
         if self.guidance.decide(pays)
             && !statement

@@ -34,7 +34,7 @@ fn rereading_loop(statement: &Statement, access: &Access) -> Option<usize> {
 impl Planner<'_> {
     /// The tiled variants of a statement that already has its vectors, and has no threads yet.
     pub fn cache_tilings(&self, untiled: &Statement) -> Vec<Statement> {
-        if untiled.is_assembled() || untiled.body.nodes() > MAX_UNROLLED_NODES {
+        if untiled.is_assembled() || untiled.body.node_count() > MAX_UNROLLED_NODES {
             return Vec::new();
         }
         let panels: Vec<Statement> =
@@ -87,7 +87,7 @@ impl Planner<'_> {
     /// `bytes`, rounded down to a power of two. Returns `None` if there is no such operand, or a block would be too
     /// small or hold every row.
     fn tile_into_row_blocks(&self, base: &Statement, bytes: u64) -> Option<Statement> {
-        let mut statement = base.factored_in_place().unwrap_or_else(|| base.clone());
+        let mut statement = base.factor_in_place().unwrap_or_else(|| base.clone());
         let panel_width = |index: &IndexVar| {
             base.loops.iter().find_map(|scheduled| match scheduled.role {
                 LoopRole::Block { size } if scheduled.index == *index => Some(f64::from(size)),
@@ -103,7 +103,7 @@ impl Planner<'_> {
         let (access, at) = self.largest_reread_access(&statement, |access, at| row_index(access, at).is_some())?;
         let is_scattered = |index: &IndexVar| {
             base.body
-                .required()
+                .required_constraints()
                 .iter()
                 .any(|constraint| constraint.form.uses(index) && constraint.form.gathers().next().is_some())
         };

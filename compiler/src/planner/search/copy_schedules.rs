@@ -84,7 +84,7 @@ impl Planner<'_> {
         let mut copy = Statement::copy(source, result, location);
         let (target, read) = (copy.target(), Access::new(source, &copy.indices));
         let last = copy.level_indices().pop().filter(|_| target.is_dense());
-        let Some((index, width)) = last.and_then(|index| Some((index.clone(), target.block(&index)?))) else {
+        let Some((index, width)) = last.and_then(|index| Some((index.clone(), target.block_size(&index)?))) else {
             return self.parallelize_and_cost(self.with_crossings_blocked(copy));
         };
         // The result is packed into panels, each `width` coordinates of `index` wide.

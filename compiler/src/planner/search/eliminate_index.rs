@@ -19,7 +19,7 @@ use crate::tensor::{Affine, Constraint, Expr, IndexVar, Indexed, Operator, State
 fn as_equation(factor: &Expr) -> Option<&Constraint> {
     match factor {
         Expr::Apply(Operator::Cast(_), operands) => as_equation(&operands[0]),
-        Expr::Within(constraint) if constraint.is_equation() && !constraint.pads => {
+        Expr::Within(constraint) if constraint.is_equation() && !constraint.fails_only_in_padding => {
             Some(constraint).filter(|equation| equation.form.gathers().next().is_none())
         }
         _ => None,

@@ -85,7 +85,7 @@ fn without_unrolling(scheduled: &Loop, body: &Expr) -> Loop {
 
 /// The size of the blocks in which an operand of `body` stores `index`, if one does.
 fn stored_block_size(body: &Expr, index: &IndexVar) -> Option<u32> {
-    body.accesses().iter().find_map(|access| access.block(index))
+    body.accesses().iter().find_map(|access| access.block_size(index))
 }
 
 /// Appends the loops of each reduction in `expr` to `found`, in pre-order.
@@ -126,7 +126,7 @@ impl Planner<'_> {
         };
         let path = Loop::indices(&statement.loops);
         let terms = self.estimates.points_of(&path) * self.estimates.density(&converted_body, &path);
-        let atomics_per_element = if statement.reduced().is_empty() {
+        let atomics_per_element = if statement.reduced_indices().is_empty() {
             0.0
         } else {
             terms / self.estimates.entries(&statement.result).max(1.0)
@@ -139,14 +139,14 @@ impl Planner<'_> {
     /// If the result's `threads` are too few to fill the GPU, cuts its sum into blocks that run side by side and each
     /// add their part with an atomic. Returns the number of blocks, or `None` if `statement` is left as it is.
     fn cut_long_sum(&mut self, statement: &mut Statement, converted_body: &Expr, threads: f64) -> Option<f64> {
-        let mut factored = statement.factored_in_place()?;
+        let mut factored = statement.factor_in_place()?;
         let (index, is_spread) = (&factored.loops[statement.loops.len()].index.clone(), |scheduled: &Loop| {
             matches!(scheduled.role, LoopRole::Spread { .. })
         });
         let length = self.estimates.size(&index.size);
         let size = next_power_of_two(FEWEST_TERMS.max(length / MOST_BLOCKS.min(THREADS_TO_FILL_GPU / threads)))
             .min(MAX_BLOCK.into());
-        let is_plain = |access: &&Access| !access.steps_through(index) && access.block(index).is_none();
+        let is_plain = |access: &&Access| !access.steps_through(index) && access.block_size(index).is_none();
         let is_applicable = statement.result.ty.encoding.is_dense()
             && statement.loops.iter().any(is_spread)
             && statement
@@ -155,7 +155,7 @@ impl Planner<'_> {
                 .all(|scheduled| !matches!(scheduled.role, LoopRole::Thread { .. } | LoopRole::Block { .. }))
             && factored.reduction.can_be_atomic(statement.result.ty.element)
             && converted_body.accesses().iter().all(is_plain)
-            && factored.body.required().is_empty();
+            && factored.body.required_constraints().is_empty();
         (is_applicable && self.guidance.decide(length >= 16.0 * size)).then_some(())?;
         factored.loops.retain(|scheduled| scheduled.role != LoopRole::Share);
         let outer = [spread(index, length / size), loop_with_role(index, LoopRole::Block { size: size as u32 })];
@@ -185,7 +185,7 @@ impl Planner<'_> {
             _ => false,
         };
         let size = self.estimates.size(&index.size) * if stepped.is_empty() { 1.0 } else { share };
-        (is_counted && !is_determined(&body.required(), index, outer))
+        (is_counted && !is_determined(&body.required_constraints(), index, outer))
             .then(|| (size / f64::from(stored_block_size(body, index).unwrap_or(lanes))).max(1.0))
     }
 
@@ -217,7 +217,10 @@ impl Planner<'_> {
         };
         let first_spread = steps.iter().position(Option::is_some).filter(|_| tasks.is_none());
         let groups = tasks.or(first_spread.and_then(|first_spread| steps[first_spread])).unwrap_or(1.0);
-        let target = statement.pattern.as_ref().map_or_else(|| statement.target(), |source| statement.aligned(source));
+        let target = statement
+            .pattern_source
+            .as_ref()
+            .map_or_else(|| statement.target(), |source| statement.aligned_access(source));
         let is_summed_along = |last: &IndexVar| {
             body.any(&mut |node| {
                 matches!(node, Expr::Reduce(..))
@@ -286,7 +289,7 @@ impl Planner<'_> {
         }
         let size = next_power_of_two(length / (THREADS_TO_FILL_GPU / WARP)).max(2.0);
         let is_plain = stored_block_size(body, index).is_none()
-            && body.required().iter().all(|constraint| !constraint.form.uses(index));
+            && body.required_constraints().iter().all(|constraint| !constraint.form.uses(index));
         let loops = vec![spread(index, length / size), loop_with_role(index, LoopRole::Block { size: size as u32 })];
         (can_combine && is_plain && size <= MAX_BLOCK.into()).then_some((loops, (length / size).max(1.0)))
     }
@@ -323,7 +326,7 @@ impl Planner<'_> {
             let thread_count = steps
                 .map(|steps| next_power_of_two(steps / 2.0).min(available))
                 .filter(|&thread_count| thread_count > 1.0);
-            let is_small = at + 1 == loops.len() && !body.has_reduction() && body.nodes() <= MAX_UNROLLED_NODES;
+            let is_small = at + 1 == loops.len() && !body.has_reduction() && body.node_count() <= MAX_UNROLLED_NODES;
             mapped.push(match thread_count {
                 None if is_small && !is_a_vector && self.guidance.allows(Optimisation::RegisterTiles) => {
                     loop_with_role(&scheduled.index, LoopRole::Visit { lanes: 1, unroll: UNROLLED_TERMS })

@@ -34,7 +34,7 @@ impl Planner<'_> {
             let mut conversion = this.schedule_copy(tensor, &copy, statement.location);
             // A piece is copied inside the loops of its reader, which has the threads already.
             if local > 0 {
-                conversion.statement = Statement { local, ..without_threads(&conversion.statement) };
+                conversion.statement = Statement { local_levels: local, ..without_threads(&conversion.statement) };
             }
             let copy = this.emit(conversion);
             this.conversions.extend((local == 0).then(|| (key, copy.clone())));

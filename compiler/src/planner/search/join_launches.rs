@@ -20,9 +20,9 @@ use crate::tensor::{Access, Expr, IndexVar, Loop, Statement, Step, Subscript};
 fn row_index(statement: &Statement) -> Option<&IndexVar> {
     let at = statement.loops.iter().position(|scheduled| !scheduled.role.is_a_hint())?;
     let Loop { index, role: LoopRole::SERIAL } = &statement.loops[at] else { return None };
-    let is_plain = |access: &Access| !access.steps_through(index) && access.block(index).is_none();
-    let is_narrowed =
-        statement.body.any(&mut |node| matches!(node, Expr::Within(_))) || !statement.body.required().is_empty();
+    let is_plain = |access: &Access| !access.steps_through(index) && access.block_size(index).is_none();
+    let is_narrowed = statement.body.any(&mut |node| matches!(node, Expr::Within(_)))
+        || !statement.body.required_constraints().is_empty();
     let is_spread = statement.loops[..at].iter().any(|scheduled| matches!(scheduled.role, LoopRole::Spread { .. }));
     let visits_every_row =
         statement.body.accesses().into_iter().chain([&statement.target()]).all(is_plain) && !is_narrowed;

@@ -89,7 +89,7 @@ impl Planner<'_> {
     fn search_orders(&mut self, statement: &Statement, product: &FlatProduct) -> Vec<Candidate> {
         let result_order =
             [statement.target().indices(), self.storage_order(&statement.body, &product.reduced)].concat();
-        let required = Expr::product(product.factors.iter().cloned(), product.element).required();
+        let required = Expr::product(product.factors.iter().cloned(), product.element).required_constraints();
         let seeds = self
             .largest_first(&statement.body)
             .into_iter()
@@ -151,7 +151,7 @@ impl Planner<'_> {
             return expr.map_children(|child| self.nest_inner_reductions(child));
         };
         let factors: Vec<Expr> = product.factors.iter().map(|factor| self.nest_inner_reductions(factor)).collect();
-        let required = Expr::product(factors.iter().cloned(), product.element).required();
+        let required = Expr::product(factors.iter().cloned(), product.element).required_constraints();
         product.nest(
             factors,
             &with_determined_indices_first(self.storage_order(expr, &product.reduced), &expr.indices(), &required),
@@ -205,5 +205,11 @@ fn with_loop_order(statement: &Statement, product: &FlatProduct, order: &[IndexV
     }
     let body = product.nest(factors, inner);
     let pattern = find_pattern_source(statement, &statement.body).map(|access| access.tensor.clone());
-    Statement { loops: Loop::serial(outer), reduction: product.reduction, body, pattern, ..statement.clone() }
+    Statement {
+        loops: Loop::serial(outer),
+        reduction: product.reduction,
+        body,
+        pattern_source: pattern,
+        ..statement.clone()
+    }
 }

@@ -85,14 +85,17 @@ impl Planner<'_> {
         let is_one_row =
             matches!((levels.next(), levels.next()), (Some((level, _)), None) if level.part == Part::Whole);
         let loops = vec![Loop { index: index.clone(), role: self.visit(1, SCALAR_ACCUMULATORS) }];
-        (is_one_row && !body.has_reduction() && body.nodes() <= MAX_UNROLLED_NODES && loops[0].role != LoopRole::SERIAL)
+        (is_one_row
+            && !body.has_reduction()
+            && body.node_count() <= MAX_UNROLLED_NODES
+            && loops[0].role != LoopRole::SERIAL)
             .then(|| Statement { body: Expr::Reduce(Reduction::Sum, loops, body.clone()), ..plain.clone() })
     }
 
     /// `statement` with its last loop unrolled, if that loop visits the rows of a stored block. The rows then run
     /// through their sums together.
     fn with_block_rows(&self, mut statement: Statement) -> Statement {
-        let is_small = !statement.is_assembled() && statement.body.nodes() <= MAX_UNROLLED_NODES;
+        let is_small = !statement.is_assembled() && statement.body.node_count() <= MAX_UNROLLED_NODES;
         if let Some(last) = statement.loops.last_mut().filter(|_| is_small)
             && let RowSharing::WithinBlock(rows) = self.row_sharing(&statement.body, &last.index)
         {
@@ -107,7 +110,7 @@ impl Planner<'_> {
         let mut sharing = RowSharing::Any;
         for access in body.accesses().iter().filter(|access| !access.is_dense() && access.uses(index)) {
             let mut dense_last_levels = access.levels().rev().take_while(|(level, _)| level.is_full());
-            match access.block(index).filter(|_| dense_last_levels.any(|(_, subscript)| subscript.is(index))) {
+            match access.block_size(index).filter(|_| dense_last_levels.any(|(_, subscript)| subscript.is(index))) {
                 Some(rows) => sharing = RowSharing::WithinBlock(rows),
                 None => return RowSharing::None,
             }
@@ -122,11 +125,12 @@ impl Planner<'_> {
     pub fn with_vector_results(&self, plain: &Statement, panel_vectors: Option<u32>) -> Option<Statement> {
         let (path, body) = (Loop::indices(&plain.loops), &plain.body);
         let (index, outer) = path.split_last()?;
-        let target = plain.pattern.as_ref().map_or_else(|| plain.target(), |source| plain.aligned(source));
+        let target =
+            plain.pattern_source.as_ref().map_or_else(|| plain.target(), |source| plain.aligned_access(source));
         if plain.is_assembled() || !is_contiguous_along(&target, index) {
             return None;
         }
-        let (VectorShape { lanes, vectors }, required) = (self.vector_shape(body, &path)?, body.required());
+        let (VectorShape { lanes, vectors }, required) = (self.vector_shape(body, &path)?, body.required_constraints());
         let rows_at = (0..outer.len()).rfind(|&at| !is_determined(&required, &outer[at], &outer[..at]));
         let rows = rows_at.map(|at| &outer[at]);
         let (is_fixed, depth) = (matches!(index.size, Dim::Fixed(_)), body.loop_depth() as u32);
@@ -139,7 +143,7 @@ impl Planner<'_> {
         let registers = self.registers_for(body);
         let accumulators = |rows: u32| (registers / 2 / depth / rows).clamp(1, ACCUMULATORS);
         let (tile_rows, max_vectors) = match (rows, depth) {
-            _ if body.nodes() > MAX_UNROLLED_NODES => (1, 1),
+            _ if body.node_count() > MAX_UNROLLED_NODES => (1, 1),
             // The outer loop is a sum. Unrolling it adds several terms for each load and store of the result.
             (Some(rows), 0) if !plain.indices.contains(rows) => (ROWS_PER_TILE, ACCUMULATORS / ROWS_PER_TILE),
             (Some(rows), 0) if is_gathered(rows) && vectors > ACCUMULATORS => (GATHERED_ROWS, STREAMED_VECTORS),
@@ -185,7 +189,7 @@ impl Planner<'_> {
         let shares_loads = path.last().is_some_and(|last| {
             !plain.is_assembled()
                 && sums_are_dense
-                && plain.body.nodes() <= MAX_UNROLLED_NODES
+                && plain.body.node_count() <= MAX_UNROLLED_NODES
                 && self.can_share_loads(&plain.body, last)
         });
         let body = self.vectorize_sums(&plain.body, &mut path);
@@ -213,7 +217,7 @@ impl Planner<'_> {
             && let Some(VectorShape { lanes, vectors }) = self.vector_shape(body, path)
         {
             let unroll = match index.size {
-                _ if body.nodes() > MAX_UNROLLED_NODES => 1,
+                _ if body.node_count() > MAX_UNROLLED_NODES => 1,
                 // When the sum is fully unrolled, one operand can stay in registers from one result to the next.
                 Dim::Fixed(_) if vectors <= self.registers_for(body) / 2 => vectors,
                 _ => vectors.min(ACCUMULATORS / DOT_PRODUCTS_PER_TILE),

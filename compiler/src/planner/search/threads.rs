@@ -82,14 +82,14 @@ impl Planner<'_> {
             shares: vec![(index.clone(), threads * per_thread)],
             overhead,
         };
-        if statement.assembly == Assembly::Counted && statement.is_counted_apart(first) {
+        if statement.assembly == Assembly::Counted && statement.has_separate_counts(first) {
             return Some(along(first, pieces, 0.0));
         }
         if statement.is_assembled() {
             let overhead = JOIN_CYCLES * self.estimates.result_entries(statement) / f64::from(threads);
             return (statement.ordered_prefix().1 > 0).then(|| along(first, pieces, overhead));
         }
-        let (path, required) = (Loop::indices(&statement.loops), statement.body.required());
+        let (path, required) = (Loop::indices(&statement.loops), statement.body.required_constraints());
         let depth = path.iter().position(|index| statement.indices.contains(index))?;
         let (outer, index) = (&path[..depth], &path[depth]);
         if statement.indices.contains(first) {

@@ -54,7 +54,7 @@ impl Planner<'_> {
                 without_threads(&self.schedule_copy(&panels, result, statement.location).statement);
             copy_by_panels.loops.insert(0, Loop { index: copy_by_panels.indices[last.dimension].clone(), role: *role });
             (copy, transposed.statement) =
-                (self.parallelize_and_cost(copy_by_panels), Statement { result: panels, local: 1, ..serial });
+                (self.parallelize_and_cost(copy_by_panels), Statement { result: panels, local_levels: 1, ..serial });
         }
         Some([transposed, copy])
     }

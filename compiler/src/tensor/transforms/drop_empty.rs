@@ -33,7 +33,7 @@ fn simplify(expr: &Expr) -> Expr {
     }
     let identity = Expr::Literal(reduction.identity(body.element()), body.element());
     if expr.is_full() {
-        identity.made_full()
+        identity.into_full()
     } else {
         Expr::apply(Operator::WHERE, [expr.pattern(), identity.clone(), identity])
     }

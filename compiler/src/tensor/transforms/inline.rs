@@ -27,7 +27,7 @@ impl LetDefinition {
     pub fn of(statement: &Statement) -> LetDefinition {
         let body = statement.body.clone();
         // A read of a dense temporary is always present, and so must be what replaces it.
-        let value = if body.is_full() { body.made_full() } else { body };
+        let value = if body.is_full() { body.into_full() } else { body };
         LetDefinition { indices: statement.indices.clone(), value }
     }
 
@@ -53,7 +53,7 @@ impl LetDefinition {
         }
         let element = access.tensor.ty.element;
         let is_in_range = access.constraints().map(|constraint| Expr::Within(constraint).cast(element));
-        Expr::product(is_in_range.chain([value.made_full()]), element)
+        Expr::product(is_in_range.chain([value.into_full()]), element)
     }
 }
 
@@ -77,7 +77,7 @@ pub fn is_inlinable(program: &Program, statement: &Statement, later: &[Step]) ->
 
 /// Whether `user` would stay within the limits on a statement's size and depth with this new `body`.
 pub fn is_within_limits(user: &Statement, body: &Expr) -> bool {
-    body.nodes() <= MAX_NODES && body.depth() <= MAX_DEPTH && user.indices.len() + body.loop_depth() <= MAX_LOOPS
+    body.node_count() <= MAX_NODES && body.depth() <= MAX_DEPTH && user.indices.len() + body.loop_depth() <= MAX_LOOPS
 }
 
 /// Inlines each `let` that is read just once, at plain indices. That never adds to the size of the program.

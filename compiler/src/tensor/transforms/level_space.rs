@@ -108,7 +108,7 @@ impl LevelSpaceRewriter {
         let (body, ty) = (self.expr(&whole), &statement.result.ty);
         if target.tensor == statement.result {
             let is_same =
-                body == whole && statement.pattern.as_ref().is_none_or(|source| source.ty.encoding.is_plain());
+                body == whole && statement.pattern_source.as_ref().is_none_or(|source| source.ty.encoding.is_plain());
             return if is_same { statement } else { statement.with_body(body) };
         }
         // The result's type is in level space, so the statement ranges over the result's levels, and solves for the
@@ -118,7 +118,7 @@ impl LevelSpaceRewriter {
         let indices: Vec<IndexVar> = target.subscripts.iter().filter_map(index).collect();
         let solved: Vec<IndexVar> =
             statement.indices.iter().filter(|index| !indices.contains(index)).cloned().collect();
-        constraints.iter_mut().for_each(|constraint| constraint.pads = true);
+        constraints.iter_mut().for_each(|constraint| constraint.fails_only_in_padding = true);
         let body = if ty.encoding.is_dense() { body } else { body.absent_only_as(ty.fill()) };
         let fill = if let Fill::Absent(fill) = body.fill() { fill } else { ty.fill() };
         Statement::new(
@@ -181,25 +181,24 @@ impl LevelSpaceRewriter {
         let shares_result_indices =
             access.levels().all(|(level, original)| keeps_subscript(level, original) || shared(level).is_some());
         for ((level, original), new_level) in access.levels().zip(tensor.ty.encoding.levels()) {
-            subscripts[new_level.dimension] =
-                match shared(level) {
-                    _ if keeps_subscript(level, original) => original.clone(),
-                    Some((_, index)) if shares_result_indices => Subscript::Index(index.clone()),
-                    _ => {
-                        // The planner may loop over this level and solve for the original subscripts. A long sum over
-                        // those is then a sum over the new index.
-                        let level_coordinate = LevelCoordinate::of(access, level);
-                        let is_long = level_coordinate
-                            .other_subscript
-                            .iter()
-                            .chain([original])
-                            .any(|source| source.any_index(&mut |index| index.sum_facts.is_long));
-                        let index = IndexVar::new(&level_name(access, level), level.dim(&ty.shape))
-                            .summed_as(SumFacts { is_long, is_single: true, ..SumFacts::default() });
-                        new_indices.push((level_coordinate, index.clone()));
-                        Subscript::Index(index)
-                    }
-                };
+            subscripts[new_level.dimension] = match shared(level) {
+                _ if keeps_subscript(level, original) => original.clone(),
+                Some((_, index)) if shares_result_indices => Subscript::Index(index.clone()),
+                _ => {
+                    // The planner may loop over this level and solve for the original subscripts. A long sum over
+                    // those is then a sum over the new index.
+                    let level_coordinate = LevelCoordinate::of(access, level);
+                    let is_long = level_coordinate
+                        .other_subscript
+                        .iter()
+                        .chain([original])
+                        .any(|source| source.any_index(&mut |index| index.sum_facts.is_long));
+                    let index = IndexVar::new(&level_name(access, level), level.dim(&ty.shape))
+                        .with_sum_facts(SumFacts { is_long, is_single: true, ..SumFacts::default() });
+                    new_indices.push((level_coordinate, index.clone()));
+                    Subscript::Index(index)
+                }
+            };
         }
         let split = Access { tensor, subscripts };
         let coordinate = |dimension: usize, part: Part| {
@@ -254,5 +253,5 @@ pub fn only_term(term: Expr, indices: &[IndexVar], constraints: Vec<Constraint>,
     };
     let element = term.element();
     let sum = with_fill(term.cast(element.widened()), Number::ZERO).sum_where(indices, constraints).cast(element);
-    if let Fill::Absent(fill) = fill { with_fill(sum, fill) } else { sum.made_full() }
+    if let Fill::Absent(fill) = fill { with_fill(sum, fill) } else { sum.into_full() }
 }

@@ -43,7 +43,7 @@ pub fn run(function: &Function, param_index: usize, packing: Packing) -> Result<
             }
             Packing::SortedRows => {
                 let is_long = repacked_access.subscripts[0].any_index(&mut |index| index.sum_facts.is_long);
-                let row = [IndexVar::new("row", height.clone()).summed_as(SumFacts {
+                let row = [IndexVar::new("row", height.clone()).with_sum_facts(SumFacts {
                     is_long,
                     is_single: true,
                     ..SumFacts::default()

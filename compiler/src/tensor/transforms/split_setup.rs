@@ -19,8 +19,7 @@ pub struct SetupSplit {
     /// The steps that run once, or `None` if there are none. Its parameters are the `static` ones.
     pub setup: Option<Program>,
     /// Every tensor that `setup` computes, including those that `call` does not read.
-    // RENAME made -> setup_tensors
-    pub made: FxHashSet<TensorVar>,
+    pub setup_tensors: FxHashSet<TensorVar>,
 }
 
 impl SetupSplit {
@@ -50,6 +49,6 @@ impl SetupSplit {
             attributes,
             location: program.location,
         });
-        SetupSplit { call, setup, made: computed.into_iter().collect() }
+        SetupSplit { call, setup, setup_tensors: computed.into_iter().collect() }
     }
 }

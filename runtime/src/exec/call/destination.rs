@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use sparsec_dialects::Scalar;
 
-use super::{Parameter, Signature};
+use super::{KernelSignature, Parameter};
 use crate::{Buffer, Error, Native, Tensor, for_element};
 
 /// An exclusive borrow of the caller's buffer for one dense result, with its element type known only at run time.
@@ -34,8 +34,7 @@ impl<'a> Destination<'a> {
     }
 
     /// Marks the buffer as also holding the argument of an `inout` parameter, a tensor of this `shape`.
-    // RENAME holding -> with_argument_shape
-    pub fn holding(self, shape: &[usize]) -> Destination<'a> {
+    pub fn with_argument_shape(self, shape: &[usize]) -> Destination<'a> {
         Destination { shape: Some(shape.into()), ..self }
     }
 
@@ -71,10 +70,9 @@ impl<'a> Destination<'a> {
 
 /// Returns `results` that were computed elsewhere, such as on a GPU, the way that a call on the CPU would. If there are
 /// `destinations`, the dense results are copied into them. Every other result is passed to `deliver`.
-// RENAME hand_over -> deliver_results
-pub fn hand_over(
+pub fn deliver_results(
     results: Vec<Tensor<'static>>,
-    signature: &Signature,
+    signature: &KernelSignature,
     destinations: Option<&mut [Destination]>,
     deliver: &mut dyn FnMut(Tensor<'static>),
 ) -> Result<(), Error> {

@@ -17,7 +17,7 @@ use sparsec_dialects::arrays::arrays;
 use sparsec_dialects::{Encoding, TensorType};
 
 use super::stored::StoredType;
-use super::{Code, Destination, Parameter, Signature};
+use super::{Code, Destination, KernelSignature, Parameter};
 use crate::{Allocation, Buffer, CallContext, Error, LevelArrays, Tensor, dense_size};
 
 /// What the code of one plan takes and returns.
@@ -51,7 +51,7 @@ impl CallSlots {
 impl CallLayout {
     /// The layout for a function with the signature `lowered` in the `sparse` stage, which was compiled from a kernel
     /// with the signature `declared`.
-    pub fn of(lowered: &Signature, declared: &Signature) -> CallLayout {
+    pub fn of(lowered: &KernelSignature, declared: &KernelSignature) -> CallLayout {
         let built_type = |(lowered, declared): (&Parameter, &Parameter)| {
             let (built, wanted) = (&lowered.ty.encoding, &declared.ty.encoding);
             let is_as_declared =
@@ -79,7 +79,7 @@ impl CallLayout {
     pub unsafe fn call<C: Code>(
         &self,
         code: &C,
-        (signature, sizes): (&Signature, &[u64]),
+        (signature, sizes): (&KernelSignature, &[u64]),
         threads: usize,
         arguments: &[&Tensor],
         destinations: Option<&mut [Destination]>,
@@ -199,7 +199,7 @@ unsafe fn adopt_sparse_result(
                     context
                         .allocation(std::ptr::without_provenance(address))
                         .expect("the call allocated the array")
-                        .fitted(length * element.bytes()),
+                        .shrink_to(length * element.bytes()),
                     element,
                     length,
                 )

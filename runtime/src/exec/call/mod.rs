@@ -13,8 +13,8 @@ mod stored;
 mod terms;
 
 pub use self::code::{Code, MachineCode, failed_check};
-pub use self::destination::{Destination, hand_over};
+pub use self::destination::{Destination, deliver_results};
 pub use self::layout::CallLayout;
-pub use self::setup::more_arguments;
-pub use self::signature::{Parameter, Signature, Sizes};
-pub use self::terms::Terms;
+pub use self::setup::extra_arguments;
+pub use self::signature::{DimensionSizes, KernelSignature, Parameter};
+pub use self::terms::TermBound;

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use super::{CallLayout, Code, Signature};
+use super::{CallLayout, Code, KernelSignature};
 use crate::Tensor;
 
 /// Returns a plan's extra arguments: the `row_orders`, and then the results of its `setup`, if it has one.
@@ -15,10 +15,9 @@ use crate::Tensor;
 ///
 /// The `statics` must be the kernel's `static` operands, in the packings and with the sizes that the setup was planned
 /// for.
-// RENAME more_arguments -> extra_arguments
-pub unsafe fn more_arguments<'t, C: Code>(
-    setup: Option<(&C, &CallLayout, &Signature)>,
-    (kernel, sizes): (&Signature, &[u64]),
+pub unsafe fn extra_arguments<'t, C: Code>(
+    setup: Option<(&C, &CallLayout, &KernelSignature)>,
+    (kernel, sizes): (&KernelSignature, &[u64]),
     threads: usize,
     statics: impl Iterator<Item = &'t Tensor<'t>>,
     row_orders: impl Iterator<Item = &'t Tensor<'static>> + Clone,

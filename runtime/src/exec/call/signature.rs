@@ -24,8 +24,7 @@ pub struct Parameter {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "StoredSignature", try_from = "StoredSignature")]
-// RENAME Signature -> KernelSignature
-pub struct Signature {
+pub struct KernelSignature {
     pub params: Vec<Parameter>,
     /// The declared results, and then the new value of each `inout` parameter.
     pub results: Vec<Parameter>,
@@ -37,15 +36,15 @@ pub struct Signature {
     pub dimensions: Arc<[Arc<str>]>,
 }
 
-impl Signature {
-    pub fn of(function: &Function) -> Signature {
+impl KernelSignature {
+    pub fn of(function: &Function) -> KernelSignature {
         let declared = |values: &[Value]| {
             let ty = |value| function.ty(value).as_tensor().expect("a kernel takes and returns tensors").clone();
             values.iter().map(|&value| (function[value].name.clone().unwrap_or_default(), ty(value))).collect()
         };
         let tensors = [function.params(), function.results()].map(declared);
         let (updated, statics) = (function.attributes.inout_params.clone(), function.attributes.static_params.clone());
-        Signature::new(tensors, updated, statics, function.dimensions().into())
+        KernelSignature::new(tensors, updated, statics, function.dimensions().into())
     }
 
     fn new(
@@ -53,7 +52,7 @@ impl Signature {
         updated: Vec<usize>,
         statics: Vec<usize>,
         dimensions: Arc<[Arc<str>]>,
-    ) -> Signature {
+    ) -> KernelSignature {
         let dimension_index =
             |size: &Dim| dimensions.iter().position(|name| *size == Dim::Named(name.clone())).unwrap_or_default();
         let parameter = |(name, ty): (_, Arc<TensorType>)| {
@@ -63,13 +62,12 @@ impl Signature {
         let [mut params, results] =
             [params, results].map(|declared| Vec::from_iter(declared.into_iter().map(parameter)));
         params.iter_mut().enumerate().for_each(|(index, param)| param.is_static = statics.contains(&index));
-        Signature { params, results, updated, statics, dimensions }
+        KernelSignature { params, results, updated, statics, dimensions }
     }
 
     /// Checks a size that the user gives for the dimension `name`. Returns the dimension's index with the size, as
     /// [`DimensionSizes::new`] takes them.
-    // RENAME set_size -> check_explicit_size
-    pub fn set_size(&self, name: &str, size: u64) -> Result<(usize, u64), Error> {
+    pub fn check_explicit_size(&self, name: &str, size: u64) -> Result<(usize, u64), Error> {
         match self.dimensions.iter().position(|candidate| **candidate == *name) {
             Some(dimension) if size <= MAX_SIZE => Ok((dimension, size)),
             Some(_) => Err(Error::arguments(format!("the size {size} of {name} is more than the limit of 2^62"))
@@ -88,7 +86,7 @@ impl Signature {
 
     /// Selects from this signature's `sizes` those that `part` takes. `part` is the signature of a function that was
     /// split off from the kernel, such as a setup.
-    pub fn sizes_for(&self, part: &Signature, sizes: &[u64]) -> Vec<u64> {
+    pub fn sizes_for(&self, part: &KernelSignature, sizes: &[u64]) -> Vec<u64> {
         part.dimensions.iter().map(|name| sizes[self.dimension_index(name)]).collect()
     }
 
@@ -208,18 +206,17 @@ enum SizeOrigin<'a> {
 }
 
 /// Infers the sizes of a signature's named dimensions from the arguments of a call, one argument at a time.
-// RENAME Sizes -> DimensionSizes
-pub struct Sizes<'a> {
-    signature: &'a Signature,
+pub struct DimensionSizes<'a> {
+    signature: &'a KernelSignature,
     known: SmallVec<[Option<(u64, SizeOrigin<'a>)>; 8]>,
 }
 
-impl<'a> Sizes<'a> {
+impl<'a> DimensionSizes<'a> {
     /// Starts from the sizes that the user has set, as pairs of a dimension's index and its size.
-    pub fn new(signature: &'a Signature, explicit: &[(usize, u64)]) -> Sizes<'a> {
+    pub fn new(signature: &'a KernelSignature, explicit: &[(usize, u64)]) -> DimensionSizes<'a> {
         let mut known: SmallVec<_> = smallvec![None; signature.dimensions.len()];
         explicit.iter().for_each(|&(dimension, size)| known[dimension] = Some((size, SizeOrigin::Caller)));
-        Sizes { signature, known }
+        DimensionSizes { signature, known }
     }
 
     /// Records the sizes in the `shape` of one argument. It is an error if one disagrees with a size that is already
@@ -271,7 +268,7 @@ impl<'a> Sizes<'a> {
         let sizes: SmallVec<_> = known
             .map(|(known, name)| known.map(|(size, _)| size).or(default).ok_or_else(|| unknown(name)))
             .collect::<Result<_, _>>()?;
-        let Signature { params, results, .. } = self.signature;
+        let KernelSignature { params, results, .. } = self.signature;
         params.iter().chain(results).try_for_each(|parameter| parameter.check_formulas(&sizes)).map(|()| sizes)
     }
 }
@@ -286,22 +283,22 @@ struct StoredSignature {
     dimensions: Arc<[Arc<str>]>,
 }
 
-impl From<Signature> for StoredSignature {
-    fn from(Signature { params, results, updated, statics, dimensions }: Signature) -> StoredSignature {
+impl From<KernelSignature> for StoredSignature {
+    fn from(KernelSignature { params, results, updated, statics, dimensions }: KernelSignature) -> StoredSignature {
         let stored = |param: Parameter| (param.name, StoredType::new(&param.ty));
         let [params, results] = [params, results].map(|list| list.into_iter().map(stored).collect());
         StoredSignature { params, results, updated, statics, dimensions }
     }
 }
 
-impl TryFrom<StoredSignature> for Signature {
+impl TryFrom<StoredSignature> for KernelSignature {
     type Error = String;
 
-    fn try_from(stored: StoredSignature) -> Result<Signature, String> {
+    fn try_from(stored: StoredSignature) -> Result<KernelSignature, String> {
         let read = |list: Vec<(_, StoredType)>| -> Result<_, String> {
             list.into_iter().map(|(name, ty)| Ok((name, ty.parse()?.into()))).collect()
         };
         let tensors = [read(stored.params)?, read(stored.results)?];
-        Ok(Signature::new(tensors, stored.updated, stored.statics, stored.dimensions))
+        Ok(KernelSignature::new(tensors, stored.updated, stored.statics, stored.dimensions))
     }
 }

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use sparsec_dialects::Dim;
 
-use super::Signature;
+use super::KernelSignature;
 use super::stored::stored_size;
 use crate::tensor::degrees::{Degrees, LONG_SUM};
 
@@ -14,8 +14,7 @@ use crate::tensor::degrees::{Degrees, LONG_SUM};
 ///
 /// Object files store the names of the variants and their fields, so those must not change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME Terms -> TermBound
-pub enum Terms {
+pub enum TermBound {
     /// The size of an index that is summed over.
     Size(#[serde(with = "stored_size")] Dim),
     /// The number of values that this argument stores.
@@ -29,17 +28,17 @@ pub enum Terms {
     Repeats(usize),
     /// The minimum of several bounds. The cheapest to evaluate come first, because evaluation stops at the first that
     /// is low enough.
-    Least(Vec<Terms>),
-    Product(Vec<Terms>),
-    Sum(Vec<Terms>),
+    Least(Vec<TermBound>),
+    Product(Vec<TermBound>),
+    Sum(Vec<TermBound>),
 }
 
-impl Terms {
+impl TermBound {
     /// Whether the sum may have more than [`LONG_SUM`] terms in a call with these `sizes`. `argument` returns the
     /// argument for a parameter's index.
     pub fn is_long<'a>(
         &self,
-        signature: &Signature,
+        signature: &KernelSignature,
         sizes: &[u64],
         argument: &dyn Fn(usize) -> &'a dyn Degrees,
     ) -> bool {
@@ -48,28 +47,27 @@ impl Terms {
 
     /// Evaluates the bound. Once it is known to be at most `enough`, no work is spent on making it tighter.
     fn bound<'a>(&self, enough: u64, size: &dyn Fn(&Dim) -> u64, argument: &dyn Fn(usize) -> &'a dyn Degrees) -> u64 {
-        let bound = |part: &Terms, enough| part.bound(enough, size, argument);
+        let bound = |part: &TermBound, enough| part.bound(enough, size, argument);
         match self {
-            Terms::Size(dim) => size(dim),
-            Terms::Entries(param) => argument(*param).value_count(),
-            Terms::Degree { param, axis } => argument(*param).degree(*axis),
-            Terms::Repeats(param) => argument(*param).repeats(),
-            Terms::Least(parts) => parts
+            TermBound::Size(dim) => size(dim),
+            TermBound::Entries(param) => argument(*param).value_count(),
+            TermBound::Degree { param, axis } => argument(*param).degree(*axis),
+            TermBound::Repeats(param) => argument(*param).repeats(),
+            TermBound::Least(parts) => parts
                 .iter()
                 .fold(u64::MAX, |least, part| if least <= enough { least } else { least.min(bound(part, enough)) }),
-            Terms::Product(parts) => parts.iter().fold(1, |product, part| product.saturating_mul(bound(part, 0))),
-            Terms::Sum(parts) => {
+            TermBound::Product(parts) => parts.iter().fold(1, |product, part| product.saturating_mul(bound(part, 0))),
+            TermBound::Sum(parts) => {
                 parts.iter().fold(0, |sum, part| sum.saturating_add(bound(part, enough / parts.len() as u64)))
             }
         }
     }
 
     /// The number of nodes in the formula.
-    // RENAME nodes -> node_count
-    pub fn nodes(&self) -> usize {
+    pub fn node_count(&self) -> usize {
         match self {
-            Terms::Least(parts) | Terms::Product(parts) | Terms::Sum(parts) => {
-                1 + parts.iter().map(Terms::nodes).sum::<usize>()
+            TermBound::Least(parts) | TermBound::Product(parts) | TermBound::Sum(parts) => {
+                1 + parts.iter().map(TermBound::node_count).sum::<usize>()
             }
             _ => 1,
         }

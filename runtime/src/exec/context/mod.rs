@@ -114,10 +114,8 @@ struct ContextState {
 impl CallContext {
     /// The byte offsets of `ticks` and `ticks_seen`, which generated code compares to decide whether to poll. Object
     /// files never poll, so the offsets may change between releases.
-    // RENAME TICKS_AT -> TICKS_OFFSET
-    pub const TICKS_AT: usize = std::mem::offset_of!(CallContext, ticks);
-    // RENAME TICKS_SEEN_AT -> TICKS_SEEN_OFFSET
-    pub const TICKS_SEEN_AT: usize = std::mem::offset_of!(CallContext, ticks_seen);
+    pub const TICKS_OFFSET: usize = std::mem::offset_of!(CallContext, ticks);
+    pub const TICKS_SEEN_OFFSET: usize = std::mem::offset_of!(CallContext, ticks_seen);
 
     pub fn new(threads: usize) -> CallContext {
         // The ticker never reaches this count, so the code's first comparison leads to a poll, which starts the ticker.

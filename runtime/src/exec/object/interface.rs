@@ -6,12 +6,11 @@
 
 use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, Part, Scalar};
 
-use crate::exec::call::Signature;
+use crate::exec::call::KernelSignature;
 
 /// One of an object's exported functions: `NAME_call` or `NAME_prepare`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME Action -> ObjectAction
-pub enum Action {
+pub enum ObjectAction {
     Call = 0,
     Prepare = 1,
 }
@@ -19,8 +18,7 @@ pub enum Action {
 /// One argument of an exported function. The numbers are indices into the signature's dimensions, parameters or
 /// results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME Argument -> ExportedArgument
-pub enum Argument {
+pub enum ExportedArgument {
     /// The handle to the prepared `static` operands, which `NAME_prepare` writes and `NAME_call` takes.
     Prepared,
     /// The size of a dimension that no parameter has, so that the caller must give it.
@@ -34,48 +32,56 @@ pub enum Argument {
     },
 }
 
-impl Action {
+impl ObjectAction {
     /// Decodes the action that an object passes to the library. `None` means that the object has found that the program
     /// was compiled with a header of another signature.
-    pub fn from_word(word: u64) -> Option<Action> {
-        [Action::Call, Action::Prepare].into_iter().find(|&action| action as u64 == word)
+    pub fn from_word(word: u64) -> Option<ObjectAction> {
+        [ObjectAction::Call, ObjectAction::Prepare].into_iter().find(|&action| action as u64 == word)
     }
 
     /// The functions that an object exports for this signature. `NAME_prepare` exists only if a parameter is `static`.
-    pub fn all(signature: &Signature) -> &'static [Action] {
-        if signature.statics.is_empty() { &[Action::Call] } else { &[Action::Prepare, Action::Call] }
+    pub fn all(signature: &KernelSignature) -> &'static [ObjectAction] {
+        if signature.statics.is_empty() { &[ObjectAction::Call] } else { &[ObjectAction::Prepare, ObjectAction::Call] }
     }
 
     pub fn function_name(self, symbol: &str) -> String {
-        format!("{symbol}_{}", if self == Action::Call { "call" } else { "prepare" })
+        format!("{symbol}_{}", if self == ObjectAction::Call { "call" } else { "prepare" })
     }
 
     /// The arguments of this function, in the order of its C prototype.
-    pub fn arguments(self, signature: &Signature) -> Vec<Argument> {
-        let Signature { params, results, statics, dimensions, .. } = signature;
-        if self == Action::Prepare {
-            return statics.iter().copied().map(Argument::Param).chain([Argument::Prepared]).collect();
+    pub fn arguments(self, signature: &KernelSignature) -> Vec<ExportedArgument> {
+        let KernelSignature { params, results, statics, dimensions, .. } = signature;
+        if self == ObjectAction::Prepare {
+            return statics.iter().copied().map(ExportedArgument::Param).chain([ExportedArgument::Prepared]).collect();
         }
         let param_dimensions: Vec<_> =
             params.iter().flat_map(|param| &param.ty.shape).flat_map(|size| size.names()).collect();
-        let sizes =
-            (0..dimensions.len()).filter(|&index| !param_dimensions.contains(&&dimensions[index])).map(Argument::Size);
+        let sizes = (0..dimensions.len())
+            .filter(|&index| !param_dimensions.contains(&&dimensions[index]))
+            .map(ExportedArgument::Size);
         let updated_in_place =
             |result: usize| signature.updated_by(result).filter(|_| results[result].ty.encoding.is_dense());
         let inputs = (0..params.len()).filter(|&param| !params[param].is_static).map(|param| {
             let result = (0..results.len()).find(|&result| updated_in_place(result) == Some(param));
-            result.map_or(Argument::Param(param), |result| Argument::Updated { param, result })
+            result.map_or(ExportedArgument::Param(param), |result| ExportedArgument::Updated { param, result })
         });
-        let outputs = (0..results.len()).filter(|&result| updated_in_place(result).is_none()).map(Argument::Result);
-        statics.first().map(|_| Argument::Prepared).into_iter().chain(sizes).chain(inputs).chain(outputs).collect()
+        let outputs =
+            (0..results.len()).filter(|&result| updated_in_place(result).is_none()).map(ExportedArgument::Result);
+        statics
+            .first()
+            .map(|_| ExportedArgument::Prepared)
+            .into_iter()
+            .chain(sizes)
+            .chain(inputs)
+            .chain(outputs)
+            .collect()
     }
 }
 
 /// A member of a tensor's C struct. The numbers are indices of levels. Every member but the shape takes one 64-bit
 /// word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME Field -> StructMember
-pub enum Field {
+pub enum StructMember {
     Shape,
     /// How many coordinates the level has.
     Count(usize),
@@ -88,7 +94,7 @@ pub enum Field {
     Owner,
 }
 
-impl Field {
+impl StructMember {
     /// The C type of a position or a coordinate. The 32-bit and 64-bit types are signed, as in other sparse libraries.
     pub fn index_type(width: Option<IndexWidth>) -> Scalar {
         match width.expect("a format has a width for each of its arrays") {
@@ -101,20 +107,22 @@ impl Field {
 
 /// The members of the C struct for a format, in order. A compressed first level has no `positions` member, because its
 /// positions are always `[0, count]`.
-// RENAME fields -> struct_members
-pub fn fields(encoding: &Encoding) -> Vec<Field> {
+pub fn struct_members(encoding: &Encoding) -> Vec<StructMember> {
     let level_members = |(index, level): (usize, &Level)| {
         let is_one_range = index == 0 && level.kind == LevelKind::Compressed;
         [
-            level.has_positions().then_some(Field::Count(index)),
-            (level.has_positions() && !is_one_range).then_some(Field::Positions(index)),
-            level.has_coordinates().then_some(Field::Coordinates(index)),
+            level.has_positions().then_some(StructMember::Count(index)),
+            (level.has_positions() && !is_one_range).then_some(StructMember::Positions(index)),
+            level.has_coordinates().then_some(StructMember::Coordinates(index)),
         ]
     };
     let index_members = encoding.levels().iter().enumerate().flat_map(level_members).flatten();
-    let last_members: &[Field] =
-        if encoding.is_dense() { &[Field::Values] } else { &[Field::Values, Field::Trusted, Field::Owner] };
-    [Field::Shape].into_iter().chain(index_members).chain(last_members.iter().copied()).collect()
+    let last_members: &[StructMember] = if encoding.is_dense() {
+        &[StructMember::Values]
+    } else {
+        &[StructMember::Values, StructMember::Trusted, StructMember::Owner]
+    };
+    [StructMember::Shape].into_iter().chain(index_members).chain(last_members.iter().copied()).collect()
 }
 
 /// The `declared` encoding, with the index widths that its C struct uses. A width that is not declared is 32 bits,

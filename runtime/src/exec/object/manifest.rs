@@ -10,9 +10,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sparsec_dialects::IndexWidth;
 
-use super::{Instructions, REVISION};
+use super::{InstructionSet, REVISION};
 use crate::analysis::repack::Packing;
-use crate::exec::call::{CallLayout, Signature, Terms};
+use crate::exec::call::{CallLayout, KernelSignature, TermBound};
 use crate::{ErrorKind, Tensor};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,10 +20,10 @@ pub struct Manifest {
     pub revision: u32,
     /// The prefix of the exported functions' names.
     pub symbol: String,
-    pub instructions: Instructions,
+    pub instructions: InstructionSet,
     /// The number of threads that the plans were tuned for.
     pub threads: usize,
-    pub signature: Signature,
+    pub signature: KernelSignature,
     /// A call runs the first plan whose conditions it meets. The last plan has no conditions.
     pub plans: Vec<ObjectPlan>,
     /// The message of each run-time check, indexed by the number that the code reports when the check fails.
@@ -40,49 +40,44 @@ pub struct ObjectPlan {
     /// they can be far larger than any argument, and the plan may allocate dense arrays that long. See
     /// [`ObjectPlan::is_within_size_limits`].
     #[serde(rename = "modest")]
-    // RENAME modest -> size_limits
-    pub modest: Vec<(usize, u64)>,
+    pub size_limits: Vec<(usize, u64)>,
     /// The indices of the parameters whose values must all be finite.
     #[serde(rename = "finite")]
-    // RENAME finite -> finite_params
-    pub finite: Vec<usize>,
+    pub finite_params: Vec<usize>,
     /// Bounds on the sums that this plan adds up in the fast, less accurate way. None may be
     /// [long](TermBound::is_long).
     #[serde(default, rename = "short")]
-    // RENAME short -> short_sums
-    pub short: Vec<Terms>,
+    pub short_sums: Vec<TermBound>,
     /// Whether the plan regroups a product, which means that it multiplies in another order than written. It then fails
     /// as it runs if a float overflows or underflows in that step, and the call moves on to the next plan.
     #[serde(default)]
     pub is_range_checked: bool,
     /// The `static` operands that the plan reads repacked. Each operand's pattern must allow its packing.
-    pub packed: Vec<Packed>,
+    pub packed: Vec<PackedOperand>,
     pub call: CallLayout,
-    pub setup: Option<Setup>,
+    pub setup: Option<ObjectSetup>,
 }
 
 /// The part of a plan that depends only on `static` operands. It runs once, and its results become the last arguments
 /// of each call.
 #[derive(Debug, Serialize, Deserialize)]
-// RENAME Setup -> ObjectSetup
-pub struct Setup {
-    pub signature: Signature,
+pub struct ObjectSetup {
+    pub signature: KernelSignature,
     pub layout: CallLayout,
 }
 
 /// The layout into which a plan needs one `static` operand to be repacked.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-// RENAME Packed -> PackedOperand
-pub struct Packed {
+pub struct PackedOperand {
     param: usize,
     packing: Packing,
     /// The widths in bits of a position and of a coordinate. Each is `None` if the layout has no such array.
     widths: [Option<u32>; 2],
 }
 
-impl Packed {
-    pub fn new(param: usize, packing: Packing, widths: [Option<IndexWidth>; 2]) -> Packed {
-        Packed { param, packing, widths: widths.map(|width| width.map(IndexWidth::bits)) }
+impl PackedOperand {
+    pub fn new(param: usize, packing: Packing, widths: [Option<IndexWidth>; 2]) -> PackedOperand {
+        PackedOperand { param, packing, widths: widths.map(|width| width.map(IndexWidth::bits)) }
     }
 
     pub fn param(&self) -> usize {
@@ -93,27 +88,31 @@ impl Packed {
 impl ObjectPlan {
     /// Whether the plan needs exact sizes, finite values or repacked operands.
     pub fn is_specialized(&self) -> bool {
-        !(self.sizes.is_empty() && self.finite.is_empty() && self.packed.is_empty())
+        !(self.sizes.is_empty() && self.finite_params.is_empty() && self.packed.is_empty())
     }
 
     /// Whether some data could make the plan inaccurate, by a long sum or an overflow, so that it needs a fallback.
     pub fn depends_on_the_data(&self) -> bool {
-        self.is_range_checked || !self.short.is_empty()
+        self.is_range_checked || !self.short_sums.is_empty()
     }
 
     /// Whether `outcome` is the failure of a plan's range check. The plan has then changed no `inout`, so another plan
     /// can run in its place.
-    // RENAME is_refuted_by -> failed_range_check
-    pub fn is_refuted_by<T>(outcome: &crate::Result<T>) -> bool {
+    pub fn failed_range_check<T>(outcome: &crate::Result<T>) -> bool {
         outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Regrouped)
     }
 
     /// Whether each limited dimension is within its limit, or else at most about four times the number of values in the
     /// `arguments`. In the second case an array of that length costs little more than the arguments themselves.
-    // RENAME is_modest -> is_within_size_limits
-    pub fn is_modest<'a>(&self, sizes: &[u64], arguments: impl Iterator<Item = &'a Tensor<'a>> + Clone) -> bool {
+    pub fn is_within_size_limits<'a>(
+        &self,
+        sizes: &[u64],
+        arguments: impl Iterator<Item = &'a Tensor<'a>> + Clone,
+    ) -> bool {
         let value_count = || arguments.clone().map(|argument| argument.values().len() as u64).sum::<u64>();
-        self.modest.iter().all(|&(dimension, limit)| sizes[dimension] <= limit || sizes[dimension] / 4 <= value_count())
+        self.size_limits
+            .iter()
+            .all(|&(dimension, limit)| sizes[dimension] <= limit || sizes[dimension] / 4 <= value_count())
     }
 }
 

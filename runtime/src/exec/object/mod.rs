@@ -17,9 +17,9 @@ mod instructions;
 mod interface;
 mod manifest;
 
-pub use self::instructions::Instructions;
-pub use self::interface::{Action, Argument, Field, Status, c_encoding, fields};
-pub use self::manifest::{Manifest, ObjectPlan, Packed, Setup};
+pub use self::instructions::InstructionSet;
+pub use self::interface::{ExportedArgument, ObjectAction, Status, StructMember, c_encoding, struct_members};
+pub use self::manifest::{Manifest, ObjectPlan, ObjectSetup, PackedOperand};
 
 /// The name of the library function that every object calls.
 pub const ENTER: &str = "sparsec_enter_1";

@@ -14,7 +14,7 @@ use cudarc::cusparse::sys::{
 use sparsec_dialects::{Reason, Scalar};
 
 use super::library::{CusparseHandle, check};
-use super::{CusparseFormat, Matrix};
+use super::{CusparseFormat, CusparseMatrix};
 use crate::gpu::{Device, DeviceArray};
 use crate::{Error, Result};
 
@@ -103,7 +103,7 @@ pub struct ColumnPanel<'a> {
 }
 
 impl<'a> ColumnPanel<'a> {
-    pub fn of(matrix: &'a Matrix, columns: Range<usize>) -> ColumnPanel<'a> {
+    pub fn of(matrix: &'a CusparseMatrix, columns: Range<usize>) -> ColumnPanel<'a> {
         ColumnPanel {
             values: matrix.tensor.values(),
             shape: matrix.shape,
@@ -153,7 +153,7 @@ unsafe fn destroy_sparse(raw: sys::cusparseSpMatDescr_t) -> Status {
 /// descriptor is of its transpose, which has the same arrays stored by rows.
 pub fn sparse<'a>(
     handle: &CusparseHandle,
-    matrix: &'a Matrix,
+    matrix: &'a CusparseMatrix,
     values: &'a DeviceArray,
 ) -> Result<SparseDescriptor<'a>> {
     let [outer, inner] = matrix.indices()?;

@@ -11,21 +11,20 @@ use crate::{Buffer, Complex, ElementValue, Error, Result};
 
 /// A product of scalars that has not yet been rounded (or, for integers, wrapped) to the compute type.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME Factor -> CusparseScalar
-pub struct Factor(ElementValue);
+pub struct CusparseScalar(ElementValue);
 
 /// The bytes of a scalar in the compute type, aligned as a `cuDoubleComplex` is.
 #[repr(C, align(16))]
 pub(super) struct RoundedFactor([u8; 16]);
 
-impl Factor {
-    pub const ZERO: Factor = Factor(ElementValue::Integer(0));
-    pub const ONE: Factor = Factor(ElementValue::Integer(1));
+impl CusparseScalar {
+    pub const ZERO: CusparseScalar = CusparseScalar(ElementValue::Integer(0));
+    pub const ONE: CusparseScalar = CusparseScalar(ElementValue::Integer(1));
 
     /// Multiplies by `value`, after casting it to `compute`. That type must not be of a lower kind (integer, real,
     /// complex) than the value.
-    pub fn times(self, value: ElementValue, compute: Scalar) -> Factor {
-        Factor(match (self.0, cast(value, compute)) {
+    pub fn times(self, value: ElementValue, compute: Scalar) -> CusparseScalar {
+        CusparseScalar(match (self.0, cast(value, compute)) {
             (ElementValue::Integer(left), ElementValue::Integer(right)) if compute == Scalar::I32 => {
                 cast(ElementValue::Integer(left.wrapping_mul(right)), compute)
             }
@@ -37,7 +36,7 @@ impl Factor {
     }
 
     /// Whether this scalar equals `other` once it is cast to `compute`.
-    pub(super) fn equals(self, other: Factor, compute: Scalar) -> bool {
+    pub(super) fn equals(self, other: CusparseScalar, compute: Scalar) -> bool {
         cast(self.0, compute).to_complex() == other.0.to_complex()
     }
 
@@ -64,13 +63,13 @@ impl Factor {
 
     /// Returns `array` times this scalar, computed on the host.
     pub(super) fn scale(self, array: &DeviceArray, compute: Scalar) -> Result<DeviceArray> {
-        let (values, factor) = (array.read(0..array.len())?, Factor::ONE.times(self.0, compute));
+        let (values, factor) = (array.read(0..array.len())?, CusparseScalar::ONE.times(self.0, compute));
         let products = (0..values.len()).map(|position| factor.times(values.value(position), compute).0.to_complex());
         let products = match compute == compute.part() {
             true => Buffer::from_vec(fallible::collect(products.map(|product| product.re))?),
             false => Buffer::from_vec(fallible::collect(products)?),
         };
-        DeviceArray::constant(array.device(), &products.wrapped(array.scalar())?)
+        DeviceArray::constant(array.device(), &products.cast_wrapping(array.scalar())?)
     }
 }
 

@@ -15,18 +15,17 @@ pub enum CusparseFormat {
 
 /// How a matrix is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME Layout -> CusparseLayout
-pub struct Layout {
+pub struct CusparseLayout {
     pub element: Scalar,
     pub format: CusparseFormat,
     /// Whether the arrays hold the matrix's transpose in `format`, as for `csc` and for column-major dense matrices.
     pub by_columns: bool,
 }
 
-impl Layout {
+impl CusparseLayout {
     /// Classifies an encoding. The error names the feature of it that cuSPARSE lacks. Level properties such as
     /// `nonunique` are ignored, since every tensor is sorted and free of duplicates.
-    pub fn of(element: Scalar, encoding: &Encoding) -> Result<Layout, &'static str> {
+    pub fn of(element: Scalar, encoding: &Encoding) -> Result<CusparseLayout, &'static str> {
         use {LevelKind::*, Part::*};
         let levels = encoding.levels();
         let kinds: smallvec::SmallVec<[_; 4]> = levels.iter().map(|level| (level.part, level.kind)).collect();
@@ -50,12 +49,12 @@ impl Layout {
             },
             _ => return Err("a format other than dense, `csr`, `csc`, `coo` and `bsr`"),
         };
-        Ok(Layout { element, format, by_columns: levels[0].dimension == 1 })
+        Ok(CusparseLayout { element, format, by_columns: levels[0].dimension == 1 })
     }
 
     /// The layout under which the same arrays hold the transpose.
-    pub fn transposed(self) -> Layout {
-        Layout { by_columns: !self.by_columns, ..self }
+    pub fn transposed(self) -> CusparseLayout {
+        CusparseLayout { by_columns: !self.by_columns, ..self }
     }
 
     pub fn is_dense(self) -> bool {

@@ -62,7 +62,7 @@ pub fn handle(routine: &Routine, element: Scalar) -> Result<LockedHandle> {
         return Err(too_old(library.version, routine, routine.min_version()));
     }
     if element == Scalar::BF16 {
-        gpu.needs(80, "cuSPARSE's bf16")?;
+        gpu.require_capability(80, "cuSPARSE's bf16")?;
     }
     Ok(LockedHandle { handle: library.handle.lock().unwrap_or_else(PoisonError::into_inner), _current: gpu })
 }

@@ -4,32 +4,30 @@ use std::borrow::Cow;
 
 use sparsec_dialects::{Encoding, IndexWidth, Reason, Scalar};
 
-use super::{CusparseFormat, Layout};
+use super::{CusparseFormat, CusparseLayout};
 use crate::gpu::{Device, DeviceArray, DeviceTensor};
 use crate::{Error, Result};
 
 /// An operand of cuSPARSE: a tensor on the GPU or its transpose, in a format that the library has.
 #[derive(Clone)]
-// RENAME Matrix -> CusparseMatrix
-pub struct Matrix<'t> {
+pub struct CusparseMatrix<'t> {
     pub(super) tensor: Cow<'t, DeviceTensor>,
-    pub(super) layout: Layout,
+    pub(super) layout: CusparseLayout,
     /// The numbers of rows and columns, after any transposition. Both are multiples of the block size.
     pub(super) shape: [usize; 2],
 }
 
 /// The type of the tensor that a routine is to return.
 #[derive(Clone, Copy)]
-// RENAME Output -> CusparseOutput
-pub struct Output<'e> {
+pub struct CusparseOutput<'e> {
     pub element: Scalar,
     pub encoding: &'e Encoding,
     /// Whether the tensor holds the transpose of the product.
     pub is_transposed: bool,
 }
 
-fn layout(element: Scalar, encoding: &Encoding, is_transposed: bool) -> Result<Layout> {
-    match Layout::of(element, encoding) {
+fn layout(element: Scalar, encoding: &Encoding, is_transposed: bool) -> Result<CusparseLayout> {
+    match CusparseLayout::of(element, encoding) {
         Ok(layout) if is_transposed && layout.format == CusparseFormat::Vector => {
             Err(Error::unsupported("a vector has no transpose"))
         }
@@ -38,8 +36,8 @@ fn layout(element: Scalar, encoding: &Encoding, is_transposed: bool) -> Result<L
     }
 }
 
-impl<'t> Matrix<'t> {
-    pub fn new(tensor: &'t DeviceTensor, is_transposed: bool) -> Result<Matrix<'t>> {
+impl<'t> CusparseMatrix<'t> {
+    pub fn new(tensor: &'t DeviceTensor, is_transposed: bool) -> Result<CusparseMatrix<'t>> {
         if tensor.device() != Device::Cuda {
             return Err(Error::device("cuSPARSE cannot reach a tensor on an interpreted device"));
         }
@@ -53,15 +51,15 @@ impl<'t> Matrix<'t> {
             )));
         }
         let shape = if is_transposed { [size(1), size(0)] } else { [size(0), size(1)] };
-        Ok(Matrix { tensor: Cow::Borrowed(tensor), layout, shape })
+        Ok(CusparseMatrix { tensor: Cow::Borrowed(tensor), layout, shape })
     }
 
-    pub(super) fn transposed(self) -> Matrix<'t> {
-        Matrix { layout: self.layout.transposed(), shape: [self.shape[1], self.shape[0]], ..self }
+    pub(super) fn transposed(self) -> CusparseMatrix<'t> {
+        CusparseMatrix { layout: self.layout.transposed(), shape: [self.shape[1], self.shape[0]], ..self }
     }
 
     /// The shape of `self @ right`.
-    pub(super) fn product_shape(&self, right: &Matrix) -> Result<[usize; 2]> {
+    pub(super) fn product_shape(&self, right: &CusparseMatrix) -> Result<[usize; 2]> {
         match (self.shape, right.shape) {
             ([rows, depth], [right_rows, columns]) if depth == right_rows => Ok([rows, columns]),
             (left, right) => Err(Error::data(format!("the shapes {left:?} and {right:?} have no product"))),
@@ -86,25 +84,25 @@ impl<'t> Matrix<'t> {
     }
 
     /// Converts both index arrays to one width that cuSPARSE takes: 32 bits, unless they are already 64-bit or must be.
-    pub(super) fn with_library_widths(self) -> Result<Matrix<'t>> {
+    pub(super) fn with_library_widths(self) -> Result<CusparseMatrix<'t>> {
         let is_wide = self.indices()?.iter().all(|array| array.scalar() == Scalar::U64);
         let width = if self.fits_i32() && !is_wide { IndexWidth::U32 } else { IndexWidth::U64 };
         self.with_width(width)
     }
 
-    pub(super) fn with_width(self, width: IndexWidth) -> Result<Matrix<'t>> {
+    pub(super) fn with_width(self, width: IndexWidth) -> Result<CusparseMatrix<'t>> {
         if self.indices()?.iter().all(|array| array.scalar() == width.scalar()) {
             return Ok(self);
         }
         let mut encoding = self.tensor.encoding().clone();
         (encoding.position_width, encoding.coordinate_width) = (Some(width), Some(width));
-        Ok(Matrix { tensor: Cow::Owned(convert(&self.tensor, &encoding)?), ..self })
+        Ok(CusparseMatrix { tensor: Cow::Owned(convert(&self.tensor, &encoding)?), ..self })
     }
 }
 
-impl Output<'_> {
+impl CusparseOutput<'_> {
     /// The layout in which the product, before any transposition, is stored.
-    pub(super) fn layout(&self) -> Result<Layout> {
+    pub(super) fn layout(&self) -> Result<CusparseLayout> {
         layout(self.element, self.encoding, self.is_transposed)
     }
 

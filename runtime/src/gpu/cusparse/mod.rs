@@ -19,9 +19,9 @@ pub mod sddmm;
 pub mod spgemm;
 mod version;
 
-pub use self::factor::Factor;
-pub use self::layout::{CusparseFormat, Layout};
-pub use self::matrix::{Matrix, Output, flat_values, with_values, with_widths};
+pub use self::factor::CusparseScalar;
+pub use self::layout::{CusparseFormat, CusparseLayout};
+pub use self::matrix::{CusparseMatrix, CusparseOutput, flat_values, with_values, with_widths};
 pub use self::multiply::multiply;
 pub use self::routine::Routine;
 pub use self::sddmm::sddmm;

@@ -7,7 +7,7 @@ use cudarc::cusparse::sys;
 use super::descriptor::{self, ColumnPanel, data_type, operation, pointer, workspace};
 use super::library::{self, check};
 use super::routine::RoutineAlgorithm;
-use super::{Factor, Matrix, Output, Routine};
+use super::{CusparseMatrix, CusparseOutput, CusparseScalar, Routine};
 use crate::gpu::{Device, DeviceArray, DeviceTensor};
 use crate::{Error, Result};
 
@@ -18,11 +18,11 @@ const PANEL_COLUMNS: usize = 1 << 15;
 /// Computes `alpha * a @ b`, plus `beta * c` if `addend` is `(beta, c)`. `a` is sparse, and the other operands are
 /// dense. `c` must have the layout of the output.
 pub fn multiply(
-    alpha: Factor,
-    a: Matrix,
-    b: Matrix,
-    addend: Option<(Factor, Matrix)>,
-    output: Output,
+    alpha: CusparseScalar,
+    a: CusparseMatrix,
+    b: CusparseMatrix,
+    addend: Option<(CusparseScalar, CusparseMatrix)>,
+    output: CusparseOutput,
 ) -> Result<DeviceTensor> {
     let (layout, shape) = (output.layout()?, a.product_shape(&b)?);
     let routine = Routine::multiply(a.layout, b.layout, layout).map_err(Error::unsupported)?;
@@ -33,7 +33,7 @@ pub fn multiply(
             return Err(Error::unsupported("it adds only a tensor of the result's type"));
         }
         // cuSPARSE's reference does not say what an empty product does, so the call is skipped, and `c` is scaled here.
-        Some((beta, c)) if a.is_empty() && !beta.equals(Factor::ONE, routine.compute) => {
+        Some((beta, c)) if a.is_empty() && !beta.equals(CusparseScalar::ONE, routine.compute) => {
             (beta, beta.scale(c.tensor.values(), routine.compute)?)
         }
         Some((beta, c)) => (beta, c.tensor.values().resized(c.tensor.values().len(), false)?),
@@ -41,7 +41,7 @@ pub fn multiply(
         None => {
             let values = DeviceArray::new(Device::Cuda, layout.element, shape[0].saturating_mul(shape[1]))?;
             values.clear(values.len())?;
-            (Factor::ZERO, values)
+            (CusparseScalar::ZERO, values)
         }
     };
 

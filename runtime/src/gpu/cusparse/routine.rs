@@ -7,7 +7,7 @@ use cudarc::cusparse::sys::{cusparseSpMMAlg_t as Spmm, cusparseSpMVAlg_t as Spmv
 use sparsec_dialects::Scalar::{self, BF16, C64, C128, F16, F32, F64, I8, I32};
 
 use super::version::{CusparseVersion, MIN_VERSION};
-use super::{CusparseFormat, Layout};
+use super::{CusparseFormat, CusparseLayout};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum RoutineAlgorithm {
@@ -23,7 +23,7 @@ pub(super) enum RoutineAlgorithm {
 pub struct Routine {
     pub(super) algorithm: RoutineAlgorithm,
     /// The layout of the sparse matrix, as it is passed to the library.
-    pub(super) sparse: Layout,
+    pub(super) sparse: CusparseLayout,
     /// The compute type: that of the sums, and of `alpha` and `beta`.
     pub compute: Scalar,
 }
@@ -35,7 +35,7 @@ fn is_supported_everywhere(element: Scalar) -> bool {
 
 impl Routine {
     /// SpMV or SpMM, for `c = a @ b`.
-    pub fn multiply(a: Layout, b: Layout, c: Layout) -> Result<Routine, String> {
+    pub fn multiply(a: CusparseLayout, b: CusparseLayout, c: CusparseLayout) -> Result<Routine, String> {
         let is_vector = b.format == CusparseFormat::Vector;
         if a.is_dense() || !b.is_dense() || c.format != b.format {
             return Err("it makes a product of a sparse and a dense factor only as a dense result".into());
@@ -81,7 +81,7 @@ impl Routine {
     }
 
     /// SDDMM, for `a @ b` at the entries of `sample`. The result's values have the compute type.
-    pub fn sddmm(a: Layout, b: Layout, sample: Layout) -> Result<Routine, String> {
+    pub fn sddmm(a: CusparseLayout, b: CusparseLayout, sample: CusparseLayout) -> Result<Routine, String> {
         match sample.format {
             _ if [a.format, b.format] != [CusparseFormat::Dense; 2] => {
                 return Err("it samples only a product of two dense matrices".into());
@@ -100,18 +100,22 @@ impl Routine {
             (F16, F16) | (BF16, BF16) => F32,
             (left, right) => return Err(format!("it has no sampled product of {left} and {right}")),
         };
-        Ok(Routine { algorithm: RoutineAlgorithm::Sddmm, sparse: Layout { by_columns: false, ..sample }, compute })
+        Ok(Routine {
+            algorithm: RoutineAlgorithm::Sddmm,
+            sparse: CusparseLayout { by_columns: false, ..sample },
+            compute,
+        })
     }
 
     /// SpGEMM, for `c = a @ b`. Its 16-bit forms are left out, because they also sum in 16 bits.
-    pub fn spgemm(a: Layout, b: Layout, c: Layout) -> Result<Routine, String> {
+    pub fn spgemm(a: CusparseLayout, b: CusparseLayout, c: CusparseLayout) -> Result<Routine, String> {
         if [a, b, c].iter().any(|layout| layout.format != CusparseFormat::Csr || layout.by_columns != c.by_columns) {
             return Err("it multiplies two sparse matrices only if they and the result are all `csr` or all `csc`, after any transposing".into());
         }
         match (a.element, b.element, c.element) {
             (left, right, result) if is_supported_everywhere(left) && [right, result] == [left; 2] => Ok(Routine {
                 algorithm: RoutineAlgorithm::Spgemm,
-                sparse: Layout { by_columns: false, ..a },
+                sparse: CusparseLayout { by_columns: false, ..a },
                 compute: left,
             }),
             (left, right, result) => {

@@ -4,19 +4,25 @@ use cudarc::cusparse::sys;
 
 use super::descriptor::{self, ColumnPanel, data_type, operation, pointer, workspace};
 use super::library::{self, check};
-use super::{Factor, Matrix, Output, Routine};
+use super::{CusparseMatrix, CusparseOutput, CusparseScalar, Routine};
 use crate::gpu::{Device, DeviceArray, DeviceTensor};
 use crate::{Error, Result};
 
 /// Computes `alpha * a @ b` at the entries of `sample`, whose values are ignored. The result has the format of `sample`
 /// and shares its index arrays, whatever their widths. Its element type is the compute type.
-pub fn sddmm(alpha: Factor, a: Matrix, b: Matrix, sample: Matrix, output: Output) -> Result<DeviceTensor> {
+pub fn sddmm(
+    alpha: CusparseScalar,
+    a: CusparseMatrix,
+    b: CusparseMatrix,
+    sample: CusparseMatrix,
+    output: CusparseOutput,
+) -> Result<DeviceTensor> {
     let (layout, shape) = (output.layout()?, a.product_shape(&b)?);
     let routine = Routine::sddmm(a.layout, b.layout, sample.layout).map_err(Error::unsupported)?;
-    if (layout, shape) != (super::Layout { element: routine.compute, ..sample.layout }, sample.shape) {
+    if (layout, shape) != (super::CusparseLayout { element: routine.compute, ..sample.layout }, sample.shape) {
         return Err(Error::unsupported("it keeps the shape and the format of the sample"));
     }
-    let (alpha, beta) = (alpha.round_finite(routine.compute)?, Factor::ZERO.round(routine.compute));
+    let (alpha, beta) = (alpha.round_finite(routine.compute)?, CusparseScalar::ZERO.round(routine.compute));
     let handle = library::handle(&routine, a.layout.element)?;
     // cuSPARSE's reference does not promise to leave the values unread when `beta` is 0, so they are cleared.
     let values = DeviceArray::new(Device::Cuda, routine.compute, sample.tensor.values().len())?;

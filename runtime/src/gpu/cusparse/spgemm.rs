@@ -8,7 +8,7 @@ use sparsec_dialects::{IndexWidth, Scalar};
 use super::descriptor::{self, data_type, operation, pointer, workspace};
 use super::factor::RoundedFactor;
 use super::library::{self, CusparseHandle, check};
-use super::{Factor, Matrix, Output, Routine};
+use super::{CusparseMatrix, CusparseOutput, CusparseScalar, Routine};
 use crate::gpu::{Device, DeviceArray, DeviceTensor};
 use crate::{Error, ErrorKind, Result};
 
@@ -17,11 +17,16 @@ const CHUNK_FRACTION: f32 = 0.2;
 
 /// Computes `alpha * a @ b`, where both operands and the result are sparse. The result's indices are 32-bit, whatever
 /// the output's encoding says.
-pub fn spgemm(alpha: Factor, a: Matrix, b: Matrix, output: Output) -> Result<DeviceTensor> {
+pub fn spgemm(
+    alpha: CusparseScalar,
+    a: CusparseMatrix,
+    b: CusparseMatrix,
+    output: CusparseOutput,
+) -> Result<DeviceTensor> {
     let (layout, shape) = (output.layout()?, a.product_shape(&b)?);
     let routine = Routine::spgemm(a.layout, b.layout, layout).map_err(Error::unsupported)?;
     // cuSPARSE's reference does not promise to keep the product's pattern when `alpha` is 0.
-    if alpha.equals(Factor::ZERO, routine.compute) {
+    if alpha.equals(CusparseScalar::ZERO, routine.compute) {
         return Err(Error::unsupported("it needs a factor other than 0 on a product of two sparse matrices"));
     }
     if !(a.fits_i32() && b.fits_i32()) {
@@ -65,12 +70,12 @@ fn empty_arrays(rows: usize, element: Scalar) -> Result<Vec<DeviceArray>> {
 fn product(
     handle: &CusparseHandle,
     alpha: &RoundedFactor,
-    a: &Matrix,
-    b: &Matrix,
+    a: &CusparseMatrix,
+    b: &CusparseMatrix,
     algorithm: Algorithm,
 ) -> Result<Vec<DeviceArray>> {
     let (element, rows) = (a.layout.element, a.shape[0]);
-    let (beta, offsets) = (Factor::ZERO.round(element), DeviceArray::new(Device::Cuda, Scalar::U32, rows + 1)?);
+    let (beta, offsets) = (CusparseScalar::ZERO.round(element), DeviceArray::new(Device::Cuda, Scalar::U32, rows + 1)?);
     let left = descriptor::sparse(handle, a, a.tensor.values())?;
     let right = descriptor::sparse(handle, b, b.tensor.values())?;
     let (result, state) =

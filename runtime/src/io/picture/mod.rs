@@ -11,7 +11,7 @@ mod text;
 
 use crate::memory::fallible;
 use crate::tensor::buffer::indices::{StoredIndex, for_index};
-use crate::tensor::rows::Rows;
+use crate::tensor::rows::RowEntries;
 use crate::{Result, Tensor};
 
 /// The darkest shade. Shade 0 is a blank cell.
@@ -37,16 +37,14 @@ const LONGEST_TITLE: usize = 24;
 
 /// What a cell's shade shows.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME Shown -> Shading
-pub enum Shown {
+pub enum Shading {
     Pattern,
     Magnitudes,
 }
 
 /// The largest size of one panel.
 #[derive(Clone, Copy)]
-// RENAME Room -> PanelSize
-pub enum Room {
+pub enum PanelSize {
     /// The side of a square, in pixels.
     Pixels(usize),
     /// The width in characters. A character is about twice as high as it is wide, so half as many lines are used.
@@ -65,23 +63,23 @@ struct PicturePanel {
 }
 
 pub struct Picture {
-    shown: Shown,
-    room: Room,
+    shown: Shading,
+    room: PanelSize,
     panels: Vec<PicturePanel>,
 }
 
 impl Picture {
-    pub fn new(shown: Shown, room: Room) -> Picture {
+    pub fn new(shown: Shading, room: PanelSize) -> Picture {
         Picture { shown, room, panels: Vec::new() }
     }
 
     /// Adds a panel for `tensor`. Its last dimension runs across, and all the others, flattened, run down.
     pub fn add(&mut self, title: &str, tensor: &Tensor) -> Result<()> {
-        let rows = Rows::of(tensor)?;
+        let rows = RowEntries::of(tensor)?;
         let longest = rows.shape[0].max(rows.shape[1]).max(1) as f64;
         let (room, max_zoom) = match self.room {
-            Room::Pixels(side) => ([side; 2], [side; 2]),
-            Room::Characters(across) => ([across / 2, across], [1, 2]),
+            PanelSize::Pixels(side) => ([side; 2], [side; 2]),
+            PanelSize::Characters(across) => ([across / 2, across], [1, 2]),
         };
         let wanted = [0, 1].map(|axis| {
             ((rows.shape[axis] as f64 / longest).max(THINNEST) * room[axis] as f64).ceil().max(1.0) as usize
@@ -91,8 +89,8 @@ impl Picture {
         let zoom = [0, 1].map(|axis| (wanted[axis] / cells[axis]).clamp(1, max_zoom[axis]));
 
         let weight = |position: usize| match self.shown {
-            Shown::Pattern => 1.0,
-            Shown::Magnitudes => {
+            Shading::Pattern => 1.0,
+            Shading::Magnitudes => {
                 Some(rows.magnitude(position)).filter(|magnitude| !magnitude.is_nan()).unwrap_or(f64::INFINITY)
             }
         };
@@ -129,7 +127,7 @@ impl Picture {
         let mut means: Vec<f64> = all_means.filter(|&mean| mean > 0.0 && mean.is_finite()).collect();
         let outliers = (OUTLIERS * means.len() as f64) as usize;
         let top = if means.is_empty() { 1.0 } else { *means.select_nth_unstable_by(outliers, |a, b| b.total_cmp(a)).1 };
-        let what = if self.shown == Shown::Pattern { "density" } else { "mean magnitude" };
+        let what = if self.shown == Shading::Pattern { "density" } else { "mean magnitude" };
         ShadeScale { top, legend: format!("darkest: {what} {}", format_short(top)) }
     }
 

@@ -76,7 +76,7 @@ impl Hook<'_> {
         if due.is_some_and(|due| now < due) {
             return false;
         }
-        let ask = || float_flags::preserved(|| self.should_stop.borrow_mut()());
+        let ask = || float_flags::preserve_during(|| self.should_stop.borrow_mut()());
         // SAFETY: `None` points at nothing. The hook runs unwatched, because it may itself start work that checks.
         let stops = due.is_some() && unsafe { Watch::during(None, ask) };
         self.due.set(Some(Instant::now() + HOOK_PERIOD));
@@ -109,10 +109,9 @@ pub(crate) fn is_watched() -> bool {
 
 /// Calls [`check`] on only every 256th step of a loop, for loops whose steps are too short to read the clock each time.
 #[derive(Default)]
-// RENAME Steps -> ThrottledCheck
-pub struct Steps(u32);
+pub struct ThrottledCheck(u32);
 
-impl Steps {
+impl ThrottledCheck {
     pub fn check(&mut self) -> Result<()> {
         self.0 = self.0.wrapping_add(1);
         if self.0.is_multiple_of(256) { check() } else { Ok(()) }

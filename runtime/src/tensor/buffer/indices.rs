@@ -159,13 +159,12 @@ pub fn check_coordinate_width(coordinate: u64, level: &Level, width: IndexWidth)
     let (bits, limit) = (width.bits(), width.largest());
     Err(Error::limit(format!(
         "coordinate {coordinate} in {} does not fit crdWidth = {bits}, which holds up to {limit}",
-        axis_of(level)
+        describe_level(level)
     )))
 }
 
 /// Describes the coordinates of `level` for an error message, as in "dimension 1 floordiv 4".
-// RENAME axis_of -> describe_level
-pub fn axis_of(level: &Level) -> String {
+pub fn describe_level(level: &Level) -> String {
     let dimension = level.dimension;
     match level.part {
         Part::Whole => format!("dimension {dimension}"),

@@ -108,8 +108,7 @@ impl Buffer<'_> {
 
     /// The values cast as a kernel casts them, to a type of the same kind or a wider kind. Unlike `cast`,
     /// this refuses nothing: integers wrap, and floats overflow to infinity.
-    // RENAME wrapped -> cast_wrapping
-    pub fn wrapped(&self, to: Scalar) -> Result<Buffer<'static>> {
+    pub fn cast_wrapping(&self, to: Scalar) -> Result<Buffer<'static>> {
         let wrap = |value| match value {
             ElementValue::Integer(integer) if to.kind() == NumberKind::Integer => {
                 Number::integer(integer).cast(to).into()

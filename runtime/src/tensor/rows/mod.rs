@@ -123,22 +123,21 @@ impl RowPattern<'_> {
 }
 
 /// A [`RowPattern`], which it dereferences to, together with the values of the entries.
-// RENAME Rows -> RowEntries
-pub struct Rows<'a> {
+pub struct RowEntries<'a> {
     pattern: RowPattern<'a>,
     /// The value of each entry, in row-major order.
     pub values: Buffer<'a>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowEntries<'a> {
     /// The view of a tensor of any rank and format. It shares the arrays that are already in row-major order.
-    pub fn of(tensor: &Tensor<'a>) -> Result<Rows<'a>> {
+    pub fn of(tensor: &Tensor<'a>) -> Result<RowEntries<'a>> {
         let (mut pattern, values) = build::pattern_and_values(tensor)?;
         let values = match pattern.value_positions.take() {
             Some(positions) => values.gather_or_zero(&positions)?.values,
             None => values,
         };
-        Ok(Rows { pattern, values })
+        Ok(RowEntries { pattern, values })
     }
 
     /// The absolute value of an entry.
@@ -151,7 +150,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-impl<'a> Deref for Rows<'a> {
+impl<'a> Deref for RowEntries<'a> {
     type Target = RowPattern<'a>;
 
     fn deref(&self) -> &RowPattern<'a> {

@@ -63,7 +63,7 @@ pub fn emit(module: &Module, mma_metadata: MmaMetadata) -> PtxModule {
     let has_mma = super::kernels(module).any(|kernel| contains_op(kernel, Opcode::GpuMmaSp));
     let (version, capability) = (
         if has_mma && mma_metadata == MmaMetadata::Ordered { "8.5" } else { "7.1" },
-        if has_mma { 80 } else { cuda::OLDEST },
+        if has_mma { 80 } else { cuda::MIN_CAPABILITY },
     );
     let text = format!(".version {version}\n.target sm_{capability}\n.address_size 64\n");
     let mut emitted = PtxModule { text, names: Vec::new(), messages: Vec::new(), capability };

@@ -105,7 +105,7 @@ impl MlirWriter {
         let mut accesses = std::mem::take(&mut self.operands);
         accesses.iter().for_each(|access| inputs.push(self.tensors[&access.tensor].name.clone()));
         // A `linalg.generic` takes each loop's trip count from an operand. Add an unread one for a loop that has none.
-        for index in statement.reduced() {
+        for index in statement.reduced_indices() {
             if !accesses.iter().any(|access| access.subscripts.iter().any(|subscript| subscript.is(&index))) {
                 let range = TensorVar::new("range", TensorType::dense(Scalar::Bool, vec![index.size.clone()]));
                 inputs.push(self.empty(&range.ty).name);

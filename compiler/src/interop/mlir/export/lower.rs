@@ -199,7 +199,7 @@ impl ExportLowering {
             return Err(Diagnostic::limit(self.location, message));
         }
         let is_dense = !needs.presence && needs.dense_indices.is_some_and(|indices| expr.is_bound(indices));
-        let typed = if is_dense { expr.clone().made_full() } else { expr.clone() };
+        let typed = if is_dense { expr.clone().into_full() } else { expr.clone() };
         let (statement, read) = Statement::temporary("t", indices, typed, self.location);
         let stored = self.store(&statement.result, &statement.indices, expr)?;
         let Expr::Read(access) = read else { unreachable!("a temporary is read") };
@@ -214,7 +214,7 @@ impl ExportLowering {
             Expr::Literal(..) => Ok(expr.clone()),
             Expr::Coordinate(form) => Ok(Expr::Coordinate(self.redirect_affine(form))),
             Expr::Within(_) if shapes_the_result => {
-                self.spill(&Expr::apply(Operator::Without(Number::ZERO), [expr.clone().made_full()]), needs)
+                self.spill(&Expr::apply(Operator::Without(Number::ZERO), [expr.clone().into_full()]), needs)
             }
             Expr::Within(constraint) => {
                 Ok(Expr::Within(Constraint { form: self.redirect_affine(&constraint.form), ..constraint.clone() }))
@@ -243,14 +243,14 @@ impl ExportLowering {
     fn flatten_read(&mut self, access: Access, needs: ReaderNeeds) -> LoweringResult<Expr> {
         let (ty, read) = (access.tensor.ty.clone(), Expr::Read(access.clone()));
         if is_an_operand(&access) {
-            return Ok(if access.is_dense() { read.made_full() } else { read });
+            return Ok(if access.is_dense() { read.into_full() } else { read });
         }
         if access.is_dense() {
             let inside = access.constraints().map(Expr::Within).reduce(|a, b| Expr::apply(Operator::AND, [a, b]));
             let Some(inside) = inside.filter(|_| needs.presence && needs.dense_indices.is_none()) else {
                 return Ok(read);
             };
-            let operands = [self.flatten(&inside, needs)?, read.made_full(), Expr::literal(ty.fill(), ty.element)];
+            let operands = [self.flatten(&inside, needs)?, read.into_full(), Expr::literal(ty.fill(), ty.element)];
             return Ok(Expr::apply(Operator::WHERE, operands));
         }
         // MLIR has no random access to a sparse tensor. So `a[f(i)]` becomes `sum[k](where(k == f(i), a[k], 0))`.
@@ -262,7 +262,7 @@ impl ExportLowering {
             .zip(&ty.shape)
             .filter(|(subscript, size)| !fits_indexing_map(subscript, size))
         {
-            let index = IndexVar::over(size);
+            let index = IndexVar::for_dimension(size);
             equations.push(Expr::Within(Constraint::equation((&index).into(), &subscript.to_affine())));
             *subscript = Subscript::Index(index.clone());
             indices.push(index);
@@ -310,8 +310,8 @@ impl ExportLowering {
             return self.limit_sparse_operands(&rewritten);
         }
         // A `where` with three sparse operands is still too wide. Compute its values and its pattern separately.
-        operands[2] = self.spill(&operands[2].clone().made_full(), with_pattern)?;
-        let values = self.spill(&Expr::Apply(*operator, operands).made_full(), with_pattern)?;
+        operands[2] = self.spill(&operands[2].clone().into_full(), with_pattern)?;
+        let values = self.spill(&Expr::Apply(*operator, operands).into_full(), with_pattern)?;
         let Fill::Absent(fill) = rewritten.fill() else { return Ok(values) };
         let pattern = self.spill(&rewritten.pattern(), with_pattern)?;
         Ok(Expr::apply(Operator::WHERE, [pattern, values, Expr::literal(fill, expr.element())]))

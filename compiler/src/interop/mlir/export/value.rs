@@ -47,7 +47,7 @@ impl Presence for PresenceTest {
 fn in_range_test(access: &Access) -> PresenceTest {
     let tests = access.constraints().filter(|_| !is_an_operand(access));
     tests
-        .map(|constraint| PresenceTest::Where(Expr::Within(constraint).made_full()))
+        .map(|constraint| PresenceTest::Where(Expr::Within(constraint).into_full()))
         .fold(PresenceTest::Always, PresenceTest::both)
 }
 
@@ -60,10 +60,10 @@ impl MlirWriter {
             Leaf::Access(_) => PresenceTest::Never,
             Leaf::Test(Expr::Apply(Operator::Without(dropped), tested)) => {
                 let wide = tested[0].element().widened();
-                let operands = [tested[0].clone().made_full().cast(wide), Expr::literal(*dropped, wide)];
+                let operands = [tested[0].clone().into_full().cast(wide), Expr::literal(*dropped, wide)];
                 PresenceTest::Where(Expr::apply(Operator::Compare(Predicate::NotEqual), operands))
             }
-            Leaf::Test(within) => PresenceTest::Where(within.clone().made_full()),
+            Leaf::Test(within) => PresenceTest::Where(within.clone().into_full()),
         })
     }
 

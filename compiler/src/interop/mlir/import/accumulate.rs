@@ -74,7 +74,7 @@ impl RunningTotal {
             Some(_) => return None,
             None => term,
         };
-        (term.nodes() <= MAX_NODES && term.depth() <= MAX_DEPTH)
+        (term.node_count() <= MAX_NODES && term.depth() <= MAX_DEPTH)
             .then(|| RunningTotal { step: Some((reduction, term)), ..self.clone() })
     }
 
@@ -159,7 +159,7 @@ impl Importer<'_> {
             total = Expr::apply(Operator::combining(reduction), [start, total]);
             // The result has an entry only where some term is present. The identity alone does not create one.
             if is_custom_and_sparse && is_empty && terms.fill().is_sparse() {
-                total = only_where(terms.pattern(), total.made_full());
+                total = only_where(terms.pattern(), total.into_full());
             }
         }
         if is_custom_and_sparse && total.fill().is_sparse() && total.fill() != Fill::ZERO {
@@ -236,7 +236,7 @@ impl Importer<'_> {
             Fill::Absent(fill) if term == value && fill == identity => term,
             Fill::Absent(_) if term == value => Expr::apply(Operator::Otherwise(identity), [term]),
             Fill::Absent(_) => {
-                choose(stored(&value), term.clone().made_full(), Expr::literal(identity, term.element()))
+                choose(stored(&value), term.clone().into_full(), Expr::literal(identity, term.element()))
             }
             _ => term,
         };

@@ -135,7 +135,9 @@ impl Importer<'_> {
         for (form, size) in map.iter().zip(&ty.shape) {
             indices.push(match form.only_dimension().map(|position| &loops[position]) {
                 Some(index) if !indices.contains(index) => index.clone(),
-                _ if *size == Dim::Fixed(1) && form.weights.iter().all(|&weight| weight == 0) => IndexVar::over(size),
+                _ if *size == Dim::Fixed(1) && form.weights.iter().all(|&weight| weight == 0) => {
+                    IndexVar::for_dimension(size)
+                }
                 _ => return Err(self.refusal(" unless each axis of its result has a loop of its own")),
             });
         }

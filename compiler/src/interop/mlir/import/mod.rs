@@ -39,10 +39,12 @@ use self::accumulate::{RunningTotal, TotalComparison};
 use self::sizes::SizeNames;
 use self::tensors::{ImportedContents, ImportedTensor};
 use super::helper::send_request;
-use super::original::{Original, yielded};
+use super::original::{OriginalFunction, yielded};
 use super::types::{ELEMENT, FORMAT, STATIC, element_named, encoding_of, parse_encoding, signless};
 use crate::Error;
-use crate::tensor::{Expr, IndexVar, Indexed, MAX_DEPTH, MAX_NODES, Program, Statement, Step, TensorVar, Term, needed};
+use crate::tensor::{
+    Expr, IndexVar, Indexed, MAX_DEPTH, MAX_NODES, Program, Statement, Step, TensorVar, Term, live_steps,
+};
 
 /// The limit on a function's arguments and results together, and also on its statements.
 const MAX_ITEMS: usize = 1024;
@@ -72,7 +74,7 @@ pub fn parse(source: &str, name: Option<&str>) -> Result<ParsedFunction, Error> 
 }
 
 /// Imports the function that [`parse`] selects. Also returns its MLIR form, which `--target mlir` can run.
-pub fn import(source: &str, name: Option<&str>) -> Result<(Function, Original), Error> {
+pub fn import(source: &str, name: Option<&str>) -> Result<(Function, OriginalFunction), Error> {
     let function = parse(source, name)?;
     // Import twice. The first pass discovers which sizes are equal, and which arguments are used as sizes. The second
     // pass can then give every size its final name from the start.
@@ -80,7 +82,7 @@ pub fn import(source: &str, name: Option<&str>) -> Result<(Function, Original), 
     Importer::new(source, &mut sizes).import_function(&function.operation)?;
     let program = Importer::new(source, &mut sizes).import_function(&function.operation)?;
     let divergence = super::divergence::find(&function.operation);
-    Ok((program.write(), Original { divergence, ..Original::of(&function, &sizes.arguments) }))
+    Ok((program.write(), OriginalFunction { divergence, ..OriginalFunction::of(&function, &sizes.arguments) }))
 }
 
 fn name_of(function: &ParsedOp) -> &str {
@@ -197,7 +199,7 @@ impl<'a> Importer<'a> {
         });
         let attributes = FunctionAttributes { offsets, static_params: statics, ..FunctionAttributes::default() };
         let name = name_of(function).replace(|character: char| !character.is_alphanumeric(), "_");
-        Ok(Program { name, params, steps: needed(self.steps, &results), results, attributes, location })
+        Ok(Program { name, params, steps: live_steps(self.steps, &results), results, attributes, location })
     }
 
     /// Imports an argument, and returns the parameter that it becomes. Returns `None` for an argument that is a size.
@@ -333,7 +335,7 @@ impl<'a> Importer<'a> {
         // Expressions are trees, so an SSA value is copied into each of its uses, and a few lines could make one grow
         // exponentially. A large expression therefore goes into a temporary.
         let value = value.absent_only_as(Number::ZERO);
-        let is_large = value.nodes() > MAX_NODES / 4 || value.depth() > MAX_DEPTH / 2;
+        let is_large = value.node_count() > MAX_NODES / 4 || value.depth() > MAX_DEPTH / 2;
         Ok(vec![ImportedValue::Scalar(if is_large { self.spill(value)? } else { value })])
     }
 

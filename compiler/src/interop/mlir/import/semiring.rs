@@ -22,7 +22,7 @@ const MAX_REPEATED: usize = 32;
 
 /// The test `stored(value)`. A constant counts as present everywhere.
 pub fn stored(value: &Expr) -> Expr {
-    let value = if matches!(value.fill(), Fill::Constant(_)) { value.clone().made_full() } else { value.clone() };
+    let value = if matches!(value.fill(), Fill::Constant(_)) { value.clone().into_full() } else { value.clone() };
     Expr::apply(Operator::Stored, [value])
 }
 
@@ -66,7 +66,7 @@ impl Importer<'_> {
             return Ok((running_total.start.clone(), imported.clone()));
         }
         let value = self.scalar(value)?;
-        let value = if value.nodes() > MAX_REPEATED { self.spill(value)? } else { value };
+        let value = if value.node_count() > MAX_REPEATED { self.spill(value)? } else { value };
         Ok((value.clone(), ImportedValue::Scalar(value)))
     }
 
@@ -94,7 +94,7 @@ impl Importer<'_> {
         let number = integer.or(word.parse().ok().map(Number::float));
         let number =
             number.ok_or_else(|| self.refusal(&format!(" with an operand whose `explicitVal` is `{word}`")))?;
-        Ok(only_where(stored(&element), Expr::literal(number, element.element()).made_full()))
+        Ok(only_where(stored(&element), Expr::literal(number, element.element()).into_full()))
     }
 
     pub(super) fn import_semiring(&mut self, op: &ParsedOp) -> ImportResult<Expr> {
@@ -102,14 +102,14 @@ impl Importer<'_> {
         let has_x = stored(&x);
         if op.name == "sparse_tensor.select" {
             let keeps = self.import_branch(&op.regions[0], &[&first])?.expect("it is verified");
-            return Ok(only_where(only_true(both(&has_x, &keeps)), self.scalar(&op.operands[0])?.made_full()));
+            return Ok(only_where(only_true(both(&has_x, &keeps)), self.scalar(&op.operands[0])?.into_full()));
         }
         if op.name == "sparse_tensor.unary" {
             return Ok(
                 match (self.import_branch(&op.regions[0], &[&first])?, self.import_branch(&op.regions[1], &[])?) {
-                    (Some(present), Some(absent)) => choose(has_x, present, absent).made_full(),
+                    (Some(present), Some(absent)) => choose(has_x, present, absent).into_full(),
                     (Some(present), None) => only_where(has_x, present),
-                    (None, Some(absent)) => only_where(only_true(not(&has_x)), absent.made_full()),
+                    (None, Some(absent)) => only_where(only_true(not(&has_x)), absent.into_full()),
                     (None, None) => missing(element),
                 },
             );
@@ -135,6 +135,6 @@ impl Importer<'_> {
             (None, None, Some(right)) => (only_y, right),
             (None, None, None) => return Ok(missing(element)),
         };
-        Ok(only_where(pattern, value.made_full()))
+        Ok(only_where(pattern, value.into_full()))
     }
 }

@@ -64,7 +64,7 @@ impl Importer<'_> {
             ([], coordinate @ 0.., Dim::Fixed(size)) if (coordinate as u64) < *size => {
                 Ok(Subscript::Constant(coordinate as u64))
             }
-            _ if form.is_modest() => Ok(Subscript::Affine(form)),
+            _ if form.has_bounded_coefficients() => Ok(Subscript::Affine(form)),
             _ => Err(self.refusal(": a number in a subscript is past the limit of 2^60").because(Reason::Limit)),
         }
     }
@@ -78,7 +78,7 @@ impl Importer<'_> {
                 .into_iter()
                 .zip(&tensor.ty.shape)
                 .map(|(index_value, size)| self.coordinate(index_value, size, mode));
-            Ok(tensor.read(subscripts.collect::<ImportResult<_>>()?).made_full())
+            Ok(tensor.read(subscripts.collect::<ImportResult<_>>()?).into_full())
         };
         // A guarded read has the form `x[where(in_range, i, 0)]`. Import it as `where(in_range, x[i], x[0])`, which
         // needs no range check, and keeps `i` affine if it was.
@@ -116,7 +116,7 @@ impl Importer<'_> {
         };
         let access = match integer {
             Expr::Read(access) if is_stored(access) => access.clone(),
-            _ => match self.spill(index_value.clone().made_full())? {
+            _ => match self.spill(index_value.clone().into_full())? {
                 Expr::Read(access) => access,
                 _ => unreachable!("a temporary is read"),
             },
@@ -128,7 +128,11 @@ impl Importer<'_> {
         let place = self
             .place
             .map_or("`tensor.extract`".into(), |LineColumn(line, column)| format!("line {line}, column {column}"));
-        self.push(Step::Check(Check { gather: gather.clone(), place: place.into(), location: self.location() }))?;
+        self.push(Step::Check(Check {
+            gather: gather.clone(),
+            source_place: place.into(),
+            location: self.location(),
+        }))?;
         Ok(Subscript::Gather(gather.into()))
     }
 }

@@ -62,7 +62,7 @@ impl Importer<'_> {
         let value = self.scalar(value)?;
         Ok(ImportedTensor {
             ty: TensorType::dense(value.element(), Vec::new()),
-            contents: ImportedContents::Uniform(value.made_full()),
+            contents: ImportedContents::Uniform(value.into_full()),
         })
     }
 
@@ -80,7 +80,7 @@ impl Importer<'_> {
         body: Expr,
     ) -> ImportResult<TensorVar> {
         let body = match body.fill() {
-            Fill::Constant(_) if !ty.encoding.is_dense() => body.made_full(),
+            Fill::Constant(_) if !ty.encoding.is_dense() => body.into_full(),
             _ if ty.encoding.is_dense() => body,
             _ => body.absent_only_as(Number::ZERO),
         };
@@ -90,7 +90,7 @@ impl Importer<'_> {
 
     /// Adds a statement that copies `tensor` to the type `ty`. Copying from dense to sparse drops the zeros.
     pub(super) fn copy(&mut self, name: &str, tensor: &ImportedTensor, ty: TensorType) -> ImportResult<TensorVar> {
-        let indices = Vec::from_iter(tensor.ty.shape.iter().map(IndexVar::over));
+        let indices = Vec::from_iter(tensor.ty.shape.iter().map(IndexVar::for_dimension));
         let mut body =
             convert_element(tensor.read(indices.iter().cloned().map(Subscript::Index).collect()), ty.element);
         if tensor.ty.encoding.is_dense() && !ty.encoding.is_dense() {
@@ -186,7 +186,7 @@ impl Importer<'_> {
             0 => ImportedContents::Empty,
             1 => ImportedContents::Uniform(values.remove(0)),
             2..=MAX_ELEMENTS => {
-                let indices = Vec::from_iter(ty.shape.iter().map(IndexVar::over));
+                let indices = Vec::from_iter(ty.shape.iter().map(IndexVar::for_dimension));
                 let offset = indices.iter().fold(Affine::default(), |outer, index| {
                     let Dim::Fixed(size) = index.size else { unreachable!("a list has a shape") };
                     Affine::from(index).plus(size as i64, &outer)

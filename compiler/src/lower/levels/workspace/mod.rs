@@ -65,7 +65,7 @@ fn combine_at(builder: &mut Builder, ty: &WorkspaceType, arrays: &[Value], index
 
 impl<'a> LevelLowering<'a> {
     fn workspace_type(&self, source: Value) -> &'a WorkspaceType {
-        let Type::Workspace(ty) = self.rewriter.old.ty(source) else {
+        let Type::Workspace(ty) = self.rewriter.source.ty(source) else {
             unreachable!("the operation works on a workspace")
         };
         ty

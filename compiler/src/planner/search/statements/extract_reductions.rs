@@ -118,7 +118,7 @@ fn offer_reductions(
 /// The free indices of `expr`, in the order in which its operands store them. An index that an equation ties to a level
 /// takes the place of that level.
 fn free_indices_in_storage_order(expr: &Expr) -> Vec<IndexVar> {
-    let (required, mut indices) = (expr.required(), expr.indices());
+    let (required, mut indices) = (expr.required_constraints(), expr.indices());
     let with_ties = |index: IndexVar| {
         let tied = required.iter().filter(|constraint| constraint.is_equation() && constraint.form.uses(&index));
         tied.flat_map(|equation| equation.form.indices()).chain([index.clone()]).collect::<Vec<_>>()
@@ -192,7 +192,7 @@ impl Planner<'_> {
             .chain((2..).map(|number| format!("{stem}{number}")))
             .find(is_unused)
             .expect("some name is free");
-        let size = statement.body.nodes();
+        let size = statement.body.node_count();
         let max_dense_points =
             self.guidance.allows(Optimisation::DenseTiles).then_some(self.estimates.max_stored_values * MAX_GROWTH);
         offer_reductions(&statement.body, self.grouping(), &|whole| whole, &mut |part, rebuild, is_unmasked| {

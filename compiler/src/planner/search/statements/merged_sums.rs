@@ -40,7 +40,7 @@ impl Planner<'_> {
         let is_any_long = product.reduced.iter().any(|index| index.sum_facts.is_long);
         let mark = |index: &IndexVar| {
             let is_long = is_any_long || self.estimates.size(&index.size) > LONG_SUM as f64;
-            index.summed_as(SumFacts { is_long, is_sole: false, is_merged: true, ..index.sum_facts })
+            index.with_sum_facts(SumFacts { is_long, is_sole: false, is_merged: true, ..index.sum_facts })
         };
         let reduced = Vec::from_iter(product.reduced.iter().map(mark));
         let bindings =

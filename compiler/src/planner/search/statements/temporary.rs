@@ -83,7 +83,8 @@ impl Planner<'_> {
             is_only_sampled &= uses == before
                 || self.estimates.result_entries(user) < SAMPLING_DENSITY * self.estimates.points_of(&user.indices);
         }
-        let is_inlined = uses <= 1 || (body.nodes() <= MAX_COPIED_NODES && (is_only_sampled || !body.has_reduction()));
+        let is_inlined =
+            uses <= 1 || (body.node_count() <= MAX_COPIED_NODES && (is_only_sampled || !body.has_reduction()));
         self.replacements.insert(result.clone(), Replacement::Inlined(LetDefinition::of(&statement), *location));
         if !is_inlined || !self.guidance.allows(Optimisation::Fusion) {
             self.stop_inlining(result);
@@ -119,7 +120,7 @@ impl Planner<'_> {
         let can_be_the_pattern_source = |access: &&Access| {
             access.tensor.ty.encoding.can_be_appended_to()
                 && access.tensor.ty.encoding.is_plain()
-                && !body.any(&mut |node| matches!(node, Expr::Within(constraint) if constraint.pads))
+                && !body.any(&mut |node| matches!(node, Expr::Within(constraint) if constraint.fails_only_in_padding))
                 && has_every_index(access)
                 && body.has_pattern_of(access)
         };

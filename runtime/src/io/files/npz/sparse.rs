@@ -5,7 +5,7 @@ use sparsec_dialects::{Encoding, MAX_BLOCK, Number, NumberKind, Scalar};
 use super::archive::{NpzArchive, in_array};
 use crate::io::files::text::quoted;
 use crate::memory::fallible;
-use crate::tensor::buffer::indices::{self, axis_of};
+use crate::tensor::buffer::indices::{self, describe_level};
 use crate::tensor::validate::{check_coordinates, check_shape, dense_length};
 use crate::{Buffer, ElementValue, Entries, Error, ErrorKind, LevelArrays, Result, Tensor};
 
@@ -108,7 +108,7 @@ fn read_compressed(
     let coordinates = indices::to_unsigned(coordinates, "coordinate").map_err(in_array("indices"))?;
     let mut levels = vec![LevelArrays::default(); encoding.depth()];
     for (arrays, level) in levels.iter_mut().zip(encoding.levels()).filter(|(_, level)| level.has_positions()) {
-        check_coordinates(&coordinates, axis_of(level), level.size(shape)).map_err(in_array("indices"))?;
+        check_coordinates(&coordinates, describe_level(level), level.size(shape)).map_err(in_array("indices"))?;
         *arrays = LevelArrays { positions: Some(positions.clone()), coordinates: Some(coordinates.clone()) };
     }
     let tensor = Tensor::from_parts(shape, encoding, levels, values);
