@@ -132,8 +132,8 @@ impl ProgramReader<'_> {
             pattern_source: pattern,
             onto,
             assembly,
-            local_levels: local_levels,
-            is_streaming: is_streaming,
+            local_levels,
+            is_streaming,
             is_range_checked,
             body,
             location: op.location,
@@ -163,11 +163,9 @@ impl ProgramReader<'_> {
         Ok(match op.view() {
             OpView::Const(ConstOp { value }) => Expr::literal(value.to_number(), element),
             OpView::TensorRead(read) => Expr::Read(self.access(read, depth)?),
-            OpView::TensorWithin(TensorWithinOp { index, size, fails_only_in_padding }) => Expr::Within(Constraint {
-                form: self.affine(index, depth + 1)?,
-                size,
-                fails_only_in_padding: fails_only_in_padding,
-            }),
+            OpView::TensorWithin(TensorWithinOp { index, size, fails_only_in_padding }) => {
+                Expr::Within(Constraint { form: self.affine(index, depth + 1)?, size, fails_only_in_padding })
+            }
             OpView::TensorReduce(TensorReduceOp { reduction, .. }) => {
                 let (_, loops, yielded) = self.enter(op);
                 let body = self.expr(yielded, depth + 1)?;

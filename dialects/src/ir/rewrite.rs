@@ -21,7 +21,7 @@ pub struct Rewriter<'a> {
 impl<'a> Rewriter<'a> {
     pub fn new(source: &'a Function) -> Rewriter<'a> {
         let replacements = SecondaryMap::with_capacity(source.value_count());
-        Rewriter { source: source, builder: Builder::new(&source.name), replacements }
+        Rewriter { source, builder: Builder::new(&source.name), replacements }
     }
 
     /// The replacement of a source value that has exactly one.

@@ -35,9 +35,9 @@ pub unsafe fn run(module: &Module, context: &CallContext, slots: &mut [u64], len
         false => BufferRole::Argument,
     };
     let argument = |(param_index, &param): (usize, &Value)| match kernel.ty(param) {
-        // SAFETY: the caller guarantees that the buffer is valid, and that nothing else uses one that the kernel
-        // writes.
         Type::Buffer(ty) => {
+            // SAFETY: the caller guarantees that the buffer is valid, and that nothing else uses one that the kernel
+            // writes.
             DataValue::Buffer(unsafe { memory.adopt(slots[param_index], lengths[param_index], *ty, role(param_index)) })
         }
         _ => DataValue::Integer(slots[param_index] as i64),
