@@ -20,9 +20,9 @@ use crate::{DeviceTensor, Error, ErrorKind, Options, Output, Profile, Result, Ta
 
 /// A checked kernel, ready to be called with any shapes and data that fit its signature.
 ///
-/// Machine code is generated on the first call, and again only when arguments of a very different size or density need
-/// another plan. A kernel can be called from many threads at once. Clones share the code, which is freed when the last
-/// clone is dropped.
+/// Machine code is generated on the first call, and again only when arguments fall in a new class of size or density
+/// that needs another plan. A kernel can be called from many threads at once. Clones share the code, which is freed
+/// when the last clone is dropped.
 #[derive(Clone)]
 pub struct Kernel {
     compiled: Arc<compiler::Kernel>,

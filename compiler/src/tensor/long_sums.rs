@@ -29,7 +29,8 @@ use super::{
 /// length of a program.
 const MAX_FORMULA_NODES: usize = 128;
 
-/// The most factors of one product that a formula takes into account.
+/// The most factors of a product that are used to bound a sum's terms. The rest are ignored, which only loosens the
+/// bound.
 const MAX_LEAVES: usize = 6;
 
 /// Returns a bound on the number of terms of each floating-point sum in `function` that some call could make long.

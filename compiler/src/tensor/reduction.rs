@@ -64,6 +64,7 @@ pub fn reduce(reduction: Reduction, indices: &[IndexVar], term: Expr) -> Expr {
             );
             Expr::apply(Operator::WHERE, [is_complete, of_present, constant(fill)])
         }
+        // For the others, one absent term has the effect of any number of them.
         _ => {
             let of_absent = Expr::apply(Operator::WHERE, [has_absent_terms, constant(fill), constant(identity)]);
             Expr::apply(Operator::combining(reduction), [of_present, of_absent])

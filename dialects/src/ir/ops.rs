@@ -611,7 +611,8 @@ operations! {
         ] {}
         /// Stacks the instances of `buffer` on all the tiles along one dimension of the grid, as a new first dimension.
         TileAcross(TileAcrossOp) "tile.across" Pinned (buffer: Value) ["dimension" grid_dimension: usize;] {}
-        /// The size, in granules, of what a buffer holds or is being sent.
+        /// The size of what a buffer holds or is being sent, in granules: the machine's units of transfer, which flags
+        /// count.
         TileGranules(TileGranulesOp) "tile.granules" Pinned (buffer: Value) [] {}
         /// Starts an asynchronous copy, which adds its size in granules to `flag` when it is done.
         TileStart(TileStartOp) "tile.start" Writes (source: Value, destination: Value, flag: Value) [] {}

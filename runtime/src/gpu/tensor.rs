@@ -18,8 +18,9 @@ pub struct DeviceTensor {
     encoding: Encoding,
     arrays: Vec<DeviceArray>,
     occupied: usize,
-    /// For a sparse tensor, [`Degrees::degree`] for each dimension; for dense integers, [`Degrees::repeats`]. They are
-    /// counted on the host before an upload, so this is empty for a kernel's result.
+    /// Bounds that tell whether a sum is long. For a sparse tensor, the most entries that share a coordinate in each
+    /// dimension; for dense integers, the most that refer to one element. They are counted on the host before an
+    /// upload, so a kernel's result has none.
     degrees: Vec<u64>,
     /// A 2:4 matrix rearranged for the tensor cores, once that has been done.
     fragments: Arc<OnceLock<DeviceArray>>,

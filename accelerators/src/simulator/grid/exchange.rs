@@ -34,7 +34,8 @@ struct ExchangeState<'a, 'g> {
     /// The bytes read from and written to stores. A store is spread over all tiles, so each tile bears an equal share
     /// of these.
     spread: ExchangeTraffic,
-    /// The windows of stores that have been read. Each is sent only once, however many tiles receive it.
+    /// The parts of stores (tensors outside the tiles' buffers) that this exchange has read. Each is sent only once,
+    /// however many tiles receive it.
     windows: FxHashMap<(View, &'g Encoding), Tensor<'static>>,
     /// The buffers that are sources of copies, as (tile, buffer).
     read: FxHashSet<(usize, usize)>,

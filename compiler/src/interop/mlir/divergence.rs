@@ -202,7 +202,8 @@ impl<'f> DivergenceChecker<'f> {
             "subf" | "subi" | "sub" => first_user.operands[1].id != element.id,
             _ => false,
         };
-        // If `outs` is the only sparse operand, the operation means an update in place of just its stored entries.
+        // If `outs` is the only sparse operand, upstream updates just its stored entries, in place. That is what the
+        // operation means, so it is no divergence.
         let is_alone = is_sparse(outs) && generic.operands.iter().filter(|operand| is_sparse(operand)).count() == 1;
         let is_safe =
             (users.len() == 1 && adds_to_outs && is_yielded(first_user, block)) || (is_alone && !self.is_empty(outs));

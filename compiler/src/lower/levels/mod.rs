@@ -36,18 +36,7 @@
 //! - `first_child` never decreases from one parent to the next.
 //! - `first_child` of one past the last parent is the length of the level.
 //!
-//! # Adding a kind of level
-//!
-//! 1. Add a variant to [`LevelKind`](sparsec_dialects::LevelKind), in `dialects/src/level.rs`. The methods of `Level`
-//!    there say which arrays it has, and whether it leaves gaps between parents. Parse its name in
-//!    `dialects/src/text/format.rs`, and put any rule on where it may appear in `Encoding::new`.
-//! 2. In [`storage`], add its case to `first_child`, and to `children` if it has gaps. Generated code can then read it.
-//! 3. Teach the runtime to check, build and read its arrays: `validate.rs`, `pack.rs`, `unpack.rs` and `locate.rs` in
-//!    `runtime/src/tensor/`.
-//! 4. Add it to the formats that the differential tests model and generate, in `tests/differential/`.
-//!
-//! A result needs nothing more. Generated code builds only dense, compressed and singleton levels. Any other level is
-//! built as a compressed one (`Encoding::appendable`), and the runtime then packs it into the declared format.
+//! `docs/extending.md` has the steps to add a kind of level.
 //!
 //! # Files
 //!

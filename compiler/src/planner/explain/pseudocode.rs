@@ -34,13 +34,13 @@ pub fn write(statement: &Statement) -> String {
 }
 
 fn compound_assignment(reduction: Reduction) -> &'static str {
-    match Opcode::combining(reduction) {
-        Opcode::Add => "+=",
-        Opcode::Mul => "*=",
-        Opcode::Min => "min=",
-        Opcode::Max => "max=",
-        Opcode::And => "&=",
-        _ => "|=",
+    match reduction {
+        Reduction::Sum => "+=",
+        Reduction::Prod => "*=",
+        Reduction::Min => "min=",
+        Reduction::Max => "max=",
+        Reduction::Any => "|=",
+        Reduction::All => "&=",
     }
 }
 

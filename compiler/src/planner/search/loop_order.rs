@@ -7,9 +7,9 @@
 //! m, k, n:   for m, for k, for n:  y[m, n] += a[m, k] * x[k, n]      the sum is added up in y
 //! ```
 //!
-//! Every order is legal, since an operand that is stored in another order is converted. There are too many orders to
-//! try them all, so the search climbs hills: it starts from the orders in which the result and the operands are stored,
-//! and moves one loop at a time for as long as the estimated cost falls.
+//! Every order is legal: an operand that is stored in another order is searched, or converted if that is cheaper. There
+//! are too many orders to try them all, so the search climbs hills. It starts from the orders in which the result and
+//! the operands are stored, and moves one loop at a time for as long as the estimated cost falls.
 
 use super::eliminate_index::eliminate_index;
 use super::flat_product::FlatProduct;

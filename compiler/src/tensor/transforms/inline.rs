@@ -6,8 +6,9 @@
 //! ```
 //!
 //! The product is then computed only where `s` has an entry. This module says when inlining keeps a program's meaning,
-//! and does the substitution. Its two callers decide whether inlining pays. The planner compares estimated costs for
-//! each `let`, in `planner/search/statements/temporary.rs`. The accelerators' partitioner calls [`single_use_lets`].
+//! and does the substitution. Its two callers decide whether inlining pays. The planner goes by a `let`'s uses, its
+//! size and its readers' density, in `planner/search/statements/`. The accelerators' partitioner calls
+//! [`single_use_lets`].
 
 use sparsec_dialects::Number;
 

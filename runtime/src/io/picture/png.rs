@@ -8,7 +8,7 @@ use super::{CELLS_TOP, DARKEST, LETTER_WIDTH, LINE_HEIGHT, MARGIN, Picture, colo
 use crate::Result;
 use crate::memory::fallible;
 
-/// How many greys, from white to black, follow the shades in the palette. They are used for text and frames.
+/// The palette holds the cells' shades, and then this many greys from white to black, for text and frames.
 const GREYS: u8 = 16;
 
 /// The palette index of the grey for an ink coverage from 0 (white) to 255 (black).

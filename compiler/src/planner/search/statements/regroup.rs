@@ -38,8 +38,9 @@ pub enum ResultMemory {
 /// The temporaries of both trials stay in `Planner::steps`. The loser's are dropped at the end, since nothing reads
 /// them.
 struct GroupingTrial {
-    /// The statement itself, which is taken back out of the steps.
+    /// The position in `Planner::steps` of the first step that this trial added.
     first_step: usize,
+    /// The statement itself, which is taken back out of the steps.
     last_step: Step,
     result: TensorVar,
     cycles: f64,
