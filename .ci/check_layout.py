@@ -21,7 +21,7 @@ LAYERS = {
     "compiler": "driver interop backend opt lower planner target frontend tensor",
     "accelerators": "",
 }
-# These wrap internal types for users, under the names of what they wrap.
+# The names in these crates are those that users know, so each may repeat an internal one.
 INTERFACES = (".", "c", "python")
 
 COMMENT_OR_STRING = re.compile(r"""//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""", re.DOTALL)

@@ -51,7 +51,7 @@ impl Error {
     /// ```
     /// use sparsec::{ErrorKind, Kernel, Reason};
     ///
-    /// let deep = format!("kernel k(x: f32) -> (y: f32) {{ y = {}x{} }}", "(".repeat(999), ")".repeat(999));
+    /// let deep = format!("kernel k(x: f32) -> (y: f32) {{ y = {}x }}", "-".repeat(999));
     /// let error = Kernel::compile(&deep).unwrap_err();
     /// assert_eq!((error.kind(), error.reason()), (ErrorKind::Source, Reason::Limit));
     /// ```
@@ -89,7 +89,6 @@ impl Error {
             compiler::Error::Source(diagnostic) => {
                 (ErrorKind::Source, diagnostic.render("source", source).trim_start_matches("error: ").into())
             }
-            compiler::Error::Arguments(message) => (ErrorKind::Arguments, message),
             other => (ErrorKind::Target, other.to_string()),
         };
         Error { kind: if reason == Reason::Bug { ErrorKind::Internal } else { kind }, reason, message }

@@ -7,9 +7,7 @@ use sparsec_dialects::{Diagnostic, Reason};
 pub enum Error {
     /// An error at a place in the kernel's text. The text is wrong, past a limit, or more than the target can do.
     Source(Diagnostic),
-    /// The arguments do not fit the kernel's signature, or a setting is invalid.
-    Arguments(String),
-    /// An error from the runtime, such as malformed data, a failed allocation or a gather index out of range.
+    /// An error in the call and not in the kernel: wrong arguments or settings, malformed data, or a failed allocation.
     Runtime(sparsec_runtime::Error),
     /// The target cannot do what was asked of it.
     Unsupported(String),
@@ -24,10 +22,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// The arguments do not fit the kernel's signature, or a setting is invalid.
+    pub fn arguments(message: impl Into<String>) -> Error {
+        Error::Runtime(sparsec_runtime::Error::arguments(message))
+    }
+
     pub fn reason(&self) -> Reason {
         match self {
             Error::Source(diagnostic) => diagnostic.reason,
-            Error::Arguments(_) => Reason::Invalid,
             Error::Runtime(error) => error.reason,
             Error::Unsupported(_) => Reason::Unsupported,
             Error::MissingTarget(_) => Reason::MissingTarget,
@@ -45,10 +47,7 @@ impl From<Diagnostic> for Error {
 
 impl From<sparsec_runtime::Error> for Error {
     fn from(error: sparsec_runtime::Error) -> Error {
-        match (error.kind, error.reason) {
-            (sparsec_runtime::ErrorKind::Arguments, Reason::Invalid) => Error::Arguments(error.message),
-            _ => Error::Runtime(error),
-        }
+        Error::Runtime(error)
     }
 }
 
@@ -56,7 +55,6 @@ impl std::fmt::Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Error::Source(Diagnostic { message, .. })
-            | Error::Arguments(message)
             | Error::Unsupported(message)
             | Error::MissingTarget(message)
             | Error::Bug(message) => f.write_str(message),

@@ -1,4 +1,4 @@
-//! Answers a request to parse. It copies a module's functions out of MLIR's data structures into the plain `Parsed`
+//! Answers a request to parse. It copies a module's functions out of MLIR's data structures into the plain `Parsed*`
 //! types, which `sparsec` can read without linking MLIR.
 
 use melior::ir::attribute::{

@@ -48,8 +48,9 @@ impl Error {
         Error { kind, reason, message: message.into() }
     }
 
+    /// The same error with another reason. A bug is of the kind `Internal`, whatever it was about.
     pub fn because(self, reason: Reason) -> Error {
-        Error { reason, ..self }
+        Error { kind: if reason == Reason::Bug { ErrorKind::Internal } else { self.kind }, reason, ..self }
     }
 
     pub fn arguments(message: impl Into<String>) -> Error {

@@ -82,8 +82,6 @@ impl SourceFile {
             None => Kernel::compile(&self.text, &settings),
         };
         kernel.map_err(|error| match error {
-            Error::Arguments(message) => CommandError::usage(message),
-            // For example, a `--dim` that is past the limit on sizes.
             Error::Runtime(error) if error.kind == ErrorKind::Arguments => CommandError::usage(error),
             other => self.error(other),
         })
@@ -133,6 +131,6 @@ fn with_size_argument(kernel: Kernel, (name, text): &(String, String)) -> Result
     if !kernel.takes_as_a_size(name) {
         return Ok(kernel);
     }
-    let size = text.parse().map_err(|_| Error::Arguments(format!("`{name}` is a size, which `{text}` is not")))?;
+    let size = text.parse().map_err(|_| Error::arguments(format!("`{name}` is a size, which `{text}` is not")))?;
     kernel.with_size(name, size)
 }

@@ -100,7 +100,7 @@ impl Contraction {
             let actual_density = context.patterns[&left.tensor].blocks() as f64 / possible_blocks.max(1.0);
             if exchange.max_density > 0.0 && actual_density > exchange.max_density {
                 let (name, limit) = (&left.tensor.name, exchange.max_density);
-                return Err(Error::Arguments(format!(
+                return Err(Error::arguments(format!(
                     "`{name}` has a density of {actual_density}, which is more than `max_density`, {limit}"
                 )));
             }

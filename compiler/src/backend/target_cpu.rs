@@ -56,7 +56,7 @@ impl TargetCpu {
             let names = || ["native"].into_iter().chain(KNOWN_CPUS.iter().map(|&(known, ..)| known));
             let suggestion = closest(name, names()).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
             let choices = Vec::from_iter(names()).join(", ");
-            return Err(Error::Arguments(format!("there is no CPU `{name}`; {suggestion}`--cpu` takes {choices}")));
+            return Err(Error::arguments(format!("there is no CPU `{name}`; {suggestion}`--cpu` takes {choices}")));
         };
         Ok(TargetCpu { instructions, name: Some(name), l1_bytes: l1_kib << 10, l2_bytes: l2_kib << 10 })
     }

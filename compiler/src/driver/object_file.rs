@@ -42,12 +42,12 @@ impl ObjectFile {
         let is_in_a_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
         if !symbol.starts_with(|first: char| !first.is_ascii_digit()) || !symbol.chars().all(is_in_a_name) {
             let symbol = symbol.escape_debug();
-            return Err(Error::Arguments(format!(
+            return Err(Error::arguments(format!(
                 "`{symbol}` cannot name a function in C; give `--symbol` ASCII letters, digits and `_`, with no digit first"
             )));
         }
         if ["sparsec", "SPARSEC"].contains(&symbol.split('_').next().unwrap_or_default()) {
-            return Err(Error::Arguments(format!(
+            return Err(Error::arguments(format!(
                 "`{symbol}` is reserved for the library; give `--symbol` another name"
             )));
         }

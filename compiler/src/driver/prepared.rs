@@ -90,7 +90,7 @@ impl Prepared {
         let Some(operand) = self.statics.operands.iter_mut().find(|operand| *params[operand.param].name == *name)
         else {
             let names: Vec<&str> = self.statics.operands.iter().map(|operand| &*params[operand.param].name).collect();
-            return Err(Error::Arguments(format!(
+            return Err(Error::arguments(format!(
                 "`{name}` is not a `static` parameter; those are [{}]",
                 names.join(", ")
             )));

@@ -1,6 +1,6 @@
 //! The messages that `sparsec` and `sparsec-mlir` exchange. This crate is internal and unstable.
 //!
-//! `sparsec-mlir` links MLIR and `sparsec` does not, so MLIR's IR is passed between them as plain data: the `Parsed`
+//! `sparsec-mlir` links MLIR and `sparsec` does not, so MLIR's IR is passed between them as plain data: the `Parsed*`
 //! types here. The command `sparsec-mlir VERSION` reads one [`Request`] from standard input, and writes one [`Reply`]
 //! to standard output. The encoding is positional, so the order of fields and variants is part of the protocol.
 

@@ -127,7 +127,7 @@ impl Kernel {
             return Ok(());
         }
         let names: Vec<&str> = wanted.map(|param| &*self.signature().params[param].name).collect();
-        Err(Error::Arguments(format!(
+        Err(Error::arguments(format!(
             "`{}` takes {} arguments ({}), not {passed_count}",
             self.name(),
             names.len(),
@@ -142,7 +142,7 @@ impl Kernel {
         let dense = || self.signature().results.iter().enumerate().filter(|(_, result)| result.ty.encoding.is_dense());
         if destinations.len() != dense().count() {
             let (wanted, passed) = (dense().count(), destinations.len());
-            return Err(Error::Arguments(format!(
+            return Err(Error::arguments(format!(
                 "the kernel has {wanted} dense results, but {passed} buffers were given"
             )));
         }
@@ -152,7 +152,7 @@ impl Kernel {
             // tensor is never a pattern source.
             let Some(tensor) = unsafe { destination.argument(result) }? else { continue };
             let not_updated =
-                || Error::Arguments(format!("`{}` is not `inout`, so its buffer cannot be updated", result.name));
+                || Error::arguments(format!("`{}` is not `inout`, so its buffer cannot be updated", result.name));
             arguments.push((self.signature().updated_by(result_index).ok_or_else(not_updated)?, tensor));
         }
         Ok(arguments)

@@ -12,7 +12,7 @@ use crate::{CompileSettings, Error, Kernel, OperandSummary};
 
 impl Kernel {
     fn device(&self) -> Result<Device, Error> {
-        self.backend().device().ok_or_else(|| Error::Arguments("the kernel's target is not a GPU".into()))
+        self.backend().device().ok_or_else(|| Error::arguments("the kernel's target is not a GPU".into()))
     }
 
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor, Error> {
@@ -32,7 +32,7 @@ impl Kernel {
         self.check_count(arguments.len(), 0..params.len())?;
         for (param, argument) in params.iter().zip(arguments) {
             if argument.device() != device {
-                return Err(Error::Arguments(format!(
+                return Err(Error::arguments(format!(
                     "`{}` is not on the device of `{}`",
                     param.name,
                     self.backend().name()

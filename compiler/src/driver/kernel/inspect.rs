@@ -5,7 +5,6 @@
 use sparsec_runtime::analysis::repack::Inspection;
 use sparsec_runtime::tensor::degrees::Degrees;
 
-use super::CallRoute;
 use crate::driver::key::{EvenlySpread, LongSums, StaticWork};
 use crate::planner::Optimisation;
 use crate::{Error, Kernel, Key, OperandSummary, Parameter};
@@ -64,7 +63,7 @@ impl Kernel {
         // stores.
         let are_all_dense = self.signature().results.iter().all(|result| result.ty.encoding.is_dense());
         let inspection =
-            (are_all_dense && self.route() != CallRoute::Device && self.guidance.allows(Optimisation::Inspection))
+            (are_all_dense && self.machine().as_cpu().is_some() && self.guidance.allows(Optimisation::Inspection))
                 .then(|| Inspection::of(tensor));
         Ok(inspection.transpose()?.flatten().filter(|inspection| !inspection.packings().is_empty()))
     }

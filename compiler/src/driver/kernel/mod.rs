@@ -142,7 +142,7 @@ impl Kernel {
             .collect::<Result<_, _>>()?;
         let threads = settings.threads.unwrap_or_else(|| host::cores().min(MAX_THREADS));
         if !(1..=MAX_THREADS).contains(&threads) {
-            return Err(Error::Arguments(format!(
+            return Err(Error::arguments(format!(
                 "the number of threads must be from 1 to {MAX_THREADS}, not {threads}"
             )));
         }

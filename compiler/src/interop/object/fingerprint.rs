@@ -5,7 +5,7 @@
 //! the names agree, the linker keeps one copy of the group. If they differ, it keeps both, and fails because the symbol
 //! is defined twice.
 //!
-//! - An object with no such group, as release 1 wrote them, links with any header.
+//! - An object with no such group, as those of format version 1 are, links with any header.
 //! - A shared library does not go through this check. Instead, its code reads the program's copy of the symbol, whose
 //!   value is the hash.
 //! - A caller that has no header uses each function's *full name*, which ends in the hash.
