@@ -21,7 +21,11 @@ X = np.random.default_rng(0).random((240, 8))
 
 @pytest.fixture(scope="module")
 def client(need):
-    with need("distributed").Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client:
+    # On a busy machine Dask would move tasks away from a slow worker, and the tests of placement would depend on timing.
+    with (
+        need("dask").config.set({"distributed.scheduler.work-stealing": False}),
+        need("distributed").Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client,
+    ):
         yield client
 
 
