@@ -45,8 +45,7 @@ pub fn simulated_machine(simulator: Option<&dyn Simulator>) -> Option<&MachineDe
 }
 
 fn required_machine(kernel: &Kernel) -> Result<&MachineDescription, Error> {
-    simulated_machine(kernel.simulator())
-        .ok_or_else(|| Error::arguments("the kernel's target is not a simulator".into()))
+    simulated_machine(kernel.simulator()).ok_or_else(|| Error::arguments("the kernel's target is not a simulator"))
 }
 
 /// The two factors of a kernel that is one sparse matrix product, in `csr`. A factor that the kernel reads transposed

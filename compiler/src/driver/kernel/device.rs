@@ -12,7 +12,7 @@ use crate::{CompileSettings, Error, Kernel, OperandSummary};
 
 impl Kernel {
     fn device(&self) -> Result<Device, Error> {
-        self.backend().device().ok_or_else(|| Error::arguments("the kernel's target is not a GPU".into()))
+        self.backend().device().ok_or_else(|| Error::arguments("the kernel's target is not a GPU"))
     }
 
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor, Error> {

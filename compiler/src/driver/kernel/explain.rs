@@ -46,7 +46,7 @@ impl Kernel {
     /// density.
     pub fn explain_latest(&self) -> Result<String, Error> {
         if self.simulator().is_some() {
-            return Err(Error::arguments("a simulator's plan is for one call, so it needs the arguments".into()));
+            return Err(Error::arguments("a simulator's plan is for one call, so it needs the arguments"));
         }
         if let Some(key) = self.cache.latest() {
             return Ok(self.explanation("", &self.emit(&key, Stage::Explanation)?));

@@ -1,7 +1,7 @@
 //! Prints a scheduled statement as indented pseudo-code, which is easier to read than its `loops = [...]` attribute.
 //! `explain/mod.rs` has an example.
 
-use sparsec_dialects::{Assembly, LARGEST_SPREAD, LoopRole, MathFunction, Opcode, Predicate, Reduction, WorkspaceKind};
+use sparsec_dialects::{Assembly, LARGEST_SPREAD, LoopRole, MathFunction, Predicate, Reduction, WorkspaceKind};
 
 use crate::planner::schedule::loops::is_determined;
 use crate::tensor::{Access, Affine, Expr, IndexVar, Loop, Operator, Statement, Subscript, Term};
