@@ -195,9 +195,6 @@ fn read_argument(
     match param.convert(&tensor).map_err(Error::from) {
         Ok(converted) => Ok(ArgumentSource::Given(converted.into())),
         Err(Error::Runtime(error)) => Err(error.at(text).into()),
-        Err(Error::Runtime(error)) if error.kind == sparsec_runtime::ErrorKind::Arguments => {
-            Err(CommandError::new(format!("{text}: {error}")))
-        }
         Err(other) => Err(source.error(other)),
     }
 }
