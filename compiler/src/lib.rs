@@ -24,6 +24,6 @@ pub use driver::pipeline::Stage;
 pub use driver::prepared::Prepared;
 pub use error::Error;
 pub use interop::cluster::{ClusterSplit, PartCombination};
-pub use planner::{DEFAULT_DENSITY, DEFAULT_SIZE};
 pub use sparsec_runtime::exec::call::{Destination, DimensionSizes, KernelSignature, Parameter};
 pub use sparsec_runtime::system::host::MAX_THREADS;
+pub use tensor::estimates::{DEFAULT_DENSITY, DEFAULT_SIZE};

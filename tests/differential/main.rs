@@ -29,6 +29,7 @@ mod support;
 
 use std::io::Write;
 use std::ops::Range;
+use std::sync::Mutex;
 
 use sparsec_compiler::{CompileSettings, Error, Kernel};
 use sparsec_runtime::Tensor;
@@ -179,6 +180,34 @@ fn object_files_agree() {
         let seeds = chosen_seeds().unwrap_or(110_000..110_200);
         assert_few_declined(&check_all_with(from_c::run, seeds, &[OBJECT]), 0.1);
     }
+}
+
+/// Random plans transform a program whatever its sizes. Each transform must be met often, or the test would check
+/// little.
+#[test]
+fn transformed_programs_agree() {
+    static EXPLANATIONS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    fn run(source: &str, settings: &CompileSettings, given: &[Tensor]) -> Result<Vec<Tensor<'static>>, Error> {
+        let kernel = Kernel::compile(source, settings)?;
+        let explanation = kernel.explain_call(&Vec::from_iter(given))?;
+        EXPLANATIONS.lock().unwrap().push(explanation);
+        harness::call(kernel, given)
+    }
+    let first = generate::FIRST_PROGRAM_SEED;
+    let kernels = check_all_with(run, chosen_seeds().unwrap_or(first..first + 400), &[RANDOM_PLANS]).kernels;
+    let explanations = EXPLANATIONS.lock().unwrap();
+    for action in
+        ["only at the entries", "at each of its reads", "closed form", "term by term", "only stored", "looks up"]
+    {
+        let count = explanations.iter().filter(|text| text.contains(action)).count();
+        assert!(200 * count >= kernels, "only {count} of {kernels} plans say `{action}`");
+    }
+}
+
+#[test]
+fn programs_agree_on_a_gpu() {
+    let first = generate::FIRST_PROGRAM_SEED + 100_000;
+    check_all(chosen_seeds().unwrap_or(first..first + 100), &[GPU]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Checks that the planner's choices never spoil a result: not its values, its accuracy, or its freedom from overflow.
 
+mod growth;
 mod long_sums;
 mod regrouping;
 mod schedules;

@@ -5,13 +5,15 @@ use std::cell::RefCell;
 use rustc_hash::FxHashSet;
 use sparsec_compiler::Error;
 use sparsec_compiler::driver::pipeline::CompilePipeline;
-use sparsec_compiler::planner::{Estimates, Guidance};
+use sparsec_compiler::planner::Guidance;
+use sparsec_compiler::tensor::estimates::Estimates;
 use sparsec_compiler::tensor::{Program, TensorVar};
 use sparsec_dialects::Function;
-use sparsec_runtime as runtime;
 
 use super::patterns::{self, Patterns, SparsePattern};
 use crate::simulator::MachineDescription;
+
+use sparsec_runtime as runtime;
 
 pub struct PartitionContext<'a> {
     pub machine: &'a MachineDescription,

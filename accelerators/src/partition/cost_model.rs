@@ -3,7 +3,7 @@
 //!
 //! Computation is counted in *slots*. A slot is one turn of one of a tile's workers to issue instructions.
 
-use sparsec_compiler::planner::Estimates;
+use sparsec_compiler::tensor::estimates::Estimates;
 use sparsec_compiler::tensor::{Access, Expr, IndexVar, Indexed, Loop, Operator};
 use sparsec_dialects::Reduction;
 use sparsec_dialects::tile::Space;

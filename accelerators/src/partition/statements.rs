@@ -8,7 +8,8 @@
 //!                                                     y[i, j] = a[i, j] / y_part[i]
 //! ```
 
-use sparsec_compiler::planner::{Estimates, MAX_GROWTH};
+use sparsec_compiler::planner::MAX_GROWTH;
+use sparsec_compiler::tensor::estimates::Estimates;
 use sparsec_compiler::tensor::transforms::inline;
 use sparsec_compiler::tensor::{
     Access, Expr, Fill, IndexVar, Indexed, Loop, Operator, Program, Statement, Step, Subscript, TensorVar,

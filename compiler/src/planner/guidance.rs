@@ -29,6 +29,9 @@ macro_rules! optimisations {
 }
 
 optimisations! {
+    Demand "demand" "Compute a `let` only at the entries of the mask that it is read under";
+    SplitFill "split-fill" "Treat a sparse operand plus something dense as separate terms, as in `(a - mean) @ q`";
+    InvertGathers "invert-gathers" "Gather columns of a sparse matrix by going through its entries";
     Fusion "fusion" "Compute a `let` where it is used";
     Temporaries "temporaries" "Move a sum into a temporary, as in `a @ (b @ x)`";
     Regrouping "regrouping" "Multiply in another order than is written, where that saves less than 100 times";

@@ -20,11 +20,14 @@
 //!
 //! # Where each decision is made
 //!
-//! [`run`] takes the statements one at a time, in program order. For each it decides, roughly in this order:
+//! [`run`] first tries the whole-program transforms (`transform.rs`), which decide what is computed. It then plans the
+//! program as it is written and as it is transformed, and keeps the cheaper plan. For each statement, in program order,
+//! it decides:
 //!
 //! | Decision | File |
 //! |---|---|
-//! | Whether a `let` is inlined, and the format of a temporary | `search/statements/temporary.rs` |
+//! | Whether a `let` is inlined | `search/statements/fusion.rs` |
+//! | The format of a temporary | `search/statements/temporary.rs` |
 //! | Whether a sum is added onto a tensor in place | `search/statements/update_in_place.rs` |
 //! | Whether a product is regrouped (reassociated) | `search/statements/regroup.rs` |
 //! | Which reductions become temporaries | `search/statements/extract_reductions.rs` |
@@ -49,19 +52,19 @@
 //! - `search/` proposes candidates and keeps the cheapest. Its effort is bounded, so that planning takes milliseconds.
 //! - `cost/` estimates the cycles of one schedule.
 //! - `schedule/` defines plans and candidates, and answers the questions about loops that the other three ask.
-//! - `estimates.rs` has the sizes and densities, and `guidance.rs` the optimisations that the caller has disabled.
+//! - `guidance.rs` has the optimisations that the caller has disabled. Sizes and densities come from
+//!   `tensor/estimates.rs`.
 
 mod cost;
-mod estimates;
-mod explain;
+pub mod explain;
 mod guidance;
 mod schedule;
 mod search;
+mod transform;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Diagnostic, Function, FunctionAttributes, IndexWidth, TensorType};
 
-pub use self::estimates::{DEFAULT_DENSITY, DEFAULT_SIZE, Estimates};
 pub use self::explain::explain;
 pub use self::guidance::{Guidance, Optimisation, without_guidance};
 use self::schedule::candidate::Candidate;
@@ -71,7 +74,9 @@ use self::search::flat_product::Grouping;
 use self::search::statements::extract_reductions::SplitOutcome;
 use self::search::statements::regroup::ResultMemory;
 use self::search::statements::temporary::{Replacement, StoredTemporary};
+use self::transform::transform;
 use crate::target::Machine;
+use crate::tensor::estimates::Estimates;
 use crate::tensor::transforms::inline;
 use crate::tensor::{Program, Statement, Step, TensorVar, live_steps};
 
@@ -85,8 +90,31 @@ pub const MAX_GROWTH: f64 = 8.0;
 /// Plans `function` for `machine`. Fails only if the function is malformed, names an unknown optimisation, or has not
 /// been through the pass `level-space`.
 pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
-    let program = Program::read(function)?;
+    let mut program = Program::read(function)?;
     program.check_is_in_level_space()?;
+    // A `let` that nothing reads must not count as a reader of others.
+    program.steps = live_steps(program.steps, &program.results);
+    let (mut guidance, estimates) = (Guidance::of(function)?, Estimates::new(function, &program));
+    let transformed =
+        transform(&program, estimates.clone(), machine, &guidance, !function.attributes.inout_params.is_empty());
+    let written = plan_program(function, program, estimates.clone(), FxHashSet::default(), machine)?;
+    let Some((program, context)) = transformed else { return Ok(written) };
+    let plan = plan_program(function, program, estimates, context.must_store, machine)?;
+    Ok(if guidance.decide(plan.cycles < written.cycles) { Plan { notes: context.notes, ..plan } } else { written })
+}
+
+/// Plans each statement of `program` in turn. It is `function`, or what the transforms have made of that.
+fn plan_program(
+    function: &Function,
+    program: Program,
+    estimates: Estimates,
+    mut must_store: FxHashSet<TensorVar>,
+    machine: &Machine,
+) -> Result<Plan, Diagnostic> {
+    // A range check covers whole steps, and should cover no more than it must.
+    let statements = program.steps.iter().filter_map(Step::as_statement);
+    must_store
+        .extend(statements.filter(|statement| statement.is_range_checked).map(|statement| statement.result.clone()));
     let listed =
         |positions: &[usize]| positions.iter().filter_map(|&position| program.params.get(position).cloned()).collect();
     let mut guidance = Guidance::of(function)?;
@@ -96,7 +124,9 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let mut planner = Planner {
         machine,
         guidance,
-        estimates: Estimates::new(function, &program),
+        estimates,
+        must_store,
+        is_range_checked: false,
         static_tensors: listed(&function.attributes.static_params),
         params: &program.params,
         results: &program.results,
@@ -130,6 +160,7 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
                 && !is_read_later(inout)
         };
         let may_overwrite_inout = function.attributes.inout_params.iter().any(may_overwrite);
+        planner.is_range_checked = statement.is_range_checked;
         let statement = planner.with_replacements(statement);
         let is_dense = statement.result.ty.encoding.is_dense();
         if inline::is_inlinable(&program, &statement, later) {
@@ -178,13 +209,17 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
         ..without_guidance(program.attributes.clone())
     };
     let program = Program { steps, results, attributes, ..program };
-    Ok(Plan { program, estimates, chosen, unsplit, cycles })
+    Ok(Plan { program, notes: Vec::new(), estimates, chosen, unsplit, cycles })
 }
 
 /// The state of one run of the planner: its inputs, and the part of the plan that is decided so far.
 struct Planner<'a> {
     machine: &'a Machine,
     guidance: Guidance,
+    /// The `let`s that may not be inlined.
+    must_store: FxHashSet<TensorVar>,
+    /// Whether a transform has regrouped the statement being planned, so that all its steps need a range check.
+    is_range_checked: bool,
     estimates: Estimates,
     params: &'a [TensorVar],
     results: &'a [TensorVar],
@@ -284,6 +319,7 @@ impl Planner<'_> {
     fn emit(&mut self, chosen: Candidate) -> TensorVar {
         let is_static = self.is_static(&chosen.statement);
         let mut statement = self.with_cache_hints(chosen.statement.clone());
+        statement.is_range_checked = self.is_range_checked;
         let mut ty = TensorType::clone(&statement.result.ty);
         if let Some(pattern_source) = &statement.pattern_source {
             (ty.encoding.position_width, ty.encoding.coordinate_width) =
@@ -301,8 +337,9 @@ impl Planner<'_> {
             ty.encoding.position_width.get_or_insert(width(points));
         }
         let entries = self.estimates.result_entries(&statement);
-        if ty != *statement.result.ty {
-            statement.result = TensorVar::new(&statement.result.name, ty);
+        if !ty.encoding.is_dense() || ty != *statement.result.ty {
+            statement.result =
+                TensorVar::with_pattern_of(&statement.result.name, ty, statement.pattern_source.as_ref());
         }
         self.estimates.set_entries(&statement.result, entries);
         self.static_tensors.extend(is_static.then(|| statement.result.clone()));

@@ -49,6 +49,7 @@
 //! [`Operator::rule`] holds these rules for one operation. [`Expr::fill`] and [`Expr::presence`] apply them to a whole
 //! tree.
 
+pub mod estimates;
 mod expr;
 mod factoring;
 mod fill;
@@ -174,11 +175,24 @@ pub type TensorVar = Identity<TensorVarData>;
 pub struct TensorVarData {
     pub name: Arc<str>,
     pub ty: Arc<TensorType>,
+    /// The tensor whose index arrays this one shares, if a plan has it share any. That one shares no other's.
+    pattern_source: Option<TensorVar>,
 }
 
 impl TensorVar {
     pub fn new(name: &str, ty: impl Into<Arc<TensorType>>) -> TensorVar {
-        Identity(Rc::new(TensorVarData { name: name.into(), ty: ty.into() }))
+        Identity(Rc::new(TensorVarData { name: name.into(), ty: ty.into(), pattern_source: None }))
+    }
+
+    /// A tensor that is made of the index arrays of `source`, if there is one, and new values.
+    pub fn with_pattern_of(name: &str, ty: impl Into<Arc<TensorType>>, source: Option<&TensorVar>) -> TensorVar {
+        let pattern_source = source.map(|source| source.pattern_owner().clone());
+        Identity(Rc::new(TensorVarData { name: name.into(), ty: ty.into(), pattern_source }))
+    }
+
+    /// The tensor that its index arrays belong to. Tensors with one owner have their entries at the same positions.
+    pub fn pattern_owner(&self) -> &TensorVar {
+        self.pattern_source.as_ref().unwrap_or(self)
     }
 }
 

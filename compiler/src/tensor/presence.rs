@@ -134,7 +134,7 @@ impl Expr {
     pub fn has_pattern_of(&self, access: &Access) -> bool {
         // Set 0 stands for the pattern of `access`, and set 1 for any other pattern.
         let set = self.presence(&mut |leaf| match leaf {
-            Leaf::Access(leaf_access) if leaf_access == access => CoordinateSet::Stored(0),
+            Leaf::Access(leaf_access) if leaf_access.shares_pattern_with(access) => CoordinateSet::Stored(0),
             Leaf::Test(Expr::Within(Constraint { fails_only_in_padding: true, .. })) => CoordinateSet::All,
             _ => CoordinateSet::Stored(1),
         });

@@ -21,7 +21,7 @@ impl Program {
             nodes: 0,
             location: function.location,
         };
-        let params = function.params().iter().map(|&param| reader.define_tensor(param)).collect();
+        let params = function.params().iter().map(|&param| reader.define_tensor(param, None)).collect();
         let steps =
             function[function.body].ops.iter().map(|&op| reader.step(&function[op])).collect::<Result<_, _>>()?;
         let results = function.results().iter().map(|result| reader.tensors[result].clone()).collect();
@@ -47,9 +47,10 @@ struct ProgramReader<'a> {
 }
 
 impl ProgramReader<'_> {
-    fn define_tensor(&mut self, value: Value) -> TensorVar {
+    fn define_tensor(&mut self, value: Value, pattern_source: Option<&TensorVar>) -> TensorVar {
         let data = &self.function[value];
-        let tensor = TensorVar::new(data.name.as_deref().unwrap_or("t"), data.ty.expect_tensor().clone());
+        let (name, ty) = (data.name.as_deref().unwrap_or("t"), data.ty.expect_tensor().clone());
+        let tensor = TensorVar::with_pattern_of(name, ty, pattern_source);
         self.tensors.insert(value, tensor.clone());
         tensor
     }
@@ -118,12 +119,13 @@ impl ProgramReader<'_> {
                 location: op.location,
             }));
         }
-        let result = self.define_tensor(op.results[0]);
-        indices.truncate(result.ty.rank());
         let TensorComputeOp { source, reduction, assembly, local_levels, is_streaming, is_range_checked, .. } =
             op.cast();
         let operand = source.map(|source| self.tensors[&source].clone());
-        let (onto, pattern) = if result.ty.encoding.is_dense() { (operand, None) } else { (None, operand) };
+        let is_dense = self.function.ty(op.results[0]).expect_tensor().encoding.is_dense();
+        let (onto, pattern) = if is_dense { (operand, None) } else { (None, operand) };
+        let result = self.define_tensor(op.results[0], pattern.as_ref());
+        indices.truncate(result.ty.rank());
         Ok(Step::Compute(Statement {
             result,
             indices,

@@ -32,29 +32,20 @@ pub fn reduce(reduction: Reduction, indices: &[IndexVar], term: Expr) -> Expr {
         _ => return Expr::reduce(reduction, indices, term),
     };
     let constant = |number| Expr::Literal(number, element);
-    let count = |ty: Scalar| Expr::reduce(Reduction::Sum, indices, term.pattern().cast(ty)).substitute(&[]);
     let size = |index: &IndexVar| Term::Size(index.size.clone()).into();
-    let range = |ty: Scalar| Expr::product(indices.iter().map(|index| Expr::Coordinate(size(index)).cast(ty)), ty);
     // The fraction of the terms that are present. A quotient is absent where its numerator is, so this is as sparse as
     // the terms.
-    let density = Expr::apply(Operator::DIV, [count(Scalar::F64), range(Scalar::F64)]);
+    let density = Expr::apply(
+        Operator::DIV,
+        [present_count(indices, &term.pattern(), Scalar::F64), point_count(indices, Scalar::F64)],
+    );
     let has_absent_terms =
         Expr::apply(Operator::Compare(Predicate::Less), [density, Expr::Literal(Number::ONE, Scalar::F64)]);
     let of_present = Expr::reduce(reduction, indices, Expr::apply(Operator::Otherwise(identity), [term.clone()]));
 
     let unless_empty = match reduction {
         Reduction::Sum => {
-            let ty = if element.kind() >= NumberKind::Float { Scalar::F64 } else { Scalar::I64 };
-            let absent_count = Expr::apply(Operator::SUB, [range(ty), count(ty)]).cast(element);
-            // With no absent terms, multiplying their count by an infinite fill value would give NaN.
-            let is_any_absent = Expr::apply(
-                Operator::Compare(Predicate::NotEqual),
-                [absent_count.substitute(&[]), constant(Number::ZERO)],
-            );
-            let of_absent = Expr::apply(
-                Operator::WHERE,
-                [is_any_absent, Expr::apply(Operator::MUL, [constant(fill), absent_count]), constant(identity)],
-            );
+            let of_absent = reduce_copies(reduction, indices, &term.pattern(), constant(fill));
             return Expr::apply(Operator::ADD, [of_present, of_absent]);
         }
         _ if is_a_product => {
@@ -78,4 +69,31 @@ pub fn reduce(reduction: Reduction, indices: &[IndexVar], term: Expr) -> Expr {
         Some(is_empty) => Expr::apply(Operator::WHERE, [is_empty, constant(identity), unless_empty]),
         None => unless_empty,
     }
+}
+
+/// The number of points of `indices`, as a number of type `ty`.
+pub fn point_count(indices: &[IndexVar], ty: Scalar) -> Expr {
+    Expr::product(indices.iter().map(|index| Expr::Coordinate(Term::Size(index.size.clone()).into()).cast(ty)), ty)
+}
+
+/// The number of points of `indices` at which `pattern` is present, as a number of type `ty`.
+fn present_count(indices: &[IndexVar], pattern: &Expr, ty: Scalar) -> Expr {
+    Expr::reduce(Reduction::Sum, indices, pattern.clone().cast(ty)).substitute(&[])
+}
+
+/// The reduction of one copy of `value` for each point of `indices` at which `pattern` is absent. `reduction` must not
+/// be `prod`.
+pub fn reduce_copies(reduction: Reduction, indices: &[IndexVar], pattern: &Expr, value: Expr) -> Expr {
+    let element = value.element();
+    // An integer sum wraps, so its count may too.
+    let ty = if reduction == Reduction::Sum && element.kind() < NumberKind::Float { Scalar::I64 } else { Scalar::F64 };
+    let absent = Expr::apply(Operator::SUB, [point_count(indices, ty), present_count(indices, pattern, ty)]);
+    // With no absent terms, multiplying their count by an infinite value would give NaN.
+    let is_any = Expr::apply(
+        Operator::Compare(Predicate::NotEqual),
+        [absent.substitute(&[]), Expr::Literal(Number::ZERO.cast(ty), ty)],
+    );
+    let all =
+        if reduction == Reduction::Sum { Expr::apply(Operator::MUL, [value, absent.cast(element)]) } else { value };
+    Expr::apply(Operator::WHERE, [is_any, all, Expr::Literal(reduction.identity(element), element)])
 }

@@ -273,6 +273,17 @@ impl Access {
         indices.iter().cloned().zip(self.subscripts.iter().cloned()).collect()
     }
 
+    /// Whether the two are present at the same points, and find their entries at the same positions.
+    pub fn shares_pattern_with(&self, other: &Access) -> bool {
+        self.shares_levels_with(other, usize::MAX)
+    }
+
+    /// The same for only the first `depth` levels.
+    pub fn shares_levels_with(&self, other: &Access, depth: usize) -> bool {
+        self.tensor.pattern_owner() == other.tensor.pattern_owner()
+            && self.levels().zip(other.levels()).take(depth).all(|((_, ours), (_, theirs))| ours == theirs)
+    }
+
     /// Each level of the tensor, with the subscript of its dimension.
     pub fn levels(&self) -> impl DoubleEndedIterator<Item = (&Level, &Subscript)> {
         self.tensor.ty.encoding.levels().iter().map(|level| (level, &self.subscripts[level.dimension]))

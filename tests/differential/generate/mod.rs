@@ -7,6 +7,7 @@ mod arrays;
 mod expressions;
 mod formats;
 mod operands;
+mod programs;
 mod statements;
 
 use rand::seq::IndexedRandom;
@@ -29,6 +30,8 @@ enum Style {
     Large,
     /// A few entries in dimensions of size 2^40, so that a plan that visits a whole dimension never ends.
     Hypersparse,
+    /// Many `let`s that share values and masks.
+    Program,
 }
 
 struct Generator {
@@ -46,11 +49,18 @@ struct Generator {
     unread: Option<Id>,
 }
 
+/// The seeds from this one on give programs of many statements.
+pub const FIRST_PROGRAM_SEED: u64 = 1_000_000;
+
 /// Returns the kernel for `seed`, with the results that the reference evaluator expects of it.
 pub fn case(seed: u64) -> (Case, Expected) {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     // The other styles seldom make a kernel that is worth tiling.
-    let style = seed.is_multiple_of(17).then_some(Style::Product);
+    let style = if seed >= FIRST_PROGRAM_SEED {
+        Some(Style::Program)
+    } else {
+        seed.is_multiple_of(17).then_some(Style::Product)
+    };
     loop {
         if let Some(found) = Generator::new(random.random(), style).kernel() {
             return found;
@@ -85,7 +95,9 @@ impl Generator {
         self.style = style.unwrap_or(drawn);
         let any = self.pick(&Element::ALL);
         self.element = self.weighted(&[(3, Element::F32), (2, Element::F64), (5, any)]);
-        if self.element == Element::Bool {
+        if self.element == Element::Bool && self.style == Style::Program {
+            self.element = Element::F64;
+        } else if self.element == Element::Bool {
             self.style = Style::General;
         }
         self.mixes_types = self.chance(0.2);
@@ -103,7 +115,7 @@ impl Generator {
 
     /// Adds one to three statements that write outputs. Returns `None` if the evaluator refuses twelve tries at one.
     fn kernel(mut self) -> Option<(Case, Expected)> {
-        let steps = if matches!(self.style, Style::Product | Style::Large) {
+        let steps = if matches!(self.style, Style::Product | Style::Large | Style::Program) {
             1
         } else {
             self.weighted(&[(14, 1), (5, 2), (1, 3)])

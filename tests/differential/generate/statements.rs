@@ -12,6 +12,7 @@ impl Generator {
         match self.style {
             Style::Product | Style::Large => return self.add_matrix_product(),
             Style::Hypersparse => return self.hypersparse_statement(),
+            Style::Program => return self.program(),
             _ => {}
         }
         let outputs = self.case.outputs();
@@ -59,7 +60,7 @@ impl Generator {
         self.case.tensors[tensor].dimensions.clone().into_iter().map(|dimension| self.index_over(dimension)).collect()
     }
 
-    fn output(&mut self, role: Role, axes: &[Id]) -> Id {
+    pub(super) fn output(&mut self, role: Role, axes: &[Id]) -> Id {
         let element = if self.mixes_types && self.chance(0.4) { self.pick(&Element::ALL) } else { self.element };
         let format = self.format(axes.len(), element, 0.45);
         self.declare(role, element, self.dimensions_of(axes), format)
@@ -113,7 +114,7 @@ impl Generator {
         self.case.statements.push(statement);
     }
 
-    fn push_plain(&mut self, target: Id, axes: &[Id], value: Expr) {
+    pub(super) fn push_plain(&mut self, target: Id, axes: &[Id], value: Expr) {
         self.case.statements.push(Statement {
             target,
             place: plain(axes),

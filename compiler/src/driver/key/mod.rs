@@ -21,7 +21,7 @@ use sparsec_runtime::analysis::repack::Packing;
 use sparsec_runtime::tensor::degrees::Degrees;
 
 use crate::KernelSignature;
-use crate::planner::DEFAULT_SIZE;
+use crate::tensor::estimates::DEFAULT_SIZE;
 
 /// The largest size of a dimension in a tiny call. Tiny calls of any shape share their code.
 const TINY_SIZE: u64 = 32;

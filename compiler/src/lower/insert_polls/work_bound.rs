@@ -6,7 +6,7 @@
 
 use sparsec_dialects::{Diagnostic, Function, LoopRole, MAX_SIZE, Opcode, Part};
 
-use crate::planner::Estimates;
+use crate::tensor::estimates::Estimates;
 use crate::tensor::{Access, AtMost, Expr, IndexVar, Leaf, Loop, Operator, Program, Statement, Step, Subscript};
 
 /// A call with at most this many operations finishes before anyone could want to interrupt it.

@@ -130,15 +130,13 @@ impl Sparsifier {
         inner: EmitBody<'_, 'a>,
     ) -> Values {
         let &IterationSpace { index, part, bounds, .. } = space;
-        // The cursors whose next level this loop iterates, as places in `scope.cursors`.
-        let iterated: Vec<usize> =
-            (0..scope.cursors.len()).filter(|&id| scope.cursors[id].iterable_part(index) == Some(part)).collect();
+        let (iterated, leaders) = scope.iterated_cursors(index, part);
         // The set of coordinates to visit. Any operand that is not iterated takes part only through its flag, if it has
         // one.
         let mut flags = Vec::new();
         let set = domain.presence(&mut |leaf| {
             let Some(flag_id) = scope.flag_id(leaf) else { return CoordinateSet::All };
-            match (iterated.iter().position(|&id| id == flag_id), scope.flag(flag_id)) {
+            match (leaders.get(flag_id).copied().flatten(), scope.flag(flag_id)) {
                 (Some(place), _) => CoordinateSet::Stored(place),
                 (None, None) => CoordinateSet::All,
                 (None, Some(flag)) => {
@@ -192,9 +190,10 @@ impl Sparsifier {
             scope.lookaheads[id].shift = Some(self.look_ahead(scope.lookaheads[id].distance, iteration, &scope));
         }
         bind(self, &mut scope, coordinate);
+        scope.follow_leaders(&iterated, &leaders);
         scope.assume_present(domain);
-        for (&id, end) in iterated.iter().zip(ends) {
-            let cursor = &mut scope.cursors[id];
+        for (cursor, place) in scope.cursors.iter_mut().zip(leaders) {
+            let Some(end) = place.map(|place| ends[place]) else { continue };
             cursor.is_in_bounds = cursor.found.map(|_| self.builder.compare(Predicate::Less, cursor.position, end));
         }
         let next = self.enter_scope(domain, scope, &current, inner);

@@ -163,6 +163,36 @@ impl<'a> LoopScope<'a> {
         self.cursors.get(flag_id).map_or_else(|| self.tests[flag_id - self.cursors.len()].holds, |cursor| cursor.found)
     }
 
+    /// The ids of the cursors whose next level a loop over this `part` of `index` iterates. Cursors that share index
+    /// arrays need no merge, so only the first of them, their *leader*, is listed. Also returns, for every cursor that
+    /// moves, its leader's place in that list.
+    pub fn iterated_cursors(&self, index: &IndexVar, part: Part) -> (Vec<usize>, Vec<Option<usize>>) {
+        let (mut iterated, mut leaders) = (Vec::<usize>::new(), vec![None; self.cursors.len()]);
+        for (id, cursor) in
+            self.cursors.iter().enumerate().filter(|(_, cursor)| cursor.iterable_part(index) == Some(part))
+        {
+            let leads = |&leader: &usize| {
+                let leader = &self.cursors[leader];
+                leader.level == cursor.level && leader.access.shares_levels_with(cursor.access, cursor.level + 1)
+            };
+            leaders[id] = Some(iterated.iter().position(leads).unwrap_or_else(|| {
+                iterated.push(id);
+                iterated.len() - 1
+            }));
+        }
+        (iterated, leaders)
+    }
+
+    /// Moves each cursor to where its leader has just stepped. The arguments come from [`LoopScope::iterated_cursors`].
+    pub fn follow_leaders(&mut self, iterated: &[usize], leaders: &[Option<usize>]) {
+        for (id, place) in leaders.iter().enumerate() {
+            if let Some(leader) = place.map(|place| iterated[place]).filter(|&leader| leader != id) {
+                let Cursor { position, run_end, found, .. } = self.cursors[leader];
+                self.cursors[id].descend(position, run_end, found);
+            }
+        }
+    }
+
     pub fn bound_indices(&self) -> Vec<IndexVar> {
         self.coordinates.iter().map(|(index, _)| index.clone()).collect()
     }

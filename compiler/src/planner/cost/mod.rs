@@ -17,9 +17,9 @@ use sparsec_dialects::{Assembly, LevelKind, LoopRole, Opcode, TensorType};
 
 use self::traffic::EnclosingLoop;
 use super::Planner;
-use super::estimates::SATURATION;
 use super::schedule::candidate::CostBreakdown;
 use super::schedule::loops::{is_determined, is_in_storage_order};
+use crate::tensor::estimates::SATURATION;
 use crate::tensor::{Access, Expr, IndexVar, Indexed, Leaf, Loop, Operator, Statement, TensorVar};
 
 /// One load or one arithmetic operation, scalar or vector.
@@ -225,7 +225,12 @@ impl Planner<'_> {
                 size * self.estimates.visited_share(access, &context.bound)
                     / self.estimates.visited_share(access, &outer)
             };
-            let stepped: Vec<&&Access> = accesses.iter().filter(is_stepped).collect();
+            let mut stepped: Vec<&&Access> = Vec::new();
+            for access in accesses.iter().filter(is_stepped) {
+                if !stepped.iter().any(|leader| leader.shares_pattern_with(access)) {
+                    stepped.push(access);
+                }
+            }
             let lengths: Vec<f64> = stepped.iter().map(|access| length(access)).collect();
             // An equation gives the index, so there is no loop, only a binary search in each sparse level.
             if is_determined(&required, index, &outer) {

@@ -9,7 +9,7 @@
 use sparsec_dialects::{Level, Part};
 
 use crate::planner::Planner;
-use crate::planner::estimates::SATURATION;
+use crate::tensor::estimates::SATURATION;
 use crate::tensor::{Access, IndexVar, Indexed, Subscript, TensorVar};
 
 const LINE: f64 = crate::target::CACHE_LINE as f64;

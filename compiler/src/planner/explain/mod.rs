@@ -15,6 +15,7 @@
 //! ```
 
 mod pseudocode;
+mod quadratic;
 
 use rustc_hash::FxHashSet;
 use sparsec_dialects::{Dim, LoopRole};
@@ -77,6 +78,10 @@ fn describe_runner_up(winner: &Candidate, loser: &Candidate) -> String {
 /// Returns `plan` as text. `prepared` holds the results of the steps that run only once, ahead of the calls.
 pub fn explain(plan: &Plan, prepared: &FxHashSet<TensorVar>) -> String {
     let (mut text, mut temporary_bytes, mut prepared_bytes) = (String::new(), 0.0, 0.0);
+    for note in &plan.notes {
+        text += &format!("{}: {} {}\n", note.transform, note.tensor, note.action);
+    }
+    text.extend((!plan.notes.is_empty()).then_some('\n'));
     for step in &plan.program.steps {
         let statement = match step {
             Step::Check(check) => {
@@ -122,6 +127,10 @@ pub fn explain(plan: &Plan, prepared: &FxHashSet<TensorVar>) -> String {
             text += "  long sum   each addition to memory is compensated\n";
         } else if pseudocode::all_loops(statement).iter().any(|scheduled| is_a_long_sum(scheduled, statement)) {
             text += "  long sum   added up in short runs\n";
+        }
+        if let Some((term, points)) = quadratic::dense_term(plan, statement) {
+            let (term, points) = (pseudocode::write_term(statement, term), format_quantity(points, "points"));
+            text += &format!("  warning    `{term}` is computed at {points}, and no sparse operand limits that\n");
         }
         let chosen = &plan.chosen[result];
         text += &format!(

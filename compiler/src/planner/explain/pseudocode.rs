@@ -247,3 +247,8 @@ fn notation(operator: Operator) -> Notation {
         Operator::Everywhere => Function("everywhere".into()),
     }
 }
+
+/// One `term` of `statement` on one line, with the names that [`write`] gives its indices.
+pub fn write_term(statement: &Statement, term: &Expr) -> String {
+    PseudocodeWriter { names: IndexNames::of_statement(statement), ..PseudocodeWriter::default() }.expr(term)
+}

@@ -18,7 +18,7 @@
 //! - `operand_formats` and `assembly` derive what follows from a schedule without any search: the format in which each
 //!   operand must be read, and how a sparse result is put together.
 
-pub mod assembly;
+mod assembly;
 pub mod candidate;
 pub mod lanes;
 pub mod loops;

@@ -10,7 +10,8 @@
 //! size and its readers' density, in `planner/search/statements/`. The accelerators' partitioner calls
 //! [`single_use_lets`].
 
-use sparsec_dialects::Number;
+use rustc_hash::{FxHashMap, FxHashSet};
+use sparsec_dialects::{Number, Opcode};
 
 use crate::tensor::{
     Access, Expr, Fill, IndexVar, MAX_DEPTH, MAX_LOOPS, MAX_NODES, Operator, Program, Statement, Step, Subscript,
@@ -65,13 +66,7 @@ impl LetDefinition {
 /// store exactly the entries that its expression has, since a format that adds entries or changes the fill value is
 /// part of the program's meaning.
 pub fn is_inlinable(program: &Program, statement: &Statement, later: &[Step]) -> bool {
-    let ty = &statement.result.ty;
-    let ends_sparse = ty.encoding.levels().last().is_some_and(|level| !level.is_full());
-    let stores_just_its_pattern = match statement.body.fill() {
-        Fill::Absent(fill) => ends_sparse && fill == ty.fill(),
-        _ => ty.encoding.is_dense(),
-    };
-    stores_just_its_pattern
+    stores_just_its_pattern(statement)
         && !program.results.contains(&statement.result)
         && !later.iter().any(|step| step.inputs().contains(&(&statement.result, true)))
 }
@@ -121,4 +116,67 @@ fn only_reader(steps: &[Step], tensor: &TensorVar) -> Option<usize> {
         step.inputs().into_iter().filter(|(input, _)| *input == tensor).map(move |_| position)
     });
     readers.next().filter(|_| readers.next().is_none())
+}
+
+/// The results of all the statements that are [inlinable](is_inlinable).
+pub fn inlinable_lets(program: &Program) -> FxHashSet<TensorVar> {
+    let statements = program.steps.iter().filter_map(Step::as_statement);
+    let mut lets = FxHashSet::from_iter(
+        statements.filter(|&statement| stores_just_its_pattern(statement)).map(|statement| statement.result.clone()),
+    );
+    let subscripts = program.steps.iter().flat_map(Step::inputs).filter(|&(_, is_a_subscript)| is_a_subscript);
+    subscripts.map(|(tensor, _)| tensor).chain(&program.results).for_each(|tensor| _ = lets.remove(tensor));
+    lets
+}
+
+/// Whether the declared format of a statement's result holds the entries of its expression and no others, with the same
+/// fill value.
+pub fn stores_just_its_pattern(statement: &Statement) -> bool {
+    let ty = &statement.result.ty;
+    let ends_sparse = ty.encoding.levels().last().is_some_and(|level| !level.is_full());
+    match statement.body.fill() {
+        Fill::Absent(fill) => ends_sparse && fill == ty.fill(),
+        _ => ty.encoding.is_dense(),
+    }
+}
+
+/// `statement` with each of these `definitions` inlined wherever it can be. `None` if that changes nothing, or passes a
+/// limit.
+pub fn substitute(statement: &Statement, definitions: &FxHashMap<TensorVar, LetDefinition>) -> Option<Statement> {
+    fn visit(expr: &Expr, definitions: &FxHashMap<TensorVar, LetDefinition>) -> Expr {
+        match expr {
+            Expr::Read(access)
+                if let Some(definition) = definitions.get(&access.tensor)
+                    && definition.can_replace(access) =>
+            {
+                definition.at(access)
+            }
+            _ => expr.map_children(|child| visit(child, definitions)),
+        }
+    }
+    let reads_one =
+        statement.body.any(&mut |node| matches!(node, Expr::Read(access) if definitions.contains_key(&access.tensor)));
+    let body = reads_one.then(|| visit(&statement.whole_body(), definitions))?;
+    // Copies of copies double in size, so a long chain of them must stop well short of what a statement may hold.
+    (body.node_count() <= MAX_NODES / 4 && is_within_limits(statement, &body)).then(|| statement.with_body(body))
+}
+
+/// Whether `expr` is a few additions, multiplications and comparisons, which cost less than storing its value.
+pub fn is_cheap(expr: &Expr) -> bool {
+    use Opcode::{Div, Exp, Log, Pow, Sqrt, Tanh};
+    let is_slow = |node: &Expr| {
+        matches!(
+            node,
+            Expr::Reduce(..) | Expr::Apply(Operator::Call(_) | Operator::Arith(Div | Exp | Log | Pow | Sqrt | Tanh), _)
+        )
+    };
+    expr.node_count() <= 16 && !expr.any(&mut |node| is_slow(node))
+}
+
+/// Whether `expr` is cheap and loads at most one value that varies, so that reading it from a temporary would save
+/// nothing.
+pub fn is_as_cheap_as_a_load(expr: &Expr) -> bool {
+    is_cheap(expr)
+        && expr.node_count() <= 4
+        && expr.accesses().iter().filter(|access| !access.subscripts.is_empty()).count() <= 1
 }

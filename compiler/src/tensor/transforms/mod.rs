@@ -1,8 +1,12 @@
 //! Rewrites of a whole program in the `tensor` dialect. They change which tensors and expressions are computed, and
 //! leave the choice of schedules to the planner.
 
+pub mod context;
+pub mod demand;
 pub mod drop_empty;
 pub mod inline;
+pub mod invert_gather;
 pub mod level_space;
 pub mod repack;
+pub mod split_fill;
 pub mod split_setup;

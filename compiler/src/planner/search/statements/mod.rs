@@ -3,13 +3,15 @@
 //!
 //! A statement meets them in this order:
 //!
-//! 1. `temporary` inlines a `let` into its users or stores it, and chooses the format of each temporary.
+//! 1. `fusion` decides whether a `let` is inlined into its users or stored. `temporary` does so, and chooses its
+//! format.
 //! 2. `update_in_place` turns `y = d + ...` into additions onto `d`.
 //! 3. `regroup` plans a product both as it is written and reassociated, and keeps one.
 //! 4. `merged_sums` marks the sums that may lose accuracy once they are merged and reordered.
 //! 5. `extract_reductions` moves a reduction out into a temporary, where that is cheaper.
 
 pub mod extract_reductions;
+mod fusion;
 mod merged_sums;
 pub mod regroup;
 pub mod temporary;

@@ -20,13 +20,6 @@ use crate::planner::{Optimisation, Planner};
 use crate::tensor::transforms::inline::{self, LetDefinition};
 use crate::tensor::{Access, Expr, Fill, IndexVar, Indexed, Operator, Statement, Step, TensorVar};
 
-/// A `let` that is used more than once is inlined only if it has at most this many operations.
-const MAX_COPIED_NODES: usize = 16;
-
-/// A user whose result is sparser than this reads only a sample of a dense `let`, so inlining can pay even for a
-/// reduction.
-const SAMPLING_DENSITY: f64 = 0.5;
-
 /// What later statements read in place of a tensor that the program names.
 #[derive(Clone)]
 pub enum Replacement {
@@ -75,18 +68,12 @@ impl Planner<'_> {
     /// Decides whether to inline the `let` that `statement` defines into the `later` steps. If not, plans it as a
     /// temporary.
     pub fn inline_or_store_let(&mut self, statement: Statement, later: &[Step]) {
-        let Statement { result, indices, body, location, .. } = &statement;
-        let (mut uses, mut is_only_sampled) = (0, body.is_full() && indices.len() > 1);
-        for user in later.iter().filter_map(Step::as_statement) {
-            let before = uses;
-            user.whole_body().walk_accesses(&mut |access, _| uses += usize::from(access.tensor == *result));
-            is_only_sampled &= uses == before
-                || self.estimates.result_entries(user) < SAMPLING_DENSITY * self.estimates.points_of(&user.indices);
-        }
-        let is_inlined =
-            uses <= 1 || (body.node_count() <= MAX_COPIED_NODES && (is_only_sampled || !body.has_reduction()));
+        let is_inlined = self.guidance.allows(Optimisation::Fusion)
+            && !self.must_store.contains(&statement.result)
+            && self.should_inline(&statement, later);
+        let Statement { result, location, .. } = &statement;
         self.replacements.insert(result.clone(), Replacement::Inlined(LetDefinition::of(&statement), *location));
-        if !is_inlined || !self.guidance.allows(Optimisation::Fusion) {
+        if !is_inlined {
             self.stop_inlining(result);
         }
     }

@@ -10,9 +10,10 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 use sparsec_dialects::{Dim, Function, Level, NamedCount, TensorType};
 
-use crate::tensor::{Access, Constraint, Expr, IndexVar, Indexed, Leaf, Loop, Program, Statement, TensorVar, Term};
+use super::{Access, Constraint, Expr, IndexVar, Indexed, Leaf, Loop, Presence, Program, Statement, TensorVar, Term};
 
 /// The size that is assumed of a dimension where there are no arguments to look at.
 pub const DEFAULT_SIZE: u64 = 1024;
@@ -22,7 +23,7 @@ pub const DEFAULT_DENSITY: f64 = 0.01;
 /// Products of many sizes are capped at this value, well short of infinity, so that costs can still be compared.
 pub const SATURATION: f64 = 1e200;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Estimates {
     sizes: FxHashMap<Arc<str>, f64>,
     entries: FxHashMap<TensorVar, f64>,
@@ -158,11 +159,13 @@ impl Estimates {
     /// Like [`Estimates::density`], but `bound` gives each leaf of `expr` its own list of bound indices.
     pub fn density_by<'b>(&self, expr: &Expr, bound: impl Fn(Leaf) -> &'b [IndexVar]) -> f64 {
         let density = expr.presence(&mut |leaf| match leaf {
-            Leaf::Access(access) => self.visited_share(access, bound(leaf)),
-            Leaf::Test(Expr::Within(constraint)) => self.constraint_share(constraint, bound(leaf)),
-            Leaf::Test(_) => 1.0,
+            Leaf::Access(access) => Density::of(access, self.visited_share(access, bound(leaf))),
+            Leaf::Test(Expr::Within(constraint)) => Density::unrelated(self.constraint_share(constraint, bound(leaf))),
+            // One test for the whole statement guards a dense fallback, which is not what a plan should be tuned for.
+            Leaf::Test(test) if test.indices().is_empty() => Density::unrelated(0.0),
+            Leaf::Test(_) => Density::unrelated(1.0),
         });
-        density.max(1.0 / SATURATION)
+        density.share().max(1.0 / SATURATION)
     }
 
     /// How many entries `body` has over `indices`. A reduction has no more entries than it has terms.
@@ -185,5 +188,59 @@ impl Estimates {
     /// How many entries the result of `statement` has, which is taken to be at least 1.
     pub fn result_entries(&self, statement: &Statement) -> f64 {
         self.entries_of(&statement.whole_body(), &statement.indices).max(1.0)
+    }
+}
+
+/// The share of points at which an expression is present. Patterns are taken to be independent, unless they are the
+/// same.
+#[derive(Clone)]
+struct Density<'a> {
+    /// Accesses with distinct patterns that must all be present, each with its share.
+    required: SmallVec<[(&'a Access, f64); 2]>,
+    /// The share of those points that the rest of the expression leaves.
+    rest: f64,
+}
+
+impl<'a> Density<'a> {
+    fn of(access: &'a Access, share: f64) -> Density<'a> {
+        Density { required: smallvec![(access, share)], rest: 1.0 }
+    }
+
+    fn unrelated(share: f64) -> Density<'a> {
+        Density { required: SmallVec::new(), rest: share }
+    }
+
+    fn requires(&self, access: &Access) -> bool {
+        self.required.iter().any(|(required, _)| required.shares_pattern_with(access))
+    }
+
+    /// The share among the points at which what `given` requires is present.
+    fn share_given(&self, given: &Density) -> f64 {
+        self.required
+            .iter()
+            .filter(|(access, _)| !given.requires(access))
+            .fold(self.rest, |all, (_, share)| all * share)
+    }
+
+    fn share(&self) -> f64 {
+        self.share_given(&Density::everywhere())
+    }
+}
+
+impl Presence for Density<'_> {
+    fn everywhere() -> Self {
+        Density::unrelated(1.0)
+    }
+
+    fn both(mut self, mut other: Self) -> Self {
+        other.required.retain(|(access, _)| !self.requires(access));
+        self.required.extend(other.required);
+        Density { rest: self.rest * other.rest, ..self }
+    }
+
+    fn either(mut self, other: Self) -> Self {
+        let rest = self.share_given(&other).either(other.share_given(&self));
+        self.required.retain(|(access, _)| other.requires(access));
+        Density { rest, ..self }
     }
 }

@@ -1,0 +1,42 @@
+//! Finds where a plan visits about as many points as a sparse operand's whole shape has. No transform could avoid that,
+//! so the user may want to write the program differently.
+
+use crate::planner::Plan;
+use crate::tensor::estimates::Estimates;
+use crate::tensor::{Expr, IndexVar, Loop, Statement};
+
+/// Loops with fewer iterations than this for each value of the largest operand are not worth a warning.
+const WARN_FROM: f64 = 400.0;
+
+/// The outermost term of `statement` that is evaluated at quadratically many points, and about how many.
+pub fn dense_term<'a>(plan: &Plan, statement: &'a Statement) -> Option<(&'a Expr, f64)> {
+    let sparse = plan.program.params.iter().filter(|param| !param.ty.encoding.is_dense());
+    let smallest_shape = sparse.map(|param| plan.estimates.points(&param.ty.shape)).reduce(f64::min)?;
+    let least = f64::max(smallest_shape / 2.0, WARN_FROM * plan.estimates.max_stored_values);
+    let mut terms = Vec::new();
+    collect_terms(&plan.estimates, &statement.body, &Loop::indices(&statement.loops), 1.0, &mut terms);
+    terms.into_iter().find(|&(_, points)| points >= least)
+}
+
+/// Adds `term`, inside loops over `indices`, and then the terms of its reductions, each with how often it is evaluated.
+/// Masks further out let it run at no more than this `share` of the points.
+fn collect_terms<'a>(
+    estimates: &Estimates,
+    term: &'a Expr,
+    indices: &[IndexVar],
+    share: f64,
+    terms: &mut Vec<(&'a Expr, f64)>,
+) {
+    let share = share.min(estimates.density(term, indices));
+    terms.push((term, share * estimates.points_of(indices)));
+    let mut pending = vec![(term, share)];
+    while let Some((node, share)) = pending.pop() {
+        match node {
+            Expr::Reduce(_, loops, inner) => {
+                collect_terms(estimates, inner, &[indices, &Loop::indices(loops)].concat(), share, terms)
+            }
+            _ => pending
+                .extend(node.children().iter().map(|child| (child, share.min(estimates.density(child, indices))))),
+        }
+    }
+}
