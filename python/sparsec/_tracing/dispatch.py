@@ -276,7 +276,7 @@ class _Operation:
             value = elementwise.astype(self._program, value, outcome.dtype)
         if self._interpretation.is_exact and outcome.kind.layout and value.ndim:
             kind, drops = outcome.kind, outcome.drops_zeros
-        elif self._follows_pattern and value.is_sparse and value.ndim:
+        elif self._follows_pattern and value.ndim and (value.is_sparse or self._bounds_a_sparse_array()):
             kind = self._sparse_kind(value)
             if (drops := self._scipy_would_drop(value, kind)) and kind.layout and kind.layout.name in ("bsr", "dia"):
                 kind = kind._replace(layout=Layout("csr"))
@@ -285,6 +285,16 @@ class _Operation:
             value = value if has_fill_value else value.as_dense()
             return replace(value, is_weak=outcome.kind.is_number), self._dense_kind(value)
         return (replace(value, drops_zeros=True, mask=None) if drops else value), kind
+
+    def _bounds_a_sparse_array(self) -> bool:
+        """Whether this is the minimum or the maximum of a sparse array and a scalar argument.
+
+        The result is sparse, as that of SciPy's own methods is. For most scalars, it has only the array's entries.
+        """
+        function = self._spelling.bound[0] if self._spelling.meaning == "ufunc" else None
+        arrays = [value for value in self._values.values() if value.ndim]
+        has_scalar_argument = any(value.name and not value.ndim for value in self._values.values())
+        return function in (np.minimum, np.maximum) and has_scalar_argument and all(a.is_sparse for a in arrays)
 
     def _with_rank_of(self, value: Value, shape: Sequence[int]) -> Value:
         """Adds axes of size 1 to match the probe's `shape`.

@@ -1,0 +1,216 @@
+"""Programs that are linear in the entries when written out by hand must be linear as they are written here.
+
+Each is run on small operands against NumPy's dense arithmetic, and planned for large ones, where a quadratic plan draws
+a warning from `explain`.
+"""
+
+import inspect
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+
+PROGRAMS = {}
+RANK = 4
+# No transform finds the linear form of these, so they must draw the warning. The first two sum a dense product over all
+# its points. The third multiplies by a softmax whose absent entries are 0 only if each row's maximum is finite.
+QUADRATIC = {"poisson_deviance", "implicit_feedback_loss", "two_layers_of_attention"}
+
+
+def program(function):
+    PROGRAMS[function.__name__] = function
+    return function
+
+
+def stored(a):
+    """`sparsec.stored`, which the dense reference can take too. The test matrices store no zero."""
+    return a != 0 if type(a) is np.ndarray else sparsec.stored(a)
+
+
+def arguments(function, n):
+    """By the parameters' names: sparse matrices, tall factors, vectors, indices and a scalar."""
+    random = np.random.default_rng(n)
+
+    def matrix():
+        rows, columns = np.repeat(np.arange(n), 3), random.integers(n, size=3 * n)
+        rows, columns = np.r_[rows, np.arange(n)], np.r_[columns, np.arange(n)]
+        return sp.csr_array((random.uniform(0.1, 1, len(rows)), (rows, columns)), shape=(n, n))
+
+    makers = {
+        **dict.fromkeys("ab", matrix),
+        **dict.fromkeys("uvw", lambda: random.uniform(0.1, 1, (n, RANK))),
+        **dict.fromkeys("xy", lambda: random.uniform(0.1, 1, n)),
+        "ids": lambda: random.integers(n, size=n // 2),
+        "t": lambda: 0.6,
+    }
+    return [makers[name]() for name in inspect.signature(function).parameters]
+
+
+# Statistics
+
+
+@program
+def standardised_product(a, u):
+    mean = a.mean(0)
+    deviation = np.sqrt(((a - mean) ** 2).mean(0))
+    return ((a - mean) / deviation) @ u
+
+
+@program
+def covariance_times_vectors(a, u):
+    centred = a - a.mean(0)
+    return centred.T @ (centred @ u)
+
+
+@program
+def skewness(a):
+    centred = a - a.mean(0)
+    return (centred**3).mean(0) / (centred**2).mean(0) ** 1.5
+
+
+@program
+def mean_absolute_deviation(a):
+    return abs(a - a.mean(1)[:, None]).mean(1)
+
+
+@program
+def distances_to_the_centroid(a):
+    return ((a - a.mean(0)) ** 2).sum(1)
+
+
+@program
+def correlation_with_a_target(a, y):
+    return ((a - a.mean(0)) * (y - y.mean())[:, None]).sum(0)
+
+
+@program
+def double_centring(a, x):
+    return (a - a.mean(0) - a.mean(1)[:, None] + a.mean()) @ x
+
+
+@program
+def reconstruction_error(a, u, v):
+    return ((a - u @ v.T) ** 2).sum()
+
+
+@program
+def counts_above_a_threshold(a, t):
+    return (a > t).sum(0)
+
+
+# Graphs
+
+
+@program
+def modularity_times_vectors(a, u):
+    degrees = a.sum(1)
+    return (a - degrees[:, None] * degrees[None, :] / degrees.sum()) @ u
+
+
+@program
+def google_matrix(a, x, y):
+    return (0.85 * a / a.sum(1)[:, None] + 0.15 * y[None, :]).T @ x
+
+
+@program
+def edge_lengths(a, u):
+    squares = (u * u).sum(1)
+    distances = squares[:, None] + squares[None, :] - 2 * (u @ u.T)
+    return (a * distances).sum(), (a * np.exp(-distances)).sum(1)
+
+
+@program
+def common_neighbours(a):
+    paths = a @ a
+    return (a * paths).sum(), (a * paths * paths).sum(1)
+
+
+@program
+def features_of_some_nodes(a, ids, u):
+    return a[:, ids] @ u[ids]
+
+
+@program
+def heavy_edges_times_a_vector(a, t, x):
+    return (a > t) @ x
+
+
+@program
+def heat_kernel(a, x):
+    total = term = x
+    for order in range(1, 30):
+        term = (a @ term) / order
+        total = total + term
+    return total
+
+
+# Machine learning
+
+
+@program
+def training_and_validation_losses(a, b, u, v):
+    prediction = u @ v.T
+    return [np.where(stored(mask), (prediction - mask) ** 2, 0).sum() for mask in (a, b)]
+
+
+@program
+def logistic_link_loss_with_gradient(a, u):
+    probability = 1 / (1 + np.exp(-(u @ u.T)))
+    return -(a * np.log(probability)).sum(), (a * (probability - 1)) @ u
+
+
+@program
+def poisson_deviance(a, u, v):
+    rate = u @ v.T
+    return rate.sum() - (a * np.log(rate)).sum()
+
+
+@program
+def implicit_feedback_loss(a, u, v):
+    error = u @ v.T - a
+    return ((1 + 10 * a) * error * error).sum()
+
+
+@program
+def low_rank_update(a, u, v, w):
+    return np.tanh((a + 0.1 * (u @ v.T)) @ w)
+
+
+@program
+def two_layers_of_attention(a, u):
+    for _ in range(2):
+        scores = np.where(stored(a), u @ u.T, -np.inf)
+        weights = np.exp(scores - np.max(scores, axis=1, keepdims=True))
+        u = weights / weights.sum(1, keepdims=True) @ u
+    return u
+
+
+@program
+def clipped_weights(a, t):
+    return np.minimum(a, t)
+
+
+def dense(value):
+    if isinstance(value, tuple | list):
+        return [dense(item) for item in value]
+    return value.toarray() if sp.issparse(value) else value
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_is_right_and_linear_or_warned_of(name):
+    function, jitted = PROGRAMS[name], sparsec.jit(PROGRAMS[name])
+    small = arguments(function, 1500)
+    got, want = dense(jitted(*small)), function(*dense(small))
+    for pair in zip(got, want, strict=True) if isinstance(want, tuple | list) else [(got, want)]:
+        np.testing.assert_allclose(*pair, rtol=1e-7, atol=1e-9)
+    explanation = jitted.explain(*arguments(function, 100_000))
+    assert ("warning" in explanation) == (name in QUADRATIC), explanation
+
+
+def test_a_quadratic_program_is_named():
+    def kernel_sum(a, x):
+        return np.exp(a + x[:, None] * x[None, :]).sum()
+
+    assert "warning    `exp(" in sparsec.jit(kernel_sum).explain(*arguments(kernel_sum, 100_000))
