@@ -14,9 +14,17 @@ import sparsec
 
 PROGRAMS = {}
 RANK = 4
-# No transform finds the linear form of these, so they must draw the warning. The first two sum a dense product over all
-# its points. The third multiplies by a softmax whose absent entries are 0 only if each row's maximum is finite.
-QUADRATIC = {"poisson_deviance", "implicit_feedback_loss", "two_layers_of_attention"}
+# These stay quadratic, so they must draw the warning.
+QUADRATIC = {
+    # The terms of an expanded square would cancel.
+    "distances_to_the_centroid",
+    "implicit_feedback_loss",
+    "reconstruction_error",
+    # A dense product is read both whole and under a mask.
+    "poisson_deviance",
+    # The absent entries of this softmax are 0 only if each row's maximum is finite.
+    "two_layers_of_attention",
+}
 
 
 def program(function):
@@ -214,3 +222,32 @@ def test_a_quadratic_program_is_named():
         return np.exp(a + x[:, None] * x[None, :]).sum()
 
     assert "warning    `exp(" in sparsec.jit(kernel_sum).explain(*arguments(kernel_sum, 100_000))
+
+
+def with_a_column_near(mean, dtype):
+    values = np.eye(600, dtype=dtype)
+    values[:, 5] = mean + np.arange(600) % 3
+    return values, values.mean(0, dtype=np.float64).astype(dtype)
+
+
+def test_squared_distances_do_not_cancel():
+    def distances(a, mean):
+        return ((a - mean) ** 2).sum(1)
+
+    values, mean = with_a_column_near(1.7e9, np.float64)
+    np.testing.assert_allclose(sparsec.jit(distances)(sp.csr_array(values), mean), distances(values, mean), rtol=1e-12)
+
+
+def test_a_perfect_fit_has_no_residual():
+    u = np.zeros((600, 1))
+    u[:40, 0] = 1e4 + np.random.default_rng(3).random(40)
+    residual = sparsec.jit(lambda a, u, v: np.sqrt(((a - u @ v.T) ** 2).sum()))
+    assert residual(sp.csr_array(u @ u.T), u, u) < 1e-6
+
+
+def test_a_centred_product_keeps_the_digits_of_float32():
+    def centred(a, mean, q):
+        return (a - mean) @ q
+
+    (values, mean), q = with_a_column_near(1e6, np.float32), np.full(600, 0.7, np.float32)
+    np.testing.assert_allclose(sparsec.jit(centred)(sp.csr_array(values), mean, q), centred(values, mean, q), atol=1e-5)

@@ -7,8 +7,9 @@
 //! The first sum follows the entries of `x`, and the second does not depend on `i`. The rewrite applies only if every
 //! term comes out so: sparse, or a product of small factors that the planner can regroup.
 //!
-//! Expanding a product of two sums, as in `(x - m).T @ (x - m)`, gives large terms that mostly cancel. Those are
-//! computed in double precision.
+//! The sums may be large and mostly cancel, so they are computed in double precision. A product of two sums of floats,
+//! such as `(x - m) * (x - m)`, is never expanded: it would lose twice the digits, and a sum of squares could come out
+//! negative.
 
 use sparsec_dialects::{Number, NumberKind, Reduction, Scalar};
 
@@ -28,10 +29,10 @@ struct Monomial {
 
 /// The sum of `term` over `indices`, if `term` has an implicit sum to distribute over.
 pub fn rewrite(indices: &[IndexVar], term: &Expr, context: &TransformContext) -> Option<Expr> {
-    let (element, mut expansion) = (term.element(), Expansion { context, may_cancel: false });
+    let (element, expansion) = (term.element(), Expansion { context });
     let monomials = expansion.expand(term).filter(|monomials| monomials.len() > 1)?;
     let sum_of = |monomial: Monomial| {
-        let product = if expansion.may_cancel { in_double_precision(&monomial.product) } else { monomial.product };
+        let product = in_double_precision(&monomial.product);
         let (used, unused): (Vec<IndexVar>, Vec<IndexVar>) =
             indices.iter().cloned().partition(|index| product.uses(index));
         let sum = Expr::reduce(Reduction::Sum, &used, product).substitute(&[]);
@@ -51,13 +52,11 @@ pub fn rewrite(indices: &[IndexVar], term: &Expr, context: &TransformContext) ->
 
 struct Expansion<'a> {
     context: &'a TransformContext,
-    /// Whether two sums have been multiplied out.
-    may_cancel: bool,
 }
 
 impl Expansion<'_> {
     /// The terms that add up to `expr`. `None` if one of them would still have to be evaluated at every point.
-    fn expand(&mut self, expr: &Expr) -> Option<Vec<Monomial>> {
+    fn expand(&self, expr: &Expr) -> Option<Vec<Monomial>> {
         let whole = || vec![Monomial { is_negated: false, product: expr.clone() }];
         let fill = expr.fill();
         let Expr::Apply(operator, operands) = expr else {
@@ -77,7 +76,7 @@ impl Expansion<'_> {
                 let one = Expr::literal(Number::ONE, expr.element());
                 let product = Expr::apply(Operator::DIV, [one, operands[1].clone()]).into_full();
                 let numerator = self.expand(&operands[0])?;
-                self.multiply(&numerator, &[Monomial { is_negated: false, product }])
+                multiply(&numerator, &[Monomial { is_negated: false, product }])?
             }
             Operator::Cast(to) if is_float(to) && is_float(operands[0].element()) && to == double(to) => {
                 let cast = |monomial: Monomial| Monomial {
@@ -91,7 +90,7 @@ impl Expansion<'_> {
         (monomials.len() <= MAX_TERMS).then_some(monomials)
     }
 
-    fn expand_product(&mut self, product: &Expr) -> Option<Vec<Monomial>> {
+    fn expand_product(&self, product: &Expr) -> Option<Vec<Monomial>> {
         let (factors, mut monomials) = (product.factors(), Vec::new());
         for factor in &factors {
             // Under a sparse factor with all its indices, it is evaluated at few points as it is.
@@ -103,21 +102,12 @@ impl Expansion<'_> {
             } else {
                 self.expand(factor)?
             };
-            monomials = if monomials.is_empty() { terms } else { self.multiply(&monomials, &terms) };
+            monomials = if monomials.is_empty() { terms } else { multiply(&monomials, &terms)? };
             if monomials.len() > MAX_TERMS {
                 return None;
             }
         }
         Some(monomials)
-    }
-
-    fn multiply(&mut self, left: &[Monomial], right: &[Monomial]) -> Vec<Monomial> {
-        self.may_cancel |= left.len() > 1 && right.len() > 1;
-        let product = |left: &Monomial, right: &Monomial| Monomial {
-            is_negated: left.is_negated != right.is_negated,
-            product: Expr::apply(Operator::MUL, [left.product.clone(), right.product.clone()]),
-        };
-        left.iter().flat_map(|left| right.iter().map(move |right| product(left, right))).collect()
     }
 
     fn is_large(&self, expr: &Expr) -> bool {
@@ -136,6 +126,18 @@ impl Expansion<'_> {
             _ => false,
         }
     }
+}
+
+/// The terms of the product of two sums. `None` if both have several terms and their arithmetic rounds.
+fn multiply(left: &[Monomial], right: &[Monomial]) -> Option<Vec<Monomial>> {
+    if left.len() > 1 && right.len() > 1 && is_float(left[0].product.element()) {
+        return None;
+    }
+    let product = |left: &Monomial, right: &Monomial| Monomial {
+        is_negated: left.is_negated != right.is_negated,
+        product: Expr::apply(Operator::MUL, [left.product.clone(), right.product.clone()]),
+    };
+    Some(left.iter().flat_map(|left| right.iter().map(move |right| product(left, right))).collect())
 }
 
 /// Whether `operator` is linear in `operands` that are zero where they are absent.
