@@ -81,7 +81,7 @@ impl Planner<'_> {
             && FlatProduct::is_compound(body)
             && match nested_sums(body) {
                 ..=1 => true,
-                ..MAX_CHAIN => self.chain_narrows(site, entries, later) && self.is_superlinear(definition),
+                2..MAX_CHAIN => self.chain_narrows(site, entries, later) && self.is_superlinear(definition),
                 _ => false,
             }
     }

@@ -4,7 +4,7 @@
 //! A statement meets them in this order:
 //!
 //! 1. `fusion` decides whether a `let` is inlined into its users or stored. `temporary` does so, and chooses its
-//! format.
+//!    format.
 //! 2. `update_in_place` turns `y = d + ...` into additions onto `d`.
 //! 3. `regroup` plans a product both as it is written and reassociated, and keeps one.
 //! 4. `merged_sums` marks the sums that may lose accuracy once they are merged and reordered.
