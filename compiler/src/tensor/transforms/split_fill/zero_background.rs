@@ -9,7 +9,7 @@
 //! and skips to the next stored entry unless it is set. So one plan is right for every `t`, and linear wherever the
 //! result is sparse.
 
-use sparsec_dialects::{Number, Predicate};
+use sparsec_dialects::{Number, Predicate, Scalar};
 
 use super::FillSplitter;
 use super::background::Background;
@@ -27,7 +27,9 @@ impl FillSplitter<'_> {
             return None;
         }
         let (element, Statement { result, location, .. }) = (expr.element(), self.statement);
-        let compared = [value, Expr::Literal(fill, element)].map(|operand| operand.cast(element.widened()));
+        // Only numbers can be compared.
+        let compared_as = if element == Scalar::Bool { Scalar::I32 } else { element.widened() };
+        let compared = [value, Expr::Literal(fill, element)].map(|operand| operand.cast(compared_as));
         let differs = Expr::apply(Operator::Compare(Predicate::NotEqual), compared).into_full();
         let (flag, is_dense) =
             Statement::temporary(&format!("{}_is_dense", result.name), Vec::new(), differs, *location);
