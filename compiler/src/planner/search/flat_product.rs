@@ -154,7 +154,7 @@ impl FlatProduct {
     /// Flattens `expr` into `self` completely. `pending_factors` counts the factors that enclosing products have yet to
     /// add, for which room must be left.
     fn absorb(&mut self, expr: &Expr, pending_factors: usize) {
-        let can_split = self.reduction == addition(self.element) && self.factors.len() + pending_factors < MAX_FACTORS;
+        let can_split = self.is_distributive() && self.factors.len() + pending_factors < MAX_FACTORS;
         match expr {
             Expr::Apply(_, operands) if can_split && FlatProduct::is_compound(expr) => {
                 self.absorb(&operands[0], pending_factors + 1);
@@ -183,6 +183,11 @@ impl FlatProduct {
         }
     }
 
+    /// Whether a factor may move out of the reduction, as it may out of a sum but not out of a `min` or a `prod`.
+    pub fn is_distributive(&self) -> bool {
+        self.reduction == addition(self.element)
+    }
+
     pub fn to_expr(&self) -> Expr {
         Expr::reduce(self.reduction, &self.reduced, Expr::product(self.factors.iter().cloned(), self.element))
     }
@@ -191,8 +196,7 @@ impl FlatProduct {
     /// the inner reductions that it does not depend on.
     pub fn nest(&self, factors: Vec<Expr>, order: &[IndexVar]) -> Expr {
         let Some((first, inner)) = order.split_first() else { return Expr::product(factors, self.element) };
-        let stays =
-            |factor: &Expr| self.reduction != addition(self.element) || order.iter().any(|index| factor.uses(index));
+        let stays = |factor: &Expr| !self.is_distributive() || order.iter().any(|index| factor.uses(index));
         let (inside, mut outside): (Vec<Expr>, Vec<Expr>) = factors.into_iter().partition(stays);
         outside.push(Expr::reduce(self.reduction, std::slice::from_ref(first), self.nest(inside, inner)));
         Expr::product(outside, self.element)

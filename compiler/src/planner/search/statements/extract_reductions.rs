@@ -101,7 +101,8 @@ fn offer_reductions(
             let masks = |factor: &Expr| !factor.is_full() && factor.indices().iter().all(|used| covered.contains(used));
             let is_taken = |factor: &Expr| factor.uses(index) || (masks(factor) && !is_unmasked);
             let (taken, left_behind): (Vec<Expr>, Vec<Expr>) = product.factors.iter().cloned().partition(is_taken);
-            if is_unmasked && !taken.iter().all(Expr::is_full) {
+            let cannot_move_out = !left_behind.is_empty() && !product.is_distributive();
+            if cannot_move_out || (is_unmasked && !taken.iter().all(Expr::is_full)) {
                 return true;
             }
             let is_still_used = |summed: &IndexVar| left_behind.iter().any(|factor| factor.uses(summed));
