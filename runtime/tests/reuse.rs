@@ -31,7 +31,7 @@ fn a_freed_block_serves_the_next_call_and_shows_nothing_of_the_last() {
     let zeroed = context.allocate(1, &[MIB - 8], 0, true).unwrap();
     assert_eq!(zeroed.as_ptr().cast_const(), fixed);
     assert!(contents(&zeroed).iter().all(|&byte| byte == 0));
-    assert_eq!(context.grow(fixed, 1, &[2 * MIB], 0, false).unwrap_err().kind, ErrorKind::Memory, "it is shared");
+    assert_eq!(context.grow(fixed, 1, &[2 * MIB], 0, false).unwrap_err().kind, ErrorKind::Internal, "it is shared");
 
     let short = fill(&context.allocate(1, &[3], 0, false).unwrap(), 1);
     let long = context.grow(short, 1, &[MIB], 0, true).unwrap();
