@@ -203,6 +203,15 @@ impl Encoding {
         (self.can_be_appended_to() && are_singletons).then_some(parents)
     }
 
+    /// The dimension of the first level, if the format stores a matrix as one unbroken list of entries in the order of
+    /// that dimension, as `csr`, `csc`, `dcsr` and `coo` do. The entries that share a coordinate in it are a *row*.
+    pub fn row_dimension(&self) -> Option<usize> {
+        use LevelKind::{Compressed, Dense, Singleton};
+        let [rows, entries] = &self.levels[..] else { return None };
+        let is_a_list = matches!((rows.kind, entries.kind), (Dense | Compressed, Compressed) | (Compressed, Singleton));
+        (is_a_list && self.is_plain()).then_some(rows.dimension)
+    }
+
     /// The same format, with the choice of widths left open.
     pub fn without_widths(&self) -> Encoding {
         Encoding { position_width: None, coordinate_width: None, ..self.clone() }

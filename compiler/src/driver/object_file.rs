@@ -16,7 +16,7 @@ use sparsec_runtime::exec::object::{
     Manifest, ObjectAction, ObjectPlan, ObjectSetup, PackedOperand, REVISION, c_encoding,
 };
 
-use super::key::{ProductOrder, SizeClass, StaticWork};
+use super::key::{DegreeClasses, ProductOrder, SizeClass, StaticWork};
 use super::pipeline::PlannedFunctions;
 use crate::backend::{ExportedFunction, ObjectContents, TargetCpu};
 use crate::interop::object::{empty_sums, fingerprint, header};
@@ -93,10 +93,13 @@ impl ObjectFile {
         };
         let huge_operands = Vec::from_iter(signature.params.iter().zip(&unpacked).map(at_huge_sizes));
         let key_for = |sizes: &[u64], operands: &[OperandSummary]| {
-            self.kernel.key(sizes, operands, key.long_sums.clone(), StaticWork::InSetup)
+            self.kernel.key(sizes, operands, key.degrees.clone(), StaticWork::InSetup)
         };
         let for_any_data = |key: Key| Key {
-            long_sums: (0..self.kernel.sum_bounds.len() as u32).collect(),
+            degrees: DegreeClasses {
+                long_sums: (0..self.kernel.sum_bounds.len() as u32).collect(),
+                ..DegreeClasses::default()
+            },
             order: ProductOrder::Written,
             ..key.for_any_sizes()
         };
@@ -165,7 +168,8 @@ impl ObjectFile {
         let packed = operands.iter().enumerate().filter_map(|(param, operand)| {
             Some(PackedOperand::new(param, operand.packing?, [operand.position_width, operand.coordinate_width]))
         });
-        let short = (0..).zip(&self.kernel.sum_bounds).filter(|(sum_index, _)| !key.long_sums.contains(sum_index));
+        let short =
+            (0..).zip(&self.kernel.sum_bounds).filter(|(sum_index, _)| !key.degrees.long_sums.contains(sum_index));
         Ok(ObjectPlan {
             sizes: key.exact_sizes().collect(),
             size_limits: Vec::new(),

@@ -48,8 +48,8 @@ impl Prepared {
             return Ok(prepared);
         }
         let start = Instant::now();
-        let long_sums = kernel.long_sums(&sizes, |param| arguments[param]);
-        kernel.with_code_for(kernel.key(&sizes, &operands, long_sums, StaticWork::InSetup), arguments, |code| {
+        let degrees = kernel.degree_classes(&sizes, |param| arguments[param]);
+        kernel.with_code_for(kernel.key(&sizes, &operands, degrees, StaticWork::InSetup), arguments, |code| {
             prepared.compile_time = compiling + start.elapsed();
             if is_on_a_gpu {
                 prepared.statics.extra_arguments_on_device(code, kernel.signature(), &sizes).map(drop)

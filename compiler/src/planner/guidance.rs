@@ -115,6 +115,7 @@ pub fn without_guidance(attributes: FunctionAttributes) -> FunctionAttributes {
     FunctionAttributes {
         size_bounds: Vec::new(),
         entry_estimates: Vec::new(),
+        longest_rows: Vec::new(),
         regular_params: Vec::new(),
         disabled_optimisations: Vec::new(),
         shuffle_seed: None,

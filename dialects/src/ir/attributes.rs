@@ -133,6 +133,8 @@ function_attributes! {
     "sizes" size_bounds: Vec<NamedCount>,
     /// An estimate of each sparse parameter's entries, for the planner.
     "entries" entry_estimates: Vec<NamedCount>,
+    /// A bound on the entries in one row of a sparse parameter, for the planner. It is given only for long rows.
+    "longest_rows" longest_rows: Vec<NamedCount>,
     /// The parameters in which a row is usually as long as the row before it.
     "regular" regular_params: Vec<usize>,
     /// The names of the optimisations that the planner must leave out.

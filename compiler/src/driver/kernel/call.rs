@@ -70,10 +70,10 @@ impl Kernel {
         let sizes = self.check(&arguments)?;
         let mut operands: SmallVec<[OperandSummary; 6]> =
             arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
-        let long_sums = self.long_sums(&sizes, |param| arguments[param]);
+        let degrees = self.degree_classes(&sizes, |param| arguments[param]);
         let statics = prepared.map_or(&[][..], |statics| &statics.operands);
         statics.iter().for_each(|operand| (arguments[operand.param], operands[operand.param]) = operand.as_read());
-        self.with_code_for(self.key(&sizes, &operands, long_sums, StaticWork::of(prepared)), &arguments, |code| {
+        self.with_code_for(self.key(&sizes, &operands, degrees, StaticWork::of(prepared)), &arguments, |code| {
             self.run_code(code, &sizes, &arguments, prepared, destinations.as_deref_mut(), deliver)
         })
     }

@@ -57,9 +57,9 @@ impl Kernel {
         let operand =
             |tensor: &&DeviceTensor| OperandSummary::new(tensor.shape(), tensor.occupied() as u64, tensor.encoding());
         let operands = Vec::from_iter(arguments.iter().map(operand));
-        let long_sums = self.long_sums(&sizes, |param| arguments[param]);
+        let degrees = self.degree_classes(&sizes, |param| arguments[param]);
         // A GPU plan never pads a sparse operand with zeros, so the arguments need no check for infinities.
-        let code = self.code_for(&self.key(&sizes, &operands, long_sums, StaticWork::of(prepared)))?;
+        let code = self.code_for(&self.key(&sizes, &operands, degrees, StaticWork::of(prepared)))?;
         let extra =
             prepared.map(|prepared| prepared.extra_arguments_on_device(&code, self.signature(), &sizes)).transpose()?;
         let arguments: Vec<&DeviceTensor> =

@@ -5,7 +5,7 @@
 use sparsec_runtime::analysis::repack::Inspection;
 use sparsec_runtime::tensor::degrees::Degrees;
 
-use crate::driver::key::{EvenlySpread, LongSums, StaticWork};
+use crate::driver::key::{DegreeClasses, EvenlySpread, StaticWork};
 use crate::planner::Optimisation;
 use crate::{Error, Kernel, Key, OperandSummary, Parameter};
 
@@ -45,11 +45,11 @@ impl Kernel {
             shape: param.shape(&sizes),
         };
         let evenly_spread = Vec::from_iter(self.signature().params.iter().zip(&operands).map(spread_evenly));
-        let long_sums = self.long_sums(&sizes, |param| {
+        let degrees = self.degree_classes(&sizes, |param| {
             known_tensor(param).map_or(&evenly_spread[param] as &dyn Degrees, |tensor| tensor)
         });
         Ok(ExpectedCall {
-            key: self.key(&sizes, &read, long_sums, StaticWork::InSetup),
+            key: self.key(&sizes, &read, degrees, StaticWork::InSetup),
             sizes,
             as_given: operands,
             as_read: read,
@@ -80,7 +80,7 @@ impl Kernel {
         let (unpacked, mut operands) = (operands[param_index], operands.to_vec());
         let mut cycles = |operand| {
             operands[param_index] = operand;
-            let key = self.key(sizes, &operands, LongSums::new(), StaticWork::InSetup);
+            let key = self.key(sizes, &operands, DegreeClasses::default(), StaticWork::InSetup);
             Ok::<_, Error>(self.pipeline.plan(self.specialize(&key)?)?.cycles)
         };
         let mut best = (MAX_COST_RATIO * cycles(unpacked)?, unpacked);

@@ -29,7 +29,8 @@ use sparsec_runtime::tensor::degrees::Degrees;
 pub use self::simulator::Simulator;
 use super::cache::CodeCache;
 use super::key::{
-    Key, LARGE_FROM_VALUES, LongSums, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, StaticWork, dense_widths,
+    DegreeClasses, Key, LARGE_FROM_VALUES, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, SHORT_ROW, StaticWork,
+    dense_widths,
 };
 use super::passes::PassObserver;
 use super::pipeline::CompilePipeline;
@@ -39,7 +40,7 @@ use crate::interop::mlir::{self, OriginalFunction};
 use crate::planner::{Guidance, Optimisation};
 use crate::target::{Cpu, Machine};
 use crate::tensor::long_sums;
-use crate::{DimensionSizes, Error, KernelSignature, Stage, frontend};
+use crate::{DimensionSizes, Error, KernelSignature, Parameter, Stage, frontend};
 
 #[derive(Clone, Default)]
 pub struct CompileSettings {
@@ -274,15 +275,28 @@ impl Kernel {
         DimensionSizes::new(&self.signature, &self.explicit_sizes)
     }
 
-    /// Finds the sums that may be long in a call with these `sizes`. `argument` returns the argument for a parameter
-    /// index.
-    pub(crate) fn long_sums<'a>(&self, sizes: &[u64], argument: impl Fn(usize) -> &'a dyn Degrees) -> LongSums {
+    /// Finds the sums that may be long in a call with these `sizes`, and on a GPU the long rows. `argument` returns the
+    /// argument for a parameter index.
+    pub(crate) fn degree_classes<'a>(
+        &self,
+        sizes: &[u64],
+        argument: impl Fn(usize) -> &'a dyn Degrees,
+    ) -> DegreeClasses {
         // When tests ask for random plans, odd seeds treat every sum as long, so that small data tests that code too.
         let are_all_long = self.guidance.shuffle.is_some_and(|seed| seed % 2 == 1);
         let is_long = |&sum_index: &u32| {
             are_all_long || self.sum_bounds[sum_index as usize].is_long(&self.signature, sizes, &argument)
         };
-        (0..self.sum_bounds.len() as u32).filter(is_long).collect()
+        let longest_row = |(param_index, param): (usize, &Parameter)| {
+            let length = argument(param_index).degree(param.ty.encoding.row_dimension()?);
+            // Powers of four make few classes, and so few plans.
+            (length > SHORT_ROW).then(|| (param_index, 4u64.saturating_pow((length - 1).ilog(4) + 1)))
+        };
+        let gpu_params = if let Machine::Gpu(_) = self.machine() { &self.signature.params[..] } else { &[] };
+        DegreeClasses {
+            long_sums: (0..self.sum_bounds.len() as u32).filter(is_long).collect(),
+            longest_rows: gpu_params.iter().enumerate().filter_map(longest_row).collect(),
+        }
     }
 
     /// The key of a call with these sizes and operands.
@@ -290,7 +304,7 @@ impl Kernel {
         &self,
         sizes: &[u64],
         operands: &[OperandSummary],
-        long_sums: LongSums,
+        degrees: DegreeClasses,
         static_work: StaticWork,
     ) -> Key {
         // A GPU's vector loads need aligned rows, and a row is known to be aligned only if its width is compiled in. So
@@ -300,7 +314,7 @@ impl Kernel {
             Machine::Gpu(_) => u64::MAX,
         };
         let static_work = if self.signature.statics.is_empty() { StaticWork::InEachCall } else { static_work };
-        Key { long_sums, ..Key::new(sizes, &self.is_width, widest, self.large_from_values, operands, static_work) }
+        Key { degrees, ..Key::new(sizes, &self.is_width, widest, self.large_from_values, operands, static_work) }
     }
 
     /// The kernel's function, specialised for `key`, with the optimisations that the key rules out disabled.
@@ -317,7 +331,7 @@ impl Kernel {
         let operands: Vec<OperandSummary> = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let sizes = self.check(arguments)?;
         self.specialize(&Key {
-            long_sums: self.long_sums(&sizes, |param| arguments[param]),
+            degrees: self.degree_classes(&sizes, |param| arguments[param]),
             ..Key::exact(&sizes, &operands)
         })
     }

@@ -151,6 +151,17 @@ pub(crate) enum ProductOrder {
 /// [`long_sums::bounds`](crate::tensor::long_sums::bounds).
 pub(crate) type LongSums = SmallVec<[u32; 4]>;
 
+/// What a key records of the degrees of the arguments.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct DegreeClasses {
+    pub long_sums: LongSums,
+    /// On a GPU, the parameters with a row of over [`SHORT_ROW`] entries, each with a bound on the length of its rows.
+    pub longest_rows: SmallVec<[(usize, u64); 1]>,
+}
+
+/// A row with at most this many entries never holds up a GPU, so its length is left out of the key.
+pub(crate) const SHORT_ROW: u64 = 256;
+
 /// When the work that depends only on `static` operands is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum StaticWork {
@@ -177,7 +188,7 @@ pub struct Key {
     /// because zero times such a value is NaN.
     pub(crate) has_infinities: bool,
     pub(crate) order: ProductOrder,
-    pub(crate) long_sums: LongSums,
+    pub(crate) degrees: DegreeClasses,
 }
 
 impl Key {
@@ -221,7 +232,7 @@ impl Key {
             static_work,
             has_infinities: false,
             order: ProductOrder::Cheapest,
-            long_sums: SmallVec::new(),
+            degrees: DegreeClasses::default(),
         }
     }
 

@@ -4,15 +4,17 @@
 //! All work goes to the default stream of the primary context, so it runs in the order in which it was started, from
 //! whichever thread. Memory is allocated and freed in that order too.
 
-use std::ffi::{CStr, CString, c_void};
+mod module;
+
+use std::ffi::CStr;
 use std::ops::Deref;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
-use sparsec_dialects::Reason;
 
+pub use self::module::CudaModule;
 use crate::{Error, Result};
 
 /// The lowest supported compute capability, as ten times the major version plus the minor.
@@ -50,6 +52,13 @@ fn failed_to(task: &str) -> impl Fn(DriverError) -> Error {
 pub struct CurrentContext {
     gpu: &'static CudaDevice,
     previous: sys::CUcontext,
+}
+
+impl CurrentContext {
+    /// The stream on which this thread's work is to be queued.
+    pub fn stream(&self) -> sys::CUstream {
+        null_mut()
+    }
 }
 
 impl Deref for CurrentContext {
@@ -137,79 +146,6 @@ impl CudaDevice {
 
     pub fn synchronize(&self) -> Result<()> {
         result::ctx::synchronize().map_err(failed_to("run a kernel"))
-    }
-
-    /// Compiles `ptx`, and finds the kernels with these `names` in it.
-    pub fn load(&self, ptx: &str, names: &[String]) -> Result<CudaModule> {
-        let text = |text: &str| {
-            CString::new(text).map_err(|_| Error::device("the code for the GPU holds a NUL").because(Reason::Bug))
-        };
-        let (ptx, mut log, mut module) =
-            (text(ptx)?, [0u8; 2048], CudaModule { handle: null_mut(), kernels: Vec::new() });
-        let mut keys = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len())];
-        // SAFETY: the text ends in a NUL, and each option has its value: a buffer, and its size in place of a pointer.
-        let loaded = unsafe {
-            sys::cuModuleLoadDataEx(&mut module.handle, ptx.as_ptr().cast(), 2, keys.as_mut_ptr(), values.as_mut_ptr())
-        };
-        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        loaded.result().map_err(failed_to(format!("compile a kernel {log}").trim_end()))?;
-        for name in names {
-            // SAFETY: the module is loaded.
-            module.kernels.push(
-                unsafe { result::module::get_function(module.handle, text(name)?) }
-                    .map_err(failed_to("find a kernel"))?,
-            );
-        }
-        Ok(module)
-    }
-}
-
-pub struct CudaModule {
-    handle: sys::CUmodule,
-    kernels: Vec<sys::CUfunction>,
-}
-
-// SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for CudaModule {}
-// SAFETY: the driver's handles may be used from several threads at once.
-unsafe impl Sync for CudaModule {}
-
-impl CudaModule {
-    /// Starts a kernel on a grid of `blocks` blocks, each of `threads` threads, and does not wait for it.
-    /// `kernel_index` is its position among the names that were given to [`CudaDevice::load`].
-    ///
-    /// # Safety
-    ///
-    /// The kernel must take one 64-bit parameter for each of `arguments`, and access only the memory that they
-    /// describe.
-    pub unsafe fn launch(&self, kernel_index: usize, [blocks, threads]: [u32; 2], arguments: &mut [u64]) -> Result<()> {
-        let mut pointers: Vec<*mut c_void> = arguments.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
-        let _current = CudaDevice::get()?;
-        // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
-        unsafe {
-            result::launch_kernel(
-                self.kernels[kernel_index],
-                (blocks, 1, 1),
-                (threads, 1, 1),
-                0,
-                null_mut(),
-                &mut pointers,
-            )
-        }
-        .map_err(failed_to("start a kernel"))
-    }
-}
-
-impl Drop for CudaModule {
-    fn drop(&mut self) {
-        if !self.handle.is_null()
-            && let Ok(gpu) = CudaDevice::get()
-            && gpu.synchronize().is_ok()
-        {
-            // SAFETY: the module is loaded, and none of its kernels is running.
-            _ = unsafe { result::module::unload(self.handle) };
-        }
     }
 }
 
