@@ -40,6 +40,31 @@ impl DeviceTensor {
         Element::of(self.0.element())
     }
 
+    /// The format, as [`Tensor::format`] gives it.
+    pub fn format(&self) -> String {
+        self.0.encoding().without_widths().to_string()
+    }
+
+    /// Whether every level is dense, in whichever order.
+    pub fn is_dense(&self) -> bool {
+        self.0.encoding().is_dense()
+    }
+
+    /// Whether the format is `dense`: every level is dense, and they are in the order of the dimensions.
+    pub fn is_row_major(&self) -> bool {
+        self.0.encoding().is_row_major()
+    }
+
+    /// The side of a block along each dimension, as [`Tensor::block_shape`] gives it.
+    pub fn block_shape(&self) -> Vec<usize> {
+        (0..self.shape().len()).map(|axis| self.0.encoding().block(axis) as usize).collect()
+    }
+
+    /// The total size of the tensor's arrays, in bytes.
+    pub fn bytes(&self) -> usize {
+        self.0.arrays().iter().map(|array| array.len() * array.scalar().bytes()).sum()
+    }
+
     /// Waits until the GPU has finished all the work queued so far, which includes computing this tensor. An error may
     /// come from any earlier call.
     pub fn wait(&self) -> Result<()> {

@@ -30,6 +30,7 @@ mod options;
 mod profile;
 mod target;
 mod tensor;
+mod unstable_gpu;
 
 pub use array::{Array, Indices, Output, Values};
 pub use builder::KernelBuilder;
@@ -46,9 +47,12 @@ pub use sparsec_runtime::{Complex, bf16, f16};
 pub use target::Target;
 pub use tensor::{Arrays, Level, LevelArrays, Pruned, Pruning, ReadOptions, Tensor};
 
-/// Returns to the operating system the freed memory that sparsec keeps for reuse by later calls.
+/// Returns to the operating system the freed memory that sparsec keeps for reuse by later calls. If a GPU has
+/// been used, this waits for it, and returns its spare memory to the driver.
 pub fn release_spare_memory() {
     sparsec_runtime::release_spare_memory();
+    // A GPU that has failed reports that to the next call too.
+    _ = sparsec_runtime::gpu::cuda::release_spare_memory();
 }
 
 /// Sets a limit on the memory of the process. Work that would allocate arrays past `bytes` fails with
@@ -92,6 +96,11 @@ pub fn interruptible<T>(should_stop: impl FnMut() -> bool, work: impl FnOnce() -
 /// Items that only sparsec's own programs need. **They may change or be removed in any release.**
 pub mod unstable {
     pub use crate::command::main as run_command;
+
+    /// Sharing GPU memory and streams with other libraries.
+    pub mod gpu {
+        pub use crate::unstable_gpu::*;
+    }
 }
 
 /// Asserts that the public types are `Send` and `Sync`. Users rely on that, and a new field could silently break it.

@@ -1,4 +1,4 @@
-"""A sparse tensor compiler for SciPy, NumPy, PyTorch and JAX arrays.
+"""A sparse tensor compiler for SciPy, NumPy, PyTorch, JAX and CuPy arrays.
 
 >>> import numpy as np, scipy.sparse, sparsec
 >>> @sparsec.jit

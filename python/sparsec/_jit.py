@@ -252,7 +252,7 @@ def jit(
     static: str | int | Sequence[str | int] = (),
     inout: str | int | Sequence[str | int] = (),
     out_format: str | Sequence[str | None] | None = None,
-    target: str = "cpu",
+    target: str | None = None,
     threads: int | None = None,
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -265,7 +265,7 @@ def jit(
     static: str | int | Sequence[str | int] = (),
     inout: str | int | Sequence[str | int] = (),
     out_format: str | Sequence[str | None] | None = None,
-    target: str = "cpu",
+    target: str | None = None,
     threads: int | None = None,
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -279,7 +279,7 @@ def jit(
     static: str | int | Sequence[str | int] = (),
     inout: str | int | Sequence[str | int] = (),
     out_format: str | Sequence[str | None] | None = None,
-    target: str = "cpu",
+    target: str | None = None,
     threads: int | None = None,
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -292,7 +292,8 @@ def jit(
         inout: Parameters, by name or position, that the function changes in place, as in `w -= g`. The caller's array
             is updated.
         out_format: The format of the result, or one format for each result. By default it follows the operands.
-        target: What runs the kernel, as the command's `--target` names it.
+        target: What runs the kernel, as the command's `--target` names it. By default it is "cuda" in a call
+            that has an array on the GPU, and "cpu" in any other.
         threads: The most threads that a call uses. The default is one for each core.
         machine: The name or the file of a simulator's machine.
         settings: Values that override keys of that machine's description.
@@ -307,7 +308,7 @@ def jit(
 
 
 @functools.lru_cache(maxsize=64)
-def _einsum_with(out_format: str | None, target: str, threads: int | None) -> Jitted:
+def _einsum_with(out_format: str | None, target: str | None, threads: int | None) -> Jitted:
     def einsum(subscripts: str, *operand: Any) -> Any:
         return np.einsum(subscripts, *operand)
 
@@ -315,7 +316,12 @@ def _einsum_with(out_format: str | None, target: str, threads: int | None) -> Ji
 
 
 def einsum(
-    subscripts: str, /, *operands: Any, out_format: str | None = None, target: str = "cpu", threads: int | None = None
+    subscripts: str,
+    /,
+    *operands: Any,
+    out_format: str | None = None,
+    target: str | None = None,
+    threads: int | None = None,
 ) -> Any:
     """NumPy's `einsum` over dense and sparse operands, as one kernel."""
     return _einsum_with(out_format, target, threads)(subscripts, *operands)

@@ -10,14 +10,18 @@ Throughout the package, `arrays` are the caller's objects, and `operands` are th
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple, final
 
 from . import _native
 from ._elements import check_range
+from ._libraries import JAX, TORCH, Library, is_cupy, torch_gpu
+from ._libraries.gpu import on_gpu, on_host
+from ._native import DeviceTensor
 from ._profile import Profile
 from ._runner import Runner
-from ._tensor import deliver, read
+from ._tensor import deliver, library_of_array, read, result_library
 from ._tracing import Trace
 from ._tracing.outputs import Outputs
 from ._tracing.program import Formula
@@ -31,13 +35,14 @@ class Options(NamedTuple):
 
     name: str | None = None
     dims: tuple[tuple[str, int], ...] = ()
-    target: str = "cpu"
+    # `None` stands for "cuda" in a call that has an array on the GPU, and for "cpu" in any other.
+    target: str | None = None
     threads: int | None = None
     machine: str | None = None
     settings: tuple[tuple[str, str], ...] = ()
 
 
-def options_for(target: str, threads: int | None, machine: Any, settings: Mapping[str, Any] | None) -> Options:
+def options_for(target: str | None, threads: int | None, machine: Any, settings: Mapping[str, Any] | None) -> Options:
     if threads is not None and threads < 0:
         raise ValueError(f"`threads` cannot be {threads}")
     changes = tuple(
@@ -49,8 +54,9 @@ def options_for(target: str, threads: int | None, machine: Any, settings: Mappin
 @lru_cache(maxsize=256)
 def runner_for(source: str, options: Options) -> Runner:
     """Compiles `source`. The cache lets a process that unpickles the same kernel many times compile it once."""
-    kernel = _native.Kernel(source, *options)
-    if options.target == "cpu" and kernel.target != "llvm" and os.environ.get("SPARSEC_LLVM") != "none":
+    name, dims, target, *others = options
+    kernel = _native.Kernel(source, name, dims, "cpu" if target is None else target, *others)  # type: ignore[arg-type]
+    if target in (None, "cpu") and kernel.target != "llvm" and os.environ.get("SPARSEC_LLVM") != "none":
         _warn_of_missing_llvm()
     return Runner(kernel)
 
@@ -66,6 +72,10 @@ def _warn_of_missing_llvm() -> None:
     )
 
 
+def _stream_priority(library: Library) -> int:
+    return 0 if library is TORCH else 1 if is_cupy(library) else 2
+
+
 class Call(NamedTuple):
     """A kernel bound to its arguments: `arrays` as the caller passed them, and `operands` as they were read."""
 
@@ -75,13 +85,26 @@ class Call(NamedTuple):
     # How to build a traced function's return value. `None` for a kernel from `compile`.
     outputs: Outputs | None
 
+    @property
+    def is_on_gpu(self) -> bool:
+        return DeviceTensor in map(type, self.operands)
+
+    def run_on_gpu(self) -> list[Any]:
+        """Starts a call that has an operand on the GPU. PyTorch's dense results come back as its tensors already."""
+        kernel, libraries = self.kernel, list(map(library_of_array, self.arrays))
+        runner = kernel._latest_runner = kernel._gpu_runner
+        # PyTorch's stream comes first, since it must be the one on which PyTorch allocates the results.
+        leader = min(libraries, key=_stream_priority)
+        allocators = kernel._torch_allocators(self.outputs, libraries) if leader is TORCH else ()
+        return runner.run_on_gpu(self.arrays, self.operands, leader.stream(), allocators)
+
     def restructure(self, results: Sequence[Any]) -> Any:
         """Arranges the flat list `results` in the structure that the function returns."""
         if self.outputs:
             return self.outputs.build(results, self.arrays)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def deliver(self, results: list[_native.Tensor]) -> Any:
+    def deliver(self, results: list[Any]) -> Any:
         """Converts the kernel's `results` to the caller's library, and returns the value of the call."""
         if self.outputs:
             return self.outputs.deliver(results, self.arrays)
@@ -126,14 +149,19 @@ class Compiled:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self._bind(args, kwargs, read)
-        return call.deliver(call.kernel._runner.run(call.arrays, call.operands))
+        if call.is_on_gpu:
+            return call.deliver(call.run_on_gpu())
+        runner = call.kernel._latest_runner = call.kernel._runner
+        return call.deliver(runner.run(call.arrays, call.operands))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The plan for these arguments, and why it was chosen. With no arguments, the most recent plan."""
         if not args and not kwargs:
-            return _PlainText(self._latest()._runner.kernel.explain(None))
+            return _PlainText(self._latest()._latest_runner.kernel.explain(None))
         call = self._bind(args, kwargs, read)
-        return _PlainText(call.kernel._runner.kernel.explain(call.operands))
+        if call.is_on_gpu and (runner := call.kernel._gpu_runner).is_on_gpu:
+            return _PlainText(runner.kernel.explain_on_gpu(call.operands, None))
+        return _PlainText(call.kernel._runner.kernel.explain(list(map(on_host, call.operands))))
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The `.sparse` text of the kernel for these arguments. With no arguments, that of the most recent kernel."""
@@ -142,8 +170,9 @@ class Compiled:
     def simulate(self, /, *args: Any, **kwargs: Any) -> Simulation:
         """Calls the kernel on its simulator target, and returns the result with a profile of the run."""
         call = self._bind(args, kwargs, read)
-        results, profile = call.kernel._runner.kernel.simulate(call.operands)
-        return Simulation(call.deliver(results), Profile(profile))
+        results, profile = call.kernel._runner.kernel.simulate(list(map(on_host, call.operands)))
+        placed = [on_gpu(result, None) if call.is_on_gpu else result for result in results]
+        return Simulation(call.deliver(placed), Profile(profile))
 
 
 class _PlainText(str):
@@ -170,6 +199,29 @@ class Kernel(Compiled):
         # Bypass the cache if a machine is named, since its file may have changed.
         self._runner = (runner_for if options.machine is None else runner_for.__wrapped__)(source, options)
         self._names = [parameter.name for parameter in self._runner.kernel.parameters]
+        self._latest_runner = self._runner
+        self._allocators: list[Any] | None = None
+
+    @cached_property
+    def _gpu_runner(self) -> Runner:
+        """The runner for a call that has an array on the GPU."""
+        if self._options.target is not None:
+            return self._runner
+        return runner_for(self._source, self._options._replace(target="cuda"))
+
+    def _torch_allocators(self, outputs: Outputs | None, libraries: Sequence[Library]) -> Sequence[Any]:
+        """For each result of a call on the GPU, the function that allocates it if it is a dense PyTorch tensor."""
+        if outputs is None and JAX in libraries and result_library(True, libraries, ()) is JAX:
+            return ()
+        if self._allocators is None:
+            # A traced kernel is always called with the same `outputs`.
+            results = self._runner.kernel.results
+            are_torchs = [result.kind.library is TORCH for result in outputs.results] if outputs else repeat(True)
+            self._allocators = [
+                torch_gpu.allocator(result.element) if is_torchs and result.format == "dense" else None
+                for result, is_torchs in zip(results, are_torchs)
+            ]
+        return self._allocators
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], read: Reader) -> Call:
         keyword_names = self._names[len(args) :]
@@ -197,7 +249,7 @@ def compile(
     *,
     kernel: str | None = None,
     dims: Mapping[str, int] | None = None,
-    target: str = "cpu",
+    target: str | None = None,
     threads: int | None = None,
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,

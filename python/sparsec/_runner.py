@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from . import _native
+from ._libraries.gpu import Native, Stream, on_gpu, on_host
 
 
 class _PreparedEntry(NamedTuple):
@@ -18,7 +19,7 @@ class _PreparedEntry(NamedTuple):
 
     prepared: _native.Prepared
     # Copies of the static operands, against which later calls are compared.
-    operands: list[_native.Tensor]
+    operands: list[Native]
     # Weak references to the static arrays. Their callbacks drop this cache entry when an array is freed.
     weak_refs: list[weakref.ref[Any]]
 
@@ -26,6 +27,7 @@ class _PreparedEntry(NamedTuple):
 class Runner:
     def __init__(self, kernel: _native.Kernel) -> None:
         self.kernel = kernel
+        self.is_on_gpu = kernel.target in ("cuda", "cusparse")
         self._static_indices = [index for index, parameter in enumerate(kernel.parameters) if parameter.is_static]
         # Keyed by the `id` of each static array.
         self._prepared: dict[tuple[int, ...], _PreparedEntry] = {}
@@ -39,6 +41,26 @@ class Runner:
         """Runs the kernel on `operands`, the native tensors that were read from the caller's `arrays`."""
         if not self._static_indices:
             return self.kernel.call(operands)
+        passed = [operand for index, operand in enumerate(operands) if index not in self._static_indices]
+        return self._prepared_for(arrays, operands).call(passed)
+
+    def run_on_gpu(
+        self, arrays: Sequence[Any], operands: Sequence[Native], stream: Stream, allocators: Sequence[Any]
+    ) -> list[Any]:
+        """Like `run`, but the operands may be anywhere, and the results are on the GPU.
+
+        `allocators` is as `_native.Kernel.call_on_gpu` takes it. A target that is no GPU runs on copies.
+        """
+        if not self.is_on_gpu:
+            return [on_gpu(result, stream) for result in self.run(arrays, list(map(on_host, operands)))]
+        # To see whether a library's GPU array has changed, each call would have to wait for the GPU.
+        is_prepared = self._static_indices and not any(
+            getattr(operands[index], "is_borrowed", False) for index in self._static_indices
+        )
+        prepared = self._prepared_for(arrays, operands) if is_prepared else None
+        return self.kernel.call_on_gpu(operands, stream, allocators, prepared)
+
+    def _prepared_for(self, arrays: Sequence[Any], operands: Sequence[Native]) -> _native.Prepared:
         # Numbers and lists take no weak reference, so nothing would drop their entries. They all use the key 0.
         key = tuple(id(arrays[index]) if type(arrays[index]).__weakrefoffset__ else 0 for index in self._static_indices)
         entry = self._prepared.get(key)
@@ -47,13 +69,9 @@ class Runner:
             old.is_identical_to(operands[index]) for old, index in zip(entry.operands, self._static_indices)
         ):
             entry = self._prepared[key] = self._prepare(key, arrays, operands)
-        return entry.prepared.call(
-            [operand for index, operand in enumerate(operands) if index not in self._static_indices]
-        )
+        return entry.prepared
 
-    def _prepare(
-        self, key: tuple[int, ...], arrays: Sequence[Any], operands: Sequence[_native.Tensor]
-    ) -> _PreparedEntry:
+    def _prepare(self, key: tuple[int, ...], arrays: Sequence[Any], operands: Sequence[Native]) -> _PreparedEntry:
         arguments = [
             operand.copy() if index in self._static_indices else operand for index, operand in enumerate(operands)
         ]
@@ -61,5 +79,7 @@ class Runner:
         watched = [arrays[index] for index, identity in zip(self._static_indices, key) if identity]
         weak_refs = [weakref.ref(array, lambda _: entries.pop(key, None)) for array in watched]
         return _PreparedEntry(
-            self.kernel.prepare(arguments), [arguments[index] for index in self._static_indices], weak_refs
+            self.kernel.prepare(list(map(on_host, arguments))),
+            [arguments[index] for index in self._static_indices],
+            weak_refs,
         )

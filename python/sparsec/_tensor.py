@@ -7,11 +7,12 @@ Generated code does no bounds checks on stored coordinates, so a library's spars
 from collections.abc import Sequence
 from typing import Any, final
 
-from . import _native
 from ._elements import DTYPES, DType, element_of
-from ._libraries import JAX, NUMPY, SCIPY, TORCH, ArrayKind, Library, library_of
+from ._libraries import CUPY, JAX, NUMPY, SCIPY, TORCH, ArrayKind, Library, in_cupy, is_cupy, library_of
+from ._libraries.gpu import GpuView, Native, on_gpu, on_host
 from ._libraries.layout import Layout
 from ._libraries.numpy import Array, Level, from_levels, to_array
+from ._native import DeviceTensor
 
 
 @final
@@ -22,7 +23,7 @@ class Tensor:
     # Opt out of NumPy's operators, which would silently make the tensor dense through `__array__`.
     __array_ufunc__ = None
 
-    def __init__(self, native: _native.Tensor, library: Library, layout: Layout | None = None) -> None:
+    def __init__(self, native: Native, library: Library, layout: Layout | None = None) -> None:
         # `library` is where the array came from, and `layout` is how that library stored it, if that is known.
         self._native, self._library, self._layout = native, library, layout
 
@@ -44,6 +45,11 @@ class Tensor:
         return self._native.format
 
     @property
+    def device(self) -> str:
+        """Where the tensor is: `"cpu"` or `"cuda"`."""
+        return "cuda" if isinstance(self._native, DeviceTensor) else "cpu"
+
+    @property
     def nnz(self) -> int:
         """The number of stored entries, zeros included."""
         return self._native.nnz()
@@ -53,7 +59,7 @@ class Tensor:
         return self._native.bytes
 
     def toarray(self) -> Array:
-        """A dense copy."""
+        """A dense copy on the host."""
         return to_array(self._native.share())
 
     def to_scipy(self) -> Any:
@@ -61,12 +67,16 @@ class Tensor:
         return SCIPY.write_sparse(self._native.share(), None)
 
     def to_torch(self) -> Any:
-        """A copy as a PyTorch tensor, in the nearest layout that PyTorch has."""
+        """A copy as a PyTorch tensor on the same device, in the nearest layout that PyTorch has."""
         return TORCH.write(self._native.share(), self._layout if self._library is TORCH else None)
 
     def to_jax(self) -> Any:
         """A copy as a JAX array, a `BCSR` or a `BCOO`."""
         return JAX.write(self._native.share(), self._layout if self._library is JAX else None)
+
+    def to_cupy(self) -> Any:
+        """A copy as a CuPy array, in the nearest format that `cupyx.scipy.sparse` has."""
+        return (self._library if is_cupy(self._library) else CUPY).write(self._native.share())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -74,18 +84,19 @@ class Tensor:
         return self.toarray().astype(dtype or self.dtype, copy=False)
 
     def __repr__(self) -> str:
-        return f"Tensor({self._native.element}{list(self.shape)} {self.format}, {self.nnz} stored)"
+        where = "" if self.device == "cpu" else f", on {self.device}"
+        return f"Tensor({self._native.element}{list(self.shape)} {self.format}, {self.nnz} stored{where})"
 
     def _repr_svg_(self) -> str:
-        return self._native.to_svg(f"{self._native.element} {self.format}")
+        return on_host(self._native).to_svg(f"{self._native.element} {self.format}")
 
     def __sizeof__(self) -> int:
         return object.__sizeof__(self) + self.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        levels, values = self._native.share().take()
+        levels, values = on_host(self._native).share().take()
         arrays = (levels, values.view("u1"), self._native.element)
-        return _restore, (self.shape, self.format, *arrays, self._library, self._layout)
+        return _restore, (self.shape, self.format, *arrays, self._library, self._layout, self.device)
 
 
 def _restore(
@@ -96,26 +107,35 @@ def _restore(
     element: str,
     library: Library,
     layout: Layout | None = None,
+    device: str = "cpu",
 ) -> Tensor:
-    return Tensor(from_levels(shape, format, levels, values.view(DTYPES[element]), False).copy(), library, layout)
+    native = from_levels(shape, format, levels, values.view(DTYPES[element]), False)
+    return Tensor(native.copy() if device == "cpu" else on_gpu(native, None), library, layout)
 
 
-def asarray(array: Any, format: str | None = None, dtype: Any = None, *, copy: bool = False) -> Tensor:
+def asarray(
+    array: Any, format: str | None = None, dtype: Any = None, *, copy: bool = False, device: str | None = None
+) -> Tensor:
     """Checks `array` once for any number of calls, and converts it to `format` and `dtype` if those are given.
 
     The tensor has its own copy of a sparse array. It shares the values of a dense NumPy array where it can,
-    unless `copy` is set.
+    unless `copy` is set. It is where `array` is, unless `device` is "cpu" or "cuda".
     """
+    if device not in (None, "cpu", "cuda"):
+        raise ValueError(f'`device` must be "cpu" or "cuda", not {device!r}')
     native, library = read(array, copies_indices=True), library_of_array(array)
     layout = array._layout if type(array) is Tensor else library.layout_of(array)
-    if dtype is not None:
-        native = native.to_element(element_of(dtype))
-    if format is not None:
-        native = native.to_format(format)
+    element = native.element if dtype is None else element_of(dtype)
+    if device == "cpu" or not isinstance(native, DeviceTensor):
+        native = on_host(native) if dtype is None else on_host(native).to_element(element)
+        native = native if format is None else native.to_format(format)
+    if device == "cuda" or isinstance(native, DeviceTensor):
+        native = on_gpu(native, None).for_many_calls(element, format)
     # Sharing the values is unsafe in three cases: SciPy reorders a sparse array's values when it sorts or compacts,
     # PyTorch may move a tensor's memory, and a later write could leave a `bool` that is neither 0 nor 1.
-    must_copy = copy or layout is not None or library is TORCH or native.element == "bool"
-    return Tensor(native.copy() if must_copy else native, library, layout if format is None else None)
+    elif copy or layout is not None or library is TORCH or element == "bool":
+        native = native.copy()
+    return Tensor(native, library, layout if format is None else None)
 
 
 def kind_of(array: Any, operand: Any) -> ArrayKind:
@@ -131,9 +151,11 @@ def kind_of(array: Any, operand: Any) -> ArrayKind:
     )
 
 
-def memory_of(array: Any) -> list[Array]:
+def memory_of(array: Any) -> Sequence[Array | GpuView]:
     """Views of the memory through which a write would change `array`. A `Tensor` has only what it borrows."""
-    return array._native.borrowed_arrays if type(array) is Tensor else library_of_array(array).memory(array)
+    if type(array) is not Tensor:
+        return library_of_array(array).memory(array)
+    return [] if isinstance(array._native, DeviceTensor) else array._native.borrowed_arrays
 
 
 def library_of_array(array: Any) -> Library:
@@ -142,15 +164,17 @@ def library_of_array(array: Any) -> Library:
     if library is None:
         if type(array).__name__ == "Partitioned":
             raise TypeError("a partitioned array goes to `sparsec.dask.run(kernel, ...)`")
-        raise TypeError(f"sparsec takes SciPy, NumPy, PyTorch and JAX arrays and numbers, not {type(array).__name__}")
+        raise TypeError(
+            f"sparsec takes SciPy, NumPy, PyTorch, JAX and CuPy arrays and numbers, not {type(array).__name__}"
+        )
     return library
 
 
-def read(array: Any, copies_indices: bool = False) -> _native.Tensor:
+def read(array: Any, copies_indices: bool = False) -> Native:
     """Validates `array` and returns a native tensor over its memory.
 
     Unless `copies_indices` is set, the tensor borrows the index arrays, and is valid only until the user's code runs
-    again.
+    again. On the GPU it always borrows them.
     """
     return array._native if type(array) is Tensor else library_of_array(array).read(array, copies_indices)
 
@@ -159,16 +183,17 @@ def result_library(is_dense: bool, libraries: Sequence[Library], operands: Seque
     """The library for a result, given the library of each operand.
 
     A sparse result goes to the library of the first sparse operand. Any other goes to PyTorch or JAX if an operand is
-    theirs, and otherwise to NumPy.
+    theirs, and otherwise to NumPy. If an operand is CuPy's, CuPy takes the place of NumPy and SciPy.
     """
-    for library, operand in zip(libraries, operands if not is_dense else ()):
-        if not operand.is_dense:
-            return library
-    return next((library for library in libraries if library is TORCH or library is JAX), NUMPY)
+    sparse = [] if is_dense else [library for library, operand in zip(libraries, operands) if not operand.is_dense]
+    chosen = next(iter(sparse or [library for library in libraries if library is TORCH or library is JAX]), NUMPY)
+    return in_cupy(chosen) if any(map(is_cupy, libraries)) else chosen
 
 
-def deliver(result: _native.Tensor, arrays: Sequence[Any], operands: Sequence[_native.Tensor]) -> Any:
-    """Converts one result of a kernel from `compile` to the library of the caller's `arrays`."""
+def deliver(result: Any, arrays: Sequence[Any], operands: Sequence[Native]) -> Any:
+    """Converts one result of a kernel from `compile` to the library of the caller's `arrays`, unless it is in it."""
+    if not isinstance(result, Native):
+        return result
     library = result_library(result.is_dense, [library_of_array(array) for array in arrays], operands)
     if result.is_dense:
         return library.write_dense(result)

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use sparsec::{Combination, Options};
 
 use crate::detach::detached;
+use crate::gpu::{self, GpuOperand, LibraryStream};
 use crate::tensor::PyTensor;
 
 type TensorArguments<'py> = Vec<PyRef<'py, PyTensor>>;
@@ -85,6 +86,23 @@ impl PyKernel {
 
     fn call(&self, py: Python, arguments: TensorArguments) -> PyResult<Vec<PyTensor>> {
         with_converted(py, &self.parameters, &arguments, |tensors| self.inner.call_all(tensors)).map(wrap_results)
+    }
+
+    /// Calls the kernel, or its `prepared` form, on the GPU. `operands` has one for each parameter, `static` or not.
+    fn call_on_gpu(
+        &self,
+        py: Python,
+        operands: Vec<GpuOperand>,
+        stream: LibraryStream,
+        allocators: Vec<Option<Bound<PyAny>>>,
+        prepared: Option<&PyPrepared>,
+    ) -> PyResult<Vec<Py<PyAny>>> {
+        let callee = (&self.inner, &self.parameters[..], prepared.map(|prepared| &prepared.inner));
+        gpu::call(py, callee, &operands, &stream, &allocators)
+    }
+
+    fn explain_on_gpu(&self, py: Python, operands: Vec<GpuOperand>, stream: LibraryStream) -> PyResult<String> {
+        gpu::explain(py, (&self.inner, &self.parameters), &operands, &stream)
     }
 
     fn prepare(&self, py: Python, arguments: TensorArguments) -> PyResult<PyPrepared> {

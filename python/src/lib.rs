@@ -4,6 +4,7 @@
 mod array;
 mod detach;
 mod error;
+mod gpu;
 mod kernel;
 mod tensor;
 
@@ -18,6 +19,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         error::SourceError,
+        gpu::{PyDeviceTensor, PyExportedArray},
         kernel::{PyKernel, PyParameter, PyPrepared, PyProfile, PySplit},
         tensor::PyTensor,
     };
@@ -33,10 +35,14 @@ mod _native {
         sparsec::unstable::run_command(arguments)
     }
 
-    /// Returns to the operating system the freed memory that sparsec keeps for reuse by later calls.
+    /// Returns to the operating system the freed memory that sparsec keeps for reuse by later calls. If a GPU has
+    /// been used, this waits for it, and returns its spare memory to the driver.
     #[pyfunction]
-    fn release_spare_memory() {
-        sparsec::release_spare_memory();
+    fn release_spare_memory(py: Python) -> PyResult<()> {
+        crate::detach::detached(py, || {
+            sparsec::release_spare_memory();
+            Ok(())
+        })
     }
 
     /// Sets a limit on the memory of the process. Work that would allocate arrays past this many bytes raises

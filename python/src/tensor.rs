@@ -7,10 +7,12 @@
 //! 2. A tensor that borrows indices is not used after the user's code has run again, since that could change them.
 //! 3. A tensor that lives longer than that borrows only values, of a type for which every bit pattern is valid.
 
+use std::fmt::Write;
+
 use numpy::prelude::*;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use sparsec::{Level, LevelArrays};
+use sparsec::{Element, Level, LevelArrays};
 
 use crate::array::{self, NumPyArray, to_numpy};
 use crate::detach::detached;
@@ -49,6 +51,15 @@ impl PyTensor {
         let borrowed_arrays = self.borrowed_arrays.iter().map(|array| array.clone_ref(py)).collect();
         Ok(PyTensor::new(detached(py, || make(&self.inner))?, borrowed_arrays))
     }
+}
+
+/// A key for the cache of traced functions. It has all that a trace depends on: the element type, the format, and which
+/// sizes are 1.
+pub fn kind_of(element: Element, format: &str, shape: &[usize]) -> String {
+    let mut kind = String::with_capacity(32);
+    _ = write!(kind, "{element}{format}");
+    kind.extend(shape.iter().map(|&size| if size == 1 { '1' } else { '?' }));
+    kind
 }
 
 #[pymethods]
@@ -119,12 +130,9 @@ impl PyTensor {
         self.inner.element().to_string()
     }
 
-    /// A key for the cache of traced functions. It has all that a trace depends on: the element type, the format, and
-    /// which sizes are 1.
     #[getter]
     fn kind(&self) -> String {
-        let sizes = self.inner.shape().iter().map(|&size| if size == 1 { "1" } else { "?" });
-        [&*self.element(), &self.format].into_iter().chain(sizes).collect()
+        kind_of(self.inner.element(), &self.format, self.inner.shape())
     }
 
     #[getter]
@@ -176,8 +184,8 @@ impl PyTensor {
         detached(py, || self.inner.count_along(axis, width))
     }
 
-    fn is_identical_to(&self, other: &PyTensor) -> bool {
-        self.inner.is_identical_to(&other.inner)
+    fn is_identical_to(&self, other: &Bound<PyAny>) -> bool {
+        other.cast::<PyTensor>().is_ok_and(|other| self.inner.is_identical_to(&other.borrow().inner))
     }
 
     fn to_svg(&self, py: Python, title: &str) -> PyResult<String> {

@@ -25,7 +25,7 @@ use crate::{DeviceTensor, Error, ErrorKind, Options, Output, Profile, Result, Ta
 /// when the last clone is dropped.
 #[derive(Clone)]
 pub struct Kernel {
-    compiled: Arc<compiler::Kernel>,
+    pub(crate) compiled: Arc<compiler::Kernel>,
     /// The source text, for error messages to quote.
     source: Arc<str>,
 }
@@ -156,7 +156,7 @@ impl Kernel {
     }
 
     /// Converts a compiler error, quoting this kernel's source where the error points into it.
-    fn error(&self, error: compiler::Error) -> Error {
+    pub(crate) fn error(&self, error: compiler::Error) -> Error {
         Error::compiler(error, &self.source)
     }
 

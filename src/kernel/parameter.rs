@@ -9,7 +9,7 @@ use crate::{Element, Error, Result, Tensor};
 /// A parameter or a result of a [`Kernel`](crate::Kernel). It prints as it is declared: `s: f32[M, N] csr`.
 #[derive(Clone)]
 pub struct Parameter {
-    pub(super) inner: compiler::Parameter,
+    pub(crate) inner: compiler::Parameter,
     pub(super) is_inout: bool,
 }
 

@@ -28,8 +28,8 @@ use crate::{DeviceTensor, Kernel, Output, Result, Tensor, Values};
 /// # Ok::<(), sparsec::Error>(())
 /// ```
 pub struct Prepared {
-    pub(super) kernel: Kernel,
-    pub(super) prepared: compiler::Prepared,
+    pub(crate) kernel: Kernel,
+    pub(crate) prepared: compiler::Prepared,
 }
 
 impl Prepared {

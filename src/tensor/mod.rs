@@ -32,7 +32,7 @@ use crate::{Element, Error, ErrorKind, Index, Number, Result};
 pub struct Tensor<'a>(pub(crate) runtime::Tensor<'a>);
 
 /// Parses `format`, such as `"csr"`, into the encoding that it means for a tensor of this `rank`.
-fn parse_encoding(format: &str, rank: usize) -> Result<Encoding> {
+pub(crate) fn parse_encoding(format: &str, rank: usize) -> Result<Encoding> {
     let parsed = parse_format(format, Span::new(0, format.len()))
         .map_err(|diagnostic| Error::compiler(diagnostic.into(), format))?;
     parsed.encoding(rank).map_err(|message| Error::new(ErrorKind::Source, message))

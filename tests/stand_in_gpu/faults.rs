@@ -55,6 +55,10 @@ fn too_old_a_library() {
     check(SPMM, &["cusparse"], ("FAKE_CUSPARSE_VERSION", "11705"), &["11.7.5", "12.0.0", "`--target cuda`"]);
     let blocks = SPMM.replace("csr", "bsr<4, 4>");
     check(&blocks, &["cusparse"], ("FAKE_CUSPARSE_VERSION", "12300"), &["12.3.0", "BSR", "12.5.1"]);
+    let halves = SPMM.replace("f32", "f16");
+    check(&halves, &["cusparse"], ("FAKE_CUSPARSE_VERSION", "12504"), &["mixed precision", "12.6.3"]);
+    let widening = "kernel k(a: f32[M, K] csr, x: f64[K], z: f64[N]) -> (y: f64[M]) { y = a @ x }";
+    check(widening, &["cusparse"], ("FAKE_CUSPARSE_VERSION", "12710"), &["f64 vectors", "12.8.1"]);
 }
 
 /// The arguments take about 2.5 kB, and the result 8 kB.

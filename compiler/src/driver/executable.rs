@@ -18,19 +18,22 @@ pub struct Executable {
 
 impl Executable {
     /// Runs GPU code. Its inputs are the sizes of the dimensions, the arrays of each argument, and an array for each
-    /// dense result. The code allocates the arrays of sparse results itself, and returns them.
+    /// dense result. The code allocates the arrays of sparse results itself, and returns them. A dense result is
+    /// written to the array at its index in `destinations`, if there is one that generated code can use.
     ///
     /// # Safety
     ///
     /// The arguments must be on the code's device, fit `signature` with these `sizes`, and have the key that the code
-    /// was compiled for.
+    /// was compiled for. Nothing else may refer to a destination's memory.
     pub unsafe fn call_on_device(
         &self,
         signature: &KernelSignature,
         sizes: &[u64],
         arguments: &[&DeviceTensor],
+        destinations: &[Option<DeviceArray>],
     ) -> Result<Vec<DeviceTensor>, Error> {
         let program = self.code.as_gpu_code().expect("the code is for a GPU");
+        arguments.iter().try_for_each(|argument| argument.acquire())?;
         let mut inputs: Vec<GpuInput> =
             self.layout.dimensions.iter().map(|&dimension| GpuInput::Size(sizes[dimension])).collect();
         inputs.extend(arguments.iter().flat_map(|argument| argument.arrays()).cloned().map(GpuInput::Array));
@@ -44,17 +47,19 @@ impl Executable {
                 error.at(format_args!("the result `{}` of shape {shape:?}", result.name))
             };
             let length = dense_size(&shape, &result.ty.encoding).map_err(at_result)?;
+            let destination = destinations.get(result_index).and_then(Option::as_ref);
+            let values =
+                DeviceArray::for_result(destination, program.device(), result.ty.element, length).map_err(at_result)?;
             let Some(param) = signature.updated_by(result_index) else {
                 dense_inputs.push(inputs.len());
-                inputs.push(GpuInput::Array(
-                    DeviceArray::new(program.device(), result.ty.element, length).map_err(at_result)?,
-                ));
+                inputs.push(GpuInput::Array(values));
                 continue;
             };
             // The new value of an `inout` is written to a copy of its argument.
             let input_index =
                 self.layout.dimensions.len() + arguments[..param].iter().flat_map(|before| before.arrays()).count();
-            inputs[input_index] = GpuInput::Array(arguments[param].values().resized(length, false).map_err(at_result)?);
+            values.copy_from(arguments[param].values()).map_err(at_result)?;
+            inputs[input_index] = GpuInput::Array(values);
             dense_inputs.push(input_index);
         }
         // SAFETY: the inputs are valid tensors of the types that the code expects, and new arrays of the results'
@@ -71,7 +76,8 @@ impl Executable {
                 None => take_sparse_arrays(ty, &shape, &mut returned)?,
             };
             // SAFETY: generated code makes canonical tensors, and nothing else has these arrays to write.
-            let tensor = unsafe { DeviceTensor::from_arrays(&shape, ty.encoding.clone(), arrays) };
+            let tensor =
+                unsafe { DeviceTensor::from_arrays(&shape, ty.encoding.clone(), arrays) }.with_known_lengths()?;
             let at_result = |error: sparsec_runtime::Error| error.at(format_args!("the result `{}`", result.name));
             // A result that the plan built in another format than the declared one is converted on the host.
             results.push(match ty.encoding.levels() == result.ty.encoding.levels() {

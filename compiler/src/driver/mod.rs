@@ -22,9 +22,11 @@
 //! | `cache.rs` | Step 4 |
 //! | `executable.rs` | One compiled function, and how to call it on a GPU |
 //! | `prepared.rs`, `statics.rs` | A prepared kernel, and the operands and setup results that it keeps |
+//! | `device_tensors/` | Validating and converting tensors on a GPU, with generated code |
 //! | `object_file.rs` | Compiling ahead of time |
 
 mod cache;
+pub mod device_tensors;
 mod executable;
 pub mod kernel;
 pub mod key;

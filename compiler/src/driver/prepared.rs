@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sparsec_runtime::gpu::DeviceTensor;
+use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 use sparsec_runtime::{Buffer, Tensor};
 
 use super::kernel::CallRoute;
@@ -65,12 +65,21 @@ impl Prepared {
 
     /// Like [`Kernel::call_on_device`], but `passed` leaves out the `static` parameters.
     pub fn call_on_device(&self, passed: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error> {
+        self.call_on_device_into(passed, &[])
+    }
+
+    /// Like [`Kernel::call_on_device_into`], but `passed` leaves out the `static` parameters.
+    pub fn call_on_device_into(
+        &self,
+        passed: &[&DeviceTensor],
+        destinations: &[Option<DeviceArray>],
+    ) -> Result<Vec<DeviceTensor>, Error> {
         let (params, mut remaining) = (0..self.kernel.signature().params.len(), passed.iter().copied());
         self.kernel
             .check_count(passed.len(), params.clone().filter(|&param| self.statics.on_device(param).is_none()))?;
         let arguments: Vec<&DeviceTensor> =
             params.filter_map(|param| self.statics.on_device(param).or_else(|| remaining.next())).collect();
-        self.kernel.run_on_device(&arguments, self.statics())
+        self.kernel.run_on_device(&arguments, self.statics(), destinations)
     }
 
     /// Like [`Kernel::call`], but `arguments` leaves out the `static` parameters.

@@ -130,7 +130,7 @@ impl StaticOperands {
             let arguments: Vec<&DeviceTensor> = self.operands.iter().flat_map(|operand| &operand.on_device).collect();
             // SAFETY: the setup was planned for the key of these `static` operands, and they are on the kernel's
             // device.
-            unsafe { setup.call_on_device(signature, &declared.sizes_for(signature, sizes), &arguments) }
+            unsafe { setup.call_on_device(signature, &declared.sizes_for(signature, sizes), &arguments, &[]) }
         })
     }
 }

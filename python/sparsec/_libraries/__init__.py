@@ -1,19 +1,19 @@
-"""One interface, `Library`, to the arrays of NumPy, SciPy, PyTorch and JAX. A module beside this one serves each.
+"""One interface, `Library`, to the arrays of NumPy, SciPy, PyTorch, JAX and CuPy. A module here serves each.
 
-PyTorch and JAX are optional and slow to import, so no library but NumPy is imported until the caller has passed or
+The last three are optional and slow to import, so no library but NumPy is imported until the caller has passed or
 asked for one of its arrays.
 """
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _native
 from .._elements import DType
-from . import jax, numpy, scipy, torch
+from . import cupy, jax, numpy, scipy, torch, torch_gpu
+from .gpu import GpuView, Native, Stream, no_stream
 from .layout import Layout
 from .numpy import Array
 
@@ -25,20 +25,22 @@ class Library(NamedTuple):
 
     # The name of the global in this module that holds the library, by which it is pickled.
     name: str
-    # Makes a native tensor over an array's memory. The flag says whether to copy the index arrays.
-    read: Callable[[Any, bool], _native.Tensor]
+    # Makes a native tensor over an array's memory. The flag says whether to copy the index arrays on the host.
+    read: Callable[[Any, bool], Native]
     # These two move a native tensor's storage into an array, and leave the tensor empty. If the layout is `None`,
     # `write_sparse` picks the one nearest to the tensor's format.
-    write_dense: Callable[[_native.Tensor], Any]
-    write_sparse: Callable[[_native.Tensor, Layout | None], Any]
+    write_dense: Callable[[Native], Any]
+    write_sparse: Callable[[Native, Layout | None], Any]
     # Gives an array's layout, or `None` if the array is dense.
     layout_of: Callable[[Any], Layout | None]
     # Makes an array of this library with the shape and dtype of a small NumPy array, for `_tracing.probe`.
     sample: Callable[[Array, Layout | None], Any]
-    # Gives NumPy views of the memory that an array's owner can write to: the values, then any index arrays.
-    memory: Callable[[Any], list[Array]]
+    # Gives views of the memory that an array's owner can write to: the values, then any index arrays.
+    memory: Callable[[Any], Sequence[Array | GpuView]]
+    # Gives the library's current stream on the GPU.
+    stream: Callable[[], Stream] = no_stream
 
-    def write(self, tensor: _native.Tensor, layout: Layout | None = None) -> Any:
+    def write(self, tensor: Native, layout: Layout | None = None) -> Any:
         return self.write_dense(tensor) if tensor.is_dense else self.write_sparse(tensor, layout)
 
     def __reduce__(self) -> str:
@@ -55,8 +57,22 @@ SCIPY_MATRIX = SCIPY._replace(
     write_sparse=partial(scipy.write, family="matrix"),
     sample=partial(scipy.sample, family="matrix"),
 )
-TORCH = Library("TORCH", torch.read, torch.write_dense, torch.write_sparse, torch.layout_of, torch.sample, torch.memory)
+TORCH = Library(
+    "TORCH",
+    torch.read,
+    torch.write_dense,
+    torch.write_sparse,
+    torch.layout_of,
+    torch.sample,
+    torch.memory,
+    torch_gpu.stream,
+)
 JAX = Library("JAX", jax.read, jax.write_dense, jax.write_sparse, jax.layout_of, jax.sample, lambda _: [])
+# No `ArrayKind` has these two as its library: a traced function treats CuPy's arrays as NumPy's and SciPy's.
+CUPY = Library(
+    "CUPY", cupy.read, cupy.write_dense, cupy.write_sparse, cupy.layout_of, NUMPY.sample, cupy.memory, cupy.stream
+)
+CUPY_MATRIX = CUPY._replace(name="CUPY_MATRIX", write_sparse=partial(cupy.write_sparse, family="matrix"))
 
 # The module and name of each base class of arrays, and its library.
 _CLASSES = [
@@ -66,6 +82,9 @@ _CLASSES = [
     ("jax", "Array", JAX),
     ("jax.core", "Tracer", JAX),
     ("jax.experimental.sparse", "JAXSparse", JAX),
+    ("cupy", "ndarray", CUPY),
+    ("cupyx.scipy.sparse", "sparray", CUPY),
+    ("cupyx.scipy.sparse", "spmatrix", CUPY_MATRIX),
 ]
 
 
@@ -75,9 +94,20 @@ def library_of(cls: type) -> Library | None:
     if issubclass(cls, np.ndarray | np.generic | int | float | complex | list):
         return NUMPY_MATRIX if issubclass(cls, np.matrix) else NUMPY
     for module, name, library in _CLASSES:
-        if module in sys.modules and issubclass(cls, getattr(sys.modules[module], name)):
+        if module in sys.modules and issubclass(cls, getattr(sys.modules[module], name, ())):
             return library
     return None
+
+
+def is_cupy(library: Library | None) -> bool:
+    return library is CUPY or library is CUPY_MATRIX
+
+
+def in_cupy(library: Library) -> Library:
+    """CuPy in place of NumPy or SciPy, for a result of a call that has one of CuPy's arrays."""
+    if library is TORCH or library is JAX or is_cupy(library):
+        return library
+    return CUPY_MATRIX if library is SCIPY_MATRIX else CUPY
 
 
 def library_key(array: Any) -> Hashable:
@@ -118,19 +148,22 @@ class ArrayKind(NamedTuple):
             is_numpys = isinstance(array, np.generic)
             is_pythons = isinstance(array, NUMBERS) and not is_numpys
             return ArrayKind(NUMPY, None, is_pythons, is_pythons or is_numpys)
+        if is_cupy(library):
+            return ArrayKind.in_library(library, library.layout_of(array), array.ndim)
         return ArrayKind(library, library.layout_of(array), library is JAX and jax.is_weak(array))
 
     @staticmethod
     def in_library(library: Library, layout: Layout | None, rank: int) -> "ArrayKind":
         """The kind of an array with this `layout` in `library`.
 
-        NumPy and SciPy act as one library here: a dense array is NumPy's, and a sparse one is SciPy's.
+        NumPy, SciPy and CuPy act as one library here: a dense array is NumPy's, and a sparse one is SciPy's.
         """
         if library is TORCH or library is JAX:
             return ArrayKind(library, layout)
         if layout is None:
             return ArrayKind(library if library is NUMPY_MATRIX and rank == 2 else NUMPY)
-        return ArrayKind(SCIPY_MATRIX if library is SCIPY_MATRIX and rank == 2 else SCIPY, layout)
+        is_a_matrix = (library is SCIPY_MATRIX or library is CUPY_MATRIX) and rank == 2
+        return ArrayKind(SCIPY_MATRIX if is_a_matrix else SCIPY, layout)
 
     @property
     def is_number(self) -> bool:

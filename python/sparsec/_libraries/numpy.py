@@ -1,6 +1,6 @@
 """Converts NumPy's arrays to native tensors and back.
 
-The native module exchanges only NumPy arrays, so the other libraries' modules build on the helpers here.
+On the host, the native module exchanges only NumPy arrays, so the other libraries' modules build on the helpers here.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
+from .gpu import Native, on_host
 from .layout import format_of
 
 Array = NDArray[Any]
@@ -60,18 +61,18 @@ def read(array: Any, copies_indices: bool = False) -> _native.Tensor:
     return _native.Tensor.dense(to_row_major(array))
 
 
-def to_array(tensor: _native.Tensor) -> Array:
+def to_array(tensor: Native) -> Array:
     """Moves `tensor` into a dense array."""
-    shape = tensor.shape
+    shape, tensor = tensor.shape, on_host(tensor)
     return (tensor if tensor.format == "dense" else tensor.to_format("dense")).take()[1].reshape(shape)
 
 
-def write(tensor: _native.Tensor) -> Any:
+def write(tensor: Native) -> Any:
     array = to_array(tensor)
     return array if array.ndim else array[()]
 
 
-def write_matrix(tensor: _native.Tensor) -> Any:
+def write_matrix(tensor: Native) -> Any:
     array = write(tensor)
     return array.view(np.matrix) if array.ndim == 2 else array
 
@@ -99,7 +100,7 @@ def take_arrays(tensor: _native.Tensor, min_bits: int = 32) -> tuple[list[Array]
     return [array.view(dtype) if array.itemsize == dtype.itemsize else array.astype(dtype) for array in arrays], values
 
 
-def whole_blocks(tensor: _native.Tensor) -> tuple[int, int] | None:
+def whole_blocks(tensor: Native) -> tuple[int, int] | None:
     """The block shape of a `bsr` matrix. `None` for any other tensor, or if the blocks do not divide the shape."""
     if not tensor.format.startswith("bsr") or len(tensor.shape) != 2:
         return None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
+from .gpu import Native, on_host
 from .layout import Layout
 from .numpy import DENSE, Array, coo_levels, from_levels, take_arrays, whole_blocks
 
@@ -77,10 +78,11 @@ def memory(array: Any) -> list[Array]:
     return []
 
 
-def write(tensor: _native.Tensor, layout: Layout | None = None, family: str = "array") -> Any:
+def write(tensor: Native, layout: Layout | None = None, family: str = "array") -> Any:
     """Moves `tensor` into a SciPy array. `layout` is ignored, since SciPy has no batched or hybrid arrays."""
     import scipy.sparse
 
+    tensor = on_host(tensor)
     shape, blocks = tensor.shape, whole_blocks(tensor)
     format = "coo" if len(shape) != 2 else "bsr" if blocks else tensor.format
     if format not in ("coo", "csr", "csc", "bsr", "dia"):

@@ -7,6 +7,7 @@ real argument. It also accepts NumPy's methods that the library lacks, but only 
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -15,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._elements import DType
-from .._libraries import NUMPY, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind
+from .._libraries import NUMPY, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind, library_of, torch_gpu
 from .._libraries.torch import torch_dtype
 from . import contraction, dispatch, elementwise, functions, updates
 from .errors import TraceError, no_contents, unsupported
@@ -129,9 +130,20 @@ def _metadata(variable: Variable, name: str, model: Any) -> Any:
             return lambda dim=None: _metadata(variable, "shape", model)[slice(None) if dim is None else dim]
         case "size":
             return math.prod(shape_of(variable))
+        case "device" | "is_cuda" | "is_cpu" if variable.program.is_on_gpu:
+            return _placement(variable, name)
         case "numel":
             return lambda: math.prod(shape_of(variable))
     return None
+
+
+def _placement(variable: Variable, name: str) -> Any:
+    """The attribute `name`, which says where an array is, in a call on the GPU. The samples are all on the host."""
+    if library_of(type(variable.source)):  # type: ignore[arg-type]
+        return getattr(variable.source, name)
+    if variable.kind.library is TORCH:
+        return sys.modules["torch"].device(torch_gpu.DEVICE) if name == "device" else name == "is_cuda"
+    return sys.modules["cupy"].cuda.Device(0) if variable.program.has_cupy else None
 
 
 def _count_entries(variable: Variable) -> Variable:

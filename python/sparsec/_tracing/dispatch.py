@@ -316,6 +316,9 @@ class _Operation:
         winners = (variable.kind.library for variable in self._variables if variable.kind.library in (TORCH, JAX))
         if winner := next(winners, None):
             return ArrayKind(winner)
+        # Where SciPy's matrices give an `np.matrix`, CuPy's give a plain array.
+        if kind.library is NUMPY_MATRIX and self._program.has_cupy:
+            return ArrayKind(NUMPY)
         return ArrayKind.in_library(kind.library, None, value.ndim) if kind.layout else kind
 
     def _sparse_kind(self, value: Value) -> ArrayKind:

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _native
-from .._libraries import JAX, NUMBERS, NUMPY, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind
+from .._libraries import JAX, NUMBERS, NUMPY, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind, in_cupy
+from .._libraries.gpu import GpuView, Native
 from .._libraries.layout import Layout
 from .._libraries.numpy import to_array
 from .._tensor import Tensor, memory_of
@@ -43,7 +43,10 @@ class Result(NamedTuple):
     # Entries are dropped where the kernel's result with this index is zero. That is this result itself, or a mask.
     mask: int | None = None
 
-    def write(self, tensor: _native.Tensor) -> Any:
+    def write(self, tensor: Any) -> Any:
+        # On the GPU, a kernel writes a dense result straight into one of PyTorch's tensors.
+        if not isinstance(tensor, Native):
+            return tensor
         kind = self.kind
         if not tensor.is_dense:
             if self.is_tensor:
@@ -72,7 +75,7 @@ class Outputs(NamedTuple):
     # For each run-time check, the index of a boolean result, and the error and message to raise if it is true.
     checks: Sequence[tuple[int, type[Exception], str]]
 
-    def deliver(self, tensors: list[_native.Tensor], arrays: Sequence[Any]) -> Any:
+    def deliver(self, tensors: list[Any], arrays: Sequence[Any]) -> Any:
         """Raises if a run-time check failed, applies the updates, and returns the function's value."""
         for index, error, message in self.checks:
             if to_array(tensors[index]):
@@ -93,11 +96,13 @@ class Outputs(NamedTuple):
         for param_index, name in {commit.parameter: commit.name for commit in self.commits}.items():
             _require_writable(name, arrays[param_index], [*arrays[:param_index], *arrays[param_index + 1 :]])
         for name, parameter, _, operands, indices in self.commits:
+            if any(_is_on_gpu(results[index]) for index in operands) and not _is_on_gpu(arrays[parameter]):
+                raise ValueError(f"`{name}` is named in `inout=`, so it must be on the GPU with the other arrays")
             for operand_index, axis in indices:
-                ids, size = np.asarray(results[operands[operand_index]]), arrays[parameter].shape[axis]
+                ids, size = results[operands[operand_index]], arrays[parameter].shape[axis]
                 if len(outside := ids[(ids < -size) | (ids >= size)]):
                     raise ValueError(
-                        f"the index {outside[0]} is out of range for axis {axis} of `{name}`, of size {size}"
+                        f"the index {int(outside[0])} is out of range for axis {axis} of `{name}`, of size {size}"
                     )
         for _, parameter, replay, operands, _ in self.commits:
             replay(arrays[parameter], *(results[index] for index in operands))
@@ -107,9 +112,10 @@ def _require_writable(name: str, array: Any, others: Sequence[Any]) -> None:
     """Raises unless the `inout` argument `array` can be written, and overlaps none of the `others`."""
     memory = memory_of(array)
     is_repeated = any(
-        size > 1 and not step for view in memory if view.size for size, step in zip(view.shape, view.strides)
+        size > 1 and not step for view in memory if all(view.shape) for size, step in zip(view.shape, view.strides)
     )
-    if is_repeated or not all(view.flags.writeable for view in memory) or _is_inference_tensor(array):
+    is_writable = all(isinstance(view, GpuView) or view.flags.writeable for view in memory)
+    if is_repeated or not is_writable or _is_inference_tensor(array):
         raise ValueError(f"`{name}` is named in `inout=`, but it is read-only, or is a broadcast of a smaller array")
     for other in others:
         if other is array or any(_overlap(view, other_view) for view in memory for other_view in memory_of(other)):
@@ -127,7 +133,16 @@ def _is_inference_tensor(array: Any) -> bool:
     return array.is_inference() and not torch.is_inference_mode_enabled()
 
 
+def _is_on_gpu(array: Any) -> bool:
+    return any(isinstance(view, GpuView) for view in memory_of(array))
+
+
 def _overlap(first: Any, second: Any) -> bool:
+    """Whether two views may share memory. On the GPU, views that only interleave count as overlapping."""
+    if isinstance(first, GpuView) != isinstance(second, GpuView):
+        return False
+    if isinstance(first, GpuView):
+        return max(first.bounds.start, second.bounds.start) < min(first.bounds.stop, second.bounds.stop)
     try:
         return np.shares_memory(first, second, max_work=10_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
@@ -199,6 +214,8 @@ class Collector:
                 result_formats.append(format)
             elif can_drop and value.mask is not None and value.fill_value is None:
                 values[index] = restrict_to_mask(self._program, value, format)
+            if self._program.has_cupy and not result.kind.is_number:
+                result = result._replace(kind=result.kind._replace(library=in_cupy(result.kind.library)))
             results.append(result._replace(mask=index) if can_drop and value.drops_zeros else result)
         checks = [(len(values) + offset, *check[1:]) for offset, check in enumerate(self._program.checks)]
         # A kernel must have at least one result, so add a dummy if there is none.

@@ -16,9 +16,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
-from .. import _native
 from .._elements import DTYPES, DType, check_range, element_of
-from .._libraries import NUMBERS
+from .._libraries import NUMBERS, is_cupy, library_of
+from .._libraries.gpu import Native
+from .._native import DeviceTensor
 from .._tensor import read
 from .errors import TraceError
 from .value import Size, Value, cast, is_half, literal
@@ -110,7 +111,7 @@ class Program:
         self._temporaries: dict[str, _Let | _Stored] = {}
         self._indices: list[str] = []
         # By the `id` of a captured array: its parameter, the array, and a copy with which to detect changes.
-        self._captures: dict[int, tuple[Value, Any, _native.Tensor]] = {}
+        self._captures: dict[int, tuple[Value, Any, Native]] = {}
         # These three become the fields of `Trace` with the same names.
         self.captured: list[Any] = []
         self.ranges: list[tuple[int, DType]] = []
@@ -121,6 +122,8 @@ class Program:
         # Whether a sparse value is assumed to become dense only because a scalar's value is unknown, as in `a > t` or
         # `a ** p`. Tracing with that scalar as a constant may keep it sparse.
         self.needs_scalar_value = False
+        # Whether a parameter is on the GPU, and whether one is CuPy's. CuPy then takes the place of NumPy and SciPy.
+        self.is_on_gpu = self.has_cupy = False
         # False once the trace has ended, after which its proxies must not be used.
         self.is_open = True
 
@@ -148,6 +151,8 @@ class Program:
             name, tuple(range(len(operand.shape))), tuple(sizes), dtype, type(array) in NUMBERS, fill_value, format
         )
         value = replace(value, may_be_absent=is_sparse)
+        self.is_on_gpu |= isinstance(operand, DeviceTensor)
+        self.has_cupy |= is_cupy(library_of(type(array)) or getattr(array, "_library", None))  # type: ignore[arg-type]
         self._parameters.append(_Parameter(value, operand.format, is_static, array))
         return value
 
@@ -164,7 +169,7 @@ class Program:
         return self._require_unchanged(*self._captures[id(array)])
 
     @staticmethod
-    def _require_unchanged(value: Value, array: Any, snapshot: _native.Tensor) -> Value:
+    def _require_unchanged(value: Value, array: Any, snapshot: Native) -> Value:
         """Returns `value`, after checking that the captured `array` still equals its `snapshot`."""
         if not read(array).is_identical_to(snapshot):
             raise TraceError(

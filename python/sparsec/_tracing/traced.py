@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._libraries import SCIPY, SCIPY_MATRIX, TORCH, library_of
+from .._libraries import SCIPY, SCIPY_MATRIX, TORCH, cupy, library_of
 from .._libraries.torch import torch_dtype
 from .._tensor import Tensor
 from . import dispatch, functions, updates
@@ -287,7 +287,10 @@ def _class_for(variable: Variable, caller: FrameType) -> type:
     if caller.f_globals.get("__name__") == "jax._src.numpy.array_methods":
         return Traced
     source = variable.source
-    return type(source if library_of(type(source)) else model_of(variable))  # type: ignore[arg-type]
+    if library_of(type(source)):  # type: ignore[arg-type]
+        return type(source)
+    model_class = type(model_of(variable))
+    return cupy.class_like(model_class) if variable.program.has_cupy else model_class
 
 
 for _name, _ufunc in _BINARY.items():

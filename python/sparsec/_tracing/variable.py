@@ -103,5 +103,7 @@ def value_of(operand: Any) -> Value:
     if isinstance(operand, Variable):
         return operand.value
     if not isinstance(operand, Value) and not is_real_number(operand):
-        raise TypeError(f"sparsec takes SciPy, NumPy, PyTorch and JAX arrays and numbers, not {type(operand).__name__}")
+        raise TypeError(
+            f"sparsec takes SciPy, NumPy, PyTorch, JAX and CuPy arrays and numbers, not {type(operand).__name__}"
+        )
     return operand if isinstance(operand, Value) else Value.constant(operand)

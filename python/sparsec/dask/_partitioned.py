@@ -181,7 +181,7 @@ def partition(array: Any, parts: int | None = None, axis: int = 0, *, client: Cl
 
     The scheduler keeps a copy of each part, to send again if a worker is lost.
     """
-    client, tensor = client or get_client(), asarray(array)
+    client, tensor = client or get_client(), asarray(array, device="cpu")
     count = max(len(client.nthreads()), 1) if parts is None else parts
     if count < 1:
         raise ValueError(f"the number of parts must be at least 1, not {count}")

@@ -26,6 +26,7 @@ from .._elements import DTYPES
 from .._jit import Jitted
 from .._kernel import Kernel
 from .._libraries import numpy
+from .._libraries.gpu import on_host
 from .._tensor import Tensor, asarray, library_of_array, result_library
 from .._tracing.outputs import Outputs
 from . import _tasks
@@ -109,7 +110,7 @@ def _apply_checks_and_masks(outputs: Outputs, results: Sequence[Partitioned]) ->
 
 
 def _read(array: Any) -> Description | _native.Tensor:
-    return array._description if isinstance(array, Partitioned) else asarray(array)._native
+    return array._description if isinstance(array, Partitioned) else on_host(asarray(array)._native)
 
 
 def _describe_results(kernel: _native.Kernel, operands: Sequence[Any]) -> list[Description]:

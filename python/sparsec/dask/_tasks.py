@@ -41,7 +41,7 @@ def describe(tensor: Tensor) -> tuple[Description, Library]:
 
 def keep(array: Any) -> Tensor:
     """Makes `array` into a `Tensor` that owns its memory, to be stored on the worker."""
-    return asarray(array, copy=True)
+    return asarray(array, copy=True, device="cpu")
 
 
 def count_along(axis: int, width: int, tensor: Tensor) -> list[int]:

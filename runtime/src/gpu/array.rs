@@ -22,7 +22,10 @@ enum DeviceStorage {
     Interpreted(Mutex<TrackedBytes>),
 }
 
-/// A one-dimensional array on a device, aligned to 256 bytes. Clones share the memory.
+/// Generated code loads vectors of this many bytes, so each array of a tensor must start at a multiple of it.
+const ALIGNMENT: u64 = 16;
+
+/// A one-dimensional array on a device. Clones share the memory.
 #[derive(Clone)]
 pub struct DeviceArray {
     storage: Arc<DeviceStorage>,
@@ -36,7 +39,7 @@ pub struct DeviceArray {
 }
 
 impl DeviceArray {
-    /// Allocates an uninitialised array.
+    /// Allocates an uninitialised array, aligned to 256 bytes.
     pub fn new(device: Device, scalar: Scalar, len: usize) -> Result<DeviceArray> {
         let too_large = || Error::memory(format!("cannot allocate {len} {scalar} values on the GPU"));
         let bytes = len.checked_mul(scalar.bytes()).filter(|&bytes| bytes < 1 << 62).ok_or_else(too_large)?;
@@ -50,6 +53,17 @@ impl DeviceArray {
         Ok(DeviceArray { storage: storage.into(), scalar, len, last: None, is_frozen: false })
     }
 
+    /// An uninitialised array for a result. It is the caller's `destination` if that fits, and otherwise new.
+    pub fn for_result(destination: Option<&DeviceArray>, device: Device, scalar: Scalar, len: usize) -> Result<Self> {
+        let fits = |array: &&DeviceArray| {
+            (array.device(), array.scalar, array.len) == (device, scalar, len) && array.is_aligned() && !array.is_frozen
+        };
+        match destination.filter(fits) {
+            Some(array) => array.acquire().map(|()| array.clone()),
+            None => DeviceArray::new(device, scalar, len),
+        }
+    }
+
     /// Copies `array` to the device, as a read-only array.
     pub fn constant(device: Device, array: &Buffer) -> Result<DeviceArray> {
         let copy = DeviceArray::new(device, array.scalar(), array.len())?;
@@ -60,6 +74,66 @@ impl DeviceArray {
             .map(|last| BufferMut::copy_of(array.slice(last..last + 1).as_bytes()))
             .transpose()?;
         Ok(DeviceArray { last: last.map(|bytes| bytes.freeze_as(array.scalar())), ..copy.freeze() })
+    }
+
+    /// An array over all of another library's `memory`. It need not be [aligned](DeviceArray::is_aligned).
+    pub fn borrowing(memory: cuda::ForeignMemory, scalar: Scalar) -> DeviceArray {
+        let len = memory.bytes() / scalar.bytes();
+        let storage = DeviceStorage::Cuda(cuda::CudaAllocation::borrowing(memory)).into();
+        DeviceArray { storage, scalar, len, last: None, is_frozen: false }
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        matches!(&*self.storage, DeviceStorage::Cuda(memory) if memory.is_borrowed())
+    }
+
+    /// Whether generated code can use the array where it lies.
+    pub fn is_aligned(&self) -> bool {
+        !self.is_borrowed() || self.address().is_multiple_of(ALIGNMENT)
+    }
+
+    /// Whether the two arrays are the same elements in the same memory.
+    pub fn is_same_as(&self, other: &DeviceArray) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage) && self.len == other.len
+    }
+
+    /// The size of the allocation that the array keeps alive, which may be more than the array covers.
+    pub fn allocated_bytes(&self) -> usize {
+        match &*self.storage {
+            DeviceStorage::Cuda(memory) => memory.bytes,
+            DeviceStorage::Interpreted(_) => self.cells().bytes.len(),
+        }
+    }
+
+    /// Makes the array safe for work on the current stream to use. The methods here that read or write it do so
+    /// themselves, but whoever passes its [`address`](DeviceArray::address) to a kernel must call this first.
+    pub fn acquire(&self) -> Result<()> {
+        if let DeviceStorage::Cuda(memory) = &*self.storage { memory.acquire() } else { Ok(()) }
+    }
+
+    /// A copy in new memory.
+    pub fn copied(&self) -> Result<DeviceArray> {
+        Ok(DeviceArray { last: self.last.clone(), is_frozen: self.is_frozen, ..self.resized(self.len, false)? })
+    }
+
+    /// The array itself if it [is aligned](DeviceArray::is_aligned), and otherwise a copy.
+    pub fn into_aligned(self) -> Result<DeviceArray> {
+        if self.is_aligned() { Ok(self) } else { self.copied() }
+    }
+
+    /// An array with the same contents whose memory nothing else refers to, ready for use on the current stream. It is
+    /// a copy only if it has to be.
+    pub fn into_unique(self) -> Result<DeviceArray> {
+        let is_unique = Arc::strong_count(&self.storage) == 1 && !self.is_borrowed();
+        if is_unique { self.acquire().map(|()| self) } else { self.copied() }
+    }
+
+    /// Notes that the last element of this constant array is the index `last`.
+    pub(super) fn note_last_index(&mut self, last: u64) -> Result<()> {
+        if self.last.is_none() {
+            self.last = Some(Buffer::from_vec(vec![last]).cast_wrapping(self.scalar)?);
+        }
+        Ok(())
     }
 
     pub(super) fn freeze(self) -> DeviceArray {
@@ -159,16 +233,29 @@ impl DeviceArray {
     /// Allocates an array of `len` elements, and copies into it as many of this array's elements as fit. Any further
     /// elements are zero if `zeroed`, and otherwise uninitialised.
     pub fn resized(&self, len: usize, zeroed: bool) -> Result<DeviceArray> {
-        let (resized, bytes) =
-            (DeviceArray::new(self.device(), self.scalar, len)?, len.min(self.len) * self.scalar.bytes());
+        let resized = DeviceArray::new(self.device(), self.scalar, len)?;
         resized.clear(if zeroed { len } else { 0 })?;
-        if let (DeviceStorage::Cuda(to), DeviceStorage::Cuda(from)) = (&*resized.storage, &*self.storage) {
-            to.copy_from(from, bytes)?;
-        } else {
-            let (mut to, from) = (resized.cells(), self.cells());
-            to.bytes[..bytes].copy_from_slice(&from.bytes[..bytes]);
-            to.is_set[..bytes].copy_from_slice(&from.is_set[..bytes]);
+        resized.copy_prefix_of(self, len.min(self.len)).map(|()| resized)
+    }
+
+    /// Overwrites the array with `source`, which must be another array of the same type and length on the same device.
+    pub fn copy_from(&self, source: &DeviceArray) -> Result<()> {
+        self.check_writable()?;
+        if (self.device(), self.scalar, self.len) != (source.device(), source.scalar, source.len) {
+            let [found, room] = [source, self].map(|array| format!("{} {} values", array.len, array.scalar));
+            return Err(Error::arguments(format!("{found} do not fit an array of {room} on the GPU")));
         }
-        Ok(resized)
+        self.copy_prefix_of(source, self.len)
+    }
+
+    fn copy_prefix_of(&self, source: &DeviceArray, count: usize) -> Result<()> {
+        let bytes = count * self.scalar.bytes();
+        if let (DeviceStorage::Cuda(to), DeviceStorage::Cuda(from)) = (&*self.storage, &*source.storage) {
+            return to.copy_from(from, bytes);
+        }
+        let (mut to, from) = (self.cells(), source.cells());
+        to.bytes[..bytes].copy_from_slice(&from.bytes[..bytes]);
+        to.is_set[..bytes].copy_from_slice(&from.is_set[..bytes]);
+        Ok(())
     }
 }

@@ -13,7 +13,7 @@ pub use self::array::{DeviceArray, TrackedBytes};
 pub use self::tensor::DeviceTensor;
 use crate::Result;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Device {
     /// The first GPU that the driver shows.
     Cuda,

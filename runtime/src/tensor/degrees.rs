@@ -9,7 +9,7 @@
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
-use sparsec_dialects::{Level, Part};
+use sparsec_dialects::{Encoding, Level, Part};
 
 use super::buffer::indices::{StoredIndex, for_index};
 use super::scan;
@@ -55,10 +55,29 @@ impl Degrees for Tensor<'_> {
     }
 }
 
-/// Finds the first level that stores `dimension`. The bound is the most positions of that level that share a
-/// coordinate, times the most entries under one position.
 fn degree(tensor: &Tensor, dimension: usize) -> u64 {
-    let (encoding, levels) = (tensor.encoding(), tensor.encoding().levels());
+    let levels = tensor.levels();
+    bound_on_degree(
+        (tensor.shape(), tensor.encoding()),
+        dimension,
+        |level_index| levels[level_index].positions.as_ref().map_or(0, longest_range),
+        |level_index, limit| levels[level_index].coordinates.as_ref().map_or(0, |array| bound_on_repeats(array, limit)),
+    )
+}
+
+/// Bounds the degree along `dimension` from bounds on a tensor's levels, which are given by their indices.
+/// `longest_range` bounds the children of one parent. `repeats` bounds how often one coordinate occurs, and need be
+/// tight only near the limit that it is passed.
+///
+/// In the first level that stores `dimension`, the bound is the most positions that share a coordinate, times the most
+/// entries under one position.
+pub fn bound_on_degree(
+    (shape, encoding): (&[usize], &Encoding),
+    dimension: usize,
+    longest_range: impl Fn(usize) -> u64,
+    repeats: impl Fn(usize, u64) -> u64,
+) -> u64 {
+    let levels = encoding.levels();
     let first_of =
         |dimension| levels.iter().position(|level: &Level| level.dimension == dimension).expect("it is stored");
     let first = match levels[first_of(dimension)].part {
@@ -66,17 +85,15 @@ fn degree(tensor: &Tensor, dimension: usize) -> u64 {
         Part::Diagonal(other) => first_of(other),
         _ => first_of(dimension),
     };
-    let max_children = |level_index: usize| match levels[level_index].children(tensor.shape()) {
+    let max_children = |level_index: usize| match levels[level_index].children(shape) {
         Some(fixed) => fixed as u64,
-        None => tensor.levels()[level_index].positions.as_ref().map_or(0, longest_range),
+        None => longest_range(level_index),
     };
     let others = (first + 1..levels.len()).filter(|&level_index| levels[level_index].dimension != dimension);
     let entries_below = others.map(max_children).fold(1, u64::saturating_mul).max(1);
-    let positions_per_coordinate = match &tensor.levels()[first].coordinates {
-        Some(coordinates) if first > 0 || encoding.has_runs(0) => {
-            bound_on_repeats(coordinates, LONG_SUM / entries_below)
-        }
-        _ => (0..first).map(max_children).fold(1, u64::saturating_mul),
+    let positions_per_coordinate = match levels[first].has_coordinates() && (first > 0 || encoding.has_runs(0)) {
+        true => repeats(first, LONG_SUM / entries_below),
+        false => (0..first).map(max_children).fold(1, u64::saturating_mul),
     };
     positions_per_coordinate.saturating_mul(entries_below)
 }

@@ -21,3 +21,4 @@ mod memory;
 mod ptx;
 mod settings;
 mod simt;
+mod streams;

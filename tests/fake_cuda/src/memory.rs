@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::error::{CuResultCode, Result};
+use crate::streams::note_use;
 
 /// Each allocation has its own span of addresses. The low `SPAN_BITS` bits of an address lie within the span, and the
 /// higher bits are the allocation's id.
@@ -51,12 +52,14 @@ impl FakeDeviceMemory {
         self.free -= length;
         self.allocated += 1;
         self.allocations.insert(self.allocated, bytes.into());
+        note_use(self.allocated, true)?;
         Ok((self.allocated << SPAN_BITS) + START)
     }
 
     pub fn release(&mut self, address: u64) -> Result<()> {
         let (id, range) = locate(address, 0);
         CuResultCode::InvalidValue.unless(range.start == 0, "the address is not the start of an allocation")?;
+        note_use(id, true)?;
         let bytes = self.allocations.remove(&id);
         self.free += bytes.ok_or_else(|| CuResultCode::InvalidValue.because("the allocation is not live"))?.len();
         Ok(())
@@ -68,6 +71,7 @@ impl FakeDeviceMemory {
         let Some(bytes) = self.allocations.get(&id) else {
             return Err(CuResultCode::InvalidValue.because(format!("{address:#x} is in no live allocation")));
         };
+        note_use(id, false)?;
         bytes.get(range.clone()).ok_or_else(|| {
             let (start, size) = (range.start as isize, bytes.len());
             CuResultCode::InvalidValue

@@ -3,12 +3,12 @@
 
 use smallvec::SmallVec;
 use sparsec_runtime::Tensor;
-use sparsec_runtime::gpu::{Device, DeviceTensor};
+use sparsec_runtime::gpu::{Device, DeviceArray, DeviceTensor};
 
 use crate::backend::Backend;
 use crate::driver::key::StaticWork;
 use crate::driver::statics::StaticOperands;
-use crate::{CompileSettings, Error, Kernel, OperandSummary};
+use crate::{CompileSettings, Error, ExpectedCall, Kernel, Key, OperandSummary};
 
 impl Kernel {
     fn device(&self) -> Result<Device, Error> {
@@ -22,7 +22,17 @@ impl Kernel {
     /// Launches the kernel, and treats `static` parameters like any others. It may return before the GPU has finished
     /// computing the results.
     pub fn call_on_device(&self, arguments: &[&DeviceTensor]) -> Result<Vec<DeviceTensor>, Error> {
-        self.run_on_device(arguments, None)
+        self.call_on_device_into(arguments, &[])
+    }
+
+    /// Like [`Kernel::call_on_device`], but where `destinations` has an array at the index of a dense result, the result
+    /// is also written to it. Nothing else may refer to a destination's memory.
+    pub fn call_on_device_into(
+        &self,
+        arguments: &[&DeviceTensor],
+        destinations: &[Option<DeviceArray>],
+    ) -> Result<Vec<DeviceTensor>, Error> {
+        self.run_on_device(arguments, None, destinations)
     }
 
     /// Checks that the arguments are on the kernel's device and fit its signature. Returns the size of each named
@@ -44,29 +54,65 @@ impl Kernel {
         Ok(sizes.finish(None)?)
     }
 
+    /// The key of a call on `arguments`, and the summary of each.
+    fn key_on_device(
+        &self,
+        sizes: &[u64],
+        arguments: &[&DeviceTensor],
+        static_work: StaticWork,
+    ) -> (Key, SmallVec<[OperandSummary; 6]>) {
+        let operand =
+            |tensor: &&DeviceTensor| OperandSummary::new(tensor.shape(), tensor.occupied() as u64, tensor.encoding());
+        let operands: SmallVec<_> = arguments.iter().map(operand).collect();
+        (self.key(sizes, &operands, self.degree_classes(sizes, |param| arguments[param]), static_work), operands)
+    }
+
+    /// Describes the plan for these `arguments`, with the `static` ones prepared.
+    pub fn explain_on_device(&self, arguments: &[&DeviceTensor]) -> Result<String, Error> {
+        let sizes = self.check_on_device(arguments)?.to_vec();
+        let (key, operands) = self.key_on_device(&sizes, arguments, StaticWork::InSetup);
+        self.explain(&ExpectedCall { key, sizes, as_given: operands.to_vec(), as_read: operands.to_vec() })
+    }
+
     /// Runs a plain or a prepared call. `arguments` has one tensor for every parameter, including the `static` ones.
     pub(crate) fn run_on_device(
         &self,
         arguments: &[&DeviceTensor],
         prepared: Option<&StaticOperands>,
+        destinations: &[Option<DeviceArray>],
+    ) -> Result<Vec<DeviceTensor>, Error> {
+        let mut results = self.launch(arguments, prepared, destinations)?;
+        for (result_index, result) in results.iter_mut().enumerate() {
+            match destinations.get(result_index) {
+                // The result was made elsewhere if its destination is not aligned, or if the host computed it.
+                Some(Some(array)) if !array.is_same_as(result.values()) => array.copy_from(result.values())?,
+                _ => arguments.iter().for_each(|argument| result.inherit_degrees(argument)),
+            }
+        }
+        Ok(results)
+    }
+
+    fn launch(
+        &self,
+        arguments: &[&DeviceTensor],
+        prepared: Option<&StaticOperands>,
+        destinations: &[Option<DeviceArray>],
     ) -> Result<Vec<DeviceTensor>, Error> {
         let sizes = self.check_on_device(arguments)?;
         if let Some(library) = &self.cusparse_call {
-            return library.call(arguments, &|source, arguments| self.run_epilogue(source, arguments));
+            arguments.iter().try_for_each(|argument| argument.acquire())?;
+            let destination = destinations.first().and_then(Option::as_ref);
+            return library.call(arguments, destination, &|source, arguments| self.run_epilogue(source, arguments));
         }
-        let operand =
-            |tensor: &&DeviceTensor| OperandSummary::new(tensor.shape(), tensor.occupied() as u64, tensor.encoding());
-        let operands = Vec::from_iter(arguments.iter().map(operand));
-        let degrees = self.degree_classes(&sizes, |param| arguments[param]);
         // A GPU plan never pads a sparse operand with zeros, so the arguments need no check for infinities.
-        let code = self.code_for(&self.key(&sizes, &operands, degrees, StaticWork::of(prepared)))?;
+        let code = self.code_for(&self.key_on_device(&sizes, arguments, StaticWork::of(prepared)).0)?;
         let extra =
             prepared.map(|prepared| prepared.extra_arguments_on_device(&code, self.signature(), &sizes)).transpose()?;
         let arguments: Vec<&DeviceTensor> =
             arguments.iter().copied().chain(extra.iter().flat_map(|extra| extra.iter())).collect();
         // SAFETY: the arguments are on the device, and fit the signature with these sizes. The code was compiled for
         // their key, and the extra arguments come from its setup function.
-        unsafe { code.call.call_on_device(self.signature(), &sizes, &arguments) }
+        unsafe { code.call.call_on_device(self.signature(), &sizes, &arguments, destinations) }
     }
 
     /// Runs the kernel in `source`, which turns cuSPARSE's product into the final result. Every call passes the same
@@ -92,7 +138,7 @@ impl Kernel {
                 .map_or_else(|| self.upload(argument), Ok)
         };
         let copies = arguments.iter().enumerate().map(upload).collect::<Result<Vec<_>, _>>()?;
-        self.run_on_device(&copies.iter().collect::<Vec<_>>(), prepared)?
+        self.run_on_device(&copies.iter().collect::<Vec<_>>(), prepared, &[])?
             .iter()
             .map(|result| Ok(result.download()?))
             .collect()

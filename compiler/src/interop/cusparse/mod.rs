@@ -20,8 +20,8 @@ use std::fmt;
 
 use sparsec_dialects::{Diagnostic, Function, Number, Reason, Scalar, Span, TensorType};
 use sparsec_runtime::ErrorKind;
-use sparsec_runtime::gpu::DeviceTensor;
 use sparsec_runtime::gpu::cusparse::{self, CusparseMatrix, CusparseOutput, CusparseScalar, Routine};
+use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
 use self::sample::{RunKernel, SampleWeighting};
 use crate::Error;
@@ -88,9 +88,15 @@ impl LibraryCall {
     }
 
     /// Starts the work on the GPU, and may return before it ends. The caller has checked `arguments` against the
-    /// kernel's signature. `run` runs the element-wise kernel that may follow an SDDMM.
-    pub fn call(&self, arguments: &[&DeviceTensor], run: RunKernel) -> Result<Vec<DeviceTensor>, Error> {
-        let product = self.product(arguments).map_err(|error| match error.kind {
+    /// kernel's signature. `run` runs the element-wise kernel that may follow an SDDMM. A dense result may be
+    /// written to `destination`.
+    pub fn call(
+        &self,
+        arguments: &[&DeviceTensor],
+        destination: Option<&DeviceArray>,
+        run: RunKernel,
+    ) -> Result<Vec<DeviceTensor>, Error> {
+        let product = self.product(arguments, destination).map_err(|error| match error.kind {
             ErrorKind::Data => refusal(self.location, &error.message, error.reason),
             _ => error.into(),
         })?;
@@ -103,7 +109,11 @@ impl LibraryCall {
         Ok(vec![cusparse::with_widths(product, &self.result.encoding)?])
     }
 
-    fn product(&self, arguments: &[&DeviceTensor]) -> sparsec_runtime::Result<DeviceTensor> {
+    fn product(
+        &self,
+        arguments: &[&DeviceTensor],
+        destination: Option<&DeviceArray>,
+    ) -> sparsec_runtime::Result<DeviceTensor> {
         let matrix =
             |operand: &MatrixOperand| CusparseMatrix::new(argument(arguments, operand.param)?, operand.is_transposed);
         let factor = |scale: &ScaleFactor| scale.evaluate(arguments, self.routine.compute);
@@ -112,6 +122,7 @@ impl LibraryCall {
             element: self.result.element,
             encoding: &self.result.encoding,
             is_transposed: self.is_transposed,
+            destination,
         };
         match &self.operation {
             LibraryOperation::Multiply(None) => cusparse::multiply(alpha, a, b, None, output),

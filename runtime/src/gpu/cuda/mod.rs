@@ -1,10 +1,13 @@
 //! Calls NVIDIA's driver to allocate memory, load PTX and launch kernels. The driver is loaded on first use, so sparsec
 //! builds and runs on machines without CUDA.
 //!
-//! All work goes to the default stream of the primary context, so it runs in the order in which it was started, from
-//! whichever thread. Memory is allocated and freed in that order too.
+//! Work goes to the thread's current stream in the primary context. That is the default stream, except inside
+//! [`on_stream`]. Memory comes from a pool of sparsec's own, so that no other library's settings change.
 
+mod allocation;
 mod module;
+mod retired;
+mod stream;
 
 use std::ffi::CStr;
 use std::ops::Deref;
@@ -14,7 +17,11 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
 
+pub(super) use self::allocation::CudaAllocation;
+pub use self::allocation::{ForeignMemory, MemoryReuse, on_stream};
 pub use self::module::CudaModule;
+pub use self::retired::retire;
+pub use self::stream::{ForeignOwner, Stream};
 use crate::{Error, Result};
 
 /// The lowest supported compute capability, as ten times the major version plus the minor.
@@ -23,8 +30,13 @@ pub const MIN_CAPABILITY: u32 = 75;
 /// CUDA 11.2, which introduced the memory pools that all allocations use. Encoded as [`CudaDevice::driver`] is.
 const MIN_DRIVER: i32 = 11020;
 
+/// How much memory the pool keeps when the host waits for the GPU. By default a pool would release all that is free,
+/// and the next call would have to map it again.
+const RETAINED_BYTES: u64 = 1 << 30;
+
 pub struct CudaDevice {
     context: sys::CUcontext,
+    pool: sys::CUmemoryPool,
     pub name: String,
     /// The compute capability, as ten times the major version plus the minor.
     pub capability: u32,
@@ -48,16 +60,27 @@ fn failed_to(task: &str) -> impl Fn(DriverError) -> Error {
     }
 }
 
+/// A guard that restores the context that was current on this thread before the GPU's, if that was another.
+struct PreviousContext(Option<sys::CUcontext>);
+
+impl Drop for PreviousContext {
+    fn drop(&mut self) {
+        // SAFETY: the context is null or came from the driver, and its raw pointer keeps `self` on the thread that made
+        // it.
+        _ = self.0.map(|previous| unsafe { result::ctx::set_current(previous) });
+    }
+}
+
 /// A guard that keeps the GPU's context current on this thread. Dropping it restores the thread's previous context.
 pub struct CurrentContext {
     gpu: &'static CudaDevice,
-    previous: sys::CUcontext,
+    _previous: PreviousContext,
 }
 
 impl CurrentContext {
     /// The stream on which this thread's work is to be queued.
     pub fn stream(&self) -> sys::CUstream {
-        null_mut()
+        Stream::current().raw()
     }
 }
 
@@ -69,24 +92,23 @@ impl Deref for CurrentContext {
     }
 }
 
-impl Drop for CurrentContext {
-    fn drop(&mut self) {
-        // SAFETY: `previous` is null or came from the driver, and its raw pointer keeps `self` on the thread that made
-        // it.
-        _ = unsafe { result::ctx::set_current(self.previous) };
-    }
-}
+static GPU: OnceLock<Result<CudaDevice>> = OnceLock::new();
 
 impl CudaDevice {
     /// Opens the GPU on first use, and makes its context current on this thread.
     pub fn get() -> Result<CurrentContext> {
-        static GPU: OnceLock<Result<CudaDevice>> = OnceLock::new();
         let gpu = GPU.get_or_init(CudaDevice::open).as_ref().map_err(Error::clone)?;
+        Ok(CurrentContext { gpu, _previous: gpu.make_current()? })
+    }
+
+    fn make_current(&self) -> Result<PreviousContext> {
         let previous = result::ctx::get_current().map_err(failed_to("start"))?.unwrap_or(null_mut());
+        if previous == self.context {
+            return Ok(PreviousContext(None));
+        }
         // SAFETY: the context is retained for the life of the process.
-        unsafe { result::ctx::set_current(gpu.context) }
-            .map_err(failed_to("start"))
-            .map(|()| CurrentContext { gpu, previous })
+        unsafe { result::ctx::set_current(self.context) }.map_err(failed_to("start"))?;
+        Ok(PreviousContext(Some(previous)))
     }
 
     fn open() -> Result<CudaDevice> {
@@ -111,7 +133,8 @@ impl CudaDevice {
             let capability = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
             let name = result::device::get_name(device).map_err(&failed_to_start)?;
-            let mut gpu = CudaDevice { context: null_mut(), name, capability: capability as u32, driver };
+            let mut gpu =
+                CudaDevice { context: null_mut(), pool: null_mut(), name, capability: capability as u32, driver };
             gpu.require_capability(MIN_CAPABILITY, "sparsec")?;
             if attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
                 return Err(Error::missing_device(format!(
@@ -120,14 +143,8 @@ impl CudaDevice {
                 )));
             }
             gpu.context = result::primary_ctx::retain(device).map_err(&failed_to_start)?;
-            // By default a pool releases its free memory at every synchronisation, and the next call would have to map
-            // it again.
-            let (pool, mut retained_bytes) =
-                (result::device::get_default_mem_pool(device).map_err(&failed_to_start)?, 1u64 << 30);
-            let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-            sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut retained_bytes).cast())
-                .result()
-                .map_err(&failed_to_start)?;
+            let _current = gpu.make_current()?;
+            gpu.pool = create_pool(device).map_err(&failed_to_start)?;
             Ok(gpu)
         }
     }
@@ -149,65 +166,35 @@ impl CudaDevice {
     }
 }
 
-/// An allocation in the GPU's memory. Each method panics on a range that lies outside it.
-pub(super) struct CudaAllocation {
-    pub address: u64,
-    bytes: usize,
-}
-
-impl CudaAllocation {
-    pub fn new(bytes: usize) -> Result<CudaAllocation> {
-        let _current = CudaDevice::get()?;
-        // SAFETY: a context is current. At least one byte is asked for, since the driver gives no address for zero.
-        let address = unsafe { result::malloc_async(null_mut(), bytes.max(1)) }
-            .map_err(failed_to(&format!("allocate {bytes} bytes")))?;
-        Ok(CudaAllocation { address, bytes })
-    }
-
-    /// Checks that the `count` bytes at offset `start` are in range, and runs `call` on their address with the context
-    /// current. It skips the call if `count` is 0.
-    fn with_range(
-        &self,
-        start: usize,
-        count: usize,
-        task: &str,
-        call: impl FnOnce(u64) -> std::result::Result<(), DriverError>,
-    ) -> Result<()> {
-        assert!(start.checked_add(count).is_some_and(|end| end <= self.bytes), "the bytes are out of range");
-        let _current = CudaDevice::get()?;
-        if count == 0 { Ok(()) } else { call(self.address + start as u64).map_err(failed_to(task)) }
-    }
-
-    pub fn write(&self, start: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the range is checked, and the driver has read the source when it returns.
-        self.with_range(start, bytes.len(), "take data", |to| unsafe { result::memcpy_htod_sync(to, bytes) })
-    }
-
-    /// Copies bytes to the host. This waits for earlier kernels, and so also reports their failures.
-    pub fn read(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the range is checked, and the driver has written the bytes when it returns.
-        self.with_range(start, bytes.len(), "run a kernel, or to return its data", |from| unsafe {
-            result::memcpy_dtoh_sync(bytes, from)
-        })
-    }
-
-    pub fn clear(&self, count: usize) -> Result<()> {
-        // SAFETY: the range is checked.
-        self.with_range(0, count, "clear memory", |to| unsafe { result::memset_d8_async(to, 0, count, null_mut()) })
-    }
-
-    pub fn copy_from(&self, source: &CudaAllocation, count: usize) -> Result<()> {
-        assert!(count <= source.bytes, "the bytes are out of range");
-        // SAFETY: both ranges are checked.
-        self.with_range(0, count, "copy memory", |to| unsafe {
-            result::memcpy_dtod_async(to, source.address, count, null_mut())
-        })
+/// Creates a memory pool on `device`.
+fn create_pool(device: sys::CUdevice) -> std::result::Result<sys::CUmemoryPool, DriverError> {
+    let properties = sys::CUmemPoolProps {
+        allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+        location: sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: device },
+        win32SecurityAttributes: null_mut(),
+        maxSize: 0,
+        usage: 0,
+        reserved: [0; _],
+    };
+    let (mut pool, mut retained_bytes) = (null_mut(), RETAINED_BYTES);
+    // SAFETY: each pointer is to a value of the type that the driver reads or writes.
+    unsafe {
+        sys::cuMemPoolCreate(&mut pool, &properties).result()?;
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut retained_bytes).cast()).result().map(|()| pool)
     }
 }
 
-impl Drop for CudaAllocation {
-    fn drop(&mut self) {
-        // SAFETY: `self` owns the allocation, and the stream frees it only after all the work that has been started.
-        _ = CudaDevice::get().map(|_current| unsafe { result::free_async(self.address, null_mut()) });
+/// Waits for the GPU, and returns the pool's unused memory to the driver. It does nothing if the GPU has not been used.
+pub fn release_spare_memory() -> Result<()> {
+    if !GPU.get().is_some_and(Result::is_ok) {
+        return Ok(());
     }
+    let gpu = CudaDevice::get()?;
+    retired::release()?;
+    // The pool gives up only the memory whose frees the host has seen finish.
+    gpu.synchronize()?;
+    // SAFETY: the pool is never destroyed.
+    unsafe { sys::cuMemPoolTrimTo(gpu.pool, 0) }.result().map_err(failed_to("release memory"))
 }

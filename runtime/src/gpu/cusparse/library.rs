@@ -20,15 +20,14 @@ const FUNCTIONS: [(CusparseVersion, &str); 2] = [
         MIN_VERSION,
         "Create CreateCoo CreateCsr CreateDnMat CreateDnVec CsrSetPointers DestroyDnMat DestroyDnVec DestroySpMat SDDMM \
          SDDMM_bufferSize SpGEMM_compute SpGEMM_copy SpGEMM_createDescr SpGEMM_destroyDescr SpGEMM_estimateMemory \
-         SpGEMM_workEstimation SpMM SpMM_bufferSize SpMV SpMV_bufferSize SpMatGetSize",
+         SpGEMM_workEstimation SpMM SpMM_bufferSize SpMV SpMV_bufferSize SpMatGetSize SetStream",
     ),
     (CusparseVersion([12, 1, 0]), "CreateBsr"),
 ];
 
 const USE_CUDA_ADVICE: &str = "`--target cuda` needs only the driver";
 
-/// cuSPARSE's handle. It keeps its default settings (the default stream, and `alpha` and `beta` in host memory), and is
-/// never destroyed.
+/// cuSPARSE's handle. It takes `alpha` and `beta` from host memory, as it does by default, and is never destroyed.
 pub struct CusparseHandle(pub sys::cusparseHandle_t);
 
 // SAFETY: a handle may be used from any thread on which its context is current, and a lock keeps that to one at a time.
@@ -39,7 +38,7 @@ struct CusparseLibrary {
     handle: Mutex<CusparseHandle>,
 }
 
-/// Exclusive use of the handle, with the GPU's context current on this thread.
+/// Exclusive use of the handle, with the GPU's context current on this thread and the handle on the current stream.
 pub struct LockedHandle {
     handle: MutexGuard<'static, CusparseHandle>,
     _current: CurrentContext,
@@ -53,18 +52,21 @@ impl Deref for LockedHandle {
     }
 }
 
-/// Locks the handle, after checking that the library and the GPU can run `routine` on operands of type `element`.
-pub fn handle(routine: &Routine, element: Scalar) -> Result<LockedHandle> {
+/// Locks the handle, after checking that the library and the GPU can run `routine`.
+pub fn handle(routine: &Routine) -> Result<LockedHandle> {
     static LIBRARY: OnceLock<Result<CusparseLibrary>> = OnceLock::new();
     let gpu = CudaDevice::get()?;
     let library = LIBRARY.get_or_init(open).as_ref().map_err(Error::clone)?;
-    if library.version < routine.min_version() {
-        return Err(too_old(library.version, routine, routine.min_version()));
+    if let Some((needed, feature)) = routine.requirements().filter(|(needed, _)| library.version < *needed).max() {
+        return Err(too_old(library.version, format_args!("{routine}{feature}"), needed));
     }
-    if element == Scalar::BF16 {
+    if routine.factor == Scalar::BF16 {
         gpu.require_capability(80, "cuSPARSE's bf16")?;
     }
-    Ok(LockedHandle { handle: library.handle.lock().unwrap_or_else(PoisonError::into_inner), _current: gpu })
+    let handle = library.handle.lock().unwrap_or_else(PoisonError::into_inner);
+    // SAFETY: the handle is locked, and the stream is valid. Whoever uses the handle next sets its stream again.
+    check("cusparseSetStream", unsafe { sys::cusparseSetStream(handle.0, gpu.stream().cast()) })?;
+    Ok(LockedHandle { handle, _current: gpu })
 }
 
 fn too_old(version: CusparseVersion, feature: impl fmt::Display, needed: CusparseVersion) -> Error {

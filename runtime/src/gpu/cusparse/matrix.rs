@@ -24,6 +24,9 @@ pub struct CusparseOutput<'e> {
     pub encoding: &'e Encoding,
     /// Whether the tensor holds the transpose of the product.
     pub is_transposed: bool,
+    /// An array for the values of a dense tensor, which the routine uses in place of a new one if it fits. Nothing else
+    /// may refer to its memory.
+    pub destination: Option<&'e DeviceArray>,
 }
 
 fn layout(element: Scalar, encoding: &Encoding, is_transposed: bool) -> Result<CusparseLayout> {
@@ -148,7 +151,7 @@ pub fn with_values(tensor: &DeviceTensor, donor: &DeviceTensor) -> Result<Device
         ))
         .because(Reason::Bug));
     }
-    let arrays = tensor.arrays().iter().take(tensor.arrays().len() - 1).chain([values]).cloned().collect();
+    let arrays = tensor.index_arrays().iter().chain([values]).cloned().collect();
     // SAFETY: the indices and the values each come from a valid tensor, and the number of values was checked above.
-    Ok(unsafe { DeviceTensor::from_arrays(tensor.shape(), tensor.encoding().clone(), arrays) })
+    Ok(unsafe { tensor.with_arrays(arrays) })
 }

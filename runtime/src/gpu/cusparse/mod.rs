@@ -5,7 +5,7 @@
 //! access memory outside an array. An operand that the library cannot take gives an
 //! [`ErrorKind::Data`](crate::ErrorKind::Data), whose message is a clause in which "it" means cuSPARSE.
 //!
-//! Descriptors are small records on the host, and scratch memory comes from the driver's pool. Both are cheap, so they
+//! Descriptors are small records on the host, and scratch memory comes from sparsec's pool. Both are cheap, so they
 //! are created for each call.
 
 mod descriptor;

@@ -27,7 +27,9 @@ pub fn multiply(
     let (layout, shape) = (output.layout()?, a.product_shape(&b)?);
     let routine = Routine::multiply(a.layout, b.layout, layout).map_err(Error::unsupported)?;
     let alpha = alpha.round_finite(routine.compute)?;
-    let handle = library::handle(&routine, a.layout.element)?;
+    let handle = library::handle(&routine)?;
+    let length = shape[0].saturating_mul(shape[1]);
+    let uninitialised = || DeviceArray::for_result(output.destination, Device::Cuda, layout.element, length);
     let (beta, values) = match addend {
         Some((_, c)) if (c.layout, c.shape) != (layout, shape) => {
             return Err(Error::unsupported("it adds only a tensor of the result's type"));
@@ -36,10 +38,14 @@ pub fn multiply(
         Some((beta, c)) if a.is_empty() && !beta.equals(CusparseScalar::ONE, routine.compute) => {
             (beta, beta.scale(c.tensor.values(), routine.compute)?)
         }
-        Some((beta, c)) => (beta, c.tensor.values().resized(c.tensor.values().len(), false)?),
+        Some((beta, c)) => {
+            let values = uninitialised()?;
+            values.copy_from(c.tensor.values())?;
+            (beta, values)
+        }
         // cuSPARSE's reference does not promise to leave the result unread when `beta` is 0, so it is cleared.
         None => {
-            let values = DeviceArray::new(Device::Cuda, layout.element, shape[0].saturating_mul(shape[1]))?;
+            let values = uninitialised()?;
             values.clear(values.len())?;
             (CusparseScalar::ZERO, values)
         }

@@ -24,6 +24,8 @@ pub struct Routine {
     pub(super) algorithm: RoutineAlgorithm,
     /// The layout of the sparse matrix, as it is passed to the library.
     pub(super) sparse: CusparseLayout,
+    /// The element type of the first factor.
+    pub(super) factor: Scalar,
     /// The compute type: that of the sums, and of `alpha` and `beta`.
     pub compute: Scalar,
 }
@@ -77,7 +79,7 @@ impl Routine {
             _ if c.by_columns => RoutineAlgorithm::Spmm(Spmm::CUSPARSE_SPMM_CSR_ALG1),
             _ => RoutineAlgorithm::Spmm(Spmm::CUSPARSE_SPMM_CSR_ALG2),
         };
-        Ok(Routine { algorithm, sparse: a, compute })
+        Ok(Routine { algorithm, sparse: a, factor: a.element, compute })
     }
 
     /// SDDMM, for `a @ b` at the entries of `sample`. The result's values have the compute type.
@@ -103,6 +105,7 @@ impl Routine {
         Ok(Routine {
             algorithm: RoutineAlgorithm::Sddmm,
             sparse: CusparseLayout { by_columns: false, ..sample },
+            factor: a.element,
             compute,
         })
     }
@@ -116,6 +119,7 @@ impl Routine {
             (left, right, result) if is_supported_everywhere(left) && [right, result] == [left; 2] => Ok(Routine {
                 algorithm: RoutineAlgorithm::Spgemm,
                 sparse: CusparseLayout { by_columns: false, ..a },
+                factor: left,
                 compute: left,
             }),
             (left, right, result) => {
@@ -124,14 +128,23 @@ impl Routine {
         }
     }
 
-    /// The first version of cuSPARSE that has this routine.
-    pub(super) fn min_version(&self) -> CusparseVersion {
-        match (self.sparse.format, self.algorithm) {
+    /// The versions of cuSPARSE that this routine needs at least. Each comes with words, to follow the routine's name,
+    /// for what needs it.
+    pub(super) fn requirements(&self) -> impl Iterator<Item = (CusparseVersion, &'static str)> {
+        let for_the_format = match (self.sparse.format, self.algorithm) {
             (CusparseFormat::Bsr(_), RoutineAlgorithm::Spmv(_)) => CusparseVersion([12, 6, 3]),
             (CusparseFormat::Bsr(_), RoutineAlgorithm::Spmm(_)) => CusparseVersion([12, 5, 1]),
             (CusparseFormat::Bsr(_), _) => CusparseVersion([12, 1, 0]),
             _ => MIN_VERSION,
-        }
+        };
+        let for_the_types = match (self.factor, self.compute) {
+            // This is the library of CUDA 13.3.
+            (F32, F64) => Some((CusparseVersion([12, 8, 1]), ", for an f32 matrix and f64 vectors,")),
+            // Earlier versions take these types, but can give wrong results.
+            (factor, compute) if factor != compute => Some((CusparseVersion([12, 6, 3]), ", for mixed precision,")),
+            _ => None,
+        };
+        [(for_the_format, "")].into_iter().chain(for_the_types)
     }
 }
 

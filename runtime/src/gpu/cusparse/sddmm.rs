@@ -23,7 +23,7 @@ pub fn sddmm(
         return Err(Error::unsupported("it keeps the shape and the format of the sample"));
     }
     let (alpha, beta) = (alpha.round_finite(routine.compute)?, CusparseScalar::ZERO.round(routine.compute));
-    let handle = library::handle(&routine, a.layout.element)?;
+    let handle = library::handle(&routine)?;
     // cuSPARSE's reference does not promise to leave the values unread when `beta` is 0, so they are cleared.
     let values = DeviceArray::new(Device::Cuda, routine.compute, sample.tensor.values().len())?;
     values.clear(values.len())?;

@@ -33,7 +33,7 @@ pub fn spgemm(
         return Err(too_large());
     }
     let alpha = alpha.round_finite(routine.compute)?;
-    let handle = library::handle(&routine, layout.element)?;
+    let handle = library::handle(&routine)?;
     // Matrices that are stored by columns are passed as their transposes, so compute `b.T @ a.T`.
     let (a, b) = if layout.by_columns { (b.transposed(), a.transposed()) } else { (a, b) };
     let arrays = if a.is_empty() || b.is_empty() {

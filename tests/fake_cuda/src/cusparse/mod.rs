@@ -12,6 +12,7 @@ mod sparse;
 mod spgemm;
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::device::with_device;
 use crate::memory::{FakeDeviceMemory, GARBAGE};
@@ -36,6 +37,9 @@ type CusparseOut<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
 /// The one `cusparseHandle_t` that `cusparseCreate` returns.
 const HANDLE: usize = 0xc5_0000;
+
+/// The handle's stream.
+static STREAM: AtomicUsize = AtomicUsize::new(0);
 
 impl CusparseStatus {
     fn because(self, reason: &str) -> CusparseFailure {
@@ -74,6 +78,7 @@ fn status(name: &str, call: impl FnOnce() -> Result<()>) -> u32 {
 fn on_device(name: &str, handle: usize, call: impl FnOnce(&mut FakeDeviceMemory) -> Result<()>) -> u32 {
     status(name, || {
         CusparseStatus::NotInitialized.unless(handle == HANDLE, "that is not a handle")?;
+        crate::streams::start_work(STREAM.load(SeqCst))?;
         with_device(|device| Ok(call(&mut device.memory)))?
     })
 }
@@ -114,4 +119,10 @@ extern "C" fn cusparseCreate(handle: CusparseOut<usize>) -> u32 {
         with_device(|_| Ok(())).map_err(|error| CusparseStatus::NotInitialized.because(&error.reason))?;
         put(handle, HANDLE)
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cusparseSetStream(handle: usize, stream: usize) -> u32 {
+    STREAM.store(stream, SeqCst);
+    on_device("cusparseSetStream", handle, |_| Ok(()))
 }

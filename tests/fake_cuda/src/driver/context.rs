@@ -7,9 +7,9 @@ use super::{DriverOut, put, status};
 use crate::device::{HAS_CONTEXT, with_device};
 use crate::error::{CuResultCode, Result, describe};
 use crate::settings::SETTINGS;
+use crate::streams;
 
 const CONTEXT: usize = 0xc0;
-const POOL: usize = 0xb0;
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static RETAINED: AtomicBool = AtomicBool::new(false);
@@ -111,20 +111,5 @@ extern "C" fn cuCtxGetCurrent(context: DriverOut<usize>) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSynchronize() -> u32 {
-    status("cuCtxSynchronize", || with_device(|_| Ok(())))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetDefaultMemPool(pool: DriverOut<usize>, device: i32) -> u32 {
-    status("cuDeviceGetDefaultMemPool", || check_device(device).and_then(|()| put(pool, POOL)))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuMemPoolSetAttribute(pool: usize, attribute: u32, value: Option<&u64>) -> u32 {
-    const RELEASE_THRESHOLD: u32 = 4;
-    status("cuMemPoolSetAttribute", || {
-        CuResultCode::InvalidValue.unless(pool == POOL, "no such pool")?;
-        CuResultCode::InvalidValue
-            .unless(attribute == RELEASE_THRESHOLD && value.is_some(), "only a threshold can be set")
-    })
+    status("cuCtxSynchronize", || with_device(|_| Ok(())).map(|()| streams::order().finish_all()))
 }

@@ -6,6 +6,7 @@
 mod context;
 mod memory;
 mod module;
+mod stream;
 
 use std::mem::MaybeUninit;
 
@@ -22,6 +23,7 @@ fn put<T>(place: DriverOut<T>, value: T) -> Result<()> {
 /// Runs `call`, and returns its `CUresult`. Misuse is also printed, because a caller may ignore the code, as a
 /// destructor must.
 fn status(name: &str, call: impl FnOnce() -> Result<()>) -> u32 {
+    stream::count_call(name);
     let Err(error) = call() else { return 0 };
     if matches!(
         error.code,
@@ -35,9 +37,9 @@ fn status(name: &str, call: impl FnOnce() -> Result<()>) -> u32 {
     error.code as u32
 }
 
-/// Accepts only the default stream, whose handles are 0, 1 and 2. The stand-in cannot create other streams.
+/// Checks the handle, and makes the memory accesses of this call count as work on that stream.
 fn check_stream(stream: usize) -> Result<()> {
-    CuResultCode::InvalidHandle.unless(stream <= 2, "no such stream")
+    crate::streams::start_work(stream)
 }
 
 /// Writes as much of `text` as fits, and a NUL.
