@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, final
 
 from . import _native
 from ._elements import check_range
-from ._libraries import JAX, TORCH, Library, is_cupy, torch_gpu
+from ._libraries import JAX, TORCH, Library, cupy, is_cupy, torch_gpu
 from ._libraries.gpu import on_gpu, on_host
 from ._native import DeviceTensor
 from ._profile import Profile
@@ -72,10 +72,6 @@ def _warn_of_missing_llvm() -> None:
     )
 
 
-def _stream_priority(library: Library) -> int:
-    return 0 if library is TORCH else 1 if is_cupy(library) else 2
-
-
 class Call(NamedTuple):
     """A kernel bound to its arguments: `arrays` as the caller passed them, and `operands` as they were read."""
 
@@ -94,9 +90,11 @@ class Call(NamedTuple):
         kernel, libraries = self.kernel, list(map(library_of_array, self.arrays))
         runner = kernel._latest_runner = kernel._gpu_runner
         # PyTorch's stream comes first, since it must be the one on which PyTorch allocates the results.
-        leader = min(libraries, key=_stream_priority)
-        allocators = kernel._torch_allocators(self.outputs, libraries) if leader is TORCH else ()
-        return runner.run_on_gpu(self.arrays, self.operands, leader.stream(), allocators)
+        if TORCH in libraries:
+            stream, allocators = torch_gpu.stream(), kernel._torch_allocators(self.outputs, libraries)
+        else:
+            stream, allocators = cupy.stream() if any(map(is_cupy, libraries)) else None, ()
+        return runner.run_on_gpu(self.arrays, self.operands, stream, allocators)
 
     def restructure(self, results: Sequence[Any]) -> Any:
         """Arranges the flat list `results` in the structure that the function returns."""
@@ -108,6 +106,8 @@ class Call(NamedTuple):
         """Converts the kernel's `results` to the caller's library, and returns the value of the call."""
         if self.outputs:
             return self.outputs.deliver(results, self.arrays)
+        if len(results) == 1:
+            return deliver(results[0], self.arrays, self.operands)
         return self.restructure([deliver(result, self.arrays, self.operands) for result in results])
 
 
@@ -224,13 +224,15 @@ class Kernel(Compiled):
         return self._allocators
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], read: Reader) -> Call:
+        arrays = args if not kwargs and len(args) == len(self._names) else self._in_order(args, kwargs)
+        return Call(self, arrays, list(map(read_argument, self._names, arrays, repeat(read))), None)
+
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         keyword_names = self._names[len(args) :]
         if len(args) + len(kwargs) != len(self._names) or not all(name in kwargs for name in keyword_names):
             received = f"{len(args)} by position" + "".join(f", `{name}`" for name in kwargs)
             raise TypeError(f"`{self._runner.kernel.name}` takes ({', '.join(self._names)}), but was given {received}")
-        arrays = [*args, *(kwargs[name] for name in keyword_names)]
-        operands = [read_argument(name, array, read) for name, array in zip(self._names, arrays)]
-        return Call(self, arrays, operands, None)
+        return *args, *(kwargs[name] for name in keyword_names)
 
     def _latest(self) -> "Kernel":
         return self

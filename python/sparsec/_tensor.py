@@ -9,7 +9,7 @@ from typing import Any, final
 
 from ._elements import DTYPES, DType, element_of
 from ._libraries import CUPY, JAX, NUMPY, SCIPY, TORCH, ArrayKind, Library, in_cupy, is_cupy, library_of
-from ._libraries.gpu import GpuView, Native, on_gpu, on_host
+from ._libraries.gpu import NATIVE_CLASSES, GpuView, Native, on_gpu, on_host
 from ._libraries.layout import Layout
 from ._libraries.numpy import Array, Level, from_levels, to_array
 from ._native import DeviceTensor
@@ -192,7 +192,7 @@ def result_library(is_dense: bool, libraries: Sequence[Library], operands: Seque
 
 def deliver(result: Any, arrays: Sequence[Any], operands: Sequence[Native]) -> Any:
     """Converts one result of a kernel from `compile` to the library of the caller's `arrays`, unless it is in it."""
-    if not isinstance(result, Native):
+    if type(result) not in NATIVE_CLASSES:
         return result
     library = result_library(result.is_dense, [library_of_array(array) for array in arrays], operands)
     if result.is_dense:

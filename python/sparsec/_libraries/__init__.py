@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._elements import DType
-from . import cupy, jax, numpy, scipy, torch, torch_gpu
-from .gpu import GpuView, Native, Stream, no_stream
+from . import cupy, jax, numpy, scipy, torch
+from .gpu import GpuView, Native
 from .layout import Layout
 from .numpy import Array
 
@@ -37,8 +37,6 @@ class Library(NamedTuple):
     sample: Callable[[Array, Layout | None], Any]
     # Gives views of the memory that an array's owner can write to: the values, then any index arrays.
     memory: Callable[[Any], Sequence[Array | GpuView]]
-    # Gives the library's current stream on the GPU.
-    stream: Callable[[], Stream] = no_stream
 
     def write(self, tensor: Native, layout: Layout | None = None) -> Any:
         return self.write_dense(tensor) if tensor.is_dense else self.write_sparse(tensor, layout)
@@ -64,13 +62,12 @@ TORCH = Library(
     torch.write_sparse,
     torch.layout_of,
     torch.sample,
-    torch.memory,
-    torch_gpu.stream,
+    torch.memory
 )
 JAX = Library("JAX", jax.read, jax.write_dense, jax.write_sparse, jax.layout_of, jax.sample, lambda _: [])
 # No `ArrayKind` has these two as its library: a traced function treats CuPy's arrays as NumPy's and SciPy's.
 CUPY = Library(
-    "CUPY", cupy.read, cupy.write_dense, cupy.write_sparse, cupy.layout_of, NUMPY.sample, cupy.memory, cupy.stream
+    "CUPY", cupy.read, cupy.write_dense, cupy.write_sparse, cupy.layout_of, NUMPY.sample, cupy.memory
 )
 CUPY_MATRIX = CUPY._replace(name="CUPY_MATRIX", write_sparse=partial(cupy.write_sparse, family="matrix"))
 

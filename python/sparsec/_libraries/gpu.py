@@ -8,14 +8,11 @@ from .._native import DeviceTensor
 
 # A native tensor, on the host or on the GPU. The two classes have the same attributes.
 Native = _native.Tensor | DeviceTensor
+NATIVE_CLASSES = frozenset([_native.Tensor, DeviceTensor])
 
 # A library's current stream on GPU 0: its handle, and any object that keeps it alive. `None` stands for a library that
 # does not show its streams. Its work goes to the default stream.
 Stream = tuple[int, Any] | None
-
-
-def no_stream() -> Stream:
-    return None
 
 
 def on_host(tensor: Native) -> _native.Tensor:

@@ -121,10 +121,16 @@ def memory(tensor: Any) -> Sequence[Array | GpuView]:
     return [_to_numpy(part._neg_view() if part.is_neg() else part) for part in parts]
 
 
-def settings() -> Any:
+@cache
+def _default_dtype_getter() -> Any:
     import torch
 
-    return torch.get_default_dtype()
+    return torch.get_default_dtype
+
+
+def settings() -> Any:
+    # Every call asks this, and an `import` statement would take longer than the rest.
+    return _default_dtype_getter()()
 
 
 def numpy_dtype(dtype: Any) -> DType:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._libraries import JAX, NUMBERS, NUMPY, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind, in_cupy
-from .._libraries.gpu import GpuView, Native
+from .._libraries.gpu import NATIVE_CLASSES, GpuView
 from .._libraries.layout import Layout
 from .._libraries.numpy import to_array
 from .._tensor import Tensor, memory_of
@@ -45,7 +45,7 @@ class Result(NamedTuple):
 
     def write(self, tensor: Any) -> Any:
         # On the GPU, a kernel writes a dense result straight into one of PyTorch's tensors.
-        if not isinstance(tensor, Native):
+        if type(tensor) not in NATIVE_CLASSES:
             return tensor
         kind = self.kind
         if not tensor.is_dense:

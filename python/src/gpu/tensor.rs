@@ -1,10 +1,12 @@
 //! The Python class for a tensor on the GPU. It has the same attributes as the class for one on the host, so that
 //! tracing and binding a call need not tell them apart.
 
+use std::sync::OnceLock;
+
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyTuple};
+use pyo3::types::{PyCapsule, PyString, PyTuple};
 use sparsec::DeviceTensor;
 use sparsec::unstable::gpu::{self, IndexFault, MemoryReuse, Stream};
 
@@ -19,6 +21,8 @@ pub struct PyDeviceTensor {
     inner: Option<DeviceTensor>,
     /// The stream on which the tensor was made. Its own methods queue their work there.
     stream: Stream,
+    /// Caches [`PyDeviceTensor::kind`], which every call of a jitted function reads.
+    kind: OnceLock<Py<PyString>>,
 }
 
 fn already_taken() -> PyErr {
@@ -27,7 +31,7 @@ fn already_taken() -> PyErr {
 
 impl PyDeviceTensor {
     pub fn new(tensor: DeviceTensor, stream: &Stream) -> PyDeviceTensor {
-        PyDeviceTensor { inner: Some(tensor), stream: stream.clone() }
+        PyDeviceTensor { inner: Some(tensor), stream: stream.clone(), kind: OnceLock::new() }
     }
 
     pub fn inner(&self) -> PyResult<&DeviceTensor> {
@@ -109,9 +113,13 @@ impl PyDeviceTensor {
     /// A key for the cache of traced functions. It differs from that of a tensor on the host, since a function may ask
     /// where its arguments are.
     #[getter]
-    fn kind(&self) -> PyResult<String> {
+    fn kind(&self, py: Python) -> PyResult<&Py<PyString>> {
+        if let Some(kind) = self.kind.get() {
+            return Ok(kind);
+        }
         let tensor = self.inner()?;
-        Ok(kind_of(tensor.element(), &self.format()?, tensor.shape()) + "@gpu")
+        let kind = PyString::new(py, &(kind_of(tensor.element(), &self.format()?, tensor.shape()) + "@gpu"));
+        Ok(self.kind.get_or_init(|| kind.unbind()))
     }
 
     #[getter]

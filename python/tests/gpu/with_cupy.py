@@ -206,7 +206,8 @@ def test_a_tensor_moves_between_streams_and_threads(target: str | None) -> None:
         list(pool.map(work, [a, a]))
     assert driver.calls_in(lambda: kernel(a, X), "cuStreamWaitEvent") == [3]
     assert driver.calls_in(lambda: kernel(a, X), "cuStreamWaitEvent") == [0]
-    del a
+    # Freeing the tensor makes its own stream wait for the others.
+    a = None
 
 
 def test_inout_updates_the_callers_array() -> None:

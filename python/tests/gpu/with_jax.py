@@ -54,10 +54,10 @@ def release() -> Any:
     ids=["coo", "csr", "padded", "hybrid", "batched", "unsorted", "negative"],
 )
 def test_each_kind_of_sparse_array_goes_in_and_out(a: Any) -> None:
-    result, doubled = product(a, X), sparsec.jit(lambda a: a * 2)(a)
+    result, double = product(a, X), sparsec.jit(lambda a: a * 2)
     assert isinstance(result, jax.Array) and "for cuda" in product.explain()
     np.testing.assert_allclose(result, a.todense() @ X, rtol=1e-5)
-    for doubled in (doubled, sparsec.jit(lambda a: a * 2)(sparsec.asarray(a)).to_jax()):
+    for doubled in (double(a), double(sparsec.asarray(a)).to_jax()):
         assert (type(doubled), doubled.n_batch, doubled.n_dense) == (type(a), a.n_batch, a.n_dense)
         np.testing.assert_allclose(doubled.todense(), 2 * a.todense())
 
