@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = {
     "dialects": "",
     "runtime": "gpu io exec analysis tensor memory system",
-    "compiler": "driver interop backend opt lower planner target frontend tensor",
+    "compiler": "driver interop backend opt lower analysis planner target frontend tensor",
     "accelerators": "",
 }
 # The names in these crates are those that users know, so each may repeat an internal one.

@@ -27,6 +27,10 @@ pub enum Target {
     Cuda,
     /// The kernels of [`Target::Cuda`], run in an interpreter that checks them. It needs no GPU.
     CudaInterpreter,
+    /// Generated kernels for AMD's gfx942. It needs LLVM 22 and ROCm at run time, and has never run on a GPU.
+    Rocm,
+    /// The kernels of [`Target::Rocm`], run in an interpreter that checks them. It needs no GPU.
+    RocmInterpreter,
     /// NVIDIA's cuSPARSE, for the few kernels that it has.
     Cusparse,
     /// A simulator of Graphcore's IPU. See [`Kernel::simulate`](crate::Kernel::simulate).
@@ -40,13 +44,15 @@ pub enum Target {
 }
 
 /// Each target, with its name for `--target` and its line in the command's help.
-pub(crate) const TARGETS: [(Target, &str, &str); 11] = [
+pub(crate) const TARGETS: [(Target, &str, &str); 13] = [
     (Target::Cpu, "cpu", "llvm where LLVM is found, else cranelift"),
     (Target::Cranelift, "cranelift", "Machine code with 128-bit vectors; always there"),
     (Target::Llvm, "llvm", "Machine code at the host's full vector width; needs LLVM 22"),
     (Target::Interpreter, "interp", "A slow interpreter that checks every access"),
     (Target::Cuda, "cuda", "Generated kernels for an NVIDIA GPU"),
     (Target::CudaInterpreter, "cuda-interp", "The same kernels in an interpreter that checks them; needs no GPU"),
+    (Target::Rocm, "rocm", "Generated kernels for AMD's gfx942; needs LLVM 22 and ROCm"),
+    (Target::RocmInterpreter, "rocm-interp", "The same kernels in an interpreter that checks them; needs no GPU"),
     (Target::Cusparse, "cusparse", "NVIDIA's cuSPARSE, for SpMV, SpMM, SDDMM and SpGEMM"),
     (Target::Ipu, "ipu", "A simulator of Graphcore's IPU"),
     (Target::SparseCore, "sparsecore", "A simulator of a TPU's SparseCores"),
@@ -95,6 +101,8 @@ impl Target {
             Target::Interpreter => Some(Backend::Interpreter),
             Target::Cuda => Some(Backend::Cuda),
             Target::CudaInterpreter => Some(Backend::CudaInterpreter),
+            Target::Rocm => Some(Backend::Rocm),
+            Target::RocmInterpreter => Some(Backend::RocmInterpreter),
             Target::Cusparse => Some(Backend::Cusparse),
             Target::Mlir => Some(Backend::Mlir),
         }

@@ -3,7 +3,9 @@
 import os
 import shutil
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +18,15 @@ from .command import RunError, StagedCase, UnsupportedError, compare, stage
 FAMILIES: list[tuple[str, Callable[[Random, int], Case], list[str]]] = [
     ("generated kernels", generate.any_kernel, ["cuda"]),
     ("library products", generate.library_product, ["cuda", "cusparse"]),
-    ("2:4 products", generate.two_of_four_product, ["cuda"]),
+    ("tensor-core products", generate.tensor_core_product, ["cuda"]),
+    ("kernels on skewed graphs", generate.skewed_kernel, ["cuda"]),
 ]
 
 # The tools of compute-sanitizer for each target. NVIDIA's reference warns of false reports of races in cuSPARSE.
 SANITIZER_TOOLS = {"cuda": ["memcheck", "racecheck", "synccheck"], "cusparse": ["memcheck"]}
+
+# Most of a check's time goes into starting the driver, so several run at once. Each holds a context on the GPU.
+MAX_PROCESSES = 12
 
 
 @dataclass(frozen=True)
@@ -31,10 +37,15 @@ class Checks:
 
     def run(self, cases: int, sanitized: int) -> bool:
         """Checks `cases` kernels of each family, and sanitizes the first `sanitized`. Returns whether none failed."""
+        # An unusable GPU raises one error here, instead of failing every case.
+        with stage(
+            self.sparsec, Case("kernel k(x: f32[N]) -> (out: f32[N]) { out = -x }", {"x": np.ones(8)}, 0)
+        ) as tiny:
+            tiny.run("cuda")
         passed = self.check_families(cases, "agree with the CPU", compare_with_cpu)
         sanitizer = find_sanitizer()
-        if sanitizer is None:
-            print("compute-sanitizer was not found, and is left out")
+        if sanitizer is None or not sanitized:
+            print("compute-sanitizer is left out" if sanitizer else "compute-sanitizer was not found, and is left out")
             return passed
 
         def sanitize(staged: StagedCase, target: str) -> None:
@@ -45,21 +56,27 @@ class Checks:
 
     def check_families(self, count: int, claim: str, check: Callable[[StagedCase, str], None]) -> bool:
         """Runs `check` on `count` kernels of each family, and prints how many passed. Returns whether none failed."""
+
+        def attempt(family_index: int, target: str, case_index: int) -> RunError | None:
+            name, draw, _ = FAMILIES[family_index]
+            case = draw(np.random.default_rng([self.seed, family_index, case_index]), self.largest)
+            try:
+                with stage(self.sparsec, case) as staged:
+                    check(staged, target)
+            except RunError as error:
+                if not isinstance(error, UnsupportedError):
+                    print(f"FAILED on {target}, number {case_index} of the {name}: {case}\n  {error}", flush=True)
+                return error
+            return None
+
         failures = 0
-        for family_index, (name, draw, targets) in enumerate(FAMILIES):
+        for family_index, (name, _, targets) in enumerate(FAMILIES):
             for target in targets:
-                passed, skip_reasons = 0, []
-                for case_index in range(count):
-                    case = draw(np.random.default_rng([self.seed, family_index, case_index]), self.largest)
-                    try:
-                        with stage(self.sparsec, case) as staged:
-                            check(staged, target)
-                        passed += 1
-                    except UnsupportedError as error:
-                        skip_reasons.append(str(error))
-                    except RunError as error:
-                        failures += 1
-                        print(f"FAILED on {target}, number {case_index} of the {name}: {case}\n  {error}", flush=True)
+                with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_PROCESSES)) as pool:
+                    errors = list(pool.map(partial(attempt, family_index, target), range(count)))
+                passed = errors.count(None)
+                skip_reasons = [str(error) for error in errors if isinstance(error, UnsupportedError)]
+                failures += count - passed - len(skip_reasons)
                 print(f"{passed} of {count} {name} on {target} {claim}", flush=True)
                 for reason in sorted(set(skip_reasons)):
                     print(f"  {skip_reasons.count(reason)} skipped, with {reason}")
@@ -67,7 +84,7 @@ class Checks:
 
 
 def compare_with_cpu(staged: StagedCase, target: str) -> None:
-    compare(staged.run(target)[0], staged.run("cpu")[0], staged.case.tolerance)
+    compare(staged.run(target), staged.run("cpu"), staged.case.tolerance)
 
 
 def find_sanitizer() -> str | None:

@@ -1,6 +1,5 @@
 """Runs a case through the `sparsec` command."""
 
-import json
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -53,13 +52,11 @@ class StagedCase:
             raise kind(f"exit status {process.returncode}: {(process.stderr + process.stdout).strip()}")
         return process.stdout
 
-    def run(self, target: str, seconds: float | None = None) -> tuple[Operand, dict[str, Any]]:
-        """Returns the result and the timings: of one call, or of calls repeated for `seconds` if that is given."""
-        words = ["run"] if seconds is None else ["bench", f"--seconds={seconds}"]
-        timings = json.loads(self.call(*words, "--json", f"--target={target}", "-o", f"out={self.result}"))
+    def run(self, target: str) -> Operand:
+        self.call("run", f"--target={target}", "-o", f"out={self.result}")
         result = sp.csr_array(sp.load_npz(self.result)) if self.case.is_sparse else np.load(self.result)
         self.result.unlink()
-        return result, timings
+        return result
 
 
 @contextmanager

@@ -1,9 +1,9 @@
-"""Generates random kernels: any expression for `cuda`, products for `cusparse`, and 2:4 products for tensor cores."""
+"""Generates random kernels: any expression, products for cuSPARSE and for tensor cores, and graph kernels."""
 
 from collections.abc import Sequence
 from typing import TypeVar
 
-from .case import TOLERANCES, Case, Operand, Random, dense, two_of_four, uneven_rows
+from .case import TOLERANCES, Case, Operand, Random, dense, rmat, two_of_four, uneven_rows
 
 T = TypeVar("T")
 
@@ -127,10 +127,51 @@ def library_product(random: Random, largest: int) -> Case:
     return signature.case(result, indices, "dense", f"{access_text('out', indices)} = {value}")
 
 
-def two_of_four_product(random: Random, largest: int) -> Case:
-    signature = Signature(random, largest)
+def tensor_core_product(random: Random, largest: int) -> Case:
+    """A product whose left factor is 2:4, block-sparse or dense. With whole numbers throughout, it is exact."""
+    signature = Signature(random, largest, pick(random, [1, 8, 64]))
     element, result = pick(random, [("f16", "f16"), ("f16", "f32"), ("bf16", "bf16"), ("bf16", "f32"), ("i8", "i32")])
-    left, right = signature.read(element, "ik", "nm<2, 4>"), signature.read(element, pick(random, ["kj", "kj", "jk"]))
-    # With whole numbers throughout, the result is exact.
+    layout = pick(random, ["nm<2, 4>", "nm<2, 4>", "dense", "dense", "bsr<16, 32>", "bsr<32, 32>", "bsr<64, 128>"])
+    left = signature.read(element, pick(random, ["ik", "ki"]) if layout == "dense" else "ik", layout)
+    right, indices = signature.read(element, pick(random, ["kj", "kj", "jk"])), pick(random, ["ij", "ij", "ji"])
     addend = signature.declare(result, "ij", "dense", dense(random, "i8", signature.sizes["i"], signature.sizes["j"]))
-    return signature.case(result, "ij", "dense", f"out[i, j] = {addend} + {left} * {right}", tolerance=0)
+    statement = f"{access_text('out', indices)} = {addend} + {left} * {right}"
+    return signature.case(result, indices, "dense", statement, tolerance=0)
+
+
+def skewed_kernel(random: Random, largest: int) -> Case:
+    """A kernel on a power-law graph, which is larger than other operands so that its long rows span many shares."""
+    signature, scale = Signature(random, largest), int(random.integers(6, largest.bit_length() + 4))
+    signature.sizes |= {"i": 1 << scale, "j": 1 << scale}
+
+    def graph(indices: str, layouts: Sequence[str] = ("csr", "csr", "coo", "dcsr")) -> str:
+        return signature.declare("f32", indices, pick(random, layouts), rmat(random, scale, pick(random, [2, 16])))
+
+    def read(indices: str) -> str:
+        return signature.read("f32", indices)
+
+    match pick(random, ["spmv", "transposed", "spmm", "sddmm", "chain", "softmax", "spgemm"]):
+        case "spmv":
+            statement = f"out[i] = {read('i')} + {pick(random, ['sum', 'max'])}[j]({graph('ij')} * {read('j')})"
+            return signature.case("f32", "i", "dense", statement)
+        case "transposed":
+            return signature.case("f32", "jk", "dense", f"out[j, k] = {graph('ij')} * {read('ik')}")
+        case "spmm":
+            return signature.case("f32", "ik", "dense", f"out[i, k] = max(sum[j]({graph('ij')} * {read('jk')}), 0)")
+        case "sddmm":
+            return signature.case("f32", "ij", "csr", f"out[i, j] = {graph('ij')} * {read('ik')} * {read('jk')}")
+        case "chain":
+            scores = f"let t[i, j] = {graph('ij')} * {read('ik')} * {read('jk')}"
+            return signature.case("f32", "ik", "dense", f"{scores}\nout[i, k] = t[i, j] * {read('jk')}")
+        case "softmax":
+            mask = f"stored({graph('ij', ['csr'])})"
+            statements = [
+                f"let score[i, j] = where({mask}, sum[k]({read('ik')} * {read('jk')}), -inf)",
+                "let top[i] = max[j](score[i, j])",
+                f"let weight[i, j] = where({mask}, exp(score[i, j] - top[i]), 0)",
+                "let total[i] = sum[j](weight[i, j])",
+                f"out[i, k] = weight[i, j] * {read('jk')} / total[i]",
+            ]
+            return signature.case("f32", "ik", "dense", "\n".join(statements))
+        case _:
+            return signature.case("f32", "ij", "csr", f"out[i, j] = {graph('ik', ['csr'])} * {graph('kj', ['csr'])}")

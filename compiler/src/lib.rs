@@ -4,6 +4,7 @@
 //! Start at [`driver`], which takes a kernel through the other modules. `docs/architecture.md` has a map and a
 //! glossary.
 
+mod analysis;
 pub mod backend;
 pub mod driver;
 mod error;

@@ -203,6 +203,11 @@ impl Encoding {
         (self.can_be_appended_to() && are_singletons).then_some(parents)
     }
 
+    /// Whether the format is one or more dense levels and then one compressed level, as `csr` is.
+    pub fn is_compressed_rows(&self) -> bool {
+        self.is_plain() && self.depth() > 1 && self.counted_levels() == Some(self.depth() - 1)
+    }
+
     /// The dimension of the first level, if the format stores a matrix as one unbroken list of entries in the order of
     /// that dimension, as `csr`, `csc`, `dcsr` and `coo` do. The entries that share a coordinate in it are a *row*.
     pub fn row_dimension(&self) -> Option<usize> {

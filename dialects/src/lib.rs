@@ -18,6 +18,7 @@ mod reduction;
 mod scalar;
 mod schedule;
 mod set;
+mod tensor_cores;
 mod text;
 pub mod tile;
 mod types;
@@ -35,6 +36,9 @@ pub use reduction::Reduction;
 pub use scalar::{IndexWidth, NumberKind, Scalar};
 pub use schedule::{Assembly, LARGEST_FACTOR, LARGEST_SPREAD, LoopRole, ScheduledLoop};
 pub use set::CoordinateSet;
+pub use tensor_cores::{
+    CHUNK_BYTES, LeftFactor, MAX_SHARED_BYTES, ProductTile, ProductUnit, SharedTile, WARP_SIZE, WAVE_SIZE,
+};
 pub use text::{Format, parse_format, parse_module};
 pub use types::{TensorType, Type};
 pub use verify::verify;

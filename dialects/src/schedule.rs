@@ -9,7 +9,7 @@
 //! vectors of eight lanes at a time. Every schedule that [`ScheduledLoop::check`] accepts gives the same result, and
 //! differs only in cost.
 
-use crate::WorkspaceKind;
+use crate::{ProductTile, WorkspaceKind};
 
 /// The most lanes, unrolled copies or tasks that one loop may ask for.
 pub const LARGEST_FACTOR: u32 = 4096;
@@ -25,8 +25,10 @@ pub enum Assembly {
     /// The loops run twice: first to count the entries under each parent, and then to store each entry in its place.
     /// This is only a request, because it works only if the entries are distinct and arrive in order under each parent.
     Counted,
-    /// The loops run twice, as for `Counted`, and in both runs the entries under each parent pass through a workspace.
-    CountedIn(WorkspaceKind),
+    /// On a GPU, the threads of a group collect each row's coordinates in shared memory, first to count them and then
+    /// to store them. A third run of the loops computes the values. This is only a request, because it works only for
+    /// a format of dense levels and then one compressed level.
+    Collected,
 }
 
 impl Assembly {
@@ -56,13 +58,16 @@ pub enum LoopRole {
     Readahead { distance: u32 },
     /// Spreads the iterations of the next loop over the index across this many GPU threads, or groups of threads.
     Spread { threads: u32 },
-    /// Makes the GPU threads of one iteration copy the rows that they all read into shared memory.
-    Share,
+    /// Makes the GPU threads of each share of the next `Balance` load its entries together, into shared memory.
+    Stage,
     /// Runs each iteration in the GPU launch of the previous statement, after that statement's iteration for the same
     /// coordinate. It promises that the iteration reads only what that one wrote.
     Join,
-    /// Computes this sum, of a 2:4 matrix times a dense one, on tensor cores.
-    Mma,
+    /// Cuts a sparse matrix, whose rows this index goes over, into shares of about this many rows and entries together.
+    /// A later loop visits the rows of each share, and a long row is divided among several.
+    Balance { share: u32 },
+    /// Computes this sum, of a product of matrices, on tensor cores.
+    Mma(ProductTile),
     /// Visits the coordinates, `unroll` vectors of `lanes` at a time. With both 1, it is a plain serial loop.
     Visit { lanes: u32, unroll: u32 },
 }
@@ -72,7 +77,10 @@ impl LoopRole {
 
     /// Whether the item only modifies a later loop, and generates no loop itself.
     pub fn is_a_hint(self) -> bool {
-        !matches!(self, LoopRole::Thread { .. } | LoopRole::Block { .. } | LoopRole::Visit { .. })
+        !matches!(
+            self,
+            LoopRole::Thread { .. } | LoopRole::Block { .. } | LoopRole::Balance { .. } | LoopRole::Visit { .. }
+        )
     }
 }
 

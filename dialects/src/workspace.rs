@@ -17,16 +17,25 @@ pub enum WorkspaceKind {
     Bitmap(u32),
     /// Like `Bitmap`, but the top tier has a byte for each bit, which is quicker to set and slower to scan.
     Bytemap(u32),
+    /// A small hash table of coordinates, with no values, that a GPU's warp fills together.
+    SharedTable,
+    /// A bitmap of a range of coordinates, with no values, that a GPU's block fills together.
+    SharedWindow,
 }
 
 impl WorkspaceKind {
     pub const MAX_TIERS: u32 = 4;
 
+    /// Whether the workspace is in a GPU's shared memory. Only a `sparse.collect` makes and drains such a one.
+    pub fn is_shared(self) -> bool {
+        matches!(self, WorkspaceKind::SharedTable | WorkspaceKind::SharedWindow)
+    }
+
     pub fn from_name(name: &str) -> Option<WorkspaceKind> {
         let dense =
             (1..=Self::MAX_TIERS).flat_map(|tiers| [WorkspaceKind::Bitmap(tiers), WorkspaceKind::Bytemap(tiers)]);
-        let all = [WorkspaceKind::List, WorkspaceKind::Hashed].into_iter().chain(dense);
-        all.into_iter().find(|kind| kind.to_string() == name)
+        let all = [WorkspaceKind::List, WorkspaceKind::Hashed, WorkspaceKind::SharedTable, WorkspaceKind::SharedWindow];
+        all.into_iter().chain(dense).find(|kind| kind.to_string() == name)
     }
 }
 
@@ -37,6 +46,8 @@ impl fmt::Display for WorkspaceKind {
             WorkspaceKind::Hashed => f.write_str("hashed"),
             WorkspaceKind::Bitmap(tiers) => write!(f, "bitmap{tiers}"),
             WorkspaceKind::Bytemap(tiers) => write!(f, "bytemap{tiers}"),
+            WorkspaceKind::SharedTable => f.write_str("shared_table"),
+            WorkspaceKind::SharedWindow => f.write_str("shared_window"),
         }
     }
 }
@@ -51,6 +62,13 @@ pub struct WorkspaceType {
     pub reduction: Option<Reduction>,
     /// Whether the reduction is a compensated sum of floats, which also keeps the rounding error of each addition.
     pub is_compensated: bool,
+}
+
+impl WorkspaceType {
+    /// The type of a workspace that a `sparse.collect` passes to a region.
+    pub fn shared(kind: WorkspaceKind, element: Scalar) -> WorkspaceType {
+        WorkspaceType { element, rank: 1, kind, reduction: None, is_compensated: false }
+    }
 }
 
 impl fmt::Display for WorkspaceType {

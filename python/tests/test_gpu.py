@@ -26,7 +26,7 @@ def test_arrays_on_the_gpu(library: str, need: Any, tmp_path: Path) -> None:
         (tmp_path / name).symlink_to(STAND_IN.resolve())
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])])
     command = [sys.executable, "-m", "pytest", "--quiet", "--capture=no", str(TESTS / "gpu" / f"with_{library}.py")]
-    environment = {**os.environ, "LD_LIBRARY_PATH": path, "JAX_PLATFORMS": "cpu"}
+    environment = {**os.environ, "LD_LIBRARY_PATH": path, "JAX_PLATFORMS": "cpu", "SPARSEC_GPU": "sm_75"}
     run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     # The stand-in prints each misuse, even one whose error code a destructor drops.
     assert run.returncode == 0 and "fake " not in run.stderr, run.stdout + run.stderr

@@ -28,6 +28,7 @@ pub fn compile(options: &CompileOptions) -> CommandResult<String> {
     if options.output.as_deref().and_then(canonical).is_some_and(|path| Some(path) == canonical(&options.kernel.file)) {
         return Err(CommandError::usage(format!("`-o` would replace the source, {}", options.kernel.file.display())));
     }
+    let is_for_amd = matches!(options.kernel.target, Some(Target::Rocm | Target::RocmInterpreter));
     // Some stages exist in only one back end, so `--emit llvm`, for example, implies `--target llvm`.
     let (stage, implied_backend) = match options.emit {
         Emit::Object | Emit::Header => return emit_for_c(options),
@@ -36,6 +37,7 @@ pub fn compile(options: &CompileOptions) -> CommandResult<String> {
         Emit::Sparse => (Stage::Sparse, None),
         Emit::Loop => (Stage::Loop, None),
         Emit::Clif => (Stage::Backend(CodeListing::Ir), Some(Backend::Cranelift)),
+        Emit::Llvm if is_for_amd => (Stage::Backend(CodeListing::Ir), None),
         Emit::Llvm => (Stage::Backend(CodeListing::Ir), Some(Backend::Llvm)),
         Emit::Ptx => (Stage::Backend(CodeListing::Ir), Some(Backend::Cuda)),
         Emit::Asm => (Stage::Backend(CodeListing::Assembly), None),

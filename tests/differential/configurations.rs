@@ -53,20 +53,27 @@ pub const CRANELIFT: Configuration =
 
 pub const LLVM: Configuration = Configuration { name: "llvm", settings: |seed| on_cpu(Backend::Llvm, seed) };
 
-/// GPU code, with a random plan for every other seed. It runs in the GPU interpreter unless `SPARSEC_CUDA` is set.
+/// Settings for GPU code, with a random plan for every other seed.
+fn on_gpu(backend: Backend, seed: u64) -> CompileSettings {
+    let guidance = Guidance { shuffle: (seed % 2 == 1).then_some(seed), ..Guidance::default() };
+    CompileSettings {
+        backend: Some(backend),
+        guidance,
+        large_from_values: large_threshold(seed),
+        ..CompileSettings::default()
+    }
+}
+
+/// Code for NVIDIA's GPUs. It runs in the GPU interpreter unless `SPARSEC_CUDA` is set.
 pub const GPU: Configuration = Configuration {
     name: "gpu",
     settings: |seed| {
-        let guidance = Guidance { shuffle: (seed % 2 == 1).then_some(seed), ..Guidance::default() };
-        let backend = if std::env::var_os("SPARSEC_CUDA").is_some() { Backend::Cuda } else { Backend::CudaInterpreter };
-        CompileSettings {
-            backend: Some(backend),
-            guidance,
-            large_from_values: large_threshold(seed),
-            ..CompileSettings::default()
-        }
+        on_gpu(if std::env::var_os("SPARSEC_CUDA").is_some() { Backend::Cuda } else { Backend::CudaInterpreter }, seed)
     },
 };
+
+pub const AMD_GPU: Configuration =
+    Configuration { name: "rocm-interp", settings: |seed| on_gpu(Backend::RocmInterpreter, seed) };
 
 pub const IPU: Configuration = Configuration { name: "ipu", settings: |seed| on_simulator(Accelerator::Ipu, seed) };
 

@@ -35,7 +35,7 @@ use sparsec_compiler::{CompileSettings, Error, Kernel};
 use sparsec_runtime::Tensor;
 
 use crate::configurations::{
-    CRANELIFT, GPU, INTERPRETER, IPU, LLVM, OBJECT, RANDOM_PLANS, SPARSECORE, UNPLANNED, UPSTREAM,
+    AMD_GPU, CRANELIFT, GPU, INTERPRETER, IPU, LLVM, OBJECT, RANDOM_PLANS, SPARSECORE, UNPLANNED, UPSTREAM,
 };
 use crate::harness::{Coverage, check_all, check_all_with};
 
@@ -115,6 +115,12 @@ fn the_gpu_agrees() {
     let coverage = check_all(chosen_seeds().unwrap_or(80_000..80_800), &[GPU]);
     assert_language_covered(&coverage);
     assert_plans_covered(&coverage);
+}
+
+#[test]
+fn an_amd_gpu_agrees() {
+    let coverage = check_all(chosen_seeds().unwrap_or(90_000..90_500), &[AMD_GPU]);
+    assert_language_covered(&coverage);
 }
 
 #[test]

@@ -99,17 +99,20 @@ const CHEAP_CHAIN: &str = "kernel k(a: f32[M, K], b: f32[K, N], x: f32[N]) -> (y
 #[test]
 fn an_overflow_is_seen_on_any_thread() {
     // Only the last row overflows when regrouped, and any of the threads may get that row.
-    let source =
-        "kernel k(a: f32[M, K], s: f32[M]) -> (y: f32[M]) { y[i] = sum[k]((a[i, k] * s[i]) * (a[i, k] * s[i])) }";
-    let (kernel, [rows, columns]) = (Kernel::compile_with(source, &Options::new().threads(4)).unwrap(), [4000, 400]);
-    let (mut a, mut s) = (vec![1f32; rows * columns], vec![1f32; rows]);
-    a[(rows - 1) * columns..].fill(1e25);
-    s[rows - 1] = 1e-25;
-    let (a, s) = (Tensor::dense(&[rows, columns], a).unwrap(), Tensor::dense(&[rows], s).unwrap());
-    let plan = kernel.explain(&[&a, &s]).unwrap();
+    // A product of matrices is bound by its arithmetic, so regrouping pays whatever the machine's caches are.
+    let source = "kernel k(a: f32[M, K], b: f32[K, N], s: f32[M]) -> (y: f32[M, N]) {
+        y[i, j] = sum[k]((a[i, k] * s[i]) * (b[k, j] * s[i]))
+    }";
+    let (kernel, [rows, depth]) = (Kernel::compile_with(source, &Options::new().threads(4)).unwrap(), [500, 400]);
+    let (mut a, mut s) = (vec![1e-5f32; rows * depth], vec![1f32; rows]);
+    a[(rows - 1) * depth..].fill(1e35);
+    s[rows - 1] = 1e-20;
+    let (a, s) = (Tensor::dense(&[rows, depth], a).unwrap(), Tensor::dense(&[rows], s).unwrap());
+    let b = constant_tensor(&(&[depth, 64], 1e5));
+    let plan = kernel.explain(&[&a, &b, &s]).unwrap();
     assert!(plan.contains("regrouped") && plan.contains("on threads"), "{plan}");
     for _ in 0..20 {
-        assert_all_near(kernel.call(&[&a, &s]).unwrap().values().unwrap(), 400.0, source);
+        assert_all_near(kernel.call(&[&a, &b, &s]).unwrap().values().unwrap(), 400.0, source);
     }
 }
 

@@ -41,8 +41,6 @@ fn too_old_a_gpu() {
     check(SPMM, BOTH, ("FAKE_CUDA_CAPABILITY", "70"), &["compute capability 7.0", "needs 7.5"]);
     let turing = ("FAKE_CUDA_CAPABILITY", "75");
     check(&SPMM.replace("f32", "bf16"), &["cusparse"], turing, &["bf16 needs 8.0"]);
-    let two_of_four = SPMM.replace("f32", "f16").replace("csr", "nm<2, 4>");
-    check(&two_of_four, &["cuda"], turing, &["needs 8.0", "--disable tensor-cores"]);
 }
 
 #[test]

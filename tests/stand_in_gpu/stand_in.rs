@@ -55,6 +55,8 @@ impl StandIn {
         let (mut command, others) = (Command::new(program), env::var_os("LD_LIBRARY_PATH").unwrap_or_default());
         let folders = [self.folder.path().into()].into_iter().chain(env::split_paths(&others));
         command.env("LD_LIBRARY_PATH", env::join_paths(folders).unwrap());
+        // The stand-in lacks the instructions of the tensor cores.
+        command.env("SPARSEC_GPU", "sm_75");
         command.current_dir(self.folder.path()).envs(self.settings.iter().copied());
         command
     }

@@ -77,6 +77,8 @@ pub trait Emitter {
     fn load(&mut self, ty: &Type, address: Address<Self::Value>, lane_count: Option<Self::Value>) -> Self::Value;
     /// Stores a scalar or a vector. With a `lane_count`, only that many lanes are stored.
     fn store(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>, lane_count: Option<Self::Value>);
+    /// Notes that the address of the load or store that was emitted last is a multiple of this many bytes.
+    fn mark_aligned(&mut self, _bytes: u32) {}
     /// Stores a whole vector with a non-temporal store, which bypasses the caches, if the machine has one. Other
     /// threads are sure to see the value only after an [`Emitter::fence`].
     fn streaming_store(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>);

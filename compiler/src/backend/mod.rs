@@ -5,12 +5,13 @@
 //! - `interpreter` checks every memory access, and is the reference for the other back ends.
 //! - `cranelift` and `llvm` generate machine code, in memory or as an object file. They share one translation of the
 //!   IR, `translate`, and each implements the instruction builder in `emitter`.
-//! - `gpu` generates PTX, and has an interpreter for GPU kernels.
+//! - `gpu` runs GPU kernels: as PTX on NVIDIA's GPUs, through `llvm` on AMD's, or in an interpreter.
 
 mod complex_vectors;
 mod cranelift;
 mod emitter;
 pub mod gpu;
+mod gpu_kernels;
 mod interpreter;
 #[cfg(llvm)]
 mod llvm;
@@ -45,6 +46,9 @@ pub enum Backend {
     Cuda,
     /// The GPU kernels of [`Backend::Cuda`], run by an interpreter on the CPU.
     CudaInterpreter,
+    Rocm,
+    /// The GPU kernels of [`Backend::Rocm`], run by the same interpreter.
+    RocmInterpreter,
     /// Calls to NVIDIA's cuSPARSE library, in place of generated code.
     Cusparse,
     /// Upstream MLIR's sparsifier, in place of all our passes.
@@ -66,6 +70,7 @@ impl Backend {
         match wanted {
             None if matches!(llvm_library(), Err(NoLlvm::NotFound(_))) => Ok(Backend::Cranelift),
             None | Some(Backend::Llvm) => llvm_library().map(|_| Backend::Llvm).map_err(Error::from),
+            Some(nvidia @ (Backend::Cuda | Backend::CudaInterpreter)) => gpu::description(false).map(|_| nvidia),
             Some(other) => Ok(other),
         }
     }
@@ -77,6 +82,8 @@ impl Backend {
             Backend::Llvm => "llvm",
             Backend::Cuda => "cuda",
             Backend::CudaInterpreter => "cuda-interp",
+            Backend::Rocm => "rocm",
+            Backend::RocmInterpreter => "rocm-interp",
             Backend::Cusparse => "cusparse",
             Backend::Mlir => "mlir",
         }
@@ -86,7 +93,8 @@ impl Backend {
     pub fn device(self) -> Option<Device> {
         match self {
             Backend::Cuda | Backend::Cusparse => Some(Device::Cuda),
-            Backend::CudaInterpreter => Some(Device::Interpreted),
+            Backend::Rocm => Some(Device::Rocm),
+            Backend::CudaInterpreter | Backend::RocmInterpreter => Some(Device::Interpreted),
             _ => None,
         }
     }
@@ -116,7 +124,11 @@ impl Backend {
                 ..processor
             }),
             Backend::Llvm => Machine::Cpu(processor),
-            Backend::Cuda | Backend::CudaInterpreter | Backend::Cusparse => Machine::Gpu(Gpu::TYPICAL),
+            Backend::Rocm | Backend::RocmInterpreter => Machine::Gpu(Gpu::GFX942),
+            Backend::Cuda | Backend::CudaInterpreter | Backend::Cusparse => {
+                // `choose` has reported any error.
+                Machine::Gpu(gpu::description(self == Backend::Cuda).unwrap_or(Gpu::TYPICAL))
+            }
         }
     }
 
@@ -142,7 +154,7 @@ impl Backend {
         }
     }
 
-    /// Returns the code for `module` as text. The GPU back ends give PTX for either kind of `listing`.
+    /// Returns the code for `module` as text. NVIDIA's back ends give PTX for either kind of `listing`.
     pub fn list(self, module: &Module, listing: CodeListing) -> Result<String, Error> {
         match self {
             Backend::Interpreter => Err(Error::Unsupported("the interpreter makes no code to show".into())),
@@ -150,6 +162,7 @@ impl Backend {
             Backend::Cranelift => cranelift::list(module, listing),
             Backend::Llvm => llvm::list(module, listing),
             Backend::Cuda | Backend::CudaInterpreter | Backend::Cusparse => Ok(gpu::list(module)),
+            Backend::Rocm | Backend::RocmInterpreter => llvm::amdgpu::list(module, listing),
         }
     }
 }

@@ -29,11 +29,7 @@ use super::emitter::{Address, Arithmetic, Emitter, POINTER, emit_index_op};
 
 /// Whether `module` has a `loop.poll`, and so needs the function that [`emit_poller`] emits.
 pub fn needs_poller(module: &Module) -> bool {
-    let mut has_poll = false;
-    for function in &module.functions {
-        function.walk(function.body, &mut |op| has_poll |= op.opcode == Opcode::Poll);
-    }
-    has_poll
+    module.functions.iter().any(|function| function.contains(Opcode::Poll))
 }
 
 /// Emits the body of the *poller*, a function that requests [`Service::Poll`]. The caller must add the return.
@@ -61,8 +57,9 @@ pub fn emit_function<E: Emitter>(emitter: &mut E, module: &Module, function: &Fu
     let [context, slots, word] = emitter.start_function()[..] else { unreachable!("an entry has three arguments") };
     let (failure_block, _) = emitter.create_block(&[]);
     emitter.set_cold(failure_block);
+    let environment = Environment::Cpu(CpuCall { context, failure_block });
     let mut translator =
-        FunctionTranslator { emitter, module, function, messages, values: SecondaryMap::new(), context, failure_block };
+        FunctionTranslator { emitter, module, function, messages, values: SecondaryMap::new(), environment };
 
     // Every function but the kernel is the body of a parallel task. Its first parameter, the task's number, arrives in
     // `word` and not in a slot.
@@ -75,6 +72,25 @@ pub fn emit_function<E: Emitter>(emitter: &mut E, module: &Module, function: &Fu
     translator.return_status(0);
     translator.emitter.switch_to_block(failure_block);
     translator.return_status(1);
+}
+
+/// Emits an operation that only a GPU's back end knows, given its operands. Returns its results.
+pub type EmitGpuOp<'a, E> = &'a mut dyn FnMut(&mut E, &OpData, &[<E as Emitter>::Value]) -> Vec<<E as Emitter>::Value>;
+
+/// Emits the body of a GPU's `kernel`, whose parameters have the values `params`. The caller must add the return.
+/// `emit_gpu_op` is given every operation but arithmetic, control flow, loads and stores.
+#[cfg(llvm)]
+pub fn emit_kernel<E: Emitter>(
+    emitter: &mut E,
+    module: &Module,
+    kernel: &Function,
+    params: &[E::Value],
+    emit_gpu_op: EmitGpuOp<E>,
+) {
+    let (messages, values, environment) = (&mut Vec::new(), SecondaryMap::new(), Environment::Gpu(emit_gpu_op));
+    let mut translator = FunctionTranslator { emitter, module, function: kernel, messages, values, environment };
+    translator.bind(kernel.params(), params);
+    translator.emit_region(kernel.body);
 }
 
 /// The size of the slot for a value of type `ty`: one word, or more for a vector that needs it.
@@ -97,9 +113,21 @@ struct FunctionTranslator<'a, E: Emitter> {
     messages: &'a mut Vec<Arc<str>>,
     /// The back end's value for each IR value that has been translated. Constants are not recorded.
     values: SecondaryMap<Value, Option<E::Value>>,
-    context: E::Value,
+    environment: Environment<'a, E>,
+}
+
+enum Environment<'a, E: Emitter> {
+    Cpu(CpuCall<E::Value, E::Block>),
+    #[cfg_attr(not(llvm), expect(dead_code))]
+    Gpu(EmitGpuOp<'a, E>),
+}
+
+/// What a function needs in order to make requests.
+#[derive(Clone, Copy)]
+struct CpuCall<V, B> {
+    context: V,
     /// The block that returns the status 1, to which every failure jumps.
-    failure_block: E::Block,
+    failure_block: B,
 }
 
 /// What is stored in one slot of a request.
@@ -119,6 +147,11 @@ enum BlockFrequency {
 }
 
 impl<E: Emitter> FunctionTranslator<'_, E> {
+    fn call(&self) -> CpuCall<E::Value, E::Block> {
+        let Environment::Cpu(call) = self.environment else { unreachable!("a GPU's kernel makes no requests") };
+        call
+    }
+
     /// The back end's value for `value`. A constant is emitted again at each use, which is cheaper than keeping it in a
     /// register.
     fn get(&mut self, value: Value) -> E::Value {
@@ -204,6 +237,15 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
     }
 
     fn emit_op(&mut self, op: &OpData) {
+        if matches!(self.environment, Environment::Gpu(_))
+            && !op.opcode.is_pure()
+            && !matches!(op.opcode, Opcode::For | Opcode::While | Opcode::If | Opcode::Load | Opcode::Store)
+            && let operands = self.get_all(&op.operands)
+            && let Environment::Gpu(emit_gpu_op) = &mut self.environment
+        {
+            let results = emit_gpu_op(self.emitter, op, &operands);
+            return self.bind(&op.results, &results);
+        }
         let function = self.function;
         let element_bytes = |value: Value| SlotContent::Constant(function.ty(value).element().bytes());
         match op.view() {
@@ -270,7 +312,7 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
                 self.emitter.switch_to_block(fails);
                 self.messages.push((*message).into());
                 self.request_unchecked(Service::Fail, &[SlotContent::Constant(self.messages.len() - 1)], values);
-                self.emitter.jump(self.failure_block, &[]);
+                self.emitter.jump(self.call().failure_block, &[]);
                 self.emitter.switch_to_block(holds);
             }
             OpView::Poll(_) => self.emit_poll(),
@@ -326,6 +368,9 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
             }
             Some(value) => self.emitter.store(value, ty, address, lane_count),
             _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, lane_count)),
+        }
+        if access.is_aligned && lane_count.is_none() && ty.element() == element && !access.is_streaming {
+            self.emitter.mark_aligned(ty.lanes() * element.bytes() as u32);
         }
     }
 
@@ -412,7 +457,7 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
     fn continue_unless_failed(&mut self, status: E::Value, next: E::Block) {
         let zero = self.emitter.integer(0, &Type::INDEX);
         let succeeded = emit_index_op(self.emitter, Opcode::Compare, Some(Predicate::Equal), [status, zero]);
-        self.emitter.branch(succeeded, next, self.failure_block);
+        self.emitter.branch(succeeded, next, self.call().failure_block);
         self.emitter.switch_to_block(next);
     }
 
@@ -420,14 +465,14 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
     /// that has changed since the last poll. The loads need not be volatile, since no back end hoists a load out of a
     /// loop that contains a call.
     fn emit_poll(&mut self) {
-        let ticks = self.emitter.load(&POINTER, Address::at(self.context, CallContext::TICKS_OFFSET), None);
-        let counts = [Address::at(ticks, 0), Address::at(self.context, CallContext::TICKS_SEEN_OFFSET)]
+        let ticks = self.emitter.load(&POINTER, Address::at(self.call().context, CallContext::TICKS_OFFSET), None);
+        let counts = [Address::at(ticks, 0), Address::at(self.call().context, CallContext::TICKS_SEEN_OFFSET)]
             .map(|address| self.emitter.load(&Type::INDEX, address, None));
         let is_same = emit_index_op(self.emitter, Opcode::Compare, Some(Predicate::Equal), counts);
         let [done, has_ticked] = self.fork(is_same, [Normal, Cold]);
         self.emitter.switch_to_block(has_ticked);
         let cell = Address::at(self.emitter.stack_allocate(8), 0);
-        self.emitter.store(self.context, &POINTER, cell, None);
+        self.emitter.store(self.call().context, &POINTER, cell, None);
         self.emitter.call_poller(cell.buffer);
         let (status, not_interrupted) = (self.emitter.load(&Type::INDEX, cell, None), self.new_block(Cold));
         self.continue_unless_failed(status, not_interrupted);
@@ -461,6 +506,7 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
             }
         }
         self.store_slots(slots, &contents, &types);
-        (slots, call_context(self.emitter, self.context, slots, service.word(bytes as usize / 8)))
+        let context = self.call().context;
+        (slots, call_context(self.emitter, context, slots, service.word(bytes as usize / 8)))
     }
 }

@@ -77,8 +77,9 @@ impl CompilePipeline {
     /// Runs the named `passes` on `function`. The IR is verified after each pass in a debug build, and for the
     /// interpreters.
     pub fn run(&self, function: Function, passes: &[&str]) -> Result<Module, Error> {
-        let verifies =
-            cfg!(debug_assertions) || matches!(self.backend, Backend::Interpreter | Backend::CudaInterpreter);
+        let verifies = cfg!(debug_assertions)
+            || self.backend == Backend::Interpreter
+            || self.backend.device() == Some(Device::Interpreted);
         let manager = PassManager { machine: &self.machine, verifies, observer: self.observer.as_ref() };
         Ok(manager.run(Module { functions: vec![function] }, passes)?)
     }
@@ -188,7 +189,7 @@ impl CompilePipeline {
 
 /// Compiles the GPU kernels in `module`, and compiles for the CPU the functions that it leaves to the host.
 fn compile_for_a_gpu(module: Module, device: Device) -> Result<CompiledCode, Error> {
-    let backend = if device == Device::Cuda { Backend::choose(None)? } else { Backend::Cranelift };
+    let backend = if device == Device::Interpreted { Backend::Cranelift } else { Backend::choose(None)? };
     let manager = PassManager { machine: &backend.machine(), verifies: cfg!(debug_assertions), observer: None };
     let compile = |function: &Function| {
         let lowered = manager.run(Module { functions: vec![function.clone()] }, &GPU_HOST_LOWERING.concat())?;

@@ -21,7 +21,7 @@ use sparsec_dialects::{
     Values, WhileOp,
 };
 
-use super::trip_count::trip_count;
+use crate::analysis::trip_count::trip_count;
 use crate::lower::reduction::{ReductionLoop, compensated};
 
 /// How many additions a run makes to one accumulator. Its error is at most 12 roundings, and only a few if they are

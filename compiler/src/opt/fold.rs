@@ -19,7 +19,7 @@ use sparsec_dialects::{
     RequireOp, Rewrite, Rewriter, Scalar, SubOp, Type, Value, Values,
 };
 
-use super::trip_count::trip_count;
+use crate::analysis::trip_count::{add_constant_term, split_constant_term, trip_count};
 
 pub fn run(function: &Function) -> Function {
     let mut pass = Folder(Rewriter::new(function));
@@ -37,7 +37,7 @@ impl<'a> Rewrite<'a> for Folder<'a> {
     fn op(&mut self, op: &'a OpData) {
         let folded = match op.opcode {
             Opcode::If => self.fold_branch(op),
-            Opcode::For => self.fold_short_loop(op.cast()),
+            Opcode::For => self.fold_short_loop(op.cast()).or_else(|| self.fold_counting_loop(op.cast())),
             Opcode::Load | Opcode::Store | Opcode::Prefetch => Some(self.fold_access(op)),
             Opcode::Require => {
                 let condition = self.0.get(op.cast::<RequireOp>().condition);
@@ -90,6 +90,23 @@ impl<'a> Folder<'a> {
         }
     }
 
+    /// Replaces a serial loop that only counts its iterations by their number.
+    fn fold_counting_loop(
+        &mut self,
+        ForOp { lower, upper, carried, step, gpu_threads, body, .. }: ForOp,
+    ) -> Option<Values> {
+        let (old, body) = (self.0.source, &self.0.source[body]);
+        let (&[initial], &[next], 1, None) = (carried, &body.yields[..], step, gpu_threads) else { return None };
+        let only_counts = *old.ty(next) == Type::INDEX
+            && split_constant_term(old, next) == (Some(body.params[1]), 1)
+            && body.ops.iter().all(|&op| old[op].opcode.is_pure() || old[op].opcode == Opcode::Load);
+        only_counts.then_some(())?;
+        let ([lower, upper, initial], builder) = (self.0.get_each([lower, upper, initial]), &mut self.0.builder);
+        let length = builder.sub(upper, lower);
+        let count = builder.by_constant(Opcode::Max, length, 0);
+        Some([builder.add(initial, count)][..].into())
+    }
+
     /// Emits a load, store or prefetch, with the constant term of its index moved into its offset. Drops a lane count
     /// that covers the whole vector.
     fn fold_access(&mut self, op: &OpData) -> Values {
@@ -115,26 +132,6 @@ fn fold_select(function: &Function, condition: Value, then: Value, otherwise: Va
         [Some(constant), ..] => Some(if constant == 0 { otherwise } else { then }),
         [_, Some(1), Some(0)] if function.ty(then) == &Type::BOOL => Some(condition),
         _ => None,
-    }
-}
-
-/// Writes `index` as `base + constant`. The base is `None` if the index is a constant.
-fn split_constant_term(function: &Function, index: Value) -> (Option<Value>, i64) {
-    let sum =
-        function.defining_op::<AddOp>(index).and_then(|add| Some((add.left, function.integer_constant(add.right)?)));
-    match (function.integer_constant(index), sum) {
-        (Some(constant), _) => (None, constant),
-        (_, Some((base, constant))) => (Some(base), constant),
-        _ => (Some(index), 0),
-    }
-}
-
-/// Builds `base + constant`: the inverse of [`split_constant_term`].
-fn add_constant_term(builder: &mut Builder, base: Option<Value>, constant: i64) -> Value {
-    match (base, constant) {
-        (None, _) => builder.index(constant),
-        (Some(base), 0) => base,
-        (Some(base), _) => builder.offset(base, constant),
     }
 }
 

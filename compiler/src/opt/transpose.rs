@@ -16,8 +16,8 @@ use sparsec_dialects::{
     ForAttributes, ForOp, Function, LoadOp, OpData, Opcode, Rewrite, Rewriter, StoreOp, Type, Value, Values,
 };
 
-use super::dependence::Varying;
-use super::trip_count::main_loop_end;
+use crate::analysis::dependence::Varying;
+use crate::analysis::trip_count::main_loop_end;
 use crate::target::Machine;
 
 pub fn run(function: &Function, machine: &Machine) -> Function {

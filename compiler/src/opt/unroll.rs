@@ -24,8 +24,8 @@ use sparsec_dialects::{
     Builder, ForAttributes, ForOp, Function, OpData, OpKind, Opcode, Region, Rewrite, Rewriter, Type, Value, Values,
 };
 
-use super::dependence::{Varying, carries_only_sums};
-use super::trip_count::{main_loop_end, trip_count};
+use crate::analysis::dependence::{Varying, carries_only_sums};
+use crate::analysis::trip_count::{main_loop_end, trip_count};
 
 /// The most operations that all the copies of one loop's body may have together.
 const MAX_UNROLLED_OPS: usize = 4096;

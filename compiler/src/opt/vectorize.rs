@@ -23,8 +23,8 @@ use sparsec_dialects::{
     SplatOp, StoreOp, SumLanesOp, Type, Value, Values,
 };
 
-use super::dependence::{Varying, carries_only_sums};
-use super::trip_count::{main_loop_end, trip_count};
+use crate::analysis::dependence::{Varying, carries_only_sums};
+use crate::analysis::trip_count::{main_loop_end, trip_count};
 use crate::target::Machine;
 
 pub fn run(function: &Function, machine: &Machine) -> Function {

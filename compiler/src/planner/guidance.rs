@@ -48,8 +48,9 @@ optimisations! {
     Prefetch "prefetch" "Ask early for scattered reads";
     StreamingStores "streaming-stores" "Write large results past the caches";
     Threads "threads" "Share loops among threads";
-    SharedMemory "shared-memory" "Keep the rows that a GPU's threads all read in shared memory";
-    TensorCores "tensor-cores" "Multiply a 2:4 matrix on a GPU's sparse tensor cores";
+    SharedMemory "shared-memory" "Load a share of a matrix's entries into a GPU's shared memory";
+    Balancing "balancing" "Give a GPU's threads equal shares of entries, and not whole rows";
+    TensorCores "tensor-cores" "Multiply 16-bit floats and bytes on a GPU's tensor cores";
     Inspection "inspection" "Look for blocks, diagonals and uneven rows in a `static` operand";
 }
 

@@ -194,10 +194,10 @@ fn plan_program(
     let aligned =
         Vec::from_iter(aligned.filter(|&param_index| planner.is_worth_aligning(&program.params[param_index], &steps)));
     let Planner { estimates, chosen, unsplit, cycles, finite, guidance, .. } = planner;
-    if let Machine::Gpu(_) = machine
+    if let Machine::Gpu(gpu) = machine
         && guidance.allows(Optimisation::Fusion)
     {
-        search::join_launches::run(&mut steps);
+        search::join_launches::run(&mut steps, gpu);
     }
     let is_finite = |&param_index: &usize| {
         finite.contains(&program.params[param_index]) || function.attributes.finite_params.contains(&param_index)
@@ -206,6 +206,7 @@ fn plan_program(
         finite_params: (0..program.params.len()).filter(is_finite).collect(),
         aligned_params: aligned,
         is_for_gpu: matches!(machine, Machine::Gpu(_)),
+        has_waves: matches!(machine, Machine::Gpu(gpu) if gpu.warp_size == sparsec_dialects::WAVE_SIZE),
         ..without_guidance(program.attributes.clone())
     };
     let program = Program { steps, results, attributes, ..program };
@@ -267,6 +268,9 @@ impl Planner<'_> {
     /// Splits temporaries off `statement` for as long as that pays, schedules what remains, and appends it all to the
     /// steps. Returns the statement's result.
     fn plan_with_current_grouping(&mut self, mut statement: Statement) -> TensorVar {
+        if self.has_tensor_cores() {
+            statement.body = self.with_narrow_factors(&statement.body, &statement);
+        }
         statement.body = self.with_merged_sums_marked(&statement.body);
         let mut best = loop {
             match self.split_off_a_reduction(&statement) {

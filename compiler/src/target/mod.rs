@@ -11,7 +11,7 @@ mod vector_unit;
 
 pub use self::caches::{CACHE_LINE, CacheHints, Caches};
 pub use self::cpu::Cpu;
-pub use self::gpu::Gpu;
+pub use self::gpu::{Gpu, TensorCores};
 pub use self::vector_unit::VectorUnit;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -27,6 +27,8 @@ pub const SATURATION: f64 = 1e200;
 pub struct Estimates {
     sizes: FxHashMap<Arc<str>, f64>,
     entries: FxHashMap<TensorVar, f64>,
+    /// For each sparse parameter, a bound on the entries in one row. It is 0 if no row is long enough to matter.
+    longest_rows: FxHashMap<TensorVar, f64>,
     /// How many values the largest operand or dense result stores. It stands for the memory that the caller can afford,
     /// and so bounds temporaries and workspaces.
     pub max_stored_values: f64,
@@ -40,8 +42,10 @@ impl Estimates {
         };
         let (sizes, entries) =
             (by_name(&function.attributes.size_bounds), by_name(&function.attributes.entry_estimates));
-        let mut estimates = Estimates { sizes, entries: FxHashMap::default(), max_stored_values: 1.0 };
+        let mut estimates = Estimates { sizes, max_stored_values: 1.0, ..Estimates::default() };
+        let longest_rows = by_name(&function.attributes.longest_rows);
         for param in &program.params {
+            estimates.longest_rows.insert(param.clone(), longest_rows.get(&param.name).copied().unwrap_or(0.0));
             let default = (estimates.points(&param.ty.shape) * DEFAULT_DENSITY).max(1.0);
             estimates.set_entries(param, entries.get(&param.name).copied().unwrap_or(default));
         }
@@ -101,6 +105,12 @@ impl Estimates {
             .get(tensor)
             .filter(|_| !tensor.ty.encoding.is_dense())
             .map_or(points, |entries| entries.min(points))
+    }
+
+    /// A bound on the entries in one row of `matrix`, or 0 if no row is long enough to matter. `None` if nothing is known,
+    /// as of a pattern that the kernel computes.
+    pub fn longest_row(&self, matrix: &TensorVar) -> Option<f64> {
+        self.longest_rows.get(matrix.pattern_owner()).copied()
     }
 
     pub fn set_entries(&mut self, tensor: &TensorVar, entries: f64) {

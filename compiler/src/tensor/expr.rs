@@ -5,6 +5,7 @@
 use sparsec_dialects::{Number, Reduction, Scalar};
 
 use super::{Access, Affine, Bindings, Constraint, IndexVar, Indexed, Loop, Operator, Subscript};
+use sparsec_dialects::{NumberKind, Opcode};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Expr {
@@ -133,6 +134,25 @@ impl Expr {
 
     pub fn has_reduction(&self) -> bool {
         self.any(&mut |node| matches!(node, Expr::Reduce(..)))
+    }
+
+    /// The expression with a constant in place of its subtree `part`: what is computed around that.
+    pub fn without(&self, part: &Expr) -> Expr {
+        self.replace(part, &Expr::literal(Number::ONE, part.element()))
+    }
+
+    /// Whether every access is present everywhere, and nothing tests the indices.
+    pub fn reads_only_dense_tensors(&self) -> bool {
+        self.accesses().iter().all(|access| access.is_full()) && !self.any(&mut |node| matches!(node, Expr::Within(_)))
+    }
+
+    /// Whether the expression has a function that only the host's runtime computes, and a GPU cannot.
+    pub fn needs_the_host(&self) -> bool {
+        use Opcode::{Exp, Log, Pow, Sqrt, Tanh};
+        self.any(&mut |node| {
+            matches!(node, Expr::Apply(Operator::Arith(Exp | Log | Pow | Sqrt | Tanh), _))
+                && node.element().kind() == NumberKind::Complex
+        })
     }
 
     /// Returns the distinct accesses, except those inside subscripts, such as the `ids[i]` of `x[ids[i]]`.

@@ -49,11 +49,13 @@
 //! [`Operator::rule`] holds these rules for one operation. [`Expr::fill`] and [`Expr::presence`] apply them to a whole
 //! tree.
 
+mod balancing;
 pub mod estimates;
 mod expr;
 mod factoring;
 mod fill;
 pub mod long_sums;
+mod matrix_product;
 mod operator;
 mod presence;
 mod read;
@@ -62,7 +64,6 @@ pub mod result_size;
 mod statement;
 mod subscript;
 pub mod transforms;
-mod two_of_four;
 mod write;
 
 use std::rc::Rc;
@@ -70,15 +71,16 @@ use std::sync::Arc;
 
 use sparsec_dialects::{Dim, LoopRole, TensorType};
 
+pub use self::balancing::Balancing;
 pub use self::expr::Expr;
 pub use self::factoring::Factoring;
 pub use self::fill::{Fill, PresenceRule};
+pub use self::matrix_product::MatrixProduct;
 pub use self::operator::Operator;
 pub use self::presence::{AtMost, Leaf, Presence};
 pub use self::reduction::reduce;
 pub use self::statement::{Check, Program, Statement, Step, live_steps, live_steps_with_checks};
 pub use self::subscript::{Access, Affine, Bindings, Constraint, Gather, Indexed, Subscript, Term};
-pub use self::two_of_four::TwoOfFour;
 
 /// The greatest depth of an expression tree. Every walk over a tree recurses, so this bounds the stack.
 pub const MAX_DEPTH: usize = 256;

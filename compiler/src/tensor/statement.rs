@@ -164,6 +164,35 @@ impl Statement {
         !self.result.ty.encoding.is_dense() && self.pattern_source.is_none()
     }
 
+    /// Whether the loops should visit every element of a result with a known pattern, and store to it once, so that it
+    /// needs no initial value. That costs no more than visiting only the present elements, unless a sparse level or a
+    /// constraint would let the loops skip the others.
+    pub fn writes_every_element(&self) -> bool {
+        let Statement { body, indices, .. } = self;
+        let pattern_source = self.pattern_source.as_ref().map(|source| self.aligned_access(source));
+        let can_skip_elements = |access: &&Access| {
+            Some(*access) != pattern_source.as_ref()
+                && (access.levels())
+                    .any(|(level, subscript)| !level.is_full() && indices.iter().any(|index| subscript.is(index)))
+        };
+        let is_constrained = || {
+            body.required_constraints().iter().any(|constraint| indices.iter().any(|index| constraint.form.uses(index)))
+        };
+        !self.accumulates()
+            && !self.is_assembled()
+            && (body.is_full() || !(body.accesses().iter().any(can_skip_elements) || is_constrained()))
+    }
+
+    /// Splits the schedule after its last loop over an index of the result. Returns the outer loops, and a body that contains
+    /// the inner loops as a reduction, whose total is thus kept in a register and written once.
+    pub fn split_off_inner_reduction(&self) -> (&[Loop], Expr) {
+        let last = self.loops.iter().rposition(|item| self.indices.contains(&item.index));
+        match self.loops.split_at(last.map_or(0, |last| last + 1)) {
+            (outer, []) => (outer, self.body.clone()),
+            (outer, inner) => (outer, Expr::Reduce(self.reduction, inner.to_vec(), self.body.clone().into())),
+        }
+    }
+
     /// Measures the outer loops that follow the order of the result's levels. The result's entries are produced in
     /// order as far as those levels go.
     ///
@@ -207,13 +236,18 @@ impl Statement {
         visited == levels[parents..] && !is_blocked && self.is_repeatable()
     }
 
-    /// Whether [`Assembly::CountedIn`] can build the result. The outer loops must visit its leading dense levels in
-    /// order.
+    /// Whether the outer loops visit the leading dense levels of a result that can be counted, in order. GPU threads can
+    /// then count and fill different parents.
     pub fn can_be_counted_by_parents(&self) -> bool {
         let encoding = &self.result.ty.encoding;
         encoding.counted_levels().is_some_and(|parents| (1..=self.ordered_prefix().1).contains(&parents))
             && encoding.is_plain()
             && self.is_repeatable()
+    }
+
+    /// Whether [`Assembly::Collected`] can build the result.
+    pub fn can_be_collected(&self) -> bool {
+        self.result.ty.encoding.is_compressed_rows() && (self.can_be_counted_by_parents() || self.can_be_counted())
     }
 }
 

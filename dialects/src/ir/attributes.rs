@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::table::{ReadAttribute, WriteAttribute};
-use crate::{Number, NumberKind, Scalar};
+use crate::{Number, NumberKind, Scalar, WARP_SIZE, WAVE_SIZE};
 
 /// A constant as the IR holds it. Unlike a [`Number`], it tells `2` from `2.0`, and `0.0` from `-0.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -149,8 +149,17 @@ function_attributes! {
     "aligned" aligned_params: Vec<usize>,
     /// Says that the function was planned for a GPU, so the loops that later passes add must ask for threads too.
     "gpu" is_for_gpu: bool,
+    /// Says that the GPU's warps have [`WAVE_SIZE`](crate::WAVE_SIZE) threads, as AMD's do.
+    "waves" has_waves: bool,
     /// Asks for a tile's dense products to run on a matrix unit with this side.
     "matrix_unit" matrix_unit_side: Option<i64>,
     /// Asks for a tile's partial sums to be rounded to this type. Only `f16` has an effect.
     "partials" partial_sum_type: Option<Scalar>,
+}
+
+impl FunctionAttributes {
+    /// How many threads of a GPU run in lockstep, and so can shuffle values among themselves.
+    pub fn warp_size(&self) -> i64 {
+        if self.has_waves { WAVE_SIZE } else { WARP_SIZE }
+    }
 }

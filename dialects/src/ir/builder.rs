@@ -189,6 +189,26 @@ impl Builder {
         self.by_constant(Opcode::Add, index, by)
     }
 
+    /// `value * factor + addend`
+    pub fn multiply_add(&mut self, value: Value, factor: i64, addend: Value) -> Value {
+        let product = self.by_constant(Opcode::Mul, value, factor);
+        self.add(product, addend)
+    }
+
+    /// `index / divisor`, rounded up.
+    pub fn div_ceil(&mut self, index: Value, divisor: i64) -> Value {
+        let rounded = self.offset(index, divisor - 1);
+        self.by_constant(Opcode::Div, rounded, divisor)
+    }
+
+    /// The quotient and the remainder of two `index`es. A divisor of 0 counts as 1.
+    pub fn div_rem(&mut self, dividend: Value, divisor: Value) -> [Value; 2] {
+        let positive = self.by_constant(Opcode::Max, divisor, 1);
+        let quotient = self.arith(Opcode::Div, &[dividend, positive]);
+        let whole = self.mul(quotient, positive);
+        [quotient, self.sub(dividend, whole)]
+    }
+
     pub fn select(&mut self, condition: Value, if_true: Value, if_false: Value) -> Value {
         self.arith(Opcode::Select, &[condition, if_true, if_false])
     }
@@ -204,7 +224,10 @@ impl Builder {
     }
 
     pub fn bitcast(&mut self, value: Value, to: Scalar) -> Value {
-        self.value(BitcastOp::new(value), self.ty(value).with_element(to))
+        match [self.ty(value).element().kind(), to.kind()].contains(&crate::NumberKind::Float) {
+            true => self.value(BitcastOp::new(value), self.ty(value).with_element(to)),
+            false => self.cast(value, to),
+        }
     }
 
     /// Converts `value` to the element type `to`. A value that has that type already is returned as it is.
@@ -213,6 +236,12 @@ impl Builder {
             true => value,
             false => self.value(CastOp::new(value), self.ty(value).with_element(to)),
         }
+    }
+
+    /// `first ^ second`, for integers.
+    pub fn xor(&mut self, first: Value, second: Value) -> Value {
+        let (either, both) = (self.arith(Opcode::Or, &[first, second]), self.and(first, second));
+        self.sub(either, both)
     }
 
     pub fn load(&mut self, buffer: Value, index: Value) -> Value {
@@ -245,6 +274,13 @@ impl Builder {
         let (index, current) = self.open_for(carried);
         let next = step(self, index, &current);
         self.close_for(range, carried, ForAttributes::default(), &next)
+    }
+
+    /// A `loop.for` over `range` whose iterations are spread over this many GPU `threads`, or groups of threads.
+    pub fn spread(&mut self, range: [Value; 2], threads: i64, step: impl FnOnce(&mut Builder, Value)) {
+        let (index, _) = self.open_for(&[]);
+        step(self, index);
+        self.close_for(range, &[], ForAttributes::with_gpu_threads(threads), &[]);
     }
 
     /// Closes the body that [`Builder::open_for`] opened, and appends its loop. `carried` holds the initial values of
@@ -285,6 +321,13 @@ impl Builder {
         self.open();
         let yields = build(self);
         self.close_if(condition, &yields, otherwise)
+    }
+
+    /// A `loop.if` with no results, which runs what `build` emits if `condition` holds.
+    pub fn only_if(&mut self, condition: Value, build: impl FnOnce(&mut Builder)) {
+        self.open();
+        build(self);
+        self.close_if(condition, &[], &[]);
     }
 
     /// Builds the header of a `loop.while` from `test`, which gives the condition and the values to pass on, and

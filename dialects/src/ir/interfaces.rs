@@ -191,10 +191,13 @@ impl OpKind {
         }
     }
 
-    /// How many GPU threads take part in a barrier or a shuffle; `None` for any other operation.
+    /// The size of the aligned group of GPU threads that run the operation together, or `None` if each runs it alone.
     pub fn group_size(&self) -> Option<i64> {
         match *self {
             OpKind::GpuBarrier { group_size } | OpKind::GpuShuffle { group_size, .. } => Some(group_size),
+            OpKind::GpuLoadMatrices { .. } | OpKind::GpuMma { .. } => Some(crate::WARP_SIZE),
+            OpKind::GpuWaveMma { .. } => Some(crate::WAVE_SIZE),
+            OpKind::GpuWarpgroupMma { .. } => Some(4 * crate::WARP_SIZE),
             _ => None,
         }
     }

@@ -200,6 +200,19 @@ impl Function {
         }
     }
 
+    /// Whether the function has an operation with this `opcode`, at any depth.
+    pub fn contains(&self, opcode: Opcode) -> bool {
+        let mut found = false;
+        self.walk(self.body, &mut |op| found |= op.opcode == opcode);
+        found
+    }
+
+    /// Whether `buffer` is a parameter that the function does not write.
+    pub fn is_read_only_param(&self, buffer: Value) -> bool {
+        let position = self.params().iter().position(|&param| param == buffer);
+        position.is_some_and(|position| !self.attributes.inout_params.contains(&position))
+    }
+
     /// Calls `visit` on each use of a value in `region`, at any depth.
     pub fn walk_uses(&self, region: Region, visit: &mut impl FnMut(Value)) {
         for &op in &self[region].ops {

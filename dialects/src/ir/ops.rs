@@ -16,7 +16,9 @@ use super::{
     Values,
 };
 use crate::tile::{AffineForm, GridDimension};
-use crate::{Assembly, CoordinateSet, Dim, LARGEST_FACTOR, LARGEST_SPREAD, Reduction, Scalar, ScheduledLoop};
+use crate::{
+    Assembly, CoordinateSet, Dim, LARGEST_FACTOR, LARGEST_SPREAD, ProductTile, Reduction, Scalar, ScheduledLoop,
+};
 
 /// The largest `offset` of a load or a store, in elements. In bytes it still fits a machine's 32-bit displacement.
 pub const MAX_OFFSET: i64 = 1 << 24;
@@ -183,6 +185,8 @@ operations! {
         ShiftRight(ShiftRightOp) "arith.shift_right" Pure (operand: Value, bits: Value) [] {}
         /// Counts the zero bits of an `index` below its lowest set bit.
         TrailingZeros(TrailingZerosOp) "arith.trailing_zeros" Pure (operand: Value) [] {}
+        /// Counts the set bits of an `index`.
+        CountOnes(CountOnesOp) "arith.count_ones" Pure (operand: Value) [] {}
         /// Chooses one of two values. For vectors, the condition is either one `bool` or a `bool` for each lane.
         Select(SelectOp) "arith.select" Pure (condition: Value, if_true: Value, if_false: Value) [] {}
         /// Converts a number to the result's type, as [`crate::Number::cast`] does.
@@ -281,6 +285,9 @@ operations! {
             /// A dense tensor gets room only for what lies under the first position of this many leading levels.
             "local" local_levels: usize = 0;
         ] {}
+        /// Allocates `count` uninitialised dense tensors, one after another. The `parent` that `sparse.position` is
+        /// given at the first level selects one of them.
+        SparseScratch(SparseScratchOp) "sparse.scratch" Pinned (count: Value) [] {}
         /// Frees a workspace, or the values of a tensor.
         SparseRelease(SparseReleaseOp) "sparse.release" Writes (storage: Value) [
             /// Whether to free a tensor's index arrays too, which no other tensor may then share.
@@ -297,11 +304,23 @@ operations! {
         SparseCombine(SparseCombineOp) "sparse.combine" Writes (value: Value, tensor: Value, position: Value) [
             "by" reduction: Reduction = Reduction::Sum;
         ] {}
-        /// The same as `gpu.product`, to which it is lowered, except that `left` and `right` are tensors.
-        SparseProduct(SparseProductOp) "sparse.product" Pinned
-        (left: Value, right: Value, rows: Value, depth: Value, columns: Value, row: Value, column: Value) [
-            "transposed" is_right_transposed: bool = false;
-        ] {}
+        /// The same as `gpu.product`, to which it is lowered, except that `left` and `right` are tensors. The last
+        /// levels of each hold a matrix, and its `_matrix` operand is a position in the level above those.
+        SparseProduct(SparseProductOp) "sparse.product" Writes (
+            left: Value,
+            right: Value,
+            left_matrix: Value,
+            right_matrix: Value,
+            rows: Value,
+            depth: Value,
+            columns: Value,
+        ) [
+            "tile" tile: ProductTile;
+            "ways" gpu_threads: i64, in GPU_THREADS;
+            "left_transposed" is_left_transposed: bool = false;
+            "right_transposed" is_right_transposed: bool = false;
+            "transposed" is_result_transposed: bool = false;
+        ] { epilogue }
         /// Hints that the value stored at `position` will soon be read. The position may be out of range.
         SparsePrefetch(SparsePrefetchOp) "sparse.prefetch" Writes (tensor: Value, position: Value) [] {}
         /// The number of positions in a sparse level.
@@ -329,6 +348,13 @@ operations! {
         /// Divides `work` into `tasks` equal shares, and gives the coordinate at which the share of `task` begins.
         /// `work` is a size, or a tensor. A tensor is divided along its first level, counting coordinates plus entries.
         SparseSplit(SparseSplitOp) "sparse.split" Pinned (work: Value, task: Value) ["tasks" tasks: i64, in FACTORS;] {}
+        /// The number of *shares* of a matrix: consecutive pieces, each with about `size` rows and entries together.
+        SparseShares(SparseSharesOp) "sparse.shares" Pinned (matrix: Value) ["size" size: i64, in FACTORS;] {}
+        /// Where a share begins, or with the number of shares, where the last ends. The results are a row, a position
+        /// in the last level, and the share that has the row's first entry: an earlier one if the row is cut here.
+        SparseBoundary(SparseBoundaryOp) "sparse.boundary" Pinned (matrix: Value, share: Value) [
+            "size" size: i64, in FACTORS;
+        ] {}
         /// Loops over the coordinates at the positions `begin..end` of a sparse level. `body` takes
         /// `coordinate, position, run_end, carried...`. The attributes with no comment here mean what they do on
         /// [`ForOp`].
@@ -340,7 +366,6 @@ operations! {
             "readahead" readahead: Option<i64> = None, in FACTORS;
             "by" reduction: Reduction = Reduction::Sum;
             "ways" gpu_threads: Option<i64> = None, in GPU_THREADS;
-            "shares" shares_rows: bool = false;
             "joins" joins_previous: bool = false;
             "long" long_sum_threshold: Option<i64> = None;
         ] { body }
@@ -371,19 +396,33 @@ operations! {
         (builder: Value, value: Value, coordinates: &'a [Value]) [] {}
         /// The first step of assembly by counting: counts one entry under these coordinates of the leading dense
         /// levels.
-        SparseCount(SparseCountOp<'a>) "sparse.count" Writes (builder: Value, coordinates: &'a [Value]) [] {}
+        SparseCount(SparseCountOp<'a>) "sparse.count" Writes (builder: Value, coordinates: &'a [Value]) [
+            /// Whether GPU threads may count under one parent at the same time. The positions must have 64 bits.
+            "atomic" is_atomic: bool = false;
+        ] {}
         /// The second step of assembly by counting: allocates room for the entries counted, and gives the updated
         /// builder.
         SparseReserve(SparseReserveOp) "sparse.reserve" Pinned (builder: Value) [] {}
         /// The third step of assembly by counting: stores a counted entry after the others under the same dense parent.
-        SparsePlace(SparsePlaceOp<'a>) "sparse.place" Writes
-        (builder: Value, value: Value, coordinates: &'a [Value]) [] {}
+        SparsePlace(SparsePlaceOp<'a>) "sparse.place" Writes (builder: Value, value: Value, coordinates: &'a [Value]) [
+            /// As for `sparse.count`. A parent's entries are then left in no order.
+            "atomic" is_atomic: bool = false;
+        ] {}
         /// Turns a builder into the finished tensor.
         SparseFinish(SparseFinishOp) "sparse.finish" Pinned (builder: Value) [] {}
         /// Assembles a tensor in parallel. `body` runs for each task in `0..tasks`, on any thread, and yields a builder
         /// and its span. These pieces are concatenated. In a piece, the coordinates of a dense first level start from
         /// 0.
         SparseAssemble(SparseAssembleOp) "sparse.assemble" Pinned () ["tasks" tasks: i64, in FACTORS;] { body }
+        /// Builds a pattern on a GPU, for a format of dense levels and then one compressed level. Every value is `fill`.
+        ///
+        /// Each region takes the coordinates of one row in the dense levels, last. `terms` yields how many times the
+        /// others would scatter. `by_warp` takes a `shared_table` workspace, and scatters the row's coordinates to it.
+        /// `by_block` takes a `shared_window` and a range `first, end`, which ignores the coordinates outside that
+        /// range. A region may run several times for one row, or not at all.
+        SparseCollect(SparseCollectOp) "sparse.collect" Pinned () [
+            "fill" initial_value: Option<Immediate> = None;
+        ] { terms, by_warp, by_block }
         /// Creates an empty workspace: scratch storage that collects entries in any order. It has a size for each
         /// coordinate.
         SparseWorkspace(SparseWorkspaceOp<'a>) "sparse.workspace" Pinned (sizes: &'a [Value]) [] {}
@@ -408,11 +447,13 @@ operations! {
             /// Asks for the iterations to be spread over this many GPU threads, or groups of threads. It promises that
             /// iterations share nothing but the loop-carried values and memory that they update atomically.
             "ways" gpu_threads: Option<i64> = None, in GPU_THREADS;
-            /// Asks the GPU threads of one iteration to copy the rows that they all read into shared memory.
-            "shares" shares_rows: bool = false;
             /// Asks for the loop to run in the same GPU launch as the loop before it. It promises that each iteration
             /// reads only what the same iteration of that loop wrote.
             "joins" joins_previous: bool = false;
+            /// Asks the GPU threads of one iteration to load its entries together, into shared memory. An inner loop
+            /// over entries has the form `max(_, first)..min(_, end)`, where the iteration itself defines `first` and
+            /// `end`. The attribute promises that `first..end` are valid positions, and at most this many.
+            "stages" staged_entries: Option<i64> = None, in GPU_THREADS;
             /// Says that each loop-carried float is a sum that must stay accurate however many terms it has. A range no
             /// longer than this threshold may still be added up plainly.
             "long" long_sum_threshold: Option<i64> = None;
@@ -517,8 +558,12 @@ operations! {
         ] {}
         /// Runs the function `callee` on the host's processor, with copies of the buffers among its arguments.
         GpuHost(GpuHostOp<'a>) "gpu.host" Writes (arguments: &'a [Value]) ["callee" callee: Arc<str>;] {}
-        /// A buffer of `length` elements in shared memory: one for each block of threads.
-        GpuShared(GpuSharedOp) "gpu.shared" Pinned () ["size" length: i64;] {}
+        /// A buffer of `length` elements in shared memory: one for each aligned group of threads, or with no
+        /// `group_size`, one for the block.
+        GpuShared(GpuSharedOp) "gpu.shared" Pinned () [
+            "size" length: i64;
+            "threads" group_size: Option<i64> = None, in 1..=1024;
+        ] {}
         /// Waits for the other threads of an aligned group, which is a warp, part of one, or the whole block.
         GpuBarrier(GpuBarrierOp) "gpu.barrier" Writes () ["threads" group_size: i64, in 1..=1024;] {}
         /// Exchanges values within an aligned group of threads: thread `t` gets the `value` of thread `t ^ xor_mask`.
@@ -526,28 +571,94 @@ operations! {
             "xor" xor_mask: i64;
             "threads" group_size: i64, in 1..=32;
         ] {}
-        /// Atomically combines an element of a buffer with `value`. A sum of floats may have a result: the element's
-        /// previous value.
+        /// Atomically combines an element of a buffer with `value`. A sum may have a result: the element's previous
+        /// value. `any` of `u32`s is their bitwise "or".
         GpuAtomic(GpuAtomicOp) "gpu.atomic" Writes (value: Value, buffer: Value, index: Value) [
             "by" reduction: Reduction = Reduction::Sum;
             /// Combines only this part of a complex element.
             "part" part: Option<ComplexPart> = None;
         ] {}
-        /// Element `(row, column)` of the product of a 2:4 argument `left`, which is `rows` by `depth`, and a dense
-        /// matrix `right`, which is `depth` by `columns`. `row` and `column` must be the induction variables of two
-        /// enclosing loops over the whole result, which a later pass replaces by code for tensor cores.
-        GpuProduct(GpuProductOp) "gpu.product" Pinned
-        (left: Value, right: Value, rows: Value, depth: Value, columns: Value, row: Value, column: Value) [
-            "transposed" is_right_transposed: bool = false;
-        ] {}
+        /// Atomically replaces an element of a `buffer<u32>` by `value` if it equals `expected`. Gives what it was.
+        GpuCompareAndSwap(GpuCompareAndSwapOp) "gpu.compare_and_swap" Writes
+        (expected: Value, value: Value, buffer: Value, index: Value) [] {}
+        /// Multiplies a `rows` by `depth` matrix by a dense `depth` by `columns` one, on the tensor cores. Each buffer
+        /// holds a batch of matrices, of which its `_matrix` operand selects one.
+        ///
+        /// `epilogue` runs once for each element of the product. It takes `row, column, sum, is_present`, where
+        /// `is_present` says whether the row of `left` has any entry.
+        GpuProduct(GpuProductOp<'a>) "gpu.product" Writes (
+            left: Value,
+            right: Value,
+            left_matrix: Value,
+            right_matrix: Value,
+            rows: Value,
+            depth: Value,
+            columns: Value,
+            block_indices: &'a [Value],
+        ) [
+            "tile" tile: ProductTile;
+            /// How many blocks of threads the tiles are spread over.
+            "ways" gpu_threads: i64, in GPU_THREADS;
+            /// Whether a dense `left` is stored column by column.
+            "left_transposed" is_left_transposed: bool = false;
+            "right_transposed" is_right_transposed: bool = false;
+            /// Whether the epilogue's accesses are contiguous along `row`, and not along `column`.
+            "transposed" is_result_transposed: bool = false;
+            /// Says that `left` is the values of a 2:4 argument.
+            "two_of_four" is_two_of_four: bool = false;
+            /// Says that `left` is stored in blocks of the tile's height and this width. `block_indices` are then the
+            /// positions and the coordinates of its level of blocks.
+            "block" block_width: Option<i64> = None, in FACTORS;
+        ] { epilogue }
         /// The 2:4 argument whose values array is `values`, repacked in the order in which warps load it for
-        /// `gpu.mma_sp`.
+        /// `gpu.mma`.
         GpuFragments(GpuFragmentsOp) "gpu.fragments" Pinned (values: Value) [] {}
-        /// PTX's `mma.sp`: a warp adds the product of a 2:4 tile and a dense tile to `sums`. Each operand is the
-        /// calling thread's share of the registers.
-        GpuMmaSp(GpuMmaSpOp) "gpu.mma_sp" Pinned (left: Value, right: Value, metadata: Value, sums: Value) [
+        /// Starts to copy 16 aligned bytes from global to shared memory, as PTX's `cp.async` does. Unless `is_valid`,
+        /// it reads nothing and writes zeros.
+        GpuCopy(GpuCopyOp) "gpu.copy" Writes
+        (source: Value, from: Value, destination: Value, to: Value, is_valid: Value) [] {}
+        /// Makes a batch of the copies that the thread has started since the last `gpu.await_copies`, and waits for all
+        /// but the newest `pending` batches.
+        GpuAwaitCopies(GpuAwaitCopiesOp) "gpu.await_copies" Writes () ["pending" pending: i64, in 0..=8;] {}
+        /// PTX's `ldmatrix`: a warp loads a matrix of 8 rows of 16 bytes from a shared `buffer<u32>`, for each lane of
+        /// the result. Thread `8 * m + r` gives the `index` of row `r` of matrix `m`. Thread `4 * g + t` gets word `t`
+        /// of row `g` of each.
+        GpuLoadMatrices(GpuLoadMatricesOp) "gpu.load_matrices" Pinned (buffer: Value, index: Value) [
+            /// Whether each is first transposed, as a matrix of 16-bit numbers.
+            "transposed" is_transposed: bool = false;
+        ] {}
+        /// PTX's `mma`, or with `metadata`, `mma.sp`: a warp adds the product of two fragments to a tile of 16 by 8
+        /// sums. Each operand is the calling thread's part. `top` and `bottom` are two sums in each half of the tile.
+        GpuMma(GpuMmaOp) "gpu.mma" Pinned
+        (left: Value, right: Value, top: Value, bottom: Value, metadata: Option<Value> = None) [
             /// The type of the numbers that are packed in `left` and `right`.
             "element" element: Scalar;
+        ] {}
+        /// Waits for the `gpu.warpgroup_mma` whose results are `sums`, and returns them. Until then nothing else may use
+        /// them, or write the shared tile.
+        GpuAwaitProduct(GpuAwaitProductOp<'a>) "gpu.await_product" Pinned (sums: &'a [Value]) [] {}
+        /// AMD's `mfma`, or with `metadata`, `smfmac`: a wave adds a product to a tile of 16 by 16 sums. Thread
+        /// `16 * q + i` has quarter `q` of row `i` of `left`, of its `metadata` and of column `i` of `right`, and the
+        /// `sums` of column `i` in quarter `q` of the rows.
+        GpuWaveMma(GpuWaveMmaOp<'a>) "gpu.wave_mma" Pinned
+        (right: Value, left: &'a [Value] [2], sums: &'a [Value] [4], metadata: &'a [Value]) [
+            "element" element: Scalar;
+        ] {}
+        /// PTX's `wgmma`: each of four warps does the `gpu.mma`s of one strip of 16 rows, along a depth of
+        /// `steps` fragments. The right factor is a [`SharedTile`](crate::SharedTile) at `index` of `buffer`. `sums`
+        /// has the `top` and `bottom` of each tile across the strip.
+        GpuWarpgroupMma(GpuWarpgroupMmaOp<'a>) "gpu.warpgroup_mma" Pinned (
+            buffer: Value,
+            index: Value,
+            left: &'a [Value] [*steps],
+            metadata: &'a [Value] [*steps * usize::from(*is_two_of_four)],
+            sums: &'a [Value],
+        ) [
+            "element" element: Scalar;
+            "steps" steps: usize;
+            "two_of_four" is_two_of_four: bool = false;
+            /// Whether the rows of the shared tile are the columns of the right factor.
+            "transposed" is_right_transposed: bool = false;
         ] {}
     }
     Tile {

@@ -28,6 +28,7 @@ pub(super) enum AttributeSyntax {
     Sum(Vec<(i64, Option<Arc<str>>)>),
 }
 
+use crate::{ProductTile, ProductUnit, WAVE_SIZE};
 use AttributeSyntax::{Call, Float, Integer, List, Sum, Text, Word};
 
 impl AttributeSyntax {
@@ -329,25 +330,59 @@ impl AttributeValue for Dim {
 
 impl AttributeValue for Assembly {
     fn expected() -> String {
-        "a workspace kind such as hashed, list or bitmap2, or counted, or both as in counted_bitmap2".into()
+        "a workspace kind such as hashed, list or bitmap2, or counted or collected".into()
     }
 
     fn from_syntax(syntax: &AttributeSyntax) -> Option<Self> {
         match syntax.as_word()? {
             "counted" => Some(Assembly::Counted),
-            word if let Some(kind) = word.strip_prefix("counted_") => {
-                WorkspaceKind::from_name(kind).map(Assembly::CountedIn)
-            }
-            word => WorkspaceKind::from_name(word).map(Assembly::Workspace),
+            "collected" => Some(Assembly::Collected),
+            word => WorkspaceKind::from_name(word).filter(|kind| !kind.is_shared()).map(Assembly::Workspace),
         }
     }
 
     fn to_syntax(&self) -> AttributeSyntax {
         Word(match self {
             Assembly::Counted => "counted".into(),
-            Assembly::CountedIn(kind) => format!("counted_{kind}").into(),
+            Assembly::Collected => "collected".into(),
             Assembly::Workspace(kind) => kind.to_string().into(),
         })
+    }
+}
+
+/// The numbers that stand for a tile in the text form: its fields, in order.
+fn tile_sizes(ProductTile { rows, columns, depth_bytes, stages, unit }: ProductTile) -> Vec<u32> {
+    let unit = match unit {
+        ProductUnit::Warpgroup => vec![],
+        ProductUnit::Warp { columns } => vec![columns],
+        ProductUnit::Wave { columns } => vec![columns, WAVE_SIZE as u32],
+    };
+    [vec![rows, columns, depth_bytes, stages], unit].concat()
+}
+
+fn product_tile(sizes: &[u32]) -> Option<ProductTile> {
+    let [rows, columns, depth_bytes, stages, ref unit @ ..] = *sizes else { return None };
+    let unit = match *unit {
+        [] => ProductUnit::Warpgroup,
+        [columns] => ProductUnit::Warp { columns },
+        [columns, threads] if i64::from(threads) == WAVE_SIZE => ProductUnit::Wave { columns },
+        _ => return None,
+    };
+    Some(ProductTile { rows, columns, depth_bytes, stages, unit }).filter(|tile| tile.is_valid())
+}
+
+impl AttributeValue for ProductTile {
+    fn expected() -> String {
+        "the rows, columns, bytes of depth and stages of a tile, then any columns of a warp, and 64 for a wave".into()
+    }
+
+    fn from_syntax(syntax: &AttributeSyntax) -> Option<Self> {
+        let sizes = Vec::<i64>::from_syntax(syntax)?.into_iter().map(|size| u32::try_from(size).ok());
+        product_tile(&sizes.collect::<Option<Vec<_>>>()?)
+    }
+
+    fn to_syntax(&self) -> AttributeSyntax {
+        Vec::from_iter(tile_sizes(*self).into_iter().map(i64::from)).to_syntax()
     }
 }
 
@@ -372,9 +407,10 @@ impl AttributeValue for ScheduledLoop {
             ("prefetch", &[distance]) => LoopRole::Prefetch { distance },
             ("readahead", &[distance]) => LoopRole::Readahead { distance },
             ("spread", &[threads]) => LoopRole::Spread { threads },
-            ("share", []) => LoopRole::Share,
+            ("stage", []) => LoopRole::Stage,
             ("join", []) => LoopRole::Join,
-            ("mma", []) => LoopRole::Mma,
+            ("balance", &[share]) => LoopRole::Balance { share },
+            ("mma", sizes) => LoopRole::Mma(product_tile(sizes)?),
             ("serial", []) => LoopRole::SERIAL,
             ("unroll", &[unroll]) => LoopRole::Visit { lanes: 1, unroll },
             ("vector", &[lanes, unroll]) => LoopRole::Visit { lanes, unroll },
@@ -390,9 +426,10 @@ impl AttributeValue for ScheduledLoop {
             LoopRole::Prefetch { distance } => ("prefetch", vec![distance]),
             LoopRole::Readahead { distance } => ("readahead", vec![distance]),
             LoopRole::Spread { threads } => ("spread", vec![threads]),
-            LoopRole::Share => ("share", vec![]),
+            LoopRole::Stage => ("stage", vec![]),
             LoopRole::Join => ("join", vec![]),
-            LoopRole::Mma => ("mma", vec![]),
+            LoopRole::Balance { share } => ("balance", vec![share]),
+            LoopRole::Mma(tile) => ("mma", tile_sizes(tile)),
             LoopRole::Visit { lanes: 1, unroll: 1 } => ("serial", vec![]),
             LoopRole::Visit { lanes: 1, unroll } => ("unroll", vec![unroll]),
             LoopRole::Visit { lanes, unroll } => ("vector", vec![lanes, unroll]),

@@ -35,6 +35,7 @@ pub(super) fn rule(checked: &RuleContext) -> RuleResult {
             ensure(last_constant().is_none_or(|divisor| divisor > 0), "needs a positive divisor for an index")?;
             uniform(2, Integer..=Integer)
         }
+        OpKind::Div { .. } if ty == Scalar::U64.into() => uniform(2, Integer..=Integer),
         OpKind::Div { .. } => uniform(2, Float..=Complex),
         OpKind::Neg { .. } => uniform(1, Integer..=Complex),
         OpKind::Abs { .. } => {
@@ -60,7 +61,7 @@ pub(super) fn rule(checked: &RuleContext) -> RuleResult {
             ensure(ty.lanes() == 1 || last_constant().is_some(), "shifts a vector by a constant")?;
             uniform(2, Integer..=Integer)
         }
-        OpKind::TrailingZeros { .. } => Ok(OpSignature::new([Type::INDEX], [Type::INDEX])),
+        OpKind::TrailingZeros { .. } | OpKind::CountOnes { .. } => Ok(OpSignature::new([Type::INDEX], [Type::INDEX])),
         OpKind::Compare { predicate } => {
             let widest = if matches!(predicate, Predicate::Equal | Predicate::NotEqual) { Complex } else { Float };
             let compared = checked.operand(0)?;

@@ -1,7 +1,7 @@
 //! Typing rules of the `sparse` dialect.
 
 use super::{OpSignature, RuleContext, RuleResult, ensure, ensure_constant, ensure_in, indices};
-use crate::{CoordinateSet, OpKind, Opcode, TensorType, Type, WorkspaceType};
+use crate::{CoordinateSet, LeftFactor, OpKind, Opcode, TensorType, Type, WorkspaceKind, WorkspaceType};
 
 /// The sort of level that an operation works on.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,8 +43,37 @@ pub(super) fn rule(checked: &RuleContext) -> RuleResult {
             let before = super::gpu::atomic_results(checked, reduction, tensor.element);
             Ok(OpSignature::new([tensor.element.into(), Type::Tensor(tensor), Type::INDEX], before))
         }
-        OpKind::SparseProduct { .. } => {
-            checked.tensor(0).and(checked.tensor(1)).and_then(|_| super::gpu::product(checked))
+        OpKind::SparseProduct { tile, .. } => {
+            let (left, right) = (checked.tensor(0)?, checked.tensor(1)?);
+            let factor = LeftFactor::of(&left).ok_or("needs a dense, 2:4 or block-sparse matrix on the left")?;
+            ensure(right.encoding.is_dense() && right.rank() >= 2, "needs a dense matrix on the right")?;
+            super::gpu::product(checked, tile, factor, Vec::new())
+        }
+        OpKind::SparseScratch { .. } => {
+            let result = checked.result()?;
+            ensure(result.as_tensor().is_some_and(|tensor| tensor.encoding.is_dense()), "must make a dense tensor")?;
+            Ok(OpSignature::new(indices(1), [result]))
+        }
+        OpKind::SparseShares { .. } | OpKind::SparseBoundary { .. } => {
+            ensure(checked.tensor(0)?.encoding.row_dimension().is_some(), "needs a matrix that is a list of rows")?;
+            let (operands, results) = if checked.op.opcode == Opcode::SparseShares { (0, 1) } else { (1, 3) };
+            Ok(OpSignature::new(on_tensor(operands)?, indices(results)))
+        }
+        OpKind::SparseCollect { initial_value } => {
+            let result = checked.result()?;
+            let tensor = result.as_tensor().ok_or("must make a tensor")?;
+            ensure(tensor.encoding.is_compressed_rows(), "needs dense levels and then one compressed level")?;
+            initial_value.map_or(Ok(()), |value| ensure_constant("fill", value, tensor.element))?;
+            let row = indices(tensor.rank() - 1);
+            let params = |kind, range: usize| {
+                [vec![Type::Workspace(WorkspaceType::shared(kind, tensor.element))], indices(range), row.clone()]
+                    .concat()
+            };
+            let (by_warp, by_block) = (params(WorkspaceKind::SharedTable, 0), params(WorkspaceKind::SharedWindow, 2));
+            Ok(OpSignature::new([], [result.clone()])
+                .region(row.clone(), indices(1))
+                .region(by_warp, [])
+                .region(by_block, []))
         }
         OpKind::SparsePrefetch { .. } => Ok(OpSignature::new(on_tensor(1)?, [])),
         OpKind::SparseLength { level } => Ok(OpSignature::new(on_level(level, Sparse, 0)?, indices(1))),
@@ -88,6 +117,10 @@ pub(super) fn rule(checked: &RuleContext) -> RuleResult {
             let builder = Type::Builder(tensor.clone());
             let parents =
                 || tensor.encoding.counted_levels().ok_or("needs one compressed level, with only singletons under it");
+            if let OpKind::SparseCount { is_atomic: true } | OpKind::SparsePlace { is_atomic: true } = checked.op.kind {
+                let is_wide = tensor.encoding.position_width == Some(crate::IndexWidth::U64);
+                ensure(is_wide, "needs positions of 64 bits to be `atomic`")?;
+            }
             Ok(match checked.op.opcode {
                 Opcode::SparseInsert => adding_entry(builder, tensor.rank()),
                 Opcode::SparseCount => OpSignature::new([vec![builder], indices(parents()?)].concat(), []),
@@ -100,15 +133,17 @@ pub(super) fn rule(checked: &RuleContext) -> RuleResult {
         }
         OpKind::SparseWorkspace { .. } => {
             let Type::Workspace(workspace) = checked.result()? else { return Err("must make a workspace".into()) };
+            ensure(!workspace.kind.is_shared(), "cannot make a workspace in shared memory")?;
             Ok(OpSignature::new(indices(workspace.rank as usize), [checked.result()?]))
         }
         OpKind::SparseScatter { .. } | OpKind::SparseDrain { .. } => {
-            let workspace @ Type::Workspace(WorkspaceType { element, rank, .. }) = checked.operand(0)? else {
+            let workspace @ Type::Workspace(WorkspaceType { element, rank, kind, .. }) = checked.operand(0)? else {
                 return Err("needs a workspace".into());
             };
             if checked.op.opcode == Opcode::SparseScatter {
                 return Ok(adding_entry(workspace, rank as usize));
             }
+            ensure(!kind.is_shared(), "cannot drain a workspace in shared memory")?;
             let entry = [vec![element.into()], indices(rank as usize)].concat();
             let mut signature = OpSignature::of_loop(vec![workspace.clone()], entry, checked.operands_from(1));
             signature.results.insert(0, workspace);

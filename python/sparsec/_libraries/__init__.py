@@ -55,20 +55,10 @@ SCIPY_MATRIX = SCIPY._replace(
     write_sparse=partial(scipy.write, family="matrix"),
     sample=partial(scipy.sample, family="matrix"),
 )
-TORCH = Library(
-    "TORCH",
-    torch.read,
-    torch.write_dense,
-    torch.write_sparse,
-    torch.layout_of,
-    torch.sample,
-    torch.memory
-)
+TORCH = Library("TORCH", torch.read, torch.write_dense, torch.write_sparse, torch.layout_of, torch.sample, torch.memory)
 JAX = Library("JAX", jax.read, jax.write_dense, jax.write_sparse, jax.layout_of, jax.sample, lambda _: [])
 # No `ArrayKind` has these two as its library: a traced function treats CuPy's arrays as NumPy's and SciPy's.
-CUPY = Library(
-    "CUPY", cupy.read, cupy.write_dense, cupy.write_sparse, cupy.layout_of, NUMPY.sample, cupy.memory
-)
+CUPY = Library("CUPY", cupy.read, cupy.write_dense, cupy.write_sparse, cupy.layout_of, NUMPY.sample, cupy.memory)
 CUPY_MATRIX = CUPY._replace(name="CUPY_MATRIX", write_sparse=partial(cupy.write_sparse, family="matrix"))
 
 # The module and name of each base class of arrays, and its library.

@@ -111,5 +111,8 @@ def write_sparse(tensor: Native, layout: Layout | None = None, family: str = "ar
     make = getattr(cupyx.scipy.sparse, f"{format}_{family if len(shape) == 2 else 'array'}", None)
     make = make or getattr(cupyx.scipy.sparse, f"{format}_matrix")
     array = make((values, tuple(indices)) if format == "coo" else (values, indices[1], indices[0]), shape=shape)
+    # Older versions of CuPy cast every index to `int32`, without a check.
+    if any(part.dtype.itemsize < given.dtype.itemsize for part, given in zip(_parts(array), indices)):
+        raise OverflowError(f"this CuPy's indices are too narrow for {len(values)} entries in the shape {shape}")
     array.has_canonical_format = True
     return array

@@ -107,5 +107,5 @@ def _describe(result: Any, samples: Mapping[Variable, Any]) -> Outcome:
         None if kind.is_scalar else next((variable for variable, sample in samples.items() if is_shared(sample)), None)
     )
     # SciPy's samples store only zeros, so a result that stores no zero has dropped them.
-    drops_zeros = (library is SCIPY or library is SCIPY_MATRIX) and all(array.all() for array in values)
+    drops_zeros = (library is SCIPY or library is SCIPY_MATRIX) and bool(np.asarray(values).all())
     return Outcome(kind, dtype, tuple(result.shape), base, base is not None and samples[base] is result, drops_zeros)

@@ -13,6 +13,7 @@ from distributed import get_worker
 from .. import _native
 from .._kernel import Options, runner_for
 from .._libraries import Library
+from .._libraries.gpu import on_host
 from .._runner import Runner
 from .._tensor import Tensor, asarray
 
@@ -45,19 +46,19 @@ def keep(array: Any) -> Tensor:
 
 
 def count_along(axis: int, width: int, tensor: Tensor) -> list[int]:
-    return tensor._native.count_along(axis, width)
+    return on_host(tensor._native).count_along(axis, width)
 
 
 def cut(axis: int, start: int, end: int, tensor: Tensor) -> Tensor:
-    return Tensor(tensor._native.slice(axis, start, end), tensor._library)
+    return Tensor(on_host(tensor._native).slice(axis, start, end), tensor._library)
 
 
 def retain(tensor: Tensor, mask: Tensor) -> Tensor:
-    return Tensor(tensor._native.retain(mask._native), tensor._library)
+    return Tensor(on_host(tensor._native).retain(on_host(mask._native)), tensor._library)
 
 
 def concatenate(axis: int, *parts: Tensor) -> Tensor:
-    return Tensor(_native.Tensor.concatenate([part._native for part in parts], axis), parts[0]._library)
+    return Tensor(_native.Tensor.concatenate([on_host(part._native) for part in parts], axis), parts[0]._library)
 
 
 def _on_this_worker(options: Options) -> Options:
@@ -73,19 +74,21 @@ def _runner(source: str, options: Options, split: int | None) -> Runner:
 
 def call(source: str, options: Options, split: int | None, *tensors: Tensor) -> Any:
     """Runs the whole kernel if `split` is `None`, and otherwise one part of the cluster split with that index."""
-    results = _runner(source, _on_this_worker(options), split).run(tensors, [tensor._native for tensor in tensors])
+    results = _runner(source, _on_this_worker(options), split).run(
+        tensors, [on_host(tensor._native) for tensor in tensors]
+    )
     wrapped = tuple(Tensor(result, tensors[0]._library) for result in results)
     return wrapped[0] if len(wrapped) == 1 else wrapped
 
 
 def combine(how: str, *parts: Tensor) -> Tensor:
     """Reduces the partial results `parts` element by element. `how` is a key of `_COMBINATIONS`."""
-    first = parts[0]._native
+    first = on_host(parts[0]._native)
     ty = first.element + (
         f"[{', '.join(f'D{axis}' for axis in range(len(first.shape)))}] {first.format}" * bool(first.shape)
     )
     source = f"kernel combine(a: {ty}, b: {ty}) -> (c: {ty}) {{ c = {_COMBINATIONS[how]} }}"
     kernel = runner_for(source, _on_this_worker(Options())).kernel
     return Tensor(
-        reduce(lambda total, part: kernel.call([total, part._native])[0], parts[1:], first), parts[0]._library
+        reduce(lambda total, part: kernel.call([total, on_host(part._native)])[0], parts[1:], first), parts[0]._library
     )

@@ -141,6 +141,8 @@ def test_an_array_on_another_gpu_is_refused() -> None:
     x.__dlpack__ = lambda stream: capsule
     with pytest.raises(ValueError, match="`x`: the array is on GPU 1"):
         spmm(A, x)
+    # The capsule keeps `x` alive, in a cycle that the garbage collector cannot see.
+    del x.__dlpack__
 
 
 def test_a_result_shares_no_memory_with_an_argument() -> None:
@@ -167,14 +169,13 @@ def test_tensors_on_the_gpu() -> None:
         sparsec.asarray(A, device="gpu")
 
 
-def test_two_of_four_on_the_tensor_cores() -> None:
+def test_two_of_four() -> None:
     weights, x = np.tile(np.float16([1, 0, 0, 2]), (16, 8)), np.ones((32, 8), np.float16)
     kernel = sparsec.compile("kernel k(a: f16[M, K] nm<2, 4>, x: f16[K, N]) -> (y: f16[M, N]) { y = a @ x }")
     a, on_gpu = sparsec.asarray(weights, "nm<2, 4>", device="cuda"), to_gpu(x)
     assert driver.calls_in(lambda: kernel(a, on_gpu), *WAITS) == [0, 0]
     with cupy.Stream():
         check(kernel(a, to_gpu(x)), weights @ x)
-    assert "tensor cores" in kernel.explain()
 
 
 def test_degrees_reach_the_plan_and_pass_to_a_result() -> None:

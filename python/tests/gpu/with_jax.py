@@ -62,13 +62,16 @@ def test_each_kind_of_sparse_array_goes_in_and_out(a: Any) -> None:
         np.testing.assert_allclose(doubled.todense(), 2 * a.todense())
 
 
-def test_borrowed_memory_is_kept_until_the_gpu_is_idle_but_does_not_pile_up() -> None:
+def test_an_argument_is_given_back_when_the_call_returns() -> None:
+    # JAX refuses to donate an array that has a live capsule.
+    negate = sparsec.jit(lambda x: -x)
+    assert driver.calls_in(lambda: negate(jnp.ones(1)), "cuStreamSynchronize") == [1]
+    assert not driver.lent
+
+
+def test_deleted_results_are_kept_until_the_gpu_is_idle_but_do_not_pile_up() -> None:
     negate, x = sparsec.jit(lambda x: -x), jnp.ones(1)
-    negate(x)
-    gc.collect()
-    assert driver.calls_in(lambda: negate(x), "cuCtxSynchronize", "cuStreamSynchronize", "cuMemFreeAsync") == [0, 0, 0]
-    assert driver.calls_in(lambda: [negate(x) for _ in range(600)], "cuCtxSynchronize") == [1]
-    assert len(driver.lent) < 200
+    assert driver.calls_in(lambda: [negate(x) for _ in range(1100)], "cuCtxSynchronize") == [1]
 
 
 def test_an_integer_that_jax_cannot_hold_is_refused() -> None:

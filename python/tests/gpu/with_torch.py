@@ -143,3 +143,12 @@ def test_an_array_of_a_library_on_another_stream() -> None:
         result = sparsec.jit(lambda x, other: x + other)(X, other)
         other[...] = 0
     torch.testing.assert_close(result, X + 1)
+
+
+def test_a_call_is_refused_while_a_graph_is_captured() -> None:
+    driver.call("fakeCudaCapture", STREAM)
+    try:
+        with pytest.raises(RuntimeError, match="cannot be captured in a CUDA graph"):
+            product(A.numpy(), X)
+    finally:
+        driver.call("fakeCudaCapture", 0)

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sparsec_dialects::{Reason, Scalar};
 
-use super::{Device, cuda};
+use super::{Device, cuda, hip};
 use crate::memory::fallible;
 use crate::{Buffer, BufferMut, Error, Result};
 
@@ -19,6 +19,7 @@ pub struct TrackedBytes {
 
 enum DeviceStorage {
     Cuda(cuda::CudaAllocation),
+    Rocm(hip::HipAllocation),
     Interpreted(Mutex<TrackedBytes>),
 }
 
@@ -45,6 +46,7 @@ impl DeviceArray {
         let bytes = len.checked_mul(scalar.bytes()).filter(|&bytes| bytes < 1 << 62).ok_or_else(too_large)?;
         let storage = match device {
             Device::Cuda => DeviceStorage::Cuda(cuda::CudaAllocation::new(bytes)?),
+            Device::Rocm => DeviceStorage::Rocm(hip::HipAllocation::new(bytes)?),
             Device::Interpreted => DeviceStorage::Interpreted(Mutex::new(TrackedBytes {
                 bytes: fallible::zeros(bytes)?,
                 is_set: fallible::zeros(bytes)?,
@@ -101,6 +103,7 @@ impl DeviceArray {
     pub fn allocated_bytes(&self) -> usize {
         match &*self.storage {
             DeviceStorage::Cuda(memory) => memory.bytes,
+            DeviceStorage::Rocm(memory) => memory.bytes,
             DeviceStorage::Interpreted(_) => self.cells().bytes.len(),
         }
     }
@@ -149,7 +152,11 @@ impl DeviceArray {
     }
 
     pub fn device(&self) -> Device {
-        if let DeviceStorage::Cuda(_) = *self.storage { Device::Cuda } else { Device::Interpreted }
+        match *self.storage {
+            DeviceStorage::Cuda(_) => Device::Cuda,
+            DeviceStorage::Rocm(_) => Device::Rocm,
+            DeviceStorage::Interpreted(_) => Device::Interpreted,
+        }
     }
 
     pub fn scalar(&self) -> Scalar {
@@ -166,10 +173,10 @@ impl DeviceArray {
 
     /// The array's address on a real GPU. On the interpreted device, a number that only identifies the array.
     pub fn address(&self) -> u64 {
-        if let DeviceStorage::Cuda(memory) = &*self.storage {
-            memory.address
-        } else {
-            Arc::as_ptr(&self.storage).addr() as u64
+        match &*self.storage {
+            DeviceStorage::Cuda(memory) => memory.address,
+            DeviceStorage::Rocm(memory) => memory.address,
+            DeviceStorage::Interpreted(_) => Arc::as_ptr(&self.storage).addr() as u64,
         }
     }
 
@@ -197,10 +204,11 @@ impl DeviceArray {
     pub fn write(&self, first: usize, bytes: &[u8]) -> Result<()> {
         self.check_writable()?;
         let start = first * self.scalar.bytes();
-        if let DeviceStorage::Cuda(memory) = &*self.storage {
-            return memory.write(start, bytes);
-        }
-        let mut cells = self.cells();
+        let mut cells = match &*self.storage {
+            DeviceStorage::Cuda(memory) => return memory.write(start, bytes),
+            DeviceStorage::Rocm(memory) => return memory.write(start, bytes),
+            DeviceStorage::Interpreted(_) => self.cells(),
+        };
         cells.bytes[start..][..bytes.len()].copy_from_slice(bytes);
         cells.is_set[start..][..bytes.len()].fill(true);
         Ok(())
@@ -214,6 +222,7 @@ impl DeviceArray {
             (range.start * self.scalar.bytes(), BufferMut::<u8>::zeroed(range.len() * self.scalar.bytes())?);
         match &*self.storage {
             DeviceStorage::Cuda(memory) => memory.read(start, &mut bytes)?,
+            DeviceStorage::Rocm(memory) => memory.read(start, &mut bytes)?,
             DeviceStorage::Interpreted(_) => {
                 bytes.copy_from_slice(&self.cells().bytes[start..range.end * self.scalar.bytes()])
             }
@@ -226,6 +235,7 @@ impl DeviceArray {
         self.check_writable()?;
         match &*self.storage {
             DeviceStorage::Cuda(memory) => memory.clear(count * self.scalar.bytes()),
+            DeviceStorage::Rocm(memory) => memory.clear(count * self.scalar.bytes()),
             DeviceStorage::Interpreted(_) => self.write(0, &fallible::zeros(count * self.scalar.bytes())?),
         }
     }
@@ -250,10 +260,11 @@ impl DeviceArray {
 
     fn copy_prefix_of(&self, source: &DeviceArray, count: usize) -> Result<()> {
         let bytes = count * self.scalar.bytes();
-        if let (DeviceStorage::Cuda(to), DeviceStorage::Cuda(from)) = (&*self.storage, &*source.storage) {
-            return to.copy_from(from, bytes);
-        }
-        let (mut to, from) = (self.cells(), source.cells());
+        let (mut to, from) = match (&*self.storage, &*source.storage) {
+            (DeviceStorage::Cuda(to), DeviceStorage::Cuda(from)) => return to.copy_from(from, bytes),
+            (DeviceStorage::Rocm(to), DeviceStorage::Rocm(from)) => return to.copy_from(from, bytes),
+            _ => (self.cells(), source.cells()),
+        };
         to.bytes[..bytes].copy_from_slice(&from.bytes[..bytes]);
         to.is_set[..bytes].copy_from_slice(&from.is_set[..bytes]);
         Ok(())

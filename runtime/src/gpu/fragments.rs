@@ -1,7 +1,7 @@
 //! Rearranges a 2:4 matrix into *fragments*: the words that each lane of a warp passes to the tensor cores' `mma.sp`
 //! instruction. With this done once on the host, a kernel fetches its operands with plain contiguous loads.
 //!
-//! The matrix is padded with zeros to a multiple of [`ROWS`] rows, and cut into tiles of 16 rows and [`depth`] columns,
+//! The matrix is padded with zeros, and cut into tiles of 16 rows and [`depth`] columns,
 //! which are stored in row-major order. A tile has [`TILE_WORDS`] 32-bit words: four words of values for each of the 32
 //! lanes, and then one word of metadata for each lane.
 //!
@@ -14,9 +14,12 @@ use sparsec_dialects::{Encoding, LevelKind, Number, Part, Scalar};
 use crate::memory::fallible;
 use crate::{Buffer, Result, Tensor};
 
-/// How many rows one warp multiplies at a time.
-pub const ROWS: usize = 64;
-pub const TILE_WORDS: usize = 5 * 32;
+/// The most rows, and the most tiles across, that a kernel copies at a time. The matrix is padded to multiples of these.
+const ROWS: usize = 256;
+pub const TILES_IN_A_GROUP: usize = 4;
+/// The words of a tile that hold values, and all its words.
+pub const VALUE_WORDS: usize = 4 * 32;
+pub const TILE_WORDS: usize = VALUE_WORDS + 32;
 
 /// The metadata for padding: it selects columns 0 and 1 in every group.
 const FIRST_TWO: u32 = 0x4444_4444;
@@ -44,9 +47,9 @@ pub(super) fn rearrange(matrix: &Tensor) -> Result<Buffer<'static>> {
     let (coordinates, values) =
         (matrix.levels()[2].coordinates.as_ref().expect("it is 2:4"), matrix.values().as_bytes());
     let (groups, groups_per_tile) = (columns.div_ceil(4), depth(matrix.element()) / 4);
-    let tiles_across = groups.div_ceil(groups_per_tile);
+    let tiles_across = groups.div_ceil(groups_per_tile).next_multiple_of(TILES_IN_A_GROUP);
     let mut words = fallible::zeros::<u32>(rows.next_multiple_of(ROWS) / 16 * tiles_across * TILE_WORDS)?;
-    words.chunks_mut(TILE_WORDS).for_each(|tile| tile[128..].fill(FIRST_TWO));
+    words.chunks_mut(TILE_WORDS).for_each(|tile| tile[VALUE_WORDS..].fill(FIRST_TWO));
     for (row, group) in (0..rows).flat_map(|row| (0..groups).map(move |group| (row, group))) {
         let tile = &mut words[(row / 16 * tiles_across + group / groups_per_tile) * TILE_WORDS..][..TILE_WORDS];
         let (first, group_in_tile, g, half) =
@@ -69,7 +72,7 @@ pub(super) fn rearrange(matrix: &Tensor) -> Result<Buffer<'static>> {
             (2 * (group_in_tile / 8) + half, group_in_tile % 8)
         };
         let (metadata, selectors) =
-            (&mut tile[128 + 4 * g + t], coordinates.index(first) + 4 * coordinates.index(first + 1));
+            (&mut tile[VALUE_WORDS + 4 * g + t], coordinates.index(first) + 4 * coordinates.index(first + 1));
         *metadata = *metadata & !(0xf << (4 * nibble)) | (selectors as u32) << (4 * nibble);
     }
     Ok(Buffer::from_vec(words))

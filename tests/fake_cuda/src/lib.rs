@@ -1,7 +1,8 @@
 //! A stand-in for NVIDIA's driver and for cuSPARSE, which checks each call and executes PTX on the CPU.
 //!
 //! It shares no code with sparsec, so that the two do not share mistakes. To use it, link both `libcuda.so` and
-//! `libcusparse.so` to `libfake_cuda.so`, in a folder on `LD_LIBRARY_PATH`.
+//! `libcusparse.so` to `libfake_cuda.so`, in a folder on `LD_LIBRARY_PATH`. It lacks the tensor cores' instructions,
+//! so also set `SPARSEC_GPU=sm_75`, which keeps sparsec from using them.
 //!
 //! | Variable | Sets | Default |
 //! |---|---|---|

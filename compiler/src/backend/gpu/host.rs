@@ -13,9 +13,9 @@ use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 
 use super::buffers::{BufferUse, GpuCallBuffers};
 use super::interpreter::{self, LaunchArgument, LaunchShape};
-use super::ptx::STATUS_WORDS;
-use super::{GpuCode, kernels};
+use super::{GpuCode, LoadedKernels};
 use crate::Error;
+use crate::backend::gpu_kernels::{STATUS_WORDS, can_fail, kernels};
 use crate::backend::interpreter::arithmetic::{DataValue, accessed_bytes, evaluate_op};
 use crate::backend::limit_error;
 
@@ -224,30 +224,36 @@ impl<'p> HostInterpreter<'p> {
                 _ => LaunchArgument::Scalar(data_value.clone()),
             });
         }
-        // A launch of no blocks also goes to the interpreter, which does nothing, because CUDA would refuse it.
-        let Some(loaded) = self.program.loaded.as_ref().filter(|_| block_count > 0) else {
+        // A launch of no blocks also goes to the interpreter, which does nothing, because a driver would refuse it.
+        if block_count == 0 || matches!(self.program.kernels, LoadedKernels::Interpreted) {
             return interpreter::run(kernel, shape, &arguments);
-        };
+        }
 
         let word = |(argument, &param): (&LaunchArgument, &Value)| match argument {
             LaunchArgument::Array(array) => array.address(),
             LaunchArgument::Scalar(scalar) => scalar.to_bits(kernel.ty(param).element()),
         };
         let mut words: Vec<u64> = arguments.iter().zip(&kernel.params()[1..]).map(word).collect();
-        let status = super::ptx::can_fail(kernel)
-            .then(|| DeviceArray::new(self.program.device(), Scalar::I64, STATUS_WORDS))
-            .transpose()?;
+        let status =
+            can_fail(kernel).then(|| DeviceArray::new(self.program.device(), Scalar::I64, STATUS_WORDS)).transpose()?;
         status.iter().try_for_each(|status| status.clear(STATUS_WORDS))?;
         words.extend(status.as_ref().map(DeviceArray::address));
         let kernel_index =
             kernels(&self.program.module).position(|candidate| candidate.name == kernel.name).expect("it is a kernel");
+        let grid = [shape.block_count, shape.block_size];
         // SAFETY: the words match the kernel's parameters, and generated code stays within the bounds of valid
         // arguments.
-        unsafe { loaded.code.launch(kernel_index, [shape.block_count, shape.block_size], &mut words) }?;
+        unsafe {
+            match &self.program.kernels {
+                LoadedKernels::Cuda(module) => module.launch(kernel_index, grid, &mut words),
+                LoadedKernels::Rocm(module) => module.launch(kernel_index, grid, &mut words),
+                LoadedKernels::Interpreted => unreachable!("the interpreter has run it"),
+            }
+        }?;
         let status = status.map(|status| status.read(0..STATUS_WORDS)).transpose()?;
         match status.as_ref().and_then(|status| status.as_slice::<i64>()) {
             Some([message_number, values @ ..]) if *message_number > 0 => {
-                let message = &loaded.messages[*message_number as usize - 1];
+                let message = &self.program.messages[*message_number as usize - 1];
                 Err(failed_check(message, &values[..message.matches("{}").count()]).into())
             }
             _ => Ok(()),

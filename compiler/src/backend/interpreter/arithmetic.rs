@@ -240,6 +240,7 @@ fn integer_op(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> i128) -> i128 {
         Opcode::ShiftLeft => x(0) << x(1),
         Opcode::ShiftRight => unsigned(0) >> x(1),
         Opcode::TrailingZeros => (x(0) as u64).trailing_zeros().into(),
+        Opcode::CountOnes => x(0).count_ones().into(),
         opcode => unreachable!("`{}` must be expanded first", opcode.name()),
     }
 }

@@ -28,3 +28,16 @@ pub fn list(_: &Module, _: CodeListing) -> Result<String, Error> {
 pub fn write(_: ObjectContents) -> Result<Vec<u8>, Error> {
     Err(Error::MissingTarget(REASON.into()))
 }
+
+pub mod amdgpu {
+    use super::{CodeListing, Error, Module, REASON};
+    use crate::backend::gpu_kernels::CodeObject;
+
+    pub fn compile(_: &Module) -> Result<CodeObject, Error> {
+        Err(Error::MissingTarget(REASON.into()))
+    }
+
+    pub fn list(_: &Module, _: CodeListing) -> Result<String, Error> {
+        Err(Error::MissingTarget(REASON.into()))
+    }
+}

@@ -18,7 +18,7 @@ use super::PrefetchLocality;
 use crate::backend::emitter::{Address, Arithmetic, Emitter};
 use crate::backend::translate::emit_poller;
 
-type LlvmValue<'c> = BasicValueEnum<'c>;
+pub type LlvmValue<'c> = BasicValueEnum<'c>;
 
 /// The name of the function that a `loop.poll` calls: see [`emit_poller`].
 pub const POLLER: &str = "sparsec.poll";
@@ -35,7 +35,7 @@ pub fn entry_type(context: &Context) -> FunctionType<'_> {
 
 /// Unwraps the result of inkwell's builder. That fails only if it has no insertion point or is given operands of the
 /// wrong kind, and verified IR leads to neither.
-fn expect_built<T>(result: Result<T, BuilderError>) -> T {
+pub fn expect_built<T>(result: Result<T, BuilderError>) -> T {
     result.expect("the IR is verified")
 }
 
@@ -52,11 +52,11 @@ struct LlvmBlock<'c> {
 }
 
 pub struct LlvmEmitter<'a, 'c> {
-    context: &'c Context,
-    module: &'a Module<'c>,
+    pub context: &'c Context,
+    pub module: &'a Module<'c>,
     functions: &'a [FunctionValue<'c>],
     function: FunctionValue<'c>,
-    builder: Builder<'c>,
+    pub builder: Builder<'c>,
     /// Adds phi nodes and `alloca`s to other blocks, without moving `builder` from the current one.
     side_builder: Builder<'c>,
     blocks: Vec<LlvmBlock<'c>>,
@@ -91,7 +91,7 @@ impl<'a, 'c> LlvmEmitter<'a, 'c> {
     }
 
     /// The LLVM type that represents `ty`. A 16-bit float is represented by an `i16` that holds its bits.
-    fn llvm_type(&self, ty: &Type) -> BasicTypeEnum<'c> {
+    pub fn llvm_type(&self, ty: &Type) -> BasicTypeEnum<'c> {
         let context = self.context;
         match ty {
             Type::Buffer(_) => context.ptr_type(AddressSpace::default()).into(),
@@ -112,7 +112,7 @@ impl<'a, 'c> LlvmEmitter<'a, 'c> {
     }
 
     /// Calls the intrinsic `name`, as overloaded on the types `overloads`. Returns its result, if it has one.
-    fn call_intrinsic(
+    pub fn call_intrinsic(
         &self,
         name: &str,
         overloads: &[BasicTypeEnum<'c>],
@@ -159,7 +159,7 @@ impl<'a, 'c> LlvmEmitter<'a, 'c> {
         expect_built(self.builder.build_int_compare(IntPredicate::SLT, self.lane_numbers(0..lanes), counts, "")).into()
     }
 
-    fn pointer(&self, address: Address<LlvmValue<'c>>) -> PointerValue<'c> {
+    pub fn pointer(&self, address: Address<LlvmValue<'c>>) -> PointerValue<'c> {
         let advance = |pointer, ty: BasicTypeEnum<'c>, steps| {
             // SAFETY: inkwell's only demand is that the indices fit the type, and one index fits any.
             expect_built(unsafe { self.builder.build_gep(ty, pointer, &[steps], "") })
@@ -176,7 +176,7 @@ impl<'a, 'c> LlvmEmitter<'a, 'c> {
         }
     }
 
-    fn binary(&self, opcode: Opcode, a: LlvmValue<'c>, b: LlvmValue<'c>, element: Scalar) -> LlvmValue<'c> {
+    pub fn binary(&self, opcode: Opcode, a: LlvmValue<'c>, b: LlvmValue<'c>, element: Scalar) -> LlvmValue<'c> {
         use InstructionOpcode::*;
         let [integer_opcode, float_opcode] = match opcode {
             Opcode::Add => [Add, FAdd],
@@ -193,7 +193,7 @@ impl<'a, 'c> LlvmEmitter<'a, 'c> {
         expect_built(self.builder.build_binop(if element.is_float() { float_opcode } else { integer_opcode }, a, b, ""))
     }
 
-    fn compare(&self, predicate: Predicate, a: LlvmValue<'c>, b: LlvmValue<'c>, element: Scalar) -> LlvmValue<'c> {
+    pub fn compare(&self, predicate: Predicate, a: LlvmValue<'c>, b: LlvmValue<'c>, element: Scalar) -> LlvmValue<'c> {
         let (signed, unsigned, float_predicate) = match predicate {
             Predicate::Equal => (IntPredicate::EQ, IntPredicate::EQ, FloatPredicate::OEQ),
             Predicate::NotEqual => (IntPredicate::NE, IntPredicate::NE, FloatPredicate::UNE),
@@ -223,11 +223,11 @@ impl<'a, 'c> LlvmEmitter<'a, 'c> {
     }
 
     /// Applies the cast instruction `opcode`, unless `value` already has the type `to`.
-    fn convert(&self, opcode: InstructionOpcode, value: LlvmValue<'c>, to: BasicTypeEnum<'c>) -> LlvmValue<'c> {
+    pub fn convert(&self, opcode: InstructionOpcode, value: LlvmValue<'c>, to: BasicTypeEnum<'c>) -> LlvmValue<'c> {
         if value.get_type() == to { value } else { expect_built(self.builder.build_cast(opcode, value, to, "")) }
     }
 
-    fn cast(&self, value: LlvmValue<'c>, from: Scalar, ty: &Type) -> LlvmValue<'c> {
+    pub fn cast(&self, value: LlvmValue<'c>, from: Scalar, ty: &Type) -> LlvmValue<'c> {
         use InstructionOpcode::*;
         let (to, result_type, f16_scalar) = (ty.element(), self.llvm_type(ty), self.context.f16_type());
         let f16_type = if ty.lanes() == 1 { f16_scalar.into() } else { f16_scalar.vec_type(ty.lanes()).into() };
@@ -347,6 +347,7 @@ impl<'c> Emitter for LlvmEmitter<'_, 'c> {
             (Opcode::Sqrt, _) => call("llvm.sqrt"),
             (Opcode::Min, _) => call(by_type(["llvm.minimum", "llvm.smin", "llvm.umin"])),
             (Opcode::Max, _) => call(by_type(["llvm.maximum", "llvm.smax", "llvm.umax"])),
+            (Opcode::CountOnes, _) => call("llvm.ctpop"),
             (Opcode::TrailingZeros, &[a]) => self
                 .call_intrinsic("llvm.cttz", &[to], &[a, self.context.bool_type().const_zero().into()])
                 .expect("it has a result"),
@@ -426,6 +427,11 @@ impl<'c> Emitter for LlvmEmitter<'_, 'c> {
                 .set_alignment(alignment(ty))
                 .expect("a power of two"),
         }
+    }
+
+    fn mark_aligned(&mut self, bytes: u32) {
+        let access = self.builder.get_insert_block().and_then(BasicBlock::get_last_instruction);
+        access.expect("an access was emitted").set_alignment(bytes).expect("a power of two");
     }
 
     /// A non-temporal store faults unless its address is aligned, and a caller's buffer need not be. So this tests the

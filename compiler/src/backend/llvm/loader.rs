@@ -9,8 +9,8 @@
 use std::error::Error;
 use std::ffi::c_uint;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use libloading::Library;
 
@@ -20,6 +20,18 @@ use crate::backend::llvm_setting::{NoLlvm, VARIABLE, load_or_search};
 const MAJOR_VERSION: c_uint = 22;
 
 const TARGET: &str = if cfg!(target_arch = "x86_64") { "X86" } else { "AArch64" };
+
+type Initialiser = extern "C" fn();
+
+/// The functions that register the target for AMD's GPUs, until they have run. Few processes need that target.
+static AMDGPU_INITIALISERS: Mutex<Vec<Initialiser>> = Mutex::new(Vec::new());
+
+/// Loads LLVM, and registers its target for AMD's GPUs if it has one.
+pub fn library_for_amdgpu() -> Result<(), &'static NoLlvm> {
+    library()?;
+    AMDGPU_INITIALISERS.lock().unwrap_or_else(PoisonError::into_inner).drain(..).for_each(|initialise| initialise());
+    Ok(())
+}
 
 /// Loads LLVM on the first call. Returns its version and path as one line of text, or the reason that it is not
 /// available.
@@ -68,9 +80,17 @@ fn load(path: &Path) -> Result<String, String> {
     if *major != MAJOR_VERSION {
         return Err(format!("it is LLVM {major}, not {MAJOR_VERSION}"));
     }
-    let initialisers = ["TargetInfo", "Target", "TargetMC", "AsmPrinter"]
-        .map(|part| address(&format!("LLVMInitialize{TARGET}{part}")));
-    let initialisers = initialisers.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let initialisers_of = |target: &str| -> Result<Vec<_>, _> {
+        let parts = ["TargetInfo", "Target", "TargetMC", "AsmPrinter"];
+        parts.into_iter().map(|part| address(&format!("LLVMInitialize{target}{part}"))).collect()
+    };
+    let initialisers = initialisers_of(TARGET)?;
+    if let Ok(addresses) = initialisers_of("AMDGPU") {
+        // SAFETY: the initialisers take and return nothing.
+        let functions =
+            addresses.into_iter().map(|address| unsafe { std::mem::transmute::<*mut (), Initialiser>(address) });
+        *AMDGPU_INITIALISERS.lock().unwrap_or_else(PoisonError::into_inner) = functions.collect();
+    }
     for (name, pointer) in FORWARDED {
         pointer.store(address(name)?, Ordering::Relaxed);
     }
@@ -113,21 +133,25 @@ macro_rules! forward {
 // The functions that the linker asks for in an unoptimised build, which needs the most. A new call to inkwell may need
 // names added here.
 forward! {
-    LLVMAddAttributeAtIndex LLVMAddFunction LLVMAddIncoming LLVMAppendBasicBlockInContext LLVMArrayType LLVMBuildAdd
-    LLVMBuildAlloca LLVMBuildAnd LLVMBuildBr LLVMBuildCall2 LLVMBuildCast LLVMBuildCondBr LLVMBuildExtractElement
-    LLVMBuildFAdd LLVMBuildFCmp LLVMBuildFDiv LLVMBuildFMul LLVMBuildFNeg LLVMBuildFSub LLVMBuildGEP2 LLVMBuildICmp
-    LLVMBuildInsertElement LLVMBuildLoad2 LLVMBuildMul LLVMBuildOr LLVMBuildPhi LLVMBuildRet LLVMBuildRetVoid
-    LLVMBuildSelect LLVMBuildShuffleVector LLVMBuildStore LLVMBuildSub LLVMBuildTrunc LLVMBuildUDiv LLVMConstInt
-    LLVMConstNull LLVMConstPointerNull LLVMConstReal LLVMConstVector LLVMContextCreate LLVMContextDispose
-    LLVMCopyStringRepOfTargetData LLVMCountParams LLVMCreateBuilderInContext LLVMCreateEnumAttribute
-    LLVMCreateMemoryBufferWithMemoryRangeCopy LLVMCreateTargetDataLayout LLVMCreateTargetMachine LLVMDisposeBuilder
-    LLVMDisposeErrorMessage LLVMDisposeExecutionEngine LLVMDisposeMemoryBuffer LLVMDisposeMessage LLVMDisposeModule
-    LLVMDisposeTargetData LLVMDisposeTargetMachine LLVMDoubleTypeInContext LLVMFloatTypeInContext LLVMFunctionType
+    LLVMAddAttributeAtIndex LLVMAddFunction LLVMAddGlobal LLVMAddGlobalInAddressSpace LLVMAddIncoming LLVMAddModuleFlag
+    LLVMAppendBasicBlockInContext LLVMArrayType LLVMBuildAdd LLVMBuildAlloca LLVMBuildAnd
+    LLVMBuildAtomicCmpXchgSyncScope LLVMBuildAtomicRMWSyncScope LLVMBuildBinOp LLVMBuildBr LLVMBuildCall2 LLVMBuildCast
+    LLVMBuildCondBr LLVMBuildExtractElement LLVMBuildExtractValue LLVMBuildFAdd LLVMBuildFCmp LLVMBuildFDiv
+    LLVMBuildFMul LLVMBuildFNeg LLVMBuildFSub LLVMBuildFenceSyncScope LLVMBuildGEP2 LLVMBuildICmp LLVMBuildInsertElement
+    LLVMBuildLoad2 LLVMBuildMul LLVMBuildOr LLVMBuildPhi LLVMBuildRet LLVMBuildRetVoid LLVMBuildSelect
+    LLVMBuildShuffleVector LLVMBuildStore LLVMBuildSub LLVMBuildTrunc LLVMBuildUDiv LLVMConstInt LLVMConstNull
+    LLVMConstPointerNull LLVMConstReal LLVMConstStringInContext2 LLVMConstVector LLVMContextCreate LLVMContextDispose
+    LLVMCopyStringRepOfTargetData LLVMCountParams LLVMCountStructElementTypes LLVMCreateBuilderInContext
+    LLVMCreateEnumAttribute LLVMCreateMemoryBufferWithMemoryRangeCopy LLVMCreateMessage LLVMCreateStringAttribute
+    LLVMCreateTargetDataLayout LLVMCreateTargetMachine LLVMDisposeBuilder LLVMDisposeErrorMessage
+    LLVMDisposeExecutionEngine LLVMDisposeMemoryBuffer LLVMDisposeMessage LLVMDisposeModule LLVMDisposeTargetData
+    LLVMDisposeTargetMachine LLVMDoubleTypeInContext LLVMFloatTypeInContext LLVMFunctionType LLVMGetArrayLength
     LLVMGetBasicBlockTerminator LLVMGetBufferSize LLVMGetBufferStart LLVMGetDataLayoutStr LLVMGetDefaultTargetTriple
     LLVMGetEnumAttributeKindForName LLVMGetErrorMessage LLVMGetFirstUse LLVMGetHostCPUFeatures LLVMGetHostCPUName
-    LLVMGetInsertBlock LLVMGetInstructionOpcode LLVMGetIntTypeWidth LLVMGetIntrinsicDeclaration LLVMGetMDKindIDInContext
-    LLVMGetParam LLVMGetReturnType LLVMGetTargetFromTriple LLVMGetTypeKind LLVMGetUndef LLVMGetValueKind
-    LLVMGetValueName2 LLVMGetVectorSize LLVMGlobalGetValueType LLVMInt16TypeInContext LLVMInt1TypeInContext
+    LLVMGetInsertBlock LLVMGetInstructionOpcode LLVMGetIntTypeWidth LLVMGetIntrinsicDeclaration LLVMGetLastInstruction
+    LLVMGetMDKindIDInContext LLVMGetNamedFunction LLVMGetOrInsertComdat LLVMGetParam LLVMGetReturnType
+    LLVMGetSyncScopeID LLVMGetTargetFromTriple LLVMGetTypeKind LLVMGetUndef LLVMGetValueKind LLVMGetValueName2
+    LLVMGetVectorSize LLVMGlobalGetValueType LLVMHalfTypeInContext LLVMInt16TypeInContext LLVMInt1TypeInContext
     LLVMInt32TypeInContext LLVMInt64TypeInContext LLVMInt8TypeInContext LLVMIntrinsicIsOverloaded LLVMIsABasicBlock
     LLVMIsAConstantArray LLVMIsAConstantDataArray LLVMIsAFunction LLVMIsAInstruction LLVMIsAMDNode LLVMIsAMDString
     LLVMIsConstant LLVMIsNull LLVMIsPoison LLVMIsUndef LLVMLookupIntrinsicID LLVMMDNodeInContext2 LLVMMDStringInContext2
@@ -135,10 +159,8 @@ forward! {
     LLVMOrcJITDylibCreateResourceTracker LLVMOrcLLJITAddObjectFileWithRT LLVMOrcLLJITGetExecutionSession
     LLVMOrcLLJITGetMainJITDylib LLVMOrcLLJITLookup LLVMOrcReleaseResourceTracker LLVMOrcResourceTrackerRemove
     LLVMOrcSymbolStringPoolClearDeadEntries LLVMPointerTypeInContext LLVMPositionBuilderAtEnd LLVMPositionBuilderBefore
-    LLVMPrintModuleToString LLVMPrintTypeToString LLVMPrintValueToString LLVMSetAlignment LLVMSetDataLayout
-    LLVMSetLinkage LLVMSetMetadata LLVMSetTarget LLVMSetValueName2 LLVMTargetMachineEmitToMemoryBuffer LLVMTypeOf
-    LLVMValueAsMetadata LLVMVectorType LLVMVerifyModule
-    LLVMBuildBinOp LLVMHalfTypeInContext LLVMCreateStringAttribute LLVMAddGlobal LLVMAddGlobalInAddressSpace
-    LLVMConstStringInContext2 LLVMSetInitializer LLVMGetOrInsertComdat LLVMSetComdat LLVMGetNamedFunction
-    LLVMSetFunctionCallConv LLVMSetInstructionCallConv LLVMVoidTypeInContext
+    LLVMPrintModuleToString LLVMPrintTypeToString LLVMPrintValueToString LLVMSetAlignment LLVMSetComdat
+    LLVMSetDataLayout LLVMSetFunctionCallConv LLVMSetInitializer LLVMSetInstructionCallConv LLVMSetLinkage
+    LLVMSetMetadata LLVMSetTarget LLVMSetValueName2 LLVMTargetMachineEmitToMemoryBuffer LLVMTypeOf LLVMValueAsMetadata
+    LLVMVectorType LLVMVerifyModule LLVMVoidTypeInContext
 }

@@ -3,6 +3,7 @@
 //! LLVM is loaded at run time, by `loader`. Only its code generator runs, to select instructions and allocate
 //! registers. Its IR passes would take three times as long, only to redo what our passes have done.
 
+pub mod amdgpu;
 mod emitter;
 mod jit;
 mod loader;
@@ -15,7 +16,7 @@ use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::context::Context;
 use inkwell::module::Linkage;
 use inkwell::support::LLVMString;
-use inkwell::targets::{CodeModel, FileType, RelocMode, Target, TargetMachine};
+use inkwell::targets::{CodeModel, FileType, RelocMode, Target, TargetMachine, TargetTriple};
 use inkwell::types::FunctionType;
 use inkwell::values::FunctionValue;
 use inkwell::{AddressSpace, OptimizationLevel};
@@ -42,12 +43,7 @@ pub fn compile(module: &Module) -> Result<NativeCode, Error> {
 pub fn list(module: &Module, listing: CodeListing) -> Result<String, Error> {
     with_unit(None, |unit| {
         unit.add_module(module, &module.functions[0].name, Linkage::External);
-        Ok(match listing {
-            CodeListing::Ir => unit.module.print_to_string().to_string(),
-            CodeListing::Assembly => {
-                String::from_utf8_lossy(&unit.generate_code(FileType::Assembly)?).trim_end_matches('\0').into()
-            }
-        })
+        unit.list(listing)
     })
 }
 
@@ -79,17 +75,26 @@ struct LlvmUnit<'c> {
 /// features.
 fn with_unit<T>(cpu: Option<&str>, build: impl FnOnce(&mut LlvmUnit) -> Result<T, LLVMString>) -> Result<T, Error> {
     library()?;
-    let describe = |error: LLVMString| format!("LLVM failed: {}", error.to_string());
-    let triple = TargetMachine::get_default_triple();
     let (cpu, features) = match cpu {
         Some(cpu) => (cpu.to_owned(), String::new()),
         None => (TargetMachine::get_host_cpu_name().to_string(), TargetMachine::get_host_cpu_features().to_string()),
     };
+    with_unit_for(TargetMachine::get_default_triple(), &cpu, &features, build)
+}
+
+/// Calls `build` with an empty unit for any processor. LLVM must have been loaded.
+fn with_unit_for<T>(
+    triple: TargetTriple,
+    cpu: &str,
+    features: &str,
+    build: impl FnOnce(&mut LlvmUnit) -> Result<T, LLVMString>,
+) -> Result<T, Error> {
+    let describe = |error: LLVMString| format!("LLVM failed: {}", error.to_string());
     let machine = Target::from_triple(&triple)
         .map_err(|error| Error::MissingTarget(describe(error)))?
-        .create_target_machine(&triple, &cpu, &features, OptimizationLevel::Default, RelocMode::PIC, CodeModel::Small)
+        .create_target_machine(&triple, cpu, features, OptimizationLevel::Default, RelocMode::PIC, CodeModel::Small)
         .ok_or_else(|| Error::MissingTarget("LLVM cannot generate code for this processor".into()))?;
-    let prefetch_locality = PrefetchLocality::for_cpu(&cpu);
+    let prefetch_locality = PrefetchLocality::for_cpu(cpu);
     let context = Context::create();
     let module = context.create_module("sparsec");
     module.set_triple(&triple);
@@ -129,6 +134,15 @@ impl<'c> LlvmUnit<'c> {
             emit_function(&mut emitter, module, function, &mut self.messages);
         }
         functions
+    }
+
+    fn list(&self, listing: CodeListing) -> Result<String, LLVMString> {
+        Ok(match listing {
+            CodeListing::Ir => self.module.print_to_string().to_string(),
+            CodeListing::Assembly => {
+                String::from_utf8_lossy(&self.generate_code(FileType::Assembly)?).trim_end_matches('\0').into()
+            }
+        })
     }
 
     fn generate_code(&self, kind: FileType) -> Result<Vec<u8>, LLVMString> {

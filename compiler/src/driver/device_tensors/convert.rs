@@ -22,7 +22,11 @@ fn call(source: String, tensor: &DeviceTensor) -> Result<Vec<DeviceTensor>, Erro
     let kernel = match kernels.get(&key) {
         Some(kernel) => kernel.clone(),
         None => {
-            let backend = Some(if key.1 == Device::Cuda { Backend::Cuda } else { Backend::CudaInterpreter });
+            let backend = Some(match key.1 {
+                Device::Cuda => Backend::Cuda,
+                Device::Rocm => Backend::Rocm,
+                Device::Interpreted => Backend::CudaInterpreter,
+            });
             let kernel = Kernel::compile(&key.0, &CompileSettings { backend, ..CompileSettings::default() })?;
             if kernels.len() >= MAX_KERNELS {
                 kernels.clear();

@@ -152,7 +152,9 @@ mod tests {
     /// Tries every change of one index, and compares with the host, which shares the values of arrays that are in order.
     #[test]
     fn the_device_and_the_host_agree_on_every_corruption() {
-        let cases: [(&str, &[u32], &[usize], [&[i64]; 2], usize); 4] = [
+        /// A format, its parameters, a shape, two index arrays and the number of values.
+        type Case<'a> = (&'a str, &'a [u32], &'a [usize], [&'a [i64]; 2], usize);
+        let cases: [Case; 4] = [
             ("csr", &[], &[4, 3], [&[0, 0, 2, 2, 5], &[1, 2, 0, 1, 2]], 5),
             ("csc", &[], &[3, 2], [&[0, 1, 1], &[2]], 1),
             ("bsr", &[2, 2], &[4, 6], [&[0, 2, 3], &[0, 2, 2]], 12),

@@ -167,7 +167,7 @@ pub const PASSES: &[Pass] = &[
     },
     Pass {
         name: "tensor-cores",
-        summary: "Write out each 2:4 product with `mma.sp`",
+        summary: "Write out each product of matrices for the tensor cores",
         takes: Dialect::Loop,
         run: |function, _| Ok(vec![gpu::tensor_cores::run(function)]),
     },
@@ -190,16 +190,22 @@ pub const PASSES: &[Pass] = &[
         run: |function, _| Ok(vec![gpu::join_launches::run(function)]),
     },
     Pass {
-        name: "share-rows",
-        summary: "Keep the rows that a block reads in shared memory, where it asks",
+        name: "stage-entries",
+        summary: "Load the entries of a share into shared memory, where its loop asks",
         takes: Dialect::Loop,
-        run: |function, _| Ok(vec![gpu::share_rows::run(function)]),
+        run: |function, _| Ok(vec![gpu::stage_entries::run(function)]),
     },
     Pass {
         name: "outline-kernels",
         summary: "Move each nest into a kernel, or a function for the host",
         takes: Dialect::Loop,
         run: |function, _| Ok(gpu::outline_kernels::run(function)),
+    },
+    Pass {
+        name: "hoist-loads",
+        summary: "Move a kernel's invariant loads out of their loops",
+        takes: Dialect::Loop,
+        run: |function, _| Ok(vec![gpu::hoist_loads::run(function)]),
     },
     Pass {
         name: "align",
@@ -239,11 +245,12 @@ pub const CPU_LOWERING: PassOrder = &[
 
 /// Lowers the `sparse` stage to GPU kernels, and a host function that launches them.
 pub const GPU_LOWERING: PassOrder = &[
-    &["lower-levels", "expand-complex", "expand-functions", "tensor-cores", "fold", "dce"],
+    &["lower-levels", "expand-complex", "expand-functions", "tensor-cores"],
+    &["fold", "licm", "stage-entries", "dce"],
     VECTORIZE_AND_UNROLL,
     COMMON_OPTIMISATIONS,
-    &["spread-tasks", "partial-sums", "join-launches", "share-rows", "outline-kernels"],
-    &["factor-long-sums", "fold", "licm", "cse", "dce", "align"],
+    &["spread-tasks", "partial-sums", "join-launches", "outline-kernels"],
+    &["factor-long-sums", "fold", "licm", "cse", "hoist-loads", "dce", "align"],
 ];
 
 /// Lowers a loop nest that a GPU plan leaves to the host's CPU. It expands functions again, because the CPU may lack

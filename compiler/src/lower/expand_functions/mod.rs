@@ -8,11 +8,15 @@
 //! ```
 //!
 //! A general `pow` of floats, and each `arith.call`, becomes a `loop.math`, which calls the runtime. GPU code cannot
-//! call the runtime, so for a GPU `pow` and `hypot` are expanded too.
+//! call the runtime, so for a GPU they are expanded too, except the functions of complex numbers.
 
 mod casts;
+mod integers;
 mod pow_hypot;
+mod rare;
+mod real;
 mod transcendental;
+mod trigonometry;
 
 use smallvec::smallvec;
 use sparsec_dialects::{
@@ -39,12 +43,12 @@ impl<'a> Rewrite<'a> for FunctionExpander<'a> {
     }
 
     fn op(&mut self, op: &'a OpData) {
-        if let Some(MathOp { function: MathFunction::Hypot, arguments }) = op.dyn_cast()
+        if let Some(MathOp { function, arguments }) = op.dyn_cast()
             && let Machine::Gpu(_) = self.machine
+            && let parts = self.rewriter.all(arguments)
+            && let Some(value) = rare::expand(&mut self.rewriter.builder, function, &parts)
         {
-            let parts = self.rewriter.all(arguments);
-            let length = pow_hypot::hypot(&mut self.rewriter.builder, parts[0], parts[1]);
-            return self.rewriter.set(op.results[0], length);
+            return self.rewriter.set(op.results[0], value);
         }
         let result = op.results.first().map(|&result| self.rewriter.source.ty(result)).filter(|_| op.opcode.is_pure());
         // Operations with a complex result are left for `expand_complex`.
@@ -63,6 +67,9 @@ impl<'a> Rewrite<'a> for FunctionExpander<'a> {
             (Opcode::Log, &[x]) => transcendental::log(builder, x),
             (Opcode::Tanh, &[x]) => transcendental::tanh(builder, x),
             (Opcode::Pow, &[base, exponent]) => power(builder, base, exponent, self.machine),
+            (Opcode::Call, _) if matches!(self.machine, Machine::Gpu(_)) => {
+                inline_math(builder, op.cast::<CallOp>().function, &operands)
+            }
             (Opcode::Call, _) => call_math(builder, op.cast::<CallOp>().function, &operands)[0],
             (Opcode::Abs, &[x]) if ty.is_signed_integer() => {
                 let negated = builder.arith(Opcode::Neg, &[x]);
@@ -82,6 +89,17 @@ pub fn call_math(builder: &mut Builder, function: MathFunction, operands: &[Valu
     let wide: Values = operands.iter().map(|&operand| builder.cast(operand, function.scalar())).collect();
     let results = builder.op(MathOp::new(&wide, function), &vec![Type::from(function.scalar()); function.arity()[1]]);
     results.into_iter().map(|result| builder.cast(result, ty)).collect()
+}
+
+/// Builds what [`call_math`] would compute for a callable `function`, with no call.
+fn inline_math(builder: &mut Builder, function: MathFunction, operands: &[Value]) -> Value {
+    let ty = builder.ty(operands[0]).element();
+    let wide: Values = operands.iter().map(|&operand| builder.cast(operand, function.scalar())).collect();
+    let result = match function.scalar() {
+        Scalar::I64 => integers::expand(builder, function, wide[0], wide[1]),
+        _ => rare::expand(builder, function, &wide).expect("it is a function of real numbers"),
+    };
+    builder.cast(result, ty)
 }
 
 /// Builds `base` raised to `exponent`. An integer power that would be a fraction is 0.

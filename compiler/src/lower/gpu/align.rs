@@ -8,7 +8,7 @@
 //! }                                                   }
 //! ```
 //!
-//! The pass is a known-bits analysis: it tracks how many trailing zeros each index has.
+//! The pass is a known-bits analysis: it tracks how many trailing zeros each index has. Earlier marks stay.
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{ConstOp, ForOp, Function, MemoryAccess, OpData, Opcode, Rewrite, Rewriter, Value};
@@ -46,7 +46,8 @@ impl<'a> Rewrite<'a> for Aligner<'a> {
             Opcode::Load | Opcode::Store => {
                 let access: MemoryAccess = op.cast();
                 let known = self.known_zeros[access.index].min(access.offset.trailing_zeros());
-                let is_aligned = (1..=known).contains(&old.ty(op.accessed_value()).lanes().ilog2());
+                let is_aligned =
+                    access.is_aligned || (1..=known).contains(&old.ty(op.accessed_value()).lanes().ilog2());
                 return self.copy_with(op, MemoryAccess { is_aligned, ..access }.kind());
             }
             _ => return self.copy(op),

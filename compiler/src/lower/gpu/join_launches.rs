@@ -60,16 +60,16 @@ pub fn run(function: &Function) -> Function {
 }
 
 /// Whether two loops can be fused. They must have the same bounds and a step of 1, and each must be able to run on the
-/// GPU with a body that fits in one block of threads. The first must not use tensor cores.
+/// GPU with a body that fits in one block of threads. Neither may use shared memory, which is sized for its own groups.
 fn can_join(function: &Function, first: &OpData, second: &OpData) -> bool {
     let fits_in_a_block = |for_op: &OpData| {
         let ForOp { body, step, .. } = for_op.cast();
-        width(function, body) <= BLOCK && step == 1 && can_be_a_kernel(function, for_op)
+        !contains_op(function, for_op, |inner| inner.opcode == Opcode::GpuShared)
+            && width(function, body) <= BLOCK
+            && step == 1
+            && can_be_a_kernel(function, for_op)
     };
-    first.operands == second.operands
-        && fits_in_a_block(first)
-        && fits_in_a_block(second)
-        && !contains_op(function, first, |inner| inner.opcode == Opcode::GpuMmaSp)
+    first.operands == second.operands && fits_in_a_block(first) && fits_in_a_block(second)
 }
 
 /// Emits the pending `loops`, fused if there are two, and then the deferred `frees`. Leaves both lists empty.

@@ -10,38 +10,37 @@
 //!
 //! | Module | Does |
 //! |---|---|
-//! | `tensor_cores` | Expands 2:4 products into spread loops around `gpu.mma_sp` |
+//! | `tensor_cores` | Expands each `gpu.product` into a pipeline of copies and `gpu.mma`s |
+//! | `stage_entries` | Loads the entries of a share into shared memory |
 //! | `spread_tasks` | Turns each `loop.parallel` into a spread loop |
 //! | `partial_sums` | Splits a reduction that is wider than a warp into two spread loops |
 //! | `join_launches` | Fuses two spread loops, so that they take one launch |
-//! | `share_rows` | Copies the rows that a block of threads reuses to shared memory |
 //! | `outline_kernels` | Moves each nest into a kernel or a host function, using `inputs`, `cells` and `threads` |
+//! | `hoist_loads` | Keeps what a thread loads in every iteration in registers |
 //! | `align` | Marks the vector accesses that are aligned |
 //!
 //! This file has the queries and the index arithmetic that those modules share.
 
 pub mod align;
 mod cells;
+pub mod hoist_loads;
 mod inputs;
 pub mod join_launches;
 pub mod outline_kernels;
 pub mod partial_sums;
-pub mod share_rows;
 pub mod spread_tasks;
+pub mod stage_entries;
 pub mod tensor_cores;
 mod threads;
 
 use sparsec_dialects::{
-    Builder, ForAttributes, ForOp, Function, GpuBarrierOp, MemoryAccess, OpData, OpKind, Opcode, Region, Value,
+    Builder, ForAttributes, ForOp, Function, GpuBarrierOp, MemoryAccess, OpData, OpKind, OpView, Opcode, Region, Value,
 };
-
-/// The number of threads in a warp.
-const WARP: i64 = 32;
 
 /// The number of threads in a full-size block. `outline_kernels` may choose fewer, or the number that a barrier needs.
 const BLOCK: i64 = 256;
 
-/// The most threads that one nest may need, which is well within CUDA's limit on the blocks of a grid.
+/// The most threads that one nest may request, which is well within CUDA's limit on the blocks of a grid.
 const MAX_THREADS: i64 = 1 << 34;
 
 /// Returns how many groups of threads the iterations of `op` are distributed over inside a kernel. That is a power of
@@ -49,8 +48,8 @@ const MAX_THREADS: i64 = 1 << 34;
 /// are combined by shuffles.
 fn group_count(function: &Function, op: &OpData) -> i64 {
     let Some(ForOp { gpu_threads: Some(threads), carried, body, .. }) = op.dyn_cast() else { return 1 };
-    let requested = 1 << threads.ilog2();
-    if requested > 1 && !carried.is_empty() { requested.min(WARP / width(function, body)).max(1) } else { requested }
+    let (requested, warp) = (1 << threads.ilog2(), function.attributes.warp_size());
+    if requested > 1 && !carried.is_empty() { requested.min(warp / width(function, body)).max(1) } else { requested }
 }
 
 /// How many threads run `region` together.
@@ -97,9 +96,11 @@ fn can_be_a_kernel(function: &Function, op: &OpData) -> bool {
 fn written_buffers(function: &Function, op: &OpData) -> Vec<Value> {
     let mut buffers = Vec::new();
     walk(function, op, &mut |inner| {
-        buffers.extend(
-            inner.dyn_cast::<MemoryAccess>().filter(|access| access.stored.is_some()).map(|access| access.buffer),
-        )
+        buffers.extend(match inner.view() {
+            OpView::GpuCopy(copy) => Some(copy.destination),
+            OpView::GpuCompareAndSwap(swap) => Some(swap.buffer),
+            _ => inner.dyn_cast::<MemoryAccess>().filter(|access| access.stored.is_some()).map(|access| access.buffer),
+        })
     });
     buffers
 }
@@ -124,16 +125,4 @@ fn div_rem(builder: &mut Builder, value: Value, divisor: i64) -> [Value; 2] {
         builder.by_constant(Opcode::ShiftRight, value, divisor.ilog2().into()),
         builder.by_constant(Opcode::And, value, divisor - 1),
     ]
-}
-
-/// Builds `value * factor + addend`.
-fn multiply_add(builder: &mut Builder, value: Value, factor: i64, addend: Value) -> Value {
-    let product = builder.by_constant(Opcode::Mul, value, factor);
-    builder.add(product, addend)
-}
-
-/// Builds `length / divisor`, rounded up.
-fn div_ceil(builder: &mut Builder, length: Value, divisor: i64) -> Value {
-    let rounded = builder.offset(length, divisor - 1);
-    builder.by_constant(Opcode::Div, rounded, divisor)
 }

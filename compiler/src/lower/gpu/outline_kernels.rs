@@ -16,16 +16,20 @@
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    BufferAllocation, ForOp, Function, FunctionAttributes, GpuAtomicOp, GpuHostOp, GpuLaunchOp, LoadOp, MemoryAccess,
-    OpData, Opcode, Reduction, Rewrite, Rewriter, Scalar, StoreOp, Type, Value, Values,
+    BufferAllocation, ForOp, Function, FunctionAttributes, GpuAtomicOp, GpuCopyOp, GpuHostOp, GpuLaunchOp, GpuSharedOp,
+    IfOp, LoadOp, MemoryAccess, OpData, Opcode, Reduction, Rewrite, Rewriter, Scalar, StoreOp, Type, Value, Values,
 };
 
 use super::inputs::{AvailableLoads, NestInputs};
 use super::threads::ThreadMapper;
-use super::{BLOCK, WARP, can_be_a_kernel, cells, div_ceil, op_width, width, without_thread_requests};
+use super::{BLOCK, can_be_a_kernel, cells, op_width, width, without_thread_requests};
+use crate::lower::outline::captures;
 
 /// How many blocks a launch should have if it has enough threads: about two for each multiprocessor of a large GPU.
 const TARGET_BLOCK_COUNT: i64 = 256;
+
+/// The shared memory that a block of several groups should stay within, so that several fit on a multiprocessor.
+const TARGET_SHARED_BYTES: i64 = 32 << 10;
 
 /// Returns the host's function, followed by the kernels and host functions that it calls.
 pub fn run(function: &Function) -> Vec<Function> {
@@ -102,7 +106,8 @@ fn outline<'a>(
     let mut outlined = if let Some(thread) = thread {
         let ThreadGroups { groups, group_width } = thread_groups(old, op);
         thread_count = Some(count_threads(host, op, groups, group_width));
-        let mut threads = ThreadMapper { rewriter: outlined, thread, width: i64::MAX, lane_summed: Vec::new() };
+        let mut threads =
+            ThreadMapper { rewriter: outlined, thread, width: i64::MAX, lane_stride: 1, lane_summed: Vec::new() };
         match groups {
             Some(groups) => threads.spread(op, groups),
             None => threads.run_in_one_group(op, group_width, store_results),
@@ -119,6 +124,7 @@ fn outline<'a>(
     outlined.attributes = FunctionAttributes {
         gpu_block_size: is_a_kernel.then(|| choose_block_size(&outlined, thread_groups(old, op))),
         inout_params: written_params(&outlined),
+        has_waves: is_a_kernel && old.attributes.has_waves,
         ..FunctionAttributes::default()
     };
     let (callee, types) = (outlined.name.as_str().into(), old.types(&buffers));
@@ -154,28 +160,50 @@ fn thread_groups(function: &Function, op: &OpData) -> ThreadGroups {
     }
 }
 
+/// The only spread loop in the branch `op`, if the host knows its bounds. No threads beyond that loop's have work.
+fn guarded_loop<'a>(function: &'a Function, op: &OpData) -> Option<&'a OpData> {
+    let IfOp { then, otherwise, .. } = op.dyn_cast().filter(|_| op.results.is_empty())?;
+    let ops = [then, otherwise].into_iter().flat_map(|region| &function[region].ops).map(|&inner| &function[inner]);
+    let [inner] = Vec::from_iter(ops.filter(|inner| op_width(function, inner) > 1))[..] else { return None };
+    let ForOp { lower, upper, gpu_threads: Some(_), carried: [], .. } = inner.dyn_cast()? else { return None };
+    let outer = [then, otherwise].map(|region| captures(function, region)).concat();
+    (outer.contains(&lower) && outer.contains(&upper)).then_some(inner)
+}
+
 /// Builds the number of threads to launch for the nest `op`. A loop gets no more groups than it has iterations.
 fn count_threads(host: &mut Rewriter, op: &OpData, groups: Option<i64>, group_width: i64) -> Value {
-    let Some(groups) = groups else { return host.builder.index(group_width) };
+    let Some(groups) = groups else {
+        let Some(inner) = guarded_loop(host.source, op) else { return host.builder.index(group_width) };
+        let ThreadGroups { groups, group_width } = thread_groups(host.source, inner);
+        let threads = count_threads(host, inner, groups, group_width);
+        return host.builder.by_constant(Opcode::Max, threads, group_width);
+    };
     let ForOp { lower, upper, step, .. } = op.cast();
     let ([lower, upper], builder) = (host.get_each([lower, upper]), &mut host.builder);
     let length = builder.sub(upper, lower);
     let length = builder.by_constant(Opcode::Max, length, 0);
-    let trip_count = div_ceil(builder, length, step);
+    let trip_count = builder.div_ceil(length, step);
     let groups = builder.by_constant(Opcode::Min, trip_count, groups);
     builder.by_constant(Opcode::Mul, groups, group_width)
 }
 
 /// Chooses the number of threads in a block. A barrier for more than a warp synchronises the whole block, so its group
-/// size is the block size. Otherwise a launch with few threads gets small blocks, which reach more multiprocessors.
+/// size is the block size. Otherwise a launch with few threads gets small blocks, which reach more multiprocessors, and
+/// so does one whose groups each take much shared memory.
 fn choose_block_size(kernel: &Function, ThreadGroups { groups, group_width }: ThreadGroups) -> i64 {
-    let mut widest_barrier = 0;
-    kernel.walk(kernel.body, &mut |op| widest_barrier = widest_barrier.max(op.kind.group_size().unwrap_or(0)));
-    let threads_per_block = (groups.unwrap_or(1).saturating_mul(group_width) / TARGET_BLOCK_COUNT).clamp(WARP, BLOCK);
-    if widest_barrier > WARP { widest_barrier } else { 1 << threads_per_block.ilog2() }
+    let (warp, mut widest_barrier, mut bytes_per_thread) = (kernel.attributes.warp_size(), 0, 1);
+    kernel.walk(kernel.body, &mut |op| {
+        widest_barrier = widest_barrier.max(op.kind.group_size().unwrap_or(0));
+        if let Some(shared @ GpuSharedOp { group_size: Some(group_size), .. }) = op.dyn_cast() {
+            bytes_per_thread += shared.slice_bytes(kernel.ty(op.results[0]).element()) / group_size;
+        }
+    });
+    let by_work = groups.unwrap_or(1).saturating_mul(group_width) / TARGET_BLOCK_COUNT;
+    let threads_per_block = by_work.min(TARGET_SHARED_BYTES / bytes_per_thread).clamp(warp, BLOCK);
+    if widest_barrier > warp { widest_barrier } else { 1 << threads_per_block.ilog2() }
 }
 
-/// The positions of the buffer parameters that `function` may write: those with any use other than a load.
+/// The positions of the buffer parameters that `function` may write: those with any use other than a read.
 fn written_params(function: &Function) -> Vec<usize> {
     let mut other_uses = vec![0; function.params().len()];
     let mut count = |value: Value, change: i32| {
@@ -187,10 +215,10 @@ fn written_params(function: &Function) -> Vec<usize> {
             .for_each(|position| other_uses[position] += change)
     };
     function.walk_uses(function.body, &mut |value| count(value, 1));
-    function.walk(function.body, &mut |op| {
-        if matches!(op.opcode, Opcode::Load | Opcode::LoadWord) {
-            count(op.cast::<MemoryAccess>().buffer, -1)
-        }
+    function.walk(function.body, &mut |op| match op.opcode {
+        Opcode::Load | Opcode::LoadWord => count(op.cast::<MemoryAccess>().buffer, -1),
+        Opcode::GpuCopy => count(op.cast::<GpuCopyOp>().source, -1),
+        _ => {}
     });
     (0..other_uses.len())
         .filter(|&position| other_uses[position] > 0 && !function.ty(function.params()[position]).is_numeric())
@@ -214,7 +242,7 @@ impl<'a> Rewrite<'a> for HostRewriter<'a> {
                 let before = builder.value(LoadOp { part, ..LoadOp::new(buffer, index) }, builder.ty(value).clone());
                 let after = match reduction {
                     // An atomic `any` keeps its flags in bytes, which must be cast to `bool` and back.
-                    Reduction::Any => {
+                    Reduction::Any if builder.ty(value).element() == Scalar::U8 => {
                         let flags = [before, value].map(|byte| builder.cast(byte, Scalar::Bool));
                         let flag = builder.arith(Opcode::Or, &flags);
                         builder.cast(flag, Scalar::U8)

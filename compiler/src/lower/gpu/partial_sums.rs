@@ -11,7 +11,7 @@
 
 use sparsec_dialects::{ForAttributes, ForOp, Function, OpData, Rewrite, Rewriter, Values};
 
-use super::{WARP, cells, multiply_add, width};
+use super::{cells, width};
 use crate::lower::reduction::ReductionLoop;
 
 pub fn run(function: &Function) -> Function {
@@ -20,7 +20,7 @@ pub fn run(function: &Function) -> Function {
     for op in function[function.body].ops.iter().map(|&op| &function[op]) {
         match op.dyn_cast() {
             Some(ForOp { gpu_threads: Some(parts @ 2..), carried: [_, ..], body, .. })
-                if parts * width(function, body) > WARP =>
+                if parts * width(function, body) > function.attributes.warp_size() =>
             {
                 split(&mut rewriter, op, parts)
             }
@@ -39,7 +39,7 @@ fn split<'a>(rewriter: &mut Rewriter<'a>, op: &'a OpData, parts: i64) {
     let range = [0, parts].map(|bound| builder.index(bound));
     let buffers: Values = types.iter().map(|ty| cells::allocate(builder, ty, parts)).collect();
     let (part, _) = builder.open_for(&[]);
-    let first = multiply_add(builder, part, sum.0.step, lower);
+    let first = builder.multiply_add(part, sum.0.step, lower);
     let totals = sum.partial(rewriter, [first, upper], parts, sum.long_sum_attributes());
     let builder = &mut rewriter.builder;
     totals.iter().zip(&buffers).for_each(|(&total, &buffer)| cells::store(builder, total, buffer, part));
@@ -51,7 +51,8 @@ fn split<'a>(rewriter: &mut Rewriter<'a>, op: &'a OpData, parts: i64) {
     let next = sum.combine_each(builder, &current, &partials);
     // Each partial sum stands for many terms, so the second loop of a long sum gets no exemption for a short range.
     let long_sum_threshold = sum.0.long_sum_threshold.map(|_| 1);
-    let attributes = ForAttributes { step: 1, long_sum_threshold, gpu_threads: Some(WARP), ..sum.0.attributes() };
+    let gpu_threads = Some(rewriter.source.attributes.warp_size());
+    let attributes = ForAttributes { step: 1, long_sum_threshold, gpu_threads, ..sum.0.attributes() };
     let totals = builder.close_for(range, &initial, attributes, &next);
     rewriter.set_each(&op.results, &totals);
 }

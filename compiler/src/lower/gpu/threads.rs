@@ -13,14 +13,28 @@
 //! All the threads compute the code between spread loops redundantly, but only the first performs its side effects. If
 //! a spread loop carries totals, any threads that it does not need repeat the work of the others, so that every thread
 //! ends up with the totals.
+//!
+//! A group is usually a run of neighbouring threads. The groups of a vector loop are interleaved instead where that is
+//! possible, so that neighbouring threads load neighbouring vectors.
 
 use sparsec_dialects::{
     ForOp, Function, GpuShuffleOp, LoadOp, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, StoreOp, SumLanesOp,
     Value, Values,
 };
 
-use super::{contains_op, div_rem, group_count, multiply_add, op_width, width};
+use super::{contains_op, div_rem, group_count, op_width, width};
+use crate::analysis::dependence::Varying;
+use crate::analysis::trip_count::trip_count;
 use crate::lower::reduction::ReductionLoop;
+
+/// The most iterations of a spread loop that a thread runs as straight-line code, so that their loads are in flight
+/// together.
+const MAX_COPIES: i64 = 16;
+
+fn contains_loop(function: &Function, region: Region) -> bool {
+    let is_a_loop = |op: &OpData| matches!(op.opcode, Opcode::For | Opcode::While);
+    function[region].ops.iter().any(|&op| contains_op(function, &function[op], is_a_loop))
+}
 
 pub struct ThreadMapper<'a> {
     pub rewriter: Rewriter<'a>,
@@ -28,6 +42,8 @@ pub struct ThreadMapper<'a> {
     pub thread: Value,
     /// How many threads run the current region.
     pub width: i64,
+    /// How many lanes of the warp there are from one of those threads to the next.
+    pub lane_stride: i64,
     /// The vector results of spread loops whose only use is a `loop.sum_lanes`. Each thread sums its lanes before the
     /// shuffles, which then exchange one scalar instead of a vector.
     pub lane_summed: Vec<Value>,
@@ -61,22 +77,51 @@ impl<'a> ThreadMapper<'a> {
         });
     }
 
+    /// Whether the groups of a loop that takes this many `threads` may be interleaved. Shuffles in its body then involve
+    /// every group, so all must take the same path through it.
+    fn can_interleave(&self, ForOp { carried, step, body, .. }: ForOp, threads: i64) -> bool {
+        let old = self.rewriter.source;
+        if step == 1
+            || !carried.is_empty()
+            || threads > old.attributes.warp_size()
+            || self.lane_stride > 1
+            || width(old, body) == 1
+        {
+            return false;
+        }
+        let (varying, mut is_uniform) = (Varying::new(old, body), true);
+        old.walk(body, &mut |op| {
+            is_uniform &= op.kind.group_size().is_none() && (op.regions.is_empty() || varying.has_uniform_control(op))
+        });
+        is_uniform
+    }
+
     /// Emits this thread's share of the loop `op`, whose iterations are distributed over `groups` groups. A butterfly
     /// of shuffles then combines the groups' loop-carried totals.
     pub fn spread(&mut self, op: &'a OpData, groups: i64) {
         let sum @ ReductionLoop(ForOp { lower, upper, carried, step, body, .. }) = ReductionLoop(op.cast());
         let group_width = width(self.rewriter.source, body);
         let ([lower, upper], carried) = (self.rewriter.get_each([lower, upper]), self.rewriter.all(carried));
+        let trips = trip_count(self.rewriter.builder.function(), lower, upper, step);
+        let trips_per_group = trips.filter(|trips| trips % groups == 0).map(|trips| trips / groups);
+        let is_interleaved = trips_per_group.is_some() && self.can_interleave(sum.0, groups * group_width);
+        let most_copies = if contains_loop(self.rewriter.source, body) { 1 } else { MAX_COPIES };
         let run = |this: &mut Self| {
-            let (builder, outer) = (&mut this.rewriter.builder, (this.thread, this.width));
-            let [mut group, thread] = div_rem(builder, this.thread, group_width);
+            let (builder, outer) = (&mut this.rewriter.builder, (this.thread, this.width, this.lane_stride));
+            let [mut group, mut thread] = div_rem(builder, this.thread, group_width);
+            if is_interleaved {
+                ([thread, group], this.lane_stride) = (div_rem(builder, this.thread, groups), groups);
+            }
             if !op.results.is_empty() {
                 group = builder.by_constant(Opcode::And, group, groups - 1);
             }
-            let first = multiply_add(builder, group, step, lower);
+            let first = builder.multiply_add(group, step, lower);
             (this.thread, this.width) = (thread, group_width);
-            let totals = sum.partial(this, [first, upper], groups, sum.long_sum_attributes());
-            (this.thread, this.width) = outer;
+            let totals = match trips_per_group.filter(|&trips| trips <= most_copies) {
+                Some(trips) => sum.partial_in_line(this, first, trips, groups),
+                None => sum.partial(this, [first, upper], groups, sum.long_sum_attributes()),
+            };
+            (this.thread, this.width, this.lane_stride) = outer;
             totals
         };
         let partial_totals =
@@ -88,8 +133,9 @@ impl<'a> ThreadMapper<'a> {
                 [total, initial] =
                     [total, initial].map(|vector| builder.value(SumLanesOp::new(vector), element.into()));
             }
-            for distance in (0..groups.ilog2()).map(|bit| group_width << bit) {
-                let shuffle = GpuShuffleOp { value: total, xor_mask: distance, group_size: groups * group_width };
+            let lanes_per_group = group_width * self.lane_stride;
+            for distance in (0..groups.ilog2()).map(|bit| lanes_per_group << bit) {
+                let shuffle = GpuShuffleOp { value: total, xor_mask: distance, group_size: groups * lanes_per_group };
                 let other = builder.value(shuffle, builder.ty(total).clone());
                 total = sum.combine(builder, total, other);
             }

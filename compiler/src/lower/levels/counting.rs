@@ -9,20 +9,16 @@
 //! sparse.place      store the entry at positions[p + 1], and add 1 to it    // in the end, where its children end
 //! ```
 
-use smallvec::smallvec;
 use sparsec_dialects::arrays::ArrayKind;
 use sparsec_dialects::{
-    AllocateOp, Builder, ForAttributes, GrowOp, OpData, Opcode, Scalar, SparseCountOp, SparsePlaceOp, SparseReserveOp,
-    Type, Value, Values,
+    Builder, GpuAtomicOp, GrowOp, OpData, Scalar, SparseCountOp, SparsePlaceOp, SparseReserveOp, Value, Values,
 };
 
 use super::LevelLowering;
 use super::assembly::{require_count_fits, store_coordinate};
 use super::memory::{load_index, store_value};
+use super::prefix_sum::PrefixSum;
 use super::storage::LoweredTensor;
-
-/// How many GPU threads share the prefix sum of the counts.
-const SCAN_THREADS: u32 = 1024;
 
 /// Returns the tensor's one compressed level, and that level's array of positions.
 fn compressed_level(storage: &LoweredTensor) -> (usize, Value) {
@@ -33,91 +29,43 @@ fn compressed_level(storage: &LoweredTensor) -> (usize, Value) {
 
 /// Increments `positions[p + 1]`, where `p` is the parent of the entry at `coordinates`. Returns the old and the new
 /// value.
-fn increment_position(builder: &mut Builder, storage: &LoweredTensor, coordinates: &[Value]) -> [Value; 2] {
+fn increment_position(
+    builder: &mut Builder,
+    storage: &LoweredTensor,
+    coordinates: &[Value],
+    is_atomic: bool,
+) -> [Value; 2] {
     let ((level, positions), root) = (compressed_level(storage), builder.index(0));
     let parent = storage.dense_position(builder, root, 0..level, coordinates);
     let after_parent = builder.offset(parent, 1);
+    if is_atomic {
+        let one = builder.constant(1, Scalar::U64.into());
+        let before = builder.value(GpuAtomicOp::new(one, positions, after_parent), Scalar::U64.into());
+        let before = builder.cast(before, Scalar::Index);
+        return [before, builder.offset(before, 1)];
+    }
     let before = load_index(builder, positions, after_parent);
     let incremented = builder.offset(before, 1);
     store_value(builder, incremented, positions, after_parent);
     [before, incremented]
 }
 
-/// An exclusive prefix sum, starting from `first`, of `counts[p + 1]` for each `p` in the range `parents`. It works in
-/// place, and returns the total. Its loop gets `loop_attributes`.
-fn scan(
-    builder: &mut Builder,
-    counts: Value,
-    parents: [Value; 2],
-    first: Value,
-    loop_attributes: ForAttributes,
-) -> Value {
-    let (parent, begin) = builder.open_for(&[first]);
-    let after_parent = builder.offset(parent, 1);
-    let children = load_index(builder, counts, after_parent);
-    store_value(builder, begin[0], counts, after_parent);
-    let end = builder.add(begin[0], children);
-    builder.close_for(parents, &[first], loop_attributes, &[end])[0]
-}
-
-/// A [`scan`] of all the counts on a GPU, in three steps: each thread sums its part of the counts, one thread scans
-/// those sums, and each thread scans its part. `parallel` and `serial` are the attributes for those two kinds of loop.
-fn scan_in_parts(
-    builder: &mut Builder,
-    counts: Value,
-    parents: Value,
-    [parallel, serial]: [ForAttributes; 2],
-) -> Value {
-    let (zero, rounded) = (builder.index(0), builder.offset(parents, i64::from(SCAN_THREADS) - 1));
-    let (part_length, parts) = (
-        builder.by_constant(Opcode::Div, rounded, SCAN_THREADS.into()),
-        builder.by_constant(Opcode::Min, parents, SCAN_THREADS.into()),
-    );
-    let sums = builder.value(AllocateOp { extra: 1, ..AllocateOp::new(&[parts]) }, Type::Buffer(Scalar::Index));
-    let for_each_part = |builder: &mut Builder, step: &dyn Fn(&mut Builder, [Value; 2], Value)| {
-        let (part, _) = builder.open_for(&[]);
-        let after_part = builder.offset(part, 1);
-        let range = [part, after_part].map(|part| {
-            let bound = builder.mul(part, part_length);
-            builder.arith(Opcode::Min, &[bound, parents])
-        });
-        step(builder, range, after_part);
-        builder.close_for([zero, parts], &[], parallel, &[]);
-    };
-    for_each_part(builder, &|builder, range, after_part| {
-        let sum = builder.for_each(range, &[zero], |builder, parent, sum| {
-            let after_parent = builder.offset(parent, 1);
-            let children = load_index(builder, counts, after_parent);
-            smallvec![builder.add(sum[0], children)]
-        });
-        builder.store(sum[0], sums, after_part);
-    });
-    let total = scan(builder, sums, [zero, parts], zero, serial);
-    for_each_part(builder, &|builder, range, after_part| {
-        let first = builder.load(sums, after_part);
-        scan(builder, counts, range, first, ForAttributes::default());
-    });
-    total
-}
-
 impl LevelLowering<'_> {
     pub(super) fn lower_count(&mut self, op: &OpData) -> Values {
-        let SparseCountOp { builder, coordinates } = op.cast();
+        let SparseCountOp { builder, coordinates, is_atomic } = op.cast();
         let (storage, coordinates) = (self.lowered_tensor(builder), self.rewriter.all(coordinates));
-        let [_, count] = increment_position(self.builder(), &storage, &coordinates);
+        let [_, count] = increment_position(self.builder(), &storage, &coordinates, is_atomic);
         require_count_fits(self.builder(), count, &storage);
         Values::new()
     }
 
     pub(super) fn lower_reserve(&mut self, op: &OpData) -> Values {
         let mut storage = self.lowered_tensor(op.cast::<SparseReserveOp>().builder);
-        let [parallel, serial] = [SCAN_THREADS, 1].map(|threads| self.gpu_spread(threads));
-        let (builder, (level, positions)) = (self.builder(), compressed_level(&storage));
-        let (zero, parents) = (builder.index(0), storage.parent_count(builder, level));
-        let total = match parallel.gpu_threads {
-            Some(_) => scan_in_parts(builder, positions, parents, [parallel, serial]),
-            None => scan(builder, positions, [zero, parents], zero, ForAttributes::default()),
-        };
+        let (is_for_gpu, (level, positions)) = (self.is_for_gpu(), compressed_level(&storage));
+        let builder = self.builder();
+        let parents = storage.parent_count(builder, level);
+        let total =
+            PrefixSum { counts: positions, sums: positions, is_inclusive: false }.emit(builder, parents, is_for_gpu);
         require_count_fits(builder, total, &storage);
         for slot in storage.slot(ArrayKind::Coordinates(level))..=storage.slot(ArrayKind::Values) {
             let empty = storage.parts[slot];
@@ -127,11 +75,11 @@ impl LevelLowering<'_> {
     }
 
     pub(super) fn lower_place(&mut self, op: &OpData) -> Values {
-        let SparsePlaceOp { builder, value, coordinates } = op.cast();
+        let SparsePlaceOp { builder, value, coordinates, is_atomic } = op.cast();
         let (storage, value, coordinates) =
             (self.lowered_tensor(builder), self.rewriter.get(value), &self.rewriter.all(coordinates));
         let builder = self.builder();
-        let [position, _] = increment_position(builder, &storage, coordinates);
+        let [position, _] = increment_position(builder, &storage, coordinates, is_atomic);
         (compressed_level(&storage).0..storage.ty.rank())
             .for_each(|level| store_coordinate(builder, &storage, level, coordinates[level], position));
         store_value(builder, value, storage.array(ArrayKind::Values), position);

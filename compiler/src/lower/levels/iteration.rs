@@ -141,18 +141,14 @@ impl<'a> LevelLowering<'a> {
         if !storage.ty.encoding.has_runs(level) {
             let (position, current) = self.builder().open_for(carried);
             let (_, next) = emit_iteration(self, position, &current);
-            let SparseIterateOp {
-                unroll, reduction, gpu_threads, shares_rows, joins_previous, long_sum_threshold, ..
-            } = op;
+            let SparseIterateOp { unroll, reduction, gpu_threads, joins_previous, long_sum_threshold, .. } = op;
             let attributes = ForAttributes {
                 unroll,
                 reduction,
                 gpu_threads,
-                shares_rows,
                 joins_previous,
                 long_sum_threshold,
-                lanes: 1,
-                step: 1,
+                ..ForAttributes::default()
             };
             return self.builder().close_for([begin, end], carried, attributes, &next);
         }

@@ -41,13 +41,17 @@
 //! # Files
 //!
 //! [`iteration`] lowers the loops and searches, and [`values`] the allocation, loads and stores of a tensor's values. A
-//! sparse result is built by [`assembly`], [`counting`] and [`pieces`], with the help of a [`workspace`].
+//! sparse result is built by [`assembly`], [`counting`], [`collect`] and [`pieces`], with the help of a [`workspace`] and
+//! a [`prefix_sum`]. [`shares`] cuts a matrix into equal parts for a GPU.
 
 mod assembly;
+mod collect;
 mod counting;
 mod iteration;
 mod memory;
 mod pieces;
+mod prefix_sum;
+mod shares;
 mod storage;
 mod values;
 mod workspace;
@@ -64,6 +68,10 @@ use sparsec_dialects::{
 
 use self::storage::LoweredTensor;
 use super::insert_polls;
+
+/// How many threads of a GPU collect the pattern of one short row together, and of one long row.
+pub const THREADS_PER_SHORT_ROW: u32 = workspace::shared_table::THREADS as u32;
+pub const THREADS_PER_LONG_ROW: u32 = workspace::shared_window::THREADS as u32;
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
     let mut lowering = LevelLowering {
@@ -162,6 +170,10 @@ impl<'a> Rewrite<'a> for LevelLowering<'a> {
             | Opcode::SparseSeek
             | Opcode::SparseLocate => self.lower_level_query(op),
             Opcode::SparseSplit => self.lower_split(op),
+            Opcode::SparseShares => self.lower_shares(op),
+            Opcode::SparseBoundary => self.lower_boundary(op),
+            Opcode::SparseScratch => self.lower_scratch(op),
+            Opcode::SparseCollect => self.lower_collect(op),
             Opcode::SparseIterate => self.lower_iterate(op),
             Opcode::SparseCoiterate => self.lower_coiterate(op),
             Opcode::SparseBegin => self.lower_begin(op),

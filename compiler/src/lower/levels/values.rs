@@ -10,8 +10,10 @@ use sparsec_dialects::{
 
 use super::LevelLowering;
 use super::memory::{allocate_filled, fill_all, load_value};
+use sparsec_dialects::arrays::buffer;
+use sparsec_dialects::{AllocateOp, LeftFactor, Rewrite, SparseScratchOp};
 
-impl LevelLowering<'_> {
+impl<'a> LevelLowering<'a> {
     /// Returns the index arrays of the pattern source, if any, and a buffer for the values. For a dense result of the
     /// function, that is the buffer that the caller passed.
     pub(super) fn lower_empty(&mut self, op: &OpData) -> Values {
@@ -87,12 +89,43 @@ impl LevelLowering<'_> {
         [builder.cast(value, builder.ty(buffer).element()), buffer, index]
     }
 
-    /// Lowers a `sparse.product` to a `gpu.product` of the values arrays of its tensors.
-    pub(super) fn lower_product(&mut self, op: &OpData) -> Values {
-        let SparseProductOp { left, right, rows, depth, columns, row, column, is_right_transposed } = op.cast();
-        let [left, right] = [left, right].map(|tensor| self.values_array(tensor));
-        let [rows, depth, columns, row, column] = self.rewriter.get_each([rows, depth, columns, row, column]);
-        let product = GpuProductOp { left, right, rows, depth, columns, row, column, is_right_transposed };
-        self.rewriter.builder.op(product, &self.rewriter.source.types(&op.results))
+    pub(super) fn lower_scratch(&mut self, op: &OpData) -> Values {
+        let (tensor, count) = (self.tensor_type(op.results[0]), self.rewriter.get(op.cast::<SparseScratchOp>().count));
+        let sizes = [vec![count], self.level_sizes(tensor)].concat();
+        smallvec![self.builder().value(AllocateOp::new(&sizes), buffer(tensor.element))]
+    }
+
+    /// Lowers a `sparse.product` to a `gpu.product` of the arrays of its tensors.
+    pub(super) fn lower_product(&mut self, op: &'a OpData) -> Values {
+        let source: SparseProductOp = op.cast();
+        let factor = LeftFactor::of(self.tensor_type(source.left)).expect("the verifier has checked it");
+        let block_width = if let LeftFactor::Blocks([_, width]) = factor { Some(width.into()) } else { None };
+        let arrays = self.rewriter.all(&[source.left]);
+        let [left_matrix, right_matrix, rows, depth, columns] = self.rewriter.get_each([
+            source.left_matrix,
+            source.right_matrix,
+            source.rows,
+            source.depth,
+            source.columns,
+        ]);
+        let product = GpuProductOp {
+            left: self.values_array(source.left),
+            right: self.values_array(source.right),
+            left_matrix,
+            right_matrix,
+            rows,
+            depth,
+            columns,
+            block_indices: if block_width.is_some() { &arrays[..2] } else { &[] },
+            tile: source.tile,
+            gpu_threads: source.gpu_threads,
+            is_left_transposed: source.is_left_transposed,
+            is_right_transposed: source.is_right_transposed,
+            is_result_transposed: source.is_result_transposed,
+            is_two_of_four: factor == LeftFactor::TwoOfFour,
+            block_width,
+            epilogue: self.copy_region(op, 0),
+        };
+        self.builder().op(product, &[])
     }
 }

@@ -66,6 +66,16 @@ impl<'a> ReductionLoop<'a> {
         )
     }
 
+    /// Like [`ReductionLoop::partial`], but emits this many `trips` from `first` on as straight-line code.
+    pub fn partial_in_line(self, pass: &mut impl Rewrite<'a>, first: Value, trips: i64, stride: i64) -> Values {
+        let rewriter = pass.rewriter();
+        let totals = rewriter.all(self.0.carried);
+        (0..trips).fold(self.identities(&mut rewriter.builder, &totals), |totals, trip| {
+            let index = pass.rewriter().builder.offset(first, trip * stride * self.0.step);
+            pass.inline(self.0.body, &[&[index], &totals[..]].concat())
+        })
+    }
+
     /// The attributes that mark a partial loop as a long sum, if this loop is one, so that the part is summed
     /// accurately too.
     pub fn long_sum_attributes(self) -> ForAttributes {

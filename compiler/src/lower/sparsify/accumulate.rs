@@ -76,9 +76,11 @@ impl Sparsifier {
             let widest = if ty.element.kind() == NumberKind::Complex { Scalar::C128 } else { Scalar::F64 };
             let element = if is_atomic { widest } else { ty.element };
             let name = format!("{}_remainder", statement.result.name);
-            let variable = TensorVar::new(&name, TensorType { element, ..TensorType::clone(ty) });
+            let pattern_source = Some(&statement.result).filter(|_| !ty.encoding.is_dense());
+            let variable =
+                TensorVar::with_pattern_of(&name, TensorType { element, ..TensorType::clone(ty) }, pattern_source);
             let empty = SparseEmptyOp {
-                pattern_source: statement.pattern_source.as_ref().map(|source| self.tensors[source]),
+                pattern_source: pattern_source.map(|source| self.tensors[source]),
                 initial_value: Some(Immediate::new(Number::ZERO, element)),
                 local_levels,
             };
@@ -98,7 +100,10 @@ impl Sparsifier {
             let total = Expr::apply(Operator::ADD, [sum.cast(variable.ty.element), correction]).cast(result.ty.element);
             // The total overwrites the result, under a second name that is needed only for this statement.
             let alias = TensorVar::new(&result.name, result.ty.clone());
-            let addition = Statement::new(alias.clone(), indices, total, statement.location);
+            let addition = Statement {
+                pattern_source: (!result.ty.encoding.is_dense()).then(|| result.clone()),
+                ..Statement::new(alias.clone(), indices, total, statement.location)
+            };
             self.tensors.insert(variable, compensation);
             self.write_with_default_schedule(addition, Some(self.tensors[result]));
             self.tensors.remove(&alias);

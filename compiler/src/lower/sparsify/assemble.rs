@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Assembly, LoopRole, Opcode, SparseAssembleOp, SparseBeginOp, SparseDrainOp, SparseFinishOp, SparseInsertOp,
+    Assembly, LoopRole, OpKind, Opcode, SparseAssembleOp, SparseBeginOp, SparseDrainOp, SparseFinishOp, SparseInsertOp,
     SparseReleaseOp, TensorType, Type, Value, Values, WorkspaceKind, WorkspaceType,
 };
 
@@ -44,17 +44,14 @@ impl Sparsifier {
     pub fn assemble(&mut self, statement: &Statement) {
         let declared = &level_space_type(&statement.result.ty);
         let ty = Arc::new(TensorType { encoding: declared.encoding.appendable(), ..TensorType::clone(declared) });
+        if statement.assembly == Assembly::Collected && statement.can_be_collected() && self.runs_on_the_gpu(statement)
+        {
+            return self.collect(statement);
+        }
         let (_, ordered_levels) = statement.ordered_prefix();
         let tensor = match statement.loops[0].role {
             _ if statement.assembly == Assembly::Counted && statement.can_be_counted() => {
-                self.count_and_place(statement, &ty, &|this, pass| this.emit_direct_pass(statement, pass))
-            }
-            LoopRole::Thread { tasks }
-                if let Assembly::CountedIn(WorkspaceKind::Bitmap(_)) = statement.assembly
-                    && statement.can_be_counted_by_parents()
-                    && ordered_levels < ty.rank() =>
-            {
-                self.count_and_place(statement, &ty, &|this, pass| this.emit_workspace_pass(statement, tasks, pass))
+                self.count_and_place(statement, &ty)
             }
             LoopRole::Thread { tasks } if ordered_levels > 0 => {
                 let scope = LoopScope::for_body(&mut self.builder, &statement.body, None);
@@ -108,12 +105,19 @@ impl Sparsifier {
                 prefix[0] = this.builder.sub(prefix[0], origin);
             }
             let Some(workspace) = workspace else {
-                return this.add_entry(Opcode::SparseInsert, carried, carried[0], &body, &prefix, scope);
+                return this.add_entry(OpKind::plain(Opcode::SparseInsert), carried, carried[0], &body, &prefix, scope);
             };
             let current_workspace = |carried: &[Value]| carried.first().copied().unwrap_or(workspace);
             let filled = this.emit_loops(&inner, &body, scope, &carried[1..], &|this, scope, carried| {
                 let coordinates = this.result_coordinates(statement, ordered_levels..rank, scope);
-                this.add_entry(Opcode::SparseScatter, carried, current_workspace(carried), &body, &coordinates, scope)
+                this.add_entry(
+                    OpKind::plain(Opcode::SparseScatter),
+                    carried,
+                    current_workspace(carried),
+                    &body,
+                    &coordinates,
+                    scope,
+                )
             });
             this.drain_into_builder(current_workspace(&filled), carried[0], prefix, unordered_indices)[..carried.len()]
                 .into()

@@ -12,97 +12,70 @@
 
 use std::sync::Arc;
 
-use smallvec::smallvec;
-use sparsec_dialects::{
-    LoopRole, Opcode, ParallelOp, SparseBeginOp, SparseCountOp, SparseDrainOp, SparseFinishOp, SparsePlaceOp,
-    TensorType, Type, Value,
-};
+use sparsec_dialects::{IndexWidth, LoopRole, OpKind, Opcode, SparseBeginOp, SparseFinishOp, TensorType, Type, Value};
 
+use super::Sparsifier;
 use super::entries::serial_schedule;
 use super::scope::LoopScope;
-use super::{EmitBody, Sparsifier};
-use crate::tensor::{Loop, Statement};
+use crate::tensor::{Loop, Statement, TensorVar};
 
 /// What one of the two passes does with each entry.
-#[derive(Clone, Copy)]
-pub struct AssemblyPass {
-    /// `SparseCount` or `SparsePlace`.
-    opcode: Opcode,
+struct AssemblyPass {
+    /// A `sparse.count` or a `sparse.place`.
+    kind: OpKind,
     builder: Value,
     /// How many of the entry's leading coordinates that operation takes.
     levels: usize,
 }
 
 impl Sparsifier {
-    /// Emits both passes, and returns the finished tensor. `emit_pass` emits the loops of one pass.
-    pub fn count_and_place(
-        &mut self,
-        statement: &Statement,
-        ty: &Arc<TensorType>,
-        emit_pass: &dyn Fn(&mut Self, AssemblyPass),
-    ) -> Value {
-        let counts = self.builder.value(SparseBeginOp::new(None), Type::Builder(ty.clone()));
-        self.builder.named(counts, &statement.result.name);
-        let parent_levels = ty.encoding.counted_levels().expect("the format can be assembled by counting");
-        emit_pass(self, AssemblyPass { opcode: Opcode::SparseCount, builder: counts, levels: parent_levels });
-        let reserved = self.builder.arith(Opcode::SparseReserve, &[counts]);
-        emit_pass(self, AssemblyPass { opcode: Opcode::SparsePlace, builder: reserved, levels: ty.rank() });
-        self.builder.value(SparseFinishOp::new(reserved), Type::Tensor(ty.clone()))
-    }
-
-    /// Emits a pass for loops that produce each entry once, and in order under its parent.
-    pub fn emit_direct_pass(&mut self, statement: &Statement, pass: AssemblyPass) {
+    /// Emits both passes, and returns the finished tensor. The loops must produce each entry once, and in order under
+    /// its parent.
+    pub fn count_and_place(&mut self, statement: &Statement, ty: &Arc<TensorType>) -> Value {
         // Outer loops stay parallel only if different threads get different parents, and so update different counts.
         let stays_parallel = |item: &&Loop| {
             matches!(item.role, LoopRole::Thread { .. } | LoopRole::Spread { .. })
                 && statement.has_separate_counts(&item.index)
         };
         let parallel_loops = statement.loops.iter().take_while(stays_parallel).cloned();
-        let loops: Vec<Loop> = parallel_loops.chain(serial_schedule(&statement.loops)).collect();
+        self.emit_passes(statement, ty, &Vec::from_iter(parallel_loops.chain(serial_schedule(&statement.loops))), false)
+    }
+
+    /// Returns a tensor with the statement's entries under their parents, but in no order there, because all of a GPU's
+    /// threads place them at once.
+    pub fn bucket_by_parents(&mut self, statement: &Statement) -> TensorVar {
+        let mut ty = TensorType::clone(&statement.result.ty);
+        (ty.encoding.position_width, ty.encoding.coordinate_width) = (Some(IndexWidth::U64), Some(IndexWidth::U32));
+        let keep_threads = |item: &Loop| match item.role {
+            LoopRole::Thread { .. } | LoopRole::Spread { .. } => Some(item.clone()),
+            LoopRole::Visit { .. } => Some(Loop { index: item.index.clone(), role: LoopRole::SERIAL }),
+            _ => None,
+        };
+        let (buckets, loops) =
+            (TensorVar::new("buckets", ty), Vec::from_iter(statement.loops.iter().filter_map(keep_threads)));
+        let tensor = self.emit_passes(statement, &buckets.ty, &loops, true);
+        self.define(&buckets, tensor);
+        buckets
+    }
+
+    fn emit_passes(&mut self, statement: &Statement, ty: &Arc<TensorType>, loops: &[Loop], is_atomic: bool) -> Value {
+        let builder = self.builder.value(SparseBeginOp::new(None), Type::Builder(ty.clone()));
+        self.builder.named(builder, &statement.result.name);
+        let levels = ty.encoding.counted_levels().expect("the format can be assembled by counting");
+        self.emit_pass(statement, loops, &AssemblyPass { kind: OpKind::SparseCount { is_atomic }, builder, levels });
+        let (builder, levels) = (self.builder.arith(Opcode::SparseReserve, &[builder]), ty.rank());
+        self.emit_pass(statement, loops, &AssemblyPass { kind: OpKind::SparsePlace { is_atomic }, builder, levels });
+        self.builder.value(SparseFinishOp::new(builder), Type::Tensor(ty.clone()))
+    }
+
+    fn emit_pass(&mut self, statement: &Statement, loops: &[Loop], pass: &AssemblyPass) {
         let body = &statement.body;
         let scope = LoopScope::for_body(&mut self.builder, body, None);
         self.enter_scope(body, scope, &[], &|this, scope, _| {
-            this.emit_loops(&loops, body, scope, &[], &|this, scope, _| {
+            this.emit_loops(loops, body, scope, &[], &|this, scope, _| {
                 let coordinates = this.result_coordinates(statement, 0..pass.levels, scope);
-                this.add_entry(pass.opcode, &[], pass.builder, body, &coordinates, scope)
+                this.add_entry(pass.kind.clone(), &[], pass.builder, body, &coordinates, scope)
             })
         });
-    }
-
-    /// Emits a pass for loops that produce the entries under a parent in any order, or more than once. Each of the
-    /// `tasks` sorts them in a bitmap workspace, which is updated in place, so that the loops carry nothing.
-    pub fn emit_workspace_pass(&mut self, statement: &Statement, tasks: u32, pass: AssemblyPass) {
-        let (ordered_loops, ordered_levels) = statement.ordered_prefix();
-        let (body, rank, first_index) = (&statement.body, statement.indices.len(), &statement.loops[0].index);
-        let (outer, inner) = statement.loops.split_at(ordered_loops);
-        let (outer, inner) = (serial_schedule(outer), serial_schedule(inner));
-        let mut scope = LoopScope::for_body(&mut self.builder, body, None);
-        let task = self.open_task();
-        let range = self.task_range(first_index, task, tasks, &[], &scope);
-        scope.ranges.push((first_index.clone(), range));
-        let workspace = self.create_workspace(statement, ordered_levels..rank);
-        let outer_body: EmitBody = &|this, scope, _| {
-            this.emit_loops(&inner, body, scope, &[], &|this, scope, _| {
-                let coordinates = this.result_coordinates(statement, ordered_levels..rank, scope);
-                this.add_entry(Opcode::SparseScatter, &[], workspace, body, &coordinates, scope)
-            });
-            let mut coordinates = this.result_coordinates(statement, 0..ordered_levels, scope);
-            let builder = &mut this.builder;
-            builder.open();
-            let value = builder.param(statement.result.ty.element.into());
-            coordinates.extend((ordered_levels..rank).map(|_| builder.param(Type::INDEX)));
-            match pass.opcode {
-                Opcode::SparsePlace => {
-                    builder.effect(SparsePlaceOp::new(pass.builder, value, &coordinates[..pass.levels]))
-                }
-                _ => builder.effect(SparseCountOp::new(pass.builder, &coordinates[..pass.levels])),
-            }
-            let (drain_body, ty) = (builder.close(&[]), builder.ty(workspace).clone());
-            builder.op(SparseDrainOp::new(workspace, &[], drain_body), &[ty]);
-            smallvec![]
-        };
-        self.enter_scope(body, scope, &[], &|this, scope, _| this.emit_loops(&outer, body, scope, &[], outer_body));
-        let task_body = self.builder.close(&[]);
-        self.builder.effect(ParallelOp::new(tasks.into(), task_body));
     }
 }

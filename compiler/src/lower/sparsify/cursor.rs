@@ -100,7 +100,8 @@ impl Sparsifier {
     }
 
     /// The range of positions under `cursor` in its next level, which must be sparse. The range is empty if the
-    /// cursor's flag is false, so an absent row behaves like a row with no entries.
+    /// cursor's flag is false, so an absent row behaves like a row with no entries. In a balanced loop, it has only the
+    /// entries of the current share.
     pub fn children(&mut self, cursor: &Cursor) -> [Value; 2] {
         let tensor = self.tensors[&cursor.access.tensor];
         let children = |builder: &mut Builder| {
@@ -116,7 +117,10 @@ impl Sparsifier {
                 self.builder.when(found, &[zero, zero], children)
             }
         };
-        [range[0], range[1]]
+        // In a format such as `coo`, every level has the positions of the last.
+        let has_entries = cursor.level == 1 || cursor.access.tensor.ty.encoding.has_runs(0);
+        let Some([first, end]) = cursor.share.filter(|_| has_entries) else { return [range[0], range[1]] };
+        [self.builder.arith(Opcode::Max, &[range[0], first]), self.builder.arith(Opcode::Min, &[range[1], end])]
     }
 
     /// Loads the value of each access whose last level has just been resolved, so that inner loops need not load it.

@@ -16,8 +16,8 @@ impl Sparsifier {
     /// asks for, or a list if the statement asked for counting and its loops do not allow that.
     pub fn create_workspace(&mut self, statement: &Statement, levels: Range<usize>) -> Value {
         let kind = match statement.assembly {
-            Assembly::Workspace(kind) | Assembly::CountedIn(kind) => kind,
-            Assembly::Counted => WorkspaceKind::List,
+            Assembly::Workspace(kind) => kind,
+            Assembly::Counted | Assembly::Collected => WorkspaceKind::List,
         };
         let ty = Type::Workspace(WorkspaceType {
             element: statement.result.ty.element,
@@ -37,20 +37,20 @@ impl Sparsifier {
     /// likewise.
     pub fn add_entry(
         &mut self,
-        opcode: Opcode,
+        kind: OpKind,
         carried: &[Value],
         container: Value,
         body: &Expr,
         coordinates: &[Value],
         scope: &LoopScope,
     ) -> Values {
-        let entry = self.evaluate(body, scope);
+        let (entry, opcode) = (self.evaluate(body, scope), kind.opcode());
         let value = (opcode != Opcode::SparseCount).then_some(entry.value);
         let operands = [&[container], value.as_slice(), coordinates].concat();
         let has_result = matches!(opcode, Opcode::SparseInsert | Opcode::SparseScatter);
         let result_type = has_result.then(|| self.builder.ty(container).clone());
         let add = |builder: &mut Builder| {
-            builder.append(OpKind::plain(opcode), &operands, &[], result_type.as_slice())[..carried.len()].into()
+            builder.append(kind, &operands, &[], result_type.as_slice())[..carried.len()].into()
         };
         // If the scope's flags decide presence, the loops have already skipped every point at which the body is absent.
         match entry.present.filter(|_| !scope.decides_presence(body)) {

@@ -6,7 +6,7 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Builder, CoordinateSet, ForAttributes, Opcode, Part, Predicate, Reduction, SparseCoiterateOp, SparseIterateOp,
+    Builder, CoordinateSet, Dim, ForAttributes, Opcode, Part, Predicate, Reduction, SparseCoiterateOp, SparseIterateOp,
     SparseLengthOp, SparseSeekOp, Type, Value, Values,
 };
 use sparsec_runtime::tensor::degrees::LONG_SUM;
@@ -38,11 +38,7 @@ struct IterationSpace<'i> {
 impl Sparsifier {
     /// How many blocks of `size` it takes to cover `count` coordinates.
     pub fn block_count(&mut self, count: Value, size: u32) -> Value {
-        if size == 1 {
-            return count;
-        }
-        let rounded_up = self.builder.offset(count, i64::from(size) - 1);
-        self.builder.by_constant(Opcode::Div, rounded_up, size.into())
+        if size == 1 { count } else { self.builder.div_ceil(count, size.into()) }
     }
 
     /// Emits a loop over the blocks of `index` in which `domain` may be present, unless an enclosing loop already goes
@@ -66,6 +62,10 @@ impl Sparsifier {
             let is_nonempty = self.builder.compare(Predicate::Less, lower, upper);
             bounds[1] = self.builder.select(is_nonempty, bounds[1], bounds[0]);
         }
+        // A GPU's threads can then divide a block among them with no loop.
+        let are_blocks_whole = self.is_for_gpu
+            && !is_confined
+            && matches!(index.size, Dim::Fixed(length) if length.is_multiple_of(size.into()));
         let factors = UnrollFactors { lanes: 1, unroll: 1 };
         let space = IterationSpace { index, part: Part::Quotient(size), bounds, is_confined, factors };
         let bind = |this: &mut Self, scope: &mut LoopScope, block: Value| {
@@ -74,7 +74,8 @@ impl Sparsifier {
             let start = builder.by_constant(Opcode::Mul, block, size.into());
             let end = builder.offset(start, size.into());
             let start = if is_confined { builder.arith(Opcode::Max, &[start, lower]) } else { start };
-            scope.ranges.push((index.clone(), [start, builder.arith(Opcode::Min, &[end, upper])]));
+            let end = if are_blocks_whole { end } else { builder.arith(Opcode::Min, &[end, upper]) };
+            scope.ranges.push((index.clone(), [start, end]));
             scope.blocks.push(CurrentBlock { index: index.clone(), size, coordinate: block });
         };
         self.emit_loop(&space, domain, scope, carried, &bind, inner)
@@ -201,8 +202,7 @@ impl Sparsifier {
             return self.builder.close_for(bounds, carried, attributes, &next);
         }
         let (body, types) = (self.builder.close(&next), self.builder.function().types(&next));
-        let ForAttributes { unroll, reduction, gpu_threads, shares_rows, joins_previous, long_sum_threshold, .. } =
-            attributes;
+        let ForAttributes { unroll, reduction, gpu_threads, joins_previous, long_sum_threshold, .. } = attributes;
         match ranges[..] {
             [tensor, begin, end] if opcode == Opcode::SparseIterate => {
                 let iterate = SparseIterateOp {
@@ -215,7 +215,6 @@ impl Sparsifier {
                     readahead,
                     reduction,
                     gpu_threads,
-                    shares_rows,
                     joins_previous,
                     long_sum_threshold,
                     body,
@@ -243,21 +242,16 @@ impl Sparsifier {
     /// What the loop over `space` asks of later passes: vectors, unrolling, GPU threads and an accurate sum.
     fn loop_attributes(&self, space: &IterationSpace, scope: &LoopScope, carried: &[Value]) -> ForAttributes {
         let &IterationSpace { index, part, is_confined, factors: UnrollFactors { lanes, unroll }, .. } = space;
-        let mut attributes = ForAttributes { lanes: lanes.into(), unroll: unroll.into(), ..ForAttributes::default() };
-        for (_, request) in scope.gpu_requests.iter().filter(|(requested, _)| requested == index) {
-            if request.reduction != Reduction::Sum {
-                attributes.reduction = request.reduction;
-            }
-            attributes.gpu_threads = request.gpu_threads.or(attributes.gpu_threads);
-            attributes.shares_rows |= request.shares_rows;
-            attributes.joins_previous |= request.joins_previous;
-        }
+        let mut attributes =
+            ForAttributes { lanes: lanes.into(), unroll: unroll.into(), ..scope.gpu_attributes(index) };
         let sums_floats = scope.reduction == Some(Reduction::Sum)
             && carried.first().is_some_and(|&total| self.builder.ty(total).element().part().is_float());
         // A short trip count shows that the sum is short only if no other loop adds to the same total.
         let is_the_whole_sum = index.sum_facts.is_sole && part == Part::Whole && !is_confined;
         let threshold = if is_the_whole_sum { LONG_SUM as i64 } else { 1 };
-        attributes.long_sum_threshold = (sums_floats && index.sum_facts.is_long).then_some(threshold);
+        let is_one_share = is_the_whole_sum
+            && scope.shares.is_some_and(|(balancing, _)| balancing.sum.is_some() && balancing.entries == *index);
+        attributes.long_sum_threshold = (sums_floats && index.sum_facts.is_long && !is_one_share).then_some(threshold);
         attributes
     }
 
@@ -268,18 +262,22 @@ impl Sparsifier {
         if !space.is_confined {
             return [tensor, begin, end];
         }
-        // Most blocks are visited whole. So the search is skipped at run time if the bound is the edge of the block,
-        // which `edge` gives as a coordinate and its position.
-        let block_size = if let Part::Remainder(size) = space.part { Some(i64::from(size)) } else { None };
-        let mut seek = |from: Value, coordinate: Value, edge: Option<(i64, Value)>| {
+        // Most blocks are visited whole, and so are most rows on a GPU. There the search is skipped at run time if the
+        // bound is the edge of the level, which `edge` gives as a coordinate and its position.
+        let edges = match space.part {
+            Part::Remainder(size) => Some([0, size.into()].map(|edge| self.builder.index(edge))),
+            Part::Whole if self.is_for_gpu => Some([self.builder.index(0), self.size(&space.index.size)]),
+            _ => None,
+        };
+        let mut seek = |from: Value, coordinate: Value, edge: Option<(Value, Value)>| {
             let search = |builder: &mut Builder| -> Values {
                 smallvec![builder.value(SparseSeekOp::new(tensor, from, end, coordinate, cursor.level), Type::INDEX)]
             };
             let Some((edge_coordinate, edge_position)) = edge else { return search(&mut self.builder)[0] };
-            let is_inside = self.builder.compare_with(Predicate::NotEqual, coordinate, edge_coordinate);
+            let is_inside = self.builder.compare(Predicate::NotEqual, coordinate, edge_coordinate);
             self.builder.when(is_inside, &[edge_position], search)[0]
         };
-        let first = seek(begin, lower, block_size.map(|_| (0, begin)));
-        [tensor, first, seek(first, upper, block_size.map(|size| (size, end)))]
+        let first = seek(begin, lower, edges.map(|edges| (edges[0], begin)));
+        [tensor, first, seek(first, upper, edges.map(|edges| (edges[1], end)))]
     }
 }

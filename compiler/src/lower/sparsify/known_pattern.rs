@@ -10,9 +10,10 @@
 use smallvec::smallvec;
 use sparsec_dialects::{Immediate, Level, LoopRole, Number, Part, Scalar, SparseEmptyOp, Type, Value};
 
+use super::accumulate::ResultWriter;
 use super::scope::LoopScope;
 use super::{Sparsifier, level_space_type};
-use crate::tensor::{Access, Expr, Indexed, Loop, Operator, Statement};
+use crate::tensor::{Access, Balancing, Expr, Loop, Operator, Statement};
 
 /// What a result must hold in the parts of its blocks that overhang the edge of the tensor. Generated loops never read
 /// that padding, so it matters only in a tensor that may be returned to the caller.
@@ -20,32 +21,6 @@ use crate::tensor::{Access, Expr, Indexed, Loop, Operator, Statement};
 pub enum BlockPadding {
     Initialised,
     Unspecified,
-}
-
-/// Whether the statement's loops should visit every element of the result and store to it once, so that the result
-/// needs no initial value. That costs no more than visiting only the present elements, unless a sparse level or a
-/// constraint would let the loops skip the others.
-pub fn writes_every_element(statement: &Statement) -> bool {
-    let Statement { body, indices, .. } = statement;
-    let pattern_source = statement.pattern_source.as_ref().map(|source| statement.aligned_access(source));
-    let can_skip_elements = |access: &&Access| {
-        Some(*access) != pattern_source.as_ref()
-            && (access.levels())
-                .any(|(level, subscript)| !level.is_full() && indices.iter().any(|index| subscript.is(index)))
-    };
-    let is_constrained =
-        || body.required_constraints().iter().any(|constraint| indices.iter().any(|index| constraint.form.uses(index)));
-    !statement.accumulates() && (body.is_full() || !(body.accesses().iter().any(can_skip_elements) || is_constrained()))
-}
-
-/// Splits a schedule after its last loop over an index of the result. Returns the outer loops, and a body that contains
-/// the inner loops as a reduction, whose total is thus kept in a register and written once.
-fn split_off_inner_reduction(statement: &Statement) -> (&[Loop], Expr) {
-    let last = statement.loops.iter().rposition(|item| statement.indices.contains(&item.index));
-    match statement.loops.split_at(last.map_or(0, |last| last + 1)) {
-        (outer, []) => (outer, statement.body.clone()),
-        (outer, inner) => (outer, Expr::Reduce(statement.reduction, inner.to_vec(), statement.body.clone().into())),
-    }
 }
 
 /// Loops whose GPU threads do not race on the result.
@@ -56,16 +31,18 @@ struct RaceFreeLoops {
 }
 
 /// Two GPU threads may update the same element of the result if a `spread` comes at or inside the first loop over a
-/// reduced index. Chooses atomic updates if they are possible for this result, and otherwise drops those `spread`s.
+/// reduced index, or if a `balance` divides such a loop. Chooses atomic updates if they are possible for this result,
+/// and otherwise drops those items.
 fn avoid_gpu_races(loops: &[Loop], statement: &Statement) -> RaceFreeLoops {
-    let (outer, inner) =
-        loops.split_at(loops.iter().take_while(|item| statement.indices.contains(&item.index)).count());
-    let is_spread = |item: &Loop| matches!(item.role, LoopRole::Spread { .. });
-    // An atomic long sum ends with a pass that adds its compensation, and that pass handles only dense results.
-    let can_compensate = statement.pattern_source.is_none() || !statement.accumulates_a_long_sum();
-    let is_atomic =
-        inner.iter().any(is_spread) && statement.reduction.can_be_atomic(statement.result.ty.element) && can_compensate;
-    let loops = outer.iter().chain(inner.iter().filter(|item| is_atomic || !is_spread(item))).cloned().collect();
+    let first_reduced = loops.iter().take_while(|item| statement.indices.contains(&item.index)).count();
+    let races = |(depth, item): &(usize, &Loop)| match item.role {
+        LoopRole::Spread { .. } => *depth >= first_reduced,
+        LoopRole::Balance { .. } => first_reduced < loops.len(),
+        _ => false,
+    };
+    let items = || loops.iter().enumerate();
+    let is_atomic = items().any(|item| races(&item)) && statement.reduction.can_be_atomic(statement.result.ty.element);
+    let loops = items().filter(|item| is_atomic || !races(item)).map(|(_, item)| item.clone()).collect();
     RaceFreeLoops { loops, is_atomic }
 }
 
@@ -75,7 +52,7 @@ pub fn initial_value(statement: &Statement, padding: BlockPadding) -> Option<Imm
     let ty = &statement.result.ty;
     let has_padding_to_set =
         |level: &Level| level.has_gaps() || (padding == BlockPadding::Initialised && level.part != Part::Whole);
-    if writes_every_element(statement) && !ty.encoding.levels().iter().any(has_padding_to_set) {
+    if statement.writes_every_element() && !ty.encoding.levels().iter().any(has_padding_to_set) {
         return None;
     }
     let value = match statement.accumulates() {
@@ -87,7 +64,7 @@ pub fn initial_value(statement: &Statement, padding: BlockPadding) -> Option<Imm
 
 impl Sparsifier {
     /// Emits `statement`, which writes to `destination`, or to new memory if that is `None`. A destination must hold
-    /// the values to start from, unless the statement [`writes_every_element`].
+    /// the values to start from, unless the statement [`Statement::writes_every_element`].
     pub fn write_result(&mut self, statement: &Statement, destination: Option<Value>, padding: BlockPadding) {
         let tensor = destination.unwrap_or_else(|| {
             let pattern_source = statement.pattern_source.as_ref().map(|source| self.tensors[source]);
@@ -104,40 +81,64 @@ impl Sparsifier {
     /// Emits the loops of `statement`, whose result is already allocated, within the coordinates, ranges and blocks of
     /// `outer`. For a local temporary, `local_levels` is the number of leading levels that a slice leaves out.
     pub fn emit_writing_loops(&mut self, statement: &Statement, outer: LoopScope, local_levels: usize) {
-        let (loops, body) = &split_off_inner_reduction(statement);
+        if self.try_tensor_cores(statement) {
+            return;
+        }
+        let (loops, body) = &statement.split_off_inner_reduction();
         let RaceFreeLoops { loops, is_atomic } = &avoid_gpu_races(loops, statement);
         let writer = self.begin_writing(statement, local_levels, *is_atomic);
         let target = statement.target();
         let pattern_source = statement.pattern_source.as_ref().map(|source| statement.aligned_access(source));
         // The loops visit the entries of the pattern source, if any. Unless they write every element, they also skip
         // the points at which the body is absent.
-        let skips_absent = !writes_every_element(statement);
+        let skips_absent = !statement.writes_every_element();
         let masks = pattern_source.clone().map(Expr::Read).into_iter().chain(skips_absent.then(|| body.clone()));
         let domain = Expr::product(masks.map(|mask| Expr::apply(Operator::Stored, [mask])), Scalar::Bool);
 
         // A result has the same positions as its pattern source, so one cursor serves both.
         let position_source = pattern_source.as_ref().unwrap_or(&target);
         let LoopScope { coordinates, ranges, blocks, .. } = outer;
+        let balancing = Balancing::of(statement);
+        let shares =
+            balancing.as_ref().and_then(|balancing| Some((balancing, self.requested_shares(loops, balancing)?)));
+        let cut_rows = shares.and_then(|(balancing, table)| self.allocate_cut_rows(statement, balancing, table));
         let mut scope = LoopScope {
             coordinates,
             ranges,
             blocks,
             write_only: Some(&target),
+            shares,
             ..LoopScope::for_body(&mut self.builder, body, Some(position_source))
         };
         for cursor in scope.cursors.iter_mut().filter(|cursor| *cursor.access == target) {
-            cursor.level = local_levels;
+            (cursor.level, cursor.is_searched) = (local_levels, statement.is_assembled());
         }
+        let write = |this: &mut Self, scope: &LoopScope| this.write_element(&writer, body, position_source, scope);
         self.enter_scope(&domain, scope, &[], &|this, scope, _| {
             this.emit_loops(loops, &domain, scope, &[], &|this, scope, _| {
                 if !statement.is_streaming && local_levels == 0 {
                     this.prefetch_access(&target, scope);
                 }
-                let value = this.evaluate(body, scope).value;
-                writer.write(&mut this.builder, value, scope.cursor(position_source).position);
+                match &cut_rows {
+                    Some(cut_rows) => this.write_unless_cut(cut_rows, scope, &write),
+                    None => write(this, scope),
+                }
                 smallvec![]
             })
         });
+        if let Some(cut_rows) = &cut_rows {
+            self.finish_cut_rows(cut_rows, body, &target, &write);
+        }
         self.finish_writing(writer);
+    }
+
+    /// Evaluates `body`, and writes it at the position of the cursor of `position_source`.
+    pub fn write_element(&mut self, writer: &ResultWriter, body: &Expr, position_source: &Access, scope: &LoopScope) {
+        let (value, cursor) = (self.evaluate(body, scope).value, scope.cursor(position_source));
+        // The search of a collected pattern fails where the body turns out to be absent.
+        match cursor.found.filter(|_| cursor.is_searched) {
+            Some(found) => self.builder.only_if(found, |builder| writer.write(builder, value, cursor.position)),
+            None => writer.write(&mut self.builder, value, cursor.position),
+        }
     }
 }

@@ -76,10 +76,13 @@
 //! | Subscripts other than plain indices | [`constraint`], [`gather`] |
 //! | A result whose pattern is known | [`known_pattern`], [`accumulate`] |
 //! | A result whose pattern is computed | [`assemble`], [`count`], [`entries`] |
+//! | GPUs | [`balance`] gives threads equal shares of entries, [`collect`] builds a pattern, and [`product`] uses tensor cores |
 //! | Memory and caches | [`reuse`], [`local`], [`prefetch`] |
 
 mod accumulate;
 mod assemble;
+mod balance;
+mod collect;
 mod constraint;
 mod count;
 mod cursor;
@@ -89,6 +92,7 @@ mod iterate;
 mod known_pattern;
 mod local;
 mod prefetch;
+mod product;
 mod reuse;
 mod schedule;
 mod scope;
@@ -105,7 +109,7 @@ use sparsec_dialects::{
 
 use self::known_pattern::BlockPadding;
 use self::reuse::Lifetimes;
-use self::scope::LoopScope;
+use self::scope::{LoopScope, ShareTable};
 use crate::tensor::{Expr, Fill, IndexVar, Indexed, Loop, Program, Statement, Step, TensorVar};
 
 pub fn run(function: &Function) -> Result<Function, Diagnostic> {
@@ -115,6 +119,7 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
         builder: Builder::new(&program.name),
         tensors: FxHashMap::default(),
         locals: FxHashMap::default(),
+        share_tables: FxHashMap::default(),
         is_for_gpu: function.attributes.is_for_gpu,
     };
     for param in &program.params {
@@ -194,6 +199,8 @@ struct Sparsifier {
     tensors: FxHashMap<TensorVar, Value>,
     /// The statement that computes each [`local`] temporary. It is emitted later, inside the loops of its reader.
     locals: FxHashMap<TensorVar, Statement>,
+    /// The shares that have been worked out so far, by the owner of their pattern and their size.
+    share_tables: FxHashMap<(TensorVar, u32), ShareTable>,
     is_for_gpu: bool,
 }
 
@@ -221,12 +228,19 @@ impl Sparsifier {
         (self.is_for_gpu && !indices.is_empty()).then(|| spread(0, LARGEST_SPREAD)).into_iter().chain(loops).collect()
     }
 
+    /// Whether `statement` may use what only a GPU's threads can do together. A local temporary rules that out, because
+    /// its reader allocates, and so runs on the host.
+    fn runs_on_the_gpu(&self, statement: &Statement) -> bool {
+        let reads_a_local = statement.body.accesses().iter().any(|access| self.locals.contains_key(&access.tensor));
+        self.is_for_gpu && !reads_a_local && !self.locals.contains_key(&statement.result)
+    }
+
     /// Defines `result` as a copy of the dense tensor `source`, in `destination` or else in new memory.
     fn copy_dense(&mut self, source: &TensorVar, result: &TensorVar, destination: Option<Value>) {
         self.write_with_default_schedule(Statement::copy(source, result, self.builder.location), destination);
     }
 
-    /// Emits a statement over dense tensors that this pass has made up, with its loops in the result's storage order.
+    /// Emits an elementwise statement that this pass has made up, with its loops in the result's storage order.
     fn write_with_default_schedule(&mut self, statement: Statement, destination: Option<Value>) {
         let loops = self.default_schedule(&statement.target().indices());
         self.write_result(&Statement { loops, ..statement }, destination, BlockPadding::Initialised);

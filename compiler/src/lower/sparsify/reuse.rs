@@ -8,7 +8,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Function, SparseReleaseOp, Value};
 
 use super::Sparsifier;
-use super::known_pattern::writes_every_element;
 use super::local::is_local;
 use crate::tensor::{Program, Statement, Step, TensorVar};
 
@@ -101,7 +100,7 @@ impl Sparsifier {
             let tolerated = if has_shared_reduction { ReadConflict::NotRead } else { ReadConflict::SameElement };
             let is_reusable = |param: &&TensorVar| {
                 let mut aliases = self.tensors.iter().filter(|(_, value)| **value == self.tensors[*param]);
-                writes_every_element(statement) && aliases.all(|(alias, _)| can_overwrite(alias, tolerated))
+                statement.writes_every_element() && aliases.all(|(alias, _)| can_overwrite(alias, tolerated))
             };
             return inout_param.filter(is_reusable).map(|param| self.tensors[param]);
         };

@@ -1,6 +1,6 @@
 //! Walks a schedule from the outside in, and emits what each item asks for.
 //!
-//! The items `thread` and `block`, and those that visit coordinates, become loops. The other items are hints. They are
+//! The items `thread`, `block` and `balance`, and those that visit coordinates, become loops. The other items are hints. They are
 //! recorded in the scope, for the loop that later visits their index.
 
 use sparsec_dialects::{Dim, ForAttributes, LoopRole, Predicate, Reduction, SparseReleaseOp, Value, Values};
@@ -33,6 +33,7 @@ impl Sparsifier {
         match *role {
             LoopRole::Thread { .. } => self.emit_parallel_loops(loops, domain, scope, body),
             LoopRole::Block { size } => self.iterate_blocks(index, size, domain, scope, carried, inner),
+            LoopRole::Balance { share } => self.iterate_shares(index, share, scope, carried, inner),
             LoopRole::Visit { lanes, unroll } => {
                 self.visit_index(index, UnrollFactors { lanes, unroll }, domain, scope.clone(), carried, inner)
             }
@@ -46,7 +47,8 @@ impl Sparsifier {
                 scope.readaheads.push((index.clone(), distance));
                 inner(self, &scope, carried)
             }
-            LoopRole::Spread { .. } | LoopRole::Share | LoopRole::Join | LoopRole::Mma => {
+            LoopRole::Stage => inner(self, &LoopScope { stages_entries: true, ..scope.clone() }, carried),
+            LoopRole::Spread { .. } | LoopRole::Join | LoopRole::Mma(_) => {
                 let mut scope = scope.clone();
                 let request = match *role {
                     // GPU threads can combine the totals of a reduction. A loop that carries anything else, such as a
@@ -54,7 +56,6 @@ impl Sparsifier {
                     LoopRole::Spread { threads } if carried.is_empty() || scope.reduction.is_some() => {
                         ForAttributes::with_gpu_threads(threads.into())
                     }
-                    LoopRole::Share => ForAttributes { shares_rows: true, ..ForAttributes::default() },
                     LoopRole::Join => ForAttributes { joins_previous: true, ..ForAttributes::default() },
                     _ => return inner(self, &scope, carried),
                 };
@@ -90,6 +91,19 @@ impl Sparsifier {
         next
     }
 
+    /// Binds each index of `point` to its coordinate with no loop, and emits `body` as [`Self::enter_scope`] does.
+    pub fn enter_point<'a, 'i>(
+        &mut self,
+        point: impl IntoIterator<Item = (&'i IndexVar, Value)>,
+        domain: &Expr,
+        mut scope: LoopScope<'a>,
+        carried: &[Value],
+        body: EmitBody<'_, 'a>,
+    ) -> Values {
+        scope.coordinates.extend(point.into_iter().map(|(index, coordinate)| (index.clone(), coordinate)));
+        self.enter_scope(domain, scope, carried, body)
+    }
+
     /// The range of coordinates that `index` has in `scope`.
     pub fn index_bounds(&mut self, index: &IndexVar, scope: &LoopScope) -> [Value; 2] {
         scope.range(index).unwrap_or_else(|| [self.builder.index(0), self.size(&index.size)])
@@ -108,10 +122,8 @@ impl Sparsifier {
     ) -> Values {
         let (bound, mut constraints) = (scope.bound_indices(), domain.required_constraints());
         constraints.retain(|constraint| constraint.form.weight(index).is_some());
-        let bind = |this: &mut Self, mut scope: LoopScope<'a>, coordinate: Value| {
-            scope.coordinates.push((index.clone(), coordinate));
-            this.enter_scope(domain, scope, carried, inner)
-        };
+        let bind =
+            |this: &mut Self, scope, coordinate| this.enter_point([(index, coordinate)], domain, scope, carried, inner);
         if let Some(coordinate) = self.solve_for_index(index, &constraints, &mut scope) {
             return bind(self, scope, coordinate);
         }

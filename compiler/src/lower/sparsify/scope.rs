@@ -4,7 +4,7 @@
 
 use sparsec_dialects::{Builder, CoordinateSet, ForAttributes, Level, Part, Reduction, Value};
 
-use crate::tensor::{Access, Constraint, Expr, IndexVar, Leaf, Subscript};
+use crate::tensor::{Access, Balancing, Constraint, Expr, Fill, IndexVar, Leaf, Subscript};
 
 /// How far an access has descended through the levels of its tensor, and the position that it has reached.
 #[derive(Clone)]
@@ -24,6 +24,10 @@ pub struct Cursor<'a> {
     pub is_in_bounds: Option<Value>,
     /// The value, once every level is resolved and it has been loaded. It is the fill value if `found` is false.
     pub value: Option<Value>,
+    /// The range of positions in the last level that the current share of a balanced loop holds.
+    pub share: Option<[Value; 2]>,
+    /// Whether the tensor's sparse levels are always searched, and never iterated.
+    pub is_searched: bool,
 }
 
 impl<'a> Cursor<'a> {
@@ -36,7 +40,7 @@ impl<'a> Cursor<'a> {
     /// stores.
     pub fn iterable_part(&self, index: &IndexVar) -> Option<Part> {
         let (level, subscript) = self.next_level()?;
-        (!level.is_full() && subscript.is(index)).then_some(level.part)
+        (!level.is_full() && !self.is_searched && subscript.is(index)).then_some(level.part)
     }
 
     /// Resolves the next level, at the positions `position..run_end`.
@@ -94,6 +98,35 @@ pub struct CoordinateShift {
     pub sparse_part: Option<Part>,
 }
 
+/// The value of an expression at one point, with its presence flag.
+#[derive(Clone, Copy)]
+pub struct FlaggedValue {
+    /// The value, which is the expression's fill value if it is absent.
+    pub value: Value,
+    /// Whether the expression is present. `None` if it certainly is.
+    pub present: Option<Value>,
+    pub fill: Fill,
+}
+
+/// Where each of a matrix's shares begins.
+#[derive(Clone, Copy)]
+pub struct ShareTable {
+    pub count: Value,
+    /// The results of `sparse.boundary` for each share, and for the end of the last.
+    pub boundaries: Value,
+}
+
+/// The current iteration of a loop over shares.
+#[derive(Clone, Copy)]
+pub struct CurrentShare {
+    pub number: Value,
+    pub first_row: Value,
+    /// Whether `first_row` has entries in an earlier share.
+    pub is_first_row_cut: Value,
+    /// The first row of the next share. This one visits it only if it has some of its entries.
+    pub next_row: Value,
+}
+
 /// What is known at one depth of a loop nest. Every range is half-open: `[begin, end]` means `begin..end`.
 #[derive(Clone, Default)]
 pub struct LoopScope<'a> {
@@ -116,14 +149,30 @@ pub struct LoopScope<'a> {
     pub solvable: Vec<SolvableEquation>,
     /// The access to the statement's result. Its cursor gives the position to store to, and loads no value.
     pub write_only: Option<&'a Access>,
+    /// The shares that a `balance` loop is to go over, and the one that it has reached.
+    pub shares: Option<(&'a Balancing, ShareTable)>,
+    /// Whether that loop should load its entries into shared memory.
+    pub stages_entries: bool,
+    pub current_share: Option<CurrentShare>,
+    /// A reduction that has been computed in another way than by its own loops, with its total.
+    pub known_total: Option<(&'a Expr, FlaggedValue)>,
 }
 
 impl<'a> LoopScope<'a> {
     /// A scope outside all loops, with a cursor at the root of each of `accesses`.
     pub fn new(builder: &mut Builder, accesses: Vec<&'a Access>) -> LoopScope<'a> {
         let (position, run_end) = (builder.index(0), builder.index(1));
-        let cursor =
-            |access| Cursor { access, level: 0, position, run_end, found: None, is_in_bounds: None, value: None };
+        let cursor = |access| Cursor {
+            access,
+            level: 0,
+            position,
+            run_end,
+            found: None,
+            is_in_bounds: None,
+            value: None,
+            share: None,
+            is_searched: false,
+        };
         LoopScope { cursors: accesses.into_iter().map(cursor).collect(), ..LoopScope::default() }
     }
 
@@ -191,6 +240,19 @@ impl<'a> LoopScope<'a> {
                 self.cursors[id].descend(position, run_end, found);
             }
         }
+    }
+
+    /// What the hints so far ask of a GPU, for the next loop over `index`.
+    pub fn gpu_attributes(&self, index: &IndexVar) -> ForAttributes {
+        let mut attributes = ForAttributes::default();
+        for (_, request) in self.gpu_requests.iter().filter(|(requested, _)| requested == index) {
+            if request.reduction != Reduction::Sum {
+                attributes.reduction = request.reduction;
+            }
+            attributes.gpu_threads = request.gpu_threads.or(attributes.gpu_threads);
+            attributes.joins_previous |= request.joins_previous;
+        }
+        attributes
     }
 
     pub fn bound_indices(&self) -> Vec<IndexVar> {

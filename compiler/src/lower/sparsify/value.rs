@@ -5,27 +5,18 @@
 //! that nothing uses is removed later, by `dce`.
 
 use smallvec::smallvec;
-use sparsec_dialects::{
-    CoordinateSet, LoopRole, Number, Opcode, Predicate, Reduction, Scalar, SparseProductOp, Value, Values,
-};
+use sparsec_dialects::{CoordinateSet, Number, Opcode, Predicate, Reduction, Scalar, Value, Values};
 
 use super::Sparsifier;
-use super::scope::LoopScope;
-use crate::tensor::{Expr, Fill, Loop, Operator, TwoOfFour};
-
-/// The value of an expression at one point, with its presence flag.
-#[derive(Clone, Copy)]
-pub struct FlaggedValue {
-    /// The value, which is the expression's fill value if it is absent.
-    pub value: Value,
-    /// Whether the expression is present. `None` if it certainly is.
-    pub present: Option<Value>,
-    fill: Fill,
-}
+use super::scope::{FlaggedValue, LoopScope};
+use crate::tensor::{Expr, Fill, Loop, Operator};
 
 impl Sparsifier {
     /// Emits the code for `expr`, all of whose free indices must be bound.
     pub fn evaluate(&mut self, expr: &Expr, scope: &LoopScope) -> FlaggedValue {
+        if let Some((_, total)) = scope.known_total.filter(|(sum, _)| *sum == expr) {
+            return total;
+        }
         // An expression that contains a reduction is expensive, so a branch skips it if the flags show that it is
         // absent. A sum or a difference needs no such branch, because each of its operands gets one.
         let is_worth_skipping = !matches!(expr, Expr::Apply(Operator::ADD | Operator::SUB, _)) && expr.has_reduction();
@@ -118,27 +109,6 @@ impl Sparsifier {
         }
     }
 
-    /// Emits a whole sum as one `sparse.product`, for a GPU's tensor cores. Returns `None`, having emitted nothing,
-    /// unless the schedule begins with `mma` and the sum is that of a 2:4 matrix times a dense one.
-    fn try_tensor_core_product(
-        &mut self,
-        reduction: Reduction,
-        loops: &[Loop],
-        term: &Expr,
-        scope: &LoopScope,
-    ) -> Option<Value> {
-        if reduction != Reduction::Sum || loops[0].role != LoopRole::Mma {
-            return None;
-        }
-        let product = TwoOfFour::of(loops, term)?;
-        let [left, right] = [product.left, product.right].map(|access| self.tensors[&access.tensor]);
-        let [row, column] = [scope.coordinate(product.rows)?, scope.coordinate(product.columns)?];
-        let [rows, depth, columns] = [product.rows, product.depth, product.columns].map(|index| self.size(&index.size));
-        let is_right_transposed = product.is_transposed();
-        let product = SparseProductOp { left, right, rows, depth, columns, row, column, is_right_transposed };
-        Some(self.builder.value(product, term.element().into()))
-    }
-
     /// Emits the loops of a reduction, and returns its total and its presence flag. If the fill value of `body` is the
     /// reduction's identity, the loops skip absent terms, and the total is present if any term is. Otherwise they visit
     /// every point, and the total is always present.
@@ -149,9 +119,6 @@ impl Sparsifier {
         body: &Expr,
         scope: &LoopScope,
     ) -> (Value, Option<Value>) {
-        if let Some(product) = self.try_tensor_core_product(reduction, loops, body, scope) {
-            return (product, None);
-        }
         let (element, everywhere) = (body.element(), Expr::Literal(Number::ONE, Scalar::Bool));
         let scope = &LoopScope { reduction: reduction.can_be_spread(element).then_some(reduction), ..scope.clone() };
         let skips_absent = body.fill().after_reduction(reduction, element).is_sparse();

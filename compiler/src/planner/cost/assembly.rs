@@ -7,7 +7,7 @@ use sparsec_dialects::{Assembly, WorkspaceKind};
 /// single workspace holds the whole result, which makes a hash table or a list slower.
 pub fn cycles_per_term(assembly: Assembly, ordered_levels: usize) -> f64 {
     match assembly {
-        Assembly::Counted | Assembly::CountedIn(_) => 12.0,
+        Assembly::Counted | Assembly::Collected => 12.0,
         Assembly::Workspace(WorkspaceKind::Bytemap(_)) => 2.0,
         Assembly::Workspace(WorkspaceKind::Bitmap(_)) => 5.0,
         Assembly::Workspace(_) if ordered_levels == 0 => 60.0,

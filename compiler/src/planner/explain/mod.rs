@@ -42,10 +42,15 @@ fn outline(statement: &Statement, named_as: &Statement) -> String {
     let word = |Loop { index, role }: &Loop| match (names.of(index), *role) {
         (name, LoopRole::Thread { .. }) => Some(format!("threads over {name}")),
         (name, LoopRole::Block { size }) => Some(format!("blocks of {size} of {name}")),
+        (name, LoopRole::Balance { share }) => Some(format!("shares of {share} of {name}")),
         (name, LoopRole::Spread { threads }) => Some(format!("{threads} ways over {name}")),
         (
             _,
-            LoopRole::Prefetch { .. } | LoopRole::Readahead { .. } | LoopRole::Share | LoopRole::Join | LoopRole::Mma,
+            LoopRole::Prefetch { .. }
+            | LoopRole::Readahead { .. }
+            | LoopRole::Stage
+            | LoopRole::Join
+            | LoopRole::Mma(_),
         ) => None,
         (name, LoopRole::Visit { lanes: 1, unroll: 1 }) => Some(name),
         (name, LoopRole::Visit { lanes: 1, unroll }) => Some(format!("{name} by {unroll}")),

@@ -17,16 +17,16 @@ pub fn write(statement: &Statement) -> String {
         _ if statement.is_streaming => "  // past the caches",
         _ if !statement.is_assembled() => "",
         _ if !has_workspace => "  // appended",
-        Assembly::CountedIn(_) => "  // in a dense workspace; counted on a first run, and placed on a second",
+        Assembly::Collected => "  // at its place in a pattern that is first collected in shared memory",
         Assembly::Counted => "  // counted on a first run of these loops, and placed on a second",
         Assembly::Workspace(WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_)) => {
             "  // in a dense workspace with a bitmap"
         }
-        Assembly::Workspace(WorkspaceKind::Hashed) => "  // in a hash table",
         Assembly::Workspace(WorkspaceKind::List) => "  // in a list",
+        Assembly::Workspace(_) => "  // in a hash table",
     };
     writer.line(&format!("{target} {operator} {value}{store_remark}"));
-    if has_workspace && statement.assembly != Assembly::Counted {
+    if has_workspace && matches!(statement.assembly, Assembly::Workspace(_)) {
         writer.depth = statement.loops[..ordered].iter().filter(|scheduled| !scheduled.role.is_a_hint()).count();
         writer.line("append the workspace's entries in order");
     }
@@ -99,9 +99,9 @@ impl PseudocodeWriter {
                 LoopRole::Readahead { distance } => format!(", reading {distance} entries ahead"),
                 LoopRole::Spread { threads: LARGEST_SPREAD } => ", spread over the GPU".into(),
                 LoopRole::Spread { threads } => format!(", spread {threads} ways"),
-                LoopRole::Share => ", with common rows in shared memory".into(),
+                LoopRole::Stage => ", through shared memory".into(),
                 LoopRole::Join => ", in the same launch as the step before".into(),
-                LoopRole::Mma => ", on the tensor cores".into(),
+                LoopRole::Mma(tile) => format!(", on the tensor cores in tiles of {} x {}", tile.rows, tile.columns),
                 _ => String::new(),
             };
             remarks += &remark;
@@ -109,6 +109,9 @@ impl PseudocodeWriter {
                 LoopRole::Thread { tasks } => format!("for each of {tasks} shares of {name}, on threads"),
                 LoopRole::Block { size } => {
                     format!("for each block of {size} of {name}{}", std::mem::take(&mut remarks))
+                }
+                LoopRole::Balance { share } => {
+                    format!("for each share of {share} rows and entries{}", std::mem::take(&mut remarks))
                 }
                 LoopRole::Visit { .. } if is_determined(&body.required_constraints(), index, &self.bound) => {
                     format!("solve for {name}")

@@ -10,7 +10,10 @@ const WARN_FROM: f64 = 400.0;
 
 /// The outermost term of `statement` that is evaluated at quadratically many points, and about how many.
 pub fn dense_term<'a>(plan: &Plan, statement: &'a Statement) -> Option<(&'a Expr, f64)> {
-    let sparse = plan.program.params.iter().filter(|param| !param.ty.encoding.is_dense());
+    let sparse = plan.program.params.iter().filter(|param| {
+        // Visiting every point costs little more than the entries do, unless most points are absent.
+        !param.ty.encoding.is_dense() && plan.estimates.entries(param) < 0.25 * plan.estimates.points(&param.ty.shape)
+    });
     let smallest_shape = sparse.map(|param| plan.estimates.points(&param.ty.shape)).reduce(f64::min)?;
     let least = f64::max(smallest_shape / 2.0, WARN_FROM * plan.estimates.max_stored_values);
     let mut terms = Vec::new();

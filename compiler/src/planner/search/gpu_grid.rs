@@ -13,11 +13,12 @@
 //! loops is spread only within a warp, whose lanes combine their parts by shuffles. A statement with no loop that can
 //! be spread runs on the host.
 
-use sparsec_dialects::{Assembly, LARGEST_FACTOR, LARGEST_SPREAD, LoopRole, MAX_BLOCK, WorkspaceKind};
+use sparsec_dialects::{Assembly, LARGEST_FACTOR, LARGEST_SPREAD, LoopRole, MAX_BLOCK};
 
 use super::register_tiles::MAX_UNROLLED_NODES;
 use crate::planner::schedule::loops::{is_contiguous_along, is_determined};
 use crate::planner::{Optimisation, Planner};
+use crate::target::Machine;
 use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Statement};
 
 /// The optimisations that serve a CPU's caches. They are disabled on a GPU.
@@ -29,10 +30,8 @@ pub const CPU_ONLY: [Optimisation; 5] = [
     Optimisation::DenseTiles,
 ];
 
-/// The threads in a warp.
-pub const WARP: f64 = 32.0;
 /// The most threads for one step of the outermost loop. A step gets more if there are too few steps to fill the GPU.
-const THREADS_PER_ROW: f64 = 256.0;
+pub const THREADS_PER_ROW: f64 = 256.0;
 /// About how many threads it takes to keep a GPU busy.
 pub const THREADS_TO_FILL_GPU: f64 = 262144.0;
 /// How many threads, or warps, each take a share of a reduction to a scalar. One warp then combines their parts.
@@ -40,7 +39,7 @@ const FULL_REDUCTION_THREADS: f64 = 32768.0;
 /// About how many GPU threads are together as fast as one core of a CPU.
 const THREADS_PER_CORE: f64 = 64.0;
 /// How many times slower a statement is if it adds to its result with atomics.
-const ATOMIC_SLOWDOWN: f64 = 3.0;
+pub const ATOMIC_SLOWDOWN: f64 = 3.0;
 /// The cycles that an atomic takes when it follows another at the same address.
 const CONTENDED_ATOMIC_CYCLES: f64 = 4.0;
 /// The most blocks that a long sum is cut into. Each block ends in an atomic.
@@ -53,28 +52,26 @@ const SYNCHRONISE_CYCLES: f64 = 30000.0;
 const TRANSFER_CYCLES_PER_BYTE: f64 = 0.25;
 /// The most rows of a dense product that one thread sums at once.
 const TILE_ROWS: u32 = 8;
+/// The fewest terms that each thread of a spread sum should have, since its shuffles cost as much as a term or two.
+const TERMS_PER_THREAD: f64 = 2.0;
 /// How far a sum is unrolled if a single thread does all of it, so that several loads are in flight.
 const UNROLLED_TERMS: u32 = 4;
-/// The most bytes that the workspaces of all tasks may take together.
-const WORKSPACE_BYTES: f64 = (1u64 << 30) as f64;
-/// If fewer workspaces than this fit in memory, the host assembles the sparse result faster.
-const FEWEST_TASKS: f64 = 64.0;
 
-fn next_power_of_two(count: f64) -> f64 {
+pub fn next_power_of_two(count: f64) -> f64 {
     count.max(1.0).log2().ceil().exp2()
 }
 
-fn loop_with_role(index: &IndexVar, role: LoopRole) -> Loop {
+pub fn loop_with_role(index: &IndexVar, role: LoopRole) -> Loop {
     Loop { index: index.clone(), role }
 }
 
-fn spread(index: &IndexVar, thread_count: f64) -> Loop {
+pub fn spread(index: &IndexVar, thread_count: f64) -> Loop {
     loop_with_role(index, LoopRole::Spread { threads: thread_count.ceil().clamp(1.0, LARGEST_SPREAD.into()) as u32 })
 }
 
 /// `scheduled` with its unrolling removed. A scalar loop through stored blocks stays as it is, since there whole blocks
 /// are spread.
-fn without_unrolling(scheduled: &Loop, body: &Expr) -> Loop {
+pub fn without_unrolling(scheduled: &Loop, body: &Expr) -> Loop {
     match scheduled.role {
         LoopRole::Visit { lanes, .. } if lanes > 1 || stored_block_size(body, &scheduled.index).is_none() => {
             loop_with_role(&scheduled.index, LoopRole::Visit { lanes, unroll: 1 })
@@ -104,6 +101,12 @@ fn with_loops(expr: &Expr, loops: &mut impl Iterator<Item = Vec<Loop>>) -> Expr 
 }
 
 impl Planner<'_> {
+    /// The threads in a warp.
+    pub(super) fn warp(&self) -> f64 {
+        let Machine::Gpu(gpu) = self.machine else { unreachable!("only a GPU has a grid") };
+        gpu.warp_size as f64
+    }
+
     /// Spreads the loops of `statement` over GPU threads, and returns the cycles that it then takes.
     ///
     /// `work` is the cycles that it takes on one core of the host, which runs it if no loop can be spread. Which loops
@@ -149,15 +152,13 @@ impl Planner<'_> {
         let is_plain = |access: &&Access| !access.steps_through(index) && access.block_size(index).is_none();
         let is_applicable = statement.result.ty.encoding.is_dense()
             && statement.loops.iter().any(is_spread)
-            && statement
-                .loops
-                .iter()
-                .all(|scheduled| !matches!(scheduled.role, LoopRole::Thread { .. } | LoopRole::Block { .. }))
+            && statement.loops.iter().all(|scheduled| {
+                !matches!(scheduled.role, LoopRole::Thread { .. } | LoopRole::Block { .. } | LoopRole::Balance { .. })
+            })
             && factored.reduction.can_be_atomic(statement.result.ty.element)
             && converted_body.accesses().iter().all(is_plain)
             && factored.body.required_constraints().is_empty();
         (is_applicable && self.guidance.decide(length >= 16.0 * size)).then_some(())?;
-        factored.loops.retain(|scheduled| scheduled.role != LoopRole::Share);
         let outer = [spread(index, length / size), loop_with_role(index, LoopRole::Block { size: size as u32 })];
         factored.loops.splice(..0, outer);
         *statement = factored;
@@ -179,11 +180,9 @@ impl Planner<'_> {
         };
         let share = self.estimates.density(body, &[outer, std::slice::from_ref(index)].concat())
             / self.estimates.density(body, outer);
-        let is_counted = match stepped[..] {
-            [] => true,
-            [only] => !has_runs(only) && !body.is_full(),
-            _ => false,
-        };
+        let is_counted = stepped.first().is_none_or(|first| {
+            stepped.iter().all(|access| access.shares_pattern_with(first)) && !has_runs(first) && !body.is_full()
+        });
         let size = self.estimates.size(&index.size) * if stepped.is_empty() { 1.0 } else { share };
         (is_counted && !is_determined(&body.required_constraints(), index, outer))
             .then(|| (size / f64::from(stored_block_size(body, index).unwrap_or(lanes))).max(1.0))
@@ -211,6 +210,10 @@ impl Planner<'_> {
         // Holds the trip count of each loop that can be spread, and later the number of threads that each gets.
         let mut steps: Vec<Option<f64>> = serial_loops.iter().enumerate().map(steps).collect();
 
+        if let Some(threads) = self.map_to_shares(statement, &steps) {
+            return Some(threads);
+        }
+
         let (outer_split, tasks) = match path.first().filter(|_| steps[0].is_none()) {
             Some(first_spread) => self.split_uncounted_loop(first_spread, result_loops > 0, can_combine, &body).unzip(),
             None => (None, None),
@@ -234,27 +237,24 @@ impl Planner<'_> {
             Some(Some(_)) if coalesces && is_tiled => 1.0,
             // The sum takes the rest of the warp. Otherwise rows of different lengths would share a warp and wait for
             // each other.
-            Some(&Some(steps)) if coalesces => (WARP / next_power_of_two(steps)).max(1.0),
-            Some(_) => WARP,
+            Some(&Some(steps)) if coalesces => (self.warp() / next_power_of_two(steps)).max(1.0),
+            Some(_) => self.warp(),
         };
         let (mapped, mut width) = self.map_sums(&body, &mut path.clone(), max_threads);
 
         // Then give threads to the statement's own loops, innermost first, while there is room.
-        let max_width = THREADS_PER_ROW.max(next_power_of_two(THREADS_TO_FILL_GPU / groups));
+        let visits_entries =
+            path.iter().skip(1).any(|index| body.accesses().iter().any(|access| access.steps_through(index)));
+        let max_width = if visits_entries { self.warp() } else { THREADS_PER_ROW }
+            .max(next_power_of_two(THREADS_TO_FILL_GPU / groups));
         for (_, thread_count) in steps.iter_mut().enumerate().rev().filter(|(at, _)| Some(*at) != first_spread) {
             *thread_count = thread_count
                 .map(|steps| next_power_of_two(steps).min(max_width / width))
                 .filter(|&thread_count| thread_count > 1.0);
             width *= thread_count.unwrap_or(1.0);
         }
-        let uses_shared_memory = self.guidance.allows(Optimisation::SharedMemory)
-            && first_spread == Some(0)
-            && serial_loops.len() > 1
-            && body.has_reduction()
-            && body.accesses().iter().all(|access| access.has_distinct_indices());
         statement.body = mapped;
         statement.loops = outer_split.unwrap_or_default();
-        statement.loops.extend(uses_shared_memory.then(|| loop_with_role(&path[0], LoopRole::Share)));
         for (at, (scheduled, thread_count)) in serial_loops.iter().zip(&steps).enumerate() {
             let visit = match tile_rows(at) {
                 1 => without_unrolling(scheduled, &body),
@@ -287,7 +287,7 @@ impl Planner<'_> {
             let tasks = length.min(LARGEST_FACTOR.into());
             return Some((vec![loop_with_role(index, LoopRole::Thread { tasks: tasks as u32 })], tasks));
         }
-        let size = next_power_of_two(length / (THREADS_TO_FILL_GPU / WARP)).max(2.0);
+        let size = next_power_of_two(length / (THREADS_TO_FILL_GPU / self.warp())).max(2.0);
         let is_plain = stored_block_size(body, index).is_none()
             && body.required_constraints().iter().all(|constraint| !constraint.form.uses(index));
         let loops = vec![spread(index, length / size), loop_with_role(index, LoopRole::Block { size: size as u32 })];
@@ -297,7 +297,7 @@ impl Planner<'_> {
     /// Spreads each reduction in `expr` over up to `max_threads` threads, or over up to a warp if it is vectorised.
     /// Returns the new expression, and the most threads that any one reduction takes. `path` holds the enclosing
     /// indices.
-    fn map_sums(&self, expr: &Expr, path: &mut Vec<IndexVar>, max_threads: f64) -> (Expr, f64) {
+    pub(super) fn map_sums(&self, expr: &Expr, path: &mut Vec<IndexVar>, max_threads: f64) -> (Expr, f64) {
         let mut width = 1f64;
         let Expr::Reduce(reduction, loops, body) = expr else {
             let mut map = |child: &Expr| {
@@ -309,22 +309,22 @@ impl Planner<'_> {
         };
         let (depth, mut mapped) = (path.len(), Vec::new());
         path.extend(Loop::indices(loops));
-        let (inner, mut width) = self.map_sums(body, path, max_threads.min(WARP));
+        let (inner, mut width) = self.map_sums(body, path, max_threads.min(self.warp()));
         let terms = body.clone().absent_only_as(reduction.identity(body.element()));
         for (at, scheduled) in loops.iter().enumerate().rev() {
             let is_a_vector = matches!(scheduled.role, LoopRole::Visit { lanes: 2.., .. });
-            let available = if at == 0 && max_threads > WARP {
+            let available = if at == 0 && max_threads > self.warp() {
                 max_threads
             } else if is_a_vector {
-                WARP / width
+                self.warp() / width
             } else {
-                max_threads.min(WARP) / width
+                max_threads.min(self.warp()) / width
             };
             let steps = self
                 .trip_count(scheduled, &path[..depth + at], &terms)
                 .filter(|_| reduction.can_be_spread(body.element()));
             let thread_count = steps
-                .map(|steps| next_power_of_two(steps / 2.0).min(available))
+                .map(|steps| next_power_of_two(steps / TERMS_PER_THREAD).min(available))
                 .filter(|&thread_count| thread_count > 1.0);
             let is_small = at + 1 == loops.len() && !body.has_reduction() && body.node_count() <= MAX_UNROLLED_NODES;
             mapped.push(match thread_count {
@@ -348,25 +348,20 @@ impl Planner<'_> {
     /// the parents. That takes loops that visit all the entries of a parent together, and that meet the same entries in
     /// both runs.
     fn map_assembly(&mut self, statement: &mut Statement) -> Option<f64> {
-        let (first, (_, ordered)) = (statement.loops[0].clone(), statement.ordered_prefix());
-        statement.can_be_counted_by_parents().then_some(())?;
-        let mut tasks = self.estimates.size(&first.index.size).min(LARGEST_FACTOR.into());
-        if statement.can_be_counted() {
-            statement.assembly = Assembly::Counted;
-            if let Some(steps) = self.trip_count(&first, &[], &statement.body) {
-                statement.loops.insert(0, spread(&first.index, steps));
-                return Some(steps);
-            }
-        } else {
-            let points = self.estimates.points_of(&statement.level_indices()[ordered..]);
-            let max_workspaces = (WORKSPACE_BYTES / points / statement.result.ty.element.bytes() as f64).floor();
-            let tiers = (1..=WorkspaceKind::MAX_TIERS).find(|&tiers| points <= 4.0 * 64f64.powi(tiers as i32))?;
-            if max_workspaces < FEWEST_TASKS {
-                return None;
-            }
-            (statement.assembly, tasks) =
-                (Assembly::CountedIn(WorkspaceKind::Bitmap(tiers)), tasks.min(max_workspaces));
+        let first = statement.loops[0].clone();
+        if !(statement.can_be_counted() && statement.can_be_counted_by_parents()) {
+            statement.can_be_collected().then_some(())?;
+            let mut collected = Statement { assembly: Assembly::Collected, ..statement.clone() };
+            let threads = self.map_to_known_positions(&mut collected)?;
+            *statement = collected;
+            return Some(threads);
         }
+        statement.assembly = Assembly::Counted;
+        if let Some(steps) = self.trip_count(&first, &[], &statement.body) {
+            statement.loops.insert(0, spread(&first.index, steps));
+            return Some(steps);
+        }
+        let tasks = self.estimates.size(&first.index.size).min(LARGEST_FACTOR.into());
         statement.loops.insert(0, loop_with_role(&first.index, LoopRole::Thread { tasks: tasks as u32 }));
         Some(tasks)
     }

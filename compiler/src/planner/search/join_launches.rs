@@ -12,7 +12,8 @@
 
 use sparsec_dialects::LoopRole;
 
-use super::gpu_grid::{THREADS_TO_FILL_GPU, WARP};
+use super::gpu_grid::THREADS_TO_FILL_GPU;
+use crate::target::Gpu;
 use crate::tensor::{Access, Expr, IndexVar, Loop, Statement, Step, Subscript};
 
 /// The index of the statement's outermost loop, if that is an index of the result, is spread over threads, and visits
@@ -30,7 +31,7 @@ fn row_index(statement: &Statement) -> Option<&IndexVar> {
 }
 
 /// Marks each statement that can run in the launch of the statement before it.
-pub fn run(steps: &mut [Step]) {
+pub fn run(steps: &mut [Step], gpu: &Gpu) {
     for at in 1..steps.len() {
         let [.., Step::Compute(before), Step::Compute(after)] = &mut steps[..=at] else { continue };
         let Some((written, read)) =
@@ -53,7 +54,7 @@ pub fn run(steps: &mut [Step]) {
             && after.onto.as_ref() != Some(&before.result)
         {
             after.loops.insert(0, Loop { index: read.clone(), role: LoopRole::Join });
-            reduce_threads_per_row(before, threads_per_row(after).max(WARP));
+            reduce_threads_per_row(before, threads_per_row(after).max(gpu.warp_size as f64));
         }
     }
 }

@@ -7,7 +7,7 @@
 //! for that product and each variant of it               eliminate_index, pad_to_dense
 //!     for each loop order that hill climbing reaches    loop_order
 //!         for each way to vectorise and unroll it       register_tiles
-//!             estimate the cost, and add threads        threads, gpu_grid
+//!             estimate the cost, and add threads        threads, gpu_grid, gpu_shares, tensor_cores
 //! try the few that compute least with cache tiles       cache_tiles
 //! ```
 //!
@@ -22,6 +22,7 @@ mod copy_schedules;
 mod eliminate_index;
 pub mod flat_product;
 pub mod gpu_grid;
+mod gpu_shares;
 mod insert_conversions;
 pub mod join_launches;
 mod loop_order;

@@ -8,7 +8,7 @@
 //! ```
 
 use rustc_hash::FxHashSet;
-use sparsec_dialects::FunctionAttributes;
+use sparsec_dialects::{FunctionAttributes, LoopRole};
 
 use crate::tensor::{Program, Step, TensorVar};
 
@@ -27,14 +27,22 @@ impl SetupSplit {
     pub fn new(program: &Program, statics: &[usize]) -> SetupSplit {
         let params: Vec<TensorVar> = statics.iter().map(|&param_index| program.params[param_index].clone()).collect();
         let mut known: FxHashSet<TensorVar> = params.iter().cloned().collect();
-        let (once, each_call): (Vec<Step>, Vec<Step>) = program.steps.iter().cloned().partition(|step| {
+        let (mut once, mut each_call, mut was_static) = (Vec::new(), Vec::new(), false);
+        for mut step in program.steps.iter().cloned() {
             let result = step.as_statement().map(|statement| &statement.result);
             let is_static = !params.is_empty()
                 && result.is_none_or(|tensor| !program.results.contains(tensor))
                 && step.depends_only_on(&known);
             known.extend(result.filter(|_| is_static).cloned());
-            is_static
-        });
+            // A statement can join the launch only of the step that the plan has before it.
+            if let Step::Compute(statement) = &mut step
+                && is_static != was_static
+            {
+                statement.loops.retain(|item| item.role != LoopRole::Join);
+            }
+            if is_static { &mut once } else { &mut each_call }.push(step);
+            was_static = is_static;
+        }
         let mut call = Program { steps: each_call, ..program.clone() };
         let computed: Vec<TensorVar> =
             once.iter().filter_map(Step::as_statement).map(|statement| statement.result.clone()).collect();

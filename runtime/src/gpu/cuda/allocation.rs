@@ -5,7 +5,7 @@
 //! a program with one stream needs no events.
 
 use std::cell::RefCell;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{DriverError, result};
@@ -60,15 +60,21 @@ thread_local! {
     static IN_USE: RefCell<Vec<ForeignMemory>> = RefCell::default();
 }
 
-/// Runs `work`, and queues on `stream` all that it gives the GPU to do. Borrowed memory that the work uses is kept
-/// alive until the GPU has finished with it, and later work on its home stream runs after that use.
+/// Runs `work`, and queues on `stream` all that it gives the GPU to do. Later work on the home stream of borrowed
+/// memory runs after that use.
+///
+/// If `work` uses memory that is reused [`MemoryReuse::AtOnce`], this waits for the stream. Keeping the owner instead
+/// would keep JAX from donating the array to its next call.
 pub fn on_stream<T>(stream: &Stream, work: impl FnOnce() -> T) -> Result<T> {
-    let (outer, outcome, mut ordered) = (IN_USE.take(), stream.as_current(work), Ok(()));
-    for memory in IN_USE.replace(outer) {
-        ordered = ordered.and(memory.home.wait_for(stream));
-        if memory.reuse == MemoryReuse::AtOnce || ordered.is_err() {
-            retired::retire(memory.owner, memory.bytes);
-        }
+    stream.require_no_capture()?;
+    let (outer, outcome) = (IN_USE.take(), stream.as_current(work));
+    let used = IN_USE.replace(outer);
+    let ordered = match used.iter().any(|memory| memory.reuse == MemoryReuse::AtOnce) {
+        true => stream.synchronize(),
+        false => used.iter().try_for_each(|memory| memory.home.wait_for(stream)),
+    };
+    if ordered.is_err() {
+        used.into_iter().for_each(|memory| retired::retire(memory.owner, memory.bytes));
     }
     ordered.and_then(|()| retired::release_if_full()).map(|()| outcome)
 }
@@ -126,7 +132,7 @@ impl CudaAllocation {
             }
             AllocationSource::Borrowed(memory) => {
                 let is_in_order = memory.home == current && memory.reuse == MemoryReuse::InStreamOrder;
-                let is_same = |used: &ForeignMemory| std::sync::Arc::ptr_eq(&used.owner, &memory.owner);
+                let is_same = |used: &ForeignMemory| Arc::ptr_eq(&used.owner, &memory.owner);
                 if !is_in_order && !IN_USE.with_borrow(|in_use| in_use.iter().any(is_same)) {
                     current.wait_for(&memory.home)?;
                     IN_USE.with_borrow_mut(|in_use| in_use.push(memory.clone()));
@@ -155,13 +161,17 @@ impl CudaAllocation {
     }
 
     pub fn write(&self, start: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the range is checked, and the source has been read when this returns. The driver reads pageable memory
-        // before it returns, and a new `Vec` is pageable. The caller's bytes may be pinned, and so need a wait.
+        let staged = (1..=MAX_STAGED_BYTES).contains(&bytes.len()).then(|| Arc::new(bytes.to_vec()));
+        // SAFETY: the range is checked. The source outlives the copy, since it is either retired or waited for.
         self.with_range(start, bytes.len(), "take data", |to, stream| unsafe {
-            match (bytes.len() <= MAX_STAGED_BYTES).then(|| bytes.to_vec()) {
-                Some(pageable) => result::memcpy_htod_async(to, &pageable, stream),
+            match &staged {
+                Some(staged) => result::memcpy_htod_async(to, staged, stream),
                 None => result::memcpy_htod_async(to, bytes, stream).and_then(|()| result::stream::synchronize(stream)),
             }
+        })?;
+        staged.map_or(Ok(()), |staged| {
+            retired::retire(staged, 0);
+            retired::release_if_full()
         })
     }
 

@@ -19,7 +19,7 @@ use cudarc::driver::{DriverError, result};
 
 pub(super) use self::allocation::CudaAllocation;
 pub use self::allocation::{ForeignMemory, MemoryReuse, on_stream};
-pub use self::module::CudaModule;
+pub use self::module::{CudaModule, KernelEntry};
 pub use self::retired::retire;
 pub use self::stream::{ForeignOwner, Stream};
 use crate::{Error, Result};

@@ -10,9 +10,16 @@ use sparsec_dialects::Reason;
 use super::{CudaDevice, failed_to};
 use crate::{Error, Result};
 
+/// A kernel in a PTX module.
+pub struct KernelEntry {
+    pub name: String,
+    /// The size of its `.extern .shared` array.
+    pub dynamic_shared_bytes: u32,
+}
+
 impl CudaDevice {
-    /// Compiles `ptx`, and finds the kernels with these `names` in it.
-    pub fn load(&self, ptx: &str, names: &[String]) -> Result<CudaModule> {
+    /// Compiles `ptx`, and finds these kernels in it.
+    pub fn load(&self, ptx: &str, entries: &[KernelEntry]) -> Result<CudaModule> {
         let text = |text: &str| {
             CString::new(text).map_err(|_| Error::device("the code for the GPU holds a NUL").because(Reason::Bug))
         };
@@ -26,12 +33,17 @@ impl CudaDevice {
         };
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         loaded.result().map_err(failed_to(format!("compile a kernel {log}").trim_end()))?;
-        for name in names {
+        for &KernelEntry { ref name, dynamic_shared_bytes: bytes } in entries {
             // SAFETY: the module is loaded.
-            module.kernels.push(
-                unsafe { result::module::get_function(module.handle, text(name)?) }
-                    .map_err(failed_to("find a kernel"))?,
-            );
+            let kernel = unsafe { result::module::get_function(module.handle, text(name)?) }
+                .map_err(failed_to("find a kernel"))?;
+            if bytes > 0 {
+                let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                // SAFETY: the kernel's module is loaded.
+                unsafe { result::function::set_function_attribute(kernel, limit, bytes as i32) }
+                    .map_err(failed_to(&format!("give a kernel {bytes} bytes of shared memory")))?;
+            }
+            module.kernels.push((kernel, bytes));
         }
         Ok(module)
     }
@@ -39,7 +51,8 @@ impl CudaDevice {
 
 pub struct CudaModule {
     handle: sys::CUmodule,
-    kernels: Vec<sys::CUfunction>,
+    /// Each kernel, with its dynamic shared memory.
+    kernels: Vec<(sys::CUfunction, u32)>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -49,7 +62,7 @@ unsafe impl Sync for CudaModule {}
 
 impl CudaModule {
     /// Starts a kernel on a grid of `blocks` blocks, each of `threads` threads, and does not wait for it.
-    /// `kernel_index` is its position among the names that were given to [`CudaDevice::load`].
+    /// `kernel_index` is its position among the entries that were given to [`CudaDevice::load`].
     ///
     /// # Safety
     ///
@@ -57,14 +70,14 @@ impl CudaModule {
     /// describe.
     pub unsafe fn launch(&self, kernel_index: usize, [blocks, threads]: [u32; 2], arguments: &mut [u64]) -> Result<()> {
         let mut pointers: Vec<*mut c_void> = arguments.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
-        let current = CudaDevice::get()?;
+        let (current, (kernel, shared_bytes)) = (CudaDevice::get()?, self.kernels[kernel_index]);
         // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
         unsafe {
             result::launch_kernel(
-                self.kernels[kernel_index],
+                kernel,
                 (blocks, 1, 1),
                 (threads, 1, 1),
-                0,
+                shared_bytes,
                 current.stream(),
                 &mut pointers,
             )

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cudarc::driver::{result, sys};
 
 use super::{CudaDevice, failed_to};
-use crate::Result;
+use crate::{Error, Result};
 
 /// An object of another library, which keeps one of its streams or arrays alive. Any thread may drop it.
 pub type ForeignOwner = Arc<dyn Send + Sync>;
@@ -64,6 +64,29 @@ impl Stream {
 
     pub(super) fn raw(&self) -> sys::CUstream {
         without_provenance_mut(self.handle)
+    }
+
+    /// Fails if the stream is recording a CUDA graph. A replay would use memory that sparsec has freed since.
+    pub(super) fn require_no_capture(&self) -> Result<()> {
+        // The default stream cannot be captured.
+        if self.handle == 0 {
+            return Ok(());
+        }
+        let _current = CudaDevice::get()?;
+        // SAFETY: the stream is valid.
+        match unsafe { result::stream::is_capturing(self.raw()) }.map_err(failed_to("inspect a stream"))? {
+            sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => Ok(()),
+            _ => {
+                Err(Error::device("a call of sparsec cannot be captured in a CUDA graph; make it outside the capture"))
+            }
+        }
+    }
+
+    /// Waits until the stream's work is done.
+    pub(super) fn synchronize(&self) -> Result<()> {
+        let _current = CudaDevice::get()?;
+        // SAFETY: the stream is valid.
+        unsafe { result::stream::synchronize(self.raw()) }.map_err(failed_to("run a kernel"))
     }
 
     /// Makes this stream's later work wait for the work that is on `other` now. The host does not wait.

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use super::{DriverOut, put, status};
@@ -59,4 +60,21 @@ extern "C" fn cuEventRecord(event: usize, stream: usize) -> u32 {
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> u32 {
     status("cuStreamWaitEvent", || with_device(|_| order().wait(stream, event)))
+}
+
+/// The stream that is being captured, or 0. Nothing is recorded: its work runs as any other's does.
+static CAPTURED: AtomicUsize = AtomicUsize::new(0);
+
+/// Marks `stream` as being captured in a graph, or none if it is 0. A real driver has no such function.
+#[unsafe(no_mangle)]
+extern "C" fn fakeCudaCapture(stream: usize) -> u32 {
+    CAPTURED.store(stream, Ordering::Relaxed);
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamIsCapturing(stream: usize, is_capturing: DriverOut<u32>) -> u32 {
+    status("cuStreamIsCapturing", || {
+        put(is_capturing, (stream != 0 && stream == CAPTURED.load(Ordering::Relaxed)).into())
+    })
 }

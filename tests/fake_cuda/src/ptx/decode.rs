@@ -6,8 +6,8 @@ use super::scope::{KernelSymbols, WidthRule};
 use super::tokens::PtxTokens;
 use super::versions::ModuleHeader;
 use super::{
-    AddressOperand, AluOperation, Collective, CvtTypes, DecodedAction, IsaType, IsaTypeKind, RegisterSlot,
-    SparseProduct, StateSpace, invalid,
+    AddressOperand, AluOperation, Collective, CvtTypes, DecodedAction, IsaType, IsaTypeKind, RegisterSlot, StateSpace,
+    invalid,
 };
 use crate::error::{CuResultCode, Result};
 
@@ -67,6 +67,7 @@ impl Decoder<'_, '_> {
             "shl" => self.ty(&[BITS]).and_then(|ty| self.compute(ShiftLeft, ty, ty, &[ty, IsaType::U32])),
             "shr" => self.ty(&[BITS, INTEGERS]).and_then(|ty| self.compute(ShiftRight, ty, ty, &[ty, IsaType::U32])),
             "clz" => self.ty(&["b32 b64"]).and_then(|ty| self.compute(LeadingZeros, ty, IsaType::U32, &[ty])),
+            "popc" => self.ty(&["b32 b64"]).and_then(|ty| self.compute(CountOnes, ty, IsaType::U32, &[ty])),
             "selp" => self
                 .ty(&[BITS, INTEGERS, FLOATS])
                 .and_then(|ty| self.compute(Select, ty, ty, &[ty, ty, IsaType::PREDICATE])),
@@ -82,7 +83,6 @@ impl Decoder<'_, '_> {
             "ret" => Ok(DecodedAction::Return),
             "bar" => self.barrier().map(DecodedAction::Collective),
             "shfl" => self.shuffle().map(DecodedAction::Collective),
-            "mma" => self.sparse_product().map(DecodedAction::Collective),
             _ => invalid(format!("unknown instruction `{name}`")),
         }
     }
@@ -255,17 +255,18 @@ impl Decoder<'_, '_> {
     }
 
     fn atomic(&mut self, returns: bool) -> Result<DecodedAction> {
-        self.expect("global")?;
+        let space = self.space()?;
         let (operation, types) = match self.modifiers.pop_front() {
             Some("add") => (AluOperation::Add, "u32 s32 u64 f32 f64"),
             Some("min") => (AluOperation::Min { keeps_nan: false }, "u32 s32 u64 s64"),
             Some("max") => (AluOperation::Max { keeps_nan: false }, "u32 s32 u64 s64"),
+            Some("or") => (AluOperation::Or, "b32 b64"),
             Some("cas") if returns => (AluOperation::CompareAndSwap, BITS),
             _ => return invalid("unknown atomic operation"),
         };
         let ty = self.ty(&[types])?;
         let old = returns.then(|| self.destination(ty)).transpose()?;
-        let (address, first) = (self.address(StateSpace::Global)?, self.source(ty)?);
+        let (address, first) = (self.address(space)?, self.source(ty)?);
         let second = if operation == AluOperation::CompareAndSwap { self.source(ty)? } else { first };
         Ok(DecodedAction::Atomic { address, operation, ty, old, from: [first, second] })
     }
@@ -286,27 +287,6 @@ impl Decoder<'_, '_> {
         self.expect("sync.bfly.b32")?;
         let (to, mut next) = (self.destination(IsaType::B32)?, || self.source(IsaType::B32));
         Ok(Collective::Butterfly { to, from: next()?, flip: next()?, limits: next()?, members: next()? })
-    }
-
-    fn sparse_product(&mut self) -> Result<Collective> {
-        let ordered = self.eat("sp::ordered_metadata");
-        self.expect(if ordered { "sync.aligned" } else { "sp.sync.aligned" })?;
-        self.header.require(if ordered { 85 } else { 71 }, 80)?;
-        let (shape, sums, elements) = match self.modifiers.front() {
-            Some(&"m16n8k64") => ("m16n8k64.row.col", "s32", "s8"),
-            _ => ("m16n8k32.row.col", "f32", "f16 bf16"),
-        };
-        self.expect(shape)?;
-        let (sum, element) = (self.ty(&[sums])?, self.ty(&[elements])?);
-        CuResultCode::InvalidPtx.unless(self.ty(&[elements])? == element, "the factors differ in type")?;
-        self.expect(sums)?;
-        let d = self.vector(4, |decoder| decoder.destination(sum))?;
-        let mut fragment = |ty| self.vector(4, |decoder| decoder.source(ty));
-        let (a, b, c) = (fragment(IsaType::U32)?, fragment(IsaType::U32)?, fragment(sum)?);
-        let metadata = self.source(IsaType::U32)?;
-        self.comma()?;
-        CuResultCode::InvalidPtx.unless(self.tokens.integer()? == 0, "only selector 0 is known")?;
-        Ok(Collective::SparseProduct(Box::new(SparseProduct { element, ordered, d, a, b, c, metadata })))
     }
 }
 

@@ -106,6 +106,9 @@ fn kernel(tokens: &mut PtxTokens, header: ModuleHeader, outer: &[SharedDeclarati
             max_threads = max_threads.saturating_mul(tokens.integer()?);
         }
     }
+    if tokens.eat(".minnctapersm") {
+        tokens.integer()?;
+    }
 
     let (mut shared, mut code) = (Vec::new(), Vec::new());
     let mut share = |scope: &mut KernelSymbols, declared: SharedDeclaration| {

@@ -154,19 +154,6 @@ pub(crate) enum Collective {
         limits: RegisterSlot,
         members: RegisterSlot,
     },
-    SparseProduct(Box<SparseProduct>),
-}
-
-/// The operands of `mma.sp`, which computes `d = a * b + c` with a 2:4 matrix `a`. The sparsity selector is always 0.
-pub(crate) struct SparseProduct {
-    pub element: IsaType,
-    /// Whether the instruction is `mma.sp::ordered_metadata`, which requires each group's two indices to increase.
-    pub ordered: bool,
-    pub d: Vec<RegisterSlot>,
-    pub a: Vec<RegisterSlot>,
-    pub b: Vec<RegisterSlot>,
-    pub c: Vec<RegisterSlot>,
-    pub metadata: RegisterSlot,
 }
 
 /// A register that may be wider than the instruction's type.
@@ -218,6 +205,7 @@ pub(crate) enum AluOperation {
     ShiftRight,
     ReverseBits,
     LeadingZeros,
+    CountOnes,
     /// `setp`, as its results when the first operand is less, equal and greater, and when either operand is NaN.
     Compare([bool; 4]),
     CompareAndSwap,

@@ -59,6 +59,7 @@ fn integer(operation: AluOperation, ty: IsaType, a: u64, b: u64, c: u64) -> u64 
         AluOperation::ShiftLeft => a.unbounded_shl(b as u32),
         AluOperation::ShiftRight => (x >> b.min(64)) as u64,
         AluOperation::ReverseBits => a.reverse_bits() >> (64 - ty.bits),
+        AluOperation::CountOnes => a.count_ones().into(),
         AluOperation::LeadingZeros => (a.leading_zeros() - (64 - ty.bits)).into(),
         AluOperation::Compare(answers) => answer(answers, Some(x.cmp(&y))),
         AluOperation::CompareAndSwap => {

@@ -1,10 +1,10 @@
-//! Runs the threads of a block one after another, and synchronises them at barriers, shuffles and matrix products.
+//! Runs the threads of a block one after another, and synchronises them at barriers and shuffles.
 
 use std::mem::discriminant;
 
 use super::access::LaunchMemory;
 use super::thread::{SimtState, SimtThread};
-use super::{UNDEFINED, WARP, illegal, mma};
+use super::{UNDEFINED, WARP, illegal};
 use crate::error::{CuResultCode, Result};
 use crate::ptx::Collective;
 
@@ -53,7 +53,7 @@ fn run_warp(warp: &mut [SimtThread], spaces: &mut LaunchMemory) -> Result<()> {
 fn members(thread: &SimtThread, collective: &Collective) -> u32 {
     match *collective {
         Collective::WarpBarrier { members } | Collective::Butterfly { members, .. } => thread.slots[members] as u32,
-        Collective::BlockBarrier { .. } | Collective::SparseProduct(_) => u32::MAX,
+        Collective::BlockBarrier { .. } => u32::MAX,
     }
 }
 
@@ -64,7 +64,7 @@ fn meet(warp: &mut [SimtThread], lane: usize, spaces: &mut LaunchMemory) -> Resu
     if mask >> lane & 1 == 0 {
         return illegal(format!("the member mask {mask:#010x} lacks the caller"));
     }
-    let is_aligned = matches!(collective, Collective::BlockBarrier { .. } | Collective::SparseProduct(_));
+    let is_aligned = matches!(collective, Collective::BlockBarrier { .. });
     let mut present = 0u32;
     for (other, thread) in warp.iter().enumerate().filter(|(other, _)| mask >> other & 1 == 1) {
         match thread.state {
@@ -84,8 +84,6 @@ fn meet(warp: &mut [SimtThread], lane: usize, spaces: &mut LaunchMemory) -> Resu
         Collective::BlockBarrier { .. } => return Ok(()),
         Collective::WarpBarrier { .. } => {}
         Collective::Butterfly { .. } => butterfly(warp, present),
-        Collective::SparseProduct(product) if present == u32::MAX => mma::multiply(product, warp)?,
-        Collective::SparseProduct(_) => return illegal(format!("`mma` needs all lanes, but has {present:#010x}")),
     }
     spaces.order.meet(warp[0].index, present, matches!(collective, Collective::WarpBarrier { .. }));
     warp.iter_mut()

@@ -7,7 +7,6 @@ mod access;
 mod arithmetic;
 mod block;
 mod convert;
-mod mma;
 mod races;
 #[cfg(test)]
 mod tests;

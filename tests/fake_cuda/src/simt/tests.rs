@@ -106,34 +106,3 @@ fn headers_must_suit_the_driver_and_the_gpu() {
     assert_eq!(load(".version 7.0 .target sm_86"), Some(CuResultCode::InvalidPtx));
     assert_eq!(load(".version 8.7 .target sm_90"), Some(CuResultCode::InvalidPtx));
 }
-
-/// Each case sets one element of A, one of B and their metadata, and checks where the product lands. Inputs and outputs
-/// are `(lane, word, value)`, worked out from the layouts independently of the simulator.
-#[test]
-fn one_product_reaches_its_place() {
-    let product = |form: &str, words: [(usize, usize, u32); 3]| {
-        let mut lanes = [[0, 0, 0, 0, 0, 0, 0, 0, 0x4444_4444, 0, 0, 0]; 32];
-        words.into_iter().for_each(|(lane, word, value)| lanes[lane][word] = value);
-        let body = format!(
-            "mad.wide.u32 %rd1, %r0, 48, %rd0; ld.global.u32 %r9, [%rd1+32]; mov.b32 %r10, 0;
-            ld.global.v4.u32 {{%r1, %r2, %r3, %r4}}, [%rd1]; ld.global.v4.u32 {{%r5, %r6, %r7, %r8}}, [%rd1+16];
-            mma.sp::ordered_metadata.sync.aligned.{form} {{%r1, %r2, %r3, %r4}}, {{%r1, %r2, %r3, %r4}},
-                {{%r5, %r6, %r7, %r8}}, {{%r10, %r10, %r10, %r10}}, %r9, 0;
-            st.global.v4.u32 [%rd1], {{%r1, %r2, %r3, %r4}};"
-        );
-        let words = run(&body, [1, 32], lanes.as_flattened())?.into_iter().enumerate();
-        Ok(Vec::from_iter(
-            words
-                .map(|(index, value)| (index / 12, index % 12, value))
-                .filter(|&(_, word, value)| word < 4 && value != 0),
-        ))
-    };
-    let (half, byte) = ("m16n8k32.row.col.f32.f16.f16.f32", "m16n8k64.row.col.s32.s8.s8.s32");
-    // A[9][27] = 2 and B[27][5] = 3 make D[9][5].
-    let found: Result<_> = product(half, [(6, 3, 0x4000_0000), (21, 7, 0x4200_0000), (5, 8, 0x4c44_4444)]);
-    assert_eq!(found.unwrap(), [(6, 3, 6f32.to_bits())]);
-    // A[1][46] = -2 and B[46][2] = 3 make D[1][2].
-    let found = product(byte, [(5, 2, 0x00fe_0000), (11, 6, 0x0003_0000), (6, 8, 0x4444_e444)]);
-    assert_eq!(found.unwrap(), [(5, 0, -6i32 as u32)]);
-    assert_eq!(product(byte, [(7, 8, 0x4444_4441); 3]).unwrap_err().code, CuResultCode::IllegalInstruction);
-}

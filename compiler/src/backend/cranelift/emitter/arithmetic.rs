@@ -221,6 +221,7 @@ impl CraneliftEmitter<'_> {
             (Opcode::Not, ..) if op.to.lanes() > 1 => ins.bnot(first),
             (Opcode::Not, ..) => ins.bxor_imm_u(first, 1),
             (Opcode::TrailingZeros, ..) => ins.ctz(first),
+            (Opcode::CountOnes, ..) => ins.popcnt(first),
             (opcode, ..) => unreachable!("`{}` is not for this machine", opcode.name()),
         }
     }

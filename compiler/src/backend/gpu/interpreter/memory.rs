@@ -16,8 +16,16 @@ use crate::backend::gpu::buffers::BufferUse;
 pub enum ThreadAccessKind {
     Read,
     Write,
+    /// The start of a `gpu.copy`: a write that leaves the memory undefined until the copy is awaited.
+    Overwrite,
     /// An atomic update. Two of these do not race with each other.
     Atomic,
+}
+
+impl ThreadAccessKind {
+    fn is_a_plain_write(self) -> bool {
+        matches!(self, ThreadAccessKind::Write | ThreadAccessKind::Overwrite)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +49,7 @@ impl ThreadAccess {
 }
 
 /// For each [`ThreadAccessKind`], up to two recent accesses to an element: see [`record`].
-type ElementHistory = [[Option<ThreadAccess>; 2]; 3];
+type ElementHistory = [[Option<ThreadAccess>; 2]; 4];
 
 struct LaunchBuffer {
     array: DeviceArray,
@@ -53,9 +61,9 @@ struct LaunchBuffer {
 #[derive(Default)]
 pub struct RaceCheckedMemory {
     buffers: Vec<LaunchBuffer>,
-    /// The `gpu.shared` operations that the current block has run. Their buffers are the last of `buffers`, in this
+    /// The `gpu.shared` operations that each group of the current block has run. Their buffers are the last of `buffers`, in this
     /// order.
-    shared_ops: Vec<Op>,
+    shared_ops: Vec<(Op, u64)>,
 }
 
 impl RaceCheckedMemory {
@@ -71,13 +79,19 @@ impl RaceCheckedMemory {
         self.buffers.truncate(self.buffers.len() - self.shared_ops.drain(..).count());
     }
 
-    /// Returns the handle of the current block's buffer for the `gpu.shared` operation `op`. The first thread to ask
+    /// Returns the handle of the buffer that the `gpu.shared` operation `op` gives this `group`. The first thread to ask
     /// allocates it.
-    pub fn shared_buffer(&mut self, op: Op, element: Scalar, size: usize) -> sparsec_runtime::Result<usize> {
-        if let Some(position) = self.shared_ops.iter().position(|&known| known == op) {
+    pub fn shared_buffer(
+        &mut self,
+        op: Op,
+        group: u64,
+        element: Scalar,
+        size: usize,
+    ) -> sparsec_runtime::Result<usize> {
+        if let Some(position) = self.shared_ops.iter().position(|&known| known == (op, group)) {
             return Ok(self.buffers.len() - self.shared_ops.len() + position);
         }
-        self.shared_ops.push(op);
+        self.shared_ops.push((op, group));
         Ok(self.adopt(&DeviceArray::new(Device::Interpreted, element, size)?, BufferUse::Write))
     }
 
@@ -109,10 +123,10 @@ impl RaceCheckedMemory {
                     .map_err(|other| describe_race(part_index * part_bytes / element_bytes, other))?;
             }
         }
-        if access.kind != ThreadAccessKind::Write && cells.is_set[bytes.clone()].contains(&false) {
+        if !access.kind.is_a_plain_write() && cells.is_set[bytes.clone()].contains(&false) {
             return Err(format!("reads element {first} before it is written"));
         }
-        cells.is_set[bytes.clone()].fill(true);
+        cells.is_set[bytes.clone()].fill(access.kind != ThreadAccessKind::Overwrite);
         action(&mut cells.bytes[bytes]);
         Ok(())
     }
@@ -126,7 +140,7 @@ fn describe_race(element: usize, other: ThreadAccess) -> String {
 /// Adds `access` to an element's history. If it races with an earlier access, returns that one as the error.
 fn record(history: &mut ElementHistory, access: ThreadAccess) -> Result<(), ThreadAccess> {
     let races = |earlier: &&ThreadAccess| {
-        (earlier.kind != access.kind || access.kind == ThreadAccessKind::Write) && !earlier.happens_before(&access)
+        (earlier.kind != access.kind || access.kind.is_a_plain_write()) && !earlier.happens_before(&access)
     };
     if let Some(&earlier) = history.iter().flatten().flatten().find(races) {
         return Err(earlier);

@@ -120,6 +120,10 @@ impl PtxWriter<'_> {
                 let count = self.compute(RegisterClass::B32, "clz.b64", &[&reversed]);
                 return self.compute(class, "cvt.u64.u32", &[&count]);
             }
+            (Opcode::CountOnes, _) => {
+                let count = self.compute(RegisterClass::B32, "popc.b64", x);
+                return self.compute(class, "cvt.u64.u32", &[&count]);
+            }
             _ => unreachable!("`{}` cannot stand in a kernel", opcode.name()),
         };
         self.compute(class, &instruction, x)

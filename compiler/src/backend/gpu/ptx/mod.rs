@@ -7,6 +7,7 @@
 
 mod arithmetic;
 mod memory;
+mod tensor_cores;
 mod warp;
 
 use std::fmt::Write;
@@ -14,14 +15,28 @@ use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{
-    ForOp, Function, IfOp, MAX_RANK, Module, OpData, Opcode, Region, RequireOp, Scalar, Type, Value, WhileOp,
+    ForOp, Function, IfOp, Module, OpData, Opcode, Region, RequireOp, Scalar, Type, Value, WhileOp,
 };
 use sparsec_runtime::gpu::cuda;
 
-/// The length of the status buffer, in 64-bit words. A kernel that can fail takes this buffer, zeroed, as an extra
-/// parameter. The first thread to fail stores there the index of its message plus 1, and then the values for the
-/// message.
-pub const STATUS_WORDS: usize = MAX_RANK + 8;
+use crate::backend::gpu_kernels::{STATUS_WORDS, can_fail, kernels, symbol};
+
+/// The most shared memory that a kernel can declare. It must ask for any more when it is launched.
+const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
+
+/// Beyond any of these, a kernel needs more registers than the assembler likes to give: threads in a block, lines of
+/// PTX, and loops inside each other.
+const LARGE_BLOCK: i64 = 256;
+const MANY_LINES: usize = 500;
+const DEEP_NEST: usize = 4;
+
+fn loop_depth(kernel: &Function, region: Region) -> usize {
+    let depth = |op: &OpData| {
+        let inner = op.regions.iter().map(|&inner| loop_depth(kernel, inner)).max().unwrap_or(0);
+        inner + usize::from(matches!(op.opcode, Opcode::For | Opcode::While))
+    };
+    kernel[region].ops.iter().map(|&op| depth(&kernel[op])).max().unwrap_or(0)
+}
 
 /// Which form of `mma.sp` to write.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,50 +56,39 @@ impl MmaMetadata {
 
 pub struct PtxModule {
     pub text: String,
-    /// The PTX name of each kernel, in the module's order.
-    pub names: Vec<String>,
+    /// The kernels, in the module's order.
+    pub entries: Vec<cuda::KernelEntry>,
     /// The message of each `loop.require`.
     pub messages: Vec<Arc<str>>,
-    /// The least compute capability that the code needs, such as 80 for 8.0.
-    pub capability: u32,
-}
-
-fn contains_op(kernel: &Function, opcode: Opcode) -> bool {
-    let mut found = false;
-    kernel.walk(kernel.body, &mut |op| found |= op.opcode == opcode);
-    found
-}
-
-pub fn can_fail(kernel: &Function) -> bool {
-    contains_op(kernel, Opcode::Require)
 }
 
 pub fn emit(module: &Module, mma_metadata: MmaMetadata) -> PtxModule {
-    let has_mma = super::kernels(module).any(|kernel| contains_op(kernel, Opcode::GpuMmaSp));
-    let (version, capability) = (
-        if has_mma && mma_metadata == MmaMetadata::Ordered { "8.5" } else { "7.1" },
-        if has_mma { 80 } else { cuda::MIN_CAPABILITY },
-    );
-    let text = format!(".version {version}\n.target sm_{capability}\n.address_size 64\n");
-    let mut emitted = PtxModule { text, names: Vec::new(), messages: Vec::new(), capability };
-    for kernel in super::kernels(module) {
-        // A kernel's name comes from the user, so it may have characters that PTX forbids. It is still unique after
-        // they are replaced, because of the suffix that outlining gave it.
-        let name =
-            format!("sparsec_{}", kernel.name.replace(|character: char| !character.is_ascii_alphanumeric(), "_"));
+    let uses = |opcode| kernels(module).any(|kernel| kernel.contains(opcode));
+    // The oldest version of PTX, and the oldest GPU, that have all the instructions.
+    let (version, target) = match (uses(Opcode::GpuWarpgroupMma), uses(Opcode::GpuMma)) {
+        (true, _) => ("8.2", "sm_90a"),
+        (_, true) => ("7.1", "sm_80"),
+        _ => ("7.1", "sm_75"),
+    };
+    let version = if uses(Opcode::GpuMma) && mma_metadata == MmaMetadata::Ordered { "8.5" } else { version };
+    let text = format!(".version {version}\n.target {target}\n.address_size 64\n");
+    let mut emitted = PtxModule { text, entries: Vec::new(), messages: Vec::new() };
+    for kernel in kernels(module) {
+        let name = symbol(kernel);
         let mut writer = PtxWriter {
             kernel,
             mma_metadata,
             messages: &mut emitted.messages,
             code: String::new(),
-            shared_declarations: String::new(),
+            shared_symbol: format!("{name}_shared"),
+            shared_bytes: 0,
             register_counts: [0; 5],
             label_count: 0,
             values: SecondaryMap::new(),
         };
-        let entry = writer.write_entry(&name);
+        let (entry, dynamic_shared_bytes) = (writer.write_entry(&name), writer.dynamic_shared_bytes());
         emitted.text += &entry;
-        emitted.names.push(name);
+        emitted.entries.push(cuda::KernelEntry { name, dynamic_shared_bytes });
     }
     emitted
 }
@@ -129,7 +133,9 @@ struct PtxWriter<'k> {
     mma_metadata: MmaMetadata,
     messages: &'k mut Vec<Arc<str>>,
     code: String,
-    shared_declarations: String,
+    /// The name of the array that is the block's shared memory, and how much of it has been given out.
+    shared_symbol: String,
+    shared_bytes: u64,
     /// How many registers of each class are in use.
     register_counts: [u32; 5],
     label_count: u32,
@@ -228,10 +234,26 @@ impl PtxWriter<'_> {
             format!("    .reg .{} {}<{}>;\n", class.name(), class.prefix(), self.register_counts[class as usize].max(1))
         };
         let (params, registers) = (params.join(", "), RegisterClass::ALL.map(declare).concat());
-        format!(
-            "\n.visible .entry {name}({params})\n.maxntid {block_size}, 1, 1\n{{\n{registers}{}{}    ret;\n}}\n",
-            self.shared_declarations, self.code
-        )
+        let alignment = if kernel.contains(Opcode::GpuWarpgroupMma) { tensor_cores::SWIZZLE_BYTES } else { 16 };
+        let array = format!(".shared .align {alignment} .b8 {}", self.shared_symbol);
+        let (outside, inside) = match self.shared_bytes {
+            0 => Default::default(),
+            _ if self.dynamic_shared_bytes() > 0 => (format!("\n.extern {array}[];"), String::new()),
+            bytes => (String::new(), format!("    {array}[{bytes}];\n")),
+        };
+        let mut heading = format!(".visible .entry {name}({params})\n.maxntid {block_size}, 1, 1");
+        // Left to itself, the assembler spills registers so that more blocks of a large kernel fit on a multiprocessor.
+        if block_size > LARGE_BLOCK
+            || self.code.lines().count() > MANY_LINES
+            || loop_depth(kernel, kernel.body) > DEEP_NEST
+        {
+            heading += "\n.minnctapersm 1";
+        }
+        format!("{outside}\n{heading}\n{{\n{registers}{inside}{}    ret;\n}}\n", self.code)
+    }
+
+    fn dynamic_shared_bytes(&self) -> u32 {
+        if self.shared_bytes > MAX_STATIC_SHARED_BYTES { self.shared_bytes.try_into().unwrap_or(u32::MAX) } else { 0 }
     }
 
     fn emit_region(&mut self, region: Region) {
@@ -244,10 +266,16 @@ impl PtxWriter<'_> {
                 Opcode::Require => self.require(op),
                 Opcode::Load | Opcode::Store => self.access(op),
                 Opcode::GpuAtomic => self.atomic(op),
-                Opcode::GpuShared => self.declare_shared(op),
+                Opcode::GpuShared => self.allocate_shared(op),
+                Opcode::GpuCompareAndSwap => self.compare_and_swap(op),
+                Opcode::GpuCopy => self.copy(op),
+                Opcode::GpuAwaitCopies => self.await_copies(op),
                 Opcode::GpuBarrier => self.barrier(op),
                 Opcode::GpuShuffle => self.shuffle(op),
-                Opcode::GpuMmaSp => self.mma_sp(op),
+                Opcode::GpuLoadMatrices => self.load_matrices(op),
+                Opcode::GpuMma => self.mma(op),
+                Opcode::GpuWarpgroupMma => self.warpgroup_mma(op),
+                Opcode::GpuAwaitProduct => self.await_product(op),
                 _ => self.arithmetic(op),
             }
         }
@@ -310,9 +338,7 @@ impl PtxWriter<'_> {
         self.place_label(&end);
     }
 
-    /// Writes a check that records a failure in the status buffer. A thread that fails keeps running, because other
-    /// threads may wait for it at a barrier. That is safe, since no check in a kernel guards one of that kernel's own
-    /// accesses.
+    /// Writes a check that records its failure as [`STATUS_WORDS`] describes.
     fn require(&mut self, op: &OpData) {
         let RequireOp { condition, values, message } = op.cast();
         self.messages.push((*message).into());

@@ -1,9 +1,8 @@
-//! PTX for the operations that a group of threads runs together: barriers, shuffles and the tensor cores' sparse matrix
-//! product.
+//! PTX for the operations that a group of threads runs together: barriers and shuffles.
 
-use sparsec_dialects::{GpuBarrierOp, GpuMmaSpOp, GpuShuffleOp, OpData, Scalar};
+use sparsec_dialects::{GpuBarrierOp, GpuShuffleOp, OpData};
 
-use super::{MmaMetadata, PtxWriter, RegisterClass, put};
+use super::{PtxWriter, RegisterClass, put};
 
 impl PtxWriter<'_> {
     /// Returns an operand with one bit set for each lane of the warp that is in this thread's group.
@@ -48,22 +47,5 @@ impl PtxWriter<'_> {
             }
         });
         self.values[op.results[0]] = lanes.collect();
-    }
-
-    pub(super) fn mma_sp(&mut self, op: &OpData) {
-        let GpuMmaSpOp { left, right, metadata, sums, element } = op.cast();
-        let (shape, types) = match element {
-            Scalar::I8 => ("m16n8k64", "s32.s8.s8.s32".into()),
-            half => ("m16n8k32", format!("f32.{half}.{half}.f32")),
-        };
-        self.allocate_registers(&op.results);
-        let [result, left, right, accumulator] =
-            [op.results[0], left, right, sums].map(|value| format!("{{{}}}", self.values[value].join(", ")));
-        let (qualifier, metadata) =
-            (if self.mma_metadata == MmaMetadata::Ordered { "::ordered_metadata" } else { "" }, self.scalar(metadata));
-        put!(
-            self,
-            "mma.sp{qualifier}.sync.aligned.{shape}.row.col.{types} {result}, {left}, {right}, {accumulator}, {metadata}, 0x0"
-        );
     }
 }

@@ -149,10 +149,8 @@ fn take_entry(builder: &mut Builder, ty: &WorkspaceType, parts: &[Value], mut in
     // Division recovers the coordinates from the last to the first, so the entry is built backwards.
     let mut entry = Values::new();
     for &size in sizes[1..].iter().rev() {
-        let divisor = builder.by_constant(Opcode::Max, size, 1);
-        let outer = builder.arith(Opcode::Div, &[index, divisor]);
-        let first = builder.mul(outer, divisor);
-        entry.push(builder.sub(index, first));
+        let [outer, coordinate] = builder.div_rem(index, size);
+        entry.push(coordinate);
         index = outer;
     }
     entry.extend([index, value]);

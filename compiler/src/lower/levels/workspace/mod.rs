@@ -7,6 +7,8 @@
 //! | [`hashed`] | The distinct entries | Probes a hash table | Sorts the distinct entries |
 //! | [`bitmap`], [`bytemap`] | The sizes of the levels | Updates a dense array, and sets bits | Scans the bits |
 //!
+//! Two more kinds, [`shared_table`] and [`shared_window`], hold only coordinates, for a GPU's [`super::collect`].
+//!
 //! A workspace is lowered to a list of buffers and counters, its *parts*. In a compensated sum each value has a
 //! *compensation term* beside it, which holds what its additions have rounded away.
 
@@ -14,6 +16,8 @@ mod bitmap;
 mod bytemap;
 mod hashed;
 mod list;
+pub mod shared_table;
+pub mod shared_window;
 
 use smallvec::smallvec;
 use sparsec_dialects::arrays::buffer;
@@ -42,6 +46,8 @@ pub fn part_types(ty: &WorkspaceType) -> Vec<Type> {
             [values, compensation, buffers(tiers as usize - 1), vec![bytemap::TYPE], indices(rank)].concat()
         }
         WorkspaceKind::Bitmap(tiers) => [values, compensation, buffers(tiers as usize), indices(rank)].concat(),
+        WorkspaceKind::SharedTable => shared_table::part_types(),
+        WorkspaceKind::SharedWindow => shared_window::part_types(),
     }
 }
 
@@ -76,6 +82,9 @@ impl<'a> LevelLowering<'a> {
         match ty.kind {
             WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_) => bitmap::new(self.builder(), ty, &sizes),
             WorkspaceKind::List | WorkspaceKind::Hashed => list::new(self.builder(), ty),
+            WorkspaceKind::SharedTable | WorkspaceKind::SharedWindow => {
+                unreachable!("only a `sparse.collect` makes it")
+            }
         }
     }
 
@@ -87,6 +96,14 @@ impl<'a> LevelLowering<'a> {
             WorkspaceKind::List => list::scatter(self.builder(), &parts, &entry),
             WorkspaceKind::Hashed => hashed::scatter(self.builder(), ty, &parts, &entry),
             WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_) => bitmap::scatter(self.builder(), ty, &parts, &entry),
+            WorkspaceKind::SharedTable => {
+                shared_table::scatter(self.builder(), &parts, entry[1]);
+                parts
+            }
+            WorkspaceKind::SharedWindow => {
+                shared_window::scatter(self.builder(), &parts, entry[1]);
+                parts
+            }
         }
     }
 
@@ -107,6 +124,9 @@ impl<'a> LevelLowering<'a> {
             }
             WorkspaceKind::Bitmap(_) | WorkspaceKind::Bytemap(_) => {
                 (parts.clone(), bitmap::drain(self, ty, &parts, &carried, body))
+            }
+            WorkspaceKind::SharedTable | WorkspaceKind::SharedWindow => {
+                unreachable!("only a `sparse.collect` drains it")
             }
         };
         [emptied_parts, results].concat().into()

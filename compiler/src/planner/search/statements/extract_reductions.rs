@@ -118,7 +118,7 @@ fn offer_reductions(
 
 /// The free indices of `expr`, in the order in which its operands store them. An index that an equation ties to a level
 /// takes the place of that level.
-fn free_indices_in_storage_order(expr: &Expr) -> Vec<IndexVar> {
+pub fn free_indices_in_storage_order(expr: &Expr) -> Vec<IndexVar> {
     let (required, mut indices) = (expr.required_constraints(), expr.indices());
     let with_ties = |index: IndexVar| {
         let tied = required.iter().filter(|constraint| constraint.is_equation() && constraint.form.uses(&index));

@@ -7,12 +7,14 @@
 //!    format.
 //! 2. `update_in_place` turns `y = d + ...` into additions onto `d`.
 //! 3. `regroup` plans a product both as it is written and reassociated, and keeps one.
-//! 4. `merged_sums` marks the sums that may lose accuracy once they are merged and reordered.
-//! 5. `extract_reductions` moves a reduction out into a temporary, where that is cheaper.
+//! 4. `narrow_factors` stores the factors that a GPU's tensor cores could then read.
+//! 5. `merged_sums` marks the sums that may lose accuracy once they are merged and reordered.
+//! 6. `extract_reductions` moves a reduction out into a temporary, where that is cheaper.
 
 pub mod extract_reductions;
 mod fusion;
 mod merged_sums;
+mod narrow_factors;
 pub mod regroup;
 pub mod temporary;
 mod update_in_place;

@@ -16,6 +16,7 @@
 
 use sparsec_dialects::{Number, Scalar, Span, TensorType};
 
+use super::narrow_factors::narrow_operand;
 use crate::planner::{Optimisation, Planner};
 use crate::tensor::transforms::inline::{self, LetDefinition};
 use crate::tensor::{Access, Expr, Fill, IndexVar, Indexed, Operator, Statement, Step, TensorVar};
@@ -35,7 +36,7 @@ pub struct StoredTemporary {
     /// The indices of the named tensor's dimensions, in order.
     indices: Vec<IndexVar>,
     /// A read of the stored tensor at those indices.
-    read: Access,
+    pub read: Access,
     mask: TemporaryMask,
 }
 
@@ -83,6 +84,15 @@ impl Planner<'_> {
         if let Some(Replacement::Inlined(LetDefinition { indices, value }, location)) =
             self.replacements.get(tensor).cloned()
         {
+            // Stored in its narrow type, the value can be a factor on the tensor cores.
+            if let Some(narrow) = narrow_operand(&value).filter(|_| self.has_tensor_cores() && value.is_full()) {
+                let shape = tensor.ty.shape.to_vec();
+                let stored = TensorVar::new(&tensor.name, TensorType::dense(narrow.element(), shape));
+                let read = self.materialize(Statement::new(stored, indices.clone(), narrow.clone(), location)).read;
+                let definition = LetDefinition { indices, value: Expr::Read(read).cast(value.element()) };
+                self.replacements.insert(tensor.clone(), Replacement::Inlined(definition, location));
+                return;
+            }
             let statement_to_store = match value.is_full() {
                 true => Statement::new(tensor.clone(), indices.clone(), value, location),
                 false => self.choose_format(&tensor.name, indices.clone(), value, location),
