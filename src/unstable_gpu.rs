@@ -89,8 +89,8 @@ pub fn dense(shape: &[usize], order: &[usize], values: BorrowedArray) -> Result<
     gpu::DeviceTensor::dense(shape, encoding, values.0).map(DeviceTensor).map_err(Error::runtime)
 }
 
-/// Checks `arrays` on the GPU, and makes a sparse tensor over them. They are the positions and coordinates of each level
-/// and then the values, except that `coo` has no positions. It waits for the current stream.
+/// Checks `arrays` on the GPU, and makes a sparse tensor over them. They are the positions and coordinates of each
+/// level and then the values, except that `coo` has no positions. It waits for the current stream.
 pub fn sparse(
     shape: &[usize],
     format: &str,
@@ -175,8 +175,8 @@ pub fn take_arrays(DeviceTensor(tensor): DeviceTensor, needs_wide_indices: bool)
     taken.collect::<sparsec_runtime::Result<_>>().map_err(Error::runtime)
 }
 
-/// Calls `kernel`, or its `prepared` form, as `call_on_device` does. Where `destinations` has an array at the index of a
-/// dense result, the result is written to it. No other result shares memory that an argument has borrowed.
+/// Calls `kernel`, or its `prepared` form, as `call_on_device` does. Where `destinations` has an array at the index of
+/// a dense result, the result is written to it. No other result shares memory that an argument has borrowed.
 pub fn call(
     kernel: &Kernel,
     prepared: Option<&Prepared>,

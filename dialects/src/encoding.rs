@@ -195,6 +195,12 @@ impl Encoding {
         !self.is_dense() && self.appendable() == *self
     }
 
+    /// The number of levels down to the last sparse one. Under each of its entries, the other levels hold a dense
+    /// array.
+    pub fn pattern_depth(&self) -> usize {
+        self.levels.iter().rposition(|level| !level.is_full()).map_or(0, |last| last + 1)
+    }
+
     /// The number of leading dense levels, if a tensor in this format can be laid out from a count of the entries under
     /// each dense parent. That needs one compressed level after them, and only singletons after that. Otherwise `None`.
     pub fn counted_levels(&self) -> Option<usize> {

@@ -51,11 +51,17 @@ pub enum LoopRole {
     Thread { tasks: u32 },
     /// Splits the coordinates at each multiple of this size. A later loop visits each block.
     Block { size: u32 },
+    /// Asks that statements take turns on each block of coordinates, so that what they share stays in the cache. The
+    /// first of them gives the `size` of a block, and those that follow it give none.
+    Sweep { size: Option<u32> },
     /// Makes the loop that visits the index prefetch its scattered reads, this many iterations ahead.
     Prefetch { distance: u32 },
     /// Makes the loop that visits the index prefetch the coordinates and values that it iterates over, this many
     /// positions ahead.
     Readahead { distance: u32 },
+    /// Makes the loop that visits the index first find, with no branches, the entries that lead to a row with any
+    /// entries in another operand, and then visit only those.
+    Filter,
     /// Spreads the iterations of the next loop over the index across this many GPU threads, or groups of threads.
     Spread { threads: u32 },
     /// Makes the GPU threads of each share of the next `Balance` load its entries together, into shared memory.
@@ -75,6 +81,11 @@ pub enum LoopRole {
 impl LoopRole {
     pub const SERIAL: LoopRole = LoopRole::Visit { lanes: 1, unroll: 1 };
 
+    /// The number of tasks, if the item divides its index among threads.
+    pub fn tasks(self) -> Option<u32> {
+        if let LoopRole::Thread { tasks } = self { Some(tasks) } else { None }
+    }
+
     /// Whether the item only modifies a later loop, and generates no loop itself.
     pub fn is_a_hint(self) -> bool {
         !matches!(
@@ -93,7 +104,7 @@ impl ScheduledLoop {
     /// Checks that `loops` visits each of `count` indices once, and splits an index only before visiting it. Threads
     /// may split only the first `independent` indices, and only in the outermost loops.
     pub fn check(loops: &[ScheduledLoop], count: usize, independent: usize) -> Result<(), String> {
-        let tasks = |item: &ScheduledLoop| if let LoopRole::Thread { tasks } = item.role { Some(tasks) } else { None };
+        let tasks = |item: &ScheduledLoop| item.role.tasks();
         if loops.iter().filter_map(tasks).fold(1, u32::saturating_mul) > LARGEST_FACTOR {
             return Err(format!("there are more than {LARGEST_FACTOR} tasks"));
         }
@@ -103,7 +114,11 @@ impl ScheduledLoop {
                 (None, _) => return Err(format!("there is no index d{index}")),
                 (Some(true), _) => return Err(format!("d{index} has a loop inside the one that visits it")),
                 (_, LoopRole::Thread { .. }) if depth >= thread_loops || index >= independent => {
-                    return Err("threads may split only an index of the result, in the outermost loops".into());
+                    return Err(
+                        "threads may split only indices of the result, or one reduced index of a dense result, \
+                                in the outermost loops"
+                            .into(),
+                    );
                 }
                 (_, LoopRole::Thread { .. }) if loops[..depth].iter().any(|outer| outer.index == index) => {
                     return Err(format!("threads split d{index} twice"));

@@ -90,7 +90,8 @@ impl ProductTile {
         self.warps() * if let ProductUnit::Wave { .. } = self.unit { WAVE_SIZE } else { WARP_SIZE }
     }
 
-    /// The shared memory that one stage takes. A 2:4 factor has half the values, and an eighth of the bytes in metadata.
+    /// The shared memory that one stage takes. A 2:4 factor has half the values, and an eighth of the bytes in
+    /// metadata.
     pub fn stage_bytes(self, is_two_of_four: bool) -> i64 {
         let [left, right] = [self.rows, self.columns].map(|side| i64::from(side * self.depth_bytes));
         right + if is_two_of_four { left * 5 / 8 } else { left }

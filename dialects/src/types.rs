@@ -28,15 +28,15 @@ impl TensorType {
     }
 
     /// Whether this tensor can be the pattern source of `other`, which would then share its positions and coordinates.
-    /// The levels must match, though they may store different dimensions.
+    /// The levels down to the last sparse one must match, though they may store different dimensions.
     pub fn can_share_pattern_with(&self, other: &TensorType) -> bool {
         let (ours, theirs) = (&self.encoding, &other.encoding);
         let layout = |tensor: &TensorType, level: usize| {
             (tensor.encoding.levels()[level].kind, tensor.encoding.has_runs(level), tensor.level_size(level))
         };
-        ours.depth() == theirs.depth()
+        ours.pattern_depth() == theirs.pattern_depth()
             && (ours.position_width, ours.coordinate_width) == (theirs.position_width, theirs.coordinate_width)
-            && (0..ours.depth()).all(|level| layout(self, level) == layout(other, level))
+            && (0..ours.pattern_depth()).all(|level| layout(self, level) == layout(other, level))
     }
 
     pub fn level_size(&self, level: usize) -> Dim {

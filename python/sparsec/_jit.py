@@ -256,6 +256,7 @@ def jit(
     threads: int | None = None,
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    disable: str | Sequence[str] = (),
 ) -> Jitted: ...
 
 
@@ -269,6 +270,7 @@ def jit(
     threads: int | None = None,
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    disable: str | Sequence[str] = (),
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 
 
@@ -283,6 +285,7 @@ def jit(
     threads: int | None = None,
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    disable: str | Sequence[str] = (),
 ) -> Any:
     """Compiles a function of arrays into one kernel.
 
@@ -297,9 +300,10 @@ def jit(
         threads: The most threads that a call uses. The default is one for each core.
         machine: The name or the file of a simulator's machine.
         settings: Values that override keys of that machine's description.
+        disable: The optimisations to leave out, as the command's `--disable` names them.
     """
     statics, inouts = ((option,) if isinstance(option, str | int) else tuple(option) for option in (static, inout))
-    options = options_for(target, threads, machine, settings)
+    options = options_for(target, threads, machine, settings, disable)
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         return Jitted(function, statics, inouts, out_format, options)

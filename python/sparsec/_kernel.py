@@ -40,15 +40,23 @@ class Options(NamedTuple):
     threads: int | None = None
     machine: str | None = None
     settings: tuple[tuple[str, str], ...] = ()
+    disabled: tuple[str, ...] = ()
 
 
-def options_for(target: str | None, threads: int | None, machine: Any, settings: Mapping[str, Any] | None) -> Options:
+def options_for(
+    target: str | None,
+    threads: int | None,
+    machine: Any,
+    settings: Mapping[str, Any] | None,
+    disable: str | Sequence[str],
+) -> Options:
     if threads is not None and threads < 0:
         raise ValueError(f"`threads` cannot be {threads}")
     changes = tuple(
         (key, str(value).lower() if type(value) is bool else str(value)) for key, value in (settings or {}).items()
     )
-    return Options(None, (), target, threads, None if machine is None else os.fspath(machine), changes)
+    disabled = (disable,) if isinstance(disable, str) else tuple(disable)
+    return Options(None, (), target, threads, None if machine is None else os.fspath(machine), changes, disabled)
 
 
 @lru_cache(maxsize=256)
@@ -255,13 +263,14 @@ def compile(
     threads: int | None = None,
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    disable: str | Sequence[str] = (),
 ) -> Kernel:
     """Checks the `.sparse` text. Machine code is made at the first call.
 
     `kernel` picks a kernel by name if the text has several. `dims` gives the sizes of dimensions that appear only in
     results. The other options are those of `jit`.
     """
-    options, sizes = options_for(target, threads, machine, settings), tuple((dims or {}).items())
+    options, sizes = options_for(target, threads, machine, settings, disable), tuple((dims or {}).items())
     for name, size in sizes:
         if size < 0:
             raise ValueError(f"`dims`: the size of {name} cannot be {size}")

@@ -135,6 +135,7 @@ class Kernel:
         threads: int | None,
         machine: str | None,
         settings: Sequence[tuple[str, str]],
+        disabled: Sequence[str],
     ) -> Kernel: ...
     @property
     def name(self) -> str: ...

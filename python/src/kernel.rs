@@ -55,12 +55,14 @@ impl PyKernel {
         threads: Option<usize>,
         machine: Option<&str>,
         settings: Vec<(String, String)>,
+        disabled: Vec<String>,
     ) -> PyResult<PyKernel> {
         let mut options = name.into_iter().fold(Options::new(), Options::kernel);
         options = threads.into_iter().fold(options, Options::threads);
         options = machine.into_iter().fold(options, Options::machine);
         options = dims.iter().fold(options, |options, (name, size)| options.dim(name, *size));
         options = settings.iter().fold(options, |options, (key, value)| options.set(key, value));
+        options = disabled.iter().fold(options, |options, name| options.disable(name));
         detached(py, || sparsec::Kernel::compile_with(source, &options.target(target.parse()?))).map(PyKernel::of)
     }
 

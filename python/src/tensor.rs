@@ -132,7 +132,11 @@ impl PyTensor {
 
     #[getter]
     fn kind(&self) -> String {
-        kind_of(self.inner.element(), &self.format, self.inner.shape())
+        /// Up to this size, an array with an element for each row is affordable whatever the entries are.
+        const AFFORDABLE_SIZE: usize = 1 << 24;
+        let (kind, shape) = (kind_of(self.inner.element(), &self.format, self.inner.shape()), self.inner.shape());
+        let smallest = shape.iter().copied().min().unwrap_or(0);
+        if smallest > AFFORDABLE_SIZE && smallest > self.inner.bytes() { kind + "hypersparse" } else { kind }
     }
 
     #[getter]

@@ -22,8 +22,6 @@ QUADRATIC = {
     "reconstruction_error",
     # A dense product is read both whole and under a mask.
     "poisson_deviance",
-    # The absent entries of this softmax are 0 only if each row's maximum is finite.
-    "two_layers_of_attention",
 }
 
 
@@ -224,6 +222,35 @@ def test_a_quadratic_program_is_named():
     assert "warning    `exp(" in sparsec.jit(kernel_sum).explain(*arguments(kernel_sum, 100_000))
 
 
+def test_a_product_with_hubs_is_not_formed():
+    n, spokes = 100_000, np.arange(0, 100_000, 3)
+    rows, columns = np.r_[np.arange(n), spokes, 0 * spokes], np.r_[np.arange(n), 0 * spokes, spokes]
+    a, x = sp.csr_array((np.ones(len(rows)), (rows, columns))), np.ones((n, 64))
+    jitted = sparsec.jit(lambda a, x: (a @ a) @ x)
+    # By its density alone, `a @ a` would be much smaller than `a @ x`.
+    assert "csr, posWidth" not in jitted.explain(a, x)
+    np.testing.assert_allclose(jitted(a, x), a @ (a @ x))
+    assert "csr, posWidth" not in sparsec.jit(lambda a, x: ((b := a @ a) @ x, b.sum(1))).explain(a, x)
+
+
+def test_a_product_of_hypersparse_matrices_is_hypersparse():
+    far = 2**40 - 1
+    a = sp.coo_array(([2.0, 3.0], ([0, far], [far, 5])), shape=(2**40, 2**40))
+    square = sparsec.jit(lambda a: a @ a)(a)
+    assert (square.format, square.row.tolist(), square.col.tolist(), square.data.tolist()) == ("coo", [0], [5], [6])
+
+
+def test_an_optimisation_can_be_disabled():
+    def twice(a, u):
+        return np.tanh(a @ u) * (a @ u)
+
+    given = arguments(twice, 1500)
+    assert ["cse:" in sparsec.jit(twice, threads=1, disable=names).explain(*given) for names in ((), "cse")] == [
+        True,
+        False,
+    ]
+
+
 def with_a_column_near(mean, dtype):
     values = np.eye(600, dtype=dtype)
     values[:, 5] = mean + np.arange(600) % 3
@@ -251,3 +278,41 @@ def test_a_centred_product_keeps_the_digits_of_float32():
 
     (values, mean), q = with_a_column_near(1e6, np.float32), np.full(600, 0.7, np.float32)
     np.testing.assert_allclose(sparsec.jit(centred)(sp.csr_array(values), mean, q), centred(values, mean, q), atol=1e-5)
+
+
+def softmax(scores):
+    weights = np.exp(scores - np.max(scores, axis=1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def log_sum_exp(scores):
+    top = np.max(scores, axis=1, keepdims=True)
+    return top + np.log(np.exp(scores - top).sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        lambda mask, s, x: softmax(np.where(mask, s, -np.inf)),
+        lambda mask, s, x: softmax(np.where(mask, s, -np.inf) + x),
+        lambda mask, s, x: softmax(np.where(mask, s, -np.inf) / 4),
+        lambda mask, s, x: softmax(s + np.where(mask, 0.0, -np.inf)),
+        lambda mask, s, x: np.exp((masked := np.where(mask, s, -np.inf)) - log_sum_exp(masked)),
+    ],
+)
+def test_each_form_of_masked_softmax_is_linear_and_gives_zero_in_an_empty_row(weights):
+    def attend(a, u, x):
+        return weights(stored(a), u @ u.T, x) @ u
+
+    jitted, (a, u, x) = sparsec.jit(attend), arguments(attend, 300)
+    a = sp.csr_array(a.toarray() * (np.arange(300) != 7)[:, None])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        want = attend(a.toarray(), u, x)
+    want[7] = 0
+    np.testing.assert_allclose(jitted(a, u, x), want, rtol=1e-9)
+    assert "warning" not in jitted.explain(*arguments(attend, 100_000))
+
+
+def test_the_mean_of_more_elements_than_an_integer_counts():
+    a = sp.coo_array(([1.0, 2.0], ([0, 5], [1, 7])), shape=(2**32, 2**32))
+    assert sparsec.jit(lambda a: a.mean())(a) == 3 / 2**64

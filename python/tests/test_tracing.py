@@ -164,12 +164,25 @@ def test_one_trace_serves_other_sizes_and_numbers():
     assert_same(scaled(np.ones(2, "i1"), 3), np.full(2, -2, "i1"))
 
 
-@pytest.mark.parametrize("function", [lambda a: a / a.shape[0], lambda a: a[-1], lambda a: a.mean(), lambda a: sum(a)])
+@pytest.mark.parametrize("function", [lambda a: a / a.shape[0], lambda a: a[-1], lambda a: sum(a)])
 def test_a_trace_that_reads_a_shape_is_for_that_shape(function):
     jitted, traces = counting(function)
     for size in (2, 4, 2):
         assert_same(jitted(np.arange(size, dtype=float)), function(np.arange(size, dtype=float)))
     assert len(traces) == 2
+
+
+def test_a_mean_is_traced_once_for_all_shapes():
+    def means(a):
+        return a.mean(), a.mean(0), a.mean(1)
+
+    jitted, traces = counting(means)
+    for shape in ((2, 3), (5, 4), (7, 2)):
+        a = np.arange(np.prod(shape), dtype=float).reshape(shape)
+        for pair in zip(jitted(a), means(a), strict=True):
+            assert_same(*pair)
+    assert len(traces) == 1
+    assert np.isnan(sparsec.jit(lambda a: a.mean(0))(sp.csr_array((0, 3)))).all()
 
 
 def test_arguments_of_every_kind():

@@ -202,9 +202,9 @@ fn transformed_programs_agree() {
     let first = generate::FIRST_PROGRAM_SEED;
     let kernels = check_all_with(run, chosen_seeds().unwrap_or(first..first + 400), &[RANDOM_PLANS]).kernels;
     let explanations = EXPLANATIONS.lock().unwrap();
-    for action in
-        ["only at the entries", "at each of its reads", "closed form", "term by term", "only stored", "looks up"]
-    {
+    let of_transforms = ["only at the entries", "at each of its reads", "closed form", "term by term", "only stored"];
+    let of_others = ["looks up", "more than once", "may be regrouped", "in one sweep", "partial results", "is finite"];
+    for action in of_transforms.into_iter().chain(of_others) {
         let count = explanations.iter().filter(|text| text.contains(action)).count();
         assert!(200 * count >= kernels, "only {count} of {kernels} plans say `{action}`");
     }

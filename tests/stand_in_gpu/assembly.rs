@@ -10,7 +10,8 @@ use crate::generated::example_kernels;
 use crate::stand_in::test_name;
 use crate::support::{found_or_skip, part_or_skip};
 
-/// The examples, and a product on the tensor cores for each type, each kind of left factor and each layout of the right.
+/// The examples, and a product on the tensor cores for each type, each kind of left factor and each layout of the
+/// right.
 fn kernels() -> Vec<(String, String)> {
     let mut kernels = example_kernels();
     for (factor, sum) in [("f16", "f16"), ("bf16", "f32"), ("i8", "i32")] {

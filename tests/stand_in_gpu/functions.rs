@@ -1,4 +1,5 @@
-//! Tests the accuracy of the mathematical functions on a GPU, where they are generated inline because there is no maths library to call.
+//! Tests the accuracy of the mathematical functions on a GPU, where they are generated inline because there is no maths
+//! library to call.
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;

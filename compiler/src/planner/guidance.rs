@@ -29,22 +29,24 @@ macro_rules! optimisations {
 }
 
 optimisations! {
+    Cse "cse" "Compute once what the program writes several times";
     Demand "demand" "Compute a `let` only at the entries of the mask that it is read under";
     SplitFill "split-fill" "Treat a sparse operand plus something dense as separate terms, as in `(a - mean) @ q`";
     InvertGathers "invert-gathers" "Gather columns of a sparse matrix by going through its entries";
     Fusion "fusion" "Compute a `let` where it is used";
+    Sweeps "sweeps" "Run statements over the same rows together, a block at a time";
     Temporaries "temporaries" "Move a sum into a temporary, as in `a @ (b @ x)`";
     Regrouping "regrouping" "Multiply in another order than is written, where that saves less than 100 times";
     Reordering "reordering" "Try other loop orders than those in which the operands are stored";
     InPlace "in-place" "Add to a dense tensor where it lies";
     DenseTiles "dense-tiles" "Compute a product densely, and then sample it, where its mask is nearly dense";
-    Padding "padding" "Fill a nearly dense factor with zeros, and use dense tiles";
+    Padding "padding" "Multiply by zeros for absent entries, where each call finds the other factor finite";
     Vectors "vectors" "Use vector instructions";
     RegisterTiles "register-tiles" "Unroll loops, so that rows and entries share loads";
     CacheTiles "cache-tiles" "Walk operands in blocks that fit a cache";
     Packing "packing" "Copy a dense operand into panels, or to aligned memory";
     Retiling "retiling" "Copy a sparse operand into tiles with narrow coordinates";
-    Bitmaps "bitmaps" "Use dense workspaces in place of hash tables and sorting";
+    Bitmaps "bitmaps" "Use dense workspaces in place of hash tables and sorting, and bit masks to skip empty rows";
     Prefetch "prefetch" "Ask early for scattered reads";
     StreamingStores "streaming-stores" "Write large results past the caches";
     Threads "threads" "Share loops among threads";
@@ -117,6 +119,7 @@ pub fn without_guidance(attributes: FunctionAttributes) -> FunctionAttributes {
         size_bounds: Vec::new(),
         entry_estimates: Vec::new(),
         longest_rows: Vec::new(),
+        longest_columns: Vec::new(),
         regular_params: Vec::new(),
         disabled_optimisations: Vec::new(),
         shuffle_seed: None,

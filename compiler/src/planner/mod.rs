@@ -41,8 +41,9 @@
 //! | Whether a dense result is computed transposed | `search/transposed_result.rs` |
 //! | Prefetches and streaming stores | `search/cache_hints.rs` |
 //!
-//! Two more decisions look at the finished program: which parameters are copied to aligned memory
-//! (`search/alignment.rs`), and which statements share a launch on a GPU (`search/join_launches.rs`).
+//! Three more decisions look at the finished program: which parameters are copied to aligned memory
+//! (`search/alignment.rs`), and which statements share a loop on a CPU (`search/sweeps.rs`) or a launch on a GPU
+//! (`search/join_launches.rs`).
 //!
 //! # Layout
 //!
@@ -71,12 +72,14 @@ use self::schedule::candidate::Candidate;
 use self::schedule::operand_formats::Padding;
 pub use self::schedule::plan::Plan;
 use self::search::flat_product::Grouping;
+use self::search::statements::assume_finite;
 use self::search::statements::extract_reductions::SplitOutcome;
 use self::search::statements::regroup::ResultMemory;
 use self::search::statements::temporary::{Replacement, StoredTemporary};
 use self::transform::transform;
 use crate::target::Machine;
 use crate::tensor::estimates::Estimates;
+use crate::tensor::presence_needs::read_for_values_only;
 use crate::tensor::transforms::inline;
 use crate::tensor::{Program, Statement, Step, TensorVar, live_steps};
 
@@ -121,17 +124,20 @@ fn plan_program(
     if let Machine::Gpu(_) = machine {
         guidance.disabled.extend(search::gpu_grid::CPU_ONLY);
     }
+    let lets = inline::inlinable_lets(&program);
     let mut planner = Planner {
         machine,
         guidance,
         estimates,
         must_store,
+        values_only: read_for_values_only(&program, &lets),
         is_range_checked: false,
         static_tensors: listed(&function.attributes.static_params),
         params: &program.params,
         results: &program.results,
         paddings: FxHashMap::default(),
         finite: FxHashSet::default(),
+        often_read: assume_finite::often_read(&program),
         regular: listed(&function.attributes.regular_params),
         unread_results: program.results.iter().filter(|result| !program.reads(result)).cloned().collect(),
         steps: Vec::new(),
@@ -163,7 +169,7 @@ fn plan_program(
         planner.is_range_checked = statement.is_range_checked;
         let statement = planner.with_replacements(statement);
         let is_dense = statement.result.ty.encoding.is_dense();
-        if inline::is_inlinable(&program, &statement, later) {
+        if lets.contains(&statement.result) {
             planner.can_rerun &= !may_overwrite_inout;
             planner.inline_or_store_let(statement, later);
             continue;
@@ -193,6 +199,13 @@ fn plan_program(
     let aligned = (0..program.params.len()).filter(may_be_copied);
     let aligned =
         Vec::from_iter(aligned.filter(|&param_index| planner.is_worth_aligning(&program.params[param_index], &steps)));
+    // A sweep writes new memory, where an `inout` could have been updated in place.
+    if machine.as_cpu().is_some_and(|cpu| !cpu.is_simulated)
+        && planner.guidance.allows(Optimisation::Sweeps)
+        && function.attributes.inout_params.is_empty()
+    {
+        steps = planner.with_sweeps(steps);
+    }
     let Planner { estimates, chosen, unsplit, cycles, finite, guidance, .. } = planner;
     if let Machine::Gpu(gpu) = machine
         && guidance.allows(Optimisation::Fusion)
@@ -219,6 +232,8 @@ struct Planner<'a> {
     guidance: Guidance,
     /// The `let`s that may not be inlined.
     must_store: FxHashSet<TensorVar>,
+    /// The `let`s whose patterns do not matter to their readers, and which therefore read their operands with no masks.
+    values_only: FxHashSet<TensorVar>,
     /// Whether a transform has regrouped the statement being planned, so that all its steps need a range check.
     is_range_checked: bool,
     estimates: Estimates,
@@ -228,6 +243,8 @@ struct Planner<'a> {
     paddings: FxHashMap<TensorVar, Padding>,
     /// The parameters that the plan assumes to hold no infinity or NaN, which each call must check.
     finite: FxHashSet<TensorVar>,
+    /// The parameters that are read often enough to repay a check that they are finite.
+    often_read: FxHashSet<TensorVar>,
     /// The tensors that are the same in every call: `static` parameters, and what is computed only from them.
     static_tensors: FxHashSet<TensorVar>,
     /// The operands in which a row is usually as long as the one before it, so that the end of a row is a predictable

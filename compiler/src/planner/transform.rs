@@ -9,7 +9,7 @@ use crate::target::Machine;
 use crate::tensor::Program;
 use crate::tensor::estimates::Estimates;
 use crate::tensor::transforms::context::{IMPLICIT_FROM, TransformContext};
-use crate::tensor::transforms::{demand, invert_gather, split_fill};
+use crate::tensor::transforms::{cse, demand, invert_gather, open_chains, split_fill};
 
 /// The transformed program and what was done to it, or `None` if no transform applies.
 pub fn transform(
@@ -26,6 +26,12 @@ pub fn transform(
     let threshold = if guidance.shuffle.is_some() { 0.0 } else { IMPLICIT_FROM };
     let mut context = TransformContext::new(estimates, program, threshold);
     let mut program = program.clone();
+    if guidance.allows(Optimisation::Regrouping) {
+        program = open_chains::run(&program, &mut context);
+    }
+    if guidance.allows(Optimisation::Cse) {
+        program = cse::run(&program, &mut context);
+    }
     if guidance.allows(Optimisation::Demand) {
         program = demand::run(&program, &mut context);
     }
@@ -35,6 +41,10 @@ pub fn transform(
             && guidance.allows(Optimisation::Regrouping)
             && !updates_a_parameter;
         program = split_fill::run(&program, &mut context, can_check_range);
+    }
+    // A closed form counts the stored entries in several places.
+    if guidance.allows(Optimisation::Cse) && context.notes.iter().any(|note| note.transform == split_fill::NAME) {
+        program = cse::run(&program, &mut context);
     }
     if guidance.allows(Optimisation::InvertGathers) {
         program = invert_gather::run(&program, &mut context);

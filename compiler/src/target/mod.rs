@@ -1,7 +1,7 @@
 //! What the planner and the optimisation passes know of the hardware that they compile for.
 //!
-//! A description lists capabilities and sizes, and never names an architecture. Only a back end knows the instructions, so
-//! a new processor needs a new description and no new pass.
+//! A description lists capabilities and sizes, and never names an architecture. Only a back end knows the instructions,
+//! so a new processor needs a new description and no new pass.
 
 mod caches;
 mod cpu;

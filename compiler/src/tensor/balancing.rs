@@ -3,9 +3,9 @@
 //! That is right if all the work lies under the matrix's entries, or if each row ends in one reduction over them, whose
 //! parts can be combined afterwards. The planner and the sparsifier both ask here, so they agree.
 
-use sparsec_dialects::{CoordinateSet, LoopRole};
+use sparsec_dialects::LoopRole;
 
-use super::{Access, Expr, IndexVar, Leaf, Loop, Statement, Subscript};
+use super::{Access, Expr, IndexVar, Loop, Statement, Subscript};
 
 pub struct Balancing {
     /// The matrix whose entries are shared out.
@@ -15,15 +15,6 @@ pub struct Balancing {
     pub entries: IndexVar,
     /// The reduction over `entries`, or `None` if that is one of the statement's own loops.
     pub sum: Option<Expr>,
-}
-
-/// Whether `expr` is absent wherever `matrix` is.
-fn lies_within(expr: &Expr, matrix: &Access) -> bool {
-    let set = expr.presence(&mut |leaf| match leaf {
-        Leaf::Access(access) if access.shares_pattern_with(matrix) => CoordinateSet::Stored(0),
-        _ => CoordinateSet::Stored(1),
-    });
-    set.is_within(&CoordinateSet::Stored(0))
 }
 
 impl Balancing {
@@ -40,11 +31,14 @@ impl Balancing {
         let pattern_source = statement.pattern_source.as_ref().map(|source| statement.aligned_access(source));
         let balancing = |matrix: &Access| {
             let row_dimension = matrix.tensor.ty.encoding.row_dimension()?;
+            // Only the positions of a last level can be cut.
+            let has_levels_below = |access: &Access| access.shares_pattern_with(matrix) && access.subscripts.len() > 2;
+            (!pattern_source.iter().chain(body.accesses()).any(has_levels_below)).then_some(())?;
             let Subscript::Index(entries) = &matrix.subscripts[1 - row_dimension] else { return None };
             (matrix.subscripts[row_dimension].is(rows) && entries != rows).then_some(())?;
             let sum = if path.contains(entries) {
                 let is_the_pattern = pattern_source.as_ref().is_some_and(|source| source.shares_pattern_with(matrix));
-                (is_the_pattern || !statement.writes_every_element() && lies_within(&body, matrix)).then_some(None)?
+                (is_the_pattern || !statement.writes_every_element() && body.lies_within(matrix)).then_some(None)?
             } else {
                 Some(sum_over_row(statement, &body, matrix, entries)?)
             };
@@ -54,8 +48,8 @@ impl Balancing {
     }
 }
 
-/// The one reduction in `body` over a row of `matrix`, if a cut row's total can be finished from its parts alone. So the
-/// reduction must be present just where the row has entries, and every element of the row's result must be visited.
+/// The one reduction in `body` over a row of `matrix`, if a cut row's total can be finished from its parts alone. So
+/// the reduction must be present just where the row has entries, and every element of the row's result must be visited.
 fn sum_over_row(statement: &Statement, body: &Expr, matrix: &Access, entries: &IndexVar) -> Option<Expr> {
     let sums = body.distinct(|node| match node {
         Expr::Reduce(_, loops, _) if Loop::indices(loops).contains(entries) => Some(node),

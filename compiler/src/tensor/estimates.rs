@@ -2,7 +2,8 @@
 //! rest.
 //!
 //! The driver writes what it knows of the arguments into the function's attributes. Everything else is derived on two
-//! assumptions: a tensor's entries are spread evenly, and the patterns of different operands are independent.
+//! assumptions: a tensor's entries are spread evenly, and the patterns of different operands are independent. The
+//! exception is a *hub*, a row or a column that is known to be very long.
 //!
 //! A *point* is one combination of coordinates, whether or not an entry is stored there. `bound` always holds the
 //! indices that enclosing loops have bound.
@@ -13,7 +14,10 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use sparsec_dialects::{Dim, Function, Level, NamedCount, TensorType};
 
-use super::{Access, Constraint, Expr, IndexVar, Indexed, Leaf, Loop, Presence, Program, Statement, TensorVar, Term};
+use super::{
+    Access, Constraint, Expr, IndexVar, Indexed, Leaf, Loop, Presence, Program, Statement, Step, Subscript, TensorVar,
+    Term,
+};
 
 /// The size that is assumed of a dimension where there are no arguments to look at.
 pub const DEFAULT_SIZE: u64 = 1024;
@@ -23,12 +27,24 @@ pub const DEFAULT_DENSITY: f64 = 0.01;
 /// Products of many sizes are capped at this value, well short of infinity, so that costs can still be compared.
 pub const SATURATION: f64 = 1e200;
 
+/// Whether `program` multiplies two sparse matrices, and has another reduction, so that it may be regrouped.
+pub fn depends_on_hubs(program: &Program) -> bool {
+    let is_a_sparse_matrix = |factor: &&Expr| !factor.is_full() && factor.indices().len() == 2;
+    let statements = program.steps.iter().filter_map(Step::as_statement);
+    let terms = Vec::from_iter(statements.flat_map(|statement| {
+        statement.body.distinct(|node| if let Expr::Reduce(_, _, term) = node { Some(term) } else { None })
+    }));
+    terms.len() > 1 && terms.iter().any(|term| term.factors().into_iter().filter(is_a_sparse_matrix).count() > 1)
+}
+
 #[derive(Clone, Default)]
 pub struct Estimates {
     sizes: FxHashMap<Arc<str>, f64>,
     entries: FxHashMap<TensorVar, f64>,
     /// For each sparse parameter, a bound on the entries in one row. It is 0 if no row is long enough to matter.
     longest_rows: FxHashMap<TensorVar, f64>,
+    /// For a matrix and one of its dimensions, a bound on the entries that share a coordinate there, if that is large.
+    hubs: FxHashMap<(TensorVar, usize), f64>,
     /// How many values the largest operand or dense result stores. It stands for the memory that the caller can afford,
     /// and so bounds temporaries and workspaces.
     pub max_stored_values: f64,
@@ -43,9 +59,15 @@ impl Estimates {
         let (sizes, entries) =
             (by_name(&function.attributes.size_bounds), by_name(&function.attributes.entry_estimates));
         let mut estimates = Estimates { sizes, max_stored_values: 1.0, ..Estimates::default() };
-        let longest_rows = by_name(&function.attributes.longest_rows);
+        let longest = [&function.attributes.longest_rows, &function.attributes.longest_columns].map(|all| by_name(all));
         for param in &program.params {
-            estimates.longest_rows.insert(param.clone(), longest_rows.get(&param.name).copied().unwrap_or(0.0));
+            estimates.longest_rows.insert(param.clone(), longest[0].get(&param.name).copied().unwrap_or(0.0));
+            // With no long column, no product of matrices has a hub.
+            for (level, lengths) in param.ty.encoding.levels().iter().zip(&longest).filter(|_| !longest[1].is_empty()) {
+                let most = estimates.points(&param.ty.shape) / estimates.size(&param.ty.shape[level.dimension]);
+                let hub = lengths.get(&param.name).map(|length| ((param.clone(), level.dimension), length.min(most)));
+                estimates.hubs.extend(hub);
+            }
             let default = (estimates.points(&param.ty.shape) * DEFAULT_DENSITY).max(1.0);
             estimates.set_entries(param, entries.get(&param.name).copied().unwrap_or(default));
         }
@@ -107,10 +129,72 @@ impl Estimates {
             .map_or(points, |entries| entries.min(points))
     }
 
-    /// A bound on the entries in one row of `matrix`, or 0 if no row is long enough to matter. `None` if nothing is known,
-    /// as of a pattern that the kernel computes.
+    /// A bound on the entries in one row of `matrix`, or 0 if no row is long enough to matter. `None` if nothing is
+    /// known, as of a pattern that the kernel computes.
     pub fn longest_row(&self, matrix: &TensorVar) -> Option<f64> {
         self.longest_rows.get(matrix.pattern_owner()).copied()
+    }
+
+    /// Records that `copy` has the entries of `source`, in another format.
+    pub fn set_copy(&mut self, copy: &TensorVar, source: &TensorVar) {
+        self.set_entries(copy, self.entries(source));
+        for dimension in 0..source.ty.rank() {
+            let hub = self.hubs.get(&(source.clone(), dimension)).copied();
+            self.hubs.extend(hub.map(|length| ((copy.clone(), dimension), length)));
+        }
+    }
+
+    /// If `access` reads a matrix with a hub at one value of `index`: the hub's entries, and the index along it.
+    fn hub<'a>(&self, access: &'a Access, index: &IndexVar) -> Option<(f64, &'a Subscript)> {
+        let (owner, levels) = (access.tensor.pattern_owner(), Vec::from_iter(access.levels()));
+        let level = levels.iter().take(2).position(|(_, subscript)| subscript.is(index))?;
+        let length = self.hubs.get(&(owner.clone(), owner.ty.encoding.levels().get(level)?.dimension))?;
+        Some((*length, levels.get(1 - level)?.1))
+    }
+
+    /// The [`Estimates::hub_factor`] that the loops inside `operand` get from the rest of `expr`, around them.
+    pub fn inner_hub_factor(&self, expr: &Expr, operand: &Expr, bound: &[IndexVar]) -> f64 {
+        if self.hubs.is_empty() {
+            return 1.0;
+        }
+        let loops = operand.distinct(|node| if let Expr::Reduce(_, loops, _) = node { Some(loops) } else { None });
+        let all = Vec::from_iter(bound.iter().cloned().chain(loops.iter().flat_map(|loops| Loop::indices(loops))));
+        let factor = |expr: &Expr, bound| {
+            let density = expr.presence(&mut |leaf| match leaf {
+                Leaf::Access(access) => Density::of(access, 1.0),
+                Leaf::Test(_) => Density::everywhere(),
+            });
+            self.hub_factor(&density.required, bound)
+        };
+        (factor(expr, &all) / factor(expr, bound) / factor(operand, &all)).max(1.0)
+    }
+
+    /// How many times more points the product of the `required` accesses has within `bound` than if their entries were
+    /// spread evenly. In `a[i, k] * b[k, j]`, a long column of `a` is taken to meet a long row of `b`, as it does in a
+    /// graph.
+    fn hub_factor(&self, required: &[(&Access, f64)], bound: &[IndexVar]) -> f64 {
+        let factor = |first: &Access, second: &Access, index: &IndexVar| {
+            let ((left, rows), (right, columns)) = (self.hub(first, index)?, self.hub(second, index)?);
+            let is_a_mask =
+                |(mask, _): &(&Access, f64)| mask.subscripts.contains(rows) && mask.subscripts.contains(columns);
+            let evenly = self.entries(&first.tensor) * self.entries(&second.tensor) / self.size(&index.size);
+            (rows != columns && rows.is_bound(bound) && columns.is_bound(bound) && !required.iter().any(is_a_mask))
+                .then(|| 1.0 + left * right / evenly)
+        };
+        let pairs =
+            (0..required.len()).flat_map(|first| (0..first).map(move |second| (required[first].0, required[second].0)));
+        pairs
+            .flat_map(|(first, second)| bound.iter().filter_map(move |index| factor(first, second, index)))
+            .fold(1.0, f64::max)
+    }
+
+    /// How many values a tensor of type `ty` stores if it shares the pattern of `source`.
+    pub fn entries_with_pattern_of(&self, ty: &TensorType, source: &TensorVar) -> f64 {
+        let per_entry = |ty: &TensorType| {
+            let sizes = (ty.encoding.pattern_depth()..ty.encoding.depth()).map(|level| ty.level_size(level));
+            self.points(&Vec::from_iter(sizes))
+        };
+        self.entries(source) / per_entry(&source.ty) * per_entry(ty)
     }
 
     pub fn set_entries(&mut self, tensor: &TensorVar, entries: f64) {
@@ -137,7 +221,7 @@ impl Estimates {
         }
         // Trailing dense levels, such as those of a block, multiply the stored values but not the points that have an
         // entry.
-        let blocks_from = levels.iter().rposition(|(level, _)| !level.is_full()).map_or(0, |last| last + 1);
+        let blocks_from = access.tensor.ty.encoding.pattern_depth();
         let counted = levels
             .iter()
             .enumerate()
@@ -175,7 +259,12 @@ impl Estimates {
             Leaf::Test(test) if test.indices().is_empty() => Density::unrelated(0.0),
             Leaf::Test(_) => Density::unrelated(1.0),
         });
-        density.share().max(1.0 / SATURATION)
+        let hubs = density
+            .required
+            .first()
+            .filter(|_| !self.hubs.is_empty())
+            .map_or(1.0, |(access, _)| self.hub_factor(&density.required, bound(Leaf::Access(access))));
+        (density.share() * hubs).clamp(1.0 / SATURATION, 1.0)
     }
 
     /// How many entries `body` has over `indices`. A reduction has no more entries than it has terms.
@@ -193,6 +282,20 @@ impl Estimates {
             _ => at_most,
         };
         terms.min(at_most)
+    }
+
+    /// Like [`Estimates::entries_of`], but allowing for correlated patterns, such as those on one mesh, in a sum of
+    /// sparse factors. It is the geometric mean of two extremes: that no two terms meet, and that the result is as
+    /// small as its largest factor.
+    pub fn clustered_entries(&self, body: &Expr, indices: &[IndexVar]) -> f64 {
+        let (unrelated, accesses) = (self.entries_of(body, indices).max(1.0), body.accesses());
+        let Expr::Reduce(_, loops, term) = body else { return unrelated };
+        if accesses.iter().any(|access| access.is_dense()) {
+            return unrelated;
+        }
+        let terms = self.entries_of(term, &[indices, &Loop::indices(loops)].concat());
+        let largest = accesses.iter().map(|access| self.entries(&access.tensor)).fold(1.0, f64::max);
+        (terms * largest).sqrt().clamp(1.0, unrelated)
     }
 
     /// How many entries the result of `statement` has, which is taken to be at least 1.

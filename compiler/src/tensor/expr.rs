@@ -146,6 +146,14 @@ impl Expr {
         self.accesses().iter().all(|access| access.is_full()) && !self.any(&mut |node| matches!(node, Expr::Within(_)))
     }
 
+    /// The base and the exponent, if this is a power that a few multiplications give to within rounding.
+    pub fn as_small_power(&self) -> Option<(&Expr, usize)> {
+        let Expr::Apply(Operator::Arith(Opcode::Pow), operands) = self else { return None };
+        let Expr::Literal(exponent, element) = operands[1] else { return None };
+        let exponent = (2..=4).find(|&small| exponent.to_f64() == small as f64)?;
+        (element.kind() != NumberKind::Complex).then_some((&operands[0], exponent))
+    }
+
     /// Whether the expression has a function that only the host's runtime computes, and a GPU cannot.
     pub fn needs_the_host(&self) -> bool {
         use Opcode::{Exp, Log, Pow, Sqrt, Tanh};

@@ -6,11 +6,11 @@
 //!                                      y[i] = max(sum[p](partial[p, i]), 0)
 //! ```
 //!
-//! A part is one tile of an accelerator, one worker of a cluster, or one block of a loop. The callers divide the range;
-//! this module takes the expression apart and puts it together again. `opt/factor_long_sums.rs` factors a single loop
-//! of the `loop` dialect.
+//! A part is one task, one tile of an accelerator, one worker of a cluster, or one block of a loop. The callers divide
+//! the range; this module takes the expression apart and puts it together again. `opt/factor_long_sums.rs` factors a
+//! single loop of the `loop` dialect.
 
-use sparsec_dialects::{NumberKind, Reduction};
+use sparsec_dialects::{LoopRole, NumberKind, Reduction};
 
 use super::{Expr, IndexVar, Loop, Operator, Statement};
 
@@ -62,6 +62,12 @@ impl<'e> Factoring<'e> {
 }
 
 impl Statement {
+    /// The reduced index that threads split, and the number of tasks. Each task computes a partial result.
+    pub fn threaded_reduction(&self) -> Option<(&IndexVar, u32)> {
+        let Loop { index, role: LoopRole::Thread { tasks } } = self.loops.first()? else { return None };
+        (!self.indices.contains(index)).then_some((index, *tasks))
+    }
+
     /// Moves the loops of a body that is one reduction into the statement's schedule, so that they can be tiled and
     /// placed around the other loops. Each block's partial result is then accumulated in the result's memory.
     ///

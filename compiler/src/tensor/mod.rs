@@ -58,11 +58,13 @@ pub mod long_sums;
 mod matrix_product;
 mod operator;
 mod presence;
+pub mod presence_needs;
 mod read;
 mod reduction;
 pub mod result_size;
 mod statement;
 mod subscript;
+mod sweep;
 pub mod transforms;
 mod write;
 

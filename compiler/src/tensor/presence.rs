@@ -141,6 +141,27 @@ impl Expr {
         set.covers(&CoordinateSet::Stored(0)) && set.is_within(&CoordinateSet::Stored(0))
     }
 
+    /// Whether a tensor that stores the expression could share the index arrays of `access`. Those do not show where a
+    /// subscript is out of range.
+    pub fn can_share_pattern_of(&self, access: &Access) -> bool {
+        access.tensor.ty.encoding.is_plain() && access.constraints().next().is_none() && self.has_pattern_of(access)
+    }
+
+    /// Whether the expression tests for the padding of its statement's result, which means nothing to another
+    /// statement.
+    pub fn tests_padding(&self) -> bool {
+        self.any(&mut |node| matches!(node, Expr::Within(constraint) if constraint.fails_only_in_padding))
+    }
+
+    /// Whether the expression is absent wherever `access` is.
+    pub fn lies_within(&self, access: &Access) -> bool {
+        let set = self.presence(&mut |leaf| match leaf {
+            Leaf::Access(leaf_access) if leaf_access.shares_pattern_with(access) => CoordinateSet::Stored(0),
+            _ => CoordinateSet::Stored(1),
+        });
+        set.is_within(&CoordinateSet::Stored(0))
+    }
+
     /// Whether the expression is present everywhere except in the padding of the statement's result. See
     /// [`Constraint::fails_only_in_padding`].
     pub fn is_full_but_for_padding(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use sparsec_dialects::{
-    Assembly, Diagnostic, Dim, Encoding, FunctionAttributes, LoopRole, Part, Reduction, Span, TensorType,
+    Assembly, Diagnostic, Dim, Encoding, FunctionAttributes, LoopRole, Part, Reduction, Scalar, Span, TensorType,
 };
 
 use super::{Access, Affine, Expr, Fill, Gather, IndexVar, Indexed, Loop, Operator, Subscript, TensorVar};
@@ -112,9 +112,18 @@ impl Statement {
         self.result.ty.encoding.levels().iter().map(|level| self.indices[level.dimension].clone()).collect()
     }
 
-    /// Returns the access to `pattern_source` that has the same index at each level as the result has, and so the same
-    /// position. The two tensors may order their dimensions differently.
+    /// Returns an access that goes through the index arrays of `pattern_source`, and has the result's positions. It is
+    /// to that tensor if the two have the same levels, though they may order their dimensions differently.
     pub fn aligned_access(&self, pattern_source: &TensorVar) -> Access {
+        let level_sizes = |ty: &TensorType| Vec::from_iter((0..ty.encoding.depth()).map(|level| ty.level_size(level)));
+        if level_sizes(&self.result.ty) != level_sizes(&pattern_source.ty) {
+            // A result gets its pattern's owner only once it has been planned.
+            let tensor = match self.result.pattern_owner() == pattern_source.pattern_owner() {
+                true => self.result.clone(),
+                false => TensorVar::with_pattern_of(&self.result.name, self.result.ty.clone(), Some(pattern_source)),
+            };
+            return Access::new(&tensor, &self.indices);
+        }
         let mut indices = self.indices.clone();
         for (level, index) in pattern_source.ty.encoding.levels().iter().zip(self.level_indices()) {
             indices[level.dimension] = index;
@@ -142,8 +151,11 @@ impl Statement {
             .filter(|index| !self.indices.contains(index));
         let mut merged = summed.clone().filter(|index| index.sum_facts.is_merged);
         let joins_sums = merged.next().is_some_and(|first| merged.any(|other| other != first));
+        let is_an_exact_count = matches!(&self.body, Expr::Apply(Operator::Cast(Scalar::F64), operands)
+            if operands[0].element() == Scalar::Bool && self.onto.is_none());
         self.reduction == Reduction::Sum
             && self.result.ty.element.part().is_float()
+            && !is_an_exact_count
             && (joins_sums || summed.into_iter().any(|index| index.sum_facts.is_long))
     }
 
@@ -171,7 +183,7 @@ impl Statement {
         let Statement { body, indices, .. } = self;
         let pattern_source = self.pattern_source.as_ref().map(|source| self.aligned_access(source));
         let can_skip_elements = |access: &&Access| {
-            Some(*access) != pattern_source.as_ref()
+            pattern_source.as_ref().is_none_or(|source| !source.shares_pattern_with(access))
                 && (access.levels())
                     .any(|(level, subscript)| !level.is_full() && indices.iter().any(|index| subscript.is(index)))
         };
@@ -183,8 +195,8 @@ impl Statement {
             && (body.is_full() || !(body.accesses().iter().any(can_skip_elements) || is_constrained()))
     }
 
-    /// Splits the schedule after its last loop over an index of the result. Returns the outer loops, and a body that contains
-    /// the inner loops as a reduction, whose total is thus kept in a register and written once.
+    /// Splits the schedule after its last loop over an index of the result. Returns the outer loops, and a body that
+    /// contains the inner loops as a reduction, whose total is thus kept in a register and written once.
     pub fn split_off_inner_reduction(&self) -> (&[Loop], Expr) {
         let last = self.loops.iter().rposition(|item| self.indices.contains(&item.index));
         match self.loops.split_at(last.map_or(0, |last| last + 1)) {
@@ -236,8 +248,8 @@ impl Statement {
         visited == levels[parents..] && !is_blocked && self.is_repeatable()
     }
 
-    /// Whether the outer loops visit the leading dense levels of a result that can be counted, in order. GPU threads can
-    /// then count and fill different parents.
+    /// Whether the outer loops visit the leading dense levels of a result that can be counted, in order. GPU threads
+    /// can then count and fill different parents.
     pub fn can_be_counted_by_parents(&self) -> bool {
         let encoding = &self.result.ty.encoding;
         encoding.counted_levels().is_some_and(|parents| (1..=self.ordered_prefix().1).contains(&parents))

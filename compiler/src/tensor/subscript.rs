@@ -273,12 +273,17 @@ impl Access {
         indices.iter().cloned().zip(self.subscripts.iter().cloned()).collect()
     }
 
-    /// Whether the two are present at the same points, and find their entries at the same positions.
+    /// Whether the two are present at the same points, because they go through the same index arrays.
     pub fn shares_pattern_with(&self, other: &Access) -> bool {
-        self.shares_levels_with(other, usize::MAX)
+        let depth = self.tensor.ty.encoding.pattern_depth();
+        let stays_in_range = |access: &Access| {
+            !access.levels().skip(depth).any(|(_, subscript)| matches!(subscript, Subscript::Affine(_)))
+        };
+        self == other
+            || depth > 0 && self.shares_levels_with(other, depth) && stays_in_range(self) && stays_in_range(other)
     }
 
-    /// The same for only the first `depth` levels.
+    /// Whether the two reach the same positions in their first `depth` levels.
     pub fn shares_levels_with(&self, other: &Access, depth: usize) -> bool {
         self.tensor.pattern_owner() == other.tensor.pattern_owner()
             && self.levels().zip(other.levels()).take(depth).all(|((_, ours), (_, theirs))| ours == theirs)
@@ -301,6 +306,15 @@ impl Access {
     /// coordinates.
     pub fn steps_through(&self, index: &IndexVar) -> bool {
         self.levels().any(|(level, subscript)| !level.is_full() && subscript.is(index))
+    }
+
+    /// Whether the tensor is a matrix in `csr` or `csc`, and `index` selects its row or column.
+    pub fn has_row_at(&self, index: &IndexVar) -> bool {
+        let encoding = &self.tensor.ty.encoding;
+        encoding.is_compressed_rows()
+            && self.has_distinct_indices()
+            && encoding.depth() == 2
+            && self.subscripts[encoding.levels()[0].dimension].is(index)
     }
 
     /// Whether each subscript is an index, and no two are the same.

@@ -135,6 +135,8 @@ function_attributes! {
     "entries" entry_estimates: Vec<NamedCount>,
     /// A bound on the entries in one row of a sparse parameter, for the planner. It is given only for long rows.
     "longest_rows" longest_rows: Vec<NamedCount>,
+    /// The same for a column.
+    "longest_columns" longest_columns: Vec<NamedCount>,
     /// The parameters in which a row is usually as long as the row before it.
     "regular" regular_params: Vec<usize>,
     /// The names of the optimisations that the planner must leave out.

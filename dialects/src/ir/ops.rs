@@ -414,7 +414,8 @@ operations! {
         /// and its span. These pieces are concatenated. In a piece, the coordinates of a dense first level start from
         /// 0.
         SparseAssemble(SparseAssembleOp) "sparse.assemble" Pinned () ["tasks" tasks: i64, in FACTORS;] { body }
-        /// Builds a pattern on a GPU, for a format of dense levels and then one compressed level. Every value is `fill`.
+        /// Builds a pattern on a GPU, for a format of dense levels and then one compressed level. Every value is
+        /// `fill`.
         ///
         /// Each region takes the coordinates of one row in the dense levels, last. `terms` yields how many times the
         /// others would scatter. `by_warp` takes a `shared_table` workspace, and scatters the row's coordinates to it.
@@ -634,8 +635,8 @@ operations! {
             /// The type of the numbers that are packed in `left` and `right`.
             "element" element: Scalar;
         ] {}
-        /// Waits for the `gpu.warpgroup_mma` whose results are `sums`, and returns them. Until then nothing else may use
-        /// them, or write the shared tile.
+        /// Waits for the `gpu.warpgroup_mma` whose results are `sums`, and returns them. Until then nothing else may
+        /// use them, or write the shared tile.
         GpuAwaitProduct(GpuAwaitProductOp<'a>) "gpu.await_product" Pinned (sums: &'a [Value]) [] {}
         /// AMD's `mfma`, or with `metadata`, `smfmac`: a wave adds a product to a tile of 16 by 16 sums. Thread
         /// `16 * q + i` has quarter `q` of row `i` of `left`, of its `metadata` and of column `i` of `right`, and the

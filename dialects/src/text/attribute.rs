@@ -394,7 +394,7 @@ impl AttributeValue for ScheduledLoop {
     fn from_syntax(syntax: &AttributeSyntax) -> Option<Self> {
         let (name, [index, factors @ ..]) = syntax.as_call()? else { return None };
         let largest = match name {
-            "block" => MAX_BLOCK,
+            "block" | "sweep" => MAX_BLOCK,
             "spread" => LARGEST_SPREAD,
             _ => LARGEST_FACTOR,
         };
@@ -404,9 +404,11 @@ impl AttributeValue for ScheduledLoop {
         let role = match (name, factors.iter().map(factor).collect::<Option<Vec<_>>>()?.as_slice()) {
             ("thread", &[tasks]) => LoopRole::Thread { tasks },
             ("block", &[size]) => LoopRole::Block { size },
+            ("sweep", sizes @ ([] | [_])) => LoopRole::Sweep { size: sizes.first().copied() },
             ("prefetch", &[distance]) => LoopRole::Prefetch { distance },
             ("readahead", &[distance]) => LoopRole::Readahead { distance },
             ("spread", &[threads]) => LoopRole::Spread { threads },
+            ("filter", []) => LoopRole::Filter,
             ("stage", []) => LoopRole::Stage,
             ("join", []) => LoopRole::Join,
             ("balance", &[share]) => LoopRole::Balance { share },
@@ -423,9 +425,11 @@ impl AttributeValue for ScheduledLoop {
         let (name, factors) = match self.role {
             LoopRole::Thread { tasks } => ("thread", vec![tasks]),
             LoopRole::Block { size } => ("block", vec![size]),
+            LoopRole::Sweep { size } => ("sweep", Vec::from_iter(size)),
             LoopRole::Prefetch { distance } => ("prefetch", vec![distance]),
             LoopRole::Readahead { distance } => ("readahead", vec![distance]),
             LoopRole::Spread { threads } => ("spread", vec![threads]),
+            LoopRole::Filter => ("filter", vec![]),
             LoopRole::Stage => ("stage", vec![]),
             LoopRole::Join => ("join", vec![]),
             LoopRole::Balance { share } => ("balance", vec![share]),

@@ -79,7 +79,14 @@ fn compute(checked: &RuleContext, reduction: Reduction, local_levels: usize) -> 
         check_reduction(reduction, tensor.element)?;
     }
     ensure_in("local", local_levels, 0..=tensor.encoding.depth())?;
-    check_schedule(checked, params.len(), tensor.rank())?;
+    // Threads that split a reduced index each fill a whole copy of the result.
+    let is_threaded = |item: &&crate::ScheduledLoop| matches!(item.role, crate::LoopRole::Thread { .. });
+    let schedule = checked.op.cast::<crate::TensorComputeOp>().schedule;
+    let can_factor = tensor.encoding.is_dense()
+        && tensor.encoding.is_plain()
+        && tensor.rank() < crate::MAX_RANK
+        && schedule.is_some_and(|loops| loops.iter().filter(is_threaded).count() == 1);
+    check_schedule(checked, params.len(), if can_factor { params.len() } else { tensor.rank() })?;
     let operands = if is_an_update { vec![result.clone()] } else { checked.pattern_source(tensor)? };
     Ok(OpSignature::new(operands, [result.clone()]).region(params, [tensor.element.into()]))
 }

@@ -39,6 +39,7 @@ def _contract(
     sizes = {label: common for label, label_sizes in sizes_by_label.items() if (common := Size.common(label_sizes))}
     if len(sizes) < len(sizes_by_label):
         raise ValueError(f"the shapes {' and '.join(str(value.shape) for value in values)} do not fit together")
+    values = [value.with_empty_reductions() for value in values] if len(values) > 1 or reduction != "sum" else values
     statement, index = Statement(program), dict(zip(sizes, program.indices(len(sizes))))
 
     def factor(value: Value, labels: Labels) -> str:
@@ -65,7 +66,8 @@ def _contract(
     result = statement.define(
         [index[label] for label in output], [sizes[label] for label in output], expression, dtype, fill_value, format
     )
-    return replace(result, has_dense_factor=has_dense_factor and bool(sparse))
+    is_reduced = result.is_reduced or bool(reduced) and not is_sparse
+    return replace(result, has_dense_factor=has_dense_factor and bool(sparse), is_reduced=is_reduced)
 
 
 def _product_type(values: Sequence[Value], dtype: DType | None) -> DType:

@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from .._elements import DType, element_of
-from .._tensor import asarray
 from .contraction import raise_if_any
 from .errors import TraceError
 from .program import Program, Statement
@@ -27,7 +26,6 @@ from .value import Size, Value, cast
 
 _BOOL = np.dtype(bool)
 
-_DENSE_ZERO = asarray(False)
 
 _NEGATIVE_POWER = "an integer cannot be raised to a negative integer power"
 
@@ -158,7 +156,12 @@ def _apply(
     }
     format = formats.pop() if len(formats) == 1 else None
     result = statement.define(indices, sizes, form.format(*texts), dtypes[-1], fill_value, format)
-    return replace(result, has_dense_factor=any(value.has_dense_factor for value in values))
+    is_infinite = fill_value is not None and bool(np.isinf(fill_value))
+    return replace(
+        result,
+        has_dense_factor=any(value.has_dense_factor for value in values),
+        is_from_infinite_fill=is_infinite or any(value.is_from_infinite_fill for value in values),
+    )
 
 
 def _inherit_dropped(program: Program, result: Value, source: Value, keeps_nonzeros: bool = False) -> Value:
@@ -224,6 +227,9 @@ def ufunc(program: Program, function: np.ufunc, values: Sequence[Value], dtype: 
         form = _power_form(values[1].fill_value, kind) or form
     elif name == "power" and kind == "i" and values[1].dtype.kind == "i":
         raise_if_any(program, ufunc(program, np.less, [values[1], Value.constant(0)]), ValueError, _NEGATIVE_POWER)
+    # Beside a sparse operand, as in `a * a.sum(0)` or `scores - scores.max(0)`, only that operand has absent entries.
+    if any(value.has_a_pattern for value in values):
+        values = [value.with_empty_reductions() for value in values]
     candidates = [values[index] for index in _ANNIHILATORS.get(name, ())]
     annihilators = [value for value in candidates if value.is_sparse]
     fill_value = dtypes[-1].type(0) if annihilators else _result_fill_value(function, values, dtypes)
@@ -234,7 +240,8 @@ def ufunc(program: Program, function: np.ufunc, values: Sequence[Value], dtype: 
     if annihilators and any(value.ndim and not value.is_sparse for value in values):
         result = replace(result, has_dense_factor=True)
     arrays = [value for value in values if value.name is not None]
-    if name in ("add", "subtract") and not all(value.may_be_absent for value in arrays):
+    is_a_sum = name in ("add", "subtract") and not result.is_from_infinite_fill
+    if is_a_sum and not all(value.may_be_absent for value in arrays):
         result = replace(result, may_be_absent=False)
     # The rest carries over the entries that SciPy would have dropped from an operand.
     source = next((value for value in candidates if value.has_dropped), None)
@@ -325,9 +332,11 @@ def densify(program: Program, value: Value) -> Value:
     """
     if not value.may_be_absent:
         return value.as_dense()
-    # Subtracting a dense operand makes the result present everywhere. Subtracting a literal 0 would not.
-    zero, form = program.capture(_DENSE_ZERO), "{0} || {1}" if value.dtype.kind == "b" else "{0} - {1}"
-    return replace(_apply(program, form, [value, zero], [value.dtype] * 3, None).as_dense(), may_be_absent=False)
+    return replace(
+        _apply(program, "dense({0})", [value], [value.dtype] * 2, None).as_dense(),
+        may_be_absent=False,
+        is_from_infinite_fill=False,
+    )
 
 
 def with_ordinary_zeros(program: Program, function: np.ufunc, values: Sequence[Value]) -> list[Value]:
@@ -337,7 +346,7 @@ def with_ordinary_zeros(program: Program, function: np.ufunc, values: Sequence[V
     densifies each operand for which the difference could show.
     """
     annihilators = _ANNIHILATORS[function.__name__] if function in (np.multiply, np.divide) else ()
-    if any(value.name and value.fill_value is not None or value.has_dropped for value in values):
+    if any(value.has_a_pattern or value.has_dropped for value in values):
         return list(values)
 
     def is_harmless(other: Value) -> bool:

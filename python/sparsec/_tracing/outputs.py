@@ -232,6 +232,9 @@ class Collector:
         if not value.ndim or requested is None and (kind.layout is None or is_product):
             return value, "dense", Result(kind)
         format = requested or _format_for(value, kind)
+        # CSR's array of positions would dwarf the entries.
+        if requested is None and self._program.has_hypersparse and value.format is None and format == "csr":
+            format = "coo"
         if is_numpy_or_scipy and is_half(value.dtype) and format != "dense" and not self._wants_tensors:
             raise TraceError(f"SciPy has no sparse arrays of {value.dtype}; convert the result by `astype(np.float32)`")
         return value, format, Result(kind, None if requested else kind.layout, self._wants_tensors)

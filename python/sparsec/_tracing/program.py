@@ -14,7 +14,10 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from .._elements import DTYPES, DType, check_range, element_of
 from .._libraries import NUMBERS, is_cupy, library_of
@@ -42,6 +45,8 @@ class OperandInfo(Protocol):
     def format(self) -> str: ...
     @property
     def is_dense(self) -> bool: ...
+    @property
+    def kind(self) -> str: ...
 
 
 class Formula(NamedTuple):
@@ -112,6 +117,8 @@ class Program:
         self._indices: list[str] = []
         # By the `id` of a captured array: its parameter, the array, and a copy with which to detect changes.
         self._captures: dict[int, tuple[Value, Any, Native]] = {}
+        # The parameters that hold sizes, by the index of the array's parameter and the axis.
+        self._sizes: dict[tuple[int, int], Value] = {}
         # These three become the fields of `Trace` with the same names.
         self.captured: list[Any] = []
         self.ranges: list[tuple[int, DType]] = []
@@ -124,6 +131,8 @@ class Program:
         self.needs_scalar_value = False
         # Whether a parameter is on the GPU, and whether one is CuPy's. CuPy then takes the place of NumPy and SciPy.
         self.is_on_gpu = self.has_cupy = False
+        # Whether a parameter has far more rows or columns than entries.
+        self.has_hypersparse = False
         # False once the trace has ended, after which its proxies must not be used.
         self.is_open = True
 
@@ -151,6 +160,7 @@ class Program:
             name, tuple(range(len(operand.shape))), tuple(sizes), dtype, type(array) in NUMBERS, fill_value, format
         )
         value = replace(value, may_be_absent=is_sparse)
+        self.has_hypersparse |= operand.kind.endswith("hypersparse")
         self.is_on_gpu |= isinstance(operand, DeviceTensor)
         self.has_cupy |= is_cupy(library_of(type(array)) or getattr(array, "_library", None))  # type: ignore[arg-type]
         self._parameters.append(_Parameter(value, operand.format, is_static, array))
@@ -184,6 +194,23 @@ class Program:
         number = formula.evaluate([param.array for param in self._parameters])
         self.captured.append(formula._replace(traced_type=type(number)))
         return self.parameter("derived", read(number), number)
+
+    def count(self, sizes: Sequence[Size]) -> Value:
+        """The product of `sizes`, as a Python number that each call works out, so that the trace serves any shape."""
+        factors = [self._size(*size.source) for size in sizes if size.source and size.value != 1]
+        if all(factor.name is None for factor in factors):
+            return Value.constant(reduce(_multiply_as_floats, [factor.fill_value for factor in factors] or [1]))
+        return reduce(lambda *pair: self.derive(_multiply_as_floats, pair), factors)
+
+    def _size(self, param_index: int, axis: int) -> Value:
+        param = self._parameters[param_index]
+        # A parameter would keep what is computed from a `static` array from being prepared once.
+        if param.is_static:
+            self.reads_a_shape = True
+            return Value.constant(param.value.shape[axis])
+        if (param_index, axis) not in self._sizes:
+            self._sizes[param_index, axis] = self.derive(_axis_size, [param.value, Value.constant(axis)])
+        return self._sizes[param_index, axis]
 
     def require_range(self, value: Value, dtype: DType) -> None:
         """If `value` is a Python integer, ensures that it fits `dtype`, as NumPy does.
@@ -258,7 +285,7 @@ class Statement:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._reads: set[str] = set()
-        self._may_be_absent = False
+        self._absent: list[Value] = []
         # The subscripts that the reads have used.
         self.used: set[str] = set()
 
@@ -270,8 +297,9 @@ class Statement:
         tensor_subscripts = [subscripts[axis] if isinstance(axis, int) else axis for axis in value.subscripts]
         self.used.update(tensor_subscripts)
         self._reads.add(value.name)
-        self._may_be_absent |= value.may_be_absent
+        self._absent += [value] * value.may_be_absent
         text = _element(value.name, tensor_subscripts)
+        text = f"dense({text})" if value.is_read_as_dense else text
         # The language keeps a half-precision `let` in `f32`, whereas the libraries round after each operation.
         if is_half(value.dtype) and isinstance(self._program._temporaries.get(value.name), _Let):
             text = cast(text, value.dtype)
@@ -299,9 +327,9 @@ class Statement:
             expression = cast(expression, dtype)
         name, axes = self._program._fresh_name("t"), [axis for axis, index in enumerate(indices) if index in self.used]
         self._program._temporaries[name] = _Let([indices[axis] for axis in axes], expression, self._reads)
-        return Value(
-            name, tuple(axes), tuple(sizes), dtype, False, fill_value, format, may_be_absent=self._may_be_absent
-        )
+        value = Value(name, tuple(axes), tuple(sizes), dtype, False, fill_value, format)
+        is_reduced = all(read.is_reduced and not read.has_a_pattern for read in self._absent)
+        return replace(value, may_be_absent=bool(self._absent), is_reduced=is_reduced)
 
     def define_stored(self, start: Value, format: str, *additions: Callable[[Value], str]) -> Value:
         """Adds a stored temporary in `format`, initialised from `start`.
@@ -316,6 +344,15 @@ class Statement:
         ]
         self._program._temporaries[name] = _Stored(value, format, statements, self._reads)
         return value
+
+
+def _axis_size(array: Any, axis: int) -> int:
+    return int(np.shape(array)[axis])
+
+
+def _multiply_as_floats(left: float, right: float) -> float:
+    """A hypersparse array may have more elements than 64 bits can count."""
+    return float(left) * right
 
 
 def _identifier(name: str, otherwise: str) -> str:

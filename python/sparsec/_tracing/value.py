@@ -85,6 +85,12 @@ class Value:
     # Whether the kernel may treat some elements as absent, even if the library holds them: the sum of an empty row,
     # say.
     may_be_absent: bool = False
+    # Whether only reductions of no terms can be absent in it, so that making it full costs nothing.
+    is_reduced: bool = False
+    # Whether it is computed, element by element, from an array whose fill value is infinite, such as masked scores.
+    is_from_infinite_fill: bool = False
+    # Whether a read makes it full.
+    is_read_as_dense: bool = False
 
     @staticmethod
     def constant(number: Any) -> "Value":
@@ -108,6 +114,13 @@ class Value:
         return self.name is not None and self.fill_value is not None and bool(self.fill_value == 0)
 
     @property
+    def has_a_pattern(self) -> bool:
+        """Whether it is an array whose absent elements come from a sparse operand's, and so should stay absent."""
+        if self.name is None:
+            return False
+        return self.fill_value is not None or self.is_from_infinite_fill
+
+    @property
     def has_dropped(self) -> bool:
         """Whether SciPy may have dropped some entries that the kernel still has."""
         return self.drops_zeros or self.mask is not None
@@ -116,6 +129,11 @@ class Value:
         """The same numbers with all knowledge of sparsity removed, for a result that the library holds densely."""
         fill_value = self.fill_value if self.name is None else None
         return replace(self, fill_value=fill_value, format=None, drops_zeros=False, mask=None, has_dense_factor=False)
+
+    def with_empty_reductions(self) -> "Value":
+        """The same numbers, with the sum of an empty row present as the library has it. The kernel then needs no mask."""
+        is_needed = self.may_be_absent and self.is_reduced and not self.has_a_pattern
+        return replace(self, may_be_absent=False, is_read_as_dense=True) if is_needed else self
 
     def view(self, axes: Sequence[int | None], fixed: dict[int, int] | None = None) -> "Value":
         """A view whose axes are these `axes` of this value, in order. `None` adds an axis of size 1.

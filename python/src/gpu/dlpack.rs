@@ -100,8 +100,8 @@ pub fn import(capsule: &Bound<PyCapsule>, lender: &LibraryStream) -> PyResult<Op
     let Some(order) = storage_order(&shape, list(tensor.strides).filter(|_| bytes > 0)) else { return Ok(None) };
     let (address, owner) =
         ((tensor.data.addr() as u64).wrapping_add(tensor.byte_offset), Arc::new(capsule.clone().unbind()));
-    // SAFETY: the elements fill these bytes of the first GPU, which the capsule keeps alive. The module's two rules give
-    // the order of the work, and this crate uses GPU memory only in `detached_on`.
+    // SAFETY: the elements fill these bytes of the first GPU, which the capsule keeps alive. The module's two rules
+    // give the order of the work, and this crate uses GPU memory only in `detached_on`.
     let memory = unsafe { ForeignMemory::new(address, bytes, lender.stream.clone(), owner, lender.reuse) };
     Ok(Some(ImportedArray { shape, order, values: BorrowedArray::new(memory, element) }))
 }
@@ -158,7 +158,8 @@ unsafe extern "C" fn delete(managed: *mut DLManagedTensor) {
     }
 }
 
-/// Frees the array of a capsule that nothing has consumed. A consumer renames the capsule, and calls the deleter itself.
+/// Frees the array of a capsule that nothing has consumed. A consumer renames the capsule, and calls the deleter
+/// itself.
 unsafe extern "C" fn destroy_capsule(capsule: *mut ffi::PyObject) {
     // SAFETY: Python passes a live capsule with the GIL held. Under its first name, it still owns its array.
     unsafe {
@@ -230,8 +231,8 @@ impl PyExportedArray {
         };
         let managed = DLManagedTensor { dl_tensor, manager_ctx: null_mut(), deleter: Some(delete) };
         let memory = Box::leak(Box::new(ExportedMemory { managed, shape, strides, array, reuse: self.reuse }));
-        // SAFETY: the pointer is to a `DLManagedTensor`, which lives until its deleter is called, by the consumer or else
-        // by the destructor.
+        // SAFETY: the pointer is to a `DLManagedTensor`, which lives until its deleter is called, by the consumer or
+        // else by the destructor.
         unsafe {
             let pointer = NonNull::from(memory).cast::<c_void>();
             PyCapsule::new_with_pointer_and_destructor(py, pointer, CAPSULE_NAME, Some(destroy_capsule))

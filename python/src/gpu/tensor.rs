@@ -67,8 +67,8 @@ impl PyDeviceTensor {
         Ok(Some(PyDeviceTensor::new(tensor, &stream.stream)))
     }
 
-    /// Validates and borrows a sparse tensor's arrays: its positions unless it is `coo`, its coordinates and its values.
-    /// If they are no tensor as they stand, returns "disordered" or "malformed".
+    /// Validates and borrows a sparse tensor's arrays: its positions unless it is `coo`, its coordinates and its
+    /// values. If they are no tensor as they stand, returns "disordered" or "malformed".
     #[staticmethod]
     fn sparse(
         py: Python,
@@ -191,9 +191,9 @@ impl PyDeviceTensor {
             || self.to_host(py)?.inner.is_identical_to(&other.to_host(py)?.inner))
     }
 
-    /// Moves the tensor, in `format`, into arrays that nothing else shares, and leaves this handle unusable. They are in the order of
-    /// [`PyDeviceTensor::sparse`], and are for a library whose current stream is `stream`. `stays_on_stream` promises
-    /// that the library orders any use on other streams before it frees them.
+    /// Moves the tensor, in `format`, into arrays that nothing else shares, and leaves this handle unusable. They are
+    /// in the order of [`PyDeviceTensor::sparse`], and are for a library whose current stream is `stream`.
+    /// `stays_on_stream` promises that the library orders any use on other streams before it frees them.
     fn take(
         &mut self,
         py: Python,

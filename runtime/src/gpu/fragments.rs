@@ -14,7 +14,8 @@ use sparsec_dialects::{Encoding, LevelKind, Number, Part, Scalar};
 use crate::memory::fallible;
 use crate::{Buffer, Result, Tensor};
 
-/// The most rows, and the most tiles across, that a kernel copies at a time. The matrix is padded to multiples of these.
+/// The most rows, and the most tiles across, that a kernel copies at a time. The matrix is padded to multiples of
+/// these.
 const ROWS: usize = 256;
 pub const TILES_IN_A_GROUP: usize = 4;
 /// The words of a tile that hold values, and all its words.

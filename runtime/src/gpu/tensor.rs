@@ -101,8 +101,8 @@ impl DeviceTensor {
         DeviceTensor { degrees, occupied: self.occupied, ..tensor }
     }
 
-    /// Notes the last element of each positions array, which is the number of coordinates, so that no call need wait for
-    /// the device to read it.
+    /// Notes the last element of each positions array, which is the number of coordinates, so that no call need wait
+    /// for the device to read it.
     pub fn with_known_lengths(mut self) -> Result<DeviceTensor> {
         let mut array_index = 0;
         for level in self.encoding.levels() {

@@ -24,7 +24,14 @@ impl Generator {
             values.matrices.push(self.define(&axes, value));
         }
         for _ in 0..self.between(1, 3) {
-            let (axes, value) = self.consumer(&values);
+            let (axes, mut value) = match self.between(0, 7) {
+                0 => self.chain(&values),
+                1 => self.heads(&values),
+                _ => self.consumer(&values),
+            };
+            if self.chance(0.1) {
+                value = Op::Sub.of([Op::Abs.of([value.clone()]), value]);
+            }
             let target = self.output(Role::Result, &axes);
             self.push_plain(target, &axes, value);
         }
@@ -68,8 +75,44 @@ impl Generator {
             _ => {
                 let reduction = self.weighted(&[(4, Reduction::Sum), (1, Reduction::Max)]);
                 let total = reduction.over([reduced], self.known_matrix(values));
-                self.define(&[kept], total)
+                let total = self.define(&[kept], total);
+                self.sometimes_dense(total)
             }
+        }
+    }
+
+    /// A trace reads a reduction so where its library holds it densely.
+    fn sometimes_dense(&mut self, value: Expr) -> Expr {
+        if self.chance(0.5) { Op::Dense.of([value]) } else { value }
+    }
+
+    /// A result of a few products with one matrix, each of which takes the last one's vector or block of vectors.
+    fn chain(&mut self, values: &Values) -> (Vec<Id>, Expr) {
+        let (matrix, mut kept, mut reduced) = (self.mask(values), values.row, values.column);
+        let width = Vec::from_iter(self.chance(0.5).then(|| self.index_inside(&[kept, reduced])));
+        let mut vectors = self.dense_read(&[&[reduced], &width[..]].concat());
+        for _ in 0..self.between(1, 6) {
+            let product = Reduction::Sum.over([reduced], Op::Mul.of([matrix.clone(), vectors]));
+            let product = self.define(&[&[kept], &width[..]].concat(), product);
+            (vectors, kept, reduced) = (self.sometimes_dense(product), reduced, kept);
+        }
+        let weights = self.dense_read(&[&[reduced], &width[..]].concat());
+        let (axes, summed) = if width.is_empty() { (vec![], reduced) } else { (vec![reduced], width[0]) };
+        (axes, Reduction::Sum.over([summed], Op::Mul.of([vectors, weights])))
+    }
+
+    /// A result of several heads, each of which has its own value at every entry of one mask.
+    fn heads(&mut self, values: &Values) -> (Vec<Id>, Expr) {
+        let (&Values { row, column, .. }, head) = (values, self.index_inside(&[values.row, values.column]));
+        let scores = Op::Tanh.of([Op::Add.of([self.dense_read(&[head, row]), self.dense_read(&[column, head])])]);
+        let scores = self.masked(scores, values);
+        let scores = self.define(&[head, row, column], scores);
+        let totals = self.define(&[row, head], Reduction::Sum.over([column], scores.clone()));
+        let scaled = Op::Mul.of([scores, self.sometimes_dense(totals)]);
+        match self.between(0, 2) {
+            0 => (vec![row, column], Reduction::Sum.over([head], scaled)),
+            1 => (vec![row, column, head], scaled),
+            _ => (vec![head, row], Reduction::Sum.over([column], scaled)),
         }
     }
 
@@ -82,13 +125,14 @@ impl Generator {
     fn matrix_value(&mut self, values: &Values) -> Expr {
         let (matrix, op) =
             (self.known_matrix(values), self.weighted(&[(3, Op::Add), (4, Op::Sub), (4, Op::Mul), (1, Op::Max)]));
-        match self.between(0, 9) {
+        match self.between(0, 10) {
             0 | 1 => self.low_rank_product(values),
             2 | 3 => op.of([matrix, self.known_matrix(values)]),
             4 | 5 => op.of([matrix, self.broadcast_value(values)]),
             6 => self.masked(matrix, values),
             7 => self.pick(&[Op::Div, Op::Min]).of([matrix, self.broadcast_value(values)]),
             8 => Op::Cast(self.element).of([Op::Greater.of([matrix, self.dense_read(&[])])]),
+            9 => Op::Pow.of([matrix, Expr::Literal(self.pick(&[2.0, 3.0]))]),
             _ => self.pick(&[Op::Neg, Op::Abs, Op::Tanh]).of([matrix]),
         }
     }

@@ -92,6 +92,7 @@ pub enum Op {
     Pow,
     Conj,
     Stored,
+    Dense,
     Cast(Element),
 }
 

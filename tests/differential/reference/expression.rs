@@ -244,6 +244,7 @@ impl Scope<'_> {
         }
         Some(match op {
             Op::Stored => node.domain.convert(Value::ONE),
+            Op::Dense => cells[0].value,
             Op::Where => cells[0].value.truth().map_or(Value::Unknown, |truth| cells[if truth { 1 } else { 2 }].value),
             // A complex operand brings its own precision.
             Op::Abs => node.domain.convert(node.operands[0].domain.apply(op, cells[0].value, cells[0].value)),

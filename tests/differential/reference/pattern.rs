@@ -60,6 +60,7 @@ fn any_of(candidates: impl IntoIterator<Item = usize>, operands: &[Pattern]) -> 
 pub fn of_operation(op: Op, operands: &[Pattern], domain: Domain) -> Option<(Pattern, Alternatives)> {
     match (op, operands[0]) {
         (Op::Where, _) => return of_where(operands),
+        (Op::Dense, _) => return FULL,
         (Op::Stored, Pattern::Constant(_)) => return None,
         (Op::Stored, Pattern::Sparse(..)) => return sparse(domain.convert(Value::ZERO), vec![vec![0]], operands),
         _ => {}

@@ -1,8 +1,8 @@
 //! Finds work on two streams that a real GPU could run in either order.
 //!
 //! The stand-in finishes each piece of work before it returns, so a missing wait would not show in any result. Instead,
-//! each stream has a vector clock, which says how much of every stream's work is certain to come before its own. A write
-//! or a free must come after every earlier use of the allocation, and a read after its last write.
+//! each stream has a vector clock, which says how much of every stream's work is certain to come before its own. A
+//! write or a free must come after every earlier use of the allocation, and a read after its last write.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

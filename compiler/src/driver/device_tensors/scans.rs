@@ -1,5 +1,5 @@
-//! GPU code that scans a tensor's index arrays. It is written in the `loop` dialect, because unlike the code of a kernel
-//! it must be safe whatever the arrays hold.
+//! GPU code that scans a tensor's index arrays. It is written in the `loop` dialect, because unlike the code of a
+//! kernel it must be safe whatever the arrays hold.
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
@@ -115,8 +115,8 @@ const CONSTANTS: &str = "%c0 = arith.const [value = 0] : index
 
 /// The code of [`scan_list`].
 ///
-/// Checking the order needs no search for each entry's parent. An entry is a *descent* unless it is greater than the one
-/// before it in the arrays, and only a parent's first entry may be one. So one loop counts all descents, another
+/// Checking the order needs no search for each entry's parent. An entry is a *descent* unless it is greater than the
+/// one before it in the arrays, and only a parent's first entry may be one. So one loop counts all descents, another
 /// subtracts those at which a parent starts, and the entries are in order if nothing is left.
 fn list_text(position: Scalar, coordinate: Scalar, keys: usize, measures_runs: bool) -> String {
     let for_keys = |line: &dyn Fn(usize) -> String| String::from_iter((0..keys).map(line));
@@ -281,8 +281,8 @@ fn load(name: &str, array: &str, at: &str, element: Scalar) -> String {
     format!("%{name}_stored = loop.load %{array}, %{at} : {element}\n%{name} = arith.cast %{name}_stored : index\n")
 }
 
-/// Code that combines every thread's `%{name}` into one `word` of the report, `by` "sum" or "max". The threads of a warp
-/// first combine theirs, so that few atomics contend.
+/// Code that combines every thread's `%{name}` into one `word` of the report, `by` "sum" or "max". The threads of a
+/// warp first combine theirs, so that few atomics contend.
 fn add_to_report(name: &str, by: &str, word: usize) -> String {
     let operation = if by == "sum" { "add" } else { by };
     let exchange = |step: u32| {

@@ -64,8 +64,8 @@ pub fn validate(
         *array = array.prefix_as(array.len(), width.scalar())?;
     }
     let count = arrays[1].len() as u64;
-    // SAFETY: the lengths, the ranges and the order have been checked, and no index is negative. No coordinate can occur
-    // more often than there are entries.
+    // SAFETY: the lengths, the ranges and the order have been checked, and no index is negative. No coordinate can
+    // occur more often than there are entries.
     let tensor = unsafe {
         let tensor = DeviceTensor::from_arrays(shape, encoding.clone(), arrays);
         with_degrees(tensor, &report, |_| count)
@@ -149,7 +149,8 @@ mod tests {
         validate(shape, encoding, arrays.collect()).unwrap()
     }
 
-    /// Tries every change of one index, and compares with the host, which shares the values of arrays that are in order.
+    /// Tries every change of one index, and compares with the host, which shares the values of arrays that are in
+    /// order.
     #[test]
     fn the_device_and_the_host_agree_on_every_corruption() {
         /// A format, its parameters, a shape, two index arrays and the number of values.

@@ -25,8 +25,8 @@ impl Kernel {
         self.call_on_device_into(arguments, &[])
     }
 
-    /// Like [`Kernel::call_on_device`], but where `destinations` has an array at the index of a dense result, the result
-    /// is also written to it. Nothing else may refer to a destination's memory.
+    /// Like [`Kernel::call_on_device`], but where `destinations` has an array at the index of a dense result, the
+    /// result is also written to it. Nothing else may refer to a destination's memory.
     pub fn call_on_device_into(
         &self,
         arguments: &[&DeviceTensor],

@@ -24,7 +24,7 @@ use sparsec_dialects::{Dim, Function, Module, OpData, OpView, TensorCheckOp, Ten
 use sparsec_runtime::Tensor;
 use sparsec_runtime::exec::call::TermBound;
 use sparsec_runtime::system::host::{self, MAX_THREADS};
-use sparsec_runtime::tensor::degrees::Degrees;
+use sparsec_runtime::tensor::degrees::{Degrees, LONG_SUM};
 
 pub use self::simulator::Simulator;
 use super::cache::CodeCache;
@@ -39,7 +39,7 @@ use crate::interop::cusparse::LibraryCall;
 use crate::interop::mlir::{self, OriginalFunction};
 use crate::planner::{Guidance, Optimisation};
 use crate::target::{Cpu, Machine};
-use crate::tensor::long_sums;
+use crate::tensor::{Program, estimates, long_sums};
 use crate::{DimensionSizes, Error, KernelSignature, Parameter, Stage, frontend};
 
 #[derive(Clone, Default)]
@@ -102,6 +102,8 @@ pub struct Kernel {
     /// A bound on the number of terms in each sum that may be long. It is empty for a simulator, which adds terms in
     /// the way that the simulated machine does.
     pub(crate) sum_bounds: Vec<TermBound>,
+    /// Whether a long row or column could change the best order of the kernel's products.
+    depends_on_hubs: bool,
     pub(crate) cache: CodeCache,
     /// Whether a sparse result can be shown to have more entries than the operands. Only then does a call check in
     /// advance that its results can fit in memory.
@@ -155,6 +157,7 @@ impl Kernel {
         let threads = if backend == Backend::Mlir { 1 } else { threads };
         Ok(Kernel {
             cusparse_call: (backend == Backend::Cusparse).then(|| LibraryCall::find(&function)).transpose()?,
+            depends_on_hubs: settings.simulator.is_none() && estimates::depends_on_hubs(&Program::read(&function)?),
             sum_bounds: if settings.simulator.is_some() { Vec::new() } else { long_sums::bounds(&function)? },
             cusparse_epilogue: OnceLock::new(),
             function,
@@ -275,8 +278,8 @@ impl Kernel {
         DimensionSizes::new(&self.signature, &self.explicit_sizes)
     }
 
-    /// Finds the sums that may be long in a call with these `sizes`, and on a GPU the long rows. `argument` returns the
-    /// argument for a parameter index.
+    /// Finds the sums that may be long in a call with these `sizes`, and the long rows and columns. `argument` returns
+    /// the argument for a parameter index.
     pub(crate) fn degree_classes<'a>(
         &self,
         sizes: &[u64],
@@ -287,15 +290,21 @@ impl Kernel {
         let is_long = |&sum_index: &u32| {
             are_all_long || self.sum_bounds[sum_index as usize].is_long(&self.signature, sizes, &argument)
         };
-        let longest_row = |(param_index, param): (usize, &Parameter)| {
-            let length = argument(param_index).degree(param.ty.encoding.row_dimension()?);
-            // Powers of four make few classes, and so few plans.
-            (length > SHORT_ROW).then(|| (param_index, 4u64.saturating_pow((length - 1).ilog(4) + 1)))
+        let shortest_hub = if self.depends_on_hubs { LONG_SUM } else { u64::MAX };
+        let shortest_row = if let Machine::Gpu(_) = self.machine() { SHORT_ROW } else { shortest_hub };
+        let longest = |is_a_column: bool, shortest: u64| {
+            let class = |(param_index, param): (usize, &Parameter)| {
+                let dimension = param.ty.encoding.row_dimension()? ^ usize::from(is_a_column);
+                let length = Some(argument(param_index)).filter(|it| it.value_count() > shortest)?.degree(dimension);
+                // Powers of four make few classes, and so few plans.
+                (length > shortest).then(|| (param_index, 4u64.saturating_pow((length - 1).ilog(4) + 1)))
+            };
+            self.signature.params.iter().enumerate().filter_map(class).collect()
         };
-        let gpu_params = if let Machine::Gpu(_) = self.machine() { &self.signature.params[..] } else { &[] };
         DegreeClasses {
             long_sums: (0..self.sum_bounds.len() as u32).filter(is_long).collect(),
-            longest_rows: gpu_params.iter().enumerate().filter_map(longest_row).collect(),
+            longest_rows: longest(false, shortest_row),
+            longest_columns: longest(true, shortest_hub),
         }
     }
 

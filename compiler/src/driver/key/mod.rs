@@ -155,8 +155,11 @@ pub(crate) type LongSums = SmallVec<[u32; 4]>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct DegreeClasses {
     pub long_sums: LongSums,
-    /// On a GPU, the parameters with a row of over [`SHORT_ROW`] entries, each with a bound on the length of its rows.
+    /// The parameters that have a long row, each with a bound on the length of its rows. A row is long if it could hold
+    /// up a GPU, or make a product of matrices far larger than their densities suggest.
     pub longest_rows: SmallVec<[(usize, u64); 1]>,
+    /// The same for columns.
+    pub longest_columns: SmallVec<[(usize, u64); 1]>,
 }
 
 /// A row with at most this many entries never holds up a GPU, so its length is left out of the key.
@@ -184,8 +187,8 @@ pub struct Key {
     pub(crate) sizes: SmallVec<[SizeClass; 8]>,
     pub(crate) operands: SmallVec<[OperandClass; 6]>,
     pub(crate) static_work: StaticWork,
-    /// Whether a dense operand may hold an infinity or NaN. The plan then must not pad sparse operands with zeros,
-    /// because zero times such a value is NaN.
+    /// Whether an operand may hold an infinity or NaN. The plan then must not put zeros in place of absent entries, by
+    /// padding or by leaving out a mask, because zero times such a value is NaN.
     pub(crate) has_infinities: bool,
     pub(crate) order: ProductOrder,
     pub(crate) degrees: DegreeClasses,

@@ -24,7 +24,7 @@ impl Key {
     /// Returns `function` with the key's index widths and exact sizes in its types, and the key's classes as estimates
     /// for the planner. The long sums are marked, and each repacked operand is read in its new format.
     pub fn specialize(&self, function: &Function, signature: &KernelSignature) -> Result<Function, Diagnostic> {
-        let DegreeClasses { long_sums, longest_rows } = &self.degrees;
+        let DegreeClasses { long_sums, longest_rows, longest_columns } = &self.degrees;
         let marked = (!long_sums.is_empty()).then(|| long_sums::mark(function, long_sums)).transpose()?;
         let function = marked.as_ref().unwrap_or(function);
         let mut pass = Specializer { rewriter: Rewriter::new(function), key: self, signature };
@@ -52,8 +52,8 @@ impl Key {
         }
         specialized.attributes.size_bounds = sizes.collect();
         specialized.attributes.entry_estimates = entries.collect();
-        specialized.attributes.longest_rows =
-            longest_rows.iter().map(|&(param, length)| named_count(&signature.params[param].name, length)).collect();
+        [specialized.attributes.longest_rows, specialized.attributes.longest_columns] = [longest_rows, longest_columns]
+            .map(|all| all.iter().map(|&(param, length)| named_count(&signature.params[param].name, length)).collect());
         let mut packings =
             self.operands.iter().enumerate().filter_map(|(param_index, operand)| Some((param_index, operand.packing?)));
         packings.try_fold(specialized, |function, (param_index, packing)| repack::run(&function, param_index, packing))

@@ -95,7 +95,7 @@ pub const PASSES: &[Pass] = &[
     },
     Pass {
         name: "outline",
-        summary: "Move each parallel region into a function",
+        summary: "Move each parallel region, and each repeated nest, into a function",
         takes: Dialect::Loop,
         run: |function, _| Ok(outline::run(function)),
     },

@@ -11,7 +11,7 @@ use crate::frontend::{elementwise, typing};
 use crate::tensor::{Expr, Operator};
 
 /// Each function and its usage, for error messages. Casts and the functions in `elementwise.rs` are not listed.
-const FUNCTIONS: [(&str, &str); 13] = [
+const FUNCTIONS: [(&str, &str); 14] = [
     ("sum", "`sum(x)`, `sum(x, axis=1)` or `sum[k](x[k])`"),
     ("prod", "`prod(x)`, `prod(x, axis=1)` or `prod[k](x[k])`"),
     ("any", "`any(x)`, `any(x, axis=1)` or `any[k](x[k])`"),
@@ -22,6 +22,7 @@ const FUNCTIONS: [(&str, &str); 13] = [
     ("einsum", "`einsum(\"ij,jk->ik\", a, b)`"),
     ("where", "`where(condition, a, b)`"),
     ("stored", "`stored(a[i, j])`"),
+    ("dense", "`dense(a[i, j])`"),
     ("abs", "`abs(x)`"),
     ("conj", "`conj(x)`"),
     ("imag", "`imag(x)`"),
@@ -80,6 +81,7 @@ impl<'s> StatementTranslator<'_, 's> {
             ("stored", [operand], [], _) => {
                 Ok(self.translate_in_operand_type(operand)?.map(span, |value| value.pattern()))
             }
+            ("dense", [operand], [], _) => Ok(self.translate(operand, &[])?.map(span, Expr::into_full)),
             ("take", [table, ids], [], _) => self.take(table, ids, GatherMode::Checked, span),
             ("take", [table, ids], [("mode", mode)], _) => self.take(table, ids, self.mode(mode)?, span),
             ("einsum", [formula, factors @ ..], [], _) if matches!(formula.kind, ExprKind::Text) => {

@@ -68,8 +68,9 @@ struct EntryStager<'a> {
     staged: FxHashMap<Value, StagedValue>,
 }
 
-/// Finds the first loop over a share's entries in `region`, or in the loops in it. Branches are not entered, since their
-/// conditions may guard the loads. `outer` has the values that are defined outside the loops over the share's rows.
+/// Finds the first loop over a share's entries in `region`, or in the loops in it. Branches are not entered, since
+/// their conditions may guard the loads. `outer` has the values that are defined outside the loops over the share's
+/// rows.
 fn find_entry_loop<'a>(
     function: &'a Function,
     region: Region,

@@ -77,8 +77,8 @@ impl<'a> ThreadMapper<'a> {
         });
     }
 
-    /// Whether the groups of a loop that takes this many `threads` may be interleaved. Shuffles in its body then involve
-    /// every group, so all must take the same path through it.
+    /// Whether the groups of a loop that takes this many `threads` may be interleaved. Shuffles in its body then
+    /// involve every group, so all must take the same path through it.
     fn can_interleave(&self, ForOp { carried, step, body, .. }: ForOp, threads: i64) -> bool {
         let old = self.rewriter.source;
         if step == 1

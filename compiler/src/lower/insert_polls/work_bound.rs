@@ -84,7 +84,7 @@ impl WorkBound {
         let outside = BoundedNest { entered: Vec::new(), density: 1.0, lanes: 1.0, copies: 1.0 };
         let visited = self.add_loops(&statement.loops, &statement.body.clone().absent_only_as(absent), outside);
         if let Some(source) = &statement.pattern_source {
-            self.estimates.set_entries(&statement.result, self.estimates.entries(source));
+            self.estimates.set_entries(&statement.result, self.estimates.entries_with_pattern_of(ty, source));
         } else if statement.is_assembled() {
             self.operations += EXPENSIVE_OP_COST * visited;
             // The points visited bound the entries only if the last level is sparse. Otherwise one point may add a

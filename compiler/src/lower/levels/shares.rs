@@ -1,8 +1,8 @@
 //! Lowers `sparse.shares` and `sparse.boundary`, which cut a matrix into equal shares of work as *merge-path* does
 //! (Merrill and Garland, 2016).
 //!
-//! Imagine one list of all the entries in order, with a few marks after each row. A share is a run of `size` items of that
-//! list. So neither a long row nor a run of empty rows can make one share larger than the others. A format such as
+//! Imagine one list of all the entries in order, with a few marks after each row. A share is a run of `size` items of
+//! that list. So neither a long row nor a run of empty rows can make one share larger than the others. A format such as
 //! `coo`, which does not store rows of its own, has no marks.
 
 use smallvec::smallvec;

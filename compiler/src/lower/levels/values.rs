@@ -23,7 +23,11 @@ impl<'a> LevelLowering<'a> {
         arrays.pop();
         // The number of values is the product of these.
         let factors = match pattern_source {
-            Some(source) => vec![self.lowered_tensor(source).parent_count(&mut self.rewriter.builder, tensor.rank())],
+            Some(source) => {
+                let depth = tensor.encoding.pattern_depth();
+                let entries = self.lowered_tensor(source).parent_count(&mut self.rewriter.builder, depth);
+                [vec![entries], self.level_sizes(tensor).split_off(depth)].concat()
+            }
             None => self.level_sizes(tensor).split_off(local_levels),
         };
         let (initial_value, loop_attributes) =

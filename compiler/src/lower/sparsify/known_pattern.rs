@@ -66,16 +66,20 @@ impl Sparsifier {
     /// Emits `statement`, which writes to `destination`, or to new memory if that is `None`. A destination must hold
     /// the values to start from, unless the statement [`Statement::writes_every_element`].
     pub fn write_result(&mut self, statement: &Statement, destination: Option<Value>, padding: BlockPadding) {
-        let tensor = destination.unwrap_or_else(|| {
-            let pattern_source = statement.pattern_source.as_ref().map(|source| self.tensors[source]);
-            let empty = SparseEmptyOp {
-                initial_value: initial_value(statement, padding),
-                ..SparseEmptyOp::new(pattern_source)
-            };
-            self.builder.value(empty, Type::Tensor(level_space_type(&statement.result.ty)))
-        });
-        self.define(&statement.result, tensor);
+        match destination {
+            Some(tensor) => self.define(&statement.result, tensor),
+            None => self.allocate_result(statement, padding),
+        }
         self.emit_writing_loops(statement, LoopScope::default(), 0);
+    }
+
+    /// Defines the result of `statement` as new memory, with the values that its loops start from.
+    pub fn allocate_result(&mut self, statement: &Statement, padding: BlockPadding) {
+        let pattern_source = statement.pattern_source.as_ref().map(|source| self.tensors[source]);
+        let empty =
+            SparseEmptyOp { initial_value: initial_value(statement, padding), ..SparseEmptyOp::new(pattern_source) };
+        let tensor = self.builder.value(empty, Type::Tensor(level_space_type(&statement.result.ty)));
+        self.define(&statement.result, tensor);
     }
 
     /// Emits the loops of `statement`, whose result is already allocated, within the coordinates, ranges and blocks of

@@ -72,12 +72,12 @@
 //! | Subject | Files |
 //! |---|---|
 //! | Cursors and flags | [`scope`] holds them, [`cursor`] advances them, and [`value`] computes with them |
-//! | Loops | [`schedule`] walks a schedule, [`iterate`] emits one loop, and [`tasks`] divides loops among threads |
+//! | Loops | [`schedule`] walks a schedule, [`iterate`] and [`filter`] emit one loop, and [`tasks`] divides loops among threads |
 //! | Subscripts other than plain indices | [`constraint`], [`gather`] |
-//! | A result whose pattern is known | [`known_pattern`], [`accumulate`] |
+//! | A result whose pattern is known | [`known_pattern`], [`accumulate`], [`partial_results`] |
 //! | A result whose pattern is computed | [`assemble`], [`count`], [`entries`] |
 //! | GPUs | [`balance`] gives threads equal shares of entries, [`collect`] builds a pattern, and [`product`] uses tensor cores |
-//! | Memory and caches | [`reuse`], [`local`], [`prefetch`] |
+//! | Memory and caches | [`reuse`], [`local`], [`sweep`], [`prefetch`] |
 
 mod accumulate;
 mod assemble;
@@ -87,15 +87,18 @@ mod constraint;
 mod count;
 mod cursor;
 mod entries;
+mod filter;
 mod gather;
 mod iterate;
 mod known_pattern;
 mod local;
+mod partial_results;
 mod prefetch;
 mod product;
 mod reuse;
 mod schedule;
 mod scope;
+mod sweep;
 mod tasks;
 mod value;
 
@@ -127,34 +130,11 @@ pub fn run(function: &Function) -> Result<Function, Diagnostic> {
         sparsifier.define(param, value);
     }
     let lifetimes = Lifetimes::new(function, &program);
-    for (step_index, step) in program.steps.iter().enumerate() {
-        match step {
-            Step::Compute(statement) if local::is_local(statement, &program) => {
-                sparsifier.check_subscript_overflow(&statement.body);
-                sparsifier.locals.insert(statement.result.clone(), statement.clone());
-                continue;
-            }
-            Step::Compute(statement) => {
-                sparsifier.builder.location = statement.location;
-                sparsifier.check_subscript_overflow(&statement.body);
-                if statement.is_range_checked {
-                    sparsifier.builder.effect(RangeCheckOp { is_start: true });
-                }
-                if statement.is_assembled() {
-                    sparsifier.assemble(statement);
-                } else {
-                    let destination = sparsifier.choose_destination(statement, step_index, &lifetimes);
-                    let is_returned = program.results.contains(&statement.result);
-                    let padding = if is_returned { BlockPadding::Initialised } else { BlockPadding::Unspecified };
-                    sparsifier.write_result(statement, destination, padding);
-                }
-                if statement.is_range_checked {
-                    sparsifier.builder.effect(RangeCheckOp { is_start: false });
-                }
-            }
-            Step::Check(check) => sparsifier.check_gather(check),
-        }
-        sparsifier.release_dead_tensors(step_index, &lifetimes);
+    let mut first = 0;
+    while first < program.steps.len() {
+        let end = first + sparsifier.emit_steps(&program, first, &lifetimes);
+        (first..end).for_each(|step_index| sparsifier.release_dead_tensors(step_index, &lifetimes));
+        first = end;
     }
     let results: Vec<Value> = (program.results.iter())
         .map(|result| sparsifier.return_value(result, lifetimes.inout_params.get(result).copied()))
@@ -209,6 +189,46 @@ struct Sparsifier {
 type EmitBody<'b, 'a> = &'b dyn Fn(&mut Sparsifier, &LoopScope<'a>, &[Value]) -> Values;
 
 impl Sparsifier {
+    /// Emits the step at `step_index`, with any others that share its loops. Returns how many steps that is.
+    fn emit_steps(&mut self, program: &Program, step_index: usize, lifetimes: &Lifetimes) -> usize {
+        let statement = match &program.steps[step_index] {
+            Step::Compute(statement) => statement,
+            Step::Check(check) => {
+                self.check_gather(check);
+                return 1;
+            }
+        };
+        self.builder.location = statement.location;
+        let sweep = self.find_sweep(&program.steps[step_index..]);
+        for statement in [statement].iter().chain(sweep.iter().skip(1)) {
+            self.check_subscript_overflow(&statement.body);
+        }
+        if local::is_local(statement, program) {
+            self.locals.insert(statement.result.clone(), statement.clone());
+            return 1;
+        }
+        if statement.is_range_checked {
+            self.builder.effect(RangeCheckOp { is_start: true });
+        }
+        if !sweep.is_empty() {
+            self.write_sweep(&sweep);
+        } else if statement.is_assembled() {
+            self.assemble(statement);
+        } else {
+            let destination = self.choose_destination(statement, step_index, lifetimes);
+            let is_returned = program.results.contains(&statement.result);
+            let padding = if is_returned { BlockPadding::Initialised } else { BlockPadding::Unspecified };
+            match statement.threaded_reduction() {
+                Some((index, tasks)) => self.write_by_parts(statement, index, tasks, destination),
+                None => self.write_result(statement, destination, padding),
+            }
+        }
+        if statement.is_range_checked {
+            self.builder.effect(RangeCheckOp { is_start: false });
+        }
+        sweep.len().max(1)
+    }
+
     fn define(&mut self, tensor: &TensorVar, value: Value) {
         self.tensors.insert(tensor.clone(), self.builder.named(value, &tensor.name));
     }

@@ -117,7 +117,8 @@ impl Sparsifier {
     /// memory. Nothing is freed after the last step, because the end of the call frees all that is left.
     pub fn release_dead_tensors(&mut self, step_index: usize, lifetimes: &Lifetimes) {
         let steps = &lifetimes.program.steps;
-        if step_index + 1 == steps.len() {
+        let is_local = |statement: &Statement| self.locals.contains_key(&statement.result);
+        if step_index + 1 == steps.len() || steps[step_index].as_statement().is_some_and(is_local) {
             return;
         }
         let step_result = steps[step_index].as_statement().map(|statement| self.tensors[&statement.result]);

@@ -1,7 +1,7 @@
 //! Walks a schedule from the outside in, and emits what each item asks for.
 //!
-//! The items `thread`, `block` and `balance`, and those that visit coordinates, become loops. The other items are hints. They are
-//! recorded in the scope, for the loop that later visits their index.
+//! The items `thread`, `block` and `balance`, and those that visit coordinates, become loops. The other items are
+//! hints. They are recorded in the scope, for the loop that later visits their index.
 
 use sparsec_dialects::{Dim, ForAttributes, LoopRole, Predicate, Reduction, SparseReleaseOp, Value, Values};
 
@@ -47,6 +47,8 @@ impl Sparsifier {
                 scope.readaheads.push((index.clone(), distance));
                 inner(self, &scope, carried)
             }
+            LoopRole::Sweep { .. } => inner(self, scope, carried),
+            LoopRole::Filter => inner(self, &LoopScope { filtered: Some(index.clone()), ..scope.clone() }, carried),
             LoopRole::Stage => inner(self, &LoopScope { stages_entries: true, ..scope.clone() }, carried),
             LoopRole::Spread { .. } | LoopRole::Join | LoopRole::Mma(_) => {
                 let mut scope = scope.clone();
@@ -148,6 +150,9 @@ impl Sparsifier {
             let range = self.index_bounds(index, &scope);
             let range = self.narrow_range(range, constraint, index, &mut scope);
             scope.ranges.push((index.clone(), range));
+        }
+        if !is_determined && let Some(filter) = self.row_filter(index, domain, &scope) {
+            return self.iterate_filtered(filter, index, domain, &scope, carried, inner);
         }
         if !is_determined {
             return self.iterate_coordinates(index, factors, domain, &scope, carried, inner);

@@ -138,6 +138,8 @@ pub struct LoopScope<'a> {
     pub lookaheads: Vec<Lookahead>,
     /// The indices whose loops should prefetch the sparse level that they iterate, each with a distance in positions.
     pub readaheads: Vec<(IndexVar, u32)>,
+    /// The index whose loop should skip the entries that lead to an empty row.
+    pub filtered: Option<IndexVar>,
     /// The GPU attributes that the next loop over each index should get.
     pub gpu_requests: Vec<(IndexVar, ForAttributes)>,
     /// The reduction whose total the inner loops carry, if there is one and it can be divided among GPU threads.

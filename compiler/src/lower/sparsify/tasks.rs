@@ -24,8 +24,7 @@ impl Sparsifier {
         scope: &LoopScope<'a>,
         body: EmitBody<'_, 'a>,
     ) -> Values {
-        let tasks = |item: &Loop| if let LoopRole::Thread { tasks } = item.role { Some(tasks) } else { None };
-        let counts: Vec<u32> = loops.iter().map_while(tasks).collect();
+        let counts: Vec<u32> = loops.iter().map_while(|item| item.role.tasks()).collect();
         let (mut scope, mut task, inner_loops) = (scope.clone(), self.open_task(), &loops[counts.len()..]);
         // The task's number is a mixed-radix number, with one digit for each `thread` item.
         for (depth, (Loop { index, .. }, &count)) in loops.iter().zip(&counts).enumerate() {

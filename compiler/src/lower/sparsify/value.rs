@@ -54,6 +54,11 @@ impl Sparsifier {
             Expr::Read(access) => (self.cursor_value(scope.cursor(access)), scope.cursor(access).found),
             Expr::Literal(number, element) => (self.builder.number(*number, (*element).into()), None),
             Expr::Coordinate(form) => (self.evaluate_affine(form, scope), None),
+            _ if let Some((base, exponent)) = expr.as_small_power() => {
+                let FlaggedValue { value, present, .. } = self.evaluate(base, scope);
+                let power = (1..exponent).fold(value, |power, _| self.builder.mul(power, value));
+                (power, present.filter(|_| !expr.is_full()))
+            }
             Expr::Apply(operator, operands) => {
                 let operands: Vec<FlaggedValue> =
                     operands.iter().map(|operand| self.evaluate(operand, scope)).collect();

@@ -107,7 +107,7 @@ impl Planner<'_> {
                 return copy.clone();
             }
             let copy = TensorVar::new(&tensor.name, ty);
-            this.estimates.set_entries(&copy, this.estimates.entries(tensor));
+            this.estimates.set_copy(&copy, tensor);
             copies.push((tensor.clone(), copy.clone()));
             copy
         });
@@ -174,7 +174,10 @@ impl Planner<'_> {
             true => OPERATION * 5.0,
             false => OPERATION * 2.0,
         };
-        let result_values = self.estimates.entries(statement.pattern_source.as_ref().unwrap_or(&statement.result));
+        let result_values = match &statement.pattern_source {
+            Some(source) => self.estimates.entries_with_pattern_of(&statement.result.ty, source),
+            None => self.estimates.entries(&statement.result),
+        };
         let per_value = match (&statement.onto, statement.accumulates()) {
             (Some(_), _) => 0.0,
             (_, true) => 2.0 * COPY * statement.result.ty.element.bytes() as f64,
@@ -351,6 +354,7 @@ impl Planner<'_> {
                 let density = self.estimates.density(expr, &context.bound);
                 let cost = |operand: &Expr| {
                     let share = (self.estimates.density(operand, &context.bound) / density).min(1.0);
+                    let share = share * self.estimates.inner_hub_factor(expr, operand, &context.bound);
                     self.expr_cost(operand, &LoopContext { runs: context.runs * share, ..context.clone() }, touched)
                 };
                 operations * OPERATION + operands.iter().map(cost).sum::<f64>()
@@ -358,6 +362,7 @@ impl Planner<'_> {
             _ => {
                 use Opcode::*;
                 let per_operation = match expr {
+                    _ if let Some((_, exponent)) = expr.as_small_power() => OPERATION * (exponent - 1) as f64,
                     Expr::Apply(Operator::Arith(Exp | Log | Tanh | Pow) | Operator::Call(_), _) => FUNCTION,
                     Expr::Apply(Operator::Cast(_), operands) if operands[0].element().bytes() == 2 => WIDENING,
                     _ => OPERATION,

@@ -49,7 +49,9 @@ fn outline(statement: &Statement, named_as: &Statement) -> String {
             LoopRole::Prefetch { .. }
             | LoopRole::Readahead { .. }
             | LoopRole::Stage
+            | LoopRole::Filter
             | LoopRole::Join
+            | LoopRole::Sweep { .. }
             | LoopRole::Mma(_),
         ) => None,
         (name, LoopRole::Visit { lanes: 1, unroll: 1 }) => Some(name),
@@ -163,7 +165,7 @@ pub fn explain(plan: &Plan, prepared: &FxHashSet<TensorVar>) -> String {
     }
     for &param_index in &plan.program.attributes.finite_params {
         text += &format!(
-            "each call checks that {} is finite, and otherwise takes a plan with no padding\n",
+            "each call checks that {} is finite, and otherwise takes a plan that skips absent entries\n",
             plan.program.params[param_index].name
         );
     }

@@ -30,6 +30,10 @@ pub fn write(statement: &Statement) -> String {
         writer.depth = statement.loops[..ordered].iter().filter(|scheduled| !scheduled.role.is_a_hint()).count();
         writer.line("append the workspace's entries in order");
     }
+    if statement.threaded_reduction().is_some() {
+        writer.depth = 0;
+        writer.line("combine the shares' partial results in order");
+    }
     writer.text
 }
 
@@ -99,6 +103,11 @@ impl PseudocodeWriter {
                 LoopRole::Readahead { distance } => format!(", reading {distance} entries ahead"),
                 LoopRole::Spread { threads: LARGEST_SPREAD } => ", spread over the GPU".into(),
                 LoopRole::Spread { threads } => format!(", spread {threads} ways"),
+                LoopRole::Sweep { size: Some(size) } => {
+                    format!(", in one sweep with what follows, by blocks of {size}")
+                }
+                LoopRole::Sweep { size: None } => ", in one sweep with the step before".into(),
+                LoopRole::Filter => ", skipping empty rows by a bit mask".into(),
                 LoopRole::Stage => ", through shared memory".into(),
                 LoopRole::Join => ", in the same launch as the step before".into(),
                 LoopRole::Mma(tile) => format!(", on the tensor cores in tiles of {} x {}", tile.rows, tile.columns),
@@ -247,7 +256,7 @@ fn notation(operator: Operator) -> Notation {
         Operator::Without(number) => Function(format!("unless_{number}")),
         Operator::Otherwise(number) => Function(format!("or_else_{number}")),
         Operator::Stored => Function("stored".into()),
-        Operator::Everywhere => Function("everywhere".into()),
+        Operator::Everywhere => Function("dense".into()),
     }
 }
 

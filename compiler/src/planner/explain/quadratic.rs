@@ -17,12 +17,14 @@ pub fn dense_term<'a>(plan: &Plan, statement: &'a Statement) -> Option<(&'a Expr
     let smallest_shape = sparse.map(|param| plan.estimates.points(&param.ty.shape)).reduce(f64::min)?;
     let least = f64::max(smallest_shape / 2.0, WARN_FROM * plan.estimates.max_stored_values);
     let mut terms = Vec::new();
-    collect_terms(&plan.estimates, &statement.body, &Loop::indices(&statement.loops), 1.0, &mut terms);
+    let indices = Loop::indices(&statement.loops);
+    let share = plan.estimates.density(&statement.body, &indices);
+    collect_terms(&plan.estimates, &statement.body, &indices, share, &mut terms);
     terms.into_iter().find(|&(_, points)| points >= least)
 }
 
 /// Adds `term`, inside loops over `indices`, and then the terms of its reductions, each with how often it is evaluated.
-/// Masks further out let it run at no more than this `share` of the points.
+/// It runs at this `share` of the points.
 fn collect_terms<'a>(
     estimates: &Estimates,
     term: &'a Expr,
@@ -30,13 +32,14 @@ fn collect_terms<'a>(
     share: f64,
     terms: &mut Vec<(&'a Expr, f64)>,
 ) {
-    let share = share.min(estimates.density(term, indices));
     terms.push((term, share * estimates.points_of(indices)));
     let mut pending = vec![(term, share)];
     while let Some((node, share)) = pending.pop() {
         match node {
             Expr::Reduce(_, loops, inner) => {
-                collect_terms(estimates, inner, &[indices, &Loop::indices(loops)].concat(), share, terms)
+                let all = [indices, &Loop::indices(loops)].concat();
+                let share = share * estimates.density(inner, &all) / estimates.density(inner, indices);
+                collect_terms(estimates, inner, &all, share, terms)
             }
             _ => pending
                 .extend(node.children().iter().map(|child| (child, share.min(estimates.density(child, indices))))),

@@ -38,13 +38,9 @@ impl Planner<'_> {
         let block = body.accesses().iter().filter_map(|access| access.block_size(index)).min();
         let extent = block.map_or_else(|| index.size.clone(), |block| Dim::Fixed(block.into()));
         let (size, widest) = (self.estimates.size(&extent), self.machine.vectors().widest_bytes / bytes);
-        let mut lanes = widest;
-        if let Dim::Fixed(size) = extent {
-            lanes = size
-                .next_power_of_two()
-                .clamp((self.machine.vectors().narrowest_bytes / bytes).min(widest).into(), widest.into())
-                as u32;
-        }
+        // A short loop takes a vector that it can fill, since a partial one needs masks.
+        let narrowest = (self.machine.vectors().narrowest_bytes / bytes).min(widest);
+        let lanes = (size.min(widest.into()) as u32).next_power_of_two().clamp(narrowest, widest);
         let fits = elements.iter().all(|&element: &Scalar| self.machine.vectors().has_vector(element, lanes));
         (size > 1.0 && fits).then(|| VectorShape { lanes, vectors: (size / f64::from(lanes)).ceil() as u32 })
     }
@@ -78,6 +74,7 @@ fn can_vectorize(expr: &Expr, index: &IndexVar, path: &[IndexVar], in_loop_bound
         Expr::Apply(Operator::Without(_), operands) if is_sparse_read(&operands[0]) => {
             can_vectorize(&operands[0], index, path, in_loop_bounds)
         }
+        _ if let Some((base, _)) = expr.as_small_power() => can_vectorize(base, index, path, in_loop_bounds),
         Expr::Coordinate(_) | Expr::Within(_) | Expr::Apply(Operator::Without(_) | Operator::Arith(Opcode::Pow), _) => {
             false
         }

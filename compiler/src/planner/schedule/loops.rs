@@ -11,7 +11,13 @@ pub fn block_loop(index: &IndexVar, size: u32) -> Loop {
 
 pub fn without_threads(statement: &Statement) -> Statement {
     let loops = statement.loops.iter().filter(|scheduled| !matches!(scheduled.role, LoopRole::Thread { .. }));
-    Statement { loops: loops.cloned().collect(), ..statement.clone() }
+    let serial = Statement { loops: loops.cloned().collect(), ..statement.clone() };
+    // A reduction that came among the statement's loops only so that threads could split it goes back into the body.
+    let (outer, body) = serial.split_off_inner_reduction();
+    match statement.threaded_reduction().is_some() && outer.iter().all(|outer| serial.indices.contains(&outer.index)) {
+        true => Statement { loops: outer.to_vec(), body, ..serial.clone() },
+        false => serial,
+    }
 }
 
 /// Whether one of the `required` constraints leaves `index` at most one value inside loops over `outer`. The loop over
@@ -61,14 +67,28 @@ pub fn find_pattern_source<'e>(statement: &Statement, body: &'e Expr) -> Option<
             result.encoding.position_width.or(source_type.encoding.position_width);
         result_with_widths.encoding.coordinate_width =
             result.encoding.coordinate_width.or(source_type.encoding.coordinate_width);
-        let subscripts = access.levels().map(|(_, subscript)| subscript.clone());
-        source_type.encoding.is_plain()
+        let mut subscripts = access.levels().zip(&order).take(result.encoding.pattern_depth());
+        result.encoding.is_plain()
             && source_type.can_share_pattern_with(&result_with_widths)
-            && subscripts.eq(order.iter().cloned().map(Subscript::Index))
-            && body.has_pattern_of(access)
+            && subscripts.all(|((_, subscript), index)| subscript.is(index))
+            && body.can_share_pattern_of(access)
     };
     let has_a_pattern = !result.encoding.is_dense() && body.fill() == Fill::Absent(result.fill());
     has_a_pattern
         .then(|| body.accesses().into_iter().filter(|access| !access.is_dense()).find(can_be_the_source))
         .flatten()
+}
+
+/// The free indices of `expr`, in the order in which its operands store them. An index that an equation ties to a level
+/// takes the place of that level.
+pub fn free_indices_in_storage_order(expr: &Expr) -> Vec<IndexVar> {
+    let (required, mut indices) = (expr.required_constraints(), expr.indices());
+    let with_ties = |index: IndexVar| {
+        let tied = required.iter().filter(|constraint| constraint.is_equation() && constraint.form.uses(&index));
+        tied.flat_map(|equation| equation.form.indices()).chain([index.clone()]).collect::<Vec<_>>()
+    };
+    let stored: Vec<IndexVar> =
+        expr.accesses().iter().flat_map(|access| access.indices()).flat_map(with_ties).collect();
+    indices.sort_by_key(|index| stored.iter().position(|known| known == index).unwrap_or(usize::MAX));
+    indices
 }

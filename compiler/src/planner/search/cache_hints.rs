@@ -38,6 +38,9 @@ const COPIED_STRIPS_AHEAD: u32 = 16;
 /// How many positions ahead a sparse operand that comes from main memory is read.
 const POSITIONS_AHEAD: u32 = 384;
 
+/// The mean lengths of rows at which it is hard to predict whether one is empty.
+const FILTERED_LENGTHS: std::ops::Range<f64> = 0.03..0.8;
+
 /// The hardware prefetcher follows a longer row by itself.
 const MAX_PREFETCHED_ROW_BYTES: f64 = 768.0;
 
@@ -66,7 +69,26 @@ impl Planner<'_> {
             self.prefetch_strips(&mut statement, &tiled);
             statement.body = self.with_inner_prefetches(&statement.body, &tiled);
         }
+        if self.guidance.allows(Optimisation::Bitmaps) {
+            self.filter_empty_rows(&mut statement);
+        }
         statement
+    }
+
+    /// Adds a filter to a loop over entries that lead to rows of another operand, if those are often empty.
+    fn filter_empty_rows(&mut self, statement: &mut Statement) {
+        let (accesses, path) = (statement.body.accesses(), Loop::indices(&statement.loops));
+        let has_empty_rows = |index: &&IndexVar| {
+            let rows = accesses.iter().find(|access| access.has_row_at(index));
+            let is_stepped = accesses.iter().any(|access| access.steps_through(index));
+            rows.filter(|_| is_stepped).is_some_and(|rows| {
+                let length = self.estimates.entries(&rows.tensor) / self.estimates.size(&index.size);
+                self.guidance.decide(FILTERED_LENGTHS.contains(&length))
+            })
+        };
+        let Some(index) = path.iter().rev().find(has_empty_rows) else { return };
+        let position = statement.loops.iter().rposition(|scheduled| scheduled.index == *index).expect("it has a loop");
+        statement.loops.insert(position, Loop { index: index.clone(), role: LoopRole::Filter });
     }
 
     /// Whether the back end emits a prefetch as one instruction, and not as a function call.

@@ -211,7 +211,7 @@ fn is_full_or_has_zero_fill(expr: &Expr) -> bool {
 
 /// Whether `factor` is 1 or -1 wherever it is present, so that it can move anywhere in a product without changing how
 /// that rounds.
-fn is_exact(factor: &Expr) -> bool {
+pub fn is_exact(factor: &Expr) -> bool {
     match factor {
         Expr::Literal(number, element) => [1, -1].iter().any(|&unit| *number == Number::integer(unit).cast(*element)),
         Expr::Within(_) | Expr::Apply(Operator::Stored, _) => true,

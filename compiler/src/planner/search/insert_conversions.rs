@@ -37,6 +37,7 @@ impl Planner<'_> {
                 conversion.statement = Statement { local_levels: local, ..without_threads(&conversion.statement) };
             }
             let copy = this.emit(conversion);
+            this.estimates.set_copy(&copy, tensor);
             this.conversions.extend((local == 0).then(|| (key, copy.clone())));
             copy
         })

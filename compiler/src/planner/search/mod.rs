@@ -13,7 +13,7 @@
 //!
 //! `statements/` and `transposed_result` sit above that: they try other ways to cut the work into statements, and call
 //! `best_schedule` to price each. `insert_conversions`, `copy_schedules` and `cache_hints` finish the winner.
-//! `alignment` and `join_launches` run last, on the whole planned program.
+//! `alignment`, `sweeps` and `join_launches` run last, on the whole planned program.
 
 mod alignment;
 mod cache_hints;
@@ -29,6 +29,7 @@ mod loop_order;
 mod pad_to_dense;
 mod register_tiles;
 pub mod statements;
+mod sweeps;
 mod tensor_cores;
 mod threads;
 mod transposed_result;

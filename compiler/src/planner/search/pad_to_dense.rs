@@ -20,7 +20,7 @@ const PADDED_FROM: f64 = 0.4;
 
 /// The access that `factor` reads, with or without a cast. Returns `None` for any other expression, and for a cast that
 /// could overflow to infinity.
-fn as_read(factor: &Expr) -> Option<&Access> {
+pub fn as_read(factor: &Expr) -> Option<&Access> {
     match factor {
         Expr::Read(access) => Some(access),
         Expr::Apply(Operator::Cast(to), operands) => {

@@ -6,14 +6,15 @@
 //!                                          y[m] = sum[k](a[m, k] * x[k])
 //! ```
 //!
-//! The split index is always one of the result's. So no two tasks write the same element, and the result does not
-//! depend on how the tasks are scheduled. `gpu_grid.rs` is the counterpart for a GPU.
+//! The split index is one of the result's, or else the outermost reduced one, where each task gets a result of its own.
+//! So no two tasks write the same element, and the result does not depend on how the tasks are scheduled. `gpu_grid.rs`
+//! is the counterpart for a GPU.
 
-use sparsec_dialects::{Assembly, LARGEST_FACTOR, LoopRole};
+use sparsec_dialects::{Assembly, LARGEST_FACTOR, LoopRole, MAX_RANK};
 
 use crate::planner::cost::AMORTISED_CALLS;
 use crate::planner::schedule::candidate::Candidate;
-use crate::planner::{Optimisation, Planner};
+use crate::planner::{MAX_GROWTH, Optimisation, Planner};
 use crate::target::{Cpu, Machine};
 use crate::tensor::{IndexVar, Loop, Statement};
 
@@ -27,6 +28,13 @@ const SKIP_CYCLES: f64 = 3.0;
 const SEARCH_CYCLES: f64 = 150.0;
 /// The cycles to copy one entry when the tasks' pieces of a sparse result are joined.
 const JOIN_CYCLES: f64 = 2.0;
+/// The cycles to clear, copy and combine one element of a task's partial result.
+const PARTIAL_CYCLES: f64 = 3.0;
+/// The cycles to allocate a task's partial result, and those to start the tasks that combine them all.
+const ALLOCATION_CYCLES: f64 = 300.0;
+const COMBINATION_CYCLES: f64 = 10_000.0;
+/// Tasks get at most this share of their work in partial results, if fewer tasks could avoid that.
+const MOST_PARTIAL_SHARE: f64 = 0.02;
 
 /// A way to divide a statement into tasks.
 struct ThreadSplit {
@@ -34,6 +42,15 @@ struct ThreadSplit {
     shares: Vec<(IndexVar, u32)>,
     /// The cycles that the split adds to the work of each thread.
     overhead: f64,
+}
+
+/// How many coordinates of `index` one iteration of its loop in `statement` covers.
+fn step_of(statement: &Statement, index: &IndexVar) -> f64 {
+    let step = statement.loops.iter().find_map(|scheduled| match scheduled.role {
+        LoopRole::Visit { lanes, unroll } if scheduled.index == *index => Some(lanes * unroll),
+        _ => None,
+    });
+    step.unwrap_or(1).into()
 }
 
 impl Planner<'_> {
@@ -59,19 +76,58 @@ impl Planner<'_> {
     /// Adds thread loops to `statement` if they pay, given the cycles of `work` that it takes on one thread. Returns
     /// the cycles that it then takes.
     fn map_to_threads(&mut self, cpu: &Cpu, statement: &mut Statement, work: f64) -> f64 {
-        if work >= cpu.min_parallel_cycles as f64
-            && self.guidance.allows(Optimisation::Threads)
-            && let Some(ThreadSplit { shares, overhead }) = self.choose_split(cpu, statement)
-            && let points = self.estimates.points(shares.iter().map(|(index, _)| &index.size))
-            && let threads = points.min(cpu.threads.into())
-            && threads > 1.0
-            && self.guidance.decide(work / threads + overhead < work)
-        {
-            let loops = shares.into_iter().map(|(index, tasks)| Loop { index, role: LoopRole::Thread { tasks } });
-            statement.loops.splice(..0, loops);
-            return work / threads + overhead;
+        if work < cpu.min_parallel_cycles as f64 || !self.guidance.allows(Optimisation::Threads) || cpu.threads < 2 {
+            return work;
         }
-        work
+        let by_result = self.choose_split(cpu, statement).map(|split| (statement.clone(), split));
+        let timed = |(statement, split): (Statement, ThreadSplit)| {
+            let points = self.estimates.points(split.shares.iter().map(|(index, _)| &index.size));
+            // A task that gets less than a register tile takes as long as one that gets a whole tile.
+            let steps = points / split.shares.iter().map(|(index, _)| step_of(&statement, index)).product::<f64>();
+            let cycles = work / steps.clamp(1.0, cpu.threads.into()) + split.overhead;
+            (points > 1.0).then_some((statement, split, cycles))
+        };
+        let mut options =
+            Vec::from_iter(by_result.into_iter().chain(self.split_reduction(cpu, statement, work)).filter_map(timed));
+        if let [(.., by_result), (.., by_reduction)] = options[..] {
+            options.swap(0, usize::from(self.guidance.decide(by_reduction < by_result)));
+        }
+        match options.into_iter().next() {
+            Some((mut threaded, ThreadSplit { shares, .. }, cycles)) if self.guidance.decide(cycles < work) => {
+                let loops = shares.into_iter().map(|(index, tasks)| Loop { index, role: LoopRole::Thread { tasks } });
+                threaded.loops.splice(..0, loops);
+                *statement = threaded;
+                cycles
+            }
+            _ => work,
+        }
+    }
+
+    /// How threads would divide the outermost reduction of `statement`, and the statement with that reduction among its
+    /// own loops. `None` if the tasks' partial results would take too much memory.
+    fn split_reduction(&self, cpu: &Cpu, statement: &Statement, work: f64) -> Option<(Statement, ThreadSplit)> {
+        let ty = &statement.result.ty;
+        // The partitioner has fitted a tile's body to its memory.
+        (ty.encoding.is_dense() && ty.encoding.is_plain() && ty.rank() < MAX_RANK && !cpu.is_simulated).then_some(())?;
+        let is_reduced = |scheduled: &Loop| !statement.indices.contains(&scheduled.index);
+        let factored = match statement.loops.iter().any(is_reduced) {
+            true => statement.clone(),
+            false => statement.factor_in_place()?,
+        };
+        // Under a loop over the result, each task would repeat the search for its range.
+        let position = factored.loops.iter().position(is_reduced)?;
+        let (index, outer) = (&factored.loops[position].index, Loop::indices(&factored.loops[..position]));
+        let is_searched =
+            !outer.is_empty() && factored.body.accesses().iter().any(|access| access.steps_through(index));
+        let is_tied =
+            factored.body.required_constraints().iter().any(|constraint| constraint.determines(index, &outer));
+        let (points, threads) = (self.estimates.points(&ty.shape), f64::from(cpu.threads));
+        let per_task = PARTIAL_CYCLES * points + ALLOCATION_CYCLES;
+        let rounds = (MOST_PARTIAL_SHARE * work / threads / per_task).clamp(1.0, cpu.tasks_per_thread.into()).floor();
+        let fits = 2.0 * rounds * threads * points <= MAX_GROWTH * self.estimates.max_stored_values;
+        let overhead = rounds * per_task + if ty.rank() == 0 { 0.0 } else { COMBINATION_CYCLES };
+        let split = ThreadSplit { shares: vec![(index.clone(), cpu.threads * rounds as u32)], overhead };
+        (fits && !is_searched && !is_tied).then_some((factored, split))
     }
 
     /// How threads would divide `statement`, or `None` if no index can be split.

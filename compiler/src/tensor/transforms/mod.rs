@@ -2,11 +2,13 @@
 //! leave the choice of schedules to the planner.
 
 pub mod context;
+pub mod cse;
 pub mod demand;
 pub mod drop_empty;
 pub mod inline;
 pub mod invert_gather;
 pub mod level_space;
+pub mod open_chains;
 pub mod repack;
 pub mod split_fill;
 pub mod split_setup;

@@ -53,7 +53,7 @@ class Jax(Numpy):
             selection = selection._replace(gathers=clamped)
         return indexing.gather(self.program, selection)
 
-    def _wrap_negative(self, indices: Value, size: int) -> Value:
+    def _wrap_negative(self, indices: Value, size: Value) -> Value:
         """Adds `size` to each negative index."""
         indices = self._widen(indices)
         is_negative, wrapped = self._apply(np.less, indices, 0), self._apply(np.add, indices, size)
@@ -63,8 +63,8 @@ class Jax(Numpy):
         if mode not in (None, "fill"):
             return super().take(a, indices, axis, mode=str(mode))
         along = normalize_axis_index(0 if axis is None else axis, a.ndim)
-        indices = self._wrap_negative(indices, self._size(a, along))
-        is_inside = self._apply(np.equal, indices, self._clamp(indices, a.shape[along]))
+        indices = self._wrap_negative(indices, size := self._size(a, along))
+        is_inside = self._apply(np.equal, indices, self._clamp(indices, size))
         axes: Sequence[int | None] = [*range(indices.ndim), *[None] * (a.ndim - along - 1)]
         taken = super().take(a, indices, axis, mode="clip")
         return elementwise.where(

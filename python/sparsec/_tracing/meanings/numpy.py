@@ -201,16 +201,15 @@ class Numpy:
             raise ValueError(f"the mode of `take` must be 'raise', 'clip' or 'wrap', not {mode!r}")
         return indexing.gather(self.program, indexing.select(self.program, a, [*[slice(None)] * axis, indices]))
 
-    def _size(self, a: Value, axis: int) -> int:
-        """The size of an axis as a constant, which makes the trace hold only for these exact shapes."""
-        self.program.reads_a_shape = True
-        return a.shape[axis]
+    def _size(self, a: Value, axis: int) -> Value:
+        return self.program.count([a.sizes[axis]])
 
     def _widen(self, indices: Value) -> Value:
         return self._cast(indices, np.dtype(np.int64)) if indices.dtype.kind in "iu" else indices
 
-    def _clamp(self, indices: Value, size: int) -> Value:
-        return self._apply(np.minimum, self._apply(np.maximum, self._widen(indices), 0), size - 1)
+    def _clamp(self, indices: Value, size: Value) -> Value:
+        last = self._apply(np.subtract, size, 1)
+        return self._apply(np.minimum, self._apply(np.maximum, self._widen(indices), 0), last)
 
     # Products
 
@@ -240,10 +239,13 @@ class Numpy:
         dtype = np.dtype(dtype if dtype is not None else np.float64 if a.dtype.kind in "biu" else a.dtype)
         # Sum half precision in `float32`, since the total and the count may exceed the largest `float16`.
         total = contraction.reduce(self.program, "sum", a, axis, FLOAT32 if is_half(dtype) else dtype, keepdims)
-        count = math.prod(self._size(a, reduced_axis) for reduced_axis in contraction.reduced_axes(a, axis))
-        return self._cast(
-            self._apply(np.divide, total, count) if count else self._apply(np.add, total, math.nan), dtype
-        )
+        count = self.program.count([a.sizes[reduced_axis] for reduced_axis in contraction.reduced_axes(a, axis)])
+        if total.is_sparse:
+            # The mean of no elements is NaN everywhere, and so another trace.
+            self.program.reads_a_shape = True
+            if not math.prod(a.shape[reduced_axis] for reduced_axis in contraction.reduced_axes(a, axis)):
+                return self._cast(self._apply(np.add, total, math.nan), dtype)
+        return self._cast(self._apply(np.divide, total.with_empty_reductions(), count), dtype)
 
     def sum(self, a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
         return self.reduce("sum", a, axis, dtype, keepdims)

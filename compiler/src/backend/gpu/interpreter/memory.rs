@@ -61,8 +61,8 @@ struct LaunchBuffer {
 #[derive(Default)]
 pub struct RaceCheckedMemory {
     buffers: Vec<LaunchBuffer>,
-    /// The `gpu.shared` operations that each group of the current block has run. Their buffers are the last of `buffers`, in this
-    /// order.
+    /// The `gpu.shared` operations that each group of the current block has run. Their buffers are the last of
+    /// `buffers`, in this order.
     shared_ops: Vec<(Op, u64)>,
 }
 
@@ -79,8 +79,8 @@ impl RaceCheckedMemory {
         self.buffers.truncate(self.buffers.len() - self.shared_ops.drain(..).count());
     }
 
-    /// Returns the handle of the buffer that the `gpu.shared` operation `op` gives this `group`. The first thread to ask
-    /// allocates it.
+    /// Returns the handle of the buffer that the `gpu.shared` operation `op` gives this `group`. The first thread to
+    /// ask allocates it.
     pub fn shared_buffer(
         &mut self,
         op: Op,

@@ -184,7 +184,8 @@ fn copy<'c>(
     let select = |emitter: &LlvmEmitter<'_, 'c>, valid, other| {
         expect_built(emitter.builder.build_select::<LlvmValue, _>(is_valid.into_int_value(), valid, other, ""))
     };
-    // An invalid copy reads the first chunk, so that no branch keeps the loads of a stage from being in flight together.
+    // An invalid copy reads the first chunk, so that no branch keeps the loads of a stage from being in flight
+    // together.
     let source = select(emitter, emitter.pointer(from).into(), from.buffer);
     let chunk = emitter.load(&ty, Address::at(source, 0), None);
     emitter.mark_aligned(CHUNK_BYTES as u32);

@@ -1,7 +1,7 @@
 //! Copies a stage of a product's factors from global to shared memory, with zeros past their edges.
 //!
-//! Whole aligned chunks go by `gpu.copy`, which does not wait for them. A factor whose rows are not aligned, or that has
-//! to be transposed on the way, goes element by element.
+//! Whole aligned chunks go by `gpu.copy`, which does not wait for them. A factor whose rows are not aligned, or that
+//! has to be transposed on the way, goes element by element.
 
 use sparsec_dialects::{Builder, CHUNK_BYTES, ForAttributes, GpuCopyOp, Opcode, Predicate, Scalar, Value};
 use sparsec_runtime::gpu::fragments::{self, TILE_WORDS, VALUE_WORDS};

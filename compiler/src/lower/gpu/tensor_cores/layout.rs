@@ -98,8 +98,8 @@ impl DenseTile {
         [row, builder.multiply_add(panel, width, within)]
     }
 
-    /// The word at which a chunk starts in its stage, as [`SharedTile::position`] has it. Its row and its chunk are each
-    /// the sum of a `variable` and a `constant` that have no bit in common.
+    /// The word at which a chunk starts in its stage, as [`SharedTile::position`] has it. Its row and its chunk are
+    /// each the sum of a `variable` and a `constant` that have no bit in common.
     ///
     /// The swizzle is linear in those bits. So accesses whose constants differ share most of this arithmetic, and need
     /// few registers.

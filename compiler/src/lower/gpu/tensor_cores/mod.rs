@@ -226,7 +226,8 @@ impl BlockProduct<'_> {
             // Whole stages of the last block may lie past the edge.
             depth.room = Some(builder.sub(product.depth, depth.first));
         }
-        // The padding of a block that overhangs the matrix may hold anything, so the extents stop at the matrix's edges.
+        // The padding of a block that overhangs the matrix may hold anything, so the extents stop at the matrix's
+        // edges.
         let extents = [
             Extent { first: builder.index(0), ..self.rows },
             Extent { first: builder.by_constant(Opcode::Mul, piece, self.layout.depth), ..depth },

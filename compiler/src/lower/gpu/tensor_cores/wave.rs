@@ -62,9 +62,9 @@ impl PartProduct for WaveProduct<'_> {
 }
 
 impl WaveProduct<'_> {
-    /// The word of its stage at which the lane's quarter of a fragment of `tile` begins. The tile's side lies along this
-    /// `axis` of the result, and a fragment is this many `chunks` deep. `place` counts fragments along the side and the
-    /// depth.
+    /// The word of its stage at which the lane's quarter of a fragment of `tile` begins. The tile's side lies along
+    /// this `axis` of the result, and a fragment is this many `chunks` deep. `place` counts fragments along the side
+    /// and the depth.
     fn first_word(&self, builder: &mut Builder, tile: DenseTile, axis: usize, chunks: i64, place: [i64; 2]) -> Value {
         let [q, i] = div_rem(builder, self.0.lane, SIDE);
         let (row, word) = (builder.add(self.0.corner[axis], i), builder.by_constant(Opcode::Mul, q, chunks));

@@ -1,4 +1,5 @@
-//! The `shared_table` workspace: a set of up to [`CAPACITY`] coordinates, which the lanes of a GPU's warp fill together.
+//! The `shared_table` workspace: a set of up to [`CAPACITY`] coordinates, which the lanes of a GPU's warp fill
+//! together.
 //!
 //! A hash table with linear probing finds the duplicates. The lane that claims a slot also appends its coordinate to a
 //! list. The list is never sorted: each coordinate's place in the row is the number of smaller ones.

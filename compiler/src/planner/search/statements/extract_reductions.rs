@@ -14,7 +14,7 @@ use sparsec_dialects::MAX_RANK;
 use super::temporary::Replacement;
 use crate::planner::cost::STATEMENT_CYCLES;
 use crate::planner::schedule::candidate::Candidate;
-use crate::planner::schedule::loops::find_pattern_source;
+use crate::planner::schedule::loops::{find_pattern_source, free_indices_in_storage_order};
 use crate::planner::search::flat_product::{FlatProduct, Grouping};
 use crate::planner::{MAX_GROWTH, Optimisation, Planner};
 use crate::tensor::{Expr, IndexVar, Indexed, Statement};
@@ -116,20 +116,6 @@ fn offer_reductions(
         })
 }
 
-/// The free indices of `expr`, in the order in which its operands store them. An index that an equation ties to a level
-/// takes the place of that level.
-pub fn free_indices_in_storage_order(expr: &Expr) -> Vec<IndexVar> {
-    let (required, mut indices) = (expr.required_constraints(), expr.indices());
-    let with_ties = |index: IndexVar| {
-        let tied = required.iter().filter(|constraint| constraint.is_equation() && constraint.form.uses(&index));
-        tied.flat_map(|equation| equation.form.indices()).chain([index.clone()]).collect::<Vec<_>>()
-    };
-    let stored: Vec<IndexVar> =
-        expr.accesses().iter().flat_map(|access| access.indices()).flat_map(with_ties).collect();
-    indices.sort_by_key(|index| stored.iter().position(|known| known == index).unwrap_or(usize::MAX));
-    indices
-}
-
 /// The number of loops in all the reductions of `expr`.
 fn count_loops(expr: &Expr) -> usize {
     let at_this_node = if let Expr::Reduce(_, loops, _) = expr { loops.len() } else { 0 };
@@ -205,6 +191,12 @@ impl Planner<'_> {
             let indices = free_indices_in_storage_order(&part);
             if indices.len() <= MAX_RANK && offers.iter().all(|(known, _)| known.body != part) {
                 let temporary = self.choose_format(&name, indices, part, statement.location);
+                // Where many terms meet in one entry, a product of sparse operands is far smaller than it is estimated.
+                // Storing it then saves that factor in the next such product, and otherwise it costs little.
+                if statement.is_assembled() && temporary.is_assembled() {
+                    let entries = self.estimates.clustered_entries(&temporary.body, &temporary.indices);
+                    self.estimates.set_entries(&temporary.result, entries);
+                }
                 let body = rebuild(Expr::Read(temporary.target()));
                 let is_only_a_copy =
                     matches!(body, Expr::Read(_)) && temporary.indices.len() == statement.indices.len();

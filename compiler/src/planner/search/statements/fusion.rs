@@ -22,6 +22,11 @@ const MAX_COPIED_NODES: usize = 16;
 /// A reader that is sparser than this needs only a sample of a dense `let`.
 const SAMPLING_DENSITY: f64 = 0.5;
 
+/// A dense `let` that is much larger than the operands is still stored if each value is read this many times, and it
+/// has at most this many values.
+const REUSES: f64 = 100.0;
+const MAX_REUSED_VALUES: f64 = (1 << 27) as f64;
+
 /// The most nested sums that are inlined into a further product. The search for a grouping grows steeply with their
 /// number.
 const MAX_CHAIN: usize = 6;
@@ -49,7 +54,14 @@ impl Planner<'_> {
                 < SAMPLING_DENSITY * self.estimates.points_of(&site.reader.indices)
         };
         let is_only_sampled = || body.is_full() && statement.indices.len() > 1 && sites.iter().all(is_sampled);
-        let can_be_copied = inline::is_cheap(body) || (body.node_count() <= MAX_COPIED_NODES && is_only_sampled());
+        // Each reader can then regroup a large product, so that it is never formed.
+        let is_only_contracted = || {
+            let entries = self.estimates.result_entries(statement);
+            let shrinks = |site: &ReadSite| self.estimates.points_of(&site.reader.indices) * IMPLICIT_FROM < entries;
+            self.is_superlinear(statement) && sites.iter().all(|site| site.is_contracted && shrinks(site))
+        };
+        let is_small = body.node_count() <= MAX_COPIED_NODES;
+        let can_be_copied = inline::is_cheap(body) || (is_small && (is_only_sampled() || is_only_contracted()));
         (sites.len() <= 1 || can_be_copied) && sites.iter().all(|site| self.suits(site, statement, later))
     }
 
@@ -70,12 +82,16 @@ impl Planner<'_> {
         }
         let entries = estimates.result_entries(definition);
         let evaluations = estimates.points_of(&site.enclosing) * estimates.density(site.term, &site.enclosing);
-        if entries > MAX_GROWTH * estimates.max_stored_values || evaluations * IMPLICIT_FROM < entries {
+        // Dense loops over a stored value are many times quicker than merges of its sparse operands.
+        let is_much_reused = body.is_full() && !body.has_reduction() && evaluations > REUSES * entries;
+        let is_too_large =
+            entries > MAX_GROWTH * estimates.max_stored_values && !(is_much_reused && entries <= MAX_REUSED_VALUES);
+        if is_too_large || evaluations * IMPLICIT_FROM < entries {
             return true;
         }
         if !body.has_reduction() {
             // A sparse value drives the outer loops, so that code motion computes it once for each entry.
-            return !body.is_full() || inline::is_as_cheap_as_a_load(body);
+            return !body.is_full() || inline::is_as_cheap_as_a_load(body) && body.reads_only_dense_tensors();
         }
         site.is_contracted
             && FlatProduct::is_compound(body)

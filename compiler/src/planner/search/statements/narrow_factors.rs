@@ -10,7 +10,7 @@
 
 use sparsec_dialects::{ProductTile, Reduction, Scalar, TensorType};
 
-use super::extract_reductions::free_indices_in_storage_order;
+use crate::planner::schedule::loops::free_indices_in_storage_order;
 use crate::planner::{MAX_GROWTH, Optimisation, Planner};
 use crate::target::{Machine, TensorCores};
 use crate::tensor::{Expr, Indexed, Operator, Statement, TensorVar};

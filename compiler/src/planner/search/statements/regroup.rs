@@ -15,7 +15,7 @@ use sparsec_dialects::{Scalar, TensorType};
 use crate::planner::schedule::candidate::Candidate;
 use crate::planner::search::flat_product::{FlatProduct, Grouping};
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Access, Expr, Fill, Indexed, Statement, Step, TensorVar};
+use crate::tensor::{Access, Expr, Fill, Indexed, Operator, Statement, Step, TensorVar};
 
 /// A written order that costs more than this many times the regrouped one is never run, not even after an overflow.
 const PROHIBITIVE_RATIO: f64 = 100.0;
@@ -83,7 +83,14 @@ impl Planner<'_> {
     }
 
     /// Like [`Planner::plan`], for a statement that writes this kind of `memory`.
-    pub fn plan_into(&mut self, statement: Statement, memory: ResultMemory) -> TensorVar {
+    pub fn plan_into(&mut self, mut statement: Statement, memory: ResultMemory) -> TensorVar {
+        // A dense result has the fill value wherever its body is absent, and its loops can skip those points.
+        if let Expr::Apply(Operator::Everywhere, operands) = &statement.body
+            && statement.result.ty.encoding.is_dense()
+            && operands[0].fill() == Fill::ZERO
+        {
+            statement.body = operands[0].clone();
+        }
         if self.trial_grouping.is_some() || !any_product(&statement.body, FlatProduct::can_regroup) {
             return self.plan_with_current_grouping(statement);
         }

@@ -14,10 +14,11 @@
 //! a reader needs one. The mask is a dense `bool` tensor that is false where the temporary is absent, over only the
 //! indices that its presence depends on.
 
-use sparsec_dialects::{Number, Scalar, Span, TensorType};
+use sparsec_dialects::{Encoding, Level, LevelKind, Number, Scalar, Span, TensorType};
 
 use super::narrow_factors::narrow_operand;
 use crate::planner::{Optimisation, Planner};
+use crate::tensor::presence_needs::operands_needing_presence;
 use crate::tensor::transforms::inline::{self, LetDefinition};
 use crate::tensor::{Access, Expr, Fill, IndexVar, Indexed, Operator, Statement, Step, TensorVar};
 
@@ -65,6 +66,20 @@ impl StoredTemporary {
     }
 }
 
+/// An access that has the pattern of `body`, and the indices of its levels down to the last sparse one. Those must be
+/// distinct, and among the `indices` of the temporary that is to share them.
+fn find_sparse_levels<'e>(body: &'e Expr, indices: &[IndexVar]) -> Option<(&'e Access, Vec<IndexVar>)> {
+    let is_padded = body.tests_padding();
+    body.accesses().into_iter().filter(|_| !is_padded).find_map(|access| {
+        let encoding = &access.tensor.ty.encoding;
+        let mut leading: Vec<IndexVar> = Vec::new();
+        for (_, subscript) in access.levels().take(encoding.pattern_depth()) {
+            leading.push(indices.iter().find(|index| subscript.is(index) && !leading.contains(index))?.clone());
+        }
+        (encoding.can_be_appended_to() && body.can_share_pattern_of(access)).then_some((access, leading))
+    })
+}
+
 impl Planner<'_> {
     /// Decides whether to inline the `let` that `statement` defines into the `later` steps. If not, plans it as a
     /// temporary.
@@ -93,10 +108,7 @@ impl Planner<'_> {
                 self.replacements.insert(tensor.clone(), Replacement::Inlined(definition, location));
                 return;
             }
-            let statement_to_store = match value.is_full() {
-                true => Statement::new(tensor.clone(), indices.clone(), value, location),
-                false => self.choose_format(&tensor.name, indices.clone(), value, location),
-            };
+            let statement_to_store = self.choose_format(&tensor.name, indices.clone(), value, location);
             let stored = StoredTemporary { indices, ..self.materialize(statement_to_store) };
             self.replacements.insert(tensor.clone(), Replacement::Stored(stored));
         }
@@ -104,28 +116,29 @@ impl Planner<'_> {
 
     /// A statement that computes `body` into a new temporary, whose dimensions may be in another order than `indices`.
     ///
-    /// The temporary takes the format of an operand that has the same pattern, if there is one. Otherwise it is dense,
-    /// unless a dense array would be far larger than both its entries and the kernel's operands.
+    /// The temporary takes the sparse levels of an operand that has the same pattern, if there is one, with dense
+    /// levels below for any other indices. Otherwise it is dense, unless a dense array would be far larger than both
+    /// its entries and the kernel's operands.
     pub fn choose_format(&mut self, name: &str, mut indices: Vec<IndexVar>, body: Expr, location: Span) -> Statement {
         let mut ty = TensorType::dense(body.element(), indices.iter().map(|index| index.size.clone()).collect());
         let fill = if let Fill::Absent(fill) = body.fill() { fill } else { Number::ZERO };
         let entries = self.estimates.entries_of(&body, &indices).max(1.0);
-        let has_every_index = |access: &Access| {
-            access.subscripts.len() == indices.len()
-                && indices.iter().all(|index| access.subscripts.iter().any(|subscript| subscript.is(index)))
-        };
-        let can_be_the_pattern_source = |access: &&Access| {
-            access.tensor.ty.encoding.can_be_appended_to()
-                && access.tensor.ty.encoding.is_plain()
-                && !body.any(&mut |node| matches!(node, Expr::Within(constraint) if constraint.fails_only_in_padding))
-                && has_every_index(access)
-                && body.has_pattern_of(access)
-        };
-        if let Some(pattern_source) = body.accesses().into_iter().find(can_be_the_pattern_source) {
-            indices.sort_by_key(|index| pattern_source.subscripts.iter().position(|subscript| subscript.is(index)));
-            ty = TensorType { element: ty.element, ..TensorType::clone(&pattern_source.tensor.ty) };
+        if let Some((source, leading)) = find_sparse_levels(&body, &indices) {
+            let (source_type, depth) = (&source.tensor.ty, leading.len());
+            if source.has_distinct_indices() && source.indices().len() == indices.len() && source.is_bound(&indices) {
+                indices.sort_by_key(|index| source.subscripts.iter().position(|subscript| subscript.is(index)));
+                ty = TensorType { element: ty.element, ..TensorType::clone(source_type) };
+            } else {
+                indices.sort_by_key(|index| leading.iter().position(|leader| leader == index).unwrap_or(depth));
+                let shared = source_type.encoding.levels()[..depth].iter().enumerate();
+                let dense = (depth..indices.len()).map(|dimension| Level::new(dimension, LevelKind::Dense));
+                let levels = shared.map(|(dimension, level)| Level { dimension, ..*level }).chain(dense);
+                ty.shape = indices.iter().map(|index| index.size.clone()).collect();
+                ty.encoding = Encoding::new(levels).expect("dense levels can follow any others");
+            }
         } else if !body.is_full()
-            && self.estimates.points_of(&indices) > 4.0 * entries.max(self.estimates.max_stored_values)
+            && self.estimates.points_of(&indices)
+                > 4.0 * self.estimates.clustered_entries(&body, &indices).max(self.estimates.max_stored_values)
         {
             ty.encoding = self.sparse_encoding(&ty, 0..ty.rank());
         }
@@ -146,6 +159,10 @@ impl Planner<'_> {
     /// What the plan stores for `tensor`, or `None` for a parameter or an inlined `let`.
     pub fn stored_temporary(&self, tensor: &TensorVar) -> Option<&StoredTemporary> {
         if let Replacement::Stored(stored) = self.replacements.get(tensor)? { Some(stored) } else { None }
+    }
+
+    fn has_a_mask(&self, tensor: &TensorVar) -> bool {
+        self.stored_temporary(tensor).is_some_and(|stored| !matches!(stored.mask, TemporaryMask::NotNeeded))
     }
 
     /// A read of the mask of the temporary that is stored for `tensor`, and that temporary's fill value. The first call
@@ -174,7 +191,9 @@ impl Planner<'_> {
     /// `statement` with its schedule reset, and with each read replaced as `self.replacements` says. A `let` is stored
     /// after all if it cannot be inlined here, or would make the statement too large.
     pub fn with_replacements(&mut self, statement: &Statement) -> Statement {
-        let (whole, presence_matters) = (statement.whole_body(), !statement.result.ty.encoding.is_dense());
+        let whole = statement.whole_body();
+        let presence_matters =
+            !statement.result.ty.encoding.is_dense() && !self.values_only.contains(&statement.result);
         for access in whole.accesses() {
             if let Some(Replacement::Inlined(definition, _)) = self.replacements.get(&access.tensor)
                 && !definition.can_replace(access)
@@ -212,8 +231,16 @@ impl Planner<'_> {
                 }
             }
             Expr::Apply(Operator::Stored, operands) => self.replace_reads(&operands[0], true).pattern(),
+            // A read of a dense temporary with no mask is full already, and other rewrites then see a plain read.
+            Expr::Apply(Operator::Everywhere, operands) => self.replace_reads(&operands[0], false).into_full(),
             Expr::Apply(operator, operands) => {
-                let needs = self.operands_needing_presence(*operator, operands, presence_matters);
+                let fill = |operand: &Expr| self.with_masked_reads_as_sparse(operand).fill();
+                let mut needs = operands_needing_presence(*operator, operands, fill, presence_matters);
+                for side in (0..2).filter(|_| *operator == Operator::MUL && !presence_matters) {
+                    let masked = operands[side].accesses().into_iter().find(|access| self.has_a_mask(&access.tensor));
+                    needs[side] =
+                        needs[side] && masked.is_none_or(|masked| !self.assume_finite(&operands[1 - side], masked));
+                }
                 Expr::Apply(
                     *operator,
                     operands
@@ -227,42 +254,11 @@ impl Planner<'_> {
         }
     }
 
-    /// For each operand of `operator`, whether an absent entry must be told from a stored fill value.
-    /// `presence_matters` says the same of the operation's result.
-    fn operands_needing_presence(&self, operator: Operator, operands: &[Expr], presence_matters: bool) -> Vec<bool> {
-        let fill = |operand: &Expr| self.with_masked_reads_as_sparse(operand).fill();
-        let fills: Vec<Fill> = operands.iter().map(fill).collect();
-        let rule = operator.rule(&fills, operands[operands.len() - 1].element());
-        let others_are_finite = |position: usize| {
-            fills.iter().enumerate().all(|(other, fill)| {
-                other == position || matches!(fill, Fill::Constant(constant) if constant.is_finite())
-            })
-        };
-        let overrides = |position: usize| match operator {
-            Operator::MUL | Operator::ADD | Operator::SUB => rule.overrides && !others_are_finite(position),
-            _ => rule.overrides,
-        };
-        // Both fill values are infinite. If one operand were taken to be present, its infinity would swallow the
-        // other's.
-        let has_two_infinite_fills = matches!(operator, Operator::ADD | Operator::SUB)
-            && fills.iter().all(|fill| fill.number().is_some_and(|fill| !fill.is_finite()));
-        (0..operands.len())
-            .map(|position| {
-                has_two_infinite_fills || (rule.depends_on(position) && (presence_matters || overrides(position)))
-            })
-            .collect()
-    }
-
     /// `expr` with each read of a masked temporary made to look sparse. It serves only to find the fill value that
     /// `expr` will have once the masks are applied.
     fn with_masked_reads_as_sparse(&self, expr: &Expr) -> Expr {
         match expr {
-            Expr::Read(access)
-                if access.is_dense()
-                    && self
-                        .stored_temporary(&access.tensor)
-                        .is_some_and(|stored| !matches!(stored.mask, TemporaryMask::NotNeeded)) =>
-            {
+            Expr::Read(access) if access.is_dense() && self.has_a_mask(&access.tensor) => {
                 Expr::apply(Operator::Without(access.tensor.ty.fill()), [expr.clone()])
             }
             _ => expr.map_children(|child| self.with_masked_reads_as_sparse(child)),
