@@ -15,31 +15,19 @@ from typing import Any
 Case = dict[str, Any]
 Run = dict[str, Any]  # One line of the input: every case at one thread count.
 
-# The families, with their labels. A case belongs to the first family that its name starts with, and a case that
-# matches none gets a row to itself.
+# The label of each family of `versus/cases.py`.
 FAMILIES = {
-    "sddmm": "SDDMM, densities 0.001 to 0.9",
-    "spmm-static": "SpMM, `static`",
-    "spmm": "SpMM",
-    "block": "SpMM, 4 x 4 and 16 x 16 blocks",
-    "two-of-four": "SpMM, 2:4",
-    "gather": "Gather of rows",
     "spmv": "SpMV",
+    "spmm": "SpMM",
+    "pruned": "Pruned layers: elements, blocks and 2:4",
+    "sddmm": "SDDMM",
     "spgemm": "SpGEMM",
-    "add": "Sparse plus sparse",
-    "chain": "SDDMM, then SpMM",
-    "mttkrp": "MTTKRP",
-    "read-mtx": "Reading a Matrix Market file",
-    "real-spmm": "SpMM, real-world matrices",
-    "real-sddmm": "SDDMM, real-world matrices",
-    "real-spgemm": "SpGEMM, real-world matrices",
-    "real-pruned": "SpMM, pruned layers",
+    "triangles": "Counting triangles",
+    "gather": "Gathers and embedding bags",
+    "elementwise": "Sum, product, transpose and softmax",
+    "fused": "SDDMM into SpMM, and MTTKRP",
+    "files": "Reading a Matrix Market file",
 }
-
-
-def family_of(case: Case) -> str:
-    name: str = case["name"]
-    return next((family for family in FAMILIES if name.startswith(family)), name)
 
 
 def two_digits(ratio: float) -> str:
@@ -100,9 +88,9 @@ def table(runs: list[Run]) -> list[list[str]]:
     if has_cranelift:
         header.append("Cranelift against SciPy")
     rows = [header, ["---", "--:", *["---"] * (len(header) - 2)]]
-    for family in dict.fromkeys(map(family_of, runs[0]["cases"])):
-        members = [[case for case in run["cases"] if family_of(case) == family] for run in runs]
-        rows.append(row(FAMILIES.get(family, f"`{family}`"), members, has_cranelift=has_cranelift))
+    for family in dict.fromkeys(case["family"] for case in runs[0]["cases"]):
+        members = [[case for case in run["cases"] if case["family"] == family] for run in runs]
+        rows.append(row(FAMILIES[family], members, has_cranelift=has_cranelift))
     return [*rows, row("All", [run["cases"] for run in runs], has_cranelift=has_cranelift)]
 
 

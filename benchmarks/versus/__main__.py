@@ -70,10 +70,12 @@ def validate(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
 
 def limit_threads(count: int) -> None:
     """Cap every thread pool, and keep the peers and sparsec on the same cores."""
-    for name in ("OMP", "MKL", "OPENBLAS"):
+    for name in ("OMP", "MKL", "OPENBLAS", "BLIS"):
         os.environ[f"{name}_NUM_THREADS"] = str(count)
     # Idle workers spin for about 20 ms instead of 200, so that they are soon out of the next contestant's way.
     os.environ |= {"KMP_BLOCKTIME": "20", "OPENBLAS_THREAD_TIMEOUT": "25"}
+    os.environ.pop("OPENBLAS_CORETYPE", None)  # It would hold a peer's BLAS to an older processor's code.
+    os.environ["OMP_PROC_BIND"] = "false"  # Else LIBXSMM pins this thread, and with it sparsec, to one core.
     if hasattr(os, "sched_setaffinity"):  # XLA and `sparsec info` size their pools from this mask.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-count:])
 
@@ -87,15 +89,15 @@ def run(parser: argparse.ArgumentParser, args: argparse.Namespace, threads: int)
     import contest
     import libraries
     import report
-    import workloads
+    from cases import all_cases, find_data
     from product import Sparsec
 
-    matrices, layers, missing_files = workloads.find_data(args.data) if args.data else ([], [], [])
+    matrices, layers, missing_files = find_data(args.data) if args.data else ([], [], [])
     if not args.data:
         print("without --data, the cases on real matrices are left out", file=sys.stderr)
     for path in missing_files:
         print(f"MISSING {path}: its cases are left out", file=sys.stderr)
-    cases = workloads.all_cases(matrices + args.matrix, layers)
+    cases = all_cases(matrices + args.matrix, layers)
     for pattern in args.names:
         if not any(re.search(pattern, case.name) for case in cases):
             parser.error(f"no case matches {pattern!r}; see --list")

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cases import Case
 from inputs import Inputs
-from libraries import to_host
+from libraries import rounding, to_host
 from measure import check, measure
 from model import Problem, Run, Timing
 from product import Sparsec
-from workloads import Case
 
 ROUNDS = 2
 LEADERS = 3  # How many of the fastest peers are timed against sparsec.
@@ -115,7 +115,8 @@ def screen_peers(problem: Problem, options: Options, outcome: Outcome) -> dict[s
             continue
         try:
             calls[name] = peer()
-            check(to_host(calls[name](), problem.reference), problem.reference)
+            result = calls[name]()
+            check(to_host(result, problem.reference), problem.reference, rounding(result))
             time_peers({name: calls[name]}, 0.05, 1, options, outcome)
         except Exception as error:  # noqa: BLE001  One broken peer must not hide the others.
             outcome.peer_errors[name] = describe(error)

@@ -30,6 +30,20 @@ def entry_rows(a: Csr) -> Array:
     return np.repeat(np.arange(a.shape[0]), np.diff(a.indptr))
 
 
+def bf16_bits(x: Array) -> Array:
+    """The upper half of each f32, which is the bf16 next to it towards zero."""
+    out = zeros(*x.shape, dtype=np.uint16)
+    out[...] = x.view(np.uint32) >> 16
+    return out
+
+
+def aligned(x: Array, dtype: Any) -> Array:
+    """A copy in this type, aligned to a cache line."""
+    out = zeros(*x.shape, dtype=dtype)
+    out[...] = x
+    return out
+
+
 def smtx_header(path: Path) -> tuple[int, int, int]:
     """The rows, columns and entry count of a .smtx file."""
     with path.open() as file:
@@ -64,6 +78,14 @@ class Inputs:
             part += np.copysign(0.5, part)
         return out
 
+    def low(self, *shape: int, element: str) -> Array:
+        """Non-zero values of type "i8", or of type "bf16" held in f32, since NumPy has no such type."""
+        out = self.dense(*shape)
+        if element == "i8":
+            return aligned(np.copysign(self.rng.integers(1, 128, shape, np.int8), out), np.int8)
+        out.view(np.uint32)[...] &= 0xFFFF0000
+        return out
+
     def from_pairs(self, shape: tuple[int, int], rows: Array, columns: Array, dtype: Any) -> Csr:
         """A sorted matrix with 32-bit indices and one random value at each distinct (row, column)."""
         pattern = Csr((np.ones(len(rows), bool), (rows.astype(np.int32), columns.astype(np.int32))), shape=shape)
@@ -96,8 +118,15 @@ class Inputs:
         grid = sp.kronsum(*lines, format="coo")
         return self.from_pairs(grid.shape, grid.row, grid.col, np.float64)
 
-    def rmat(self) -> Csr:
-        """An f64 R-MAT graph (0.57, 0.19, 0.19, 0.05): 2^18 shuffled vertices, 16 edges drawn for each."""
+    def fem(self, unknowns: int) -> Csr:
+        """An f64 matrix for a mesh of 40 x 40 x 40 nodes, each coupled to the 27 around it by a dense block."""
+        x, y, z = (sp.diags([1.0, 1.0, 1.0], [-1, 0, 1], shape=(n, n)) for n in map(self.size, (40, 40, 40)))
+        nodes = sp.kron(sp.kron(x, y, format="csr"), z, format="csr")
+        blocks = self.dense(nodes.nnz, unknowns, unknowns, dtype=np.float64)
+        return sp.bsr_array((blocks, nodes.indices, nodes.indptr)).tocsr()
+
+    def rmat(self, dtype: Any = np.float64) -> Csr:
+        """An R-MAT graph (0.57, 0.19, 0.19, 0.05): 2^18 shuffled vertices, 16 edges drawn for each."""
         n, scale = self.size(2**18), 18
         rows, columns = np.zeros((2, n * self.size(16)), np.int32)
         for _ in range(scale):
@@ -105,7 +134,19 @@ class Inputs:
             rows = 2 * rows + (u >= 0.76)
             columns = 2 * columns + (((u >= 0.57) & (u < 0.76)) | (u >= 0.95))
         label = self.rng.permutation(max(n, 2**scale)) % n
-        return self.from_pairs((n, n), label[rows], label[columns], np.float64)
+        return self.from_pairs((n, n), label[rows], label[columns], dtype)
+
+    def overlapping(self, n: int, count: int) -> tuple[Csr, Csr]:
+        """Two square f64 matrices with about `count` entries in a row, half of which they share."""
+        pool = self.per_row(n, 3 * count // 2)
+        rows, owner = entry_rows(pool), self.rng.integers(0, 3, pool.nnz)
+        a, b = (self.from_pairs((n, n), rows[keep], pool.indices[keep], np.float64) for keep in (owner > 0, owner < 2))
+        return a, b
+
+    def zipf(self, n: int, count: int) -> Array:
+        """`count` i32 below n, whose frequencies are inverse to their ranks. The frequent ones are scattered."""
+        weights = 1 / np.arange(1, n + 1)
+        return self.rng.choice(self.rng.permutation(n), count, p=weights / weights.sum()).astype(np.int32)
 
     def coo3(self, shape: tuple[int, int, int], count: int) -> Coo3:
         """An f32 tensor with `count` uniformly placed entries."""

@@ -1,12 +1,9 @@
 """Intel MKL's sparse inspector-executor interface and sgemm, through ctypes (32-bit indices)."""
 
 import ctypes
-import ctypes.util
 import functools
 import re
-import sys
 import weakref
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +11,9 @@ import scipy.sparse as sp
 
 from inputs import zeros
 from model import Array, Csr, Run
+from native import by_address, library
 
-ZERO_BASED, NO_TRANSPOSE, ROW_MAJOR, CBLAS_NO_TRANSPOSE, CBLAS_TRANSPOSE = 0, 10, 101, 111, 112
+ZERO_BASED, NO_TRANSPOSE, TRANSPOSE, ROW_MAJOR, CBLAS_NO_TRANSPOSE, CBLAS_TRANSPOSE = 0, 10, 11, 101, 111, 112
 EXPECTED_CALLS = 100_000  # The hint that tells MKL's inspector how much preparation will pay.
 
 
@@ -32,10 +30,7 @@ GENERAL = Description(20, 42, 50)
 @functools.cache
 def runtime() -> ctypes.CDLL:
     """The MKL of this Python environment, or else the system's."""
-    path = min(Path(sys.prefix, "lib").glob("libmkl_rt.so*"), default=None) or ctypes.util.find_library("mkl_rt")
-    if not path:
-        raise OSError("no libmkl_rt")
-    return ctypes.CDLL(str(path))
+    return library("mkl_rt")
 
 
 def version() -> str:
@@ -43,11 +38,6 @@ def version() -> str:
     text = ctypes.create_string_buffer(256)
     runtime().MKL_Get_Version_String(text, len(text))
     return re.findall(r"\d+\.\d+", text.value.decode())[0]
-
-
-def by_address(*arguments: Any) -> list[Any]:
-    """Arguments for ctypes, with arrays replaced by pointers."""
-    return [x.ctypes.data_as(ctypes.c_void_p) if isinstance(x, np.ndarray) else x for x in arguments]
 
 
 def call(name: str, *arguments: Any) -> None:
@@ -125,6 +115,18 @@ def add(a: Csr, b: Csr) -> Run:
     def run() -> Matrix:
         out = Matrix()
         call("d_add", NO_TRANSPOSE, left.handle, left.real(1), right.handle, ctypes.byref(out.handle))
+        return out
+
+    return run
+
+
+def transpose(a: Csr) -> Run:
+    """a.T in f64."""
+    matrix = Matrix(a)
+
+    def run() -> Matrix:
+        out = Matrix()
+        call("convert_csr", matrix.handle, TRANSPOSE, ctypes.byref(out.handle))
         return out
 
     return run

@@ -9,12 +9,16 @@ import numpy as np
 import scipy
 import scipy.sparse as sp
 
+import amd_aocl
+import fbgemm
 import intel_mkl
+import libxsmm
 import mlir
+import onednn
 from inputs import entry_rows, with_values
 from model import Array, Csr, Peer, Run
 
-NAMES = ("numpy", "scipy", "mkl", "torch", "jax", "graphblas", "mlir")
+NAMES = ("numpy", "scipy", "mkl", "aocl", "onednn", "libxsmm", "torch", "fbgemm", "jax", "graphblas", "mlir")
 
 
 @functools.cache
@@ -48,7 +52,11 @@ def load(names: list[str], threads: int) -> dict[str, str]:
         "numpy": lambda: np.__version__,
         "scipy": lambda: scipy.__version__,
         "mkl": intel_mkl.version,
+        "aocl": amd_aocl.version,
+        "onednn": onednn.version,
+        "libxsmm": libxsmm.version,
         "torch": lambda: torch().__version__,
+        "fbgemm": fbgemm.version,
         "jax": lambda: jax().__version__,
         "graphblas": lambda: ".".join(map(str, graphblas().ss.about["library_version"])),
         "mlir": mlir.load,
@@ -108,13 +116,24 @@ def with_graphblas(function: Callable[..., Any], *operands: Any) -> Peer:
     return set_up
 
 
+def rounding(x: Any) -> float:
+    """The relative error that the element type of a peer's result forces on it, if it is narrower than f32."""
+    return 2.0**-8 if str(getattr(x, "dtype", "")) == "torch.bfloat16" else 0.0
+
+
 def to_host(x: Any, reference: Array | Csr) -> Array | Csr:
     """Convert a peer's result to the reference's type. A peer may give a sparse result as its values, or as dense."""
     library = type(x).__module__.split(".")[0]
-    if isinstance(x, intel_mkl.Matrix | mlir.SparseResult):
+    if isinstance(x, intel_mkl.Matrix | amd_aocl.Matrix | mlir.SparseResult):
         return x.export()
     if library == "torch" and x.is_sparse_csr:
         return Csr((x.values().numpy(), x.col_indices().numpy(), x.crow_indices().numpy()), shape=tuple(x.shape))
+    if library == "torch" and x.is_sparse:
+        return Csr((x.values().numpy(), tuple(x.indices().numpy())), shape=tuple(x.shape))
+    if library == "torch" and rounding(x):
+        return x.float().numpy()
+    if library == "graphblas" and x.ndim == 0:
+        return np.asarray(x.get(0))
     if library == "graphblas":
         return x.to_dense(0) if x.ndim == 1 else Csr(x.to_csr()[::-1], shape=x.shape)
     if sp.issparse(x):

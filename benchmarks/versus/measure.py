@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from model import Array, Csr, Run, Timing
 
-TOLERANCE = {"float32": 1e-4, "float64": 1e-11}  # Relative to the largest expected value.
+TOLERANCE = {"float32": 1e-4, "float64": 1e-11, "int32": 0, "int64": 0}  # Relative to the largest expected value.
 
 
 class WrongResultError(Exception):
@@ -29,14 +29,17 @@ def measure(run: Run, seconds: float, calls: int) -> Timing:
     return Timing(min(times) * 1e3, statistics.median(times) * 1e3)
 
 
-def check(got: Array | Csr, want: Array | Csr) -> None:
-    """Raise unless the shape and values match; if sparse, also the pattern and its sorted order."""
+def check(got: Array | Csr, want: Array | Csr, rounding: float = 0.0) -> None:
+    """Raise unless the shape and values match; if sparse, also the pattern and its sorted order.
+
+    `rounding` is the share of each dense value that `got` may have lost by being stored in a narrower type.
+    """
     if got.shape != want.shape:
         raise WrongResultError(f"shape {got.shape}, expected {want.shape}")
     if sp.issparse(want):
         check_sparse(got, want)
     else:
-        check_values(got, want)
+        check_values(got, want, rounding)
 
 
 def check_sparse(got: Csr, want: Csr) -> None:
@@ -48,10 +51,10 @@ def check_sparse(got: Csr, want: Csr) -> None:
     check_values(got.data, want.data)
 
 
-def check_values(got: Array, want: Array) -> None:
+def check_values(got: Array, want: Array, rounding: float = 0.0) -> None:
     """Raise unless the values agree within the tolerance of their type."""
     if np.array_equal(got, want):
         return
-    error = np.abs(got - want).max() / np.abs(want).max()
+    error = (np.abs(got - want) - rounding * np.abs(want)).max() / np.abs(want).max()
     if not error < TOLERANCE[want.dtype.name]:  # Written so that NaN fails.
         raise WrongResultError(f"relative error {error:.2g}")

@@ -5,7 +5,6 @@ import functools
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import weakref
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 from inputs import zeros
 from mlir_text import Generic, buffers, module
 from model import Array, Csr, Peers
+from native import share_openmp
 
 VERSION = 22
 FREE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
@@ -48,11 +48,8 @@ def load() -> str:
     """Find the tools and, for several threads, an OpenMP runtime; return LLVM's version."""
     for name in ("mlir-opt", "mlir-translate", "clang"):
         tool(name)
-    if is_parallel():
-        # libgomp lacks the entry points that MLIR calls, and a second libomp in one process aborts it.
-        # So share the runtime that MKL and PyTorch use, if any.
-        runtimes = (Path(sys.prefix, "lib", name) for name in ("libomp.so", "libiomp5.so"))
-        ctypes.CDLL(next((str(path) for path in runtimes if path.exists()), "libomp.so.5"), os.RTLD_GLOBAL)
+    if is_parallel() and not share_openmp():
+        raise OSError("no libomp")  # libgomp lacks the entry points that MLIR calls.
     return execute(tool("clang"), "-dumpversion").strip()
 
 

@@ -1,7 +1,7 @@
 """The types that the other modules share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -34,6 +34,7 @@ class Kernel:
     text: str
     operands: dict[str, Operand]
     result: str = "out"
+    dims: dict[str, int] = field(default_factory=dict)  # The sizes that no operand fixes.
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,14 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
+import amd_aocl
+import fbgemm
 import intel_mkl
+import libxsmm
 import mlir
-from inputs import entry_rows, with_values, zeros
-from libraries import jax, plain, torch, with_graphblas, with_jax, with_torch
+import onednn
+from inputs import aligned, bf16_bits, entry_rows, with_values, zeros
+from libraries import graphblas, jax, plain, torch, with_graphblas, with_jax, with_torch
 from mlir_text import Generic
 from model import Array, Coo3, Csr, Peer, Peers, Run
 
@@ -66,6 +70,7 @@ def masked_gemm(s: Csr, a: Array, b: Array, *, transposed: bool) -> Peers:
     return {
         "numpy/dense+mask": plain(lambda: np.matmul(a, right(b), out=full).take(flat) * s.data),
         "mkl/dense+mask": plain(lambda: intel_mkl.gemm(a, right(b), full).take(flat) * s.data),
+        "aocl/dense+mask": plain(lambda: amd_aocl.gemm(a, right(b), full).take(flat) * s.data),
         "torch/dense+mask": with_torch(lambda a, b, i, v: (a @ right(b)).take(i).mul_(v), a, b, flat, s.data),
         "jax/dense+mask": with_jax(lambda a, b, i, v: (a @ right(b)).ravel()[i] * v, a, b, flat, s.data),
     }
@@ -116,6 +121,8 @@ def gemm(a: Array, b: Array) -> Peers:
     return {
         "numpy/dense": plain(np.matmul, a, b, out=zeros(*shape)),
         "mkl/dense": plain(intel_mkl.gemm, a, b, zeros(*shape)),
+        "aocl/dense": plain(amd_aocl.gemm, a, b, zeros(*shape)),
+        "onednn/dense": partial(onednn.Matmul, a, b),
         "torch/dense": with_torch(lambda a, b, out: torch().mm(a, b, out=out), a, b, zeros(*shape)),
         "jax/dense": with_jax(lambda a, b: a @ b, a, b),
     }
@@ -134,6 +141,10 @@ def sparse_times_dense(a: Csr | sp.bsr_array, b: Array, *, static: bool) -> Peer
     }
     if static:
         peers[f"mkl/{a.format}+inspector"] = partial(intel_mkl.product, a, b, inspect=True)
+    if a.format == "csr":
+        peers["aocl/csr"] = partial(amd_aocl.product, a, b, inspect=False)
+    if a.format == "csr" and static:
+        peers["aocl/csr+inspector"] = partial(amd_aocl.product, a, b, inspect=True)
     return peers
 
 
@@ -142,10 +153,43 @@ def spmm(a: Csr | sp.bsr_array, b: Array, *, static: bool) -> Peers:
     csr = a.tocsr()
     peers = sparse_times_dense(a, b, static=static) | sparse_times_dense(csr, b, static=static)
     peers["torch/embedding_bag"] = with_torch(torch_bag, csr.indptr, csr.indices, csr.data, b)
+    peers["torch/mm-reduce"] = with_torch(lambda a, b: torch().sparse.mm(a, b, reduce="sum"), csr, b)
+    peers["fbgemm/csr"] = partial(fbgemm.product, csr, b)
+    peers["onednn/csr"] = partial(onednn.Matmul, csr, b)
     peers["jax/bcsr"] = with_jax(lambda a, b: a @ b, csr, b, layout="BCSR")
+    if a.format == "bsr":
+        peers["libxsmm/brgemm"] = partial(libxsmm.Product, a, b, pack=False)
+        peers["libxsmm/brgemm+pack"] = partial(libxsmm.Product, a, b, pack=True)
     if density(a) >= MIN_DENSITY_FOR_DENSE:
         peers |= gemm(a.toarray(), b)
     return peers | mlir.peers(Generic("ik,kj->ij", (a, b)))
+
+
+def low_gemm(a: Array, b: Array) -> Peers:
+    """Dense a @ b, from bf16 bits to f32 or from i8 to i32. PyTorch has to round a bf16 product to bf16."""
+
+    def torch_bf16(a: Any, b: Any, out: Any) -> Any:
+        return torch().mm(a.view(torch().bfloat16), b.view(torch().bfloat16), out=out.view(torch().bfloat16))
+
+    shape = (a.shape[0], b.shape[1])
+    wide: type[np.generic]
+    if a.dtype == np.int8:
+        name, wide = "int8", np.int32
+        own = with_torch(lambda a, b, out: torch()._int_mm(a, b, out=out), a, b, zeros(*shape, dtype=wide))
+    else:
+        name, wide = "bf16", np.float32
+        own = with_torch(torch_bf16, a, b, zeros(*shape, dtype=np.uint16))
+    return {
+        f"torch/dense-{name}": own,
+        f"onednn/dense-{name}": partial(onednn.Matmul, a, b),
+        f"aocl/dense-{name}": plain(amd_aocl.low_gemm, a, b, zeros(*shape, dtype=wide)),
+    }
+
+
+def low_spmm(a: Csr | sp.bsr_array, b: Array) -> Peers:
+    """a @ b with a static, in i8 or else in bf16. The f32 peers get both operands widened for nothing."""
+    dense = (aligned(a.toarray(), np.int8), b) if b.dtype == np.int8 else (bf16_bits(a.toarray()), bf16_bits(b))
+    return low_gemm(*dense) | spmm(a.astype(np.float32), aligned(b, np.float32), static=True)
 
 
 def spmm_plus(a: Csr, b: Array, c: Array) -> Peers:
@@ -160,10 +204,18 @@ def spmm_plus(a: Csr, b: Array, c: Array) -> Peers:
     return peers | {"torch/dense-addmm": fused}
 
 
-def spmv(a: Csr, x: Array) -> Peers:
-    """a @ x, where `a` is static, so that peers may prepare it."""
+def spmv(a: Csr, x: Array, block: int = 1) -> Peers:
+    """a @ x with a static. If it is made of square blocks, it also competes as BSR."""
     peers = sparse_times_dense(a, x, static=True) | {"graphblas/csr": with_graphblas(lambda a, x: a.mxv(x), a, x)}
+    if block > 1:
+        bsr = a.tobsr((block, block))
+        peers |= sparse_times_dense(bsr, x, static=True) | {"aocl/bsr": partial(amd_aocl.block_spmv, bsr, x)}
     return peers | mlir.peers(Generic("ij,j->i", (a, x)), lanes=(0, 8))
+
+
+def spmv_transposed(a: Csr, x: Array) -> Peers:
+    """a.T @ x with a static, which may therefore be transposed ahead."""
+    return spmv(a.T.tocsr(), x) | {"scipy/csc": plain(a.T.__matmul__, x)}
 
 
 def gather(table: Array, ids: Array) -> Peers:
@@ -181,6 +233,23 @@ def gather(table: Array, ids: Array) -> Peers:
     return peers
 
 
+def embedding_bag(table: Array, ids: Array, offsets: Array) -> Peers:
+    """The sum of table[ids] from each offset to the next. Some see the bags as a CSR matrix of ones, unsorted."""
+
+    def torch_sums(table: Any, ids: Any, offsets: Any) -> Any:
+        return torch().nn.functional.embedding_bag(ids, table, offsets, mode="sum", include_last_offset=True)
+
+    bags = Csr((np.ones(len(ids), np.float32), ids, offsets), shape=(len(offsets) - 1, len(table)))
+    return {
+        "scipy/csr": plain(bags.__matmul__, table),
+        "mkl/csr": partial(intel_mkl.product, bags, table, inspect=False),
+        "aocl/csr": partial(amd_aocl.product, bags, table, inspect=False),
+        "onednn/csr": partial(onednn.Matmul, bags, table),
+        "torch/embedding_bag": with_torch(torch_sums, table, ids, offsets),
+        "fbgemm/csr": partial(fbgemm.product, bags, table),
+    }
+
+
 def scipy_spgemm(a: Csr, b: Csr) -> Csr:
     """a @ b, sorted."""
     out = a @ b
@@ -193,9 +262,30 @@ def spgemm(a: Csr, b: Csr) -> Peers:
     peers: Peers = {
         "scipy/sorted": plain(scipy_spgemm, a, b),
         "mkl/sorted": partial(intel_mkl.spgemm, a, b),
+        "aocl/sorted": partial(amd_aocl.spgemm, a, b),
         "graphblas/sorted": with_graphblas(lambda a, b: a.mxm(b), a, b),
     }
     return peers | mlir.peers(Generic("ik,kj->ij", (a, b), "csr"), lanes=(0,))
+
+
+def scipy_triangles(lower: Csr, right: Csr | sp.csc_array) -> np.int64:
+    """sum(lower * (lower @ right)), for matrices of ones."""
+    return (lower @ right).multiply(lower).sum(dtype=np.int64)
+
+
+def triangles(lower: Csr) -> Peers:
+    """The triangles of a graph, given the edges below its diagonal. Either form counts each one once."""
+
+    def masked(a: Any, right: Any) -> Any:
+        return a.mxm(right, graphblas().semiring.plus_pair["INT64"]).new(mask=a.S).reduce_scalar()
+
+    ones = lower.astype(np.int32)
+    return {
+        "scipy/l@l": plain(scipy_triangles, ones, ones),
+        "scipy/l@l.T": plain(scipy_triangles, ones, ones.T),
+        "graphblas/masked-l@l": with_graphblas(lambda a: masked(a, a), lower),
+        "graphblas/masked-l@l.T": with_graphblas(lambda a: masked(a, a.T), lower),
+    }
 
 
 def add(a: Csr, b: Csr) -> Peers:
@@ -203,10 +293,49 @@ def add(a: Csr, b: Csr) -> Peers:
     peers: Peers = {
         "scipy/csr": plain(a.__add__, b),
         "mkl/csr": partial(intel_mkl.add, a, b),
+        "aocl/csr": partial(amd_aocl.add, a, b),
         "torch/csr": with_torch(lambda a, b: a + b, a, b),
         "graphblas/csr": with_graphblas(lambda a, b: a.ewise_add(b, "plus"), a, b),
     }
     return peers | mlir.peers(Generic("ij,ij->ij", (a, b), "csr", "addf"), lanes=(0,))
+
+
+def multiply(a: Csr, b: Csr) -> Peers:
+    """a * b, entry by entry."""
+    return {
+        "scipy/csr": plain(a.multiply, b),
+        "torch/csr": with_torch(lambda a, b: a * b, a, b),
+        "graphblas/csr": with_graphblas(lambda a, b: a.ewise_mult(b, "times"), a, b),
+    } | mlir.peers(Generic("ij,ij->ij", (a, b), "csr"), lanes=(0,))
+
+
+def transpose(a: Csr) -> Peers:
+    """a.T as CSR, whose arrays are those of a as CSC."""
+    return {
+        "scipy/tocsc": plain(lambda: a.tocsc().T),
+        "mkl/convert": partial(intel_mkl.transpose, a),
+        "aocl/csr2csc": plain(amd_aocl.transpose, a),
+        "graphblas/csr": with_graphblas(lambda a: a.T, a),
+    }
+
+
+def numpy_softmax(a: Csr) -> Array:
+    """The values of the softmax over each row's stored entries."""
+    counts = np.diff(a.indptr)
+    starts, counts = a.indptr[:-1][counts > 0], counts[counts > 0]  # reduceat has no empty ranges.
+    out = np.maximum.reduceat(a.data, starts).repeat(counts)
+    np.exp(np.subtract(a.data, out, out=out), out=out)
+    return np.divide(out, np.add.reduceat(out, starts).repeat(counts), out=out)
+
+
+def row_softmax(a: Csr) -> Peers:
+    """The softmax over each row's stored entries. PyTorch's is slow, but it is the only one ready-made."""
+
+    def torch_coo() -> Run:
+        places = np.stack([entry_rows(a), a.indices])
+        return partial(torch().sparse.softmax, torch().sparse_coo_tensor(places, a.data, a.shape).coalesce(), 1)
+
+    return {"numpy/reduceat": plain(numpy_softmax, a), "torch/coo": torch_coo}
 
 
 def chain(s: Csr, a: Array, bt: Array, c: Array) -> Peers:

@@ -66,7 +66,8 @@ class Sparsec:
             kernel, source = problem.job, folder / "k.sparse"
             source.write_text(kernel.text + "\n")
             operands = [f"{name}={write_operand(folder / name, x)}" for name, x in kernel.operands.items()]
-            arguments = [str(source), *operands, "-o", f"{kernel.result}={result}"]
+            dims = [f"--dim={name}={size}" for name, size in kernel.dims.items()]
+            arguments = [str(source), *operands, *dims, "-o", f"{kernel.result}={result}"]
             return partial(self.bench, arguments, result, problem.reference)
         matrix = problem.job
         return lambda _target: self.read(matrix, result, problem.reference)

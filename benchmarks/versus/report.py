@@ -118,6 +118,7 @@ def case_json(outcome: Outcome, options: Options) -> dict[str, Any]:
     """Everything known about one case."""
     return {
         "name": outcome.case.name,
+        "family": outcome.case.family,
         "goal": outcome.case.goal,
         "error": outcome.error,
         "targets": {target: target_json(outcome, target) for target in options.targets},
