@@ -5,6 +5,7 @@ python benchmarks/from_python.py --threads 1 MATRIX.mtx ...
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,9 @@ import scipy.io
 import scipy.sparse
 
 import sparsec
+
+# A tuned schedule or stored code would change what is timed.
+os.environ["SPARSEC_CACHE"] = "none"
 
 Function = Callable[..., Any]
 

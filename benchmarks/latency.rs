@@ -28,7 +28,7 @@ fn operands(size: usize) -> Result<[Tensor<'static>; 2]> {
 }
 
 fn measure(target: Target) -> Result<()> {
-    let (options, [sparse, dense]) = (Options::new().target(target), operands(1024)?);
+    let (options, [sparse, dense]) = (Options::new().target(target).cache("none"), operands(1024)?);
     let compile = || Kernel::compile_with(SDDMM, &options)?.prepare(&[&sparse, &dense, &dense]).map(drop);
     let start = Instant::now();
     compile()?;

@@ -3,10 +3,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sparsec_accelerators::simulator::MachineDescription;
-use sparsec_compiler::CompileSettings;
-use sparsec_compiler::planner::{Guidance, Optimisation};
+use sparsec_compiler::planner::Guidance;
+use sparsec_compiler::{CompileSettings, Store, Tuning};
 
 use crate::{Error, ErrorKind, Result, Target};
 
@@ -28,6 +29,8 @@ pub struct Options {
     kernel: Option<String>,
     sizes: Vec<(String, u64)>,
     disabled: Vec<String>,
+    schedule: Option<String>,
+    tuning_budget: Option<Duration>,
     machine: Option<String>,
     /// The keys and values from [`Options::set`].
     changes: Vec<(String, String)>,
@@ -69,6 +72,18 @@ impl Options {
         self
     }
 
+    /// Gives statements the loops in `text`, which is what [`Kernel::schedule`](crate::Kernel::schedule) returns, as it is
+    /// or edited. Only the speed and the rounding change. Loops that a statement cannot have are an error at the call.
+    pub fn schedule(self, text: &str) -> Options {
+        Options { schedule: Some(text.into()), ..self }
+    }
+
+    /// Makes the first call of each class of sizes time other schedules for about `budget`, and keep the fastest. The
+    /// winner goes into the [cache](Options::cache), so later processes use it at once.
+    pub fn tune(self, budget: Duration) -> Options {
+        Options { tuning_budget: Some(budget), ..self }
+    }
+
     /// Sets the machine that a simulator target models: a bundled one such as `gc200`, or the path of a `.toml` file.
     pub fn machine(self, machine: &str) -> Options {
         Options { machine: Some(machine.into()), ..self }
@@ -81,7 +96,10 @@ impl Options {
         self
     }
 
-    /// Sets a folder in which [`Target::Flexagon`] saves its results, so that the same run is not simulated twice.
+    /// Sets the folder that keeps compiled code and tuned schedules for later processes, or `none` for no folder. By
+    /// default it is the one that `SPARSEC_CACHE` names, or else `sparsec` in the user's cache folder.
+    ///
+    /// With this option, [`Target::Flexagon`] saves its results there too, so that the same run is not simulated twice.
     pub fn cache(self, folder: impl Into<PathBuf>) -> Options {
         Options { cache: Some(folder.into()), ..self }
     }
@@ -100,26 +118,18 @@ impl Options {
         };
         let mut machine =
             MachineDescription::load(accelerator, self.machine.as_deref(), &self.changes).map_err(Error::runtime)?;
-        machine.cache.clone_from(&self.cache);
+        machine.cache = self.cache.clone().filter(|folder| folder != "none");
         Ok(Some(machine))
     }
 
     pub(crate) fn settings(&self) -> Result<CompileSettings> {
-        let parse_optimisation = |name: &String| {
-            Optimisation::named(name).ok_or_else(|| {
-                let names: Vec<&str> = Optimisation::ALL.iter().map(|optimisation| optimisation.name()).collect();
-                Error::new(
-                    ErrorKind::Arguments,
-                    format!("there is no optimisation `{name}`; there are {}", names.join(", ")),
-                )
-            })
-        };
-        let guidance = Guidance {
-            disabled: self.disabled.iter().map(parse_optimisation).collect::<Result<_>>()?,
-            ..Guidance::default()
-        };
+        let invalid = |cause: String| Error::new(ErrorKind::Arguments, cause);
+        let disabled = self.disabled.iter().map(|name| name.parse().map_err(invalid)).collect::<Result<_>>()?;
         Ok(CompileSettings {
-            guidance,
+            guidance: Guidance { disabled, ..Guidance::default() },
+            schedule: self.schedule.as_deref().map(str::parse).transpose().map_err(invalid)?,
+            tuning: self.tuning_budget.map(|budget| Tuning { budget, is_forced: false }),
+            store: Store::at(self.cache.as_deref()),
             kernel: self.kernel.clone(),
             backend: self.target.backend(),
             threads: self.threads,

@@ -1,6 +1,7 @@
 """Drive the sparsec command through files, as a user would."""
 
 import json
+import os
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from measure import check, measure
 from model import Array, Coo3, Csr, Kernel, Operand, Problem, Timing
 
 TIMEOUT_S = 60
+# A tuned schedule or stored code would change what is timed.
+WITHOUT_CACHE = os.environ | {"SPARSEC_CACHE": "none"}
 
 
 def write_operand(stem: Path, operand: Operand) -> Path:
@@ -52,7 +55,9 @@ class Sparsec:
         """Run a subcommand; return its standard output."""
         command = [self.path, *arguments]
         try:
-            process = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S, check=False)
+            process = subprocess.run(
+                command, capture_output=True, text=True, timeout=TIMEOUT_S, check=False, env=WITHOUT_CACHE
+            )
         except subprocess.TimeoutExpired:
             raise TimeoutError(f"sparsec {arguments[0]} took over {TIMEOUT_S} s") from None
         if process.returncode:

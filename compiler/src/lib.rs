@@ -17,12 +17,14 @@ pub mod target;
 pub mod tensor;
 
 pub use driver::kernel::inspect::ExpectedCall;
+pub use driver::kernel::tune::{Tuning, TuningReport};
 pub use driver::kernel::work::WorkCount;
 pub use driver::kernel::{CompileSettings, Kernel, Simulator};
 pub use driver::key::{Key, OperandSummary};
 pub use driver::object_file::ObjectFile;
 pub use driver::pipeline::Stage;
 pub use driver::prepared::Prepared;
+pub use driver::store::Store;
 pub use error::Error;
 pub use interop::cluster::{ClusterSplit, PartCombination};
 pub use sparsec_runtime::exec::call::{Destination, DimensionSizes, KernelSignature, Parameter};

@@ -257,6 +257,8 @@ def jit(
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     disable: str | Sequence[str] = (),
+    schedule: str | None = None,
+    tune: bool | float = False,
 ) -> Jitted: ...
 
 
@@ -271,6 +273,8 @@ def jit(
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     disable: str | Sequence[str] = (),
+    schedule: str | None = None,
+    tune: bool | float = False,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 
 
@@ -286,6 +290,8 @@ def jit(
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     disable: str | Sequence[str] = (),
+    schedule: str | None = None,
+    tune: bool | float = False,
 ) -> Any:
     """Compiles a function of arrays into one kernel.
 
@@ -301,9 +307,12 @@ def jit(
         machine: The name or the file of a simulator's machine.
         settings: Values that override keys of that machine's description.
         disable: The optimisations to leave out, as the command's `--disable` names them.
+        schedule: The loops to use, as the method `schedule` returns them.
+        tune: Whether the first call of each class of sizes times other schedules and keeps the fastest, or for how many
+            seconds it may. The winner is kept on disk.
     """
     statics, inouts = ((option,) if isinstance(option, str | int) else tuple(option) for option in (static, inout))
-    options = options_for(target, threads, machine, settings, disable)
+    options = options_for(target, threads, machine, settings, disable, schedule, tune)
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         return Jitted(function, statics, inouts, out_format, options)

@@ -10,6 +10,7 @@ Throughout the package, `arrays` are the caller's objects, and `operands` are th
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from functools import cache, cached_property, lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple, final
@@ -29,6 +30,10 @@ from ._tracing.program import Formula
 # Reads an array as an operand. It gives a native tensor, or under Dask, a description of a remote one.
 Reader = Callable[[Any], Any]
 
+# How long `tune=True` tries schedules for each class of sizes.
+_TUNING_SECONDS = 10
+_LONGEST_TUNING_SECONDS = 86_400
+
 
 class Options(NamedTuple):
     """The options of a kernel, in the order in which `_native.Kernel` takes them."""
@@ -41,6 +46,8 @@ class Options(NamedTuple):
     machine: str | None = None
     settings: tuple[tuple[str, str], ...] = ()
     disabled: tuple[str, ...] = ()
+    schedule: str | None = None
+    tuning_budget: timedelta | None = None
 
 
 def options_for(
@@ -49,6 +56,8 @@ def options_for(
     machine: Any,
     settings: Mapping[str, Any] | None,
     disable: str | Sequence[str],
+    schedule: str | None,
+    tune: bool | float,
 ) -> Options:
     if threads is not None and threads < 0:
         raise ValueError(f"`threads` cannot be {threads}")
@@ -56,7 +65,11 @@ def options_for(
         (key, str(value).lower() if type(value) is bool else str(value)) for key, value in (settings or {}).items()
     )
     disabled = (disable,) if isinstance(disable, str) else tuple(disable)
-    return Options(None, (), target, threads, None if machine is None else os.fspath(machine), changes, disabled)
+    if not (isinstance(tune, int | float) and 0 <= tune <= _LONGEST_TUNING_SECONDS):
+        raise ValueError(f"`tune` is True, or from 0 to {_LONGEST_TUNING_SECONDS} seconds, not {tune!r}")
+    budget = timedelta(seconds=_TUNING_SECONDS if tune is True else float(tune)) if tune else None
+    path = None if machine is None else os.fspath(machine)
+    return Options(None, (), target, threads, path, changes, disabled, schedule, budget)
 
 
 @lru_cache(maxsize=256)
@@ -171,6 +184,11 @@ class Compiled:
             return _PlainText(runner.kernel.explain_on_gpu(call.operands, None))
         return _PlainText(call.kernel._runner.kernel.explain(list(map(on_host, call.operands))))
 
+    def schedule(self, /, *args: Any, **kwargs: Any) -> str:
+        """The loops of the plan for these arguments, as text that can be edited and given to `schedule=`."""
+        call = self._bind(args, kwargs, read)
+        return _PlainText(call.kernel._runner.kernel.schedule(list(map(on_host, call.operands))))
+
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The `.sparse` text of the kernel for these arguments. With no arguments, that of the most recent kernel."""
         return (self._bind(args, kwargs, read).kernel if args or kwargs else self._latest())._source
@@ -264,13 +282,16 @@ def compile(
     machine: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     disable: str | Sequence[str] = (),
+    schedule: str | None = None,
+    tune: bool | float = False,
 ) -> Kernel:
     """Checks the `.sparse` text. Machine code is made at the first call.
 
     `kernel` picks a kernel by name if the text has several. `dims` gives the sizes of dimensions that appear only in
     results. The other options are those of `jit`.
     """
-    options, sizes = options_for(target, threads, machine, settings, disable), tuple((dims or {}).items())
+    options = options_for(target, threads, machine, settings, disable, schedule, tune)
+    sizes = tuple((dims or {}).items())
     for name, size in sizes:
         if size < 0:
             raise ValueError(f"`dims`: the size of {name} cannot be {size}")

@@ -1,6 +1,8 @@
 //! The Python classes for a kernel and the objects that it returns. Unlike the Rust API, a call here converts each
 //! argument to its parameter's element type and format.
 
+use std::time::Duration;
+
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyNotImplementedError;
 use pyo3::prelude::*;
@@ -56,10 +58,14 @@ impl PyKernel {
         machine: Option<&str>,
         settings: Vec<(String, String)>,
         disabled: Vec<String>,
+        schedule: Option<&str>,
+        tuning_budget: Option<Duration>,
     ) -> PyResult<PyKernel> {
         let mut options = name.into_iter().fold(Options::new(), Options::kernel);
         options = threads.into_iter().fold(options, Options::threads);
         options = machine.into_iter().fold(options, Options::machine);
+        options = schedule.into_iter().fold(options, Options::schedule);
+        options = tuning_budget.into_iter().fold(options, Options::tune);
         options = dims.iter().fold(options, |options, (name, size)| options.dim(name, *size));
         options = settings.iter().fold(options, |options, (key, value)| options.set(key, value));
         options = disabled.iter().fold(options, |options, name| options.disable(name));
@@ -126,6 +132,10 @@ impl PyKernel {
             Some(arguments) => with_converted(py, &self.parameters, &arguments, |tensors| self.inner.explain(tensors)),
             None => detached(py, || self.inner.explain_latest()),
         }
+    }
+
+    fn schedule(&self, py: Python, arguments: TensorArguments) -> PyResult<String> {
+        with_converted(py, &self.parameters, &arguments, |tensors| self.inner.schedule(tensors))
     }
 
     fn result_shapes(&self, py: Python, shapes: Vec<Vec<usize>>) -> PyResult<Vec<Vec<usize>>> {

@@ -11,6 +11,9 @@ import types
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Keeps the user's own cache, and any schedule that is tuned there, out of the tests.
+os.environ.setdefault("SPARSEC_CACHE", "none")
+
 examples = int(os.environ.get("SPARSEC_EXAMPLES", "0"))
 settings.register_profile(
     "sparsec",

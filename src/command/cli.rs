@@ -61,6 +61,9 @@ pub enum Command {
         #[arg(long, default_value = "0.5", value_parser = parse_seconds)]
         seconds: Duration,
     },
+    /// Time other schedules on these arguments, and keep the fastest for later calls like this one
+    #[command(after_help = SOURCES_HELP)]
+    Tune(TuneOptions),
     /// Print a kernel's plan, what it should cost, and why it was chosen
     ///
     /// The plan is made for the arguments given. Without them, sizes are 1024 and densities 1%.
@@ -112,6 +115,12 @@ pub struct KernelOptions {
     /// Switch these optimisations off
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = optimisation_names())]
     pub disable: Vec<String>,
+    /// Use the loops in this file, which `compile --emit schedule` or `tune` has written
+    #[arg(long, value_name = "FILE")]
+    pub schedule: Option<PathBuf>,
+    /// Where code, tuned schedules and flexagon's results are kept for later runs, or `none` [default: sparsec in the user's cache folder]
+    #[arg(long, value_name = "FOLDER", env = "SPARSEC_CACHE")]
+    pub cache: Option<PathBuf>,
     #[command(flatten)]
     pub reading: ReadingOptions,
     #[command(flatten)]
@@ -129,9 +138,6 @@ pub struct SimulatorOptions {
     /// Change a key of the machine's description; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_named::<String>)]
     pub changes: Vec<(String, String)>,
-    /// Where flexagon keeps its results for later runs, or `none` [default: sparsec in the user's cache folder]
-    #[arg(long, value_name = "FOLDER", env = "SPARSEC_CACHE")]
-    pub cache: Option<PathBuf>,
 }
 
 #[derive(Args, Clone)]
@@ -160,6 +166,21 @@ pub struct RunOptions {
     /// Write a simulator's timeline for Perfetto
     #[arg(long, value_name = "FILE.json", help_heading = "Simulators")]
     pub trace: Option<PathBuf>,
+    #[command(flatten)]
+    pub kernel: KernelOptions,
+}
+
+#[derive(Args)]
+pub struct TuneOptions {
+    /// Try no further schedule after this long
+    #[arg(long, default_value = "10", value_parser = parse_seconds)]
+    pub seconds: Duration,
+    /// Also write the fastest schedule to this file, for `--schedule`
+    #[arg(short = 'o', long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Print every schedule that was timed, as one JSON object
+    #[arg(long)]
+    pub json: bool,
     #[command(flatten)]
     pub kernel: KernelOptions,
 }
@@ -208,6 +229,8 @@ pub enum Emit {
     Tensor,
     /// The same, with temporaries, conversions and loops chosen
     Plan,
+    /// The plan's loops alone, to edit and give to --schedule
+    Schedule,
     /// Loops over levels
     Sparse,
     /// Loops over buffers, as a back end gets them
@@ -269,6 +292,7 @@ impl TracingOptions {
     /// The callback that prints the IR and the time after each pass, as these options ask.
     pub fn observer(&self) -> Option<PassObserver> {
         let TracingOptions { print_ir_after, time_passes } = self.clone();
+        (time_passes || !print_ir_after.is_empty()).then_some(())?;
         Some(Arc::new(move |pass, module, time| {
             if print_ir_after.iter().any(|wanted| wanted == pass || wanted == "all") && !module.functions.is_empty() {
                 print_to_stderr(&format!("// After {pass}\n{module}\n"));

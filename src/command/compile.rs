@@ -24,16 +24,14 @@ pub fn compile(options: &CompileOptions) -> CommandResult<String> {
     if (options.cpu.is_some() || options.symbol.is_some()) && !matches!(options.emit, Emit::Object | Emit::Header) {
         return Err(CommandError::usage("`--cpu` and `--symbol` belong to `--emit object` and `--emit header`"));
     }
-    let canonical = |path: &Path| path.canonicalize().ok();
-    if options.output.as_deref().and_then(canonical).is_some_and(|path| Some(path) == canonical(&options.kernel.file)) {
-        return Err(CommandError::usage(format!("`-o` would replace the source, {}", options.kernel.file.display())));
-    }
+    check_spares_the_source(options.output.as_deref(), &options.kernel)?;
     let is_for_amd = matches!(options.kernel.target, Some(Target::Rocm | Target::RocmInterpreter));
     // Some stages exist in only one back end, so `--emit llvm`, for example, implies `--target llvm`.
     let (stage, implied_backend) = match options.emit {
         Emit::Object | Emit::Header => return emit_for_c(options),
         Emit::Tensor => (Stage::Tensor, None),
         Emit::Plan => (Stage::Plan, None),
+        Emit::Schedule => (Stage::Schedule, None),
         Emit::Sparse => (Stage::Sparse, None),
         Emit::Loop => (Stage::Loop, None),
         Emit::Clif => (Stage::Backend(CodeListing::Ir), Some(Backend::Cranelift)),
@@ -83,6 +81,15 @@ pub fn compile(options: &CompileOptions) -> CommandResult<String> {
     }
     let key = CommandArguments::read(&source, &kernel, &options.kernel, MissingArguments::Allowed)?.expected()?.key;
     write_or_print(kernel.emit(&key, stage).map_err(|error| source.error(error))?, options.output.as_deref())
+}
+
+/// Fails if writing `output` would replace the kernel's file.
+pub fn check_spares_the_source(output: Option<&Path>, options: &KernelOptions) -> CommandResult<()> {
+    let canonical = |path: &Path| path.canonicalize().ok();
+    match output.and_then(canonical).is_some_and(|path| Some(path) == canonical(&options.file)) {
+        true => Err(CommandError::usage(format!("`-o` would replace the source, {}", options.file.display()))),
+        false => Ok(()),
+    }
 }
 
 /// Emits an object file for a C program, or the header that goes with it.
@@ -183,7 +190,7 @@ fn write_or_print(text: String, output: Option<&Path>) -> CommandResult<String> 
 }
 
 /// Writes `bytes` to `path`, and returns the empty string, since there is then nothing to print.
-fn write_file(bytes: &[u8], path: &Path) -> CommandResult<String> {
+pub fn write_file(bytes: &[u8], path: &Path) -> CommandResult<String> {
     Staged::write(path, |out| Ok(out.write_all(bytes)?)).map_err(|error| error.at(path.display()))?.commit()?;
     Ok(String::new())
 }

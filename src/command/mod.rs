@@ -15,6 +15,7 @@ mod summary;
 mod tensor_options;
 mod tensors;
 mod timings;
+mod tune;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -60,6 +61,7 @@ fn execute(cli: Cli) -> CommandResult<String> {
         None => Err(CommandError::usage(format!("a command is needed\n\n{}", Cli::command().render_help()))),
         Some(Command::Run(options)) => run::run(&options, None),
         Some(Command::Bench { options, seconds }) => run::run(&options, Some(seconds)),
+        Some(Command::Tune(options)) => tune::tune(&options),
         Some(Command::Compile(options)) => compile::compile(&options),
         Some(Command::Opt(options)) => compile::opt(&options),
         Some(Command::Info(options)) => info::info(&options),

@@ -97,10 +97,7 @@ fn call(
     kernel.backend().device().into_iter().try_for_each(Device::synchronize)?;
     let (prepared, prepare_time) = timed(|| Prepared::new(kernel.clone(), arguments))?;
     let statics = &kernel.signature().statics;
-    let dynamic: Vec<&Tensor> = (0..arguments.len())
-        .filter(|param_index| !statics.contains(param_index))
-        .map(|param_index| arguments[param_index])
-        .collect();
+    let dynamic = dynamic_arguments(kernel, arguments);
     let (mut results, mut on_device, mut transfers) = (Vec::new(), Vec::new(), None);
     let first_call = if let Some(device) = kernel.backend().device() {
         let upload;
@@ -134,6 +131,12 @@ fn call(
         bench: bench.map(measure).transpose()?,
     };
     Ok((results, timings))
+}
+
+/// The `arguments` that a prepared call takes, which are those that are not `static`.
+pub fn dynamic_arguments<'a, 't>(kernel: &Kernel, arguments: &[&'a Tensor<'t>]) -> Vec<&'a Tensor<'t>> {
+    let dynamic = (0..arguments.len()).filter(|param_index| !kernel.signature().statics.contains(param_index));
+    dynamic.map(|param_index| arguments[param_index]).collect()
 }
 
 /// Calls a kernel with `--target mlir`. MLIR's sparsifier compiles and times it in a separate process.

@@ -9,8 +9,8 @@ use encoding_rs_io::DecodeReaderBytes;
 use sparsec_accelerators::TileProgram;
 use sparsec_accelerators::simulator::MachineDescription;
 use sparsec_compiler::backend::Backend;
-use sparsec_compiler::planner::{Guidance, Optimisation};
-use sparsec_compiler::{CompileSettings, Error, Kernel};
+use sparsec_compiler::planner::{Guidance, Schedule};
+use sparsec_compiler::{CompileSettings, Error, Kernel, Store, Tuning};
 use sparsec_runtime::ErrorKind;
 
 use super::cli::{KernelOptions, SimulatorOptions};
@@ -54,6 +54,15 @@ impl SourceFile {
     /// Compiles the file as a `.sparse` kernel, an `.mlir` function or a `.sir` tile program, by its extension.
     /// `implied` is the back end to use if `--target` names none.
     pub fn compile(&self, options: &KernelOptions, implied: Option<Backend>) -> CommandResult<Kernel> {
+        self.compile_with_tuning(options, implied, None)
+    }
+
+    pub fn compile_with_tuning(
+        &self,
+        options: &KernelOptions,
+        implied: Option<Backend>,
+        tuning: Option<Tuning>,
+    ) -> CommandResult<Kernel> {
         let has_extension =
             |wanted| options.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted));
         let program = has_extension("sir")
@@ -68,9 +77,12 @@ impl SourceFile {
             threads: options.threads.map(|threads| threads as usize),
             sizes: options.sizes.clone(),
             guidance: Guidance {
-                disabled: options.disable.iter().filter_map(|name| Optimisation::named(name)).collect(),
+                disabled: options.disable.iter().filter_map(|name| name.parse().ok()).collect(),
                 ..Guidance::default()
             },
+            schedule: options.schedule.as_deref().map(read_schedule).transpose()?,
+            tuning,
+            store: Store::at(options.cache.as_deref()),
             observer: options.tracing.observer(),
             simulator: simulator.map(|machine| Arc::new(machine) as _),
             ..CompileSettings::default()
@@ -96,7 +108,7 @@ impl SourceFile {
         options: &KernelOptions,
         program: Option<&TileProgram>,
     ) -> CommandResult<Option<MachineDescription>> {
-        let SimulatorOptions { machine, changes, cache } = &options.simulator;
+        let SimulatorOptions { machine, changes } = &options.simulator;
         let recorded = program.map(TileProgram::machine).transpose().map_err(|fault| self.error(fault))?;
         let (accelerator, machine, changes) = match (options.target.map(Target::accelerator), recorded) {
             (Some(chosen), Some((recorded_kind, ..))) if chosen != Some(recorded_kind) => {
@@ -114,10 +126,13 @@ impl SourceFile {
             _ => return Err(needs_a_simulator("`--machine` and `--set` need")),
         };
         let mut description = MachineDescription::load(accelerator, machine, &changes)?;
-        let default_folder = || Some(dirs::cache_dir()?.join("sparsec"));
-        description.cache = cache.clone().or_else(default_folder).filter(|folder| folder != "none");
+        description.cache = Store::at(options.cache.as_deref()).map(|store| store.folder);
         Ok(Some(description))
     }
+}
+
+fn read_schedule(path: &Path) -> CommandResult<Schedule> {
+    SourceFile::read(path)?.text.parse().map_err(|cause| CommandError::new(format!("{}: {cause}", path.display())))
 }
 
 /// The error for an option that only simulators take. `subject` includes the verb, as in "`--emit tile` needs".

@@ -97,6 +97,11 @@ impl Kernel {
         self.compiled.explain_call(&runtime_tensors(arguments)).map_err(|error| self.error(error))
     }
 
+    /// The loops that the plan for these arguments has, as text that [`Options::schedule`] takes.
+    pub fn schedule(&self, arguments: &[&Tensor]) -> Result<String> {
+        self.compiled.schedule_for(&runtime_tensors(arguments)).map_err(|error| self.error(error))
+    }
+
     /// Describes the newest plan that a call has needed, and why it was chosen. Before any call, it describes the plan
     /// for the sizes and densities that `sparsec explain` assumes by default.
     pub fn explain_latest(&self) -> Result<String> {

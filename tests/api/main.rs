@@ -13,5 +13,6 @@ mod manual;
 mod nm;
 mod prepared;
 mod prune;
+mod schedules;
 mod simulators;
 mod splits;

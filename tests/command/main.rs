@@ -4,4 +4,5 @@
 
 mod llvm_setting;
 mod outputs;
+mod schedules;
 mod walkthrough;

@@ -18,8 +18,15 @@ pub const INTERPRETER: Configuration = Configuration {
     name: "interpreter",
     settings: |seed| {
         let (widest_bytes, has_masks) = ([0, 8, 16, 32, 64][seed as usize % 5], seed % 7 < 4);
-        let vectors =
-            VectorUnit { widest_bytes, has_masks, has_fma: has_masks, has_f16: has_masks, ..VectorUnit::TYPICAL };
+        let vectors = VectorUnit {
+            widest_bytes,
+            has_masks,
+            has_gathers: has_masks,
+            splits_wide_vectors: has_masks,
+            has_fma: has_masks,
+            has_f16: has_masks,
+            ..VectorUnit::TYPICAL
+        };
         let machine = Machine::Cpu(Cpu { vectors, ..Cpu::TYPICAL });
         CompileSettings { machine: Some(scaled_down(machine)), ..on_cpu(Backend::Interpreter, seed) }
     },

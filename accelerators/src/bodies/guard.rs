@@ -128,10 +128,10 @@ impl<'a> Guard<'a> {
     fn access(&mut self, op: &OpData) {
         let (old, access) = (self.rewriter.source, op.cast::<MemoryAccess>());
         let (lanes, is_a_store) = (old.ty(op.accessed_value()).lanes(), access.stored.is_some());
-        let (index, lane_count) =
-            (self.rewriter.get(access.index), access.lane_count.map(|count| self.rewriter.get(count)));
+        let (index, active_lanes) =
+            (self.rewriter.get(access.index), access.active_lanes.map(|count| self.rewriter.get(count)));
         let builder = &mut self.rewriter.builder;
-        let span = match (op.opcode, lane_count) {
+        let span = match (op.opcode, active_lanes) {
             (Opcode::LoadWord, _) => [builder.by_constant(Opcode::Mul, index, 8), builder.index(8)],
             (_, count) => {
                 let all_lanes = builder.index(lanes.into());
@@ -143,14 +143,14 @@ impl<'a> Guard<'a> {
             }
         };
         // A back end may truncate a count of lanes to fewer bits, so pass it the clamped count that is checked.
-        let lane_count = lane_count.map(|_| span[1]);
+        let active_lanes = active_lanes.map(|_| span[1]);
         let usage = if is_a_store { BodyBufferUse::Write } else { BodyBufferUse::Read };
         let buffer = self.check_range(op, access.buffer, span, usage);
         if let Some(race_check) = &self.race_check {
             race_check.check(&mut self.rewriter, access.buffer, span, is_a_store);
         }
         let stored = access.stored.map(|value| self.rewriter.get(value));
-        let guarded = MemoryAccess { stored, buffer, index, lane_count, is_streaming: false, ..access };
+        let guarded = MemoryAccess { stored, buffer, index, active_lanes, is_streaming: false, ..access };
         let results = self.rewriter.builder.op(guarded, &old.types(&op.results));
         self.rewriter.set_each(&op.results, &results);
     }

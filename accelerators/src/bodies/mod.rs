@@ -50,7 +50,7 @@ fn supports_vectors(function: &Function, machine: &Machine) -> bool {
     function.walk(function.body, &mut |op| {
         let mut types = op.operands.iter().chain(&op.results).map(|&value| function.ty(value));
         let is_masked = op.opcode == Opcode::Blend
-            || op.dyn_cast::<MemoryAccess>().is_some_and(|access| access.lane_count.is_some());
+            || op.dyn_cast::<MemoryAccess>().is_some_and(|access| access.active_lanes.is_some());
         is_supported &= types.all(|ty| ty.lanes() == 1 || machine.vectors().has_vector(ty.element(), ty.lanes()))
             && (machine.vectors().has_masks || !is_masked);
     });

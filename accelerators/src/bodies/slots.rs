@@ -28,7 +28,7 @@ pub fn region_slots(function: &Function, region: Region, processor: &Processor) 
             Opcode::Store => main += slots_at_width(element.bytes(), processor.store_bytes),
             Opcode::For | Opcode::While | Opcode::Allocate | Opcode::Grow => main += processor.loop_slots as f64,
             Opcode::Math => arithmetic += processor.emulated_slots as f64,
-            Opcode::SumLanes => arithmetic += lanes.log2(),
+            Opcode::ReduceLanes => arithmetic += lanes.log2(),
             Opcode::Add | Opcode::Sub | Opcode::Mul if is_innermost && element == Scalar::Index => {}
             opcode if !opcode.is_pure() => main += 1.0,
             _ if !processor.has(element) && element.bytes() > 4 => {
@@ -47,7 +47,7 @@ pub fn region_slots(function: &Function, region: Region, processor: &Processor) 
 /// The type that an operation works on.
 fn operating_type<'f>(function: &'f Function, op: &OpData) -> &'f Type {
     let value = match op.opcode {
-        Opcode::Store | Opcode::Compare | Opcode::SumLanes => op.operands.first(),
+        Opcode::Store | Opcode::Compare | Opcode::ReduceLanes => op.operands.first(),
         _ => op.results.first(),
     };
     value.map_or(&Type::INDEX, |&value| function.ty(value))

@@ -45,6 +45,8 @@ pub struct TileBody {
 fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
     Machine::Cpu(Cpu {
         vectors: VectorUnit {
+            has_gathers: false,
+            splits_wide_vectors: false,
             narrowest_bytes: VECTOR_BYTES,
             widest_bytes: VECTOR_BYTES,
             registers: 2 * (lanes as u32 / 4).max(1),
@@ -54,6 +56,7 @@ fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
             ..VectorUnit::TYPICAL
         },
         caches: Caches { l1_bytes: 1 << 40, l2_bytes: 1 << 40, l3_bytes: 1 << 40 },
+        timings: Cpu::TYPICAL.timings,
         cache_hints: CacheHints::Ignored,
         has_float_flags: false,
         threads: processor.workers as u32,

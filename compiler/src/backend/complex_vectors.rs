@@ -20,7 +20,7 @@ pub struct ComplexVectorAccess<'a, V> {
     /// 0 for the real parts, and 1 for the imaginary parts.
     pub part: u32,
     /// How many complex numbers a masked access touches. `None` means one for every lane.
-    pub lane_count: Option<V>,
+    pub active_lanes: Option<V>,
 }
 
 impl<V: Copy> ComplexVectorAccess<'_, V> {
@@ -28,18 +28,18 @@ impl<V: Copy> ComplexVectorAccess<'_, V> {
     fn locate_half(&self, emitter: &mut impl Emitter<Value = V>, half: u32) -> (Address<V>, Option<V>) {
         let (lanes_before, lane_bytes) = ((half * self.ty.lanes()) as i32, self.ty.element().bytes() as i32);
         let displacement = self.address.displacement + (lanes_before - self.part as i32) * lane_bytes;
-        let lane_count = self.lane_count.map(|count| {
+        let active_lanes = self.active_lanes.map(|count| {
             let lanes_before = emitter.integer(lanes_before.into(), &Type::INDEX);
             let part_count = emit_index_op(emitter, Opcode::Add, None, [count, count]);
             emit_index_op(emitter, Opcode::Sub, None, [part_count, lanes_before])
         });
-        (Address { displacement, ..self.address }, lane_count)
+        (Address { displacement, ..self.address }, active_lanes)
     }
 
     pub fn load(&self, emitter: &mut impl Emitter<Value = V>) -> V {
         let halves = [0, 1].map(|half| {
-            let (address, lane_count) = self.locate_half(emitter, half);
-            emitter.load(self.ty, address, lane_count)
+            let (address, active_lanes) = self.locate_half(emitter, half);
+            emitter.load(self.ty, address, active_lanes)
         });
         emitter.shuffle_lanes(halves, self.ty, (0..self.ty.lanes()).map(|lane| 2 * lane + self.part))
     }
@@ -47,12 +47,12 @@ impl<V: Copy> ComplexVectorAccess<'_, V> {
     /// Stores one part of each complex number. The other part is loaded, and written back unchanged.
     pub fn store(&self, emitter: &mut impl Emitter<Value = V>, value: V) {
         for half in 0..2 {
-            let ((address, lane_count), lanes) = (self.locate_half(emitter, half), self.ty.lanes());
+            let ((address, active_lanes), lanes) = (self.locate_half(emitter, half), self.ty.lanes());
             let order =
                 (0..lanes).map(|lane| if lane % 2 == self.part { lanes + (half * lanes + lane) / 2 } else { lane });
-            let previous = emitter.load(self.ty, address, lane_count);
+            let previous = emitter.load(self.ty, address, active_lanes);
             let merged = emitter.shuffle_lanes([previous, value], self.ty, order);
-            emitter.store(merged, self.ty, address, lane_count);
+            emitter.store(merged, self.ty, address, active_lanes);
         }
     }
 }

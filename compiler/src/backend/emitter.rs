@@ -39,6 +39,13 @@ pub struct Arithmetic<'a, V> {
     pub constant: Option<i64>,
 }
 
+impl<'a, V> Arithmetic<'a, V> {
+    /// An operation whose operands and result all have the type `ty`.
+    pub fn uniform(opcode: Opcode, operands: &'a [V], ty: &'a Type) -> Self {
+        Arithmetic { opcode, operands, predicate: None, from: ty, to: ty, constant: None }
+    }
+}
+
 /// Builds one function, which takes words and returns a word.
 pub trait Emitter {
     type Value: Copy;
@@ -71,12 +78,30 @@ pub trait Emitter {
     /// A floating-point constant. For a vector type, every lane has the value.
     fn float(&mut self, value: f64, ty: &Type) -> Self::Value;
     fn arithmetic(&mut self, op: Arithmetic<Self::Value>) -> Self::Value;
+    /// Combines the lanes of a vector of type `ty` by `opcode`: the upper half with the lower, until one lane is left.
+    fn reduce_lanes(&mut self, opcode: Opcode, vector: Self::Value, ty: &Type) -> Self::Value;
     /// Selects `lanes` from the concatenation of two vectors of type `ty`, like LLVM's `shufflevector`.
     fn shuffle_lanes(&mut self, vectors: [Self::Value; 2], ty: &Type, lanes: impl Iterator<Item = u32>) -> Self::Value;
-    /// Loads a scalar or a vector. With a `lane_count`, only that many lanes are loaded, and the others are zero.
-    fn load(&mut self, ty: &Type, address: Address<Self::Value>, lane_count: Option<Self::Value>) -> Self::Value;
-    /// Stores a scalar or a vector. With a `lane_count`, only that many lanes are stored.
-    fn store(&mut self, value: Self::Value, ty: &Type, address: Address<Self::Value>, lane_count: Option<Self::Value>);
+    /// Loads a scalar or a vector. With `active_lanes`, a count or a mask, the other lanes are zero.
+    fn load(&mut self, ty: &Type, address: Address<Self::Value>, active_lanes: Option<Self::Value>) -> Self::Value;
+    /// Stores a scalar or a vector. With `active_lanes`, only those are stored.
+    fn store(
+        &mut self,
+        value: Self::Value,
+        ty: &Type,
+        address: Address<Self::Value>,
+        active_lanes: Option<Self::Value>,
+    );
+    /// Loads each lane of a vector from `address` plus its offset times `stride` bytes. `offsets` is a vector and its
+    /// element type.
+    fn gather(
+        &mut self,
+        ty: &Type,
+        address: Address<Self::Value>,
+        offsets: (Self::Value, Scalar),
+        stride: u32,
+        active_lanes: Option<Self::Value>,
+    ) -> Self::Value;
     /// Notes that the address of the load or store that was emitted last is a multiple of this many bytes.
     fn mark_aligned(&mut self, _bytes: u32) {}
     /// Stores a whole vector with a non-temporal store, which bypasses the caches, if the machine has one. Other

@@ -25,17 +25,19 @@ mod translate;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use sparsec_dialects::{Module, Reason};
 use sparsec_runtime::exec::call::{self, MachineCode};
 use sparsec_runtime::gpu::Device;
 use sparsec_runtime::{CallContext, EntryPoint};
 
+pub(crate) use self::llvm::host_description as llvm_host_description;
 pub use self::llvm::library as llvm_library;
 use self::llvm_setting::NoLlvm;
 pub(crate) use self::object::{ExportedFunction, Fingerprint, ObjectContents};
 pub use self::target_cpu::TargetCpu;
 use crate::Error;
-use crate::target::{CacheHints, Cpu, Gpu, Machine, VectorUnit, host};
+use crate::target::{CacheHints, Cpu, Gpu, Machine, Timings, VectorUnit, host};
 
 /// What runs a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,7 +116,10 @@ impl Backend {
                     narrowest_bytes: 16,
                     widest_bytes: 16,
                     has_masks: false,
+                    has_gathers: false,
+                    splits_wide_vectors: false,
                     has_f16: false,
+                    has_byte_dots: false,
                     fma_overwrites_a_factor: cfg!(target_arch = "x86_64"),
                     registers: host::BASELINE.registers,
                     overlaps_loads: host::BASELINE.overlaps_loads,
@@ -123,7 +128,7 @@ impl Backend {
                 cache_hints: if cranelift::hints::IS_SUPPORTED { CacheHints::Calls } else { CacheHints::Ignored },
                 ..processor
             }),
-            Backend::Llvm => Machine::Cpu(processor),
+            Backend::Llvm => Machine::Cpu(Cpu { timings: Timings::with(&processor.vectors), ..processor }),
             Backend::Rocm | Backend::RocmInterpreter => Machine::Gpu(Gpu::GFX942),
             Backend::Cuda | Backend::CudaInterpreter | Backend::Cusparse => {
                 // `choose` has reported any error.
@@ -187,6 +192,25 @@ struct NativeCode {
     messages: Vec<Arc<str>>,
     /// Owns the executable memory that `entry` points into.
     _memory: Box<dyn Send + Sync>,
+}
+
+/// The host's machine code before it is linked, which another process can load too. Only LLVM makes it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RelocatableCode {
+    symbol: String,
+    object: Vec<u8>,
+    messages: Vec<Arc<str>>,
+}
+
+impl RelocatableCode {
+    /// Compiles `module`. No other code may have the same `name`.
+    pub fn compile(module: &Module, name: &str) -> Result<RelocatableCode, Error> {
+        llvm::relocatable(module, name)
+    }
+
+    pub fn load(&self) -> Result<CompiledCode, Error> {
+        llvm::load(self).map(|code| CompiledCode(CodeKind::Native(code)))
+    }
 }
 
 impl From<gpu::GpuCode> for CompiledCode {

@@ -17,9 +17,9 @@ use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{
-    BufferAllocation, ClearOp, CompareOp, ForOp, FreeOp, Function, IfOp, LaunchOp, LoadWordOp, MathOp, MemoryAccess,
-    Module, OpData, OpKind, OpView, Opcode, Predicate, RangeCheckOp, Region, RequireOp, Scalar, SortOp, Type, Value,
-    WhileOp, ZipHighOp, ZipLowOp,
+    BufferAllocation, ClearOp, CompareOp, ForOp, FreeOp, Function, GatherOp, IfOp, LaunchOp, LoadWordOp, MathOp,
+    MemoryAccess, Module, OpData, OpKind, OpView, Opcode, Predicate, RangeCheckOp, ReduceLanesOp, Region, RequireOp,
+    Scalar, SortOp, Type, Value, WhileOp, ZipHighOp, ZipLowOp,
 };
 use sparsec_runtime::{CallContext, Service};
 
@@ -322,10 +322,23 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
                 let order = (0..lanes).map(|lane| lane % 2 * lanes + (half_offset + lane) / 2);
                 self.values[op.results[0]] = Some(self.emitter.shuffle_lanes([vectors[0], vectors[1]], ty, order));
             }
+            OpView::ReduceLanes(ReduceLanesOp { vector, reduction }) => {
+                let (ty, vector) = (function.ty(vector), self.get(vector));
+                self.values[op.results[0]] = Some(self.emitter.reduce_lanes(Opcode::combining(reduction), vector, ty));
+            }
+            OpView::Gather(GatherOp { buffer, index, offsets, active_lanes, scale }) => {
+                let ty = function.ty(op.results[0]);
+                let address =
+                    Address { buffer: self.get(buffer), index: Some((self.get(index), ty.element())), displacement: 0 };
+                let offsets = (self.get(offsets), function.ty(offsets).element());
+                let (stride, active_lanes) =
+                    (scale as u32 * ty.element().bytes() as u32, active_lanes.map(|active| self.get(active)));
+                self.values[op.results[0]] = Some(self.emitter.gather(ty, address, offsets, stride, active_lanes));
+            }
             _ => {
                 let (opcode, operands) = (op.opcode, &op.operands[..]);
                 assert!(opcode.is_pure(), "`{}` must be lowered before a back end sees it", opcode.name());
-                let (last, values) = (operands[operands.len() - 1], self.get_all(operands));
+                let (last, values) = (*operands.last().unwrap_or(&op.results[0]), self.get_all(operands));
                 let (from, to, predicate) = (
                     function.ty(last),
                     function.ty(op.results[0]),
@@ -348,7 +361,7 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
         let access: MemoryAccess = op.cast();
         let stored = access.stored.map(|value| self.get(value));
         let (buffer, index) = (self.get(access.buffer), self.get(access.index));
-        let lane_count = access.lane_count.map(|lane_count| self.get(lane_count));
+        let active_lanes = access.active_lanes.map(|active_lanes| self.get(active_lanes));
         let (ty, element) = (self.function.ty(op.accessed_value()), self.function.ty(access.buffer).element());
         let part = access.part.map_or(0, |part| part as i64);
         let displacement = access.offset * element.bytes() as i64 + part * ty.element().bytes() as i64;
@@ -357,19 +370,19 @@ impl<E: Emitter> FunctionTranslator<'_, E> {
             _ if op.opcode == Opcode::Prefetch => self.emitter.prefetch(address),
             // A vector of the real or imaginary parts of a complex buffer.
             _ if ty.lanes() > 1 && ty.element() != element => {
-                let complex = ComplexVectorAccess { address, ty, part: part as u32, lane_count };
+                let complex = ComplexVectorAccess { address, ty, part: part as u32, active_lanes };
                 match stored {
                     Some(value) => complex.store(self.emitter, value),
                     _ => self.values[op.results[0]] = Some(complex.load(self.emitter)),
                 }
             }
-            Some(value) if access.is_streaming && lane_count.is_none() => {
+            Some(value) if access.is_streaming && active_lanes.is_none() => {
                 self.emitter.streaming_store(value, ty, address)
             }
-            Some(value) => self.emitter.store(value, ty, address, lane_count),
-            _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, lane_count)),
+            Some(value) => self.emitter.store(value, ty, address, active_lanes),
+            _ => self.values[op.results[0]] = Some(self.emitter.load(ty, address, active_lanes)),
         }
-        if access.is_aligned && lane_count.is_none() && ty.element() == element && !access.is_streaming {
+        if access.is_aligned && active_lanes.is_none() && ty.element() == element && !access.is_streaming {
             self.emitter.mark_aligned(ty.lanes() * element.bytes() as u32);
         }
     }

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::Function;
 
 use super::executable::Executable;
 use super::pipeline::PlannedFunctions;
@@ -45,6 +44,11 @@ impl CodeCache {
         self.by_key.read().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
     }
 
+    /// Makes the next call with `key` plan again.
+    pub fn forget(&self, key: &Key) {
+        self.by_key.write().unwrap_or_else(PoisonError::into_inner).remove(key);
+    }
+
     /// Plans, compiles and caches the code for `key`. `compile` is skipped if another key has led to the same plan.
     pub fn insert(
         &self,
@@ -58,7 +62,7 @@ impl CodeCache {
             return Ok(code);
         }
         let planned = plan()?;
-        let text: String = [&planned.call].into_iter().chain(&planned.setup).map(Function::to_string).collect();
+        let text = planned.to_string();
         let code = by_plan.get(&text).and_then(Weak::upgrade).map_or_else(|| compile(planned).map(Arc::new), Ok)?;
         let mut by_key = self.by_key.write().unwrap_or_else(PoisonError::into_inner);
         if by_key.len() >= MAX_KEYS {

@@ -35,3 +35,4 @@ pub mod passes;
 pub mod pipeline;
 pub mod prepared;
 mod statics;
+pub mod store;

@@ -146,7 +146,7 @@ impl ObjectFile {
     /// `modules`, and returns the plan's entry for the manifest.
     fn plan(&self, key: &Key, operands: &[OperandSummary], modules: &mut Vec<Module>) -> Result<ObjectPlan, Error> {
         let (pipeline, declared) = (&self.kernel.pipeline, self.kernel.signature());
-        let PlannedFunctions { call, setup } = pipeline.plan_functions(self.kernel.specialize(key)?)?;
+        let PlannedFunctions { call, setup } = pipeline.plan_functions(self.kernel.specialize_as_given(key)?)?;
         // The plan's `aligned_params` are ignored. A C caller chooses its memory, and so is left to align it.
         let finite = call.attributes.finite_params.clone();
         let is_range_checked = [&call]

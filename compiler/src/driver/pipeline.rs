@@ -1,5 +1,5 @@
 //! Takes a function that is specialised for a key through the compiler's stages. It runs the planner, the passes and a
-//! back end, and caches nothing.
+//! back end, and keeps nothing in memory.
 //!
 //! ```text
 //! specialised function --plan_functions--> call and setup functions --lower--> `loop` IR --compile--> executable
@@ -16,9 +16,10 @@ use super::executable::Executable;
 use super::passes::{
     BEFORE_PLANNING, CPU_LOWERING, GPU_HOST_LOWERING, GPU_LOWERING, PassManager, PassObserver, TENSOR_TO_SPARSE,
 };
-use crate::backend::{Backend, CodeListing, CompiledCode, gpu};
+use super::store::{Shelf, Store};
+use crate::backend::{Backend, CodeListing, CompiledCode, RelocatableCode, gpu, llvm_host_description};
 use crate::lower::insert_polls::WorkBound;
-use crate::planner::{self, Plan};
+use crate::planner::{self, Guidance, Plan, Schedule};
 use crate::target::{Cpu, Machine};
 use crate::tensor::transforms::split_setup::SetupSplit;
 use crate::tensor::{Program, Statement};
@@ -31,6 +32,8 @@ pub enum Stage {
     Tensor,
     /// The `tensor` IR after planning, with each statement's schedule.
     Plan,
+    /// The loops of the plan, as a user can edit them and give them back.
+    Schedule,
     /// The `sparse` IR: loops over the levels of tensors.
     Sparse,
     /// The optimised `loop` IR that a back end is given.
@@ -46,6 +49,12 @@ pub struct PlannedFunctions {
     pub call: Function,
     /// The steps that depend only on `static` operands, if there are any. Its results are the last arguments of `call`.
     pub setup: Option<Function>,
+}
+
+impl std::fmt::Display for PlannedFunctions {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        [&self.call].into_iter().chain(&self.setup).try_for_each(|function| function.fmt(f))
+    }
 }
 
 impl PlannedFunctions {
@@ -127,9 +136,40 @@ impl CompilePipeline {
     /// Lowers a planned function to the IR that the back end takes. Also returns how to pass it arguments, for a caller
     /// that knows it by the `declared` signature.
     pub fn lower(&self, planned: Function, declared: &KernelSignature) -> Result<(Module, CallLayout), Error> {
-        let mut sparse = self.run(planned, TENSOR_TO_SPARSE)?;
-        let layout = CallLayout::of(&KernelSignature::of(&sparse.functions[0]), declared);
-        Ok((self.run(sparse.functions.swap_remove(0), &self.lowering())?, layout))
+        let (sparse, layout) = self.sparsify(planned, declared)?;
+        Ok((self.run(sparse, &self.lowering())?, layout))
+    }
+
+    /// The first step of [`CompilePipeline::lower`], which settles the layout.
+    fn sparsify(&self, planned: Function, declared: &KernelSignature) -> Result<(Function, CallLayout), Error> {
+        let sparse = self.run(planned, TENSOR_TO_SPARSE)?.functions.swap_remove(0);
+        let layout = CallLayout::of(&KernelSignature::of(&sparse), declared);
+        Ok((sparse, layout))
+    }
+
+    /// Like [`CompilePipeline::compile`], but takes the code from `store`, or else leaves it there. Only LLVM's code is
+    /// stored, and an observer gets to see every pass.
+    pub fn compile_through(
+        &self,
+        store: Option<&Store>,
+        planned: Function,
+        declared: &KernelSignature,
+    ) -> Result<Executable, Error> {
+        let Some(store) = store.filter(|_| self.backend == Backend::Llvm && self.observer.is_none()) else {
+            return self.compile(planned, declared);
+        };
+        let entry = store.entry(Shelf::Code, &format!("{} {:?} {planned}", llvm_host_description()?, self.machine));
+        let (sparse, layout) = self.sparsify(planned, declared)?;
+        let code = match entry.read().and_then(|bytes| postcard::from_bytes(&bytes).ok()) {
+            Some(code) => code,
+            None => {
+                let code = RelocatableCode::compile(&self.run(sparse, &self.lowering())?, &entry.name)?;
+                // A full or read-only disk only costs the next process a compilation.
+                _ = postcard::to_allocvec(&code).map(|bytes| entry.write(&bytes));
+                code
+            }
+        };
+        Ok(Executable { code: RelocatableCode::load(&code)?, layout })
     }
 
     /// Lowers and compiles a planned function, for a caller that knows it by the `declared` signature.
@@ -173,6 +213,10 @@ impl CompilePipeline {
             Stage::Explanation => {
                 let (statics, plan) = (function.attributes.static_params.clone(), self.plan(function)?);
                 return Ok(planner::explain(&plan, &SetupSplit::new(&plan.program, &statics).setup_tensors));
+            }
+            Stage::Schedule => {
+                let disabled = Guidance::of(&function)?.disabled;
+                return Ok(Schedule { disabled, outlines: self.plan(function)?.outlines }.to_string());
             }
             Stage::Plan => Vec::new(),
             Stage::Sparse => TENSOR_TO_SPARSE.to_vec(),

@@ -12,6 +12,7 @@
 //! | `reduction` | Splits a reduction into partial ones, for several of these passes |
 
 pub mod expand_complex;
+pub mod expand_dots;
 pub mod expand_functions;
 pub mod gpu;
 pub mod insert_polls;

@@ -64,7 +64,7 @@ impl Liveness<'_> {
                 self.mark(if op.opcode == Opcode::For { &params[..1] } else { params });
             }
             // These operations identify their results by position, so all of their results must stay.
-            if matches!(op.opcode, Opcode::Parallel | Opcode::Launch | Opcode::Math | Opcode::GpuHost) {
+            if matches!(op.opcode, Opcode::Parallel | Opcode::Launch | Opcode::Math | Opcode::Find | Opcode::GpuHost) {
                 self.mark(&op.results);
                 op.regions.iter().for_each(|&inner| self.mark(&function[inner].yields));
             }

@@ -15,8 +15,9 @@
 //! so that the copies of an unrolled loop body share one address computation.
 
 use sparsec_dialects::{
-    AddOp, Builder, CompareOp, ConstOp, ForOp, Function, IfOp, MAX_OFFSET, MemoryAccess, MulOp, OpData, Opcode,
-    RequireOp, Rewrite, Rewriter, Scalar, SubOp, Type, Value, Values,
+    AddOp, Builder, CompareOp, ConstOp, ForOp, Function, IfOp, MAX_OFFSET, MaskBitsOp, MemoryAccess, MulOp, NumberKind,
+    OpData, Opcode, Predicate, ReduceLanesOp, Reduction, RequireOp, Rewrite, Rewriter, Scalar, SelectOp, SubOp, Type,
+    Value, Values,
 };
 
 use crate::analysis::trip_count::{add_constant_term, split_constant_term, trip_count};
@@ -37,7 +38,10 @@ impl<'a> Rewrite<'a> for Folder<'a> {
     fn op(&mut self, op: &'a OpData) {
         let folded = match op.opcode {
             Opcode::If => self.fold_branch(op),
-            Opcode::For => self.fold_short_loop(op.cast()).or_else(|| self.fold_counting_loop(op.cast())),
+            Opcode::For => self
+                .fold_short_loop(op.cast())
+                .or_else(|| self.fold_counting_loop(op.cast()))
+                .or_else(|| Some(self.fold_flags(op))),
             Opcode::Load | Opcode::Store | Opcode::Prefetch => Some(self.fold_access(op)),
             Opcode::Require => {
                 let condition = self.0.get(op.cast::<RequireOp>().condition);
@@ -45,7 +49,10 @@ impl<'a> Rewrite<'a> for Folder<'a> {
             }
             opcode if opcode.is_pure() => {
                 let operands = self.0.all(&op.operands);
-                fold_pure(&mut self.0.builder, op, &operands, self.0.source.ty(op.results[0]))
+                let (builder, ty) = (&mut self.0.builder, self.0.source.ty(op.results[0]));
+                let is_an_integer = ty.element().kind() == NumberKind::Integer && *ty != Type::INDEX;
+                fold_pure(builder, op, &operands, ty)
+                    .or_else(|| is_an_integer.then(|| fold_counting(builder, op, &operands, ty))?)
                     .map(|value| [value][..].into())
             }
             _ => None,
@@ -107,6 +114,25 @@ impl<'a> Folder<'a> {
         Some([builder.add(initial, count)][..].into())
     }
 
+    /// Copies a loop, and returns its results. A flag that starts false and that each iteration sets is replaced by a
+    /// test of the bounds, so that the loop need not carry it.
+    fn fold_flags(&mut self, op: &'a OpData) -> Values {
+        self.copy(op);
+        let (mut results, builder) = (self.0.all(&op.results), &mut self.0.builder);
+        for position in 0..results.len() {
+            let function = builder.function();
+            if let Some(ForOp { lower, upper, carried, gpu_threads: None, body, .. }) =
+                function.defining_op(results[position])
+                && *function.ty(results[position]) == Type::BOOL
+                && [carried[position], function[body].yields[position]].map(|it| function.integer_constant(it))
+                    == [Some(0), Some(1)]
+            {
+                results[position] = builder.compare(Predicate::Less, lower, upper);
+            }
+        }
+        results
+    }
+
     /// Emits a load, store or prefetch, with the constant term of its index moved into its offset. Drops a lane count
     /// that covers the whole vector.
     fn fold_access(&mut self, op: &OpData) -> Values {
@@ -117,9 +143,12 @@ impl<'a> Folder<'a> {
         {
             (access.index, access.offset) = (base, access.offset + constant);
         }
-        let count = access.lane_count.and_then(|count| builder.function().integer_constant(count));
+        let count = access
+            .active_lanes
+            .filter(|&active| builder.ty(active).lanes() == 1)
+            .and_then(|count| builder.function().integer_constant(count));
         if count.is_some_and(|count| count >= old.ty(op.accessed_value()).lanes().into()) {
-            access.lane_count = None;
+            access.active_lanes = None;
         }
         builder.op(access, &old.types(&op.results))
     }
@@ -193,6 +222,45 @@ fn scale(builder: &mut Builder, base: Option<Value>, factor: i64) -> Option<Valu
         1 => base,
         _ => base.map(|base| builder.by_constant(Opcode::Mul, base, factor)),
     }
+}
+
+/// Matches `value` against `flag ? 1 : 0`, which is what a cast of a `bool` is expanded to.
+fn cast_flag(function: &Function, value: Value) -> Option<Value> {
+    let SelectOp { condition, if_true, if_false } = function.defining_op(value)?;
+    let is_a_cast = [if_true, if_false].map(|choice| function.integer_constant(choice)) == [Some(1), Some(0)];
+    (is_a_cast && function.ty(condition).lanes() == function.ty(value).lanes()).then_some(condition)
+}
+
+/// Keeps arithmetic on integers that are 0 or 1 in `bool`s, whose vectors are masks. A count of a mask's lanes then
+/// takes two instructions.
+fn fold_counting(builder: &mut Builder, op: &OpData, operands: &[Value], ty: &Type) -> Option<Value> {
+    let function = builder.function();
+    let is_zero = |value: Value| function.integer_constant(value) == Some(0);
+    let flag = match (op.opcode, operands) {
+        (Opcode::Add, &[left, right]) if ty.lanes() > 1 => {
+            return if is_zero(left) { Some(right) } else { is_zero(right).then_some(left) };
+        }
+        (Opcode::Mul, &[left, right]) => {
+            let flags = [cast_flag(function, left)?, cast_flag(function, right)?];
+            builder.arith(Opcode::And, &flags)
+        }
+        (Opcode::Select | Opcode::Blend, &[lanes, chosen, other]) if ty.lanes() > 1 && is_zero(other) => {
+            let flag = cast_flag(function, chosen)?;
+            let none = builder.constant(0, ty.with_element(Scalar::Bool));
+            builder.arith(op.opcode, &[lanes, flag, none])
+        }
+        _ => {
+            op.dyn_cast::<ReduceLanesOp>().filter(|op| op.reduction == Reduction::Sum)?;
+            // Only code for a machine with such masks ends a sum with a `blend` of them.
+            let mask =
+                cast_flag(function, operands[0]).filter(|&mask| function.defined_by(mask, Opcode::Blend).is_some())?;
+            let bits = builder.value(MaskBitsOp::new(mask), Type::INDEX);
+            let count = builder.arith(Opcode::CountOnes, &[bits]);
+            return Some(builder.cast(count, ty.element()));
+        }
+    };
+    let [zero, one] = [0, 1].map(|constant| builder.constant(constant, ty.clone()));
+    Some(builder.select(flag, one, zero))
 }
 
 /// Returns a simpler value for the pure `op`, whose rewritten operands are `operands` and whose result has the type

@@ -39,9 +39,9 @@ struct AccessedElements {
 
 impl AccessedElements {
     fn of(function: &Function, op: &OpData) -> AccessedElements {
-        let MemoryAccess { buffer, index, offset, part, lane_count, .. } = op.cast();
+        let MemoryAccess { buffer, index, offset, part, active_lanes, .. } = op.cast();
         let lanes = function.ty(op.accessed_value()).lanes().into();
-        AccessedElements { buffer, index, offset, lanes, part, is_partial: lane_count.is_some() }
+        AccessedElements { buffer, index, offset, lanes, part, is_partial: active_lanes.is_some() }
     }
 
     fn may_overlap(self, other: AccessedElements) -> bool {

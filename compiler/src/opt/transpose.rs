@@ -41,16 +41,6 @@ struct TransposingCopy<'a> {
     lanes: u32,
 }
 
-/// Whether `index` is the induction variable of `op` plus a loop-invariant value.
-fn has_unit_stride(function: &Function, op: ForOp, varying: &Varying, index: Value) -> bool {
-    index == function[op.body].params[0]
-        || function.defined_by(index, Opcode::Add).is_some_and(|add| {
-            let mut terms = add.operands.iter().filter(|&&operand| varying.contains(operand));
-            let (first, second) = (terms.next(), terms.next());
-            second.is_none() && first.is_some_and(|&term| has_unit_stride(function, op, varying, term))
-        })
-}
-
 impl<'a> TransposingCopy<'a> {
     /// Matches the loop `outer` and its body. Returns `None` if they are not a transposing copy that requests vectors
     /// which the machine has.
@@ -71,8 +61,8 @@ impl<'a> TransposingCopy<'a> {
             && load.part.or(store.part).is_none()
             && function.ty(store.value).as_scalar().is_some_and(|lane| machine.vectors().has_vector(lane, lanes))
             && outer_varying.has_uniform_control(inner_op)
-            && has_unit_stride(function, inner, &inner_varying, load.index)
-            && has_unit_stride(function, outer, &outer_varying, store.index);
+            && inner_varying.has_unit_stride(load.index)
+            && outer_varying.has_unit_stride(store.index);
         is_match.then_some(TransposingCopy { outer, inner, load, store, lanes })
     }
 }

@@ -16,15 +16,16 @@
 //! carries the sums of each. Whatever does not depend on the unrolled induction variable, such as `w[k]` above, is
 //! computed once for all copies.
 //!
-//! If the unrolled loop itself carries sums, each copy gets a separate accumulator. If it carries any other recurrence,
+//! If the unrolled loop itself carries reductions, each copy gets a separate accumulator. If it carries any other recurrence,
 //! the copies run in sequence and are not jammed.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{
-    Builder, ForAttributes, ForOp, Function, OpData, OpKind, Opcode, Region, Rewrite, Rewriter, Type, Value, Values,
+    Builder, ForAttributes, ForOp, Function, OpData, OpKind, Opcode, Reduction, Region, Rewrite, Rewriter, Type, Value,
+    Values,
 };
 
-use crate::analysis::dependence::{Varying, carries_only_sums};
+use crate::analysis::dependence::{Varying, carried_reductions};
 use crate::analysis::trip_count::{main_loop_end, trip_count};
 
 /// The most operations that all the copies of one loop's body may have together.
@@ -97,12 +98,17 @@ impl<'a> Unroller<'a> {
     /// Emits the main loop, each iteration of which runs `copies` iterations of `op`. Returns the final loop-carried
     /// values, with the accumulators of each sum added together.
     fn emit_main_loop(&mut self, op: ForOp, bounds: [Value; 2], copies: i64, initial: &[Value]) -> Values {
-        let is_jammed = carries_only_sums(self.rewriter.source, op);
+        let reductions = carried_reductions(self.rewriter.source, op)
+            .filter(|all| all.iter().all(|carried| !carried.is_conditional && carried.reduction != Reduction::Any));
+        let is_jammed = reductions.is_some();
+        let reduction = |position: usize| reductions.as_ref().map_or(Reduction::Sum, |all| all[position].reduction);
         let (builder, parts) = (&mut self.rewriter.builder, if is_jammed { copies as usize } else { 1 });
         let mut accumulators = Values::new();
-        for &first in initial {
+        for (position, &first) in initial.iter().enumerate() {
+            let ty = builder.ty(first).clone();
             accumulators.push(first);
-            accumulators.extend((1..parts).map(|_| builder.constant(0, builder.ty(first).clone())));
+            accumulators
+                .extend((1..parts).map(|_| builder.number(reduction(position).identity(ty.element()), ty.clone())));
         }
         let (first, current) = builder.open_for(&accumulators);
         let next = if is_jammed {
@@ -113,7 +119,11 @@ impl<'a> Unroller<'a> {
         let attributes = ForAttributes { unroll: 1, lanes: 1, step: op.step * copies, ..op.attributes() };
         let builder = &mut self.rewriter.builder;
         let carried = builder.close_for(bounds, &accumulators, attributes, &next);
-        carried.chunks(parts).map(|parts| add_in_pairs(builder, parts)).collect()
+        carried
+            .chunks(parts)
+            .enumerate()
+            .map(|(position, parts)| combine_in_pairs(builder, reduction(position), parts))
+            .collect()
     }
 
     /// Emits `copies` iterations in sequence, starting where the induction variable is `first`. Each passes its
@@ -135,13 +145,13 @@ impl<'a> Unroller<'a> {
     }
 }
 
-fn add_in_pairs(builder: &mut Builder, parts: &[Value]) -> Value {
+fn combine_in_pairs(builder: &mut Builder, reduction: Reduction, parts: &[Value]) -> Value {
     if let [only] = parts {
         return *only;
     }
     let (left, right) = parts.split_at(parts.len() / 2);
-    let halves = [add_in_pairs(builder, left), add_in_pairs(builder, right)];
-    builder.arith(Opcode::Add, &halves)
+    let halves = [left, right].map(|half| combine_in_pairs(builder, reduction, half));
+    builder.arith(Opcode::combining(reduction), &halves)
 }
 
 /// Rewrites a loop's body so that each varying value has one replacement for each copy, and each uniform value has a

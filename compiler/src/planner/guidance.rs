@@ -1,12 +1,16 @@
-//! What a caller may tell the planner: which optimisations to leave out (`--disable`), and whether to choose at random.
+//! What a caller may tell the planner: which optimisations to leave out (`--disable`), which loops to use
+//! (`--schedule`), and whether to choose at random.
 //!
-//! Both serve testing as much as tuning. Every plan must give the same result, and a random choice runs the plans that
+//! These serve testing as much as tuning. Every plan must give the same result, and a random choice runs the plans that
 //! the cost model would never pick. Guidance reaches the planner as attributes of the function.
 
 use std::hash::BuildHasher;
+use std::str::FromStr;
 
 use rustc_hash::FxBuildHasher;
 use sparsec_dialects::{Diagnostic, Function, FunctionAttributes};
+
+use super::{Outline, Schedule};
 
 macro_rules! optimisations {
     ($($variant:ident $name:literal $summary:literal;)*) => {
@@ -41,6 +45,7 @@ optimisations! {
     InPlace "in-place" "Add to a dense tensor where it lies";
     DenseTiles "dense-tiles" "Compute a product densely, and then sample it, where its mask is nearly dense";
     Padding "padding" "Multiply by zeros for absent entries, where each call finds the other factor finite";
+    ByteDots "byte-dots" "Pack 8-bit factors four to a word, for the processor's dot products";
     Vectors "vectors" "Use vector instructions";
     RegisterTiles "register-tiles" "Unroll loops, so that rows and entries share loads";
     CacheTiles "cache-tiles" "Walk operands in blocks that fit a cache";
@@ -56,15 +61,22 @@ optimisations! {
     Inspection "inspection" "Look for blocks, diagonals and uneven rows in a `static` operand";
 }
 
-impl Optimisation {
-    pub fn named(name: &str) -> Option<Optimisation> {
-        Optimisation::ALL.iter().copied().find(|optimisation| optimisation.name() == name)
+impl FromStr for Optimisation {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Optimisation, String> {
+        let all = || Optimisation::ALL.iter().copied();
+        all().find(|optimisation| optimisation.name() == name).ok_or_else(|| {
+            format!("there is no optimisation `{name}`; there are {}", Vec::from_iter(all().map(Self::name)).join(", "))
+        })
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Guidance {
     pub disabled: Vec<Optimisation>,
+    /// The loops that some statements must have.
+    pub outlines: Vec<Outline>,
     /// A seed for random noise on every estimate, so that tests meet the plans that would otherwise lose.
     pub shuffle: Option<u64>,
     /// Whether sizes may be far above their estimates, so that each position and coordinate whose width the program
@@ -73,15 +85,16 @@ pub struct Guidance {
 }
 
 impl Guidance {
-    /// Reads the attributes `disable = ["vectors", ...]`, `shuffle = SEED` and `wide = 1`.
+    /// Reads the attributes `disable = ["vectors", ...]`, `schedule = ["y: i, j", ...]`, `shuffle = SEED` and `wide = 1`.
     pub fn of(function: &Function) -> Result<Guidance, Diagnostic> {
         let attributes = &function.attributes;
-        let disabled: Option<_> =
-            attributes.disabled_optimisations.iter().map(|name| Optimisation::named(name)).collect();
+        let disabled: Option<_> = attributes.disabled_optimisations.iter().map(|name| name.parse().ok()).collect();
         let malformed =
             || Diagnostic::new(function.location, "`disable` must list the names of optimisations, in quotes");
         Ok(Guidance {
             disabled: disabled.ok_or_else(malformed)?,
+            outlines: (attributes.outlines.iter().map(|line| line.parse()).collect::<Result<_, String>>())
+                .map_err(|cause| Diagnostic::new(function.location, format!("in `schedule`, {cause}")))?,
             shuffle: attributes.shuffle_seed.map(|seed| seed as u64),
             needs_wide_indices: attributes.needs_wide_indices,
         })
@@ -92,8 +105,15 @@ impl Guidance {
         if !self.disabled.is_empty() {
             attributes.disabled_optimisations = self.disabled.iter().map(|disabled| disabled.name().into()).collect();
         }
+        attributes.outlines.extend(self.outlines.iter().map(|outline| outline.to_string().as_str().into()));
         attributes.shuffle_seed = self.shuffle.map(|seed| seed as i64).or(attributes.shuffle_seed);
         attributes.needs_wide_indices |= self.needs_wide_indices;
+    }
+
+    /// This guidance, and `schedule` too.
+    pub fn with(mut self, schedule: &Schedule) -> Guidance {
+        self.disabled.extend(&schedule.disabled);
+        Guidance { outlines: schedule.outlines.clone(), ..self }
     }
 
     pub fn allows(&self, optimisation: Optimisation) -> bool {
@@ -122,6 +142,8 @@ pub fn without_guidance(attributes: FunctionAttributes) -> FunctionAttributes {
         longest_columns: Vec::new(),
         regular_params: Vec::new(),
         disabled_optimisations: Vec::new(),
+        outlines: Vec::new(),
+        lists_alternatives: false,
         shuffle_seed: None,
         needs_wide_indices: false,
         ..attributes

@@ -38,6 +38,7 @@
 //! | Threads on a CPU | `search/threads.rs` |
 //! | Threads and tensor cores on a GPU | `search/gpu_grid.rs`, `search/tensor_cores.rs` |
 //! | Cache tiles | `search/cache_tiles.rs` |
+//! | Other sizes for both kinds of tile | `search/moves.rs` |
 //! | Whether a dense result is computed transposed | `search/transposed_result.rs` |
 //! | Prefetches and streaming stores | `search/cache_hints.rs` |
 //!
@@ -70,6 +71,7 @@ pub use self::explain::explain;
 pub use self::guidance::{Guidance, Optimisation, without_guidance};
 use self::schedule::candidate::Candidate;
 use self::schedule::operand_formats::Padding;
+pub use self::schedule::outline::{Outline, Schedule};
 pub use self::schedule::plan::Plan;
 use self::search::flat_product::Grouping;
 use self::search::statements::assume_finite;
@@ -90,8 +92,8 @@ const MAX_EFFORT: usize = 100_000;
 /// A temporary that exists only for speed may store at most this many times as many values as the largest operand.
 pub const MAX_GROWTH: f64 = 8.0;
 
-/// Plans `function` for `machine`. Fails only if the function is malformed, names an unknown optimisation, or has not
-/// been through the pass `level-space`.
+/// Plans `function` for `machine`. Fails only if the function is malformed, has guidance that cannot be followed, or
+/// has not been through the pass `level-space`.
 pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let mut program = Program::read(function)?;
     program.check_is_in_level_space()?;
@@ -101,9 +103,14 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
     let transformed =
         transform(&program, estimates.clone(), machine, &guidance, !function.attributes.inout_params.is_empty());
     let written = plan_program(function, program, estimates.clone(), FxHashSet::default(), machine)?;
-    let Some((program, context)) = transformed else { return Ok(written) };
-    let plan = plan_program(function, program, estimates, context.must_store, machine)?;
-    Ok(if guidance.decide(plan.cycles < written.cycles) { Plan { notes: context.notes, ..plan } } else { written })
+    let mut best = written;
+    if let Some((program, context)) = transformed {
+        let plan = plan_program(function, program, estimates, context.must_store, machine)?;
+        if guidance.decide(plan.cycles < best.cycles) {
+            best = Plan { notes: context.notes, ..plan };
+        }
+    }
+    best.refusal.take().map_or(Ok(best), |cause| Err(Diagnostic::new(function.location, cause)))
 }
 
 /// Plans each statement of `program` in turn. It is `function`, or what the transforms have made of that.
@@ -199,8 +206,10 @@ fn plan_program(
     let aligned = (0..program.params.len()).filter(may_be_copied);
     let aligned =
         Vec::from_iter(aligned.filter(|&param_index| planner.is_worth_aligning(&program.params[param_index], &steps)));
+    let (outlines, refusal) = (planner.outlines(&steps), planner.refusal(&steps));
+    let alternatives = if function.attributes.lists_alternatives { planner.alternatives(&steps) } else { Vec::new() };
     // A sweep writes new memory, where an `inout` could have been updated in place.
-    if machine.as_cpu().is_some_and(|cpu| !cpu.is_simulated)
+    if machine.is_a_real_cpu()
         && planner.guidance.allows(Optimisation::Sweeps)
         && function.attributes.inout_params.is_empty()
     {
@@ -223,7 +232,7 @@ fn plan_program(
         ..without_guidance(program.attributes.clone())
     };
     let program = Program { steps, results, attributes, ..program };
-    Ok(Plan { program, notes: Vec::new(), estimates, chosen, unsplit, cycles })
+    Ok(Plan { program, notes: Vec::new(), estimates, outlines, alternatives, refusal, chosen, unsplit, cycles })
 }
 
 /// The state of one run of the planner: its inputs, and the part of the plan that is decided so far.
@@ -288,6 +297,7 @@ impl Planner<'_> {
         if self.has_tensor_cores() {
             statement.body = self.with_narrow_factors(&statement.body, &statement);
         }
+        statement.body = self.with_byte_dots(&statement);
         statement.body = self.with_merged_sums_marked(&statement.body);
         let mut best = loop {
             match self.split_off_a_reduction(&statement) {
@@ -330,16 +340,18 @@ impl Planner<'_> {
     }
 
     /// Appends the conversions that `chosen` needs to the steps, and then `chosen` itself. Returns its result.
-    fn emit_with_conversions(&mut self, mut chosen: Candidate) -> TensorVar {
-        chosen.statement.body = self.insert_conversions(&chosen.statement);
-        self.emit(chosen)
+    fn emit_with_conversions(&mut self, chosen: Candidate) -> TensorVar {
+        let chosen = self.with_given_loops(chosen);
+        let body = self.insert_conversions(&chosen.statement);
+        self.emit(Statement { body, ..chosen.statement.clone() }, chosen)
     }
 
-    /// Appends `chosen` to the steps, with its cache hints and with the index widths of a sparse result settled.
-    /// Returns its result, which is a new variable if that changed its type.
-    fn emit(&mut self, chosen: Candidate) -> TensorVar {
-        let is_static = self.is_static(&chosen.statement);
-        let mut statement = self.with_cache_hints(chosen.statement.clone());
+    /// Appends `statement`, which is `chosen` with its operands converted, to the steps. It gets its cache hints, and
+    /// the index widths of a sparse result are settled. Returns its result, which is a new variable if that changed its
+    /// type.
+    fn emit(&mut self, statement: Statement, chosen: Candidate) -> TensorVar {
+        let is_static = self.is_static(&statement);
+        let mut statement = self.with_cache_hints(statement);
         statement.is_range_checked = self.is_range_checked;
         let mut ty = TensorType::clone(&statement.result.ty);
         if let Some(pattern_source) = &statement.pattern_source {

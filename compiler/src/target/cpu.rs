@@ -2,12 +2,13 @@
 
 use sparsec_runtime::system::float_flags;
 
-use super::{CacheHints, Caches, VectorUnit};
+use super::{CacheHints, Caches, Timings, VectorUnit};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Cpu {
     pub vectors: VectorUnit,
     pub caches: Caches,
+    pub timings: Timings,
     pub cache_hints: CacheHints,
     /// Whether code can read the status flags that record a floating-point overflow or underflow.
     pub has_float_flags: bool,
@@ -25,6 +26,7 @@ impl Cpu {
     pub const TYPICAL: Cpu = Cpu {
         vectors: VectorUnit::TYPICAL,
         caches: Caches { l1_bytes: 32 << 10, l2_bytes: 512 << 10, l3_bytes: 16 << 20 },
+        timings: Timings::TYPICAL,
         cache_hints: CacheHints::Instructions,
         has_float_flags: float_flags::ARE_READABLE,
         threads: 1,

@@ -12,7 +12,13 @@ pub struct VectorUnit {
     pub overlaps_loads: bool,
     /// Whether it has masked loads and stores, which touch only some lanes.
     pub has_masks: bool,
+    /// Whether it has gathers, permutations of lanes, and masks with any lanes set. It must also have `has_masks`.
+    pub has_gathers: bool,
+    /// Whether a vector of twice the widest size is legal, as two registers.
+    pub splits_wide_vectors: bool,
     pub has_fma: bool,
+    /// Whether it has `arith.dot_add`, for vectors from 16 bytes up to the widest.
+    pub has_byte_dots: bool,
     /// Whether it can load the real parts, or the imaginary parts, of consecutive complex numbers as one vector.
     pub has_complex_vectors: bool,
     /// Whether one instruction converts between `f16` and `f32`.
@@ -29,7 +35,10 @@ impl VectorUnit {
         registers: 16,
         overlaps_loads: true,
         has_masks: true,
+        has_gathers: true,
+        splits_wide_vectors: true,
         has_fma: true,
+        has_byte_dots: false,
         has_complex_vectors: true,
         has_f16: true,
         fma_overwrites_a_factor: false,
@@ -40,14 +49,18 @@ impl VectorUnit {
         self.narrowest_bytes <= other.narrowest_bytes
             && other.widest_bytes <= self.widest_bytes
             && self.has_masks >= other.has_masks
+            && self.has_gathers >= other.has_gathers
+            && self.splits_wide_vectors >= other.splits_wide_vectors
             && self.has_fma >= other.has_fma
+            && self.has_byte_dots >= other.has_byte_dots
             && self.has_f16 >= other.has_f16
     }
 
     /// Whether `lanes` values of type `lane` make a legal vector. A type of under four bytes is widened to four as it is
     /// loaded, and a `bool` takes the four or eight bytes of the values that were compared.
     pub fn has_vector(&self, lane: Scalar, lanes: u32) -> bool {
-        let fits = |bytes: usize| (self.narrowest_bytes..=self.widest_bytes).contains(&(lanes * bytes as u32));
+        let widest_bytes = self.widest_bytes << u32::from(self.splits_wide_vectors);
+        let fits = |bytes: usize| (self.narrowest_bytes..=widest_bytes).contains(&(lanes * bytes as u32));
         let is_real = lane.is_element() && lane.kind() != NumberKind::Complex;
         lanes > 1 && is_real && (fits(lane.bytes().max(4)) || (lane == Scalar::Bool && fits(8)))
     }

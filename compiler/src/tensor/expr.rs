@@ -136,6 +136,13 @@ impl Expr {
         self.any(&mut |node| matches!(node, Expr::Reduce(..)))
     }
 
+    /// Whether the node itself is a function such as `exp`, which takes many instructions.
+    pub fn is_a_function(&self) -> bool {
+        use sparsec_dialects::Opcode::{Exp, Log, Pow, Tanh};
+        matches!(self, Expr::Apply(Operator::Arith(Exp | Log | Tanh | Pow) | Operator::Call(_), _))
+            && self.as_small_power().is_none()
+    }
+
     /// The expression with a constant in place of its subtree `part`: what is computed around that.
     pub fn without(&self, part: &Expr) -> Expr {
         self.replace(part, &Expr::literal(Number::ONE, part.element()))

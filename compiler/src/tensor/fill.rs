@@ -129,7 +129,7 @@ impl Operator {
     /// product or an infinity in a sum. Returns `None` if no operand has such a fill value.
     fn absorbing_rule(self, fills: &[Fill], ty: Scalar) -> Option<PresenceRule> {
         let (deciders, fill) = match self {
-            Operator::MUL | Operator::AND | Operator::Call(MathFunction::And) => {
+            Operator::MUL | Operator::DOT | Operator::AND | Operator::Call(MathFunction::And) => {
                 (bits(fills, |_, fill| fill == Fill::ZERO), Number::ZERO)
             }
             Operator::DIV => (u8::from(fills[0] == Fill::ZERO), Number::ZERO),

@@ -78,7 +78,7 @@ pub use self::expr::Expr;
 pub use self::factoring::Factoring;
 pub use self::fill::{Fill, PresenceRule};
 pub use self::matrix_product::MatrixProduct;
-pub use self::operator::Operator;
+pub use self::operator::{Operator, byte_dot};
 pub use self::presence::{AtMost, Leaf, Presence};
 pub use self::reduction::reduce;
 pub use self::statement::{Check, Program, Statement, Step, live_steps, live_steps_with_checks};

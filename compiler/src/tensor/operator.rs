@@ -29,6 +29,7 @@ impl Operator {
     pub const ADD: Operator = Operator::Arith(Opcode::Add);
     pub const SUB: Operator = Operator::Arith(Opcode::Sub);
     pub const MUL: Operator = Operator::Arith(Opcode::Mul);
+    pub const DOT: Operator = Operator::Arith(Opcode::Dot);
     pub const DIV: Operator = Operator::Arith(Opcode::Div);
     pub const NEG: Operator = Operator::Arith(Opcode::Neg);
     pub const AND: Operator = Operator::Arith(Opcode::And);
@@ -136,12 +137,18 @@ fn on_floats(opcode: Opcode, x: f64, y: f64) -> f64 {
     }
 }
 
+/// Evaluates `arith.dot`.
+pub fn byte_dot(unsigned: i128, signed: i128) -> i128 {
+    [0, 8, 16, 24].map(|bit| i128::from((unsigned >> bit) as u8) * i128::from((signed >> bit) as i8)).iter().sum()
+}
+
 /// Evaluates an integer operation. Only the low 64 bits of the result are meaningful.
 fn on_integers(opcode: Opcode, x: i128, y: i128) -> i128 {
     match opcode {
         Opcode::Add => x + y,
         Opcode::Sub => x - y,
         Opcode::Mul => x.wrapping_mul(y),
+        Opcode::Dot => byte_dot(x, y),
         Opcode::Neg => -x,
         Opcode::Min => x.min(y),
         Opcode::Max => x.max(y),

@@ -308,6 +308,11 @@ impl Access {
         self.levels().any(|(level, subscript)| !level.is_full() && subscript.is(index))
     }
 
+    /// Whether a loop over `index` visits single stored coordinates of this access, and not dense blocks of them.
+    pub fn has_entries_along(&self, index: &IndexVar) -> bool {
+        self.levels().rfind(|(_, subscript)| subscript.is(index)).is_some_and(|(level, _)| !level.is_full())
+    }
+
     /// Whether the tensor is a matrix in `csr` or `csc`, and `index` selects its row or column.
     pub fn has_row_at(&self, index: &IndexVar) -> bool {
         let encoding = &self.tensor.ty.encoding;

@@ -141,6 +141,10 @@ function_attributes! {
     "regular" regular_params: Vec<usize>,
     /// The names of the optimisations that the planner must leave out.
     "disable" disabled_optimisations: Vec<QuotedText>,
+    /// The loops that the planner must give to some statements, one line of a schedule for each.
+    "schedule" outlines: Vec<QuotedText>,
+    /// Asks the planner also to list other loops that tuning could time.
+    "alternatives" lists_alternatives: bool,
     /// A seed for noise on the planner's estimates, so that tests meet the plans that would otherwise lose.
     "shuffle" shuffle_seed: Option<i64>,
     /// Says that sizes may be far above their estimates, so that an index array of open width needs 64 bits.

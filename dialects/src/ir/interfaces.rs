@@ -16,7 +16,7 @@ pub struct MemoryAccess {
     pub stored: Option<Value>,
     pub buffer: Value,
     pub index: Value,
-    pub lane_count: Option<Value>,
+    pub active_lanes: Option<Value>,
     pub offset: i64,
     pub part: Option<ComplexPart>,
     pub is_aligned: bool,
@@ -31,7 +31,7 @@ impl MemoryAccess {
             stored: self.stored.map(&replacement),
             buffer: replacement(self.buffer),
             index: replacement(self.index),
-            lane_count: self.lane_count.map(&replacement),
+            active_lanes: self.active_lanes.map(&replacement),
             ..self
         }
     }
@@ -58,7 +58,7 @@ impl OpClass<'_> for MemoryAccess {
             stored: None,
             buffer,
             index,
-            lane_count: None,
+            active_lanes: None,
             offset: 0,
             part: None,
             is_aligned: false,
@@ -67,18 +67,18 @@ impl OpClass<'_> for MemoryAccess {
         };
         Some(match op.opcode {
             Opcode::Load => {
-                let LoadOp { buffer, index, lane_count, part, offset, is_aligned } = op.dyn_cast()?;
-                MemoryAccess { lane_count, part, offset, is_aligned, ..plain(buffer, index) }
+                let LoadOp { buffer, index, active_lanes, part, offset, is_aligned } = op.dyn_cast()?;
+                MemoryAccess { active_lanes, part, offset, is_aligned, ..plain(buffer, index) }
             }
             Opcode::LoadWord => {
                 let LoadWordOp { buffer, index } = op.dyn_cast()?;
                 plain(buffer, index)
             }
             Opcode::Store => {
-                let StoreOp { value, buffer, index, lane_count, is_streaming, part, offset, is_aligned } =
+                let StoreOp { value, buffer, index, active_lanes, is_streaming, part, offset, is_aligned } =
                     op.dyn_cast()?;
                 let stored = Some(value);
-                MemoryAccess { stored, lane_count, is_streaming, part, offset, is_aligned, ..plain(buffer, index) }
+                MemoryAccess { stored, active_lanes, is_streaming, part, offset, is_aligned, ..plain(buffer, index) }
             }
             Opcode::Prefetch => {
                 let PrefetchOp { buffer, index, offset } = op.dyn_cast()?;
@@ -93,7 +93,7 @@ impl OpClass<'_> for MemoryAccess {
     }
 
     fn into_parts(self) -> (OpKind, Values, Regions) {
-        let operands = self.stored.into_iter().chain([self.buffer, self.index]).chain(self.lane_count).collect();
+        let operands = self.stored.into_iter().chain([self.buffer, self.index]).chain(self.active_lanes).collect();
         (self.kind(), operands, Regions::new())
     }
 }

@@ -155,6 +155,10 @@ operations! {
         Neg(NegOp) "arith.neg" Pure (operand: Value) [] {}
         /// `left * right + addend`, rounded once.
         Fma(FmaOp) "arith.fma" Pure (left: Value, right: Value, addend: Value) [] {}
+        /// The dot product of the four bytes in each `i32`: those of `unsigned` as `u8`s, and those of `signed` as `i8`s.
+        Dot(DotOp) "arith.dot" Pure (unsigned: Value, signed: Value) [] {}
+        /// A dot product plus `addend`, as one instruction of a machine that has it. The sum wraps around.
+        DotAdd(DotAddOp) "arith.dot_add" Pure (unsigned: Value, signed: Value, addend: Value) [] {}
         /// The smaller operand, or NaN if either is NaN.
         Min(MinOp) "arith.min" Pure (left: Value, right: Value) [] {}
         /// The larger operand, or NaN if either is NaN.
@@ -361,6 +365,7 @@ operations! {
         SparseIterate(SparseIterateOp<'a>) "sparse.iterate" Pinned
         (tensor: Value, begin: Value, end: Value, carried: &'a [Value]) [
             "level" level: usize;
+            "lanes" lanes: i64 = 1, in FACTORS;
             "unroll" unroll: i64 = 1, in FACTORS;
             /// Prefetches the level's arrays this many positions ahead.
             "readahead" readahead: Option<i64> = None, in FACTORS;
@@ -384,6 +389,8 @@ operations! {
             /// The length of `flags`, the `bool`s that `set` may test.
             "flags" flag_count: usize = 0;
             "set" set: Arc<CoordinateSet>;
+            /// Asks for an intersection of two levels to compare this many coordinates of each at once.
+            "lanes" lanes: i64 = 1, in FACTORS;
             /// See [`ForOp::long_sum_threshold`].
             "long" long_sum_threshold: Option<i64> = None;
         ] { body }
@@ -400,6 +407,9 @@ operations! {
             /// Whether GPU threads may count under one parent at the same time. The positions must have 64 bits.
             "atomic" is_atomic: bool = false;
         ] {}
+        /// Prefetches where `sparse.place` will put the next entry under these coordinates of the leading dense levels.
+        SparsePrefetchPlace(SparsePrefetchPlaceOp<'a>) "sparse.prefetch_place" Writes
+        (builder: Value, coordinates: &'a [Value]) [] {}
         /// The second step of assembly by counting: allocates room for the entries counted, and gives the updated
         /// builder.
         SparseReserve(SparseReserveOp) "sparse.reserve" Pinned (builder: Value) [] {}
@@ -438,9 +448,11 @@ operations! {
         /// A counted loop over `lower..upper`. `body` takes the induction variable and the loop-carried values, and
         /// yields their next values. The results are their final values.
         For(ForOp<'a>) "loop.for" Pinned (lower: Value, upper: Value, carried: &'a [Value]) [
-            /// Asks `vectorize` for vectors of this many lanes. It promises that iterations share nothing but sums:
-            /// either loop-carried ones, or a load, an add and a store with no loop between them.
+            /// Asks `vectorize` for vectors of this many lanes. It promises that iterations share nothing but
+            /// loop-carried values, and sums in memory: a load, an add and a store with no loop between them.
             "lanes" lanes: i64 = 1, in FACTORS;
+            /// Says that the range is often shorter than a few vectors, so that masking each is cheaper than a remainder.
+            "ragged" is_ragged: bool = false;
             /// Asks `unroll` for this many copies of the body. It makes the same promise as `lanes`.
             "unroll" unroll: i64 = 1, in FACTORS;
             /// How the loop-carried values of different GPU threads are combined.
@@ -481,9 +493,9 @@ operations! {
             "tasks" tasks: i64, in FACTORS;
             "callee" callee: Arc<str>;
         ] {}
-        /// Loads a scalar or a vector from element `index + offset` of a buffer. With a `lane_count`, only that many
-        /// lanes of a vector are loaded, and the others are zero.
-        Load(LoadOp) "loop.load" Pinned (buffer: Value, index: Value, lane_count: Option<Value> = None) [
+        /// Loads a scalar or a vector from element `index + offset` of a buffer. `active_lanes` is a count of leading
+        /// lanes, or a mask. Only those lanes of a vector are loaded, and the others are zero.
+        Load(LoadOp) "loop.load" Pinned (buffer: Value, index: Value, active_lanes: Option<Value> = None) [
             /// Loads only this part of each complex element.
             "part" part: Option<ComplexPart> = None;
             "offset" offset: i64 = 0, in OFFSETS;
@@ -492,10 +504,9 @@ operations! {
         ] {}
         /// Loads the eight bytes of a `buffer<u8>` that start at `8 * index`, as a little-endian `index`.
         LoadWord(LoadWordOp) "loop.load_word" Pinned (buffer: Value, index: Value) [] {}
-        /// Stores a scalar or a vector at element `index + offset` of a buffer. With a `lane_count`, only that many
-        /// lanes of a vector are stored.
+        /// Stores a scalar or a vector at element `index + offset` of a buffer. `active_lanes` is as for a load.
         Store(StoreOp) "loop.store" Writes
-        (value: Value, buffer: Value, index: Value, lane_count: Option<Value> = None) [
+        (value: Value, buffer: Value, index: Value, active_lanes: Option<Value> = None) [
             /// Whether the store may bypass the caches.
             "streams" is_streaming: bool = false;
             /// Stores only this part of each complex element.
@@ -516,8 +527,30 @@ operations! {
         ZipLow(ZipLowOp) "loop.zip_low" Pure (left: Value, right: Value) [] {}
         /// Interleaves the upper halves of two vectors.
         ZipHigh(ZipHighOp) "loop.zip_high" Pure (left: Value, right: Value) [] {}
-        /// Sums a vector's lanes in a fixed order: the upper half is added to the lower until one lane is left.
-        SumLanes(SumLanesOp) "loop.sum_lanes" Pure (vector: Value) [] {}
+        /// Reduces a vector's lanes in a fixed order: the upper half is combined with the lower until one lane is left.
+        ReduceLanes(ReduceLanesOp) "loop.reduce_lanes" Pure (vector: Value) [
+            "by" reduction: Reduction = Reduction::Sum;
+        ] {}
+        /// The vector of integers `0, 1, 2, ...`.
+        Iota(IotaOp) "loop.iota" Pure () [] {}
+        /// One lane of a vector. `lane` must be less than the number of lanes.
+        Lane(LaneOp) "loop.lane" Pure (lane: Value, vector: Value) [] {}
+        /// Lane `l` of the result is lane `sources[l]` of `vector`. Each source is a `u32` below the number of lanes.
+        Permute(PermuteOp) "loop.permute" Pure (sources: Value, vector: Value) [] {}
+        /// An `index` whose bit `l` is lane `l` of a vector of `bool`s.
+        MaskBits(MaskBitsOp) "loop.mask_bits" Pure (mask: Value) [] {}
+        /// Loads lane `l` of a vector from element `index + scale * offsets[l]` of a buffer. `active_lanes` is as for a
+        /// load.
+        Gather(GatherOp) "loop.gather" Pinned
+        (buffer: Value, index: Value, offsets: Value, active_lanes: Option<Value> = None) [
+            "scale" scale: i64 = 1, in 1..=MAX_OFFSET;
+        ] {}
+        /// Looks for the `u32` `key` among `count` sorted elements of a buffer from `begin` on, and gives `found,
+        /// position`. `vectorize` expands it. It promises that `count` is from 1 to `window`, and that a buffer which
+        /// is loaded at `position` could be loaded at any of those positions.
+        Find(FindOp) "loop.find" Pinned (buffer: Value, begin: Value, count: Value, key: Value) [
+            "window" window: i64, in FACTORS;
+        ] {}
         /// Allocates a buffer of the product of `sizes`, plus `extra`, elements. It lives until it is freed or the call
         /// ends.
         Allocate(AllocateOp<'a>) "loop.allocate" Pinned (sizes: &'a [Value]) [

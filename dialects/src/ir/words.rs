@@ -157,6 +157,12 @@ impl MathFunction {
         !matches!(self, Pow | Hypot | ComplexSqrt | ComplexExp | ComplexLog | ComplexTanh | ComplexPow)
     }
 
+    /// Whether the function's expansion is accurate in `f32` arithmetic. The others are computed in `f64`.
+    pub fn has_an_f32_form(self) -> bool {
+        use MathFunction::*;
+        matches!(self, Floor | Ceil | Trunc | Round | RoundEven | CopySign | Expm1 | Log1p | Erf)
+    }
+
     pub fn scalar(self) -> Scalar {
         self.signature().0
     }

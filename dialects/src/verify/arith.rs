@@ -54,6 +54,10 @@ pub(super) fn rule(checked: &RuleContext) -> RuleResult {
             uniform(function.arity()[0], Integer..=Float)
         }
         OpKind::Fma { .. } => uniform(3, Float..=Float),
+        OpKind::Dot { .. } | OpKind::DotAdd { .. } => {
+            ensure(element == Scalar::I32, "works only on `i32`")?;
+            uniform(if checked.op.opcode == Opcode::Dot { 2 } else { 3 }, Integer..=Integer)
+        }
         OpKind::Min { .. } | OpKind::Max { .. } => uniform(2, Integer..=Float),
         OpKind::And { .. } | OpKind::Or { .. } => uniform(2, Bool..=Integer),
         OpKind::Not { .. } => uniform(1, Bool..=Bool),

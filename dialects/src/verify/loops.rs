@@ -50,8 +50,34 @@ pub(super) fn rule(checked: &RuleContext) -> RuleResult {
         OpKind::ZipLow { .. } | OpKind::ZipHigh { .. } => {
             vector(checked.result()?).map(|ty| OpSignature::new([ty.clone(), ty.clone()], [ty]))
         }
-        OpKind::SumLanes { .. } => {
-            vector(checked.operand(0)?).map(|ty| OpSignature::new([ty.clone()], [ty.element().into()]))
+        OpKind::ReduceLanes { reduction } => {
+            let ty = vector(checked.operand(0)?)?;
+            ensure(reduction.takes(ty.element()), &format!("cannot take the `{}` of `{ty}`", reduction.name()))?;
+            Ok(OpSignature::new([ty.clone()], [ty.element().into()]))
+        }
+        OpKind::Iota { .. } => integer_vector(checked.result()?).map(|ty| OpSignature::new([], [ty])),
+        OpKind::Lane { .. } => {
+            vector(checked.operand(1)?).map(|ty| OpSignature::new([Type::INDEX, ty.clone()], [ty.element().into()]))
+        }
+        OpKind::Permute { .. } => {
+            vector(checked.result()?).map(|ty| OpSignature::new([ty.with_element(Scalar::U32), ty.clone()], [ty]))
+        }
+        OpKind::MaskBits { .. } => {
+            let ty = vector(checked.operand(0)?)?;
+            ensure(ty.lanes() < 64, "takes fewer than 64 lanes")?;
+            Ok(OpSignature::new([ty.with_element(Scalar::Bool)], [Type::INDEX]))
+        }
+        OpKind::Gather { .. } => {
+            let ty = vector(checked.result()?)?;
+            let offsets = ty.with_element(integer_vector(checked.operand(2)?)?.element());
+            let address = [Type::Buffer(ty.element()), Type::INDEX, offsets];
+            Ok(OpSignature::new(Vec::from_iter(address.into_iter().chain(active_lanes(checked, &ty, 3))), [ty]))
+        }
+        OpKind::Find { .. } => {
+            let element = checked.operand(0)?.element();
+            ensure(matches!(element, Scalar::U8 | Scalar::U16 | Scalar::U32), "searches `u8`, `u16` or `u32`")?;
+            let operands = [Type::Buffer(element), Type::INDEX, Type::INDEX, Scalar::U32.into()];
+            Ok(OpSignature::new(operands, [Type::BOOL, Type::INDEX]))
         }
         OpKind::Allocate { .. } | OpKind::Grow { .. } => {
             let buffer = Type::Buffer(checked.result()?.element());
@@ -93,7 +119,19 @@ fn vector(ty: Type) -> RuleResult<Type> {
     ensure(matches!(ty, Type::Vector(..)), "works on vectors").map(|()| ty)
 }
 
-/// The types of the operands that address a value of type `ty`: a buffer, an index and perhaps a count of lanes. The
+fn integer_vector(ty: Type) -> RuleResult<Type> {
+    ensure(ty.element().kind() == NumberKind::Integer, "needs a vector of integers")?;
+    vector(ty)
+}
+
+/// The type of the operand at `position`, if there is one, that limits the lanes of a vector of type `ty`: a count or a
+/// mask.
+fn active_lanes(checked: &RuleContext, ty: &Type, position: usize) -> Option<Type> {
+    let given = checked.operand(position).ok().filter(|_| ty.lanes() > 1)?;
+    Some(if given.lanes() > 1 { ty.with_element(Scalar::Bool) } else { Type::INDEX })
+}
+
+/// The types of the operands that address a value of type `ty`: a buffer, an index and perhaps its active lanes. The
 /// buffer is the operand at position `first`.
 fn address_operands(
     checked: &RuleContext,
@@ -111,5 +149,5 @@ fn address_operands(
         )?;
         return Ok([vec![Type::Buffer(whole)], indices(1 + usize::from(is_partial))].concat());
     }
-    Ok([vec![Type::Buffer(ty.element())], indices(1 + usize::from(is_partial))].concat())
+    Ok([Type::Buffer(ty.element()), Type::INDEX].into_iter().chain(active_lanes(checked, ty, first + 2)).collect())
 }

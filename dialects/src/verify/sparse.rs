@@ -111,6 +111,7 @@ pub(super) fn rule(checked: &RuleContext) -> RuleResult {
         OpKind::SparseInsert { .. }
         | OpKind::SparseFinish { .. }
         | OpKind::SparseCount { .. }
+        | OpKind::SparsePrefetchPlace { .. }
         | OpKind::SparseReserve { .. }
         | OpKind::SparsePlace { .. } => {
             let Type::Builder(tensor) = checked.operand(0)? else { return Err("needs a builder".into()) };
@@ -123,7 +124,9 @@ pub(super) fn rule(checked: &RuleContext) -> RuleResult {
             }
             Ok(match checked.op.opcode {
                 Opcode::SparseInsert => adding_entry(builder, tensor.rank()),
-                Opcode::SparseCount => OpSignature::new([vec![builder], indices(parents()?)].concat(), []),
+                Opcode::SparseCount | Opcode::SparsePrefetchPlace => {
+                    OpSignature::new([vec![builder], indices(parents()?)].concat(), [])
+                }
                 Opcode::SparseReserve => parents().map(|_| OpSignature::new([builder.clone()], [builder]))?,
                 Opcode::SparsePlace => {
                     parents().map(|_| OpSignature::new(adding_entry(builder, tensor.rank()).operands, []))?

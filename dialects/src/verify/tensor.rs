@@ -8,7 +8,8 @@ use crate::{GatherMode, NumberKind, OpKind, Opcode, Reduction, Scalar, Scheduled
 /// indices.
 pub(super) fn allows_arith(checked: &RuleContext) -> RuleResult<()> {
     use Opcode::*;
-    let is_low_level = matches!(checked.op.opcode, Fma | ShiftLeft | ShiftRight | TrailingZeros | CountOnes | Bitcast);
+    let is_low_level =
+        matches!(checked.op.opcode, Fma | DotAdd | ShiftLeft | ShiftRight | TrailingZeros | CountOnes | Bitcast);
     let is_bitwise = matches!(checked.op.opcode, And | Or) && checked.result()? != Type::BOOL;
     let uses_indices = checked.operands_from(0).contains(&Type::INDEX) && checked.op.opcode != Cast;
     let allowed = !(is_low_level || is_bitwise || uses_indices || checked.result()? == Type::INDEX);

@@ -44,13 +44,13 @@ pub struct FullBlocks {
 }
 
 impl FullBlocks {
-    /// The largest such blocks whose sides are powers of two, or `None` if they are 1 x 1. The pattern must list every
+    /// The largest such blocks, or `None` if they are 1 x 1. The pattern must list every
     /// row.
     ///
     /// Blocks are full exactly when the rows of a block have the same columns, and every run of consecutive columns
     /// starts and ends at the edge of a block. So the height and the width can be found independently, without counting
-    /// the blocks of each size: each is the largest power of two that divides every coordinate at which the pattern
-    /// changes. Each search stops as soon as it is down to 1.
+    /// the blocks of each size: each divides every coordinate at which the pattern changes.
+    /// Each search stops as soon as it is down to 1.
     pub fn largest(pattern: &RowPattern) -> Option<FullBlocks> {
         debug_assert!(pattern.lists_every_row());
         let (height, width) = for_index!(pattern.columns.scalar(), C => {
@@ -66,37 +66,53 @@ impl FullBlocks {
     }
 }
 
-/// The largest power of two that divides every row whose columns differ from those of the row before.
+/// The side for blocks whose edges include all multiples of `period`, where 0 means that there is no edge. A power of two
+/// fills vectors best, so it is preferred unless it is very short.
+fn side_dividing(period: u64) -> usize {
+    let power = 1 << (period | MAX_FULL_SIDE as u64).trailing_zeros();
+    let largest = || (1..=MAX_FULL_SIDE).rfind(|&side| period.is_multiple_of(side as u64)).expect("1 divides it");
+    if power >= 4 { power } else { largest() }
+}
+
+/// The greatest common divisor, which is quick to find where `divisor` divides `number` already.
+fn common_divisor(divisor: u64, number: u64) -> u64 {
+    if number.is_multiple_of(divisor) { divisor } else { num_integer::gcd(divisor, number) }
+}
+
+/// A height that divides every row whose columns differ from those of the row before.
 fn full_height<C: StoredIndex>(pattern: &RowPattern, columns: &[C]) -> usize {
-    let mut height = MAX_FULL_SIDE;
+    let mut period = 0;
     for row in 1..pattern.shape[0] as usize {
-        if row & (height - 1) != 0 && columns[pattern.row(row)] != columns[pattern.row(row - 1)] {
-            height = 1 << row.trailing_zeros();
-            if height == 1 {
+        if !(row as u64).is_multiple_of(period) && columns[pattern.row(row)] != columns[pattern.row(row - 1)] {
+            period = common_divisor(period, row as u64);
+            if period == 1 {
                 break;
             }
         }
     }
-    height
+    side_dividing(period)
 }
 
-/// The largest power of two that divides the start and the end of every run of consecutive columns, except an end at
-/// the edge of the matrix. The rows of a block of this `height` are alike, so only the first is read.
+/// A width that divides the start and the end of every run of consecutive columns, except an end at the edge of the
+/// matrix. The rows of a block of this `height` are alike, so only the first is read.
 fn full_width<C: StoredIndex>(pattern: &RowPattern, columns: &[C], height: usize) -> usize {
-    // The bitwise OR of all the starts and ends. Its lowest set bit is the largest power of two that divides them all.
-    let mut boundaries = MAX_FULL_SIDE as u64;
+    let mut period = 0;
     for row in (0..pattern.shape[0] as usize).step_by(height) {
         let mut run_end = 0;
         for column in columns[pattern.row(row)].iter().map(|column| column.widen()) {
-            boundaries |= if column == run_end { 0 } else { run_end | column };
+            if column != run_end {
+                period = common_divisor(common_divisor(period, run_end), column);
+            }
             run_end = column + 1;
         }
-        boundaries |= if run_end == pattern.shape[1] { 0 } else { run_end };
-        if boundaries % 2 == 1 {
+        if run_end != pattern.shape[1] {
+            period = common_divisor(period, run_end);
+        }
+        if period == 1 {
             break;
         }
     }
-    1 << boundaries.trailing_zeros()
+    side_dividing(period)
 }
 
 /// Counts the distinct keys in one group after another, in memory that follows the entries.

@@ -1,10 +1,11 @@
 //! Queries and settings of the host machine and process. The calls into the C library are kept here.
 
-/// The data caches of one core.
+/// The data caches of one core, and the last one, which cores share.
 #[derive(Clone, Copy, Debug)]
 pub struct HostCaches {
     pub l1_bytes: Option<u64>,
     pub l2_bytes: Option<u64>,
+    pub l3_bytes: Option<u64>,
 }
 
 /// The sizes of the caches, as the C library reports them. A size that it does not know is `None`.
@@ -13,10 +14,14 @@ pub fn caches() -> HostCaches {
     {
         // SAFETY: `sysconf` takes any name, and touches no memory of ours.
         let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok().filter(|&bytes| bytes > 0);
-        HostCaches { l1_bytes: ask(libc::_SC_LEVEL1_DCACHE_SIZE), l2_bytes: ask(libc::_SC_LEVEL2_CACHE_SIZE) }
+        HostCaches {
+            l1_bytes: ask(libc::_SC_LEVEL1_DCACHE_SIZE),
+            l2_bytes: ask(libc::_SC_LEVEL2_CACHE_SIZE),
+            l3_bytes: ask(libc::_SC_LEVEL3_CACHE_SIZE),
+        }
     }
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-    HostCaches { l1_bytes: None, l2_bytes: None }
+    HostCaches { l1_bytes: None, l2_bytes: None, l3_bytes: None }
 }
 
 /// The most threads that a call may use.
@@ -44,6 +49,30 @@ pub(crate) fn memory_limits() -> impl Iterator<Item = (u64, u64)> {
     }
     #[cfg(not(target_os = "linux"))]
     std::iter::empty()
+}
+
+/// Whether a file or folder belongs to this process's user, and nobody else may write to it.
+pub fn is_private(metadata: &std::fs::Metadata) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use std::os::unix::fs::MetadataExt;
+        // SAFETY: `geteuid` takes nothing and cannot fail.
+        metadata.uid() == unsafe { libc::geteuid() } && metadata.mode() & 0o022 == 0
+    }
+    // Elsewhere no code is stored, since that needs the LLVM back end.
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = metadata;
+        true
+    }
+}
+
+/// Creates `folder` and its missing parents, which only this process's user may enter.
+pub fn create_private_folder(folder: &std::path::Path) -> std::io::Result<()> {
+    let mut builder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)
 }
 
 /// Makes a write past the process's limit on file size return an error. By default it kills the process with `SIGXFSZ`.

@@ -7,11 +7,12 @@ use std::convert::Infallible;
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::tensor::byte_dot;
 use cranelift_entity::SecondaryMap;
 use half::f16;
 use sparsec_dialects::{
-    CompareOp, ComplexPart, ConstOp, Function, Immediate, Number, NumberKind, OpData, Opcode, Scalar, Type, Value,
-    round,
+    CompareOp, ComplexPart, ConstOp, Function, Immediate, Number, NumberKind, OpData, OpKind, Opcode, Scalar, Type,
+    Value, round,
 };
 
 /// The value of an SSA value at run time. An `f32` is stored as the `f64` that equals it, a `bool` as 0 or 1, and a
@@ -54,6 +55,11 @@ impl DataValue {
     /// One lane of a vector, or a scalar itself.
     pub fn lane(&self, lane: usize) -> &DataValue {
         if let DataValue::Vector(lanes) = self { &lanes[lane] } else { self }
+    }
+
+    /// Whether `lane` is among these active lanes, which are a count or a mask.
+    pub fn is_active(&self, lane: usize) -> bool {
+        if let DataValue::Vector(mask) = self { mask[lane].integer() != 0 } else { (lane as i64) < self.integer() }
     }
 
     /// Builds a value of type `ty` from `lane(0)`, `lane(1)` and so on. A scalar has one lane.
@@ -118,8 +124,13 @@ pub fn evaluate_op(function: &Function, op: &OpData, values: &SecondaryMap<Value
 /// `operand(i)` gives the value of operand `i`.
 pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize) -> &'a DataValue) -> DataValue {
     let to = ty.element();
-    if let (Opcode::SumLanes, DataValue::Vector(lanes)) =
-        (op.opcode, op.operands.first().map_or(&DataValue::Integer(0), |_| operand(0)))
+    if op.opcode == Opcode::MaskBits
+        && let DataValue::Vector(lanes) = operand(0)
+    {
+        return DataValue::Integer(lanes.iter().rev().fold(0, |bits, lane| bits << 1 | lane.integer()));
+    }
+    if let OpKind::ReduceLanes { reduction } = op.kind
+        && let DataValue::Vector(lanes) = operand(0)
     {
         let mut lanes = lanes.to_vec();
         while lanes.len() > 1 {
@@ -127,7 +138,7 @@ pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize
             lanes = lanes
                 .iter()
                 .zip(&upper)
-                .map(|(lower, upper)| arithmetic(Opcode::Add, to, |index| [lower, upper][index]))
+                .map(|(lower, upper)| arithmetic(Opcode::combining(reduction), to, |index| [lower, upper][index]))
                 .collect();
         }
         return lanes.swap_remove(0);
@@ -150,7 +161,9 @@ pub fn evaluate<'a>(op: &OpData, from: Scalar, ty: &Type, operand: impl Fn(usize
             },
             Opcode::Splat => operand_lane(0).clone(),
             Opcode::Select => operand_lane(if operand_lane(0).integer() != 0 { 1 } else { 2 }).clone(),
-            Opcode::Blend => operand_lane(if (lane as i64) < operand_lane(0).integer() { 1 } else { 2 }).clone(),
+            Opcode::Blend => operand_lane(if operand(0).is_active(lane) { 1 } else { 2 }).clone(),
+            Opcode::Iota => DataValue::Integer(lane as i64),
+            Opcode::Lane | Opcode::Permute => operand(1).lane(operand_lane(0).integer() as usize).clone(),
             Opcode::ZipLow => operand(lane % 2).lane(lane / 2).clone(),
             Opcode::ZipHigh => operand(lane % 2).lane((ty.lanes() as usize + lane) / 2).clone(),
             Opcode::Compare => {
@@ -230,6 +243,7 @@ fn integer_op(opcode: Opcode, ty: Scalar, x: impl Fn(usize) -> i128) -> i128 {
         Opcode::Add => x(0) + x(1),
         Opcode::Sub => x(0) - x(1),
         Opcode::Mul => x(0).wrapping_mul(x(1)),
+        Opcode::DotAdd => byte_dot(x(0), x(1)) + x(2),
         Opcode::Div => unsigned(0) / unsigned(1),
         Opcode::Neg => -x(0),
         Opcode::Min => x(0).min(x(1)),

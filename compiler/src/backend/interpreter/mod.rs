@@ -10,8 +10,8 @@ mod memory;
 
 use cranelift_entity::SecondaryMap;
 use sparsec_dialects::{
-    BufferAllocation, ClearOp, ForOp, FreeOp, Function, IfOp, LaunchOp, LoadWordOp, MathOp, MemoryAccess, Module,
-    OpData, OpView, RangeCheckOp, Region, RequireOp, Scalar, SortOp, Type, Value, WhileOp,
+    BufferAllocation, ClearOp, ForOp, FreeOp, Function, GatherOp, IfOp, LaunchOp, LoadWordOp, MathOp, MemoryAccess,
+    Module, OpData, OpView, RangeCheckOp, Region, RequireOp, Scalar, SortOp, Type, Value, WhileOp,
 };
 use sparsec_runtime::exec::call::failed_check;
 use sparsec_runtime::system::interrupt::ThrottledCheck;
@@ -127,20 +127,21 @@ impl<'a, 'c> CallFrame<'a, 'c> {
                 let index = integer(access.index).wrapping_add(access.offset);
                 let stride = part_count(function.ty(access.buffer).element());
                 let first = index.saturating_mul(stride).saturating_add(access.part.map_or(0, |part| part as i64));
-                let count = access.lane_count.map_or(i64::MAX, integer).clamp(0, ty.lanes().into()) as usize;
+                let address = |lane: usize| first + stride * lane as i64;
                 let Some(value) = access.stored.map(|stored| &self.values[stored]) else {
-                    let load = |lane| {
-                        if lane < count {
-                            self.memory.load(buffer, first + stride * lane as i64)
-                        } else {
-                            Ok(DataValue::zero(ty.element()))
-                        }
-                    };
-                    return Ok(vec![DataValue::from_lanes(ty, load).map_err(fault)?]);
+                    return Ok(vec![self.load_lanes(buffer, ty, access.active_lanes, address).map_err(fault)?]);
                 };
-                (0..count)
-                    .try_for_each(|lane| self.memory.store(buffer, first + stride * lane as i64, value.lane(lane)))
+                (0..ty.lanes() as usize)
+                    .filter(|&lane| access.active_lanes.is_none_or(|active| self.values[active].is_active(lane)))
+                    .try_for_each(|lane| self.memory.store(buffer, address(lane), value.lane(lane)))
                     .map_err(fault)?;
+            }
+            OpView::Gather(GatherOp { buffer, index, offsets, active_lanes, scale }) => {
+                let (buffer, first, offsets) =
+                    (self.values[buffer].buffer(), integer(index), self.values[offsets].clone());
+                let address = |lane: usize| first.wrapping_add(scale.wrapping_mul(offsets.lane(lane).integer()));
+                let gathered = self.load_lanes(buffer, function.ty(op.results[0]), active_lanes, address);
+                return Ok(vec![gathered.map_err(fault)?]);
             }
             OpView::Prefetch(_) | OpView::Poll(_) => {}
             OpView::LoadWord(LoadWordOp { buffer, index }) => {
@@ -190,6 +191,20 @@ impl<'a, 'c> CallFrame<'a, 'c> {
             _ => return Err(fault("must be lowered before a back end sees it".into())),
         }
         Ok(Vec::new())
+    }
+
+    /// Loads a value of type `ty`, each lane from its `address`. An inactive lane is zero, and touches no memory.
+    fn load_lanes(
+        &mut self,
+        buffer: usize,
+        ty: &Type,
+        active_lanes: Option<Value>,
+        address: impl Fn(usize) -> i64,
+    ) -> Result<DataValue, String> {
+        DataValue::from_lanes(ty, |lane| match active_lanes.is_none_or(|active| self.values[active].is_active(lane)) {
+            true => self.memory.load(buffer, address(lane)),
+            false => Ok(DataValue::zero(ty.element())),
+        })
     }
 
     /// Runs the tasks of a `loop.launch` one after another. Each task yields `buffer, begin, end` for each result, and

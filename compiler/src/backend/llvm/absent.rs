@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use sparsec_dialects::Module;
 
 use super::llvm_setting::{NoLlvm, load_or_search};
-use super::{CodeListing, NativeCode, ObjectContents};
+use super::{CodeListing, NativeCode, ObjectContents, RelocatableCode};
 use crate::Error;
 
 const REASON: &str =
@@ -22,6 +22,18 @@ pub fn compile(_: &Module) -> Result<NativeCode, Error> {
 }
 
 pub fn list(_: &Module, _: CodeListing) -> Result<String, Error> {
+    Err(Error::MissingTarget(REASON.into()))
+}
+
+pub fn relocatable(_: &Module, _: &str) -> Result<RelocatableCode, Error> {
+    Err(Error::MissingTarget(REASON.into()))
+}
+
+pub fn load(_: &RelocatableCode) -> Result<NativeCode, Error> {
+    Err(Error::MissingTarget(REASON.into()))
+}
+
+pub fn host_description() -> Result<String, Error> {
     Err(Error::MissingTarget(REASON.into()))
 }
 

@@ -1,15 +1,18 @@
 //! LLVM's implementation of [`Emitter`]. Block parameters become phi nodes, and masks, cache hints and branch
 //! frequencies become intrinsics or metadata.
 
+use std::num::NonZero;
+
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
-use inkwell::module::Module;
-use inkwell::types::{BasicType, BasicTypeEnum, FunctionType, VectorType};
+use inkwell::llvm_sys::core::LLVMBuildGEP2;
+use inkwell::module::{Linkage, Module};
+use inkwell::types::{AsTypeRef, BasicType, BasicTypeEnum, FunctionType, VectorType};
 use inkwell::values::{
-    BasicMetadataValueEnum, BasicValue, BasicValueEnum, FunctionValue, InstructionOpcode, PhiValue, PointerValue,
-    VectorValue,
+    AsValueRef, BasicMetadataValueEnum, BasicValue, BasicValueEnum, FunctionValue, InstructionOpcode, PhiValue,
+    PointerValue, VectorValue,
 };
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use sparsec_dialects::{Opcode, Predicate, Scalar, Type};
@@ -22,6 +25,9 @@ pub type LlvmValue<'c> = BasicValueEnum<'c>;
 
 /// The name of the function that a `loop.poll` calls: see [`emit_poller`].
 pub const POLLER: &str = "sparsec.poll";
+
+/// The name of a word that is always 0.
+const ZERO: &str = "sparsec.zero";
 
 /// LLVM's number for the calling convention `preserve_mostcc`, which preserves all but the vector registers. LLVM saves
 /// those itself, around the cold call.
@@ -151,10 +157,11 @@ impl<'a, 'c> LlvmEmitter<'a, 'c> {
         self.shuffle(first, (0..ty.get_size()).map(|_| 0))
     }
 
-    /// A mask of `lanes` lanes, of which the first `count` are true.
-    fn mask(&self, count: LlvmValue<'c>, lanes: u32) -> LlvmValue<'c> {
+    /// The mask of `lanes` lanes for `active_lanes`, which is a mask already or a count of leading lanes.
+    fn mask(&self, active_lanes: LlvmValue<'c>, lanes: u32) -> LlvmValue<'c> {
+        let LlvmValue::IntValue(count) = active_lanes else { return active_lanes };
         let i32_type = self.context.i32_type();
-        let count = expect_built(self.builder.build_int_truncate(count.into_int_value(), i32_type, ""));
+        let count = expect_built(self.builder.build_int_truncate(count, i32_type, ""));
         let counts = self.splat(count.into(), i32_type.vec_type(lanes));
         expect_built(self.builder.build_int_compare(IntPredicate::SLT, self.lane_numbers(0..lanes), counts, "")).into()
     }
@@ -253,12 +260,24 @@ impl<'a, 'c> LlvmEmitter<'a, 'c> {
         self.convert(opcode, value, result_type)
     }
 
-    fn sum_lanes(&self, mut vector: VectorValue<'c>, element: Scalar) -> LlvmValue<'c> {
-        while let half @ 1.. = vector.get_type().get_size() / 2 {
-            let (lower, upper) = (self.shuffle(vector, 0..half), self.shuffle(vector, half..2 * half));
-            vector = self.binary(Opcode::Add, lower.into(), upper.into(), element).into_vector_value();
-        }
-        expect_built(self.builder.build_extract_element(vector, self.context.i32_type().const_zero(), ""))
+    /// Emits `vpdpbusd`, which AVX-512 and AVX-VNNI have under one intrinsic.
+    fn dot_add(&self, unsigned: LlvmValue<'c>, signed: LlvmValue<'c>, addend: LlvmValue<'c>) -> LlvmValue<'c> {
+        let lanes = addend.into_vector_value().get_type().get_size();
+        let bytes = self.context.i8_type().vec_type(4 * lanes).into();
+        let [unsigned, signed] = [unsigned, signed].map(|words| self.convert(InstructionOpcode::BitCast, words, bytes));
+        self.call_intrinsic(&format!("llvm.x86.avx512.vpdpbusd.{}", 32 * lanes), &[], &[addend, unsigned, signed])
+            .expect("it has a result")
+    }
+
+    /// LLVM has no operation for a permutation that is known only at run time. Its code generator recognises this
+    /// sequence of extractions and insertions, and uses one instruction where the machine has one.
+    fn permute(&self, sources: VectorValue<'c>, vector: VectorValue<'c>) -> VectorValue<'c> {
+        (0..vector.get_type().get_size()).fold(vector.get_type().get_undef(), |result, lane| {
+            let lane = self.context.i32_type().const_int(lane.into(), false);
+            let source = expect_built(self.builder.build_extract_element(sources, lane, ""));
+            let value = expect_built(self.builder.build_extract_element(vector, source.into_int_value(), ""));
+            expect_built(self.builder.build_insert_element(result, value, lane, ""))
+        })
     }
 }
 
@@ -343,6 +362,7 @@ impl<'c> Emitter for LlvmEmitter<'_, 'c> {
         };
         match (op.opcode, op.operands) {
             (Opcode::Fma, _) => call("llvm.fma"),
+            (Opcode::DotAdd, &[unsigned, signed, addend]) => self.dot_add(unsigned, signed, addend),
             (Opcode::Abs, _) => call("llvm.fabs"),
             (Opcode::Sqrt, _) => call("llvm.sqrt"),
             (Opcode::Min, _) => call(by_type(["llvm.minimum", "llvm.smin", "llvm.umin"])),
@@ -379,9 +399,36 @@ impl<'c> Emitter for LlvmEmitter<'_, 'c> {
             (Opcode::Cast, &[a]) => self.cast(a, element, op.to),
             (Opcode::Bitcast, &[a]) => self.convert(InstructionOpcode::BitCast, a, to),
             (Opcode::Splat, &[a]) => self.splat(a, to.into_vector_type()).into(),
-            (Opcode::SumLanes, &[a]) => self.sum_lanes(a.into_vector_value(), element),
+            (Opcode::Iota, _) => {
+                let lane_type = to.into_vector_type().get_element_type().into_int_type();
+                let numbers = (0..op.to.lanes()).map(|lane| lane_type.const_int(lane.into(), false));
+                VectorType::const_vector(&Vec::from_iter(numbers)).into()
+            }
+            (Opcode::Lane, &[lane, vector]) => {
+                expect_built(self.builder.build_extract_element(vector.into_vector_value(), lane.into_int_value(), ""))
+            }
+            (Opcode::Permute, &[sources, vector]) => {
+                self.permute(sources.into_vector_value(), vector.into_vector_value()).into()
+            }
+            (Opcode::MaskBits, &[mask]) => {
+                let lanes = NonZero::new(op.from.lanes()).expect("a vector has lanes");
+                let bits = self.context.custom_width_int_type(lanes).expect("a vector has few lanes");
+                self.convert(InstructionOpcode::ZExt, self.convert(InstructionOpcode::BitCast, mask, bits.into()), to)
+            }
             (opcode, operands) => self.binary(opcode, operands[0], operands[operands.len() - 1], element),
         }
+    }
+
+    fn reduce_lanes(&mut self, opcode: Opcode, vector: LlvmValue<'c>, ty: &Type) -> LlvmValue<'c> {
+        let mut vector = vector.into_vector_value();
+        while let half @ 2.. = vector.get_type().get_size() / 2 {
+            let halves = [0..half, half..2 * half].map(|lanes| self.shuffle(vector, lanes).into());
+            let half_type = Type::Vector(ty.element(), half);
+            vector = self.arithmetic(Arithmetic::uniform(opcode, &halves, &half_type)).into_vector_value();
+        }
+        let lanes = [0, 1].map(|lane| self.context.i32_type().const_int(lane, false));
+        let last = lanes.map(|lane| expect_built(self.builder.build_extract_element(vector, lane, "")));
+        self.arithmetic(Arithmetic::uniform(opcode, &last, &ty.element().into()))
     }
 
     fn shuffle_lanes(
@@ -394,10 +441,15 @@ impl<'c> Emitter for LlvmEmitter<'_, 'c> {
         expect_built(self.builder.build_shuffle_vector(a.into_vector_value(), b.into_vector_value(), order, "")).into()
     }
 
-    fn load(&mut self, ty: &Type, address: Address<LlvmValue<'c>>, lane_count: Option<LlvmValue<'c>>) -> LlvmValue<'c> {
+    fn load(
+        &mut self,
+        ty: &Type,
+        address: Address<LlvmValue<'c>>,
+        active_lanes: Option<LlvmValue<'c>>,
+    ) -> LlvmValue<'c> {
         let (pointer, loaded_type) = (self.pointer(address), self.llvm_type(ty));
-        if let Some(lane_count) = lane_count {
-            let arguments = [pointer.into(), self.mask(lane_count, ty.lanes()), loaded_type.const_zero()];
+        if let Some(active_lanes) = active_lanes {
+            let arguments = [pointer.into(), self.mask(active_lanes, ty.lanes()), loaded_type.const_zero()];
             return self
                 .call_intrinsic("llvm.masked.load", &[loaded_type, pointer.get_type().into()], &arguments)
                 .expect("it has a result");
@@ -412,10 +464,10 @@ impl<'c> Emitter for LlvmEmitter<'_, 'c> {
         value: LlvmValue<'c>,
         ty: &Type,
         address: Address<LlvmValue<'c>>,
-        lane_count: Option<LlvmValue<'c>>,
+        active_lanes: Option<LlvmValue<'c>>,
     ) {
         let pointer = self.pointer(address);
-        match lane_count.map(|lane_count| self.mask(lane_count, ty.lanes())) {
+        match active_lanes.map(|active_lanes| self.mask(active_lanes, ty.lanes())) {
             Some(mask) => {
                 _ = self.call_intrinsic(
                     "llvm.masked.store",
@@ -427,6 +479,45 @@ impl<'c> Emitter for LlvmEmitter<'_, 'c> {
                 .set_alignment(alignment(ty))
                 .expect("a power of two"),
         }
+    }
+
+    fn gather(
+        &mut self,
+        ty: &Type,
+        address: Address<LlvmValue<'c>>,
+        (offsets, offset_type): (LlvmValue<'c>, Scalar),
+        stride: u32,
+        active_lanes: Option<LlvmValue<'c>>,
+    ) -> LlvmValue<'c> {
+        let offsets = self.cast(offsets, offset_type, &ty.with_element(Scalar::I64));
+        let (mut offsets, step) = (offsets.as_value_ref(), self.context.i8_type().array_type(stride));
+        // SAFETY: the pointer and the vector of integers are live values of this context, which make a valid
+        // `getelementptr`, and its result is a vector. inkwell's own method takes only scalar indices.
+        let pointers = unsafe {
+            let (builder, base) = (self.builder.as_mut_ptr(), self.pointer(address).as_value_ref());
+            VectorValue::new(LLVMBuildGEP2(builder, step.as_type_ref(), base, &mut offsets, 1, c"".as_ptr()))
+        };
+        // One load for each lane is about as fast as a gather instruction at its best, and several times faster on the
+        // processors whose microcode guards against Downfall. An inactive lane reads a zero.
+        let pointers = active_lanes.map_or(pointers, |active_lanes| {
+            let zero = self.module.get_global(ZERO).unwrap_or_else(|| {
+                let zero = self.module.add_global(self.context.i64_type(), None, ZERO);
+                zero.set_initializer(&self.context.i64_type().const_zero());
+                zero.set_linkage(Linkage::Internal);
+                zero
+            });
+            let zeros = self.splat(zero.as_pointer_value().into(), pointers.get_type());
+            let mask = self.mask(active_lanes, ty.lanes()).into_vector_value();
+            expect_built(self.builder.build_select(mask, pointers, zeros, "")).into_vector_value()
+        });
+        let empty = self.llvm_type(ty).into_vector_type().get_undef();
+        let insert = |vector, lane: u32| {
+            let lane = self.context.i32_type().const_int(lane.into(), false);
+            let pointer = expect_built(self.builder.build_extract_element(pointers, lane, ""));
+            let value = self.load(&ty.element().into(), Address::at(pointer, 0), None);
+            expect_built(self.builder.build_insert_element(vector, value, lane, ""))
+        };
+        (0..ty.lanes()).fold(empty, insert).into()
     }
 
     fn mark_aligned(&mut self, bytes: u32) {

@@ -25,19 +25,35 @@ use sparsec_dialects::Module;
 pub use self::loader::library;
 pub use self::object::write;
 use super::translate::{emit_function, needs_poller};
-use super::{CodeListing, NativeCode};
+use super::{CodeListing, NativeCode, RelocatableCode};
 use crate::Error;
 
 pub fn compile(module: &Module) -> Result<NativeCode, Error> {
-    // All the kernels of a process share the linker's symbol table, so each needs a unique name.
     static COMPILED: AtomicU64 = AtomicU64::new(0);
-    let symbol = format!("sparsec.kernel{}", COMPILED.fetch_add(1, Ordering::Relaxed));
-    let (object, messages) = with_unit(None, |unit| {
+    load(&relocatable(module, &COMPILED.fetch_add(1, Ordering::Relaxed).to_string())?)
+}
+
+/// Compiles `module` for the host. All the kernels of a process share the linker's symbol table, so `name` must differ
+/// from that of any other code.
+pub fn relocatable(module: &Module, name: &str) -> Result<RelocatableCode, Error> {
+    let symbol = format!("sparsec.kernel.{name}");
+    with_unit(None, |unit| {
         unit.add_module(module, &symbol, Linkage::External);
-        Ok((unit.generate_code(FileType::Object)?, std::mem::take(&mut unit.messages)))
-    })?;
-    let (entry, memory) = jit::load(&object, &symbol)?;
-    Ok(NativeCode { entry, messages, _memory: Box::new(memory) })
+        let (object, messages) = (unit.generate_code(FileType::Object)?, std::mem::take(&mut unit.messages));
+        Ok(RelocatableCode { symbol, object, messages })
+    })
+}
+
+pub fn load(code: &RelocatableCode) -> Result<NativeCode, Error> {
+    library()?;
+    let (entry, memory) = jit::load(&code.object, &code.symbol)?;
+    Ok(NativeCode { entry, messages: code.messages.clone(), _memory: Box::new(memory) })
+}
+
+/// All that the code for a module depends on besides the module: LLVM's version, and the processor.
+pub fn host_description() -> Result<String, Error> {
+    let library = library()?;
+    Ok(format!("{library} {} {}", TargetMachine::get_host_cpu_name(), TargetMachine::get_host_cpu_features()))
 }
 
 pub fn list(module: &Module, listing: CodeListing) -> Result<String, Error> {
@@ -56,9 +72,13 @@ enum PrefetchLocality {
 
 impl PrefetchLocality {
     /// The outer caches are preferred, because they can have more misses outstanding than L1 can. But since Zen 4,
-    /// AMD's cores may drop a prefetch into them, and such prefetches can be slower than none.
+    /// AMD's cores may drop a prefetch into them, and such prefetches can be slower than none. So they are on Ice Lake.
     fn for_cpu(cpu: &str) -> PrefetchLocality {
-        if cpu.starts_with("znver") { PrefetchLocality::L1 } else { PrefetchLocality::OuterCaches }
+        if ["znver", "icelake"].iter().any(|family| cpu.starts_with(family)) {
+            PrefetchLocality::L1
+        } else {
+            PrefetchLocality::OuterCaches
+        }
     }
 }
 

@@ -199,7 +199,11 @@ mod tests {
                 (Bool, F32),
                 (F32, I32),
             ] {
-                let source = Tensor::dense(&[2], Buffer::from_vec(vec![0.0, number])).unwrap();
+                let values = match from.is_float() {
+                    true => Buffer::from_vec(vec![0.0, number]),
+                    false => Buffer::from_vec(vec![0, number as i64]),
+                };
+                let source = Tensor::dense(&[2], values).unwrap();
                 let Ok(source) = source.convert(from, &dense) else { continue };
                 on_the_device += usize::from(try_convert(&upload(&source), to, &dense).unwrap().is_some());
                 match (convert(&upload(&source), to, &dense), source.convert(to, &dense)) {

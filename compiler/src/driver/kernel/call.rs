@@ -73,7 +73,11 @@ impl Kernel {
         let degrees = self.degree_classes(&sizes, |param| arguments[param]);
         let statics = prepared.map_or(&[][..], |statics| &statics.operands);
         statics.iter().for_each(|operand| (arguments[operand.param], operands[operand.param]) = operand.as_read());
-        self.with_code_for(self.key(&sizes, &operands, degrees, StaticWork::of(prepared)), &arguments, |code| {
+        let key = self.key(&sizes, &operands, degrees, StaticWork::of(prepared));
+        self.tune_once(&key, &arguments, &mut |code| {
+            self.run_code(code, &sizes, &arguments, prepared, None, &mut drop)
+        })?;
+        self.with_code_for(key, &arguments, |code| {
             self.run_code(code, &sizes, &arguments, prepared, destinations.as_deref_mut(), deliver)
         })
     }

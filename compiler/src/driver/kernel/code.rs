@@ -9,7 +9,7 @@ use super::Kernel;
 use crate::driver::cache::CompiledPlan;
 use crate::driver::key::ProductOrder;
 use crate::driver::pipeline::PlannedFunctions;
-use crate::{Error, KernelSignature, Key};
+use crate::{Error, KernelSignature, Key, Store};
 
 impl Kernel {
     /// Returns the code for `key`, and compiles it if it is not cached. The caller must check that the arguments in its
@@ -19,7 +19,9 @@ impl Kernel {
             let planned = self.pipeline.plan_functions(self.specialize(key)?)?;
             if key.order == ProductOrder::Unchecked { planned.without_range_checks() } else { Ok(planned) }
         };
-        self.cache.get(key).map_or_else(|| self.cache.insert(key, plan, |planned| self.compile_plan(planned)), Ok)
+        self.cache
+            .get(key)
+            .map_or_else(|| self.cache.insert(key, plan, |planned| self.compile_plan(planned, self.store.as_ref())), Ok)
     }
 
     /// Calls `run` with code that is correct for the values of `arguments`, which have this `key`.
@@ -55,13 +57,18 @@ impl Kernel {
         }
     }
 
-    fn compile_plan(&self, PlannedFunctions { call, setup }: PlannedFunctions) -> Result<CompiledPlan, Error> {
+    /// Compiles a plan, unless `store` has its code.
+    pub(super) fn compile_plan(
+        &self,
+        PlannedFunctions { call, setup }: PlannedFunctions,
+        store: Option<&Store>,
+    ) -> Result<CompiledPlan, Error> {
         let (finite_params, aligned_params) =
             (call.attributes.finite_params.clone(), call.attributes.aligned_params.clone());
-        let call = self.pipeline.compile(call, self.signature())?;
+        let call = self.pipeline.compile_through(store, call, self.signature())?;
         let setup = setup.map(|function| {
             let signature = KernelSignature::of(&function);
-            self.pipeline.compile(function, &signature).map(|code| (code, signature))
+            self.pipeline.compile_through(store, function, &signature).map(|code| (code, signature))
         });
         Ok(CompiledPlan { call, setup: setup.transpose()?, finite_params, aligned_params })
     }

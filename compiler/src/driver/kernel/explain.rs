@@ -29,6 +29,9 @@ impl Kernel {
         let operands = self.signature().params.iter().zip(&call.as_given).zip(&call.as_read);
         let operands: String =
             operands.map(|((param, as_given), as_read)| describe_operand(param, as_given, as_read)).collect();
+        let is_tuned = self.schedule.is_none()
+            && self.tuned_schedule(&call.key, &self.specialize_with(&call.key, &Default::default())?).is_some();
+        let operands = operands + if is_tuned { "  with the schedule that tuning found\n" } else { "" };
         Ok(self.explanation(&operands, &self.emit(&call.key, Stage::Explanation)?))
     }
 
@@ -37,9 +40,17 @@ impl Kernel {
         if let Some(simulator) = self.simulator() {
             return Ok(self.explanation("", &simulator.explain(self, arguments)?));
         }
+        self.explain(&self.call_with(arguments)?)
+    }
+
+    /// The schedule for these `arguments`, with the `static` ones prepared.
+    pub fn schedule_for(&self, arguments: &[&Tensor]) -> Result<String, Error> {
+        self.emit(&self.call_with(arguments)?.key, Stage::Schedule)
+    }
+
+    fn call_with(&self, arguments: &[&Tensor]) -> Result<ExpectedCall, Error> {
         let operands = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
-        let sizes = self.check(arguments)?.to_vec();
-        self.explain(&self.expected_call(sizes, operands, |param_index| Some(arguments[param_index]))?)
+        self.expected_call(self.check(arguments)?.to_vec(), operands, |param_index| Some(arguments[param_index]))
     }
 
     /// Describes the plan for the key that was cached last. Before any call, describes a plan for the default sizes and

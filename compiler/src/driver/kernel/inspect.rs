@@ -81,7 +81,7 @@ impl Kernel {
         let mut cycles = |operand| {
             operands[param_index] = operand;
             let key = self.key(sizes, &operands, DegreeClasses::default(), StaticWork::InSetup);
-            Ok::<_, Error>(self.pipeline.plan(self.specialize(&key)?)?.cycles)
+            Ok::<_, Error>(self.pipeline.plan(self.specialize_with(&key, &self.schedule_without_loops())?)?.cycles)
         };
         let mut best = (MAX_COST_RATIO * cycles(unpacked)?, unpacked);
         for (packing, entries, encoding) in inspection.packings() {

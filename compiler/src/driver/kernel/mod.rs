@@ -6,6 +6,7 @@
 //! - `device.rs`, `simulator.rs` and `upstream.rs` run a call on a GPU, on a simulated accelerator, and through MLIR.
 //! - `inspect.rs` chooses the format to repack a `static` operand into.
 //! - `explain.rs` describes a plan, and `work.rs` counts the operations and the bytes of a call.
+//! - `tune.rs` times other schedules, and keeps the fastest.
 //! - `cluster.rs` divides a kernel among the workers of a cluster.
 
 mod call;
@@ -15,11 +16,13 @@ mod device;
 mod explain;
 pub mod inspect;
 mod simulator;
+pub mod tune;
 mod upstream;
 pub mod work;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, RwLock};
 
+use rustc_hash::FxHashMap;
 use sparsec_dialects::{Dim, Function, Module, OpData, OpView, TensorCheckOp, TensorReadOp, TileHostOp, verify};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::exec::call::TermBound;
@@ -37,10 +40,12 @@ use super::pipeline::CompilePipeline;
 use crate::backend::Backend;
 use crate::interop::cusparse::LibraryCall;
 use crate::interop::mlir::{self, OriginalFunction};
-use crate::planner::{Guidance, Optimisation};
+use crate::planner::{Guidance, Optimisation, Schedule};
 use crate::target::{Cpu, Machine};
 use crate::tensor::{Program, estimates, long_sums};
-use crate::{DimensionSizes, Error, KernelSignature, Parameter, Stage, frontend};
+use crate::{DimensionSizes, Error, KernelSignature, Parameter, Stage, Store, Tuning, TuningReport, frontend};
+
+const CPU_SCHEDULES: &str = "schedules and tuning are for the targets `cpu`, `llvm`, `cranelift` and `interp`";
 
 #[derive(Clone, Default)]
 pub struct CompileSettings {
@@ -61,6 +66,12 @@ pub struct CompileSettings {
     /// planner from a bug in a later pass.
     pub skips_planning: bool,
     pub guidance: Guidance,
+    /// The user's schedule. Without one, a schedule that tuning has stored for the call applies.
+    pub schedule: Option<Schedule>,
+    /// Makes the first call with each key tune.
+    pub tuning: Option<Tuning>,
+    /// Where code and tuned schedules are kept for other processes.
+    pub store: Option<Store>,
     pub observer: Option<PassObserver>,
     /// An accelerator to simulate. The back end then compiles the code of the accelerator's tiles for the host.
     pub simulator: Option<Arc<dyn Simulator>>,
@@ -94,6 +105,10 @@ pub struct Kernel {
     signature: KernelSignature,
     pub(crate) pipeline: CompilePipeline,
     pub(crate) guidance: Guidance,
+    schedule: Option<Schedule>,
+    tuning: Option<Tuning>,
+    tuned: RwLock<FxHashMap<Key, TuningReport>>,
+    store: Option<Store>,
     /// The index and the size of each dimension that the caller has sized explicitly.
     explicit_sizes: Vec<(usize, u64)>,
     /// Whether each dimension is a dense width, whose size a key may compile in.
@@ -154,6 +169,10 @@ impl Kernel {
         if backend != Backend::Interpreter && !backend.machine().can_run(&machine) {
             return Err(Error::Unsupported(format!("`{}` cannot run code for {machine:?}", backend.name())));
         }
+        let is_on_the_host = machine.is_a_real_cpu() && backend != Backend::Mlir && settings.simulator.is_none();
+        if !is_on_the_host && (settings.schedule.is_some() || settings.tuning.is_some()) {
+            return Err(Error::arguments(CPU_SCHEDULES));
+        }
         let threads = if backend == Backend::Mlir { 1 } else { threads };
         Ok(Kernel {
             cusparse_call: (backend == Backend::Cusparse).then(|| LibraryCall::find(&function)).transpose()?,
@@ -174,6 +193,10 @@ impl Kernel {
                 skips_planning: settings.skips_planning,
             },
             guidance: settings.guidance.clone(),
+            schedule: settings.schedule.clone(),
+            tuning: settings.tuning,
+            tuned: RwLock::default(),
+            store: settings.store.clone().filter(|_| is_on_the_host),
             explicit_sizes,
             cache: CodeCache::default(),
             outgrows_operands: OnceLock::new(),
@@ -191,7 +214,9 @@ impl Kernel {
                 .filter(|(name, _)| dimensions.contains(name))
                 .map(|(name, size)| (name.to_string(), size))
                 .collect(),
-            guidance: self.guidance.clone(),
+            guidance: self.guidance.clone().with(&self.schedule_without_loops()),
+            tuning: self.tuning,
+            store: self.store.clone(),
             simulator: self.simulator.clone(),
             large_from_values: Some(self.large_from_values),
             ..CompileSettings::default()
@@ -326,9 +351,33 @@ impl Kernel {
         Key { degrees, ..Key::new(sizes, &self.is_width, widest, self.large_from_values, operands, static_work) }
     }
 
-    /// The kernel's function, specialised for `key`, with the optimisations that the key rules out disabled.
+    /// The part of the user's schedule that holds for any plan.
+    fn schedule_without_loops(&self) -> Schedule {
+        Schedule { outlines: Vec::new(), ..self.schedule.clone().unwrap_or_default() }
+    }
+
+    /// The kernel's function, specialised for `key`, with the schedule that tuning or the user has given.
     pub(crate) fn specialize(&self, key: &Key) -> Result<Function, Error> {
-        let (mut function, mut guidance) = (key.specialize(&self.function, &self.signature)?, self.guidance.clone());
+        if !key.takes_a_schedule() || self.schedule.is_some() && self.tuning.is_none() {
+            return self.specialize_as_given(key);
+        }
+        let function = self.specialize_with(key, &Schedule::default())?;
+        let tuned = self.tuned_schedule(key, &function);
+        tuned.as_ref().or(self.schedule.as_ref()).map_or(Ok(function), |schedule| self.specialize_with(key, schedule))
+    }
+
+    /// Like [`Kernel::specialize`], but with no regard to tuning, so that the result does not depend on the cache.
+    pub(crate) fn specialize_as_given(&self, key: &Key) -> Result<Function, Error> {
+        match self.schedule.as_ref().filter(|_| key.takes_a_schedule()) {
+            Some(schedule) => self.specialize_with(key, schedule),
+            None => self.specialize_with(key, &self.schedule_without_loops()),
+        }
+    }
+
+    /// The kernel's function, specialised for `key` and `schedule`, without the optimisations that the key rules out.
+    fn specialize_with(&self, key: &Key, schedule: &Schedule) -> Result<Function, Error> {
+        let mut function = key.specialize(&self.function, &self.signature)?;
+        let mut guidance = self.guidance.clone().with(schedule);
         guidance.disabled.extend(key.has_infinities.then_some(Optimisation::Padding));
         guidance.disabled.extend((key.order == ProductOrder::Written).then_some(Optimisation::Regrouping));
         guidance.apply_to(&mut function.attributes);
@@ -351,6 +400,7 @@ impl Kernel {
             _ if self.route() == CallRoute::Upstream && !matches!(stage, Stage::Tensor) => Err(Error::Unsupported(
                 "`mlir` leaves the plan to upstream; `--emit mlir` shows what that is given".into(),
             )),
+            (_, Stage::Schedule) if self.route() != CallRoute::Host => Err(Error::arguments(CPU_SCHEDULES)),
             (None, _) | (_, Stage::Tensor) => self.pipeline.emit(self.specialize(key)?, stage),
             (Some(call), Stage::Explanation) => Ok(format!("{call}\n")),
             (Some(_), _) => {

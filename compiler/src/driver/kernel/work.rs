@@ -154,7 +154,7 @@ impl Kernel {
         let mut function = self.specialize_for(arguments)?;
         // Plan with no tiling or padding, which would add work that is not useful.
         let plain = Guidance {
-            disabled: vec![DenseTiles, Padding, Vectors, RegisterTiles, CacheTiles, Prefetch, Threads],
+            disabled: vec![DenseTiles, Padding, ByteDots, Vectors, RegisterTiles, CacheTiles, Prefetch, Threads],
             ..Guidance::default()
         };
         if !is_prepared {
@@ -162,6 +162,7 @@ impl Kernel {
         }
         function.attributes.inout_params.clear();
         function.attributes.shuffle_seed = None;
+        function.attributes.outlines.clear();
         plain.apply_to(&mut function.attributes);
         let attributes = function.attributes.clone();
         let pipeline = self.pipeline.for_host()?;

@@ -29,6 +29,8 @@ const TINY_SIZE: u64 = 32;
 /// The largest dense width (see [`dense_widths`]) that is compiled into CPU code as a constant. Register tiles can then
 /// fit the width exactly.
 pub const MAX_EXACT_WIDTH: u64 = 128;
+/// The `f32`s in the widest vector, which is a cache line.
+const WIDEST_LANES: u64 = 16;
 /// A call is large if an operand stores at least this many values. Only a large call has its dense widths compiled in,
 /// because each new width costs a compilation.
 pub const LARGE_FROM_VALUES: u64 = 1 << 15;
@@ -226,7 +228,11 @@ impl Key {
             0 => SizeClass::Exactly(0),
             _ if is_tiny => SizeClass::AtMost(TINY_SIZE),
             _ if is_width && is_large && size <= widest => SizeClass::Exactly(size),
-            _ if is_large => SizeClass::AtMost(size.next_multiple_of((size.next_power_of_two() / 8).max(1))),
+            _ if is_large => {
+                // The bound is a whole number of vectors only if the width is, since otherwise rows start within cache lines.
+                let bound = size.next_multiple_of((size.next_power_of_two() / 8).max(1));
+                SizeClass::AtMost(bound - u64::from(is_width && bound > size && !size.is_multiple_of(WIDEST_LANES)))
+            }
             _ => SizeClass::AtMost(size.next_power_of_two()),
         };
         Key {
@@ -263,6 +269,12 @@ impl Key {
             if let SizeClass::Exactly(size) = size { Some((dimension, *size)) } else { None }
         };
         self.sizes.iter().enumerate().filter_map(exact)
+    }
+
+    /// Whether a user's or a tuned schedule applies. A fallback for unusual values or an empty tensor has other
+    /// statements than those that the schedule was written for.
+    pub(crate) fn takes_a_schedule(&self) -> bool {
+        !self.has_infinities && self.order == ProductOrder::Cheapest && !self.sizes.contains(&SizeClass::Exactly(0))
     }
 
     /// This key with no size compiled in, and with no need for finite values. Its code is correct for any sizes.

@@ -7,7 +7,7 @@ use sparsec_dialects::{Diagnostic, Dialect, Function};
 
 pub use self::manager::{PassManager, PassObserver};
 use crate::lower::tile::{expand_matmul, matrix_unit, round_sums};
-use crate::lower::{expand_complex, expand_functions, gpu, insert_polls, levels, outline, sparsify};
+use crate::lower::{expand_complex, expand_dots, expand_functions, gpu, insert_polls, levels, outline, sparsify};
 use crate::opt::{
     cse, dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, transpose, unroll, vectorize,
 };
@@ -92,6 +92,12 @@ pub const PASSES: &[Pass] = &[
         summary: "Write out the functions and casts that the machine lacks",
         takes: Dialect::Loop,
         run: |function, machine| Ok(vec![expand_functions::run(function, machine)]),
+    },
+    Pass {
+        name: "expand-dots",
+        summary: "Use the machine's dot product of bytes, or write it out",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![expand_dots::run(function, machine)]),
     },
     Pass {
         name: "outline",
@@ -238,7 +244,7 @@ pub const CPU_LOWERING: PassOrder = &[
     SPARSE_TO_LOOP,
     &["outline", "transpose"],
     VECTORIZE_AND_UNROLL,
-    &["factor-long-sums"],
+    &["expand-dots", "factor-long-sums"],
     COMMON_OPTIMISATIONS,
     &["insert-polls"],
 ];

@@ -1,4 +1,4 @@
-//! Expands the functions of two `i64`s for a GPU, whose code cannot call the runtime's versions. They are built from
+//! Expands the functions of two `i64`s, so that they need no call of the runtime. They are built from
 //! the unsigned division and shifts that the IR has.
 
 use sparsec_dialects::{Builder, MathFunction, Opcode, Predicate, Scalar, Value};

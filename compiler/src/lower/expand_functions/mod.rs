@@ -7,8 +7,7 @@
 //! e = exp x                      e = 2^n * polynomial(r), where x = n ln 2 + r
 //! ```
 //!
-//! A general `pow` of floats, and each `arith.call`, becomes a `loop.math`, which calls the runtime. GPU code cannot
-//! call the runtime, so for a GPU they are expanded too, except the functions of complex numbers.
+//! A function that [`Machine::expands`] leaves out becomes a `loop.math`, which calls the runtime.
 
 mod casts;
 mod integers;
@@ -67,7 +66,7 @@ impl<'a> Rewrite<'a> for FunctionExpander<'a> {
             (Opcode::Log, &[x]) => transcendental::log(builder, x),
             (Opcode::Tanh, &[x]) => transcendental::tanh(builder, x),
             (Opcode::Pow, &[base, exponent]) => power(builder, base, exponent, self.machine),
-            (Opcode::Call, _) if matches!(self.machine, Machine::Gpu(_)) => {
+            (Opcode::Call, _) if self.machine.expands(op.cast::<CallOp>().function, ty) => {
                 inline_math(builder, op.cast::<CallOp>().function, &operands)
             }
             (Opcode::Call, _) => call_math(builder, op.cast::<CallOp>().function, &operands)[0],
@@ -94,7 +93,8 @@ pub fn call_math(builder: &mut Builder, function: MathFunction, operands: &[Valu
 /// Builds what [`call_math`] would compute for a callable `function`, with no call.
 fn inline_math(builder: &mut Builder, function: MathFunction, operands: &[Value]) -> Value {
     let ty = builder.ty(operands[0]).element();
-    let wide: Values = operands.iter().map(|&operand| builder.cast(operand, function.scalar())).collect();
+    let computed_in = if function.has_an_f32_form() { ty } else { function.scalar() };
+    let wide: Values = operands.iter().map(|&operand| builder.cast(operand, computed_in)).collect();
     let result = match function.scalar() {
         Scalar::I64 => integers::expand(builder, function, wide[0], wide[1]),
         _ => rare::expand(builder, function, &wide).expect("it is a function of real numbers"),
@@ -108,11 +108,9 @@ fn power(builder: &mut Builder, base: Value, exponent: Value, machine: &Machine)
     if function.float_constant(exponent) == Some(2.0) || function.integer_constant(exponent) == Some(2) {
         return builder.mul(base, base);
     }
-    if ty.element().is_float()
-        && let Machine::Gpu(_) = machine
-    {
+    if ty.element().is_float() && machine.expands(MathFunction::Pow, ty.element()) {
         let [base, exponent] = [base, exponent].map(|operand| builder.cast(operand, Scalar::F64));
-        let power = pow_hypot::pow(builder, base, exponent);
+        let power = pow_hypot::pow(builder, base, exponent, ty.element());
         return builder.cast(power, ty.element());
     }
     if ty.element().is_float() {

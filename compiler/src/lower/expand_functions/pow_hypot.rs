@@ -1,13 +1,14 @@
-//! Expands `pow` and `hypot` of `f64`s for a GPU, whose code cannot call the runtime's versions.
+//! Expands `pow` and `hypot` of `f64`s, so that they need no call of the runtime.
 //!
 //! ```text
 //! pow x, y            repeated squaring if y is a small integer, and otherwise exp(y * log |x|)
-//! hypot x, y          larger * sqrt(1 + (smaller / larger)^2)
+//! hypot x, y          sqrt((s * x)^2 + (s * y)^2) / s, where s is a power of two
 //! ```
 
 use smallvec::smallvec;
 use sparsec_dialects::{Builder, Opcode, Predicate, Scalar, Value};
 
+use super::real::Real;
 use super::transcendental::{exp, extended_log, log};
 
 /// An integer exponent up to this magnitude uses repeated squaring, which is exact whenever the power is representable.
@@ -27,17 +28,16 @@ fn replace_if(builder: &mut Builder, condition: Value, constant: f64, value: Val
     builder.select(condition, constant, value)
 }
 
-/// Builds `sqrt(x * x + y * y)`. It divides the smaller magnitude by the larger first, so that no square overflows.
-pub fn hypot(builder: &mut Builder, x: Value, y: Value) -> Value {
-    let magnitudes = [x, y].map(|operand| builder.arith(Opcode::Abs, &[operand]));
-    let [smaller, larger] = [Opcode::Min, Opcode::Max].map(|opcode| builder.arith(opcode, &magnitudes));
-    let (ratio, one) = (builder.arith(Opcode::Div, &[smaller, larger]), builder.float(1.0, Scalar::F64));
-    let square = builder.arith(Opcode::Fma, &[ratio, ratio, one]);
-    let root = builder.arith(Opcode::Sqrt, &[square]);
-    let (length, is_zero) = (builder.mul(larger, root), compare_to(builder, Predicate::Equal, larger, 0.0));
-    let infinite = magnitudes.map(|magnitude| compare_to(builder, Predicate::Equal, magnitude, f64::INFINITY));
-    let (length, is_infinite) = (replace_if(builder, is_zero, 0.0, length), builder.arith(Opcode::Or, &infinite));
-    replace_if(builder, is_infinite, f64::INFINITY, length)
+/// Builds `sqrt(x * x + y * y)`. Operands whose squares could overflow or underflow are scaled by a power of two, which
+/// rounds nothing, so that the length of `3, 4` is exactly 5.
+pub fn hypot<'r, 'b>(x: Real<'r, 'b>, y: Real<'r, 'b>) -> Real<'r, 'b> {
+    let (x, y, [edge, step]) = (x.abs(), y.abs(), [500, 600].map(|exponent| 2f64.powi(exponent)));
+    let larger = x.is_below(y).select(y, x);
+    let [scale, inverse] = [step, 1.0 / step]
+        .map(|step| larger.is_above(edge).select(1.0 / step, larger.is_below(1.0 / edge).select(step, 1.0)));
+    let (scaled_x, scaled_y) = (x * scale, y * scale);
+    let length = scaled_x.mul_add(scaled_x, scaled_y * scaled_y).sqrt() * inverse;
+    x.equals(f64::INFINITY).select(x, y.equals(f64::INFINITY).select(y, length))
 }
 
 /// Builds `exp(exponent * log(magnitude))`. That product may be in the hundreds, and `exp` turns its absolute error
@@ -63,8 +63,9 @@ fn pow_by_logarithm(builder: &mut Builder, magnitude: Value, exponent: Value) ->
     builder.select(is_in_range, corrected, power)
 }
 
-/// Builds `base` raised to `exponent`, with the special cases of C's `pow`.
-pub fn pow(builder: &mut Builder, base: Value, exponent: Value) -> Value {
+/// Builds `base` raised to `exponent`, with the special cases of C's `pow`. If the result is only `needed_as` an `f32`,
+/// the logarithm is accurate enough for every exponent, so there is no loop.
+pub fn pow(builder: &mut Builder, base: Value, exponent: Value, needed_as: Scalar) -> Value {
     let [magnitude, exponent_magnitude] = [base, exponent].map(|operand| builder.arith(Opcode::Abs, &[operand]));
     let (integer_exponent, one) = (builder.cast(exponent_magnitude, Scalar::I64), builder.float(1.0, Scalar::F64));
     let (rounded, may_be_odd_or_fractional) = (
@@ -81,6 +82,10 @@ pub fn pow(builder: &mut Builder, base: Value, exponent: Value) -> Value {
     };
 
     let (general, is_small) = (pow_by_logarithm(builder, magnitude, exponent), builder.and(is_integer, is_short));
+    // `exp(0 * log(0))` would be NaN.
+    let has_zero_exponent = compare_to(builder, Predicate::Equal, exponent, 0.0);
+    let general = replace_if(builder, has_zero_exponent, 1.0, general);
+    let is_small = if needed_as == Scalar::F64 { is_small } else { builder.bool(false) };
     let power = builder.when(is_small, &[general], |builder| {
         let has_bits = |builder: &mut Builder, state: &[Value]| builder.compare_with(Predicate::NotEqual, state[2], 0);
         let product = builder.repeat(&[one, magnitude, integer_exponent], has_bits, |builder, state| {

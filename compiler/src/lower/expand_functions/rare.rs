@@ -1,11 +1,11 @@
-//! Expands the rarer functions of real numbers for a GPU, whose code cannot call the runtime's versions. Each is
-//! computed in `f64`, to within a few units in the last place, and has the special values that C gives it.
+//! Expands the rarer functions of real numbers into code that vectorises, and that a GPU can run. Each is
+//! computed to within a few units in the last place, and has the special values that C gives it.
 
 use std::cell::RefCell;
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, LOG10_E, PI};
 
 use smallvec::smallvec;
-use sparsec_dialects::{Builder, MathFunction, Opcode, Predicate, Value};
+use sparsec_dialects::{Builder, MathFunction, Opcode, Predicate, Scalar, Value};
 
 use super::real::{Real, alternating, factorial};
 use super::transcendental::extended_log;
@@ -19,14 +19,28 @@ const NEAR_OVERFLOW: f64 = 700.0;
 const LOG2_E_LOW: f64 = 2.0355273740931033e-17;
 const LOG10_E_LOW: f64 = 1.098319650216765e-17;
 
-/// Builds `function` of one or two `f64`s. Returns `None` for a function of complex numbers.
+/// `log(erfc(1 + t))` for `t` from 0 to 3, as a polynomial that is fitted by least squares. It gives `erf` to within an
+/// `f32`'s rounding.
+const LOG_ERFC: [f64; 8] = [
+    -1.849605511e+00,
+    -2.638967445e+00,
+    -8.431078962e-01,
+    -4.155981862e-02,
+    1.003878934e-02,
+    -2.004023268e-03,
+    2.856014135e-04,
+    -2.095360747e-05,
+];
+
+/// Builds `function` of one or two `f64`s, or of `f32`s if it [has a form for those](MathFunction::has_an_f32_form).
+/// Returns `None` for a function of complex numbers.
 pub fn expand(builder: &mut Builder, function: MathFunction, operands: &[Value]) -> Option<Value> {
     use MathFunction::*;
     let builder = RefCell::new(builder);
     let [x, y] = [operands[0], operands[operands.len() - 1]].map(|operand| Real::new(&builder, operand));
     let magnitude = x.abs();
     let result = match function {
-        Hypot => x.map(|builder, x| pow_hypot::hypot(builder, x, y.value)),
+        Hypot => pow_hypot::hypot(x, y),
         RoundEven => x.round_even(),
         Floor => floor(x),
         Ceil => -floor(-x),
@@ -63,6 +77,11 @@ pub fn expand(builder: &mut Builder, function: MathFunction, operands: &[Value])
             x.is_above(LARGE).select(x.log() + LN_2, moderate)
         }
         Atanh => (0.5 * log1p(2.0 * magnitude / (1.0 - magnitude))).copysign(x),
+        Erf if x.is_single() => {
+            let t = magnitude.is_above(4.0).select(4.0, magnitude) - 1.0;
+            let tail = t.series(LOG_ERFC.len() as u32, |power| LOG_ERFC[power as usize]).exp();
+            magnitude.is_above(1.0).select((1.0 - tail).copysign(x), erf_near_zero(x))
+        }
         Erf => {
             let [large] =
                 magnitude.is_above(1.0).then([erf_near_zero(x)], || [(1.0 - erfc_tail(magnitude)).copysign(x)]);
@@ -72,7 +91,12 @@ pub fn expand(builder: &mut Builder, function: MathFunction, operands: &[Value])
             let tail = erfc_tail(magnitude);
             magnitude.is_below(0.5).select(1.0 - erf_near_zero(x), x.is_below(0.0).select(2.0 - tail, tail))
         }
-        Exp2 => x.constant(2.0).map(|builder, two| pow_hypot::pow(builder, two, x.value)),
+        Exp2 => {
+            // The power of two is exact. It is applied in two halves, since it may be out of range alone.
+            let x = magnitude.is_above(2000.0).select(x.constant(2000.0).copysign(x), x);
+            let (whole, half) = (x.round_even(), (0.5 * x).round_even());
+            ((x - whole) * LN_2).exp() * power_of_two(half) * power_of_two(whole - half)
+        }
         Expm1 => expm1(x),
         Log2 => scaled_log(x, [LOG2_E, LOG2_E_LOW]),
         Log10 => scaled_log(x, [LOG10_E, LOG10_E_LOW]),
@@ -88,6 +112,15 @@ pub fn expand(builder: &mut Builder, function: MathFunction, operands: &[Value])
     Some(result.value)
 }
 
+/// `2^n`, for a whole `n` from -1022 to 1023. Adding 2^52 leaves the biased exponent in the lowest bits.
+fn power_of_two<'r, 'b>(n: Real<'r, 'b>) -> Real<'r, 'b> {
+    (n + (2f64.powi(52) + 1023.0)).map(|builder, sum| {
+        let bits = builder.bitcast(sum, Scalar::I64);
+        let bits = builder.by_constant(Opcode::ShiftLeft, bits, 52);
+        builder.bitcast(bits, Scalar::F64)
+    })
+}
+
 fn floor<'r, 'b>(x: Real<'r, 'b>) -> Real<'r, 'b> {
     let nearest = x.round_even();
     x.is_below(nearest).select(nearest - 1.0, nearest)
@@ -99,7 +132,7 @@ fn remainder<'r, 'b>(x: Real<'r, 'b>, y: Real<'r, 'b>) -> Real<'r, 'b> {
     // With a NaN for an undefined result, neither loop runs.
     let (dividend, divisor) = (is_defined(x.abs().is_below(f64::INFINITY).select(x.abs(), f64::NAN)), y.abs().value);
     let rest = dividend.map(|builder, dividend| {
-        let half = builder.float(0.5, sparsec_dialects::Scalar::F64);
+        let half = builder.float(0.5, Scalar::F64);
         let can_double = |builder: &mut Builder, state: &[Value]| {
             let doubled = builder.add(state[0], state[0]);
             builder.compare(Predicate::LessOrEqual, doubled, dividend)
@@ -118,7 +151,9 @@ fn remainder<'r, 'b>(x: Real<'r, 'b>, y: Real<'r, 'b>) -> Real<'r, 'b> {
 }
 
 fn expm1<'r, 'b>(x: Real<'r, 'b>) -> Real<'r, 'b> {
-    x.abs().is_below(0.5).select(x * x.series(15, |power| 1.0 / factorial(power + 1)), x.exp() - 1.0)
+    x.abs()
+        .is_below(0.5)
+        .select(x * x.series(if x.is_single() { 8 } else { 15 }, |power| 1.0 / factorial(power + 1)), x.exp() - 1.0)
 }
 
 /// `exp(x) / 2`, for an `x` at which `exp` itself may overflow.
@@ -131,7 +166,7 @@ fn half_exp<'r, 'b>(x: Real<'r, 'b>) -> Real<'r, 'b> {
 fn log1p<'r, 'b>(x: Real<'r, 'b>) -> Real<'r, 'b> {
     let sum = 1.0 + x;
     let log = sum.log();
-    sum.equals(1.0).select(x, x.is_above(LARGE).select(log, log * (x / (sum - 1.0))))
+    sum.equals(1.0).select(x, x.is_below(f64::INFINITY).select(log * (x / (sum - 1.0)), log))
 }
 
 /// `log(x)` times the sum of the two `factors`. The extra bits make it exact at the powers of the base.
@@ -148,7 +183,9 @@ fn scaled_log<'r, 'b>(x: Real<'r, 'b>, factors: [f64; 2]) -> Real<'r, 'b> {
 
 /// The Taylor series of `erf`, for magnitudes up to 1.
 fn erf_near_zero<'r, 'b>(x: Real<'r, 'b>) -> Real<'r, 'b> {
-    x * (x * x).series(19, |n| FRAC_2_SQRT_PI * alternating(n) / (factorial(n) * f64::from(2 * n + 1)))
+    x * (x * x).series(if x.is_single() { 10 } else { 19 }, |n| {
+        FRAC_2_SQRT_PI * alternating(n) / (factorial(n) * f64::from(2 * n + 1))
+    })
 }
 
 /// `erfc` from 0.5 on, by the trapezoidal rule with a correction for the integrand's pole (Matta and Reichel, 1971).

@@ -1,11 +1,11 @@
-//! `f64` values with Rust's operators, so that the code that expands a function reads like its formula.
+//! Floats with Rust's operators, so that the code that expands a function reads like its formula.
 
 use std::cell::RefCell;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use sparsec_dialects::{Builder, Opcode, Predicate, Scalar, Value};
 
-/// An `f64` in the function that is being built. Each operator emits an operation.
+/// An `f32` or an `f64` in the function that is being built. Each operator emits an operation.
 #[derive(Clone, Copy)]
 pub struct Real<'r, 'b> {
     builder: &'r RefCell<&'b mut Builder>,
@@ -14,30 +14,35 @@ pub struct Real<'r, 'b> {
 
 /// A [`Real`] or a constant.
 pub trait RealOperand: Copy {
-    fn emit(self, builder: &mut Builder) -> Value;
+    /// The operand, as a value with the type of `model`.
+    fn emit(self, builder: &mut Builder, model: Value) -> Value;
 }
 
 impl RealOperand for f64 {
-    fn emit(self, builder: &mut Builder) -> Value {
-        builder.float(self, Scalar::F64)
+    fn emit(self, builder: &mut Builder, model: Value) -> Value {
+        builder.float(self, builder.ty(model).element())
     }
 }
 
 impl RealOperand for Real<'_, '_> {
-    fn emit(self, _: &mut Builder) -> Value {
+    fn emit(self, _: &mut Builder, _: Value) -> Value {
         self.value
     }
 }
 
 /// A `bool` that chooses between reals.
 #[derive(Clone, Copy)]
-pub struct Condition<'r, 'b>(Real<'r, 'b>);
+pub struct Condition<'r, 'b> {
+    holds: Value,
+    /// One of the compared values, which gives constants their type.
+    model: Real<'r, 'b>,
+}
 
 impl<'r, 'b> Condition<'r, 'b> {
     pub fn select(self, if_true: impl RealOperand, if_false: impl RealOperand) -> Real<'r, 'b> {
-        self.0.map(|builder, condition| {
-            let (if_true, if_false) = (if_true.emit(builder), if_false.emit(builder));
-            builder.select(condition, if_true, if_false)
+        self.model.map(|builder, model| {
+            let (if_true, if_false) = (if_true.emit(builder, model), if_false.emit(builder, model));
+            builder.select(self.holds, if_true, if_false)
         })
     }
 
@@ -47,10 +52,10 @@ impl<'r, 'b> Condition<'r, 'b> {
         otherwise: [Real<'r, 'b>; N],
         compute: impl FnOnce() -> [Real<'r, 'b>; N],
     ) -> [Real<'r, 'b>; N] {
-        self.0.builder.borrow_mut().open();
+        self.model.builder.borrow_mut().open();
         let yields = compute().map(|real| real.value);
-        let results = self.0.builder.borrow_mut().close_if(self.0.value, &yields, &otherwise.map(|real| real.value));
-        std::array::from_fn(|position| Real { value: results[position], ..self.0 })
+        let results = self.model.builder.borrow_mut().close_if(self.holds, &yields, &otherwise.map(|real| real.value));
+        std::array::from_fn(|position| Real { value: results[position], ..self.model })
     }
 }
 
@@ -64,7 +69,7 @@ impl<'r, 'b> Real<'r, 'b> {
     }
 
     pub fn constant(self, constant: f64) -> Self {
-        self.map(|builder, _| constant.emit(builder))
+        self.map(|builder, x| constant.emit(builder, x))
     }
 
     fn unary(self, opcode: Opcode) -> Self {
@@ -73,16 +78,15 @@ impl<'r, 'b> Real<'r, 'b> {
 
     fn binary(self, opcode: Opcode, other: impl RealOperand) -> Self {
         self.map(|builder, x| {
-            let y = other.emit(builder);
+            let y = other.emit(builder, x);
             builder.arith(opcode, &[x, y])
         })
     }
 
     fn compare(self, predicate: Predicate, other: impl RealOperand) -> Condition<'r, 'b> {
-        Condition(self.map(|builder, x| {
-            let y = other.emit(builder);
-            builder.compare(predicate, x, y)
-        }))
+        let mut builder = self.builder.borrow_mut();
+        let other = other.emit(&mut builder, self.value);
+        Condition { holds: builder.compare(predicate, self.value, other), model: self }
     }
 
     pub fn is_below(self, other: impl RealOperand) -> Condition<'r, 'b> {
@@ -97,14 +101,19 @@ impl<'r, 'b> Real<'r, 'b> {
         self.compare(Predicate::Equal, other)
     }
 
+    /// Whether it is an `f32`.
+    pub fn is_single(self) -> bool {
+        self.builder.borrow().ty(self.value).element() == Scalar::F32
+    }
+
     pub fn abs(self) -> Self {
         self.unary(Opcode::Abs)
     }
 
     pub fn round_even(self) -> Self {
-        /// Every `f64` of at least this magnitude is an integer.
-        const WHOLE_FROM: f64 = (1u64 << 52) as f64;
-        self.abs().is_below(WHOLE_FROM).select((self.abs() + WHOLE_FROM - WHOLE_FROM).copysign(self), self)
+        // Every float of at least this magnitude is an integer.
+        let whole_from = 2f64.powi(if self.is_single() { 23 } else { 52 });
+        self.abs().is_below(whole_from).select((self.abs() + whole_from - whole_from).copysign(self), self)
     }
 
     pub fn sqrt(self) -> Self {
@@ -122,7 +131,7 @@ impl<'r, 'b> Real<'r, 'b> {
     /// `self * factor + addend`, rounded once.
     pub fn mul_add(self, factor: impl RealOperand, addend: impl RealOperand) -> Self {
         self.map(|builder, x| {
-            let operands = [x, factor.emit(builder), addend.emit(builder)];
+            let operands = [x, factor.emit(builder, x), addend.emit(builder, x)];
             builder.arith(Opcode::Fma, &operands)
         })
     }
@@ -135,11 +144,12 @@ impl<'r, 'b> Real<'r, 'b> {
 
     /// The magnitude of `self`, with the sign bit of `sign`.
     pub fn copysign(self, sign: Self) -> Self {
+        let [float, integer] = if self.is_single() { [Scalar::F32, Scalar::I32] } else { [Scalar::F64, Scalar::I64] };
         self.abs().map(|builder, magnitude| {
-            let [magnitude, sign] = [magnitude, sign.value].map(|float| builder.bitcast(float, Scalar::I64));
-            let sign_bit = builder.by_constant(Opcode::And, sign, i64::MIN);
+            let [magnitude, sign] = [magnitude, sign.value].map(|float| builder.bitcast(float, integer));
+            let sign_bit = builder.by_constant(Opcode::And, sign, integer.limits()[0] as i64);
             let bits = builder.arith(Opcode::Or, &[magnitude, sign_bit]);
-            builder.bitcast(bits, Scalar::F64)
+            builder.bitcast(bits, float)
         })
     }
 

@@ -146,7 +146,9 @@ pub fn tanh(builder: &mut Builder, x: Value) -> Value {
     let divisor = floats.with_constant(Opcode::Add, t, 2.0);
     let quotient = floats.builder.arith(Opcode::Div, &[t, divisor]);
     let negated = floats.builder.arith(Opcode::Neg, &[quotient]);
-    floats.if_less([x, zero], negated, quotient)
+    // A zero is its own result, and keeps its sign.
+    let unless_negative = floats.if_less([zero, x], quotient, x);
+    floats.if_less([x, zero], negated, unless_negative)
 }
 
 /// Builds `n ln 2 + ln m`, where `x = 2^n m` with `m` near 1. `ln m` is `2 atanh s` for `s = (m - 1) / (m + 1)`, whose

@@ -1,4 +1,4 @@
-//! Expands the sine, the cosine and the angle of a point, in `f64`, for a GPU.
+//! Expands the sine, the cosine and the angle of a point, in `f64`.
 
 use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI};
 

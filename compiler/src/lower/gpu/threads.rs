@@ -18,8 +18,8 @@
 //! possible, so that neighbouring threads load neighbouring vectors.
 
 use sparsec_dialects::{
-    ForOp, Function, GpuShuffleOp, LoadOp, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, StoreOp, SumLanesOp,
-    Value, Values,
+    ForOp, Function, GpuShuffleOp, LoadOp, OpData, Opcode, Predicate, ReduceLanesOp, Region, Rewrite, Rewriter,
+    StoreOp, Value, Values,
 };
 
 use super::{contains_op, div_rem, group_count, op_width, width};
@@ -44,7 +44,7 @@ pub struct ThreadMapper<'a> {
     pub width: i64,
     /// How many lanes of the warp there are from one of those threads to the next.
     pub lane_stride: i64,
-    /// The vector results of spread loops whose only use is a `loop.sum_lanes`. Each thread sums its lanes before the
+    /// The vector results of spread loops whose only use is a `loop.reduce_lanes`. Each thread sums its lanes before the
     /// shuffles, which then exchange one scalar instead of a vector.
     pub lane_summed: Vec<Value>,
 }
@@ -131,7 +131,7 @@ impl<'a> ThreadMapper<'a> {
             if self.lane_summed.contains(&result) {
                 let element = builder.ty(total).element();
                 [total, initial] =
-                    [total, initial].map(|vector| builder.value(SumLanesOp::new(vector), element.into()));
+                    [total, initial].map(|vector| builder.value(ReduceLanesOp::new(vector), element.into()));
             }
             let lanes_per_group = group_width * self.lane_stride;
             for distance in (0..groups.ilog2()).map(|bit| lanes_per_group << bit) {
@@ -145,7 +145,7 @@ impl<'a> ThreadMapper<'a> {
     }
 }
 
-/// Whether the only use of `value` is a `loop.sum_lanes` directly in `region`.
+/// Whether the only use of `value` is a `loop.reduce_lanes` directly in `region`.
 fn is_only_summed(function: &Function, region: Region, value: Value) -> bool {
     let mut uses = 0;
     function.walk_uses(region, &mut |used| uses += usize::from(used == value));
@@ -153,7 +153,7 @@ fn is_only_summed(function: &Function, region: Region, value: Value) -> bool {
         && function[region]
             .ops
             .iter()
-            .any(|&op| function[op].dyn_cast::<SumLanesOp>().is_some_and(|sum| sum.vector == value))
+            .any(|&op| function[op].dyn_cast::<ReduceLanesOp>().is_some_and(|sum| sum.vector == value))
 }
 
 impl<'a> Rewrite<'a> for ThreadMapper<'a> {
@@ -200,7 +200,7 @@ impl<'a> Rewrite<'a> for ThreadMapper<'a> {
 
     fn op(&mut self, op: &'a OpData) {
         match group_count(self.rewriter.source, op) {
-            _ if let Some(SumLanesOp { vector }) = op.dyn_cast()
+            _ if let Some(ReduceLanesOp { vector, .. }) = op.dyn_cast()
                 && self.lane_summed.contains(&vector) =>
             {
                 self.rewriter.set(op.results[0], self.rewriter.get(vector))

@@ -13,7 +13,6 @@
 //! The pass changes only functions with the attribute `longest_loop`, which bounds the trip count of a loop over one
 //! index. [`WorkBound`] computes that attribute, and omits it for a function that is sure to finish quickly.
 
-mod span;
 mod work_bound;
 
 use sparsec_dialects::{
@@ -21,8 +20,8 @@ use sparsec_dialects::{
     Region, Rewrite, Rewriter, Type, Value, Values, WhileOp,
 };
 
-use self::span::max_span;
 pub use self::work_bound::WorkBound;
+use crate::analysis::span::max_span;
 
 /// How many operations may run between two polls: a few tenths of a second.
 const MAX_OPS_BETWEEN_POLLS: f64 = (1 << 28) as f64;

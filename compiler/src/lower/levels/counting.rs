@@ -11,7 +11,8 @@
 
 use sparsec_dialects::arrays::ArrayKind;
 use sparsec_dialects::{
-    Builder, GpuAtomicOp, GrowOp, OpData, Scalar, SparseCountOp, SparsePlaceOp, SparseReserveOp, Value, Values,
+    Builder, GpuAtomicOp, GrowOp, OpData, PrefetchOp, Scalar, SparseCountOp, SparsePlaceOp, SparsePrefetchPlaceOp,
+    SparseReserveOp, Value, Values,
 };
 
 use super::LevelLowering;
@@ -27,6 +28,13 @@ fn compressed_level(storage: &LoweredTensor) -> (usize, Value) {
     (level, storage.array(ArrayKind::Positions(level)))
 }
 
+/// The buffer and the index of `positions[p + 1]`, where `p` is the parent of the entry at `coordinates`.
+fn position_after_parent(builder: &mut Builder, storage: &LoweredTensor, coordinates: &[Value]) -> [Value; 2] {
+    let ((level, positions), root) = (compressed_level(storage), builder.index(0));
+    let parent = storage.dense_position(builder, root, 0..level, coordinates);
+    [positions, builder.offset(parent, 1)]
+}
+
 /// Increments `positions[p + 1]`, where `p` is the parent of the entry at `coordinates`. Returns the old and the new
 /// value.
 fn increment_position(
@@ -35,9 +43,7 @@ fn increment_position(
     coordinates: &[Value],
     is_atomic: bool,
 ) -> [Value; 2] {
-    let ((level, positions), root) = (compressed_level(storage), builder.index(0));
-    let parent = storage.dense_position(builder, root, 0..level, coordinates);
-    let after_parent = builder.offset(parent, 1);
+    let [positions, after_parent] = position_after_parent(builder, storage, coordinates);
     if is_atomic {
         let one = builder.constant(1, Scalar::U64.into());
         let before = builder.value(GpuAtomicOp::new(one, positions, after_parent), Scalar::U64.into());
@@ -72,6 +78,18 @@ impl LevelLowering<'_> {
             storage.parts[slot] = builder.value(GrowOp::new(empty, &[total]), builder.ty(empty).clone());
         }
         storage.parts
+    }
+
+    pub(super) fn lower_prefetch_place(&mut self, op: &OpData) -> Values {
+        let SparsePrefetchPlaceOp { builder, coordinates } = op.cast();
+        let (storage, coordinates) = (self.lowered_tensor(builder), self.rewriter.all(coordinates));
+        let builder = self.builder();
+        let [positions, after_parent] = position_after_parent(builder, &storage, &coordinates);
+        let position = load_index(builder, positions, after_parent);
+        for array in [ArrayKind::Coordinates(compressed_level(&storage).0), ArrayKind::Values] {
+            builder.effect(PrefetchOp::new(storage.array(array), position));
+        }
+        Values::new()
     }
 
     pub(super) fn lower_place(&mut self, op: &OpData) -> Values {

@@ -27,15 +27,8 @@ use sparsec_dialects::{
 };
 
 use super::LevelLowering;
-use super::storage::{LoweredTensor, lower_bound};
-
-/// One of the levels that a `sparse.coiterate` merges.
-struct MergedLevel<'a> {
-    storage: LoweredTensor<'a>,
-    level: usize,
-    /// The end of the positions to visit.
-    end: Value,
-}
+use super::intersection::can_intersect_by_blocks;
+use super::storage::{MergedLevel, lower_bound};
 
 impl<'a> LevelLowering<'a> {
     /// Lowers `sparse.length`, `coordinate`, `position`, `children`, `seek` and `locate`.
@@ -124,7 +117,7 @@ impl<'a> LevelLowering<'a> {
         read_ahead(self.builder(), begin);
         // Returns the end of the run at `position`, and the next loop-carried values.
         let emit_iteration = |this: &mut Self, position: Value, carried: &[Value]| {
-            if op.unroll > 1 {
+            if op.unroll * op.lanes > 1 {
                 read_ahead(this.builder(), position);
             }
             let coordinate = storage.coordinate(this.builder(), level, position);
@@ -141,8 +134,10 @@ impl<'a> LevelLowering<'a> {
         if !storage.ty.encoding.has_runs(level) {
             let (position, current) = self.builder().open_for(carried);
             let (_, next) = emit_iteration(self, position, &current);
-            let SparseIterateOp { unroll, reduction, gpu_threads, joins_previous, long_sum_threshold, .. } = op;
+            let SparseIterateOp { lanes, unroll, reduction, gpu_threads, joins_previous, long_sum_threshold, .. } = op;
             let attributes = ForAttributes {
+                lanes,
+                is_ragged: lanes > 1 && unroll == 1,
                 unroll,
                 reduction,
                 gpu_threads,
@@ -182,6 +177,11 @@ impl<'a> LevelLowering<'a> {
             initial.push(self.rewriter.get(begin));
         }
         initial.extend(self.rewriter.all(carried));
+        if let Ok(pair) = merged_levels[..].try_into()
+            && can_intersect_by_blocks(&op.cast(), pair)
+        {
+            return self.intersect_by_blocks(op.cast(), pair, &initial[1..]);
+        }
 
         let (header, current) = self.builder().open_while(&initial, |builder, state| {
             let (first_unvisited, positions) = (state[0], &state[1..]);

@@ -40,13 +40,14 @@
 //!
 //! # Files
 //!
-//! [`iteration`] lowers the loops and searches, and [`values`] the allocation, loads and stores of a tensor's values. A
+//! [`iteration`] and [`intersection`] lower the loops and searches, and [`values`] the allocation, loads and stores of a tensor's values. A
 //! sparse result is built by [`assembly`], [`counting`], [`collect`] and [`pieces`], with the help of a [`workspace`]
 //! and a [`prefix_sum`]. [`shares`] cuts a matrix into equal parts for a GPU.
 
 mod assembly;
 mod collect;
 mod counting;
+mod intersection;
 mod iteration;
 mod memory;
 mod pieces;
@@ -67,6 +68,7 @@ use sparsec_dialects::{
 };
 
 use self::storage::LoweredTensor;
+pub use self::storage::lower_bound;
 use super::insert_polls;
 
 /// How many threads of a GPU collect the pattern of one short row together, and of one long row.
@@ -180,6 +182,7 @@ impl<'a> Rewrite<'a> for LevelLowering<'a> {
             Opcode::SparseInsert => self.lower_insert(op),
             Opcode::SparseFinish => self.lower_finish(op),
             Opcode::SparseCount => self.lower_count(op),
+            Opcode::SparsePrefetchPlace => self.lower_prefetch_place(op),
             Opcode::SparseReserve => self.lower_reserve(op),
             Opcode::SparsePlace => self.lower_place(op),
             Opcode::SparseAssemble => self.lower_assemble(op),

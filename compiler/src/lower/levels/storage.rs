@@ -23,6 +23,14 @@ pub struct LoweredTensor<'a> {
     pub name: &'a str,
 }
 
+/// One of the levels that a `sparse.coiterate` merges.
+pub struct MergedLevel<'a> {
+    pub storage: LoweredTensor<'a>,
+    pub level: usize,
+    /// The end of the positions to visit.
+    pub end: Value,
+}
+
 impl<'a> LoweredTensor<'a> {
     pub fn new(ty: &'a TensorType, sizes: Vec<Value>, parts: &[Value], name: &'a str) -> LoweredTensor<'a> {
         LoweredTensor { ty, sizes, parts: parts.into(), name }

@@ -74,6 +74,9 @@ impl Sparsifier {
         self.enter_scope(body, scope, &[], &|this, scope, _| {
             this.emit_loops(loops, body, scope, &[], &|this, scope, _| {
                 let coordinates = this.result_coordinates(statement, 0..pass.levels, scope);
+                if pass.kind.opcode() == Opcode::SparsePlace {
+                    this.prefetch_place(statement, pass.builder, coordinates[0], scope);
+                }
                 this.add_entry(pass.kind.clone(), &[], pass.builder, body, &coordinates, scope)
             })
         });

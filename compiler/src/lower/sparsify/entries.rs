@@ -67,11 +67,14 @@ impl Sparsifier {
     }
 }
 
-/// Returns `loops` without threads, vectors or unrolling, because entries must be added one after another.
+/// Returns `loops` without threads or unrolling, because entries must be added one after another. Vectors can still
+/// test which entries to add.
 pub fn serial_schedule(loops: &[Loop]) -> Vec<Loop> {
     let make_serial = |item: &Loop| match item.role {
         LoopRole::Thread { .. } | LoopRole::Spread { .. } => None,
-        LoopRole::Visit { .. } => Some(Loop { index: item.index.clone(), role: LoopRole::SERIAL }),
+        LoopRole::Visit { lanes, .. } => {
+            Some(Loop { index: item.index.clone(), role: LoopRole::Visit { lanes, unroll: 1 } })
+        }
         _ => Some(item.clone()),
     };
     loops.iter().filter_map(make_serial).collect()

@@ -6,8 +6,8 @@
 
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Builder, CoordinateSet, Dim, ForAttributes, Opcode, Part, Predicate, Reduction, SparseCoiterateOp, SparseIterateOp,
-    SparseLengthOp, SparseSeekOp, Type, Value, Values,
+    Builder, CoordinateSet, Dim, ForAttributes, OpKind, Opcode, Part, Predicate, Reduction, SparseCoiterateOp,
+    SparseIterateOp, SparseLengthOp, SparseSeekOp, Type, Value, Values,
 };
 use sparsec_runtime::tensor::degrees::LONG_SUM;
 
@@ -97,7 +97,16 @@ impl Sparsifier {
         let has_unblocked_level = scope.cursors.iter().any(|cursor| cursor.iterable_part(index) == Some(Part::Whole));
         if let Some(size) = scope.next_block_size(index).filter(|_| !has_unblocked_level) {
             return self.iterate_blocks(index, size, domain, scope, carried, &|this, scope, carried| {
-                this.iterate_coordinates(index, factors, domain, scope, carried, inner)
+                let is_dense = scope.cursors.iter().all(|cursor| cursor.iterable_part(index).is_none());
+                if !(is_dense
+                    && factors.lanes == 1
+                    && factors.unroll == size
+                    && !carried.is_empty()
+                    && !this.is_for_gpu)
+                {
+                    return this.iterate_coordinates(index, factors, domain, scope, carried, inner);
+                }
+                this.iterate_a_short_block(index, size, domain, scope, carried, inner)
             });
         }
         let iterable_parts = scope.cursors.iter().filter_map(|cursor| cursor.iterable_part(index));
@@ -117,6 +126,32 @@ impl Sparsifier {
             scope.coordinates.push((index.clone(), this.builder.named(whole, &index.name)));
         };
         self.emit_loop(&space, domain, scope, carried, &bind, inner)
+    }
+
+    /// Emits a sum over the current block of `index`, which is dense. A whole block gets a loop of constant length, which
+    /// is unrolled completely. Only one at the edge of the range keeps a loop.
+    fn iterate_a_short_block<'a>(
+        &mut self,
+        index: &IndexVar,
+        size: u32,
+        domain: &Expr,
+        scope: &LoopScope<'a>,
+        carried: &[Value],
+        inner: EmitBody<'_, 'a>,
+    ) -> Values {
+        let [start, end] = self.index_bounds(index, scope);
+        let whole_end = self.builder.offset(start, size.into());
+        let is_whole = self.builder.compare(Predicate::Equal, end, whole_end);
+        let arms = [(whole_end, size), (end, 1)].map(|(end, unroll)| {
+            let mut scope = scope.clone();
+            scope.ranges.push((index.clone(), [start, end]));
+            self.builder.open();
+            let next =
+                self.iterate_coordinates(index, UnrollFactors { lanes: 1, unroll }, domain, &scope, carried, inner);
+            self.builder.close(&next)
+        });
+        let types = self.builder.function().types(carried);
+        self.builder.append(OpKind::If { is_likely: true }, &[is_whole], &arms, &types)
     }
 
     /// Emits the loop over `space`, and advances the cursors of the levels that it iterates. `bind` records the
@@ -202,7 +237,8 @@ impl Sparsifier {
             return self.builder.close_for(bounds, carried, attributes, &next);
         }
         let (body, types) = (self.builder.close(&next), self.builder.function().types(&next));
-        let ForAttributes { unroll, reduction, gpu_threads, joins_previous, long_sum_threshold, .. } = attributes;
+        let ForAttributes { lanes, unroll, reduction, gpu_threads, joins_previous, long_sum_threshold, .. } =
+            attributes;
         match ranges[..] {
             [tensor, begin, end] if opcode == Opcode::SparseIterate => {
                 let iterate = SparseIterateOp {
@@ -211,6 +247,7 @@ impl Sparsifier {
                     end,
                     carried,
                     level: levels[0],
+                    lanes,
                     unroll,
                     readahead,
                     reduction,
@@ -231,6 +268,7 @@ impl Sparsifier {
                     levels: levels.into(),
                     flag_count: flags.len(),
                     set: set.into(),
+                    lanes,
                     long_sum_threshold,
                     body,
                 };

@@ -7,45 +7,23 @@
 //!   operation for the times that it runs.
 //! - **Memory:** the wait for cache misses, from `traffic.rs`.
 //!
-//! `search/threads.rs` and `search/gpu_grid.rs` then account for threads. The constants here are cycles of one CPU
-//! core, unless they say otherwise.
+//! `search/threads.rs` and `search/gpu_grid.rs` then account for threads. What each kind of work takes is
+//! data, in `target/timings.rs`.
 
 mod assembly;
 mod traffic;
 
-use sparsec_dialects::{Assembly, LevelKind, LoopRole, Opcode, TensorType};
+use rustc_hash::FxHashSet;
+use sparsec_dialects::{Assembly, Dim, LevelKind, LoopRole, NumberKind, Reduction, TensorType};
 
-use self::traffic::EnclosingLoop;
-use super::Planner;
+use self::traffic::{EnclosingLoop, Traffic};
 use super::schedule::candidate::CostBreakdown;
-use super::schedule::loops::{is_determined, is_in_storage_order};
-use crate::tensor::estimates::SATURATION;
+use super::schedule::lanes::has_ragged_rows;
+use super::schedule::loops::{is_contiguous_along, is_determined};
+use crate::target::{CACHE_LINE, Machine};
+use crate::tensor::estimates::{Estimates, SATURATION};
 use crate::tensor::{Access, Expr, IndexVar, Indexed, Leaf, Loop, Operator, Statement, TensorVar};
 
-/// One load or one arithmetic operation, scalar or vector.
-const OPERATION: f64 = 0.5;
-/// The overhead of one trip of a loop.
-const ITERATION: f64 = 1.0;
-/// The time from the start of a multiply-add to the start of another that needs its result.
-const LATENCY: f64 = 4.0;
-/// Entering and leaving a loop whose trip count is predictable.
-const DENSE_LOOP: f64 = 3.0;
-/// Entering and leaving a loop over a sparse level, whose exit branch is usually mispredicted.
-const SPARSE_LOOP: f64 = 14.0;
-/// One step of one level in a merge of sparse operands, or one step of a binary search.
-const MERGE_STEP: f64 = 8.0;
-/// Adding up the lanes of a vector at the end of a vectorised sum.
-const SUM_OF_LANES: f64 = 6.0;
-/// A function such as `exp`.
-const FUNCTION: f64 = 10.0;
-/// Widening a 16-bit float, which competes for the units that multiply.
-const WIDENING: f64 = 1.5;
-/// Appending one entry to a sparse tensor.
-const APPEND: f64 = 6.0;
-/// Moving one value in a dense transposition.
-const TRANSPOSE: f64 = 1.5;
-/// Copying one byte of a long contiguous run.
-const COPY: f64 = 0.2;
 /// The fixed cost of one more statement: allocating its result and starting its loops.
 pub const STATEMENT_CYCLES: f64 = 300.0;
 /// The number of calls over which the work on `static` operands is assumed to be shared.
@@ -62,117 +40,141 @@ struct LoopContext {
     runs: f64,
     /// Each bound index with its unroll factor: the number of copies that are made of the code that depends on it.
     tile: Vec<(IndexVar, f64)>,
-    /// The index that is vectorised.
-    vector: Option<IndexVar>,
+    vector: Option<VectorLoop>,
+    /// How many terms of one trip of the innermost loop go to one accumulator, each after the other.
+    chained_terms: f64,
+}
+
+#[derive(Clone, PartialEq)]
+struct VectorLoop {
+    index: IndexVar,
+    lanes: f64,
+    /// Whether it goes over stored entries, whose coordinates are not consecutive.
+    is_sparse: bool,
+}
+
+impl VectorLoop {
+    /// Whether the lanes of `access` are scattered in memory.
+    fn gathers(&self, access: &Access) -> bool {
+        let is_contiguous = match self.is_sparse {
+            true => access.levels().next_back().is_some_and(|(level, last)| !level.is_full() && last.is(&self.index)),
+            false => is_contiguous_along(access, &self.index),
+        };
+        access.uses(&self.index) && !is_contiguous
+    }
 }
 
 impl LoopContext {
+    fn outermost() -> LoopContext {
+        LoopContext { runs: 1.0, chained_terms: 1.0, ..LoopContext::default() }
+    }
+
     /// How often an operation runs, counting its unrolled copies. `uses` says whether it depends on an index.
     fn operations(&self, uses: impl Fn(&IndexVar) -> bool) -> f64 {
         self.tile.iter().filter(|(index, _)| uses(index)).fold(self.runs, |runs, (_, copies)| runs * copies)
-    }
-
-    /// The cycles for all the loads of `access`. A sparse last level loads a coordinate with each value. A load that
-    /// does not depend on the innermost loop moves out of it, and counts as free.
-    fn load_cost(&self, access: &Access) -> f64 {
-        let loads = if access.levels().last().is_some_and(|(level, _)| !level.is_full()) { 2.0 } else { 1.0 };
-        let is_hoisted = !self.bound.last().is_some_and(|index| access.uses(index));
-        if is_hoisted { 0.0 } else { self.operations(|index| access.uses(index)) * loads * OPERATION }
     }
 }
 
 /// The distinct accesses met so far, each with the loops around it.
 type AccessesInLoops = Vec<(Access, Vec<EnclosingLoop>)>;
 
-impl Planner<'_> {
-    /// Returns the cost of `statement` on one thread, and its body as it will be once its operands are converted.
-    ///
-    /// Costing also settles two things in `statement` that follow from its loops. It chooses how a sparse result is
-    /// assembled. And it drops the pattern source if the loops do not follow that operand's storage order, since a
-    /// result can share an operand's index arrays only if the operand is read in its stored format.
-    pub fn cost(&mut self, statement: &mut Statement) -> (CostBreakdown, Expr) {
-        let path = Loop::indices(&statement.loops);
-        if statement
-            .pattern_source
-            .as_ref()
-            .is_some_and(|source| !is_in_storage_order(&statement.aligned_access(source), &path))
-        {
-            statement.pattern_source = None;
-            statement.loops = Loop::serial(&path);
-        }
-        self.effort += statement.body.node_count() * (path.len() + statement.body.loop_depth());
-        let mut copies: Vec<(TensorVar, TensorVar)> = Vec::new();
-        let body = self.with_converted_operands(statement, &mut |this, tensor, ty, _| {
-            if let Some((_, copy)) = copies.iter().find(|(source, copy)| source == tensor && *copy.ty == ty) {
-                return copy.clone();
-            }
-            let copy = TensorVar::new(&tensor.name, ty);
-            this.estimates.set_copy(&copy, tensor);
-            copies.push((tensor.clone(), copy.clone()));
-            copy
-        });
-        // Each call scans the other factor of a padded operand, to check that it is finite.
-        let checked = statement.body.accesses().into_iter().filter_map(|access| self.paddings.get(&access.tensor));
-        let checks = checked.map(|padding| COPY * self.estimates.bytes(&padding.other_factor));
-        let conversions =
-            copies.iter().map(|(tensor, copy)| self.conversion_cost(tensor, &copy.ty)).chain(checks).sum();
+/// All that a cost depends on besides the schedule. Its methods are pure.
+#[derive(Clone, Copy)]
+pub struct CostModel<'a> {
+    pub machine: &'a Machine,
+    pub estimates: &'a Estimates,
+    /// The operands in which a row is usually as long as the one before it, so that the end of a row is a predictable
+    /// branch.
+    pub regular: &'a FxHashSet<TensorVar>,
+}
 
-        let (mut context, mut touched) = (LoopContext { runs: 1.0, ..LoopContext::default() }, AccessesInLoops::new());
-        let domain = if statement.accumulates() {
-            body.clone().absent_only_as(statement.reduction.identity(body.element()))
-        } else {
-            body.clone()
-        };
-        // The sums inside the loop over the result's last index accumulate in registers, so they are costed as a
-        // reduction.
-        let last = statement.loops.iter().rposition(|scheduled| statement.indices.contains(&scheduled.index));
-        let (outer, sums) = statement.loops.split_at(last.map_or(0, |last| last + 1));
-        let mut computing = self.loops_cost(outer, &domain, &mut context);
-        let whole = match sums {
-            [] => body.clone(),
-            _ => Expr::Reduce(statement.reduction, sums.to_vec(), body.clone().into()),
-        };
+/// The loops of `statement` as far as the last over its result, the expression at whose entries they run, and the one
+/// that they evaluate. That has the inner loops as a reduction, since those accumulate in registers.
+fn outer_loops(statement: &Statement) -> (&[Loop], Expr, Expr) {
+    let body = statement.body.clone();
+    let identity = statement.reduction.identity(body.element());
+    let (outer, whole) = statement.split_off_inner_reduction();
+    (outer, if statement.accumulates() { body.absent_only_as(identity) } else { body }, whole)
+}
+
+impl CostModel<'_> {
+    /// The cost of `statement` on one thread. Its operands must be in the formats that its loops need.
+    pub fn cost(&self, statement: &Statement) -> CostBreakdown {
+        let (mut context, mut touched) = (LoopContext::outermost(), AccessesInLoops::new());
+        let (outer, domain, whole) = outer_loops(statement);
+        let mut computing = self.loops_cost(outer, &domain, statement.is_assembled(), &mut context);
         computing += self.expr_cost(&whole, &context, &mut touched) + self.result_cost(statement, &context);
         touched.extend((!statement.is_assembled()).then(|| (statement.target(), context.enclosing)));
-        (CostBreakdown { conversions, computing, memory: self.memory_cycles(&touched, &statement.result) }, body)
+        let traffic = Traffic { machine: self.machine, estimates: self.estimates };
+        CostBreakdown { conversions: 0.0, computing, memory: traffic.memory_cycles(&touched, &statement.result) }
     }
 
-    /// The cycles, for each call, to copy `tensor` into the type `to`.
-    fn conversion_cost(&self, tensor: &TensorVar, to: &TensorType) -> f64 {
+    /// How many values the loops of `statement` write to its result, or add to it.
+    pub fn stores(&self, statement: &Statement) -> f64 {
+        let ((outer, domain, _), mut context) = (outer_loops(statement), LoopContext::outermost());
+        self.loops_cost(outer, &domain, statement.is_assembled(), &mut context);
+        context.operations(|_| true)
+    }
+
+    /// The cycles for all the loads of `access`. A sparse last level loads a coordinate with each value. A load that
+    /// does not depend on the innermost loop moves out of it, and counts as free.
+    fn load_cost(&self, access: &Access, context: &LoopContext) -> f64 {
+        let timings = self.machine.timings();
+        let cycles = match &context.vector {
+            Some(vector) if self.machine.is_a_real_cpu() && vector.gathers(access) => {
+                timings.iteration + vector.lanes * timings.gathered_lane
+            }
+            Some(vector) if self.machine.is_a_real_cpu() && self.straddles_lines(access, vector) => {
+                2.0 * timings.operation
+            }
+            _ if access.levels().last().is_some_and(|(level, _)| !level.is_full()) => 2.0 * timings.operation,
+            _ => timings.operation,
+        };
+        let is_hoisted = !context.bound.last().is_some_and(|index| access.uses(index));
+        if is_hoisted { 0.0 } else { context.operations(|index| access.uses(index)) * cycles }
+    }
+
+    /// Whether the vectors of a dense `access` usually lie across two cache lines, which doubles a load.
+    fn straddles_lines(&self, access: &Access, vector: &VectorLoop) -> bool {
+        let bytes = vector.lanes * access.tensor.ty.element.bytes() as f64;
+        bytes >= CACHE_LINE as f64 && has_ragged_rows(access, &vector.index, vector.lanes as u32, self.estimates)
+    }
+
+    /// The cycles to copy `tensor` into the type `to`.
+    pub fn conversion_cost(&self, tensor: &TensorVar, to: &TensorType) -> f64 {
+        let timings = self.machine.timings();
         let last = |ty: &TensorType| ty.encoding.levels().last().map(|level| level.dimension);
         let threads =
             if to.encoding.is_dense() || !to.encoding.is_plain() { self.machine.parallelism().into() } else { 1.0 };
         let per_entry = match (to.encoding.is_dense(), to.encoding.counted_levels()) {
-            (true, _) if !tensor.ty.encoding.is_dense() => APPEND,
-            (true, _) if last(to) == last(&tensor.ty) => COPY * to.element.bytes() as f64,
-            (true, _) => TRANSPOSE,
-            (_, Some(1..)) => APPEND + assembly::cycles_per_term(Assembly::Counted, 0),
-            _ => APPEND + assembly::cycles_per_term(Assembly::DEFAULT, 0),
+            (true, _) if !tensor.ty.encoding.is_dense() => timings.append,
+            (true, _) if last(to) == last(&tensor.ty) => timings.copied_byte * to.element.bytes() as f64,
+            (true, _) => timings.transpose,
+            (_, Some(1..)) => timings.append + assembly::cycles_per_term(Assembly::Counted, 0),
+            _ => timings.append + assembly::cycles_per_term(Assembly::DEFAULT, 0),
         };
-        let cycles = STATEMENT_CYCLES + self.estimates.entries(tensor) * per_entry / threads;
-        if self.static_tensors.contains(tensor) { cycles / AMORTISED_CALLS } else { cycles }
+        STATEMENT_CYCLES + self.estimates.entries(tensor) * per_entry / threads
     }
 
-    /// The cycles to write the result of `statement`, whose stores run in `context`. Also sets `statement.assembly`, if
-    /// the entries of a sparse result come out of order.
-    fn result_cost(&self, statement: &mut Statement, context: &LoopContext) -> f64 {
+    /// The cycles to write the result of `statement`, whose stores run in `context`.
+    fn result_cost(&self, statement: &Statement, context: &LoopContext) -> f64 {
+        let timings = self.machine.timings();
         let (stores, (_, ordered_levels)) = (context.operations(|_| true), statement.ordered_prefix());
         if statement.is_assembled() && ordered_levels < statement.indices.len() {
-            statement.assembly = self.choose_assembly(statement, stores);
             let (per_term, entries) = (
                 assembly::cycles_per_term(statement.assembly, ordered_levels),
                 self.estimates.result_entries(statement),
             );
             return stores * per_term
-                + entries.min(stores) * (APPEND + assembly::drain_cycles_per_entry(statement.assembly));
+                + entries.min(stores) * (timings.append + assembly::drain_cycles_per_entry(statement.assembly));
         }
         if statement.is_assembled() {
-            return stores * APPEND;
+            return stores * timings.append;
         }
         let per_store = match statement.accumulates() {
-            true if statement.accumulates_a_long_sum() => OPERATION * 14.0,
-            true => OPERATION * 5.0,
-            false => OPERATION * 2.0,
+            true if statement.accumulates_a_long_sum() => timings.operation * 14.0,
+            true => timings.operation * 5.0,
+            false => timings.operation * 2.0,
         };
         let result_values = match &statement.pattern_source {
             Some(source) => self.estimates.entries_with_pattern_of(&statement.result.ty, source),
@@ -180,27 +182,34 @@ impl Planner<'_> {
         };
         let per_value = match (&statement.onto, statement.accumulates()) {
             (Some(_), _) => 0.0,
-            (_, true) => 2.0 * COPY * statement.result.ty.element.bytes() as f64,
-            _ => OPERATION / 4.0,
+            (_, true) => 2.0 * timings.copied_byte * statement.result.ty.element.bytes() as f64,
+            _ => timings.operation / 4.0,
         };
         stores * per_store + result_values * per_value
     }
 
     /// The cycles that `loops` themselves take around `body`: entering, stepping, merging and searching. The body's
-    /// operations are not included. Updates `context` to describe the inside of the loops.
-    fn loops_cost(&self, loops: &[Loop], body: &Expr, context: &mut LoopContext) -> f64 {
+    /// operations are not included. Updates `context` to describe the inside of the loops. If they append entries
+    /// (`is_assembled`), vectors only find those, and the body stays scalar.
+    fn loops_cost(&self, loops: &[Loop], body: &Expr, is_assembled: bool, context: &mut LoopContext) -> f64 {
+        let timings = self.machine.timings();
         let (accesses, required, mut cost) = (body.accesses(), body.required_constraints(), 0.0);
         for Loop { index, role } in loops {
             let (full_size, block) = (
                 self.estimates.size(&index.size),
-                context.enclosing.iter().rev().find(|enclosing_loop| enclosing_loop.index == *index),
+                context
+                    .enclosing
+                    .iter()
+                    .rev()
+                    .find(|enclosing_loop| enclosing_loop.index == *index)
+                    .map(|block| block.covers),
             );
-            let size = block.map_or(full_size, |block| block.covers);
+            let size = block.unwrap_or(full_size);
             if let LoopRole::Block { size: covers } = *role {
                 let (covers, trips) = (size.min(covers.into()), (size / f64::from(covers)).max(1.0));
                 context.enclosing.push(EnclosingLoop { index: index.clone(), trips, covers });
                 context.runs = (context.runs * trips).min(SATURATION);
-                cost += context.runs * DENSE_LOOP;
+                cost += context.runs * timings.dense_loop;
             }
             let LoopRole::Visit { lanes, unroll } = *role else { continue };
             let outer = context.bound.clone();
@@ -219,7 +228,7 @@ impl Planner<'_> {
                 * self.estimates.density_by(body, |leaf| if bounds_the_loop(leaf) { bound } else { &outer })
                 / outer_density
                 - trips;
-            cost += context.operations(|_| true) * tested_and_skipped.max(0.0) * 2.0 * ITERATION;
+            cost += context.operations(|_| true) * tested_and_skipped.max(0.0) * 2.0 * timings.iteration;
             // The operands with a sparse level that this loop steps through, and how many entries each has in one run
             // of the loop.
             let is_stepped =
@@ -238,7 +247,8 @@ impl Planner<'_> {
             // An equation gives the index, so there is no loop, only a binary search in each sparse level.
             if is_determined(&required, index, &outer) {
                 cost += context.runs
-                    * (ITERATION + lengths.iter().map(|length| (length + 2.0).log2() * MERGE_STEP).sum::<f64>());
+                    * (timings.iteration
+                        + lengths.iter().map(|length| (length + 2.0).log2() * timings.merge_step).sum::<f64>());
                 context.runs *= trips.min(1.0);
                 context.enclosing.push(EnclosingLoop { index: index.clone(), trips: trips.min(1.0), covers: 1.0 });
                 continue;
@@ -250,7 +260,7 @@ impl Planner<'_> {
                 .zip(&lengths)
                 .filter(|(access, _)| size < full_size && access.block_size(index) != Some(size as u32));
             let seeks: f64 =
-                searched.map(|(_, length)| 2.0 * (length * full_size / size + 2.0).log2() * MERGE_STEP).sum();
+                searched.map(|(_, length)| 2.0 * (length * full_size / size + 2.0).log2() * timings.merge_step).sum();
             // A level that repeats its coordinates, such as the rows of COO, is scanned for the end of each run.
             let with_runs = stepped.iter().zip(&lengths).filter(|(access, _)| {
                 access.levels().enumerate().any(|(position, (_, subscript))| {
@@ -263,20 +273,22 @@ impl Planner<'_> {
                 );
                 self.estimates.entries(&access.tensor) / (parents * self.estimates.visited_share(access, &outer)) * size
                     / full_size
-                    * ITERATION
-                    + length * SPARSE_LOOP
+                    * timings.iteration
+                    + length * timings.sparse_loop
             };
             let seeks = seeks + with_runs.map(scan_cost).sum::<f64>();
-            let shortest = lengths.iter().copied().fold(SATURATION, f64::min);
-            let merge = match lengths.len() {
-                0 => 0.0,
-                1 if trips <= shortest * 1.01 => 0.0,
-                levels => trips.max(shortest) * levels as f64 * MERGE_STEP,
-            };
             let stored_block = accesses
                 .iter()
                 .filter_map(|access| Some((access.block_size(index)?, access)))
                 .min_by_key(|(block, _)| *block);
+            let is_sparse_vector = lanes > 1 && !stepped.is_empty() && stored_block.is_none();
+            let shortest = lengths.iter().copied().fold(SATURATION, f64::min);
+            let merge = match lengths.len() {
+                0 => 0.0,
+                1 if trips <= shortest * 1.01 => 0.0,
+                2 if is_sparse_vector => 0.0,
+                levels => trips.max(shortest) * levels as f64 * timings.merge_step,
+            };
             // A loop through stored blocks runs as one inner loop, or piece, for each block.
             let (pieces, trips_per_piece) = match stored_block.filter(|&(block, _)| f64::from(block) < size) {
                 Some((block, access)) if access.levels().last().is_some_and(|(level, _)| level.is_full()) => {
@@ -285,44 +297,99 @@ impl Planner<'_> {
                 Some((block, _)) => (size / f64::from(block), trips / size * f64::from(block)),
                 None => (1.0, trips),
             };
-            let steps = (trips_per_piece / f64::from(lanes)).max(trips_per_piece.min(1.0));
+            let vectors = |length: f64| length / f64::from(lanes) + length.min(1.0) / 2.0;
+            let (steps, merge) = match lengths[..] {
+                // Each step of a merge by blocks drops a block of one level or the other.
+                [first, second] if is_sparse_vector => {
+                    let steps = (vectors(first) + vectors(second) - 1.0).max(shortest.min(1.0));
+                    (steps, steps * (f64::from(lanes.ilog2()) + 1.0) * timings.register_search_step)
+                }
+                _ if is_sparse_vector => (vectors(trips).max(trips.min(1.0)), merge),
+                _ => ((trips_per_piece / f64::from(lanes)).max(trips_per_piece.min(1.0)), merge),
+            };
+            let (steps, merge, lanes) = match is_assembled && is_sparse_vector {
+                true => (trips, merge + steps * timings.merge_step, 1),
+                false => (steps, merge, lanes),
+            };
             let copies = steps.clamp(1.0, unroll.into());
+            // Where the length is known, what is left after the last whole tile takes a trip too: a masked tile of
+            // vectors, or a trip for each scalar.
+            let is_known = stored_block.is_some() || block.is_some() || matches!(index.size, Dim::Fixed(_));
+            let (steps, copies) =
+                match self.machine.is_a_real_cpu() && is_known && (stepped.is_empty() || stored_block.is_some()) {
+                    true if lanes > 1 => (
+                        if steps > 1.0 { (steps / copies.ceil()).ceil() * copies.ceil() } else { steps },
+                        copies.ceil(),
+                    ),
+                    true if stepped.is_empty() => {
+                        (steps, steps.max(1.0) / ((steps / copies).floor() + steps % copies).max(1.0))
+                    }
+                    _ => (steps, copies),
+                };
+            let is_a_whole_block =
+                self.machine.is_a_real_cpu() && lanes == 1 && stored_block.is_some_and(|(block, _)| block == unroll);
+            context.chained_terms = if is_a_whole_block { copies } else { 1.0 };
             let is_regular = stepped.iter().all(|access| {
                 self.regular.contains(&access.tensor)
                     || access
                         .levels()
                         .any(|(level, subscript)| subscript.is(index) && matches!(level.kind, LevelKind::Structured(_)))
             });
-            let entry_cost = if is_regular { DENSE_LOOP } else { SPARSE_LOOP }
-                + if pieces == 1.0 { 0.0 } else { pieces * DENSE_LOOP };
+            let entry_cost = if is_regular { timings.dense_loop } else { timings.sparse_loop }
+                + if pieces == 1.0 {
+                    0.0
+                } else {
+                    pieces * if is_a_whole_block { timings.iteration } else { timings.dense_loop }
+                };
             // An unrolled loop over a sparse level also has a remainder loop.
-            let entry_cost = if unroll > 1 && !stepped.is_empty() { 2.0 * entry_cost + LATENCY } else { entry_cost };
-            let trips = pieces * steps / copies;
-            cost += context.runs * (entry_cost + seeks + merge + trips * ITERATION);
+            let entry_cost = if unroll > 1 && !stepped.is_empty() && !is_a_whole_block {
+                2.0 * entry_cost + timings.latency
+            } else {
+                entry_cost
+            };
+            let (entries, trips) = (trips, pieces * steps / copies);
+            cost += context.runs * (entry_cost + seeks + merge + trips * timings.iteration);
             context.runs = (context.runs * trips).min(SATURATION);
             context.tile.push((index.clone(), copies));
-            context.enclosing.push(EnclosingLoop {
-                index: index.clone(),
-                trips,
-                covers: (copies * f64::from(lanes)).min(size),
-            });
+            let covers = (copies * f64::from(lanes)).min(size);
+            // Entries that are visited together still lead to separate cache lines.
+            let is_scattered = self.machine.is_a_real_cpu() && !stepped.is_empty() && stored_block.is_none();
+            let (trips, covers) = if is_scattered { (entries, 1.0) } else { (trips, covers) };
+            context.enclosing.push(EnclosingLoop { index: index.clone(), trips, covers });
             if lanes > 1 {
-                context.vector = Some(index.clone());
+                context.vector =
+                    Some(VectorLoop { index: index.clone(), lanes: lanes.into(), is_sparse: is_sparse_vector });
             }
         }
         cost
     }
 
+    /// The cycles to store and load those accumulators of a sum of `term` that do not fit in the registers. `outer` is
+    /// the context around the sum's loops, and `inner` the one inside them.
+    fn spill_cost(&self, term: &Expr, outer: &LoopContext, inner: &LoopContext) -> f64 {
+        let accumulators = outer.tile.iter().map(|(_, copies)| copies).product::<f64>();
+        // A tile of several rows keeps one row of the operand that they share.
+        let shared = outer.tile.iter().map(|&(_, copies)| copies).fold(1.0, f64::max);
+        let parts = if term.element().kind() == NumberKind::Complex { 2.0 } else { 1.0 };
+        let has_a_loop = inner.runs > outer.runs * 1.5;
+        let chains =
+            if has_a_loop { inner.operations(|_| true) / inner.runs / inner.chained_terms } else { accumulators };
+        let live = parts * (chains + accumulators / shared + 1.0);
+        let spilled = (live - f64::from(self.machine.vectors().registers)).max(0.0);
+        if self.machine.is_a_real_cpu() { inner.runs * spilled * self.machine.timings().spill } else { 0.0 }
+    }
+
     /// The cycles to compute `expr` each time that it runs in `context`, added up. Appends the accesses that it meets
     /// to `touched`.
     fn expr_cost(&self, expr: &Expr, context: &LoopContext, touched: &mut AccessesInLoops) -> f64 {
+        let timings = self.machine.timings();
         let operations = context.operations(|index| expr.uses(index));
         match expr {
             Expr::Read(access) => {
                 if touched.iter().all(|(known, _)| known != access) {
                     touched.push((access.clone(), context.enclosing.clone()));
                 }
-                context.load_cost(access)
+                self.load_cost(access, context)
             }
             Expr::Reduce(reduction, loops, body) => {
                 let mut inner = context.clone();
@@ -330,24 +397,32 @@ impl Planner<'_> {
                     true => self.loops_cost(
                         loops,
                         &body.clone().absent_only_as(reduction.identity(body.element())),
+                        false,
                         &mut inner,
                     ),
-                    false => self.loops_cost(loops, body, &mut inner),
+                    false => self.loops_cost(loops, body, false, &mut inner),
                 };
-                let lane_sums = if inner.vector != context.vector { operations * SUM_OF_LANES } else { 0.0 };
+                let lane_sums = if inner.vector != context.vector { operations * timings.reduce_lanes } else { 0.0 };
                 // A sum is bound either by throughput, or by latency: each term waits for the one before it in its
                 // accumulator.
                 let terms = inner.operations(|_| true);
-                let latency =
-                    if body.has_reduction() { 0.0 } else { (inner.runs - context.runs) * (LATENCY - ITERATION) };
-                let mut throughput = self.expr_cost(body, &inner, touched) + terms * OPERATION;
+                // A float's `min` or `max` takes a few dependent instructions, to treat NaN and -0.
+                let is_slow = matches!(reduction, Reduction::Min | Reduction::Max) && body.element().is_float();
+                let per_term =
+                    if is_slow && self.machine.is_a_real_cpu() { 3.0 * timings.latency } else { timings.latency };
+                let latency = if body.has_reduction() {
+                    0.0
+                } else {
+                    (inner.runs - context.runs).max(0.0) * (inner.chained_terms * per_term - timings.iteration)
+                };
+                let mut throughput = self.expr_cost(body, &inner, touched) + terms * timings.operation;
                 if self.machine.vectors().overlaps_loads && inner.vector.is_some() && !body.has_reduction() {
                     // Loads and arithmetic run side by side, the arithmetic on two units, so the slower of the two
                     // counts.
-                    let loads: f64 = body.accesses().into_iter().map(|access| inner.load_cost(access)).sum();
-                    throughput = loads.max((throughput - loads) / 2.0);
+                    let loads: f64 = body.accesses().into_iter().map(|access| self.load_cost(access, &inner)).sum();
+                    throughput = (timings.streamed_load / timings.operation * loads).max((throughput - loads) / 2.0);
                 }
-                lane_sums + loops + throughput.max(latency)
+                lane_sums + loops + throughput.max(latency) + self.spill_cost(body, context, &inner)
             }
             // In an operation that contains a reduction, each operand is computed only where it is present.
             Expr::Apply(_, operands) if operands.len() > 1 && expr.has_reduction() => {
@@ -357,15 +432,15 @@ impl Planner<'_> {
                     let share = share * self.estimates.inner_hub_factor(expr, operand, &context.bound);
                     self.expr_cost(operand, &LoopContext { runs: context.runs * share, ..context.clone() }, touched)
                 };
-                operations * OPERATION + operands.iter().map(cost).sum::<f64>()
+                operations * timings.operation + operands.iter().map(cost).sum::<f64>()
             }
             _ => {
-                use Opcode::*;
                 let per_operation = match expr {
-                    _ if let Some((_, exponent)) = expr.as_small_power() => OPERATION * (exponent - 1) as f64,
-                    Expr::Apply(Operator::Arith(Exp | Log | Tanh | Pow) | Operator::Call(_), _) => FUNCTION,
-                    Expr::Apply(Operator::Cast(_), operands) if operands[0].element().bytes() == 2 => WIDENING,
-                    _ => OPERATION,
+                    _ if let Some((_, exponent)) = expr.as_small_power() => timings.operation * (exponent - 1) as f64,
+                    Expr::Apply(Operator::DIV, _) if self.machine.is_a_real_cpu() => timings.division,
+                    _ if expr.is_a_function() => timings.function,
+                    Expr::Apply(Operator::Cast(_), operands) if operands[0].element().bytes() == 2 => timings.widening,
+                    _ => timings.operation,
                 };
                 operations * per_operation
                     + expr.children().iter().map(|child| self.expr_cost(child, context, touched)).sum::<f64>()

@@ -8,15 +8,12 @@
 
 use sparsec_dialects::{Level, Part};
 
-use crate::planner::Planner;
-use crate::tensor::estimates::SATURATION;
+use crate::target::Machine;
+use crate::tensor::estimates::{Estimates, SATURATION};
 use crate::tensor::{Access, IndexVar, Indexed, Subscript, TensorVar};
 
 const LINE: f64 = crate::target::CACHE_LINE as f64;
 const ASSOCIATIVITY: f64 = 8.0;
-
-/// The cycles for each byte that a miss in the first, second and third cache adds.
-const MISS_CYCLES_PER_BYTE: [f64; 3] = [1.0 / 26.0, 1.0 / 56.0, 1.0 / 10.0];
 
 /// A short piece of a row that misses the second cache takes as long as this many bytes, since the hardware does not
 /// prefetch the next piece.
@@ -29,9 +26,6 @@ const STREAM_START_BYTES: f64 = 1024.0;
 /// How many times more a miss costs for the result. A written line is first fetched and later sent back, which holds up
 /// other fetches.
 const WRITE_FACTOR: f64 = 3.0;
-
-/// The share of a cache that stays useful, given all else that passes through it.
-const USABLE_SHARE: f64 = 0.8;
 
 /// One of the loops around an access.
 #[derive(Clone)]
@@ -68,7 +62,13 @@ impl CacheFootprint {
     }
 }
 
-impl Planner<'_> {
+/// The model of the caches.
+pub struct Traffic<'a> {
+    pub machine: &'a Machine,
+    pub estimates: &'a Estimates,
+}
+
+impl Traffic<'_> {
     /// The cycles that these `accesses`, each with the loops around it, wait for memory. `written` is the statement's
     /// result.
     pub fn memory_cycles(&self, accesses: &[(Access, Vec<EnclosingLoop>)], written: &TensorVar) -> f64 {
@@ -86,7 +86,7 @@ impl Planner<'_> {
                     .iter()
                     .map(|by_depth| occupancy(by_depth, depth).min(trips * occupancy(by_depth, depth + 1)))
                     .sum();
-                let hit_share = (USABLE_SHARE * cache / bytes_between_uses).min(1.0);
+                let hit_share = (self.machine.timings().usable_cache_share * cache / bytes_between_uses).min(1.0);
                 // A sequential sweep evicts just what it will need next, so it hits less often than scattered reads do.
                 cycles * (1.0 - if trips < 2.0 { hit_share * hit_share } else { hit_share })
             };
@@ -114,25 +114,28 @@ impl Planner<'_> {
         cycles
     }
 
-    /// The cycles for each byte that a miss in each cache costs `access`. That is more than [`MISS_CYCLES_PER_BYTE`]
+    /// The cycles for each byte that a miss in each cache costs `access`. That is more than usual
     /// where the innermost loop reads only short pieces of rows.
     fn miss_costs(&self, access: &Access, loops: &[EnclosingLoop], footprints: &[CacheFootprint]) -> [f64; 3] {
-        let ([outer @ .., innermost], [.., whole, trip]) = (loops, footprints) else { return MISS_CYCLES_PER_BYTE };
+        let usual = self.machine.timings().missed_byte;
+        let ([outer @ .., innermost], [.., whole, trip]) = (loops, footprints) else { return usual };
         // Short pieces cost a GPU nothing extra, since it runs other threads while one waits.
         let last = access.levels().next_back().filter(|(level, _)| level.is_full() && self.machine.as_cpu().is_some());
-        let Some((level, last_subscript)) = last else { return MISS_CYCLES_PER_BYTE };
+        let Some((level, last_subscript)) = last else { return usual };
         let row_bytes =
             self.estimates.size(&level.dim(&access.tensor.ty.shape)) * access.tensor.ty.element.bytes() as f64;
         let is_tiled = level.part == Part::Whole && outer.iter().any(|enclosing| enclosing.index == innermost.index);
-        let [first, second, third] = MISS_CYCLES_PER_BYTE;
+        let [first, second, third] = usual;
         match (last_subscript.uses(&innermost.index), access.is_dense()) {
-            (false, true) if access.uses(&innermost.index) && trip.piece_bytes < row_bytes => {
-                [first, second * (SHORTEST_PIECE_BYTES / trip.piece_bytes).max(1.0), third]
-            }
+            (false, true) if access.uses(&innermost.index) && trip.piece_bytes < row_bytes => [
+                self.machine.timings().scattered_byte,
+                second * (SHORTEST_PIECE_BYTES / trip.piece_bytes).max(1.0),
+                third,
+            ],
             (true, false) if is_tiled => {
                 [first, second, third * (1.0 + STREAM_START_BYTES / whole.bytes.max(STREAM_START_BYTES))]
             }
-            _ => MISS_CYCLES_PER_BYTE,
+            _ => usual,
         }
     }
 

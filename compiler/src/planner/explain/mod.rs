@@ -23,6 +23,7 @@ use sparsec_dialects::{Dim, LoopRole};
 use self::pseudocode::IndexNames;
 use super::cost::AMORTISED_CALLS;
 use super::schedule::candidate::Candidate;
+use super::schedule::loops::all_loops;
 use super::schedule::plan::Plan;
 use crate::tensor::{Loop, Statement, Step, TensorVar};
 
@@ -58,7 +59,7 @@ fn outline(statement: &Statement, named_as: &Statement) -> String {
         (name, LoopRole::Visit { lanes: 1, unroll }) => Some(format!("{name} by {unroll}")),
         (name, LoopRole::Visit { lanes, unroll }) => Some(format!("{name} by {unroll} x {lanes} lanes")),
     };
-    pseudocode::all_loops(statement).iter().filter_map(word).collect::<Vec<_>>().join(", ")
+    all_loops(statement).iter().filter_map(word).collect::<Vec<_>>().join(", ")
 }
 
 /// Whether the loop `scheduled` of `statement` runs over a sum that is long enough to lose digits.
@@ -120,8 +121,7 @@ pub fn explain(plan: &Plan, prepared: &FxHashSet<TensorVar>) -> String {
             ""
         };
         let is_spread = |scheduled: &Loop| matches!(scheduled.role, LoopRole::Spread { .. } | LoopRole::Thread { .. });
-        let is_on_the_host =
-            plan.program.attributes.is_for_gpu && !pseudocode::all_loops(statement).iter().any(is_spread);
+        let is_on_the_host = plan.program.attributes.is_for_gpu && !all_loops(statement).iter().any(is_spread);
         let place = if is_on_the_host { ", on the host" } else { "" };
         let order = if statement.is_range_checked { ", regrouped" } else { "" };
         text += &format!(
@@ -132,7 +132,7 @@ pub fn explain(plan: &Plan, prepared: &FxHashSet<TensorVar>) -> String {
         );
         if statement.accumulates_a_long_sum() {
             text += "  long sum   each addition to memory is compensated\n";
-        } else if pseudocode::all_loops(statement).iter().any(|scheduled| is_a_long_sum(scheduled, statement)) {
+        } else if all_loops(statement).iter().any(|scheduled| is_a_long_sum(scheduled, statement)) {
             text += "  long sum   added up in short runs\n";
         }
         if let Some((term, points)) = quadratic::dense_term(plan, statement) {

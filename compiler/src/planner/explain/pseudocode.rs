@@ -3,7 +3,7 @@
 
 use sparsec_dialects::{Assembly, LARGEST_SPREAD, LoopRole, MathFunction, Predicate, Reduction, WorkspaceKind};
 
-use crate::planner::schedule::loops::is_determined;
+use crate::planner::schedule::loops::{all_loops, is_determined};
 use crate::tensor::{Access, Affine, Expr, IndexVar, Loop, Operator, Statement, Subscript, Term};
 
 pub fn write(statement: &Statement) -> String {
@@ -46,12 +46,6 @@ fn compound_assignment(reduction: Reduction) -> &'static str {
         Reduction::Any => "|=",
         Reduction::All => "&=",
     }
-}
-
-/// The loops of a statement and of its reductions, in the order in which they are written.
-pub fn all_loops(statement: &Statement) -> Vec<Loop> {
-    let inner = statement.body.distinct(|node| if let Expr::Reduce(_, loops, _) = node { Some(loops) } else { None });
-    [&statement.loops].into_iter().chain(inner).flatten().cloned().collect()
 }
 
 /// Gives indices distinct names. Where several share a name, all but the first get a number: `k`, `k2`, `k3`.

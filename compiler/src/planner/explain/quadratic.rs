@@ -1,9 +1,9 @@
-//! Finds where a plan visits about as many points as a sparse operand's whole shape has. No transform could avoid that,
+//! Finds where a plan visits about as many points as a sparse operand's whole shape has. No transform has avoided that,
 //! so the user may want to write the program differently.
 
 use crate::planner::Plan;
 use crate::tensor::estimates::Estimates;
-use crate::tensor::{Expr, IndexVar, Loop, Statement};
+use crate::tensor::{Expr, IndexVar, Indexed, Loop, Statement, TensorVar};
 
 /// Loops with fewer iterations than this for each value of the largest operand are not worth a warning.
 const WARN_FROM: f64 = 400.0;
@@ -20,7 +20,18 @@ pub fn dense_term<'a>(plan: &Plan, statement: &'a Statement) -> Option<(&'a Expr
     let indices = Loop::indices(&statement.loops);
     let share = plan.estimates.density(&statement.body, &indices);
     collect_terms(&plan.estimates, &statement.body, &indices, share, &mut terms);
-    terms.into_iter().find(|&(_, points)| points >= least)
+    // A sparse operand times dense ones costs its entries times their widths, however large those are.
+    let is_limited = |term: &Expr| {
+        let indices = term.indices();
+        let sparse = Vec::from_iter(term.accesses().into_iter().filter(|access| !access.is_dense()));
+        let is_a_width = |index: &IndexVar| {
+            let is_a_sparse_size =
+                |param: &TensorVar| !param.ty.encoding.is_dense() && param.ty.shape.contains(&index.size);
+            !plan.program.params.iter().any(is_a_sparse_size)
+        };
+        matches!(sparse[..], [only] if term.lies_within(only) && indices.iter().all(|index| only.uses(index) || is_a_width(index)))
+    };
+    terms.into_iter().find(|&(term, points)| points >= least && !is_limited(term))
 }
 
 /// Adds `term`, inside loops over `indices`, and then the terms of its reductions, each with how often it is evaluated.

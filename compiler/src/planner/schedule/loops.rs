@@ -92,3 +92,9 @@ pub fn free_indices_in_storage_order(expr: &Expr) -> Vec<IndexVar> {
     indices.sort_by_key(|index| stored.iter().position(|known| known == index).unwrap_or(usize::MAX));
     indices
 }
+
+/// The loops of a statement and of its reductions, in the order in which they are written.
+pub fn all_loops(statement: &Statement) -> Vec<Loop> {
+    let inner = statement.body.distinct(|node| if let Expr::Reduce(_, loops, _) = node { Some(loops) } else { None });
+    [&statement.loops].into_iter().chain(inner).flatten().cloned().collect()
+}

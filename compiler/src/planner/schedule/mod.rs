@@ -23,4 +23,5 @@ pub mod candidate;
 pub mod lanes;
 pub mod loops;
 pub mod operand_formats;
+pub mod outline;
 pub mod plan;

@@ -1,7 +1,7 @@
 //! Works out the format in which a schedule needs each operand, and so which operands must be converted first.
 //!
 //! Conversions are not searched for. They follow from the loops, the cost model charges for them, and so a schedule
-//! that needs one wins only if the copy pays. There are five kinds:
+//! that needs one wins only if the copy pays. There are six kinds:
 //!
 //! | Operand | When | Its copy is |
 //! |---|---|---|
@@ -10,15 +10,19 @@
 //! | Sparse | `search/pad_to_dense.rs` chose so | Dense, with zeros for its absent entries |
 //! | Dense | The vectorised index is not its contiguous one | Transposed |
 //! | Dense | Cache tiles cut the vectorised index, and each block is read many times | Packed into panels |
+//! | Dense | Its rows are no whole number of vectors, and each is read many times | One panel with longer rows |
 //!
 //! A *panel* is the part of a dense operand that one block of the vectorised index reads, stored contiguously as in
 //! BLAS. `search/insert_conversions.rs` emits the copies for the winning schedule.
 
-use sparsec_dialects::{Encoding, IndexWidth, Level, LevelKind, LoopRole, MAX_RANK, Part, TensorType};
+use sparsec_dialects::{Dim, Encoding, IndexWidth, Level, LevelKind, LoopRole, MAX_RANK, Part, TensorType};
 
 use super::loops::{binding_depth, has_unit_stride, is_contiguous_along, is_in_storage_order};
 use crate::planner::{Optimisation, Planner};
 use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Operator, Statement, Subscript, TensorVar};
+
+/// How many times each row must be read to repay a copy with padded rows.
+const LEAST_READS: f64 = 8.0;
 
 /// Describes a placeholder for the dense copy of a sparse factor. The copy is made only if a schedule that reads the
 /// placeholder wins.
@@ -58,9 +62,11 @@ impl Planner<'_> {
     ///
     /// Vector loads need the vectorised index in the last level. If the loops walk that index in blocks and read each
     /// block many times, the operand is packed into panels, so that each block is contiguous.
-    fn dense_format_needed(&self, access: &Access, loops: &[Loop]) -> Option<Encoding> {
-        let vector_index =
-            &loops.iter().find(|scheduled| matches!(scheduled.role, LoopRole::Visit { lanes: 2.., .. }))?.index;
+    fn dense_format_needed(&self, access: &Access, loops: &[Loop], statement: &Statement) -> Option<Encoding> {
+        let (vector_index, lanes) = loops.iter().find_map(|scheduled| match scheduled.role {
+            LoopRole::Visit { lanes: lanes @ 2.., .. } => Some((&scheduled.index, lanes)),
+            _ => None,
+        })?;
         let (ty, vector_dimension) = (
             &access.tensor.ty,
             access.subscripts.iter().position(|subscript| has_unit_stride(subscript, vector_index))?,
@@ -74,8 +80,47 @@ impl Planner<'_> {
         }
         let mut order: Vec<usize> = (0..ty.rank()).collect();
         order.sort_by_key(|&dimension| (dimension == vector_dimension, first_level(ty, dimension)));
-        let levels = order.into_iter().map(|dimension| Level::new(dimension, LevelKind::Dense));
-        (!is_contiguous_along(access, vector_index)).then(|| encoding_like(ty, levels))
+        let mut levels = Vec::from_iter(order.into_iter().map(|dimension| Level::new(dimension, LevelKind::Dense)));
+        // A single panel that is a little wider than the operand makes each row start at a whole vector.
+        if let Dim::Fixed(width) = vector_index.size
+            && !width.is_multiple_of(lanes.into())
+            && access.subscripts[vector_dimension].is(vector_index)
+            && self.repays_padding(access, statement)
+        {
+            let (width, last) = ((width as u32).next_multiple_of(lanes), levels.pop()?);
+            levels.insert(0, Level { part: Part::Quotient(width), ..last });
+            levels.push(Level { part: Part::Remainder(width), ..last });
+            return Some(encoding_like(ty, levels.into_iter()));
+        }
+        (!is_contiguous_along(access, vector_index)).then(|| encoding_like(ty, levels.into_iter()))
+    }
+
+    /// Whether `statement` reads the rows of the dense `access` from the inner caches, and so often that loads which
+    /// straddle cache lines cost more than a copy.
+    fn repays_padding(&self, access: &Access, statement: &Statement) -> bool {
+        let (ty, bytes) = (&access.tensor.ty, self.estimates.bytes(&access.tensor));
+        self.machine.is_a_real_cpu()
+            && self.machine.vectors().widest_bytes >= 32
+            && self.guidance.allows(Optimisation::Packing)
+            && ty.encoding.is_plain()
+            && (2..MAX_RANK).contains(&ty.rank())
+            && access.indices().len() == ty.rank()
+            && access.subscripts.iter().all(|subscript| matches!(subscript, Subscript::Index(_)))
+            && bytes <= 2.0 * self.machine.caches().l2_bytes as f64
+            && self.scattered_reads(access, statement) >= LEAST_READS * self.estimates.entries(&access.tensor)
+    }
+
+    /// How many values of `access` the loops of `statement` read, if a sparse level picks its rows. Otherwise a register
+    /// tile shares the loads, and it is 0.
+    fn scattered_reads(&self, access: &Access, statement: &Statement) -> f64 {
+        let (indices, accesses) = (access.indices(), statement.body.accesses());
+        let reads = |sparse: &&Access| {
+            let picks_rows =
+                sparse.indices().last().is_some_and(|last| indices.contains(last) && sparse.has_entries_along(last));
+            let row = Vec::from_iter(indices.iter().filter(|index| !sparse.uses(index)).cloned());
+            if picks_rows { self.estimates.entries(&sparse.tensor) * self.estimates.points_of(&row) } else { 0.0 }
+        };
+        accesses.iter().map(reads).fold(0.0, f64::max)
     }
 
     /// The format to which a sparse operand must be converted inside `loops`, or `None` if it can be read as it is.
@@ -176,7 +221,9 @@ impl Planner<'_> {
                 && !statement.accumulates()
                 && loops.last().is_some_and(|last| last.role == LoopRole::SERIAL);
             let needed_format = match access.is_dense() {
-                true => self.dense_format_needed(access, loops).filter(|_| !is_a_copy),
+                true => self
+                    .dense_format_needed(access, loops, statement)
+                    .filter(|_| !is_a_copy && !has_sparse_vectors(statement, loops)),
                 false => self.sparse_format_needed(access, loops, statement),
             };
             let Some(encoding) = needed_format else { return expr.clone() };
@@ -203,6 +250,12 @@ impl Planner<'_> {
 /// Given an operand and the type that it should have, returns the copy to read in its place. The last argument is the
 /// copy's [`Statement::local`], which is 0 for a copy that is made whole.
 type ConvertOperand<'c, P> = &'c mut dyn FnMut(&mut P, &TensorVar, TensorType, usize) -> TensorVar;
+
+/// Whether the vectors in `loops` run along stored entries. A dense operand is then gathered, in any format.
+fn has_sparse_vectors(statement: &Statement, loops: &[Loop]) -> bool {
+    let vector = loops.iter().find(|scheduled| matches!(scheduled.role, LoopRole::Visit { lanes: 2.., .. }));
+    vector.is_some_and(|vector| statement.body.accesses().iter().any(|access| access.has_entries_along(&vector.index)))
+}
 
 /// The position in `loops` and the block size of the innermost loop over blocks of `subscript`.
 fn innermost_block(subscript: &Subscript, loops: &[Loop]) -> Option<(usize, u32)> {
@@ -239,9 +292,12 @@ fn tiled_levels(access: &Access, index: &IndexVar, loops: &[Loop], kind: LevelKi
 /// How many of the first `levels` have a fixed coordinate at the outermost loop that reads `access` again on each trip.
 /// Only the part under those coordinates needs to be packed at a time. Returns `None` if there is no such loop.
 fn fixed_levels(access: &Access, levels: &[Level], loops: &[Loop]) -> Option<usize> {
-    let outer = &loops[..loops
+    let rereading = loops
         .iter()
-        .position(|scheduled| matches!(scheduled.role, LoopRole::Visit { .. }) && !access.uses(&scheduled.index))?];
+        .position(|scheduled| matches!(scheduled.role, LoopRole::Visit { .. }) && !access.uses(&scheduled.index))?;
+    // The copies of an unrolled loop run side by side, so they cannot take turns with one piece.
+    let unrolled = loops.iter().position(|scheduled| matches!(scheduled.role, LoopRole::Visit { unroll: 2.., .. }));
+    let outer = &loops[..rereading.min(unrolled.unwrap_or(usize::MAX))];
     let is_fixed = |level: &&Level| {
         let subscript = &access.subscripts[level.dimension];
         if let Part::Quotient(_) = level.part {

@@ -13,11 +13,11 @@
 //! - `Readahead` asks early for the coordinates and values of a sparse operand that comes from main memory.
 //! - Streaming stores write a large result that the kernel does not read again, without evicting the operands.
 
-use sparsec_dialects::{Dim, Level, LoopRole, Part};
+use sparsec_dialects::{Assembly, Dim, Level, LoopRole, Part};
 
 use crate::planner::schedule::loops::is_contiguous_along;
 use crate::planner::{Optimisation, Planner};
-use crate::target::CacheHints;
+use crate::target::{CACHE_LINE, CacheHints};
 use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Statement};
 
 /// How many bytes of scattered rows or blocks should be on their way at once.
@@ -34,6 +34,9 @@ const LEAST_BLOCK_BYTES: f64 = 32.0;
 /// The prefetch distance down a strip, in rows. A statement that only copies uses the longer distance.
 const STRIPS_AHEAD: u32 = 8;
 const COPIED_STRIPS_AHEAD: u32 = 16;
+
+/// The prefetch distance for the places of scattered entries, in entries.
+const PLACES_AHEAD: u32 = 32;
 
 /// How many positions ahead a sparse operand that comes from main memory is read.
 const POSITIONS_AHEAD: u32 = 384;
@@ -67,6 +70,7 @@ impl Planner<'_> {
             let tiled: Vec<IndexVar> = blocks.map(|scheduled| scheduled.index.clone()).collect();
             statement.loops = self.with_prefetches(&statement.loops, &statement.body, &tiled);
             self.prefetch_strips(&mut statement, &tiled);
+            self.prefetch_places(&mut statement);
             statement.body = self.with_inner_prefetches(&statement.body, &tiled);
         }
         if self.guidance.allows(Optimisation::Bitmaps) {
@@ -105,7 +109,6 @@ impl Planner<'_> {
         let row_bytes = self.estimates.size(&index.size) * statement.result.ty.element.bytes() as f64;
         statement.result.ty.encoding.is_dense()
             && !statement.accumulates()
-            && !statement.body.has_reduction()
             && statement.loops.iter().all(|scheduled| !matches!(scheduled.role, LoopRole::Block { .. }))
             && Loop::indices(&statement.loops) == statement.level_indices()
             && (row_bytes >= LONG_ROW_BYTES || matches!(index.size, Dim::Fixed(size) if size % u64::from(*lanes) == 0))
@@ -136,7 +139,13 @@ impl Planner<'_> {
                 && is_contiguous_along(access, &lanes.index)
                 && self.estimates.bytes(&access.tensor) > self.machine.caches().l2_bytes as f64
         };
+        // In a dense product the other factor would be prefetched at each of its loads, in the innermost loop.
+        let is_a_dense_product = unroll > &1
+            && statement.body.accesses().len() > 1
+            && statement.body.reads_only_dense_tensors()
+            && (statement.accumulates() || statement.body.has_reduction());
         let pays = self.are_hints_cheap()
+            && !is_a_dense_product
             && statement.body.accesses().into_iter().chain([&statement.target()]).any(is_in_strips);
         let distance =
             if statement.copied_access().is_some() { COPIED_STRIPS_AHEAD } else { STRIPS_AHEAD.max(*unroll) };
@@ -148,6 +157,26 @@ impl Planner<'_> {
                 .any(|scheduled| scheduled.index == *rows && matches!(scheduled.role, LoopRole::Prefetch { .. }))
         {
             statement.loops.insert(at, prefetch);
+        }
+    }
+
+    /// Adds a prefetch to a loop over entries that scatters them among the rows of a large result, as a transposition does.
+    fn prefetch_places(&mut self, statement: &mut Statement) {
+        let Some(Loop { index, role: LoopRole::Visit { lanes: 1, .. } }) = statement.loops.last().cloned() else {
+            return;
+        };
+        let is_prefetched =
+            |scheduled: &Loop| scheduled.index == index && matches!(scheduled.role, LoopRole::Prefetch { .. });
+        let scatters = statement.assembly == Assembly::Counted
+            && statement.level_indices().first() == Some(&index)
+            && !statement.loops.iter().any(is_prefetched);
+        // Each row is filling one cache line of its coordinates and one of its values.
+        let open_bytes = 2.0 * self.estimates.size(&index.size) * CACHE_LINE as f64;
+        if scatters
+            && self.guidance.decide(self.are_hints_cheap() && open_bytes > self.machine.caches().l2_bytes as f64)
+        {
+            let prefetch = Loop { index, role: LoopRole::Prefetch { distance: PLACES_AHEAD } };
+            statement.loops.insert(statement.loops.len() - 1, prefetch);
         }
     }
 

@@ -15,8 +15,9 @@
 
 use sparsec_dialects::{LoopRole, MAX_BLOCK};
 
-use super::register_tiles::MAX_UNROLLED_NODES;
+use super::moves::is_scattered;
 use crate::planner::Planner;
+use crate::planner::schedule::lanes::entry_patterns;
 use crate::planner::schedule::loops::block_loop;
 use crate::tensor::{Access, IndexVar, Indexed, Loop, Statement, Subscript};
 
@@ -34,7 +35,7 @@ fn rereading_loop(statement: &Statement, access: &Access) -> Option<usize> {
 impl Planner<'_> {
     /// The tiled variants of a statement that already has its vectors, and has no threads yet.
     pub fn cache_tilings(&self, untiled: &Statement) -> Vec<Statement> {
-        if untiled.is_assembled() || untiled.body.node_count() > MAX_UNROLLED_NODES {
+        if untiled.is_assembled() {
             return Vec::new();
         }
         let panels: Vec<Statement> =
@@ -75,7 +76,8 @@ impl Planner<'_> {
             self.largest_reread_access(untiled, |access, _| access.uses(index) && access.indices().len() > 1)?;
         let width = lanes * vectors;
         let fits = untiled.body.loop_depth() as u32 * vectors <= self.machine.vectors().registers / 2;
-        if !untiled.body.has_reduction() || !fits || self.estimates.size(&index.size) <= width.into() {
+        let is_dense = entry_patterns(&untiled.body, index).is_empty();
+        if !untiled.body.has_reduction() || !is_dense || !fits || self.estimates.size(&index.size) <= width.into() {
             return None;
         }
         let mut statement = self.with_vector_results(untiled, Some(vectors))?;
@@ -101,14 +103,8 @@ impl Planner<'_> {
             })
         };
         let (access, at) = self.largest_reread_access(&statement, |access, at| row_index(access, at).is_some())?;
-        let is_scattered = |index: &IndexVar| {
-            base.body
-                .required_constraints()
-                .iter()
-                .any(|constraint| constraint.form.uses(index) && constraint.form.gathers().next().is_some())
-        };
         let (index, outer) =
-            (row_index(&access, at).filter(|index| !is_scattered(index))?, Loop::indices(&statement.loops[..at]));
+            (row_index(&access, at).filter(|index| !is_scattered(base, index))?, Loop::indices(&statement.loops[..at]));
         let extent = |(subscript, size): (&Subscript, _)| match subscript {
             Subscript::Index(dimension_index) if *dimension_index == index || outer.contains(dimension_index) => 1.0,
             Subscript::Index(dimension_index) if let Some(width) = panel_width(dimension_index) => width,

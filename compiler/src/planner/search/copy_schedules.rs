@@ -72,7 +72,8 @@ impl Planner<'_> {
         let is_a_copy = matches!(statement.body, Expr::Read(_))
             && !statement.accumulates()
             && is_contiguous_along(&statement.target(), written);
-        let lanes = self.vector_shape(&statement.body, std::slice::from_ref(written)).filter(|_| is_a_copy)?.lanes;
+        let lanes =
+            self.vector_shape(&statement.body, std::slice::from_ref(written), None).filter(|_| is_a_copy)?.lanes;
         Some([
             Loop { index: written.clone(), role: LoopRole::Visit { lanes, unroll: 1 } },
             Loop { index: read.clone(), role: LoopRole::SERIAL },

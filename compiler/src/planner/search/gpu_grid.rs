@@ -15,7 +15,6 @@
 
 use sparsec_dialects::{Assembly, LARGEST_FACTOR, LARGEST_SPREAD, LoopRole, MAX_BLOCK};
 
-use super::register_tiles::MAX_UNROLLED_NODES;
 use crate::planner::schedule::loops::{is_contiguous_along, is_determined};
 use crate::planner::{Optimisation, Planner};
 use crate::target::Machine;
@@ -99,6 +98,9 @@ fn with_loops(expr: &Expr, loops: &mut impl Iterator<Item = Vec<Loop>>) -> Expr 
     let Expr::Reduce(reduction, _, body) = expr else { return expr.map_children(|child| with_loops(child, loops)) };
     Expr::Reduce(*reduction, loops.next().expect("conversions keep each sum"), with_loops(body, loops).into())
 }
+
+/// A body with more operations than this has enough independent work for a thread without being unrolled.
+const MAX_UNROLLED_NODES: usize = 24;
 
 impl Planner<'_> {
     /// The threads in a warp.

@@ -36,7 +36,7 @@ impl Planner<'_> {
             if local > 0 {
                 conversion.statement = Statement { local_levels: local, ..without_threads(&conversion.statement) };
             }
-            let copy = this.emit(conversion);
+            let copy = this.emit(conversion.statement.clone(), conversion);
             this.estimates.set_copy(&copy, tensor);
             this.conversions.extend((local == 0).then(|| (key, copy.clone())));
             copy

@@ -51,11 +51,33 @@ impl Planner<'_> {
         if let Some(candidate) = self.on_tensor_cores(statement) {
             return candidate;
         }
+        let mut ranked = self.ranked_candidates(statement, false).into_iter();
+        let best = ranked.next().expect("there is always an order");
+        self.refine(Candidate { runner_up: ranked.next().map(Box::new), ..best })
+    }
+
+    /// The body of `statement` as a product whose reduced indices can come in any order.
+    fn flat_body(&self, statement: &Statement) -> FlatProduct {
         let mut product = match statement.onto {
             Some(_) => FlatProduct::flatten_under(statement.reduction, &statement.body, self.grouping()),
             None => FlatProduct::flatten(&statement.body, self.grouping()),
         };
         product.factors = product.factors.iter().map(|factor| self.nest_inner_reductions(factor)).collect();
+        product
+    }
+
+    /// `statement` with plain serial loops in this `order`, as far as its loops can be moved.
+    pub fn in_order(&self, statement: &Statement, order: &[IndexVar]) -> Statement {
+        let product = self.flat_body(statement);
+        let movable = ordered_like(order, &[&statement.indices[..], &product.reduced].concat());
+        let required = Expr::product(product.factors.iter().cloned(), product.element).required_constraints();
+        with_loop_order(statement, &product, &with_determined_indices_first(movable, &[], &required))
+    }
+
+    /// Every candidate that the search meets for `statement`, with the cheapest first. A search that `is_thorough`
+    /// also lists cache tiles that are unlikely to pay.
+    pub fn ranked_candidates(&mut self, statement: &Statement, is_thorough: bool) -> Vec<Candidate> {
+        let product = self.flat_body(statement);
         let mut candidates = self.search_orders(statement, &product);
         for variant in
             [eliminate_index(&product, statement), self.pad_sparse_factor(&product, statement)].into_iter().flatten()
@@ -66,7 +88,7 @@ impl Planner<'_> {
         let waits_for_memory = cheapest.breakdown.memory > TILED_FROM * cheapest.breakdown.computing;
         if self.guidance.allows(Optimisation::CacheTiles)
             && !self.is_over_budget()
-            && self.guidance.decide(waits_for_memory)
+            && self.guidance.decide(waits_for_memory || is_thorough)
         {
             let untiled = cheapest.clone();
             candidates.sort_by(|a, b| a.busy_cycles().total_cmp(&b.busy_cycles()));
@@ -76,12 +98,10 @@ impl Planner<'_> {
                 .flat_map(|candidate| self.cache_tilings(&without_threads(&candidate.statement)))
                 .collect();
             let costed = tilings.into_iter().map(|tiled| self.parallelize_and_cost(tiled));
-            candidates.extend(costed.filter(|tiled| !barely_beats(tiled, &untiled)));
+            candidates.extend(costed.filter(|tiled| is_thorough || !barely_beats(tiled, &untiled)));
         }
         candidates.sort_by(|a, b| a.cost.total_cmp(&b.cost));
-        let mut ranked = candidates.into_iter();
-        let best = ranked.next().expect("there is always an order");
-        Candidate { runner_up: ranked.next().map(Box::new), ..best }
+        candidates
     }
 
     /// Returns a candidate for each variant of each loop order that it tries. It starts from the orders in which the

@@ -9,11 +9,13 @@
 //!         for each way to vectorise and unroll it       register_tiles
 //!             estimate the cost, and add threads        threads, gpu_grid, gpu_shares, tensor_cores
 //! try the few that compute least with cache tiles       cache_tiles
+//! improve the cheapest by one small move at a time      moves
 //! ```
 //!
 //! `statements/` and `transposed_result` sit above that: they try other ways to cut the work into statements, and call
 //! `best_schedule` to price each. `insert_conversions`, `copy_schedules` and `cache_hints` finish the winner.
-//! `alignment`, `sweeps` and `join_launches` run last, on the whole planned program.
+//! `alignment`, `sweeps` and `join_launches` run last, on the whole planned program. `follow` puts a user's loops in
+//! the winner's place.
 
 mod alignment;
 mod cache_hints;
@@ -21,12 +23,15 @@ mod cache_tiles;
 mod copy_schedules;
 mod eliminate_index;
 pub mod flat_product;
+mod follow;
 pub mod gpu_grid;
 mod gpu_shares;
 mod insert_conversions;
 pub mod join_launches;
 mod loop_order;
+mod moves;
 mod pad_to_dense;
+mod price;
 mod register_tiles;
 pub mod statements;
 mod sweeps;

@@ -16,7 +16,7 @@ use crate::planner::{Optimisation, Planner};
 use crate::tensor::{Access, Expr, Fill, Operator, Statement, Subscript, TensorVar};
 
 /// Below this density the dense product is not even tried.
-const PADDED_FROM: f64 = 0.4;
+const PADDED_FROM: f64 = 0.25;
 
 /// The access that `factor` reads, with or without a cast. Returns `None` for any other expression, and for a cast that
 /// could overflow to infinity.

@@ -77,10 +77,16 @@ pub fn is_within_limits(user: &Statement, body: &Expr) -> bool {
 }
 
 /// Inlines each `let` that is read just once, at plain indices. That never adds to the size of the program.
-pub fn single_use_lets(mut program: Program) -> Program {
+pub fn single_use_lets(program: Program) -> Program {
+    single_use_lets_where(program, |_| true)
+}
+
+/// Like [`single_use_lets`], but only for those that `is_wanted`.
+pub fn single_use_lets_where(mut program: Program, is_wanted: impl Fn(&Statement) -> bool) -> Program {
     let mut position = 0;
     while position < program.steps.len() {
-        match inline_into_only_user(&program, position) {
+        let wanted = program.steps[position].as_statement().filter(|statement| is_wanted(statement));
+        match wanted.and_then(|_| inline_into_only_user(&program, position)) {
             Some((user_position, user)) => {
                 program.steps[user_position] = Step::Compute(user);
                 program.steps.remove(position);

@@ -9,20 +9,20 @@
 //! `places` is a sparse matrix with one entry for each of `ids`, and the product steps through the entries of `a`.
 
 use super::context::TransformContext;
-use super::inline;
+use super::{group_gathers, inline};
 use crate::tensor::{Constraint, Expr, IndexVar, Indexed, Loop, Operator, Program, Statement, Step, Subscript};
 
 pub const NAME: &str = "invert-gathers";
 
 pub fn run(program: &Program, context: &mut TransformContext) -> Program {
-    let mut steps = Vec::new();
+    let ((program, slices), mut steps) = (group_gathers::run(program, context), Vec::new());
     for step in &program.steps {
         let Step::Compute(statement) = step else {
             steps.push(step.clone());
             continue;
         };
         let mut inverses = Vec::new();
-        let body = invert(&statement.body, statement, context, &mut inverses);
+        let body = invert(&statement.body, statement, &slices, context, &mut inverses);
         if inverses.is_empty() || !inline::is_within_limits(statement, &body) {
             steps.push(step.clone());
             continue;
@@ -42,21 +42,33 @@ pub fn run(program: &Program, context: &mut TransformContext) -> Program {
             ..statement.with_body(body)
         }));
     }
-    Program { steps, ..program.clone() }
+    Program { steps, ..program }
 }
 
 /// `expr` with each gather that is worth it inverted. The statements that make the inverses are added to `inverses`.
-fn invert(expr: &Expr, statement: &Statement, context: &TransformContext, inverses: &mut Vec<Statement>) -> Expr {
-    let mut expr = expr.map_children(|child| invert(child, statement, context, inverses));
+/// `slices` are the indices that `group_gathers` has made for this purpose.
+fn invert(
+    expr: &Expr,
+    statement: &Statement,
+    slices: &[IndexVar],
+    context: &TransformContext,
+    inverses: &mut Vec<Statement>,
+) -> Expr {
+    let mut expr = expr.map_children(|child| invert(child, statement, slices, context, inverses));
     let Expr::Reduce(_, loops, term) = expr.clone() else { return expr };
     let required = term.required_constraints();
     for coordinate in Loop::indices(&loops) {
-        let Some(equation) =
-            required.iter().find(|equation| is_searched_for(&coordinate, equation, &term, &required, context))
-        else {
+        let Some(equation) = required.iter().find(|equation| match slices.contains(&coordinate) {
+            true => equation.form.uses(&coordinate),
+            false => is_searched_for(&coordinate, equation, &term, &required, context),
+        }) else {
             continue;
         };
-        let others = equation.form.indices().into_iter().filter(|index| *index != coordinate);
+        let mut others = Vec::from_iter(equation.form.indices().into_iter().filter(|index| *index != coordinate));
+        if slices.contains(&coordinate) {
+            // The longest run of places comes last, where they share the loads of a slice.
+            others.sort_by_key(|index| context.estimates.size(&index.size) as u64);
+        }
         let indices: Vec<IndexVar> = [coordinate.clone()].into_iter().chain(others).collect();
         let fresh: Vec<IndexVar> = indices.iter().map(|index| IndexVar::new(&index.name, index.size.clone())).collect();
         let rename = |from: &[IndexVar], to: &[IndexVar]| {

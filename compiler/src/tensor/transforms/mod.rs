@@ -5,6 +5,7 @@ pub mod context;
 pub mod cse;
 pub mod demand;
 pub mod drop_empty;
+pub mod group_gathers;
 pub mod inline;
 pub mod invert_gather;
 pub mod level_space;

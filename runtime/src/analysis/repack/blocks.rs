@@ -26,14 +26,13 @@ pub fn coordinate_width(pattern: &RowPattern, blocks: &FullBlocks) -> IndexWidth
 
 pub fn lay_out(pattern: &RowPattern, blocks: &FullBlocks) -> Result<PackedLayout> {
     let (height, width, row_count) = (blocks.height, blocks.width, pattern.shape[0] as usize);
-    let width_shift = width.trailing_zeros();
     let mut starts = fallible::with_capacity(row_count.div_ceil(height) + 1)?;
     let mut coordinates = fallible::with_capacity(blocks.count)?;
     for_index!(pattern.columns.scalar(), C => {
         for row in (0..row_count).step_by(height) {
             starts.push(coordinates.len());
             let columns = &pattern.columns.typed::<C>()[pattern.row(row)];
-            coordinates.extend(columns.iter().step_by(width).map(|column| column.widen() >> width_shift));
+            coordinates.extend(columns.iter().step_by(width).map(|column| column.widen() / width as u64));
         }
     });
     starts.push(coordinates.len());
@@ -42,9 +41,11 @@ pub fn lay_out(pattern: &RowPattern, blocks: &FullBlocks) -> Result<PackedLayout
         let mut sources = SourcesBuilder::<P>::new(pattern, value_count(blocks))?;
         for row in 0..row_count {
             let row_start = (starts[row / height] * height + row % height) * width;
-            for (offset, entry) in pattern.row(row).enumerate() {
-                let (block, column_in_block) = (offset >> width_shift, offset & (width - 1));
-                sources.set(row_start + block * height * width + column_in_block, entry);
+            let entries = pattern.row(row);
+            for (block, first) in entries.clone().step_by(width).enumerate() {
+                for (column_in_block, entry) in (first..entries.end.min(first + width)).enumerate() {
+                    sources.set(row_start + block * height * width + column_in_block, entry);
+                }
             }
         }
         sources.finish()

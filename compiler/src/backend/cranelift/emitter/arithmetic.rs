@@ -116,16 +116,12 @@ impl CraneliftEmitter<'_> {
         self.builder.ins().splat(register_type, value)
     }
 
-    fn sum_lanes(&mut self, mut vector: ir::Value, ty: &Type) -> ir::Value {
+    pub fn emit_reduce_lanes(&mut self, opcode: Opcode, mut vector: ir::Value, ty: &Type) -> ir::Value {
         let register_type = machine_type(ty);
         for distance in [8, 4].into_iter().filter(|&distance| distance >= register_type.lane_bits() as u8 / 8) {
             let swapped = self.shuffle_bytes(vector, |byte| byte ^ distance);
             let swapped = self.reinterpret(swapped, register_type);
-            vector = if ty.element().is_float() {
-                self.builder.ins().fadd(vector, swapped)
-            } else {
-                self.builder.ins().iadd(vector, swapped)
-            };
+            vector = self.emit_arithmetic(Arithmetic::uniform(opcode, &[vector, swapped], ty));
         }
         let total = self.builder.ins().extractlane(vector, 0);
         if register_type != types::I32X4 {
@@ -165,7 +161,6 @@ impl CraneliftEmitter<'_> {
             }
             (Opcode::Cast, &[a]) => self.cast(a, op.from, op.to),
             (Opcode::Bitcast, &[a]) => self.bitcast(a, op.from, op.to),
-            (Opcode::SumLanes, &[a]) => self.sum_lanes(a, op.from),
             _ if op.to.element().is_float() => self.float_op(op.opcode, op.operands),
             _ => {
                 let value = self.integer_op(&op);

@@ -7,7 +7,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{self, AbiParam, BlockArg, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, types};
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{FuncId, Module};
-use sparsec_dialects::{Scalar, Type};
+use sparsec_dialects::{Opcode, Scalar, Type};
 
 use self::arithmetic::machine_type;
 use super::hints::HintStubs;
@@ -33,9 +33,9 @@ pub struct CraneliftEmitter<'a> {
 
 impl CraneliftEmitter<'_> {
     /// Computes `address` without its displacement, which a load or a store takes as an immediate. Cranelift has no
-    /// masked accesses, so `lane_count` must be `None`.
-    fn indexed_pointer(&mut self, address: Address<ir::Value>, lane_count: Option<ir::Value>) -> ir::Value {
-        assert!(lane_count.is_none(), "the machine has no masks");
+    /// masked accesses, so `active_lanes` must be `None`.
+    fn indexed_pointer(&mut self, address: Address<ir::Value>, active_lanes: Option<ir::Value>) -> ir::Value {
+        assert!(active_lanes.is_none(), "the machine has no masks");
         let Some((index, element)) = address.index else { return address.buffer };
         let bytes = self.builder.ins().ishl_imm_u(index, i64::from(element.bytes().ilog2()));
         self.builder.ins().iadd(address.buffer, bytes)
@@ -144,6 +144,21 @@ impl Emitter for CraneliftEmitter<'_> {
         self.emit_arithmetic(op)
     }
 
+    fn reduce_lanes(&mut self, opcode: Opcode, vector: ir::Value, ty: &Type) -> ir::Value {
+        self.emit_reduce_lanes(opcode, vector, ty)
+    }
+
+    fn gather(
+        &mut self,
+        _: &Type,
+        _: Address<ir::Value>,
+        _: (ir::Value, Scalar),
+        _: u32,
+        _: Option<ir::Value>,
+    ) -> ir::Value {
+        unreachable!("the machine has no gathers")
+    }
+
     fn shuffle_lanes(&mut self, vectors: [ir::Value; 2], ty: &Type, lanes: impl Iterator<Item = u32>) -> ir::Value {
         let width = 16 / ty.lanes();
         let order = Vec::from_iter(lanes.flat_map(|lane| lane * width..(lane + 1) * width).map(|byte| byte as u8));
@@ -153,9 +168,9 @@ impl Emitter for CraneliftEmitter<'_> {
         self.reinterpret(bytes, machine_type(ty))
     }
 
-    fn load(&mut self, ty: &Type, address: Address<ir::Value>, lane_count: Option<ir::Value>) -> ir::Value {
+    fn load(&mut self, ty: &Type, address: Address<ir::Value>, active_lanes: Option<ir::Value>) -> ir::Value {
         let (pointer, register_type, offset) =
-            (self.indexed_pointer(address, lane_count), machine_type(ty), address.displacement);
+            (self.indexed_pointer(address, active_lanes), machine_type(ty), address.displacement);
         let (ins, element) = (self.builder.ins(), ty.element());
         match (ty.lanes(), element.bytes(), element.is_signed_integer()) {
             _ if !ty.is_numeric() || register_type.lane_bits() as usize == 8 * element.bytes() => {
@@ -173,9 +188,9 @@ impl Emitter for CraneliftEmitter<'_> {
         }
     }
 
-    fn store(&mut self, mut value: ir::Value, ty: &Type, address: Address<ir::Value>, lane_count: Option<ir::Value>) {
+    fn store(&mut self, mut value: ir::Value, ty: &Type, address: Address<ir::Value>, active_lanes: Option<ir::Value>) {
         let (pointer, register_type, bytes) =
-            (self.indexed_pointer(address, lane_count), machine_type(ty), ty.element().bytes() as u8);
+            (self.indexed_pointer(address, active_lanes), machine_type(ty), ty.element().bytes() as u8);
         let fills_lanes = !ty.is_numeric() || register_type.lane_bits() == 8 * u32::from(bytes);
         if !fills_lanes && register_type.is_vector() {
             // Narrow elements are extended to 32-bit lanes in the register. Pack their low bytes together.

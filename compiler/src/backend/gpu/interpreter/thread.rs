@@ -259,10 +259,10 @@ impl<'k> GpuThread<'k> {
     }
 
     fn access(&mut self, op: &OpData, memory: &mut RaceCheckedMemory) -> Result<(), String> {
-        let MemoryAccess { stored, buffer, index, lane_count, offset, part, is_aligned, reduction, .. } = op.cast();
+        let MemoryAccess { stored, buffer, index, active_lanes, offset, part, is_aligned, reduction, .. } = op.cast();
         let accessed = stored.unwrap_or_else(|| op.results[0]);
         let (ty, first) = (self.kernel.ty(accessed), self.values[index].integer().wrapping_add(offset));
-        if lane_count.is_some() || is_aligned && first % i64::from(ty.lanes()) != 0 {
+        if active_lanes.is_some() || is_aligned && first % i64::from(ty.lanes()) != 0 {
             return Err(format!("moves a vector from element {first} on that is masked, or not aligned as it says"));
         }
         let kind = match op.opcode {

@@ -1,7 +1,7 @@
 //! PTX for the pure operations. Floating-point instructions state their rounding mode (`.rn`), which stops the driver
 //! from fusing a multiplication and an addition that our passes have left separate.
 
-use sparsec_dialects::{CompareOp, NumberKind, OpData, Opcode, Predicate, Scalar, SumLanesOp};
+use sparsec_dialects::{CompareOp, NumberKind, OpData, Opcode, Predicate, ReduceLanesOp, Scalar};
 
 use super::{PtxWriter, RegisterClass, put};
 use crate::backend::interpreter::arithmetic::evaluate;
@@ -20,7 +20,7 @@ impl PtxWriter<'_> {
     pub(super) fn arithmetic(&mut self, op: &OpData) {
         let (kernel, ty) = (self.kernel, self.kernel.ty(op.results[0]));
         let (from, to) = (kernel.ty(*op.operands.last().unwrap_or(&op.results[0])).element(), ty.element());
-        if let Some(SumLanesOp { vector }) = op.dyn_cast() {
+        if let Some(ReduceLanesOp { vector, .. }) = op.dyn_cast() {
             let mut lanes = self.values[vector].clone();
             while lanes.len() > 1 {
                 let upper = lanes.split_off(lanes.len() / 2);

@@ -7,7 +7,7 @@
 use smallvec::smallvec;
 use sparsec_dialects::{
     Builder, ForAttributes, GpuAtomicOp, GpuBarrierOp, GpuCompareAndSwapOp, GpuSharedOp, LoadOp, Opcode, Predicate,
-    Scalar, SplatOp, SumLanesOp, Type, Value, Values,
+    ReduceLanesOp, Scalar, SplatOp, Type, Value, Values,
 };
 
 use crate::lower::levels::memory::load_index;
@@ -104,7 +104,7 @@ pub fn drain(builder: &mut Builder, parts: &[Value], place: impl FnOnce(&mut Bui
         let added = builder.select(are_smaller, ones, zeros);
         let next = builder.add(counts[0], added);
         let counts = builder.close_for(range, &[zeros], ForAttributes::with_step(LANES.into()), &[next])[0];
-        let rank = builder.value(SumLanesOp::new(counts), Scalar::U32.into());
+        let rank = builder.value(ReduceLanesOp::new(counts), Scalar::U32.into());
         let [coordinate, rank] = [key, rank].map(|number| builder.cast(number, Scalar::Index));
         place(builder, coordinate, rank);
     });

@@ -60,7 +60,8 @@ impl Planner<'_> {
         Expr::Reduce(Reduction::Sum, loops.clone(), Expr::product(factors, sum_type).into()).cast(term.element())
     }
 
-    fn stored_factor(&mut self, factor: &Expr, statement: &Statement) -> Expr {
+    /// A read of `factor`, which is stored first unless it is a read already.
+    pub fn stored_factor(&mut self, factor: &Expr, statement: &Statement) -> Expr {
         if let Expr::Read(_) = factor {
             return factor.clone();
         }

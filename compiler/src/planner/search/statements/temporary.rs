@@ -123,6 +123,8 @@ impl Planner<'_> {
         let mut ty = TensorType::dense(body.element(), indices.iter().map(|index| index.size.clone()).collect());
         let fill = if let Fill::Absent(fill) = body.fill() { fill } else { Number::ZERO };
         let entries = self.estimates.entries_of(&body, &indices).max(1.0);
+        // An equation is stored so that loops can go over its solutions.
+        let lists_solutions = matches!(&body, Expr::Within(constraint) if constraint.is_equation());
         if let Some((source, leading)) = find_sparse_levels(&body, &indices) {
             let (source_type, depth) = (&source.tensor.ty, leading.len());
             if source.has_distinct_indices() && source.indices().len() == indices.len() && source.is_bound(&indices) {
@@ -136,9 +138,10 @@ impl Planner<'_> {
                 ty.shape = indices.iter().map(|index| index.size.clone()).collect();
                 ty.encoding = Encoding::new(levels).expect("dense levels can follow any others");
             }
-        } else if !body.is_full()
-            && self.estimates.points_of(&indices)
-                > 4.0 * self.estimates.clustered_entries(&body, &indices).max(self.estimates.max_stored_values)
+        } else if lists_solutions
+            || !body.is_full()
+                && self.estimates.points_of(&indices)
+                    > 4.0 * self.estimates.clustered_entries(&body, &indices).max(self.estimates.max_stored_values)
         {
             ty.encoding = self.sparse_encoding(&ty, 0..ty.rank());
         }
@@ -161,6 +164,11 @@ impl Planner<'_> {
         if let Replacement::Stored(stored) = self.replacements.get(tensor)? { Some(stored) } else { None }
     }
 
+    /// Whether the result of `statement` must tell an absent entry from a stored fill value.
+    pub fn needs_pattern(&self, statement: &Statement) -> bool {
+        !statement.result.ty.encoding.is_dense() && !self.values_only.contains(&statement.result)
+    }
+
     fn has_a_mask(&self, tensor: &TensorVar) -> bool {
         self.stored_temporary(tensor).is_some_and(|stored| !matches!(stored.mask, TemporaryMask::NotNeeded))
     }
@@ -173,27 +181,27 @@ impl Planner<'_> {
             TemporaryMask::Planned(mask, fill) => return Some((mask, fill)),
             TemporaryMask::Unplanned(statement) => *statement,
         };
-        let pattern = body.pattern();
-        let indices: Vec<IndexVar> = indices.into_iter().filter(|index| pattern.uses(index)).collect();
-        let ty = TensorType::dense(Scalar::Bool, indices.iter().map(|index| index.size.clone()).collect());
-        let mask = self.plan(Statement::new(
-            TensorVar::new(&format!("{}_mask", result.name), ty),
-            indices.clone(),
-            pattern,
-            location,
-        ));
+        let mask = self.plan_pattern(&result.name, &body, &indices, location);
         if let Some(Replacement::Stored(stored)) = self.replacements.get_mut(tensor) {
-            stored.mask = TemporaryMask::Planned(Access::new(&mask, &indices), result.ty.fill());
+            stored.mask = TemporaryMask::Planned(mask, result.ty.fill());
         }
         self.plan_mask(tensor)
+    }
+
+    /// Plans a mask for `expr`, over those of the `indices` that its presence depends on, and returns a read of it.
+    pub fn plan_pattern(&mut self, name: &str, expr: &Expr, indices: &[IndexVar], location: Span) -> Access {
+        let pattern = expr.pattern();
+        let indices = Vec::from_iter(indices.iter().filter(|index| pattern.uses(index)).cloned());
+        let ty = TensorType::dense(Scalar::Bool, indices.iter().map(|index| index.size.clone()).collect());
+        let mask = TensorVar::new(&format!("{name}_mask"), ty);
+        Access::new(&self.plan(Statement::new(mask, indices.clone(), pattern, location)), &indices)
     }
 
     /// `statement` with its schedule reset, and with each read replaced as `self.replacements` says. A `let` is stored
     /// after all if it cannot be inlined here, or would make the statement too large.
     pub fn with_replacements(&mut self, statement: &Statement) -> Statement {
         let whole = statement.whole_body();
-        let presence_matters =
-            !statement.result.ty.encoding.is_dense() && !self.values_only.contains(&statement.result);
+        let presence_matters = self.needs_pattern(statement);
         for access in whole.accesses() {
             if let Some(Replacement::Inlined(definition, _)) = self.replacements.get(&access.tensor)
                 && !definition.can_replace(access)

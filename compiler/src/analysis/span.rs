@@ -2,7 +2,7 @@
 //! 4, n)` is at most 4 long, whatever `b` and `n` are.
 //!
 //! This tells short loops, such as remainder loops and loops within a block or a tile, from loops over a whole
-//! dimension. A short loop needs no poll.
+//! dimension. A short loop needs no poll, and may fit in one vector.
 
 use std::collections::BTreeMap;
 
