@@ -201,6 +201,20 @@ impl Encoding {
         self.levels.iter().rposition(|level| !level.is_full()).map_or(0, |last| last + 1)
     }
 
+    /// Whether both formats have an entry for each stored block, and the same blocks, which are dense. Two plain
+    /// formats have blocks of one element.
+    pub fn has_the_dense_blocks_of(&self, other: &Encoding) -> bool {
+        let outer_parts = |encoding: &Encoding| {
+            let parts = Vec::from_iter(encoding.levels[..encoding.pattern_depth()].iter().map(|level| level.part));
+            let blocks = encoding.levels.iter().filter(|level| matches!(level.part, Part::Quotient(_))).count();
+            let is_blocked = |part: &&Part| **part != Part::Whole;
+            let are_all_outer = parts.iter().all(|part| matches!(part, Part::Whole | Part::Quotient(_)))
+                && parts.iter().filter(is_blocked).count() == blocks;
+            are_all_outer.then_some(parts)
+        };
+        outer_parts(self).is_some_and(|parts| Some(parts) == outer_parts(other))
+    }
+
     /// The number of leading dense levels, if a tensor in this format can be laid out from a count of the entries under
     /// each dense parent. That needs one compressed level after them, and only singletons after that. Otherwise `None`.
     pub fn counted_levels(&self) -> Option<usize> {

@@ -85,6 +85,8 @@ def test_parts_are_balanced_stay_where_they_are_and_compile_once(client, dask):
 
         return runner_for.cache_info().misses
 
+    # Tasks that earlier tests lost with a worker may still be running, which would shift parts and add compilations.
+    client.restart()
     a, function = dask.partition(A), sparsec.jit(lambda a, x: 7 * (a @ x))
     counts = [part.result().nnz for part in a.parts]
     assert a.bounds[1] < 30 and abs(counts[0] - counts[1]) < 480

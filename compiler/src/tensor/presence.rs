@@ -144,7 +144,7 @@ impl Expr {
     /// Whether a tensor that stores the expression could share the index arrays of `access`. Those do not show where a
     /// subscript is out of range.
     pub fn can_share_pattern_of(&self, access: &Access) -> bool {
-        access.tensor.ty.encoding.is_plain() && access.constraints().next().is_none() && self.has_pattern_of(access)
+        access.constraints().next().is_none() && self.has_pattern_of(access)
     }
 
     /// Whether the expression tests for the padding of its statement's result, which means nothing to another

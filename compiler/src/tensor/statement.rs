@@ -349,7 +349,7 @@ pub struct Program {
 
 impl Program {
     /// Fails if the program still needs the pass `level-space`. Loops cannot iterate over diagonal levels. They can
-    /// iterate over blocks, but a blocked tensor can neither be a pattern source nor have one.
+    /// iterate over blocks, but a blocked tensor shares its pattern only with one that has the same dense blocks.
     pub fn check_is_in_level_space(&self) -> Result<(), Diagnostic> {
         let statements = || self.steps.iter().filter_map(Step::as_statement);
         let has_diagonals = |tensor: &&TensorVar| {
@@ -357,6 +357,7 @@ impl Program {
         };
         let sharers =
             statements().filter_map(|statement| Some([statement.pattern_source.as_ref()?, &statement.result]));
+        let sharers = sharers.filter(|[source, result]| !source.ty.encoding.has_the_dense_blocks_of(&result.ty.encoding));
         let tensors = self.params.iter().chain(statements().map(|statement| &statement.result));
         let mut faulty =
             tensors.filter(has_diagonals).chain(sharers.flatten().filter(|tensor| !tensor.ty.encoding.is_plain()));

@@ -353,7 +353,9 @@ impl CostModel<'_> {
             context.tile.push((index.clone(), copies));
             let covers = (copies * f64::from(lanes)).min(size);
             // Entries that are visited together still lead to separate cache lines.
-            let is_scattered = self.machine.is_a_real_cpu() && !stepped.is_empty() && stored_block.is_none();
+            let picks_values = accesses.iter().any(|access| access.is_dense() && is_contiguous_along(access, index));
+            let is_scattered =
+                self.machine.is_a_real_cpu() && !stepped.is_empty() && stored_block.is_none() && picks_values;
             let (trips, covers) = if is_scattered { (entries, 1.0) } else { (trips, covers) };
             context.enclosing.push(EnclosingLoop { index: index.clone(), trips, covers });
             if lanes > 1 {

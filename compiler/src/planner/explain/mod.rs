@@ -76,7 +76,8 @@ fn describe_runner_up(winner: &Candidate, loser: &Candidate) -> String {
         (losing.conversions - winning.conversions, "its conversions cost more"),
     ];
     let cause = match causes.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)) {
-        _ if loser.cost <= winner.cost => "a tie, which goes to the first one tried",
+        _ if loser.cost < winner.cost => "the schedule overrules it",
+        _ if loser.cost == winner.cost => "a tie, which goes to the first one tried",
         Some((excess, cause)) if excess > 0.0 => cause,
         _ => "it uses threads less well",
     };
@@ -183,9 +184,13 @@ pub fn explain(plan: &Plan, prepared: &FxHashSet<TensorVar>) -> String {
             format_quantity(prepared_bytes, "B")
         )
     };
+    // The plan's cycles are those of the search's winners, which a given schedule may have replaced.
+    let extra_cycles = |chosen: &Candidate| chosen.runner_up.as_ref().map(|loser| (chosen.cost - loser.cost).max(0.0));
+    let statements = plan.program.steps.iter().filter_map(Step::as_statement);
+    let overruled_cycles: f64 = statements.filter_map(|statement| extra_cycles(plan.chosen.get(&statement.result)?)).sum();
     text + &format!(
         "in all: about {} a call, {} of temporaries{prepared_note}\n",
-        format_quantity(plan.cycles, "cycles"),
+        format_quantity(plan.cycles + overruled_cycles, "cycles"),
         format_quantity(temporary_bytes, "B")
     )
 }

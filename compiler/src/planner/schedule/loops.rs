@@ -68,7 +68,7 @@ pub fn find_pattern_source<'e>(statement: &Statement, body: &'e Expr) -> Option<
         result_with_widths.encoding.coordinate_width =
             result.encoding.coordinate_width.or(source_type.encoding.coordinate_width);
         let mut subscripts = access.levels().zip(&order).take(result.encoding.pattern_depth());
-        result.encoding.is_plain()
+        result.encoding.has_the_dense_blocks_of(&source_type.encoding)
             && source_type.can_share_pattern_with(&result_with_widths)
             && subscripts.all(|((_, subscript), index)| subscript.is(index))
             && body.can_share_pattern_of(access)

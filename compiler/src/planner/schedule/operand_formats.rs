@@ -148,13 +148,14 @@ impl Planner<'_> {
         }
         // A level that is stored in blocks cannot be co-iterated with another sparse operand, so it must lose its
         // blocks.
+        let has_the_same_blocks = |other: &Access| !ty.encoding.is_plain() && other.shares_pattern_with(access);
         let is_merged = |index: &IndexVar| {
             access.steps_through(index)
                 && statement
                     .body
                     .accesses()
                     .iter()
-                    .any(|other| *other != access && !other.is_dense() && other.uses(index))
+                    .any(|other| *other != access && !other.is_dense() && other.uses(index) && !has_the_same_blocks(other))
         };
         // A format such as COO repeats a row's coordinate for each entry, and a loop must scan for the end of each such
         // run. That is not worth doing more than once.

@@ -53,7 +53,7 @@ impl Planner<'_> {
         let given = given.map(|given| self.fitted(given, &chosen.statement));
         match given.filter(|given| *given != Outline::of(&given.result, &chosen.statement)) {
             Some(given) if let Ok(statement) = self.follow(&chosen.statement, &given) => {
-                self.parallelize_and_cost(statement)
+                Candidate { runner_up: Some(Box::new(chosen)), ..self.parallelize_and_cost(statement) }
             }
             _ => chosen,
         }

@@ -8,7 +8,7 @@
 //! y[n, o] = sum[h](g[n, h] * w[o, h])        inlined, `tanh` would run once for each o, so `g` is stored
 //! ```
 
-use sparsec_dialects::Reduction;
+use sparsec_dialects::{Opcode, Reduction};
 
 use crate::planner::search::flat_product::FlatProduct;
 use crate::planner::{MAX_GROWTH, Planner};
@@ -91,7 +91,12 @@ impl Planner<'_> {
         }
         if !body.has_reduction() {
             // A sparse value drives the outer loops, so that code motion computes it once for each entry.
-            return !body.is_full() || inline::is_as_cheap_as_a_load(body) && body.reads_only_dense_tensors();
+            let is_free = inline::is_as_cheap_as_a_load(body) && body.reads_only_dense_tensors();
+            // In a register tile even one more operation for each load is felt. A factor can leave the sum.
+            let only_scales = !body.any(&mut |node| {
+                matches!(node, Expr::Apply(Operator::Arith(opcode), _) if !matches!(opcode, Opcode::Mul | Opcode::Neg))
+            });
+            return !body.is_full() || is_free && (only_scales || !is_much_reused);
         }
         site.is_contracted
             && FlatProduct::is_compound(body)

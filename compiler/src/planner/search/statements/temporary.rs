@@ -14,13 +14,16 @@
 //! a reader needs one. The mask is a dense `bool` tensor that is false where the temporary is absent, over only the
 //! indices that its presence depends on.
 
-use sparsec_dialects::{Encoding, Level, LevelKind, Number, Scalar, Span, TensorType};
+use sparsec_dialects::{Encoding, Level, LevelKind, MAX_RANK, Number, Part, Scalar, Span, TensorType};
 
 use super::narrow_factors::narrow_operand;
 use crate::planner::{Optimisation, Planner};
 use crate::tensor::presence_needs::operands_needing_presence;
 use crate::tensor::transforms::inline::{self, LetDefinition};
 use crate::tensor::{Access, Expr, Fill, IndexVar, Indexed, Operator, Statement, Step, TensorVar};
+
+/// A row with this many entries keeps vectors along it full.
+const LONG_ROW: f64 = 64.0;
 
 /// What later statements read in place of a tensor that the program names.
 #[derive(Clone)]
@@ -66,20 +69,6 @@ impl StoredTemporary {
     }
 }
 
-/// An access that has the pattern of `body`, and the indices of its levels down to the last sparse one. Those must be
-/// distinct, and among the `indices` of the temporary that is to share them.
-fn find_sparse_levels<'e>(body: &'e Expr, indices: &[IndexVar]) -> Option<(&'e Access, Vec<IndexVar>)> {
-    let is_padded = body.tests_padding();
-    body.accesses().into_iter().filter(|_| !is_padded).find_map(|access| {
-        let encoding = &access.tensor.ty.encoding;
-        let mut leading: Vec<IndexVar> = Vec::new();
-        for (_, subscript) in access.levels().take(encoding.pattern_depth()) {
-            leading.push(indices.iter().find(|index| subscript.is(index) && !leading.contains(index))?.clone());
-        }
-        (encoding.can_be_appended_to() && body.can_share_pattern_of(access)).then_some((access, leading))
-    })
-}
-
 impl Planner<'_> {
     /// Decides whether to inline the `let` that `statement` defines into the `later` steps. If not, plans it as a
     /// temporary.
@@ -114,6 +103,40 @@ impl Planner<'_> {
         }
     }
 
+    /// An access whose index arrays a temporary for `body` should share, and the indices of its levels down to the last
+    /// sparse one. Those must be distinct, and among the temporary's `indices`.
+    fn find_sparse_levels<'e>(&self, body: &'e Expr, indices: &[IndexVar]) -> Option<(&'e Access, Vec<IndexVar>)> {
+        let is_padded = body.tests_padding();
+        body.accesses().into_iter().filter(|_| !is_padded).find_map(|access| {
+            let encoding = &access.tensor.ty.encoding;
+            let mut leading: Vec<IndexVar> = Vec::new();
+            for (_, subscript) in access.levels().take(encoding.pattern_depth()) {
+                leading.push(indices.iter().find(|index| subscript.is(index) && !leading.contains(index))?.clone());
+            }
+            let suits = match encoding.is_plain() {
+                true => encoding.can_be_appended_to() && !self.would_lose_vectors(access, &leading, indices),
+                false => {
+                    self.machine.is_a_real_cpu()
+                        && encoding.has_the_dense_blocks_of(encoding)
+                        && indices.len() + encoding.depth() - encoding.rank() <= MAX_RANK
+                }
+            };
+            (suits && body.can_share_pattern_of(access)).then_some((access, leading))
+        })
+    }
+
+    /// Whether a temporary over `indices` that shared the long rows of `source` would have too few values under each
+    /// entry to fill a vector, as with the heads of attention. With a pattern of its own, vectors run along its rows.
+    fn would_lose_vectors(&self, source: &Access, leading: &[IndexVar], indices: &[IndexVar]) -> bool {
+        let others = Vec::from_iter(indices.iter().filter(|index| !source.uses(index)).cloned());
+        let (per_entry, lanes) = (self.estimates.points_of(&others), f64::from(self.machine.vectors().widest_bytes / 4));
+        let rows = leading.split_last().map_or(1.0, |(_, outer)| self.estimates.points_of(outer));
+        self.machine.is_a_real_cpu()
+            && 1.0 < per_entry
+            && per_entry < lanes / 2.0
+            && self.estimates.entries(&source.tensor) >= LONG_ROW * rows
+    }
+
     /// A statement that computes `body` into a new temporary, whose dimensions may be in another order than `indices`.
     ///
     /// The temporary takes the sparse levels of an operand that has the same pattern, if there is one, with dense
@@ -125,7 +148,7 @@ impl Planner<'_> {
         let entries = self.estimates.entries_of(&body, &indices).max(1.0);
         // An equation is stored so that loops can go over its solutions.
         let lists_solutions = matches!(&body, Expr::Within(constraint) if constraint.is_equation());
-        if let Some((source, leading)) = find_sparse_levels(&body, &indices) {
+        if let Some((source, leading)) = self.find_sparse_levels(&body, &indices) {
             let (source_type, depth) = (&source.tensor.ty, leading.len());
             if source.has_distinct_indices() && source.indices().len() == indices.len() && source.is_bound(&indices) {
                 indices.sort_by_key(|index| source.subscripts.iter().position(|subscript| subscript.is(index)));
@@ -134,7 +157,12 @@ impl Planner<'_> {
                 indices.sort_by_key(|index| leading.iter().position(|leader| leader == index).unwrap_or(depth));
                 let shared = source_type.encoding.levels()[..depth].iter().enumerate();
                 let dense = (depth..indices.len()).map(|dimension| Level::new(dimension, LevelKind::Dense));
-                let levels = shared.map(|(dimension, level)| Level { dimension, ..*level }).chain(dense);
+                let within_blocks = source_type.encoding.levels().iter().filter(|level| matches!(level.part, Part::Remainder(_)));
+                let within_blocks = within_blocks.map(|level| {
+                    let dimension = leading.iter().position(|index| source.subscripts[level.dimension].is(index));
+                    Level { dimension: dimension.expect("its blocks are among the leading levels"), ..*level }
+                });
+                let levels = shared.map(|(dimension, level)| Level { dimension, ..*level }).chain(dense).chain(within_blocks);
                 ty.shape = indices.iter().map(|index| index.size.clone()).collect();
                 ty.encoding = Encoding::new(levels).expect("dense levels can follow any others");
             }
