@@ -11,6 +11,7 @@ pub mod fold;
 pub mod forward_stores;
 pub mod fuse_multiply_add;
 pub mod licm;
+pub mod merge_lane_reductions;
 pub mod transpose;
 pub mod unroll;
 pub mod vectorize;

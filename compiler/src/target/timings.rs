@@ -25,7 +25,7 @@ pub struct Timings {
     pub spill: f64,
     /// A lane of a gather.
     pub gathered_lane: f64,
-    /// Combining the lanes of a vector at the end of a reduction.
+    /// Combining 16 lanes of a vector at the end of a reduction.
     pub reduce_lanes: f64,
     /// A function such as `exp`.
     pub function: f64,

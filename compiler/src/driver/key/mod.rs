@@ -27,8 +27,8 @@ use crate::tensor::estimates::DEFAULT_SIZE;
 const TINY_SIZE: u64 = 32;
 
 /// The largest dense width (see [`dense_widths`]) that is compiled into CPU code as a constant. Register tiles can then
-/// fit the width exactly.
-pub const MAX_EXACT_WIDTH: u64 = 128;
+/// fit the width exactly. A row of this many `f32`s fills half of the largest set of registers.
+pub const MAX_EXACT_WIDTH: u64 = 256;
 /// The `f32`s in the widest vector, which is a cache line.
 const WIDEST_LANES: u64 = 16;
 /// A call is large if an operand stores at least this many values. Only a large call has its dense widths compiled in,

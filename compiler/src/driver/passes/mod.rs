@@ -9,7 +9,7 @@ pub use self::manager::{PassManager, PassObserver};
 use crate::lower::tile::{expand_matmul, matrix_unit, round_sums};
 use crate::lower::{expand_complex, expand_dots, expand_functions, gpu, insert_polls, levels, outline, sparsify};
 use crate::opt::{
-    cse, dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, transpose, unroll, vectorize,
+    cse, dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, merge_lane_reductions, transpose, unroll, vectorize,
 };
 use crate::planner;
 use crate::target::Machine;
@@ -136,6 +136,12 @@ pub const PASSES: &[Pass] = &[
         run: |function, _| Ok(vec![factor_long_sums::run(function)]),
     },
     Pass {
+        name: "merge-lane-reductions",
+        summary: "Add up the lanes of several vectors together",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![merge_lane_reductions::run(function, machine)]),
+    },
+    Pass {
         name: "fold",
         summary: "Evaluate constants and simplify",
         takes: Dialect::Loop,
@@ -246,7 +252,7 @@ pub const CPU_LOWERING: PassOrder = &[
     VECTORIZE_AND_UNROLL,
     &["expand-dots", "factor-long-sums"],
     COMMON_OPTIMISATIONS,
-    &["insert-polls"],
+    &["merge-lane-reductions", "insert-polls"],
 ];
 
 /// Lowers the `sparse` stage to GPU kernels, and a host function that launches them.

@@ -29,6 +29,9 @@ pub const STATEMENT_CYCLES: f64 = 300.0;
 /// The number of calls over which the work on `static` operands is assumed to be shared.
 pub const AMORTISED_CALLS: f64 = 64.0;
 
+/// How many times as long a register tile takes if its masks are known only at run time.
+const MASKED_TILE_FACTOR: f64 = 1.4;
+
 /// What the cost model knows of the loops around a piece of code.
 #[derive(Clone, Default)]
 struct LoopContext {
@@ -207,6 +210,13 @@ impl CostModel<'_> {
             let size = block.unwrap_or(full_size);
             if let LoopRole::Block { size: covers } = *role {
                 let (covers, trips) = (size.min(covers.into()), (size / f64::from(covers)).max(1.0));
+                // The last panel runs a whole register tile under masks, however few columns it has.
+                let is_a_panel = |other: &Loop| {
+                    matches!(other.role, LoopRole::Visit { lanes: lanes @ 2.., unroll } if f64::from(lanes * unroll) >= covers)
+                        && other.index == *index
+                };
+                let is_cut_short = self.machine.is_a_real_cpu() && trips.fract() > 0.0 && loops.iter().any(is_a_panel);
+                let trips = if is_cut_short { trips.floor() + MASKED_TILE_FACTOR } else { trips };
                 context.enclosing.push(EnclosingLoop { index: index.clone(), trips, covers });
                 context.runs = (context.runs * trips).min(SATURATION);
                 cost += context.runs * timings.dense_loop;
@@ -366,6 +376,13 @@ impl CostModel<'_> {
         cost
     }
 
+    /// The cycles to combine the `lanes` of one of this many `vectors` in a register tile.
+    fn lane_reduction_cost(&self, lanes: f64, vectors: f64) -> f64 {
+        let (cycles, can_merge) = (self.machine.timings().reduce_lanes, self.machine.vectors().has_gathers);
+        let merged = if can_merge && vectors >= 4.0 { 4.0 * (vectors / 4.0).floor() / vectors } else { 0.0 };
+        if self.machine.is_a_real_cpu() { cycles * lanes.log2() / 4.0 * (1.0 - merged / 2.0) } else { cycles }
+    }
+
     /// The cycles to store and load those accumulators of a sum of `term` that do not fit in the registers. `outer` is
     /// the context around the sum's loops, and `inner` the one inside them.
     fn spill_cost(&self, term: &Expr, outer: &LoopContext, inner: &LoopContext) -> f64 {
@@ -404,7 +421,12 @@ impl CostModel<'_> {
                     ),
                     false => self.loops_cost(loops, body, false, &mut inner),
                 };
-                let lane_sums = if inner.vector != context.vector { operations * timings.reduce_lanes } else { 0.0 };
+                let lane_sums = match &inner.vector {
+                    Some(vector) if inner.vector != context.vector => {
+                        operations * self.lane_reduction_cost(vector.lanes, operations / context.runs)
+                    }
+                    _ => 0.0,
+                };
                 // A sum is bound either by throughput, or by latency: each term waits for the one before it in its
                 // accumulator.
                 let terms = inner.operations(|_| true);
