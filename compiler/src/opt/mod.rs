@@ -12,6 +12,7 @@ pub mod forward_stores;
 pub mod fuse_multiply_add;
 pub mod licm;
 pub mod merge_lane_reductions;
+pub mod segment_sums;
 pub mod transpose;
 pub mod unroll;
 pub mod vectorize;

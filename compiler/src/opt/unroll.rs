@@ -20,22 +20,24 @@
 //! the copies run in sequence and are not jammed.
 
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 use sparsec_dialects::{
-    Builder, ForAttributes, ForOp, Function, OpData, OpKind, Opcode, Reduction, Region, Rewrite, Rewriter, Type, Value,
+    Builder, ForAttributes, ForOp, Function, OpData, OpKind, Opcode, Reduction, Region, Rewrite, Rewriter, Scalar, Type, Value,
     Values,
 };
 
 use crate::analysis::dependence::{Varying, carried_reductions};
 use crate::analysis::trip_count::{main_loop_end, trip_count};
+use crate::target::Machine;
 
 /// The most operations that all the copies of one loop's body may have together.
 const MAX_UNROLLED_OPS: usize = 4096;
 
 /// Unrolls the innermost loops first, one nesting level in each round, so that an outer loop jams the unrolled code.
-pub fn run(function: &Function) -> Function {
+pub fn run(function: &Function, machine: &Machine) -> Function {
     let mut function = function.clone();
     while requests_unrolling(&function, function.body) {
-        let mut pass = Unroller { rewriter: Rewriter::new(&function) };
+        let mut pass = Unroller { rewriter: Rewriter::new(&function), machine };
         pass.body();
         function = pass.rewriter.finish();
     }
@@ -50,6 +52,7 @@ fn requests_unrolling(function: &Function, region: Region) -> bool {
 
 struct Unroller<'a> {
     rewriter: Rewriter<'a>,
+    machine: &'a Machine,
 }
 
 impl<'a> Rewrite<'a> for Unroller<'a> {
@@ -70,7 +73,15 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
         old.walk(source.body, &mut |_| size += 1);
         let copies = source.unroll.min((MAX_UNROLLED_OPS / size).max(1) as i64);
         let results = match trip_count(self.rewriter.builder.function(), lower, upper, step) {
-            // A short, fully unrolled sum keeps its one accumulator. The processor can overlap so short a dependence
+            // The terms of a short scalar sum are added up before they join a running total, which then waits for only one
+            // addition. A tile of vectors has enough totals to hide that wait.
+            Some(trips @ 2..) if trips <= copies && let Some(total) = self.running_total(source) => {
+                let element = self.rewriter.builder.ty(total).element();
+                let nothing = self.rewriter.builder.float(-0.0, element);
+                let terms = self.emit_in_sequence(source, lower, trips, &[nothing]);
+                smallvec![self.rewriter.builder.add(total, terms[0])]
+            }
+            // Any other short, fully unrolled sum keeps its one accumulator. The processor can overlap so short a dependence
             // chain with the surrounding work.
             Some(trips) if trips <= copies && (trips == 0 || !initial.is_empty()) => {
                 self.emit_in_sequence(source, lower, trips, initial)
@@ -88,6 +99,14 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
 }
 
 impl<'a> Unroller<'a> {
+    /// The total that `op` continues, if it is one scalar sum of floats on a CPU, and does not start afresh.
+    fn running_total(&self, op: ForOp) -> Option<Value> {
+        let (old, &[total]) = (self.rewriter.source, op.carried) else { return None };
+        let is_a_sum = carried_reductions(old, op)?[0].reduction == Reduction::Sum;
+        let is_scalar = old.ty(total).as_scalar().is_some_and(Scalar::is_float);
+        (self.machine.is_a_real_cpu() && is_a_sum && is_scalar && old.constant(total).is_none()).then(|| self.rewriter.get(total))
+    }
+
     /// Emits the loop `op` without unrolling, with these bounds and initial loop-carried values.
     fn emit_plain_loop(&mut self, op: ForOp, bounds: [Value; 2], initial: &[Value]) -> Values {
         let (index, current) = self.rewriter.builder.open_for(initial);

@@ -7,7 +7,7 @@ use crate::memory::fallible;
 use crate::tensor::buffer::indices::{StoredIndex, for_index};
 use crate::tensor::rows::RowPattern;
 
-/// The largest height or width of a [`FullBlocks`].
+/// The largest height or width of full blocks.
 const MAX_FULL_SIDE: usize = 32;
 
 /// An array with an element for each block column may be this much longer than the number of entries.
@@ -25,6 +25,32 @@ pub fn count_occupied_blocks<const SIDE: u32>(pattern: &RowPattern) -> Result<us
     })
 }
 
+/// The least share of the elements of its stored blocks that must be entries for a matrix to be padded to those blocks.
+const LEAST_FILL: f64 = 0.75;
+/// Visiting a block costs about as much as this many of its values.
+const VALUES_PER_VISIT: usize = 4;
+
+/// The square blocks that cover the entries at the least cost, if any are nearly full.
+pub fn nearly_full_blocks(pattern: &RowPattern) -> Result<Option<StoredBlocks>> {
+    // Nearly full blocks need many runs of neighbours, which are far quicker to count.
+    let neighbours = for_index!(pattern.columns.scalar(), C => {
+        pattern.columns.typed::<C>().windows(2).filter(|pair| pair[0].widen() + 1 == pair[1].widen()).count()
+    });
+    if 4 * neighbours < pattern.entry_count() {
+        return Ok(None);
+    }
+    let counts = [
+        (2, count_occupied_blocks::<2>(pattern)?),
+        (3, count_occupied_blocks::<3>(pattern)?),
+        (4, count_occupied_blocks::<4>(pattern)?),
+        (8, count_occupied_blocks::<8>(pattern)?),
+        (16, count_occupied_blocks::<16>(pattern)?),
+    ];
+    let nearly_full = counts.into_iter().filter(|(side, count)| LEAST_FILL * (count * side * side) as f64 <= pattern.entry_count() as f64);
+    let cheapest = nearly_full.min_by_key(|(side, count)| count * (side * side + VALUES_PER_VISIT));
+    Ok(cheapest.map(|(side, count)| StoredBlocks { height: side, width: side, count }))
+}
+
 /// Whether no aligned group of four columns has more than two entries in any row.
 pub fn fits_two_of_four(pattern: &RowPattern) -> bool {
     for_index!(pattern.columns.scalar(), C => {
@@ -34,31 +60,31 @@ pub fn fits_two_of_four(pattern: &RowPattern) -> bool {
     })
 }
 
-/// A size of block at which every block is either empty, or full as far as it lies inside the matrix.
+/// A size of block, and how many such blocks the entries need.
 #[derive(Debug)]
-pub struct FullBlocks {
+pub struct StoredBlocks {
     pub height: usize,
     pub width: usize,
     /// The number of blocks that are not empty.
     pub count: usize,
 }
 
-impl FullBlocks {
-    /// The largest such blocks, or `None` if they are 1 x 1. The pattern must list every
-    /// row.
+impl StoredBlocks {
+    /// The largest blocks of which each is either empty, or full as far as it lies inside the matrix. Returns `None` if
+    /// they are 1 x 1. The pattern must list every row.
     ///
     /// Blocks are full exactly when the rows of a block have the same columns, and every run of consecutive columns
     /// starts and ends at the edge of a block. So the height and the width can be found independently, without counting
     /// the blocks of each size: each divides every coordinate at which the pattern changes.
     /// Each search stops as soon as it is down to 1.
-    pub fn largest(pattern: &RowPattern) -> Option<FullBlocks> {
+    pub fn largest_full(pattern: &RowPattern) -> Option<StoredBlocks> {
         debug_assert!(pattern.lists_every_row());
         let (height, width) = for_index!(pattern.columns.scalar(), C => {
             let height = full_height(pattern, pattern.columns.typed::<C>());
             (height, full_width(pattern, pattern.columns.typed::<C>(), height))
         });
         let first_rows = (0..pattern.shape[0] as usize).step_by(height);
-        (height * width > 1).then(|| FullBlocks {
+        (height * width > 1).then(|| StoredBlocks {
             height,
             width,
             count: first_rows.map(|row| pattern.row(row).len().div_ceil(width)).sum(),

@@ -9,7 +9,7 @@ pub use self::manager::{PassManager, PassObserver};
 use crate::lower::tile::{expand_matmul, matrix_unit, round_sums};
 use crate::lower::{expand_complex, expand_dots, expand_functions, gpu, insert_polls, levels, outline, sparsify};
 use crate::opt::{
-    cse, dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, merge_lane_reductions, transpose, unroll, vectorize,
+    cse, dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, merge_lane_reductions, segment_sums, transpose, unroll, vectorize,
 };
 use crate::planner;
 use crate::target::Machine;
@@ -121,7 +121,7 @@ pub const PASSES: &[Pass] = &[
         name: "unroll",
         summary: "Make register tiles: unroll loops and jam their copies",
         takes: Dialect::Loop,
-        run: |function, _| Ok(vec![unroll::run(function)]),
+        run: |function, machine| Ok(vec![unroll::run(function, machine)]),
     },
     Pass {
         name: "fuse-multiply-add",
@@ -164,6 +164,12 @@ pub const PASSES: &[Pass] = &[
         summary: "Keep in a register what is stored and then loaded or overwritten",
         takes: Dialect::Loop,
         run: |function, _| Ok(vec![forward_stores::run(function)]),
+    },
+    Pass {
+        name: "segment-sums",
+        summary: "Keep the row that a scatter adds to in registers while it stays the same",
+        takes: Dialect::Loop,
+        run: |function, machine| Ok(vec![segment_sums::run(function, machine)]),
     },
     Pass {
         name: "dce",
@@ -252,7 +258,7 @@ pub const CPU_LOWERING: PassOrder = &[
     VECTORIZE_AND_UNROLL,
     &["expand-dots", "factor-long-sums"],
     COMMON_OPTIMISATIONS,
-    &["merge-lane-reductions", "insert-polls"],
+    &["merge-lane-reductions", "segment-sums", "insert-polls"],
 ];
 
 /// Lowers the `sparse` stage to GPU kernels, and a host function that launches them.

@@ -14,7 +14,7 @@ use sparsec_dialects::{GatherMode, MAX_SIZE, Opcode, Predicate, Value};
 
 use super::Sparsifier;
 use super::scope::{LoopScope, SolvableEquation};
-use crate::tensor::{Affine, Constraint, Expr, IndexVar, Indexed, Term};
+use crate::tensor::{Affine, Constraint, Expr, Gather, IndexVar, Indexed, Term};
 
 impl Sparsifier {
     fn evaluate_term(&mut self, term: &Term, scope: &LoopScope) -> Value {
@@ -118,8 +118,8 @@ impl Sparsifier {
         [lower, builder.arith(Opcode::Max, &[lower, upper])]
     }
 
-    /// Computes `index` from an equation among `constraints`, if an outer loop's bounds guarantee that it has a
-    /// solution.
+    /// Computes `index` from an equation among `constraints`, if that is certain to have a solution: an outer loop's
+    /// bounds guarantee one, or the equation is a scatter to any coordinate.
     pub fn solve_for_index(
         &mut self,
         index: &IndexVar,
@@ -129,7 +129,19 @@ impl Sparsifier {
         let applies = |solvable: &&SolvableEquation| {
             solvable.index == *index && solvable.range == scope.range(index) && constraints.contains(&solvable.equation)
         };
-        let equation = scope.solvable.iter().find(applies)?.equation.clone();
+        let is_a_scatter = |equation: &&Constraint| {
+            let is_a_coordinate = |gather: &Gather| {
+                let form = Affine::from(index).plus(-1, &Term::Gather(gather.clone().into()).into());
+                gather.mode != GatherMode::Fill
+                    && gather.size == index.size
+                    && gather.access.is_bound(&scope.bound_indices())
+                    && gather.access.is_full()
+                    && [-1, 1].iter().any(|&sign| equation.form.clone().plus(sign, &form) == Affine::default())
+            };
+            equation.is_equation() && scope.range(index).is_none() && equation.form.gathers().any(is_a_coordinate)
+        };
+        let solvable = scope.solvable.iter().find(applies).map(|solvable| &solvable.equation);
+        let equation = solvable.or_else(|| constraints.iter().find(is_a_scatter))?.clone();
         // The weight is 1 or -1, so `index - weight * form` cancels `index`, and equals it where `form` is 0.
         let solution = Affine::from(index).plus(-equation.form.weight(index)?, &equation.form);
         scope.guaranteed.push(equation);

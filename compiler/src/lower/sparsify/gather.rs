@@ -5,11 +5,14 @@
 //! statement runs. So the statement's loops need no early exit, and the error does not depend on their schedule.
 
 use smallvec::smallvec;
-use sparsec_dialects::{GatherMode, Number, Opcode, Predicate, Scalar, Value};
+use sparsec_dialects::{GatherMode, LoopRole, Number, Opcode, Predicate, Scalar, Value};
 
 use super::Sparsifier;
 use super::scope::LoopScope;
-use crate::tensor::{Check, Expr, Gather, Indexed};
+use crate::tensor::{Check, Expr, Gather, Indexed, Loop};
+
+/// The width of the vectors that a check asks for, which most processors have.
+const SCANNED_BYTES: u32 = 32;
 
 impl Sparsifier {
     /// Loads the integer that `gather` reads. Also returns its presence flag, which is false if a subscript of the
@@ -66,10 +69,34 @@ impl Sparsifier {
         builder.arith(Opcode::Max, &[capped, least])
     }
 
-    /// Emits a loop that fails the call if an integer of the gather cannot be made a coordinate. In the mode `Checked`
+    /// Emits code that fails the call if an integer of the gather cannot be made a coordinate. In the mode `Checked`
     /// each must lie in `-size..size`. Wrapping and clipping need only that the dimension is not empty.
-    pub fn check_gather(&mut self, Check { gather, source_place: place, location }: &Check) {
+    pub fn check_gather(&mut self, check @ Check { gather, location, .. }: &Check) {
         self.builder.location = *location;
+        let (access, element) = (&gather.access, gather.access.tensor.ty.element);
+        let is_scanned = gather.mode == GatherMode::Checked && access.subscripts.len() == 1 && access.has_distinct_indices();
+        if self.is_for_gpu || !is_scanned || !matches!(element, Scalar::I32 | Scalar::I64) {
+            return self.find_a_bad_integer(check);
+        }
+        // A loop that can fail cannot be vectorised, so one that cannot comes first, and finds the extremes.
+        let role = LoopRole::Visit { lanes: SCANNED_BYTES / element.bytes() as u32, unroll: 1 };
+        let (loops, zero) = ([Loop { index: access.indices().remove(0), role }], self.builder.constant(0, element.into()));
+        let everywhere = Expr::Literal(Number::ONE, Scalar::Bool);
+        let extremes = self.emit_loops(&loops, &everywhere, &LoopScope::default(), &[zero; 2], &|this, scope, so_far| {
+            let integer = this.load_element(access, scope);
+            [Opcode::Min, Opcode::Max].iter().zip(so_far).map(|(&opcode, &extreme)| this.builder.arith(opcode, &[extreme, integer])).collect()
+        });
+        let (size, builder) = (self.size(&gather.size), &mut self.builder);
+        let ([least, greatest], lowest) = ([0, 1].map(|side| builder.cast(extremes[side], Scalar::Index)), builder.arith(Opcode::Neg, &[size]));
+        let faults = [builder.compare(Predicate::Less, least, lowest), builder.compare(Predicate::LessOrEqual, size, greatest)];
+        let may_fail = builder.arith(Opcode::Or, &faults);
+        builder.open();
+        self.find_a_bad_integer(check);
+        self.builder.close_if(may_fail, &[], &[]);
+    }
+
+    /// Emits a loop that tests each integer, and fails with its place.
+    fn find_a_bad_integer(&mut self, Check { gather, source_place: place, .. }: &Check) {
         let access = &gather.access;
         let placeholders = if access.subscripts.is_empty() {
             String::new()

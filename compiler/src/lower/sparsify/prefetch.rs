@@ -120,8 +120,8 @@ impl Sparsifier {
                 None => is_gathered || (access.uses(index) && is_strip),
                 Some(Part::Whole) => access.uses(index),
                 // The same offset in a later block may lie past the end of the dimension. A prefetch there is harmless,
-                // but loading a gather's integer from there is not.
-                Some(_) => access.uses(index) && !is_gathered,
+                // but loading a gather's integer from there is not. The few values of a vector repay no prefetch.
+                Some(_) => access.uses(index) && !is_gathered && access.subscripts.len() > 1,
             };
             let Some((coordinate, shift)) = scope.coordinate(index).zip(shift.filter(jumps)) else { continue };
             let mut later_scope = LoopScope {

@@ -217,7 +217,7 @@ impl CostModel<'_> {
                 };
                 let is_cut_short = self.machine.is_a_real_cpu() && trips.fract() > 0.0 && loops.iter().any(is_a_panel);
                 let trips = if is_cut_short { trips.floor() + MASKED_TILE_FACTOR } else { trips };
-                context.enclosing.push(EnclosingLoop { index: index.clone(), trips, covers });
+                context.enclosing.push(EnclosingLoop { index: index.clone(), trips, covers, is_a_visit: false });
                 context.runs = (context.runs * trips).min(SATURATION);
                 cost += context.runs * timings.dense_loop;
             }
@@ -260,7 +260,7 @@ impl CostModel<'_> {
                     * (timings.iteration
                         + lengths.iter().map(|length| (length + 2.0).log2() * timings.merge_step).sum::<f64>());
                 context.runs *= trips.min(1.0);
-                context.enclosing.push(EnclosingLoop { index: index.clone(), trips: trips.min(1.0), covers: 1.0 });
+                context.enclosing.push(EnclosingLoop { index: index.clone(), trips: trips.min(1.0), covers: 1.0, is_a_visit: true });
                 continue;
             }
             // In a cache tile, both ends of the tile are found by binary search, unless the level is stored in blocks
@@ -338,7 +338,7 @@ impl CostModel<'_> {
                 };
             let is_a_whole_block =
                 self.machine.is_a_real_cpu() && lanes == 1 && stored_block.is_some_and(|(block, _)| block == unroll);
-            context.chained_terms = if is_a_whole_block { copies } else { 1.0 };
+            context.chained_terms = if is_a_whole_block && context.vector.is_some() { copies } else { 1.0 };
             let is_regular = stepped.iter().all(|access| {
                 self.regular.contains(&access.tensor)
                     || access
@@ -367,7 +367,7 @@ impl CostModel<'_> {
             let is_scattered =
                 self.machine.is_a_real_cpu() && !stepped.is_empty() && stored_block.is_none() && picks_values;
             let (trips, covers) = if is_scattered { (entries, 1.0) } else { (trips, covers) };
-            context.enclosing.push(EnclosingLoop { index: index.clone(), trips, covers });
+            context.enclosing.push(EnclosingLoop { index: index.clone(), trips, covers, is_a_visit: true });
             if lanes > 1 {
                 context.vector =
                     Some(VectorLoop { index: index.clone(), lanes: lanes.into(), is_sparse: is_sparse_vector });

@@ -34,6 +34,8 @@ pub struct EnclosingLoop {
     pub trips: f64,
     /// How many coordinates each trip covers.
     pub covers: f64,
+    /// Whether it visits the coordinates, and not blocks of them.
+    pub is_a_visit: bool,
 }
 
 /// The memory that an access touches in one run of some loops.
@@ -174,8 +176,15 @@ impl Traffic<'_> {
         let element = ty.element.bytes() as f64;
         if !access.is_dense() {
             let share: f64 = access.levels().map(extent).map(|(count, size)| count / size).product();
-            let bytes =
-                (self.estimates.entries(&access.tensor) * share * (element + self.estimates.index_bytes(ty))).max(LINE);
+            // Under the entries that the loops have reached, every value of the dense levels is stored.
+            let is_reached = |(level, subscript): (&Level, &Subscript)| {
+                level.is_full() || outer.iter().any(|enclosing| enclosing.is_a_visit && subscript.is(&enclosing.index))
+            };
+            let values = match self.machine.is_a_real_cpu() && access.levels().all(is_reached) {
+                true => access.levels().map(extent).map(|(count, _)| count).product(),
+                false => self.estimates.entries(&access.tensor) * share,
+            };
+            let bytes = (values * (element + self.estimates.index_bytes(ty))).max(LINE);
             return CacheFootprint { bytes, piece_bytes: bytes, stride: bytes };
         }
         let (mut piece_bytes, mut stride, mut pieces) = (element, element, 1.0);

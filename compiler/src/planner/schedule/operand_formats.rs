@@ -24,8 +24,8 @@ use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Operator, Statement, 
 /// How many times each row must be read to repay a copy with padded rows.
 const LEAST_READS: f64 = 8.0;
 
-/// Describes a placeholder for the dense copy of a sparse factor. The copy is made only if a schedule that reads the
-/// placeholder wins.
+/// Describes a placeholder for a sparse factor with zeros for absent entries. That is a dense copy, which is made only
+/// if a schedule that reads the placeholder wins, or the factor itself if it has holes.
 pub struct Padding {
     /// The sparse factor.
     pub source: TensorVar,
@@ -148,7 +148,9 @@ impl Planner<'_> {
         }
         // A level that is stored in blocks cannot be co-iterated with another sparse operand, so it must lose its
         // blocks.
-        let has_the_same_blocks = |other: &Access| !ty.encoding.is_plain() && other.shares_pattern_with(access);
+        let has_the_same_blocks = |other: &Access| {
+            self.paddings.contains_key(&other.tensor) || !ty.encoding.is_plain() && other.shares_pattern_with(access)
+        };
         let is_merged = |index: &IndexVar| {
             access.steps_through(index)
                 && statement
@@ -212,7 +214,8 @@ impl Planner<'_> {
         };
         if let Expr::Read(access) = operand {
             if let Some(source) = self.paddings.get(&access.tensor).map(|padding| padding.source.clone()) {
-                let tensor = convert(self, &source, TensorType::clone(&access.tensor.ty), 0);
+                let ty = TensorType::clone(&access.tensor.ty);
+                let tensor = if ty == *source.ty { source } else { convert(self, &source, ty, 0) };
                 let filled = Expr::Read(Access { tensor, ..access.clone() }).cast(expr.element());
                 return self.convert_operands_in(&filled, loops, statement, convert);
             }

@@ -238,10 +238,10 @@ impl Planner<'_> {
             let pays = self.are_hints_cheap()
                 && bytes >= LEAST_BLOCK_BYTES
                 && self.estimates.bytes(tensor) >= self.machine.caches().l2_bytes as f64;
-            return self
-                .guidance
-                .decide(pays)
-                .then(|| (BYTES_AHEAD / bytes).clamp(BLOCKS_AHEAD[0], BLOCKS_AHEAD[1]) as u32);
+            // A block that multiplies only a vector is soon finished with.
+            let is_reused = accesses.iter().any(|access| access.is_dense() && access.subscripts.len() > 1);
+            let most = if is_reused { BLOCKS_AHEAD[1] } else { ROWS_AHEAD[1] };
+            return self.guidance.decide(pays).then(|| (BYTES_AHEAD / bytes).clamp(BLOCKS_AHEAD[0], most) as u32);
         }
         let is_sparse = accesses.iter().any(|access| access.steps_through(index));
         let tensor_and_row_bytes = |access: &&Access| {
@@ -263,6 +263,8 @@ impl Planner<'_> {
             (_, false) => self.machine.caches().l3_bytes / 2,
         };
         let pays = bytes >= least_tensor_bytes as f64 && bytes_per_row <= MAX_PREFETCHED_ROW_BYTES;
-        self.guidance.decide(pays).then(|| (BYTES_AHEAD / bytes_per_row).clamp(ROWS_AHEAD[0], ROWS_AHEAD[1]) as u32)
+        // Main memory is about twice as far away as the last cache.
+        let bytes_ahead = if bytes > 4.0 * self.machine.caches().l3_bytes as f64 { 2.0 * BYTES_AHEAD } else { BYTES_AHEAD };
+        self.guidance.decide(pays).then(|| (bytes_ahead / bytes_per_row).clamp(ROWS_AHEAD[0], ROWS_AHEAD[1]) as u32)
     }
 }

@@ -131,7 +131,8 @@ impl Planner<'_> {
             unrollable.extend(rows.map(|at| &around[at]).and_then(|rows| match body.has_reduction() {
                 true => shared_rows(rows),
                 false => {
-                    (!statement.indices.contains(rows) || is_gathered(&body, rows)).then(|| (rows.clone(), MAX_UNROLL))
+                    let shares = !statement.indices.contains(rows) || is_gathered(&body, rows);
+                    (shares && !self.scatters_rows(statement, rows)).then(|| (rows.clone(), MAX_UNROLL))
                 }
             }));
         }

@@ -7,8 +7,10 @@
 //!
 //! An absent entry times infinity is absent, but zero times infinity is NaN. So such a plan lists the other factor,
 //! `b`, as `finite`. Each call checks that, and takes a plan with no padding if it does not hold.
+//!
+//! A `static` operand whose blocks have holes is padded already. The same check spares it the test of each value.
 
-use sparsec_dialects::{Encoding, NumberKind, Reduction, TensorType};
+use sparsec_dialects::{Encoding, Number, NumberKind, Reduction, TensorType};
 
 use super::flat_product::FlatProduct;
 use crate::planner::schedule::operand_formats::Padding;
@@ -32,6 +34,15 @@ pub fn as_read(factor: &Expr) -> Option<&Access> {
     }
 }
 
+/// `factor` with no test, if it is a read that takes a stored 0 for an absent entry, as in a packing with holes.
+fn with_holes_filled(factor: &Expr) -> Option<Expr> {
+    match factor {
+        Expr::Apply(Operator::Without(Number::ZERO), operands) if operands[0].fill() == Fill::ZERO => Some(operands[0].clone()),
+        Expr::Apply(Operator::Cast(to), operands) => Some(with_holes_filled(&operands[0])?.cast(*to)),
+        _ => None,
+    }
+}
+
 impl Planner<'_> {
     /// `product` with its sparse factor replaced by a placeholder for a dense copy, which is recorded in
     /// `self.paddings`. Returns `None` unless `product` sums a nearly dense operand times a dense parameter into a
@@ -39,7 +50,8 @@ impl Planner<'_> {
     pub fn pad_sparse_factor(&mut self, product: &FlatProduct, statement: &Statement) -> Option<FlatProduct> {
         let [first, second] = &product.factors[..] else { return None };
         let (sparse, dense) = if first.is_full() { (second, first) } else { (first, second) };
-        let (access, other) = (as_read(sparse)?, as_read(dense)?);
+        let holed = with_holes_filled(sparse);
+        let (access, other) = (as_read(holed.as_ref().unwrap_or(sparse))?, as_read(dense)?);
         let (ty, is_a_sum) = (&access.tensor.ty, product.reduction == Reduction::Sum && !product.reduced.is_empty());
         let density = self.estimates.entries(&access.tensor) / self.estimates.points(&ty.shape);
         let is_applicable = is_a_sum
@@ -55,14 +67,15 @@ impl Planner<'_> {
             && self.params.contains(&other.tensor);
         if !is_applicable
             || !self.guidance.allows(Optimisation::Padding)
-            || !self.guidance.decide(density >= PADDED_FROM)
+            || !self.guidance.decide(density >= PADDED_FROM || holed.is_some())
         {
             return None;
         }
-        let placeholder = TensorVar::new(
-            &access.tensor.name,
-            TensorType { encoding: Encoding::dense(ty.rank()), ..TensorType::clone(ty) },
-        );
+        let encoding = if holed.is_some() { ty.encoding.clone() } else { Encoding::dense(ty.rank()) };
+        let placeholder = TensorVar::new(&access.tensor.name, TensorType { encoding, ..TensorType::clone(ty) });
+        if holed.is_some() {
+            self.estimates.set_copy(&placeholder, &access.tensor);
+        }
         self.paddings
             .insert(placeholder.clone(), Padding { source: access.tensor.clone(), other_factor: other.tensor.clone() });
         let padded_read = Expr::Read(Access { tensor: placeholder, ..access.clone() }).cast(product.element);

@@ -14,7 +14,7 @@
 
 use sparsec_dialects::{Dim, LoopRole, NumberKind, Part, Reduction};
 
-use super::moves::{dense_block, is_gathered, visit_of, with_unroll};
+use super::moves::{dense_block, is_gathered, is_scattered, visit_of, with_unroll};
 use crate::planner::schedule::lanes::{VectorShape, entry_patterns};
 use crate::planner::schedule::loops::{is_contiguous_along, is_determined};
 use crate::planner::{Optimisation, Planner};
@@ -185,7 +185,7 @@ impl Planner<'_> {
         let accumulators = |rows: u32| (registers / 2 / depth / rows).clamp(1, ACCUMULATORS);
         let (tile_rows, max_vectors) = match (rows, depth) {
             // The outer loop is a sum. Unrolling it adds several terms for each load and store of the result.
-            (Some(rows), 0) if !plain.indices.contains(rows) => (ROWS_PER_TILE, ACCUMULATORS / ROWS_PER_TILE),
+            (Some(rows), 0) if !plain.indices.contains(rows) && !self.scatters_rows(plain, rows) => (ROWS_PER_TILE, ACCUMULATORS / ROWS_PER_TILE),
             (Some(rows), 0) if is_gathered(body, rows) && vectors > ACCUMULATORS => (GATHERED_ROWS, STREAMED_VECTORS),
             (_, 0) => (1, if is_fixed { ACCUMULATORS } else { STREAMED_VECTORS }),
             (Some(rows), _)
@@ -219,6 +219,11 @@ impl Planner<'_> {
         statement.loops[outer.len()].role = self.visit(lanes, unroll);
         rows_at.into_iter().for_each(|at| statement.loops[at].role = self.visit(1, tile_rows));
         Some(statement)
+    }
+
+    /// Whether each value of `rows` adds to another place in the result, so that neighbours can share no store.
+    pub fn scatters_rows(&self, statement: &Statement, rows: &IndexVar) -> bool {
+        self.machine.is_a_real_cpu() && is_scattered(statement, rows)
     }
 
     /// `plain` with its last loop, which goes over stored entries, vectorised. Returns `None` unless `target` has its

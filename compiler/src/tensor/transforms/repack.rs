@@ -5,7 +5,7 @@
 //! before:
 //!
 //! ```text
-//! diagonals with holes    a[i, j]        a[i, j], absent where it is 0
+//! a packing with holes    a[i, j]        a[i, j], absent where it is 0
 //! sorted rows             a[i, j]        sum[row]((i == a_rows[row]) * a[row, j])
 //! ```
 
@@ -38,7 +38,7 @@ pub fn run(function: &Function, param_index: usize, packing: Packing) -> Result<
     let read = |access: &Access| {
         let mut repacked_access = Access { tensor: repacked.clone(), ..access.clone() };
         match packing {
-            Packing::Diagonals { has_holes: true } => {
+            _ if packing.has_holes() => {
                 Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(repacked_access)])
             }
             Packing::SortedRows => {

@@ -17,7 +17,7 @@ use sparsec_dialects::{Encoding, IndexWidth, Number, Scalar};
 
 use self::diagonals::DiagonalPacking;
 use self::layout::{PackedLayout, compressed_level};
-use super::blocks::FullBlocks;
+use super::blocks::{StoredBlocks, nearly_full_blocks};
 use crate::tensor::buffer::indices::narrowest_coordinate_width;
 use crate::tensor::rows::{RowPattern, can_list_every_row};
 use crate::{Buffer, Error, LevelArrays, Result, Tensor};
@@ -32,12 +32,19 @@ pub enum Packing {
     SortedRows,
     /// `bsr` in which every stored block is full, as far as it lies inside the matrix.
     Blocks { height: u32, width: u32 },
-    /// `dia`. A *hole* is an element of the matrix that lies on a stored diagonal but is not an entry. If there are
-    /// holes then no entry is zero, so a kernel can tell a hole by its value of 0.
+    /// `dia`.
     Diagonals { has_holes: bool },
+    /// `bsr` with square blocks that have holes.
+    PaddedBlocks { side: u32 },
 }
 
 impl Packing {
+    /// A *hole* is an element of the matrix that lies in a stored block or diagonal but is not an entry. If there are holes
+    /// then no entry is zero, so a kernel can tell a hole by its value of 0.
+    pub fn has_holes(self) -> bool {
+        matches!(self, Packing::Diagonals { has_holes: true } | Packing::PaddedBlocks { .. })
+    }
+
     /// The format of the packed matrix, with its index widths left open.
     ///
     /// # Panics
@@ -47,6 +54,7 @@ impl Packing {
         match self {
             Packing::Rows | Packing::SortedRows => Encoding::built_in("csr", 2),
             Packing::Blocks { height, width } => Encoding::sized("bsr", &[height, width], 2),
+            Packing::PaddedBlocks { side } => Encoding::sized("bsr", &[side; 2], 2),
             Packing::Diagonals { .. } => Encoding::built_in("dia", 2),
         }
         .expect("these are formats for a matrix")
@@ -68,7 +76,8 @@ pub struct Inspection {
 enum PackingCandidate {
     Rows,
     SortedRows,
-    Blocks(FullBlocks),
+    Blocks(StoredBlocks),
+    PaddedBlocks(StoredBlocks),
     Diagonals(DiagonalPacking),
 }
 
@@ -102,17 +111,21 @@ impl Inspection {
 
         let is_csr = encoding.levels() == Packing::Rows.encoding().levels();
         let narrows_columns = column_width == IndexWidth::U16 && encoding.coordinate_width > Some(IndexWidth::U16);
-        let diagonals = match DiagonalPacking::choose(&pattern)? {
-            Some(diagonals) if diagonals.has_holes && has_zero_entry(&pattern, &values)? => None,
-            diagonals => diagonals,
-        };
+        let full_blocks = StoredBlocks::largest_full(&pattern);
+        let padded_blocks = if full_blocks.is_none() { nearly_full_blocks(&pattern)? } else { None };
         let candidates = [
             (!is_csr || narrows_columns).then_some(PackingCandidate::Rows),
             sorted_rows::is_worthwhile(&pattern).then_some(PackingCandidate::SortedRows),
-            FullBlocks::largest(&pattern).map(PackingCandidate::Blocks),
-            diagonals.map(PackingCandidate::Diagonals),
+            full_blocks.map(PackingCandidate::Blocks),
+            padded_blocks.map(PackingCandidate::PaddedBlocks),
+            DiagonalPacking::choose(&pattern)?.map(PackingCandidate::Diagonals),
         ];
-        Ok(Some(Inspection { pattern, values, candidates: candidates.into_iter().flatten().collect() }))
+        let mut candidates = Vec::from_iter(candidates.into_iter().flatten());
+        let has_holes = |candidate: &PackingCandidate| candidate.packing().has_holes();
+        if candidates.iter().any(has_holes) && has_zero_entry(&pattern, &values)? {
+            candidates.retain(|candidate| !has_holes(candidate));
+        }
+        Ok(Some(Inspection { pattern, values, candidates }))
     }
 
     /// Each packing that suits the pattern, with the number of values and the encoding that the packed matrix would
@@ -126,7 +139,7 @@ impl Inspection {
                     pattern.entry_count(),
                     narrowest_coordinate_width(pattern.shape[1] as usize),
                 ),
-                PackingCandidate::Blocks(blocks) => {
+                PackingCandidate::Blocks(blocks) | PackingCandidate::PaddedBlocks(blocks) => {
                     (blocks::value_count(blocks), blocks.count, blocks::coordinate_width(pattern, blocks))
                 }
                 PackingCandidate::Diagonals(diagonals) => {
@@ -152,7 +165,7 @@ impl Inspection {
                 row_order: None,
             },
             Some(PackingCandidate::SortedRows) => sorted_rows::lay_out(pattern)?,
-            Some(PackingCandidate::Blocks(blocks)) => blocks::lay_out(pattern, blocks)?,
+            Some(PackingCandidate::Blocks(blocks) | PackingCandidate::PaddedBlocks(blocks)) => blocks::lay_out(pattern, blocks)?,
             Some(PackingCandidate::Diagonals(diagonals)) => diagonals.lay_out(pattern)?,
             None => return Err(Error::data(format!("the packing {packing:?} does not suit this matrix"))),
         };
@@ -170,7 +183,7 @@ impl Inspection {
             sources,
             original_element: self.values.scalar(),
             original_value_count: self.values.len(),
-            has_holes: packing == Packing::Diagonals { has_holes: true },
+            has_holes: packing.has_holes(),
         })
     }
 }
@@ -197,6 +210,7 @@ impl PackingCandidate {
             PackingCandidate::Blocks(blocks) => {
                 Packing::Blocks { height: blocks.height as u32, width: blocks.width as u32 }
             }
+            PackingCandidate::PaddedBlocks(blocks) => Packing::PaddedBlocks { side: blocks.height as u32 },
             PackingCandidate::Diagonals(diagonals) => Packing::Diagonals { has_holes: diagonals.has_holes },
         }
     }
