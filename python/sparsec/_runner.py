@@ -2,7 +2,8 @@
 
 The compiler inspects and repacks a `static` operand, which pays off only over many calls. Python's callers pass all the
 arguments each time, so a `Runner` recognises the static arrays by identity, checks their contents against a copy, and
-prepares the kernel again only if they differ.
+prepares the kernel again only if they differ. Where that check would cost more than preparing gains, as it does for one
+product with a vector, the arrays are treated as any others.
 """
 
 import weakref
@@ -13,11 +14,15 @@ from typing import Any, NamedTuple
 from . import _native
 from ._libraries.gpu import Native, Stream, on_gpu, on_host
 
+# What it costs to read a byte of an array and of its copy from the outer caches.
+_COMPARED_BYTE_CYCLES = 0.25
+
 
 class _PreparedEntry(NamedTuple):
     """A kernel that has been prepared for one set of static arrays."""
 
-    prepared: _native.Prepared
+    # None if it does not pay.
+    prepared: _native.Prepared | None
     # Copies of the static operands, against which later calls are compared.
     operands: list[Native]
     # Weak references to the static arrays. Their callbacks drop this cache entry when an array is freed.
@@ -39,10 +44,10 @@ class Runner:
 
     def run(self, arrays: Sequence[Any], operands: Sequence[_native.Tensor]) -> list[_native.Tensor]:
         """Runs the kernel on `operands`, the native tensors that were read from the caller's `arrays`."""
-        if not self._static_indices:
+        prepared = self._prepared_for(arrays, operands) if self._static_indices else None
+        if prepared is None:
             return self.kernel.call(operands)
-        passed = [operand for index, operand in enumerate(operands) if index not in self._static_indices]
-        return self._prepared_for(arrays, operands).call(passed)
+        return prepared.call([operand for index, operand in enumerate(operands) if index not in self._static_indices])
 
     def run_on_gpu(
         self, arrays: Sequence[Any], operands: Sequence[Native], stream: Stream, allocators: Sequence[Any]
@@ -60,7 +65,7 @@ class Runner:
         prepared = self._prepared_for(arrays, operands) if is_prepared else None
         return self.kernel.call_on_gpu(operands, stream, allocators, prepared)
 
-    def _prepared_for(self, arrays: Sequence[Any], operands: Sequence[Native]) -> _native.Prepared:
+    def _prepared_for(self, arrays: Sequence[Any], operands: Sequence[Native]) -> _native.Prepared | None:
         # Numbers and lists take no weak reference, so nothing would drop their entries. They all use the key 0.
         key = tuple(id(arrays[index]) if type(arrays[index]).__weakrefoffset__ else 0 for index in self._static_indices)
         entry = self._prepared.get(key)
@@ -78,8 +83,16 @@ class Runner:
         entries = self._prepared
         watched = [arrays[index] for index, identity in zip(self._static_indices, key) if identity]
         weak_refs = [weakref.ref(array, lambda _: entries.pop(key, None)) for array in watched]
-        return _PreparedEntry(
-            self.kernel.prepare(list(map(on_host, arguments))),
-            [arguments[index] for index in self._static_indices],
-            weak_refs,
-        )
+        on_the_host = list(map(on_host, arguments))
+        prepared = self.kernel.prepare(on_the_host)
+        # A tensor that owns its memory shares it with its copy, and so is compared at no cost.
+        statics = [operands[index] for index in self._static_indices]
+        compared_bytes = sum(operand.bytes for operand in statics if getattr(operand, "borrowed_arrays", None))
+        if (
+            compared_bytes
+            and all(key)
+            and self.kernel.target in ("llvm", "cranelift")
+            and self.kernel.saved_cycles(prepared, on_the_host) < _COMPARED_BYTE_CYCLES * compared_bytes
+        ):
+            return _PreparedEntry(None, [], weak_refs)
+        return _PreparedEntry(prepared, [arguments[index] for index in self._static_indices], weak_refs)

@@ -121,6 +121,10 @@ impl PyKernel {
         })
     }
 
+    fn saved_cycles(&self, py: Python, prepared: &PyPrepared, arguments: TensorArguments) -> PyResult<f64> {
+        with_converted(py, &self.parameters, &arguments, |tensors| prepared.inner.saved_cycles(tensors))
+    }
+
     fn simulate(&self, py: Python, arguments: TensorArguments) -> PyResult<(Vec<PyTensor>, PyProfile)> {
         let (results, profile) =
             with_converted(py, &self.parameters, &arguments, |tensors| self.inner.simulate(tensors))?;

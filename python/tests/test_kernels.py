@@ -58,16 +58,29 @@ def test_bad_text_and_options():
         sparsec.jit(lambda a: a, static="w")
 
 
+def test_a_static_array_is_not_prepared_if_comparing_it_costs_more_than_that_gains():
+    product, a, x = sparsec.jit(lambda a, x: a @ x, static="a"), random_csr(400, 400), np.ones(400)
+    for operand, is_prepared in (a, False), (sparsec.asarray(a, copy=True), True):
+        np.testing.assert_allclose(product(operand, x), a @ x)
+        assert (product._last._runner._prepared[id(operand),].prepared is not None) == is_prepared
+    a.data[0] = 50
+    np.testing.assert_allclose(product(a, x), a @ x)
+
+
 def test_a_static_operand_is_prepared_once_until_it_changes_or_is_freed():
-    layer, x = sparsec.jit(lambda w, x: w @ x, static="w"), np.ones((40, 3))
+    layer, x = sparsec.jit(lambda w, x: np.sin(w) @ w @ w @ x + np.tanh(w) @ x, static="w"), np.ones((40, 3))
+
+    def expected(w):
+        return np.sin(w.toarray()) @ w @ w @ x + np.tanh(w) @ x
+
     first, second = random_csr(40, 40), random_csr(40, 40, seed=1)
     layer(first, x), layer(second, x)
     cache = layer._last._runner._prepared
     prepared = [entry.prepared for entry in cache.values()]
-    np.testing.assert_allclose(layer(first, x), first @ x)
-    assert len(cache) == 2 and [entry.prepared for entry in cache.values()] == prepared
+    np.testing.assert_allclose(layer(first, x), expected(first))
+    assert all(prepared) and len(cache) == 2 and [entry.prepared for entry in cache.values()] == prepared
     first.data[0] = 50
-    np.testing.assert_allclose(layer(first, x), first @ x)
+    np.testing.assert_allclose(layer(first, x), expected(first))
     del first, second
     gc.collect()
     assert not cache

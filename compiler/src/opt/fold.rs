@@ -174,6 +174,13 @@ fn fold_index_arithmetic(builder: &mut Builder, opcode: Opcode, left: Value, rig
         {
             (Some(remaining), left.wrapping_add(right))
         }
+        (Opcode::Add, Some(first), Some(second))
+            if let Some(((base, factor), other)) =
+                as_multiple(builder.function(), first).zip(as_multiple(builder.function(), second))
+                && other == (base, factor.wrapping_neg()) =>
+        {
+            (None, left.wrapping_add(right))
+        }
         (Opcode::Add, Some(first), Some(second)) => (Some(builder.add(first, second)), left.wrapping_add(right)),
         (Opcode::Add, ..) => (left_base.or(right_base), left.wrapping_add(right)),
         (Opcode::Sub, ..)

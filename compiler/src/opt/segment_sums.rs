@@ -13,8 +13,8 @@
 //! The additions keep their order, and the ids may be in any.
 
 use sparsec_dialects::{
-    Builder, ForOp, Function, IfOp, LoadOp, MemoryAccess, OpData, Opcode, Predicate, Region, Rewrite, Rewriter, StoreOp,
-    Type, Value, Values,
+    Builder, ForOp, Function, IfOp, LoadOp, MemoryAccess, OpData, Opcode, Predicate, Region, Rewrite, Rewriter,
+    StoreOp, Type, Value, Values,
 };
 
 use crate::target::Machine;
@@ -26,7 +26,8 @@ const LEAST_VECTORS: usize = 2;
 const NONE_HELD: i64 = -1;
 
 pub fn run(function: &Function, machine: &Machine) -> Function {
-    let mut pass = SegmentKeeper { rewriter: Rewriter::new(function), most_vectors: machine.vectors().registers as usize / 2 };
+    let mut pass =
+        SegmentKeeper { rewriter: Rewriter::new(function), most_vectors: machine.vectors().registers as usize / 2 };
     pass.body();
     pass.rewriter.finish()
 }
@@ -56,10 +57,13 @@ impl UpdatedRow {
     fn of(function: &Function, body: Region) -> Option<UpdatedRow> {
         let (mut accesses, mut is_simple) = (Vec::new(), true);
         function.walk(body, &mut |op| match op.opcode {
-            Opcode::Load | Opcode::Store => accesses.push((op.opcode, op.cast::<MemoryAccess>(), function.ty(op.accessed_value()))),
+            Opcode::Load | Opcode::Store => {
+                accesses.push((op.opcode, op.cast::<MemoryAccess>(), function.ty(op.accessed_value())))
+            }
             opcode => is_simple &= opcode.is_pure() || matches!(opcode, Opcode::Prefetch | Opcode::If),
         });
-        let &(_, MemoryAccess { buffer, index: position, .. }, ty) = accesses.iter().find(|access| access.0 == Opcode::Store)?;
+        let &(_, MemoryAccess { buffer, index: position, .. }, ty) =
+            accesses.iter().find(|access| access.0 == Opcode::Store)?;
         accesses.retain(|(opcode, access, _)| *opcode == Opcode::Store || access.buffer == buffer);
         let is_in_the_row = |(_, access, accessed): &(Opcode, MemoryAccess, &Type)| {
             (access.buffer, access.index, *accessed) == (buffer, position, ty)
@@ -67,7 +71,8 @@ impl UpdatedRow {
                 && access.part.is_none()
                 && access.offset % i64::from(ty.lanes()) == 0
         };
-        let offsets_of = |wanted| Vec::from_iter(accesses.iter().filter(|access| access.0 == wanted).map(|access| access.1.offset));
+        let offsets_of =
+            |wanted| Vec::from_iter(accesses.iter().filter(|access| access.0 == wanted).map(|access| access.1.offset));
         let offsets = offsets_of(Opcode::Store);
         let fits = is_simple
             && ty.lanes() > 1
@@ -115,9 +120,9 @@ fn updates_together(function: &Function, region: Region, row: &UpdatedRow) -> bo
     let accesses = ops().filter(|op| is_access_to(op, row)).count();
     accesses == 2 * row.offsets.len()
         || accesses == 0
-            && ops().filter_map(|op| op.dyn_cast::<IfOp>().filter(|_| op.results.is_empty())).any(|branch| {
-                function[branch.otherwise].ops.is_empty() && updates_together(function, branch.then, row)
-            })
+            && ops()
+                .filter_map(|op| op.dyn_cast::<IfOp>().filter(|_| op.results.is_empty()))
+                .any(|branch| function[branch.otherwise].ops.is_empty() && updates_together(function, branch.then, row))
 }
 
 fn is_access_to(op: &OpData, row: &UpdatedRow) -> bool {
@@ -155,11 +160,13 @@ impl<'a> SegmentKeeper<'a> {
                 continue;
             }
             if !std::mem::replace(&mut is_current, true) {
-                let ([buffer, position], builder) = (self.rewriter.get_each([row.buffer, row.position]), &mut self.rewriter.builder);
+                let ([buffer, position], builder) =
+                    (self.rewriter.get_each([row.buffer, row.position]), &mut self.rewriter.builder);
                 let has_moved = builder.compare(Predicate::NotEqual, position, held[count]);
                 *held = builder.when(has_moved, &held[..count], |builder| {
                     write_back(builder, buffer, row, held);
-                    let load = |&offset| builder.value(LoadOp { offset, ..LoadOp::new(buffer, position) }, row.ty.clone());
+                    let load =
+                        |&offset| builder.value(LoadOp { offset, ..LoadOp::new(buffer, position) }, row.ty.clone());
                     row.offsets.iter().map(load).collect()
                 });
                 held.push(position);

@@ -22,8 +22,8 @@
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 use sparsec_dialects::{
-    Builder, ForAttributes, ForOp, Function, OpData, OpKind, Opcode, Reduction, Region, Rewrite, Rewriter, Scalar, Type, Value,
-    Values,
+    Builder, ForAttributes, ForOp, Function, OpData, OpKind, Opcode, Reduction, Region, Rewrite, Rewriter, Scalar,
+    Type, Value, Values,
 };
 
 use crate::analysis::dependence::{Varying, carried_reductions};
@@ -75,7 +75,10 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
         let results = match trip_count(self.rewriter.builder.function(), lower, upper, step) {
             // The terms of a short scalar sum are added up before they join a running total, which then waits for only one
             // addition. A tile of vectors has enough totals to hide that wait.
-            Some(trips @ 2..) if trips <= copies && let Some(total) = self.running_total(source) => {
+            Some(trips @ 2..)
+                if trips <= copies
+                    && let Some(total) = self.running_total(source) =>
+            {
                 let element = self.rewriter.builder.ty(total).element();
                 let nothing = self.rewriter.builder.float(-0.0, element);
                 let terms = self.emit_in_sequence(source, lower, trips, &[nothing]);
@@ -104,7 +107,8 @@ impl<'a> Unroller<'a> {
         let (old, &[total]) = (self.rewriter.source, op.carried) else { return None };
         let is_a_sum = carried_reductions(old, op)?[0].reduction == Reduction::Sum;
         let is_scalar = old.ty(total).as_scalar().is_some_and(Scalar::is_float);
-        (self.machine.is_a_real_cpu() && is_a_sum && is_scalar && old.constant(total).is_none()).then(|| self.rewriter.get(total))
+        (self.machine.is_a_real_cpu() && is_a_sum && is_scalar && old.constant(total).is_none())
+            .then(|| self.rewriter.get(total))
     }
 
     /// Emits the loop `op` without unrolling, with these bounds and initial loop-carried values.

@@ -350,6 +350,7 @@ impl Planner<'_> {
     /// the index widths of a sparse result are settled. Returns its result, which is a new variable if that changed its
     /// type.
     fn emit(&mut self, statement: Statement, chosen: Candidate) -> TensorVar {
+        let statement = self.scatter_through_buckets(&statement, &chosen).unwrap_or(statement);
         let is_static = self.is_static(&statement);
         let mut statement = self.with_cache_hints(statement);
         statement.is_range_checked = self.is_range_checked;

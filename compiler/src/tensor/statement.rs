@@ -244,7 +244,9 @@ impl Statement {
         let Some(parents) = self.result.ty.encoding.counted_levels() else { return false };
         let (levels, mut visited) = (self.level_indices(), Loop::indices(&self.loops));
         visited.retain(|index| !levels[..parents].contains(index) || levels[parents..].contains(index));
-        let is_blocked = self.loops.iter().any(|entry| matches!(entry.role, LoopRole::Block { .. }));
+        // Each parent lies within one block of its own index, so only other blocks would disturb its order.
+        let is_blocked = |entry: &Loop| matches!(entry.role, LoopRole::Block { .. }) && visited.contains(&entry.index);
+        let is_blocked = self.loops.iter().any(is_blocked);
         visited == levels[parents..] && !is_blocked && self.is_repeatable()
     }
 
@@ -357,7 +359,8 @@ impl Program {
         };
         let sharers =
             statements().filter_map(|statement| Some([statement.pattern_source.as_ref()?, &statement.result]));
-        let sharers = sharers.filter(|[source, result]| !source.ty.encoding.has_the_dense_blocks_of(&result.ty.encoding));
+        let sharers =
+            sharers.filter(|[source, result]| !source.ty.encoding.has_the_dense_blocks_of(&result.ty.encoding));
         let tensors = self.params.iter().chain(statements().map(|statement| &statement.result));
         let mut faulty =
             tensors.filter(has_diagonals).chain(sharers.flatten().filter(|tensor| !tensor.ty.encoding.is_plain()));

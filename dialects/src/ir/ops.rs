@@ -369,6 +369,8 @@ operations! {
             "unroll" unroll: i64 = 1, in FACTORS;
             /// Prefetches the level's arrays this many positions ahead.
             "readahead" readahead: Option<i64> = None, in FACTORS;
+            /// Visits a coordinate that the level repeats once for each of its positions, and not once for the run.
+            "entries" splits_runs: bool = false;
             "by" reduction: Reduction = Reduction::Sum;
             "ways" gpu_threads: Option<i64> = None, in GPU_THREADS;
             "joins" joins_previous: bool = false;
@@ -407,7 +409,8 @@ operations! {
             /// Whether GPU threads may count under one parent at the same time. The positions must have 64 bits.
             "atomic" is_atomic: bool = false;
         ] {}
-        /// Prefetches where `sparse.place` will put the next entry under these coordinates of the leading dense levels.
+        /// Prefetches the next cache lines that `sparse.place` will fill under these coordinates of the leading dense
+        /// levels.
         SparsePrefetchPlace(SparsePrefetchPlaceOp<'a>) "sparse.prefetch_place" Writes
         (builder: Value, coordinates: &'a [Value]) [] {}
         /// The second step of assembly by counting: allocates room for the entries counted, and gives the updated

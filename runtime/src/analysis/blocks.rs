@@ -46,7 +46,9 @@ pub fn nearly_full_blocks(pattern: &RowPattern) -> Result<Option<StoredBlocks>> 
         (8, count_occupied_blocks::<8>(pattern)?),
         (16, count_occupied_blocks::<16>(pattern)?),
     ];
-    let nearly_full = counts.into_iter().filter(|(side, count)| LEAST_FILL * (count * side * side) as f64 <= pattern.entry_count() as f64);
+    let nearly_full = counts
+        .into_iter()
+        .filter(|(side, count)| LEAST_FILL * (count * side * side) as f64 <= pattern.entry_count() as f64);
     let cheapest = nearly_full.min_by_key(|(side, count)| count * (side * side + VALUES_PER_VISIT));
     Ok(cheapest.map(|(side, count)| StoredBlocks { height: side, width: side, count }))
 }

@@ -68,6 +68,17 @@ impl Kernel {
         Ok(inspection.transpose()?.flatten().filter(|inspection| !inspection.packings().is_empty()))
     }
 
+    /// The planner's estimate for a call with these sizes and operands.
+    pub(crate) fn estimated_cycles(
+        &self,
+        sizes: &[u64],
+        operands: &[OperandSummary],
+        static_work: StaticWork,
+    ) -> Result<f64, Error> {
+        let key = self.key(sizes, operands, DegreeClasses::default(), static_work);
+        Ok(self.pipeline.plan(self.specialize_with(&key, &self.schedule_without_loops())?)?.cycles)
+    }
+
     /// Returns the summary of the operand at `param_index` in the packing that gives the cheapest plan. If no packing
     /// pays, returns its summary unchanged.
     pub(crate) fn cheapest_packing(
@@ -80,8 +91,7 @@ impl Kernel {
         let (unpacked, mut operands) = (operands[param_index], operands.to_vec());
         let mut cycles = |operand| {
             operands[param_index] = operand;
-            let key = self.key(sizes, &operands, DegreeClasses::default(), StaticWork::InSetup);
-            Ok::<_, Error>(self.pipeline.plan(self.specialize_with(&key, &self.schedule_without_loops())?)?.cycles)
+            self.estimated_cycles(sizes, &operands, StaticWork::InSetup)
         };
         let mut best = (MAX_COST_RATIO * cycles(unpacked)?, unpacked);
         for (packing, entries, encoding) in inspection.packings() {

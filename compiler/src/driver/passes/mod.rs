@@ -9,7 +9,8 @@ pub use self::manager::{PassManager, PassObserver};
 use crate::lower::tile::{expand_matmul, matrix_unit, round_sums};
 use crate::lower::{expand_complex, expand_dots, expand_functions, gpu, insert_polls, levels, outline, sparsify};
 use crate::opt::{
-    cse, dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, merge_lane_reductions, segment_sums, transpose, unroll, vectorize,
+    cse, dce, factor_long_sums, fold, forward_stores, fuse_multiply_add, licm, merge_lane_reductions, segment_sums,
+    transpose, unroll, vectorize,
 };
 use crate::planner;
 use crate::target::Machine;

@@ -20,6 +20,7 @@ use super::assembly::{require_count_fits, store_coordinate};
 use super::memory::{load_index, store_value};
 use super::prefix_sum::PrefixSum;
 use super::storage::LoweredTensor;
+use crate::target::CACHE_LINE;
 
 /// Returns the tensor's one compressed level, and that level's array of positions.
 fn compressed_level(storage: &LoweredTensor) -> (usize, Value) {
@@ -86,8 +87,11 @@ impl LevelLowering<'_> {
         let builder = self.builder();
         let [positions, after_parent] = position_after_parent(builder, &storage, &coordinates);
         let position = load_index(builder, positions, after_parent);
-        for array in [ArrayKind::Coordinates(compressed_level(&storage).0), ArrayKind::Values] {
-            builder.effect(PrefetchOp::new(storage.array(array), position));
+        for &array in &storage.parts
+            [storage.slot(ArrayKind::Coordinates(compressed_level(&storage).0))..=storage.slot(ArrayKind::Values)]
+        {
+            let offset = (CACHE_LINE / builder.ty(array).element().bytes() as u64) as i64;
+            builder.effect(PrefetchOp { offset, ..PrefetchOp::new(array, position) });
         }
         Values::new()
     }

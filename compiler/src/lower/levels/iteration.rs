@@ -123,7 +123,9 @@ impl<'a> LevelLowering<'a> {
             let coordinate = storage.coordinate(this.builder(), level, position);
             // On a GPU, every thread that shares a run would repeat a linear scan of it, so its end is found by a
             // search.
-            let run_end = if this.is_for_gpu() && storage.ty.encoding.has_runs(level) {
+            let run_end = if op.splits_runs {
+                this.builder().offset(position, 1)
+            } else if this.is_for_gpu() && storage.ty.encoding.has_runs(level) {
                 let next = this.builder().offset(coordinate, 1);
                 storage.gallop(this.builder(), level, [position, end], next)
             } else {
@@ -131,7 +133,7 @@ impl<'a> LevelLowering<'a> {
             };
             (run_end, this.inline(op.body, &[&[coordinate, position, run_end], carried].concat()))
         };
-        if !storage.ty.encoding.has_runs(level) {
+        if op.splits_runs || !storage.ty.encoding.has_runs(level) {
             let (position, current) = self.builder().open_for(carried);
             let (_, next) = emit_iteration(self, position, &current);
             let SparseIterateOp { lanes, unroll, reduction, gpu_threads, joins_previous, long_sum_threshold, .. } = op;

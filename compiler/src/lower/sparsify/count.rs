@@ -12,12 +12,15 @@
 
 use std::sync::Arc;
 
-use sparsec_dialects::{IndexWidth, LoopRole, OpKind, Opcode, SparseBeginOp, SparseFinishOp, TensorType, Type, Value};
+use sparsec_dialects::{
+    IndexWidth, LoopRole, OpKind, Opcode, Part, SparseBeginOp, SparseFinishOp, SparsePrefetchPlaceOp, TensorType, Type,
+    Value,
+};
 
 use super::Sparsifier;
 use super::entries::serial_schedule;
 use super::scope::LoopScope;
-use crate::tensor::{Loop, Statement, TensorVar};
+use crate::tensor::{Access, Loop, Statement, TensorVar};
 
 /// What one of the two passes does with each entry.
 struct AssemblyPass {
@@ -70,12 +73,19 @@ impl Sparsifier {
 
     fn emit_pass(&mut self, statement: &Statement, loops: &[Loop], pass: &AssemblyPass) {
         let body = &statement.body;
-        let scope = LoopScope::for_body(&mut self.builder, body, None);
+        let splits_runs = !self.is_for_gpu && statement.copied_access().is_some_and(Access::has_distinct_indices);
+        let scope = LoopScope { splits_runs, ..LoopScope::for_body(&mut self.builder, body, None) };
         self.enter_scope(body, scope, &[], &|this, scope, _| {
             this.emit_loops(loops, body, scope, &[], &|this, scope, _| {
                 let coordinates = this.result_coordinates(statement, 0..pass.levels, scope);
-                if pass.kind.opcode() == Opcode::SparsePlace {
-                    this.prefetch_place(statement, pass.builder, coordinates[0], scope);
+                // The ranges of a bucketed result fill side by side, in more streams than the hardware follows.
+                let levels = statement.result.ty.encoding.levels();
+                if pass.kind.opcode() == Opcode::SparsePlace
+                    && levels[0].part != Part::Whole
+                    && levels[1].has_positions()
+                    && !this.is_for_gpu
+                {
+                    this.builder.effect(SparsePrefetchPlaceOp::new(pass.builder, &coordinates[..1]));
                 }
                 this.add_entry(pass.kind.clone(), &[], pass.builder, body, &coordinates, scope)
             })

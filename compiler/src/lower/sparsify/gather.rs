@@ -74,21 +74,30 @@ impl Sparsifier {
     pub fn check_gather(&mut self, check @ Check { gather, location, .. }: &Check) {
         self.builder.location = *location;
         let (access, element) = (&gather.access, gather.access.tensor.ty.element);
-        let is_scanned = gather.mode == GatherMode::Checked && access.subscripts.len() == 1 && access.has_distinct_indices();
+        let is_scanned =
+            gather.mode == GatherMode::Checked && access.subscripts.len() == 1 && access.has_distinct_indices();
         if self.is_for_gpu || !is_scanned || !matches!(element, Scalar::I32 | Scalar::I64) {
             return self.find_a_bad_integer(check);
         }
         // A loop that can fail cannot be vectorised, so one that cannot comes first, and finds the extremes.
         let role = LoopRole::Visit { lanes: SCANNED_BYTES / element.bytes() as u32, unroll: 1 };
-        let (loops, zero) = ([Loop { index: access.indices().remove(0), role }], self.builder.constant(0, element.into()));
+        let (loops, zero) =
+            ([Loop { index: access.indices().remove(0), role }], self.builder.constant(0, element.into()));
         let everywhere = Expr::Literal(Number::ONE, Scalar::Bool);
-        let extremes = self.emit_loops(&loops, &everywhere, &LoopScope::default(), &[zero; 2], &|this, scope, so_far| {
-            let integer = this.load_element(access, scope);
-            [Opcode::Min, Opcode::Max].iter().zip(so_far).map(|(&opcode, &extreme)| this.builder.arith(opcode, &[extreme, integer])).collect()
-        });
+        let extremes =
+            self.emit_loops(&loops, &everywhere, &LoopScope::default(), &[zero; 2], &|this, scope, so_far| {
+                let integer = this.load_element(access, scope);
+                [Opcode::Min, Opcode::Max]
+                    .iter()
+                    .zip(so_far)
+                    .map(|(&opcode, &extreme)| this.builder.arith(opcode, &[extreme, integer]))
+                    .collect()
+            });
         let (size, builder) = (self.size(&gather.size), &mut self.builder);
-        let ([least, greatest], lowest) = ([0, 1].map(|side| builder.cast(extremes[side], Scalar::Index)), builder.arith(Opcode::Neg, &[size]));
-        let faults = [builder.compare(Predicate::Less, least, lowest), builder.compare(Predicate::LessOrEqual, size, greatest)];
+        let ([least, greatest], lowest) =
+            ([0, 1].map(|side| builder.cast(extremes[side], Scalar::Index)), builder.arith(Opcode::Neg, &[size]));
+        let faults =
+            [builder.compare(Predicate::Less, least, lowest), builder.compare(Predicate::LessOrEqual, size, greatest)];
         let may_fail = builder.arith(Opcode::Or, &faults);
         builder.open();
         self.find_a_bad_integer(check);

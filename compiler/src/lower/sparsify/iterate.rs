@@ -193,6 +193,8 @@ impl Sparsifier {
         let readahead =
             scope.readaheads.iter().find(|(hinted, _)| hinted == index).map(|&(_, distance)| distance.into());
         let attributes = self.loop_attributes(space, scope, carried);
+        let has_runs = |&id: &usize| scope.cursors[id].access.tensor.ty.encoding.has_runs(scope.cursors[id].level);
+        let splits_runs = scope.splits_runs && iterated.iter().any(has_runs);
 
         // Prefetching needs the coordinate of a later iteration, which co-iteration cannot predict.
         let can_look_ahead = match part {
@@ -250,6 +252,7 @@ impl Sparsifier {
                     lanes,
                     unroll,
                     readahead,
+                    splits_runs,
                     reduction,
                     gpu_threads,
                     joins_previous,

@@ -12,14 +12,12 @@
 //! It also covers the dense blocks under a sparse level, and *strips*: the narrow range of columns that a tiled loop
 //! reads from each row of a dense tensor.
 
-use sparsec_dialects::{
-    Dim, Level, Opcode, Part, SparseCoordinateOp, SparsePrefetchOp, SparsePrefetchPlaceOp, Type, Value,
-};
+use sparsec_dialects::{Dim, Level, Opcode, Part, SparseCoordinateOp, SparsePrefetchOp, Type, Value};
 
 use super::Sparsifier;
 use super::scope::{CoordinateShift, Cursor, Lookahead, LoopScope};
 use crate::target::CACHE_LINE;
-use crate::tensor::{Access, Indexed, Statement, Subscript};
+use crate::tensor::{Access, Indexed, Subscript};
 
 /// The most cache lines of one dense block that are prefetched.
 const MAX_LINES: u64 = 32;
@@ -88,21 +86,6 @@ impl Sparsifier {
         for line in 0..length.div_ceil(values_per_line).min(MAX_LINES) {
             let position = self.builder.offset(first, (line * values_per_line) as i64);
             self.builder.effect(SparsePrefetchOp::new(tensor, position));
-        }
-    }
-
-    /// If a loop over whole coordinates looks ahead along the rows of the statement's result, prefetches the place in
-    /// `builder` of the later entry. `row` is that of the current one.
-    pub fn prefetch_place(&mut self, statement: &Statement, builder: Value, row: Value, scope: &LoopScope) {
-        let (encoding, rows) = (&statement.result.ty.encoding, &statement.level_indices()[0]);
-        let shift =
-            scope.lookaheads.iter().find(|lookahead| lookahead.index == *rows).and_then(|lookahead| lookahead.shift);
-        if let Some(CoordinateShift { difference, sparse_part: Some(Part::Whole) }) = shift
-            && encoding.is_plain()
-            && encoding.counted_levels() == Some(1)
-        {
-            let later_row = self.builder.add(row, difference);
-            self.builder.effect(SparsePrefetchPlaceOp::new(builder, &[later_row]));
         }
     }
 

@@ -140,6 +140,8 @@ pub struct LoopScope<'a> {
     pub readaheads: Vec<(IndexVar, u32)>,
     /// The index whose loop should skip the entries that lead to an empty row.
     pub filtered: Option<IndexVar>,
+    /// Whether the loops only pass on the entries of one tensor, so that they need not find where a run ends.
+    pub splits_runs: bool,
     /// The GPU attributes that the next loop over each index should get.
     pub gpu_requests: Vec<(IndexVar, ForAttributes)>,
     /// The reduction whose total the inner loops carry, if there is one and it can be divided among GPU threads.

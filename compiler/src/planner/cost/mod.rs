@@ -260,7 +260,12 @@ impl CostModel<'_> {
                     * (timings.iteration
                         + lengths.iter().map(|length| (length + 2.0).log2() * timings.merge_step).sum::<f64>());
                 context.runs *= trips.min(1.0);
-                context.enclosing.push(EnclosingLoop { index: index.clone(), trips: trips.min(1.0), covers: 1.0, is_a_visit: true });
+                context.enclosing.push(EnclosingLoop {
+                    index: index.clone(),
+                    trips: trips.min(1.0),
+                    covers: 1.0,
+                    is_a_visit: true,
+                });
                 continue;
             }
             // In a cache tile, both ends of the tile are found by binary search, unless the level is stored in blocks

@@ -187,7 +187,8 @@ pub fn explain(plan: &Plan, prepared: &FxHashSet<TensorVar>) -> String {
     // The plan's cycles are those of the search's winners, which a given schedule may have replaced.
     let extra_cycles = |chosen: &Candidate| chosen.runner_up.as_ref().map(|loser| (chosen.cost - loser.cost).max(0.0));
     let statements = plan.program.steps.iter().filter_map(Step::as_statement);
-    let overruled_cycles: f64 = statements.filter_map(|statement| extra_cycles(plan.chosen.get(&statement.result)?)).sum();
+    let overruled_cycles: f64 =
+        statements.filter_map(|statement| extra_cycles(plan.chosen.get(&statement.result)?)).sum();
     text + &format!(
         "in all: about {} a call, {} of temporaries{prepared_note}\n",
         format_quantity(plan.cycles + overruled_cycles, "cycles"),

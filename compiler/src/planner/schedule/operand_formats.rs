@@ -153,11 +153,9 @@ impl Planner<'_> {
         };
         let is_merged = |index: &IndexVar| {
             access.steps_through(index)
-                && statement
-                    .body
-                    .accesses()
-                    .iter()
-                    .any(|other| *other != access && !other.is_dense() && other.uses(index) && !has_the_same_blocks(other))
+                && statement.body.accesses().iter().any(|other| {
+                    *other != access && !other.is_dense() && other.uses(index) && !has_the_same_blocks(other)
+                })
         };
         // A format such as COO repeats a row's coordinate for each entry, and a loop must scan for the end of each such
         // run. That is not worth doing more than once.

@@ -13,11 +13,11 @@
 //! - `Readahead` asks early for the coordinates and values of a sparse operand that comes from main memory.
 //! - Streaming stores write a large result that the kernel does not read again, without evicting the operands.
 
-use sparsec_dialects::{Assembly, Dim, Level, LoopRole, Part};
+use sparsec_dialects::{Dim, Level, LoopRole, Part};
 
 use crate::planner::schedule::loops::is_contiguous_along;
 use crate::planner::{Optimisation, Planner};
-use crate::target::{CACHE_LINE, CacheHints};
+use crate::target::CacheHints;
 use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Statement};
 
 /// How many bytes of scattered rows or blocks should be on their way at once.
@@ -34,9 +34,6 @@ const LEAST_BLOCK_BYTES: f64 = 32.0;
 /// The prefetch distance down a strip, in rows. A statement that only copies uses the longer distance.
 const STRIPS_AHEAD: u32 = 8;
 const COPIED_STRIPS_AHEAD: u32 = 16;
-
-/// The prefetch distance for the places of scattered entries, in entries.
-const PLACES_AHEAD: u32 = 32;
 
 /// How many positions ahead a sparse operand that comes from main memory is read.
 const POSITIONS_AHEAD: u32 = 384;
@@ -70,7 +67,6 @@ impl Planner<'_> {
             let tiled: Vec<IndexVar> = blocks.map(|scheduled| scheduled.index.clone()).collect();
             statement.loops = self.with_prefetches(&statement.loops, &statement.body, &tiled);
             self.prefetch_strips(&mut statement, &tiled);
-            self.prefetch_places(&mut statement);
             statement.body = self.with_inner_prefetches(&statement.body, &tiled);
         }
         if self.guidance.allows(Optimisation::Bitmaps) {
@@ -160,26 +156,6 @@ impl Planner<'_> {
         }
     }
 
-    /// Adds a prefetch to a loop over entries that scatters them among the rows of a large result, as a transposition does.
-    fn prefetch_places(&mut self, statement: &mut Statement) {
-        let Some(Loop { index, role: LoopRole::Visit { lanes: 1, .. } }) = statement.loops.last().cloned() else {
-            return;
-        };
-        let is_prefetched =
-            |scheduled: &Loop| scheduled.index == index && matches!(scheduled.role, LoopRole::Prefetch { .. });
-        let scatters = statement.assembly == Assembly::Counted
-            && statement.level_indices().first() == Some(&index)
-            && !statement.loops.iter().any(is_prefetched);
-        // Each row is filling one cache line of its coordinates and one of its values.
-        let open_bytes = 2.0 * self.estimates.size(&index.size) * CACHE_LINE as f64;
-        if scatters
-            && self.guidance.decide(self.are_hints_cheap() && open_bytes > self.machine.caches().l2_bytes as f64)
-        {
-            let prefetch = Loop { index, role: LoopRole::Prefetch { distance: PLACES_AHEAD } };
-            statement.loops.insert(statement.loops.len() - 1, prefetch);
-        }
-    }
-
     /// `expr` with prefetches added to the loops of each of its reductions.
     fn with_inner_prefetches(&mut self, expr: &Expr, tiled: &[IndexVar]) -> Expr {
         match expr.map_children(|child| self.with_inner_prefetches(child, tiled)) {
@@ -264,7 +240,8 @@ impl Planner<'_> {
         };
         let pays = bytes >= least_tensor_bytes as f64 && bytes_per_row <= MAX_PREFETCHED_ROW_BYTES;
         // Main memory is about twice as far away as the last cache.
-        let bytes_ahead = if bytes > 4.0 * self.machine.caches().l3_bytes as f64 { 2.0 * BYTES_AHEAD } else { BYTES_AHEAD };
+        let bytes_ahead =
+            if bytes > 4.0 * self.machine.caches().l3_bytes as f64 { 2.0 * BYTES_AHEAD } else { BYTES_AHEAD };
         self.guidance.decide(pays).then(|| (bytes_ahead / bytes_per_row).clamp(ROWS_AHEAD[0], ROWS_AHEAD[1]) as u32)
     }
 }

@@ -76,7 +76,8 @@ impl Planner<'_> {
             self.largest_reread_access(untiled, |access, _| access.uses(index) && access.indices().len() > 1)?;
         // Panels of equal width leave no nearly empty one at the end.
         let all_vectors = (self.estimates.size(&index.size) / f64::from(*lanes)).ceil() as u32;
-        let vectors = if self.machine.is_a_real_cpu() { all_vectors.div_ceil(all_vectors.div_ceil(vectors)) } else { vectors };
+        let vectors =
+            if self.machine.is_a_real_cpu() { all_vectors.div_ceil(all_vectors.div_ceil(vectors)) } else { vectors };
         let width = lanes * vectors;
         let fits = untiled.body.loop_depth() as u32 * vectors <= self.machine.vectors().registers / 2;
         let is_dense = entry_patterns(&untiled.body, index).is_empty();

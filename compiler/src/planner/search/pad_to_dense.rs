@@ -37,7 +37,9 @@ pub fn as_read(factor: &Expr) -> Option<&Access> {
 /// `factor` with no test, if it is a read that takes a stored 0 for an absent entry, as in a packing with holes.
 fn with_holes_filled(factor: &Expr) -> Option<Expr> {
     match factor {
-        Expr::Apply(Operator::Without(Number::ZERO), operands) if operands[0].fill() == Fill::ZERO => Some(operands[0].clone()),
+        Expr::Apply(Operator::Without(Number::ZERO), operands) if operands[0].fill() == Fill::ZERO => {
+            Some(operands[0].clone())
+        }
         Expr::Apply(Operator::Cast(to), operands) => Some(with_holes_filled(&operands[0])?.cast(*to)),
         _ => None,
     }

@@ -185,7 +185,9 @@ impl Planner<'_> {
         let accumulators = |rows: u32| (registers / 2 / depth / rows).clamp(1, ACCUMULATORS);
         let (tile_rows, max_vectors) = match (rows, depth) {
             // The outer loop is a sum. Unrolling it adds several terms for each load and store of the result.
-            (Some(rows), 0) if !plain.indices.contains(rows) && !self.scatters_rows(plain, rows) => (ROWS_PER_TILE, ACCUMULATORS / ROWS_PER_TILE),
+            (Some(rows), 0) if !plain.indices.contains(rows) && !self.scatters_rows(plain, rows) => {
+                (ROWS_PER_TILE, ACCUMULATORS / ROWS_PER_TILE)
+            }
             (Some(rows), 0) if is_gathered(body, rows) && vectors > ACCUMULATORS => (GATHERED_ROWS, STREAMED_VECTORS),
             (_, 0) => (1, if is_fixed { ACCUMULATORS } else { STREAMED_VECTORS }),
             (Some(rows), _)

@@ -38,9 +38,7 @@ pub fn run(function: &Function, param_index: usize, packing: Packing) -> Result<
     let read = |access: &Access| {
         let mut repacked_access = Access { tensor: repacked.clone(), ..access.clone() };
         match packing {
-            _ if packing.has_holes() => {
-                Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(repacked_access)])
-            }
+            _ if packing.has_holes() => Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(repacked_access)]),
             Packing::SortedRows => {
                 let is_long = repacked_access.subscripts[0].any_index(&mut |index| index.sum_facts.is_long);
                 let row = [IndexVar::new("row", height.clone()).with_sum_facts(SumFacts {

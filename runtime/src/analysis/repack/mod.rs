@@ -165,7 +165,9 @@ impl Inspection {
                 row_order: None,
             },
             Some(PackingCandidate::SortedRows) => sorted_rows::lay_out(pattern)?,
-            Some(PackingCandidate::Blocks(blocks) | PackingCandidate::PaddedBlocks(blocks)) => blocks::lay_out(pattern, blocks)?,
+            Some(PackingCandidate::Blocks(blocks) | PackingCandidate::PaddedBlocks(blocks)) => {
+                blocks::lay_out(pattern, blocks)?
+            }
             Some(PackingCandidate::Diagonals(diagonals)) => diagonals.lay_out(pattern)?,
             None => return Err(Error::data(format!("the packing {packing:?} does not suit this matrix"))),
         };

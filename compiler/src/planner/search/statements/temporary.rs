@@ -129,7 +129,8 @@ impl Planner<'_> {
     /// entry to fill a vector, as with the heads of attention. With a pattern of its own, vectors run along its rows.
     fn would_lose_vectors(&self, source: &Access, leading: &[IndexVar], indices: &[IndexVar]) -> bool {
         let others = Vec::from_iter(indices.iter().filter(|index| !source.uses(index)).cloned());
-        let (per_entry, lanes) = (self.estimates.points_of(&others), f64::from(self.machine.vectors().widest_bytes / 4));
+        let (per_entry, lanes) =
+            (self.estimates.points_of(&others), f64::from(self.machine.vectors().widest_bytes / 4));
         let rows = leading.split_last().map_or(1.0, |(_, outer)| self.estimates.points_of(outer));
         self.machine.is_a_real_cpu()
             && 1.0 < per_entry
@@ -157,12 +158,14 @@ impl Planner<'_> {
                 indices.sort_by_key(|index| leading.iter().position(|leader| leader == index).unwrap_or(depth));
                 let shared = source_type.encoding.levels()[..depth].iter().enumerate();
                 let dense = (depth..indices.len()).map(|dimension| Level::new(dimension, LevelKind::Dense));
-                let within_blocks = source_type.encoding.levels().iter().filter(|level| matches!(level.part, Part::Remainder(_)));
+                let within_blocks =
+                    source_type.encoding.levels().iter().filter(|level| matches!(level.part, Part::Remainder(_)));
                 let within_blocks = within_blocks.map(|level| {
                     let dimension = leading.iter().position(|index| source.subscripts[level.dimension].is(index));
                     Level { dimension: dimension.expect("its blocks are among the leading levels"), ..*level }
                 });
-                let levels = shared.map(|(dimension, level)| Level { dimension, ..*level }).chain(dense).chain(within_blocks);
+                let levels =
+                    shared.map(|(dimension, level)| Level { dimension, ..*level }).chain(dense).chain(within_blocks);
                 ty.shape = indices.iter().map(|index| index.size.clone()).collect();
                 ty.encoding = Encoding::new(levels).expect("dense levels can follow any others");
             }
