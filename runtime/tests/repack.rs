@@ -43,7 +43,7 @@ fn formats() -> Vec<Encoding> {
 /// The entries that a packed matrix represents, without its holes and at the original's coordinates.
 fn represented_entries(repacked: &Repacked, packing: Packing) -> BTreeMap<Vec<u64>, f64> {
     let mut entries = stored(&repacked.tensor);
-    if packing == (Packing::Diagonals { has_holes: true }) {
+    if packing.has_holes() {
         entries.retain(|_, value| *value != 0.0);
     }
     assert_eq!(repacked.rows.is_some(), packing == Packing::SortedRows);
@@ -74,6 +74,13 @@ fn check_packings(tensor: &Tensor) {
     }
 }
 
+/// The side of the cheapest square blocks that are at least three quarters full. A visit costs as much as four values.
+fn nearly_full_side(cells: &Cells) -> Option<usize> {
+    let count = |side: usize| Cells::from_iter(cells.iter().map(|cell| cell.map(|at| at / side as u64))).len();
+    let sides = [2, 3, 4, 8, 16].into_iter().filter(|&side| 3 * count(side) * side * side <= 4 * cells.len());
+    sides.min_by_key(|&side| count(side) * (side * side + 4))
+}
+
 /// The packings that suit a matrix that is not `csr`, computed by brute force from their definitions.
 fn expected(shape: [usize; 2], cells: &Cells) -> Vec<Packing> {
     let [rows, columns] = shape.map(|size| size as u64);
@@ -92,6 +99,8 @@ fn expected(shape: [usize; 2], cells: &Cells) -> Vec<Packing> {
     let largest = sides.into_iter().flat_map(|height| sides.map(|width| (height, width))).find(are_full);
     if let Some((height, width)) = largest.filter(|&sides| sides != (1, 1)) {
         packings.push(Packing::Blocks { height: height as u32, width: width as u32 });
+    } else if let Some(side) = nearly_full_side(cells) {
+        packings.push(Packing::PaddedBlocks { side: side as u32 });
     }
     let diagonals: BTreeSet<u64> = cells.iter().map(|[row, column]| column + rows - row).collect();
     if 10 * diagonals.len() * shape[1] <= 13 * cells.len() {
@@ -233,6 +242,30 @@ fn a_zero_entry_is_never_taken_for_a_hole() {
             let updated = inspect(&tensor).repack(packing).unwrap().with_values(zeroed.values()).unwrap();
             assert_eq!((updated.is_none(), !offered(&zeroed).contains(&packing)), (has_holes, has_holes), "{encoding}");
             check_packings(&zeroed);
+        }
+    }
+}
+
+#[test]
+fn nearly_full_blocks_are_padded_unless_an_entry_is_zero() {
+    for side in [2, 3, 4, 8, 16] {
+        // The last blocks cross both edges, the second row of blocks is empty, and every other block has a hole.
+        let shape = [12 * side as usize - 1, 15 * side as usize - 1];
+        let cells = cells(shape, |row, column| {
+            let is_a_hole = row / side % 2 == 0 && [row % side, column % side] == [1, 0];
+            row / side != 1 && (row / side + column / side) % 3 == 1 && !is_a_hole
+        });
+        let packing = Packing::PaddedBlocks { side: side as u32 };
+        for encoding in formats() {
+            let tensor = matrix(shape, &cells, &encoding);
+            assert!(offered(&tensor).contains(&packing), "{side} in {encoding}: {:?}", offered(&tensor));
+            check_packings(&tensor);
+
+            let mut values = tensor.values().as_slice::<f64>().unwrap().to_vec();
+            *values.iter_mut().find(|value| **value == 1.0).unwrap() = 0.0;
+            let zeroed = tensor.with_values(Buffer::borrowed(&values)).unwrap();
+            assert!(!offered(&zeroed).contains(&packing), "{side} in {encoding}");
+            assert!(inspect(&tensor).repack(packing).unwrap().with_values(zeroed.values()).unwrap().is_none());
         }
     }
 }

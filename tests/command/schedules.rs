@@ -139,6 +139,32 @@ fn an_edited_schedule_is_obeyed_and_changes_no_value() {
 }
 
 #[test]
+fn a_schedule_with_vectors_is_accepted_by_bench_and_where_their_size_is_1() {
+    let folder = Folder::new();
+    folder.write("loops", "y: m, k, n by 2 vectors\n");
+    assert!(
+        folder.output(&format!("bench {CALL} --target cranelift --schedule loops --seconds 0.01")).contains("rate")
+    );
+    for target in ["interp", "cranelift"] {
+        let options = format!("--dim N=1 --target {target}");
+        assert_eq!(folder.result(&format!("{options} --schedule loops")), folder.result(&options));
+    }
+}
+
+#[test]
+fn the_total_that_explain_prints_follows_a_given_schedule() {
+    let folder = Folder::new();
+    folder.write("loops", BY_COLUMNS);
+    let [own, given] =
+        ["", "--schedule loops"].map(|option| folder.output(&format!("explain {CALL} --target interp {option}")));
+    let after =
+        |text: &str, label: &str| text.split(label).nth(1).unwrap().split_whitespace().next().unwrap().to_owned();
+    assert_eq!(after(&given, "in all: about"), after(&given, "chosen at"), "{given}");
+    assert_ne!(after(&given, "in all: about"), after(&own, "in all: about"));
+    assert!(given.contains("the schedule overrules it"), "{given}");
+}
+
+#[test]
 fn a_schedule_may_have_crlf_a_byte_order_mark_and_comments() {
     let folder = Folder::new();
     folder.write("loops", "\u{feff}without prefetch\r\n\r\n// By columns.\r\n  y :k,  m ,n // Slow.\r\n");
