@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use sparsec::{ErrorKind, Kernel, Options, Output, Tensor};
+use sparsec::{ErrorKind, Kernel, Options, Output, Prepared, Tensor};
 use sparsec_dialects::{Encoding, Scalar};
 
 use crate::errors::assert_fails;
@@ -29,6 +29,11 @@ fn blocked() -> Entries {
     matrix(|row| {
         (0..4).flat_map(|block| (0..4).map(move |within| block * 2048 + row / 4 * 37 % 512 * 4 + within)).collect()
     })
+}
+
+/// The same, with a hole in the second row and the third column of each block.
+fn nearly_blocked() -> Entries {
+    blocked().into_iter().filter(|([row, column], _)| [row % 4, column % 4] != [1, 2]).collect()
 }
 
 /// A matrix whose rows have from 0 to 12 scattered entries.
@@ -57,7 +62,7 @@ fn spmv(format: &str) -> Kernel {
 fn a_repacked_operand_takes_new_values_in_its_own_order() {
     for (format, entries) in ["csr", "csc", "coo"]
         .into_iter()
-        .flat_map(|format| [banded(), blocked(), uneven()].map(|entries| (format, entries)))
+        .flat_map(|format| [banded(), blocked(), nearly_blocked(), uneven()].map(|entries| (format, entries)))
     {
         let (a, values) = (Tensor::from_entries(&[SIZE, SIZE], format, entries.clone()).unwrap(), ramp(1));
         let x = Tensor::dense(&[SIZE], &values).unwrap();
@@ -89,6 +94,50 @@ fn a_hole_in_a_diagonal_stays_absent_and_a_stored_zero_stays_a_number() {
         Vec::from_iter(y.values::<f64>().unwrap()[9..14].iter().map(|y| y.is_nan())),
         [false, false, true, true, false]
     );
+}
+
+#[test]
+fn a_hole_in_a_block_stays_absent_and_a_stored_zero_stays_a_number() {
+    let (kernel, entries) = (spmv("csr"), nearly_blocked());
+    let mut zeroed = entries.clone();
+    assert_eq!(zeroed[2].0, [0, 2]);
+    zeroed[2].1 = 0.0;
+    let [a, with_a_zero] =
+        [&entries, &zeroed].map(|list| Tensor::from_entries(&[SIZE, SIZE], "csr", list.clone()).unwrap());
+    let x = Tensor::dense(&[SIZE], ramp(1)).unwrap();
+    let is_padded = |a| kernel.explain(&[a, &x]).unwrap().contains("repacked once as bsr<4, 4>");
+    assert!(is_padded(&a) && !is_padded(&with_a_zero));
+
+    let check = |prepared: &Prepared, entries: &Entries| {
+        for special in [1.0, f64::INFINITY, f64::NAN, 2.0] {
+            let mut values = ramp(1);
+            values[2] = special;
+            let y = prepared.call(&[&Tensor::dense(&[SIZE], &values).unwrap()]).unwrap();
+            let (y, expected) = (y.values::<f64>().unwrap(), product(entries, &values));
+            assert!(y[1].is_finite(), "{special}");
+            assert!(
+                y.iter().zip(expected).all(|(&y, expected)| y == expected || y.is_nan() && expected.is_nan()),
+                "{special}"
+            );
+        }
+    };
+    check(&kernel.prepare(&[&with_a_zero, &x]).unwrap(), &zeroed);
+    let mut prepared = kernel.prepare(&[&a, &x]).unwrap();
+    check(&prepared, &entries);
+    for (matrix, entries) in [(&with_a_zero, &zeroed), (&a, &entries)] {
+        prepared.set_values("a", matrix.values::<f64>().unwrap()).unwrap();
+        check(&prepared, entries);
+    }
+}
+
+#[test]
+fn the_static_saving_tells_whether_preparing_gains_anything() {
+    let (a, x) =
+        (Tensor::from_entries(&[SIZE, SIZE], "csr", blocked()).unwrap(), Tensor::dense(&[SIZE], ramp(1)).unwrap());
+    let kernel = spmv("csr");
+    assert!(kernel.static_saving(&[&a, &x]).unwrap() > 0.0);
+    assert_eq!(kernel.without_static().unwrap().static_saving(&[&a, &x]).unwrap(), 0.0);
+    assert_fails(kernel.static_saving(&[&x]), ErrorKind::Arguments, &["takes 2 arguments"]);
 }
 
 #[test]
