@@ -12,9 +12,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // Cached code is valid only for the sources that made it. A published crate has no siblings, and its version
     // stands for theirs.
     let mut hasher = DefaultHasher::new();
-    for folder in ["src", "../dialects/src", "../runtime/src"].into_iter().filter(|folder| Path::new(folder).exists()) {
-        println!("cargo::rerun-if-changed={folder}");
-        for file in WalkDir::new(folder).sort_by_file_name() {
+    let sources = ["src", "../dialects/src", "../runtime/src", "../Cargo.lock"];
+    for source in sources.into_iter().filter(|source| Path::new(source).exists()) {
+        println!("cargo::rerun-if-changed={source}");
+        for file in WalkDir::new(source).sort_by_file_name() {
             std::fs::read(file?.path()).unwrap_or_default().hash(&mut hasher);
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sparsec_accelerators::simulator::MachineDescription;
 use sparsec_compiler::planner::Guidance;
-use sparsec_compiler::{CompileSettings, Store, Tuning};
+use sparsec_compiler::{CompileSettings, DiskStore, Tuning};
 
 use crate::{Error, ErrorKind, Result, Target};
 
@@ -72,8 +72,9 @@ impl Options {
         self
     }
 
-    /// Gives statements the loops in `text`, which is what [`Kernel::schedule`](crate::Kernel::schedule) returns, as it is
-    /// or edited. Only the speed and the rounding change. Loops that a statement cannot have are an error at the call.
+    /// Gives statements the loops in `text`, which is what [`Kernel::schedule`](crate::Kernel::schedule) returns, as it
+    /// is or edited. Only the speed and the rounding change. Loops that a statement cannot have are an error at the
+    /// call.
     pub fn schedule(self, text: &str) -> Options {
         Options { schedule: Some(text.into()), ..self }
     }
@@ -129,7 +130,7 @@ impl Options {
             guidance: Guidance { disabled, ..Guidance::default() },
             schedule: self.schedule.as_deref().map(str::parse).transpose().map_err(invalid)?,
             tuning: self.tuning_budget.map(|budget| Tuning { budget, is_forced: false }),
-            store: Store::at(self.cache.as_deref()),
+            store: DiskStore::at(self.cache.as_deref()),
             kernel: self.kernel.clone(),
             backend: self.target.backend(),
             threads: self.threads,

@@ -24,7 +24,7 @@ pub use driver::key::{Key, OperandSummary};
 pub use driver::object_file::ObjectFile;
 pub use driver::pipeline::Stage;
 pub use driver::prepared::Prepared;
-pub use driver::store::Store;
+pub use driver::store::DiskStore;
 pub use error::Error;
 pub use interop::cluster::{ClusterSplit, PartCombination};
 pub use sparsec_runtime::exec::call::{Destination, DimensionSizes, KernelSignature, Parameter};

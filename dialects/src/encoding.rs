@@ -201,18 +201,20 @@ impl Encoding {
         self.levels.iter().rposition(|level| !level.is_full()).map_or(0, |last| last + 1)
     }
 
-    /// Whether both formats have an entry for each stored block, and the same blocks, which are dense. Two plain
-    /// formats have blocks of one element.
+    /// Whether the pattern has an entry for each stored block, and the blocks are dense. A plain format has blocks of
+    /// one element.
+    pub fn has_dense_blocks(&self) -> bool {
+        let (outer, inner) = self.levels.split_at(self.pattern_depth());
+        outer.iter().all(|level| matches!(level.part, Part::Whole | Part::Quotient(_)))
+            && inner.iter().all(|level| matches!(level.part, Part::Whole | Part::Remainder(_)))
+    }
+
+    /// Whether both formats have [dense blocks](Encoding::has_dense_blocks), and the same ones.
     pub fn has_the_dense_blocks_of(&self, other: &Encoding) -> bool {
         let outer_parts = |encoding: &Encoding| {
-            let parts = Vec::from_iter(encoding.levels[..encoding.pattern_depth()].iter().map(|level| level.part));
-            let blocks = encoding.levels.iter().filter(|level| matches!(level.part, Part::Quotient(_))).count();
-            let is_blocked = |part: &&Part| **part != Part::Whole;
-            let are_all_outer = parts.iter().all(|part| matches!(part, Part::Whole | Part::Quotient(_)))
-                && parts.iter().filter(is_blocked).count() == blocks;
-            are_all_outer.then_some(parts)
+            Vec::from_iter(encoding.levels[..encoding.pattern_depth()].iter().map(|level| level.part))
         };
-        outer_parts(self).is_some_and(|parts| Some(parts) == outer_parts(other))
+        self.has_dense_blocks() && other.has_dense_blocks() && outer_parts(self) == outer_parts(other)
     }
 
     /// The number of leading dense levels, if a tensor in this format can be laid out from a count of the entries under

@@ -65,6 +65,8 @@ def options_for(
         (key, str(value).lower() if type(value) is bool else str(value)) for key, value in (settings or {}).items()
     )
     disabled = (disable,) if isinstance(disable, str) else tuple(disable)
+    if not isinstance(schedule, str | None):
+        raise TypeError(f"`schedule` takes the text of a schedule, not a {type(schedule).__name__}; read the file")
     if not (isinstance(tune, int | float) and 0 <= tune <= _LONGEST_TUNING_SECONDS):
         raise ValueError(f"`tune` is True, or from 0 to {_LONGEST_TUNING_SECONDS} seconds, not {tune!r}")
     budget = timedelta(seconds=_TUNING_SECONDS if tune is True else float(tune)) if tune else None
@@ -178,16 +180,16 @@ class Compiled:
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The plan for these arguments, and why it was chosen. With no arguments, the most recent plan."""
         if not args and not kwargs:
-            return _PlainText(self._latest()._latest_runner.kernel.explain(None))
+            return _PlainText(self._latest()._latest_runner.latest_kernel.explain(None))
         call = self._bind(args, kwargs, read)
         if call.is_on_gpu and (runner := call.kernel._gpu_runner).is_on_gpu:
             return _PlainText(runner.kernel.explain_on_gpu(call.operands, None))
-        return _PlainText(call.kernel._runner.kernel.explain(list(map(on_host, call.operands))))
+        return _PlainText(call.kernel._runner.kernel_for(call.operands).explain(list(map(on_host, call.operands))))
 
     def schedule(self, /, *args: Any, **kwargs: Any) -> str:
         """The loops of the plan for these arguments, as text that can be edited and given to `schedule=`."""
         call = self._bind(args, kwargs, read)
-        return _PlainText(call.kernel._runner.kernel.schedule(list(map(on_host, call.operands))))
+        return _PlainText(call.kernel._runner.kernel_for(call.operands).schedule(list(map(on_host, call.operands))))
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The `.sparse` text of the kernel for these arguments. With no arguments, that of the most recent kernel."""

@@ -31,7 +31,7 @@ class _PreparedEntry(NamedTuple):
 
 class Runner:
     def __init__(self, kernel: _native.Kernel) -> None:
-        self.kernel = kernel
+        self.kernel = self.latest_kernel = kernel
         self.is_on_gpu = kernel.target in ("cuda", "cusparse")
         self._static_indices = [index for index, parameter in enumerate(kernel.parameters) if parameter.is_static]
         # Keyed by the `id` of each static array.
@@ -42,11 +42,22 @@ class Runner:
         """The cluster splits: the ways in which the kernel can be divided among Dask's workers."""
         return self.kernel.splits()
 
+    @cached_property
+    def _without_static(self) -> _native.Kernel:
+        return self.kernel.without_static()
+
+    def kernel_for(self, operands: Sequence[Native]) -> _native.Kernel:
+        """The kernel that a call with these operands would run."""
+        return self.kernel if self._repays_comparing(operands) else self._without_static
+
     def run(self, arrays: Sequence[Any], operands: Sequence[_native.Tensor]) -> list[_native.Tensor]:
         """Runs the kernel on `operands`, the native tensors that were read from the caller's `arrays`."""
-        prepared = self._prepared_for(arrays, operands) if self._static_indices else None
-        if prepared is None:
+        if not self._static_indices:
             return self.kernel.call(operands)
+        prepared = self._prepared_for(arrays, operands)
+        self.latest_kernel = self.kernel if prepared else self._without_static
+        if prepared is None:
+            return self._without_static.call(operands)
         return prepared.call([operand for index, operand in enumerate(operands) if index not in self._static_indices])
 
     def run_on_gpu(
@@ -77,22 +88,25 @@ class Runner:
         return entry.prepared
 
     def _prepare(self, key: tuple[int, ...], arrays: Sequence[Any], operands: Sequence[Native]) -> _PreparedEntry:
-        arguments = [
-            operand.copy() if index in self._static_indices else operand for index, operand in enumerate(operands)
-        ]
         entries = self._prepared
         watched = [arrays[index] for index, identity in zip(self._static_indices, key) if identity]
         weak_refs = [weakref.ref(array, lambda _: entries.pop(key, None)) for array in watched]
-        on_the_host = list(map(on_host, arguments))
-        prepared = self.kernel.prepare(on_the_host)
+        # With no copy to compare, only an array's identity can tell when to decide again.
+        if all(key) and not self._repays_comparing(operands):
+            return _PreparedEntry(None, [], weak_refs)
+        arguments = [
+            operand.copy() if index in self._static_indices else operand for index, operand in enumerate(operands)
+        ]
+        return _PreparedEntry(
+            self.kernel.prepare(list(map(on_host, arguments))),
+            [arguments[index] for index in self._static_indices],
+            weak_refs,
+        )
+
+    def _repays_comparing(self, operands: Sequence[Native]) -> bool:
         # A tensor that owns its memory shares it with its copy, and so is compared at no cost.
         statics = [operands[index] for index in self._static_indices]
         compared_bytes = sum(operand.bytes for operand in statics if getattr(operand, "borrowed_arrays", None))
-        if (
-            compared_bytes
-            and all(key)
-            and self.kernel.target in ("llvm", "cranelift")
-            and self.kernel.saved_cycles(prepared, on_the_host) < _COMPARED_BYTE_CYCLES * compared_bytes
-        ):
-            return _PreparedEntry(None, [], weak_refs)
-        return _PreparedEntry(prepared, [arguments[index] for index in self._static_indices], weak_refs)
+        if not compared_bytes or self.kernel.target not in ("llvm", "cranelift"):
+            return True
+        return self.kernel.static_saving(list(map(on_host, operands))) >= _COMPARED_BYTE_CYCLES * compared_bytes

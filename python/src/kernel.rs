@@ -121,8 +121,12 @@ impl PyKernel {
         })
     }
 
-    fn saved_cycles(&self, py: Python, prepared: &PyPrepared, arguments: TensorArguments) -> PyResult<f64> {
-        with_converted(py, &self.parameters, &arguments, |tensors| prepared.inner.saved_cycles(tensors))
+    fn static_saving(&self, py: Python, arguments: TensorArguments) -> PyResult<f64> {
+        with_converted(py, &self.parameters, &arguments, |tensors| self.inner.static_saving(tensors))
+    }
+
+    fn without_static(&self, py: Python) -> PyResult<PyKernel> {
+        detached(py, || self.inner.without_static()).map(PyKernel::of)
     }
 
     fn simulate(&self, py: Python, arguments: TensorArguments) -> PyResult<(Vec<PyTensor>, PyProfile)> {

@@ -118,7 +118,8 @@ pub struct KernelOptions {
     /// Use the loops in this file, which `compile --emit schedule` or `tune` has written
     #[arg(long, value_name = "FILE")]
     pub schedule: Option<PathBuf>,
-    /// Where code, tuned schedules and flexagon's results are kept for later runs, or `none` [default: sparsec in the user's cache folder]
+    /// Where code, tuned schedules and flexagon's results are kept for later runs, or `none` [default: sparsec in the
+    /// user's cache folder]
     #[arg(long, value_name = "FOLDER", env = "SPARSEC_CACHE")]
     pub cache: Option<PathBuf>,
     #[command(flatten)]
@@ -132,7 +133,8 @@ pub struct KernelOptions {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Simulators")]
 pub struct SimulatorOptions {
-    /// bow or gc200 for ipu; v5p, v6e or 7x for sparsecore; flexagon or reference for flexagon; or a file [default: the first]
+    /// bow or gc200 for ipu; v5p, v6e or 7x for sparsecore; flexagon or reference for flexagon; or a file [default: the
+    /// first]
     #[arg(long, value_name = "NAME|FILE.toml")]
     pub machine: Option<String>,
     /// Change a key of the machine's description; may be repeated

@@ -10,7 +10,7 @@ use sparsec_accelerators::TileProgram;
 use sparsec_accelerators::simulator::MachineDescription;
 use sparsec_compiler::backend::Backend;
 use sparsec_compiler::planner::{Guidance, Schedule};
-use sparsec_compiler::{CompileSettings, Error, Kernel, Store, Tuning};
+use sparsec_compiler::{CompileSettings, DiskStore, Error, Kernel, Tuning};
 use sparsec_runtime::ErrorKind;
 
 use super::cli::{KernelOptions, SimulatorOptions};
@@ -82,7 +82,7 @@ impl SourceFile {
             },
             schedule: options.schedule.as_deref().map(read_schedule).transpose()?,
             tuning,
-            store: Store::at(options.cache.as_deref()),
+            store: DiskStore::at(options.cache.as_deref()),
             observer: options.tracing.observer(),
             simulator: simulator.map(|machine| Arc::new(machine) as _),
             ..CompileSettings::default()
@@ -126,7 +126,7 @@ impl SourceFile {
             _ => return Err(needs_a_simulator("`--machine` and `--set` need")),
         };
         let mut description = MachineDescription::load(accelerator, machine, &changes)?;
-        description.cache = Store::at(options.cache.as_deref()).map(|store| store.folder);
+        description.cache = DiskStore::at(options.cache.as_deref()).map(|store| store.folder);
         Ok(Some(description))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use sparsec_compiler::{Prepared, Store, Tuning, TuningReport};
+use sparsec_compiler::{DiskStore, Prepared, Tuning, TuningReport};
 use sparsec_runtime::Tensor;
 use sparsec_runtime::system::progress::ProgressJob;
 
@@ -16,6 +16,11 @@ use super::source::SourceFile;
 use super::timings::milliseconds;
 
 pub fn tune(TuneOptions { seconds, output, json, kernel: options }: &TuneOptions) -> CommandResult<String> {
+    if output.as_ref().is_some_and(|path| path.to_string_lossy().contains('=')) {
+        return Err(CommandError::usage(
+            "`tune` writes no results; its `-o` takes a file for the schedule, with no `NAME=`",
+        ));
+    }
     check_spares_the_source(output.as_deref(), options)?;
     let source = SourceFile::read(&options.file)?;
     let kernel =
@@ -26,15 +31,16 @@ pub fn tune(TuneOptions { seconds, output, json, kernel: options }: &TuneOptions
     Prepared::new(kernel.clone(), &arguments)
         .and_then(|prepared| prepared.call(&dynamic_arguments(&kernel, &arguments), None, &mut drop))
         .map_err(|error| source.error(error))?;
-    let TuningReport { winner, trials, store_error } = kernel.tuning_reports().pop().ok_or_else(|| {
-        CommandError::new(
-            "these arguments take a fallback plan, since they are empty, not finite or overflow; tune on others",
-        )
-    })?;
+    let TuningReport { winner, trials, store_error } =
+        kernel.tuning_reports().pop().filter(|report| !report.trials.is_empty()).ok_or_else(|| {
+            CommandError::new(
+                "these arguments take a fallback plan, since they are empty, not finite or overflow; tune on others",
+            )
+        })?;
     output.iter().try_for_each(|path| write_file(winner.to_string().as_bytes(), path).map(drop))?;
     let (planned, best) =
         (trials[0].1, trials.iter().rfind(|(schedule, _)| *schedule == winner).unwrap_or(&trials[0]).1);
-    let kept = match (Store::at(options.cache.as_deref()), store_error) {
+    let kept = match (DiskStore::at(options.cache.as_deref()), store_error) {
         (Some(store), Some(cause)) => {
             return Err(CommandError::new(format!(
                 "cannot keep the schedule in {}: {cause}\n{winner}",

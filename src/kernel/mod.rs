@@ -116,6 +116,17 @@ impl Kernel {
         Ok(Prepared { kernel: self.clone(), prepared: prepared.map_err(|error| self.error(error))? })
     }
 
+    /// The planner's estimate of how many cycles [`Kernel::prepare`] would save in each call with these `arguments`.
+    pub fn static_saving(&self, arguments: &[&Tensor]) -> Result<f64> {
+        self.compiled.static_saving(&runtime_tensors(arguments)).map_err(|error| self.error(error))
+    }
+
+    /// The same kernel with no parameter `static`, for where preparing does not pay.
+    pub fn without_static(&self) -> Result<Kernel> {
+        let compiled = self.compiled.without_static().map_err(|error| self.error(error))?;
+        Ok(Kernel { compiled: compiled.into(), ..self.clone() })
+    }
+
     /// Calls a kernel that has one result. Each argument must have its parameter's element type and format.
     ///
     /// An `inout` parameter is passed as an ordinary argument, which is not modified. Its new value is a result.

@@ -5,7 +5,6 @@ use std::fmt;
 
 use sparsec_compiler as compiler;
 
-use super::runtime_tensors;
 use crate::device::device_tensors;
 use crate::{DeviceTensor, Kernel, Output, Result, Tensor, Values};
 
@@ -60,11 +59,6 @@ impl Prepared {
         let results =
             self.prepared.call_on_device(&device_tensors(arguments)).map_err(|error| self.kernel.error(error))?;
         Ok(results.into_iter().map(DeviceTensor).collect())
-    }
-
-    /// The planner's estimate of how many cycles a call saves by being prepared. `arguments` has the `static` ones too.
-    pub fn saved_cycles(&self, arguments: &[&Tensor]) -> Result<f64> {
-        self.prepared.saved_cycles(&runtime_tensors(arguments)).map_err(|error| self.kernel.error(error))
     }
 
     /// Replaces the values of the `static` parameter `name`. Its pattern stays the same, and is not analysed again.

@@ -95,17 +95,18 @@ fn tuning_changes_no_result() {
     }
 }
 
-/// With no time to try another, the schedule that tuning starts from wins.
 #[test]
 fn a_winner_serves_later_kernels_with_the_same_cache() {
     let (cache, [a, x]) = (TempDir::new().unwrap(), operands());
     let compile = |options: Options| Kernel::compile_with(SPMM, &options).unwrap();
-    compile(options(&cache).schedule(BY_COLUMNS).tune(Duration::ZERO)).call(&[&a, &x]).unwrap();
+    let tuned = compile(options(&cache).tune(BUDGET));
+    tuned.call(&[&a, &x]).unwrap();
     for later in [compile(options(&cache)), compile(options(&cache).tune(BUDGET))] {
+        assert!(is_tuned(&later, &[&a, &x]));
         assert_eq!(later.call(&[&a, &x]).unwrap().values::<f32>().unwrap(), product(&ramp()));
-        assert_eq!(later.schedule(&[&a, &x]).unwrap(), BY_COLUMNS);
+        assert_eq!(later.schedule(&[&a, &x]).unwrap(), tuned.schedule(&[&a, &x]).unwrap());
     }
-    assert_ne!(compile(options(&cache).cache("none")).schedule(&[&a, &x]).unwrap(), BY_COLUMNS);
+    assert!(!is_tuned(&compile(options(&cache).cache("none")), &[&a, &x]));
 }
 
 #[test]

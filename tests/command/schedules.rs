@@ -251,24 +251,43 @@ fn tune_keeps_a_winner_for_calls_like_this_one() {
     assert!(!is_tuned(&format!("{CALL} --cache none")));
 }
 
-/// With no time to try another, the schedule that tuning starts from wins.
+/// With no time to try another, the planner's schedule wins.
 #[test]
 fn a_stored_winner_applies_unless_a_schedule_is_given_or_it_is_damaged() {
     let folder = Folder::new();
-    let planned = folder.schedule("--target interp");
-    assert_ne!(planned, BY_COLUMNS);
-    folder.write("loops", BY_COLUMNS);
-    folder.output(&format!("tune {CALL} --target interp --seconds 0 --schedule loops"));
-    assert_eq!(folder.schedule("--target interp"), BY_COLUMNS);
-    assert_ne!(folder.schedule("--target cranelift"), BY_COLUMNS);
+    let is_tuned = |options: &str| folder.output(&format!("explain {CALL} {options}")).contains(IS_TUNED);
+    folder.output(&format!("tune {CALL} --target interp --seconds 0"));
+    assert!(is_tuned("--target interp") && !is_tuned("--target cranelift"));
 
     folder.write("loops", "y: n, m, k\n");
     assert_eq!(folder.schedule("--target interp --schedule loops"), "y: n, m, k\n");
-    assert!(!folder.output(&format!("explain {CALL} --target interp --schedule loops")).contains(IS_TUNED));
+    assert!(!is_tuned("--target interp --schedule loops"));
 
     let entry = folder.only_entry();
     fs::write(&entry, [fs::read(&entry).unwrap(), b"without vectors\n".into()].concat()).unwrap();
-    assert_eq!(folder.schedule("--target interp"), planned);
+    assert!(!is_tuned("--target interp"));
+}
+
+#[test]
+fn tuning_from_a_given_schedule_also_times_the_planners() {
+    let folder = Folder::new();
+    let planned = folder.schedule("--target interp");
+    folder.write("loops", BY_COLUMNS);
+    let report = folder.output(&format!("tune {CALL} --target interp --seconds 0 --schedule loops --json"));
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    let timed =
+        Vec::from_iter(report["trials"].as_array().unwrap().iter().map(|trial| trial["schedule"].as_str().unwrap()));
+    assert!(timed.len() == 2 && timed[0] == BY_COLUMNS && ["", &planned].contains(&timed[1]), "{timed:?}");
+}
+
+#[test]
+fn a_schedule_that_applies_where_it_fits_is_no_error_elsewhere() {
+    let folder = Folder::new();
+    let planned = folder.schedule("--target interp");
+    folder.write("loops", &format!("where it fits\n{BY_COLUMNS}"));
+    assert_eq!(folder.schedule("--target interp --schedule loops"), BY_COLUMNS);
+    folder.write("loops", "where it fits\nz: i\n");
+    assert_eq!(folder.schedule("--target interp --schedule loops"), planned);
 }
 
 #[test]

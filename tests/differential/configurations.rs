@@ -21,10 +21,11 @@ pub const INTERPRETER: Configuration = Configuration {
         let vectors = VectorUnit {
             widest_bytes,
             has_masks,
-            has_gathers: has_masks,
+            has_lane_masks: has_masks,
             splits_wide_vectors: has_masks,
             has_fma: has_masks,
             has_f16: has_masks,
+            has_byte_dots: has_masks,
             ..VectorUnit::TYPICAL
         };
         let machine = Machine::Cpu(Cpu { vectors, ..Cpu::TYPICAL });

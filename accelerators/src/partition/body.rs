@@ -45,7 +45,7 @@ pub struct TileBody {
 fn tile_machine(processor: &Processor, lanes: u64) -> Machine {
     Machine::Cpu(Cpu {
         vectors: VectorUnit {
-            has_gathers: false,
+            has_lane_masks: false,
             splits_wide_vectors: false,
             narrowest_bytes: VECTOR_BYTES,
             widest_bytes: VECTOR_BYTES,

@@ -5,7 +5,9 @@
 //! compute each uniform value only once.
 
 use cranelift_entity::EntitySet;
-use sparsec_dialects::{ForOp, Function, IfOp, MemoryAccess, OpData, Opcode, Reduction, Region, StoreOp, Type, Value};
+use sparsec_dialects::{
+    ForOp, Function, IfOp, MemoryAccess, NumberKind, OpData, Opcode, Reduction, Region, StoreOp, Type, Value,
+};
 
 /// The values in a loop's body that may differ between iterations: chiefly those that depend on the induction variable
 /// or on a loop-carried value.
@@ -133,8 +135,14 @@ pub fn carried_reductions(function: &Function, ForOp { body, .. }: ForOp) -> Opt
         }
         let (&reduction, element) = (reductions.first()?, function.ty(total).element());
         let is_uniform = reductions.iter().all(|&other| other == reduction);
-        (element.is_element() && reduction.takes(element) && is_uniform && uses == count_uses(total))
-            .then_some(CarriedReduction { reduction, is_conditional })
+        // A partial product of floats could overflow where the written order would not.
+        let can_be_reordered = reduction != Reduction::Prod || element.kind() < NumberKind::Float;
+        (can_be_reordered
+            && element.is_element()
+            && reduction.takes(element)
+            && is_uniform
+            && uses == count_uses(total))
+        .then_some(CarriedReduction { reduction, is_conditional })
     };
     function[body].params[1..].iter().zip(&function[body].yields).map(reduction).collect()
 }

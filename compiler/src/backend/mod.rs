@@ -116,7 +116,7 @@ impl Backend {
                     narrowest_bytes: 16,
                     widest_bytes: 16,
                     has_masks: false,
-                    has_gathers: false,
+                    has_lane_masks: false,
                     splits_wide_vectors: false,
                     has_f16: false,
                     has_byte_dots: false,

@@ -16,7 +16,7 @@ use super::executable::Executable;
 use super::passes::{
     BEFORE_PLANNING, CPU_LOWERING, GPU_HOST_LOWERING, GPU_LOWERING, PassManager, PassObserver, TENSOR_TO_SPARSE,
 };
-use super::store::{Shelf, Store};
+use super::store::{DiskStore, Shelf};
 use crate::backend::{Backend, CodeListing, CompiledCode, RelocatableCode, gpu, llvm_host_description};
 use crate::lower::insert_polls::WorkBound;
 use crate::planner::{self, Guidance, Plan, Schedule};
@@ -151,7 +151,7 @@ impl CompilePipeline {
     /// stored, and an observer gets to see every pass.
     pub fn compile_through(
         &self,
-        store: Option<&Store>,
+        store: Option<&DiskStore>,
         planned: Function,
         declared: &KernelSignature,
     ) -> Result<Executable, Error> {
@@ -216,7 +216,9 @@ impl CompilePipeline {
             }
             Stage::Schedule => {
                 let disabled = Guidance::of(&function)?.disabled;
-                return Ok(Schedule { disabled, outlines: self.plan(function)?.outlines }.to_string());
+                return Ok(
+                    Schedule { is_optional: false, disabled, outlines: self.plan(function)?.outlines }.to_string()
+                );
             }
             Stage::Plan => Vec::new(),
             Stage::Sparse => TENSOR_TO_SPARSE.to_vec(),

@@ -92,16 +92,6 @@ impl Prepared {
         self.kernel.run(arguments, self.statics(), destinations, deliver)
     }
 
-    /// How many cycles a call with these `arguments`, the `static` ones too, should save by being prepared.
-    pub fn saved_cycles(&self, arguments: &[&Tensor]) -> Result<f64, Error> {
-        let (kernel, sizes) = (&self.kernel, self.kernel.check(arguments)?);
-        let as_given = Vec::from_iter(arguments.iter().map(|argument| OperandSummary::of(argument)));
-        let mut as_read = as_given.clone();
-        self.statics.operands.iter().for_each(|operand| as_read[operand.param] = operand.as_read().1);
-        Ok(kernel.estimated_cycles(&sizes, &as_given, StaticWork::InEachCall)?
-            - kernel.estimated_cycles(&sizes, &as_read, StaticWork::InSetup)?)
-    }
-
     /// Replaces the values of the `static` operand called `name`, and keeps its pattern. The new `values` are in the
     /// order of the old ones. After an error, the operand keeps its old values.
     pub fn set_values(&mut self, name: &str, values: Buffer) -> Result<(), Error> {

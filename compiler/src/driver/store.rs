@@ -1,8 +1,8 @@
 //! A folder in which compiled code and tuned schedules outlive a process.
 //!
-//! An entry is a file that is named after the hash of its key, and starts with a checksum of that name and its contents.
-//! It is written under another name and then renamed, so processes need no lock. The store is only a cache: an entry
-//! that cannot be read or written, or is damaged, is made again.
+//! An entry is a file that is named after the hash of its key, and starts with a checksum of that name and its
+//! contents. It is written under another name and then renamed, so processes need no lock. The store is only a cache:
+//! an entry that cannot be read or written, or is damaged, is made again.
 //!
 //! Code from here is run, so the folders are private, and a file that another user could have written is not read.
 
@@ -47,19 +47,19 @@ impl Shelf {
 const BLOCK_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug)]
-pub struct Store {
+pub struct DiskStore {
     pub folder: PathBuf,
 }
 
-impl Store {
+impl DiskStore {
     /// The store in `folder`, or else in the one that `SPARSEC_CACHE` names, or else in the user's cache folder. The
     /// name `none` gives no store.
-    pub fn at(folder: Option<&Path>) -> Option<Store> {
+    pub fn at(folder: Option<&Path>) -> Option<DiskStore> {
         let named = folder.map(PathBuf::from).or_else(|| std::env::var_os(VARIABLE).map(PathBuf::from));
         let folder = named
             .filter(|folder| !folder.as_os_str().is_empty())
             .or_else(|| Some(dirs::cache_dir()?.join("sparsec")))?;
-        (folder != Path::new("none")).then_some(Store { folder })
+        (folder != Path::new("none")).then_some(DiskStore { folder })
     }
 
     /// The entry for `key`. What another build of sparsec wrote has other names.

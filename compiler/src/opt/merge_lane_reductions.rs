@@ -51,7 +51,7 @@ impl<'a> Rewrite<'a> for Merger<'a> {
                 let lanes = old.ty(op.operands[0]).lanes() as usize;
                 let mut group = Vec::from_iter(ops[position..].iter().filter(is_ready).take(lanes).copied());
                 group.truncate(1 << group.len().ilog2());
-                if group.len() >= LEAST_MERGED && self.machine.vectors().has_gathers {
+                if group.len() >= LEAST_MERGED && self.machine.vectors().has_lane_masks {
                     self.merge(&group);
                     group.iter().for_each(|merged| _ = pending.remove(&merged.results[0]));
                 } else {

@@ -22,8 +22,8 @@ use crate::target::Machine;
 /// With fewer vectors in a row, a mispredicted end of a segment costs more than the segment saves.
 const LEAST_VECTORS: usize = 2;
 
-/// The position of a row before the first.
-const NONE_HELD: i64 = -1;
+/// The position of a row before the first. A real one may be slightly negative, since an offset is added to it.
+const NONE_HELD: i64 = i64::MIN;
 
 pub fn run(function: &Function, machine: &Machine) -> Function {
     let mut pass =
@@ -41,7 +41,7 @@ struct UpdatedRow {
 }
 
 /// Whether `value` is computed from something that `body` loads.
-fn is_gathered(function: &Function, value: Value, body: Region) -> bool {
+fn depends_on_a_load(function: &Function, value: Value, body: Region) -> bool {
     let mut gathered = Vec::new();
     function.walk(body, &mut |op| {
         if op.opcode == Opcode::Load || op.operands.iter().any(|operand| gathered.contains(operand)) {
@@ -79,7 +79,7 @@ impl UpdatedRow {
             && accesses.iter().all(is_in_the_row)
             && offsets == offsets_of(Opcode::Load)
             && offsets.is_sorted_by(|a, b| a < b)
-            && is_gathered(function, position, body);
+            && depends_on_a_load(function, position, body);
         fits.then(|| UpdatedRow { buffer, position, ty: ty.clone(), offsets })
     }
 }
@@ -113,8 +113,8 @@ impl<'a> Rewrite<'a> for SegmentKeeper<'a> {
     }
 }
 
-/// Whether all the stores to `row` stand directly in `region`, or in the first arm of a branch there that has no results,
-/// and its loads stand with them.
+/// Whether all the stores to `row` stand directly in `region`, or in the first arm of a branch there that has no
+/// results, and its loads stand with them.
 fn updates_together(function: &Function, region: Region, row: &UpdatedRow) -> bool {
     let ops = || function[region].ops.iter().map(|&op| &function[op]);
     let accesses = ops().filter(|op| is_access_to(op, row)).count();

@@ -16,8 +16,8 @@
 //! carries the sums of each. Whatever does not depend on the unrolled induction variable, such as `w[k]` above, is
 //! computed once for all copies.
 //!
-//! If the unrolled loop itself carries reductions, each copy gets a separate accumulator. If it carries any other recurrence,
-//! the copies run in sequence and are not jammed.
+//! If the unrolled loop itself carries reductions, each copy gets a separate accumulator. If it carries any other
+//! recurrence, the copies run in sequence and are not jammed.
 
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
@@ -73,8 +73,8 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
         old.walk(source.body, &mut |_| size += 1);
         let copies = source.unroll.min((MAX_UNROLLED_OPS / size).max(1) as i64);
         let results = match trip_count(self.rewriter.builder.function(), lower, upper, step) {
-            // The terms of a short scalar sum are added up before they join a running total, which then waits for only one
-            // addition. A tile of vectors has enough totals to hide that wait.
+            // The terms of a short scalar sum are added up before they join a running total, which then waits for only
+            // one addition. A tile of vectors has enough totals to hide that wait.
             Some(trips @ 2..)
                 if trips <= copies
                     && let Some(total) = self.running_total(source) =>
@@ -84,8 +84,8 @@ impl<'a> Rewrite<'a> for Unroller<'a> {
                 let terms = self.emit_in_sequence(source, lower, trips, &[nothing]);
                 smallvec![self.rewriter.builder.add(total, terms[0])]
             }
-            // Any other short, fully unrolled sum keeps its one accumulator. The processor can overlap so short a dependence
-            // chain with the surrounding work.
+            // Any other short, fully unrolled sum keeps its one accumulator. The processor can overlap so short a
+            // dependence chain with the surrounding work.
             Some(trips) if trips <= copies && (trips == 0 || !initial.is_empty()) => {
                 self.emit_in_sequence(source, lower, trips, initial)
             }

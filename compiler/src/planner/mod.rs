@@ -54,12 +54,14 @@
 //! - `search/` proposes candidates and keeps the cheapest. Its effort is bounded, so that planning takes milliseconds.
 //! - `cost/` estimates the cycles of one schedule.
 //! - `schedule/` defines plans and candidates, and answers the questions about loops that the other three ask.
-//! - `guidance.rs` has the optimisations that the caller has disabled. Sizes and densities come from
-//!   `tensor/estimates.rs`.
+//! - `optimisation.rs` names what can be turned off.
+//!
+//! `guidance.rs` holds what the caller has turned off or decided. Sizes and densities come from `tensor/estimates.rs`.
 
 mod cost;
 pub mod explain;
 mod guidance;
+mod optimisation;
 mod schedule;
 mod search;
 mod transform;
@@ -68,9 +70,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Diagnostic, Function, FunctionAttributes, IndexWidth, TensorType};
 
 pub use self::explain::explain;
-pub use self::guidance::{Guidance, Optimisation, without_guidance};
+pub use self::guidance::{Guidance, without_guidance};
+pub use self::optimisation::Optimisation;
 use self::schedule::candidate::Candidate;
 use self::schedule::operand_formats::Padding;
+use self::schedule::outline::OPTIONAL;
 pub use self::schedule::outline::{Outline, Schedule};
 pub use self::schedule::plan::Plan;
 use self::search::flat_product::Grouping;
@@ -110,7 +114,10 @@ pub fn run(function: &Function, machine: &Machine) -> Result<Plan, Diagnostic> {
             best = Plan { notes: context.notes, ..plan };
         }
     }
-    best.refusal.take().map_or(Ok(best), |cause| Err(Diagnostic::new(function.location, cause)))
+    best.refusal.take().map_or(Ok(best), |cause| {
+        let help = format!("if the schedule is meant for other sizes or another target, add the line `{OPTIONAL}`");
+        Err(Diagnostic::new(function.location, cause).help(help))
+    })
 }
 
 /// Plans each statement of `program` in turn. It is `function`, or what the transforms have made of that.

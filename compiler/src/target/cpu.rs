@@ -1,4 +1,5 @@
-//! The description of a CPU: a few threads, each with its own caches. A simulated accelerator's tile is described as one too.
+//! The description of a CPU: a few threads, each with its own caches. A simulated accelerator's tile is described as
+//! one too.
 
 use sparsec_runtime::system::float_flags;
 

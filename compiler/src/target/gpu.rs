@@ -33,7 +33,7 @@ impl Gpu {
     /// Serves every NVIDIA GPU from compute capability 8.0 on, since the driver compiles PTX for the exact model.
     pub const TYPICAL: Gpu = Gpu {
         vectors: VectorUnit {
-            has_gathers: false,
+            has_lane_masks: false,
             splits_wide_vectors: false,
             narrowest_bytes: 16,
             widest_bytes: 16,

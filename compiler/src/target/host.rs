@@ -8,21 +8,21 @@ pub const BASELINE: VectorUnit = VectorUnit {
     widest_bytes: if cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) { 16 } else { 0 },
     registers: if cfg!(target_arch = "aarch64") { 32 } else { 16 },
     has_masks: false,
-    has_gathers: false,
+    has_lane_masks: false,
     has_fma: cfg!(target_arch = "aarch64"),
     has_f16: cfg!(target_arch = "aarch64"),
     ..VectorUnit::TYPICAL
 };
 
 pub fn with_avx2(base: VectorUnit) -> VectorUnit {
-    VectorUnit { widest_bytes: 32, has_masks: true, has_gathers: true, ..base }
+    VectorUnit { widest_bytes: 32, has_masks: true, has_lane_masks: true, ..base }
 }
 
-/// Cores with a 48 KiB first cache, from Ice Lake and Zen 5 on, load two 512-bit vectors in a cycle. Earlier ones run such a
-/// vector as two halves, or lower their clock for it.
+/// Cores with a 48 KiB first cache, from Ice Lake and Zen 5 on, load two 512-bit vectors in a cycle. Earlier ones run
+/// such a vector as two halves, or lower their clock for it.
 pub fn with_avx512(base: VectorUnit, caches: &Caches) -> VectorUnit {
     let overlaps_loads = caches.l1_bytes >= 48 << 10;
-    VectorUnit { widest_bytes: 64, registers: 32, overlaps_loads, has_masks: true, has_gathers: true, ..base }
+    VectorUnit { widest_bytes: 64, registers: 32, overlaps_loads, has_masks: true, has_lane_masks: true, ..base }
 }
 
 /// A kernel counts on half of the shared cache, and on no more than this. A server reports the sum over many cores, or

@@ -7,7 +7,8 @@ use super::VectorUnit;
 pub struct Timings {
     /// A load or an arithmetic operation, scalar or vector, when many overlap.
     pub operation: f64,
-    /// A vector load in a sum that runs beside its multiply-adds. Fewer of these fit in a cycle than there are load ports.
+    /// A vector load in a sum that runs beside its multiply-adds. Fewer of these fit in a cycle than there are load
+    /// ports.
     pub streamed_load: f64,
     /// The overhead of a trip of a loop.
     pub iteration: f64,

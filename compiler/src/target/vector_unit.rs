@@ -13,7 +13,7 @@ pub struct VectorUnit {
     /// Whether it has masked loads and stores, which touch only some lanes.
     pub has_masks: bool,
     /// Whether it has gathers, permutations of lanes, and masks with any lanes set. It must also have `has_masks`.
-    pub has_gathers: bool,
+    pub has_lane_masks: bool,
     /// Whether a vector of twice the widest size is legal, as two registers.
     pub splits_wide_vectors: bool,
     pub has_fma: bool,
@@ -35,7 +35,7 @@ impl VectorUnit {
         registers: 16,
         overlaps_loads: true,
         has_masks: true,
-        has_gathers: true,
+        has_lane_masks: true,
         splits_wide_vectors: true,
         has_fma: true,
         has_byte_dots: false,
@@ -49,15 +49,15 @@ impl VectorUnit {
         self.narrowest_bytes <= other.narrowest_bytes
             && other.widest_bytes <= self.widest_bytes
             && self.has_masks >= other.has_masks
-            && self.has_gathers >= other.has_gathers
+            && self.has_lane_masks >= other.has_lane_masks
             && self.splits_wide_vectors >= other.splits_wide_vectors
             && self.has_fma >= other.has_fma
             && self.has_byte_dots >= other.has_byte_dots
             && self.has_f16 >= other.has_f16
     }
 
-    /// Whether `lanes` values of type `lane` make a legal vector. A type of under four bytes is widened to four as it is
-    /// loaded, and a `bool` takes the four or eight bytes of the values that were compared.
+    /// Whether `lanes` values of type `lane` make a legal vector. A type of under four bytes is widened to four as it
+    /// is loaded, and a `bool` takes the four or eight bytes of the values that were compared.
     pub fn has_vector(&self, lane: Scalar, lanes: u32) -> bool {
         let widest_bytes = self.widest_bytes << u32::from(self.splits_wide_vectors);
         let fits = |bytes: usize| (self.narrowest_bytes..=widest_bytes).contains(&(lanes * bytes as u32));

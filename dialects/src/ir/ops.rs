@@ -155,7 +155,8 @@ operations! {
         Neg(NegOp) "arith.neg" Pure (operand: Value) [] {}
         /// `left * right + addend`, rounded once.
         Fma(FmaOp) "arith.fma" Pure (left: Value, right: Value, addend: Value) [] {}
-        /// The dot product of the four bytes in each `i32`: those of `unsigned` as `u8`s, and those of `signed` as `i8`s.
+        /// The dot product of the four bytes in each `i32`: those of `unsigned` as `u8`s, and those of `signed` as
+        /// `i8`s.
         Dot(DotOp) "arith.dot" Pure (unsigned: Value, signed: Value) [] {}
         /// A dot product plus `addend`, as one instruction of a machine that has it. The sum wraps around.
         DotAdd(DotAddOp) "arith.dot_add" Pure (unsigned: Value, signed: Value, addend: Value) [] {}
@@ -454,7 +455,8 @@ operations! {
             /// Asks `vectorize` for vectors of this many lanes. It promises that iterations share nothing but
             /// loop-carried values, and sums in memory: a load, an add and a store with no loop between them.
             "lanes" lanes: i64 = 1, in FACTORS;
-            /// Says that the range is often shorter than a few vectors, so that masking each is cheaper than a remainder.
+            /// Says that the range is often shorter than a few vectors, so that masking each is cheaper than a
+            /// remainder.
             "ragged" is_ragged: bool = false;
             /// Asks `unroll` for this many copies of the body. It makes the same promise as `lanes`.
             "unroll" unroll: i64 = 1, in FACTORS;

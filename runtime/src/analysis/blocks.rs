@@ -94,8 +94,8 @@ impl StoredBlocks {
     }
 }
 
-/// The side for blocks whose edges include all multiples of `period`, where 0 means that there is no edge. A power of two
-/// fills vectors best, so it is preferred unless it is very short.
+/// The side for blocks whose edges include all multiples of `period`, where 0 means that there is no edge. A power of
+/// two fills vectors best, so it is preferred unless it is very short.
 fn side_dividing(period: u64) -> usize {
     let power = 1 << (period | MAX_FULL_SIDE as u64).trailing_zeros();
     let largest = || (1..=MAX_FULL_SIDE).rfind(|&side| period.is_multiple_of(side as u64)).expect("1 divides it");

@@ -53,14 +53,14 @@ pub(crate) fn memory_limits() -> impl Iterator<Item = (u64, u64)> {
 
 /// Whether a file or folder belongs to this process's user, and nobody else may write to it.
 pub fn is_private(metadata: &std::fs::Metadata) -> bool {
-    #[cfg(target_os = "linux")]
+    #[cfg(unix)]
     {
         use std::os::unix::fs::MetadataExt;
         // SAFETY: `geteuid` takes nothing and cannot fail.
         metadata.uid() == unsafe { libc::geteuid() } && metadata.mode() & 0o022 == 0
     }
     // Elsewhere no code is stored, since that needs the LLVM back end.
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(unix))]
     {
         let _ = metadata;
         true

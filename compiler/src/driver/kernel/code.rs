@@ -9,7 +9,7 @@ use super::Kernel;
 use crate::driver::cache::CompiledPlan;
 use crate::driver::key::ProductOrder;
 use crate::driver::pipeline::PlannedFunctions;
-use crate::{Error, KernelSignature, Key, Store};
+use crate::{DiskStore, Error, KernelSignature, Key};
 
 impl Kernel {
     /// Returns the code for `key`, and compiles it if it is not cached. The caller must check that the arguments in its
@@ -61,7 +61,7 @@ impl Kernel {
     pub(super) fn compile_plan(
         &self,
         PlannedFunctions { call, setup }: PlannedFunctions,
-        store: Option<&Store>,
+        store: Option<&DiskStore>,
     ) -> Result<CompiledPlan, Error> {
         let (finite_params, aligned_params) =
             (call.attributes.finite_params.clone(), call.attributes.aligned_params.clone());

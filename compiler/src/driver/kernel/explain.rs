@@ -48,7 +48,7 @@ impl Kernel {
         self.emit(&self.call_with(arguments)?.key, Stage::Schedule)
     }
 
-    fn call_with(&self, arguments: &[&Tensor]) -> Result<ExpectedCall, Error> {
+    pub(super) fn call_with(&self, arguments: &[&Tensor]) -> Result<ExpectedCall, Error> {
         let operands = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         self.expected_call(self.check(arguments)?.to_vec(), operands, |param_index| Some(arguments[param_index]))
     }

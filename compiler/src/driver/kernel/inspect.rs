@@ -68,8 +68,26 @@ impl Kernel {
         Ok(inspection.transpose()?.flatten().filter(|inspection| !inspection.packings().is_empty()))
     }
 
+    /// How many cycles a call with these `arguments` should save by having the `static` ones prepared.
+    pub fn static_saving(&self, arguments: &[&sparsec_runtime::Tensor]) -> Result<f64, Error> {
+        let ExpectedCall { sizes, as_given, as_read, .. } = self.call_with(arguments)?;
+        Ok(self.estimated_cycles(&sizes, &as_given, StaticWork::InEachCall)?
+            - self.estimated_cycles(&sizes, &as_read, StaticWork::InSetup)?)
+    }
+
+    /// The same kernel with no parameter `static`.
+    pub fn without_static(&self) -> Result<Kernel, Error> {
+        let mut function = self.function.clone();
+        function.attributes.static_params.clear();
+        Ok(Kernel {
+            guidance: self.guidance.clone(),
+            schedule: self.schedule.clone(),
+            ..self.with_same_settings(function)?
+        })
+    }
+
     /// The planner's estimate for a call with these sizes and operands.
-    pub(crate) fn estimated_cycles(
+    fn estimated_cycles(
         &self,
         sizes: &[u64],
         operands: &[OperandSummary],

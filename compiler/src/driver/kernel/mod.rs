@@ -43,7 +43,7 @@ use crate::interop::mlir::{self, OriginalFunction};
 use crate::planner::{Guidance, Optimisation, Schedule};
 use crate::target::{Cpu, Machine};
 use crate::tensor::{Program, estimates, long_sums};
-use crate::{DimensionSizes, Error, KernelSignature, Parameter, Stage, Store, Tuning, TuningReport, frontend};
+use crate::{DimensionSizes, DiskStore, Error, KernelSignature, Parameter, Stage, Tuning, TuningReport, frontend};
 
 const CPU_SCHEDULES: &str = "schedules and tuning are for the targets `cpu`, `llvm`, `cranelift` and `interp`";
 
@@ -71,7 +71,7 @@ pub struct CompileSettings {
     /// Makes the first call with each key tune.
     pub tuning: Option<Tuning>,
     /// Where code and tuned schedules are kept for other processes.
-    pub store: Option<Store>,
+    pub store: Option<DiskStore>,
     pub observer: Option<PassObserver>,
     /// An accelerator to simulate. The back end then compiles the code of the accelerator's tiles for the host.
     pub simulator: Option<Arc<dyn Simulator>>,
@@ -108,7 +108,7 @@ pub struct Kernel {
     schedule: Option<Schedule>,
     tuning: Option<Tuning>,
     tuned: RwLock<FxHashMap<Key, TuningReport>>,
-    store: Option<Store>,
+    store: Option<DiskStore>,
     /// The index and the size of each dimension that the caller has sized explicitly.
     explicit_sizes: Vec<(usize, u64)>,
     /// Whether each dimension is a dense width, whose size a key may compile in.
@@ -362,16 +362,25 @@ impl Kernel {
             return self.specialize_as_given(key);
         }
         let function = self.specialize_with(key, &Schedule::default())?;
-        let tuned = self.tuned_schedule(key, &function);
-        tuned.as_ref().or(self.schedule.as_ref()).map_or(Ok(function), |schedule| self.specialize_with(key, schedule))
+        match self.tuned_schedule(key, &function) {
+            Some(tuned) => self.specialize_with(key, &tuned),
+            None if self.schedule.is_some() => self.specialize_as_given(key),
+            None => Ok(function),
+        }
     }
 
     /// Like [`Kernel::specialize`], but with no regard to tuning, so that the result does not depend on the cache.
     pub(crate) fn specialize_as_given(&self, key: &Key) -> Result<Function, Error> {
-        match self.schedule.as_ref().filter(|_| key.takes_a_schedule()) {
-            Some(schedule) => self.specialize_with(key, schedule),
-            None => self.specialize_with(key, &self.schedule_without_loops()),
-        }
+        self.specialize_with(key, &self.given_schedule(key))
+    }
+
+    /// As much of the user's schedule as applies to `key`.
+    fn given_schedule(&self, key: &Key) -> Schedule {
+        let fits =
+            |schedule| self.specialize_with(key, schedule).and_then(|function| self.pipeline.plan(function)).is_ok();
+        let given =
+            self.schedule.as_ref().filter(|given| key.takes_a_schedule() && (!given.is_optional || fits(given)));
+        given.cloned().unwrap_or_else(|| self.schedule_without_loops())
     }
 
     /// The kernel's function, specialised for `key` and `schedule`, without the optimisations that the key rules out.

@@ -43,8 +43,8 @@ pub struct Tuning {
 #[derive(Clone, Debug, Default)]
 pub struct TuningReport {
     pub winner: Schedule,
-    /// Each schedule with the time of its fastest call, starting with the planner's own. It is empty if the winner
-    /// came from the store.
+    /// Each schedule with the time of its fastest call, starting with the given one or the planner's. It is empty if
+    /// the winner came from the store, or nothing could be timed.
     pub trials: Vec<(Schedule, Duration)>,
     /// Why the winner could not be stored, if it could not.
     pub store_error: Option<String>,
@@ -73,9 +73,14 @@ impl Kernel {
         Some(self.store.as_ref()?.entry(Shelf::Schedules, &key))
     }
 
-    /// The schedule that tuning has found for `key`, in this process or an earlier one. `function` is specialised for it.
+    fn stored_winner(&self, function: &Function) -> Option<Schedule> {
+        String::from_utf8(self.winner_entry(function)?.read()?).ok()?.parse().ok()
+    }
+
+    /// The schedule that tuning has found for `key`: in this process or, unless the user has given one, in an earlier
+    /// process. `function` is specialised for the key.
     pub(super) fn tuned_schedule(&self, key: &Key, function: &Function) -> Option<Schedule> {
-        let stored = || String::from_utf8(self.winner_entry(function)?.read()?).ok()?.parse().ok();
+        let stored = || self.stored_winner(function).filter(|_| self.schedule.is_none());
         let tuned = self.tuned.read().unwrap_or_else(PoisonError::into_inner);
         tuned.get(key).map(|report| report.winner.clone()).or_else(stored)
     }
@@ -90,14 +95,20 @@ impl Kernel {
         let is_done = || self.tuned.read().unwrap_or_else(PoisonError::into_inner).contains_key(key);
         let Some(tuning) = self.tuning.filter(|_| key.takes_a_schedule() && !is_done()) else { return Ok(()) };
         let function = self.specialize_with(key, &Schedule::default())?;
-        let report = match self.tuned_schedule(key, &function).filter(|_| !tuning.is_forced) {
-            Some(winner) => TuningReport { winner, ..TuningReport::default() },
-            None => {
-                let Some(mut report) = self.climb(key, arguments, run, Instant::now(), tuning.budget)? else {
+        let report = match self.stored_winner(&function) {
+            Some(winner) if !tuning.is_forced && self.schedule.is_none() => {
+                TuningReport { winner, ..TuningReport::default() }
+            }
+            stored => {
+                // These values take another plan, but later ones may not.
+                if !self.code_for(key)?.finite_params.iter().all(|&param| arguments[param].values().is_finite()) {
                     return Ok(());
-                };
-                let written =
-                    self.winner_entry(&function).map(|entry| entry.write(report.winner.to_string().as_bytes()));
+                }
+                // The winner replaces what later calls would otherwise use, so it must have beaten that.
+                let rivals = [Schedule::default()].into_iter().chain(stored).collect();
+                let mut report = self.climb(key, arguments, run, rivals, tuning.budget)?;
+                let entry = self.winner_entry(&function).filter(|_| !report.trials.is_empty());
+                let written = entry.map(|entry| entry.write(report.winner.to_string().as_bytes()));
                 report.store_error = written.and_then(Result::err).map(|error| error.to_string());
                 report
             }
@@ -107,16 +118,17 @@ impl Kernel {
         Ok(())
     }
 
-    /// Finds the fastest schedule within the `budget`. Returns `None` if these values need another plan than the key's.
+    /// Finds the fastest schedule within the `budget`. The `rivals` are timed even past that. If the first call fails,
+    /// as when a regrouped product overflows, the report has no trials.
     fn climb(
         &self,
         key: &Key,
         arguments: &[&Tensor],
         run: Trial,
-        start: Instant,
+        mut rivals: Vec<Schedule>,
         budget: Duration,
-    ) -> Result<Option<TuningReport>, Error> {
-        let mut seen = FxHashSet::default();
+    ) -> Result<TuningReport, Error> {
+        let (mut seen, start) = (FxHashSet::default(), Instant::now());
         // Gives `None` for a schedule that does not fit, that gives a plan seen before, or that these values rule out.
         let mut compile = |schedule: &Schedule| {
             let planned =
@@ -129,12 +141,13 @@ impl Kernel {
             Err(Error::Runtime(error)) if error.kind == ErrorKind::Interrupted => Err(Error::Runtime(error)),
             outcome => Ok(outcome.ok()),
         };
-        let first = self.schedule.clone().unwrap_or_default();
-        let Some(mut best_code) = compile(&first) else { return Ok(None) };
-        let Some(first_time) = time(&best_code, Duration::MAX)? else { return Ok(None) };
+        let first = self.given_schedule(key);
+        let untimed = TuningReport { winner: first.clone(), ..TuningReport::default() };
+        let Some(mut best_code) = compile(&first) else { return Ok(untimed) };
+        let Some(first_time) = time(&best_code, Duration::MAX)? else { return Ok(untimed) };
         let (mut best, (first, mut untried)) = (0, self.alternatives_to(key, &first)?);
         let mut trials = vec![(first, first_time)];
-        while let Some(schedule) = untried.pop().filter(|_| start.elapsed() < budget) {
+        while let Some(schedule) = rivals.pop().or_else(|| untried.pop().filter(|_| start.elapsed() < budget)) {
             let hopeless = HOPELESS * trials[best].1;
             let Some(code) = compile(&schedule) else { continue };
             let Some(mut taken) = time(&code, hopeless)? else { continue };
@@ -151,7 +164,7 @@ impl Kernel {
                 trials.push((schedule, taken));
             }
         }
-        Ok(Some(TuningReport { winner: trials[best].0.clone(), trials, store_error: None }))
+        Ok(TuningReport { winner: trials[best].0.clone(), trials, store_error: None })
     }
 
     /// `schedule` with a line for every statement, and the schedules that differ from that in one way, with the most
@@ -160,12 +173,12 @@ impl Kernel {
         let mut function = self.specialize_with(key, schedule)?;
         function.attributes.lists_alternatives = true;
         let plan = self.pipeline.plan(function)?;
-        let whole = Schedule { disabled: schedule.disabled.clone(), outlines: plan.outlines };
+        let whole = Schedule { is_optional: false, disabled: schedule.disabled.clone(), outlines: plan.outlines };
         let mut alternatives = Vec::from_iter(plan.alternatives.into_iter().rev().map(|outline| whole.with(outline)));
         for doubted in DOUBTED.into_iter().rev().filter(|doubted| !whole.disabled.contains(doubted)) {
             // Doing without an optimisation may change the statements, and then the present lines do not fit.
             let disabled = [&whole.disabled[..], &[doubted]].concat();
-            alternatives.push(Schedule { disabled: disabled.clone(), outlines: Vec::new() });
+            alternatives.push(Schedule { disabled: disabled.clone(), ..Schedule::default() });
             alternatives.push(Schedule { disabled, ..whole.clone() });
         }
         Ok((whole, alternatives))

@@ -229,7 +229,8 @@ impl Key {
             _ if is_tiny => SizeClass::AtMost(TINY_SIZE),
             _ if is_width && is_large && size <= widest => SizeClass::Exactly(size),
             _ if is_large => {
-                // The bound is a whole number of vectors only if the width is, since otherwise rows start within cache lines.
+                // The bound is a whole number of vectors only if the width is, since otherwise rows start within cache
+                // lines.
                 let bound = size.next_multiple_of((size.next_power_of_two() / 8).max(1));
                 SizeClass::AtMost(bound - u64::from(is_width && bound > size && !size.is_multiple_of(WIDEST_LANES)))
             }

@@ -44,8 +44,8 @@ pub struct ThreadMapper<'a> {
     pub width: i64,
     /// How many lanes of the warp there are from one of those threads to the next.
     pub lane_stride: i64,
-    /// The vector results of spread loops whose only use is a `loop.reduce_lanes`. Each thread sums its lanes before the
-    /// shuffles, which then exchange one scalar instead of a vector.
+    /// The vector results of spread loops whose only use is a `loop.reduce_lanes`. Each thread sums its lanes before
+    /// the shuffles, which then exchange one scalar instead of a vector.
     pub lane_summed: Vec<Value>,
 }
 

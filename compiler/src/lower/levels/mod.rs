@@ -40,9 +40,9 @@
 //!
 //! # Files
 //!
-//! [`iteration`] and [`intersection`] lower the loops and searches, and [`values`] the allocation, loads and stores of a tensor's values. A
-//! sparse result is built by [`assembly`], [`counting`], [`collect`] and [`pieces`], with the help of a [`workspace`]
-//! and a [`prefix_sum`]. [`shares`] cuts a matrix into equal parts for a GPU.
+//! [`iteration`] and [`intersection`] lower the loops and searches, and [`values`] the allocation, loads and stores of
+//! a tensor's values. A sparse result is built by [`assembly`], [`counting`], [`collect`] and [`pieces`], with the help
+//! of a [`workspace`] and a [`prefix_sum`]. [`shares`] cuts a matrix into equal parts for a GPU.
 
 mod assembly;
 mod collect;

@@ -73,7 +73,10 @@ impl Sparsifier {
 
     fn emit_pass(&mut self, statement: &Statement, loops: &[Loop], pass: &AssemblyPass) {
         let body = &statement.body;
-        let splits_runs = !self.is_for_gpu && statement.copied_access().is_some_and(Access::has_distinct_indices);
+        // GPU threads that divided a run would race on its parent's count.
+        let is_spread = loops.iter().any(|item| matches!(item.role, LoopRole::Spread { .. }));
+        let splits_runs =
+            !is_spread && !self.is_for_gpu && statement.copied_access().is_some_and(Access::has_distinct_indices);
         let scope = LoopScope { splits_runs, ..LoopScope::for_body(&mut self.builder, body, None) };
         self.enter_scope(body, scope, &[], &|this, scope, _| {
             this.emit_loops(loops, body, scope, &[], &|this, scope, _| {

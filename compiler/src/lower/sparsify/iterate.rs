@@ -128,8 +128,8 @@ impl Sparsifier {
         self.emit_loop(&space, domain, scope, carried, &bind, inner)
     }
 
-    /// Emits a sum over the current block of `index`, which is dense. A whole block gets a loop of constant length, which
-    /// is unrolled completely. Only one at the edge of the range keeps a loop.
+    /// Emits a sum over the current block of `index`, which is dense. A whole block gets a loop of constant length,
+    /// which is unrolled completely. Only one at the edge of the range keeps a loop.
     fn iterate_a_short_block<'a>(
         &mut self,
         index: &IndexVar,

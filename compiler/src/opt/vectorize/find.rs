@@ -36,7 +36,8 @@ pub fn expand_vector(rewriter: &mut Rewriter, op: FindOp) -> (Value, Scattered) 
         let is_too_small = builder.compare(Predicate::Less, probe, keys);
         lanes = builder.select(is_too_small, later, lanes);
     }
-    // A search ends in the padding only for a key above some element. The load has put zeros there, which differ from it.
+    // A search ends in the padding only for a key above some element. The load has put zeros there, which differ from
+    // it.
     let nearest = builder.value(PermuteOp::new(lanes, window), ty);
     let found = builder.compare(Predicate::Equal, nearest, keys);
     (found, Scattered { base: begin, offsets: lanes, scale: 1, window: Some(count) })

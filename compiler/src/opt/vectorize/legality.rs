@@ -13,12 +13,12 @@ pub fn can_widen(function: &Function, op: &OpData, varying: &Varying, lanes: u32
     let has_vector_type =
         |&value: &Value| function.ty(value).as_scalar().is_some_and(|scalar| vectors.has_vector(scalar, lanes));
     let is_an_index = |&value: &Value| *function.ty(value) == Type::INDEX;
-    let has_index_vectors = vectors.has_gathers && vectors.has_vector(Scalar::I64, lanes);
+    let has_index_vectors = vectors.has_lane_masks && vectors.has_vector(Scalar::I64, lanes);
     let is_complex = |op: &OpData| op.dyn_cast::<MemoryAccess>().is_some_and(|access| access.part.is_some());
     match op.opcode {
         Opcode::For | Opcode::While | Opcode::If => {
             // An access to complex numbers can be limited by a count of lanes, but not by a mask.
-            let mut can_be_masked = op.opcode == Opcode::If && vectors.has_gathers;
+            let mut can_be_masked = op.opcode == Opcode::If && vectors.has_lane_masks;
             op.regions.iter().for_each(|&arm| function.walk(arm, &mut |inner| can_be_masked &= !is_complex(inner)));
             let mut receivers = function.channels(op).into_iter().flat_map(|channel| channel.receivers);
             (varying.has_uniform_control(op) || can_be_masked)

@@ -70,7 +70,7 @@ impl<'a> Rewrite<'a> for Vectorizer<'a> {
             None => match FilterLoop::of(old, source, &varying)
                 .filter(|filter| filter.test.iter().all(|op| can_widen(op)))
             {
-                Some(filter) if self.machine.vectors().has_gathers => self.emit_filter(&filter, &varying),
+                Some(filter) if self.machine.vectors().has_lane_masks => self.emit_filter(&filter, &varying),
                 _ => return self.copy(op),
             },
         };
@@ -120,7 +120,7 @@ impl<'a> Vectorizer<'a> {
             vectors.has_vector(element, op.lanes as u32)
                 && match reduction {
                     Reduction::Sum => true,
-                    Reduction::Any => vectors.has_gathers,
+                    Reduction::Any => vectors.has_lane_masks,
                     _ => self.machine.is_a_real_cpu() && element != Scalar::Bool,
                 }
         };

@@ -383,7 +383,7 @@ impl CostModel<'_> {
 
     /// The cycles to combine the `lanes` of one of this many `vectors` in a register tile.
     fn lane_reduction_cost(&self, lanes: f64, vectors: f64) -> f64 {
-        let (cycles, can_merge) = (self.machine.timings().reduce_lanes, self.machine.vectors().has_gathers);
+        let (cycles, can_merge) = (self.machine.timings().reduce_lanes, self.machine.vectors().has_lane_masks);
         let merged = if can_merge && vectors >= 4.0 { 4.0 * (vectors / 4.0).floor() / vectors } else { 0.0 };
         if self.machine.is_a_real_cpu() { cycles * lanes.log2() / 4.0 * (1.0 - merged / 2.0) } else { cycles }
     }

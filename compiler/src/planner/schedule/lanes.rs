@@ -15,8 +15,8 @@ use crate::tensor::{Access, Constraint, Expr, IndexVar, Indexed, Loop, Operator}
 /// How a loop divides into vectors.
 pub struct VectorShape {
     pub lanes: u32,
-    /// How many vectors cover the loop, or one stored block if an operand stores the loop's index in blocks. It is 1 for
-    /// a loop over entries, whose length varies.
+    /// How many vectors cover the loop, or one stored block if an operand stores the loop's index in blocks. It is 1
+    /// for a loop over entries, whose length varies.
     pub vectors: u32,
 }
 
@@ -31,8 +31,8 @@ pub fn entry_patterns<'e>(body: &'e Expr, index: &IndexVar) -> Vec<&'e Access> {
     patterns
 }
 
-/// Whether `access` is dense, and its rows run along `index` and are no whole number of vectors of these `lanes`. Most rows
-/// then start in the middle of a cache line.
+/// Whether `access` is dense, and its rows run along `index` and are no whole number of vectors of these `lanes`. Most
+/// rows then start in the middle of a cache line.
 pub fn has_ragged_rows(access: &Access, index: &IndexVar, lanes: u32, estimates: &Estimates) -> bool {
     let ty = &access.tensor.ty;
     let row = || estimates.size(&ty.level_size(ty.encoding.depth() - 1));
@@ -92,7 +92,7 @@ impl Planner<'_> {
         self.machine.is_a_real_cpu()
             && match patterns.len() {
                 1 => true,
-                2 => self.machine.vectors().has_gathers && patterns.iter().all(is_narrow),
+                2 => self.machine.vectors().has_lane_masks && patterns.iter().all(is_narrow),
                 _ => false,
             }
     }
@@ -122,7 +122,7 @@ impl LaneLoop<'_> {
             }
             // A test of a sparse operand's value is lowered to a select. Any other test is a branch, which needs masks.
             Expr::Apply(Operator::Without(_), operands) if is_sparse_read(&operands[0]) => None,
-            Expr::Coordinate(_) | Expr::Within(_) | Expr::Apply(Operator::Without(_), _) if !unit.has_gathers => {
+            Expr::Coordinate(_) | Expr::Within(_) | Expr::Apply(Operator::Without(_), _) if !unit.has_lane_masks => {
                 return false;
             }
             _ if expr.as_small_power().is_some() => None,
@@ -144,7 +144,7 @@ impl LaneLoop<'_> {
                 && self.machine.expands(function, expr.element())
                 && match function.scalar() {
                     Scalar::I64 => matches!(function, And | Or | Xor),
-                    _ => is_plain_arithmetic || unit.has_gathers,
+                    _ => is_plain_arithmetic || unit.has_lane_masks,
                 }
         };
         function.is_none_or(has_vector_form) && expr.children().iter().all(|child| self.can_vectorize(child, path))
@@ -157,7 +157,7 @@ impl LaneLoop<'_> {
         let is_in_range = access
             .constraints()
             .all(|constraint| !constraint.form.uses(index) || self.in_loop_bounds.contains(&constraint));
-        let can_gather = self.machine.vectors().has_gathers
+        let can_gather = self.machine.vectors().has_lane_masks
             && matches!(ty.element.bytes(), 4 | 8)
             && ty.element.kind() != NumberKind::Complex
             && ty.encoding.is_plain();

@@ -110,8 +110,8 @@ impl Planner<'_> {
             && self.scattered_reads(access, statement) >= LEAST_READS * self.estimates.entries(&access.tensor)
     }
 
-    /// How many values of `access` the loops of `statement` read, if a sparse level picks its rows. Otherwise a register
-    /// tile shares the loads, and it is 0.
+    /// How many values of `access` the loops of `statement` read, if a sparse level picks its rows. Otherwise a
+    /// register tile shares the loads, and it is 0.
     fn scattered_reads(&self, access: &Access, statement: &Statement) -> f64 {
         let (indices, accesses) = (access.indices(), statement.body.accesses());
         let reads = |sparse: &&Access| {

@@ -5,8 +5,8 @@
 //! y: blocks of 64 of n, m by 4, n by 4 vectors, k
 //! ```
 //!
-//! The text leaves out what follows from the loops or from the machine: conversions, the lanes of a vector, and threads.
-//! `search/follow.rs` turns a line back into loops.
+//! The text leaves out what follows from the loops or from the machine: conversions, the lanes of a vector, and
+//! threads. `search/follow.rs` turns a line back into loops.
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,9 +20,14 @@ use crate::tensor::{IndexVar, Indexed, Loop, Statement};
 /// The most copies of a loop's body that a schedule may ask for.
 pub const MAX_UNROLL: u32 = 32;
 
+/// The line that makes a schedule [optional](Schedule::is_optional).
+pub const OPTIONAL: &str = "where it fits";
+
 /// What a user, or tuning, has decided in the planner's place.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Schedule {
+    /// Whether a call that the loops do not fit takes the planner's, and is no error.
+    pub is_optional: bool,
     pub disabled: Vec<Optimisation>,
     /// The planner chooses the loops of a statement that has no outline here.
     pub outlines: Vec<Outline>,
@@ -100,7 +105,9 @@ impl FromStr for Outline {
     type Err = String;
 
     fn from_str(line: &str) -> Result<Outline, String> {
-        let (result, loops) = line.split_once(':').ok_or("expected a result's name, `:` and its loops")?;
+        let (result, loops) = line.split_once(':').ok_or_else(|| {
+            format!("expected a result's name, `:` and its loops, or a comment after `//`, not `{line}`")
+        })?;
         let count = |text: &str, largest: u32| {
             let count = text.parse().ok().filter(|count| (1..=largest).contains(count));
             count.ok_or_else(|| format!("`{text}` is not a number from 1 to {largest}"))
@@ -139,6 +146,10 @@ impl Schedule {
     }
 
     fn add_line(&mut self, line: &str) -> Result<(), String> {
+        if line == OPTIONAL {
+            self.is_optional = true;
+            return Ok(());
+        }
         if let Some(names) = line.strip_prefix("without ").filter(|names| !names.contains(':')) {
             return names
                 .split(',')
@@ -155,6 +166,9 @@ impl Schedule {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_optional {
+            writeln!(f, "{OPTIONAL}")?;
+        }
         if !self.disabled.is_empty() {
             writeln!(f, "without {}", Vec::from_iter(self.disabled.iter().map(|disabled| disabled.name())).join(", "))?;
         }

@@ -8,8 +8,8 @@
 //!                                 y[n, m] = y_buckets[n, m]
 //! ```
 //!
-//! Each row that is being filled holds a cache line of coordinates and one of values. In one pass those are far more than
-//! a cache holds, so every entry misses twice.
+//! Each row that is being filled holds a cache line of coordinates and one of values. In one pass those are far more
+//! than a cache holds, so every entry misses twice.
 
 use sparsec_dialects::{Assembly, Encoding, Level, LevelKind, LoopRole, MAX_BLOCK, Part, TensorType};
 
@@ -32,7 +32,9 @@ impl Planner<'_> {
         let (ty, order) = (&statement.result.ty, statement.level_indices());
         let [rows, columns] = &order[..] else { return None };
         let (row_count, threads) = (self.estimates.size(&rows.size), self.machine.parallelism());
-        let open_bytes = 2.0 * row_count.min(self.estimates.result_entries(statement)) * CACHE_LINE as f64;
+        let open_bytes = (2.0 * row_count * CACHE_LINE as f64).min(
+            self.estimates.result_entries(statement) * (ty.element.bytes() as f64 + self.estimates.index_bytes(ty)),
+        );
         let pays = open_bytes > LEAST_OVERFLOW * self.machine.caches().l2_bytes as f64
             && threads <= MOST_THREADS
             && !self.is_static(statement);

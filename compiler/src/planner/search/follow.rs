@@ -1,4 +1,4 @@
-//! Gives a statement the loops that a user's [`Outline`] asks for, and lists other outlines for tuning to time.
+//! Gives a statement the loops that a user's [`Outline`] asks for.
 //!
 //! An outline is built by the search's own steps, so it can be slow but never wrong. It replaces the search's winner
 //! only as that is emitted. The choice of temporaries still goes by the winner's cost, and so the statements are those
@@ -8,27 +8,20 @@ use sparsec_dialects::LoopRole;
 
 use super::moves::{visit_of, with_block, with_unroll};
 use crate::planner::schedule::candidate::Candidate;
-use crate::planner::schedule::loops::{all_loops, without_threads};
+use crate::planner::schedule::loops::all_loops;
 use crate::planner::schedule::outline::{Outline, OutlinedLoop, named_indices, numbered};
 use crate::planner::{Optimisation, Planner};
 use crate::tensor::{Expr, IndexVar, Statement, Step};
 
-/// How many of the search's other candidates are offered for tuning, for each statement.
-const MAX_RIVALS: usize = 12;
-/// An alternative is not worth timing if its estimate is more than this many times the chosen one's.
-const MAX_COST_RATIO: f64 = 4.0;
-/// Nor is one for a statement with less than this share of the kernel's cycles.
-const LEAST_SHARE: f64 = 0.03;
-
 /// `statement` with its reductions back in its body and nothing decided, as the search takes it.
-fn unscheduled(statement: &Statement) -> Statement {
+pub fn unscheduled(statement: &Statement) -> Statement {
     let body = Expr::reduce(statement.reduction, &statement.reduced_indices(), statement.body.clone());
     Statement { onto: statement.onto.clone(), reduction: statement.reduction, ..statement.with_body(body) }
 }
 
 impl Planner<'_> {
     /// The name and the winning candidate of each of the `steps` that a schedule can have a line for.
-    fn outlined(&self, steps: &[Step]) -> Vec<(String, Candidate)> {
+    pub fn outlined(&self, steps: &[Step]) -> Vec<(String, Candidate)> {
         let mut named: Vec<(String, Candidate)> = Vec::new();
         for chosen in steps.iter().filter_map(|step| self.chosen.get(&step.as_statement()?.result)) {
             let result = &chosen.statement.result;
@@ -59,7 +52,8 @@ impl Planner<'_> {
         }
     }
 
-    /// `outline` with a plain loop for each index of `statement` whose size is 1, so that a schedule serves that size too.
+    /// `outline` with a plain loop for each index of `statement` whose size is 1, so that a schedule serves that size
+    /// too.
     fn fitted(&self, outline: &Outline, statement: &Statement) -> Outline {
         let (names, mut fitted) = (named_indices(statement), outline.clone());
         for (name, outlined) in &mut fitted.loops {
@@ -108,7 +102,11 @@ impl Planner<'_> {
         for (name, index, _, unroll) in &visits {
             let limit = unrollable.iter().find(|(known, _)| known == index).map_or(1, |(_, limit)| *limit);
             match limit.max(visit_of(&scheduled, index).map_or(1, |(_, proposed)| proposed)) {
-                1 if *unroll > 1 => return Err(format!("several steps of `{name}` cannot run side by side here")),
+                1 if *unroll > 1 => {
+                    return Err(format!(
+                        "several steps of `{name}` cannot run side by side here; that takes an innermost loop, or one just outside the vectors whose steps share loads"
+                    ));
+                }
                 limit if *unroll > limit => return Err(format!("`{name}` can go by at most {limit}")),
                 _ => scheduled = with_unroll(&scheduled, index, *unroll),
             }
@@ -142,29 +140,14 @@ impl Planner<'_> {
             let given = &self.fitted(given, &chosen.statement);
             (Outline::of(name, &chosen.statement) != *given).then(|| {
                 let cause = self.follow(&chosen.statement, given).err();
-                let cause = cause.unwrap_or_else(|| "the loops cannot come in this order".into());
+                let cause = cause.unwrap_or_else(|| {
+                    format!(
+                        "the loops cannot come in this order; the nearest is `{}`",
+                        Outline::of(name, &chosen.statement)
+                    )
+                });
                 format!("in the schedule of `{name}`, {cause}")
             })
         })
-    }
-
-    /// Other loops for the planned `steps`, with the most promising first: the moves from each statement's present
-    /// loops, and the search's other candidates.
-    pub fn alternatives(&mut self, steps: &[Step]) -> Vec<Outline> {
-        let (mut alternatives, least_cycles) = (Vec::new(), LEAST_SHARE * self.cycles);
-        for (name, chosen) in self.outlined(steps).into_iter().filter(|(_, chosen)| chosen.cost >= least_cycles) {
-            self.effort = 0;
-            let serial = without_threads(&chosen.statement);
-            let mut candidates = self.ranked_candidates(&unscheduled(&serial), true);
-            candidates.truncate(MAX_RIVALS);
-            let moves = self.neighbours(&serial);
-            candidates.extend(moves.into_iter().map(|neighbour| self.parallelize_and_cost(neighbour)));
-            candidates.retain(|candidate| candidate.cost <= MAX_COST_RATIO * chosen.cost);
-            let extra_cost =
-                |candidate: &Candidate| (candidate.cost - chosen.cost, Outline::of(&name, &candidate.statement));
-            alternatives.extend(candidates.iter().map(extra_cost));
-        }
-        alternatives.sort_by(|a, b| a.0.total_cmp(&b.0));
-        alternatives.into_iter().map(|(_, outline)| outline).collect()
     }
 }

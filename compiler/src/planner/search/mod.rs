@@ -13,11 +13,12 @@
 //! ```
 //!
 //! `statements/` and `transposed_result` sit above that: they try other ways to cut the work into statements, and call
-//! `best_schedule` to price each. `insert_conversions`, `copy_schedules`, `bucketed_scatter` and `cache_hints` finish the winner.
-//! `alignment`, `sweeps` and `join_launches` run last, on the whole planned program. `follow` puts a user's loops in
-//! the winner's place.
+//! `best_schedule` to price each. `insert_conversions`, `copy_schedules`, `bucketed_scatter` and `cache_hints` finish
+//! the winner. `alignment`, `sweeps` and `join_launches` run last, on the whole planned program. `follow` puts a user's
+//! loops in the winner's place, and `alternatives` lists others for tuning.
 
 mod alignment;
+mod alternatives;
 mod bucketed_scatter;
 mod cache_hints;
 mod cache_tiles;

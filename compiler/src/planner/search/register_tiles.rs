@@ -9,8 +9,8 @@
 //!     y[m, n] = sum[k](a[m, k] * b[k, n])          y[m, n] = sum[k](a[m, k] * b[k, n])
 //! ```
 //!
-//! On the right, each step of `k` loads two values of `a` and two vectors of `b` for four vector multiply-adds. The tiles
-//! here fill the registers, and are where the search starts: `moves.rs` then tries other sizes.
+//! On the right, each step of `k` loads two values of `a` and two vectors of `b` for four vector multiply-adds. The
+//! tiles here fill the registers, and are where the search starts: `moves.rs` then tries other sizes.
 
 use sparsec_dialects::{Dim, LoopRole, NumberKind, Part, Reduction};
 
@@ -40,7 +40,8 @@ const GATHERED_ROWS: u32 = 8;
 const UNROLLED_OPERATIONS: usize = 768;
 /// The operations that a function such as `exp` expands to.
 const OPERATIONS_PER_FUNCTION: usize = 24;
-/// Copies of a body with no sum in it only save the overhead of a loop, and so get this small a part of those operations.
+/// Copies of a body with no sum in it only save the overhead of a loop, and so get this small a part of those
+/// operations.
 const STREAMED_DIVISOR: u32 = 8;
 
 /// How many dot products run side by side and share a load. With more, short rows would leave too much to the remainder
@@ -275,7 +276,9 @@ impl Planner<'_> {
         let (depth, index) = (path.len(), &loops[loops.len() - 1].index);
         path.extend(Loop::indices(loops));
         let (mut new_loops, new_body) = (loops.clone(), self.vectorize_sums(body, path));
+        let is_ordered = *reduction == Reduction::Prod && body.element().kind() >= NumberKind::Float;
         if (*reduction == Reduction::Sum || self.machine.is_a_real_cpu() && reduction.can_be_spread(body.element()))
+            && !is_ordered
             && !body.has_reduction()
             && let Some(VectorShape { lanes, vectors }) = self.vector_shape(body, path, None)
         {

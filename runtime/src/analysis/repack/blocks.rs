@@ -1,5 +1,5 @@
-//! Packs a matrix whose blocks are full, or nearly so, as `bsr`, which stores one coordinate for each block and not each
-//! entry. Below, `0` is a hole.
+//! Packs a matrix whose blocks are full, or nearly so, as `bsr`, which stores one coordinate for each block and not
+//! each entry. Below, `0` is a hole.
 //!
 //! ```text
 //! . . a b       positions    0 1

@@ -39,8 +39,8 @@ pub enum Packing {
 }
 
 impl Packing {
-    /// A *hole* is an element of the matrix that lies in a stored block or diagonal but is not an entry. If there are holes
-    /// then no entry is zero, so a kernel can tell a hole by its value of 0.
+    /// A *hole* is an element of the matrix that lies in a stored block or diagonal but is not an entry. If there are
+    /// holes then no entry is zero, so a kernel can tell a hole by its value of 0.
     pub fn has_holes(self) -> bool {
         matches!(self, Packing::Diagonals { has_holes: true } | Packing::PaddedBlocks { .. })
     }

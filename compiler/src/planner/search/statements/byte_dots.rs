@@ -7,9 +7,9 @@
 //!                                                    y[m, n] = sum[q](dot(b_words[q, n], a_words[m, q])) - 128 * a_total[m]
 //! ```
 //!
-//! The instruction takes one unsigned and one signed word. So if the factors are alike in that, a dense one is shifted by
-//! 128, and a total of the other takes the shift out again. A sparse factor has a word wherever it has one of the four
-//! entries. What remains is an ordinary product of `i32`s, which the search tiles as it would any other.
+//! The instruction takes one unsigned and one signed word. So if the factors are alike in that, a dense one is shifted
+//! by 128, and a total of the other takes the shift out again. A sparse factor has a word wherever it has one of the
+//! four entries. What remains is an ordinary product of `i32`s, which the search tiles as it would any other.
 
 use sparsec_dialects::{Dim, Encoding, Level, LevelKind, Number, Opcode, Part, Reduction, Scalar, TensorType};
 
@@ -21,7 +21,8 @@ use crate::tensor::{
 };
 
 const BYTES: u32 = 4;
-/// How often each value of a dense factor, or each entry of a sparse one, must be used to repay its packing in each call.
+/// How often each value of a dense factor, or each entry of a sparse one, must be used to repay its packing in each
+/// call.
 const LEAST_DENSE_USES: f64 = 8.0;
 const LEAST_SPARSE_USES: f64 = 512.0;
 /// A shorter sum has too few words to gain anything.
@@ -33,10 +34,14 @@ fn integer(value: i128) -> Expr {
     Expr::literal(Number::integer(value), Scalar::I32)
 }
 
-/// The 8-bit value that `factor` widens to an `i32`.
+/// The 8-bit value that `factor` widens to an `i32` or a float, which changes no such value.
 fn byte_operand(factor: &Expr) -> Option<&Expr> {
-    let Expr::Apply(Operator::Cast(Scalar::I32), operands) = factor else { return None };
-    matches!(operands[0].element(), Scalar::I8 | Scalar::U8).then_some(&operands[0])
+    let Expr::Apply(Operator::Cast(Scalar::I32 | Scalar::F32 | Scalar::F64), operands) = factor else { return None };
+    if matches!(operands[0].element(), Scalar::I8 | Scalar::U8) {
+        Some(&operands[0])
+    } else {
+        byte_operand(&operands[0])
+    }
 }
 
 /// The bits of `byte`, in the `place` that they have in a word.
@@ -89,15 +94,15 @@ impl Planner<'_> {
             total = Expr::apply(Operator::SUB, [total, self.plan_dense("excess", excess, statement)]);
         }
         if !presence_matters || expr.is_full() {
-            return total;
+            return total.cast(expr.element());
         }
         let mask = self.plan_pattern(&statement.result.name, expr, &expr.indices(), statement.location);
         let is_present = Expr::apply(Operator::Without(Number::ZERO), [Expr::Read(mask)]);
-        Expr::product([is_present.cast(Scalar::I32), total], Scalar::I32)
+        Expr::product([is_present.cast(Scalar::I32), total], Scalar::I32).cast(expr.element())
     }
 
-    /// The index and the factors of `expr`, if it is a sum of products of bytes that is worth packing. The second factor
-    /// is dense.
+    /// The index and the factors of `expr`, if it is a sum of products of bytes that is worth packing. The second
+    /// factor is dense.
     fn byte_product<'e>(&mut self, expr: &'e Expr, statement: &Statement) -> Option<(&'e IndexVar, [&'e Expr; 2])> {
         let Expr::Reduce(Reduction::Sum, loops, term) = expr else { return None };
         let (Expr::Apply(Operator::MUL, factors), [Loop { index: depth, .. }]) = (&**term, &loops[..]) else {
@@ -131,7 +136,10 @@ impl Planner<'_> {
             is_static(factor) || uses >= if factor.is_full() { LEAST_DENSE_USES } else { LEAST_SPARSE_USES }
         };
         let [first, second] = factors;
-        let is_possible = second.is_full() && factors.iter().all(|factor| factor.uses(depth) && can_be_packed(factor));
+        // An `i32` holds a sum of floats exactly, unless that is long.
+        let is_exact = term.element() == Scalar::I32 || !depth.sum_facts.is_long;
+        let is_possible =
+            is_exact && second.is_full() && factors.iter().all(|factor| factor.uses(depth) && can_be_packed(factor));
         let pays = self.machine.vectors().has_byte_dots
             && self.estimates.size(&depth.size) >= LEAST_TERMS
             && repays(first, second)
@@ -202,8 +210,8 @@ impl Planner<'_> {
         1.0 - (1.0 - density.min(1.0)).powf(f64::from(BYTES) / f64::from(run))
     }
 
-    /// The sparse `words`, or a copy in blocks if the matrix `access` stores its `rows` in dense blocks. The rows of a block can
-    /// then still share their loads.
+    /// The sparse `words`, or a copy in blocks if the matrix `access` stores its `rows` in dense blocks. The rows of a
+    /// block can then still share their loads.
     fn in_the_blocks_of(
         &mut self,
         access: &Access,

@@ -117,7 +117,7 @@ impl Planner<'_> {
                 true => encoding.can_be_appended_to() && !self.would_lose_vectors(access, &leading, indices),
                 false => {
                     self.machine.is_a_real_cpu()
-                        && encoding.has_the_dense_blocks_of(encoding)
+                        && encoding.has_dense_blocks()
                         && indices.len() + encoding.depth() - encoding.rank() <= MAX_RANK
                 }
             };
