@@ -16,7 +16,8 @@ use sparsec_dialects::{
     Value, Values,
 };
 
-use super::widen::{Scattered, Widener};
+use super::scattered::Scattered;
+use super::widen::Widener;
 use super::{Vectorizer, vector_end};
 use crate::analysis::dependence::Varying;
 

@@ -2,7 +2,7 @@
 
 use sparsec_dialects::{Builder, FindOp, LoadOp, Opcode, PermuteOp, Predicate, Rewriter, Scalar, Type, Value};
 
-use super::widen::Scattered;
+use super::scattered::Scattered;
 use crate::lower::levels::lower_bound;
 
 /// Returns `found, position`.

@@ -20,6 +20,7 @@
 mod filter;
 mod find;
 mod legality;
+mod scattered;
 mod widen;
 
 use sparsec_dialects::{

@@ -18,23 +18,12 @@ use sparsec_dialects::{
 };
 
 use super::find;
+use super::scattered::Scattered;
 use crate::analysis::dependence::Varying;
 
 /// An arm of a branch with more operations than this is skipped when no lane takes it. A shorter one costs less than
 /// the mispredictions would.
 const MAX_UNGUARDED_OPS: usize = 32;
-
-/// An index whose lane `l` is `base + scale * offsets[l]`.
-#[derive(Clone, Copy)]
-pub struct Scattered {
-    pub base: Value,
-    /// A vector of integers.
-    pub offsets: Value,
-    pub scale: i64,
-    /// If the offsets are lane numbers, how many elements from `base` on may be loaded. One load and a permutation then
-    /// replace the gather.
-    pub window: Option<Value>,
-}
 
 pub struct Widener<'r, 'a> {
     rewriter: &'r mut Rewriter<'a>,

@@ -15,7 +15,7 @@
 
 use sparsec_dialects::{LoopRole, MAX_BLOCK};
 
-use super::moves::is_scattered;
+use super::reschedule::is_scattered;
 use crate::planner::Planner;
 use crate::planner::schedule::lanes::entry_patterns;
 use crate::planner::schedule::loops::block_loop;

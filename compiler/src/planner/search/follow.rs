@@ -6,7 +6,7 @@
 
 use sparsec_dialects::LoopRole;
 
-use super::moves::{visit_of, with_block, with_unroll};
+use super::reschedule::{visit_of, with_block, with_unroll};
 use crate::planner::schedule::candidate::Candidate;
 use crate::planner::schedule::loops::all_loops;
 use crate::planner::schedule::outline::{Outline, OutlinedLoop, named_indices, numbered};

@@ -35,6 +35,7 @@ mod moves;
 mod pad_to_dense;
 mod price;
 mod register_tiles;
+mod reschedule;
 pub mod statements;
 mod sweeps;
 mod tensor_cores;

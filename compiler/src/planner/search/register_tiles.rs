@@ -14,7 +14,7 @@
 
 use sparsec_dialects::{Dim, LoopRole, NumberKind, Part, Reduction};
 
-use super::moves::{dense_block, is_gathered, is_scattered, visit_of, with_unroll};
+use super::reschedule::{dense_block, is_gathered, is_scattered, visit_of, with_unroll};
 use crate::planner::schedule::lanes::{VectorShape, entry_patterns};
 use crate::planner::schedule::loops::{is_contiguous_along, is_determined};
 use crate::planner::{Optimisation, Planner};
