@@ -6,7 +6,7 @@
 
 use sparsec_compiler::frontend;
 
-use crate::expr::{comma_separated, names};
+use crate::expr::{comma_separated, names, source_error};
 use crate::{Error, Expr, Kernel, Options, Result};
 
 /// Builds a [`Kernel`] from [`Expr`]s. Types are written as in a signature.
@@ -27,6 +27,8 @@ pub struct KernelBuilder {
     params: Vec<Expr>,
     results: Vec<Expr>,
     statements: Vec<Expr>,
+    /// The text of each kernel that this one calls, directly or not.
+    callees: Vec<Result<String>>,
 }
 
 /// The text `name: ty`, as it appears in a signature.
@@ -41,7 +43,8 @@ fn declaration(name: &str, ty: &str) -> Expr {
 impl KernelBuilder {
     /// Starts a kernel with no parameters.
     pub fn new(name: &str) -> KernelBuilder {
-        KernelBuilder { name: name.into(), params: Vec::new(), results: Vec::new(), statements: Vec::new() }
+        let (params, results, statements, callees) = Default::default();
+        KernelBuilder { name: name.into(), params, results, statements, callees }
     }
 
     /// Adds a parameter, and returns an expression for the whole tensor.
@@ -85,6 +88,41 @@ impl KernelBuilder {
         name.into()
     }
 
+    /// Returns a call of `callee`, which has one result. The compiler inlines it.
+    ///
+    /// ```
+    /// let mut layer = sparsec::KernelBuilder::new("layer");
+    /// let (a, x) = (layer.input("a", "f32[N, N] csr"), layer.input("x", "f32[N]"));
+    /// layer.output("y", "f32[N]", a.matmul(x).max(0));
+    ///
+    /// let mut network = sparsec::KernelBuilder::new("network");
+    /// let (a, x) = (network.input("a", "f32[V, V] csr"), network.input("x", "f32[V]"));
+    /// let hidden = network.call(&layer, [&a, &x]);
+    /// let out = network.call(&layer, [&a, &hidden]);
+    /// network.output("out", "f32[V]", out);
+    /// assert_eq!(network.compile()?.results()[0].to_string(), "out: f32[V]");
+    /// # Ok::<(), sparsec::Error>(())
+    /// ```
+    pub fn call(&mut self, callee: &KernelBuilder, arguments: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
+        for text in callee.callees.iter().cloned().chain([callee.own_source()]) {
+            if !self.callees.iter().any(|known| known.as_ref().ok() == text.as_ref().ok()) {
+                self.callees.push(text);
+            }
+        }
+        Expr::write(|| match callee.name.text()? {
+            name if frontend::is_reserved_function(name) => {
+                source_error(format!("`{name}` is a built-in function, so a kernel of that name cannot be called"))
+            }
+            name => Ok(format!("{name}({})", comma_separated(arguments)?)),
+        })
+    }
+
+    /// Adds the statement `let first, second, ... = call`, which names the results of a [call](KernelBuilder::call).
+    pub fn define_each<const N: usize>(&mut self, names: [&str; N], call: Expr) -> [Expr; N] {
+        self.statement("let ", Expr::write(|| comma_separated(names)), "=", call);
+        names.map(Expr::from)
+    }
+
     /// Declares a result, and adds the statement `name = value`.
     pub fn output(&mut self, name: &str, ty: &str, value: impl Into<Expr>) -> Expr {
         let result = self.result(name, ty);
@@ -121,13 +159,27 @@ impl KernelBuilder {
         self.statement("", target.into(), "-=", value.into());
     }
 
+    /// Adds the statement `target min= value`.
+    pub fn min_assign(&mut self, target: impl Into<Expr>, value: impl Into<Expr>) {
+        self.statement("", target.into(), "min=", value.into());
+    }
+
+    /// Adds the statement `target max= value`.
+    pub fn max_assign(&mut self, target: impl Into<Expr>, value: impl Into<Expr>) {
+        self.statement("", target.into(), "max=", value.into());
+    }
+
     fn statement(&mut self, keyword: &str, target: Expr, symbol: &str, value: Expr) {
         let line = || Ok(format!("    {keyword}{} {symbol} {}\n", target.text()?, value.text()?));
         self.statements.push(Expr::write(line));
     }
 
-    /// The kernel as `.sparse` text.
+    /// The kernel as `.sparse` text, after the kernels that it calls.
     pub fn source(&self) -> Result<String> {
+        self.callees.iter().cloned().chain([self.own_source()]).collect()
+    }
+
+    fn own_source(&self) -> Result<String> {
         let body: String = self.statements.iter().map(Expr::text).collect::<Result<_>>()?;
         let results =
             if self.results.is_empty() { String::new() } else { format!(" -> ({})", comma_separated(&self.results)?) };
@@ -141,6 +193,6 @@ impl KernelBuilder {
 
     /// Compiles the kernel with `options`, as [`Kernel::compile_with`] does.
     pub fn compile_with(&self, options: &Options) -> Result<Kernel> {
-        Kernel::compile_with(&self.source()?, options)
+        Kernel::compile_with(&self.source()?, &options.clone().kernel(self.name.text()?))
     }
 }

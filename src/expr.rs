@@ -31,7 +31,7 @@ pub enum TakeMode {
     Fill,
 }
 
-fn source_error<T>(message: String) -> Result<T> {
+pub(crate) fn source_error<T>(message: String) -> Result<T> {
     Err(Error::new(ErrorKind::Source, message))
 }
 
@@ -169,10 +169,10 @@ macro_rules! methods {
     };
 }
 methods! {
-    functions: abs sqrt exp log tanh conj stored;
-    pairs: min max pow;
+    functions: abs sqrt exp log tanh conj stored count diag drop_zeros softmax;
+    pairs: min max pow keep tril triu;
     operators: lt "<" le "<=" gt ">" ge ">=" eq "==" ne "!=" and "&&" or "||";
-    reductions: sum_over "sum" prod_over "prod" min_over "min" max_over "max" any_over "any" all_over "all";
+    reductions: sum_over "sum" prod_over "prod" min_over "min" max_over "max" any_over "any" all_over "all" count_over "count";
 }
 
 impl From<&str> for Expr {

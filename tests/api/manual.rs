@@ -4,7 +4,7 @@
 //! its results, both in JSON.
 
 use serde_json::Value;
-use sparsec::{Element, Kernel, Tensor};
+use sparsec::{Element, Kernel, Options, Tensor};
 
 fn shape(array: &Value) -> Vec<usize> {
     array.as_array().map_or_else(Vec::new, |rows| [vec![rows.len()], shape(&rows[0])].concat())
@@ -22,7 +22,8 @@ fn each_example_gives_what_it_says() {
         let [given, gives] = ["// given", "// gives"].map(|marker| {
             serde_json::from_str::<Value>(source.lines().find_map(|line| line.strip_prefix(marker)).unwrap()).unwrap()
         });
-        let kernel = Kernel::compile(source).unwrap();
+        let last_kernel = source.rsplit("kernel ").next().and_then(|rest| rest.split('(').next()).unwrap();
+        let kernel = Kernel::compile_with(source, &Options::new().kernel(last_kernel)).unwrap();
         let argument = |param: &sparsec::Parameter| {
             let dense = Tensor::dense(&shape(&given[param.name()]), numbers(&given[param.name()])).unwrap();
             param.convert(&dense).unwrap()

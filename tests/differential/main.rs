@@ -31,7 +31,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use sparsec_compiler::{CompileSettings, Error, Kernel};
+use sparsec_compiler::{CompileSettings, Error, Kernel, Parameter};
 use sparsec_runtime::Tensor;
 
 use crate::configurations::{
@@ -132,6 +132,31 @@ fn the_ipu_agrees() {
 #[test]
 fn the_sparsecore_agrees() {
     let coverage = check_all(chosen_seeds().unwrap_or(70_000..70_400), &[SPARSECORE]);
+    assert_language_covered(&coverage);
+}
+
+/// Runs the kernel as the callee of another with the same signature.
+fn run_as_a_callee(
+    source: &str,
+    settings: &CompileSettings,
+    arguments: &[Tensor],
+) -> Result<Vec<Tensor<'static>>, Error> {
+    let kernel = Kernel::compile(source, settings)?;
+    if source.contains("inout") {
+        return harness::call(kernel, arguments);
+    }
+    let header = source.lines().find_map(|line| line.strip_prefix("kernel generated")).expect("it has a kernel");
+    let names = |side: &[Parameter]| Vec::from_iter(side.iter().map(|tensor| tensor.name.to_string()));
+    let (mut given, results) = (names(&kernel.signature().params), names(&kernel.signature().results));
+    given.extend(settings.sizes.iter().map(|(name, _)| format!("{name}={name}")));
+    let source = format!("{source}kernel caller{header}\n{} = generated({})\n}}", results.join(", "), given.join(", "));
+    let settings = CompileSettings { kernel: Some("caller".into()), ..settings.clone() };
+    harness::call(Kernel::compile(&source, &settings)?, arguments)
+}
+
+#[test]
+fn a_called_kernel_agrees() {
+    let coverage = check_all_with(run_as_a_callee, chosen_seeds().unwrap_or(100_000..100_500), &[INTERPRETER]);
     assert_language_covered(&coverage);
 }
 

@@ -133,22 +133,27 @@ impl ArrayExpr {
         Ok(self)
     }
 
-    /// Reduces over `axis`, which counts from the end if negative, or over all axes if it is `None`.
+    /// Returns the position in `axes` of the user's `axis`, which counts from the end if it is negative.
+    pub fn axis_position(&self, (axis, at): (i128, Span)) -> Result<usize, Diagnostic> {
+        let rank = self.axes.len() as i128;
+        match (-rank..rank).contains(&axis) {
+            true => Ok(axis.rem_euclid(rank) as usize),
+            false => {
+                Err(self.label_shape(Diagnostic::new(at, format!("there is no axis {axis} in {rank} dimensions"))))
+            }
+        }
+    }
+
+    /// Reduces over `axis`, or over all axes if it is `None`.
     pub fn reduce(
         mut self,
         reduction: Reduction,
         axis: Option<(i128, Span)>,
         span: Span,
     ) -> Result<ArrayExpr, Diagnostic> {
-        let rank = self.axes.len() as i128;
         let summed = match axis {
             None => std::mem::take(&mut self.axes),
-            Some((axis, _)) if (-rank..rank).contains(&axis) => vec![self.axes.remove(axis.rem_euclid(rank) as usize)],
-            Some((axis, at)) => {
-                return Err(
-                    self.label_shape(Diagnostic::new(at, format!("there is no axis {axis} in {rank} dimensions")))
-                );
-            }
+            Some(axis) => vec![self.axes.remove(self.axis_position(axis)?)],
         };
         Ok(self.map(span, |element| reduce(reduction, &summed, element)))
     }

@@ -35,6 +35,12 @@ pub struct ParamSyntax<'s> {
     pub ty: TypeSyntax<'s>,
 }
 
+impl ParamSyntax<'_> {
+    pub fn is_inout(&self) -> bool {
+        self.modifier.is_some_and(|modifier| modifier.text == "inout")
+    }
+}
+
 pub struct TypeSyntax<'s> {
     pub element: Lexeme<'s>,
     pub shape: Vec<ExprSyntax<'s>>,
@@ -54,9 +60,11 @@ pub enum FormatReference<'s> {
 pub struct StatementSyntax<'s> {
     pub is_let: bool,
     pub target: Lexeme<'s>,
+    /// The names after the first, as in `let q, r = divide(a, b)`.
+    pub further_targets: Vec<Lexeme<'s>>,
     /// The subscripts on the left, or `None` for an assignment to a whole array.
     pub subscripts: Option<Vec<ExprSyntax<'s>>>,
-    /// `=`, `+=` or `-=`.
+    /// `=`, `+=` or `-=`, or the name before the `=` of `min=` and `max=`.
     pub operator: Lexeme<'s>,
     pub value: ExprSyntax<'s>,
 }
@@ -131,24 +139,37 @@ impl<'s> ExprSyntax<'s> {
         }
     }
 
-    /// Returns a copy in which each name in `constants` is replaced by its value. Subscripts are left alone.
-    pub fn with_constants(&self, constants: &FxHashMap<&str, ExprSyntax<'s>>) -> Result<ExprSyntax<'s>, Diagnostic> {
-        let boxed = |operand: &ExprSyntax<'s>| operand.with_constants(constants).map(Box::new);
-        let kind = match &self.kind {
-            ExprKind::Name(name) if let Some(constant) = constants.get(name) => constant.kind.clone(),
+    /// Returns a copy in which each operand is replaced by `map(operand)`. Subscripts are left alone.
+    pub fn map_operands(
+        &self,
+        mut map: impl FnMut(&ExprSyntax<'s>) -> Result<ExprSyntax<'s>, Diagnostic>,
+    ) -> Result<ExprSyntax<'s>, Diagnostic> {
+        self.with_kind(match &self.kind {
             ExprKind::Call(function, arguments) => {
-                let argument = |(keyword, value): &(Option<Lexeme<'s>>, ExprSyntax<'s>)| {
-                    Ok((*keyword, value.with_constants(constants)?))
-                };
-                ExprKind::Call(*function, arguments.iter().map(argument).collect::<Result<_, _>>()?)
+                let arguments = arguments.iter().map(|(keyword, value)| Ok((*keyword, map(value)?)));
+                ExprKind::Call(*function, arguments.collect::<Result<_, Diagnostic>>()?)
             }
-            ExprKind::Reduction(name, indices, body) => ExprKind::Reduction(*name, indices.clone(), boxed(body)?),
-            ExprKind::Attribute(operand, name) => ExprKind::Attribute(boxed(operand)?, *name),
-            ExprKind::Unary(operator, operand) => ExprKind::Unary(*operator, boxed(operand)?),
-            ExprKind::Binary(operator, left, right) => ExprKind::Binary(*operator, boxed(left)?, boxed(right)?),
+            ExprKind::Reduction(name, indices, body) => ExprKind::Reduction(*name, indices.clone(), map(body)?.into()),
+            ExprKind::Attribute(operand, name) => ExprKind::Attribute(map(operand)?.into(), *name),
+            ExprKind::Unary(operator, operand) => ExprKind::Unary(*operator, map(operand)?.into()),
+            ExprKind::Binary(operator, left, right) => {
+                ExprKind::Binary(*operator, map(left)?.into(), map(right)?.into())
+            }
             _ => return Ok(self.clone()),
-        };
+        })
+    }
+
+    /// Returns another expression that stands at the same place in the source.
+    pub fn with_kind(&self, kind: ExprKind<'s>) -> Result<ExprSyntax<'s>, Diagnostic> {
         ExprSyntax::new(self.span.start, kind, self.span.end)
+    }
+
+    /// Returns a copy in which each name in `constants` is replaced by its value.
+    pub fn with_constants(&self, constants: &FxHashMap<&str, ExprSyntax<'s>>) -> Result<ExprSyntax<'s>, Diagnostic> {
+        match &self.kind {
+            ExprKind::Name(name) if let Some(constant) = constants.get(name) => self.with_kind(constant.kind.clone()),
+            _ => self.map_operands(|operand| operand.with_constants(constants)),
+        }
     }
 
     pub fn as_name(&self) -> Option<Lexeme<'s>> {

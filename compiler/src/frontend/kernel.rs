@@ -3,41 +3,39 @@
 //!
 //! A program never changes a tensor, so an `inout` parameter becomes a parameter and an extra result.
 
-use sparsec_dialects::{Diagnostic, FunctionAttributes};
+use sparsec_dialects::{Diagnostic, Dim, FunctionAttributes};
 
-use super::ast::{FileSyntax, KernelSyntax, Lexeme, ParamSyntax, check_no_repeats};
-use super::scope::{KernelScope, TensorBinding, TensorRole};
+use super::ast::{FileSyntax, KernelSyntax, check_no_repeats};
+use super::body::{check_names, translate_body};
+use super::scope::{KernelScope, TensorRole};
 use super::signature::{self, SignatureSide};
-use super::statement::translate_statement;
 use crate::tensor::{Program, Statement, Step, TensorVar};
 
-/// The most tensors in the signature of one kernel, and also the most statements in it.
-const MAX_ITEMS: usize = 1024;
-
-pub fn translate<'s>(file: &FileSyntax<'s>, kernel: &KernelSyntax<'s>, source: &'s str) -> Result<Program, Diagnostic> {
-    if (kernel.params.len() + kernel.results.len()).max(kernel.statements.len()) > MAX_ITEMS {
-        let message = format!("the kernel has more than the limit of {MAX_ITEMS} tensors or statements");
-        return Err(Diagnostic::limit(kernel.name.span, message));
-    }
+pub fn translate<'s>(
+    file: &'s FileSyntax<'s>,
+    kernel: &'s KernelSyntax<'s>,
+    source: &'s str,
+) -> Result<Program, Diagnostic> {
+    check_names(kernel)?;
     check_no_repeats("format", file.formats.iter().map(|(name, _)| *name))?;
-    check_no_repeats("tensor", kernel.params.iter().chain(&kernel.results).map(|param| param.name))?;
-    let mut scope = KernelScope::new(source);
-    let params: Vec<TensorVar> = kernel
-        .params
-        .iter()
-        .map(|param| declare(&mut scope, param, SignatureSide::Param, file))
-        .collect::<Result<_, _>>()?;
-    kernel.results.iter().try_for_each(|result| declare(&mut scope, result, SignatureSide::Result, file).map(drop))?;
-    kernel.statements.iter().try_for_each(|statement| translate_statement(&mut scope, statement))?;
+    let mut scope = KernelScope::new(source, file, kernel.name.text);
+    let mut params = Vec::new();
+    for param in &kernel.params {
+        let tensor = TensorVar::new(param.name.text, signature::tensor_type(&param.ty, SignatureSide::Param, file)?);
+        params.push(tensor.clone());
+        scope.declare(param.name, tensor, if param.is_inout() { TensorRole::Result } else { TensorRole::Param });
+    }
+    for result in &kernel.results {
+        let tensor = TensorVar::new(result.name.text, signature::result_type(result, file)?);
+        scope.declare(result.name, tensor, TensorRole::UnsetResult);
+    }
+    scope.checked_sizes = scope.signature().flat_map(|ty| ty.shape.clone()).collect();
+    let names = scope.checked_sizes.iter().flat_map(Dim::names);
+    scope.dimensions = names.map(|name| (name.to_string(), Dim::Named(name.clone()))).collect();
 
-    let final_value = |result: &ParamSyntax| match &scope.tensors[result.name.text] {
-        TensorBinding { role: TensorRole::Result, tensor, .. } => Ok(tensor.clone()),
-        _ => Err(Diagnostic::new(result.name.span, format!("the result `{}` is never assigned", result.name.text))
-            .help(format!("add a statement `{} = ...`", result.name.text))),
-    };
-    let mut results: Vec<TensorVar> = kernel.results.iter().map(final_value).collect::<Result<_, _>>()?;
+    let mut results = translate_body(&mut scope, kernel)?;
     let mut inout_params = Vec::new();
-    for (param_index, param) in kernel.params.iter().enumerate().filter(|(_, param)| is_inout(param)) {
+    for (param_index, param) in kernel.params.iter().enumerate().filter(|(_, param)| param.is_inout()) {
         let mut tensor = scope.tensors[param.name.text].tensor.clone();
         // An `inout` that is never assigned still needs a result, which is a copy of it.
         if tensor == params[param_index] {
@@ -52,33 +50,8 @@ pub fn translate<'s>(file: &FileSyntax<'s>, kernel: &KernelSyntax<'s>, source: &
     steps.sort_by_cached_key(|step| {
         step.as_statement().is_some() || step.inputs().iter().any(|(input, _)| !params.contains(input))
     });
-    let statics = kernel.params.iter().enumerate().filter(|(_, param)| param.modifier.is_some() && !is_inout(param));
+    let statics = kernel.params.iter().enumerate().filter(|(_, param)| param.modifier.is_some() && !param.is_inout());
     let static_params = statics.map(|(param_index, _)| param_index).collect();
     let attributes = FunctionAttributes { static_params, inout_params, ..FunctionAttributes::default() };
     Ok(Program { name: kernel.name.text.into(), params, steps, results, attributes, location: kernel.name.span })
-}
-
-fn is_inout(param: &ParamSyntax) -> bool {
-    param.modifier.is_some_and(|modifier| modifier.text == "inout")
-}
-
-/// Adds a parameter or a result to `scope`, and returns its tensor.
-fn declare<'s>(
-    scope: &mut KernelScope<'s>,
-    param: &ParamSyntax<'s>,
-    side: SignatureSide,
-    file: &FileSyntax,
-) -> Result<TensorVar, Diagnostic> {
-    let tensor = TensorVar::new(param.name.text, signature::tensor_type(&param.ty, side, file)?);
-    let role = match (param.modifier, side) {
-        (Some(Lexeme { text, span }), SignatureSide::Result) => {
-            return Err(Diagnostic::new(span, format!("a result cannot be `{text}`")));
-        }
-        (_, SignatureSide::Result) => TensorRole::UnsetResult,
-        _ if is_inout(param) => TensorRole::Result,
-        _ => TensorRole::Param,
-    };
-    let binding = TensorBinding { tensor: tensor.clone(), rank: tensor.ty.rank(), role, declared_at: param.name.span };
-    scope.tensors.insert(param.name.text, binding);
-    Ok(tensor)
 }

@@ -8,12 +8,14 @@
 //! y = a @ x + 1            y[m] = sum[n](a[m, n] * f32(x[n])) + 1.0         (a is f32, and x is i32)
 //! ```
 //!
-//! `lexer.rs` and `grammar.lalrpop` build the syntax tree of `ast.rs`. `kernel.rs` then declares the signature and
-//! hands each statement to `statement.rs`, which translates its expressions with `translator/`. Names, shapes and types
+//! `lexer.rs` and `grammar.lalrpop` build the syntax tree of `ast.rs`. `kernel.rs` then declares the signature.
+//! `body.rs` inlines calls of other kernels, and hands each statement to `statement.rs`, which translates its expressions with `translator/`. Names, shapes and types
 //! are checked in the same walk, and the first error ends it.
 
+mod arguments;
 mod array;
 mod ast;
+mod body;
 mod einsum;
 mod elementwise;
 mod implicit_sum;
@@ -34,6 +36,7 @@ lalrpop_util::lalrpop_mod!(
 use sparsec_dialects::{Diagnostic, Function, Span, syntax_error};
 
 use self::ast::{FileSyntax, KernelSyntax, check_no_repeats};
+pub use self::translator::call::is_reserved as is_reserved_function;
 
 /// The longest source text, in bytes.
 const MAX_SOURCE: usize = 1 << 20;

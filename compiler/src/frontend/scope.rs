@@ -3,11 +3,17 @@
 //! A result may be assigned many times, but a program defines each tensor once. So each assignment creates a new
 //! tensor, and the name is bound to the latest.
 
+use std::mem::swap;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use sparsec_dialects::{Diagnostic, Dim, Scalar, Span, TensorType};
 
-use super::ast::{ExprSyntax, Lexeme};
-use crate::tensor::{Access, Check, Expr, Indexed, Leaf, Step, Subscript, TensorVar};
+use super::ast::{ExprSyntax, FileSyntax, Lexeme};
+use crate::tensor::{Access, Check, Expr, IndexVar, Indexed, Leaf, Statement, Step, Subscript, TensorVar};
+
+/// The most nodes in a constant that is substituted into its uses. A larger one stays a temporary, because a chain of
+/// `let`s could double the size on every line.
+const MAX_CONSTANT_NODES: usize = 64;
 
 /// What a named tensor is to the kernel, which decides whether it can be read and assigned.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +52,13 @@ impl TensorBinding {
 
 pub struct KernelScope<'s> {
     pub source: &'s str,
+    pub file: &'s FileSyntax<'s>,
+    /// The names of the kernels whose calls led here, from the outermost, and then this kernel's.
+    pub kernels: Vec<&'s str>,
+    /// What each of the kernel's dimensions stands for, in the names of the outermost kernel.
+    pub dimensions: FxHashMap<String, Dim>,
+    /// The sizes in the outermost kernel's signature. Each call checks that they are neither negative nor too large.
+    pub checked_sizes: Vec<Dim>,
     pub tensors: FxHashMap<&'s str, TensorBinding>,
     /// The `let`s whose values are made of literals. Their uses are replaced by the value, which then takes the type of
     /// the statement that uses it.
@@ -59,14 +72,71 @@ pub struct KernelScope<'s> {
     /// The number of steps at the front of `steps` that run before any result is written: checks, and the temporaries
     /// that they need.
     early_steps: usize,
-    /// Every tensor that an assignment to a result has created.
-    pub assigned: FxHashSet<TensorVar>,
+    /// Every tensor that an assignment to a result of the outermost kernel has created.
+    assigned: FxHashSet<TensorVar>,
 }
 
 impl<'s> KernelScope<'s> {
-    pub fn new(source: &'s str) -> KernelScope<'s> {
-        let (tensors, constants, unwidened, unbounded, assigned) = Default::default();
-        KernelScope { source, tensors, constants, unwidened, unbounded, steps: Vec::new(), early_steps: 0, assigned }
+    pub fn new(source: &'s str, file: &'s FileSyntax<'s>, kernel: &'s str) -> KernelScope<'s> {
+        KernelScope {
+            source,
+            file,
+            kernels: vec![kernel],
+            dimensions: FxHashMap::default(),
+            checked_sizes: Vec::new(),
+            tensors: FxHashMap::default(),
+            constants: FxHashMap::default(),
+            unwidened: FxHashMap::default(),
+            unbounded: FxHashSet::default(),
+            steps: Vec::new(),
+            early_steps: 0,
+            assigned: FxHashSet::default(),
+        }
+    }
+
+    /// Runs `translate` with the names of `callee`, a new scope. Its steps go after those so far.
+    pub fn in_callee<T>(&mut self, mut callee: KernelScope<'s>, translate: impl FnOnce(&mut Self) -> T) -> T {
+        callee.kernels.splice(..0, self.kernels.iter().copied());
+        self.swap_names(&mut callee);
+        let outcome = translate(self);
+        self.swap_names(&mut callee);
+        outcome
+    }
+
+    fn swap_names(&mut self, other: &mut KernelScope<'s>) {
+        swap(&mut self.kernels, &mut other.kernels);
+        swap(&mut self.dimensions, &mut other.dimensions);
+        swap(&mut self.tensors, &mut other.tensors);
+        swap(&mut self.constants, &mut other.constants);
+        swap(&mut self.unwidened, &mut other.unwidened);
+    }
+
+    /// Binds the name of a parameter or a result.
+    pub fn declare(&mut self, name: Lexeme<'s>, tensor: TensorVar, role: TensorRole) {
+        self.tensors.insert(name.text, TensorBinding { rank: tensor.ty.rank(), tensor, role, declared_at: name.span });
+    }
+
+    /// Adds the `statement` that gives `name` a new value, of which the user sees `rank` dimensions.
+    pub fn define(&mut self, name: Lexeme<'s>, statement: Statement, rank: usize, role: TensorRole) {
+        let tensor = statement.result.clone();
+        self.assigned.extend((role == TensorRole::Result && self.kernels.len() == 1).then(|| tensor.clone()));
+        let declared_at = self.tensors.get(name.text).map_or(name.span, |binding| binding.declared_at);
+        self.tensors.insert(name.text, TensorBinding { tensor, rank, role, declared_at });
+        self.steps.push(Step::Compute(statement));
+    }
+
+    /// Like [`Statement::temporary`], but also records whether a sparse operand limits the temporary's pattern.
+    pub fn temporary(&mut self, name: &str, indices: Vec<IndexVar>, body: Expr, location: Span) -> (Statement, Expr) {
+        let (statement, read) = Statement::temporary(name, indices, body, location);
+        if !self.is_bounded(&statement.body) {
+            self.unbounded.insert(statement.result.clone());
+        }
+        (statement, read)
+    }
+
+    /// Whether `value` is made of literals, and small enough to be one of the `constants`.
+    pub fn is_constant(&self, value: &ExprSyntax) -> bool {
+        value.nodes() <= MAX_CONSTANT_NODES && value.is_constant(!self.tensors.contains_key("inf"))
     }
 
     /// Returns the element type of the tensor `name`, or `None` if no tensor has that name.
@@ -80,12 +150,14 @@ impl<'s> KernelScope<'s> {
     }
 
     pub fn has_dimension(&self, name: &str) -> bool {
-        self.signature().flat_map(|ty| &ty.shape).flat_map(Dim::names).any(|dimension| **dimension == *name)
+        self.dimensions.contains_key(name)
     }
 
     /// Returns the error for an unknown tensor. It suggests the names whose role is `wanted`.
     pub fn unknown_tensor_error(&self, name: Lexeme, wanted: impl Fn(TensorRole) -> bool) -> Diagnostic {
         let mut known: Vec<_> = self.tensors.iter().filter(|(_, binding)| wanted(binding.role)).collect();
+        // The result of a call goes by the call's text.
+        known.retain(|(name, _)| !name.contains('('));
         known.sort_by_key(|(_, binding)| binding.declared_at.start);
         Diagnostic::new(name.span, format!("unknown tensor `{}`", name.text)).suggest(
             name.text,

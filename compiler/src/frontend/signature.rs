@@ -3,7 +3,7 @@
 
 use sparsec_dialects::{Diagnostic, Dim, Encoding, Format, MAX_RANK, MAX_SIZE, Scalar, Span, TensorType};
 
-use super::ast::{ExprKind, ExprSyntax, FileSyntax, FormatReference, Lexeme, TypeSyntax};
+use super::ast::{ExprKind, ExprSyntax, FileSyntax, FormatReference, Lexeme, ParamSyntax, TypeSyntax};
 use super::typing;
 
 /// Which side of a signature's `->` a type is on. Only a result's sizes can be formulas.
@@ -35,6 +35,13 @@ pub fn tensor_type(ty: &TypeSyntax, side: SignatureSide, file: &FileSyntax) -> R
     Ok(TensorType { element, shape, encoding })
 }
 
+pub fn result_type(result: &ParamSyntax, file: &FileSyntax) -> Result<TensorType, Diagnostic> {
+    let ty = tensor_type(&result.ty, SignatureSide::Result, file)?;
+    result
+        .modifier
+        .map_or(Ok(ty), |word| Err(Diagnostic::new(word.span, format!("a result cannot be `{}`", word.text))))
+}
+
 pub fn check_rank(rank: usize, span: Span) -> Result<(), Diagnostic> {
     match rank <= MAX_RANK {
         true => Ok(()),
@@ -42,7 +49,7 @@ pub fn check_rank(rank: usize, span: Span) -> Result<(), Diagnostic> {
     }
 }
 
-fn dimension(size: &ExprSyntax, side: SignatureSide) -> Result<Dim, Diagnostic> {
+pub fn dimension(size: &ExprSyntax, side: SignatureSide) -> Result<Dim, Diagnostic> {
     match (&size.kind, size.as_integer().map(u64::try_from)) {
         (ExprKind::Name(name), _) => Ok(Dim::Named((*name).into())),
         (_, Some(Ok(size @ ..=MAX_SIZE))) => Ok(Dim::Fixed(size)),

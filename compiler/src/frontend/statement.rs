@@ -5,7 +5,7 @@
 //! y[i] += x[i]        y'[i] = y[i] + x[i]
 //! ```
 
-use sparsec_dialects::{Diagnostic, Number, NumberKind, Scalar};
+use sparsec_dialects::{Diagnostic, Number, NumberKind, Reduction, Scalar, Span, TensorType};
 
 use super::array::{ArrayExpr, shape_text};
 use super::ast::{ExprSyntax, Lexeme, StatementSyntax};
@@ -14,16 +14,12 @@ use super::translator::StatementTranslator;
 use super::translator::left_side::LeftSide;
 use super::typing::{self, Precision};
 use super::{implicit_sum, signature};
-use crate::tensor::{Access, Expr, Fill, MAX_LOOPS, Operator, Statement, Step, TensorVar};
-
-/// The largest constant `let` that is substituted into its uses. A larger one stays a temporary, because a chain of
-/// `let`s could double the size on every line.
-const MAX_CONSTANT_NODES: usize = 64;
+use crate::tensor::{Access, Expr, Fill, MAX_LOOPS, Operator, Statement, TensorVar};
 
 /// Appends the steps of `statement` to `scope`, and binds the name on its left to the new tensor.
 pub fn translate_statement<'s>(scope: &mut KernelScope<'s>, statement: &StatementSyntax<'s>) -> Result<(), Diagnostic> {
     let (name, value) = (statement.target, statement.value.with_constants(&scope.constants)?);
-    let is_constant = value.nodes() <= MAX_CONSTANT_NODES && value.is_constant(!scope.tensors.contains_key("inf"));
+    let is_constant = scope.is_constant(&value);
     let statement = &StatementSyntax { value, ..statement.clone() };
     let left_indices = implicit_sum::subscript_indices(statement.subscripts.as_deref().unwrap_or_default(), scope);
     let mut summed = implicit_sum::free_indices(&statement.value, scope);
@@ -33,20 +29,22 @@ pub fn translate_statement<'s>(scope: &mut KernelScope<'s>, statement: &Statemen
         true => (TensorRole::Temporary, translate_let(scope, statement, &summed)?),
         false => (TensorRole::Result, translate_assignment(scope, statement, &summed)?),
     };
-    if computed.indices.len() + computed.body.loop_depth() > MAX_LOOPS {
-        let message = format!("the statement nests more than the limit of {MAX_LOOPS} indices");
-        return Err(Diagnostic::limit(name.span, message).help("split it with `let`"));
-    }
+    check_loop_depth(&computed, name.span)?;
     if statement.is_let && typing::kind(&statement.value, scope) == NumberKind::Integer {
         scope.unwidened.insert(name.text, typing::unwidened_type(&statement.value, scope));
     }
     if statement.is_let && is_constant {
         scope.constants.insert(name.text, statement.value.clone());
     }
-    scope.assigned.extend((!statement.is_let).then(|| computed.result.clone()));
-    let declared_at = scope.tensors.get(name.text).map_or(name.span, |binding| binding.declared_at);
-    scope.tensors.insert(name.text, TensorBinding { tensor: computed.result.clone(), rank, role, declared_at });
-    scope.steps.push(Step::Compute(computed));
+    scope.define(name, computed, rank, role);
+    Ok(())
+}
+
+pub fn check_loop_depth(statement: &Statement, at: Span) -> Result<(), Diagnostic> {
+    if statement.indices.len() + statement.body.loop_depth() > MAX_LOOPS {
+        let message = format!("the statement nests more than the limit of {MAX_LOOPS} indices");
+        return Err(Diagnostic::limit(at, message).help("split it with `let`"));
+    }
     Ok(())
 }
 
@@ -77,7 +75,7 @@ fn translate_let<'s>(
 
     let precision = Precision::of_temporary(value, scope);
     let kind = typing::kind(value, scope).max(if summed.is_empty() { NumberKind::Bool } else { NumberKind::Integer });
-    let mut translator = StatementTranslator::new(scope, statement, precision, kind);
+    let mut translator = StatementTranslator::new(scope, value, precision, kind);
     let left_side = translator.let_left_side(&names, value)?;
     let array = translator.translate(value, summed)?;
     let (indices, body) = match statement.subscripts {
@@ -86,11 +84,7 @@ fn translate_let<'s>(
     };
     let rank = indices.len();
     signature::check_rank(rank, name.span)?;
-    let (computed, _) = Statement::temporary(name.text, indices, body, name.span.to(value.span));
-    if !scope.is_bounded(&computed.body) {
-        scope.unbounded.insert(computed.result.clone());
-    }
-    Ok((computed, rank))
+    Ok((scope.temporary(name.text, indices, body, name.span.to(value.span)).0, rank))
 }
 
 /// Looks up the tensor on the left of an assignment. Fails unless it is a result or an `inout`.
@@ -120,7 +114,7 @@ fn lookup_assignable(scope: &KernelScope, name: Lexeme) -> Result<TensorBinding,
     }
 }
 
-/// Translates `=`, `+=` or `-=` with the implicit sums over `summed`. Returns the statement, and the result's rank.
+/// Translates an assignment or an update with the implicit sums over `summed`. Returns the statement, and the result's rank.
 fn translate_assignment<'s>(
     scope: &mut KernelScope<'s>,
     statement: &StatementSyntax<'s>,
@@ -135,8 +129,9 @@ fn translate_assignment<'s>(
     } else {
         NumberKind::Bool
     });
+    let extremum = extremum_of(statement, &previous, summed, kind)?;
     let precision = Precision::of(value, scope).with(ty.element);
-    let mut translator = StatementTranslator::new(scope, statement, precision, kind);
+    let mut translator = StatementTranslator::new(scope, value, precision, kind);
     let (left_side, body) = match &statement.subscripts {
         Some(subscripts) => (
             translator.assignment_left_side(&previous, subscripts, statement)?,
@@ -158,7 +153,10 @@ fn translate_assignment<'s>(
     };
     let before = Expr::Read(Access::new(&previous.tensor, &left_side.indices)).cast(body.element());
     // The third item says whether the result has a value yet. Without one, it starts at zero.
-    let body = match (operator, left_side.scatter(body), previous.role == TensorRole::Result) {
+    let body = match (operator, left_side.scatter(body.clone()), previous.role == TensorRole::Result) {
+        _ if let Some(extremum) = extremum => {
+            Expr::apply(Operator::combining(extremum), [before, left_side.scatter_with(extremum, body)])
+        }
         ("+=", body, true) => Expr::apply(Operator::ADD, [before, body]),
         ("-=", body, true) => Expr::apply(Operator::SUB, [before, body]),
         ("-=", body, false) => Expr::apply(Operator::NEG, [body]),
@@ -168,21 +166,63 @@ fn translate_assignment<'s>(
         }
         (_, body, _) => body,
     };
-    let mut body = body.cast(ty.element);
-    // A sparse result takes the body's pattern if a sparse operand limits it and the fill values agree. Otherwise it
-    // stores the values that differ from its fill value.
-    if !(ty.encoding.is_dense() || body.fill() == Fill::Absent(ty.fill()) && scope.is_bounded(&body)) {
-        body = Expr::apply(Operator::Without(ty.fill()), [body]);
-    }
+    let body = stored_as(&ty, body, scope);
     Ok((
         Statement::new(TensorVar::new(name.text, ty), left_side.indices, body, name.span.to(value.span)),
         previous.rank,
     ))
 }
 
+/// Returns the reduction of a `min=` or a `max=` that computes in this `kind`, and `None` for any other operator.
+fn extremum_of(
+    statement: &StatementSyntax,
+    previous: &TensorBinding,
+    summed: &[Lexeme],
+    kind: NumberKind,
+) -> Result<Option<Reduction>, Diagnostic> {
+    let (Lexeme { text: operator, span }, name) = (statement.operator, statement.target.text);
+    let (reduction, start) = match operator {
+        "=" | "+=" | "-=" => return Ok(None),
+        "min" => (Reduction::Min, "inf"),
+        "max" => (Reduction::Max, "-inf"),
+        _ => {
+            return Err(Diagnostic::new(span, format!("unknown assignment `{operator}=`"))
+                .help("write `=`, `+=`, `-=`, `min=` or `max=`"));
+        }
+    };
+    match summed.first() {
+        _ if kind == NumberKind::Complex => Err(Diagnostic::new(span, "complex numbers have no order")),
+        _ if previous.role != TensorRole::Result => Err(Diagnostic::new(
+            span,
+            format!("`{operator}=` needs a value to compare with, and `{name}` has none yet"),
+        )
+        .help(format!("assign to it first, as in `{name} = {start}`"))),
+        Some(Lexeme { text, span }) => {
+            Err(Diagnostic::new(*span, format!("`{text}` is not on the left, and `{operator}=` sums no index"))
+                .help(format!("write `{operator}[{text}](...)` or `sum[{text}](...)`")))
+        }
+        None => Ok(Some(reduction)),
+    }
+}
+
+/// Returns `body` as a tensor of the declared type `ty` holds it. A sparse one takes the body's pattern if a sparse
+/// operand limits that and the fill values agree. Otherwise it stores the values that differ from its fill value.
+pub fn stored_as(ty: &TensorType, body: Expr, scope: &KernelScope) -> Expr {
+    let body = body.cast(ty.element);
+    match ty.encoding.is_dense() || body.fill() == Fill::Absent(ty.fill()) && scope.is_bounded(&body) {
+        true => body,
+        false => Expr::apply(Operator::Without(ty.fill()), [body]),
+    }
+}
+
 /// Returns the kind of number in which to compute `value` for the result `name`, whose element type is `to`. Fails if
 /// storing the value needs an explicit cast.
-fn storable_kind(value: &ExprSyntax, name: Lexeme, to: Scalar, scope: &KernelScope) -> Result<NumberKind, Diagnostic> {
+pub fn storable_kind(
+    value: &ExprSyntax,
+    name: Lexeme,
+    to: Scalar,
+    scope: &KernelScope,
+) -> Result<NumberKind, Diagnostic> {
     let kind = typing::kind(value, scope);
     if kind <= to.kind() || to == Scalar::Bool {
         return Ok(kind.max(to.kind()));

@@ -87,7 +87,7 @@ impl Precision {
             ExprKind::Name(name) | ExprKind::Subscripted(Lexeme { text: name, .. }, _) => {
                 self.with(scope.element_of(name).unwrap_or(Scalar::I64))
             }
-            ExprKind::Call(function, _) if let Some(to) = element_type_named(function.text) => self.with(to),
+            _ if let Some(to) = operator(expr).and_then(fixed_result_type) => self.with(to),
             // The result of a condition is 0 or 1, so its operands affect the widths but not the sign.
             _ if operator(expr).is_some_and(is_condition) => {
                 let inner = self.for_operands(&operands(expr), scope);
@@ -129,13 +129,23 @@ pub fn element_type_named(name: &str) -> Option<Scalar> {
     Scalar::from_name(name).filter(|scalar| scalar.is_element())
 }
 
+/// Returns the type that the function `name` gives whatever its operand is, if it has one.
+fn fixed_result_type(name: &str) -> Option<Scalar> {
+    element_type_named(name).or((name == "count").then_some(Scalar::I64))
+}
+
 /// Returns the children of `expr` whose types affect its type. Indices, axes, options and the integers of a `take` do
 /// not.
 fn operands<'a, 's>(expr: &'a ExprSyntax<'s>) -> Vec<&'a ExprSyntax<'s>> {
     let mut children = expr.children();
     match &expr.kind {
         ExprKind::Reduction(_, _, body) => return vec![body],
-        ExprKind::Call(function, _) if matches!(function.text, "take" | "sum" | "prod" | "any" | "all") => {
+        ExprKind::Call(function, _)
+            if matches!(
+                function.text,
+                "take" | "sum" | "prod" | "any" | "all" | "keep" | "softmax" | "tril" | "triu"
+            ) =>
+        {
             children.truncate(1)
         }
         ExprKind::Call(_, arguments) => {
@@ -169,7 +179,7 @@ fn source_types(expr: &ExprSyntax, scope: &KernelScope) -> Vec<Scalar> {
         (ExprKind::Name(name) | ExprKind::Subscripted(Lexeme { text: name, .. }, _), _) => {
             scope.unwidened.get(*name).copied().or(scope.element_of(name)).into_iter().collect()
         }
-        (_, Some(name)) if let Some(to) = element_type_named(name) => vec![to],
+        (_, Some(name)) if let Some(to) = fixed_result_type(name) => vec![to],
         (_, Some(name)) if is_condition(name) => Vec::new(),
         (_, name) => {
             let values = operands(expr).into_iter().skip(usize::from(name == Some("where")));
@@ -219,14 +229,15 @@ pub fn kind(expr: &ExprSyntax, scope: &KernelScope) -> NumberKind {
     };
     let Some(name) = name else { return widest(0) };
     match name {
-        _ if let Some(to) = element_type_named(name) => to.kind(),
+        _ if let Some(to) = fixed_result_type(name) => to.kind(),
         _ if is_condition(name) => NumberKind::Bool,
         "where" => widest(1),
         "min" | "max" | "take" if operands(expr).len() == 1 => widest(0),
+        "keep" | "drop_zeros" | "diag" | "tril" | "triu" => widest(0),
         "imag" => NumberKind::Float,
         _ if let Some(function) = elementwise::find(name) => function.kind_for(widest(0)),
         "abs" => widest(0).clamp(NumberKind::Integer, NumberKind::Float),
-        "/" => widest(0).max(NumberKind::Float),
+        "/" | "softmax" => widest(0).max(NumberKind::Float),
         _ => widest(0).max(NumberKind::Integer),
     }
 }

@@ -90,6 +90,8 @@ impl Generator {
                 (2 * general, Pow),
                 (if kind == ElementKind::Complex { 4 } else { general }, Conj),
                 (7 * general, Where),
+                (2 * general, Keep),
+                (2 * general, DropZeros),
                 (4 * general, Equal),
                 (4 * general, Cast(self.element)),
             ]),
@@ -100,6 +102,7 @@ impl Generator {
                 let (condition, [if_true, if_false]) = (self.condition(operand), self.pair(kind, 0.5, operand));
                 Where.of([condition, if_true, if_false])
             }
+            Keep => Keep.of([operand(self, kind), self.condition(operand)]),
             Cast(_) => self.cast(kind, operand),
             Pow if self.chance(0.7) => {
                 Pow.of([operand(self, kind), Expr::Literal(self.pick(&[0.0, 1.0, 2.0, 2.0, 3.0]))])
@@ -109,7 +112,7 @@ impl Generator {
             Log | Sqrt if self.chance(0.6) => op.of([self.positive(kind, operand)]),
             Exp if self.chance(0.25) => Sub.of([Exp.of([operand(self, kind)]), Expr::Literal(1.0)]),
             Abs if self.mixes_types && kind == ElementKind::Float => Abs.of([operand(self, ElementKind::Complex)]),
-            Neg | Abs | Conj | Sqrt | Exp | Log | Tanh => op.of([operand(self, kind)]),
+            Neg | Abs | Conj | Sqrt | Exp | Log | Tanh | DropZeros => op.of([operand(self, kind)]),
             _ => op.of(self.pair(kind, if op == extreme { 0.4 } else { 0.12 }, operand)),
         }
     }

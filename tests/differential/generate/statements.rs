@@ -26,7 +26,13 @@ impl Generator {
             self.assign(target, plain(&axes), None);
             self.unread = Some(target);
         }
-        let update = self.weighted(&[(15, None), (4, Some(Op::Add)), (1, Some(Op::Sub))]);
+        let update = self.weighted(&[
+            (15, None),
+            (4, Some(Op::Add)),
+            (1, Some(Op::Sub)),
+            (1, Some(Op::Min)),
+            (1, Some(Op::Max)),
+        ]);
         let mut axes = self.axes();
         let target = if !outputs.is_empty() && self.chance(0.35) {
             let target = self.pick(&outputs);

@@ -17,7 +17,7 @@ use crate::reference::{Expected, Presence, Value};
 const FORMATS: &str = "dense csr csc dcsr dcsc csf coo bsr nm dia ell declared blocks ragged implicitVal";
 const LEVELS: &str = "dense batch compressed loose_compressed padded singleton structured nonunique nonordered";
 const OPERATIONS: &str = "add sub mul div neg less lessequal greater greaterequal equal notequal and or not where min max \
-                          abs sqrt exp log tanh pow conj stored cast";
+                          abs sqrt exp log tanh pow conj stored cast keep dropzeros";
 const SYNTAX: &str = "let inout += -= @ .T axis einsum take";
 const READS: &str = "literal index size affine repeated gather";
 

@@ -93,6 +93,8 @@ pub enum Op {
     Conj,
     Stored,
     Dense,
+    Keep,
+    DropZeros,
     Cast(Element),
 }
 
@@ -174,7 +176,7 @@ pub struct Statement {
     pub target: Id,
     /// The subscripts on the left side.
     pub place: Vec<Subscript>,
-    /// `Add` for `+=` and `Sub` for `-=`.
+    /// The operation of `+=`, `-=`, `min=` or `max=`.
     pub update: Option<Op>,
     pub value: Expr,
     pub notation: Notation,

@@ -25,6 +25,7 @@ impl Op {
             Op::Or => "||",
             Op::Neg => return format!("(-{})", operands[0]),
             Op::Not => return format!("(!{})", operands[0]),
+            Op::DropZeros => return format!("drop_zeros({})", operands[0]),
             Op::Cast(element) => return format!("{}({})", element.name(), operands[0]),
             function => return format!("{}({})", format!("{function:?}").to_lowercase(), operands.join(", ")),
         };
@@ -100,7 +101,13 @@ impl Case {
             ),
         };
         let keyword = if self.tensors[statement.target].role == Role::Let { "let " } else { "" };
-        let sign = statement.update.map_or("=", |op| if op == Op::Add { "+=" } else { "-=" });
+        let sign = match statement.update {
+            None => "=",
+            Some(Op::Add) => "+=",
+            Some(Op::Sub) => "-=",
+            Some(Op::Min) => "min=",
+            Some(_) => "max=",
+        };
         Some(format!("{}    {keyword}{left} {sign} {right}\n", String::from_iter(definitions)))
     }
 

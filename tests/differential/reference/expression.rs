@@ -36,6 +36,8 @@ pub enum Location {
 pub struct Scope<'a> {
     pub case: &'a Case,
     pub tables: &'a [Option<Table>],
+    /// Set once rounding decides whether an element is present.
+    pub is_in_doubt: std::cell::Cell<bool>,
 }
 
 impl Node<'_> {
@@ -245,6 +247,11 @@ impl Scope<'_> {
         Some(match op {
             Op::Stored => node.domain.convert(Value::ONE),
             Op::Dense => cells[0].value,
+            Op::Keep | Op::DropZeros => {
+                let passes = cells[node.operands.len() - 1].value.truth();
+                self.is_in_doubt.set(self.is_in_doubt.get() || passes.is_none());
+                passes?.then_some(cells[0].value)?
+            }
             Op::Where => cells[0].value.truth().map_or(Value::Unknown, |truth| cells[if truth { 1 } else { 2 }].value),
             // A complex operand brings its own precision.
             Op::Abs => node.domain.convert(node.operands[0].domain.apply(op, cells[0].value, cells[0].value)),

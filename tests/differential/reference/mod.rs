@@ -21,7 +21,7 @@ pub use typing::with_sums;
 pub use value::Value;
 
 use crate::model::{
-    Case, Dimension, Element, ElementKind, Id, Role, Statement, Subscript, flat, flatten_subscripts, indices_in,
+    Case, Dimension, Element, ElementKind, Id, Op, Role, Statement, Subscript, flat, flatten_subscripts, indices_in,
 };
 
 /// The most elements that a tensor may have.
@@ -84,7 +84,7 @@ pub fn expected(case: &Case) -> Option<Expected> {
     }
     let inputs = case.inputs().into_iter().filter_map(|tensor| tables[tensor].clone()).collect();
     for (statement_index, statement) in case.statements.iter().enumerate() {
-        let (table, fit) = execute(&Scope { case, tables: &tables }, statement)?;
+        let (table, fit) = execute(&Scope { case, tables: &tables, is_in_doubt: false.into() }, statement)?;
         tables[statement.target] = Some(table);
         match fit {
             Fit::Fits => {}
@@ -170,6 +170,11 @@ fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
     let domain = demands.domain(if is_let { Element::Bool } else { declared.element }, float);
     let is_storable = demands.kind() <= declared.element.kind()
         && (statement.update.is_none() || declared.element.kind() > ElementKind::Bool);
+    if matches!(statement.update, Some(Op::Min | Op::Max)) {
+        let sums_nothing = statement.value.free_indices().is_subset(&indices);
+        let has_a_dense_value = scope.tables[target].is_some() && declared.format.is_dense();
+        (sums_nothing && has_a_dense_value && domain.element.kind() != ElementKind::Complex).then_some(())?;
+    }
     let node = scope.check(&value, domain).filter(|_| is_let || is_storable)?;
     let indices = Vec::from_iter(indices);
     let work = indices.iter().fold(node.cost, |work, &index| work.saturating_mul(case.extent(index).max(1)));
@@ -196,6 +201,7 @@ fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
         let presence = if is_replaced { new.presence } else { old.presence.max(new.presence) };
         table.cells[at] = Cell { presence, value };
     });
+    (!scope.is_in_doubt.get()).then_some(())?;
     if is_let {
         return Some((Table { element: domain.element, pattern: node.pattern, ..table }, Fit::Fits));
     }

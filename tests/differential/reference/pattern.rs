@@ -12,7 +12,7 @@ pub enum AbsenceCause {
     Format,
     /// Some for one reason and some for the other. The manual does not say whether a result then drops its zeros.
     Either,
-    /// An affine subscript is out of range. A result drops the zeros of such an expression.
+    /// An affine subscript is out of range, or a test fails. A result drops the zeros of such an expression.
     Range,
 }
 
@@ -61,6 +61,7 @@ pub fn of_operation(op: Op, operands: &[Pattern], domain: Domain) -> Option<(Pat
     match (op, operands[0]) {
         (Op::Where, _) => return of_where(operands),
         (Op::Dense, _) => return FULL,
+        (Op::Keep | Op::DropZeros, _) => return of_filter(operands, domain),
         (Op::Stored, Pattern::Constant(_)) => return None,
         (Op::Stored, Pattern::Sparse(..)) => return sparse(domain.convert(Value::ZERO), vec![vec![0]], operands),
         _ => {}
@@ -114,6 +115,24 @@ fn effect_of_absence(op: Op, operand: usize, operands: &[Pattern]) -> Option<Abs
         _ => None,
     };
     Some(result.map_or(Absence::DependsOnOther, Absence::Annihilates))
+}
+
+/// The pattern of `keep` or `drop_zeros`, whose last operand is the test. The caller also drops what fails the test.
+fn of_filter(operands: &[Pattern], domain: Domain) -> Option<(Pattern, Alternatives)> {
+    let mut causes = Vec::new();
+    let mut required = Vec::new();
+    for (position, operand) in operands.iter().enumerate() {
+        match *operand {
+            Pattern::Constant(_) => return None,
+            Pattern::Sparse(absent, cause) if !absent.truth()? => {
+                causes.push(cause);
+                required.push(position);
+            }
+            _ => {}
+        }
+    }
+    let cause = causes.into_iter().min().unwrap_or(AbsenceCause::Range);
+    Some((Pattern::Sparse(domain.convert(Value::ZERO), cause), vec![required]))
 }
 
 fn of_where(operands: &[Pattern]) -> Option<(Pattern, Alternatives)> {

@@ -64,7 +64,7 @@ impl TypeDemands {
             Expr::Apply(Op::Abs, _) if inner.operands == Element::C64 => operand(Element::F32),
             Expr::Apply(Op::Abs, _) if inner.operands == Element::C128 => operand(Element::F64),
             Expr::Apply(Op::Div | Op::Sqrt | Op::Exp | Op::Log | Op::Tanh, _) => at_least(ElementKind::Float),
-            Expr::Apply(Op::Where, _) => inner,
+            Expr::Apply(Op::Where | Op::Keep | Op::DropZeros, _) => inner,
             Expr::Apply(op, _) if is_condition(*op) => condition,
             Expr::Reduce(Reduction::Any | Reduction::All, ..) => condition,
             Expr::Apply(..) | Expr::Reduce(..) => at_least(ElementKind::Integer),

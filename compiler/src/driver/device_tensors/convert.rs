@@ -65,7 +65,7 @@ fn cast(array: &DeviceArray, to: Scalar) -> Result<DeviceArray, Error> {
 /// Whether it can be shown on the device that casting `values` to `to` changes none by more than rounding. It waits for
 /// the current stream unless the types settle that.
 fn is_cast_safe(values: &DeviceArray, to: Scalar) -> Result<bool, Error> {
-    let from = values.scalar();
+    let (from, is_real) = (values.scalar(), |ty: Scalar| ty.kind() == NumberKind::Float);
     let changes = match (from.kind() == NumberKind::Integer, to.kind() == NumberKind::Integer) {
         _ if from == to || from == Scalar::Bool => return Ok(true),
         (true, true) => {
@@ -75,8 +75,8 @@ fn is_cast_safe(values: &DeviceArray, to: Scalar) -> Result<bool, Error> {
             Vec::from_iter(below.into_iter().chain(above)).join(" || ")
         }
         (true, false) if to == Scalar::F16 => "abs(f16(x[i])) == inf".into(),
-        (true, false) if to.is_float() => String::new(),
-        (false, false) if from.is_float() && to.is_float() => match to.bytes() > from.bytes() {
+        (true, false) if is_real(to) => String::new(),
+        (false, false) if is_real(from) && is_real(to) => match to.bytes() > from.bytes() {
             true => String::new(),
             false => format!("abs({to}(x[i])) == inf && abs(x[i]) != inf"),
         },
@@ -199,7 +199,7 @@ mod tests {
                 (Bool, F32),
                 (F32, I32),
             ] {
-                let values = match from.is_float() {
+                let values = match from.kind() == NumberKind::Float {
                     true => Buffer::from_vec(vec![0.0, number]),
                     false => Buffer::from_vec(vec![0, number as i64]),
                 };

@@ -9,14 +9,14 @@
 //!
 //! A scatter is then an ordinary sum, and threads that divide the range of `v` cannot race.
 
-use sparsec_dialects::{Diagnostic, TensorType};
+use sparsec_dialects::{Diagnostic, Reduction, TensorType};
 
 use super::StatementTranslator;
 use super::subscript::check_subscript_count;
 use crate::frontend::ast::{ExprSyntax, Lexeme, StatementSyntax};
 use crate::frontend::implicit_sum;
 use crate::frontend::scope::TensorBinding;
-use crate::tensor::{Constraint, Expr, IndexVar};
+use crate::tensor::{Constraint, Expr, IndexVar, Operator, reduce};
 
 pub struct LeftSide {
     /// An index for each dimension of the result, such as the `v` of `v == ids[n]`.
@@ -47,6 +47,16 @@ impl LeftSide {
     /// scattered indices that meet the equations.
     pub fn scatter(&self, value: Expr) -> Expr {
         value.sum_where(&self.scattered, self.equations.iter().cloned()).substitute(&[])
+    }
+
+    /// Like [`LeftSide::scatter`], for the least or the greatest of the values.
+    pub fn scatter_with(&self, extremum: Reduction, value: Expr) -> Expr {
+        let tests = self.equations.iter().cloned().map(Expr::Within);
+        let Some(is_selected) = tests.reduce(|first, second| Expr::apply(Operator::AND, [first, second])) else {
+            return value;
+        };
+        let identity = Expr::Literal(extremum.identity(value.element()), value.element());
+        reduce(extremum, &self.scattered, Expr::apply(Operator::WHERE, [is_selected, value, identity])).substitute(&[])
     }
 
     /// Whether the result's indices determine every scattered index, so that no element gets two values.

@@ -4,19 +4,20 @@
 //! walk. One is the type that the current *region* of the expression computes in, as `typing.rs` explains. The other is
 //! `summed`, the indices whose implicit sums have yet to be placed, as `implicit_sum.rs` explains.
 //!
-//! This file handles operators, names and reductions. The others add calls, comparisons, subscripts, gathers and the
-//! left side of the statement.
+//! This file handles operators, names and reductions. The others add calls, comparisons, subscripts, gathers,
+//! functions of patterns and the left side of the statement.
 
-mod call;
+pub mod call;
 mod comparison;
 mod gather;
 pub mod left_side;
+mod patterns;
 mod subscript;
 
-use sparsec_dialects::{Diagnostic, Dim, Number, NumberKind, Opcode, Reduction, Scalar, Span};
+use sparsec_dialects::{Diagnostic, Number, NumberKind, Opcode, Reduction, Scalar, Span};
 
 use crate::frontend::array::ArrayExpr;
-use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme, StatementSyntax, check_no_repeats};
+use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme, check_no_repeats};
 use crate::frontend::implicit_sum::{self, BareName};
 use crate::frontend::scope::KernelScope;
 use crate::frontend::typing::{self, Precision};
@@ -25,7 +26,8 @@ use crate::tensor::{Expr, IndexVar, Operator, Term, reduce};
 /// The state of the translation of one statement.
 pub struct StatementTranslator<'a, 's> {
     pub scope: &'a mut KernelScope<'s>,
-    pub statement: &'a StatementSyntax<'s>,
+    /// The statement's whole right side.
+    pub value: &'a ExprSyntax<'s>,
     /// The indices in scope, innermost last, each with the span of the subscript that gave it its size.
     pub indices: Vec<(IndexVar, Span)>,
     /// The precision of the current region.
@@ -39,11 +41,11 @@ pub type ArrayResult = Result<ArrayExpr, Diagnostic>;
 impl<'a, 's> StatementTranslator<'a, 's> {
     pub fn new(
         scope: &'a mut KernelScope<'s>,
-        statement: &'a StatementSyntax<'s>,
+        value: &'a ExprSyntax<'s>,
         precision: Precision,
         kind: NumberKind,
     ) -> Self {
-        StatementTranslator { scope, statement, indices: Vec::new(), precision, kind }
+        StatementTranslator { scope, value, indices: Vec::new(), precision, kind }
     }
 
     /// Returns the type that the current region computes in.
@@ -218,8 +220,8 @@ impl<'a, 's> StatementTranslator<'a, 's> {
         let element = match self.index(name.text) {
             _ if self.scope.element_of(name.text).is_some() => None,
             Some((index, _)) => Some(Expr::Coordinate(index.into())),
-            None if self.scope.has_dimension(name.text) => {
-                Some(Expr::Coordinate(Term::Size(Dim::Named(name.text.into())).into()))
+            None if let Some(size) = self.scope.dimensions.get(name.text) => {
+                Some(Expr::Coordinate(Term::Size(size.clone()).into()))
             }
             None => (name.text == "inf").then(|| Expr::Literal(Number::float(f64::INFINITY), self.element())),
         };
@@ -236,11 +238,12 @@ impl<'a, 's> StatementTranslator<'a, 's> {
         body: &ExprSyntax<'s>,
         summed: &[Lexeme<'s>],
     ) -> ArrayResult {
-        let reduction = Reduction::from_name(name.text).ok_or_else(|| {
+        let is_a_count = name.text == "count";
+        let reduction = Reduction::from_name(name.text).or(is_a_count.then_some(Reduction::Sum)).ok_or_else(|| {
             Diagnostic::new(name.span, format!("unknown reduction `{}`", name.text)).suggest(
                 name.text,
                 "reductions",
-                Reduction::NAMES,
+                Reduction::NAMES.into_iter().chain(["count"]),
             )
         })?;
         let plain = |index: &ExprSyntax<'s>| {
@@ -248,6 +251,9 @@ impl<'a, 's> StatementTranslator<'a, 's> {
         };
         let names: Vec<Lexeme> = indices.iter().map(plain).collect::<Result<_, _>>()?;
         check_no_repeats("index", names.iter().copied())?;
-        self.with_reduction(reduction, &names, body, |this| this.reduction_terms(reduction, body, summed))
+        self.with_reduction(reduction, &names, body, |this| match is_a_count {
+            true => this.one_for_each_entry(body),
+            false => this.reduction_terms(reduction, body, summed),
+        })
     }
 }

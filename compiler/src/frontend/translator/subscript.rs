@@ -21,10 +21,8 @@ impl<'s> StatementTranslator<'_, 's> {
     /// Brings a new index `name` into scope. Its size is that of the dimensions that it subscripts in `body`, or
     /// failing that, anywhere in the statement.
     pub fn bind(&mut self, name: Lexeme, body: &ExprSyntax) -> Result<IndexVar, Diagnostic> {
-        let found = self
-            .find_size(name.text, body)
-            .transpose()
-            .or_else(|| self.find_size(name.text, &self.statement.value).transpose());
+        let found =
+            self.find_size(name.text, body).transpose().or_else(|| self.find_size(name.text, self.value).transpose());
         let (size, origin) = found.ok_or_else(|| {
             let text = name.text;
             Diagnostic::new(name.span, format!("the size of the index `{text}` is unknown"))
@@ -123,7 +121,7 @@ impl<'s> StatementTranslator<'_, 's> {
             }
             ExprKind::Name(name) => self
                 .index(name)
-                .map_or_else(|| Term::Size(Dim::Named((*name).into())).into(), |(index, _)| index.into()),
+                .map_or_else(|| Term::Size(self.scope.dimensions[*name].clone()).into(), |(index, _)| index.into()),
             ExprKind::Unary(Lexeme { text: "-", .. }, operand) => zero.plus(-1, &self.affine(operand)?),
             ExprKind::Binary(operator, left, right) => match (operator.text, self.affine(left)?, self.affine(right)?) {
                 ("+", left, right) => left.plus(1, &right),

@@ -1,0 +1,175 @@
+//! Binds the signature of a called kernel to the arguments of the call.
+//!
+//! A call means what it would from outside: each argument is converted to its parameter's type, as a value is to a
+//! result's, and the arguments' shapes give the sizes of the callee's dimensions.
+
+use rustc_hash::FxHashMap;
+use sparsec_dialects::{Diagnostic, Dim, Span, TensorType};
+
+use super::array::{ArrayExpr, shape_text};
+use super::ast::{ExprKind, ExprSyntax, KernelSyntax, Lexeme, ParamSyntax, check_no_repeats};
+use super::implicit_sum;
+use super::scope::{KernelScope, TensorRole};
+use super::signature::{self, SignatureSide};
+use super::statement::{check_loop_depth, storable_kind, stored_as};
+use super::translator::StatementTranslator;
+use super::typing::Precision;
+use crate::tensor::{Access, Expr, Statement, Step, TensorVar};
+
+type Dimensions = FxHashMap<String, Dim>;
+
+/// Adds the steps that compute the arguments of `call` to `scope`, and returns the scope of the callee's names.
+pub fn bind_arguments<'s>(
+    scope: &mut KernelScope<'s>,
+    callee: &KernelSyntax<'s>,
+    call: &ExprSyntax<'s>,
+) -> Result<KernelScope<'s>, Diagnostic> {
+    let call = call.with_constants(&scope.constants)?;
+    let mut arguments = named_arguments(callee, &call)?;
+    let mut inner = KernelScope::new(scope.source, scope.file, callee.name.text);
+    for param in &callee.params {
+        let Some(position) = arguments.iter().position(|(name, _)| name.text == param.name.text) else {
+            return Err(Diagnostic::new(call.span, format!("this call gives no value for `{}`", param.name.text))
+                .label(param.name.span, "declared here"));
+        };
+        bind_param(scope, &mut inner, param, arguments.remove(position).1)?;
+    }
+
+    let results = callee.results.iter().map(|result| signature::result_type(result, scope.file));
+    let results: Vec<TensorType> = results.collect::<Result<_, _>>()?;
+    // The remaining arguments give the sizes that only results use.
+    for (name, value) in arguments {
+        let mut used = results.iter().flat_map(|ty| &ty.shape).flat_map(Dim::names);
+        if inner.has_dimension(name.text) || !used.any(|used| **used == *name.text) {
+            let message = format!("`{}` has no parameter `{}`", callee.name.text, name.text);
+            let params = callee.params.iter().map(|param| param.name.text);
+            return Err(Diagnostic::new(name.span, message).suggest(name.text, "parameters", params));
+        }
+        let size = resolve(&signature::dimension(value, SignatureSide::Result)?, &scope.dimensions)
+            .map_err(|unknown| Diagnostic::new(value.span, format!("unknown dimension `{unknown}`")))?;
+        inner.dimensions.insert(name.text.into(), checked_size(scope, size, value.span)?);
+    }
+    for (result, mut ty) in callee.results.iter().zip(results) {
+        for size in &mut ty.shape {
+            let resolved = resolve(size, &inner.dimensions).map_err(|unknown| {
+                Diagnostic::new(call.span, format!("no argument gives the size of `{unknown}`"))
+                    .label(result.ty.span, "this result needs it")
+                    .help(format!("add `{unknown}=SIZE` to the call"))
+            })?;
+            *size = checked_size(scope, resolved, call.span)?;
+        }
+        inner.declare(result.name, TensorVar::new(result.name.text, ty), TensorRole::UnsetResult);
+    }
+    Ok(inner)
+}
+
+/// Returns the arguments of `call`, each with its keyword or the name of the parameter at its position.
+fn named_arguments<'a, 's>(
+    callee: &KernelSyntax<'s>,
+    call: &'a ExprSyntax<'s>,
+) -> Result<Vec<(Lexeme<'s>, &'a ExprSyntax<'s>)>, Diagnostic> {
+    let ExprKind::Call(_, arguments) = &call.kind else { unreachable!("only a call has a callee") };
+    let mut named = Vec::new();
+    for (position, (keyword, value)) in arguments.iter().enumerate() {
+        let at_position = callee.params.get(position).map(|param| Lexeme { span: value.span, ..param.name });
+        let too_many = || {
+            let params = Vec::from_iter(callee.params.iter().map(|param| param.name.text)).join(", ");
+            Diagnostic::new(value.span, format!("too many arguments for `{}({params})`", callee.name.text))
+        };
+        named.push((keyword.or(at_position).ok_or_else(too_many)?, value));
+    }
+    check_no_repeats("argument", named.iter().map(|(name, _)| *name))?;
+    Ok(named)
+}
+
+/// Computes `value` in the caller's `scope`, and declares it as `param` in the `inner` one.
+fn bind_param<'s>(
+    scope: &mut KernelScope<'s>,
+    inner: &mut KernelScope<'s>,
+    param: &ParamSyntax<'s>,
+    value: &ExprSyntax<'s>,
+) -> Result<(), Diagnostic> {
+    if let Some(index) = implicit_sum::free_indices(value, scope).first() {
+        return Err(Diagnostic::new(index.span, format!("a kernel's argument cannot use the index `{}`", index.text))
+            .help("compute the whole array in a `let`, and pass that"));
+    }
+    let mut ty = signature::tensor_type(&param.ty, SignatureSide::Param, scope.file)?;
+    let kind = storable_kind(value, param.name, ty.element, scope)?;
+    let precision = Precision::of(value, scope).with(ty.element);
+    let array = StatementTranslator::new(scope, value, precision, kind).translate(value, &[])?;
+    bind_shape(param, &ty.shape, &array, &mut inner.dimensions)?;
+    ty.shape = array.axes.iter().map(|axis| axis.size.clone()).collect();
+
+    // A tensor of the right type is passed as it is, so that it stays `static` and keeps the identity of its pattern.
+    let named = value.as_name().and_then(|name| scope.tensors.get(name.text)).map(|binding| binding.tensor.clone());
+    let tensor = match named.filter(|tensor| *tensor.ty == ty) {
+        Some(tensor) if ty.encoding.is_dense() || scope.is_bounded(&Expr::Read(Access::new(&tensor, &array.axes))) => {
+            tensor
+        }
+        _ => {
+            let body = stored_as(&ty, array.element, scope);
+            let statement = Statement::new(TensorVar::new(param.name.text, ty), array.axes, body, value.span);
+            check_loop_depth(&statement, value.span)?;
+            let tensor = statement.result.clone();
+            scope.steps.push(Step::Compute(statement));
+            tensor
+        }
+    };
+    // A known number keeps `a > threshold` and `pow(a, exponent)` sparse.
+    if scope.is_constant(value) {
+        let cast = ExprKind::Call(param.ty.element, vec![(None, value.clone())]);
+        inner.constants.insert(param.name.text, value.with_kind(cast)?);
+    }
+    inner.declare(param.name, tensor, TensorRole::Param);
+    Ok(())
+}
+
+/// Matches the `declared` shape of `param` with that of its `argument`, and adds its new names to `dimensions`.
+fn bind_shape(
+    param: &ParamSyntax,
+    declared: &[Dim],
+    argument: &ArrayExpr,
+    dimensions: &mut Dimensions,
+) -> Result<(), Diagnostic> {
+    let mismatch = || {
+        let message =
+            format!("this has shape {}, which does not fit `{}`", shape_text(&argument.axes), param.name.text);
+        Diagnostic::new(argument.span, message).label(param.ty.span, "its type")
+    };
+    if declared.len() != argument.axes.len() {
+        return Err(mismatch());
+    }
+    for (declared, given) in declared.iter().zip(argument.axes.iter().map(|axis| &axis.size)) {
+        match declared {
+            Dim::Named(name) => {
+                let earlier = dimensions.entry(name.to_string()).or_insert_with(|| given.clone());
+                if earlier != given {
+                    return Err(mismatch().help(format!("the callee's {name} would be both {earlier} and {given}")));
+                }
+            }
+            fixed if fixed != given => return Err(mismatch()),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Returns `size` with each name replaced as `dimensions` says, or the first name that is not there.
+fn resolve(size: &Dim, dimensions: &Dimensions) -> Result<Dim, String> {
+    match size {
+        Dim::Fixed(_) => Ok(size.clone()),
+        Dim::Named(name) => dimensions.get(&**name).cloned().ok_or_else(|| name.to_string()),
+        Dim::Formula(formula) => {
+            Ok(Dim::formula(formula.0, resolve(&formula.1, dimensions)?, resolve(&formula.2, dimensions)?))
+        }
+    }
+}
+
+/// Returns `size`, unless it is a formula that no call checks. That could be negative, or overflow.
+fn checked_size(scope: &KernelScope, size: Dim, at: Span) -> Result<Dim, Diagnostic> {
+    if !matches!(size, Dim::Formula(_)) || scope.checked_sizes.contains(&size) {
+        return Ok(size);
+    }
+    Err(Diagnostic::new(at, format!("this has the size `{size}`, which no result of `{}` has", scope.kernels[0]))
+        .help("only a result's size can be a formula, so declare a result of this size"))
+}
