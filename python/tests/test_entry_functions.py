@@ -38,6 +38,8 @@ def run(source, *arguments, target="cpu"):
         ("diag(a)", np.diag(A)),
         ("diag(a @ a)", np.diag(A @ A)),
         ("diag(x) @ a - diag(diag(a))", np.diag(X) @ A - np.diag(np.diag(A))),
+        ("diag(x) @ a.T @ diag(x * x)", np.diag(X) @ A.T @ np.diag(X * X)),
+        ("diag(diag(x))", X),
         ("softmax(a)", softmax_of_entries(A, 1)),
         ("softmax(a, axis=0) @ x", softmax_of_entries(A, 0) @ X),
         ("softmax(dense(1000 * a))", scipy.special.softmax(1000 * A, axis=1)),
@@ -88,3 +90,24 @@ def test_a_kernel_hides_only_a_function_of_entries():
         kernel k(x: f64[N]) -> (y: f64) { y = count(x) + sum(x) }
     """
     assert run(source, X) == 2 * SIZE + X.sum()
+
+
+def test_a_number_that_is_passed_is_an_ordinary_scalar():
+    source = """
+        kernel shifted(a: f64[N, N] csr, by: f64) -> (y: f64[N, N]) { y = softmax(a - by) }
+        kernel k(a: f64[N, N] csr) -> (y: f64[N, N]) { y = shifted(a, 1) }
+    """
+    np.testing.assert_allclose(run(source, scipy.sparse.csr_array(A)), scipy.special.softmax(A, axis=1))
+
+
+def test_calls_count_towards_the_depth_of_an_expression():
+    def kernel(name, innermost):
+        return f"kernel {name}(x: f64) -> (y: f64) {{ y = {'f0(' * 250}{innermost}{')' * 250} }}\n"
+
+    source = "kernel f0(x: f64) -> (y: f64) { y = x }\n" + "".join(kernel(f"f{n + 1}", f"f{n}(x)") for n in range(14))
+    with pytest.raises(sparsec.SourceError, match="with its calls, the expression is nested deeper"):
+        sparsec.compile(source, kernel="f14")
+
+
+def test_a_negative_number_has_the_principal_square_root():
+    assert run("kernel k(x: f64) -> (y: c128) { y = x * sqrt(-4) }", 1.0) == 2j

@@ -4,11 +4,10 @@
 //! result's, and the arguments' shapes give the sizes of the callee's dimensions.
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Diagnostic, Dim, Span, TensorType};
+use sparsec_dialects::{Diagnostic, Dim, LevelKind, Span, TensorType};
 
 use super::array::{ArrayExpr, shape_text};
 use super::ast::{ExprKind, ExprSyntax, KernelSyntax, Lexeme, ParamSyntax, check_no_repeats};
-use super::implicit_sum;
 use super::scope::{KernelScope, TensorRole};
 use super::signature::{self, SignatureSide};
 use super::statement::{check_loop_depth, storable_kind, stored_as};
@@ -58,6 +57,7 @@ pub fn bind_arguments<'s>(
             })?;
             *size = checked_size(scope, resolved, call.span)?;
         }
+        check_can_be_a_temporary(&ty, result, call.span)?;
         inner.declare(result.name, TensorVar::new(result.name.text, ty), TensorRole::UnsetResult);
     }
     Ok(inner)
@@ -89,10 +89,6 @@ fn bind_param<'s>(
     param: &ParamSyntax<'s>,
     value: &ExprSyntax<'s>,
 ) -> Result<(), Diagnostic> {
-    if let Some(index) = implicit_sum::free_indices(value, scope).first() {
-        return Err(Diagnostic::new(index.span, format!("a kernel's argument cannot use the index `{}`", index.text))
-            .help("compute the whole array in a `let`, and pass that"));
-    }
     let mut ty = signature::tensor_type(&param.ty, SignatureSide::Param, scope.file)?;
     let kind = storable_kind(value, param.name, ty.element, scope)?;
     let precision = Precision::of(value, scope).with(ty.element);
@@ -101,12 +97,14 @@ fn bind_param<'s>(
     ty.shape = array.axes.iter().map(|axis| axis.size.clone()).collect();
 
     // A tensor of the right type is passed as it is, so that it stays `static` and keeps the identity of its pattern.
-    let named = value.as_name().and_then(|name| scope.tensors.get(name.text)).map(|binding| binding.tensor.clone());
+    let named = value.as_name().and_then(|name| scope.tensors.get(name.text));
+    let named = named.filter(|binding| binding.role != TensorRole::Result).map(|binding| binding.tensor.clone());
     let tensor = match named.filter(|tensor| *tensor.ty == ty) {
         Some(tensor) if ty.encoding.is_dense() || scope.is_bounded(&Expr::Read(Access::new(&tensor, &array.axes))) => {
             tensor
         }
         _ => {
+            check_can_be_a_temporary(&ty, param, value.span)?;
             let body = stored_as(&ty, array.element, scope);
             let statement = Statement::new(TensorVar::new(param.name.text, ty), array.axes, body, value.span);
             check_loop_depth(&statement, value.span)?;
@@ -115,13 +113,18 @@ fn bind_param<'s>(
             tensor
         }
     };
-    // A known number keeps `a > threshold` and `pow(a, exponent)` sparse.
-    if scope.is_constant(value) {
-        let cast = ExprKind::Call(param.ty.element, vec![(None, value.clone())]);
-        inner.constants.insert(param.name.text, value.with_kind(cast)?);
-    }
     inner.declare(param.name, tensor, TensorRole::Param);
     Ok(())
+}
+
+/// Fails for an N:M format, whose groups are checked and filled only in a result of the outermost kernel.
+fn check_can_be_a_temporary(ty: &TensorType, declared: &ParamSyntax, at: Span) -> Result<(), Diagnostic> {
+    if !ty.encoding.levels().iter().any(|level| matches!(level.kind, LevelKind::Structured(..))) {
+        return Ok(());
+    }
+    Err(Diagnostic::new(at, format!("a call cannot compute `{}`, which has an N:M format", declared.name.text))
+        .label(declared.ty.span, "its type")
+        .help("only a parameter of exactly this type can be passed on"))
 }
 
 /// Matches the `declared` shape of `param` with that of its `argument`, and adds its new names to `dimensions`.
@@ -167,7 +170,19 @@ fn resolve(size: &Dim, dimensions: &Dimensions) -> Result<Dim, String> {
 
 /// Returns `size`, unless it is a formula that no call checks. That could be negative, or overflow.
 fn checked_size(scope: &KernelScope, size: Dim, at: Span) -> Result<Dim, Diagnostic> {
-    if !matches!(size, Dim::Formula(_)) || scope.checked_sizes.contains(&size) {
+    fn is_valid(size: &Dim, checked: &[Dim]) -> bool {
+        match size {
+            Dim::Formula(formula)
+                if let ('/', whole, Dim::Fixed(1..)) = &**formula
+                    && is_valid(whole, checked) =>
+            {
+                true
+            }
+            Dim::Formula(_) => checked.contains(size),
+            _ => true,
+        }
+    }
+    if is_valid(&size, &scope.checked_sizes) {
         return Ok(size);
     }
     Err(Diagnostic::new(at, format!("this has the size `{size}`, which no result of `{}` has", scope.kernels[0]))

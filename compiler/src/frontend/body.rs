@@ -9,14 +9,17 @@
 //!                                y = out + 1
 //! ```
 
+use std::borrow::Cow;
+
 use sparsec_dialects::Diagnostic;
 
 use super::arguments::bind_arguments;
 use super::ast::{ExprKind, ExprSyntax, KernelSyntax, Lexeme, ParamSyntax, StatementSyntax, check_no_repeats};
+use super::implicit_sum::{self, BareName};
 use super::scope::{KernelScope, TensorBinding, TensorRole};
 use super::statement::translate_statement;
 use super::translator::call;
-use crate::tensor::TensorVar;
+use crate::tensor::{MAX_DEPTH, TensorVar};
 
 /// The most tensors in the signature of one kernel, and also the most statements in it, with those of its callees.
 const MAX_ITEMS: usize = 1024;
@@ -38,11 +41,13 @@ pub fn translate_body<'s>(
     kernel: &KernelSyntax<'s>,
 ) -> Result<Vec<TensorVar>, Diagnostic> {
     for statement in &kernel.statements {
+        let mut indices = implicit_sum::subscript_indices(statement.subscripts.as_deref().unwrap_or_default(), scope);
+        indices.extend(implicit_sum::free_indices(&statement.value, scope));
         if statement.further_targets.is_empty() {
-            let value = inline_calls(scope, &statement.value)?;
+            let value = inline_calls(scope, &statement.value, &indices)?;
             translate_statement(scope, &StatementSyntax { value, ..statement.clone() })?;
         } else {
-            translate_for_each_target(scope, statement)?;
+            translate_for_each_target(scope, statement, &indices)?;
         }
     }
     let last_value = |ParamSyntax { name, .. }: &ParamSyntax| match &scope.tensors[name.text] {
@@ -57,6 +62,7 @@ pub fn translate_body<'s>(
 fn translate_for_each_target<'s>(
     scope: &mut KernelScope<'s>,
     statement: &StatementSyntax<'s>,
+    indices: &[Lexeme<'s>],
 ) -> Result<(), Diagnostic> {
     let targets = [&[statement.target], &statement.further_targets[..]].concat();
     check_no_repeats("tensor", targets.iter().copied())?;
@@ -66,7 +72,7 @@ fn translate_for_each_target<'s>(
             format!("the left side has {} names, but this is no call of a kernel in this file", targets.len());
         return Err(Diagnostic::new(call.span, message));
     };
-    for (&target, result) in targets.iter().zip(inline(scope, callee, call, targets.len())?) {
+    for (&target, result) in targets.iter().zip(inline(scope, callee, call, indices, targets.len())?) {
         let value = stand_in_for(scope, call, result)?;
         translate_statement(scope, &StatementSyntax { target, value, ..statement.clone() })?;
     }
@@ -77,19 +83,31 @@ fn translate_for_each_target<'s>(
 fn callee_of<'s>(scope: &KernelScope<'s>, expr: &ExprSyntax) -> Option<&'s KernelSyntax<'s>> {
     let ExprKind::Call(Lexeme { text: name, .. }, _) = expr.kind else { return None };
     // A kernel that is named after a function can still use that function.
-    let is_built_in = call::is_reserved(name) || (call::can_be_hidden(name) && scope.kernels.contains(&name));
+    let is_built_in = call::is_reserved(name) || (call::can_be_hidden(name) && scope.kernels.last() == Some(&name));
     scope.file.kernels.iter().find(|kernel| kernel.name.text == name).filter(|_| !is_built_in)
 }
 
-/// Inlines each call of a kernel in `expr`. Returns the expression with their results in their places.
-fn inline_calls<'s>(scope: &mut KernelScope<'s>, expr: &ExprSyntax<'s>) -> Result<ExprSyntax<'s>, Diagnostic> {
-    match callee_of(scope, expr) {
+/// Inlines each call of a kernel in `expr`, around which these `indices` are in scope. Returns the expression with the
+/// results in their places.
+fn inline_calls<'s>(
+    scope: &mut KernelScope<'s>,
+    expr: &ExprSyntax<'s>,
+    indices: &[Lexeme<'s>],
+) -> Result<ExprSyntax<'s>, Diagnostic> {
+    let mut indices = Cow::from(indices);
+    if let ExprKind::Reduction(_, bound, _) = &expr.kind {
+        indices.to_mut().extend(bound.iter().filter_map(ExprSyntax::as_name));
+    }
+    scope.nesting += 1;
+    let replaced = match callee_of(scope, expr) {
         Some(callee) => {
-            let result = inline(scope, callee, expr, 1)?.remove(0);
+            let result = inline(scope, callee, expr, &indices, 1)?.remove(0);
             stand_in_for(scope, expr, result)
         }
-        None => expr.map_operands(|operand| inline_calls(scope, operand)),
-    }
+        None => expr.map_operands(|operand| inline_calls(scope, operand, &indices)),
+    };
+    scope.nesting -= 1;
+    replaced
 }
 
 /// Returns a name for the `result` of `call`. It is the call's own text, which reads well in an error and is no name
@@ -109,11 +127,18 @@ fn inline<'s>(
     scope: &mut KernelScope<'s>,
     callee: &KernelSyntax<'s>,
     call: &ExprSyntax<'s>,
+    indices: &[Lexeme<'s>],
     wanted: usize,
 ) -> Result<Vec<TensorVar>, Diagnostic> {
+    if let Some(index) =
+        indices.iter().find(|index| implicit_sum::uses(call, index.text, BareName::of(index.text, scope)))
+    {
+        return Err(Diagnostic::new(call.span, format!("a kernel's argument cannot use the index `{}`", index.text))
+            .help("compute the whole array in a `let`, and pass that"));
+    }
     check_can_call(scope, callee, call, wanted)?;
     check_names(callee)?;
-    let call = call.map_operands(|argument| inline_calls(scope, argument))?;
+    let call = call.map_operands(|argument| inline_calls(scope, argument, indices))?;
     let names = bind_arguments(scope, callee, &call)?;
     let results = scope
         .in_callee(names, |scope| translate_body(scope, callee))
@@ -141,6 +166,10 @@ fn check_can_call(
             call.span,
             format!("calls are nested deeper than the limit of {MAX_CALL_DEPTH}"),
         ));
+    }
+    if scope.nesting > MAX_DEPTH {
+        let message = format!("with its calls, the expression is nested deeper than the limit of {MAX_DEPTH}");
+        return Err(Diagnostic::limit(call.span, message).help("split it with `let`"));
     }
     if let Some(param) = callee.params.iter().find(|param| param.is_inout()) {
         return Err(refusal(format!("`{name}` has an `inout` parameter, so another kernel cannot call it"))

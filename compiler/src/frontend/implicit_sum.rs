@@ -21,6 +21,12 @@ pub enum BareName {
     Tensor,
 }
 
+impl BareName {
+    pub fn of(name: &str, scope: &KernelScope) -> BareName {
+        if scope.element_of(name).is_some() { BareName::Tensor } else { BareName::Index }
+    }
+}
+
 /// Returns the distinct indices in the subscripts of `expr`, except those that a reduction in it binds.
 pub fn free_indices<'s>(expr: &ExprSyntax<'s>, scope: &KernelScope) -> Vec<Lexeme<'s>> {
     match &expr.kind {
@@ -121,6 +127,9 @@ pub fn stops_at(expr: &ExprSyntax, name: &str, bare_name: BareName) -> Result<bo
             }
         }
         ExprKind::Unary(Lexeme { text: "!", .. }, _) => Err(blocked(expr.span, "a condition")),
+        ExprKind::Call(Lexeme { text: "count", .. }, _) => {
+            Err(blocked(expr.span, "the argument of a function").help(format!("write `count[{name}](...)`")))
+        }
         ExprKind::Call(function, _) | ExprKind::Reduction(function, ..) if function.text != "sum" => {
             Err(blocked(expr.span, "the argument of a function"))
         }

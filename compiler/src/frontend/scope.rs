@@ -55,6 +55,8 @@ pub struct KernelScope<'s> {
     pub file: &'s FileSyntax<'s>,
     /// The names of the kernels whose calls led here, from the outermost, and then this kernel's.
     pub kernels: Vec<&'s str>,
+    /// How many expressions enclose the one that is being searched for calls, in this kernel and its callers.
+    pub nesting: usize,
     /// What each of the kernel's dimensions stands for, in the names of the outermost kernel.
     pub dimensions: FxHashMap<String, Dim>,
     /// The sizes in the outermost kernel's signature. Each call checks that they are neither negative nor too large.
@@ -82,6 +84,7 @@ impl<'s> KernelScope<'s> {
             source,
             file,
             kernels: vec![kernel],
+            nesting: 0,
             dimensions: FxHashMap::default(),
             checked_sizes: Vec::new(),
             tensors: FxHashMap::default(),

@@ -181,10 +181,10 @@ fn extremum_of(
     kind: NumberKind,
 ) -> Result<Option<Reduction>, Diagnostic> {
     let (Lexeme { text: operator, span }, name) = (statement.operator, statement.target.text);
-    let (reduction, start) = match operator {
+    let reduction = match operator {
         "=" | "+=" | "-=" => return Ok(None),
-        "min" => (Reduction::Min, "inf"),
-        "max" => (Reduction::Max, "-inf"),
+        "min" => Reduction::Min,
+        "max" => Reduction::Max,
         _ => {
             return Err(Diagnostic::new(span, format!("unknown assignment `{operator}=`"))
                 .help("write `=`, `+=`, `-=`, `min=` or `max=`"));
@@ -196,7 +196,7 @@ fn extremum_of(
             span,
             format!("`{operator}=` needs a value to compare with, and `{name}` has none yet"),
         )
-        .help(format!("assign to it first, as in `{name} = {start}`"))),
+        .help("assign to it first, or make it an `inout` parameter")),
         Some(Lexeme { text, span }) => {
             Err(Diagnostic::new(*span, format!("`{text}` is not on the left, and `{operator}=` sums no index"))
                 .help(format!("write `{operator}[{text}](...)` or `sum[{text}](...)`")))

@@ -9,7 +9,7 @@ use crate::target::Machine;
 use crate::tensor::Program;
 use crate::tensor::estimates::Estimates;
 use crate::tensor::transforms::context::{IMPLICIT_FROM, TransformContext};
-use crate::tensor::transforms::{cse, demand, invert_gather, open_chains, split_fill};
+use crate::tensor::transforms::{cse, demand, diagonal_products, invert_gather, open_chains, split_fill};
 
 /// The transformed program and what was done to it, or `None` if no transform applies.
 pub fn transform(
@@ -26,6 +26,9 @@ pub fn transform(
     let threshold = if guidance.shuffle.is_some() { 0.0 } else { IMPLICIT_FROM };
     let mut context = TransformContext::new(estimates, program, threshold);
     let mut program = program.clone();
+    if guidance.allows(Optimisation::Fusion) {
+        program = diagonal_products::run(&program, &mut context);
+    }
     if guidance.allows(Optimisation::Regrouping) {
         program = open_chains::run(&program, &mut context);
     }

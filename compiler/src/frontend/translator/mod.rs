@@ -71,7 +71,7 @@ impl<'a, 's> StatementTranslator<'a, 's> {
     pub fn translate(&mut self, expr: &ExprSyntax<'s>, summed: &[Lexeme<'s>]) -> ArrayResult {
         let (mut here, mut deeper) = (Vec::new(), Vec::new());
         for &name in summed {
-            let bare_name = if self.scope.element_of(name.text).is_some() { BareName::Tensor } else { BareName::Index };
+            let bare_name = BareName::of(name.text, self.scope);
             if implicit_sum::uses(expr, name.text, bare_name) {
                 if implicit_sum::stops_at(expr, name.text, bare_name)? { &mut here } else { &mut deeper }.push(name);
             }
@@ -171,7 +171,10 @@ impl<'a, 's> StatementTranslator<'a, 's> {
             ExprKind::Reduction(name, indices, body) => self.reduction(*name, indices, body, summed),
             ExprKind::Attribute(operand, name) => self.translate(operand, summed)?.attribute(*name, span),
             ExprKind::Unary(symbol @ Lexeme { text: "-", .. }, operand) => {
-                self.apply(Operator::NEG, &[operand], summed, symbol.span)
+                // A negative number is real. Negating a complex 1 would give `-1 - 0j`, whose square root is `-1j`.
+                let is_a_number = matches!(operand.kind, ExprKind::Number(_));
+                let kind = if is_a_number { self.kind.min(NumberKind::Float) } else { self.kind };
+                self.in_region(self.precision, kind, |this| this.apply(Operator::NEG, &[operand], summed, symbol.span))
             }
             ExprKind::Unary(symbol, operand) => ArrayExpr::elementwise(
                 Operator::Arith(Opcode::Not),

@@ -66,6 +66,10 @@ impl<'s> StatementTranslator<'_, 's> {
     /// Translates the softmax of the entries that are present along `axis`. The others stay absent.
     pub fn softmax(&mut self, operand: &ExprSyntax<'s>, axis: (i128, Span), span: Span) -> ArrayResult {
         let array = self.in_ordered_region(&[operand], self.kind, |this| this.translate(operand, &[]))?;
+        if array.axes.is_empty() {
+            return Err(Diagnostic::new(array.span, "`softmax` takes a whole array, not one element")
+                .help("leave out the subscripts, as in `y = softmax(a, axis=1)`"));
+        }
         let along = [array.axes[array.axis_position(axis)?].clone()];
         let others = Vec::from_iter(array.axes.iter().filter(|axis| **axis != along[0]).cloned());
         let scores = self.name_value("scores", &array.axes, array.element, span)?;

@@ -4,6 +4,7 @@
 pub mod context;
 pub mod cse;
 pub mod demand;
+pub mod diagonal_products;
 pub mod drop_empty;
 pub mod group_gathers;
 pub mod inline;
