@@ -111,3 +111,13 @@ def test_calls_count_towards_the_depth_of_an_expression():
 
 def test_a_negative_number_has_the_principal_square_root():
     assert run("kernel k(x: f64) -> (y: c128) { y = x * sqrt(-4) }", 1.0) == 2j
+
+
+def test_heads_share_a_copy_of_their_mask():
+    source = "kernel k(m: f64[N, N] csr, q: f64[H, N, D]) -> (y: f64[H, N, D]) { y = softmax(m * (q @ q.mT)) @ q }"
+    mask, q = scipy.sparse.random_array((600, 600), density=0.15, format="csr", rng=0), RANDOM.random((3, 600, 8))
+    kernel = sparsec.compile(source, threads=1)
+    plan = kernel.explain(mask, q)
+    # With narrower vectors, three heads fill enough of one to share the mask itself.
+    assert "with the pattern of m_broadcast" in plan or "with the pattern of m\n" in plan
+    np.testing.assert_allclose(kernel(mask, q), softmax_of_entries(mask.toarray() * (q @ q.mT), -1) @ q)

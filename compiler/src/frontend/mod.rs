@@ -9,8 +9,8 @@
 //! ```
 //!
 //! `lexer.rs` and `grammar.lalrpop` build the syntax tree of `ast.rs`. `kernel.rs` then declares the signature.
-//! `body.rs` inlines calls of other kernels, and hands each statement to `statement.rs`, which translates its expressions with `translator/`. Names, shapes and types
-//! are checked in the same walk, and the first error ends it.
+//! `body.rs` inlines calls of other kernels, and hands each statement to `statement.rs`, which translates its
+//! expressions with `translator/`. Names, shapes and types are checked in the same walk, and the first error ends it.
 
 mod arguments;
 mod array;

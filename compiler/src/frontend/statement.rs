@@ -114,7 +114,8 @@ fn lookup_assignable(scope: &KernelScope, name: Lexeme) -> Result<TensorBinding,
     }
 }
 
-/// Translates an assignment or an update with the implicit sums over `summed`. Returns the statement, and the result's rank.
+/// Translates an assignment or an update with the implicit sums over `summed`. Returns the statement, and the result's
+/// rank.
 fn translate_assignment<'s>(
     scope: &mut KernelScope<'s>,
     statement: &StatementSyntax<'s>,

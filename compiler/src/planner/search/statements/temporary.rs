@@ -97,10 +97,35 @@ impl Planner<'_> {
                 self.replacements.insert(tensor.clone(), Replacement::Inlined(definition, location));
                 return;
             }
-            let statement_to_store = self.choose_format(&tensor.name, indices.clone(), value, location);
+            let mut statement_to_store = self.choose_format(&tensor.name, indices.clone(), value, location);
+            if let Some(value) = self.with_broadcast_mask(&statement_to_store) {
+                statement_to_store = self.choose_format(&tensor.name, indices.clone(), value, location);
+            }
             let stored = StoredTemporary { indices, ..self.materialize(statement_to_store) };
             self.replacements.insert(tensor.clone(), Replacement::Stored(stored));
         }
+    }
+
+    /// If `statement` would append sums under a mask that it broadcasts, as attention does for each head, plans a
+    /// broadcast copy of the mask and returns the body with that. The result can share the copy's pattern, so several
+    /// of its sums can run side by side.
+    fn with_broadcast_mask(&mut self, statement: &Statement) -> Option<Expr> {
+        let Statement { indices, body, location, .. } = statement;
+        let appends_sums =
+            statement.is_assembled() && body.has_reduction() && self.find_sparse_levels(body, indices).is_none();
+        let is_a_broadcast_mask = |access: &&Access| {
+            !access.is_dense()
+                && access.tensor.ty.encoding.is_plain()
+                && access.has_distinct_indices()
+                && access.is_bound(indices)
+                && access.subscripts.len() < indices.len()
+                && body.can_share_pattern_of(access)
+        };
+        let mask = body.accesses().into_iter().filter(|_| appends_sums).find(is_a_broadcast_mask)?;
+        let (name, read) = (format!("{}_broadcast", mask.tensor.name), Expr::Read(mask.clone()));
+        let copy = self.choose_format(&name, indices.clone(), read.clone(), *location);
+        let pays = self.machine.is_a_real_cpu() && copy.is_assembled();
+        pays.then(|| body.replace(&read, &Expr::Read(self.materialize(copy).read)))
     }
 
     /// An access whose index arrays a temporary for `body` should share, and the indices of its levels down to the last
