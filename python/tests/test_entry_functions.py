@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import scipy.special
+
 import sparsec
 
 SIZE = 23

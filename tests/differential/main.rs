@@ -142,7 +142,8 @@ fn run_as_a_callee(
     arguments: &[Tensor],
 ) -> Result<Vec<Tensor<'static>>, Error> {
     let kernel = Kernel::compile(source, settings)?;
-    if source.contains("inout") {
+    // A callee cannot update a parameter, nor compute an N:M tensor.
+    if ["inout", "nm<", "structured"].iter().any(|word| source.contains(word)) {
         return harness::call(kernel, arguments);
     }
     let header = source.lines().find_map(|line| line.strip_prefix("kernel generated")).expect("it has a kernel");
