@@ -97,6 +97,7 @@ fn bind_param<'s>(
     ty.shape = array.axes.iter().map(|axis| axis.size.clone()).collect();
 
     // A tensor of the right type is passed as it is, so that it stays `static` and keeps the identity of its pattern.
+    // A result is not, since one in an N:M format is padded only once the kernel has ended.
     let named = value.as_name().and_then(|name| scope.tensors.get(name.text));
     let named = named.filter(|binding| binding.role != TensorRole::Result).map(|binding| binding.tensor.clone());
     let tensor = match named.filter(|tensor| *tensor.ty == ty) {

@@ -10,7 +10,7 @@ use sparsec_dialects::{Diagnostic, Dim, Reduction, Span};
 use super::ast::Lexeme;
 use super::scope::TensorBinding;
 use super::signature::check_rank;
-use crate::tensor::{Expr, IndexVar, Operator, Subscript, reduce};
+use crate::tensor::{Expr, IndexVar, Indexed, Operator, Subscript, reduce};
 
 /// An array-valued expression: an index for each axis, and the element as a function of those indices. A scalar has no
 /// axes, and neither has a subscripted read such as `a[i, j]`.
@@ -182,6 +182,14 @@ impl ArrayExpr {
             Err((first, second)) => Err(mismatch().help(same_size_help(&first, &second))),
         }
     }
+}
+
+/// Returns the indices of a temporary for the array with these `axes` and this `element`. Indices of the statement
+/// around it that the element uses come first.
+pub fn indices_to_store(axes: &[IndexVar], element: &Expr, span: Span) -> Result<Vec<IndexVar>, Diagnostic> {
+    let outer = element.indices().into_iter().filter(|index| !axes.contains(index));
+    let indices = Vec::from_iter(outer.chain(axes.iter().cloned()));
+    check_rank(indices.len(), span).map(|()| indices)
 }
 
 /// Broadcasts two shapes, aligned at their last axes. Returns the axes of the result, and a substitution for each axis

@@ -11,10 +11,6 @@ use sparsec_dialects::{Diagnostic, Dim, Scalar, Span, TensorType};
 use super::ast::{ExprSyntax, FileSyntax, Lexeme};
 use crate::tensor::{Access, Check, Expr, IndexVar, Indexed, Leaf, Statement, Step, Subscript, TensorVar};
 
-/// The most nodes in a constant that is substituted into its uses. A larger one stays a temporary, because a chain of
-/// `let`s could double the size on every line.
-const MAX_CONSTANT_NODES: usize = 64;
-
 /// What a named tensor is to the kernel, which decides whether it can be read and assigned.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TensorRole {
@@ -135,11 +131,6 @@ impl<'s> KernelScope<'s> {
             self.unbounded.insert(statement.result.clone());
         }
         (statement, read)
-    }
-
-    /// Whether `value` is made of literals, and small enough to be one of the `constants`.
-    pub fn is_constant(&self, value: &ExprSyntax) -> bool {
-        value.nodes() <= MAX_CONSTANT_NODES && value.is_constant(!self.tensors.contains_key("inf"))
     }
 
     /// Returns the element type of the tensor `name`, or `None` if no tensor has that name.

@@ -16,10 +16,14 @@ use super::typing::{self, Precision};
 use super::{implicit_sum, signature};
 use crate::tensor::{Access, Expr, Fill, MAX_LOOPS, Operator, Statement, TensorVar};
 
+/// The most nodes in a constant that is substituted into its uses. A larger one stays a temporary, because a chain of
+/// `let`s could double the size on every line.
+const MAX_CONSTANT_NODES: usize = 64;
+
 /// Appends the steps of `statement` to `scope`, and binds the name on its left to the new tensor.
 pub fn translate_statement<'s>(scope: &mut KernelScope<'s>, statement: &StatementSyntax<'s>) -> Result<(), Diagnostic> {
     let (name, value) = (statement.target, statement.value.with_constants(&scope.constants)?);
-    let is_constant = scope.is_constant(&value);
+    let is_constant = value.nodes() <= MAX_CONSTANT_NODES && value.is_constant(!scope.tensors.contains_key("inf"));
     let statement = &StatementSyntax { value, ..statement.clone() };
     let left_indices = implicit_sum::subscript_indices(statement.subscripts.as_deref().unwrap_or_default(), scope);
     let mut summed = implicit_sum::free_indices(&statement.value, scope);
@@ -153,19 +157,20 @@ fn translate_assignment<'s>(
         }
     };
     let before = Expr::Read(Access::new(&previous.tensor, &left_side.indices)).cast(body.element());
-    // The third item says whether the result has a value yet. Without one, it starts at zero.
-    let body = match (operator, left_side.scatter(body.clone()), previous.role == TensorRole::Result) {
+    // The second item says whether the result has a value yet. Without one, it starts at zero.
+    let body = match (operator, previous.role == TensorRole::Result) {
         _ if let Some(extremum) = extremum => {
             Expr::apply(Operator::combining(extremum), [before, left_side.scatter_with(extremum, body)])
         }
-        ("+=", body, true) => Expr::apply(Operator::ADD, [before, body]),
-        ("-=", body, true) => Expr::apply(Operator::SUB, [before, body]),
-        ("-=", body, false) => Expr::apply(Operator::NEG, [body]),
+        ("+=", true) => Expr::apply(Operator::ADD, [before, left_side.scatter(body)]),
+        ("-=", true) => Expr::apply(Operator::SUB, [before, left_side.scatter(body)]),
+        ("-=", false) => Expr::apply(Operator::NEG, [left_side.scatter(body)]),
         // An assignment to some of the elements keeps the previous values of the others.
-        (_, body, true) if !left_side.is_whole() => {
-            Expr::apply(Operator::WHERE, [left_side.scatter(Expr::Literal(Number::ONE, Scalar::Bool)), body, before])
+        (_, true) if !left_side.is_whole() => {
+            let value = left_side.scatter(body);
+            Expr::apply(Operator::WHERE, [left_side.scatter(Expr::Literal(Number::ONE, Scalar::Bool)), value, before])
         }
-        (_, body, _) => body,
+        _ => left_side.scatter(body),
     };
     let body = stored_as(&ty, body, scope);
     Ok((

@@ -153,6 +153,16 @@ impl Expr {
         self.accesses().iter().all(|access| access.is_full()) && !self.any(&mut |node| matches!(node, Expr::Within(_)))
     }
 
+    /// The equation that this factor tests, if it is such a test, perhaps cast to a number, and does not mark the
+    /// result's padding.
+    pub fn as_equation(&self) -> Option<&Constraint> {
+        match self {
+            Expr::Apply(Operator::Cast(_), operands) => operands[0].as_equation(),
+            Expr::Within(test) => Some(test).filter(|test| test.is_equation() && !test.fails_only_in_padding),
+            _ => None,
+        }
+    }
+
     /// The base and the exponent, if this is a power that a few multiplications give to within rounding.
     pub fn as_small_power(&self) -> Option<(&Expr, usize)> {
         let Expr::Apply(Operator::Arith(Opcode::Pow), operands) = self else { return None };

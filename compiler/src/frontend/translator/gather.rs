@@ -13,14 +13,12 @@
 use sparsec_dialects::{Diagnostic, Dim, GatherMode, Number, NumberKind, Scalar, Span, TensorType};
 
 use super::{ArrayResult, StatementTranslator};
-use crate::frontend::array::ArrayExpr;
+use crate::frontend::array::{ArrayExpr, indices_to_store};
 use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme};
 use crate::frontend::scope::{TensorBinding, TensorRole};
-use crate::frontend::signature::check_rank;
 use crate::frontend::typing;
 use crate::tensor::{
-    Access, Affine, Check, Constraint, Expr, Gather, IndexVar, Indexed, Operator, Statement, Step, Subscript,
-    TensorVar, Term,
+    Access, Affine, Check, Constraint, Expr, Gather, IndexVar, Operator, Statement, Step, Subscript, TensorVar, Term,
 };
 
 /// The most characters of an expression that an error quotes.
@@ -113,10 +111,7 @@ impl<'s> StatementTranslator<'_, 's> {
         {
             return Ok(GatherSource { access: access.clone(), axes, is_unnamed: false });
         }
-        let mut indices = value.indices();
-        indices.retain(|index| !axes.contains(index));
-        indices.extend(axes.iter().cloned());
-        check_rank(indices.len(), span)?;
+        let indices = indices_to_store(&axes, &value, span)?;
         let ty = TensorType::dense(element, indices.iter().map(|index| index.size.clone()).collect());
         let statement = Statement::new(TensorVar::new(name.unwrap_or("indices"), ty), indices, value.into_full(), span);
         let access = statement.target();

@@ -4,10 +4,9 @@
 use sparsec_dialects::{Diagnostic, MAX_SIZE, Number, Opcode, Predicate, Reduction, Scalar, Span};
 
 use super::{ArrayResult, StatementTranslator};
-use crate::frontend::array::{ArrayExpr, same_size_help, shape_text};
+use crate::frontend::array::{ArrayExpr, indices_to_store, same_size_help, shape_text};
 use crate::frontend::ast::{ExprSyntax, Lexeme};
-use crate::frontend::signature::check_rank;
-use crate::tensor::{Affine, Constraint, Expr, IndexVar, Indexed, Operator, Step, Subscript, reduce};
+use crate::tensor::{Affine, Constraint, Expr, IndexVar, Operator, Step, Subscript, reduce};
 
 /// Returns `value` where `condition` holds. Elsewhere it is absent, and stands for 0.
 fn only_where(condition: Expr, value: Expr) -> Expr {
@@ -92,9 +91,7 @@ impl<'s> StatementTranslator<'_, 's> {
 
     /// Adds a `let` of `value`, over its `axes` and any other indices that it uses. Returns a read of that.
     fn name_value(&mut self, name: &str, axes: &[IndexVar], value: Expr, span: Span) -> Result<Expr, Diagnostic> {
-        let others = value.indices().into_iter().filter(|index| !axes.contains(index));
-        let indices = Vec::from_iter(others.chain(axes.iter().cloned()));
-        check_rank(indices.len(), span)?;
+        let indices = indices_to_store(axes, &value, span)?;
         let (statement, read) = self.scope.temporary(name, indices, value.substitute(&[]), span);
         self.scope.steps.push(Step::Compute(statement));
         Ok(read)

@@ -13,18 +13,7 @@
 use sparsec_dialects::Number;
 
 use super::flat_product::FlatProduct;
-use crate::tensor::{Affine, Constraint, Expr, IndexVar, Indexed, Operator, Statement, Subscript};
-
-/// The equation that `factor` tests, if it is such a test and neither reads a gather nor marks the result's padding.
-fn as_equation(factor: &Expr) -> Option<&Constraint> {
-    match factor {
-        Expr::Apply(Operator::Cast(_), operands) => as_equation(&operands[0]),
-        Expr::Within(constraint) if constraint.is_equation() && !constraint.fails_only_in_padding => {
-            Some(constraint).filter(|equation| equation.form.gathers().next().is_none())
-        }
-        _ => None,
-    }
-}
+use crate::tensor::{Affine, Expr, IndexVar, Indexed, Operator, Statement, Subscript};
 
 /// Whether `index` in `factor` can be replaced by an affine subscript. The subscript may be out of range, so `factor`
 /// must then be absent, as the term was when the equation had no solution.
@@ -48,7 +37,8 @@ fn can_take_a_solution(factor: &Expr, index: &IndexVar) -> bool {
 /// index that only dense levels store, another reduced index remains, and the result is dense.
 pub fn eliminate_index(product: &FlatProduct, statement: &Statement) -> Option<FlatProduct> {
     let solve = |(position, factor): (usize, &Expr)| {
-        let (form, mut factors) = (&as_equation(factor)?.form, product.factors.clone());
+        let equation = factor.as_equation().filter(|equation| equation.form.gathers().next().is_none())?;
+        let (form, mut factors) = (&equation.form, product.factors.clone());
         factors.remove(position);
         let is_solvable = |index: &&IndexVar| {
             matches!(form.weight(index), Some(1 | -1))

@@ -25,9 +25,9 @@ pub fn run(program: &Program, context: &mut TransformContext) -> Program {
             diagonals.insert(statement.result.clone(), LetDefinition::of(&statement));
             return statement;
         }
-        let inlined = inline::substitute(&statement, &diagonals).unwrap_or_else(|| statement.clone());
+        let inlined = inline::substitute(&statement, &diagonals);
         let mut is_scaled = false;
-        let body = without_diagonal_sums(&inlined.whole_body(), &mut is_scaled);
+        let body = without_diagonal_sums(&inlined.as_ref().unwrap_or(&statement).whole_body(), &mut is_scaled);
         if !is_scaled {
             return statement;
         }
@@ -43,16 +43,9 @@ pub fn run(program: &Program, context: &mut TransformContext) -> Program {
 
 /// The two indices, if `factor` tests only that they are equal, and they have one size.
 fn equal_indices(factor: &Expr) -> Option<[&IndexVar; 2]> {
-    match factor {
-        Expr::Apply(Operator::Cast(_), operands) => equal_indices(&operands[0]),
-        Expr::Within(test) if test.is_equation() && !test.fails_only_in_padding && test.form.offset == 0 => {
-            let [(weight, Term::Index(first)), (other_weight, Term::Index(second))] = &test.form.terms[..] else {
-                return None;
-            };
-            (*weight == -other_weight && first.size == second.size).then_some([first, second])
-        }
-        _ => None,
-    }
+    let form = &factor.as_equation()?.form;
+    let [(weight, Term::Index(first)), (other_weight, Term::Index(second))] = &form.terms[..] else { return None };
+    (form.offset == 0 && *weight == -other_weight && first.size == second.size).then_some([first, second])
 }
 
 /// `expr` with each sum over an index that must equal another replaced by its one term. Sets `is_scaled` if any was.
