@@ -74,6 +74,9 @@ pub fn partition(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Partitioned, 
 
 /// Runs a call on the kernel's simulator. The profile's count of arithmetic operations stays empty; see [`profile`].
 pub fn simulate(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Simulation, Error> {
+    if kernel.has_sections() {
+        return simulate_sections(kernel, arguments, simulate);
+    }
     let (start, machine) = (Instant::now(), required_machine(kernel)?);
     let Partitioned { program, notes, .. } = partition(kernel, arguments)?;
     // Only a tile program that a user wrote should have races, but debug builds check the partitioner's too.
@@ -88,6 +91,9 @@ pub fn simulate(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Simulation, Er
 /// Runs a call like [`simulate`], and also counts its arithmetic operations. The count comes from the Flexagon if one
 /// ran, and otherwise from the kernel's source. A tile program for another machine has no source, and so no count.
 pub fn profile(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Simulation, Error> {
+    if kernel.has_sections() {
+        return simulate_sections(kernel, arguments, profile);
+    }
     kernel.check_results_can_fit(arguments)?;
     let mut simulation = simulate(kernel, arguments)?;
     simulation.profile.operations = match &simulation.profile.products[..] {
@@ -96,6 +102,32 @@ pub fn profile(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Simulation, Err
         products => Some(products.iter().map(|product| 2.0 * product.counts.useful_products as f64).sum()),
     };
     Ok(simulation)
+}
+
+/// Runs each section of `kernel` through `simulate`, and joins their profiles end to end. The host's part takes no cycles.
+fn simulate_sections(
+    kernel: &Kernel,
+    arguments: &[&Tensor],
+    simulate: fn(&Kernel, &[&Tensor]) -> Result<Simulation, Error>,
+) -> Result<Simulation, Error> {
+    let (mut whole, mut compiling) = (None::<Profile>, Duration::ZERO);
+    let (results, on_the_host) = kernel.run_each_section(arguments, &mut |_, section, arguments| {
+        let simulation = simulate(section, arguments)?;
+        compiling += simulation.compiling;
+        match &mut whole {
+            Some(whole) => whole.append(simulation.profile),
+            None => whole = Some(simulation.profile),
+        }
+        Ok(simulation.results)
+    })?;
+    let machine = required_machine(kernel)?;
+    let idle =
+        || Profile { machine: machine.settings.name.clone(), clock_hz: machine.clock_ghz * 1e9, ..Profile::default() };
+    let mut profile = Profile { kernel: kernel.name().into(), ..whole.unwrap_or_else(idle) };
+    profile
+        .notes
+        .extend(on_the_host.iter().map(|number| format!("section {number} ran on the host, and is not counted")));
+    Ok(Simulation { results, profile, compiling })
 }
 
 impl From<SimulationError> for Error {

@@ -1,16 +1,17 @@
-//! Implements an object's `NAME_call`: checks the arguments, runs the first plan whose conditions they meet, and writes
+//! Implements an object's `NAME_call`: checks the arguments, runs the kernel, and writes
 //! the results into the caller's structs.
 
 use std::ptr::with_exposed_provenance_mut;
 
 use smallvec::{SmallVec, smallvec};
 use sparsec_runtime::Tensor;
-use sparsec_runtime::exec::call::{Destination, DimensionSizes};
-use sparsec_runtime::exec::object::{ExportedArgument, ObjectPlan, Status};
+use sparsec_runtime::exec::call::{Destination, DimensionSizes, deliver_results};
+use sparsec_runtime::exec::object::{ExportedArgument, Status};
 
 use crate::error::{Result, StatusError};
 use crate::kernel::LoadedKernel;
 use crate::prepared::PreparedOperands;
+use crate::sections;
 use crate::tensors::{AddressRange, StructPointer, StructShape, checked_size};
 
 /// The words that the C caller passed, grouped by their role.
@@ -46,30 +47,18 @@ pub unsafe fn call(kernel: &'static LoadedKernel, words: impl Iterator<Item = (E
         arguments[param] = Some(tensor);
     }
     let arguments: SmallVec<[&Tensor; 8]> = arguments.into_iter().flatten().collect();
-    let is_suitable = |(plan_index, plan): &(usize, &ObjectPlan)| {
-        plan.sizes.iter().all(|&(dimension, size)| sizes[dimension] == size)
-            && plan.is_within_size_limits(&sizes, arguments.iter().copied())
-            && grouped.prepared.is_none_or(|prepared| prepared.allows(*plan_index))
-            && !plan.short_sums.iter().any(|terms| terms.is_long(signature, &sizes, &|param| arguments[param]))
-            && plan.finite_params.iter().all(|&param| arguments[param].values().is_finite())
-    };
     let mut sparse_results = SmallVec::<[Tensor<'static>; 1]>::new();
-    let run = |(plan_index, plan): (usize, &ObjectPlan)| {
-        let mut arguments = arguments.clone();
-        if let Some(prepared) = grouped.prepared {
-            prepared.packed(plan_index).for_each(|(param, tensor)| arguments[param] = tensor);
-            arguments.extend(prepared.extra_arguments(plan_index)?.iter().map(|tensor| -> &Tensor { tensor }));
-        }
-        let (code, deliver) = (kernel.code(plan_index).0, &mut |result| sparse_results.push(result));
-        // SAFETY: the arguments have the signature's types and these sizes, and meet this plan's conditions. The only
-        // argument that shares memory with a destination is an `inout`, with its own destination.
-        unsafe {
-            plan.call.call(&code, (signature, &sizes), kernel.threads(), &arguments, Some(&mut destinations), deliver)
-        }
-    };
-    // A plan that fails its range check has changed no `inout`, so the next suitable plan can be tried.
-    let mut outcomes = kernel.manifest.plans.iter().enumerate().filter(is_suitable).map(run);
-    outcomes.find(|outcome| !ObjectPlan::failed_range_check(outcome)).expect("the last plan has no conditions")?;
+    let deliver = &mut |result| sparse_results.push(result);
+    if let Some(flow) = &kernel.manifest.flow {
+        // SAFETY: the arguments were read from C's structs, and have these sizes.
+        let results = unsafe { sections::run((kernel, flow), grouped.prepared, (&arguments, &sizes)) }?;
+        deliver_results(results, signature, Some(&mut destinations), deliver)?;
+    } else {
+        let retained = (grouped.prepared.map(|prepared| &prepared.parts[0]), &mut Vec::new());
+        // SAFETY: the arguments were read from C's structs, and have these sizes. The only one that shares memory with a
+        // destination is an `inout`, with its own.
+        unsafe { kernel.parts[0].run((&arguments, &sizes), retained, kernel.threads(), &mut destinations, deliver) }?;
+    }
     let sparse_structs =
         || grouped.results.iter().map(|&(_, passed)| passed).filter(|passed| !passed.layout.is_dense());
     let converted: Vec<_> = sparse_structs()

@@ -2,15 +2,18 @@
 //! to initialise it.
 
 use std::ffi::CStr;
+use std::mem::take;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use sparsec_runtime::EntryPoint;
-use sparsec_runtime::exec::call::{MachineCode, Parameter};
-use sparsec_runtime::exec::object::{ExportedArgument, InstructionSet, Manifest, ObjectAction, Status};
+use sparsec_runtime::exec::call::Parameter;
+use sparsec_runtime::exec::object::{ExportedArgument, InstructionSet, Manifest, ObjectAction, ObjectSection, Status};
 use sparsec_runtime::system::host;
 
 use crate::THREADS;
 use crate::error::{Result, StatusError};
+use crate::plans::LoadedPlans;
 use crate::tensors::StructLayout;
 
 pub struct LoadedKernel {
@@ -19,9 +22,9 @@ pub struct LoadedKernel {
     pub params: Vec<StructLayout>,
     /// The C struct of each result.
     pub results: Vec<StructLayout>,
-    /// For each plan, the address of its code, and of its setup's code if it has a setup.
-    entries: Vec<(EntryPoint, Option<EntryPoint>)>,
-    /// How many words the addresses in `entries` take. The call's arguments come after them.
+    /// The plans of the kernel, or those of each of its sections. They are moved here from the manifest.
+    pub parts: Vec<LoadedPlans>,
+    /// How many words the addresses of the plans' code take. The call's arguments come after them.
     entry_words: usize,
     /// The arguments of each exported function, indexed by the value of its [`ObjectAction`].
     arguments: [Vec<ExportedArgument>; 2],
@@ -61,7 +64,7 @@ impl LoadedKernel {
     unsafe fn read(text: &CStr, words: *const u64) -> Result<LoadedKernel> {
         let unreadable =
             |cause| StatusError::new(Status::Internal, format!("this library cannot read the object: {cause}"));
-        let manifest = Manifest::from_json(text.to_bytes()).map_err(unreadable)?;
+        let mut manifest = Manifest::from_json(text.to_bytes()).map_err(unreadable)?;
         let (symbol, required, present) = (&manifest.symbol, manifest.instructions, InstructionSet::of_the_host());
         if required > present {
             let (required, present) = (required.name(), present.name());
@@ -75,13 +78,15 @@ impl LoadedKernel {
             // SAFETY: `words` starts with one address for each plan and each setup in the manifest.
             unsafe { words.cast::<EntryPoint>().add(entry_words - 1).read() }
         };
-        let entries =
-            manifest.plans.iter().map(|plan| (next_entry(), plan.setup.as_ref().map(|_| next_entry()))).collect();
+        let whole = ObjectSection { signature: manifest.signature.clone(), plans: take(&mut manifest.plans) };
+        let parts = if manifest.flow.is_some() { take(&mut manifest.sections) } else { vec![whole] };
+        let messages: Arc<[_]> = take(&mut manifest.messages).into();
+        let parts = parts.into_iter().map(|part| LoadedPlans::new(part, messages.clone(), &mut next_entry)).collect();
         let structs = |declared: &[Parameter]| declared.iter().map(StructLayout::new).collect();
         Ok(LoadedKernel {
             params: structs(&manifest.signature.params),
             results: structs(&manifest.signature.results),
-            entries,
+            parts,
             entry_words,
             arguments: [ObjectAction::Call, ObjectAction::Prepare].map(|action| action.arguments(&manifest.signature)),
             default_threads: manifest.threads.min(host::cores()),
@@ -103,12 +108,6 @@ impl LoadedKernel {
         // SAFETY: the arguments follow the addresses of the code.
         let values = unsafe { std::slice::from_raw_parts(words.add(self.entry_words), arguments.len()) };
         arguments.iter().copied().zip(values.iter().copied())
-    }
-
-    /// The code of the plan at index `plan` in the manifest, and the code of its setup if it has one.
-    pub fn code(&self, plan: usize) -> (MachineCode<'_>, Option<MachineCode<'_>>) {
-        let code = |entry| MachineCode { entry, messages: &self.manifest.messages };
-        (code(self.entries[plan].0), self.entries[plan].1.map(code))
     }
 
     pub fn threads(&self) -> usize {

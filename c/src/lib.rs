@@ -6,7 +6,9 @@
 mod call;
 mod error;
 mod kernel;
+mod plans;
 mod prepared;
+mod sections;
 mod tensors;
 
 use std::ffi::{c_char, c_int, c_void};

@@ -13,11 +13,21 @@ use sparsec_runtime::exec::object::{ExportedArgument, ObjectPlan, PackedOperand,
 use crate::Handle;
 use crate::error::{Result, StatusError};
 use crate::kernel::LoadedKernel;
+use crate::plans::{ArgumentTensors, LoadedPlans, PreparedForPlans};
 use crate::tensors::address_range;
 
 pub struct PreparedOperands {
     kernel: &'static LoadedKernel,
     /// A copy of each `static` operand, with the index of its parameter.
+    statics: Vec<(usize, Tensor<'static>)>,
+    /// What is prepared for each of [`LoadedKernel::parts`].
+    pub parts: Vec<PreparedPart>,
+}
+
+pub struct PreparedPart {
+    kernel: &'static LoadedKernel,
+    part: &'static LoadedPlans,
+    /// The operands that this part reads, each with the index of its parameter here.
     statics: Vec<(usize, Tensor<'static>)>,
     /// The size of each dimension of the kernel. It is 0 for a dimension that no `static` operand has, which no setup
     /// reads.
@@ -55,39 +65,16 @@ pub unsafe fn prepare(
         // SAFETY: the caller guarantees that the struct's arrays follow the header.
         statics.push((param, unsafe { passed.read(&shape) }?.to_static()?));
     }
-    let is_possible = |plan: &ObjectPlan| {
-        plan.sizes.iter().all(|&(dimension, size)| sizes.get(dimension).is_none_or(|known| known == size))
+    let calls = kernel.manifest.flow.as_ref().map(|flow| flow.calls());
+    let prepare_part = |(number, part): (usize, &'static LoadedPlans)| {
+        let operand = |&param: &usize| {
+            let slot = calls.as_ref().map_or(param, |calls| calls[number].inputs[param]);
+            statics.iter().find(|(whole, _)| *whole == slot).map(|(_, tensor)| (param, tensor.clone()))
+        };
+        PreparedPart::new(kernel, part, part.signature.statics.iter().filter_map(operand).collect())
     };
-    let prepare_plan = |plan: &ObjectPlan| if is_possible(plan) { PreparedPlan::new(plan, &statics) } else { Ok(None) };
-    let plans = kernel.manifest.plans.iter().map(prepare_plan).collect::<Result<Vec<_>>>()?;
-    let known_sizes =
-        Vec::from_iter((0..signature.dimensions.len()).map(|dimension| sizes.get(dimension).unwrap_or(0)));
-    let is_modest = |plan: &ObjectPlan| {
-        plan.is_within_size_limits(&known_sizes, statics.iter().map(|(_, tensor)| -> &Tensor { tensor }))
-    };
-    // Run the setup of the plan that calls will most likely use. A plan for an empty dimension is unlikely, unless the
-    // `static` operands show that it is empty.
-    let is_likely =
-        |plan: &ObjectPlan| plan.sizes.iter().all(|&(dimension, size)| size > 0 || sizes.get(dimension).is_some());
-    let is_suitable = |(plan, prepared): (&ObjectPlan, &Option<PreparedPlan>)| {
-        prepared.is_some() && is_modest(plan) && is_likely(plan)
-    };
-    let likely_plan = kernel.manifest.plans.iter().zip(&plans).position(is_suitable);
-    let (likely_plan, prepared) = (
-        likely_plan.expect("the last plan has no conditions"),
-        PreparedOperands { kernel, statics, sizes: known_sizes, plans },
-    );
-    // A setup may check indices against a compiled-in size that no call will have. So its error is reported now only if
-    // the `static` operands confirm every such size.
-    let are_sizes_known =
-        kernel.manifest.plans[likely_plan].sizes.iter().all(|&(dimension, _)| sizes.get(dimension).is_some());
-    let outcome = prepared.extra_arguments(likely_plan);
-    outcome
-        .as_ref()
-        .err()
-        .filter(|_| are_sizes_known && !ObjectPlan::failed_range_check(&outcome))
-        .cloned()
-        .map_or(Ok(()), Err)?;
+    let parts = kernel.parts.iter().enumerate().map(prepare_part).collect::<Result<_>>()?;
+    let prepared = PreparedOperands { kernel, statics, parts };
     // SAFETY: the caller passed this address to receive the handle, and it is aligned and not null.
     unsafe { with_exposed_provenance_mut::<u64>(handle_address).write(Handle::Prepared(prepared).into_word()) };
     Ok(())
@@ -131,14 +118,55 @@ impl PreparedOperands {
     pub fn statics(&self) -> impl Iterator<Item = (usize, &Tensor<'_>)> {
         self.statics.iter().map(|(param, tensor)| (*param, tensor))
     }
+}
 
-    /// Whether the plan at this index can run with these operands.
-    pub fn allows(&self, plan: usize) -> bool {
-        self.plans[plan].is_some()
+impl PreparedPart {
+    fn new(
+        kernel: &'static LoadedKernel,
+        part: &'static LoadedPlans,
+        statics: Vec<(usize, Tensor<'static>)>,
+    ) -> Result<PreparedPart> {
+        let (signature, mut sizes) = (&part.signature, DimensionSizes::new(&part.signature, &[]));
+        statics.iter().try_for_each(|(param, tensor)| sizes.bind(&signature.params[*param], tensor.shape()))?;
+        let is_possible = |plan: &ObjectPlan| {
+            plan.sizes.iter().all(|&(dimension, size)| sizes.get(dimension).is_none_or(|known| known == size))
+        };
+        let prepare_plan =
+            |plan: &ObjectPlan| if is_possible(plan) { PreparedPlan::new(plan, &statics) } else { Ok(None) };
+        let plans = part.plans.iter().map(prepare_plan).collect::<Result<Vec<_>>>()?;
+        let known_sizes =
+            Vec::from_iter((0..signature.dimensions.len()).map(|dimension| sizes.get(dimension).unwrap_or(0)));
+        let is_modest = |plan: &ObjectPlan| {
+            plan.is_within_size_limits(&known_sizes, statics.iter().map(|(_, tensor)| -> &Tensor { tensor }))
+        };
+        // Run the setup of the plan that calls will most likely use. A plan for an empty dimension is unlikely, unless the
+        // `static` operands show that it is empty.
+        let is_likely =
+            |plan: &ObjectPlan| plan.sizes.iter().all(|&(dimension, size)| size > 0 || sizes.get(dimension).is_some());
+        let is_suitable = |(plan, prepared): (&ObjectPlan, &Option<PreparedPlan>)| {
+            prepared.is_some() && is_modest(plan) && is_likely(plan)
+        };
+        let likely_plan = part.plans.iter().zip(&plans).position(is_suitable);
+        let (likely_plan, prepared) = (
+            likely_plan.expect("the last plan has no conditions"),
+            PreparedPart { kernel, part, statics, sizes: known_sizes, plans },
+        );
+        // A setup may check indices against a compiled-in size that no call will have. So its error is reported now only if
+        // the `static` operands confirm every such size.
+        let are_sizes_known =
+            part.plans[likely_plan].sizes.iter().all(|&(dimension, _)| sizes.get(dimension).is_some());
+        let outcome = prepared.extra_arguments(likely_plan);
+        outcome
+            .as_ref()
+            .err()
+            .filter(|_| are_sizes_known && !ObjectPlan::failed_range_check(&outcome))
+            .cloned()
+            .map_or(Ok(()), Err)?;
+        Ok(prepared)
     }
 
     /// The repacked operands that a plan reads in place of the originals, each with the index of its parameter.
-    pub fn packed(&self, plan: usize) -> impl Iterator<Item = (usize, &Tensor<'_>)> {
+    fn packed(&self, plan: usize) -> impl Iterator<Item = (usize, &Tensor<'_>)> {
         self.plans[plan]
             .iter()
             .flat_map(|prepared| &prepared.packed)
@@ -146,14 +174,14 @@ impl PreparedOperands {
     }
 
     /// The arguments that a plan takes after the kernel's parameters: the permutation of each operand whose rows were
-    /// sorted, and then the results of the plan's setup. The plan must be [allowed](Self::allows).
-    pub fn extra_arguments(&self, plan: usize) -> sparsec_runtime::Result<&[Tensor<'static>]> {
+    /// sorted, and then the results of the plan's setup. The plan must be allowed.
+    fn extra_arguments(&self, plan: usize) -> sparsec_runtime::Result<&[Tensor<'static>]> {
         let PreparedPlan { packed, extra_arguments } = self.plans[plan].as_ref().expect("the plan is allowed");
         if let Some(cached) = extra_arguments.get() {
             return cached.as_deref().map_err(Clone::clone);
         }
-        let (manifest, code) = (&self.kernel.manifest, self.kernel.code(plan).1);
-        let setup = manifest.plans[plan]
+        let [_, code, _] = self.part.code(plan);
+        let setup = self.part.plans[plan]
             .setup
             .as_ref()
             .zip(code.as_ref())
@@ -163,14 +191,33 @@ impl PreparedOperands {
                 .find(|&(packed_param, _)| packed_param == param)
                 .map_or(original, |(_, repacked)| repacked)
         };
-        let (statics, row_orders) =
-            (self.statics().map(as_read), packed.iter().filter_map(|(_, repacked)| repacked.rows.as_ref()));
+        let (statics, row_orders) = (
+            self.statics.iter().map(|(param, tensor)| (*param, tensor)).map(as_read),
+            packed.iter().filter_map(|(_, repacked)| repacked.rows.as_ref()),
+        );
         // SAFETY: these are the `static` operands, in the packings and with the sizes that the plan is for.
         let extra = unsafe {
-            call::extra_arguments(setup, (&manifest.signature, &self.sizes), self.kernel.threads(), statics, row_orders)
+            call::extra_arguments(
+                setup,
+                (&self.part.signature, &self.sizes),
+                self.kernel.threads(),
+                statics,
+                row_orders,
+            )
         };
         // Any other error, such as a lack of memory, is not cached, so a later call tries again.
         let cacheable = if ObjectPlan::failed_range_check(&extra) { extra } else { Ok(extra?) };
         extra_arguments.get_or_init(|| cacheable).as_deref().map_err(Clone::clone)
+    }
+}
+
+impl PreparedForPlans for PreparedPart {
+    fn allows(&self, plan: usize) -> bool {
+        self.plans[plan].is_some()
+    }
+
+    fn complete<'a>(&'a self, plan: usize, arguments: &mut ArgumentTensors<'a>) -> sparsec_runtime::Result<()> {
+        self.packed(plan).for_each(|(param, tensor)| arguments[param] = tensor);
+        self.extra_arguments(plan).map(|extra| arguments.extend(extra.iter().map(|tensor| -> &Tensor { tensor })))
     }
 }

@@ -19,7 +19,7 @@ pub mod tensor;
 pub use driver::kernel::inspect::ExpectedCall;
 pub use driver::kernel::tune::{Tuning, TuningReport};
 pub use driver::kernel::work::WorkCount;
-pub use driver::kernel::{CompileSettings, Kernel, Simulator};
+pub use driver::kernel::{CompileSettings, Kernel, MAX_SIMULATED_ITERATIONS, SectionRun, Simulator};
 pub use driver::key::{Key, OperandSummary};
 pub use driver::object_file::ObjectFile;
 pub use driver::pipeline::Stage;

@@ -11,7 +11,8 @@ pub const MAX_SIZE: u64 = 1 << 62;
 pub enum Dim {
     Fixed(u64),
     Named(Arc<str>),
-    /// One of `+`, `-`, `*` and floor `/`, and its operands.
+    /// An operator and its operands. The operators are `+`, `-`, `*`, floor `/`, and `<` and `>` for the lesser and the
+    /// greater operand.
     Formula(Arc<(char, Dim, Dim)>),
 }
 
@@ -21,6 +22,53 @@ impl Dim {
         let formula = Dim::Formula(Arc::new((operator, left, right)));
         let size = formula.evaluate(&|_| None).and_then(|size| u64::try_from(size).ok());
         size.map_or(formula, Dim::Fixed)
+    }
+
+    /// `self + other`, with no term of 0.
+    pub fn plus(self, other: Dim) -> Dim {
+        match (self, other) {
+            (Dim::Fixed(0), only) | (only, Dim::Fixed(0)) => only,
+            (left, right) => Dim::formula('+', left, right),
+        }
+    }
+
+    /// The product of `sizes`, with no factor of 1.
+    pub fn product(sizes: impl IntoIterator<Item = Dim>) -> Dim {
+        let factors = sizes.into_iter().filter(|size| *size != Dim::Fixed(1));
+        factors.reduce(|left, right| Dim::formula('*', left, right)).unwrap_or(Dim::Fixed(1))
+    }
+
+    /// The lesser of two sizes.
+    pub fn min(self, other: Dim) -> Dim {
+        match other {
+            _ if self == other => self,
+            Dim::Fixed(0) => other,
+            _ => Dim::formula('<', self, other),
+        }
+    }
+
+    /// `max(self - other, 0)`. Taking away two numbers in turn gives the same formula as taking away their sum.
+    pub fn saturating_sub(self, other: Dim) -> Dim {
+        match (&self, &other) {
+            (_, Dim::Fixed(0)) => self,
+            (_, &Dim::Fixed(more))
+                if let Some(('>', difference, Dim::Fixed(0))) = self.parts()
+                    && let Some(('-', whole, Dim::Fixed(less))) = difference.parts() =>
+            {
+                whole.clone().saturating_sub(Dim::Fixed((less + more).min(MAX_SIZE)))
+            }
+            _ => Dim::formula('>', Dim::formula('-', self, other), Dim::Fixed(0)),
+        }
+    }
+
+    /// The operator and the operands of a formula.
+    pub fn parts(&self) -> Option<(char, &Dim, &Dim)> {
+        if let Dim::Formula(formula) = self { Some((formula.0, &formula.1, &formula.2)) } else { None }
+    }
+
+    /// The number of operators.
+    pub fn operations(&self) -> usize {
+        self.parts().map_or(0, |(_, left, right)| 1 + left.operations() + right.operations())
     }
 
     /// The size, given those of the names. Returns `None` if a name has no size, if the formula divides by zero, or if
@@ -35,6 +83,8 @@ impl Dim {
             '+' => left.checked_add(right),
             '-' => left.checked_sub(right),
             '*' => left.checked_mul(right),
+            '<' => Some(left.min(right)),
+            '>' => Some(left.max(right)),
             _ => (left * right.signum()).checked_div_euclid(right.abs()),
         };
         size.filter(|size| size.unsigned_abs() <= MAX_SIZE)
@@ -52,7 +102,7 @@ impl Dim {
     fn precedence(&self) -> u8 {
         match self {
             Dim::Formula(formula) if matches!(formula.0, '+' | '-') => 0,
-            Dim::Formula(_) => 1,
+            Dim::Formula(formula) if matches!(formula.0, '*' | '/') => 1,
             _ => 2,
         }
     }
@@ -63,6 +113,8 @@ impl fmt::Display for Dim {
         match self {
             Dim::Fixed(size) => write!(f, "{size}"),
             Dim::Named(name) => f.write_str(name),
+            _ if let Some(('<', left, right)) = self.parts() => write!(f, "min({left}, {right})"),
+            _ if let Some(('>', left, right)) = self.parts() => write!(f, "max({left}, {right})"),
             Dim::Formula(formula) => {
                 let (operator, left, right) = &**formula;
                 let operand =
@@ -71,4 +123,14 @@ impl fmt::Display for Dim {
             }
         }
     }
+}
+
+/// A condition on sizes that only a call can check: that two formulas give one size, which is not negative. If `left`
+/// is a name that no argument gives a size, the rule gives it one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SizeRule {
+    pub left: Dim,
+    pub right: Dim,
+    /// The place in the user's source, and what is wrong there if the rule is broken.
+    pub fault: Arc<str>,
 }

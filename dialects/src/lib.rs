@@ -26,7 +26,7 @@ mod verify;
 mod workspace;
 
 pub use diagnostic::{Diagnostic, Span, closest, syntax_error};
-pub use dim::{Dim, MAX_SIZE};
+pub use dim::{Dim, MAX_SIZE, SizeRule};
 pub use encoding::{Encoding, MAX_BLOCK, MAX_RANK};
 pub use ir::*;
 pub use level::{Level, LevelKind, Part};

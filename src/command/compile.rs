@@ -79,8 +79,8 @@ pub fn compile(options: &CompileOptions) -> CommandResult<String> {
     if kernel.simulator().is_some() && (kernel.is_a_tile_program() || options.emit != Emit::Tensor) {
         return Err(CommandError::usage("a simulator's code is shown by `--emit tile`"));
     }
-    let key = CommandArguments::read(&source, &kernel, &options.kernel, MissingArguments::Allowed)?.expected()?.key;
-    write_or_print(kernel.emit(&key, stage).map_err(|error| source.error(error))?, options.output.as_deref())
+    let call = CommandArguments::read(&source, &kernel, &options.kernel, MissingArguments::Allowed)?.expected()?;
+    write_or_print(kernel.emit(&call, stage).map_err(|error| source.error(error))?, options.output.as_deref())
 }
 
 /// Fails if writing `output` would replace the kernel's file.

@@ -72,7 +72,7 @@ pub fn run(options: &RunOptions, bench: Option<Duration>) -> CommandResult<Strin
         let report = if options.json { report.json(bench.is_some()) } else { report.text() };
         (simulation.results, staged, report)
     } else {
-        let call = if kernel.backend() == Backend::Mlir { call_upstream } else { call };
+        let call = if kernel.backend() == Backend::Mlir && !kernel.has_sections() { call_upstream } else { call };
         let (results, timings) = call(&kernel, &arguments, frontend_time, bench).map_err(to_command_error)?;
         (results, Vec::new(), if options.json { timings.json(&kernel) } else { timings.text(&kernel) })
     };
@@ -161,8 +161,12 @@ fn bench_timings(
     results: &[Tensor],
     calls: Vec<Duration>,
 ) -> Result<BenchTimings, Error> {
-    let WorkCount { operations, bytes_read } = kernel.work(arguments, true)?;
-    Ok(BenchTimings { calls, operations, bytes: bytes_read + bytes_written(results, arguments) as f64 })
+    let count = (!kernel.has_sections()).then(|| kernel.work(arguments, true)).transpose()?;
+    let written = bytes_written(results, arguments) as f64;
+    Ok(BenchTimings {
+        calls,
+        work: count.map(|WorkCount { operations, bytes_read }| [operations, bytes_read + written]),
+    })
 }
 
 /// A canonical form of `path`, for telling whether two paths name the same file. The file need not exist.

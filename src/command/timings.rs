@@ -19,16 +19,14 @@ pub struct Timings {
 pub struct BenchTimings {
     /// The time of each call, in ascending order.
     pub calls: Vec<Duration>,
-    /// The arithmetic operations of one call.
-    pub operations: f64,
-    /// The bytes that one call reads and writes.
-    pub bytes: f64,
+    /// The arithmetic operations of one call, and the bytes that it reads and writes. `None` for a kernel with sections.
+    pub work: Option<[f64; 2]>,
 }
 
 impl BenchTimings {
     /// GFLOP/s and GB/s in the shortest call.
-    fn rates(&self) -> [f64; 2] {
-        [self.operations, self.bytes].map(|amount| amount / self.calls[0].as_nanos().max(1) as f64)
+    fn rates(&self) -> Option<[f64; 2]> {
+        Some(self.work?.map(|amount| amount / self.calls[0].as_nanos().max(1) as f64))
     }
 
     fn median(&self) -> Duration {
@@ -66,9 +64,10 @@ impl Timings {
             object["calls"] = bench.calls.len().into();
             object["min_ms"] = milliseconds(bench.calls[0]).into();
             object["median_ms"] = milliseconds(bench.median()).into();
-            object["operations"] = bench.operations.into();
-            object["bytes"] = bench.bytes.into();
-            [object["gflops"], object["gb_per_s"]] = bench.rates().map(Into::into);
+            if let Some((work, rates)) = bench.work.zip(bench.rates()) {
+                [object["operations"], object["bytes"]] = work.map(Into::into);
+                [object["gflops"], object["gb_per_s"]] = rates.map(Into::into);
+            }
         }
         format!("{object}\n")
     }
@@ -77,12 +76,11 @@ impl Timings {
         let prepare = self.prepare.map_or(String::new(), |time| format!("prepare  {time:.2?}\n"));
         let calls = match &self.bench {
             Some(bench) => {
-                let ([gflops, bandwidth], count) = (bench.rates(), bench.calls.len());
-                format!(
-                    "call     {:.2?} at best, {:.2?} median, of {count}\nrate     {gflops:.2} GFLOP/s, {bandwidth:.2} GB/s",
-                    bench.calls[0],
-                    bench.median()
-                )
+                let rate = bench
+                    .rates()
+                    .map(|[gflops, bandwidth]| format!("\nrate     {gflops:.2} GFLOP/s, {bandwidth:.2} GB/s"));
+                let (rate, count) = (rate.unwrap_or_default(), bench.calls.len());
+                format!("call     {:.2?} at best, {:.2?} median, of {count}{rate}", bench.calls[0], bench.median())
             }
             None => format!("run      {:.2?}", self.first_call),
         };

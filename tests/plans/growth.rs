@@ -104,8 +104,8 @@ fn plan(source: &str, rows: u64, disabled: &[Optimisation]) -> Plan {
         OperandSummary::with_density(&param.ty, &param.shape(&sizes), ENTRIES_OF_A_ROW / rows as f64)
     };
     let operands = kernel.signature().params.iter().map(operand).collect();
-    let key = kernel.expected_call(sizes.clone(), operands, |_| None).unwrap().key;
-    let function = parse_module(&kernel.emit(&key, Stage::Tensor).unwrap()).unwrap().functions.remove(0);
+    let call = kernel.expected_call(sizes.clone(), operands, |_| None).unwrap();
+    let function = parse_module(&kernel.emit(&call, Stage::Tensor).unwrap()).unwrap().functions.remove(0);
     kernel.pipeline().plan(function).unwrap()
 }
 

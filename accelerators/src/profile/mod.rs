@@ -120,6 +120,40 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Adds a `later` run on the same machine, which starts as this one ends.
+    pub fn append(&mut self, later: Profile) {
+        let (offset, first_label) = (self.cycles, self.labels.len() as u32);
+        self.tiles.resize_with(self.tiles.len().max(later.tiles.len()), TileProfile::default);
+        for (tile, later) in self.tiles.iter_mut().zip(later.tiles) {
+            tile.memory = std::cmp::max_by_key(tile.memory, later.memory, TileFootprint::total);
+            let shift = |it: Interval| Interval {
+                label: it.label + first_label,
+                start: it.start + offset,
+                end: it.end + offset,
+                ..it
+            };
+            tile.intervals.extend(later.intervals.into_iter().map(shift));
+        }
+        self.grids.extend(later.grids.into_iter().map(|it| GridProfile {
+            start: it.start + offset,
+            end: it.end + offset,
+            ..it
+        }));
+        self.cycles += later.cycles;
+        self.operations = self.operations.zip(later.operations).map(|(first, second)| first + second);
+        self.result_bytes += later.result_bytes;
+        self.moved_bytes += later.moved_bytes;
+        self.hbm = self
+            .hbm
+            .into_iter()
+            .chain(later.hbm)
+            .reduce(|first, second| HbmUse { bytes: first.bytes + second.bytes, ..first });
+        self.products.extend(later.products);
+        self.labels.extend(later.labels);
+        self.bucket_passes = self.bucket_passes.max(later.bucket_passes);
+        later.notes.into_iter().for_each(|note| self.notes.extend((!self.notes.contains(&note)).then_some(note)));
+    }
+
     pub fn seconds(&self) -> f64 {
         self.cycles as f64 / self.clock_hz
     }

@@ -18,6 +18,9 @@ pub(crate) struct CompiledPlan {
     /// The function that runs once on the `static` operands, and its signature. Its results are the last arguments of
     /// `call`.
     pub setup: Option<(Executable, KernelSignature)>,
+    /// The function that runs once for each run of a loop around the call, its signature, and the positions of its
+    /// arguments among those of `call`.
+    pub loop_setup: Option<(Executable, KernelSignature, Vec<usize>)>,
     /// The indices of the parameters that must hold no infinity or NaN, because the plan multiplies them by the zeros
     /// that pad a sparse operand.
     pub finite_params: Vec<usize>,

@@ -10,10 +10,12 @@
 //!    data.
 //! 5. A plan for huge dimensions. Plans 2 to 4 may allocate an array as long as a dimension, so this one is added if a
 //!    dimension could be far larger than the operands.
+//!
+//! A kernel with sections has such plans for each.
 
 use sparsec_dialects::{Function, IndexWidth, Module};
 use sparsec_runtime::exec::object::{
-    Manifest, ObjectAction, ObjectPlan, ObjectSetup, PackedOperand, REVISION, c_encoding,
+    Manifest, ObjectAction, ObjectPlan, ObjectSection, ObjectSetup, PackedOperand, REVISION, c_encoding,
 };
 
 use super::key::{DegreeClasses, ProductOrder, SizeClass, StaticWork};
@@ -51,11 +53,16 @@ impl ObjectFile {
                 "`{symbol}` is reserved for the library; give `--symbol` another name"
             )));
         }
-        kernel.pipeline.machine = cpu.machine(kernel.backend(), kernel.machine().parallelism());
+        let machine = cpu.machine(kernel.backend(), kernel.machine().parallelism());
         let declared =
             kernel.signature().params.iter().chain(&kernel.signature().results).map(|parameter| &parameter.ty.encoding);
         let widest = declared.map(|encoding| encoding.position_width.max(encoding.coordinate_width)).max().flatten();
-        kernel.guidance.needs_wide_indices = widest == Some(IndexWidth::U64);
+        let retarget = |part: &mut Kernel| {
+            (part.pipeline.machine, part.guidance.needs_wide_indices) =
+                (machine.clone(), widest == Some(IndexWidth::U64));
+        };
+        retarget(&mut kernel);
+        kernel.sections.iter_mut().flat_map(|all| &mut all.kernels).for_each(retarget);
         Ok(ObjectFile { kernel, cpu, symbol })
     }
 
@@ -70,55 +77,18 @@ impl ObjectFile {
 
     /// Compiles the object file, tuned for the expected `call`.
     pub fn bytes(&self, call: &ExpectedCall) -> Result<Vec<u8>, Error> {
-        let (key, sizes) = (&call.key, &call.sizes);
         let (signature, mut modules) = (self.kernel.signature(), Vec::new());
-        // Operands that come from C have the index widths of the C interface.
-        let with_c_widths = |(param, operand): (&Parameter, &OperandSummary)| {
-            let encoding = c_encoding(&param.ty.encoding);
-            let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
-            OperandSummary { position_width, coordinate_width, packing: None, ..*operand }
-        };
-        let unpacked: Vec<OperandSummary> = signature.params.iter().zip(&call.as_given).map(with_c_widths).collect();
-        let as_read = Vec::from_iter(
-            call.as_read
-                .iter()
-                .zip(&unpacked)
-                .map(|(&as_read, &unpacked)| as_read.packing.map_or(unpacked, |_| as_read)),
-        );
-        let (size_limits, mut huge_sizes) = (sparse_size_limits(signature, sizes), sizes.to_vec());
-        size_limits.iter().for_each(|&(dimension, _)| huge_sizes[dimension] = HUGE_SIZE);
-        let at_huge_sizes = |(param, operand): (&Parameter, &OperandSummary)| OperandSummary {
-            points: param.shape(&huge_sizes).iter().map(|&size| size as f64).product(),
-            ..*operand
-        };
-        let huge_operands = Vec::from_iter(signature.params.iter().zip(&unpacked).map(at_huge_sizes));
-        let key_for = |sizes: &[u64], operands: &[OperandSummary]| {
-            self.kernel.key(sizes, operands, key.degrees.clone(), StaticWork::InSetup)
-        };
-        let for_any_data = |key: Key| Key {
-            degrees: DegreeClasses {
-                long_sums: (0..self.kernel.sum_bounds.len() as u32).collect(),
-                ..DegreeClasses::default()
-            },
-            order: ProductOrder::Written,
-            ..key.for_any_sizes()
-        };
-        let (for_any_call, mut plans) = (for_any_data(key_for(&huge_sizes, &huge_operands)), Vec::new());
-        for empty in empty_sums::combinations(Program::read(&self.kernel.function)?, signature) {
-            let mut key = for_any_call.clone();
-            empty.into_iter().for_each(|dimension| key.sizes[dimension] = SizeClass::Exactly(0));
-            plans.push(self.plan(&key, &huge_operands, &mut modules)?);
-        }
-        let mut tuned = vec![self.plan(&key_for(sizes, &as_read), &as_read, &mut modules)?];
-        if tuned[0].is_specialized() {
-            tuned.push(self.plan(&key_for(sizes, &unpacked).for_any_sizes(), &unpacked, &mut modules)?);
-        }
-        if tuned.last().is_some_and(ObjectPlan::depends_on_the_data) {
-            tuned.push(self.plan(&for_any_data(key_for(sizes, &unpacked)), &unpacked, &mut modules)?);
-        }
-        plans.extend(tuned.into_iter().map(|plan| ObjectPlan { size_limits: size_limits.clone(), ..plan }));
-        if !size_limits.is_empty() {
-            plans.push(self.plan(&for_any_call, &huge_operands, &mut modules)?);
+        let (mut plans, mut sections) = (Vec::new(), Vec::new());
+        match &self.kernel.sections {
+            None => plans = plans_of(&self.kernel, call, &mut modules)?,
+            Some(all) => {
+                for (section, call) in all.kernels.iter().zip(&call.sections) {
+                    sections.push(ObjectSection {
+                        signature: section.signature().clone(),
+                        plans: plans_of(section, call, &mut modules)?,
+                    });
+                }
+            }
         }
         let fingerprint = &fingerprint::of(&self.symbol, signature);
         let export = |&action: &ObjectAction| {
@@ -136,51 +106,108 @@ impl ObjectFile {
             threads: self.kernel.machine().parallelism() as usize,
             signature: signature.clone(),
             plans,
+            flow: self.kernel.sections.as_ref().map(|all| all.flow.clone()),
+            sections,
             messages: Vec::new(),
         };
         let exports = ObjectAction::all(signature).iter().flat_map(export).collect();
         self.kernel.backend().write_object(ObjectContents { modules, manifest, exports, fingerprint, cpu: &self.cpu })
     }
+}
 
-    /// Plans and lowers the kernel for `key`, which was derived from these `operands`. Appends the lowered functions to
-    /// `modules`, and returns the plan's entry for the manifest.
-    fn plan(&self, key: &Key, operands: &[OperandSummary], modules: &mut Vec<Module>) -> Result<ObjectPlan, Error> {
-        let (pipeline, declared) = (&self.kernel.pipeline, self.kernel.signature());
-        let PlannedFunctions { call, setup } = pipeline.plan_functions(self.kernel.specialize_as_given(key)?)?;
-        // The plan's `aligned_params` are ignored. A C caller chooses its memory, and so is left to align it.
-        let finite = call.attributes.finite_params.clone();
-        let is_range_checked = [&call]
-            .into_iter()
-            .chain(&setup)
-            .any(|function| Program::read(function).is_ok_and(|program| program.is_range_checked()));
-        let mut lower = |mut function: Function, signature: &KernelSignature| {
-            // A call from C cannot be interrupted, so it needs no polls.
-            function.attributes.longest_loop = None;
-            let (module, layout) = pipeline.lower(function, signature)?;
-            modules.push(module);
-            Ok::<_, Error>(layout)
-        };
-        let call = lower(call, declared)?;
-        let setup = setup.map(|function| {
-            let signature = KernelSignature::of(&function);
-            lower(function, &signature).map(|layout| ObjectSetup { signature, layout })
-        });
-        let packed = operands.iter().enumerate().filter_map(|(param, operand)| {
-            Some(PackedOperand::new(param, operand.packing?, [operand.position_width, operand.coordinate_width]))
-        });
-        let short =
-            (0..).zip(&self.kernel.sum_bounds).filter(|(sum_index, _)| !key.degrees.long_sums.contains(sum_index));
-        Ok(ObjectPlan {
-            sizes: key.exact_sizes().collect(),
-            size_limits: Vec::new(),
-            finite_params: finite,
-            is_range_checked,
-            short_sums: short.map(|(_, terms)| terms.clone()).collect(),
-            packed: packed.collect(),
-            call,
-            setup: setup.transpose()?,
-        })
+/// Plans and lowers `kernel` for the expected `call`, and for any other. Appends the lowered functions to `modules`.
+fn plans_of(kernel: &Kernel, call: &ExpectedCall, modules: &mut Vec<Module>) -> Result<Vec<ObjectPlan>, Error> {
+    let (key, sizes) = (&call.key, &call.sizes);
+    let signature = kernel.signature();
+    // Operands that come from C have the index widths of the C interface.
+    let with_c_widths = |(param, operand): (&Parameter, &OperandSummary)| {
+        let encoding = c_encoding(&param.ty.encoding);
+        let (position_width, coordinate_width) = (encoding.position_width, encoding.coordinate_width);
+        OperandSummary { position_width, coordinate_width, packing: None, ..*operand }
+    };
+    let unpacked: Vec<OperandSummary> = signature.params.iter().zip(&call.as_given).map(with_c_widths).collect();
+    let as_read = Vec::from_iter(
+        call.as_read.iter().zip(&unpacked).map(|(&as_read, &unpacked)| as_read.packing.map_or(unpacked, |_| as_read)),
+    );
+    let (size_limits, mut huge_sizes) = (sparse_size_limits(signature, sizes), sizes.to_vec());
+    size_limits.iter().for_each(|&(dimension, _)| huge_sizes[dimension] = HUGE_SIZE);
+    let at_huge_sizes = |(param, operand): (&Parameter, &OperandSummary)| OperandSummary {
+        points: param.shape(&huge_sizes).iter().map(|&size| size as f64).product(),
+        ..*operand
+    };
+    let huge_operands = Vec::from_iter(signature.params.iter().zip(&unpacked).map(at_huge_sizes));
+    let key_for = |sizes: &[u64], operands: &[OperandSummary]| {
+        kernel.key(sizes, operands, key.degrees.clone(), StaticWork::InSetup)
+    };
+    let for_any_data = |key: Key| Key {
+        degrees: DegreeClasses { long_sums: (0..kernel.sum_bounds.len() as u32).collect(), ..DegreeClasses::default() },
+        order: ProductOrder::Written,
+        ..key.for_any_sizes()
+    };
+    let (for_any_call, mut plans) = (for_any_data(key_for(&huge_sizes, &huge_operands)), Vec::new());
+    for empty in empty_sums::combinations(Program::read(&kernel.function)?, signature) {
+        let mut key = for_any_call.clone();
+        empty.into_iter().for_each(|dimension| key.sizes[dimension] = SizeClass::Exactly(0));
+        plans.push(plan(kernel, &key, &huge_operands, modules)?);
     }
+    let mut tuned = vec![plan(kernel, &key_for(sizes, &as_read), &as_read, modules)?];
+    if tuned[0].is_specialized() {
+        tuned.push(plan(kernel, &key_for(sizes, &unpacked).for_any_sizes(), &unpacked, modules)?);
+    }
+    if tuned.last().is_some_and(ObjectPlan::depends_on_the_data) {
+        tuned.push(plan(kernel, &for_any_data(key_for(sizes, &unpacked)), &unpacked, modules)?);
+    }
+    plans.extend(tuned.into_iter().map(|plan| ObjectPlan { size_limits: size_limits.clone(), ..plan }));
+    if !size_limits.is_empty() {
+        plans.push(plan(kernel, &for_any_call, &huge_operands, modules)?);
+    }
+    Ok(plans)
+}
+
+/// Plans and lowers the kernel for `key`, which was derived from these `operands`. Appends the lowered functions to
+/// `modules`, and returns the plan's entry for the manifest.
+fn plan(
+    kernel: &Kernel,
+    key: &Key,
+    operands: &[OperandSummary],
+    modules: &mut Vec<Module>,
+) -> Result<ObjectPlan, Error> {
+    let (pipeline, declared) = (&kernel.pipeline, kernel.signature());
+    let planned = pipeline.plan_functions(kernel.specialize_as_given(key)?)?;
+    let is_range_checked =
+        planned.all().any(|function| Program::read(function).is_ok_and(|program| program.is_range_checked()));
+    let PlannedFunctions { call, setup, loop_setup } = planned;
+    // The plan's `aligned_params` are ignored. A C caller chooses its memory, and so is left to align it.
+    let finite = call.attributes.finite_params.clone();
+    let mut lower = |mut function: Function, signature: &KernelSignature| {
+        // A call from C cannot be interrupted, so it needs no polls.
+        function.attributes.longest_loop = None;
+        let (module, layout) = pipeline.lower(function, signature)?;
+        modules.push(module);
+        Ok::<_, Error>(layout)
+    };
+    let call = lower(call, declared)?;
+    let mut lower_setup = |function| {
+        let signature = KernelSignature::of(&function);
+        lower(function, &signature).map(|layout| ObjectSetup { signature, layout })
+    };
+    let setup = setup.map(&mut lower_setup);
+    let loop_setup = loop_setup.map(|(function, params)| lower_setup(function).map(|setup| (setup, params)));
+    let packed = operands.iter().enumerate().filter_map(|(param, operand)| {
+        Some(PackedOperand::new(param, operand.packing?, [operand.position_width, operand.coordinate_width]))
+    });
+    let short = (0..).zip(&kernel.sum_bounds).filter(|(sum_index, _)| !key.degrees.long_sums.contains(sum_index));
+    Ok(ObjectPlan {
+        sizes: key.exact_sizes().collect(),
+        size_limits: Vec::new(),
+        finite_params: finite,
+        is_range_checked,
+        short_sums: short.map(|(_, terms)| terms.clone()).collect(),
+        packed: packed.collect(),
+        call,
+        setup: setup.transpose()?,
+        loop_setup: loop_setup.transpose()?,
+    })
 }
 
 /// Finds the dimensions that no dense level spans, which can be far larger than any argument's arrays. Returns the

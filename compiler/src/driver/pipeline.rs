@@ -49,15 +49,17 @@ pub struct PlannedFunctions {
     pub call: Function,
     /// The steps that depend only on `static` operands, if there are any. Its results are the last arguments of `call`.
     pub setup: Option<Function>,
-}
-
-impl std::fmt::Display for PlannedFunctions {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        [&self.call].into_iter().chain(&self.setup).try_for_each(|function| function.fmt(f))
-    }
+    /// The steps that depend only on what a loop around the call leaves unchanged, and the positions of the arguments
+    /// of `call` that they take. Its results follow those of `setup`.
+    pub loop_setup: Option<(Function, Vec<usize>)>,
 }
 
 impl PlannedFunctions {
+    /// The functions in the order in which an object file holds them.
+    pub fn all(&self) -> impl Iterator<Item = &Function> {
+        [&self.call].into_iter().chain(&self.setup).chain(self.loop_setup.iter().map(|(function, _)| function))
+    }
+
     /// Removes the checks that make a regrouped step fail when it overflows or underflows.
     pub fn without_range_checks(self) -> Result<PlannedFunctions, Error> {
         let without_range_checks = |function: &Function| {
@@ -68,7 +70,17 @@ impl PlannedFunctions {
         Ok(PlannedFunctions {
             call: without_range_checks(&self.call)?,
             setup: self.setup.as_ref().map(without_range_checks).transpose()?,
+            loop_setup: self
+                .loop_setup
+                .map(|(function, params)| Ok::<_, Error>((without_range_checks(&function)?, params)))
+                .transpose()?,
         })
+    }
+}
+
+impl std::fmt::Display for PlannedFunctions {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.all().try_for_each(|function| function.fmt(f))
     }
 }
 
@@ -123,6 +135,11 @@ impl CompilePipeline {
         let planning: &[&str] = if self.skips_planning { &[] } else { &["plan"] };
         let program = Program::read(&self.run(function.clone(), &[BEFORE_PLANNING, planning].concat())?.functions[0])?;
         let SetupSplit { call, setup, .. } = SetupSplit::new(&program, &statics);
+        let unchanging =
+            function.attributes.unchanging_params().into_iter().chain(program.params.len()..call.params.len());
+        let unchanging = Vec::from_iter(unchanging.filter(|_| !function.attributes.invariant_params.is_empty()));
+        let SetupSplit { call, setup: loop_setup, .. } = SetupSplit::new(&call, &unchanging);
+        let loop_setup = loop_setup.map(|part| Program { name: format!("{}.enter", call.name), ..part });
         let mut work = WorkBound::new(&function, &program)?;
         let mut write = |mut part: Program| {
             if let Machine::Cpu(_) = self.machine {
@@ -130,7 +147,11 @@ impl CompilePipeline {
             }
             part.write()
         };
-        Ok(PlannedFunctions { setup: setup.map(&mut write), call: write(call) })
+        Ok(PlannedFunctions {
+            setup: setup.map(&mut write),
+            loop_setup: loop_setup.map(|part| (write(part), unchanging)),
+            call: write(call),
+        })
     }
 
     /// Lowers a planned function to the IR that the back end takes. Also returns how to pass it arguments, for a caller
@@ -211,7 +232,7 @@ impl CompilePipeline {
         let passes = match stage {
             Stage::Tensor => return Ok(function.to_string()),
             Stage::Explanation => {
-                let (statics, plan) = (function.attributes.static_params.clone(), self.plan(function)?);
+                let (statics, plan) = (function.attributes.unchanging_params(), self.plan(function)?);
                 return Ok(planner::explain(&plan, &SetupSplit::new(&plan.program, &statics).setup_tensors));
             }
             Stage::Schedule => {
@@ -228,8 +249,7 @@ impl CompilePipeline {
             (module, Stage::Backend(listing)) => self.backend.list(&module, listing),
             (module, _) => Ok(module.to_string()),
         };
-        let PlannedFunctions { call, setup } = self.plan_functions(function)?;
-        Ok([call].into_iter().chain(setup).map(text).collect::<Result<Vec<_>, _>>()?.join("\n"))
+        Ok(self.plan_functions(function)?.all().cloned().map(text).collect::<Result<Vec<_>, _>>()?.join("\n"))
     }
 }
 

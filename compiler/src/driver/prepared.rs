@@ -4,13 +4,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use sparsec_runtime::exec::flow::SectionCall;
 use sparsec_runtime::gpu::{DeviceArray, DeviceTensor};
 use sparsec_runtime::{Buffer, Tensor};
 
 use super::kernel::CallRoute;
 use super::key::StaticWork;
 use super::statics::{StaticOperand, StaticOperands};
-use crate::{Destination, Error, Kernel, OperandSummary};
+use crate::{Destination, Error, ExpectedCall, Kernel, OperandSummary};
 
 pub struct Prepared {
     kernel: Arc<Kernel>,
@@ -34,6 +35,19 @@ impl Prepared {
             return Ok(prepared);
         }
         let is_on_a_gpu = kernel.route() == CallRoute::Device;
+        if let Some(sections) = &kernel.sections {
+            for operand in prepared.statics.operands.iter_mut().filter(|_| is_on_a_gpu) {
+                operand.on_device = Some(kernel.upload(&operand.tensor)?);
+            }
+            let start = Instant::now();
+            let expected = kernel.expected_call(sizes.to_vec(), operands, |param| Some(arguments[param]))?.sections;
+            prepared.compile_time = start.elapsed();
+            for ((section, call), expected) in sections.calls().zip(&expected) {
+                let statics = prepared.statics_of_section(section, call, expected)?;
+                prepared.statics.sections.push(statics);
+            }
+            return Ok(prepared);
+        }
         for operand in &mut prepared.statics.operands {
             if let Some(inspection) = kernel.inspect(&operand.tensor)? {
                 let start = Instant::now();
@@ -61,6 +75,45 @@ impl Prepared {
             }
         })?;
         Ok(prepared)
+    }
+
+    /// The `static` operands that `section` reads, packed for the `expected` call. Its code is compiled now if the call's
+    /// key is certain, as it is unless a sparse tensor or a size comes from another section.
+    fn statics_of_section(
+        &mut self,
+        section: &Kernel,
+        call: &SectionCall,
+        expected: &ExpectedCall,
+    ) -> Result<StaticOperands, Error> {
+        let keep = |&param: &usize| {
+            let whole = self
+                .statics
+                .operands
+                .iter()
+                .find(|operand| operand.param == call.inputs[param])
+                .expect("it is `static`");
+            let repack = |packing| {
+                let inspection = section.inspect(&whole.tensor)?.expect("the packing came from an inspection");
+                Ok::<_, Error>((packing, inspection.repack(packing)?))
+            };
+            let repacked = expected.as_read[param].packing.map(repack).transpose()?;
+            Ok(StaticOperand {
+                repacked,
+                on_device: whole.on_device.clone(),
+                ..StaticOperand::new(param, &whole.tensor)?
+            })
+        };
+        let statics = StaticOperands::new(section.signature().statics.iter().map(keep).collect::<Result<_, Error>>()?);
+        let (outer, start) = (self.kernel.signature(), Instant::now());
+        let mut inputs = section.signature().params.iter().zip(&call.inputs);
+        if inputs.all(|(param, &slot)| param.ty.encoding.is_dense() || slot < outer.params.len())
+            && call.dimensions.iter().all(|&dimension| dimension < outer.dimensions.len())
+            && section.cusparse_call.is_none()
+        {
+            section.code_for(&expected.key)?;
+        }
+        self.compile_time += start.elapsed();
+        Ok(statics)
     }
 
     /// Like [`Kernel::call_on_device`], but `passed` leaves out the `static` parameters.
@@ -96,8 +149,7 @@ impl Prepared {
     /// order of the old ones. After an error, the operand keeps its old values.
     pub fn set_values(&mut self, name: &str, values: Buffer) -> Result<(), Error> {
         let params = &self.kernel.signature().params;
-        let Some(operand) = self.statics.operands.iter_mut().find(|operand| *params[operand.param].name == *name)
-        else {
+        let Some(operand) = self.statics.operands.iter().find(|operand| *params[operand.param].name == *name) else {
             let names: Vec<&str> = self.statics.operands.iter().map(|operand| &*params[operand.param].name).collect();
             return Err(Error::arguments(format!(
                 "`{name}` is not a `static` parameter; those are [{}]",
@@ -106,12 +158,14 @@ impl Prepared {
         };
         let tensor =
             operand.tensor.with_values(values.to_static()?).map_err(|error| error.at(format_args!("`{name}`")))?;
-        operand.on_device = operand.on_device.as_ref().map(|_| self.kernel.upload(&tensor)).transpose()?;
-        if let Some((_, repacked)) = &mut operand.repacked {
-            operand.is_stale = repacked.with_values(tensor.values())?.map(|updated| *repacked = updated).is_none();
+        let on_device = operand.on_device.as_ref().map(|_| self.kernel.upload(&tensor)).transpose()?;
+        let slot = operand.param;
+        for ((_, call), statics) in
+            self.kernel.sections.iter().flat_map(|all| all.calls()).zip(&mut self.statics.sections)
+        {
+            statics.replace(|param| call.inputs[param] == slot, &tensor, &on_device)?;
         }
-        operand.tensor = tensor;
-        self.statics.clear_setups();
+        self.statics.replace(|param| param == slot, &tensor, &on_device)?;
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use crate::{Error, KernelSignature, OperandSummary};
 
 /// The most plans whose setup results are kept. The limit is low because one plan's results may be as large as the
 /// operands.
-const MAX_SETUPS: usize = 4;
+const MAX_SETUPS: usize = 6;
 
 /// A prepared kernel's copy of one `static` operand.
 pub(crate) struct StaticOperand {
@@ -75,21 +75,89 @@ fn cached_or_run<T>(
     arguments
 }
 
+/// What a section has computed from the operands that the loop around it leaves unchanged.
+#[derive(Default)]
+pub(crate) struct LoopSetups {
+    on_the_host: SetupCache<Tensor<'static>>,
+    on_device: SetupCache<DeviceTensor>,
+}
+
+impl LoopSetups {
+    /// The last arguments of `code`, which follow these `arguments`. `declared` is the section's signature.
+    pub fn extra_arguments(
+        &self,
+        code: &Arc<CompiledPlan>,
+        (declared, sizes): (&KernelSignature, &[u64]),
+        threads: usize,
+        arguments: &[&Tensor],
+    ) -> Result<Option<Arc<[Tensor<'static>]>>, Error> {
+        let Some((setup, signature, params)) = &code.loop_setup else { return Ok(None) };
+        let unchanging = params.iter().map(|&param| arguments[param]);
+        // SAFETY: the setup was split from the function that these arguments were checked for, and takes these of them.
+        let run = || unsafe {
+            call::extra_arguments(
+                Some((&setup.code, &setup.layout, signature)),
+                (declared, sizes),
+                threads,
+                unchanging,
+                [].into_iter(),
+            )
+        };
+        cached_or_run(&self.on_the_host, code, run).map(Some)
+    }
+
+    /// The same for GPU code.
+    pub fn extra_arguments_on_device(
+        &self,
+        code: &Arc<CompiledPlan>,
+        (declared, sizes): (&KernelSignature, &[u64]),
+        arguments: &[&DeviceTensor],
+    ) -> Result<Option<Arc<[DeviceTensor]>>, Error> {
+        let Some((setup, signature, params)) = &code.loop_setup else { return Ok(None) };
+        let unchanging = Vec::from_iter(params.iter().map(|&param| arguments[param]));
+        // SAFETY: the setup was split from the function that these arguments were checked for, and takes these of them.
+        let run =
+            || unsafe { setup.call_on_device(signature, &declared.sizes_for(signature, sizes), &unchanging, &[]) };
+        cached_or_run(&self.on_device, code, run).map(Some)
+    }
+}
+
+/// What earlier calls have left for a call to reuse.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Retained<'a> {
+    pub prepared: Option<&'a StaticOperands>,
+    /// Set if the kernel is a section inside a loop.
+    pub in_loop: Option<&'a LoopSetups>,
+}
+
 /// All the `static` operands of a prepared kernel, and the cached results of its plans' setup functions.
 pub(crate) struct StaticOperands {
     pub operands: Vec<StaticOperand>,
+    /// The same for each section, if the kernel has sections.
+    pub sections: Vec<StaticOperands>,
     setups: SetupCache<Tensor<'static>>,
     setups_on_device: SetupCache<DeviceTensor>,
 }
 
 impl StaticOperands {
     pub fn new(operands: Vec<StaticOperand>) -> StaticOperands {
-        StaticOperands { operands, setups: Mutex::default(), setups_on_device: Mutex::default() }
+        StaticOperands { operands, sections: Vec::new(), setups: Mutex::default(), setups_on_device: Mutex::default() }
     }
 
-    /// Drops the cached setup results. This must be called when an operand's values change.
-    pub fn clear_setups(&mut self) {
+    /// Replaces the operand whose parameter `is_replaced`, if there is one, by `tensor`, which has the same pattern.
+    pub fn replace(
+        &mut self,
+        is_replaced: impl Fn(usize) -> bool,
+        tensor: &Tensor<'static>,
+        on_device: &Option<DeviceTensor>,
+    ) -> Result<(), Error> {
+        let Some(operand) = self.operands.iter_mut().find(|operand| is_replaced(operand.param)) else { return Ok(()) };
+        if let Some((_, repacked)) = &mut operand.repacked {
+            operand.is_stale = repacked.with_values(tensor.values())?.map(|updated| *repacked = updated).is_none();
+        }
+        (operand.tensor, operand.on_device) = (tensor.clone(), on_device.clone());
         (self.setups, self.setups_on_device) = (Mutex::default(), Mutex::default());
+        Ok(())
     }
 
     /// The GPU's copy of the parameter with the index `param`. `None` if it is not `static`, or the target is not a

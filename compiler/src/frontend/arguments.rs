@@ -3,19 +3,17 @@
 //! A call means what it would from outside: each argument is converted to its parameter's type, as a value is to a
 //! result's, and the arguments' shapes give the sizes of the callee's dimensions.
 
-use rustc_hash::FxHashMap;
 use sparsec_dialects::{Diagnostic, Dim, LevelKind, Span, TensorType};
 
 use super::array::{ArrayExpr, shape_text};
 use super::ast::{ExprKind, ExprSyntax, KernelSyntax, Lexeme, ParamSyntax, check_no_repeats};
 use super::scope::{KernelScope, TensorRole};
 use super::signature::{self, SignatureSide};
+use super::sizes::{Dimensions, resolve};
 use super::statement::{check_loop_depth, storable_kind, stored_as};
 use super::translator::StatementTranslator;
 use super::typing::Precision;
 use crate::tensor::{Access, Expr, Statement, Step, TensorVar};
-
-type Dimensions = FxHashMap<String, Dim>;
 
 /// Adds the steps that compute the arguments of `call` to `scope`, and returns the scope of the callee's names.
 pub fn bind_arguments<'s>(
@@ -44,9 +42,7 @@ pub fn bind_arguments<'s>(
             let params = callee.params.iter().map(|param| param.name.text);
             return Err(Diagnostic::new(name.span, message).suggest(name.text, "parameters", params));
         }
-        let size = resolve(&signature::dimension(value, SignatureSide::Result)?, &scope.dimensions)
-            .map_err(|unknown| Diagnostic::new(value.span, format!("unknown dimension `{unknown}`")))?;
-        inner.dimensions.insert(name.text.into(), checked_size(scope, size, value.span)?);
+        inner.dimensions.insert(name.text.into(), scope.size_argument(value)?);
     }
     for (result, mut ty) in callee.results.iter().zip(results) {
         for size in &mut ty.shape {
@@ -55,7 +51,7 @@ pub fn bind_arguments<'s>(
                     .label(result.ty.span, "this result needs it")
                     .help(format!("add `{unknown}=SIZE` to the call"))
             })?;
-            *size = checked_size(scope, resolved, call.span)?;
+            *size = scope.checked_size(resolved, call.span)?;
         }
         check_can_be_a_temporary(&ty, result, call.span)?;
         inner.declare(result.name, TensorVar::new(result.name.text, ty), TensorRole::UnsetResult);
@@ -92,7 +88,12 @@ fn bind_param<'s>(
     let mut ty = signature::tensor_type(&param.ty, SignatureSide::Param, scope.file)?;
     let kind = storable_kind(value, param.name, ty.element, scope)?;
     let precision = Precision::of(value, scope).with(ty.element);
-    let array = StatementTranslator::new(scope, value, precision, kind).translate(value, &[])?;
+    let mut array = StatementTranslator::new(scope, value, precision, kind).translate(value, &[])?;
+    for (axis, declared) in ty.shape.iter().enumerate().take(array.axes.len()) {
+        if let Ok(size) = resolve(declared, &inner.dimensions) {
+            array = scope.conform(array, axis, &size);
+        }
+    }
     bind_shape(param, &ty.shape, &array, &mut inner.dimensions)?;
     ty.shape = array.axes.iter().map(|axis| axis.size.clone()).collect();
 
@@ -156,36 +157,4 @@ fn bind_shape(
         }
     }
     Ok(())
-}
-
-/// Returns `size` with each name replaced as `dimensions` says, or the first name that is not there.
-fn resolve(size: &Dim, dimensions: &Dimensions) -> Result<Dim, String> {
-    match size {
-        Dim::Fixed(_) => Ok(size.clone()),
-        Dim::Named(name) => dimensions.get(&**name).cloned().ok_or_else(|| name.to_string()),
-        Dim::Formula(formula) => {
-            Ok(Dim::formula(formula.0, resolve(&formula.1, dimensions)?, resolve(&formula.2, dimensions)?))
-        }
-    }
-}
-
-/// Returns `size`, unless it is a formula that no call checks. That could be negative, or overflow.
-fn checked_size(scope: &KernelScope, size: Dim, at: Span) -> Result<Dim, Diagnostic> {
-    fn is_valid(size: &Dim, checked: &[Dim]) -> bool {
-        match size {
-            Dim::Formula(formula)
-                if let ('/', whole, Dim::Fixed(1..)) = &**formula
-                    && is_valid(whole, checked) =>
-            {
-                true
-            }
-            Dim::Formula(_) => checked.contains(size),
-            _ => true,
-        }
-    }
-    if is_valid(&size, &scope.checked_sizes) {
-        return Ok(size);
-    }
-    Err(Diagnostic::new(at, format!("this has the size `{size}`, which no result of `{}` has", scope.kernels[0]))
-        .help("only a result's size can be a formula, so declare a result of this size"))
 }

@@ -24,7 +24,7 @@ pub struct KernelSyntax<'s> {
     pub name: Lexeme<'s>,
     pub params: Vec<ParamSyntax<'s>>,
     pub results: Vec<ParamSyntax<'s>>,
-    pub statements: Vec<StatementSyntax<'s>>,
+    pub body: Vec<LineSyntax<'s>>,
 }
 
 /// A parameter or a result of a kernel.
@@ -41,6 +41,7 @@ impl ParamSyntax<'_> {
     }
 }
 
+#[derive(Clone)]
 pub struct TypeSyntax<'s> {
     pub element: Lexeme<'s>,
     pub shape: Vec<ExprSyntax<'s>>,
@@ -49,6 +50,7 @@ pub struct TypeSyntax<'s> {
 }
 
 /// A format as it appears in a type or a declaration.
+#[derive(Clone)]
 pub enum FormatReference<'s> {
     /// A name and any sizes that follow it, such as `csr` or `bsr<4, 4>`.
     Named(Lexeme<'s>, Vec<Lexeme<'s>>),
@@ -56,9 +58,53 @@ pub enum FormatReference<'s> {
     Written(Format, Span),
 }
 
+/// One item of a kernel's body, or of a loop's.
+pub enum LineSyntax<'s> {
+    Statement(StatementSyntax<'s>),
+    /// A loop, with its keyword.
+    Loop(Lexeme<'s>, LoopHead<'s>, Vec<LineSyntax<'s>>),
+    /// `scan index order: statement`
+    Scan(Lexeme<'s>, Option<Lexeme<'s>>, StatementSyntax<'s>),
+}
+
+pub enum LoopHead<'s> {
+    While(ExprSyntax<'s>),
+    /// `for counter in first..end`
+    For(Lexeme<'s>, Box<[ExprSyntax<'s>; 2]>),
+}
+
+impl<'s> LineSyntax<'s> {
+    /// The statement, or those in the loop.
+    pub fn statements(&self) -> Vec<&StatementSyntax<'s>> {
+        match self {
+            LineSyntax::Statement(statement) | LineSyntax::Scan(.., statement) => vec![statement],
+            LineSyntax::Loop(.., body) => body.iter().flat_map(LineSyntax::statements).collect(),
+        }
+    }
+}
+
+/// The keyword of a statement that makes a new name.
+#[derive(Clone)]
+pub enum Declaration<'s> {
+    Let,
+    Var(Option<Box<TypeSyntax<'s>>>),
+}
+
+impl<'s> Declaration<'s> {
+    pub fn with_type(self, ty: TypeSyntax<'s>) -> Result<Declaration<'s>, Diagnostic> {
+        match self {
+            Declaration::Let => {
+                Err(Diagnostic::new(ty.span, "a `let` takes no type")
+                    .help("write `var` to choose how a value is stored"))
+            }
+            Declaration::Var(_) => Ok(Declaration::Var(Some(ty.into()))),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct StatementSyntax<'s> {
-    pub is_let: bool,
+    pub declaration: Option<Declaration<'s>>,
     pub target: Lexeme<'s>,
     /// The names after the first, as in `let q, r = divide(a, b)`.
     pub further_targets: Vec<Lexeme<'s>>,
@@ -87,6 +133,10 @@ pub enum ExprKind<'s> {
     Name(&'s str),
     /// `tensor[subscripts]`
     Subscripted(Lexeme<'s>, Vec<ExprSyntax<'s>>),
+    /// `operand[1:, 0]`. Each subscript is a range or a size.
+    Sliced(Box<ExprSyntax<'s>>, Vec<ExprSyntax<'s>>),
+    /// `start:stop:step`, as a subscript.
+    Range(Box<[Option<ExprSyntax<'s>>; 3]>),
     /// `function(arguments)`. Each argument may have a keyword, as in `axis=1`.
     Call(Lexeme<'s>, Vec<(Option<Lexeme<'s>>, ExprSyntax<'s>)>),
     /// `sum[indices](body)`
@@ -97,13 +147,36 @@ pub enum ExprKind<'s> {
     Binary(Lexeme<'s>, Box<ExprSyntax<'s>>, Box<ExprSyntax<'s>>),
 }
 
+impl<'s> ExprKind<'s> {
+    /// `name[subscripts]`, which is a slice if any subscript is a range, and otherwise one element.
+    pub fn subscripted(name: Lexeme<'s>, subscripts: Vec<ExprSyntax<'s>>) -> Result<ExprKind<'s>, Diagnostic> {
+        if !has_a_range(&subscripts) {
+            return Ok(ExprKind::Subscripted(name, subscripts));
+        }
+        Ok(ExprKind::Sliced(
+            ExprSyntax::new(name.span.start, ExprKind::Name(name.text), name.span.end)?.into(),
+            subscripts,
+        ))
+    }
+}
+
+pub fn has_a_range(subscripts: &[ExprSyntax]) -> bool {
+    subscripts.iter().any(|subscript| matches!(subscript.kind, ExprKind::Range(_)))
+}
+
 impl<'s> ExprSyntax<'s> {
     /// Builds a node, or fails if the tree is past the limits on depth and size. Checking during parsing means that no
     /// later recursion can overflow the stack.
     pub fn new(start: usize, kind: ExprKind<'s>, end: usize) -> Result<ExprSyntax<'s>, Diagnostic> {
         let mut expr = ExprSyntax { kind, span: Span::new(start, end), depth: 0, nodes: 0 };
         let children = expr.children();
-        let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
+        // The sizes in a slice are no operands, but recursion goes through them too.
+        let sizes = match &expr.kind {
+            ExprKind::Sliced(_, subscripts) => Vec::from_iter(subscripts),
+            ExprKind::Range(bounds) => bounds.iter().flatten().collect(),
+            _ => Vec::new(),
+        };
+        let depth = 1 + children.iter().chain(&sizes).map(|child| child.depth).max().unwrap_or(0);
         let is_leaf = matches!(expr.kind, ExprKind::Subscripted(..)) && depth <= 2;
         let nodes = 1 + if is_leaf { 0 } else { children.iter().map(|child| child.nodes).sum::<usize>() };
         (expr.depth, expr.nodes) = (depth, nodes);
@@ -117,11 +190,13 @@ impl<'s> ExprSyntax<'s> {
 
     pub fn children(&self) -> Vec<&ExprSyntax<'s>> {
         match &self.kind {
-            ExprKind::Number(_) | ExprKind::Text | ExprKind::Name(_) => Vec::new(),
+            ExprKind::Number(_) | ExprKind::Text | ExprKind::Name(_) | ExprKind::Range(_) => Vec::new(),
             ExprKind::Subscripted(_, subscripts) => subscripts.iter().collect(),
             ExprKind::Call(_, arguments) => arguments.iter().map(|(_, argument)| argument).collect(),
             ExprKind::Reduction(_, indices, body) => indices.iter().chain([&**body]).collect(),
-            ExprKind::Attribute(operand, _) | ExprKind::Unary(_, operand) => vec![operand],
+            ExprKind::Attribute(operand, _) | ExprKind::Unary(_, operand) | ExprKind::Sliced(operand, _) => {
+                vec![operand]
+            }
             ExprKind::Binary(_, left, right) => vec![left, right],
         }
     }
@@ -134,7 +209,7 @@ impl<'s> ExprSyntax<'s> {
     pub fn is_constant(&self, inf_is_number: bool) -> bool {
         match self.kind {
             ExprKind::Name(name) => inf_is_number && name == "inf",
-            ExprKind::Subscripted(..) => false,
+            ExprKind::Subscripted(..) | ExprKind::Sliced(..) => false,
             _ => self.children().iter().all(|child| child.is_constant(inf_is_number)),
         }
     }
@@ -151,6 +226,7 @@ impl<'s> ExprSyntax<'s> {
             }
             ExprKind::Reduction(name, indices, body) => ExprKind::Reduction(*name, indices.clone(), map(body)?.into()),
             ExprKind::Attribute(operand, name) => ExprKind::Attribute(map(operand)?.into(), *name),
+            ExprKind::Sliced(operand, subscripts) => ExprKind::Sliced(map(operand)?.into(), subscripts.clone()),
             ExprKind::Unary(operator, operand) => ExprKind::Unary(*operator, map(operand)?.into()),
             ExprKind::Binary(operator, left, right) => {
                 ExprKind::Binary(*operator, map(left)?.into(), map(right)?.into())

@@ -11,14 +11,17 @@
 
 use std::borrow::Cow;
 
-use sparsec_dialects::Diagnostic;
+use sparsec_dialects::{Diagnostic, Span};
 
 use super::arguments::bind_arguments;
-use super::ast::{ExprKind, ExprSyntax, KernelSyntax, Lexeme, ParamSyntax, StatementSyntax, check_no_repeats};
+use super::ast::{
+    ExprKind, ExprSyntax, KernelSyntax, Lexeme, LineSyntax, ParamSyntax, StatementSyntax, check_no_repeats,
+};
 use super::implicit_sum::{self, BareName};
 use super::scope::{KernelScope, TensorBinding, TensorRole};
 use super::statement::translate_statement;
-use super::translator::call;
+use super::translator::{call, ranking};
+use super::{loops, scan};
 use crate::tensor::{MAX_DEPTH, TensorVar};
 
 /// The most tensors in the signature of one kernel, and also the most statements in it, with those of its callees.
@@ -28,7 +31,10 @@ const MAX_CALL_DEPTH: usize = 16;
 
 /// Fails if `kernel` is too long, or declares a tensor twice.
 pub fn check_names(kernel: &KernelSyntax) -> Result<(), Diagnostic> {
-    if (kernel.params.len() + kernel.results.len()).max(kernel.statements.len()) > MAX_ITEMS {
+    if (kernel.params.len() + kernel.results.len())
+        .max(kernel.body.iter().map(|line| line.statements().len().max(1)).sum())
+        > MAX_ITEMS
+    {
         let message = format!("the kernel has more than the limit of {MAX_ITEMS} tensors or statements");
         return Err(Diagnostic::limit(kernel.name.span, message));
     }
@@ -40,16 +46,7 @@ pub fn translate_body<'s>(
     scope: &mut KernelScope<'s>,
     kernel: &KernelSyntax<'s>,
 ) -> Result<Vec<TensorVar>, Diagnostic> {
-    for statement in &kernel.statements {
-        let mut indices = implicit_sum::subscript_indices(statement.subscripts.as_deref().unwrap_or_default(), scope);
-        indices.extend(implicit_sum::free_indices(&statement.value, scope));
-        if statement.further_targets.is_empty() {
-            let value = inline_calls(scope, &statement.value, &indices)?;
-            translate_statement(scope, &StatementSyntax { value, ..statement.clone() })?;
-        } else {
-            translate_for_each_target(scope, statement, &indices)?;
-        }
-    }
+    translate_lines(scope, &kernel.body)?;
     let last_value = |ParamSyntax { name, .. }: &ParamSyntax| match &scope.tensors[name.text] {
         TensorBinding { role: TensorRole::Result, tensor, .. } => Ok(tensor.clone()),
         _ => Err(Diagnostic::new(name.span, format!("the result `{}` is never assigned", name.text))
@@ -58,21 +55,67 @@ pub fn translate_body<'s>(
     kernel.results.iter().map(last_value).collect()
 }
 
+fn translate_lines<'s>(scope: &mut KernelScope<'s>, lines: &[LineSyntax<'s>]) -> Result<(), Diagnostic> {
+    lines.iter().try_for_each(|line| match line {
+        LineSyntax::Statement(statement) if !statement.further_targets.is_empty() => {
+            translate_for_each_target(scope, statement)
+        }
+        LineSyntax::Statement(statement) => {
+            let statement = without_calls(scope, statement)?;
+            translate_statement(scope, &statement)
+        }
+        LineSyntax::Scan(index, order, statement) => {
+            let inlined = without_calls(scope, statement)?;
+            scan::translate_scan(scope, (*index, *order), &inlined, &statement.value)
+        }
+        LineSyntax::Loop(keyword, head, body) => {
+            let inline = &|scope: &mut KernelScope<'s>, expr: &ExprSyntax<'s>| inline_calls(scope, expr, &[]);
+            loops::translate_loop(scope, head, body, inline, |scope| translate_lines(scope, body))?;
+            check_length(scope, keyword.span)
+        }
+    })
+}
+
+/// The indices that are in scope throughout the right side of `statement`.
+fn outer_indices<'s>(scope: &KernelScope, statement: &StatementSyntax<'s>) -> Vec<Lexeme<'s>> {
+    let on_the_left = implicit_sum::subscript_indices(statement.subscripts.as_deref().unwrap_or_default(), scope);
+    [on_the_left, implicit_sum::free_indices(&statement.value, scope)].concat()
+}
+
+fn without_calls<'s>(
+    scope: &mut KernelScope<'s>,
+    statement: &StatementSyntax<'s>,
+) -> Result<StatementSyntax<'s>, Diagnostic> {
+    let indices = outer_indices(scope, statement);
+    Ok(StatementSyntax { value: inline_calls(scope, &statement.value, &indices)?, ..statement.clone() })
+}
+
+fn check_length(scope: &KernelScope, at: Span) -> Result<(), Diagnostic> {
+    let message = || format!("with its calls, the kernel has more than the limit of {MAX_ITEMS} statements");
+    if scope.step_count() > MAX_ITEMS { Err(Diagnostic::limit(at, message())) } else { Ok(()) }
+}
+
 /// Translates a statement with several names on its left, which take the results of one call.
 fn translate_for_each_target<'s>(
     scope: &mut KernelScope<'s>,
     statement: &StatementSyntax<'s>,
-    indices: &[Lexeme<'s>],
 ) -> Result<(), Diagnostic> {
     let targets = [&[statement.target], &statement.further_targets[..]].concat();
     check_no_repeats("tensor", targets.iter().copied())?;
     let call = &statement.value;
-    let Some(callee) = callee_of(scope, call) else {
-        let message =
-            format!("the left side has {} names, but this is no call of a kernel in this file", targets.len());
-        return Err(Diagnostic::new(call.span, message));
+    let results = match (callee_of(scope, call), &call.kind) {
+        (Some(callee), _) => inline(scope, callee, call, &outer_indices(scope, statement), targets.len())?,
+        (None, ExprKind::Call(Lexeme { text: "top_k", .. }, _)) if targets.len() == 2 => {
+            let call = without_calls(scope, statement)?.value.with_constants(&scope.constants)?;
+            ranking::top_k(scope, &call)?.into()
+        }
+        _ => {
+            let message =
+                format!("the left side has {} names, but this is no call of a kernel in this file", targets.len());
+            return Err(Diagnostic::new(call.span, message));
+        }
     };
-    for (&target, result) in targets.iter().zip(inline(scope, callee, call, indices, targets.len())?) {
+    for (&target, result) in targets.iter().zip(results) {
         let value = stand_in_for(scope, call, result)?;
         translate_statement(scope, &StatementSyntax { target, value, ..statement.clone() })?;
     }
@@ -143,11 +186,7 @@ fn inline<'s>(
     let results = scope
         .in_callee(names, |scope| translate_body(scope, callee))
         .map_err(|error| error.label(call.span, format!("in this call of `{}`", callee.name.text)))?;
-    if scope.steps.len() > MAX_ITEMS {
-        let message = format!("with its calls, the kernel has more than the limit of {MAX_ITEMS} statements");
-        return Err(Diagnostic::limit(call.span, message));
-    }
-    Ok(results)
+    check_length(scope, call.span).map(|()| results)
 }
 
 fn check_can_call(

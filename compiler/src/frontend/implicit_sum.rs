@@ -11,7 +11,7 @@
 use rustc_hash::FxHashSet;
 use sparsec_dialects::{Diagnostic, NumberKind};
 
-use super::ast::{ExprKind, ExprSyntax, Lexeme};
+use super::ast::{ExprKind, ExprSyntax, Lexeme, has_a_range};
 use super::scope::KernelScope;
 
 /// What a name stands for outside a subscript, where a tensor hides an index of the same name.
@@ -53,11 +53,12 @@ pub fn subscript_indices<'s>(subscripts: &[ExprSyntax<'s>], scope: &KernelScope)
     distinct(
         subscripts
             .iter()
+            .filter(|_| !has_a_range(subscripts))
             .flat_map(|subscript| subscript.as_name().map_or_else(|| in_form(subscript, scope), |name| vec![name])),
     )
 }
 
-fn distinct<'s>(names: impl Iterator<Item = Lexeme<'s>>) -> Vec<Lexeme<'s>> {
+pub fn distinct<'s>(names: impl Iterator<Item = Lexeme<'s>>) -> Vec<Lexeme<'s>> {
     let mut seen = FxHashSet::default();
     names.filter(|name| seen.insert(name.text)).collect()
 }

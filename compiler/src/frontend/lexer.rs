@@ -15,10 +15,13 @@ pub enum SourceToken<'s> {
     Name(&'s str),
     #[regex(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")]
     Number(&'s str),
+    /// The start of `0..N`, which would otherwise be read as the number `0.`.
+    #[regex(r"[0-9]+\.\.")]
+    NumberAndDots,
     #[regex(r#""[^"\n]*""#)]
     Text,
     /// An operator or a punctuation mark.
-    #[regex(r"[-+*/@<>=!.,:#(){}\[\]]|->|[-+<>=!]=|&&|\|\|")]
+    #[regex(r"[-+*/@<>=!.,:#(){}\[\]]|->|\.\.|[-+<>=!]=|&&|\|\|")]
     Mark(&'s str),
     #[regex(r"\r\n?|\n")]
     Newline,
@@ -30,6 +33,9 @@ pub enum SourceToken<'s> {
 
 /// The deepest nesting of brackets.
 const MAX_BRACKETS: usize = 1024;
+
+/// The deepest nesting of loops in one kernel.
+const MAX_LOOP_DEPTH: usize = 16;
 
 /// A token between its start and end offsets, in bytes, as the parser takes it.
 type SpannedToken<'s> = (usize, SourceToken<'s>, usize);
@@ -54,13 +60,28 @@ fn scan<'s>(source: &'s str, mut open: Vec<(&'s str, Span)>) -> Result<Vec<Spann
         let span = Span::new(lexer.span().start, lexer.span().end);
         let mut token = token.map_err(|()| unexpected_character(source, span))?;
         let previous = tokens.last().map(|last| last.1);
-        // Whether this is directly inside a kernel's braces, where a line break can end a statement.
-        let in_body = matches!(open[..], [("{", _)]);
+        // Whether this is directly inside the braces of a kernel or a loop, where a line break can end a statement.
+        let in_body = matches!(open.last(), Some(("{", _)));
         let ends_operand = matches!(
             previous,
             Some(SourceToken::Name(_) | SourceToken::Number(_) | SourceToken::Text | SourceToken::Mark(")" | "]"))
         );
+        if token != SourceToken::Newline {
+            mark_keyword(&mut tokens, token, in_body, open.len());
+        }
         match token {
+            SourceToken::NumberAndDots => {
+                let dots = span.end - 2;
+                tokens.push((span.start, SourceToken::Number(&source[span.start..dots]), dots));
+                tokens.push((dots, SourceToken::Mark(".."), span.end));
+                continue;
+            }
+            SourceToken::Mark("{") if in_body && open.len() > MAX_LOOP_DEPTH => {
+                return Err(Diagnostic::limit(
+                    span,
+                    format!("loops are nested deeper than the limit of {MAX_LOOP_DEPTH}"),
+                ));
+            }
             SourceToken::Newline if !(in_body && ends_operand) => continue,
             // A format's body follows the `=` of a declaration, or the shape of a type. `#` starts MLIR's spelling of
             // it.
@@ -85,14 +106,6 @@ fn scan<'s>(source: &'s str, mut open: Vec<(&'s str, Span)>) -> Result<Vec<Spann
                     tokens.push((span.start, SourceToken::Newline, span.end));
                 }
             }
-            SourceToken::Name(_) => {
-                if let Some((_, last @ SourceToken::Name(_), _)) = tokens.last_mut()
-                    && let SourceToken::Name(word) = *last
-                    && matches!((word, open.len()), ("kernel" | "format", 0) | ("let" | "static" | "inout", 1))
-                {
-                    *last = SourceToken::Keyword(word);
-                }
-            }
             _ => {}
         }
         tokens.push((span.start, token, lexer.span().end));
@@ -100,6 +113,29 @@ fn scan<'s>(source: &'s str, mut open: Vec<(&'s str, Span)>) -> Result<Vec<Spann
     match open.pop() {
         None | Some(("", _)) => Ok(tokens),
         Some((bracket, span)) => Err(Diagnostic::new(span, format!("this `{bracket}` is never closed"))),
+    }
+}
+
+/// Makes the last of `tokens` a keyword, if it stands where one can and `next` can follow one. `depth` brackets are open.
+fn mark_keyword<'s>(tokens: &mut [SpannedToken<'s>], next: SourceToken, in_body: bool, depth: usize) {
+    use SourceToken::{Keyword, Mark, Name, Newline};
+    let [earlier @ .., (_, last, _)] = tokens else { return };
+    let Name(word) = *last else { return };
+    let before = |back: usize| earlier.len().checked_sub(back).map(|at| earlier[at].1);
+    let starts_a_line = in_body && matches!(before(1), Some(Newline | Mark("{" | "}")));
+    let is_a_keyword = match (word, next) {
+        ("kernel" | "format", Name(_)) => depth == 0,
+        ("static" | "inout", Name(_)) => depth == 1,
+        ("let", Name(_)) => in_body,
+        // `var min= x` updates a tensor that is called `var`.
+        ("var" | "for" | "scan", Name(name)) => starts_a_line && !matches!(name, "min" | "max"),
+        ("while", Mark("=" | "+=" | "-=" | "[" | ",")) => false,
+        ("while", _) => starts_a_line,
+        ("in", _) => before(2) == Some(Keyword("for")),
+        _ => false,
+    };
+    if is_a_keyword {
+        *last = Keyword(word);
     }
 }
 

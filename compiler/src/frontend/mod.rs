@@ -9,8 +9,8 @@
 //! ```
 //!
 //! `lexer.rs` and `grammar.lalrpop` build the syntax tree of `ast.rs`. `kernel.rs` then declares the signature.
-//! `body.rs` inlines calls of other kernels, and hands each statement to `statement.rs`, which translates its
-//! expressions with `translator/`. Names, shapes and types are checked in the same walk, and the first error ends it.
+//! `body.rs` inlines calls of other kernels, hands loops to `loops.rs` and `scan.rs`, and each statement to
+//! `statement.rs`, which translates its expressions with `translator/`. Names, shapes and types are checked in the same walk, and the first error ends it.
 
 mod arguments;
 mod array;
@@ -21,8 +21,11 @@ mod elementwise;
 mod implicit_sum;
 mod kernel;
 mod lexer;
+mod loops;
+mod scan;
 mod scope;
 mod signature;
+mod sizes;
 mod statement;
 mod translator;
 mod typing;
@@ -35,15 +38,26 @@ lalrpop_util::lalrpop_mod!(
 
 use sparsec_dialects::{Diagnostic, Function, Span, syntax_error};
 
+use sparsec_runtime::exec::flow::Flow;
+
 use self::ast::{FileSyntax, KernelSyntax, check_no_repeats};
 pub use self::translator::call::is_reserved as is_reserved_function;
+use crate::tensor::{Program, sections};
+
+/// A kernel in the `tensor` dialect.
+pub struct Translation {
+    /// The kernel. If it has `sections`, this has only its signature.
+    pub function: Function,
+    /// The flow and the sections of a kernel that is more than a straight line of statements.
+    pub sections: Option<(Flow, Vec<Function>)>,
+}
 
 /// The longest source text, in bytes.
 const MAX_SOURCE: usize = 1 << 20;
 
 /// Parses `source`, then checks and translates the kernel called `name`. With no name, the source must hold exactly one
 /// kernel.
-pub fn translate(source: &str, name: Option<&str>) -> Result<Function, Diagnostic> {
+pub fn translate(source: &str, name: Option<&str>) -> Result<Translation, Diagnostic> {
     if source.len() > MAX_SOURCE {
         return Err(Diagnostic::limit(
             Span::default(),
@@ -53,7 +67,13 @@ pub fn translate(source: &str, name: Option<&str>) -> Result<Function, Diagnosti
     let file = grammar::FileParser::new()
         .parse(source, lexer::tokens(source)?)
         .map_err(|error| describe_parse_error(error, source))?;
-    Ok(kernel::translate(&file, choose_kernel(&file, name)?, source)?.write())
+    let (program, declared_types) = kernel::translate(&file, choose_kernel(&file, name)?, source)?;
+    if program.nodes.is_empty() {
+        return Ok(Translation { function: program.outline.write(), sections: None });
+    }
+    let (flow, sections) = sections::cut(&program);
+    let sections = Some((flow, sections.iter().map(Program::write).collect()));
+    Ok(Translation { function: program.outline.with_empty_results(&declared_types).write(), sections })
 }
 
 /// Checks that `text` is one type, such as `f32[M, N] csr`, and nothing else.

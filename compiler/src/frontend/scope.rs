@@ -3,12 +3,14 @@
 //! A result may be assigned many times, but a program defines each tensor once. So each assignment creates a new
 //! tensor, and the name is bound to the latest.
 
-use std::mem::swap;
+use std::mem::{swap, take};
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sparsec_dialects::{Diagnostic, Dim, Scalar, Span, TensorType};
+use sparsec_dialects::{Diagnostic, Dim, Scalar, SizeRule, Span, TensorType};
 
 use super::ast::{ExprSyntax, FileSyntax, Lexeme};
+use crate::tensor::sections::Node;
 use crate::tensor::{Access, Check, Expr, IndexVar, Indexed, Leaf, Statement, Step, Subscript, TensorVar};
 
 /// What a named tensor is to the kernel, which decides whether it can be read and assigned.
@@ -20,6 +22,17 @@ pub enum TensorRole {
     UnsetResult,
     /// A result that has a value, or an `inout`.
     Result,
+    /// A `var`.
+    Variable,
+    /// The number of a `for` loop's iteration.
+    Counter,
+}
+
+impl TensorRole {
+    /// Whether the tensor has a value that a statement can update.
+    pub fn can_be_updated(self) -> bool {
+        matches!(self, TensorRole::Result | TensorRole::Variable)
+    }
 }
 
 /// What a tensor's name stands for.
@@ -57,6 +70,13 @@ pub struct KernelScope<'s> {
     pub dimensions: FxHashMap<String, Dim>,
     /// The sizes in the outermost kernel's signature. Each call checks that they are neither negative nor too large.
     pub checked_sizes: Vec<Dim>,
+    /// The names among those that no parameter has. A statement may give them their sizes.
+    pub open_dimensions: Vec<Arc<str>>,
+    /// The names of the sizes that only running the kernel tells.
+    pub computed_dimensions: Vec<Arc<str>>,
+    pub size_rules: Vec<SizeRule>,
+    /// The coordinates at which each named mask is true, so that all that it selects has one size.
+    pub selections: FxHashMap<TensorVar, TensorVar>,
     pub tensors: FxHashMap<&'s str, TensorBinding>,
     /// The `let`s whose values are made of literals. Their uses are replaced by the value, which then takes the type of
     /// the statement that uses it.
@@ -66,7 +86,14 @@ pub struct KernelScope<'s> {
     /// The `let`s whose pattern no sparse operand limits. Such a temporary may still be stored as sparse, because of a
     /// subscript that goes out of range. See [`KernelScope::is_bounded`].
     pub unbounded: FxHashSet<TensorVar>,
+    /// The tensors that are stored in a format that the program declares, and not as the compiler likes.
+    pub declared: FxHashSet<TensorVar>,
+    /// The finished parts of the kernel's body, or of the loop that is being translated.
+    pub nodes: Vec<Node>,
+    /// The steps that follow `nodes`.
     pub steps: Vec<Step>,
+    /// How many steps have gone into nodes.
+    finished_steps: usize,
     /// The number of steps at the front of `steps` that run before any result is written: checks, and the temporaries
     /// that they need.
     early_steps: usize,
@@ -87,7 +114,14 @@ impl<'s> KernelScope<'s> {
             constants: FxHashMap::default(),
             unwidened: FxHashMap::default(),
             unbounded: FxHashSet::default(),
+            open_dimensions: Vec::new(),
+            computed_dimensions: Vec::new(),
+            size_rules: Vec::new(),
+            selections: FxHashMap::default(),
+            declared: FxHashSet::default(),
+            nodes: Vec::new(),
             steps: Vec::new(),
+            finished_steps: 0,
             early_steps: 0,
             assigned: FxHashSet::default(),
         }
@@ -110,8 +144,35 @@ impl<'s> KernelScope<'s> {
         swap(&mut self.unwidened, &mut other.unwidened);
     }
 
-    /// Binds the name of a parameter or a result.
+    /// Moves the steps so far into a node, so that later ones are in another section.
+    pub fn end_section(&mut self) {
+        (self.finished_steps, self.early_steps) = (self.step_count(), 0);
+        self.nodes.extend((!self.steps.is_empty()).then(|| Node::Steps(take(&mut self.steps))));
+    }
+
+    /// Adds `node` after the steps so far.
+    pub fn add_node(&mut self, node: Node) {
+        self.end_section();
+        self.finished_steps += 1;
+        self.nodes.push(node);
+    }
+
+    pub fn step_count(&self) -> usize {
+        self.finished_steps + self.steps.len()
+    }
+
+    /// Adds a step that stores `body` in a dense tensor, and returns that.
+    pub fn store(&mut self, name: &str, indices: Vec<IndexVar>, body: Expr, location: Span) -> TensorVar {
+        let (statement, _) = Statement::temporary(name, indices, body.into_full(), location);
+        let tensor = statement.result.clone();
+        self.declared.insert(tensor.clone());
+        self.steps.push(Step::Compute(statement));
+        tensor
+    }
+
+    /// Binds a name to a tensor that no statement of its own computes, such as a parameter.
     pub fn declare(&mut self, name: Lexeme<'s>, tensor: TensorVar, role: TensorRole) {
+        self.declared.extend((role != TensorRole::Temporary).then(|| tensor.clone()));
         self.tensors.insert(name.text, TensorBinding { rank: tensor.ty.rank(), tensor, role, declared_at: name.span });
     }
 
@@ -119,6 +180,7 @@ impl<'s> KernelScope<'s> {
     pub fn define(&mut self, name: Lexeme<'s>, statement: Statement, rank: usize, role: TensorRole) {
         let tensor = statement.result.clone();
         self.assigned.extend((role == TensorRole::Result && self.kernels.len() == 1).then(|| tensor.clone()));
+        self.declared.extend((role != TensorRole::Temporary).then(|| tensor.clone()));
         let declared_at = self.tensors.get(name.text).map_or(name.span, |binding| binding.declared_at);
         self.tensors.insert(name.text, TensorBinding { tensor, rank, role, declared_at });
         self.steps.push(Step::Compute(statement));
@@ -140,7 +202,11 @@ impl<'s> KernelScope<'s> {
 
     /// Returns the types of the kernel's parameters and results, in no particular order.
     pub fn signature(&self) -> impl Iterator<Item = &TensorType> {
-        self.tensors.values().filter(|binding| binding.role != TensorRole::Temporary).map(|binding| &*binding.tensor.ty)
+        use TensorRole::{Param, Result, UnsetResult};
+        self.tensors
+            .values()
+            .filter(|binding| matches!(binding.role, Param | Result | UnsetResult))
+            .map(|binding| &*binding.tensor.ty)
     }
 
     pub fn has_dimension(&self, name: &str) -> bool {

@@ -53,6 +53,11 @@ pub fn dimension(size: &ExprSyntax, side: SignatureSide) -> Result<Dim, Diagnost
     match (&size.kind, size.as_integer().map(u64::try_from)) {
         (ExprKind::Name(name), _) => Ok(Dim::Named((*name).into())),
         (_, Some(Ok(size @ ..=MAX_SIZE))) => Ok(Dim::Fixed(size)),
+        (ExprKind::Call(Lexeme { text: name @ ("min" | "max"), .. }, operands), _)
+            if let ([(None, left), (None, right)], SignatureSide::Result) = (&operands[..], side) =>
+        {
+            Ok(Dim::formula(if *name == "min" { '<' } else { '>' }, dimension(left, side)?, dimension(right, side)?))
+        }
         (ExprKind::Binary(Lexeme { text: symbol @ ("+" | "-" | "*" | "/"), .. }, left, right), _) => {
             let operator = symbol.chars().next().expect("a symbol");
             match Dim::formula(operator, dimension(left, side)?, dimension(right, side)?) {

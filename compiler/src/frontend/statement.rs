@@ -5,16 +5,19 @@
 //! y[i] += x[i]        y'[i] = y[i] + x[i]
 //! ```
 
-use sparsec_dialects::{Diagnostic, Number, NumberKind, Reduction, Scalar, Span, TensorType};
+use sparsec_dialects::{Diagnostic, Encoding, LevelKind, Number, NumberKind, Reduction, Scalar, Span, TensorType};
 
 use super::array::{ArrayExpr, shape_text};
-use super::ast::{ExprSyntax, Lexeme, StatementSyntax};
+use super::ast::{Declaration, ExprSyntax, Lexeme, StatementSyntax, TypeSyntax, has_a_range};
 use super::scope::{KernelScope, TensorBinding, TensorRole};
+use super::signature::SignatureSide;
 use super::translator::StatementTranslator;
 use super::translator::left_side::LeftSide;
 use super::typing::{self, Precision};
 use super::{implicit_sum, signature};
-use crate::tensor::{Access, Expr, Fill, MAX_LOOPS, Operator, Statement, TensorVar};
+use crate::tensor::{
+    Access, Affine, Constraint, Expr, Fill, IndexVar, Indexed, MAX_LOOPS, Operator, Statement, TensorVar,
+};
 
 /// The most nodes in a constant that is substituted into its uses. A larger one stays a temporary, because a chain of
 /// `let`s could double the size on every line.
@@ -29,19 +32,39 @@ pub fn translate_statement<'s>(scope: &mut KernelScope<'s>, statement: &Statemen
     let mut summed = implicit_sum::free_indices(&statement.value, scope);
     summed.retain(|index| left_indices.iter().all(|left_index| left_index.text != index.text));
     implicit_sum::check_none_is_a_scalar(&summed, &statement.value, scope)?;
-    let (role, (computed, rank)) = match statement.is_let {
-        true => (TensorRole::Temporary, translate_let(scope, statement, &summed)?),
-        false => (TensorRole::Result, translate_assignment(scope, statement, &summed)?),
+    let (role, (computed, rank)) = match &statement.declaration {
+        Some(Declaration::Let) => (TensorRole::Temporary, translate_let(scope, statement, &summed)?),
+        Some(Declaration::Var(ty)) => (TensorRole::Variable, translate_var(scope, statement, ty.as_deref(), &summed)?),
+        None if scope.tensors.get(name.text).is_some_and(|binding| binding.role == TensorRole::Variable) => {
+            (TensorRole::Variable, translate_assignment(scope, statement, &summed)?)
+        }
+        None => (TensorRole::Result, translate_assignment(scope, statement, &summed)?),
     };
     check_loop_depth(&computed, name.span)?;
-    if statement.is_let && typing::kind(&statement.value, scope) == NumberKind::Integer {
+    if role == TensorRole::Temporary && typing::kind(&statement.value, scope) == NumberKind::Integer {
         scope.unwidened.insert(name.text, typing::unwidened_type(&statement.value, scope));
     }
-    if statement.is_let && is_constant {
+    if role == TensorRole::Temporary && is_constant {
         scope.constants.insert(name.text, statement.value.clone());
     }
     scope.define(name, computed, rank, role);
     Ok(())
+}
+
+/// Gives the result `name` the value that it starts from, if no statement has assigned it yet.
+pub fn start_at_zero<'s>(scope: &mut KernelScope<'s>, name: Lexeme<'s>) {
+    if let Some(TensorBinding { tensor, rank, role: TensorRole::UnsetResult, .. }) =
+        scope.tensors.get(name.text).cloned()
+    {
+        let body = stored_as(&tensor.ty, Expr::literal(tensor.ty.fill(), tensor.ty.element), scope);
+        let statement = Statement::new(
+            TensorVar::new(name.text, tensor.ty.clone()),
+            LeftSide::whole(&tensor.ty).indices,
+            body,
+            name.span,
+        );
+        scope.define(name, statement, rank, TensorRole::Result);
+    }
 }
 
 pub fn check_loop_depth(statement: &Statement, at: Span) -> Result<(), Diagnostic> {
@@ -59,13 +82,83 @@ fn translate_let<'s>(
     statement: &StatementSyntax<'s>,
     summed: &[Lexeme<'s>],
 ) -> Result<(Statement, usize), Diagnostic> {
-    let (name, value) = (statement.target, &statement.value);
-    if let Some(earlier) = scope.tensors.get(name.text) {
-        let is_result = matches!(earlier.role, TensorRole::Result | TensorRole::UnsetResult);
-        return Err(Diagnostic::new(name.span, format!("`{}` is already defined", name.text))
-            .label(earlier.declared_at, "here")
-            .help(if is_result { "leave out `let` to assign to a result" } else { "choose another name" }));
+    let (indices, body) = defined_value(scope, statement, summed)?;
+    let (rank, name) = (indices.len(), statement.target);
+    Ok((scope.temporary(name.text, indices, body, name.span.to(statement.value.span)).0, rank))
+}
+
+/// Translates a `var`, which has the `declared` type, or else one that suits its first value.
+fn translate_var<'s>(
+    scope: &mut KernelScope<'s>,
+    statement: &StatementSyntax<'s>,
+    declared: Option<&TypeSyntax>,
+    summed: &[Lexeme<'s>],
+) -> Result<(Statement, usize), Diagnostic> {
+    let name = statement.target;
+    let Some(declared) = declared else {
+        let (indices, body) = defined_value(scope, statement, summed)?;
+        let (ty, rank) = (variable_type(scope, &indices, &body), indices.len());
+        let body = stored_as(&ty, body, scope);
+        return Ok((
+            Statement::new(TensorVar::new(name.text, ty), indices, body, name.span.to(statement.value.span)),
+            rank,
+        ));
+    };
+    check_is_new(scope, name)?;
+    let mut ty = signature::tensor_type(declared, SignatureSide::Result, scope.file)?;
+    ty.shape = declared.shape.iter().map(|size| scope.size_argument(size)).collect::<Result<_, _>>()?;
+    if ty.encoding.levels().iter().any(|level| matches!(level.kind, LevelKind::Structured(..))) {
+        return Err(Diagnostic::new(declared.span, "a `var` cannot have an N:M format"));
     }
+    scope.declare(name, TensorVar::new(name.text, ty), TensorRole::UnsetResult);
+    translate_assignment(scope, statement, summed)
+}
+
+/// The type of a `var` whose first value is `body`. It is sparse if the value is, along each of its `indices`, and then
+/// has the format of an operand. A product with a dense vector is dense, although it is absent in the empty rows.
+fn variable_type(scope: &KernelScope, indices: &[IndexVar], body: &Expr) -> TensorType {
+    let mut ty = TensorType::dense(body.element(), indices.iter().map(|index| index.size.clone()).collect());
+    let (pattern, accesses) = (body.pattern(), body.accesses());
+    let is_a_model = |tensor: &&TensorVar| {
+        let encoding = &tensor.ty.encoding;
+        scope.declared.contains(*tensor)
+            && tensor.ty.rank() == ty.rank()
+            && !encoding.is_dense()
+            && encoding.can_be_appended_to()
+            && encoding.is_plain()
+    };
+    let model =
+        accesses.iter().map(|access| &access.tensor).find(is_a_model).map(|tensor| tensor.ty.encoding.without_widths());
+    if let Fill::Absent(fill) = body.fill()
+        && scope.is_bounded(body)
+        && indices.iter().all(|index| pattern.uses(index))
+        && let Some(encoding) = model.or_else(|| Encoding::built_in("csr", ty.rank()).ok())
+    {
+        ty.encoding = encoding;
+        ty.encoding.fill = fill;
+    }
+    ty
+}
+
+pub fn check_is_new(scope: &KernelScope, name: Lexeme) -> Result<(), Diagnostic> {
+    let Some(earlier) = scope.tensors.get(name.text) else { return Ok(()) };
+    Err(Diagnostic::new(name.span, format!("`{}` is already defined", name.text))
+        .label(earlier.declared_at, "here")
+        .help(match earlier.role {
+            TensorRole::Result | TensorRole::UnsetResult => "leave out `let` to assign to a result",
+            TensorRole::Variable => "leave out the keyword to assign to a `var`",
+            _ => "choose another name",
+        }))
+}
+
+/// Translates the right side of a `let`, or of a `var` with no type. Returns its indices and its element.
+fn defined_value<'s>(
+    scope: &mut KernelScope<'s>,
+    statement: &StatementSyntax<'s>,
+    summed: &[Lexeme<'s>],
+) -> Result<(Vec<IndexVar>, Expr), Diagnostic> {
+    let (name, value) = (statement.target, &statement.value);
+    check_is_new(scope, name)?;
     if statement.operator.text != "=" {
         return Err(Diagnostic::new(statement.operator.span, "a `let` takes `=`"));
     }
@@ -86,9 +179,7 @@ fn translate_let<'s>(
         Some(_) => (left_side.indices.clone(), left_side.scatter(one_element(array)?)),
         None => (array.axes, array.element),
     };
-    let rank = indices.len();
-    signature::check_rank(rank, name.span)?;
-    Ok((scope.temporary(name.text, indices, body, name.span.to(value.span)).0, rank))
+    signature::check_rank(indices.len(), name.span).map(|()| (indices, body))
 }
 
 /// Looks up the tensor on the left of an assignment. Fails unless it is a result or an `inout`.
@@ -102,12 +193,14 @@ fn lookup_assignable(scope: &KernelScope, name: Lexeme) -> Result<TensorBinding,
             Err(refusal("a parameter", binding).help("assign to a result, declared after `->`, or make it `inout`"))
         }
         Some(binding @ TensorBinding { role: TensorRole::Temporary, .. }) => {
-            Err(refusal("a temporary", binding).help("give the new value a new name with `let`"))
+            Err(refusal("a temporary", binding)
+                .help("give the new value a new name with `let`, or declare it with `var`"))
         }
+        Some(binding @ TensorBinding { role: TensorRole::Counter, .. }) => Err(refusal("a loop's counter", binding)),
         Some(binding) => Ok(binding.clone()),
         None => {
             let unknown =
-                scope.unknown_tensor_error(name, |role| matches!(role, TensorRole::Result | TensorRole::UnsetResult));
+                scope.unknown_tensor_error(name, |role| role.can_be_updated() || role == TensorRole::UnsetResult);
             let is_typo = unknown.help.as_ref().is_some_and(|help| help.starts_with("did you"));
             Err(if is_typo {
                 unknown
@@ -127,7 +220,7 @@ fn translate_assignment<'s>(
 ) -> Result<(Statement, usize), Diagnostic> {
     let (name, value, operator) = (statement.target, &statement.value, statement.operator.text);
     let previous = lookup_assignable(scope, name)?;
-    let ty = previous.tensor.ty.clone();
+    let mut ty = previous.tensor.ty.clone();
     let is_arithmetic = operator != "=" || !summed.is_empty();
     let kind = storable_kind(value, name, ty.element, scope)?.max(if is_arithmetic {
         NumberKind::Integer
@@ -138,13 +231,21 @@ fn translate_assignment<'s>(
     let precision = Precision::of(value, scope).with(ty.element);
     let mut translator = StatementTranslator::new(scope, value, precision, kind);
     let (left_side, body) = match &statement.subscripts {
+        Some(subscripts) if has_a_range(subscripts) => {
+            let (left_side, axes) = translator.sliced_left_side(&ty, subscripts, name.span)?;
+            let array = translator.translate(value, summed)?;
+            (left_side, fitted(scope, array, &axes).broadcast_to_result(&axes, name.text, name.span)?)
+        }
         Some(subscripts) => (
             translator.assignment_left_side(&previous, subscripts, statement)?,
             one_element(translator.translate(value, summed)?)?,
         ),
         None => {
-            let left_side = LeftSide::whole(&ty);
             let array = translator.translate(value, summed)?;
+            if previous.role == TensorRole::UnsetResult {
+                ty = scope.with_computed_sizes(&ty, &array)?.into();
+            }
+            let left_side = LeftSide::whole(&ty);
             if let ([first, ..], [_, ..], []) = (summed, &left_side.indices[..], &array.axes[..]) {
                 let message =
                     format!("`{}` has shape {}, but no subscripts", name.text, shape_text(&left_side.indices));
@@ -152,13 +253,17 @@ fn translate_assignment<'s>(
                     .label(first.span, "every index here would be summed")
                     .help(format!("name its indices, as in `{}[{}, ...] = ...`", name.text, first.text)));
             }
-            let body = array.broadcast_to_result(&left_side.indices, name.text, name.span)?;
+            let body = fitted(scope, array, &left_side.indices).broadcast_to_result(
+                &left_side.indices,
+                name.text,
+                name.span,
+            )?;
             (left_side, body)
         }
     };
     let before = Expr::Read(Access::new(&previous.tensor, &left_side.indices)).cast(body.element());
     // The second item says whether the result has a value yet. Without one, it starts at zero.
-    let body = match (operator, previous.role == TensorRole::Result) {
+    let body = match (operator, previous.role.can_be_updated()) {
         _ if let Some(extremum) = extremum => {
             Expr::apply(Operator::combining(extremum), [before, left_side.scatter_with(extremum, body)])
         }
@@ -177,6 +282,12 @@ fn translate_assignment<'s>(
         Statement::new(TensorVar::new(name.text, ty), left_side.indices, body, name.span.to(value.span)),
         previous.rank,
     ))
+}
+
+/// Returns `array` with the sizes of the `axes` that it is assigned to, wherever its own may equal those.
+fn fitted(scope: &mut KernelScope, array: ArrayExpr, axes: &[IndexVar]) -> ArrayExpr {
+    let pairs = (0..array.axes.len()).rev().zip(axes.iter().rev());
+    pairs.fold(array, |array, (axis, index)| scope.conform(array, axis, &index.size))
 }
 
 /// Returns the reduction of a `min=` or a `max=` that computes in this `kind`, and `None` for any other operator.
@@ -198,7 +309,7 @@ fn extremum_of(
     };
     match summed.first() {
         _ if kind == NumberKind::Complex => Err(Diagnostic::new(span, "complex numbers have no order")),
-        _ if previous.role != TensorRole::Result => Err(Diagnostic::new(
+        _ if !previous.role.can_be_updated() => Err(Diagnostic::new(
             span,
             format!("`{operator}=` needs a value to compare with, and `{name}` has none yet"),
         )
@@ -217,6 +328,11 @@ pub fn stored_as(ty: &TensorType, body: Expr, scope: &KernelScope) -> Expr {
     let body = body.cast(ty.element);
     match ty.encoding.is_dense() || body.fill() == Fill::Absent(ty.fill()) && scope.is_bounded(&body) {
         true => body,
+        // No loop need visit every element to find that none is stored.
+        false if body.fill() == Fill::Constant(ty.fill()) => {
+            let never = Constraint::equation(Affine::constant(1), &Affine::default());
+            Expr::apply(Operator::WHERE, [Expr::Within(never), body.clone(), body])
+        }
         false => Expr::apply(Operator::Without(ty.fill()), [body]),
     }
 }

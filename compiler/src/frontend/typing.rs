@@ -131,7 +131,7 @@ pub fn element_type_named(name: &str) -> Option<Scalar> {
 
 /// Returns the type that the function `name` gives whatever its operand is, if it has one.
 fn fixed_result_type(name: &str) -> Option<Scalar> {
-    element_type_named(name).or((name == "count").then_some(Scalar::I64))
+    element_type_named(name).or(matches!(name, "count" | "argmax" | "argmin" | "nonzero").then_some(Scalar::I64))
 }
 
 /// Returns the children of `expr` whose types affect its type. Indices, axes, options and the integers of a `take` do
@@ -143,11 +143,24 @@ fn operands<'a, 's>(expr: &'a ExprSyntax<'s>) -> Vec<&'a ExprSyntax<'s>> {
         ExprKind::Call(function, _)
             if matches!(
                 function.text,
-                "take" | "sum" | "prod" | "any" | "all" | "keep" | "softmax" | "tril" | "triu"
+                "take"
+                    | "sum"
+                    | "prod"
+                    | "any"
+                    | "all"
+                    | "keep"
+                    | "softmax"
+                    | "tril"
+                    | "triu"
+                    | "cumsum"
+                    | "from_coordinates"
+                    | "reshape"
+                    | "top_k"
             ) =>
         {
             children.truncate(1)
         }
+        ExprKind::Call(Lexeme { text: "compress", .. }, _) => return children.into_iter().skip(1).take(1).collect(),
         ExprKind::Call(_, arguments) => {
             children.truncate(arguments.iter().take_while(|(keyword, _)| keyword.is_none()).count())
         }
@@ -234,10 +247,11 @@ pub fn kind(expr: &ExprSyntax, scope: &KernelScope) -> NumberKind {
         "where" => widest(1),
         "min" | "max" | "take" if operands(expr).len() == 1 => widest(0),
         "keep" | "drop_zeros" | "diag" | "tril" | "triu" => widest(0),
+        "compress" | "concat" | "from_coordinates" | "reshape" | "stack" | "top_k" => widest(0),
         "imag" => NumberKind::Float,
         _ if let Some(function) = elementwise::find(name) => function.kind_for(widest(0)),
         "abs" => widest(0).clamp(NumberKind::Integer, NumberKind::Float),
-        "/" | "softmax" => widest(0).max(NumberKind::Float),
+        "/" | "softmax" | "solve_triangular" => widest(0).max(NumberKind::Float),
         _ => widest(0).max(NumberKind::Integer),
     }
 }

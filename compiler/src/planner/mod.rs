@@ -40,6 +40,7 @@
 //! | Cache tiles | `search/cache_tiles.rs` |
 //! | Other sizes for both kinds of tile | `search/moves.rs` |
 //! | Whether a dense result is computed transposed | `search/transposed_result.rs` |
+//! | The loops of a recurrence | `search/recurrence.rs` |
 //! | Prefetches and streaming stores | `search/cache_hints.rs` |
 //!
 //! Three more decisions look at the finished program: which parameters are copied to aligned memory
@@ -87,7 +88,7 @@ use crate::target::Machine;
 use crate::tensor::estimates::Estimates;
 use crate::tensor::presence_needs::read_for_values_only;
 use crate::tensor::transforms::inline;
-use crate::tensor::{Program, Statement, Step, TensorVar, live_steps};
+use crate::tensor::{Program, Recurrence, Statement, Step, TensorVar, live_steps};
 
 /// The search budget for one statement, in the unit of `Planner::effort`. It comes to about 20 ms. Past it, the search
 /// takes its first guesses.
@@ -129,9 +130,20 @@ fn plan_program(
     machine: &Machine,
 ) -> Result<Plan, Diagnostic> {
     // A range check covers whole steps, and should cover no more than it must.
-    let statements = program.steps.iter().filter_map(Step::as_statement);
-    must_store
-        .extend(statements.filter(|statement| statement.is_range_checked).map(|statement| statement.result.clone()));
+    must_store.extend(
+        program
+            .steps
+            .iter()
+            .filter_map(Step::as_statement)
+            .filter(|statement| statement.is_range_checked)
+            .map(|statement| statement.result.clone()),
+    );
+    // Inlined into a recurrence, a `let` would see the state change.
+    let statements = || program.steps.iter().filter_map(Step::as_statement);
+    for Recurrence { state, .. } in statements().filter_map(|statement| statement.recurrence.as_ref()) {
+        let readers = program.steps.iter().filter(|step| step.inputs().iter().any(|(input, _)| *input == state));
+        must_store.extend(readers.filter_map(Step::as_statement).map(|statement| statement.result.clone()));
+    }
     let listed =
         |positions: &[usize]| positions.iter().filter_map(|&position| program.params.get(position).cloned()).collect();
     let mut guidance = Guidance::of(function)?;
@@ -146,7 +158,7 @@ fn plan_program(
         must_store,
         values_only: read_for_values_only(&program, &lets),
         is_range_checked: false,
-        static_tensors: listed(&function.attributes.static_params),
+        static_tensors: listed(&function.attributes.unchanging_params()),
         params: &program.params,
         results: &program.results,
         paddings: FxHashMap::default(),
@@ -183,6 +195,10 @@ fn plan_program(
         planner.is_range_checked = statement.is_range_checked;
         let statement = planner.with_replacements(statement);
         let is_dense = statement.result.ty.encoding.is_dense();
+        if statement.recurrence.is_some() {
+            planner.plan_recurrence(statement);
+            continue;
+        }
         if lets.contains(&statement.result) {
             planner.can_rerun &= !may_overwrite_inout;
             planner.inline_or_store_let(statement, later);
@@ -261,7 +277,7 @@ struct Planner<'a> {
     finite: FxHashSet<TensorVar>,
     /// The parameters that are read often enough to repay a check that they are finite.
     often_read: FxHashSet<TensorVar>,
-    /// The tensors that are the same in every call: `static` parameters, and what is computed only from them.
+    /// The tensors that are the same in many calls: `static` and invariant parameters, and what is computed only from them.
     static_tensors: FxHashSet<TensorVar>,
     /// The operands in which a row is usually as long as the one before it, so that the end of a row is a predictable
     /// branch.
@@ -359,7 +375,7 @@ impl Planner<'_> {
     fn emit(&mut self, statement: Statement, chosen: Candidate) -> TensorVar {
         let statement = self.scatter_through_buckets(&statement, &chosen).unwrap_or(statement);
         let is_static = self.is_static(&statement);
-        let mut statement = self.with_cache_hints(statement);
+        let mut statement = if statement.recurrence.is_some() { statement } else { self.with_cache_hints(statement) };
         statement.is_range_checked = self.is_range_checked;
         let mut ty = TensorType::clone(&statement.result.ty);
         if let Some(pattern_source) = &statement.pattern_source {

@@ -20,7 +20,7 @@ pub fn transform(
     updates_a_parameter: bool,
 ) -> Option<(Program, TransformContext)> {
     // The partitioner has fitted a tile's body to its memory, which a new temporary could overflow.
-    if machine.as_cpu().is_some_and(|cpu| cpu.is_simulated) {
+    if machine.as_cpu().is_some_and(|cpu| cpu.is_simulated) || program.has_a_recurrence() {
         return None;
     }
     let threshold = if guidance.shuffle.is_some() { 0.0 } else { IMPLICIT_FROM };

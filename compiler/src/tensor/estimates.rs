@@ -93,6 +93,8 @@ impl Estimates {
             Dim::Named(name) => self.sizes.get(name).copied().unwrap_or(DEFAULT_SIZE as f64),
             Dim::Formula(formula) => match (formula.0, self.size(&formula.1), &formula.2) {
                 ('+', left, right) => left + self.size(right),
+                ('<', left, right) => left.min(self.size(right)),
+                ('>', left, right) => left.max(self.size(right)),
                 ('*', _, right) => (self.magnitude(&formula.1) * self.magnitude(right)).min(SATURATION),
                 ('/', left, &Dim::Fixed(divisor @ 1..)) => (left / divisor as f64).floor().max(1.0),
                 // Subtracting or dividing by a formula can give more than `left`, since the formula may be negative.

@@ -117,6 +117,14 @@ impl Expr {
         }
     }
 
+    /// Returns a copy in which each read of `tensor`, outside subscripts, is replaced by `read(access)`.
+    pub fn replace_reads(&self, tensor: &super::TensorVar, read: &impl Fn(&Access) -> Expr) -> Expr {
+        match self {
+            Expr::Read(access) if access.tensor == *tensor => read(access),
+            _ => self.map_children(|child| child.replace_reads(tensor, read)),
+        }
+    }
+
     /// Whether `test` holds for this node or any below it.
     pub fn any<'a>(&'a self, test: &mut impl FnMut(&'a Expr) -> bool) -> bool {
         test(self) || self.children().iter().any(|child| child.any(test))

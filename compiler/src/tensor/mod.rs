@@ -62,6 +62,7 @@ pub mod presence_needs;
 mod read;
 mod reduction;
 pub mod result_size;
+pub mod sections;
 mod statement;
 mod subscript;
 mod sweep;
@@ -81,7 +82,7 @@ pub use self::matrix_product::MatrixProduct;
 pub use self::operator::{Operator, byte_dot};
 pub use self::presence::{AtMost, Leaf, Presence};
 pub use self::reduction::reduce;
-pub use self::statement::{Check, Program, Statement, Step, live_steps, live_steps_with_checks};
+pub use self::statement::{Check, Program, Recurrence, Statement, Step, live_steps, live_steps_with_checks};
 pub use self::subscript::{Access, Affine, Bindings, Constraint, Gather, Indexed, Subscript, Term};
 
 /// The greatest depth of an expression tree. Every walk over a tree recurses, so this bounds the stack.

@@ -111,17 +111,29 @@ impl ProgramReader<'_> {
         if loops.len() + body.loop_depth() > 4 * MAX_LOOPS {
             return Err(self.too_large());
         }
-        if let Some(TensorCheckOp { size, source_place, mode, .. }) = op.dyn_cast() {
+        if let Some(TensorCheckOp { size, source_place, fault, mode, .. }) = op.dyn_cast() {
             let Expr::Read(access) = body else { unreachable!("a `tensor.check` yields a read") };
             return Ok(Step::Check(Check {
                 gather: Gather { access, size, mode },
                 source_place: source_place.0,
+                fault: fault.map(|fault| fault.0),
                 location: op.location,
             }));
         }
-        let TensorComputeOp { source, reduction, assembly, local_levels, is_streaming, is_range_checked, .. } =
-            op.cast();
-        let operand = source.map(|source| self.tensors[&source].clone());
+        let TensorComputeOp {
+            source,
+            reduction,
+            assembly,
+            local_levels,
+            is_streaming,
+            is_range_checked,
+            scan_axis,
+            is_reversed,
+            ..
+        } = op.cast();
+        let mut operand = source.map(|source| self.tensors[&source].clone());
+        let recurrence =
+            scan_axis.and_then(|axis| Some(Recurrence { state: operand.take()?, axis: axis as usize, is_reversed }));
         let is_dense = self.function.ty(op.results[0]).expect_tensor().encoding.is_dense();
         let (onto, pattern) = if is_dense { (operand, None) } else { (None, operand) };
         let result = self.define_tensor(op.results[0], pattern.as_ref());
@@ -137,6 +149,7 @@ impl ProgramReader<'_> {
             local_levels,
             is_streaming,
             is_range_checked,
+            recurrence,
             body,
             location: op.location,
         }))

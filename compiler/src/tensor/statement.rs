@@ -36,8 +36,21 @@ pub struct Statement {
     /// Whether a floating-point overflow or underflow in this statement fails the call. This is set where the planner
     /// has regrouped a product, that is, multiplied in another order than written.
     pub is_range_checked: bool,
+    pub recurrence: Option<Recurrence>,
     pub body: Expr,
     pub location: Span,
+}
+
+/// What makes a statement read its own result. The result starts as `state`, and is assigned one coordinate of `axis`
+/// after another. A read of `state` sees what has been assigned so far. It has the result's own subscripts on the
+/// other axes, so loops over those are free.
+///
+/// No part of such a statement may be moved out of it, so transforms leave a program that has one alone.
+#[derive(Clone, Debug)]
+pub struct Recurrence {
+    pub state: TensorVar,
+    pub axis: usize,
+    pub is_reversed: bool,
 }
 
 impl Statement {
@@ -55,6 +68,7 @@ impl Statement {
             is_streaming: false,
             local_levels: 0,
             is_range_checked: false,
+            recurrence: None,
             body,
             location,
         }
@@ -81,7 +95,8 @@ impl Statement {
     /// Returns a statement that computes the same tensor from `body`. The schedule and the planner's other decisions
     /// are reset, and `onto` is dropped, so `body` should derive from [`Statement::whole_body`].
     pub fn with_body(&self, body: Expr) -> Statement {
-        Statement::new(self.result.clone(), self.indices.clone(), body, self.location)
+        let statement = Statement::new(self.result.clone(), self.indices.clone(), body, self.location);
+        Statement { recurrence: self.recurrence.clone(), ..statement }
     }
 
     /// Returns a statement that copies `source` to `result`. The loops follow the level order of `source` if it is
@@ -272,6 +287,8 @@ pub struct Check {
     pub gather: Gather,
     /// Where the gather stands in the source, as the error message puts it, such as "line 3, column 9".
     pub source_place: Arc<str>,
+    /// What the error says, if not that an index is out of range. Each `{}` takes a coordinate of the bad integer.
+    pub fault: Option<Arc<str>>,
     pub location: Span,
 }
 
@@ -289,8 +306,8 @@ impl Step {
 
     /// Returns the tensors that the step reads, once for each use, including a statement's pattern source and `onto`.
     ///
-    /// The `bool` is true where the tensor supplies the integers of a gather, as `ids` does in `x[ids[i]]`, and false
-    /// where its values or its pattern are used directly.
+    /// The `bool` is true where the tensor must be stored just as it is declared: it supplies the integers of a gather,
+    /// as `ids` does in `x[ids[i]]`, or the state of a recurrence.
     pub fn inputs(&self) -> Vec<(&TensorVar, bool)> {
         let mut inputs = Vec::new();
         match self {
@@ -298,6 +315,7 @@ impl Step {
             Step::Compute(statement) => {
                 statement.body.walk_accesses(&mut |access, depth| inputs.push((&access.tensor, depth > 0)));
                 inputs.extend(statement.pattern_source.iter().chain(&statement.onto).map(|tensor| (tensor, false)));
+                inputs.extend(statement.recurrence.iter().map(|recurrence| (&recurrence.state, true)));
             }
         }
         inputs
@@ -311,30 +329,37 @@ impl Step {
                 .into_iter()
                 .all(|name| known.iter().flat_map(|tensor| &tensor.ty.shape).any(|dim| dim.names().contains(&name)))
         };
-        let is_known_form = |form: &Affine| form.terms.iter().all(|(_, term)| is_known(term.size()));
-        let has_known_sizes = |node: &Expr| match node {
-            Expr::Reduce(_, loops, _) => loops.iter().all(|entry| is_known(&entry.index.size)),
-            Expr::Coordinate(form) => is_known_form(form),
-            Expr::Within(constraint) => is_known(&constraint.size) && is_known_form(&constraint.form),
-            _ => true,
+        self.inputs().iter().all(|(input, _)| known.contains(*input)) && self.sizes().iter().all(is_known)
+    }
+
+    /// The sizes that the step's loops, subscripts and conditions use.
+    pub fn sizes(&self) -> Vec<Dim> {
+        let of_form = |form: &Affine| Vec::from_iter(form.terms.iter().map(|(_, term)| term.size().clone()));
+        let of_loops = |loops: &[Loop]| Vec::from_iter(loops.iter().map(|entry| entry.index.size.clone()));
+        let mut sizes = Vec::new();
+        let mut add_access = |access: &Access, _| {
+            sizes.extend(access.subscripts.iter().flat_map(|subscript| of_form(&subscript.to_affine())))
         };
-        self.inputs().iter().all(|(input, _)| known.contains(*input))
-            && match self {
-                Step::Check(check) => {
-                    let mut are_all_known = is_known(&check.gather.size);
-                    check.gather.access.walk(0, &mut |access, _| {
-                        are_all_known &= access.subscripts.iter().all(|subscript| is_known_form(&subscript.to_affine()))
-                    });
-                    are_all_known
-                }
-                Step::Compute(Statement { loops, body, .. }) => {
-                    let mut are_all_known = loops.iter().all(|entry| is_known(&entry.index.size));
-                    body.walk_accesses(&mut |access, _| {
-                        are_all_known &= access.constraints().all(|constraint| is_known_form(&constraint.form))
-                    });
-                    are_all_known && !body.any(&mut |node| !has_known_sizes(node))
-                }
+        match self {
+            Step::Check(check) => {
+                check.gather.access.walk(0, &mut add_access);
+                sizes.push(check.gather.size.clone());
             }
+            Step::Compute(Statement { loops, body, .. }) => {
+                body.walk_accesses(&mut add_access);
+                sizes.extend(of_loops(loops));
+                body.any(&mut |node| {
+                    sizes.extend(match node {
+                        Expr::Reduce(_, loops, _) => of_loops(loops),
+                        Expr::Coordinate(form) => of_form(form),
+                        Expr::Within(test) => [of_form(&test.form), vec![test.size.clone()]].concat(),
+                        _ => Vec::new(),
+                    });
+                    false
+                });
+            }
+        }
+        sizes
     }
 }
 
@@ -372,6 +397,28 @@ impl Program {
 
     pub fn is_range_checked(&self) -> bool {
         self.steps.iter().filter_map(Step::as_statement).any(|statement| statement.is_range_checked)
+    }
+
+    /// Returns the program with no steps but one for each result, which has its one of `types` and stores nothing. It
+    /// serves as a signature.
+    pub fn with_empty_results(&self, types: &[Arc<TensorType>]) -> Program {
+        let empty = |(result, ty): (&TensorVar, &Arc<TensorType>)| {
+            let name = &result.name;
+            let indices = ty.shape.iter().map(IndexVar::for_dimension).collect();
+            Statement::new(
+                TensorVar::new(name, ty.clone()),
+                indices,
+                Expr::literal(ty.fill(), ty.element),
+                self.location,
+            )
+        };
+        let statements = Vec::from_iter(self.results.iter().zip(types).map(empty));
+        let results = statements.iter().map(|statement| statement.result.clone()).collect();
+        Program { steps: statements.into_iter().map(Step::Compute).collect(), results, ..self.clone() }
+    }
+
+    pub fn has_a_recurrence(&self) -> bool {
+        self.steps.iter().filter_map(Step::as_statement).any(|statement| statement.recurrence.is_some())
     }
 
     pub fn reads(&self, tensor: &TensorVar) -> bool {

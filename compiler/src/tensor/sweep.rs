@@ -27,7 +27,8 @@ impl Statement {
         let is_outermost = loops[0].index == *index && threads.iter().all(|item| item.index == *index);
         // Each block would otherwise set up memory for the whole result: a workspace, a long sum's compensation or a
         // copy of `onto`.
-        let writes_directly = !self.is_assembled() && !self.accumulates_a_long_sum() && self.onto.is_none();
+        let writes_directly =
+            !self.is_assembled() && !self.accumulates_a_long_sum() && self.onto.is_none() && self.recurrence.is_none();
         let is_whole = self.result.ty.encoding.is_plain() && self.local_levels == 0;
         let can_sweep = is_first_level && is_outermost && writes_directly && is_whole;
         can_sweep.then_some(index)

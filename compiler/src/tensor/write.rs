@@ -80,8 +80,12 @@ impl ProgramWriter {
         let indices = [statement.indices.clone(), statement.reduced_indices()].concat();
         let body = self.region(&indices, &statement.body);
         let reduced_where = |test| indices_where(&indices, statement.indices.len(), test);
+        let recurrence = statement.recurrence.as_ref();
+        let start = statement.onto.as_ref().or(recurrence.map(|recurrence| &recurrence.state));
         let compute = TensorComputeOp {
-            source: statement.pattern_source.as_ref().or(statement.onto.as_ref()).map(|tensor| self.tensors[tensor]),
+            source: statement.pattern_source.as_ref().or(start).map(|tensor| self.tensors[tensor]),
+            scan_axis: recurrence.map(|recurrence| recurrence.axis as i64),
+            is_reversed: recurrence.is_some_and(|recurrence| recurrence.is_reversed),
             reduction: if statement.accumulates() { statement.reduction } else { Reduction::Sum },
             schedule: schedule(&indices, &statement.loops),
             assembly: statement.assembly,
@@ -103,7 +107,13 @@ impl ProgramWriter {
         let Gather { access, size, mode } = &check.gather;
         let body = self.region(&access.indices(), &Expr::Read(access.clone()));
         let source_place = QuotedText(check.source_place.clone());
-        self.builder.effect(TensorCheckOp { size: size.clone(), source_place, mode: *mode, body });
+        self.builder.effect(TensorCheckOp {
+            size: size.clone(),
+            source_place,
+            fault: check.fault.clone().map(QuotedText),
+            mode: *mode,
+            body,
+        });
     }
 
     fn expr(&mut self, expr: &Expr) -> Value {

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::table::{ReadAttribute, WriteAttribute};
-use crate::{Number, NumberKind, Scalar, WARP_SIZE, WAVE_SIZE};
+use crate::{Number, NumberKind, Scalar, SizeRule, WARP_SIZE, WAVE_SIZE};
 
 /// A constant as the IR holds it. Unlike a [`Number`], it tells `2` from `2.0`, and `0.0` from `-0.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -125,6 +125,10 @@ function_attributes! {
     "offsets" offsets: Vec<Arc<str>>,
     /// The parameters that are the same in every call.
     "static" static_params: Vec<usize>,
+    /// The parameters that are the same in every iteration of the loop that calls the function.
+    "invariant" invariant_params: Vec<usize>,
+    /// The conditions on the sizes that each call must check.
+    "size_rules" size_rules: Vec<SizeRule>,
     /// The parameters that the function updates. In a function on tensors, their new values are its last results.
     "inout" inout_params: Vec<usize>,
     /// Changes to the description of `machine`, each `key=value`.
@@ -164,6 +168,13 @@ function_attributes! {
 }
 
 impl FunctionAttributes {
+    /// The parameters that stay the same for many calls: the `static` ones and the invariant ones.
+    pub fn unchanging_params(&self) -> Vec<usize> {
+        Vec::from_iter(std::collections::BTreeSet::from_iter(
+            self.static_params.iter().chain(&self.invariant_params).copied(),
+        ))
+    }
+
     /// How many threads of a GPU run in lockstep, and so can shuffle values among themselves.
     pub fn warp_size(&self) -> i64 {
         if self.has_waves { WAVE_SIZE } else { WARP_SIZE }

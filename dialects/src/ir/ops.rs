@@ -227,6 +227,11 @@ operations! {
             /// Whether the statement runs under a `loop.range_check`, because it multiplies in another order than
             /// written.
             "range_checked" is_range_checked: bool = false;
+            /// Makes the statement a recurrence along this dimension of its dense result. The result starts as
+            /// `source`, and a read of `source` sees the elements that have been assigned at earlier coordinates.
+            "scan" scan_axis: Option<i64> = None;
+            /// Whether a recurrence starts from the last coordinate.
+            "reversed" is_reversed: bool = false;
         ] { body }
         /// Reduces what `body` yields over all values of its parameters.
         TensorReduce(TensorReduceOp) "tensor.reduce" Pinned () [
@@ -256,6 +261,8 @@ operations! {
             "size" size: Dim;
             /// Where the gather is in the user's source, for the error message.
             "place" source_place: QuotedText;
+            /// What the error says, if not that an index is out of range. Each `{}` takes a coordinate of the integer.
+            "fault" fault: Option<QuotedText> = None;
             "mode" mode: GatherMode = GatherMode::Checked;
         ] { body }
         /// The size of a dimension, as an `index`.

@@ -295,8 +295,24 @@ impl AttributeValue for NamedCount {
     }
 }
 
+impl AttributeValue for crate::SizeRule {
+    fn expected() -> String {
+        "`equal(SIZE, SIZE, \"fault\")`".into()
+    }
+
+    fn from_syntax(syntax: &AttributeSyntax) -> Option<Self> {
+        let ("equal", [left, right, Text(fault)]) = syntax.as_call()? else { return None };
+        Some(Self { left: Dim::from_syntax(left)?, right: Dim::from_syntax(right)?, fault: fault.clone() })
+    }
+
+    fn to_syntax(&self) -> AttributeSyntax {
+        Call("equal".into(), vec![self.left.to_syntax(), self.right.to_syntax(), Text(self.fault.clone())])
+    }
+}
+
 /// The operators of a [`Dim`]'s formula, and their names in an attribute.
-const DIM_OPERATORS: [(char, &str); 4] = [('+', "add"), ('-', "sub"), ('*', "mul"), ('/', "div")];
+const DIM_OPERATORS: [(char, &str); 6] =
+    [('+', "add"), ('-', "sub"), ('*', "mul"), ('/', "div"), ('<', "min"), ('>', "max")];
 
 impl AttributeValue for Dim {
     fn expected() -> String {

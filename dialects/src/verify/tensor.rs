@@ -76,7 +76,15 @@ fn compute(checked: &RuleContext, reduction: Reduction, local_levels: usize) -> 
     let reduced = coordinates(checked)?.into_iter().skip(tensor.rank());
     let params: Vec<Type> = tensor.shape.iter().cloned().map(Type::Coordinate).chain(reduced).collect();
     let is_an_update = tensor.encoding.is_dense() && !checked.op.operands.is_empty();
-    if is_an_update || params.len() > tensor.rank() || reduction != Reduction::Sum {
+    let scan_axis = checked.op.cast::<crate::TensorComputeOp>().scan_axis;
+    if let Some(axis) = scan_axis {
+        ensure(is_an_update && tensor.encoding.is_plain(), "needs a dense tensor without blocks to scan")?;
+        ensure(
+            params.len() == tensor.rank() && (0..tensor.rank() as i64).contains(&axis),
+            "must scan an axis of its result",
+        )?;
+    }
+    if is_an_update && scan_axis.is_none() || params.len() > tensor.rank() || reduction != Reduction::Sum {
         check_reduction(reduction, tensor.element)?;
     }
     ensure_in("local", local_levels, 0..=tensor.encoding.depth())?;

@@ -237,6 +237,28 @@ impl<'a> Tensor<'a> {
         &self.values
     }
 
+    /// A dense tensor in memory that is kept for later calls once it is dropped.
+    ///
+    /// # Safety
+    ///
+    /// Every value must be written, through [`Tensor::values_mut_ptr`], before any is read.
+    pub(crate) unsafe fn uninitialised(
+        shape: &[usize],
+        element: Scalar,
+        encoding: &Encoding,
+    ) -> Result<Tensor<'static>> {
+        let length = dense_size(shape, encoding)?;
+        let memory = crate::Allocation::reused(length.saturating_mul(element.bytes()), false)?;
+        // SAFETY: the allocation has room for the values, and the caller writes them before they are read.
+        let values = unsafe { Buffer::from_allocation(memory.into(), element, length) };
+        Ok(Tensor::assemble(shape, encoding.clone(), [], values))
+    }
+
+    /// The address at which the values may be written, or `None` if anything else can reach them.
+    pub(crate) fn values_mut_ptr(&mut self) -> Option<*mut u8> {
+        self.values.is_only_owner().then(|| self.values.as_ptr().cast_mut())
+    }
+
     /// The same pattern with new values, which must have the same type and length as the present ones.
     pub fn with_values(&self, values: Buffer<'a>) -> Result<Tensor<'a>> {
         values.check_replaces(self.element(), self.values.len())?;

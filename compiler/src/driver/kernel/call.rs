@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use sparsec_runtime::Tensor;
-use sparsec_runtime::exec::call::deliver_results;
+use sparsec_runtime::exec::call::{UNKNOWN_SIZE, deliver_results};
 
 use super::CallRoute;
 use crate::driver::cache::CompiledPlan;
 use crate::driver::executable::Executable;
 use crate::driver::key::StaticWork;
-use crate::driver::statics::StaticOperands;
+use crate::driver::statics::{Retained, StaticOperands};
 use crate::tensor::{Program, result_size};
 use crate::{Destination, Error, Kernel, KernelSignature, OperandSummary};
 
-type ArgumentList<'t> = SmallVec<[&'t Tensor<'t>; 8]>;
+type ArgumentList<'t> = SmallVec<[&'t Tensor<'t>; 16]>;
 
 impl Kernel {
     /// Runs the kernel, and treats `static` parameters like any others. If there are `destinations`, the dense results
@@ -52,7 +52,19 @@ impl Kernel {
             params.filter_map(|param| implicit_argument(param).or_else(|| remaining.next())).collect();
         self.check_results_can_fit(&arguments)?;
         let results = match self.route() {
-            CallRoute::Host => return self.run_on_the_host(arguments, prepared, destinations, deliver),
+            CallRoute::Host if let Some(sections) = &self.sections => {
+                sections.run_on_the_host(self, &arguments, prepared)?
+            }
+            CallRoute::Host => {
+                let (sizes, retained) = (self.check(&arguments)?, Retained { prepared, in_loop: None });
+                return self.run_on_the_host(&arguments, &sizes, retained, destinations, deliver);
+            }
+            CallRoute::Upstream if self.sections.is_some() => {
+                self.run_each_section(&arguments, &mut |_, section, arguments| {
+                    Ok(section.run_upstream(arguments, None)?.results)
+                })?
+                .0
+            }
             CallRoute::Device => self.run_from_the_host(&arguments, prepared)?,
             CallRoute::Simulator => self.simulator().expect("this route has a simulator").run(self, &arguments)?,
             CallRoute::Upstream => self.run_upstream(&arguments, None)?.results,
@@ -60,25 +72,28 @@ impl Kernel {
         Ok(deliver_results(results, self.signature(), destinations, deliver)?)
     }
 
-    fn run_on_the_host<'t>(
+    /// Runs generated code on `arguments`, which must fit the signature with these `sizes`.
+    pub(super) fn run_on_the_host(
         &self,
-        mut arguments: ArgumentList<'t>,
-        prepared: Option<&'t StaticOperands>,
+        arguments: &[&Tensor],
+        sizes: &[u64],
+        retained: Retained,
         mut destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
-        let sizes = self.check(&arguments)?;
-        let mut operands: SmallVec<[OperandSummary; 6]> =
+        let (mut arguments, prepared) = (ArgumentList::from_slice(arguments), retained.prepared);
+        let mut operands: SmallVec<[OperandSummary; 12]> =
             arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
-        let degrees = self.degree_classes(&sizes, |param| arguments[param]);
+        self.coarsen_varying(&mut operands, retained);
+        let degrees = self.degree_classes(sizes, |param| arguments[param]);
         let statics = prepared.map_or(&[][..], |statics| &statics.operands);
         statics.iter().for_each(|operand| (arguments[operand.param], operands[operand.param]) = operand.as_read());
-        let key = self.key(&sizes, &operands, degrees, StaticWork::of(prepared));
+        let key = self.key(sizes, &operands, degrees, StaticWork::of(prepared));
         self.tune_once(&key, &arguments, &mut |code| {
-            self.run_code(code, &sizes, &arguments, prepared, None, &mut drop)
+            self.run_code(code, sizes, &arguments, retained, None, &mut drop)
         })?;
         self.with_code_for(key, &arguments, |code| {
-            self.run_code(code, &sizes, &arguments, prepared, destinations.as_deref_mut(), deliver)
+            self.run_code(code, sizes, &arguments, retained, destinations.as_deref_mut(), deliver)
         })
     }
 
@@ -89,7 +104,7 @@ impl Kernel {
         code: &Arc<CompiledPlan>,
         sizes: &[u64],
         arguments: &[&Tensor],
-        prepared: Option<&StaticOperands>,
+        Retained { prepared, in_loop }: Retained,
         destinations: Option<&mut [Destination]>,
         deliver: &mut dyn FnMut(Tensor<'static>),
     ) -> Result<(), Error> {
@@ -99,8 +114,14 @@ impl Kernel {
         let extra: &[Tensor] = setup_results.as_deref().unwrap_or_default();
         let copy = |&param_index: &usize| arguments[param_index].aligned_copy().map(|copy| (param_index, copy));
         let copies = Vec::from_iter(code.aligned_params.iter().filter_map(copy));
+        let hoisted;
         let mut arguments: ArgumentList = arguments.iter().copied().chain(extra).collect();
         copies.iter().for_each(|(param_index, copy)| arguments[*param_index] = copy);
+        hoisted = in_loop
+            .map(|setups| setups.extra_arguments(code, (self.signature(), sizes), threads, &arguments))
+            .transpose()?
+            .flatten();
+        arguments.extend(hoisted.iter().flat_map(|hoisted| hoisted.iter().map(|tensor| -> &Tensor { tensor })));
         let Executable { code, layout } = &code.call;
         // SAFETY: the arguments fit the signature with these sizes, or were repacked from tensors that do. The code was
         // compiled for their key, and the extra arguments come from its setup function. The code reaches an `inout`
@@ -110,15 +131,20 @@ impl Kernel {
 
     /// Refuses a call, before it does any work, if its sparse results are certain not to fit in memory.
     pub fn check_results_can_fit(&self, arguments: &[&Tensor]) -> Result<(), Error> {
-        let may_outgrow = || {
-            !self.is_a_tile_program()
-                && self.signature().results.iter().any(|result| !result.ty.encoding.is_dense())
-                && Program::read(&self.function).is_ok_and(result_size::outgrows_operands)
-        };
-        if *self.outgrows_operands.get_or_init(may_outgrow) {
+        if self.may_outgrow_operands() {
             result_size::check(&self.function, self.signature(), &self.check(arguments)?, arguments)?;
         }
         Ok(())
+    }
+
+    pub(super) fn may_outgrow_operands(&self) -> bool {
+        let may_outgrow = || {
+            !self.is_a_tile_program()
+                && self.sections.is_none()
+                && self.signature().results.iter().any(|result| !result.ty.encoding.is_dense())
+                && Program::read(&self.function).is_ok_and(result_size::outgrows_operands)
+        };
+        *self.outgrows_operands.get_or_init(may_outgrow)
     }
 
     /// Checks that `passed_count` arguments are one for each parameter whose index is in `wanted`.
@@ -180,6 +206,10 @@ impl Kernel {
         self.check_count(shapes.len(), 0..params.len())?;
         params.iter().zip(shapes).try_for_each(|(param, shape)| sizes.bind(param, shape))?;
         let sizes = sizes.finish(None)?;
+        if let Some(unknown) = sizes.iter().position(|&size| size == UNKNOWN_SIZE) {
+            let name = &self.signature().dimensions[unknown];
+            return Err(Error::arguments(format!("the size of {name} depends on the values of the arguments")));
+        }
         Ok(results.iter().map(|result| result.shape(&sizes).to_vec()).collect())
     }
 }

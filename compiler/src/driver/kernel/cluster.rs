@@ -7,9 +7,10 @@ use crate::interop::cluster::{self, ClusterSplit};
 use crate::tensor::Program;
 
 impl Kernel {
-    /// Every cluster split of this kernel. A tile program has none.
+    /// Every cluster split of this kernel. A tile program has none, nor has a kernel with sections, or with rules that
+    /// the sizes of a part could break.
     pub fn splits(&self) -> Result<Vec<ClusterSplit<Kernel>>, Error> {
-        if self.is_a_tile_program() {
+        if self.is_a_tile_program() || self.has_sections() || !self.signature().size_rules.is_empty() {
             return Ok(Vec::new());
         }
         let splits = cluster::splits(&Program::read(&self.function)?, self.signature(), self.simulator().is_some());

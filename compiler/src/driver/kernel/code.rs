@@ -60,16 +60,24 @@ impl Kernel {
     /// Compiles a plan, unless `store` has its code.
     pub(super) fn compile_plan(
         &self,
-        PlannedFunctions { call, setup }: PlannedFunctions,
+        PlannedFunctions { call, setup, loop_setup }: PlannedFunctions,
         store: Option<&DiskStore>,
     ) -> Result<CompiledPlan, Error> {
         let (finite_params, aligned_params) =
             (call.attributes.finite_params.clone(), call.attributes.aligned_params.clone());
         let call = self.pipeline.compile_through(store, call, self.signature())?;
-        let setup = setup.map(|function| {
+        let compile = |function| {
             let signature = KernelSignature::of(&function);
             self.pipeline.compile_through(store, function, &signature).map(|code| (code, signature))
-        });
-        Ok(CompiledPlan { call, setup: setup.transpose()?, finite_params, aligned_params })
+        };
+        let loop_setup =
+            loop_setup.map(|(function, params)| compile(function).map(|(code, signature)| (code, signature, params)));
+        Ok(CompiledPlan {
+            call,
+            setup: setup.map(compile).transpose()?,
+            loop_setup: loop_setup.transpose()?,
+            finite_params,
+            aligned_params,
+        })
     }
 }

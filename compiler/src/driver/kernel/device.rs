@@ -7,7 +7,7 @@ use sparsec_runtime::gpu::{Device, DeviceArray, DeviceTensor};
 
 use crate::backend::Backend;
 use crate::driver::key::StaticWork;
-use crate::driver::statics::StaticOperands;
+use crate::driver::statics::{Retained, StaticOperands};
 use crate::{CompileSettings, Error, ExpectedCall, Kernel, Key, OperandSummary};
 
 impl Kernel {
@@ -60,18 +60,20 @@ impl Kernel {
         sizes: &[u64],
         arguments: &[&DeviceTensor],
         static_work: StaticWork,
+        retained: Retained,
     ) -> (Key, SmallVec<[OperandSummary; 6]>) {
         let operand =
             |tensor: &&DeviceTensor| OperandSummary::new(tensor.shape(), tensor.occupied() as u64, tensor.encoding());
-        let operands: SmallVec<_> = arguments.iter().map(operand).collect();
+        let mut operands: SmallVec<_> = arguments.iter().map(operand).collect();
+        self.coarsen_varying(&mut operands, retained);
         (self.key(sizes, &operands, self.degree_classes(sizes, |param| arguments[param]), static_work), operands)
     }
 
     /// Describes the plan for these `arguments`, with the `static` ones prepared.
     pub fn explain_on_device(&self, arguments: &[&DeviceTensor]) -> Result<String, Error> {
         let sizes = self.check_on_device(arguments)?.to_vec();
-        let (key, operands) = self.key_on_device(&sizes, arguments, StaticWork::InSetup);
-        self.explain(&ExpectedCall { key, sizes, as_given: operands.to_vec(), as_read: operands.to_vec() })
+        let (key, operands) = self.key_on_device(&sizes, arguments, StaticWork::InSetup, Retained::default());
+        self.explain(&ExpectedCall { key, ..self.expected_call(sizes, operands.to_vec(), |_| None)? })
     }
 
     /// Runs a plain or a prepared call. `arguments` has one tensor for every parameter, including the `static` ones.
@@ -81,7 +83,11 @@ impl Kernel {
         prepared: Option<&StaticOperands>,
         destinations: &[Option<DeviceArray>],
     ) -> Result<Vec<DeviceTensor>, Error> {
-        let mut results = self.launch(arguments, prepared, destinations)?;
+        let sizes = self.check_on_device(arguments)?;
+        let mut results = match &self.sections {
+            Some(sections) => sections.run_on_device(self, &sizes, arguments, prepared)?,
+            None => self.launch(arguments, &sizes, Retained { prepared, in_loop: None }, destinations)?,
+        };
         for (result_index, result) in results.iter_mut().enumerate() {
             match destinations.get(result_index) {
                 // The result was made elsewhere if its destination is not aligned, or if the host computed it.
@@ -92,27 +98,32 @@ impl Kernel {
         Ok(results)
     }
 
-    fn launch(
+    /// Launches the kernel on `arguments`, which must be on its device and fit its signature with these `sizes`.
+    pub(super) fn launch(
         &self,
         arguments: &[&DeviceTensor],
-        prepared: Option<&StaticOperands>,
+        sizes: &[u64],
+        retained @ Retained { prepared, in_loop }: Retained,
         destinations: &[Option<DeviceArray>],
     ) -> Result<Vec<DeviceTensor>, Error> {
-        let sizes = self.check_on_device(arguments)?;
         if let Some(library) = &self.cusparse_call {
             arguments.iter().try_for_each(|argument| argument.acquire())?;
             let destination = destinations.first().and_then(Option::as_ref);
             return library.call(arguments, destination, &|source, arguments| self.run_epilogue(source, arguments));
         }
         // A GPU plan never pads a sparse operand with zeros, so the arguments need no check for infinities.
-        let code = self.code_for(&self.key_on_device(&sizes, arguments, StaticWork::of(prepared)).0)?;
+        let code = self.code_for(&self.key_on_device(sizes, arguments, StaticWork::of(prepared), retained).0)?;
         let extra =
-            prepared.map(|prepared| prepared.extra_arguments_on_device(&code, self.signature(), &sizes)).transpose()?;
-        let arguments: Vec<&DeviceTensor> =
+            prepared.map(|prepared| prepared.extra_arguments_on_device(&code, self.signature(), sizes)).transpose()?;
+        let mut arguments: Vec<&DeviceTensor> =
             arguments.iter().copied().chain(extra.iter().flat_map(|extra| extra.iter())).collect();
+        let hoisted =
+            in_loop.map(|setups| setups.extra_arguments_on_device(&code, (self.signature(), sizes), &arguments));
+        let hoisted = hoisted.transpose()?.flatten();
+        arguments.extend(hoisted.iter().flat_map(|hoisted| hoisted.iter()));
         // SAFETY: the arguments are on the device, and fit the signature with these sizes. The code was compiled for
         // their key, and the extra arguments come from its setup function.
-        unsafe { code.call.call_on_device(self.signature(), &sizes, &arguments, destinations) }
+        unsafe { code.call.call_on_device(self.signature(), sizes, &arguments, destinations) }
     }
 
     /// Runs the kernel in `source`, which turns cuSPARSE's product into the final result. Every call passes the same

@@ -32,20 +32,44 @@ impl Kernel {
         let is_tuned = self.schedule.is_none()
             && self.tuned_schedule(&call.key, &self.specialize_with(&call.key, &Default::default())?).is_some();
         let operands = operands + if is_tuned { "  with the schedule that tuning found\n" } else { "" };
-        Ok(self.explanation(&operands, &self.emit(&call.key, Stage::Explanation)?))
+        let plan = match &self.sections {
+            Some(sections) => sections
+                .explain(|number, section| section.emit_for_key(&call.sections[number].key, Stage::Explanation))?,
+            None => self.emit_for_key(&call.key, Stage::Explanation)?,
+        };
+        Ok(self.explanation(&operands, &plan))
     }
 
     /// Describes the plan for these `arguments`, with the `static` ones prepared.
     pub fn explain_call(&self, arguments: &[&Tensor]) -> Result<String, Error> {
         if let Some(simulator) = self.simulator() {
-            return Ok(self.explanation("", &simulator.explain(self, arguments)?));
+            let Some(sections) = &self.sections else {
+                return Ok(self.explanation("", &simulator.explain(self, arguments)?));
+            };
+            // A simulator's plan depends on the data, so each section is explained as it is first reached.
+            let mut plans = vec![None; sections.kernels.len()];
+            let (_, on_the_host) = self.run_each_section(arguments, &mut |number, section, arguments| {
+                if plans[number].is_none() {
+                    plans[number] = Some(simulator.explain(section, arguments)?);
+                }
+                simulator.run(section, arguments)
+            })?;
+            let plan = |number: usize, _: &Kernel| {
+                let otherwise = if on_the_host.contains(&number) {
+                    "it runs on the host\n"
+                } else {
+                    "these arguments never reach it\n"
+                };
+                Ok(plans[number].clone().unwrap_or(otherwise.into()))
+            };
+            return Ok(self.explanation("", &sections.explain(plan)?));
         }
         self.explain(&self.call_with(arguments)?)
     }
 
     /// The schedule for these `arguments`, with the `static` ones prepared.
     pub fn schedule_for(&self, arguments: &[&Tensor]) -> Result<String, Error> {
-        self.emit(&self.call_with(arguments)?.key, Stage::Schedule)
+        self.emit(&self.call_with(arguments)?, Stage::Schedule)
     }
 
     pub(super) fn call_with(&self, arguments: &[&Tensor]) -> Result<ExpectedCall, Error> {
@@ -60,7 +84,16 @@ impl Kernel {
             return Err(Error::arguments("a simulator's plan is for one call, so it needs the arguments"));
         }
         if let Some(key) = self.cache.latest() {
-            return Ok(self.explanation("", &self.emit(&key, Stage::Explanation)?));
+            return Ok(self.explanation("", &self.emit_for_key(&key, Stage::Explanation)?));
+        }
+        if let Some(sections) =
+            self.sections.as_ref().filter(|all| all.kernels.iter().any(|it| it.cache.latest().is_some()))
+        {
+            let latest = |_, section: &Kernel| match section.cache.latest() {
+                Some(key) => section.emit_for_key(&key, Stage::Explanation),
+                None => Ok("no call has reached it yet\n".into()),
+            };
+            return Ok(self.explanation("", &sections.explain(latest)?));
         }
         let sizes = self.sizes().finish(Some(DEFAULT_SIZE))?;
         let default_operand =

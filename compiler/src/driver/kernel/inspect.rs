@@ -3,11 +3,12 @@
 //! diagonals. This file plans the kernel for each, and takes the cheapest.
 
 use sparsec_runtime::analysis::repack::Inspection;
+use sparsec_runtime::exec::call::UNKNOWN_SIZE;
 use sparsec_runtime::tensor::degrees::Degrees;
 
 use crate::driver::key::{DegreeClasses, EvenlySpread, StaticWork};
 use crate::planner::Optimisation;
-use crate::{Error, Kernel, Key, OperandSummary, Parameter};
+use crate::{DEFAULT_SIZE, Error, Kernel, Key, OperandSummary, Parameter};
 
 /// A packing is used only if its estimated cost is below this fraction of the cost without it. The margin is there
 /// because estimates are rough.
@@ -21,6 +22,8 @@ pub struct ExpectedCall {
     pub as_given: Vec<OperandSummary>,
     /// Each operand as the code reads it, after any repacking.
     pub as_read: Vec<OperandSummary>,
+    /// The same for each section, if the kernel has sections.
+    pub sections: Vec<ExpectedCall>,
 }
 
 impl Kernel {
@@ -32,6 +35,10 @@ impl Kernel {
         operands: Vec<OperandSummary>,
         known_tensor: impl Fn(usize) -> Option<&'t sparsec_runtime::Tensor<'t>>,
     ) -> Result<ExpectedCall, Error> {
+        let sizes =
+            Vec::from_iter(sizes.into_iter().map(|size| if size == UNKNOWN_SIZE { DEFAULT_SIZE } else { size }));
+        let sections =
+            self.sections.as_ref().map(|sections| sections.expected_calls(self, &sizes, &operands, &known_tensor));
         let mut read = operands.clone();
         for &param_index in &self.signature().statics {
             if let Some(inspection) =
@@ -53,6 +60,7 @@ impl Kernel {
             sizes,
             as_given: operands,
             as_read: read,
+            sections: sections.transpose()?.unwrap_or_default(),
         })
     }
 
@@ -62,17 +70,24 @@ impl Kernel {
         // A sparse result might share the operand's index arrays, and the packing would then change what the result
         // stores.
         let are_all_dense = self.signature().results.iter().all(|result| result.ty.encoding.is_dense());
-        let inspection =
-            (are_all_dense && self.machine().as_cpu().is_some() && self.guidance.allows(Optimisation::Inspection))
-                .then(|| Inspection::of(tensor));
+        let inspection = (are_all_dense
+            && self.sections.is_none()
+            && !self.has_a_recurrence()
+            && self.machine().as_cpu().is_some()
+            && self.guidance.allows(Optimisation::Inspection))
+        .then(|| Inspection::of(tensor));
         Ok(inspection.transpose()?.flatten().filter(|inspection| !inspection.packings().is_empty()))
     }
 
     /// How many cycles a call with these `arguments` should save by having the `static` ones prepared.
     pub fn static_saving(&self, arguments: &[&sparsec_runtime::Tensor]) -> Result<f64, Error> {
-        let ExpectedCall { sizes, as_given, as_read, .. } = self.call_with(arguments)?;
-        Ok(self.estimated_cycles(&sizes, &as_given, StaticWork::InEachCall)?
-            - self.estimated_cycles(&sizes, &as_read, StaticWork::InSetup)?)
+        // How often a loop runs is unknown, so it is taken to repay any preparation.
+        if self.sections.is_some() {
+            return Ok(f64::INFINITY);
+        }
+        let ExpectedCall { sizes, as_given, as_read, .. } = &self.call_with(arguments)?;
+        Ok(self.estimated_cycles(sizes, as_given, StaticWork::InEachCall)?
+            - self.estimated_cycles(sizes, as_read, StaticWork::InSetup)?)
     }
 
     /// The same kernel with no parameter `static`.
@@ -80,6 +95,7 @@ impl Kernel {
         let mut function = self.function.clone();
         function.attributes.static_params.clear();
         Ok(Kernel {
+            sections: self.sections.as_ref().map(|sections| sections.map(Kernel::without_static)).transpose()?,
             guidance: self.guidance.clone(),
             schedule: self.schedule.clone(),
             ..self.with_same_settings(function)?

@@ -4,6 +4,7 @@
 //! - `call.rs` checks the arguments of a call, picks its route, and runs it on the CPU.
 //! - `code.rs` finds or compiles the code for a key, and falls back to another plan if the values need one.
 //! - `device.rs`, `simulator.rs` and `upstream.rs` run a call on a GPU, on a simulated accelerator, and through MLIR.
+//! - `sections.rs` runs a kernel that has loops or other control flow, by calling a kernel for each of its sections.
 //! - `inspect.rs` chooses the format to repack a `static` operand into.
 //! - `explain.rs` describes a plan, and `work.rs` counts the operations and the bytes of a call.
 //! - `tune.rs` times other schedules, and keeps the fastest.
@@ -15,6 +16,7 @@ mod code;
 mod device;
 mod explain;
 pub mod inspect;
+mod sections;
 mod simulator;
 pub mod tune;
 mod upstream;
@@ -29,6 +31,8 @@ use sparsec_runtime::exec::call::TermBound;
 use sparsec_runtime::system::host::{self, MAX_THREADS};
 use sparsec_runtime::tensor::degrees::{Degrees, LONG_SUM};
 
+pub(crate) use self::sections::Sections;
+pub use self::sections::{MAX_SIMULATED_ITERATIONS, SectionRun};
 pub use self::simulator::Simulator;
 use super::cache::CodeCache;
 use super::key::{
@@ -38,12 +42,15 @@ use super::key::{
 use super::passes::PassObserver;
 use super::pipeline::CompilePipeline;
 use crate::backend::Backend;
+use crate::frontend::Translation;
 use crate::interop::cusparse::LibraryCall;
 use crate::interop::mlir::{self, OriginalFunction};
 use crate::planner::{Guidance, Optimisation, Schedule};
 use crate::target::{Cpu, Machine};
 use crate::tensor::{Program, estimates, long_sums};
-use crate::{DimensionSizes, DiskStore, Error, KernelSignature, Parameter, Stage, Tuning, TuningReport, frontend};
+use crate::{
+    DimensionSizes, DiskStore, Error, ExpectedCall, KernelSignature, Parameter, Stage, Tuning, TuningReport, frontend,
+};
 
 const CPU_SCHEDULES: &str = "schedules and tuning are for the targets `cpu`, `llvm`, `cranelift` and `interp`";
 
@@ -93,6 +100,8 @@ pub(crate) enum CallRoute {
 pub struct Kernel {
     /// The kernel in the `tensor` stage, not yet specialised for any key.
     pub(crate) function: Function,
+    /// The parts of a kernel that is more than a straight line of statements. `function` then has only its signature.
+    pub(crate) sections: Option<Sections>,
     /// The whole tile program, if the kernel was loaded from one. `function` is then its first function.
     pub(crate) tile_program: Option<Module>,
     /// The MLIR function that `function` was imported from, if any.
@@ -128,7 +137,9 @@ pub struct Kernel {
 impl Kernel {
     /// Parses and checks `.sparse` source. No code is generated until a call supplies arguments.
     pub fn compile(source: &str, settings: &CompileSettings) -> Result<Kernel, Error> {
-        Kernel::new(frontend::translate(source, settings.kernel.as_deref())?, settings)
+        let Translation { function, sections } = frontend::translate(source, settings.kernel.as_deref())?;
+        let sections = sections.map(|(flow, functions)| Sections::new(flow, functions, settings)).transpose()?;
+        Kernel::with_sections(function, sections, settings)
     }
 
     /// Imports and checks a function of an MLIR module. No code is generated until a call supplies arguments.
@@ -141,6 +152,9 @@ impl Kernel {
 
     /// Exports the kernel as an MLIR module. A named dimension stays dynamic unless it has an explicit size.
     pub fn to_mlir(&self) -> Result<String, Error> {
+        if let Some(sections) = &self.sections {
+            return sections.to_mlir(self);
+        }
         let key = Key::declared(&self.signature, &self.explicit_sizes);
         Ok(mlir::export(&key.specialize(&self.function, &self.signature)?)?)
     }
@@ -152,6 +166,14 @@ impl Kernel {
     }
 
     pub(crate) fn new(function: Function, settings: &CompileSettings) -> Result<Kernel, Error> {
+        Kernel::with_sections(function, None, settings)
+    }
+
+    fn with_sections(
+        function: Function,
+        sections: Option<Sections>,
+        settings: &CompileSettings,
+    ) -> Result<Kernel, Error> {
         let signature = KernelSignature::of(&function);
         let explicit_sizes = settings
             .sizes
@@ -175,11 +197,14 @@ impl Kernel {
         }
         let threads = if backend == Backend::Mlir { 1 } else { threads };
         Ok(Kernel {
-            cusparse_call: (backend == Backend::Cusparse).then(|| LibraryCall::find(&function)).transpose()?,
+            cusparse_call: (backend == Backend::Cusparse && sections.is_none())
+                .then(|| LibraryCall::find(&function))
+                .transpose()?,
             depends_on_hubs: settings.simulator.is_none() && estimates::depends_on_hubs(&Program::read(&function)?),
             sum_bounds: if settings.simulator.is_some() { Vec::new() } else { long_sums::bounds(&function)? },
             cusparse_epilogue: OnceLock::new(),
             function,
+            sections,
             tile_program: None,
             original: None,
             simulator: settings.simulator.clone(),
@@ -253,6 +278,25 @@ impl Kernel {
         self.tile_program.is_some()
     }
 
+    /// Whether the kernel is cut into sections, as one with a loop is.
+    pub fn has_sections(&self) -> bool {
+        self.sections.is_some()
+    }
+
+    /// Fails if the kernel has sections. `what` needs it to have none.
+    pub fn check_is_one_section(&self, what: &str) -> Result<(), Error> {
+        let message = || {
+            format!(
+                "{what} needs a kernel with no loop, scan, triangular solve, `top_k`, `argmax` or selection by a mask"
+            )
+        };
+        if self.has_sections() { Err(Error::Unsupported(message())) } else { Ok(()) }
+    }
+
+    fn has_a_recurrence(&self) -> bool {
+        Program::read(&self.function).is_ok_and(|program| program.has_a_recurrence())
+    }
+
     pub fn pipeline(&self) -> &CompilePipeline {
         &self.pipeline
     }
@@ -269,6 +313,9 @@ impl Kernel {
     /// If the parameter with the index `param` holds gather indices, returns the size of each dimension that they
     /// index. Otherwise the list is empty.
     pub fn gathered_dimensions(&self, param: usize) -> Vec<Dim> {
+        if let Some(sections) = &self.sections {
+            return sections.gathered_dimensions(param);
+        }
         let function = &self.function;
         let checked_tensor = |check: &OpData| match check.view() {
             OpView::TensorCheck(TensorCheckOp { body, .. }) => {
@@ -395,6 +442,7 @@ impl Kernel {
 
     /// Checks the arguments, and returns the kernel's function specialised for their exact sizes.
     pub fn specialize_for(&self, arguments: &[&Tensor]) -> Result<Function, Error> {
+        self.check_is_one_section("a tile program, a STONNE folder or a count of operations")?;
         let operands: Vec<OperandSummary> = arguments.iter().map(|argument| OperandSummary::of(argument)).collect();
         let sizes = self.check(arguments)?;
         self.specialize(&Key {
@@ -403,8 +451,20 @@ impl Kernel {
         })
     }
 
-    /// Compiles the kernel for `key` as far as `stage`, and returns it as text.
-    pub fn emit(&self, key: &Key, stage: Stage) -> Result<String, Error> {
+    /// Compiles the kernel for `call` as far as `stage`, and returns it as text. The flow of any sections comes first, as
+    /// a comment.
+    pub fn emit(&self, call: &ExpectedCall, stage: Stage) -> Result<String, Error> {
+        let Some(sections) = &self.sections else { return self.emit_for_key(&call.key, stage) };
+        if let Stage::Schedule = stage {
+            self.check_is_one_section("a schedule")?;
+        }
+        let flow: String = sections.flow.to_string().lines().map(|line| format!("// {line}\n")).collect();
+        let texts =
+            sections.kernels.iter().zip(&call.sections).map(|(section, call)| section.emit_for_key(&call.key, stage));
+        Ok([Ok(flow)].into_iter().chain(texts).collect::<Result<Vec<_>, _>>()?.join("\n"))
+    }
+
+    fn emit_for_key(&self, key: &Key, stage: Stage) -> Result<String, Error> {
         match (&self.cusparse_call, stage) {
             _ if self.route() == CallRoute::Upstream && !matches!(stage, Stage::Tensor) => Err(Error::Unsupported(
                 "`mlir` leaves the plan to upstream; `--emit mlir` shows what that is given".into(),

@@ -87,7 +87,8 @@ impl Kernel {
 
     /// What tuning has found for each key so far.
     pub fn tuning_reports(&self) -> Vec<TuningReport> {
-        self.tuned.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+        let of_sections = self.sections.iter().flat_map(|sections| &sections.kernels).flat_map(Kernel::tuning_reports);
+        self.tuned.read().unwrap_or_else(PoisonError::into_inner).values().cloned().chain(of_sections).collect()
     }
 
     /// Tunes for `key`, if the settings ask for that and it has not been done.

@@ -161,6 +161,7 @@ impl Kernel {
             function.attributes.static_params.clear();
         }
         function.attributes.inout_params.clear();
+        function.attributes.invariant_params.clear();
         function.attributes.shuffle_seed = None;
         function.attributes.outlines.clear();
         plain.apply_to(&mut function.attributes);

@@ -187,7 +187,7 @@ impl StaticWork {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub(crate) sizes: SmallVec<[SizeClass; 8]>,
-    pub(crate) operands: SmallVec<[OperandClass; 6]>,
+    pub(crate) operands: SmallVec<[OperandClass; 12]>,
     pub(crate) static_work: StaticWork,
     /// Whether an operand may hold an infinity or NaN. The plan then must not put zeros in place of absent entries, by
     /// padding or by leaving out a mask, because zero times such a value is NaN.

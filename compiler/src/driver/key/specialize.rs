@@ -50,6 +50,7 @@ impl Key {
         if self.static_work == StaticWork::InEachCall {
             specialized.attributes.static_params.clear();
         }
+        specialized.attributes.size_rules.clear();
         specialized.attributes.size_bounds = sizes.collect();
         specialized.attributes.entry_estimates = entries.collect();
         [specialized.attributes.longest_rows, specialized.attributes.longest_columns] = [longest_rows, longest_columns]

@@ -1,8 +1,9 @@
 //! Translates calls of the language's built-in functions: reductions over axes, casts, `where`, `take`, `einsum` and
 //! the like. A call that matches none gets an error that shows the right form.
 
-use sparsec_dialects::{Diagnostic, GatherMode, Number, NumberKind, Opcode, Reduction, Span};
+use sparsec_dialects::{Diagnostic, GatherMode, NumberKind, Opcode, Reduction, Span};
 
+use super::library::{LIBRARY, whole_number};
 use super::{ArrayResult, StatementTranslator};
 use crate::frontend::array::ArrayExpr;
 use crate::frontend::ast::{ExprKind, ExprSyntax, FileSyntax, Lexeme};
@@ -28,18 +29,6 @@ const FUNCTIONS: [(&str, &str); 14] = [
     ("imag", "`imag(x)`"),
 ];
 
-/// The functions of `patterns.rs` and their usage. A kernel of the same name hides one of these, so that a function can
-/// be added here without changing the meaning of any program.
-const LIBRARY: [(&str, &str); 7] = [
-    ("count", "`count(a)`, `count(a, axis=1)` or `count[k](a[k])`"),
-    ("diag", "`diag(a)`"),
-    ("drop_zeros", "`drop_zeros(a)`"),
-    ("keep", "`keep(a, condition)`"),
-    ("softmax", "`softmax(a)` or `softmax(a, axis=0)`"),
-    ("tril", "`tril(a)` or `tril(a, k=-1)`"),
-    ("triu", "`triu(a)` or `triu(a, k=1)`"),
-];
-
 /// Whether `name` is a function that no kernel can hide.
 pub fn is_reserved(name: &str) -> bool {
     FUNCTIONS.iter().any(|(listed, _)| *listed == name)
@@ -49,12 +38,6 @@ pub fn is_reserved(name: &str) -> bool {
 
 pub fn can_be_hidden(name: &str) -> bool {
     LIBRARY.iter().any(|(listed, _)| *listed == name)
-}
-
-/// Returns the value of an argument that must be a literal, and where it stands. `what` names it in the error.
-fn whole_number(argument: &ExprSyntax, what: &str) -> Result<(i128, Span), Diagnostic> {
-    let number = argument.as_integer().map(|number| (number, argument.span));
-    number.ok_or_else(|| Diagnostic::new(argument.span, format!("the {what} must be a whole number")))
 }
 
 impl<'s> StatementTranslator<'_, 's> {
@@ -83,21 +66,10 @@ impl<'s> StatementTranslator<'_, 's> {
                 let axis = whole_number(axis, "axis")?;
                 self.reduction_terms(reduction, operand, summed)?.reduce(reduction, Some(axis), span)
             }
-            ("count", [operand], [], _) => self.one_for_each_entry(operand)?.reduce(Reduction::Sum, None, span),
-            ("count", [operand, axis], [], _) | ("count", [operand], [("axis", axis)], _) => {
-                self.one_for_each_entry(operand)?.reduce(Reduction::Sum, Some(whole_number(axis, "axis")?), span)
-            }
-            ("softmax", [operand], [], _) => self.softmax(operand, (-1, span), span),
-            ("softmax", [operand, axis], [], _) | ("softmax", [operand], [("axis", axis)], _) => {
-                self.softmax(operand, whole_number(axis, "axis")?, span)
-            }
-            ("tril" | "triu", [operand], [], _) => self.triangle(function, operand, 0, span),
-            ("tril" | "triu", [operand, k], [], _) | ("tril" | "triu", [operand], [("k", k)], _) => {
-                self.triangle(function, operand, whole_number(k, "diagonal")?.0, span)
-            }
-            ("diag", [operand], [], _) => self.diagonal(operand, span),
-            ("keep", [operand, condition], [], _) => self.keep(operand, condition, at),
-            ("drop_zeros", [operand], [], _) => self.apply(Operator::Without(Number::ZERO), &[operand], &[], at),
+            _ if can_be_hidden(name) => match self.library_call(function, &operands, &options, span)? {
+                Some(array) => Ok(array),
+                None => Err(bad_call_error(function, span, self.scope.file)),
+            },
             ("conj", [operand], [], _) if self.kind != NumberKind::Complex => self.translate(operand, &[]),
             ("conj", [_], [], _) => self.apply(arith(), &operands, &[], at),
             ("imag", [operand], [], _) => {
@@ -116,11 +88,14 @@ impl<'s> StatementTranslator<'_, 's> {
                 let kind = self.kind.min(NumberKind::Float).max(typing::kind(operand, self.scope));
                 self.in_region(self.precision, kind, |this| this.apply(arith(), &operands, &[], at))
             }
-            ("where", [condition, first, second], [], _) => ArrayExpr::elementwise(
-                Operator::WHERE,
-                vec![self.translate_condition(condition)?, self.translate(first, &[])?, self.translate(second, &[])?],
-                at,
-            ),
+            ("where", [condition, first, second], [], _) => {
+                let operands = vec![
+                    self.translate_condition(condition)?,
+                    self.translate(first, &[])?,
+                    self.translate(second, &[])?,
+                ];
+                self.elementwise_of(Operator::WHERE, operands, at)
+            }
             ("stored", [operand], [], _) => {
                 Ok(self.translate_in_operand_type(operand)?.map(span, |value| value.pattern()))
             }
@@ -155,7 +130,7 @@ impl<'s> StatementTranslator<'_, 's> {
         }
         self.in_region(self.precision, function.kind_for(self.kind), |this| {
             let operands = operands.iter().map(|operand| this.translate(operand, &[])).collect::<Result<_, _>>()?;
-            ArrayExpr::broadcast_with(operands, name.span, function.build)
+            ArrayExpr::broadcast_with(this.scope.conform_all(operands), name.span, function.build)
         })
     }
 
@@ -181,7 +156,7 @@ impl<'s> StatementTranslator<'_, 's> {
 /// Returns the error for a call that matches no function: the usage if the name is known, and else the nearest name.
 fn bad_call_error(function: Lexeme, span: Span, file: &FileSyntax) -> Diagnostic {
     let name = function.text;
-    let usage = FUNCTIONS.iter().chain(&LIBRARY).find(|(listed, _)| *listed == name).map(|(_, usage)| *usage);
+    let usage = FUNCTIONS.iter().chain(LIBRARY).find(|(listed, _)| *listed == name).map(|(_, usage)| *usage);
     let count =
         elementwise::find(name).map(|function| function.operands).or(typing::element_type_named(name).map(|_| 1));
     let letters = ('x'..='z').chain('a'..).map(String::from);
@@ -191,7 +166,7 @@ fn bad_call_error(function: Lexeme, span: Span, file: &FileSyntax) -> Diagnostic
         None => Diagnostic::new(function.span, format!("unknown function `{name}`")).suggest(
             name,
             "functions",
-            (FUNCTIONS.iter().chain(&LIBRARY).map(|(name, _)| *name))
+            (FUNCTIONS.iter().chain(LIBRARY).map(|(name, _)| *name))
                 .chain(elementwise::FUNCTIONS.iter().map(|function| function.name))
                 .chain(file.kernels.iter().map(|kernel| kernel.name.text).filter(|kernel| *kernel != name)),
         ),

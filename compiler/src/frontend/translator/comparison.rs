@@ -4,7 +4,6 @@
 use sparsec_dialects::{Diagnostic, Number, NumberKind, Predicate, Scalar, Span};
 
 use super::{ArrayResult, StatementTranslator};
-use crate::frontend::array::ArrayExpr;
 use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme};
 use crate::frontend::typing::{self, Precision};
 use crate::tensor::{Expr, MAX_NODES, Operator};
@@ -68,7 +67,7 @@ impl<'s> StatementTranslator<'_, 's> {
             let precision = if side == signed { precision.with(Scalar::I64) } else { precision };
             sides.push(self.in_region(precision, NumberKind::Integer, |this| this.translate(operand, &[]))?);
         }
-        let comparison = ArrayExpr::elementwise(Operator::Compare(predicate), sides, at)?;
+        let comparison = self.elementwise_of(Operator::Compare(predicate), sides, at)?;
         // The signed operand appears twice in the result, so nested comparisons could grow exponentially.
         let signed_value = comparison.element.children()[signed].substitute(&[]);
         if signed_value.node_count() > MAX_NODES {

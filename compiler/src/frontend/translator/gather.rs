@@ -16,13 +16,11 @@ use super::{ArrayResult, StatementTranslator};
 use crate::frontend::array::{ArrayExpr, indices_to_store};
 use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme};
 use crate::frontend::scope::{TensorBinding, TensorRole};
+use crate::frontend::sizes::describe_place;
 use crate::frontend::typing;
 use crate::tensor::{
     Access, Affine, Check, Constraint, Expr, Gather, IndexVar, Operator, Statement, Step, Subscript, TensorVar, Term,
 };
-
-/// The most characters of an expression that an error quotes.
-const MAX_QUOTED: usize = 60;
 
 /// The read of a dense tensor that gives a gather its integers.
 struct GatherSource {
@@ -59,6 +57,13 @@ impl<'s> StatementTranslator<'_, 's> {
         // Where `ids` is itself read out of range, there is no integer, and the row is zero.
         let ids_in_range = integers.access.constraints();
         Ok(taken.map(span, |row| ids_in_range.fold(row, |row, constraint| only_within(row, constraint, Number::ZERO))))
+    }
+
+    /// Translates `ids`, an array of integers, to its axes and the subscript that it gives in a dimension of `size`.
+    pub fn coordinates(&mut self, ids: &ExprSyntax<'s>, size: &Dim) -> Result<(Vec<IndexVar>, Subscript), Diagnostic> {
+        let integers = self.integers(ids)?;
+        let subscript = self.coordinate(&integers, size, GatherMode::Checked, ids.span);
+        Ok((integers.axes, subscript))
     }
 
     /// Translates `ids` to a read of a dense tensor of integers.
@@ -124,7 +129,7 @@ impl<'s> StatementTranslator<'_, 's> {
         let gather = Gather { access: integers.access.clone(), size: size.clone(), mode };
         if mode != GatherMode::Fill {
             let place = describe_place(self.scope.source, span, integers.is_unnamed).into();
-            self.scope.add_check(Check { gather: gather.clone(), source_place: place, location: span });
+            self.scope.add_check(Check { gather: gather.clone(), source_place: place, fault: None, location: span });
         }
         // Only a gather in the mode `Fill` can be out of range, which makes the access absent. A checked gather needs
         // that too if the read of its integers may be absent.
@@ -133,20 +138,6 @@ impl<'s> StatementTranslator<'_, 's> {
         }
         Subscript::Gather(gather.into())
     }
-}
-
-/// Describes `span` for an error at run time, when the source is gone: its line and column, and its text if
-/// `is_quoted`.
-fn describe_place(source: &str, span: Span, is_quoted: bool) -> String {
-    let before = &source[..span.start];
-    let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
-    let place = format!("line {}, column {column}", before.matches('\n').count() + 1);
-    if !is_quoted {
-        return place;
-    }
-    let text = &source[span.start..span.end];
-    let start: String = text.chars().take_while(|&c| c != '\n').take(MAX_QUOTED).collect();
-    format!("{place}, in `{start}{}`", if start.len() < text.len() { "..." } else { "" })
 }
 
 /// Returns what `take` with `mode=fill` gives for an index out of range. As in JAX, that is NaN for floats, the least

@@ -9,14 +9,14 @@
 //!
 //! A scatter is then an ordinary sum, and threads that divide the range of `v` cannot race.
 
-use sparsec_dialects::{Diagnostic, Reduction, TensorType};
+use sparsec_dialects::{Diagnostic, Reduction, Span, TensorType};
 
 use super::StatementTranslator;
 use super::subscript::check_subscript_count;
 use crate::frontend::ast::{ExprSyntax, Lexeme, StatementSyntax};
 use crate::frontend::implicit_sum;
 use crate::frontend::scope::TensorBinding;
-use crate::tensor::{Constraint, Expr, IndexVar, Operator, reduce};
+use crate::tensor::{Constraint, Expr, IndexVar, Operator, Subscript, reduce};
 
 pub struct LeftSide {
     /// An index for each dimension of the result, such as the `v` of `v == ids[n]`.
@@ -87,6 +87,34 @@ impl<'s> StatementTranslator<'_, 's> {
             });
         }
         Ok(left_side)
+    }
+
+    /// Returns the left side of an assignment to a slice of a tensor of type `ty`, and the axes of the slice.
+    pub fn sliced_left_side(
+        &mut self,
+        ty: &TensorType,
+        subscripts: &[ExprSyntax<'s>],
+        at: Span,
+    ) -> Result<(LeftSide, Vec<IndexVar>), Diagnostic> {
+        if subscripts.len() > ty.rank() {
+            return Err(Diagnostic::new(
+                at,
+                format!("this has {} dimensions, but {} subscripts", ty.rank(), subscripts.len()),
+            ));
+        }
+        let (mut left_side, mut axes) = (LeftSide::whole(ty), Vec::new());
+        let selected = self.select(&left_side.indices, subscripts)?;
+        for (index, (axis, subscript)) in left_side.indices.iter_mut().zip(selected) {
+            axes.extend(axis.clone());
+            match subscript {
+                Subscript::Index(whole) => *index = whole,
+                _ => {
+                    left_side.equations.push(Constraint::equation((&*index).into(), &subscript.to_affine()));
+                    left_side.scattered.extend(axis);
+                }
+            }
+        }
+        Ok((left_side, axes))
     }
 
     /// Returns the left side of an assignment to `result`, and brings the indices in `subscripts` into scope.

@@ -5,23 +5,28 @@
 //! `summed`, the indices whose implicit sums have yet to be placed, as `implicit_sum.rs` explains.
 //!
 //! This file handles operators, names and reductions. The others add calls, comparisons, subscripts, gathers,
-//! functions of patterns and the left side of the statement.
+//! functions of patterns, shapes, rankings, recurrences and the left side of the statement.
 
 pub mod call;
 mod comparison;
 mod gather;
 pub mod left_side;
+mod library;
 mod patterns;
+pub mod ranking;
+mod recurrences;
+mod shapes;
+mod slices;
 mod subscript;
 
 use sparsec_dialects::{Diagnostic, Number, NumberKind, Opcode, Reduction, Scalar, Span};
 
-use crate::frontend::array::ArrayExpr;
+use crate::frontend::array::{ArrayExpr, indices_to_store};
 use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme, check_no_repeats};
 use crate::frontend::implicit_sum::{self, BareName};
 use crate::frontend::scope::KernelScope;
 use crate::frontend::typing::{self, Precision};
-use crate::tensor::{Expr, IndexVar, Operator, Term, reduce};
+use crate::tensor::{Expr, IndexVar, Operator, Step, Term, reduce};
 
 /// The state of the translation of one statement.
 pub struct StatementTranslator<'a, 's> {
@@ -149,7 +154,20 @@ impl<'a, 's> StatementTranslator<'a, 's> {
         at: Span,
     ) -> ArrayResult {
         let operands = operands.iter().map(|operand| self.translate(operand, summed)).collect::<Result<_, _>>()?;
-        ArrayExpr::elementwise(operator, operands, at)
+        self.elementwise_of(operator, operands, at)
+    }
+
+    /// Broadcasts the `operands` to one shape, and applies `operator` to their elements.
+    pub fn elementwise_of(&mut self, operator: Operator, operands: Vec<ArrayExpr>, at: Span) -> ArrayResult {
+        ArrayExpr::elementwise(operator, self.scope.conform_all(operands), at)
+    }
+
+    /// Adds a `let` of `value`, over its `axes` and any other indices that it uses. Returns a read of that.
+    pub fn name_value(&mut self, name: &str, axes: &[IndexVar], value: Expr, span: Span) -> Result<Expr, Diagnostic> {
+        let indices = indices_to_store(axes, &value, span)?;
+        let (statement, read) = self.scope.temporary(name, indices, value.substitute(&[]), span);
+        self.scope.steps.push(Step::Compute(statement));
+        Ok(read)
     }
 
     /// Translates the outermost operation of `expr`. The result may have a narrower type than the region, and the
@@ -167,6 +185,11 @@ impl<'a, 's> StatementTranslator<'a, 's> {
             ExprKind::Subscripted(name, subscripts) => {
                 Ok(ArrayExpr::scalar(self.read_element(*name, subscripts, span)?, span))
             }
+            ExprKind::Sliced(operand, subscripts) => {
+                let array = self.translate(operand, summed)?;
+                self.slice(array, subscripts, span)
+            }
+            ExprKind::Range(_) => Err(Diagnostic::new(span, "a range is not a value")),
             ExprKind::Call(function, arguments) => self.call(*function, arguments, summed, span),
             ExprKind::Reduction(name, indices, body) => self.reduction(*name, indices, body, summed),
             ExprKind::Attribute(operand, name) => self.translate(operand, summed)?.attribute(*name, span),
@@ -197,18 +220,20 @@ impl<'a, 's> StatementTranslator<'a, 's> {
             "-" => Operator::SUB,
             "*" => Operator::MUL,
             "/" => Operator::DIV,
-            "@" => return self.translate(left, summed)?.matmul(self.translate(right, summed)?, symbol.span),
-            "&&" => {
-                return ArrayExpr::elementwise(
-                    Operator::AND,
-                    vec![self.translate_condition(left)?, self.translate_condition(right)?],
-                    symbol.span,
-                );
+            "@" => {
+                let mut factors = [self.translate(left, summed)?, self.translate(right, summed)?];
+                if let (left @ 1.., right @ 1..) = (factors[0].axes.len(), factors[1].axes.len()) {
+                    let [first, second] = factors;
+                    factors = self.scope.conform_pair((first, left - 1), (second, right.saturating_sub(2)));
+                }
+                let [left, right] = factors;
+                return left.matmul(right, symbol.span);
             }
-            "||" => {
-                return ArrayExpr::elementwise(
-                    Operator::OR,
-                    vec![self.translate_condition(left)?, self.translate_condition(right)?],
+            "&&" | "||" => {
+                let operands = vec![self.translate_condition(left)?, self.translate_condition(right)?];
+                return self.elementwise_of(
+                    if symbol.text == "&&" { Operator::AND } else { Operator::OR },
+                    operands,
                     symbol.span,
                 );
             }
@@ -241,19 +266,24 @@ impl<'a, 's> StatementTranslator<'a, 's> {
         body: &ExprSyntax<'s>,
         summed: &[Lexeme<'s>],
     ) -> ArrayResult {
-        let is_a_count = name.text == "count";
-        let reduction = Reduction::from_name(name.text).or(is_a_count.then_some(Reduction::Sum)).ok_or_else(|| {
-            Diagnostic::new(name.span, format!("unknown reduction `{}`", name.text)).suggest(
-                name.text,
-                "reductions",
-                Reduction::NAMES.into_iter().chain(["count"]),
-            )
-        })?;
+        let (is_a_count, is_a_search) = (name.text == "count", matches!(name.text, "argmax" | "argmin"));
+        let reduction = Reduction::from_name(name.text)
+            .or((is_a_count || is_a_search).then_some(Reduction::Sum))
+            .ok_or_else(|| {
+                Diagnostic::new(name.span, format!("unknown reduction `{}`", name.text)).suggest(
+                    name.text,
+                    "reductions",
+                    Reduction::NAMES.into_iter().chain(["count", "argmax", "argmin"]),
+                )
+            })?;
         let plain = |index: &ExprSyntax<'s>| {
             index.as_name().ok_or_else(|| Diagnostic::new(index.span, "a reduction runs over plain indices"))
         };
         let names: Vec<Lexeme> = indices.iter().map(plain).collect::<Result<_, _>>()?;
         check_no_repeats("index", names.iter().copied())?;
+        if is_a_search {
+            return self.best_index_of(name, &names, body);
+        }
         self.with_reduction(reduction, &names, body, |this| match is_a_count {
             true => this.one_for_each_entry(body),
             false => this.reduction_terms(reduction, body, summed),

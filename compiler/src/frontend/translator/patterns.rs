@@ -1,27 +1,30 @@
 //! Translates the functions that select, place or count a tensor's entries, such as `tril`, `keep` and `softmax`. Each
 //! is built from ordinary operators, so it fuses and runs on every target.
 
-use sparsec_dialects::{Diagnostic, MAX_SIZE, Number, Opcode, Predicate, Reduction, Scalar, Span};
+use sparsec_dialects::{Diagnostic, Dim, MAX_SIZE, Number, Opcode, Predicate, Reduction, Scalar, Span};
 
 use super::{ArrayResult, StatementTranslator};
-use crate::frontend::array::{ArrayExpr, indices_to_store, same_size_help, shape_text};
+use crate::frontend::array::{ArrayExpr, shape_text};
 use crate::frontend::ast::{ExprSyntax, Lexeme};
-use crate::tensor::{Affine, Constraint, Expr, IndexVar, Operator, Step, Subscript, reduce};
+use crate::frontend::sizes::reindex;
+use crate::tensor::{Affine, Constraint, Expr, IndexVar, Operator, Subscript, reduce};
 
 /// Returns `value` where `condition` holds. Elsewhere it is absent, and stands for 0.
-fn only_where(condition: Expr, value: Expr) -> Expr {
+pub fn only_where(condition: Expr, value: Expr) -> Expr {
     let zero = Expr::literal(Number::ZERO, value.element());
     Expr::apply(Operator::WHERE, [Expr::apply(Operator::Without(Number::ZERO), [condition]), value, zero])
 }
 
-fn shape_error(array: &ArrayExpr, wanted: &str) -> Diagnostic {
+pub fn shape_error(array: &ArrayExpr, wanted: &str) -> Diagnostic {
     Diagnostic::new(array.span, format!("{wanted}, but this has shape {}", shape_text(&array.axes)))
 }
 
 impl<'s> StatementTranslator<'_, 's> {
     pub fn keep(&mut self, operand: &ExprSyntax<'s>, condition: &ExprSyntax<'s>, at: Span) -> ArrayResult {
         let operands = vec![self.translate(operand, &[])?, self.translate_condition(condition)?];
-        ArrayExpr::broadcast_with(operands, at, |mut elements| only_where(elements.remove(1), elements.remove(0)))
+        ArrayExpr::broadcast_with(self.scope.conform_all(operands), at, |mut elements| {
+            only_where(elements.remove(1), elements.remove(0))
+        })
     }
 
     /// Translates `tril` or `triu`, as `function` says. The triangle ends with the diagonal `j - i == offset`.
@@ -37,23 +40,40 @@ impl<'s> StatementTranslator<'_, 's> {
         Ok(array.map(span, |value| only_where(Expr::apply(Operator::Compare(Predicate::LessOrEqual), ordered), value)))
     }
 
-    /// Translates `diag`: the diagonal of a square matrix, or the matrix that has a vector on its diagonal.
-    pub fn diagonal(&mut self, operand: &ExprSyntax<'s>, span: Span) -> ArrayResult {
+    /// Translates `diag`: the diagonal `j - i == offset` of a matrix, or the square matrix that has a vector there.
+    pub fn diagonal(&mut self, operand: &ExprSyntax<'s>, offset: i128, span: Span) -> ArrayResult {
         let array = self.translate(operand, &[])?;
+        let [down, across] = [-offset, offset].map(|distance| distance.clamp(0, 1 << 60) as u64);
+        let shifted = |index: &IndexVar, distance: u64| Affine::from(index).plus(1, &Affine::constant(distance as i64));
         match &array.axes[..] {
-            [row] => {
+            [row] if offset == 0 => {
                 let column = IndexVar::for_dimension(&row.size);
                 let element = array.element.sum_where(&[], [Constraint::equation((&column).into(), &row.into())]);
                 Ok(ArrayExpr { axes: vec![row.clone(), column], element, span })
             }
-            [row, column] if row.size == column.size => {
-                let element = array.element.substitute(&[(column.clone(), Subscript::Index(row.clone()))]);
-                Ok(ArrayExpr { axes: vec![row.clone()], element, span })
+            [along] => {
+                let size = self.scope.checked_size(along.size.clone().plus(Dim::Fixed(down + across)), span)?;
+                let axes = ["i", "j"].map(|name| IndexVar::new(name, size.clone()));
+                let equation =
+                    |(axis, distance): (&IndexVar, u64)| Constraint::equation(axis.into(), &shifted(along, distance));
+                let element = array.element.sum_where(&array.axes, axes.iter().zip([down, across]).map(equation));
+                Ok(ArrayExpr { axes: axes.into(), element, span })
             }
             [row, column] => {
-                Err(shape_error(&array, "`diag` needs a square matrix").help(same_size_help(&row.size, &column.size)))
+                let size = row
+                    .size
+                    .clone()
+                    .saturating_sub(Dim::Fixed(down))
+                    .min(column.size.clone().saturating_sub(Dim::Fixed(across)));
+                let along = IndexVar::new(&row.name, self.scope.checked_size(size, span)?);
+                let binding = |(axis, distance): (&IndexVar, u64)| match axis.size == along.size && distance == 0 {
+                    true => (axis.clone(), Subscript::Index(along.clone())),
+                    false => (axis.clone(), Subscript::Affine(shifted(&along, distance))),
+                };
+                let element = reindex(&array.element, &[(row, down), (column, across)].map(binding));
+                Ok(ArrayExpr { axes: vec![along], element, span })
             }
-            _ => Err(shape_error(&array, "`diag` needs a vector or a square matrix")),
+            _ => Err(shape_error(&array, "`diag` needs a vector or a matrix")),
         }
     }
 
@@ -89,11 +109,25 @@ impl<'s> StatementTranslator<'_, 's> {
         Ok(ArrayExpr { axes: array.axes, element: Expr::apply(Operator::DIV, [weights, total]), span })
     }
 
-    /// Adds a `let` of `value`, over its `axes` and any other indices that it uses. Returns a read of that.
-    fn name_value(&mut self, name: &str, axes: &[IndexVar], value: Expr, span: Span) -> Result<Expr, Diagnostic> {
-        let indices = indices_to_store(axes, &value, span)?;
-        let (statement, read) = self.scope.temporary(name, indices, value.substitute(&[]), span);
-        self.scope.steps.push(Step::Compute(statement));
-        Ok(read)
+    /// Translates `from_coordinates`, whose `operands` are the values, an array of coordinates for each dimension, and the
+    /// size of each dimension. The arrays are broadcast. Values with the same coordinates are added, and every one that is listed is an entry.
+    pub fn assemble(&mut self, operands: &[&ExprSyntax<'s>], span: Span) -> ArrayResult {
+        let (lists, sizes) = operands[1..].split_at(operands.len() / 2);
+        let (mut arrays, mut axes) = (vec![self.translate(operands[0], &[])?], Vec::new());
+        for (list, size) in lists.iter().zip(sizes) {
+            let axis = IndexVar::for_dimension(&self.scope.size_argument(size)?);
+            let (list_axes, subscript) = self.coordinates(list, &axis.size)?;
+            let element = Expr::Within(Constraint::equation((&axis).into(), &subscript.to_affine()));
+            arrays.push(ArrayExpr { axes: list_axes, element, span: list.span });
+            axes.push(axis);
+        }
+        let terms = ArrayExpr::broadcast_with(self.scope.conform_all(arrays), span, |mut elements| {
+            let value = elements.remove(0).into_full();
+            let element = value.element();
+            Expr::product(elements.into_iter().map(|test| test.cast(element)).chain([value]), element)
+        })?;
+        let element = self.name_value("assembled", &axes, terms.element.sum_where(&terms.axes, []), span)?;
+        element.accesses().into_iter().for_each(|access| _ = self.scope.unbounded.remove(&access.tensor));
+        Ok(ArrayExpr { axes, element, span })
     }
 }

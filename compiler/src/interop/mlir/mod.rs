@@ -15,7 +15,7 @@ mod original;
 mod types;
 mod upstream;
 
-pub(crate) use self::export::export;
+pub(crate) use self::export::{export, export_flow};
 pub use self::helper::find as helper;
 pub(crate) use self::import::import;
 pub(crate) use self::original::OriginalFunction;

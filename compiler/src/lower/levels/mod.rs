@@ -211,6 +211,8 @@ impl<'a> LevelLowering<'a> {
                     '+' => self.builder().arith(Opcode::Add, &operands),
                     '-' => self.builder().arith(Opcode::Sub, &operands),
                     '*' => self.builder().arith(Opcode::Mul, &operands),
+                    '<' => self.builder().arith(Opcode::Min, &operands),
+                    '>' => self.builder().arith(Opcode::Max, &operands),
                     _ => floor_divide(self.builder(), operands),
                 }
             }

@@ -105,7 +105,7 @@ impl Sparsifier {
     }
 
     /// Emits a loop that tests each integer, and fails with its place.
-    fn find_a_bad_integer(&mut self, Check { gather, source_place: place, .. }: &Check) {
+    fn find_a_bad_integer(&mut self, Check { gather, source_place: place, fault, .. }: &Check) {
         let access = &gather.access;
         let placeholders = if access.subscripts.is_empty() {
             String::new()
@@ -141,6 +141,10 @@ impl Sparsifier {
             };
             let coordinates: Vec<Value> =
                 access.subscripts.iter().map(|subscript| this.evaluate_affine(&subscript.to_affine(), scope)).collect();
+            if let Some(fault) = fault {
+                this.builder.require(in_range, &format!("{place}: {fault}"), &coordinates);
+                return smallvec![];
+            }
             let (builder, details) = (&mut this.builder, [&coordinates[..], &[size]].concat());
             if access.tensor.ty.element == Scalar::U64 {
                 // A message prints its values as signed. So an integer of 2^63 or more is printed as two values side by

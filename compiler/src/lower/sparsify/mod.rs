@@ -74,7 +74,7 @@
 //! | Cursors and flags | [`scope`] holds them, [`cursor`] advances them, and [`value`] computes with them |
 //! | Loops | [`schedule`] walks a schedule, [`iterate`] and [`filter`] emit one loop, and [`tasks`] divides loops among threads |
 //! | Subscripts other than plain indices | [`constraint`], [`gather`] |
-//! | A result whose pattern is known | [`known_pattern`], [`accumulate`], [`partial_results`] |
+//! | A result whose pattern is known | [`known_pattern`], [`accumulate`], [`partial_results`], [`recurrence`] |
 //! | A result whose pattern is computed | [`assemble`], [`count`], [`entries`] |
 //! | GPUs | [`balance`] gives threads equal shares of entries, [`collect`] builds a pattern, and [`product`] uses tensor cores |
 //! | Memory and caches | [`reuse`], [`local`], [`sweep`], [`prefetch`] |
@@ -95,6 +95,7 @@ mod local;
 mod partial_results;
 mod prefetch;
 mod product;
+mod recurrence;
 mod reuse;
 mod schedule;
 mod scope;
@@ -212,6 +213,8 @@ impl Sparsifier {
         }
         if !sweep.is_empty() {
             self.write_sweep(&sweep);
+        } else if let Some(recurrence) = &statement.recurrence {
+            self.write_recurrence(statement, recurrence, step_index, lifetimes);
         } else if statement.is_assembled() {
             self.assemble(statement);
         } else {

@@ -45,7 +45,8 @@ impl<'p> Lifetimes<'p> {
         let mut inout_params: FxHashMap<_, _> =
             program.results.iter().rev().zip(updated).filter(|(_, param)| param.ty.encoding.is_dense()).collect();
         for statement in statements().rev() {
-            inout_params.extend(statement.onto.as_ref().zip(inout_params.get(&statement.result).copied()));
+            let start = statement.onto.as_ref().or(statement.recurrence.as_ref().map(|recurrence| &recurrence.state));
+            inout_params.extend(start.zip(inout_params.get(&statement.result).copied()));
         }
         Lifetimes {
             program,
@@ -104,13 +105,27 @@ impl Sparsifier {
             };
             return inout_param.filter(is_reusable).map(|param| self.tensors[param]);
         };
+        Some(self.overwritable(start, statement, step_index, lifetimes))
+    }
+
+    /// Memory for the result of `statement` that holds the values of `start`: its own if possible, or else a copy.
+    pub fn overwritable(
+        &mut self,
+        start: &TensorVar,
+        statement: &Statement,
+        step_index: usize,
+        lifetimes: &Lifetimes,
+    ) -> Value {
+        let inout_param = lifetimes.inout_params.get(&statement.result).copied();
+        let is_free = lifetimes.is_dead_after(start, step_index)
+            && (statement.recurrence.is_some() || read_conflict(statement, start) == ReadConflict::NotRead);
         // The caller's memory may be overwritten only by a version of the same `inout`.
         let owner = lifetimes.program.params.iter().find(|param| self.tensors[*param] == self.tensors[start]);
-        if can_overwrite(start, ReadConflict::NotRead) && owner.is_none_or(|owner| Some(owner) == inout_param) {
-            return Some(self.tensors[start]);
+        if is_free && owner.is_none_or(|owner| Some(owner) == inout_param) {
+            return self.tensors[start];
         }
         self.copy_dense(start, &statement.result, None);
-        Some(self.tensors[&statement.result])
+        self.tensors[&statement.result]
     }
 
     /// Frees the temporaries whose last use is the step at `step_index`, unless that step's result has taken over their

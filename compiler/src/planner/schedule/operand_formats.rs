@@ -211,6 +211,9 @@ impl Planner<'_> {
             _ => (expr, None),
         };
         if let Expr::Read(access) = operand {
+            if statement.recurrence.as_ref().is_some_and(|recurrence| recurrence.state == access.tensor) {
+                return expr.clone();
+            }
             if let Some(source) = self.paddings.get(&access.tensor).map(|padding| padding.source.clone()) {
                 let ty = TensorType::clone(&access.tensor.ty);
                 let tensor = if ty == *source.ty { source } else { convert(self, &source, ty, 0) };
@@ -231,7 +234,10 @@ impl Planner<'_> {
             let Some(encoding) = needed_format else { return expr.clone() };
             // Each panel is packed just before it is used, while it is in cache. The panels of a `static` operand are
             // all packed once, ahead of the calls.
-            let is_local = encoding.is_dense() && !encoding.is_plain() && !self.static_tensors.contains(&access.tensor);
+            let is_local = encoding.is_dense()
+                && !encoding.is_plain()
+                && !self.static_tensors.contains(&access.tensor)
+                && statement.recurrence.is_none();
             let local = is_local.then(|| fixed_levels(access, encoding.levels(), loops)).flatten().unwrap_or(0);
             // A tiled copy is read many times, so a narrow float is widened once, as it is copied.
             let element = widened.filter(|_| !encoding.is_plain()).unwrap_or(operand.element());

@@ -34,6 +34,7 @@ mod loop_order;
 mod moves;
 mod pad_to_dense;
 mod price;
+mod recurrence;
 mod register_tiles;
 mod reschedule;
 pub mod statements;

@@ -56,14 +56,6 @@ pub fn run(function: &Function, param_index: usize, packing: Packing) -> Result<
         }
     };
     Ok(program
-        .map_statements(|statement| statement.with_body(replace_reads(&statement.whole_body(), &declared, &read)))
+        .map_statements(|statement| statement.with_body(statement.whole_body().replace_reads(&declared, &read)))
         .write())
-}
-
-/// Returns `expr` with each read of `tensor` replaced by `read(access)`.
-fn replace_reads(expr: &Expr, tensor: &TensorVar, read: &impl Fn(&Access) -> Expr) -> Expr {
-    match expr {
-        Expr::Read(access) if access.tensor == *tensor => read(access),
-        _ => expr.map_children(|child| replace_reads(child, tensor, read)),
-    }
 }

@@ -9,12 +9,16 @@ mod destination;
 mod layout;
 mod setup;
 mod signature;
-mod stored;
+mod sizes;
+pub(super) mod stored;
 mod terms;
 
 pub use self::code::{Code, MachineCode, failed_check};
 pub use self::destination::{Destination, deliver_results};
 pub use self::layout::CallLayout;
 pub use self::setup::extra_arguments;
-pub use self::signature::{DimensionSizes, KernelSignature, Parameter};
+pub(super) use self::signature::evaluate;
+pub use self::signature::{KernelSignature, Parameter, UNKNOWN_SIZE};
+pub use self::sizes::DimensionSizes;
+pub(super) use self::sizes::apply_size_rules;
 pub use self::terms::TermBound;

@@ -15,16 +15,17 @@ use crate::Tensor;
 ///
 /// The `statics` must be the kernel's `static` operands, in the packings and with the sizes that the setup was planned
 /// for.
-pub unsafe fn extra_arguments<'t, C: Code>(
+pub unsafe fn extra_arguments<'t, 'a: 't, C: Code>(
     setup: Option<(&C, &CallLayout, &KernelSignature)>,
     (kernel, sizes): (&KernelSignature, &[u64]),
     threads: usize,
-    statics: impl Iterator<Item = &'t Tensor<'t>>,
+    statics: impl Iterator<Item = &'t Tensor<'a>>,
     row_orders: impl Iterator<Item = &'t Tensor<'static>> + Clone,
 ) -> Result<Vec<Tensor<'static>>, C::Error> {
     let mut extra = Vec::from_iter(row_orders.clone().cloned());
     if let Some((code, layout, signature)) = setup {
-        let arguments: SmallVec<[&Tensor; 8]> = statics.chain(row_orders.map(|order| -> &Tensor { order })).collect();
+        let arguments: SmallVec<[&Tensor; 8]> =
+            statics.map(|operand| -> &Tensor { operand }).chain(row_orders.map(|order| -> &Tensor { order })).collect();
         let sizes = kernel.sizes_for(signature, sizes);
         // SAFETY: these are the setup's parameters, and the caller guarantees that it was planned for them.
         unsafe { layout.call(code, (signature, &sizes), threads, &arguments, None, &mut |result| extra.push(result)) }?;

@@ -4,11 +4,14 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
-use sparsec_dialects::{Dim, Encoding, Function, MAX_SIZE, Number, Reason, Scalar, TensorType, Value};
+use smallvec::SmallVec;
+use sparsec_dialects::{Dim, Encoding, Function, MAX_SIZE, Number, Reason, Scalar, SizeRule, TensorType, Value};
 
-use super::stored::StoredType;
+use super::stored::{StoredRule, StoredType};
 use crate::{Error, Tensor};
+
+/// Stands for a size that only running the kernel will tell.
+pub const UNKNOWN_SIZE: u64 = u64::MAX;
 
 /// A parameter or a result of a kernel.
 #[derive(Clone, Debug)]
@@ -19,7 +22,7 @@ pub struct Parameter {
     /// The names of all the signature's dimensions, for evaluating a size that is a formula.
     dimensions: Arc<[Arc<str>]>,
     /// For each axis whose size is a name, the index of that name in `dimensions`. It is 0 for any other axis.
-    dimension_indices: Vec<usize>,
+    pub(super) dimension_indices: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +37,7 @@ pub struct KernelSignature {
     pub statics: Vec<usize>,
     /// The names of the dimensions, such as `M` and `N`. A `sizes` slice has one size for each, in this order.
     pub dimensions: Arc<[Arc<str>]>,
+    pub size_rules: Vec<SizeRule>,
 }
 
 impl KernelSignature {
@@ -44,7 +48,8 @@ impl KernelSignature {
         };
         let tensors = [function.params(), function.results()].map(declared);
         let (updated, statics) = (function.attributes.inout_params.clone(), function.attributes.static_params.clone());
-        KernelSignature::new(tensors, updated, statics, function.dimensions().into())
+        let size_rules = function.attributes.size_rules.clone();
+        KernelSignature { size_rules, ..KernelSignature::new(tensors, updated, statics, function.dimensions().into()) }
     }
 
     fn new(
@@ -62,7 +67,14 @@ impl KernelSignature {
         let [mut params, results] =
             [params, results].map(|declared| Vec::from_iter(declared.into_iter().map(parameter)));
         params.iter_mut().enumerate().for_each(|(index, param)| param.is_static = statics.contains(&index));
-        KernelSignature { params, results, updated, statics, dimensions }
+        KernelSignature { params, results, updated, statics, dimensions, size_rules: Vec::new() }
+    }
+
+    /// Whether a rule ties the dimension `name` to a size that the kernel computes, and so is not in the signature.
+    pub fn depends_on_the_data(&self, name: &Arc<str>) -> bool {
+        let is_computed = |name: &&Arc<str>| !self.dimensions.contains(name);
+        let is_named = |size: &Dim| matches!(size, Dim::Named(other) if other == name);
+        self.size_rules.iter().any(|rule| is_named(&rule.left) && rule.right.names().iter().any(is_computed))
     }
 
     /// Checks a size that the user gives for the dimension `name`. Returns the dimension's index with the size, as
@@ -101,9 +113,17 @@ impl KernelSignature {
     }
 }
 
-/// The value of `size`, or `None` if its formula divides by zero or overflows.
-fn evaluate(size: &Dim, names: &[Arc<str>], sizes: &[u64]) -> Option<i64> {
-    size.evaluate(&|name| Some(sizes[names.iter().position(|candidate| **candidate == *name)?]))
+/// The value of `size`, or `None` if its formula divides by zero, overflows or has an unknown size.
+pub fn evaluate(size: &Dim, names: &[Arc<str>], sizes: &[u64]) -> Option<i64> {
+    size.evaluate(&|name| {
+        Some(sizes[names.iter().position(|candidate| **candidate == *name)?]).filter(|&size| size != UNKNOWN_SIZE)
+    })
+}
+
+/// The end of a message, which gives the size of each name in the `formulas`: " where M = 3, N = 4".
+pub(super) fn describe_sizes(formulas: &[&Dim], names: &[Arc<str>], sizes: &[u64]) -> String {
+    let named = names.iter().zip(sizes).filter(|(name, _)| formulas.iter().any(|size| size.names().contains(name)));
+    named.map(|(name, size)| format!(", {name} = {size}")).collect::<String>().replacen(',', " where", 1)
 }
 
 impl Parameter {
@@ -117,7 +137,11 @@ impl Parameter {
     }
 
     /// Checks that every formula in the shape, and the size of every level, evaluates to a valid size.
-    fn check_formulas(&self, sizes: &[u64]) -> Result<(), Error> {
+    pub(in crate::exec) fn check_formulas(&self, sizes: &[u64]) -> Result<(), Error> {
+        let is_unknown = |name| self.dimensions.iter().zip(sizes).any(|known| known == (name, &UNKNOWN_SIZE));
+        if sizes.contains(&UNKNOWN_SIZE) && self.ty.shape.iter().flat_map(Dim::names).any(is_unknown) {
+            return Ok(());
+        }
         let encoding = &self.ty.encoding;
         let level_sizes =
             (0..if encoding.is_plain() { 0 } else { encoding.depth() }).map(|level| self.ty.level_size(level));
@@ -128,9 +152,7 @@ impl Parameter {
                 Some(negative) => format!("is {negative}"),
                 None => "divides by zero or passes 2^62".into(),
             };
-            let named = self.dimensions.iter().zip(sizes).filter(|(name, _)| size.names().contains(name));
-            let values: String = named.map(|(name, size)| format!(", {name} = {size}")).collect();
-            let values = values.replacen(',', " where", 1);
+            let values = describe_sizes(&[&size], &self.dimensions, sizes);
             return Err(Error::arguments(format!("the size {size} in `{}` {problem}{values}", self.name)));
         }
         Ok(())
@@ -185,7 +207,7 @@ impl Parameter {
             .map_err(|error| error.at(format_args!("as `{}: {}`", self.name, self.ty)))
     }
 
-    fn check_rank(&self, shape: &[usize]) -> Result<(), Error> {
+    pub(super) fn check_rank(&self, shape: &[usize]) -> Result<(), Error> {
         match shape.len() == self.ty.rank() {
             true => Ok(()),
             false => Err(Error::arguments(format!(
@@ -193,83 +215,6 @@ impl Parameter {
                 self.name, self.ty
             ))),
         }
-    }
-}
-
-/// Where a dimension got its size, for the message when a later argument disagrees.
-#[derive(Clone, Copy)]
-enum SizeOrigin<'a> {
-    /// The user set the size explicitly.
-    Caller,
-    /// This axis of the argument for this parameter.
-    Argument(&'a Parameter, usize),
-}
-
-/// Infers the sizes of a signature's named dimensions from the arguments of a call, one argument at a time.
-pub struct DimensionSizes<'a> {
-    signature: &'a KernelSignature,
-    known: SmallVec<[Option<(u64, SizeOrigin<'a>)>; 8]>,
-}
-
-impl<'a> DimensionSizes<'a> {
-    /// Starts from the sizes that the user has set, as pairs of a dimension's index and its size.
-    pub fn new(signature: &'a KernelSignature, explicit: &[(usize, u64)]) -> DimensionSizes<'a> {
-        let mut known: SmallVec<_> = smallvec![None; signature.dimensions.len()];
-        explicit.iter().for_each(|&(dimension, size)| known[dimension] = Some((size, SizeOrigin::Caller)));
-        DimensionSizes { signature, known }
-    }
-
-    /// Records the sizes in the `shape` of one argument. It is an error if one disagrees with a size that is already
-    /// known.
-    pub fn bind(&mut self, parameter: &'a Parameter, shape: &[usize]) -> Result<(), Error> {
-        parameter.check_rank(shape)?;
-        for (axis, (declared, &dimension)) in parameter.ty.shape.iter().zip(&parameter.dimension_indices).enumerate() {
-            let size = shape[axis] as u64;
-            let (expected, origin) = match declared {
-                Dim::Fixed(fixed) => (*fixed, None),
-                Dim::Formula(_) => unreachable!("only a result has a formula"),
-                Dim::Named(_) => {
-                    let (expected, origin) =
-                        *self.known[dimension].get_or_insert((size, SizeOrigin::Argument(parameter, axis)));
-                    (expected, Some(origin))
-                }
-            };
-            if size != expected {
-                let reason = match origin {
-                    None => format!("it is declared as `{}`", parameter.ty),
-                    Some(SizeOrigin::Caller) => format!("{declared} is set to {expected}"),
-                    Some(SizeOrigin::Argument(other, axis)) => {
-                        format!("{declared} is {expected}, from axis {axis} of `{}`", other.name)
-                    }
-                };
-                return Err(Error::arguments(format!(
-                    "shape mismatch: `{}` has shape {shape:?}, with {size} on axis {axis}, but {reason}",
-                    parameter.name
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// The size of the dimension at this index, if it is known yet.
-    pub fn get(&self, dimension: usize) -> Option<u64> {
-        self.known[dimension].map(|(size, _)| size)
-    }
-
-    /// Returns the size of every dimension, and checks the formulas that use them. A size that is still unknown gets
-    /// `default`, or is an error if that is `None`.
-    pub fn finish(&self, default: Option<u64>) -> Result<SmallVec<[u64; 8]>, Error> {
-        let unknown = |name| {
-            Error::arguments(format!(
-                "nothing gives the dimension {name} a size; set it with `--dim {name}=SIZE`, `Options::dim` or `dims=`"
-            ))
-        };
-        let known = self.known.iter().zip(self.signature.dimensions.iter());
-        let sizes: SmallVec<_> = known
-            .map(|(known, name)| known.map(|(size, _)| size).or(default).ok_or_else(|| unknown(name)))
-            .collect::<Result<_, _>>()?;
-        let KernelSignature { params, results, .. } = self.signature;
-        params.iter().chain(results).try_for_each(|parameter| parameter.check_formulas(&sizes)).map(|()| sizes)
     }
 }
 
@@ -281,13 +226,17 @@ struct StoredSignature {
     updated: Vec<usize>,
     statics: Vec<usize>,
     dimensions: Arc<[Arc<str>]>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    size_rules: Vec<StoredRule>,
 }
 
 impl From<KernelSignature> for StoredSignature {
-    fn from(KernelSignature { params, results, updated, statics, dimensions }: KernelSignature) -> StoredSignature {
+    fn from(signature: KernelSignature) -> StoredSignature {
+        let KernelSignature { params, results, updated, statics, dimensions, size_rules } = signature;
+        let size_rules = size_rules.into_iter().map(StoredRule::from).collect();
         let stored = |param: Parameter| (param.name, StoredType::new(&param.ty));
         let [params, results] = [params, results].map(|list| list.into_iter().map(stored).collect());
-        StoredSignature { params, results, updated, statics, dimensions }
+        StoredSignature { params, results, updated, statics, dimensions, size_rules }
     }
 }
 
@@ -299,6 +248,10 @@ impl TryFrom<StoredSignature> for KernelSignature {
             list.into_iter().map(|(name, ty)| Ok((name, ty.parse()?.into()))).collect()
         };
         let tensors = [read(stored.params)?, read(stored.results)?];
-        Ok(KernelSignature::new(tensors, stored.updated, stored.statics, stored.dimensions))
+        let size_rules = stored.size_rules.into_iter().map(SizeRule::from).collect();
+        Ok(KernelSignature {
+            size_rules,
+            ..KernelSignature::new(tensors, stored.updated, stored.statics, stored.dimensions)
+        })
     }
 }

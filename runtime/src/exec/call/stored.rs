@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use sparsec_dialects::{Dim, Scalar, Span, TensorType, parse_format};
+use sparsec_dialects::{Dim, Scalar, SizeRule, Span, TensorType, parse_format};
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredType {
@@ -64,6 +64,21 @@ pub mod stored_size {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dim, D::Error> {
         super::from_postfix(Vec::deserialize(deserializer)?).ok_or_else(|| D::Error::custom("a size is malformed"))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredRule(#[serde(with = "stored_size")] Dim, #[serde(with = "stored_size")] Dim, Arc<str>);
+
+impl From<SizeRule> for StoredRule {
+    fn from(SizeRule { left, right, fault }: SizeRule) -> StoredRule {
+        StoredRule(left, right, fault)
+    }
+}
+
+impl From<StoredRule> for SizeRule {
+    fn from(StoredRule(left, right, fault): StoredRule) -> SizeRule {
+        SizeRule { left, right, fault }
     }
 }
 

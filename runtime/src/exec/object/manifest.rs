@@ -13,6 +13,7 @@ use sparsec_dialects::IndexWidth;
 use super::{InstructionSet, REVISION};
 use crate::analysis::repack::Packing;
 use crate::exec::call::{CallLayout, KernelSignature, TermBound};
+use crate::exec::flow::Flow;
 use crate::{ErrorKind, Tensor};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,12 +27,23 @@ pub struct Manifest {
     pub signature: KernelSignature,
     /// A call runs the first plan whose conditions it meets. The last plan has no conditions.
     pub plans: Vec<ObjectPlan>,
+    /// The flow of a kernel that has `sections`, and then no `plans` of its own.
+    #[serde(default)]
+    pub flow: Option<Flow>,
+    #[serde(default)]
+    pub sections: Vec<ObjectSection>,
     /// The message of each run-time check, indexed by the number that the code reports when the check fails.
     pub messages: Vec<Arc<str>>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ObjectSection {
+    pub signature: KernelSignature,
+    pub plans: Vec<ObjectPlan>,
+}
+
 /// One plan of an object file: the conditions under which it may run, and how to call it. Among the code addresses that
-/// the object passes to the library, the plan has one for its call, and then one for its setup if it has a setup.
+/// the object passes to the library, the plan has one for its call, and then one for each setup that it has.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ObjectPlan {
     /// Pairs of a dimension's index and the size that is compiled in for it. A call must have exactly these sizes.
@@ -56,6 +68,10 @@ pub struct ObjectPlan {
     pub packed: Vec<PackedOperand>,
     pub call: CallLayout,
     pub setup: Option<ObjectSetup>,
+    /// The part that runs once for each run of the loop around a section, and the positions of its arguments among the
+    /// call's. Its results follow those of `setup`.
+    #[serde(default)]
+    pub loop_setup: Option<(ObjectSetup, Vec<usize>)>,
 }
 
 /// The part of a plan that depends only on `static` operands. It runs once, and its results become the last arguments

@@ -19,13 +19,13 @@ mod manifest;
 
 pub use self::instructions::InstructionSet;
 pub use self::interface::{ExportedArgument, ObjectAction, Status, StructMember, c_encoding, struct_members};
-pub use self::manifest::{Manifest, ObjectPlan, ObjectSetup, PackedOperand};
+pub use self::manifest::{Manifest, ObjectPlan, ObjectSection, ObjectSetup, PackedOperand};
 
 /// The name of the library function that every object calls.
 pub const ENTER: &str = "sparsec_enter_1";
 
 /// The revision of the object format. A library refuses an object of a later revision than its own.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 
 #[cfg(test)]
 mod tests {

@@ -164,6 +164,10 @@ impl<'a> Buffer<'a> {
         self.copy_to(Allocation::uninit)
     }
 
+    pub(crate) fn is_only_owner(&mut self) -> bool {
+        self.owner.as_mut().is_some_and(|owner| Arc::get_mut(owner).is_some())
+    }
+
     /// A 64-byte aligned copy for one kernel call. Its memory is kept as a spare block for later calls.
     pub(crate) fn copy_to_reused_memory(&self) -> Result<Buffer<'static>> {
         self.copy_to(|bytes| Allocation::reused(bytes, false))
@@ -194,10 +198,13 @@ impl UniqueBuffer {
         self.0.as_slice()
     }
 
+    pub fn freeze(self) -> Buffer<'static> {
+        self.0
+    }
+
     /// Takes over the memory of `buffer` if it is the only owner, and otherwise copies the values.
     pub fn new(mut buffer: Buffer) -> Result<UniqueBuffer> {
-        let is_only_owner = buffer.owner.as_mut().is_some_and(|owner| Arc::get_mut(owner).is_some());
-        if is_only_owner { buffer.to_static() } else { buffer.copy_to(Allocation::uninit) }.map(UniqueBuffer)
+        if buffer.is_only_owner() { buffer.to_static() } else { buffer.copy_to(Allocation::uninit) }.map(UniqueBuffer)
     }
 
     /// The values, if they are of type `T`.

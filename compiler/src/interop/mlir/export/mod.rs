@@ -15,6 +15,7 @@
 //! the single scalar operations. The output avoids every form that upstream's sparsifier is known to compile wrongly.
 
 mod arithmetic;
+mod flow;
 mod generic;
 mod lower;
 mod range;
@@ -26,25 +27,66 @@ use std::sync::Arc;
 
 use sparsec_dialects::{Diagnostic, Dim, Function, Number, TensorType};
 
-use self::lower::{ExportStep, lower};
+pub use self::flow::export_flow;
+use self::lower::{ExportProgram, ExportStep, lower};
 use self::writer::{MlirWriter, SsaValue};
 use super::types::{ELEMENT, FORMAT, STATIC, nearest_mlir_format, signless, symbol};
-use crate::tensor::{Program, TensorVar};
+use crate::tensor::{Program, Step, TensorVar};
 
 pub fn export(function: &Function) -> Result<String, Diagnostic> {
+    let mut writer = MlirWriter::default();
+    let ExportedText { header, text, .. } = export_function(function, &mut writer)?;
+    Ok(format!("{header}{}{text}", writer.aliases()))
+}
+
+/// One function as MLIR.
+struct ExportedText {
+    /// Comments that name its arguments and results.
+    header: String,
+    text: String,
+    /// The MLIR types of its tensor arguments, and of its results.
+    types: [Vec<String>; 2],
+}
+
+/// Exports `function`. `writer` keeps only the aliases of the functions that it has written before.
+fn export_function(function: &Function, writer: &mut MlirWriter) -> Result<ExportedText, Diagnostic> {
     let program = Program::read(function)?;
+    if let Some(scan) = program.steps.iter().filter_map(Step::as_statement).find(|it| it.recurrence.is_some()) {
+        return Err(Diagnostic::unsupported(
+            scan.location,
+            "MLIR's sparsifier cannot express a `scan`, a `cumsum` or a triangular solve",
+        ));
+    }
+    write_function(function, &program, writer, |writer, lowered| {
+        let computed = lowered.steps.iter().map(|step| match step {
+            ExportStep::Generic(statement) => &statement.result,
+            ExportStep::Convert { to, .. } => to,
+        });
+        writer.has_sparse_tensors = lowered.params.iter().chain(computed).any(|tensor| !tensor.ty.encoding.is_dense());
+        for step in &lowered.steps {
+            match step {
+                ExportStep::Generic(statement) => writer.write_generic(statement),
+                ExportStep::Convert { from, to } => writer.write_convert(from, to),
+            }
+        }
+        Ok(lowered.results.iter().map(|result| writer.tensors[result].name.clone()).collect())
+    })
+}
+
+/// Writes a function with the signature of `program`. `write_body` writes its body, and returns the results' names.
+fn write_function(
+    function: &Function,
+    program: &Program,
+    writer: &mut MlirWriter,
+    write_body: impl FnOnce(&mut MlirWriter, &ExportProgram) -> Result<Vec<String>, Diagnostic>,
+) -> Result<ExportedText, Diagnostic> {
     if let Some(tensor) = program.params.iter().chain(&program.results).find(|tensor| tensor.ty.fill() != Number::ZERO)
     {
         let message = format!("MLIR cannot express `{}`, whose `implicitVal` is {}", tensor.name, tensor.ty.fill());
         return Err(Diagnostic::unsupported(program.location, message)
             .help("its absent entries are always 0; write `where(stored(...), ..., VALUE)` on a plain format"));
     }
-    let (lowered, statics, mut writer) = (lower(&program)?, &function.attributes.static_params, MlirWriter::default());
-    let computed = lowered.steps.iter().map(|step| match step {
-        ExportStep::Generic(statement) => &statement.result,
-        ExportStep::Convert { to, .. } => to,
-    });
-    writer.has_sparse_tensors = lowered.params.iter().chain(computed).any(|tensor| !tensor.ty.encoding.is_dense());
+    let (lowered, statics) = (lower(program)?, &function.attributes.static_params);
     let (mut header, mut params) = (String::new(), Vec::new());
     for (position, (declared, param)) in program.params.iter().zip(&lowered.params).enumerate() {
         _ = writeln!(header, "// arg{position} is {}: {}", declared.name, declared.ty);
@@ -60,23 +102,25 @@ pub fn export(function: &Function) -> Result<String, Diagnostic> {
         writer.sizes.insert(name, SsaValue::invariant(format!("%arg{}", params.len())));
         params.push(format!("%arg{}: index", params.len()));
     }
-    for step in &lowered.steps {
-        match step {
-            ExportStep::Generic(statement) => writer.write_generic(statement),
-            ExportStep::Convert { from, to } => writer.write_convert(from, to),
-        }
-    }
-    let types: Vec<String> = lowered.results.iter().map(|result| writer.tensor_type(&result.ty)).collect();
+    let values = write_body(writer, &lowered)?.join(", ");
+    let types =
+        [&lowered.params, &lowered.results].map(|all| Vec::from_iter(all.iter().map(|it| writer.tensor_type(&it.ty))));
     let mut results = Vec::new();
-    for (position, (declared, ty)) in program.results.iter().zip(&types).enumerate() {
+    for (position, (declared, ty)) in program.results.iter().zip(&types[1]).enumerate() {
         _ = writeln!(header, "// result{position} is {}: {}", declared.name, declared.ty);
         results.push(format!("{ty}{}", type_attributes(&declared.ty, false)));
     }
-    let values = Vec::from_iter(lowered.results.iter().map(|result| writer.tensors[result].name.clone())).join(", ");
-    writer.line(if types.is_empty() { "return".into() } else { format!("return {values} : {}", types.join(", ")) });
-    let (aliases, body) = writer.finish();
+    writer.line(if results.is_empty() {
+        "return".into()
+    } else {
+        format!("return {values} : {}", types[1].join(", "))
+    });
     let (name, params, results) = (symbol(&program.name), params.join(", "), results.join(", "));
-    Ok(format!("{header}{aliases}func.func {name}({params}) -> ({results}) {{\n{body}}}\n"))
+    Ok(ExportedText {
+        header,
+        text: format!("func.func {name}({params}) -> ({results}) {{\n{}}}\n", writer.take_body()),
+        types,
+    })
 }
 
 /// The dimensions whose sizes cannot be read from the shape of any parameter. The exported function takes them as its

@@ -69,9 +69,15 @@ pub struct MlirWriter {
 }
 
 impl MlirWriter {
-    /// Returns the definitions of the aliases, and the body of the function.
-    pub fn finish(self) -> (String, String) {
-        (self.aliases.iter().map(|(name, text)| format!("{name} = {text}\n")).collect(), self.function.text)
+    /// The definitions of the aliases.
+    pub fn aliases(&self) -> String {
+        self.aliases.iter().map(|(name, text)| format!("{name} = {text}\n")).collect()
+    }
+
+    /// Returns the body of the function, and starts another that has the same aliases.
+    pub fn take_body(&mut self) -> String {
+        let next = MlirWriter { aliases: std::mem::take(&mut self.aliases), ..MlirWriter::default() };
+        std::mem::replace(self, next).function.text
     }
 
     /// Appends `text` to the innermost block, indented.
@@ -165,6 +171,8 @@ impl MlirWriter {
                     '+' => "arith.addi",
                     '-' => "arith.subi",
                     '*' => "arith.muli",
+                    '<' => "arith.minsi",
+                    '>' => "arith.maxsi",
                     _ => "arith.floordivsi",
                 };
                 let [left, right] = [&formula.1, &formula.2].map(|operand| self.size(operand));

@@ -129,6 +129,7 @@ impl Importer<'_> {
             .place
             .map_or("`tensor.extract`".into(), |LineColumn(line, column)| format!("line {line}, column {column}"));
         self.push(Step::Check(Check {
+            fault: None,
             gather: gather.clone(),
             source_place: place.into(),
             location: self.location(),

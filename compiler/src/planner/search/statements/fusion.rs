@@ -60,6 +60,13 @@ impl Planner<'_> {
             let shrinks = |site: &ReadSite| self.estimates.points_of(&site.reader.indices) * IMPLICIT_FROM < entries;
             self.is_superlinear(statement) && sites.iter().all(|site| site.is_contracted && shrinks(site))
         };
+        // Stored, it is computed once for many calls.
+        if self.is_amortised(statement)
+            && !inline::is_as_cheap_as_a_load(body)
+            && !sites.iter().all(|site| self.is_static(site.reader))
+        {
+            return false;
+        }
         let is_small = body.node_count() <= MAX_COPIED_NODES;
         let can_be_copied = inline::is_cheap(body) || (is_small && (is_only_sampled() || is_only_contracted()));
         (sites.len() <= 1 || can_be_copied) && sites.iter().all(|site| self.suits(site, statement, later))

@@ -7,11 +7,13 @@
 //! ```
 //!
 //! Each sparse term then gets loops of its own, over its entries only. So a scatter costs as much as the entries that
-//! it adds, however large the tensor that it adds to.
+//! it adds, however large the tensor that it adds to. `min=` and `max=` are done in place likewise.
+
+use sparsec_dialects::{Opcode, Reduction};
 
 use crate::planner::cost::STATEMENT_CYCLES;
 use crate::planner::{Optimisation, Planner};
-use crate::tensor::{Expr, Operator, Statement, TensorVar};
+use crate::tensor::{Expr, Fill, Operator, Statement, TensorVar};
 
 /// The terms that `expr` adds up, each with whether it is subtracted. `is_negated` says that `expr` itself is.
 fn signed_terms(expr: &Expr, is_negated: bool) -> Vec<(&Expr, bool)> {
@@ -34,7 +36,16 @@ impl Planner<'_> {
         statement: &Statement,
         is_last_use: impl Fn(&TensorVar) -> bool,
     ) -> Option<Vec<Statement>> {
-        let mut terms = self.guidance.allows(Optimisation::InPlace).then(|| signed_terms(&statement.body, false))?;
+        let (reduction, terms) = match &statement.body {
+            Expr::Apply(Operator::Arith(opcode @ (Opcode::Min | Opcode::Max)), operands) => {
+                let extremum = if *opcode == Opcode::Min { Reduction::Min } else { Reduction::Max };
+                let can_skip =
+                    operands.iter().any(|operand| operand.fill() == Fill::Absent(extremum.identity(operand.element())));
+                (extremum, can_skip.then(|| Vec::from_iter(operands.iter().map(|operand| (operand, false))))?)
+            }
+            sum => (Reduction::Sum, signed_terms(sum, false)),
+        };
+        let mut terms = self.guidance.allows(Optimisation::InPlace).then_some(terms)?;
         let (position, start) = terms.iter().enumerate().find_map(|(position, term)| match term {
             (Expr::Read(access), false)
                 if access.is_dense()
@@ -65,7 +76,7 @@ impl Planner<'_> {
         for (position, part) in parts.into_iter().enumerate() {
             let onto = Some(steps.last().map_or(&start, |last| &last.result).clone());
             let result = if position + 1 == count { statement.result.clone() } else { new_version() };
-            steps.push(Statement { onto, result, ..statement.with_body(part) });
+            steps.push(Statement { onto, result, reduction, ..statement.with_body(part) });
         }
         (may_overwrite
             || steps.iter().map(|step| self.best_schedule(step).cost + STATEMENT_CYCLES).sum::<f64>()

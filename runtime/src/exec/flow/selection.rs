@@ -1,0 +1,241 @@
+//! Selects elements: the best few of each row, or those that are true.
+
+use std::cmp::Ordering;
+use std::sync::{Mutex, PoisonError};
+
+use sparsec_dialects::Encoding;
+
+use crate::memory::fallible;
+use crate::system::{interrupt, pool};
+use crate::tensor::buffer::element::NumericElement;
+use crate::{
+    Buffer, BufferMut, ElementValue, Error, LevelArrays, Native, Result, Tensor, UniqueBuffer, for_scalar, one_range,
+};
+
+/// How many elements are tested together, with vectors, before any is looked at alone.
+const CHUNK: usize = 32;
+/// The least number of scores that is worth a task of its own.
+const TASK_SCORES: usize = 1 << 14;
+
+fn count_true(mask: &[bool]) -> usize {
+    // Bytes are added many at a time, and 255 of them cannot overflow.
+    mask.chunks(255).map(|chunk| usize::from(chunk.iter().map(|&is_true| u8::from(is_true)).sum::<u8>())).sum()
+}
+
+/// The coordinates at which `mask` is true. `T` must be able to hold them.
+pub fn true_coordinates<T: Native + TryFrom<usize> + Default>(mask: &[bool]) -> Result<Buffer<'static>> {
+    let count = count_true(mask);
+    let (mut found, mut end) = (BufferMut::<T>::zeroed(count + 1)?, 0);
+    for (chunk, first) in mask.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
+        if chunk.iter().fold(false, |any, &is_true| any | is_true) {
+            // Each coordinate is written, and kept only if it is wanted, so that no branch depends on the mask.
+            for (&is_true, coordinate) in chunk.iter().zip(first..) {
+                found[end] = T::try_from(coordinate).unwrap_or_default();
+                end += usize::from(is_true);
+            }
+        }
+    }
+    Ok(found.freeze().slice(0..count))
+}
+
+/// The dense `bool` vector `mask` as a sparse one, or `None` if more than one element in `below` is true.
+pub fn list_if_few(mask: &Tensor, below: usize) -> Result<Option<Tensor<'static>>> {
+    let (elements, count) = (mask.values().typed::<bool>(), count_true(mask.values().typed()));
+    if count * below > elements.len() || u32::try_from(elements.len()).is_err() {
+        return Ok(None);
+    }
+    let level =
+        LevelArrays { positions: Some(one_range(count)?), coordinates: Some(true_coordinates::<u32>(elements)?) };
+    let values = BufferMut::collect(std::iter::repeat_n(true, count))?.freeze();
+    let encoding = Encoding::built_in("csf", 1).map_err(Error::data)?;
+    Tensor::from_parts(mask.shape(), &encoding, vec![level], values).map(Some)
+}
+
+/// The best scores of each row that has been added, best first, and their coordinates. NaN is better than any number,
+/// and of equal scores the first is better.
+pub struct Ranked {
+    count: usize,
+    prefers_largest: bool,
+    threads: usize,
+    /// The results' shape, values and coordinates. They are allocated once the first scores have shown their type.
+    best: Option<(Vec<usize>, UniqueBuffer, BufferMut<i64>)>,
+}
+
+impl Ranked {
+    pub fn new(count: usize, prefers_largest: bool, threads: usize) -> Ranked {
+        Ranked { count, prefers_largest, threads, best: None }
+    }
+
+    /// Ranks `scores`, whose first axis is the part from `first` on of an axis of `size`. The last axis must be at least
+    /// as long as the count.
+    pub fn add_rows(&mut self, scores: &Tensor, first: usize, size: usize) -> Result<()> {
+        for_scalar!(scores.element(), [Bool: bool, I32: i32, U32: u32, I64: i64, U64: u64, F32: f32, F64: f64], T => {
+            match self.prefers_largest {
+                true => self.add_typed_rows::<T, true>(scores, first, size),
+                false => self.add_typed_rows::<T, false>(scores, first, size),
+            }
+        })
+    }
+
+    fn add_typed_rows<T: NumericElement + PartialOrd, const LARGEST: bool>(
+        &mut self,
+        scores: &Tensor,
+        first: usize,
+        size: usize,
+    ) -> Result<()> {
+        let (count, (&length, outer)) = (self.count, scores.shape().split_last().expect("scores have an axis"));
+        if self.best.is_none() {
+            let shape =
+                Vec::from_iter(outer.first().map(|_| size).iter().chain(outer.iter().skip(1)).copied().chain([count]));
+            let total = crate::dense_size(&shape, &Encoding::dense(shape.len()))?;
+            self.best =
+                Some((shape, UniqueBuffer::new(BufferMut::<T>::zeroed(total)?.freeze())?, BufferMut::zeroed(total)?));
+        }
+        let (_, values, indices) = self.best.as_mut().expect("it has just been made");
+        let rows: usize = outer.iter().product();
+        if rows == 0 || count == 0 {
+            return Ok(());
+        }
+        let start = first * outer.iter().skip(1).product::<usize>() * count;
+        let (values, indices) =
+            (&mut values.as_mut_slice::<T>().expect("blocks have one type")[start..], &mut indices[start..]);
+        let tasks = (scores.values().len() / TASK_SCORES).clamp(1, 4 * self.threads);
+        let share = rows.div_ceil(tasks) * count;
+        let shares = values[..rows * count].chunks_mut(share).zip(indices.chunks_mut(share));
+        let shares = Vec::from_iter(shares.map(|share| Mutex::new((share, Ok(())))));
+        let (stored, last_level) = (scores.values().typed::<T>(), &scores.levels()[outer.len()]);
+        let fill = scores.encoding().fill;
+        let fill = fill.as_integer().map_or(ElementValue::Real(fill.to_f64()), ElementValue::Integer);
+        pool::run_tasks(self.threads, shares.len(), &|task| {
+            let ((values, indices), outcome) = &mut *shares[task].lock().unwrap_or_else(PoisonError::into_inner);
+            let mut leaders = Leaders::<T, LARGEST> { count, found: Vec::new(), cutoff: None };
+            *outcome = fallible::reserve(&mut leaders.found, 2 * count + CHUNK).and_then(|()| {
+                let mut steps = interrupt::ThrottledCheck::default();
+                for ((values, indices), row) in
+                    values.chunks_mut(count).zip(indices.chunks_mut(count)).zip(task * share / count..)
+                {
+                    match last_level.positions.as_ref().zip(last_level.coordinates.as_ref()) {
+                        None => leaders.offer_all(&stored[row * length..][..length], |place| place),
+                        Some((positions, coordinates)) => {
+                            let range = positions.index(row) as usize..positions.index(row + 1) as usize;
+                            let coordinate = |place: usize| coordinates.index(range.start + place) as usize;
+                            leaders.offer_all(&stored[range.clone()], coordinate);
+                            leaders.offer_absent(
+                                T::from_value(fill).unwrap_or_default(),
+                                (0..range.len()).map(coordinate),
+                                length,
+                            );
+                        }
+                    }
+                    leaders.drain_into(values, indices);
+                    steps.check()?;
+                }
+                Ok(())
+            });
+        });
+        shares.into_iter().try_for_each(|share| share.into_inner().unwrap_or_else(PoisonError::into_inner).1)
+    }
+
+    /// The values and the coordinates.
+    pub fn finish(self) -> Result<[Tensor<'static>; 2]> {
+        let (shape, values, indices) = self.best.expect("there is always a block");
+        Ok([Tensor::dense(&shape, values.freeze())?, Tensor::dense(&shape, indices.freeze())?])
+    }
+}
+
+/// The candidates for the best `count` scores of one row, each with its coordinate.
+struct Leaders<T, const LARGEST: bool> {
+    count: usize,
+    found: Vec<(T, usize)>,
+    /// A score that `count` candidates reach, so that a later one must beat it.
+    cutoff: Option<T>,
+}
+
+impl<T: PartialOrd + Copy, const LARGEST: bool> Leaders<T, LARGEST> {
+    fn is_nan(score: T) -> bool {
+        score.partial_cmp(&score).is_none()
+    }
+
+    /// Whether `score` is better than `cutoff`, which is no NaN.
+    fn beats(score: T, cutoff: T) -> bool {
+        let falls_short = if LARGEST { score <= cutoff } else { score >= cutoff };
+        !falls_short
+    }
+
+    fn order((first, first_at): &(T, usize), (second, second_at): &(T, usize)) -> Ordering {
+        let by_score = if LARGEST { second.partial_cmp(first) } else { first.partial_cmp(second) };
+        by_score.unwrap_or_else(|| Self::is_nan(*second).cmp(&Self::is_nan(*first))).then(first_at.cmp(second_at))
+    }
+
+    /// Keeps only the best `count` candidates, if there are as many.
+    fn trim(&mut self) {
+        if self.found.len() >= self.count {
+            self.cutoff = Some(self.found.select_nth_unstable_by(self.count - 1, Self::order).1.0);
+            self.found.truncate(self.count);
+        }
+    }
+
+    /// Considers a row's `scores`, whose coordinates rise.
+    fn offer_all(&mut self, scores: &[T], coordinate: impl Fn(usize) -> usize) {
+        if self.count == 1 {
+            return self.found.extend(Self::best_of(scores).map(|place| (scores[place], coordinate(place))));
+        }
+        for (chunk, first) in scores.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
+            let candidates = chunk.iter().zip(first..).map(|(&score, place)| (score, place));
+            match self.cutoff {
+                None => self.found.extend(candidates.map(|(score, place)| (score, coordinate(place)))),
+                Some(cutoff) if Self::is_nan(cutoff) => return,
+                Some(cutoff) if chunk.iter().fold(false, |any, &score| any | Self::beats(score, cutoff)) => {
+                    let better = candidates.filter(|&(score, _)| Self::beats(score, cutoff));
+                    self.found.extend(better.map(|(score, place)| (score, coordinate(place))))
+                }
+                Some(_) => continue,
+            }
+            if self.found.len() >= 2 * self.count {
+                self.trim();
+            }
+        }
+    }
+
+    /// The place of the best score. It finds the extreme of each long run with vectors, and searches only the best run.
+    fn best_of(scores: &[T]) -> Option<usize> {
+        let better = |best: T, score: T| if if LARGEST { score > best } else { score < best } { score } else { best };
+        let mut winner: Option<(T, usize)> = None;
+        for (run, first) in scores.chunks(CHUNK * CHUNK).zip((0..).step_by(CHUNK * CHUNK)) {
+            if run.iter().fold(false, |any, &score| any | Self::is_nan(score)) {
+                return run.iter().position(|&score| Self::is_nan(score)).map(|place| first + place);
+            }
+            let ((whole, rest), mut lanes) = (run.as_chunks::<8>(), [run[0]; 8]);
+            whole.iter().for_each(|next| lanes = std::array::from_fn(|lane| better(lanes[lane], next[lane])));
+            let extreme = lanes.iter().chain(rest).copied().fold(run[0], better);
+            if winner.is_none_or(|(best, _)| Self::beats(extreme, best)) {
+                winner = Some((extreme, first));
+            }
+        }
+        winner.and_then(|(best, first)| Some(first + scores[first..].iter().position(|&score| score == best)?))
+    }
+
+    /// Considers the first coordinates of a row of `length` that are not `stored`. Each has the score `fill`.
+    fn offer_absent(&mut self, fill: T, stored: impl Iterator<Item = usize>, length: usize) {
+        self.trim();
+        if self.cutoff.is_some_and(|cutoff| Self::order(&(cutoff, 0), &(fill, 0)).is_lt()) {
+            return;
+        }
+        let mut stored = stored.peekable();
+        let absent = (0..length).filter(|coordinate| stored.next_if_eq(coordinate).is_none());
+        self.found.extend(absent.take(self.count).map(|coordinate| (fill, coordinate)));
+    }
+
+    /// Writes the winners in order, and starts afresh.
+    fn drain_into(&mut self, values: &mut [T], indices: &mut [i64]) {
+        if self.found.len() > 1 {
+            self.trim();
+            self.found.sort_unstable_by(Self::order);
+        }
+        for ((value, index), &(score, coordinate)) in values.iter_mut().zip(indices).zip(&self.found) {
+            (*value, *index) = (score, coordinate as i64);
+        }
+        self.found.clear();
+        self.cutoff = None;
+    }
+}
