@@ -162,10 +162,9 @@ impl Planner<'_> {
         let rescans_runs = is_read_repeatedly
             && statement.pattern_source.as_ref() != Some(&access.tensor)
             && (0..ty.encoding.depth()).any(|level| ty.encoding.has_runs(level));
-        if is_in_storage_order(access, &path)
-            && !rescans_runs
-            && (ty.encoding.is_plain() || !path.iter().any(is_merged))
-        {
+        // Inlining a `let` can give a blocked operand the subscripts `i, i`, whose blocks no one loop can walk.
+        let can_walk_blocks = || access.has_distinct_indices() && !path.iter().any(is_merged);
+        if is_in_storage_order(access, &path) && !rescans_runs && (ty.encoding.is_plain() || can_walk_blocks()) {
             return None;
         }
         // A `static` operand with dense blocks keeps them, and only the order of its levels changes.
@@ -174,7 +173,7 @@ impl Planner<'_> {
         if !within.is_empty()
             && within.iter().all(Level::is_full)
             && self.static_tensors.contains(&access.tensor)
-            && !path.iter().any(is_merged)
+            && can_walk_blocks()
         {
             [&mut outer, &mut within].into_iter().for_each(|levels| {
                 levels.sort_by_key(|level| binding_depth(&access.subscripts[level.dimension], &path))
