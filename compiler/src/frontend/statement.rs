@@ -262,22 +262,31 @@ fn translate_assignment<'s>(
         }
     };
     let before = Expr::Read(Access::new(&previous.tensor, &left_side.indices)).cast(body.element());
+    // An update of some elements keeps every entry that was stored, so only its new values can be dropped as zeros.
+    let keeps_entries = previous.role.can_be_updated() && !left_side.is_whole() && !ty.encoding.is_dense();
+    let scattered = |value: Expr, fill: Number| match left_side.scatter(value) {
+        value if keeps_entries && !scope.is_bounded(&value) => Expr::apply(Operator::Without(fill), [value]),
+        value => value,
+    };
     // The second item says whether the result has a value yet. Without one, it starts at zero.
     let body = match (operator, previous.role.can_be_updated()) {
         _ if let Some(extremum) = extremum => {
             Expr::apply(Operator::combining(extremum), [before, left_side.scatter_with(extremum, body)])
         }
-        ("+=", true) => Expr::apply(Operator::ADD, [before, left_side.scatter(body)]),
-        ("-=", true) => Expr::apply(Operator::SUB, [before, left_side.scatter(body)]),
+        ("+=", true) => Expr::apply(Operator::ADD, [before, scattered(body, Number::ZERO)]),
+        ("-=", true) => Expr::apply(Operator::SUB, [before, scattered(body, Number::ZERO)]),
         ("-=", false) => Expr::apply(Operator::NEG, [left_side.scatter(body)]),
         // An assignment to some of the elements keeps the previous values of the others.
         (_, true) if !left_side.is_whole() => {
-            let value = left_side.scatter(body);
-            Expr::apply(Operator::WHERE, [left_side.scatter(Expr::Literal(Number::ONE, Scalar::Bool)), value, before])
+            let is_selected = left_side.scatter(Expr::Literal(Number::ONE, Scalar::Bool));
+            Expr::apply(Operator::WHERE, [is_selected, scattered(body, ty.fill()), before])
         }
         _ => left_side.scatter(body),
     };
-    let body = stored_as(&ty, body, scope);
+    let body = match body.cast(ty.element) {
+        body if keeps_entries && body.fill() == Fill::Absent(ty.fill()) => body,
+        body => stored_as(&ty, body, scope),
+    };
     Ok((
         Statement::new(TensorVar::new(name.text, ty), left_side.indices, body, name.span.to(value.span)),
         previous.rank,
