@@ -81,10 +81,9 @@ impl<'s> StatementTranslator<'_, 's> {
             Some(_) if written.as_name().is_some_and(|name| self.scope.tensors.contains_key(name.text)) => error,
             _ => error.help("a slice takes whole numbers and dimensions; in index notation, write an affine subscript such as `x[i + 1]`"),
         })?;
-        let distance = distance.plus(Dim::Fixed(is_after.into()));
         let may_be_negative = distance.to_string().contains('-');
         let distance = if may_be_negative { Dim::formula('>', distance, Dim::Fixed(0)) } else { distance };
-        self.scope.checked_size(distance, written.span).map(SliceBound::AfterStart)
+        self.scope.checked_size(distance.plus(Dim::Fixed(is_after.into())), written.span).map(SliceBound::AfterStart)
     }
 
     fn one_coordinate(&mut self, written: &ExprSyntax<'s>, size: &Dim) -> Result<Subscript, Diagnostic> {
