@@ -23,6 +23,16 @@ pub fn bind_arguments<'s>(
 ) -> Result<KernelScope<'s>, Diagnostic> {
     let call = call.with_constants(&scope.constants)?;
     let mut arguments = named_arguments(callee, &call)?;
+    let results = callee.results.iter().map(|result| signature::result_type(result, scope.file));
+    let results: Vec<TensorType> = results.collect::<Result<_, _>>()?;
+    let is_known = |name: &str| {
+        let mut sizes = results.iter().flat_map(|ty| &ty.shape).flat_map(Dim::names);
+        callee.params.iter().any(|param| param.name.text == name) || sizes.any(|size| **size == *name)
+    };
+    // A misspelt name also leaves a parameter with no value, so it is reported first.
+    if let Some((name, _)) = arguments.iter().find(|(name, _)| !is_known(name.text)) {
+        return Err(no_such_parameter(callee, *name));
+    }
     let mut inner = KernelScope::new(scope.source, scope.file, callee.name.text);
     for param in &callee.params {
         let Some(position) = arguments.iter().position(|(name, _)| name.text == param.name.text) else {
@@ -32,15 +42,10 @@ pub fn bind_arguments<'s>(
         bind_param(scope, &mut inner, param, arguments.remove(position).1)?;
     }
 
-    let results = callee.results.iter().map(|result| signature::result_type(result, scope.file));
-    let results: Vec<TensorType> = results.collect::<Result<_, _>>()?;
     // The remaining arguments give the sizes that only results use.
     for (name, value) in arguments {
-        let mut used = results.iter().flat_map(|ty| &ty.shape).flat_map(Dim::names);
-        if inner.has_dimension(name.text) || !used.any(|used| **used == *name.text) {
-            let message = format!("`{}` has no parameter `{}`", callee.name.text, name.text);
-            let params = callee.params.iter().map(|param| param.name.text);
-            return Err(Diagnostic::new(name.span, message).suggest(name.text, "parameters", params));
+        if inner.has_dimension(name.text) {
+            return Err(no_such_parameter(callee, name));
         }
         inner.dimensions.insert(name.text.into(), scope.size_argument(value)?);
     }
@@ -57,6 +62,11 @@ pub fn bind_arguments<'s>(
         inner.declare(result.name, TensorVar::new(result.name.text, ty), TensorRole::UnsetResult);
     }
     Ok(inner)
+}
+
+fn no_such_parameter(callee: &KernelSyntax, name: Lexeme) -> Diagnostic {
+    let message = format!("`{}` has no parameter `{}`", callee.name.text, name.text);
+    Diagnostic::new(name.span, message).suggest(name.text, "parameters", callee.params.iter().map(|it| it.name.text))
 }
 
 /// Returns the arguments of `call`, each with its keyword or the name of the parameter at its position.

@@ -47,6 +47,8 @@ pub fn subscript_indices<'s>(subscripts: &[ExprSyntax<'s>], scope: &KernelScope)
         match form.kind {
             ExprKind::Name(name) if !scope.has_dimension(name) => form.as_name().into_iter().collect(),
             ExprKind::Subscripted(..) => free_indices(form, scope),
+            // A call is no subscript, and the error must say so, not take its arguments for indices.
+            ExprKind::Call(..) => Vec::new(),
             _ => form.children().into_iter().flat_map(|child| in_form(child, scope)).collect(),
         }
     }

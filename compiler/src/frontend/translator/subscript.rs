@@ -130,6 +130,10 @@ impl<'s> StatementTranslator<'_, 's> {
                 _ => return Err(not_affine()),
             },
             ExprKind::Subscripted(..) => return Err(not_affine().help("compute the whole index in a `let` first")),
+            ExprKind::Call(..) => {
+                return Err(Diagnostic::new(expr.span, "a subscript cannot be a call")
+                    .help("name its value with `let ids = ...`, and write `x[ids[i]]` or `take(x, ids)`"));
+            }
             _ => return Err(not_affine()),
         };
         let too_large = || Diagnostic::limit(expr.span, "a number in this subscript is past the limit of 2^60");
