@@ -27,6 +27,8 @@ pub struct KernelBuilder {
     params: Vec<Expr>,
     results: Vec<Expr>,
     statements: Vec<Expr>,
+    /// How many loops are around the next statement.
+    depth: usize,
     /// The text of each kernel that this one calls, directly or not.
     callees: Vec<Result<String>>,
 }
@@ -43,8 +45,8 @@ fn declaration(name: &str, ty: &str) -> Expr {
 impl KernelBuilder {
     /// Starts a kernel with no parameters.
     pub fn new(name: &str) -> KernelBuilder {
-        let (params, results, statements, callees) = Default::default();
-        KernelBuilder { name: name.into(), params, results, statements, callees }
+        let (params, results, statements, depth, callees) = Default::default();
+        KernelBuilder { name: name.into(), params, results, statements, depth, callees }
     }
 
     /// Adds a parameter, and returns an expression for the whole tensor.
@@ -88,6 +90,93 @@ impl KernelBuilder {
         name.into()
     }
 
+    /// Adds the statement `var name = value`, and returns an expression for the variable, which a loop can assign to.
+    pub fn variable(&mut self, name: &str, value: impl Into<Expr>) -> Expr {
+        self.statement("var ", name.into(), "=", value.into());
+        name.into()
+    }
+
+    /// Adds the statement `var name: ty = value`, and returns an expression for the variable.
+    pub fn typed_variable(&mut self, name: &str, ty: &str, value: impl Into<Expr>) -> Expr {
+        self.statement("var ", declaration(name, ty), "=", value.into());
+        name.into()
+    }
+
+    /// Adds the loop `while condition { ... }`, with the statements that `body` adds. The closure runs once, now.
+    ///
+    /// ```
+    /// use sparsec::{KernelBuilder, Tensor};
+    ///
+    /// let mut kernel = KernelBuilder::new("halve");
+    /// let x = kernel.inout("x", "f64[N]");
+    /// kernel.while_loop(x.sum().gt(1), |kernel| kernel.assign(&x, &x / 2));
+    /// let x = kernel.compile()?.call(&[&Tensor::dense(&[2], &[1.0, 6.0])?])?;
+    /// assert_eq!(x.values::<f64>()?, [0.125, 0.75]);
+    /// # Ok::<(), sparsec::Error>(())
+    /// ```
+    pub fn while_loop(&mut self, condition: impl Into<Expr>, body: impl FnOnce(&mut KernelBuilder)) {
+        self.block(Expr::write(|| Ok(format!("while {}", condition.into().text()?))), body);
+    }
+
+    /// Adds the loop `for counter in first..end { ... }`, with the statements that `body` adds. The closure runs once,
+    /// now, and gets the counter, which is an `i64` scalar.
+    ///
+    /// ```
+    /// use sparsec::{KernelBuilder, Tensor};
+    ///
+    /// let mut kernel = KernelBuilder::new("factorial");
+    /// let n = kernel.input("n", "i64");
+    /// let product = kernel.output("product", "i64", 1);
+    /// kernel.for_loop("k", 1, n + 1, |kernel, k| kernel.assign(&product, &product * k));
+    /// assert_eq!(kernel.compile()?.call(&[&Tensor::scalar(5i64)])?.values::<i64>()?, [120]);
+    /// # Ok::<(), sparsec::Error>(())
+    /// ```
+    pub fn for_loop(
+        &mut self,
+        counter: &str,
+        first: impl Into<Expr>,
+        end: impl Into<Expr>,
+        body: impl FnOnce(&mut KernelBuilder, Expr),
+    ) {
+        let (counter, first, end) = (Expr::from(counter), first.into(), end.into());
+        let head = Expr::write(|| Ok(format!("for {} in {} .. {}", counter.text()?, first.text()?, end.text()?)));
+        self.block(head, |kernel| body(kernel, counter));
+    }
+
+    fn block(&mut self, head: Expr, body: impl FnOnce(&mut KernelBuilder)) {
+        self.line(|| Ok(format!("{} {{", head.text()?)));
+        self.depth += 1;
+        body(self);
+        self.depth -= 1;
+        self.line(|| Ok("}".into()));
+    }
+
+    /// Adds the statement `scan index: target = value`, in which `value` sees the elements that are already assigned.
+    ///
+    /// ```
+    /// use sparsec::{Expr, KernelBuilder, Tensor};
+    ///
+    /// let mut kernel = KernelBuilder::new("decay");
+    /// let (x, y) = (kernel.input("x", "f64[N]"), kernel.result("y", "f64[N]"));
+    /// kernel.scan("i", y.at(["i"]), x.at(["i"]) + y.at([Expr::from("i") - 1]) / 2);
+    /// let y = kernel.compile()?.call(&[&Tensor::dense(&[3], &[4.0, 0.0, 2.0])?])?;
+    /// assert_eq!(y.values::<f64>()?, [4.0, 2.0, 3.0]);
+    /// # Ok::<(), sparsec::Error>(())
+    /// ```
+    pub fn scan(&mut self, index: &str, target: impl Into<Expr>, value: impl Into<Expr>) {
+        self.scan_in_order(index, "", target.into(), value.into());
+    }
+
+    /// Adds the statement `scan index reversed: target = value`.
+    pub fn scan_reversed(&mut self, index: &str, target: impl Into<Expr>, value: impl Into<Expr>) {
+        self.scan_in_order(index, " reversed", target.into(), value.into());
+    }
+
+    fn scan_in_order(&mut self, index: &str, order: &str, target: Expr, value: Expr) {
+        let left = Expr::write(|| Ok(format!("{}{order}: {}", Expr::from(index).text()?, target.text()?)));
+        self.statement("scan ", left, "=", value);
+    }
+
     /// Returns a call of `callee`, which has one result. The compiler inlines it.
     ///
     /// ```
@@ -117,7 +206,8 @@ impl KernelBuilder {
         })
     }
 
-    /// Adds the statement `let first, second, ... = call`, which names the results of a [call](KernelBuilder::call).
+    /// Adds the statement `let first, second, ... = call`, which names the results of a [call](KernelBuilder::call) or
+    /// of [`Expr::top_k`].
     pub fn define_each<const N: usize>(&mut self, names: [&str; N], call: Expr) -> [Expr; N] {
         self.statement("let ", Expr::write(|| comma_separated(names)), "=", call);
         names.map(Expr::from)
@@ -143,8 +233,8 @@ impl KernelBuilder {
         result
     }
 
-    /// Adds the statement `target = value`. The target is a result or an `inout` parameter, either whole or with
-    /// subscripts from [`Expr::at`].
+    /// Adds the statement `target = value`. The target is a result, a variable or an `inout` parameter: whole, with
+    /// subscripts from [`Expr::at`], or a [slice](Expr::slice).
     pub fn assign(&mut self, target: impl Into<Expr>, value: impl Into<Expr>) {
         self.statement("", target.into(), "=", value.into());
     }
@@ -170,8 +260,11 @@ impl KernelBuilder {
     }
 
     fn statement(&mut self, keyword: &str, target: Expr, symbol: &str, value: Expr) {
-        let line = || Ok(format!("    {keyword}{} {symbol} {}\n", target.text()?, value.text()?));
-        self.statements.push(Expr::write(line));
+        self.line(|| Ok(format!("{keyword}{} {symbol} {}", target.text()?, value.text()?)));
+    }
+
+    fn line(&mut self, write: impl FnOnce() -> Result<String>) {
+        self.statements.push(Expr::write(|| Ok(format!("{}{}\n", "    ".repeat(self.depth + 1), write()?))));
     }
 
     /// The kernel as `.sparse` text, after the kernels that it calls.
@@ -191,8 +284,10 @@ impl KernelBuilder {
         self.compile_with(&Options::new())
     }
 
-    /// Compiles the kernel with `options`, as [`Kernel::compile_with`] does.
+    /// Compiles the kernel with `options`, as [`Kernel::compile_with`] does. [`Options::kernel`] may select one of the
+    /// kernels that it calls instead.
     pub fn compile_with(&self, options: &Options) -> Result<Kernel> {
-        Kernel::compile_with(&self.source()?, &options.clone().kernel(self.name.text()?))
+        let name = options.kernel.as_deref().unwrap_or(self.name.text()?);
+        Kernel::compile_with(&self.source()?, &options.clone().kernel(name))
     }
 }

@@ -71,6 +71,15 @@ impl Expr {
         Expr::write(|| Ok(format!("{}({})", Expr::from(function).text()?, comma_separated(arguments)?)))
     }
 
+    /// Like [`Expr::call`], with `options` after the arguments. They must not come from a user's string.
+    pub(crate) fn call_with(
+        function: &str,
+        arguments: impl IntoIterator<Item = impl Into<Expr>>,
+        options: &str,
+    ) -> Expr {
+        Expr::write(|| Ok(format!("{function}({}, {options})", comma_separated(arguments)?)))
+    }
+
     /// `self @ right`
     pub fn matmul(&self, right: impl Into<Expr>) -> Expr {
         self.binary("@", right.into())
@@ -93,8 +102,7 @@ impl Expr {
 
     /// `take(self, ids, mode=mode)`: gathers rows, and `mode` says what an index out of range gives.
     pub fn take_with(&self, ids: impl Into<Expr>, mode: TakeMode) -> Expr {
-        let mode = format!("{mode:?}").to_lowercase();
-        Expr::write(|| Ok(format!("take({}, {}, mode={mode})", self.text()?, ids.into().text()?)))
+        Expr::call_with("take", [self.clone(), ids.into()], &format!("mode={mode:?}").to_lowercase())
     }
 
     /// `where(self, then, otherwise)`
@@ -120,11 +128,6 @@ impl Expr {
         Expr::write(|| Ok(format!("sum({})", self.text()?)))
     }
 
-    /// `sum(self, axis=axis)`
-    pub fn sum_axis(&self, axis: isize) -> Expr {
-        Expr::write(|| Ok(format!("sum({}, axis={axis})", self.text()?)))
-    }
-
     /// `self[subscripts]`: an element of a named tensor. A subscript is an affine expression of indices, such as `2 * i
     /// + 1`, or an element of an integer tensor.
     pub fn at(&self, subscripts: impl IntoIterator<Item = impl Into<Expr>>) -> Expr {
@@ -142,6 +145,7 @@ macro_rules! methods {
     (
         functions: $($function:ident)*;
         pairs: $($pair:ident)*;
+        along_an_axis: $($along:ident $along_name:literal)*;
         operators: $($operator:ident $symbol:literal)*;
         reductions: $($reduction:ident $name:literal)*;
     ) => {
@@ -154,6 +158,11 @@ macro_rules! methods {
             $(#[doc = concat!("`", stringify!($pair), "(self, right)`")]
             pub fn $pair(&self, right: impl Into<Expr>) -> Expr {
                 Expr::call(stringify!($pair), [self.clone(), right.into()])
+            })*
+
+            $(#[doc = concat!("`", $along_name, "(self, axis=axis)`")]
+            pub fn $along(&self, axis: isize) -> Expr {
+                Expr::call_with($along_name, [self], &format!("axis={axis}"))
             })*
 
             $(#[doc = concat!("`self ", $symbol, " right`")]
@@ -169,10 +178,12 @@ macro_rules! methods {
     };
 }
 methods! {
-    functions: abs sqrt exp log tanh conj stored count diag drop_zeros softmax;
-    pairs: min max pow keep tril triu;
+    functions: abs sqrt exp log tanh conj stored count diag drop_zeros softmax nonzero cumsum argmax argmin any all;
+    pairs: min max pow keep tril triu kron top_k;
+    along_an_axis: sum_axis "sum" cumsum_axis "cumsum" argmax_axis "argmax" argmin_axis "argmin";
     operators: lt "<" le "<=" gt ">" ge ">=" eq "==" ne "!=" and "&&" or "||";
-    reductions: sum_over "sum" prod_over "prod" min_over "min" max_over "max" any_over "any" all_over "all" count_over "count";
+    reductions: sum_over "sum" prod_over "prod" min_over "min" max_over "max" any_over "any" all_over "all" count_over "count"
+        argmax_over "argmax" argmin_over "argmin";
 }
 
 impl From<&str> for Expr {

@@ -26,7 +26,7 @@ use crate::{Error, ErrorKind, Result, Target};
 pub struct Options {
     target: Target,
     threads: Option<usize>,
-    kernel: Option<String>,
+    pub(crate) kernel: Option<String>,
     sizes: Vec<(String, u64)>,
     disabled: Vec<String>,
     schedule: Option<String>,

@@ -6,6 +6,7 @@
 mod constructors;
 mod errors;
 mod flexagon;
+mod flows;
 #[cfg(all(feature = "faer", feature = "ndarray", feature = "sprs"))]
 mod interop;
 mod kernels;
