@@ -49,9 +49,7 @@ fn needed_calls(flow: &Flow, location: Span) -> Result<Vec<&SectionCall>, Diagno
             Action::Repeat(_) | Action::Release(_) => {}
         });
     }
-    refused.map_or(Ok(calls), |what| {
-        Err(Diagnostic::unsupported(location, format!("MLIR's sparsifier cannot express {what}")))
-    })
+    refused.map_or(Ok(calls), |what| Err(Diagnostic::unsupported(location, format!("MLIR cannot express {what}"))))
 }
 
 struct FlowWriter<'a> {

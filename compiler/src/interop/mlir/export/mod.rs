@@ -54,7 +54,7 @@ fn export_function(function: &Function, writer: &mut MlirWriter) -> Result<Expor
     if let Some(scan) = program.steps.iter().filter_map(Step::as_statement).find(|it| it.recurrence.is_some()) {
         return Err(Diagnostic::unsupported(
             scan.location,
-            "MLIR's sparsifier cannot express a `scan`, a `cumsum` or a triangular solve",
+            "MLIR cannot express a `scan`, a `cumsum` or a triangular solve",
         ));
     }
     write_function(function, &program, writer, |writer, lowered| {
