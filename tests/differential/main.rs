@@ -6,6 +6,9 @@
 //! with its inputs under `target/tmp/differential`. Each test also asserts that its kernels covered the language, and
 //! that their plans used the main optimisations.
 //!
+//! The tests in `flows` take their seeds from 2,000,000 up, which give programs with loops, scans and functions of whole
+//! arrays.
+//!
 //! | Variable | Effect |
 //! |---|---|
 //! | `SPARSEC_CUDA=1` | `the_gpu_agrees` runs on NVIDIA's driver, and not in the interpreter |
@@ -18,15 +21,20 @@
 mod c;
 mod cluster_splits;
 mod configurations;
+mod flows;
+#[path = "../support/from_c.rs"]
 mod from_c;
 mod generate;
 mod harness;
+#[path = "../support/mlir_tools.rs"]
+mod mlir_tools;
 mod model;
 mod reference;
 mod self_tests;
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -54,13 +62,17 @@ fn must_cover(coverage: &Coverage) -> bool {
     chosen_seeds().is_none() || coverage.kernels >= LONG_RUN
 }
 
-/// Asserts that every part of the language occurred in at least 1 kernel of 400, or 1 of 100 in a long run.
-#[track_caller]
-fn assert_language_covered(coverage: &Coverage) {
+fn show_if_chosen(coverage: &Coverage) {
     if chosen_seeds().is_some() {
         // `println!` would be captured, and a passing test's captured output is never shown.
         writeln!(std::io::stderr().lock(), "{coverage}").expect("standard error is open");
     }
+}
+
+/// Asserts that every part of the language occurred in at least 1 kernel of 400, or 1 of 100 in a long run.
+#[track_caller]
+fn assert_language_covered(coverage: &Coverage) {
+    show_if_chosen(coverage);
     let one_in = if coverage.kernels >= LONG_RUN { 100 } else { 400 };
     let rare = coverage.rare_features(one_in);
     assert!(rare.is_empty() || !must_cover(coverage), "too few kernels have {rare:?}, in\n{coverage}");
@@ -149,7 +161,13 @@ fn run_as_a_callee(
     let header = source.lines().find_map(|line| line.strip_prefix("kernel generated")).expect("it has a kernel");
     let names = |side: &[Parameter]| Vec::from_iter(side.iter().map(|tensor| tensor.name.to_string()));
     let (mut given, results) = (names(&kernel.signature().params), names(&kernel.signature().results));
-    given.extend(settings.sizes.iter().map(|(name, _)| format!("{name}={name}")));
+    let sizes = |side: &[Parameter]| {
+        BTreeSet::from_iter(
+            side.iter().flat_map(|it| &it.ty.shape).flat_map(|size| size.names()).map(ToString::to_string),
+        )
+    };
+    let open = &sizes(&kernel.signature().results) - &sizes(&kernel.signature().params);
+    given.extend(open.iter().map(|name| format!("{name}={name}")));
     let source = format!("{source}kernel caller{header}\n{} = generated({})\n}}", results.join(", "), given.join(", "));
     let settings = CompileSettings { kernel: Some("caller".into()), ..settings.clone() };
     harness::call(Kernel::compile(&source, &settings)?, arguments)

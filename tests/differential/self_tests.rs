@@ -4,7 +4,7 @@ use crate::generate;
 use crate::harness::Coverage;
 use crate::harness::compare::{Contents, compare};
 use crate::harness::shrink::shrink;
-use crate::model::{Case, Dimension, Element, Entry, Expr, Format, Notation, Op, Role, Statement, TensorDecl, plain};
+use crate::model::{Case, Dimension, Element, Entry, Expr, Format, Op, Role, Statement, TensorDecl, plain};
 use crate::reference::{self, Value};
 
 #[test]
@@ -30,8 +30,8 @@ fn negation() -> Case {
         dimensions: vec![Dimension::Named(3)],
         indices: vec![0],
         tensors: vec![input.clone(), TensorDecl { role: Role::Result, ..input }],
-        statements: vec![Statement { target: 1, place: plain(&[0]), update: None, value, notation: Notation::Indices }],
-        is_hypersparse: false,
+        statements: vec![Statement::new(1, plain(&[0]), value)],
+        ..Case::default()
     }
 }
 

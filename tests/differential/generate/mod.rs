@@ -5,9 +5,12 @@
 
 mod arrays;
 mod expressions;
+mod flows;
 mod formats;
+mod functions;
 mod operands;
 mod programs;
+mod shapes;
 mod statements;
 
 use rand::seq::IndexedRandom;
@@ -47,10 +50,16 @@ struct Generator {
     max_points: usize,
     /// A `let` or a result that the next statement should read.
     unread: Option<Id>,
+    /// The tensors that a random read must not choose.
+    hidden: Vec<Id>,
+    /// The loops around the next statement.
+    within: Vec<Id>,
 }
 
 /// The seeds from this one on give programs of many statements.
 pub const FIRST_PROGRAM_SEED: u64 = 1_000_000;
+/// The seeds from this one on give programs with loops, scans, slices or functions of whole arrays.
+pub const FIRST_FLOW_SEED: u64 = 2_000_000;
 
 /// Returns the kernel for `seed`, with the results that the reference evaluator expects of it.
 pub fn case(seed: u64) -> (Case, Expected) {
@@ -62,7 +71,11 @@ pub fn case(seed: u64) -> (Case, Expected) {
         seed.is_multiple_of(17).then_some(Style::Product)
     };
     loop {
-        if let Some(found) = Generator::new(random.random(), style).kernel() {
+        let found = match seed {
+            FIRST_FLOW_SEED.. => Generator::for_a_flow(random.random()).flow(),
+            _ => Generator::new(random.random(), style).kernel(),
+        };
+        if let Some(found) = found {
             return found;
         }
     }
@@ -80,8 +93,23 @@ impl Generator {
             shared_dimensions: Vec::new(),
             max_points: 6000,
             unread: None,
+            hidden: Vec::new(),
+            within: Vec::new(),
         };
         generator.choose_style_and_dimensions(style);
+        generator
+    }
+
+    /// A flow evaluates its statements many times, so its tensors are smaller.
+    fn for_a_flow(seed: u64) -> Generator {
+        let mut generator =
+            Generator::new(seed, Some(if seed.is_multiple_of(2) { Style::General } else { Style::Algebraic }));
+        generator.max_points = 700;
+        for dimension in &mut generator.case.dimensions {
+            if let Dimension::Named(size @ 25..) | Dimension::Literal(size @ 25..) = dimension {
+                *size = 8 + *size % 17;
+            }
+        }
         generator
     }
 

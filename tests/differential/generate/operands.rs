@@ -96,13 +96,27 @@ impl Generator {
         }
         let in_scope = self.dimensions_of(indices);
         let is_usable = |&tensor: &Id| {
-            let TensorDecl { role, element, dimensions, .. } = &self.case.tensors[tensor];
-            let has_value = matches!(role, Role::Param | Role::Inout)
-                || self.case.statements.iter().any(|statement| statement.target == tensor);
-            has_value && element.kind() <= kind && dimensions.iter().all(|dimension| in_scope.contains(dimension))
+            let TensorDecl { element, dimensions, .. } = &self.case.tensors[tensor];
+            self.can_read(tensor)
+                && element.kind() <= kind
+                && dimensions.iter().all(|dimension| in_scope.contains(dimension))
         };
         let usable: Vec<Id> = (0..self.case.tensors.len()).filter(is_usable).collect();
         (!usable.is_empty() && self.chance(0.2)).then(|| self.pick(&usable))
+    }
+
+    /// Whether `tensor` has a value that any next statement can read. A size that a statement has made would need
+    /// subscripts that the generator does not write.
+    pub(super) fn can_read(&self, tensor: Id) -> bool {
+        let first = self.case.statements.iter().find(|statement| statement.target == tensor);
+        let has_value = match self.case.tensors[tensor].role {
+            Role::Param | Role::Inout => true,
+            Role::Result => first.is_some(),
+            Role::Counter => self.counter() == Some(tensor),
+            _ => first.is_some_and(|statement| self.within.starts_with(&statement.within)),
+        };
+        let has_made_size = self.case.tensors[tensor].dimensions.iter().any(|&dimension| self.is_inferred(dimension));
+        has_value && !has_made_size && !self.hidden.contains(&tensor)
     }
 
     /// Returns a read of an existing `tensor`, summed over those of its dimensions that none of `indices` ranges over.
@@ -131,6 +145,9 @@ impl Generator {
     /// Returns a subscript into `dimension` that is a gather by `index`, or an affine function of it. The subscript may
     /// also use a second one of `indices`.
     pub(super) fn computed_subscript(&mut self, index: Id, dimension: Id, indices: &[Id]) -> Subscript {
+        if let Some(ids) = self.counter().filter(|_| self.chance(0.4)) {
+            return Subscript::Gather { ids, at: Vec::new(), mode: GatherMode::Strict };
+        }
         let other = self.pick(indices);
         let is_over_a_formula = [index, other].iter().any(|&index| self.case.is_formula(self.case.indices[index]));
         if !is_over_a_formula && self.chance(0.45) {

@@ -15,7 +15,8 @@ impl Generator {
             Style::Program => return self.program(),
             _ => {}
         }
-        let outputs = self.case.outputs();
+        let mut outputs = self.case.outputs();
+        outputs.retain(|&output| self.can_read(output));
         if !outputs.is_empty() && self.chance(0.5) {
             self.unread = Some(self.pick(&outputs));
         }
@@ -26,13 +27,7 @@ impl Generator {
             self.assign(target, plain(&axes), None);
             self.unread = Some(target);
         }
-        let update = self.weighted(&[
-            (15, None),
-            (4, Some(Op::Add)),
-            (1, Some(Op::Sub)),
-            (1, Some(Op::Min)),
-            (1, Some(Op::Max)),
-        ]);
+        let update = self.update_operator();
         let mut axes = self.axes();
         let target = if !outputs.is_empty() && self.chance(0.35) {
             let target = self.pick(&outputs);
@@ -53,8 +48,12 @@ impl Generator {
         self.assign(target, place, update);
     }
 
+    pub(super) fn update_operator(&mut self) -> Option<Op> {
+        self.weighted(&[(15, None), (4, Some(Op::Add)), (1, Some(Op::Sub)), (1, Some(Op::Min)), (1, Some(Op::Max))])
+    }
+
     /// Returns new indices for a statement's left side. They often have the shape of the `unread` tensor.
-    fn axes(&mut self) -> Vec<Id> {
+    pub(super) fn axes(&mut self) -> Vec<Id> {
         if let Some(unread) = self.unread.filter(|_| self.chance(0.6)) {
             return self.indices_of(unread);
         }
@@ -62,7 +61,7 @@ impl Generator {
         self.indices_inside(&[], rank)
     }
 
-    fn indices_of(&mut self, tensor: Id) -> Vec<Id> {
+    pub(super) fn indices_of(&mut self, tensor: Id) -> Vec<Id> {
         self.case.tensors[tensor].dimensions.clone().into_iter().map(|dimension| self.index_over(dimension)).collect()
     }
 
@@ -74,7 +73,7 @@ impl Generator {
 
     /// Returns a left side in which one of `axes` is replaced by a subscript that may miss or repeat elements. Also
     /// returns the statement's update operator, which is `+=` rather than `=` if elements may repeat.
-    fn partial_place(&mut self, axes: &[Id], update: Option<Op>) -> (Vec<Subscript>, Option<Op>) {
+    pub(super) fn partial_place(&mut self, axes: &[Id], update: Option<Op>) -> (Vec<Subscript>, Option<Op>) {
         let (mut place, axis) = (plain(axes), self.between(0, axes.len() - 1));
         let dimension = self.case.indices[axes[axis]];
         let others = [&axes[..axis], &axes[axis + 1..]].concat();
@@ -92,11 +91,12 @@ impl Generator {
     }
 
     /// Adds a statement that stores a random expression in `target` at `place`.
-    fn assign(&mut self, target: Id, place: Vec<Subscript>, update: Option<Op>) {
+    pub(super) fn assign(&mut self, target: Id, place: Vec<Subscript>, update: Option<Op>) {
         let (kind, role) = (self.case.tensors[target].element.kind(), self.case.tensors[target].role);
         let indices = Vec::from_iter(indices_in(&place));
         let depth = self.weighted(&[(1, 0), (6, 1), (8, 2), (4, 3), (1, 4)]);
-        let mut statement = Statement { target, place, update, value: Expr::Literal(0.0), notation: Notation::Indices };
+        let mut statement =
+            Statement { update, within: self.within.clone(), ..Statement::new(target, place, Expr::Literal(0.0)) };
         let has_formula = indices.iter().any(|&index| self.case.is_formula(self.case.indices[index]));
         if statement.covers_its_target() && !has_formula && self.chance(0.3) {
             statement.notation = self.weighted(&[(3, Notation::WholeArray), (1, Notation::Einsum)]);
@@ -121,13 +121,13 @@ impl Generator {
     }
 
     pub(super) fn push_plain(&mut self, target: Id, axes: &[Id], value: Expr) {
-        self.case.statements.push(Statement {
-            target,
-            place: plain(axes),
-            update: None,
-            value,
-            notation: Notation::Indices,
-        });
+        self.case
+            .statements
+            .push(Statement { within: self.within.clone(), ..Statement::new(target, plain(axes), value) });
+    }
+
+    pub(super) fn last_statement(&mut self) -> &mut Statement {
+        self.case.statements.last_mut().expect("one was just added")
     }
 
     fn hypersparse_statement(&mut self) {

@@ -8,7 +8,7 @@ use std::fmt;
 
 use sparsec_compiler::CompileSettings;
 
-use super::plans;
+use super::{constructs, plans};
 use crate::model::{
     Case, Element, Expr, Id, Notation, Op, Part, Role, Statement, Subscript, flatten_subscripts, indices_in,
 };
@@ -114,6 +114,7 @@ impl Features {
                 Expr::Read(_, subscripts) => self.add_subscripts("read", subscripts),
                 Expr::Literal(_) => self.add("read", "literal"),
                 Expr::Index(_) => self.add("read", "index"),
+                Expr::Call(..) => {}
                 Expr::Size(_) => self.add("read", "size"),
                 Expr::Apply(Op::Cast(_), _) => self.add("operation", "cast"),
                 Expr::Apply(op, _) => self.add_debug("operation", op),
@@ -144,6 +145,7 @@ impl Coverage {
         features.add_if("kernel", &[("let-read", reads(Role::Let)), ("result-read", reads(Role::Result))]);
         features
             .add_if("kernel", &[("several-results", case.outputs().len() > 1), ("error", expected.outputs.is_none())]);
+        constructs::of(case, expected).into_iter().for_each(|name| features.add("construct", name));
         self.count(features);
         self.kernels += 1;
         for cell in expected.outputs.iter().flatten().flat_map(|table| &table.cells) {
@@ -203,6 +205,11 @@ impl Coverage {
         let features = required.into_iter().flat_map(|(group, names)| names.split(' ').map(move |name| (group, name)));
         let is_rare = |&feature: &(&'static str, &str)| self.is_rarer_than(feature, one_in);
         features.filter(is_rare).map(|(group, name)| format!("{group} {name}")).collect()
+    }
+
+    /// The loops, scans and functions of whole arrays that occur in fewer than one kernel of every `one_in`.
+    pub fn rare_constructs(&self, one_in: usize) -> Vec<&'static str> {
+        constructs::ALL.split_whitespace().filter(|name| self.is_rarer_than(("construct", name), one_in)).collect()
     }
 
     /// The shares of result elements whose value, and whose presence, could not be checked.

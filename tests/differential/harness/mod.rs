@@ -1,6 +1,7 @@
 //! Runs ranges of seeds, and reports what they covered and what failed.
 
 pub mod compare;
+mod constructs;
 mod coverage;
 mod export;
 mod gaps;
@@ -32,8 +33,8 @@ pub enum Symptom {
     Panic(String),
     /// An argument could not be packed into its format, or was packed wrongly.
     Packing,
-    /// A valid kernel or call gave an error.
-    Refusal,
+    /// A valid kernel or call gave an error, whose message has these letters. Its numbers may change as the case shrinks.
+    Refusal(String),
     /// The kernel is outside what this way of running it supports, which is not a failure. For example, MLIR cannot
     /// express it, or its indices do not fit the 32 bits that C uses.
     Declined,
@@ -50,6 +51,10 @@ pub struct Fault {
 }
 
 impl Symptom {
+    fn refusal(message: &str) -> Symptom {
+        Symptom::Refusal(message.chars().filter(char::is_ascii_lowercase).take(30).collect())
+    }
+
     fn with_message(self, message: impl ToString) -> Fault {
         Fault { symptom: self, message: message.to_string() }
     }
@@ -151,9 +156,9 @@ fn check(case: &Case, expected: &Expected, settings: &CompileSettings, run: Run)
                 return Err(Symptom::Declined.with_message(fault.message));
             }
             (Err(Error::Source(fault)), _) => {
-                return Err(Symptom::Refusal.with_message(fault.render("kernel", &source)));
+                return Err(Symptom::refusal(&fault.message).with_message(fault.render("kernel", &source)));
             }
-            (Err(error), _) => return Err(Symptom::Refusal.with_message(format!("{error:?}"))),
+            (Err(error), _) => return Err(Symptom::refusal(&error.to_string()).with_message(format!("{error:?}"))),
         };
         case.outputs().into_iter().zip(tables).zip(&results).try_for_each(|((tensor, table), result)| {
             tensors::contents(case, tensor, result)

@@ -56,6 +56,15 @@ fn statement_edits(case: &Case) -> Vec<Edit> {
     let mut edits = vec![edit(|case| case.is_hypersparse = false)];
     for (index, statement) in case.statements.iter().enumerate().rev() {
         edits.push(edit(move |case| drop(case.statements.remove(index))));
+        edits.push(edit(move |case| case.statements[index].scan = None));
+        if let Some(&innermost) = statement.within.last() {
+            edits.push(edit(move |case| {
+                case.statements.iter_mut().for_each(|it| it.within.retain(|&id| id != innermost))
+            }));
+        }
+        if matches!(statement.value, Expr::Call(..)) || statement.slice.is_some() {
+            continue;
+        }
         edits.push(edit(move |case| case.statements[index].notation = Notation::Indices));
         if statement.covers_its_target() {
             edits.push(edit(move |case| case.statements[index].update = None));
@@ -159,6 +168,9 @@ fn tensor_edits(case: &Case) -> Vec<Edit> {
         if declared.role == Role::Inout {
             edits.push(edit(move |case| case.tensors[tensor].role = Role::Result));
         }
+    }
+    for tensor in case.with_roles(&[Role::Inline]) {
+        edits.push(edit(move |case| case.tensors[tensor].role = Role::Let));
     }
     // What a `let` computes is easier to see in a result.
     for tensor in case.with_roles(&[Role::Let]) {

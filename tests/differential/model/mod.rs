@@ -2,14 +2,18 @@
 //!
 //! It shares nothing with the compiler's IR, so that a fault in the compiler cannot hide in the reference too.
 
+mod calls;
 mod element;
+mod flow;
 mod format;
+mod lines;
 mod source;
 mod whole_array;
 
 use std::collections::BTreeSet;
 
 pub use element::{Element, ElementKind};
+pub use flow::{Bound, Function, Loop, Scan, Selector};
 pub use format::{Format, Level, LevelKind, Part};
 
 /// The position of an index, a dimension or a tensor in the corresponding list of its [`Case`].
@@ -23,6 +27,8 @@ pub const HUGE: usize = 1 << 40;
 pub enum Dimension {
     Named(usize),
     Literal(usize),
+    /// A size that a slice or a function makes. It is written as a name, for which the caller gives no size.
+    Inferred(usize),
     /// `(input - window) / stride + 1`
     Windows {
         input: Id,
@@ -131,6 +137,8 @@ pub enum Expr {
     Size(Id),
     Apply(Op, Vec<Expr>),
     Reduce(Reduction, Vec<Id>, Box<Expr>),
+    /// A function of these tensors. It can only be the whole value of a temporary.
+    Call(Function, Vec<Id>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,6 +147,19 @@ pub enum Role {
     Inout,
     Result,
     Let,
+    /// A `let` that has no name in the source, since its value is written wherever it is read.
+    Inline,
+    /// A `var` that is declared with its type.
+    Var,
+    /// A `var` that takes its type from its first value.
+    UntypedVar,
+    Counter,
+}
+
+impl Role {
+    pub fn is_temporary(self) -> bool {
+        matches!(self, Role::Let | Role::Inline)
+    }
 }
 
 /// One entry of an argument. For an integer tensor, `re` is a whole number within the type's range.
@@ -180,6 +201,11 @@ pub struct Statement {
     pub update: Option<Op>,
     pub value: Expr,
     pub notation: Notation,
+    /// The loops around the statement, from the outermost.
+    pub within: Vec<Id>,
+    pub scan: Option<Scan>,
+    /// The slice of the target that is assigned. `place` then has an index for each axis of the slice.
+    pub slice: Option<Vec<Selector>>,
 }
 
 /// A kernel with its arguments. A tensor that no statement mentions is not part of the kernel.
@@ -190,6 +216,7 @@ pub struct Case {
     pub indices: Vec<Id>,
     pub tensors: Vec<TensorDecl>,
     pub statements: Vec<Statement>,
+    pub loops: Vec<Loop>,
     /// Whether the compiler sees the coordinates spread over dimensions of size [`HUGE`].
     pub is_hypersparse: bool,
 }
@@ -241,6 +268,12 @@ pub fn indices_in(subscripts: &[Subscript]) -> BTreeSet<Id> {
     flatten_subscripts(subscripts).into_iter().flat_map(direct_indices).collect()
 }
 
+/// The integer tensors that the gathers among `subscripts` read.
+fn ids_in(subscripts: &[Subscript]) -> impl Iterator<Item = Id> {
+    let ids = |subscript: &Subscript| if let Subscript::Gather { ids, .. } = subscript { Some(*ids) } else { None };
+    flatten_subscripts(subscripts).into_iter().filter_map(ids)
+}
+
 impl Expr {
     pub fn operands(&self) -> &[Expr] {
         match self {
@@ -268,6 +301,18 @@ impl Expr {
         self.subscripts().contains(&&Subscript::Index(index))
     }
 
+    pub fn tensors_read(&self) -> impl Iterator<Item = Id> {
+        let read = |part: &Expr| match part {
+            Expr::Read(tensor, subscripts) => [*tensor].into_iter().chain(ids_in(subscripts)).collect(),
+            Expr::Call(Function::Slice(selectors), operands) => {
+                flow::scalars_in(selectors).chain([operands[0]]).collect()
+            }
+            Expr::Call(_, operands) => operands.clone(),
+            _ => Vec::new(),
+        };
+        self.parts().into_iter().flat_map(read)
+    }
+
     pub fn free_indices(&self) -> BTreeSet<Id> {
         match self {
             Expr::Read(_, subscripts) => indices_in(subscripts),
@@ -279,13 +324,20 @@ impl Expr {
 }
 
 impl Statement {
+    /// `target[place] = value`, outside any loop.
+    pub fn new(target: Id, place: Vec<Subscript>, value: Expr) -> Statement {
+        let (notation, within) = (Notation::Indices, Vec::new());
+        Statement { target, place, update: None, value, notation, within, scan: None, slice: None }
+    }
+
     pub fn is_whole_array(&self) -> bool {
         matches!(self.notation, Notation::WholeArray | Notation::Einsum)
     }
 
     /// Whether the left side is distinct indices, which visit each element once.
     pub fn covers_its_target(&self) -> bool {
-        as_plain_indices(&self.place).is_some() && indices_in(&self.place).len() == self.place.len()
+        let is_whole = self.slice.iter().flatten().all(|selector| *selector == Selector::ALL);
+        is_whole && as_plain_indices(&self.place).is_some() && indices_in(&self.place).len() == self.place.len()
     }
 
     pub fn subscripts(&self) -> impl Iterator<Item = &Subscript> {
@@ -293,9 +345,8 @@ impl Statement {
     }
 
     pub fn tensors_read(&self) -> impl Iterator<Item = Id> {
-        let read = |part: &Expr| if let Expr::Read(tensor, _) = part { Some(*tensor) } else { None };
-        let ids = |subscript: &Subscript| if let Subscript::Gather { ids, .. } = subscript { Some(*ids) } else { None };
-        self.value.parts().into_iter().filter_map(read).chain(self.subscripts().filter_map(ids))
+        let scalars = flow::scalars_in(self.slice.as_deref().unwrap_or_default());
+        self.value.tensors_read().chain(ids_in(&self.place)).chain(scalars)
     }
 }
 
@@ -303,7 +354,7 @@ impl Case {
     /// The size of a dimension. A formula may give a negative size.
     pub fn signed_size(&self, dimension: Id) -> i64 {
         match self.dimensions[dimension] {
-            Dimension::Named(size) | Dimension::Literal(size) => size as i64,
+            Dimension::Named(size) | Dimension::Literal(size) | Dimension::Inferred(size) => size as i64,
             Dimension::Windows { input, window, stride } => {
                 (self.signed_size(input) - self.signed_size(window)).div_euclid(stride) + 1
             }
@@ -316,7 +367,7 @@ impl Case {
     }
 
     pub fn is_formula(&self, dimension: Id) -> bool {
-        !matches!(self.dimensions[dimension], Dimension::Named(_) | Dimension::Literal(_))
+        matches!(self.dimensions[dimension], Dimension::Windows { .. } | Dimension::Spread { .. })
     }
 
     pub fn extent(&self, index: Id) -> usize {
@@ -329,8 +380,12 @@ impl Case {
 
     /// The kernel's tensors that have one of `roles`.
     pub fn with_roles(&self, roles: &[Role]) -> Vec<Id> {
-        let mentioned: BTreeSet<Id> =
-            self.statements.iter().flat_map(|statement| statement.tensors_read().chain([statement.target])).collect();
+        let mut mentioned = BTreeSet::new();
+        for statement in &self.statements {
+            let heads = statement.within.iter().flat_map(|&id| self.loops[id].head());
+            mentioned
+                .extend(statement.tensors_read().chain([statement.target]).chain(heads.flat_map(Expr::tensors_read)));
+        }
         mentioned.into_iter().filter(|&tensor| roles.contains(&self.tensors[tensor].role)).collect()
     }
 

@@ -1,8 +1,6 @@
 //! Writes a case as `.sparse` source text.
 
-use std::collections::BTreeSet;
-
-use super::{Case, Dimension, Expr, GatherMode, Id, Notation, Op, Role, Statement, Subscript, whole_array};
+use super::{Case, Dimension, Expr, GatherMode, Id, Op, Role, Subscript};
 
 pub fn comma_separated(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
@@ -33,7 +31,7 @@ impl Op {
     }
 }
 
-fn constant_name(statement: usize, value: f64) -> String {
+pub fn constant_name(statement: usize, value: f64) -> String {
     format!("c{statement}_{value}").replace('.', "_")
 }
 
@@ -41,7 +39,7 @@ impl Case {
     /// Returns the kernel's source, or `None` if a statement cannot be written in its notation.
     pub fn source(&self) -> Option<String> {
         let mut text = String::new();
-        for tensor in self.signature() {
+        for tensor in self.with_roles(&[Role::Param, Role::Inout, Role::Result, Role::Var]) {
             let format = &self.tensors[tensor].format;
             if format.short_text().is_none() {
                 text += &format!("format layout{tensor} = {}\n", format.text());
@@ -51,15 +49,12 @@ impl Case {
         text += &format!("kernel generated({})", declared(self.inputs()));
         let results = declared(self.with_roles(&[Role::Result]));
         text += &if results.is_empty() { " {\n".into() } else { format!(" -> ({results}) {{\n") };
-        for (statement_index, statement) in self.statements.iter().enumerate() {
-            text += &self.statement_text(statement_index, statement)?;
-        }
-        Some(text + "}\n")
+        Some(text + &self.body_text()? + "}\n")
     }
 
     pub fn dimension_text(&self, dimension: Id) -> String {
         match self.dimensions[dimension] {
-            Dimension::Named(_) => format!("D{dimension}"),
+            Dimension::Named(_) | Dimension::Inferred(_) => format!("D{dimension}"),
             Dimension::Literal(size) => size.to_string(),
             Dimension::Windows { input, window, stride } => {
                 format!("({} - {}) / {stride} + 1", self.dimension_text(input), self.dimension_text(window))
@@ -68,7 +63,7 @@ impl Case {
         }
     }
 
-    fn declaration(&self, id: Id) -> String {
+    pub(super) fn declaration(&self, id: Id) -> String {
         let tensor = &self.tensors[id];
         // `static` does not change a kernel's results, so an arbitrary third of the parameters get it.
         let keyword = match tensor.role {
@@ -86,32 +81,7 @@ impl Case {
         format!("{keyword}t{id}: {}{shape}{format}", tensor.element.name())
     }
 
-    fn statement_text(&self, statement_index: usize, statement: &Statement) -> Option<String> {
-        let constants_of = (statement.notation == Notation::NamedConstants).then_some(statement_index);
-        let definition = |part: &Expr| match part {
-            Expr::Literal(value) => Some(format!("    let {} = {value}\n", constant_name(constants_of?, *value))),
-            _ => None,
-        };
-        let definitions: BTreeSet<String> = statement.value.parts().into_iter().filter_map(definition).collect();
-        let (left, right) = match statement.is_whole_array() {
-            true => (format!("t{}", statement.target), whole_array::text(self, statement)?),
-            false => (
-                self.element_text(statement.target, &statement.place)?,
-                self.expr_text(&statement.value, constants_of)?,
-            ),
-        };
-        let keyword = if self.tensors[statement.target].role == Role::Let { "let " } else { "" };
-        let sign = match statement.update {
-            None => "=",
-            Some(Op::Add) => "+=",
-            Some(Op::Sub) => "-=",
-            Some(Op::Min) => "min=",
-            Some(_) => "max=",
-        };
-        Some(format!("{}    {keyword}{left} {sign} {right}\n", String::from_iter(definitions)))
-    }
-
-    fn element_text(&self, tensor: Id, subscripts: &[Subscript]) -> Option<String> {
+    pub(super) fn element_text(&self, tensor: Id, subscripts: &[Subscript]) -> Option<String> {
         let texts: Vec<String> =
             subscripts.iter().map(|subscript| self.subscript_text(subscript)).collect::<Option<_>>()?;
         Some(if texts.is_empty() { format!("t{tensor}") } else { format!("t{tensor}[{}]", comma_separated(texts)) })
@@ -120,6 +90,7 @@ impl Case {
     fn subscript_text(&self, subscript: &Subscript) -> Option<String> {
         match subscript {
             Subscript::Index(index) => Some(format!("i{index}")),
+            Subscript::Gather { ids, at, mode: GatherMode::Strict } if at.is_empty() => Some(format!("t{ids}[]")),
             Subscript::Gather { ids, at, mode: GatherMode::Strict } => self.element_text(*ids, at),
             Subscript::Gather { .. } | Subscript::Broadcast => None,
             Subscript::Affine { terms, size, offset } => {
@@ -140,7 +111,7 @@ impl Case {
     }
 
     /// If the statement names its literals with `let`s, `constants_of` is the statement's position in the kernel.
-    fn expr_text(&self, expr: &Expr, constants_of: Option<usize>) -> Option<String> {
+    pub(super) fn expr_text(&self, expr: &Expr, constants_of: Option<usize>) -> Option<String> {
         let operands: Vec<String> =
             expr.operands().iter().map(|operand| self.expr_text(operand, constants_of)).collect::<Option<_>>()?;
         Some(match expr {
@@ -150,6 +121,7 @@ impl Case {
             }
             Expr::Index(index) => format!("i{index}"),
             Expr::Size(dimension) => self.dimension_text(*dimension),
+            Expr::Call(..) => return None,
             Expr::Apply(op, _) => op.text(&operands),
             Expr::Reduce(reduction, indices, _) => {
                 let indices = comma_separated(indices.iter().map(|index| format!("i{index}")));

@@ -10,7 +10,9 @@ use super::{Case, Expr, GatherMode, Id, Notation, Op, Reduction, Statement, Subs
 type Array = (String, usize);
 
 pub fn text(case: &Case, statement: &Statement) -> Option<String> {
-    let axes = as_plain_indices(&statement.place).filter(|_| statement.covers_its_target())?;
+    let axes =
+        as_plain_indices(&statement.place).filter(|_| statement.covers_its_target() || statement.slice.is_some())?;
+    let axes = if statement.slice.is_some() && statement.value.free_indices().is_empty() { Vec::new() } else { axes };
     let writer = ArrayWriter { case, prefers_einsum: statement.notation == Notation::Einsum };
     writer.with_exact_axes(&statement.value, &axes)
 }
@@ -66,7 +68,7 @@ impl ArrayWriter<'_> {
                 Some((op.text(&texts), ranks.into_iter().max()?))
             }
             Expr::Reduce(Reduction::Sum, indices, body) => self.sum(indices, body, trailing_axes(expr, axes)?),
-            Expr::Index(_) | Expr::Reduce(..) => None,
+            Expr::Index(_) | Expr::Reduce(..) | Expr::Call(..) => None,
         }
     }
 

@@ -63,12 +63,33 @@ impl Scope<'_> {
         !self.case.is_formula(dimension) && self.case.dimensions_of(&self.case.signature()).contains(&dimension)
     }
 
+    /// The size of a dimension that a statement names, or `None` if neither a number nor an argument gives it.
+    pub fn written_size(&self, dimension: Id) -> Option<usize> {
+        let is_known = match self.case.dimensions[dimension] {
+            Dimension::Literal(_) => true,
+            Dimension::Named(_) => self.is_declared(dimension),
+            _ => self.case.dimensions_of(&self.case.inputs()).contains(&dimension),
+        };
+        is_known.then(|| self.case.size(dimension))
+    }
+
+    /// Whether `tensor` has the values in its table when it is read in `domain`. An expression that is written in place
+    /// computes in the type of the statement around it, which may not be the type that it was evaluated in.
+    pub fn keeps_its_type(&self, tensor: Id, domain: Domain) -> bool {
+        let element = self.table(tensor).element;
+        self.case.tensors[tensor].role != Role::Inline || [Element::Bool, domain.element].contains(&element)
+    }
+
     /// Types `expr` for a statement that computes in `domain`. Returns `None` if the expression is ill-typed, or the
     /// manual leaves its meaning open.
     pub fn check<'e>(&self, expr: &'e Expr, domain: Domain) -> Option<Node<'e>> {
         let inner = self.operand_domain(expr, domain)?;
         let operands: Vec<Node> =
             expr.operands().iter().map(|operand| self.check(operand, inner)).collect::<Option<_>>()?;
+        // Of a tensor whose pattern is left open, only the values can be used.
+        let is_open =
+            |operand: &Expr| matches!(operand, Expr::Read(tensor, _) if self.table(*tensor).has_uncertain_pattern);
+        (matches!(expr, Expr::Apply(Op::Dense, _)) || !expr.operands().iter().any(is_open)).then_some(())?;
         let patterns: Vec<Pattern> = operands.iter().map(|operand| operand.pattern).collect();
         let cost = 1 + operands.iter().map(|operand| operand.cost).sum::<usize>();
         let mut node =
@@ -77,6 +98,7 @@ impl Scope<'_> {
             Expr::Read(tensor, subscripts) => node.pattern = self.check_read(*tensor, subscripts, domain)?,
             Expr::Literal(value) => node.pattern = Pattern::Constant(domain.convert(literal(*value))),
             Expr::Index(_) => {}
+            Expr::Call(..) => return None,
             Expr::Size(dimension) => {
                 let is_named = matches!(self.case.dimensions[*dimension], Dimension::Named(_));
                 (is_named && self.is_declared(*dimension)).then_some(())?;
@@ -135,7 +157,8 @@ impl Scope<'_> {
         let table = self.table(tensor);
         let fills = matches!(subscripts.first(), Some(Subscript::Gather { mode: GatherMode::Fill, .. }));
         match table.pattern {
-            _ if table.has_uncertain_pattern => None,
+            _ if !self.keeps_its_type(tensor, domain) => None,
+            Pattern::Sparse(..) if table.has_uncertain_pattern => None,
             _ if self.pads_with_zeros(tensor, subscripts) => {
                 (!fills).then_some(Pattern::Sparse(domain.convert(Value::ZERO), AbsenceCause::Range))
             }
@@ -149,7 +172,7 @@ impl Scope<'_> {
     fn pads_with_zeros(&self, tensor: Id, subscripts: &[Subscript]) -> bool {
         let is_not_zero =
             matches!(self.table(tensor).pattern, Pattern::Sparse(absent, _) if absent.truth() != Some(false));
-        is_not_zero && self.case.tensors[tensor].role == Role::Let && may_miss(subscripts)
+        is_not_zero && self.case.tensors[tensor].role.is_temporary() && may_miss(subscripts)
     }
 
     /// Returns `None` if a gather index is out of range, since the plan decides whether that index is ever read and so
@@ -229,6 +252,7 @@ impl Scope<'_> {
             (Expr::Apply(op, _), _) => self.operate(node, *op, index_values),
             (Expr::Reduce(reduction, indices, _), _) => self.reduce(node, *reduction, indices, index_values),
             (Expr::Literal(_), _) => unreachable!("a literal is constant"),
+            (Expr::Call(..), _) => unreachable!("it is no part of an expression"),
         };
         value.map_or_else(|| Cell::absent(node.pattern.default_value().expect("it is sparse")), Cell::present)
     }

@@ -6,7 +6,11 @@
 
 mod arithmetic;
 mod expression;
+mod flow;
+mod functions;
 mod pattern;
+mod rankings;
+mod recurrences;
 mod storage;
 mod typing;
 mod value;
@@ -14,6 +18,7 @@ mod value;
 use std::slice;
 
 use expression::{Location, Scope};
+use flow::Evaluation;
 use pattern::{AbsenceCause, Pattern};
 use storage::Fit;
 pub use storage::prefix;
@@ -21,7 +26,8 @@ pub use typing::with_sums;
 pub use value::Value;
 
 use crate::model::{
-    Case, Dimension, Element, ElementKind, Id, Op, Role, Statement, Subscript, flat, flatten_subscripts, indices_in,
+    Case, Dimension, Element, ElementKind, Expr, Id, Op, Role, Statement, Subscript, flat, flatten_subscripts,
+    indices_in,
 };
 
 /// The most elements that a tensor may have.
@@ -72,33 +78,44 @@ pub struct Expected {
     pub inputs: Vec<Table>,
     /// A table for each of [`Case::outputs`], or `None` if the call must fail because a result does not fit its format.
     pub outputs: Option<Vec<Table>>,
+    /// How many times the bodies of loops run, in all.
+    pub iterations: usize,
 }
 
 /// Evaluates `case`. Returns `None` if the kernel is ill-typed or too much work, or if the manual leaves open what it
 /// does.
 pub fn expected(case: &Case) -> Option<Expected> {
+    let (inputs, Evaluation { case: sized, mut tables, iterations }, fit) = evaluate(case)?;
+    let has_its_shape = |&tensor: &Id| sized.shape(tensor) == case.shape(tensor);
+    (!case.outputs().is_empty() && case.outputs().iter().all(has_its_shape)).then_some(())?;
+    let outputs = match fit {
+        Fit::Fits => Some(case.outputs().into_iter().map(|tensor| tables[tensor].take()).collect::<Option<_>>()?),
+        Fit::Refused => None,
+        Fit::Unclear => return None,
+    };
+    Some(Expected { inputs, outputs, iterations })
+}
+
+/// Gives each [`Dimension::Inferred`] the size that the statements make. Returns `None` unless more statements can follow.
+pub fn infer_sizes(case: &mut Case) -> Option<()> {
+    let (_, evaluation, fit) = evaluate(case)?;
+    (fit == Fit::Fits).then(|| *case = evaluation.case)
+}
+
+/// Returns the arguments, the state after the last statement, and whether that statement's result fits its format.
+fn evaluate(case: &Case) -> Option<(Vec<Table>, Evaluation, Fit)> {
     check_signature(case)?;
     let mut tables: Vec<Option<Table>> = vec![None; case.tensors.len()];
     for tensor in case.inputs() {
         tables[tensor] = Some(argument(case, tensor)?);
     }
     let inputs = case.inputs().into_iter().filter_map(|tensor| tables[tensor].clone()).collect();
-    for (statement_index, statement) in case.statements.iter().enumerate() {
-        let (table, fit) = execute(&Scope { case, tables: &tables, is_in_doubt: false.into() }, statement)?;
-        tables[statement.target] = Some(table);
-        match fit {
-            Fit::Fits => {}
-            Fit::Refused if statement_index + 1 == case.statements.len() => {
-                return Some(Expected { inputs, outputs: None });
-            }
-            _ => return None,
-        }
-    }
-    let outputs = case.outputs().into_iter().map(|tensor| tables[tensor].take()).collect::<Option<_>>()?;
-    Some(Expected { inputs, outputs: Some(outputs) })
+    let mut evaluation = Evaluation { case: case.clone(), tables, iterations: 0 };
+    let fit = evaluation.run(&case.statements, 0)?;
+    Some((inputs, evaluation, fit))
 }
 
-/// Returns `None` if the kernel has no output, a tensor is too large, or a size is negative or cannot be inferred.
+/// Returns `None` if a tensor is too large, or a size is negative or cannot be inferred.
 fn check_signature(case: &Case) -> Option<()> {
     let bound = case.dimensions_of(&case.inputs());
     let is_known = |dimension: &Id| match case.dimensions[*dimension] {
@@ -109,9 +126,13 @@ fn check_signature(case: &Case) -> Option<()> {
     let sizes_are_valid =
         case.dimensions_of(&case.outputs()).iter().all(|id| is_known(id) && case.signed_size(*id) >= 0);
     let is_small = |tensor: &Id| case.shape(*tensor).iter().map(|&size| size.max(1)).product::<usize>() <= MAX_ELEMENTS;
-    let are_small = case.with_roles(&[Role::Param, Role::Inout, Role::Result, Role::Let]).iter().all(is_small);
+    let are_small =
+        case.with_roles(&[Role::Param, Role::Inout, Role::Result, Role::Let, Role::Var]).iter().all(is_small);
     let has_formula = bound.iter().any(|&dimension| case.is_formula(dimension));
-    (sizes_are_valid && are_small && !has_formula && !case.outputs().is_empty()).then_some(())
+    let typed = case.dimensions_of(&case.with_roles(&[Role::Var]));
+    let are_declared =
+        typed.iter().all(|id| bound.contains(id) || matches!(case.dimensions[*id], Dimension::Literal(_)));
+    (sizes_are_valid && are_small && !has_formula && are_declared).then_some(())
 }
 
 fn empty(case: &Case, tensor: Id) -> Table {
@@ -138,6 +159,14 @@ fn complete(case: &Case, tensor: Id, table: &mut Table) -> Fit {
     fit
 }
 
+/// Like [`complete`], for a tensor that a statement has assigned.
+fn complete_result(case: &Case, tensor: Id, table: &mut Table) -> Fit {
+    let fit = complete(case, tensor, table);
+    // An N:M result is padded with stored zeros, which a later statement does not see, and this table would show.
+    table.has_uncertain_pattern |= case.tensors[tensor].format.kept_per_group().is_some();
+    fit
+}
+
 fn argument(case: &Case, tensor: Id) -> Option<Table> {
     let mut table = empty(case, tensor);
     let mut totals = vec![None; table.cells.len()];
@@ -156,26 +185,42 @@ fn argument(case: &Case, tensor: Id) -> Option<Table> {
 fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
     let (case, target) = (scope.case, statement.target);
     let declared = &case.tensors[target];
-    let is_let = declared.role == Role::Let;
+    let is_let = declared.role.is_temporary();
+    let takes_its_type = is_let || (declared.role == Role::UntypedVar && scope.tables[target].is_none());
+    (declared.role != Role::Var || declared.format.kept_per_group().is_none()).then_some(())?;
     statement.tensors_read().all(|tensor| scope.tables[tensor].is_some()).then_some(())?;
     scope.check_subscripts(target, &statement.place)?;
     let indices = indices_in(&statement.place);
     let on_the_left = |index| !is_let && flatten_subscripts(&statement.place).contains(&&Subscript::Index(index));
-    indices.iter().all(|&index| on_the_left(index) || statement.value.sizes(index)).then_some(())?;
+    let is_sized = |&index: &Id| statement.slice.is_some() || on_the_left(index) || statement.value.sizes(index);
+    indices.iter().all(is_sized).then_some(())?;
     let value = with_sums(&statement.value, &(&statement.value.free_indices() - &indices))?;
 
     let demands = scope.needs(slice::from_ref(&value));
     let is_double = |&tensor: &Id| case.tensors[tensor].element == Element::F64;
-    let float = if is_let && case.signature().iter().any(is_double) { Element::F64 } else { Element::F32 };
-    let domain = demands.domain(if is_let { Element::Bool } else { declared.element }, float);
+    let float = if takes_its_type && case.signature().iter().any(is_double) { Element::F64 } else { Element::F32 };
+    let domain = demands.domain(if takes_its_type { Element::Bool } else { declared.element }, float);
+    // The generator declares such a `var` with the type that the manual gives a number, or a copy of a tensor.
+    let is_modelled = match statement.value {
+        Expr::Read(source, _) => case.tensors[source].format == declared.format,
+        _ => declared.dimensions.is_empty(),
+    };
+    (is_let || !takes_its_type || (is_modelled && domain.element == declared.element)).then_some(())?;
     let is_storable = demands.kind() <= declared.element.kind()
         && (statement.update.is_none() || declared.element.kind() > ElementKind::Bool);
     if matches!(statement.update, Some(Op::Min | Op::Max)) {
         let sums_nothing = statement.value.free_indices().is_subset(&indices);
-        let has_a_dense_value = scope.tables[target].is_some() && declared.format.is_dense();
-        (sums_nothing && has_a_dense_value && domain.element.kind() != ElementKind::Complex).then_some(())?;
+        let has_a_known_pattern = declared.format.is_dense() || !statement.covers_its_target();
+        (sums_nothing
+            && scope.tables[target].is_some()
+            && has_a_known_pattern
+            && domain.element.kind() != ElementKind::Complex)
+            .then_some(())?;
     }
     let node = scope.check(&value, domain).filter(|_| is_let || is_storable)?;
+    let copies_an_open_pattern =
+        matches!(value, Expr::Read(source, _) if scope.tables[source].as_ref()?.has_uncertain_pattern);
+    (!copies_an_open_pattern || (!takes_its_type && declared.format.is_dense())).then_some(())?;
     let indices = Vec::from_iter(indices);
     let work = indices.iter().fold(node.cost, |work, &index| work.saturating_mul(case.extent(index).max(1)));
     let is_constant = matches!(node.pattern, Pattern::Constant(_));
@@ -184,6 +229,7 @@ fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
     let is_replaced = statement.update.is_none() && statement.covers_its_target();
     let mut table = scope.tables[target].clone().filter(|_| !is_replaced).unwrap_or_else(|| empty(case, target));
     (!table.has_uncertain_pattern && (is_replaced || declared.format.fill_value == 0.0)).then_some(())?;
+    let before = table.cells.clone();
     let mut terms = vec![1; table.cells.len()];
     scope.for_each_point(&indices, &mut vec![0; case.indices.len()], &mut |index_values| {
         let Location::At(at) = scope.locate(&table.shape, &statement.place, index_values) else { return };
@@ -209,9 +255,11 @@ fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
         cell.value = cell.value.in_any_order(terms, domain.element).cast(declared.element);
     }
     settle_pattern(&mut table, statement, node.pattern)?;
-    let fit = complete(case, target, &mut table);
-    // An N:M result is padded with stored zeros, which a later statement does not see, and this table would show.
-    table.has_uncertain_pattern |= declared.format.kept_per_group().is_some();
+    for (cell, old) in table.cells.iter_mut().zip(before).filter(|_| !statement.covers_its_target()) {
+        let is_open = matches!(statement.update, Some(Op::Min | Op::Max)) && cell.value.truth() != Some(true);
+        cell.presence = old.presence.max(if is_open { Presence::Optional } else { cell.presence });
+    }
+    let fit = complete_result(case, target, &mut table);
     Some((table, fit))
 }
 

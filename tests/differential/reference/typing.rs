@@ -67,7 +67,7 @@ impl TypeDemands {
             Expr::Apply(Op::Where | Op::Keep | Op::DropZeros, _) => inner,
             Expr::Apply(op, _) if is_condition(*op) => condition,
             Expr::Reduce(Reduction::Any | Reduction::All, ..) => condition,
-            Expr::Apply(..) | Expr::Reduce(..) => at_least(ElementKind::Integer),
+            Expr::Apply(..) | Expr::Reduce(..) | Expr::Call(..) => at_least(ElementKind::Integer),
         }
     }
 

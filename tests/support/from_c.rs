@@ -13,7 +13,8 @@ use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use sparsec_compiler::backend::TargetCpu;
 use sparsec_compiler::{CompileSettings, Error, ExpectedCall, Kernel, ObjectFile, OperandSummary, Parameter};
-use sparsec_dialects::Scalar;
+use sparsec_dialects::{Dim, Scalar};
+use sparsec_runtime::exec::call::UNKNOWN_SIZE;
 use sparsec_runtime::exec::object::{
     ExportedArgument, InstructionSet, ObjectAction, Status, StructMember, c_encoding, struct_members,
 };
@@ -45,7 +46,7 @@ pub fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Re
     let levels = [InstructionSet::Base, InstructionSet::V2, InstructionSet::V3, InstructionSet::V4];
     let cpu = TargetCpu::named(levels.choose(random).unwrap().min(&InstructionSet::of_the_host()).name())?;
     let object = ObjectFile::new(Kernel::compile(source, settings)?, cpu, Some("k"))?;
-    let (signature, sizes) = (object.kernel().signature(), object.kernel().check(&Vec::from_iter(arguments))?);
+    let (signature, sizes) = (object.kernel().signature(), all_sizes(object.kernel(), &Vec::from_iter(arguments))?);
     let to_c_layout = |(param, argument): (&Parameter, &Tensor)| {
         let tensor = argument.convert(argument.element(), &c_encoding(&param.ty.encoding));
         let tensor = tensor.map_err(|error| error.at("an index does not fit i32"))?.to_static()?;
@@ -72,6 +73,20 @@ pub fn run(source: &str, settings: &CompileSettings, arguments: &[Tensor]) -> Re
     assert!(output.status.success(), "{}: {stderr}", output.status);
     let mut printed = &output.stdout[..];
     Ok(signature.results.iter().map(|result| read_back(result, &sizes, &mut printed)).collect())
+}
+
+/// The size of each dimension. C's caller gives even those that depend on the data, which a call in Rust finds here.
+fn all_sizes(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Vec<u64>, Error> {
+    let (mut sizes, mut results) = (kernel.check(arguments)?.to_vec(), kernel.signature().results.iter());
+    if sizes.contains(&UNKNOWN_SIZE) {
+        kernel.call(arguments, None, &mut |result| {
+            for (declared, &size) in results.next().unwrap().ty.shape.iter().zip(result.shape()) {
+                let named = kernel.signature().dimensions.iter().position(|name| *declared == Dim::Named(name.clone()));
+                named.into_iter().for_each(|dimension| sizes[dimension] = size as u64);
+            }
+        })?;
+    }
+    Ok(sizes)
 }
 
 /// Returns the object file's bytes, planned for a call like this one or for a much larger one. Each `static` operand
