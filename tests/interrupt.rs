@@ -114,3 +114,17 @@ fn a_panic_behind_generated_code_is_an_error() {
         assert_eq!((error.kind(), &*error.to_string()), (ErrorKind::Internal, "a fault in sparsec: a broken hook"));
     }
 }
+
+#[test]
+fn an_endless_loop_stops_and_the_kernel_still_works() {
+    // Neither body has a loop of its own that is long enough to poll.
+    for body in ["y = y / 2", ""] {
+        let source = format!("kernel k(x: f64[N]) -> (y: f64[N]) {{\n y = x\n while N > 2 {{\n {body}\n }}\n }}");
+        for target in [Target::Cpu, Target::Cranelift, Target::Interpreter] {
+            let kernel = Kernel::compile_with(&source, &Options::new().target(target)).unwrap();
+            let stopped = interruptible(|| true, || kernel.call(&[&ones(3)]));
+            assert_eq!(stopped.unwrap_err().kind(), ErrorKind::Interrupted, "{source} on {target}");
+            assert_eq!(total(kernel.call(&[&ones(2)]).unwrap()), 2.0);
+        }
+    }
+}

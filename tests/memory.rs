@@ -1,18 +1,26 @@
-//! Checks that no kernel makes a sparse operand dense, and that little memory outlives a call.
+//! Checks that no kernel makes a sparse operand dense, that little memory outlives a call, and that a loop reuses its
+//! memory.
 //!
-//! The test counts the whole process's allocations, so it must be the only one in this program.
+//! The tests count the whole process's allocations, so they take turns.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use sparsec::{ErrorKind, Kernel, Options, Tensor, release_spare_memory};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
+/// How many blocks of at least [`ARRAY_BYTES`] have been allocated.
+static ARRAYS: AtomicUsize = AtomicUsize::new(0);
+static TURN: Mutex<()> = Mutex::new(());
+
+const ARRAY_BYTES: usize = 4096;
 
 struct Counting;
 
 fn count(freed: usize, taken: usize) {
+    ARRAYS.fetch_add(usize::from(taken >= ARRAY_BYTES), Relaxed);
     let change = taken.wrapping_sub(freed);
     PEAK.fetch_max(LIVE.fetch_add(change, Relaxed).wrapping_add(change), Relaxed);
 }
@@ -60,6 +68,7 @@ fn bytes(tensor: &Tensor) -> usize {
 
 #[test]
 fn a_call_takes_at_most_three_times_its_inputs_and_outputs() {
+    let _turn = TURN.lock();
     let (a, b) = (matrix(2_654_435_761), matrix(40_503_123_457));
     let x = Tensor::dense(&[SIZE, 4], vec![1f32; 4 * SIZE]).unwrap();
     let entries = (SIZE * ENTRIES_PER_ROW) as f64;
@@ -96,4 +105,33 @@ fn a_call_takes_at_most_three_times_its_inputs_and_outputs() {
 
     let filled = Kernel::compile("kernel k(a: f32[N, N] csr) -> (y: f32[N, N]) { y = exp(a) }").unwrap();
     assert_eq!(filled.call(&[&a]).unwrap_err().kind(), ErrorKind::Memory);
+}
+
+#[test]
+fn more_iterations_take_no_more_memory() {
+    let _turn = TURN.lock();
+    let size = 50_000;
+    let ring = (0..size).flat_map(|row| [([row, (row + 1) % size], 0.5), ([row, (row + 77) % size], 0.5)]);
+    let a = Tensor::from_entries(&[size, size], "csr", ring).unwrap();
+    for body in ["x = a @ x + x @ a - x", "x = solve_triangular(a, x, unit_diagonal=true) / 2", "p = p.T + a - a"] {
+        let source = format!(
+            "kernel k(a: f64[N, N] csr, steps: i32) -> (x: f64[N], p: f64[N, N] csr) {{
+                x = 1
+                p = a
+                for _ in 0..steps {{ {body} }}
+            }}"
+        );
+        let kernel = Kernel::compile_with(&source, &Options::new().threads(2)).unwrap();
+        let [_, short, long] = [10, 10, 100].map(|steps| {
+            release_spare_memory();
+            let (before, arrays) = (LIVE.load(Relaxed), ARRAYS.load(Relaxed));
+            PEAK.store(before, Relaxed);
+            kernel.call_all(&[&a, &Tensor::scalar(steps)]).unwrap();
+            (PEAK.load(Relaxed) - before, ARRAYS.load(Relaxed) - arrays)
+        });
+        // A thread that first takes part in a later iteration may allocate its scratch arrays then.
+        assert!(long.0 < short.0 * 5 / 4, "the peak grew from {} to {} bytes: {body}", short.0, long.0);
+        // Threads assemble a sparse matrix in small pieces, which are not kept for the next iteration.
+        assert!(long.1 < short.1 + 20 || body.starts_with('p'), "{} arrays became {}: {body}", short.1, long.1);
+    }
 }
