@@ -9,7 +9,9 @@ use crate::target::Machine;
 use crate::tensor::Program;
 use crate::tensor::estimates::Estimates;
 use crate::tensor::transforms::context::{IMPLICIT_FROM, TransformContext};
-use crate::tensor::transforms::{cse, demand, diagonal_products, invert_gather, open_chains, split_fill};
+use crate::tensor::transforms::{
+    cse, demand, diagonal_products, group_scatters, hoist, invert_gather, open_chains, split_fill,
+};
 
 /// The transformed program and what was done to it, or `None` if no transform applies.
 pub fn transform(
@@ -51,6 +53,10 @@ pub fn transform(
     }
     if guidance.allows(Optimisation::InvertGathers) {
         program = invert_gather::run(&program, &mut context);
+        program = group_scatters::run(&program, &mut context);
+    }
+    if guidance.allows(Optimisation::Temporaries) {
+        program = hoist::run(&program, &mut context);
     }
     (!context.notes.is_empty()).then_some((program, context))
 }

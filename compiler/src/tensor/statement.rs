@@ -10,7 +10,7 @@ use sparsec_dialects::{
     Assembly, Diagnostic, Dim, Encoding, FunctionAttributes, LoopRole, Part, Reduction, Scalar, Span, TensorType,
 };
 
-use super::{Access, Affine, Expr, Fill, Gather, IndexVar, Indexed, Loop, Operator, Subscript, TensorVar};
+use super::{Access, Affine, Constraint, Expr, Fill, Gather, IndexVar, Indexed, Loop, Operator, Subscript, TensorVar};
 
 /// `result[indices] = body`. If `loops` binds other indices too, `body` is reduced over them with `reduction`.
 #[derive(Clone, Debug)]
@@ -44,6 +44,9 @@ pub struct Statement {
 /// What makes a statement read its own result. The result starts as `state`, and is assigned one coordinate of `axis`
 /// after another. A read of `state` sees what has been assigned so far. It has the result's own subscripts on the
 /// other axes, so loops over those are free.
+///
+/// An `axis` one past the last stands for the first index of the body, which is then a sum. For each value of that index
+/// in turn, its terms are added to the state.
 ///
 /// No part of such a statement may be moved out of it, so transforms leave a program that has one alone.
 #[derive(Clone, Debug)]
@@ -90,6 +93,18 @@ impl Statement {
         let shape = indices.iter().map(|index| index.size.clone()).collect();
         let tensor = TensorVar::new(name, TensorType { element: body.element(), shape, encoding });
         (Statement::new(tensor.clone(), indices, body, location), Expr::Read(Access { tensor, subscripts }))
+    }
+
+    /// Like [`Statement::temporary`], for a `part` of another statement. That keeps its `indices`, and reads the temporary
+    /// at them.
+    pub fn for_part(name: &str, indices: &[IndexVar], part: &Expr, location: Span) -> (Statement, Expr) {
+        let fresh = Vec::from_iter(indices.iter().map(|index| IndexVar::new(&index.name, index.size.clone())));
+        let rename = |from: &[IndexVar], to: &[IndexVar]| {
+            Vec::from_iter(from.iter().cloned().zip(to.iter().cloned().map(Subscript::Index)))
+        };
+        let (statement, read) =
+            Statement::temporary(name, fresh.clone(), part.substitute(&rename(indices, &fresh)), location);
+        (statement, read.substitute(&rename(&fresh, indices)))
     }
 
     /// Returns a statement that computes the same tensor from `body`. The schedule and the planner's other decisions
@@ -234,6 +249,27 @@ impl Statement {
             follows
         };
         (self.loops.iter().take_while(follows).count(), levels)
+    }
+
+    /// Whether the loops produce distinct entries in storage order, although the last level's index has no loop of its own.
+    /// It is solved for, and rises with the one loop that comes between, as in a slice of a matrix's columns.
+    pub fn solves_in_order(&self) -> bool {
+        let ((items, levels), order) = (self.ordered_prefix(), self.level_indices());
+        let visits = Loop::indices(&self.loops[items..]);
+        let ([along, solved], [last]) = (&visits[..], &order[levels..]) else { return false };
+        let bound = [&order[..levels], std::slice::from_ref(along)].concat();
+        let rises = |equation: &Constraint| {
+            let weights = equation.form.weight(along).zip(equation.form.weight(solved));
+            equation.is_equation()
+                && equation.open_terms(solved, &bound).next().is_none()
+                && weights.is_some_and(|(first, second)| first.signum() != second.signum())
+        };
+        solved == last
+            && self.result.ty.encoding.is_plain()
+            && self.loops[items..]
+                .iter()
+                .all(|entry| matches!(entry.role, LoopRole::Visit { .. }) || entry.role.is_a_hint())
+            && self.body.required_constraints().iter().any(rises)
     }
 
     /// Whether `index` subscripts one of the result's leading dense levels. Different values of it then add to
@@ -415,6 +451,21 @@ impl Program {
         let statements = Vec::from_iter(self.results.iter().zip(types).map(empty));
         let results = statements.iter().map(|statement| statement.result.clone()).collect();
         Program { steps: statements.into_iter().map(Step::Compute).collect(), results, ..self.clone() }
+    }
+
+    /// The tensors that are the same in many calls: the `static` and invariant parameters, and the temporaries that depend
+    /// on those alone.
+    pub fn unchanging_tensors(&self) -> FxHashSet<TensorVar> {
+        let mut known = FxHashSet::from_iter(
+            self.attributes.unchanging_params().into_iter().map(|param| self.params[param].clone()),
+        );
+        for step in self.steps.iter().filter(|_| !self.attributes.unchanging_params().is_empty()) {
+            let result = step.as_statement().map(|statement| &statement.result);
+            known.extend(
+                result.filter(|result| !self.results.contains(result) && step.depends_only_on(&known)).cloned(),
+            );
+        }
+        known
     }
 
     pub fn has_a_recurrence(&self) -> bool {

@@ -229,6 +229,7 @@ operations! {
             "range_checked" is_range_checked: bool = false;
             /// Makes the statement a recurrence along this dimension of its dense result. The result starts as
             /// `source`, and a read of `source` sees the elements that have been assigned at earlier coordinates.
+            /// One past the last dimension, it scans the sum that `body` yields, and adds each term to the result.
             "scan" scan_axis: Option<i64> = None;
             /// Whether a recurrence starts from the last coordinate.
             "reversed" is_reversed: bool = false;

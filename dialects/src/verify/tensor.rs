@@ -80,7 +80,7 @@ fn compute(checked: &RuleContext, reduction: Reduction, local_levels: usize) -> 
     if let Some(axis) = scan_axis {
         ensure(is_an_update && tensor.encoding.is_plain(), "needs a dense tensor without blocks to scan")?;
         ensure(
-            params.len() == tensor.rank() && (0..tensor.rank() as i64).contains(&axis),
+            params.len() == tensor.rank() && (0..=tensor.rank() as i64).contains(&axis),
             "must scan an axis of its result",
         )?;
     }

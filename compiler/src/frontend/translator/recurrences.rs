@@ -5,7 +5,8 @@
 //! solve_triangular(a, x)        scan i: x[i] = (x[i] - tril(a, k=-1)[i, j] * x[j]) * (1 / a[i, i])
 //! ```
 //!
-//! The reciprocal keeps the division, which is slow, out of the chain from one row to the next.
+//! The reciprocal keeps the division, which is slow, out of the chain from one row to the next. A matrix that is stored by
+//! columns is not transposed: each column in turn is taken away from the later rows.
 
 use sparsec_dialects::{Diagnostic, Dim, GatherMode, Number, Predicate, Reduction, Scalar, Span};
 
@@ -16,7 +17,7 @@ use crate::frontend::ast::ExprSyntax;
 use crate::frontend::sizes::describe_place;
 use crate::tensor::sections::Node;
 use crate::tensor::{
-    Access, Affine, Check, Constraint, Expr, Gather, IndexVar, Indexed, Operator, Recurrence, Statement, Step,
+    Access, Affine, Check, Constraint, Expr, Fill, Gather, IndexVar, Indexed, Operator, Recurrence, Statement, Step,
     Subscript, TensorVar, reduce,
 };
 
@@ -43,19 +44,20 @@ impl<'s> StatementTranslator<'_, 's> {
         Ok(Access::new(&tensor, &indices))
     }
 
-    /// Adds the `checks`, and then a scan of `state` along `index` that assigns `body`. Returns a read of the result.
+    /// Adds the `checks`, and then a scan of `state` along `index` that assigns `body`. With no index,
+    /// `body` is a sum, whose terms are added in order. Returns a read of the result.
     fn scan(
         &mut self,
         name: &str,
         state: &Access,
-        (index, is_reversed): (&IndexVar, bool),
+        (index, is_reversed): (Option<&IndexVar>, bool),
         body: Expr,
         checks: Option<Check>,
         span: Span,
     ) -> Expr {
         let indices = state.indices();
-        let axis = indices.iter().position(|other| other == index).expect("the state has the index");
-        let statement = Statement::new(TensorVar::new(name, state.tensor.ty.clone()), indices, body.into_full(), span);
+        let axis = indices.iter().position(|other| Some(other) == index).unwrap_or(indices.len());
+        let statement = Statement::new(TensorVar::new(name, state.tensor.ty.clone()), indices, body, span);
         let (read, recurrence) =
             (statement.target(), Some(Recurrence { state: state.tensor.clone(), axis, is_reversed }));
         self.scope.declared.insert(read.tensor.clone());
@@ -75,7 +77,7 @@ impl<'s> StatementTranslator<'_, 's> {
             Expr::apply(Operator::ADD, [terms.substitute(&[(along.clone(), earlier)]), terms.clone()].map(Expr::Read));
         Ok(ArrayExpr {
             axes: array.axes,
-            element: self.scan("totals", &terms, (&along, false), body, None, span),
+            element: self.scan("totals", &terms, (Some(&along), false), body, None, span),
             span,
         })
     }
@@ -103,6 +105,10 @@ impl<'s> StatementTranslator<'_, 's> {
             .help(same_size_help(&row.size, &other.size)));
         }
         let (column, element) = (IndexVar::new("j", row.size.clone()), matrix.element.element());
+        let sparse = Vec::from_iter(matrix.element.accesses().into_iter().filter(|access| !access.is_dense()));
+        let is_by_columns = !sparse.is_empty()
+            && !matrix.element.has_reduction()
+            && sparse.iter().all(|access| access.has_row_at(&matrix.axes[1]));
         let named = self.name_value("matrix", &matrix.axes, matrix.element, span)?;
         let at = |column: &IndexVar| {
             named.substitute(&Vec::from_iter(
@@ -121,31 +127,43 @@ impl<'s> StatementTranslator<'_, 's> {
                 only_where(Expr::apply(Operator::Compare(Predicate::Less), ordered), at(&column))
             }
         };
-        let off_diagonal = self.name_value("triangle", &[row.clone(), column.clone()], off_diagonal, span)?;
+        let order = if is_by_columns { [column.clone(), row.clone()] } else { [row.clone(), column.clone()] };
+        let off_diagonal = self.name_value("triangle", &order, off_diagonal, span)?;
         let state = self.dense_state("remainder", &right)?;
-        let known = Expr::Read(state.substitute(&[(row.clone(), Subscript::Index(column.clone()))]));
-        let taken = reduce(Reduction::Sum, &[column], Expr::apply(Operator::MUL, [off_diagonal, known]));
-        let (mut body, mut check) =
-            (Expr::apply(Operator::SUB, [Expr::Read(state.clone()), taken.substitute(&[])]), None);
-        if !triangle.has_unit_diagonal {
-            let (rows, [zero, one]) =
-                ([row.clone()], [Number::ZERO, Number::ONE].map(|number| Expr::literal(number, element)));
-            let diagonal = self.name_value("diagonal", &rows, at(&row).into_full(), span)?;
-            let is_zero = Expr::apply(Operator::Compare(Predicate::Equal), [diagonal.clone(), zero]);
-            let Expr::Read(access) = self.name_value("is_singular", &rows, is_zero.cast(Scalar::I32), span)? else {
-                unreachable!("a `let` is read")
-            };
-            // 1 is no coordinate in a dimension of size 1.
-            check = Some(Check {
-                gather: Gather { access, size: Dim::Fixed(1), mode: GatherMode::Checked },
-                source_place: describe_place(self.scope.source, span, false).into(),
-                fault: Some("the matrix is singular: its diagonal is 0 in row {}".into()),
-                location: span,
-            });
-            let reciprocal = self.name_value("reciprocal", &rows, Expr::apply(Operator::DIV, [one, diagonal]), span)?;
-            body = Expr::apply(Operator::MUL, [body, reciprocal]);
-        }
-        let element = self.scan("solution", &state, (&row, !triangle.is_lower), body, check, span);
+        let (reciprocal, check) =
+            (!triangle.has_unit_diagonal).then(|| self.reciprocal(&row, at(&row), span)).transpose()?.unzip();
+        let scaled = |value: Expr| Expr::product([value].into_iter().chain(reciprocal.clone()), element);
+        let (to_column, remainder) = ([(row.clone(), Subscript::Index(column.clone()))], Expr::Read(state.clone()));
+        let times = |known: Expr| {
+            let term = Expr::apply(Operator::MUL, [off_diagonal.clone(), known.substitute(&to_column)]);
+            reduce(Reduction::Sum, std::slice::from_ref(&column), term).substitute(&[])
+        };
+        let element = if is_by_columns && off_diagonal.fill() == Fill::ZERO {
+            let taken = times(Expr::apply(Operator::NEG, [scaled(remainder)]));
+            scaled(self.scan("remainder", &state, (None, !triangle.is_lower), taken, check, span))
+        } else {
+            let body = scaled(Expr::apply(Operator::SUB, [remainder.clone(), times(remainder)]));
+            self.scan("solution", &state, (Some(&row), !triangle.is_lower), body, check, span)
+        };
         Ok(ArrayExpr { axes: right.axes, element, span })
+    }
+
+    /// Returns the reciprocal of `diagonal`, a function of `row`, and a check that it is nowhere 0.
+    fn reciprocal(&mut self, row: &IndexVar, diagonal: Expr, span: Span) -> Result<(Expr, Check), Diagnostic> {
+        let (rows, [zero, one]) =
+            (std::slice::from_ref(row), [Number::ZERO, Number::ONE].map(|it| Expr::literal(it, diagonal.element())));
+        let diagonal = self.name_value("diagonal", rows, diagonal.into_full(), span)?;
+        let is_zero = Expr::apply(Operator::Compare(Predicate::Equal), [diagonal.clone(), zero]);
+        let Expr::Read(access) = self.name_value("is_singular", rows, is_zero.cast(Scalar::I32), span)? else {
+            unreachable!("a `let` is read")
+        };
+        // 1 is no coordinate in a dimension of size 1.
+        let check = Check {
+            gather: Gather { access, size: Dim::Fixed(1), mode: GatherMode::Checked },
+            source_place: describe_place(self.scope.source, span, false).into(),
+            fault: Some("the matrix is singular: its diagonal is 0 in row {}".into()),
+            location: span,
+        };
+        Ok((self.name_value("reciprocal", rows, Expr::apply(Operator::DIV, [one, diagonal]), span)?, check))
     }
 }

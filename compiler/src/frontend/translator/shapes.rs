@@ -8,7 +8,7 @@
 //!
 //! An affine form has only numbers as weights. So `i * N` is read from a small table, as a gather is.
 
-use sparsec_dialects::{Diagnostic, Dim, GatherMode, Scalar, Span};
+use sparsec_dialects::{Diagnostic, Dim, GatherMode, MathFunction, Scalar, Span};
 
 use super::patterns::shape_error;
 use super::slices::as_form;
@@ -34,7 +34,74 @@ fn at_solution(element: &Expr, axes: &[IndexVar], equations: Vec<Constraint>) ->
     only_term(element.substitute(&bindings), &solved, equations.into_iter().map(rename).collect(), element.fill())
 }
 
+fn integer(form: Affine) -> Expr {
+    Expr::Coordinate(form).cast(Scalar::I64)
+}
+
+/// `dividend / divisor`, rounded down. It is 0 if the divisor is.
+fn quotient(dividend: Expr, divisor: &Dim) -> Expr {
+    Expr::apply(Operator::Call(MathFunction::FloorQuotient), [dividend, integer(as_form(divisor))])
+}
+
 impl<'s> StatementTranslator<'_, 's> {
+    /// Adds a table of what `entry` gives for each coordinate of `axis`, and returns it as a coordinate in a dimension of
+    /// `size`. Every entry must be in range, unless that dimension is empty and the table is never used.
+    fn table(
+        &mut self,
+        name: &str,
+        axis: &IndexVar,
+        size: Dim,
+        span: Span,
+        entry: impl FnOnce(Expr) -> Expr,
+    ) -> Box<Gather> {
+        let (table, _) = Statement::temporary(name, vec![axis.clone()], entry(integer(axis.into())), span);
+        let gather = Gather { access: table.target(), size, mode: GatherMode::Clip };
+        self.scope.steps.push(Step::Compute(table));
+        gather.into()
+    }
+
+    /// The element at the `new` axes of an array whose `old` axes have as many points, in row-major order.
+    fn moved(&mut self, element: Expr, old: &[IndexVar], new: &[IndexVar], span: Span) -> Result<Expr, Diagnostic> {
+        Ok(match (old, new) {
+            ([], _) => element,
+            ([only], _) => reindex(&element, &[(only.clone(), Subscript::Affine(self.flat_position(new, span)?))]),
+            (_, [] | [_]) => {
+                let equation = Constraint::equation(self.flat_position(new, span)?, &self.flat_position(old, span)?);
+                at_solution(&element, old, vec![equation])
+            }
+            ([old_row, old_column], [row, column]) => {
+                // Only a few old rows overlap a new one, and the loop over them needs to know which.
+                let start = |at| Expr::apply(Operator::MUL, [at, integer(as_form(&column.size))]);
+                let first = self
+                    .table("first_rows", row, old_row.size.clone(), span, |at| quotient(start(at), &old_column.size));
+                let width = Dim::formula('>', old_column.size.clone(), Dim::Fixed(1));
+                let overlapping = Constraint {
+                    form: Affine::from(old_row).plus(-1, &Term::Gather(first).into()),
+                    size: Dim::formula('/', column.size.clone(), width).plus(Dim::Fixed(2)),
+                    fails_only_in_padding: false,
+                };
+                let equation = Constraint::equation(self.flat_position(new, span)?, &self.flat_position(old, span)?);
+                at_solution(&element, old, vec![overlapping, equation])
+            }
+            // Any other change goes through a matrix on each side.
+            _ => {
+                let merged = if old.len() > 2 { old } else { new };
+                let rest =
+                    IndexVar::for_dimension(&self.scope.checked_size(Dim::product(sizes_of(&merged[1..])), span)?);
+                let matrix = [merged[0].clone(), rest];
+                let element = match old.len() > 2 {
+                    true => self.moved(element, &old[1..], &matrix[1..], span)?,
+                    false => self.moved(element, old, &matrix, span)?,
+                };
+                let stored = self.name_value("merged", &matrix, element, span)?;
+                match old.len() > 2 {
+                    true => self.moved(stored, &matrix, new, span)?,
+                    false => self.moved(stored, &matrix[1..], &new[1..], span)?,
+                }
+            }
+        })
+    }
+
     /// The position of the point at `axes` among all their points, in row-major order.
     fn flat_position(&mut self, axes: &[IndexVar], span: Span) -> Result<Affine, Diagnostic> {
         let mut position = Affine::default();
@@ -45,13 +112,8 @@ impl<'s> StatementTranslator<'_, 's> {
                 continue;
             }
             let size = self.scope.checked_size(Dim::product(sizes_of(&axes[depth..])), span)?;
-            let start = [axis.into(), stride].map(|factor| Expr::Coordinate(factor).cast(Scalar::I64));
-            let (table, _) =
-                Statement::temporary("starts", vec![axis.clone()], Expr::apply(Operator::MUL, start), span);
-            // Every start is in range unless the stride is 0, and then there are no points.
-            let gather = Gather { access: table.target(), size, mode: GatherMode::Clip };
-            self.scope.steps.push(Step::Compute(table));
-            position = position.plus(1, &Term::Gather(gather.into()).into());
+            let start = self.table("starts", axis, size, span, |at| Expr::apply(Operator::MUL, [at, integer(stride)]));
+            position = position.plus(1, &Term::Gather(start).into());
         }
         Ok(position)
     }
@@ -108,23 +170,7 @@ impl<'s> StatementTranslator<'_, 's> {
         if before != after {
             self.scope.require_equal(&before, &after, "the new shape has another number of elements", span)?;
         }
-        let element = match (old, &new[..]) {
-            ([], _) => element,
-            ([only], _) => reindex(&element, &[(only.clone(), Subscript::Affine(self.flat_position(&new, span)?))]),
-            (_, [only]) => {
-                at_solution(&element, old, vec![Constraint::equation(only.into(), &self.flat_position(old, span)?)])
-            }
-            _ => {
-                let flat = [IndexVar::for_dimension(&self.scope.checked_size(before, span)?)];
-                let merged = at_solution(
-                    &element,
-                    old,
-                    vec![Constraint::equation((&flat[0]).into(), &self.flat_position(old, span)?)],
-                );
-                let merged = self.name_value("flat", &flat, merged, span)?;
-                reindex(&merged, &[(flat[0].clone(), Subscript::Affine(self.flat_position(&new, span)?))])
-            }
-        };
+        let element = self.moved(element, old, &new, span)?;
         Ok(ArrayExpr { axes, element, span })
     }
 
@@ -134,15 +180,29 @@ impl<'s> StatementTranslator<'_, 's> {
         let shared = left.axes.len().min(right.axes.len());
         let [(left_only, outer), (right_only, inner)] =
             [&left.axes, &right.axes].map(|axes| axes.split_at(axes.len() - shared));
-        let (mut axes, mut equations) = ([left_only, right_only].concat(), Vec::new());
-        let pairs = Vec::from_iter(outer.iter().zip(inner).map(|(outer, inner)| [outer.clone(), inner.clone()]));
-        for pair in &pairs {
-            let axis = IndexVar::for_dimension(&self.scope.checked_size(Dim::product(sizes_of(pair)), span)?);
-            equations.push(Constraint::equation((&axis).into(), &self.flat_position(pair, span)?));
+        let (mut axes, mut product) =
+            ([left_only, right_only].concat(), Expr::apply(Operator::MUL, [left.element, right.element]));
+        for (position, (outer, inner)) in outer.iter().zip(inner).enumerate() {
+            let pair = [outer.clone(), inner.clone()];
+            let axis = IndexVar::for_dimension(&self.scope.checked_size(Dim::product(sizes_of(&pair)), span)?);
+            // Each row of the result comes from one row of each operand, so its loop can be outermost.
+            product = if position + 1 < shared {
+                let block = self.table("blocks", &axis, outer.size.clone(), span, |at| quotient(at, &inner.size));
+                let within = self.table("offsets", &axis, inner.size.clone(), span, |at| {
+                    let start =
+                        Expr::apply(Operator::MUL, [quotient(at.clone(), &inner.size), integer(as_form(&inner.size))]);
+                    Expr::apply(Operator::SUB, [at, start])
+                });
+                product.substitute(&[
+                    (outer.clone(), Subscript::Gather(block)),
+                    (inner.clone(), Subscript::Gather(within)),
+                ])
+            } else {
+                self.moved(product, &pair, std::slice::from_ref(&axis), span)?
+            };
             axes.push(axis);
         }
-        let product = Expr::apply(Operator::MUL, [left.element, right.element]);
-        Ok(ArrayExpr { axes, element: at_solution(&product, &pairs.concat(), equations), span })
+        Ok(ArrayExpr { axes, element: product, span })
     }
 
     pub fn concat(&mut self, operands: &[&ExprSyntax<'s>], axis: (i128, Span), span: Span) -> ArrayResult {
@@ -174,7 +234,7 @@ impl<'s> StatementTranslator<'_, 's> {
         }
         let total = arrays.iter().fold(Dim::Fixed(0), |total, array| total.plus(array.axes[axis].size.clone()));
         axes[axis] = IndexVar::new(&axes[axis].name, self.scope.checked_size(total, span)?);
-        let (mut place, mut pieces) = (Affine::from(&axes[axis]), Vec::new());
+        let (mut place, mut end, mut pieces) = (Affine::from(&axes[axis]), Dim::Fixed(0), Vec::new());
         for mut array in arrays {
             for (position, wanted) in axes.iter().enumerate().filter(|(position, _)| *position != axis) {
                 array = self.scope.conform(array, position, &wanted.size);
@@ -194,15 +254,18 @@ impl<'s> StatementTranslator<'_, 's> {
             subscripts[axis] =
                 if size == Dim::Fixed(1) { Subscript::Constant(0) } else { Subscript::Affine(place.clone()) };
             let element = reindex(&array.element, &Vec::from_iter(array.axes.into_iter().zip(subscripts)));
-            pieces
-                .push((Constraint { form: place.clone(), size: size.clone(), fails_only_in_padding: false }, element));
+            end = end.plus(size.clone());
+            pieces.push((
+                Constraint { form: (&axes[axis]).into(), size: end.clone(), fails_only_in_padding: false },
+                element,
+            ));
             place = place.plus(-1, &as_form(&size));
         }
         Ok(ArrayExpr { axes, element: piecewise(pieces), span })
     }
 }
 
-/// The value of whichever of the `pieces` has a constraint that holds. Exactly one does.
+/// The value of the first of the `pieces` whose constraint holds. That of the last always does.
 fn piecewise(mut pieces: Vec<(Constraint, Expr)>) -> Expr {
     let (_, last) = pieces.pop().expect("there is an operand");
     pieces

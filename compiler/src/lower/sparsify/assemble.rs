@@ -90,7 +90,8 @@ impl Sparsifier {
         // The loops carry the builder, and then the workspace if adding to it may reallocate it.
         let mut initial: Values = smallvec![self.builder.value(begin, Type::Builder(ty.clone()))];
         self.builder.named(initial[0], &statement.result.name);
-        let workspace = (!unordered_indices.is_empty()).then(|| self.create_workspace(statement, ordered_levels..rank));
+        let is_ordered = unordered_indices.is_empty() || statement.solves_in_order();
+        let workspace = (!is_ordered).then(|| self.create_workspace(statement, ordered_levels..rank));
         let can_grow = |workspace: &Value| {
             !matches!(
                 self.builder.ty(*workspace),
@@ -105,7 +106,11 @@ impl Sparsifier {
                 prefix[0] = this.builder.sub(prefix[0], origin);
             }
             let Some(workspace) = workspace else {
-                return this.add_entry(OpKind::plain(Opcode::SparseInsert), carried, carried[0], &body, &prefix, scope);
+                return this.emit_loops(&inner, &body, scope, carried, &|this, scope, carried| {
+                    let coordinates =
+                        [&prefix[..], &this.result_coordinates(statement, ordered_levels..rank, scope)].concat();
+                    this.add_entry(OpKind::plain(Opcode::SparseInsert), carried, carried[0], &body, &coordinates, scope)
+                });
             };
             let current_workspace = |carried: &[Value]| carried.first().copied().unwrap_or(workspace);
             let filled = this.emit_loops(&inner, &body, scope, &carried[1..], &|this, scope, carried| {

@@ -72,7 +72,7 @@
 //! | Subject | Files |
 //! |---|---|
 //! | Cursors and flags | [`scope`] holds them, [`cursor`] advances them, and [`value`] computes with them |
-//! | Loops | [`schedule`] walks a schedule, [`iterate`] and [`filter`] emit one loop, and [`tasks`] divides loops among threads |
+//! | Loops | [`schedule`] walks a schedule, [`iterate`] and [`filter`] emit one loop, [`split_range`] divides one, and [`tasks`] divides loops among threads |
 //! | Subscripts other than plain indices | [`constraint`], [`gather`] |
 //! | A result whose pattern is known | [`known_pattern`], [`accumulate`], [`partial_results`], [`recurrence`] |
 //! | A result whose pattern is computed | [`assemble`], [`count`], [`entries`] |
@@ -99,6 +99,7 @@ mod recurrence;
 mod reuse;
 mod schedule;
 mod scope;
+mod split_range;
 mod sweep;
 mod tasks;
 mod value;

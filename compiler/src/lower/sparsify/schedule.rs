@@ -34,6 +34,9 @@ impl Sparsifier {
             LoopRole::Thread { .. } => self.emit_parallel_loops(loops, domain, scope, body),
             LoopRole::Block { size } => self.iterate_blocks(index, size, domain, scope, carried, inner),
             LoopRole::Balance { share } => self.iterate_shares(index, share, scope, carried, inner),
+            LoopRole::Visit { .. } if let Some(next) = self.split_at_a_choice(loops, domain, scope, carried, body) => {
+                next
+            }
             LoopRole::Visit { lanes, unroll } => {
                 self.visit_index(index, UnrollFactors { lanes, unroll }, domain, scope.clone(), carried, inner)
             }
@@ -155,7 +158,8 @@ impl Sparsifier {
             return self.iterate_filtered(filter, index, domain, &scope, carried, inner);
         }
         if !is_determined {
-            return self.iterate_coordinates(index, factors, domain, &scope, carried, inner);
+            return (self.split_off_edges(index, factors, domain, &scope, carried, inner))
+                .unwrap_or_else(|| self.iterate_coordinates(index, factors, domain, &scope, carried, inner));
         }
         // The narrowed range holds one coordinate or none, so a branch takes the place of the loop.
         let [lower, upper] = self.index_bounds(index, &scope);

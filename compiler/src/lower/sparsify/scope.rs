@@ -2,9 +2,11 @@
 //! each access has descended through its levels, and the presence flags. A loop clones the scope and adds to the copy,
 //! so nothing has to be undone when the loop ends.
 
+use std::rc::Rc;
+
 use sparsec_dialects::{Builder, CoordinateSet, ForAttributes, Level, Part, Reduction, Value};
 
-use crate::tensor::{Access, Balancing, Constraint, Expr, Fill, IndexVar, Leaf, Subscript};
+use crate::tensor::{Access, Balancing, Constraint, Expr, Fill, IndexVar, Leaf, Operator, Subscript};
 
 /// How far an access has descended through the levels of its tensor, and the position that it has reached.
 #[derive(Clone)]
@@ -56,6 +58,8 @@ impl<'a> Cursor<'a> {
 pub struct HoistedTest<'a> {
     pub expr: &'a Expr,
     pub is_evaluated: bool,
+    /// Whether it is the condition of a `where` outside all reductions.
+    pub is_a_choice: bool,
     /// The presence flag: whether the condition holds. `None` if it certainly does, or has not been evaluated yet.
     pub holds: Option<Value>,
 }
@@ -127,6 +131,15 @@ pub struct CurrentShare {
     pub next_row: Value,
 }
 
+/// Whether `test` is the condition of a `where` in `expr`, outside all reductions.
+fn chooses_by(expr: &Expr, test: &Expr) -> bool {
+    match expr {
+        Expr::Apply(Operator::WHERE, operands) if operands[0] == *test => true,
+        Expr::Apply(_, operands) => operands.iter().any(|operand| chooses_by(operand, test)),
+        _ => false,
+    }
+}
+
 /// What is known at one depth of a loop nest. Every range is half-open: `[begin, end]` means `begin..end`.
 #[derive(Clone, Default)]
 pub struct LoopScope<'a> {
@@ -146,6 +159,9 @@ pub struct LoopScope<'a> {
     pub gpu_requests: Vec<(IndexVar, ForAttributes)>,
     /// The reduction whose total the inner loops carry, if there is one and it can be divided among GPU threads.
     pub reduction: Option<Reduction>,
+    /// What the loops compute, without the sides of choices that their ranges rule out. It is set only if there are such
+    /// choices.
+    pub body: Option<Rc<Expr>>,
     pub cursors: Vec<Cursor<'a>>,
     pub tests: Vec<HoistedTest<'a>>,
     /// The constraints that the loops' bounds guarantee, which therefore need no test.
@@ -190,8 +206,11 @@ impl<'a> LoopScope<'a> {
         let is_cheap =
             |test: &Expr| matches!(test.children(), [] | [Expr::Read(_)]) && test.children().iter().all(Expr::is_full);
         let tests = body.distinct(|node| (node.is_test() && is_cheap(node)).then_some(node));
+        let test = |expr| HoistedTest { expr, is_evaluated: false, is_a_choice: chooses_by(body, expr), holds: None };
+        let tests = Vec::from_iter(tests.into_iter().map(test));
         LoopScope {
-            tests: tests.into_iter().map(|expr| HoistedTest { expr, is_evaluated: false, holds: None }).collect(),
+            body: tests.iter().any(|test| test.is_a_choice).then(|| body.clone().into()),
+            tests,
             ..LoopScope::new(builder, accesses)
         }
     }

@@ -163,7 +163,7 @@ impl CostModel<'_> {
     fn result_cost(&self, statement: &Statement, context: &LoopContext) -> f64 {
         let timings = self.machine.timings();
         let (stores, (_, ordered_levels)) = (context.operations(|_| true), statement.ordered_prefix());
-        if statement.is_assembled() && ordered_levels < statement.indices.len() {
+        if statement.is_assembled() && ordered_levels < statement.indices.len() && !statement.solves_in_order() {
             let (per_term, entries) = (
                 assembly::cycles_per_term(statement.assembly, ordered_levels),
                 self.estimates.result_entries(statement),

@@ -9,12 +9,21 @@ use crate::tensor::{Access, Affine, Expr, IndexVar, Loop, Operator, Statement, S
 pub fn write(statement: &Statement) -> String {
     let mut writer = PseudocodeWriter::default();
     let (ordered, levels) = statement.ordered_prefix();
-    let has_workspace = statement.is_assembled() && levels < statement.result.ty.encoding.depth();
+    let has_workspace =
+        statement.is_assembled() && levels < statement.result.ty.encoding.depth() && !statement.solves_in_order();
     writer.loops(&statement.loops, &statement.body);
     let (value, target) = (writer.expr(&statement.body), writer.access(&statement.target()));
     let operator = if statement.accumulates() { compound_assignment(statement.reduction) } else { "=" };
     let store_remark = match statement.assembly {
         _ if statement.is_streaming => "  // past the caches",
+        _ if let Some(recurrence) = &statement.recurrence => {
+            match (recurrence.axis < statement.indices.len(), recurrence.is_reversed) {
+                (true, false) => "  // in place, in order",
+                (true, true) => "  // in place, in reverse order",
+                (false, false) => "  // added in place, with the sum's loop outermost",
+                (false, true) => "  // added in place, with the sum's loop outermost and reversed",
+            }
+        }
         _ if !statement.is_assembled() => "",
         _ if !has_workspace => "  // appended",
         Assembly::Collected => "  // at its place in a pattern that is first collected in shared memory",

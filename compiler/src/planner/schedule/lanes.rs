@@ -48,11 +48,18 @@ impl Planner<'_> {
         let mut in_loop_bounds = body.required_constraints();
         in_loop_bounds.retain(|constraint| constraint.form.is_bound(path));
         let (unit, patterns) = (self.machine.vectors(), entry_patterns(body, index));
+        let is_determined =
+            in_loop_bounds.iter().any(|constraint| constraint.determines(index, &path[..path.len() - 1]));
+        // The edges of a dense loop, where other subscripts are out of range, are split off.
+        if patterns.is_empty() && self.machine.is_a_real_cpu() {
+            let constraints = body.accesses().into_iter().flat_map(Access::constraints);
+            in_loop_bounds.extend(constraints.filter(|it| it.form.weight(index).is_some() && it.form.is_bound(path)));
+        }
         let is_visited = |access: &&Access| {
             body.lies_within(access) || pattern_source.is_some_and(|source| source.shares_pattern_with(access))
         };
         let lane_loop = LaneLoop { machine: self.machine, index, is_sparse: !patterns.is_empty(), in_loop_bounds };
-        if lane_loop.in_loop_bounds.iter().any(|constraint| constraint.determines(index, &path[..path.len() - 1]))
+        if is_determined
             || !(patterns.is_empty() || self.can_visit_in_vectors(&patterns) && patterns.iter().all(is_visited))
             || !lane_loop.can_vectorize(body, path)
         {

@@ -4,15 +4,44 @@
 use sparsec_dialects::LoopRole;
 
 use crate::planner::Planner;
-use crate::planner::schedule::candidate::Candidate;
+use crate::planner::schedule::candidate::{Candidate, CostBreakdown};
 use crate::planner::search::statements::temporary::{Replacement, StoredTemporary};
-use crate::tensor::{Expr, Indexed, Loop, Operator, Statement};
+use crate::tensor::{Expr, IndexVar, Indexed, Loop, Operator, Statement};
 
 impl Planner<'_> {
     pub fn plan_recurrence(&mut self, statement: Statement) {
+        let best = match statement.indices.get(statement.recurrence.as_ref().expect("it is a recurrence").axis) {
+            Some(along) => self.scan_of_an_axis(&statement, along.clone()),
+            None => self.scan_of_a_sum(&statement),
+        };
+        self.cycles += best.cost;
+        self.can_rerun = false;
+        let stored = self.emit(best.statement.clone(), best);
+        self.replacements
+            .insert(statement.result, Replacement::Stored(StoredTemporary::new(statement.indices, &stored)));
+    }
+
+    /// The loops over the result go inside the sum's. The front end has chosen this form to suit the operands' formats.
+    fn scan_of_a_sum(&mut self, statement: &Statement) -> Candidate {
+        let mut statement = statement.clone();
+        let (mut cost, mut breakdown) = (0.0, CostBreakdown::default());
+        if let Expr::Reduce(reduction, summed, term) = &statement.body {
+            let path = [Loop::indices(summed), statement.indices.clone()].concat();
+            if let Some(shape) = self.vector_shape(term, &path, None).filter(|_| statement.indices.len() > 1) {
+                statement.loops.last_mut().expect("it has indices").role =
+                    LoopRole::Visit { lanes: shape.lanes, unroll: 1 };
+            }
+            let loops = [&summed[..], &statement.loops].concat();
+            (breakdown, _) =
+                self.cost(&mut Statement { loops, reduction: *reduction, ..statement.with_body(Expr::clone(term)) });
+            cost = breakdown.work();
+        }
+        Candidate { statement, cost, breakdown, runner_up: None }
+    }
+
+    fn scan_of_an_axis(&mut self, statement: &Statement, along: IndexVar) -> Candidate {
         // A sum at the top would otherwise be added up in the result.
         let statement = statement.with_body(Expr::apply(Operator::Everywhere, [statement.body.clone()]));
-        let along = statement.indices[statement.recurrence.as_ref().expect("it is a recurrence").axis].clone();
         let (as_stored, mut along_first) = (statement.target().indices(), statement.target().indices());
         along_first.sort_by_key(|index| *index != along);
         let is_legal = |variant: &Statement| {
@@ -31,11 +60,7 @@ impl Planner<'_> {
             Candidate { statement, cost, breakdown, runner_up: None }
         });
         let best = costed.min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("plain loops are legal");
-        self.cycles += best.cost;
-        self.can_rerun = false;
         let body = self.insert_conversions(&best.statement);
-        let stored = self.emit(Statement { body, ..best.statement.clone() }, best);
-        self.replacements
-            .insert(statement.result, Replacement::Stored(StoredTemporary::new(statement.indices, &stored)));
+        Candidate { statement: Statement { body, ..best.statement }, ..best }
     }
 }

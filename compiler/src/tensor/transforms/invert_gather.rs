@@ -10,7 +10,7 @@
 
 use super::context::TransformContext;
 use super::{group_gathers, inline};
-use crate::tensor::{Constraint, Expr, IndexVar, Indexed, Loop, Operator, Program, Statement, Step, Subscript};
+use crate::tensor::{Constraint, Expr, IndexVar, Indexed, Loop, Operator, Program, Statement, Step};
 
 pub const NAME: &str = "invert-gathers";
 
@@ -70,15 +70,10 @@ fn invert(
             others.sort_by_key(|index| context.estimates.size(&index.size) as u64);
         }
         let indices: Vec<IndexVar> = [coordinate.clone()].into_iter().chain(others).collect();
-        let fresh: Vec<IndexVar> = indices.iter().map(|index| IndexVar::new(&index.name, index.size.clone())).collect();
-        let rename = |from: &[IndexVar], to: &[IndexVar]| {
-            Vec::from_iter(from.iter().cloned().zip(to.iter().cloned().map(Subscript::Index)))
-        };
         let (holds, gather) = (Expr::Within(equation.clone()), equation.form.gathers().next().expect("it has one"));
         let name = format!("{}_places", gather.access.tensor.name);
-        let (inverse, read) =
-            Statement::temporary(&name, fresh.clone(), holds.substitute(&rename(&indices, &fresh)), statement.location);
-        expr = expr.replace(&holds, &Expr::apply(Operator::Stored, [read.substitute(&rename(&fresh, &indices))]));
+        let (inverse, read) = Statement::for_part(&name, &indices, &holds, statement.location);
+        expr = expr.replace(&holds, &Expr::apply(Operator::Stored, [read]));
         inverses.push(inverse);
     }
     expr

@@ -7,6 +7,8 @@ pub mod demand;
 pub mod diagonal_products;
 pub mod drop_empty;
 pub mod group_gathers;
+pub mod group_scatters;
+pub mod hoist;
 pub mod inline;
 pub mod invert_gather;
 pub mod level_space;

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::{Mutex, PoisonError};
 
+use multiversion::multiversion;
 use sparsec_dialects::Encoding;
 
 use crate::memory::fallible;
@@ -13,7 +14,11 @@ use crate::{
 };
 
 /// How many elements are tested together, with vectors, before any is looked at alone.
-const CHUNK: usize = 32;
+const CHUNK: usize = 64;
+/// How many running extremes are kept side by side.
+const LANES: usize = 32;
+/// How many scores are looked at twice, while they are in the first cache.
+const RUN: usize = 2048;
 /// The least number of scores that is worth a task of its own.
 const TASK_SCORES: usize = 1 << 14;
 
@@ -109,7 +114,7 @@ impl Ranked {
         pool::run_tasks(self.threads, shares.len(), &|task| {
             let ((values, indices), outcome) = &mut *shares[task].lock().unwrap_or_else(PoisonError::into_inner);
             let mut leaders = Leaders::<T, LARGEST> { count, found: Vec::new(), cutoff: None };
-            *outcome = fallible::reserve(&mut leaders.found, 2 * count + CHUNK).and_then(|()| {
+            *outcome = fallible::reserve(&mut leaders.found, 2 * count + LANES + CHUNK).and_then(|()| {
                 let mut steps = interrupt::ThrottledCheck::default();
                 for ((values, indices), row) in
                     values.chunks_mut(count).zip(indices.chunks_mut(count)).zip(task * share / count..)
@@ -143,6 +148,91 @@ impl Ranked {
     }
 }
 
+#[inline(always)]
+fn is_nan<T: PartialOrd>(score: T) -> bool {
+    score.partial_cmp(&score).is_none()
+}
+
+/// Whether `first` is a better number than `second`. It is false if either is NaN.
+#[inline(always)]
+fn is_better<T: PartialOrd, const LARGEST: bool>(first: T, second: T) -> bool {
+    if LARGEST { first > second } else { first < second }
+}
+
+/// A bit for each of up to 64 `scores`. It is set where the score is NaN or reaches `bound`, or, if `IS_OPPOSED`, where it is
+/// a number that does not beat `bound`.
+#[multiversion(targets("x86_64+avx2"))]
+fn reaching<T: PartialOrd + Copy, const LARGEST: bool, const IS_OPPOSED: bool>(scores: &[T], bound: T) -> u64 {
+    let test = |score: T| match IS_OPPOSED {
+        true => {
+            if LARGEST {
+                score <= bound
+            } else {
+                score >= bound
+            }
+        }
+        false => !is_better::<T, LARGEST>(bound, score),
+    };
+    scores.iter().enumerate().fold(0, |bits, (place, &score)| bits | u64::from(test(score)) << (place % CHUNK))
+}
+
+/// The best number in each of [`LANES`] interleaved parts of `scores`, which has at least as many, and whether any is NaN.
+#[multiversion(targets("x86_64+avx2"))]
+fn lane_extremes<T: PartialOrd + Copy, const LARGEST: bool>(scores: &[T]) -> ([T; LANES], bool) {
+    let (whole, rest) = scores.as_chunks::<LANES>();
+    let (mut lanes, mut has_nan) = (whole[0], false);
+    for next in whole {
+        for lane in 0..LANES {
+            lanes[lane] = if is_better::<T, LARGEST>(next[lane], lanes[lane]) { next[lane] } else { lanes[lane] };
+        }
+    }
+    for (lane, &score) in lanes.iter_mut().zip(rest) {
+        *lane = if is_better::<T, LARGEST>(score, *lane) { score } else { *lane };
+    }
+    for &score in scores {
+        has_nan |= is_nan(score);
+    }
+    (lanes, has_nan)
+}
+
+/// A score that at least `count` of the first few `scores` reach. `count` is at most [`LANES`].
+fn lane_floor<T: PartialOrd + Copy, const LARGEST: bool>(scores: &[T], count: usize) -> Option<T> {
+    let (mut lanes, has_nan) =
+        (scores.len() >= 2 * LANES).then(|| lane_extremes::<T, LARGEST>(&scores[..scores.len().min(RUN)]))?;
+    let best_first = |first: &T, second: &T| {
+        (if LARGEST { second.partial_cmp(first) } else { first.partial_cmp(second) }).unwrap_or(Ordering::Equal)
+    };
+    (!has_nan).then(|| *lanes.select_nth_unstable_by(count - 1, best_first).1)
+}
+
+/// The place of the best score. It finds the extreme of each long run with vectors, and searches only the best run.
+fn best_of<T: PartialOrd + Copy, const LARGEST: bool>(scores: &[T]) -> Option<usize> {
+    let better = |best: T, &score: &T| if is_better::<T, LARGEST>(score, best) { score } else { best };
+    let mut winner: Option<(T, usize)> = None;
+    for (run, first) in scores.chunks(RUN).zip((0..).step_by(RUN)) {
+        let (extreme, has_nan) = match (run.len() >= LANES).then(|| lane_extremes::<T, LARGEST>(run)) {
+            Some((mut lanes, has_nan)) => {
+                for half in [16, 8, 4, 2, 1] {
+                    (0..half).for_each(|lane| lanes[lane] = better(lanes[lane], &lanes[lane + half]));
+                }
+                (lanes[0], has_nan)
+            }
+            None => (run.iter().fold(run[0], better), run.iter().fold(false, |any, &score| any | is_nan(score))),
+        };
+        if has_nan {
+            return run.iter().position(|&score| is_nan(score)).map(|place| first + place);
+        } else if winner.is_none_or(|(best, _)| is_better::<T, LARGEST>(extreme, best)) {
+            winner = Some((extreme, first));
+        }
+    }
+    let (best, first) = winner?;
+    let mut chunks = scores[first..]
+        .chunks(CHUNK)
+        .map(|chunk| reaching::<T, LARGEST, false>(chunk, best))
+        .zip((first..).step_by(CHUNK));
+    chunks.find(|(bits, _)| *bits != 0).map(|(bits, start)| start + bits.trailing_zeros() as usize)
+}
+
 /// The candidates for the best `count` scores of one row, each with its coordinate.
 struct Leaders<T, const LARGEST: bool> {
     count: usize,
@@ -152,19 +242,9 @@ struct Leaders<T, const LARGEST: bool> {
 }
 
 impl<T: PartialOrd + Copy, const LARGEST: bool> Leaders<T, LARGEST> {
-    fn is_nan(score: T) -> bool {
-        score.partial_cmp(&score).is_none()
-    }
-
-    /// Whether `score` is better than `cutoff`, which is no NaN.
-    fn beats(score: T, cutoff: T) -> bool {
-        let falls_short = if LARGEST { score <= cutoff } else { score >= cutoff };
-        !falls_short
-    }
-
     fn order((first, first_at): &(T, usize), (second, second_at): &(T, usize)) -> Ordering {
         let by_score = if LARGEST { second.partial_cmp(first) } else { first.partial_cmp(second) };
-        by_score.unwrap_or_else(|| Self::is_nan(*second).cmp(&Self::is_nan(*first))).then(first_at.cmp(second_at))
+        by_score.unwrap_or_else(|| is_nan(*second).cmp(&is_nan(*first))).then(first_at.cmp(second_at))
     }
 
     /// Keeps only the best `count` candidates, if there are as many.
@@ -178,41 +258,26 @@ impl<T: PartialOrd + Copy, const LARGEST: bool> Leaders<T, LARGEST> {
     /// Considers a row's `scores`, whose coordinates rise.
     fn offer_all(&mut self, scores: &[T], coordinate: impl Fn(usize) -> usize) {
         if self.count == 1 {
-            return self.found.extend(Self::best_of(scores).map(|place| (scores[place], coordinate(place))));
+            return self.found.extend(best_of::<T, LARGEST>(scores).map(|place| (scores[place], coordinate(place))));
         }
+        // Few scores beat a good first guess, and so few candidates have to be ordered.
+        let floor = (self.count <= LANES).then(|| lane_floor::<T, LARGEST>(scores, self.count)).flatten();
         for (chunk, first) in scores.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
-            let candidates = chunk.iter().zip(first..).map(|(&score, place)| (score, place));
-            match self.cutoff {
-                None => self.found.extend(candidates.map(|(score, place)| (score, coordinate(place)))),
-                Some(cutoff) if Self::is_nan(cutoff) => return,
-                Some(cutoff) if chunk.iter().fold(false, |any, &score| any | Self::beats(score, cutoff)) => {
-                    let better = candidates.filter(|&(score, _)| Self::beats(score, cutoff));
-                    self.found.extend(better.map(|(score, place)| (score, coordinate(place))))
-                }
-                Some(_) => continue,
+            let mut wanted = match (self.cutoff, floor) {
+                (Some(cutoff), _) if is_nan(cutoff) => return,
+                (Some(cutoff), _) => !reaching::<T, LARGEST, true>(chunk, cutoff),
+                (None, Some(floor)) => reaching::<T, LARGEST, false>(chunk, floor),
+                (None, None) => u64::MAX,
+            } & (u64::MAX >> (CHUNK - chunk.len()));
+            while wanted != 0 {
+                let place = first + wanted.trailing_zeros() as usize;
+                self.found.push((scores[place], coordinate(place)));
+                wanted &= wanted - 1;
             }
-            if self.found.len() >= 2 * self.count {
+            if self.found.len() >= 2 * self.count + LANES {
                 self.trim();
             }
         }
-    }
-
-    /// The place of the best score. It finds the extreme of each long run with vectors, and searches only the best run.
-    fn best_of(scores: &[T]) -> Option<usize> {
-        let better = |best: T, score: T| if if LARGEST { score > best } else { score < best } { score } else { best };
-        let mut winner: Option<(T, usize)> = None;
-        for (run, first) in scores.chunks(CHUNK * CHUNK).zip((0..).step_by(CHUNK * CHUNK)) {
-            if run.iter().fold(false, |any, &score| any | Self::is_nan(score)) {
-                return run.iter().position(|&score| Self::is_nan(score)).map(|place| first + place);
-            }
-            let ((whole, rest), mut lanes) = (run.as_chunks::<8>(), [run[0]; 8]);
-            whole.iter().for_each(|next| lanes = std::array::from_fn(|lane| better(lanes[lane], next[lane])));
-            let extreme = lanes.iter().chain(rest).copied().fold(run[0], better);
-            if winner.is_none_or(|(best, _)| Self::beats(extreme, best)) {
-                winner = Some((extreme, first));
-            }
-        }
-        winner.and_then(|(best, first)| Some(first + scores[first..].iter().position(|&score| score == best)?))
     }
 
     /// Considers the first coordinates of a row of `length` that are not `stored`. Each has the score `fill`.
