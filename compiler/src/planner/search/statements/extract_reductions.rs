@@ -149,8 +149,9 @@ impl Planner<'_> {
         let stored = if needs_no_mask { stored.unmasked() } else { stored };
         self.unsplit.extend(unsplit.map(|unsplit| (stored.tensor().clone(), unsplit)));
         self.replacements.insert(placeholder, Replacement::Stored(stored));
-        let onto = remainder.onto.clone();
-        SplitOutcome::Remainder(Statement { onto, ..self.with_replacements(&Statement { onto: None, ..remainder }) })
+        let (onto, reduction) = (remainder.onto.clone(), remainder.reduction);
+        let replaced = self.with_replacements(&Statement { onto: None, ..remainder });
+        SplitOutcome::Remainder(Statement { onto, reduction, ..replaced })
     }
 
     /// Whether `statement` can cost fewer cycles than `budget`, if up to `lookahead` of its cheapest temporaries are
