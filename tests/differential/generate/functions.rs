@@ -36,7 +36,7 @@ impl Generator {
         let target = existing.filter(fits).unwrap_or_else(|| {
             let is_integer = declared.element == Element::I64 && self.element.kind() < ElementKind::Float;
             let element = if is_integer { Element::I64 } else { self.element };
-            let format = self.format(axes.len(), element, 0.45);
+            let format = self.format(axes.len(), element, 0.25);
             self.declare(Role::Result, element, self.dimensions_of(&axes), format)
         });
         self.push_whole(target, &axes, value);
@@ -179,7 +179,7 @@ impl Generator {
     /// then.
     fn beside(&mut self, operand: Id, dimensions: Vec<Id>) -> Id {
         let declared = self.case.tensors[operand].clone();
-        match self.between(0, 5) {
+        match self.between(0, 4) {
             0 if declared.dimensions == dimensions => operand,
             1..=3 if !declared.role.is_temporary() => {
                 self.declare(Role::Param, declared.element, dimensions, declared.format)
