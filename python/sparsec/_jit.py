@@ -25,6 +25,8 @@ from ._kernel import Call, Compiled, Kernel, Options, Reader, bind_traced, optio
 from ._libraries import library_key
 from ._outside import Guarded, Watcher
 from ._tracing import Argument, Trace, is_traced, trace
+from ._tracing.program import active
+from ._trees import flatten, is_container, leaves_of, unflatten
 
 # The most keys that a function caches, and the most traces under one key. Beyond these, the oldest is dropped.
 _MAX_KEYS = 256
@@ -64,6 +66,13 @@ def _is_constant_by_type(value: Any) -> bool:
 
 def _is_an_array(value: Any) -> bool:
     return hasattr(value, "shape") and not isinstance(value, np.generic | type)
+
+
+def _call_nested(function: Callable[..., Any], structures: Sequence[Any], keywords: Sequence[str], *leaves: Any) -> Any:
+    """Calls `function` with the arguments that `leaves` were taken from. The last ones go by `keywords`."""
+    remaining, count = iter(leaves), len(structures) - len(keywords)
+    values = [unflatten(structure, remaining) for structure in structures]
+    return function(*values[:count], **dict(zip(keywords, values[count:])))
 
 
 @final
@@ -133,10 +142,30 @@ class Jitted(Compiled):
             return not _is_an_array(value) and type(value) is not list
         return _is_constant_by_type(value)
 
+    def _is_nested(self, name: str, value: Any) -> bool:
+        """Whether this argument, or part of one, is a container whose items are taken one by one."""
+        if not is_container(value):
+            return False
+        leaves = leaves_of(value)
+        if any(map(_is_an_array, leaves)):
+            return True
+        if name in self._static:
+            return False
+        # A list of numbers is an array.
+        is_an_array = type(value) is list and all(isinstance(leaf, (*_NUMBERS, np.generic)) for leaf in leaves)
+        return not is_an_array and not _is_constant_by_type(value)
+
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], read: Reader) -> Call:
         names, values, positional_count = self._name_arguments(args, kwargs)
         arrays, operands = [], []
         key_parts: list[Any] = []
+        function = self._function
+        if any(isinstance(value, tuple | list | dict) for value in values) and any(map(self._is_nested, names, values)):
+            parts = [flatten(value, functools.partial(self._is_nested, name)) for name, value in zip(names, values)]
+            key_parts += [names[positional_count:], structures := tuple(structure for _, structure in parts)]
+            function = functools.partial(_call_nested, function, structures, names[positional_count:])
+            names = tuple(name for name, (leaves, _) in zip(names, parts) for _ in leaves)
+            values, positional_count = [leaf for leaves, _ in parts for leaf in leaves], len(names)
         for name, value in zip(names, values):
             if name in self._inout and not _is_an_array(value):
                 raise TypeError(f"`{name}` is `inout`, so it must be an array, not {type(value).__name__}")
@@ -149,14 +178,14 @@ class Jitted(Compiled):
             operands.append(operand)
         key: Hashable = (names, positional_count, *key_parts)
         try:
-            found = self._find(key, values, read)
-            found = found or self._find((key, *[operand.shape for operand in operands]), values, read)
+            found = self._find(function, key, values, read)
+            found = found or self._find(function, (key, *[operand.shape for operand in operands]), values, read)
         except TypeError:
             # The key may be unhashable. Looking for the cause only here keeps the check out of every other call.
             self._require_hashable(names, values)
             raise
         if found is None:
-            found = self._trace(key, names, values, positional_count, operands, read)
+            found = self._trace(function, key, names, values, positional_count, operands, read)
             # Tracing ran the user's code, which may have written to an array, so validate the arrays again.
             operands = [read(array) for array in arrays]
         self._last, traced, read = found
@@ -170,17 +199,20 @@ class Jitted(Compiled):
                     "use a frozen dataclass, or let the function read it from outside"
                 ) from None
 
-    def _find(self, key: Hashable, values: Sequence[Any], read: Reader) -> tuple[Kernel, Trace, Reader] | None:
+    def _find(
+        self, function: Any, key: Hashable, values: Sequence[Any], read: Reader
+    ) -> tuple[Kernel, Trace, Reader] | None:
         """The first trace under `key` whose guards pass, with its kernel and the reader for its operands."""
         for kernel, guarded in self._traces.get(key, ()):
             if not guarded.guards.reads:
                 return kernel, guarded.traced, read
-            if bound := guarded.bind((self._function, *values), read):
+            if bound := guarded.bind((function, *values), read):
                 return kernel, *bound
         return None
 
     def _trace(
         self,
+        function: Callable[..., Any],
         key: Hashable,
         names: Sequence[str],
         values: Sequence[Any],
@@ -203,12 +235,11 @@ class Jitted(Compiled):
             return trace(function, arguments[:positional_count], keywords, self._formats)
 
         watcher = self._watchers.get(key) or _cache_put(self._watchers, key, Watcher())
-        roots = (self._function, *values)
+        roots = (function, *values)
         guarded = watcher.trace(tracer, roots, read)
         if guarded is None or not (bound := guarded.bind(roots, read)):
             # No trace can be guarded, so trace against the real objects, for this call only.
-            traced = tracer(self._function)
-            watcher.note_miss()
+            traced = watcher.trace_unguarded(tracer, function)
             return Kernel(traced.source, self._options), traced, read
         new_entry = _CachedTrace(Kernel(guarded.traced.source, self._options), guarded)
         key = (key, *[operand.shape for operand in operands]) if guarded.traced.reads_a_shape else key
@@ -224,7 +255,7 @@ class Jitted(Compiled):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # When called from a function that is being traced, become part of that function's kernel.
-        if any(map(is_traced, args)) or kwargs and any(map(is_traced, kwargs.values())):
+        if any(map(is_traced, args)) or (kwargs or active.get()) and any(map(is_traced, leaves_of((args, kwargs)))):
             return self._function(*args, **kwargs)
         return Compiled.__call__(self, *args, **kwargs)
 
@@ -320,12 +351,13 @@ def jit(
     return decorate if function is None else decorate(function)
 
 
-@functools.lru_cache(maxsize=64)
-def _einsum_with(out_format: str | None, target: str | None, threads: int | None) -> Jitted:
-    def einsum(subscripts: str, *operand: Any) -> Any:
-        return np.einsum(subscripts, *operand)
+def _einsum(subscripts: str, *operand: Any) -> Any:
+    return np.einsum(subscripts, *operand)
 
-    return jit(einsum, out_format=out_format, target=target, threads=threads)
+
+@functools.lru_cache(maxsize=64)
+def _einsum_with(out_format: str | None, options: Options) -> Jitted:
+    return Jitted(_einsum, (), (), out_format, options)
 
 
 def einsum(
@@ -335,6 +367,10 @@ def einsum(
     out_format: str | None = None,
     target: str | None = None,
     threads: int | None = None,
+    machine: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    disable: str | Sequence[str] = (),
 ) -> Any:
-    """NumPy's `einsum` over dense and sparse operands, as one kernel."""
-    return _einsum_with(out_format, target, threads)(subscripts, *operands)
+    """NumPy's `einsum` over dense and sparse operands, as one kernel. The options are those of `jit`."""
+    options = options_for(target, threads, machine, settings, disable, None, False)
+    return _einsum_with(out_format, options)(subscripts, *operands)

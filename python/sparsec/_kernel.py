@@ -15,6 +15,8 @@ from functools import cache, cached_property, lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple, final
 
+from numpy.linalg import LinAlgError
+
 from . import _native
 from ._elements import check_range
 from ._libraries import JAX, TORCH, Library, cupy, is_cupy, torch_gpu
@@ -175,7 +177,12 @@ class Compiled:
         if call.is_on_gpu:
             return call.deliver(call.run_on_gpu())
         runner = call.kernel._latest_runner = call.kernel._runner
-        return call.deliver(runner.run(call.arrays, call.operands))
+        try:
+            return call.deliver(runner.run(call.arrays, call.operands))
+        except ValueError as error:
+            if "the matrix is singular" in str(error):
+                raise LinAlgError(*error.args) from None
+            raise
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The plan for these arguments, and why it was chosen. With no arguments, the most recent plan."""

@@ -40,6 +40,10 @@ class Profile:
         """The report as one self-contained page."""
         return self._native.html()
 
+    def timeline(self) -> str:
+        """The timeline, as JSON that Perfetto opens."""
+        return self._native.timeline()
+
     def __repr__(self) -> str:
         return self._native.summary()
 

@@ -4,7 +4,9 @@ Generated code does no bounds checks on stored coordinates, so a library's spars
 `Tensor` is validated once, and owns its index arrays so that nothing can make it invalid afterwards.
 """
 
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, final
 
 from ._elements import DTYPES, DType, element_of
@@ -83,6 +85,43 @@ class Tensor:
             raise ValueError("a sparsec.Tensor becomes a NumPy array only by a copy")
         return self.toarray().astype(dtype or self.dtype, copy=False)
 
+    def __getattr__(self, name: str) -> Any:
+        """The methods and properties that a jitted function could use. Each is compiled when it is first used."""
+        if name.startswith("_"):
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+        return _eager().attribute(self, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _eager().run("__getitem__", (self, key), {})
+
+    def __bool__(self) -> bool:
+        if set(self.shape) - {1}:
+            raise ValueError("the truth of a tensor with several elements is ambiguous; use `any` or `all`")
+        return bool(self.toarray())
+
+    # With these, SciPy's solvers take a tensor as a `LinearOperator`.
+
+    def matvec(self, x: Any) -> Any:
+        return _eager().run("__matmul__", (self, x), {})
+
+    def rmatvec(self, x: Any) -> Any:
+        """The product of the conjugate transpose and `x`."""
+        return _eager().run("adjoint", (self, x), {})
+
+    matmat, rmatmat = matvec, rmatvec
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Exports a copy of a dense tensor."""
+        if not self._native.is_dense or copy is False:
+            raise BufferError("DLPack takes only a copy of a dense tensor; convert a sparse one with `toarray()`")
+        native = self._native.share()
+        if isinstance(native, DeviceTensor):
+            return native.take("dense", None, False, False)[0].reshaped(self.shape).__dlpack__(**options)
+        return to_array(native).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1 if self.device == "cpu" else 2, 0
+
     def __repr__(self) -> str:
         where = "" if self.device == "cpu" else f", on {self.device}"
         return f"Tensor({self._native.element}{list(self.shape)} {self.format}, {self.nnz} stored{where})"
@@ -97,6 +136,28 @@ class Tensor:
         levels, values = on_host(self._native).share().take()
         arrays = (levels, values.view("u1"), self._native.element)
         return _restore, (self.shape, self.format, *arrays, self._library, self._layout, self.device)
+
+
+@cache
+def _eager() -> Any:
+    """The module that runs a tensor's operations. It needs `jit`, which needs this module."""
+    return importlib.import_module("._eager", __package__)
+
+
+def _operator(name: str, is_reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Tensor, *other: Any) -> Any:
+        if other and type(other[0]) is not Tensor and library_of(type(other[0])) is None:  # type: ignore[arg-type]
+            return NotImplemented
+        return _eager().run(name, (*other, self) if is_reflected else (self, *other), {})
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
+    setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
+    setattr(Tensor, f"__r{_name}__", _operator(f"__{_name}__", is_reflected=True))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
+    setattr(Tensor, f"__{_name}__", _operator(f"__{_name}__"))
 
 
 def _restore(

@@ -272,4 +272,10 @@ impl PyProfile {
     fn html(&self) -> String {
         self.0.html()
     }
+
+    fn timeline(&self) -> PyResult<String> {
+        let mut json = Vec::new();
+        self.0.write_trace(&mut json)?;
+        Ok(String::from_utf8_lossy(&json).into_owned())
+    }
 }

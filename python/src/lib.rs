@@ -6,6 +6,7 @@ mod detach;
 mod error;
 mod gpu;
 mod kernel;
+mod nm;
 mod tensor;
 
 use pyo3::prelude::*;
@@ -21,6 +22,7 @@ mod _native {
         error::SourceError,
         gpu::{PyDeviceTensor, PyExportedArray},
         kernel::{PyKernel, PyParameter, PyPrepared, PyProfile, PySplit},
+        nm::{nm_pack, nm_spmm},
         tensor::PyTensor,
     };
 

@@ -8,11 +8,12 @@
 //! 3. A tensor that lives longer than that borrows only values, of a type for which every bit pattern is valid.
 
 use std::fmt::Write;
+use std::path::PathBuf;
 
 use numpy::prelude::*;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use sparsec::{Element, Level, LevelArrays};
+use sparsec::{Element, Level, LevelArrays, Pruning};
 
 use crate::array::{self, NumPyArray, to_numpy};
 use crate::detach::detached;
@@ -118,6 +119,25 @@ impl PyTensor {
     fn concatenate(py: Python, parts: Vec<PyRef<PyTensor>>, axis: usize) -> PyResult<PyTensor> {
         let parts = Vec::from_iter(parts.iter().map(|part| &part.inner));
         detached(py, || StaticTensor::concatenate(&parts, axis)).map(PyTensor::owning)
+    }
+
+    #[staticmethod]
+    fn read(py: Python, path: PathBuf) -> PyResult<PyTensor> {
+        detached(py, || StaticTensor::read(&path)).map(PyTensor::owning)
+    }
+
+    fn write(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        detached(py, || self.inner.write(&path))
+    }
+
+    /// Prunes to `nm` if that is given, and otherwise to `density`.
+    fn prune(&self, py: Python, density: f64, block: Option<[usize; 2]>, nm: Option<[usize; 2]>) -> PyResult<PyTensor> {
+        let pruning = match (nm, block) {
+            (Some([kept, group]), _) => Pruning::nm(kept, group),
+            (None, Some(block)) => Pruning::blocks(density, block),
+            (None, None) => Pruning::elements(density),
+        };
+        detached(py, || self.inner.prune(pruning)).map(|pruned| PyTensor::owning(pruned.tensor))
     }
 
     #[getter]

@@ -170,8 +170,8 @@ def test_what_would_be_lost_raises(need):
         twice(np.ones(2).view(type("Metres", (np.ndarray,), {"__array_ufunc__": None})))
     with pytest.raises(TypeError, match="no values of type <U1"):
         twice(np.array(["a"]))
-    with pytest.raises(TypeError, match="not dict"):
-        twice({})
+    with pytest.raises(TypeError, match="not set"):
+        twice(set())
 
 
 def test_memory_that_pytorch_moves_is_not_kept(need):

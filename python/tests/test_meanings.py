@@ -119,12 +119,9 @@ def test_pytorchs_own_words(need):
     agrees(lambda x, i: (x[0, :, i], x[i[1], :, i], x.permute(2, 0, 1).to(torch.int8), torch.ones(4) - x), x, i)
     agrees(lambda x, z: (x.half() * z, x.long() * z, x.half() * 1e-3 * 1e5), x, torch.tensor(2.0, dtype=torch.float64))
     agrees(lambda x: x > 0.1, torch.tensor([0.1]))
-    with pytest.raises(sparsec.TraceError, match="indices of `max`"):
-        sparsec.jit(lambda x: x.max(1))(x)
+    agrees(lambda x, i: (x.max(1), x.take(i)), x, i)
     with pytest.raises(sparsec.TraceError, match="for a tuple"):
         sparsec.jit(lambda x: x[[[0, 1], [1, 0]]])(x)
-    with pytest.raises(sparsec.TraceError, match="flattens"):
-        sparsec.jit(lambda x, i: x.take(i))(x, i)
     with pytest.raises(sparsec.TraceError, match="mask"):
         sparsec.jit(lambda x, i: x[i])(x, torch.tensor([1, 0], dtype=torch.uint8))
     with pytest.raises(sparsec.TraceError):
@@ -149,8 +146,7 @@ def test_jaxs_own_words(need):
     scale = sparsec.jit(lambda x, by: x * by)
     for by in (jnp.asarray(1.5), jnp.asarray(1.5, jnp.asarray(1.5).dtype)):
         assert_agree(scale(x, by), x * by)
-    with pytest.raises(sparsec.TraceError, match="use NumPy's"):
-        sparsec.jit(lambda x: jnp.tanh(x))(x)
+    agrees(lambda x: jnp.tanh(x), x)
 
 
 def test_scipys_own_words():

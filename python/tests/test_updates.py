@@ -208,8 +208,7 @@ def test_an_array_that_is_not_traced_is_never_left_behind(need):
         return first
 
     for function, x in [(accumulate(np.zeros), W[0]), (accumulate(torch.zeros), torch.ones(3)), (reuse, W[0])]:
-        with pytest.raises(sparsec.TraceError, match="`inout=`"):
-            sparsec.jit(function)(x)
+        agrees(function, x)
 
 
 @pytest.mark.parametrize(
@@ -218,7 +217,7 @@ def test_an_array_that_is_not_traced_is_never_left_behind(need):
         (lambda a: a.sort(), np.copy, "`.sort`"),
         (lambda a: np.fill_diagonal(a, 0), np.copy, "fill_diagonal"),
         (lambda a: np.einsum("ij->ji", a).fill(0), np.copy, "through this view"),
-        (lambda a: (a.__setitem__(IDS, 0), a.sum()), np.copy, "cannot read an array after"),
+        (lambda a: a.reshape(-1).fill(0), np.copy, "through a reshape"),
         (lambda a: setattr(a, "shape", (3, 4)), np.copy, "`.shape`"),
         (lambda a: a.setdiag(0), sp.csr_array, "`.setdiag`"),
         (lambda a: a.T.eliminate_zeros(), sp.csr_array, "shares its values"),

@@ -1,6 +1,6 @@
-"""One interface, `Library`, to the arrays of NumPy, SciPy, PyTorch, JAX and CuPy. A module here serves each.
+"""One interface, `Library`, to the arrays of NumPy, SciPy, PyTorch, JAX, CuPy and pydata/sparse, with a module each.
 
-The last three are optional and slow to import, so no library but NumPy is imported until the caller has passed or
+The last four are optional and slow to import, so no library but NumPy is imported until the caller has passed or
 asked for one of its arrays.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._elements import DType
-from . import cupy, jax, numpy, scipy, torch
+from . import cupy, jax, numpy, pydata, scipy, torch
 from .gpu import GpuView, Native
 from .layout import Layout
 from .numpy import Array
@@ -57,6 +57,9 @@ SCIPY_MATRIX = SCIPY._replace(
 )
 TORCH = Library("TORCH", torch.read, torch.write_dense, torch.write_sparse, torch.layout_of, torch.sample, torch.memory)
 JAX = Library("JAX", jax.read, jax.write_dense, jax.write_sparse, jax.layout_of, jax.sample, lambda _: [])
+PYDATA = Library(
+    "PYDATA", pydata.read, pydata.write_dense, pydata.write_sparse, pydata.layout_of, pydata.sample, pydata.memory
+)
 # No `ArrayKind` has these two as its library: a traced function treats CuPy's arrays as NumPy's and SciPy's.
 CUPY = Library("CUPY", cupy.read, cupy.write_dense, cupy.write_sparse, cupy.layout_of, NUMPY.sample, cupy.memory)
 CUPY_MATRIX = CUPY._replace(name="CUPY_MATRIX", write_sparse=partial(cupy.write_sparse, family="matrix"))
@@ -69,6 +72,7 @@ _CLASSES = [
     ("jax", "Array", JAX),
     ("jax.core", "Tracer", JAX),
     ("jax.experimental.sparse", "JAXSparse", JAX),
+    ("sparse", "SparseArray", PYDATA),
     ("cupy", "ndarray", CUPY),
     ("cupyx.scipy.sparse", "sparray", CUPY),
     ("cupyx.scipy.sparse", "spmatrix", CUPY_MATRIX),
@@ -146,6 +150,8 @@ class ArrayKind(NamedTuple):
         NumPy, SciPy and CuPy act as one library here: a dense array is NumPy's, and a sparse one is SciPy's.
         """
         if library is TORCH or library is JAX:
+            return ArrayKind(library, layout)
+        if library is PYDATA and layout:
             return ArrayKind(library, layout)
         if layout is None:
             return ArrayKind(library if library is NUMPY_MATRIX and rank == 2 else NUMPY)

@@ -48,7 +48,14 @@ def _from_numpy(array: Array) -> Any:
 
 def read(tensor: Any, copies_indices: bool) -> Native:
     if tensor.requires_grad:
-        raise ValueError("the tensor requires gradients, which sparsec does not compute; pass `tensor.detach()`")
+        import torch
+
+        if torch.is_grad_enabled():
+            raise ValueError(
+                "the tensor requires gradients, which sparsec does not compute; pass `tensor.detach()`, or call under "
+                "`torch.no_grad()`"
+            )
+        tensor = tensor.detach()
     if not (is_cuda := tensor.is_cuda) and not tensor.is_cpu:
         raise ValueError(f"the tensor is on the device {tensor.device}; pass `tensor.cpu()`")
     if tensor.is_nested or (name := _name_of(tensor.layout)) not in _LAYOUTS:
@@ -116,6 +123,7 @@ def _parts(tensor: Any) -> list[Any]:
 def memory(tensor: Any) -> Sequence[Array | GpuView]:
     if tensor.is_cuda:
         return list(map(torch_gpu.view, _parts(tensor)))
+    tensor = tensor.detach() if tensor.requires_grad else tensor
     # Undo a lazy conjugate or negation. `_to_numpy` would resolve it, which makes a copy.
     parts = (part.conj() if part.is_conj() else part for part in _parts(tensor))
     return [_to_numpy(part._neg_view() if part.is_neg() else part) for part in parts]

@@ -29,6 +29,7 @@ slower, but gives what the plain function gives.
     containers  copies of dictionaries, lists and closure cells
     classes     copies of classes and their instances
     hidden      hidden arguments, and frozen arrays
+    intercept   stand-ins for the libraries' functions
     opaque      values that need no copy
     classify    tests for the categories of value that the other modules tell apart
 """
@@ -41,11 +42,13 @@ from typing import Any, NamedTuple
 
 from .._kernel import Reader
 from .._tracing import Trace, TraceError, is_traced
+from .._tracing.program import Program, active
 from .classes import ClassCopy
 from .classify import WRAPPER_PARTS, has_watched_instances, is_array, is_same
 from .containers import LazyDict, LazyList
 from .guards import Check, Guards, same_as, same_type_as
 from .hidden import Hidden, freeze, hide
+from .intercept import with_stand_ins
 from .mirror import Mirror
 from .recorder import Unwatchable
 
@@ -91,6 +94,9 @@ class _TraceAttempt:
 
     def __init__(self, watcher: "Watcher", roots: Sequence[Any], frozen: set[Hashable], read: Reader) -> None:
         self._watcher, self._frozen, self._read = watcher, frozen, read
+        self.program: Program | None = None
+        # What the function raised, if the attempt failed for that reason.
+        self.error: Exception | None = None
         self._mirror = Mirror(roots, self._substitute)
         # Any one of the traced arguments. It leads to the program to which hidden arguments are added.
         self._any_proxy: Any = None
@@ -123,7 +129,8 @@ class _TraceAttempt:
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """Calls the mirror's copy of the function, with copies of its constant arguments."""
-        arguments = [*args, *kwargs.values()]
+        arguments, self.program = [*args, *kwargs.values()], active.get()
+        self.program.traces_made_arrays = self._watcher.traces_made_arrays
         self._any_proxy = next(filter(is_traced, arguments), None)
         arguments = [
             argument if is_traced(argument) else self._mirror.reflect(value_id)
@@ -143,8 +150,8 @@ class _TraceAttempt:
                 self.guarded, self.logs = Guarded(traced, mirror.guards(), self._holds_array_copy), list(mirror.logs)
         except Unwatchable:
             self.hidden.clear()
-        except Exception:  # noqa: BLE001, S110 - a real error recurs when tracing without the mirror
-            pass
+        except Exception as error:  # noqa: BLE001 - a real error recurs when tracing without the mirror
+            self.error = error
         finally:
             mirror.close()
         return self
@@ -161,6 +168,10 @@ class Watcher:
         self._changed: set[Hashable] = set()
         self._frozen: set[Hashable] = set()
         self._misses = 0
+        # Whether the function gets proxies for the arrays that it makes (see `spellings.constructors`).
+        self.traces_made_arrays = False
+        # The error of the failed attempt that got furthest, and how far that was.
+        self._failure: tuple[int, Exception] | None = None
 
     def has_changed(self, path: Hashable, number: Any) -> bool:
         """Whether the number at `path` differs from its value in the last trace, or has ever done so."""
@@ -174,7 +185,12 @@ class Watcher:
         # a power of two.
         if self._misses.bit_count() > 1:
             return None
+        self._failure = None
         attempt, has_leaked = self._search(tracer, roots, read)
+        if attempt.error and attempt.program and attempt.program.has_made_an_array and not has_leaked:
+            self.traces_made_arrays ^= True
+            attempt, _ = self._search(tracer, roots, read)
+            self.traces_made_arrays ^= attempt.guarded is None
         if attempt.guarded is None and has_leaked:
             raise TraceError(
                 "the function stores a traced value outside itself, or changes an outside array, and a later call could "
@@ -188,9 +204,25 @@ class Watcher:
             log.extend(entries)
         return attempt.guarded
 
-    def note_miss(self) -> None:
-        """Counts a call whose trace could not be cached."""
+    def trace_unguarded(self, tracer: Tracer, function: Callable[..., Any]) -> Trace:
+        """Traces against the real objects, for one call only."""
+        programs, failure = [], self._failure
+        self._failure = None
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            programs.append(active.get())
+            programs[0].traces_made_arrays = self.traces_made_arrays
+            return with_stand_ins(function)(*args, **kwargs)
+
+        try:
+            traced = tracer(functools.update_wrapper(functools.partial(call), function, updated=()))
+        except Exception:
+            # The functions that this one calls get no stand-ins, so the mirror may have got further, to the real fault.
+            if failure and programs and failure[0] > programs[0].progress:
+                raise failure[1] from None
+            raise
         self._misses += 1
+        return traced
 
     def _search(self, tracer: Tracer, roots: Sequence[Any], read: Reader) -> tuple[_TraceAttempt, bool]:
         """Looks for a small set of values to freeze with which tracing succeeds.
@@ -217,6 +249,8 @@ class Watcher:
                 if (attempt := run(fewer)).guarded is not None:
                     best, extra_frozen = attempt, fewer
             self._frozen = {*self._frozen, *extra_frozen}
+        elif best.error and best.program and best.program.progress > (self._failure or [-1])[0]:
+            self._failure = best.program.progress, best.error
         return best, has_leaked
 
 

@@ -19,10 +19,10 @@ import numpy as np
 from .._kernel import Compiled
 from .._libraries import library_of
 from .._tensor import Tensor
+from .._tracing.errors import LIBRARIES
 
-_LIBRARIES = sys.stdlib_module_names | {"jax", "jaxlib", "ml_dtypes", "numpy", "scipy", "sparse", "sparsec", "torch"}
 # `os` is watched like a user's module, because it holds the environment variables.
-_LIBRARIES -= {"os"}
+_LIBRARIES = LIBRARIES - {"os"}
 
 NUMBERS = (int, float, complex)
 _SCALARS = (*NUMBERS, bool, str, bytes, type(None), range, np.dtype, np.generic)

@@ -32,6 +32,7 @@ from .classify import (
 )
 from .containers import LazyDict, LazyList, Namespace, contents_of, get_item, load_cell
 from .guards import MISSING, Check, same_as, same_items_as, same_type_as
+from .intercept import intercepted
 from .opaque import is_opaque, pinned_classes, restorer, state_of
 from .recorder import Recorder
 
@@ -81,7 +82,8 @@ class _TypeMetaclass(type):
         if len(args) != 1:
             return type(*args, **kwargs)
         value_type = args[0].__class__ if is_traced(args[0]) else type(args[0])
-        return {LazyDict: dict, LazyList: list, type: _Type, classes.ClassCopy: _Type}.get(value_type, value_type)
+        originals = {LazyDict: dict, LazyList: list, type: _Type, classes.ClassCopy: _Type}
+        return intercepted(originals.get(value_type, value_type))
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, type) if cls is _Type else super().__instancecheck__(instance)
@@ -145,7 +147,7 @@ class Mirror(Recorder):
         # An outside tuple is copied, so that its numbers can become hidden arguments. A tuple that is an argument need
         # not be, since it is part of the cache key.
         if (value_type is not tuple or value_id < self._root_count) and self._needs_no_copy(value):
-            return value
+            return tuple(map(intercepted, value)) if value_type is tuple else intercepted(value)
         if issubclass(value_type, type):
             self.require(is_watched_class(value))
             return classes.copy_class(self, value_id, self._instances)
@@ -193,7 +195,7 @@ class Mirror(Recorder):
     def _import(self, *args: Any, **kwargs: Any) -> Any:
         """Replaces `__import__`, so that an `import` inside the function also gets a copy of a user's module."""
         module = builtins.__import__(*args, **kwargs)
-        return module if is_opaque(module) else self.read(_imported, 0, module.__name__)
+        return intercepted(module) if is_opaque(module) else self.read(_imported, 0, module.__name__)
 
     def _copy_function(self, value_id: int) -> Any:
         """Makes a function with the same code, whose globals, closure, defaults and attributes are copies."""

@@ -18,8 +18,9 @@ immutable view of a tensor in the kernel. An operation passes down through these
     attributes, functions    map a method or a function to the name of an operation
     updates                  changes in place
     dispatch                 runs one operation: `probe` finds the type of its result, and `meanings` its values
-    elementwise, contraction, indexing
-                             write the operation as a `let`
+    spellings, loops         the operations that no probe can describe, found through `registry`
+    elementwise, contraction, indexing, shapes, ordered, scatter
+                             write the operation as a `let` or a `var`
     program                  collects the kernel's text
     outputs                  turns the kernel's results back into the function's return value
 """
@@ -30,13 +31,14 @@ from typing import Any, NamedTuple
 from .._elements import DType
 from .._libraries import library_of
 from .._tensor import kind_of, wants_tensors
+from . import spellings
 from .errors import TraceError, refusals, unsupported
 from .outputs import Collector, Outputs
-from .program import OperandInfo, Program
+from .program import OperandInfo, Program, active
 from .traced import Traced, is_traced, make_proxy, stored, unwrap
 from .variable import Variable
 
-__all__ = ["Argument", "Trace", "TraceError", "is_traced", "parameter", "stored", "trace"]
+__all__ = ["Argument", "Trace", "TraceError", "is_traced", "parameter", "spellings", "stored", "trace"]
 
 
 class Argument(NamedTuple):
@@ -89,11 +91,10 @@ def _run(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     try:
         returned = function(*args, **kwargs)
     except Exception as error:
-        # Some functions, such as JAX's, have no override protocol through which a proxy could intercept them. They
-        # raise a `TypeError` that names the proxy's class.
+        # A function that knows nothing of proxies may raise a `TypeError` that names their class.
         if not refusals.get() and isinstance(error, TypeError) and Traced.__name__ in str(error):
             reason = str(error).splitlines()[0]
-            raise unsupported(f"this operation ({reason}); use NumPy's functions, or the array's methods") from error
+            raise unsupported(f"this operation ({reason}); use the array's methods") from error
         if not refusals.get():
             raise
     if caught := refusals.get():
@@ -133,7 +134,7 @@ def trace(
     args = [to_proxy(arg) for arg in args]
     kwargs = {name: to_proxy(arg) for name, arg in kwargs.items()}
     arguments = [argument for argument, _ in parameters]
-    token = refusals.set([])
+    token, outer = refusals.set([]), active.set(program)
     try:
         returned = _run(function, args, kwargs)
         if returned is None and not any(argument.is_inout for argument in arguments):
@@ -150,6 +151,7 @@ def trace(
     finally:
         program.is_open = False
         refusals.reset(token)
+        active.reset(outer)
     return Trace(
         source,
         program.captured,

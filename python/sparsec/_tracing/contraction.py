@@ -79,12 +79,16 @@ def reduced_axes(value: Value, axis: Any) -> Sequence[int]:
     return range(value.ndim) if axis is None else normalize_axis_tuple(axis, value.ndim)
 
 
+def total_type(value: Value) -> DType:
+    """The type in which NumPy sums or multiplies the elements of `value`."""
+    return value.dtype if value.dtype.kind not in "biu" else np.dtype("u8" if value.dtype.kind == "u" else "i8")
+
+
 def reduce(program: Program, reduction: str, value: Value, axis: Any, dtype: Any, keepdims: bool) -> Value:
     if reduction in ("any", "all"):
         dtype = bool
     elif dtype is None:
-        widens = reduction in ("sum", "prod") and value.dtype.kind in "biu"
-        dtype = value.dtype if not widens else np.uint64 if value.dtype.kind == "u" else np.int64
+        dtype = total_type(value) if reduction in ("sum", "prod") else value.dtype
     axes = reduced_axes(value, axis)
     if reduction in ("min", "max"):
         for reduced_axis in axes:

@@ -8,23 +8,24 @@ If the library refuses, as SciPy does `a + 1`, the probe is repeated on dense Nu
 NumPy's meaning, and its result is converted to the operands' library.
 """
 
-import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._elements import BFLOAT16, DType
-from .._libraries import JAX, NUMPY, NUMPY_MATRIX, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind
+from .._libraries import JAX, NUMPY, NUMPY_MATRIX, PYDATA, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind
 from .._libraries.layout import Layout
 from .._libraries.torch import numpy_dtype
-from . import elementwise
+from . import elementwise, registry
 from .errors import TraceError, unsupported
+from .kinds import pydata_kind, sparse_kind
 from .meanings import meanings_for
 from .meanings.numpy import REDUCTIONS, Numpy
+from .meanings.pydata import Pydata
 from .probe import Outcome, probe, variables_in
 from .value import Value
 from .variable import Alias, Variable, value_of
@@ -42,6 +43,8 @@ class Spelling(NamedTuple):
     bound: tuple[Any, ...] = ()
     # The value in the samples: 1 so that no divisor is zero, or 0 so that an index is in range.
     sample_value: int = 1
+    # Whether the samples tell only the rank of the result, and not which of its sizes are 1.
+    resizes: bool = False
 
 
 class _Interpretation(NamedTuple):
@@ -147,7 +150,10 @@ def _run(
     spelling: Spelling, args: Sequence[Any], kwargs: Mapping[str, Any], interpretations: Sequence[_Interpretation]
 ) -> Any:
     """Traces the operation under the first of the `interpretations` whose probe succeeds."""
-    errors = []
+    errors, variables = [], variables_in(args, kwargs)
+    # pydata/sparse would compile each operation in order to run it, and follows NumPy anyway.
+    if any(variable.kind.library is PYDATA for variable in variables):
+        interpretations = [_Interpretation(Pydata, _numpy_kind)]
     for interpretation in interpretations:
         if interpretation.meanings is Numpy:
             args = list(map(_with_numpy_types, args))
@@ -161,7 +167,8 @@ def _run(
     raise errors[0]
 
 
-_signature = cache(inspect.signature)
+# The meanings that give a Python number in some libraries.
+_COUNTS = ("argmax", "argmin", "count_nonzero", "getnnz")
 
 
 class _Operation:
@@ -199,15 +206,7 @@ class _Operation:
         instance = meanings(self._program, self._outcome if self._uses_probed_type else None, self._promoted_type)
         args = [instance, *spelling.bound, *map(to_value, self._args)]
         kwargs = {name: to_value(arg) for name, arg in self._kwargs.items()}
-        meaning = getattr(meanings, spelling.meaning)
-        signature = _signature(meaning)
-        kwargs = {name: arg for name, arg in kwargs.items() if arg is not None or name in signature.parameters}
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError:
-            unknown = [f"`{name}=`" for name in kwargs if name not in signature.parameters]
-            raise unsupported(f"{spelling.title} with {unknown[0] if unknown else 'these arguments'}") from None
-        return meaning(*args, **kwargs)
+        return registry.call(spelling.title, getattr(meanings, spelling.meaning), *args, **kwargs)
 
     def _promoted_type(self) -> DType | None:
         """The type to which the library promotes the two operands, found by probing their product."""
@@ -226,6 +225,7 @@ class _Operation:
         if (
             outcome.kind is None
             or outcome.kind.is_number
+            and self._spelling.meaning not in _COUNTS
             and not all(variable.kind.is_scalar for variable in self._variables)
         ):
             self.evaluate()
@@ -239,19 +239,13 @@ class _Operation:
         is_view = outcome.base is not None and kind.library is not JAX
         variable = Variable(self._program, value, kind, self._alias() if is_view else None)
         if kind.layout is None and value.name and value.fill_value is not None:
-            variable.pattern_kind = self._sparse_kind(value)
+            variable.pattern_kind = sparse_kind(self._variables, value)
         return variable
 
     def _wrap_tuple(self, computed: tuple[Any, ...]) -> Any:
-        """Wraps a tuple such as PyTorch's `(values, indices)`.
-
-        Only the first item is a value. Each other item is the error message to raise if the function uses that result.
-        """
+        """Wraps PyTorch's `(values, indices)`. The probe describes only the values."""
         value, kind = self._conform(computed[0])
-        unreadable = [Variable(self._program, replace(value, dtype=np.dtype(np.int64)), kind) for _ in computed[1:]]
-        for variable, read_error in zip(unreadable, computed[1:]):
-            variable.read_error = read_error
-        return type(computed)((Variable(self._program, value, kind), *unreadable))
+        return type(computed)([Variable(self._program, item, kind) for item in (value, *computed[1:])])
 
     def _alias(self) -> Alias:
         """Describes the result as a view, which repeats this operation whenever its base has a new value."""
@@ -274,10 +268,12 @@ class _Operation:
         value = self._with_rank_of(value, outcome.shape)
         if self._uses_probed_type:
             value = elementwise.astype(self._program, value, outcome.dtype)
+        if kind := pydata_kind(self._variables, value):
+            return value, kind
         if self._interpretation.is_exact and outcome.kind.layout and value.ndim:
             kind, drops = outcome.kind, outcome.drops_zeros
         elif self._follows_pattern and value.ndim and (value.is_sparse or self._bounds_a_sparse_array()):
-            kind = self._sparse_kind(value)
+            kind = sparse_kind(self._variables, value)
             if (drops := self._scipy_would_drop(value, kind)) and kind.layout and kind.layout.name in ("bsr", "dia"):
                 kind = kind._replace(layout=Layout("csr"))
         else:
@@ -301,7 +297,8 @@ class _Operation:
 
         The matrix classes keep such axes where NumPy drops them.
         """
-        if [size == 1 for size in value.shape] == [size == 1 for size in shape]:
+        has_same_ones = [size == 1 for size in value.shape] == [size == 1 for size in shape]
+        if has_same_ones or self._spelling.resizes and value.ndim == len(shape):
             return value
         axes = [axis for axis, size in enumerate(value.shape) if size != 1]
         if len(axes) != sum(size != 1 for size in shape) or len(shape) != 2 or len(axes) > 1:
@@ -320,19 +317,6 @@ class _Operation:
         if kind.library is NUMPY_MATRIX and self._program.has_cupy:
             return ArrayKind(NUMPY)
         return ArrayKind.in_library(kind.library, None, value.ndim) if kind.layout else kind
-
-    def _sparse_kind(self, value: Value) -> ArrayKind:
-        """The kind of a sparse result: in the first sparse operand's library, with its batch and dense dimensions."""
-        first_sparse = next((variable for variable in self._variables if variable.pattern_kind), self._variables[0])
-        library, layout, *_ = first_sparse.pattern_kind or first_sparse.kind
-        if not layout or first_sparse.last_value.ndim != value.ndim or layout.is_plain and library is not JAX:
-            is_same = (
-                layout
-                and value.matching_format()
-                and value.matching_format() == first_sparse.last_value.matching_format()
-            )
-            layout = layout if is_same else Layout.nearest(value.sparse_format(), value.ndim)
-        return ArrayKind.in_library(library, layout, value.ndim)
 
     def _scipy_would_drop(self, value: Value, kind: ArrayKind) -> bool:
         """Whether SciPy would remove the result's zeros.

@@ -19,7 +19,7 @@ import numpy as np
 
 from .._elements import DType, element_of
 from .contraction import raise_if_any
-from .errors import TraceError
+from .errors import TraceError, unsupported
 from .program import Program, Statement
 from .promotion import common_type, loop_types
 from .value import Size, Value, cast
@@ -130,7 +130,17 @@ def common_sizes(values: Sequence[Value]) -> list[Size]:
     return [size for size in sizes if size]
 
 
-def _apply(
+def _unexpanded(values: Sequence[Value]) -> list[Value]:
+    """Replaces each broadcast by what it repeats, as long as the operands still broadcast to the same shape."""
+    values, shape = list(values), [size.value for size in common_sizes(values)]
+    for position, value in enumerate(values):
+        if value.unexpanded is not None:
+            smaller = [*values[:position], value.unexpanded, *values[position + 1 :]]
+            values = smaller if [size.value for size in common_sizes(smaller)] == shape else values
+    return values
+
+
+def apply_form(
     program: Program,
     form: str,
     values: Sequence[Value],
@@ -179,7 +189,7 @@ def _inherit_dropped(program: Program, result: Value, source: Value, keeps_nonze
 def _make_mask(program: Program, value: Value, is_kept: Value) -> Value:
     """A mask with the sizes and the pattern of `value`, which is true where `is_kept` is."""
     fill_value = None if value.fill_value is None else np.False_
-    return _apply(program, "stored({0}) && {1}", [value, is_kept], [value.dtype, _BOOL, _BOOL], fill_value, [value])
+    return apply_form(program, "stored({0}) && {1}", [value, is_kept], [value.dtype, _BOOL, _BOOL], fill_value, [value])
 
 
 def restrict_to_mask(program: Program, value: Value, format: str) -> Value:
@@ -217,8 +227,13 @@ def ufunc(program: Program, function: np.ufunc, values: Sequence[Value], dtype: 
     """
     name = function.__name__
     if name not in _FORMS:
-        raise TraceError(f"sparsec cannot compile the ufunc `{name}`")
+        raise unsupported(f"the ufunc `{name}`")
     dtypes = _operand_types(program, function, values, dtype)
+    # An exponent stays an array, since NumPy takes its short cuts only for a scalar.
+    values = values if name == "power" else _unexpanded(values)
+    is_constant = not any(value.name for value in values) and all(each.kind != "c" for each in dtypes)
+    if is_constant and (folded := _result_fill_value(function, values, dtypes)) is not None:
+        return replace(Value.constant(dtypes[-1].type(folded)), sizes=tuple(common_sizes(values)))
     kind = "f" if dtypes[0].kind == "V" else dtypes[0].kind
     form = next((form for kinds, form in _FORMS[name].items() if kind in kinds), None)
     if form is None:
@@ -236,7 +251,7 @@ def ufunc(program: Program, function: np.ufunc, values: Sequence[Value], dtype: 
     unknown = [value for value in values if value.fill_value is None]
     if fill_value is None and unknown and name not in ("add", "subtract") and any(value.is_sparse for value in values):
         program.needs_scalar_value |= not any(value.ndim for value in unknown)
-    result = _apply(program, form, values, dtypes, fill_value, annihilators[:1])
+    result = apply_form(program, form, values, dtypes, fill_value, annihilators[:1])
     if annihilators and any(value.ndim and not value.is_sparse for value in values):
         result = replace(result, has_dense_factor=True)
     arrays = [value for value in values if value.name is not None]
@@ -285,6 +300,9 @@ def where(program: Program, condition: Value, then: Value, otherwise: Value, dty
     dtype = common_type([then, otherwise]) if dtype is None else dtype
     program.require_range(then, dtype)
     program.require_range(otherwise, dtype)
+    condition, then, otherwise = _unexpanded([condition, then, otherwise])
+    if condition.name is None and not any(value.name or value.ndim for value in (then, otherwise)):
+        return replace(astype(program, then if condition.fill_value else otherwise, dtype), sizes=condition.sizes)
     if condition.fill_value is not None:
         fill_value = (then if condition.fill_value else otherwise).fill_value
     else:
@@ -295,7 +313,7 @@ def where(program: Program, condition: Value, then: Value, otherwise: Value, dty
     forms = [cast(form, dtype) if choice.name is None else form for choice, form in ((then, "{1}"), (otherwise, "{2}"))]
     fill_value = None if condition.name is None else fill_value
     values, dtypes = [condition, then, otherwise], [_BOOL, dtype, dtype, dtype]
-    result = _apply(program, f"where({{0}}, {forms[0]}, {forms[1]})", values, dtypes, fill_value)
+    result = apply_form(program, f"where({{0}}, {forms[0]}, {forms[1]})", values, dtypes, fill_value)
     if otherwise.name is not None or otherwise.fill_value != 0:
         return result
     return _inherit_dropped(program, result, condition if condition.has_dropped else then)
@@ -305,14 +323,19 @@ def astype(program: Program, value: Value, dtype: DType) -> Value:
     element_of(dtype)
     if dtype == value.dtype:
         return replace(value, is_weak=False)
-    result = _apply(program, "{0}", [value], [dtype, dtype], dtype.type(0) if value.is_sparse else None)
+    if value.name is None and dtype.kind != "c" and np.can_cast(value.dtype, dtype, "same_kind"):
+        with np.errstate(over="ignore"):
+            return replace(Value.constant(np.asarray(value.fill_value).astype(dtype)[()]), sizes=value.sizes)
+    result = apply_form(program, "{0}", [value], [dtype, dtype], dtype.type(0) if value.is_sparse else None)
+    if value.unexpanded is not None:
+        result = replace(result, unexpanded=astype(program, value.unexpanded, dtype))
     return _inherit_dropped(program, result, value, dtype.kind == "b" or np.can_cast(value.dtype, dtype))
 
 
 def imaginary(program: Program, value: Value) -> Value:
     part = np.zeros(0, value.dtype).real.dtype
     form = "imag({0})" if value.dtype.kind == "c" else cast("{0} && bool(0)", part)
-    result = _apply(program, form, [value], [value.dtype, part], part.type(0) if value.is_sparse else None)
+    result = apply_form(program, form, [value], [value.dtype, part], part.type(0) if value.is_sparse else None)
     return _inherit_dropped(program, result, value)
 
 
@@ -322,7 +345,25 @@ def stored(program: Program, value: Value) -> Value:
         return replace(value.mask, drops_zeros=True)
     form = "{0} != 0" if value.drops_zeros else "stored({0})"
     fill_value = None if value.fill_value is None else np.False_
-    return replace(_apply(program, form, [value], [value.dtype, _BOOL], fill_value), drops_zeros=value.drops_zeros)
+    return replace(apply_form(program, form, [value], [value.dtype, _BOOL], fill_value), drops_zeros=value.drops_zeros)
+
+
+def keep(program: Program, value: Value, condition: Value) -> Value:
+    """`value` where `condition` holds, and absent elsewhere."""
+    zero, dtypes = value.dtype.type(0), [value.dtype, _BOOL, value.dtype]
+    return replace(apply_form(program, "keep({0}, {1})", [value, condition], dtypes, zero, [value]), may_be_absent=True)
+
+
+def drop_zeros(program: Program, value: Value) -> Value:
+    zero = value.dtype.type(0)
+    return replace(apply_form(program, "drop_zeros({0})", [value], [value.dtype] * 2, zero), may_be_absent=True)
+
+
+def without_dropped(program: Program, value: Value) -> Value:
+    """`value` with the entries that SciPy would have dropped really absent, for an operation that can tell."""
+    if value.mask is not None:
+        return keep(program, value, value.mask)
+    return drop_zeros(program, value) if value.drops_zeros else value
 
 
 def densify(program: Program, value: Value) -> Value:
@@ -333,7 +374,7 @@ def densify(program: Program, value: Value) -> Value:
     if not value.may_be_absent:
         return value.as_dense()
     return replace(
-        _apply(program, "dense({0})", [value], [value.dtype] * 2, None).as_dense(),
+        apply_form(program, "dense({0})", [value], [value.dtype] * 2, None).as_dense(),
         may_be_absent=False,
         is_from_infinite_fill=False,
     )

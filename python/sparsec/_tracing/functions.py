@@ -12,7 +12,7 @@ import numpy as np
 
 from . import dispatch, elementwise, updates
 from .dispatch import Spelling
-from .errors import TraceError, unsupported
+from .errors import TraceError, UnknownArguments, unsupported
 from .meanings.numpy import REDUCTIONS
 from .meanings.torch import Torch
 from .probe import Outcome, probe
@@ -28,6 +28,7 @@ _UFUNC_REDUCTIONS = {
 }
 
 _SAME_NAMES = "astype clip copy dot einsum expand_dims imag outer real round swapaxes take tensordot transpose where"
+_SAME_NAMES += " argmax argmin count_nonzero cumsum"
 
 # For each supported NumPy function, the name of its method in `meanings`.
 _FUNCTIONS: dict[Any, str] = {
@@ -62,6 +63,8 @@ def numpy_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Mappi
         return _ufunc_at(ufunc, title, *args)
     if method == "reduce" and ufunc.__name__ in _UFUNC_REDUCTIONS:
         spelling, kwargs = Spelling(title, ufunc.reduce, _UFUNC_REDUCTIONS[ufunc.__name__]), {"axis": 0, **kwargs}
+    elif method == "accumulate" and ufunc is np.add:
+        spelling, kwargs = Spelling(title, ufunc.accumulate, "cumsum"), {"axis": 0, **kwargs}
     elif method == "__call__":
         spelling = Spelling(title, ufunc, "ufunc", (ufunc,))
     else:
@@ -70,18 +73,18 @@ def numpy_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: Mappi
 
 
 def _ufunc_at(ufunc: np.ufunc, title: str, target: Variable, key: Sequence[Any], terms: Any = None) -> None:
-    """Traces `np.add.at` or `np.subtract.at`."""
+    """Traces `at` of `np.add`, `np.subtract`, `np.minimum` or `np.maximum`."""
     updates.require_permission(target)
-    if ufunc is not np.add and ufunc is not np.subtract:
-        raise unsupported(f"{title}; it has `add.at` and `subtract.at`")
+    if ufunc not in (np.add, np.subtract, np.minimum, np.maximum):
+        raise unsupported(f"{title}; it has `at` of `add`, `subtract`, `minimum` and `maximum`")
     value = value_of(terms)
     if ufunc is np.subtract:
         dtype = np.result_type(value.dtype, target.last_value.dtype) if not value.is_weak else value.dtype
-        value = elementwise.ufunc(target.program, np.negative, [value], dtype)
+        ufunc, value = np.add, elementwise.ufunc(target.program, np.negative, [value], dtype)
     # Refuse a PyTorch tensor. The update would go through its NumPy view, and autograd would not see the write.
     if not isinstance(target.sample(), np.ndarray) and not target.kind.layout and not target.kind.is_scalar:
-        raise unsupported(f"{title} on this array; PyTorch has `index_add_`")
-    updates.add_at(target, key, value, title, np.add.at)
+        raise unsupported(f"{title} on this array; PyTorch has `index_add_` and `scatter_reduce_`")
+    updates.combine_at(target, key, ufunc.__name__[:3], value, title, ufunc.at)
 
 
 def numpy_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -119,7 +122,7 @@ def torch_in_place(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     elif name[:-1] in Torch.METHODS and name not in ("t_", "transpose_", "swapaxes_", "unsqueeze_"):
         updates.in_place(plain, lambda: dispatch.trace_attribute(name[:-1], True, args, kwargs), title, args, kwargs)
     else:
-        raise unsupported(title)
+        raise unsupported(title, UnknownArguments)
     return target
 
 
@@ -142,4 +145,4 @@ def _index_add(target: Variable, dim: int, index: Variable, source: Variable, *,
         # The kernel counts a negative index from the end, but `index_add_` accepts none, so wrap the indices.
         tensor.index_add_(axis, key[-1] % max(tensor.shape[axis], 1), terms)
 
-    updates.add_at(target, [*[slice(None)] * axis, index], terms, "`index_add_`", replay)
+    updates.combine_at(target, [*[slice(None)] * axis, index], "add", terms, "`index_add_`", replay)

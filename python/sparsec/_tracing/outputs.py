@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._libraries import JAX, NUMBERS, NUMPY, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind, in_cupy
+from .._libraries import JAX, NUMBERS, NUMPY, PYDATA, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind, in_cupy
 from .._libraries.gpu import NATIVE_CLASSES, GpuView
 from .._libraries.layout import Layout
 from .._libraries.numpy import to_array
+from .._libraries.pydata import with_fill_value
 from .._tensor import Tensor, memory_of
 from .elementwise import restrict_to_mask
 from .errors import TraceError, no_contents
@@ -193,10 +194,7 @@ class Collector:
         formats = [formats] * count if formats is None or isinstance(formats, str) else formats
         if len(formats) != count:
             raise ValueError(f"`out_format` has {len(formats)} formats, but the function returns {count} arrays")
-        entries = [
-            self._choose_format(variable.value, variable.kind, format)
-            for variable, format in zip(self._returned, formats)
-        ]
+        entries = [self._choose_format(variable, format) for variable, format in zip(self._returned, formats)]
         commits = []
         for index, name, variable in self._changed:
             for update in variable.updates:
@@ -223,8 +221,12 @@ class Collector:
         result_formats += ["dense"] * (len(values) - len(result_formats))
         return self._program.source(values, result_formats), Outputs(results, build, commits, checks)
 
-    def _choose_format(self, value: Value, kind: ArrayKind, requested: str | None) -> tuple[Value, str, Result]:
+    def _choose_format(self, variable: Variable, requested: str | None) -> tuple[Value, str, Result]:
         """Chooses the format of a returned array, and how to convert it. `requested` is its `out_format`, if any."""
+        value, kind, wants_tensor = variable.value, variable.kind, self._wants_tensors or variable.is_tensor
+        if kind.library is PYDATA and value.ndim and requested is None:
+            format = with_fill_value("coo", value.fill_value if value.dtype.kind != "c" else None)
+            return value, format, Result(kind, kind.layout, wants_tensor)
         is_numpy_or_scipy = kind.library is not TORCH and kind.library is not JAX
         # A matrix product with a dense operand is always dense, though PyTorch and JAX keep it sparse when it is
         # written as a sum of products.
@@ -235,9 +237,9 @@ class Collector:
         # CSR's array of positions would dwarf the entries.
         if requested is None and self._program.has_hypersparse and value.format is None and format == "csr":
             format = "coo"
-        if is_numpy_or_scipy and is_half(value.dtype) and format != "dense" and not self._wants_tensors:
+        if is_numpy_or_scipy and is_half(value.dtype) and format != "dense" and not wants_tensor:
             raise TraceError(f"SciPy has no sparse arrays of {value.dtype}; convert the result by `astype(np.float32)`")
-        return value, format, Result(kind, None if requested else kind.layout, self._wants_tensors)
+        return value, format, Result(kind, None if requested else kind.layout, wants_tensor)
 
 
 def _format_for(value: Value, kind: ArrayKind) -> str:

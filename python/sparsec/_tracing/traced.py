@@ -10,7 +10,7 @@ import dis
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -19,10 +19,12 @@ import numpy as np
 from .._libraries import SCIPY, SCIPY_MATRIX, TORCH, cupy, library_of
 from .._libraries.torch import torch_dtype
 from .._tensor import Tensor
-from . import dispatch, functions, updates
-from .attributes import Method, attribute, model_of, shape_of
+from .._trees import leaves_of
+from . import dispatch, functions, registry, updates
+from .attributes import Method, Spelled, attribute, model_of, shape_of
 from .dispatch import Spelling
-from .errors import NoSuchConversion, TraceError, no_contents, unsupported
+from .errors import NoSuchConversion, TraceError, no_contents, unsupported, with_fallback
+from .meanings import meanings_for
 from .meanings.numpy import COMPARISONS, REDUCTIONS
 from .meanings.torch import Torch
 from .program import Program
@@ -110,12 +112,18 @@ def _unwrap_key(array: Variable, key: Any) -> list[Any]:
     if array.kind.library is TORCH and type(key) is list and not all(type(item) is int for item in key):
         raise TraceError("PyTorch may take a list of subscripts for a tuple; write a tuple, or make it a tensor")
     program, parts = array.program, key if issubclass(type(key), tuple) else [key]
+    if any(map(_takes_over, parts)):
+        raise unsupported("a subscript by `.indices` or `.data`; multiply by the sparse array")
     # A constant integer stays as it is, since it selects a view and needs no gather.
     return [item if not is_traced(item) and _is_integer(item) else unwrap(program, item) for item in parts]
 
 
 def _is_integer(item: Any) -> bool:
     return getattr(item, "ndim", 0) == 0 and hasattr(item, "__index__")
+
+
+def _is_a_range(item: Any) -> bool:
+    return type(item) is slice and any(part is not None for part in (item.start, item.stop, item.step))
 
 
 def _is_executing(frame: FrameType | None, *instructions: str) -> bool:
@@ -128,8 +136,15 @@ def _is_executing(frame: FrameType | None, *instructions: str) -> bool:
     return dis.opname[code[offset]] in instructions
 
 
+def _takes_over(operand: Any) -> bool:
+    """Whether `operand` is an array's `.data`, which handles any operation that it is part of."""
+    return hasattr(type(operand), "_is_part_of_a_proxy")
+
+
 def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:
     def method(self: "Traced", *other: Any) -> Any:
+        if any(map(_takes_over, other)):
+            return NotImplemented
         operands = (*other, self) if is_reflected else (self, *other)
         return _call(
             self._variable.program, "", lambda args, _: dispatch.trace_operator(_OPERATORS[ufunc], *args), operands, {}
@@ -174,15 +189,26 @@ class Traced:
             getattr(model_of(variable), name)
             return object.__getattribute__(self, name)
         found = attribute(variable, name, lambda: _is_executing(caller, "LOAD_ATTR", "LOAD_METHOD"))
-        if type(found) is Method:
-            return lambda *args, **kwargs: _call(
-                variable.program, name, lambda args, kwargs: found.call(*args, **kwargs), (self, *args), kwargs
-            )
-        return _wrap(found, [self])
+        if type(found) is Spelled:
+            return found.call(self) if found.is_property else partial(found.call, self)
+        if type(found) is not Method:
+            return _wrap(found, [self])
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        def method(*args: Any, **kwargs: Any) -> Any:
+            def call() -> Any:
+                return _call(
+                    variable.program, name, lambda args, kwargs: found.call(*args, **kwargs), (self, *args), kwargs
+                )
+
+            return with_fallback(call, partial(found.fallback, self, *args, **kwargs)) if found.fallback else call()
+
+        return method
+
+    def __setattr__(self, name: str, value: Any) -> None:
         updates.require_permission(self._variable)
-        raise unsupported(f"an assignment to `.{name}` of an array")
+        if not (setter := registry.SETTERS.get(meanings_for([self._variable.kind]).__name__, {}).get(name)):
+            raise unsupported(f"an assignment to `.{name}` of an array")
+        setter(self, value)
 
     def __len__(self) -> int:
         if self._variable.kind.library in (SCIPY, SCIPY_MATRIX):
@@ -206,15 +232,20 @@ class Traced:
         variable = self._variable
         parts = _unwrap_key(variable, key)
 
+        def for_samples(part: Any, original: Any) -> Any:
+            """Replaces what may be out of range for the small samples, or select nothing from them."""
+            if isinstance(original, Variable):
+                return ~part if original.last_value.dtype.kind == "b" else part
+            if _is_a_range(original):
+                return slice(0, 2)
+            return 0 if _is_integer(part) and type(part) is not bool else part
+
         def plain(array: Any, *sampled: Any) -> Any:
-            # Replace constant integers by 0, since they may be out of range for the small samples.
-            subscripts = [
-                0 if part is original and _is_integer(part) and type(part) is not bool else part
-                for part, original in zip(sampled, parts)
-            ]
+            subscripts = list(map(for_samples, sampled, parts))
             return array[tuple(subscripts) if issubclass(type(key), tuple) else subscripts[0]]
 
-        spelling = Spelling("this subscript", plain, "getitem", sample_value=0)
+        has_mask = any(isinstance(part, Variable) and part.last_value.dtype.kind == "b" for part in parts)
+        spelling = Spelling("this subscript", plain, "getitem", (), 0, has_mask or any(map(_is_a_range, parts)))
         return _wrap(dispatch.trace_operator(spelling, unwrap(variable.program, self), *parts), [self])
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -223,8 +254,8 @@ class Traced:
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(
-            "a traced value has no contents yet, so it cannot become an array of NumPy, SciPy, PyTorch or JAX. Leave out "
-            "`np.asarray` and its kin. If an array that the function makes or reads is on its left, pass that as an argument"
+            "a traced value has no contents yet, so it cannot become an array of NumPy, SciPy, PyTorch or JAX. Do "
+            "without the function that converts it. If an array that the function reads is on its left, pass that as an argument"
         )
 
     def __deepcopy__(self, memo: Any) -> Any:
@@ -238,6 +269,10 @@ class Traced:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         program = self._variable.program
+        if any(map(_takes_over, operands)):
+            return NotImplemented
+        if method == "outer" and len(operands) == 2 and not options:
+            return ufunc(np.expand_dims(operands[0], tuple(range(-np.ndim(operands[1]), 0))), operands[1])
         if "out" in options and len(options["out"]) == 1:
             options["out"] = options["out"][0]
         # `ndarray + proxy` arrives here as `np.add`. Trace it as the operator, which may mean something else in the
@@ -260,6 +295,11 @@ class Traced:
         if function is np.ndim or function is np.shape:
             return self._variable.last_value.ndim if function is np.ndim else shape_of(self._variable)
         program, name = self._variable.program, function.__name__
+        if any(map(_takes_over, args)):
+            return NotImplemented
+        qualified = "numpy.nonzero" if function is np.where and len(args) == 1 else f"{function.__module__}.{name}"
+        if spelled := registry.FUNCTIONS.get(qualified):
+            return registry.call(f"`{qualified}`", spelled, *args, **kwargs)
         return _call(program, name, lambda *arguments: functions.numpy_function(function, *arguments), args, kwargs)
 
     @classmethod
@@ -267,18 +307,16 @@ class Traced:
         import torch
 
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
-        traced = next((arg for arg in _flatten([*args, *kwargs.values()]) if is_traced(arg)), None)
+        decomposed = partial(registry.DECOMPOSERS["Torch"], f"PyTorch's `{name}`", function, args, kwargs)
+        traced = next((arg for arg in leaves_of((args, kwargs)) if is_traced(arg)), None)
+        if traced is None:
+            raise unsupported(f"PyTorch's `{name}`")
         is_method = any(getattr(owner, name, None) == function for owner in (torch, torch.Tensor, torch._C.TensorBase))
         is_known = name in Torch.METHODS or name.endswith("_") and (name[0] != "_" or name in vars(Traced))
-        if traced is None or not args or not isinstance(args[0], torch.Tensor) or not (is_method and is_known):
-            raise unsupported(f"PyTorch's `{name}`")
+        if not args or not isinstance(args[0], torch.Tensor) or not (is_method and is_known):
+            return decomposed()
         first = args[0] if is_traced(args[0]) else make_proxy(unwrap(traced._variable.program, args[0]))
-        return getattr(first, name)(*args[1:], **kwargs)
-
-
-def _flatten(operands: Sequence[Any]) -> Iterator[Any]:
-    for operand in operands:
-        yield from _flatten(operand) if type(operand) in (list, tuple) else [operand]
+        return getattr(first, name)(*args[1:], **kwargs) if hasattr(first, name) else decomposed()
 
 
 def _class_for(variable: Variable, caller: FrameType) -> type:
@@ -286,11 +324,13 @@ def _class_for(variable: Variable, caller: FrameType) -> type:
     # JAX's operators defer to the proxy's reflected ones only if they do not take it for a JAX array.
     if caller.f_globals.get("__name__") == "jax._src.numpy.array_methods":
         return Traced
-    source = variable.source
-    if library_of(type(source)):  # type: ignore[arg-type]
-        return type(source)
-    model_class = type(model_of(variable))
-    return cupy.class_like(model_class) if variable.program.has_cupy else model_class
+    cls = type(variable.source)
+    if not library_of(cls):  # type: ignore[arg-type]
+        cls = type(model_of(variable))
+        cls = cupy.class_like(cls) if variable.program.has_cupy else cls
+    # Code whose globals are a copy compares the class with a stand-in (see `_outside.intercept`).
+    has_stand_ins = type(caller.f_globals) is not dict and _is_executing(caller, "LOAD_ATTR", "LOAD_METHOD")
+    return registry.STAND_INS.get(id(cls), (cls, cls))[1] if has_stand_ins else cls
 
 
 for _name, _ufunc in _BINARY.items():

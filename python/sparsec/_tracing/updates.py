@@ -19,13 +19,13 @@ from typing import Any
 import numpy as np
 
 from .._libraries import JAX, NUMPY, NUMPY_MATRIX, TORCH, ArrayKind
-from . import elementwise, indexing
+from . import elementwise, indexing, scatter
 from .errors import TraceError, unsupported
 from .meanings import meanings_for
 from .meanings.numpy import Numpy
 from .probe import Outcome, probe
 from .value import Value
-from .variable import Update, Variable, value_of
+from .variable import STALE_VIEW, Update, Variable, value_of
 
 _INT64 = np.dtype(np.int64)
 
@@ -34,6 +34,8 @@ def require_permission(target: Variable) -> None:
     """Raises if `target` is, or is a view of, an array that the function may not change."""
     if target.root.write_error:
         raise TraceError(target.root.write_error)
+    if target.root.scope is not target.program.scope:
+        raise TraceError("the body of a loop changes an array from outside it; make that array part of the state")
 
 
 def _require_dense(target: Variable, title: str) -> None:
@@ -114,38 +116,41 @@ def _identity(item: Any) -> Any:
 def _write(target: Variable, key: Sequence[Any], new: Value) -> None:
     """Writes `new` to `target[key]`, where `key` has no boolean mask."""
     program, selection = target.program, _meanings(target).select(target.last_value.placeholder(), key)
-    if target.kind.library is NUMPY_MATRIX and len(selection.sizes()) != 2:
+    places = selection.places()
+    if target.kind.library is NUMPY_MATRIX and len(places.sizes) != 2:
         raise unsupported("a write to a row or a column of an `np.matrix`; use an array")
-    new = indexing.fit_to_sizes(_cast_for_target(target, new), selection.sizes())
-    if selection.gathers:
-        read_error = (
-            "sparsec cannot read an array after an assignment through an array of indices; add with `np.add.at`"
-        )
-        return _change(target, read_error, _indexed_update(target, key, selection, new, _set))
-    is_whole = not any(isinstance(subscript, str) for subscript in selection.view.subscripts)
-    if is_whole:
+    new = indexing.fit_to_sizes(_cast_for_target(target, new), places.sizes)
+    is_a_view = not selection.gathers and not selection.ranges
+    if is_a_view and not any(isinstance(subscript, str) for subscript in selection.view.subscripts):
         # Everything is overwritten, so the old value need not be readable.
         return _change(target, indexing.overwrite(program, target.last_value, selection.view, new), None)
-    update = _indexed_update(target, key, selection, new, _set)
-    if target.read_error:
-        return _change(target, target.read_error, update)
-    _change(target, indexing.overwrite(program, target.value, selection.view, new), update)
+    old = target.value
+    written = (
+        indexing.overwrite(program, old, selection.view, new)
+        if is_a_view
+        else scatter.assign(program, old, places, new)
+    )
+    _change(target, written, _indexed_update(target, key, selection, new, _set))
 
 
 def _set(array: Any, key: tuple[Any, ...], values: Any) -> None:
     array[key] = values
 
 
-def add_at(target: Variable, key: Sequence[Any], terms: Value, title: str, replay: Callable[..., Any]) -> None:
-    """Adds each of the `terms` to its element of `target[key]`. `replay(array, key, terms)` does so on a real array."""
+def combine_at(
+    target: Variable, key: Sequence[Any], how: str, terms: Value, title: str, replay: Callable[..., Any]
+) -> None:
+    """Combines each of the `terms` with its element of `target[key]`, as `scatter.combine` does.
+
+    `replay(array, key, terms)` does so on a real array.
+    """
     _require_dense(target, title)
     _require_same_kind(target, terms)
-    if target.last_value.dtype.kind == "b":
-        raise unsupported(f"{title} on truth values; count in integers")
     key = [item.value if isinstance(item, Variable) else item for item in key]
     selection = indexing.select(target.program, target.last_value.placeholder(), key)
-    terms = indexing.fit_to_sizes(_cast_for_target(target, terms), selection.sizes())
-    new = target.read_error or indexing.scatter_add(target.program, target.value, key, terms)
+    places = selection.places()
+    terms = indexing.fit_to_sizes(_cast_for_target(target, terms), places.sizes)
+    new = scatter.combine(target.program, target.value, places, how, terms)
     _change(target, new, _indexed_update(target, key, selection, terms, replay))
 
 
@@ -155,24 +160,26 @@ def _indexed_update(
     """An update that calls `replay(array, key, values)`, with the key's index arrays and `values` from the kernel."""
     arrays = [elementwise.astype(target.program, ids, _INT64) for ids in selection.gathers.values()]
     axes = [selection.view.subscripts.index(axis) for axis in selection.gathers]
-    constants = [(isinstance(item, Value), None if isinstance(item, Value) else item) for item in key]
+    # For each item of the key, how many index arrays stand for it. A mask has one for each axis.
+    widths = [(item.ndim if item.dtype.kind == "b" else 1) if isinstance(item, Value) else 0 for item in key]
+    constants = [None if width else item for item, width in zip(key, widths)]
 
     def with_key(array: Any, *operands: Any) -> None:
-        indices = iter(operands)
-        replay(array, tuple(next(indices) if is_array else item for is_array, item in constants), operands[-1])
+        indices, items = iter(operands), []
+        for width, constant in zip(widths, constants):
+            items += [next(indices) for _ in range(width)] or [constant]
+        replay(array, tuple(items), operands[-1])
 
     return Update(with_key, [(operand, _dense_kind(target)) for operand in (*arrays, values)], list(enumerate(axes)))
 
 
-def _change(target: Variable, new: Value | str, update: Update | None) -> None:
+def _change(target: Variable, new: Value, update: Update | None) -> None:
     """Gives `target` the value `new`, and records `update`. A change to a view is passed on to its base.
 
-    If `new` is a string, the value cannot be expressed, and the string is the error for a later read. If `update` is
-    `None`, the whole array is overwritten, which supersedes the earlier updates.
+    If `update` is `None`, the whole array is overwritten, which supersedes the earlier updates.
     """
-    if alias := target.alias:
-        if isinstance(new, str):
-            raise unsupported("an assignment to a view through an array of indices; subscript the array itself")
+    alias, root = target.alias, target.root
+    if alias and alias.read:
         if alias.key is not None:
             return _write(alias.base, alias.key, new)
         view = alias.read(alias.base.last_value.placeholder())
@@ -180,11 +187,12 @@ def _change(target: Variable, new: Value | str, update: Update | None) -> None:
         if view.name != "_" or len(axes) != alias.base.last_value.ndim:
             raise unsupported("a write through this view; change the array itself")
         return _write(alias.base, [...], new.view(axes))
-    if isinstance(new, str):
-        target.read_error = new
-    else:
-        target.last_value, target.read_error = replace(new, sizes=target.last_value.sizes), None
-        target.pattern_kind = target.kind if target.kind.layout else None
+    if alias and root.source is not None:
+        raise unsupported("a write to an argument through a reshape or a similar view; change the array itself")
+    root.changes = target.changes = root.changes + 1
+    root.read_error = STALE_VIEW if alias else None
+    target.last_value = replace(new, sizes=target.last_value.sizes)
+    target.pattern_kind = target.kind if target.kind.layout else None
     if update is None:
         target.updates = [
             Update(lambda array, values: _set(array, (...,), values), [(target.value, _dense_kind(target))])
@@ -250,9 +258,9 @@ def _with_operands(plain: Callable[..., Any], args: Sequence[Any], kwargs: Mappi
     return replay
 
 
-def _change_sparse(target: Variable, new: Value, update: Update) -> None:
+def _change_sparse(target: Variable, new: Value, update: Update | None) -> None:
     # A sparse view shares only some of its base's arrays, so a change to one could reach the other in part.
-    if target.alias or len(target.views):
+    if any(each.alias and each.alias.read for each in (target, *target.views)):
         raise unsupported("a change to a sparse array that shares its values with a view; take the view afterwards")
     _change(target, new, update)
 
@@ -261,3 +269,11 @@ def eliminate_zeros(target: Variable) -> None:
     require_permission(target)
     new = replace(target.value, drops_zeros=True, mask=None)
     _change_sparse(target, new, Update(lambda array: array.eliminate_zeros(), []))
+
+
+def replace_sparse(target: Variable, new: Value, title: str) -> None:
+    """Makes `new` the contents of a sparse array that the function has made itself."""
+    require_permission(target)
+    if target.root.source is not None:
+        raise unsupported(f"{title} on an argument; change a copy, and return that")
+    _change_sparse(target, new, None)

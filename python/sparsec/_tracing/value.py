@@ -11,6 +11,7 @@ a[:, 2]    Value("a", subscripts=(0, "2"))    read at [i] as a[i, 2]
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -26,12 +27,23 @@ class Size:
 
     The kernel refers to a size by name, so that it serves any size, except that 1 is a constant because it broadcasts.
     Sizes that an operation requires to be equal are merged, by union-find, and then share one name.
+
+    The size of a selection by a mask depends on the data. Its `value` is a negative number that no other size has.
     """
 
     def __init__(self, value: int, name: str, source: tuple[int, int] | None = None) -> None:
         # `source` is the index of the parameter that this size comes from, and the axis of that parameter.
         self.value, self._name, self.source = value, name, source
         self._parent: Size | None = None
+        # For a size that depends on the data: the coordinates that the mask selects.
+        self.selected: Value | None = None
+
+    @staticmethod
+    def fixed(value: int) -> "Size":
+        """A size that is written into the kernel as a number."""
+        if (value := operator.index(value)) < 0:
+            raise ValueError(f"a size cannot be {value}")
+        return Size(value, str(value))
 
     def _root(self) -> "Size":
         size = self
@@ -49,8 +61,10 @@ class Size:
         if any(size.value != first.value for size in others):
             return None
         for size in others:
-            if size._root() is not first._root():
-                size._root()._parent = first._root()
+            # A number must stay the name, since statements already rely on it.
+            parent, child = sorted((first._root(), size._root()), key=lambda root: not root._name.isdigit())
+            if child is not parent:
+                child._parent = parent
         return first
 
 
@@ -91,6 +105,8 @@ class Value:
     is_from_infinite_fill: bool = False
     # Whether a read makes it full.
     is_read_as_dense: bool = False
+    # If it only repeats a smaller value, that value. An operation that broadcasts anyway can read that instead.
+    unexpanded: "Value | None" = None
 
     @staticmethod
     def constant(number: Any) -> "Value":
@@ -107,6 +123,15 @@ class Value:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(size.value for size in self.sizes)
+
+    @property
+    def has_known_shape(self) -> bool:
+        return all(size.selected is None for size in self.sizes)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is its tensor, with no axis moved, added or fixed."""
+        return self.subscripts == tuple(range(self.ndim))
 
     @property
     def is_sparse(self) -> bool:
@@ -148,18 +173,21 @@ class Value:
 
         sizes = tuple(ONE if axis is None else self.sizes[axis] for axis in axes)
         mask = None if self.mask is None else self.mask.view(axes, fixed)
-        return replace(self, subscripts=tuple(map(remap, self.subscripts)), sizes=sizes, mask=mask)
+        small = self.unexpanded
+        if small is not None and small.ndim:
+            small = small.view(axes, {axis: at for axis, at in (fixed or {}).items() if small.shape[axis] != 1})
+        return replace(self, subscripts=tuple(map(remap, self.subscripts)), sizes=sizes, mask=mask, unexpanded=small)
 
     def placeholder(self) -> "Value":
         """A dummy value of the same sizes with plain subscripts. Taking a view of it reveals what that view does."""
-        return replace(self, name="_", subscripts=tuple(range(self.ndim)))
+        return replace(self, name="_", subscripts=tuple(range(self.ndim)), unexpanded=None)
 
     def matching_format(self) -> str | None:
         """The format that stores this view in the same order as its tensor, such as "csc" for a transposed "csr".
 
         `None` if there is no such format.
         """
-        if self.subscripts == tuple(range(self.ndim)):
+        if self.is_whole:
             return self.format
         if self.subscripts == (1, 0) and self.ndim == 2:
             return {"csr": "csc", "csc": "csr", "coo": "coo"}.get(self.format or "")

@@ -16,13 +16,18 @@ from .errors import TraceError
 from .program import Program
 from .value import Value
 
+STALE_VIEW = (
+    "an array is read after a change to another that may share its memory, such as its reshape. Copy one of them first"
+)
+
 
 class Alias(NamedTuple):
     """Links a view to `base`, the array whose memory it shares."""
 
     base: "Variable"
-    # Computes the view's value from the base's.
-    read: Callable[[Value], Value]
+    # Computes the view's value from the base's. `None` for a *loose* view, such as a reshape, which shares the memory
+    # only for some strides. Once either array has changed, the other cannot be read.
+    read: Callable[[Value], Value] | None = None
     # The subscript that made the view, or `None` if another operation made it.
     key: Sequence[Any] | None = None
 
@@ -56,6 +61,11 @@ class Variable:
         self.write_error: str | None = None
         self.updates: list[Update] = []
         self.views: weakref.WeakSet[Variable] = weakref.WeakSet()
+        # Whether it is returned as a `sparsec.Tensor`, whatever the arguments are.
+        self.is_tensor = False
+        self.scope = program.scope
+        # For a root, how often it or a view has changed. For a loose view, that count when it was last right.
+        self.changes: int = alias.base.root.changes if alias else 0
         if alias:
             alias.base.views.add(self)
             self._base_value = alias.base.last_value
@@ -78,8 +88,12 @@ class Variable:
             raise TraceError("a traced array has been used outside the call that made it")
         if self.read_error:
             raise TraceError(self.read_error)
-        if self.alias and (current := self.alias.base.value) is not self._base_value:
-            self.last_value, self._base_value = self.alias.read(current), current
+        if self.alias and self.alias.read:
+            current = self.alias.base.value
+            if current is not self._base_value or not self.program.is_visible(self.last_value):
+                self.last_value, self._base_value = self.alias.read(current), current
+        elif self.alias and self.changes != self.root.changes:
+            raise TraceError(STALE_VIEW)
         return self.last_value
 
     @property

@@ -9,14 +9,22 @@ operation needs one method, whose parameters have the library's names, and an en
 
 from collections.abc import Sequence
 
-from ..._libraries import JAX, NUMPY_MATRIX, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind
+from ..._libraries import JAX, NUMPY_MATRIX, PYDATA, SCIPY, SCIPY_MATRIX, TORCH, ArrayKind
 from .jax import Jax
 from .numpy import Matrix, Numpy
+from .pydata import Pydata
 from .scipy import Scipy, ScipyMatrix
 from .torch import Torch
 
 # Where an operation mixes libraries, the first in this list decides its meaning.
-_BY_LIBRARY = [(TORCH, Torch), (JAX, Jax), (SCIPY_MATRIX, ScipyMatrix), (SCIPY, Scipy), (NUMPY_MATRIX, Matrix)]
+_BY_LIBRARY = [
+    (TORCH, Torch),
+    (JAX, Jax),
+    (PYDATA, Pydata),
+    (SCIPY_MATRIX, ScipyMatrix),
+    (SCIPY, Scipy),
+    (NUMPY_MATRIX, Matrix),
+]
 
 
 def meanings_for(kinds: Sequence[ArrayKind]) -> type[Numpy]:

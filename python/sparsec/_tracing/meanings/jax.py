@@ -51,7 +51,7 @@ class Jax(Numpy):
             gathers = selection.gathers.items()
             clamped = {axis: self._clamp(self._wrap_negative(ids, sizes[axis]), sizes[axis]) for axis, ids in gathers}
             selection = selection._replace(gathers=clamped)
-        return indexing.gather(self.program, selection)
+        return indexing.read(self.program, selection)
 
     def _wrap_negative(self, indices: Value, size: Value) -> Value:
         """Adds `size` to each negative index."""
@@ -68,11 +68,11 @@ class Jax(Numpy):
         axes: Sequence[int | None] = [*range(indices.ndim), *[None] * (a.ndim - along - 1)]
         taken = super().take(a, indices, axis, mode="clip")
         return elementwise.where(
-            self.program, is_inside.view(axes), taken, Value.constant(_out_of_range_value(a.dtype)), a.dtype
+            self.program, is_inside.view(axes), taken, Value.constant(out_of_range_value(a.dtype)), a.dtype
         )
 
 
-def _out_of_range_value(dtype: DType) -> Any:
+def out_of_range_value(dtype: DType) -> Any:
     """The value that JAX's `take` gives for an index that is out of range."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..._elements import DType
-from .. import contraction, elementwise, indexing
+from .. import contraction, elementwise, indexing, ordered, shapes
 from ..errors import TraceError
 from ..probe import Outcome
 from ..program import Program
@@ -39,6 +39,7 @@ class Numpy:
 
     METHODS: ClassVar[frozenset[str]] = REDUCTIONS | frozenset(
         ["astype", "clip", "conj", "conjugate", "copy", "dot", "round", "swapaxes", "take", "transpose"]
+        + ["argmax", "argmin", "cumsum"]
     )
     PROPERTIES: ClassVar[frozenset[str]] = frozenset(["T", "mT", "real", "imag"])
     # Attributes that do not depend on the shape or the contents, and so can be read from a sample.
@@ -54,6 +55,8 @@ class Numpy:
         """
         self.program, self._promote = program, promote
         self.dtype = outcome.dtype if outcome else None
+        # This is the real shape only in a decomposition, since a probe uses small samples.
+        self.shape = outcome.shape if outcome else ()
         self.is_sparse = bool(outcome and outcome.kind and outcome.kind.layout)
 
     # Operators and ufuncs
@@ -149,7 +152,7 @@ class Numpy:
 
     def where(self, condition: Any, *choices: Any) -> Value:
         if len(choices) != 2:
-            raise TraceError("`np.where` needs both its choices, since the shape of a result cannot depend on values")
+            raise ValueError("`np.where` takes both its choices, or neither")
         then, otherwise = map(value_of, choices)
         return elementwise.where(self.program, value_of(condition), then, otherwise, self.dtype)
 
@@ -187,11 +190,11 @@ class Numpy:
         return indexing.select(self.program, a, key)
 
     def getitem(self, a: Value, *key: Any) -> Value:
-        return indexing.gather(self.program, self.select(a, key))
+        return indexing.read(self.program, self.select(a, key))
 
     def take(self, a: Value, indices: Value, axis: int | None = None, *, mode: str = "raise") -> Value:
         if axis is None and a.ndim != 1:
-            raise TraceError("`take` needs an `axis` unless the array is a vector")
+            a = shapes.flatten(self.program, a)
         axis = normalize_axis_index(0 if axis is None else axis, a.ndim)
         if mode == "clip":
             indices = self._clamp(indices, self._size(a, axis))
@@ -199,7 +202,7 @@ class Numpy:
             indices = self._apply(np.remainder, self._widen(indices), self._size(a, axis))
         elif mode != "raise":
             raise ValueError(f"the mode of `take` must be 'raise', 'clip' or 'wrap', not {mode!r}")
-        return indexing.gather(self.program, indexing.select(self.program, a, [*[slice(None)] * axis, indices]))
+        return indexing.read(self.program, indexing.select(self.program, a, [*[slice(None)] * axis, indices]))
 
     def _size(self, a: Value, axis: int) -> Value:
         return self.program.count([a.sizes[axis]])
@@ -221,9 +224,8 @@ class Numpy:
         return contraction.tensordot(self.program, value_of(a), value_of(b), axes, self.dtype)
 
     def outer(self, a: Any, b: Any) -> Value:
-        if value_of(a).ndim != 1 or value_of(b).ndim != 1:
-            raise TraceError("`np.outer` needs two vectors")
-        return self.tensordot(a, b, 0)
+        left, right = (shapes.flatten(self.program, value_of(operand)) for operand in (a, b))
+        return self.tensordot(left, right, 0)
 
     def einsum(self, subscripts: Any, *operands: Any, optimize: Any = False) -> Value:
         if not isinstance(subscripts, str):
@@ -267,6 +269,20 @@ class Numpy:
 
     def all(self, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
         return self.reduce("all", a, axis, None, keepdims)
+
+    def count_nonzero(self, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
+        is_nonzero = self._apply(np.not_equal, a, False)
+        return contraction.reduce(self.program, "sum", is_nonzero, axis, np.int64, keepdims)
+
+    def argmax(self, a: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
+        return ordered.position_of(self.program, "max", a, axis, keepdims)
+
+    def argmin(self, a: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
+        return ordered.position_of(self.program, "min", a, axis, keepdims)
+
+    def cumsum(self, a: Value, axis: int | None = None, dtype: Any = None) -> Value:
+        dtype = dtype if self.dtype is None else self.dtype
+        return ordered.cumsum(self.program, a, axis, contraction.total_type(a) if dtype is None else np.dtype(dtype))
 
 
 class Matrix(Numpy):

@@ -9,15 +9,22 @@ from ..value import Value
 from ..variable import value_of
 from .numpy import Numpy
 
+# The ufuncs that map 0 to 0, and that are therefore methods too.
+_OF_ENTRIES = (
+    *("sin", "tan", "arcsin", "arctan", "sinh", "tanh", "arcsinh", "arctanh", "rint", "sign", "expm1", "log1p"),
+    *("deg2rad", "rad2deg", "floor", "ceil", "trunc", "sqrt"),
+)
+
 
 class Scipy(Numpy):
     METHODS = frozenset(
         {"astype", "conj", "conjugate", "copy", "dot", "max", "mean", "min", "sum", "transpose"}
         | {"maximum", "minimum", "multiply", "power", "toarray", "todense"}
+        | {"argmax", "argmin", "getnnz", *_OF_ENTRIES}
     )
     PROPERTIES = frozenset(["T", "real", "imag"])
     SAMPLE_ATTRIBUTES = frozenset(["format"])
-    MUTATORS = frozenset(["prune", "resize", "setdiag", "sort_indices", "sum_duplicates"])
+    MUTATORS = frozenset(["prune", "resize"])
 
     todense = Numpy.toarray
 
@@ -33,6 +40,9 @@ class Scipy(Numpy):
     def power(self, a: Value, n: Any) -> Value:
         return self._power_of_entries(a, value_of(n))
 
+    def getnnz(self, a: Value, axis: int | None = None) -> Value:
+        return self.count_nonzero(self.stored(a), axis)
+
     def reduce(self, name: str, a: Value, axis: Any, dtype: Any, keepdims: bool) -> Value:
         # SciPy casts either the terms or the total, depending on the axis and the format. Refuse the casts for which
         # the two differ.
@@ -41,6 +51,10 @@ class Scipy(Numpy):
         if name == "mean" and dtype is not None and np.dtype(dtype).kind in "biu":
             raise unsupported(f"a `mean` as {np.dtype(dtype)}; call `astype` after it")
         return super().reduce(name, a, axis, dtype, keepdims)
+
+
+for _name, _ufunc in ((name, getattr(np, name)) for name in _OF_ENTRIES):
+    setattr(Scipy, _name, lambda self, a, *, _ufunc=_ufunc: self.ufunc(_ufunc, a))
 
 
 class ScipyMatrix(Scipy):

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..._elements import DType
-from .. import indexing
-from ..errors import TraceError, unsupported
+from .. import indexing, ordered
+from ..errors import TraceError, UnknownArguments, unsupported
 from ..value import Value, is_half
 from .numpy import COMPARISONS, FLOAT32, REDUCTIONS, Numpy
 
@@ -78,7 +78,7 @@ class Torch(Numpy):
 
     def to(self, a: Value, dtype: Any) -> Value:
         if type(dtype).__name__ != "dtype":
-            raise unsupported("`to` with anything but a type")
+            raise unsupported("`to` with anything but a type", UnknownArguments)
         return self.copy(a)
 
     def round(self, a: Value, decimals: int = 0) -> Value:
@@ -111,8 +111,6 @@ class Torch(Numpy):
         )
 
     def take(self, a: Value, index: Value) -> Value:  # type: ignore[override]
-        if a.ndim != 1:
-            raise unsupported("PyTorch's `take`, which flattens, unless the tensor is a vector; use a subscript")
         return super().take(a, index)
 
     def _reduce(self, name: str, a: Value, dim: Any, keepdim: bool, axis: Any, keepdims: bool) -> Value:
@@ -131,9 +129,9 @@ class Torch(Numpy):
             return values
         import torch
 
-        return getattr(torch.return_types, name)(
-            (values, f"sparsec cannot compile the indices of `{name}`; take its values, as in `x.{name}(dim)[0]`")
-        )
+        along = (axis if dim is None else dim) if a.ndim else None
+        positions = ordered.position_of(self.program, name, a, along, keepdim or keepdims)
+        return getattr(torch.return_types, name)((values, positions))
 
 
 def _reduction(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
