@@ -36,8 +36,8 @@ pub use self::sections::{MAX_SIMULATED_ITERATIONS, SectionRun};
 pub use self::simulator::Simulator;
 use super::cache::CodeCache;
 use super::key::{
-    DegreeClasses, Key, LARGE_FROM_VALUES, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, SHORT_ROW, StaticWork,
-    dense_widths,
+    DegreeClasses, Key, LARGE_FROM_VALUES, MAX_EXACT_WIDTH, OperandSummary, ProductOrder, SHORT_ROW, SizeClass,
+    StaticWork, dense_widths,
 };
 use super::passes::PassObserver;
 use super::pipeline::CompilePipeline;
@@ -395,7 +395,16 @@ impl Kernel {
             Machine::Gpu(_) => u64::MAX,
         };
         let static_work = if self.signature.statics.is_empty() { StaticWork::InEachCall } else { static_work };
-        Key { degrees, ..Key::new(sizes, &self.is_width, widest, self.large_from_values, operands, static_work) }
+        let mut key =
+            Key { degrees, ..Key::new(sizes, &self.is_width, widest, self.large_from_values, operands, static_work) };
+        // A setup knows only the sizes of the `static` operands, and those that are compiled in.
+        for &(dimension, _) in self.explicit_sizes.iter().filter(|_| static_work == StaticWork::InSetup) {
+            let name = Dim::Named(self.signature.dimensions[dimension].clone());
+            if !self.signature.params.iter().any(|param| param.ty.shape.contains(&name)) {
+                key.sizes[dimension] = SizeClass::Exactly(sizes[dimension]);
+            }
+        }
+        key
     }
 
     /// The part of the user's schedule that holds for any plan.

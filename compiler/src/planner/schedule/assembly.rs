@@ -37,7 +37,8 @@ impl Planner<'_> {
         }
         let points = self.estimates.points_of(&statement.level_indices()[ordered_levels..]);
         let values_on_all_threads = points * if ordered_levels > 0 { self.machine.parallelism().into() } else { 1.0 };
-        let is_affordable = values_on_all_threads <= 4.0 * self.estimates.max_stored_values
+        let is_affordable = values_on_all_threads
+            <= (4.0 * self.estimates.max_stored_values).max(self.estimates.result_entries(statement) / 4.0)
             && values_on_all_threads * TERMS_PER_VALUE <= terms;
         let outer = &statement.level_indices()[..ordered_levels];
         let terms_per_drain =

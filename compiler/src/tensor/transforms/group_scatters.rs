@@ -57,18 +57,12 @@ fn group(statement: &Statement, unchanging: &FxHashSet<TensorVar>) -> Option<(Ve
         _ => None,
     });
     let (summed, [to_row, to_column]) = sums.into_iter().find(|(summed, _)| summed.len() + 2 <= MAX_RANK)?;
-    let list = |name: &str, leading: &[IndexVar], test: Expr| {
-        let indices = Vec::from_iter(leading.iter().chain(summed.iter().filter(|index| test.uses(index))).cloned());
-        let (listing, read) =
-            Statement::for_part(&format!("{}_{name}", statement.result.name), &indices, &test, statement.location);
-        (listing, Expr::apply(Operator::Stored, [read]))
+    let list = |name: &str, leading: &[IndexVar], entry: Expr| {
+        let indices = Vec::from_iter(leading.iter().chain(summed.iter().filter(|index| entry.uses(index))).cloned());
+        Statement::for_part(&format!("{}_{name}", statement.result.name), &indices, &entry, statement.location)
     };
-    let (by_row, in_row) = list("terms", std::slice::from_ref(row), to_row.clone());
-    let (by_entry, in_entry) = list(
-        "entry_terms",
-        &[row.clone(), column.clone()],
-        Expr::apply(Operator::AND, [in_row.clone(), to_column.clone()]),
-    );
+    let stored = |(listing, read)| (listing, Expr::apply(Operator::Stored, [read]));
+    let (by_row, in_row) = stored(list("terms", std::slice::from_ref(row), to_row.clone()));
     let mut are_fixed = true;
     [&to_row, &to_column]
         .iter()
@@ -76,6 +70,8 @@ fn group(statement: &Statement, unchanging: &FxHashSet<TensorVar>) -> Option<(Ve
     if !are_fixed {
         return Some((vec![by_row], statement.with_body(statement.body.replace(&to_row, &in_row))));
     }
+    let in_both = Expr::apply(Operator::AND, [in_row, to_column.clone()]);
+    let (by_entry, in_entry) = stored(list("entry_terms", &[row.clone(), column.clone()], in_both));
     let always = Expr::Literal(Number::ONE, Scalar::Bool);
     Some((
         vec![by_row, by_entry],

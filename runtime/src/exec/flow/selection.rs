@@ -31,11 +31,12 @@ fn count_true(mask: &[bool]) -> usize {
 pub fn true_coordinates<T: Native + TryFrom<usize> + Default>(mask: &[bool]) -> Result<Buffer<'static>> {
     let count = count_true(mask);
     let (mut found, mut end) = (BufferMut::<T>::zeroed(count + 1)?, 0);
+    let places = &mut found[..];
     for (chunk, first) in mask.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
         if chunk.iter().fold(false, |any, &is_true| any | is_true) {
             // Each coordinate is written, and kept only if it is wanted, so that no branch depends on the mask.
             for (&is_true, coordinate) in chunk.iter().zip(first..) {
-                found[end] = T::try_from(coordinate).unwrap_or_default();
+                places[end] = T::try_from(coordinate).unwrap_or_default();
                 end += usize::from(is_true);
             }
         }
@@ -161,7 +162,7 @@ fn is_better<T: PartialOrd, const LARGEST: bool>(first: T, second: T) -> bool {
 
 /// A bit for each of up to 64 `scores`. It is set where the score is NaN or reaches `bound`, or, if `IS_OPPOSED`, where it is
 /// a number that does not beat `bound`.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512bw+avx512dq", "x86_64+avx2"))]
 fn reaching<T: PartialOrd + Copy, const LARGEST: bool, const IS_OPPOSED: bool>(scores: &[T], bound: T) -> u64 {
     let test = |score: T| match IS_OPPOSED {
         true => {
@@ -176,61 +177,69 @@ fn reaching<T: PartialOrd + Copy, const LARGEST: bool, const IS_OPPOSED: bool>(s
     scores.iter().enumerate().fold(0, |bits, (place, &score)| bits | u64::from(test(score)) << (place % CHUNK))
 }
 
-/// The best number in each of [`LANES`] interleaved parts of `scores`, which has at least as many, and whether any is NaN.
-#[multiversion(targets("x86_64+avx2"))]
-fn lane_extremes<T: PartialOrd + Copy, const LARGEST: bool>(scores: &[T]) -> ([T; LANES], bool) {
-    let (whole, rest) = scores.as_chunks::<LANES>();
-    let (mut lanes, mut has_nan) = (whole[0], false);
-    for next in whole {
-        for lane in 0..LANES {
-            lanes[lane] = if is_better::<T, LARGEST>(next[lane], lanes[lane]) { next[lane] } else { lanes[lane] };
-        }
-    }
-    for (lane, &score) in lanes.iter_mut().zip(rest) {
-        *lane = if is_better::<T, LARGEST>(score, *lane) { score } else { *lane };
-    }
-    for &score in scores {
-        has_nan |= is_nan(score);
-    }
-    (lanes, has_nan)
+/// The better of two scores, where NaN is the best.
+#[inline(always)]
+fn better_of<T: PartialOrd + Copy, const LARGEST: bool>(best: T, score: T) -> T {
+    if is_better::<T, LARGEST>(score, best) | is_nan(score) { score } else { best }
 }
 
-/// A score that at least `count` of the first few `scores` reach. `count` is at most [`LANES`].
+/// The best score in each of [`LANES`] parts of `scores`, which has at least as many. The last vector of them overlaps the
+/// one before it, so a score may count in two parts.
+#[inline(always)]
+fn lane_extremes<T: PartialOrd + Copy, const LARGEST: bool>(scores: &[T]) -> [T; LANES] {
+    let mut lanes = *scores.last_chunk::<LANES>().expect("there are enough scores");
+    for next in scores.as_chunks::<LANES>().0 {
+        for lane in 0..LANES {
+            lanes[lane] = better_of::<T, LARGEST>(lanes[lane], next[lane]);
+        }
+    }
+    lanes
+}
+
+/// A number that at least `count` of the first few `scores` reach. `count` is at most [`LANES`].
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512bw+avx512dq", "x86_64+avx2"))]
 fn lane_floor<T: PartialOrd + Copy, const LARGEST: bool>(scores: &[T], count: usize) -> Option<T> {
-    let (mut lanes, has_nan) =
-        (scores.len() >= 2 * LANES).then(|| lane_extremes::<T, LARGEST>(&scores[..scores.len().min(RUN)]))?;
-    let best_first = |first: &T, second: &T| {
-        (if LARGEST { second.partial_cmp(first) } else { first.partial_cmp(second) }).unwrap_or(Ordering::Equal)
-    };
-    (!has_nan).then(|| *lanes.select_nth_unstable_by(count - 1, best_first).1)
+    let whole = &scores[..scores.len().min(RUN) / LANES * LANES];
+    let lanes = if whole.len() > LANES { lane_extremes::<T, LARGEST>(whole) } else { return None };
+    // Each lane counts those that reach it, with no branch to mispredict.
+    let mut floor = None;
+    for &score in &lanes {
+        let reached = lanes.iter().filter(|&&other| !is_better::<T, LARGEST>(score, other)).count();
+        let is_tighter =
+            !is_nan(score) & (reached >= count) & floor.is_none_or(|floor| is_better::<T, LARGEST>(score, floor));
+        floor = if is_tighter { Some(score) } else { floor };
+    }
+    floor
 }
 
 /// The place of the best score. It finds the extreme of each long run with vectors, and searches only the best run.
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512bw+avx512dq", "x86_64+avx2"))]
 fn best_of<T: PartialOrd + Copy, const LARGEST: bool>(scores: &[T]) -> Option<usize> {
-    let better = |best: T, &score: &T| if is_better::<T, LARGEST>(score, best) { score } else { best };
     let mut winner: Option<(T, usize)> = None;
     for (run, first) in scores.chunks(RUN).zip((0..).step_by(RUN)) {
-        let (extreme, has_nan) = match (run.len() >= LANES).then(|| lane_extremes::<T, LARGEST>(run)) {
-            Some((mut lanes, has_nan)) => {
-                for half in [16, 8, 4, 2, 1] {
-                    (0..half).for_each(|lane| lanes[lane] = better(lanes[lane], &lanes[lane + half]));
+        let mut extreme = run[0];
+        if run.len() >= LANES {
+            let mut lanes = lane_extremes::<T, LARGEST>(run);
+            for half in [16, 8, 4, 2, 1] {
+                for lane in 0..half {
+                    lanes[lane] = better_of::<T, LARGEST>(lanes[lane], lanes[lane + half]);
                 }
-                (lanes[0], has_nan)
             }
-            None => (run.iter().fold(run[0], better), run.iter().fold(false, |any, &score| any | is_nan(score))),
-        };
-        if has_nan {
+            extreme = lanes[0];
+        } else {
+            run.iter().for_each(|&score| extreme = better_of::<T, LARGEST>(extreme, score));
+        }
+        if is_nan(extreme) {
             return run.iter().position(|&score| is_nan(score)).map(|place| first + place);
         } else if winner.is_none_or(|(best, _)| is_better::<T, LARGEST>(extreme, best)) {
             winner = Some((extreme, first));
         }
     }
     let (best, first) = winner?;
-    let mut chunks = scores[first..]
-        .chunks(CHUNK)
-        .map(|chunk| reaching::<T, LARGEST, false>(chunk, best))
-        .zip((first..).step_by(CHUNK));
-    chunks.find(|(bits, _)| *bits != 0).map(|(bits, start)| start + bits.trailing_zeros() as usize)
+    let (whole, _) = scores[first..].as_chunks::<8>();
+    let start = first
+        + 8 * whole.iter().take_while(|next| !next.iter().fold(false, |any, &score| any | (score == best))).count();
+    scores[start..].iter().position(|&score| score == best).map(|place| start + place)
 }
 
 /// The candidates for the best `count` scores of one row, each with its coordinate.
