@@ -18,7 +18,9 @@ use crate::frontend::ast::ExprSyntax;
 use crate::frontend::signature::check_rank;
 use crate::frontend::sizes::reindex;
 use crate::tensor::transforms::level_space::only_term;
-use crate::tensor::{Affine, Constraint, Expr, Gather, IndexVar, Operator, Statement, Step, Subscript, SumFacts, Term};
+use crate::tensor::{
+    Affine, Constraint, Expr, Fill, Gather, IndexVar, Indexed, Operator, Statement, Step, Subscript, SumFacts, Term,
+};
 
 fn sizes_of(axes: &[IndexVar]) -> Vec<Dim> {
     axes.iter().map(|axis| axis.size.clone()).collect()
@@ -254,6 +256,8 @@ impl<'s> StatementTranslator<'_, 's> {
             subscripts[axis] =
                 if size == Dim::Fixed(1) { Subscript::Constant(0) } else { Subscript::Affine(place.clone()) };
             let element = reindex(&array.element, &Vec::from_iter(array.axes.into_iter().zip(subscripts)));
+            let range = Constraint { form: place.clone(), size: size.clone(), fails_only_in_padding: false };
+            let element = if pieces.is_empty() { element } else { confined(element, range, &axes[axis]) };
             end = end.plus(size.clone());
             pieces.push((
                 Constraint { form: (&axes[axis]).into(), size: end.clone(), fails_only_in_padding: false },
@@ -262,6 +266,18 @@ impl<'s> StatementTranslator<'_, 's> {
             place = place.plus(-1, &as_form(&size));
         }
         Ok(ArrayExpr { axes, element: piecewise(pieces), span })
+    }
+}
+
+/// Returns `piece`, absent outside its `range`. A sparse piece that is broadcast along the joined axis would otherwise add
+/// its pattern to that of every earlier piece.
+fn confined(piece: Expr, range: Constraint, axis: &IndexVar) -> Expr {
+    match piece.fill() {
+        Fill::Absent(fill) if !matches!(&piece, Expr::Read(access) if access.uses(axis) && !access.is_dense()) => {
+            let outside = Expr::literal(fill, piece.element());
+            Expr::apply(Operator::WHERE, [Expr::Within(range), piece, outside])
+        }
+        _ => piece,
     }
 }
 
