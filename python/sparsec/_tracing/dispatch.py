@@ -233,7 +233,7 @@ class _Operation:
         computed = self.evaluate()
         if isinstance(computed, tuple):
             return self._wrap_tuple(computed)
-        if outcome.is_base and self._interpretation.is_exact:
+        if outcome.is_base and self._interpretation.is_exact and not self._spelling.resizes:
             return outcome.base
         value, kind = self._conform(computed)
         is_view = outcome.base is not None and kind.library is not JAX

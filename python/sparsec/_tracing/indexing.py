@@ -149,11 +149,9 @@ def select(program: Program, value: Value, key: Sequence[Any]) -> Selection:
                 axis = next(remaining)
                 fixed[axis] = _coordinate(program, item, axis, value.shape[axis])
     view = value.view(axes, fixed)
-    for axis, ids in gathers.items():
+    for ids in gathers.values():
         if ids.dtype.kind not in "iu" or ids.ndim and ids.fill_value is not None:
             raise IndexError("an array that is an index must be dense and hold integers")
-        if axis not in view.subscripts:
-            raise TraceError("sparsec cannot gather along an axis that `None` or `keepdims` has added")
     # As in NumPy, the gathered axes go first in the result, unless all the integers and index arrays are adjacent.
     return Selection(view, ranges, gathers, (first_advanced or 0) if are_adjacent and gathers else 0)
 
@@ -172,6 +170,9 @@ def _coordinate(program: Program, number: Any, axis: int, size: int) -> int:
 
 def read(program: Program, selection: Selection) -> Value:
     sliced = shapes.slice_of(program, selection.view, selection.ranges)
+    # An axis that `None` or `keepdims` has added must become real, so that the indices are checked against it.
+    if not set(selection.gathers) <= set(sliced.subscripts):
+        sliced = program.whole(sliced)
     return gather(program, selection._replace(view=sliced, ranges={}).places()) if selection.gathers else sliced
 
 

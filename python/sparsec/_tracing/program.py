@@ -230,7 +230,8 @@ class Program:
             name = self.add_let(None, f"reshape({copy.name}, {sizes})", {str(copy.name)})
             copy = replace(copy, name=name, subscripts=tuple(range(value.ndim)))
         value = replace(value, fill_value=value.fill_value if value.name else None, format=value.matching_format())
-        return replace(value, name=copy.name, subscripts=copy.subscripts, is_read_as_dense=False)
+        mask = value.mask and self.whole(value.mask)
+        return replace(value, name=copy.name, subscripts=copy.subscripts, mask=mask, is_read_as_dense=False)
 
     def indices(self, count: int) -> list[str]:
         """The names of the first `count` index variables. All statements use the same names."""
