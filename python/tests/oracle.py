@@ -13,7 +13,7 @@ from arrays import library
 def is_sparse(array):
     if library(array) == "torch":
         return str(array.layout) != "torch.strided"
-    return sp.issparse(array) or hasattr(array, "nse")
+    return sp.issparse(array) or hasattr(array, "nse") or library(array) == "sparse"
 
 
 def as_numpy(array):
@@ -31,12 +31,12 @@ def family(array):
     return type(array)
 
 
-def assert_agree(result, expected):
+def assert_agree(result, expected, tolerance=None):
     """Asserts the same structure, class, dtype, shape and values, and for SciPy the same number of stored entries."""
     if isinstance(expected, dict | tuple | list) and not sp.issparse(expected):
         assert type(result) is type(expected) and len(result) == len(expected)
         for key in expected if isinstance(expected, dict) else range(len(expected)):
-            assert_agree(result[key], expected[key])
+            assert_agree(result[key], expected[key], tolerance)
         return
     if not hasattr(expected, "shape"):
         assert type(result) is type(expected) and (result == expected or np.isclose(result, expected))
@@ -51,7 +51,8 @@ def assert_agree(result, expected):
         np.testing.assert_array_equal(ours, theirs)
     else:
         rounding = 2.0**-8 if "bfloat16" in str(expected.dtype) else np.finfo(theirs.dtype).eps
-        np.testing.assert_allclose(ours, theirs, rtol=4 * rounding, atol=4 * rounding)
+        tolerance = tolerance or 4 * rounding
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
     if sp.issparse(expected) and {result.format, expected.format} <= {"csr", "csc", "coo"}:
         assert result.nnz == expected.nnz, "other entries are stored"
 
