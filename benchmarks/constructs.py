@@ -84,13 +84,26 @@ def shapes(n: int) -> Iterator[Case]:
     yield line("slice rows", "f64[R, N] csr", "y = a[N / 4:N / 2]", lambda: a[n // 4 : n // 2], **one)
     yield line("slice columns", "f64[N, C] csr", "y = a[:, N / 4:N / 2]", lambda: a[:, n // 4 : n // 2], **one)
     yield line("slice with steps", some, "y = a[::2, ::3]", lambda: a[::2, ::3], **one)
-    yield line("stencil", "f64[R]", "y = x[2:] - 2 * x[1:-1] + x[:-2]", lambda: long[2:] - 2 * long[1:-1] + long[:-2], x=(VECTOR, long))
+    yield line(
+        "stencil",
+        "f64[R]",
+        "y = x[2:] - 2 * x[1:-1] + x[:-2]",
+        lambda: long[2:] - 2 * long[1:-1] + long[:-2],
+        x=(VECTOR, long),
+    )
     yield line("reshape", some, "y = reshape(a, N / 2, -1)", lambda: a.reshape(n // 2, -1).tocsr(), **one)
     yield line("concat rows", "f64[R, N] csr", "y = concat(a, b)", lambda: sp.vstack([a, b]), **two)
     yield line("concat columns", "f64[N, C] csr", "y = concat(a, b, axis=1)", lambda: sp.hstack([a, b]), **two)
     yield line("concat dense", "f64[R]", "y = concat(x, x)", lambda: np.concatenate([long, long]), x=(VECTOR, long))
     inner = uniform(100, 100, 10)
-    yield line("kron", some, "y = kron(a, b)", lambda: sp.kron(small, inner, "csr"), a=(MATRIX, small), b=("f64[M, M] csr", inner))
+    yield line(
+        "kron",
+        some,
+        "y = kron(a, b)",
+        lambda: sp.kron(small, inner, "csr"),
+        a=(MATRIX, small),
+        b=("f64[M, M] csr", inner),
+    )
     yield line("tril", MATRIX, "y = tril(a)", lambda: sp.tril(a, format="csr"), **one)
     yield line("diagonal", VECTOR, "y = diag(a)", a.diagonal, **one)
     yield line("diagonal matrix", MATRIX, "y = diag(x)", lambda: sp.diags_array(x, format="csr"), x=(VECTOR, x))
@@ -100,7 +113,15 @@ def shapes(n: int) -> Iterator[Case]:
     yield line("keep", MATRIX, "y = keep(a, a > 0.5)", lambda: held.select(">", 0.5).new(), **one)
     yield line("count", "i64[N]", "y = count(a, axis=0)", lambda: a.count_nonzero(axis=0), **one)
     rows, columns = (RANDOM.integers(0, n, 20 * n, np.int32) for _ in range(2))
-    build = line("from coordinates", "f64[M, M] csr", "y = from_coordinates(x, i, j, M, M)", lambda: sp.coo_array((long, (rows, columns)), (n, n)).tocsr(), x=(VECTOR, long), i=("i32[N]", rows), j=("i32[N]", columns))
+    build = line(
+        "from coordinates",
+        "f64[M, M] csr",
+        "y = from_coordinates(x, i, j, M, M)",
+        lambda: sp.coo_array((long, (rows, columns)), (n, n)).tocsr(),
+        x=(VECTOR, long),
+        i=("i32[N]", rows),
+        j=("i32[N]", columns),
+    )
     build.dims = {"M": n}
     yield build
 
@@ -109,7 +130,15 @@ def shapes(n: int) -> Iterator[Case]:
         np.minimum.at(y, rows, long)
         return y
 
-    yield line("scatter min", "f64[M]", "y = z\ny[i[n]] min= x[n]", least, x=(VECTOR, long), i=("i32[N]", rows), z=("f64[M]", x))
+    yield line(
+        "scatter min",
+        "f64[M]",
+        "y = z\ny[i[n]] min= x[n]",
+        least,
+        x=(VECTOR, long),
+        i=("i32[N]", rows),
+        z=("f64[M]", x),
+    )
 
 
 def rankings(n: int) -> Iterator[Case]:
@@ -124,7 +153,9 @@ def rankings(n: int) -> Iterator[Case]:
     def softmax() -> Any:
         counts, starts = np.diff(a.indptr), a.indptr[:-1]
         weights = np.exp(a.data - np.repeat(np.maximum.reduceat(a.data, starts), counts))
-        return sp.csr_array((weights / np.repeat(np.add.reduceat(weights, starts), counts), a.indices, a.indptr), a.shape)
+        return sp.csr_array(
+            (weights / np.repeat(np.add.reduceat(weights, starts), counts), a.indices, a.indptr), a.shape
+        )
 
     yield line("softmax", MATRIX, "y = softmax(a)", softmax, a=(MATRIX, a))
     queries, documents = uniform(n // 200, 5000, 40), uniform(n // 5, 5000, 40)
@@ -145,15 +176,37 @@ def recurrences(n: int) -> Iterator[Case]:
 
     def mkl(m: Any, **options: bool) -> Callable[[Any], Any]:
         held = torch.sparse_csr_tensor(*map(torch.from_numpy, (m.indptr, m.indices, m.data)), m.shape)
-        return lambda b: torch.triangular_solve(torch.from_numpy(b.reshape(len(b), -1)), held, **options)[0].numpy().reshape(b.shape)
+        return lambda b: (
+            torch.triangular_solve(torch.from_numpy(b.reshape(len(b), -1)), held, **options)[0].numpy().reshape(b.shape)
+        )
 
     lower, upper, transposed = mkl(low, upper=False), mkl(high, upper=True), mkl(low, upper=False, transpose=True)
     for key, kind in ("a", ""), ("s", ", static"):
         solve = f"y = solve_triangular({key}"
-        yield line(f"solve lower{kind}", VECTOR, f"{solve}, b)", lambda: lower(b), **{key: (MATRIX, low), "b": (VECTOR, b)})
-        yield line(f"solve upper{kind}", VECTOR, f"{solve}, b, lower=false)", lambda: upper(b), **{key: (MATRIX, high), "b": (VECTOR, b)})
-        yield line(f"solve transposed{kind}", VECTOR, f"{solve}.T, b, lower=false)", lambda: transposed(b), **{key: (MATRIX, low), "b": (VECTOR, b)})
-        yield line(f"solve 16{kind}", "f64[N, R]", f"{solve}, b)", lambda: lower(many), **{key: (MATRIX, low), "b": ("f64[N, R]", many)})
+        yield line(
+            f"solve lower{kind}", VECTOR, f"{solve}, b)", lambda: lower(b), **{key: (MATRIX, low), "b": (VECTOR, b)}
+        )
+        yield line(
+            f"solve upper{kind}",
+            VECTOR,
+            f"{solve}, b, lower=false)",
+            lambda: upper(b),
+            **{key: (MATRIX, high), "b": (VECTOR, b)},
+        )
+        yield line(
+            f"solve transposed{kind}",
+            VECTOR,
+            f"{solve}.T, b, lower=false)",
+            lambda: transposed(b),
+            **{key: (MATRIX, low), "b": (VECTOR, b)},
+        )
+        yield line(
+            f"solve 16{kind}",
+            "f64[N, R]",
+            f"{solve}, b)",
+            lambda: lower(many),
+            **{key: (MATRIX, low), "b": ("f64[N, R]", many)},
+        )
     sweep = "y = b\nscan i: y[i] = (b[i] - sum[j](keep(a[i, j], j != i) * y[j])) / a[i, i]"
     yield line("Gauss-Seidel", VECTOR, sweep, lambda: lower(b - strict @ b), a=(MATRIX, a), b=(VECTOR, b))
     yield line("cumsum", VECTOR, "y = cumsum(b)", b.cumsum, b=(VECTOR, b))
@@ -161,7 +214,12 @@ def recurrences(n: int) -> Iterator[Case]:
 
     diagonal = a.diagonal()
     inverse = spl.LinearOperator(a.shape, lambda r: upper(diagonal * lower(r)), dtype=float)
-    yield Case("conjugate gradients", example("conjugate_gradients"), (a, b, 0.0, 10), [lambda: spl.cg(a, b, M=inverse, maxiter=10, rtol=0)[0]])
+    yield Case(
+        "conjugate gradients",
+        example("conjugate_gradients"),
+        (a, b, 0.0, 10),
+        [lambda: spl.cg(a, b, M=inverse, maxiter=10, rtol=0)[0]],
+    )
 
 
 def graphs(n: int) -> Iterator[Case]:
@@ -173,7 +231,7 @@ def graphs(n: int) -> Iterator[Case]:
 
     def pagerank() -> Any:
         rank, change = np.full(size, 1 / size), np.inf
-        while change > 1e-6:  # noqa: PLR2004
+        while change > 1e-6:
             before, rank = rank, (0.15 + 0.85 * rank[dangling].sum()) / size + weighted @ (rank * share)
             change = abs(rank - before).sum()
         return rank
@@ -194,7 +252,12 @@ def graphs(n: int) -> Iterator[Case]:
     yield Case("breadth-first", example("breadth_first"), (a, source), [levels])
     yield Case("components", example("components"), (a,), [components])
     lengths = sp.csr_array((RANDOM.random(a.nnz), a.indices, a.indptr), a.shape)
-    yield Case("shortest paths", example("shortest_paths"), (sparsec.asarray(lengths, "{ map = csr, implicitVal = inf }"), source), [lambda: csgraph.dijkstra(lengths, indices=source)])
+    yield Case(
+        "shortest paths",
+        example("shortest_paths"),
+        (sparsec.asarray(lengths, "{ map = csr, implicitVal = inf }"), source),
+        [lambda: csgraph.dijkstra(lengths, indices=source)],
+    )
     smaller = graph(n.bit_length() - 4)
     start = gb.io.from_scipy_sparse(smaller)
 
@@ -225,7 +288,10 @@ def others(n: int) -> Iterator[Case]:
     grid = np.arange((side + 1) ** 3, dtype=np.int32).reshape((side + 1,) * 3)
     nodes = np.stack([grid[i : i + side, j : j + side, k : k + side].ravel() for i, j, k in np.ndindex(2, 2, 2)], 1)
     local, rows, columns = RANDOM.random((len(nodes), 8, 8)), np.repeat(nodes, 8, 1).ravel(), np.tile(nodes, 8).ravel()
-    pattern, place = tidy(sp.coo_array((local.ravel(), (rows, columns)))), np.unique(rows * np.int64(grid.size) + columns, return_inverse=True)[1]
+    pattern, place = (
+        tidy(sp.coo_array((local.ravel(), (rows, columns)))),
+        np.unique(rows * np.int64(grid.size) + columns, return_inverse=True)[1],
+    )
 
     def reassemble() -> Any:
         return sp.csr_array((np.bincount(place, local.ravel()), pattern.indices, pattern.indptr), pattern.shape)
@@ -283,7 +349,11 @@ def main() -> None:
         for cases in zip(family(2000), family(100_000), strict=True):
             if re.search(options.pattern, f"{family.__name__} {cases[0].name}"):
                 times = [compare(case, options.threads, options.seconds) for case in cases]
-                print(f"{cases[0].name:26}", *(f"{ours * 1e6:9.0f} µs {peer / ours:5.2f}" for ours, peer in times), flush=True)
+                print(
+                    f"{cases[0].name:26}",
+                    *(f"{ours * 1e6:9.0f} µs {peer / ours:5.2f}" for ours, peer in times),
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,9 @@ DIRECTED = sp.random_array((SIZE, SIZE), density=0.015, format="csr", rng=RANDOM
 UNDIRECTED = sp.csr_array(sp.triu(DIRECTED + DIRECTED @ DIRECTED, 1) != 0)
 UNDIRECTED = UNDIRECTED + UNDIRECTED.T
 
-pytestmark = pytest.mark.parametrize("target", ["cpu", "cranelift", "interp", "cuda-interp", "ipu", "sparsecore", "flexagon"])
+pytestmark = pytest.mark.parametrize(
+    "target", ["cpu", "cranelift", "interp", "cuda-interp", "ipu", "sparsecore", "flexagon"]
+)
 
 
 def example(name, target, **options):
@@ -48,7 +50,9 @@ def test_breadth_first(target):
 
 def test_shortest_paths(target):
     source = int(np.diff(DIRECTED.indptr).argmax())
-    np.testing.assert_allclose(example("shortest_paths", target)(DIRECTED, source), csgraph.dijkstra(DIRECTED, indices=source))
+    np.testing.assert_allclose(
+        example("shortest_paths", target)(DIRECTED, source), csgraph.dijkstra(DIRECTED, indices=source)
+    )
 
 
 def test_components(target):

@@ -28,7 +28,9 @@ def test_triangular_solves(shape, layout, modifier):
     solve = scipy.linalg.solve_triangular
     expected = solve(A, b, lower=True), solve(A, 2 * b), solve(A.T, b, lower=True), solve(A, b, unit_diagonal=True)
     for target in "cpu", "interp":
-        np.testing.assert_allclose(sparsec.compile(source, target=target)(sparsec.asarray(A, layout), b), expected, atol=1e-9)
+        np.testing.assert_allclose(
+            sparsec.compile(source, target=target)(sparsec.asarray(A, layout), b), expected, atol=1e-9
+        )
 
 
 def test_scans_see_what_they_have_assigned():

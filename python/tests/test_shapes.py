@@ -65,7 +65,10 @@ VALUES = [
     ("compress(x > 9, a)", A[X > 9]),
     ("compress(b[0, :], a, axis=1)", A[:, B[0] != 0]),
     ("compress(x > 0, x) * nonzero(x > 0)", X[X > 0] * np.flatnonzero(X > 0)),
-    ("from_coordinates(x[:L], ids, ids[::-1], M, M)", scipy.sparse.coo_array((X[:5], (IDS % 12, IDS[::-1] % 12)), (12, 12)).toarray()),
+    (
+        "from_coordinates(x[:L], ids, ids[::-1], M, M)",
+        scipy.sparse.coo_array((X[:5], (IDS % 12, IDS[::-1] % 12)), (12, 12)).toarray(),
+    ),
     ("cumsum(x)", np.cumsum(X)),
     ("cumsum(a)", np.cumsum(A)),
     ("cumsum(a, axis=0) + cumsum(a, axis=1)", np.cumsum(A, 0) + np.cumsum(A, 1)),
@@ -76,7 +79,10 @@ VALUES = [
 ]
 
 
-@pytest.mark.parametrize(("layout", "target"), [("csr", "cpu"), ("csc", "interp"), ("dense", "cranelift"), ("bsr<2, 2>", "cpu"), ("csr", "cuda-interp")])
+@pytest.mark.parametrize(
+    ("layout", "target"),
+    [("csr", "cpu"), ("csc", "interp"), ("dense", "cranelift"), ("bsr<2, 2>", "cpu"), ("csr", "cuda-interp")],
+)
 @pytest.mark.parametrize(("value", "expected"), VALUES, ids=[value for value, _ in VALUES])
 def test_a_value_is_numpys(value, expected, layout, target):
     for result in ["", "csf" if expected.ndim == 1 else "csr"]:

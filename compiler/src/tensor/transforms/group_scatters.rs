@@ -10,11 +10,13 @@
 //! same in every call, the terms are grouped by column too, once. A call then adds up each entry's terms in turn.
 
 use rustc_hash::FxHashSet;
-use sparsec_dialects::{MAX_RANK, Number, Scalar};
+use sparsec_dialects::{Dim, MAX_RANK, Number, Scalar};
 
 use super::context::TransformContext;
 use super::invert_gather::NAME;
-use crate::tensor::{Affine, Expr, IndexVar, Indexed, Loop, Operator, Program, Statement, Step, TensorVar};
+use crate::tensor::{
+    Affine, Constraint, Expr, Fill, IndexVar, Indexed, Loop, Operator, Program, Statement, Step, SumFacts, TensorVar,
+};
 
 pub fn run(program: &Program, context: &mut TransformContext) -> Program {
     let (unchanging, mut steps) = (program.unchanging_tensors(), Vec::new());
@@ -48,33 +50,64 @@ fn group(statement: &Statement, unchanging: &FxHashSet<TensorVar>) -> Option<(Ve
         equations.find(|equation| is_a_scatter(&equation.form)).map(|equation| Expr::Within(equation.clone()))
     };
     let sums = statement.body.distinct(|node| match node {
-        Expr::Reduce(_, loops, term)
+        Expr::Reduce(reduction, loops, term)
             if !statement.result.ty.encoding.is_dense()
                 && term.is_bound(&[&statement.indices[..], &Loop::indices(loops)].concat()) =>
         {
-            Some((Loop::indices(loops), [scatters(term, row)?, scatters(term, column)?]))
+            Some((node, *reduction, Loop::indices(loops), &**term, [scatters(term, row)?, scatters(term, column)?]))
         }
         _ => None,
     });
-    let (summed, [to_row, to_column]) = sums.into_iter().find(|(summed, _)| summed.len() + 2 <= MAX_RANK)?;
-    let list = |name: &str, leading: &[IndexVar], entry: Expr| {
-        let indices = Vec::from_iter(leading.iter().chain(summed.iter().filter(|index| entry.uses(index))).cloned());
-        Statement::for_part(&format!("{}_{name}", statement.result.name), &indices, &entry, statement.location)
+    let (sum, reduction, summed, term, [to_row, to_column]) =
+        sums.into_iter().find(|(_, _, summed, ..)| summed.len() + 2 <= MAX_RANK)?;
+    let part = |name: &str, indices: &[IndexVar], entry: Expr| {
+        Statement::for_part(&format!("{}_{name}", statement.result.name), indices, &entry, statement.location)
     };
     let stored = |(listing, read)| (listing, Expr::apply(Operator::Stored, [read]));
-    let (by_row, in_row) = stored(list("terms", std::slice::from_ref(row), to_row.clone()));
+    let row_indices =
+        Vec::from_iter([row].into_iter().chain(summed.iter().filter(|index| to_row.uses(index))).cloned());
+    let (by_row, in_row) = stored(part("terms", &row_indices, to_row.clone()));
+
     let mut are_fixed = true;
-    [&to_row, &to_column]
-        .iter()
-        .for_each(|test| test.walk_accesses(&mut |access, _| are_fixed &= unchanging.contains(&access.tensor)));
-    if !are_fixed {
-        return Some((vec![by_row], statement.with_body(statement.body.replace(&to_row, &in_row))));
+    for test in [&to_row, &to_column] {
+        test.walk_accesses(&mut |access, _| are_fixed &= unchanging.contains(&access.tensor));
     }
-    let in_both = Expr::apply(Operator::AND, [in_row, to_column.clone()]);
-    let (by_entry, in_entry) = stored(list("entry_terms", &[row.clone(), column.clone()], in_both));
     let always = Expr::Literal(Number::ONE, Scalar::Bool);
-    Some((
-        vec![by_row, by_entry],
-        statement.with_body(statement.body.replace(&to_row, &in_entry).replace(&to_column, &always)),
-    ))
+    let value = term.replace(&to_row, &always).replace(&to_column, &always);
+    let is_listable = are_fixed && value.is_bound(&summed) && !matches!(value.fill(), Fill::Absent(_));
+    let Some((number, numbering)) = is_listable.then(|| number_terms(&summed)).flatten() else {
+        return Some((vec![by_row], statement.with_body(statement.body.replace(&to_row, &in_row))));
+    };
+    let in_both = Expr::apply(Operator::AND, [in_row, to_column]);
+    let numbered = |term: Expr| match &numbering {
+        Some(equation) => term.sum_where(&summed, [equation.clone()]),
+        None => term,
+    };
+    let (by_entry, in_entry) =
+        stored(part("entry_terms", &[row.clone(), column.clone(), number.clone()], numbered(in_both)));
+    let element = value.element();
+    let entry = Expr::reduce(
+        reduction,
+        &[number],
+        Expr::product([in_entry.cast(element), numbered(value).into_full()], element),
+    );
+    Some((vec![by_row, by_entry], statement.with_body(statement.body.replace(sum, &entry))))
+}
+
+/// Returns one index that numbers all the terms of a sum over `summed`, and the equation that ties it to them if they are
+/// several. An equation's weights are constants, so only the first index may have a size that is not.
+fn number_terms(summed: &[IndexVar]) -> Option<(IndexVar, Option<Constraint>)> {
+    if let [only] = summed {
+        return Some((only.clone(), None));
+    }
+    let mut position = Affine::from(summed.first()?);
+    for index in &summed[1..] {
+        let Dim::Fixed(size) = index.size else { return None };
+        position = Affine::from(index).plus(i64::try_from(size).ok()?, &position);
+    }
+    let facts = SumFacts { is_long: summed.iter().any(|index| index.sum_facts.is_long), ..SumFacts::default() };
+    let number =
+        IndexVar::new("term", Dim::product(summed.iter().map(|index| index.size.clone()))).with_sum_facts(facts);
+    let equation = Constraint::equation((&number).into(), &position);
+    position.has_bounded_coefficients().then_some((number, Some(equation)))
 }
