@@ -87,7 +87,10 @@ impl Sparsifier {
                 cursor.value = Some(self.builder.number(ty.fill(), ty.element.into()));
             }
             scope.body = whole.map(Into::into);
-            carried = self.emit_loops(loops, &narrowed, &scope, &carried, body);
+            // The loops around have shown only that one side or the other may be present.
+            carried = self.if_may_be_present(&narrowed, scope, &carried, |this, scope| {
+                this.emit_loops(loops, &narrowed, &scope, &carried, body)
+            });
         }
         Some(carried)
     }
