@@ -145,7 +145,7 @@ impl KernelScope<'_> {
         size.parts().is_some() || matches!(size, Dim::Named(name) if self.computed_dimensions.contains(name))
     }
 
-    /// Whether two sizes that are written differently are left for each call to compare.
+    /// Whether two sizes that are written differently are left for each call to compare. A `first` of 1 is broadcast instead.
     fn may_be_equal(&self, first: &Dim, second: &Dim) -> bool {
         let names = [first.names(), second.names()].concat();
         let typical = |size: &Dim| size.evaluate(&|_| Some(TYPICAL_SIZE));
@@ -153,7 +153,7 @@ impl KernelScope<'_> {
             !first.names().is_empty() && !second.names().is_empty() && names.iter().all(|name| *name == names[0]);
         let is_a_number = |size: &Dim| matches!(size, Dim::Fixed(_));
         first != second
-            && ![first, second].contains(&&Dim::Fixed(1))
+            && *first != Dim::Fixed(1)
             && (self.is_derived(first) || self.is_derived(second) || is_a_number(first) && self.is_open(second))
             && (!are_in_one_name || typical(first) == typical(second))
     }
