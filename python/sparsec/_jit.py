@@ -35,6 +35,8 @@ _MAX_VARIANTS = 8
 _NUMBERS = (int, float, complex)
 # Arguments of these types are constants of the trace even when `static=` does not name them.
 _CONSTANT_TYPES = (bool, str, type(None), type, np.dtype, enum.Enum)
+# The classes of the arrays that calls have passed. A call with only these need not look for constants and containers.
+_ARRAY_TYPES: set[type] = set()
 
 
 class _CachedTrace(NamedTuple):
@@ -160,22 +162,25 @@ class Jitted(Compiled):
         arrays, operands = [], []
         key_parts: list[Any] = []
         function = self._function
-        if any(isinstance(value, tuple | list | dict) for value in values) and any(map(self._is_nested, names, values)):
+        are_plain = _ARRAY_TYPES.issuperset(map(type, values))
+        if not are_plain and any(map(self._is_nested, names, values)):
             parts = [flatten(value, functools.partial(self._is_nested, name)) for name, value in zip(names, values)]
             key_parts += [names[positional_count:], structures := tuple(structure for _, structure in parts)]
             function = functools.partial(_call_nested, function, structures, names[positional_count:])
             names = tuple(name for name, (leaves, _) in zip(names, parts) for _ in leaves)
             values, positional_count = [leaf for leaves, _ in parts for leaf in leaves], len(names)
         for name, value in zip(names, values):
-            if name in self._inout and not _is_an_array(value):
+            if not are_plain and name in self._inout and not _is_an_array(value):
                 raise TypeError(f"`{name}` is `inout`, so it must be an array, not {type(value).__name__}")
-            if self._is_constant(name, value):
+            if not are_plain and self._is_constant(name, value):
                 key_parts.append(_as_key(value))
                 continue
             operand = read_argument(name, value, read)
             key_parts.append((operand.kind, library_key(value)))
             arrays.append(value)
             operands.append(operand)
+            if not are_plain and _is_an_array(value):
+                _ARRAY_TYPES.add(type(value))
         key: Hashable = (names, positional_count, *key_parts)
         try:
             found = self._find(function, key, values, read)
@@ -255,6 +260,8 @@ class Jitted(Compiled):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # When called from a function that is being traced, become part of that function's kernel.
+        if not kwargs and _ARRAY_TYPES.issuperset(map(type, args)):
+            return Compiled.__call__(self, *args)
         if any(map(is_traced, args)) or (kwargs or active.get()) and any(map(is_traced, leaves_of((args, kwargs)))):
             return self._function(*args, **kwargs)
         return Compiled.__call__(self, *args, **kwargs)

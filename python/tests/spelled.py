@@ -95,6 +95,7 @@ d.var(), d.std(axis=0, ddof=1), np.var(rows), np.ptp(d, axis=1), np.average(d, 0
 np.linalg.norm(d), np.linalg.norm(u, 1), np.linalg.norm(d, np.inf), np.linalg.norm(d, 3, axis=0), np.linalg.norm(rows, 0)
 np.vdot(u + 1j, u), np.inner(d, v), np.outer(x, v), np.multiply.outer(u, v), np.isclose(u, u + 1e-9 * (u > 0))
 np.nansum(np.log(u)), np.nan_to_num(np.log(u * (u > 0.1))), np.zeros_like(u) + 1, np.full_like(rows, 2.5), np.ones_like(d).sum()
+np.append(u, 1), np.flipud(d), np.array_split(u, 4), np.dstack([d, d]), np.linalg.multi_dot([d, x, x.T]), np.trapezoid(u)
 z = u.copy(); z[rows] = w; z[1::2] *= 2; z, z.sum()
 z = d.copy(); z[rows, 1:] = e; z[0, ::-1] = v; z[:, cols[:2]] = 7; z
 z = d.copy(); z[rows[:, None], cols[:3]] = e; z + 1
@@ -119,6 +120,8 @@ spla.spsolve_triangular((sp.triu(g) + sp.diags_array(u + 1)).tocsr(), y, lower=F
 z = g @ g; z.setdiag(u); z.setdiag(0, -1); z
 z = a.copy(); z.data = np.exp(z.data); z.data[z.data > 2] = 0; z.data *= u[0]; z
 z = a.copy(); z.data[:] = 1; z.sum_duplicates(); z, a.data.max(), a.data[a.data > 0].mean(), np.sum(abs(a.data))
+z = a.copy(); z.data *= v[z.indices]; z.data /= np.repeat(u, np.diff(z.indptr)); z, z.data.size, np.bincount(z.indices, minlength=4), np.diff(a.tocsc().indptr)
+z = a.tocoo(); sp.coo_array((u[z.row] * z.data + (z.row == z.col), (z.col, z.row)), shape=(4, 6))
 sp.csr_array((1 / a.data, a.indices, a.indptr), shape=a.shape), type(a) is sp.csr_array, isinstance(a, sp.csr_array)
 """),
     "matrix": _lines("""
@@ -149,6 +152,8 @@ z = (a @ x).view(-1); z += 1; F.relu(z, inplace=True); z, torch.ones_like(d), d.
     "torch-coo": _lines("""
 torch.sparse.softmax(a, 1), torch.sparse.log_softmax(a, 0), torch.sparse.sum(a), torch.sparse.sum(a, 0), a.index_select(0, rows)
 torch.sparse.mm(a, b.t()), torch.sparse.addmm(y, a, x), torch.cat([a, b]), (a * b).coalesce(), a.to_sparse_csr(), a.narrow_copy(0, 1, 3)
+a.values(), a.indices()[1], a._nnz(), F.gelu(a.values()).sum(), torch.where(u > 0), d.masked_select(d > 1).sigmoid()
+i, j = a.indices(); torch.sparse_coo_tensor(a.indices(), u[i] * a.values().exp() * v[j], a.shape), torch.bincount(rows, w, 6)
 torch.sparse_coo_tensor(torch.stack([rows, cols]), w, (6, 4), check_invariants=True).coalesce()
 """),
     "jax": _lines("""
@@ -158,10 +163,10 @@ jnp.where(d > 1, d, 0), jnp.clip(d, 0, 1), jnp.round(4 * d), rows // -3, rows % 
 jnp.einsum("bij,jk->bki", t, x), d.argmax(1), jax.lax.top_k(d, 2), jnp.diag(d), jax.vmap(jnp.dot, (0, None))(d, v)
 jnp.take(d, 2 * rows - 1, axis=0), jnp.take_along_axis(d, cols[:6, None], 1), d.at[rows, cols].get(), jax.lax.dynamic_slice(d, (rows[1], 1), (3, 2))
 y.at[2 * rows].add(e), u.at[rows].min(w), y.at[1:3].set(0.5), d.at[:, 1].set(u), jnp.zeros(6).at[rows[:2]].set(w[:2]), d.at[rows, cols].add(1)
-jax.ops.segment_sum(e, rows, 4), jax.ops.segment_max(w, rows, 6), jax.lax.fori_loop(0, 3, lambda i, s: s * 2 + i, u)
+jnp.shape(d), jax.ops.segment_sum(e, rows, 4), jax.ops.segment_max(w, rows, 6), jax.lax.fori_loop(0, 3, lambda i, s: s * 2 + i, u)
 """),
     "pydata": _lines("""
-(a + 1).sum(axis=0), np.exp(a) * 2, a.T, a.reshape((3, 8)), a.todense(), a.sum(), a * d, a[1:4]
+(a + 1).sum(axis=0), np.exp(a) * 2, a.T, a.reshape((3, 8)), a.todense(), a.sum(), a * d, a[1:4], a[1, 1], sparse.stack([a, b]), sparse.tensordot(a, x, 1)
 """),
 }
 

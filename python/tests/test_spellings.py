@@ -138,6 +138,7 @@ def sorts_after_stacking(d):
         (read_after_its_reshape_changed, "may share its memory"),
         (sorts_after_stacking, r"(?s)`numpy.sort`.*test_spellings.py, line \d+\n +return np.sort\(sp.vstack"),
         (lambda d: sp.csr_array(d).data, "order of the entries|must return arrays"),
+        (lambda d: np.median(d), "`numpy.median`"),
         (lambda d: sp.csr_array(d).data[0], "order of the entries"),
         (lambda d: sp.csr_array(d).data + sp.csr_array(d > 1).data, "patterns may differ"),
         (lambda d: sp.coo_array((d[0], (ROWS[:4], ROWS[:4]))), "`shape=`"),

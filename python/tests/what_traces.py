@@ -31,6 +31,7 @@ def table():
         "NumPy's methods, on any array": _attributes(Numpy),
         "`scipy.sparse.`": _functions("scipy.sparse"),
         "SciPy's methods": _attributes(Scipy),
+        "pydata's `sparse.`": _functions("sparse"),
         "`torch.sparse.`": [
             re.sub("^_?sparse_", "", name) for name in torch._SPARSE if re.match("_sparse|.*sampled", name)
         ],

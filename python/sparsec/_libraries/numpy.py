@@ -32,10 +32,10 @@ def to_row_major(array: Any) -> Array:
 def from_levels(
     shape: Sequence[int], format: str, levels: Sequence[Level], values: Any, copies_indices: bool
 ) -> _native.Tensor:
-    def optional(array: Array | None) -> Array | None:
-        return None if array is None else to_row_major(array)
-
-    arrays = [(optional(positions), optional(coordinates)) for positions, coordinates in levels]
+    arrays = [
+        (None if starts is None else to_row_major(starts), None if ids is None else to_row_major(ids))
+        for starts, ids in levels
+    ]
     return _native.Tensor.from_levels(shape, format, arrays, to_row_major(values), copies_indices)
 
 

@@ -5,19 +5,25 @@ NumPy and PyTorch ask an argument whether it wants to handle a call. SciPy and J
 that has a proxy among its arguments, and passes any other on. The libraries themselves are not changed.
 """
 
+import contextlib
 import dis
 import functools
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._tracing import loops, registry
+import numpy as np
+
+from .._libraries import NUMPY
+from .._tracing import is_traced, loops, registry
+from .._tracing.errors import refusals, unsupported
 from .._tracing.program import active
 from .._tracing.spellings import constructors
 from .._tracing.spellings.lifting import has_traced, program_of
+from .._trees import leaves_of
 
-_PACKAGES = ("jax", "numpy", "scipy", "torch")
+_PACKAGES = ("jax", "numpy", "scipy", "sparse", "torch")
 _UNASKING_NUMPY = ("array", "asarray", "asanyarray", "ascontiguousarray", "full")
 
 
@@ -34,11 +40,12 @@ def _names(loaded: tuple[str, ...]) -> dict[int, str]:
     names = [name for name in registry.FUNCTIONS if not name.startswith("numpy.")]
     names += [*(f"numpy.{name}" for name in _UNASKING_NUMPY), *constructors.NAMES, *_JAX_LOOPS]
     parts = [name.rpartition(".") for name in names]
-    return {id(getattr(sys.modules[module], own)): f"{module}.{own}" for module, _, own in parts if module in loaded}
+    found = {f"{module}.{own}": getattr(sys.modules[module], own, None) for module, _, own in parts if module in loaded}
+    return {id(value): name for name, value in found.items() if value is not None and not isinstance(value, np.ufunc)}
 
 
 def _name_of(value: Any) -> str | None:
-    modules = ("numpy", "scipy.sparse", "scipy.sparse.linalg", "torch", "jax.numpy", "jax.lax")
+    modules = ("numpy", "scipy.sparse", "scipy.sparse.linalg", "torch", "jax.numpy", "jax.lax", "sparse")
     return _names(tuple(module for module in modules if module in sys.modules)).get(id(value))
 
 
@@ -161,3 +168,21 @@ def with_stand_ins(function: Any) -> Any:
     )
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
+
+
+def _run_numpys_source(title: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Traces one of NumPy's functions by running its Python code, which often needs only operations that trace."""
+    source, caught = getattr(function, "_implementation", None), refusals.get([])
+    libraries = [leaf._variable.kind.library for leaf in leaves_of((args, kwargs)) if is_traced(leaf)]
+    # That code uses operators and methods, which would follow another library's rules on its arrays.
+    if type(source) is types.FunctionType and all(library is NUMPY for library in libraries):
+        count = len(caught)
+        with contextlib.suppress(Exception):
+            result = with_stand_ins(source)(*args, **kwargs)
+            if len(caught) == count:
+                return result
+        del caught[count:]
+    raise unsupported(title)
+
+
+registry.DECOMPOSERS["NumPy's source"] = _run_numpys_source

@@ -174,7 +174,7 @@ def _metadata(variable: Variable, name: str, model: Any) -> Any:
             return _count_entries(variable)
         case "fill_value" if library is PYDATA:
             return variable.value.fill_value
-        case "_nnz" if library is TORCH and variable.kind.layout == Layout("csr"):
+        case "_nnz" if library is TORCH and variable.kind.layout in (Layout("csr"), Layout("coo")):
             return Method(_count_entries)
         case "size" if library is TORCH:
             return lambda dim=None: _metadata(variable, "shape", model)[slice(None) if dim is None else dim]

@@ -268,7 +268,8 @@ class _Operation:
         value = self._with_rank_of(value, outcome.shape)
         if self._uses_probed_type:
             value = elementwise.astype(self._program, value, outcome.dtype)
-        if kind := pydata_kind(self._variables, value):
+        is_an_element = self._spelling.meaning == "getitem" and not value.ndim
+        if not is_an_element and (kind := pydata_kind(self._variables, value)):
             return value, kind
         if self._interpretation.is_exact and outcome.kind.layout and value.ndim:
             kind, drops = outcome.kind, outcome.drops_zeros

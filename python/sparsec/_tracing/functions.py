@@ -87,6 +87,10 @@ def _ufunc_at(ufunc: np.ufunc, title: str, target: Variable, key: Sequence[Any],
     updates.combine_at(target, key, ufunc.__name__[:3], value, title, ufunc.at)
 
 
+def is_listed(function: Any) -> bool:
+    return function in _FUNCTIONS or function in _MUTATORS
+
+
 def numpy_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     title = f"`{function.__module__}.{function.__name__}`"
     if function is np.copyto and len(args) == 2 and not kwargs:

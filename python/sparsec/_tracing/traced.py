@@ -113,7 +113,7 @@ def _unwrap_key(array: Variable, key: Any) -> list[Any]:
         raise TraceError("PyTorch may take a list of subscripts for a tuple; write a tuple, or make it a tensor")
     program, parts = array.program, key if issubclass(type(key), tuple) else [key]
     if any(map(_takes_over, parts)):
-        raise unsupported("a subscript by `.indices` or `.data`; multiply by the sparse array")
+        raise unsupported("this subscript by the entries of a sparse array; multiply by the array")
     # A constant integer stays as it is, since it selects a view and needs no gather.
     return [item if not is_traced(item) and _is_integer(item) else unwrap(program, item) for item in parts]
 
@@ -229,6 +229,8 @@ class Traced:
         return repr(self)
 
     def __getitem__(self, key: Any) -> Any:
+        if _takes_over(key):
+            return key.select_from(self)
         variable = self._variable
         parts = _unwrap_key(variable, key)
 
@@ -295,11 +297,13 @@ class Traced:
         if function is np.ndim or function is np.shape:
             return self._variable.last_value.ndim if function is np.ndim else shape_of(self._variable)
         program, name = self._variable.program, function.__name__
-        if any(map(_takes_over, args)):
+        if any(map(_takes_over, leaves_of(args))):
             return NotImplemented
         qualified = "numpy.nonzero" if function is np.where and len(args) == 1 else f"{function.__module__}.{name}"
         if spelled := registry.FUNCTIONS.get(qualified):
             return registry.call(f"`{qualified}`", spelled, *args, **kwargs)
+        if not functions.is_listed(function):
+            return registry.DECOMPOSERS["NumPy's source"](f"`{qualified}`", function, args, kwargs)
         return _call(program, name, lambda *arguments: functions.numpy_function(function, *arguments), args, kwargs)
 
     @classmethod

@@ -63,6 +63,8 @@ class Variable:
         self.views: weakref.WeakSet[Variable] = weakref.WeakSet()
         # Whether it is returned as a `sparsec.Tensor`, whatever the arguments are.
         self.is_tensor = False
+        # For `np.diff(a.indptr)`: the coordinates whose entries it counts (see `spellings.entries`).
+        self.counted: Any = None
         self.scope = program.scope
         # For a root, how often it or a view has changed. For a loose view, that count when it was last right.
         self.changes: int = alias.base.root.changes if alias else 0

@@ -48,6 +48,7 @@ class Torch(Numpy):
     SAMPLE_ATTRIBUTES = frozenset(
         {"dense_dim", "device", "dim", "is_complex", "is_cpu", "is_cuda", "is_floating_point", "is_sparse"}
         | {"is_sparse_csr", "itemsize", "layout", "ndimension", "requires_grad", "sparse_dim"}
+        | {"is_meta", "is_mkldnn", "is_mps", "is_nested", "is_quantized", "is_xla", "is_xpu"}
     )
     MUTATORS = frozenset()
 

@@ -4,6 +4,7 @@ Each operator that reaches a shadow is looked up in `aten_operators`, or else in
 operator on `meta` tensors gives the shape and the type of the result.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ from ..traced import is_traced
 from ..value import Value
 from ..variable import STALE_VIEW
 from .aten_operators import OPERATORS
+
+_COPIES = ("_to_copy", "clone", "convert_element_type", "detach")
 
 
 @dataclass(eq=False)
@@ -56,11 +59,19 @@ class Shadow(torch.Tensor):
         return _dispatch(operator, args, kwargs or {})
 
 
-def shadow(title: str, program: Program, value: Value, storage: _Storage | None = None) -> Any:
-    if not value.has_known_shape:
+def _shape(value: Value) -> tuple[int, ...]:
+    """A size that depends on the data is given as 2. Only operators that go element by element then accept it."""
+    return tuple(2 if size.selected else size.value for size in value.sizes)
+
+
+def _require_known_shapes(title: str, values: Sequence[Value]) -> None:
+    if not all(value.has_known_shape for value in values):
         raise unsupported(f"{title} of a selection by a mask; select last, or keep the shape with `torch.where`")
+
+
+def shadow(title: str, program: Program, value: Value, storage: _Storage | None = None) -> Any:
     program.reads_a_shape = True
-    tensor = torch.Tensor._make_wrapper_subclass(Shadow, value.shape, dtype=torch_dtype(value.dtype), device="cpu")
+    tensor = torch.Tensor._make_wrapper_subclass(Shadow, _shape(value), dtype=torch_dtype(value.dtype), device="cpu")
     tensor.title, tensor.program, tensor.value, tensor.storage = title, program, value, storage or _Storage()
     tensor.changes = tensor.storage.changes
     return tensor
@@ -85,6 +96,8 @@ def _dispatch(operator: Any, args: Any, kwargs: Any) -> Any:
         raise TraceError(f"in {title}, {no_contents('become a Python number')}")
     if torch.Tag.nondeterministic_seeded in operator.tags and "attention" not in name:
         raise unsupported(f"the random numbers in {title}; call `eval()`, or draw them outside and pass them in")
+    if torch.Tag.pointwise not in operator.tags and name not in _COPIES:
+        _require_known_shapes(title, [leaf.value for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Shadow)])
     if operator._schema.is_mutable:
         return _in_place(operator, first, args, kwargs)
     if spelled := OPERATORS.get(name if operator.namespace == "aten" else f"{operator.namespace}.{name}"):
@@ -146,7 +159,9 @@ def _trace(operator: Any, spelled: registry.Spelled, first: Shadow, args: Any, k
     computed = registry.call(first.title, spelled, meanings, *value_args, **value_options)
     results = []
     for value, meta in zip(computed if isinstance(computed, tuple | list) else [computed], metas, strict=True):
-        if value.shape != tuple(meta.shape):
+        if value.has_known_shape:
+            _require_known_shapes(first.title, [leaf for leaf in leaves_of(value_args) if isinstance(leaf, Value)])
+        if _shape(value) != tuple(meta.shape):
             raise unsupported(f"{first.title} of tensors with these shapes")
         is_view = operator.is_view or operator.overloadpacket is torch.ops.aten._unsafe_view
         storage = args[0].storage if is_view and isinstance(args[0], Shadow) else None

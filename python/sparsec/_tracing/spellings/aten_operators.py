@@ -175,7 +175,7 @@ def cat(m: Torch, tensors: Sequence[Value], dim: int = 0) -> Value:
     return shapes.concatenate(m.program, [part for part in tensors if part.ndim == len(m.shape)], dim, m.dtype)
 
 
-@_operator("split_with_sizes", "split")
+@_operator("split_with_sizes", "split", "unsafe_split")
 def _split(m: Torch, a: Value, sizes: Any, dim: int = 0) -> list[Value]:
     length = a.shape[dim]
     ends = [*range(sizes, length, sizes), length] if isinstance(sizes, int) else np.cumsum(sizes).tolist()

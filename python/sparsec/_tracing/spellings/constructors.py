@@ -23,7 +23,7 @@ NAMES = {
     f"{module}.{name}" for module in ("numpy", "torch", "jax.numpy") for name in (*_UNIFORM, "full", "arange", "eye")
 }
 _IDENTITIES = {f"scipy.sparse.{name}" for name in ("eye", "eye_array", "identity")}
-NAMES |= {"numpy.array", *_IDENTITIES}
+NAMES |= {"numpy.array", "numpy.linspace", *_IDENTITIES}
 
 
 def made(array: Any, name: str) -> Any:

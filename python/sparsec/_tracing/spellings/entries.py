@@ -1,7 +1,8 @@
-"""`.data`, `.indices` and `.indptr` of SciPy's arrays.
+"""`.data`, `.row`, `.col`, `.indices` and `.indptr` of SciPy's arrays.
 
 The kernel has no vector of entries. So `a.data` is the matrix itself together with its pattern, and only operations
 that do not depend on the order of the entries are allowed: those that go element by element, masks and reductions.
+Coordinates are entries too, so `x[a.col]` is `x` repeated along the rows.
 
 ```text
 b.data = np.log(a.data)   ->   let t[i, j] = log(a[i, j]);  let t1[i, j] = where(stored(a[i, j]), t[i, j], 0)
@@ -15,12 +16,13 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..._elements import DType
-from .. import contraction, elementwise, scatter, updates
+from ..._libraries import NUMPY, ArrayKind
+from .. import contraction, elementwise, scatter, shapes, updates
 from ..errors import unsupported
 from ..kinds import result_of
 from ..program import Program
 from ..traced import make_proxy
-from ..value import Value
+from ..value import Size, Value
 from ..variable import Variable
 from .lifting import variable_of
 
@@ -56,6 +58,30 @@ class Entries(NDArrayOperatorsMixin):
     def __init__(self, program: Program, values: Value, pattern: Value, owner: Variable | None = None) -> None:
         self._program, self._values, self._pattern, self._owner = program, values, pattern, owner
         self._owners_value = owner and owner.value
+        # If the values are the entries' coordinates: along which axis.
+        self._axis: int | None = None
+
+    @staticmethod
+    def coordinates(variable: Variable, axis: int) -> "Entries":
+        program, (value, pattern) = variable.program, _pattern(variable)
+        dtype = getattr(getattr(variable.source, "indices", getattr(variable.source, "col", None)), "dtype", np.int32)
+        steps = elementwise.astype(program, shapes.iota(program, value.sizes[axis]), np.dtype(dtype))
+        entries = Entries(program, steps.view([0 if dim == axis else None for dim in range(value.ndim)]), pattern)
+        entries._axis = axis
+        return entries
+
+    def select_from(self, vector: Any) -> "Entries":
+        """`vector[self]`"""
+        value = variable_of(self._program, vector).value
+        if self._axis is None or value.shape != (self._pattern.shape[self._axis],) or value.has_a_pattern:
+            raise unsupported("this subscript by entries; subscript a vector as long as the axis by `.row` or `.col`")
+        Size.common([value.sizes[0], self._pattern.sizes[self._axis]])
+        return self._with(value.view([0 if dim == self._axis else None for dim in range(self._pattern.ndim)]))
+
+    @property
+    def size(self) -> Any:
+        count = self._total("sum", self._pattern)
+        return make_proxy(Variable(self._program, replace(count, is_weak=True), ArrayKind(NUMPY, None, True, True)))
 
     @staticmethod
     def of(variable: Variable) -> "Entries":
@@ -94,6 +120,8 @@ class Entries(NDArrayOperatorsMixin):
 
     def _set(self, values: Value) -> "Entries":
         self._current  # noqa: B018  Raises if the owner has changed.
+        if self._axis is not None:
+            _refuse()
         self._values = elementwise.astype(self._program, values, self.dtype)
         if self._owner:
             self.store_in(self._owner)
@@ -111,6 +139,10 @@ class Entries(NDArrayOperatorsMixin):
         name = function.__name__
         if name == "where" and len(args) == 3:
             return self._with(elementwise.where(self._program, *map(self._operand, args)))  # type: ignore[arg-type]
+        if name == "bincount" and len(args) == 1 and self._axis is not None:
+            self._program.reads_a_shape = True
+            if kwargs == {"minlength": self._pattern.shape[self._axis]}:
+                return lengths(self).astype(np.intp)
         if name in ("zeros_like", "ones_like") and len(args) == 1 and not kwargs:
             return self._with(Value.constant(self.dtype.type(name == "ones_like").real)).astype(self.dtype)
         return getattr(self, name)(*args[1:], **kwargs) if args[0] is self else _refuse()
@@ -132,7 +164,9 @@ class Entries(NDArrayOperatorsMixin):
         return self._with(elementwise.astype(self._program, self._current, np.dtype(dtype)))
 
     def copy(self) -> "Entries":
-        return self._with(self._current)
+        copy = self._with(self._current)
+        copy._axis = self._axis
+        return copy
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -164,31 +198,48 @@ class Entries(NDArrayOperatorsMixin):
     __array__ = __len__ = __iter__ = __bool__ = _refuse
 
 
-class Structure:
-    """`.indices` or `.indptr`, which serve only to give a new array the same pattern."""
+class Positions:
+    """`.indptr`, which serves to rebuild the array, and to count the entries of each row."""
 
     _is_part_of_a_proxy = True
 
-    def __init__(self, name: str, array: Any) -> None:
-        self.name, self.pattern, self.layout = name, _pattern(array._variable)[1], array._variable.kind.layout
+    def __init__(self, major: Entries) -> None:
+        self.major = major
 
-    def copy(self) -> "Structure":
+    def copy(self) -> "Positions":
         return self
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.diff and len(args) == 1 and not kwargs:
+            return lengths(self.major)
+        return _refuse()
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
         _refuse()
 
-    __array__ = __len__ = __getitem__ = __setitem__ = __array_ufunc__ = __array_function__ = __eq__ = __ne__ = _refuse
+    __array__ = __len__ = __getitem__ = __setitem__ = __array_ufunc__ = __eq__ = __ne__ = _refuse
 
 
-def with_structure(format: str, data: Any, indices: Any, indptr: Any) -> Value:
-    """The array that `csr_array((data, indices, indptr))` makes from the parts of a traced one."""
-    if type(data) is not Entries or type(indices) is not Structure or type(indptr) is not Structure:
-        raise unsupported("a sparse array from these three vectors; use `coo_array((v, (i, j)), shape=...)`")
-    if (indices.name, indptr.name, indices.layout.name) != ("indices", "indptr", format):
+def lengths(major: Entries) -> Any:
+    """The number of entries for each of the `major` coordinates. `np.repeat` by these counts spreads a vector."""
+    program, pattern = major._program, major._pattern
+    others = [axis for axis in range(pattern.ndim) if axis != major._axis]
+    counts = elementwise.densify(program, contraction.reduce(program, "sum", pattern, others, major.dtype, False))
+    variable = Variable(program, counts, ArrayKind(NUMPY))
+    variable.counted = major
+    return make_proxy(variable)
+
+
+def with_coordinates(data: Any, *coordinates: Any) -> Value:
+    """The array that has the entries `data` at `coordinates`, which are those of the same pattern in some order."""
+    parts = (data, *coordinates)
+    if any(type(part) is not Entries for part in parts):
+        raise unsupported("a sparse array from these vectors; use `coo_array((v, (i, j)), shape=...)`")
+    axes = [part._axis for part in coordinates]
+    if len(axes) != data._pattern.ndim or set(axes) != set(range(len(axes))):
         _refuse()
-    for part in (indices, indptr):
-        _require_same(data._program, data._pattern, part.pattern)
-    return data.on_pattern()
+    for part in coordinates:
+        _require_same(data._program, data._pattern, part._pattern)
+    return data.on_pattern().view(axes)  # type: ignore[no-any-return]

@@ -31,17 +31,21 @@ def decompose(title: str, function: Any, args: Sequence[Any], kwargs: Mapping[st
         raise unsupported(f"{title} of a selection by a mask; keep the shape with `jnp.where`")
     program.reads_a_shape = True
 
-    def on_tracers(*tracers: Any) -> Any:
+    returned: list[Any] = []
+
+    def on_tracers(*tracers: Any) -> list[Any]:
+        """Gives only the arrays in the result, since JAX would make arrays of Python's numbers too."""
         replaced = dict(zip(positions, tracers))
         call_args, call_kwargs = unflatten(structure, (replaced.get(*numbered) for numbered in enumerate(leaves)))
-        return function(*call_args, **call_kwargs)
+        returned[:] = jax.tree.flatten(function(*call_args, **call_kwargs))
+        return [leaf for leaf in returned[0] if isinstance(leaf, jax.Array)]
 
     described = [
         jax.ShapeDtypeStruct(value.shape, jax.dtypes.canonicalize_dtype(value.dtype), weak_type=variable.kind.is_weak)
         for variable, value in zip(variables, values)
     ]
     try:
-        jaxpr, shapes = jax.make_jaxpr(on_tracers, return_shape=True)(*described)
+        jaxpr = jax.make_jaxpr(on_tracers)(*described)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise TraceError(f"in {title}, {no_contents('decide a shape or a branch')}") from error
     for value, wanted in zip(values, described):
@@ -53,7 +57,8 @@ def decompose(title: str, function: Any, args: Sequence[Any], kwargs: Mapping[st
         layout = variable.kind.layout and variable.kind.layout._replace(name="coo")
         variable.kind = ArrayKind(JAX, variable.kind.layout if variable.kind.library is JAX else layout, aval.weak_type)
         results.append(make_proxy(variable))
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+    proxies = iter(results)
+    return returned[1].unflatten(next(proxies) if isinstance(leaf, jax.Array) else leaf for leaf in returned[0])
 
 
 registry.DECOMPOSERS["Jax"] = decompose

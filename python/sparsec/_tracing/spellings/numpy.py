@@ -277,6 +277,8 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
 
 @_function(is_method=True)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    if is_traced(repeats) and repeats._variable.counted is not None and not repeats._variable.changes:
+        return repeats._variable.counted.select_from(a)
     if is_traced(repeats):
         raise unsupported("`repeat` by traced counts, which decide the shape; name them in `static=`, or gather")
     a, axis = (ravel(a), 0) if axis is None else (a, axis)
@@ -504,3 +506,13 @@ def todense(a: Any) -> Any:
     return make_proxy(
         Variable(variable.program, elementwise.densify(variable.program, variable.value), ArrayKind(NUMPY))
     )
+
+
+# The functions of pydata/sparse mean what NumPy's do.
+_SHARED = "concatenate dot einsum kron matmul max mean min reshape stack sum tensordot tril triu where"
+registry.FUNCTIONS.update(
+    {
+        f"sparse.{name}": lambda *args, _name=name, **kwargs: getattr(np, _name)(*args, **kwargs)
+        for name in _SHARED.split()
+    }
+)

@@ -69,10 +69,13 @@ def _construct(
         value = source.value if source.kind.layout else elementwise.drop_zeros(program, source.value)
         value = value.view([None, 0]) if value.ndim == 1 and library is SCIPY_MATRIX else value
         shares = source if source.kind.layout == Layout(format) and not copy else None
-    elif len(arg1) == 3:
-        value = entries.with_structure(format, *arg1)
     elif shape is None:
-        raise TraceError("a sparse array from coordinates needs `shape=`, since values cannot decide a shape")
+        raise TraceError("a sparse array from its entries needs `shape=`, since values cannot decide a shape")
+    elif len(arg1) == 3:
+        pair = arg1[2].major if type(arg1[2]) is entries.Positions else None, arg1[1]
+        value = entries.with_coordinates(arg1[0], *pair[:: -1 if format == "csc" else 1])
+    elif type(arg1[0]) is entries.Entries:
+        value = entries.with_coordinates(arg1[0], *arg1[1])
     else:
         values, *coordinates = (variable_of(program, part).value for part in (arg1[0], *arg1[1]))
         for ids in coordinates:
@@ -328,5 +331,20 @@ def _set_data(a: Any, new: Any) -> None:
     new.store_in(a._variable)
 
 
-for _name in ("indices", "indptr"):
-    registry.attribute(registry.PROPERTIES, "Scipy ScipyMatrix", _name)(partial(entries.Structure, _name))
+_property = partial(registry.attribute, registry.PROPERTIES, "Scipy ScipyMatrix")
+
+
+@_property()
+def coords(a: Any) -> tuple[Any, ...]:
+    return tuple(entries.Entries.coordinates(a._variable, axis) for axis in range(a.ndim))
+
+
+def _major_and_minor(a: Any) -> tuple[Any, ...]:
+    if a.ndim != 2:
+        raise unsupported("the coordinates of this array by name; use `.tocoo().coords`")
+    return coords(a)[:: -1 if a.format == "csc" else 1]
+
+
+_property("row")(lambda a: _major_and_minor(a)[0])
+_property("col", "indices")(lambda a: _major_and_minor(a)[1])
+_property("indptr")(lambda a: entries.Positions(_major_and_minor(a)[0]))

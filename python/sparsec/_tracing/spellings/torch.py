@@ -7,7 +7,7 @@ the call down into its operators, and passes each to `aten`. So one small table 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from ..._libraries import TORCH, ArrayKind
 from ..._libraries.layout import Layout
 from ..._libraries.torch import numpy_dtype
 from ..._trees import leaves_of, map_leaves
-from .. import contraction, elementwise, ordered, registry, shapes, updates
+from .. import contraction, elementwise, indexing, ordered, registry, shapes, updates
+from ..attributes import shape_of
 from ..errors import unsupported
 from ..kinds import result_of
 from ..program import Program
 from ..traced import is_traced, make_proxy, stored
 from ..value import Value
-from ..variable import Variable
-from .lifting import program_of, variables_of
+from ..variable import Alias, Variable
+from . import numpy
+from .lifting import dtype_of, lift, program_of, variables_of
 
 # The functions that give no tensor, and whose answer for a shadow is right for the real tensor too.
 _QUERIES = {"numel", "nelement", "element_size", "is_floating_point", "is_complex", "is_signed", "result_type"}
@@ -37,12 +39,17 @@ def decompose(title: str, function: Any, args: Sequence[Any], kwargs: Mapping[st
     from . import aten
 
     name, program = getattr(function, "__name__", ""), program_of((args, kwargs))
+    if name == "where" and len(args) == 1 and not kwargs:
+        return _nonzero(args[0], as_tuple=True)
     if name in _SPARSE:
         return registry.call(title, _SPARSE[name], *args, **kwargs)
     if name in ("requires_grad_", "backward", "numpy") or name in _MOVES and program.is_on_gpu:
         raise unsupported(title)
     operands = [leaf for leaf in leaves_of((args, kwargs)) if is_traced(leaf) or aten.is_sparse_tensor(leaf)]
     variables = variables_of(*operands)
+    if name in _QUERIES:
+        for variable in variables:
+            shape_of(variable)
     floats = [
         each.last_value.dtype for each in variables if not each.kind.is_number and each.last_value.dtype.kind == "f"
     ]
@@ -116,6 +123,65 @@ def _to_sparse(tensor: Any, *, layout: Any = None) -> Any:
     if name not in ("coo", "csr", "csc"):
         raise unsupported(f"a conversion to {layout}; pass `out_format=` to `jit`")
     return _in_layout(name, tensor)
+
+
+def _coordinates(tensor: Any) -> list[Value]:
+    """The coordinates of the entries, in the order in which a coalesced COO or a CSR tensor has them."""
+    variable: Variable = tensor._variable
+    if variable.kind.layout not in (Layout("coo"), Layout("csr")) or not variable.value.is_sparse:
+        raise unsupported("the entries of this tensor; convert it with `to_sparse_coo()`")
+    return shapes.nonzero(variable.program, elementwise.stored(variable.program, variable.value))
+
+
+def _vector(tensor: Any, value: Value) -> Any:
+    return make_proxy(Variable(tensor._variable.program, value.as_dense(), ArrayKind(TORCH), Alias(tensor._variable)))
+
+
+@_spelled("values")
+def _values(tensor: Any) -> Any:
+    program, value = tensor._variable.program, tensor._variable.value
+    gathered = indexing.read(program, indexing.select(program, value, _coordinates(tensor)))
+    return _vector(tensor, elementwise.densify(program, gathered))
+
+
+class _Indices(list[Any]):
+    """`.indices()`, as a list of its rows, since their length depends on the data and so they cannot be stacked."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise unsupported(f"`.{name}` of `indices()`; take its rows, as in `rows, columns = a.indices()`")
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        self.__getattr__("this operation")
+
+    __add__ = __mul__ = __rmul__ = __eq__ = __ne__ = _refuse
+
+
+@_spelled("indices")
+def _indices(tensor: Any) -> Any:
+    return _Indices(_vector(tensor, ids) for ids in _coordinates(tensor))
+
+
+@_spelled("nonzero")
+def _nonzero(input: Any, *, as_tuple: bool = False) -> Any:
+    if not as_tuple:
+        raise unsupported("`nonzero` as a matrix; pass `as_tuple=True`")
+    return lift(shapes.nonzero, input)
+
+
+@_spelled("masked_select")
+def _masked_select(input: Any, mask: Any) -> Any:
+    return make_proxy(variables_of(input, mask)[0])[mask]
+
+
+@_spelled("bincount")
+def _bincount(input: Any, weights: Any = None, minlength: int = 0) -> Any:
+    counts = numpy.bincount(input, weights, minlength)
+    return counts.float() if weights is not None and dtype_of(weights) == np.float32 else counts
+
+
+registry.attribute(registry.PROPERTIES, "Torch", "data")(lambda tensor: tensor.detach())
 
 
 @_spelled("coalesce")
