@@ -101,10 +101,10 @@ impl<'a, 'c> LlvmEmitter<'a, 'c> {
         let context = self.context;
         match ty {
             Type::Buffer(_) => context.ptr_type(AddressSpace::default()).into(),
-            Type::Vector(lane, lanes) if lane.is_float() => {
-                self.llvm_type(&Type::Scalar(*lane)).into_float_type().vec_type(*lanes).into()
-            }
-            Type::Vector(lane, lanes) => self.llvm_type(&Type::Scalar(*lane)).into_int_type().vec_type(*lanes).into(),
+            Type::Vector(lane, lanes) => match self.llvm_type(&Type::Scalar(*lane)) {
+                BasicTypeEnum::FloatType(float) => float.vec_type(*lanes).into(),
+                integer => integer.into_int_type().vec_type(*lanes).into(),
+            },
             _ => match (ty.element(), ty.element().bytes()) {
                 (Scalar::Bool, _) => context.bool_type().into(),
                 (Scalar::F32, _) => context.f32_type().into(),
@@ -348,6 +348,11 @@ impl<'c> Emitter for LlvmEmitter<'_, 'c> {
     }
 
     fn float(&mut self, value: f64, ty: &Type) -> LlvmValue<'c> {
+        match ty.element() {
+            Scalar::F16 => return self.integer(sparsec_runtime::f16::from_f64(value).to_bits().into(), ty),
+            Scalar::BF16 => return self.integer(sparsec_runtime::bf16::from_f64(value).to_bits().into(), ty),
+            _ => {}
+        }
         let lane = self.llvm_type(&ty.element().into()).into_float_type().const_float(value);
         if ty.lanes() == 1 { lane.into() } else { VectorType::const_vector(&vec![lane; ty.lanes() as usize]).into() }
     }
