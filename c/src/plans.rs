@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use sparsec_runtime::exec::call::{self, Destination, KernelSignature, MachineCode};
-use sparsec_runtime::exec::object::{ObjectPlan, ObjectSection};
+use sparsec_runtime::exec::object::{ObjectLoopSetup, ObjectPlan, ObjectSection};
 use sparsec_runtime::{EntryPoint, Result, Tensor};
 
 pub struct LoadedPlans {
@@ -72,7 +72,8 @@ impl LoadedPlans {
         let run = |(plan_index, plan): (usize, &ObjectPlan)| {
             let ([code, _, loop_code], mut arguments) = (self.code(plan_index), ArgumentTensors::from_slice(arguments));
             prepared.map(|prepared| prepared.complete(plan_index, &mut arguments)).transpose()?;
-            if let Some(((setup, params), code)) = plan.loop_setup.as_ref().zip(loop_code.as_ref())
+            if let Some((ObjectLoopSetup { setup, arguments: params }, code)) =
+                plan.loop_setup.as_ref().zip(loop_code.as_ref())
                 && hoisted.iter().all(|(done, _)| *done != plan_index)
             {
                 let (setup, unchanging) =

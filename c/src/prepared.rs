@@ -151,6 +151,10 @@ impl PreparedPart {
             likely_plan.expect("the last plan has no conditions"),
             PreparedPart { kernel, part, statics, sizes: known_sizes, plans },
         );
+        // A section's setup may gather by indices that an earlier section checks, so it waits for the first call.
+        if kernel.manifest.flow.is_some() {
+            return Ok(prepared);
+        }
         // A setup may check indices against a compiled-in size that no call will have. So its error is reported now only if
         // the `static` operands confirm every such size.
         let are_sizes_known =

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::marker::PhantomData;
 
-use sparsec_runtime::exec::flow::{Flow, LoopEntry, SectionCall, SectionRunner, call_with_slots};
+use sparsec_runtime::exec::flow::{Flow, LoopCache, LoopEntry, SectionCall, SectionRunner, call_with_slots};
 use sparsec_runtime::exec::object::c_encoding;
 use sparsec_runtime::{Error, Result, Tensor};
 
@@ -14,8 +14,8 @@ use crate::prepared::PreparedOperands;
 struct ObjectRunner<'a, 't> {
     kernel: &'a LoadedKernel,
     prepared: Option<&'a PreparedOperands>,
-    /// For each section, the run of its loop that it was last called in, and what it has computed for that.
-    hoisted: Vec<(LoopEntry, HoistedTensors)>,
+    /// One for each section.
+    hoisted: Vec<LoopCache<HoistedTensors>>,
     values: PhantomData<Tensor<'t>>,
 }
 
@@ -47,10 +47,7 @@ impl<'t> SectionRunner for ObjectRunner<'_, 't> {
         slots: &mut [Option<Tensor<'t>>],
         entry: LoopEntry,
     ) -> Result<()> {
-        let (part, hoisted) = (&self.kernel.parts[call.section], &mut self.hoisted[call.section]);
-        if hoisted.0 != entry {
-            *hoisted = (entry, Vec::new());
-        }
+        let (part, hoisted) = (&self.kernel.parts[call.section], self.hoisted[call.section].of(entry));
         // A section may have built a tensor with other index widths than the next one was compiled for.
         for (param, &slot) in
             part.signature.params.iter().zip(&call.inputs).filter(|(param, _)| !param.ty.encoding.is_dense())
@@ -66,13 +63,13 @@ impl<'t> SectionRunner for ObjectRunner<'_, 't> {
             }
         }
         let prepared = self.prepared.map(|prepared| &prepared.parts[call.section]);
-        call_with_slots(call, (&part.signature, sizes), slots, |arguments, destinations, deliver| {
-            // SAFETY: the flow gives each section tensors of its types and sizes, and their widths are now C's. Its
-            // invariant arguments stay the same while `entry` does.
-            unsafe {
-                part.run((arguments, sizes), (prepared, &mut hoisted.1), self.kernel.threads(), destinations, deliver)
-            }
-        })
+        // SAFETY: the flow gives each section tensors of its types and sizes, and their widths are now C's. Its invariant
+        // arguments stay the same while `entry` does. A plan fills its destinations, and an error ends the flow.
+        unsafe {
+            call_with_slots(call, (&part.signature, sizes), slots, |arguments, destinations, deliver| {
+                part.run((arguments, sizes), (prepared, hoisted), self.kernel.threads(), destinations, deliver)
+            })
+        }
     }
 
     fn download<'v>(&self, value: &'v Tensor<'t>) -> Result<Cow<'v, Tensor<'v>>> {

@@ -66,6 +66,13 @@ impl Dim {
         if let Dim::Formula(formula) = self { Some((formula.0, &formula.1, &formula.2)) } else { None }
     }
 
+    /// Whether any part is a subtraction, without which a size cannot be negative.
+    pub fn has_a_difference(&self) -> bool {
+        self.parts().is_some_and(|(operator, left, right)| {
+            operator == '-' || left.has_a_difference() || right.has_a_difference()
+        })
+    }
+
     /// The number of operators.
     pub fn operations(&self) -> usize {
         self.parts().map_or(0, |(_, left, right)| 1 + left.operations() + right.operations())

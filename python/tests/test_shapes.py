@@ -100,3 +100,21 @@ def test_slices_clamp(step):
         for text, found in zip(slices, kernel(X[:size]), strict=True):
             wanted = slice(*(int(bound) if bound else None for bound in text.split(":")))
             np.testing.assert_array_equal(found, X[:size][wanted], err_msg=f"{text} of {size}")
+
+
+def test_masks_in_a_loop_are_compared_within_one_iteration():
+    source = """
+        kernel k(x: f64[N], y: f64[N]) -> (s: f64) {
+            for k in 0..3 {
+                s += sum(compress(x > k, x) * compress(y > k, y))
+            }
+        }"""
+    assert sparsec.compile(source)(X, X) == sum((X[X > k] ** 2).sum() for k in range(3))
+
+
+def test_a_triangle_that_is_multiplied_by_itself_is_stored():
+    source = "kernel k(a: f64[N, N] csr) -> (s: f64) {\nlet low = tril(a, k=-1)\ns = sum(low * (low @ low))\n}"
+    a, kernel = scipy.sparse.random_array((900, 900), density=0.03, format="csr", rng=1), sparsec.compile(source)
+    low = scipy.sparse.tril(a, -1)
+    np.testing.assert_allclose(kernel(a), (low * (low @ low)).sum())
+    assert "temporary low" in kernel.explain()

@@ -105,6 +105,17 @@ fn an_empty_sum_keeps_the_pattern_of_what_it_multiplies() {
 }
 
 #[test]
+fn a_loop_gathers_by_static_indices_only_once_they_are_checked() {
+    if has("a_loop_gathers_by_static_indices", "cc") {
+        let folder = tempfile::tempdir().unwrap();
+        emit_all(folder.path(), &["growth"], &[]);
+        link(folder.path(), "cc", &[&format!("{HERE}/bad_static_ids.c"), "growth.o"], "bad_static_ids");
+        let lines = printed(folder.path(), "bad_static_ids");
+        assert!(lines.starts_with("8\n") && lines.contains("2000000000"), "{lines}");
+    }
+}
+
+#[test]
 fn an_object_keeps_long_sums_accurate_and_products_in_range() {
     if has("an_object_keeps_long_sums_accurate", "cc") {
         let folder = tempfile::tempdir().unwrap();

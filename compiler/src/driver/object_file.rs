@@ -15,7 +15,8 @@
 
 use sparsec_dialects::{Function, IndexWidth, Module};
 use sparsec_runtime::exec::object::{
-    Manifest, ObjectAction, ObjectPlan, ObjectSection, ObjectSetup, PackedOperand, REVISION, c_encoding,
+    Manifest, ObjectAction, ObjectLoopSetup, ObjectPlan, ObjectSection, ObjectSetup, PackedOperand, REVISION,
+    c_encoding,
 };
 
 use super::key::{DegreeClasses, ProductOrder, SizeClass, StaticWork};
@@ -192,7 +193,8 @@ fn plan(
         lower(function, &signature).map(|layout| ObjectSetup { signature, layout })
     };
     let setup = setup.map(&mut lower_setup);
-    let loop_setup = loop_setup.map(|(function, params)| lower_setup(function).map(|setup| (setup, params)));
+    let loop_setup =
+        loop_setup.map(|(function, arguments)| lower_setup(function).map(|setup| ObjectLoopSetup { setup, arguments }));
     let packed = operands.iter().enumerate().filter_map(|(param, operand)| {
         Some(PackedOperand::new(param, operand.packing?, [operand.position_width, operand.coordinate_width]))
     });

@@ -34,6 +34,10 @@ pub fn same_size_help(first: &Dim, second: &Dim) -> String {
     format!("if {first} and {second} are always equal, write them alike in the signature")
 }
 
+pub fn shape_error(array: &ArrayExpr, wanted: &str) -> Diagnostic {
+    Diagnostic::new(array.span, format!("{wanted}, but this has shape {}", shape_text(&array.axes)))
+}
+
 impl ArrayExpr {
     pub fn scalar(element: Expr, span: Span) -> ArrayExpr {
         ArrayExpr { axes: Vec::new(), element, span }

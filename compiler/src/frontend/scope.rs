@@ -161,6 +161,20 @@ impl<'s> KernelScope<'s> {
         self.finished_steps + self.steps.len()
     }
 
+    /// Like [`Self::store`], but adds no step if `body` is the whole of a declared row-major tensor.
+    pub fn row_major(&mut self, name: &str, indices: Vec<IndexVar>, body: Expr, location: Span) -> TensorVar {
+        match body {
+            Expr::Read(access)
+                if access.tensor.ty.encoding.is_row_major()
+                    && self.declared.contains(&access.tensor)
+                    && access == crate::tensor::Access::new(&access.tensor, &indices) =>
+            {
+                access.tensor
+            }
+            _ => self.store(name, indices, body, location),
+        }
+    }
+
     /// Adds a step that stores `body` in a dense tensor, and returns that.
     pub fn store(&mut self, name: &str, indices: Vec<IndexVar>, body: Expr, location: Span) -> TensorVar {
         let (statement, _) = Statement::temporary(name, indices, body.into_full(), location);

@@ -208,11 +208,12 @@ impl KernelScope<'_> {
 /// Like [`Expr::substitute`], for affine forms that are in range wherever the result is used. A read that was present
 /// everywhere stays so.
 pub fn reindex(expr: &Expr, bindings: &Bindings) -> Expr {
-    fn mend(old: &Expr, new: Expr) -> Expr {
+    fn restore_presence(old: &Expr, new: Expr) -> Expr {
         let (Expr::Read(before), Expr::Read(mut access)) = (old, new.clone()) else {
             let mut old_children = old.children().iter();
-            return new
-                .map_children(|child| mend(old_children.next().expect("the trees have one shape"), child.clone()));
+            return new.map_children(|child| {
+                restore_presence(old_children.next().expect("the trees have one shape"), child.clone())
+            });
         };
         for subscript in &mut access.subscripts {
             // A checked gather is a coordinate only if its integer is certain to be present.
@@ -227,7 +228,7 @@ pub fn reindex(expr: &Expr, bindings: &Bindings) -> Expr {
         }
         if before.is_full() { Expr::Read(access).into_full() } else { Expr::Read(access) }
     }
-    mend(expr, expr.substitute(bindings))
+    restore_presence(expr, expr.substitute(bindings))
 }
 
 /// Describes `span` for an error at run time, when the source is gone: its line and column, and its text if

@@ -26,7 +26,7 @@ optimisations! {
     Cse "cse" "Compute once what the program writes several times";
     Demand "demand" "Compute a `let` only at the entries of the mask that it is read under";
     SplitFill "split-fill" "Treat a sparse operand plus something dense as separate terms, as in `(a - mean) @ q`";
-    InvertGathers "invert-gathers" "Gather columns of a sparse matrix by going through its entries";
+    InvertGathers "invert-gathers" "Gather columns of a sparse matrix by going through its entries, and group gathers and scatters";
     Fusion "fusion" "Compute a `let` where it is used";
     Sweeps "sweeps" "Run statements over the same rows together, a block at a time";
     Temporaries "temporaries" "Move a sum into a temporary, as in `a @ (b @ x)`";

@@ -10,7 +10,7 @@ use crate::tensor::Program;
 use crate::tensor::estimates::Estimates;
 use crate::tensor::transforms::context::{IMPLICIT_FROM, TransformContext};
 use crate::tensor::transforms::{
-    cse, demand, diagonal_products, group_scatters, hoist, invert_gather, open_chains, split_fill,
+    code_motion, cse, demand, diagonal_products, group_scatters, invert_gather, open_chains, split_fill,
 };
 
 /// The transformed program and what was done to it, or `None` if no transform applies.
@@ -56,7 +56,7 @@ pub fn transform(
         program = group_scatters::run(&program, &mut context);
     }
     if guidance.allows(Optimisation::Temporaries) {
-        program = hoist::run(&program, &mut context);
+        program = code_motion::run(&program, &mut context);
     }
     (!context.notes.is_empty()).then_some((program, context))
 }

@@ -4,7 +4,7 @@
 //! - `call.rs` checks the arguments of a call, picks its route, and runs it on the CPU.
 //! - `code.rs` finds or compiles the code for a key, and falls back to another plan if the values need one.
 //! - `device.rs`, `simulator.rs` and `upstream.rs` run a call on a GPU, on a simulated accelerator, and through MLIR.
-//! - `sections.rs` runs a kernel that has loops or other control flow, by calling a kernel for each of its sections.
+//! - `sections.rs` holds a kernel for each section of one that has loops, and `section_runners.rs` calls them.
 //! - `inspect.rs` chooses the format to repack a `static` operand into.
 //! - `explain.rs` describes a plan, and `work.rs` counts the operations and the bytes of a call.
 //! - `tune.rs` times other schedules, and keeps the fastest.
@@ -16,6 +16,7 @@ mod code;
 mod device;
 mod explain;
 pub mod inspect;
+mod section_runners;
 mod sections;
 mod simulator;
 pub mod tune;
@@ -31,8 +32,8 @@ use sparsec_runtime::exec::call::TermBound;
 use sparsec_runtime::system::host::{self, MAX_THREADS};
 use sparsec_runtime::tensor::degrees::{Degrees, LONG_SUM};
 
+pub use self::section_runners::{MAX_SIMULATED_ITERATIONS, SectionRun};
 pub(crate) use self::sections::Sections;
-pub use self::sections::{MAX_SIMULATED_ITERATIONS, SectionRun};
 pub use self::simulator::Simulator;
 use super::cache::CodeCache;
 use super::key::{
@@ -152,11 +153,15 @@ impl Kernel {
 
     /// Exports the kernel as an MLIR module. A named dimension stays dynamic unless it has an explicit size.
     pub fn to_mlir(&self) -> Result<String, Error> {
-        if let Some(sections) = &self.sections {
-            return sections.to_mlir(self);
-        }
-        let key = Key::declared(&self.signature, &self.explicit_sizes);
-        Ok(mlir::export(&key.specialize(&self.function, &self.signature)?)?)
+        let module = match &self.sections {
+            Some(sections) => sections.to_mlir(self)?,
+            None => {
+                let key = Key::declared(&self.signature, &self.explicit_sizes);
+                mlir::export(&key.specialize(&self.function, &self.signature)?)?
+            }
+        };
+        let rules = self.signature.size_rules.iter().filter(|rule| rule.left != rule.right);
+        Ok(rules.map(|rule| format!("// requires {} == {}\n", rule.left, rule.right)).chain([module]).collect())
     }
 
     /// Creates a kernel that runs the verified tile `program`. Panics unless `settings` has a simulator.

@@ -12,6 +12,7 @@ mod comparison;
 mod gather;
 pub mod left_side;
 mod library;
+mod masks;
 mod patterns;
 pub mod ranking;
 mod recurrences;

@@ -4,7 +4,7 @@
 use sparsec_dialects::{Diagnostic, Dim, MAX_SIZE, Number, Opcode, Predicate, Reduction, Scalar, Span};
 
 use super::{ArrayResult, StatementTranslator};
-use crate::frontend::array::{ArrayExpr, shape_text};
+use crate::frontend::array::{ArrayExpr, shape_error};
 use crate::frontend::ast::{ExprSyntax, Lexeme};
 use crate::frontend::sizes::reindex;
 use crate::tensor::{Affine, Constraint, Expr, IndexVar, Operator, Subscript, reduce};
@@ -13,10 +13,6 @@ use crate::tensor::{Affine, Constraint, Expr, IndexVar, Operator, Subscript, red
 pub fn only_where(condition: Expr, value: Expr) -> Expr {
     let zero = Expr::literal(Number::ZERO, value.element());
     Expr::apply(Operator::WHERE, [Expr::apply(Operator::Without(Number::ZERO), [condition]), value, zero])
-}
-
-pub fn shape_error(array: &ArrayExpr, wanted: &str) -> Diagnostic {
-    Diagnostic::new(array.span, format!("{wanted}, but this has shape {}", shape_text(&array.axes)))
 }
 
 impl<'s> StatementTranslator<'_, 's> {

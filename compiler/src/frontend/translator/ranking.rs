@@ -1,13 +1,12 @@
-//! Translates the functions that choose elements by their values: `top_k`, `argmax`, `argmin`, `nonzero` and `compress`.
+//! Translates the functions that choose elements by their values: `top_k`, `argmax` and `argmin`.
 //! Each ends a section, since the choice is an action of the kernel's flow.
 //!
 //! Scores that have to be computed are ranked a block of rows at a time, so `top_k(q @ d.T, 10)` never holds the product.
 
 use sparsec_dialects::{Diagnostic, Dim, Encoding, GatherMode, Level, LevelKind, NumberKind, Scalar, Span, TensorType};
 
-use super::patterns::shape_error;
 use super::{ArrayResult, StatementTranslator};
-use crate::frontend::array::{ArrayExpr, indices_to_store, same_size_help};
+use crate::frontend::array::{ArrayExpr, indices_to_store, shape_error};
 use crate::frontend::ast::{ExprKind, ExprSyntax, Lexeme};
 use crate::frontend::implicit_sum;
 use crate::frontend::scope::KernelScope;
@@ -152,63 +151,5 @@ impl<'s> StatementTranslator<'_, 's> {
         let mut read = Access::new(&tensor, &indices);
         read.subscripts[indices.len() - 1] = Subscript::Constant(0);
         Ok(ArrayExpr { axes: scores.axes, element: Expr::Read(read), span })
-    }
-
-    /// Returns the coordinates at which the vector `mask` is true, and the mask's size.
-    fn true_coordinates(&mut self, mask: &ExprSyntax<'s>) -> Result<(TensorVar, Dim), Diagnostic> {
-        let named =
-            mask.as_name().and_then(|name| self.scope.tensors.get(name.text)).map(|binding| binding.tensor.clone());
-        let array = self.translate_condition(mask)?;
-        if array.axes.len() != 1 || !array.element.is_bound(&array.axes) {
-            return Err(shape_error(&array, "a mask must be a whole vector")
-                .help("`keep(a, condition)` selects a matrix's entries"));
-        }
-        let size = array.axes[0].size.clone();
-        if let Some(coordinates) = named.as_ref().and_then(|mask| self.scope.selections.get(mask)) {
-            return Ok((coordinates.clone(), size));
-        }
-        let mask = match &array.element {
-            Expr::Read(access)
-                if self.scope.declared.contains(&access.tensor)
-                    && access.tensor.ty.encoding.is_row_major()
-                    && *access == Access::new(&access.tensor, &array.axes) =>
-            {
-                access.tensor.clone()
-            }
-            _ => self.scope.store("mask", array.axes, array.element, array.span),
-        };
-        let coordinates =
-            TensorVar::new("selected", TensorType::dense(Scalar::I64, vec![self.scope.computed_dimension("selected")]));
-        self.scope.declared.insert(coordinates.clone());
-        self.scope.selections.extend(named.map(|mask| (mask, coordinates.clone())));
-        self.scope.add_node(Node::Nonzero { mask, coordinates: coordinates.clone() });
-        Ok((coordinates, size))
-    }
-
-    pub fn nonzero(&mut self, mask: &ExprSyntax<'s>, span: Span) -> ArrayResult {
-        let (coordinates, _) = self.true_coordinates(mask)?;
-        let axes = vec![IndexVar::new("k", coordinates.ty.shape[0].clone())];
-        Ok(ArrayExpr { element: Expr::Read(Access::new(&coordinates, &axes)), axes, span })
-    }
-
-    /// Translates `compress`: the parts of `operand` along `axis` at which `mask` is true.
-    pub fn compress(
-        &mut self,
-        mask: &ExprSyntax<'s>,
-        operand: &ExprSyntax<'s>,
-        axis: (i128, Span),
-        span: Span,
-    ) -> ArrayResult {
-        let ((coordinates, size), array) = (self.true_coordinates(mask)?, self.translate(operand, &[])?);
-        let axis = array.axis_position(axis)?;
-        let mut array = self.scope.conform(array, axis, &size);
-        if array.axes[axis].size != size {
-            let help = same_size_help(&size, &array.axes[axis].size);
-            return Err(shape_error(&array, &format!("the mask has the size {size}")).help(help));
-        }
-        let selected = [IndexVar::new("k", coordinates.ty.shape[0].clone())];
-        let gather = Gather { access: Access::new(&coordinates, &selected), size, mode: GatherMode::Checked };
-        let whole = std::mem::replace(&mut array.axes[axis], selected[0].clone());
-        Ok(array.map(span, |element| element.substitute(&[(whole, Subscript::Gather(gather.into()))])))
     }
 }

@@ -10,9 +10,9 @@
 
 use sparsec_dialects::{Diagnostic, Dim, GatherMode, Number, Predicate, Reduction, Scalar, Span};
 
-use super::patterns::{only_where, shape_error};
+use super::patterns::only_where;
 use super::{ArrayResult, StatementTranslator};
-use crate::frontend::array::{ArrayExpr, indices_to_store, same_size_help};
+use crate::frontend::array::{ArrayExpr, indices_to_store, same_size_help, shape_error};
 use crate::frontend::ast::ExprSyntax;
 use crate::frontend::sizes::describe_place;
 use crate::tensor::sections::Node;
@@ -31,16 +31,7 @@ impl<'s> StatementTranslator<'_, 's> {
     /// Returns a read of `array` from a dense row-major tensor, which a new step fills unless there is one already.
     fn dense_state(&mut self, name: &str, array: &ArrayExpr) -> Result<Access, Diagnostic> {
         let indices = indices_to_store(&array.axes, &array.element, array.span)?;
-        let tensor = match &array.element {
-            Expr::Read(access)
-                if access.tensor.ty.encoding.is_row_major()
-                    && self.scope.declared.contains(&access.tensor)
-                    && *access == Access::new(&access.tensor, &indices) =>
-            {
-                access.tensor.clone()
-            }
-            value => self.scope.store(name, indices.clone(), value.clone(), array.span),
-        };
+        let tensor = self.scope.row_major(name, indices.clone(), array.element.clone(), array.span);
         Ok(Access::new(&tensor, &indices))
     }
 

@@ -10,10 +10,9 @@
 
 use sparsec_dialects::{Diagnostic, Dim, GatherMode, MathFunction, Scalar, Span};
 
-use super::patterns::shape_error;
 use super::slices::as_form;
 use super::{ArrayResult, StatementTranslator};
-use crate::frontend::array::{ArrayExpr, same_size_help, shape_text};
+use crate::frontend::array::{ArrayExpr, same_size_help, shape_error, shape_text};
 use crate::frontend::ast::ExprSyntax;
 use crate::frontend::signature::check_rank;
 use crate::frontend::sizes::reindex;

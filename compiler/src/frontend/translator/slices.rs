@@ -6,9 +6,8 @@
 
 use sparsec_dialects::{Diagnostic, Dim, Span};
 
-use super::patterns::shape_error;
 use super::{ArrayResult, StatementTranslator};
-use crate::frontend::array::ArrayExpr;
+use crate::frontend::array::{ArrayExpr, shape_error};
 use crate::frontend::ast::{ExprKind, ExprSyntax};
 use crate::frontend::sizes::reindex;
 use crate::tensor::{Affine, IndexVar, Subscript, Term};
@@ -81,8 +80,7 @@ impl<'s> StatementTranslator<'_, 's> {
             Some(_) if written.as_name().is_some_and(|name| self.scope.tensors.contains_key(name.text)) => error,
             _ => error.help("a slice takes whole numbers and dimensions; in index notation, write an affine subscript such as `x[i + 1]`"),
         })?;
-        let may_be_negative = distance.to_string().contains('-');
-        let distance = if may_be_negative { Dim::formula('>', distance, Dim::Fixed(0)) } else { distance };
+        let distance = if distance.has_a_difference() { Dim::formula('>', distance, Dim::Fixed(0)) } else { distance };
         self.scope.checked_size(distance.plus(Dim::Fixed(is_after.into())), written.span).map(SliceBound::AfterStart)
     }
 

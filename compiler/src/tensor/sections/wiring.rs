@@ -58,7 +58,7 @@ impl Wiring<'_> {
     /// `varying_from` is the first slot that the innermost loop around `nodes` fills, if there is such a loop.
     fn actions(&mut self, nodes: &[Node], varying_from: Option<Slot>) -> Vec<Action> {
         let action = |node: &Node| match node {
-            Node::Steps(_) => self.next_section().map(|section| self.call_either_way(section, varying_from)),
+            Node::Steps(_) => self.next_section().map(|section| self.call_or_push(section, varying_from)),
             Node::Loop(repeated) => Some(Action::Repeat(self.repetition(repeated))),
             Node::Rank(ranked) => Some(Action::Rank(self.ranking(ranked))),
             Node::Nonzero { mask, coordinates } => Some(Action::Nonzero {
@@ -127,7 +127,7 @@ impl Wiring<'_> {
         Some(Program { params, steps: draft.steps, results: draft.outputs, ..self.program.outline.clone() })
     }
 
-    fn call_either_way(&mut self, section: Program, varying_from: Option<Slot>) -> Action {
+    fn call_or_push(&mut self, section: Program, varying_from: Option<Slot>) -> Action {
         let mut varying =
             section.params.iter().filter(|param| varying_from.is_some_and(|first| self.slots[*param] >= first));
         match varying.find_map(|param| Some((self.slots[param], direction::push_version(&section, param)?))) {

@@ -21,6 +21,8 @@ enum SizeOrigin<'a> {
 pub struct DimensionSizes<'a> {
     signature: &'a KernelSignature,
     known: SmallVec<[Option<(u64, SizeOrigin<'a>)>; 8]>,
+    /// The sizes of the arguments' axes that are declared as formulas, which only a section's parameters have.
+    formula_axes: Vec<(&'a Parameter, usize, usize)>,
 }
 
 impl<'a> DimensionSizes<'a> {
@@ -28,7 +30,7 @@ impl<'a> DimensionSizes<'a> {
     pub fn new(signature: &'a KernelSignature, explicit: &[(usize, u64)]) -> DimensionSizes<'a> {
         let mut known: SmallVec<_> = smallvec![None; signature.dimensions.len()];
         explicit.iter().for_each(|&(dimension, size)| known[dimension] = Some((size, SizeOrigin::Caller)));
-        DimensionSizes { signature, known }
+        DimensionSizes { signature, known, formula_axes: Vec::new() }
     }
 
     /// Records the sizes in the `shape` of one argument. It is an error if one disagrees with a size that is already
@@ -39,8 +41,10 @@ impl<'a> DimensionSizes<'a> {
             let size = shape[axis] as u64;
             let (expected, origin) = match declared {
                 Dim::Fixed(fixed) => (*fixed, None),
-                // Only a section of a kernel takes such a tensor, which an earlier section has made.
-                Dim::Formula(_) => continue,
+                Dim::Formula(_) => {
+                    self.formula_axes.push((parameter, axis, shape[axis]));
+                    continue;
+                }
                 Dim::Named(_) => {
                     let (expected, origin) =
                         *self.known[dimension].get_or_insert((size, SizeOrigin::Argument(parameter, axis)));
@@ -89,7 +93,14 @@ impl<'a> DimensionSizes<'a> {
             // A default only serves to plan, so it may break a rule.
             solve(size_rules, dimensions, &mut sizes);
         }
-        params.iter().chain(results).try_for_each(|parameter| parameter.check_formulas(&sizes)).map(|()| sizes)
+        params.iter().chain(results).try_for_each(|parameter| parameter.check_formulas(&sizes))?;
+        let is_wrong = |&&(parameter, axis, size): &&(&Parameter, usize, usize)| parameter.shape(&sizes)[axis] != size;
+        match self.formula_axes.iter().filter(|_| default.is_none()).find(is_wrong) {
+            Some((Parameter { name, ty, .. }, axis, size)) => Err(Error::arguments(format!(
+                "shape mismatch: `{name}` has {size} on axis {axis}, but it is declared as `{ty}`"
+            ))),
+            None => Ok(sizes),
+        }
     }
 }
 

@@ -10,8 +10,11 @@ use crate::{Error, Tensor};
 /// Takes a section's arguments from `slots`, passes them to `run` with the destinations of its dense results and a
 /// function that takes the other results, and puts all the results into their slots.
 ///
-/// The argument of an `inout` may share its memory with its own destination, and must not be read once that is written.
-pub fn call_with_slots<'t, E: From<Error>>(
+/// # Safety
+///
+/// `run` must write every element of each destination, or fail, and then `slots` must be dropped unread. The argument of
+/// an `inout` may share its memory with its own destination, and must not be read once that is written.
+pub unsafe fn call_with_slots<'t, E: From<Error>>(
     call: &SectionCall,
     (signature, sizes): (&KernelSignature, &[u64]),
     slots: &mut [Option<Tensor<'t>>],
@@ -26,7 +29,10 @@ pub fn call_with_slots<'t, E: From<Error>>(
         let shape = result.shape(sizes);
         let can_hold_it = |old: &mut Option<Tensor>| {
             old.as_mut().is_some_and(|old| {
-                old.shape() == &shape[..] && old.encoding().is_dense() && old.values_mut_ptr().is_some()
+                old.shape() == &shape[..]
+                    && old.element() == result.ty.element
+                    && old.encoding().is_dense()
+                    && old.values_mut_ptr().is_some()
             })
         };
         if let Some(param) = signature.updated_by(position).filter(|&param| can_hold_it(&mut slots[call.inputs[param]]))
@@ -35,7 +41,7 @@ pub fn call_with_slots<'t, E: From<Error>>(
             moved.push((param, slot));
         } else if !can_hold_it(&mut slots[slot]) {
             slots[slot] = None;
-            // SAFETY: the section writes every element before anything reads one. If it fails, the flow drops its slots.
+            // SAFETY: the caller promises that nothing reads an element that `run` has not written.
             let fresh = unsafe { Tensor::uninitialised(&shape, result.ty.element, &result.ty.encoding) };
             slots[slot] = Some(fresh.map_err(|error| error.at(format_args!("`{}` of shape {shape:?}", result.name)))?);
         }

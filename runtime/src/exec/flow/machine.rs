@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 use sparsec_dialects::Dim;
 
-use super::selection::{self, Ranked};
+use super::masks;
+use super::ranking::Ranked;
 use super::{Action, Flow, Ranking, Repetition, ScoreBlocks, SectionCall, Slot, Trips};
 use crate::exec::call::{KernelSignature, UNKNOWN_SIZE, apply_size_rules, evaluate};
 use crate::system::interrupt;
@@ -21,6 +22,8 @@ const BLOCK_SCORES: usize = 1 << 17;
 /// it would then have more than `MAX_BLOCK_SCORES`.
 const LEAST_BLOCK_ROWS: usize = 32;
 const MAX_BLOCK_SCORES: usize = 1 << 24;
+/// Sparse blocks grow while they are nearly empty. The next rows may be full, so many scores take at least this many blocks.
+const LEAST_SPARSE_BLOCKS: usize = 256;
 /// Scores are computed densely if more than one in this many is present, or if their rows are no longer than this.
 const DENSE_FROM: usize = 64;
 
@@ -28,6 +31,20 @@ const DENSE_FROM: usize = 64;
 /// inputs holds for as long as this stays the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LoopEntry(u64);
+
+/// What a section has computed from its invariant inputs, in the latest run of its loop.
+#[derive(Clone, Default)]
+pub struct LoopCache<T>(LoopEntry, T);
+
+impl<T: Default> LoopCache<T> {
+    /// The value for this run of the loop, which starts empty.
+    pub fn of(&mut self, entry: LoopEntry) -> &mut T {
+        if self.0 != entry {
+            *self = LoopCache(entry, T::default());
+        }
+        &mut self.1
+    }
+}
 
 /// Runs the sections of a flow on some target.
 pub trait SectionRunner {
@@ -111,7 +128,7 @@ impl<R: SectionRunner> FlowMachine<'_, R> {
         actions.iter().try_for_each(|action| match *action {
             Action::Call(ref call) => self.call(call, entry),
             Action::PushOrPull { frontier, listed, ref push, ref pull } => {
-                let few = selection::list_if_few(&*self.tensor(frontier)?, PUSH_BELOW)?;
+                let few = masks::list_if_few(&*self.tensor(frontier)?, PUSH_BELOW)?;
                 let Some(few) = few else { return self.call(pull, entry) };
                 self.store(listed, few)?;
                 self.call(push, entry)
@@ -119,7 +136,9 @@ impl<R: SectionRunner> FlowMachine<'_, R> {
             Action::Repeat(ref repetition) => self.repeat(repetition),
             Action::Rank(ref ranking) => self.rank(ranking),
             Action::Nonzero { mask, coordinates, dimension } => {
-                let found = selection::true_coordinates::<i64>(self.tensor(mask)?.values().typed())?;
+                let found = masks::true_coordinates::<i64>(self.tensor(mask)?.values().typed())?;
+                // In a loop, the dimensions that later actions compute still have the previous iteration's sizes.
+                self.sizes[dimension..].fill(UNKNOWN_SIZE);
                 self.sizes[dimension] = found.len() as u64;
                 apply_size_rules(&self.signature.size_rules, &self.flow.dimensions, &mut self.sizes)?;
                 let known = &self.sizes[..self.signature.dimensions.len()];
@@ -183,6 +202,7 @@ impl<R: SectionRunner> FlowMachine<'_, R> {
         let (rows, row_length) = (self.size(&blocks.rows)?, self.size(&blocks.row_length)?.max(1));
         let (entry, wanted_scores) = (self.enter_a_loop(), BLOCK_SCORES * self.runner.threads());
         let dense_height = (wanted_scores / row_length).max(LEAST_BLOCK_ROWS).min(MAX_BLOCK_SCORES / row_length).max(1);
+        let max_height = (MAX_BLOCK_SCORES / row_length).max(rows / LEAST_SPARSE_BLOCKS).max(dense_height);
         let (mut sparse, mut height, mut done) =
             (blocks.sparse.as_ref().filter(|_| row_length > DENSE_FROM), dense_height, 0);
         loop {
@@ -204,7 +224,7 @@ impl<R: SectionRunner> FlowMachine<'_, R> {
                 entries if entries.saturating_mul(DENSE_FROM) > height.saturating_mul(row_length) => {
                     (sparse, height) = (None, dense_height)
                 }
-                entries if entries.max(height) < wanted_scores / 16 => height *= 16,
+                entries if entries.max(height) < wanted_scores / 16 => height = max_height.min(height * 16),
                 _ => {}
             }
         }

@@ -17,7 +17,8 @@
 
 mod host;
 mod machine;
-mod selection;
+mod masks;
+mod ranking;
 mod text;
 
 use std::sync::Arc;
@@ -26,7 +27,7 @@ use serde::{Deserialize, Serialize};
 use sparsec_dialects::Dim;
 
 pub use self::host::call_with_slots;
-pub use self::machine::{LoopEntry, SectionRunner};
+pub use self::machine::{LoopCache, LoopEntry, SectionRunner};
 use super::call::stored::stored_size;
 
 /// The number of a place that holds one tensor. The kernel's arguments are in the first slots.
@@ -34,7 +35,7 @@ pub type Slot = usize;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Flow {
-    /// The names of the signature's dimensions, and then of those that the flow computes.
+    /// The names of the signature's dimensions, and then of those that the flow computes, in the order that it does.
     pub dimensions: Vec<Arc<str>>,
     /// The name of each slot.
     pub slots: Vec<Arc<str>>,

@@ -68,10 +68,17 @@ pub struct ObjectPlan {
     pub packed: Vec<PackedOperand>,
     pub call: CallLayout,
     pub setup: Option<ObjectSetup>,
-    /// The part that runs once for each run of the loop around a section, and the positions of its arguments among the
-    /// call's. Its results follow those of `setup`.
     #[serde(default)]
-    pub loop_setup: Option<(ObjectSetup, Vec<usize>)>,
+    pub loop_setup: Option<ObjectLoopSetup>,
+}
+
+/// The part of a plan that runs once for each run of the loop around a section. Its results follow those of the plan's
+/// other setup.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ObjectLoopSetup {
+    pub setup: ObjectSetup,
+    /// The positions of its arguments among the call's.
+    pub arguments: Vec<usize>,
 }
 
 /// The part of a plan that depends only on `static` operands. It runs once, and its results become the last arguments

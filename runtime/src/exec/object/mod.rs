@@ -19,7 +19,7 @@ mod manifest;
 
 pub use self::instructions::InstructionSet;
 pub use self::interface::{ExportedArgument, ObjectAction, Status, StructMember, c_encoding, struct_members};
-pub use self::manifest::{Manifest, ObjectPlan, ObjectSection, ObjectSetup, PackedOperand};
+pub use self::manifest::{Manifest, ObjectLoopSetup, ObjectPlan, ObjectSection, ObjectSetup, PackedOperand};
 
 /// The name of the library function that every object calls.
 pub const ENTER: &str = "sparsec_enter_1";

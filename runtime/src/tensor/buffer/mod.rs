@@ -57,7 +57,7 @@ pub struct Buffer<'a> {
 
 // SAFETY: a buffer is a shared reference to plain numbers, and its owner is `Send` and `Sync`.
 unsafe impl Send for Buffer<'_> {}
-// SAFETY: the values are never written, and the owner is `Sync`.
+// SAFETY: the values are written only through a buffer that is their sole owner, and the owner is `Sync`.
 unsafe impl Sync for Buffer<'_> {}
 
 impl<'a> Buffer<'a> {
@@ -81,7 +81,7 @@ impl<'a> Buffer<'a> {
 
     /// # Safety
     ///
-    /// `memory` must begin with `len` initialised values of type `scalar`, which are never written again.
+    /// `memory` must begin with `len` initialised values of type `scalar`, which nothing else writes.
     pub unsafe fn from_allocation(memory: Arc<Allocation>, scalar: Scalar, len: usize) -> Buffer<'static> {
         debug_assert!(len <= memory.bytes() / scalar.bytes());
         Buffer { start: memory.as_ptr(), len, scalar, owner: Some(memory), borrow: PhantomData }

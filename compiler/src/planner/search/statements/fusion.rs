@@ -96,6 +96,13 @@ impl Planner<'_> {
         if is_too_large || evaluations * IMPLICIT_FROM < entries {
             return true;
         }
+        // A product with another sparse operand walks each row many times, and would walk the dropped entries too.
+        let is_walked_again = |other: &&Access| {
+            !other.is_dense() && site.enclosing.iter().any(|index| repeats(&index) && other.uses(index))
+        };
+        if is_a_filter(body) && evaluations > 2.0 * entries && site.term.accesses().iter().any(is_walked_again) {
+            return false;
+        }
         if !body.has_reduction() {
             // A sparse value drives the outer loops, so that code motion computes it once for each entry.
             let is_free = inline::is_as_cheap_as_a_load(body) && body.reads_only_dense_tensors();
@@ -139,6 +146,15 @@ impl Planner<'_> {
             _ => false,
         })
     }
+}
+
+/// Whether `expr` keeps some of the entries of one sparse tensor, as `tril` does.
+fn is_a_filter(expr: &Expr) -> bool {
+    let sparse = Vec::from_iter(expr.accesses().into_iter().filter(|access| !access.is_dense()));
+    let is_within = |first: &&Access| {
+        sparse.iter().all(|other| other == first) && first.has_distinct_indices() && !expr.has_pattern_of(first)
+    };
+    !expr.has_reduction() && !expr.is_full() && sparse.first().is_some_and(is_within)
 }
 
 /// How deeply sums nest in `expr`, not counting those that only solve an equation.

@@ -1,4 +1,4 @@
-//! Selects elements: the best few of each row, or those that are true.
+//! Finds the best few scores of each row, for `top_k`, `argmax` and `argmin`.
 
 use std::cmp::Ordering;
 use std::sync::{Mutex, PoisonError};
@@ -9,11 +9,9 @@ use sparsec_dialects::Encoding;
 use crate::memory::fallible;
 use crate::system::{interrupt, pool};
 use crate::tensor::buffer::element::NumericElement;
-use crate::{
-    Buffer, BufferMut, ElementValue, Error, LevelArrays, Native, Result, Tensor, UniqueBuffer, for_scalar, one_range,
-};
+use crate::{BufferMut, ElementValue, Result, Tensor, UniqueBuffer, for_scalar};
 
-/// How many elements are tested together, with vectors, before any is looked at alone.
+/// How many scores are compared at once, with one bit of a `u64` for each.
 const CHUNK: usize = 64;
 /// How many running extremes are kept side by side.
 const LANES: usize = 32;
@@ -21,41 +19,6 @@ const LANES: usize = 32;
 const RUN: usize = 2048;
 /// The least number of scores that is worth a task of its own.
 const TASK_SCORES: usize = 1 << 14;
-
-fn count_true(mask: &[bool]) -> usize {
-    // Bytes are added many at a time, and 255 of them cannot overflow.
-    mask.chunks(255).map(|chunk| usize::from(chunk.iter().map(|&is_true| u8::from(is_true)).sum::<u8>())).sum()
-}
-
-/// The coordinates at which `mask` is true. `T` must be able to hold them.
-pub fn true_coordinates<T: Native + TryFrom<usize> + Default>(mask: &[bool]) -> Result<Buffer<'static>> {
-    let count = count_true(mask);
-    let (mut found, mut end) = (BufferMut::<T>::zeroed(count + 1)?, 0);
-    let places = &mut found[..];
-    for (chunk, first) in mask.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
-        if chunk.iter().fold(false, |any, &is_true| any | is_true) {
-            // Each coordinate is written, and kept only if it is wanted, so that no branch depends on the mask.
-            for (&is_true, coordinate) in chunk.iter().zip(first..) {
-                places[end] = T::try_from(coordinate).unwrap_or_default();
-                end += usize::from(is_true);
-            }
-        }
-    }
-    Ok(found.freeze().slice(0..count))
-}
-
-/// The dense `bool` vector `mask` as a sparse one, or `None` if more than one element in `below` is true.
-pub fn list_if_few(mask: &Tensor, below: usize) -> Result<Option<Tensor<'static>>> {
-    let (elements, count) = (mask.values().typed::<bool>(), count_true(mask.values().typed()));
-    if count * below > elements.len() || u32::try_from(elements.len()).is_err() {
-        return Ok(None);
-    }
-    let level =
-        LevelArrays { positions: Some(one_range(count)?), coordinates: Some(true_coordinates::<u32>(elements)?) };
-    let values = BufferMut::collect(std::iter::repeat_n(true, count))?.freeze();
-    let encoding = Encoding::built_in("csf", 1).map_err(Error::data)?;
-    Tensor::from_parts(mask.shape(), &encoding, vec![level], values).map(Some)
-}
 
 /// The best scores of each row that has been added, best first, and their coordinates. NaN is better than any number,
 /// and of equal scores the first is better.
@@ -160,11 +123,14 @@ fn is_better<T: PartialOrd, const LARGEST: bool>(first: T, second: T) -> bool {
     if LARGEST { first > second } else { first < second }
 }
 
-/// A bit for each of up to 64 `scores`. It is set where the score is NaN or reaches `bound`, or, if `IS_OPPOSED`, where it is
+/// A bit for each of up to 64 `scores`. It is set where the score is NaN or reaches `bound`, or, if `FINDS_LOSERS`, where it is
 /// a number that does not beat `bound`.
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512bw+avx512dq", "x86_64+avx2"))]
-fn reaching<T: PartialOrd + Copy, const LARGEST: bool, const IS_OPPOSED: bool>(scores: &[T], bound: T) -> u64 {
-    let test = |score: T| match IS_OPPOSED {
+fn compare_with_bound<T: PartialOrd + Copy, const LARGEST: bool, const FINDS_LOSERS: bool>(
+    scores: &[T],
+    bound: T,
+) -> u64 {
+    let test = |score: T| match FINDS_LOSERS {
         true => {
             if LARGEST {
                 score <= bound
@@ -274,8 +240,8 @@ impl<T: PartialOrd + Copy, const LARGEST: bool> Leaders<T, LARGEST> {
         for (chunk, first) in scores.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
             let mut wanted = match (self.cutoff, floor) {
                 (Some(cutoff), _) if is_nan(cutoff) => return,
-                (Some(cutoff), _) => !reaching::<T, LARGEST, true>(chunk, cutoff),
-                (None, Some(floor)) => reaching::<T, LARGEST, false>(chunk, floor),
+                (Some(cutoff), _) => !compare_with_bound::<T, LARGEST, true>(chunk, cutoff),
+                (None, Some(floor)) => compare_with_bound::<T, LARGEST, false>(chunk, floor),
                 (None, None) => u64::MAX,
             } & (u64::MAX >> (CHUNK - chunk.len()));
             while wanted != 0 {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::context::TransformContext;
 use super::inline;
-use crate::tensor::{Expr, IndexVar, Indexed, Loop, Program, Statement, Step, TensorVar};
+use crate::tensor::{Access, Expr, IndexVar, Indexed, Loop, Program, Statement, Step, TensorVar};
 
 pub const NAME: &str = "temporaries";
 
@@ -26,21 +26,21 @@ pub fn run(program: &Program, context: &mut TransformContext) -> Program {
             steps.push(step.clone());
             continue;
         };
-        let mut hoister = Hoister { context, unchanging: &unchanging, statement, steps: &mut steps };
-        let body = hoister.operands_of(&statement.body, &statement.indices, 0.0);
+        let mut motion = CodeMotion { context, unchanging: &unchanging, statement, steps: &mut steps };
+        let body = motion.operands_of(&statement.body, &statement.indices, 0.0);
         steps.push(Step::Compute(statement.with_body(body)));
     }
     Program { steps, ..program.clone() }
 }
 
-struct Hoister<'a> {
+struct CodeMotion<'a> {
     context: &'a mut TransformContext,
     unchanging: &'a FxHashSet<TensorVar>,
     statement: &'a Statement,
     steps: &'a mut Vec<Step>,
 }
 
-impl Hoister<'_> {
+impl CodeMotion<'_> {
     /// Returns `expr` with parts of it read from temporaries. It is inside loops over `enclosing`. `terms` is how many the
     /// innermost sum has, if that is sparse, and otherwise 0.
     fn operands_of(&mut self, expr: &Expr, enclosing: &[IndexVar], terms: f64) -> Expr {
@@ -60,7 +60,11 @@ impl Hoister<'_> {
         let indices = Vec::from_iter(enclosing.iter().filter(|index| part.uses(index)).cloned());
         let (estimates, accesses) = (&self.context.estimates, part.accesses());
         let points = estimates.points_of(&indices);
-        let is_a_search = matches!(part, Expr::Read(access) if !access.is_dense() && access.indices().len() < access.subscripts.len() && !indices.is_empty() && access.constraints().next().is_none());
+        // Such as `a[i, i]`.
+        let repeats_an_index =
+            |access: &Access| access.indices().len() < access.subscripts.len() && access.constraints().next().is_none();
+        let is_a_search =
+            !indices.is_empty() && matches!(part, Expr::Read(access) if !access.is_dense() && repeats_an_index(access));
         let is_costly = !inline::is_as_cheap_as_a_load(part) && !indices.is_empty() && !accesses.is_empty();
         let is_repeated = is_costly
             && part.reads_only_dense_tensors()
