@@ -127,6 +127,12 @@ def read_after_its_reshape_changed(d):
     return base
 
 
+def read_after_its_conversion_changed(d):
+    lower = sp.tril(d)
+    lower.tocsr().data *= 2
+    return lower
+
+
 def sorts_after_stacking(d):
     return np.sort(sp.vstack([d, d]).toarray())
 
@@ -136,6 +142,7 @@ def sorts_after_stacking(d):
     [
         (changed_after_a_reshape, "may share its memory"),
         (read_after_its_reshape_changed, "may share its memory"),
+        (read_after_its_conversion_changed, "may share its memory"),
         (sorts_after_stacking, r"(?s)`numpy.sort`.*test_spellings.py, line \d+\n +return np.sort\(sp.vstack"),
         (lambda d: sp.csr_array(d).data, "order of the entries|must return arrays"),
         (lambda d: np.median(d), "`numpy.median`"),

@@ -1,4 +1,4 @@
-"""Converts the `COO` and `GCXS` arrays of pydata/sparse to native tensors and back. A fill value is an `implicitVal`."""
+"""Converts `COO` and `GCXS` of pydata/sparse to native tensors and back. A fill value is an `implicitVal`."""
 
 import importlib
 import re

@@ -251,7 +251,8 @@ class Program:
             name, tuple(range(len(operand.shape))), tuple(sizes), dtype, type(array) in NUMBERS, fill_value, format
         )
         value = replace(value, may_be_absent=is_sparse)
-        if library_of(type(array)) is PYDATA and not is_sparse and value.ndim and np.isfinite(array.fill_value):  # type: ignore[arg-type]
+        is_pydatas = library_of(type(array)) is PYDATA  # type: ignore[arg-type]
+        if is_pydatas and not is_sparse and value.ndim and np.isfinite(array.fill_value):
             value = replace(value, fill_value=array.fill_value)
         self.has_hypersparse |= operand.kind.endswith("hypersparse")
         self.is_on_gpu |= isinstance(operand, DeviceTensor)

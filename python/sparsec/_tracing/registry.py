@@ -1,4 +1,4 @@
-"""The tables through which a proxy finds `spellings`, which are written with proxies and so cannot be imported by it."""
+"""The tables through which a proxy finds `spellings`, which use proxies and so cannot be imported by it."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence

@@ -204,7 +204,7 @@ def nonzero(program: Program, mask: Value) -> list[Value]:
     # Equal masks must select equally many elements, so that `x[x > 0] * y[x > 0]` has matching sizes.
     positions = program.selections.get(key := program.fingerprint(text))
     if positions is None or not program.is_visible(positions):
-        size = Size(-2 - len(program.selections), program.fresh_name("selected"))
+        size = Size(-2 - program.progress, program.fresh_name("selected"))
         positions = replace(statement.define_whole([size], text, INT64), may_be_absent=False)
         size.selected = program.selections[key] = positions
     coordinates = []

@@ -257,7 +257,7 @@ class Traced:
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(
             "a traced value has no contents yet, so it cannot become an array of NumPy, SciPy, PyTorch or JAX. Do "
-            "without the function that converts it. If an array that the function reads is on its left, pass that as an argument"
+            "without the function that converts it. If a real array is on its left, pass that as an argument"
         )
 
     def __deepcopy__(self, memo: Any) -> Any:

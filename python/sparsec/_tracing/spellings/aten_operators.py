@@ -26,8 +26,8 @@ _operator = partial(entry, OPERATORS)
 # Element by element
 
 _SAME_NAMES = """abs ceil copysign cos cosh exp exp2 expm1 floor floor_divide fmax fmin fmod hypot isinf isnan log log10
-log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum minimum reciprocal remainder signbit sin sinh
-sqrt tan tanh trunc bitwise_and bitwise_or bitwise_xor bitwise_not acos acosh asin asinh atan atan2 atanh pow"""
+log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum minimum reciprocal remainder signbit sin
+sinh sqrt tan tanh trunc bitwise_and bitwise_or bitwise_xor bitwise_not acos acosh asin asinh atan atan2 atanh pow"""
 
 _UFUNCS: dict[str, np.ufunc] = {
     **{name: getattr(np, name) for name in _SAME_NAMES.split()},

@@ -45,7 +45,7 @@ def _require_same(program: Program, first: Value, second: Value) -> None:
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:
     raise unsupported(
-        "a use of `.data`, `.indices` or `.indptr` that depends on the order of the entries; operate on the sparse array"
+        "a use of `.data` or of coordinates that depends on the order of the entries; operate on the sparse array"
     )
 
 
@@ -242,4 +242,4 @@ def with_coordinates(data: Any, *coordinates: Any) -> Value:
         _refuse()
     for part in coordinates:
         _require_same(data._program, data._pattern, part._pattern)
-    return data.on_pattern().view(axes)  # type: ignore[no-any-return]
+    return data.on_pattern().view(axes)

@@ -307,7 +307,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
 def kron(a: Any, b: Any) -> Any:
     if not np.ndim(a) or not np.ndim(b):
         return np.multiply(a, b)
-    return lift(lambda program, *values: shapes.kron(program, *values, common_type(values)), a, b)  # type: ignore[call-arg]
+    return lift(lambda program, left, right: shapes.kron(program, left, right, common_type([left, right])), a, b)
 
 
 def _triangle(name: str, m: Any, k: int = 0) -> Any:

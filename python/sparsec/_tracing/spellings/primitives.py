@@ -64,8 +64,8 @@ def evaluate(title: str, program: Program, closed: Any, inputs: Sequence[Value])
 
 # Element by element
 
-_SAME_NAMES = """abs add ceil conj cos cosh exp exp2 expm1 floor log log1p pow sign sin sinh sqrt square tan tanh cbrt acos
-acosh asin asinh atan atan2 atanh"""
+_SAME_NAMES = """abs add ceil conj cos cosh exp exp2 expm1 floor log log1p pow sign sin sinh sqrt square tan tanh cbrt
+acos acosh asin asinh atan atan2 atanh"""
 
 _UFUNCS: dict[str, np.ufunc] = {
     **{name: getattr(np, name) for name in _SAME_NAMES.split()},

@@ -245,11 +245,14 @@ def spsolve_triangular(
 def asformat(a: Any, format: str | None, copy: bool = False) -> Any:
     source: Variable = a._variable
     assert source.kind.layout
-    value, is_same = source.value, format in (None, source.kind.layout.name)
-    if is_same and (format is None or value.matching_format() == format or format not in _FORMATS):
+    value, own = source.value, source.kind.layout.name
+    is_same, is_an_argument = format in (None, own), source.root.source is not None
+    if is_same and (is_an_argument and value.matching_format() == own or own not in _FORMATS):
         return a.copy() if copy else a
-    value = replace(value, drops_zeros=True, mask=None) if source.kind.layout.name == "dia" else value
-    return _sparse(source.program, value, source.kind.library, format, source if is_same and not copy else None)
+    value = replace(value, drops_zeros=True, mask=None) if own == "dia" else value
+    # A computed array may have another format in SciPy, so whether SciPy would copy it is not known.
+    may_share = not copy and (is_same or not is_an_argument)
+    return _sparse(source.program, value, source.kind.library, format or own, source if may_share else None)
 
 
 for _format in _FORMATS:

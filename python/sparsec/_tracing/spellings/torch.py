@@ -1,4 +1,4 @@
-"""Traces a call of PyTorch's. Those of `torch.sparse` are written here, since they mean something else for dense tensors.
+"""Traces a call of PyTorch's. Those of `torch.sparse` are written here, since they depend on a pattern.
 
 Any other call is run on *shadows*: dense tensors that have a shape, a type and a `Value`, but no memory. PyTorch breaks
 the call down into its operators, and passes each to `aten`. So one small table serves thousands of names.
