@@ -64,7 +64,7 @@ impl LoadedPlans {
         let signature = &self.signature;
         let is_suitable = |(plan_index, plan): &(usize, &ObjectPlan)| {
             plan.sizes.iter().all(|&(dimension, size)| sizes[dimension] == size)
-                && plan.is_within_size_limits(sizes, arguments.iter().map(|&argument| -> &Tensor { argument }))
+                && plan.is_within_size_limits(sizes, arguments.iter().copied())
                 && prepared.is_none_or(|prepared| prepared.allows(*plan_index))
                 && !plan.short_sums.iter().any(|terms| terms.is_long(signature, sizes, &|param| arguments[param]))
                 && plan.finite_params.iter().all(|&param| arguments[param].values().is_finite())

@@ -258,7 +258,13 @@ def deliver(result: Any, arrays: Sequence[Any], operands: Sequence[Native]) -> A
     library = result_library(result.is_dense, [library_of_array(array) for array in arrays], operands)
     if result.is_dense:
         return library.write_dense(result)
-    return Tensor(result, library) if wants_tensors(arrays, operands) else library.write_sparse(result, None)
+    # A library's absent entries are 0, unless the caller has passed its arrays to stand for another fill value.
+    would_lose_fill = "implicitVal" in result.format and all(operand.is_dense for operand in operands)
+    return (
+        Tensor(result, library)
+        if would_lose_fill or wants_tensors(arrays, operands)
+        else library.write_sparse(result, None)
+    )
 
 
 def wants_tensors(arrays: Sequence[Any], operands: Sequence[Any]) -> bool:

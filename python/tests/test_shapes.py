@@ -118,3 +118,47 @@ def test_a_triangle_that_is_multiplied_by_itself_is_stored():
     low = scipy.sparse.tril(a, -1)
     np.testing.assert_allclose(kernel(a), (low * (low @ low)).sum())
     assert "temporary low" in kernel.explain()
+
+
+def compiled(signature, *lines):
+    return sparsec.compile("\n".join([f"kernel k{signature} {{", *lines, "}"]), target="interp")
+
+
+@pytest.mark.parametrize("loop", ["for k in 0..3 {", "var k = 0\nwhile k < 3 {\nk += 1"])
+def test_a_counter_is_not_taken_for_an_index(loop):
+    with pytest.raises(sparsec.SourceError, match=r"write `k\[\]`"):
+        compiled("(x: f64[N]) -> (history: f64[4])", loop, "history[k] = sum(x)", "}")
+
+
+def test_a_coordinate_that_comes_out_negative_is_an_error():
+    kernel = compiled("(a: f64[M, N]) -> (y: f64[N])", "y = a[M - 2, :]")
+    np.testing.assert_array_equal(kernel(B), B[1])
+    with pytest.raises(ValueError, match="M - 2 is -1"):
+        kernel(B[:1])
+
+
+@pytest.mark.parametrize(("value", "entries"), [("tril(a)", 6), ("diag(diag(a))", 3), ("drop_zeros(a)", 8)])
+def test_a_variable_keeps_the_pattern_of_its_first_value(value, entries):
+    assert (
+        compiled("(a: f64[N, N]) -> (y: i64)", f"var v = {value}", "y = count(v)")(np.arange(9.0).reshape(3, 3))
+        == entries
+    )
+
+
+def test_a_total_that_starts_at_0_has_64_bits():
+    kernel = compiled("(step: i64) -> (y: i64)", "var total = 0", "for _ in 0..3 {", "total += step", "}", "y = total")
+    assert kernel(2**40) == 3 * 2**40
+
+
+def test_results_named_with_an_underscore_are_dropped():
+    lines = ["let _, most = top_k(x, 1)", "let _, least = top_k(-x, 1)", "y = concat(most, least)"]
+    assert list(compiled("(x: f64[N]) -> (y: i64[2])", *lines)(X)) == [X.argmax(), X.argmin()]
+
+
+def test_an_array_with_no_elements_can_be_flattened():
+    assert compiled("(a: f64[2, 0]) -> (y: f64[0])", "y = cumsum(a)")(np.ones((2, 0))).shape == (0,)
+
+
+def test_a_result_keeps_a_fill_value_that_scipy_has_no_place_for():
+    distances, matrix = np.array([[np.inf, 1], [np.inf, np.inf]]), "f64[N, N] { map = csr, implicitVal = inf }"
+    np.testing.assert_array_equal(compiled(f"(a: {matrix}) -> (d: {matrix})", "d = a")(distances).toarray(), distances)

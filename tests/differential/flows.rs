@@ -5,7 +5,9 @@ use std::ops::Range;
 use sparsec_compiler::{CompileSettings, Error, Kernel};
 use sparsec_runtime::Tensor;
 
-use crate::configurations::{AMD_GPU, CRANELIFT, GPU, INTERPRETER, IPU, LLVM, OBJECT, RANDOM_PLANS, SPARSECORE};
+use crate::configurations::{
+    AMD_GPU, CRANELIFT, GPU, INTERPRETER, IPU, LLVM, OBJECT, RANDOM_PLANS, SPARSECORE, UPSTREAM,
+};
 use crate::generate::{self, FIRST_FLOW_SEED};
 use crate::harness::{Coverage, check_all, check_all_with};
 use crate::{
@@ -92,5 +94,12 @@ fn exported_programs_are_valid_mlir() {
     }
     if support::found_or_skip("exported_programs_are_valid_mlir", mlir_tools::OPT, mlir_tools::are_installed()) {
         assert_few_declined(&check_all_with(run, seeds(10, 60), &[INTERPRETER]), 0.75);
+    }
+}
+
+#[test]
+fn upstream_agrees() {
+    if support::part_or_skip("flows::upstream_agrees", "sparsec-mlir") {
+        assert_few_declined(&check_all(seeds(11, 12), &[UPSTREAM]), 0.75);
     }
 }

@@ -101,7 +101,8 @@ fn translate_for_each_target<'s>(
     statement: &StatementSyntax<'s>,
 ) -> Result<(), Diagnostic> {
     let targets = [&[statement.target], &statement.further_targets[..]].concat();
-    check_no_repeats("tensor", targets.iter().copied())?;
+    let is_named = |target: &Lexeme| target.text != "_" || statement.declaration.is_none();
+    check_no_repeats("tensor", targets.iter().copied().filter(is_named))?;
     let call = &statement.value;
     let results = match (callee_of(scope, call), &call.kind) {
         (Some(callee), _) => inline(scope, callee, call, &outer_indices(scope, statement), targets.len())?,
@@ -115,7 +116,7 @@ fn translate_for_each_target<'s>(
             return Err(Diagnostic::new(call.span, message));
         }
     };
-    for (&target, result) in targets.iter().zip(results) {
+    for (&target, result) in targets.iter().zip(results).filter(|(target, _)| is_named(target)) {
         let value = stand_in_for(scope, call, result)?;
         translate_statement(scope, &StatementSyntax { target, value, ..statement.clone() })?;
     }

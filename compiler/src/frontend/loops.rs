@@ -71,7 +71,9 @@ pub fn translate_loop<'s>(
         check_is_new(scope, *name)?;
         scope.declare(*name, counter.clone(), TensorRole::Counter);
     }
+    let was_in_a_loop = replace(&mut scope.is_in_a_loop, true);
     translate_body(scope)?;
+    scope.is_in_a_loop = was_in_a_loop;
     let leave = |(name, (initial, current)): (&Lexeme, _)| Carried {
         initial,
         current,

@@ -77,6 +77,7 @@ pub struct KernelScope<'s> {
     pub size_rules: Vec<SizeRule>,
     /// The coordinates at which each named mask is true, so that all that it selects has one size.
     pub selections: FxHashMap<TensorVar, TensorVar>,
+    pub is_in_a_loop: bool,
     pub tensors: FxHashMap<&'s str, TensorBinding>,
     /// The `let`s whose values are made of literals. Their uses are replaced by the value, which then takes the type of
     /// the statement that uses it.
@@ -118,6 +119,7 @@ impl<'s> KernelScope<'s> {
             computed_dimensions: Vec::new(),
             size_rules: Vec::new(),
             selections: FxHashMap::default(),
+            is_in_a_loop: false,
             declared: FxHashSet::default(),
             nodes: Vec::new(),
             steps: Vec::new(),

@@ -50,7 +50,9 @@ impl KernelScope<'_> {
             .map_err(|unknown| {
                 let error = Diagnostic::new(expr.span, format!("unknown dimension `{unknown}`"));
                 match self.tensors.contains_key(unknown.as_str()) {
-                    true => error.help("a size is made of numbers and dimensions, and cannot depend on a tensor"),
+                    true => error.help(format!(
+                        "a size or a bound cannot depend on a tensor; to pick one coordinate, write `{unknown}[]`"
+                    )),
                     false => error.suggest(
                         &unknown,
                         "dimensions",

@@ -30,6 +30,7 @@ pub fn translate_statement<'s>(scope: &mut KernelScope<'s>, statement: &Statemen
     let statement = &StatementSyntax { value, ..statement.clone() };
     let left_indices = implicit_sum::subscript_indices(statement.subscripts.as_deref().unwrap_or_default(), scope);
     let mut summed = implicit_sum::free_indices(&statement.value, scope);
+    check_none_names_a_position(&[&left_indices[..], &summed].concat(), scope)?;
     summed.retain(|index| left_indices.iter().all(|left_index| left_index.text != index.text));
     implicit_sum::check_none_is_a_scalar(&summed, &statement.value, scope)?;
     let (role, (computed, rank)) = match &statement.declaration {
@@ -49,6 +50,22 @@ pub fn translate_statement<'s>(scope: &mut KernelScope<'s>, statement: &Statemen
     }
     scope.define(name, computed, rank, role);
     Ok(())
+}
+
+/// Fails if one of a statement's new `indices` is named like an integer that a loop changes. In `history[k] = ...` the user
+/// surely means the integer, and an index would silently assign every element.
+fn check_none_names_a_position(indices: &[Lexeme], scope: &KernelScope) -> Result<(), Diagnostic> {
+    let is_a_position = |index: &&Lexeme| {
+        scope.tensors.get(index.text).is_some_and(|TensorBinding { tensor, rank, role, .. }| {
+            let can_change = matches!(role, TensorRole::Counter | TensorRole::Variable)
+                || scope.is_in_a_loop && *role == TensorRole::Result;
+            can_change && *rank == 0 && tensor.ty.element.kind() == NumberKind::Integer
+        })
+    };
+    indices.iter().find(is_a_position).map_or(Ok(()), |Lexeme { text, span }| {
+        Err(Diagnostic::new(*span, format!("`{text}` here would be a new index, and not the scalar `{text}`"))
+            .help(format!("write `{text}[]` for the scalar, as in `x[{text}[]]`, or give the index another name")))
+    })
 }
 
 /// Gives the result `name` the value that it starts from, if no statement has assigned it yet.
@@ -97,8 +114,10 @@ fn translate_var<'s>(
     let name = statement.target;
     let Some(declared) = declared else {
         let (indices, body) = defined_value(scope, statement, summed)?;
+        // A counter or a total starts from a plain number, which says nothing of how large it will grow.
+        let is_a_plain_integer = body.element().kind() == NumberKind::Integer && statement.value.as_integer().is_some();
+        let body = if is_a_plain_integer && body.element().bytes() < 8 { body.cast(Scalar::I64) } else { body };
         let (ty, rank) = (variable_type(scope, &indices, &body), indices.len());
-        let body = stored_as(&ty, body, scope);
         return Ok((
             Statement::new(TensorVar::new(name.text, ty), indices, body, name.span.to(statement.value.span)),
             rank,
@@ -129,8 +148,13 @@ fn variable_type(scope: &KernelScope, indices: &[IndexVar], body: &Expr) -> Tens
     };
     let model =
         accesses.iter().map(|access| &access.tensor).find(is_a_model).map(|tensor| tensor.ty.encoding.without_widths());
+    // Such as `tril` of a dense matrix, whose pattern `softmax` and `count` go by. A shifted read has no such test.
+    let selects_entries = ty.rank() > 1
+        && (accesses.iter().any(|access| !access.is_dense())
+            || body.required_constraints().iter().any(Constraint::is_equation)
+            || body.any(&mut |node| matches!(node, Expr::Apply(Operator::Without(_), _))));
     if let Fill::Absent(fill) = body.fill()
-        && scope.is_bounded(body)
+        && (scope.is_bounded(body) || selects_entries)
         && indices.iter().all(|index| pattern.uses(index))
         && let Some(encoding) = model.or_else(|| Encoding::built_in("csr", ty.rank()).ok())
     {

@@ -324,7 +324,7 @@ impl Planner<'_> {
         statement.body = self.with_merged_sums_marked(&statement.body);
         let mut best = loop {
             match self.split_off_a_reduction(&statement) {
-                SplitOutcome::Remainder(remainder) => statement = remainder,
+                SplitOutcome::Remainder(remainder) => statement = *remainder,
                 SplitOutcome::Unsplit(best) => break *best,
             }
         };

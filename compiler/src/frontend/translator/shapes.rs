@@ -153,16 +153,18 @@ impl<'s> StatementTranslator<'_, 's> {
         let (units, old): (Vec<_>, Vec<_>) = array.axes.into_iter().partition(|axis| axis.size == Dim::Fixed(1));
         let element =
             array.element.substitute(&Vec::from_iter(units.into_iter().map(|axis| (axis, Subscript::Constant(0)))));
-        // Axes at either end that keep their sizes are left alone.
+        // Axes at either end that keep their sizes are left alone. With no elements, the others need not match.
+        let is_empty = shape.contains(&Dim::Fixed(0));
         let mut new = Vec::from_iter(axes.iter_mut().filter(|axis| axis.size != Dim::Fixed(1)));
         let mut old = &old[..];
         while let (Some((first, rest)), Some(axis)) = (old.split_first(), new.first())
             && first.size == axis.size
+            && !is_empty
         {
             (*new.remove(0), old) = (first.clone(), rest);
         }
         while let Some((last, rest)) = old.split_last()
-            && let Some(axis) = new.pop_if(|axis| axis.size == last.size)
+            && let Some(axis) = new.pop_if(|axis| axis.size == last.size && !is_empty)
         {
             (*axis, old) = (last.clone(), rest);
         }

@@ -85,7 +85,15 @@ impl<'s> StatementTranslator<'_, 's> {
     }
 
     fn one_coordinate(&mut self, written: &ExprSyntax<'s>, size: &Dim) -> Result<Subscript, Diagnostic> {
-        let (needed, form) = match self.bound(written, false)? {
+        // Unlike a bound, a formula that comes out negative is an error.
+        let written = &written.with_constants(&self.scope.constants)?;
+        let bound = match self.scope.formula(written) {
+            Ok(formula) if written.as_integer().is_none() => {
+                SliceBound::AfterStart(self.scope.checked_size(formula, written.span)?)
+            }
+            _ => self.bound(written, false)?,
+        };
+        let (needed, form) = match bound {
             SliceBound::AfterStart(distance) => (distance.clone().plus(Dim::Fixed(1)), as_form(&distance)),
             SliceBound::BeforeEnd(distance) => {
                 (Dim::Fixed(distance), as_form(size).plus(-1, &Affine::constant(distance as i64)))

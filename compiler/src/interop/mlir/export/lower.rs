@@ -27,7 +27,7 @@ const MAX_SPARSE_ADDENDS: usize = 4;
 /// A step that is exported as one MLIR operation.
 pub enum ExportStep {
     /// A `linalg.generic`. The statement's loops do any reduction, and its body contains none.
-    Generic(Statement),
+    Generic(Box<Statement>),
     /// A `sparse_tensor.convert`. Converting from a dense tensor to a sparse one drops the zeros.
     Convert { from: TensorVar, to: TensorVar },
 }
@@ -185,7 +185,7 @@ impl ExportLowering {
         {
             self.steps.push(ExportStep::Convert { from: access.tensor.clone(), to: result.clone() });
         } else {
-            self.steps.push(ExportStep::Generic(statement));
+            self.steps.push(ExportStep::Generic(statement.into()));
         }
         Ok(result)
     }

@@ -45,7 +45,7 @@ struct Extraction {
 /// What came of trying to split a reduction off a statement.
 pub enum SplitOutcome {
     /// A temporary has been planned, and this statement is still to plan.
-    Remainder(Statement),
+    Remainder(Box<Statement>),
     /// No temporary pays. This is the best schedule for the statement as it is.
     Unsplit(Box<Candidate>),
 }
@@ -151,7 +151,7 @@ impl Planner<'_> {
         self.replacements.insert(placeholder, Replacement::Stored(stored));
         let (onto, reduction) = (remainder.onto.clone(), remainder.reduction);
         let replaced = self.with_replacements(&Statement { onto: None, ..remainder });
-        SplitOutcome::Remainder(Statement { onto, reduction, ..replaced })
+        SplitOutcome::Remainder(Box::new(Statement { onto, reduction, ..replaced }))
     }
 
     /// Whether `statement` can cost fewer cycles than `budget`, if up to `lookahead` of its cheapest temporaries are
