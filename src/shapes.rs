@@ -128,7 +128,8 @@ impl Expr {
         Expr::call_with("compress", [mask.into(), self.clone()], &format!("axis={axis}"))
     }
 
-    /// `from_coordinates(values, coordinates..., sizes...)`, with an array of coordinates and a size for each dimension.
+    /// `from_coordinates(values, coordinates..., sizes...)`, with an array of coordinates and a size for each
+    /// dimension.
     ///
     /// ```
     /// use sparsec::{Expr, KernelBuilder, Tensor};

@@ -104,7 +104,8 @@ pub fn profile(kernel: &Kernel, arguments: &[&Tensor]) -> Result<Simulation, Err
     Ok(simulation)
 }
 
-/// Runs each section of `kernel` through `simulate`, and joins their profiles end to end. The host's part takes no cycles.
+/// Runs each section of `kernel` through `simulate`, and joins their profiles end to end. The host's part takes no
+/// cycles.
 fn simulate_sections(
     kernel: &Kernel,
     arguments: &[&Tensor],

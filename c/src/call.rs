@@ -55,8 +55,8 @@ pub unsafe fn call(kernel: &'static LoadedKernel, words: impl Iterator<Item = (E
         deliver_results(results, signature, Some(&mut destinations), deliver)?;
     } else {
         let retained = (grouped.prepared.map(|prepared| &prepared.parts[0]), &mut Vec::new());
-        // SAFETY: the arguments were read from C's structs, and have these sizes. The only one that shares memory with a
-        // destination is an `inout`, with its own.
+        // SAFETY: the arguments were read from C's structs, and have these sizes. The only one that shares memory with
+        // a destination is an `inout`, with its own.
         unsafe { kernel.parts[0].run((&arguments, &sizes), retained, kernel.threads(), &mut destinations, deliver) }?;
     }
     let sparse_structs =

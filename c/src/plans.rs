@@ -51,8 +51,8 @@ impl LoadedPlans {
     ///
     /// # Safety
     ///
-    /// The `arguments` must have the signature's types with C's index widths, and these `sizes`. Only an `inout` may share
-    /// memory with a destination, its own. `hoisted` must be from calls whose invariant arguments were the same.
+    /// The `arguments` must have the signature's types with C's index widths, and these `sizes`. Only an `inout` may
+    /// share memory with a destination, its own. `hoisted` must be from calls whose invariant arguments were the same.
     pub unsafe fn run(
         &self,
         (arguments, sizes): (&[&Tensor], &[u64]),

@@ -139,8 +139,8 @@ impl PreparedPart {
         let is_modest = |plan: &ObjectPlan| {
             plan.is_within_size_limits(&known_sizes, statics.iter().map(|(_, tensor)| -> &Tensor { tensor }))
         };
-        // Run the setup of the plan that calls will most likely use. A plan for an empty dimension is unlikely, unless the
-        // `static` operands show that it is empty.
+        // Run the setup of the plan that calls will most likely use. A plan for an empty dimension is unlikely, unless
+        // the `static` operands show that it is empty.
         let is_likely =
             |plan: &ObjectPlan| plan.sizes.iter().all(|&(dimension, size)| size > 0 || sizes.get(dimension).is_some());
         let is_suitable = |(plan, prepared): (&ObjectPlan, &Option<PreparedPlan>)| {
@@ -155,8 +155,8 @@ impl PreparedPart {
         if kernel.manifest.flow.is_some() {
             return Ok(prepared);
         }
-        // A setup may check indices against a compiled-in size that no call will have. So its error is reported now only if
-        // the `static` operands confirm every such size.
+        // A setup may check indices against a compiled-in size that no call will have. So its error is reported now
+        // only if the `static` operands confirm every such size.
         let are_sizes_known =
             part.plans[likely_plan].sizes.iter().all(|&(dimension, _)| sizes.get(dimension).is_some());
         let outcome = prepared.extra_arguments(likely_plan);

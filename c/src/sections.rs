@@ -63,8 +63,9 @@ impl<'t> SectionRunner for ObjectRunner<'_, 't> {
             }
         }
         let prepared = self.prepared.map(|prepared| &prepared.parts[call.section]);
-        // SAFETY: the flow gives each section tensors of its types and sizes, and their widths are now C's. Its invariant
-        // arguments stay the same while `entry` does. A plan fills its destinations, and an error ends the flow.
+        // SAFETY: the flow gives each section tensors of its types and sizes, and their widths are now C's. Its
+        // invariant arguments stay the same while `entry` does. A plan fills its destinations, and an error ends the
+        // flow.
         unsafe {
             call_with_slots(call, (&part.signature, sizes), slots, |arguments, destinations, deliver| {
                 part.run((arguments, sizes), (prepared, hoisted), self.kernel.threads(), destinations, deliver)

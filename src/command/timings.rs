@@ -19,7 +19,8 @@ pub struct Timings {
 pub struct BenchTimings {
     /// The time of each call, in ascending order.
     pub calls: Vec<Duration>,
-    /// The arithmetic operations of one call, and the bytes that it reads and writes. `None` for a kernel with sections.
+    /// The arithmetic operations of one call, and the bytes that it reads and writes. `None` for a kernel with
+    /// sections.
     pub work: Option<[f64; 2]>,
 }
 

@@ -6,8 +6,8 @@
 //! with its inputs under `target/tmp/differential`. Each test also asserts that its kernels covered the language, and
 //! that their plans used the main optimisations.
 //!
-//! The tests in `flows` take their seeds from 2,000,000 up, which give programs with loops, scans and functions of whole
-//! arrays.
+//! The tests in `flows` take their seeds from 2,000,000 up, which give programs with loops, scans and functions of
+//! whole arrays.
 //!
 //! | Variable | Effect |
 //! |---|---|

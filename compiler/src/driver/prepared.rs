@@ -77,8 +77,8 @@ impl Prepared {
         Ok(prepared)
     }
 
-    /// The `static` operands that `section` reads, packed for the `expected` call. Its code is compiled now if the call's
-    /// key is certain, as it is unless a sparse tensor or a size comes from another section.
+    /// The `static` operands that `section` reads, packed for the `expected` call. Its code is compiled now if the
+    /// call's key is certain, as it is unless a sparse tensor or a size comes from another section.
     fn statics_of_section(
         &mut self,
         section: &Kernel,

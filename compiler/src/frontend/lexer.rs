@@ -116,7 +116,8 @@ fn scan<'s>(source: &'s str, mut open: Vec<(&'s str, Span)>) -> Result<Vec<Spann
     }
 }
 
-/// Makes the last of `tokens` a keyword, if it stands where one can and `next` can follow one. `depth` brackets are open.
+/// Makes the last of `tokens` a keyword, if it stands where one can and `next` can follow one. `depth` brackets are
+/// open.
 fn mark_keyword<'s>(tokens: &mut [SpannedToken<'s>], next: SourceToken, in_body: bool, depth: usize) {
     use SourceToken::{Keyword, Mark, Name, Newline};
     let [earlier @ .., (_, last, _)] = tokens else { return };

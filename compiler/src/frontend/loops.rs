@@ -1,5 +1,5 @@
-//! Translates `while` and `for`. Each tensor that the body assigns is *carried*: its name stands for a new tensor, which
-//! has the earlier value in the first iteration, and after that the value that the previous iteration left.
+//! Translates `while` and `for`. Each tensor that the body assigns is *carried*: its name stands for a new tensor,
+//! which has the earlier value in the first iteration, and after that the value that the previous iteration left.
 //!
 //! A condition is computed ahead of the loop and again at the end of the body, where it shares the body's passes over
 //! memory:

@@ -10,7 +10,8 @@
 //!
 //! `lexer.rs` and `grammar.lalrpop` build the syntax tree of `ast.rs`. `kernel.rs` then declares the signature.
 //! `body.rs` inlines calls of other kernels, hands loops to `loops.rs` and `scan.rs`, and each statement to
-//! `statement.rs`, which translates its expressions with `translator/`. Names, shapes and types are checked in the same walk, and the first error ends it.
+//! `statement.rs`, which translates its expressions with `translator/`. Names, shapes and types are checked in the same
+//! walk, and the first error ends it.
 
 mod arguments;
 mod array;

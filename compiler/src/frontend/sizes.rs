@@ -125,8 +125,8 @@ impl KernelScope<'_> {
         Dim::Named(name)
     }
 
-    /// The type in which a result that is declared as `ty` holds its first value, `array`. Where the data decides a size
-    /// that the signature leaves open, the result takes that dimension, and so needs no shifted subscript.
+    /// The type in which a result that is declared as `ty` holds its first value, `array`. Where the data decides a
+    /// size that the signature leaves open, the result takes that dimension, and so needs no shifted subscript.
     pub fn with_computed_sizes(&mut self, ty: &TensorType, array: &ArrayExpr) -> Result<TensorType, Diagnostic> {
         let mut ty = ty.clone();
         for (size, axis) in ty.shape.iter_mut().rev().zip(array.axes.iter().rev()) {
@@ -147,7 +147,8 @@ impl KernelScope<'_> {
         size.parts().is_some() || matches!(size, Dim::Named(name) if self.computed_dimensions.contains(name))
     }
 
-    /// Whether two sizes that are written differently are left for each call to compare. A `first` of 1 is broadcast instead.
+    /// Whether two sizes that are written differently are left for each call to compare. A `first` of 1 is broadcast
+    /// instead.
     fn may_be_equal(&self, first: &Dim, second: &Dim) -> bool {
         let names = [first.names(), second.names()].concat();
         let typical = |size: &Dim| size.evaluate(&|_| Some(TYPICAL_SIZE));

@@ -52,8 +52,8 @@ pub fn translate_statement<'s>(scope: &mut KernelScope<'s>, statement: &Statemen
     Ok(())
 }
 
-/// Fails if one of a statement's new `indices` is named like an integer that a loop changes. In `history[k] = ...` the user
-/// surely means the integer, and an index would silently assign every element.
+/// Fails if one of a statement's new `indices` is named like an integer that a loop changes. In `history[k] = ...` the
+/// user surely means the integer, and an index would silently assign every element.
 fn check_none_names_a_position(indices: &[Lexeme], scope: &KernelScope) -> Result<(), Diagnostic> {
     let is_a_position = |index: &&Lexeme| {
         scope.tensors.get(index.text).is_some_and(|TensorBinding { tensor, rank, role, .. }| {

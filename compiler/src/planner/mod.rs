@@ -277,7 +277,8 @@ struct Planner<'a> {
     finite: FxHashSet<TensorVar>,
     /// The parameters that are read often enough to repay a check that they are finite.
     often_read: FxHashSet<TensorVar>,
-    /// The tensors that are the same in many calls: `static` and invariant parameters, and what is computed only from them.
+    /// The tensors that are the same in many calls: `static` and invariant parameters, and what is computed only from
+    /// them.
     static_tensors: FxHashSet<TensorVar>,
     /// The operands in which a row is usually as long as the one before it, so that the end of a row is a predictable
     /// branch.

@@ -45,8 +45,8 @@ pub struct Statement {
 /// after another. A read of `state` sees what has been assigned so far. It has the result's own subscripts on the
 /// other axes, so loops over those are free.
 ///
-/// An `axis` one past the last stands for the first index of the body, which is then a sum. For each value of that index
-/// in turn, its terms are added to the state.
+/// An `axis` one past the last stands for the first index of the body, which is then a sum. For each value of that
+/// index in turn, its terms are added to the state.
 ///
 /// No part of such a statement may be moved out of it, so transforms leave a program that has one alone.
 #[derive(Clone, Debug)]
@@ -95,8 +95,8 @@ impl Statement {
         (Statement::new(tensor.clone(), indices, body, location), Expr::Read(Access { tensor, subscripts }))
     }
 
-    /// Like [`Statement::temporary`], for a `part` of another statement. That keeps its `indices`, and reads the temporary
-    /// at them.
+    /// Like [`Statement::temporary`], for a `part` of another statement. That keeps its `indices`, and reads the
+    /// temporary at them.
     pub fn for_part(name: &str, indices: &[IndexVar], part: &Expr, location: Span) -> (Statement, Expr) {
         let fresh = Vec::from_iter(indices.iter().map(|index| IndexVar::new(&index.name, index.size.clone())));
         let rename = |from: &[IndexVar], to: &[IndexVar]| {
@@ -251,8 +251,8 @@ impl Statement {
         (self.loops.iter().take_while(follows).count(), levels)
     }
 
-    /// Whether the loops produce distinct entries in storage order, although the last level's index has no loop of its own.
-    /// It is solved for, and rises with the one loop that comes between, as in a slice of a matrix's columns.
+    /// Whether the loops produce distinct entries in storage order, although the last level's index has no loop of its
+    /// own. It is solved for, and rises with the one loop that comes between, as in a slice of a matrix's columns.
     pub fn solves_in_order(&self) -> bool {
         let ((items, levels), order) = (self.ordered_prefix(), self.level_indices());
         let visits = Loop::indices(&self.loops[items..]);
@@ -453,8 +453,8 @@ impl Program {
         Program { steps: statements.into_iter().map(Step::Compute).collect(), results, ..self.clone() }
     }
 
-    /// The tensors that are the same in many calls: the `static` and invariant parameters, and the temporaries that depend
-    /// on those alone.
+    /// The tensors that are the same in many calls: the `static` and invariant parameters, and the temporaries that
+    /// depend on those alone.
     pub fn unchanging_tensors(&self) -> FxHashSet<TensorVar> {
         let mut known = FxHashSet::from_iter(
             self.attributes.unchanging_params().into_iter().map(|param| self.params[param].clone()),

@@ -189,7 +189,8 @@ impl Generator {
     /// Starts a `while` that goes on as long as `test` holds, up to a few steps.
     fn open_while(&mut self, test: Option<Expr>) {
         let role = self.pick(&[Role::UntypedVar, Role::Result]);
-        let steps = self.declare(role, Element::I32, Vec::new(), Format::dense(0));
+        let element = if role == Role::UntypedVar { Element::I64 } else { Element::I32 };
+        let steps = self.declare(role, element, Vec::new(), Format::dense(0));
         self.push_plain(steps, &[], Expr::Literal(0.0));
         let is_early = Op::Less.of([Expr::Read(steps, Vec::new()), self.small_integer(&[0.0, 2.0, 3.0, 3.0, 5.0])]);
         self.enter(Loop::While(test.into_iter().fold(is_early, |is_early, test| Op::And.of([test, is_early]))));

@@ -175,8 +175,8 @@ impl Generator {
         self.define_call(call)
     }
 
-    /// Another operand beside `operand`. It is often sparse or dense as that is, since the manual gives the pattern only
-    /// then.
+    /// Another operand beside `operand`. It is often sparse or dense as that is, since the manual gives the pattern
+    /// only then.
     fn beside(&mut self, operand: Id, dimensions: Vec<Id>) -> Id {
         let declared = self.case.tensors[operand].clone();
         match self.between(0, 4) {

@@ -33,7 +33,8 @@ pub enum Symptom {
     Panic(String),
     /// An argument could not be packed into its format, or was packed wrongly.
     Packing,
-    /// A valid kernel or call gave an error, whose message has these letters. Its numbers may change as the case shrinks.
+    /// A valid kernel or call gave an error, whose message has these letters. Its numbers may change as the case
+    /// shrinks.
     Refusal(String),
     /// The kernel is outside what this way of running it supports, which is not a failure. For example, MLIR cannot
     /// express it, or its indices do not fit the 32 bits that C uses.

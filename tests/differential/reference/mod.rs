@@ -96,7 +96,8 @@ pub fn expected(case: &Case) -> Option<Expected> {
     Some(Expected { inputs, outputs, iterations })
 }
 
-/// Gives each [`Dimension::Inferred`] the size that the statements make. Returns `None` unless more statements can follow.
+/// Gives each [`Dimension::Inferred`] the size that the statements make. Returns `None` unless more statements can
+/// follow.
 pub fn infer_sizes(case: &mut Case) -> Option<()> {
     let (_, evaluation, fit) = evaluate(case)?;
     (fit == Fit::Fits).then(|| *case = evaluation.case)
@@ -199,7 +200,9 @@ fn execute(scope: &Scope, statement: &Statement) -> Option<(Table, Fit)> {
     let demands = scope.needs(slice::from_ref(&value));
     let is_double = |&tensor: &Id| case.tensors[tensor].element == Element::F64;
     let float = if takes_its_type && case.signature().iter().any(is_double) { Element::F64 } else { Element::F32 };
-    let domain = demands.domain(if takes_its_type { Element::Bool } else { declared.element }, float);
+    let starts_a_count = !is_let && matches!(statement.value, Expr::Literal(number) if number.fract() == 0.0);
+    let least = if starts_a_count { Element::I64 } else { Element::Bool };
+    let domain = demands.domain(if takes_its_type { least } else { declared.element }, float);
     // The generator declares such a `var` with the type that the manual gives a number, or a copy of a tensor.
     let is_modelled = match statement.value {
         Expr::Read(source, _) => case.tensors[source].format == declared.format,

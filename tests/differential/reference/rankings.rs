@@ -16,7 +16,8 @@ fn beats(value: Value, earlier: Value, is_greatest: bool) -> Option<bool> {
     }
 }
 
-/// The coordinate and the value of the element in this `place`, counted from 0, on the line through `point` along `axis`.
+/// The coordinate and the value of the element in this `place`, counted from 0, on the line through `point` along
+/// `axis`.
 fn ranked(
     table: &Table,
     mut point: Vec<usize>,

@@ -465,8 +465,8 @@ impl Kernel {
         })
     }
 
-    /// Compiles the kernel for `call` as far as `stage`, and returns it as text. The flow of any sections comes first, as
-    /// a comment.
+    /// Compiles the kernel for `call` as far as `stage`, and returns it as text. The flow of any sections comes first,
+    /// as a comment.
     pub fn emit(&self, call: &ExpectedCall, stage: Stage) -> Result<String, Error> {
         let Some(sections) = &self.sections else { return self.emit_for_key(&call.key, stage) };
         if let Stage::Schedule = stage {

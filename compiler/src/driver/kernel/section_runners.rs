@@ -190,7 +190,8 @@ impl<'t> SectionRunner for HostRunner<'_, '_, 't> {
             section = &self.fallbacks.iter().find(|(number, _)| *number == call.section).expect("it has been added").1;
         }
         let retained = self.state.retained(call.section, entry);
-        // SAFETY: generated code fills its destinations, and reads an `inout` only through its own. An error ends the flow.
+        // SAFETY: generated code fills its destinations, and reads an `inout` only through its own. An error ends the
+        // flow.
         unsafe {
             call_with_slots(call, (section.signature(), sizes), slots, |arguments, destinations, deliver| {
                 if section.may_outgrow_operands() {

@@ -71,8 +71,8 @@ impl Sections {
         self.calls().filter_map(of_section).flatten().collect()
     }
 
-    /// Describes the calls of the sections, in a call of `kernel` with these `sizes` and `operands`. A sparse tensor that
-    /// the kernel computes is taken to be as dense as an argument of its shape.
+    /// Describes the calls of the sections, in a call of `kernel` with these `sizes` and `operands`. A sparse tensor
+    /// that the kernel computes is taken to be as dense as an argument of its shape.
     pub fn expected_calls<'t>(
         &self,
         kernel: &Kernel,

@@ -1,5 +1,5 @@
-//! Translates `nonzero` and `compress`, which select by a mask. Each ends a section, since only the kernel's flow can make a
-//! size that depends on the data.
+//! Translates `nonzero` and `compress`, which select by a mask. Each ends a section, since only the kernel's flow can
+//! make a size that depends on the data.
 
 use sparsec_dialects::{Diagnostic, Dim, GatherMode, Scalar, Span, TensorType};
 

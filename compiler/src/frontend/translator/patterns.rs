@@ -105,8 +105,9 @@ impl<'s> StatementTranslator<'_, 's> {
         Ok(ArrayExpr { axes: array.axes, element: Expr::apply(Operator::DIV, [weights, total]), span })
     }
 
-    /// Translates `from_coordinates`, whose `operands` are the values, an array of coordinates for each dimension, and the
-    /// size of each dimension. The arrays are broadcast. Values with the same coordinates are added, and every one that is listed is an entry.
+    /// Translates `from_coordinates`, whose `operands` are the values, an array of coordinates for each dimension, and
+    /// the size of each dimension. The arrays are broadcast. Values with the same coordinates are added, and every one
+    /// that is listed is an entry.
     pub fn assemble(&mut self, operands: &[&ExprSyntax<'s>], span: Span) -> ArrayResult {
         let (lists, sizes) = operands[1..].split_at(operands.len() / 2);
         let (mut arrays, mut axes) = (vec![self.translate(operands[0], &[])?], Vec::new());

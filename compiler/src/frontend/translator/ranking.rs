@@ -1,7 +1,8 @@
 //! Translates the functions that choose elements by their values: `top_k`, `argmax` and `argmin`.
 //! Each ends a section, since the choice is an action of the kernel's flow.
 //!
-//! Scores that have to be computed are ranked a block of rows at a time, so `top_k(q @ d.T, 10)` never holds the product.
+//! Scores that have to be computed are ranked a block of rows at a time, so `top_k(q @ d.T, 10)` never holds the
+//! product.
 
 use sparsec_dialects::{Diagnostic, Dim, Encoding, GatherMode, Level, LevelKind, NumberKind, Scalar, Span, TensorType};
 
@@ -47,8 +48,8 @@ impl<'s> StatementTranslator<'_, 's> {
         self.in_ordered_region(&[operand], kind, |this| this.translate_in_operand_type(operand))
     }
 
-    /// Adds an action that finds the best `count` values of `score` along the last of `indices`. Returns those, and their
-    /// coordinates.
+    /// Adds an action that finds the best `count` values of `score` along the last of `indices`. Returns those, and
+    /// their coordinates.
     fn rank(
         &mut self,
         indices: Vec<IndexVar>,

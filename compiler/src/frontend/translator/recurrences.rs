@@ -5,8 +5,8 @@
 //! solve_triangular(a, x)        scan i: x[i] = (x[i] - tril(a, k=-1)[i, j] * x[j]) * (1 / a[i, i])
 //! ```
 //!
-//! The reciprocal keeps the division, which is slow, out of the chain from one row to the next. A matrix that is stored by
-//! columns is not transposed: each column in turn is taken away from the later rows.
+//! The reciprocal keeps the division, which is slow, out of the chain from one row to the next. A matrix that is stored
+//! by columns is not transposed: each column in turn is taken away from the later rows.
 
 use sparsec_dialects::{Diagnostic, Dim, GatherMode, Number, Predicate, Reduction, Scalar, Span};
 

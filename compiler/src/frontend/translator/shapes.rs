@@ -45,8 +45,8 @@ fn quotient(dividend: Expr, divisor: &Dim) -> Expr {
 }
 
 impl<'s> StatementTranslator<'_, 's> {
-    /// Adds a table of what `entry` gives for each coordinate of `axis`, and returns it as a coordinate in a dimension of
-    /// `size`. Every entry must be in range, unless that dimension is empty and the table is never used.
+    /// Adds a table of what `entry` gives for each coordinate of `axis`, and returns it as a coordinate in a dimension
+    /// of `size`. Every entry must be in range, unless that dimension is empty and the table is never used.
     fn table(
         &mut self,
         name: &str,
@@ -270,8 +270,8 @@ impl<'s> StatementTranslator<'_, 's> {
     }
 }
 
-/// Returns `piece`, absent outside its `range`. A sparse piece that is broadcast along the joined axis would otherwise add
-/// its pattern to that of every earlier piece.
+/// Returns `piece`, absent outside its `range`. A sparse piece that is broadcast along the joined axis would otherwise
+/// add its pattern to that of every earlier piece.
 fn confined(piece: Expr, range: Constraint, axis: &IndexVar) -> Expr {
     match piece.fill() {
         Fill::Absent(fill) if !matches!(&piece, Expr::Read(access) if access.uses(axis) && !access.is_dense()) => {

@@ -96,8 +96,8 @@ impl Sparsifier {
         self.finish_writing(writer);
     }
 
-    /// Emits a serial loop over every coordinate. If there is a `carrier`, the cursor at that position gets its value and
-    /// its presence flag from the previous iteration, and at first from `before`.
+    /// Emits a serial loop over every coordinate. If there is a `carrier`, the cursor at that position gets its value
+    /// and its presence flag from the previous iteration, and at first from `before`.
     fn scan_loop<'a>(
         &mut self,
         ScanLoop { index, is_reversed }: ScanLoop,

@@ -159,8 +159,8 @@ pub struct LoopScope<'a> {
     pub gpu_requests: Vec<(IndexVar, ForAttributes)>,
     /// The reduction whose total the inner loops carry, if there is one and it can be divided among GPU threads.
     pub reduction: Option<Reduction>,
-    /// What the loops compute, without the sides of choices that their ranges rule out. It is set only if there are such
-    /// choices.
+    /// What the loops compute, without the sides of choices that their ranges rule out. It is set only if there are
+    /// such choices.
     pub body: Option<Rc<Expr>>,
     pub cursors: Vec<Cursor<'a>>,
     pub tests: Vec<HoistedTest<'a>>,

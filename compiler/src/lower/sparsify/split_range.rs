@@ -95,8 +95,8 @@ impl Sparsifier {
         Some(carried)
     }
 
-    /// If a dense loop asks for vectors and has subscripts that may be out of range, emits it in three parts. The middle
-    /// one, in which all are in range, gets the vectors.
+    /// If a dense loop asks for vectors and has subscripts that may be out of range, emits it in three parts. The
+    /// middle one, in which all are in range, gets the vectors.
     pub fn split_off_edges<'a>(
         &mut self,
         index: &IndexVar,

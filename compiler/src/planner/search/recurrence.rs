@@ -1,5 +1,5 @@
-//! Chooses the loops of a recurrence. The loop along its axis is serial, and the statement is never divided, so there is
-//! little to search: where that loop goes, and whether the other loops take vectors.
+//! Chooses the loops of a recurrence. The loop along its axis is serial, and the statement is never divided, so there
+//! is little to search: where that loop goes, and whether the other loops take vectors.
 
 use sparsec_dialects::LoopRole;
 

@@ -1,5 +1,5 @@
-//! Cuts a program that has loops, recurrences or selections into *sections*: straight lines of statements, each of which
-//! is then planned and compiled as a kernel of its own. [`sparsec_runtime::exec::flow`] runs them.
+//! Cuts a program that has loops, recurrences or selections into *sections*: straight lines of statements, each of
+//! which is then planned and compiled as a kernel of its own. [`sparsec_runtime::exec::flow`] runs them.
 //!
 //! A `let` belongs to no section until its readers are known. It moves to the sections that read it, so that their
 //! plans can fuse it, sample it, or compute it once ahead of a loop:
@@ -13,7 +13,8 @@
 //! ```
 //!
 //! `placement.rs` decides which sections compute each statement, `wiring.rs` makes their programs and the flow,
-//! `lifetimes.rs` says when a tensor can be overwritten or freed, and `direction.rs` adds a second version of a section that multiplies by a frontier.
+//! `lifetimes.rs` says when a tensor can be overwritten or freed, and `direction.rs` adds a second version of a section
+//! that multiplies by a frontier.
 
 mod direction;
 mod lifetimes;

@@ -41,8 +41,8 @@ struct CodeMotion<'a> {
 }
 
 impl CodeMotion<'_> {
-    /// Returns `expr` with parts of it read from temporaries. It is inside loops over `enclosing`. `terms` is how many the
-    /// innermost sum has, if that is sparse, and otherwise 0.
+    /// Returns `expr` with parts of it read from temporaries. It is inside loops over `enclosing`. `terms` is how many
+    /// the innermost sum has, if that is sparse, and otherwise 0.
     fn operands_of(&mut self, expr: &Expr, enclosing: &[IndexVar], terms: f64) -> Expr {
         if let Expr::Reduce(_, loops, term) = expr {
             let inside = [enclosing, &Loop::indices(loops)].concat();

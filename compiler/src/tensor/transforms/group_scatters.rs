@@ -1,13 +1,13 @@
-//! Groups the terms of a scatter into a sparse matrix by where they go. As written, they would all pass through one hash
-//! table, and then be sorted.
+//! Groups the terms of a scatter into a sparse matrix by where they go. As written, they would all pass through one
+//! hash table, and then be sorted.
 //!
 //! ```text
 //! y[r, c] = sum[n]((r == i[n]) * (c == j[n]) * v[n])        let terms[r, n] = (r == i[n])
 //!                                                           y[r, c] = sum[n](terms[r, n] * (c == j[n]) * v[n])
 //! ```
 //!
-//! `terms` is made by a counting sort, and each row of `y` then needs only a small workspace. If the coordinates are the
-//! same in every call, the terms are grouped by column too, once. A call then adds up each entry's terms in turn.
+//! `terms` is made by a counting sort, and each row of `y` then needs only a small workspace. If the coordinates are
+//! the same in every call, the terms are grouped by column too, once. A call then adds up each entry's terms in turn.
 
 use rustc_hash::FxHashSet;
 use sparsec_dialects::{Dim, MAX_RANK, Number, Scalar};
@@ -37,7 +37,8 @@ pub fn run(program: &Program, context: &mut TransformContext) -> Program {
     Program { steps, ..program.clone() }
 }
 
-/// If `statement` scatters into a sparse matrix, returns the statements that group its terms, and itself as their reader.
+/// If `statement` scatters into a sparse matrix, returns the statements that group its terms, and itself as their
+/// reader.
 fn group(statement: &Statement, unchanging: &FxHashSet<TensorVar>) -> Option<(Vec<Statement>, Statement)> {
     let [row, column] = &statement.level_indices()[..] else { return None };
     let scatters = |term: &Expr, index: &IndexVar| {
@@ -94,8 +95,8 @@ fn group(statement: &Statement, unchanging: &FxHashSet<TensorVar>) -> Option<(Ve
     Some((vec![by_row, by_entry], statement.with_body(statement.body.replace(sum, &entry))))
 }
 
-/// Returns one index that numbers all the terms of a sum over `summed`, and the equation that ties it to them if they are
-/// several. An equation's weights are constants, so only the first index may have a size that is not.
+/// Returns one index that numbers all the terms of a sum over `summed`, and the equation that ties it to them if they
+/// are several. An equation's weights are constants, so only the first index may have a size that is not.
 fn number_terms(summed: &[IndexVar]) -> Option<(IndexVar, Option<Constraint>)> {
     if let [only] = summed {
         return Some((only.clone(), None));

@@ -1,4 +1,5 @@
-//! Infers the sizes of a kernel's named dimensions from a call's arguments, and checks the rules that tie them together.
+//! Infers the sizes of a kernel's named dimensions from a call's arguments, and checks the rules that tie them
+//! together.
 
 use std::sync::Arc;
 
@@ -73,9 +74,9 @@ impl<'a> DimensionSizes<'a> {
         self.known[dimension].map(|(size, _)| size)
     }
 
-    /// Returns the size of every dimension, and checks the formulas and the rules that use them. One that depends on the
-    /// data, as the number of selected rows does, is [`UNKNOWN_SIZE`]. Any other that is still unknown gets `default`,
-    /// or is an error if that is `None`.
+    /// Returns the size of every dimension, and checks the formulas and the rules that use them. One that depends on
+    /// the data, as the number of selected rows does, is [`UNKNOWN_SIZE`]. Any other that is still unknown gets
+    /// `default`, or is an error if that is `None`.
     pub fn finish(&self, default: Option<u64>) -> Result<SmallVec<[u64; 8]>, Error> {
         let KernelSignature { params, results, dimensions, size_rules, .. } = self.signature;
         let mut sizes =

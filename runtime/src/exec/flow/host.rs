@@ -12,8 +12,8 @@ use crate::{Error, Tensor};
 ///
 /// # Safety
 ///
-/// `run` must write every element of each destination, or fail, and then `slots` must be dropped unread. The argument of
-/// an `inout` may share its memory with its own destination, and must not be read once that is written.
+/// `run` must write every element of each destination, or fail, and then `slots` must be dropped unread. The argument
+/// of an `inout` may share its memory with its own destination, and must not be read once that is written.
 pub unsafe fn call_with_slots<'t, E: From<Error>>(
     call: &SectionCall,
     (signature, sizes): (&KernelSignature, &[u64]),

@@ -22,7 +22,8 @@ const BLOCK_SCORES: usize = 1 << 17;
 /// it would then have more than `MAX_BLOCK_SCORES`.
 const LEAST_BLOCK_ROWS: usize = 32;
 const MAX_BLOCK_SCORES: usize = 1 << 24;
-/// Sparse blocks grow while they are nearly empty. The next rows may be full, so many scores take at least this many blocks.
+/// Sparse blocks grow while they are nearly empty. The next rows may be full, so many scores take at least this many
+/// blocks.
 const LEAST_SPARSE_BLOCKS: usize = 256;
 /// Scores are computed densely if more than one in this many is present, or if their rows are no longer than this.
 const DENSE_FROM: usize = 64;

@@ -35,8 +35,8 @@ impl Ranked {
         Ranked { count, prefers_largest, threads, best: None }
     }
 
-    /// Ranks `scores`, whose first axis is the part from `first` on of an axis of `size`. The last axis must be at least
-    /// as long as the count.
+    /// Ranks `scores`, whose first axis is the part from `first` on of an axis of `size`. The last axis must be at
+    /// least as long as the count.
     pub fn add_rows(&mut self, scores: &Tensor, first: usize, size: usize) -> Result<()> {
         for_scalar!(scores.element(), [Bool: bool, I32: i32, U32: u32, I64: i64, U64: u64, F32: f32, F64: f64], T => {
             match self.prefers_largest {
@@ -123,8 +123,8 @@ fn is_better<T: PartialOrd, const LARGEST: bool>(first: T, second: T) -> bool {
     if LARGEST { first > second } else { first < second }
 }
 
-/// A bit for each of up to 64 `scores`. It is set where the score is NaN or reaches `bound`, or, if `FINDS_LOSERS`, where it is
-/// a number that does not beat `bound`.
+/// A bit for each of up to 64 `scores`. It is set where the score is NaN or reaches `bound`, or, if `FINDS_LOSERS`,
+/// where it is a number that does not beat `bound`.
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512bw+avx512dq", "x86_64+avx2"))]
 fn compare_with_bound<T: PartialOrd + Copy, const LARGEST: bool, const FINDS_LOSERS: bool>(
     scores: &[T],
@@ -149,8 +149,8 @@ fn better_of<T: PartialOrd + Copy, const LARGEST: bool>(best: T, score: T) -> T 
     if is_better::<T, LARGEST>(score, best) | is_nan(score) { score } else { best }
 }
 
-/// The best score in each of [`LANES`] parts of `scores`, which has at least as many. The last vector of them overlaps the
-/// one before it, so a score may count in two parts.
+/// The best score in each of [`LANES`] parts of `scores`, which has at least as many. The last vector of them overlaps
+/// the one before it, so a score may count in two parts.
 #[inline(always)]
 fn lane_extremes<T: PartialOrd + Copy, const LARGEST: bool>(scores: &[T]) -> [T; LANES] {
     let mut lanes = *scores.last_chunk::<LANES>().expect("there are enough scores");

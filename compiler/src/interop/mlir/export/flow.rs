@@ -1,5 +1,5 @@
-//! Exports a kernel that has loops. Each section becomes a private function, and the flow a function that calls them from
-//! `scf.while` and `scf.for`.
+//! Exports a kernel that has loops. Each section becomes a private function, and the flow a function that calls them
+//! from `scf.while` and `scf.for`.
 
 use rustc_hash::FxHashMap;
 use sparsec_dialects::{Diagnostic, Dim, Function, Span};

@@ -136,10 +136,7 @@ impl MlirWriter {
             return self.tensors[onto].clone();
         }
         let empty = self.empty(ty);
-        // Upstream's loops over a sparse operand skip the other elements of a dense result.
-        let sets_every_element =
-            !statement.accumulates() && statement.body.accesses().iter().all(|access| access.is_dense());
-        if sets_every_element || !ty.encoding.is_dense() {
+        if !statement.accumulates() || !ty.encoding.is_dense() {
             return empty;
         }
         let (identity, tensor) =

@@ -13,7 +13,9 @@
 //! ```
 
 use rustc_hash::FxHashMap;
-use sparsec_dialects::{Diagnostic, Encoding, LevelKind, MAX_RANK, Number, NumberKind, Reduction, Span, TensorType};
+use sparsec_dialects::{
+    Diagnostic, Encoding, LevelKind, MAX_RANK, Number, NumberKind, Reduction, Scalar, Span, TensorType,
+};
 
 use super::generic::{is_a_custom_reduction, is_native, sparse_accesses};
 use super::range::{fits_indexing_map, is_an_operand};
@@ -179,8 +181,20 @@ impl ExportLowering {
             let partial = self.spill(&Expr::Reduce(statement.reduction, inner, statement.body.into()), needs)?;
             statement.body = self.limit_sparse_operands(&partial.absent_only_as(fill))?;
         }
+        // Upstream would fold a conversion to dense into the reduction that makes its source, and start that from
+        // memory that is not cleared. So the entries are added onto zeros.
         if let (Expr::Read(access), false) = (&statement.body, statement.accumulates())
-            && access.subscripts == statement.target().subscripts
+            && is_dense
+            && !access.is_dense()
+            && self.is_a_reduction(&access.tensor)
+        {
+            let zeros = with_encoding(&result, Encoding::dense(indices.len()));
+            statement.onto = Some(self.add_generic(zeros, indices, &Expr::Literal(Number::ZERO, element))?);
+            statement.reduction = if element == Scalar::Bool { Reduction::Any } else { Reduction::Sum };
+        }
+        // Upstream erases a `linalg.generic` that only copies, even between formats.
+        if let (Expr::Read(access), false) = (&statement.body, statement.accumulates())
+            && access.subscripts.iter().map(Subscript::to_affine).eq(indices.iter().map(Affine::from))
             && (is_dense || !access.is_dense())
         {
             self.steps.push(ExportStep::Convert { from: access.tensor.clone(), to: result.clone() });
@@ -188,6 +202,14 @@ impl ExportLowering {
             self.steps.push(ExportStep::Generic(statement.into()));
         }
         Ok(result)
+    }
+
+    /// Whether `tensor` is the result of a step that accumulates, or a conversion of one.
+    fn is_a_reduction(&self, tensor: &TensorVar) -> bool {
+        self.steps.iter().any(|step| match step {
+            ExportStep::Generic(statement) => statement.result == *tensor && statement.accumulates(),
+            ExportStep::Convert { from, to } => to == tensor && self.is_a_reduction(from),
+        })
     }
 
     /// Computes `expr` into a temporary, and returns a read of it. The temporary is dense if its pattern does not
