@@ -22,7 +22,7 @@ pub struct Scan {
 pub enum Bound {
     /// A negative one counts from the end.
     Number(i64),
-    /// `dimension / divisor - less`, which counts as 0 if it is negative.
+    /// `dimension / divisor - less`, which counts as 0 if it is negative and bounds a range.
     Formula { dimension: Id, divisor: i64, less: i64 },
 }
 

@@ -121,6 +121,11 @@ pub fn select(scope: &Scope, selectors: &[Selector], shape: &[usize]) -> Option<
                     .filter(|_| is_known(start) && is_known(stop))
                     .map(Selection::Many);
             }
+            Selector::One(Bound::Formula { dimension, divisor, less })
+                if scope.case.signed_size(dimension) / divisor < less =>
+            {
+                return None;
+            }
             Selector::One(bound) => is_known(Some(bound)).then(|| bound.value(scope.case))?,
             Selector::Scalar(scalar) => scope.tables[scalar].as_ref()?.cells[0].value.float()?.re as i64,
         };
